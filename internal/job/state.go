@@ -1,0 +1,67 @@
+package job
+
+// State is where a job, a stage or a task stands.
+type State string
+
+// The states. The last three are final until the job is retried.
+const (
+	Waiting   State = "waiting"
+	Running   State = "running"
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// Ended reports whether s is final.
+func (s State) Ended() bool { return s == Succeeded || s == Failed || s == Cancelled }
+
+// Outcome is what became of an attempt.
+type Outcome string
+
+// The outcomes. Eviction and loss spend no retry.
+const (
+	OutcomeRunning   Outcome = "running"
+	OutcomeSucceeded Outcome = "succeeded"
+	OutcomeFailed    Outcome = "failed"
+	OutcomeCancelled Outcome = "cancelled"
+	OutcomeEvicted   Outcome = "evicted"
+	OutcomeLost      Outcome = "lost"
+)
+
+// Counts is the number of tasks in each state.
+type Counts struct {
+	Waiting, Running, Succeeded, Failed, Cancelled int
+}
+
+// Plus returns the sum of c and other.
+func (c Counts) Plus(other Counts) Counts {
+	return Counts{
+		c.Waiting + other.Waiting, c.Running + other.Running,
+		c.Succeeded + other.Succeeded, c.Failed + other.Failed, c.Cancelled + other.Cancelled,
+	}
+}
+
+// Total returns the number of tasks in any state.
+func (c Counts) Total() int { return c.Waiting + c.Running + c.Succeeded + c.Failed + c.Cancelled }
+
+// Move records that n tasks went from one state to another.
+func (c *Counts) Move(n int, from, to State) {
+	*c.of(from) -= n
+	*c.of(to) += n
+}
+
+func (c *Counts) of(state State) *int {
+	switch state {
+	case Waiting:
+		return &c.Waiting
+	case Running:
+		return &c.Running
+	case Succeeded:
+		return &c.Succeeded
+	case Failed:
+		return &c.Failed
+	case Cancelled:
+		return &c.Cancelled
+	}
+	panic("job: unknown state " + state)
+}

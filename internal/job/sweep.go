@@ -1,0 +1,86 @@
+package job
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Sweep says which tasks a stage has. At most one field is set; with none, the
+// stage has one task.
+type Sweep struct {
+	Count  int
+	Array  Array
+	Matrix []Axis   // every combination, the last axis varying fastest
+	Lines  []string // one task for each
+}
+
+// Axis is one parameter of a matrix.
+type Axis struct {
+	Name   string
+	Values []string
+}
+
+// Param is the value that one task has for a placeholder.
+type Param struct{ Name, Value string }
+
+// The placeholders that are not axes of a matrix.
+const (
+	IndexParam = "index"
+	LineParam  = "line"
+)
+
+// Len returns the number of tasks, or some number above MaxTasks.
+func (s Sweep) Len() int {
+	switch {
+	case len(s.Array.Ranges) > 0:
+		return s.Array.len()
+	case len(s.Lines) > 0:
+		return len(s.Lines)
+	case len(s.Matrix) > 0:
+		product := 1
+		for _, axis := range s.Matrix {
+			if product *= len(axis.Values); product > MaxTasks {
+				break
+			}
+		}
+		return product
+	}
+	return max(s.Count, 1)
+}
+
+// Params returns the line or the matrix values of the task with the given ordinal.
+func (s Sweep) Params(ordinal int) []Param {
+	if len(s.Lines) > 0 {
+		return []Param{{LineParam, s.Lines[ordinal]}}
+	}
+	params := make([]Param, len(s.Matrix))
+	for i := len(s.Matrix) - 1; i >= 0; i-- {
+		axis := s.Matrix[i]
+		params[i] = Param{axis.Name, axis.Values[ordinal%len(axis.Values)]}
+		ordinal /= len(axis.Values)
+	}
+	return params
+}
+
+// Expander returns what replaces the placeholders of the task with the given
+// ordinal: {name} becomes its value, {{name}} becomes {name}, and other braces
+// stay. A value is never expanded again.
+func (s *Stage) Expander(ordinal int) func(string) string {
+	var pairs []string
+	for _, p := range append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))}) {
+		placeholder := "{" + p.Name + "}"
+		pairs = append(pairs, "{"+placeholder+"}", placeholder, placeholder, p.Value)
+	}
+	replacer := strings.NewReplacer(pairs...)
+	return func(text string) string {
+		if !strings.Contains(text, "{") {
+			return text // spares most tasks the cost of building the replacer
+		}
+		return replacer.Replace(text)
+	}
+}
+
+// ParamVariable returns the environment variable that holds the named parameter.
+func ParamVariable(name string) string {
+	return "ALLOT_PARAM_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+}

@@ -1,0 +1,259 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The limits on one job.
+const (
+	MaxTasks        = 10_000_000
+	MaxGangMembers  = 10_000
+	MaxStages       = 1_000
+	MaxArrayRanges  = 10_000
+	MaxEnvironBytes = 1 << 20
+	MaxNameBytes    = 256
+)
+
+var (
+	// A name must survive in JOB.STAGE.TASK, so it holds no dot.
+	partNamePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pN_-]*$`)
+	axisNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
+)
+
+// Fault is a mistake in a Spec, with its place, so that a file's reader can
+// name the line.
+type Fault struct {
+	Stage int    // position in Spec.Stages, or -1 for the job itself
+	Key   string // the job file's key
+	Err   error
+}
+
+func (f *Fault) Error() string { return f.Err.Error() }
+func (f *Fault) Unwrap() error { return f.Err }
+
+// Validate returns the first mistake in s, as a *Fault. It lets a stage have no
+// command, as in a simulation; see ValidateCommands.
+func (s *Spec) Validate() error {
+	if key, err := s.validateOwnKeys(); err != nil {
+		return &Fault{-1, key, err}
+	}
+	for i := range s.Stages {
+		if key, err := s.Stages[i].validate(); err != nil {
+			return s.stageFault(i, key, err)
+		}
+		if size := s.environBytes(&s.Stages[i]); size > MaxEnvironBytes {
+			return s.stageFault(i, "env", fmt.Errorf("an environment of %d bytes is more than the limit of 1 MiB", size))
+		}
+	}
+	if n := s.Tasks(); n > MaxTasks {
+		return &Fault{-1, "stages", tooManyTasks(n)}
+	}
+	return s.validateGraph()
+}
+
+// ValidateCommands returns a *Fault for the first stage that has nothing to run.
+func (s *Spec) ValidateCommands() error {
+	for i := range s.Stages {
+		for _, role := range s.Stages[i].AllRoles() {
+			err := validateCommand(role.Command)
+			if err != nil && role.Name != "" {
+				return s.stageFault(i, "roles", fmt.Errorf("role %s: %w", role.Name, err))
+			} else if err != nil {
+				return s.stageFault(i, "command", err)
+			}
+		}
+	}
+	return nil
+}
+
+func validateCommand(command []string) error {
+	if len(command) == 0 || command[0] == "" {
+		return errors.New("there is no command to run")
+	}
+	return refuseNUL("an argument", command...)
+}
+
+func (s *Spec) stageFault(stage int, key string, err error) error {
+	if len(s.Stages) > 1 {
+		err = fmt.Errorf("stage %s: %w", s.Stages[stage].Name, err)
+	}
+	return &Fault{stage, key, err}
+}
+
+func (s *Spec) validateOwnKeys() (key string, err error) {
+	switch {
+	case len(s.Name) > MaxNameBytes:
+		return "name", fmt.Errorf("a name of %d bytes is more than the limit of %d", len(s.Name), MaxNameBytes)
+	case len(s.Stages) == 0:
+		return "stages", errors.New("a job needs at least one stage")
+	case len(s.Stages) > MaxStages:
+		return "stages", fmt.Errorf("%d stages are more than the limit of 1,000", len(s.Stages))
+	case s.MaxFailures < 0:
+		return "max_failures", errors.New("max_failures cannot be negative")
+	}
+	return "env", refuseNUL("the environment", s.Environ...)
+}
+
+func (s *Spec) environBytes(stage *Stage) int {
+	size := 0
+	for _, entry := range s.Environ {
+		size += len(entry)
+	}
+	for name, value := range stage.Env {
+		size += len(name) + len("=") + len(value)
+	}
+	return size
+}
+
+func (s *Stage) validate() (key string, err error) {
+	switch {
+	case s.Retries < 0:
+		return "retries", errors.New("retries cannot be negative")
+	case s.MaxFailures < 0:
+		return "max_failures", errors.New("max_failures cannot be negative")
+	case s.Time < 0 || s.Time > MaxDuration:
+		return "time", fmt.Errorf("time must lie between 0 and %s", FormatDuration(MaxDuration))
+	case s.Grace < 0 || s.Grace > MaxDuration:
+		return "grace", fmt.Errorf("grace must lie between 0 and %s", FormatDuration(MaxDuration))
+	case s.Backfill && !s.Preemptible:
+		return "backfill", errors.New("backfill work may be evicted, so it cannot be preemptible: false")
+	case slices.Contains(s.GPUModels, ""):
+		return "gpu_model", errors.New("gpu_model cannot be empty")
+	}
+	if err := validatePartName("stage", s.Name); err != nil {
+		return "name", err
+	}
+	if err := s.validateEnv(); err != nil {
+		return "env", err
+	}
+	if key, err := s.Sweep.validate(); err != nil {
+		return key, err
+	}
+	if len(s.Roles) > 0 {
+		if err := s.validateRoles(); err != nil {
+			return "roles", err
+		}
+	} else if err := s.Resources.Validate(); err != nil {
+		return "resources", err
+	}
+	switch {
+	case s.Gang && s.Tasks() > MaxGangMembers:
+		return "gang", fmt.Errorf("a gang of %d members is more than the limit of 10,000", s.Tasks())
+	case s.Gang && s.Sweep.Array.MaxRunning > 0:
+		return "array", errors.New("a gang starts all at once, so its array cannot have a % limit")
+	}
+	return "", nil
+}
+
+func (s *Stage) validateEnv() error {
+	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+		if name == "" || strings.Contains(name, "=") {
+			return fmt.Errorf("%q is not the name of an environment variable", name)
+		}
+		if err := refuseNUL("env", name, s.Env[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Stage) validateRoles() error {
+	switch {
+	case !s.Gang:
+		return errors.New("only a gang has roles: add gang: true")
+	case len(s.Command) > 0 || len(s.Sweep.keys()) > 0:
+		return errors.New("with roles, command and tasks belong to each role, not to the stage")
+	}
+	seen := map[string]bool{}
+	for _, role := range s.Roles {
+		if err := validatePartName("role", role.Name); err != nil {
+			return err
+		}
+		switch {
+		case seen[role.Name]:
+			return fmt.Errorf("two roles are named %s", role.Name)
+		case role.Tasks < 1 || role.Tasks > MaxGangMembers:
+			return fmt.Errorf("role %s: tasks must lie between 1 and the limit of 10,000", role.Name)
+		case role.Leader && role.RestartAlone:
+			return fmt.Errorf("role %s: a leader's exit ends the gang, so it cannot restart alone", role.Name)
+		}
+		if err := role.Resources.Validate(); err != nil {
+			return fmt.Errorf("role %s: %w", role.Name, err)
+		}
+		seen[role.Name] = true
+	}
+	return nil
+}
+
+// keys returns the job file's keys for the fields of s that are set.
+func (s Sweep) keys() []string {
+	var keys []string
+	for i, size := range []int{s.Count, len(s.Array.Ranges), len(s.Matrix), len(s.Lines)} {
+		if size != 0 {
+			keys = append(keys, []string{"tasks", "array", "matrix", "each_line"}[i])
+		}
+	}
+	return keys
+}
+
+func (s Sweep) validate() (key string, err error) {
+	keys := s.keys()
+	switch {
+	case len(keys) == 0:
+		return "", nil
+	case len(keys) > 1:
+		return keys[1], fmt.Errorf("%s and %s each say which tasks to run: keep one", keys[0], keys[1])
+	case s.Count < 0:
+		return "tasks", errors.New("tasks must be at least 1")
+	}
+	err = errors.Join(s.Array.validate(), validateMatrix(s.Matrix), refuseNUL("a line", s.Lines...))
+	if err == nil && s.Len() > MaxTasks {
+		err = tooManyTasks(s.Len())
+	}
+	return keys[0], err
+}
+
+func validateMatrix(matrix []Axis) error {
+	seen := map[string]string{}
+	for _, axis := range matrix {
+		variable := ParamVariable(axis.Name)
+		switch {
+		case !axisNamePattern.MatchString(axis.Name):
+			return fmt.Errorf("matrix: %q is not a name: use letters, digits, - and _", axis.Name)
+		case axis.Name == IndexParam:
+			return errors.New("matrix: {index} is the task's own number, so choose another name")
+		case seen[variable] != "":
+			return fmt.Errorf("matrix: %s and %s would both set %s", seen[variable], axis.Name, variable)
+		case len(axis.Values) == 0:
+			return fmt.Errorf("matrix: %s has no values", axis.Name)
+		}
+		if err := refuseNUL("a matrix value", axis.Values...); err != nil {
+			return err
+		}
+		seen[variable] = axis.Name
+	}
+	return nil
+}
+
+func validatePartName(kind, name string) error {
+	if len(name) > MaxNameBytes || !partNamePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a name for a %s: use up to %d letters, digits, - and _", name, kind, MaxNameBytes)
+	}
+	return nil
+}
+
+func refuseNUL(what string, texts ...string) error {
+	if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, "\x00") }) {
+		return fmt.Errorf("%s holds a NUL byte, which no program can be given", what)
+	}
+	return nil
+}
+
+func tooManyTasks(n int) error {
+	return fmt.Errorf("%d tasks are more than the limit of 10 million a job", n)
+}

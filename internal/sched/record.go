@@ -1,0 +1,169 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+// JobRecord is the durable state of a job. Its key is ID.
+type JobRecord struct {
+	ID    job.ID
+	Key   string // the submission's idempotency key, if it had one
+	Owner queue.User
+	Spec  *job.Spec // shared, and never changed
+
+	Queue    string // the leaf's path
+	Priority int32
+	Time     *time.Duration // if set, replaces the time limit of every stage
+	Paused   bool
+	Awaits   []job.ID // those of Spec.AfterJobs that have not succeeded
+
+	State    job.State // running while any attempt is
+	Verdict  job.State // if set, the job was cut short, and ends in this state
+	Note     string    // why it was cut short or failed
+	ExitCode int       // what `allot run` exits with, once the job has ended
+
+	Submitted time.Time
+	Started   time.Time // zero until its first attempt
+	Ended     time.Time // zero until it ends
+}
+
+// StageRecord is the durable state of a stage. Its key is Job and Stage.
+type StageRecord struct {
+	Job   job.ID
+	Stage int // its position in Spec.Stages
+
+	State    job.State
+	Verdict  job.State // if set, it starts nothing more, and ends in this state
+	Note     string    // why it was cut short
+	ExitCode int       // of its last attempt to end or, in a gang with a leader, the leader's
+	Counts   job.Counts
+
+	// Next is the ordinal from which no task has been started. A task below it
+	// that has neither a TaskRecord nor a running attempt has succeeded.
+	Next int
+	// Since is when it became ready or last started a task, and zero while it
+	// waits for a stage or a job.
+	Since time.Time
+
+	Gang GangRecord
+}
+
+// GangRecord is the part of a StageRecord that only a gang uses.
+type GangRecord struct {
+	Failures   int       // retries spent
+	Restarting bool      // its members are being stopped, to start again together
+	NotBefore  time.Time // when its back-off ends
+	Port       int       // where its members meet; zero until rank 0 has chosen
+}
+
+// TaskRecord is the durable state of a task whose story a StageRecord does not
+// tell: a gang's member, or one that has failed, been cancelled or must run again.
+// Its key is Job, Stage and Ordinal.
+type TaskRecord struct {
+	Job     job.ID
+	Stage   int
+	Ordinal int
+
+	State     job.State
+	Attempts  int       // started so far
+	Failures  int       // retries spent
+	NotBefore time.Time // when its back-off ends
+
+	Seat    Seat          // a member's latest place
+	Barrier BarrierRecord // a member's calls in its latest attempt
+
+	Deleted bool // in a Ready: remove the record
+}
+
+// BarrierRecord is where one member stands at its gang's barrier. An attempt
+// numbers its calls from 1, and zero stands for none.
+type BarrierRecord struct {
+	Waiting      int // the call that waits for the other members
+	WaitingValue string
+	Passed       int // the latest call that every member joined
+	PassedValue  string
+}
+
+// Seat is a place for one task.
+type Seat struct {
+	Node    string
+	Devices []resource.Grant
+}
+
+// AttemptRecord is the durable state of an attempt. Its key is ID.
+type AttemptRecord struct {
+	ID      job.AttemptID
+	Job     job.ID
+	Stage   int
+	Ordinal int
+	Index   int // the task's number for users
+	Number  int // among the task's attempts, from 1
+	Seat
+
+	Outcome  job.Outcome
+	Verdict  job.Outcome   // if set, it has been told to stop, and ends with this outcome
+	Grace    time.Duration // between SIGTERM and SIGKILL
+	ExitCode *int          // nil while it runs, and if its process was lost or never began
+	Note     string        // why it was stopped, or what went wrong
+
+	Started time.Time
+	Ended   time.Time // zero while it runs
+}
+
+// NodeSpec is what a worker offers.
+type NodeSpec struct {
+	Name      string
+	Host      string // where a gang's other members reach it
+	Partition string
+	Labels    map[string]string
+	Capacity  resource.Capacity
+}
+
+// NodeRecord is the durable state of a node. Its key is Name.
+type NodeRecord struct {
+	NodeSpec
+
+	Seq    int64  // its place in the order of joining
+	Ledger string // see Report
+	Down   bool   // its worker has left, or has outstayed its lease
+
+	Deleted bool // in a Ready: remove the record
+}
+
+// HoldID numbers a hold.
+type HoldID int64
+
+// HoldRecord is the durable state of a hold. Its key is ID.
+type HoldRecord struct {
+	ID     HoldID
+	Job    job.ID
+	Stage  int
+	Member int    // the rank that waits to be replaced alone, or -1
+	Claim  bool   // its room is being cleared by eviction
+	Seats  []Seat // empty if it keeps only headroom under a queue's limit
+	Since  time.Time
+
+	Deleted bool // in a Ready: remove the record
+}
+
+// Snapshot is what Restore needs: the latest record under each key.
+type Snapshot struct {
+	LastJob     job.ID        // the highest ever given out
+	LastAttempt job.AttemptID // the highest ever given out
+	Nodes       []NodeRecord  // by Seq
+	Jobs        []JobSnapshot // those that have not ended, by ID
+	Holds       []HoldRecord  // by ID
+}
+
+// JobSnapshot is one job's part of a Snapshot.
+type JobSnapshot struct {
+	JobRecord
+
+	Stages   []StageRecord   // by position
+	Tasks    []TaskRecord    // by stage and ordinal
+	Attempts []AttemptRecord // those still running, by ID
+}
