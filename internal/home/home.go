@@ -1,0 +1,119 @@
+// Package home finds the folder that holds all of a server's state, and names
+// what is in it.
+package home
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Home is the absolute path of a state folder, which need not exist yet.
+type Home string
+
+// Variable is the environment variable that names the home.
+const Variable = "ALLOT_HOME"
+
+// MachineWide is the home of a server that the whole machine shares.
+const MachineWide Home = "/var/lib/allot"
+
+// ErrLocked is wrapped by Lock's error if a server has the home.
+var ErrLocked = errors.New("a server is already running")
+
+// Default returns ALLOT_HOME if that is set, else MachineWide if a server runs
+// there, else this host's folder under the user's state folder.
+func Default() (Home, error) { return find(MachineWide) }
+
+func find(shared Home) (Home, error) {
+	if dir := os.Getenv(Variable); dir != "" {
+		dir, err := filepath.Abs(dir)
+		return Home(dir), err
+	}
+	if conn, err := net.DialTimeout("unix", shared.Socket(), time.Second); err == nil {
+		return shared, conn.Close()
+	}
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		dir, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("no folder for allot's state: %w; set %s", err, Variable)
+		}
+		state = filepath.Join(dir, ".local", "state")
+	}
+	// Hosts often share a user's home directory, and must not share a database.
+	host, err := os.Hostname()
+	return Home(filepath.Join(state, "allot", host)), err
+}
+
+// Socket returns the path on which the server listens.
+func (h Home) Socket() string { return h.join("allot.sock") }
+
+// Database returns the path of the SQLite database.
+func (h Home) Database() string { return h.join("allot.db") }
+
+// Logs returns the folder of the attempts' stored output.
+func (h Home) Logs() string { return h.join("logs") }
+
+// Workers returns the parent of each local worker's own folder.
+func (h Home) Workers() string { return h.join("workers") }
+
+// LogFile returns the path to which a server in the background writes its own messages.
+func (h Home) LogFile() string { return h.join("allot.log") }
+
+func (h Home) serverMark() string { return h.join("used-by-server") }
+
+func (h Home) join(name string) string { return filepath.Join(string(h), name) }
+
+// Create makes the folder, for its user alone. One that exists keeps its mode,
+// since it may hold other things, but must belong to the caller or to root.
+func (h Home) Create() error {
+	if err := os.MkdirAll(string(h), 0o700); err != nil {
+		return err
+	}
+	info, err := os.Stat(string(h))
+	if err != nil {
+		return err
+	}
+	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != 0 && owner != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user (uid %d): set %s to a folder of your own", h, owner, Variable)
+	}
+	return nil
+}
+
+// Lock creates the home and takes it for one server, until the result is closed
+// or the process ends.
+func (h Home) Lock() (io.Closer, error) {
+	if err := h.Create(); err != nil {
+		return nil, err
+	}
+	lock := flock.New(h.join("server.lock"))
+	switch locked, err := lock.TryLock(); {
+	case err != nil:
+		return nil, err
+	case !locked:
+		return nil, fmt.Errorf("%w in %s", ErrLocked, h)
+	}
+	return lock, nil
+}
+
+// UsedByServer reports whether `allot server` has run here. Nothing may then
+// start a server unasked, as that would lack the operator's settings.
+func (h Home) UsedByServer() bool {
+	_, err := os.Stat(h.serverMark())
+	return err == nil
+}
+
+// MarkUsedByServer makes UsedByServer true from now on.
+func (h Home) MarkUsedByServer() error {
+	if err := h.Create(); err != nil {
+		return err
+	}
+	return os.WriteFile(h.serverMark(), nil, 0o600)
+}
