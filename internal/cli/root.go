@@ -1,0 +1,59 @@
+// Package cli is allot's command line: flags in, tables or JSON out. Results go
+// to stdout, and allot's own words to stderr.
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
+
+// Main runs the command in os.Args, and returns the process's exit code.
+func Main() int {
+	cmd, err := newRootCommand().ExecuteC()
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	note(cmd, "%s", describe(err))
+	if _, ok := cmd.Annotations[passesExitCode]; ok {
+		return exitOwnError
+	}
+	return 1
+}
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "allot",
+		Short: "Run commands on shared GPUs",
+		Long: `allot runs commands on whole or fractional GPUs, starts distributed jobs all at
+once, divides machines among teams, and says why anything waits.`,
+		Example: `  allot run --gpu 0.25 -- python train.py
+  allot run -d --gpu 1 --matrix lr=0.1,0.01 -- python train.py --lr {lr}
+  allot why last`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(usageError)
+	addGroup(root, "Run jobs:")
+	addGroup(root, "Look at jobs:")
+	addGroup(root, "Operate a cluster:",
+		newVersionCommand(),
+	)
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
+}

@@ -1,0 +1,22 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/version"
+)
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print allot's version", Args: cobra.NoArgs}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *asJSON {
+			return printJSON(cmd, map[string]string{"version": version.String()})
+		}
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), "allot", version.String())
+		return err
+	}
+	return cmd
+}
