@@ -1,0 +1,51 @@
+package queue
+
+import "slices"
+
+// Anyone stands for every user, or every partition, in a list of them.
+const Anyone = "*"
+
+// ACL is a set of users. The zero ACL is nobody.
+type ACL struct {
+	Users  []string // Anyone admits everybody
+	Groups []string
+}
+
+// IsOpen reports whether a admits everybody.
+func (a ACL) IsOpen() bool { return slices.Contains(a.Users, Anyone) }
+
+func (a ACL) admits(user User) bool { return a.IsOpen() || a.names(user) }
+
+func (a ACL) names(user User) bool {
+	return slices.Contains(a.Users, user.Name) ||
+		slices.ContainsFunc(user.Groups, func(group string) bool { return slices.Contains(a.Groups, group) })
+}
+
+// MayAdminister reports whether the tree lets user change others' jobs in q.
+func (t *Tree) MayAdminister(q *Queue, user User) bool {
+	for ; q != nil; q = q.Parent {
+		if q.admins.admits(user) {
+			return true
+		}
+	}
+	return false
+}
+
+// maySubmit reports whether user is one of q's submitters, or is named as an
+// administrator of it.
+func (t *Tree) maySubmit(q *Queue, user User) bool {
+	decided := false
+	for ; q != nil; q = q.Parent {
+		if q.admins.names(user) {
+			return true
+		}
+		if decided {
+			continue
+		}
+		if q.submitters == nil && q.Parent == nil || q.submitters != nil && q.submitters.admits(user) {
+			return true
+		}
+		decided = q.submitters != nil && t.options.Rules == Native
+	}
+	return false
+}

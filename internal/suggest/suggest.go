@@ -1,0 +1,36 @@
+// Package suggest finds the word that a misspelt one was meant to be.
+package suggest
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// longest bounds the words that are compared, since that takes quadratic time.
+const longest = 256
+
+// Closest returns the first of the known words that is nearest to word, in any
+// letter case, or "" if none is near enough to be a slip.
+func Closest(word string, known []string) string {
+	word = strings.ToLower(word)
+	best, within := "", min(3, (len(word)+2)/3)
+	for _, candidate := range known {
+		if len(word) > longest || len(candidate) > len(word)+within || len(word) > len(candidate)+within {
+			continue
+		}
+		if distance := levenshtein.ComputeDistance(word, strings.ToLower(candidate)); distance <= within && distance < len(word) {
+			best, within = candidate, distance-1
+		}
+	}
+	return best
+}
+
+// Hint returns `: did you mean "WORD"?`, to end a message, or "".
+func Hint(word string, known []string) string {
+	if best := Closest(word, known); best != "" {
+		return fmt.Sprintf(": did you mean %q?", best)
+	}
+	return ""
+}
