@@ -1,0 +1,119 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v4"
+)
+
+// keySet is the keys that one kind of mapping may have. Letter case, - and _ do
+// not matter in them.
+type keySet struct {
+	names   []string
+	byFold  map[string]string
+	refusal map[string]string // by folded key: why it does not belong
+}
+
+func newKeySet(names ...string) keySet { return keySet{}.with(names...) }
+
+// with returns k and more keys.
+func (k keySet) with(names ...string) keySet {
+	k.names = slices.Concat(k.names, names)
+	k.byFold = map[string]string{}
+	for _, name := range k.names {
+		k.byFold[foldKey(name)] = name
+	}
+	return k
+}
+
+// refusing returns k with a message for keys that are no misspellings but do
+// not belong. The reason follows the key in a sentence.
+func (k keySet) refusing(reason string, names ...string) keySet {
+	refusal := map[string]string{}
+	maps.Copy(refusal, k.refusal)
+	for _, name := range names {
+		refusal[foldKey(name)] = reason
+	}
+	k.refusal = refusal
+	return k
+}
+
+const notAvailable = "is not available in this version of allot"
+
+var keySeparators = strings.NewReplacer("-", "", "_", "", " ", "")
+
+func foldKey(key string) string { return keySeparators.Replace(strings.ToLower(key)) }
+
+// fields are the values of a mapping with known keys, in order, each under the
+// key's proper spelling.
+type fields []value
+
+// get returns the last value with the given key.
+func (f fields) get(key string) (value, bool) {
+	for _, field := range slices.Backward(f) {
+		if field.key == key {
+			return field, true
+		}
+	}
+	return value{}, false
+}
+
+func (f fields) has(key string) bool {
+	_, ok := f.get(key)
+	return ok
+}
+
+// fields returns those values of a mapping whose keys are in keys, and records
+// a mistake for each other. A key that is null, as programs write JSON, is absent.
+func (v value) fields(keys keySet) fields {
+	entries := v.entriesBy(foldKey)
+	known := entries[:0]
+	for _, entry := range entries {
+		name, ok := keys.byFold[foldKey(entry.key)]
+		if !ok {
+			entry.refuseKey(keys)
+		} else if entry.node.Kind != yaml.ScalarNode || entry.node.Style != 0 || entry.node.Value != "null" {
+			entry.key = name
+			known = append(known, entry)
+		}
+	}
+	return known
+}
+
+func (v value) refuseKey(keys keySet) {
+	if reason, ok := keys.refusal[foldKey(v.key)]; ok {
+		v.failf("%s %s", v.key, reason)
+	} else if meant, ok := closest(v.key, keys.names); ok {
+		v.failf("unknown key %q: did you mean %s?", v.key, meant)
+	} else if !v.src.aliased[v.node] && !strings.HasPrefix(v.key, "x-") { // else it is there to hold anchors
+		v.failf("unknown key %q: the keys here are %s", v.key, strings.Join(keys.names, ", "))
+	}
+}
+
+// closest returns the name of which typed is most likely a misspelling.
+func closest(typed string, names []string) (string, bool) {
+	const longestName = 64
+	if typed = foldKey(typed); len(typed) > longestName {
+		return "", false
+	}
+	best, bestDistance := "", max(1, len(typed)/3)+1
+	for _, name := range names {
+		folded := foldKey(name)
+		distance := levenshtein.ComputeDistance(typed, folded)
+		if distance == 2 && sameLetters(typed, folded) {
+			distance = 1 // two letters swapped are one slip
+		}
+		if distance < bestDistance {
+			best, bestDistance = name, distance
+		}
+	}
+	return best, best != ""
+}
+
+func sameLetters(a, b string) bool {
+	sorted := func(text string) []byte { return slices.Sorted(slices.Values([]byte(text))) }
+	return slices.Equal(sorted(a), sorted(b))
+}

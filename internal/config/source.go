@@ -1,0 +1,175 @@
+// Package config reads job, server and scenario files, and the flags that stand
+// for a job file's keys. It reports every mistake that it can find in one go,
+// each with its file, line and cause.
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+)
+
+// The limits on files, in bytes.
+const (
+	MaxFileBytes     = 16 << 20 // a job, server or queue file
+	MaxLinesBytes    = 16 << 20 // the file of each_line
+	MaxScenarioBytes = 256 << 20
+)
+
+const maxMistakesShown = 20
+
+// source is one YAML file, and the mistakes found in it so far. Readers record
+// a mistake and go on, so what they return means nothing unless err is nil.
+type source struct {
+	name  string
+	dir   string // what paths in the file are relative to
+	limit int64
+
+	aliased  map[*yaml.Node]bool // the anchors that are in use
+	mistakes []mistake           // the first few, without repeats
+	failures int                 // how many were found in all
+}
+
+type mistake struct {
+	line int
+	text string
+}
+
+func newSource(path string, limit int64) *source {
+	return &source{name: path, dir: filepath.Dir(path), limit: limit, aliased: map[*yaml.Node]bool{}}
+}
+
+// place returns how a message begins that is about the given line, or about the
+// whole file if that is zero.
+func (s *source) place(line int) string {
+	switch {
+	case s.name == "":
+		return ""
+	case line == 0:
+		return s.name + ": "
+	}
+	return fmt.Sprintf("%s:%d: ", s.name, line)
+}
+
+func (s *source) record(line int, text string) {
+	s.failures++
+	if found := (mistake{line, text}); len(s.mistakes) <= maxMistakesShown && !slices.Contains(s.mistakes, found) {
+		s.mistakes = append(s.mistakes, found)
+	}
+}
+
+func (s *source) failf(line int, format string, args ...any) {
+	s.record(line, s.place(line)+fmt.Sprintf(format, args...))
+}
+
+// err returns the mistakes, one on each line, or nil.
+func (s *source) err() error {
+	shown := slices.Clone(s.mistakes[:min(len(s.mistakes), maxMistakesShown)])
+	slices.SortStableFunc(shown, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
+	var errs []error
+	for _, m := range shown {
+		errs = append(errs, errors.New(m.text))
+	}
+	if len(s.mistakes) > len(shown) {
+		errs = append(errs, errors.New(s.place(0)+"there are more mistakes than these"))
+	}
+	return errors.Join(errs...)
+}
+
+// parse returns the one document in text, which is blank if there is none. The
+// error is that of s.err.
+func (s *source) parse(text []byte) (value, error) {
+	root := &yaml.Node{Kind: yaml.ScalarNode}
+	loader, err := yaml.NewLoader(bytes.NewReader(text))
+	for err == nil {
+		var document yaml.Node
+		if err = loader.Load(&document); err != nil || len(document.Content) == 0 || isBlank(document.Content[0]) {
+			continue
+		}
+		if !isBlank(root) {
+			s.failf(document.Line, "a second YAML document begins here: a file holds one")
+			return value{}, s.err()
+		}
+		root = document.Content[0]
+	}
+	if errors.Is(err, io.EOF) {
+		s.checkAliases(root)
+	} else {
+		s.failSyntax(text, err)
+	}
+	return value{src: s, node: root, key: "the file", line: root.Line}, s.err()
+}
+
+var unquotedPlaceholder = regexp.MustCompile(`(?:^|[\s,\[])([^\s,\[\]"']*\{[\w-]+\}[^\s,\[\]"']*)`)
+
+func (s *source) failSyntax(text []byte, err error) {
+	syntax, ok := errors.AsType[*yaml.LoadError](err)
+	if !ok {
+		s.failf(0, "this is not valid YAML: %v", err)
+		return
+	}
+	line, cause := syntax.Mark.Line, syntax.Message
+	if line == 0 {
+		line = 1 + bytes.Count(text[:min(syntax.Mark.Index, len(text))], []byte("\n"))
+	}
+	if start := syntax.ContextMark.Line; syntax.ContextMsg != "" && start > 0 && start != line {
+		cause += fmt.Sprintf(" (%s that begins on line %d)", syntax.ContextMsg, start)
+	}
+	typed := lineOf(text, line)
+	if word := unquotedPlaceholder.FindStringSubmatch(typed); word != nil {
+		cause += fmt.Sprintf("; text with braces needs quotes: write %q", word[1])
+	} else if strings.HasPrefix(strings.TrimLeft(typed, " "), "\t") {
+		cause += "; indent with spaces, not tabs"
+	}
+	s.failf(line, "this is not valid YAML: %s", cause)
+}
+
+func lineOf(text []byte, number int) string {
+	for line := range bytes.Lines(text) {
+		if number--; number == 0 {
+			return string(line)
+		}
+	}
+	return ""
+}
+
+// checkAliases refuses a file whose aliases, written out, would add more than
+// its size limit, so that readers may follow them without care.
+func (s *source) checkAliases(root *yaml.Node) {
+	const nodeBytes = 16
+	var added int64
+	sizes := map[*yaml.Node]int64{} // of the anchored nodes that have been walked to their end
+	var measure func(node *yaml.Node) int64
+	measure = func(node *yaml.Node) int64 {
+		if s.failures > 0 {
+			return 0
+		}
+		if node.Kind == yaml.AliasNode {
+			size, complete := sizes[node.Alias]
+			s.aliased[node.Alias] = true
+			if added += size; !complete {
+				s.failf(node.Line, "the alias *%s stands inside its own anchor", node.Value)
+			} else if added > s.limit {
+				s.failf(node.Line, "aliases expand the file past the limit of %d MiB", s.limit>>20)
+			}
+			return size
+		}
+		size := nodeBytes + int64(len(node.Value))
+		for _, child := range node.Content {
+			size += measure(child)
+		}
+		if node.Anchor != "" {
+			sizes[node] = size
+		}
+		return size
+	}
+	measure(root)
+}
