@@ -1,0 +1,73 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// column ties a column to one field of a record. The field is a pointer, or a
+// wrapper of one from value.go, so it serves both for writing and for reading.
+type column[R any] struct {
+	name  string
+	field func(*R) any
+}
+
+// table holds the statements for one kind of record.
+type table[R any] struct {
+	columns []column[R]
+	keys    int // how many of the first columns form the key
+
+	selectSQL, upsertSQL, deleteSQL string
+}
+
+// newTable takes the columns of the key, those that are written only with a new
+// row, and those that change.
+func newTable[R any](name string, key, fixed, changing []column[R]) *table[R] {
+	list := func(columns []column[R], format, separator string) string {
+		items := make([]string, len(columns))
+		for i, c := range columns {
+			items[i] = fmt.Sprintf(format, c.name, i+1)
+		}
+		return strings.Join(items, separator)
+	}
+	all := slices.Concat(key, fixed, changing)
+	names := list(all, "%[1]s", ", ")
+	return &table[R]{
+		columns:   all,
+		keys:      len(key),
+		selectSQL: fmt.Sprintf("SELECT %s FROM %s ", names, name),
+		upsertSQL: fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s) ON CONFLICT (%s) DO UPDATE SET %s",
+			name, names, list(all, "$%[2]d", ", "), list(key, "%[1]s", ", "), list(changing, "%[1]s = excluded.%[1]s", ", ")),
+		deleteSQL: fmt.Sprintf("DELETE FROM %s WHERE %s", name, list(key, "%[1]s = $%[2]d", " AND ")),
+	}
+}
+
+func (t *table[R]) fields(record *R) []any {
+	fields := make([]any, len(t.columns))
+	for i, c := range t.columns {
+		fields[i] = c.field(record)
+	}
+	return fields
+}
+
+func (t *table[R]) put(c *conn, record *R) error {
+	return c.exec(t.upsertSQL, t.fields(record)...)
+}
+
+func (t *table[R]) putOrDelete(c *conn, record *R, deleted bool) error {
+	if deleted {
+		return c.exec(t.deleteSQL, t.fields(record)[:t.keys]...)
+	}
+	return t.put(c, record)
+}
+
+// list returns the records that the clauses after FROM select.
+func (t *table[R]) list(c *conn, clauses string, args ...any) ([]R, error) {
+	return collect(c, t.fields, t.selectSQL+clauses, args...)
+}
+
+// get returns the one record that the clauses select, or ErrNotFound.
+func (t *table[R]) get(c *conn, clauses string, args ...any) (R, error) {
+	return first(t.list(c, clauses, args...))
+}
