@@ -1,0 +1,69 @@
+package device
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/user"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// holder is the content of a claim file. It serves messages and preferences
+// only: the lock decides who holds a device, and any user can write the file.
+type holder struct {
+	Node string `json:"node"`
+	User string `json:"user"`
+	PID  int    `json:"pid"`
+}
+
+func currentHolder(node string) holder {
+	me := holder{Node: node, User: strconv.Itoa(os.Getuid()), PID: os.Getpid()}
+	if account, err := user.Current(); err == nil {
+		me.User = account.Username
+	}
+	return me
+}
+
+// readHolder returns the zero holder for a file that names none.
+func readHolder(file io.ReaderAt) holder {
+	const maxSize = 4096
+	var h holder
+	if json.NewDecoder(io.NewSectionReader(file, 0, maxSize)).Decode(&h) != nil {
+		return holder{}
+	}
+	return h
+}
+
+func (h holder) write(file *os.File) error {
+	line, err := json.Marshal(h)
+	if err != nil {
+		return err
+	}
+	if err := file.Truncate(0); err != nil {
+		return err
+	}
+	if _, err := file.WriteAt(append(line, '\n'), 0); err != nil {
+		return err
+	}
+	// Cleaners of /tmp go by a file's age, and removing a held file would let its
+	// device be claimed twice. Only the file's owner may set its times.
+	farOff := unix.NsecToTimeval(time.Now().AddDate(10, 0, 0).UnixNano())
+	_ = unix.Futimes(int(file.Fd()), []unix.Timeval{farOff, farOff})
+	return nil
+}
+
+func (h holder) describe() string {
+	switch {
+	case h.PID <= 0:
+		return "an unknown process"
+	case errors.Is(unix.Kill(h.PID, 0), unix.ESRCH):
+		return fmt.Sprintf("tasks still running on node %q (user %q), whose worker (pid %d) has ended", h.Node, h.User, h.PID)
+	default:
+		return fmt.Sprintf("node %q (user %q, pid %d)", h.Node, h.User, h.PID)
+	}
+}

@@ -1,0 +1,73 @@
+// Package spark reads Spark's settings and file formats into allot's types.
+package spark
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"github.com/magiconair/properties"
+
+	"github.com/allot/allot/internal/textfile"
+)
+
+// maxFileSize bounds a properties file and a resources file.
+const maxFileSize = 16 << 20
+
+// Conf is a set of Spark settings, with no blanks around the values.
+type Conf map[string]string
+
+// LoadConf reads the properties file at path, unless path is empty, and then
+// the KEY=VALUE overrides, as given to --conf. The last value of a key wins.
+func LoadConf(path string, overrides []string) (Conf, error) {
+	conf := Conf{}
+	if path != "" {
+		text, err := textfile.Read(path, maxFileSize)
+		if err != nil {
+			return nil, fmt.Errorf("properties file: %w", err)
+		}
+		if conf, err = ParseProperties(text); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	for _, override := range overrides {
+		key, value, ok := strings.Cut(override, "=")
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
+			return nil, fmt.Errorf("--conf %q: write KEY=VALUE", override)
+		}
+		conf[key] = strings.TrimSpace(value)
+	}
+	return conf, nil
+}
+
+// ParseProperties reads Java's properties format. It expands no ${variable}.
+func ParseProperties(text []byte) (Conf, error) {
+	// The library continues a line only at a backslash followed by a lone LF.
+	text = append(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), '\n')
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes(text)
+	if err != nil {
+		return nil, fmt.Errorf("not a Java properties file: %s", strings.TrimPrefix(err.Error(), "properties: "))
+	}
+	conf := Conf{}
+	for key, value := range parsed.Map() {
+		conf[key] = strings.TrimSpace(value)
+	}
+	return conf, nil
+}
+
+// Bool returns the value of key, or fallback if it is not set.
+func (c Conf) Bool(key string, fallback bool) (bool, error) {
+	value, ok := c[key]
+	switch {
+	case !ok:
+		return fallback, nil
+	case strings.EqualFold(value, "true"):
+		return true, nil
+	case strings.EqualFold(value, "false"):
+		return false, nil
+	default:
+		return false, fmt.Errorf("%s is %q: write true or false", key, value)
+	}
+}

@@ -1,0 +1,144 @@
+package spark
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Component is a kind of Spark process, and the prefix of its keys.
+type Component string
+
+// The components that have resources.
+const (
+	Worker   Component = "spark.worker"
+	Driver   Component = "spark.driver"
+	Executor Component = "spark.executor"
+)
+
+// The keys by which the processes of one host share its devices.
+const (
+	CoordinateKey   = "spark.resources.coordinate.enable"
+	ResourcesDirKey = "spark.resources.dir"
+)
+
+// What may follow COMPONENT.resource.NAME. Count and addresses come from the
+// drafts before Spark 3.0.
+const (
+	amountField    = "amount"
+	scriptField    = "discoveryScript"
+	vendorField    = "vendor"
+	countField     = "count"
+	addressesField = "addresses"
+)
+
+// ResourcesFileKey returns the key that names c's resources file.
+func (c Component) ResourcesFileKey() string { return string(c) + ".resourcesFile" }
+
+func (c Component) resourcePrefix() string { return string(c) + ".resource." }
+
+// Request is what a component's keys say about one kind of device.
+type Request struct {
+	Component Component
+	Name      resource.Name
+	Spelling  string   // the name as the keys have it, which a script must repeat
+	Amount    int      // zero if none is asked for
+	Script    string   // the path of the discovery script, if any
+	Addresses []string // nil unless the keys list them
+}
+
+// ScriptKey returns the key that sets r.Script.
+func (r Request) ScriptKey() string { return r.key(scriptField) }
+
+func (r Request) key(field string) string {
+	return r.Component.resourcePrefix() + r.Spelling + "." + field
+}
+
+// Requests returns what component's keys ask for, by kind of device.
+func (c Conf) Requests(component Component) (map[resource.Name]Request, error) {
+	requests := map[resource.Name]Request{}
+	for _, key := range slices.Sorted(maps.Keys(c)) {
+		rest, ok := strings.CutPrefix(key, component.resourcePrefix())
+		if !ok {
+			continue
+		}
+		spelling, _, ok := strings.Cut(rest, ".")
+		if !ok {
+			return nil, fmt.Errorf("%s is not a whole key: write %[1]s.%s", key, amountField)
+		}
+		name, err := parseDeviceName(spelling)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", key, err)
+		}
+		if earlier, ok := requests[name]; ok {
+			if earlier.Spelling != spelling {
+				return nil, fmt.Errorf("%s: other keys spell %s as %s; use one spelling", key, spelling, earlier.Spelling)
+			}
+			continue
+		}
+		request := Request{Component: component, Name: name, Spelling: spelling}
+		if err := request.read(c); err != nil {
+			return nil, err
+		}
+		requests[name] = request
+	}
+	return requests, nil
+}
+
+func (r *Request) read(conf Conf) error {
+	amount, hasAmount, err := conf.integer(r.key(amountField))
+	if err != nil {
+		return err
+	}
+	count, hasCount, err := conf.integer(r.key(countField))
+	if err != nil {
+		return err
+	}
+	list, hasList := conf[r.key(addressesField)]
+	if hasList {
+		if r.Addresses, err = SplitAddresses(list); err != nil {
+			return fmt.Errorf("%s: %w", r.key(addressesField), err)
+		}
+		if hasCount && count != len(r.Addresses) {
+			return fmt.Errorf("%s is %d, but %s lists %d", r.key(countField), count, r.key(addressesField), len(r.Addresses))
+		}
+	}
+	switch {
+	case hasAmount:
+		r.Amount = max(amount, 0)
+	case hasCount:
+		r.Amount = max(count, 0)
+	case !hasList:
+		return fmt.Errorf("%s has settings but no amount: set %s", r.Spelling, r.key(amountField))
+	}
+	if hasAmount && r.Amount == 0 {
+		r.Addresses = nil
+	}
+	r.Script = conf[r.ScriptKey()]
+	return nil
+}
+
+// integer reads a key as Java's Integer.parseInt would.
+func (c Conf) integer(key string) (value int, set bool, err error) {
+	text, ok := c[key]
+	if !ok {
+		return 0, false, nil
+	}
+	parsed, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return 0, true, fmt.Errorf("%s is %q, which is not a whole number of devices", key, text)
+	}
+	return int(parsed), true, nil
+}
+
+func parseDeviceName(text string) (resource.Name, error) {
+	name, err := resource.ParseName(text)
+	if err == nil && !name.IsDevice() {
+		return "", fmt.Errorf("%s is not a kind of device, and has no addresses", text)
+	}
+	return name, err
+}
