@@ -50,7 +50,7 @@ func (d *declarations) add(flag string) error {
 		d.memory = new(resource.MiB)
 		*d.memory, err = resource.ParseMiB(value)
 	default:
-		d.addresses[name], err = parseDeclaredDevices(value)
+		d.addresses[name], err = parseDeclaredDevices(name, value)
 	}
 	return err
 }
@@ -59,8 +59,10 @@ func (d *declarations) add(flag string) error {
 // is no good as a count: 4, -1, 0.5, 1/2, 0-3.
 var numberPattern = regexp.MustCompile(`^[-+./\d]+$`)
 
-func parseDeclaredDevices(value string) ([]string, error) {
-	if !numberPattern.MatchString(value) {
+func parseDeclaredDevices(name resource.Name, value string) ([]string, error) {
+	// A word such as "all" or "none" must not pass for the address of one GPU.
+	isWord := name == resource.GPU && !strings.ContainsAny(value, "0123456789,-")
+	if !isWord && !numberPattern.MatchString(value) {
 		return spark.SplitAddresses(value)
 	}
 	count, err := strconv.Atoi(value)

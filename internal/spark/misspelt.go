@@ -6,11 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
+	"github.com/allot/allot/internal/suggest"
 )
-
-// maxTypos is small enough that no other component's key passes for a mistake.
-const maxTypos = 2
 
 // Misspelt returns a warning for each key that looks meant for component's
 // resources but has no effect. A properties file serves all of Spark, so other
@@ -22,13 +19,9 @@ func (c Conf) Misspelt(component Component) []string {
 		if slices.Contains(known, key) {
 			continue
 		}
-		distance := func(to string) int {
-			return levenshtein.ComputeDistance(strings.ToLower(key), strings.ToLower(to))
-		}
-		nearest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
-		switch {
-		case distance(nearest) <= maxTypos:
-			warnings = append(warnings, fmt.Sprintf("the key %q is ignored: did you mean %q?", key, nearest))
+		switch hint := suggest.Hint(key, known); {
+		case hint != "":
+			warnings = append(warnings, fmt.Sprintf("the key %q is ignored%s", key, hint))
 		case strings.Contains(strings.ToLower(key), string(component)+".resource"):
 			warnings = append(warnings, fmt.Sprintf("the key %q is ignored: a resource's keys are %sNAME.%s and .%s",
 				key, component.resourcePrefix(), amountField, scriptField))
@@ -41,8 +34,7 @@ func (c Conf) Misspelt(component Component) []string {
 // of key for the name of a resource.
 func knownKeysLike(key string, component Component) []string {
 	known := []string{component.ResourcesFileKey(), CoordinateKey, ResourcesDirKey}
-	const longestKey = 200 // keeps the quadratic comparison short
-	if words := strings.Split(key, "."); len(words) > 1 && len(key) <= longestKey {
+	if words := strings.Split(key, "."); len(words) > 1 {
 		request := Request{Component: component, Spelling: words[len(words)-2]}
 		for _, field := range []string{amountField, scriptField, vendorField, countField, addressesField} {
 			known = append(known, request.key(field))
