@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
-	"go.yaml.in/yaml/v4"
+	"github.com/allot/allot/internal/suggest"
 )
 
 // keySet is the keys that one kind of mapping may have. Letter case, - and _ do
@@ -73,9 +72,10 @@ func (v value) fields(keys keySet) fields {
 	known := entries[:0]
 	for _, entry := range entries {
 		name, ok := keys.byFold[foldKey(entry.key)]
-		if !ok {
+		switch {
+		case !ok && !v.holdsAnchors(entry):
 			entry.refuseKey(keys)
-		} else if entry.node.Kind != yaml.ScalarNode || entry.node.Style != 0 || entry.node.Value != "null" {
+		case ok && !isNull(entry.node):
 			entry.key = name
 			known = append(known, entry)
 		}
@@ -86,34 +86,15 @@ func (v value) fields(keys keySet) fields {
 func (v value) refuseKey(keys keySet) {
 	if reason, ok := keys.refusal[foldKey(v.key)]; ok {
 		v.failf("%s %s", v.key, reason)
-	} else if meant, ok := closest(v.key, keys.names); ok {
-		v.failf("unknown key %q: did you mean %s?", v.key, meant)
-	} else if !v.src.aliased[v.node] && !strings.HasPrefix(v.key, "x-") { // else it is there to hold anchors
+	} else if hint := suggest.Hint(v.key, keys.names); hint != "" {
+		v.failf("unknown key %q%s", v.key, hint)
+	} else {
 		v.failf("unknown key %q: the keys here are %s", v.key, strings.Join(keys.names, ", "))
 	}
 }
 
-// closest returns the name of which typed is most likely a misspelling.
-func closest(typed string, names []string) (string, bool) {
-	const longestName = 64
-	if typed = foldKey(typed); len(typed) > longestName {
-		return "", false
-	}
-	best, bestDistance := "", max(1, len(typed)/3)+1
-	for _, name := range names {
-		folded := foldKey(name)
-		distance := levenshtein.ComputeDistance(typed, folded)
-		if distance == 2 && sameLetters(typed, folded) {
-			distance = 1 // two letters swapped are one slip
-		}
-		if distance < bestDistance {
-			best, bestDistance = name, distance
-		}
-	}
-	return best, best != ""
-}
-
-func sameLetters(a, b string) bool {
-	sorted := func(text string) []byte { return slices.Sorted(slices.Values([]byte(text))) }
-	return slices.Equal(sorted(a), sorted(b))
+// holdsAnchors reports whether an entry with an unknown key is there only for
+// aliases to refer to.
+func (v value) holdsAnchors(entry value) bool {
+	return v.node == v.src.root && (v.src.aliased[entry.node] || strings.HasPrefix(entry.key, "x-"))
 }

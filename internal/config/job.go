@@ -180,7 +180,7 @@ func parseJobID(text string) (job.ID, error) {
 func defaultName(path string, spec *job.Spec) string {
 	name := ""
 	if path != "" {
-		name = strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
+		name = fileStem(path)
 	} else if len(spec.Stages) > 0 {
 		if command := spec.Stages[0].AllRoles()[0].Command; len(command) > 0 {
 			name = filepath.Base(command[0])
@@ -188,6 +188,8 @@ func defaultName(path string, spec *job.Spec) string {
 	}
 	return strings.ToValidUTF8(name[:min(len(name), job.MaxNameBytes)], "")
 }
+
+func fileStem(path string) string { return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) }
 
 // blame records err, if there is one, at the key that its *job.Fault names.
 func (j *jobDraft) blame(err error) {

@@ -1,9 +1,8 @@
 package config
 
 import (
-	"strings"
-
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/suggest"
 )
 
 // resources returns the entries of a mapping of resources, each under its resource.Name.
@@ -24,7 +23,7 @@ func (v value) resources() []value {
 		case err != nil:
 			entry.failf("%v", err)
 		case misspelt:
-			entry.failf("unknown resource %q: did you mean %s?", entry.key, meant)
+			entry.failf("unknown resource %q: did you mean %q?", entry.key, meant)
 		default:
 			entry.key = string(name)
 			valid = append(valid, entry)
@@ -33,24 +32,20 @@ func (v value) resources() []value {
 	return valid
 }
 
-// meantResource recognises slips for the resources that allot knows by name. Any
-// other name is a kind of device, so tpu, gcu and vgpu must pass.
+// slips are what people type for the resources that allot knows by name. Any
+// other name is a kind of device, so a near miss such as tpu or vgpu must pass.
+var slips = map[resource.Name]resource.Name{
+	"cores": resource.CPUs, "vcores": resource.CPUs, "cpsu": resource.CPUs, "cups": resource.CPUs, "cpuss": resource.CPUs,
+	"gup": resource.GPU, "gpsu": resource.GPU, "gpuu": resource.GPU, "gpuss": resource.GPU,
+	"mem": resource.Memory, "ram": resource.Memory,
+}
+
 func meantResource(typed resource.Name) (resource.Name, bool) {
-	switch typed {
-	case resource.CPUs, resource.Memory, resource.GPU, "":
-		return "", false
-	case "mem", "ram":
+	if typed != resource.Memory && suggest.Closest(string(typed), []string{string(resource.Memory)}) != "" {
 		return resource.Memory, true
-	case "cores", "vcores":
-		return resource.CPUs, true
 	}
-	text := string(typed)
-	meant, ok := closest(text, []string{"cpus", "cpu", "gpu", "gpus", "memory"})
-	if !ok || !strings.HasPrefix(meant, text[:1]) || len(text) == 3 && !sameLetters(text, meant) {
-		return "", false
-	}
-	name, err := resource.ParseName(meant)
-	return name, err == nil
+	meant, ok := slips[typed]
+	return meant, ok
 }
 
 // readRequest returns request with the resources that v names laid over it.

@@ -33,6 +33,7 @@ type source struct {
 	dir   string // what paths in the file are relative to
 	limit int64
 
+	root     *yaml.Node
 	aliased  map[*yaml.Node]bool // the anchors that are in use
 	mistakes []mistake           // the first few, without repeats
 	failures int                 // how many were found in all
@@ -100,6 +101,7 @@ func (s *source) parse(text []byte) (value, error) {
 		}
 		root = document.Content[0]
 	}
+	s.root = root
 	if errors.Is(err, io.EOF) {
 		s.checkAliases(root)
 	} else {

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v4"
-
 	"github.com/allot/allot/internal/job"
 )
 
@@ -45,7 +43,7 @@ func (s *stageDraft) readMatrix(v value) {
 }
 
 func readAxis(v value) job.Axis {
-	if v.node.Kind == yaml.ScalarNode && v.node.Style == 0 && strings.Contains(v.node.Value, ",") {
+	if isPlain(v.node) && strings.Contains(v.node.Value, ",") {
 		v.failf("write %s: [%s] for several values, or put one value in quotes", v.key, v.node.Value)
 	}
 	axis := job.Axis{Name: v.key}

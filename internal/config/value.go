@@ -28,9 +28,9 @@ func (v value) child(node *yaml.Node, key string, line int) value {
 
 func followAlias(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
 
-func isBlank(node *yaml.Node) bool {
-	return node.Kind == yaml.ScalarNode && node.Style == 0 && node.Value == ""
-}
+func isPlain(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Style == 0 }
+func isBlank(node *yaml.Node) bool { return isPlain(node) && node.Value == "" }
+func isNull(node *yaml.Node) bool  { return isPlain(node) && node.Value == "null" }
 
 // sprintf returns a message that begins with the place of v.
 func (v value) sprintf(format string, args ...any) string {
@@ -106,13 +106,15 @@ func (v value) boolean() bool {
 
 // integer returns a whole decimal number from least to most.
 func (v value) integer(least, most int) int {
-	return parsed(v, func(text string) (int, error) {
-		n, err := strconv.Atoi(plainDigits(text))
-		if err != nil || n < least || n > most {
-			return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
-		}
-		return n, nil
-	})
+	return parsed(v, func(text string) (int, error) { return parseInteger(text, least, most) })
+}
+
+func parseInteger(text string, least, most int) (int, error) {
+	n, err := strconv.Atoi(plainDigits(text))
+	if err != nil || n < least || n > most {
+		return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
+	}
+	return n, nil
 }
 
 // plainDigits turns 1_000 and 1000.0 into 1000.
@@ -206,7 +208,7 @@ func (v value) entriesBy(identity func(key string) string) []value {
 			first, repeated := seen[id]
 			switch {
 			case !ok:
-			case key == "<<" && pair[0].Style == 0:
+			case key == "<<" && isPlain(pair[0]):
 				merged = append(merged, entry.items()...)
 			case !repeated:
 				seen[id] = origin{mapping.node, pair[0]}

@@ -1,0 +1,124 @@
+package config
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// row is the current row of a CSV file. Like a value, it records mistakes in
+// src and goes on.
+type row struct {
+	src     *source
+	columns map[string]int // by name, in lower case
+	cells   []string
+	line    int
+}
+
+func newCSVReader(text []byte) *csv.Reader {
+	reader := csv.NewReader(bytes.NewReader(text))
+	reader.FieldsPerRecord, reader.TrimLeadingSpace, reader.ReuseRecord = -1, true, true
+	return reader
+}
+
+// nextRecord skips rows that hold nothing, as spreadsheets leave them.
+func nextRecord(reader *csv.Reader) ([]string, error) {
+	for {
+		cells, err := reader.Read()
+		if err != nil || slices.ContainsFunc(cells, func(cell string) bool { return strings.TrimSpace(cell) != "" }) {
+			return cells, err
+		}
+	}
+}
+
+// readHeader returns the columns' names in lower case, or nothing if the first
+// row is not CSV.
+func readHeader(reader *csv.Reader) []string {
+	cells, err := nextRecord(reader)
+	if err != nil {
+		return nil
+	}
+	names := make([]string, len(cells))
+	for i, cell := range cells {
+		names[i] = strings.ToLower(strings.TrimSpace(cell))
+	}
+	return names
+}
+
+// readRows calls read for each row below the header.
+func readRows(src *source, text []byte, read func(*row)) {
+	reader := newCSVReader(text)
+	header := readHeader(reader)
+	r := &row{src: src, columns: map[string]int{}}
+	for i, name := range header {
+		if _, repeated := r.columns[name]; repeated && name != "" {
+			line, _ := reader.FieldPos(0)
+			src.failf(line, "two columns are named %s", name)
+		}
+		r.columns[name] = i
+	}
+	for len(src.mistakes) <= maxMistakesShown {
+		cells, err := nextRecord(reader)
+		if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
+			src.failf(syntax.StartLine, "%v", syntax.Err)
+			return
+		} else if errors.Is(err, io.EOF) {
+			return
+		}
+		r.cells = cells
+		r.line, _ = reader.FieldPos(0)
+		if len(cells) != len(header) {
+			src.failf(r.line, "the row has %d fields, and the header %d", len(cells), len(header))
+			continue
+		}
+		read(r)
+	}
+}
+
+func (r *row) fail(err error) {
+	if err != nil {
+		r.src.failf(r.line, "%v", err)
+	}
+}
+
+// text returns a cell, which is empty if there is no such column.
+func (r *row) text(column string) string {
+	if i, ok := r.columns[column]; ok {
+		return strings.TrimSpace(r.cells[i])
+	}
+	return ""
+}
+
+func (r *row) name(column string) string {
+	name := r.text(column)
+	if name == "" {
+		r.fail(fmt.Errorf("%s is empty", column))
+	}
+	return name
+}
+
+func (r *row) integer(column string, most int) int {
+	n, err := parseInteger(r.text(column), 0, most)
+	if err != nil {
+		r.fail(fmt.Errorf("%s: %w", column, err))
+	}
+	return n
+}
+
+func (r *row) seconds(column string) time.Duration {
+	seconds, err := strconv.ParseFloat(r.text(column), 64)
+	if inRange := seconds >= 0 && seconds <= job.MaxDuration.Seconds(); err != nil || !inRange {
+		r.fail(fmt.Errorf("%s: %q is not a number of seconds, from 0 to 100 years", column, r.text(column)))
+		return 0
+	}
+	return time.Duration(math.Round(seconds*1e3)) * time.Millisecond
+}

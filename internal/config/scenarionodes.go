@@ -1,0 +1,145 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+)
+
+// The limits on a simulated cluster, which keep its sums from overflowing.
+const (
+	maxScenarioNodes   = 100_000
+	maxScenarioDevices = 2_000_000
+	maxScenarioCPUs    = 2_000_000_000
+)
+
+// What a node has if it names no CPUs or no memory: more than its tasks will ask for.
+const (
+	ampleCPUs   = 10_000 * resource.One
+	ampleMemory = resource.MaxNodeMemory
+)
+
+// ScenarioNode is a node that is there from At to Until.
+type ScenarioNode struct {
+	sched.NodeSpec
+
+	At    time.Duration
+	Until time.Duration // or Never
+	// The scenario gave no figure, so Capacity holds one that is out of the way.
+	AmpleCPUs, AmpleMemory bool
+}
+
+// stay is when a node is there.
+type stay struct{ at, until time.Duration }
+
+var nodeKeys = newKeySet("name", "count", "resources", "gpu_model", "labels", "partition", "at", "until").
+	refusing("belongs under resources, as in resources: {cpus: 64, gpu: 8}", "cpu", "cpus", "memory", "gpu", "gpus").
+	refusing(notAvailable, "gpu_memory")
+
+// readNodes adds the node, or the count of them, that given describes.
+func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
+	node := ScenarioNode{Until: Never, AmpleCPUs: true, AmpleMemory: true}
+	node.Name, node.Capacity = defaultName, resource.Capacity{CPUs: ampleCPUs, Memory: ampleMemory}
+	count, model, before := 1, "", at.src.failures
+	for _, field := range given {
+		switch field.key {
+		case "name":
+			node.Name = field.word()
+		case "count":
+			count = field.integer(0, maxScenarioNodes)
+		case "resources":
+			node.readCapacity(field)
+		case "gpu_model":
+			model = field.word()
+		case "labels":
+			node.Labels = mergeTexts(nil, field)
+		case "partition":
+			node.Partition = field.word()
+		case "at":
+			node.At = field.duration()
+		case "until":
+			node.Until = parsed(field, parseTimeOrNever)
+		}
+	}
+	if at.src.failures > before {
+		return
+	}
+	for i, device := range node.Capacity.Devices {
+		if device.Name == resource.GPU {
+			node.Capacity.Devices[i].Model = model
+		}
+	}
+	for i := range count {
+		numbered := node
+		if given.has("count") {
+			numbered.Name += "-" + strconv.Itoa(i)
+		}
+		if err := r.addNode(numbered); err != nil {
+			at.failf("%v", err)
+			return
+		}
+	}
+}
+
+func (n *ScenarioNode) readCapacity(v value) {
+	for _, entry := range v.resources() {
+		switch name := resource.Name(entry.key); name {
+		case resource.CPUs:
+			n.Capacity.CPUs, n.AmpleCPUs = parsed(entry, resource.ParseAmount), false
+		case resource.Memory:
+			n.Capacity.Memory, n.AmpleMemory = parsed(entry, resource.ParseMiB), false
+		default:
+			if len(n.Capacity.Devices) <= resource.MaxNodeDevices { // else Validate refuses it
+				n.Capacity.Devices = append(n.Capacity.Devices, readDevices(name, entry)...)
+			}
+		}
+	}
+}
+
+// readDevices reads a count of devices, or their addresses.
+func readDevices(name resource.Name, v value) []resource.Device {
+	if _, err := strconv.ParseFloat(strings.TrimSpace(v.node.Value), 64); err == nil || isBlank(v.node) || strings.Contains(v.node.Value, "/") {
+		return numberedDevices(name, v.integer(0, resource.MaxNodeDevices), "")
+	}
+	var devices []resource.Device
+	for _, address := range v.words() {
+		devices = append(devices, resource.Device{Name: name, Address: address})
+	}
+	return devices
+}
+
+func numberedDevices(name resource.Name, count int, model string) []resource.Device {
+	devices := make([]resource.Device, count)
+	for i := range devices {
+		devices[i] = resource.Device{Name: name, Address: strconv.Itoa(i), Model: model}
+	}
+	return devices
+}
+
+// addNode adds a node, which may be one that has left, coming back.
+func (r *scenarioReader) addNode(node ScenarioNode) error {
+	overlaps := func(other stay) bool { return other.at < node.Until && node.At < other.until }
+	r.devices += len(node.Capacity.Devices)
+	r.cpus += node.Capacity.CPUs.Wholes()
+	switch {
+	case len(r.Nodes) >= maxScenarioNodes || r.devices > maxScenarioDevices || r.cpus > maxScenarioCPUs:
+		return errors.New("the cluster is past the limit of 100,000 nodes, 2 million devices or 2 billion CPUs")
+	case node.Until <= node.At:
+		return fmt.Errorf("node %s must leave after it comes: make until later than at", node.Name)
+	case slices.ContainsFunc(r.stays[node.Name], overlaps):
+		return fmt.Errorf("two nodes are named %s", node.Name)
+	}
+	if err := node.Capacity.Validate(); err != nil {
+		return err
+	}
+	node.Host = node.Name
+	r.Nodes = append(r.Nodes, node)
+	r.stays[node.Name] = append(r.stays[node.Name], stay{node.At, node.Until})
+	return nil
+}

@@ -1,0 +1,132 @@
+package sim
+
+import (
+	"cmp"
+	"container/heap"
+	"time"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+)
+
+const (
+	gangPort   = 29500
+	terminated = 128 + 15 // the exit code of a process that SIGTERM ends
+)
+
+// attempt is one that is running.
+type attempt struct {
+	node    *config.ScenarioNode
+	request resource.Request
+	row     int // in Result.Attempts, if they are kept
+}
+
+// ending is when and how an attempt will end, unless it has ended before.
+type ending struct {
+	at      time.Duration
+	attempt job.AttemptID
+	how     sched.Ending
+}
+
+// endings is a heap, with the earliest first.
+type endings []ending
+
+func (e endings) Len() int      { return len(e) }
+func (e endings) Swap(i, j int) { e[i], e[j] = e[j], e[i] }
+func (e *endings) Push(x any)   { *e = append(*e, x.(ending)) }
+
+func (e endings) Less(i, j int) bool {
+	return cmp.Or(cmp.Compare(e[i].at, e[j].at), cmp.Compare(e[i].attempt, e[j].attempt)) < 0
+}
+
+func (e *endings) Pop() any {
+	last := (*e)[len(*e)-1]
+	*e = (*e)[:len(*e)-1]
+	return last
+}
+
+// nextEnding returns when the next attempt ends, or config.Never.
+func (s *simulation) nextEnding() time.Duration {
+	for len(s.endings) > 0 {
+		if _, running := s.running[s.endings[0].attempt]; running {
+			return s.endings[0].at
+		}
+		heap.Pop(&s.endings)
+	}
+	return config.Never
+}
+
+func (s *simulation) endAttempts() {
+	for s.nextEnding() <= s.now {
+		due := heap.Pop(&s.endings).(ending)
+		result := sched.Result{Ending: due.how, ExitCode: new(terminated)}
+		if due.how == sched.Exited {
+			result.ExitCode = new(0)
+		}
+		s.core.Finish(s.running[due.attempt].node.Name, due.attempt, result)
+	}
+}
+
+// obey does what a worker would. Starts need no order: the records have told of them.
+func (s *simulation) obey(order sched.Order) {
+	switch record := order.Attempt; {
+	case record.Verdict != "":
+		heap.Push(&s.endings, ending{s.now, record.ID, sched.Stopped})
+	case order.Launch != nil && len(order.Launch.Members) > 0 && order.Launch.Port == 0:
+		s.core.SetPort(record.Node, record.ID, gangPort)
+	}
+}
+
+func (s *simulation) observeAttempt(record sched.AttemptRecord) {
+	if record.ID > s.lastAttempt {
+		s.lastAttempt = record.ID
+		s.start(record)
+	}
+	ended, running := s.running[record.ID]
+	if !running || record.Outcome == job.OutcomeRunning {
+		return
+	}
+	delete(s.running, record.ID)
+	s.usage.use(ended.node, ended.request, -1)
+	s.result.Summary.Attempts[job.OutcomeRunning]--
+	s.result.Summary.Attempts[record.Outcome]++
+	if s.options.Attempts {
+		row := &s.result.Attempts[ended.row]
+		row.Outcome, row.ExitCode, row.Note, row.End = record.Outcome, record.ExitCode, record.Note, new(Seconds(s.now))
+	}
+}
+
+func (s *simulation) start(record sched.AttemptRecord) {
+	j := s.live[record.Job]
+	stage := &j.Spec.Stages[record.Stage]
+	roles, role := stage.AllRoles(), 0
+	for rank := record.Ordinal; rank >= roles[role].Tasks; role++ {
+		rank -= roles[role].Tasks
+	}
+	started := attempt{node: s.nodes[record.Node], request: roles[role].Resources, row: len(s.result.Attempts)}
+	s.running[record.ID] = started
+	s.usage.use(started.node, started.request, +1)
+	s.result.Summary.Attempts[job.OutcomeRunning]++
+
+	switch runs := j.Runs[record.Stage][role]; {
+	case stage.Time > 0 && stage.Time < runs:
+		heap.Push(&s.endings, ending{s.now + stage.Time, record.ID, sched.TimedOut})
+	case runs != config.Never:
+		heap.Push(&s.endings, ending{s.now + runs, record.ID, sched.Exited})
+	}
+	if record.Number == 1 && (!stage.Gang || record.Ordinal == 0) {
+		s.waits.add(s.now-min(j.ready[record.Stage], s.now), stage, j.row.Queue)
+	}
+	if s.options.Attempts {
+		s.result.Attempts = append(s.result.Attempts, Attempt{
+			Attempt: report.Attempt[string]{
+				Job: j.row.Name, Stage: stage.Name, Task: record.Index, Attempt: record.Number,
+				Node: record.Node, Devices: record.Devices, Outcome: job.OutcomeRunning,
+			},
+			JobID: record.Job, Role: roles[role].Name, Start: Seconds(s.now),
+		})
+	}
+}

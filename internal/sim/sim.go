@@ -1,0 +1,233 @@
+// Package sim runs allot's core on a virtual clock, in the part of its server
+// and its workers. It does no I/O, and a scenario always gives the same result.
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+)
+
+// horizon is where every simulation stops, so that its times cannot overflow.
+const horizon = job.MaxDuration
+
+var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// Options says what a simulation records beyond its summary.
+type Options struct {
+	Attempts bool // fill Result.Attempts, which takes memory for each
+}
+
+type simulation struct {
+	core    *sched.Scheduler
+	options Options
+	groups  map[string][]string // by user
+
+	now time.Duration
+
+	nodeEvents []nodeEvent // still to come, in order
+	nodes      map[string]*config.ScenarioNode
+
+	jobs     []simJob  // as in the scenario
+	arrivals []*simJob // still to come, in order
+	live     map[job.ID]*simJob
+
+	lastAttempt job.AttemptID
+	running     map[job.AttemptID]attempt
+	endings     endings
+
+	usage  usage
+	waits  waits
+	result Result
+}
+
+type nodeEvent struct {
+	at    time.Duration
+	joins bool
+	node  *config.ScenarioNode
+}
+
+type simJob struct {
+	*config.ScenarioJob
+
+	row   *Job            // its part of the result
+	ready []time.Duration // when each stage stopped waiting for others, or config.Never
+}
+
+// Run plays a scenario to its end. It fails only if the core does not take a node.
+func Run(scenario *config.Scenario, options Options) (*Result, error) {
+	s := newSimulation(scenario, options)
+	until := min(scenario.Until, horizon)
+	next := time.Duration(0)
+	for next <= until {
+		if err := s.round(next); err != nil {
+			return nil, err
+		}
+		if next = s.nextEvent(); until == 0 {
+			break
+		}
+	}
+	end := until
+	if scenario.Until == config.Never && next == config.Never {
+		end = s.usage.now // a timer that changed nothing does not prolong the run
+	}
+	return s.finish(end)
+}
+
+func newSimulation(scenario *config.Scenario, options Options) *simulation {
+	s := &simulation{
+		core:    sched.New(scenario.Sched, epoch),
+		options: options,
+		groups:  scenario.GroupsByUser(),
+		nodes:   map[string]*config.ScenarioNode{},
+		jobs:    make([]simJob, len(scenario.Jobs)),
+		live:    map[job.ID]*simJob{},
+		running: map[job.AttemptID]attempt{},
+		usage:   usage{meters: map[resource.Name]*meter{}},
+		waits:   waits{byQueue: map[string]samples{}},
+		result:  newResult(len(scenario.Jobs)),
+	}
+	// Departures are listed first, so that a node can leave and come back in one instant.
+	for i, node := range scenario.Nodes {
+		if node.Until != config.Never {
+			s.nodeEvents = append(s.nodeEvents, nodeEvent{at: node.Until, node: &scenario.Nodes[i]})
+		}
+	}
+	for i, node := range scenario.Nodes {
+		s.nodeEvents = append(s.nodeEvents, nodeEvent{at: node.At, joins: true, node: &scenario.Nodes[i]})
+	}
+	slices.SortStableFunc(s.nodeEvents, func(a, b nodeEvent) int { return cmp.Compare(a.at, b.at) })
+
+	for i, listed := range scenario.Jobs {
+		s.result.Jobs[i] = Job{Name: listed.Spec.Name, User: listed.User, State: NotSubmitted, At: Seconds(listed.At)}
+		s.jobs[i] = simJob{ScenarioJob: &scenario.Jobs[i], row: &s.result.Jobs[i]}
+		s.arrivals = append(s.arrivals, &s.jobs[i])
+	}
+	slices.SortStableFunc(s.arrivals, func(a, b *simJob) int { return cmp.Compare(a.At, b.At) })
+	return s
+}
+
+// round is one turn of the server's loop. An instant has as many as it needs.
+func (s *simulation) round(now time.Duration) error {
+	s.now = now
+	s.core.Advance(epoch.Add(now))
+	s.endAttempts()
+	if err := s.changeNodes(); err != nil {
+		return err
+	}
+	for ; len(s.arrivals) > 0 && s.arrivals[0].At <= now; s.arrivals = s.arrivals[1:] {
+		s.submit(s.arrivals[0])
+	}
+	s.core.Schedule()
+	s.observe(s.core.Ready())
+	return nil
+}
+
+// nextEvent returns when the next round is due, or config.Never.
+func (s *simulation) nextEvent() time.Duration {
+	next := s.nextEnding()
+	if len(s.nodeEvents) > 0 {
+		next = min(next, s.nodeEvents[0].at)
+	}
+	if len(s.arrivals) > 0 {
+		next = min(next, s.arrivals[0].At)
+	}
+	if wake, ok := s.core.NextWake(); ok {
+		next = min(next, max(wake.Sub(epoch), s.now))
+	}
+	return next
+}
+
+func (s *simulation) changeNodes() error {
+	for ; len(s.nodeEvents) > 0 && s.nodeEvents[0].at <= s.now; s.nodeEvents = s.nodeEvents[1:] {
+		node := s.nodeEvents[0].node
+		s.usage.advance(s.now)
+		if !s.nodeEvents[0].joins {
+			s.core.Remove(node.Name)
+			s.usage.offer(node, -1)
+			continue
+		}
+		if err := s.core.Join(node.NodeSpec, sched.Report{Ledger: node.Name}); err != nil {
+			return fmt.Errorf("node %s: %w", node.Name, err)
+		}
+		s.nodes[node.Name] = node
+		s.usage.offer(node, +1)
+	}
+	return nil
+}
+
+func (s *simulation) submit(j *simJob) {
+	s.usage.advance(s.now)
+	submission, err := s.submission(j)
+	if err == nil {
+		j.row.ID, err = s.core.Submit(submission)
+	}
+	if err != nil {
+		j.row.State, j.row.Note = Refused, err.Error()
+		s.result.Refused = append(s.result.Refused, Refusal{Job: j.row.Name, Message: j.row.Note})
+		return
+	}
+	j.row.State = job.Waiting
+	j.ready = slices.Repeat([]time.Duration{config.Never}, len(j.Spec.Stages))
+	s.live[j.row.ID] = j
+}
+
+func (s *simulation) submission(j *simJob) (sched.Submission, error) {
+	submission := sched.Submission{Owner: queue.User{Name: j.User, Groups: s.groups[j.User]}, Spec: j.Spec}
+	if len(j.After) > 0 {
+		submission.Spec, submission.Ended = new(*j.Spec), map[job.ID]job.State{}
+	}
+	for _, index := range j.After {
+		awaited := s.jobs[index].row
+		if awaited.State == Refused {
+			return submission, fmt.Errorf("it waits for job %s, which was refused", awaited.Name)
+		}
+		submission.Spec.AfterJobs = append(submission.Spec.AfterJobs, awaited.ID)
+		if awaited.State.Ended() {
+			submission.Ended[awaited.ID] = awaited.State
+		}
+	}
+	return submission, nil
+}
+
+// observe takes in what the core has decided, as the store and the workers would.
+func (s *simulation) observe(ready sched.Ready) {
+	if len(ready.Jobs) > 0 || len(ready.Attempts) > 0 {
+		s.usage.advance(s.now)
+	}
+	for _, record := range ready.Jobs {
+		row := s.live[record.ID].row
+		row.Queue, row.State, row.Note = record.Queue, record.State, record.Note
+		row.Start, row.End = sinceEpoch(record.Started), sinceEpoch(record.Ended)
+	}
+	for _, record := range ready.Stages {
+		if since := &s.live[record.Job].ready[record.Stage]; !record.Since.IsZero() {
+			*since = min(*since, s.now)
+		}
+	}
+	for _, record := range ready.Attempts {
+		s.observeAttempt(record)
+	}
+	for _, order := range ready.Orders {
+		s.obey(order)
+	}
+	for _, record := range ready.Jobs {
+		if record.State.Ended() {
+			delete(s.live, record.ID)
+		}
+	}
+}
+
+func sinceEpoch(t time.Time) *Seconds {
+	if t.IsZero() {
+		return nil
+	}
+	return new(Seconds(t.Sub(epoch)))
+}
