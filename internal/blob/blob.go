@@ -75,6 +75,19 @@ func (f Folder) Remove(id job.AttemptID) error {
 	return errors.Join(os.RemoveAll(log.more()), os.RemoveAll(string(log)))
 }
 
+// List returns the attempts that have a log, in order.
+func (f Folder) List() []job.AttemptID {
+	paths, _ := fs.Glob(os.DirFS(f.Path), "*/*") // fails only for a bad pattern
+	var ids []job.AttemptID
+	for _, path := range paths {
+		if id, err := strconv.ParseInt(filepath.Base(path), 10, 64); err == nil {
+			ids = append(ids, job.AttemptID(id))
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
 func (f Folder) limit() int64 {
 	if f.Limit == 0 {
 		return DefaultLimit

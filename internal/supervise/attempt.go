@@ -1,0 +1,200 @@
+package supervise
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/wire"
+)
+
+// maxNote bounds a note, which may quote a task's arguments.
+const maxNote = 1 << 10
+
+// attempt is what a supervisor holds of the attempt that it runs.
+type attempt struct {
+	id     int64
+	gang   bool
+	port   int32      // the rendezvous port, if it was chosen here
+	claims []*os.File // of devices
+	held   *os.File   // the reservation of port
+	output *output
+	pid    int
+	exits  chan exit
+
+	began        time.Time
+	limit, grace time.Duration
+	alarm        *time.Timer
+	killer       *killer      // nil until it is being ended
+	result       *wire.Result // the first ending stands
+}
+
+func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attempt {
+	return &attempt{
+		id:     order.Attempt,
+		gang:   order.GetLaunch().GetRendezvous() != nil,
+		claims: claims,
+		output: newOutput(spool.Appender(job.AttemptID(order.Attempt))),
+		exits:  make(chan exit),
+		began:  time.Now(),
+		limit:  order.GetTimeLimit().AsDuration(),
+		grace:  order.GetGrace().AsDuration(),
+		alarm:  stoppedTimer(),
+		result: &wire.Result{Attempt: order.Attempt},
+	}
+}
+
+func stoppedTimer() *time.Timer {
+	timer := time.NewTimer(time.Hour)
+	timer.Stop()
+	return timer
+}
+
+// launch reports whether the attempt now has a process. If not, its result says why.
+func (a *attempt) launch(launch *wire.Launch, env []string) bool {
+	if err := a.spawn(launch, env); err != nil {
+		code := int32(ExitCannotRun)
+		if errors.Is(err, errNotFound) {
+			code = ExitNotFound
+		}
+		a.result.ExitCode = &code
+		a.conclude(wire.Ending_ENDING_EXITED, err.Error())
+		return false
+	}
+	go reap(a.pid, a.exits)
+	a.watchLimit()
+	return true
+}
+
+func (a *attempt) spawn(launch *wire.Launch, env []string) (err error) {
+	if err := checkDir(launch.GetDir()); err != nil {
+		return err
+	}
+	if rendezvous := launch.GetRendezvous(); rendezvous != nil {
+		if rendezvous.Port == 0 {
+			if a.port, a.held, err = reservePort(); err != nil {
+				return err
+			}
+		}
+		env = append(env, rendezvousEnv(rendezvous.Host, cmp.Or(rendezvous.Port, a.port))...)
+	}
+	stdout, stderr, release, err := a.output.open(launch.GetDir(), launch.GetOutput())
+	if err != nil {
+		return err
+	}
+	defer release()
+	a.pid, err = command{launch.GetArgs(), override(launch.GetEnv(), env), launch.GetDir()}.start(stdout, stderr)
+	return err
+}
+
+// amend applies a later order.
+func (a *attempt) amend(order *wire.Order) {
+	a.grace = order.GetGrace().AsDuration()
+	switch {
+	case a.killer != nil:
+		a.killer.hurry(a.grace)
+		a.alarm.Reset(0)
+	case order.Launch == nil:
+		a.stop(wire.Ending_ENDING_STOPPED, order.Note)
+	default:
+		a.limit = order.GetTimeLimit().AsDuration()
+		a.watchLimit()
+	}
+}
+
+func (a *attempt) watchLimit() {
+	if a.alarm.Stop(); a.limit > 0 {
+		a.alarm.Reset(a.limit - time.Since(a.began))
+	}
+}
+
+// stop begins to end the attempt's processes, unless that has begun.
+func (a *attempt) stop(ending wire.Ending, why string) {
+	if a.killer == nil {
+		a.conclude(ending, why)
+		a.killer = terminate(a.pid, a.grace)
+		a.alarm.Reset(a.killer.next())
+	}
+}
+
+func (a *attempt) conclude(ending wire.Ending, why string) {
+	if len(why) > maxNote {
+		why = why[:maxNote/2] + "..." + why[len(why)-maxNote/2:]
+	}
+	a.result.Ending, a.result.Note = ending, strings.ToValidUTF8(why, "?")
+	if why != "" {
+		a.output.remark(why)
+	}
+}
+
+// wake handles the alarm. Once, it returns why the attempt cannot be ended.
+func (a *attempt) wake() (trouble string) {
+	if a.killer == nil {
+		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
+		return ""
+	}
+	if trouble = a.killer.persist(); trouble != "" {
+		a.output.remark(trouble)
+	}
+	a.alarm.Reset(a.killer.next())
+	return trouble
+}
+
+func (a *attempt) exited(e exit) {
+	a.result.ExitCode = &e.code
+	if !e.alone {
+		a.stop(wire.Ending_ENDING_EXITED, "")
+	} else if a.killer == nil {
+		a.conclude(wire.Ending_ENDING_EXITED, "")
+	}
+}
+
+// close gives up all that the attempt held. Its processes must be gone.
+func (a *attempt) close() *wire.Ended {
+	a.alarm.Stop()
+	if err := a.output.close(); err != nil {
+		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
+	}
+	closeAll(a.claims)
+	if a.held != nil {
+		a.held.Close()
+	}
+	a.result.EndTime = timestamppb.Now()
+	return &wire.Ended{Result: a.result, Port: a.port, Printed: a.output.printed()}
+}
+
+// exit says that the first process has exited, and whether all the others have.
+type exit struct {
+	code  int32
+	alone bool
+}
+
+// reap waits for every child, orphans included, until there is none.
+func reap(first int, exits chan<- exit) {
+	var code int32
+	for options := 0; ; {
+		var status unix.WaitStatus
+		switch pid, err := unix.Wait4(-1, &status, options, nil); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			exits <- exit{code, true}
+			return
+		case pid == 0:
+			exits <- exit{code, false}
+			options = 0
+		case pid == first:
+			if code = int32(status.ExitStatus()); status.Signaled() {
+				code = 128 + int32(status.Signal())
+			}
+			first, options = -1, unix.WNOHANG
+		}
+	}
+}

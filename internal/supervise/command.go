@@ -1,0 +1,134 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A shell's exit codes for a failed launch.
+const (
+	ExitCannotRun = 126
+	ExitNotFound  = 127
+)
+
+// defaultPath serves a task that has no PATH.
+const defaultPath = "/usr/local/bin:/usr/bin:/bin"
+
+var errNotFound = errors.New("not found")
+
+// command is a program to run, with the environment and directory in which to look for it.
+type command struct {
+	args, env []string
+	dir       string
+}
+
+func (c command) start(stdout, stderr uintptr) (pid int, err error) {
+	if len(c.args) == 0 {
+		return 0, errors.New("there is no command to run")
+	}
+	path, err := c.find()
+	if err != nil {
+		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
+	}
+	// A supervisor's own stdin is /dev/null.
+	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{0, stdout, stderr}}
+	pid, err = forkExec(path, c.args, attr)
+	if errors.Is(err, unix.ENOEXEC) {
+		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr)
+	}
+	if errors.Is(err, unix.ENOENT) {
+		err = fmt.Errorf("its interpreter was %w; check its #! line, also for a Windows line ending", errNotFound)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
+	}
+	return pid, nil
+}
+
+// find returns the program's path, which may be relative to the command's directory.
+func (c command) find() (string, error) {
+	name := c.args[0]
+	if strings.Contains(name, "/") {
+		return name, executable(within(c.dir, name))
+	}
+	search := defaultPath
+	if i := slices.IndexFunc(c.env, func(v string) bool { return strings.HasPrefix(v, "PATH=") }); i >= 0 {
+		search = strings.TrimPrefix(c.env[i], "PATH=")
+	}
+	failure := fmt.Errorf("command %w", errNotFound)
+	for dir := range strings.SplitSeq(search, ":") {
+		path := within(dir, name)
+		switch err := executable(within(c.dir, path)); {
+		case err == nil:
+			return path, nil
+		case errors.Is(err, errNotExecutable):
+			failure = fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return "", failure
+}
+
+var errNotExecutable = errors.New("permission denied: it is not executable")
+
+func executable(path string) error {
+	var stat unix.Stat_t
+	switch err := unix.Stat(path, &stat); {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("file %w", errNotFound)
+	case err != nil:
+		return err
+	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
+		return unix.EISDIR
+	case unix.Access(path, unix.X_OK) != nil:
+		return errNotExecutable
+	}
+	return nil
+}
+
+func checkDir(dir string) error {
+	if err := unix.Access(within(dir, "."), unix.X_OK); err != nil {
+		return fmt.Errorf("cannot enter the directory %q: %w", dir, err)
+	}
+	return nil
+}
+
+// within joins without cleaning, since ".." after a symbolic link is the kernel's to resolve.
+func within(dir, path string) string {
+	if dir == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + path
+}
+
+// override returns env with the given variables in place of any of the same name.
+func override(env, with []string) []string {
+	for _, variable := range with {
+		prefix := variable[:strings.IndexByte(variable, '=')+1]
+		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, prefix) })
+	}
+	return append(env, with...)
+}
+
+// openOutput opens a file for a task to append to, making its folder if need be.
+func openOutput(path string) (*os.File, error) {
+	if dir, _ := filepath.Split(path); dir != "" {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return nil, err
+		}
+	}
+	// A FIFO with no reader must fail, not hang the supervisor.
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_APPEND|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o666)
+	if err != nil {
+		return nil, err
+	}
+	_ = unix.SetNonblock(fd, false) // cannot fail on an open file
+	return os.NewFile(uintptr(fd), path), nil
+}

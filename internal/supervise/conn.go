@@ -1,0 +1,168 @@
+package supervise
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// maxMessage has room for the barrier values of the largest gang.
+	maxMessage = 1 << 30
+	// maxRights is the most descriptors that Linux passes at once.
+	maxRights = 253
+)
+
+// conn carries messages and open files. One goroutine receives. Any may send, and
+// is never held up by a peer that does not read.
+type conn struct {
+	socket *net.UnixConn
+	raw    syscall.RawConn
+	in     *bufio.Reader
+	rights *rightsReader
+
+	mu       sync.Mutex
+	outbox   []packet
+	finished bool // shut the sending side once the outbox is empty
+}
+
+type packet struct {
+	data  []byte
+	files []*os.File
+}
+
+func newConn(c net.Conn) *conn {
+	socket := c.(*net.UnixConn)
+	raw, _ := socket.SyscallConn() // fails only for a nil connection
+	rights := &rightsReader{socket: socket, control: make([]byte, unix.CmsgSpace(4*maxRights))}
+	return &conn{socket: socket, raw: raw, in: bufio.NewReader(rights), rights: rights}
+}
+
+func (c *conn) receive(m proto.Message) error {
+	return protodelim.UnmarshalOptions{MaxSize: maxMessage}.UnmarshalFrom(c.in, m)
+}
+
+// takeFiles hands over the files that have come so far.
+func (c *conn) takeFiles() []*os.File {
+	files := c.rights.files
+	c.rights.files = nil
+	return files
+}
+
+// send queues m, with files that must stay open meanwhile. If it cannot be
+// delivered, the sending side is shut.
+func (c *conn) send(m proto.Message, files ...*os.File) {
+	var frame bytes.Buffer
+	_, _ = protodelim.MarshalTo(&frame, m) // these messages have no invalid values
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	flushing := len(c.outbox) > 0
+	for ; len(files) > maxRights; files = files[maxRights:] {
+		c.outbox = append(c.outbox, packet{[]byte{0}, files[:maxRights]})
+	}
+	c.outbox = append(c.outbox, packet{frame.Bytes(), files})
+	if flushing {
+		return
+	}
+	if err := c.raw.Control(c.flush); err == nil && len(c.outbox) > 0 {
+		go c.flushWhenWritable()
+	}
+}
+
+// backedUp reports whether the peer has fallen behind in reading.
+func (c *conn) backedUp() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.outbox) > 0
+}
+
+// finish lets the peer read to the end, after all that has been sent.
+func (c *conn) finish() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.finished = true
+	_ = c.raw.Control(c.flush) // a closed connection is finished
+}
+
+func (c *conn) close() { c.socket.Close() }
+
+func (c *conn) flushWhenWritable() {
+	_ = c.raw.Write(func(fd uintptr) bool { // fails only once the connection is closed
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.flush(fd)
+		return len(c.outbox) == 0
+	})
+}
+
+// flush writes as much as the socket takes without waiting.
+func (c *conn) flush(fd uintptr) {
+	for len(c.outbox) > 0 {
+		p := &c.outbox[0]
+		n, err := unix.SendmsgN(int(fd), p.data, rights(p.files), nil, 0)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EAGAIN):
+			return
+		case err != nil:
+			c.outbox, c.finished = nil, true
+		case n < len(p.data):
+			*p = packet{data: p.data[n:]}
+		default:
+			c.outbox = c.outbox[1:]
+		}
+	}
+	if c.finished {
+		_ = c.socket.CloseWrite()
+	}
+}
+
+func rights(files []*os.File) []byte {
+	if len(files) == 0 {
+		return nil
+	}
+	fds := make([]int, len(files))
+	for i, file := range files {
+		fds[i] = int(file.Fd())
+	}
+	return unix.UnixRights(fds...)
+}
+
+// rightsReader reads a socket's bytes, and sets aside the files that come with them.
+type rightsReader struct {
+	socket  *net.UnixConn
+	control []byte
+	files   []*os.File
+}
+
+func (r *rightsReader) Read(p []byte) (int, error) {
+	n, controlled, _, _, err := r.socket.ReadMsgUnix(p, r.control)
+	if errors.Is(err, io.EOF) {
+		return 0, io.EOF
+	} else if err != nil {
+		return 0, err
+	}
+	messages, err := unix.ParseSocketControlMessage(r.control[:controlled])
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message) // nothing else is asked for
+		for _, fd := range fds {
+			r.files = append(r.files, os.NewFile(uintptr(fd), "claim"))
+		}
+	}
+	return n, err
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}

@@ -1,0 +1,40 @@
+// Package supervise starts, records and ends attempts' processes. It holds the
+// supervisor process ([Main]), a worker's hold on one ([Folder], [Link]), and a
+// task's way to reach one ([Barrier]).
+//
+// # Supervisors
+//
+// A supervisor is a subreaper in a session of its own. It runs one attempt at a
+// time, and is used again for the next. It holds the attempt's device claims, port,
+// time limit and output, and keeps each result until it is told to forget it, so
+// its worker may be killed or upgraded at any moment.
+//
+// When the worker goes, an idle supervisor exits at once. A busy one waits to be
+// adopted; after a lease it ends its attempt as abandoned, as it does on SIGTERM.
+// Either way it first writes the results that it keeps, and then removes its
+// socket. So a socket that nobody answers means that a supervisor was killed, and
+// that what it knew is lost. A supervisor reads its last worker's connection to the
+// end before it answers the next, who therefore learns of a launch that was in flight.
+//
+// # Tasks
+//
+// A task runs in a process group of its own, with an empty stdin, default signal
+// dispositions and no descriptor beyond the first three. Its program is looked up
+// in its own PATH and directory, and a script with no #! line runs under sh. Its
+// exit code is a shell's: 128 plus a signal, 127 if the program is not found, and
+// 126 for any other failure to launch, which is explained on its stderr and in the
+// result's note. Output that cannot be stored is dropped, and the note says so.
+//
+// An attempt is ended on an order, at its time limit, or when its first process
+// exits: every descendant gets SIGTERM and SIGCONT, and after the grace SIGKILL. The
+// result comes only when the kernel says that the supervisor has no child left, so
+// neither setsid nor a double fork escapes. If a process cannot be killed, the
+// supervisor says why, withholds the result and keeps trying.
+//
+// If the supervisor is itself killed, the kernel kills the first process and the
+// worker the rest ([Sweep]). It knows them by their soft RLIMIT_LOCKS, which Linux
+// no longer enforces and which a supervisor sets to its id. Unlike a variable, that
+// is inherited through env -i, cannot be copied to a stranger, and still shows
+// while a process is exiting. It guards against accidents, not against a task
+// that sets out to hide.
+package supervise

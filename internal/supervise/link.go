@@ -1,0 +1,143 @@
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/allot/allot/internal/unixsock"
+	"github.com/allot/allot/internal/wire"
+)
+
+// ErrGone means that a supervisor has exited or was killed. [Folder.Remains] says which.
+var ErrGone = errors.New("the supervisor has gone")
+
+// Link is a worker's connection to one supervisor.
+type Link struct {
+	ID    ID
+	conn  *conn
+	child *exec.Cmd // nil if it was adopted
+}
+
+// Spawn starts a supervisor from this process's own program, even if that file
+// has been replaced. It does not wait for the first status.
+func (f Folder) Spawn() (*Link, error) {
+	if err := os.MkdirAll(f.supervisors(), 0o700); err != nil {
+		return nil, err
+	}
+	id := newID()
+	link, err := f.spawn(id)
+	if err != nil {
+		return nil, errors.Join(err, f.Forget(id))
+	}
+	return link, nil
+}
+
+func (f Folder) spawn(id ID) (*Link, error) {
+	// The socket is made here so that there is never a supervisor without one.
+	listener, err := unixsock.Listen(f.socket(id))
+	if err != nil {
+		return nil, err
+	}
+	defer listener.UnixListener.Close()
+	listening, err := listener.File()
+	if err != nil {
+		return nil, err
+	}
+	defer listening.Close()
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer closeAll([]*os.File{ours, theirs})
+	crashLog, err := os.OpenFile(filepath.Join(string(f), "supervisors.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer crashLog.Close()
+	socket, err := net.FileConn(ours)
+	if err != nil {
+		return nil, err
+	}
+
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ALLOT_TOKEN=") })
+	child := &exec.Cmd{
+		Path:        "/proc/self/exe",
+		Args:        []string{"allot", Command, string(f), id.String()},
+		Env:         append(env, "GOMAXPROCS=1"),
+		Dir:         "/",
+		Stderr:      crashLog,
+		ExtraFiles:  []*os.File{listenerFD - 3: listening, workerFD - 3: theirs},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := child.Start(); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return &Link{ID: id, conn: newConn(socket), child: child}, nil
+}
+
+// Adopt takes over a supervisor whose worker has gone. It returns the supervisor's
+// full status, and the claim files of the attempt that it runs.
+func (f Folder) Adopt(ctx context.Context, id ID) (*Link, *wire.Status, []*os.File, error) {
+	socket, err := unixsock.Dial(ctx, f.socket(id))
+	if err != nil {
+		return nil, nil, nil, orGone(err)
+	}
+	c := newConn(socket)
+	defer context.AfterFunc(ctx, c.close)()
+	c.send(&wire.Request{Adopt: true})
+	status := new(wire.Status)
+	for status.GetPid() == 0 {
+		if err := c.receive(status); err != nil {
+			c.close()
+			closeAll(c.takeFiles())
+			return nil, nil, nil, orGone(err)
+		}
+	}
+	return &Link{ID: id, conn: c}, status, c.takeFiles(), nil
+}
+
+// orGone tells a supervisor's absence from trouble in reaching it.
+func orGone(err error) error {
+	for _, absence := range []error{fs.ErrNotExist, syscall.ECONNREFUSED, syscall.ECONNRESET, io.EOF, io.ErrUnexpectedEOF} {
+		if errors.Is(err, absence) {
+			return ErrGone
+		}
+	}
+	return fmt.Errorf("adopting a supervisor: %w", err)
+}
+
+// Send never waits. The claims must stay open while the link is in use.
+func (l *Link) Send(d *wire.Directive, claims ...*os.File) { l.conn.send(d, claims...) }
+
+// Receive returns the next status. It fails once the supervisor has gone or, after
+// Release, has let go of the worker.
+func (l *Link) Receive() (*wire.Status, error) {
+	status := new(wire.Status)
+	if err := l.conn.receive(status); err != nil {
+		l.conn.close()
+		return nil, err
+	}
+	return status, nil
+}
+
+// Release leaves the supervisor without a worker, once it has read what was sent.
+func (l *Link) Release() { l.conn.finish() }
+
+// Wait waits for the exit of a supervisor that this process spawned.
+func (l *Link) Wait() error {
+	if l.child == nil {
+		return nil
+	}
+	return l.child.Wait()
+}

@@ -1,0 +1,276 @@
+package supervise
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/allot/allot/internal/unixsock"
+	"github.com/allot/allot/internal/wire"
+)
+
+// supervisor is the state of a supervisor process. It belongs to the goroutine in run.
+type supervisor struct {
+	folder Folder
+	id     ID
+	terms  *wire.Terms
+
+	worker   *conn            // nil without one
+	heir     *conn            // the next worker, while the last is still being read
+	former   *conn            // the last worker, who may be waiting to see this process exit
+	leaseEnd <-chan time.Time // set without a worker
+	leaving  bool             // exit as soon as there is no attempt
+
+	attempt *attempt // nil when idle
+	ended   []*wire.Ended
+	barrier barrier
+
+	directives chan directive // closed at the end of the worker's connection
+	requests   chan request
+	hangUps    chan *conn
+	terminate  chan os.Signal
+}
+
+type directive struct {
+	*wire.Directive
+	claims []*os.File
+}
+
+type request struct {
+	*wire.Request
+	from *conn
+}
+
+func newSupervisor(folder Folder, id ID) *supervisor {
+	return &supervisor{
+		folder:    folder,
+		id:        id,
+		requests:  make(chan request),
+		hangUps:   make(chan *conn),
+		terminate: make(chan os.Signal, 1),
+	}
+}
+
+func (s *supervisor) run() error {
+	for {
+		s.step()
+		if s.attempt == nil && (s.worker == nil || s.leaving) {
+			// On a full disk the results stay here, for a worker that comes within the lease.
+			if err := s.leave(); err == nil || s.leaving {
+				return err
+			}
+		}
+		if s.former != nil {
+			s.former.close()
+			s.former = nil
+		}
+	}
+}
+
+// step handles one event.
+func (s *supervisor) step() {
+	var (
+		exits            <-chan exit
+		alarm, outputDue <-chan time.Time
+	)
+	a := s.attempt
+	if a != nil {
+		exits, alarm, outputDue = a.exits, a.alarm.C, a.output.due.C
+	}
+	select {
+	case d, connected := <-s.directives:
+		if connected {
+			s.obey(d)
+		} else {
+			s.loseWorker()
+		}
+	case r := <-s.requests:
+		s.admit(r)
+	case client := <-s.hangUps:
+		s.relay(s.barrier.hangUp(client))
+	case e := <-exits:
+		a.exited(e)
+		if e.alone {
+			s.finish()
+		}
+	case <-alarm:
+		if trouble := a.wake(); trouble != "" {
+			s.tell(&wire.Status{Running: a.id, Trouble: trouble})
+		}
+	case <-outputDue:
+		a.output.announced()
+		if s.worker != nil && !s.worker.backedUp() {
+			s.tell(&wire.Status{Running: a.id, Printed: true})
+		} else if s.worker != nil {
+			a.output.announceSoon()
+		}
+	case <-s.leaseEnd:
+		s.leaving = true
+		s.abandon(fmt.Sprintf("its worker was away for %v", s.terms.GetLease().AsDuration()))
+	case <-s.terminate:
+		s.leaving = true
+		s.abandon("its supervisor was told to terminate")
+	}
+}
+
+func (s *supervisor) obey(d directive) {
+	if d.Terms != nil {
+		s.terms = d.Terms
+	}
+	s.ended = slices.DeleteFunc(s.ended, func(e *wire.Ended) bool {
+		return slices.Contains(d.Forget, e.GetResult().GetAttempt())
+	})
+	if d.Start != nil && s.attempt == nil {
+		s.start(d.Start, d.claims)
+	}
+	if a := s.attempt; a != nil && d.Amend.GetAttempt() == a.id {
+		a.amend(d.Amend)
+	}
+	if a := s.attempt; a != nil && d.Answer.GetAttempt() == a.id {
+		s.relay(s.barrier.answer(d.Answer))
+	}
+}
+
+func (s *supervisor) start(order *wire.Order, claims []*os.File) {
+	spool := s.folder.Spool()
+	spool.Limit = s.terms.GetLogLimit()
+	a := newAttempt(order, claims, spool)
+	s.attempt = a
+	env := []string{"ALLOT_BIN=" + s.terms.GetBinary(), address{a.id, s.folder.socket(s.id)}.variable()}
+	if !a.launch(order.GetLaunch(), env) {
+		s.finish()
+	} else if a.port != 0 {
+		s.tell(&wire.Status{Running: a.id, Port: a.port})
+	}
+}
+
+// finish reports the attempt, whose processes are all gone.
+func (s *supervisor) finish() {
+	ended := s.attempt.close()
+	s.attempt = nil
+	s.barrier.close()
+	s.ended = append(s.ended, ended)
+	s.tell(&wire.Status{Ended: []*wire.Ended{ended}})
+}
+
+func (s *supervisor) abandon(why string) {
+	if s.attempt != nil {
+		s.attempt.stop(wire.Ending_ENDING_ABANDONED, why)
+	}
+}
+
+// tell drops the status if there is no worker. The next one gets a full status.
+func (s *supervisor) tell(status *wire.Status) {
+	if s.worker != nil {
+		s.worker.send(status)
+	}
+}
+
+func (s *supervisor) relay(call *wire.BarrierCall) {
+	if call != nil {
+		s.tell(&wire.Status{Running: call.Attempt, Call: call})
+	}
+}
+
+// serve makes c the connection to the worker.
+func (s *supervisor) serve(c *conn) {
+	status := &wire.Status{Pid: int32(os.Getpid()), Ended: s.ended}
+	var claims []*os.File
+	if a := s.attempt; a != nil {
+		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, a.output.printed(), s.barrier.call
+		claims = a.claims
+	}
+	c.send(status, claims...)
+
+	directives := make(chan directive)
+	s.worker, s.directives = c, directives
+	s.heir, s.leaseEnd, s.leaving = nil, nil, false
+	go func() {
+		defer close(directives)
+		for {
+			d := directive{Directive: new(wire.Directive)}
+			if c.receive(d.Directive) != nil {
+				closeAll(c.takeFiles())
+				return
+			}
+			if d.Start != nil {
+				d.claims = c.takeFiles()
+			}
+			directives <- d
+		}
+	}()
+}
+
+func (s *supervisor) loseWorker() {
+	s.directives = nil
+	switch {
+	case s.terms.GetEphemeral():
+		// The connection stays open, so that its end tells a worker that all is over.
+		s.leaving = true
+		if a := s.attempt; a != nil {
+			a.amend(&wire.Order{Grace: durationpb.New(0)})
+		}
+	case s.heir != nil:
+		s.worker.close()
+		s.serve(s.heir)
+	default:
+		s.former, s.worker = s.worker, nil
+		s.leaseEnd = time.After(s.terms.GetLease().AsDuration())
+	}
+}
+
+// leave puts the results on disk, and then removes the socket.
+func (s *supervisor) leave() error {
+	if len(s.ended) > 0 && !s.terms.GetEphemeral() {
+		if err := s.folder.leave(s.id, s.ended); err != nil {
+			return fmt.Errorf("leaving results: %w", err)
+		}
+	}
+	return os.RemoveAll(s.folder.socket(s.id))
+}
+
+func (s *supervisor) admit(r request) {
+	switch a := s.attempt; {
+	case r.Adopt && s.worker == nil:
+		s.serve(r.from)
+	case r.Adopt:
+		if s.heir != nil {
+			s.heir.close() // workers take turns, so this one has died
+		}
+		s.heir = r.from
+	case a == nil || r.Call.GetAttempt() != a.id:
+		refuse(r.from, "this task's attempt has ended")
+	case !a.gang:
+		refuse(r.from, errNoGang.Error())
+	default:
+		s.relay(s.barrier.arrive(r.from, r.Call))
+	}
+}
+
+func (s *supervisor) accept(listener net.Listener) {
+	for {
+		socket, err := listener.Accept()
+		if err != nil {
+			time.Sleep(time.Second) // out of descriptors, for now
+			continue
+		}
+		go s.greet(newConn(socket))
+	}
+}
+
+func (s *supervisor) greet(c *conn) {
+	r := request{new(wire.Request), c}
+	if peer, err := unixsock.Peer(c.socket); err != nil || peer.UID != os.Geteuid() || c.receive(r.Request) != nil {
+		c.close()
+		return
+	}
+	s.requests <- r
+	if !r.Adopt {
+		_ = c.receive(new(wire.Request)) // a task says no more, so this waits for it to go
+		s.hangUps <- c
+	}
+}

@@ -1,0 +1,65 @@
+package supervise
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+func becomeSupervisor(id ID) error {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("becoming a subreaper: %w", err)
+	}
+	// Where an operator has lowered the hard limit there is no mark, and tasks still run.
+	if err := unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(id), Max: unix.RLIM_INFINITY}); err != nil {
+		fmt.Fprintf(os.Stderr, "allot %s: if this supervisor is killed, its task's children will live on: setting RLIMIT_LOCKS: %v\n", Command, err)
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte("allot-supervise"), 0) // top would show "exe"
+	return nil
+}
+
+// forkExec starts a process in a group of its own, which dies if the supervisor does.
+func forkExec(path string, args []string, attr syscall.ProcAttr) (pid int, err error) {
+	// The child inherits the signal mask of the thread that forks.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil); err != nil {
+		return 0, err
+	}
+	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
+	return syscall.ForkExec(path, args, &attr)
+}
+
+// pipe returns a pipe whose writing end blocks, as programs expect, and is a bare descriptor.
+func pipe() (r *os.File, w int, err error) {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
+		return nil, 0, os.NewSyscallError("pipe", err)
+	}
+	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on a new pipe
+	return os.NewFile(uintptr(fds[0]), "pipe"), fds[1], nil
+}
+
+func socketPair() (a, b *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
+}
+
+// bind takes an address without listening on it.
+func bind(family int, address unix.Sockaddr) (*os.File, error) {
+	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Bind(fd, address); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "socket"), nil
+}

@@ -1,0 +1,202 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/wire"
+)
+
+// closeWait bounds the wait for supervisors, should one be stuck, as a worker ends.
+const closeWait = 20 * time.Second
+
+// node carries out a Reconciler's decisions, and feeds it.
+type node struct {
+	cfg    Config
+	log    *slog.Logger
+	folder *folder
+	binary string
+	claims *device.Claims // set by open
+	wake   chan struct{}  // there may be something to tell the server
+
+	mu         sync.Mutex // never held while waiting for a peer
+	reconciler *Reconciler
+	pool       *pool
+	tails      map[job.AttemptID]*blob.Reader
+}
+
+func newNode(cfg Config, folder *folder) (*node, error) {
+	binary, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	n := &node{
+		cfg: cfg, log: cfg.Log, folder: folder, binary: binary,
+		wake:       make(chan struct{}, 1),
+		reconciler: NewReconciler(),
+		tails:      map[job.AttemptID]*blob.Reader{},
+	}
+	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
+	return n, nil
+}
+
+// open takes over from the folder's last worker, and then claims devices.
+func (n *node) open(ctx context.Context) error {
+	inherited, err := n.pool.adopt(ctx, func() error {
+		n.log.Warn("a supervisor was killed while no worker ran, so its attempts are lost")
+		return n.folder.renew(n.folder.memory.Store)
+	})
+	if err != nil {
+		for _, file := range inherited {
+			file.Close()
+		}
+		return err
+	}
+	n.mu.Lock()
+	for _, id := range n.folder.Spool().List() {
+		if !n.reconciler.Knows(id) {
+			n.removeSpool(id)
+		}
+	}
+	n.mu.Unlock()
+	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Inherited: inherited})
+	return err
+}
+
+// close leaves the attempts running, unless the worker is ephemeral.
+func (n *node) close() error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), closeWait, errors.New("some supervisors have not exited"))
+	defer cancel()
+	return errors.Join(n.pool.close(ctx, n.cfg.Ephemeral), n.release())
+}
+
+// discard kills the attempts and removes all that is known of them.
+func (n *node) discard(ctx context.Context) error {
+	if err := errors.Join(n.pool.close(ctx, true), n.release()); err != nil {
+		return err
+	}
+	return n.folder.Clear()
+}
+
+func (n *node) release() error {
+	for _, tail := range n.tails {
+		tail.Close()
+	}
+	if n.claims == nil {
+		return nil
+	}
+	return n.claims.Release()
+}
+
+func (n *node) hasAttempts() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.reconciler.Len() > 0
+}
+
+// join begins a session on the server's terms.
+func (n *node) join(welcome *wire.Welcome) *wire.Join {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.pool.setTerms(&wire.Terms{Lease: welcome.Lease, LogLimit: welcome.LogLimit, Binary: n.binary, Ephemeral: n.cfg.Ephemeral})
+	capacity := n.claims.Capacity
+	join := &wire.Join{
+		Host: n.cfg.Host, Partition: n.cfg.Partition, Labels: n.cfg.Labels,
+		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
+		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(),
+	}
+	for _, d := range capacity.Devices {
+		join.Devices = append(join.Devices, &wire.Device{Name: string(d.Name), Address: d.Address, Model: d.Model, MemoryMib: int64(d.Memory)})
+	}
+	return join
+}
+
+// receive acts on a message from the server.
+func (n *node) receive(m *wire.ServerMessage) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	effects := n.reconciler.Receive(m)
+	for _, order := range effects.Start {
+		n.pool.start(order, n.claimFiles(order.Launch.Devices))
+	}
+	for _, order := range effects.Amend {
+		n.pool.direct(job.AttemptID(order.Attempt), &wire.Directive{Amend: order})
+	}
+	for _, answer := range effects.Answers {
+		n.pool.direct(job.AttemptID(answer.Attempt), &wire.Directive{Answer: answer})
+	}
+	for _, forgotten := range effects.Forget {
+		if forgotten.Printed {
+			n.removeSpool(forgotten.ID)
+		}
+		n.pool.forget(forgotten.ID)
+	}
+	n.wakeIfPending()
+}
+
+func (n *node) claimFiles(devices []*wire.Device) []*os.File {
+	used := make([]resource.Device, len(devices))
+	for i, d := range devices {
+		used[i] = resource.Device{Name: resource.Name(d.Name), Address: d.Address}
+	}
+	return n.claims.Files(used)
+}
+
+// observe is called by the pool, with the lock held.
+func (n *node) observe(status *wire.Status) {
+	n.reconciler.Observe(status)
+	n.wakeIfPending()
+}
+
+func (n *node) wakeIfPending() {
+	if n.reconciler.Pending() {
+		select {
+		case n.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// next returns the next message for the server, or nil.
+func (n *node) next() *wire.WorkerMessage {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.reconciler.Next(n.readSpool)
+}
+
+func (n *node) readSpool(id job.AttemptID, offset int64) (blob.Chunk, bool) {
+	tail := n.tails[id]
+	if tail == nil || tail.Offset() != offset {
+		n.closeTail(id)
+		tail = n.folder.Spool().Reader(id, offset)
+		n.tails[id] = tail
+	}
+	chunk, err := tail.Next()
+	if err != nil && !errors.Is(err, io.EOF) {
+		n.log.Error("cannot read an attempt's output", "attempt", id, "error", err)
+	}
+	return chunk, err == nil
+}
+
+func (n *node) closeTail(id job.AttemptID) {
+	if tail := n.tails[id]; tail != nil {
+		tail.Close()
+		delete(n.tails, id)
+	}
+}
+
+func (n *node) removeSpool(id job.AttemptID) {
+	n.closeTail(id)
+	if err := n.folder.Spool().Remove(id); err != nil {
+		n.log.Error("cannot remove an attempt's spool", "attempt", id, "error", err)
+	}
+}

@@ -1,0 +1,267 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/wire"
+)
+
+// retireAfter is how long a supervisor waits for another attempt.
+var retireAfter = 10 * time.Second
+
+// pool is a worker's supervisors. Its owner holds mu for every call but adopt and close.
+type pool struct {
+	folder  supervise.Folder
+	mu      *sync.Mutex
+	observe func(*wire.Status) // called with mu held
+	log     *slog.Logger
+
+	terms   *wire.Terms
+	live    map[*supervisor]bool
+	idle    []*supervisor // the longest idle first
+	keepers map[job.AttemptID]*supervisor
+	retirer *time.Timer // set while any is idle
+
+	detached   bool // the worker is ending, and busy supervisors go on without it
+	watchers   sync.WaitGroup
+	sweeping   context.Context
+	stopSweeps context.CancelFunc
+}
+
+type supervisor struct {
+	id        supervise.ID
+	link      *supervise.Link // nil once it has gone
+	greeted   bool            // so it may have begun an attempt
+	terms     *wire.Terms     // as last sent
+	running   job.AttemptID
+	kept      int     // its attempts that are not acknowledged; until then its files stay
+	forget    []int64 // to go with the next directive
+	idleSince time.Time
+}
+
+func newPool(folder supervise.Folder, mu *sync.Mutex, observe func(*wire.Status), log *slog.Logger) *pool {
+	p := &pool{folder: folder, mu: mu, observe: observe, log: log, live: map[*supervisor]bool{}, keepers: map[job.AttemptID]*supervisor{}}
+	p.sweeping, p.stopSweeps = context.WithCancel(context.Background())
+	return p
+}
+
+func (p *pool) setTerms(terms *wire.Terms) {
+	if proto.Equal(terms, p.terms) {
+		return
+	}
+	p.terms = terms
+	for s := range p.live {
+		p.send(s, new(wire.Directive))
+	}
+}
+
+func (p *pool) send(s *supervisor, d *wire.Directive, claims ...*os.File) {
+	if s.terms != p.terms {
+		d.Terms, s.terms = p.terms, p.terms
+	}
+	d.Forget, s.forget = s.forget, nil
+	s.link.Send(d, claims...)
+}
+
+// start gives an order to the supervisor that was busy last, so that spare ones retire.
+func (p *pool) start(order *wire.Order, claims []*os.File) {
+	id := job.AttemptID(order.Attempt)
+	var s *supervisor
+	if last := len(p.idle) - 1; last >= 0 {
+		s, p.idle = p.idle[last], p.idle[:last]
+	} else if link, err := p.folder.Spawn(); err == nil {
+		s = &supervisor{id: link.ID, link: link}
+		p.watch(s)
+	} else {
+		p.failLaunch(id, err)
+		return
+	}
+	s.running = id
+	p.keep(s, id)
+	p.send(s, &wire.Directive{Start: order}, claims...)
+}
+
+func (p *pool) keep(s *supervisor, id job.AttemptID) {
+	p.keepers[id] = s
+	s.kept++
+}
+
+// direct passes d to the supervisor that runs an attempt, if one still does.
+func (p *pool) direct(id job.AttemptID, d *wire.Directive) {
+	if s := p.keepers[id]; s != nil && s.link != nil && s.running == id {
+		p.send(s, d)
+	}
+}
+
+// forget lets go of an attempt whose result is stored.
+func (p *pool) forget(id job.AttemptID) {
+	if s := p.keepers[id]; s != nil {
+		delete(p.keepers, id)
+		s.kept--
+		s.forget = append(s.forget, int64(id))
+		p.tidy(s)
+	}
+}
+
+// tidy removes the files of a supervisor that has gone, once they say nothing of use.
+func (p *pool) tidy(s *supervisor) {
+	if s.link == nil && s.kept == 0 {
+		if err := p.folder.Forget(s.id); err != nil {
+			p.log.Error("cannot remove a supervisor's files", "error", err)
+		}
+	}
+}
+
+// watch follows a supervisor until it has gone.
+func (p *pool) watch(s *supervisor) {
+	p.live[s] = true
+	link := s.link
+	p.watchers.Go(func() {
+		for {
+			status, err := link.Receive()
+			if err != nil {
+				p.lose(s, link)
+				return
+			}
+			p.mu.Lock()
+			p.hear(s, status)
+			p.mu.Unlock()
+		}
+	})
+}
+
+func (p *pool) hear(s *supervisor, status *wire.Status) {
+	s.greeted = true
+	if status.Trouble != "" {
+		p.log.Error(status.Trouble, "attempt", status.Running)
+	}
+	if len(status.Ended) > 0 {
+		s.running = 0
+		p.rest(s)
+	}
+	p.observe(status)
+}
+
+// lose handles the end of a supervisor's connection.
+func (p *pool) lose(s *supervisor, link *supervise.Link) {
+	p.mu.Lock()
+	delete(p.live, s)
+	p.idle = slices.DeleteFunc(p.idle, func(other *supervisor) bool { return other == s })
+	s.link = nil
+	running, detached := s.running, p.detached
+	p.tidy(s)
+	p.mu.Unlock()
+
+	if running != 0 && detached {
+		go link.Wait() //nolint:errcheck // it only must not become a zombie
+		return
+	}
+	if running != 0 && p.sweep(p.sweeping, s.id) != nil {
+		return
+	}
+	fate := link.Wait()
+	if running == 0 {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !s.greeted {
+		p.failLaunch(running, errors.Join(errors.New("it exited at once"), fate))
+		return
+	}
+	note := "its supervisor died"
+	if fate != nil {
+		note += " (" + fate.Error() + ")"
+	}
+	p.log.Warn("an attempt was ended: "+note, "attempt", running)
+	p.report(&wire.Result{Attempt: int64(running), Ending: wire.Ending_ENDING_ABANDONED, Note: note})
+}
+
+func (p *pool) sweep(ctx context.Context, id supervise.ID) error {
+	return supervise.Sweep(ctx, id, func(err error) {
+		p.log.Error("devices are withheld until the task of a killed supervisor is gone", "error", err)
+	})
+}
+
+// failLaunch fails the task rather than lose it, which would have it tried without end.
+func (p *pool) failLaunch(id job.AttemptID, err error) {
+	p.log.Error("cannot start a supervisor", "attempt", id, "error", err)
+	p.report(&wire.Result{
+		Attempt: int64(id), Ending: wire.Ending_ENDING_EXITED, ExitCode: proto.Int32(supervise.ExitCannotRun),
+		Note: fmt.Sprintf("cannot start a supervisor: %v", err),
+	})
+}
+
+func (p *pool) report(result *wire.Result) {
+	result.EndTime = timestamppb.Now()
+	p.observe(&wire.Status{Ended: []*wire.Ended{{Result: result, Printed: true}}})
+}
+
+// rest makes a supervisor available.
+func (p *pool) rest(s *supervisor) {
+	s.idleSince = time.Now()
+	p.idle = append(p.idle, s)
+	if p.retirer == nil {
+		p.retirer = time.AfterFunc(retireAfter, p.retire)
+	}
+}
+
+// retire lets go of the supervisors that have been idle for long. Any that still
+// keeps a result leaves it on disk.
+func (p *pool) retire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for ; len(p.idle) > 0; p.idle = p.idle[1:] {
+		if left := retireAfter - time.Since(p.idle[0].idleSince); left > 0 {
+			p.retirer.Reset(left)
+			return
+		}
+		p.release(p.idle[0])
+	}
+	p.retirer = nil
+}
+
+func (p *pool) release(s *supervisor) {
+	p.send(s, new(wire.Directive))
+	s.link.Release()
+	delete(p.live, s)
+}
+
+// close lets go of every supervisor, and waits for the idle ones to exit. With
+// kill, it has the others kill their attempts and waits for them too.
+func (p *pool) close(ctx context.Context, kill bool) error {
+	defer p.stopSweeps()
+	p.mu.Lock()
+	if p.detached = !kill; kill {
+		p.terms = &wire.Terms{Ephemeral: true}
+	}
+	for s := range p.live {
+		p.release(s)
+	}
+	p.idle = nil
+	p.mu.Unlock()
+
+	done := make(chan struct{})
+	go func() {
+		p.watchers.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,220 @@
+package worker
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	// messageBudget bounds the output and barrier values in one message, and so
+	// how long a result or a renewal of the lease can wait behind them.
+	messageBudget = 256 << 10
+	// turnBudget is how much of that one attempt takes before the next has a turn.
+	turnBudget = 64 << 10
+	// chunkCost is what a chunk counts for beyond its data.
+	chunkCost = 256
+)
+
+// Reconciler is a worker's decisions: a state machine with no clock, I/O or
+// randomness. Supervisors' statuses go in through Observe, and the server's
+// messages through Receive. It is not safe for concurrent use.
+type Reconciler struct {
+	attempts map[job.AttemptID]*attempt
+	due      []*attempt // those with something to say, in turn
+}
+
+// attempt is known from its first order or status until its result is acknowledged.
+type attempt struct {
+	id      job.AttemptID
+	port    int32
+	call    *wire.BarrierCall // not yet answered
+	printed bool
+	result  *wire.Result
+	session progress
+}
+
+// progress is how far the server has been told of an attempt in this session.
+type progress struct {
+	due                bool
+	port, call, result bool  // sent
+	offset             int64 // of the next output
+	caughtUp           bool  // with the spool
+}
+
+// Spool returns an attempt's next output at or after offset, if there is any for now.
+type Spool func(id job.AttemptID, offset int64) (blob.Chunk, bool)
+
+// Effects are for the supervisors, and are to be carried out in the order of the fields.
+type Effects struct {
+	// Start needs an idle supervisor for each. Observe must in the end get a result.
+	Start []*wire.Order
+	// Amend and Answers go to the supervisor of their attempt, if it still runs it.
+	Amend   []*wire.Order
+	Answers []*wire.BarrierAnswer
+	// Forget lists the attempts whose results and spools may go.
+	Forget []Forgotten
+}
+
+// Forgotten is an attempt whose result the server has stored.
+type Forgotten struct {
+	ID      job.AttemptID
+	Printed bool // it may have a spool
+}
+
+// NewReconciler knows no attempt. After a restart, Observe the full status or the
+// remains of every supervisor before the first Join.
+func NewReconciler() *Reconciler {
+	return &Reconciler{attempts: map[job.AttemptID]*attempt{}}
+}
+
+// Knows reports whether an attempt runs, or has a result that is not acknowledged.
+func (r *Reconciler) Knows(id job.AttemptID) bool { return r.attempts[id] != nil }
+
+// Len is the number of attempts that it Knows.
+func (r *Reconciler) Len() int { return len(r.attempts) }
+
+// Join begins a session, in which everything is said again, and returns the
+// attempts to list. Nothing more may be received from an earlier session.
+func (r *Reconciler) Join() []int64 {
+	r.due = nil
+	var ids []int64
+	for _, id := range slices.Sorted(maps.Keys(r.attempts)) {
+		a := r.attempts[id]
+		a.session = progress{}
+		r.enqueue(a)
+		ids = append(ids, int64(id))
+	}
+	return ids
+}
+
+// Observe takes in what a supervisor says.
+func (r *Reconciler) Observe(status *wire.Status) {
+	if status.Running != 0 {
+		a := r.learn(status.Running, status.Port, status.Printed)
+		if status.Call != nil {
+			a.call, a.session.call = status.Call, false
+		}
+	}
+	for _, ended := range status.Ended {
+		if a := r.learn(ended.GetResult().GetAttempt(), ended.Port, ended.Printed); a.result == nil {
+			a.result, a.call = ended.Result, nil
+		}
+	}
+}
+
+func (r *Reconciler) learn(id int64, port int32, printed bool) *attempt {
+	a := r.attempts[job.AttemptID(id)]
+	if a == nil {
+		a = r.add(id)
+	}
+	if port != 0 {
+		a.port = port
+	}
+	if printed {
+		a.printed, a.session.caughtUp = true, false
+	}
+	r.enqueue(a)
+	return a
+}
+
+func (r *Reconciler) add(id int64) *attempt {
+	a := &attempt{id: job.AttemptID(id)}
+	r.attempts[a.id] = a
+	return a
+}
+
+func (r *Reconciler) enqueue(a *attempt) {
+	if !a.session.due {
+		a.session.due = true
+		r.due = append(r.due, a)
+	}
+}
+
+// Receive takes in a message from the server.
+func (r *Reconciler) Receive(m *wire.ServerMessage) (effects Effects) {
+	for _, order := range m.Orders {
+		switch a := r.attempts[job.AttemptID(order.Attempt)]; {
+		case a == nil && order.Launch != nil:
+			r.add(order.Attempt)
+			effects.Start = append(effects.Start, order)
+		case a == nil:
+			a = r.add(order.Attempt)
+			a.result = &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED}
+			r.enqueue(a)
+		case a.result == nil:
+			effects.Amend = append(effects.Amend, order)
+		}
+	}
+	for _, answer := range m.Answers {
+		if a := r.attempts[job.AttemptID(answer.Attempt)]; a != nil && a.call != nil && a.call.Call == answer.Call {
+			a.call = nil
+			effects.Answers = append(effects.Answers, answer)
+		}
+	}
+	for _, id := range m.Acknowledged {
+		if a := r.attempts[job.AttemptID(id)]; a != nil && a.result != nil {
+			delete(r.attempts, a.id)
+			effects.Forget = append(effects.Forget, Forgotten{a.id, a.printed})
+		}
+	}
+	return effects
+}
+
+// Pending reports whether Next may have something to say.
+func (r *Reconciler) Pending() bool { return len(r.due) > 0 }
+
+// Next returns the next message for a server that has been joined, or nil if
+// there is nothing to say. Attempts take turns, so none can starve another.
+func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
+	m := new(wire.WorkerMessage)
+	budget := messageBudget
+	var passedOver, served []*attempt
+	for _, a := range r.due {
+		switch {
+		case r.attempts[a.id] != a:
+		case budget <= 0 && (a.hasCall() || a.hasOutput()):
+			passedOver = append(passedOver, a)
+		default:
+			budget -= a.speak(m, spool)
+			if a.session.due = a.hasOutput(); a.session.due {
+				served = append(served, a)
+			}
+		}
+	}
+	r.due = append(passedOver, served...)
+	if len(m.Ports)+len(m.Output)+len(m.Calls)+len(m.Results) == 0 {
+		return nil
+	}
+	return m
+}
+
+func (a *attempt) hasCall() bool   { return a.call != nil && !a.session.call }
+func (a *attempt) hasOutput() bool { return a.printed && !a.session.caughtUp }
+
+// speak adds one turn of what a has to say to m, and returns its cost.
+func (a *attempt) speak(m *wire.WorkerMessage, spool Spool) (cost int) {
+	id, s := int64(a.id), &a.session
+	if a.port != 0 && !s.port {
+		m.Ports, s.port = append(m.Ports, &wire.Port{Attempt: id, Port: a.port}), true
+	}
+	for a.hasOutput() && cost < turnBudget {
+		chunk, more := spool(a.id, s.offset)
+		if s.caughtUp = !more; more {
+			m.Output = append(m.Output, &wire.Output{Attempt: id, Offset: chunk.Offset, Stderr: chunk.Stderr, Data: chunk.Data})
+			s.offset = chunk.End()
+			cost += chunkCost + len(chunk.Data)
+		}
+	}
+	if a.hasCall() {
+		m.Calls, s.call = append(m.Calls, a.call), true
+		cost += len(a.call.Value)
+	}
+	if a.result != nil && !a.hasOutput() && !s.result {
+		m.Results, s.result = append(m.Results, a.result), true
+	}
+	return cost
+}
