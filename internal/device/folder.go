@@ -152,7 +152,7 @@ func (f *claimsFolder) sweep() error {
 func (f *claimsFolder) removeIfFree(name string) error {
 	file, err := f.open(name)
 	if err != nil {
-		return nil //nolint:nilerr // what cannot be opened is no claim of ours to remove
+		return nil // what cannot be opened is no claim of ours to remove
 	}
 	defer file.Close()
 	if free, err := tryLock(file); !free {
