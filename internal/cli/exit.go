@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"syscall"
 )
 
@@ -17,4 +18,4 @@ type exitCode int
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // signalled returns the code that a shell gives a process ended by sig.
-func signalled(sig syscall.Signal) exitCode { return exitCode(128 + sig) }
+func signalled(sig os.Signal) exitCode { return exitCode(128 + sig.(syscall.Signal)) }

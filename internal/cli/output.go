@@ -1,13 +1,15 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/report"
 )
 
 // addJSONFlag gives cmd the flag --json.
@@ -17,10 +19,7 @@ func addJSONFlag(cmd *cobra.Command) *bool {
 
 // printJSON writes a command's result to stdout.
 func printJSON[T any](cmd *cobra.Command, result T) error {
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(result)
+	return report.JSON(cmd.OutOrStdout(), result)
 }
 
 // note writes allot's own words to stderr.
@@ -29,7 +28,19 @@ func note(cmd *cobra.Command, format string, args ...any) {
 }
 
 func noteText(format string, args ...any) string {
-	return "allot: " + fmt.Sprintf(format, args...) + "\n"
+	text := strings.ReplaceAll(strings.TrimSpace(fmt.Sprintf(format, args...)), "\t", "  ")
+	return "allot: " + report.Lines(text) + "\n"
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
+		note(cmd, "warning: %s", warning)
+	}
+}
+
+// newLog returns the log of a server or a worker, which goes to stderr.
+func newLog(cmd *cobra.Command, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
 // describe returns an error's text without the protocol's name for its code.
@@ -38,4 +49,13 @@ func describe(err error) string {
 		return strings.Replace(err.Error(), failure.Error(), failure.Message(), 1)
 	}
 	return err.Error()
+}
+
+// mapped returns f of each item. It is never nil, so JSON shows none as [].
+func mapped[From, To any](items []From, f func(From) To) []To {
+	results := make([]To, len(items))
+	for i, item := range items {
+		results[i] = f(item)
+	}
+	return results
 }

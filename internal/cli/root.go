@@ -5,12 +5,19 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/supervise"
 )
 
 // Main runs the command in os.Args, and returns the process's exit code.
 func Main() int {
+	if len(os.Args) > 1 && os.Args[1] == supervise.Command {
+		return supervise.Main()
+	}
+	cobra.EnableCommandSorting = false
 	cmd, err := newRootCommand().ExecuteC()
 	if err == nil {
 		return 0
@@ -38,11 +45,14 @@ once, divides machines among teams, and says why anything waits.`,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usageError)
-	addGroup(root, "Run jobs:")
-	addGroup(root, "Look at jobs:")
+	addGroup(root, "Run jobs:",
+		newRunCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
+	addGroup(root, "Look at jobs:",
+		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand())
 	addGroup(root, "Operate a cluster:",
-		newVersionCommand(),
-	)
+		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
+		newNodesCommand(), newQueuesCommand(), newQueueCommand(), newDiscoverCommand(), newSimulateCommand())
+	root.AddCommand(newVersionCommand(), newDaemonCommand())
 	return root
 }
 

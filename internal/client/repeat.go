@@ -36,6 +36,8 @@ func repeatable(request connect.AnyRequest) bool {
 		return message.GetIdempotencyKey() != ""
 	case *allotv1.RetryJobRequest, *allotv1.ShutdownRequest:
 		return false
+	case *allotv1.GetServerRequest:
+		return false // it asks who is there now
 	default:
 		return true
 	}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"cmp"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
+)
+
+func newCancelCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "cancel JOB[.TASK]...",
+		Short: "End jobs or tasks",
+		Long: `Send SIGTERM to every process of the jobs or tasks, and SIGKILL after their grace.
+It returns at once; ` + "`allot wait`" + ` waits until the processes are gone.`,
+		Example: `  allot cancel last
+  allot cancel 3 5-8 12.0-9
+  allot cancel --force 12.fit.2`,
+		Args: takesJobs(maxRefs),
+	}
+	force := cmd.Flags().Bool("force", false, "kill at once, with no grace")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		api, targets, err := dialRefs(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		jobs := []jobView{}
+		var result error
+		for _, target := range targets {
+			answer, err := api.CancelJob(cmd.Context(), &allotv1.CancelJobRequest{Job: target.job, Task: target.task, Force: *force})
+			if connect.CodeOf(err) == connect.CodeUnavailable {
+				return err
+			} else if err != nil {
+				// One mistake does not spare the rest.
+				note(cmd, "%s", describe(err))
+				result = exitCode(1)
+				continue
+			}
+			j := viewJob(answer.GetJob())
+			jobs = append(jobs, j)
+			if target.task == nil && j.State.Ended() && j.State != job.Cancelled {
+				note(cmd, "job %d had already %s", j.ID, j.State)
+			}
+		}
+		if *asJSON {
+			return cmp.Or(printJSON(cmd, jobs), result)
+		}
+		return result
+	}
+	return cmd
+}

@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/spark"
+)
+
+type discoveryView struct {
+	CPUs      report.Amount                  `json:"cpus"`
+	MemoryMiB resource.MiB                   `json:"memory_mib"`
+	Devices   map[resource.Name][]deviceView `json:"devices"`
+}
+
+type deviceView struct {
+	Address   string       `json:"address"`
+	Model     string       `json:"model"`
+	MemoryMiB resource.MiB `json:"memory_mib"`
+}
+
+func newDiscoverCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "discover",
+		Short: "Print what a worker would find here",
+		Long:  "Print the CPUs, memory and devices that a worker with these flags would find.\nIt claims nothing and needs no server.",
+		Example: `  allot discover
+  allot discover --properties-file spark-defaults.conf --json
+  allot discover --spark gpu`,
+		Args: cobra.NoArgs,
+	}
+	cluster := newClusterFlags().worker().partition()
+	cmd.Flags().AddFlagSet(cluster.set)
+	sparkName := cmd.Flags().String("spark", "", "print the devices of this `name` as a Spark discovery script does")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := untilStopped(cmd.Context())
+		defer stop()
+		inventory, err := device.Discover(ctx, cluster.flags.Devices)
+		if err != nil {
+			return err
+		}
+		warn(cmd, inventory.Warnings)
+		switch capacity := inventory.Capacity; {
+		case cmd.Flags().Changed("spark"):
+			text, err := spark.FormatScriptOutput(*sparkName, capacity)
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(text)
+			}
+			return err
+		case *asJSON:
+			return printJSON(cmd, viewCapacity(capacity))
+		default:
+			return listCapacity(cmd.OutOrStdout(), capacity)
+		}
+	}
+	return cmd
+}
+
+func viewCapacity(capacity resource.Capacity) discoveryView {
+	view := discoveryView{report.Amount(capacity.CPUs), capacity.Memory, map[resource.Name][]deviceView{}}
+	for _, d := range capacity.Devices {
+		view.Devices[d.Name] = append(view.Devices[d.Name], deviceView{d.Address, d.Model, d.Memory})
+	}
+	return view
+}
+
+func listCapacity(out io.Writer, capacity resource.Capacity) error {
+	table := report.NewTable(out)
+	table.Row("cpus", capacity.CPUs.String())
+	table.Row("memory", briefMemory(capacity.Memory))
+	for _, d := range capacity.Devices {
+		var memory string
+		if d.Memory > 0 {
+			memory = briefMemory(d.Memory)
+		}
+		table.Row(string(d.Name), d.Address, d.Model, memory)
+	}
+	return table.Flush()
+}

@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/local"
+)
+
+func newDownCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "Stop the server on this machine",
+		Long: `Stop the server in ALLOT_HOME, and return once it has gone. It refuses while tasks
+run. Jobs that wait, and all history, are there again after the next ` + "`allot up`.",
+		Example: "  allot down --force",
+		Args:    cobra.NoArgs,
+	}
+	force := cmd.Flags().Bool("force", false, "cancel the jobs that have tasks running, and kill those at once")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		h, err := home.Default()
+		if err != nil {
+			return err
+		}
+		stopped, err := local.Down(cmd.Context(), h, *force)
+		if err == nil && !stopped {
+			note(cmd, "no server is running in %s", h)
+		}
+		return err
+	}
+	return cmd
+}

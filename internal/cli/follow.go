@@ -1,0 +1,215 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/convert"
+)
+
+const (
+	tick = 200 * time.Millisecond
+	// moment is how long something may last before it is worth a note.
+	moment = 2 * time.Second
+	// noticedOutage is the try at which a lost server is worth a note.
+	noticedOutage = 3
+)
+
+// follower watches one job or task for the user.
+type follower struct {
+	api        *client.Client
+	console    *console
+	request    *allotv1.WatchJobRequest
+	transcript *transcript // nil if output is not wanted
+
+	job atomic.Pointer[allotv1.Job]
+	// done receives the result of the watch.
+	done chan error
+	// broken receives why stdout is of no more use. The watch goes on.
+	broken chan error
+}
+
+// follow starts to watch, until the stream or ctx ends. A nil style leaves the output out.
+func follow(ctx context.Context, api *client.Client, console *console, request *allotv1.WatchJobRequest, style *outputStyle) *follower {
+	f := &follower{api: api, console: console, request: request, done: make(chan error, 1), broken: make(chan error, 1)}
+	if request.Output = style != nil; request.Output {
+		f.transcript = newTranscript(console, ref{request.GetJob(), request.GetTask()}, *style)
+	}
+	go func() { f.done <- f.watch(ctx) }()
+	return f
+}
+
+func (f *follower) watch(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	if f.request.GetFollow() {
+		helpers.Go(func() { f.showProgress(ctx) })
+		helpers.Go(func() { f.explainWaits(ctx) })
+		helpers.Go(func() { f.noticeClosedPipe(ctx) })
+	}
+	err := f.api.Watch(ctx, f.request, func(response *allotv1.WatchJobResponse) error {
+		if response.GetJob() != nil {
+			f.job.Store(response.GetJob())
+		}
+		if f.transcript != nil {
+			f.transcript.add(response)
+		}
+		if err := f.console.flush(); err != nil {
+			f.breaks(err)
+		}
+		return nil
+	})
+	stop()
+	helpers.Wait()
+	if f.transcript != nil {
+		f.transcript.finish()
+	}
+	f.console.setStatus("")
+	if failure := f.console.flush(); err == nil && !errors.Is(failure, syscall.EPIPE) {
+		return failure
+	}
+	return err
+}
+
+func (f *follower) breaks(err error) {
+	select {
+	case f.broken <- err:
+	default:
+	}
+}
+
+// showProgress keeps a bar on the terminal for a job of many tasks.
+func (f *follower) showProgress(ctx context.Context) {
+	every(ctx, tick, func() {
+		job := f.job.Load()
+		counts, bar := convert.CountsFromAPI(job.GetCounts()), ""
+		if width := statusWidth(); width > 0 && counts.Total() > 1 && f.request.GetTask() == nil {
+			bar = progressBar(counts, time.Since(job.GetSubmitTime().AsTime()), width)
+		}
+		f.console.setStatus(bar)
+	})
+}
+
+// explainWaits says why nothing of the job runs, and again when the reason changes.
+func (f *follower) explainWaits(ctx context.Context) {
+	var told string
+	every(ctx, moment, func() {
+		if counts := f.job.Load().GetCounts(); counts.GetRunning() > 0 || counts.GetWaiting() == 0 {
+			told = ""
+			return
+		}
+		answer, err := f.api.ExplainJob(ctx, &allotv1.ExplainJobRequest{Job: f.request.GetJob()})
+		if err != nil || len(answer.GetWaits()) == 0 || answer.GetJob().GetCounts().GetRunning() > 0 {
+			return // the watch reports errors
+		}
+		if wait := answer.GetWaits()[0]; wait.GetReason() != told {
+			told = wait.GetReason()
+			f.console.note("job %d waits: %s", f.request.GetJob(), wait.GetMessage())
+		}
+	})
+}
+
+// noticeClosedPipe finds out that stdout's reader has gone even if the job is
+// silent. It is in no hurry, so that a job about to end still gives its exit code.
+func (f *follower) noticeClosedPipe(ctx context.Context) {
+	closed := false
+	every(ctx, moment/2, func() {
+		if closed {
+			f.breaks(syscall.EPIPE)
+		}
+		fds := []unix.PollFd{{Fd: int32(unix.Stdout)}}
+		_, _ = unix.Poll(fds, 0)
+		closed = f.transcript != nil && fds[0].Revents&unix.POLLERR != 0 && stdoutIsPipe()
+	})
+}
+
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do()
+		}
+	}
+}
+
+// catchSignals returns the signals by which a user or a terminal ends a
+// command. From now on a write to a closed pipe is an error, not the end.
+func catchSignals() chan os.Signal {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+// noteOutages makes api say when it waits for a server that has gone.
+func noteOutages(console *console) func(context.Context, int) {
+	var last atomic.Int64 // calls that lose the server together share one note
+	return func(_ context.Context, try int) {
+		if try != noticedOutage {
+			return
+		}
+		if now := time.Now().UnixNano(); time.Duration(now-last.Swap(now)) > 2*moment {
+			console.note("lost the server; waiting for it to come back")
+		}
+	}
+}
+
+// observe waits for the end of a watch that has no hold on the job: a signal
+// or a closed stdout only ends the command.
+func (f *follower) observe(signals <-chan os.Signal) error {
+	select {
+	case err := <-f.done:
+		return err
+	case sig := <-signals:
+		return f.detach(signalled(sig))
+	case err := <-f.broken:
+		return f.detach(brokenStdout(err))
+	}
+}
+
+func brokenStdout(err error) error {
+	if errors.Is(err, syscall.EPIPE) {
+		return signalled(syscall.SIGPIPE)
+	}
+	return err
+}
+
+// detach says that the job goes on, and returns why.
+func (f *follower) detach(why error) error {
+	if id := f.request.GetJob(); f.request.GetFollow() && !convert.StateFromAPI(f.job.Load().GetState()).Ended() {
+		f.tell("detached; job %d goes on: `allot logs -f %[1]d` follows it, and `allot cancel %[1]d` ends it", id)
+	}
+	return why
+}
+
+// tell prints a note, but does not wait long for a console that is stuck behind
+// a full pipe: signals must be answered even then.
+func (f *follower) tell(format string, args ...any) {
+	told := make(chan struct{})
+	go func() {
+		f.console.setStatus("")
+		f.console.note(format, args...)
+		close(told)
+	}()
+	select {
+	case <-told:
+	case <-time.After(moment):
+	}
+}

@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+)
+
+func newLogsCommand() *cobra.Command {
+	var (
+		request allotv1.WatchJobRequest
+		style   outputStyle
+	)
+	cmd := &cobra.Command{
+		Use:   "logs JOB[.TASK]",
+		Short: "Print the output of a job or a task",
+		Long: `Print the stored output of every attempt, one after another, with stdout and stderr
+apart. With -f it goes on until the job ends; Ctrl-C then only stops following.`,
+		Example: `  allot logs -f last
+  allot logs 12.3 --attempt 2
+  allot logs 12.sweep.0`,
+		Args: takesJobs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("attempt") && request.GetAttemptNumber() < 1 {
+				return errors.New("--attempt counts from 1")
+			}
+			api, target, err := dialRef(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			request.Job, request.Task = target.job, target.task
+			console, signals := newConsole(), catchSignals()
+			api.OnOutage = noteOutages(console)
+			f := follow(cmd.Context(), api, console, &request, &style)
+			if err := f.observe(signals); err != nil || f.transcript.attempts > 0 {
+				return err
+			}
+			if number := request.GetAttemptNumber(); number > 0 {
+				return fmt.Errorf("%s has no attempt %d", target, number)
+			}
+			note(cmd, "%s has not started", target)
+			return nil
+		},
+	}
+	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on until the job or the task has ended")
+	cmd.Flags().Int32Var(&request.AttemptNumber, "attempt", 0, "only the attempts with this `number`, from 1")
+	style.bind(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
+)
+
+type nodeView struct {
+	Name          string                      `json:"name"`
+	State         string                      `json:"state"`
+	Host          string                      `json:"host"`
+	Partition     string                      `json:"partition"`
+	Labels        map[string]string           `json:"labels"`
+	CPUs          report.Amount               `json:"cpus"`
+	FreeCPUs      report.Amount               `json:"free_cpus"`
+	MemoryMiB     resource.MiB                `json:"memory_mib"`
+	FreeMemoryMiB resource.MiB                `json:"free_memory_mib"`
+	Attempts      int32                       `json:"attempts"`
+	Devices       map[string][]nodeDeviceView `json:"devices"`
+}
+
+type nodeDeviceView struct {
+	deviceView
+	Free    report.Amount `json:"free"`
+	State   string        `json:"state"`
+	Jobs    []int64       `json:"jobs"`
+	HeldFor []int64       `json:"held_for"`
+}
+
+func newNodesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "nodes",
+		Short:   "List the nodes, and what is free on them",
+		Example: "  allot nodes --devices",
+		Args:    cobra.NoArgs,
+	}
+	devices := cmd.Flags().Bool("devices", false, "list each device, with the jobs on it")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		list, err := api.ListNodes(cmd.Context(), &allotv1.ListNodesRequest{})
+		if err != nil {
+			return err
+		}
+		switch nodes := mapped(list.GetNodes(), viewNode); {
+		case *asJSON:
+			return printJSON(cmd, nodes)
+		case len(nodes) == 0:
+			note(cmd, "there are no nodes; `allot worker` adds one")
+			return nil
+		case *devices:
+			return listDevices(cmd.OutOrStdout(), nodes)
+		default:
+			return listNodes(cmd.OutOrStdout(), nodes)
+		}
+	}
+	return cmd
+}
+
+func viewNode(n *allotv1.Node) nodeView {
+	view := nodeView{
+		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(),
+		CPUs: report.Amount(amountOf(n.GetCpus())), FreeCPUs: report.Amount(amountOf(n.GetFreeCpus())),
+		MemoryMiB: resource.MiB(n.GetMemoryMib()), FreeMemoryMiB: resource.MiB(n.GetFreeMemoryMib()),
+		Attempts: n.GetAttempts(), Labels: map[string]string{}, Devices: map[string][]nodeDeviceView{},
+	}
+	maps.Copy(view.Labels, n.GetLabels())
+	for _, d := range n.GetDevices() {
+		state := n.GetState()
+		if len(d.GetHeldFor()) > 0 {
+			state = "held"
+		}
+		view.Devices[d.GetName()] = append(view.Devices[d.GetName()], nodeDeviceView{
+			deviceView{d.GetAddress(), d.GetModel(), resource.MiB(d.GetMemoryMib())},
+			report.Amount(amountOf(d.GetFree())), state, append([]int64{}, d.GetJobs()...), append([]int64{}, d.GetHeldFor()...),
+		})
+	}
+	return view
+}
+
+func listNodes(out io.Writer, nodes []nodeView) error {
+	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "LABELS")
+	for _, n := range nodes {
+		var devices, labels []string
+		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
+			var free resource.Amount
+			for _, d := range n.Devices[name] {
+				free += resource.Amount(d.Free)
+			}
+			devices = append(devices, fmt.Sprintf("%s %s/%d", name, brief(free), len(n.Devices[name])))
+		}
+		for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+			labels = append(labels, key+"="+n.Labels[key])
+		}
+		table.Row(n.Name, n.State, cmp.Or(n.Partition, "-"), strconv.Itoa(int(n.Attempts)),
+			brief(resource.Amount(n.FreeCPUs))+"/"+brief(resource.Amount(n.CPUs)), briefMemory(n.FreeMemoryMiB)+"/"+briefMemory(n.MemoryMiB),
+			cmp.Or(strings.Join(devices, ", "), "-"), strings.Join(labels, ","))
+	}
+	return table.Flush()
+}
+
+func listDevices(out io.Writer, nodes []nodeView) error {
+	table := report.NewTable(out, "NODE", "DEVICE", "MODEL", "STATE", "FREE", "JOBS", "HELD FOR")
+	list := func(jobs []int64) string {
+		return cmp.Or(strings.Join(mapped(jobs, func(id int64) string { return strconv.FormatInt(id, 10) }), ","), "-")
+	}
+	for _, n := range nodes {
+		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
+			for _, d := range n.Devices[name] {
+				table.Row(n.Name, name+" "+d.Address, cmp.Or(d.Model, "-"), d.State, brief(resource.Amount(d.Free)), list(d.Jobs), list(d.HeldFor))
+			}
+		}
+	}
+	return table.Flush()
+}
+
+// brief rounds an amount down to thousandths, for a table.
+func brief(amount resource.Amount) string { return (amount - amount%(resource.One/1000)).String() }
+
+// briefMemory rounds a large size down to a tenth of a GiB, for a table.
+func briefMemory(size resource.MiB) string {
+	if size < 1024 {
+		return size.String()
+	}
+	return strconv.FormatFloat(float64(size*10/1024)/10, 'f', -1, 64) + "Gi"
+}

@@ -1,0 +1,187 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+)
+
+// maxRefs bounds what ranges expand to, since each takes a call of its own.
+const maxRefs = 10_000
+
+// lastJob stands for the caller's newest job until resolve has run.
+const lastJob = 0
+
+var refPattern = regexp.MustCompile(`^(?:((?i:last))|(\d+)(?:-(\d+))?)(?:\.(?:([^.]+)\.)?(\d+)(?:-(\d+))?)?$`)
+
+// ref names a job, or one task of it.
+type ref struct {
+	job  int64
+	task *allotv1.TaskRef // nil for the whole job
+}
+
+// id returns r as a user would type it.
+func (r ref) id() string {
+	switch {
+	case r.task == nil:
+		return strconv.FormatInt(r.job, 10)
+	case r.task.GetStage() == "":
+		return fmt.Sprintf("%d.%d", r.job, r.task.GetIndex())
+	default:
+		return fmt.Sprintf("%d.%s.%d", r.job, r.task.GetStage(), r.task.GetIndex())
+	}
+}
+
+func (r ref) String() string {
+	if r.task == nil {
+		return "job " + r.id()
+	}
+	return "task " + r.id()
+}
+
+// taskOf returns the shortest name for the task that an attempt of the job ran.
+func taskOf(job *allotv1.Job, attempt *allotv1.Attempt) ref {
+	task := &allotv1.TaskRef{Index: attempt.GetTask()}
+	if len(job.GetStages()) > 1 {
+		task.Stage = attempt.GetStage()
+	}
+	return ref{attempt.GetJob(), task}
+}
+
+// parseRefs reads jobs and tasks, with commas and ranges: 7, last, 3-5, 7.2, 7.fit.0-3.
+func parseRefs(args ...string) ([]ref, error) {
+	var refs []ref
+	for text := range strings.SplitSeq(strings.Join(args, ","), ",") {
+		parts := refPattern.FindStringSubmatch(strings.TrimSpace(text))
+		if parts == nil {
+			return nil, fmt.Errorf("%q is not a job or a task: write a number or last, or JOB.TASK, or JOB.STAGE.TASK", text)
+		}
+		jobs, tasks := span{lastJob, lastJob}, span{}
+		var err error
+		if parts[1] == "" {
+			if jobs, err = parseSpan(parts[2], parts[3]); err == nil && jobs.first == 0 {
+				err = errors.New("jobs are numbered from 1")
+			}
+		}
+		if err == nil && parts[5] != "" {
+			tasks, err = parseSpan(parts[5], parts[6])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", text, err)
+		}
+		for job := jobs.first; job <= jobs.last; job++ {
+			for index := tasks.first; index <= tasks.last; index++ {
+				if len(refs) == maxRefs {
+					return nil, fmt.Errorf("%s: one command takes at most %d jobs and tasks", text, maxRefs)
+				}
+				refs = append(refs, ref{job: job})
+				if parts[5] != "" {
+					refs[len(refs)-1].task = &allotv1.TaskRef{Stage: parts[4], Index: index}
+				}
+			}
+		}
+	}
+	return refs, nil
+}
+
+// span is the numbers from first to last, with both.
+type span struct{ first, last int64 }
+
+func parseSpan(first, last string) (span, error) {
+	if last == "" {
+		last = first
+	}
+	const bits = 62 // so that counting past the last cannot overflow
+	from, fromErr := strconv.ParseInt(first, 10, bits)
+	to, toErr := strconv.ParseInt(last, 10, bits)
+	switch {
+	case fromErr != nil || toErr != nil:
+		return span{}, errors.New("the number is too large")
+	case to < from:
+		return span{}, errors.New("the range runs backwards")
+	}
+	return span{from, to}, nil
+}
+
+// dialRefs returns a client and what args name, with `last` looked up.
+func dialRefs(ctx context.Context, args []string) (*client.Client, []ref, error) {
+	refs, err := parseRefs(args...)
+	if err != nil {
+		return nil, nil, err
+	}
+	api, err := dial()
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := api.Probe(ctx); err != nil {
+		return nil, nil, err
+	}
+	return api, refs, resolve(ctx, api, refs)
+}
+
+// dialRef is dialRefs for a command that takes one job or task.
+func dialRef(ctx context.Context, arg string) (*client.Client, ref, error) {
+	api, refs, err := dialRefs(ctx, []string{arg})
+	switch {
+	case err != nil:
+		return nil, ref{}, err
+	case len(refs) > 1:
+		return nil, ref{}, fmt.Errorf("%s names several, but this command takes one", arg)
+	}
+	return api, refs[0], nil
+}
+
+// dialJob is dialRefs for a command that takes one whole job.
+func dialJob(ctx context.Context, arg string) (*client.Client, int64, error) {
+	api, target, err := dialRef(ctx, arg)
+	if err == nil && target.task != nil {
+		return nil, 0, fmt.Errorf("%s is a task, but this command takes a whole job: write %d", arg, target.job)
+	}
+	return api, target.job, err
+}
+
+func resolve(ctx context.Context, api *client.Client, refs []ref) error {
+	last := sync.OnceValues(func() (int64, error) { return lastJobOf(ctx, api) })
+	for i := range refs {
+		if refs[i].job == lastJob {
+			var err error
+			if refs[i].job, err = last(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func lastJobOf(ctx context.Context, api *client.Client) (int64, error) {
+	list, err := api.ListJobs(ctx, &allotv1.ListJobsRequest{IncludeEnded: true, Mine: true, Limit: 1})
+	if err != nil {
+		return 0, err
+	}
+	if len(list.GetJobs()) == 0 {
+		return 0, errors.New("there is no last job: you have submitted none")
+	}
+	return list.GetJobs()[0].GetId(), nil
+}
+
+// takesJobs is the cobra.PositionalArgs of a command that takes from one to most jobs.
+func takesJobs(most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0:
+			return usageError(cmd, errors.New("name a job, by its number or as last"))
+		case len(args) > most:
+			return usageError(cmd, fmt.Errorf("%q is one argument too many", args[most]))
+		}
+		return nil
+	}
+}

@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+)
+
+func newReloadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reload",
+		Short: "Make the server read its file again",
+		Long:  "Apply a changed server file while work runs. If the file has a mistake, nothing changes.",
+		Args:  cobra.NoArgs,
+	}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		answer, err := api.Reload(cmd.Context(), &allotv1.ReloadRequest{})
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd, map[string][]string{"warnings": append([]string{}, answer.GetWarnings()...)})
+		}
+		warn(cmd, answer.GetWarnings())
+		return nil
+	}
+	return cmd
+}

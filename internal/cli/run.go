@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/local"
+)
+
+// revivalEvery is the number of tries at a lost server between tries to bring it back.
+const revivalEvery = 20
+
+type runner struct {
+	cmd     *cobra.Command
+	console *console
+
+	file    string
+	detach  bool
+	local   bool
+	style   outputStyle
+	job     *config.JobFlags
+	cluster *clusterFlags
+}
+
+func newRunCommand() *cobra.Command {
+	r := &runner{cluster: newClusterFlags().worker().server()}
+	r.cmd = &cobra.Command{
+		Use:   "run [flags] [--] COMMAND [ARG...]",
+		Short: "Run a job, and stay with it until it ends",
+		Long: `Run a command, or the job in a file, and print its output as it comes. The command
+gets its arguments untouched, this environment and this directory. If no server
+runs, one is started in the background.
+
+Ctrl-C cancels the job, and a second kills it at once. A hang-up or a closed stdout
+leaves it running. allot exits with the task's own code, with 1 if any of several
+tasks failed, and with 125 for an error of its own.`,
+		Example: `  allot run --gpu 0.25 -- python train.py
+  allot run --gpu 0.5 --matrix lr=0.1,0.01 --prefix -- python train.py --lr {lr}
+  allot run --gang --tasks 2 --gpu 4 -- torchrun train.py
+  allot run -d -f job.yaml
+  allot run --local --declare gpu=4 --tasks 8 --gpu 0.5 -- printenv ALLOT_GPU`,
+		Annotations:           map[string]string{passesExitCode: ""},
+		DisableFlagsInUseLine: true,
+		RunE:                  func(cmd *cobra.Command, args []string) error { return r.run(cmd.Context(), args) },
+	}
+	flags := r.cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	flags.StringVarP(&r.file, "file", "f", "", "the job `file`, or - for stdin; flags override its keys")
+	flags.BoolVarP(&r.detach, "detach", "d", false, "print only the job's id, and return")
+	r.style.bind(flags)
+	r.job = config.BindJobFlags(flags)
+	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
+	flags.AddFlagSet(r.cluster.set)
+	return r.cmd
+}
+
+func (r *runner) run(ctx context.Context, command []string) error {
+	switch {
+	case len(command) == 0 && r.file == "":
+		return usageError(r.cmd, errors.New("there is no command to run: give one after --, or a job file with -f"))
+	case r.local && r.detach:
+		return errors.New("a --local cluster ends with the command, so -d cannot leave a job in it")
+	case !r.local && r.cluster.given() != "":
+		return fmt.Errorf("%s describes a cluster, not a job: add --local, or give it to `allot up`", r.cluster.given())
+	}
+	spec, err := r.load(command)
+	if err != nil {
+		return err
+	}
+	r.console = newConsole()
+	if r.local {
+		return r.runLocal(ctx, spec)
+	}
+
+	api, err := dial()
+	if err != nil {
+		return err
+	}
+	started, err := local.Ensure(ctx, api)
+	if err != nil {
+		return err
+	}
+	r.greet(api, started)
+	api.OnOutage = r.reviving(api)
+	return r.submit(ctx, api, spec, catchSignals())
+}
+
+func (r *runner) load(command []string) (*job.Spec, error) {
+	r.job.Command, r.job.Stdin = command, r.cmd.InOrStdin()
+	spec, err := config.LoadJob(r.file, r.job)
+	if err != nil {
+		return nil, err
+	}
+	spec.Environ = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "ALLOT_TOKEN=") })
+	if spec.Dir, err = os.Getwd(); err != nil {
+		return nil, fmt.Errorf("finding the directory for the job: %w", err)
+	}
+	return spec, nil
+}
+
+// runLocal runs the job on a cluster within this process.
+func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
+	flags, err := r.cluster.parsed()
+	if err != nil {
+		return err
+	}
+	flags.Partition = spec.Stages[0].Partition
+	signals := catchSignals()
+	starting, started := untilSignal(ctx, signals, 0)
+	cluster, err := local.StartThrowaway(starting, flags, newLog(r.cmd, slog.LevelError))
+	if interrupt := started(); err != nil {
+		return cmp.Or(interrupt, err)
+	} else if interrupt != nil {
+		return cmp.Or(cluster.Discard(), interrupt)
+	}
+	warn(r.cmd, cluster.Warnings)
+
+	ctx, stop := context.WithCancel(ctx)
+	go func() { <-cluster.Done(); stop() }()
+	api := client.New(client.InHome(cluster.Home))
+	err = r.submit(ctx, api, spec, signals)
+	stop()
+	api.Close()
+	return cmp.Or(cluster.Discard(), err)
+}
+
+// submit hands the job in and, unless told to detach, stays with it.
+func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
+	// A submission under way gets time to finish, so that it can be cancelled.
+	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
+	id, err := submitJob(submitting, api, spec)
+	interrupt := submitted()
+	switch {
+	case err != nil && interrupt != nil:
+		return fmt.Errorf("interrupted with no answer from the server; `allot jobs` shows whether it has the job: %w", err)
+	case err != nil:
+		return err
+	case r.detach && r.style.asJSON:
+		return printJSON(r.cmd, map[string]int64{"id": id})
+	case r.detach:
+		_, err := fmt.Fprintln(r.cmd.OutOrStdout(), id)
+		return err
+	}
+	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Follow: true}, &r.style).attend(ctx, signals, !r.local)
+}
+
+func submitJob(ctx context.Context, api *client.Client, spec *job.Spec) (int64, error) {
+	for i, id := range spec.AfterJobs {
+		if id == config.LastJob {
+			last, err := lastJobOf(ctx, api)
+			if err != nil {
+				return 0, err
+			}
+			spec.AfterJobs[i] = job.ID(last)
+		}
+	}
+	accepted, err := api.SubmitJob(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()})
+	return accepted.GetJob(), err
+}
+
+// untilSignal returns a context that ends some time after a signal, and a
+// function that stops listening. That returns the signal's exit code if one
+// came, and leaves the signal to be received again.
+func untilSignal(ctx context.Context, signals chan os.Signal, delay time.Duration) (context.Context, func() error) {
+	ctx, stop := context.WithCancel(ctx)
+	caught := make(chan os.Signal, 1)
+	go func() {
+		defer close(caught)
+		select {
+		case sig := <-signals:
+			caught <- sig
+			time.AfterFunc(delay, stop)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() error {
+		stop()
+		sig, ok := <-caught
+		if !ok {
+			return nil
+		}
+		select {
+		case signals <- sig:
+		default:
+		}
+		return signalled(sig)
+	}
+}
+
+// reviving returns what brings the home's background cluster back if it dies.
+func (r *runner) reviving(api *client.Client) func(context.Context, int) {
+	noteOutage := noteOutages(r.console)
+	return func(ctx context.Context, try int) {
+		noteOutage(ctx, try)
+		if try%revivalEvery != 1 {
+			return
+		}
+		started, err := local.Revive(ctx, api.Address.Home)
+		if err != nil && try == 1 && ctx.Err() == nil {
+			r.console.note("the server has died, and did not start again: %s", describe(err))
+		}
+		r.greet(api, started)
+	}
+}
+
+// greet tells of a cluster that this command has started, if it has.
+func (r *runner) greet(api *client.Client, started *local.Started) {
+	switch {
+	case started == nil:
+		return
+	case started.Revived:
+		r.console.note("the server in %s had died; started it again", api.Address.Home)
+	default:
+		r.console.note("started a server in the background; `allot down` stops it")
+	}
+	for _, warning := range started.Warnings {
+		r.console.note("warning: %s", warning)
+	}
+}

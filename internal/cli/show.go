@@ -1,0 +1,199 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
+)
+
+const (
+	// maxShownAttempts is the most attempts that `show` lists unasked.
+	maxShownAttempts = 40
+	maxShownCommand  = 200
+)
+
+type showView struct {
+	jobView
+	Attempts []attemptView `json:"attempts"`
+}
+
+func newShowCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "show JOB[.TASK]",
+		Short: "Show a job's stages and attempts, and the devices that each got",
+		Long: `Show a job's state, its stages, and its attempts with their nodes, devices and exit
+codes. Of many attempts it lists some that went wrong and some that run; --all and
+--json list every one.`,
+		Example: `  allot show last
+  allot show 12.3 --json`,
+		Args: takesJobs(1),
+	}
+	all := cmd.Flags().BoolP("all", "a", false, "list every attempt")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		api, target, err := dialRef(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		// The job comes first: if it has ended, so have the attempts that follow.
+		found, err := api.GetJob(ctx, &allotv1.GetJobRequest{Job: target.job})
+		if err != nil {
+			return err
+		}
+		attempts, complete, err := attemptsToShow(ctx, api, target, *all || *asJSON)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd, showView{viewJob(found.GetJob()), mapped(attempts, viewAttempt)})
+		}
+		out := cmd.OutOrStdout()
+		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showAttempts(out, found.GetJob(), attempts)); err != nil {
+			return err
+		}
+		if !complete {
+			note(cmd, "there are more attempts: `allot show --all %s` lists them", target.id())
+		}
+		return nil
+	}
+	return cmd
+}
+
+// attemptsToShow returns all attempts if they are few or wanted, and else the most telling.
+func attemptsToShow(ctx context.Context, api *client.Client, target ref, all bool) (attempts []*allotv1.Attempt, complete bool, err error) {
+	request := &allotv1.ListAttemptsRequest{Job: target.job, Task: target.task}
+	if all {
+		attempts, err = api.AllAttempts(ctx, request)
+		return attempts, true, err
+	}
+	request.Limit = maxShownAttempts
+	first, err := api.ListAttempts(ctx, request)
+	if err != nil || !first.GetMore() {
+		return first.GetAttempts(), true, err
+	}
+	request.Limit = maxShownAttempts / 2
+	for _, request.Outcomes = range [][]allotv1.Outcome{
+		{allotv1.Outcome_OUTCOME_FAILED, allotv1.Outcome_OUTCOME_EVICTED, allotv1.Outcome_OUTCOME_LOST},
+		{allotv1.Outcome_OUTCOME_RUNNING},
+	} {
+		page, err := api.ListAttempts(ctx, request)
+		if err != nil {
+			return nil, false, err
+		}
+		attempts = append(attempts, page.GetAttempts()...)
+	}
+	if len(attempts) == 0 {
+		attempts = first.GetAttempts()[:request.GetLimit()]
+	}
+	return attempts, false, nil
+}
+
+func showJob(out io.Writer, message *allotv1.Job) error {
+	j := viewJob(message)
+	table := report.NewTable(out)
+	row := func(name, value string) {
+		if value != "" {
+			table.Row(name+":", value)
+		}
+	}
+	row("job", strconv.FormatInt(j.ID, 10))
+	row("name", j.Name)
+	row("state", j.status())
+	row("note", j.Note)
+	if j.ExitCode != nil {
+		row("exit code", strconv.Itoa(int(*j.ExitCode)))
+	}
+	row("tasks", j.Counts.String())
+	row("user", j.User)
+	row("queue", j.Queue)
+	row("priority", strconv.Itoa(int(j.Priority)))
+	if limit := message.GetTime().AsDuration(); limit > 0 {
+		row("time limit", job.FormatDuration(limit))
+	}
+	row("submitted", j.Submitted.Local().Format(time.DateTime))
+	if !j.Started.IsZero() {
+		row("time", j.length())
+	}
+	return table.Flush()
+}
+
+func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
+	fmt.Fprintln(out)
+	table := report.NewTable(out, "STAGE", "STATE", "TASKS", "EACH ASKS", "COMMAND")
+	var notes []string
+	for i, stage := range viewJob(found.GetJob()).Stages {
+		spec := found.GetSpec().GetStages()[i]
+		if len(spec.GetRoles()) == 0 {
+			table.Row(stage.Name, string(stage.State), stage.Counts.String(), describeResources(spec.GetResources()), quote(spec.GetCommand()))
+		} else {
+			table.Row(stage.Name, string(stage.State), stage.Counts.String())
+		}
+		for _, role := range spec.GetRoles() {
+			table.Row("  "+role.GetName(), "", report.Number(max(1, int(role.GetTasks()))), describeResources(role.GetResources()), quote(role.GetCommand()))
+		}
+		if stage.Note != "" && stage.Note != found.GetJob().GetNote() {
+			notes = append(notes, because("stage "+stage.Name, stage.Note)+"\n")
+		}
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := io.WriteString(out, strings.Join(notes, ""))
+	return err
+}
+
+func describeResources(resources *allotv1.Resources) string {
+	parts := []string{"cpus=" + cmp.Or(resources.GetCpus(), "1")}
+	if memory := resource.MiB(resources.GetMemoryMib()); memory > 0 {
+		parts = append(parts, "memory="+memory.String())
+	}
+	for _, name := range slices.Sorted(maps.Keys(resources.GetDevices())) {
+		parts = append(parts, name+"="+resources.GetDevices()[name])
+	}
+	return strings.Join(parts, " ")
+}
+
+var plainWord = regexp.MustCompile(`^[\pL\pN_@%+=:,./{}-]+$`)
+
+// quote returns a command so that its arguments can be told apart.
+func quote(command []string) string {
+	return shorten(strings.Join(mapped(command, func(word string) string {
+		if plainWord.MatchString(word) {
+			return word
+		}
+		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}), " "), maxShownCommand)
+}
+
+func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) error {
+	if len(attempts) == 0 {
+		return nil
+	}
+	fmt.Fprintln(out)
+	table := report.NewTable(out, "TASK", "ATTEMPT", "NODE", "DEVICES", "OUTCOME", "EXIT", "TIME", "NOTE")
+	for _, attempt := range attempts {
+		a, code := viewAttempt(attempt), "-"
+		if a.ExitCode != nil {
+			code = strconv.Itoa(*a.ExitCode)
+		}
+		table.Row(taskOf(j, attempt).id(), strconv.Itoa(a.Attempt.Attempt), a.Node, cmp.Or(a.Devices.String(), "-"), string(a.Outcome), code, a.length(), a.Note)
+	}
+	return table.Flush()
+}

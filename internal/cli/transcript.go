@@ -1,0 +1,179 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/supervise"
+)
+
+// maxRemarks bounds the notes on single attempts, so that a job that fails
+// everywhere does not bury its own output.
+const maxRemarks = 20
+
+// outputStyle is how the user wants tasks' output printed.
+type outputStyle struct {
+	prefix bool // start each line with its task
+	asJSON bool
+}
+
+func (s *outputStyle) bind(flags *pflag.FlagSet) {
+	flags.BoolVar(&s.prefix, "prefix", false, "start each line of output with its task")
+	flags.BoolVar(&s.asJSON, "json", false, "print each line of output as a JSON object")
+}
+
+// transcript prints what attempts print, and remarks on what befalls them. One
+// task's bytes pass untouched; several tasks' pass in whole lines.
+type transcript struct {
+	outputStyle
+	console *console
+	target  ref
+
+	job        *allotv1.Job
+	open       map[int64]*attemptOutput
+	attempts   int
+	remarks    int
+	failedLast bool // the last attempt to end failed, and a remark has said so
+}
+
+// attemptOutput is an attempt that has started and not ended.
+type attemptOutput struct {
+	attempt *allotv1.Attempt
+	offset  int64
+	lines   [2]lineWriter // by stream
+}
+
+// lineView is a line of output in JSON.
+type lineView struct {
+	Job     int64  `json:"job"`
+	Stage   string `json:"stage"`
+	Task    int64  `json:"task"`
+	Attempt int32  `json:"attempt"`
+	Stream  string `json:"stream"`
+	Text    string `json:"text"`
+}
+
+func newTranscript(console *console, target ref, style outputStyle) *transcript {
+	return &transcript{outputStyle: style, console: console, target: target, open: map[int64]*attemptOutput{}}
+}
+
+func (t *transcript) add(response *allotv1.WatchJobResponse) {
+	if response.GetJob() != nil {
+		t.job = response.GetJob()
+	}
+	for _, event := range response.GetEvents() {
+		switch event := event.GetEvent().(type) {
+		case *allotv1.WatchEvent_Started:
+			t.started(event.Started)
+		case *allotv1.WatchEvent_Output:
+			t.output(event.Output)
+		case *allotv1.WatchEvent_Ended:
+			t.ended(event.Ended)
+		}
+	}
+}
+
+// finish prints the unfinished lines of attempts that still run.
+func (t *transcript) finish() {
+	for _, id := range slices.Sorted(maps.Keys(t.open)) {
+		t.close(id)
+	}
+}
+
+func (t *transcript) oneTask() bool {
+	return t.target.task != nil || viewCounts(t.job.GetCounts()).total() == 1
+}
+
+func (t *transcript) started(attempt *allotv1.Attempt) {
+	out := &attemptOutput{attempt: attempt}
+	for _, to := range []stream{stdout, stderr} {
+		lines := &out.lines[to]
+		lines.emit = func(text []byte) { t.console.write(to, text) }
+		switch {
+		case t.asJSON:
+			lines.emit = func(text []byte) { t.writeJSON(attempt, to, text) }
+		case t.prefix:
+			lines.prefix = fmt.Appendf(nil, "[%s] ", taskOf(t.job, attempt).id())
+		}
+	}
+	t.open[attempt.GetId()] = out
+	t.attempts++
+	if attempt.GetNumber() > 1 {
+		t.remark(attempt, "starts on "+attempt.GetNode())
+	}
+}
+
+func (t *transcript) output(chunk *allotv1.Output) {
+	out := t.open[chunk.GetAttempt()]
+	to := stdout
+	if chunk.GetStderr() {
+		to = stderr
+	}
+	write := out.lines[to].write
+	if t.oneTask() && t.outputStyle == (outputStyle{}) {
+		write = out.lines[to].emit
+	}
+	if missing := chunk.GetOffset() - out.offset; missing > 0 {
+		write([]byte(blob.CutMark(missing)))
+	}
+	write(chunk.GetData())
+	out.offset = chunk.GetOffset() + int64(len(chunk.GetData()))
+}
+
+func (t *transcript) writeJSON(attempt *allotv1.Attempt, from stream, text []byte) {
+	view := lineView{attempt.GetJob(), attempt.GetStage(), attempt.GetTask(), attempt.GetNumber(), from.String(), ""}
+	for line := range bytes.Lines(text) {
+		view.Text = string(line)
+		encoded, _ := json.Marshal(view) // numbers and strings cannot fail
+		t.console.write(stdout, append(encoded, '\n'))
+	}
+}
+
+func (t *transcript) ended(attempt *allotv1.Attempt) {
+	note := attempt.GetNote()
+	if code := attempt.GetExitCode(); (code == supervise.ExitCannotRun || code == supervise.ExitNotFound) && t.open[attempt.GetId()].offset > 0 {
+		note = "" // why a launch failed is on its stderr already
+	}
+	t.close(attempt.GetId())
+	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
+	t.failedLast = outcome == job.OutcomeFailed
+	switch {
+	case outcome == job.OutcomeFailed && attempt.ExitCode != nil:
+		t.remark(attempt, because(fmt.Sprintf("failed with exit code %d", attempt.GetExitCode()), note))
+	case outcome == job.OutcomeFailed:
+		t.remark(attempt, because("failed", note))
+	case outcome == job.OutcomeEvicted, outcome == job.OutcomeLost:
+		t.remark(attempt, because("was "+string(outcome), note))
+	}
+}
+
+func (t *transcript) close(id int64) {
+	t.open[id].lines[stdout].finish()
+	t.open[id].lines[stderr].finish()
+	delete(t.open, id)
+}
+
+func (t *transcript) remark(attempt *allotv1.Attempt, predicate string) {
+	subject := taskOf(t.job, attempt).String()
+	if viewCounts(t.job.GetCounts()).total() == 1 {
+		subject = ref{job: attempt.GetJob()}.String()
+	}
+	if attempt.GetNumber() > 1 {
+		subject = fmt.Sprintf("attempt %d of %s", attempt.GetNumber(), subject)
+	}
+	switch t.remarks++; {
+	case t.remarks <= maxRemarks || t.oneTask():
+		t.console.note("%s %s", subject, predicate)
+	case t.remarks == maxRemarks+1:
+		t.console.note("no more notes on single tasks; `allot show %d` lists them", attempt.GetJob())
+	}
+}

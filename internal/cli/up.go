@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/local"
+)
+
+func newUpCommand() *cobra.Command {
+	cluster := newClusterFlags().worker().partition().server()
+	cmd := &cobra.Command{
+		Use:   "up",
+		Short: "Start a server with one worker on this machine, in the background",
+		Long: `Start a server with one worker in the background, and return once the worker has
+joined. Its state and its log are in ALLOT_HOME. With no flags, a cluster that has
+died comes back with those that it had.`,
+		Example: `  allot up
+  allot up --declare gpu=4 --declare cpus=16 --config server.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			h, err := home.Default()
+			if err != nil {
+				return err
+			}
+			var wanted *local.Flags
+			if cluster.given() != "" {
+				flags, err := cluster.parsed()
+				if err != nil {
+					return err
+				}
+				wanted = &flags
+			}
+			switch started, err := local.Up(cmd.Context(), h, wanted); {
+			case err != nil:
+				return err
+			case started == nil:
+				note(cmd, "already up in %s", h)
+			case started.Revived:
+				warn(cmd, started.Warnings)
+				note(cmd, "up again in %s with its last flags, as node %s", h, started.Node)
+			default:
+				warn(cmd, started.Warnings)
+				note(cmd, "up in %s, as node %s", h, started.Node)
+			}
+			if address, err := client.Find(); err != nil || address.Socket != h.Socket() {
+				note(cmd, "warning: other commands use %s=%s, not this server", client.ServerVariable, os.Getenv(client.ServerVariable))
+			}
+			return nil
+		},
+	}
+	cmd.Flags().AddFlagSet(cluster.set)
+	return cmd
+}
+
+// newDaemonCommand is the process that `up` leaves behind.
+func newDaemonCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    local.DaemonCommand,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return local.Daemon(cmd.Context(), newLog(cmd, slog.LevelInfo))
+		},
+	}
+}

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
+)
+
+func newUpdateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "update JOB",
+		Short: "Change a job's priority, queue or time limit, or pause it",
+		Long:  "Change a job that waits or runs. Its running tasks stay where they are.",
+		Example: `  allot update last --priority 10
+  allot update 12 --time 3d
+  allot update 12 --pause`,
+		Args: takesJobs(1),
+	}
+	flags := cmd.Flags()
+	priority := flags.Int32("priority", 0, "the new priority; a higher `number` goes first")
+	queue := flags.String("queue", "", "the `queue` to move it to")
+	limit := flags.String("time", "", "the new `time` limit of each attempt, running ones too; 0 lifts it")
+	pause := flags.Bool("pause", false, "start no more of its tasks")
+	resume := flags.Bool("resume", false, "start its tasks again")
+	cmd.MarkFlagsMutuallyExclusive("pause", "resume")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request := &allotv1.UpdateJobRequest{}
+		if flags.Changed("priority") {
+			request.Priority = priority
+		}
+		if flags.Changed("queue") {
+			request.Queue = queue
+		}
+		if flags.Changed("time") {
+			duration, err := job.ParseDuration(*limit)
+			if err != nil {
+				return fmt.Errorf("--time: %w", err)
+			}
+			request.Time = durationpb.New(duration)
+		}
+		if *pause || *resume {
+			request.Paused = pause
+		}
+		if proto.Size(request) == 0 {
+			return errors.New("there is nothing to change: give --priority, --queue, --time, --pause or --resume")
+		}
+		api, id, err := dialJob(cmd.Context(), args[0])
+		if err != nil {
+			return err
+		}
+		request.Job = id
+		answer, err := api.UpdateJob(cmd.Context(), request)
+		if err != nil || !*asJSON {
+			return err
+		}
+		return printJSON(cmd, viewJob(answer.GetJob()))
+	}
+	return cmd
+}

@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"cmp"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/worker"
+)
+
+func newWorkerCommand() *cobra.Command {
+	cluster := newClusterFlags().worker().partition()
+	cmd := &cobra.Command{
+		Use:   "worker",
+		Short: "Run a worker in the foreground",
+		Long: `Offer this host's devices to the server, until SIGINT or SIGTERM. Running tasks
+outlast the worker: start it again within the lease, and it takes them back.`,
+		Example: `  allot worker
+  allot worker --node-name a --declare gpu=0,1 --label disk=ssd`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := untilStopped(cmd.Context())
+			defer stop()
+			flags, err := cluster.parsed()
+			if err != nil {
+				return err
+			}
+			api, err := dial()
+			if err != nil {
+				return err
+			}
+			h := api.Address.Home
+			if h == "" {
+				if h, err = home.Default(); err != nil {
+					return err
+				}
+			}
+			settings, err := flags.WorkerConfig(ctx, h, api, newLog(cmd, slog.LevelInfo))
+			if err := cmp.Or(err, h.Create()); err != nil {
+				return err
+			}
+			warn(cmd, settings.Inventory.Warnings)
+			return worker.Run(ctx, settings)
+		},
+	}
+	cmd.Flags().AddFlagSet(cluster.set)
+	return cmd
+}
