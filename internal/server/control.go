@@ -1,0 +1,105 @@
+package server
+
+import (
+	"context"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
+)
+
+// control changes a job, if the caller may, and returns the job as it then stands.
+func (a api) control(ctx context.Context, id job.ID, apply func(*loop) error) (*allotv1.Job, error) {
+	var changed *store.Job
+	err := a.loop.call(ctx, &input{
+		apply: func(l *loop) error {
+			found, err := findJob(l.store.Reader, id)
+			if err != nil {
+				return err
+			}
+			if err := requestOf(ctx).caller.mayControl(found, a.settings.Load().Sched.Queues); err != nil {
+				return err
+			}
+			return refusal(apply(l))
+		},
+		inspect: func(l *loop) (err error) {
+			changed, err = findJob(l.store.Reader, id)
+			return err
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return jobToAPI(changed), nil
+}
+
+func (a api) CancelJob(ctx context.Context, request *allotv1.CancelJobRequest) (*allotv1.CancelJobResponse, error) {
+	id := job.ID(request.Job)
+	if _, _, err := a.findTask(ctx, id, request.Task); err != nil {
+		return nil, err
+	}
+	changed, err := a.control(ctx, id, func(l *loop) error {
+		switch {
+		case !l.core.Knows(id):
+			return nil
+		case request.Task != nil:
+			return l.core.CancelTask(id, request.Task.Stage, int(request.Task.Index), request.Force)
+		}
+		return l.core.Cancel(id, request.Force)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &allotv1.CancelJobResponse{Job: changed}, nil
+}
+
+func (a api) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*allotv1.RetryJobResponse, error) {
+	id := job.ID(request.Job)
+	spec, err := a.findSpec(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	var tasks int
+	_, err = a.control(ctx, id, func(l *loop) error {
+		ended, err := l.endedStates(spec.AfterJobs)
+		if err != nil {
+			return err
+		}
+		var past *sched.JobSnapshot
+		if !l.core.Knows(id) {
+			if past, err = l.store.JobSnapshot(id); err != nil {
+				return storeFailure(err)
+			}
+		}
+		tasks, err = l.core.Retry(id, past, ended)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &allotv1.RetryJobResponse{Tasks: int64(tasks)}, nil
+}
+
+func (a api) UpdateJob(ctx context.Context, request *allotv1.UpdateJobRequest) (*allotv1.UpdateJobResponse, error) {
+	id := job.ID(request.Job)
+	change := sched.Change{Priority: request.Priority, Queue: request.Queue, Paused: request.Paused}
+	if request.Time != nil {
+		change.Time = new(request.Time.AsDuration())
+		if *change.Time < 0 || *change.Time > job.MaxDuration {
+			return nil, errorf(connect.CodeInvalidArgument, "time must lie between 0 and %s", job.FormatDuration(job.MaxDuration))
+		}
+	}
+	changed, err := a.control(ctx, id, func(l *loop) error {
+		if !l.core.Knows(id) {
+			return errorf(connect.CodeFailedPrecondition, "job %d has ended", id)
+		}
+		return l.core.Update(id, change)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &allotv1.UpdateJobResponse{Job: changed}, nil
+}

@@ -1,0 +1,207 @@
+package server
+
+import (
+	"context"
+	"strings"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
+)
+
+// The most that one reply lists.
+const (
+	maxJobs     = 1_000
+	maxAttempts = 10_000
+)
+
+// api implements allotv1.AllotServiceHandler, whose comments are the contract.
+type api struct{ *Server }
+
+func (a api) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*allotv1.ListJobsResponse, error) {
+	limit := pageSize(request.Limit, maxJobs)
+	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Limit: limit + 1}
+	if request.Mine {
+		filter.Owner = requestOf(ctx).caller.Name
+	}
+	found, err := view(ctx, a.store, func(r store.Reader) ([]store.Job, error) { return r.Jobs(filter) })
+	if err != nil {
+		return nil, err
+	}
+	response := &allotv1.ListJobsResponse{More: len(found) > limit}
+	for i := range min(limit, len(found)) {
+		response.Jobs = append(response.Jobs, jobToAPI(&found[i]))
+	}
+	return response, nil
+}
+
+func (a api) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allotv1.GetJobResponse, error) {
+	return view(ctx, a.store, func(r store.Reader) (*allotv1.GetJobResponse, error) {
+		found, err := findJob(r, job.ID(request.Job))
+		if err != nil {
+			return nil, err
+		}
+		spec, err := r.Spec(found.ID)
+		if err != nil {
+			return nil, err
+		}
+		spec.Environ = nil
+		for i := range spec.Stages {
+			stage := &spec.Stages[i]
+			stage.Sweep.Lines = nil
+			for name := range stage.Env {
+				stage.Env[name] = ""
+			}
+		}
+		return &allotv1.GetJobResponse{Job: jobToAPI(found), Spec: convert.SpecToAPI(spec)}, nil
+	})
+}
+
+func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequest) (*allotv1.ListAttemptsResponse, error) {
+	limit := pageSize(request.Limit, maxAttempts)
+	filter := store.AttemptFilter{Job: job.ID(request.Job), After: job.AttemptID(request.After), Limit: limit + 1}
+	for _, value := range request.Outcomes {
+		outcome := convert.OutcomeFromAPI(value)
+		if outcome == "" {
+			return nil, errorf(connect.CodeInvalidArgument, "%s is not an outcome", value)
+		}
+		filter.Outcomes = append(filter.Outcomes, outcome)
+	}
+	var err error
+	if filter.Task, _, err = a.findTask(ctx, filter.Job, request.Task); err != nil {
+		return nil, err
+	}
+	return view(ctx, a.store, func(r store.Reader) (*allotv1.ListAttemptsResponse, error) {
+		owner, err := findJob(r, filter.Job)
+		if err != nil {
+			return nil, err
+		}
+		found, err := r.Attempts(filter)
+		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
+		for i := range min(limit, len(found)) {
+			response.Attempts = append(response.Attempts, attemptToAPI(owner, &found[i]))
+		}
+		return response, err
+	})
+}
+
+func (a api) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRequest) (*allotv1.ExplainJobResponse, error) {
+	var found *store.Job
+	var waits []sched.Wait
+	err := a.loop.inspect(ctx, func(l *loop) (err error) {
+		if found, err = findJob(l.store.Reader, job.ID(request.Job)); err == nil && l.core.Knows(found.ID) {
+			waits, err = l.core.Why(found.ID)
+		}
+		return refusal(err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	response := &allotv1.ExplainJobResponse{Job: jobToAPI(found)}
+	for _, wait := range waits {
+		response.Waits = append(response.Waits, &allotv1.Wait{Stage: wait.Stage, Tasks: int64(wait.Tasks), Reason: string(wait.Reason), Message: wait.Message})
+	}
+	return response, nil
+}
+
+// view reads one value from the store.
+func view[T any](ctx context.Context, st *store.Store, read func(store.Reader) (T, error)) (value T, err error) {
+	err = st.View(ctx, func(r store.Reader) error {
+		value, err = read(r)
+		return err
+	})
+	return value, storeFailure(err)
+}
+
+func pageSize(asked int32, most int) int {
+	if asked <= 0 {
+		return most
+	}
+	return min(int(asked), most)
+}
+
+func (a api) findSpec(ctx context.Context, id job.ID) (*job.Spec, error) {
+	return view(ctx, a.store, func(r store.Reader) (*job.Spec, error) {
+		if _, err := findJob(r, id); err != nil {
+			return nil, err
+		}
+		return r.Spec(id)
+	})
+}
+
+// findTask returns the task that ref names and its stage, or nils if ref is nil.
+func (a api) findTask(ctx context.Context, id job.ID, ref *allotv1.TaskRef) (*store.TaskKey, *job.Stage, error) {
+	if ref == nil {
+		return nil, nil, nil
+	}
+	spec, err := a.findSpec(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	position := spec.StageIndex(ref.Stage)
+	switch {
+	case ref.Stage == "" && len(spec.Stages) == 1:
+		position = 0
+	case ref.Stage == "":
+		return nil, nil, errorf(connect.CodeInvalidArgument, "job %d has several stages, so name one, as in %d.%s.%d", id, id, spec.Stages[0].Name, ref.Index)
+	case position < 0:
+		names := make([]string, len(spec.Stages))
+		for i := range spec.Stages {
+			names[i] = spec.Stages[i].Name
+		}
+		return nil, nil, errorf(connect.CodeNotFound, "job %d has no stage %q, only %s", id, ref.Stage, strings.Join(names, ", "))
+	}
+	stage := &spec.Stages[position]
+	ordinal, exists := stage.Ordinal(int(ref.Index))
+	switch {
+	case exists:
+		return &store.TaskKey{Stage: position, Ordinal: ordinal}, stage, nil
+	case len(spec.Stages) > 1:
+		return nil, nil, errorf(connect.CodeNotFound, "stage %s of job %d has no task %d", stage.Name, id, ref.Index)
+	}
+	return nil, nil, errorf(connect.CodeNotFound, "job %d has no task %d", id, ref.Index)
+}
+
+func jobToAPI(j *store.Job) *allotv1.Job {
+	message := &allotv1.Job{
+		Id:         int64(j.ID),
+		Name:       j.Name,
+		User:       j.Owner.Name,
+		Queue:      j.Queue,
+		Priority:   j.Priority,
+		Paused:     j.Paused,
+		State:      convert.StateToAPI(j.State),
+		Note:       j.Note,
+		SubmitTime: convert.TimeToAPI(j.Submitted),
+		StartTime:  convert.TimeToAPI(j.Started),
+		EndTime:    convert.TimeToAPI(j.Ended),
+	}
+	if j.State.Ended() {
+		message.ExitCode = new(int32(j.ExitCode))
+	}
+	if j.Time != nil {
+		message.Time = durationpb.New(*j.Time)
+	}
+	var counts job.Counts
+	for i := range j.Stages {
+		stage := &j.Stages[i]
+		counts = counts.Plus(stage.Counts)
+		message.Stages = append(message.Stages, &allotv1.Stage{
+			Name:   stage.Name,
+			State:  convert.StateToAPI(stage.State),
+			Note:   stage.Note,
+			Counts: convert.CountsToAPI(stage.Counts),
+		})
+	}
+	message.Counts = convert.CountsToAPI(counts)
+	return message
+}
+
+func attemptToAPI(j *store.Job, attempt *sched.AttemptRecord) *allotv1.Attempt {
+	return convert.AttemptToAPI(attempt, j.Stages[attempt.Stage].Name)
+}

@@ -1,0 +1,108 @@
+package server
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/wire"
+)
+
+func orderToWire(order *sched.Order) *wire.Order {
+	message := &wire.Order{Attempt: int64(order.Attempt.ID), Grace: durationpb.New(order.Attempt.Grace)}
+	if order.Time > 0 {
+		message.TimeLimit = durationpb.New(order.Time)
+	}
+	if order.Launch == nil {
+		message.Note = order.Attempt.Note
+	} else {
+		message.Launch = launchToWire(&order.Attempt, order.Launch)
+	}
+	return message
+}
+
+// launchToWire spells out what an attempt runs, where, and with which environment.
+func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch) *wire.Launch {
+	stage := &launch.Spec.Stages[attempt.Stage]
+	role := stage.RoleOf(attempt.Ordinal)
+	expand := stage.Expander(attempt.Ordinal)
+	message := &wire.Launch{Dir: workingDir(launch.Spec, stage), Output: expand(stage.Output)}
+	for _, arg := range role.Command {
+		message.Args = append(message.Args, expand(arg))
+	}
+	for _, grant := range attempt.Devices {
+		message.Devices = append(message.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address})
+	}
+
+	var env *environment
+	if stage.CleanEnv {
+		env = cleanEnvironment(launch.Spec.Environ, launch.Owner.Name)
+	} else {
+		env = inheritedEnvironment(launch.Spec.Environ)
+	}
+	env.set("PWD", message.Dir)
+	for _, name := range slices.Sorted(maps.Keys(stage.Env)) {
+		env.set(name, expand(stage.Env[name]))
+	}
+	setTaskVariables(env, attempt, stage)
+	setDeviceVariables(env, attempt.Devices)
+	if stage.Gang {
+		member := member{launch.Members, attempt.Ordinal, role}
+		member.setVariables(env)
+		message.Rendezvous = &wire.Rendezvous{Host: member.meetingHost(), Port: int32(launch.Port)}
+	}
+	message.Env = env.entries
+	return message
+}
+
+func workingDir(spec *job.Spec, stage *job.Stage) string {
+	if filepath.IsAbs(stage.Cwd) {
+		return filepath.Clean(stage.Cwd)
+	}
+	return filepath.Join(cmp.Or(spec.Dir, "/"), stage.Cwd)
+}
+
+func setTaskVariables(env *environment, attempt *sched.AttemptRecord, stage *job.Stage) {
+	env.set("ALLOT_JOB", itoa(attempt.Job))
+	env.set("ALLOT_STAGE", stage.Name)
+	env.set("ALLOT_TASK", itoa(attempt.Index))
+	env.set("ALLOT_ATTEMPT", itoa(attempt.Number))
+	env.set("ALLOT_NODE", attempt.Node)
+	for _, param := range stage.Sweep.Params(attempt.Ordinal) {
+		env.set(job.ParamVariable(param.Name), param.Value)
+	}
+}
+
+func setDeviceVariables(env *environment, grants []resource.Grant) {
+	for i, grant := range grants {
+		if i == 0 || grants[i-1].Name != grant.Name {
+			variable := "ALLOT_" + strings.ToUpper(strings.ReplaceAll(string(grant.Name), "-", "_"))
+			env.set(variable, strings.Join(addresses(grants, grant.Name), ","))
+			env.set(variable+shareSuffix, grant.Amount.String())
+		}
+	}
+	gpus := addresses(grants, resource.GPU)
+	env.set(visibleGPUs, strings.Join(gpus, ",")) // empty hides every GPU; unset would show them all
+	if len(gpus) > 0 {
+		env.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID") // number them as nvidia-smi does
+	}
+}
+
+func addresses(grants []resource.Grant, name resource.Name) (list []string) {
+	for _, grant := range grants {
+		if grant.Name == name {
+			list = append(list, grant.Address)
+		}
+	}
+	return list
+}
+
+func itoa[N ~int | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }

@@ -1,0 +1,191 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
+)
+
+// maxBatch bounds the inputs that wait for the loop, and so those of one commit.
+const maxBatch = 4096
+
+// loop takes the inputs that have gathered, steps the core, commits once, and
+// only then lets anything be known. It never waits for a client or a worker.
+type loop struct {
+	inputs chan *input
+	ended  chan struct{} // closed when run returns; err is then set
+	err    error
+
+	// These two are safe for any goroutine.
+	live     *liveAttempts
+	watchers *watchers
+
+	core     *sched.Scheduler
+	store    *store.Store
+	log      *slog.Logger
+	sessions map[string]*session // by node
+
+	submitted map[submissionKey]job.ID // in this batch, and so not yet in the store
+	mail      map[*session]*parcel     // to be sent once this batch is stored
+	stopBy    time.Time                // set once a shutdown is accepted
+}
+
+// input is work for the loop's goroutine. Any of its fields may be nil.
+type input struct {
+	apply   func(*loop) error // gives the core its events
+	inspect func(*loop) error // runs after the commit, unless apply failed
+	done    chan error        // has room for the error of either
+	err     error
+}
+
+func newLoop(st *store.Store, config sched.Config, log *slog.Logger) (*loop, error) {
+	snapshot, err := st.Load()
+	if err != nil {
+		return nil, fmt.Errorf("loading the stored jobs: %w", err)
+	}
+	live := newLiveAttempts()
+	for i := range snapshot.Jobs {
+		live.update(snapshot.Jobs[i].Attempts)
+	}
+	return &loop{
+		inputs:    make(chan *input, maxBatch),
+		ended:     make(chan struct{}),
+		live:      live,
+		watchers:  newWatchers(),
+		core:      sched.Restore(config, wallTime(), snapshot),
+		store:     st,
+		log:       log,
+		sessions:  map[string]*session{},
+		submitted: map[submissionKey]job.ID{},
+		mail:      map[*session]*parcel{},
+	}, nil
+}
+
+// wallTime has no monotonic reading, so that it compares with stored times as
+// it does with fresh ones.
+func wallTime() time.Time { return time.Now().Round(0) }
+
+// change applies events to the core, and returns once their effects are stored.
+func (l *loop) change(ctx context.Context, apply func(*loop) error) error {
+	return l.call(ctx, &input{apply: apply})
+}
+
+// inspect looks at the core at a moment when it agrees with the store.
+func (l *loop) inspect(ctx context.Context, inspect func(*loop) error) error {
+	return l.call(ctx, &input{inspect: inspect})
+}
+
+// call heeds ctx only until the input is queued, so that the input's functions
+// never run after it has returned.
+func (l *loop) call(ctx context.Context, in *input) error {
+	in.done = make(chan error, 1)
+	if err := l.post(ctx, in); err != nil {
+		return err
+	}
+	select {
+	case err := <-in.done:
+		return err
+	case <-l.ended:
+		if len(in.done) > 0 {
+			return <-in.done
+		}
+		return l.endedError()
+	}
+}
+
+// post queues an input without waiting for its result.
+func (l *loop) post(ctx context.Context, in *input) error {
+	select {
+	case l.inputs <- in:
+		return nil
+	case <-l.ended:
+		return l.endedError()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// endedError says why the loop has ended, once it has.
+func (l *loop) endedError() error {
+	if l.err != nil {
+		return errorf(connect.CodeUnavailable, "the server has stopped: %w", l.err)
+	}
+	return errClosing()
+}
+
+func (l *loop) run(ctx context.Context) error {
+	defer close(l.ended)
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	var batch []*input
+	for ctx.Err() == nil && !l.mayStop() {
+		select {
+		case in := <-l.inputs:
+			batch = append(batch, in)
+		case <-alarm.C:
+		case <-ctx.Done():
+		}
+		for range len(l.inputs) {
+			batch = append(batch, <-l.inputs)
+		}
+		if l.err = l.step(batch); l.err != nil {
+			break
+		}
+		clear(batch)
+		batch = batch[:0]
+		if wake, due := l.nextWake(); due {
+			alarm.Reset(time.Until(wake))
+		} else {
+			alarm.Stop()
+		}
+	}
+	return l.err
+}
+
+func (l *loop) nextWake() (time.Time, bool) {
+	if l.stopping() {
+		return l.stopBy, true
+	}
+	return l.core.NextWake()
+}
+
+// step handles one batch. After an error the core is ahead of the store, so the
+// loop must end.
+func (l *loop) step(batch []*input) error {
+	l.core.Advance(wallTime())
+	for _, in := range batch {
+		if in.apply != nil {
+			in.err = in.apply(l)
+		}
+	}
+	if !l.stopping() {
+		l.core.Schedule()
+	}
+	ready := l.core.Ready()
+	if ready.HasRecords() {
+		if err := l.store.Save(&ready); err != nil {
+			return fmt.Errorf("cannot write to the database: %w", err)
+		}
+	}
+	clear(l.submitted)
+
+	l.live.update(ready.Attempts)
+	l.deliver(&ready)
+	l.watchers.notify(&ready)
+	for _, in := range batch {
+		if in.inspect != nil && in.err == nil {
+			in.err = in.inspect(l)
+		}
+		if in.done != nil {
+			in.done <- in.err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package server
+
+import (
+	"strings"
+
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/wire"
+)
+
+// outputWriter stores the output that comes over one session. Output that cannot
+// be stored, as on a full disk, is dropped with a note, and holds nothing up.
+type outputWriter struct {
+	server *Server
+	logs   blob.Folder
+	open   map[job.AttemptID]*openLog
+}
+
+type openLog struct {
+	*blob.Appender
+
+	failure error // the first
+}
+
+func newOutputWriter(s *Server) *outputWriter {
+	return &outputWriter{s, s.logs(), map[job.AttemptID]*openLog{}}
+}
+
+// write ignores output of attempts that are not running on the node.
+func (w *outputWriter) write(node string, output []*wire.Output) {
+	for i, piece := range output {
+		id := job.AttemptID(piece.Attempt)
+		attempt := w.server.loop.live.get(id)
+		if attempt == nil || attempt.node != node {
+			continue
+		}
+		log := w.open[id]
+		if log == nil {
+			log = &openLog{Appender: w.logs.Appender(id)}
+			w.open[id] = log
+		}
+		chunk := blob.Chunk{Offset: piece.Offset, Stderr: piece.Stderr, Data: piece.Data}
+		w.check(id, log.Append(chunk))
+		attempt.printed.Store(max(attempt.printed.Load(), chunk.End()))
+		if i == len(output)-1 || output[i+1].Attempt != piece.Attempt {
+			w.check(id, log.Close()) // a cluster runs more attempts than a process has descriptors
+			w.server.loop.watchers.notifyOutput(attempt.job)
+		}
+	}
+}
+
+func (w *outputWriter) check(id job.AttemptID, err error) {
+	if log := w.open[id]; err != nil && log.failure == nil {
+		log.failure = err
+		w.server.log.Warn("output is being lost", "attempt", id, "error", err)
+	}
+}
+
+// finish ends an attempt's log, and notes in its result if that is incomplete.
+func (w *outputWriter) finish(result *wire.Result) {
+	id := job.AttemptID(result.Attempt)
+	log := w.open[id]
+	if log == nil {
+		return
+	}
+	w.check(id, log.Close())
+	delete(w.open, id)
+	if log.failure != nil {
+		result.Note = strings.TrimPrefix(result.Note+"; some of its output could not be stored: "+log.failure.Error(), "; ")
+	}
+}
+
+func (w *outputWriter) close() {
+	for id, log := range w.open {
+		w.check(id, log.Close())
+	}
+}

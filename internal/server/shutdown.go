@@ -1,0 +1,58 @@
+package server
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+)
+
+// killTime is how long a forced shutdown waits for the tasks that it kills.
+const killTime = 10 * time.Second
+
+// shutDown makes the loop start nothing more, and end once no task runs.
+func (l *loop) shutDown(force bool) error {
+	if n := l.core.Running(); n > 0 && !force {
+		subject := "1 task is"
+		if n > 1 {
+			subject = itoa(n) + " tasks are"
+		}
+		return errorf(connect.CodeFailedPrecondition, "%s still running: wait, or cancel what runs with --force", subject)
+	}
+	busy := map[job.ID]bool{}
+	for attempt := range l.live.all() {
+		busy[attempt.job] = true
+	}
+	for _, id := range slices.Sorted(maps.Keys(busy)) {
+		// A job may have ended earlier in this batch.
+		if err := l.core.Cancel(id, true); err != nil && !errors.Is(err, sched.ErrNotFound) && !errors.Is(err, sched.ErrConflict) {
+			l.log.Warn("not cancelled", "job", id, "error", err)
+		}
+	}
+	if !l.stopping() {
+		l.log.Info("shutting down")
+		l.stopBy = time.Now().Add(killTime)
+	}
+	return nil
+}
+
+func (l *loop) stopping() bool { return !l.stopBy.IsZero() }
+
+// mayStop does not wait for attempts on nodes that are away. Their orders to stop
+// are stored, for the next server to give.
+func (l *loop) mayStop() bool {
+	if !l.stopping() {
+		return false
+	}
+	for attempt := range l.live.all() {
+		if l.sessions[attempt.node] != nil {
+			return !time.Now().Before(l.stopBy)
+		}
+	}
+	return true
+}
