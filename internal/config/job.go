@@ -158,11 +158,10 @@ func (j *jobDraft) afterJobWords() []string {
 	if j.afterJobs.node == nil {
 		return nil
 	}
-	words := j.afterJobs.words()
-	if len(words) == 0 && j.afterJobs.flag != "" {
-		j.afterJobs.failf("name a job")
+	if isBlank(j.afterJobs.node) {
+		j.afterJobs.failf("after_job has no value")
 	}
-	return words
+	return j.afterJobs.words()
 }
 
 func parseJobID(text string) (job.ID, error) {

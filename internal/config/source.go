@@ -6,6 +6,7 @@ package config
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -89,7 +90,7 @@ func (s *source) err() error {
 // error is that of s.err.
 func (s *source) parse(text []byte) (value, error) {
 	root := &yaml.Node{Kind: yaml.ScalarNode}
-	loader, err := yaml.NewLoader(bytes.NewReader(text))
+	loader, err := yaml.NewLoader(bytes.NewReader(joinSurrogates(text)))
 	for err == nil {
 		var document yaml.Node
 		if err = loader.Load(&document); err != nil || len(document.Content) == 0 || isBlank(document.Content[0]) {
@@ -108,6 +109,23 @@ func (s *source) parse(text []byte) (value, error) {
 		s.failSyntax(text, err)
 	}
 	return value{src: s, node: root, key: "the file", line: root.Line}, s.err()
+}
+
+var jsonEscape = regexp.MustCompile(`\\\\|(?i:\\ud[89ab]..\\ud[c-f]..)`)
+
+// joinSurrogates spells out the one kind of escape that JSON has and YAML lacks:
+// the pair for a character past U+FFFF.
+func joinSurrogates(text []byte) []byte {
+	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
+		return text
+	}
+	return jsonEscape.ReplaceAllFunc(text, func(escape []byte) []byte {
+		var character string
+		if escape[1] != 'u' || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &character) != nil {
+			return escape
+		}
+		return []byte(character)
+	})
 }
 
 var unquotedPlaceholder = regexp.MustCompile(`(?:^|[\s,\[])([^\s,\[\]"']*\{[\w-]+\}[^\s,\[\]"']*)`)

@@ -64,7 +64,7 @@ func (v value) text() (string, bool) {
 		return node.Value, true
 	case node.Kind == yaml.SequenceNode:
 		v.failf("%s takes one value here, not a list", v.key)
-	case len(node.Content) == 2 && node.Style&yaml.FlowStyle != 0 && isBlank(node.Content[1]):
+	case len(node.Content) == 2 && node.Style&yaml.FlowStyle != 0 && isPlain(node.Content[0]) && isBlank(node.Content[1]):
 		v.failf(`YAML reads {%s} as a mapping: write "{%[1]s}", in quotes`, node.Content[0].Value)
 	default:
 		v.failf("%s takes one value here, not a mapping: put text that holds braces or a colon in quotes", v.key)

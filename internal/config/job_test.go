@@ -1,0 +1,389 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/pflag"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/resource"
+)
+
+// inFolder makes the test run in a new folder that holds the given files.
+func inFolder(t *testing.T, files map[string]string) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	for path, text := range files {
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func loadJobWith(path, stdin string, args ...string) (*job.Spec, error) {
+	set := pflag.NewFlagSet("run", pflag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	flags := BindJobFlags(set)
+	if err := set.Parse(args); err != nil {
+		return nil, err
+	}
+	flags.Command, flags.Stdin = set.Args(), strings.NewReader(stdin)
+	return LoadJob(path, flags)
+}
+
+func mustLoadJob(t *testing.T, text string, args ...string) *job.Spec {
+	t.Helper()
+	inFolder(t, map[string]string{"job.yaml": text})
+	spec, err := loadJobWith("job.yaml", "", args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return spec
+}
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// expectMistakes checks that err has one line for each of want, which begins with it.
+func expectMistakes(t *testing.T, err error, want ...string) {
+	t.Helper()
+	got := strings.Split(fmt.Sprint(err), "\n")
+	matches := len(got) == len(want)
+	for i := 0; matches && i < len(want); i++ {
+		matches = strings.HasPrefix(got[i], want[i])
+	}
+	if !matches {
+		t.Errorf("got\n%v\nwant\n%s", err, strings.Join(want, "\n"))
+	}
+}
+
+const everyKey = `
+name: train
+queue: research.vision
+priority: -3
+after_job: [7, last]
+max_failures: 5
+command: [python, try.py, "--lr={lr}"]
+matrix: {lr: [0.10, 1e-3], batch: [007]}
+gang: true
+resources: {cpus: 0.5, memory: 4G, gpu: 1/3, fpga: 2}
+partition: fast
+require: {rack: r1}
+gpu_model: [A100, H100]
+env: {A: no, B: "x=y, z"}
+clean_env: yes
+cwd: src
+output: "out/{lr}.log"
+retries: 2
+time: 1:30:00
+grace: 5s
+preemptible: false
+backfill: false
+immediate: true
+wait_for_nodes: true
+`
+
+func everyKeySpec() *job.Spec {
+	return &job.Spec{
+		Name: "train", Queue: "research.vision", Priority: new(int32(-3)), AfterJobs: []job.ID{7, LastJob}, MaxFailures: 5,
+		Stages: []job.Stage{{
+			Name: "main", Command: []string{"python", "try.py", "--lr={lr}"}, Gang: true,
+			Sweep: job.Sweep{Matrix: []job.Axis{{Name: "lr", Values: []string{"0.10", "1e-3"}}, {Name: "batch", Values: []string{"007"}}}},
+			Resources: resource.Request{CPUs: resource.One / 2, Memory: 4096}.
+				WithDevice("gpu", 333_333_333).WithDevice("fpga", resource.Whole(2)),
+			Partition: "fast", Require: map[string]string{"rack": "r1"}, GPUModels: []string{"A100", "H100"},
+			Env: map[string]string{"A": "no", "B": "x=y, z"}, CleanEnv: true, Cwd: "src", Output: "out/{lr}.log",
+			Retries: 2, Time: 90 * time.Minute, Grace: 5 * time.Second, Immediate: true, WaitForNodes: true,
+		}},
+	}
+}
+
+func TestEveryKeyHoweverSaved(t *testing.T) {
+	for name, text := range map[string]string{
+		"clean":            everyKey,
+		"Windows":          "\ufeff" + strings.ReplaceAll(everyKey, "\n", "\r\n"),
+		"document markers": "---" + everyKey + "---\n",
+		"other spellings": strings.NewReplacer("after_job", "After-Job", "max_failures", "maxFailures", "cpus", "CPU",
+			"gpu:", "GPUs:", "4G", "4 gib", "[A100, H100]", "A100, H100").Replace(everyKey),
+	} {
+		t.Run(name, func(t *testing.T) { expect(t, "job", mustLoadJob(t, text), everyKeySpec()) })
+	}
+}
+
+func TestEveryKeyIsAFlag(t *testing.T) {
+	args := append([]string{"--env", "B=x=y, z"}, strings.Fields(`--name train --queue research.vision --priority -3
+		--after-job 7 --after-job last --max-failures 5 --matrix lr=0.10,1e-3 --matrix batch=007 --gang --cpus 0.5 --memory 4G
+		--gpu 8 --gpus 2 -G 1/3 --resource fpga=2 --partition fast --require rack=r1 --gpu-model A100,H100 --env A=yes --env A=no
+		--clean-env --cwd src --output out/{lr}.log --retries 2 --time 90m --grace 5s --preemptible=false --backfill=false
+		--immediate --wait-for-nodes -- python try.py --lr={lr}`)...)
+	spec, err := loadJobWith("", "", args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, "job", spec, everyKeySpec())
+}
+
+func TestDefaults(t *testing.T) {
+	stage := job.NewStage("main")
+	stage.Command = []string{"/usr/bin/env"}
+	expect(t, "file", mustLoadJob(t, "command: /usr/bin/env"), &job.Spec{Name: "job", Stages: []job.Stage{stage}})
+	fromFlags, _ := loadJobWith("", "", "/usr/bin/env")
+	expect(t, "flags", fromFlags, &job.Spec{Name: "env", Stages: []job.Stage{stage}})
+	fromStdin, _ := loadJobWith("-", "stages: [{command: [/usr/bin/env]}]")
+	expect(t, "stdin", fromStdin, fromFlags)
+}
+
+func TestScalarsStayAsTyped(t *testing.T) {
+	spec := mustLoadJob(t, `command: [echo, 0.10, 1e-3, 007, no, null, ~, 0x1F, 2001-01-01, "", " a ", 1_000]`+"\nenv: {A: null, a: , B: 1.0}")
+	expect(t, "command", spec.Stages[0].Command, []string{"echo", "0.10", "1e-3", "007", "no", "null", "~", "0x1F", "2001-01-01", "", " a ", "1_000"})
+	expect(t, "env", spec.Stages[0].Env, map[string]string{"A": "null", "a": "", "B": "1.0"})
+}
+
+func TestJSON(t *testing.T) {
+	spec := mustLoadJob(t, "{\n\t\"command\":[\"a\\/b\", \"\\u00e9\\ud83d\\ude00\"],\n\t\"queue\":null,\n\t\"tasks\":3.0,\"resources\":{\"gpu\":0.56}\n}")
+	expect(t, "command", spec.Stages[0].Command, []string{"a/b", "é😀"})
+	expect(t, "queue", spec.Queue, "")
+	expect(t, "tasks", spec.Tasks(), 3)
+	expect(t, "gpu", spec.Stages[0].Resources.Device(resource.GPU), 560_000_000)
+}
+
+func TestTildeIsHome(t *testing.T) {
+	t.Setenv("HOME", "/home/u")
+	stage := mustLoadJob(t, "{command: [a], cwd: ~, output: ~/logs/~x}").Stages[0]
+	expect(t, "paths", []string{stage.Cwd, stage.Output}, []string{"/home/u", "/home/u/logs/~x"})
+}
+
+const layered = `
+command: [work]
+env: {A: top, B: top}
+resources: {cpus: 2, gpu: 1}
+matrix: {lr: [1, 2], seed: [1, 2, 3]}
+retries: 1
+max_failures: 9
+stages:
+  - name: first
+  - {name: second, after: first, env: {B: own}, resources: {memory: 1Gi}, matrix: {x: [1]}, retries: 0, max_failures: 2}
+`
+
+func describeStages(spec *job.Spec) []string {
+	var lines []string
+	for _, s := range spec.Stages {
+		lines = append(lines, fmt.Sprint(s.Name, s.After, s.Command, s.Env, " ", s.Resources, " ", s.Sweep.Matrix, s.Retries, s.MaxFailures))
+	}
+	return lines
+}
+
+func TestTopKeysAreDefaultsForStages(t *testing.T) {
+	spec := mustLoadJob(t, layered)
+	expect(t, "the job's max_failures", spec.MaxFailures, 9)
+	expect(t, "stages", describeStages(spec), []string{
+		"first[] [work] map[A:top B:top] cpus=2 gpu=1 [{lr [1 2]} {seed [1 2 3]}] 1 0",
+		"second[first] [work] map[A:top B:own] cpus=1 memory=1Gi [{x [1]}] 0 2",
+	})
+}
+
+func TestFlagsOverrideAllStages(t *testing.T) {
+	spec := mustLoadJob(t, layered, strings.Fields("--gpu 0.5 --env B=flag --matrix lr=9 --retries 3 --max-failures 4 -- other")...)
+	expect(t, "the job's max_failures", spec.MaxFailures, 4)
+	expect(t, "stages", describeStages(spec), []string{
+		"first[] [other] map[A:top B:flag] cpus=2 gpu=0.5 [{lr [9]} {seed [1 2 3]}] 3 0",
+		"second[first] [other] map[A:top B:flag] cpus=1 memory=1Gi gpu=0.5 [{x [1]} {lr [9]}] 3 2",
+	})
+	expect(t, "tasks", mustLoadJob(t, "{command: [a], array: 1-9}", "--tasks", "2").Stages[0].Sweep, job.Sweep{Count: 2})
+}
+
+func TestRoles(t *testing.T) {
+	stage := mustLoadJob(t, `
+roles:
+  - {name: head, command: [serve], resources: {cpus: 4}, leader: true}
+  - {name: worker, tasks: 3, restart: alone}
+command: [work]
+resources: {gpu: 1}
+`, "--memory", "1Gi").Stages[0]
+	expect(t, "gang", stage.Gang, true)
+	expect(t, "roles", stage.Roles, []job.Role{
+		{Name: "head", Command: []string{"serve"}, Tasks: 1, Leader: true, Resources: resource.Request{CPUs: resource.Whole(4), Memory: 1024}},
+		{Name: "worker", Command: []string{"work"}, Tasks: 3, RestartAlone: true,
+			Resources: resource.Request{CPUs: resource.One, Memory: 1024}.WithDevice(resource.GPU, resource.One)},
+	})
+}
+
+func TestAnchorsAndMergeKeys(t *testing.T) {
+	spec := mustLoadJob(t, `
+common: &common {command: [work], retries: 1, env: &env {A: a}}
+x-unused: &other {retries: 7, time: 1m}
+stages:
+  - {<<: *common, name: a}
+  - {Retries: 2, <<: [*common, *other], name: b, env: {<<: *env, B: b}}
+`)
+	expect(t, "stages", describeStages(spec), []string{"a[] [work] map[A:a] cpus=1 [] 1 0", "b[] [work] map[A:a B:b] cpus=1 [] 2 0"})
+	expect(t, "time", spec.Stages[1].Time, time.Minute)
+}
+
+func TestEachLine(t *testing.T) {
+	inFolder(t, map[string]string{
+		"sub/job.yaml":  "{command: [a], each_line: lines.txt}",
+		"sub/lines.txt": "\ufeffone\r\n\r\n  \r\n two words\r\nlast",
+		"lines.txt":     "here\n",
+		"stages.yaml":   "{command: [a], stages: [{name: a}, {name: b}]}",
+	})
+	for name, c := range map[string]struct {
+		path       string
+		args, want []string
+	}{
+		"beside the job file":      {"sub/job.yaml", nil, []string{"one", " two words", "last"}},
+		"in the working directory": {"sub/job.yaml", []string{"--each-line", "lines.txt"}, []string{"here"}},
+		"stdin, for every stage":   {"stages.yaml", []string{"--each-line", "-"}, []string{"x", "y"}},
+	} {
+		spec, err := loadJobWith(c.path, "x\ny\n", c.args...)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		for _, stage := range spec.Stages {
+			expect(t, name, stage.Sweep.Lines, c.want)
+		}
+	}
+}
+
+func TestFilesPastTheLimit(t *testing.T) {
+	_, err := loadJobWith("-", strings.Repeat("#", MaxFileBytes+1))
+	expectMistakes(t, err, "stdin is larger than the limit of 16 MiB")
+	_, err = loadJobWith("", strings.Repeat("a\n", MaxLinesBytes/2+1), "--each-line=-", "a")
+	expectMistakes(t, err, "--each-line: stdin is larger than the limit of 16 MiB")
+}
+
+func aliasBomb() string {
+	text := "x-0: &a0 [x]\n"
+	for i := range 30 {
+		text += fmt.Sprintf("x-%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d, *a%[2]d]\n", i+1, i)
+	}
+	return text
+}
+
+var jobMistakes = []struct {
+	text string
+	want []string
+}{
+	{"", []string{"job.yaml: there is no command to run"}},
+	{"- a", []string{"job.yaml:1: the file takes keys with values"}},
+	{"comand: [a]\ntime: 30\nresources:\n  memory: 4\n  gpu: 1.5\nretries: 1.5", []string{
+		`job.yaml:1: unknown key "comand": did you mean "command"?`,
+		"job.yaml:2: time: the time 30 has no unit",
+		"job.yaml:4: memory: the size 4 has no unit",
+		"job.yaml:5: gpu=1.5: ask for a fraction",
+		`job.yaml:6: retries: "1.5" is not a whole number`,
+	}},
+	{"command: [a]\nzebra: 1", []string{`job.yaml:2: unknown key "zebra": the keys here are name, queue,`}},
+	{"command: [a]\ngpus: 1", []string{"job.yaml:2: gpus belongs under resources"}},
+	{"command: [a]\nresources: {memroy: 1Gi, gup: 1, tpu: 1, vgpu: 1}", []string{
+		`job.yaml:2: unknown resource "memroy": did you mean "memory"?`, `job.yaml:2: unknown resource "gup": did you mean "gpu"?`,
+	}},
+	{"command: [a]\nresources: {gpu: NaN, cpus: -1, fpga: }", []string{
+		`job.yaml:2: gpu: "NaN" is not an amount`, `job.yaml:2: cpus: "-1" is not an amount`, "job.yaml:2: fpga has no value",
+	}},
+	{"command: [a]\nsnapshot: true\non-disconnect: stop\nresources: {gpu_memory: 4Gi}", []string{
+		"job.yaml:2: snapshot is not available in this version", "job.yaml:3: on-disconnect is not available", "job.yaml:4: gpu_memory is not available",
+	}},
+	{"command: [a]\nclean_env: true\nClean-Env: true", []string{"job.yaml:3: Clean-Env is given twice: it is on line 2 too"}},
+	{"command: [a]\nresources: {gpu: 1, gpus: 2}", []string{"job.yaml:2: gpus is given twice"}},
+	{"command: [a]\nenv:\n  A: 1\n  A: 2", []string{"job.yaml:4: A is given twice"}},
+	{"command: [a]\nenv: [A=1]", []string{"job.yaml:2: env takes keys with values"}},
+	{"command: python try.py --lr={lr}", []string{
+		`job.yaml:1: command is a list of arguments, since allot uses no shell: write command: [python, try.py, "--lr={lr}"]`,
+	}},
+	{"command: a | b", []string{`job.yaml:1: command is a list of arguments, since allot uses no shell: write command: [sh, -c, "a | b"]`}},
+	{"command:\n  - echo\n  - {index}", []string{`job.yaml:3: YAML reads {index} as a mapping: write "{index}", in quotes`}},
+	{"command: [echo, {{index}}]", []string{"job.yaml:1: command takes one value here, not a mapping: put text that holds braces or a colon in quotes"}},
+	{"command: [echo, !x a]", []string{"job.yaml:1: YAML reads !x as a tag"}},
+	{"command: [a]\ntasks: 0", []string{"job.yaml:2: tasks must be at least 1"}},
+	{"command: [a]\ntasks:", []string{"job.yaml:2: tasks has no value"}},
+	{"command: [a]\ntasks: 99999999999999999999", []string{"job.yaml:2: tasks: 99999999999999999999 tasks are more than the limit of 10 million"}},
+	{"command: [a]\nmatrix: {}", []string{"job.yaml:2: matrix is empty"}},
+	{"command: [a]\nmatrix: {lr: []}", []string{"job.yaml:2: matrix: lr has no values"}},
+	{"command: [a]\nmatrix:\n  lr: 1, 2", []string{"job.yaml:3: write lr: [1, 2] for several values"}},
+	{"command: [a]\neach_line: empty.txt", []string{"job.yaml:2: each_line: empty.txt has no lines"}},
+	{"command: [a]\neach_line: absent.txt", []string{"job.yaml:2: each_line: open absent.txt: no such file"}},
+	{"command: [a]\ntasks: 2\narray: 1-3", []string{"job.yaml:3: tasks and array each say which tasks to run"}},
+	{"command: [a]\ngang: maybe", []string{`job.yaml:2: gang: "maybe" is neither true nor false`}},
+	{"command: [a]\nafter_job: 0", []string{`job.yaml:2: after_job: "0" is not a job`}},
+	{"command: [a]\nafter_job:", []string{"job.yaml:2: after_job has no value"}},
+	{"command: [a]\nroles: []", []string{"job.yaml:2: roles is empty"}},
+	{"command: [a]\nroles:\n  - {name: r, env: {A: b}}", []string{"job.yaml:3: env is the same for all roles"}},
+	{"command: [a]\ngang: false\nroles: [{name: r}]", []string{"job.yaml:3: only a gang has roles"}},
+	{"stages: []", []string{"job.yaml:1: a job needs at least one stage"}},
+	{"stages:\n  - {command: [a], queue: q}", []string{"job.yaml:2: queue is the whole job's"}},
+	{"after: [a]\nstages:\n  - {command: [a]}", []string{"job.yaml:1: after cannot be a default"}},
+	{"command: [a]\nstages:\n  - name: a\n  - retries: 1", []string{"job.yaml:4: each of several stages needs a name"}},
+	{"stages:\n  - {name: a, command: [a]}\n  - name: b", []string{"job.yaml:3: stage b: there is no command"}},
+	{"command: [a]\nstages:\n  - name: a\n    after: b\n  - {name: b, after: a}", []string{"job.yaml:4: stages wait for each other in a cycle: a -> b -> a"}},
+	{"command: [a]\n---\ncommand: [b]", []string{"job.yaml:2: a second YAML document"}},
+	{"command: &c [*c]", []string{"job.yaml:1: the alias *c stands inside its own anchor"}},
+	{aliasBomb(), []string{"job.yaml:11: aliases expand the file past the limit of 16 MiB"}},
+	{"name: a\ncommand: [caf\xe9]", []string{"job.yaml:2: this is not valid YAML"}},
+}
+
+func TestMistakesInJobFiles(t *testing.T) {
+	for _, c := range jobMistakes {
+		t.Run(c.want[0], func(t *testing.T) {
+			inFolder(t, map[string]string{"job.yaml": c.text, "empty.txt": "\n \n"})
+			_, err := LoadJob("job.yaml", nil)
+			expectMistakes(t, err, c.want...)
+		})
+	}
+}
+
+func TestSyntaxErrorsShowTheFix(t *testing.T) {
+	for text, fix := range map[string]string{
+		"name: a\ncommand: [python, --lr={lr}]": `write "--lr={lr}"`,
+		"name: a\noutput: {index}.log":          `write "{index}.log"`,
+		"env:\n\tA: b":                          "indent with spaces, not tabs",
+	} {
+		_, err := loadJobWith("-", text)
+		if got := fmt.Sprint(err); !strings.HasPrefix(got, "stdin:2: ") || !strings.HasSuffix(got, fix) {
+			t.Errorf("%q: got %v, want line 2 and %s", text, err, fix)
+		}
+	}
+}
+
+func TestManyMistakesAreCut(t *testing.T) {
+	_, err := loadJobWith("-", "command:\n"+strings.Repeat("  - {index}\n", 1000))
+	lines := strings.Split(fmt.Sprint(err), "\n")
+	expect(t, "the end", lines[maxMistakesShown:], []string{"stdin: there are more mistakes than these"})
+}
+
+func TestMistakesInFlags(t *testing.T) {
+	for args, want := range map[string]string{
+		"":                             "there is no command to run",
+		"--gpu 1.5 a":                  "--gpu: gpu=1.5: ask for a fraction",
+		"--memory 4 a":                 "--memory: the size 4 has no unit",
+		"--time 30 a":                  "--time: the time 30 has no unit",
+		"--tasks 0 a":                  "--tasks: tasks must be at least 1",
+		"--tasks= a":                   "--tasks: tasks has no value",
+		"--after-job= a":               "--after-job: after_job has no value",
+		"--each-line - a":              "--each-line: stdin has no lines",
+		"--matrix lr= a":               "--matrix: matrix: lr has no values",
+		"--matrix x=1 --matrix x=2 a":  "--matrix: x is given twice",
+		"--matrix x=1 --tasks 2 a":     "--matrix: tasks and matrix each say",
+		"--env A a":                    `invalid argument "A" for "--env" flag: write NAME=VALUE`,
+		"--gpu-memory 4Gi a":           "--gpu-memory is not available in this version",
+		"--gang --tasks 10001 a":       "--gang: a gang of 10001 members is more than the limit",
+		"--backfill --preemptible=0 a": "--backfill: backfill work may be evicted",
+	} {
+		_, err := loadJobWith("", "", strings.Fields(args)...)
+		expectMistakes(t, err, want)
+	}
+}
