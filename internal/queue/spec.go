@@ -12,8 +12,10 @@ import (
 
 // The largest tree, not counting its root.
 const (
-	MaxQueues = 10_000
-	MaxDepth  = 16
+	MaxQueues     = 10_000
+	MaxDepth      = 16
+	MaxResources  = 64  // that its vectors name
+	MaxPartitions = 256 // that have vectors of their own
 )
 
 // RootName is the name and the path of every tree's root.
@@ -101,6 +103,10 @@ func New(root Spec, options Options) (*Tree, error) {
 	}
 	t.guarantees = slices.ContainsFunc(t.Queues[1:], (*Queue).divides)
 	t.resources = t.namedResources()
+	if len(t.resources) > MaxResources || len(t.Partitions()) > MaxPartitions {
+		return nil, fmt.Errorf("%sthe queues name more than %d resources or %d partitions, which is the limit",
+			at(root.Where), MaxResources, MaxPartitions)
+	}
 	if options.Rules == Native {
 		t.splitUnclaimed()
 	}

@@ -105,7 +105,7 @@ func ParseVector(text string) (Vector, error) {
 		if !ok {
 			return nil, fmt.Errorf("%q is not a resource and its amount: write, for example, gpu=4", strings.TrimSpace(item))
 		}
-		if err := v.Set(name, value); err != nil {
+		if err := v.set(name, value); err != nil {
 			return nil, err
 		}
 	}
@@ -115,8 +115,8 @@ func ParseVector(text string) (Vector, error) {
 	return v, nil
 }
 
-// Set adds one item of a list to v.
-func (v Vector) Set(nameText, value string) error {
+// set adds one item of a list to v.
+func (v Vector) set(nameText, value string) error {
 	name, err := ParseResource(nameText)
 	if err != nil {
 		return err

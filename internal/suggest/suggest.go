@@ -3,6 +3,7 @@ package suggest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -20,11 +21,21 @@ func Closest(word string, known []string) string {
 		if len(word) > longest || len(candidate) > len(word)+within || len(word) > len(candidate)+within {
 			continue
 		}
-		if distance := levenshtein.ComputeDistance(word, strings.ToLower(candidate)); distance <= within && distance < len(word) {
+		if distance := slips(word, strings.ToLower(candidate)); distance <= within && distance < len(word) {
 			best, within = candidate, distance-1
 		}
 	}
 	return best
+}
+
+// slips counts the edits between two words. Two letters swapped are one.
+func slips(a, b string) int {
+	sorted := func(word string) []byte { return slices.Sorted(slices.Values([]byte(word))) }
+	distance := levenshtein.ComputeDistance(a, b)
+	if distance == 2 && slices.Equal(sorted(a), sorted(b)) {
+		return 1
+	}
+	return distance
 }
 
 // Hint returns `: did you mean "WORD"?`, to end a message, or "".
