@@ -23,7 +23,7 @@ type Server struct {
 	Warnings []string
 }
 
-var serverKeys = newKeySet("placement", "lease", "hold_after", "groups", "log_limit", "queues", "queue_file").
+var serverKeys = newKeySet("placement", "lease", "hold_after", "groups", "log_limit").with(queueTreeKeys...).with("queue_file").
 	refusing(notAvailable, "listen", "store", "log_budget", "pools")
 
 // DefaultServer returns the settings of a server that has no file.
@@ -56,6 +56,8 @@ func parseServer(path string, text []byte) (Server, error) {
 // readServer reads those of top that are serverKeys.
 func readServer(top fields) Server {
 	server := DefaultServer()
+	queues := readQueues(top)
+	server.Sched.Queues, server.Warnings = queues.Tree, queues.Warnings
 	for _, field := range top {
 		switch field.key {
 		case "placement":
