@@ -19,12 +19,16 @@ import (
 // src and goes on.
 type row struct {
 	src     *source
-	columns map[string]int // by name, in lower case
+	columns map[string]int // by folded name
 	cells   []string
 	line    int
+	failed  bool
 }
 
 func newCSVReader(text []byte) *csv.Reader {
+	if !bytes.Contains(text, []byte("\n")) { // some spreadsheets end lines with CR alone
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
 	reader := csv.NewReader(bytes.NewReader(text))
 	reader.FieldsPerRecord, reader.TrimLeadingSpace, reader.ReuseRecord = -1, true, true
 	return reader
@@ -40,7 +44,7 @@ func nextRecord(reader *csv.Reader) ([]string, error) {
 	}
 }
 
-// readHeader returns the columns' names in lower case, or nothing if the first
+// readHeader returns the columns' names, folded, or nothing if the first
 // row is not CSV.
 func readHeader(reader *csv.Reader) []string {
 	cells, err := nextRecord(reader)
@@ -49,7 +53,7 @@ func readHeader(reader *csv.Reader) []string {
 	}
 	names := make([]string, len(cells))
 	for i, cell := range cells {
-		names[i] = strings.ToLower(strings.TrimSpace(cell))
+		names[i] = foldKey(strings.TrimSpace(cell))
 	}
 	return names
 }
@@ -72,9 +76,12 @@ func readRows(src *source, text []byte, read func(*row)) {
 			src.failf(syntax.StartLine, "%v", syntax.Err)
 			return
 		} else if errors.Is(err, io.EOF) {
+			if r.line == 0 {
+				src.failf(0, "there are no rows below the header")
+			}
 			return
 		}
-		r.cells = cells
+		r.cells, r.failed = cells, false
 		r.line, _ = reader.FieldPos(0)
 		if len(cells) != len(header) {
 			src.failf(r.line, "the row has %d fields, and the header %d", len(cells), len(header))
@@ -86,22 +93,30 @@ func readRows(src *source, text []byte, read func(*row)) {
 
 func (r *row) fail(err error) {
 	if err != nil {
+		r.failed = true
 		r.src.failf(r.line, "%v", err)
 	}
 }
 
 // text returns a cell, which is empty if there is no such column.
 func (r *row) text(column string) string {
-	if i, ok := r.columns[column]; ok {
+	if i, ok := r.columns[foldKey(column)]; ok {
 		return strings.TrimSpace(r.cells[i])
 	}
 	return ""
+}
+
+func (r *row) has(column string) bool {
+	_, ok := r.columns[foldKey(column)]
+	return ok
 }
 
 func (r *row) name(column string) string {
 	name := r.text(column)
 	if name == "" {
 		r.fail(fmt.Errorf("%s is empty", column))
+	} else if strings.EqualFold(name, "total") {
+		r.fail(errors.New("a row of totals is no part of a trace: remove it"))
 	}
 	return name
 }

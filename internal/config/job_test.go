@@ -350,6 +350,7 @@ func TestSyntaxErrorsShowTheFix(t *testing.T) {
 	for text, fix := range map[string]string{
 		"name: a\ncommand: [python, --lr={lr}]": `write "--lr={lr}"`,
 		"name: a\noutput: {index}.log":          `write "{index}.log"`,
+		"name:\u00a0a\nqueue: b":                "which are not spaces to YAML",
 		"env:\n\tA: b":                          "indent with spaces, not tabs",
 	} {
 		_, err := loadJobWith("-", text)

@@ -143,13 +143,22 @@ func (s *source) failSyntax(text []byte, err error) {
 	if start := syntax.ContextMark.Line; syntax.ContextMsg != "" && start > 0 && start != line {
 		cause += fmt.Sprintf(" (%s that begins on line %d)", syntax.ContextMsg, start)
 	}
-	typed := lineOf(text, line)
-	if word := unquotedPlaceholder.FindStringSubmatch(typed); word != nil {
-		cause += fmt.Sprintf("; text with braces needs quotes: write %q", word[1])
-	} else if strings.HasPrefix(strings.TrimLeft(typed, " "), "\t") {
-		cause += "; indent with spaces, not tabs"
+	s.failf(line, "this is not valid YAML: %s%s", cause, syntaxHint(text, lineOf(text, line)))
+}
+
+// syntaxHint returns the likely fix for a line of text that YAML cannot read.
+func syntaxHint(text []byte, line string) string {
+	switch word := unquotedPlaceholder.FindStringSubmatch(line); {
+	case word != nil:
+		return fmt.Sprintf("; text with braces needs quotes: write %q", word[1])
+	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+		return "; indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		return "; remove the Markdown fence"
+	case bytes.Contains(text, []byte("\u00a0")):
+		return "; the file holds no-break spaces (U+00A0), which are not spaces to YAML"
 	}
-	s.failf(line, "this is not valid YAML: %s", cause)
+	return ""
 }
 
 func lineOf(text []byte, number int) string {

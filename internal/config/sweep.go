@@ -4,23 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/allot/allot/internal/job"
 )
 
 func parseTasks(text string) (int, error) {
-	n, err := strconv.Atoi(plainDigits(text))
+	n, whole := wholeNumber(text)
 	switch {
 	case n > job.MaxTasks:
 		return 0, fmt.Errorf("%s tasks are more than the limit of 10 million a job", text)
-	case err != nil:
+	case !whole:
 		return 0, fmt.Errorf("%q is not a whole number", text)
 	case n < 1:
 		return 0, errors.New("tasks must be at least 1")
 	}
-	return n, nil
+	return int(n), nil
 }
 
 // readMatrix adds axes, each in place of any that has its name.

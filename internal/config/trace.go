@@ -38,13 +38,13 @@ func recogniseTrace(text []byte) (*traceFormat, error) {
 	header := readHeader(newCSVReader(text[:min(len(text), longestHeader)]))
 	var expected []string
 	for _, format := range traceFormats {
-		if !slices.ContainsFunc(format.columns, func(column string) bool { return !slices.Contains(header, column) }) {
+		if !slices.ContainsFunc(format.columns, func(column string) bool { return !slices.Contains(header, foldKey(column)) }) {
 			return format, nil
 		}
 		expected = append(expected, fmt.Sprintf("%s (%s)", strings.Join(format.columns, ","), format.name))
 	}
 	return nil, fmt.Errorf("the first row, %.80q, is not the header of a trace: it needs, with commas between them, the columns %s",
-		strings.Join(header, ","), strings.Join(expected, " or "))
+		strings.TrimSpace(lineOf(text, 1)), strings.Join(expected, " or "))
 }
 
 func (r *scenarioReader) readTrace(in input) error {
@@ -61,16 +61,17 @@ func (r *scenarioReader) readAlibabaNode(row *row) {
 		Memory:  resource.MiB(row.integer("memory_mib", int(resource.MaxNodeMemory))),
 		Devices: numberedDevices(resource.GPU, row.integer("gpu", resource.MaxNodeDevices), row.text("model")),
 	}
-	row.fail(r.addNode(node))
+	if !row.failed {
+		row.fail(r.addNode(node))
+	}
 }
 
 func (r *scenarioReader) readAlibabaPod(row *row) {
-	before := row.src.failures
 	stage := job.NewStage(defaultStageName)
 	stage.Resources.CPUs = resource.Amount(row.integer("cpu_milli", maxCPUMilli)) * milli
 	stage.Resources.Memory = resource.MiB(row.integer("memory_mib", int(resource.MaxNodeMemory)))
 	gpus, share := row.integer("num_gpu", resource.MaxNodeDevices), resource.Amount(row.integer("gpu_milli", 1000))*milli
-	if row.src.failures == before && (gpus > 0 && share == 0 || gpus > 1 && share < resource.One) {
+	if !row.failed && (gpus > 0 && share == 0 || gpus > 1 && share < resource.One) {
 		row.fail(errors.New("gpu_milli must be above 0 for one GPU, and 1000 for several"))
 	}
 	stage.Resources = stage.Resources.WithDevice(resource.GPU, resource.Amount(gpus)*share)
@@ -82,7 +83,7 @@ func (r *scenarioReader) readAlibabaPod(row *row) {
 	slices.Sort(stage.GPUModels)
 	stage.GPUModels = slices.Compact(stage.GPUModels)
 	name := row.name("name")
-	if at, runs := alibabaPodTimes(row); row.src.failures == before {
+	if at, runs := alibabaPodTimes(row); !row.failed {
 		r.addTraceJob(row, name, stage, at, runs)
 	}
 }
@@ -90,24 +91,23 @@ func (r *scenarioReader) readAlibabaPod(row *row) {
 // alibabaPodTimes returns when a pod came and how long it ran. One that was never
 // scheduled runs for as long as it existed, and one without times for ever.
 func alibabaPodTimes(row *row) (at, runs time.Duration) {
-	if _, timed := row.columns["creation_time"]; timed {
+	if row.has("creation_time") {
 		at = row.seconds("creation_time")
 	}
 	if row.text("deletion_time") == "" {
 		return at, Never
 	}
-	start, before := at, row.src.failures
+	start := at
 	if row.text("scheduled_time") != "" {
 		start = row.seconds("scheduled_time")
 	}
-	if runs = row.seconds("deletion_time") - start; runs < 0 && row.src.failures == before {
+	if runs = row.seconds("deletion_time") - start; runs < 0 && !row.failed {
 		row.fail(errors.New("deletion_time is before the pod began"))
 	}
 	return at, runs
 }
 
 func (r *scenarioReader) readITPJob(row *row) {
-	before := row.src.failures
 	stage := job.NewStage(defaultStageName)
 	request := func(gpus int) resource.Request {
 		return job.DefaultRequest().WithDevice(resource.GPU, resource.Whole(gpus))
@@ -125,7 +125,7 @@ func (r *scenarioReader) readITPJob(row *row) {
 		}
 	}
 	name, at, runs := row.name("job_id"), row.seconds("submission_time"), row.seconds("duration")
-	if row.src.failures == before {
+	if !row.failed {
 		r.addTraceJob(row, name, stage, at, runs)
 	}
 }

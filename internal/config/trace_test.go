@@ -19,9 +19,10 @@ whole,1000,1024,2,1000,,LS,Running,20,,20
 
 func TestAlibabaTrace(t *testing.T) {
 	for name, save := range map[string]func(string) string{
-		"clean":   func(text string) string { return text },
-		"Windows": func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") + ",,,,\r\n" },
-		"typed":   strings.NewReplacer(",", " , ", "cpu_milli", "CPU_Milli").Replace,
+		"clean":    func(text string) string { return text },
+		"Windows":  func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") + ",,,,\r\n" },
+		"typed":    strings.NewReplacer(",", " , ", "cpu_milli", "CPU Milli").Replace,
+		"exported": strings.NewReplacer("\n", "\r", "32000", "3.2E+04", "1024", "1024.0").Replace,
 	} {
 		t.Run(name, func(t *testing.T) {
 			files := map[string]string{"nodes.csv": save(nodeList), "pods.txt": save(podList), "more.csv": save(untimedPodList)}
@@ -55,7 +56,8 @@ func TestMistakesInTraces(t *testing.T) {
 		"itp.csv":      itpTrace,
 		"rows.csv":     itpHeader + "a,x,1,1\n\nb,1,NaN,1\nc,1,1\n,1,1,0.5\n\"d,1,1,1\n",
 		"pods.csv":     podList + "a,1,1,2,500,,,,1,2,1\nb,1,1,1,500,,,,1,2,3\nc,0,0,0,0,,,,1,2,1\n",
-		"nodes.csv":    nodeList + "n0,1,1,0,\n",
+		"nodes.csv":    nodeList + "n0,1,1,0,\nTotal,1,1,0,\n",
+		"header.csv":   itpHeader,
 		"other.csv":    "job_id;duration\n",
 		"lists/a.csv":  podList,
 		"lists/b.csv":  podList,
@@ -70,9 +72,10 @@ func TestMistakesInTraces(t *testing.T) {
 		},
 		"pods.csv nodes.csv": {
 			"pods.csv:5: gpu_milli must be", "pods.csv:6: deletion_time is before", "pods.csv:7: a task must ask for something",
-			"nodes.csv:4: two nodes are named n0",
+			"nodes.csv:4: two nodes are named n0", "nodes.csv:5: a row of totals",
 		},
 		"other.csv":         {`other.csv: the first row, "job_id;duration", is not the header of a trace`},
+		"header.csv":        {"header.csv: there are no rows"},
 		"itp.csv":           {"a trace needs a cluster"},
 		"itp.csv --nodes 3": {"--nodes: say what each node has"},
 		"lists":             {"lists holds more than one Alibaba pod list"},

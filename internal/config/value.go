@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -110,16 +111,18 @@ func (v value) integer(least, most int) int {
 }
 
 func parseInteger(text string, least, most int) (int, error) {
-	n, err := strconv.Atoi(plainDigits(text))
-	if err != nil || n < least || n > most {
+	n, whole := wholeNumber(text)
+	if !whole || n < float64(least) || n > float64(most) {
 		return 0, fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
 	}
-	return n, nil
+	return int(n), nil
 }
 
-// plainDigits turns 1_000 and 1000.0 into 1000.
-func plainDigits(text string) string {
-	return strings.TrimSuffix(strings.ReplaceAll(text, "_", ""), ".0")
+// wholeNumber reads 1000, 1_000, 1000.0 and 1e3 alike. A float is exact far past
+// the limit of any count.
+func wholeNumber(text string) (float64, bool) {
+	n, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
+	return n, err == nil && n == math.Trunc(n)
 }
 
 // path returns a path as typed, but for a leading ~, which becomes the user's home.
