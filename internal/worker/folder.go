@@ -140,8 +140,8 @@ func (f *folder) load() error {
 
 // renew begins a new ledger.
 func (f *folder) renew(store string) error {
-	f.memory = memory{Ledger: rand.Text(), Store: store, Boot: bootID()}
-	data, err := json.Marshal(f.memory)
+	renewed := memory{Ledger: rand.Text(), Store: store, Boot: bootID()}
+	data, err := json.Marshal(renewed)
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,11 @@ func (f *folder) renew(store string) error {
 	if err := os.WriteFile(draft, data, 0o600); err != nil {
 		return err
 	}
-	return os.Rename(draft, f.memoryPath())
+	if err := os.Rename(draft, f.memoryPath()); err != nil {
+		return err
+	}
+	f.memory = renewed
+	return nil
 }
 
 // bootID is new at every call where the kernel will not tell it.

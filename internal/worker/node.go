@@ -79,12 +79,19 @@ func (n *node) close() error {
 	return errors.Join(n.pool.close(ctx, n.cfg.Ephemeral), n.release())
 }
 
-// discard kills the attempts and removes all that is known of them.
-func (n *node) discard(ctx context.Context) error {
+// discard kills the attempts, removes all that is known of them, and gives the
+// folder to another store. It is safe to interrupt, whichever store comes next.
+func (n *node) discard(ctx context.Context, store string) error {
+	if err := n.folder.renew(n.folder.memory.Store); err != nil {
+		return errors.Join(err, n.close())
+	}
 	if err := errors.Join(n.pool.close(ctx, true), n.release()); err != nil {
 		return err
 	}
-	return n.folder.Clear()
+	if err := n.folder.Clear(); err != nil {
+		return err
+	}
+	return n.folder.renew(store)
 }
 
 func (n *node) release() error {

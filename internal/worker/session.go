@@ -140,7 +140,6 @@ func (s *sessions) handshake(stream *stream) (lease time.Duration, joined *wire.
 			return 0, nil, otherStore(welcome.Store)
 		}
 		if err := s.folder.renew(welcome.Store); err != nil {
-			s.folder.memory.Store = known
 			return 0, nil, err
 		}
 	}

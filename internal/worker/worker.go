@@ -105,11 +105,8 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 			return errors.Join(unlessStopped(ctx, err), s.node.close())
 		}
 		cfg.Log.Warn("the server has another store than before, so every attempt from before is being ended")
-		if err := s.node.discard(ctx); err != nil {
+		if err := s.node.discard(ctx, string(other)); err != nil {
 			return unlessStopped(ctx, err)
-		}
-		if err := folder.renew(string(other)); err != nil {
-			return err
 		}
 	}
 }
