@@ -33,6 +33,7 @@ func parseID(text string) (ID, error) {
 //
 //	supervisors/ID.sock     a supervisor's socket
 //	supervisors/ID.results  what it left when it exited
+//	supervisors/ID.draft    either of those, in the making
 //	supervisors.log         their stderr, empty unless one crashes
 //	spool/                  attempts' output
 type Folder string

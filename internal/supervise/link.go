@@ -43,8 +43,9 @@ func (f Folder) Spawn() (*Link, error) {
 }
 
 func (f Folder) spawn(id ID) (*Link, error) {
-	// The socket is made here so that there is never a supervisor without one.
-	listener, err := unixsock.Listen(f.socket(id))
+	// The socket gets its name once the supervisor runs, and before it is told
+	// anything. So wherever this process is killed, the next worker draws the right conclusion.
+	listener, err := unixsock.Listen(f.draft(id))
 	if err != nil {
 		return nil, err
 	}
@@ -82,6 +83,10 @@ func (f Folder) spawn(id ID) (*Link, error) {
 	if err := child.Start(); err != nil {
 		socket.Close()
 		return nil, err
+	}
+	if err := os.Rename(f.draft(id), f.socket(id)); err != nil {
+		socket.Close()
+		return nil, errors.Join(err, child.Wait())
 	}
 	return &Link{ID: id, conn: newConn(socket), child: child}, nil
 }

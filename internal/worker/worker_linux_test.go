@@ -1,0 +1,324 @@
+package worker
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	exited    = wire.Ending_ENDING_EXITED
+	abandoned = wire.Ending_ENDING_ABANDONED
+	awaitGo   = "until [ -e go ]; do sleep 0.01; done; "
+	// family prints its supervisor's pid, its own, and that of a well hidden orphan.
+	family = `echo $PPID; echo $$; (setsid env -i sh -c 'trap "" TERM; echo $$; exec sleep 600' &); sleep 600`
+)
+
+func (p *peer) wantJoin(ledger string, attempts ...int64) {
+	p.Helper()
+	if p.Ledger != ledger || !slices.Equal(p.Attempts, attempts) {
+		p.Errorf("joined with the ledger %s and %v, want %s and %v", p.Ledger, p.Attempts, ledger, attempts)
+	}
+}
+
+func (c *cluster) isClean() bool {
+	ids, err := c.folder().List()
+	return err == nil && len(ids) == 0 && len(c.folder().Spool().List()) == 0
+}
+
+func TestRunsAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.set(func() { c.lease = 40 * time.Millisecond })
+	joined := make(chan string, 1)
+	_, stop := c.start(func(cfg *Config) { cfg.Joined = func(node string) { joined <- node } })
+	p := c.joined()
+	if node := await(t, "Joined", joined); node != "node" || len(p.Devices) != 1 || c.gpuIsFree() {
+		t.Errorf("%s joined with %v", node, p.Join)
+	}
+	p.hear("renewals of the lease", func() bool { return p.renewed >= 3 })
+
+	order := c.order(1, "echo $PPID; echo ran >>runs; "+awaitGo+"echo done")
+	p.send(order, order, &wire.Order{Attempt: 2})
+	supervisor := p.pids(1, 1)[0]
+	c.touch("go")
+	p.wantResult(1, exited, "done\n")
+	p.wantResult(2, wire.Ending_ENDING_STOPPED, "")
+	p.send(order)
+	p.acknowledge(1, 2)
+	eventually(t, "the supervisor retires", func() bool { return c.isClean() && !alive(supervisor) })
+	if runs := c.read("runs"); runs != "ran\n" {
+		t.Errorf("runs: %q", runs)
+	}
+
+	p.send(c.order(3, "echo $PPID"))
+	supervisor = p.pids(3, 1)[0]
+	p.wantResult(3, exited, "")
+	p.acknowledge(3)
+	eventually(t, "the spool goes", func() bool { return len(c.folder().Spool().List()) == 0 })
+	stop()
+	if claims, _ := os.ReadDir(filepath.Join(c.dir, "claims")); alive(supervisor) || !c.isClean() || len(claims) > 0 {
+		t.Errorf("something is left; claims: %v", claims)
+	}
+}
+
+func TestTasksOutliveTheWorker(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*cluster) func(){
+		"killed":  func(c *cluster) func() { return c.spawn(false) },
+		"stopped": func(c *cluster) func() { _, stop := c.start(); return stop },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t)
+			end := start(c)
+			first := c.joined()
+			long := c.order(1, "echo $$; "+awaitGo+"echo $$")
+			long.Launch.Rendezvous = &wire.Rendezvous{}
+			first.send(long, c.order(2, "echo $PPID; until [ -e go2 ]; do sleep 0.01; done; echo unseen"), c.order(3, "echo early"))
+			pid, supervisor := first.pids(1, 1)[0], first.pids(2, 1)[0]
+			first.wantResult(3, exited, "early\n")
+			first.hear("the port", func() bool { return first.ports[1] != 0 })
+			end()
+			c.touch("go2")
+			eventually(t, "the orphan exits", func() bool { return !alive(supervisor) })
+			if c.gpuIsFree() {
+				t.Error("a running task's GPU is free")
+			}
+
+			end = start(c)
+			second := c.joined()
+			second.wantJoin(first.Ledger, 1, 2, 3)
+			second.wantResult(2, exited, "unseen\n")
+			second.wantResult(3, exited, "early\n")
+			second.hear("the port again", func() bool { return second.ports[1] == first.ports[1] })
+			second.send(long)
+			end()
+			c.touch("go")
+			eventually(t, "the GPU comes free", c.gpuIsFree)
+
+			start(c)
+			third := c.joined()
+			third.wantJoin(first.Ledger, 1, 2, 3)
+			third.wantResult(1, exited, fmt.Sprintf("%d\n%[1]d\n", pid))
+			third.acknowledge(1, 2, 3)
+			eventually(t, "all is forgotten", c.isClean)
+		})
+	}
+}
+
+func TestKillsUnderLoadStartNothingTwice(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	const rounds, each = 10, 8
+	var ledger string
+	stored := map[int64]bool{}
+	for round := range int64(rounds + 1) {
+		kill := c.spawn(false)
+		p := c.joined()
+		if ledger = cmp.Or(ledger, p.Ledger); p.Ledger != ledger {
+			t.Fatal("the ledger has changed")
+		}
+		for id := int64(1); id <= (round+1)*each; id++ {
+			if !stored[id] && !slices.Contains(p.Attempts, id) {
+				p.send(c.order(id, fmt.Sprintf("echo %d >>runs", id)))
+			}
+		}
+		wanted := 1 + int(round)%each
+		p.hear("results", func() bool {
+			for id := range p.results {
+				if !stored[id] {
+					stored[id] = true
+					p.acknowledge(id)
+				}
+			}
+			return round < rounds && len(p.results) >= wanted || len(stored) == (rounds+1)*each
+		})
+		kill()
+	}
+	runs := strings.Fields(c.read("runs"))
+	if distinct := slices.Compact(slices.Sorted(slices.Values(runs))); len(distinct) != len(runs) || len(runs) != len(stored) {
+		t.Errorf("runs: %v", runs)
+	}
+}
+
+func TestTasksOutliveTheServer(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.start()
+	first := c.joined()
+	first.send(c.order(1, "echo $$; "+awaitGo+"seq 100000"))
+	pid := first.pids(1, 1)[0]
+	c.server.Close()
+	c.touch("go")
+	eventually(t, "the task ends", func() bool { return !alive(pid) })
+
+	c.listen()
+	second := c.joined()
+	second.wantJoin(first.Ledger, 1)
+	want := fmt.Appendln(nil, pid)
+	for i := range 100000 {
+		want = fmt.Appendln(want, i+1)
+	}
+	second.wantResult(1, exited, string(want))
+}
+
+func TestKilledSupervisor(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	kill := c.spawn(false)
+	first := c.joined()
+	first.send(c.order(1, family), c.order(2, family))
+	seen, unseen := first.pids(1, 3), first.pids(2, 3)
+	check(t, syscall.Kill(seen[0], syscall.SIGKILL))
+	first.wantResult(1, abandoned, "")
+	if alive(seen...) || !alive(unseen[2]) {
+		t.Errorf("after the result, alive: %v; its neighbour: %v", alive(seen...), alive(unseen[2]))
+	}
+	first.acknowledge(1)
+	eventually(t, "the dead socket goes", func() bool { ids, _ := c.folder().List(); return len(ids) == 1 })
+
+	kill()
+	check(t, syscall.Kill(unseen[0], syscall.SIGKILL))
+	c.start()
+	if second := c.joined(); second.Ledger == first.Ledger || len(second.Attempts) > 0 || alive(unseen...) || !c.isClean() {
+		t.Errorf("joined with %v; alive: %v", second.Join, alive(unseen...))
+	}
+}
+
+func TestRebootRenewsTheLedger(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	_, stop := c.start()
+	first := c.joined()
+	stop()
+	const memory = "workers/node/memory.json"
+	check(t, os.WriteFile(filepath.Join(c.dir, memory), []byte(strings.Replace(c.read(memory), bootID(), "earlier", 1)), 0o600))
+	c.start()
+	if c.joined().Ledger == first.Ledger {
+		t.Error("the ledger is the same")
+	}
+}
+
+func TestAnotherStore(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.start()
+	first := c.joined()
+	first.send(c.order(1, family), c.order(2, "echo old"))
+	pids := first.pids(1, 3)
+	first.wantResult(2, exited, "old\n")
+	c.server.Close()
+	c.set(func() { c.store = "second" })
+	c.listen()
+	second := c.joined()
+	if len(second.Attempts) > 0 || alive(pids[1:]...) || !c.isClean() {
+		t.Errorf("joined with %v; alive: %v", second.Join, alive(pids[1:]...))
+	}
+	second.send(c.order(2, "echo new"))
+	second.wantResult(2, exited, "new\n")
+}
+
+func TestEphemeral(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	_, stop := c.start(func(cfg *Config) { cfg.Ephemeral = true })
+	p := c.joined()
+	p.send(c.order(1, family))
+	pids := p.pids(1, 3)
+	stop()
+	if left, _ := os.ReadDir(filepath.Join(c.dir, "workers")); alive(pids...) || len(left) > 0 {
+		t.Errorf("left %v; alive: %v", left, alive(pids...))
+	}
+
+	kill := c.spawn(true)
+	p = c.joined()
+	p.send(c.order(1, family))
+	pids = p.pids(1, 3)
+	kill()
+	eventually(t, "the task dies with its worker", func() bool { return !alive(pids...) })
+}
+
+func TestEndlessOutputStarvesNobody(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.start()
+	p := c.joined()
+	p.send(c.order(1, "yes"))
+	p.hear("a flood", func() bool { return len(p.output[1]) > 1<<20 })
+	p.send(c.order(2, "echo quiet"))
+	p.wantResult(2, exited, "quiet\n")
+	p.send(&wire.Order{Attempt: 1})
+	p.wantResult(1, wire.Ending_ENDING_STOPPED, "")
+}
+
+func TestSupervisorThatCannotStart(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.start()
+	p := c.joined()
+	c.touch("workers/node/supervisors")
+	p.send(c.order(1, "true"))
+	p.wantResult(1, exited, "")
+	if result := p.results[1]; result.GetExitCode() != 126 || !strings.Contains(result.Note, "cannot start a supervisor") {
+		t.Errorf("got %v", result)
+	}
+	check(t, os.Remove(filepath.Join(c.dir, "workers/node/supervisors")))
+}
+
+func TestRefusals(t *testing.T) {
+	t.Parallel()
+	for _, code := range []connect.Code{connect.CodeFailedPrecondition, connect.CodeInvalidArgument, connect.CodePermissionDenied, connect.CodeAlreadyExists} {
+		c := newCluster(t)
+		c.set(func() { c.refusal["node"] = code })
+		done, _ := c.start()
+		if err := await(t, "the worker ends", done); fmt.Sprint(err) != `the server refused node "node": not today` || !c.gpuIsFree() {
+			t.Errorf("%v: got %v", code, err)
+		}
+	}
+
+	c := newCluster(t)
+	c.start()
+	c.joined()
+	for name, want := range map[string]string{"node": "another worker on this machine", "second": `held by node "node"`, "..": "cannot be named"} {
+		done, _ := c.start(func(cfg *Config) { cfg.Name = name })
+		if err := await(t, "the worker ends", done); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestDefaultNames(t *testing.T) {
+	t.Parallel()
+	host, err := os.Hostname()
+	check(t, err)
+	c := newCluster(t)
+	c.set(func() { c.refusal[host+"-2"] = connect.CodeAlreadyExists })
+	join := func(want string) (*peer, func()) {
+		t.Helper()
+		_, stop := c.start(func(cfg *Config) { cfg.Name, cfg.SkipDeclaredClaims = "", true })
+		p := c.joined()
+		if p.node != want {
+			t.Fatalf("joined as %s, want %s", p.node, want)
+		}
+		return p, stop
+	}
+	_, stopFirst := join(host)
+	p, stopThird := join(host + "-3")
+	p.send(c.order(1, "true"))
+	p.wantResult(1, exited, "")
+	stopFirst()
+	stopThird()
+	join(host + "-3")
+	join(host)
+}
