@@ -267,11 +267,11 @@ func TestFilesPastTheLimit(t *testing.T) {
 }
 
 func aliasBomb() string {
-	text := "x-0: &a0 [x]\n"
+	lines := []string{"x-0: &a0 [x]"}
 	for i := range 30 {
-		text += fmt.Sprintf("x-%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d, *a%[2]d]\n", i+1, i)
+		lines = append(lines, fmt.Sprintf("x-%d: &a%[1]d [*a%d, *a%[2]d, *a%[2]d, *a%[2]d]", i+1, i))
 	}
-	return text
+	return strings.Join(lines, "\n")
 }
 
 var jobMistakes = []struct {

@@ -42,11 +42,11 @@ func describeTime(d time.Duration) string {
 func describeNodes(scenario *Scenario) []string {
 	var lines []string
 	for _, n := range scenario.Nodes {
-		line := fmt.Sprintf("%s %s..%s %s %s", n.Name, describeTime(n.At), describeTime(n.Until), n.Capacity.CPUs, n.Capacity.Memory)
+		words := []string{fmt.Sprintf("%s %s..%s %s %s", n.Name, describeTime(n.At), describeTime(n.Until), n.Capacity.CPUs, n.Capacity.Memory)}
 		for _, d := range n.Capacity.Devices {
-			line += fmt.Sprintf(" %s:%s:%s", d.Name, d.Address, d.Model)
+			words = append(words, fmt.Sprintf("%s:%s:%s", d.Name, d.Address, d.Model))
 		}
-		lines = append(lines, line)
+		lines = append(lines, strings.Join(words, " "))
 	}
 	return lines
 }
@@ -54,16 +54,16 @@ func describeNodes(scenario *Scenario) []string {
 func describeJobs(scenario *Scenario) []string {
 	var lines []string
 	for _, j := range scenario.Jobs {
-		line := fmt.Sprintf("%s by %s at %s after %v:", j.Spec.Name, j.User, describeTime(j.At), j.After)
+		words := []string{fmt.Sprintf("%s by %s at %s after %v:", j.Spec.Name, j.User, describeTime(j.At), j.After)}
 		for i, stage := range j.Spec.Stages {
 			if stage.Gang {
-				line += " gang"
+				words = append(words, "gang")
 			}
 			for r, role := range stage.AllRoles() {
-				line += fmt.Sprintf(" %dx(%s)%v for %s", role.Tasks, role.Resources, stage.GPUModels, describeTime(j.Runs[i][r]))
+				words = append(words, fmt.Sprintf("%dx(%s)%v for %s", role.Tasks, role.Resources, stage.GPUModels, describeTime(j.Runs[i][r])))
 			}
 		}
-		lines = append(lines, line)
+		lines = append(lines, strings.Join(words, " "))
 	}
 	return lines
 }
