@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -125,7 +124,7 @@ func depthFirst(queues []*allotv1.Queue) []*allotv1.Queue {
 	listed := map[string]bool{}
 	children := map[string][]*allotv1.Queue{}
 	for _, q := range queues {
-		parent := q.GetPath()[:max(0, strings.LastIndex(q.GetPath(), "."))]
+		parent := parentPath(q.GetPath())
 		if !listed[parent] {
 			parent = ""
 		}

@@ -65,7 +65,8 @@ func (a queueAmounts) String() string {
 				}
 			}
 		}
-		parts = append(parts, string(name)+"="+strconv.FormatFloat(math.Round(amount*100)/100, 'f', -1, 64)+unit)
+		amount = cmp.Or(math.Round(amount*100)/100, amount)
+		parts = append(parts, string(name)+"="+strconv.FormatFloat(amount, 'f', -1, 64)+unit)
 	}
 	return cmp.Or(strings.Join(parts, " "), "-")
 }
@@ -74,18 +75,17 @@ func (a queueAmounts) String() string {
 // queue whose parent is not among them shows its whole path.
 func treeLabels(paths []string) []string {
 	labels := make([]string, len(paths))
-	parent := func(path string) string { return path[:max(0, strings.LastIndex(path, "."))] }
 	lastChild := map[string]string{}
 	for _, path := range paths {
-		lastChild[parent(path)] = path
+		lastChild[parentPath(path)] = path
 	}
 	indents := map[string]string{}
 	for i, path := range paths {
-		indent, placed := indents[parent(path)]
+		indent, placed := indents[parentPath(path)]
 		switch name := path[strings.LastIndex(path, ".")+1:]; {
 		case !placed:
 			labels[i], indents[path] = path, ""
-		case lastChild[parent(path)] == path:
+		case lastChild[parentPath(path)] == path:
 			labels[i], indents[path] = indent+"└─ "+name, indent+"   "
 		default:
 			labels[i], indents[path] = indent+"├─ "+name, indent+"│  "
@@ -93,3 +93,5 @@ func treeLabels(paths []string) []string {
 	}
 	return labels
 }
+
+func parentPath(path string) string { return path[:max(0, strings.LastIndex(path, "."))] }

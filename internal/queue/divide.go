@@ -3,6 +3,7 @@ package queue
 import (
 	"maps"
 	"math/big"
+	"slices"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -223,8 +224,8 @@ func (t *Tree) AbsoluteLimit(q *Queue, partition string) resource.Vector {
 func (t *Tree) bound(path []*Queue, partition string, name resource.Name) (bound resource.Amount, bounded bool) {
 	d := division{rules: t.options.Rules, unit: t.options.Rules.unit(name)}
 	var most, next big.Int
-	for i := len(path) - 1; i >= 0; i-- {
-		a, open := t.allotment(path[i], partition)
+	for _, q := range slices.Backward(path) {
+		a, open := t.allotment(q, partition)
 		limit, limited := a.Limit.Term(name)
 		switch {
 		case !open:

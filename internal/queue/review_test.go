@@ -22,14 +22,14 @@ func TestNewRefuses(t *testing.T) {
 	treeOf(Options{}, deep(MaxDepth)...)
 	treeOf(Options{}, wide[:MaxQueues]...)
 	for want, top := range map[string][]Spec{
-		"no queues":                    nil,
-		"needs a name":                 {{}},
-		"not a name":                   {{Name: "a.b"}},
-		"f:3: there are two":           {{Name: "a"}, {Name: "a", Where: "f:3"}},
-		"not a weight":                 {spec("a", "", "1w")},
-		"may not use its default":      {{Name: "a", AllowedPartitions: []string{}, Policy: Policy{DefaultPartition: "p"}}},
-		"more than 16 queues deep":     deep(MaxDepth + 1),
-		"more than 10000 queues, whic": wide,
+		"no queues":                nil,
+		"needs a name":             {{}},
+		"not a name":               {{Name: "a.b"}},
+		"f:3: there are two":       {{Name: "a"}, {Name: "a", Where: "f:3"}},
+		"not a weight":             {spec("a", "", "1w")},
+		"may not use its default":  {{Name: "a", AllowedPartitions: []string{}, Policy: Policy{DefaultPartition: "p"}}},
+		"more than 16 queues deep": deep(MaxDepth + 1),
+		"more than 10000 queues":   wide,
 	} {
 		if _, err := New(Spec{Children: top}, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v, want %q", err, want)

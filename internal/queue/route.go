@@ -127,17 +127,29 @@ func (t *Tree) leaf(name string) (*Queue, error) {
 func (t *Tree) find(name string) (*Queue, error) {
 	switch found := t.candidates(name); len(found) {
 	case 0:
-		var known []string
-		for _, q := range t.Queues {
-			known = append(known, q.Name, q.Path, strings.TrimPrefix(q.Path, RootName+"."))
-		}
-		hint := cmp.Or(suggest.Hint(name, known), ": choose "+choices(leavesBelow(t.Queues[0])))
-		return nil, fmt.Errorf("%w queue %q%s", ErrUnknown, name, hint)
+		return nil, unknownError{t, name}
 	case 1:
 		return found[0], nil
 	default:
 		return nil, fmt.Errorf("the queue name %q is %w: choose %s", name, ErrAmbiguous, choices(found))
 	}
+}
+
+// unknownError looks for a suggestion only when it is read, since that visits every queue.
+type unknownError struct {
+	tree *Tree
+	name string
+}
+
+func (e unknownError) Unwrap() error { return ErrUnknown }
+
+func (e unknownError) Error() string {
+	var known []string
+	for _, q := range e.tree.Queues {
+		known = append(known, q.Name, q.Path, strings.TrimPrefix(q.Path, RootName+"."))
+	}
+	hint := cmp.Or(suggest.Hint(e.name, known), ": choose "+choices(leavesBelow(e.tree.Queues[0])))
+	return fmt.Sprintf("%v queue %q%s", ErrUnknown, e.name, hint)
 }
 
 // candidates returns what a name may mean. A path goes before a bare name, but a

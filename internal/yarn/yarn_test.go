@@ -102,7 +102,7 @@ func TestBadValues(t *testing.T) {
 		{"root.default.max-parallel-apps", "0", "nothing run"},
 		{"root.default.queues", "x.y", "not a name"},
 		{"root.default.queues", strings.Join(many, ","), "more than 10000 queues"},
-		{"queue-mappings", "u:u1:defualt", `did you mean "default"?`},
+		{"queue-mappings", "u:u1:defaultt", `did you mean "default"?`},
 		{"queue-mappings", "u:u1:dev", "is a parent"},
 		{"root.default.state", "${" + prefix + "root.default.state}", "more than 20 substitutions"},
 	} {
