@@ -3,16 +3,17 @@
 package home
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/allot/allot/internal/unixsock"
 )
 
 // Home is the absolute path of a state folder, which need not exist yet.
@@ -36,7 +37,7 @@ func find(shared Home) (Home, error) {
 		dir, err := filepath.Abs(dir)
 		return Home(dir), err
 	}
-	if conn, err := net.DialTimeout("unix", shared.Socket(), time.Second); err == nil {
+	if conn, err := unixsock.Dial(context.Background(), shared.Socket()); err == nil {
 		return shared, conn.Close()
 	}
 	state := os.Getenv("XDG_STATE_HOME")

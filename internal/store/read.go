@@ -19,9 +19,11 @@ import (
 
 // These repeat the conditions of partial indexes, which serve only queries that do.
 const (
-	isLive    = "state IN ('waiting', 'running')"
-	isRunning = "outcome = 'running'"
-	hasKey    = "idempotency_key <> ''"
+	isLive = "state IN ('waiting', 'running')"
+	hasKey = "idempotency_key <> ''"
+	// The job is $1. Asked for more than ids, SQLite would walk all its attempts.
+	runningIDs = "SELECT id FROM attempts WHERE job = $1 AND outcome = 'running'"
+	isRunning  = "id IN (" + runningIDs + ")"
 )
 
 // Reader answers questions about what is stored. A method that returns one
@@ -164,7 +166,7 @@ func (r Reader) LastAttempt(of job.ID) (job.AttemptID, error) {
 
 // RunningAttempts returns the ids of a job's attempts that have not ended, in order.
 func (r Reader) RunningAttempts(of job.ID) ([]job.AttemptID, error) {
-	return values[job.AttemptID](r.conn, "SELECT id FROM attempts WHERE job = $1 AND "+isRunning+" ORDER BY id", of)
+	return values[job.AttemptID](r.conn, runningIDs+" ORDER BY id", of)
 }
 
 // AttemptFilter selects among one job's attempts.

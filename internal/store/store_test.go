@@ -1,0 +1,323 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same[T any](t *testing.T, what string, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+// newPath has characters that mean something in a URL.
+func newPath(t testing.TB) string { return filepath.Join(t.TempDir(), "a %41?#.db") }
+
+func newStore(t testing.TB, path string) *Store {
+	t.Helper()
+	s, err := Open(t.Context(), path, quiet)
+	check(t, err)
+	t.Cleanup(func() { check(t, s.Close()) })
+	return s
+}
+
+func reopen(t *testing.T, path string, use func(*Store)) {
+	t.Helper()
+	s, err := Open(t.Context(), path, quiet)
+	check(t, err)
+	use(s)
+	check(t, s.Close())
+}
+
+// filler gives every field a value that no other has, so that one which is not
+// stored, or is stored in another's place, shows.
+type filler struct{ n int64 }
+
+func (f *filler) fill(v reflect.Value) {
+	f.n++
+	switch {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		v.Set(reflect.ValueOf(time.Unix(1e9+f.n, f.n)))
+	case v.Type() == reflect.TypeFor[*job.Spec](): // convert's tests cover its fields
+	case v.CanInt():
+		v.SetInt(f.n)
+	case v.Kind() == reflect.Bool:
+		v.SetBool(true)
+	case v.Kind() == reflect.String:
+		v.SetString(fmt.Sprintf(`'é"%d`, f.n))
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		f.fill(v.Elem())
+	case v.Kind() == reflect.Slice:
+		v.Set(reflect.MakeSlice(v.Type(), 2, 2))
+		f.fill(v.Index(0))
+		f.fill(v.Index(1))
+	case v.Kind() == reflect.Map:
+		v.Set(reflect.ValueOf(map[string]string{"key": fmt.Sprint(f.n)}))
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.Name != "Deleted" {
+				f.fill(value)
+			}
+		}
+	default:
+		panic("cannot fill a " + v.Type().String())
+	}
+}
+
+// filled returns a snapshot of one live job with one record of each kind. Only
+// their keys are the same for each seed.
+func filled(seed int64) sched.Snapshot {
+	var s sched.Snapshot
+	if seed == 0 {
+		s = sched.Snapshot{Nodes: make([]node, 1), Holds: make([]hold, 1), Jobs: []sched.JobSnapshot{{
+			Stages: make([]sched.StageRecord, 1), Tasks: make([]task, 1), Attempts: make([]attempt, 1),
+		}}}
+	} else {
+		(&filler{seed}).fill(reflect.ValueOf(&s).Elem())
+	}
+	s.LastJob, s.LastAttempt, s.Nodes, s.Holds, s.Jobs = 7, 8, s.Nodes[:1], s.Holds[:1], s.Jobs[:1]
+	s.Nodes[0].Name, s.Holds[0].ID = "n", 9
+	j := &s.Jobs[0]
+	j.Stages, j.Tasks, j.Attempts = j.Stages[:1], j.Tasks[:1], j.Attempts[:1]
+	j.ID, j.State, j.Spec = 7, job.Running, &job.Spec{Name: "j", Environ: []string{"A=\xff"}, Stages: []job.Stage{job.NewStage("a"), job.NewStage("b")}}
+	j.Stages[0].Job, j.Stages[0].Stage = 7, 1
+	j.Tasks[0].Job, j.Tasks[0].Stage, j.Tasks[0].Ordinal = 7, 1, 3
+	j.Tasks[0].Barrier.PassedValue += strings.Repeat("\x00\xff", int(min(seed, 1)))
+	j.Attempts[0].Job, j.Attempts[0].ID, j.Attempts[0].Outcome = 7, 8, job.OutcomeRunning
+	return s
+}
+
+func readyOf(s sched.Snapshot) *sched.Ready {
+	j := &s.Jobs[0]
+	return &sched.Ready{Jobs: []sched.JobRecord{j.JobRecord}, Stages: j.Stages, Tasks: j.Tasks, Attempts: j.Attempts, Nodes: s.Nodes, Holds: s.Holds}
+}
+
+func TestEveryFieldIsStored(t *testing.T) {
+	path := newPath(t)
+	original := filled(1)
+	for _, seed := range []int64{1, 1000, 0} {
+		want := filled(seed)
+		j, was := &want.Jobs[0], &original.Jobs[0]
+		// These never change.
+		j.Key, j.Owner = was.Key, was.Owner
+		a, b := &j.Attempts[0], &was.Attempts[0]
+		a.Stage, a.Ordinal, a.Index, a.Number, a.Seat = b.Stage, b.Ordinal, b.Index, b.Number, b.Seat
+
+		reopen(t, path, func(s *Store) { check(t, s.Save(readyOf(want))) })
+		reopen(t, path, func(s *Store) {
+			same(t, fmt.Sprint("seed ", seed), want, must(s.Load()))
+			stored := must(s.Job(7))
+			same(t, "names", "j b", stored.Name+" "+stored.Stages[0].Name)
+		})
+	}
+}
+
+func TestLoadLeavesHistoryBehind(t *testing.T) {
+	s := newStore(t, newPath(t))
+	ready := readyOf(filled(1))
+	check(t, s.Save(ready))
+	ready.Jobs[0].State, ready.Attempts[0].Outcome = job.Failed, job.OutcomeFailed
+	ready.Tasks[0].Deleted, ready.Nodes[0].Deleted, ready.Holds[0].Deleted = true, true, true
+	check(t, s.Save(ready))
+
+	same(t, "snapshot", sched.Snapshot{LastJob: 7, LastAttempt: 8}, must(s.Load()))
+	same(t, "job", &sched.JobSnapshot{JobRecord: ready.Jobs[0], Stages: ready.Stages}, must(s.JobSnapshot(7)))
+	same(t, "attempt", ready.Attempts[0], must(s.Attempt(7, 8)))
+	same(t, "ended", map[job.ID]job.State{7: job.Failed}, must(s.EndedStates([]job.ID{6, 7})))
+}
+
+func submission(id job.ID, owner, key string, state job.State) *sched.Ready {
+	return &sched.Ready{
+		Jobs:   []sched.JobRecord{{ID: id, Key: key, Owner: queue.User{Name: owner}, State: state, Spec: &job.Spec{Stages: []job.Stage{job.NewStage("main")}}}},
+		Stages: []sched.StageRecord{{Job: id, State: state}},
+	}
+}
+
+func TestSaveIsAllOrNothing(t *testing.T) {
+	s := newStore(t, newPath(t))
+	check(t, s.Save(submission(1, "u", "k", job.Waiting)))
+	batch := submission(2, "u", "", job.Waiting)
+	batch.Jobs = append(batch.Jobs, submission(3, "u", "k", job.Waiting).Jobs...)
+	if s.Save(batch) == nil {
+		t.Fatal("one key made two jobs")
+	}
+	if _, err := s.Job(2); !errors.Is(err, ErrNotFound) {
+		t.Errorf("the first half was stored: %v", err)
+	}
+	same(t, "last job", 1, must(s.Load()).LastJob)
+}
+
+func TestJobs(t *testing.T) {
+	s := newStore(t, newPath(t))
+	check(t, errors.Join(
+		s.Save(submission(1, "u", "k", job.Succeeded)), s.Save(submission(2, "v", "k", job.Running)),
+		s.Save(submission(3, "u", "", job.Waiting)), s.Save(submission(4, "u", "", job.Cancelled)),
+	))
+	for filter, want := range map[JobFilter][]job.ID{
+		{Limit: 9}:             {3, 2},
+		{Limit: 9, Owner: "u"}: {3},
+		{Limit: 9, IncludeEnded: true, Owner: "u"}: {4, 3, 1},
+		{Limit: 2, IncludeEnded: true, Before: 4}:  {3, 2},
+	} {
+		var got []job.ID
+		for _, j := range must(s.Jobs(filter)) {
+			got = append(got, j.Stages[0].Job)
+		}
+		same(t, fmt.Sprintf("%+v", filter), want, got)
+	}
+	same(t, "u's key", 1, must(s.JobByKey("u", "k")))
+	same(t, "v's key", 2, must(s.JobByKey("v", "k")))
+	if id, err := s.JobByKey("u", ""); !errors.Is(err, ErrNotFound) {
+		t.Errorf("no key gave %d, %v", id, err)
+	}
+}
+
+func TestAttemptsAndTasks(t *testing.T) {
+	s := newStore(t, newPath(t))
+	ready := submission(1, "u", "", job.Running)
+	ready.Stages[0].Next = 4
+	ready.Tasks = []task{{Job: 1, Ordinal: 2, State: job.Waiting}, {Job: 1, Ordinal: 5, State: job.Cancelled}}
+	ready.Attempts = []attempt{
+		{ID: 1, Job: 1, Ordinal: 0, Number: 1, Outcome: job.OutcomeFailed},
+		{ID: 2, Job: 2, Ordinal: 1, Number: 1, Outcome: job.OutcomeRunning},
+		{ID: 3, Job: 1, Ordinal: 1, Number: 1, Outcome: job.OutcomeSucceeded},
+		{ID: 4, Job: 1, Ordinal: 0, Number: 2, Outcome: job.OutcomeRunning},
+	}
+	check(t, s.Save(ready))
+	for _, c := range []struct {
+		filter AttemptFilter
+		want   []job.AttemptID
+	}{
+		{AttemptFilter{Limit: 9}, []job.AttemptID{1, 3, 4}},
+		{AttemptFilter{Limit: 1, After: 1}, []job.AttemptID{3}},
+		{AttemptFilter{Limit: 9, Task: &TaskKey{0, 0}}, []job.AttemptID{1, 4}},
+		{AttemptFilter{Limit: 9, Number: 1}, []job.AttemptID{1, 3}},
+		{AttemptFilter{Limit: 9, Outcomes: []job.Outcome{job.OutcomeRunning}}, []job.AttemptID{4}},
+		{AttemptFilter{Limit: 9, Outcomes: []job.Outcome{job.OutcomeRunning, job.OutcomeFailed}}, []job.AttemptID{1, 4}},
+	} {
+		c.filter.Job = 1
+		var got []job.AttemptID
+		for _, a := range must(s.Attempts(c.filter)) {
+			got = append(got, a.ID)
+		}
+		same(t, fmt.Sprintf("%+v", c.filter), c.want, got)
+	}
+	same(t, "running", []job.AttemptID{4}, must(s.RunningAttempts(1)))
+	same(t, "last", 4, must(s.LastAttempt(1)))
+	for ordinal, want := range []bool{false, true, false, true, false, true} {
+		same(t, fmt.Sprint("ended ", ordinal), want, must(s.TaskEnded(must(s.Job(1)), TaskKey{0, ordinal})))
+	}
+}
+
+// The queries that run for each batch, watch or start must not grow with history.
+func TestFrequentQueriesUseTheirIndexes(t *testing.T) {
+	s := newStore(t, newPath(t))
+	check(t, s.Save(submission(1, "u", "k", job.Running)))
+	j := must(s.Job(1))
+	for _, c := range []struct {
+		index string
+		query func(Reader)
+	}{
+		{"jobs_live", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1})) }},
+		{"jobs_live", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1, Owner: "u"})) }},
+		{"jobs_by_owner", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1, Owner: "u", IncludeEnded: true})) }},
+		{"jobs_by_key", func(r Reader) { must(r.JobByKey("u", "k")) }},
+		{"attempts_running", func(r Reader) { must(r.RunningAttempts(1)) }},
+		{"attempts_running", func(r Reader) { must(r.JobSnapshot(1)) }},
+		{"attempts_running", func(r Reader) { must(r.TaskEnded(j, TaskKey{})) }},
+		{"attempts_running", func(r Reader) { must(r.Attempts(AttemptFilter{Outcomes: []job.Outcome{job.OutcomeRunning}})) }},
+	} {
+		fresh := must(newConn(t.Context(), s.db))
+		c.query(Reader{fresh})
+		var plans []string
+		for query := range fresh.statements {
+			step := func(detail *string) []any { return []any{new(int), new(int), new(int), detail} }
+			plans = append(plans, must(collect(s.conn, step, "EXPLAIN QUERY PLAN "+query, 1, 1, 1, 1))...)
+		}
+		check(t, fresh.close())
+		if plan := strings.Join(plans, "; "); !strings.Contains(plan, c.index) || strings.Contains(plan, "attempts USING PRIMARY KEY (job=?)") {
+			t.Errorf("%s is not used: %s", c.index, plan)
+		}
+	}
+}
+
+func TestAViewSeesOneStateAndHoldsUpNoSave(t *testing.T) {
+	s := newStore(t, newPath(t))
+	check(t, s.Save(submission(1, "u", "", job.Waiting)))
+	check(t, s.View(t.Context(), func(r Reader) error {
+		same(t, "before", job.Waiting, must(r.Job(1)).State)
+		check(t, s.Save(submission(1, "u", "", job.Failed)))
+		same(t, "during", job.Waiting, must(r.Job(1)).State)
+		return nil
+	}))
+	check(t, s.View(t.Context(), func(r Reader) error {
+		same(t, "after", job.Failed, must(r.Job(1)).State)
+		return nil
+	}))
+}
+
+func TestFilesArePrivateAndTheIDLasts(t *testing.T) {
+	path := newPath(t)
+	var id string
+	reopen(t, path, func(s *Store) { id = s.ID() })
+	s := newStore(t, path)
+	if other := newStore(t, newPath(t)); s.ID() != id || other.ID() == id {
+		t.Errorf("the id was %q and is %q; another store has %q", id, s.ID(), other.ID())
+	}
+	entries := must(os.ReadDir(filepath.Dir(path)))
+	same(t, "files", 3, len(entries))
+	for _, entry := range entries {
+		same(t, entry.Name(), 0o600, must(entry.Info()).Mode().Perm())
+	}
+}
+
+// BenchmarkSave commits the end of eight tasks and the start of eight more.
+func BenchmarkSave(b *testing.B) {
+	s := newStore(b, newPath(b))
+	ready := submission(1, "u", "", job.Running)
+	check(b, s.Save(ready))
+	ready.Jobs, ready.Attempts = nil, make([]attempt, 16)
+	seat := sched.Seat{Node: "n", Devices: []resource.Grant{{Name: "gpu", Address: "0", Amount: resource.One / 4}}}
+	for first := 1; b.Loop(); first += 8 {
+		ready.Stages[0].Next = first
+		for i := range ready.Attempts {
+			outcome := []job.Outcome{job.OutcomeSucceeded, job.OutcomeRunning}[i/8]
+			ready.Attempts[i] = attempt{ID: job.AttemptID(first + i), Job: 1, Seat: seat, Outcome: outcome, Started: time.Now()}
+		}
+		check(b, s.Save(ready))
+	}
+}
