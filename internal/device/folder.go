@@ -48,7 +48,12 @@ type claimsPlace struct {
 
 func chooseClaimsPlace(configured string) claimsPlace {
 	path := cmp.Or(configured, os.Getenv(claimsDirVar))
-	return claimsPlace{path: filepath.Clean(cmp.Or(path, defaultClaimsDir)), chosen: path != ""}
+	place := claimsPlace{path: filepath.Clean(cmp.Or(path, defaultClaimsDir)), chosen: path != ""}
+	// The worker may have left its directory by the time that it releases its claims.
+	if absolute, err := filepath.Abs(place.path); err == nil {
+		place.path = absolute
+	}
+	return place
 }
 
 // create makes the folder if it is missing, open to all users as /tmp is.
