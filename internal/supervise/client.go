@@ -30,7 +30,7 @@ func (a address) variable() string { return fmt.Sprintf("%s=%d:%s", Variable, a.
 
 // Barrier waits until every member of the calling task's gang has called it, and
 // returns their values by rank. The call outlasts restarts of the worker and the
-// server. When ctx ends it is withdrawn, and the error is ctx's cause, unless the
+// server. When ctx ends it is withdrawn, and the error wraps ctx's cause, unless the
 // server says at once that the barrier had been passed.
 func Barrier(ctx context.Context, value string) ([]string, error) {
 	number, path, _ := strings.Cut(os.Getenv(Variable), ":")
@@ -58,6 +58,8 @@ func (a address) barrier(ctx context.Context, value string) ([]string, error) {
 	switch err := c.receive(answer); {
 	case err == nil && answer.Failure == "":
 		return answer.Values, nil
+	case err == nil && ctx.Err() != nil:
+		return nil, fmt.Errorf("%w: %s", context.Cause(ctx), answer.Failure) // who was missing
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case err != nil:

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxMessage has room for the barrier values of the largest gang.
+	// maxMessage is far beyond any launch, so that one too large to run fails as a launch.
 	maxMessage = 1 << 30
 	// maxRights is the most descriptors that Linux passes at once.
 	maxRights = 253

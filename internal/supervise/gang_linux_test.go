@@ -142,8 +142,8 @@ func TestBarrierTimeout(t *testing.T) {
 	}
 
 	passed := giveUp(1)
-	r.answer(1, "withdrawn")
-	r.wantPassage(<-passed, "out of time")
+	r.answer(1, "rank 3 is missing")
+	r.wantPassage(<-passed, "out of time: rank 3 is missing")
 
 	passed = giveUp(2)
 	r.answer(2, "", "just", "made it")

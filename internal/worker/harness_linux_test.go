@@ -30,12 +30,12 @@ const deadline = time.Minute
 
 func TestMain(m *testing.M) {
 	retireAfter = 200 * time.Millisecond
-	switch args := append(os.Args, ""); args[1] {
+	switch append(os.Args, "")[1] {
 	case supervise.Command:
 		os.Exit(supervise.Main())
 	case "worker":
-		cfg, err := config(context.Background(), args[2])
-		if cfg.Ephemeral = args[3] == "true"; err == nil {
+		cfg, err := config(context.Background(), os.Args[2])
+		if cfg.Ephemeral = os.Args[3] == "true"; err == nil {
 			err = Run(context.Background(), cfg)
 		}
 		fmt.Fprintln(os.Stderr, err)

@@ -185,7 +185,7 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 			}
 		}
 	}
-	r.due = append(passedOver, served...)
+	r.due = slices.Concat(passedOver, served)
 	if len(m.Ports)+len(m.Output)+len(m.Calls)+len(m.Results) == 0 {
 		return nil
 	}

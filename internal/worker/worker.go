@@ -112,8 +112,8 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 }
 
 func unlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
