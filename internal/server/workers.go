@@ -79,9 +79,7 @@ func resultFromWire(message *wire.Result) sched.Result {
 // deliver gives each session its part of a batch that has been stored.
 func (l *loop) deliver(ready *sched.Ready) {
 	for _, order := range ready.Orders {
-		// A launch that came after its result was acknowledged would run a task twice.
-		ended := order.Launch != nil && l.live.get(order.Attempt.ID) == nil
-		if s := l.sessions[order.Attempt.Node]; s != nil && !ended {
+		if s := l.sessions[order.Attempt.Node]; s != nil {
 			mail := l.mailFor(s)
 			mail.orders = append(mail.orders, order)
 		}

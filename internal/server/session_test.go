@@ -1,0 +1,172 @@
+package server
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/wire"
+)
+
+func TestHandshake(t *testing.T) {
+	f := newFixture(t)
+	hello := &wire.Hello{Protocol: wire.Protocol, Node: "n"}
+	refused(t, errorOf(f.tryJoin(&wire.Hello{Protocol: 99, Release: "v9"}, nil)), connect.CodeFailedPrecondition, "(allot v9) speaks protocol 99")
+	refused(t, errorOf(f.tryJoin(nil, nil)), connect.CodeInvalidArgument, "hello")
+	refused(t, errorOf(f.tryJoin(hello, nil)), connect.CodeInvalidArgument, "join")
+	refused(t, errorOf(f.tryJoin(hello, offer(-1, "l"))), connect.CodeInvalidArgument, "CPUs")
+	refused(t, errorOf(f.tryJoin(hello, &wire.Join{Labels: map[string]string{"k": "\xff"}})), connect.CodeInvalidArgument, "UTF-8")
+
+	first := f.join("n", offer(1, "l"))
+	same(t, "lease", f.options.Settings.Sched.Lease, first.welcome.Lease.AsDuration())
+	same(t, "log limit", f.options.Settings.LogLimit, first.welcome.LogLimit)
+	refused(t, errorOf(f.tryJoin(hello, offer(1, "other"))), connect.CodeAlreadyExists, "node n")
+	first.settle()
+
+	second := f.join("n", offer(1, "l"))
+	refused(t, first.end(), connect.CodeAborted, "connected again")
+	f.submit(tasks(1))
+	same(t, "arguments", []string{"run", "0"}, second.order().Launch.Args)
+}
+
+func TestEveryResultIsAcknowledgedButOnlyTheFirstCounts(t *testing.T) {
+	f := newFixture(t)
+	w := f.join("n", offer(1, "l"))
+	id := f.submit(tasks(1))
+	attempt := w.order().Attempt
+
+	other := f.join("other", offer(1, "l2"))
+	other.print(attempt, 0, "forged")
+	other.report(exited(attempt, 0))
+	same(t, "state", allotv1.State_STATE_RUNNING, f.job(id).State)
+
+	w.print(attempt, 0, "real")
+	w.print(attempt, 0, "real!")
+	w.report(exited(attempt, 7))
+	w.print(attempt, 5, "late")
+	w.report(exited(attempt, 0))
+	same(t, "exit code", new(int32(7)), f.job(id).ExitCode)
+	same(t, "output", "real!", f.logs(id).output[attempt])
+}
+
+func TestRunningWorkSurvivesARestart(t *testing.T) {
+	f := newFixture(t)
+	w := f.join("n", offer(2, "l"))
+	id := f.submit(tasks(3))
+	begun, missed := w.order(), w.order()
+	w.print(begun.Attempt, 0, "one ")
+	w.settle()
+
+	f.restart()
+	refused(t, w.end(), connect.CodeUnavailable, "shutting down")
+	same(t, "node", "away", f.nodeState())
+	again := f.join("n", offer(2, "l", begun.Attempt))
+	same(t, "store", w.welcome.Store, again.welcome.Store)
+	order := again.order()
+	if order.Attempt == begun.Attempt { // a running attempt's order may be repeated too
+		order = again.order()
+	}
+	same(t, "the order that never arrived", missed, order)
+
+	again.print(begun.Attempt, 0, "one two")
+	again.report(exited(begun.Attempt, 0), exited(missed.Attempt, 0))
+	for order.Attempt <= missed.Attempt {
+		order = again.order()
+	}
+	again.report(exited(order.Attempt, 0))
+	same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id).State)
+	same(t, "attempts", 3, len(f.attempts(id)))
+	same(t, "output", "one two", f.logs(id).output[begun.Attempt])
+
+	f.restart()
+	same(t, "the next id", id+1, f.submit(tasks(1)))
+}
+
+func TestASilentWorkerLosesItsAttempts(t *testing.T) {
+	f := newFixture(t, func(o *Options) { o.Settings.Sched.Lease = 2 * time.Second })
+	id := f.submit(tasks(1))
+	w := f.join("n", offer(1, "l"))
+	attempt := w.order().Attempt
+	refused(t, w.end(), connect.CodeDeadlineExceeded, "silent")
+	f.eventually("lost", func() bool { return f.attempts(id)[0].Outcome == allotv1.Outcome_OUTCOME_LOST })
+
+	w = f.join("n", offer(1, "l", attempt))
+	if stray := w.order(); stray.Attempt != attempt || stray.Launch != nil {
+		t.Fatalf("the lost attempt was not stopped first: %v", stray)
+	}
+	w.report(stopped(attempt))
+	checkEnv(t, w.order().Launch.Env, "ALLOT_ATTEMPT=2")
+}
+
+func TestAWorkerThatHangsUpFreesItsName(t *testing.T) {
+	f := newFixture(t)
+	f.join("n", offer(1, "l")).hangUp()
+	f.eventually("down", func() bool { return f.nodeState() == "down" })
+	f.join("n", offer(1, "another ledger"))
+	same(t, "node", "ready", f.nodeState())
+}
+
+func TestAWorkerThatDoesNotReadHoldsNobodyUp(t *testing.T) {
+	f := newFixture(t)
+	f.http = httpClient(f.options.Home.Socket(), true)
+	slow := f.join("slow", offer(40, "l"))
+	large := tasks(40)
+	large.Environ = []string{"A=" + strings.Repeat("x", 900_000)}
+	f.submit(large)
+
+	f.http = httpClient(f.options.Home.Socket(), true)
+	w := f.join("quick", offer(1, "l2"))
+	id := f.submit(tasks(1))
+	w.report(exited(w.order().Attempt, 0))
+	same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id).State)
+	for i := range 40 {
+		same(t, "task", itoa(i), slow.order().Launch.Args[1])
+	}
+}
+
+func TestAGangMeets(t *testing.T) {
+	f := newFixture(t)
+	w := f.join("n", offer(2, "l"))
+	f.submit(specOf(`{"stages": [{"command": ["run"], "gang": true, "tasks": 2}]}`))
+	first := w.order()
+	same(t, "rank 0", &wire.Rendezvous{Host: "127.0.0.1"}, first.Launch.Rendezvous)
+	w.send(&wire.WorkerMessage{Ports: []*wire.Port{{Attempt: first.Attempt, Port: 4000}}})
+	second := first
+	for second.Attempt == first.Attempt {
+		second = w.order()
+	}
+	same(t, "rank 1", &wire.Rendezvous{Host: "127.0.0.1", Port: 4000}, second.Launch.Rendezvous)
+
+	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: second.Attempt, Call: 1, Value: "\xff"}}})
+	w.settle()
+	f.restart()
+	w = f.join("n", offer(2, "l", first.Attempt, second.Attempt))
+	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: first.Attempt, Call: 1, Value: "a"}}})
+	w.settle()
+	same(t, "answers", 2, len(w.answers))
+	same(t, "values", []string{"a", "\xff"}, w.answers[0].Values)
+
+	w.answers = nil
+	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: first.Attempt, Call: 2}, {Attempt: first.Attempt, Call: 2, Withdrawn: true}}})
+	w.settle()
+	if len(w.answers) != 1 || w.answers[0].Failure == "" {
+		t.Errorf("a withdrawn call got %v", w.answers)
+	}
+}
+
+func TestOutputThatCannotBeStoredIsNoted(t *testing.T) {
+	f := newFixture(t)
+	check(t, os.WriteFile(f.options.Home.Logs(), nil, 0o600))
+	w := f.join("n", offer(1, "l"))
+	id := f.submit(tasks(1))
+	attempt := w.order().Attempt
+	w.print(attempt, 0, "text")
+	w.report(exited(attempt, 0))
+	if got := f.attempts(id)[0]; got.Outcome != allotv1.Outcome_OUTCOME_SUCCEEDED || !strings.Contains(got.Note, "could not be stored") {
+		t.Errorf("got %v", got)
+	}
+}
