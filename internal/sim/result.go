@@ -96,6 +96,7 @@ type Attempt struct {
 // Wait is the tasks of one stage that still wait at the end.
 type Wait struct {
 	Job     string       `json:"job"`
+	JobID   job.ID       `json:"job_id"`
 	Stage   string       `json:"stage"`
 	Tasks   int          `json:"tasks"`
 	Reason  sched.Reason `json:"reason"`
@@ -151,7 +152,7 @@ func (s *simulation) finish(end time.Duration) (*Result, error) {
 			return nil, err
 		}
 		for _, wait := range waits {
-			s.result.Waiting = append(s.result.Waiting, Wait{j.Name, wait.Stage, wait.Tasks, wait.Reason, wait.Message})
+			s.result.Waiting = append(s.result.Waiting, Wait{j.Name, j.ID, wait.Stage, wait.Tasks, wait.Reason, wait.Message})
 		}
 	}
 	return new(s.result), nil

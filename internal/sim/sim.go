@@ -199,7 +199,7 @@ func (s *simulation) submission(j *simJob) (sched.Submission, error) {
 
 // observe takes in what the core has decided, as the store and the workers would.
 func (s *simulation) observe(ready sched.Ready) {
-	if len(ready.Jobs) > 0 || len(ready.Attempts) > 0 {
+	if len(ready.Jobs) > 0 || len(ready.Attempts) > 0 || len(ready.Holds) > 0 {
 		s.usage.advance(s.now)
 	}
 	for _, record := range ready.Jobs {

@@ -26,7 +26,7 @@ func (r *Result) WriteText(w io.Writer) error {
 
 	var waiting, ended, refused [][]string
 	for _, wait := range r.Waiting {
-		waiting = append(waiting, []string{wait.Job, wait.Stage, report.Number(wait.Tasks), string(wait.Reason), wait.Message})
+		waiting = append(waiting, []string{wait.Job, fmt.Sprint(wait.JobID), wait.Stage, report.Number(wait.Tasks), string(wait.Reason), wait.Message})
 	}
 	for _, j := range r.Jobs {
 		if j.State == job.Failed || j.State == job.Cancelled {
@@ -36,7 +36,7 @@ func (r *Result) WriteText(w io.Writer) error {
 	for _, refusal := range r.Refused {
 		refused = append(refused, []string{refusal.Job, refusal.Message})
 	}
-	writeList(&text, waiting, "STILL WAITING", "STAGE", "TASKS", "REASON", "WHY")
+	writeList(&text, waiting, "STILL WAITING", "JOB", "STAGE", "TASKS", "REASON", "WHY")
 	writeList(&text, ended, "DID NOT SUCCEED", "STATE", "AT", "WHY")
 	writeList(&text, refused, "REFUSED", "WHY")
 	_, err := text.WriteTo(w)

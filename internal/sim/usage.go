@@ -10,7 +10,7 @@ import (
 // usage follows how much of each resource is offered and given out. It leaves
 // out the CPUs and memory of nodes that name none.
 type usage struct {
-	now    time.Duration // when a node, a job or an attempt last came or went
+	now    time.Duration // when a node, a job, an attempt or a hold last came or went
 	meters map[resource.Name]*meter
 }
 
