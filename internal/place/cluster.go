@@ -1,0 +1,108 @@
+package place
+
+import (
+	"slices"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// maxIdleIndexes is how many indexes are kept up although no shape uses them.
+// Building one visits every node, and the next job often wants the same.
+const maxIdleIndexes = 8
+
+// Cluster is the nodes of one partition.
+type Cluster struct {
+	policy  Policy
+	nodes   []*Node
+	indexes []*index // those that fell idle last come last
+	byKey   map[string]*index
+	stale   []*Node
+}
+
+// NewCluster returns a cluster with no nodes.
+func NewCluster(policy Policy) *Cluster {
+	return &Cluster{policy: policy, byKey: map[string]*index{}}
+}
+
+// SetPolicy changes the policy. No Shape may be open.
+func (c *Cluster) SetPolicy(policy Policy) {
+	c.policy = policy
+	for len(c.indexes) > 0 {
+		c.dropIndex(c.indexes[0])
+	}
+}
+
+// Len returns the number of nodes, open or not.
+func (c *Cluster) Len() int { return len(c.nodes) }
+
+// Add adds a closed node with everything free. seq, which is positive, is its
+// place in the order of joining.
+func (c *Cluster) Add(name string, seq int64, labels map[string]string, capacity resource.Capacity) *Node {
+	n := &Node{
+		Name: name, Labels: labels, Capacity: capacity,
+		cluster: c, seq: seq, free: fullStock(capacity), spare: fullStock(capacity),
+	}
+	c.nodes = append(c.nodes, n)
+	for _, x := range c.indexes {
+		x.consider(n)
+	}
+	return n
+}
+
+// Remove takes a node out for good.
+func (c *Cluster) Remove(n *Node) {
+	for _, l := range n.listings {
+		l.index.tree.Remove(&l.entry)
+	}
+	n.open, n.listings = false, nil
+	c.nodes = remove(c.nodes, n)
+}
+
+// refresh brings the indexes up to date. Only a search needs that, so a trial
+// that is undone first costs them nothing.
+func (c *Cluster) refresh() {
+	for _, n := range c.stale {
+		n.stale = false
+		for _, l := range n.listings {
+			l.update()
+		}
+	}
+	c.stale = c.stale[:0]
+}
+
+func (c *Cluster) openIndex(filter filter) *index {
+	key := filter.key()
+	x := c.byKey[key]
+	if x == nil {
+		x = &index{filter: filter, policy: c.policy}
+		c.byKey[key], c.indexes = x, append(c.indexes, x)
+		for _, n := range c.nodes {
+			x.consider(n)
+		}
+	}
+	x.users++
+	return x
+}
+
+func (c *Cluster) closeIndex(x *index) {
+	if x.users--; x.users > 0 {
+		return
+	}
+	c.indexes = append(remove(c.indexes, x), x)
+	idle := slices.DeleteFunc(slices.Clone(c.indexes), func(x *index) bool { return x.users > 0 })
+	if len(idle) > maxIdleIndexes {
+		c.dropIndex(idle[0])
+	}
+}
+
+func (c *Cluster) dropIndex(x *index) {
+	delete(c.byKey, x.key())
+	c.indexes = remove(c.indexes, x)
+	for _, n := range c.nodes {
+		n.listings = remove(n.listings, n.listingIn(x))
+	}
+}
+
+func remove[T comparable](items []T, item T) []T {
+	return slices.DeleteFunc(items, func(other T) bool { return other == item })
+}

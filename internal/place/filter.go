@@ -1,0 +1,83 @@
+package place
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Constraints say which nodes and GPUs will do.
+type Constraints struct {
+	Labels    map[string]string // a node must have all of these
+	GPUModels []string          // a GPU's model must hold one of these, as whole words in any case
+}
+
+// String returns the constraints in words, or nothing if there are none.
+func (c Constraints) String() string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(c.Labels)) {
+		parts = append(parts, fmt.Sprintf("the label %s=%s", name, c.Labels[name]))
+	}
+	if len(c.GPUModels) > 0 {
+		parts = append(parts, "a GPU of model "+strings.Join(c.GPUModels, " or "))
+	}
+	return strings.Join(parts, " and ")
+}
+
+// filter is all that decides whether a node could ever suit a request, apart
+// from amounts.
+type filter struct {
+	Constraints
+	devices []resource.Name
+}
+
+func newFilter(constraints Constraints, request resource.Request) filter {
+	f := filter{Constraints: constraints}
+	for _, d := range request.Devices {
+		f.devices = append(f.devices, d.Name)
+	}
+	if request.Device(resource.GPU) == 0 {
+		f.GPUModels = nil // a gang's role without GPUs may run anywhere
+	}
+	return f
+}
+
+func (f filter) key() string { return fmt.Sprintf("%q%q%q", f.devices, f.Labels, f.GPUModels) }
+
+// match returns, for each of the filter's kinds of device, the positions of
+// those on n that will do. It reports whether n passes.
+func (f filter) match(n *Node) ([][]int, bool) {
+	for name, want := range f.Labels {
+		if got, ok := n.Labels[name]; !ok || got != want {
+			return nil, false
+		}
+	}
+	usable := make([][]int, len(f.devices))
+	for i, name := range f.devices {
+		for at, d := range n.Capacity.Devices {
+			if d.Name == name && (name != resource.GPU || f.allowsModel(d.Model)) {
+				usable[i] = append(usable[i], at)
+			}
+		}
+		if len(usable[i]) == 0 {
+			return nil, false
+		}
+	}
+	return usable, true
+}
+
+func (f filter) allowsModel(model string) bool {
+	return len(f.GPUModels) == 0 || slices.ContainsFunc(f.GPUModels, func(want string) bool {
+		return strings.Contains(words(model), words(want))
+	})
+}
+
+// words returns text's words in lower case, with a space on each side of each.
+func words(text string) string {
+	fields := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return " " + strings.Join(fields, " ") + " "
+}

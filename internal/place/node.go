@@ -1,0 +1,94 @@
+package place
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Node keeps the books of one worker's capacity. What is free and not held is
+// spare, and only that is offered.
+type Node struct {
+	Name     string
+	Labels   map[string]string
+	Capacity resource.Capacity
+
+	cluster *Cluster
+	seq     int64
+	open    bool
+	stale   bool // its listings are out of date
+	// Spare amounts are negative while a hold waits for tasks to end.
+	free, spare stock
+	listings    []*listing
+}
+
+// stock is an amount of everything on one node.
+type stock struct {
+	cpus    resource.Amount
+	memory  resource.MiB
+	devices []resource.Amount // parallel to Capacity.Devices
+}
+
+func fullStock(capacity resource.Capacity) stock {
+	return stock{capacity.CPUs, capacity.Memory, slices.Repeat([]resource.Amount{resource.One}, len(capacity.Devices))}
+}
+
+// add adds the seat's amounts, times sign.
+func (s *stock) add(seat Seat, sign int64) {
+	s.cpus += seat.Request.CPUs * resource.Amount(sign)
+	s.memory += seat.Request.Memory * resource.MiB(sign)
+	positions := seat.Devices
+	for _, d := range seat.Request.Devices {
+		for _, at := range positions[:d.Count()] {
+			s.devices[at] += d.Share() * resource.Amount(sign)
+		}
+		positions = positions[d.Count():]
+	}
+}
+
+// SetOpen says whether n may be given new work. A new node is closed.
+func (n *Node) SetOpen(open bool) {
+	n.open = open
+	n.changed()
+}
+
+// FreeCPUs returns the CPUs that no task has, held or not.
+func (n *Node) FreeCPUs() resource.Amount { return max(0, n.free.cpus) }
+
+// FreeMemory returns the memory that no task has, held or not.
+func (n *Node) FreeMemory() resource.MiB { return max(0, n.free.memory) }
+
+// FreeOf returns how much of the device at a position no task has, held or not.
+func (n *Node) FreeOf(position int) resource.Amount { return n.free.devices[position] }
+
+// Seat returns the seat that Seat.Grants described, if n has those devices.
+func (n *Node) Seat(request *resource.Request, grants []resource.Grant) (Seat, error) {
+	seat := Seat{Node: n, Request: request}
+	for _, grant := range grants {
+		at := slices.IndexFunc(n.Capacity.Devices, func(d resource.Device) bool {
+			return d.Name == grant.Name && d.Address == grant.Address
+		})
+		if at < 0 {
+			return Seat{}, fmt.Errorf("node %s no longer has %s %s", n.Name, grant.Name, grant.Address)
+		}
+		seat.Devices = append(seat.Devices, at)
+	}
+	return seat, nil
+}
+
+func (n *Node) changed() {
+	if !n.stale {
+		n.stale = true
+		n.cluster.stale = append(n.cluster.stale, n)
+	}
+}
+
+func (n *Node) listingIn(x *index) *listing {
+	for _, l := range n.listings {
+		if l.index == x {
+			return l
+		}
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package place
+
+import "github.com/allot/allot/internal/resource"
+
+// search is one try at placing a shape.
+type search struct {
+	*Shape
+	shared map[deviceRef]int // how many of the gang's members are on each device so far
+}
+
+type deviceRef struct {
+	node     *Node
+	position int
+}
+
+func (s *Shape) newSearch() search { return search{Shape: s} }
+
+// one finds a seat for one member of p: the first in the index's order, which
+// under RoundRobin begins after the cursor and wraps round.
+func (s search) one(p *part, cursor *Cursor) (Seat, bool) {
+	if s.cluster.policy != RoundRobin {
+		return s.after(p, 0)
+	}
+	seat, ok := s.after(p, cursor.seq)
+	if !ok && cursor.seq > 0 {
+		seat, ok = s.after(p, 0)
+	}
+	if ok {
+		cursor.seq = seat.Node.seq
+	}
+	return seat, ok
+}
+
+func (s search) after(p *part, seq int64) (seat Seat, ok bool) {
+	s.cluster.refresh()
+	p.index.tree.Search(
+		func(r *room) bool { return r.seq > seq && p.fits(r) },
+		func(l *listing) bool {
+			if ok = s.slots(p, l, 1) > 0; ok {
+				seat = s.seat(p, l)
+			}
+			return !ok
+		})
+	return seat, ok
+}
+
+// slots returns how many members of p fit on l's node, counting up to most.
+func (s search) slots(p *part, l *listing, most int) int {
+	if l == nil || !l.node.open {
+		return 0
+	}
+	spare := &l.node.spare
+	most = times(times(most, spare.cpus, p.Request.CPUs), spare.memory, p.Request.Memory)
+	for i, d := range p.Request.Devices {
+		shares := 0
+		for _, at := range l.usable[i] {
+			switch {
+			case !s.allows(d, l.node, at):
+			case d.Amount >= resource.One || s.keepsApart(d):
+				shares++
+			default:
+				shares += int(spare.devices[at] / d.Amount)
+			}
+		}
+		most = min(most, shares/d.Count())
+	}
+	return most
+}
+
+// times returns how often each goes into available, counting up to most.
+func times[T ~int64](most int, available, each T) int {
+	switch {
+	case each == 0:
+		return most
+	case available < each:
+		return 0
+	}
+	return min(most, int(available/each))
+}
+
+// allows reports whether the device at a position can give d its share.
+func (s search) allows(d resource.DeviceRequest, n *Node, at int) bool {
+	if n.spare.devices[at] < d.Share() {
+		return false
+	}
+	return !s.keepsApart(d) || s.shared[deviceRef{n, at}] == 0 && (s.shuns == nil || !s.shuns(n, at))
+}
+
+// seat chooses the devices for one member of p, on a node that has a slot.
+func (s search) seat(p *part, l *listing) Seat {
+	seat := Seat{Node: l.node, Request: &p.Request}
+	spare := l.node.spare.devices
+	for i, d := range p.Request.Devices {
+		full := len(seat.Devices) + d.Count()
+		for _, at := range l.usable[i] {
+			switch {
+			case !s.allows(d, l.node, at):
+			case len(seat.Devices) < full:
+				seat.Devices = append(seat.Devices, at)
+			case s.cluster.policy == Pack && spare[at] < spare[seat.Devices[full-1]]:
+				seat.Devices[full-1] = at
+			}
+		}
+	}
+	return seat
+}

@@ -1,0 +1,131 @@
+package place
+
+import (
+	"slices"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Need is what must be placed in one decision: a task, or a whole gang.
+type Need struct {
+	Constraints
+	Parts []Part
+	// Shuns, if set, reports a device of which no fraction may be taken.
+	Shuns func(node *Node, position int) bool
+}
+
+// Part is a number of tasks with one request.
+type Part struct {
+	Request resource.Request
+	Count   int
+}
+
+// Spread says which devices a gang's fractional members may not share.
+type Spread int
+
+// The spreads, from the strictest.
+const (
+	DistinctDevices Spread = iota
+	DistinctGPUs
+	SharedDevices
+)
+
+// Shape is a Need that is ready to be placed in one Cluster.
+type Shape struct {
+	Spread Spread // SharedDevices at first
+
+	cluster *Cluster
+	parts   []part
+	members int
+	shuns   func(node *Node, position int) bool
+}
+
+type part struct {
+	Part
+	index  *index
+	first  int             // its first member's rank
+	device resource.Amount // what it asks of its index's first kind of device
+}
+
+// Open prepares need for placing. Close the Shape when it is no longer wanted.
+func (c *Cluster) Open(need Need) *Shape {
+	s := &Shape{Spread: SharedDevices, cluster: c, shuns: need.Shuns}
+	for _, p := range need.Parts {
+		opened := part{Part: p, index: c.openIndex(newFilter(need.Constraints, p.Request)), first: s.members}
+		if len(p.Request.Devices) > 0 {
+			opened.device = p.Request.Devices[0].Amount
+		}
+		s.parts, s.members = append(s.parts, opened), s.members+p.Count
+	}
+	return s
+}
+
+// Close releases the indexes that s uses.
+func (s *Shape) Close() {
+	for i := range s.parts {
+		s.cluster.closeIndex(s.parts[i].index)
+	}
+}
+
+// Cursor is where a RoundRobin walk has got to. The zero value is before the
+// first node to have joined.
+type Cursor struct{ seq int64 }
+
+// Find returns a seat for each member, by rank, or nil if they do not all fit
+// in what is spare. It takes nothing.
+func (s *Shape) Find(cursor *Cursor) []Seat {
+	if s.members > 1 {
+		return s.findGang()
+	}
+	if seat, ok := s.newSearch().one(&s.parts[0], cursor); ok {
+		return []Seat{seat}
+	}
+	return nil
+}
+
+// Vacancy is what is free on one node, held or not, at one moment.
+type Vacancy struct {
+	node  *Node
+	rooms []room // parallel to the node's listings
+}
+
+// Vacancy returns what is free on n now. It may reuse old's memory.
+func (n *Node) Vacancy(old Vacancy) Vacancy {
+	v := Vacancy{n, old.rooms[:0]}
+	if n.open {
+		for _, l := range n.listings {
+			v.rooms = append(v.rooms, l.roomIn(&n.free))
+		}
+	}
+	return v
+}
+
+// Suits reports whether a member of s may fit in v. It can err, but only
+// towards yes, and is quick enough to ask for every waiting shape.
+func (v Vacancy) Suits(s *Shape) bool {
+	for i := range s.parts {
+		p := &s.parts[i]
+		for j := range v.rooms {
+			if v.node.listings[j].index == p.index && p.fits(&v.rooms[j]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (p *part) fits(r *room) bool {
+	return r.piece >= p.device && r.cpus >= p.Request.CPUs && r.memory >= p.Request.Memory
+}
+
+// keepsApart reports whether two members may not share a device that d asks for.
+func (s *Shape) keepsApart(d resource.DeviceRequest) bool {
+	return d.Amount < resource.One && (s.Spread == DistinctDevices || s.Spread == DistinctGPUs && d.Name == resource.GPU)
+}
+
+// Fractional reports whether any member asks for part of a device.
+func (n Need) Fractional() bool {
+	return slices.ContainsFunc(n.Parts, func(p Part) bool {
+		return slices.ContainsFunc(p.Request.Devices, func(d resource.DeviceRequest) bool { return d.Amount < resource.One })
+	})
+}

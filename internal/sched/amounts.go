@@ -1,0 +1,106 @@
+package sched
+
+import (
+	"slices"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// dimension numbers a resource, so that accounts can be slices.
+type dimension int
+
+const (
+	cpuDimension dimension = iota
+	memoryDimension
+)
+
+// dimensions is the name of each dimension.
+type dimensions []resource.Name
+
+func newDimensions() dimensions { return dimensions{resource.CPUs, resource.Memory} }
+
+func (ds *dimensions) of(name resource.Name) dimension {
+	at := slices.Index(*ds, name)
+	if at < 0 {
+		at, *ds = len(*ds), append(*ds, name)
+	}
+	return dimension(at)
+}
+
+func (ds *dimensions) load(v resource.Vector) load {
+	l := make(load, 0, len(v))
+	for _, name := range v.Names() {
+		l = append(l, term{ds.of(name), v[name]})
+	}
+	return l
+}
+
+func (ds *dimensions) vector(a amounts) resource.Vector {
+	v := resource.Vector{}
+	for dim, amount := range a {
+		v.Add((*ds)[dim], amount)
+	}
+	return v
+}
+
+// load is what a request adds to an account: CPUs, memory, then devices.
+type load []term
+
+type term struct {
+	dim    dimension
+	amount resource.Amount
+}
+
+func (l load) of(dim dimension) resource.Amount {
+	for _, t := range l {
+		if t.dim == dim {
+			return t.amount
+		}
+	}
+	return 0
+}
+
+// judged returns the terms on which l is held against a guarantee: its devices
+// or, if it has none, its CPUs and memory.
+func (l load) judged() load {
+	return l[max(0, slices.IndexFunc(l, func(t term) bool { return t.dim > memoryDimension })):]
+}
+
+func (l load) hasDevices() bool { return l[len(l)-1].dim > memoryDimension }
+
+func (l load) contains(other load) bool {
+	return !slices.ContainsFunc(other, func(t term) bool { return l.of(t.dim) < t.amount })
+}
+
+// within reports whether l, on top of the given amounts, stays within bound.
+func (l load) within(bound amounts, onTopOf ...amounts) bool {
+	for _, t := range l {
+		for _, a := range onTopOf {
+			t.amount += a.of(t.dim)
+		}
+		if t.amount > bound.of(t.dim) {
+			return false
+		}
+	}
+	return true
+}
+
+// amounts has an amount for each dimension; those past its end are zero.
+type amounts []resource.Amount
+
+func (a amounts) of(dim dimension) resource.Amount {
+	if int(dim) < len(a) {
+		return a[dim]
+	}
+	return 0
+}
+
+// add adds l, times n.
+func (a *amounts) add(l load, n int) {
+	for _, t := range l {
+		for int(t.dim) >= len(*a) {
+			*a = append(*a, 0)
+		}
+		(*a)[t.dim] += t.amount * resource.Amount(n)
+	}
+}

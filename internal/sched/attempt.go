@@ -1,0 +1,229 @@
+package sched
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+)
+
+// Result is how an attempt ended, once all its processes are gone.
+type Result struct {
+	ExitCode *int // 128 + signal; 126 or 127 for a failed launch; nil if it never began or is unknown
+	Ending   Ending
+	Note     string
+	Ended    time.Time // by the worker's clock; zero for now
+}
+
+// Ending is what brought an attempt to its end.
+type Ending int
+
+// The endings.
+const (
+	Exited    Ending = iota // by itself, or it could not be launched
+	Stopped                 // on an order to stop
+	TimedOut                // at its time limit
+	Abandoned               // its supervisor died, or ended it for want of a worker
+)
+
+// attempt is an attempt that has not ended. It keeps its seat until its worker
+// reports that every process is gone.
+type attempt struct {
+	AttemptRecord
+	dirty
+	bagged
+	stage   *stage
+	role    *role
+	node    *node
+	seat    place.Seat
+	account *account
+	ordered bool // the next Ready has an Order for it
+}
+
+func (a *attempt) stopping() bool { return a.Verdict != "" }
+
+// deadline returns when a is sure to have ended by its time limit.
+func (a *attempt) deadline() time.Time {
+	if limit := a.stage.timeLimit(); limit > 0 {
+		return a.Started.Add(limit).Add(a.Grace)
+	}
+	return never
+}
+
+// start serves d once, on the given seats. used is the hold that this uses up, if any.
+func (s *Scheduler) start(d *demand, seats []place.Seat, used *hold) {
+	st, p := d.stage, d.shape.partition
+	if used != nil {
+		s.dropHold(used)
+	}
+	s.turn++
+	for a := d.account; a != nil; a = a.parent {
+		a.turn = s.turn
+	}
+	if st.spec.Gang {
+		s.beginMembers(d, seats)
+	} else {
+		ordinal, number := s.beginNext(st)
+		s.newAttempt(d, ordinal, number, seats[0])
+	}
+	st.Since = s.now
+	if j := st.job; j.Started.IsZero() {
+		j.Started = s.now
+		s.changes.jobs.mark(j)
+	}
+	s.settle(st)
+	for _, seat := range seats {
+		p.sleepForFilled(s.nodes[seat.Node.Name])
+	}
+}
+
+func (s *Scheduler) newAttempt(d *demand, ordinal, number int, seat place.Seat) *attempt {
+	st := d.stage
+	s.lastAttempt++
+	a := &attempt{stage: st, account: d.account, AttemptRecord: AttemptRecord{
+		ID: s.lastAttempt, Job: st.Job, Stage: st.Stage, Ordinal: ordinal, Index: st.spec.Index(ordinal), Number: number,
+		Seat: Seat{seat.Node.Name, seat.Grants()}, Outcome: job.OutcomeRunning, Grace: st.grace(), Started: s.now,
+	}}
+	s.install(a, seat)
+	s.charge(a, +1)
+	s.changes.attempts.mark(a)
+	s.order(a)
+	return a
+}
+
+// install enters a running attempt in all the books but the accounts.
+func (s *Scheduler) install(a *attempt, seat place.Seat) {
+	st := a.stage
+	a.role, a.node = st.role(a.Ordinal), s.nodes[a.Node]
+	a.seat = place.Seat{Node: seat.Node, Request: &a.role.Resources, Devices: seat.Devices}
+	a.seat.Take()
+	a.node.attempts.add(a)
+	a.node.markHoldsStale()
+	s.attempts[a.ID], st.running[a.Ordinal] = a, a
+	st.job.running++
+}
+
+// stop orders a to end with the given outcome. Cancelling overrides an earlier
+// order, and nothing else does.
+func (s *Scheduler) stop(a *attempt, verdict job.Outcome, note string) {
+	if a.Verdict == verdict || a.stopping() && verdict != job.OutcomeCancelled {
+		return
+	}
+	a.Verdict, a.Note, a.Grace = verdict, note, min(a.Grace, a.stage.grace())
+	a.node.markHoldsStale()
+	a.node.partition.unreviewed = true
+	s.changes.attempts.mark(a)
+	s.order(a)
+}
+
+// kill takes the grace from an attempt that has been told to stop.
+func (s *Scheduler) kill(a *attempt) {
+	a.Grace = 0
+	s.changes.attempts.mark(a)
+	s.order(a)
+}
+
+// evict stops a, with its whole gang, to wait again at no cost in retries.
+func (s *Scheduler) evict(a *attempt, note string) {
+	if a.stage.spec.Gang {
+		s.restartGang(a.stage, job.OutcomeEvicted, note)
+		s.settle(a.stage)
+	} else {
+		s.stop(a, job.OutcomeEvicted, note)
+	}
+}
+
+// current returns the running attempt with that ID, if it is on that node.
+func (s *Scheduler) current(node string, id job.AttemptID) *attempt {
+	if a := s.attempts[id]; a != nil && a.Node == node {
+		return a
+	}
+	return nil
+}
+
+// Finish records a result. One that is repeated, stale or from another node changes nothing.
+func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
+	a := s.current(node, id)
+	if a == nil {
+		s.strayEnded(node, id)
+		return
+	}
+	outcome, note := a.judge(result)
+	a.ExitCode = result.ExitCode
+	ended := s.now
+	if !result.Ended.IsZero() {
+		ended = later(a.Started, earlier(result.Ended, s.now))
+	}
+	var delay time.Duration
+	if outcome == job.OutcomeLost {
+		delay = firstBackoff // a task that brings its supervisor down must not spin
+	}
+	s.end(a, outcome, note, ended, delay)
+}
+
+// judge returns the outcome of a result. An order to stop decides it, unless the
+// attempt had ended by itself before the order came.
+func (a *attempt) judge(result Result) (job.Outcome, string) {
+	switch {
+	case result.Ending == Exited && result.ExitCode != nil && *result.ExitCode == 0:
+		return job.OutcomeSucceeded, result.Note
+	case a.stopping() && (result.Ending != Exited || a.Verdict != job.OutcomeCancelled):
+		return a.Verdict, a.Note
+	case result.Ending == Exited:
+		return job.OutcomeFailed, result.Note
+	case result.Ending == TimedOut && result.Note == "":
+		return job.OutcomeFailed, fmt.Sprintf("it reached its time limit of %s", job.FormatDuration(a.stage.timeLimit()))
+	case result.Ending == TimedOut:
+		return job.OutcomeFailed, result.Note
+	}
+	return job.OutcomeLost, result.Note
+}
+
+// lose ends attempts of which no result will come.
+func (s *Scheduler) lose(attempts []*attempt, note string) {
+	for _, a := range attempts {
+		s.stop(a, job.OutcomeLost, note)
+	}
+	// Ending one member stops its gang, which must not change the verdict of the rest.
+	verdicts := make([]AttemptRecord, len(attempts))
+	for i, a := range attempts {
+		verdicts[i] = a.AttemptRecord
+	}
+	for i, a := range attempts {
+		s.end(a, verdicts[i].Verdict, verdicts[i].Note, s.now, 0)
+	}
+}
+
+// end records a's outcome and frees its seat. If its task is to run again without
+// spending a retry, that is after delay.
+func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time.Time, delay time.Duration) {
+	st, n := a.stage, a.node
+	a.Outcome, a.Note, a.Ended = outcome, note, ended
+	s.changes.attempts.mark(a)
+
+	a.seat.Vacate()
+	n.attempts.remove(a)
+	n.markFreed()
+	n.markHoldsStale()
+	n.partition.released = true
+	s.charge(a, -1)
+	delete(s.attempts, a.ID)
+	st.job.running--
+
+	if st.Counts.Total() == 1 && a.ExitCode != nil {
+		st.ExitCode = *a.ExitCode
+	}
+	failedBefore := st.Counts.Failed
+	if st.spec.Gang {
+		delete(st.running, a.Ordinal)
+		s.memberEnded(a, delay)
+	} else {
+		s.taskEnded(a, delay)
+		delete(st.running, a.Ordinal)
+	}
+	if st.Counts.Failed > failedBefore && !st.job.State.Ended() {
+		s.checkMaxFailures(st)
+	}
+	s.settle(st)
+}

@@ -1,0 +1,140 @@
+package sched
+
+import (
+	"errors"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// Cancel ends a job. With force its attempts get no grace, even those already stopping.
+func (s *Scheduler) Cancel(id job.ID, force bool) error {
+	j := s.jobs[id]
+	if j == nil {
+		return notFound("there is no job %d that has not ended", id)
+	}
+	if j.State.Ended() {
+		return nil
+	}
+	s.cutJob(j, job.Cancelled, "it was cancelled")
+	if force {
+		for _, st := range j.stages {
+			s.killAll(st)
+		}
+	}
+	return nil
+}
+
+// CancelTask ends one task, and with a member its whole gang. stageName may be
+// empty in a job of one stage.
+func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force bool) error {
+	st, ordinal, err := s.findTask(id, stageName, index)
+	if err != nil || st.taskState(ordinal).Ended() {
+		return err
+	}
+	switch a := st.running[ordinal]; {
+	case st.spec.Gang:
+		s.cutStage(st, job.Cancelled, st.memberName(ordinal)+" was cancelled")
+		if force {
+			s.killAll(st)
+		}
+	case a != nil:
+		s.stop(a, job.OutcomeCancelled, "it was cancelled")
+		if force {
+			s.kill(a)
+		}
+	default:
+		s.moveTask(st, st.task(ordinal), job.Cancelled)
+		s.settle(st)
+	}
+	return nil
+}
+
+func (s *Scheduler) killAll(st *stage) {
+	for _, a := range inOrder(st.running) {
+		s.kill(a)
+	}
+}
+
+func (s *Scheduler) findTask(id job.ID, stageName string, index int) (*stage, int, error) {
+	j := s.jobs[id]
+	if j == nil {
+		return nil, 0, notFound("there is no job %d that has not ended", id)
+	}
+	at := j.Spec.StageIndex(stageName)
+	switch {
+	case stageName == "" && len(j.stages) > 1:
+		return nil, 0, errors.New("the job has several stages, so name a task as JOB.STAGE.TASK")
+	case stageName == "":
+		at = 0
+	case at < 0:
+		return nil, 0, notFound("job %d has no stage %q", id, stageName)
+	}
+	ordinal, ok := j.stages[at].spec.Ordinal(index)
+	if !ok {
+		return nil, 0, notFound("job %d has no task %d", id, index)
+	}
+	return j.stages[at], ordinal, nil
+}
+
+// Change is what Update does to a job. A nil field stays as it is.
+type Change struct {
+	Priority *int32
+	Queue    *string
+	Time     *time.Duration // for running attempts too; zero lifts the limit
+	Paused   *bool          // a paused job starts nothing, and what runs goes on
+}
+
+// Update changes a job. What runs stays where it is.
+func (s *Scheduler) Update(id job.ID, change Change) error {
+	j, err := s.liveJob(id)
+	if err != nil {
+		return err
+	}
+	if change.Time != nil && (*change.Time < 0 || *change.Time > job.MaxDuration) {
+		return errors.New("a time limit lies between 0 and " + job.FormatDuration(job.MaxDuration))
+	}
+	path := j.Queue
+	if change.Queue != nil {
+		if path, err = s.move(j, *change.Queue); err != nil {
+			return err
+		}
+	}
+	s.rebind([]*jobState{j}, func() {
+		j.Queue = path
+		if change.Priority != nil {
+			j.Priority = *change.Priority
+		}
+		if change.Time != nil {
+			j.Time = new(*change.Time)
+		}
+		if change.Paused != nil && *change.Paused != j.Paused {
+			j.Paused = *change.Paused
+			for _, st := range j.stages {
+				s.restartClock(st)
+			}
+		}
+	})
+	if change.Time != nil {
+		for _, st := range j.stages {
+			for _, a := range inOrder(st.running) {
+				a.node.markHoldsStale()
+				s.order(a)
+			}
+		}
+	}
+	s.changes.jobs.mark(j)
+	return nil
+}
+
+// move returns the path of the named leaf, if j may go there.
+func (s *Scheduler) move(j *jobState, name string) (string, error) {
+	leaf, err := s.cfg.Queues.Route(name, j.Owner)
+	if err == nil && leaf.Path != j.Queue {
+		leaf, err = s.route(name, j.Owner, j.Spec)
+	}
+	if err != nil {
+		return "", err
+	}
+	return leaf.Path, nil
+}

@@ -1,0 +1,29 @@
+package sched
+
+import (
+	"errors"
+	"fmt"
+)
+
+// An event's error is one of these kinds, or else a refusal of its input.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrConflict = errors.New("not possible in the present state")
+)
+
+// kindError matches its kind without repeating it in the message.
+type kindError struct {
+	kind    error
+	message string
+}
+
+func (e kindError) Error() string { return e.message }
+func (e kindError) Unwrap() error { return e.kind }
+
+func notFound(format string, args ...any) error {
+	return kindError{ErrNotFound, fmt.Sprintf(format, args...)}
+}
+
+func conflict(format string, args ...any) error {
+	return kindError{ErrConflict, fmt.Sprintf(format, args...)}
+}

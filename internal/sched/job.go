@@ -1,0 +1,226 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/ordered"
+)
+
+// exitRefused is the exit code of a job that allot itself turned away.
+const exitRefused = 125
+
+type jobState struct {
+	JobRecord
+	dirty
+	stages     []*stage
+	unfinished int         // stages
+	running    int         // attempts
+	dependants []*jobState // await this one
+
+	// While the job is bound to its queue:
+	leaf     *queueState
+	admitted bool
+	heldAt   *gate // where it waits to be admitted
+	entry    ordered.Entry[*jobState, ordered.None]
+	lifetime timer
+}
+
+func newJobState(record JobRecord, stages []*stage) *jobState {
+	j := &jobState{JobRecord: record, stages: stages}
+	named := make(map[string]*stage, len(stages))
+	for _, st := range stages {
+		st.job, named[st.spec.Name] = j, st
+		if !st.State.Ended() {
+			j.unfinished++
+		}
+	}
+	for _, st := range stages {
+		for _, name := range st.spec.After {
+			before := named[name]
+			st.after, before.dependants = append(st.after, before), append(before.dependants, st)
+		}
+	}
+	return j
+}
+
+// title names j in a sentence.
+func (j *jobState) title() string { return fmt.Sprintf("job %d of %s", j.ID, j.Owner.Name) }
+
+func (s *Scheduler) liveJob(id job.ID) (*jobState, error) {
+	j := s.jobs[id]
+	if j == nil {
+		return nil, notFound("there is no job %d that has not ended", id)
+	}
+	if j.State.Ended() {
+		return nil, conflict("job %d has ended", id)
+	}
+	return j, nil
+}
+
+// bind enters j in its queue: it is counted and charged there, and its stages wait there.
+func (s *Scheduler) bind(j *jobState) {
+	j.leaf = s.leaf(j.Queue)
+	j.leaf.jobs++
+	j.leaf.jobsOf[j.Owner.Name]++
+	if limit := j.leaf.Lifetime; limit > 0 {
+		s.timers.set(&j.lifetime, j.Submitted.Add(limit), func() {
+			s.cutJob(j, job.Failed, fmt.Sprintf("it reached the lifetime of queue %s, %s", j.Queue, job.FormatDuration(limit)))
+		})
+	}
+	s.seekAdmission(j)
+	for _, st := range j.stages {
+		for _, a := range inOrder(st.running) {
+			a.account = s.userAccount(a.node.partition, j)
+			s.charge(a, +1)
+		}
+		s.syncDemands(st)
+	}
+}
+
+// unbind undoes bind.
+func (s *Scheduler) unbind(j *jobState) {
+	for _, st := range j.stages {
+		s.closeDemands(st)
+		for _, a := range inOrder(st.running) {
+			s.charge(a, -1)
+		}
+	}
+	s.endAdmission(j)
+	s.timers.stop(&j.lifetime)
+	j.leaf.jobs--
+	if j.leaf.jobsOf[j.Owner.Name]--; j.leaf.jobsOf[j.Owner.Name] == 0 {
+		delete(j.leaf.jobsOf, j.Owner.Name)
+	}
+	j.leaf = nil
+}
+
+// await makes j wait for those of its Awaits that are live. The rest are in ended.
+func (s *Scheduler) await(j *jobState, ended map[job.ID]job.State) {
+	for _, id := range slices.Clone(j.Awaits) {
+		switch before := s.jobs[id]; {
+		case before == nil:
+			s.hear(j, id, ended[id])
+		case before.State.Ended():
+			s.hear(j, id, before.State)
+		default:
+			before.dependants = append(before.dependants, j)
+		}
+	}
+}
+
+// hear tells j how a job that it awaits has ended.
+func (s *Scheduler) hear(j *jobState, id job.ID, state job.State) {
+	switch {
+	case j.State.Ended() || !slices.Contains(j.Awaits, id):
+	case state != job.Succeeded:
+		s.cutJob(j, job.Cancelled, fmt.Sprintf("it comes after job %d, which %s", id, pastTense(state)))
+	default:
+		j.Awaits = without(slices.Clone(j.Awaits), id)
+		s.changes.jobs.mark(j)
+		if len(j.Awaits) == 0 {
+			s.seekAdmission(j)
+			s.openStages(j.stages)
+		}
+	}
+}
+
+// cutJob makes j start nothing more, stops what runs, and has it end in verdict.
+func (s *Scheduler) cutJob(j *jobState, verdict job.State, note string) {
+	if j.Verdict != "" {
+		return
+	}
+	j.Verdict, j.Note = verdict, note
+	s.changes.jobs.mark(j)
+	for _, st := range j.stages {
+		s.cutStage(st, job.Cancelled, note)
+	}
+}
+
+// settleJob derives j's state from its stages'.
+func (s *Scheduler) settleJob(j *jobState) {
+	state := job.Waiting
+	switch {
+	case j.State.Ended():
+		return
+	case j.unfinished == 0:
+		s.endJob(j)
+		return
+	case j.running > 0:
+		state = job.Running
+	}
+	if state != j.State {
+		j.State = state
+		s.changes.jobs.mark(j)
+	}
+}
+
+func (s *Scheduler) endJob(j *jobState) {
+	j.State, j.ExitCode, j.Ended = job.Succeeded, 0, s.now
+	if culprit := j.culprit(); culprit != nil {
+		j.State, j.ExitCode = culprit.State, culprit.jobExitCode()
+		if j.Verdict != "" {
+			j.State = j.Verdict
+		} else if j.Note = culprit.Note; len(j.stages) > 1 {
+			j.Note = fmt.Sprintf("stage %s %s: %s", culprit.spec.Name, pastTense(culprit.State), culprit.Note)
+		}
+	}
+	s.changes.jobs.mark(j)
+	s.unbind(j)
+	dependants := j.dependants
+	j.dependants = nil
+	for _, dependant := range dependants {
+		s.hear(dependant, j.ID, j.State)
+	}
+}
+
+// culprit returns the stage that best explains why j did not succeed, or nil if it did.
+func (j *jobState) culprit() *stage {
+	for _, state := range []job.State{job.Failed, job.Cancelled} {
+		if i := slices.IndexFunc(j.stages, func(st *stage) bool { return st.State == state && st.blockedBy() == nil }); i >= 0 {
+			return j.stages[i]
+		}
+	}
+	return nil
+}
+
+// jobExitCode returns the exit code of a job that did not succeed because of st.
+func (st *stage) jobExitCode() int {
+	switch {
+	case st.spec.Immediate && st.Verdict == job.Failed && st.Next == 0:
+		return exitRefused
+	case len(st.job.stages) == 1 && st.ExitCode != 0:
+		return st.ExitCode
+	}
+	return 1
+}
+
+func (j *jobState) counts() (sum job.Counts) {
+	for _, st := range j.stages {
+		sum = sum.Plus(st.Counts)
+	}
+	return sum
+}
+
+func (st *stage) timeLimit() time.Duration {
+	if st.job.Time != nil {
+		return *st.job.Time
+	}
+	return st.spec.Time
+}
+
+func (st *stage) grace() time.Duration {
+	if most := st.job.leaf.MaxGrace; most > 0 {
+		return min(st.spec.Grace, most)
+	}
+	return st.spec.Grace
+}
+
+func pastTense(state job.State) string {
+	if state == job.Cancelled {
+		return "was cancelled"
+	}
+	return string(state)
+}

@@ -1,0 +1,195 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
+)
+
+// Ready is all that has changed since the last one. Each key is there at most
+// once, with its latest state. Store the records in one transaction, and only
+// then reply to anyone, or act on Orders and Answers.
+type Ready struct {
+	Jobs     []JobRecord
+	Stages   []StageRecord
+	Tasks    []TaskRecord
+	Attempts []AttemptRecord // new ones in the order of their IDs
+	Nodes    []NodeRecord
+	Holds    []HoldRecord
+
+	Orders  []Order
+	Answers []BarrierAnswer
+}
+
+// HasRecords reports whether there is anything to store.
+func (r *Ready) HasRecords() bool {
+	return len(r.Jobs)+len(r.Stages)+len(r.Tasks)+len(r.Attempts)+len(r.Nodes)+len(r.Holds) > 0
+}
+
+// Order tells the worker of Attempt.Node what to do about one attempt. It may be
+// repeated. One for a worker that is not connected may be dropped, since Join
+// issues again what is still due.
+type Order struct {
+	// Attempt must stop, within its Grace, if it has a Verdict. A stray has only
+	// ID, Node, Verdict and Note.
+	Attempt AttemptRecord
+	Time    time.Duration // its time limit, which the worker enforces
+	Launch  *Launch       // nil in an order to stop
+}
+
+// Launch is what it takes to start an attempt.
+type Launch struct {
+	Owner   queue.User
+	Spec    *job.Spec
+	Members []Member // a gang's members by rank; shared between orders
+	Port    int      // in a gang, zero tells rank 0 to choose; the others get their orders after SetPort
+}
+
+// Member is where one of a gang's members runs.
+type Member struct {
+	Seat
+	Host string
+}
+
+// changes is what the next Ready will report.
+type changes struct {
+	jobs     marked[*jobState]
+	stages   marked[*stage]
+	attempts marked[*attempt]
+	tasks    latest[taskKey, *TaskRecord]
+	nodes    latest[string, *NodeRecord]
+	holds    latest[HoldID, *HoldRecord]
+
+	orders  []*attempt
+	strays  []Order
+	answers []BarrierAnswer
+}
+
+type taskKey struct {
+	job            job.ID
+	stage, ordinal int
+}
+
+// dirty is embedded in what a marked list can hold.
+type dirty struct{ isMarked bool }
+
+func (d *dirty) flag() *bool { return &d.isMarked }
+
+// marked lists each changed object once.
+type marked[T interface{ flag() *bool }] []T
+
+func (m *marked[T]) mark(item T) {
+	if flag := item.flag(); !*flag {
+		*flag, *m = true, append(*m, item)
+	}
+}
+
+func drainMarked[T interface{ flag() *bool }, R any](m *marked[T], record func(T) R) []R {
+	if len(*m) == 0 {
+		return nil
+	}
+	records := make([]R, len(*m))
+	for i, item := range *m {
+		*item.flag(), records[i] = false, record(item)
+	}
+	clear(*m)
+	*m = (*m)[:0]
+	return records
+}
+
+// latest lists changed records whose key may be deleted and made anew.
+type latest[K comparable, V any] struct {
+	positions map[K]int
+	values    []V
+}
+
+func (l *latest[K, V]) put(key K, value V) {
+	if at, ok := l.positions[key]; ok {
+		l.values[at] = value
+		return
+	}
+	if l.positions == nil {
+		l.positions = map[K]int{}
+	}
+	l.positions[key], l.values = len(l.values), append(l.values, value)
+}
+
+func drainLatest[K comparable, R any](l *latest[K, *R]) (records []R) {
+	for _, record := range l.values {
+		records = append(records, *record)
+	}
+	*l = latest[K, *R]{}
+	return records
+}
+
+// Ready returns what has changed since the last call, and forgets the jobs that have ended.
+func (s *Scheduler) Ready() Ready {
+	c := &s.changes
+	ready := Ready{
+		Orders:   s.drainOrders(),
+		Answers:  c.answers,
+		Stages:   drainMarked(&c.stages, func(st *stage) StageRecord { return st.StageRecord }),
+		Attempts: drainMarked(&c.attempts, func(a *attempt) AttemptRecord { return a.AttemptRecord }),
+		Jobs:     drainMarked(&c.jobs, func(j *jobState) JobRecord { return j.JobRecord }),
+		Tasks:    drainLatest(&c.tasks),
+		Nodes:    drainLatest(&c.nodes),
+		Holds:    drainLatest(&c.holds),
+	}
+	c.answers = nil
+	for i := range ready.Jobs {
+		if j := &ready.Jobs[i]; j.State.Ended() {
+			delete(s.jobs, j.ID)
+		}
+	}
+	return ready
+}
+
+// order has the next Ready tell a's worker what is then wanted of it.
+func (s *Scheduler) order(a *attempt) {
+	if !a.ordered {
+		a.ordered, s.changes.orders = true, append(s.changes.orders, a)
+	}
+}
+
+func (s *Scheduler) drainOrders() []Order {
+	c := &s.changes
+	orders := append(make([]Order, 0, len(c.strays)+len(c.orders)), c.strays...)
+	launches := map[*stage]*Launch{}
+	for _, a := range c.orders {
+		a.ordered = false
+		st := a.stage
+		order := Order{Attempt: a.AttemptRecord, Time: st.timeLimit()}
+		switch {
+		case a.Outcome != job.OutcomeRunning:
+			continue
+		case a.Verdict != "":
+		case st.spec.Gang && st.Gang.Port == 0 && a.Ordinal > 0:
+			continue
+		default:
+			if launches[st] == nil {
+				launches[st] = s.launch(st)
+			}
+			order.Launch = launches[st]
+		}
+		orders = append(orders, order)
+	}
+	clear(c.orders)
+	c.orders, c.strays = c.orders[:0], nil
+	return orders
+}
+
+func (s *Scheduler) launch(st *stage) *Launch {
+	launch := &Launch{Owner: st.job.Owner, Spec: st.job.Spec, Port: st.Gang.Port}
+	if !st.spec.Gang {
+		return launch
+	}
+	for _, t := range inOrder(st.tasks) {
+		member := Member{Seat: t.Seat}
+		if n := s.nodes[t.Seat.Node]; n != nil {
+			member.Host = n.Host
+		}
+		launch.Members = append(launch.Members, member)
+	}
+	return launch
+}

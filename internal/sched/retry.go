@@ -1,0 +1,103 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// Retry has a job's failed and cancelled tasks wait again, with their retries
+// renewed, and returns how many there are. A gang runs again whole. past is the
+// stored job if the scheduler no longer Knows it, and ended is as in a Submission.
+func (s *Scheduler) Retry(id job.ID, past *JobSnapshot, ended map[job.ID]job.State) (int, error) {
+	j := s.jobs[id]
+	if j == nil && past == nil {
+		return 0, notFound("there is no job %d", id)
+	} else if j == nil {
+		j = s.loadJob(past)
+	}
+	tasks, err := s.checkRetry(j, ended)
+	if err != nil {
+		return 0, err
+	}
+
+	wasLive := !j.State.Ended()
+	if !wasLive {
+		if s.leaf(j.Queue).Lifetime > 0 {
+			j.Submitted = s.now
+		}
+		j.State, j.Started, j.Ended = job.Waiting, time.Time{}, time.Time{}
+	}
+	j.Verdict, j.Note, j.ExitCode = "", "", 0
+	for _, st := range j.stages {
+		if st.retriable() > 0 {
+			s.requeue(st)
+		}
+	}
+	s.changes.jobs.mark(j)
+	if !wasLive {
+		s.enter(j, ended)
+		return tasks, nil
+	}
+	s.openStages(j.stages)
+	for _, st := range j.stages {
+		s.settle(st)
+	}
+	return tasks, nil
+}
+
+func (s *Scheduler) checkRetry(j *jobState, ended map[job.ID]job.State) (tasks int, err error) {
+	for _, st := range j.stages {
+		if st.Verdict != "" && st.Verdict != job.Succeeded && !st.State.Ended() {
+			return 0, conflict("job %d is still stopping its tasks: retry when they have ended", j.ID)
+		}
+		tasks += st.retriable()
+	}
+	if tasks == 0 {
+		return 0, conflict("job %d has no failed or cancelled task to run again", j.ID)
+	}
+	if !j.State.Ended() {
+		return tasks, nil
+	}
+	if err := s.checkAwaits(j.Awaits, ended); err != nil {
+		return 0, err
+	}
+	for _, id := range j.Awaits {
+		state := ended[id]
+		if before := s.jobs[id]; before != nil {
+			state = before.State
+		}
+		if state == job.Failed || state == job.Cancelled {
+			return 0, conflict("job %d comes after job %d, which %s: retry that first", j.ID, id, pastTense(state))
+		}
+	}
+	_, err = s.route(j.Queue, j.Owner, j.Spec)
+	return tasks, err
+}
+
+// retriable returns how many of st's tasks a retry would have wait again.
+func (st *stage) retriable() int {
+	switch {
+	case !st.spec.Gang:
+		return st.Counts.Failed + st.Counts.Cancelled
+	case st.State == job.Failed || st.State == job.Cancelled:
+		return st.Counts.Total()
+	}
+	return 0
+}
+
+func (s *Scheduler) requeue(st *stage) {
+	if st.State.Ended() {
+		st.job.unfinished++
+		st.State, st.open, st.Since = job.Waiting, false, time.Time{}
+	}
+	st.Verdict, st.Note, st.ExitCode, st.Gang = "", "", 0, GangRecord{}
+	for _, t := range inOrder(st.tasks) {
+		if st.spec.Gang || t.State == job.Failed || t.State == job.Cancelled {
+			t.Failures, t.NotBefore = 0, time.Time{}
+			s.moveTask(st, t, job.Waiting)
+		}
+	}
+	st.Counts.Move(st.Counts.Cancelled, job.Cancelled, job.Waiting)
+	s.changes.stages.mark(st)
+}

@@ -1,0 +1,111 @@
+// Package sched is allot's core: every decision and every change of state.
+//
+// It is pure and deterministic. Its owner, a server or a simulation, repeats:
+//
+//	s.Advance(now)
+//	s.Submit(...), s.Finish(...), ... // any number of events
+//	s.Schedule()
+//	ready := s.Ready()                // store its records, then carry out its effects
+//
+// Waiting work is a demand. Interchangeable demands queue in a lane, and lanes
+// hang in a tree of branches that follows the queues and is kept in the order of
+// service. Schedule serves the first lane whose shape is awake until there is
+// none; a shape that does not fit sleeps until a node frees room for it. What
+// takes a look at all running work, which is granting holds and planning
+// evictions, is left to a review that runs at most ten times a second.
+package sched
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/queue"
+)
+
+// Config is a cluster's settings.
+type Config struct {
+	Placement place.Policy
+	Lease     time.Duration // how long a silent node keeps its attempts
+	HoldAfter time.Duration // how long a request is blocked before it earns a hold
+	Queues    *queue.Tree
+}
+
+// NoHolds, as Config.HoldAfter, lets smaller work pass a blocked request for ever.
+const NoHolds time.Duration = -1
+
+// DefaultConfig returns the settings of a cluster that configures nothing.
+func DefaultConfig() Config {
+	return Config{Placement: place.Pack, Lease: 2 * time.Minute, HoldAfter: 30 * time.Second, Queues: queue.Default()}
+}
+
+// Scheduler is the state of one cluster. It is not safe for concurrent use. An
+// event that returns an error has changed nothing.
+type Scheduler struct {
+	cfg    Config
+	now    time.Time
+	timers timers
+	round  int64 // counts calls of Schedule
+	turn   int64 // counts starts
+
+	jobs       map[job.ID]*jobState
+	attempts   map[job.AttemptID]*attempt
+	nodes      map[string]*node
+	partitions []*partition
+	queues     queues
+	dimensions dimensions
+
+	lastJob     job.ID
+	lastAttempt job.AttemptID
+	lastNode    int64
+	lastHold    HoldID
+
+	opened    []*gate  // may admit a job now
+	impatient []*stage // must begin in this round, or fail
+	changes   changes
+}
+
+// New returns a scheduler with no nodes and no jobs.
+func New(cfg Config, now time.Time) *Scheduler {
+	return &Scheduler{
+		cfg: cfg, now: now,
+		jobs:       map[job.ID]*jobState{},
+		attempts:   map[job.AttemptID]*attempt{},
+		nodes:      map[string]*node{},
+		queues:     newQueues(cfg.Queues),
+		dimensions: newDimensions(),
+	}
+}
+
+// Advance sets the time, which never runs backwards, and fires the timers that are due.
+func (s *Scheduler) Advance(now time.Time) {
+	if now.After(s.now) {
+		s.now = now
+	}
+	s.timers.fire(s.now)
+}
+
+// NextWake says when Advance and Schedule must next be called if no event comes.
+func (s *Scheduler) NextWake() (time.Time, bool) { return s.timers.next() }
+
+// Schedule starts, holds and evicts. No event places anything by itself, so all
+// those since the last call compete as equals.
+func (s *Scheduler) Schedule() {
+	s.round++
+	for again := true; again; again = s.failImpatient() {
+		s.admit()
+		for _, p := range s.partitions {
+			s.dispatch(p)
+			if s.review(p) {
+				s.dispatch(p)
+			}
+		}
+	}
+}
+
+// Knows reports whether the job is in memory, which it is until the Ready that
+// reports its end.
+func (s *Scheduler) Knows(id job.ID) bool { return s.jobs[id] != nil }
+
+// Running returns the number of attempts that have not ended.
+func (s *Scheduler) Running() int { return len(s.attempts) }

@@ -1,0 +1,147 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+// shape is a request with its constraints, interned within a partition.
+type shape struct {
+	bagged
+	partition *partition
+	key       string // empty if it is not interned
+	need      place.Need
+	placer    *place.Shape
+	gang      *shape // for a replacement, its gang's shape
+	load      load
+	measure   *measure
+
+	demands int
+	lanes   int
+	bit     shapeSet
+	awake   bool
+	wokenBy *node // if set, the only node on which it can have become possible
+
+	assessedAt int // the partition's idealVersion when possible was set
+	possible   bool
+	noHoldAt   int // the partition's holdVersion when noHold was found
+	noHold     refusal
+}
+
+func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
+	if spec.Partition != "" {
+		return spec.Partition
+	}
+	return leaf.DefaultPartition
+}
+
+// stageNeed returns what one start of a stage must place.
+func stageNeed(spec *job.Stage) place.Need {
+	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels}}
+	for _, role := range spec.AllRoles() {
+		part := place.Part{Request: role.Resources, Count: 1}
+		if spec.Gang {
+			part.Count = role.Tasks
+		}
+		need.Parts = append(need.Parts, part)
+	}
+	return need
+}
+
+func needVector(need place.Need) resource.Vector {
+	sum := resource.Vector{}
+	for _, part := range need.Parts {
+		for name, amount := range part.Request.Vector() {
+			// A gang that asks for more than this is refused, or never fits.
+			sum[name] = min(sum[name]+min(amount, maxLoad/resource.Amount(part.Count))*resource.Amount(part.Count), maxLoad)
+		}
+	}
+	return sum
+}
+
+// maxLoad keeps sums of loads from overflowing.
+const maxLoad resource.Amount = 1 << 58
+
+func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
+	key := fmt.Sprintf("%v%q%q", need.Parts, need.Labels, need.GPUModels)
+	sh := p.shapes[key]
+	if sh == nil {
+		sh = s.newShape(p, need)
+		sh.key, p.shapes[key] = key, sh
+	}
+	sh.demands++
+	return sh
+}
+
+// openReplacementShape returns the shape of one member of st, which keeps off
+// the other members' devices if the gang as a whole does.
+func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *shape {
+	gang := stageNeed(st.spec)
+	need := place.Need{Constraints: gang.Constraints, Parts: []place.Part{{Request: st.role(rank).Resources, Count: 1}}}
+	if !need.Fractional() {
+		return s.openShape(p, need)
+	}
+	need.Shuns = func(n *place.Node, position int) bool {
+		return slices.ContainsFunc(s.nodes[n.Name].attempts, func(a *attempt) bool {
+			return a.stage == st && slices.Contains(a.seat.Devices, position)
+		})
+	}
+	sh := s.newShape(p, need)
+	sh.demands, sh.gang = 1, s.openShape(p, gang)
+	return sh
+}
+
+func (s *Scheduler) newShape(p *partition, need place.Need) *shape {
+	s.queueAccount(p, s.queues.all[0])
+	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.load(needVector(need))}
+	sh.measure = p.measure(sh.load)
+	return sh
+}
+
+func (sh *shape) close() {
+	if sh.demands--; sh.demands > 0 {
+		return
+	}
+	sh.placer.Close()
+	delete(sh.partition.shapes, sh.key)
+	if sh.gang != nil {
+		sh.gang.close()
+	}
+}
+
+func (sh *shape) isGang() bool { return len(sh.need.Parts) > 1 || sh.need.Parts[0].Count > 1 }
+
+// assess reports whether sh would fit if every known node were up and empty. For
+// a gang it also settles on the strictest spread with which that is so: NCCL
+// refuses two ranks on one GPU, so waiting for distinct ones beats starting early.
+func (s *Scheduler) assess(sh *shape) bool {
+	p := sh.partition
+	if sh.assessedAt == p.idealVersion {
+		return sh.possible
+	}
+	need := sh.need
+	need.Shuns = nil
+	ideal := p.ideal.Open(need)
+	defer ideal.Close()
+	if sh.isGang() && need.Fractional() && s.cfg.Placement == place.Pack {
+		ideal.Spread = place.DistinctDevices
+	}
+	for {
+		sh.possible = ideal.Find(new(place.Cursor)) != nil
+		if sh.possible || ideal.Spread == place.SharedDevices {
+			break
+		}
+		ideal.Spread++
+	}
+	sh.assessedAt, sh.placer.Spread = p.idealVersion, ideal.Spread
+	if sh.gang != nil {
+		s.assess(sh.gang)
+		sh.placer.Spread = sh.gang.placer.Spread
+	}
+	return sh.possible
+}

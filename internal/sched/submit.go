@@ -1,0 +1,156 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+// Submission is a job and who submits it.
+type Submission struct {
+	Key   string // stored with the job
+	Owner queue.User
+	Spec  *job.Spec
+	// Ended gives the final state of those of Spec.AfterJobs that the scheduler
+	// no longer Knows.
+	Ended map[job.ID]job.State
+}
+
+// Submit accepts a job whole, or refuses it. It does not ask for commands, which
+// a simulation has none of.
+func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
+	spec := sub.Spec
+	if err := spec.Validate(); err != nil {
+		return 0, err
+	}
+	awaits := distinct(slices.Clone(spec.AfterJobs))
+	if err := s.checkAwaits(awaits, sub.Ended); err != nil {
+		return 0, err
+	}
+	leaf, err := s.route(spec.Queue, sub.Owner, spec)
+	if err != nil {
+		return 0, err
+	}
+
+	s.lastJob++
+	record := JobRecord{
+		ID: s.lastJob, Key: sub.Key, Owner: sub.Owner, Spec: spec,
+		Queue: leaf.Path, Priority: leaf.DefaultPriority, Awaits: awaits, State: job.Waiting, Submitted: s.now,
+	}
+	if spec.Priority != nil {
+		record.Priority = *spec.Priority
+	}
+	stages := make([]*stage, len(spec.Stages))
+	for i := range stages {
+		counts := job.Counts{Waiting: spec.Stages[i].Tasks()}
+		stages[i] = s.newStage(StageRecord{Job: record.ID, Stage: i, State: job.Waiting, Counts: counts}, &spec.Stages[i])
+		s.changes.stages.mark(stages[i])
+	}
+	j := newJobState(record, stages)
+	s.changes.jobs.mark(j)
+	s.enter(j, sub.Ended)
+	return j.ID, nil
+}
+
+// enter makes a job live.
+func (s *Scheduler) enter(j *jobState, ended map[job.ID]job.State) {
+	s.jobs[j.ID] = j
+	s.bind(j)
+	s.openStages(j.stages)
+	s.await(j, ended)
+}
+
+func (s *Scheduler) checkAwaits(awaits []job.ID, ended map[job.ID]job.State) error {
+	for _, id := range awaits {
+		if !s.Knows(id) && !ended[id].Ended() {
+			return fmt.Errorf("it comes after job %d, but there is no such job", id)
+		}
+	}
+	return nil
+}
+
+// route returns the named leaf, if that takes one more job of the user's, and
+// could ever run this one.
+func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.Queue, error) {
+	leaf, err := s.cfg.Queues.Route(name, user)
+	if err != nil {
+		return nil, err
+	}
+	state := s.queues.all[leaf.Index]
+	if most := leaf.MaxJobs; most > 0 && state.jobs >= most {
+		return nil, fmt.Errorf("queue %s has reached its limit of %d waiting or running jobs", leaf.Path, most)
+	}
+	if most := leaf.MaxJobsPerUser; most > 0 && state.jobsOf[user.Name] >= most {
+		return nil, fmt.Errorf("queue %s lets one user have %d waiting or running jobs, and %s has that many", leaf.Path, most, user.Name)
+	}
+	for i := range spec.Stages {
+		stage := &spec.Stages[i]
+		if err := s.checkStage(stage, leaf); err != nil && len(spec.Stages) > 1 {
+			return nil, fmt.Errorf("stage %s: %w", stage.Name, err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return leaf, nil
+}
+
+// checkStage refuses a stage that could never run in leaf.
+func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue) error {
+	tree, name, need := s.cfg.Queues, partitionOf(spec, leaf), stageNeed(spec)
+	if !tree.MayUse(leaf, name) {
+		return fmt.Errorf("queue %s may not use partition %q", leaf.Path, name)
+	}
+	wanted := needVector(need)
+	if over, ok := exceeds(wanted, tree.AbsoluteLimit(leaf, name)); ok {
+		return fmt.Errorf("it can never run: it needs %s, and the limit of queue %s is %s",
+			over.Describe(wanted[over]), leaf.Path, over.Format(tree.AbsoluteLimit(leaf, name)[over]))
+	}
+	if len(s.nodes) == 0 || spec.WaitForNodes {
+		return nil
+	}
+
+	p := s.findPartition(name)
+	if p == nil || len(p.nodes) == 0 {
+		return fmt.Errorf("it can never run: %s", s.noSuchPartition(name))
+	}
+	sh := s.openShape(p, need)
+	defer sh.close()
+	if !s.assess(sh) {
+		return fmt.Errorf("it can never run: it %s", s.shortfall(sh))
+	}
+	if spec.Preemptible || !tree.HasGuarantees() {
+		return nil
+	}
+	guarantee := tree.Divide(name, p.knownTotal())[leaf.Index].Guarantee
+	for _, t := range sh.load.judged() {
+		if over := s.dimensions[t.dim]; t.amount > guarantee[over] {
+			return fmt.Errorf("it can never run: work that is not preemptible must fit its queue's guarantee, and it needs %s where queue %s has %s",
+				over.Describe(t.amount), leaf.Path, over.Format(guarantee[over]))
+		}
+	}
+	return nil
+}
+
+// exceeds returns a resource of which wanted has more than bounds allows.
+func exceeds(wanted, bounds resource.Vector) (resource.Name, bool) {
+	for _, name := range bounds.Names() {
+		if wanted[name] > bounds[name] {
+			return name, true
+		}
+	}
+	return "", false
+}
+
+// knownTotal returns the capacity of p's nodes, those that are down included.
+func (p *partition) knownTotal() resource.Vector {
+	total := resource.Vector{}
+	for _, n := range p.nodes {
+		for name, amount := range n.Capacity.Vector() {
+			total.Add(name, amount)
+		}
+	}
+	return total
+}

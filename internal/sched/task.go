@@ -1,0 +1,151 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/ordered"
+)
+
+// A retry waits firstBackoff, and twice as long after each further failure.
+const (
+	firstBackoff = time.Second
+	maxBackoff   = time.Minute
+)
+
+func backoff(failures int) time.Duration {
+	return min(firstBackoff<<min(failures-1, 16), maxBackoff)
+}
+
+// task is a task with a record of its own. Most never get one: they are a place
+// in their stage's range, then an attempt, then a count.
+type task struct {
+	TaskRecord
+	entry ordered.Entry[*task, ordered.None] // in its stage's due tasks
+	delay timer
+}
+
+func (t *task) Before(other *task) bool { return t.Ordinal < other.Ordinal }
+
+// taskState returns the state of any task of st.
+func (st *stage) taskState(ordinal int) job.State {
+	switch {
+	case st.tasks[ordinal] != nil:
+		return st.tasks[ordinal].State
+	case st.running[ordinal] != nil:
+		return job.Running
+	case ordinal < st.Next:
+		return job.Succeeded
+	case st.Verdict != "":
+		return job.Cancelled
+	}
+	return job.Waiting
+}
+
+// task returns the record of a task, which it makes if need be. The caller goes
+// on to move it to another state.
+func (st *stage) task(ordinal int) *task {
+	t := st.tasks[ordinal]
+	if t == nil {
+		t = &task{TaskRecord: TaskRecord{Job: st.Job, Stage: st.Stage, Ordinal: ordinal, State: st.taskState(ordinal)}}
+		if a := st.running[ordinal]; a != nil {
+			t.Attempts = a.Number
+		}
+		st.addTask(t)
+	}
+	return t
+}
+
+func (st *stage) addTask(t *task) {
+	if st.tasks == nil {
+		st.tasks = map[int]*task{}
+	}
+	st.tasks[t.Ordinal] = t
+}
+
+func (s *Scheduler) markTask(t *task) {
+	s.changes.tasks.put(taskKey{t.Job, t.Stage, t.Ordinal}, &t.TaskRecord)
+}
+
+func (s *Scheduler) forgetTask(st *stage, t *task) {
+	delete(st.tasks, t.Ordinal)
+	t.Deleted = true
+	s.markTask(t)
+}
+
+// moveTask changes t's state. If it is to wait, it is due from its NotBefore.
+func (s *Scheduler) moveTask(st *stage, t *task, state job.State) {
+	st.due.Remove(&t.entry)
+	if t.delay.isSet() {
+		s.timers.stop(&t.delay)
+		st.delayed--
+	}
+	if state == job.Waiting && st.Counts.Waiting == 0 {
+		s.restartClock(st)
+	}
+	st.Counts.Move(1, t.State, state)
+	t.State = state
+	s.markTask(t)
+	if state == job.Waiting {
+		s.lineUp(st, t)
+	}
+}
+
+func (s *Scheduler) lineUp(st *stage, t *task) {
+	if !t.NotBefore.After(s.now) {
+		st.due.Put(&t.entry, t, ordered.None{})
+		return
+	}
+	st.delayed++
+	s.timers.set(&t.delay, t.NotBefore, func() {
+		st.delayed--
+		st.due.Put(&t.entry, t, ordered.None{})
+		s.syncDemands(st)
+	})
+}
+
+// beginNext marks the next task of a plain stage as running, those that have run
+// before first. It returns the task's ordinal and the number of its new attempt.
+func (s *Scheduler) beginNext(st *stage) (ordinal, number int) {
+	if t := st.due.First(); t != nil {
+		t.Attempts++
+		s.moveTask(st, t, job.Running)
+		return t.Ordinal, t.Attempts
+	}
+	// A task that was cancelled ahead of its turn has a record, and goes by that.
+	for t := st.tasks[st.Next]; t != nil; t = st.tasks[st.Next] {
+		if st.Next++; t.State == job.Succeeded {
+			s.forgetTask(st, t)
+		}
+	}
+	st.Counts.Move(1, job.Waiting, job.Running)
+	st.Next++
+	return st.Next - 1, 1
+}
+
+// taskEnded decides what becomes of a task of a plain stage, whose attempt has ended.
+func (s *Scheduler) taskEnded(a *attempt, delay time.Duration) {
+	st := a.stage
+	if a.Outcome == job.OutcomeSucceeded && st.tasks[a.Ordinal] == nil {
+		st.Counts.Move(1, job.Running, job.Succeeded)
+		return
+	}
+	t := st.task(a.Ordinal)
+	state := job.Waiting
+	switch {
+	case a.Outcome == job.OutcomeSucceeded:
+		state = job.Succeeded
+	case a.Outcome == job.OutcomeFailed && (t.Failures >= st.spec.Retries || a.Verdict != ""):
+		state = job.Failed
+	case a.Verdict == job.OutcomeCancelled || st.Verdict != "":
+		state = job.Cancelled
+	case a.Outcome == job.OutcomeFailed:
+		t.Failures++
+		delay = backoff(t.Failures)
+	}
+	t.NotBefore = s.now.Add(delay)
+	s.moveTask(st, t, state)
+	if state == job.Succeeded && t.Ordinal < st.Next {
+		s.forgetTask(st, t)
+	}
+}

@@ -1,0 +1,249 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+)
+
+// Reason is the first rule that keeps a stage's tasks waiting.
+type Reason string
+
+// The reasons, in the order in which they are looked for.
+const (
+	Dependency   Reason = "dependency"
+	Paused       Reason = "paused"
+	RetryDelay   Reason = "retry-delay"
+	NoNodes      Reason = "no-nodes"
+	NeverFits    Reason = "never-fits"
+	QueueLimit   Reason = "queue-limit"
+	Evicting     Reason = "evicting"
+	Behind       Reason = "behind"
+	HeldForOther Reason = "held-for-other"
+	Insufficient Reason = "insufficient"
+	Fragmented   Reason = "fragmented"
+)
+
+// Wait says why a stage's tasks wait.
+type Wait struct {
+	Stage   string
+	Tasks   int
+	Reason  Reason
+	Message string
+}
+
+// Why explains each stage of a job that has waiting tasks, those that only wait
+// for others last. Call it after Schedule.
+func (s *Scheduler) Why(id job.ID) ([]Wait, error) {
+	j := s.jobs[id]
+	if j == nil {
+		return nil, notFound("there is no job %d that has not ended", id)
+	}
+	var waits []Wait
+	for _, st := range j.stages {
+		if st.Counts.Waiting > 0 {
+			reason, message := s.explain(st)
+			waits = append(waits, Wait{st.spec.Name, st.Counts.Waiting, reason, message})
+		}
+	}
+	slices.SortStableFunc(waits, func(a, b Wait) int { return trueFirst(a.Reason != Dependency, b.Reason != Dependency) })
+	return waits, nil
+}
+
+func (s *Scheduler) explain(st *stage) (Reason, string) {
+	if demands := st.demands(); len(demands) > 0 {
+		reason, message := s.explainDemand(demands[0])
+		if rank := demands[0].ticket.member; rank != wholeStage {
+			message = fmt.Sprintf("the replacement for %s %s", st.memberName(rank), message)
+		}
+		return reason, message
+	}
+	switch j := st.job; {
+	case len(j.Awaits) > 0:
+		return Dependency, "waits for " + listOf("job", j.Awaits) + " to succeed"
+	case !st.open:
+		return Dependency, "waits for stage " + st.blockedBy().spec.Name + " to succeed"
+	case j.Paused:
+		return Paused, "starts nothing until the job is resumed"
+	case !j.admitted:
+		return QueueLimit, fmt.Sprintf("waits for another job to end: %s may run %d at once", j.heldAt.owner, j.heldAt.limit)
+	case st.Gang.Restarting:
+		return RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
+	case st.spec.Gang || st.delayed == st.Counts.Waiting:
+		next := never
+		for _, t := range st.tasks {
+			if t.delay.isSet() {
+				next = earlier(next, t.NotBefore)
+			}
+		}
+		return RetryDelay, "is tried again in " + s.until(next)
+	}
+	return Behind, fmt.Sprintf("waits behind its own tasks: the array lets %d run at once", st.spec.Sweep.Array.MaxRunning)
+}
+
+func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
+	sh, p := d.shape, d.shape.partition
+	switch {
+	case len(s.nodes) == 0:
+		return NoNodes, "waits for a worker: no node has joined"
+	case len(p.nodes) == 0:
+		return NoNodes, "waits for a worker: " + s.noSuchPartition(p.name)
+	case !s.assess(sh):
+		return NeverFits, s.shortfall(sh)
+	case !slices.ContainsFunc(p.nodes, func(n *node) bool { return n.state == NodeReady }):
+		return NoNodes, "waits for a worker: no node" + p.phrase() + " is ready"
+	case d.claims() > 0:
+		return Evicting, s.describeClaims(d)
+	}
+	own := d.ordinaryHold()
+	if hit, limited := s.limitOn(d, own); limited {
+		return QueueLimit, s.describeLimit(d, hit) + s.describeHold(own)
+	}
+	reason, message := s.explainRoom(d)
+	if head := d.lane.head(); head != d {
+		ahead := fmt.Sprintf("job %d", head.ticket.job)
+		if head.stage.job == d.stage.job {
+			ahead = "stage " + head.stage.spec.Name
+		}
+		reason, message = Behind, fmt.Sprintf("is behind %s, which asks for the same; it %s", ahead, message)
+	}
+	return reason, message + s.describeHold(own)
+}
+
+// explainRoom says why d does not fit: others' holds, or what is free.
+func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
+	p := d.shape.partition
+	all := slices.Concat(p.holds, p.claims)
+	withLifted(all, func() {
+		seats := d.shape.placer.Find(new(place.Cursor))
+		if seats == nil {
+			reason, message = describeShortage(d.shape)
+			return
+		}
+		var holders []job.ID
+		for _, h := range all {
+			if h.demand != d && slices.ContainsFunc(seats, h.touches) {
+				holders = append(holders, h.Job)
+			}
+		}
+		reason = HeldForOther
+		message = fmt.Sprintf("needs %s; enough is free, but it is held for %s", describeNeed(d.shape.need), listOf("job", distinct(holders)))
+	})
+	return reason, message
+}
+
+func (s *Scheduler) describeLimit(d *demand, hit limitHit) string {
+	name, path := s.dimensions[hit.dim], hit.account.queue.Path
+	needs, used, bound := "needs "+name.Describe(hit.amount), name.Format(hit.used), name.Format(hit.bound)
+	switch hit.kind {
+	case heldLimit:
+		var holders []job.ID
+		for _, h := range hit.account.holds {
+			if h.demand != d {
+				holders = append(holders, h.Job)
+			}
+		}
+		return fmt.Sprintf("%s; queue %s has a limit of %s, of which %s is in use or held for %s", needs, path, bound, used, listOf("job", distinct(holders)))
+	case pinnedLimit:
+		return fmt.Sprintf("%s; work that is not preemptible must fit the guarantee of queue %s, and uses %s of its %s", needs, path, used, bound)
+	case userFactor:
+		return fmt.Sprintf("%s; queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.account.user, used)
+	case userPortion:
+		return fmt.Sprintf("%s; while others wait, queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.account.user, used)
+	default:
+		return fmt.Sprintf("%s; queue %s uses %s of its limit of %s", needs, path, used, bound)
+	}
+}
+
+func (s *Scheduler) describeClaims(d *demand) string {
+	var victims []job.ID
+	var grace time.Duration
+	for _, h := range d.holds {
+		for _, a := range h.blockers(sureEnd) {
+			victims, grace = append(victims, a.Job), max(grace, a.Grace)
+		}
+	}
+	if len(victims) == 0 {
+		return "starts once the work evicted for it has stopped"
+	}
+	return fmt.Sprintf("starts once the work evicted for it has stopped: %s, with a grace of %s",
+		listOf("job", distinct(victims)), job.FormatDuration(grace))
+}
+
+// describeHold returns a sentence to append about h, which may be nil.
+func (s *Scheduler) describeHold(h *hold) string {
+	if h == nil {
+		return ""
+	}
+	if len(h.seats) == 0 {
+		return ". Room under the limit is held for it as it comes free"
+	}
+	var nodes []string
+	for _, at := range h.sites {
+		nodes = append(nodes, at.node.Name)
+	}
+	text := ". Room on " + listOf("node", nodes) + " is held for it"
+	var blockers, unlimited []job.ID
+	last, grace := s.now, time.Duration(0)
+	for _, a := range h.blockers(sureEnd) {
+		blockers = append(blockers, a.Job)
+		switch end := sureEnd(a); {
+		case end.IsZero():
+			grace = max(grace, a.Grace)
+		case end.Equal(never):
+			unlimited = append(unlimited, a.Job)
+		default:
+			last = later(last, end)
+		}
+	}
+	if len(blockers) == 0 {
+		return text
+	}
+	text += ", and is blocked by " + listOf("job", distinct(blockers))
+	if len(unlimited) > 0 {
+		return text + ". Its start cannot be foretold, for want of a time limit on " + listOf("job", distinct(unlimited))
+	}
+	return text + ". It starts in " + s.until(last.Add(grace)) + " at the latest, unless work of a higher rank comes"
+}
+
+// until returns the time until t, rounded up to seconds.
+func (s *Scheduler) until(t time.Time) string {
+	return job.FormatDuration((t.Sub(s.now) + time.Second - 1).Truncate(time.Second))
+}
+
+func (s *Scheduler) noSuchPartition(name string) string {
+	var known []string
+	for _, p := range s.partitions {
+		if len(p.nodes) > 0 {
+			known = append(known, fmt.Sprintf("%q", p.name))
+		}
+	}
+	return fmt.Sprintf("no node is in partition %q; there are nodes in %s", name, listOf("partition", distinct(known)))
+}
+
+// listOf returns "job 3", "jobs 3 and 4", or the first few of many.
+func listOf[T ~int | ~int64 | ~string](noun string, items []T) string {
+	const most = 5
+	var words []string
+	for _, item := range items[:min(len(items), most)] {
+		words = append(words, fmt.Sprint(item))
+	}
+	if len(items) > most {
+		words = append(words, fmt.Sprintf("%d more", len(items)-most))
+	}
+	if len(items) == 1 {
+		return noun + " " + words[0]
+	}
+	return noun + "s " + joinAnd(words)
+}
+
+func joinAnd(words []string) string {
+	if len(words) < 2 {
+		return strings.Join(words, "")
+	}
+	return strings.Join(words[:len(words)-1], ", ") + " and " + words[len(words)-1]
+}
