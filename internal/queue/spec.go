@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -72,15 +74,19 @@ type Options struct {
 	MaxRunningJobs map[string]int
 }
 
-var namePattern = regexp.MustCompile(`^[\pL\pN\pM_@+$-]{1,255}$`)
+const maxNameLength = 255
+
+func isForeignToNames(r rune) bool {
+	return !unicode.In(r, unicode.L, unicode.N, unicode.M) && !strings.ContainsRune("_-@+$", r)
+}
 
 // CheckName reports whether a queue may have this name.
 func CheckName(name string) error {
 	switch {
 	case name == "":
 		return errors.New("a queue needs a name")
-	case !namePattern.MatchString(name):
-		return fmt.Errorf("%q is not a name for a queue: use up to 255 letters, digits, - and _", name)
+	case utf8.RuneCountInString(name) > maxNameLength || strings.ContainsFunc(name, isForeignToNames):
+		return fmt.Errorf("%q is not a name for a queue: use up to %d letters, digits, - and _", name, maxNameLength)
 	}
 	return nil
 }
