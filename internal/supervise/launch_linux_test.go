@@ -94,6 +94,10 @@ func TestTaskInheritsNothing(t *testing.T) {
 	if stdout, _ := r.output(); stdout != want {
 		t.Errorf("environment: %q, want %q", stdout, want)
 	}
+	r.run(r.order("cat", "/proc/self/timerslack_ns"))
+	if stdout, _ := r.output(); stdout != "50000\n" {
+		t.Errorf("timer slack: %q", stdout)
+	}
 }
 
 func TestOutputFile(t *testing.T) {

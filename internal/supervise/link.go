@@ -80,7 +80,7 @@ func (f Folder) spawn(id ID) (*Link, error) {
 		ExtraFiles:  []*os.File{listenerFD - 3: listening, workerFD - 3: theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
-	if err := child.Start(); err != nil {
+	if err := startSupervisor(child); err != nil {
 		socket.Close()
 		return nil, err
 	}

@@ -3,11 +3,33 @@ package supervise
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+// While a supervisor forks, Go's monitor thread wakes every few microseconds, which
+// on a busy machine costs as much as the fork. Slack on its timers calms it.
+const (
+	supervisorSlack = time.Millisecond
+	usualSlack      = 50 * time.Microsecond
+)
+
+// setSlack applies to the calling thread, and to what it starts from now on.
+func setSlack(slack time.Duration) {
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) // only speed depends on it
+}
+
+func startSupervisor(cmd *exec.Cmd) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	setSlack(supervisorSlack)
+	defer setSlack(usualSlack)
+	return cmd.Start()
+}
 
 func becomeSupervisor(id ID) error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
@@ -23,9 +45,10 @@ func becomeSupervisor(id ID) error {
 
 // forkExec starts a process in a group of its own, which dies if the supervisor does.
 func forkExec(path string, args []string, attr syscall.ProcAttr) (pid int, err error) {
-	// The child inherits the signal mask of the thread that forks.
+	// The child inherits the slack and the signal mask of the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	setSlack(usualSlack)
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil); err != nil {
 		return 0, err
 	}

@@ -5,6 +5,7 @@ package supervise
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +13,7 @@ import (
 
 var errNeedsLinux = errors.New("running tasks needs Linux")
 
+func startSupervisor(*exec.Cmd) error                          { return errNeedsLinux }
 func becomeSupervisor(ID) error                                { return errNeedsLinux }
 func forkExec(string, []string, syscall.ProcAttr) (int, error) { return 0, errNeedsLinux }
 func pipe() (*os.File, int, error)                             { return nil, 0, errNeedsLinux }
