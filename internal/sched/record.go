@@ -54,10 +54,9 @@ type StageRecord struct {
 
 // GangRecord is the part of a StageRecord that only a gang uses.
 type GangRecord struct {
-	Failures   int       // retries spent
-	Restarting bool      // its members are being stopped, to start again together
-	NotBefore  time.Time // when its back-off ends
-	Port       int       // where its members meet; zero until rank 0 has chosen
+	Failures   int  // retries spent
+	Restarting bool // its members are being stopped, to start again together
+	Port       int  // where its members meet; zero until rank 0 has chosen
 }
 
 // TaskRecord is the durable state of a task whose story a StageRecord does not

@@ -30,11 +30,13 @@ func (c *conn) close() error {
 	return errors.Join(err, c.sql.Close())
 }
 
-func (c *conn) prepare(query string) (err error) {
-	if c.statements[query] == nil {
-		if c.statements[query], err = c.sql.PrepareContext(context.Background(), query); err != nil {
-			delete(c.statements, query)
-		}
+func (c *conn) prepare(query string) error {
+	if c.statements[query] != nil {
+		return nil
+	}
+	statement, err := c.sql.PrepareContext(context.Background(), query) //nolint:sqlclosecheck // close does
+	if err == nil {
+		c.statements[query] = statement
 	}
 	return err
 }

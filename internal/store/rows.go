@@ -75,7 +75,6 @@ var stages = newTable("stages",
 		{"since", func(r *Stage) any { return instant{&r.Since} }},
 		{"gang_failures", func(r *Stage) any { return &r.Gang.Failures }},
 		{"gang_restarting", func(r *Stage) any { return &r.Gang.Restarting }},
-		{"gang_not_before", func(r *Stage) any { return instant{&r.Gang.NotBefore} }},
 		{"gang_port", func(r *Stage) any { return &r.Gang.Port }},
 	},
 )

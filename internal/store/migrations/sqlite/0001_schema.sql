@@ -58,7 +58,6 @@ CREATE TABLE stages (
     since           INTEGER,
     gang_failures   INTEGER NOT NULL,
     gang_restarting INTEGER NOT NULL,
-    gang_not_before INTEGER,
     gang_port       INTEGER NOT NULL,
     PRIMARY KEY (job, stage)
 ) STRICT, WITHOUT ROWID;
