@@ -3,12 +3,19 @@ package e2e
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
+	"flag"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -24,19 +31,51 @@ var binary string
 var examples, _ = filepath.Abs("../examples")
 
 func TestMain(m *testing.M) {
+	var err error
+	switch {
+	case os.Getenv(memberVariable) != "":
+		err = meet()
+	case os.Getenv(janitorVariable) != "":
+		err = cleanUpAfter(os.Getenv(janitorVariable))
+	default:
+		err = runTests(m)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runTests(m *testing.M) error {
 	dir, err := os.MkdirTemp("", "allot-e2e-")
-	if err == nil {
-		binary = filepath.Join(dir, "allot")
-		err = build(binary)
+	if err != nil {
+		return err
 	}
-	code := 1
-	if err == nil {
-		code = m.Run()
-	} else {
-		fmt.Fprintln(os.Stderr, err)
+	janitor := exec.Command(os.Args[0])
+	janitor.Env = []string{janitorVariable + "=" + dir}
+	janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	lifeline, err := janitor.StdinPipe()
+	if err := cmp.Or(err, janitor.Start()); err != nil {
+		return err
 	}
-	_ = os.RemoveAll(dir)
-	os.Exit(code)
+	binary = filepath.Join(dir, "allot")
+	if err := build(binary); err != nil {
+		return err
+	}
+	// The tests mostly wait for other processes, so more can run at once than there are cores.
+	_ = flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
+	m.Run()
+	return errors.Join(lifeline.Close(), janitor.Wait())
+}
+
+// janitorVariable makes the test binary clean up after the run whose folder it names.
+const janitorVariable = "E2E_JANITOR"
+
+// cleanUpAfter waits for the end of the tests' process, and ends what that has
+// left: a timeout or Ctrl-C skips the tests' own cleanups.
+func cleanUpAfter(dir string) error {
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	killMarked(runVariable + "=" + dir)
+	return os.RemoveAll(dir)
 }
 
 func build(path string) error {
@@ -48,15 +87,19 @@ func build(path string) error {
 	return nil
 }
 
-// sandboxVariable marks every process that descends from one test, so that the
-// test can find those that left its process tree, and no others.
-const sandboxVariable = "E2E_SANDBOX"
+// These mark every process that descends from one test, and from this run of all
+// tests, so that those that leave the process tree can be found, and no others.
+const (
+	sandboxVariable = "E2E_SANDBOX"
+	runVariable     = "E2E_RUN"
+)
 
 // sandboxEnv returns the variables that keep a test's allot within dir, and
 // hide the machine's own GPUs from it.
 func sandboxEnv(dir string) []string {
 	return []string{
 		sandboxVariable + "=" + dir,
+		runVariable + "=" + filepath.Dir(binary),
 		"ALLOT_HOME=" + filepath.Join(dir, "home"),
 		"ALLOT_CLAIMS_DIR=" + filepath.Join(dir, "claims"),
 		"PATH=" + filepath.Dir(binary) + string(os.PathListSeparator) + os.Getenv("PATH"),
@@ -65,13 +108,14 @@ func sandboxEnv(dir string) []string {
 }
 
 // processesIn returns the command line of each living process of dir's sandbox, by pid.
-func processesIn(dir string) map[int]string {
-	mark := []byte(sandboxVariable + "=" + dir)
+func processesIn(dir string) map[int]string { return marked(sandboxVariable + "=" + dir) }
+
+func marked(mark string) map[int]string {
 	found := map[int]string{}
 	paths, _ := filepath.Glob("/proc/[0-9]*")
 	for _, path := range paths {
 		environ, _ := os.ReadFile(filepath.Join(path, "environ"))
-		if slices.ContainsFunc(bytes.Split(environ, []byte{0}), func(v []byte) bool { return bytes.Equal(v, mark) }) {
+		if slices.Contains(strings.Split(string(environ), "\x00"), mark) {
 			pid, _ := strconv.Atoi(filepath.Base(path))
 			args, _ := os.ReadFile(filepath.Join(path, "cmdline"))
 			found[pid] = string(bytes.ReplaceAll(args, []byte{0}, []byte{' '}))
@@ -81,9 +125,11 @@ func processesIn(dir string) map[int]string {
 }
 
 // killSandbox ends every process of dir's sandbox.
-func killSandbox(dir string) {
+func killSandbox(dir string) { killMarked(sandboxVariable + "=" + dir) }
+
+func killMarked(mark string) {
 	await(func() bool {
-		left := processesIn(dir)
+		left := marked(mark)
 		for pid := range left {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}

@@ -23,12 +23,13 @@ import (
 // In a REGEXP, ^ and $ match at each line.
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
-		Dir:      "testdata",
-		Deadline: time.Now().Add(8 * time.Minute),
+		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Vars = append(env.Vars, sandboxEnv(env.WorkDir)...)
 			env.Setenv("EXAMPLES", examples)
-			env.Defer(func() { killSandbox(env.WorkDir) })
+			// A script that hangs fails once its processes are gone.
+			watchdog := time.AfterFunc(2*patience, func() { killSandbox(env.WorkDir) })
+			env.Defer(func() { watchdog.Stop(); killSandbox(env.WorkDir) })
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
 )
 
 func newLogsCommand() *cobra.Command {
@@ -35,18 +36,32 @@ apart. With -f it goes on until the job ends; Ctrl-C then only stops following.`
 			console, signals := newConsole(), catchSignals()
 			api.OnOutage = noteOutages(console)
 			f := follow(cmd.Context(), api, console, &request, &style)
-			if err := f.observe(signals); err != nil || f.transcript.attempts > 0 {
+			switch err := f.observe(signals); {
+			case err != nil || f.transcript.printed:
 				return err
+			case f.transcript.attempts > 0:
+				return noteOutputPaths(cmd, api, target)
+			case request.GetAttemptNumber() > 0:
+				return fmt.Errorf("%s has no attempt %d", target, request.GetAttemptNumber())
+			default:
+				note(cmd, "%s has not started", target)
+				return nil
 			}
-			if number := request.GetAttemptNumber(); number > 0 {
-				return fmt.Errorf("%s has no attempt %d", target, number)
-			}
-			note(cmd, "%s has not started", target)
-			return nil
 		},
 	}
 	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on until the job or the task has ended")
 	cmd.Flags().Int32Var(&request.AttemptNumber, "attempt", 0, "only the attempts with this `number`, from 1")
 	style.bind(cmd.Flags())
 	return cmd
+}
+
+// noteOutputPaths explains an empty log by where the output went instead.
+func noteOutputPaths(cmd *cobra.Command, api *client.Client, target ref) error {
+	found, err := api.GetJob(cmd.Context(), &allotv1.GetJobRequest{Job: target.job})
+	for _, stage := range found.GetSpec().GetStages() {
+		if wanted := target.task.GetStage(); stage.GetOutput() != "" && (wanted == "" || wanted == stage.GetName()) {
+			note(cmd, "the output goes to %s", stage.GetOutput())
+		}
+	}
+	return err
 }

@@ -8,7 +8,7 @@ import (
 func TestParseRefs(t *testing.T) {
 	for text, want := range map[string]string{
 		"7":         "7",
-		" Last ":    "0",
+		"3, Last":   "3 0",
 		"last.3":    "0.3",
 		"3-5,9":     "3 4 5 9",
 		"7.fit.0-1": "7.fit.0 7.fit.1",

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -171,6 +172,9 @@ func submitJob(ctx context.Context, api *client.Client, spec *job.Spec) (int64, 
 		}
 	}
 	accepted, err := api.SubmitJob(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()})
+	if connect.IsWireError(err) {
+		return 0, fmt.Errorf("the job was refused: %w", err)
+	}
 	return accepted.GetJob(), err
 }
 

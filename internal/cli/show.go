@@ -25,7 +25,7 @@ import (
 const (
 	// maxShownAttempts is the most attempts that `show` lists unasked.
 	maxShownAttempts = 40
-	maxShownCommand  = 200
+	maxShownCommand  = 100
 )
 
 type showView struct {

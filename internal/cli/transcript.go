@@ -13,7 +13,6 @@ import (
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/supervise"
 )
 
 // maxRemarks bounds the notes on single attempts, so that a job that fails
@@ -40,6 +39,7 @@ type transcript struct {
 
 	job        *allotv1.Job
 	open       map[int64]*attemptOutput
+	printed    bool // some attempt has
 	attempts   int
 	remarks    int
 	failedLast bool // the last attempt to end failed, and a remark has said so
@@ -47,9 +47,10 @@ type transcript struct {
 
 // attemptOutput is an attempt that has started and not ended.
 type attemptOutput struct {
-	attempt *allotv1.Attempt
-	offset  int64
-	lines   [2]lineWriter // by stream
+	attempt    *allotv1.Attempt
+	offset     int64
+	lastStderr []byte        // the latest chunk
+	lines      [2]lineWriter // by stream
 }
 
 // lineView is a line of output in JSON.
@@ -116,7 +117,7 @@ func (t *transcript) output(chunk *allotv1.Output) {
 	out := t.open[chunk.GetAttempt()]
 	to := stdout
 	if chunk.GetStderr() {
-		to = stderr
+		to, out.lastStderr = stderr, chunk.GetData()
 	}
 	write := out.lines[to].write
 	if t.oneTask() && t.outputStyle == (outputStyle{}) {
@@ -126,22 +127,26 @@ func (t *transcript) output(chunk *allotv1.Output) {
 		write([]byte(blob.CutMark(missing)))
 	}
 	write(chunk.GetData())
+	t.printed = true
 	out.offset = chunk.GetOffset() + int64(len(chunk.GetData()))
 }
 
 func (t *transcript) writeJSON(attempt *allotv1.Attempt, from stream, text []byte) {
 	view := lineView{attempt.GetJob(), attempt.GetStage(), attempt.GetTask(), attempt.GetNumber(), from.String(), ""}
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
 	for line := range bytes.Lines(text) {
 		view.Text = string(line)
-		encoded, _ := json.Marshal(view) // numbers and strings cannot fail
-		t.console.write(stdout, append(encoded, '\n'))
+		_ = encoder.Encode(view) // numbers and strings cannot fail
 	}
+	t.console.write(stdout, encoded.Bytes())
 }
 
 func (t *transcript) ended(attempt *allotv1.Attempt) {
 	note := attempt.GetNote()
-	if code := attempt.GetExitCode(); (code == supervise.ExitCannotRun || code == supervise.ExitNotFound) && t.open[attempt.GetId()].offset > 0 {
-		note = "" // why a launch failed is on its stderr already
+	if bytes.Contains(t.open[attempt.GetId()].lastStderr, []byte(note)) {
+		note = "" // its supervisor has just said so
 	}
 	t.close(attempt.GetId())
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())

@@ -144,9 +144,9 @@ func verb(state job.State) string {
 	}
 }
 
-// because appends a note, if there is one, to a sentence.
+// because appends a note to a sentence, unless it is empty or says nothing new.
 func because(sentence, note string) string {
-	if note == "" {
+	if strings.HasSuffix(sentence, strings.TrimPrefix(note, "it ")) {
 		return sentence
 	}
 	return sentence + ": " + report.Text(note)

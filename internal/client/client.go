@@ -106,7 +106,7 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 		c.reached.Store(true)
 		return conn, nil
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, connect.NewError(connect.CodeUnavailable, c.Address.vacant())
+		return nil, c.Address.vacant()
 	default:
 		return nil, err
 	}

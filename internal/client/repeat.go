@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"errors"
+	"net/url"
 	"time"
 
 	"connectrpc.com/connect"
@@ -23,10 +25,18 @@ func (c *Client) repeating(call connect.UnaryFunc) connect.UnaryFunc {
 		for try := 1; ; try++ {
 			response, err := call(ctx, request)
 			if !c.lost(ctx, err) || !repeatable(request) || time.Now().After(deadline) || !c.pause(ctx, try) {
-				return response, err
+				return response, withoutURL(err)
 			}
 		}
 	}
+}
+
+// withoutURL drops from an error the URL of the call, which means nothing to a user.
+func withoutURL(err error) error {
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		return connect.NewError(connect.CodeOf(err), failure.Err)
+	}
+	return err
 }
 
 // repeatable reports whether making a request twice does no more than making it once.

@@ -119,9 +119,12 @@ func Down(ctx context.Context, h home.Home, force bool) (bool, error) {
 	}
 	t.api.Close()
 	err = Forget(h)
-	for running(t.pid) && pause(ctx) {
+	for running(t.pid) {
+		if !pause(ctx) {
+			return true, ctx.Err()
+		}
 	}
-	return true, errors.Join(err, ctx.Err())
+	return true, err
 }
 
 // turn is the sole right to start or stop a home's background cluster.

@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// BenchmarkShortTasks runs 5,000 tasks on 16 slots, durably and attached, and
+// then the same commands under xargs.
+func BenchmarkShortTasks(b *testing.B) {
+	const tasks = 5000
+	s := newSandbox(b)
+	s.allot("up", "--declare", "gpu=4", "--declare", "cpus=16")
+	var allot, xargs time.Duration
+	for b.Loop() {
+		allot += s.timed(s.command("run", "--gpu", "0.25", "--tasks", strconv.Itoa(tasks), "/bin/true"))
+
+		peer := exec.Command("xargs", "-P16", "-n1", "/bin/true")
+		peer.Env, peer.Stdin = s.env, strings.NewReader(strings.Repeat("x\n", tasks))
+		xargs += s.timed(peer)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(b.N*tasks)/allot.Seconds(), "allot-tasks/s")
+	b.ReportMetric(float64(b.N*tasks)/xargs.Seconds(), "xargs-tasks/s")
+	b.ReportMetric(xargs.Seconds()/allot.Seconds(), "ratio")
+}
+
+// BenchmarkMillionTasks times the whole of `allot run -d` for a job of a million
+// tasks, and measures what the server gains by it. A blocker keeps the tasks from running.
+func BenchmarkMillionTasks(b *testing.B) {
+	s := newSandbox(b)
+	s.allot("up", "--declare", "gpu=1", "--declare", "cpus=16")
+	s.allot("run", "-d", "--gpu", "1", "sh", "-c", "echo $$ > pid; exec sleep 3600")
+	s.awaitPid("pid")
+	server := s.daemon()
+	memory, disk := s.residentBytes(server), s.homeBytes()
+	var accepting time.Duration
+	for b.Loop() {
+		accepting += s.timed(s.command("run", "-d", "--gpu", "0.25", "--tasks", "1000000", "/bin/true"))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(accepting.Seconds()*1e3/float64(b.N), "ms/job")
+	b.ReportMetric(float64(s.residentBytes(server)-memory)/1e6/float64(b.N), "rss-MB/job")
+	b.ReportMetric(float64(s.homeBytes()-disk)/1e6/float64(b.N), "disk-MB/job")
+}
+
+func (s *sandbox) timed(cmd *exec.Cmd) time.Duration {
+	start := time.Now()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		s.Fatalf("%q: %v\n%s", cmd.Args, err, output)
+	}
+	return time.Since(start)
+}
+
+func (s *sandbox) residentBytes(pid int) int64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	s.check(err)
+	kib, err := strconv.ParseInt(string(regexp.MustCompile(`VmRSS:\s+(\d+) kB`).FindSubmatch(status)[1]), 10, 64)
+	s.check(err)
+	return kib << 10
+}
+
+func (s *sandbox) homeBytes() (total int64) {
+	s.check(filepath.Walk(s.path("home"), func(_ string, info fs.FileInfo, err error) error {
+		if err == nil {
+			total += info.Size()
+		}
+		return err
+	}))
+	return total
+}
