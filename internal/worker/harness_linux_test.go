@@ -145,6 +145,7 @@ type peer struct {
 	node     string
 	messages chan *wire.WorkerMessage
 	mail     chan *wire.ServerMessage
+	end      chan connect.Code
 
 	output  map[int64][]byte
 	ports   map[int64]int32
@@ -159,7 +160,7 @@ func (c *cluster) Session(ctx context.Context, stream *connect.BidiStream[wire.W
 	}
 	p := &peer{
 		cluster: c, node: m.Hello.Node,
-		messages: make(chan *wire.WorkerMessage), mail: make(chan *wire.ServerMessage, 100),
+		messages: make(chan *wire.WorkerMessage), mail: make(chan *wire.ServerMessage, 100), end: make(chan connect.Code, 1),
 		output: map[int64][]byte{}, ports: map[int64]int32{}, results: map[int64]*wire.Result{},
 	}
 	c.mu.Lock()
@@ -175,7 +176,9 @@ func (c *cluster) Session(ctx context.Context, stream *connect.BidiStream[wire.W
 		return err
 	}
 	p.Join = m.Join
-	p.mail <- &wire.ServerMessage{Joined: true}
+	if err := stream.Send(&wire.ServerMessage{Joined: true}); err != nil {
+		return err
+	}
 	go func() {
 		for m, err := stream.Receive(); err == nil; m, err = stream.Receive() {
 			select {
@@ -192,6 +195,8 @@ func (c *cluster) Session(ctx context.Context, stream *connect.BidiStream[wire.W
 			if err := stream.Send(m); err != nil {
 				return err
 			}
+		case code := <-p.end:
+			return connect.NewError(code, errors.New("enough"))
 		case <-ctx.Done():
 			return ctx.Err()
 		}

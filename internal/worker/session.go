@@ -52,7 +52,7 @@ func (s *sessions) run(ctx context.Context) error {
 			return err
 		}
 		switch connect.CodeOf(err) {
-		case connect.CodeFailedPrecondition, connect.CodeInvalidArgument, connect.CodePermissionDenied, connect.CodeUnauthenticated:
+		case connect.CodeFailedPrecondition, connect.CodeInvalidArgument, connect.CodePermissionDenied, connect.CodeUnauthenticated, connect.CodeAborted:
 			if connect.IsWireError(err) {
 				return s.refusal(err)
 			}
@@ -71,7 +71,7 @@ func (s *sessions) run(ctx context.Context) error {
 		}
 		if !s.away {
 			s.away = true
-			s.cfg.Log.Warn("cannot reach the server; tasks go on, and the worker keeps trying", "error", err)
+			s.cfg.Log.Warn("no connection to the server; tasks go on, and the worker keeps trying", "error", err)
 		}
 		if time.Since(began) > lastRetry {
 			pause = firstRetry
@@ -122,7 +122,11 @@ func (s *sessions) session(ctx context.Context) error {
 	for ; err == nil; m, err = stream.Receive() {
 		s.node.receive(m)
 	}
-	return err
+	if connect.CodeOf(err) == connect.CodeAborted {
+		return err // a copy of this worker has taken its place, and they must not take turns
+	}
+	// Whatever its code, this is no refusal: a real one comes again at the next handshake.
+	return connect.NewError(connect.CodeUnavailable, err)
 }
 
 // handshake returns the message that says that the node has joined.

@@ -298,6 +298,17 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestOnlyBeingReplacedEndsAWorkerThatHasJoined(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	done, _ := c.start()
+	c.joined().end <- connect.CodeInvalidArgument
+	c.joined().end <- connect.CodeAborted
+	if err := await(t, "the worker ends", done); !strings.Contains(fmt.Sprint(err), "enough") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestDefaultNames(t *testing.T) {
 	t.Parallel()
 	host, err := os.Hostname()
