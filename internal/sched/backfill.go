@@ -41,7 +41,7 @@ func (s *Scheduler) mayBackfill(d *demand, h *hold) bool {
 	switch occupancy := d.lane.occupancy; {
 	case !h.blocked:
 		return false
-	case d.lane.backfill:
+	case h.demand.displaces(d.stage):
 		return true
 	default:
 		return occupancy > 0 && h.clearBy.Before(never) && !s.now.Add(occupancy).After(h.clearBy)
@@ -75,10 +75,10 @@ func (s *Scheduler) tend(h *hold) {
 	wasBlocked, was := h.blocked, h.clearBy
 	h.stale, h.blocked, h.clearBy = false, false, time.Time{}
 	var fillers []*attempt
-	for _, a := range h.blockers(sureEnd) {
+	for _, a := range h.blockers(h.demand.sureEnd) {
 		switch {
 		case a.stopping():
-		case a.stage.spec.Backfill:
+		case h.demand.displaces(a.stage):
 			fillers = append(fillers, a)
 		default:
 			h.blocked, h.clearBy = true, later(h.clearBy, a.deadline())
@@ -100,9 +100,13 @@ func (s *Scheduler) tend(h *hold) {
 	}
 }
 
-// sureEnd returns when a's room is sure to be available to a hold.
-func sureEnd(a *attempt) time.Time {
-	if a.stopping() || a.stage.spec.Backfill {
+// displaces reports whether a hold of d's evicts st's attempts once they alone are in its way.
+// Backfill evicts nothing, or two such jobs could evict each other in turn.
+func (d *demand) displaces(st *stage) bool { return st.spec.Backfill && !d.stage.spec.Backfill }
+
+// sureEnd returns when a's room is sure to be available to a hold of d's.
+func (d *demand) sureEnd(a *attempt) time.Time {
+	if a.stopping() || d.displaces(a.stage) {
 		return time.Time{}
 	}
 	return a.deadline()

@@ -3,8 +3,6 @@ package sched
 import (
 	"cmp"
 	"slices"
-
-	"github.com/allot/allot/internal/job"
 )
 
 // unit is what is evicted as one: an attempt, or all that runs of a gang.
@@ -21,8 +19,11 @@ type unit struct {
 
 func (u *unit) first() *attempt { return u.attempts[0] }
 
+func (u *unit) backfill() bool { return u.first().stage.spec.Backfill }
+
 // units returns what runs in p and is not stopping, the most senior first: what
-// may not be evicted, then work with devices, then by priority, then by age.
+// may not be evicted, then all but backfill, then work with devices, then by priority
+// and by age.
 func (s *Scheduler) units(p *partition) []*unit {
 	var units []*unit
 	gangs := map[*stage]*unit{}
@@ -54,8 +55,9 @@ func (s *Scheduler) units(p *partition) []*unit {
 		}
 	}
 	slices.SortFunc(units, func(a, b *unit) int {
-		return cmp.Or(trueFirst(a.pinned, b.pinned), trueFirst(a.load.hasDevices(), b.load.hasDevices()),
-			cmp.Compare(b.priority, a.priority), cmp.Compare[job.AttemptID](a.first().ID, b.first().ID))
+		return cmp.Or(trueFirst(a.pinned, b.pinned), trueFirst(b.backfill(), a.backfill()),
+			trueFirst(a.load.hasDevices(), b.load.hasDevices()),
+			cmp.Compare(b.priority, a.priority), cmp.Compare(a.first().ID, b.first().ID))
 	})
 	return units
 }

@@ -128,17 +128,17 @@ func (s *Scheduler) grantSeats(d *demand) refusal {
 	}
 	var seats []place.Seat
 	if len(p.holds) < maxHolds && sh.knownRefusal() == granted {
-		if seats = s.planHold(sh); seats == nil {
+		if seats = s.planHold(d); seats == nil {
 			sh.noHold, sh.noHoldAt = outOfReach, p.holdVersion
 			withLifted(slices.Concat(p.holds, p.claims), func() {
-				if s.planHold(sh) != nil {
+				if s.planHold(d) != nil {
 					sh.noHold = crowdedOut
 				}
 			})
 		}
 	}
 	if outranked := s.outranked(d); seats == nil && len(outranked) > 0 {
-		withLifted(outranked, func() { seats = s.planHold(sh) })
+		withLifted(outranked, func() { seats = s.planHold(d) })
 		if seats != nil {
 			s.dropInTheWay(outranked, seats)
 			if len(p.holds) == maxHolds {
@@ -165,19 +165,19 @@ func (s *Scheduler) dropInTheWay(holds []*hold, seats []place.Seat) {
 	}
 }
 
-// planHold returns the seats for sh that are likely to be free first.
-func (s *Scheduler) planHold(sh *shape) []place.Seat {
+// planHold returns the seats for d that are likely to be free first.
+func (s *Scheduler) planHold(d *demand) []place.Seat {
 	type candidate struct {
 		wait time.Duration
 		at   int
 	}
-	attempts := sh.partition.attempts()
+	attempts := d.shape.partition.attempts()
 	candidates := make([]candidate, len(attempts))
 	for i, a := range attempts {
-		candidates[i] = candidate{s.likelyEnd(a).Sub(s.now), i}
+		candidates[i] = candidate{s.likelyEnd(d, a).Sub(s.now), i}
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.wait, b.wait), cmp.Compare(a.at, b.at)) })
-	seats, _ := (&trial{shape: sh}).makeRoom(func(yield func([]*attempt) bool) {
+	seats, _ := (&trial{shape: d.shape}).makeRoom(func(yield func([]*attempt) bool) {
 		for _, c := range candidates {
 			if !yield(attempts[c.at : c.at+1]) {
 				return
@@ -189,8 +189,8 @@ func (s *Scheduler) planHold(sh *shape) []place.Seat {
 
 // likelyEnd guesses when a's room comes free: what has run long tends to run as
 // long again. The guess chooses seats, and never backs a promise.
-func (s *Scheduler) likelyEnd(a *attempt) time.Time {
-	return later(s.now, earlier(sureEnd(a), s.now.Add(s.now.Sub(a.Started))))
+func (s *Scheduler) likelyEnd(d *demand, a *attempt) time.Time {
+	return later(s.now, earlier(d.sureEnd(a), s.now.Add(s.now.Sub(a.Started))))
 }
 
 // replan moves h if other seats are likely to be free in half the time, so that
@@ -205,8 +205,8 @@ func (s *Scheduler) replan(h *hold) {
 	var seats []place.Seat
 	var wait time.Duration
 	withLifted([]*hold{h}, func() {
-		seats = s.planHold(d.shape)
-		other := &hold{seats: seats, sites: s.sitesOf(seats)}
+		seats = s.planHold(d)
+		other := &hold{demand: d, seats: seats, sites: s.sitesOf(seats)}
 		other.press()
 		wait = s.likelyWait(other)
 		other.lift()
@@ -219,8 +219,9 @@ func (s *Scheduler) replan(h *hold) {
 }
 
 func (s *Scheduler) likelyWait(h *hold) (wait time.Duration) {
-	for _, a := range h.blockers(s.likelyEnd) {
-		wait = max(wait, s.likelyEnd(a).Sub(s.now))
+	end := func(a *attempt) time.Time { return s.likelyEnd(h.demand, a) }
+	for _, a := range h.blockers(end) {
+		wait = max(wait, end(a).Sub(s.now))
 	}
 	return wait
 }

@@ -176,7 +176,13 @@ func (s *Scheduler) outranks(d *demand, h *hold) bool {
 			return d.ticket.priority > holder.ticket.priority
 		}
 	}
-	return d.shape.load.contains(holder.shape.load) && compareService(d, holder) < 0
+	if !d.shape.load.contains(holder.shape.load) {
+		return false
+	}
+	// An array that runs and waits at once is not starved, and must not keep larger work from a hold.
+	yields := d.contender() == holder.contender() && !holder.shape.load.contains(d.shape.load) &&
+		len(holder.stage.running) > 0 && len(d.stage.running) == 0
+	return yields || compareService(d, holder) < 0
 }
 
 // outranked returns the holds with seats that d outranks.

@@ -50,6 +50,9 @@ func (s *Scheduler) preempt(p *partition) {
 
 // mayClaim reports whether d could have any victim, or take any hold.
 func (s *Scheduler) mayClaim(d *demand) bool {
+	if d.stage.spec.Backfill {
+		return false
+	}
 	leaf := d.account.parent
 	for priority := range leaf.priorities {
 		if priority < d.ticket.priority {
@@ -78,7 +81,7 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 		return slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != NodeReady })
 	})
 	slices.SortFunc(e.cheapest, func(a, b *unit) int {
-		return cmp.Or(cmp.Compare(a.cover.depth, b.cover.depth), cmp.Compare(a.priority, b.priority),
+		return cmp.Or(cmp.Compare(a.cover.depth, b.cover.depth), trueFirst(a.backfill(), b.backfill()), cmp.Compare(a.priority, b.priority),
 			cmp.Compare(e.workLost(a), e.workLost(b)), cmp.Compare(b.first().ID, a.first().ID))
 	})
 	e.stopping = slices.DeleteFunc(p.attempts(), func(a *attempt) bool { return !a.stopping() })

@@ -147,7 +147,7 @@ func (s *Scheduler) describeLimit(d *demand, hit limitHit) string {
 				holders = append(holders, h.Job)
 			}
 		}
-		return fmt.Sprintf("%s; queue %s has a limit of %s, of which %s is in use or held for %s", needs, path, bound, used, listOf("job", distinct(holders)))
+		return fmt.Sprintf("%s; what queue %s has left under its limit of %s is held for %s", needs, path, bound, listOf("job", distinct(holders)))
 	case pinnedLimit:
 		return fmt.Sprintf("%s; work that is not preemptible must fit the guarantee of queue %s, and uses %s of its %s", needs, path, used, bound)
 	case userFactor:
@@ -163,7 +163,7 @@ func (s *Scheduler) describeClaims(d *demand) string {
 	var victims []job.ID
 	var grace time.Duration
 	for _, h := range d.holds {
-		for _, a := range h.blockers(sureEnd) {
+		for _, a := range h.blockers(d.sureEnd) {
 			victims, grace = append(victims, a.Job), max(grace, a.Grace)
 		}
 	}
@@ -189,9 +189,9 @@ func (s *Scheduler) describeHold(h *hold) string {
 	text := ". Room on " + listOf("node", nodes) + " is held for it"
 	var blockers, unlimited []job.ID
 	last, grace := s.now, time.Duration(0)
-	for _, a := range h.blockers(sureEnd) {
+	for _, a := range h.blockers(h.demand.sureEnd) {
 		blockers = append(blockers, a.Job)
-		switch end := sureEnd(a); {
+		switch end := h.demand.sureEnd(a); {
 		case end.IsZero():
 			grace = max(grace, a.Grace)
 		case end.Equal(never):

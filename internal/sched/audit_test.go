@@ -1,0 +1,217 @@
+package sched
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/resource"
+)
+
+func (h *harness) expect(ok bool, format string, args ...any) {
+	if !ok {
+		h.t.Helper()
+		h.t.Fatalf("at %v: "+format, append([]any{h.now.Sub(epoch)}, args...)...)
+	}
+}
+
+// auditReady checks a Ready against what was stored before it.
+func (h *harness) auditReady(ready Ready) {
+	started := map[taskKey]int{}
+	for _, a := range ready.Attempts {
+		before, known := h.store.attempts[a.ID]
+		h.expect(!known || before.Outcome == job.OutcomeRunning, "attempt %d changed after its end", a.ID)
+		h.expect(!known || reflect.DeepEqual(before.Seat, a.Seat), "attempt %d moved", a.ID)
+		if known {
+			continue
+		}
+		started[taskKey{a.Job, a.Stage, 0}]++
+		live := h.attempts[a.ID]
+		for _, old := range h.store.attempts {
+			if old.Job == a.Job && old.Stage == a.Stage && old.Ordinal == a.Ordinal {
+				h.expect(old.Number < a.Number, "attempt %d repeats the number of attempt %d", a.ID, old.ID)
+				h.expect(old.Outcome != job.OutcomeSucceeded || live.stage.spec.Gang, "attempt %d repeats a task that succeeded", a.ID)
+			}
+		}
+		h.expect(live.node.state == NodeReady, "attempt %d started on a node that is %s", a.ID, live.node.state)
+		for acc := live.account.parent; acc != nil; acc = acc.parent {
+			for _, t := range live.role.load {
+				h.expect(acc.parent == nil || acc.limit.of(t.dim) == acc.parent.limit.of(t.dim) || acc.used.of(t.dim) <= acc.limit.of(t.dim),
+					"attempt %d takes %s past its limit", a.ID, acc.queue.Path)
+			}
+		}
+	}
+	for key, n := range started {
+		st := h.jobs[key.job].stages[key.stage]
+		alone := slices.ContainsFunc(st.roles, func(r role) bool { return r.RestartAlone })
+		h.expect(!st.spec.Gang || alone || n == st.Counts.Total(), "%d members of job %d's gang started, not all", n, key.job)
+	}
+}
+
+// audit checks every total against a recount, and that nothing is left to do.
+func (h *harness) audit() {
+	h.t.Helper()
+	sameSpec := cmp.Comparer(func(a, b *job.Spec) bool { return a == b })
+	if live, stored := liveSnapshot(h.Scheduler), h.store.snapshot(); !reflect.DeepEqual(live, stored) {
+		h.t.Fatalf("the store differs from memory (-memory +store):\n%s", cmp.Diff(live, stored, sameSpec))
+	}
+	for _, n := range h.nodes {
+		h.auditNode(n)
+	}
+	for _, p := range h.partitions {
+		h.auditAccounts(p)
+		h.expect(len(p.holds) <= maxHolds, "there are %d holds", len(p.holds))
+	}
+	for _, j := range inOrder(h.jobs) {
+		for _, st := range j.stages {
+			h.auditStage(st)
+			for _, d := range st.demands() {
+				h.auditRest(d)
+			}
+		}
+	}
+}
+
+// recount is what is left of a node, by resource and address, counted from records alone.
+type recount map[resource.Grant]resource.Amount
+
+func newRecount(n *node) recount {
+	left := recount{{Name: resource.CPUs}: n.Capacity.CPUs, {Name: resource.Memory}: resource.Amount(n.Capacity.Memory)}
+	for _, d := range n.Capacity.Devices {
+		left[resource.Grant{Name: d.Name, Address: d.Address}] = resource.One
+	}
+	return left
+}
+
+func (left recount) take(request resource.Request, grants []resource.Grant) {
+	left[resource.Grant{Name: resource.CPUs}] -= request.CPUs
+	left[resource.Grant{Name: resource.Memory}] -= resource.Amount(request.Memory)
+	for _, g := range grants {
+		left[resource.Grant{Name: g.Name, Address: g.Address}] -= g.Amount
+	}
+}
+
+func (left recount) takeAttempts(n *node) recount {
+	for _, a := range n.attempts {
+		left.take(a.role.Resources, a.Devices)
+	}
+	return left
+}
+
+func (left recount) takeHolds(n *node) recount {
+	for _, held := range n.holds {
+		for _, seat := range held.seats {
+			if seat.Node == n.books {
+				left.take(*seat.Request, seat.Grants())
+			}
+		}
+	}
+	return left
+}
+
+// slots returns how many times request fits, with fractions on distinct devices if so asked.
+func (left recount) slots(request resource.Request, distinct bool) int {
+	slots := job.MaxGangMembers
+	for name, want := range request.Vector() {
+		times, wholes := 0, 0
+		for key, amount := range left {
+			switch {
+			case key.Name != name || amount < min(want, resource.One):
+			case name.IsDevice() && want >= resource.One:
+				wholes++
+			case name.IsDevice() && distinct:
+				times++
+			default:
+				times += int(amount / want)
+			}
+		}
+		slots = min(slots, times+wholes/max(1, want.Wholes()))
+	}
+	return slots
+}
+
+func (h *harness) auditNode(n *node) {
+	free := newRecount(n).takeAttempts(n)
+	for key, amount := range free {
+		h.expect(amount >= 0, "%s %s of node %s is overcommitted", key.Name, key.Address, n.Name)
+	}
+	for key, amount := range newRecount(n).takeHolds(n) {
+		h.expect(amount >= 0, "holds overlap on %s %s of node %s", key.Name, key.Address, n.Name)
+	}
+	h.expect(free[resource.Grant{Name: resource.CPUs}] == n.books.FreeCPUs(), "node %s miscounts its CPUs", n.Name)
+	for at, d := range n.Capacity.Devices {
+		h.expect(free[resource.Grant{Name: d.Name, Address: d.Address}] == n.books.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
+	}
+	h.expect(n.state != NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
+}
+
+func (h *harness) auditAccounts(p *partition) {
+	for _, acc := range p.accounts {
+		for _, a := range append(inOrder(acc.users), acc) {
+			var used, reserved amounts
+			for _, running := range h.attempts {
+				if running.account.under(a) {
+					used.add(running.role.load, 1)
+				}
+			}
+			for _, held := range a.holds {
+				reserved.add(held.demand.shape.load, 1)
+			}
+			h.expect(maps.Equal(h.dimensions.vector(used), h.dimensions.vector(a.used)), "%s %s miscounts its use", a.queue.Path, a.user)
+			h.expect(maps.Equal(h.dimensions.vector(reserved), h.dimensions.vector(a.reserved)), "%s %s miscounts its holds", a.queue.Path, a.user)
+		}
+	}
+}
+
+func (h *harness) auditStage(st *stage) {
+	counts := job.Counts{Waiting: st.spec.Tasks()}
+	for ordinal := range st.spec.Tasks() {
+		state := st.taskState(ordinal)
+		counts.Move(1, job.Waiting, state)
+		h.expect((state == job.Running) == (st.running[ordinal] != nil), "task %d of job %d is %s", ordinal, st.Job, state)
+	}
+	h.expect(counts == st.Counts, "job %d counts %+v, but has %+v", st.Job, st.Counts, counts)
+	h.expect(st.State.Ended() == (counts.Waiting+counts.Running == 0), "a stage of job %d is %s with %+v", st.Job, st.State, counts)
+	most := st.spec.Sweep.Array.MaxRunning
+	h.expect(most == 0 || counts.Running <= most, "job %d runs more than its array allows", st.Job)
+	if counts.Waiting > 0 {
+		_, message := h.explain(st)
+		h.expect(message != "", "job %d waits without a reason", st.Job)
+	}
+}
+
+// auditRest checks by exhaustive search that d could not start, and that its reason is true.
+func (h *harness) auditRest(d *demand) {
+	sh := d.shape
+	if len(sh.need.Parts) > 1 || sh.gang != nil {
+		return // seating several roles is a heuristic
+	}
+	part := sh.need.Parts[0]
+	fits := func(withHolds bool) bool {
+		slots := 0
+		for _, n := range sh.partition.nodes {
+			left := newRecount(n).takeAttempts(n)
+			if withHolds {
+				left.takeHolds(n)
+			}
+			if n.state == NodeReady && (len(sh.need.Labels) == 0 || maps.Equal(sh.need.Labels, n.Labels)) {
+				slots += left.slots(part.Request, sh.placer.Spread != place.SharedDevices)
+			}
+		}
+		return slots >= part.Count
+	}
+	reason, message := h.explainDemand(d)
+	switch reason {
+	case QueueLimit, Evicting:
+	case Insufficient, Fragmented, NoNodes, NeverFits:
+		h.expect(!fits(false), "job %d fits, although it %s", d.ticket.job, message)
+	case HeldForOther:
+		h.expect(fits(false) && !fits(true), "it is not true that job %d %s", d.ticket.job, message)
+	default:
+		h.expect(!fits(true) || d.lane.parkedOn != nil, "job %d fits, although it %s", d.ticket.job, message)
+	}
+}

@@ -1,0 +1,76 @@
+package sched
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/allot/allot/internal/job"
+)
+
+func taskName(spec *job.Spec, a AttemptRecord) string {
+	if len(spec.Stages) > 1 {
+		return fmt.Sprintf("%d.%s.%d", a.Job, spec.Stages[a.Stage].Name, a.Index)
+	}
+	return fmt.Sprintf("%d.%d", a.Job, a.Index)
+}
+
+func describeSeat(seat Seat) string {
+	text := seat.Node
+	for _, g := range seat.Devices {
+		text += fmt.Sprintf(" %s%s=%s", g.Name, g.Address, g.Amount)
+	}
+	return text
+}
+
+// narrate tells what a Ready changes in the store, a line for each thing.
+func (h *harness) narrate(ready Ready) string {
+	var out strings.Builder
+	say := func(format string, args ...any) {
+		line := fmt.Sprintf("%v ", h.now.Sub(epoch)) + fmt.Sprintf(format, args...)
+		out.WriteString(strings.TrimRight(line, ": ") + "\n")
+	}
+	specs := map[job.ID]*job.Spec{}
+	for _, j := range append(inOrder(h.store.jobs), ready.Jobs...) {
+		specs[j.ID] = j.Spec
+	}
+	name := func(a AttemptRecord) string { return fmt.Sprintf("%s#%d", taskName(specs[a.Job], a), a.Number) }
+
+	for _, a := range ready.Attempts {
+		switch before, known := h.store.attempts[a.ID]; {
+		case !known:
+			say("start %s on %s", name(a), describeSeat(a.Seat))
+		case a.Outcome != job.OutcomeRunning && a.Note != before.Note:
+			say("%s %s: %s", a.Outcome, name(a), a.Note)
+		case a.Outcome != job.OutcomeRunning:
+			say("%s %s", a.Outcome, name(a))
+		default:
+			say("stop %s within %v: %s", name(a), a.Grace, a.Note)
+		}
+	}
+	for _, o := range ready.Orders {
+		switch _, known := h.store.attempts[o.Attempt.ID]; {
+		case o.Attempt.Job == 0:
+			say("stop stray %d on %s", o.Attempt.ID, o.Attempt.Node)
+		case o.Launch != nil && known:
+			say("order %s port=%d time=%v", name(o.Attempt), o.Launch.Port, o.Time)
+		}
+	}
+	for _, hold := range ready.Holds {
+		if _, known := h.store.holds[hold.ID]; !hold.Deleted && !known {
+			var seats []string
+			for _, seat := range hold.Seats {
+				seats = append(seats, describeSeat(seat))
+			}
+			say("%s for job %d: %s", map[bool]string{false: "hold", true: "claim"}[hold.Claim], hold.Job, strings.Join(seats, ", "))
+		}
+	}
+	for _, answer := range ready.Answers {
+		say("answer %s call %d: %v %s", name(h.store.attempts[answer.Attempt]), answer.Call, answer.Values, answer.Failure)
+	}
+	for _, j := range ready.Jobs {
+		if j.State.Ended() {
+			say("job %d %s, exit %d: %s", j.ID, j.State, j.ExitCode, j.Note)
+		}
+	}
+	return out.String()
+}

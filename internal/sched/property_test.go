@@ -1,0 +1,311 @@
+package sched
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+// TestMain fixes the seed. -rapid.seed=0 -rapid.checks=N explores further.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func oneOf[T any](t *rapid.T, label string, choices ...T) T {
+	return rapid.SampledFrom(choices).Draw(t, label)
+}
+
+func sometimes(t *rapid.T, label string) bool {
+	return oneOf(t, label, false, false, false, false, true)
+}
+
+func drawQueue(t *rapid.T, name string, depth int) queue.Spec {
+	spec := queue.Spec{Name: name, Capacity: mustVector(t, oneOf(t, "capacity", "1w", "1w", "3w", "[gpu=2]", "[gpu=4, cpus=4]", "0"))}
+	if sometimes(t, "limited") {
+		spec.Limit = mustVector(t, oneOf(t, "limit", "50%", "[gpu=4]", "[gpu=6, cpus=8]"))
+	}
+	if sometimes(t, "gated") {
+		spec.MaxRunningJobs = 2
+	}
+	if depth < 2 && sometimes(t, "parent") {
+		spec.Children = []queue.Spec{drawQueue(t, name+"x", depth+1), drawQueue(t, name+"y", depth+1)}
+		return spec
+	}
+	spec.Order, spec.PreemptByPriority = oneOf(t, "order", queue.Fair, queue.FIFO), rapid.Bool().Draw(t, "by priority")
+	if sometimes(t, "user limits") {
+		spec.UserLimitFactor, spec.MinUserPercent = resource.One, oneOf(t, "percent", 0, 25)
+	}
+	return spec
+}
+
+func drawConfig(t *rapid.T) Config {
+	var queues []queue.Spec
+	for _, name := range []string{"a", "b", "c"}[:rapid.IntRange(1, 3).Draw(t, "queues")] {
+		queues = append(queues, drawQueue(t, name, 0))
+	}
+	cfg := configWith(t, queues...)
+	cfg.Placement = oneOf(t, "placement", place.Pack, place.RoundRobin)
+	return cfg
+}
+
+func drawLeaf(t *rapid.T, cfg Config) string {
+	leaves := slices.DeleteFunc(slices.Clone(cfg.Queues.Queues), func(q *queue.Queue) bool { return !q.IsLeaf() })
+	return oneOf(t, "queue", leaves...).Path
+}
+
+func drawRequest(t *rapid.T) resource.Request {
+	const one = resource.One
+	request := resource.Request{CPUs: resource.Whole(oneOf(t, "cpus", 1, 1, 2, 5))}
+	return request.WithDevice(resource.GPU, oneOf(t, "gpu", one, one, 0, one/4, one/3, one*7/10, 2*one, 4*one))
+}
+
+func drawStage(t *rapid.T, name string) job.Stage {
+	stage := job.NewStage(name)
+	stage.Resources, stage.Sweep.Count = drawRequest(t), rapid.IntRange(1, 5).Draw(t, "tasks")
+	stage.Retries, stage.Time = oneOf(t, "retries", 0, 1), oneOf(t, "time", 0, 0, 20*time.Second, 5*time.Minute)
+	stage.Backfill = sometimes(t, "backfill")
+	stage.Preemptible = stage.Backfill || !sometimes(t, "pinned")
+	stage.WaitForNodes = sometimes(t, "wait for nodes")
+	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled") {
+	case "gang":
+		stage.Gang = true
+	case "roles":
+		stage.Gang, stage.Sweep = true, job.Sweep{}
+		stage.Roles = []job.Role{
+			{Name: "head", Tasks: 1, Resources: drawRequest(t), Leader: rapid.Bool().Draw(t, "leader")},
+			{Name: "rest", Tasks: 2, Resources: stage.Resources, RestartAlone: rapid.Bool().Draw(t, "alone")},
+		}
+	case "array":
+		stage.Sweep = job.Sweep{Array: job.Array{Ranges: []job.Range{{First: 1, Last: 9, Step: 2}}, MaxRunning: 2}}
+	case "immediate":
+		stage.Immediate = true
+	case "labelled":
+		stage.Require = map[string]string{"rack": "1"}
+	}
+	return stage
+}
+
+// world is a harness with random workers and users.
+type world struct {
+	*harness
+	trace     []Ready
+	evictions int
+}
+
+func newWorld(t *rapid.T) *world {
+	w := &world{harness: newHarness(t, drawConfig(t))}
+	w.observe = func(ready Ready) {
+		w.trace = append(w.trace, ready)
+		if ready.HasRecords() {
+			t.Log(w.narrate(ready))
+		}
+		for _, a := range ready.Attempts {
+			if a.Verdict == job.OutcomeEvicted && w.store.attempts[a.ID].Verdict == "" {
+				w.evictions++
+			}
+		}
+	}
+	for i := range rapid.IntRange(1, 3).Draw(t, "nodes") {
+		w.rejoin(drawNode(t, i))
+	}
+	w.step()
+	return w
+}
+
+func drawNode(t *rapid.T, i int) NodeSpec {
+	spec := gpuNode("n"+strconv.Itoa(i), 12, oneOf(t, "gpus", 4, 4, 2, 0))
+	if i == 1 {
+		spec.Labels = map[string]string{"rack": "1"}
+	}
+	return spec
+}
+
+func (w *world) drawJobID(t *rapid.T) job.ID {
+	return job.ID(rapid.IntRange(1, max(1, len(w.store.jobs))).Draw(t, "job"))
+}
+
+func (w *world) submitRandom(t *rapid.T) {
+	spec := &job.Spec{Queue: drawLeaf(t, w.cfg), Priority: new(oneOf[int32](t, "priority", 0, 0, 1, 2)), Stages: []job.Stage{drawStage(t, "first")}}
+	if sometimes(t, "pipeline") {
+		second := drawStage(t, "second")
+		second.After = oneOf(t, "after", []string{"first"}, nil)
+		spec.Stages, spec.MaxFailures = append(spec.Stages, second), oneOf(t, "max failures", 0, 1)
+	}
+	if sometimes(t, "dependant") {
+		spec.AfterJobs = []job.ID{w.drawJobID(t)}
+	}
+	id, err := w.submit(oneOf(t, "user", "u1", "u2"), spec)
+	t.Logf("job %d: %v; %s, priority %d, %+v", id, err, spec.Queue, *spec.Priority, spec.Stages)
+}
+
+// finish reports a result as a worker would, after the port if one is due.
+func (w *world) finish(a AttemptRecord, result Result) {
+	w.SetPort(a.Node, a.ID, 20000)
+	w.Finish(a.Node, a.ID, result)
+}
+
+// actions returns what can happen next. Errors are ignored: the audit that follows
+// shows that a refused event changed nothing that it did not store.
+func (w *world) actions() map[string]func(*rapid.T) {
+	withAttempt := func(act func(*rapid.T, AttemptRecord)) func(*rapid.T) {
+		return func(t *rapid.T) {
+			if running := w.store.running(); len(running) > 0 {
+				act(t, oneOf(t, "attempt", running...))
+			}
+		}
+	}
+	finish := withAttempt(func(t *rapid.T, a AttemptRecord) {
+		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}))
+	})
+	return map[string]func(*rapid.T){
+		"":       func(*rapid.T) { w.step() },
+		"submit": w.submitRandom, "submit again": w.submitRandom,
+		"submit two": func(t *rapid.T) { w.submitRandom(t); w.submitRandom(t) },
+		"finish":     finish,
+		"finish two": func(t *rapid.T) { finish(t); finish(t) },
+		"obey":       func(*rapid.T) { w.obey() },
+		"wait":       func(t *rapid.T) { w.pass(oneOf(t, "for", time.Second, 35*time.Second, 6*time.Minute)) },
+		"barrier": withAttempt(func(t *rapid.T, a AttemptRecord) {
+			if call := rapid.IntRange(1, 2).Draw(t, "call"); sometimes(t, "withdraw") {
+				w.Withdraw(a.Node, a.ID, call)
+			} else {
+				w.Arrive(a.Node, a.ID, call, "v")
+			}
+		}),
+		"user":     w.meddle,
+		"operator": w.operate,
+	}
+}
+
+func (w *world) meddle(t *rapid.T) {
+	switch id := w.drawJobID(t); oneOf(t, "how", "cancel", "cancel task", "retry", "retry", "priority", "queue", "pause", "time") {
+	case "cancel":
+		_ = w.Cancel(id, sometimes(t, "force"))
+	case "cancel task":
+		_ = w.CancelTask(id, "first", rapid.IntRange(0, 4).Draw(t, "task"), sometimes(t, "force"))
+	case "retry":
+		_, _ = w.retry(id)
+	case "priority":
+		_ = w.Update(id, Change{Priority: new(oneOf[int32](t, "priority", 0, 1, 2))})
+	case "queue":
+		_ = w.Update(id, Change{Queue: new(drawLeaf(t, w.cfg))})
+	case "pause":
+		_ = w.Update(id, Change{Paused: new(rapid.Bool().Draw(t, "paused"))})
+	case "time":
+		_ = w.Update(id, Change{Time: new(oneOf(t, "time", 0, time.Minute))})
+	}
+}
+
+func (w *world) operate(t *rapid.T) {
+	i := rapid.IntRange(0, 3).Draw(t, "node")
+	switch name := "n" + strconv.Itoa(i); oneOf(t, "what", "restart", "reload", "join", "reboot", "disconnect", "remove") {
+	case "restart":
+		w.restart()
+	case "reload":
+		w.Reconfigure(drawConfig(t))
+	case "join":
+		w.rejoin(drawNode(t, i))
+	case "reboot":
+		_ = w.Join(drawNode(t, i), Report{Ledger: fmt.Sprint(len(w.trace))})
+	case "disconnect":
+		w.Disconnect(name, w.now)
+	case "remove":
+		w.Remove(name)
+	}
+}
+
+// obey stops what has been told to stop, and reports whether there was any.
+func (w *world) obey() (some bool) {
+	for _, a := range w.store.running() {
+		if a.Verdict != "" {
+			w.finish(a, stopped())
+			some = true
+		}
+	}
+	return some
+}
+
+// checkEvictionsStop leaves the load unchanged, and expects the cluster to fall still.
+func (w *world) checkEvictionsStop() {
+	still := 0
+	for round := 0; still < 5; round++ {
+		w.expect(round < 60, "evictions go on: there have been %d", w.evictions)
+		if still++; w.obey() {
+			still = 0
+		}
+		w.step()
+		w.pass(40 * time.Second)
+		w.step()
+	}
+}
+
+// checkAllEnds lets every attempt succeed, and expects only what cannot run to be left.
+func (w *world) checkAllEnds() {
+	for _, n := range w.Nodes() {
+		w.rejoin(n.NodeSpec)
+	}
+	for round, idle := 0, 0; idle < 2; round++ {
+		w.expect(round < 1000, "work goes on for ever")
+		w.step()
+		idle++
+		for _, a := range w.store.running() {
+			w.finish(a, exited(0))
+			idle = 0
+		}
+		w.step()
+		w.pass(2 * time.Minute)
+	}
+	for _, j := range inOrder(w.jobs) {
+		waits, _ := w.Why(j.ID)
+		w.expect(len(waits) > 0, "job %d has not ended, and does not wait", j.ID)
+		stuck := slices.Contains([]Reason{Dependency, Paused, NoNodes, NeverFits, QueueLimit}, waits[0].Reason)
+		w.expect(stuck, "on an idle cluster, job %d %s", j.ID, waits[0].Message)
+	}
+}
+
+func TestInvariantsHoldWhateverHappens(t *testing.T) {
+	evictions, holds := 0, 0
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t)
+		t.Repeat(w.actions())
+		w.checkEvictionsStop()
+		w.checkAllEnds()
+		evictions, holds = evictions+w.evictions, holds+int(w.lastHold)
+	})
+	if evictions == 0 || holds == 0 {
+		t.Errorf("the workloads are too tame: %d evictions and %d holds", evictions, holds)
+	}
+}
+
+func TestOneSeedGivesOneTrace(t *testing.T) {
+	traces := rapid.Custom(func(t *rapid.T) []Ready {
+		w := newWorld(t)
+		actions := w.actions()
+		for range 60 {
+			oneOf(t, "action", inOrder(actions)...)(t)
+			w.step()
+		}
+		return w.trace
+	})
+	for seed := range 20 {
+		if first, second := traces.Example(seed), traces.Example(seed); !reflect.DeepEqual(first, second) {
+			t.Fatalf("seed %d gave two traces:\n%s", seed, cmp.Diff(first, second))
+		}
+	}
+}

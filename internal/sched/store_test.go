@@ -1,0 +1,132 @@
+package sched
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// memoryStore keeps the latest record under each key, as a database would.
+type memoryStore struct {
+	jobs     map[job.ID]JobRecord
+	stages   map[taskKey]StageRecord
+	tasks    map[taskKey]TaskRecord
+	attempts map[job.AttemptID]AttemptRecord
+	nodes    map[string]NodeRecord
+	holds    map[HoldID]HoldRecord
+}
+
+func newMemoryStore() *memoryStore {
+	return &memoryStore{
+		map[job.ID]JobRecord{}, map[taskKey]StageRecord{}, map[taskKey]TaskRecord{},
+		map[job.AttemptID]AttemptRecord{}, map[string]NodeRecord{}, map[HoldID]HoldRecord{},
+	}
+}
+
+func putOrDelete[K comparable, V any](m map[K]V, key K, value V, deleted bool) {
+	if m[key] = value; deleted {
+		delete(m, key)
+	}
+}
+
+func (m *memoryStore) apply(ready Ready) {
+	for _, r := range ready.Jobs {
+		m.jobs[r.ID] = r
+	}
+	for _, r := range ready.Stages {
+		m.stages[taskKey{r.Job, r.Stage, 0}] = r
+	}
+	for _, r := range ready.Tasks {
+		putOrDelete(m.tasks, taskKey{r.Job, r.Stage, r.Ordinal}, r, r.Deleted)
+	}
+	for _, r := range ready.Attempts {
+		m.attempts[r.ID] = r
+	}
+	for _, r := range ready.Nodes {
+		putOrDelete(m.nodes, r.Name, r, r.Deleted)
+	}
+	for _, r := range ready.Holds {
+		putOrDelete(m.holds, r.ID, r, r.Deleted)
+	}
+}
+
+func (m *memoryStore) ended() map[job.ID]job.State {
+	states := map[job.ID]job.State{}
+	for id, j := range m.jobs {
+		if j.State.Ended() {
+			states[id] = j.State
+		}
+	}
+	return states
+}
+
+func (m *memoryStore) running() []AttemptRecord {
+	return slices.DeleteFunc(inOrder(m.attempts), func(a AttemptRecord) bool { return a.Outcome != job.OutcomeRunning })
+}
+
+func (m *memoryStore) job(id job.ID) *JobSnapshot {
+	record, ok := m.jobs[id]
+	if !ok {
+		return nil
+	}
+	snapshot := &JobSnapshot{JobRecord: record}
+	for i := range record.Spec.Stages {
+		snapshot.Stages = append(snapshot.Stages, m.stages[taskKey{id, i, 0}])
+	}
+	for _, t := range m.tasks {
+		if t.Job == id {
+			snapshot.Tasks = append(snapshot.Tasks, t)
+		}
+	}
+	slices.SortFunc(snapshot.Tasks, func(a, b TaskRecord) int { return cmp.Or(a.Stage-b.Stage, a.Ordinal-b.Ordinal) })
+	for _, a := range m.running() {
+		if a.Job == id {
+			snapshot.Attempts = append(snapshot.Attempts, a)
+		}
+	}
+	return snapshot
+}
+
+func (m *memoryStore) snapshot() Snapshot {
+	snapshot := Snapshot{
+		LastJob: job.ID(len(m.jobs)), LastAttempt: job.AttemptID(len(m.attempts)), Holds: inOrder(m.holds),
+		Nodes: slices.SortedFunc(maps.Values(m.nodes), func(a, b NodeRecord) int { return cmp.Compare(a.Seq, b.Seq) }),
+	}
+	for _, j := range inOrder(m.jobs) {
+		if !j.State.Ended() {
+			snapshot.Jobs = append(snapshot.Jobs, *m.job(j.ID))
+		}
+	}
+	return snapshot
+}
+
+// liveSnapshot returns the records as they stand in the scheduler's memory.
+func liveSnapshot(s *Scheduler) Snapshot {
+	snapshot := Snapshot{LastJob: s.lastJob, LastAttempt: s.lastAttempt}
+	for _, n := range slices.SortedFunc(maps.Values(s.nodes), compareSeq) {
+		snapshot.Nodes = append(snapshot.Nodes, n.NodeRecord)
+	}
+	for _, j := range inOrder(s.jobs) {
+		js := JobSnapshot{JobRecord: j.JobRecord}
+		for _, st := range j.stages {
+			js.Stages = append(js.Stages, st.StageRecord)
+			for _, t := range inOrder(st.tasks) {
+				js.Tasks = append(js.Tasks, t.TaskRecord)
+			}
+			for _, a := range st.running {
+				js.Attempts = append(js.Attempts, a.AttemptRecord)
+			}
+			for _, d := range st.demands() {
+				for _, h := range d.holds {
+					snapshot.Holds = append(snapshot.Holds, h.HoldRecord)
+				}
+			}
+		}
+		slices.SortFunc(js.Attempts, func(a, b AttemptRecord) int { return cmp.Compare(a.ID, b.ID) })
+		snapshot.Jobs = append(snapshot.Jobs, js)
+	}
+	slices.SortFunc(snapshot.Holds, func(a, b HoldRecord) int { return cmp.Compare(a.ID, b.ID) })
+	return snapshot
+}

@@ -1,0 +1,347 @@
+package sched
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/datadriven"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+// TestTranscripts plays testdata/*.txt; -rewrite records them anew. A "do" block
+// has one command on each line, and is one batch: all its events, then Schedule.
+// "new" does the same on a fresh scheduler. "quiet" leaves out what happened.
+//
+//	set [placement=P] [hold_after=D]
+//	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
+//	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [ledger=L] [knows=ID,ID]
+//	disconnect NAME, remove NAME, restart, wait DURATION
+//	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it
+//	exit TASK [CODE], time-out TASK, obey [JOB], stray NODE ID, port TASK PORT
+//	arrive TASK CALL VALUE, withdraw TASK CALL
+//	cancel JOB|TASK [force], retry JOB, update JOB [keys]
+//
+// A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB..." and "queues" only look.
+func TestTranscripts(t *testing.T) {
+	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+		p := &player{t: t}
+		datadriven.RunTest(t, path, p.run)
+	})
+}
+
+type player struct {
+	*harness
+	t      *testing.T
+	out    strings.Builder
+	queues []queue.Spec
+	job    *Submission
+}
+
+func (p *player) run(_ *testing.T, d *datadriven.TestData) string {
+	p.out.Reset()
+	if d.Cmd == "new" {
+		p.harness = newHarness(p.t, DefaultConfig())
+	}
+	p.observe = func(ready Ready) {
+		if !d.HasArg("quiet") {
+			p.out.WriteString(p.narrate(ready))
+		}
+	}
+	switch d.Cmd {
+	case "new", "do":
+		for line := range strings.Lines(d.Input) {
+			p.command(parseLine(p.t, line))
+		}
+		p.flush("")
+		p.step()
+	case "queues":
+		for _, q := range p.Queues() {
+			fmt.Fprintf(&p.out, "%s guarantee=%s used=%s borrowed=%s waiting=%s draining=%v\n", q.Path,
+				q.Guarantee[resource.GPU], q.Used[resource.GPU], q.Borrowed[resource.GPU], q.Waiting[resource.GPU], q.Draining)
+		}
+	default:
+		for _, arg := range d.CmdArgs {
+			p.look(d.Cmd, job.ID(must(strconv.Atoi(arg.Key))))
+		}
+	}
+	return p.out.String()
+}
+
+func (p *player) look(how string, id job.ID) {
+	if how == "show" {
+		j := p.store.job(id)
+		for _, st := range j.Stages {
+			fmt.Fprintf(&p.out, "job %d %s: %s %+v %s\n", id, j.Spec.Stages[st.Stage].Name, st.State, st.Counts, st.Note)
+		}
+		return
+	}
+	for _, wait := range must(p.Why(id)) {
+		fmt.Fprintf(&p.out, "job %d %s (%d) %s: %s\n", id, wait.Stage, wait.Tasks, wait.Reason, wait.Message)
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// line is a command: its words, and its KEY=VALUE pairs.
+type line struct {
+	words []string
+	keys  map[string]string
+}
+
+func parseLine(t *testing.T, text string) line {
+	l := line{keys: map[string]string{}}
+	for word := range strings.FieldsSeq(text) {
+		if key, value, ok := strings.Cut(word, "="); ok {
+			l.keys[key] = value
+		} else {
+			l.words = append(l.words, word)
+		}
+	}
+	if len(l.words) == 0 {
+		t.Fatalf("no command in %q", text)
+	}
+	return l
+}
+
+func (l line) has(word string) bool {
+	return strings.Contains(" "+strings.Join(l.words, " ")+" ", " "+word+" ")
+}
+
+func (l line) number(at int) int { return must(strconv.Atoi(append(l.words, "0")[at])) }
+
+// read sets *into from the key, if the line has it.
+func read[T any](l line, key string, into *T, parse func(string) (T, error)) {
+	if text, ok := l.keys[key]; ok {
+		*into = must(parse(text))
+	}
+}
+
+func list(text string) ([]string, error) { return strings.Split(text, ","), nil }
+
+func pointer[T any](parse func(string) (T, error)) func(string) (*T, error) {
+	return func(text string) (*T, error) {
+		value, err := parse(text)
+		return &value, err
+	}
+}
+
+func priority(text string) (int32, error) {
+	n, err := strconv.ParseInt(text, 10, 32)
+	return int32(n), err
+}
+
+// flush completes what the lines before the next command have built up.
+func (p *player) flush(next string) {
+	if p.queues != nil && next != "queue" {
+		cfg := p.cfg
+		cfg.Queues, p.queues = configWith(p.t, p.queues...).Queues, nil
+		p.Reconfigure(cfg)
+	}
+	if p.job != nil && next != "stage" && next != "role" {
+		_, err := p.submit(p.job.Owner.Name, p.job.Spec)
+		p.report(err)
+		p.job = nil
+	}
+}
+
+func (p *player) report(err error) {
+	if err != nil {
+		fmt.Fprintf(&p.out, "error: %v\n", err)
+	}
+}
+
+func (p *player) command(l line) {
+	p.flush(l.words[0])
+	switch l.words[0] {
+	case "set":
+		cfg := p.cfg
+		read(l, "placement", &cfg.Placement, place.ParsePolicy)
+		read(l, "hold_after", &cfg.HoldAfter, time.ParseDuration)
+		p.Reconfigure(cfg)
+	case "queue":
+		p.addQueue(l)
+	case "node":
+		p.join(l)
+	case "disconnect":
+		p.Disconnect(l.words[1], p.now)
+	case "remove":
+		p.Remove(l.words[1])
+	case "restart":
+		p.step()
+		p.restart()
+	case "wait":
+		p.step()
+		p.pass(must(time.ParseDuration(l.words[1])))
+	case "job", "stage", "role":
+		p.addToJob(l)
+	case "cancel", "retry", "update":
+		p.control(l)
+	default:
+		p.work(l)
+	}
+}
+
+func (p *player) addQueue(l line) {
+	spec := queue.Spec{Name: l.words[1], Policy: queue.Policy{Order: queue.Fair}}
+	read(l, "capacity", &spec.Capacity, queue.ParseVector)
+	read(l, "limit", &spec.Limit, queue.ParseVector)
+	read(l, "max_jobs", &spec.MaxJobs, strconv.Atoi)
+	read(l, "max_running_jobs", &spec.MaxRunningJobs, strconv.Atoi)
+	read(l, "user_factor", &spec.UserLimitFactor, resource.ParseAmount)
+	read(l, "user_percent", &spec.MinUserPercent, strconv.Atoi)
+	read(l, "max_grace", &spec.MaxGrace, time.ParseDuration)
+	read(l, "lifetime", &spec.Lifetime, time.ParseDuration)
+	spec.PreemptByPriority, spec.DisablePreemption = l.has("by-priority"), l.has("protected")
+	if l.has("fifo") {
+		spec.Order = queue.FIFO
+	}
+	siblings := &p.queues
+	for i := range p.queues {
+		if p.queues[i].Name == l.keys["parent"] {
+			siblings = &p.queues[i].Children
+		}
+	}
+	*siblings = append(*siblings, spec)
+}
+
+func (p *player) join(l line) {
+	cpus, gpus := 64, 0
+	var models, knows []string
+	read(l, "cpus", &cpus, strconv.Atoi)
+	read(l, "gpu", &gpus, strconv.Atoi)
+	read(l, "model", &models, list)
+	read(l, "knows", &knows, list)
+	spec, report := gpuNode(l.words[1], cpus, gpus), Report{Ledger: l.keys["ledger"]}
+	spec.Partition, spec.Labels = l.keys["partition"], map[string]string{"label": l.keys["label"]}
+	for i := range spec.Capacity.Devices {
+		if len(models) > 0 {
+			spec.Capacity.Devices[i].Model = models[i%len(models)]
+		}
+	}
+	for _, id := range knows {
+		report.Attempts = append(report.Attempts, job.AttemptID(must(strconv.Atoi(id))))
+	}
+	p.report(p.Join(spec, report))
+}
+
+func (l line) request() resource.Request {
+	request, gpu := job.DefaultRequest(), resource.Amount(0)
+	read(l, "cpus", &request.CPUs, resource.ParseAmount)
+	read(l, "memory", &request.Memory, resource.ParseMiB)
+	read(l, "gpu", &gpu, resource.ParseAmount)
+	return request.WithDevice(resource.GPU, gpu)
+}
+
+func (l line) stage(name string) job.Stage {
+	st := job.NewStage(name)
+	st.Resources, st.Partition = l.request(), l.keys["partition"]
+	read(l, "tasks", &st.Sweep.Count, strconv.Atoi)
+	read(l, "array", &st.Sweep.Array, job.ParseArray)
+	read(l, "after", &st.After, list)
+	read(l, "model", &st.GPUModels, list)
+	read(l, "retries", &st.Retries, strconv.Atoi)
+	read(l, "time", &st.Time, time.ParseDuration)
+	read(l, "grace", &st.Grace, time.ParseDuration)
+	if label, ok := l.keys["label"]; ok {
+		st.Require = map[string]string{"label": label}
+	}
+	st.Gang, st.Backfill, st.Preemptible = l.has("gang"), l.has("backfill"), !l.has("pinned")
+	st.Immediate, st.WaitForNodes = l.has("immediate"), l.has("wait-for-nodes")
+	return st
+}
+
+func (p *player) addToJob(l line) {
+	switch l.words[0] {
+	case "job":
+		spec := &job.Spec{Queue: l.keys["queue"], Stages: []job.Stage{l.stage("main")}}
+		read(l, "priority", &spec.Priority, pointer(priority))
+		read(l, "max_failures", &spec.MaxFailures, strconv.Atoi)
+		if id, ok := l.keys["after_job"]; ok {
+			spec.AfterJobs = []job.ID{job.ID(must(strconv.Atoi(id)))}
+		}
+		p.job = &Submission{Owner: queue.User{Name: "u1"}, Spec: spec}
+		if user, ok := l.keys["user"]; ok {
+			p.job.Owner.Name = user
+		}
+	case "stage":
+		p.job.Spec.Stages = append(p.job.Spec.Stages, l.stage(l.words[1]))
+	case "role":
+		role := job.Role{Name: l.words[1], Tasks: 1, Resources: l.request(), Leader: l.has("leader"), RestartAlone: l.has("alone")}
+		read(l, "tasks", &role.Tasks, strconv.Atoi)
+		st := &p.job.Spec.Stages[len(p.job.Spec.Stages)-1]
+		st.Roles = append(st.Roles, role)
+	}
+}
+
+func (p *player) control(l line) {
+	parts := strings.Split(l.words[1], ".")
+	id := job.ID(must(strconv.Atoi(parts[0])))
+	switch {
+	case l.words[0] == "retry":
+		_, err := p.retry(id)
+		p.report(err)
+	case l.words[0] == "update":
+		var change Change
+		read(l, "priority", &change.Priority, pointer(priority))
+		read(l, "time", &change.Time, pointer(time.ParseDuration))
+		read(l, "paused", &change.Paused, pointer(strconv.ParseBool))
+		if name, ok := l.keys["queue"]; ok {
+			change.Queue = &name
+		}
+		p.report(p.Update(id, change))
+	case len(parts) == 1:
+		p.report(p.Cancel(id, l.has("force")))
+	default:
+		stage := strings.Join(parts[1:len(parts)-1], "")
+		p.report(p.CancelTask(id, stage, must(strconv.Atoi(parts[len(parts)-1])), l.has("force")))
+	}
+}
+
+// work plays a worker's part.
+func (p *player) work(l line) {
+	switch l.words[0] {
+	case "obey":
+		for _, a := range inOrder(p.attempts) {
+			if a.stopping() && (len(l.words) == 1 || a.Job == job.ID(l.number(1))) {
+				p.Finish(a.Node, a.ID, stopped())
+			}
+		}
+		return
+	case "stray":
+		p.Finish(l.words[1], job.AttemptID(l.number(2)), exited(0))
+		return
+	}
+	for _, a := range inOrder(p.attempts) {
+		if taskName(a.stage.job.Spec, a.AttemptRecord) != l.words[1] {
+			continue
+		}
+		switch l.words[0] {
+		case "exit":
+			p.Finish(a.Node, a.ID, exited(l.number(2)))
+		case "time-out":
+			p.Finish(a.Node, a.ID, Result{Ending: TimedOut, ExitCode: new(143)})
+		case "port":
+			p.SetPort(a.Node, a.ID, l.number(2))
+		case "arrive":
+			p.Arrive(a.Node, a.ID, l.number(2), l.words[3])
+		case "withdraw":
+			p.Withdraw(a.Node, a.ID, l.number(2))
+		default:
+			p.t.Fatalf("unknown command %q", l.words[0])
+		}
+		return
+	}
+	p.t.Fatalf("%v: no such task runs", l.words)
+}
