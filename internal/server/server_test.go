@@ -90,7 +90,7 @@ func TestShutdown(t *testing.T) {
 	check(t, f.wait())
 }
 
-func TestAForcedShutdownDoesNotWaitForANodeThatIsAway(t *testing.T) {
+func TestAForcedShutdownReachesANodeThatWasAwayLater(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit(tasks(1))
 	attempt := f.join("n", offer(1, "l")).order().Attempt

@@ -87,13 +87,20 @@ func TestRunningWorkSurvivesARestart(t *testing.T) {
 }
 
 func TestASilentWorkerLosesItsAttempts(t *testing.T) {
-	f := newFixture(t, func(o *Options) { o.Settings.Sched.Lease = 2 * time.Second })
+	f := newFixture(t, func(o *Options) { o.Settings.Sched.Lease = time.Second })
 	id := f.submit(tasks(1))
-	w := f.join("n", offer(1, "l"))
+	var w *worker
+	f.eventually("joined within a lease", func() bool {
+		var err error
+		w, err = f.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: "n"}, offer(1, "l"))
+		return err == nil
+	})
 	attempt := w.order().Attempt
 	refused(t, w.end(), connect.CodeDeadlineExceeded, "silent")
 	f.eventually("lost", func() bool { return f.attempts(id)[0].Outcome == allotv1.Outcome_OUTCOME_LOST })
 
+	f.options.Settings.Sched.Lease = time.Hour
+	f.restart()
 	w = f.join("n", offer(1, "l", attempt))
 	if stray := w.order(); stray.Attempt != attempt || stray.Launch != nil {
 		t.Fatalf("the lost attempt was not stopped first: %v", stray)
