@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/internal/config"
@@ -20,11 +22,13 @@ trace or of Microsoft's ITP trace, or a folder of such files.`,
 		Example: `  allot simulate scenario.yaml --placement round-robin
   allot simulate openb_node_list_gpu_node.csv openb_pod_list_default.csv
   allot simulate itp/ --nodes 176 --declare gpu=8 --hold-after never`,
-		Args: cobra.MinimumNArgs(1),
 	}
 	flags := config.BindScenarioFlags(cmd.Flags())
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		if len(paths) == 0 {
+			return usageError(cmd, errors.New("name a scenario file or a trace"))
+		}
 		flags.Stdin = cmd.InOrStdin()
 		scenario, err := config.LoadScenario(paths, flags)
 		if err != nil {

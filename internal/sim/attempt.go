@@ -64,7 +64,7 @@ func (s *simulation) endAttempts() {
 		due := heap.Pop(&s.endings).(ending)
 		result := sched.Result{Ending: due.how, ExitCode: new(terminated)}
 		if due.how == sched.Exited {
-			result.ExitCode = new(0)
+			result.ExitCode, s.idleRounds = new(0), 0
 		}
 		s.core.Finish(s.running[due.attempt].node.Name, due.attempt, result)
 	}

@@ -18,6 +18,10 @@ import (
 // horizon is where every simulation stops, so that its times cannot overflow.
 const horizon = job.MaxDuration
 
+// maxIdleRounds turns a loop in the core, such as two jobs that evict each other
+// for ever, into an error.
+const maxIdleRounds = 10_000
+
 var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Options says what a simulation records beyond its summary.
@@ -30,7 +34,8 @@ type simulation struct {
 	options Options
 	groups  map[string][]string // by user
 
-	now time.Duration
+	now        time.Duration
+	idleRounds int // in this instant, since a task last ran to its end
 
 	nodeEvents []nodeEvent // still to come, in order
 	nodes      map[string]*config.ScenarioNode
@@ -61,7 +66,7 @@ type simJob struct {
 	ready []time.Duration // when each stage stopped waiting for others, or config.Never
 }
 
-// Run plays a scenario to its end. It fails only if the core does not take a node.
+// Run plays a scenario to its end. It fails only if the core does.
 func Run(scenario *config.Scenario, options Options) (*Result, error) {
 	s := newSimulation(scenario, options)
 	until := min(scenario.Until, horizon)
@@ -116,6 +121,11 @@ func newSimulation(scenario *config.Scenario, options Options) *simulation {
 
 // round is one turn of the server's loop. An instant has as many as it needs.
 func (s *simulation) round(now time.Duration) error {
+	if s.idleRounds++; now > s.now {
+		s.idleRounds = 0
+	} else if s.idleRounds > maxIdleRounds {
+		return fmt.Errorf("the scheduler does not settle at %s, which is a fault in allot", job.FormatDuration(now))
+	}
 	s.now = now
 	s.core.Advance(epoch.Add(now))
 	s.endAttempts()
