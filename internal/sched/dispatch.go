@@ -76,6 +76,7 @@ func (s *Scheduler) serve(l *lane) bool {
 		sh.sleep()
 		return true
 	}
+	// A start elsewhere uses up the latest claim.
 	var own *hold
 	if len(d.holds) > 0 {
 		own = d.holds[len(d.holds)-1]

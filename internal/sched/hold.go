@@ -144,6 +144,8 @@ func withLifted(holds []*hold, trial func()) {
 	}
 }
 
+func (h *hold) isClaim() bool { return h != nil && h.Claim }
+
 // ripe reports whether h's seats are all free.
 func (h *hold) ripe() bool { return len(h.seats) > 0 && place.Free(h.seats) }
 

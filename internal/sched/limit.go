@@ -26,7 +26,8 @@ type limitHit struct {
 }
 
 // limitOn returns the first rule that blocks one start of d. own is the hold
-// that the start would use up, if any.
+// that the start would use up, if any. Work has been evicted for a claim, so no
+// rule that has shifted since may turn one away.
 func (s *Scheduler) limitOn(d *demand, own *hold) (limitHit, bool) {
 	leaf := d.account.parent
 	for a := leaf; a != nil; a = a.parent {
@@ -43,8 +44,11 @@ func (s *Scheduler) limitOn(d *demand, own *hold) (limitHit, bool) {
 			}
 		}
 	}
+	if own.isClaim() {
+		return limitHit{}, false
+	}
 	for _, want := range d.shape.load.judged() {
-		if hit, limited := s.leafLimitOn(d, own, want); limited {
+		if hit, limited := s.leafLimitOn(d, want); limited {
 			return hit, true
 		}
 	}
@@ -54,25 +58,22 @@ func (s *Scheduler) limitOn(d *demand, own *hold) (limitHit, bool) {
 // reservedAgainst returns how much of a's headroom is kept from d.
 func (s *Scheduler) reservedAgainst(d *demand, own *hold, a *account, dim dimension) (kept resource.Amount) {
 	for _, h := range a.holds {
-		if h != own && !s.outranks(d, h) {
+		if h != own && (h.Claim || !own.isClaim() && !s.outranks(d, h)) {
 			kept += h.demand.shape.load.of(dim)
 		}
 	}
 	return kept
 }
 
-func (s *Scheduler) leafLimitOn(d *demand, own *hold, want term) (limitHit, bool) {
+func (s *Scheduler) leafLimitOn(d *demand, want term) (limitHit, bool) {
 	user, leaf := d.account, d.account.parent
 	policy, guarantee := &leaf.queue.Policy, leaf.guarantee.of(want.dim)
-	if pinned := leaf.pinned.of(want.dim); !d.stage.spec.Preemptible && s.cfg.Queues.HasGuarantees() &&
+	if pinned := leaf.pinned.of(want.dim) + leaf.claimed.of(want.dim); !d.stage.spec.Preemptible && s.cfg.Queues.HasGuarantees() &&
 		!leaf.queue.draining && pinned+want.amount > guarantee {
 		return limitHit{pinnedLimit, leaf, want, pinned, guarantee}, true
 	}
 
 	used := user.used.of(want.dim) + user.claimed.of(want.dim)
-	if own != nil && own.Claim {
-		used -= want.amount
-	}
 	if used == 0 {
 		return limitHit{}, false // as in YARN, no user limit stops a user's first task
 	}
