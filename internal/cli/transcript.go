@@ -49,6 +49,7 @@ type transcript struct {
 type attemptOutput struct {
 	attempt    *allotv1.Attempt
 	offset     int64
+	cut        bool
 	lastStderr []byte        // the latest chunk
 	lines      [2]lineWriter // by stream
 }
@@ -125,6 +126,11 @@ func (t *transcript) output(chunk *allotv1.Output) {
 	}
 	if missing := chunk.GetOffset() - out.offset; missing > 0 {
 		write([]byte(blob.CutMark(missing)))
+		// Nobody may be reading where the mark went.
+		if !out.cut && to == stdout && !t.console.shared {
+			t.remark(out.attempt, "printed more than a log holds, so some of its output is missing here")
+		}
+		out.cut = true
 	}
 	write(chunk.GetData())
 	t.printed = true

@@ -146,7 +146,7 @@ func verb(state job.State) string {
 
 // because appends a note to a sentence, unless it is empty or says nothing new.
 func because(sentence, note string) string {
-	if strings.HasSuffix(sentence, strings.TrimPrefix(note, "it ")) {
+	if strings.Contains(sentence, strings.TrimPrefix(note, "it ")) {
 		return sentence
 	}
 	return sentence + ": " + report.Text(note)
