@@ -59,6 +59,9 @@ type Stage struct {
 	Backfill     bool // may run on held devices, and be evicted when they are needed
 	Immediate    bool // fails if it cannot begin as soon as it is ready
 	WaitForNodes bool // is accepted although no known node could run it
+	// StopOnDisconnect has a node that is cut off end the stage's attempts when its
+	// lease does, so that a replacement never overlaps them.
+	StopOnDisconnect bool
 }
 
 // Role is one kind of member in a gang. Ranks run through the roles in order.

@@ -16,6 +16,7 @@ type Cluster struct {
 	nodes   []*Node
 	indexes []*index // those that fell idle last come last
 	byKey   map[string]*index
+	built   int // indexes so far
 	stale   []*Node
 }
 
@@ -37,10 +38,13 @@ func (c *Cluster) Len() int { return len(c.nodes) }
 
 // Add adds a closed node with everything free. seq, which is positive, is its
 // place in the order of joining.
-func (c *Cluster) Add(name string, seq int64, labels map[string]string, capacity resource.Capacity) *Node {
+func (c *Cluster) Add(offer Offer, seq int64) *Node {
 	n := &Node{
-		Name: name, Labels: labels, Capacity: capacity,
-		cluster: c, seq: seq, free: fullStock(capacity), spare: fullStock(capacity),
+		Offer: offer, cluster: c, seq: seq,
+		free: fullStock(offer.Capacity), spare: fullStock(offer.Capacity), positions: map[resource.Name][]int{},
+	}
+	for at, d := range offer.Capacity.Devices {
+		n.positions[d.Name] = append(n.positions[d.Name], at)
 	}
 	c.nodes = append(c.nodes, n)
 	for _, x := range c.indexes {
@@ -74,7 +78,8 @@ func (c *Cluster) openIndex(filter filter) *index {
 	key := filter.key()
 	x := c.byKey[key]
 	if x == nil {
-		x = &index{filter: filter, policy: c.policy}
+		c.built++
+		x = &index{filter: filter, policy: c.policy, bit: 1 << (c.built % 64)}
 		c.byKey[key], c.indexes = x, append(c.indexes, x)
 		for _, n := range c.nodes {
 			x.consider(n)

@@ -14,9 +14,11 @@ import (
 type Constraints struct {
 	Labels    map[string]string // a node must have all of these
 	GPUModels []string          // a GPU's model must hold one of these, as whole words in any case
+	// User is whose tasks they are. It may be empty for one whom no Offer names.
+	User string
 }
 
-// String returns the constraints in words, or nothing if there are none.
+// String returns the labels and models in words, or nothing if there are none.
 func (c Constraints) String() string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(c.Labels)) {
@@ -46,11 +48,16 @@ func newFilter(constraints Constraints, request resource.Request) filter {
 	return f
 }
 
-func (f filter) key() string { return fmt.Sprintf("%q%q%q", f.devices, f.Labels, f.GPUModels) }
+func (f filter) key() string {
+	return fmt.Sprintf("%q%q%q%q", f.devices, f.Labels, f.GPUModels, f.User)
+}
 
 // match returns, for each of the filter's kinds of device, the positions of
 // those on n that will do. It reports whether n passes.
 func (f filter) match(n *Node) ([][]int, bool) {
+	if len(n.Users) > 0 && !slices.Contains(n.Users, f.User) {
+		return nil, false
+	}
 	for name, want := range f.Labels {
 		if got, ok := n.Labels[name]; !ok || got != want {
 			return nil, false
@@ -58,8 +65,8 @@ func (f filter) match(n *Node) ([][]int, bool) {
 	}
 	usable := make([][]int, len(f.devices))
 	for i, name := range f.devices {
-		for at, d := range n.Capacity.Devices {
-			if d.Name == name && (name != resource.GPU || f.allowsModel(d.Model)) {
+		for _, at := range n.positions[name] {
+			if name != resource.GPU || f.allowsModel(n.Capacity.Devices[at].Model) {
 				usable[i] = append(usable[i], at)
 			}
 		}

@@ -14,6 +14,7 @@ type index struct {
 	filter
 	policy Policy
 	tree   ordered.Tree[*listing, room]
+	bit    uint64 // in an Outline
 	users  int
 }
 

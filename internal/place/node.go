@@ -7,12 +7,18 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
+// Offer is what a node is, as far as placing goes.
+type Offer struct {
+	Name     string
+	Labels   map[string]string
+	Users    []string // the only ones whose tasks it runs; empty for all
+	Capacity resource.Capacity
+}
+
 // Node keeps the books of one worker's capacity. What is free and not held is
 // spare, and only that is offered.
 type Node struct {
-	Name     string
-	Labels   map[string]string
-	Capacity resource.Capacity
+	Offer
 
 	cluster *Cluster
 	seq     int64
@@ -21,6 +27,7 @@ type Node struct {
 	// Spare amounts are negative while a hold waits for tasks to end.
 	free, spare stock
 	listings    []*listing
+	positions   map[resource.Name][]int // of each kind of device
 }
 
 // stock is an amount of everything on one node.

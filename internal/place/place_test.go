@@ -19,7 +19,7 @@ func addNode(c *Cluster, cpus int, devices map[resource.Name]int) *Node {
 			capacity.Devices = append(capacity.Devices, resource.Device{Name: name, Address: fmt.Sprint(i)})
 		}
 	}
-	n := c.Add(fmt.Sprint("n", c.Len()), int64(c.Len()+1), nil, capacity)
+	n := c.Add(Offer{Name: fmt.Sprint("n", c.Len()), Capacity: capacity}, int64(c.Len()+1))
 	n.SetOpen(true)
 	return n
 }
@@ -93,7 +93,7 @@ func findAndCheck(c *Cluster, part Part) ([]Seat, error) {
 	}
 	nodes := map[*Node]bool{}
 	for _, seat := range seats {
-		if !seat.Node.Vacancy(Vacancy{}).Suits(shape) {
+		if !shape.Least(resource.GPU).Within(seat.Node.Vacancy(resource.GPU)) {
 			return nil, fmt.Errorf("%s fits the shape, but would not wake it", seat.Node.Name)
 		}
 		seat.Take()

@@ -83,37 +83,6 @@ func (s *Shape) Find(cursor *Cursor) []Seat {
 	return nil
 }
 
-// Vacancy is what is free on one node, held or not, at one moment.
-type Vacancy struct {
-	node  *Node
-	rooms []room // parallel to the node's listings
-}
-
-// Vacancy returns what is free on n now. It may reuse old's memory.
-func (n *Node) Vacancy(old Vacancy) Vacancy {
-	v := Vacancy{n, old.rooms[:0]}
-	if n.open {
-		for _, l := range n.listings {
-			v.rooms = append(v.rooms, l.roomIn(&n.free))
-		}
-	}
-	return v
-}
-
-// Suits reports whether a member of s may fit in v. It can err, but only
-// towards yes, and is quick enough to ask for every waiting shape.
-func (v Vacancy) Suits(s *Shape) bool {
-	for i := range s.parts {
-		p := &s.parts[i]
-		for j := range v.rooms {
-			if v.node.listings[j].index == p.index && p.fits(&v.rooms[j]) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
 func (p *part) fits(r *room) bool {
 	return r.piece >= p.device && r.cpus >= p.Request.CPUs && r.memory >= p.Request.Memory
 }

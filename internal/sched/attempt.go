@@ -53,7 +53,7 @@ func (a *attempt) deadline() time.Time {
 
 // start serves d once, on the given seats. used is the hold that this uses up, if any.
 func (s *Scheduler) start(d *demand, seats []place.Seat, used *hold) {
-	st, p := d.stage, d.shape.partition
+	st := d.stage
 	if used != nil {
 		s.dropHold(used)
 	}
@@ -73,9 +73,6 @@ func (s *Scheduler) start(d *demand, seats []place.Seat, used *hold) {
 		s.changes.jobs.mark(j)
 	}
 	s.settle(st)
-	for _, seat := range seats {
-		p.sleepForFilled(s.nodes[seat.Node.Name])
-	}
 }
 
 func (s *Scheduler) newAttempt(d *demand, ordinal, number int, seat place.Seat) *attempt {
@@ -210,6 +207,8 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	s.charge(a, -1)
 	delete(s.attempts, a.ID)
 	st.job.running--
+	n.recount()
+	s.learnFrom(a)
 
 	if st.Counts.Total() == 1 && a.ExitCode != nil {
 		st.ExitCode = *a.ExitCode

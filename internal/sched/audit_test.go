@@ -37,7 +37,7 @@ func (h *harness) auditReady(ready Ready) {
 				h.expect(old.Outcome != job.OutcomeSucceeded || live.stage.spec.Gang, "attempt %d repeats a task that succeeded", a.ID)
 			}
 		}
-		h.expect(live.node.state == NodeReady, "attempt %d started on a node that is %s", a.ID, live.node.state)
+		h.expect(live.node.offered(), "attempt %d started on a node that is %s", a.ID, live.node.state)
 		for acc := live.account.parent; acc != nil; acc = acc.parent {
 			for _, t := range live.role.load {
 				h.expect(acc.parent == nil || acc.limit.of(t.dim) == acc.parent.limit.of(t.dim) || acc.used.of(t.dim) <= acc.limit.of(t.dim),
@@ -146,6 +146,7 @@ func (h *harness) auditNode(n *node) {
 	for at, d := range n.Capacity.Devices {
 		h.expect(free[resource.Grant{Name: d.Name, Address: d.Address}] == n.books.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
 	}
+	h.expect(!n.withheld() || len(n.holds) == 0, "node %s takes no work, but has a hold", n.Name)
 	h.expect(n.state != NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
 }
 
@@ -198,7 +199,7 @@ func (h *harness) auditRest(d *demand) {
 			if withHolds {
 				left.takeHolds(n)
 			}
-			if n.state == NodeReady && (len(sh.need.Labels) == 0 || maps.Equal(sh.need.Labels, n.Labels)) {
+			if n.offered() && (len(n.Users) == 0 || slices.Contains(n.Users, d.account.user)) && (len(sh.need.Labels) == 0 || maps.Equal(sh.need.Labels, n.Labels)) {
 				slots += left.slots(part.Request, sh.placer.Spread != place.SharedDevices)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 func (p *partition) heldRoomSuits(sh *shape) bool {
 	for _, h := range p.holds {
 		for _, at := range h.sites {
-			if p.vacancy = at.node.books.Vacancy(p.vacancy); p.vacancy.Suits(sh.placer) {
+			if sh.least.Within(at.node.books.Vacancy(sh.measure.device)) {
 				return true
 			}
 		}
@@ -50,10 +50,9 @@ func (s *Scheduler) mayBackfill(d *demand, h *hold) bool {
 
 // tendHolds brings the holds up to date with the attempts that have ended.
 func (s *Scheduler) tendHolds(p *partition) {
-	for i := len(p.holds) - 1; i >= 0; i-- {
-		if h := p.holds[i]; h.stale {
-			s.tend(h)
-		}
+	stale := func(h *hold) bool { return h.stale }
+	for at := slices.IndexFunc(p.holds, stale); at >= 0; at = slices.IndexFunc(p.holds, stale) {
+		s.tend(p.holds[at])
 	}
 	if !p.released {
 		return

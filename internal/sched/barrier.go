@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/allot/allot/internal/job"
@@ -99,7 +100,7 @@ func (st *stage) barrierFault(a *attempt, value string) string {
 	case len(value) > most:
 		return fmt.Sprintf("a value of %d bytes is more than the limit of %d in a gang of %d", len(value), most, total)
 	case a.stopping():
-		return "the gang is stopping: " + a.Note
+		return cmp.Or(a.Note, "the gang is stopping")
 	case len(st.running) < total:
 		for rank := range total {
 			if st.running[rank] == nil {

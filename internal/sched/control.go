@@ -16,7 +16,7 @@ func (s *Scheduler) Cancel(id job.ID, force bool) error {
 	if j.State.Ended() {
 		return nil
 	}
-	s.cutJob(j, job.Cancelled, "it was cancelled")
+	s.cutJob(j, job.Cancelled, "")
 	if force {
 		for _, st := range j.stages {
 			s.killAll(st)
@@ -39,7 +39,7 @@ func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force boo
 			s.killAll(st)
 		}
 	case a != nil:
-		s.stop(a, job.OutcomeCancelled, "it was cancelled")
+		s.stop(a, job.OutcomeCancelled, "")
 		if force {
 			s.kill(a)
 		}

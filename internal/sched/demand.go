@@ -115,7 +115,7 @@ func (s *Scheduler) newDemand(st *stage, member int) *demand {
 	p := s.partition(partitionOf(st.spec, st.job.leaf.Queue))
 	d := &demand{stage: st, ticket: ticket{st.job.Priority, st.Job, st.Stage, member}, account: s.userAccount(p, st.job)}
 	if member == wholeStage {
-		d.shape = s.openShape(p, stageNeed(st.spec))
+		d.shape = s.openShape(p, s.stageNeed(st.spec, st.job.Owner.Name))
 	} else {
 		d.shape = s.openReplacementShape(p, st, member)
 	}

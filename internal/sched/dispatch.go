@@ -6,52 +6,100 @@ import (
 	"github.com/allot/allot/internal/place"
 )
 
-// maxPassedOver is how often one dispatch steps over lanes whose sleeping shape
-// shares a bit with one that is awake. After that it mutes them, which costs
-// more but only once each.
-const maxPassedOver = 2048
+// After a dispatch nothing can start. So the next one need try only the lanes that
+// are fresh, and those that may fit on a node which has been freed since.
+
+const (
+	// fewFreed is the number of freed nodes up to which their room is outlined anew
+	// after each start. With more, that waits until a trial has failed.
+	fewFreed = 8
+	// maxPassedOver is how often one dispatch steps over lanes that it knows to be
+	// blocked. After that it mutes them, which costs more, but only once each.
+	maxPassedOver = 2048
+)
+
+// news is what has changed in a partition since the last dispatch.
+type news struct {
+	freed []*node
+	// epoch changes with each freeing. A failure holds for its epoch alone.
+	epoch int64
+}
+
+// markFreed notes that n has more to offer than before.
+func (n *node) markFreed() {
+	p := n.partition
+	p.epoch++
+	if !n.freed {
+		n.freed, p.freed = true, append(p.freed, n)
+	}
+}
 
 // pass is the state of one dispatch.
 type pass struct {
-	muted      []*lane
+	*partition
+	outlinedAt int64 // the epoch of the measures' rooms
+	starts     int   // since then
 	passedOver int
+	muted      []*lane
 }
 
 // dispatch starts all that can start in p, in the order of service.
 func (s *Scheduler) dispatch(p *partition) {
 	s.divide(p)
 	s.tendHolds(p)
-	var ps pass
-	for {
-		if len(p.freed) > 0 {
-			ps.unmute()
-			p.wakeForFreed()
+	p.epoch++
+	ps := pass{partition: p}
+	for l := ps.next(); l != nil; l = ps.next() {
+		known := l.blocked()
+		if !known && s.serve(l) {
+			if ps.starts++; len(p.freed) <= fewFreed {
+				ps.outline()
+			}
+			continue
 		}
-		l := ps.next(p)
-		if l == nil {
-			break
+		if l.muted = known && !l.fresh; l.muted {
+			ps.muted = append(ps.muted, l)
 		}
-		if !l.shape.awake || !s.serve(l) {
-			l.muted, ps.muted = true, append(ps.muted, l)
-			l.relink()
+		l.fresh, l.failedIn = false, p.epoch
+		l.relink()
+		if ps.starts > 0 {
+			ps.outline()
 		}
 	}
 	ps.unmute()
-	p.rest()
+	for _, n := range p.freed {
+		n.freed = false
+	}
+	p.freed = p.freed[:0]
 }
 
-func (ps *pass) next(p *partition) (first *lane) {
-	if p.awake == 0 {
-		return nil
+// outline sums up the freed nodes' room in each measure.
+func (ps *pass) outline() {
+	ps.starts = 0
+	for _, m := range ps.measures {
+		m.room = place.Outline{}
+		for _, n := range ps.freed {
+			m.room = m.room.Max(n.books.Vacancy(m.device))
+		}
+	}
+}
+
+// next returns the first lane that is worth a trial, or is to be muted.
+func (ps *pass) next() (first *lane) {
+	if ps.outlinedAt != ps.epoch {
+		ps.outlinedAt = ps.epoch
+		ps.outline()
+		ps.unmute()
 	}
 	accept := func(l *lane) bool {
-		if !l.shape.awake {
-			ps.passedOver++
+		if l.fresh || !l.blocked() {
+			return true
 		}
-		return l.shape.awake || ps.passedOver > maxPassedOver
+		ps.passedOver++
+		return ps.passedOver > maxPassedOver
 	}
-	for _, m := range p.measures {
-		l := m.root.first(p.awake, accept)
+	for _, m := range ps.measures {
+		l := m.root.first(func(w *waiting) bool { return w.fresh || w.least.Within(m.room) }, accept)
 		if l != nil && (first == nil || compareService(l.head(), first.head()) < 0) {
 			first = l
 		}
@@ -67,14 +115,18 @@ func (ps *pass) unmute() {
 	ps.muted = nil
 }
 
-// serve starts l's head, parks l, or puts its shape to sleep. It returns false
-// if it can do none of those: there is held room that may suit another lane of
-// the shape, but l may not use it.
+// blocked reports whether l, or any lane of its shape, is known not to fit.
+func (l *lane) blocked() bool {
+	epoch := l.shape.partition.epoch
+	return l.failedIn == epoch || l.shape.failedIn == epoch
+}
+
+// serve starts l's head if it can, and parks l if a limit blocks it.
 func (s *Scheduler) serve(l *lane) bool {
 	d, sh := l.head(), l.shape
 	if !s.assess(sh) {
-		sh.sleep()
-		return true
+		sh.failedIn = sh.partition.epoch
+		return false
 	}
 	// A start elsewhere uses up the latest claim.
 	var own *hold
@@ -82,8 +134,8 @@ func (s *Scheduler) serve(l *lane) bool {
 		own = d.holds[len(d.holds)-1]
 	}
 	if hit, limited := s.limitOn(d, own); limited {
-		l.park(hit.account)
-		return true
+		l.parkedOn, hit.account.parked = hit.account, append(hit.account.parked, l)
+		return false
 	}
 	if own != nil && own.ripe() {
 		s.start(d, own.seats, own)
@@ -92,10 +144,10 @@ func (s *Scheduler) serve(l *lane) bool {
 	if d.cursorRound != s.round {
 		d.cursor, d.cursorRound = place.Cursor{}, s.round
 	}
-	seats := sh.placer.Find(&d.cursor)
+	seats := s.findAvoidingFailure(d)
 	if seats == nil && !sh.partition.heldRoomSuits(sh) {
-		sh.sleep()
-		return true
+		sh.failedIn = sh.partition.epoch
+		return false
 	}
 	if seats == nil {
 		if seats = s.findOnHeld(d); seats == nil {

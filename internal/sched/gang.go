@@ -140,10 +140,8 @@ func (st *stage) memberNews(a *attempt) string {
 		return name + " has exited"
 	case a.Outcome != job.OutcomeFailed:
 		return fmt.Sprintf("%s was %s", name, a.Outcome)
-	case a.Note != "":
-		return fmt.Sprintf("%s failed (%s)", name, a.Note)
-	case a.ExitCode != nil:
-		return fmt.Sprintf("%s failed with exit code %d", name, *a.ExitCode)
+	case a.Note == "":
+		return fmt.Sprintf("%s failed with %s", name, describeFailure(a))
 	}
-	return name + " failed"
+	return fmt.Sprintf("%s failed (%s)", name, a.Note)
 }

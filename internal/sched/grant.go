@@ -11,6 +11,8 @@ import (
 const (
 	// maxHolds bounds a partition's holds, since each keeps devices idle.
 	maxHolds = 4
+	// maxContenders bounds the lanes that one review considers for a hold.
+	maxContenders = 32
 	// firstReplan is the age, in multiples of HoldAfter, at which a hold with no
 	// sure end first looks for better seats. It looks again as its age doubles.
 	firstReplan = 10
@@ -43,21 +45,39 @@ func (s *Scheduler) watch(l *lane) {
 	}
 }
 
-// overdueDemands returns the heads of the lanes that have earned a hold.
+// overdueDemands returns heads of lanes that have earned a hold. If there are many,
+// it returns the first in the order of service, and a few of the rest in rotation,
+// which takes in those that a limit keeps out of that order.
 func (s *Scheduler) overdueDemands(p *partition) (heads []*demand) {
-	p.overdue = slices.DeleteFunc(p.overdue, func(l *lane) bool {
-		switch {
-		case l.head() == nil:
-			return true
-		case l.blockedSince().Add(s.cfg.HoldAfter).After(s.now):
-			l.overdue = false
-			s.watch(l)
-			return true
+	batch := slices.Clone(p.overdue[:min(len(p.overdue), maxContenders)])
+	p.overdue = p.overdue[len(batch):]
+	many := len(p.overdue) > 0
+	for _, l := range batch {
+		if l.head() == nil {
+			continue
 		}
-		heads = append(heads, l.head())
-		return false
-	})
+		if l.overdue = s.isOverdue(l); l.overdue {
+			p.overdue, heads = append(p.overdue, l), append(heads, l.head())
+		} else {
+			s.watch(l)
+		}
+	}
+	for _, m := range p.measures {
+		found := 0
+		m.root.first(func(*waiting) bool { return many }, func(l *lane) bool {
+			if l.overdue && s.isOverdue(l) && l.shape.knownRefusal() != outOfReach && s.assess(l.shape) {
+				if found++; !slices.Contains(heads, l.head()) {
+					heads = append(heads, l.head())
+				}
+			}
+			return found == maxContenders
+		})
+	}
 	return heads
+}
+
+func (s *Scheduler) isOverdue(l *lane) bool {
+	return !l.blockedSince().Add(s.cfg.HoldAfter).After(s.now)
 }
 
 // compareForHolds is the order of service, but among equal priorities the longest

@@ -60,7 +60,7 @@ func (h *harness) restart() {
 	h.Scheduler = Restore(h.cfg, h.now, h.store.snapshot())
 	h.step()
 	for _, n := range before {
-		if n.State == NodeReady {
+		if n.Connected {
 			h.rejoin(n.NodeSpec)
 		}
 	}

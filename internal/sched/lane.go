@@ -16,8 +16,10 @@ type lane struct {
 
 	branch   *branch
 	ticket   ticket // its head's
-	entry    ordered.Entry[*lane, shapeSet]
-	parkedOn *account // whose limit blocks it
+	entry    ordered.Entry[*lane, waiting]
+	parkedOn *account // whose limit blocks it, until something is released there
+	fresh    bool     // it has not been tried as it now is
+	failedIn int64    // the epoch in which it last failed to start
 	muted    bool     // passed over until the end of this dispatch
 
 	servedAt  time.Time // when it last started something without the help of a hold
@@ -81,9 +83,14 @@ func (s *Scheduler) dequeue(d *demand) {
 
 func (s *Scheduler) headChanged(l *lane) {
 	l.ticket = l.head().ticket
-	l.relink()
-	l.shape.wake()
+	l.refresh()
 	s.watch(l)
+}
+
+// refresh has l tried in the next dispatch, whatever has been freed.
+func (l *lane) refresh() {
+	l.fresh, l.failedIn = true, 0
+	l.relink()
 }
 
 // countLane enters a new lane in the books, or with sign -1 takes an empty one out.
@@ -97,7 +104,6 @@ func (s *Scheduler) countLane(l *lane, sign int) {
 		delete(user.lanes, l.laneKey)
 		p.lanes.remove(l)
 	}
-	l.shape.countLanes(sign)
 	if waited != (len(user.lanes) > 0) {
 		leaf.waiters += sign
 		if leaf.queue.MinUserPercent > 0 {
@@ -111,23 +117,16 @@ func (l *lane) relink() {
 	if l.demands.Len() == 0 || l.parkedOn != nil || l.muted {
 		l.branch.lanes.Remove(&l.entry)
 	} else {
-		l.branch.lanes.Put(&l.entry, l, l.shape.bit)
+		l.branch.lanes.Put(&l.entry, l, waiting{l.shape.least, l.fresh})
 	}
 	l.branch.relink()
-}
-
-// park leaves l out until something is released in the account whose limit blocks it.
-func (l *lane) park(on *account) {
-	l.parkedOn, on.parked = on, append(on.parked, l)
-	l.relink()
 }
 
 func (s *Scheduler) unpark(a *account) {
 	for _, l := range a.parked {
 		if l.parkedOn == a && l.demands.Len() > 0 {
 			l.parkedOn = nil
-			l.relink()
-			l.shape.wake()
+			l.refresh()
 		}
 	}
 	clear(a.parked)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
@@ -20,6 +19,11 @@ const (
 	NodeReady NodeState = "ready"
 	NodeAway  NodeState = "away" // its worker is not connected, or is ending strays; it keeps its attempts
 	NodeDown  NodeState = "down" // it has no attempts, and the queues do not count on it
+
+	// These are shown in place of the above.
+	NodeDraining NodeState = "draining"
+	NodeDrained  NodeState = "drained"
+	NodeSetAside NodeState = "set-aside"
 )
 
 // Report is what a worker knows as it joins.
@@ -43,8 +47,12 @@ type node struct {
 	strays   map[job.AttemptID]bool // still run there, although they have been given up
 	lease    timer
 
-	freed bool     // it is in its partition's list
-	woke  []*shape // by it alone, in this dispatch
+	strikes     []strike
+	lastFailure string
+	aside       timer
+
+	counted bool // in its partition's total
+	freed   bool // it is in its partition's list
 }
 
 // Join adds a node, or takes it back. Reported attempts that are not current are
@@ -57,6 +65,7 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if err := spec.Capacity.Validate(); err != nil {
 		return fmt.Errorf("node %s: %w", spec.Name, err)
 	}
+	s.nameUsers(spec.Users)
 	n := s.nodes[spec.Name]
 	if n == nil {
 		s.lastNode++
@@ -103,66 +112,70 @@ func (s *Scheduler) strayEnded(name string, id job.AttemptID) {
 	}
 }
 
-// Disconnect says that a node's worker is gone. The node gets no new work, and its
-// attempts are lost one lease after lastHeard. With no attempts it is down at once.
-func (s *Scheduler) Disconnect(name string, lastHeard time.Time) {
-	n := s.nodes[name]
-	if n == nil || n.state == NodeDown {
-		return
+// offered reports whether n may be given work.
+func (n *node) offered() bool { return n.state == NodeReady && !n.withheld() }
+
+func (n *node) withheld() bool { return n.Drained || !n.AsideUntil.IsZero() }
+
+func (n *node) shownState() NodeState {
+	switch {
+	case n.Drained && len(n.attempts) > 0:
+		return NodeDraining
+	case n.Drained:
+		return NodeDrained
+	case n.withheld() && n.state == NodeReady:
+		return NodeSetAside
 	}
-	n.strays = nil
-	if len(n.attempts) == 0 || !lastHeard.Add(s.cfg.Lease).After(s.now) {
-		s.expire(n)
-	} else {
-		s.startLease(n, lastHeard)
-	}
-}
-
-func (s *Scheduler) startLease(n *node, from time.Time) {
-	s.setState(n, NodeAway)
-	s.timers.set(&n.lease, from.Add(s.cfg.Lease), func() { s.expire(n) })
-}
-
-func (s *Scheduler) expire(n *node) {
-	s.takeDown(n, fmt.Sprintf("node %s was silent for its lease of %s", n.Name, job.FormatDuration(s.cfg.Lease)))
-}
-
-// Remove forgets a node at once. Its attempts are lost.
-func (s *Scheduler) Remove(name string) {
-	if n := s.nodes[name]; n != nil {
-		s.takeDown(n, fmt.Sprintf("node %s has left", name))
-		n.leavePartition()
-		delete(s.nodes, name)
-		n.Deleted = true
-	}
-}
-
-func (s *Scheduler) takeDown(n *node, note string) {
-	s.timers.stop(&n.lease)
-	s.setState(n, NodeDown)
-	s.lose(n.attemptsByID(), note)
-	s.changes.nodes.put(n.Name, &n.NodeRecord)
+	return n.state
 }
 
 func (s *Scheduler) setState(n *node, state NodeState) {
-	p, down := n.partition, state == NodeDown
-	switch {
-	case state == n.state:
-		return
-	case down:
-		p.resize(n.Capacity, -1)
-		for len(n.holds) > 0 {
-			s.dropHold(n.holds[0])
-		}
-	case n.state == NodeDown:
-		p.resize(n.Capacity, +1)
+	if state != n.state {
+		s.restate(n, func() { n.state, n.Down = state, state == NodeDown })
 	}
-	n.state, n.Down = state, down
-	n.books.SetOpen(state == NodeReady)
+}
+
+// restate makes a change to whether n takes work, with all that follows from it.
+func (s *Scheduler) restate(n *node, change func()) {
+	change()
+	n.recount()
+	for len(n.holds) > 0 && (n.Down || n.withheld()) {
+		s.dropHold(n.holds[0])
+	}
+	n.books.SetOpen(n.offered())
 	n.markFreed()
 	n.markHoldsStale()
+	p := n.partition
 	p.unreviewed, p.released = true, true
 	p.holdVersion++
+	s.changes.nodes.put(n.Name, &n.NodeRecord)
+}
+
+// recount has the queues count on n until it is down, or is withheld and empty.
+func (n *node) recount() {
+	switch counts := !n.Down && (!n.withheld() || len(n.attempts) > 0); {
+	case counts && !n.counted:
+		n.partition.resize(n.Capacity, +1)
+	case !counts && n.counted:
+		n.partition.resize(n.Capacity, -1)
+	default:
+		return
+	}
+	n.counted = !n.counted
+}
+
+// nameUsers gives the users whom an offer names for the first time shapes of their own.
+func (s *Scheduler) nameUsers(users []string) {
+	fresh := slices.DeleteFunc(slices.Clone(users), func(user string) bool { return s.namedUsers[user] })
+	if len(fresh) == 0 {
+		return
+	}
+	theirs := slices.DeleteFunc(s.liveJobs(), func(j *jobState) bool { return !slices.Contains(fresh, j.Owner.Name) })
+	s.rebind(theirs, func() {
+		for _, user := range fresh {
+			s.namedUsers[user] = true
+		}
+	})
 }
 
 // addNode adds a node that is down.
@@ -176,8 +189,8 @@ func (s *Scheduler) addNode(record NodeRecord) *node {
 func (n *node) enter(p *partition) {
 	at, _ := slices.BinarySearchFunc(p.nodes, n, compareSeq)
 	n.partition, p.nodes = p, slices.Insert(p.nodes, at, n)
-	n.books = p.cluster.Add(n.Name, n.Seq, n.Labels, n.Capacity)
-	n.ideal = p.ideal.Add(n.Name, n.Seq, n.Labels, n.Capacity)
+	n.books = p.cluster.Add(n.offer(), n.Seq)
+	n.ideal = p.ideal.Add(n.offer(), n.Seq)
 	n.ideal.SetOpen(true)
 	p.idealVersion++
 }
@@ -188,15 +201,17 @@ func (n *node) leavePartition() {
 	p.cluster.Remove(n.books)
 	p.ideal.Remove(n.ideal)
 	p.idealVersion++
-	for _, sh := range p.waiting {
-		sh.wake() // a gang may now share devices
+	for _, l := range p.lanes {
+		if l.shape.placer.Spread != place.SharedDevices {
+			l.refresh() // its gang may now have to share devices
+		}
 	}
 }
 
 // refit gives a node a new offer. An attempt stays if its devices do.
 func (s *Scheduler) refit(n *node, spec NodeSpec) {
 	s.setState(n, NodeDown)
-	probe := place.NewCluster(s.cfg.Placement).Add(spec.Name, n.Seq, nil, spec.Capacity)
+	probe := place.NewCluster(s.cfg.Placement).Add(spec.offer(), n.Seq)
 	s.lose(slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool {
 		_, err := probe.Seat(a.seat.Request, a.Devices)
 		return err == nil && spec.Partition == n.Partition
@@ -211,8 +226,12 @@ func (s *Scheduler) refit(n *node, spec NodeSpec) {
 	}
 }
 
+func (spec NodeSpec) offer() place.Offer {
+	return place.Offer{Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity}
+}
+
 func sameOffer(a, b NodeSpec) bool {
-	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && a.Capacity.CPUs == b.Capacity.CPUs &&
+	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) && a.Capacity.CPUs == b.Capacity.CPUs &&
 		a.Capacity.Memory == b.Capacity.Memory && slices.Equal(a.Capacity.Devices, b.Capacity.Devices)
 }
 

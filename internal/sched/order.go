@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 )
@@ -13,11 +14,13 @@ import (
 // measure is a set of resources on which requests are judged. A queue stands
 // differently on each, so each has its own tree of branches.
 type measure struct {
-	dims []dimension
-	root *branch
+	dims   []dimension
+	device resource.Name // of its first dimension
+	root   *branch
+	room   place.Outline // of the freed nodes, during a dispatch
 }
 
-func (p *partition) measure(l load) *measure {
+func (s *Scheduler) measure(p *partition, l load) *measure {
 	dims := []dimension{cpuDimension, memoryDimension}
 	if l.hasDevices() {
 		dims = dims[:0]
@@ -30,7 +33,7 @@ func (p *partition) measure(l load) *measure {
 			return m
 		}
 	}
-	m := &measure{dims: dims}
+	m := &measure{dims: dims, device: s.dimensions[dims[0]]}
 	m.root = p.accounts[0].branch(m)
 	p.measures = append(p.measures, m)
 	return m
@@ -42,10 +45,20 @@ type branch struct {
 	measure  *measure
 	parent   *branch
 	standing standing
-	entry    ordered.Entry[*branch, shapeSet]
+	entry    ordered.Entry[*branch, waiting]
 
-	branches ordered.Tree[*branch, shapeSet]
-	lanes    ordered.Tree[*lane, shapeSet]
+	branches ordered.Tree[*branch, waiting]
+	lanes    ordered.Tree[*lane, waiting]
+}
+
+// waiting sums up a set of lanes.
+type waiting struct {
+	least place.Outline
+	fresh bool
+}
+
+func (w waiting) Merge(other waiting) waiting {
+	return waiting{w.least.Min(other.least), w.fresh || other.fresh}
 }
 
 func (b *branch) Before(other *branch) bool { return b.standing.compare(other.standing) < 0 }
@@ -67,13 +80,17 @@ func (a *account) branch(m *measure) *branch {
 // relink carries a change in b's lanes up to the root.
 func (b *branch) relink() {
 	for ; b.parent != nil; b = b.parent {
-		switch shapes := b.lanes.Summary() | b.branches.Summary(); {
-		case shapes == b.entry.Summary():
+		below := b.lanes.Summary()
+		if b.branches.Len() > 0 {
+			below = b.branches.Summary()
+		}
+		switch {
+		case below == b.entry.Summary():
 			return
-		case shapes == 0:
+		case below == waiting{}:
 			b.parent.branches.Remove(&b.entry)
 		default:
-			b.parent.branches.Put(&b.entry, b, shapes)
+			b.parent.branches.Put(&b.entry, b, below)
 		}
 	}
 }
@@ -91,9 +108,8 @@ func (a *account) restand() {
 	}
 }
 
-// first returns the first lane below b that has one of the shapes and is accepted.
-func (b *branch) first(shapes shapeSet, accept func(*lane) bool) (found *lane) {
-	wanted := func(set *shapeSet) bool { return *set&shapes != 0 }
+// first returns the first lane below b that is wanted and accepted.
+func (b *branch) first(wanted func(*waiting) bool, accept func(*lane) bool) (found *lane) {
 	b.lanes.Search(wanted, func(l *lane) bool {
 		if accept(l) {
 			found = l
@@ -101,7 +117,7 @@ func (b *branch) first(shapes shapeSet, accept func(*lane) bool) (found *lane) {
 		return found == nil
 	})
 	b.branches.Search(wanted, func(child *branch) bool {
-		found = child.first(shapes, accept)
+		found = child.first(wanted, accept)
 		return found == nil
 	})
 	return found

@@ -26,7 +26,7 @@ type partition struct {
 	shapes   map[string]*shape
 	measures []*measure
 	lanes    bag[*lane]
-	wakeups
+	news
 	holdings
 
 	unreviewed  bool
@@ -69,7 +69,7 @@ func (p *partition) resize(capacity resource.Capacity, sign resource.Amount) {
 func (p *partition) attempts() []*attempt {
 	all := make([]*attempt, 0, p.accounts[0].attempts)
 	for _, n := range p.nodes {
-		if n.state == NodeReady {
+		if n.offered() {
 			all = append(all, n.attempts...)
 		}
 	}

@@ -25,27 +25,32 @@ type eviction struct {
 
 // preempt makes claims for the blocked demands that are owed room.
 func (s *Scheduler) preempt(p *partition) {
-	var claimants []*demand
+	var claimants []*lane
 	for _, l := range p.lanes {
 		if d := l.head(); s.mayClaim(d) && s.assess(d.shape) {
-			claimants = append(claimants, d)
+			claimants = append(claimants, l)
 		}
 	}
 	if len(claimants) == 0 {
 		return
 	}
-	slices.SortFunc(claimants, compareService)
+	slices.SortFunc(claimants, func(a, b *lane) int { return compareService(a.head(), b.head()) })
 	e := s.newEviction(p)
-	for _, head := range claimants {
-		for d := range head.lane.demands.All() {
-			for d.claims() < d.starts() && s.mayClaim(d) && e.claim(d) {
-				p.unreviewed = true // cover has moved, so what failed may succeed next time
-			}
-			if d.claims() < d.starts() {
-				break
-			}
+	for _, l := range claimants {
+		for d := l.firstUnclaimed(); d != nil && s.mayClaim(d) && e.claim(d); d = l.firstUnclaimed() {
+			p.unreviewed = true // cover has moved, so what failed may succeed next time
 		}
 	}
+}
+
+// firstUnclaimed returns the first demand that has no claim for some start, or nil.
+func (l *lane) firstUnclaimed() *demand {
+	for d := range l.demands.All() {
+		if d.claims() < d.starts() {
+			return d
+		}
+	}
+	return nil
 }
 
 // mayClaim reports whether d could have any victim, or take any hold.

@@ -81,7 +81,7 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	stage.Retries, stage.Time = oneOf(t, "retries", 0, 1), oneOf(t, "time", 0, 0, 20*time.Second, 5*time.Minute)
 	stage.Backfill = sometimes(t, "backfill")
 	stage.Preemptible = stage.Backfill || !sometimes(t, "pinned")
-	stage.WaitForNodes = sometimes(t, "wait for nodes")
+	stage.WaitForNodes, stage.StopOnDisconnect = sometimes(t, "wait for nodes"), sometimes(t, "exclusive")
 	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled") {
 	case "gang":
 		stage.Gang = true
@@ -130,6 +130,9 @@ func newWorld(t *rapid.T) *world {
 
 func drawNode(t *rapid.T, i int) NodeSpec {
 	spec := gpuNode("n"+strconv.Itoa(i), 12, oneOf(t, "gpus", 4, 4, 2, 0))
+	if i == 2 {
+		spec.Users = []string{oneOf(t, "its user", "u1", "u2")}
+	}
 	if i == 1 {
 		spec.Labels = map[string]string{"rack": "1"}
 	}
@@ -214,7 +217,7 @@ func (w *world) meddle(t *rapid.T) {
 
 func (w *world) operate(t *rapid.T) {
 	i := rapid.IntRange(0, 3).Draw(t, "node")
-	switch name := "n" + strconv.Itoa(i); oneOf(t, "what", "restart", "reload", "join", "reboot", "disconnect", "remove") {
+	switch name := "n" + strconv.Itoa(i); oneOf(t, "what", "restart", "reload", "join", "reboot", "disconnect", "remove", "drain", "resume") {
 	case "restart":
 		w.restart()
 	case "reload":
@@ -225,6 +228,10 @@ func (w *world) operate(t *rapid.T) {
 		_ = w.Join(drawNode(t, i), Report{Ledger: fmt.Sprint(len(w.trace))})
 	case "disconnect":
 		w.Disconnect(name, w.now)
+	case "drain":
+		_ = w.Drain(name, rapid.Bool().Draw(t, "evict"), "")
+	case "resume":
+		_ = w.Resume(name)
 	case "remove":
 		w.Remove(name)
 	}
@@ -259,6 +266,7 @@ func (w *world) checkEvictionsStop() {
 func (w *world) checkAllEnds() {
 	for _, n := range w.Nodes() {
 		w.rejoin(n.NodeSpec)
+		w.resume(w.nodes[n.Name])
 	}
 	for round, idle := 0, 0; idle < 2; round++ {
 		w.expect(round < 1000, "work goes on for ever")

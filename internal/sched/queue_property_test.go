@@ -77,7 +77,9 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 				left.take(a.role.Resources, a.Devices)
 			}
 		}
-		slots += left.slots(part.Request, d.shape.placer.Spread != place.SharedDevices)
+		if len(n.Users) == 0 || slices.Contains(n.Users, d.account.user) {
+			slots += left.slots(part.Request, d.shape.placer.Spread != place.SharedDevices)
+		}
 	}
 	adjust := func(sign int) {
 		for _, a := range gone {

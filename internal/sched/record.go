@@ -72,7 +72,7 @@ type TaskRecord struct {
 	Failures  int       // retries spent
 	NotBefore time.Time // when its back-off ends
 
-	Seat    Seat          // a member's latest place
+	Seat    Seat          // its latest place
 	Barrier BarrierRecord // a member's calls in its latest attempt
 
 	Deleted bool // in a Ready: remove the record
@@ -119,6 +119,7 @@ type NodeSpec struct {
 	Host      string // where a gang's other members reach it
 	Partition string
 	Labels    map[string]string
+	Users     []string // the only ones whose tasks it may run; empty for all
 	Capacity  resource.Capacity
 }
 
@@ -129,6 +130,10 @@ type NodeRecord struct {
 	Seq    int64  // its place in the order of joining
 	Ledger string // see Report
 	Down   bool   // its worker has left, or has outstayed its lease
+
+	Drained    bool      // it gets no new work until it is resumed
+	AsideUntil time.Time // if set, it gets no new work until then, since launches kept failing
+	Note       string    // why it is drained or set aside
 
 	Deleted bool // in a Ready: remove the record
 }

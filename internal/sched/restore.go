@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/job"
@@ -15,10 +16,16 @@ func Restore(cfg Config, now time.Time, snapshot Snapshot) *Scheduler {
 	s.lastJob, s.lastAttempt = snapshot.LastJob, snapshot.LastAttempt
 	for _, record := range snapshot.Nodes {
 		s.lastNode = max(s.lastNode, record.Seq)
-		if n := s.addNode(record); !record.Down {
+		s.nameUsers(record.Users)
+		n := s.addNode(record)
+		if !record.Down {
 			s.startLease(n, now)
 		}
+		if !n.AsideUntil.IsZero() {
+			s.awaitReturn(n)
+		}
 	}
+	s.changes.nodes = latest[string, *NodeRecord]{} // they are as stored
 	for i := range snapshot.Jobs {
 		s.enter(s.loadJob(&snapshot.Jobs[i]), nil)
 	}
@@ -53,6 +60,7 @@ func (s *Scheduler) loadJob(snapshot *JobSnapshot) *jobState {
 			panic(fmt.Sprintf("sched: attempt %d and its node were not stored together: %v", a.ID, err))
 		}
 		s.install(a, seat)
+		a.node.recount()
 	}
 	return j
 }
@@ -95,13 +103,7 @@ func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, seats []place.Sea
 // Reconfigure applies new settings with work running. A removed queue drains: it
 // takes no new jobs, and those that it has go on, with no guarantee.
 func (s *Scheduler) Reconfigure(cfg Config) {
-	var live []*jobState
-	for _, j := range inOrder(s.jobs) {
-		if !j.State.Ended() {
-			live = append(live, j)
-		}
-	}
-	s.rebind(live, func() {
+	s.rebind(s.liveJobs(), func() {
 		s.cfg, s.queues, s.opened = cfg, newQueues(cfg.Queues), nil
 		for _, p := range s.partitions {
 			p.accounts, p.measures, p.overdue, p.unreviewed = nil, nil, nil, true
@@ -109,6 +111,10 @@ func (s *Scheduler) Reconfigure(cfg Config) {
 			p.ideal.SetPolicy(cfg.Placement)
 		}
 	})
+}
+
+func (s *Scheduler) liveJobs() []*jobState {
+	return slices.DeleteFunc(inOrder(s.jobs), func(j *jobState) bool { return j.State.Ended() })
 }
 
 // rebind runs change while the jobs are out of their queues, and keeps their holds.

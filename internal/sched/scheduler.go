@@ -9,8 +9,8 @@
 //
 // Waiting work is a demand. Interchangeable demands queue in a lane, and lanes
 // hang in a tree of branches that follows the queues and is kept in the order of
-// service. Schedule serves the first lane whose shape is awake until there is
-// none; a shape that does not fit sleeps until a node frees room for it. What
+// service. Each branch outlines the least that its lanes need, so Schedule goes
+// straight to the first lane that may fit in the room that has come free. What
 // takes a look at all running work, which is granting holds and planning
 // evictions, is left to a review that runs at most ten times a second.
 package sched
@@ -53,6 +53,7 @@ type Scheduler struct {
 	nodes      map[string]*node
 	partitions []*partition
 	queues     queues
+	namedUsers map[string]bool // whom some node's offer has named
 	dimensions dimensions
 
 	lastJob     job.ID
@@ -72,6 +73,7 @@ func New(cfg Config, now time.Time) *Scheduler {
 		jobs:       map[job.ID]*jobState{},
 		attempts:   map[job.AttemptID]*attempt{},
 		nodes:      map[string]*node{},
+		namedUsers: map[string]bool{},
 		queues:     newQueues(cfg.Queues),
 		dimensions: newDimensions(),
 	}

@@ -12,7 +12,6 @@ import (
 
 // shape is a request with its constraints, interned within a partition.
 type shape struct {
-	bagged
 	partition *partition
 	key       string // empty if it is not interned
 	need      place.Need
@@ -21,11 +20,9 @@ type shape struct {
 	load      load
 	measure   *measure
 
-	demands int
-	lanes   int
-	bit     shapeSet
-	awake   bool
-	wokenBy *node // if set, the only node on which it can have become possible
+	demands  int
+	least    place.Outline
+	failedIn int64 // the epoch in which it last fitted nowhere, held room included
 
 	assessedAt int // the partition's idealVersion when possible was set
 	possible   bool
@@ -41,8 +38,11 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 }
 
 // stageNeed returns what one start of a stage must place.
-func stageNeed(spec *job.Stage) place.Need {
+func (s *Scheduler) stageNeed(spec *job.Stage, user string) place.Need {
 	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels}}
+	if s.namedUsers[user] {
+		need.User = user // all others may use the same nodes, and so share their shapes
+	}
 	for _, role := range spec.AllRoles() {
 		part := place.Part{Request: role.Resources, Count: 1}
 		if spec.Gang {
@@ -68,7 +68,7 @@ func needVector(need place.Need) resource.Vector {
 const maxLoad resource.Amount = 1 << 58
 
 func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
-	key := fmt.Sprintf("%v%q%q", need.Parts, need.Labels, need.GPUModels)
+	key := fmt.Sprintf("%v%q%q%q", need.Parts, need.Labels, need.GPUModels, need.User)
 	sh := p.shapes[key]
 	if sh == nil {
 		sh = s.newShape(p, need)
@@ -81,7 +81,7 @@ func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
 // openReplacementShape returns the shape of one member of st, which keeps off
 // the other members' devices if the gang as a whole does.
 func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *shape {
-	gang := stageNeed(st.spec)
+	gang := s.stageNeed(st.spec, st.job.Owner.Name)
 	need := place.Need{Constraints: gang.Constraints, Parts: []place.Part{{Request: st.role(rank).Resources, Count: 1}}}
 	if !need.Fractional() {
 		return s.openShape(p, need)
@@ -99,7 +99,8 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 func (s *Scheduler) newShape(p *partition, need place.Need) *shape {
 	s.queueAccount(p, s.queues.all[0])
 	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.load(needVector(need))}
-	sh.measure = p.measure(sh.load)
+	sh.measure = s.measure(p, sh.load)
+	sh.least = sh.placer.Least(sh.measure.device)
 	return sh
 }
 

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/allot/allot/internal/place"
@@ -9,12 +10,18 @@ import (
 )
 
 // shortfall says why sh would not fit even if every known node were empty.
-func (s *Scheduler) shortfall(sh *shape) string {
+func (s *Scheduler) shortfall(sh *shape, user string) string {
 	need := sh.need
 	need.Shuns = nil
 	ideal := sh.partition.ideal.Open(need)
 	defer ideal.Close()
 	where := sh.partition.phrase()
+	barred := func(n *node) bool { return len(n.Users) > 0 && !slices.Contains(n.Users, user) }
+	if !slices.ContainsFunc(sh.partition.nodes, func(n *node) bool { return !barred(n) }) {
+		return fmt.Sprintf("needs a node that runs tasks of %s; each worker%s runs only its own user's, and those of its --allow-users", user, where)
+	} else if slices.ContainsFunc(sh.partition.nodes, barred) {
+		where += " that " + user + " may use"
+	}
 
 	for i, part := range need.Parts {
 		supplies, nodes := ideal.Supplies(i)
@@ -40,7 +47,7 @@ func describeShortage(sh *shape) (Reason, string) {
 	for i, part := range sh.need.Parts {
 		supplies, nodes := sh.placer.Supplies(i)
 		if nodes == 0 {
-			return NoNodes, fmt.Sprintf("needs %s; no node that has %s is ready", describeNeed(sh.need), describeFilter(sh.need.Constraints, part.Request))
+			return NoNodes, fmt.Sprintf("needs %s; no suitable node is ready", describeNeed(sh.need))
 		}
 		for _, supply := range supplies {
 			needs := "needs " + describeAmount(supply.Name, supply.Want)

@@ -22,6 +22,7 @@ type stage struct {
 	due     ordered.Tree[*task, ordered.None]
 	delayed int              // tasks in their back-off
 	running map[int]*attempt // by ordinal
+	track   *trackRecord     // nil until an attempt has ended
 	arrived int              // members waiting at the barrier
 
 	demand       *demand

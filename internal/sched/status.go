@@ -14,6 +14,8 @@ import (
 type NodeStatus struct {
 	NodeSpec
 	State      NodeState
+	Connected  bool
+	Note       string // why it is drained or set aside
 	Attempts   int
 	FreeCPUs   resource.Amount
 	FreeMemory resource.MiB
@@ -37,9 +39,18 @@ func (s *Scheduler) Nodes() []NodeStatus {
 	return statuses
 }
 
+// Node returns one node's status.
+func (s *Scheduler) Node(name string) (NodeStatus, error) {
+	n, err := s.knownNode(name)
+	if err != nil {
+		return NodeStatus{}, err
+	}
+	return n.status(), nil
+}
+
 func (n *node) status() NodeStatus {
 	status := NodeStatus{
-		NodeSpec: n.NodeSpec, State: n.state, Attempts: len(n.attempts),
+		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.strays) > 0, Note: n.Note, Attempts: len(n.attempts),
 		FreeCPUs: n.books.FreeCPUs(), FreeMemory: n.books.FreeMemory(),
 	}
 	for at, device := range n.Capacity.Devices {

@@ -88,7 +88,7 @@ func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.
 	}
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
-		if err := s.checkStage(stage, leaf); err != nil && len(spec.Stages) > 1 {
+		if err := s.checkStage(stage, leaf, user.Name); err != nil && len(spec.Stages) > 1 {
 			return nil, fmt.Errorf("stage %s: %w", stage.Name, err)
 		} else if err != nil {
 			return nil, err
@@ -98,8 +98,8 @@ func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.
 }
 
 // checkStage refuses a stage that could never run in leaf.
-func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue) error {
-	tree, name, need := s.cfg.Queues, partitionOf(spec, leaf), stageNeed(spec)
+func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user string) error {
+	tree, name, need := s.cfg.Queues, partitionOf(spec, leaf), s.stageNeed(spec, user)
 	if !tree.MayUse(leaf, name) {
 		return fmt.Errorf("queue %s may not use partition %q", leaf.Path, name)
 	}
@@ -119,7 +119,7 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue) error {
 	sh := s.openShape(p, need)
 	defer sh.close()
 	if !s.assess(sh) {
-		return fmt.Errorf("it can never run: it %s", s.shortfall(sh))
+		return fmt.Errorf("it can never run: it %s", s.shortfall(sh, user))
 	}
 	if spec.Preemptible || !tree.HasGuarantees() {
 		return nil

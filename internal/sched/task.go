@@ -143,7 +143,7 @@ func (s *Scheduler) taskEnded(a *attempt, delay time.Duration) {
 		t.Failures++
 		delay = backoff(t.Failures)
 	}
-	t.NotBefore = s.now.Add(delay)
+	t.NotBefore, t.Seat = s.now.Add(delay), a.Seat
 	s.moveTask(st, t, state)
 	if state == job.Succeeded && t.Ordinal < st.Next {
 		s.forgetTask(st, t)

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -93,9 +94,9 @@ func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	case len(p.nodes) == 0:
 		return NoNodes, "waits for a worker: " + s.noSuchPartition(p.name)
 	case !s.assess(sh):
-		return NeverFits, s.shortfall(sh)
-	case !slices.ContainsFunc(p.nodes, func(n *node) bool { return n.state == NodeReady }):
-		return NoNodes, "waits for a worker: no node" + p.phrase() + " is ready"
+		return NeverFits, s.shortfall(sh, d.account.user)
+	case !slices.ContainsFunc(p.nodes, (*node).offered):
+		return NoNodes, "waits for a worker: no node" + p.phrase() + " is ready" + describeWithheld(p)
 	case d.claims() > 0:
 		return Evicting, s.describeClaims(d)
 	}
@@ -122,6 +123,7 @@ func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 		seats := d.shape.placer.Find(new(place.Cursor))
 		if seats == nil {
 			reason, message = describeShortage(d.shape)
+			message += describeWithheld(p)
 			return
 		}
 		var holders []job.ID
@@ -208,6 +210,24 @@ func (s *Scheduler) describeHold(h *hold) string {
 		return text + ". Its start cannot be foretold, for want of a time limit on " + listOf("job", distinct(unlimited))
 	}
 	return text + ". It starts in " + s.until(last.Add(grace)) + " at the latest, unless work of a higher rank comes"
+}
+
+// describeWithheld returns a sentence to append about p's nodes that take no work, if there are any.
+func describeWithheld(p *partition) string {
+	names := map[NodeState][]string{}
+	for _, n := range p.nodes {
+		if !n.offered() {
+			names[n.shownState()] = append(names[n.shownState()], n.Name)
+		}
+	}
+	var parts []string
+	for _, state := range slices.Sorted(maps.Keys(names)) {
+		parts = append(parts, fmt.Sprintf("%s (%s)", listOf("node", names[state]), state))
+	}
+	if len(parts) == 0 {
+		return ""
+	}
+	return ". No work goes to " + joinAnd(parts)
 }
 
 // until returns the time until t, rounded up to seconds.

@@ -139,6 +139,10 @@ var nodes = newTable("nodes",
 		{"devices", func(r *node) any { return devices.of(&r.Capacity.Devices) }},
 		{"ledger", func(r *node) any { return &r.Ledger }},
 		{"down", func(r *node) any { return &r.Down }},
+		{"users", func(r *node) any { return plain[string]().of(&r.Users) }},
+		{"drained", func(r *node) any { return &r.Drained }},
+		{"aside_until", func(r *node) any { return instant{&r.AsideUntil} }},
+		{"note", func(r *node) any { return &r.Note }},
 	},
 )
 

@@ -112,7 +112,11 @@ CREATE TABLE nodes (
     memory_mib     INTEGER NOT NULL,
     devices        TEXT NOT NULL,    -- JSON: [{name, address, model, memory_mib}]
     ledger         TEXT NOT NULL,
-    down           INTEGER NOT NULL
+    down           INTEGER NOT NULL,
+    users          TEXT NOT NULL,    -- JSON: [name]; empty if it runs anyone's tasks
+    drained        INTEGER NOT NULL,
+    aside_until    INTEGER,
+    note           TEXT NOT NULL
 ) STRICT;
 
 CREATE TABLE holds (

@@ -1,0 +1,60 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// Disconnect says that a node's worker is gone. The node gets no new work, and its
+// attempts are lost one lease after lastHeard. With no attempts it is down at once.
+func (s *Scheduler) Disconnect(name string, lastHeard time.Time) {
+	if n := s.nodes[name]; n != nil && n.state != NodeDown {
+		n.strays = nil
+		s.startLease(n, lastHeard)
+		s.expire(n, lastHeard)
+	}
+}
+
+func (s *Scheduler) startLease(n *node, lastHeard time.Time) {
+	s.setState(n, NodeAway)
+	s.timers.set(&n.lease, lastHeard.Add(s.cfg.Lease), func() { s.expire(n, lastHeard) })
+}
+
+// expire gives up those of a silent node's attempts whose time has come.
+func (s *Scheduler) expire(n *node, lastHeard time.Time) {
+	note := fmt.Sprintf("node %s was silent for its lease of %s", n.Name, job.FormatDuration(s.cfg.Lease))
+	next := never
+	overdue := slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool {
+		at := lastHeard.Add(s.silenceAllowed(a))
+		if at.After(s.now) {
+			next = earlier(next, at)
+		}
+		return at.After(s.now)
+	})
+	if next.Equal(never) {
+		s.takeDown(n, note)
+		return
+	}
+	s.lose(overdue, note)
+	s.timers.set(&n.lease, next, func() { s.expire(n, lastHeard) })
+}
+
+// silenceAllowed returns how long after its node was last heard a is given up. If it
+// must never overlap its replacement, that is once its node is sure to have ended
+// it: after the lease and the grace, and a margin for the kill and for clocks that drift.
+func (s *Scheduler) silenceAllowed(a *attempt) time.Duration {
+	if !a.stage.spec.StopOnDisconnect {
+		return s.cfg.Lease
+	}
+	sure := s.cfg.Lease + a.stage.spec.Grace
+	return sure + sure/20 + time.Second
+}
+
+func (s *Scheduler) takeDown(n *node, note string) {
+	s.timers.stop(&n.lease)
+	s.setState(n, NodeDown)
+	s.lose(n.attemptsByID(), note)
+}
