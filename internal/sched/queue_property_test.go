@@ -87,10 +87,13 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 				acc.used.add(a.role.load, sign)
 			}
 		}
+		for acc := d.account; acc != nil; acc = acc.parent {
+			d.holds[0].reserve(acc, sign)
+		}
 	}
 	adjust(-1)
 	defer adjust(+1)
-	_, limited := w.limitOn(d, d.holds[0])
+	_, limited := w.limitOn(d, nil)
 	return slots >= part.Count && !limited
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// TestTranscripts plays testdata/*.txt; -rewrite records them anew. A "do" block
+// TestTranscripts plays testdata/transcripts; -rewrite records them anew. A "do" block
 // has one command on each line, and is one batch: all its events, then Schedule.
 // "new" does the same on a fresh scheduler. "quiet" leaves out what happened.
 //
@@ -30,7 +30,7 @@ import (
 //
 // A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB..." and "queues" only look.
 func TestTranscripts(t *testing.T) {
-	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+	datadriven.Walk(t, "testdata/transcripts", func(t *testing.T, path string) {
 		p := &player{t: t}
 		datadriven.RunTest(t, path, p.run)
 	})
