@@ -19,6 +19,9 @@ func NodeToAPI(node *sched.NodeStatus) *allotv1.Node {
 		MemoryMib:     int64(node.Capacity.Memory),
 		FreeMemoryMib: int64(node.FreeMemory),
 		Attempts:      clamp(node.Attempts),
+		Connected:     node.Connected,
+		Reason:        node.Note,
+		Users:         node.Users,
 	}
 	for _, device := range node.Devices {
 		message.Devices = append(message.Devices, &allotv1.Device{

@@ -86,6 +86,10 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		Backfill:     stage.Backfill,
 		Immediate:    stage.Immediate,
 		WaitForNodes: stage.WaitForNodes,
+		OnDisconnect: allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE,
+	}
+	if stage.StopOnDisconnect {
+		message.OnDisconnect = allotv1.OnDisconnect_ON_DISCONNECT_STOP
 	}
 	if stage.Time != 0 {
 		message.Time = durationpb.New(stage.Time)
@@ -128,6 +132,13 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		Backfill:     message.Backfill,
 		Immediate:    message.Immediate,
 		WaitForNodes: message.WaitForNodes,
+	}
+	switch message.OnDisconnect {
+	case allotv1.OnDisconnect_ON_DISCONNECT_UNSPECIFIED, allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE:
+	case allotv1.OnDisconnect_ON_DISCONNECT_STOP:
+		stage.StopOnDisconnect = true
+	default:
+		return stage, fmt.Errorf("on_disconnect has no value %d", message.OnDisconnect)
 	}
 	if message.Grace != nil {
 		stage.Grace = message.Grace.AsDuration()

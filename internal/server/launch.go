@@ -34,7 +34,12 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch) *wire.Laun
 	stage := &launch.Spec.Stages[attempt.Stage]
 	role := stage.RoleOf(attempt.Ordinal)
 	expand := stage.Expander(attempt.Ordinal)
-	message := &wire.Launch{Dir: workingDir(launch.Spec, stage), Output: expand(stage.Output)}
+	message := &wire.Launch{
+		User:             launch.Owner.Name,
+		Dir:              workingDir(launch.Spec, stage),
+		Output:           expand(stage.Output),
+		StopOnDisconnect: stage.StopOnDisconnect,
+	}
 	for _, arg := range role.Command {
 		message.Args = append(message.Args, expand(arg))
 	}

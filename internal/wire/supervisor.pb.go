@@ -88,8 +88,10 @@ type Directive struct {
 	// Only to an idle supervisor. The devices' claim files come with it.
 	Start *Order `protobuf:"bytes,3,opt,name=start" json:"start,omitempty"`
 	// A later order, which is ignored unless its attempt is running.
-	Amend         *Order         `protobuf:"bytes,4,opt,name=amend" json:"amend,omitempty"`
-	Answer        *BarrierAnswer `protobuf:"bytes,5,opt,name=answer" json:"answer,omitempty"`
+	Amend  *Order         `protobuf:"bytes,4,opt,name=amend" json:"amend,omitempty"`
+	Answer *BarrierAnswer `protobuf:"bytes,5,opt,name=answer" json:"answer,omitempty"`
+	// When the node's lease ends, by CLOCK_BOOTTIME. It takes effect before the fields above.
+	LeaseEnd      *durationpb.Duration `protobuf:"bytes,6,opt,name=lease_end,json=leaseEnd" json:"lease_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -159,6 +161,13 @@ func (x *Directive) GetAnswer() *BarrierAnswer {
 	return nil
 }
 
+func (x *Directive) GetLeaseEnd() *durationpb.Duration {
+	if x != nil {
+		return x.LeaseEnd
+	}
+	return nil
+}
+
 // Terms hold until they are replaced.
 type Terms struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -168,7 +177,10 @@ type Terms struct {
 	// The value of ALLOT_BIN.
 	Binary string `protobuf:"bytes,3,opt,name=binary" json:"binary,omitempty"`
 	// When the worker goes, kill the attempt at once and leave no results.
-	Ephemeral     bool `protobuf:"varint,4,opt,name=ephemeral" json:"ephemeral,omitempty"`
+	Ephemeral bool `protobuf:"varint,4,opt,name=ephemeral" json:"ephemeral,omitempty"`
+	// The worker's own user, and their home folder.
+	User          string `protobuf:"bytes,5,opt,name=user" json:"user,omitempty"`
+	Home          string `protobuf:"bytes,6,opt,name=home" json:"home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -229,6 +241,20 @@ func (x *Terms) GetEphemeral() bool {
 		return x.Ephemeral
 	}
 	return false
+}
+
+func (x *Terms) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Terms) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
 }
 
 // Status is from supervisor to worker. The first on a connection is full: it tells
@@ -401,18 +427,21 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x0fwire/wire.proto\"L\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05adopt\x18\x01 \x01(\bR\x05adopt\x12+\n" +
-	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\"\xd1\x01\n" +
+	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\"\x89\x02\n" +
 	"\tDirective\x12'\n" +
 	"\x05terms\x18\x01 \x01(\v2\x11.allot.wire.TermsR\x05terms\x12\x16\n" +
 	"\x06forget\x18\x02 \x03(\x03R\x06forget\x12'\n" +
 	"\x05start\x18\x03 \x01(\v2\x11.allot.wire.OrderR\x05start\x12'\n" +
 	"\x05amend\x18\x04 \x01(\v2\x11.allot.wire.OrderR\x05amend\x121\n" +
-	"\x06answer\x18\x05 \x01(\v2\x19.allot.wire.BarrierAnswerR\x06answer\"\x8b\x01\n" +
+	"\x06answer\x18\x05 \x01(\v2\x19.allot.wire.BarrierAnswerR\x06answer\x126\n" +
+	"\tlease_end\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bleaseEnd\"\xb3\x01\n" +
 	"\x05Terms\x12/\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x02 \x01(\x03R\blogLimit\x12\x16\n" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1c\n" +
-	"\tephemeral\x18\x04 \x01(\bR\tephemeral\"\xd2\x01\n" +
+	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
+	"\x04home\x18\x06 \x01(\tR\x04home\"\xd2\x01\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -452,20 +481,21 @@ var file_wire_supervisor_proto_goTypes = []any{
 	(*Result)(nil),              // 9: allot.wire.Result
 }
 var file_wire_supervisor_proto_depIdxs = []int32{
-	5, // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
-	2, // 1: allot.wire.Directive.terms:type_name -> allot.wire.Terms
-	6, // 2: allot.wire.Directive.start:type_name -> allot.wire.Order
-	6, // 3: allot.wire.Directive.amend:type_name -> allot.wire.Order
-	7, // 4: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
-	8, // 5: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
-	5, // 6: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
-	4, // 7: allot.wire.Status.ended:type_name -> allot.wire.Ended
-	9, // 8: allot.wire.Ended.result:type_name -> allot.wire.Result
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	5,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
+	2,  // 1: allot.wire.Directive.terms:type_name -> allot.wire.Terms
+	6,  // 2: allot.wire.Directive.start:type_name -> allot.wire.Order
+	6,  // 3: allot.wire.Directive.amend:type_name -> allot.wire.Order
+	7,  // 4: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
+	8,  // 5: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
+	8,  // 6: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
+	5,  // 7: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
+	4,  // 8: allot.wire.Status.ended:type_name -> allot.wire.Ended
+	9,  // 9: allot.wire.Ended.result:type_name -> allot.wire.Result
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_wire_supervisor_proto_init() }

@@ -32,7 +32,7 @@ const (
 	// On an order that came while its command still ran.
 	Ending_ENDING_STOPPED   Ending = 2
 	Ending_ENDING_TIMED_OUT Ending = 3
-	// Its supervisor died, or ended it for want of a worker.
+	// Its supervisor died, or ended it for want of a worker or of a lease.
 	Ending_ENDING_ABANDONED Ending = 4
 )
 
@@ -81,8 +81,8 @@ func (Ending) EnumDescriptor() ([]byte, []int) {
 	return file_wire_wire_proto_rawDescGZIP(), []int{0}
 }
 
-// WorkerMessage is handled in the order of its fields. Any message renews the
-// lease, so an idle worker sends an empty one four times a lease.
+// WorkerMessage is handled in the order of its fields. For the server, any message
+// renews the lease. For the worker, only a join or a renewal that is answered does.
 type WorkerMessage struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Hello  *Hello                 `protobuf:"bytes,1,opt,name=hello" json:"hello,omitempty"`
@@ -91,7 +91,9 @@ type WorkerMessage struct {
 	Output []*Output              `protobuf:"bytes,4,rep,name=output" json:"output,omitempty"`
 	Calls  []*BarrierCall         `protobuf:"bytes,5,rep,name=calls" json:"calls,omitempty"`
 	// Each follows all of its attempt's output, and its port.
-	Results       []*Result `protobuf:"bytes,6,rep,name=results" json:"results,omitempty"`
+	Results []*Result `protobuf:"bytes,6,rep,name=results" json:"results,omitempty"`
+	// A rising number, sent at least four times a lease; zero for none.
+	Renewal       int64 `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,6 +170,13 @@ func (x *WorkerMessage) GetResults() []*Result {
 	return nil
 }
 
+func (x *WorkerMessage) GetRenewal() int64 {
+	if x != nil {
+		return x.Renewal
+	}
+	return 0
+}
+
 type ServerMessage struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Welcome *Welcome               `protobuf:"bytes,1,opt,name=welcome" json:"welcome,omitempty"`
@@ -176,7 +185,12 @@ type ServerMessage struct {
 	Orders  []*Order         `protobuf:"bytes,3,rep,name=orders" json:"orders,omitempty"`
 	Answers []*BarrierAnswer `protobuf:"bytes,4,rep,name=answers" json:"answers,omitempty"`
 	// Attempts whose results are stored. The worker may forget them, with their output.
-	Acknowledged  []int64 `protobuf:"varint,5,rep,packed,name=acknowledged" json:"acknowledged,omitempty"`
+	Acknowledged []int64 `protobuf:"varint,5,rep,packed,name=acknowledged" json:"acknowledged,omitempty"`
+	// The latest renewal heard in this session; zero for none. With it the server
+	// promises that the node's lease runs from no earlier than that renewal's sending.
+	Renewed int64 `protobuf:"varint,6,opt,name=renewed" json:"renewed,omitempty"`
+	// With joined: output that need not be sent again.
+	Received      []*Received `protobuf:"bytes,7,rep,name=received" json:"received,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -246,6 +260,73 @@ func (x *ServerMessage) GetAcknowledged() []int64 {
 	return nil
 }
 
+func (x *ServerMessage) GetRenewed() int64 {
+	if x != nil {
+		return x.Renewed
+	}
+	return 0
+}
+
+func (x *ServerMessage) GetReceived() []*Received {
+	if x != nil {
+		return x.Received
+	}
+	return nil
+}
+
+// Received says that the server has an attempt's output up to an offset.
+type Received struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Received) Reset() {
+	*x = Received{}
+	mi := &file_wire_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Received) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Received) ProtoMessage() {}
+
+func (x *Received) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Received.ProtoReflect.Descriptor instead.
+func (*Received) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Received) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Received) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 type Hello struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Protocol int32                  `protobuf:"varint,1,opt,name=protocol" json:"protocol,omitempty"`
@@ -258,7 +339,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_wire_wire_proto_msgTypes[2]
+	mi := &file_wire_wire_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +351,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[2]
+	mi := &file_wire_wire_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +364,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{2}
+	return file_wire_wire_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Hello) GetProtocol() int32 {
@@ -320,7 +401,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_wire_wire_proto_msgTypes[3]
+	mi := &file_wire_wire_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +413,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[3]
+	mi := &file_wire_wire_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,7 +426,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{3}
+	return file_wire_wire_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Welcome) GetStore() string {
@@ -381,14 +462,16 @@ type Join struct {
 	// It changes whenever the worker may have forgotten an attempt that it began.
 	Ledger string `protobuf:"bytes,7,opt,name=ledger" json:"ledger,omitempty"`
 	// Running, or ended with a result that has not been acknowledged.
-	Attempts      []int64 `protobuf:"varint,8,rep,packed,name=attempts" json:"attempts,omitempty"`
+	Attempts []int64 `protobuf:"varint,8,rep,packed,name=attempts" json:"attempts,omitempty"`
+	// The only users whose tasks it runs, sorted; empty for all.
+	Users         []string `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_wire_wire_proto_msgTypes[4]
+	mi := &file_wire_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +483,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[4]
+	mi := &file_wire_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +496,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{4}
+	return file_wire_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Join) GetHost() string {
@@ -472,6 +555,13 @@ func (x *Join) GetAttempts() []int64 {
 	return nil
 }
 
+func (x *Join) GetUsers() []string {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
 type Device struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -484,7 +574,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_wire_wire_proto_msgTypes[5]
+	mi := &file_wire_wire_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +586,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[5]
+	mi := &file_wire_wire_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,7 +599,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{5}
+	return file_wire_wire_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Device) GetName() string {
@@ -558,7 +648,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_wire_wire_proto_msgTypes[6]
+	mi := &file_wire_wire_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -570,7 +660,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[6]
+	mi := &file_wire_wire_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -583,7 +673,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{6}
+	return file_wire_wire_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Order) GetAttempt() int64 {
@@ -624,7 +714,8 @@ func (x *Order) GetNote() string {
 type Launch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Args  []string               `protobuf:"bytes,1,rep,name=args" json:"args,omitempty"`
-	// All of it but what only the node knows: ALLOT_BIN, the supervisor's socket and the gang's port.
+	// All of it but what only the node knows: ALLOT_BIN, the supervisor's socket and the
+	// gang's port. The node also adds HOME, USER and LOGNAME where they are missing.
 	Env []string `protobuf:"bytes,2,rep,name=env" json:"env,omitempty"`
 	Dir string   `protobuf:"bytes,3,opt,name=dir" json:"dir,omitempty"`
 	// A path, relative to dir, to append the output to in place of the log.
@@ -632,14 +723,18 @@ type Launch struct {
 	// The devices that it may use, whose claims must last as long as it does.
 	Devices []*Device `protobuf:"bytes,5,rep,name=devices" json:"devices,omitempty"`
 	// Set in a gang.
-	Rendezvous    *Rendezvous `protobuf:"bytes,6,opt,name=rendezvous" json:"rendezvous,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Rendezvous *Rendezvous `protobuf:"bytes,6,opt,name=rendezvous" json:"rendezvous,omitempty"`
+	// The submitter, by name.
+	User string `protobuf:"bytes,7,opt,name=user" json:"user,omitempty"`
+	// End it when the node's lease ends, and never begin it after that.
+	StopOnDisconnect bool `protobuf:"varint,8,opt,name=stop_on_disconnect,json=stopOnDisconnect" json:"stop_on_disconnect,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -651,7 +746,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -664,7 +759,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{7}
+	return file_wire_wire_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Launch) GetArgs() []string {
@@ -709,6 +804,20 @@ func (x *Launch) GetRendezvous() *Rendezvous {
 	return nil
 }
 
+func (x *Launch) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Launch) GetStopOnDisconnect() bool {
+	if x != nil {
+		return x.StopOnDisconnect
+	}
+	return false
+}
+
 type Rendezvous struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
@@ -720,7 +829,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +841,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +854,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_wire_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -772,7 +881,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +893,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +906,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -827,7 +936,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +948,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +961,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -898,7 +1007,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1019,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1032,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -976,7 +1085,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1097,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1110,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -1045,7 +1154,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1166,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1179,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -1106,20 +1215,26 @@ var File_wire_wire_proto protoreflect.FileDescriptor
 const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x0fwire/wire.proto\x12\n" +
-	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8f\x02\n" +
+	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa9\x02\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
 	"\x05ports\x18\x03 \x03(\v2\x10.allot.wire.PortR\x05ports\x12*\n" +
 	"\x06output\x18\x04 \x03(\v2\x12.allot.wire.OutputR\x06output\x12-\n" +
 	"\x05calls\x18\x05 \x03(\v2\x17.allot.wire.BarrierCallR\x05calls\x12,\n" +
-	"\aresults\x18\x06 \x03(\v2\x12.allot.wire.ResultR\aresults\"\xda\x01\n" +
+	"\aresults\x18\x06 \x03(\v2\x12.allot.wire.ResultR\aresults\x12\x18\n" +
+	"\arenewal\x18\a \x01(\x03R\arenewal\"\xa6\x02\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
 	"\x06orders\x18\x03 \x03(\v2\x11.allot.wire.OrderR\x06orders\x123\n" +
 	"\aanswers\x18\x04 \x03(\v2\x19.allot.wire.BarrierAnswerR\aanswers\x12\"\n" +
-	"\facknowledged\x18\x05 \x03(\x03R\facknowledged\"Q\n" +
+	"\facknowledged\x18\x05 \x03(\x03R\facknowledged\x12\x18\n" +
+	"\arenewed\x18\x06 \x01(\x03R\arenewed\x120\n" +
+	"\breceived\x18\a \x03(\v2\x14.allot.wire.ReceivedR\breceived\"<\n" +
+	"\bReceived\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"Q\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\tR\arelease\x12\x12\n" +
@@ -1127,7 +1242,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aWelcome\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
-	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xbe\x02\n" +
+	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xd4\x02\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -1137,7 +1252,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\x12,\n" +
 	"\adevices\x18\x06 \x03(\v2\x12.allot.wire.DeviceR\adevices\x12\x16\n" +
 	"\x06ledger\x18\a \x01(\tR\x06ledger\x12\x1a\n" +
-	"\battempts\x18\b \x03(\x03R\battempts\x1a9\n" +
+	"\battempts\x18\b \x03(\x03R\battempts\x12\x14\n" +
+	"\x05users\x18\t \x03(\tR\x05users\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
@@ -1153,7 +1269,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\xbe\x01\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\x80\x02\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -1162,7 +1278,9 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\adevices\x18\x05 \x03(\v2\x12.allot.wire.DeviceR\adevices\x126\n" +
 	"\n" +
 	"rendezvous\x18\x06 \x01(\v2\x16.allot.wire.RendezvousR\n" +
-	"rendezvous\"4\n" +
+	"rendezvous\x12\x12\n" +
+	"\x04user\x18\a \x01(\tR\x04user\x12,\n" +
+	"\x12stop_on_disconnect\x18\b \x01(\bR\x10stopOnDisconnect\"4\n" +
 	"\n" +
 	"Rendezvous\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
@@ -1213,54 +1331,56 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                   // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),         // 1: allot.wire.WorkerMessage
 	(*ServerMessage)(nil),         // 2: allot.wire.ServerMessage
-	(*Hello)(nil),                 // 3: allot.wire.Hello
-	(*Welcome)(nil),               // 4: allot.wire.Welcome
-	(*Join)(nil),                  // 5: allot.wire.Join
-	(*Device)(nil),                // 6: allot.wire.Device
-	(*Order)(nil),                 // 7: allot.wire.Order
-	(*Launch)(nil),                // 8: allot.wire.Launch
-	(*Rendezvous)(nil),            // 9: allot.wire.Rendezvous
-	(*Port)(nil),                  // 10: allot.wire.Port
-	(*Output)(nil),                // 11: allot.wire.Output
-	(*Result)(nil),                // 12: allot.wire.Result
-	(*BarrierCall)(nil),           // 13: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),         // 14: allot.wire.BarrierAnswer
-	nil,                           // 15: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Received)(nil),              // 3: allot.wire.Received
+	(*Hello)(nil),                 // 4: allot.wire.Hello
+	(*Welcome)(nil),               // 5: allot.wire.Welcome
+	(*Join)(nil),                  // 6: allot.wire.Join
+	(*Device)(nil),                // 7: allot.wire.Device
+	(*Order)(nil),                 // 8: allot.wire.Order
+	(*Launch)(nil),                // 9: allot.wire.Launch
+	(*Rendezvous)(nil),            // 10: allot.wire.Rendezvous
+	(*Port)(nil),                  // 11: allot.wire.Port
+	(*Output)(nil),                // 12: allot.wire.Output
+	(*Result)(nil),                // 13: allot.wire.Result
+	(*BarrierCall)(nil),           // 14: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),         // 15: allot.wire.BarrierAnswer
+	nil,                           // 16: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
 }
 var file_wire_wire_proto_depIdxs = []int32{
-	3,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
-	5,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	10, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	11, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	13, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	12, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	4,  // 6: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	7,  // 7: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	14, // 8: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	16, // 9: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	15, // 10: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	6,  // 11: allot.wire.Join.devices:type_name -> allot.wire.Device
-	8,  // 12: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	16, // 13: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	16, // 14: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	6,  // 15: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	9,  // 16: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	0,  // 17: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	17, // 18: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	1,  // 19: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	2,  // 20: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	20, // [20:21] is the sub-list for method output_type
-	19, // [19:20] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	4,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
+	6,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
+	11, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	12, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	14, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	13, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	5,  // 6: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	8,  // 7: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	15, // 8: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	3,  // 9: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	17, // 10: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	16, // 11: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	7,  // 12: allot.wire.Join.devices:type_name -> allot.wire.Device
+	9,  // 13: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	17, // 14: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	17, // 15: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	7,  // 16: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	10, // 17: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	0,  // 18: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	18, // 19: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	1,  // 20: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	2,  // 21: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	21, // [21:22] is the sub-list for method output_type
+	20, // [20:21] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -1274,7 +1394,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,7 +25,8 @@ const (
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	// "ready"; "away" while its worker is gone but its lease runs; or "down".
+	// "ready"; "away" while its worker is gone but its lease runs; "down"; "draining"
+	// and then "drained"; or "set-aside" because launches kept failing there.
 	State         string            `protobuf:"bytes,2,opt,name=state" json:"state,omitempty"`
 	Host          string            `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
 	Partition     string            `protobuf:"bytes,4,opt,name=partition" json:"partition,omitempty"`
@@ -36,7 +37,13 @@ type Node struct {
 	FreeMemoryMib int64             `protobuf:"varint,9,opt,name=free_memory_mib,json=freeMemoryMib" json:"free_memory_mib,omitempty"`
 	Devices       []*Device         `protobuf:"bytes,10,rep,name=devices" json:"devices,omitempty"`
 	// How many attempts run on it.
-	Attempts      int32 `protobuf:"varint,11,opt,name=attempts" json:"attempts,omitempty"`
+	Attempts int32 `protobuf:"varint,11,opt,name=attempts" json:"attempts,omitempty"`
+	// Whether its worker is connected.
+	Connected bool `protobuf:"varint,12,opt,name=connected" json:"connected,omitempty"`
+	// Why it is drained or set aside.
+	Reason string `protobuf:"bytes,13,opt,name=reason" json:"reason,omitempty"`
+	// The only users whose tasks it runs; empty for all.
+	Users         []string `protobuf:"bytes,14,rep,name=users" json:"users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,6 +153,27 @@ func (x *Node) GetAttempts() int32 {
 		return x.Attempts
 	}
 	return 0
+}
+
+func (x *Node) GetConnected() bool {
+	if x != nil {
+		return x.Connected
+	}
+	return false
+}
+
+func (x *Node) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Node) GetUsers() []string {
+	if x != nil {
+		return x.Users
+	}
+	return nil
 }
 
 // Device is one addressed unit of a named resource.
@@ -373,7 +401,7 @@ var File_allot_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16allot/v1/cluster.proto\x12\ballot.v1\"\x91\x03\n" +
+	"\x16allot/v1/cluster.proto\x12\ballot.v1\"\xdd\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x12\n" +
@@ -387,7 +415,10 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\x0ffree_memory_mib\x18\t \x01(\x03R\rfreeMemoryMib\x12*\n" +
 	"\adevices\x18\n" +
 	" \x03(\v2\x10.allot.v1.DeviceR\adevices\x12\x1a\n" +
-	"\battempts\x18\v \x01(\x05R\battempts\x1a9\n" +
+	"\battempts\x18\v \x01(\x05R\battempts\x12\x1c\n" +
+	"\tconnected\x18\f \x01(\bR\tconnected\x12\x16\n" +
+	"\x06reason\x18\r \x01(\tR\x06reason\x12\x14\n" +
+	"\x05users\x18\x0e \x03(\tR\x05users\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x01\n" +

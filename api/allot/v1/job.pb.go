@@ -23,6 +23,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// OnDisconnect is what a node that is cut off from its server does with a running task.
+type OnDisconnect int32
+
+const (
+	// The same as continue.
+	OnDisconnect_ON_DISCONNECT_UNSPECIFIED OnDisconnect = 0
+	// It runs on, and may overlap its replacement.
+	OnDisconnect_ON_DISCONNECT_CONTINUE OnDisconnect = 1
+	// It is ended when the node's lease ends, before any replacement starts.
+	OnDisconnect_ON_DISCONNECT_STOP OnDisconnect = 2
+)
+
+// Enum value maps for OnDisconnect.
+var (
+	OnDisconnect_name = map[int32]string{
+		0: "ON_DISCONNECT_UNSPECIFIED",
+		1: "ON_DISCONNECT_CONTINUE",
+		2: "ON_DISCONNECT_STOP",
+	}
+	OnDisconnect_value = map[string]int32{
+		"ON_DISCONNECT_UNSPECIFIED": 0,
+		"ON_DISCONNECT_CONTINUE":    1,
+		"ON_DISCONNECT_STOP":        2,
+	}
+)
+
+func (x OnDisconnect) Enum() *OnDisconnect {
+	p := new(OnDisconnect)
+	*p = x
+	return p
+}
+
+func (x OnDisconnect) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OnDisconnect) Descriptor() protoreflect.EnumDescriptor {
+	return file_allot_v1_job_proto_enumTypes[0].Descriptor()
+}
+
+func (OnDisconnect) Type() protoreflect.EnumType {
+	return &file_allot_v1_job_proto_enumTypes[0]
+}
+
+func (x OnDisconnect) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OnDisconnect.Descriptor instead.
+func (OnDisconnect) EnumDescriptor() ([]byte, []int) {
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{0}
+}
+
 // State is where a job or a stage stands.
 type State int32
 
@@ -66,11 +119,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[0].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[1].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[0]
+	return &file_allot_v1_job_proto_enumTypes[1]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -79,7 +132,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{0}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
 }
 
 // Outcome is what became of an attempt.
@@ -128,11 +181,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[1].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[2].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[1]
+	return &file_allot_v1_job_proto_enumTypes[2]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -141,7 +194,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 // JobSpec is a job as submitted. Its fields are the keys of a job file.
@@ -277,10 +330,11 @@ type StageSpec struct {
 	// Unset, it is 30 seconds.
 	Grace *durationpb.Duration `protobuf:"bytes,21,opt,name=grace" json:"grace,omitempty"`
 	// Unset, it is true.
-	Preemptible   *bool `protobuf:"varint,22,opt,name=preemptible" json:"preemptible,omitempty"`
-	Backfill      bool  `protobuf:"varint,23,opt,name=backfill" json:"backfill,omitempty"`
-	Immediate     bool  `protobuf:"varint,24,opt,name=immediate" json:"immediate,omitempty"`
-	WaitForNodes  bool  `protobuf:"varint,25,opt,name=wait_for_nodes,json=waitForNodes" json:"wait_for_nodes,omitempty"`
+	Preemptible   *bool        `protobuf:"varint,22,opt,name=preemptible" json:"preemptible,omitempty"`
+	Backfill      bool         `protobuf:"varint,23,opt,name=backfill" json:"backfill,omitempty"`
+	Immediate     bool         `protobuf:"varint,24,opt,name=immediate" json:"immediate,omitempty"`
+	WaitForNodes  bool         `protobuf:"varint,25,opt,name=wait_for_nodes,json=waitForNodes" json:"wait_for_nodes,omitempty"`
+	OnDisconnect  OnDisconnect `protobuf:"varint,26,opt,name=on_disconnect,json=onDisconnect,enum=allot.v1.OnDisconnect" json:"on_disconnect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +542,13 @@ func (x *StageSpec) GetWaitForNodes() bool {
 		return x.WaitForNodes
 	}
 	return false
+}
+
+func (x *StageSpec) GetOnDisconnect() OnDisconnect {
+	if x != nil {
+		return x.OnDisconnect
+	}
+	return OnDisconnect_ON_DISCONNECT_UNSPECIFIED
 }
 
 // RoleSpec is one kind of member in a gang.
@@ -1210,7 +1271,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\fmax_failures\x18\x05 \x01(\x05R\vmaxFailures\x12\x18\n" +
 	"\aenviron\x18\x06 \x03(\tR\aenviron\x12\x10\n" +
 	"\x03dir\x18\a \x01(\tR\x03dir\x12+\n" +
-	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\"\xb4\a\n" +
+	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\"\xf1\a\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1238,7 +1299,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\vpreemptible\x18\x16 \x01(\bB\x05\xaa\x01\x02\b\x01R\vpreemptible\x12\x1a\n" +
 	"\bbackfill\x18\x17 \x01(\bR\bbackfill\x12\x1c\n" +
 	"\timmediate\x18\x18 \x01(\bR\timmediate\x12$\n" +
-	"\x0ewait_for_nodes\x18\x19 \x01(\bR\fwaitForNodes\x1a:\n" +
+	"\x0ewait_for_nodes\x18\x19 \x01(\bR\fwaitForNodes\x12;\n" +
+	"\ron_disconnect\x18\x1a \x01(\x0e2\x16.allot.v1.OnDisconnectR\fonDisconnect\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1311,7 +1373,11 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06amount\x18\x03 \x01(\x01R\x06amount*\x80\x01\n" +
+	"\x06amount\x18\x03 \x01(\x01R\x06amount*a\n" +
+	"\fOnDisconnect\x12\x1d\n" +
+	"\x19ON_DISCONNECT_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16ON_DISCONNECT_CONTINUE\x10\x01\x12\x16\n" +
+	"\x12ON_DISCONNECT_STOP\x10\x02*\x80\x01\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x01\x12\x11\n" +
@@ -1340,56 +1406,58 @@ func file_allot_v1_job_proto_rawDescGZIP() []byte {
 	return file_allot_v1_job_proto_rawDescData
 }
 
-var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
 var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_allot_v1_job_proto_goTypes = []any{
-	(State)(0),                    // 0: allot.v1.State
-	(Outcome)(0),                  // 1: allot.v1.Outcome
-	(*JobSpec)(nil),               // 2: allot.v1.JobSpec
-	(*StageSpec)(nil),             // 3: allot.v1.StageSpec
-	(*RoleSpec)(nil),              // 4: allot.v1.RoleSpec
-	(*Axis)(nil),                  // 5: allot.v1.Axis
-	(*Resources)(nil),             // 6: allot.v1.Resources
-	(*Counts)(nil),                // 7: allot.v1.Counts
-	(*Job)(nil),                   // 8: allot.v1.Job
-	(*Stage)(nil),                 // 9: allot.v1.Stage
-	(*Attempt)(nil),               // 10: allot.v1.Attempt
-	(*Grant)(nil),                 // 11: allot.v1.Grant
-	nil,                           // 12: allot.v1.StageSpec.RequireEntry
-	nil,                           // 13: allot.v1.StageSpec.EnvEntry
-	nil,                           // 14: allot.v1.Resources.DevicesEntry
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(OnDisconnect)(0),             // 0: allot.v1.OnDisconnect
+	(State)(0),                    // 1: allot.v1.State
+	(Outcome)(0),                  // 2: allot.v1.Outcome
+	(*JobSpec)(nil),               // 3: allot.v1.JobSpec
+	(*StageSpec)(nil),             // 4: allot.v1.StageSpec
+	(*RoleSpec)(nil),              // 5: allot.v1.RoleSpec
+	(*Axis)(nil),                  // 6: allot.v1.Axis
+	(*Resources)(nil),             // 7: allot.v1.Resources
+	(*Counts)(nil),                // 8: allot.v1.Counts
+	(*Job)(nil),                   // 9: allot.v1.Job
+	(*Stage)(nil),                 // 10: allot.v1.Stage
+	(*Attempt)(nil),               // 11: allot.v1.Attempt
+	(*Grant)(nil),                 // 12: allot.v1.Grant
+	nil,                           // 13: allot.v1.StageSpec.RequireEntry
+	nil,                           // 14: allot.v1.StageSpec.EnvEntry
+	nil,                           // 15: allot.v1.Resources.DevicesEntry
+	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
-	3,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
-	6,  // 1: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
-	5,  // 2: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
-	4,  // 3: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
-	12, // 4: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
-	13, // 5: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
-	15, // 6: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
-	15, // 7: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
-	6,  // 8: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	14, // 9: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	0,  // 10: allot.v1.Job.state:type_name -> allot.v1.State
-	7,  // 11: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	9,  // 12: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	16, // 13: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	16, // 14: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	16, // 15: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	15, // 16: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	0,  // 17: allot.v1.Stage.state:type_name -> allot.v1.State
-	7,  // 18: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	11, // 19: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	1,  // 20: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	16, // 21: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	16, // 22: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	4,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
+	7,  // 1: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
+	6,  // 2: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
+	5,  // 3: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
+	13, // 4: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
+	14, // 5: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
+	16, // 6: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
+	16, // 7: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
+	0,  // 8: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
+	7,  // 9: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	15, // 10: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	1,  // 11: allot.v1.Job.state:type_name -> allot.v1.State
+	8,  // 12: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	10, // 13: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	17, // 14: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	17, // 15: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	17, // 16: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	16, // 17: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	1,  // 18: allot.v1.Stage.state:type_name -> allot.v1.State
+	8,  // 19: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	12, // 20: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	2,  // 21: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	17, // 22: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	17, // 23: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -1402,7 +1470,7 @@ func file_allot_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_job_proto_rawDesc), len(file_allot_v1_job_proto_rawDesc)),
-			NumEnums:      2,
+			NumEnums:      3,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
