@@ -2,8 +2,12 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"maps"
+	"net"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,18 +21,31 @@ import (
 
 // Server is what a server file says.
 type Server struct {
-	Sched    sched.Config
-	LogLimit int64               // the bytes of output that are stored for one attempt
-	Groups   map[string][]string // each group's users; nil if the file has no groups
+	Sched sched.Config
+
+	Listen          string              // HOST:PORT; empty for the socket alone
+	TLSCert, TLSKey string              // the operator's files; empty for allot's own authority
+	Admins          []string            // users and @groups
+	Groups          map[string][]string // each group's users; nil if the file has no groups
+
+	Store     string        // a PostgreSQL URL; empty for SQLite in the home
+	Retention time.Duration // how long a job is kept once it has ended; zero for ever
+	LogDir    string        // empty for the home's
+	LogLimit  int64         // the bytes of output that are stored for one attempt
+	LogBudget int64         // and for all attempts together
+
 	Warnings []string
 }
 
-var serverKeys = newKeySet("placement", "lease", "hold_after", "groups", "log_limit").with(queueTreeKeys...).with("queue_file").
-	refusing(notAvailable, "listen", "store", "log_budget", "pools")
+var (
+	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
+		"placement", "lease", "hold_after").with(queueTreeKeys...).with("queue_file").refusing(notAvailable, "pools")
+	tlsKeys = newKeySet("cert", "key")
+)
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
-	return Server{Sched: sched.DefaultConfig(), LogLimit: blob.DefaultLimit}
+	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, LogBudget: 20 << 30}
 }
 
 // LoadServer reads a server file.
@@ -67,7 +84,21 @@ func readServer(top fields) Server {
 		case "hold_after":
 			server.Sched.HoldAfter = parsed(field, ParseHoldAfter)
 		case "log_limit":
-			server.LogLimit = parsed(field, parseLogLimit)
+			server.LogLimit = parsed(field, parseLogSize)
+		case "log_budget":
+			server.LogBudget = parsed(field, parseLogSize)
+		case "log_dir":
+			server.LogDir = absoluteFile(field)
+		case "retention":
+			server.Retention = parsed(field, parseRetention)
+		case "store":
+			server.Store = parsed(field, parseStore)
+		case "listen":
+			server.Listen = parsed(field, ParseListen)
+		case "tls":
+			server.TLSCert, server.TLSKey = readTLS(field)
+		case "admins":
+			server.Admins = field.words()
 		case "groups":
 			server.Groups = map[string][]string{}
 			for _, group := range field.entries() {
@@ -76,6 +107,57 @@ func readServer(top fields) Server {
 		}
 	}
 	return server
+}
+
+func readTLS(v value) (cert, key string) {
+	files := v.fields(tlsKeys)
+	certField, hasCert := files.get("cert")
+	keyField, hasKey := files.get("key")
+	if !hasCert || !hasKey {
+		v.failf("tls takes both cert and key")
+		return "", ""
+	}
+	return absoluteFile(certField), absoluteFile(keyField)
+}
+
+// absoluteFile is value.file for a path that must outlast a change of directory.
+func absoluteFile(v value) string {
+	path, err := filepath.Abs(v.file())
+	v.fail(err)
+	return path
+}
+
+// ParseListen reads an address to listen on, whose host may be empty.
+func ParseListen(text string) (string, error) {
+	text = strings.TrimSpace(text)
+	_, port, err := net.SplitHostPort(text)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return "", fmt.Errorf("%q is not a host and a port: write 0.0.0.0:7420", text)
+	}
+	return text, nil
+}
+
+// parseStore never repeats its text, which may hold a password.
+func parseStore(text string) (string, error) {
+	scheme, rest, found := strings.Cut(text, "://")
+	if scheme = strings.ToLower(scheme); !found || scheme != "postgres" && scheme != "postgresql" {
+		return "", errors.New("write postgres://USER@HOST/DATABASE, or leave the key out for SQLite in the home")
+	}
+	return "postgres://" + rest, nil
+}
+
+func parseRetention(text string) (time.Duration, error) {
+	if strings.EqualFold(text, "forever") {
+		return 0, nil
+	}
+	retention, err := job.ParseDuration(text)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%w; forever keeps every job", err)
+	case retention < time.Second:
+		return 0, errors.New("the least is 1s; forever keeps every job")
+	}
+	return retention, nil
 }
 
 // ParseHoldAfter reads a time, or never, which turns holds off.
@@ -94,7 +176,7 @@ func parseLease(text string) (time.Duration, error) {
 	return lease, err
 }
 
-func parseLogLimit(text string) (int64, error) {
+func parseLogSize(text string) (int64, error) {
 	limit, err := resource.ParseBytes(text)
 	if err == nil && limit < 1<<10 {
 		return 0, errors.New("the least is 1Ki")

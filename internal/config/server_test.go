@@ -1,6 +1,7 @@
 package config
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -14,6 +15,13 @@ lease: 45s
 hold-after: never
 log_limit: 2M
 groups: {research: [u1, u2], admins: u2}
+listen: ":7420"
+tls: {cert: /etc/c.pem, key: k.pem}
+admins: [u1, "@admins"]
+store: PostgreSQL://allot@db/Allot
+retention: Forever
+log_dir: /shared/logs
+log_budget: 1G
 `
 
 func TestServerFile(t *testing.T) {
@@ -26,6 +34,12 @@ func TestServerFile(t *testing.T) {
 	expect(t, "lease", server.Sched.Lease, 45*time.Second)
 	expect(t, "hold_after", server.Sched.HoldAfter, sched.NoHolds)
 	expect(t, "log_limit", server.LogLimit, 2<<20)
+	key, _ := filepath.Abs("k.pem")
+	expect(t, "access", []string{server.Listen, server.TLSCert, server.TLSKey}, []string{":7420", "/etc/c.pem", key})
+	expect(t, "admins", server.Admins, []string{"u1", "@admins"})
+	expect(t, "places", []string{server.Store, server.LogDir}, []string{"postgres://allot@db/Allot", "/shared/logs"})
+	expect(t, "retention", server.Retention, 0)
+	expect(t, "log_budget", server.LogBudget, 1<<30)
 	expect(t, "groups", server.GroupsByUser(), map[string][]string{"u1": {"research"}, "u2": {"admins", "research"}})
 }
 
@@ -37,18 +51,23 @@ func TestEmptyServerFileHasTheDefaults(t *testing.T) {
 	expect(t, "placement", server.Sched.Placement, place.Pack)
 	expect(t, "times", []time.Duration{server.Sched.Lease, server.Sched.HoldAfter}, []time.Duration{2 * time.Minute, 30 * time.Second})
 	expect(t, "log_limit", server.LogLimit, 256<<20)
+	expect(t, "log_budget", server.LogBudget, 20<<30)
+	expect(t, "retention", server.Retention, 90*24*time.Hour)
 	expect(t, "groups", server.Groups, nil)
 }
 
 func TestMistakesInServerFiles(t *testing.T) {
-	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: []\ngroups: [a]"))
+	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: []\ngroups: [a]\nstore: allot.db\nretention: 0\ntls: {cert: c}"))
 	expectMistakes(t, err,
 		`s.yaml:1: placement: "spread" is not a placement policy`,
 		"s.yaml:2: lease: a lease of 0",
 		`s.yaml:3: unknown key "hold_afer": did you mean "hold_after"?`,
 		"s.yaml:4: log_limit: the size 100 has no unit",
-		"s.yaml:5: listen is not available in this version",
+		`s.yaml:5: listen: "x" is not a host and a port`,
 		"s.yaml:6: pools is not available in this version",
 		"s.yaml:7: groups takes keys with values",
+		"s.yaml:8: store: write postgres://",
+		"s.yaml:9: retention: the least is 1s",
+		"s.yaml:10: tls takes both cert and key",
 	)
 }
