@@ -66,7 +66,8 @@ func (f fields) has(key string) bool {
 }
 
 // fields returns those values of a mapping whose keys are in keys, and records
-// a mistake for each other. A key that is null, as programs write JSON, is absent.
+// a mistake for each other. A key that is null, as programs write JSON, is absent,
+// but cwd: ~ is the user's home.
 func (v value) fields(keys keySet) fields {
 	entries := v.entriesBy(foldKey)
 	known := entries[:0]
@@ -75,7 +76,7 @@ func (v value) fields(keys keySet) fields {
 		switch {
 		case !ok && !v.holdsAnchors(entry):
 			entry.refuseKey(keys)
-		case ok && !isNull(entry.node):
+		case ok && (!isNull(entry.node) || name == "cwd" && entry.node.Value == "~"):
 			entry.key = name
 			known = append(known, entry)
 		}
@@ -83,9 +84,20 @@ func (v value) fields(keys keySet) fields {
 	return known
 }
 
+// synonyms are other tools' words for allot's keys, folded. They are too far from
+// them to be found as misspellings.
+var synonyms = map[string]string{
+	"cmd": "command", "args": "command", "run": "command", "script": "command",
+	"retry": "retries", "maxretries": "retries", "timelimit": "time", "maxfails": "max_failures",
+	"dependson": "after", "needs": "after", "environment": "env",
+	"dir": "cwd", "workdir": "cwd", "workingdir": "cwd", "replicas": "tasks", "ntasks": "tasks",
+}
+
 func (v value) refuseKey(keys keySet) {
 	if reason, ok := keys.refusal[foldKey(v.key)]; ok {
 		v.failf("%s %s", v.key, reason)
+	} else if meant := synonyms[foldKey(v.key)]; slices.Contains(keys.names, meant) {
+		v.failf("unknown key %q%s", v.key, suggest.Question(meant))
 	} else if hint := suggest.Hint(v.key, keys.names); hint != "" {
 		v.failf("unknown key %q%s", v.key, hint)
 	} else {

@@ -161,6 +161,11 @@ func TestJSON(t *testing.T) {
 	expect(t, "gpu", spec.Stages[0].Resources.Device(resource.GPU), 560_000_000)
 }
 
+func TestEverySpellingOfNullIsAbsent(t *testing.T) {
+	nulls := mustLoadJob(t, "{command: [a], name: ~, queue: Null, time: ~, output: ~, cwd: NULL, resources: {gpu: null, cpus: ~}}")
+	expect(t, "job", nulls, mustLoadJob(t, "{command: [a]}"))
+}
+
 func TestTildeIsHome(t *testing.T) {
 	t.Setenv("HOME", "/home/u")
 	stage := mustLoadJob(t, "{command: [a], cwd: ~, output: ~/logs/~x}").Stages[0]
@@ -288,6 +293,14 @@ var jobMistakes = []struct {
 		`job.yaml:6: retries: "1.5" is not a whole number`,
 	}},
 	{"command: [a]\nzebra: 1", []string{`job.yaml:2: unknown key "zebra": the keys here are name, queue,`}},
+	{"cmd: [a]\nretry: 1\ndepends-on: b", []string{
+		`job.yaml:1: unknown key "cmd": did you mean "command"?`,
+		`job.yaml:2: unknown key "retry": did you mean "retries"?`,
+		`job.yaml:3: unknown key "depends-on": did you mean "after"?`,
+	}},
+	{"command: [a]\nenv: {URL:http://h}\nresources: {gpu:1}", []string{
+		"job.yaml:2: YAML needs a space after the colon: write URL: http://h", "job.yaml:3: YAML needs a space after the colon: write gpu: 1",
+	}},
 	{"command: [a]\ngpus: 1", []string{"job.yaml:2: gpus belongs under resources"}},
 	{"command: [a]\nresources: {memroy: 1Gi, gup: 1, tpu: 1, vgpu: 1}", []string{
 		`job.yaml:2: unknown resource "memroy": did you mean "memory"?`, `job.yaml:2: unknown resource "gup": did you mean "gpu"?`,
@@ -376,7 +389,7 @@ func TestMistakesInFlags(t *testing.T) {
 		"--tasks= a":                   "--tasks: tasks has no value",
 		"--after-job= a":               "--after-job: after_job has no value",
 		"--each-line - a":              "--each-line: stdin has no lines",
-		"--matrix lr= a":               "--matrix: matrix: lr has no values",
+		"--matrix lr= a":               "--matrix: lr has no values",
 		"--matrix x=1 --matrix x=2 a":  "--matrix: x is given twice",
 		"--matrix x=1 --tasks 2 a":     "--matrix: tasks and matrix each say",
 		"--env A a":                    `invalid argument "A" for "--env" flag: write NAME=VALUE`,

@@ -1,9 +1,6 @@
 package config
 
-import (
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/suggest"
-)
+import "github.com/allot/allot/internal/resource"
 
 // resources returns the entries of a mapping of resources, each under its resource.Name.
 func (v value) resources() []value {
@@ -13,8 +10,7 @@ func (v value) resources() []value {
 	})
 	valid := entries[:0]
 	for _, entry := range entries {
-		name, err := resource.ParseName(entry.key)
-		meant, misspelt := meantResource(name)
+		name, err := resource.ParseTypedName(entry.key)
 		switch {
 		case foldKey(entry.key) == "gpumemory":
 			entry.failf("%s %s", entry.key, notAvailable)
@@ -22,30 +18,12 @@ func (v value) resources() []value {
 			entry.failf("%s belongs beside resources, not under it", entry.key)
 		case err != nil:
 			entry.failf("%v", err)
-		case misspelt:
-			entry.failf("unknown resource %q: did you mean %q?", entry.key, meant)
-		default:
+		case !isNull(entry.node):
 			entry.key = string(name)
 			valid = append(valid, entry)
 		}
 	}
 	return valid
-}
-
-// slips are what people type for the resources that allot knows by name. Any
-// other name is a kind of device, so a near miss such as tpu or vgpu must pass.
-var slips = map[resource.Name]resource.Name{
-	"cores": resource.CPUs, "vcores": resource.CPUs, "cpsu": resource.CPUs, "cups": resource.CPUs, "cpuss": resource.CPUs,
-	"gup": resource.GPU, "gpsu": resource.GPU, "gpuu": resource.GPU, "gpuss": resource.GPU,
-	"mem": resource.Memory, "ram": resource.Memory,
-}
-
-func meantResource(typed resource.Name) (resource.Name, bool) {
-	if typed != resource.Memory && suggest.Closest(string(typed), []string{string(resource.Memory)}) != "" {
-		return resource.Memory, true
-	}
-	meant, ok := slips[typed]
-	return meant, ok
 }
 
 // readRequest returns request with the resources that v names laid over it.

@@ -74,7 +74,7 @@ until: 2h
 nodes:
   - {name: a, count: 2, resources: {cpus: 64, memory: 512Gi, gpu: 2}, gpu_model: A100, partition: p, labels: {rack: 1}}
   - {name: b, resources: {gpu: ["3", 1], fpga: [f1]}, gpu_model: T4, at: 10m, until: 1h}
-  - {name: b, at: 1h}
+  - {name: b, at: 1h, resources: {gpu: null, fpga: ~}}
 jobs:
   - {name: j, at: 5s, runs: 10m, user: u1, tasks: 100, resources: {gpu: 0.25}}
   - {at: 0s}
@@ -121,7 +121,10 @@ func TestMistakesInScenarios(t *testing.T) {
 		"node: []":                                    `s.yaml:1: unknown key "node": did you mean "nodes"?`,
 		"nodes: [{name: a}, {name: a}]":               "s.yaml:1: two nodes are named a",
 		"nodes: [{at: 1h, until: 1h}]":                "s.yaml:1: node node1 must leave after it comes",
-		"nodes: [{resources: {gpu: 0.5}}]":            `s.yaml:1: gpu: "0.5" is not a whole number`,
+		"nodes: [{resources: {gpu: 0.5}}]":            "s.yaml:1: gpu: write a whole number of devices",
+		"nodes: [{resources: {gpu: 0-3}}]":            "s.yaml:1: gpu: write a whole number of devices",
+		"nodes: [{resources: {gpu: none}}]":           "s.yaml:1: gpu: write a whole number of devices",
+		"nodes: [{resources: {gpu: 0 1}}]":            `s.yaml:1: gpu: "0 1" is not one address`,
 		"nodes: [{resources: {gpu: -1}}]":             `s.yaml:1: gpu: "-1" is not a whole number`,
 		"nodes: [{resources: {gpu: [a, a]}}]":         `s.yaml:1: gpu has the address "a" twice`,
 		"nodes: [{count: 999, resources: {x: 4000}}]": "s.yaml:1: the cluster is past the limit",

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
+	"go.yaml.in/yaml/v4"
+
+	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 )
@@ -70,8 +72,8 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 	if at.src.failures > before {
 		return
 	}
-	for i, device := range node.Capacity.Devices {
-		if device.Name == resource.GPU {
+	for i, d := range node.Capacity.Devices {
+		if d.Name == resource.GPU {
 			node.Capacity.Devices[i].Model = model
 		}
 	}
@@ -104,14 +106,13 @@ func (n *ScenarioNode) readCapacity(v value) {
 
 // readDevices reads a count of devices, or their addresses.
 func readDevices(name resource.Name, v value) []resource.Device {
-	if _, err := strconv.ParseFloat(strings.TrimSpace(v.node.Value), 64); err == nil || isBlank(v.node) || strings.Contains(v.node.Value, "/") {
+	if _, whole := wholeNumber(v.node.Value); whole {
 		return numberedDevices(name, v.integer(0, resource.MaxNodeDevices), "")
 	}
-	var devices []resource.Device
-	for _, address := range v.words() {
-		devices = append(devices, resource.Device{Name: name, Address: address})
+	if v.node.Kind == yaml.SequenceNode {
+		return device.At(name, v.words())
 	}
-	return devices
+	return device.At(name, parsed(v, func(text string) ([]string, error) { return device.ParseDeclared(name, text) }))
 }
 
 func numberedDevices(name resource.Name, count int, model string) []resource.Device {

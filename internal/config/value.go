@@ -31,15 +31,18 @@ func followAlias(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
 
 func isPlain(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Style == 0 }
 func isBlank(node *yaml.Node) bool { return isPlain(node) && node.Value == "" }
-func isNull(node *yaml.Node) bool  { return isPlain(node) && node.Value == "null" }
+
+func isNull(node *yaml.Node) bool {
+	return isPlain(node) && (node.Value == "~" || strings.EqualFold(node.Value, "null"))
+}
 
 // sprintf returns a message that begins with the place of v.
 func (v value) sprintf(format string, args ...any) string {
-	place := v.src.place(v.line)
+	text := fmt.Sprintf(format, args...)
 	if v.flag != "" {
-		place = v.flag + ": "
+		return v.flag + ": " + strings.TrimPrefix(text, v.key+": ")
 	}
-	return place + fmt.Sprintf(format, args...)
+	return v.src.place(v.line) + text
 }
 
 func (v value) failf(format string, args ...any) { v.src.record(v.line, v.sprintf(format, args...)) }
@@ -211,6 +214,8 @@ func (v value) entriesBy(identity func(key string) string) []value {
 			first, repeated := seen[id]
 			switch {
 			case !ok:
+			case isPlain(pair[0]) && isBlank(pair[1]) && strings.Contains(key, ":"):
+				entry.failf("YAML needs a space after the colon: write %s", strings.Replace(key, ":", ": ", 1))
 			case key == "<<" && isPlain(pair[0]):
 				merged = append(merged, entry.items()...)
 			case !repeated:

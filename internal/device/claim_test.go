@@ -46,7 +46,7 @@ func wantNoFolder(t *testing.T) {
 // taskCopy returns a copy of the claim file of a GPU, as a supervisor gets it.
 func taskCopy(t *testing.T, claims *Claims, address string) *os.File {
 	t.Helper()
-	fd, err := syscall.Dup(int(claims.Files(devicesAt(resource.GPU, []string{address}))[0].Fd()))
+	fd, err := syscall.Dup(int(claims.Files(At(resource.GPU, []string{address}))[0].Fd()))
 	check(t, err)
 	syscall.CloseOnExec(fd)
 	file := os.NewFile(uintptr(fd), "")

@@ -38,7 +38,7 @@ func (d *declarations) add(flag string) error {
 	if strings.Contains(value, "=") {
 		return errors.New("give each resource a --declare of its own")
 	}
-	name, err := resource.ParseName(key)
+	name, err := resource.ParseTypedName(key)
 	if err != nil {
 		return err
 	}
@@ -49,8 +49,10 @@ func (d *declarations) add(flag string) error {
 	case resource.Memory:
 		d.memory = new(resource.MiB)
 		*d.memory, err = resource.ParseMiB(value)
+	case "gpu_memory", "gpu-memory", "gpu_model", "gpu-model":
+		err = errors.New("a GPU's model and memory cannot be declared: they come from nvidia-smi")
 	default:
-		d.addresses[name], err = parseDeclaredDevices(name, value)
+		d.addresses[name], err = ParseDeclared(name, value)
 	}
 	return err
 }
@@ -59,7 +61,8 @@ func (d *declarations) add(flag string) error {
 // is no good as a count: 4, -1, 0.5, 1/2, 0-3.
 var numberPattern = regexp.MustCompile(`^[-+./\d]+$`)
 
-func parseDeclaredDevices(name resource.Name, value string) ([]string, error) {
+// ParseDeclared returns the addresses that a count, or a list with commas, stands for.
+func ParseDeclared(name resource.Name, value string) ([]string, error) {
 	// A word such as "all" or "none" must not pass for the address of one GPU.
 	isWord := name == resource.GPU && !strings.ContainsAny(value, "0123456789,-")
 	if !isWord && !numberPattern.MatchString(value) {

@@ -55,6 +55,10 @@ func TestBadDeclarations(t *testing.T) {
 		"cpus=many":      "not an amount",
 		"cpus=9000000":   "0 to 100000 CPUs",
 		"nvidia.com/x=1": "not a name",
+		"mem=64G":        `did you mean "memory"?`,
+		"cores=8":        `did you mean "cpus"?`,
+		"gpu_memory=16G": "cannot be declared",
+		"GPU-model=A100": "cannot be declared",
 	} {
 		t.Run(flag, func(t *testing.T) {
 			_, err := Discover(t.Context(), Options{Declare: []string{flag}})
@@ -83,7 +87,7 @@ func FuzzDeclarations(f *testing.F) {
 			return
 		}
 		for name, list := range declared.addresses {
-			devices := devicesAt(name, list)
+			devices := At(name, list)
 			check(t, resource.Capacity{Devices: devices}.Validate())
 			for _, device := range devices {
 				if file := claimFileName(device); strings.ContainsAny(file, "/\x00") || len(file) > 255 {

@@ -140,7 +140,7 @@ func (f *finder) names() []resource.Name {
 // and that source in words.
 func (f *finder) find(ctx context.Context, name resource.Name) (devices []resource.Device, source string, err error) {
 	if addresses, ok := f.declared.addresses[name]; ok {
-		return devicesAt(name, addresses), "--declare", nil
+		return At(name, addresses), "--declare", nil
 	}
 	request, requested := f.requests[name]
 	addresses, inFile := f.inFile[name]
@@ -168,14 +168,15 @@ func (f *finder) find(ctx context.Context, name resource.Name) (devices []resour
 	if name == resource.GPU {
 		f.warnIfNotVisible(addresses, source)
 	}
-	return devicesAt(name, addresses), source, nil
+	return At(name, addresses), source, nil
 }
 
 func (f *finder) warn(warnings ...string) {
 	f.inventory.Warnings = append(f.inventory.Warnings, warnings...)
 }
 
-func devicesAt(name resource.Name, addresses []string) []resource.Device {
+// At returns a device of the given kind for each address.
+func At(name resource.Name, addresses []string) []resource.Device {
 	devices := make([]resource.Device, len(addresses))
 	for i, address := range addresses {
 		devices[i] = resource.Device{Name: name, Address: address}

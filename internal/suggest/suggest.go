@@ -41,7 +41,10 @@ func slips(a, b string) int {
 // Hint returns `: did you mean "WORD"?`, to end a message, or "".
 func Hint(word string, known []string) string {
 	if best := Closest(word, known); best != "" {
-		return fmt.Sprintf(": did you mean %q?", best)
+		return Question(best)
 	}
 	return ""
 }
+
+// Question returns the hint for a word that is known to be the one meant.
+func Question(meant string) string { return fmt.Sprintf(": did you mean %q?", meant) }
