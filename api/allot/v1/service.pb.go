@@ -345,7 +345,8 @@ func (x *GetJobRequest) GetJob() int64 {
 type GetJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
-	// Without the environment, the values of env, and lines.
+	// Without the environment, the values of env, and lines. For a caller who may not
+	// change the job, also without commands, paths, env and the values of a matrix.
 	Spec          *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1583,7 +1584,9 @@ type GetServerResponse struct {
 	Version string                 `protobuf:"bytes,1,opt,name=version" json:"version,omitempty"`
 	Pid     int32                  `protobuf:"varint,2,opt,name=pid" json:"pid,omitempty"`
 	// Who the server takes the caller to be.
-	User          string `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	User          string   `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	Groups        []string `protobuf:"bytes,4,rep,name=groups" json:"groups,omitempty"`
+	Admin         bool     `protobuf:"varint,5,opt,name=admin" json:"admin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1637,6 +1640,20 @@ func (x *GetServerResponse) GetUser() string {
 		return x.User
 	}
 	return ""
+}
+
+func (x *GetServerResponse) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *GetServerResponse) GetAdmin() bool {
+	if x != nil {
+		return x.Admin
+	}
+	return false
 }
 
 type ReloadRequest struct {
@@ -1896,11 +1913,13 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x11ListQueuesRequest\"=\n" +
 	"\x12ListQueuesResponse\x12'\n" +
 	"\x06queues\x18\x01 \x03(\v2\x0f.allot.v1.QueueR\x06queues\"\x12\n" +
-	"\x10GetServerRequest\"S\n" +
+	"\x10GetServerRequest\"\x81\x01\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03pid\x18\x02 \x01(\x05R\x03pid\x12\x12\n" +
-	"\x04user\x18\x03 \x01(\tR\x04user\"\x0f\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x16\n" +
+	"\x06groups\x18\x04 \x03(\tR\x06groups\x12\x14\n" +
+	"\x05admin\x18\x05 \x01(\bR\x05admin\"\x0f\n" +
 	"\rReloadRequest\",\n" +
 	"\x0eReloadResponse\x12\x1a\n" +
 	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"'\n" +
