@@ -3,40 +3,47 @@ package client
 import (
 	"context"
 	"errors"
-	"net/url"
 	"time"
 
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/wire"
 )
 
 const (
 	// patience is how long a call waits for a server that has gone. A watch waits for ever.
-	patience   = time.Minute
+	patience = time.Minute
+	// refusedPatience is how long it waits while servers say that they cannot
+	// serve, which is enough for another to take the lead.
+	refusedPatience = 10 * time.Second
+
 	firstPause = 20 * time.Millisecond
 	maxPause   = 500 * time.Millisecond
 )
 
-// repeating makes a call again while the server is out of reach, if that is safe.
+// repeating makes a call again while the server is busy or, if that is safe, out of reach.
 func (c *Client) repeating(call connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
-		deadline := time.Now().Add(patience)
+		began := time.Now()
+		answering := began // since when every try has had an answer
 		for try := 1; ; try++ {
 			response, err := call(ctx, request)
-			if !c.lost(ctx, err) || !repeatable(request) || time.Now().After(deadline) || !c.pause(ctx, try) {
-				return response, withoutURL(err)
+			if !connect.IsWireError(err) || busy(err) {
+				answering = time.Now()
+			}
+			again := busy(err) || c.lost(ctx, err) && repeatable(request)
+			if !again || time.Since(began) > patience || time.Since(answering) > refusedPatience || !c.pause(ctx, try, err) {
+				return response, err
 			}
 		}
 	}
 }
 
-// withoutURL drops from an error the URL of the call, which means nothing to a user.
-func withoutURL(err error) error {
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return connect.NewError(connect.CodeOf(err), failure.Err)
-	}
-	return err
+// busy reports whether err says that the server has no room for the call just now.
+func busy(err error) bool {
+	refusal, ok := errors.AsType[*connect.Error](err)
+	return ok && refusal.Meta().Get(wire.BusyHeader) != ""
 }
 
 // repeatable reports whether making a request twice does no more than making it once.
@@ -44,7 +51,7 @@ func repeatable(request connect.AnyRequest) bool {
 	switch message := request.Any().(type) {
 	case *allotv1.SubmitJobRequest:
 		return message.GetIdempotencyKey() != ""
-	case *allotv1.RetryJobRequest, *allotv1.ShutdownRequest:
+	case *allotv1.RetryJobRequest, *allotv1.ShutdownRequest, *allotv1.CreateTokenRequest:
 		return false
 	case *allotv1.GetServerRequest:
 		return false // it asks who is there now
@@ -56,7 +63,7 @@ func repeatable(request connect.AnyRequest) bool {
 // lost reports whether err says that a server, once reached, has gone, as
 // opposed to its having answered with a refusal.
 func (c *Client) lost(ctx context.Context, err error) bool {
-	if err == nil || ctx.Err() != nil || !c.reached.Load() {
+	if err == nil || ctx.Err() != nil || !c.route.reached.Load() {
 		return false
 	}
 	switch connect.CodeOf(err) {
@@ -70,13 +77,13 @@ func (c *Client) lost(ctx context.Context, err error) bool {
 }
 
 // pause waits before the given try, and reports false if ctx ended first.
-func (c *Client) pause(ctx context.Context, try int) bool {
+func (c *Client) pause(ctx context.Context, try int, cause error) bool {
 	select {
 	case <-ctx.Done():
 		return false
 	case <-time.After(min(firstPause<<min(try-1, 10), maxPause)):
 	}
-	if c.OnOutage != nil {
+	if c.OnOutage != nil && !busy(cause) {
 		c.OnOutage(ctx, try)
 	}
 	return true

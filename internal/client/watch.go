@@ -28,7 +28,7 @@ func (c *Client) Watch(ctx context.Context, request *allotv1.WatchJobRequest, ha
 			err = stream.Err()
 			_ = stream.Close()
 		}
-		if !c.lost(ctx, err) || !c.pause(ctx, try) {
+		if !busy(err) && !c.lost(ctx, err) || !c.pause(ctx, try, err) {
 			return err
 		}
 		request.Cursor = proto.CloneOf(cursor)

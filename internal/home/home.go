@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -53,6 +54,20 @@ func find(shared Home) (Home, error) {
 	return Home(filepath.Join(state, "allot", host)), err
 }
 
+// LoginFile returns the path of the saved login. It lies in ALLOT_HOME if that is
+// set and no other user's, and else in the user's folder for settings.
+func LoginFile() (string, error) {
+	if dir := os.Getenv(Variable); dir != "" {
+		if info, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) || err == nil && ownerOf(info) == os.Geteuid() {
+			return filepath.Join(dir, "login.json"), nil
+		}
+	}
+	dir, err := os.UserConfigDir()
+	return filepath.Join(dir, "allot", "login.json"), err
+}
+
+func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
+
 // Socket returns the path on which the server listens.
 func (h Home) Socket() string { return h.join("allot.sock") }
 
@@ -82,10 +97,21 @@ func (h Home) Create() error {
 	if err != nil {
 		return err
 	}
-	if owner := int(info.Sys().(*syscall.Stat_t).Uid); owner != 0 && owner != os.Geteuid() {
+	if owner := ownerOf(info); owner != 0 && owner != os.Geteuid() {
 		return fmt.Errorf("%s belongs to another user (uid %d): set %s to a folder of your own", h, owner, Variable)
 	}
 	return nil
+}
+
+// CreateForServer is Create for `allot server`. Other users may pass through to
+// the socket, and list nothing, if the home is the machine-wide one or root makes it.
+func (h Home) CreateForServer() error {
+	_, err := os.Stat(string(h))
+	shared := h == MachineWide || os.Geteuid() == 0 && errors.Is(err, fs.ErrNotExist)
+	if err := h.Create(); err != nil || !shared {
+		return err
+	}
+	return os.Chmod(string(h), 0o711)
 }
 
 // Lock creates the home and takes it for one server, until the result is closed
