@@ -15,6 +15,8 @@ import (
 type Appender struct {
 	log      logPath
 	limit    int64
+	admit    func(bytes int64) error
+	credit   int64     // what it may write before it looks at the free space again
 	segments []segment // empty until the log has been examined
 	end      int64     // the offset after the last byte stored
 	file     *os.File  // the last segment, if it is open
@@ -25,7 +27,7 @@ type segment struct{ start, size int64 }
 // Appender returns an appender that goes on from what the log already holds.
 // It touches no file until it is given data.
 func (f Folder) Appender(id job.AttemptID) *Appender {
-	return &Appender{log: f.log(id), limit: f.limit()}
+	return &Appender{log: f.log(id), limit: f.limit(), admit: f.Admit}
 }
 
 // Append stores the part of c that lies beyond the log's end. If c begins later
@@ -107,10 +109,17 @@ func (a *Appender) write(c Chunk) error {
 		a.segments = append(a.segments, segment{start: a.end})
 	}
 	c.Data = c.Data[:min(int64(len(c.Data)), MaxChunk, segmentSize-a.last().size-headerSize)]
-	if err := a.makeRoom(headerSize + int64(len(c.Data))); err != nil {
+	size := headerSize + int64(len(c.Data))
+	if err := a.ask(size); err != nil {
 		return err
 	}
-	if err := a.open(); err != nil {
+	if err := a.makeRoom(size); err != nil {
+		return err
+	}
+	if err := a.open(); errors.Is(err, fs.ErrNotExist) && a.last().size > 0 {
+		a.segments = []segment{{}, {start: a.end}} // the log has been removed, and goes on after a gap
+		return nil
+	} else if err != nil {
 		return err
 	}
 	buf := buffers.Get().(*[maxRecord]byte)
@@ -125,6 +134,24 @@ func (a *Appender) write(c Chunk) error {
 }
 
 func (a *Appender) last() *segment { return &a.segments[len(a.segments)-1] }
+
+// ask returns an error unless the log may grow by so many bytes.
+func (a *Appender) ask(bytes int64) error {
+	if a.credit < bytes {
+		if err := checkReserve(filepath.Dir(string(a.log))); err != nil {
+			return err
+		}
+		a.credit = checkEvery
+	}
+	a.credit -= bytes
+	if a.admit == nil {
+		return nil
+	}
+	if a.last().size == 0 {
+		bytes += blockSize
+	}
+	return a.admit(bytes)
+}
 
 // makeRoom drops segments from the middle until the log can grow by so many bytes.
 func (a *Appender) makeRoom(bytes int64) error {
@@ -147,6 +174,10 @@ func (a *Appender) open() (err error) {
 		return nil
 	}
 	path := a.log.segment(a.last().start)
+	if a.last().size > 0 {
+		a.file, err = os.OpenFile(path, os.O_WRONLY, 0)
+		return err
+	}
 	a.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {

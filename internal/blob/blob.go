@@ -36,7 +36,10 @@ const (
 // MaxChunk is the most data that a Reader returns at once.
 const MaxChunk = 64 << 10
 
-const segmentsPerLog = 16
+const (
+	segmentsPerLog = 16
+	moreSuffix     = ".more"
+)
 
 // Chunk is a run of output from one stream.
 type Chunk struct {
@@ -67,6 +70,8 @@ type Folder struct {
 	Path string
 	// Limit caps each log. Zero means DefaultLimit, and less than MinLimit means that.
 	Limit int64
+	// Admit, if set, is told how much each write adds to the folder, and may refuse it.
+	Admit func(bytes int64) error
 }
 
 // Remove deletes a log, if there is one.
@@ -102,7 +107,7 @@ func (f Folder) log(id job.AttemptID) logPath {
 	return logPath(filepath.Join(f.Path, fmt.Sprintf("%02x/%d", byte(id), id)))
 }
 
-func (p logPath) more() string { return string(p) + ".more" }
+func (p logPath) more() string { return string(p) + moreSuffix }
 
 // segment returns the path of the segment that begins at start.
 func (p logPath) segment(start int64) string {

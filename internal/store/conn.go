@@ -3,55 +3,124 @@ package store
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 )
 
-// conn is one connection, for one goroutine at a time. It prepares each
-// statement once. Statements take no context: all are short, and one that can be
-// cancelled costs a goroutine.
+// querier runs a query, and calls scanned each time that it has read a row into targets.
+type querier interface {
+	query(query string, args, targets []any, scanned func()) error
+}
+
+// statement is SQL with its arguments. A batch is those of one transaction.
+type (
+	statement struct {
+		sql  string
+		args []any
+	}
+	batch []statement
+)
+
+func (b *batch) add(query string, args ...any) { *b = append(*b, statement{query, args}) }
+
+// conn is one connection, for one goroutine at a time. It prepares each statement once.
 type conn struct {
 	sql        *sql.Conn
 	statements map[string]*sql.Stmt
-}
 
-func newConn(ctx context.Context, db *sql.DB) (*conn, error) {
-	c, err := db.Conn(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return &conn{c, map[string]*sql.Stmt{}}, nil
+	beginView string
+	// bound returns the context for one statement.
+	bound func() (context.Context, context.CancelFunc)
+	// explain wraps ErrUnavailable around an error that has broken the connection.
+	explain func(error) error
 }
 
 func (c *conn) close() error {
-	var err error
-	for _, statement := range c.statements {
-		err = errors.Join(err, statement.Close())
-	}
-	return errors.Join(err, c.sql.Close())
-}
-
-func (c *conn) prepare(query string) error {
-	if c.statements[query] != nil {
+	if c == nil {
 		return nil
 	}
-	statement, err := c.sql.PrepareContext(context.Background(), query) //nolint:sqlclosecheck // close does
-	if err == nil {
+	for _, statement := range c.statements {
+		_ = statement.Close() // whatever is left of it goes with the connection
+	}
+	if err := c.sql.Close(); !errors.Is(err, sql.ErrConnDone) {
+		return err
+	}
+	return nil
+}
+
+// run calls use with the prepared statement and its arguments as the driver takes them.
+func (c *conn) run(query string, args []any, use func(context.Context, *sql.Stmt, []any) error) error {
+	args, err := encode(args)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := c.bound()
+	defer cancel()
+	if c.statements[query] == nil {
+		statement, err := c.sql.PrepareContext(ctx, query) //nolint:sqlclosecheck // close does
+		if err != nil {
+			return c.explain(err)
+		}
 		c.statements[query] = statement
 	}
-	return err
+	if err := use(ctx, c.statements[query], args); err != nil {
+		return c.explain(err)
+	}
+	return nil
+}
+
+// encode reduces arguments to the few types that both databases take alike.
+func encode(args []any) (encoded []any, err error) {
+	encoded = make([]any, len(args))
+	for i, arg := range args {
+		switch arg := arg.(type) {
+		case string:
+			encoded[i] = escape(arg)
+		case *string:
+			encoded[i] = escape(*arg)
+		default:
+			if encoded[i], err = driver.DefaultParameterConverter.ConvertValue(arg); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return encoded, nil
 }
 
 func (c *conn) exec(query string, args ...any) error {
-	if err := c.prepare(query); err != nil {
+	return c.run(query, args, func(ctx context.Context, statement *sql.Stmt, args []any) error {
+		_, err := statement.ExecContext(ctx, args...)
 		return err
-	}
-	_, err := c.statements[query].Exec(args...)
-	return err
+	})
 }
 
+func (c *conn) query(query string, args, targets []any, scanned func()) error {
+	return c.run(query, args, func(ctx context.Context, statement *sql.Stmt, args []any) error {
+		rows, err := statement.QueryContext(ctx, args...)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for rows.Next() {
+			if err := rows.Scan(targets...); err != nil {
+				return err
+			}
+			for _, target := range targets {
+				if text, ok := target.(*string); ok {
+					*text = unescape(*text)
+				}
+			}
+			scanned()
+		}
+		return rows.Err()
+	})
+}
+
+func (c *conn) view(read func() error) error { return c.transact(c.beginView, read) }
+
 // transact runs work in one transaction, and commits it unless work fails.
-func (c *conn) transact(work func() error) error {
-	if err := c.exec("BEGIN"); err != nil {
+func (c *conn) transact(begin string, work func() error) error {
+	if err := c.exec(begin); err != nil {
 		return err
 	}
 	err := work()
@@ -64,32 +133,23 @@ func (c *conn) transact(work func() error) error {
 	return err
 }
 
-// collect runs a query, and scans each row into the fields of a new record.
-func collect[R any](c *conn, fields func(*R) []any, query string, args ...any) ([]R, error) {
-	if err := c.prepare(query); err != nil {
-		return nil, err
-	}
-	rows, err := c.statements[query].Query(args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var records []R
+// visit runs a query, and scans each row into the fields of a new record.
+func visit[R any](q querier, fields func(*R) []any, use func(R), query string, args ...any) error {
 	var record, zero R
-	targets := fields(&record)
-	for rows.Next() {
+	return q.query(query, args, fields(&record), func() {
+		use(record)
 		record = zero
-		if err := rows.Scan(targets...); err != nil {
-			return nil, err
-		}
-		records = append(records, record)
-	}
-	return records, rows.Err()
+	})
+}
+
+func collect[R any](q querier, fields func(*R) []any, query string, args ...any) (records []R, err error) {
+	err = visit(q, fields, func(record R) { records = append(records, record) }, query, args...)
+	return records, err
 }
 
 // values runs a query of one column.
-func values[V any](c *conn, query string, args ...any) ([]V, error) {
-	return collect(c, func(value *V) []any { return []any{value} }, query, args...)
+func values[V any](q querier, query string, args ...any) ([]V, error) {
+	return collect(q, func(value *V) []any { return []any{value} }, query, args...)
 }
 
 func first[R any](records []R, err error) (record R, _ error) {

@@ -34,7 +34,7 @@ func imageAt(path string) image {
 // leave it, and the index from before the last commit.
 func images(t testing.TB) (killed, stopped image, earlierIndex []byte) {
 	path := newPath(t)
-	s := must(Open(t.Context(), path, quiet))
+	s := lead(t, newDatabase(t, path))
 	for id := range job.ID(imageJobs) {
 		earlierIndex = imageAt(path)[indexSuffix]
 		ready := submission(id+1, "u", "", job.Waiting)
@@ -42,7 +42,7 @@ func images(t testing.TB) (killed, stopped image, earlierIndex []byte) {
 		check(t, s.Save(ready))
 	}
 	killed = imageAt(path)
-	check(t, s.Close())
+	check(t, s.Resign())
 	return killed, imageAt(path), earlierIndex
 }
 
@@ -72,12 +72,13 @@ func (files image) write(t *testing.T) (path string) {
 // start does what a server does, and returns its number of jobs and what it logged.
 func start(t *testing.T, path string) (jobs int, logged string, err error) {
 	var log bytes.Buffer
-	s, err := Open(t.Context(), path, slog.New(slog.NewTextHandler(&log, nil)))
+	d, err := Open(t.Context(), path, slog.New(slog.NewTextHandler(&log, nil)))
 	if err != nil {
 		return 0, "", err
 	}
+	s := lead(t, d)
 	snapshot, err := s.Load()
-	check(t, s.Close())
+	check(t, errors.Join(s.Resign(), d.Close()))
 	return len(snapshot.Jobs), log.String(), err
 }
 
@@ -153,26 +154,43 @@ func TestADamagedDatabaseIsReportedAndKept(t *testing.T) {
 	}
 	for name, files := range cases {
 		path := files.write(t)
-		if _, _, err := start(t, path); !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "backup") {
+		_, _, err := start(t, path)
+		if !errors.Is(err, ErrDamaged) || !strings.Contains(err.Error(), "backup") {
 			t.Errorf("%s: got %v", name, err)
 		}
-		if !bytes.Equal(files[""], imageAt(path)[""]) {
+		before, after := files[""], imageAt(path)[""]
+		if strings.Contains(fmt.Sprint(err), "in the spec") {
+			// A term had begun, and has raised the epoch on one of the first pages.
+			before, after = before[8*4096:], after[8*4096:]
+		}
+		if !bytes.Equal(before, after) {
 			t.Errorf("%s: the database was changed", name)
 		}
 	}
 }
 
-func TestAnUnknownSchemaIsRefused(t *testing.T) {
-	for statement, want := range map[string]string{
-		"INSERT INTO goose_db_version (version_id, is_applied) VALUES (999, 1)": "schema version 999",
-		"DROP TABLE store": "not a database of allot's",
-	} {
-		path := newPath(t)
-		reopen(t, path, func(s *Store) { check(t, s.conn.exec(statement)) })
-		if _, _, err := start(t, path); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+func TestAForeignDatabaseIsRefused(t *testing.T) {
+	path := newPath(t)
+	reopen(t, path, func(s *Store) { check(t, s.writer.exec("DROP TABLE store")) })
+	if _, _, err := start(t, path); err == nil || !strings.Contains(err.Error(), "not a database of allot's") {
+		t.Errorf("got %v", err)
 	}
+}
+
+func TestADatabaseThatGoesAwayIsMissedAndNotReplaced(t *testing.T) {
+	path := newPath(t)
+	d := newDatabase(t, path)
+	s := lead(t, d)
+	check(t, s.Save(submission(1, "u", "", job.Waiting)))
+	check(t, os.Rename(path, path+".away"))
+	fails(t, "a save", s.Save(submission(2, "u", "", job.Waiting)), ErrUnavailable)
+	check(t, s.Resign())
+	fails(t, "a new term", errorOf(d.Lead(t.Context())), os.ErrNotExist)
+
+	check(t, os.Rename(path+".away", path))
+	s = lead(t, d)
+	same(t, "state", job.Waiting, must(s.Job(1)).State)
+	check(t, s.Resign())
 }
 
 func TestAHalfCreatedDatabaseIsCreatedAgain(t *testing.T) {

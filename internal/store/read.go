@@ -4,15 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"math"
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
-	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/sched"
 )
@@ -28,20 +23,34 @@ const (
 
 // Reader answers questions about what is stored. A method that returns one
 // record returns ErrNotFound if there is none.
-type Reader struct{ conn *conn }
+type Reader struct{ conn querier }
 
-// Job returns a job with its stages.
+// Job returns a job with its stages, or ErrRemoved if it has outlasted the retention.
 func (r Reader) Job(id job.ID) (*Job, error) {
-	found, err := jobs.get(r.conn, "WHERE id = $1", id)
+	found, err := first(r.jobsWithStages("WHERE id = $1", id))
+	if errors.Is(err, ErrNotFound) {
+		err = r.missingJob(id)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &found, r.addStages(&found)
+	return &found, nil
 }
 
-func (r Reader) addStages(j *Job) (err error) {
-	j.Stages, err = stages.list(r.conn, "WHERE job = $1 ORDER BY stage", j.ID)
-	return err
+// ofJobs returns the condition that a row belongs to a job which the clauses select.
+func ofJobs(clauses string) string { return "job IN (SELECT id FROM jobs " + clauses + ")" }
+
+func (r Reader) jobsWithStages(clauses string, args ...any) ([]Job, error) {
+	found, err := jobs.list(r.conn, clauses, args...)
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	byJob := make(map[job.ID][]Stage, len(found))
+	err = stages.each(r.conn, func(s Stage) { byJob[s.Job] = append(byJob[s.Job], s) }, "WHERE "+ofJobs(clauses)+" ORDER BY job, stage", args...)
+	for i := range found {
+		found[i].Stages = byJob[found[i].ID]
+	}
+	return found, err
 }
 
 // JobFilter selects jobs.
@@ -65,11 +74,7 @@ func (r Reader) Jobs(filter JobFilter) ([]Job, error) {
 		where.add("owner = $%d", filter.Owner)
 	}
 	clauses, args := where.page("id DESC", filter.Limit)
-	found, err := jobs.list(r.conn, clauses, args...)
-	for i := 0; err == nil && i < len(found); i++ {
-		err = r.addStages(&found[i])
-	}
-	return found, err
+	return r.jobsWithStages(clauses, args...)
 }
 
 // JobByKey returns the job that a user submitted with an idempotency key.
@@ -79,58 +84,26 @@ func (r Reader) JobByKey(owner, key string) (job.ID, error) {
 
 // EndedStates returns the state of each of the jobs that exists and has ended.
 func (r Reader) EndedStates(ids []job.ID) (map[job.ID]job.State, error) {
+	const atOnce = 32
 	ended := map[job.ID]job.State{}
-	for _, id := range ids {
-		state, err := first(values[job.State](r.conn, "SELECT state FROM jobs WHERE id = $1", id))
-		if err != nil && !errors.Is(err, ErrNotFound) {
-			return nil, err
+	for some := range slices.Chunk(ids, atOnce) {
+		args := make([]any, atOnce)
+		for i := range args {
+			args[i] = some[i%len(some)] // always as many, so that there is one statement to prepare
 		}
-		if state.Ended() {
-			ended[id] = state
+		var where conditions
+		where.addIn("id", args)
+		var found Job
+		err := r.conn.query("SELECT id, state FROM jobs WHERE "+where.terms[0], args, []any{&found.ID, &found.State}, func() {
+			if found.State.Ended() {
+				ended[found.ID] = found.State
+			}
+		})
+		if err != nil {
+			return nil, err
 		}
 	}
 	return ended, nil
-}
-
-// Spec returns a job as it was submitted.
-func (r Reader) Spec(id job.ID) (*job.Spec, error) {
-	type row struct {
-		checksum uint32
-		encoded  []byte
-	}
-	fields := func(r *row) []any { return []any{&r.checksum, &r.encoded} }
-	stored, err := first(collect(r.conn, fields, "SELECT checksum, spec FROM specs WHERE job = $1", id))
-	if err != nil {
-		return nil, err
-	}
-	if crc32.ChecksumIEEE(stored.encoded) != stored.checksum {
-		return nil, fmt.Errorf("the database is %w in the spec of job %d: %s", ErrDamaged, id, salvageAdvice)
-	}
-	var message allotv1.JobSpec
-	if err := proto.Unmarshal(stored.encoded, &message); err != nil {
-		return nil, err
-	}
-	return convert.SpecFromAPI(&message)
-}
-
-// JobSnapshot returns all that the core needs to take a job up again.
-func (r Reader) JobSnapshot(id job.ID) (*sched.JobSnapshot, error) {
-	found, err := r.Job(id)
-	if err != nil {
-		return nil, err
-	}
-	snapshot := &sched.JobSnapshot{JobRecord: found.JobRecord}
-	for _, stage := range found.Stages {
-		snapshot.Stages = append(snapshot.Stages, stage.StageRecord)
-	}
-	if snapshot.Spec, err = r.Spec(id); err != nil {
-		return nil, err
-	}
-	if snapshot.Tasks, err = tasks.list(r.conn, "WHERE job = $1 ORDER BY stage, ordinal", id); err != nil {
-		return nil, err
-	}
-	snapshot.Attempts, err = attempts.list(r.conn, "WHERE job = $1 AND "+isRunning+" ORDER BY id", id)
-	return snapshot, err
 }
 
 // TaskKey names a task within its job.
@@ -197,7 +170,7 @@ func (r Reader) Attempts(filter AttemptFilter) ([]sched.AttemptRecord, error) {
 		for i, outcome := range outcomes {
 			args[i] = outcome
 		}
-		where.add("outcome IN ($%d"+strings.Repeat(", $%d", len(args)-1)+")", args...)
+		where.addIn("outcome", args)
 	}
 	clauses, args := where.page("id", filter.Limit)
 	return attempts.list(r.conn, clauses, args...)
@@ -217,6 +190,10 @@ func (c *conditions) add(term string, args ...any) {
 	}
 	c.terms = append(c.terms, fmt.Sprintf(term, numbers...))
 	c.args = append(c.args, args...)
+}
+
+func (c *conditions) addIn(column string, args []any) {
+	c.add(column+" IN ($%d"+strings.Repeat(", $%d", len(args)-1)+")", args...)
 }
 
 func (c *conditions) page(order string, limit int) (clauses string, args []any) {

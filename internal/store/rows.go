@@ -53,6 +53,23 @@ var jobs = newTable("jobs",
 	},
 )
 
+type storedSpec struct {
+	job      job.ID
+	checksum uint32
+	encoded  []byte
+}
+
+var specs = newTable("specs",
+	[]column[storedSpec]{
+		{"job", func(r *storedSpec) any { return &r.job }},
+	},
+	[]column[storedSpec]{
+		{"checksum", func(r *storedSpec) any { return &r.checksum }},
+		{"spec", func(r *storedSpec) any { return &r.encoded }},
+	},
+	nil,
+)
+
 var stages = newTable("stages",
 	[]column[Stage]{
 		{"job", func(r *Stage) any { return &r.Job }},
@@ -116,6 +133,7 @@ var attempts = newTable("attempts",
 	[]column[attempt]{
 		{"outcome", func(r *attempt) any { return &r.Outcome }},
 		{"verdict", func(r *attempt) any { return &r.Verdict }},
+		{"printed", func(r *attempt) any { return &r.Printed }},
 		{"grace", func(r *attempt) any { return &r.Grace }},
 		{"exit_code", func(r *attempt) any { return &r.ExitCode }},
 		{"note", func(r *attempt) any { return &r.Note }},
@@ -138,6 +156,7 @@ var nodes = newTable("nodes",
 		{"memory_mib", func(r *node) any { return &r.Capacity.Memory }},
 		{"devices", func(r *node) any { return devices.of(&r.Capacity.Devices) }},
 		{"ledger", func(r *node) any { return &r.Ledger }},
+		{"lease", func(r *node) any { return &r.Lease }},
 		{"down", func(r *node) any { return &r.Down }},
 		{"users", func(r *node) any { return plain[string]().of(&r.Users) }},
 		{"drained", func(r *node) any { return &r.Drained }},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,70 +12,167 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/pressly/goose/v3"
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
-// ErrDamaged is wrapped by errors that say where a database is damaged, and what to do.
-var ErrDamaged = errors.New("damaged")
-
 const salvageAdvice = "restore it from a backup, or salvage it with the .recover command of sqlite3"
 
-//go:embed migrations/sqlite/*.sql
-var migrations embed.FS
+// sqliteFile is a database that one server has to itself, so it is its own tenure.
+// Each term opens and checks the files anew.
+type sqliteFile struct {
+	path string
+	log  *slog.Logger
 
-// Open opens the SQLite database at path, which the caller must have to itself.
-// It creates one if there is none and migrates an older one. One that is damaged
-// or newer is refused.
-func Open(ctx context.Context, path string, log *slog.Logger) (*Store, error) {
+	mu    sync.Mutex
+	db    *sql.DB                // nil between terms
+	files map[string]fs.FileInfo // those that the term writes to, by path
+}
+
+func (f *sqliteFile) String() string { return f.path }
+
+func (f *sqliteFile) open(ctx context.Context) error {
 	// Where there is no fdatasync, commits are as durable but slower.
 	_, _ = sqlite.Fdatasync(true)
-	if err := prepareFiles(ctx, path, log); err != nil {
-		return nil, err
+	if _, err := os.Stat(f.path); errors.Is(err, fs.ErrNotExist) {
+		if wal, err := os.Stat(f.path + walSuffix); err == nil && wal.Size() > 0 {
+			return damaged(f.path, "it is missing, but its write-ahead log is there")
+		}
+		if err := create(ctx, f.path); err != nil {
+			return err
+		}
 	}
-	db, err := openSQLite(path)
+	return f.connect(ctx)
+}
+
+func (f *sqliteFile) connect(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.db != nil {
+		return nil
+	}
+	// These catch the damage that SQLite would pass over in silence.
+	if info, err := os.Stat(f.path); err != nil {
+		return err
+	} else if info.Size() == 0 {
+		return damaged(f.path, "it is empty")
+	}
+	if err := checkWAL(f.path, f.log); err != nil {
+		return err
+	}
+	db, err := openSQLite(f.path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s, err := open(ctx, db, path)
-	if err == nil {
-		return s, nil
+	if err = checkAndMigrate(ctx, db, f.path); err == nil {
+		f.db = db
+		return nil
 	}
 	if cause, ok := errors.AsType[*sqlite.Error](err); ok {
 		if code := cause.Code() & 0xff; code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB {
-			err = damaged(path, cause.Error())
+			err = damaged(f.path, cause.Error())
 		} else {
-			err = fmt.Errorf("%s: %w", path, err)
+			err = fmt.Errorf("%s: %w", f.path, err)
 		}
 	}
-	return nil, errors.Join(err, db.Close())
+	return errors.Join(err, db.Close())
 }
 
-func open(ctx context.Context, db *sql.DB, path string) (*Store, error) {
+func checkAndMigrate(ctx context.Context, db *sql.DB, path string) error {
 	var finding string
 	if err := db.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&finding); err != nil {
-		return nil, err
+		return err
 	}
 	if finding != "ok" {
-		return nil, damaged(path, finding[strings.LastIndex(finding, "\n")+1:])
+		return damaged(path, finding[strings.LastIndex(finding, "\n")+1:])
 	}
 	var ours bool
 	if err := db.QueryRowContext(ctx, "SELECT COUNT(*) FROM sqlite_schema WHERE name = 'store'").Scan(&ours); err != nil {
-		return nil, err
+		return err
 	}
 	if !ours {
-		return nil, fmt.Errorf("%s is not a database of allot's: move it away", path)
+		return fmt.Errorf("%s is not a database of allot's: move it away", path)
 	}
 	if err := migrate(ctx, db, path); err != nil {
-		return nil, err
+		return err
 	}
 	// What is left of a torn commit would look like damage after the next crash.
 	if _, err := db.ExecContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)"); err != nil {
-		return nil, err
+		return err
 	}
-	return connect(ctx, db)
+	return adoptBackup(ctx, db)
+}
+
+// dial gives statements no context: all are short, and one that can be cancelled costs a goroutine.
+func (f *sqliteFile) dial(ctx context.Context) (*conn, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.db == nil {
+		return nil, ErrUnavailable
+	}
+	c, err := f.db.Conn(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s: %w", ErrUnavailable, f.path, err)
+	}
+	return &conn{
+		sql:        c,
+		statements: map[string]*sql.Stmt{},
+		beginView:  "BEGIN",
+		bound:      func() (context.Context, context.CancelFunc) { return context.Background(), func() {} },
+		explain:    func(err error) error { return fmt.Errorf("%s: %w", f.path, err) },
+	}, nil
+}
+
+func (f *sqliteFile) acquire(ctx context.Context) (tenure, error) { return f, f.connect(ctx) }
+
+func (f *sqliteFile) keep(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (f *sqliteFile) held() error { return nil }
+
+func (f *sqliteFile) prepare(context.Context, *conn) (err error) {
+	f.files = map[string]fs.FileInfo{}
+	for _, path := range []string{f.path, f.path + walSuffix} {
+		if f.files[path], err = os.Stat(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *sqliteFile) commit(writer *conn, b batch) error {
+	err := writer.transact("BEGIN", func() error {
+		for _, statement := range b {
+			if err := writer.exec(statement.sql, statement.args...); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	// SQLite goes on writing to a file that has been deleted.
+	for path, opened := range f.files {
+		if now, statErr := os.Stat(path); err == nil && (statErr != nil || !os.SameFile(opened, now)) {
+			return fmt.Errorf("%s has been moved, deleted or replaced", path)
+		}
+	}
+	return err
+}
+
+func (f *sqliteFile) release() error { return f.close() }
+
+func (f *sqliteFile) close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	db := f.db
+	if f.db = nil; db == nil {
+		return nil
+	}
+	return db.Close()
 }
 
 func damaged(path, finding string) error {
@@ -84,30 +180,18 @@ func damaged(path, finding string) error {
 }
 
 func openSQLite(path string) (*sql.DB, error) {
+	return openWith(path, url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)"}})
+}
+
+// openWith never creates a file.
+func openWith(path string, options url.Values) (*sql.DB, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	pragmas := url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)"}}
-	source := url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}
+	options.Set("mode", "rw")
+	source := url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}
 	return sql.Open("sqlite", source.String())
-}
-
-// prepareFiles creates a database that is missing, and catches the damage that
-// SQLite would pass over in silence.
-func prepareFiles(ctx context.Context, path string, log *slog.Logger) error {
-	switch info, err := os.Stat(path); {
-	case errors.Is(err, fs.ErrNotExist):
-		if wal, err := os.Stat(path + walSuffix); err == nil && wal.Size() > 0 {
-			return damaged(path, "it is missing, but its write-ahead log is there")
-		}
-		return create(ctx, path)
-	case err != nil:
-		return err
-	case info.Size() == 0:
-		return damaged(path, "it is empty")
-	}
-	return checkWAL(path, log)
 }
 
 // create builds a database under another name first, so that a crash cannot
@@ -123,11 +207,15 @@ func create(ctx context.Context, path string) error {
 		return err
 	}
 	if err = migrate(ctx, db, draft); err == nil {
-		_, err = db.ExecContext(ctx, "INSERT INTO store (id, last_job, last_attempt) VALUES ($1, 0, 0); PRAGMA wal_checkpoint(TRUNCATE)", rand.Text())
+		_, err = db.ExecContext(ctx, "INSERT INTO store (id) VALUES ($1); PRAGMA wal_checkpoint(TRUNCATE)", rand.Text())
 	}
 	if err := errors.Join(err, db.Close()); err != nil {
 		return fmt.Errorf("creating %s: %w", path, err)
 	}
+	return renameDurably(draft, path)
+}
+
+func renameDurably(draft, path string) error {
 	if err := os.Rename(draft, path); err != nil {
 		return err
 	}
@@ -139,20 +227,9 @@ func create(ctx context.Context, path string) error {
 }
 
 func migrate(ctx context.Context, db *sql.DB, path string) error {
-	files, err := fs.Sub(migrations, "migrations/sqlite")
+	schema, err := readSchema(ctx, db, goose.DialectSQLite3, "sqlite", path)
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files, goose.WithDisableGlobalRegistry(true))
-	if err != nil {
-		return err
-	}
-	switch stored, known, err := provider.GetVersions(ctx); {
-	case err != nil:
-		return err
-	case stored > known:
-		return fmt.Errorf("%s has schema version %d, but this allot knows only up to %d: run the newer allot that wrote it", path, stored, known)
-	}
-	_, err = provider.Up(ctx)
-	return err
+	return schema.migrate(ctx)
 }

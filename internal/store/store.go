@@ -1,36 +1,38 @@
-// Package store keeps the core's records in SQL. Only opening a database and its
-// migrations are particular to SQLite; the queries are portable.
 package store
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"hash/crc32"
+	"fmt"
+	"strings"
+	"sync"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
 )
-
-// ErrNotFound says that there is no such record.
-var ErrNotFound = errors.New("not found")
 
 // readers is how many Views can run at once.
 const readers = 4
 
-// Store is an open database. Save and the Reader's methods share one connection,
-// so they are for one goroutine, which no other reader can hold up. Others use View.
+// Store is a database for as long as this server leads: one term. A write that
+// fails ends the term, since it may have been stored all the same.
+//
+// Save and Load are for one goroutine, and the rest is safe for concurrent use. The
+// Reader's methods wait for writes and hold them up; View does neither.
 type Store struct {
 	Reader
 
-	db      *sql.DB
-	id      string
-	last    counters
-	idle    chan *conn
-	readers int // how many connections idle holds when no View runs
+	database *Database
+	tenure   tenure
+	epoch    int64
+	last     counters
+
+	term   context.Context
+	end    context.CancelCauseFunc
+	keeper sync.WaitGroup
+
+	mu     sync.Mutex // for writer
+	writer *conn
+	idle   chan *conn // nil stands for one that is not dialled yet
 }
 
 // counters are the highest ids ever given out.
@@ -39,154 +41,162 @@ type counters struct {
 	attempt job.AttemptID
 }
 
-func connect(ctx context.Context, db *sql.DB) (*Store, error) {
-	writer, err := newConn(ctx, db)
+// Lead begins a term, or returns ErrStandby. It migrates an older store, and
+// never creates one. The last term must have resigned.
+func (d *Database) Lead(ctx context.Context) (*Store, error) {
+	tenure, err := d.backend.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Reader: Reader{writer}, db: db, idle: make(chan *conn, readers)}
-	err = writer.sql.QueryRowContext(ctx, "SELECT id, last_job, last_attempt FROM store").Scan(&s.id, &s.last.job, &s.last.attempt)
-	for err == nil && s.readers < readers {
-		var c *conn
-		if c, err = newConn(ctx, db); err == nil {
-			s.idle <- c
-			s.readers++
-		}
+	s := &Store{database: d, tenure: tenure, idle: make(chan *conn, readers)}
+	s.Reader = Reader{s}
+	for range readers {
+		s.idle <- nil
 	}
-	if err != nil {
-		return nil, errors.Join(err, s.Close())
+	s.term, s.end = context.WithCancelCause(context.Background())
+	s.keeper.Go(func() { s.fail(tenure.keep(s.term)) })
+	defer context.AfterFunc(ctx, func() { s.fail(context.Cause(ctx)) })()
+	if err := s.begin(); err != nil {
+		return nil, errors.Join(err, s.Resign())
 	}
 	return s, nil
 }
 
-// ID returns the store's random name. Ids mean something only within one store.
-func (s *Store) ID() string { return s.id }
-
-// Close waits for the Views that are running, and closes the database.
-func (s *Store) Close() error {
-	var err error
-	for range s.readers {
-		err = errors.Join(err, (<-s.idle).close())
+// begin raises the epoch, which fences off every earlier term.
+func (s *Store) begin() (err error) {
+	if s.writer, err = s.database.backend.dial(s.term); err != nil {
+		return err
 	}
-	close(s.idle)
-	return errors.Join(err, s.conn.close(), s.db.Close())
+	if id, err := storeID(s.writer); err != nil {
+		return err
+	} else if id != s.database.id {
+		return fmt.Errorf("%s now holds another store: put the right one back, or restart the server to use this one", s.database)
+	}
+	if err := s.tenure.prepare(s.term, s.writer); err != nil {
+		return err
+	}
+	if s.epoch, err = s.storedEpoch(); err != nil {
+		return err
+	}
+	if err := s.write(batch{{sql: "UPDATE store SET epoch = epoch + 1"}}); err != nil {
+		return err
+	}
+	s.epoch++
+	fields := func(c *counters) []any { return []any{&c.job, &c.attempt} }
+	s.last, err = first(collect(s, fields, "SELECT last_job, last_attempt FROM store"))
+	return err
 }
 
-// View calls read with a Reader that sees one committed state throughout. It is
-// safe for concurrent use, and neither waits for Save nor holds it up.
-func (s *Store) View(ctx context.Context, read func(Reader) error) error {
+func (s *Store) storedEpoch() (int64, error) {
+	return first(values[int64](s, "SELECT epoch FROM store"))
+}
+
+// ID returns the store's random name.
+func (s *Store) ID() string { return s.database.id }
+
+// Epoch numbers the term among all of the store's.
+func (s *Store) Epoch() int64 { return s.epoch }
+
+// Done is closed once the term is known to be over.
+func (s *Store) Done() <-chan struct{} { return s.term.Done() }
+
+// Err says why the term is over, or is nil. It costs no I/O.
+func (s *Store) Err() error {
+	if err := s.tenure.held(); err != nil {
+		s.fail(err)
+	}
+	return context.Cause(s.term)
+}
+
+// fail ends the term, if it has not ended.
+func (s *Store) fail(cause error) {
+	if errors.Is(cause, ErrStandby) || errors.Is(cause, ErrUnavailable) {
+		s.end(cause)
+	}
+	s.end(fmt.Errorf("%w: %w", ErrUnavailable, cause))
+}
+
+// confirm returns nil only if no other server had begun to lead when it was called.
+func (s *Store) confirm() error {
+	switch epoch, err := s.storedEpoch(); {
+	case err != nil:
+		s.fail(err)
+	case epoch != s.epoch:
+		s.fail(ErrStandby)
+	}
+	return s.Err()
+}
+
+// Resign ends the term, waits for the Views that are running, and lets another server lead.
+func (s *Store) Resign() error {
+	s.fail(errors.New("this server has resigned"))
+	s.keeper.Wait()
+	var err error
+	for range readers {
+		err = errors.Join(err, (<-s.idle).close())
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return errors.Join(err, s.writer.close(), s.tenure.release())
+}
+
+// View calls read with a Reader that sees one committed state throughout.
+func (s *Store) View(ctx context.Context, read func(Reader) error) (err error) {
+	var c *conn
 	select {
-	case c, open := <-s.idle:
-		if !open {
-			return sql.ErrConnDone
-		}
+	case c = <-s.idle:
 		defer func() { s.idle <- c }()
-		return c.transact(func() error { return read(Reader{c}) })
+	case <-s.Done():
+		return s.Err()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// Save stores all of ready's records or none, and returns once they are on disk.
-func (s *Store) Save(ready *sched.Ready) error {
-	last := s.last
-	for i := range ready.Jobs {
-		last.job = max(last.job, ready.Jobs[i].ID)
-	}
-	for i := range ready.Attempts {
-		last.attempt = max(last.attempt, ready.Attempts[i].ID)
-	}
-	err := s.conn.transact(func() error {
-		if err := s.saveJobs(ready); err != nil {
+	if c == nil {
+		if c, err = s.database.backend.dial(s.term); err != nil {
 			return err
 		}
-		if err := s.savePlacements(ready); err != nil || last == s.last {
-			return err
-		}
-		return s.conn.exec("UPDATE store SET last_job = $1, last_attempt = $2", last.job, last.attempt)
-	})
-	if err == nil {
-		s.last = last
+	}
+	if err = c.view(func() error { return read(Reader{c}) }); errors.Is(err, ErrUnavailable) {
+		_ = c.close() // it is broken
+		c = nil
 	}
 	return err
 }
 
-func (s *Store) saveJobs(ready *sched.Ready) error {
-	submitted := map[job.ID]*job.Spec{}
-	for _, record := range ready.Jobs {
-		if err := jobs.put(s.conn, &Job{JobRecord: record, Name: record.Spec.Name}); err != nil {
-			return err
-		}
-		if record.ID > s.last.job {
-			submitted[record.ID] = record.Spec
-			if err := s.saveSpec(record.ID, record.Spec); err != nil {
-				return err
-			}
-		}
-	}
-	for _, record := range ready.Stages {
-		stage := Stage{StageRecord: record}
-		if spec := submitted[record.Job]; spec != nil {
-			stage.Name = spec.Stages[record.Stage].Name // only a new row takes it
-		}
-		if err := stages.put(s.conn, &stage); err != nil {
-			return err
-		}
-	}
-	for i := range ready.Tasks {
-		if err := tasks.putOrDelete(s.conn, &ready.Tasks[i], ready.Tasks[i].Deleted); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Store) saveSpec(id job.ID, spec *job.Spec) error {
-	encoded, err := proto.Marshal(convert.SpecToAPI(spec))
-	if err != nil {
+func (s *Store) query(query string, args, targets []any, scanned func()) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.Err(); err != nil {
 		return err
 	}
-	return s.conn.exec("INSERT INTO specs (job, checksum, spec) VALUES ($1, $2, $3)", id, crc32.ChecksumIEEE(encoded), encoded)
+	err := s.writer.query(query, args, targets, scanned)
+	if errors.Is(err, ErrUnavailable) {
+		s.fail(err)
+	}
+	return err
 }
 
-func (s *Store) savePlacements(ready *sched.Ready) error {
-	for i := range ready.Attempts {
-		if err := attempts.put(s.conn, &ready.Attempts[i]); err != nil {
-			return err
-		}
-	}
-	for i := range ready.Nodes {
-		if err := nodes.putOrDelete(s.conn, &ready.Nodes[i], ready.Nodes[i].Deleted); err != nil {
-			return err
-		}
-	}
-	for i := range ready.Holds {
-		if err := holds.putOrDelete(s.conn, &ready.Holds[i], ready.Holds[i].Deleted); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+// fence opens each write. In any other epoch it breaks fenceConstraint, and with
+// that the transaction. It also locks the row, so no term begins until the commit.
+const (
+	fence           = "UPDATE store SET epoch = CASE WHEN epoch = $1 THEN epoch ELSE -1 END"
+	fenceConstraint = "epoch_is_current"
+)
 
-// Load returns what the core needs to carry on: all but the jobs that have ended.
-func (s *Store) Load() (snapshot sched.Snapshot, err error) {
-	snapshot = sched.Snapshot{LastJob: s.last.job, LastAttempt: s.last.attempt}
-	if snapshot.Nodes, err = nodes.list(s.conn, "ORDER BY seq"); err != nil {
-		return snapshot, err
+// write stores all of b or none, and returns once it is on disk.
+func (s *Store) write(b batch) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.Err(); err != nil {
+		return err
 	}
-	if snapshot.Holds, err = holds.list(s.conn, "ORDER BY id"); err != nil {
-		return snapshot, err
+	switch err := s.tenure.commit(s.writer, append(batch{{fence, []any{s.epoch}}}, b...)); {
+	case err == nil:
+		return nil
+	case strings.Contains(err.Error(), fenceConstraint):
+		s.fail(ErrStandby)
+	default:
+		s.fail(err)
 	}
-	live, err := values[job.ID](s.conn, "SELECT id FROM jobs WHERE "+isLive+" ORDER BY id")
-	if err != nil {
-		return snapshot, err
-	}
-	for _, id := range live {
-		stored, err := s.JobSnapshot(id)
-		if err != nil {
-			return snapshot, err
-		}
-		snapshot.Jobs = append(snapshot.Jobs, *stored)
-	}
-	return snapshot, nil
+	return s.Err()
 }

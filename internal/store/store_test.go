@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -36,6 +38,15 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func errorOf[T any](_ T, err error) error { return err }
+
+func fails(t *testing.T, what string, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Errorf("%s: got %v, want %v", what, err, want)
+	}
+}
+
 func same[T any](t *testing.T, what string, want, got T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
@@ -46,21 +57,62 @@ func same[T any](t *testing.T, what string, want, got T) {
 // newPath has characters that mean something in a URL.
 func newPath(t testing.TB) string { return filepath.Join(t.TempDir(), "a %41?#.db") }
 
-func newStore(t testing.TB, path string) *Store {
+func newDatabase(t testing.TB, location string) *Database {
 	t.Helper()
-	s, err := Open(t.Context(), path, quiet)
+	d, err := Open(t.Context(), location, quiet)
 	check(t, err)
-	t.Cleanup(func() { check(t, s.Close()) })
+	t.Cleanup(func() { check(t, d.Close()) })
+	return d
+}
+
+// lead waits out a predecessor whose lock the database has yet to free.
+func lead(t testing.TB, d *Database) *Store {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		s, err := d.Lead(t.Context())
+		if !errors.Is(err, ErrStandby) || time.Now().After(deadline) {
+			check(t, err)
+			return s
+		}
+	}
+}
+
+func newStore(t testing.TB, location string) *Store {
+	t.Helper()
+	s := lead(t, newDatabase(t, location))
+	t.Cleanup(func() { check(t, s.Resign()) })
 	return s
 }
 
-func reopen(t *testing.T, path string, use func(*Store)) {
+func reopen(t testing.TB, location string, use func(*Store)) {
 	t.Helper()
-	s, err := Open(t.Context(), path, quiet)
-	check(t, err)
+	s := lead(t, newDatabase(t, location))
+	defer func() { check(t, s.Resign()) }()
 	use(s)
-	check(t, s.Close())
 }
+
+// runSuite runs the tests that hold for every kind of database.
+func runSuite(t *testing.T, newLocation func(*testing.T) string) {
+	for name, test := range map[string]func(*testing.T, string){
+		"every field is stored":          testEveryFieldIsStored,
+		"any text is stored":             testAnyTextIsStored,
+		"a large batch is stored":        testALargeBatchIsStored,
+		"load leaves history behind":     testLoadLeavesHistoryBehind,
+		"save is all or nothing":         testSaveIsAllOrNothing,
+		"jobs":                           testJobs,
+		"attempts and tasks":             testAttemptsAndTasks,
+		"a view sees one state":          testAViewSeesOneStateAndHoldsUpNoSave,
+		"an old epoch writes nothing":    testAnOldEpochWritesNothing,
+		"a newer schema is refused":      testANewerSchemaIsRefused,
+		"another store is not led":       testAnotherStoreIsNotLed,
+		"tokens, bindings and secrets":   testAccessRecords,
+		"expired jobs go in small steps": testRetention,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, newLocation(t)) })
+	}
+}
+
+func TestOnSQLite(t *testing.T) { runSuite(t, func(t *testing.T) string { return newPath(t) }) }
 
 // filler gives every field a value that no other has, so that one which is not
 // stored, or is stored in another's place, shows.
@@ -73,7 +125,7 @@ func (f *filler) fill(v reflect.Value) {
 		v.Set(reflect.ValueOf(time.Unix(1e9+f.n, f.n)))
 	case v.Type() == reflect.TypeFor[*job.Spec](): // convert's tests cover its fields
 	case v.CanInt():
-		v.SetInt(f.n)
+		v.SetInt(f.n + 1<<(v.Type().Bits()-2))
 	case v.Kind() == reflect.Bool:
 		v.SetBool(true)
 	case v.Kind() == reflect.String:
@@ -126,8 +178,7 @@ func readyOf(s sched.Snapshot) *sched.Ready {
 	return &sched.Ready{Jobs: []sched.JobRecord{j.JobRecord}, Stages: j.Stages, Tasks: j.Tasks, Attempts: j.Attempts, Nodes: s.Nodes, Holds: s.Holds}
 }
 
-func TestEveryFieldIsStored(t *testing.T) {
-	path := newPath(t)
+func testEveryFieldIsStored(t *testing.T, location string) {
 	original := filled(1)
 	for _, seed := range []int64{1, 1000, 0} {
 		want := filled(seed)
@@ -137,8 +188,8 @@ func TestEveryFieldIsStored(t *testing.T) {
 		a, b := &j.Attempts[0], &was.Attempts[0]
 		a.Stage, a.Ordinal, a.Index, a.Number, a.Seat = b.Stage, b.Ordinal, b.Index, b.Number, b.Seat
 
-		reopen(t, path, func(s *Store) { check(t, s.Save(readyOf(want))) })
-		reopen(t, path, func(s *Store) {
+		reopen(t, location, func(s *Store) { check(t, s.Save(readyOf(want))) })
+		reopen(t, location, func(s *Store) {
 			same(t, fmt.Sprint("seed ", seed), want, must(s.Load()))
 			stored := must(s.Job(7))
 			same(t, "names", "j b", stored.Name+" "+stored.Stages[0].Name)
@@ -146,8 +197,8 @@ func TestEveryFieldIsStored(t *testing.T) {
 	}
 }
 
-func TestLoadLeavesHistoryBehind(t *testing.T) {
-	s := newStore(t, newPath(t))
+func testLoadLeavesHistoryBehind(t *testing.T, location string) {
+	s := newStore(t, location)
 	ready := readyOf(filled(1))
 	check(t, s.Save(ready))
 	ready.Jobs[0].State, ready.Attempts[0].Outcome = job.Failed, job.OutcomeFailed
@@ -167,22 +218,63 @@ func submission(id job.ID, owner, key string, state job.State) *sched.Ready {
 	}
 }
 
-func TestSaveIsAllOrNothing(t *testing.T) {
-	s := newStore(t, newPath(t))
-	check(t, s.Save(submission(1, "u", "k", job.Waiting)))
-	batch := submission(2, "u", "", job.Waiting)
-	batch.Jobs = append(batch.Jobs, submission(3, "u", "k", job.Waiting).Jobs...)
-	if s.Save(batch) == nil {
-		t.Fatal("one key made two jobs")
-	}
-	if _, err := s.Job(2); !errors.Is(err, ErrNotFound) {
-		t.Errorf("the first half was stored: %v", err)
-	}
+func testSaveIsAllOrNothing(t *testing.T, location string) {
+	reopen(t, location, func(s *Store) {
+		check(t, s.Save(submission(1, "u", "k", job.Waiting)))
+		batch := submission(2, "u", "", job.Waiting)
+		batch.Jobs = append(batch.Jobs, submission(3, "u", "k", job.Waiting).Jobs...)
+		if s.Save(batch) == nil {
+			t.Fatal("one key made two jobs")
+		}
+		fails(t, "a write after one that failed", s.Save(submission(2, "u", "", job.Waiting)), ErrUnavailable)
+	})
+	s := newStore(t, location)
+	fails(t, "the first half", errorOf(s.Job(2)), ErrNotFound)
 	same(t, "last job", 1, must(s.Load()).LastJob)
 }
 
-func TestJobs(t *testing.T) {
-	s := newStore(t, newPath(t))
+func testAnyTextIsStored(t *testing.T, location string) {
+	s := newStore(t, location)
+	for i, text := range []string{"a\x00", "a\xff", "a\ufffd", "a\U0010ff00", "a\xed\xa0\x80", `a\x00'; --$1`} {
+		ready := submission(job.ID(i+1), text, text, job.Waiting)
+		ready.Jobs[0].Spec.Name, ready.Jobs[0].Note = text, text
+		check(t, s.Save(ready))
+		found := must(s.Job(must(s.JobByKey(text, text))))
+		same(t, "texts", []string{text, text, text, text}, []string{found.Name, found.Note, found.Key, found.Owner.Name})
+	}
+}
+
+func FuzzEscape(f *testing.F) {
+	f.Add("é\x00\xff\ufffd\U0010ffff")
+	f.Fuzz(func(t *testing.T, text string) {
+		if escaped := escape(text); !utf8.ValidString(escaped) || strings.Contains(escaped, "\x00") || unescape(escaped) != text {
+			t.Errorf("%q is stored as %q, and read as %q", text, escaped, unescape(escaped))
+		}
+	})
+}
+
+func testALargeBatchIsStored(t *testing.T, location string) {
+	s := newStore(t, location)
+	want, ready := sched.Snapshot{LastJob: 111, LastAttempt: 1110}, new(sched.Ready)
+	for id := job.ID(1); id <= want.LastJob; id++ {
+		one := submission(id, "u", "", job.Running)
+		j := sched.JobSnapshot{JobRecord: one.Jobs[0], Stages: one.Stages}
+		for i := range 10 {
+			j.Attempts = append(j.Attempts, attempt{Job: id, ID: job.AttemptID(int(id)*10 - 9 + i), Ordinal: i, Outcome: job.OutcomeRunning})
+			record := task{Job: id, Ordinal: i, Attempts: int(id), Deleted: i%3 == 0}
+			if ready.Tasks = append(ready.Tasks, record); !record.Deleted {
+				j.Tasks = append(j.Tasks, record)
+			}
+		}
+		want.Jobs = append(want.Jobs, j)
+		ready.Jobs, ready.Stages, ready.Attempts = append(ready.Jobs, j.JobRecord), append(ready.Stages, j.Stages...), append(ready.Attempts, j.Attempts...)
+	}
+	check(t, s.Save(ready))
+	same(t, "snapshot", want, must(s.Load()))
+}
+
+func testJobs(t *testing.T, location string) {
+	s := newStore(t, location)
 	check(t, errors.Join(
 		s.Save(submission(1, "u", "k", job.Succeeded)), s.Save(submission(2, "v", "k", job.Running)),
 		s.Save(submission(3, "u", "", job.Waiting)), s.Save(submission(4, "u", "", job.Cancelled)),
@@ -206,8 +298,8 @@ func TestJobs(t *testing.T) {
 	}
 }
 
-func TestAttemptsAndTasks(t *testing.T) {
-	s := newStore(t, newPath(t))
+func testAttemptsAndTasks(t *testing.T, location string) {
+	s := newStore(t, location)
 	ready := submission(1, "u", "", job.Running)
 	ready.Stages[0].Next = 4
 	ready.Tasks = []task{{Job: 1, Ordinal: 2, State: job.Waiting}, {Job: 1, Ordinal: 5, State: job.Cancelled}}
@@ -256,27 +348,30 @@ func TestFrequentQueriesUseTheirIndexes(t *testing.T) {
 		{"jobs_live", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1, Owner: "u"})) }},
 		{"jobs_by_owner", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1, Owner: "u", IncludeEnded: true})) }},
 		{"jobs_by_key", func(r Reader) { must(r.JobByKey("u", "k")) }},
+		{"jobs_by_end", func(r Reader) { must(r.Expired(time.Now())) }},
+		{"attempts_running", func(r Reader) { must(r.snapshots("WHERE " + isLive + " ORDER BY id")) }},
 		{"attempts_running", func(r Reader) { must(r.RunningAttempts(1)) }},
 		{"attempts_running", func(r Reader) { must(r.JobSnapshot(1)) }},
 		{"attempts_running", func(r Reader) { must(r.TaskEnded(j, TaskKey{})) }},
 		{"attempts_running", func(r Reader) { must(r.Attempts(AttemptFilter{Outcomes: []job.Outcome{job.OutcomeRunning}})) }},
 	} {
-		fresh := must(newConn(t.Context(), s.db))
+		fresh := must(s.database.backend.dial(t.Context()))
 		c.query(Reader{fresh})
 		var plans []string
 		for query := range fresh.statements {
 			step := func(detail *string) []any { return []any{new(int), new(int), new(int), detail} }
-			plans = append(plans, must(collect(s.conn, step, "EXPLAIN QUERY PLAN "+query, 1, 1, 1, 1))...)
+			plans = append(plans, must(collect(s, step, "EXPLAIN QUERY PLAN "+query, 1, 1, 1, 1))...)
 		}
 		check(t, fresh.close())
-		if plan := strings.Join(plans, "; "); !strings.Contains(plan, c.index) || strings.Contains(plan, "attempts USING PRIMARY KEY (job=?)") {
+		if plan := strings.Join(plans, "; "); !strings.Contains(plan, c.index) || strings.Contains(plan, "attempts USING PRIMARY KEY (job=?)") ||
+			regexp.MustCompile(`SCAN (attempts|tasks|stages|specs)`).MatchString(plan) {
 			t.Errorf("%s is not used: %s", c.index, plan)
 		}
 	}
 }
 
-func TestAViewSeesOneStateAndHoldsUpNoSave(t *testing.T) {
-	s := newStore(t, newPath(t))
+func testAViewSeesOneStateAndHoldsUpNoSave(t *testing.T, location string) {
+	s := newStore(t, location)
 	check(t, s.Save(submission(1, "u", "", job.Waiting)))
 	check(t, s.View(t.Context(), func(r Reader) error {
 		same(t, "before", job.Waiting, must(r.Job(1)).State)
@@ -305,19 +400,45 @@ func TestFilesArePrivateAndTheIDLasts(t *testing.T) {
 	}
 }
 
-// BenchmarkSave commits the end of eight tasks and the start of eight more.
-func BenchmarkSave(b *testing.B) {
-	s := newStore(b, newPath(b))
-	ready := submission(1, "u", "", job.Running)
-	check(b, s.Save(ready))
-	ready.Jobs, ready.Attempts = nil, make([]attempt, 16)
-	seat := sched.Seat{Node: "n", Devices: []resource.Grant{{Name: "gpu", Address: "0", Amount: resource.One / 4}}}
-	for first := 1; b.Loop(); first += 8 {
-		ready.Stages[0].Next = first
-		for i := range ready.Attempts {
-			outcome := []job.Outcome{job.OutcomeSucceeded, job.OutcomeRunning}[i/8]
-			ready.Attempts[i] = attempt{ID: job.AttemptID(first + i), Job: 1, Seat: seat, Outcome: outcome, Started: time.Now()}
-		}
-		check(b, s.Save(ready))
+func BenchmarkSave(b *testing.B) { benchmarkSave(b, func() string { return newPath(b) }) }
+
+// benchmarkSave commits the ends of some tasks and the starts of as many more.
+func benchmarkSave(b *testing.B, newLocation func() string) {
+	for _, n := range []int{8, 1000} {
+		b.Run(fmt.Sprint(n, "-tasks"), func(b *testing.B) {
+			s := newStore(b, newLocation())
+			ready := submission(1, "u", "", job.Running)
+			check(b, s.Save(ready))
+			ready.Jobs, ready.Attempts = nil, make([]attempt, 2*n)
+			seat := sched.Seat{Node: "n", Devices: []resource.Grant{{Name: "gpu", Address: "0", Amount: resource.One / 4}}}
+			for first := 1; b.Loop(); first += n {
+				ready.Stages[0].Next = first
+				now := time.Now()
+				for i := range ready.Attempts {
+					outcome := []job.Outcome{job.OutcomeSucceeded, job.OutcomeRunning}[i/n]
+					ready.Attempts[i] = attempt{ID: job.AttemptID(first + i), Job: 1, Seat: seat, Outcome: outcome, Started: now}
+				}
+				check(b, s.Save(ready))
+			}
+			b.ReportMetric(float64(b.N*n)/b.Elapsed().Seconds(), "tasks/s")
+		})
+	}
+}
+
+// BenchmarkLoad shows that a start takes time in proportion to the live jobs.
+func BenchmarkLoad(b *testing.B) {
+	for _, n := range []job.ID{1000, 10_000} {
+		b.Run(fmt.Sprint(n, "-jobs"), func(b *testing.B) {
+			s, ready := newStore(b, newPath(b)), new(sched.Ready)
+			for id := range n {
+				one := submission(id+1, "u", "", job.Running)
+				ready.Jobs, ready.Stages = append(ready.Jobs, one.Jobs...), append(ready.Stages, one.Stages...)
+				ready.Attempts = append(ready.Attempts, attempt{Job: id + 1, ID: job.AttemptID(id + 1), Outcome: job.OutcomeRunning})
+			}
+			check(b, s.Save(ready))
+			for b.Loop() {
+				must(s.Load())
+			}
+		})
 	}
 }

@@ -51,23 +51,28 @@ func (t *table[R]) fields(record *R) []any {
 	return fields
 }
 
-func (t *table[R]) put(c *conn, record *R) error {
-	return c.exec(t.upsertSQL, t.fields(record)...)
-}
-
-func (t *table[R]) putOrDelete(c *conn, record *R, deleted bool) error {
-	if deleted {
-		return c.exec(t.deleteSQL, t.fields(record)[:t.keys]...)
+// save adds the statements that store records, or delete those that deleted picks, if it is given.
+func (t *table[R]) save(b *batch, records []R, deleted func(*R) bool) {
+	for i := range records {
+		if fields := t.fields(&records[i]); deleted != nil && deleted(&records[i]) {
+			b.add(t.deleteSQL, fields[:t.keys]...)
+		} else {
+			b.add(t.upsertSQL, fields...)
+		}
 	}
-	return t.put(c, record)
 }
 
-// list returns the records that the clauses after FROM select.
-func (t *table[R]) list(c *conn, clauses string, args ...any) ([]R, error) {
-	return collect(c, t.fields, t.selectSQL+clauses, args...)
+// each calls use with the records that the clauses after FROM select.
+func (t *table[R]) each(q querier, use func(R), clauses string, args ...any) error {
+	return visit(q, t.fields, use, t.selectSQL+clauses, args...)
+}
+
+// list returns the records that the clauses select.
+func (t *table[R]) list(q querier, clauses string, args ...any) ([]R, error) {
+	return collect(q, t.fields, t.selectSQL+clauses, args...)
 }
 
 // get returns the one record that the clauses select, or ErrNotFound.
-func (t *table[R]) get(c *conn, clauses string, args ...any) (R, error) {
-	return first(t.list(c, clauses, args...))
+func (t *table[R]) get(q querier, clauses string, args ...any) (R, error) {
+	return first(t.list(q, clauses, args...))
 }

@@ -2,12 +2,16 @@
 
 -- Times are nanoseconds since 1970 in UTC, and NULL if they have not come.
 -- Durations are nanoseconds. CPUs and devices count in billionths.
+-- In text, U+10FF00 + b stands for a byte b that is NUL or not UTF-8.
 
 -- One row.
 CREATE TABLE store (
     id           TEXT NOT NULL,
-    last_job     INTEGER NOT NULL, -- the highest ever given out
-    last_attempt INTEGER NOT NULL
+    last_job     INTEGER NOT NULL DEFAULT 0, -- the highest ever given out
+    last_attempt INTEGER NOT NULL DEFAULT 0,
+    is_backup    INTEGER NOT NULL DEFAULT 0, -- no server has run on this copy yet
+    epoch        INTEGER NOT NULL DEFAULT 0, -- rises each time that a server begins to lead
+    CONSTRAINT epoch_is_current CHECK (epoch >= 0) -- a write of another epoch tries to set -1
 ) STRICT;
 
 CREATE TABLE jobs (
@@ -32,7 +36,13 @@ CREATE TABLE jobs (
 
 CREATE INDEX jobs_live ON jobs (id) WHERE state IN ('waiting', 'running');
 CREATE INDEX jobs_by_owner ON jobs (owner, id);
+CREATE INDEX jobs_by_end ON jobs (ended) WHERE ended IS NOT NULL;
 CREATE UNIQUE INDEX jobs_by_key ON jobs (owner, idempotency_key) WHERE idempotency_key <> '';
+
+-- Jobs past the retention, whose rows in other tables are still to be deleted.
+CREATE TABLE expired_jobs (
+    job INTEGER PRIMARY KEY
+) STRICT;
 
 -- Written once, and apart from jobs, since a spec can be megabytes.
 CREATE TABLE specs (
@@ -93,6 +103,7 @@ CREATE TABLE attempts (
     started    INTEGER,
     outcome    TEXT NOT NULL,
     verdict    TEXT NOT NULL,    -- the outcome that it will end with, if it was told to stop
+    printed    INTEGER NOT NULL, -- the bytes of output that it ended with
     grace      INTEGER NOT NULL,
     exit_code  INTEGER,
     note       TEXT NOT NULL,
@@ -112,6 +123,7 @@ CREATE TABLE nodes (
     memory_mib     INTEGER NOT NULL,
     devices        TEXT NOT NULL,    -- JSON: [{name, address, model, memory_mib}]
     ledger         TEXT NOT NULL,
+    lease          INTEGER NOT NULL, -- what its worker was last told
     down           INTEGER NOT NULL,
     users          TEXT NOT NULL,    -- JSON: [name]; empty if it runs anyone's tasks
     drained        INTEGER NOT NULL,
@@ -127,4 +139,28 @@ CREATE TABLE holds (
     claim  INTEGER NOT NULL, -- its room is being cleared by eviction
     seats  TEXT NOT NULL,    -- JSON: [{node, devices}]
     since  INTEGER
+) STRICT;
+
+CREATE TABLE tokens (
+    id        TEXT PRIMARY KEY,
+    hash      BLOB NOT NULL,
+    kind      TEXT NOT NULL,
+    user_name TEXT NOT NULL,
+    admin     INTEGER NOT NULL,
+    note      TEXT NOT NULL,
+    created   INTEGER,
+    expires   INTEGER,
+    revoked   INTEGER
+) STRICT;
+
+-- The credential that first joined under each name.
+CREATE TABLE node_credentials (
+    node       TEXT PRIMARY KEY,
+    credential TEXT NOT NULL
+) STRICT;
+
+-- Written once. Standbys of a later release read this table and store.id before any migration.
+CREATE TABLE secrets (
+    name  TEXT PRIMARY KEY,
+    value BLOB NOT NULL
 ) STRICT;

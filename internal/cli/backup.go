@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/store"
+)
+
+func newBackupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy the server's SQLite database to a new file",
+		Long: `Copy the database in ALLOT_HOME as of one moment, whether or not its server runs.
+Run it on the server's machine, as the server's user. The copy holds jobs'
+environments and the certificate authority's key, but no output.`,
+		Example: "  allot server backup allot-monday.db",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := untilStopped(cmd.Context())
+			defer stop()
+			h, err := home.Default()
+			if err != nil {
+				return err
+			}
+			if _, err := os.Stat(h.Database()); errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("there is no SQLite database in %s: set %s to the server's home or, if it uses PostgreSQL, run pg_dump", h, home.Variable)
+			}
+			return store.Backup(ctx, h.Database(), args[0])
+		},
+	}
+}

@@ -1,0 +1,87 @@
+package store
+
+import (
+	"fmt"
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+)
+
+// Load returns what the core needs to carry on: all but the jobs that have ended.
+func (s *Store) Load() (snapshot sched.Snapshot, err error) {
+	snapshot = sched.Snapshot{LastJob: s.last.job, LastAttempt: s.last.attempt}
+	if snapshot.Nodes, err = nodes.list(s, "ORDER BY seq"); err != nil {
+		return snapshot, err
+	}
+	if snapshot.Holds, err = holds.list(s, "ORDER BY id"); err != nil {
+		return snapshot, err
+	}
+	snapshot.Jobs, err = s.snapshots("WHERE " + isLive + " ORDER BY id")
+	return snapshot, err
+}
+
+// JobSnapshot returns all that the core needs to take a job up again.
+func (r Reader) JobSnapshot(id job.ID) (*sched.JobSnapshot, error) {
+	snapshot, err := first(r.snapshots("WHERE id = $1", id))
+	return &snapshot, err
+}
+
+// snapshots returns the jobs that the clauses select, in one query for each table.
+func (r Reader) snapshots(clauses string, args ...any) ([]sched.JobSnapshot, error) {
+	found, err := r.jobsWithStages(clauses, args...)
+	if err != nil {
+		return nil, err
+	}
+	snapshots, byID := make([]sched.JobSnapshot, len(found)), map[job.ID]*sched.JobSnapshot{}
+	for i := range found {
+		j := &snapshots[i]
+		j.JobRecord, byID[found[i].ID] = found[i].JobRecord, j
+		for _, stage := range found[i].Stages {
+			j.Stages = append(j.Stages, stage.StageRecord)
+		}
+	}
+	selected := ofJobs(clauses)
+	if err := tasks.each(r.conn, func(t task) { byID[t.Job].Tasks = append(byID[t.Job].Tasks, t) },
+		"WHERE "+selected+" ORDER BY job, stage, ordinal", args...); err != nil {
+		return nil, err
+	}
+	if err := attempts.each(r.conn, func(a attempt) { byID[a.Job].Attempts = append(byID[a.Job].Attempts, a) },
+		"WHERE (job, id) IN (SELECT job, id FROM attempts WHERE outcome = 'running' AND "+selected+") ORDER BY job, id", args...); err != nil {
+		return nil, err
+	}
+	if err := specs.each(r.conn, func(s storedSpec) { byID[s.job].Spec, _ = s.decode() }, "WHERE "+selected, args...); err != nil {
+		return nil, err
+	}
+	for i := range snapshots {
+		if snapshots[i].Spec == nil {
+			return nil, damagedSpec(snapshots[i].ID)
+		}
+	}
+	return snapshots, nil
+}
+
+// Spec returns a job as it was submitted.
+func (r Reader) Spec(id job.ID) (*job.Spec, error) {
+	stored, err := specs.get(r.conn, "WHERE job = $1", id)
+	if err != nil {
+		return nil, err
+	}
+	return stored.decode()
+}
+
+func (s storedSpec) decode() (*job.Spec, error) {
+	var message allotv1.JobSpec
+	if crc32.ChecksumIEEE(s.encoded) != s.checksum || proto.Unmarshal(s.encoded, &message) != nil {
+		return nil, damagedSpec(s.job)
+	}
+	return convert.SpecFromAPI(&message)
+}
+
+func damagedSpec(id job.ID) error {
+	return fmt.Errorf("the database is %w in the spec of job %d: restore it from a backup", ErrDamaged, id)
+}

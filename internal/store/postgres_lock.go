@@ -1,0 +1,135 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// The advisory locks, which belong to one database and end with their sessions.
+const (
+	lockSpace   = 0x616c6c6f // "allo"
+	leaderLock  = 1          // on a connection that carries nothing but beats
+	writerLock  = 2          // marks the leader's writing connection
+	creatorLock = 3          // while a server looks for the tables, or creates them
+)
+
+// PostgreSQL ends a session that has not beaten for lockTime, and so frees its lock.
+// The leader gives up sooner, counting from when it sent its last answered beat.
+const (
+	beatEvery = 250 * time.Millisecond
+	leadTime  = 3 * time.Second
+	lockTime  = 4 * time.Second
+)
+
+var errSilent = fmt.Errorf("%w: this server was paused, or PostgreSQL did not answer, for %s", ErrUnavailable, leadTime)
+
+// postgresLock is a tenure of the leader's lock.
+type postgresLock struct {
+	*postgres
+
+	session *pgx.Conn
+	until   atomic.Pointer[time.Time]
+}
+
+func (p *postgres) acquire(ctx context.Context) (_ tenure, err error) {
+	if p.candidate == nil {
+		config := p.config.Copy()
+		config.RuntimeParams["idle_session_timeout"] = fmt.Sprint(lockTime.Milliseconds())
+		config.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol // so that the session is idle after each message
+		if p.candidate, err = pgx.ConnectConfig(ctx, config); err != nil {
+			return nil, unreachable(err)
+		}
+	}
+	until := time.Now().Add(leadTime)
+	ctx, cancel := context.WithDeadline(ctx, until)
+	defer cancel()
+	var locked bool
+	if err := p.candidate.QueryRow(ctx, "SELECT pg_try_advisory_lock($1::int, $2::int)", lockSpace, leaderLock).Scan(&locked); err != nil {
+		p.dropCandidate()
+		return nil, unreachable(err)
+	} else if !locked {
+		return nil, ErrStandby
+	}
+	// The last leader may be paused within a write, and would hold the epoch's row for as long.
+	if _, err := p.candidate.Exec(ctx, endLastWriter, lockSpace, writerLock); err != nil {
+		p.dropCandidate()
+		return nil, unreachable(err)
+	}
+	lock := &postgresLock{postgres: p, session: p.candidate}
+	lock.until.Store(&until)
+	p.candidate = nil
+	return lock, nil
+}
+
+const endLastWriter = `
+	SELECT pg_terminate_backend(pid) FROM pg_locks
+	WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2
+	AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
+
+func (p *postgres) dropCandidate() {
+	if p.candidate != nil {
+		hangUp(p.candidate)
+		p.candidate = nil
+	}
+}
+
+func hangUp(c *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), beatEvery)
+	defer cancel()
+	_ = c.Close(ctx) // it closes the socket in any case
+}
+
+func (l *postgresLock) keep(ctx context.Context) error {
+	for {
+		select {
+		case <-time.After(beatEvery):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if err := l.beat(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *postgresLock) beat(ctx context.Context) error {
+	ctx, cancel := context.WithDeadline(ctx, *l.until.Load())
+	defer cancel()
+	until := time.Now().Add(leadTime)
+	switch err := l.session.Ping(ctx); {
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return errSilent
+	case err != nil:
+		return unreachable(err)
+	}
+	l.until.Store(&until)
+	return nil
+}
+
+func (l *postgresLock) held() error {
+	if time.Now().After(*l.until.Load()) {
+		return errSilent
+	}
+	return nil
+}
+
+func (l *postgresLock) prepare(ctx context.Context, writer *conn) error {
+	if err := writer.exec("SELECT pg_advisory_lock($1, $2)", lockSpace, writerLock); err != nil {
+		return err
+	}
+	schema, err := l.readSchema(ctx)
+	if err != nil {
+		return err
+	}
+	return schema.migrate(ctx)
+}
+
+func (l *postgresLock) release() error {
+	hangUp(l.session)
+	return nil
+}

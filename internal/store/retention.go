@@ -1,0 +1,93 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// A job is removed in two moves. Expire takes its own row, after which nobody finds
+// it. Purge then takes the rest, which can be millions of rows, a few at a time.
+const (
+	jobsPerStep = 100
+	rowsPerStep = 500
+)
+
+// Expired returns a few of the jobs that ended before a time.
+func (r Reader) Expired(before time.Time) ([]job.ID, error) {
+	return values[job.ID](r.conn, "SELECT id FROM jobs WHERE ended < $1 AND NOT "+isLive+" ORDER BY ended LIMIT $2", instant{&before}, jobsPerStep)
+}
+
+// Expire begins to remove the jobs that Expired returns. No retry of one may be
+// under way, so it is for the goroutine that calls Save.
+func (s *Store) Expire(before time.Time) error {
+	ids, err := s.Expired(before)
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	var b batch
+	for _, id := range ids {
+		b.add("DELETE FROM jobs WHERE id = $1", id)
+		b.add("INSERT INTO expired_jobs (job) VALUES ($1)", id)
+	}
+	return s.write(b)
+}
+
+// Purge takes one small step in deleting what is left of expired jobs, and reports
+// whether there was any. It calls forget for each attempt before its row goes.
+func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (found bool, err error) {
+	const someExpired = "SELECT job FROM expired_jobs ORDER BY job LIMIT $1"
+	var (
+		expired     []job.ID
+		oldAttempts []attempt
+		oldTasks    []task
+	)
+	err = s.View(ctx, func(r Reader) (err error) {
+		if expired, err = values[job.ID](r.conn, someExpired, jobsPerStep); err != nil {
+			return err
+		}
+		for i, id := range expired {
+			room := rowsPerStep - len(oldAttempts) - len(oldTasks)
+			if err := attempts.each(r.conn, func(a attempt) { oldAttempts = append(oldAttempts, a) }, "WHERE job = $1 ORDER BY id LIMIT $2", id, room); err != nil {
+				return err
+			}
+			if err := tasks.each(r.conn, func(t task) { oldTasks = append(oldTasks, t) }, "WHERE job = $1 ORDER BY stage, ordinal LIMIT $2", id, room); err != nil {
+				return err
+			}
+			if len(oldAttempts)+len(oldTasks) >= rowsPerStep {
+				expired = expired[:i] // those whose last rows go now
+				break
+			}
+		}
+		return nil
+	})
+	for i := 0; err == nil && i < len(oldAttempts); i++ {
+		err = forget(oldAttempts[i].ID)
+	}
+	var b batch
+	attempts.save(&b, oldAttempts, func(*attempt) bool { return true })
+	tasks.save(&b, oldTasks, func(*task) bool { return true })
+	for _, id := range expired {
+		for _, table := range []string{"stages", "specs", "expired_jobs"} {
+			b.add("DELETE FROM "+table+" WHERE job = $1", id)
+		}
+	}
+	if err != nil || len(b) == 0 {
+		return false, err
+	}
+	return true, s.write(b)
+}
+
+// missingJob tells a job that has been removed from one that never was.
+func (r Reader) missingJob(id job.ID) error {
+	last, err := first(values[job.ID](r.conn, "SELECT last_job FROM store"))
+	switch {
+	case err != nil:
+		return err
+	case id < 1 || id > last:
+		return ErrNotFound
+	}
+	return fmt.Errorf("job %d has been %w, since it ended longer ago than the server's retention", id, ErrRemoved)
+}

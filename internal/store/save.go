@@ -1,0 +1,70 @@
+package store
+
+import (
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+)
+
+// Save stores all of ready's records or none, and returns once they are on disk.
+// Even without records, it succeeds only if no other server had begun to lead.
+func (s *Store) Save(ready *sched.Ready) error {
+	if !ready.HasRecords() {
+		return s.confirm()
+	}
+	var b batch
+	if err := b.addJobs(ready, s.last.job); err != nil {
+		return err
+	}
+	tasks.save(&b, ready.Tasks, func(r *task) bool { return r.Deleted })
+	attempts.save(&b, ready.Attempts, nil)
+	nodes.save(&b, ready.Nodes, func(r *node) bool { return r.Deleted })
+	holds.save(&b, ready.Holds, func(r *hold) bool { return r.Deleted })
+
+	last := s.last
+	for i := range ready.Jobs {
+		last.job = max(last.job, ready.Jobs[i].ID)
+	}
+	for i := range ready.Attempts {
+		last.attempt = max(last.attempt, ready.Attempts[i].ID)
+	}
+	if last != s.last {
+		b.add("UPDATE store SET last_job = $1, last_attempt = $2", last.job, last.attempt)
+	}
+	if err := s.write(b); err != nil {
+		return err
+	}
+	s.last = last
+	return nil
+}
+
+// addJobs adds jobs and stages, and the specs of those after lastJob.
+func (b *batch) addJobs(ready *sched.Ready, lastJob job.ID) error {
+	submitted := map[job.ID]*job.Spec{}
+	jobRows := make([]Job, len(ready.Jobs))
+	for i, record := range ready.Jobs {
+		jobRows[i] = Job{JobRecord: record, Name: record.Spec.Name}
+		if record.ID > lastJob {
+			submitted[record.ID] = record.Spec
+			encoded, err := proto.Marshal(convert.SpecToAPI(record.Spec))
+			if err != nil {
+				return err
+			}
+			b.add("INSERT INTO specs (job, checksum, spec) VALUES ($1, $2, $3)", record.ID, crc32.ChecksumIEEE(encoded), encoded)
+		}
+	}
+	stageRows := make([]Stage, len(ready.Stages))
+	for i, record := range ready.Stages {
+		stageRows[i].StageRecord = record
+		if spec := submitted[record.Job]; spec != nil {
+			stageRows[i].Name = spec.Stages[record.Stage].Name // only a new row takes it
+		}
+	}
+	jobs.save(b, jobRows, nil)
+	stages.save(b, stageRows, nil)
+	return nil
+}

@@ -1,0 +1,105 @@
+package store
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+func testRetention(t *testing.T, location string) {
+	const oldAttempts = 2*rowsPerStep + 7
+	cutoff := time.Unix(100, 0)
+	reopen(t, location, func(s *Store) {
+		for i, ended := range []time.Time{{}, cutoff, time.Unix(1, 0), time.Unix(2, 0)} {
+			id := job.ID(i + 1)
+			ready := submission(id, "u", "", job.Failed)
+			if ready.Jobs[0].Ended = ended; ended.IsZero() {
+				ready.Jobs[0].State = job.Running
+			}
+			for n := range []int{1, 1, oldAttempts - 1, 1}[i] {
+				ready.Attempts = append(ready.Attempts, attempt{Job: id, ID: job.AttemptID(int(id)*10_000 + n)})
+				ready.Tasks = append(ready.Tasks, task{Job: id, Ordinal: n})
+			}
+			check(t, s.Save(ready))
+		}
+		check(t, s.Expire(cutoff))
+	})
+
+	s := newStore(t, location)
+	fails(t, "an old job", errorOf(s.Job(4)), ErrRemoved)
+	fails(t, "a job that never was", errorOf(s.Job(5)), ErrNotFound)
+	forgotten, steps := map[job.AttemptID]bool{}, 0
+	for must(s.Purge(t.Context(), func(id job.AttemptID) error { forgotten[id] = true; return nil })) {
+		steps++
+	}
+	same(t, "logs forgotten, and steps", []int{oldAttempts, 3}, []int{len(forgotten), steps})
+	for _, table := range []string{"specs", "stages", "tasks", "attempts"} {
+		same(t, table, []job.ID{1, 2}, must(values[job.ID](s, "SELECT job FROM "+table+" ORDER BY job")))
+	}
+	snapshot := must(s.Load())
+	same(t, "the ids given out", []int{4, 40_000}, []int{int(snapshot.LastJob), int(snapshot.LastAttempt)})
+}
+
+func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
+	path, target := newPath(t), newPath(t)
+	s := newStore(t, path)
+	check(t, s.Save(readyOf(filled(1))))
+	var writer sync.WaitGroup
+	copied := make(chan struct{})
+	writer.Go(func() {
+		for id := job.ID(8); ; id++ {
+			select {
+			case <-copied:
+				return
+			default:
+				if err := s.Save(submission(id, "u", "", job.Waiting)); err != nil {
+					t.Error(err)
+				}
+			}
+		}
+	})
+	err := Backup(t.Context(), path, target)
+	close(copied)
+	writer.Wait()
+	check(t, err)
+	same(t, "mode", 0o600, must(os.Stat(target)).Mode().Perm())
+	same(t, "files", 1, len(must(os.ReadDir(filepath.Dir(target)))))
+
+	var lastAttempt job.AttemptID
+	reopen(t, target, func(restored *Store) {
+		snapshot := must(restored.Load())
+		same(t, "id", s.ID(), restored.ID())
+		same(t, "jobs", int(snapshot.LastJob-6), len(snapshot.Jobs))
+		same(t, "the first job", filled(1).Jobs[0], snapshot.Jobs[0])
+		same(t, "the ledger", "", snapshot.Nodes[0].Ledger)
+		if lastAttempt = snapshot.LastAttempt; lastAttempt < 1e15 {
+			t.Errorf("attempts go on from %d, which the original may have given out", lastAttempt)
+		}
+		check(t, restored.Save(readyOf(filled(1))))
+	})
+	snapshot := must(newStore(t, target).Load())
+	same(t, "the ledger at the next start", filled(1).Nodes, snapshot.Nodes)
+	same(t, "attempts at the next start", lastAttempt, snapshot.LastAttempt)
+}
+
+func TestABackupReplacesNothingAndLeavesNothingHalfDone(t *testing.T) {
+	path, other := newPath(t), newPath(t)
+	newStore(t, path)
+	check(t, os.WriteFile(other, []byte("precious"), 0o600))
+	if err := Backup(t.Context(), path, other); err == nil || !strings.Contains(err.Error(), "never replaces") {
+		t.Errorf("got %v", err)
+	}
+	same(t, "the file", "precious", string(must(os.ReadFile(other))))
+
+	dir := t.TempDir()
+	if err := Backup(t.Context(), other, filepath.Join(dir, "copy")); err == nil || errors.Is(err, os.ErrNotExist) {
+		t.Errorf("copying what is no database gave %v", err)
+	}
+	same(t, "files left", 0, len(must(os.ReadDir(dir))))
+}
