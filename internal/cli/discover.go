@@ -33,7 +33,7 @@ func newDiscoverCommand() *cobra.Command {
   allot discover --spark gpu`,
 		Args: cobra.NoArgs,
 	}
-	cluster := newClusterFlags().worker().partition()
+	cluster := newClusterFlags().worker().shared()
 	cmd.Flags().AddFlagSet(cluster.set)
 	sparkName := cmd.Flags().String("spark", "", "print the devices of this `name` as a Spark discovery script does")
 	asJSON := addJSONFlag(cmd)

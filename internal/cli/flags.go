@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"strings"
 
@@ -15,6 +16,7 @@ type clusterFlags struct {
 	set    *pflag.FlagSet
 	flags  local.Flags
 	labels []string
+	users  []string
 }
 
 func newClusterFlags() *clusterFlags {
@@ -33,8 +35,10 @@ func (c *clusterFlags) worker() *clusterFlags {
 	return c
 }
 
-// partition adds the worker flag that `run` lacks, since there it is the job's.
-func (c *clusterFlags) partition() *clusterFlags {
+// shared adds the worker flags that `run` lacks, since it shares its node with nobody.
+func (c *clusterFlags) shared() *clusterFlags {
+	c.set.StringVar(&c.flags.Host, "host", "", "the `address` at which a gang's other members reach this node (default: the one from which it reaches the server)")
+	c.set.StringArrayVar(&c.users, "allow-users", nil, "run only the tasks of these `users` and of the worker's own (default: everyone's if it is root)")
 	c.set.StringVar(&c.flags.Partition, "partition", "", "the `name` of the node's partition")
 	return c
 }
@@ -67,8 +71,24 @@ func (c *clusterFlags) parsed() (flags local.Flags, err error) {
 		}
 		flags.Labels[key] = strings.TrimSpace(value)
 	}
+	for _, list := range c.users {
+		for user := range strings.SplitSeq(list, ",") {
+			if user = strings.TrimSpace(user); user == "" || user == "*" || user[0] == '@' {
+				return flags, fmt.Errorf("--allow-users %q: write users' names, with commas between them", list)
+			}
+			flags.AllowUsers = append(flags.AllowUsers, user)
+		}
+	}
+	if flags.Host = strings.TrimSpace(flags.Host); !isHost(flags.Host) {
+		return flags, fmt.Errorf("--host %q: write one name or IP address, with no port", flags.Host)
+	}
 	if flags.Config != "" {
 		flags.Config, err = filepath.Abs(flags.Config)
 	}
 	return flags, err
+}
+
+func isHost(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return err == nil || !strings.ContainsAny(text, ":,/[] \t\n")
 }

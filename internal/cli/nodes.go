@@ -19,6 +19,9 @@ import (
 type nodeView struct {
 	Name          string                      `json:"name"`
 	State         string                      `json:"state"`
+	Reason        string                      `json:"reason"`
+	Connected     bool                        `json:"connected"`
+	Users         []string                    `json:"users"`
 	Host          string                      `json:"host"`
 	Partition     string                      `json:"partition"`
 	Labels        map[string]string           `json:"labels"`
@@ -74,6 +77,7 @@ func newNodesCommand() *cobra.Command {
 func viewNode(n *allotv1.Node) nodeView {
 	view := nodeView{
 		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(),
+		Reason: n.GetReason(), Connected: n.GetConnected(), Users: append([]string{}, n.GetUsers()...),
 		CPUs: report.Amount(amountOf(n.GetCpus())), FreeCPUs: report.Amount(amountOf(n.GetFreeCpus())),
 		MemoryMiB: resource.MiB(n.GetMemoryMib()), FreeMemoryMiB: resource.MiB(n.GetFreeMemoryMib()),
 		Attempts: n.GetAttempts(), Labels: map[string]string{}, Devices: map[string][]nodeDeviceView{},
@@ -93,7 +97,7 @@ func viewNode(n *allotv1.Node) nodeView {
 }
 
 func listNodes(out io.Writer, nodes []nodeView) error {
-	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "LABELS")
+	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "USERS", "LABELS")
 	for _, n := range nodes {
 		var devices, labels []string
 		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
@@ -108,9 +112,17 @@ func listNodes(out io.Writer, nodes []nodeView) error {
 		}
 		table.Row(n.Name, n.State, cmp.Or(n.Partition, "-"), strconv.Itoa(int(n.Attempts)),
 			brief(resource.Amount(n.FreeCPUs))+"/"+brief(resource.Amount(n.CPUs)), briefMemory(n.FreeMemoryMiB)+"/"+briefMemory(n.MemoryMiB),
-			cmp.Or(strings.Join(devices, ", "), "-"), strings.Join(labels, ","))
+			cmp.Or(strings.Join(devices, ", "), "-"), cmp.Or(strings.Join(n.Users, ","), "all"), strings.Join(labels, ","))
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	for _, n := range nodes {
+		if n.Reason != "" {
+			fmt.Fprintf(out, "%s is %s: %s\n", report.Text(n.Name), n.State, report.Text(n.Reason))
+		}
+	}
+	return nil
 }
 
 func listDevices(out io.Writer, nodes []nodeView) error {

@@ -2,17 +2,15 @@ package cli
 
 import (
 	"log/slog"
-	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/local"
 )
 
 func newUpCommand() *cobra.Command {
-	cluster := newClusterFlags().worker().partition().server()
+	cluster := newClusterFlags().worker().shared().server()
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Start a server with one worker on this machine, in the background",
@@ -47,9 +45,7 @@ died comes back with those that it had.`,
 				warn(cmd, started.Warnings)
 				note(cmd, "up in %s, as node %s", h, started.Node)
 			}
-			if address, err := client.Find(); err != nil || address.Socket != h.Socket() {
-				note(cmd, "warning: other commands use %s=%s, not this server", client.ServerVariable, os.Getenv(client.ServerVariable))
-			}
+			noteOtherServer(cmd, h)
 			return nil
 		},
 	}

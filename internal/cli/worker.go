@@ -3,21 +3,27 @@ package cli
 import (
 	"cmp"
 	"log/slog"
+	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/worker"
 )
 
 func newWorkerCommand() *cobra.Command {
-	cluster := newClusterFlags().worker().partition()
+	cluster := newClusterFlags().worker().shared()
 	cmd := &cobra.Command{
 		Use:   "worker",
 		Short: "Run a worker in the foreground",
 		Long: `Offer this host's devices to the server, until SIGINT or SIGTERM. Running tasks
-outlast the worker: start it again within the lease, and it takes them back.`,
+outlast the worker: start it again within the lease, and it takes them back.
+
+As root it runs each task as its submitter. Otherwise it runs only its own user's
+tasks and those of --allow-users, all as itself.`,
 		Example: `  allot worker
+  ALLOT_SERVER=https://head:7420 ALLOT_TOKEN=$(cat token) allot worker
   allot worker --node-name a --declare gpu=0,1 --label disk=ssd`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -30,6 +36,11 @@ outlast the worker: start it again within the lease, and it takes them back.`,
 			api, err := dial()
 			if err != nil {
 				return err
+			}
+			if api.Address.Token != nil && os.Geteuid() != 0 {
+				if err := auth.ConcealProcess(); err != nil {
+					return err
+				}
 			}
 			h := api.Address.Home
 			if h == "" {

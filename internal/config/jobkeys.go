@@ -1,8 +1,10 @@
 package config
 
 import (
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/job"
@@ -71,6 +73,8 @@ var jobKeys = []jobKey{
 		stage: func(s *stageDraft, v value) { s.Time = v.duration() }},
 	{name: "grace", form: oneValue, help: "the `time` between SIGTERM and SIGKILL (default 30s)",
 		stage: func(s *stageDraft, v value) { s.Grace = v.duration() }},
+	{name: "on_disconnect", form: oneValue, help: "the `action` on a node that is cut off for its lease: continue (default), or stop so that no replacement overlaps",
+		stage: func(s *stageDraft, v value) { s.StopOnDisconnect = parsed(v, parseOnDisconnect) }},
 
 	{name: "preemptible", form: onOff, help: "may be evicted for a queue's guarantee; on unless --preemptible=false",
 		stage: func(s *stageDraft, v value) { s.Preemptible = v.boolean() }},
@@ -86,7 +90,7 @@ var (
 	jobKeysByName = indexJobKeys()
 
 	sweepKeys       = []string{"tasks", "array", "matrix", "each_line"}
-	unavailableKeys = []string{"snapshot", "gpu_memory", "on_disconnect"}
+	unavailableKeys = []string{"snapshot", "gpu_memory"}
 )
 
 func indexJobKeys() map[string]jobKey {
@@ -119,6 +123,13 @@ func newJobGrammar() jobGrammar {
 		role: stage.refusing("is the same for all roles: move it to the stage", ofStage...).
 			with("name", "command", "tasks", "resources", "leader", "restart"),
 	}
+}
+
+func parseOnDisconnect(text string) (stop bool, err error) {
+	if stop = strings.EqualFold(text, "stop"); !stop && !strings.EqualFold(text, "continue") {
+		err = fmt.Errorf("%q is neither continue nor stop", text)
+	}
+	return stop, err
 }
 
 func (v value) duration() time.Duration { return parsed(v, job.ParseDuration) }

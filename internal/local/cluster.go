@@ -27,31 +27,30 @@ const handover = 2 * time.Second
 
 // Flags is what users say about a cluster.
 type Flags struct {
-	Config    string // the server file's absolute path; empty for the defaults
-	Devices   device.Options
-	NodeName  string
-	Partition string
-	Labels    map[string]string
+	Config     string // the server file's absolute path; empty for the defaults
+	Devices    device.Options
+	NodeName   string
+	Partition  string
+	Labels     map[string]string
+	Host       string
+	AllowUsers []string
 }
 
 // WorkerConfig finds this host's devices, and returns the settings of a worker
 // that offers them to api's server and keeps its state in h.
 func (f Flags) WorkerConfig(ctx context.Context, h home.Home, api *client.Client, log *slog.Logger) (worker.Config, error) {
 	inventory, err := device.Discover(ctx, f.Devices)
-	if err != nil {
-		return worker.Config{}, err
-	}
-	host, err := os.Hostname()
 	return worker.Config{
-		StateDir:  h.Workers(),
-		Name:      f.NodeName,
-		Host:      host,
-		Partition: f.Partition,
-		Labels:    f.Labels,
-		Inventory: inventory,
-		Client:    api.Worker(),
-		Release:   version.String(),
-		Log:       log,
+		StateDir:   h.Workers(),
+		Name:       f.NodeName,
+		Host:       f.Host,
+		AllowUsers: f.AllowUsers,
+		Partition:  f.Partition,
+		Labels:     f.Labels,
+		Inventory:  inventory,
+		Client:     api.Worker(),
+		Release:    version.String(),
+		Log:        log,
 	}, err
 }
 

@@ -13,12 +13,16 @@ import (
 	"os/signal"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/allot/allot/internal/home"
 )
 
 // DaemonCommand is the argument that makes allot call Daemon.
 const DaemonCommand = "daemon"
+
+// homeCheck is how often a daemon makes sure that its home is still there.
+const homeCheck = time.Second
 
 // A daemon reads its record on stdin, and inherits these.
 const (
@@ -94,7 +98,7 @@ func running(pid int) bool {
 }
 
 // Daemon is the background process that Up starts. It runs until `allot down`
-// or SIGTERM, and reads the server file again on SIGHUP.
+// or SIGTERM, or until its home is removed, and reads the server file again on SIGHUP.
 func Daemon(ctx context.Context, log *slog.Logger) error {
 	withholdInheritedFiles()
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
@@ -116,8 +120,15 @@ func Daemon(ctx context.Context, log *slog.Logger) error {
 	_ = replies.Close()
 	_ = syscall.Close(lockFD)
 
+	patrol := time.NewTicker(homeCheck)
+	defer patrol.Stop()
 	for {
 		select {
+		case <-patrol.C:
+			// Nothing could reach it to stop it, and it would keep its devices.
+			if _, err := os.Stat(os.Getenv(home.Variable)); errors.Is(err, os.ErrNotExist) {
+				return errors.Join(err, cluster.Stop())
+			}
 		case <-hangups:
 			cluster.server.Reload()
 		case <-ctx.Done():

@@ -23,6 +23,7 @@ const maxNote = 1 << 10
 type attempt struct {
 	id     int64
 	gang   bool
+	door   *door      // of another user's gang member
 	port   int32      // the rendezvous port, if it was chosen here
 	claims []*os.File // of devices
 	held   *os.File   // the reservation of port
@@ -33,6 +34,7 @@ type attempt struct {
 	began        time.Time
 	limit, grace time.Duration
 	alarm        *time.Timer
+	leased       bool         // it must end with the node's lease
 	killer       *killer      // nil until it is being ended
 	result       *wire.Result // the first ending stands
 }
@@ -41,6 +43,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attemp
 	return &attempt{
 		id:     order.Attempt,
 		gang:   order.GetLaunch().GetRendezvous() != nil,
+		leased: order.GetLaunch().GetStopOnDisconnect(),
 		claims: claims,
 		output: newOutput(spool.Appender(job.AttemptID(order.Attempt))),
 		exits:  make(chan exit),
@@ -58,24 +61,13 @@ func stoppedTimer() *time.Timer {
 	return timer
 }
 
-// launch reports whether the attempt now has a process. If not, its result says why.
-func (a *attempt) launch(launch *wire.Launch, env []string) bool {
-	if err := a.spawn(launch, env); err != nil {
-		code := int32(ExitCannotRun)
-		if errors.Is(err, errNotFound) {
-			code = ExitNotFound
-		}
-		a.result.ExitCode = &code
-		a.conclude(wire.Ending_ENDING_EXITED, err.Error())
-		return false
+// launch starts the attempt's first process, with env in place of any variables of the same names.
+func (a *attempt) launch(launch *wire.Launch, user identity, env []string) (err error) {
+	if launch != nil && launch.Umask != nil {
+		// The owner's bits stay, since the spool may be made meanwhile.
+		defer unix.Umask(unix.Umask(int(*launch.Umask & 0o077)))
 	}
-	go reap(a.pid, a.exits)
-	a.watchLimit()
-	return true
-}
-
-func (a *attempt) spawn(launch *wire.Launch, env []string) (err error) {
-	if err := checkDir(launch.GetDir()); err != nil {
+	if err := user.do(func() error { return checkDir(launch.GetDir()) }); err != nil {
 		return err
 	}
 	if rendezvous := launch.GetRendezvous(); rendezvous != nil {
@@ -86,13 +78,39 @@ func (a *attempt) spawn(launch *wire.Launch, env []string) (err error) {
 		}
 		env = append(env, rendezvousEnv(rendezvous.Host, cmp.Or(rendezvous.Port, a.port))...)
 	}
-	stdout, stderr, release, err := a.output.open(launch.GetDir(), launch.GetOutput())
-	if err != nil {
+	var (
+		stdout, stderr uintptr
+		release        func()
+	)
+	// Pipes too must be the user's, or the task could not open /dev/stdout.
+	if err := user.do(func() (err error) {
+		stdout, stderr, release, err = a.output.open(launch.GetDir(), launch.GetOutput())
+		return err
+	}); err != nil {
 		return err
 	}
 	defer release()
-	a.pid, err = command{launch.GetArgs(), override(launch.GetEnv(), env), launch.GetDir()}.start(stdout, stderr)
-	return err
+	env = user.introduce(override(launch.GetEnv(), env))
+	if a.pid, err = (command{launch.GetArgs(), env, launch.GetDir(), user}).start(stdout, stderr); err != nil {
+		return err
+	}
+	go reap(a.pid, a.exits)
+	a.watchLimit()
+	return nil
+}
+
+// fail concludes an attempt that could not be launched.
+func (a *attempt) fail(err error) {
+	if errors.Is(err, errLeaseEnded) {
+		a.conclude(wire.Ending_ENDING_ABANDONED, err.Error())
+		return
+	}
+	code := int32(ExitCannotRun)
+	if errors.Is(err, errNotFound) {
+		code = ExitNotFound
+	}
+	a.result.ExitCode = &code
+	a.conclude(wire.Ending_ENDING_EXITED, err.Error())
 }
 
 // amend applies a later order.
@@ -164,6 +182,9 @@ func (a *attempt) close() *wire.Ended {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}
 	closeAll(a.claims)
+	if a.door != nil {
+		a.door.Close()
+	}
 	if a.held != nil {
 		a.held.Close()
 	}

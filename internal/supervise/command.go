@@ -28,21 +28,25 @@ var errNotFound = errors.New("not found")
 type command struct {
 	args, env []string
 	dir       string
+	user      identity
 }
 
 func (c command) start(stdout, stderr uintptr) (pid int, err error) {
 	if len(c.args) == 0 {
 		return 0, errors.New("there is no command to run")
 	}
-	path, err := c.find()
-	if err != nil {
+	var path string
+	if err := c.user.do(func() (err error) {
+		path, err = c.find()
+		return err
+	}); err != nil {
 		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
 	}
 	// A supervisor's own stdin is /dev/null.
 	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{0, stdout, stderr}}
-	pid, err = forkExec(path, c.args, attr)
+	pid, err = forkExec(path, c.args, attr, c.user.credential)
 	if errors.Is(err, unix.ENOEXEC) {
-		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr)
+		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter was %w; check its #! line, also for a Windows line ending", errNotFound)
@@ -87,14 +91,19 @@ func executable(path string) error {
 		return err
 	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
 		return unix.EISDIR
-	case unix.Access(path, unix.X_OK) != nil:
+	case mayExecute(path) != nil:
 		return errNotExecutable
 	}
 	return nil
 }
 
+// mayExecute asks as the effective user; access(2) would ask as the real one.
+func mayExecute(path string) error {
+	return unix.Faccessat(unix.AT_FDCWD, path, unix.X_OK, unix.AT_EACCESS)
+}
+
 func checkDir(dir string) error {
-	if err := unix.Access(within(dir, "."), unix.X_OK); err != nil {
+	if err := mayExecute(within(dir, ".")); err != nil {
 		return fmt.Errorf("cannot enter the directory %q: %w", dir, err)
 	}
 	return nil

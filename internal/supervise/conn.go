@@ -29,6 +29,7 @@ type conn struct {
 	raw    syscall.RawConn
 	in     *bufio.Reader
 	rights *rightsReader
+	limit  int64 // of a message that it receives
 
 	mu       sync.Mutex
 	outbox   []packet
@@ -44,11 +45,18 @@ func newConn(c net.Conn) *conn {
 	socket := c.(*net.UnixConn)
 	raw, _ := socket.SyscallConn() // fails only for a nil connection
 	rights := &rightsReader{socket: socket, control: make([]byte, unix.CmsgSpace(4*maxRights))}
-	return &conn{socket: socket, raw: raw, in: bufio.NewReader(rights), rights: rights}
+	return &conn{socket: socket, raw: raw, in: bufio.NewReader(rights), rights: rights, limit: maxMessage}
+}
+
+// newGuardedConn is for a peer of another user, who may send no files and little else.
+func newGuardedConn(socket net.Conn, limit int64) *conn {
+	c := newConn(socket)
+	c.limit, c.rights.control = limit, nil // the kernel drops files for which there is no room
+	return c
 }
 
 func (c *conn) receive(m proto.Message) error {
-	return protodelim.UnmarshalOptions{MaxSize: maxMessage}.UnmarshalFrom(c.in, m)
+	return protodelim.UnmarshalOptions{MaxSize: c.limit}.UnmarshalFrom(c.in, m)
 }
 
 // takeFiles hands over the files that have come so far.

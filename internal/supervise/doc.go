@@ -31,10 +31,25 @@
 // neither setsid nor a double fork escapes. If a process cannot be killed, the
 // supervisor says why, withholds the result and keeps trying.
 //
+// An attempt that must stop on disconnection is also ended when the node's lease
+// does, by the last word of the worker, which need not be alive for that. Its grace
+// counts from the lease's end, and it does not begin at all after it.
+//
+// # Users
+//
+// A supervisor that is not root runs every task as itself. Root's runs each as its
+// submitter. It checks the directory, opens the output and looks for the program on
+// a thread that has only that user's rights, and the child gives up root before it
+// enters the directory. Such a task cannot open the worker's folder, so a gang's
+// member gets a socket of its own, which takes only barrier calls, and only from
+// the attempt's own processes.
+//
+// # Killed supervisors
+//
 // If the supervisor is itself killed, the kernel kills the first process and the
 // worker the rest ([Sweep]). It knows them by their soft RLIMIT_LOCKS, which Linux
 // no longer enforces and which a supervisor sets to its id. Unlike a variable, that
 // is inherited through env -i, cannot be copied to a stranger, and still shows
 // while a process is exiting. It guards against accidents, not against a task
-// that sets out to hide.
+// that sets out to hide; but no task of another user can kill its supervisor.
 package supervise

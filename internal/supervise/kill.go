@@ -87,7 +87,7 @@ func (k *killer) persist() (trouble string) {
 	if !k.killing {
 		k.killing, k.pause = true, firstPause
 	}
-	if err := killAll(isChild); err != nil && overdue > patience && !k.complained {
+	if err := killAll(isChild, target); err != nil && overdue > patience && !k.complained {
 		k.complained = true
 		return fmt.Sprintf("the task's devices are withheld until all its processes are gone: %v", err)
 	}
@@ -105,7 +105,7 @@ func target(p process) int {
 }
 
 // killAll sends SIGKILL to a family. It returns nil if it found them all dead already.
-func killAll(root func(process) bool) (survivor error) {
+func killAll(root func(process) bool, target func(process) int) (survivor error) {
 	err := family(root, func(p process) {
 		_ = unix.Kill(target(p), unix.SIGKILL) // a group hides a refusal, which the next call shows
 		if p.dead() {
@@ -124,10 +124,17 @@ func killAll(root func(process) bool) (survivor error) {
 // nil once all of that is gone, and calls complain if that takes long.
 func Sweep(ctx context.Context, id ID, complain func(error)) error {
 	began, complained := time.Now(), false
+	// Anyone can put the mark on a process of their own, in a group that another leads.
+	spareStrangers := func(p process) int {
+		if _, led := readProcess(p.group); led && !marked(p.group, id) {
+			return p.pid
+		}
+		return target(p)
+	}
 	// One look can miss a process that is born as its parent dies.
 	const looks = 3
 	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {
-		err := killAll(func(p process) bool { return marked(p.pid, id) })
+		err := killAll(func(p process) bool { return marked(p.pid, id) }, spareStrangers)
 		if clean++; err != nil {
 			clean = 0
 		} else if clean == looks {

@@ -70,11 +70,10 @@ func (f Folder) spawn(id ID) (*Link, error) {
 		return nil, err
 	}
 
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "ALLOT_TOKEN=") })
 	child := &exec.Cmd{
 		Path:        "/proc/self/exe",
 		Args:        []string{"allot", Command, string(f), id.String()},
-		Env:         append(env, "GOMAXPROCS=1"),
+		Env:         append(slices.DeleteFunc(os.Environ(), isSecret), "GOMAXPROCS=1"),
 		Dir:         "/",
 		Stderr:      crashLog,
 		ExtraFiles:  []*os.File{listenerFD - 3: listening, workerFD - 3: theirs},
@@ -89,6 +88,12 @@ func (f Folder) spawn(id ID) (*Link, error) {
 		return nil, errors.Join(err, child.Wait())
 	}
 	return &Link{ID: id, conn: newConn(socket), child: child}, nil
+}
+
+// isSecret picks out what a task of the worker's own user must not find in /proc.
+func isSecret(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return name == "ALLOT_TOKEN" || name == "ALLOT_STORE" || name == "PGPASSWORD"
 }
 
 // Adopt takes over a supervisor whose worker has gone. It returns the supervisor's

@@ -39,6 +39,17 @@ func parseStat(pid int, stat string) (p process, ok bool) {
 	return p, true
 }
 
+func readProcess(pid int) (p process, exists bool) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // it may have gone
+	return parseStat(pid, string(stat))
+}
+
+// descends reports whether this process is an ancestor of pid.
+func descends(pid int) bool {
+	p, ok := readProcess(pid)
+	return ok && (isChild(p) || descends(p.parent))
+}
+
 // marked reports whether a process bears a supervisor's mark.
 func marked(pid int, id ID) bool {
 	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid)) // it may have gone
@@ -64,8 +75,7 @@ func family(root func(process) bool, visit func(process)) error {
 			return verdict
 		}
 		member[pid] = false
-		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // it may have gone
-		if p, ok := parseStat(pid, string(stat)); ok && (root(p) || judge(p.parent)) {
+		if p, ok := readProcess(pid); ok && (root(p) || judge(p.parent)) {
 			member[pid] = true
 			visit(p)
 		}

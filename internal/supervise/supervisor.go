@@ -22,9 +22,10 @@ type supervisor struct {
 	worker   *conn            // nil without one
 	heir     *conn            // the next worker, while the last is still being read
 	former   *conn            // the last worker, who may be waiting to see this process exit
-	leaseEnd <-chan time.Time // set without a worker
+	orphaned <-chan time.Time // set without a worker, and fires after a lease
 	leaving  bool             // exit as soon as there is no attempt
 
+	lease   lease
 	attempt *attempt // nil when idle
 	ended   []*wire.Ended
 	barrier barrier
@@ -49,6 +50,7 @@ func newSupervisor(folder Folder, id ID) *supervisor {
 	return &supervisor{
 		folder:    folder,
 		id:        id,
+		lease:     lease{alarm: stoppedTimer()},
 		requests:  make(chan request),
 		hangUps:   make(chan *conn),
 		terminate: make(chan os.Signal, 1),
@@ -108,7 +110,9 @@ func (s *supervisor) step() {
 		} else if s.worker != nil {
 			a.output.announceSoon()
 		}
-	case <-s.leaseEnd:
+	case <-s.lease.alarm.C:
+		s.lease.enforce(a)
+	case <-s.orphaned:
 		s.leaving = true
 		s.abandon(fmt.Sprintf("its worker was away for %v", s.terms.GetLease().AsDuration()))
 	case <-s.terminate:
@@ -118,6 +122,10 @@ func (s *supervisor) step() {
 }
 
 func (s *supervisor) obey(d directive) {
+	if d.LeaseEnd != nil {
+		s.lease.end = d.LeaseEnd.AsDuration()
+		s.lease.enforce(s.attempt)
+	}
 	if d.Terms != nil {
 		s.terms = d.Terms
 	}
@@ -140,12 +148,37 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 	spool.Limit = s.terms.GetLogLimit()
 	a := newAttempt(order, claims, spool)
 	s.attempt = a
-	env := []string{"ALLOT_BIN=" + s.terms.GetBinary(), address{a.id, s.folder.socket(s.id)}.variable()}
-	if !a.launch(order.GetLaunch(), env) {
+	if err := s.launch(a, order.GetLaunch()); err != nil {
+		a.fail(err)
 		s.finish()
-	} else if a.port != 0 {
+		return
+	}
+	s.lease.enforce(a)
+	if a.port != 0 {
 		s.tell(&wire.Status{Running: a.id, Port: a.port})
 	}
+}
+
+func (s *supervisor) launch(a *attempt, launch *wire.Launch) error {
+	user, err := identify(launch.GetUser(), s.terms)
+	if err != nil {
+		return err
+	}
+	if a.leased && s.lease.left() <= 0 {
+		return errLeaseEnded
+	}
+	env := []string{"ALLOT_BIN=" + s.terms.GetBinary()}
+	switch {
+	case user.credential == nil:
+		env = append(env, address{a.id, s.folder.socket(s.id)}.variable())
+	case a.gang:
+		if a.door, err = openDoor(int(user.credential.Uid)); err != nil {
+			return err
+		}
+		go a.door.serve(func(c *conn, call *wire.BarrierCall) { s.attend(request{&wire.Request{Call: call}, c}) })
+		env = append(env, address{a.id, a.door.Addr().String()}.variable())
+	}
+	return a.launch(launch, user, env)
 }
 
 // finish reports the attempt, whose processes are all gone.
@@ -188,7 +221,7 @@ func (s *supervisor) serve(c *conn) {
 
 	directives := make(chan directive)
 	s.worker, s.directives = c, directives
-	s.heir, s.leaseEnd, s.leaving = nil, nil, false
+	s.heir, s.orphaned, s.leaving = nil, nil, false
 	go func() {
 		defer close(directives)
 		for {
@@ -219,7 +252,7 @@ func (s *supervisor) loseWorker() {
 		s.serve(s.heir)
 	default:
 		s.former, s.worker = s.worker, nil
-		s.leaseEnd = time.After(s.terms.GetLease().AsDuration())
+		s.orphaned = time.After(s.terms.GetLease().AsDuration())
 	}
 }
 
@@ -246,6 +279,8 @@ func (s *supervisor) admit(r request) {
 		refuse(r.from, "this task's attempt has ended")
 	case !a.gang:
 		refuse(r.from, errNoGang.Error())
+	case len(r.Call.Value) > maxValue:
+		refuse(r.from, "the value is too large")
 	default:
 		s.relay(s.barrier.arrive(r.from, r.Call))
 	}
@@ -268,9 +303,14 @@ func (s *supervisor) greet(c *conn) {
 		c.close()
 		return
 	}
+	s.attend(r)
+}
+
+// attend passes a request on and, if it is a task's, returns once that has hung up.
+func (s *supervisor) attend(r request) {
 	s.requests <- r
 	if !r.Adopt {
-		_ = c.receive(new(wire.Request)) // a task says no more, so this waits for it to go
-		s.hangUps <- c
+		_ = r.from.receive(new(wire.Request)) // a task says no more, so this waits for it to go
+		s.hangUps <- r.from
 	}
 }

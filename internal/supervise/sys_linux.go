@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,7 +45,7 @@ func becomeSupervisor(id ID) error {
 }
 
 // forkExec starts a process in a group of its own, which dies if the supervisor does.
-func forkExec(path string, args []string, attr syscall.ProcAttr) (pid int, err error) {
+func forkExec(path string, args []string, attr syscall.ProcAttr, credential *syscall.Credential) (pid int, err error) {
 	// The child inherits the slack and the signal mask of the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -52,8 +53,53 @@ func forkExec(path string, args []string, attr syscall.ProcAttr) (pid int, err e
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil); err != nil {
 		return 0, err
 	}
-	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
+	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL, Credential: credential}
 	return syscall.ForkExec(path, args, &attr)
+}
+
+// assume gives the calling thread alone, which must be locked, a user's effective
+// ids, and so takes root's powers from it. The real ids stay, so that the user
+// cannot signal it.
+func assume(user *syscall.Credential) (restore func(), err error) {
+	uid, gid := unix.Geteuid(), unix.Getegid()
+	groups, err := unix.Getgroups()
+	if err != nil {
+		return nil, os.NewSyscallError("getgroups", err)
+	}
+	theirs := make([]int, len(user.Groups))
+	for i, id := range user.Groups {
+		theirs[i] = int(id)
+	}
+	if err := unix.Setgroups(theirs); err != nil { // unlike package syscall's, it is for one thread
+		return nil, os.NewSyscallError("setgroups", err)
+	}
+	restore = func() {
+		if err := errors.Join(setEffective(unix.SYS_SETRESUID, uid), setEffective(unix.SYS_SETRESGID, gid), unix.Setgroups(groups)); err != nil {
+			panic(err) // to go on would be to run as who knows whom
+		}
+	}
+	err = errors.Join(setEffective(unix.SYS_SETRESGID, int(user.Gid)), setEffective(unix.SYS_SETRESUID, int(user.Uid)))
+	if err != nil {
+		restore()
+		return nil, err
+	}
+	return restore, nil
+}
+
+func setEffective(call uintptr, id int) error {
+	const unchanged = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(call, unchanged, uintptr(id), unchanged); errno != 0 {
+		return fmt.Errorf("taking the id %d: %w", id, errno)
+	}
+	return nil
+}
+
+// Uptime reads the clock of leases, which never jumps, counts suspend, and is the
+// same for a worker and its supervisors.
+func Uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every kernel that Go supports has it
+	return time.Duration(now.Nano())
 }
 
 // pipe returns a pipe whose writing end blocks, as programs expect, and is a bare descriptor.

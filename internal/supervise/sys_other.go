@@ -7,15 +7,23 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 var errNeedsLinux = errors.New("running tasks needs Linux")
 
-func startSupervisor(*exec.Cmd) error                          { return errNeedsLinux }
-func becomeSupervisor(ID) error                                { return errNeedsLinux }
-func forkExec(string, []string, syscall.ProcAttr) (int, error) { return 0, errNeedsLinux }
-func pipe() (*os.File, int, error)                             { return nil, 0, errNeedsLinux }
-func socketPair() (a, b *os.File, err error)                   { return nil, nil, errNeedsLinux }
-func bind(int, unix.Sockaddr) (*os.File, error)                { return nil, errNeedsLinux }
+func startSupervisor(*exec.Cmd) error            { return errNeedsLinux }
+func becomeSupervisor(ID) error                  { return errNeedsLinux }
+func assume(*syscall.Credential) (func(), error) { return nil, errNeedsLinux }
+func pipe() (*os.File, int, error)               { return nil, 0, errNeedsLinux }
+func socketPair() (a, b *os.File, err error)     { return nil, nil, errNeedsLinux }
+func bind(int, unix.Sockaddr) (*os.File, error)  { return nil, errNeedsLinux }
+
+func forkExec(string, []string, syscall.ProcAttr, *syscall.Credential) (int, error) {
+	return 0, errNeedsLinux
+}
+
+// Uptime reads the clock of leases.
+func Uptime() time.Duration { return time.Duration(time.Now().UnixNano()) }

@@ -728,8 +728,10 @@ type Launch struct {
 	User string `protobuf:"bytes,7,opt,name=user" json:"user,omitempty"`
 	// End it when the node's lease ends, and never begin it after that.
 	StopOnDisconnect bool `protobuf:"varint,8,opt,name=stop_on_disconnect,json=stopOnDisconnect" json:"stop_on_disconnect,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Unset for the worker's.
+	Umask         *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Launch) Reset() {
@@ -816,6 +818,13 @@ func (x *Launch) GetStopOnDisconnect() bool {
 		return x.StopOnDisconnect
 	}
 	return false
+}
+
+func (x *Launch) GetUmask() uint32 {
+	if x != nil && x.Umask != nil {
+		return *x.Umask
+	}
+	return 0
 }
 
 type Rendezvous struct {
@@ -1269,7 +1278,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\x80\x02\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\x9d\x02\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -1280,7 +1289,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"rendezvous\x18\x06 \x01(\v2\x16.allot.wire.RendezvousR\n" +
 	"rendezvous\x12\x12\n" +
 	"\x04user\x18\a \x01(\tR\x04user\x12,\n" +
-	"\x12stop_on_disconnect\x18\b \x01(\bR\x10stopOnDisconnect\"4\n" +
+	"\x12stop_on_disconnect\x18\b \x01(\bR\x10stopOnDisconnect\x12\x1b\n" +
+	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\"4\n" +
 	"\n" +
 	"Rendezvous\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +

@@ -14,12 +14,14 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/unixsock"
@@ -97,6 +99,7 @@ type cluster struct {
 	dir    string
 	joins  chan *peer
 	server *http.Server
+	mute   atomic.Bool // it echoes no renewal
 
 	mu      sync.Mutex
 	store   string
@@ -150,7 +153,6 @@ type peer struct {
 	output  map[int64][]byte
 	ports   map[int64]int32
 	results map[int64]*wire.Result
-	renewed int
 }
 
 func (c *cluster) Session(ctx context.Context, stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]) error {
@@ -181,6 +183,9 @@ func (c *cluster) Session(ctx context.Context, stream *connect.BidiStream[wire.W
 	}
 	go func() {
 		for m, err := stream.Receive(); err == nil; m, err = stream.Receive() {
+			if m.Renewal != 0 && !c.mute.Load() {
+				p.mail <- &wire.ServerMessage{Renewed: m.Renewal}
+			}
 			select {
 			case p.messages <- m:
 			case <-ctx.Done():
@@ -259,8 +264,10 @@ func (c *cluster) read(name string) string {
 }
 
 func (c *cluster) order(id int64, script string) *wire.Order {
+	self, err := account.Self()
+	check(c.T, err)
 	return &wire.Order{Attempt: id, Launch: &wire.Launch{
-		Args: []string{"sh", "-c", script}, Dir: c.dir, Devices: []*wire.Device{{Name: "gpu", Address: "0"}},
+		User: self.Name, Args: []string{"sh", "-c", script}, Dir: c.dir, Devices: []*wire.Device{{Name: "gpu", Address: "0"}},
 	}}
 }
 
@@ -272,7 +279,6 @@ func (p *peer) hear(what string, holds func() bool) {
 	p.Helper()
 	for !holds() {
 		m := await(p.T, what, p.messages)
-		p.renewed++
 		for _, port := range m.Ports {
 			p.ports[port.Attempt] = port.Port
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
@@ -24,7 +25,9 @@ type node struct {
 	cfg    Config
 	log    *slog.Logger
 	folder *folder
-	binary string
+	self   account.Account
+	binary string         // the value of ALLOT_BIN
+	shared bool           // other users have been given a way to run it
 	claims *device.Claims // set by open
 	wake   chan struct{}  // there may be something to tell the server
 
@@ -39,12 +42,17 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	self, err := account.Self()
+	if err != nil {
+		return nil, err
+	}
 	n := &node{
-		cfg: cfg, log: cfg.Log, folder: folder, binary: binary,
+		cfg: cfg, log: cfg.Log, folder: folder, self: self, binary: binary,
 		wake:       make(chan struct{}, 1),
 		reconciler: NewReconciler(),
 		tails:      map[job.AttemptID]*blob.Reader{},
 	}
+	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
 	return n, nil
 }
@@ -111,13 +119,16 @@ func (n *node) hasAttempts() bool {
 }
 
 // join begins a session on the server's terms.
-func (n *node) join(welcome *wire.Welcome) *wire.Join {
+func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.pool.setTerms(&wire.Terms{Lease: welcome.Lease, LogLimit: welcome.LogLimit, Binary: n.binary, Ephemeral: n.cfg.Ephemeral})
+	n.pool.setTerms(&wire.Terms{
+		Lease: welcome.Lease, LogLimit: welcome.LogLimit, Binary: n.binary, Ephemeral: n.cfg.Ephemeral,
+		User: n.self.Name, Home: n.self.Home,
+	})
 	capacity := n.claims.Capacity
 	join := &wire.Join{
-		Host: n.cfg.Host, Partition: n.cfg.Partition, Labels: n.cfg.Labels,
+		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
 		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(),
 	}
@@ -127,12 +138,21 @@ func (n *node) join(welcome *wire.Welcome) *wire.Join {
 	return join
 }
 
+func (n *node) extendLease(end time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.pool.extendLease(end)
+}
+
 // receive acts on a message from the server.
 func (n *node) receive(m *wire.ServerMessage) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
+		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
+			n.shareBinary()
+		}
 		n.pool.start(order, n.claimFiles(order.Launch.Devices))
 	}
 	for _, order := range effects.Amend {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/allot/allot/internal/job"
@@ -28,11 +29,12 @@ type pool struct {
 	observe func(*wire.Status) // called with mu held
 	log     *slog.Logger
 
-	terms   *wire.Terms
-	live    map[*supervisor]bool
-	idle    []*supervisor // the longest idle first
-	keepers map[job.AttemptID]*supervisor
-	retirer *time.Timer // set while any is idle
+	terms    *wire.Terms
+	leaseEnd *durationpb.Duration
+	live     map[*supervisor]bool
+	idle     []*supervisor // the longest idle first
+	keepers  map[job.AttemptID]*supervisor
+	retirer  *time.Timer // set while any is idle
 
 	detached   bool // the worker is ending, and busy supervisors go on without it
 	watchers   sync.WaitGroup
@@ -67,6 +69,16 @@ func (p *pool) setTerms(terms *wire.Terms) {
 	}
 }
 
+// extendLease tells the busy supervisors at once, and the others with their next order.
+func (p *pool) extendLease(end time.Duration) {
+	p.leaseEnd = durationpb.New(end)
+	for s := range p.live {
+		if s.running != 0 {
+			p.send(s, &wire.Directive{LeaseEnd: p.leaseEnd})
+		}
+	}
+}
+
 func (p *pool) send(s *supervisor, d *wire.Directive, claims ...*os.File) {
 	if s.terms != p.terms {
 		d.Terms, s.terms = p.terms, p.terms
@@ -90,7 +102,7 @@ func (p *pool) start(order *wire.Order, claims []*os.File) {
 	}
 	s.running = id
 	p.keep(s, id)
-	p.send(s, &wire.Directive{Start: order}, claims...)
+	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseEnd}, claims...)
 }
 
 func (p *pool) keep(s *supervisor, id job.AttemptID) {

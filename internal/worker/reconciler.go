@@ -1,11 +1,13 @@
 package worker
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -23,6 +25,9 @@ const (
 // randomness. Supervisors' statuses go in through Observe, and the server's
 // messages through Receive. It is not safe for concurrent use.
 type Reconciler struct {
+	// Users are the only ones whose tasks it starts; empty for all.
+	Users []string
+
 	attempts map[job.AttemptID]*attempt
 	due      []*attempt // those with something to say, in turn
 }
@@ -77,8 +82,9 @@ func (r *Reconciler) Knows(id job.AttemptID) bool { return r.attempts[id] != nil
 // Len is the number of attempts that it Knows.
 func (r *Reconciler) Len() int { return len(r.attempts) }
 
-// Join begins a session, in which everything is said again, and returns the
-// attempts to list. Nothing more may be received from an earlier session.
+// Join begins a session, in which everything is said again but the output that the
+// server says it has. It returns the attempts to list. Nothing more may be received
+// from an earlier session.
 func (r *Reconciler) Join() []int64 {
 	r.due = nil
 	var ids []int64
@@ -138,13 +144,16 @@ func (r *Reconciler) enqueue(a *attempt) {
 func (r *Reconciler) Receive(m *wire.ServerMessage) (effects Effects) {
 	for _, order := range m.Orders {
 		switch a := r.attempts[job.AttemptID(order.Attempt)]; {
-		case a == nil && order.Launch != nil:
+		case a == nil && order.Launch == nil:
+			r.decline(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED})
+		case a == nil && len(r.Users) > 0 && !slices.Contains(r.Users, order.Launch.User):
+			r.decline(&wire.Result{
+				Attempt: order.Attempt, Ending: wire.Ending_ENDING_EXITED, ExitCode: new(int32(supervise.ExitCannotRun)),
+				Note: fmt.Sprintf("this node does not run the tasks of %q: see its worker's --allow-users", order.Launch.User),
+			})
+		case a == nil:
 			r.add(order.Attempt)
 			effects.Start = append(effects.Start, order)
-		case a == nil:
-			a = r.add(order.Attempt)
-			a.result = &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED}
-			r.enqueue(a)
 		case a.result == nil:
 			effects.Amend = append(effects.Amend, order)
 		}
@@ -155,6 +164,11 @@ func (r *Reconciler) Receive(m *wire.ServerMessage) (effects Effects) {
 			effects.Answers = append(effects.Answers, answer)
 		}
 	}
+	for _, received := range m.Received {
+		if a := r.attempts[job.AttemptID(received.Attempt)]; a != nil {
+			a.session.offset = max(a.session.offset, received.Offset)
+		}
+	}
 	for _, id := range m.Acknowledged {
 		if a := r.attempts[job.AttemptID(id)]; a != nil && a.result != nil {
 			delete(r.attempts, a.id)
@@ -162,6 +176,13 @@ func (r *Reconciler) Receive(m *wire.ServerMessage) (effects Effects) {
 		}
 	}
 	return effects
+}
+
+// decline ends an attempt that never began.
+func (r *Reconciler) decline(result *wire.Result) {
+	a := r.add(result.Attempt)
+	a.result = result
+	r.enqueue(a)
 }
 
 // Pending reports whether Next may have something to say.

@@ -265,3 +265,30 @@ func TestFloodsTakeTurns(t *testing.T) {
 		t.Errorf("only %v had a turn", heard)
 	}
 }
+
+func TestLaunchForAnotherUserIsRefused(t *testing.T) {
+	r := NewReconciler()
+	r.Users = []string{"ada"}
+	effects := r.Receive(&wire.ServerMessage{Orders: []*wire.Order{
+		{Attempt: 1, Launch: &wire.Launch{User: "ada"}}, {Attempt: 2, Launch: &wire.Launch{User: "bo"}}, {Attempt: 3, Launch: new(wire.Launch)},
+	}})
+	results := r.Next(nil).GetResults()
+	if len(effects.Start) != 1 || effects.Start[0].Attempt != 1 || len(results) != 2 || results[0].GetExitCode() != 126 {
+		t.Errorf("it starts %v, and reports %v", effects.Start, results)
+	}
+}
+
+func TestOutputThatTheServerHasIsNotSentAgain(t *testing.T) {
+	r := NewReconciler()
+	r.Observe(&wire.Status{Running: 1, Printed: true})
+	spool := func(_ job.AttemptID, offset int64) (blob.Chunk, bool) {
+		return blob.Chunk{Offset: offset, Data: zeros[:1]}, offset < 10
+	}
+	for _, has := range []int64{7, 0} {
+		r.Join()
+		r.Receive(&wire.ServerMessage{Joined: true, Received: []*wire.Received{{Attempt: 1, Offset: has}}})
+		if output := r.Next(spool).GetOutput(); len(output) != int(10-has) || output[0].Offset != has {
+			t.Errorf("to a server that has %d bytes it sends %v", has, output)
+		}
+	}
+}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -18,13 +20,19 @@ const (
 	firstRetry = 10 * time.Millisecond
 	lastRetry  = 500 * time.Millisecond
 	// handshakeWait bounds the time from dialling to having joined.
-	handshakeWait = 30 * time.Second
+	handshakeWait = 10 * time.Second
+	// remindAfter is how often an outage is logged, since its cause may change.
+	remindAfter = time.Minute
 	// nameWait gives the server time to notice that a name's last worker has gone.
 	nameWait = 2 * time.Second
 )
 
-// errNameTaken asks for another default name.
-var errNameTaken = errors.New("the node's name is taken")
+var (
+	// errNameTaken asks for another default name.
+	errNameTaken = errors.New("the node's name is taken")
+	errQuiet     = errors.New("the server does not answer")
+	errRemoved   = errors.New("the node was removed with `allot node remove`, and its tasks were killed")
+)
 
 // otherStore names the server's store, which is not the one that the folder's attempts belong to.
 type otherStore string
@@ -38,8 +46,8 @@ type sessions struct {
 	cfg    Config
 	folder *folder
 	node   *node
-	joined bool // ever
-	away   bool // an outage has been logged
+	joined bool      // ever
+	warned time.Time // when the current outage was last logged
 }
 
 // run holds one session after another, until ctx ends or another cannot help.
@@ -48,7 +56,7 @@ func (s *sessions) run(ctx context.Context) error {
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
 		began := time.Now()
 		err := s.session(ctx)
-		if _, changed := errors.AsType[otherStore](err); changed || ctx.Err() != nil {
+		if _, changed := errors.AsType[otherStore](err); changed || errors.Is(err, errRemoved) || ctx.Err() != nil {
 			return err
 		}
 		switch connect.CodeOf(err) {
@@ -69,9 +77,9 @@ func (s *sessions) run(ctx context.Context) error {
 			}
 		default:
 		}
-		if !s.away {
-			s.away = true
-			s.cfg.Log.Warn("no connection to the server; tasks go on, and the worker keeps trying", "error", err)
+		if time.Since(s.warned) > remindAfter {
+			s.warned = time.Now()
+			s.cfg.Log.Warn("no connection to the server; the worker keeps trying", "error", err)
 		}
 		if time.Since(began) > lastRetry {
 			pause = firstRetry
@@ -90,68 +98,83 @@ func (s *sessions) refusal(err error) error {
 }
 
 // session returns why it ended.
-func (s *sessions) session(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := s.cfg.Client.Session(ctx)
+func (s *sessions) session(ctx context.Context) (err error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer func() {
+		if cancel(nil); errors.Is(context.Cause(ctx), errQuiet) {
+			err = errQuiet
+		}
+	}()
+	slow := time.AfterFunc(handshakeWait, func() { cancel(errQuiet) })
+	defer slow.Stop()
+	var route route
+	stream, err := s.cfg.Client.Session(route.trace(ctx))
 	if err != nil {
 		return err
 	}
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer stream.CloseResponse() //nolint:errcheck // the session has already failed
-	defer cancel()
+	defer cancel(nil)
 	helpers.Go(func() {
 		<-ctx.Done()
 		_ = stream.CloseRequest() // HTTP/2 heeds ctx only when it is not waiting for more to send
 	})
 
-	slow := time.AfterFunc(handshakeWait, cancel)
-	lease, m, err := s.handshake(stream)
-	slow.Stop()
+	lease, err := s.handshake(stream, &route)
 	if err != nil {
 		return err
 	}
+	slow.Stop()
 	s.announce()
+	c := &conversation{node: s.node, stream: stream, due: make(chan struct{}, 1), lease: lease}
+	helpers.Go(func() { cancel(c.keepTime(ctx)) })
 	helpers.Go(func() {
 		// io.EOF means that Receive has the reason.
-		if err := s.speak(ctx, stream, lease); !errors.Is(err, io.EOF) {
-			cancel()
+		if err := c.speak(ctx); !errors.Is(err, io.EOF) {
+			cancel(err)
 		}
 	})
-	for ; err == nil; m, err = stream.Receive() {
-		s.node.receive(m)
-	}
-	if connect.CodeOf(err) == connect.CodeAborted {
+	switch err := c.listen(); connect.CodeOf(err) {
+	case connect.CodeAborted:
 		return err // a copy of this worker has taken its place, and they must not take turns
+	case connect.CodeNotFound:
+		return errRemoved
+	default:
+		// Whatever its code, this is no refusal: a real one comes again at the next handshake.
+		return errors.New(err.Error())
 	}
-	// Whatever its code, this is no refusal: a real one comes again at the next handshake.
-	return connect.NewError(connect.CodeUnavailable, err)
 }
 
-// handshake returns the message that says that the node has joined.
-func (s *sessions) handshake(stream *stream) (lease time.Duration, joined *wire.ServerMessage, err error) {
+// handshake joins the server, and acts on its confirmation.
+func (s *sessions) handshake(stream *stream, route *route) (*Lease, error) {
 	reply, err := exchange(stream, &wire.WorkerMessage{Hello: &wire.Hello{Protocol: wire.Protocol, Release: s.cfg.Release, Node: s.folder.name}})
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
 	welcome := reply.GetWelcome()
-	if lease = welcome.GetLease().AsDuration(); lease <= 0 {
-		return 0, nil, errors.New("the server's welcome names no lease")
+	length := welcome.GetLease().AsDuration()
+	if length <= 0 {
+		return nil, errors.New("the server's welcome names no lease")
 	}
 	if known := s.folder.memory.Store; known != welcome.Store {
 		if known != "" || s.node.hasAttempts() {
-			return 0, nil, otherStore(welcome.Store)
+			return nil, otherStore(welcome.Store)
 		}
 		if err := s.folder.renew(welcome.Store); err != nil {
-			return 0, nil, err
+			return nil, err
 		}
 	}
-	joined, err = exchange(stream, &wire.WorkerMessage{Join: s.node.join(welcome)})
-	if err == nil && !joined.Joined {
-		err = errors.New("the server did not confirm the join")
+	join, sent := s.node.join(welcome, cmp.Or(s.cfg.Host, route.host())), supervise.Uptime()
+	if reply, err = exchange(stream, &wire.WorkerMessage{Join: join}); err != nil {
+		return nil, err
+	} else if !reply.Joined {
+		return nil, errors.New("the server did not confirm the join")
 	}
-	return lease, joined, err
+	lease := NewLease(length, sent, supervise.Uptime())
+	s.node.extendLease(lease.End())
+	s.node.receive(reply)
+	return lease, nil
 }
 
 func exchange(stream *stream, m *wire.WorkerMessage) (*wire.ServerMessage, error) {
@@ -166,27 +189,5 @@ func (s *sessions) announce() {
 	if !s.joined && s.cfg.Joined != nil {
 		s.cfg.Joined(s.folder.name)
 	}
-	s.joined, s.away = true, false
-}
-
-// speak sends what there is to say. What comes up during one send goes in the next.
-func (s *sessions) speak(ctx context.Context, stream *stream, lease time.Duration) error {
-	renewal := time.NewTicker(max(lease/4, time.Millisecond))
-	defer renewal.Stop()
-	for {
-		m := s.node.next()
-		if m == nil {
-			select {
-			case <-s.node.wake:
-				continue
-			case <-renewal.C:
-				m = new(wire.WorkerMessage)
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		}
-		if err := stream.Send(m); err != nil {
-			return err
-		}
-	}
+	s.joined, s.warned = true, time.Time{}
 }

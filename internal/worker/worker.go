@@ -19,6 +19,10 @@
 // death that no worker saw, the worker draws a new ledger id, and the server counts
 // such attempts as lost. Nothing on the path of a task is synced to disk.
 //
+// A worker that hears nothing from its server dials again, and its [Lease] says when
+// supervisors must end the attempts that may not overlap a replacement. The others
+// run on; if they have been given up meanwhile, the server orders them stopped.
+//
 // Attempt ids mean something only within one store. A worker that meets another
 // store kills its attempts and drops all their traces before it joins.
 package worker
@@ -41,10 +45,14 @@ type Config struct {
 	// Name is the node's. If empty, it is the first of HOSTNAME, HOSTNAME-2, ...
 	// that is free, or by preference one that has attempts to adopt.
 	Name string
-	// Host is how a gang's other members reach this machine; by default its name.
+	// Host is how a gang's other members reach this machine. By default it is the
+	// address from which it reaches the server or, if that is local, its name.
 	Host      string
 	Partition string
 	Labels    map[string]string
+	// AllowUsers are those whose tasks it runs beside its own user's. Without any, a
+	// root worker runs everyone's.
+	AllowUsers []string
 
 	Inventory *device.Inventory
 	// SkipDeclaredClaims offers declared devices without claiming them.
@@ -61,8 +69,8 @@ type Config struct {
 }
 
 // Run is a worker until ctx ends, and then returns nil. It fails if it cannot claim
-// its devices or the server refuses it. When it returns, its idle supervisors have
-// exited; if it is Ephemeral, no process or file of its own is left.
+// its devices, or the server refuses or removes it. When it returns, its idle
+// supervisors have exited; if it is Ephemeral, no process or file of its own is left.
 //
 // The program must hand the command supervise.Command to supervise.Main.
 func Run(ctx context.Context, cfg Config) error {
@@ -70,7 +78,6 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	cfg.Host = cmp.Or(cfg.Host, hostname)
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 
 	names := folderPicker{stateDir: cfg.StateDir, name: cfg.Name, hostname: hostname, taken: map[string]bool{}}
@@ -99,6 +106,9 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		}
 		if err = s.node.open(ctx); err == nil {
 			err = s.run(ctx)
+		}
+		if errors.Is(err, errRemoved) {
+			return errors.Join(err, s.node.discard(ctx, ""))
 		}
 		other, changed := errors.AsType[otherStore](err)
 		if !changed {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -39,14 +38,12 @@ func (c *cluster) isClean() bool {
 func TestRunsAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
-	c.set(func() { c.lease = 40 * time.Millisecond })
 	joined := make(chan string, 1)
 	_, stop := c.start(func(cfg *Config) { cfg.Joined = func(node string) { joined <- node } })
 	p := c.joined()
 	if node := await(t, "Joined", joined); node != "node" || len(p.Devices) != 1 || c.gpuIsFree() {
 		t.Errorf("%s joined with %v", node, p.Join)
 	}
-	p.hear("renewals of the lease", func() bool { return p.renewed >= 3 })
 
 	order := c.order(1, "echo $PPID; echo ran >>runs; "+awaitGo+"echo done")
 	p.send(order, order, &wire.Order{Attempt: 2})

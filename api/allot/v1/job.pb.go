@@ -209,8 +209,10 @@ type JobSpec struct {
 	// The submitter's environment, as NAME=VALUE. No reply ever holds it.
 	Environ []string `protobuf:"bytes,6,rep,name=environ" json:"environ,omitempty"`
 	// The submitter's working directory.
-	Dir           string       `protobuf:"bytes,7,opt,name=dir" json:"dir,omitempty"`
-	Stages        []*StageSpec `protobuf:"bytes,8,rep,name=stages" json:"stages,omitempty"`
+	Dir    string       `protobuf:"bytes,7,opt,name=dir" json:"dir,omitempty"`
+	Stages []*StageSpec `protobuf:"bytes,8,rep,name=stages" json:"stages,omitempty"`
+	// The submitter's. Unset, tasks have their worker's.
+	Umask         *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +301,13 @@ func (x *JobSpec) GetStages() []*StageSpec {
 		return x.Stages
 	}
 	return nil
+}
+
+func (x *JobSpec) GetUmask() uint32 {
+	if x != nil && x.Umask != nil {
+		return *x.Umask
+	}
+	return 0
 }
 
 // StageSpec is many tasks of one command or, as a gang with roles, of several.
@@ -1261,7 +1270,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf1\x01\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8e\x02\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1271,7 +1280,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\fmax_failures\x18\x05 \x01(\x05R\vmaxFailures\x12\x18\n" +
 	"\aenviron\x18\x06 \x03(\tR\aenviron\x12\x10\n" +
 	"\x03dir\x18\a \x01(\tR\x03dir\x12+\n" +
-	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\"\xf1\a\n" +
+	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\x12\x1b\n" +
+	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\"\xf1\a\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +

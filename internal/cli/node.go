@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/sched"
+)
+
+// drainPoll is how often a waiting drain asks after its node.
+const drainPoll = 500 * time.Millisecond
+
+func newNodeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "node",
+		Short:   "Drain, resume or remove a node",
+		Example: "  allot node drain gpu7 --reason 'new driver' && ssh gpu7 reboot\n  allot node resume gpu7",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newDrainCommand(), newResumeCommand(), newRemoveCommand())
+	return cmd
+}
+
+func takesNode(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return usageError(cmd, fmt.Errorf("name one node, not %d", len(args)))
+	}
+	return nil
+}
+
+func newDrainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drain NAME",
+		Short: "Give a node no new work, and wait until it is empty",
+		Long: `Give a node no new work, and wait until its tasks have ended. It stays drained
+until ` + "`allot node resume`" + `, through restarts of its worker and of the server.
+Ctrl-C ends only the waiting.`,
+		Example: `  allot node drain gpu7 --reason 'new driver'
+  allot node drain gpu7 --evict --no-wait`,
+		Args: takesNode,
+	}
+	var request allotv1.DrainNodeRequest
+	cmd.Flags().BoolVar(&request.Evict, "evict", false, "stop its tasks, with their grace, to run again elsewhere")
+	cmd.Flags().StringVar(&request.Reason, "reason", "", "the `text` to show beside the node")
+	noWait := cmd.Flags().Bool("no-wait", false, "return at once")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		request.Name = args[0]
+		answer, err := api.DrainNode(cmd.Context(), &request)
+		if err != nil {
+			return err
+		}
+		node := answer.GetNode()
+		if !*noWait && isDraining(node) {
+			note(cmd, "waiting for the tasks on node %s to end: %d now", node.GetName(), node.GetAttempts())
+			if node, err = awaitDrained(cmd.Context(), api, node); err != nil {
+				return err
+			}
+		}
+		return reportNode(cmd, node, *asJSON)
+	}
+	return cmd
+}
+
+func isDraining(node *allotv1.Node) bool { return node.GetState() == string(sched.NodeDraining) }
+
+// awaitDrained outlasts an outage of the server.
+func awaitDrained(ctx context.Context, api *client.Client, node *allotv1.Node) (*allotv1.Node, error) {
+	name := node.GetName()
+	for isDraining(node) {
+		time.Sleep(drainPoll)
+		list, err := api.ListNodes(ctx, &allotv1.ListNodesRequest{})
+		if connect.CodeOf(err) == connect.CodeUnavailable {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(list.GetNodes(), func(n *allotv1.Node) bool { return n.GetName() == name })
+		if i < 0 {
+			return nil, fmt.Errorf("node %s was removed before it had drained", name)
+		}
+		node = list.GetNodes()[i]
+	}
+	if node.GetState() != string(sched.NodeDrained) {
+		return nil, fmt.Errorf("node %s was resumed before it had drained", name)
+	}
+	return node, nil
+}
+
+func reportNode(cmd *cobra.Command, node *allotv1.Node, asJSON bool) error {
+	if asJSON {
+		return printJSON(cmd, viewNode(node))
+	}
+	note(cmd, "node %s is %s", node.GetName(), node.GetState())
+	return nil
+}
+
+func newResumeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "resume NAME",
+		Short:   "Offer a node again that was drained or set aside",
+		Example: "  allot node resume gpu7",
+		Args:    takesNode,
+	}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		answer, err := api.ResumeNode(cmd.Context(), &allotv1.ResumeNodeRequest{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		return reportNode(cmd, answer.GetNode(), *asJSON)
+	}
+	return cmd
+}
+
+func newRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Forget a node, and free its name",
+		Long: `Forget a node, and let any worker take its name. It refuses while the node's
+worker is connected, or the node has tasks.`,
+		Example: "  allot node remove gpu7",
+		Args:    takesNode,
+	}
+	force := cmd.Flags().Bool("force", false, "count its tasks as lost, and have its worker kill them and end")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		api, err := dial()
+		if err == nil {
+			_, err = api.RemoveNode(cmd.Context(), &allotv1.RemoveNodeRequest{Name: args[0], Force: *force})
+		}
+		return err
+	}
+	return cmd
+}

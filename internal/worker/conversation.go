@@ -1,0 +1,89 @@
+package worker
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/wire"
+)
+
+// conversation is a session that has joined. Each of listen, speak and keepTime
+// has a goroutine, and returns why it stopped.
+type conversation struct {
+	node   *node
+	stream *stream
+	due    chan struct{} // a renewal
+
+	mu    sync.Mutex
+	lease *Lease
+}
+
+func (c *conversation) listen() error {
+	for {
+		m, err := c.stream.Receive()
+		if err != nil {
+			return err
+		}
+		c.mu.Lock()
+		extended, end := c.lease.Confirm(m.Renewed, supervise.Uptime()), c.lease.End()
+		c.mu.Unlock()
+		if extended {
+			c.node.extendLease(end)
+		}
+		c.node.receive(m)
+	}
+}
+
+// speak sends what there is to say. What comes up during one send goes in the next.
+func (c *conversation) speak(ctx context.Context) error {
+	for {
+		m := c.node.next()
+		if m == nil {
+			select {
+			case <-c.node.wake:
+				continue
+			case <-c.due:
+				m = &wire.WorkerMessage{Renewal: c.renew()}
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		} else if len(c.due) > 0 {
+			<-c.due
+			m.Renewal = c.renew()
+		}
+		if err := c.stream.Send(m); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *conversation) renew() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lease.Renew(supervise.Uptime())
+}
+
+// keepTime stands apart from speak, which a dead connection can block.
+func (c *conversation) keepTime(ctx context.Context) error {
+	ticker := time.NewTicker(c.lease.Interval())
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		c.mu.Lock()
+		quiet := c.lease.Quiet(supervise.Uptime())
+		c.mu.Unlock()
+		if quiet {
+			return errQuiet
+		}
+		select {
+		case c.due <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package worker
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/account"
+)
+
+// publicBinary is where root keeps a copy of allot, if other users cannot run the original.
+const publicBinary = "/var/cache/allot/allot"
+
+// usersOf lists those whose tasks a worker runs, or nobody if it runs everyone's.
+func usersOf(self account.Account, allowed []string) []string {
+	if self.UID == 0 && len(allowed) == 0 {
+		return nil
+	}
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(allowed, []string{self.Name}))))
+}
+
+// shareBinary makes ALLOT_BIN a program that everyone can run.
+func (n *node) shareBinary() {
+	if n.shared = true; isPublic(n.binary) {
+		return
+	}
+	if err := publish(publicBinary); err != nil {
+		n.log.Warn("other users' tasks cannot run ALLOT_BIN; install allot where everyone can", "binary", n.binary, "error", err)
+		return
+	}
+	n.binary = publicBinary
+	terms := proto.CloneOf(n.pool.terms)
+	terms.Binary = n.binary
+	n.pool.setTerms(terms)
+}
+
+// isPublic reports whether anyone may reach and execute a path that has no links.
+func isPublic(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode()&0o001 != 0 && (path == "/" || isPublic(filepath.Dir(path)))
+}
+
+// publish copies this process's program to path, whatever the umask.
+func publish(path string) error {
+	dir := filepath.Dir(path)
+	if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755)); err != nil {
+		return err
+	}
+	self, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	draft, err := os.CreateTemp(dir, ".draft-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = io.Copy(draft, self)
+	if err := errors.Join(err, draft.Chmod(0o755), draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
+}
