@@ -1,6 +1,13 @@
 package cli
 
-import "github.com/allot/allot/internal/client"
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/home"
+)
 
 // dial returns a client of the server that the environment names. It starts none.
 func dial() (*client.Client, error) {
@@ -9,4 +16,17 @@ func dial() (*client.Client, error) {
 		return nil, err
 	}
 	return client.New(address), nil
+}
+
+// noteOtherServer warns if other commands will not use the server in h.
+func noteOtherServer(cmd *cobra.Command, h home.Home) {
+	switch address, err := client.Find(); {
+	case err != nil:
+		note(cmd, "warning: other commands will not find this server: %s", err)
+	case address.Socket == h.Socket():
+	case os.Getenv(client.ServerVariable) != "":
+		note(cmd, "warning: other commands use %s=%s, not this server", client.ServerVariable, address)
+	default:
+		note(cmd, "warning: other commands use the saved login to %s, not this server, until `allot logout`", address)
+	}
 }

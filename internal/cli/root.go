@@ -9,7 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/version"
 )
 
 // Main runs the command in os.Args, and returns the process's exit code.
@@ -17,6 +19,7 @@ func Main() int {
 	if len(os.Args) > 1 && os.Args[1] == supervise.Command {
 		return supervise.Main()
 	}
+	auth.WithdrawSecrets()
 	cobra.EnableCommandSorting = false
 	cmd, err := newRootCommand().ExecuteC()
 	if err == nil {
@@ -41,9 +44,11 @@ once, divides machines among teams, and says why anything waits.`,
 		Example: `  allot run --gpu 0.25 -- python train.py
   allot run -d --gpu 1 --matrix lr=0.1,0.01 -- python train.py --lr {lr}
   allot why last`,
+		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("allot {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
@@ -51,7 +56,8 @@ once, divides machines among teams, and says why anything waits.`,
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
-		newNodesCommand(), newQueuesCommand(), newQueueCommand(), newDiscoverCommand(), newSimulateCommand())
+		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newDiscoverCommand(), newSimulateCommand())
+	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
 	root.AddCommand(newVersionCommand(), newDaemonCommand())
 	return root
 }

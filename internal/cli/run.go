@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
-	"strings"
+	"syscall"
 	"time"
 
 	"connectrpc.com/connect"
@@ -108,7 +107,10 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec.Environ = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "ALLOT_TOKEN=") })
+	spec.Environ = os.Environ()   // from which Main has withdrawn allot's secrets
+	umask := syscall.Umask(0o077) // it can only be read by setting it
+	syscall.Umask(umask)
+	spec.Umask = new(uint32(umask))
 	if spec.Dir, err = os.Getwd(); err != nil {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}

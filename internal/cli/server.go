@@ -1,41 +1,89 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
+	"regexp"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/local"
 )
 
 func newServerCommand() *cobra.Command {
 	cluster := newClusterFlags().server()
+	var given serverFlags
 	cmd := &cobra.Command{
 		Use:   "server",
 		Short: "Run a server in the foreground",
 		Long: `Run a server on the socket in ALLOT_HOME, until SIGINT or SIGTERM. Tasks go on
-while it is away. SIGHUP reads the server file again.`,
-		Example: "  allot server --config server.yaml",
+while it is away. SIGHUP reads the server file again. With --listen, those who have
+a token can also reach it over TLS. Flags take the place of the file's keys.`,
+		Example: `  allot server --config server.yaml --listen 0.0.0.0:7420
+  allot server --listen 0.0.0.0:7420 --store postgres://allot@db/allot`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			flags, err := cluster.parsed()
 			if err != nil {
 				return err
 			}
-			return serve(cmd, flags)
+			if err := given.parse(cmd); err != nil {
+				return err
+			}
+			return serve(cmd, flags, given)
 		},
 	}
 	cmd.Flags().AddFlagSet(cluster.set)
+	cmd.Flags().StringVar(&given.listen, "listen", "", "also serve over TLS on this `HOST:PORT`")
+	cmd.Flags().StringVar(&given.store, "store", "", "keep state in the PostgreSQL database at this `URL` (default: "+auth.StoreVariable+", or else SQLite in the home)")
+	cmd.AddCommand(newBackupCommand())
 	return cmd
 }
 
-func serve(cmd *cobra.Command, flags local.Flags) error {
+// serverFlags take the place of the server file's keys, where they are not empty.
+type serverFlags struct{ listen, store string }
+
+func (f *serverFlags) parse(cmd *cobra.Command) (err error) {
+	if f.listen != "" {
+		if f.listen, err = config.ParseListen(f.listen); err != nil {
+			return fmt.Errorf("--listen: %w", err)
+		}
+	}
+	source, argument := "--store", f.store
+	if f.store = strings.Clone(argument); f.store == "" {
+		source, f.store = auth.StoreVariable, auth.Secret(auth.StoreVariable)
+	}
+	if f.store == "" {
+		return nil
+	}
+	if f.store, err = config.ParseStore(strings.TrimSpace(f.store)); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	if hasPassword.MatchString(argument) {
+		auth.ConcealArgument(argument)
+		note(cmd, "warning: other users can read a password on a command line: put it in ~/.pgpass or PGPASSWORD, or the URL in %s", auth.StoreVariable)
+	}
+	return nil
+}
+
+var hasPassword = regexp.MustCompile(`://[^/@]*:.*@|password=`)
+
+func (f serverFlags) over(settings config.Server) config.Server {
+	settings.Listen, settings.Store = cmp.Or(f.listen, settings.Listen), cmp.Or(f.store, settings.Store)
+	return settings
+}
+
+func serve(cmd *cobra.Command, flags local.Flags, given serverFlags) error {
 	ctx, stop := untilStopped(cmd.Context())
 	defer stop()
 	hangups := make(chan os.Signal, 1)
@@ -47,6 +95,19 @@ func serve(cmd *cobra.Command, flags local.Flags) error {
 	}
 	options, err := flags.ServerOptions(h, newLog(cmd, slog.LevelInfo))
 	if err != nil {
+		return err
+	}
+	options.Settings = given.over(options.Settings)
+	if reread := options.Reload; reread != nil {
+		options.Reload = func() (config.Server, error) {
+			fresh, err := reread()
+			return given.over(fresh), err
+		}
+	}
+	if options.Settings.Store != "" { // whose password may be in the environment
+		err = auth.ConcealProcess()
+	}
+	if err := cmp.Or(err, h.CreateForServer()); err != nil {
 		return err
 	}
 	s, err := local.OpenServer(ctx, options)

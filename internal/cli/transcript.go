@@ -116,6 +116,11 @@ func (t *transcript) started(attempt *allotv1.Attempt) {
 
 func (t *transcript) output(chunk *allotv1.Output) {
 	out := t.open[chunk.GetAttempt()]
+	if chunk.GetLoss() != "" {
+		t.remark(out.attempt, fmt.Sprintf("printed %d bytes that are not here: %s", chunk.GetOffset()-out.offset, chunk.GetLoss()))
+		out.offset = chunk.GetOffset()
+		return
+	}
 	to := stdout
 	if chunk.GetStderr() {
 		to, out.lastStderr = stderr, chunk.GetData()

@@ -92,7 +92,7 @@ func readServer(top fields) Server {
 		case "retention":
 			server.Retention = parsed(field, parseRetention)
 		case "store":
-			server.Store = parsed(field, parseStore)
+			server.Store = parsed(field, ParseStore)
 		case "listen":
 			server.Listen = parsed(field, ParseListen)
 		case "tls":
@@ -137,8 +137,8 @@ func ParseListen(text string) (string, error) {
 	return text, nil
 }
 
-// parseStore never repeats its text, which may hold a password.
-func parseStore(text string) (string, error) {
+// ParseStore reads a PostgreSQL URL. It never repeats its text, which may hold a password.
+func ParseStore(text string) (string, error) {
 	scheme, rest, found := strings.Cut(text, "://")
 	if scheme = strings.ToLower(scheme); !found || scheme != "postgres" && scheme != "postgresql" {
 		return "", errors.New("write postgres://USER@HOST/DATABASE, or leave the key out for SQLite in the home")

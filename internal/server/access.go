@@ -1,21 +1,39 @@
 package server
 
 import (
-	"fmt"
+	"context"
+	"errors"
 	"net"
+	"net/http"
 	"os"
-	"os/user"
 	"slices"
 	"strconv"
+	"strings"
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/store"
 	"github.com/allot/allot/internal/unixsock"
 )
 
-// This file holds every rule on who may do what.
+// caller is who makes a request.
+type caller struct {
+	queue.User // a worker has none
+
+	admin  bool
+	worker bool
+	key    *key // nil for the socket's peer
+}
+
+// String names the caller in messages, and tells callers apart for their limits.
+func (c caller) String() string {
+	if c.worker {
+		return "worker token " + c.key.ID
+	}
+	return c.Name
+}
 
 // peer is the Unix user at the other end of a connection, with their Unix groups.
 type peer struct {
@@ -24,67 +42,93 @@ type peer struct {
 	uid int
 }
 
-// caller is who makes a request.
-type caller struct {
-	queue.User
-
-	admin bool
-}
-
 func peerOf(conn net.Conn) (peer, error) {
-	credentials, err := unixsock.Peer(conn.(*net.UnixConn))
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return peer{}, errorf(connect.CodeUnauthenticated, "this call needs a token: set %s, or send the header Authorization: Bearer TOKEN", auth.TokenVariable)
+	}
+	credentials, err := unixsock.Peer(socket)
 	if err != nil {
-		return peer{}, fmt.Errorf("the server cannot tell who is calling: %w", err)
+		return peer{}, errorf(connect.CodeUnauthenticated, "the server cannot tell who is calling: %w", err)
 	}
-	return lookUp(credentials.UID, credentials.GID), nil
+	found, err := account.LookupID(credentials.UID)
+	if errors.Is(err, account.ErrUnknown) {
+		found, err = account.Account{Name: strconv.Itoa(credentials.UID), Groups: []string{strconv.Itoa(credentials.GID)}}, nil
+	}
+	return peer{queue.User{Name: found.Name, Groups: found.Groups}, credentials.UID}, withCode(connect.CodeUnavailable, err)
 }
 
-// lookUp names a user and their groups. What has no name goes by its number.
-func lookUp(uid, gid int) peer {
-	p := peer{queue.User{Name: strconv.Itoa(uid)}, uid}
-	groupIDs := []string{strconv.Itoa(gid)}
-	if account, err := user.LookupId(p.Name); err == nil {
-		p.Name = account.Username
-		others, _ := account.GroupIds()
-		groupIDs = append(groupIDs, others...)
-	}
-	for _, name := range groupIDs {
-		if group, err := user.LookupGroupId(name); err == nil {
-			name = group.Name
+// identify returns the holder of the request's token or, if it has none, the socket's peer.
+func (s *Server) identify(r *http.Request) (caller, error) {
+	settings := s.settings.Load()
+	header := r.Header.Get("Authorization")
+	if header == "" {
+		p, err := connectionOf(r.Context()).peer()
+		if err != nil {
+			return caller{}, err
 		}
-		if !slices.Contains(p.Groups, name) {
-			p.Groups = append(p.Groups, name)
+		return settings.complete(caller{User: p.User, admin: p.uid == 0 || p.uid == os.Geteuid()}), nil
+	}
+	key, err := s.findKey(r.Context(), header)
+	if err != nil {
+		return caller{}, err
+	}
+	if key.Kind == workerKind {
+		return caller{worker: true, key: key}, nil
+	}
+	who := caller{User: queue.User{Name: key.User}, admin: key.Admin, key: key}
+	if settings.Groups == nil {
+		who.Groups, err = key.unixGroups()
+	}
+	return settings.complete(who), withCode(connect.CodeUnavailable, err)
+}
+
+func bearer(header string) (*auth.Token, error) {
+	scheme, text, _ := strings.Cut(header, " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil, errors.New("write the header as Authorization: Bearer TOKEN")
+	}
+	return auth.ParseToken(text)
+}
+
+func (s *Server) findKey(ctx context.Context, header string) (*key, error) {
+	token, err := bearer(header)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeUnauthenticated, err)
+	}
+	keys, err := s.keyring(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return keys.check(token)
+}
+
+// discreet cuts the cause of an outage, which names the database, down to its first
+// clause, unless the caller is on the socket or had a good token in the last term.
+func (d *door) discreet(r *http.Request, outage error) error {
+	token, err := bearer(r.Header.Get("Authorization"))
+	if keys := d.keys.Load(); err == nil && keys != nil {
+		if _, err := keys.check(token); err == nil {
+			return outage
 		}
 	}
-	return p
+	if r.TLS == nil {
+		return outage
+	}
+	clause, _, _ := strings.Cut(outage.Error(), ": ")
+	return errors.New(clause)
 }
 
-// identify decides whether a peer may connect, and as whom. Tasks run as their
-// worker's user, so letting in anyone else would hand them that account.
-func identify(p peer, settings *settings) (caller, error) {
-	if self := os.Geteuid(); p.uid != self && p.uid != 0 {
-		return caller{}, fmt.Errorf("this server runs every task as %s, so only that user and root may use it, not %s; set ALLOT_HOME to a folder of your own to run another",
-			lookUp(self, os.Getegid()).Name, p.Name)
+// complete adds what the server file says of a user.
+func (s *settings) complete(who caller) caller {
+	if s.Groups != nil {
+		who.Groups = s.groupsByUser[who.Name]
 	}
-	who := caller{User: p.User, admin: true}
-	if settings.Groups != nil {
-		who.Groups = settings.groupsByUser[who.Name]
-	}
-	return who, nil
-}
-
-// mayControl returns an error unless c may change a job and read its output.
-func (c caller) mayControl(j *store.Job, tree *queue.Tree) error {
-	if c.admin || c.Name == j.Owner.Name || tree.MayAdminister(tree.Lookup(j.Queue), c.User) {
-		return nil
-	}
-	return errorf(connect.CodePermissionDenied, "job %d belongs to %s: only its owner or an administrator of %s may change it or read its output", j.ID, j.Owner.Name, j.Queue)
-}
-
-// mayOperate returns an error unless c may reload or stop the server, or be a worker.
-func (c caller) mayOperate() error {
-	if c.admin {
-		return nil
-	}
-	return errorf(connect.CodePermissionDenied, "%s is not an administrator of this server", c.Name)
+	who.admin = who.admin || slices.ContainsFunc(s.Admins, func(entry string) bool {
+		if group, isGroup := strings.CutPrefix(entry, "@"); isGroup {
+			return slices.Contains(who.Groups, group)
+		}
+		return entry == who.Name
+	})
+	return who
 }

@@ -34,21 +34,16 @@ func listFromCore[Status, Message any](ctx context.Context, l *loop, list func(*
 }
 
 func (api) GetServer(ctx context.Context, _ *allotv1.GetServerRequest) (*allotv1.GetServerResponse, error) {
-	return &allotv1.GetServerResponse{Version: version.String(), Pid: int32(os.Getpid()), User: requestOf(ctx).caller.Name}, nil
+	who := requestOf(ctx).caller
+	return &allotv1.GetServerResponse{Version: version.String(), Pid: int32(os.Getpid()), User: who.Name, Groups: who.Groups, Admin: who.admin}, nil
 }
 
 func (a api) Reload(ctx context.Context, _ *allotv1.ReloadRequest) (*allotv1.ReloadResponse, error) {
-	if err := requestOf(ctx).caller.mayOperate(); err != nil {
-		return nil, err
-	}
 	warnings, err := a.reload(ctx)
 	return &allotv1.ReloadResponse{Warnings: warnings}, withCode(connect.CodeFailedPrecondition, err)
 }
 
 func (a api) Shutdown(ctx context.Context, request *allotv1.ShutdownRequest) (*allotv1.ShutdownResponse, error) {
-	if err := requestOf(ctx).caller.mayOperate(); err != nil {
-		return nil, err
-	}
 	if err := a.loop.change(ctx, func(l *loop) error { return l.shutDown(request.Force) }); err != nil {
 		return nil, err
 	}

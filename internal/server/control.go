@@ -11,20 +11,11 @@ import (
 	"github.com/allot/allot/internal/store"
 )
 
-// control changes a job, if the caller may, and returns the job as it then stands.
+// control changes a job, and returns the job as it then stands.
 func (a api) control(ctx context.Context, id job.ID, apply func(*loop) error) (*allotv1.Job, error) {
 	var changed *store.Job
 	err := a.loop.call(ctx, &input{
-		apply: func(l *loop) error {
-			found, err := findJob(l.store.Reader, id)
-			if err != nil {
-				return err
-			}
-			if err := requestOf(ctx).caller.mayControl(found, a.settings.Load().Sched.Queues); err != nil {
-				return err
-			}
-			return refusal(apply(l))
-		},
+		apply: func(l *loop) error { return refusal(apply(l)) },
 		inspect: func(l *loop) (err error) {
 			changed, err = findJob(l.store.Reader, id)
 			return err

@@ -41,10 +41,15 @@ func refusal(err error) error {
 	return withCode(connect.CodeFailedPrecondition, err)
 }
 
-// storeFailure gives an error from reading the store its code.
+// storeFailure gives an error of the store its code.
 func storeFailure(err error) error {
-	if errors.Is(err, store.ErrDamaged) {
+	switch {
+	case errors.Is(err, store.ErrDamaged):
 		return withCode(connect.CodeDataLoss, err)
+	case errors.Is(err, store.ErrRemoved):
+		return withCode(connect.CodeNotFound, err)
+	case errors.Is(err, store.ErrUnavailable):
+		return withCode(connect.CodeUnavailable, err)
 	}
 	return withCode(connect.CodeInternal, err)
 }

@@ -2,10 +2,13 @@ package server
 
 import (
 	"context"
+	"log"
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -15,20 +18,32 @@ import (
 )
 
 const (
-	// maxRequestBytes has room for the largest job file and its each_line file.
-	maxRequestBytes = 64 << 20
-	// patience is how long a peer may take to introduce itself.
-	patience = 30 * time.Second
 	// drainTime is how long the streams of a closing server have to finish.
 	drainTime = 2 * time.Second
 	// flushTime is how long their last frames then have to leave.
 	flushTime = 200 * time.Millisecond
+	// idleTime is how long a connection may have no request.
+	idleTime = 2 * time.Minute
+	// A connection is pinged after pingTime without a word, and closed after as long again.
+	pingTime = 30 * time.Second
+
+	maxHeaderBytes = 16 << 10
+	maxFrameBytes  = 16 << 10
 )
 
-type (
-	peerKey    struct{}
-	requestKey struct{}
-)
+// door is what the server knows of who may come in, and who has.
+type door struct {
+	limits       limits
+	connections  connections
+	quotas       quotas
+	certificates certificates
+
+	loading sync.Mutex
+	keys    atomic.Pointer[keyring]
+	naming  sync.Mutex // held while a node's name is given out
+}
+
+type requestKey struct{}
 
 // request is what a handler knows of its HTTP request.
 type request struct {
@@ -38,68 +53,125 @@ type request struct {
 
 func requestOf(ctx context.Context) request { return ctx.Value(requestKey{}).(request) }
 
-func (s *Server) newHTTPServer() *http.Server {
+// services returns the handler of each service, by its path.
+func (s *Server) services() map[string]http.Handler {
 	options := connect.WithHandlerOptions(
-		connect.WithReadMaxBytes(maxRequestBytes),
-		connect.WithCompression("gzip", nil, nil), // on a socket it only costs
+		connect.WithCodec(protoCodec{}),
+		connect.WithCodec(jsonCodec("json")),
+		connect.WithCodec(jsonCodec("json; charset=utf-8")),
+		connect.WithCompression("gzip", nil, nil), // a small request could unpack to any size
+		connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
+			rule := rules[spec.Procedure]
+			options := []connect.HandlerOption{connect.WithReadMaxBytes(int(rule.call.bodyBytes))}
+			if rule.checksOwner() {
+				options = append(options, connect.WithInterceptors(ownerCheck{s}))
+			}
+			return options
+		}),
 	)
-	mux := http.NewServeMux()
-	mux.Handle(allotv1.NewAllotServiceHandler(api{s}, options))
-	mux.Handle(wire.NewWorkerServiceHandler(workerService{s}, options))
+	services := map[string]http.Handler{}
+	mount := func(path string, handler http.Handler) { services[path] = handler }
+	mount(allotv1.NewAllotServiceHandler(api{s}, options))
+	mount(allotv1.NewNodeServiceHandler(nodeService{s}, options))
+	mount(allotv1.NewTokenServiceHandler(tokenService{s}, options))
+	mount(wire.NewWorkerServiceHandler(workerService{s}, options))
+	return services
+}
 
+func (s *Server) newHTTPServer() *http.Server {
+	mux := http.NewServeMux()
+	for path, handler := range s.services() {
+		mux.Handle(path, handler)
+	}
+	limits := s.door.limits
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
-	protocols.SetUnencryptedHTTP2(true)
+	protocols.SetHTTP2(true)
+	protocols.SetUnencryptedHTTP2(true) // on the socket
 	return &http.Server{
-		Handler:           s.admit(mux),
+		Handler:           s.gate(s.admit(mux, limits)),
 		Protocols:         &protocols,
-		ReadHeaderTimeout: patience,
-		ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+		ReadHeaderTimeout: limits.introduction,
+		IdleTimeout:       idleTime,
+		MaxHeaderBytes:    maxHeaderBytes,
+		HTTP2:             &http.HTTP2Config{MaxReadFrameSize: maxFrameBytes, SendPingTimeout: pingTime, PingTimeout: pingTime, WriteByteTimeout: limits.stall},
+		ErrorLog:          log.New(httpLog{s.log}, "", 0),
+		ConnState:         s.door.connections.changed,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			return context.WithValue(ctx, peerKey{}, sync.OnceValues(func() (peer, error) { return peerOf(conn) }))
+			return s.door.connections.accept(ctx, conn, limits)
 		},
 	}
 }
 
-// admit lets a request through to next only with a caller who may connect.
-func (s *Server) admit(next http.Handler) http.Handler {
+// admit passes a request to next only if its caller is known, the rules allow it,
+// and there is room for it. Until then it reads nothing of the body.
+func (s *Server) admit(next http.Handler, limits limits) http.Handler {
 	refusals := connect.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !s.handling.TryRLock() {
-			_ = refusals.Write(w, r, errClosing())
+		if r.URL.Path == wire.LeaderPath {
 			return
 		}
-		defer s.handling.RUnlock()
-		var who caller
-		p, err := r.Context().Value(peerKey{}).(func() (peer, error))()
+		control := http.NewResponseController(w)
+		refuse := func(err error) {
+			_ = control.SetReadDeadline(time.Now().Add(drainTime))
+			_ = control.SetWriteDeadline(time.Now().Add(limits.stall))
+			_ = refusals.Write(w, r, err)
+		}
+		who, err := s.identify(r)
 		if err == nil {
-			who, err = identify(p, s.settings.Load())
+			err = s.door.connections.settle(connectionOf(r.Context()), func() (func(), error) { return s.door.quotas.take(limits.connectionClaim(who)) })
 		}
 		if err != nil {
-			_ = refusals.Write(w, r, connect.NewError(connect.CodePermissionDenied, err))
+			w.Header().Set("Connection", "close")
+			refuse(err)
 			return
 		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), requestKey{}, request{who, http.NewResponseController(w)})))
+		rule, release, err := s.makeRoom(who, r)
+		if err != nil {
+			refuse(err)
+			return
+		}
+		defer release()
+
+		ctx := context.WithValue(r.Context(), requestKey{}, request{who, control})
+		if who.key != nil {
+			var unbind func()
+			ctx, unbind = who.key.bound(ctx)
+			defer unbind()
+		}
+		r = r.WithContext(ctx)
+		if rule.call == sessions { // which keep their own time, by the lease
+			next.ServeHTTP(w, r)
+			return
+		}
+		_ = control.SetReadDeadline(time.Now().Add(limits.stall))
+		r.Body = http.MaxBytesReader(w, r.Body, rule.call.bodyBytes)
+		impatient := &impatientWriter{ResponseWriter: w, control: control, stall: limits.stall}
+		defer impatient.hurryAfter(ctx)()
+		next.ServeHTTP(impatient, r)
 	})
 }
 
-// drain lets the requests in progress send their last words, and returns when
-// none is left. Unlike http.Server.Shutdown, it does not wait for idle clients.
-func (s *Server) drain(front *http.Server) {
-	defer front.Close()
-	if s.handling.TryLock() {
-		return
+func (s *Server) makeRoom(who caller, r *http.Request) (_ rule, release func(), _ error) {
+	rule, err := who.ruleFor(r.URL.Path)
+	if err != nil {
+		return rule, nil, err
 	}
-	close(s.closing)
-	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
-	defer cancel()
-	var handlers sync.WaitGroup
-	handlers.Go(func() {
-		s.handling.Lock()
-		time.AfterFunc(flushTime, cancel)
-	})
-	if front.Shutdown(ctx) != nil {
-		_ = front.Close()
+	if r.ContentLength > rule.call.bodyBytes {
+		return rule, nil, errorf(connect.CodeResourceExhausted, "a request of %d bytes is more than this method's limit of %d", r.ContentLength, rule.call.bodyBytes)
 	}
-	handlers.Wait()
+	release, err = s.door.quotas.take(rule.call.claims(who, r.ContentLength)...)
+	return rule, release, err
+}
+
+// httpLog keeps out of the log the failures that any stranger can cause.
+type httpLog struct{ log *slog.Logger }
+
+func (h httpLog) Write(line []byte) (int, error) {
+	level, text := slog.LevelWarn, strings.TrimSpace(string(line))
+	if strings.HasPrefix(text, "http: TLS handshake error") || strings.HasPrefix(text, "http2: ") && !strings.Contains(text, "panic") {
+		level = slog.LevelDebug
+	}
+	h.log.Log(context.Background(), level, text)
+	return len(line), nil
 }

@@ -50,15 +50,8 @@ func (a api) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allot
 		if err != nil {
 			return nil, err
 		}
-		spec.Environ = nil
-		for i := range spec.Stages {
-			stage := &spec.Stages[i]
-			stage.Sweep.Lines = nil
-			for name := range stage.Env {
-				stage.Env[name] = ""
-			}
-		}
-		return &allotv1.GetJobResponse{Job: jobToAPI(found), Spec: convert.SpecToAPI(spec)}, nil
+		controlled := requestOf(ctx).caller.controls(found, a.settings.Load().Sched.Queues)
+		return &allotv1.GetJobResponse{Job: jobToAPI(found), Spec: visibleSpec(convert.SpecToAPI(spec), controlled)}, nil
 	})
 }
 

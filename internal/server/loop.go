@@ -8,6 +8,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
@@ -27,14 +28,12 @@ type loop struct {
 	live     *liveAttempts
 	watchers *watchers
 
-	core     *sched.Scheduler
-	store    *store.Store
-	log      *slog.Logger
-	sessions map[string]*session // by node
+	engine *engine.Engine
+	core   *sched.Scheduler // the engine's
+	store  *store.Store
+	log    *slog.Logger
 
-	submitted map[submissionKey]job.ID // in this batch, and so not yet in the store
-	mail      map[*session]*parcel     // to be sent once this batch is stored
-	stopBy    time.Time                // set once a shutdown is accepted
+	stopBy time.Time // set once a shutdown is accepted
 }
 
 // input is work for the loop's goroutine. Any of its fields may be nil.
@@ -54,18 +53,17 @@ func newLoop(st *store.Store, config sched.Config, log *slog.Logger) (*loop, err
 	for i := range snapshot.Jobs {
 		live.update(snapshot.Jobs[i].Attempts)
 	}
-	return &loop{
-		inputs:    make(chan *input, maxBatch),
-		ended:     make(chan struct{}),
-		live:      live,
-		watchers:  newWatchers(),
-		core:      sched.Restore(config, wallTime(), snapshot),
-		store:     st,
-		log:       log,
-		sessions:  map[string]*session{},
-		submitted: map[submissionKey]job.ID{},
-		mail:      map[*session]*parcel{},
-	}, nil
+	l := &loop{
+		inputs:   make(chan *input, maxBatch),
+		ended:    make(chan struct{}),
+		live:     live,
+		watchers: newWatchers(),
+		store:    st,
+		log:      log,
+	}
+	l.engine = engine.New(engineStore{l}, config, wallTime(), snapshot)
+	l.core = l.engine.Core
+	return l, nil
 }
 
 // wallTime has no monotonic reading, so that it compares with stored times as
@@ -115,7 +113,7 @@ func (l *loop) post(ctx context.Context, in *input) error {
 // endedError says why the loop has ended, once it has.
 func (l *loop) endedError() error {
 	if l.err != nil {
-		return errorf(connect.CodeUnavailable, "the server has stopped: %w", l.err)
+		return connect.NewError(connect.CodeUnavailable, absence(l.err))
 	}
 	return errClosing()
 }
@@ -130,6 +128,7 @@ func (l *loop) run(ctx context.Context) error {
 		case in := <-l.inputs:
 			batch = append(batch, in)
 		case <-alarm.C:
+		case <-l.store.Done(): // the step fails with the cause
 		case <-ctx.Done():
 		}
 		for range len(l.inputs) {
@@ -168,16 +167,10 @@ func (l *loop) step(batch []*input) error {
 	if !l.stopping() {
 		l.core.Schedule()
 	}
-	ready := l.core.Ready()
-	if ready.HasRecords() {
-		if err := l.store.Save(&ready); err != nil {
-			return fmt.Errorf("cannot write to the database: %w", err)
-		}
+	ready, err := l.engine.Commit()
+	if err != nil {
+		return err
 	}
-	clear(l.submitted)
-
-	l.live.update(ready.Attempts)
-	l.deliver(&ready)
 	l.watchers.notify(&ready)
 	for _, in := range batch {
 		if in.inspect != nil && in.err == nil {
@@ -187,5 +180,21 @@ func (l *loop) step(batch []*input) error {
 			in.done <- in.err
 		}
 	}
+	return nil
+}
+
+// save stores a batch, of which nobody has yet been told.
+func (l *loop) save(ready *sched.Ready) error {
+	for i := range ready.Attempts {
+		if record := &ready.Attempts[i]; record.Outcome != job.OutcomeRunning {
+			if live := l.live.get(record.ID); live != nil {
+				record.Printed = live.printed.Load()
+			}
+		}
+	}
+	if err := l.store.Save(ready); err != nil {
+		return err
+	}
+	l.live.update(ready.Attempts)
 	return nil
 }

@@ -15,11 +15,9 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
-	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/store"
@@ -36,25 +34,36 @@ type Options struct {
 	// Reload reads the settings again. It is nil if they come from no file.
 	Reload func() (config.Server, error)
 	Log    *slog.Logger // nil for none
+
+	limits *limits // nil for the defaults
 }
 
-// Server has a home's lock, database and socket.
+// Server has a home's lock and socket, and leads its database whenever it can.
 type Server struct {
-	home     home.Home
-	log      *slog.Logger
-	lock     io.Closer
-	store    *store.Store
-	listener net.Listener
-	loop     *loop
+	home      home.Home
+	log       *slog.Logger
+	lock      io.Closer
+	db        *store.Database
+	listeners []net.Listener
+	door      door
 
 	settings  atomic.Pointer[settings]
 	reread    func() (config.Server, error)
 	reloading sync.Mutex
 
-	// Each request holds handling for reading, so that the server can wait for all.
+	logBytes atomic.Int64          // at least what the logs take
+	absence  atomic.Pointer[error] // why there is no term
+
+	// Each request holds handling for reading. Between terms it is locked, and only
+	// then do the fields below change.
 	handling sync.RWMutex
+	store    *store.Store
+	loop     *loop
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
+	// overdue ends when they have had their time.
+	overdue   context.Context
+	interrupt context.CancelFunc
 }
 
 // settings is one version of the server file.
@@ -64,33 +73,59 @@ type settings struct {
 	groupsByUser map[string][]string
 }
 
-// Open takes the home, restores its state, and listens. Connections wait until
-// Serve, which the caller must call, since it also closes the server.
+// Open takes the home, restores its state unless another server leads, and listens.
+// Connections wait until Serve, which the caller must call, since it also closes the server.
 func Open(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{
-		home:    options.Home,
-		log:     cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		reread:  options.Reload,
-		closing: make(chan struct{}),
+		home:   options.Home,
+		log:    cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		reread: options.Reload,
+		door:   door{limits: *cmp.Or(options.limits, &defaultLimits)},
 	}
+	s.handling.Lock()
 	var err error
 	if s.lock, err = s.home.Lock(); err != nil {
 		return nil, err
 	}
-	if s.store, err = store.Open(ctx, s.home.Database(), s.log); err != nil {
+	if s.db, err = store.Open(ctx, cmp.Or(options.Settings.Store, s.home.Database()), s.log); err != nil {
 		return nil, errors.Join(err, s.lock.Close())
 	}
 	s.adopt(options.Settings)
-	if s.loop, err = newLoop(s.store, options.Settings.Sched, s.log); err == nil {
-		s.listener, err = listen(s.home.Socket())
+	if err = s.listen(ctx); err == nil {
+		err = s.beginTerm(ctx)
 	}
-	if err != nil {
-		return nil, errors.Join(err, s.store.Close(), s.lock.Close())
+	if errors.Is(err, store.ErrStandby) {
+		s.excuse(err)
+	} else if err != nil {
+		s.stopListening()
+		return nil, errors.Join(err, s.db.Close(), s.lock.Close())
 	}
 	return s, nil
 }
 
-func listen(path string) (net.Listener, error) {
+func (s *Server) listen(ctx context.Context) error {
+	socket, err := listenUnix(s.home.Socket())
+	if err != nil {
+		return err
+	}
+	s.listeners = append(s.listeners, socket)
+	if s.settings.Load().Listen == "" {
+		return nil
+	}
+	secure, err := s.listenTLS(ctx)
+	if err == nil {
+		s.listeners = append(s.listeners, secure)
+	}
+	return err
+}
+
+func (s *Server) stopListening() {
+	for _, listener := range s.listeners {
+		_ = listener.Close() // it may be closed already
+	}
+}
+
+func listenUnix(path string) (net.Listener, error) {
 	listener, err := unixsock.Listen(path)
 	if err != nil {
 		return nil, err
@@ -103,24 +138,35 @@ func listen(path string) (net.Listener, error) {
 }
 
 // Serve runs until ctx ends or a client calls Shutdown, and then returns nil.
-// Tasks go on running. If a change cannot be stored, it returns the cause.
+// Tasks go on running. It outlasts any failure of the database but a newer schema.
 func (s *Server) Serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	front := s.newHTTPServer()
-	served := make(chan error, 1)
-	go func() {
-		served <- front.Serve(s.listener)
-		cancel()
-	}()
+	served := make(chan error, len(s.listeners))
+	for _, listener := range s.listeners {
+		go func() {
+			served <- front.Serve(listener)
+			cancel()
+		}()
+	}
 	s.log.Info("serving", "socket", s.home.Socket())
 
-	err := s.loop.run(ctx)
-	s.drain(front)
-	if cause := <-served; !errors.Is(cause, http.ErrServerClosed) {
-		err = errors.Join(err, cause)
+	err := s.lead(ctx)
+	s.absence.Store(new(absence(nil)))
+	s.stopListening()
+	if s.loop != nil && s.endTerm() {
+		flush, stop := context.WithTimeout(context.Background(), flushTime)
+		_ = front.Shutdown(flush) // idle clients are not waited for
+		stop()
 	}
-	return errors.Join(err, s.store.Close(), s.lock.Close())
+	_ = front.Close()
+	for range s.listeners {
+		if cause := <-served; !errors.Is(cause, http.ErrServerClosed) && !errors.Is(cause, net.ErrClosed) {
+			err = errors.Join(err, cause)
+		}
+	}
+	return errors.Join(err, s.db.Close(), s.lock.Close())
 }
 
 // Reload applies the server file anew, with work running, and logs what came of
@@ -141,11 +187,17 @@ func (s *Server) reload(ctx context.Context) (warnings []string, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("the settings stay as they were: %w", err)
 	}
-	err = s.loop.change(ctx, func(l *loop) error {
-		s.adopt(fresh)
-		l.reconfigure(fresh)
-		return nil
-	})
+	fresh.Warnings = append(fresh.Warnings, keepFixed(&fresh, &s.settings.Load().Server)...)
+	if s.handling.TryRLock() {
+		defer s.handling.RUnlock()
+		err = s.loop.change(ctx, func(l *loop) error {
+			s.adopt(fresh)
+			l.reconfigure(fresh)
+			return nil
+		})
+	} else {
+		s.adopt(fresh) // for the next term
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -160,8 +212,15 @@ func (s *Server) adopt(fresh config.Server) {
 	}
 }
 
-// logs returns the attempts' output. It lies under the store's id, since a new
-// store numbers its attempts anew.
-func (s *Server) logs() blob.Folder {
-	return blob.Folder{Path: filepath.Join(s.home.Logs(), s.store.ID()), Limit: s.settings.Load().LogLimit}
+// keepFixed leaves in force the settings that take a restart, and warns of those that fresh would change.
+func keepFixed(fresh, current *config.Server) (warnings []string) {
+	keep := func(key string, fresh *string, current string) {
+		if *fresh != current {
+			*fresh, warnings = current, append(warnings, key+" changes only when the server starts again")
+		}
+	}
+	keep("listen", &fresh.Listen, current.Listen)
+	keep("store", &fresh.Store, current.Store)
+	keep("log_dir", &fresh.LogDir, current.LogDir)
+	return warnings
 }

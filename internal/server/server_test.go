@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -31,7 +30,7 @@ func TestAChangeThatIsNotStoredIsNeverSpokenOf(t *testing.T) {
 	id := f.submit(tasks(2))
 	attempt := w.order().Attempt
 	alter := func(statement string) {
-		db := must(sql.Open("sqlite", f.options.Home.Database()))
+		db := must(sql.Open("sqlite", f.options.Home.Database()+"?_pragma=busy_timeout(60000)"))
 		must(db.ExecContext(f.ctx, statement))
 		check(t, db.Close())
 	}
@@ -49,11 +48,9 @@ func TestAChangeThatIsNotStoredIsNeverSpokenOf(t *testing.T) {
 	} {
 		alter("CREATE TRIGGER fault BEFORE UPDATE ON store BEGIN SELECT RAISE(FAIL, 'no room'); END")
 		change()
-		if err := f.wait(); err == nil || !strings.Contains(err.Error(), "no room") {
-			t.Errorf("Serve returned %v", err)
-		}
+		refused(t, errorOf(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})), connect.CodeUnavailable, "no room")
 		alter("DROP TRIGGER fault")
-		f.start()
+		f.eventually("the server recovers", func() bool { return errorOf(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})) == nil })
 		same(t, "counts", &allotv1.Counts{Waiting: 1, Running: 1}, f.job(id).Counts)
 	}
 	same(t, "the next id", id+1, f.submit(tasks(1)))
@@ -138,6 +135,9 @@ func TestReload(t *testing.T) {
 	refused(t, reload("lease: 1m\nplacement: nonsense"), connect.CodeFailedPrecondition, "server.yaml:2")
 	same(t, "leaves after a bad file", []string{"root.a", "root.b"}, leaves())
 	w.settle()
+
+	check(t, os.WriteFile(path, []byte("log_dir: elsewhere"), 0o600))
+	same(t, "warnings", []string{"log_dir changes only when the server starts again"}, must(f.Reload(f.ctx, &allotv1.ReloadRequest{})).Warnings)
 
 	check(t, os.WriteFile(path, []byte("lease: 1h"), 0o600))
 	f.server.Reload()

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"connectrpc.com/connect"
@@ -20,7 +21,7 @@ func (l *loop) shutDown(force bool) error {
 	if n := l.core.Running(); n > 0 && !force {
 		subject := "1 task is"
 		if n > 1 {
-			subject = itoa(n) + " tasks are"
+			subject = strconv.Itoa(n) + " tasks are"
 		}
 		return errorf(connect.CodeFailedPrecondition, "%s still running: wait, or cancel what runs with --force", subject)
 	}
@@ -50,7 +51,7 @@ func (l *loop) mayStop() bool {
 		return false
 	}
 	for attempt := range l.live.all() {
-		if l.sessions[attempt.node] != nil {
+		if l.engine.Session(attempt.node) != nil {
 			return !time.Now().Before(l.stopBy)
 		}
 	}

@@ -2,8 +2,8 @@ package server
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,10 +11,10 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
 )
 
 const (
@@ -22,14 +22,14 @@ const (
 	maxAfterJobs = 10_000 // the loop looks each one up
 )
 
-type submissionKey struct{ user, key string }
-
 func (a api) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequest) (*allotv1.SubmitJobResponse, error) {
 	spec, err := checkSubmission(request)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	submission := sched.Submission{Key: request.IdempotencyKey, Owner: requestOf(ctx).caller.User, Spec: spec}
+	who := requestOf(ctx).caller
+	spec.Environ = slices.DeleteFunc(spec.Environ, who.mustNotPass)
+	submission := sched.Submission{Key: request.IdempotencyKey, Owner: who.User, Spec: spec}
 	var id job.ID
 	err = a.loop.change(ctx, func(l *loop) (err error) {
 		id, err = l.submit(submission)
@@ -39,6 +39,14 @@ func (a api) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequest) (
 		return nil, err
 	}
 	return &allotv1.SubmitJobResponse{Job: int64(id)}, nil
+}
+
+// mustNotPass reports whether an entry of c's environment is a secret of allot's.
+// PGPASSWORD is a user's own affair, unless an administrator submits from the shell
+// that started the server. To compare it for others would let them try guesses.
+func (c caller) mustNotPass(entry string) bool {
+	name, value, _ := strings.Cut(entry, "=")
+	return name == auth.TokenVariable || name == auth.StoreVariable || name == "PGPASSWORD" && c.admin && value == os.Getenv(name)
 }
 
 // checkSubmission finds, outside the loop, the faults that do not depend on the cluster.
@@ -54,7 +62,6 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 	case spec.Dir != "" && !filepath.IsAbs(spec.Dir):
 		return nil, fmt.Errorf("the working directory %q is not an absolute path", spec.Dir)
 	}
-	spec.Environ = slices.DeleteFunc(spec.Environ, func(entry string) bool { return strings.HasPrefix(entry, tokenVariable+"=") })
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
@@ -62,14 +69,8 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 }
 
 func (l *loop) submit(submission sched.Submission) (id job.ID, err error) {
-	key := submissionKey{submission.Owner.Name, submission.Key}
-	if key.key != "" {
-		if id, repeated := l.submitted[key]; repeated {
-			return id, nil
-		}
-		if id, err := l.store.JobByKey(key.user, key.key); !errors.Is(err, store.ErrNotFound) {
-			return id, storeFailure(err)
-		}
+	if id, err = l.engine.Submitted(submission.Owner.Name, submission.Key); id != 0 || err != nil {
+		return id, storeFailure(err)
 	}
 	if l.stopping() {
 		return 0, errClosing()
@@ -77,11 +78,8 @@ func (l *loop) submit(submission sched.Submission) (id job.ID, err error) {
 	if submission.Ended, err = l.endedStates(submission.Spec.AfterJobs); err != nil {
 		return 0, err
 	}
-	if id, err = l.core.Submit(submission); err != nil {
-		return 0, refusal(err)
-	}
-	l.submitted[key] = id
-	return id, nil
+	id, err = l.engine.Submit(submission)
+	return id, refusal(err)
 }
 
 // endedStates tells the core what became of those of the jobs that it has forgotten.

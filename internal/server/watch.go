@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"time"
@@ -80,10 +81,13 @@ func (a api) WatchJob(ctx context.Context, request *allotv1.WatchJobRequest, str
 	}
 	sub, cancel := a.loop.watchers.subscribe(id)
 	defer cancel()
-	if err := a.store.View(ctx, func(r store.Reader) error { return w.begin(r, requestOf(ctx).caller) }); err != nil {
+	if err := a.store.View(ctx, w.begin); err != nil {
 		return storeFailure(err)
 	}
-	return w.run(ctx, sub)
+	if err := w.run(ctx, sub); err != nil {
+		return cmp.Or(context.Cause(ctx), err) // such as the end of the caller's token
+	}
+	return nil
 }
 
 func (w *watch) run(ctx context.Context, sub *subscription) error {

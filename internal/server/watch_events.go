@@ -79,6 +79,9 @@ func (w *watch) serve(a *openAttempt) error {
 		chunk, err := a.log.Next()
 		switch {
 		case errors.Is(err, io.EOF):
+			if err := w.reportLoss(a); err != nil {
+				return err
+			}
 			if a.unread = false; a.ended() {
 				return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Ended{Ended: attemptToAPI(w.job, &a.AttemptRecord)}})
 			}
@@ -94,6 +97,17 @@ func (w *watch) serve(a *openAttempt) error {
 		}
 	}
 	return nil
+}
+
+// reportLoss speaks up if a log that has been read to its end is shorter than what was printed.
+func (w *watch) reportLoss(a *openAttempt) error {
+	printed := max(a.printed, a.Printed)
+	if a.log.Offset() >= printed {
+		return nil
+	}
+	a.log = w.logs.Reader(a.ID, printed)
+	loss := &allotv1.Output{Attempt: int64(a.ID), Offset: printed, Loss: w.server.whyOutputIsGone()}
+	return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Output{Output: loss}})
 }
 
 func (w *watch) emit(dataBytes int, event *allotv1.WatchEvent) error {

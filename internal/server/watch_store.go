@@ -13,15 +13,12 @@ import (
 )
 
 // begin checks the request, takes up its cursor, and reads the store a first time.
-func (w *watch) begin(r store.Reader, who caller) (err error) {
+func (w *watch) begin(r store.Reader) (err error) {
 	if w.job, err = findJob(r, w.filter.Job); err != nil {
 		return err
 	}
 	if !w.request.Output {
 		return w.refresh(r)
-	}
-	if err := who.mayControl(w.job, w.server.settings.Load().Sched.Queues); err != nil {
-		return err
 	}
 	offsets := w.request.Cursor.GetOffsets()
 	for _, id := range slices.Sorted(maps.Keys(offsets)) {

@@ -833,9 +833,11 @@ type Output struct {
 	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
 	// How many bytes the attempt had printed before, on both streams together.
 	// A jump ahead means that the bytes between were cut to keep the log within its cap.
-	Offset        int64  `protobuf:"varint,2,opt,name=offset" json:"offset,omitempty"`
-	Stderr        bool   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
-	Data          []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	Offset int64  `protobuf:"varint,2,opt,name=offset" json:"offset,omitempty"`
+	Stderr bool   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
+	Data   []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	// If set, there is no data, and this says why the server lacks the bytes just before offset.
+	Loss          string `protobuf:"bytes,5,opt,name=loss" json:"loss,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -896,6 +898,13 @@ func (x *Output) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *Output) GetLoss() string {
+	if x != nil {
+		return x.Loss
+	}
+	return ""
 }
 
 type ExplainJobRequest struct {
@@ -1873,12 +1882,13 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\astarted\x18\x01 \x01(\v2\x11.allot.v1.AttemptH\x00R\astarted\x12*\n" +
 	"\x06output\x18\x02 \x01(\v2\x10.allot.v1.OutputH\x00R\x06output\x12)\n" +
 	"\x05ended\x18\x03 \x01(\v2\x11.allot.v1.AttemptH\x00R\x05endedB\a\n" +
-	"\x05event\"f\n" +
+	"\x05event\"z\n" +
 	"\x06Output\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\bR\x06stderr\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"%\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x12\n" +
+	"\x04loss\x18\x05 \x01(\tR\x04loss\"%\n" +
 	"\x11ExplainJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\"[\n" +
 	"\x12ExplainJobResponse\x12\x1f\n" +

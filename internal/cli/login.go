@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/textfile"
+)
+
+const maxTokenInput = 1 << 20
+
+func newLoginCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "login [SERVER]",
+		Short: "Check a token, and save it with its server's address",
+		Long: `Check a token with its server, and save both for later commands, in a file that
+only you can read. SERVER is ALLOT_SERVER unless given. The token comes from
+ALLOT_TOKEN, or else from stdin or a prompt; never from the command line, which
+other users can see.`,
+		Example: `  allot login https://head:7420
+  allot login https://a:7420,https://b:7420 < token.txt`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			server := os.Getenv(client.ServerVariable)
+			if len(args) > 0 {
+				server = args[0]
+			}
+			address, err := client.ParseAddress(server)
+			if err != nil {
+				return usageError(cmd, fmt.Errorf("the server: %w", err))
+			}
+			if address.Token, err = readToken(cmd); err != nil {
+				return err
+			}
+			who, err := client.New(address).GetServer(cmd.Context(), &allotv1.GetServerRequest{})
+			if err != nil {
+				return err
+			}
+			path, err := client.SaveLogin(address)
+			if err != nil {
+				return err
+			}
+			role := ""
+			if who.GetAdmin() {
+				role = ", an administrator"
+			}
+			note(cmd, "logged in to %s as %s%s; saved in %s", address, who.GetUser(), role, path)
+			if found, err := client.Find(); err == nil && found.String() != address.String() {
+				note(cmd, "warning: commands use %s=%s while that is set", client.ServerVariable, found)
+			}
+			return nil
+		},
+	}
+}
+
+func readToken(cmd *cobra.Command) (*auth.Token, error) {
+	if given := auth.Secret(auth.TokenVariable); strings.TrimSpace(given) != "" {
+		token, err := auth.ParseToken(given)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", auth.TokenVariable, err)
+		}
+		return token, nil
+	}
+	var text []byte
+	var err error
+	if stdin := int(os.Stdin.Fd()); term.IsTerminal(stdin) {
+		text, err = promptSecret(cmd, stdin)
+	} else {
+		text, err = textfile.Decode(os.Stdin, "stdin", maxTokenInput)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case strings.TrimSpace(string(text)) == "":
+		return nil, errors.New("no token was given: an administrator makes one with `allot token create --user NAME`")
+	}
+	return auth.ParseToken(string(text))
+}
+
+// promptSecret reads a line without echo, and leaves the terminal as it was even after Ctrl-C.
+func promptSecret(cmd *cobra.Command, terminal int) ([]byte, error) {
+	before, err := term.MakeRaw(terminal)
+	if err != nil {
+		return nil, err
+	}
+	defer term.Restore(terminal, before) //nolint:errcheck // nothing more can be done for it
+	line, err := term.NewTerminal(struct {
+		io.Reader
+		io.Writer
+	}{os.Stdin, cmd.ErrOrStderr()}, "").ReadPassword("token: ")
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return []byte(line), err
+}
+
+func newLogoutCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "logout",
+		Short: "Forget the saved login",
+		Long:  "Remove the saved login. Its token stays good until it expires or is revoked.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			forgotten, err := client.ForgetLogin()
+			if err == nil && !forgotten {
+				note(cmd, "no login was saved")
+			}
+			return err
+		},
+	}
+}

@@ -1,0 +1,154 @@
+package server
+
+import (
+	"context"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/wire"
+)
+
+// audience is who may call a procedure.
+type audience int
+
+const (
+	users           audience = iota + 1
+	owners                   // of the job that the request names, with administrators of the server or its queue
+	ownersForOutput          // owners if the request asks for output, else users
+	admins
+	workers // with administrators on the socket
+)
+
+// rule is all that is checked before a procedure's handler runs.
+type rule struct {
+	audience audience
+	call     callClass
+}
+
+// rules has every procedure that may be called.
+var rules = map[string]rule{
+	allotv1.AllotServiceSubmitJobProcedure:    {users, submissions}, // the core applies the queue's ACL
+	allotv1.AllotServiceListJobsProcedure:     {users, calls},
+	allotv1.AllotServiceGetJobProcedure:       {users, calls}, // see visibleSpec
+	allotv1.AllotServiceListAttemptsProcedure: {users, calls},
+	allotv1.AllotServiceExplainJobProcedure:   {users, calls},
+	allotv1.AllotServiceWatchJobProcedure:     {ownersForOutput, streams},
+	allotv1.AllotServiceCancelJobProcedure:    {owners, calls},
+	allotv1.AllotServiceRetryJobProcedure:     {owners, calls},
+	allotv1.AllotServiceUpdateJobProcedure:    {owners, calls},
+	allotv1.AllotServiceListNodesProcedure:    {users, calls},
+	allotv1.AllotServiceListQueuesProcedure:   {users, calls},
+	allotv1.AllotServiceGetServerProcedure:    {users, calls},
+	allotv1.AllotServiceReloadProcedure:       {admins, calls},
+	allotv1.AllotServiceShutdownProcedure:     {admins, calls},
+
+	allotv1.NodeServiceDrainNodeProcedure:  {admins, calls},
+	allotv1.NodeServiceResumeNodeProcedure: {admins, calls},
+	allotv1.NodeServiceRemoveNodeProcedure: {admins, calls},
+
+	allotv1.TokenServiceCreateTokenProcedure:  {admins, calls},
+	allotv1.TokenServiceListTokensProcedure:   {admins, calls},
+	allotv1.TokenServiceRevokeTokenProcedure:  {admins, calls},
+	allotv1.TokenServiceGetAuthorityProcedure: {users, calls},
+
+	wire.WorkerServiceSessionProcedure: {workers, sessions}, // see authorizeWorker
+}
+
+// ruleFor returns a procedure's rule if c may call it, as far as that can be
+// told without the request's body. The rest is ownerCheck's.
+func (c caller) ruleFor(procedure string) (rule, error) {
+	r, known := rules[procedure]
+	switch {
+	case !known:
+		return r, errorf(connect.CodeUnimplemented, "this server has no method %.200q", procedure)
+	case c.worker && r.audience != workers:
+		return r, errorf(connect.CodePermissionDenied, "a worker token can only join: make a user's with `allot token create --user NAME`")
+	case r.audience == workers && !c.worker && (c.key != nil || !c.admin):
+		return r, errorf(connect.CodePermissionDenied, "%s may not join as a worker: that takes a token from `allot token create --worker`", c)
+	case r.audience == admins && !c.admin:
+		return r, errorf(connect.CodePermissionDenied, "%s is not an administrator of this server", c)
+	}
+	return r, nil
+}
+
+// controls reports whether c may change a job, and read its commands and output.
+func (c caller) controls(j *store.Job, tree *queue.Tree) bool {
+	return c.admin || c.Name == j.Owner.Name || tree.MayAdminister(tree.Lookup(j.Queue), c.User)
+}
+
+// ownerCheck is the interceptor that holds a request back unless its caller
+// controls the job, where the rule asks for that.
+type ownerCheck struct{ *Server }
+
+// jobRequest is a request that names a job.
+type jobRequest interface{ GetJob() int64 }
+
+func (o ownerCheck) check(ctx context.Context, request jobRequest) error {
+	if watch, ok := request.(*allotv1.WatchJobRequest); ok && !watch.Output {
+		return nil
+	}
+	found, err := view(ctx, o.store, func(r store.Reader) (*store.Job, error) { return findJob(r, job.ID(request.GetJob())) })
+	if err != nil || requestOf(ctx).caller.controls(found, o.settings.Load().Sched.Queues) {
+		return err
+	}
+	return errorf(connect.CodePermissionDenied, "job %d belongs to %s: only its owner or an administrator of %s may change it or read its output", found.ID, found.Owner.Name, found.Queue)
+}
+
+func (r rule) checksOwner() bool { return r.audience == owners || r.audience == ownersForOutput }
+
+func (o ownerCheck) WrapUnary(next connect.UnaryFunc) connect.UnaryFunc {
+	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		if err := o.check(ctx, request.Any().(jobRequest)); err != nil {
+			return nil, err
+		}
+		return next(ctx, request)
+	}
+}
+
+func (o ownerCheck) WrapStreamingHandler(next connect.StreamingHandlerFunc) connect.StreamingHandlerFunc {
+	return func(ctx context.Context, conn connect.StreamingHandlerConn) error {
+		return next(ctx, checkedStream{conn, func(request jobRequest) error { return o.check(ctx, request) }})
+	}
+}
+
+func (ownerCheck) WrapStreamingClient(next connect.StreamingClientFunc) connect.StreamingClientFunc {
+	return next
+}
+
+type checkedStream struct {
+	connect.StreamingHandlerConn
+
+	check func(jobRequest) error
+}
+
+func (s checkedStream) Receive(request any) error {
+	if err := s.StreamingHandlerConn.Receive(request); err != nil {
+		return err
+	}
+	return s.check(request.(jobRequest))
+}
+
+// visibleSpec removes from a spec what no reply shows and, for a caller who does
+// not control the job, all else that its owner typed for its tasks: arguments
+// often hold keys and private paths.
+func visibleSpec(spec *allotv1.JobSpec, controlled bool) *allotv1.JobSpec {
+	spec.Environ = nil
+	for _, stage := range spec.Stages {
+		stage.Lines = nil
+		for name := range stage.Env {
+			stage.Env[name] = ""
+		}
+		if controlled {
+			continue
+		}
+		spec.Dir, stage.Cwd, stage.Output, stage.Command, stage.Env, stage.Matrix = "", "", "", nil, nil, nil
+		for _, role := range stage.Roles {
+			role.Command = nil
+		}
+	}
+	return spec
+}

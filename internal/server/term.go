@@ -1,0 +1,161 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/store"
+)
+
+// A server leads in terms. Each restores a core from the store, and ends when a
+// write fails or another server takes over. Between terms it refuses every request.
+
+const (
+	// standbyPause is how often a standby asks to lead.
+	standbyPause = 100 * time.Millisecond
+	// maxFailurePause is what that grows to while terms keep failing.
+	maxFailurePause = 2 * time.Second
+	// steadyTime is how long a term must last for its failure to count as a new one.
+	steadyTime = 10 * time.Second
+)
+
+// beginTerm lets requests in, if this server can lead.
+func (s *Server) beginTerm(ctx context.Context) error {
+	st, err := s.db.Lead(ctx)
+	if err != nil {
+		return err
+	}
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	l, err := newLoop(st, s.settings.Load().Sched, s.log)
+	if err != nil {
+		return errors.Join(err, st.Resign())
+	}
+	s.store, s.loop, s.closing = st, l, make(chan struct{})
+	s.overdue, s.interrupt = context.WithCancel(context.Background())
+	s.handling.Unlock()
+	return nil
+}
+
+// serveTerm returns why the term failed, or nil if the server is to stop. Requests are then still to be drained.
+func (s *Server) serveTerm(ctx context.Context) error {
+	s.log.Info("leading", "database", s.db.String(), "epoch", s.store.Epoch())
+	ctx, cancel := context.WithCancel(ctx)
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	defer cancel()
+	chores.Go(func() { s.enforceRetention(ctx) })
+	chores.Go(func() { s.enforceLogBudget(ctx) })
+	return s.loop.run(ctx)
+}
+
+// endTerm lets the requests in progress send their last words, and lets no more
+// in. It reports whether there were any.
+func (s *Server) endTerm() (busy bool) {
+	if busy = !s.handling.TryLock(); busy {
+		close(s.closing)
+		defer time.AfterFunc(drainTime, s.interrupt).Stop()
+		s.handling.Lock()
+	}
+	s.interrupt()
+	if err := s.store.Resign(); err != nil {
+		s.log.Warn("closing the database", "error", err)
+	}
+	s.store, s.loop = nil, nil
+	return busy
+}
+
+// lead serves one term after another until the server is to stop. The last one,
+// if it has not failed, is left for the caller to end.
+func (s *Server) lead(ctx context.Context) error {
+	for pause := standbyPause; ; {
+		var err error
+		if s.loop == nil {
+			err = s.beginTerm(ctx)
+		}
+		if err == nil {
+			began := time.Now()
+			if err = s.serveTerm(ctx); err == nil {
+				return nil
+			}
+			s.excuse(err)
+			s.endTerm()
+			if time.Since(began) > steadyTime {
+				pause = standbyPause
+			}
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, store.ErrNewer):
+			return err
+		case errors.Is(err, store.ErrStandby):
+			pause = standbyPause
+		default:
+			pause = min(2*pause, maxFailurePause)
+		}
+		s.excuse(err)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// excuse sets what requests are refused with between terms, and logs it if it is news.
+func (s *Server) excuse(cause error) {
+	excuse := absence(cause)
+	switch last := s.absence.Swap(&excuse); {
+	case last != nil && (*last).Error() == excuse.Error() && s.loop == nil:
+	case errors.Is(cause, store.ErrStandby):
+		s.log.Info("standing by", "database", s.db.String())
+	default:
+		s.log.Error("cannot use the database; tasks go on, and the server keeps trying", "error", cause)
+	}
+}
+
+// absence words for clients why a server does not lead.
+func absence(cause error) error {
+	switch {
+	case cause == nil:
+		return errors.New("the server is shutting down")
+	case errors.Is(cause, store.ErrStandby):
+		return fmt.Errorf("this server is a standby: %w", store.ErrStandby)
+	}
+	return fmt.Errorf("the server cannot store anything for now, and keeps trying: %w", cause)
+}
+
+// gate lets a request through to next only within a term, and keeps it from holding up the next.
+func (s *Server) gate(next http.Handler) http.Handler {
+	refusals := connect.NewErrorWriter()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !s.handling.TryRLock() {
+			_ = refusals.Write(w, r, connect.NewError(connect.CodeUnavailable, s.door.discreet(r, *s.absence.Load())))
+			return
+		}
+		defer s.handling.RUnlock()
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		interrupted := make(chan struct{})
+		stop := context.AfterFunc(s.overdue, func() {
+			defer close(interrupted)
+			cancel()
+			control := http.NewResponseController(w)
+			_ = control.SetReadDeadline(time.Now())
+			_ = control.SetWriteDeadline(time.Now())
+		})
+		defer func() {
+			if !stop() {
+				<-interrupted // w is not to be used once the handler has returned
+			}
+		}()
+		next.ServeHTTP(w, r.WithContext(ctx))
+	})
+}

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/store"
+)
+
+// upkeepEvery is how often the server looks whether there is anything to remove.
+const upkeepEvery = time.Second
+
+// logs returns the attempts' output, for this term. It lies under the store's id,
+// since a new store numbers its attempts anew.
+func (s *Server) logs() blob.Folder {
+	settings, st := s.settings.Load(), s.store
+	return blob.Folder{
+		Path:  filepath.Join(cmp.Or(settings.LogDir, s.home.Logs()), st.ID()),
+		Limit: settings.LogLimit,
+		Admit: func(bytes int64) error {
+			s.logBytes.Add(bytes)
+			return st.Err() // a successor may be writing the same log
+		},
+	}
+}
+
+// whyOutputIsGone lists for users what can have become of bytes that a log lacks.
+func (s *Server) whyOutputIsGone() string {
+	const removed = "they were removed to keep within log_budget, or the disk was full"
+	if settings := s.settings.Load(); settings.Store != "" && settings.LogDir == "" {
+		return "another server stored them while it led (give all servers one log_dir), or " + removed
+	}
+	return removed
+}
+
+// repeat calls chore until ctx ends, and logs each new failure of it.
+func (s *Server) repeat(ctx context.Context, what string, chore func() error) {
+	var last string
+	for {
+		select {
+		case <-time.After(upkeepEvery):
+		case <-ctx.Done():
+			return
+		}
+		if err := chore(); err != nil && err.Error() != last && ctx.Err() == nil {
+			last = err.Error()
+			s.log.Warn("cannot remove "+what, "error", err)
+		}
+	}
+}
+
+// enforceRetention removes old jobs with their output.
+func (s *Server) enforceRetention(ctx context.Context) {
+	var last time.Time
+	s.repeat(ctx, "old jobs", func() error {
+		retention := s.settings.Load().Retention
+		if time.Since(last) < min(cmp.Or(retention/10, time.Minute), time.Minute) {
+			return nil
+		}
+		last = time.Now()
+		for {
+			began := time.Now()
+			if more, err := s.removeSomeJobs(ctx, retention); err != nil || !more {
+				return err
+			}
+			select {
+			case <-time.After(time.Since(began)): // the loop has the database for at least half of the time
+			case <-ctx.Done():
+				return nil
+			}
+		}
+	})
+}
+
+func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (more bool, err error) {
+	if more, err = s.store.Purge(ctx, s.logs().Remove); more || err != nil || retention == 0 {
+		return more, err
+	}
+	before := time.Now().Add(-retention)
+	expired, err := view(ctx, s.store, func(r store.Reader) ([]job.ID, error) { return r.Expired(before) })
+	if err != nil || len(expired) == 0 {
+		return false, err
+	}
+	return true, s.loop.inspect(ctx, func(l *loop) error { return l.store.Expire(before) })
+}
+
+// enforceLogBudget measures the logs as a term begins, and again whenever what has
+// been written since could have taken them past the budget.
+func (s *Server) enforceLogBudget(ctx context.Context) {
+	measured := false
+	s.repeat(ctx, "old output", func() error {
+		budget := s.settings.Load().LogBudget
+		if measured && s.logBytes.Load() <= budget {
+			return nil
+		}
+		s.logBytes.Store(0)
+		left, err := s.logs().Trim(ctx, budget, func(id job.AttemptID) bool { return s.loop.live.get(id) != nil })
+		s.logBytes.Add(left)
+		measured = true
+		return err
+	})
+}
