@@ -26,6 +26,16 @@ func newOutputWriter(s *Server) *outputWriter {
 	return &outputWriter{s, s.logs(), map[job.AttemptID]*openLog{}}
 }
 
+// received says how much output is stored of those of the attempts that run on the node.
+func (w *outputWriter) received(node string, attempts []int64) (all []*wire.Received) {
+	for _, id := range attempts {
+		if attempt := w.server.loop.live.get(job.AttemptID(id)); attempt != nil && attempt.node == node && attempt.printed.Load() > 0 {
+			all = append(all, &wire.Received{Attempt: id, Offset: attempt.printed.Load()})
+		}
+	}
+	return all
+}
+
 // write ignores output of attempts that are not running on the node.
 func (w *outputWriter) write(node string, output []*wire.Output) {
 	for i, piece := range output {

@@ -7,52 +7,53 @@ import (
 	"net/http"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/version"
 	"github.com/allot/allot/internal/wire"
 )
 
+// maxQueuedBytes is how far a worker's messages may run ahead of the loop.
+const maxQueuedBytes = 64 << 10
+
 type workerService struct{ *Server }
 
-// session is one connection of one worker. Its handler's goroutine receives, a
-// second one sends, and a third interrupts both when it is closed.
+// session is one connection of one worker, and its engine.Transport. Its handler's
+// goroutine receives, a second one sends, and a third interrupts both when it is closed.
 type session struct {
+	*engine.Session // nil until hello
+
 	server *Server
 	stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
-	close  context.CancelCauseFunc
+	cancel context.CancelCauseFunc
 	lease  time.Duration
-	node   string
-	ledger string
 
-	outbox    outbox
 	output    *outputWriter
+	filled    signal // there is something to send
 	heard     signal
 	lastHeard time.Time
 	released  chan struct{} // closed once it writes to no log any more
 }
 
+func (s *session) Wake()             { s.filled.raise() }
+func (s *session) Close(cause error) { s.cancel(cause) }
+
 // Session serves a worker until either side gives up.
 func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]) error {
 	request := requestOf(ctx)
-	if err := request.caller.mayOperate(); err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	s := &session{
 		server:    w.Server,
 		stream:    stream,
-		close:     cancel,
+		cancel:    cancel,
 		lease:     w.settings.Load().Sched.Lease,
-		outbox:    outbox{filled: newSignal()},
 		output:    newOutputWriter(w.Server),
+		filled:    newSignal(),
 		heard:     newSignal(),
 		lastHeard: time.Now(),
 		released:  make(chan struct{}),
@@ -61,10 +62,10 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 	helpers.Go(func() { s.guard(ctx, request.control) })
 	err := s.open(ctx)
 	if err == nil {
-		helpers.Go(func() { s.close(s.outbox.send(ctx, stream)) })
+		helpers.Go(func() { s.Close(s.speak(ctx)) })
 		err = s.listen(ctx)
 	}
-	s.close(err)
+	s.Close(err)
 	err = context.Cause(ctx)
 	s.leave(context.WithoutCancel(ctx), err)
 	helpers.Wait()
@@ -86,12 +87,12 @@ func (s *session) guard(ctx context.Context, control *http.ResponseController) {
 		select {
 		case <-ctx.Done():
 		case <-s.server.closing:
-			s.close(s.server.loop.endedError())
+			s.Close(s.server.loop.endedError())
 		case <-ticker.C:
 			if s.heard.take() {
 				silent = 0
 			} else if silent++; silent >= ticksPerLease {
-				s.close(errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
+				s.Close(errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
 			}
 		}
 	}
@@ -114,14 +115,10 @@ func (s *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	switch hello := message.Hello; {
-	case hello == nil:
-		return errorf(connect.CodeInvalidArgument, "a session opens with hello")
-	case hello.Protocol != wire.Protocol:
-		return errorf(connect.CodeFailedPrecondition, "the worker (allot %s) speaks protocol %d, but the server (allot %s) speaks %d: run the same release on both",
-			hello.Release, hello.Protocol, version.String(), wire.Protocol)
+	if err := s.admit(ctx, message.Hello); err != nil {
+		return err
 	}
-	s.node = message.Hello.Node
+	s.Session = s.server.loop.engine.Open(message.Hello.Node, s.lease, s)
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
 	if err := s.stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
 		return err
@@ -129,80 +126,73 @@ func (s *session) open(ctx context.Context) error {
 	if message, err = s.receive(); err != nil {
 		return err
 	}
-	if err := s.join(ctx, message.Join); err != nil {
-		return err
-	}
-	return s.stream.Send(&wire.ServerMessage{Joined: true})
-}
-
-func (s *session) join(ctx context.Context, join *wire.Join) error {
-	if join == nil {
-		return errorf(connect.CodeInvalidArgument, "a welcome is answered with join")
-	}
-	node, err := nodeFromWire(s.node, join)
-	if err != nil {
-		return withCode(connect.CodeInvalidArgument, err)
-	}
-	s.ledger = join.Ledger
 	var replaced *session
 	err = s.server.loop.change(ctx, func(l *loop) (err error) {
-		replaced, err = l.join(s, node, sched.Report{Ledger: join.Ledger, Attempts: convert.Numbers[job.AttemptID](join.Attempts)})
+		replaced, err = l.join(s, message.Join)
 		return err
 	})
+	if err != nil {
+		return err
+	}
 	if replaced != nil {
 		<-replaced.released // a log has one writer at a time
 	}
-	return err
+	return s.stream.Send(&wire.ServerMessage{Joined: true, Received: s.output.received(s.Node, message.Join.Attempts)})
 }
 
-func nodeFromWire(name string, join *wire.Join) (sched.NodeSpec, error) {
-	node := sched.NodeSpec{
-		Name:      name,
-		Host:      join.Host,
-		Partition: join.Partition,
-		Labels:    join.Labels,
-		Capacity:  resource.Capacity{CPUs: resource.Amount(join.Cpus), Memory: resource.MiB(join.MemoryMib)},
+func (s *session) admit(ctx context.Context, hello *wire.Hello) error {
+	if hello == nil {
+		return errorf(connect.CodeInvalidArgument, "a session opens with hello")
 	}
-	if name == "" {
-		return node, errors.New("a node needs a name")
+	if err := wire.CheckProtocol(hello, version.String()); err != nil {
+		return withCode(connect.CodeFailedPrecondition, err)
 	}
-	texts := []string{name, join.Host, join.Partition}
-	for key, value := range join.Labels {
-		texts = append(texts, key, value)
+	if err := engine.CheckName(hello.Node); err != nil {
+		return withCode(connect.CodeInvalidArgument, err)
 	}
-	for _, d := range join.Devices {
-		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib)})
-		texts = append(texts, d.Address, d.Model)
-	}
-	for _, text := range texts {
-		// The store would not give it back unchanged.
-		if !utf8.ValidString(text) {
-			return node, errorf(connect.CodeInvalidArgument, "the worker's %q is not UTF-8", text)
+	return s.server.authorizeWorker(ctx, hello.Node)
+}
+
+// speak empties the outbox whenever it is filled, and a last time when ctx ends.
+func (s *session) speak(ctx context.Context) error {
+	for {
+		select {
+		case <-s.filled:
+			if err := s.Send(s.stream.Send); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return s.Send(s.stream.Send)
 		}
 	}
-	return node, node.Capacity.Validate()
 }
 
 // listen stores the worker's output itself, and passes all else to the loop.
 func (s *session) listen(ctx context.Context) error {
-	for ctx.Err() == nil {
+	for queued := 0; ctx.Err() == nil; {
 		message, err := s.receive()
 		if err != nil {
 			return err
 		}
-		s.output.write(s.node, message.Output)
+		s.output.write(s.Node, message.Output)
 		message.Output = nil
 		for _, result := range message.Results {
 			s.output.finish(result)
 		}
-		if len(message.Ports)+len(message.Calls)+len(message.Results) == 0 {
+		size := proto.Size(message)
+		if size == 0 {
 			continue
 		}
-		hear := func(l *loop) error {
-			l.hear(s, message)
+		hear := &input{apply: func(l *loop) error {
+			l.engine.Hear(s.Session, message)
 			return nil
+		}}
+		if queued += size; queued < maxQueuedBytes {
+			err = s.server.loop.post(ctx, hear)
+		} else {
+			queued, err = 0, s.server.loop.call(ctx, hear)
 		}
-		if err := s.server.loop.post(ctx, &input{apply: hear}); err != nil {
+		if err != nil {
 			return err
 		}
 	}
@@ -212,12 +202,15 @@ func (s *session) listen(ctx context.Context) error {
 func (s *session) leave(ctx context.Context, cause error) {
 	s.output.close()
 	close(s.released)
+	if s.Session == nil {
+		return
+	}
 	if s.lease != s.server.settings.Load().Sched.Lease {
 		s.lastHeard = time.Now() // it was not told to speak as often as the new lease asks
 	}
 	// This fails only if the loop has ended, and the next server grants a fresh lease.
 	_ = s.server.loop.post(ctx, &input{apply: func(l *loop) error {
-		l.leave(s, s.lastHeard, cause)
+		l.leave(s, cause)
 		return nil
 	}})
 }

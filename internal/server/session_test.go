@@ -2,6 +2,8 @@ package server
 
 import (
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +13,18 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/wire"
 )
+
+func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+// checkEnv takes the NAME=VALUE entries that must be there.
+func checkEnv(t *testing.T, env []string, want string) {
+	t.Helper()
+	for entry := range strings.FieldsSeq(want) {
+		if !slices.Contains(env, entry) {
+			t.Errorf("%s is not in %q", entry, env)
+		}
+	}
+}
 
 func TestHandshake(t *testing.T) {
 	f := newFixture(t)

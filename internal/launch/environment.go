@@ -1,4 +1,4 @@
-package server
+package launch
 
 import (
 	"slices"
@@ -7,11 +7,13 @@ import (
 	"github.com/allot/allot/internal/supervise"
 )
 
+// TokenVariable holds a secret, which no task is given.
+const TokenVariable = "ALLOT_TOKEN"
+
 const (
-	tokenVariable = "ALLOT_TOKEN"
-	visibleGPUs   = "CUDA_VISIBLE_DEVICES"
-	shareSuffix   = "_SHARE"
-	defaultPath   = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	visibleGPUs = "CUDA_VISIBLE_DEVICES"
+	shareSuffix = "_SHARE"
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
 // environment is a list of NAME=VALUE in which no name comes twice.
@@ -38,19 +40,6 @@ func (e *environment) put(name, entry string) {
 	e.entries = append(e.entries, entry)
 }
 
-// cleanEnvironment takes from the submitter only who they are.
-func cleanEnvironment(submitted []string, user string) *environment {
-	env := newEnvironment(0)
-	env.set("USER", user)
-	env.set("LOGNAME", user)
-	for _, entry := range submitted {
-		if name, _, ok := strings.Cut(entry, "="); ok && (name == "HOME" || name == "USER" || name == "LOGNAME") {
-			env.put(name, entry)
-		}
-	}
-	return env
-}
-
 // inheritedEnvironment leaves out what describes the submitter's own place and
 // devices, which they have if they are a task themselves.
 func inheritedEnvironment(submitted []string) *environment {
@@ -74,7 +63,7 @@ func inheritedEnvironment(submitted []string) *environment {
 
 func belongsToTask(name string) bool {
 	switch name {
-	case tokenVariable, supervise.Variable,
+	case TokenVariable, supervise.Variable,
 		"ALLOT_JOB", "ALLOT_STAGE", "ALLOT_TASK", "ALLOT_ATTEMPT", "ALLOT_NODE", "ALLOT_BIN", "ALLOT_GPU",
 		visibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
 		"ALLOT_HOSTS", "ALLOT_ROLE", "MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS", "JAX_LOCAL_DEVICE_IDS",

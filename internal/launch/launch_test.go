@@ -1,4 +1,4 @@
-package server
+package launch
 
 import (
 	"slices"
@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/job"
@@ -14,6 +16,13 @@ import (
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
+
+func same[T any](t *testing.T, what string, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
 
 func gpus(share resource.Amount, addresses ...string) (grants []resource.Grant) {
 	for _, address := range addresses {
@@ -41,7 +50,7 @@ func checkEnv(t *testing.T, env []string, want string) {
 	}
 }
 
-func TestOrderToWire(t *testing.T) {
+func TestOrder(t *testing.T) {
 	stage := job.NewStage("s")
 	stage.Command = []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={lr}", "{{index}}:{index}"}
 	stage.Sweep.Matrix = []job.Axis{{Name: "lr", Values: []string{"0.1", "{index}"}}}
@@ -59,10 +68,10 @@ func TestOrderToWire(t *testing.T) {
 			Env: strings.Fields(`PATH=/p PWD=/d/sub OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
 				ALLOT_GPU=2 ALLOT_GPU_SHARE=0.25 CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=PCI_BUS_ID`),
 		},
-	}, orderToWire(&order))
+	}, Order(&order))
 
 	order.Launch, order.Time, order.Attempt.Note = nil, 0, "cancelled"
-	same(t, "stop", &wire.Order{Attempt: 9, Grace: durationpb.New(time.Second), Note: "cancelled"}, orderToWire(&order))
+	same(t, "stop", &wire.Order{Attempt: 9, Grace: durationpb.New(time.Second), Note: "cancelled"}, Order(&order))
 }
 
 func TestEnvironment(t *testing.T) {
@@ -87,7 +96,7 @@ func TestEnvironment(t *testing.T) {
 		"malformed entries":            {submitted: "A=1 A=2 WORD =x", want: "A=2 WORD"},
 		"clean": {
 			submitted: "PATH=/p HOME=/h USER=me X=1 ALLOT_HOME=/a", stage: job.Stage{CleanEnv: true, Env: map[string]string{"Y": "2"}},
-			want: "PATH=" + defaultPath + " HOME=/h USER=me LOGNAME=owner X ALLOT_HOME Y=2 ALLOT_JOB=1",
+			want: "PATH=" + defaultPath + " HOME USER LOGNAME X ALLOT_HOME Y=2 ALLOT_JOB=1",
 		},
 		"the stage beats the submitter, and allot both": {
 			submitted: "A=1", stage: job.Stage{Env: map[string]string{"A": "2", "RANK": "5", "ALLOT_TASK": "x", "CUDA_VISIBLE_DEVICES": "7"}},

@@ -1,4 +1,6 @@
-package server
+// Package launch spells out for a worker what the core has decided: an attempt's
+// command, directory and environment, and how a gang's members find each other.
+package launch
 
 import (
 	"cmp"
@@ -16,7 +18,8 @@ import (
 	"github.com/allot/allot/internal/wire"
 )
 
-func orderToWire(order *sched.Order) *wire.Order {
+// Order returns the message for an order.
+func Order(order *sched.Order) *wire.Order {
 	message := &wire.Order{Attempt: int64(order.Attempt.ID), Grace: durationpb.New(order.Attempt.Grace)}
 	if order.Time > 0 {
 		message.TimeLimit = durationpb.New(order.Time)
@@ -38,6 +41,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch) *wire.Laun
 		User:             launch.Owner.Name,
 		Dir:              workingDir(launch.Spec, stage),
 		Output:           expand(stage.Output),
+		Umask:            launch.Spec.Umask,
 		StopOnDisconnect: stage.StopOnDisconnect,
 	}
 	for _, arg := range role.Command {
@@ -49,7 +53,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch) *wire.Laun
 
 	var env *environment
 	if stage.CleanEnv {
-		env = cleanEnvironment(launch.Spec.Environ, launch.Owner.Name)
+		env = newEnvironment(0) // the node adds HOME, USER and LOGNAME
 	} else {
 		env = inheritedEnvironment(launch.Spec.Environ)
 	}

@@ -1,0 +1,91 @@
+package engine
+
+import (
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/launch"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	// maxUnsent bounds the orders, answers and acknowledgements behind which more may
+	// wait. A worker that is owed more loses its session, and is told anew as it joins.
+	maxUnsent = 1 << 15
+	// messageBytes is the size at which a message is sent without waiting for more.
+	messageBytes = 1 << 20
+)
+
+// parcel is what a worker is to be told, in this order.
+type parcel struct {
+	renewed      int64
+	orders       []sched.Order
+	answers      []sched.BarrierAnswer
+	acknowledged []int64
+}
+
+// outbox takes parcels from the engine at once, however slowly its worker reads.
+type outbox struct {
+	mu      sync.Mutex
+	unsent  *parcel
+	overrun bool
+}
+
+// add reports whether there was room. Once there was not, there never is, since
+// what a worker is told must have no gap.
+func (o *outbox) add(p *parcel) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	u := o.unsent
+	switch {
+	case o.overrun:
+	case u == nil:
+		o.unsent = p
+	case len(u.orders)+len(u.answers)+len(u.acknowledged) > maxUnsent:
+		o.unsent, o.overrun = nil, true
+	default:
+		u.renewed = max(u.renewed, p.renewed)
+		u.orders = append(u.orders, p.orders...)
+		u.answers = append(u.answers, p.answers...)
+		u.acknowledged = append(u.acknowledged, p.acknowledged...)
+	}
+	return !o.overrun
+}
+
+func (o *outbox) take() (p *parcel) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	p, o.unsent = o.unsent, nil
+	return p
+}
+
+// send uses one message, unless p is large.
+func (p *parcel) send(send func(*wire.ServerMessage) error) error {
+	message, size := &wire.ServerMessage{Renewed: p.renewed}, 0
+	makeRoom := func(part proto.Message) (err error) {
+		if size >= messageBytes {
+			err = send(message)
+			message, size = new(wire.ServerMessage), 0
+		}
+		size += proto.Size(part)
+		return err
+	}
+	for i := range p.orders {
+		order := launch.Order(&p.orders[i])
+		if err := makeRoom(order); err != nil {
+			return err
+		}
+		message.Orders = append(message.Orders, order)
+	}
+	for _, a := range p.answers {
+		answer := &wire.BarrierAnswer{Attempt: int64(a.Attempt), Call: int32(a.Call), Values: a.Values, Failure: a.Failure}
+		if err := makeRoom(answer); err != nil {
+			return err
+		}
+		message.Answers = append(message.Answers, answer)
+	}
+	message.Acknowledged = p.acknowledged
+	return send(message)
+}

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/wire"
+)
+
+// Transport is a worker's connection. The engine calls it, so it must not block.
+type Transport interface {
+	// Wake says that the session has something to Send.
+	Wake()
+	// Close ends the connection, after which the engine expects a Leave.
+	Close(cause error)
+}
+
+// Session is one connection of one worker, from its hello on.
+type Session struct {
+	Node      string
+	Lease     time.Duration // as its worker was told
+	Transport Transport
+
+	number int64 // rises in the order of opening
+	ledger string
+	mail   *parcel // to be posted once this batch is stored
+	outbox outbox
+}
+
+// roster knows which session speaks for each node.
+type roster struct {
+	opened     atomic.Int64
+	sessions   map[string]*Session
+	lastJoined map[string]int64 // the number of the session, which may have left
+}
+
+// Open begins a session. Call it before the worker is welcomed.
+func (r *roster) Open(node string, lease time.Duration, transport Transport) *Session {
+	return &Session{Node: node, Lease: lease, Transport: transport, number: r.opened.Add(1)}
+}
+
+// Session returns the session that has joined as a node, or nil.
+func (r *roster) Session(node string) *Session { return r.sessions[node] }
+
+// Transports lists those of the sessions that have joined, in no order.
+func (r *roster) Transports() (all []Transport) {
+	for _, s := range r.sessions {
+		all = append(all, s.Transport)
+	}
+	return all
+}
+
+// Join gives a node to a session, and returns the session that it replaces, if any.
+func (e *Engine) Join(s *Session, join *wire.Join) (*Session, error) {
+	node, err := nodeFromWire(s.Node, join)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	old := e.sessions[s.Node]
+	switch {
+	case s.number < e.lastJoined[s.Node]:
+		// It was held up on the way. Its worker has given up on it, and its report is out of date.
+		return nil, errorf(connect.CodeUnavailable, "node %s has joined in a later session", s.Node)
+	case old != nil && old.ledger != join.Ledger:
+		e.mailFor(old) // if its host has restarted, even an empty message breaks the connection
+		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
+	}
+	report := sched.Report{Ledger: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts)}
+	if err := e.Core.Join(node, report); err != nil {
+		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	if old != nil {
+		old.Transport.Close(errorf(connect.CodeAborted, "node %s has connected again", s.Node))
+	}
+	s.ledger, e.sessions[s.Node], e.lastJoined[s.Node] = join.Ledger, s, s.number
+	return old, nil
+}
+
+// Leave ends a session, and reports whether it still spoke for its node.
+func (e *Engine) Leave(s *Session, lastHeard time.Time) bool {
+	if e.sessions[s.Node] != s {
+		return false
+	}
+	delete(e.sessions, s.Node)
+	e.Core.Disconnect(s.Node, lastHeard)
+	return true
+}
+
+// Remove forgets a node, and tells its worker, if one is connected, not to come back.
+func (e *Engine) Remove(node string) {
+	if s := e.sessions[node]; s != nil {
+		s.Transport.Close(errorf(connect.CodeNotFound, "node %s has been removed", node))
+	}
+	delete(e.sessions, node)
+	delete(e.lastJoined, node)
+	e.Core.Remove(node)
+}
+
+// Hear applies all of a worker's message but its output. The core heeds a node
+// only about its own attempts, and a session that has been replaced is not heard.
+func (e *Engine) Hear(s *Session, message *wire.WorkerMessage) {
+	if e.sessions[s.Node] != s {
+		return
+	}
+	if message.Renewal != 0 {
+		e.mailFor(s).renewed = message.Renewal
+	}
+	for _, port := range message.Ports {
+		if port.Port > 0 && port.Port <= maxPort {
+			e.Core.SetPort(s.Node, job.AttemptID(port.Attempt), int(port.Port))
+		}
+	}
+	for _, call := range message.Calls {
+		if call.Withdrawn {
+			e.Core.Withdraw(s.Node, job.AttemptID(call.Attempt), int(call.Call))
+		} else {
+			e.Core.Arrive(s.Node, job.AttemptID(call.Attempt), int(call.Call), call.Value)
+		}
+	}
+	for _, result := range message.Results {
+		e.Core.Finish(s.Node, job.AttemptID(result.Attempt), resultFromWire(result))
+		mail := e.mailFor(s)
+		mail.acknowledged = append(mail.acknowledged, result.Attempt)
+	}
+}
+
+// post moves the session's mail to its outbox.
+func (s *Session) post() {
+	if s.outbox.add(s.mail) {
+		s.Transport.Wake()
+	} else {
+		s.Transport.Close(errorf(connect.CodeResourceExhausted, "the worker does not read what it is sent"))
+	}
+	s.mail = nil
+}
+
+// Send empties the session's outbox into send. It may run beside the engine.
+func (s *Session) Send(send func(*wire.ServerMessage) error) error {
+	if p := s.outbox.take(); p != nil {
+		return p.send(send)
+	}
+	return nil
+}
+
+func errorf(code connect.Code, format string, args ...any) error {
+	return connect.NewError(code, fmt.Errorf(format, args...))
+}

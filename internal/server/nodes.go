@@ -1,0 +1,77 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/sched"
+)
+
+// maxDrainReason is in bytes.
+const maxDrainReason = 1 << 10
+
+// nodeService takes nodes out of service and puts them back.
+type nodeService struct{ *Server }
+
+func (n nodeService) DrainNode(ctx context.Context, request *allotv1.DrainNodeRequest) (*allotv1.DrainNodeResponse, error) {
+	reason := strings.TrimSpace(request.Reason)
+	if len(reason) > maxDrainReason || strings.ContainsRune(reason, 0) {
+		return nil, errorf(connect.CodeInvalidArgument, "a reason is text of at most %d bytes", maxDrainReason)
+	}
+	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, was sched.NodeStatus) error {
+		return core.Drain(request.Name, request.Evict, cmp.Or(reason, was.Note))
+	})
+	return &allotv1.DrainNodeResponse{Node: node}, err
+}
+
+func (n nodeService) ResumeNode(ctx context.Context, request *allotv1.ResumeNodeRequest) (*allotv1.ResumeNodeResponse, error) {
+	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, _ sched.NodeStatus) error {
+		return core.Resume(request.Name)
+	})
+	return &allotv1.ResumeNodeResponse{Node: node}, err
+}
+
+// changeNode returns the node as the change has left it, once that is stored.
+func (n nodeService) changeNode(ctx context.Context, name string, change func(*sched.Scheduler, sched.NodeStatus) error) (node *allotv1.Node, err error) {
+	err = n.loop.change(ctx, func(l *loop) error {
+		status, err := l.core.Node(name)
+		if err == nil {
+			err = change(l.core, status)
+			status, _ = l.core.Node(name)
+			node = convert.NodeToAPI(&status)
+		}
+		return refusal(err)
+	})
+	return node, err
+}
+
+func (n nodeService) RemoveNode(ctx context.Context, request *allotv1.RemoveNodeRequest) (*allotv1.RemoveNodeResponse, error) {
+	name := request.Name
+	err := n.loop.change(ctx, func(l *loop) error {
+		status, unknown := l.core.Node(name)
+		switch {
+		case unknown != nil:
+			// A worker that never got as far as joining may still have bound the name.
+			if _, err := l.store.NodeCredential(name); err != nil {
+				return refusal(unknown)
+			}
+		case request.Force:
+		case status.Attempts > 0:
+			return errorf(connect.CodeFailedPrecondition, "node %s has %s: drain it first, or use --force to count that work as lost", name, report.Count(status.Attempts, "task"))
+		case status.Connected:
+			return errorf(connect.CodeFailedPrecondition, "the worker of node %s is connected: stop it first, or use --force", name)
+		}
+		if err := l.store.UnbindNode(name); err != nil {
+			return storeFailure(err)
+		}
+		l.engine.Remove(name)
+		return nil
+	})
+	return &allotv1.RemoveNodeResponse{}, err
+}
