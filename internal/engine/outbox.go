@@ -26,10 +26,21 @@ type parcel struct {
 	acknowledged []int64
 }
 
+// size counts what p holds, in units of about an order's memory.
+func (p *parcel) size() int {
+	const valuesPerOrder = 16
+	size := len(p.orders) + len(p.acknowledged)
+	for _, answer := range p.answers {
+		size += 1 + len(answer.Values)/valuesPerOrder
+	}
+	return size
+}
+
 // outbox takes parcels from the engine at once, however slowly its worker reads.
 type outbox struct {
 	mu      sync.Mutex
 	unsent  *parcel
+	size    int // of unsent
 	overrun bool
 }
 
@@ -43,7 +54,7 @@ func (o *outbox) add(p *parcel) bool {
 	case o.overrun:
 	case u == nil:
 		o.unsent = p
-	case len(u.orders)+len(u.answers)+len(u.acknowledged) > maxUnsent:
+	case o.size > maxUnsent:
 		o.unsent, o.overrun = nil, true
 	default:
 		u.renewed = max(u.renewed, p.renewed)
@@ -51,13 +62,14 @@ func (o *outbox) add(p *parcel) bool {
 		u.answers = append(u.answers, p.answers...)
 		u.acknowledged = append(u.acknowledged, p.acknowledged...)
 	}
+	o.size += p.size()
 	return !o.overrun
 }
 
 func (o *outbox) take() (p *parcel) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	p, o.unsent = o.unsent, nil
+	p, o.unsent, o.size = o.unsent, nil, 0
 	return p
 }
 

@@ -191,3 +191,26 @@ func TestOutputThatCannotBeStoredIsNoted(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestARenewalIsEchoed(t *testing.T) {
+	w := newFixture(t).join("n", offer(1, "l"))
+	w.send(&wire.WorkerMessage{Renewal: 42})
+	same(t, "echo", &wire.ServerMessage{Renewed: 42}, must(w.stream.Receive()))
+}
+
+func TestAWorkerIsToldHowMuchOfItsOwnOutputIsStored(t *testing.T) {
+	f := newFixture(t)
+	w := f.join("n", offer(1, "l"))
+	f.submit(tasks(1))
+	attempt := w.order().Attempt
+	w.print(attempt, 0, "text")
+	w.settle()
+	for node, want := range map[string][]*wire.Received{"n": {{Attempt: attempt, Offset: 4}}, "other": nil} {
+		stream := must(wire.NewWorkerServiceClient(f.http, baseURL).Session(f.ctx))
+		check(t, stream.Send(&wire.WorkerMessage{Hello: &wire.Hello{Protocol: wire.Protocol, Node: node}}))
+		must(stream.Receive())
+		check(t, stream.Send(&wire.WorkerMessage{Join: offer(1, "l", attempt)}))
+		same(t, "received by "+node, want, must(stream.Receive()).Received)
+		check(t, stream.CloseRequest())
+	}
+}
