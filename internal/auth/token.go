@@ -85,6 +85,11 @@ func ParseToken(text string) (*Token, error) {
 	return token, nil
 }
 
+// BeginsAsToken reports whether text may be a token or part of one, and so must not be shown.
+func BeginsAsToken(text string) bool {
+	return strings.HasPrefix(strings.ToLower(text), tokenFormat+"_")
+}
+
 // Reveal returns the token's text, which is the secret.
 func (t *Token) Reveal() string {
 	rest := slices.Concat(t.secret[:], t.Pin.Key[:], []byte(t.Pin.Name))

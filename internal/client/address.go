@@ -110,7 +110,7 @@ func ParseAddress(text string) (Address, error) {
 var errAddress = errors.New("write https://HOST:PORT, several of those with commas, or unix:///path/to/allot.sock")
 
 func parseHost(text string) (string, error) {
-	if _, err := auth.ParseToken(text); err == nil {
+	if auth.BeginsAsToken(text) {
 		return "", fmt.Errorf("this is a token, not an address: %w", errAddress)
 	}
 	if !strings.Contains(text, "://") && !strings.HasPrefix(text, "/") {

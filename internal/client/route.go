@@ -72,11 +72,8 @@ func (r *route) dialSocket(ctx context.Context) (net.Conn, error) {
 // Do implements connect.HTTPClient.
 func (r *route) Do(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	if r.address.Token != nil {
-		request.Header.Set("Authorization", "Bearer "+r.address.Token.Reveal())
-	}
 	if r.address.Socket != "" {
-		return r.transport.RoundTrip(request)
+		return r.roundTrip(request)
 	}
 	host, err := r.choose(request.Context())
 	if err != nil {
@@ -93,8 +90,15 @@ func (r *route) Do(request *http.Request) (*http.Response, error) {
 	return response, r.failure(err)
 }
 
+func (r *route) roundTrip(request *http.Request) (*http.Response, error) {
+	if r.address.Token != nil {
+		request.Header.Set("Authorization", "Bearer "+r.address.Token.Reveal())
+	}
+	return r.transport.RoundTrip(request)
+}
+
 func (r *route) send(request *http.Request) (*http.Response, error) {
-	response, err := r.transport.RoundTrip(request)
+	response, err := r.roundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach https://%s: %w", request.URL.Host, err)
 	}

@@ -79,3 +79,19 @@ func TestUsedByServer(t *testing.T) {
 		t.Errorf("not marked: %v", err)
 	}
 }
+
+func TestOnlyAHomeThatRootMakesForAServerIsShared(t *testing.T) {
+	personal, fresh := Home(filepath.Join(t.TempDir(), "a")), Home(filepath.Join(t.TempDir(), "b"))
+	want := map[Home]os.FileMode{personal: 0o700, fresh: 0o700}
+	if os.Geteuid() == 0 {
+		want[fresh] = 0o711
+	}
+	if err := errors.Join(personal.Create(), personal.CreateForServer(), fresh.CreateForServer()); err != nil {
+		t.Fatal(err)
+	}
+	for h, mode := range want {
+		if info, err := os.Stat(string(h)); err != nil || info.Mode().Perm() != mode {
+			t.Errorf("%s: %v, %v; want %s", h, info.Mode(), err, mode)
+		}
+	}
+}
