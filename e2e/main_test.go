@@ -58,7 +58,7 @@ func runTests(m *testing.M) error {
 		return err
 	}
 	binary = filepath.Join(dir, "allot")
-	if err := build(binary); err != nil {
+	if err := cmp.Or(build(binary), os.Chmod(dir, 0o755)); err != nil { // other users run it too
 		return err
 	}
 	// The tests mostly wait for other processes, so more can run at once than there are cores.

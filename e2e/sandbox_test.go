@@ -156,6 +156,7 @@ func (s *sandbox) launch(cmd *exec.Cmd) *process {
 	s.check(cmd.Start())
 	p := &process{cmd, s, filepath.Base(out.Name()), make(chan struct{})}
 	go func() { _ = cmd.Wait(); close(p.exited) }()
+	s.Cleanup(func() { _ = cmd.Process.Kill() }) // one that holds a secret hides its environment from killSandbox
 	return p
 }
 

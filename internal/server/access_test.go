@@ -1,67 +1,239 @@
 package server
 
 import (
+	"crypto/tls"
+	"errors"
+	"net/http"
 	"os"
-	"os/user"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/wire"
 )
 
-// stranger is a uid that is neither root's nor the test's, and has no name.
-const stranger = 1_234_567
+const (
+	userToken   = allotv1.TokenKind_TOKEN_KIND_USER
+	adminToken  = allotv1.TokenKind_TOKEN_KIND_ADMIN
+	workerToken = allotv1.TokenKind_TOKEN_KIND_WORKER
+)
+
+// newSecureFixture also listens over TLS, with the given server file.
+func newSecureFixture(t *testing.T, file string) *fixture {
+	path := filepath.Join(t.TempDir(), "server.yaml")
+	check(t, os.WriteFile(path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
+	return newFixture(t, func(o *Options) { o.Settings = must(config.LoadServer(path)) })
+}
+
+func (f *fixture) tlsHost() string { return f.server.listeners[1].Addr().String() }
+
+func (f *fixture) tokens() allotv1.TokenServiceClient {
+	return allotv1.NewTokenServiceClient(httpClient(f.options.Home.Socket(), true), baseURL)
+}
+
+func (f *fixture) token(kind allotv1.TokenKind, user string) *auth.Token {
+	return f.tokenFrom(&allotv1.CreateTokenRequest{Kind: kind, User: user})
+}
+
+func (f *fixture) tokenFrom(request *allotv1.CreateTokenRequest) *auth.Token {
+	return must(auth.ParseToken(must(f.tokens().CreateToken(f.ctx, request)).Text))
+}
+
+func (f *fixture) revoke(token *auth.Token) {
+	must(f.tokens().RevokeToken(f.ctx, &allotv1.RevokeTokenRequest{Id: string(token.ID)}))
+}
+
+// holding returns the fixture as a caller over TLS sees it, with a connection of their own.
+func (f *fixture) holding(token *auth.Token) *fixture {
+	holder := *f
+	holder.http = tlsClient(f.tlsHost(), token.Pin, "Bearer "+token.Reveal())
+	holder.AllotServiceClient = allotv1.NewAllotServiceClient(holder.http, baseURL)
+	return &holder
+}
+
+func (f *fixture) whoAmI() (*allotv1.GetServerResponse, error) {
+	return f.GetServer(f.ctx, &allotv1.GetServerRequest{})
+}
+
+func (f *fixture) joinAs(node string) (*worker, error) {
+	return f.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, offer(1, "ledger"))
+}
 
 func TestTheCallerIsTheSocketsPeer(t *testing.T) {
 	f := newFixture(t)
-	want := itoa(os.Geteuid())
-	if account, err := user.LookupId(want); err == nil {
-		want = account.Username
-	}
-	same(t, "caller", want, must(f.GetServer(f.ctx, &allotv1.GetServerRequest{})).User)
-	same(t, "owner", want, f.job(f.submit(tasks(1))).User)
+	self := must(account.Self())
+	who := must(f.whoAmI())
+	same(t, "caller", self.Name, who.User)
+	same(t, "groups", self.Groups, who.Groups)
+	same(t, "administers", true, who.Admin)
+	same(t, "owner", self.Name, f.job(f.submit(tasks(1))).User)
 }
 
-func TestIdentify(t *testing.T) {
-	same(t, "a user with no name", queue.User{Name: "1234567", Groups: []string{"1234567"}}, lookUp(stranger, stranger).User)
-	for uid, admitted := range map[int]bool{0: true, os.Geteuid(): true, stranger: false} {
-		if _, err := identify(peer{uid: uid}, &settings{}); (err == nil) != admitted {
-			t.Errorf("uid %d: %v", uid, err)
-		}
+func TestATokenOnTheSocketOverridesThePeer(t *testing.T) {
+	f := newFixture(t)
+	api := client.New(client.Address{Socket: f.options.Home.Socket(), Token: f.token(userToken, "u1")})
+	who := must(api.GetServer(f.ctx, &allotv1.GetServerRequest{}))
+	if who.User != "u1" || who.Admin {
+		t.Errorf("taken for %v", who)
 	}
-	root := peer{User: queue.User{Name: "u", Groups: []string{"unix"}}}
-	same(t, "Unix groups", []string{"unix"}, must(identify(root, &settings{})).Groups)
-	file := config.Server{Groups: map[string][]string{"a": {"u"}, "b": {"v"}}}
-	same(t, "the file's groups", []string{"a"}, must(identify(root, &settings{file, file.GroupsByUser()})).Groups)
 }
 
-func TestWhoMayControlAJob(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "server.yaml")
-	check(t, os.WriteFile(path, []byte(`queues: [{name: a, capacity: 1w, admins: ["@leads"]}, {name: b, capacity: 1w}]`), 0o600))
-	tree := must(config.LoadServer(path)).Sched.Queues
-	lead := caller{User: queue.User{Name: "lead", Groups: []string{"leads"}}}
-	for _, c := range []struct {
-		who     caller
-		queue   string
-		allowed bool
-	}{
-		{caller{User: queue.User{Name: "owner"}}, "root.a", true},
-		{caller{User: queue.User{Name: "operator"}, admin: true}, "root.a", true},
-		{caller{User: queue.User{Name: "other"}}, "root.a", false},
-		{lead, "root.a", true},
-		{lead, "root.b", false},
-		{lead, "root.removed", false},
+func TestATokensGroups(t *testing.T) {
+	self := must(account.Self())
+	for file, want := range map[string][]string{"": self.Groups, "groups: {a: [" + self.Name + "], b: [u2]}": {"a"}} {
+		t.Run(file, func(t *testing.T) {
+			if _, err := account.Lookup(self.Name); err != nil {
+				t.Skip(err)
+			}
+			f := newSecureFixture(t, file)
+			same(t, "groups", want, must(f.holding(f.token(userToken, self.Name)).whoAmI()).Groups)
+			same(t, "with no account", nil, must(f.holding(f.token(userToken, "allot-nobody")).whoAmI()).Groups)
+		})
+	}
+}
+
+func TestTokensOutlastARestartAndAreStoredHashed(t *testing.T) {
+	f := newSecureFixture(t, "")
+	kept, revoked := f.token(userToken, "u1"), f.token(userToken, "u1")
+	f.revoke(revoked)
+	f.restart()
+	same(t, "user", "u1", must(f.holding(kept).whoAmI()).User)
+	refused(t, errorOf(f.holding(revoked).whoAmI()), connect.CodeUnauthenticated, "has been revoked")
+	same(t, "stored", kept.Hash(), must(view(f.ctx, f.server.store, func(r store.Reader) (store.Token, error) { return r.Token(string(kept.ID)) })).Hash)
+
+	forged := auth.NewToken(kept.Pin)
+	forged.ID = kept.ID
+	refused(t, errorOf(f.holding(forged).whoAmI()), connect.CodeUnauthenticated, "did not make the token")
+}
+
+func TestBadRequestsForTokens(t *testing.T) {
+	f := newFixture(t)
+	for _, request := range []*allotv1.CreateTokenRequest{
+		{User: "u1"},
+		{Kind: userToken},
+		{Kind: userToken, User: "*"},
+		{Kind: userToken, User: "@group"},
+		{Kind: userToken, User: "-flag"},
+		{Kind: userToken, User: "two names"},
+		{Kind: adminToken, User: strings.Repeat("u", 257)},
+		{Kind: workerToken, User: "u1"},
+		{Kind: workerToken, Note: "a\x00b"},
+		{Kind: workerToken, Lifetime: durationpb.New(0)},
 	} {
-		err := c.who.mayControl(&store.Job{JobRecord: sched.JobRecord{Owner: queue.User{Name: "owner"}, Queue: c.queue}}, tree)
-		if (err == nil) != c.allowed {
-			t.Errorf("%s in %s: %v", c.who.Name, c.queue, err)
+		refused(t, errorOf(f.tokens().CreateToken(f.ctx, request)), connect.CodeInvalidArgument, "")
+	}
+	refused(t, errorOf(f.tokens().RevokeToken(f.ctx, &allotv1.RevokeTokenRequest{Id: "none"})), connect.CodeNotFound, "no token")
+}
+
+func TestTheEndOfATokenEndsItsStreamsAndSessions(t *testing.T) {
+	f := newSecureFixture(t, "")
+	user, node := f.token(userToken, "u1"), f.token(workerToken, "")
+	w := must(f.holding(node).joinAs("n"))
+	holder := f.holding(user)
+	stream := must(holder.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: holder.submit(tasks(1)), Follow: true, Output: true}))
+	same(t, "the stream is open", true, stream.Receive())
+	f.revoke(user)
+	refused(t, streamEnd(stream), connect.CodeUnauthenticated, "has been revoked")
+	w.settle()
+	f.revoke(node)
+	refused(t, w.end(), connect.CodeUnauthenticated, "has been revoked")
+
+	brief := f.holding(f.tokenFrom(&allotv1.CreateTokenRequest{Kind: userToken, User: "u1", Lifetime: durationpb.New(time.Second)}))
+	stream = must(brief.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: 1, Follow: true}))
+	refused(t, streamEnd(stream), connect.CodeUnauthenticated, "expired at")
+}
+
+func streamEnd(stream *connect.ServerStreamForClient[allotv1.WatchJobResponse]) error {
+	for stream.Receive() {
+		continue
+	}
+	return stream.Err()
+}
+
+func TestANodesNameBelongsToOneCredential(t *testing.T) {
+	f := newSecureFixture(t, "")
+	first, second := f.token(workerToken, ""), f.token(workerToken, "")
+	must(f.holding(first).joinAs("a")).hangUp()
+	must(f.holding(first).joinAs("b"))
+	must(f.joinAs("local")).hangUp()
+	f.restart()
+
+	refused(t, errorOf(f.holding(second).joinAs("a")), connect.CodePermissionDenied, "belongs to token "+string(first.ID))
+	refused(t, errorOf(f.joinAs("a")), connect.CodePermissionDenied, "belongs to token")
+	refused(t, errorOf(f.holding(second).joinAs("local")), connect.CodePermissionDenied, "on the server's socket")
+	must(f.holding(first).joinAs("a"))
+
+	must(allotv1.NewNodeServiceClient(f.http, baseURL).RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "local", Force: true}))
+	must(f.holding(second).joinAs("local"))
+	f.revoke(first)
+	must(f.holding(second).joinAs("b"))
+	refused(t, errorOf(f.holding(f.token(workerToken, "")).joinAs("b")), connect.CodePermissionDenied, "belongs to token "+string(second.ID))
+}
+
+func TestAWorkerSpeaksOnlyForItsOwnAttempts(t *testing.T) {
+	f := newSecureFixture(t, "")
+	honest := must(f.holding(f.token(workerToken, "")).joinAs("a"))
+	id := f.submit(tasks(1))
+	honest.order()
+	attempt := f.attempts(id)[0].Id
+	other := must(f.holding(f.token(workerToken, "")).joinAs("b"))
+	other.print(attempt, 0, "forged")
+	other.report(exited(attempt, 3))
+	same(t, "state", allotv1.State_STATE_RUNNING, f.job(id).State)
+
+	honest.print(attempt, 0, "real")
+	honest.report(exited(attempt, 0))
+	var printed []byte
+	for stream := must(f.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Output: true})); stream.Receive(); {
+		for _, event := range stream.Msg().Events {
+			printed = append(printed, event.GetOutput().GetData()...)
 		}
 	}
-	refused(t, lead.mayOperate(), connect.CodePermissionDenied, "lead is not an administrator")
+	same(t, "output", "real", string(printed))
+}
+
+func TestWhatASpecShows(t *testing.T) {
+	f := newSecureFixture(t, "")
+	owner, other := f.holding(f.token(userToken, "u1")), f.holding(f.token(userToken, "u2"))
+	id := owner.submit(specOf(`{"environ": ["A=secret"], "dir": "/private", "stages": [
+		{"name": "a", "command": ["run", "private"], "cwd": "/private", "output": "private", "env": {"private": "secret"}, "matrix": [{"name": "m", "values": ["private"]}]},
+		{"name": "b", "command": ["run"], "lines": ["secret"]},
+		{"name": "c", "gang": true, "roles": [{"name": "r", "command": ["private"]}]}]}`))
+	for viewer, private := range map[*fixture]int{owner: 7, f: 7, other: 0} {
+		shown := must(viewer.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id})).String()
+		if strings.Contains(shown, "secret") || strings.Count(shown, "private") != private {
+			t.Errorf("want %d private parts and no secret: %s", private, shown)
+		}
+	}
+}
+
+func TestSecretsInASubmittersEnvironment(t *testing.T) {
+	t.Setenv("PGPASSWORD", "the server's")
+	environ := []string{"A=1", "ALLOT_TOKEN=t", "ALLOT_STORE=s", "PGPASSWORD=the server's", "PGPASSWORD=mine"}
+	same(t, "an administrator's", []string{"A=1", "PGPASSWORD=mine"}, slices.DeleteFunc(slices.Clone(environ), caller{admin: true}.mustNotPass))
+	same(t, "a user's", []string{"A=1", "PGPASSWORD=the server's", "PGPASSWORD=mine"}, slices.DeleteFunc(environ, caller{}.mustNotPass))
+}
+
+func TestOnlyKnownCallersLearnTheCauseOfAnOutage(t *testing.T) {
+	f := newFixture(t)
+	token := f.token(userToken, "u1")
+	outage := absence(errors.New("db.example refuses"))
+	told := func(state *tls.ConnectionState, token *auth.Token) bool {
+		r := &http.Request{TLS: state, Header: http.Header{"Authorization": {"Bearer " + token.Reveal()}}}
+		return strings.Contains(f.server.door.discreet(r, outage).Error(), "db.example")
+	}
+	stranger := auth.NewToken(token.Pin)
+	same(t, "told: on the socket, with a token, without", []bool{true, true, false},
+		[]bool{told(nil, stranger), told(new(tls.ConnectionState), token), told(new(tls.ConnectionState), stranger)})
 }

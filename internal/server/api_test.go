@@ -55,7 +55,7 @@ func TestRefusedSubmissionsLeaveNothing(t *testing.T) {
 		refused(t, errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: specOf(c.spec)})), c.code, c.text)
 	}
 	refused(t, errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{})), connect.CodeInvalidArgument, "stage")
-	huge := &allotv1.SubmitJobRequest{IdempotencyKey: strings.Repeat("x", maxRequestBytes)}
+	huge := &allotv1.SubmitJobRequest{IdempotencyKey: strings.Repeat("x", int(submissions.bodyBytes))}
 	refused(t, errorOf(f.SubmitJob(f.ctx, huge)), connect.CodeResourceExhausted, "")
 	same(t, "jobs", 0, len(must(f.ListJobs(f.ctx, &allotv1.ListJobsRequest{IncludeEnded: true})).Jobs))
 }
