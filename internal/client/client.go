@@ -3,6 +3,8 @@ package client
 
 import (
 	"context"
+	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -43,6 +45,13 @@ func New(address Address) *Client {
 func (c *Client) Worker() wire.WorkerServiceClient {
 	route := newRoute(c.Address)
 	route.transport.DisableKeepAlives = true
+	// Thousands of workers that all leave a busy server only make it busier. So they
+	// wait longer than a command does, and longest where there is no other to go to.
+	if len(c.Address.Hosts) > 1 {
+		route.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 3 * time.Second, PingTimeout: 4 * time.Second}
+	} else if len(c.Address.Hosts) == 1 {
+		route.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}
+	}
 	return wire.NewWorkerServiceClient(route, baseURL)
 }
 
