@@ -26,6 +26,7 @@ type Spec struct {
 	MaxFailures int      // failed tasks after which the job gives up; zero for never
 	Environ     []string // the submitter's environment, as NAME=VALUE
 	Dir         string   // the submitter's working directory
+	Umask       *uint32  // the submitter's; nil leaves the worker's
 	Stages      []Stage
 }
 

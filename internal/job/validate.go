@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // The limits on one job.
@@ -19,11 +20,7 @@ const (
 	MaxNameBytes    = 256
 )
 
-var (
-	// A name must survive in JOB.STAGE.TASK, so it holds no dot.
-	partNamePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pN_-]*$`)
-	axisNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
-)
+var axisNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
 
 // Fault is a mistake in a Spec, with its place, so that a file's reader can
 // name the line.
@@ -151,6 +148,9 @@ func (s *Stage) validate() (key string, err error) {
 }
 
 func (s *Stage) validateEnv() error {
+	if len(s.Env) == 0 {
+		return nil
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
 		if name == "" || strings.Contains(name, "=") {
 			return fmt.Errorf("%q is not the name of an environment variable", name)
@@ -240,8 +240,10 @@ func validateMatrix(matrix []Axis) error {
 	return nil
 }
 
+// validatePartName refuses what would not survive in JOB.STAGE.TASK on a command line.
 func validatePartName(kind, name string) error {
-	if len(name) > MaxNameBytes || !partNamePattern.MatchString(name) {
+	foreign := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsNumber(r) && r != '_' && r != '-' }
+	if name == "" || name[0] == '-' || len(name) > MaxNameBytes || strings.ContainsFunc(name, foreign) {
 		return fmt.Errorf("%q is not a name for a %s: use up to %d letters, digits, - and _", name, kind, MaxNameBytes)
 	}
 	return nil

@@ -206,10 +206,17 @@ func (e *Entry[T, S]) summarizeUpwards() {
 	}
 }
 
-// nextWeight scrambles the counter as SplitMix64 does. It never returns zero.
+// nextWeight never returns zero.
 func (t *Tree[T, S]) nextWeight() uint64 {
-	t.counter += 0x9e3779b97f4a7c15
-	x := (t.counter ^ t.counter>>30) * 0xbf58476d1ce4e5b9
+	t.counter++
+	return Scramble(t.counter) | 1
+}
+
+// Scramble mixes the bits of x as SplitMix64 does: the result looks random, and
+// is the same in every run.
+func Scramble(x uint64) uint64 {
+	x *= 0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31 | 1
+	return x ^ x>>31
 }

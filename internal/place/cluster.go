@@ -18,11 +18,12 @@ type Cluster struct {
 	byKey   map[string]*index
 	built   int // indexes so far
 	stale   []*Node
+	packer  *packer
 }
 
 // NewCluster returns a cluster with no nodes.
 func NewCluster(policy Policy) *Cluster {
-	return &Cluster{policy: policy, byKey: map[string]*index{}}
+	return &Cluster{policy: policy, byKey: map[string]*index{}, packer: newPacker()}
 }
 
 // SetPolicy changes the policy. No Shape may be open.
@@ -46,7 +47,10 @@ func (c *Cluster) Add(offer Offer, seq int64) *Node {
 	for at, d := range offer.Capacity.Devices {
 		n.positions[d.Name] = append(n.positions[d.Name], at)
 	}
+	n.gpus = n.positions[resource.GPU]
 	c.nodes = append(c.nodes, n)
+	c.packer.admit(n)
+	c.packer.resize(n, +1)
 	for _, x := range c.indexes {
 		x.consider(n)
 	}
@@ -58,7 +62,10 @@ func (c *Cluster) Remove(n *Node) {
 	for _, l := range n.listings {
 		l.index.tree.Remove(&l.entry)
 	}
-	n.open, n.listings = false, nil
+	n.listings = nil
+	n.SetOpen(false)
+	c.packer.sort()
+	c.packer.resize(n, -1)
 	c.nodes = remove(c.nodes, n)
 }
 

@@ -48,8 +48,20 @@ func newFilter(constraints Constraints, request resource.Request) filter {
 	return f
 }
 
+// AppendKey appends bytes that are the same for equal constraints alone.
+func (c Constraints) AppendKey(key []byte) []byte {
+	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
+		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
+	}
+	return append(append(key, 0), c.User...)
+}
+
 func (f filter) key() string {
-	return fmt.Sprintf("%q%q%q%q", f.devices, f.Labels, f.GPUModels, f.User)
+	var key []byte
+	for _, name := range f.devices {
+		key = append(append(key, name...), ' ')
+	}
+	return string(f.AppendKey(key))
 }
 
 // match returns, for each of the filter's kinds of device, the positions of

@@ -36,7 +36,24 @@ func (s *Shape) findGang() []Seat {
 		g.undo()
 		order = append(order[1:], order[0])
 	}
+	if len(order) > 1 && g.evenly(s.largestFirst()) {
+		return slices.Clone(g.seats)
+	}
 	return nil
+}
+
+// evenly spreads each part over the nodes, for parts that fit only side by side.
+func (g *seating) evenly(order []int) bool {
+	for _, i := range order {
+		for p := &g.parts[i]; g.left(i) > 0; {
+			n := g.roomiest(p, p.Count)
+			if n == nil {
+				return false
+			}
+			g.add(i, g.seat(p, n.listingIn(p.index)))
+		}
+	}
+	return true
 }
 
 // largestFirst returns the parts' positions, the hardest to seat first.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/pack"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -14,7 +15,8 @@ type index struct {
 	filter
 	policy Policy
 	tree   ordered.Tree[*listing, room]
-	bit    uint64 // in an Outline
+	bit    uint64      // in an Outline
+	models pack.Models // of the nodes that it has listed
 	users  int
 }
 
@@ -72,6 +74,7 @@ func (x *index) consider(n *Node) {
 			})
 		}
 	}
+	x.models |= 1 << n.model
 	n.listings = append(n.listings, &listing{index: x, node: n, usable: usable})
 	n.changed()
 }

@@ -28,6 +28,8 @@ type Node struct {
 	free, spare stock
 	listings    []*listing
 	positions   map[resource.Name][]int // of each kind of device
+	gpus        []int                   // positions[resource.GPU]
+	membership
 }
 
 // stock is an amount of everything on one node.
@@ -60,6 +62,9 @@ func (n *Node) SetOpen(open bool) {
 	n.changed()
 }
 
+// Open reports whether n may be given new work.
+func (n *Node) Open() bool { return n.open }
+
 // FreeCPUs returns the CPUs that no task has, held or not.
 func (n *Node) FreeCPUs() resource.Amount { return max(0, n.free.cpus) }
 
@@ -85,6 +90,7 @@ func (n *Node) Seat(request *resource.Request, grants []resource.Grant) (Seat, e
 }
 
 func (n *Node) changed() {
+	n.cluster.packer.changed(n)
 	if !n.stale {
 		n.stale = true
 		n.cluster.stale = append(n.cluster.stale, n)

@@ -84,6 +84,7 @@ func findAndCheck(c *Cluster, part Part) ([]Seat, error) {
 
 	shape := c.Open(Need{Parts: []Part{part}})
 	defer shape.Close()
+	shape.Observe()
 	seats := shape.Find(new(Cursor))
 	if fits := left <= 0; fits != (seats != nil) || fits != shape.Tally().Fits() {
 		return nil, fmt.Errorf("found %d seats where the nodes have slots for %v", len(seats), slots)
@@ -146,5 +147,36 @@ func TestIdleIndexesAreBounded(t *testing.T) {
 	}
 	if len(c.indexes) != maxIdleIndexes || len(n.listings) != maxIdleIndexes {
 		t.Errorf("%d indexes and %d listings are left", len(c.indexes), len(n.listings))
+	}
+}
+
+// On a workstation, whatever it has seen before, pack breaks no whole GPU while a piece fits.
+func TestPackKeepsWholeGPUsOnOneSmallNode(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	c := NewCluster(Pack)
+	n := addNode(c, 64, map[resource.Name]int{resource.GPU: 4})
+	var taken []Seat
+	for step := range 3000 {
+		if len(taken) > 0 && r.IntN(2) == 0 {
+			at := r.IntN(len(taken))
+			taken[at].Vacate()
+			taken = slices.Delete(taken, at, at+1)
+			continue
+		}
+		share := resource.One / resource.Amount(pick(r, 2, 3, 4, 7, 15))
+		shape := c.Open(Need{Parts: []Part{{resource.Request{CPUs: 1}.WithDevice(resource.GPU, share), 1}}})
+		shape.Observe()
+		pieceFits := slices.ContainsFunc(n.spare.devices, func(left resource.Amount) bool { return left >= share && left < resource.One })
+		for _, seat := range shape.Find(new(Cursor)) {
+			if pieceFits && n.FreeOf(seat.Devices[0]) == resource.One {
+				t.Fatalf("step %d: %v went to a whole GPU of %v", step, share, n.spare.devices)
+			}
+			seat.Take()
+			taken = append(taken, seat)
+		}
+		shape.Close()
+	}
+	if k := c.packer; len(k.log) > 2*minEpoch {
+		t.Errorf("the log of classes has grown to %d", len(k.log))
 	}
 }

@@ -10,8 +10,8 @@ import (
 type Policy string
 
 const (
-	// Pack takes the fullest node and the fullest device that fit, which keeps
-	// whole devices and whole nodes free.
+	// Pack puts a task where it is likely to strand the least GPU, and a gang on
+	// as few nodes as it can. Without GPUs it takes the fullest node and device that fit.
 	Pack Policy = "pack"
 	// RoundRobin places as Spark does: one task on each node in turn, on the
 	// first device, in the string order of addresses, that has room.

@@ -1,6 +1,10 @@
 package place
 
-import "github.com/allot/allot/internal/resource"
+import (
+	"slices"
+
+	"github.com/allot/allot/internal/resource"
+)
 
 // search is one try at placing a shape.
 type search struct {
@@ -15,9 +19,12 @@ type deviceRef struct {
 
 func (s *Shape) newSearch() search { return search{Shape: s} }
 
-// one finds a seat for one member of p: the first in the index's order, which
-// under RoundRobin begins after the cursor and wraps round.
+// one finds a seat for one member of p. Unless the packer chooses, that is the first
+// in the index's order, which under RoundRobin begins after the cursor and wraps round.
 func (s search) one(p *part, cursor *Cursor) (Seat, bool) {
+	if k := s.cluster.packer; s.cluster.policy == Pack && s.shuns == nil && k.handles(p) {
+		return k.find(s, p)
+	}
 	if s.cluster.policy != RoundRobin {
 		return s.after(p, 0)
 	}
@@ -100,6 +107,17 @@ func (s search) seat(p *part, l *listing) Seat {
 			case s.cluster.policy == Pack && spare[at] < spare[seat.Devices[full-1]]:
 				seat.Devices[full-1] = at
 			}
+		}
+	}
+	return seat
+}
+
+// seatIn is seat, but puts a fraction on a GPU that has exactly hole left.
+func (s search) seatIn(p *part, l *listing, hole resource.Amount) Seat {
+	seat := s.seat(p, l)
+	if p.fractional() {
+		if i := slices.IndexFunc(l.usable[0], func(at int) bool { return l.node.spare.devices[at] == hole }); i >= 0 {
+			seat.Devices[0] = l.usable[0][i]
 		}
 	}
 	return seat

@@ -3,6 +3,7 @@ package place
 import (
 	"slices"
 
+	"github.com/allot/allot/internal/pack"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -42,16 +43,22 @@ type Shape struct {
 
 type part struct {
 	Part
-	index  *index
-	first  int             // its first member's rank
-	device resource.Amount // what it asks of its index's first kind of device
+	index      *index
+	first      int             // its first member's rank
+	device     resource.Amount // what it asks of its index's first kind of device
+	forPricing pack.Request
 }
+
+func (p *part) fractional() bool { return p.device%resource.One != 0 }
 
 // Open prepares need for placing. Close the Shape when it is no longer wanted.
 func (c *Cluster) Open(need Need) *Shape {
 	s := &Shape{Spread: SharedDevices, cluster: c, shuns: need.Shuns}
 	for _, p := range need.Parts {
 		opened := part{Part: p, index: c.openIndex(newFilter(need.Constraints, p.Request)), first: s.members}
+		opened.forPricing = pack.Request{
+			CPUs: p.Request.CPUs.Float(), Memory: gibibytes(p.Request.Memory), GPUs: p.Request.Device(resource.GPU).Float(), Models: pack.AnyModel,
+		}
 		if len(p.Request.Devices) > 0 {
 			opened.device = p.Request.Devices[0].Amount
 		}
@@ -65,6 +72,20 @@ func (s *Shape) Close() {
 	for i := range s.parts {
 		s.cluster.closeIndex(s.parts[i].index)
 	}
+}
+
+// Suits reports whether n has the labels and kinds of device for some member.
+func (s *Shape) Suits(n *Node) bool {
+	return slices.ContainsFunc(s.parts, func(p part) bool { return n.listingIn(p.index) != nil })
+}
+
+// Fits reports whether Find would succeed.
+func (s *Shape) Fits() bool {
+	if s.members > 1 {
+		return s.findGang() != nil
+	}
+	_, ok := s.newSearch().after(&s.parts[0], 0)
+	return ok
 }
 
 // Cursor is where a RoundRobin walk has got to. The zero value is before the

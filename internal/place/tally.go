@@ -50,7 +50,7 @@ func (t *Tally) Fits() bool {
 			return false
 		}
 	}
-	return len(t.parts) == 1 || t.Find(new(Cursor)) != nil
+	return len(t.parts) == 1 || t.Shape.Fits()
 }
 
 // Supply is how much of one resource is spare on the open nodes that suit a part.

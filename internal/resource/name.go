@@ -37,6 +37,9 @@ func ParseName(text string) (Name, error) {
 func (n Name) IsDevice() bool { return n != CPUs && n != Memory }
 
 func (n Name) validateDevice() error {
+	if n == GPU {
+		return nil
+	}
 	if !n.IsDevice() || !deviceNamePattern.MatchString(string(n)) {
 		return fmt.Errorf("%q is not a name for a device: use up to 63 lower-case letters, digits, - and _, starting with a letter", n)
 	}

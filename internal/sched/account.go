@@ -20,12 +20,14 @@ type account struct {
 	limit     amounts
 	bounds    load // the terms of limit that are tighter than the parent's
 
-	attempts int
-	used     amounts
-	reserved amounts // by its holds
-	claimed  amounts // by those of its holds that are claims
-	holds    []*hold
-	turn     int64 // when it last started something
+	attempts  int
+	backfills int // of those
+	changes   int // to those
+	used      amounts
+	reserved  amounts // by its holds
+	claimed   amounts // by those of its holds that are claims
+	holds     []*hold
+	turn      int64 // when it last started something
 
 	branches []*branch
 	parked   []*lane // blocked by a limit here
@@ -91,6 +93,7 @@ func (s *Scheduler) divide(p *partition) {
 		for _, user := range inOrder(a.users) {
 			user.weight = p.accounts[0].weight
 			user.restand()
+			s.unpark(user)
 		}
 		s.unpark(a)
 		// Holds that no longer fit under a limit together would block each other for ever.
@@ -116,12 +119,10 @@ func (a *account) deriveFromShare() {
 	}
 }
 
-// charge adds an attempt, times sign, to the accounts on its path.
+// charge adds an attempt, times sign, to the accounts on its path, with all that follows.
 func (s *Scheduler) charge(a *attempt, sign int) {
+	a.addToAccounts(sign)
 	leaf := a.account.parent
-	if !a.stage.spec.Preemptible {
-		leaf.pinned.add(a.role.load, sign)
-	}
 	if priority := a.stage.job.Priority; leaf.queue.PreemptByPriority {
 		if leaf.priorities[priority] += sign; leaf.priorities[priority] == 0 {
 			delete(leaf.priorities, priority)
@@ -129,14 +130,29 @@ func (s *Scheduler) charge(a *attempt, sign int) {
 	}
 	for acc := a.account; acc != nil; acc = acc.parent {
 		acc.attempts += sign
-		acc.used.add(a.role.load, sign)
-		acc.restand()
+		acc.changes++
+		if a.stage.spec.Backfill {
+			acc.backfills += sign
+		}
+		for _, b := range acc.branches {
+			b.update()
+		}
 		// A user's portion grows with the leaf's use.
 		if sign < 0 || acc == leaf && leaf.queue.MinUserPercent > 0 {
 			s.unpark(acc)
 		}
 	}
 	a.node.partition.unreviewed = true
+}
+
+// addToAccounts changes the sums alone, which is enough for a trial.
+func (a *attempt) addToAccounts(sign int) {
+	if !a.stage.spec.Preemptible {
+		a.account.parent.pinned.add(a.role.load, sign)
+	}
+	for acc := a.account; acc != nil; acc = acc.parent {
+		acc.used.add(a.role.load, sign)
+	}
 }
 
 // covers reports whether a's guarantee has room for one more start of d.

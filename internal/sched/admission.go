@@ -33,11 +33,11 @@ func (s *Scheduler) gates(j *jobState) (gates []*gate) {
 }
 
 // seekAdmission lines j up at its gates, unless it awaits another job. One that
-// has already started passes whatever the limits.
+// has already started or passed does so whatever the limits.
 func (s *Scheduler) seekAdmission(j *jobState) {
 	switch gates := s.gates(j); {
 	case len(j.Awaits) > 0:
-	case len(gates) == 0 || !j.Started.IsZero():
+	case len(gates) == 0 || !j.Started.IsZero() || j.readmit:
 		j.pass(gates)
 	default:
 		j.waitAt(gates[0])
@@ -46,7 +46,7 @@ func (s *Scheduler) seekAdmission(j *jobState) {
 }
 
 func (j *jobState) pass(gates []*gate) {
-	j.admitted = true
+	j.admitted, j.readmit = true, true
 	for _, g := range gates {
 		g.passed++
 	}

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/allot/allot/internal/resource"
@@ -33,6 +34,14 @@ func (ds *dimensions) load(v resource.Vector) load {
 		l = append(l, term{ds.of(name), v[name]})
 	}
 	return l
+}
+
+func (ds *dimensions) ofRequest(r resource.Request) load {
+	l := append(make(load, 0, 2+len(r.Devices)), term{cpuDimension, r.CPUs}, term{memoryDimension, resource.Amount(r.Memory)})
+	for _, d := range r.Devices {
+		l = append(l, term{ds.of(d.Name), d.Amount})
+	}
+	return slices.DeleteFunc(l, func(t term) bool { return t.amount == 0 })
 }
 
 func (ds *dimensions) vector(a amounts) resource.Vector {
@@ -103,4 +112,24 @@ func (a *amounts) add(l load, n int) {
 		}
 		(*a)[t.dim] += t.amount * resource.Amount(n)
 	}
+}
+
+// maxLoad keeps sums of loads from overflowing. No cluster has that much.
+const maxLoad resource.Amount = 1 << 58
+
+// addAtMost adds l, times n, and stops at maxLoad.
+func (a *amounts) addAtMost(l load, n int) {
+	for _, t := range l {
+		a.add(load{{t.dim, min(scaled(t.amount, resource.Amount(n), 1), maxLoad-a.of(t.dim))}}, 1)
+	}
+}
+
+// scaled returns amount times by over per, at most maxLoad. None may be negative.
+func scaled(amount, by, per resource.Amount) resource.Amount {
+	hi, lo := bits.Mul64(uint64(amount), uint64(by))
+	if hi >= uint64(per) {
+		return maxLoad
+	}
+	quotient, _ := bits.Div64(hi, lo, uint64(per))
+	return resource.Amount(min(quotient, uint64(maxLoad)))
 }

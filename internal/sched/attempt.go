@@ -27,6 +27,10 @@ const (
 	Abandoned               // its supervisor died, or ended it for want of a worker
 )
 
+// maxAbandoned is how often a task is lost soon after its start, on a node that is
+// there, before that counts as its own failure: it may be what kills its supervisor.
+const maxAbandoned = 5
+
 // attempt is an attempt that has not ended. It keeps its seat until its worker
 // reports that every process is gone.
 type attempt struct {
@@ -71,6 +75,9 @@ func (s *Scheduler) start(d *demand, seats []place.Seat, used *hold) {
 	if j := st.job; j.Started.IsZero() {
 		j.Started = s.now
 		s.changes.jobs.mark(j)
+	}
+	if !st.spec.Gang && st.Counts.Waiting > 0 {
+		d.shape.placer.Observe() // its next task is now the one in line
 	}
 	s.settle(st)
 }
@@ -153,8 +160,12 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		ended = later(a.Started, earlier(result.Ended, s.now))
 	}
 	var delay time.Duration
-	if outcome == job.OutcomeLost {
-		delay = firstBackoff // a task that brings its supervisor down must not spin
+	if outcome == job.OutcomeLost && ended.Sub(a.Started) < strikeWithin {
+		t := a.stage.task(a.Ordinal)
+		t.abandoned++
+		if delay = backoff(t.abandoned); t.abandoned >= maxAbandoned {
+			outcome, note = job.OutcomeFailed, fmt.Sprintf("it was lost %d times soon after its start; the last time, %s", t.abandoned, note)
+		}
 	}
 	s.end(a, outcome, note, ended, delay)
 }
@@ -208,6 +219,9 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	delete(s.attempts, a.ID)
 	st.job.running--
 	n.recount()
+	if outcome == job.OutcomeSucceeded {
+		st.lastRun = ended.Sub(a.Started)
+	}
 	s.learnFrom(a)
 
 	if st.Counts.Total() == 1 && a.ExitCode != nil {

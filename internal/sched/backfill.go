@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -35,24 +34,44 @@ func (s *Scheduler) findOnHeld(d *demand) (seats []place.Seat) {
 	return seats
 }
 
-// mayBackfill reports whether d can use h's seats without delaying it: it accepts
+// mayBackfill reports whether d can use what h keeps without delaying it: it accepts
 // eviction, or is sure to end before h's blockers are.
 func (s *Scheduler) mayBackfill(d *demand, h *hold) bool {
-	switch occupancy := d.lane.occupancy; {
-	case !h.blocked:
+	occupancy, displaced := d.occupancy(), h.demand.displaces(d.stage)
+	if !displaced && occupancy == 0 {
 		return false
-	case h.demand.displaces(d.stage):
-		return true
-	default:
-		return occupancy > 0 && h.clearBy.Before(never) && !s.now.Add(occupancy).After(h.clearBy)
 	}
+	clearBy := h.clearBy
+	if len(h.seats) == 0 {
+		clearBy = s.headroomBy(h)
+	}
+	switch {
+	case clearBy.IsZero():
+		return false // nothing but backfill is in its way
+	case displaced:
+		return true
+	}
+	return clearBy.Before(never) && !s.now.Add(occupancy).After(clearBy)
+}
+
+// delayedBy returns a hold whose promise would break if a, which came after it, had the given time limit.
+func (s *Scheduler) delayedBy(a *attempt, limit time.Duration) *hold {
+	for _, h := range a.node.holds {
+		promised := !h.Claim && h.clearBy.Before(never) && a.Started.After(h.Since) && a.stage.job.Priority <= h.demand.ticket.priority
+		overruns := limit == 0 || a.Started.Add(limit+a.Grace).After(h.clearBy)
+		if promised && overruns && slices.Contains(h.blockers(h.demand.sureEnd), a) && !h.demand.displaces(a.stage) {
+			return h
+		}
+	}
+	return nil
 }
 
 // tendHolds brings the holds up to date with the attempts that have ended.
 func (s *Scheduler) tendHolds(p *partition) {
-	stale := func(h *hold) bool { return h.stale }
-	for at := slices.IndexFunc(p.holds, stale); at >= 0; at = slices.IndexFunc(p.holds, stale) {
-		s.tend(p.holds[at])
+	for _, h := range p.holds {
+		if h.stale {
+			s.tend(h)
+		}
 	}
 	if !p.released {
 		return
@@ -71,30 +90,18 @@ func (s *Scheduler) tendHolds(p *partition) {
 }
 
 func (s *Scheduler) tend(h *hold) {
-	wasBlocked, was := h.blocked, h.clearBy
-	h.stale, h.blocked, h.clearBy = false, false, time.Time{}
-	var fillers []*attempt
+	was := h.clearBy
+	h.stale, h.clearBy = false, time.Time{}
 	for _, a := range h.blockers(h.demand.sureEnd) {
-		switch {
-		case a.stopping():
-		case h.demand.displaces(a.stage):
-			fillers = append(fillers, a)
-		default:
-			h.blocked, h.clearBy = true, later(h.clearBy, a.deadline())
-		}
+		h.clearBy = later(h.clearBy, h.demand.sureEnd(a))
 	}
-	if h.blocked && (!wasBlocked || h.clearBy.After(was) || was.Equal(never) && h.clearBy.Before(never)) {
+	if h.clearBy.After(was) || was.Equal(never) && h.clearBy.Before(never) {
+		// More may backfill than before.
 		for _, at := range h.sites {
-			at.node.markFreed() // more may backfill than before
+			at.node.markFreed()
 		}
-	}
-	if d := h.demand; !h.blocked && len(fillers) > 0 {
-		if _, limited := s.limitOn(d, h); !limited {
-			s.dropHold(h)
-			s.newHold(d, h.seats, true)
-			for _, a := range fillers {
-				s.evict(a, fmt.Sprintf("it ran as backfill on room held for %s", d.stage.job.title()))
-			}
+		for a := h.demand.account; a != nil; a = a.parent {
+			s.unpark(a)
 		}
 	}
 }

@@ -91,8 +91,10 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 	if err != nil {
 		return err
 	}
-	if change.Time != nil && (*change.Time < 0 || *change.Time > job.MaxDuration) {
-		return errors.New("a time limit lies between 0 and " + job.FormatDuration(job.MaxDuration))
+	if change.Time != nil {
+		if err := s.checkTime(j, *change.Time); err != nil {
+			return err
+		}
 	}
 	path := j.Queue
 	if change.Queue != nil {
@@ -101,7 +103,7 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 		}
 	}
 	s.rebind([]*jobState{j}, func() {
-		j.Queue = path
+		j.Queue, j.readmit = path, j.readmit && path == j.Queue
 		if change.Priority != nil {
 			j.Priority = *change.Priority
 		}
@@ -124,6 +126,20 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 		}
 	}
 	s.changes.jobs.mark(j)
+	return nil
+}
+
+func (s *Scheduler) checkTime(j *jobState, limit time.Duration) error {
+	if limit < 0 || limit > job.MaxDuration {
+		return errors.New("a time limit lies between 0 and " + job.FormatDuration(job.MaxDuration))
+	}
+	for _, st := range j.stages {
+		for _, a := range inOrder(st.running) {
+			if h := s.delayedBy(a, limit); h != nil {
+				return conflict("job %d runs on room that is held for job %d, which it would then delay", j.ID, h.Job)
+			}
+		}
+	}
 	return nil
 }
 

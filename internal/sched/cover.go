@@ -15,6 +15,7 @@ type unit struct {
 	// cover is the deepest account whose guarantee pays for the unit: its leaf's, an
 	// ancestor's, or the root's if it is wholly borrowed.
 	cover *account
+	cost  cost
 }
 
 func (u *unit) first() *attempt { return u.attempts[0] }

@@ -119,6 +119,7 @@ func (s *Scheduler) newDemand(st *stage, member int) *demand {
 	} else {
 		d.shape = s.openReplacementShape(p, st, member)
 	}
+	d.shape.placer.Observe()
 	return d
 }
 

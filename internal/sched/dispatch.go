@@ -37,6 +37,7 @@ func (n *node) markFreed() {
 // pass is the state of one dispatch.
 type pass struct {
 	*partition
+	divided    bool  // among several queues
 	outlinedAt int64 // the epoch of the measures' rooms
 	starts     int   // since then
 	passedOver int
@@ -48,7 +49,7 @@ func (s *Scheduler) dispatch(p *partition) {
 	s.divide(p)
 	s.tendHolds(p)
 	p.epoch++
-	ps := pass{partition: p}
+	ps := pass{partition: p, divided: s.cfg.Queues.HasGuarantees()}
 	for l := ps.next(); l != nil; l = ps.next() {
 		known := l.blocked()
 		if !known && s.serve(l) {
@@ -98,8 +99,19 @@ func (ps *pass) next() (first *lane) {
 		ps.passedOver++
 		return ps.passedOver > maxPassedOver
 	}
+	// What borrows goes after all that is owed, which would otherwise evict it at once.
+	if ps.divided {
+		first = ps.firstBy((*branch).firstOwed, accept)
+	}
+	if first == nil {
+		first = ps.firstBy((*branch).first, accept)
+	}
+	return first
+}
+
+func (ps *pass) firstBy(search func(*branch, func(*waiting) bool, func(*lane) bool) *lane, accept func(*lane) bool) (first *lane) {
 	for _, m := range ps.measures {
-		l := m.root.first(func(w *waiting) bool { return w.fresh || w.least.Within(m.room) }, accept)
+		l := search(m.root, func(w *waiting) bool { return w.fresh || w.least.Within(m.room) }, accept)
 		if l != nil && (first == nil || compareService(l.head(), first.head()) < 0) {
 			first = l
 		}

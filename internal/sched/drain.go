@@ -44,6 +44,7 @@ func (s *Scheduler) Remove(name string) {
 		n.leavePartition()
 		delete(s.nodes, name)
 		n.Deleted = true
+		s.changes.nodes.put(name, &n.NodeRecord)
 	}
 }
 

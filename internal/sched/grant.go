@@ -9,13 +9,12 @@ import (
 )
 
 const (
-	// maxHolds bounds a partition's holds, since each keeps devices idle.
-	maxHolds = 4
+	// maxRivalHolds bounds the holds on the nodes that suit one request, since each
+	// keeps devices idle. maxHolds bounds those of a whole partition.
+	maxRivalHolds = 4
+	maxHolds      = 16
 	// maxContenders bounds the lanes that one review considers for a hold.
 	maxContenders = 32
-	// firstReplan is the age, in multiples of HoldAfter, at which a hold with no
-	// sure end first looks for better seats. It looks again as its age doubles.
-	firstReplan = 10
 )
 
 // refusal is why a demand got no hold.
@@ -91,45 +90,81 @@ func compareForHolds(a, b *demand) int {
 
 func (s *Scheduler) grantHolds(p *partition) {
 	for _, h := range slices.Clone(p.holds) {
-		if _, limited := s.limitOn(h.demand, h); limited {
-			s.dropHold(h) // its devices would idle while it waits for headroom
+		if _, limited := s.limitOn(h.demand, h); limited || h.demand.futile() {
+			s.dropHold(h) // its devices would idle for nothing
 		} else if !s.now.Before(h.replanAt) {
 			s.replan(h)
 		}
 	}
+	contenders := slices.DeleteFunc(s.overdueDemands(p), func(d *demand) bool {
+		return len(d.holds) > 0 && len(d.holds[0].seats) > 0
+	})
+	slices.SortFunc(contenders, compareForHolds)
 
-	var wantSeats []*demand
-	var limits []*account
-	wantHeadroom := map[*account]*demand{}
-	for _, d := range s.overdueDemands(p) {
-		if len(d.holds) > 0 && len(d.holds[0].seats) > 0 || !s.assess(d.shape) {
-			continue
-		}
-		switch hit, limited := s.limitOn(d, d.ordinaryHold()); {
-		case !limited:
-			if d.shape.knownRefusal() != outOfReach {
-				wantSeats = append(wantSeats, d)
+	// Those who come later keep off the nodes that one who is crowded out is waiting
+	// for, or small holds could starve a large one.
+	var spokenFor []*place.Node
+	for _, d := range contenders {
+		hit, limited := s.limitOn(d, d.ordinaryHold())
+		switch {
+		case !s.assess(d.shape) || d.shape.knownRefusal() == outOfReach || !s.everAllowed(d):
+			if h := d.ordinaryHold(); h != nil {
+				s.dropHold(h) // headroom would not help it
 			}
-		case hit.kind != queueLimit || len(d.holds) > 0 || hit.amount > hit.bound:
-		case wantHeadroom[hit.account] == nil:
-			wantHeadroom[hit.account], limits = d, append(limits, hit.account)
-		case compareForHolds(d, wantHeadroom[hit.account]) < 0:
-			wantHeadroom[hit.account] = d
+		case limited:
+			s.grantHeadroom(d, hit)
+		case s.grantSeats(d, len(spokenFor) > 0) == crowdedOut:
+			for _, seat := range d.shape.wanted {
+				if seat.Node.Open() {
+					seat.Node.SetOpen(false)
+					spokenFor = append(spokenFor, seat.Node)
+				}
+			}
 		}
 	}
-	for _, a := range limits {
-		if d := wantHeadroom[a]; d.canReserve() && !slices.ContainsFunc(a.holds, func(h *hold) bool { return len(h.seats) == 0 }) {
-			s.newHold(d, nil, false)
+	for _, n := range spokenFor {
+		n.SetOpen(true)
+	}
+}
+
+// grantHeadroom gives d a hold without seats, in the place of any that it outranks.
+// There is only one under a limit, so that two cannot block each other.
+func (s *Scheduler) grantHeadroom(d *demand, hit limitHit) {
+	if len(d.holds) > 0 || hit.held || hit.kind == userPortion {
+		return
+	}
+	rivals := slices.DeleteFunc(slices.Concat(hit.account.holds, d.account.holds), func(h *hold) bool { return len(h.seats) > 0 })
+	if slices.ContainsFunc(rivals, func(h *hold) bool { return !s.outranks(d, h) }) || d.futile() {
+		return
+	}
+	for _, h := range rivals {
+		if !h.Deleted {
+			s.dropHold(h)
 		}
 	}
-	// No one passes a demand that is crowded out, or small holds could starve a large one.
-	for len(wantSeats) > 0 {
-		d := slices.MinFunc(wantSeats, compareForHolds)
-		if s.grantSeats(d) == crowdedOut {
-			return
-		}
-		wantSeats = without(wantSeats, d)
+	if d.canReserve() {
+		s.newHold(d, nil, false)
 	}
+}
+
+// futile reports whether d could start only on what other queues use within their
+// guarantees. They have work waiting, which would take that again whatever is held.
+func (d *demand) futile() bool {
+	m, root := d.shape.measure, d.shape.partition.accounts[0]
+	if d.entitlement() == d.account.parent.depth {
+		return false
+	}
+	var taken amounts
+	for a := d.account.parent; a != root; a = a.parent {
+		for sibling := range a.parent.branch(m).branches.All() {
+			for _, dim := range m.dims {
+				if other := sibling.account; other != a {
+					taken.add(load{{dim, min(other.used.of(dim), other.guarantee.of(dim))}}, 1)
+				}
+			}
+		}
+	}
+	return !d.shape.load.judged().within(root.guarantee, taken)
 }
 
 func (sh *shape) knownRefusal() refusal {
@@ -140,40 +175,49 @@ func (sh *shape) knownRefusal() refusal {
 }
 
 // grantSeats gives d a hold with seats, in the place of those it outranks if need be.
-func (s *Scheduler) grantSeats(d *demand) refusal {
+// narrowed says that some nodes are closed to it for now.
+func (s *Scheduler) grantSeats(d *demand, narrowed bool) refusal {
 	sh, p := d.shape, d.shape.partition
-	headroom := d.ordinaryHold()
-	if headroom == nil && !d.canReserve() {
+	headroom, outranked := d.ordinaryHold(), s.outranked(d)
+	rivals := slices.DeleteFunc(slices.Clone(p.holds), func(h *hold) bool {
+		return !slices.ContainsFunc(h.sites, func(at site) bool { return sh.placer.Suits(at.node.books) })
+	})
+	full := len(rivals) >= maxRivalHolds || len(p.holds) >= maxHolds
+	if full && len(outranked) == 0 || headroom == nil && !d.canReserve() || d.futile() {
 		return outOfReach
 	}
 	var seats []place.Seat
-	if len(p.holds) < maxHolds && sh.knownRefusal() == granted {
+	if !full && sh.knownRefusal() == granted {
 		if seats = s.planHold(d); seats == nil {
-			sh.noHold, sh.noHoldAt = outOfReach, p.holdVersion
-			withLifted(slices.Concat(p.holds, p.claims), func() {
-				if s.planHold(d) != nil {
-					sh.noHold = crowdedOut
-				}
-			})
+			s.learnRefusal(d, narrowed)
 		}
 	}
-	if outranked := s.outranked(d); seats == nil && len(outranked) > 0 {
+	if seats == nil && len(outranked) > 0 {
 		withLifted(outranked, func() { seats = s.planHold(d) })
-		if seats != nil {
-			s.dropInTheWay(outranked, seats)
-			if len(p.holds) == maxHolds {
+		if before := len(p.holds); seats != nil {
+			if s.dropInTheWay(outranked, seats); full && len(p.holds) == before {
 				s.dropHold(outranked[len(outranked)-1])
 			}
 		}
 	}
 	if seats == nil {
-		return cmp.Or(sh.knownRefusal(), crowdedOut)
+		return cmp.Or(sh.knownRefusal(), outOfReach)
 	}
 	if headroom != nil {
 		s.dropHold(headroom)
 	}
 	s.newHold(d, seats, false)
 	return granted
+}
+
+// learnRefusal records why d's shape got no hold, so that it is not planned again
+// until the nodes or the holds change.
+func (s *Scheduler) learnRefusal(d *demand, narrowed bool) {
+	sh, p := d.shape, d.shape.partition
+	withLifted(slices.Concat(p.holds, p.claims), func() { sh.wanted = s.planHold(d) })
+	if sh.noHold, sh.noHoldAt = outOfReach, p.holdVersion; sh.wanted != nil || narrowed {
+		sh.noHold = crowdedOut
+	}
 }
 
 // dropInTheWay drops those of the holds that share a node with seats.
@@ -207,21 +251,31 @@ func (s *Scheduler) planHold(d *demand) []place.Seat {
 	return seats
 }
 
-// likelyEnd guesses when a's room comes free: what has run long tends to run as
-// long again. The guess chooses seats, and never backs a promise.
+// likelyEnd guesses when a's room comes free: after as long as the last of its stage
+// took or, failing that, as long again as it has run, and a good part of its time
+// limit. The guess chooses seats, and never backs a promise.
 func (s *Scheduler) likelyEnd(d *demand, a *attempt) time.Time {
-	return later(s.now, earlier(d.sureEnd(a), s.now.Add(s.now.Sub(a.Started))))
+	age := s.now.Sub(a.Started)
+	left := max(age, (a.stage.timeLimit()-age)/4)
+	if last := a.stage.lastRun; age < last {
+		left = last - age
+	}
+	return later(s.now, earlier(d.sureEnd(a), s.now.Add(left)))
 }
 
 // replan moves h if other seats are likely to be free in half the time, so that
-// one endless blocker cannot keep it waiting for ever.
+// one endless blocker cannot keep it waiting for ever. It looks each time that h's
+// age has doubled.
 func (s *Scheduler) replan(h *hold) {
 	d := h.demand
-	h.replanAt = s.now.Add(max(s.now.Sub(h.Since), firstReplan*s.cfg.HoldAfter))
+	h.replanAt = s.now.Add(max(s.now.Sub(h.Since), s.cfg.HoldAfter))
 	if h.clearBy.Before(never) {
 		return // it has a promise to keep
 	}
 	present := s.likelyWait(h)
+	if present < s.cfg.HoldAfter {
+		return
+	}
 	var seats []place.Seat
 	var wait time.Duration
 	withLifted([]*hold{h}, func() {

@@ -17,10 +17,15 @@ type hold struct {
 	seats  []place.Seat
 	sites  []site
 
-	stale    bool      // its blockers have changed since the next two were set
-	blocked  bool      // by an attempt that is neither stopping nor backfill
-	clearBy  time.Time // when the last such attempt is sure to have ended
+	stale bool // its blockers have changed since clearBy was set
+	// clearBy is when its last blocker is sure to have ended, or zero if each is
+	// stopping or is backfill.
+	clearBy  time.Time
 	replanAt time.Time
+
+	// Without seats, clearBy holds while this account has had so many changes.
+	limitedBy *account
+	limitedAt int
 }
 
 // site is the part of a hold that is on one node.
@@ -47,7 +52,7 @@ func (s *Scheduler) newHold(d *demand, seats []place.Seat, claim bool) *hold {
 }
 
 func (s *Scheduler) installHold(record HoldRecord, d *demand, seats []place.Seat) *hold {
-	h := &hold{HoldRecord: record, demand: d, seats: seats, replanAt: record.Since.Add(firstReplan * s.cfg.HoldAfter)}
+	h := &hold{HoldRecord: record, demand: d, seats: seats, replanAt: record.Since.Add(s.cfg.HoldAfter)}
 	h.sites = s.sitesOf(seats)
 	for _, at := range h.sites {
 		at.node.holds = append(at.node.holds, h)
@@ -170,8 +175,9 @@ func (s *Scheduler) outranks(d *demand, h *hold) bool {
 	case h.Claim || d == holder:
 		return false
 	case leaf != holder.account.parent:
-		if mine, theirs := diverge(leaf, holder.account.parent); mine.covers(d) && !theirs.covers(holder) {
-			return true
+		mine, _ := diverge(leaf, holder.account.parent)
+		if owed := d.entitlement() >= mine.depth; owed != (holder.entitlement() >= mine.depth) {
+			return owed
 		}
 	case d.account == holder.account || leaf.queue.Order == queue.FIFO || leaf.queue.PreemptByPriority:
 		if d.ticket.priority != holder.ticket.priority {

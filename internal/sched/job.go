@@ -23,6 +23,7 @@ type jobState struct {
 	// While the job is bound to its queue:
 	leaf     *queueState
 	admitted bool
+	readmit  bool  // it has been admitted before
 	heldAt   *gate // where it waits to be admitted
 	entry    ordered.Entry[*jobState, ordered.None]
 	lifetime timer
@@ -30,7 +31,7 @@ type jobState struct {
 
 func newJobState(record JobRecord, stages []*stage) *jobState {
 	j := &jobState{JobRecord: record, stages: stages}
-	named := make(map[string]*stage, len(stages))
+	named := map[string]*stage{}
 	for _, st := range stages {
 		st.job, named[st.spec.Name] = j, st
 		if !st.State.Ended() {
@@ -169,6 +170,7 @@ func (s *Scheduler) endJob(j *jobState) {
 	}
 	s.changes.jobs.mark(j)
 	s.unbind(j)
+	j.readmit = false
 	dependants := j.dependants
 	j.dependants = nil
 	for _, dependant := range dependants {

@@ -117,7 +117,7 @@ func (l *lane) relink() {
 	if l.demands.Len() == 0 || l.parkedOn != nil || l.muted {
 		l.branch.lanes.Remove(&l.entry)
 	} else {
-		l.branch.lanes.Put(&l.entry, l, waiting{l.shape.least, l.fresh})
+		l.branch.lanes.Put(&l.entry, l, waiting{least: l.shape.least, smallest: l.shape.size, fresh: l.fresh})
 	}
 	l.branch.relink()
 }

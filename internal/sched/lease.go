@@ -49,7 +49,7 @@ func (s *Scheduler) silenceAllowed(a *attempt) time.Duration {
 	if !a.stage.spec.StopOnDisconnect {
 		return s.cfg.Lease
 	}
-	sure := s.cfg.Lease + a.stage.spec.Grace
+	sure := max(s.cfg.Lease, a.node.Lease) + a.stage.spec.Grace
 	return sure + sure/20 + time.Second
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
@@ -33,6 +34,7 @@ type Report struct {
 	// again. Once it differs, such an attempt may have run, and is lost.
 	Ledger   string
 	Attempts []job.AttemptID // running, or ended with a result not yet acknowledged
+	Lease    time.Duration   // the one that it has been told, which a reload may shorten before it hears
 }
 
 type node struct {
@@ -81,7 +83,10 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 		forgotten := slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool { return known[a.ID] })
 		s.lose(forgotten, fmt.Sprintf("node %s came back without it", n.Name))
 	}
-	n.Host, n.Ledger = spec.Host, report.Ledger
+	if len(n.attempts) > 0 {
+		report.Lease = max(report.Lease, n.Lease) // their supervisors may never hear of a shorter one
+	}
+	n.Host, n.Ledger, n.Lease = spec.Host, report.Ledger, report.Lease
 	for _, a := range n.attemptsByID() {
 		s.order(a)
 	}

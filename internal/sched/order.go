@@ -42,6 +42,7 @@ func (s *Scheduler) measure(p *partition, l load) *measure {
 // branch is an account's waiting work of one measure, in the order of service.
 // It has either branches or lanes, and hangs in its parent only while it has some.
 type branch struct {
+	account  *account
 	measure  *measure
 	parent   *branch
 	standing standing
@@ -53,12 +54,25 @@ type branch struct {
 
 // waiting sums up a set of lanes.
 type waiting struct {
-	least place.Outline
-	fresh bool
+	least    place.Outline // that a member of any needs
+	smallest size
+	fresh    bool
+	owed     bool // some guarantee may have room for one
+}
+
+// size is a load in the first two dimensions of its measure, which are nearly always all.
+type size [2]resource.Amount
+
+func (m *measure) size(l load) (s size) {
+	for i, dim := range m.dims[:min(len(s), len(m.dims))] {
+		s[i] = l.of(dim)
+	}
+	return s
 }
 
 func (w waiting) Merge(other waiting) waiting {
-	return waiting{w.least.Min(other.least), w.fresh || other.fresh}
+	smallest := size{min(w.smallest[0], other.smallest[0]), min(w.smallest[1], other.smallest[1])}
+	return waiting{w.least.Min(other.least), smallest, w.fresh || other.fresh, w.owed || other.owed}
 }
 
 func (b *branch) Before(other *branch) bool { return b.standing.compare(other.standing) < 0 }
@@ -69,7 +83,7 @@ func (a *account) branch(m *measure) *branch {
 			return b
 		}
 	}
-	b := &branch{measure: m, standing: a.standing(m)}
+	b := &branch{account: a, measure: m}
 	if a.parent != nil {
 		b.parent = a.parent.branch(m)
 	}
@@ -77,35 +91,50 @@ func (a *account) branch(m *measure) *branch {
 	return b
 }
 
-// relink carries a change in b's lanes up to the root.
+// update moves b to where its lanes and its account's use now put it among its
+// siblings, and reports whether its parent's summary may have changed.
+func (b *branch) update() bool {
+	if b.parent == nil {
+		return false
+	}
+	was, summary := b.entry.Summary(), b.lanes.Summary()
+	if b.branches.Len() > 0 {
+		summary = b.branches.Summary()
+	}
+	if summary == (waiting{}) {
+		b.parent.branches.Remove(&b.entry)
+		return summary != was
+	}
+	b.standing = b.account.standing(b.measure, summary.smallest)
+	summary.owed = summary.owed || b.standing.owed
+	b.parent.branches.Put(&b.entry, b, summary)
+	return summary != was
+}
+
+// relink carries a change in b up to the root.
 func (b *branch) relink() {
-	for ; b.parent != nil; b = b.parent {
-		below := b.lanes.Summary()
-		if b.branches.Len() > 0 {
-			below = b.branches.Summary()
-		}
-		switch {
-		case below == b.entry.Summary():
-			return
-		case below == waiting{}:
-			b.parent.branches.Remove(&b.entry)
-		default:
-			b.parent.branches.Put(&b.entry, b, below)
-		}
+	for b.update() {
+		b = b.parent
 	}
 }
 
-// restand moves a's branches to where its use now puts them.
+// restand follows a change in a's share.
 func (a *account) restand() {
-	if a.parent == nil {
-		return
-	}
 	for _, b := range a.branches {
-		b.standing = a.standing(b.measure)
-		if b.entry.Linked() {
-			b.parent.branches.Put(&b.entry, b, b.entry.Summary())
-		}
+		b.relink()
 	}
+}
+
+// firstOwed is first, among the lanes that some guarantee has room for.
+func (b *branch) firstOwed(wanted func(*waiting) bool, accept func(*lane) bool) (found *lane) {
+	if b.standing.owed {
+		return b.first(wanted, func(l *lane) bool { return l.head().entitlement() > 0 && accept(l) })
+	}
+	b.branches.Search(func(w *waiting) bool { return w.owed && wanted(w) }, func(child *branch) bool {
+		found = child.firstOwed(wanted, accept)
+		return found == nil
+	})
+	return found
 }
 
 // first returns the first lane below b that is wanted and accepted.
@@ -123,32 +152,33 @@ func (b *branch) first(wanted func(*waiting) bool, accept func(*lane) bool) (fou
 	return found
 }
 
-// standing is an account's place among its siblings: those below their guarantee
-// first, then the lowest dominant share, then whichever has waited longest for a turn.
+// standing is an account's place among its siblings: first those whose guarantee
+// has room for their request, then the lowest dominant share, then whichever has
+// waited longest for a turn.
 type standing struct {
-	below bool
+	owed  bool
 	share share
 	turn  int64
 	seq   int
 }
 
-func (a *account) standing(m *measure) standing {
-	st := standing{share: share{0, 1}, turn: a.turn, seq: a.seq}
-	guaranteed, reached := false, false
-	for _, dim := range m.dims {
-		used, guarantee := a.used.of(dim), a.guarantee.of(dim)
-		guaranteed, reached = guaranteed || guarantee > 0, reached || used > 0 && used >= guarantee
+func (a *account) standing(m *measure, request size) standing {
+	st := standing{owed: a.user == "" && a.parent != nil, share: share{0, 1}, turn: a.turn, seq: a.seq}
+	for i, dim := range m.dims {
+		used, left := a.used.of(dim), a.guarantee.of(dim)-a.used.of(dim)
+		if i < len(request) && request[i] > max(0, left) {
+			st.owed = false
+		}
 		if sh := (share{used, max(1, a.weight.of(dim))}); sh.compare(st.share) > 0 {
 			st.share = sh
 		}
 	}
-	st.below = guaranteed && !reached
 	return st
 }
 
 func (st standing) compare(other standing) int {
-	if st.below != other.below {
-		return trueFirst(st.below, other.below)
+	if st.owed != other.owed {
+		return trueFirst(st.owed, other.owed)
 	}
 	return cmp.Or(st.share.compare(other.share), cmp.Compare(st.turn, other.turn), cmp.Compare(st.seq, other.seq))
 }
@@ -177,7 +207,7 @@ func compareAccounts(a, b *demand) int {
 		return 0
 	}
 	x, y := diverge(a.contender(), b.contender())
-	return x.standing(a.shape.measure).compare(y.standing(b.shape.measure))
+	return x.standing(a.shape.measure, a.shape.size).compare(y.standing(b.shape.measure, b.shape.size))
 }
 
 // compareService is the order of service, across measures too.

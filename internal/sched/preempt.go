@@ -5,18 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/allot/allot/internal/place"
 )
 
 // Eviction cannot loop. Rank running work by the depth of its cover, then by
 // priority. Each plan adds work at some rank, and lowers the amount running at no
 // rank that is as high, so the amounts by rank only rise, in dictionary order.
+// Backfill stands outside this: it ranks below all else, and evicts nothing.
 
 // eviction is one review's planning of evictions.
 type eviction struct {
 	*Scheduler
-	partition *partition
 	running   []*unit    // the most senior first
 	cheapest  []*unit    // the same, in the order in which to evict them
 	stopping  []*attempt // whose room is on its way, at no cost
@@ -55,122 +53,115 @@ func (l *lane) firstUnclaimed() *demand {
 
 // mayClaim reports whether d could have any victim, or take any hold.
 func (s *Scheduler) mayClaim(d *demand) bool {
+	p, leaf := d.shape.partition, d.account.parent
 	if d.stage.spec.Backfill {
 		return false
 	}
-	leaf := d.account.parent
 	for priority := range leaf.priorities {
 		if priority < d.ticket.priority {
 			return true
 		}
 	}
-	for a := leaf; a.parent != nil; a = a.parent {
-		if a.attempts < a.parent.attempts && a.covers(d) {
-			return true
-		}
+	if p.accounts[0].backfills > 0 && (d.ordinaryHold() != nil || leaf.backfills > 0) {
+		return true
 	}
-	return false
+	return leaf.attempts < p.accounts[0].attempts && d.entitlement() > 0
+}
+
+// entitlement returns the depth of the deepest queue whose guarantee has room for one
+// more start of d. That is zero, the root's, if d would only borrow.
+func (d *demand) entitlement() int {
+	a := d.account.parent
+	for a.parent != nil && !a.covers(d) {
+		a = a.parent
+	}
+	return a.depth
 }
 
 func (s *Scheduler) newEviction(p *partition) *eviction {
-	e := &eviction{Scheduler: s, partition: p, running: s.units(p), borrowing: map[*account]bool{}}
+	e := &eviction{Scheduler: s, running: s.units(p), borrowing: map[*account]bool{}}
+	priorities := map[[2]*account][]int32{}
 	for i, cover := range coverOf(e.running) {
 		u := e.running[i]
 		u.cover = cover
 		for a := u.leaf; a != cover; a = a.parent {
 			e.borrowing[a] = true
 		}
+		if peers := [2]*account{u.leaf, cover}; !slices.Contains(priorities[peers], u.priority) {
+			priorities[peers] = distinct(append(priorities[peers], u.priority))
+		}
 	}
-	// An attempt on a node that is away cannot be told to stop.
-	e.cheapest = slices.DeleteFunc(slices.Clone(e.running), func(u *unit) bool {
-		return slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != NodeReady })
-	})
-	slices.SortFunc(e.cheapest, func(a, b *unit) int {
-		return cmp.Or(cmp.Compare(a.cover.depth, b.cover.depth), trueFirst(a.backfill(), b.backfill()), cmp.Compare(a.priority, b.priority),
-			cmp.Compare(e.workLost(a), e.workLost(b)), cmp.Compare(b.first().ID, a.first().ID))
-	})
+	for _, u := range e.running {
+		// Priorities mean something only within a leaf, so they count by their place there.
+		u.cost.depth, u.cost.proper = u.cover.depth, !u.backfill()
+		u.cost.rank, _ = slices.BinarySearch(priorities[[2]*account{u.leaf, u.cover}], u.priority)
+		// Starting again costs a second, so that of two new units the smaller goes.
+		u.cost.lost = u.load.judged()[0].amount.Float() * (s.now.Sub(u.first().Started) + time.Second).Seconds()
+		// An attempt on a node that is away cannot be told to stop.
+		if !slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != NodeReady }) {
+			e.cheapest = append(e.cheapest, u)
+		}
+	}
+	slices.SortFunc(e.cheapest, func(a, b *unit) int { return cmp.Or(a.cost.compare(b.cost), cmp.Compare(b.first().ID, a.first().ID)) })
 	e.stopping = slices.DeleteFunc(p.attempts(), func(a *attempt) bool { return !a.stopping() })
 	return e
 }
 
-// workLost is a unit's size times its age. Starting again costs a second, so that
-// of two new units the smaller goes.
-func (e *eviction) workLost(u *unit) float64 {
-	return u.load.judged()[0].amount.Float() * (e.now.Sub(u.first().Started) + time.Second).Seconds()
-}
-
-// claim plans one start of d, and if the plan holds, evicts and claims.
+// claim plans one start of d, and if there is a plan, evicts and claims.
 func (e *eviction) claim(d *demand) bool {
-	own, inTheWay := d.ordinaryHold(), e.outranked(d)
-	lifted := inTheWay
-	if own != nil {
-		lifted = append(slices.Clone(lifted), own)
-	}
-	candidates := e.candidates(d)
-	if len(candidates)+len(e.stopping)+len(inTheWay) == 0 {
-		return false
-	}
-
-	t := &trial{shape: d.shape, allowed: func() bool {
-		_, limited := e.limitOn(d, own)
-		return !limited
-	}}
-	var seats []place.Seat
-	var needed []int
-	withLifted(lifted, func() {
-		seats, needed = t.makeRoom(func(yield func([]*attempt) bool) {
-			if yield(e.stopping) {
-				_ = slices.ContainsFunc(candidates, func(u *unit) bool { return !yield(u.attempts) })
-			}
-		})
-	})
-	var victims []*unit
-	for _, i := range needed {
-		if i > 0 {
-			victims = append(victims, candidates[i-1])
+	inTheWay := e.outranked(d)
+	best, ok := e.cheapestPlan(d, inTheWay, e.candidates(d, d.entitlement()), false)
+	// d's own leaf may hold its guarantee with work that d displaces. It is entitled once that has gone.
+	if leaf := d.account.parent; !ok && !leaf.covers(d) && d.shape.load.judged().within(leaf.guarantee) && e.cfg.Queues.HasGuarantees() {
+		candidates := e.candidates(d, leaf.depth)
+		slices.SortStableFunc(candidates, func(a, b *unit) int { return trueFirst(a.leaf == leaf, b.leaf == leaf) })
+		if len(candidates) > 0 && candidates[0].leaf == leaf {
+			best, ok = e.cheapestPlan(d, inTheWay, candidates, true)
 		}
 	}
-	if seats == nil || !e.coverSurvives(d, victims) {
+	if !ok {
 		return false
 	}
-
-	if own != nil {
+	causes := make([]string, len(best.victims))
+	for i, u := range best.victims {
+		causes[i] = evictionCause(d, u)
+	}
+	if own := d.ordinaryHold(); own != nil {
 		e.dropHold(own)
 	}
-	e.dropInTheWay(inTheWay, seats)
-	e.newHold(d, seats, true)
-	for _, u := range victims {
-		e.evict(u.first(), e.cause(d, u))
+	e.dropInTheWay(inTheWay, best.seats)
+	e.newHold(d, best.seats, true)
+	for i, u := range best.victims {
+		e.evict(u.first(), causes[i])
 		e.stopping = append(e.stopping, u.attempts...)
 	}
 	return true
 }
 
-// candidates returns what d may evict, the cheapest first.
-func (e *eviction) candidates(d *demand) (candidates []*unit) {
+// candidates returns what d may evict if it is entitled to that depth, the cheapest first.
+func (e *eviction) candidates(d *demand, entitlement int) (candidates []*unit) {
 	leaf := d.account.parent
 	matches := map[*account]bool{}
-	for _, u := range e.cheapest {
+	mayEvict := func(u *unit) bool {
 		switch {
-		case u.first().stopping():
-			continue
+		case u.backfill() && (d.ordinaryHold() != nil || u.leaf == leaf && entitlement == leaf.depth):
+			return true
 		case u.leaf != leaf:
 			// What is covered comes last, and only if coverSurvives agrees.
-			mine, theirs := diverge(leaf, u.leaf)
-			if u.pinned || !mine.covers(d) || !e.borrowing[theirs] || u.cover.depth >= theirs.depth && !e.borrowing[u.cover] {
-				continue
-			}
+			_, theirs := diverge(leaf, u.leaf)
+			return !u.pinned && entitlement >= theirs.depth && e.borrowing[theirs] && (u.cover.depth < theirs.depth || e.borrowing[u.cover])
 		case !leaf.queue.PreemptByPriority || u.priority >= d.ticket.priority || !u.first().stage.spec.Preemptible:
-			continue
-		default:
-			if _, known := matches[u.cover]; !known {
-				matches[u.cover] = e.wouldBeCovered(d, u.cover)
-			}
-			if !matches[u.cover] {
-				continue
-			}
+			return false
 		}
-		candidates = append(candidates, u)
+		if _, known := matches[u.cover]; !known {
+			matches[u.cover] = e.wouldBeCovered(d, u.cover)
+		}
+		return matches[u.cover]
+	}
+	for _, u := range e.cheapest {
+		if !u.first().stopping() && mayEvict(u) {
+			candidates = append(candidates, u)
+		}
 	}
 	return candidates
 }
@@ -184,7 +175,7 @@ func (e *eviction) wouldBeCovered(d *demand, a *account) bool {
 	}
 	var ahead amounts
 	for _, u := range e.running {
-		outranked := u.cover == a && !u.pinned && u.priority < d.ticket.priority
+		outranked := u.backfill() || u.cover == a && !u.pinned && u.priority < d.ticket.priority
 		if u.cover.under(a) && !outranked && !u.first().stopping() {
 			ahead.add(u.load, 1)
 		}
@@ -192,29 +183,12 @@ func (e *eviction) wouldBeCovered(d *demand, a *account) bool {
 	return d.shape.load.judged().within(a.guarantee, ahead, a.claimed)
 }
 
-// coverSurvives reports whether the other queues' guarantees would pay for as much
-// without the victims as with them. A borrower may thus lose a covered unit that is
-// in the way, if a borrowed one of the same priority takes over its cover.
-func (e *eviction) coverSurvives(d *demand, victims []*unit) bool {
-	leaf := d.account.parent
-	if !slices.ContainsFunc(victims, func(u *unit) bool { return u.leaf != leaf && !leaf.under(u.cover) }) {
-		return true
-	}
-	before := slices.DeleteFunc(slices.Clone(e.running), func(u *unit) bool { return u.first().stopping() })
-	after := coveredAmounts(slices.DeleteFunc(slices.Clone(before), func(u *unit) bool { return slices.Contains(victims, u) }))
-	for t, was := range coveredAmounts(before) {
-		for dim, amount := range was {
-			if !leaf.under(t.cover) && after[t].of(dimension(dim)) < amount {
-				return false
-			}
-		}
-	}
-	return true
-}
-
-func (e *eviction) cause(d *demand, victim *unit) string {
+func evictionCause(d *demand, victim *unit) string {
 	j, leaf := d.stage.job, d.account.parent
-	if victim.leaf == leaf {
+	switch {
+	case victim.backfill():
+		return fmt.Sprintf("displaced by %s, which needs the room that it used as backfill", j.title())
+	case victim.leaf == leaf:
 		return fmt.Sprintf("displaced by %s, which has priority %d", j.title(), j.Priority)
 	}
 	mine, _ := diverge(leaf, victim.leaf)

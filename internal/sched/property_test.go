@@ -250,6 +250,7 @@ func (w *world) obey() (some bool) {
 
 // checkEvictionsStop leaves the load unchanged, and expects the cluster to fall still.
 func (w *world) checkEvictionsStop() {
+	w.pass(time.Hour)
 	still := 0
 	for round := 0; still < 5; round++ {
 		w.expect(round < 60, "evictions go on: there have been %d", w.evictions)
@@ -260,6 +261,10 @@ func (w *world) checkEvictionsStop() {
 		w.pass(40 * time.Second)
 		w.step()
 	}
+	w.pass(time.Hour)
+	steps := len(w.trace)
+	w.pass(time.Hour)
+	w.expect(len(w.trace) == steps, "with nothing happening, the scheduler keeps waking")
 }
 
 // checkAllEnds lets every attempt succeed, and expects only what cannot run to be left.

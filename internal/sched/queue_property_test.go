@@ -62,7 +62,17 @@ func (w *world) checkPlan(d *demand) {
 			continue
 		}
 		mine, theirs := diverge(d.account.parent, a.account.parent)
-		w.expect(d.shape.load.judged().within(mine.guarantee, mine.used), "job %d evicts in order to borrow", d.ticket.job)
+		entitled := false
+		for acc := d.account.parent; acc != mine.parent; acc = acc.parent {
+			left := slices.Clone(acc.used)
+			for _, gone := range slices.Concat(victims...) {
+				if gone.account.under(acc) {
+					left.add(gone.role.load, -1)
+				}
+			}
+			entitled = entitled || d.shape.load.judged().within(acc.guarantee, left)
+		}
+		w.expect(entitled, "job %d evicts in order to borrow", d.ticket.job)
 		w.expect(slices.Max(theirs.borrowed()) > 0, "attempt %d is evicted from a queue that borrows nothing", a.ID)
 	}
 }
@@ -83,9 +93,7 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 	}
 	adjust := func(sign int) {
 		for _, a := range gone {
-			for acc := a.account; acc != nil; acc = acc.parent {
-				acc.used.add(a.role.load, sign)
-			}
+			a.addToAccounts(sign)
 		}
 		for acc := d.account; acc != nil; acc = acc.parent {
 			d.holds[0].reserve(acc, sign)
@@ -94,7 +102,9 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 	adjust(-1)
 	defer adjust(+1)
 	_, limited := w.limitOn(d, nil)
-	return slots >= part.Count && !limited
+	// Beside another queue's victims, its own may go so that it fits its guarantee.
+	others := slices.ContainsFunc(gone, func(a *attempt) bool { return a.account.parent != d.account.parent })
+	return slots >= part.Count && !limited && (!others || d.entitlement() > 0)
 }
 
 func TestSharesSettleToTheWeights(t *testing.T) {

@@ -111,6 +111,8 @@ type AttemptRecord struct {
 
 	Started time.Time
 	Ended   time.Time // zero while it runs
+
+	Printed int64 // its bytes of output, once it has ended: the server's to fill in
 }
 
 // NodeSpec is what a worker offers.
@@ -127,9 +129,10 @@ type NodeSpec struct {
 type NodeRecord struct {
 	NodeSpec
 
-	Seq    int64  // its place in the order of joining
-	Ledger string // see Report
-	Down   bool   // its worker has left, or has outstayed its lease
+	Seq    int64         // its place in the order of joining
+	Ledger string        // see Report
+	Lease  time.Duration // see Report
+	Down   bool          // its worker has left, or has outstayed its lease
 
 	Drained    bool      // it gets no new work until it is resumed
 	AsideUntil time.Time // if set, it gets no new work until then, since launches kept failing

@@ -26,8 +26,14 @@ func Restore(cfg Config, now time.Time, snapshot Snapshot) *Scheduler {
 		}
 	}
 	s.changes.nodes = latest[string, *NodeRecord]{} // they are as stored
+	holders := map[job.ID]bool{}
+	for _, h := range snapshot.Holds {
+		holders[h.Job] = true
+	}
 	for i := range snapshot.Jobs {
-		s.enter(s.loadJob(&snapshot.Jobs[i]), nil)
+		j := s.loadJob(&snapshot.Jobs[i])
+		j.readmit = holders[j.ID]
+		s.enter(j, nil)
 	}
 	for _, record := range snapshot.Holds {
 		s.lastHold = max(s.lastHold, record.ID)

@@ -12,7 +12,7 @@ func (s *Scheduler) review(p *partition) bool {
 	if !p.unreviewed || len(p.overdue) == 0 && (!s.queues.preempts || len(p.lanes) == 0) {
 		return false
 	}
-	if next := p.reviewedAt.Add(reviewEvery); s.now.After(p.reviewedAt) && s.now.Before(next) {
+	if next := p.reviewedAt.Add(reviewEvery); s.now.After(p.reviewedAt) && s.now.Before(next) && len(s.impatient) == 0 {
 		if !p.reviewTimer.isSet() {
 			s.timers.set(&p.reviewTimer, next, func() {})
 		}
@@ -23,6 +23,9 @@ func (s *Scheduler) review(p *partition) bool {
 		s.preempt(p)
 	}
 	s.grantHolds(p)
+	if p.accounts[0].backfills > 0 {
+		s.preempt(p) // for the holds that only backfill blocks
+	}
 	if p.unreviewed {
 		s.timers.set(&p.reviewTimer, s.now.Add(reviewEvery), func() {})
 	}

@@ -1,13 +1,12 @@
 package sched
 
 import (
-	"fmt"
+	"encoding/binary"
 	"slices"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
 )
 
 // shape is a request with its constraints, interned within a partition.
@@ -19,6 +18,7 @@ type shape struct {
 	gang      *shape // for a replacement, its gang's shape
 	load      load
 	measure   *measure
+	size      size
 
 	demands  int
 	least    place.Outline
@@ -28,6 +28,7 @@ type shape struct {
 	possible   bool
 	noHoldAt   int // the partition's holdVersion when noHold was found
 	noHold     refusal
+	wanted     []place.Seat // if it is crowded out, the seats that it would hold
 }
 
 func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
@@ -53,26 +54,36 @@ func (s *Scheduler) stageNeed(spec *job.Stage, user string) place.Need {
 	return need
 }
 
-func needVector(need place.Need) resource.Vector {
-	sum := resource.Vector{}
-	for _, part := range need.Parts {
-		for name, amount := range part.Request.Vector() {
-			// A gang that asks for more than this is refused, or never fits.
-			sum[name] = min(sum[name]+min(amount, maxLoad/resource.Amount(part.Count))*resource.Amount(part.Count), maxLoad)
-		}
+func (ds *dimensions) ofNeed(need place.Need) load {
+	if len(need.Parts) == 1 && need.Parts[0].Count == 1 {
+		return ds.ofRequest(need.Parts[0].Request)
 	}
-	return sum
+	var sum amounts
+	for _, part := range need.Parts {
+		sum.addAtMost(ds.ofRequest(part.Request), part.Count)
+	}
+	return ds.load(ds.vector(sum))
 }
 
-// maxLoad keeps sums of loads from overflowing.
-const maxLoad resource.Amount = 1 << 58
+func appendKey(key []byte, need place.Need) []byte {
+	for _, part := range need.Parts {
+		for _, n := range []int64{int64(part.Count), int64(part.Request.CPUs), int64(part.Request.Memory), int64(len(part.Request.Devices))} {
+			key = binary.AppendVarint(key, n)
+		}
+		for _, d := range part.Request.Devices {
+			key = binary.AppendVarint(append(append(key, d.Name...), ' '), int64(d.Amount))
+		}
+	}
+	return need.AppendKey(append(key, 0))
+}
 
 func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
-	key := fmt.Sprintf("%v%q%q%q", need.Parts, need.Labels, need.GPUModels, need.User)
-	sh := p.shapes[key]
+	key := appendKey(make([]byte, 0, 64), need)
+	sh := p.shapes[string(key)]
 	if sh == nil {
 		sh = s.newShape(p, need)
-		sh.key, p.shapes[key] = key, sh
+		sh.key = string(key)
+		p.shapes[sh.key] = sh
 	}
 	sh.demands++
 	return sh
@@ -98,9 +109,9 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 
 func (s *Scheduler) newShape(p *partition, need place.Need) *shape {
 	s.queueAccount(p, s.queues.all[0])
-	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.load(needVector(need))}
+	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.ofNeed(need)}
 	sh.measure = s.measure(p, sh.load)
-	sh.least = sh.placer.Least(sh.measure.device)
+	sh.least, sh.size = sh.placer.Least(sh.measure.device), sh.measure.size(sh.load)
 	return sh
 }
 
@@ -133,7 +144,7 @@ func (s *Scheduler) assess(sh *shape) bool {
 		ideal.Spread = place.DistinctDevices
 	}
 	for {
-		sh.possible = ideal.Find(new(place.Cursor)) != nil
+		sh.possible = ideal.Fits()
 		if sh.possible || ideal.Spread == place.SharedDevices {
 			break
 		}

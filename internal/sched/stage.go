@@ -3,6 +3,7 @@ package sched
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/ordered"
@@ -22,6 +23,7 @@ type stage struct {
 	due     ordered.Tree[*task, ordered.None]
 	delayed int              // tasks in their back-off
 	running map[int]*attempt // by ordinal
+	lastRun time.Duration    // of its last attempt to succeed
 	track   *trackRecord     // nil until an attempt has ended
 	arrived int              // members waiting at the barrier
 
@@ -43,7 +45,7 @@ func (s *Scheduler) newStage(record StageRecord, spec *job.Stage) *stage {
 	end := 0
 	for _, r := range spec.AllRoles() {
 		end += r.Tasks
-		st.roles = append(st.roles, role{r, s.dimensions.load(r.Resources.Vector()), end})
+		st.roles = append(st.roles, role{r, s.dimensions.ofRequest(r.Resources), end})
 	}
 	return st
 }

@@ -162,19 +162,12 @@ func (s *Scheduler) backlogs() map[*account]*backlog {
 func (b *backlog) add(st *stage) {
 	b.tasks += st.Counts.Waiting
 	if len(st.roles) == 1 {
-		b.addLoad(st.roles[0].load, st.Counts.Waiting)
+		b.load.addAtMost(st.roles[0].load, st.Counts.Waiting)
 		return
 	}
 	for rank := range st.Counts.Total() {
 		if st.taskState(rank) == job.Waiting {
-			b.addLoad(st.role(rank).load, 1)
+			b.load.addAtMost(st.role(rank).load, 1)
 		}
-	}
-}
-
-// addLoad adds l, times n, and stops at maxLoad rather than overflow.
-func (b *backlog) addLoad(l load, n int) {
-	for _, t := range l {
-		b.load.add(load{{t.dim, min(scaled(t.amount, resource.Amount(n), 1), maxLoad-b.load.of(t.dim))}}, 1)
 	}
 }

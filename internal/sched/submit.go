@@ -103,10 +103,12 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user string) 
 	if !tree.MayUse(leaf, name) {
 		return fmt.Errorf("queue %s may not use partition %q", leaf.Path, name)
 	}
-	wanted := needVector(need)
-	if over, ok := exceeds(wanted, tree.AbsoluteLimit(leaf, name)); ok {
-		return fmt.Errorf("it can never run: it needs %s, and the limit of queue %s is %s",
-			over.Describe(wanted[over]), leaf.Path, over.Format(tree.AbsoluteLimit(leaf, name)[over]))
+	limits := tree.AbsoluteLimit(leaf, name)
+	for _, t := range s.dimensions.ofNeed(need) {
+		over := s.dimensions[t.dim]
+		if limit, bounded := limits[over]; bounded && t.amount > limit {
+			return fmt.Errorf("it can never run: it needs %s, and the limit of queue %s is %s", over.Describe(t.amount), leaf.Path, over.Format(limit))
+		}
 	}
 	if len(s.nodes) == 0 || spec.WaitForNodes {
 		return nil
@@ -132,16 +134,6 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user string) 
 		}
 	}
 	return nil
-}
-
-// exceeds returns a resource of which wanted has more than bounds allows.
-func exceeds(wanted, bounds resource.Vector) (resource.Name, bool) {
-	for _, name := range bounds.Names() {
-		if wanted[name] > bounds[name] {
-			return name, true
-		}
-	}
-	return "", false
 }
 
 // knownTotal returns the capacity of p's nodes, those that are down included.

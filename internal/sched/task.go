@@ -21,8 +21,9 @@ func backoff(failures int) time.Duration {
 // in their stage's range, then an attempt, then a count.
 type task struct {
 	TaskRecord
-	entry ordered.Entry[*task, ordered.None] // in its stage's due tasks
-	delay timer
+	entry     ordered.Entry[*task, ordered.None] // in its stage's due tasks
+	delay     timer
+	abandoned int // not stored
 }
 
 func (t *task) Before(other *task) bool { return t.Ordinal < other.Ordinal }

@@ -21,10 +21,10 @@ import (
 //
 //	set [placement=P] [hold_after=D]
 //	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
-//	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [ledger=L] [knows=ID,ID]
-//	disconnect NAME, remove NAME, restart, wait DURATION
+//	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [ledger=L] [knows=ID,ID]
+//	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, wait DURATION
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it
-//	exit TASK [CODE], time-out TASK, obey [JOB], stray NODE ID, port TASK PORT
+//	exit TASK [CODE], time-out TASK, abandon TASK, obey [JOB], stray NODE ID, port TASK PORT
 //	arrive TASK CALL VALUE, withdraw TASK CALL
 //	cancel JOB|TASK [force], retry JOB, update JOB [keys]
 //
@@ -178,6 +178,10 @@ func (p *player) command(l line) {
 		p.Disconnect(l.words[1], p.now)
 	case "remove":
 		p.Remove(l.words[1])
+	case "drain":
+		p.report(p.Drain(l.words[1], l.has("evict"), ""))
+	case "resume":
+		p.report(p.Resume(l.words[1]))
 	case "restart":
 		p.step()
 		p.restart()
@@ -225,6 +229,7 @@ func (p *player) join(l line) {
 	read(l, "knows", &knows, list)
 	spec, report := gpuNode(l.words[1], cpus, gpus), Report{Ledger: l.keys["ledger"]}
 	spec.Partition, spec.Labels = l.keys["partition"], map[string]string{"label": l.keys["label"]}
+	read(l, "users", &spec.Users, list)
 	for i := range spec.Capacity.Devices {
 		if len(models) > 0 {
 			spec.Capacity.Devices[i].Model = models[i%len(models)]
@@ -258,7 +263,7 @@ func (l line) stage(name string) job.Stage {
 		st.Require = map[string]string{"label": label}
 	}
 	st.Gang, st.Backfill, st.Preemptible = l.has("gang"), l.has("backfill"), !l.has("pinned")
-	st.Immediate, st.WaitForNodes = l.has("immediate"), l.has("wait-for-nodes")
+	st.Immediate, st.WaitForNodes, st.StopOnDisconnect = l.has("immediate"), l.has("wait-for-nodes"), l.has("exclusive")
 	return st
 }
 
@@ -332,6 +337,8 @@ func (p *player) work(l line) {
 			p.Finish(a.Node, a.ID, exited(l.number(2)))
 		case "time-out":
 			p.Finish(a.Node, a.ID, Result{Ending: TimedOut, ExitCode: new(143)})
+		case "abandon":
+			p.Finish(a.Node, a.ID, Result{Ending: Abandoned, Note: "its supervisor died"})
 		case "port":
 			p.SetPort(a.Node, a.ID, l.number(2))
 		case "arrive":

@@ -58,8 +58,8 @@ func (t *trial) move(group []*attempt, sign int) {
 			a.seat.Take()
 		}
 		t.tally.Recount(a.seat.Node)
-		for acc := a.account; acc != nil && t.allowed != nil; acc = acc.parent {
-			acc.used.add(a.role.load, sign)
+		if t.allowed != nil {
+			a.addToAccounts(sign)
 		}
 	}
 }

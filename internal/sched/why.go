@@ -65,13 +65,13 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 	}
 	switch j := st.job; {
 	case len(j.Awaits) > 0:
-		return Dependency, "waits for " + listOf("job", j.Awaits) + " to succeed"
+		return Dependency, "needs " + listOf("job", j.Awaits) + " to succeed first"
 	case !st.open:
-		return Dependency, "waits for stage " + st.blockedBy().spec.Name + " to succeed"
+		return Dependency, "needs stage " + st.blockedBy().spec.Name + " to succeed first"
 	case j.Paused:
 		return Paused, "starts nothing until the job is resumed"
 	case !j.admitted:
-		return QueueLimit, fmt.Sprintf("waits for another job to end: %s may run %d at once", j.heldAt.owner, j.heldAt.limit)
+		return QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.heldAt.owner, j.heldAt.limit)
 	case st.Gang.Restarting:
 		return RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
 	case st.spec.Gang || st.delayed == st.Counts.Waiting:
@@ -83,20 +83,20 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 		}
 		return RetryDelay, "is tried again in " + s.until(next)
 	}
-	return Behind, fmt.Sprintf("waits behind its own tasks: the array lets %d run at once", st.spec.Sweep.Array.MaxRunning)
+	return Behind, fmt.Sprintf("is behind its own tasks: the array lets %d run at once", st.spec.Sweep.Array.MaxRunning)
 }
 
 func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	sh, p := d.shape, d.shape.partition
 	switch {
 	case len(s.nodes) == 0:
-		return NoNodes, "waits for a worker: no node has joined"
+		return NoNodes, "needs a worker; no node has joined"
 	case len(p.nodes) == 0:
-		return NoNodes, "waits for a worker: " + s.noSuchPartition(p.name)
+		return NoNodes, "needs a worker; " + s.noSuchPartition(p.name)
 	case !s.assess(sh):
 		return NeverFits, s.shortfall(sh, d.account.user)
 	case !slices.ContainsFunc(p.nodes, (*node).offered):
-		return NoNodes, "waits for a worker: no node" + p.phrase() + " is ready" + describeWithheld(p)
+		return NoNodes, "needs a worker; no node" + p.phrase() + " is ready" + describeWithheld(p)
 	case d.claims() > 0:
 		return Evicting, s.describeClaims(d)
 	}
@@ -141,20 +141,20 @@ func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 func (s *Scheduler) describeLimit(d *demand, hit limitHit) string {
 	name, path := s.dimensions[hit.dim], hit.account.queue.Path
 	needs, used, bound := "needs "+name.Describe(hit.amount), name.Format(hit.used), name.Format(hit.bound)
-	switch hit.kind {
-	case heldLimit:
+	switch {
+	case hit.held:
 		var holders []job.ID
 		for _, h := range hit.account.holds {
 			if h.demand != d {
 				holders = append(holders, h.Job)
 			}
 		}
-		return fmt.Sprintf("%s; what queue %s has left under its limit of %s is held for %s", needs, path, bound, listOf("job", distinct(holders)))
-	case pinnedLimit:
+		return fmt.Sprintf("%s; what is left in queue %s under a limit of %s is held for %s", needs, path, bound, listOf("job", distinct(holders)))
+	case hit.kind == pinnedLimit:
 		return fmt.Sprintf("%s; work that is not preemptible must fit the guarantee of queue %s, and uses %s of its %s", needs, path, used, bound)
-	case userFactor:
+	case hit.kind == userFactor:
 		return fmt.Sprintf("%s; queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.account.user, used)
-	case userPortion:
+	case hit.kind == userPortion:
 		return fmt.Sprintf("%s; while others wait, queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.account.user, used)
 	default:
 		return fmt.Sprintf("%s; queue %s uses %s of its limit of %s", needs, path, used, bound)

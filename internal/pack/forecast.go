@@ -1,0 +1,190 @@
+package pack
+
+import (
+	"iter"
+	"slices"
+)
+
+// The weights of the terms. docs/packing.md shows what each one buys.
+const (
+	// unfilledWeight prefers filling a GPU that is in use to starting on another.
+	unfilledWeight = 0.25
+	// wholeGPUs is the size of cluster up to which breaking a whole GPU counts as
+	// losing it: there it is likely to be the last. In larger ones it counts for less.
+	wholeGPUs = 8.0
+	// cpuStarvedWeight and memoryStarvedWeight keep enough of each beside free GPUs.
+	cpuStarvedWeight    = 0.35
+	memoryStarvedWeight = 0.15
+	// wideRoomWeight keeps scarce room for multi-GPU tasks intact.
+	wideRoomWeight = 0.1
+	// emptyingWeight lets a node that is nearly such room become it.
+	emptyingWeight = 3.0
+	// scarceModelWeight keeps tasks that could run anywhere off the models that others need.
+	scarceModelWeight = 0.6
+)
+
+// Node is what is free on one node.
+type Node struct {
+	Model        Models // of its GPUs
+	Installed    int    // GPUs, free or not
+	CPUs, Memory float64
+	GPUs         GPUs
+}
+
+// GPUs is the free parts of some GPUs, as one Forecast values them.
+type GPUs struct {
+	Wholes int
+	usable float64 // what is likely to be used
+	loss   float64
+}
+
+// Plus returns g and other together.
+func (g GPUs) Plus(other GPUs) GPUs {
+	return GPUs{g.Wholes + other.Wholes, g.usable + other.usable, g.loss + other.loss}
+}
+
+// Minus returns g without other.
+func (g GPUs) Minus(other GPUs) GPUs {
+	return GPUs{g.Wholes - other.Wholes, g.usable - other.usable, g.loss - other.loss}
+}
+
+// WholeGPUs returns n GPUs that are entirely free.
+func WholeGPUs(n int) GPUs { return GPUs{Wholes: n, usable: float64(n)} }
+
+// Forecast values the states of nodes. It does not change.
+type Forecast struct {
+	holes        *holes
+	breaking     float64 // the loss in breaking a whole GPU
+	cpus, memory *shortfall
+	wide         []wideRoom
+}
+
+// wideRoom is the worth of room for one kind of multi-GPU request.
+type wideRoom struct {
+	gpus     int
+	cpus     float64
+	models   Models
+	perSlot  float64
+	emptying float64 // for a node that has all the GPUs free
+}
+
+// Forecast returns the forecast for a cluster whose nodes, when empty, have
+// installed between them, and that are now as given.
+func (d *Demand) Forecast(installed Request, nodes iter.Seq[Node]) *Forecast {
+	// Three made-up requests keep the first tasks from using up the CPUs beside idle GPUs.
+	cpus, memory, total := d.cpus, d.memory, d.gpus
+	for _, part := range []float64{0.25, 0.5, 1} {
+		cpus.add(part*installed.CPUs/installed.GPUs, 1)
+		memory.add(part*installed.Memory/installed.GPUs, 1)
+		total++
+	}
+	if d.holes == nil || d.sinceSolved > d.whenSolved/4 {
+		d.holes, d.whenSolved, d.sinceSolved = priceHoles(&d.fractions), d.whenSolved+d.sinceSolved, 0
+	}
+	return &Forecast{
+		holes: d.holes, breaking: min(1, wholeGPUs/installed.GPUs),
+		cpus: cpus.shortfall(total), memory: memory.shortfall(total), wide: d.wideRooms(total, nodes),
+	}
+}
+
+// wideRooms values room for each multi-GPU request by its scarcity: the GPUs that
+// such requests are likely to want of those still free, over the room left for them.
+func (d *Demand) wideRooms(total float64, nodes iter.Seq[Node]) []wideRoom {
+	wide, widest := slices.Clone(d.wide), 0
+	for n := range nodes {
+		widest = max(widest, n.Installed)
+	}
+	if widest > 1 {
+		// One made-up request keeps the first tasks off the largest nodes.
+		wide = append(wide, weighted[Request]{Request{GPUs: float64(widest), Models: AnyModel}, 1})
+	}
+	rooms := make([]wideRoom, len(wide))
+	for i, w := range wide {
+		rooms[i] = wideRoom{gpus: int(w.kind.GPUs), cpus: w.kind.CPUs, models: w.kind.Models}
+	}
+	wholes, slots := 0, make([]int, len(rooms))
+	for n := range nodes {
+		wholes += n.GPUs.Wholes
+		for i := range rooms {
+			slots[i] += rooms[i].slots(&n)
+		}
+	}
+	for i, w := range wide {
+		share := w.gpus / total
+		scarcity := min(1, share*float64(wholes)/(w.kind.GPUs*float64(slots[i]+1)))
+		rooms[i].perSlot = wideRoomWeight * scarcity * w.kind.GPUs
+		rooms[i].emptying = emptyingWeight * scarcity * w.kind.GPUs * share
+	}
+	return rooms
+}
+
+func (r *wideRoom) slots(n *Node) int {
+	if n.GPUs.Wholes < r.gpus || n.Model&r.models == 0 {
+		return 0
+	}
+	return int(min(float64(n.GPUs.Wholes/r.gpus), (n.CPUs+tolerance)/r.cpus))
+}
+
+// GPU values one GPU, of which left is free.
+func (f *Forecast) GPU(left float64) GPUs {
+	switch {
+	case left >= 1:
+		return WholeGPUs(1)
+	case left <= 0:
+		return GPUs{}
+	}
+	usable := f.holes[step(left)]
+	return GPUs{usable: usable, loss: left - usable + unfilledWeight*left*(1-left) + f.breaking}
+}
+
+// Loss returns the GPUs that n is likely to strand, give or take a constant.
+func (f *Forecast) Loss(n *Node) float64 {
+	return n.GPUs.loss + f.starved(n) - f.roomForWide(n)
+}
+
+// starved is the free GPU that will idle for want of CPUs or memory beside it.
+func (f *Forecast) starved(n *Node) float64 {
+	usable := n.GPUs.usable
+	if usable < 1.0/steps {
+		return 0
+	}
+	return usable * (cpuStarvedWeight*f.cpus.at(n.CPUs/usable) + memoryStarvedWeight*f.memory.at(n.Memory/usable))
+}
+
+// roomForWide is the credit for what n has, or nearly has, of room for multi-GPU tasks.
+func (f *Forecast) roomForWide(n *Node) (credit float64) {
+	if n.GPUs.Wholes == 0 {
+		return 0
+	}
+	for i := range f.wide {
+		if r := &f.wide[i]; n.Installed >= r.gpus && n.Model&r.models != 0 {
+			near := float64(min(n.GPUs.Wholes, r.gpus)) / float64(r.gpus)
+			credit += r.perSlot*float64(r.slots(n)) + r.emptying*near*near
+		}
+	}
+	return credit
+}
+
+// ModelPrices sets the extra loss in taking one GPU of each model, given how many
+// of each are free. It rises as the requests that name a model outgrow its part of
+// what is free.
+func (d *Demand) ModelPrices(free, prices []float64) {
+	clear(prices)
+	var allFree float64
+	for _, gpus := range free {
+		allFree += gpus
+	}
+	for _, set := range d.bound {
+		setFree := 1.0 / steps
+		for model, gpus := range free {
+			setFree += gpus * float64(set.kind>>model&1)
+		}
+		pressure := set.gpus / d.gpus / (setFree / max(allFree, setFree))
+		for model := range prices {
+			prices[model] += pressure * float64(set.kind>>model&1)
+		}
+	}
+	for model, pressure := range prices {
+		prices[model] = scarceModelWeight * min(1, pressure)
+	}
+}

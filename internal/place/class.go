@@ -1,0 +1,172 @@
+package place
+
+import (
+	"fmt"
+	"hash/fnv"
+	"slices"
+
+	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/pack"
+	"github.com/allot/allot/internal/resource"
+)
+
+// maxModels is the GPU models that are told apart in pricing. Further ones share the last price.
+const maxModels = 64
+
+// class is the open nodes that are alike, and have the same CPUs, memory and GPUs
+// to spare. It never changes: a node that changes moves to another, and a class left
+// empty is dead for good. So what a class was quoted at stays true.
+type class struct {
+	key     classKey
+	logged  int // its position in the log
+	members ordered.Tree[*Node, ordered.None]
+	piece   resource.Amount // the largest request for GPUs that fits
+	total   resource.Amount // of GPUs
+
+	state    pack.Node
+	loss     float64
+	valuedBy *pack.Forecast // which gave state.GPUs and loss
+}
+
+type classKey struct {
+	cpus   resource.Amount
+	memory resource.MiB
+	// rest is a hash of the node's kind and of its GPUs' remainders, in any order.
+	// Were two to collide, a task would get a worse seat, but still one that fits.
+	rest uint64
+}
+
+// classes sorts a cluster's nodes into classes, as late as it can.
+type classes struct {
+	unsorted []*Node
+	byKey    map[classKey]*class
+	log      []logged // every live class, and some dead ones, the oldest first
+
+	models []string
+	free   []float64 // spare GPUs, by model
+	wholes int
+}
+
+// logged is a class in the log, with what it takes to pass over it quickly.
+type logged struct {
+	class       *class
+	piece, cpus resource.Amount // piece is negative once it is dead, so that nothing fits
+	memory      resource.MiB
+}
+
+func (l logged) dead() bool { return l.class == nil }
+
+// membership is a node's part in classes.
+type membership struct {
+	kind     uint64 // a hash of all about it that a filter can see
+	model    int    // of its first GPU
+	gpuKinds []uint64
+	class    *class
+	entry    ordered.Entry[*Node, ordered.None]
+	unsorted bool
+}
+
+// Before orders nodes by joining.
+func (n *Node) Before(other *Node) bool { return n.seq < other.seq }
+
+func hash(text string) uint64 {
+	h := fnv.New64a()
+	h.Write([]byte(text))
+	return h.Sum64()
+}
+
+func (cs *classes) admit(n *Node) {
+	n.kind = hash(fmt.Sprintf("%q%q", n.Labels, n.Users))
+	for _, at := range slices.Backward(n.gpus) {
+		model := n.Capacity.Devices[at].Model
+		if !slices.Contains(cs.models, model) && len(cs.models) < maxModels {
+			cs.models, cs.free = append(cs.models, model), append(cs.free, 0)
+		}
+		if n.model = slices.Index(cs.models, model); n.model < 0 {
+			n.model = maxModels - 1
+		}
+		n.gpuKinds = append(n.gpuKinds, hash(model))
+	}
+	slices.Reverse(n.gpuKinds)
+}
+
+func (cs *classes) changed(n *Node) {
+	if !n.unsorted {
+		n.unsorted, cs.unsorted = true, append(cs.unsorted, n)
+	}
+}
+
+func (cs *classes) sort() {
+	for _, n := range cs.unsorted {
+		n.unsorted = false
+		key := n.classKey()
+		if n.class != nil && (!n.open || n.class.key != key) {
+			cs.leave(n)
+		}
+		if n.class == nil && n.open {
+			cs.join(n, key)
+		}
+	}
+	cs.unsorted = cs.unsorted[:0]
+}
+
+func (n *Node) classKey() classKey {
+	key := classKey{max(0, n.spare.cpus), max(0, n.spare.memory), n.kind}
+	for i, at := range n.gpus {
+		key.rest += ordered.Scramble(n.gpuKinds[i] + uint64(max(0, n.spare.devices[at])))
+	}
+	return key
+}
+
+func (cs *classes) join(n *Node, key classKey) {
+	c := cs.byKey[key]
+	if c == nil {
+		c = &class{key: key, state: pack.Node{Model: 1 << n.model, Installed: len(n.gpus), CPUs: key.cpus.Float(), Memory: gibibytes(key.memory)}}
+		c.piece, c.total, _ = n.spare.measure(n.gpus)
+		c.state.GPUs.Wholes = c.piece.Wholes()
+		c.logged = len(cs.log)
+		cs.byKey[key], cs.log = c, append(cs.log, logged{c, c.piece, key.cpus, key.memory})
+	}
+	n.class = c
+	c.members.Put(&n.entry, n, ordered.None{})
+	cs.count(n, +1)
+}
+
+func (cs *classes) leave(n *Node) {
+	cs.count(n, -1)
+	if n.class.members.Remove(&n.entry); n.class.members.Len() == 0 {
+		cs.log[n.class.logged] = logged{piece: -1}
+		delete(cs.byKey, n.class.key)
+	}
+	n.class = nil
+}
+
+func (cs *classes) count(n *Node, sign int) {
+	if len(n.gpus) > 0 {
+		cs.free[n.model] = max(0, cs.free[n.model]+float64(sign)*n.class.total.Float())
+		cs.wholes += sign * n.class.piece.Wholes()
+	}
+}
+
+// compact drops the dead classes from the log, whose positions then change.
+func (cs *classes) compact() {
+	cs.log = slices.DeleteFunc(cs.log, logged.dead)
+	for at, entry := range cs.log {
+		entry.class.logged = at
+	}
+}
+
+// value brings c's state and loss up to date with the forecast.
+func (c *class) value(f *pack.Forecast) {
+	if c.valuedBy == f {
+		return
+	}
+	n := c.members.First()
+	c.valuedBy, c.state.GPUs = f, pack.GPUs{}
+	for _, at := range n.gpus {
+		c.state.GPUs = c.state.GPUs.Plus(f.GPU(n.spare.devices[at].Float()))
+	}
+	c.loss = f.Loss(&c.state)
+}
+
+func gibibytes(m resource.MiB) float64 { return float64(m) / 1024 }
