@@ -138,6 +138,7 @@ func (a *Appender) last() *segment { return &a.segments[len(a.segments)-1] }
 // ask returns an error unless the log may grow by so many bytes.
 func (a *Appender) ask(bytes int64) error {
 	if a.credit < bytes {
+		a.credit = 0
 		if err := checkReserve(filepath.Dir(string(a.log))); err != nil {
 			return err
 		}

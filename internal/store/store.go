@@ -110,10 +110,10 @@ func (s *Store) Err() error {
 
 // fail ends the term, if it has not ended.
 func (s *Store) fail(cause error) {
-	if errors.Is(cause, ErrStandby) || errors.Is(cause, ErrUnavailable) {
-		s.end(cause)
+	if !errors.Is(cause, ErrStandby) && !errors.Is(cause, ErrUnavailable) {
+		cause = fmt.Errorf("%w: %w", ErrUnavailable, cause)
 	}
-	s.end(fmt.Errorf("%w: %w", ErrUnavailable, cause))
+	s.end(cause)
 }
 
 // confirm returns nil only if no other server had begun to lead when it was called.

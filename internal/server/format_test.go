@@ -1,0 +1,57 @@
+package server
+
+import (
+	"os"
+	"testing"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/wire"
+)
+
+// formatToken is u1's in testdata/format-1.db, and good for nothing else.
+const formatToken = "allot1_esjjayty_5652men2ezygp4dmlzvys3ixnvxvgs7b5laexx6rhrrxhyrejhl2lyd3gilmtcdaetuc3g2f3coq6kuhztm4yshwvfqwy3dpoqxgs3twmfwgszc3hmmrs"
+
+// Every later release must carry on from this file, so it is never made anew. On
+// node n, of three CPUs, u1 has these jobs:
+//
+//  1. succeeded, with an idempotency key;
+//  2. failed in its second task;
+//  3. a gang in attempts 4 and 5, whose rank 0 waits at the barrier;
+//  4. waits for three CPUs, with a hold;
+//  5. three tasks that wait behind that hold.
+func TestADatabaseOfFormat1CarriesOn(t *testing.T) {
+	f := newFixture(t, func(o *Options) {
+		o.Settings.Retention = 0
+		check(t, os.WriteFile(o.Home.Database(), must(os.ReadFile("testdata/format-1.db")), 0o600))
+	})
+	owner := client.New(client.Address{Socket: f.options.Home.Socket(), Token: must(auth.ParseToken(formatToken))})
+	same(t, "the job of a repeated key", 1, must(owner.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1), IdempotencyKey: "key"})).Job)
+	same(t, "the failed job", &allotv1.Counts{Succeeded: 1, Failed: 1}, f.job(2).Counts)
+	same(t, "its exit code", 7, f.attempts(2)[1].GetExitCode())
+	same(t, "the node's credential", "gkr7fjba", must(f.server.store.NodeCredential("n")))
+	check(t, f.server.store.UnbindNode("n"))
+
+	w := f.join("n", offer(3, "l", 4, 5))
+	same(t, "the gang's port", []int32{4000, 4000}, []int32{w.order().Launch.Rendezvous.Port, w.order().Launch.Rendezvous.Port})
+	same(t, "why a CPU is idle", "held-for-other", must(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: 5})).Waits[0].Reason)
+	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: 5, Call: 1, Value: "late"}}})
+	w.report(exited(4, 0), exited(5, 0))
+	same(t, "the barrier's answer", []string{"early", "late"}, w.answers[0].Values)
+	for i, want := range [][]string{{"large"}, {"run", "0"}, {"run", "1"}, {"run", "2"}} {
+		order := w.order()
+		same(t, "command", want, order.Launch.Args)
+		same(t, "attempt", int64(6+i), order.Attempt)
+		w.report(exited(order.Attempt, 0))
+	}
+
+	must(owner.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 2}))
+	retried := w.order()
+	same(t, "the retry's folder", "/project", retried.Launch.Dir)
+	w.report(exited(retried.Attempt, 0))
+	for id := range int64(5) {
+		same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id+1).State)
+	}
+	same(t, "the next job", 6, f.submit(tasks(1)))
+}
