@@ -35,7 +35,7 @@ func unsetFields(v reflect.Value, path string) (unset []string) {
 func TestEveryFieldOfASpecSurvives(t *testing.T) {
 	request := resource.Request{CPUs: resource.One / 3, Memory: 512, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
 	full := job.Spec{
-		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d",
+		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Umask: new(uint32(0)),
 		Stages: []job.Stage{{
 			Name: "s", After: []string{"r"}, Command: []string{"c", "", "\xfe"}, Resources: request, Gang: true,
 			Sweep: job.Sweep{
@@ -46,7 +46,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},
 			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o",
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
-			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true,
+			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, StopOnDisconnect: true,
 		}},
 	}
 	if unset := unsetFields(reflect.ValueOf(full), "Spec"); len(unset) > 0 {

@@ -28,6 +28,7 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 		MaxFailures: clamp(spec.MaxFailures),
 		Environ:     spec.Environ,
 		Dir:         spec.Dir,
+		Umask:       spec.Umask,
 	}
 	for i := range spec.Stages {
 		message.Stages = append(message.Stages, stageToAPI(&spec.Stages[i]))
@@ -47,7 +48,7 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 		Dir:         message.GetDir(),
 	}
 	if message != nil {
-		spec.Priority = message.Priority
+		spec.Priority, spec.Umask = message.Priority, message.Umask
 	}
 	for _, m := range message.GetStages() {
 		stage, err := stageFromAPI(m)
