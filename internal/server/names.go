@@ -20,13 +20,17 @@ func (s *Server) authorizeWorker(ctx context.Context, node string) error {
 	if key := requestOf(ctx).caller.key; key != nil {
 		credential = key.ID
 	}
+	holderOf := func(r store.Reader) (string, error) { return r.NodeCredential(node) }
+	if holder, _ := view(ctx, s.store, holderOf); holder == credential {
+		return nil // a worker that comes back does not wait for the writes of new ones
+	}
 	keys, err := s.keyring(ctx)
 	if err != nil {
 		return err
 	}
 	s.door.naming.Lock()
 	defer s.door.naming.Unlock()
-	holder, err := view(ctx, s.store, func(r store.Reader) (string, error) { return r.NodeCredential(node) })
+	holder, err := view(ctx, s.store, holderOf)
 	switch key := keys.find(holder); {
 	case errors.Is(err, store.ErrNotFound):
 		return storeFailure(s.store.BindNode(node, credential))
