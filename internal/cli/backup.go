@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/store"
 )
@@ -30,6 +31,9 @@ environments and the certificate authority's key, but no output.`,
 			}
 			if _, err := os.Stat(h.Database()); errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("there is no SQLite database in %s: set %s to the server's home or, if it uses PostgreSQL, run pg_dump", h, home.Variable)
+			}
+			if _, err := os.Stat(h.Database() + "-wal"); err != nil && client.New(client.InHome(h)).Probe(ctx) == nil {
+				note(cmd, "warning: the server in %s does not have this database open; if it uses PostgreSQL, run pg_dump", h)
 			}
 			return store.Backup(ctx, h.Database(), args[0])
 		},

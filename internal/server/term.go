@@ -91,8 +91,6 @@ func (s *Server) lead(ctx context.Context) error {
 			}
 		}
 		switch {
-		case ctx.Err() != nil:
-			return nil
 		case errors.Is(err, store.ErrNewer):
 			return err
 		case errors.Is(err, store.ErrStandby):
@@ -100,7 +98,9 @@ func (s *Server) lead(ctx context.Context) error {
 		default:
 			pause = min(2*pause, maxFailurePause)
 		}
-		s.excuse(err)
+		if ctx.Err() == nil {
+			s.excuse(err)
+		}
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():

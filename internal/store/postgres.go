@@ -69,7 +69,7 @@ func (p *postgres) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer c.close() //nolint:errcheck // it holds only a lock
+	defer c.close()
 	if err := c.exec("SELECT pg_advisory_lock($1, $2)", lockSpace, creatorLock); err != nil {
 		return err
 	}
