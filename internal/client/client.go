@@ -52,7 +52,7 @@ func (c *Client) Worker() wire.WorkerServiceClient {
 	} else if len(c.Address.Hosts) == 1 {
 		route.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}
 	}
-	return wire.NewWorkerServiceClient(route, baseURL)
+	return wire.NewWorkerServiceClient(coalescing{route}, baseURL)
 }
 
 // Probe returns nil if a server listens, whether or not it leads.

@@ -66,9 +66,9 @@ func (p *peer) read() (messages []*wire.ServerMessage) {
 	return messages
 }
 
-func (f *fixture) open(node string) *peer {
+func (f *fixture) open() *peer {
 	p := new(peer)
-	p.Session = f.Open(node, time.Minute, p)
+	p.Session = f.Open("n", time.Minute, p)
 	return p
 }
 
@@ -76,9 +76,9 @@ func offer(users ...string) *wire.Join {
 	return &wire.Join{Cpus: int64(resource.Whole(4)), Ledger: "l", Users: users}
 }
 
-func (f *fixture) join(node string, users ...string) *peer {
+func (f *fixture) join(users ...string) *peer {
 	f.t.Helper()
-	p := f.open(node)
+	p := f.open()
 	if _, err := f.Join(p.Session, offer(users...)); err != nil {
 		f.t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ func (f *fixture) join(node string, users ...string) *peer {
 
 func TestARenewalIsEchoedOnlyWhileTheServerLeads(t *testing.T) {
 	f := newFixture(t)
-	p := f.join("n")
+	p := f.join()
 	f.step()
 	f.Hear(p.Session, &wire.WorkerMessage{Renewal: 7})
 	if early := p.read(); early != nil {
@@ -107,7 +107,7 @@ func TestARenewalIsEchoedOnlyWhileTheServerLeads(t *testing.T) {
 
 func TestANodeGetsOnlyItsUsersTasks(t *testing.T) {
 	f := newFixture(t)
-	p := f.join("n", "u2", "u1")
+	p := f.join("u2", "u1")
 	f.submit("u3", job.NewStage("main"))
 	f.submit("u1", job.NewStage("main"))
 	f.step()
@@ -118,8 +118,8 @@ func TestANodeGetsOnlyItsUsersTasks(t *testing.T) {
 
 func TestAJoinThatWasOvertakenChangesNothing(t *testing.T) {
 	f := newFixture(t)
-	late := f.open("n")
-	current := f.join("n")
+	late := f.open()
+	current := f.join()
 	_, err := f.Join(late.Session, offer())
 	if connect.CodeOf(err) != connect.CodeUnavailable || current.closed != nil || f.Session("n") != current.Session {
 		t.Errorf("the late join got %v, and the current session %v", err, current.closed)
@@ -128,8 +128,8 @@ func TestAJoinThatWasOvertakenChangesNothing(t *testing.T) {
 
 func TestASecondWorkerProbesTheFirst(t *testing.T) {
 	f := newFixture(t)
-	first := f.join("n")
-	_, err := f.Join(f.open("n").Session, &wire.Join{Ledger: "other"})
+	first := f.join()
+	_, err := f.Join(f.open().Session, &wire.Join{Ledger: "other"})
 	f.step()
 	if got := first.read(); connect.CodeOf(err) != connect.CodeAlreadyExists || len(got) != 1 || first.closed != nil {
 		t.Errorf("the second got %v; the first got %v, and %v", err, got, first.closed)
@@ -149,7 +149,7 @@ func TestAnOversizedJoinIsRefused(t *testing.T) {
 		"1024 bytes":      {Host: strings.Repeat("h", maxTextBytes+1)},
 		"UTF-8":           {Users: []string{"a\x00"}},
 	} {
-		if _, err := f.Join(f.open("n").Session, join); connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), want) {
+		if _, err := f.Join(f.open().Session, join); connect.CodeOf(err) != connect.CodeInvalidArgument || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a refusal that names %s", err, want)
 		}
 	}
@@ -160,7 +160,7 @@ func TestAnOversizedJoinIsRefused(t *testing.T) {
 
 func TestWhatAWorkerReportsIsBounded(t *testing.T) {
 	f := newFixture(t)
-	p := f.join("n")
+	p := f.join()
 	gang := job.NewStage("main")
 	gang.Gang, gang.Sweep.Count = true, 2
 	f.submit("u", gang)
@@ -177,7 +177,7 @@ func TestWhatAWorkerReportsIsBounded(t *testing.T) {
 
 func TestAWorkerThatDoesNotReadLosesItsSession(t *testing.T) {
 	f := newFixture(t)
-	p := f.join("n")
+	p := f.join()
 	flood := &wire.WorkerMessage{Results: make([]*wire.Result, 1000)}
 	for i := range flood.Results {
 		flood.Results[i] = &wire.Result{Attempt: int64(i)}

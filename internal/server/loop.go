@@ -15,7 +15,9 @@ import (
 )
 
 // maxBatch bounds the inputs that wait for the loop, and so those of one commit.
-const maxBatch = 4096
+// It is small since a commit wakes its sessions all at once, and other requests
+// then wait for the processor behind them.
+const maxBatch = 256
 
 // loop takes the inputs that have gathered, steps the core, commits once, and
 // only then lets anything be known. It never waits for a client or a worker.
