@@ -23,8 +23,8 @@ func BenchmarkShortTasks(b *testing.B) {
 	for b.Loop() {
 		allot += s.timed(s.command("run", "--gpu", "0.25", "--tasks", strconv.Itoa(tasks), "/bin/true"))
 
-		peer := exec.Command("xargs", "-P16", "-n1", "/bin/true")
-		peer.Env, peer.Stdin = s.env, strings.NewReader(strings.Repeat("x\n", tasks))
+		peer := s.peer("xargs", "-P16", "-n1", "/bin/true")
+		peer.Stdin = strings.NewReader(strings.Repeat("x\n", tasks))
 		xargs += s.timed(peer)
 	}
 	b.ReportMetric(0, "ns/op")
@@ -41,15 +41,22 @@ func BenchmarkMillionTasks(b *testing.B) {
 	s.allot("run", "-d", "--gpu", "1", "sh", "-c", "echo $$ > pid; exec sleep 3600")
 	s.awaitPid("pid")
 	server := s.daemon()
-	memory, disk := s.residentBytes(server), s.homeBytes()
+	memory, disk := s.procBytes(server, "status", "VmRSS"), s.homeBytes()
 	var accepting time.Duration
 	for b.Loop() {
 		accepting += s.timed(s.command("run", "-d", "--gpu", "0.25", "--tasks", "1000000", "/bin/true"))
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(accepting.Seconds()*1e3/float64(b.N), "ms/job")
-	b.ReportMetric(float64(s.residentBytes(server)-memory)/1e6/float64(b.N), "rss-MB/job")
+	b.ReportMetric(float64(s.procBytes(server, "status", "VmRSS")-memory)/1e6/float64(b.N), "rss-MB/job")
 	b.ReportMetric(float64(s.homeBytes()-disk)/1e6/float64(b.N), "disk-MB/job")
+}
+
+// peer is command for a program other than allot.
+func (s *sandbox) peer(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Dir, cmd.Env = s.dir, s.env
+	return cmd
 }
 
 func (s *sandbox) timed(cmd *exec.Cmd) time.Duration {
@@ -60,10 +67,11 @@ func (s *sandbox) timed(cmd *exec.Cmd) time.Duration {
 	return time.Since(start)
 }
 
-func (s *sandbox) residentBytes(pid int) int64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+// procBytes returns one of the sizes in a process's file in /proc.
+func (s *sandbox) procBytes(pid int, file, field string) int64 {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
 	s.check(err)
-	kib, err := strconv.ParseInt(string(regexp.MustCompile(`VmRSS:\s+(\d+) kB`).FindSubmatch(status)[1]), 10, 64)
+	kib, err := strconv.ParseInt(string(regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(text)[1]), 10, 64)
 	s.check(err)
 	return kib << 10
 }
