@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -24,10 +25,10 @@ import (
 func (s *sandbox) startOnSmallDisk() (server *process, home string) {
 	s.check(os.Mkdir(s.path("small"), 0o700))
 	cmd := exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c", `mount -t tmpfs -o size=24m,mode=700 none "$ALLOT_HOME" && exec allot server`)
-	cmd.Dir, cmd.Env = s.dir, append(s.env, "ALLOT_HOME="+s.path("small"))
+	cmd.Dir, cmd.Env = s.dir, slices.Concat(s.env, []string{"ALLOT_HOME=" + s.path("small")})
 	server = s.launch(cmd).says("serving")
 	home = fmt.Sprintf("/proc/%d/root%s", server.Process.Pid, s.path("small"))
-	s.env = append(s.env[:len(s.env):len(s.env)], "ALLOT_SERVER=unix://"+home+"/allot.sock")
+	s.env = append(s.env, "ALLOT_SERVER=unix://"+home+"/allot.sock")
 	return server, home
 }
 
