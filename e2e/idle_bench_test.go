@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// settling is how long a cluster takes to be at rest: its spare supervisors have retired.
+// settling is how long a cluster takes to be at rest: all its supervisors but the spare have retired.
 const settling = 12 * time.Second
 
 // BenchmarkIdle watches a server and a worker that have nothing to do, as the one
@@ -65,7 +65,7 @@ func (s *sandbox) reportIdleness(b *testing.B, pids ...int) {
 
 func withDescendants(pids []int) []int {
 	for i := 0; i < len(pids); i++ {
-		for _, child := range strings.Fields(strings.Join(ofThreads(pids[i], "children"), " ")) {
+		for child := range strings.FieldsSeq(strings.Join(ofThreads(pids[i], "children"), " ")) {
 			pid, _ := strconv.Atoi(child)
 			pids = append(pids, pid)
 		}
