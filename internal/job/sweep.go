@@ -1,6 +1,7 @@
 package job
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -54,8 +55,7 @@ func (s Sweep) Params(ordinal int) []Param {
 		return []Param{{LineParam, s.Lines[ordinal]}}
 	}
 	params := make([]Param, len(s.Matrix))
-	for i := len(s.Matrix) - 1; i >= 0; i-- {
-		axis := s.Matrix[i]
+	for i, axis := range slices.Backward(s.Matrix) {
 		params[i] = Param{axis.Name, axis.Values[ordinal%len(axis.Values)]}
 		ordinal /= len(axis.Values)
 	}

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
@@ -22,11 +23,15 @@ type turnover struct {
 func newTurnover(b *testing.B, cfg Config, nodes int) *turnover {
 	t := &turnover{Scheduler: New(cfg, epoch), b: b}
 	for i := range nodes {
-		if err := t.Join(gpuNode(fmt.Sprint("n", i), 64, 8), Report{}); err != nil {
-			b.Fatal(err)
-		}
+		t.join(gpuNode(fmt.Sprint("n", i), 64, 8))
 	}
 	return t
+}
+
+func (t *turnover) join(spec NodeSpec) {
+	if err := t.Join(spec, Report{}); err != nil {
+		t.b.Fatal(err)
+	}
 }
 
 func (t *turnover) submit(spec *job.Spec) {
@@ -46,16 +51,18 @@ func (t *turnover) schedule() (ready Ready) {
 	return ready
 }
 
+func (t *turnover) endOldest() Ready {
+	t.Advance(t.now.Add(time.Millisecond))
+	t.Finish(t.running[0].Node, t.running[0].ID, exited(0))
+	t.running = t.running[1:]
+	return t.schedule()
+}
+
 // run reports the rate of endings. A job that has nothing left to start is submitted again.
 func (t *turnover) run() {
 	t.schedule()
-	done := exited(0)
 	for t.b.Loop() {
-		t.Advance(t.now.Add(time.Millisecond))
-		t.Finish(t.running[0].Node, t.running[0].ID, done)
-		t.running = t.running[1:]
-		ready := t.schedule()
-		for _, a := range ready.Attempts {
+		for _, a := range t.endOldest().Attempts {
 			if j := t.jobs[a.Job]; a.Outcome == job.OutcomeRunning && a.Ordinal == j.Spec.Tasks()-1 {
 				t.submit(j.Spec)
 			}
@@ -91,16 +98,82 @@ func BenchmarkQueues(b *testing.B) {
 
 // BenchmarkShapes keeps a million tasks waiting for 8,000 GPUs, in a varying number of shapes.
 func BenchmarkShapes(b *testing.B) {
-	for _, shapes := range []int{1, 1000} {
+	for _, shapes := range []int{1000, 10_000, 100_000} {
 		b.Run(fmt.Sprint("shapes=", shapes), func(b *testing.B) {
 			t := newTurnover(b, DefaultConfig(), 1000)
-			sizes := []resource.Amount{resource.One, resource.One / 2, 2 * resource.One, resource.One / 4}
-			for i := range 1000 {
-				spec := gpuJob("", 1000, sizes[i%shapes%len(sizes)])
-				spec.Stages[0].Resources.Memory = resource.MiB(1024 + i%shapes)
-				t.submit(spec)
+			for i := range shapes {
+				t.submit(ownShape(i, 1_000_000/shapes))
 			}
 			t.run()
 		})
 	}
+}
+
+// ownShape returns a job whose request differs from that of every other i.
+func ownShape(i, tasks int) *job.Spec {
+	spec := gpuJob("", tasks, []resource.Amount{resource.One, resource.One / 2, 2 * resource.One, resource.One / 4}[i%4])
+	spec.Stages[0].Resources.Memory = resource.MiB(1024 + i%1000)
+	spec.Stages[0].Resources.CPUs += resource.Amount(i / 1000)
+	return spec
+}
+
+// BenchmarkTwoQueues is the workload of YuniKorn's BenchmarkScheduling: two jobs of
+// 5,000 one-CPU tasks, in two queues, on 5,000 empty nodes of 3 CPUs. As there, the
+// clock runs from the last submission until every start has been handed over.
+func BenchmarkTwoQueues(b *testing.B) {
+	const nodes, tasks = 5000, 10_000
+	cfg := configWith(b, queue.Spec{Name: "a", Capacity: mustVector(b, "1w")}, queue.Spec{Name: "b", Capacity: mustVector(b, "1w")})
+	for b.Loop() {
+		b.StopTimer()
+		t := newTurnover(b, cfg, 0)
+		for i := range nodes {
+			t.join(gpuNode(fmt.Sprint("n", i), 3, 0))
+		}
+		t.schedule()
+		for _, name := range []string{"a", "b"} {
+			spec := gpuJob(name, tasks/2, 0)
+			spec.Stages[0].Resources.Memory = 10
+			t.submit(spec)
+		}
+		b.StartTimer()
+		t.Schedule()
+		if started := len(t.Ready().Orders); started != tasks {
+			b.Fatalf("%d tasks started", started)
+		}
+	}
+	b.ReportMetric(float64(b.N*tasks)/b.Elapsed().Seconds(), "tasks/s")
+}
+
+// BenchmarkOwnShapes is the worst case: every task is a job with a shape of its own.
+// It submits them all, then runs them all on 1,000 nodes, one ending at a time.
+func BenchmarkOwnShapes(b *testing.B) {
+	for _, jobs := range []int{20_000, 200_000} {
+		b.Run(fmt.Sprint("jobs=", jobs), func(b *testing.B) {
+			for b.Loop() {
+				t := newTurnover(b, DefaultConfig(), 1000)
+				empty := heapInUse()
+				for i := range jobs {
+					t.submit(ownShape(i, 1))
+				}
+				t.schedule()
+				b.StopTimer()
+				b.ReportMetric(float64(heapInUse()-empty)/float64(jobs), "heap-bytes/job")
+				b.StartTimer()
+				for len(t.running) > 0 {
+					t.endOldest()
+				}
+				if len(t.jobs) > 0 {
+					b.Fatalf("%d jobs never ran", len(t.jobs))
+				}
+			}
+			b.ReportMetric(float64(b.N*jobs)/b.Elapsed().Seconds(), "tasks/s")
+		})
+	}
+}
+
+func heapInUse() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
 }

@@ -15,11 +15,11 @@ func taskName(spec *job.Spec, a AttemptRecord) string {
 }
 
 func describeSeat(seat Seat) string {
-	text := seat.Node
+	words := []string{seat.Node}
 	for _, g := range seat.Devices {
-		text += fmt.Sprintf(" %s%s=%s", g.Name, g.Address, g.Amount)
+		words = append(words, fmt.Sprintf("%s%s=%s", g.Name, g.Address, g.Amount))
 	}
-	return text
+	return strings.Join(words, " ")
 }
 
 // narrate tells what a Ready changes in the store, a line for each thing.

@@ -31,7 +31,7 @@ type Config struct {
 	Queues    *queue.Tree
 }
 
-// NoHolds, as Config.HoldAfter, lets smaller work pass a blocked request for ever.
+// NoHolds is the Config.HoldAfter that lets smaller work pass a blocked request for ever.
 const NoHolds time.Duration = -1
 
 // DefaultConfig returns the settings of a cluster that configures nothing.
