@@ -19,7 +19,11 @@ import (
 	"github.com/allot/allot/internal/wire"
 )
 
-// retireAfter is how long a supervisor waits for another attempt.
+// Starting a supervisor would double the time that a task takes to start, so from
+// its first attempt on a pool keeps a spare one.
+const spareAfter = 100 * time.Millisecond // by then the attempt that took the last is under way
+
+// retireAfter is how long any other supervisor waits for another attempt.
 var retireAfter = 10 * time.Second
 
 // pool is a worker's supervisors. Its owner holds mu for every call but adopt and close.
@@ -34,8 +38,10 @@ type pool struct {
 	live     map[*supervisor]bool
 	idle     []*supervisor // the longest idle first
 	keepers  map[job.AttemptID]*supervisor
-	retirer  *time.Timer // set while any is idle
+	retirer  *time.Timer // set until all that are idle have been so for long
+	restock  *time.Timer // set while a spare is on its way
 
+	closed     bool
 	detached   bool // the worker is ending, and busy supervisors go on without it
 	watchers   sync.WaitGroup
 	sweeping   context.Context
@@ -87,22 +93,45 @@ func (p *pool) send(s *supervisor, d *wire.Directive, claims ...*os.File) {
 	s.link.Send(d, claims...)
 }
 
-// start gives an order to the supervisor that was busy last, so that spare ones retire.
+// start gives an order to the supervisor that was busy last, so that the others retire.
 func (p *pool) start(order *wire.Order, claims []*os.File) {
 	id := job.AttemptID(order.Attempt)
 	var s *supervisor
+	var err error
 	if last := len(p.idle) - 1; last >= 0 {
 		s, p.idle = p.idle[last], p.idle[:last]
-	} else if link, err := p.folder.Spawn(); err == nil {
-		s = &supervisor{id: link.ID, link: link}
-		p.watch(s)
-	} else {
+	} else if s, err = p.spawn(); err != nil {
 		p.failLaunch(id, err)
 		return
 	}
 	s.running = id
 	p.keep(s, id)
 	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseEnd}, claims...)
+	if len(p.idle) == 0 && p.restock == nil {
+		p.restock = time.AfterFunc(spareAfter, p.addSpare)
+	}
+}
+
+func (p *pool) spawn() (*supervisor, error) {
+	link, err := p.folder.Spawn()
+	if err != nil {
+		return nil, err
+	}
+	s := &supervisor{id: link.ID, link: link}
+	p.watch(s)
+	return s, nil
+}
+
+// addSpare leaves a failure to the next attempt, which will meet it too.
+func (p *pool) addSpare() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.restock = nil; p.closed || len(p.idle) > 0 {
+		return
+	}
+	if s, err := p.spawn(); err == nil {
+		p.rest(s)
+	}
 }
 
 func (p *pool) keep(s *supervisor, id job.AttemptID) {
@@ -230,8 +259,8 @@ func (p *pool) rest(s *supervisor) {
 	}
 }
 
-// retire lets go of the supervisors that have been idle for long. Any that still
-// keeps a result leaves it on disk.
+// retire lets go of the supervisors that have been idle for long, but for the spare.
+// Any that still keeps a result leaves it on disk.
 func (p *pool) retire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -239,6 +268,10 @@ func (p *pool) retire() {
 		if left := retireAfter - time.Since(p.idle[0].idleSince); left > 0 {
 			p.retirer.Reset(left)
 			return
+		}
+		if len(p.idle) == 1 {
+			p.send(p.idle[0], new(wire.Directive)) // with what it may forget
+			break
 		}
 		p.release(p.idle[0])
 	}
@@ -262,7 +295,7 @@ func (p *pool) close(ctx context.Context, kill bool) error {
 	for s := range p.live {
 		p.release(s)
 	}
-	p.idle = nil
+	p.idle, p.closed = nil, true
 	p.mu.Unlock()
 
 	done := make(chan struct{})

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -30,9 +31,53 @@ func (p *peer) wantJoin(ledger string, attempts ...int64) {
 	}
 }
 
-func (c *cluster) isClean() bool {
+// supervisors counts those that have files in the worker's folder.
+func (c *cluster) supervisors() (living, gone int) {
 	ids, err := c.folder().List()
-	return err == nil && len(ids) == 0 && len(c.folder().Spool().List()) == 0
+	check(c.T, err)
+	var commands []byte
+	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range paths {
+		command, _ := os.ReadFile(path)
+		commands = append(commands, command...)
+	}
+	for _, id := range ids {
+		if strings.Contains(string(commands), id.String()) {
+			living++
+		}
+	}
+	return living, len(ids) - living
+}
+
+func (c *cluster) isClean() bool {
+	living, gone := c.supervisors()
+	return living+gone == 0 && len(c.folder().Spool().List()) == 0
+}
+
+// isAtRest is isClean, but for one spare supervisor.
+func (c *cluster) isAtRest() bool {
+	living, gone := c.supervisors()
+	return living <= 1 && gone == 0 && len(c.folder().Spool().List()) == 0
+}
+
+func TestASpareSupervisorWaits(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	c.start()
+	p := c.joined()
+	p.send(c.order(1, "echo $PPID; "+awaitGo), c.order(2, "echo $PPID; "+awaitGo))
+	busy := slices.Concat(p.pids(1, 1), p.pids(2, 1))
+	eventually(t, "a third stands by", func() bool { living, _ := c.supervisors(); return living == 3 })
+	c.touch("go")
+	p.hear("both results", func() bool { return len(p.results) == 2 })
+	p.acknowledge(1, 2)
+	eventually(t, "two retire", c.isAtRest)
+
+	time.Sleep(2 * retireAfter)
+	p.send(c.order(3, "echo $PPID"))
+	if used := p.pids(3, 1)[0]; !slices.Contains(busy, used) {
+		t.Errorf("after a pause, an attempt got the new supervisor %d, not one of %v", used, busy)
+	}
 }
 
 func TestRunsAndLeavesNothing(t *testing.T) {
@@ -47,19 +92,19 @@ func TestRunsAndLeavesNothing(t *testing.T) {
 
 	order := c.order(1, "echo $PPID; echo ran >>runs; "+awaitGo+"echo done")
 	p.send(order, order, &wire.Order{Attempt: 2})
-	supervisor := p.pids(1, 1)[0]
+	p.pids(1, 1)
 	c.touch("go")
 	p.wantResult(1, exited, "done\n")
 	p.wantResult(2, wire.Ending_ENDING_STOPPED, "")
 	p.send(order)
 	p.acknowledge(1, 2)
-	eventually(t, "the supervisor retires", func() bool { return c.isClean() && !alive(supervisor) })
+	eventually(t, "only the spare is left", c.isAtRest)
 	if runs := c.read("runs"); runs != "ran\n" {
 		t.Errorf("runs: %q", runs)
 	}
 
 	p.send(c.order(3, "echo $PPID"))
-	supervisor = p.pids(3, 1)[0]
+	supervisor := p.pids(3, 1)[0]
 	p.wantResult(3, exited, "")
 	p.acknowledge(3)
 	eventually(t, "the spool goes", func() bool { return len(c.folder().Spool().List()) == 0 })
@@ -109,7 +154,7 @@ func TestTasksOutliveTheWorker(t *testing.T) {
 			third.wantJoin(first.Ledger, 1, 2, 3)
 			third.wantResult(1, exited, fmt.Sprintf("%d\n%[1]d\n", pid))
 			third.acknowledge(1, 2, 3)
-			eventually(t, "all is forgotten", c.isClean)
+			eventually(t, "all is forgotten", c.isAtRest)
 		})
 	}
 }
@@ -183,7 +228,7 @@ func TestKilledSupervisor(t *testing.T) {
 		t.Errorf("after the result, alive: %v; its neighbour: %v", alive(seen...), alive(unseen[2]))
 	}
 	first.acknowledge(1)
-	eventually(t, "the dead socket goes", func() bool { ids, _ := c.folder().List(); return len(ids) == 1 })
+	eventually(t, "the dead socket goes", func() bool { _, gone := c.supervisors(); return gone == 0 })
 
 	kill()
 	check(t, syscall.Kill(unseen[0], syscall.SIGKILL))
