@@ -35,9 +35,13 @@ func Lookup(name string) (Account, error) {
 	return found, nil
 }
 
-// LookupID finds the user who has a uid.
+// LookupID finds the user who has a uid. This process's own is looked up only once.
 func LookupID(uid int) (Account, error) {
-	found, err := recent.get(strconv.Itoa(uid))
+	known := &recent
+	if uid == os.Geteuid() {
+		known = &own
+	}
+	found, err := known.get(strconv.Itoa(uid))
 	if err != nil {
 		return Account{}, fmt.Errorf("looking up the uid %d: %w", uid, err)
 	}

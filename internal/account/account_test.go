@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -66,10 +67,23 @@ func TestBadAnswerIsAnErrorAndNeverRoot(t *testing.T) {
 	}
 }
 
+func TestOwnUserIsLookedUpOnce(t *testing.T) {
+	want, err := LookupID(os.Geteuid())
+	if err != nil {
+		t.Skip(err)
+	}
+	nameService(t, "exit 1", "exit 1")
+	asked := &own.entries[strconv.Itoa(want.UID)].asked
+	*asked = asked.Add(-time.Hour)
+	if got, err := LookupID(want.UID); err != nil || !cmp.Equal(want, got) {
+		t.Errorf("an hour later: %+v, %v", got, err)
+	}
+}
+
 func TestCacheIsBriefAndKeepsNoFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		asked := 0
-		c := cache{find: func(string) (Account, error) {
+		c := cache{freshFor: freshFor, find: func(string) (Account, error) {
 			if asked++; asked == 1 {
 				return Account{}, ErrUnknown
 			}
