@@ -123,6 +123,7 @@ func serve(cmd *cobra.Command, flags local.Flags, given serverFlags) error {
 			s.Reload()
 		}
 	}()
+	go local.ReturnMemory(ctx)
 	return s.Serve(ctx)
 }
 

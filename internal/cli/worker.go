@@ -9,6 +9,7 @@ import (
 
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/local"
 	"github.com/allot/allot/internal/worker"
 )
 
@@ -53,6 +54,7 @@ tasks and those of --allow-users, all as itself.`,
 				return err
 			}
 			warn(cmd, settings.Inventory.Warnings)
+			go local.ReturnMemory(ctx)
 			return worker.Run(ctx, settings)
 		},
 	}

@@ -120,6 +120,7 @@ func Daemon(ctx context.Context, log *slog.Logger) error {
 	_ = replies.Close()
 	_ = syscall.Close(lockFD)
 
+	go ReturnMemory(ctx)
 	patrol := time.NewTicker(homeCheck)
 	defer patrol.Stop()
 	for {
