@@ -10,10 +10,11 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net"
-	"regexp"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/allot/allot/internal/lazy"
 )
 
 // OwnName is in every certificate of a server's own authority. No real host has it.
@@ -85,7 +86,7 @@ func (a *Authority) Certificate() (*tls.Certificate, error) {
 	for _, host := range a.hosts {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
-		} else if hostName.MatchString(host) {
+		} else if hostName().MatchString(host) {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
@@ -96,7 +97,7 @@ func (a *Authority) Certificate() (*tls.Certificate, error) {
 	return leaf, err
 }
 
-var hostName = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
+var hostName = lazy.Regexp(`^[\w-]+(\.[\w-]+)*$`)
 
 // issue makes a key, and a chain for it through parent's. With no parent it signs itself.
 func issue(template *x509.Certificate, parent *tls.Certificate) (*tls.Certificate, error) {

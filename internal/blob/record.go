@@ -14,7 +14,8 @@ const (
 	maxRecord  = headerSize + MaxChunk
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// castagnoli is made on first use, since it would slow every start of the binary.
+var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 
 // buffers spares each of a server's many open logs a buffer of its own.
 var buffers = sync.Pool{New: func() any { return new([maxRecord]byte) }}
@@ -29,7 +30,7 @@ func encode(buf *[maxRecord]byte, c Chunk) []byte {
 		record[16] = 1
 	}
 	copy(record[headerSize:], c.Data)
-	binary.LittleEndian.PutUint32(record, crc32.Checksum(record[4:], castagnoli))
+	binary.LittleEndian.PutUint32(record, crc32.Checksum(record[4:], castagnoli()))
 	return record
 }
 
@@ -39,7 +40,7 @@ func decode(b []byte) (c Chunk, ok bool) {
 		return Chunk{}, false
 	}
 	size := headerSize + int64(binary.LittleEndian.Uint32(b[12:]))
-	if size > int64(len(b)) || binary.LittleEndian.Uint32(b) != crc32.Checksum(b[4:size], castagnoli) {
+	if size > int64(len(b)) || binary.LittleEndian.Uint32(b) != crc32.Checksum(b[4:size], castagnoli()) {
 		return Chunk{}, false
 	}
 	c = Chunk{Offset: int64(binary.LittleEndian.Uint64(b[4:])), Stderr: b[16] == 1, Data: b[headerSize:size]}

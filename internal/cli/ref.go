@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,6 +12,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/lazy"
 )
 
 // maxRefs bounds what ranges expand to, since each takes a call of its own.
@@ -21,7 +21,7 @@ const maxRefs = 10_000
 // lastJob stands for the caller's newest job until resolve has run.
 const lastJob = 0
 
-var refPattern = regexp.MustCompile(`^(?:((?i:last))|(\d+)(?:-(\d+))?)(?:\.(?:([^.]+)\.)?(\d+)(?:-(\d+))?)?$`)
+var refPattern = lazy.Regexp(`^(?:((?i:last))|(\d+)(?:-(\d+))?)(?:\.(?:([^.]+)\.)?(\d+)(?:-(\d+))?)?$`)
 
 // ref names a job, or one task of it.
 type ref struct {
@@ -61,7 +61,7 @@ func taskOf(job *allotv1.Job, attempt *allotv1.Attempt) ref {
 func parseRefs(args ...string) ([]ref, error) {
 	var refs []ref
 	for text := range strings.SplitSeq(strings.Join(args, ","), ",") {
-		parts := refPattern.FindStringSubmatch(strings.TrimSpace(text))
+		parts := refPattern().FindStringSubmatch(strings.TrimSpace(text))
 		if parts == nil {
 			return nil, fmt.Errorf("%q is not a job or a task: write a number or last, or JOB.TASK, or JOB.STAGE.TASK", text)
 		}

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"regexp"
 	"strings"
 	"syscall"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/local"
 )
 
@@ -69,14 +69,14 @@ func (f *serverFlags) parse(cmd *cobra.Command) (err error) {
 	if f.store, err = config.ParseStore(strings.TrimSpace(f.store)); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
-	if hasPassword.MatchString(argument) {
+	if hasPassword().MatchString(argument) {
 		auth.ConcealArgument(argument)
 		note(cmd, "warning: other users can read a password on a command line: put it in ~/.pgpass or PGPASSWORD, or the URL in %s", auth.StoreVariable)
 	}
 	return nil
 }
 
-var hasPassword = regexp.MustCompile(`://[^/@]*:.*@|password=`)
+var hasPassword = lazy.Regexp(`://[^/@]*:.*@|password=`)
 
 func (f serverFlags) over(settings config.Server) config.Server {
 	settings.Listen, settings.Store = cmp.Or(f.listen, settings.Listen), cmp.Or(f.store, settings.Store)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/resource"
 )
@@ -170,12 +170,12 @@ func describeResources(resources *allotv1.Resources) string {
 	return strings.Join(parts, " ")
 }
 
-var plainWord = regexp.MustCompile(`^[\pL\pN_@%+=:,./{}-]+$`)
+var plainWord = lazy.Regexp(`^[\pL\pN_@%+=:,./{}-]+$`)
 
 // quote returns a command so that its arguments can be told apart.
 func quote(command []string) string {
 	return shorten(strings.Join(mapped(command, func(word string) string {
-		if plainWord.MatchString(word) {
+		if plainWord().MatchString(word) {
 			return word
 		}
 		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"

@@ -3,13 +3,13 @@ package config
 import (
 	"errors"
 	"math"
-	"regexp"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v4"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 )
@@ -141,7 +141,7 @@ func (r *queueReader) partitions(v value) map[string]queue.Allotment {
 	return partitions
 }
 
-var bareMemoryPattern = regexp.MustCompile(`(?i)[\[,]\s*memory\s*=\s*([\d.]*[1-9][\d.]*)\s*[,\]]`)
+var bareMemoryPattern = lazy.Regexp(`(?i)[\[,]\s*memory\s*=\s*([\d.]*[1-9][\d.]*)\s*[,\]]`)
 
 // vector reads a capacity or a limit. YAML takes [gpu=4] without quotes for a
 // list, so that and {gpu: 4} mean the same as the text.
@@ -159,7 +159,7 @@ func (r *queueReader) vector(v value) queue.Vector {
 	if v.fail(err); v.key == "limit" && vector.Has(queue.Weight) {
 		v.failf("a limit is an amount or a percentage, not a weight")
 	}
-	if bare := bareMemoryPattern.FindStringSubmatch(text); bare != nil && len(r.warnings) < queue.MaxWarnings {
+	if bare := bareMemoryPattern().FindStringSubmatch(text); bare != nil && len(r.warnings) < queue.MaxWarnings {
 		r.warnings = append(r.warnings, v.sprintf("memory=%s has no unit, and is read as %[1]sMi", bare[1]))
 	}
 	return vector

@@ -11,11 +11,12 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/allot/allot/internal/lazy"
 )
 
 // The limits on files, in bytes.
@@ -111,7 +112,7 @@ func (s *source) parse(text []byte) (value, error) {
 	return value{src: s, node: root, key: "the file", line: root.Line}, s.err()
 }
 
-var jsonEscape = regexp.MustCompile(`\\\\|(?i:\\ud[89ab]..\\ud[c-f]..)`)
+var jsonEscape = lazy.Regexp(`\\\\|(?i:\\ud[89ab]..\\ud[c-f]..)`)
 
 // joinSurrogates spells out the one kind of escape that JSON has and YAML lacks:
 // the pair for a character past U+FFFF.
@@ -119,7 +120,7 @@ func joinSurrogates(text []byte) []byte {
 	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
 		return text
 	}
-	return jsonEscape.ReplaceAllFunc(text, func(escape []byte) []byte {
+	return jsonEscape().ReplaceAllFunc(text, func(escape []byte) []byte {
 		var character string
 		if escape[1] != 'u' || json.Unmarshal(fmt.Appendf(nil, `"%s"`, escape), &character) != nil {
 			return escape
@@ -128,7 +129,7 @@ func joinSurrogates(text []byte) []byte {
 	})
 }
 
-var unquotedPlaceholder = regexp.MustCompile(`(?:^|[\s,\[])([^\s,\[\]"']*\{[\w-]+\}[^\s,\[\]"']*)`)
+var unquotedPlaceholder = lazy.Regexp(`(?:^|[\s,\[])([^\s,\[\]"']*\{[\w-]+\}[^\s,\[\]"']*)`)
 
 func (s *source) failSyntax(text []byte, err error) {
 	syntax, ok := errors.AsType[*yaml.LoadError](err)
@@ -148,7 +149,7 @@ func (s *source) failSyntax(text []byte, err error) {
 
 // syntaxHint returns the likely fix for a line of text that YAML cannot read.
 func syntaxHint(text []byte, line string) string {
-	switch word := unquotedPlaceholder.FindStringSubmatch(line); {
+	switch word := unquotedPlaceholder().FindStringSubmatch(line); {
 	case word != nil:
 		return fmt.Sprintf("; text with braces needs quotes: write %q", word[1])
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):

@@ -3,10 +3,10 @@ package device
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/spark"
 )
@@ -59,13 +59,13 @@ func (d *declarations) add(flag string) error {
 
 // numberPattern matches what was surely meant as a count or a range, even if it
 // is no good as a count: 4, -1, 0.5, 1/2, 0-3.
-var numberPattern = regexp.MustCompile(`^[-+./\d]+$`)
+var numberPattern = lazy.Regexp(`^[-+./\d]+$`)
 
 // ParseDeclared returns the addresses that a count, or a list with commas, stands for.
 func ParseDeclared(name resource.Name, value string) ([]string, error) {
 	// A word such as "all" or "none" must not pass for the address of one GPU.
 	isWord := name == resource.GPU && !strings.ContainsAny(value, "0123456789,-")
-	if !isWord && !numberPattern.MatchString(value) {
+	if !isWord && !numberPattern().MatchString(value) {
 		return spark.SplitAddresses(value)
 	}
 	count, err := strconv.Atoi(value)

@@ -1,11 +1,11 @@
 package launch
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 )
@@ -13,7 +13,7 @@ import (
 // maxVariableBytes is Linux's MAX_ARG_STRLEN. A longer variable fails the launch.
 const maxVariableBytes = 128 << 10
 
-var mentionsTorchrun = regexp.MustCompile(`\b(torchrun|torch\.distributed\.(run|launch))\b`).MatchString
+var torchrunPattern = lazy.Regexp(`\b(torchrun|torch\.distributed\.(run|launch))\b`)
 
 // member is one rank's view of its gang.
 type member struct {
@@ -78,7 +78,7 @@ func (m member) localView() (visible []string, localRank, localSize int) {
 	}
 	// NCCL needs its peers' GPUs in view. torchrun, however, gives its one child
 	// LOCAL_RANK=0 whatever it was given, so there the member's own goes first.
-	if slices.ContainsFunc(m.role.Command, mentionsTorchrun) {
+	if slices.ContainsFunc(m.role.Command, torchrunPattern().MatchString) {
 		visible = own
 	}
 	// Those of members with one GPU lead, so that their local ranks have no gaps.

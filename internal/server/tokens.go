@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 
@@ -14,13 +13,14 @@ import (
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/store"
 )
 
 const maxTokenText = 256 // bytes of a user's name, or of a note
 
 // userName cannot be taken for a flag, a group, everybody, or two names.
-var userName = regexp.MustCompile(`^[\pL\pN_][\pL\pM\pN_.@$\\+-]*$`)
+var userName = lazy.Regexp(`^[\pL\pN_][\pL\pM\pN_.@$\\+-]*$`)
 
 // tokenService implements allotv1.TokenServiceHandler, whose comments are the contract.
 type tokenService struct{ *Server }
@@ -56,7 +56,7 @@ func describeToken(request *allotv1.CreateTokenRequest) (store.Token, error) {
 	switch request.Kind {
 	case allotv1.TokenKind_TOKEN_KIND_USER, allotv1.TokenKind_TOKEN_KIND_ADMIN:
 		record.Admin = request.Kind == allotv1.TokenKind_TOKEN_KIND_ADMIN
-		if len(record.User) > maxTokenText || !userName.MatchString(record.User) {
+		if len(record.User) > maxTokenText || !userName().MatchString(record.User) {
 			return record, fmt.Errorf("%.300q is not a user's name", record.User)
 		}
 	case allotv1.TokenKind_TOKEN_KIND_WORKER:

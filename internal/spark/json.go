@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+
+	"github.com/allot/allot/internal/lazy"
 )
 
 // firstValue returns the JSON value that text starts with. Like Spark it passes
@@ -53,7 +54,7 @@ func (o object) text(field string) (string, error) {
 	return *text, nil
 }
 
-var integerPattern = regexp.MustCompile(`^-?\d+$`)
+var integerPattern = lazy.Regexp(`^-?\d+$`)
 
 // addresses returns the field "addresses", which lists none if absent or null.
 func (o object) addresses() ([]string, error) {
@@ -63,7 +64,7 @@ func (o object) addresses() ([]string, error) {
 	}
 	addresses := make([]string, len(values))
 	for i, value := range values {
-		if integerPattern.Match(value) {
+		if integerPattern().Match(value) {
 			addresses[i] = string(value)
 		} else if value[0] != '"' || json.Unmarshal(value, &addresses[i]) != nil {
 			return nil, fmt.Errorf("the address %.40q is neither a string nor an integer", value)

@@ -5,21 +5,22 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 )
 
 var (
-	labelKeyPattern = regexp.MustCompile(`^` + regexp.QuoteMeta(prefix) + `(root.*)\.accessible-node-labels\.([^.]+)\.(?:maximum-)?capacity$`)
-	unsetPattern    = regexp.MustCompile(`^-1(\.0*)?$`)
-	allPattern      = regexp.MustCompile(`^100(\.0*)?$`)
+	labelKeyPattern = lazy.Regexp(`^` + regexp.QuoteMeta(prefix) + `(root.*)\.accessible-node-labels\.([^.]+)\.(?:maximum-)?capacity$`)
+	unsetPattern    = lazy.Regexp(`^-1(\.0*)?$`)
+	allPattern      = lazy.Regexp(`^100(\.0*)?$`)
 )
 
 // indexLabels notes the node labels for which each queue has a capacity or a maximum.
 func (r *reader) indexLabels() {
 	r.labels = map[string]map[string]bool{}
 	for _, p := range r.properties {
-		if parts := labelKeyPattern.FindStringSubmatch(p.name); parts != nil {
+		if parts := labelKeyPattern().FindStringSubmatch(p.name); parts != nil {
 			if r.labels[parts[1]] == nil {
 				r.labels[parts[1]] = map[string]bool{}
 			}
@@ -48,7 +49,7 @@ func (r *reader) capacities(spec *queue.Spec, path string) {
 func (r *reader) rootAllotment(stem string) queue.Allotment {
 	for _, key := range []string{".capacity", ".maximum-capacity"} {
 		p := r.get(stem + key)
-		if p != nil && !allPattern.MatchString(p.text()) && (key == ".capacity" || !unsetPattern.MatchString(p.text())) {
+		if p != nil && !allPattern().MatchString(p.text()) && (key == ".capacity" || !unsetPattern().MatchString(p.text())) {
 			r.warn(p, "ignored, since the root has all of every partition")
 		}
 	}
@@ -64,7 +65,7 @@ func (r *reader) allotment(stem string) (a queue.Allotment) {
 		}
 	}
 	p := r.get(stem + ".maximum-capacity")
-	if p == nil || unsetPattern.MatchString(p.text()) {
+	if p == nil || unsetPattern().MatchString(p.text()) {
 		return a
 	}
 	a.Limit = r.vector(p)
@@ -79,7 +80,7 @@ func (r *reader) allotment(stem string) (a queue.Allotment) {
 			r.warn(p, "with legacy-queue-mode.enabled=false, 0 means the parent's maximum")
 		}
 	default:
-		if plain == a.Capacity.Has(queue.Absolute) && !allPattern.MatchString(p.text()) || !plain && a.Limit.Has(queue.Percentage) {
+		if plain == a.Capacity.Has(queue.Absolute) && !allPattern().MatchString(p.text()) || !plain && a.Limit.Has(queue.Percentage) {
 			r.warn(p, "read as written; beside this capacity YARN would ignore it without legacy-queue-mode.enabled=false")
 		}
 		// YARN takes a list without memory as unset, so there the rest stays unlimited.

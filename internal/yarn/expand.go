@@ -1,14 +1,15 @@
 package yarn
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/allot/allot/internal/lazy"
 )
 
 // maxSubstitutions is Hadoop's bound on the steps that one value takes to expand.
 const maxSubstitutions = 20
 
-var variablePattern = regexp.MustCompile(`\$\{([^${} ]+)\}`)
+var variablePattern = lazy.Regexp(`\$\{([^${} ]+)\}`)
 
 // expand replaces each ${name} in the scheduler's properties, left to right, up
 // to the first name that is unknown.
@@ -17,7 +18,7 @@ func (c *configuration) expand(lookupEnv func(string) (string, bool)) error {
 	for i, p := range c.properties {
 		values[i] = p.value
 		for step := 0; strings.HasPrefix(p.name, prefix); step++ {
-			at := variablePattern.FindStringSubmatchIndex(values[i])
+			at := variablePattern().FindStringSubmatchIndex(values[i])
 			if at == nil {
 				break
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 )
@@ -123,12 +124,12 @@ func portion(n int, part float64) int {
 	return max(1, int(float64(n)*part+roundingError))
 }
 
-var userKeyPattern = regexp.MustCompile(`^` + regexp.QuoteMeta(prefix) + `user\.(?:(.+)\.)?max-parallel-apps$`)
+var userKeyPattern = lazy.Regexp(`^` + regexp.QuoteMeta(prefix) + `user\.(?:(.+)\.)?max-parallel-apps$`)
 
 func (r *reader) runningJobsByUser() map[string]int {
 	limits := map[string]int{}
 	for _, p := range r.properties {
-		if parts := userKeyPattern.FindStringSubmatch(p.name); parts != nil {
+		if parts := userKeyPattern().FindStringSubmatch(p.name); parts != nil {
 			p.used = true
 			limits[cmp.Or(parts[1], queue.Anyone)] = r.runningJobs(p)
 		}
@@ -151,7 +152,7 @@ func (r *reader) factor(p *property) resource.Amount {
 	if p == nil {
 		return resource.One
 	}
-	if unsetPattern.MatchString(p.text()) {
+	if unsetPattern().MatchString(p.text()) {
 		return 0
 	}
 	factor, err := resource.ParseAmount(p.text())

@@ -1,9 +1,9 @@
 package yarn
 
 import (
-	"regexp"
 	"strings"
 
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 )
@@ -12,13 +12,13 @@ const maxWeight = 10_000 * resource.One
 
 var (
 	// These match what YARN reads as it was meant.
-	plainPattern    = regexp.MustCompile(`^[\d.]+w?$`)
-	relativePattern = regexp.MustCompile(`^[\d.]+[%w]$`)
-	wholePattern    = regexp.MustCompile(`^\d+(\.0*)?$`)
-	sizePattern     = regexp.MustCompile(`^\d+(\.0*)?([KMGTP]i)?$`)
+	plainPattern    = lazy.Regexp(`^[\d.]+w?$`)
+	relativePattern = lazy.Regexp(`^[\d.]+[%w]$`)
+	wholePattern    = lazy.Regexp(`^\d+(\.0*)?$`)
+	sizePattern     = lazy.Regexp(`^\d+(\.0*)?([KMGTP]i)?$`)
 
 	// itemPattern matches a value that YARN reads or skips, without failing.
-	itemPattern = regexp.MustCompile(`^$|^-?(\d+\.?\d*|\.\d+)([^\d.].*)?$`)
+	itemPattern = lazy.Regexp(`^$|^-?(\d+\.?\d*|\.\d+)([^\d.].*)?$`)
 
 	yarnNames = map[resource.Name]string{resource.Memory: "memory-mb", resource.CPUs: "vcores", resource.GPU: "yarn.io/gpu"}
 )
@@ -57,7 +57,7 @@ func (r *reader) plainVector(p *property, text string) queue.Vector {
 		return nil
 	}
 	v := queue.Vector{queue.Others: term}
-	if !plainPattern.MatchString(text) {
+	if !plainPattern().MatchString(text) {
 		r.warn(p, "%q is read as %s; YARN would not read it so: write %s", text, v, strings.TrimSuffix(v.String(), "%"))
 	}
 	return v
@@ -67,7 +67,7 @@ func (r *reader) listVector(p *property, items []string) queue.Vector {
 	hasVcores := false
 	for _, item := range items {
 		name, value, _ := strings.Cut(item, "=")
-		if !itemPattern.MatchString(value) {
+		if !itemPattern().MatchString(value) {
 			return nil
 		}
 		hasVcores = hasVcores || name == "vcores"
@@ -111,8 +111,8 @@ func (r *reader) listVector(p *property, items []string) queue.Vector {
 func (r *reader) checkTerm(p *property, item string, name resource.Name, term queue.Term) {
 	_, value, _ := strings.Cut(item, "=")
 	switch {
-	case term.Kind != queue.Absolute && relativePattern.MatchString(value):
-	case name == resource.Memory && sizePattern.MatchString(value), wholePattern.MatchString(value):
+	case term.Kind != queue.Absolute && relativePattern().MatchString(value):
+	case name == resource.Memory && sizePattern().MatchString(value), wholePattern().MatchString(value):
 	case term.Kind == queue.Absolute && name != resource.Memory && term.Value%resource.One != 0:
 		r.warn(p, "%s is rounded down to a whole number", item)
 	default:
