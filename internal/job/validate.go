@@ -4,11 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
-
-	"github.com/allot/allot/internal/lazy"
 )
 
 // The limits on one job.
@@ -21,7 +20,7 @@ const (
 	MaxNameBytes    = 256
 )
 
-var axisNamePattern = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_-]*$`)
+var axisNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
 
 // Fault is a mistake in a Spec, with its place, so that a file's reader can
 // name the line.
@@ -224,7 +223,7 @@ func validateMatrix(matrix []Axis) error {
 	for _, axis := range matrix {
 		variable := ParamVariable(axis.Name)
 		switch {
-		case !axisNamePattern().MatchString(axis.Name):
+		case !axisNamePattern.MatchString(axis.Name):
 			return fmt.Errorf("matrix: %q is not a name: use letters, digits, - and _", axis.Name)
 		case axis.Name == IndexParam:
 			return errors.New("matrix: {index} is the task's own number, so choose another name")

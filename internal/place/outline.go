@@ -26,15 +26,20 @@ func (s *Shape) Least(device resource.Name) (least Outline) {
 }
 
 // Vacancy returns what is free on n, held or not.
-func (n *Node) Vacancy(device resource.Name) (room Outline) {
+func (n *Node) Vacancy(device resource.Name) Outline { return n.outline(&n.free, device) }
+
+// Spare returns what is free on n and not held.
+func (n *Node) Spare(device resource.Name) Outline { return n.outline(&n.spare, device) }
+
+func (n *Node) outline(s *stock, device resource.Name) (room Outline) {
 	if !n.open {
 		return room
 	}
 	for _, l := range n.listings {
 		room.indexes |= l.index.bit
 	}
-	room.cpus, room.memory = n.FreeCPUs(), n.FreeMemory()
-	room.device, _, _ = n.free.measure(n.positions[device])
+	room.cpus, room.memory = max(0, s.cpus), max(0, s.memory)
+	room.device, _, _ = s.measure(n.positions[device])
 	return room
 }
 

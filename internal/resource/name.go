@@ -2,9 +2,8 @@ package resource
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
-
-	"github.com/allot/allot/internal/lazy"
 )
 
 // Name identifies a resource: CPUs, Memory, or a kind of device.
@@ -17,7 +16,7 @@ const (
 	GPU    Name = "gpu"
 )
 
-var deviceNamePattern = lazy.Regexp(`^[a-z][a-z0-9_-]{0,62}$`)
+var deviceNamePattern = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,62}$`)
 
 // ParseName reads a resource's name in any letter case. It takes cpu for cpus
 // and gpus for gpu.
@@ -41,7 +40,7 @@ func (n Name) validateDevice() error {
 	if n == GPU {
 		return nil
 	}
-	if !n.IsDevice() || !deviceNamePattern().MatchString(string(n)) {
+	if !n.IsDevice() || !deviceNamePattern.MatchString(string(n)) {
 		return fmt.Errorf("%q is not a name for a device: use up to 63 lower-case letters, digits, - and _, starting with a letter", n)
 	}
 	return nil

@@ -83,7 +83,7 @@ func (s *Scheduler) tendHolds(p *partition) {
 		}
 		if _, limited := s.limitOn(h.demand, h); !limited {
 			s.start(h.demand, h.seats, h)
-		} else if !slices.ContainsFunc(p.attempts(), (*attempt).stopping) {
+		} else if !slices.ContainsFunc(attemptsOn(p.nodes), (*attempt).stopping) {
 			s.dropHold(h) // the headroom that it counted on will not come
 		}
 	}

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"math"
 	"slices"
 
 	"github.com/allot/allot/internal/place"
@@ -37,11 +38,12 @@ func (n *node) markFreed() {
 // pass is the state of one dispatch.
 type pass struct {
 	*partition
-	divided    bool  // among several queues
-	outlinedAt int64 // the epoch of the measures' rooms
-	starts     int   // since then
-	passedOver int
-	muted      []*lane
+	divided         bool  // among several queues
+	outlinedAt      int64 // the epoch of the measures' rooms
+	starts          int   // since then
+	passedOver      int
+	holdersPriority int32 // the lowest
+	muted           []*lane
 }
 
 // dispatch starts all that can start in p, in the order of service.
@@ -77,12 +79,32 @@ func (s *Scheduler) dispatch(p *partition) {
 // outline sums up the freed nodes' room in each measure.
 func (ps *pass) outline() {
 	ps.starts = 0
+	ps.holdersPriority = math.MaxInt32
+	for _, h := range ps.holds {
+		ps.holdersPriority = min(ps.holdersPriority, h.demand.ticket.priority)
+	}
 	for _, m := range ps.measures {
-		m.room = place.Outline{}
+		m.room, m.heldRoom = place.Outline{}, place.Outline{}
 		for _, n := range ps.freed {
-			m.room = m.room.Max(n.books.Vacancy(m.device))
+			if len(n.holds) == 0 {
+				m.room = m.room.Max(n.books.Spare(m.device))
+				continue
+			}
+			// Where a holder may fit, so may work that is no smaller, and goes first.
+			holderFits := func(h *hold) bool { return h.demand.shape.least.Within(n.books.Vacancy(h.demand.shape.measure.device)) }
+			if m.heldRoom = m.heldRoom.Max(n.books.Vacancy(m.device)); slices.ContainsFunc(n.holds, holderFits) {
+				m.room = m.room.Max(n.books.Vacancy(m.device))
+			} else {
+				m.room = m.room.Max(n.books.Spare(m.device))
+			}
 		}
 	}
+}
+
+// promising reports whether one of some lanes may start. Work that outranks a hold
+// by its guarantee is left to the review.
+func (ps *pass) promising(m *measure, w *waiting) bool {
+	return w.fresh || w.least.Within(m.room) || (w.fills || w.priority > ps.holdersPriority) && w.least.Within(m.heldRoom)
 }
 
 // next returns the first lane that is worth a trial, or is to be muted.
@@ -111,7 +133,7 @@ func (ps *pass) next() (first *lane) {
 
 func (ps *pass) firstBy(search func(*branch, func(*waiting) bool, func(*lane) bool) *lane, accept func(*lane) bool) (first *lane) {
 	for _, m := range ps.measures {
-		l := search(m.root, func(w *waiting) bool { return w.fresh || w.least.Within(m.room) }, accept)
+		l := search(m.root, func(w *waiting) bool { return ps.promising(m, w) }, accept)
 		if l != nil && (first == nil || compareService(l.head(), first.head()) < 0) {
 			first = l
 		}

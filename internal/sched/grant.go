@@ -13,6 +13,7 @@ const (
 	// keeps devices idle. maxHolds bounds those of a whole partition.
 	maxRivalHolds = 4
 	maxHolds      = 16
+	holdSample    = 100 // nodes
 	// maxContenders bounds the lanes that one review considers for a hold.
 	maxContenders = 32
 )
@@ -230,12 +231,23 @@ func (s *Scheduler) dropInTheWay(holds []*hold, seats []place.Seat) {
 }
 
 // planHold returns the seats for d that are likely to be free first.
+// For one task in a large partition, the best of some nodes is good enough.
 func (s *Scheduler) planHold(d *demand) []place.Seat {
+	nodes := d.shape.partition.nodes
+	if len(nodes) > 2*holdSample && !d.shape.isGang() {
+		from := int(s.lastHold) * holdSample % (len(nodes) - holdSample)
+		if seats := s.planHoldAmong(d, attemptsOn(nodes[from:][:holdSample])); seats != nil {
+			return seats
+		}
+	}
+	return s.planHoldAmong(d, attemptsOn(nodes))
+}
+
+func (s *Scheduler) planHoldAmong(d *demand, attempts []*attempt) []place.Seat {
 	type candidate struct {
 		wait time.Duration
 		at   int
 	}
-	attempts := d.shape.partition.attempts()
 	candidates := make([]candidate, len(attempts))
 	for i, a := range attempts {
 		candidates[i] = candidate{s.likelyEnd(d, a).Sub(s.now), i}

@@ -117,7 +117,9 @@ func (l *lane) relink() {
 	if l.demands.Len() == 0 || l.parkedOn != nil || l.muted {
 		l.branch.lanes.Remove(&l.entry)
 	} else {
-		l.branch.lanes.Put(&l.entry, l, waiting{least: l.shape.least, smallest: l.shape.size, fresh: l.fresh})
+		l.branch.lanes.Put(&l.entry, l, waiting{
+			least: l.shape.least, smallest: l.shape.size, priority: l.ticket.priority, fresh: l.fresh, fills: l.backfill || l.occupancy > 0,
+		})
 	}
 	l.branch.relink()
 }

@@ -17,7 +17,9 @@ type measure struct {
 	dims   []dimension
 	device resource.Name // of its first dimension
 	root   *branch
-	room   place.Outline // of the freed nodes, during a dispatch
+
+	// During a dispatch, the freed nodes' room: what any lane may use, and with what is held.
+	room, heldRoom place.Outline
 }
 
 func (s *Scheduler) measure(p *partition, l load) *measure {
@@ -57,7 +59,9 @@ type waiting struct {
 	least    place.Outline // that a member of any needs
 	smallest size
 	fresh    bool
-	owed     bool // some guarantee may have room for one
+	priority int32 // the highest
+	fills    bool  // some may backfill
+	owed     bool  // some guarantee may have room for one
 }
 
 // size is a load in the first two dimensions of its measure, which are nearly always all.
@@ -72,7 +76,10 @@ func (m *measure) size(l load) (s size) {
 
 func (w waiting) Merge(other waiting) waiting {
 	smallest := size{min(w.smallest[0], other.smallest[0]), min(w.smallest[1], other.smallest[1])}
-	return waiting{w.least.Min(other.least), smallest, w.fresh || other.fresh, w.owed || other.owed}
+	return waiting{
+		least: w.least.Min(other.least), smallest: smallest, priority: max(w.priority, other.priority),
+		fresh: w.fresh || other.fresh, fills: w.fills || other.fills, owed: w.owed || other.owed,
+	}
 }
 
 func (b *branch) Before(other *branch) bool { return b.standing.compare(other.standing) < 0 }

@@ -65,10 +65,9 @@ func (p *partition) resize(capacity resource.Capacity, sign resource.Amount) {
 	p.undivided, p.unreviewed = true, true
 }
 
-// attempts returns the attempts on the nodes that may be given work.
-func (p *partition) attempts() []*attempt {
-	all := make([]*attempt, 0, p.accounts[0].attempts)
-	for _, n := range p.nodes {
+// attemptsOn returns the attempts on those of the nodes that may be given work.
+func attemptsOn(nodes []*node) (all []*attempt) {
+	for _, n := range nodes {
 		if n.offered() {
 			all = append(all, n.attempts...)
 		}

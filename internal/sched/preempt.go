@@ -103,7 +103,7 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 		}
 	}
 	slices.SortFunc(e.cheapest, func(a, b *unit) int { return cmp.Or(a.cost.compare(b.cost), cmp.Compare(b.first().ID, a.first().ID)) })
-	e.stopping = slices.DeleteFunc(p.attempts(), func(a *attempt) bool { return !a.stopping() })
+	e.stopping = slices.DeleteFunc(attemptsOn(p.nodes), func(a *attempt) bool { return !a.stopping() })
 	return e
 }
 
