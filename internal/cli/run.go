@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/local"
 )
@@ -114,6 +115,7 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	if spec.Dir, err = os.Getwd(); err != nil {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
+	home.Anchor(spec.Environ, spec.Dir)
 	return spec, nil
 }
 

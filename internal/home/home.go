@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/gofrs/flock"
@@ -52,6 +53,16 @@ func find(shared Home) (Home, error) {
 	// Hosts often share a user's home directory, and must not share a database.
 	host, err := os.Hostname()
 	return Home(filepath.Join(state, "allot", host)), err
+}
+
+// Anchor makes a relative ALLOT_HOME in environ absolute, so that it names the same
+// folder to a process that runs in another directory than dir.
+func Anchor(environ []string, dir string) {
+	for i, entry := range environ {
+		if path, ok := strings.CutPrefix(entry, Variable+"="); ok && path != "" && !filepath.IsAbs(path) {
+			environ[i] = Variable + "=" + filepath.Join(dir, path)
+		}
+	}
 }
 
 // LoginFile returns the path of the saved login. It lies in ALLOT_HOME if that is

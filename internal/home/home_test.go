@@ -95,3 +95,18 @@ func TestOnlyAHomeThatRootMakesForAServerIsShared(t *testing.T) {
 		}
 	}
 }
+
+func TestAnchor(t *testing.T) {
+	for entry, want := range map[string]string{
+		"ALLOT_HOME=state":    "ALLOT_HOME=/work/state",
+		"ALLOT_HOME=../state": "ALLOT_HOME=/state",
+		"ALLOT_HOME=/state/":  "ALLOT_HOME=/state/",
+		"ALLOT_HOME=":         "ALLOT_HOME=",
+		"ALLOT_HOMES=state":   "ALLOT_HOMES=state",
+	} {
+		environ := []string{entry}
+		if Anchor(environ, "/work"); environ[0] != want {
+			t.Errorf("%s became %s, want %s", entry, environ[0], want)
+		}
+	}
+}

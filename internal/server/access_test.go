@@ -181,6 +181,19 @@ func TestANodesNameBelongsToOneCredential(t *testing.T) {
 	refused(t, errorOf(f.holding(f.token(workerToken, "")).joinAs("b")), connect.CodePermissionDenied, "belongs to token "+string(second.ID))
 }
 
+func TestRemoveFreesTheNameOfAWorkerThatNeverJoined(t *testing.T) {
+	f := newSecureFixture(t, "")
+	first, second := f.holding(f.token(workerToken, "")), f.holding(f.token(workerToken, ""))
+	faulty := offer(1, "not\x00text")
+	refused(t, errorOf(first.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: "a"}, faulty)), connect.CodeInvalidArgument, "is not UTF-8 text")
+	refused(t, errorOf(second.joinAs("a")), connect.CodePermissionDenied, "belongs to token")
+
+	nodes := allotv1.NewNodeServiceClient(f.http, baseURL)
+	must(nodes.RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "a"}))
+	refused(t, errorOf(nodes.RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "a"})), connect.CodeNotFound, "a")
+	must(second.joinAs("a"))
+}
+
 func TestAWorkerSpeaksOnlyForItsOwnAttempts(t *testing.T) {
 	f := newSecureFixture(t, "")
 	honest := must(f.holding(f.token(workerToken, "")).joinAs("a"))
