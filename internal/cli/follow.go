@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -158,16 +159,21 @@ func catchSignals() chan os.Signal {
 	return signals
 }
 
-// noteOutages makes api say when it waits for a server that has gone.
-func noteOutages(console *console) func(context.Context, int) {
+// noteOutages makes api say when it waits for a server that has gone, or cannot serve.
+func noteOutages(console *console) func(context.Context, int, error) {
 	var last atomic.Int64 // calls that lose the server together share one note
-	return func(_ context.Context, try int) {
+	return func(_ context.Context, try int, cause error) {
 		if try != noticedOutage {
 			return
 		}
-		if now := time.Now().UnixNano(); time.Duration(now-last.Swap(now)) > 2*moment {
-			console.note("lost the server; waiting for it to come back")
+		if now := time.Now().UnixNano(); time.Duration(now-last.Swap(now)) <= 2*moment {
+			return
 		}
+		reason := ""
+		if connect.IsWireError(cause) {
+			reason = " (" + describe(cause) + ")"
+		}
+		console.note("lost the server; waiting for it to come back%s", reason)
 	}
 }
 

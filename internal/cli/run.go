@@ -212,10 +212,10 @@ func untilSignal(ctx context.Context, signals chan os.Signal, delay time.Duratio
 }
 
 // reviving returns what brings the home's background cluster back if it dies.
-func (r *runner) reviving(api *client.Client) func(context.Context, int) {
+func (r *runner) reviving(api *client.Client) func(context.Context, int, error) {
 	noteOutage := noteOutages(r.console)
-	return func(ctx context.Context, try int) {
-		noteOutage(ctx, try)
+	return func(ctx context.Context, try int, cause error) {
+		noteOutage(ctx, try, cause)
 		if try%revivalEvery != 1 {
 			return
 		}

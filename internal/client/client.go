@@ -24,8 +24,9 @@ type Client struct {
 	allotv1.TokenServiceClient
 	Address Address
 	// OnOutage, if set before the first call, runs before each new try at a
-	// server that has gone. Its argument counts the tries of one outage from 1.
-	OnOutage func(ctx context.Context, try int)
+	// server that has gone. It counts the tries of one outage from 1, and is given
+	// the last one's error.
+	OnOutage func(ctx context.Context, try int, cause error)
 
 	route *route
 }

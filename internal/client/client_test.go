@@ -91,7 +91,7 @@ func TestRefusalIsNotRepeated(t *testing.T) {
 
 func TestServerNeverReachedIsNotWaitedFor(t *testing.T) {
 	c := New(Address{Socket: filepath.Join(t.TempDir(), "allot.sock")})
-	c.OnOutage = func(context.Context, int) { t.Fatal("it tried again") }
+	c.OnOutage = func(context.Context, int, error) { t.Fatal("it tried again") }
 	if _, err := c.ListNodes(t.Context(), &allotv1.ListNodesRequest{}); !errors.Is(err, ErrNoServer) {
 		t.Errorf("got %v", err)
 	}

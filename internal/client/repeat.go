@@ -84,7 +84,7 @@ func (c *Client) pause(ctx context.Context, try int, cause error) bool {
 	case <-time.After(min(firstPause<<min(try-1, 10), maxPause)):
 	}
 	if c.OnOutage != nil && !busy(cause) {
-		c.OnOutage(ctx, try)
+		c.OnOutage(ctx, try, cause)
 	}
 	return true
 }

@@ -1,0 +1,26 @@
+package cli
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+
+	"connectrpc.com/connect"
+)
+
+func TestAnOutageIsNotedOnceWithTheServersReason(t *testing.T) {
+	for want, cause := range map[string]error{
+		"allot: lost the server; waiting for it to come back (the disk is full)\n": connect.NewWireError(connect.CodeUnavailable, errors.New("the disk is full")),
+		"allot: lost the server; waiting for it to come back\n":                    connect.NewError(connect.CodeUnavailable, errors.New("connection refused")),
+	} {
+		var screen strings.Builder
+		noteOutage := noteOutages(&console{writers: [2]io.Writer{io.Discard, &screen}})
+		for try := 1; try <= 2*noticedOutage; try++ {
+			noteOutage(t.Context(), try, cause)
+		}
+		if screen.String() != want {
+			t.Errorf("got %q, want %q", screen.String(), want)
+		}
+	}
+}
