@@ -32,7 +32,7 @@ type classKey struct {
 	cpus   resource.Amount
 	memory resource.MiB
 	// rest is a hash of the node's kind and of its GPUs' remainders, in any order.
-	// Were two to collide, a task would get a worse seat, but still one that fits.
+	// A collision, at odds of 2^-64, could hide a seat, but never give one that does not fit.
 	rest uint64
 }
 

@@ -65,6 +65,7 @@ func (c *Cluster) Remove(n *Node) {
 	n.listings = nil
 	n.SetOpen(false)
 	c.packer.sort()
+	c.packer.closeBooks()
 	c.packer.resize(n, -1)
 	c.nodes = remove(c.nodes, n)
 }

@@ -80,8 +80,7 @@ func (k *packer) refresh() {
 	since := k.seen - k.madeAt.seen
 	renew := k.forecast == nil || since > min(epoch, k.madeAt.seen/2) || 2*max(then, now) > 3*min(then, now)
 	if renew || len(k.log) > 2*len(k.byKey)+epoch {
-		k.compact()
-		clear(k.books)
+		k.closeBooks()
 	}
 	if renew {
 		k.demand.Forget(epochsRemembered * epoch)
@@ -100,6 +99,12 @@ func (k *packer) refresh() {
 		k.prices, k.pricedAt = slices.Grow(k.prices[:0], maxModels)[:max(1, len(k.free))], k.seen
 		k.demand.ModelPrices(k.free, k.prices)
 	}
+}
+
+// closeBooks drops the books, and with them the need for the dead classes in the log.
+func (k *packer) closeBooks() {
+	k.compact()
+	clear(k.books)
 }
 
 // find returns the seat of least loss for a task of p.

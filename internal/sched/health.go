@@ -104,8 +104,7 @@ func (s *Scheduler) judgeNode(n *node) {
 	for _, k := range n.strikes {
 		chance, occasions = chance*k.chance(n), max(occasions, k.track.all.succeeded)
 	}
-	another := func(other *node) bool { return other != n && other.offered() }
-	if chance*float64(occasions) >= falseAlarms || !slices.ContainsFunc(n.partition.nodes, another) {
+	if chance*float64(occasions) >= falseAlarms || !n.partition.canSpareANode() {
 		return
 	}
 	s.restate(n, func() {
@@ -114,6 +113,20 @@ func (s *Scheduler) judgeNode(n *node) {
 	})
 	n.strikes = nil
 	s.awaitReturn(n)
+}
+
+// canSpareANode reports whether one more node may be set aside. The evidence is
+// users' exit codes, so they must not be able to close much of the partition.
+func (p *partition) canSpareANode() bool {
+	offered, aside := 0, 0
+	for _, n := range p.nodes {
+		if n.offered() {
+			offered++
+		} else if !n.AsideUntil.IsZero() {
+			aside++
+		}
+	}
+	return offered > 1 && aside < max(1, (offered+aside)/4)
 }
 
 // awaitReturn gives a node that is set aside another chance when its time is up.
