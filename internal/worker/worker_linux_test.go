@@ -233,9 +233,10 @@ func TestKilledSupervisor(t *testing.T) {
 	kill()
 	check(t, syscall.Kill(unseen[0], syscall.SIGKILL))
 	c.start()
-	if second := c.joined(); second.Ledger == first.Ledger || len(second.Attempts) > 0 || alive(unseen...) || !c.isClean() {
+	if second := c.joined(); second.Ledger == first.Ledger || len(second.Attempts) > 0 || alive(unseen...) {
 		t.Errorf("joined with %v; alive: %v", second.Join, alive(unseen...))
 	}
+	eventually(t, "nothing is left but a spare", c.isAtRest)
 }
 
 func TestRebootRenewsTheLedger(t *testing.T) {
@@ -264,9 +265,10 @@ func TestAnotherStore(t *testing.T) {
 	c.set(func() { c.store = "second" })
 	c.listen()
 	second := c.joined()
-	if len(second.Attempts) > 0 || alive(pids[1:]...) || !c.isClean() {
+	if len(second.Attempts) > 0 || alive(pids[1:]...) {
 		t.Errorf("joined with %v; alive: %v", second.Join, alive(pids[1:]...))
 	}
+	eventually(t, "nothing is left but a spare", c.isAtRest)
 	second.send(c.order(2, "echo new"))
 	second.wantResult(2, exited, "new\n")
 }
