@@ -1,0 +1,25 @@
+package config
+
+// Engine is the settings of a pool's engine: one field is set. They are stored as
+// JSON, so that a pool that has left the file can still return its workers.
+type Engine struct {
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
+	Mesos      *Mesos      `json:"mesos,omitempty"`
+	Slurm      *Slurm      `json:"slurm,omitempty"`
+}
+
+var engineNames = []string{"kubernetes", "mesos", "slurm"}
+
+// readEngine reads the block that has an engine's name as its key. It is blank if
+// the pool has none.
+func readEngine(block value) (engine Engine) {
+	switch block.key {
+	case "kubernetes":
+		engine.Kubernetes = new(readKubernetes(block))
+	case "mesos":
+		engine.Mesos = new(readMesos(block))
+	case "slurm":
+		engine.Slurm = new(readSlurm(block))
+	}
+	return engine
+}

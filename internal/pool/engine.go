@@ -1,0 +1,111 @@
+// Package pool decides when to borrow workers from an engine and when to return
+// them. The packages below it only talk to their engines.
+package pool
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Engine starts and stops one pool's workers. It decides nothing and retries
+// nothing: its caller compares List with what it wants, and calls again, with
+// back-off. Calls come one at a time, each with a deadline. An error is shown to
+// users as it is, so it carries the engine's own message.
+type Engine interface {
+	// Start asks for a worker, whose name has never been used before. Once it has
+	// returned nil, List has that worker. After an error the worker is stopped, in
+	// case it was made after all.
+	Start(ctx context.Context, worker Worker) error
+
+	// Stop ends a worker in any phase, and removes all that was made for it. It need
+	// not wait, and is called again for as long as List has the worker. An unknown
+	// name is no error.
+	Stop(ctx context.Context, name string) error
+
+	// List returns this pool's workers in this cluster, those that an earlier server
+	// started included. One that it leaves out is taken to be gone, so it fails if it
+	// cannot tell.
+	List(ctx context.Context) ([]Status, error)
+
+	// Close leaves the workers running, for the next server to adopt.
+	Close()
+}
+
+// Retirer is an Engine that leaves something behind besides workers.
+type Retirer interface {
+	// Retire removes that, when the pool has left the server file and List is empty.
+	Retire(ctx context.Context) error
+}
+
+// Worker is a worker to start.
+type Worker struct {
+	// Name is its node's name, and a DNS label: lower-case letters, digits and
+	// hyphens, 63 at most.
+	Name string
+	// Size is what to ask the engine for.
+	Size Size
+	// Args follow the path of allot on the command line, and begin with "worker". An
+	// engine adds --container if tasks run in an image, and --until if it limits time.
+	Args []string
+	// Env is added to the worker's environment. It holds the token, so it is never put
+	// on a command line. The worker keeps its files in a folder that it makes in
+	// ALLOT_HOME, or else in TMPDIR.
+	Env map[string]string
+}
+
+// Size is the room that one worker takes in its engine.
+type Size struct {
+	CPUs    resource.Amount
+	Memory  resource.MiB // with any overhead
+	Devices []Devices    // sorted by name
+}
+
+// Devices is a number of whole devices of one kind.
+type Devices struct {
+	Name   resource.Name
+	Count  int
+	Vendor string // such as nvidia.com; empty if the pool does not say
+}
+
+// Phase is how far a worker has come in its engine.
+type Phase string
+
+// The phases. A worker that the engine is ending is Running until its processes
+// are gone or out of reach.
+const (
+	Pending Phase = "pending"
+	Running Phase = "running"
+	Ended   Phase = "ended"
+)
+
+// Status is what an engine knows of one worker.
+type Status struct {
+	Name   string
+	Phase  Phase
+	Reason string // in the engine's own words: why it is pending, or why it ended
+}
+
+// Host is what the server gives an engine. A constructor takes it with the engine's
+// settings, does not wait for the network, and is called again if it fails.
+type Host struct {
+	Pool string // a DNS label of at most 40 characters
+	// Cluster is 12 hexadecimal digits, the same for all servers of one store. An engine
+	// marks its workers with Cluster and Pool, and touches no others.
+	Cluster string
+	Memory  Memory
+	// Changed has List called soon, where otherwise it is called every few seconds while
+	// there are workers. It never blocks.
+	Changed func()
+	Log     *slog.Logger
+}
+
+// Memory is a short text that outlasts restarts and failovers. It is safe for
+// concurrent use.
+type Memory interface {
+	// Recall returns what was last remembered for the pool, or nothing.
+	Recall() string
+	// Remember returns once text is stored.
+	Remember(ctx context.Context, text string) error
+}
