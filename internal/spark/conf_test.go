@@ -77,7 +77,7 @@ func executorConf(settings string) Conf {
 
 func TestRequests(t *testing.T) {
 	for settings, want := range map[string]Request{
-		"gpu.amount=+2 gpu.discoveryScript=s gpu.vendor=v": {Amount: 2, Script: "s"},
+		"gpu.amount=+2 gpu.discoveryScript=s gpu.vendor=v": {Amount: 2, Script: "s", Vendor: "v"},
 		"gpu.amount=-1":                  {},
 		"gpu.amount=0 gpu.addresses=0":   {},
 		"gpu.count=2":                    {Amount: 2},

@@ -37,7 +37,9 @@ const (
 )
 
 // ResourcesFileKey returns the key that names c's resources file.
-func (c Component) ResourcesFileKey() string { return string(c) + ".resourcesFile" }
+func (c Component) ResourcesFileKey() string { return c.key("resourcesFile") }
+
+func (c Component) key(name string) string { return string(c) + "." + name }
 
 func (c Component) resourcePrefix() string { return string(c) + ".resource." }
 
@@ -48,6 +50,7 @@ type Request struct {
 	Spelling  string   // the name as the keys have it, which a script must repeat
 	Amount    int      // zero if none is asked for
 	Script    string   // the path of the discovery script, if any
+	Vendor    string   // the domain of the Kubernetes device plugin, if given
 	Addresses []string // nil unless the keys list them
 }
 
@@ -118,7 +121,7 @@ func (r *Request) read(conf Conf) error {
 	if hasAmount && r.Amount == 0 {
 		r.Addresses = nil
 	}
-	r.Script = conf[r.ScriptKey()]
+	r.Script, r.Vendor = conf[r.ScriptKey()], conf[r.key(vendorField)]
 	return nil
 }
 
