@@ -30,7 +30,9 @@ type Request struct {
 	Adopt bool `protobuf:"varint,1,opt,name=adopt" json:"adopt,omitempty"`
 	// From a task, with no call number. A BarrierAnswer follows. To withdraw the
 	// call, the task shuts its side of the connection.
-	Call          *BarrierCall `protobuf:"bytes,2,opt,name=call" json:"call,omitempty"`
+	Call *BarrierCall `protobuf:"bytes,2,opt,name=call" json:"call,omitempty"`
+	// From a worker. Frames of allot.v1 follow in both directions, the supervisor's first.
+	Opening       *Opening `protobuf:"bytes,3,opt,name=opening" json:"opening,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -75,6 +77,13 @@ func (x *Request) GetAdopt() bool {
 func (x *Request) GetCall() *BarrierCall {
 	if x != nil {
 		return x.Call
+	}
+	return nil
+}
+
+func (x *Request) GetOpening() *Opening {
+	if x != nil {
+		return x.Opening
 	}
 	return nil
 }
@@ -424,10 +433,11 @@ var File_wire_supervisor_proto protoreflect.FileDescriptor
 const file_wire_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"\x15wire/supervisor.proto\x12\n" +
-	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x0fwire/wire.proto\"L\n" +
+	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x0fwire/wire.proto\"{\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05adopt\x18\x01 \x01(\bR\x05adopt\x12+\n" +
-	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\"\x89\x02\n" +
+	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12-\n" +
+	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\"\x89\x02\n" +
 	"\tDirective\x12'\n" +
 	"\x05terms\x18\x01 \x01(\v2\x11.allot.wire.TermsR\x05terms\x12\x16\n" +
 	"\x06forget\x18\x02 \x03(\x03R\x06forget\x12'\n" +
@@ -475,27 +485,29 @@ var file_wire_supervisor_proto_goTypes = []any{
 	(*Status)(nil),              // 3: allot.wire.Status
 	(*Ended)(nil),               // 4: allot.wire.Ended
 	(*BarrierCall)(nil),         // 5: allot.wire.BarrierCall
-	(*Order)(nil),               // 6: allot.wire.Order
-	(*BarrierAnswer)(nil),       // 7: allot.wire.BarrierAnswer
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
-	(*Result)(nil),              // 9: allot.wire.Result
+	(*Opening)(nil),             // 6: allot.wire.Opening
+	(*Order)(nil),               // 7: allot.wire.Order
+	(*BarrierAnswer)(nil),       // 8: allot.wire.BarrierAnswer
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*Result)(nil),              // 10: allot.wire.Result
 }
 var file_wire_supervisor_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
-	2,  // 1: allot.wire.Directive.terms:type_name -> allot.wire.Terms
-	6,  // 2: allot.wire.Directive.start:type_name -> allot.wire.Order
-	6,  // 3: allot.wire.Directive.amend:type_name -> allot.wire.Order
-	7,  // 4: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
-	8,  // 5: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
-	8,  // 6: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
-	5,  // 7: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
-	4,  // 8: allot.wire.Status.ended:type_name -> allot.wire.Ended
-	9,  // 9: allot.wire.Ended.result:type_name -> allot.wire.Result
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	6,  // 1: allot.wire.Request.opening:type_name -> allot.wire.Opening
+	2,  // 2: allot.wire.Directive.terms:type_name -> allot.wire.Terms
+	7,  // 3: allot.wire.Directive.start:type_name -> allot.wire.Order
+	7,  // 4: allot.wire.Directive.amend:type_name -> allot.wire.Order
+	8,  // 5: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
+	9,  // 6: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
+	9,  // 7: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
+	5,  // 8: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
+	4,  // 9: allot.wire.Status.ended:type_name -> allot.wire.Ended
+	10, // 10: allot.wire.Ended.result:type_name -> allot.wire.Result
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_wire_supervisor_proto_init() }

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	v1 "github.com/allot/allot/api/allot/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -93,7 +94,8 @@ type WorkerMessage struct {
 	// Each follows all of its attempt's output, and its port.
 	Results []*Result `protobuf:"bytes,6,rep,name=results" json:"results,omitempty"`
 	// A rising number, sent at least four times a lease; zero for none.
-	Renewal       int64 `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
+	Renewal       int64     `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
+	Packets       []*Packet `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +179,13 @@ func (x *WorkerMessage) GetRenewal() int64 {
 	return 0
 }
 
+func (x *WorkerMessage) GetPackets() []*Packet {
+	if x != nil {
+		return x.Packets
+	}
+	return nil
+}
+
 type ServerMessage struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Welcome *Welcome               `protobuf:"bytes,1,opt,name=welcome" json:"welcome,omitempty"`
@@ -191,6 +200,7 @@ type ServerMessage struct {
 	Renewed int64 `protobuf:"varint,6,opt,name=renewed" json:"renewed,omitempty"`
 	// With joined: output that need not be sent again.
 	Received      []*Received `protobuf:"bytes,7,rep,name=received" json:"received,omitempty"`
+	Packets       []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,6 +280,13 @@ func (x *ServerMessage) GetRenewed() int64 {
 func (x *ServerMessage) GetReceived() []*Received {
 	if x != nil {
 		return x.Received
+	}
+	return nil
+}
+
+func (x *ServerMessage) GetPackets() []*Packet {
+	if x != nil {
+		return x.Packets
 	}
 	return nil
 }
@@ -464,7 +481,9 @@ type Join struct {
 	// Running, or ended with a result that has not been acknowledged.
 	Attempts []int64 `protobuf:"varint,8,rep,packed,name=attempts" json:"attempts,omitempty"`
 	// The only users whose tasks it runs, sorted; empty for all.
-	Users         []string `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
+	Users []string `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
+	// It understands packets.
+	Tunnels       bool `protobuf:"varint,10,opt,name=tunnels" json:"tunnels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -560,6 +579,13 @@ func (x *Join) GetUsers() []string {
 		return x.Users
 	}
 	return nil
+}
+
+func (x *Join) GetTunnels() bool {
+	if x != nil {
+		return x.Tunnels
+	}
+	return false
 }
 
 type Device struct {
@@ -729,7 +755,11 @@ type Launch struct {
 	// End it when the node's lease ends, and never begin it after that.
 	StopOnDisconnect bool `protobuf:"varint,8,opt,name=stop_on_disconnect,json=stopOnDisconnect" json:"stop_on_disconnect,omitempty"`
 	// Unset for the worker's.
-	Umask         *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
+	Umask *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
+	// Its stdin and output belong to a stream.
+	Stdin bool `protobuf:"varint,10,opt,name=stdin" json:"stdin,omitempty"`
+	// With stdin: it gets a terminal, whose first size is taken out of COLUMNS and LINES in env.
+	Terminal      bool `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -825,6 +855,20 @@ func (x *Launch) GetUmask() uint32 {
 		return *x.Umask
 	}
 	return 0
+}
+
+func (x *Launch) GetStdin() bool {
+	if x != nil {
+		return x.Stdin
+	}
+	return false
+}
+
+func (x *Launch) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
 }
 
 type Rendezvous struct {
@@ -1219,12 +1263,135 @@ func (x *BarrierAnswer) GetFailure() string {
 	return ""
 }
 
+// Packet belongs to a tunnel, which the server opens for one call of Attach, and
+// which ends with the session. It has one of the last three fields.
+type Packet struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tunnel        int64                  `protobuf:"varint,1,opt,name=tunnel" json:"tunnel,omitempty"`
+	Opening       *Opening               `protobuf:"bytes,2,opt,name=opening" json:"opening,omitempty"`
+	Frame         *v1.Frame              `protobuf:"bytes,3,opt,name=frame" json:"frame,omitempty"`
+	Closed        bool                   `protobuf:"varint,4,opt,name=closed" json:"closed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Packet) Reset() {
+	*x = Packet{}
+	mi := &file_wire_wire_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Packet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Packet) ProtoMessage() {}
+
+func (x *Packet) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Packet.ProtoReflect.Descriptor instead.
+func (*Packet) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Packet) GetTunnel() int64 {
+	if x != nil {
+		return x.Tunnel
+	}
+	return 0
+}
+
+func (x *Packet) GetOpening() *Opening {
+	if x != nil {
+		return x.Opening
+	}
+	return nil
+}
+
+func (x *Packet) GetFrame() *v1.Frame {
+	if x != nil {
+		return x.Frame
+	}
+	return nil
+}
+
+func (x *Packet) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+type Opening struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Stream *v1.Opening            `protobuf:"bytes,1,opt,name=stream" json:"stream,omitempty"`
+	// How long a command or a connection is kept for a caller who has gone without a word.
+	Patience      *durationpb.Duration `protobuf:"bytes,2,opt,name=patience" json:"patience,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Opening) Reset() {
+	*x = Opening{}
+	mi := &file_wire_wire_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Opening) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Opening) ProtoMessage() {}
+
+func (x *Opening) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Opening.ProtoReflect.Descriptor instead.
+func (*Opening) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Opening) GetStream() *v1.Opening {
+	if x != nil {
+		return x.Stream
+	}
+	return nil
+}
+
+func (x *Opening) GetPatience() *durationpb.Duration {
+	if x != nil {
+		return x.Patience
+	}
+	return nil
+}
+
 var File_wire_wire_proto protoreflect.FileDescriptor
 
 const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x0fwire/wire.proto\x12\n" +
-	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa9\x02\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd7\x02\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -1232,7 +1399,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x06output\x18\x04 \x03(\v2\x12.allot.wire.OutputR\x06output\x12-\n" +
 	"\x05calls\x18\x05 \x03(\v2\x17.allot.wire.BarrierCallR\x05calls\x12,\n" +
 	"\aresults\x18\x06 \x03(\v2\x12.allot.wire.ResultR\aresults\x12\x18\n" +
-	"\arenewal\x18\a \x01(\x03R\arenewal\"\xa6\x02\n" +
+	"\arenewal\x18\a \x01(\x03R\arenewal\x12,\n" +
+	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\"\xd4\x02\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -1240,7 +1408,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aanswers\x18\x04 \x03(\v2\x19.allot.wire.BarrierAnswerR\aanswers\x12\"\n" +
 	"\facknowledged\x18\x05 \x03(\x03R\facknowledged\x12\x18\n" +
 	"\arenewed\x18\x06 \x01(\x03R\arenewed\x120\n" +
-	"\breceived\x18\a \x03(\v2\x14.allot.wire.ReceivedR\breceived\"<\n" +
+	"\breceived\x18\a \x03(\v2\x14.allot.wire.ReceivedR\breceived\x12,\n" +
+	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\"<\n" +
 	"\bReceived\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"Q\n" +
@@ -1251,7 +1420,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aWelcome\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
-	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xd4\x02\n" +
+	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xee\x02\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -1262,7 +1431,9 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\adevices\x18\x06 \x03(\v2\x12.allot.wire.DeviceR\adevices\x12\x16\n" +
 	"\x06ledger\x18\a \x01(\tR\x06ledger\x12\x1a\n" +
 	"\battempts\x18\b \x03(\x03R\battempts\x12\x14\n" +
-	"\x05users\x18\t \x03(\tR\x05users\x1a9\n" +
+	"\x05users\x18\t \x03(\tR\x05users\x12\x18\n" +
+	"\atunnels\x18\n" +
+	" \x01(\bR\atunnels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
@@ -1278,7 +1449,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\x9d\x02\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\xcf\x02\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -1290,7 +1461,10 @@ const file_wire_wire_proto_rawDesc = "" +
 	"rendezvous\x12\x12\n" +
 	"\x04user\x18\a \x01(\tR\x04user\x12,\n" +
 	"\x12stop_on_disconnect\x18\b \x01(\bR\x10stopOnDisconnect\x12\x1b\n" +
-	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\"4\n" +
+	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x14\n" +
+	"\x05stdin\x18\n" +
+	" \x01(\bR\x05stdin\x12\x1a\n" +
+	"\bterminal\x18\v \x01(\bR\bterminal\"4\n" +
 	"\n" +
 	"Rendezvous\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
@@ -1318,7 +1492,15 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
 	"\x04call\x18\x02 \x01(\x05R\x04call\x12\x16\n" +
 	"\x06values\x18\x03 \x03(\tR\x06values\x12\x18\n" +
-	"\afailure\x18\x04 \x01(\tR\afailure*s\n" +
+	"\afailure\x18\x04 \x01(\tR\afailure\"\x8e\x01\n" +
+	"\x06Packet\x12\x16\n" +
+	"\x06tunnel\x18\x01 \x01(\x03R\x06tunnel\x12-\n" +
+	"\aopening\x18\x02 \x01(\v2\x13.allot.wire.OpeningR\aopening\x12%\n" +
+	"\x05frame\x18\x03 \x01(\v2\x0f.allot.v1.FrameR\x05frame\x12\x16\n" +
+	"\x06closed\x18\x04 \x01(\bR\x06closed\"k\n" +
+	"\aOpening\x12)\n" +
+	"\x06stream\x18\x01 \x01(\v2\x11.allot.v1.OpeningR\x06stream\x125\n" +
+	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience*s\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x12\n" +
@@ -1341,7 +1523,7 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                   // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),         // 1: allot.wire.WorkerMessage
@@ -1359,9 +1541,13 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Result)(nil),                // 13: allot.wire.Result
 	(*BarrierCall)(nil),           // 14: allot.wire.BarrierCall
 	(*BarrierAnswer)(nil),         // 15: allot.wire.BarrierAnswer
-	nil,                           // 16: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Packet)(nil),                // 16: allot.wire.Packet
+	(*Opening)(nil),               // 17: allot.wire.Opening
+	nil,                           // 18: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*v1.Frame)(nil),              // 21: allot.v1.Frame
+	(*v1.Opening)(nil),            // 22: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	4,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
@@ -1370,27 +1556,33 @@ var file_wire_wire_proto_depIdxs = []int32{
 	12, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
 	14, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
 	13, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	5,  // 6: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	8,  // 7: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	15, // 8: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	3,  // 9: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	17, // 10: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	16, // 11: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	7,  // 12: allot.wire.Join.devices:type_name -> allot.wire.Device
-	9,  // 13: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	17, // 14: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	17, // 15: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	7,  // 16: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	10, // 17: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	0,  // 18: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	18, // 19: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	1,  // 20: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	2,  // 21: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	21, // [21:22] is the sub-list for method output_type
-	20, // [20:21] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	16, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	5,  // 7: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	8,  // 8: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	15, // 9: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	3,  // 10: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	16, // 11: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	19, // 12: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	18, // 13: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	7,  // 14: allot.wire.Join.devices:type_name -> allot.wire.Device
+	9,  // 15: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	19, // 16: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	19, // 17: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	7,  // 18: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	10, // 19: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	0,  // 20: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	20, // 21: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	17, // 22: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	21, // 23: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	22, // 24: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	19, // 25: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	1,  // 26: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	2,  // 27: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	27, // [27:28] is the sub-list for method output_type
+	26, // [26:27] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -1404,7 +1596,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
