@@ -58,7 +58,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newDiscoverCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
-	root.AddCommand(newVersionCommand(), newDaemonCommand())
+	root.AddCommand(newVersionCommand(), newDaemonCommand(), newCopySelfCommand())
 	return root
 }
 

@@ -6,13 +6,14 @@ import (
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/pool/kubernetes"
 )
 
 // Open returns the engine whose settings are given.
 func Open(settings config.Engine, host pool.Host) (pool.Engine, error) {
 	switch {
 	case settings.Kubernetes != nil:
-		// kubernetes.New(*settings.Kubernetes, host)
+		return kubernetes.New(*settings.Kubernetes, host)
 	case settings.Mesos != nil:
 		// mesos.New(*settings.Mesos, host)
 	case settings.Slurm != nil:

@@ -1,0 +1,156 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth-provider that kubectl still has
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/allot/allot/internal/config"
+)
+
+// api makes every call that a pool needs, and so says what its role must allow.
+type api struct {
+	client             *rest.RESTClient
+	context, namespace string
+	selector           string // of the pool's pods
+}
+
+func connect(settings config.Kubernetes, selector string, log *slog.Logger) (*api, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = settings.Kubeconfig, nil, false
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: settings.Context}
+	overrides.Context.Namespace = settings.Namespace
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+	access, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, fmt.Errorf("no cluster is named in %v, and the server is not in a pod: set kubeconfig", rules.GetLoadingPrecedence())
+	} else if err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	file, fileErr := loader.RawConfig()
+	namespace, _, namespaceErr := loader.Namespace()
+	client, clientErr := newClient(access, log)
+	if err := cmp.Or(fileErr, namespaceErr, clientErr); err != nil {
+		return nil, fmt.Errorf("kubeconfig: %w", err)
+	}
+	return &api{client, cmp.Or(settings.Context, file.CurrentContext), namespace, selector}, nil
+}
+
+func newClient(access *rest.Config, log *slog.Logger) (*rest.RESTClient, error) {
+	core := schema.GroupVersion{Version: "v1"}
+	errorsOnly := runtime.NewScheme()
+	errorsOnly.AddUnversionedTypes(core, &metav1.Status{})
+	access.APIPath, access.GroupVersion = "/api", &core
+	access.NegotiatedSerializer = serializer.NewCodecFactory(errorsOnly).WithoutConversion()
+	access.ContentType, access.UserAgent = runtime.ContentTypeJSON, "allot"
+	access.QPS = -1 // calls come one at a time, and the API server says when they are too many
+	access.WarningHandler = &warnings{log: log}
+	if access.ExecProvider != nil {
+		access.ExecProvider.StdinUnavailable = true
+	}
+	return rest.RESTClientFor(access)
+}
+
+func (a *api) request(verb, kind string) *rest.Request {
+	return a.client.Verb(verb).Namespace(a.namespace).Resource(kind)
+}
+
+// call makes a request, and decodes the answer into result unless that is nil.
+func (a *api) call(ctx context.Context, doing string, request *rest.Request, result any) error {
+	answer := request.Do(ctx)
+	err := answer.Error()
+	if body, _ := answer.Raw(); err == nil && result != nil {
+		err = json.Unmarshal(body, result)
+	}
+	if err != nil {
+		return fmt.Errorf("%s at %s: %w", doing, request.URL().Host, err)
+	}
+	return nil
+}
+
+// create has the API server refuse a field that it does not know, which it would drop.
+func (a *api) create(kind string, body []byte) *rest.Request {
+	return a.request("POST", kind).Param("fieldValidation", "Strict").Body(body)
+}
+
+func (a *api) createPod(ctx context.Context, wanted manifest) (made pod, err error) {
+	err = a.call(ctx, "creating a pod", a.create("pods", encode(wanted)), &made)
+	return made, err
+}
+
+func (a *api) createSecret(ctx context.Context, wanted manifest) error {
+	return a.call(ctx, "creating a secret", a.create("secrets", encode(wanted)), nil)
+}
+
+// checkNamespace fails if there is no such namespace, which to a listing looks empty.
+// A dry run needs no right to read namespaces.
+func (a *api) checkNamespace(ctx context.Context) error {
+	probe := manifest{APIVersion: "v1", Kind: "Secret", Metadata: metav1.ObjectMeta{GenerateName: "allot-"}}
+	err := a.call(ctx, "looking for the namespace", a.create("secrets", encode(probe)).Param("dryRun", "All"), nil)
+	if apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
+func (a *api) deletePod(ctx context.Context, p pod) error {
+	options := metav1.DeleteOptions{
+		Preconditions:     &metav1.Preconditions{UID: &p.Metadata.UID},
+		PropagationPolicy: new(metav1.DeletePropagationBackground),
+	}
+	return a.call(ctx, "deleting a pod", a.request("DELETE", "pods").Name(p.Metadata.Name).Body(encode(options)), nil)
+}
+
+type podList struct {
+	Kind     string
+	Metadata metav1.ListMeta
+	Items    []pod
+}
+
+// listPods returns the pool's pods, or those of them that a field selector names.
+func (a *api) listPods(ctx context.Context, fields string) (found podList, err error) {
+	request := a.request("GET", "pods").Param("labelSelector", a.selector)
+	if fields != "" {
+		request.Param("fieldSelector", fields)
+	}
+	if err = a.call(ctx, "listing pods", request, &found); err == nil && found.Kind != "PodList" {
+		err = errors.New(request.URL().Host + " does not answer as Kubernetes does")
+	}
+	return found, err
+}
+
+// watchLife bounds how long a watch that has silently died can be believed.
+const watchLife = 5 * time.Minute
+
+// watchPods returns the stream of what has happened to the pool's pods since a listing.
+func (a *api) watchPods(ctx context.Context, since string) (io.ReadCloser, error) {
+	return a.request("GET", "pods").Param("labelSelector", a.selector).Param("watch", "true").
+		Param("resourceVersion", since).Param("timeoutSeconds", fmt.Sprint(watchLife.Seconds())).Stream(ctx)
+}
+
+// warnings logs what the API server warns of, but not again for each pod.
+type warnings struct {
+	log  *slog.Logger
+	last string
+}
+
+func (w *warnings) HandleWarningHeader(_ int, _, text string) {
+	if text != w.last {
+		w.last = text
+		w.log.Warn("Kubernetes warns", "warning", text)
+	}
+}

@@ -1,0 +1,199 @@
+package kubernetes
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/resource"
+)
+
+// CopyCommand is the command by which allot copies itself to the path that follows.
+const CopyCommand = "copy-self"
+
+// Where a pod has allot, and the worker's files.
+const (
+	binDir  = "/.allot/bin"
+	binary  = binDir + "/allot"
+	homeDir = "/.allot/home"
+)
+
+// manifest is a pod or a Secret to make.
+type manifest struct {
+	APIVersion string            `json:"apiVersion"`
+	Kind       string            `json:"kind"`
+	Metadata   metav1.ObjectMeta `json:"metadata"`
+	Spec       json.RawMessage   `json:"spec,omitempty"`
+	StringData map[string]string `json:"stringData,omitempty"`
+	Immutable  bool              `json:"immutable,omitempty"`
+}
+
+// What allot writes of a pod's spec.
+type (
+	podSpec struct {
+		RestartPolicy                string      `json:"restartPolicy"`
+		AutomountServiceAccountToken bool        `json:"automountServiceAccountToken"`
+		EnableServiceLinks           bool        `json:"enableServiceLinks"`
+		ActiveDeadlineSeconds        int64       `json:"activeDeadlineSeconds,omitempty"`
+		InitContainers               []container `json:"initContainers"`
+		Containers                   []container `json:"containers"`
+		Volumes                      []volume    `json:"volumes"`
+	}
+	container struct {
+		Name                     string          `json:"name"`
+		Image                    string          `json:"image"`
+		Command                  []string        `json:"command,omitempty"`
+		Args                     []string        `json:"args"`
+		Env                      []variable      `json:"env,omitempty"`
+		Resources                resources       `json:"resources"`
+		VolumeMounts             []mount         `json:"volumeMounts"`
+		SecurityContext          json.RawMessage `json:"securityContext,omitempty"`
+		TerminationMessagePolicy string          `json:"terminationMessagePolicy"`
+	}
+	variable struct {
+		Name      string `json:"name"`
+		Value     string `json:"value,omitempty"`
+		ValueFrom struct {
+			SecretKeyRef struct {
+				Name string `json:"name"`
+				Key  string `json:"key"`
+			} `json:"secretKeyRef"`
+		} `json:"valueFrom,omitzero"`
+	}
+	resources struct {
+		Requests quantities `json:"requests,omitempty"`
+		Limits   quantities `json:"limits,omitempty"`
+	}
+	quantities map[string]json.RawMessage // pod_spec may give a number or a text
+	mount      struct {
+		Name      string `json:"name"`
+		MountPath string `json:"mountPath"`
+		ReadOnly  bool   `json:"readOnly,omitempty"`
+	}
+	volume struct {
+		Name     string   `json:"name"`
+		EmptyDir struct{} `json:"emptyDir"`
+	}
+)
+
+// unprivileged is all that the restricted Pod Security Standard asks of a container itself.
+const unprivileged = `{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}`
+
+// newPod returns the pod of a worker. Its Secret has the same name.
+func newPod(settings config.Kubernetes, worker pool.Worker, own map[string]string, now time.Time) (manifest, error) {
+	size, err := sizeOf(worker.Size, settings.ResourceNames)
+	if err != nil {
+		return manifest{}, err
+	}
+	spec := podSpec{
+		RestartPolicy: "Never",
+		InitContainers: []container{{
+			Name: config.InitContainer, Image: settings.AllotImage, Args: []string{CopyCommand, binary},
+			VolumeMounts:    []mount{{Name: "allot-bin", MountPath: binDir}},
+			SecurityContext: json.RawMessage(unprivileged), TerminationMessagePolicy: "FallbackToLogsOnError",
+		}},
+		Containers: []container{{
+			Name: config.WorkerContainer, Image: settings.Image, Command: []string{binary},
+			Args: literal(append(slices.Clone(worker.Args), "--container")), Env: environment(worker), Resources: size,
+			VolumeMounts:             []mount{{Name: "allot-bin", MountPath: binDir, ReadOnly: true}, {Name: "allot-home", MountPath: homeDir}},
+			TerminationMessagePolicy: "FallbackToLogsOnError",
+		}},
+		Volumes: []volume{{Name: "allot-bin"}, {Name: "allot-home"}},
+	}
+	spec.allowFor(settings.PodSpec, now)
+
+	labels := map[string]string{"app.kubernetes.io/managed-by": "allot"}
+	maps.Copy(labels, settings.Labels)
+	maps.Copy(labels, own)
+	return manifest{
+		APIVersion: "v1", Kind: "Pod",
+		Metadata: metav1.ObjectMeta{Name: worker.Name, Labels: labels, Annotations: settings.Annotations},
+		Spec:     merge("spec", encode(spec), settings.PodSpec),
+	}, nil
+}
+
+// allowFor sets what follows from pod_spec, before that is merged in.
+func (s *podSpec) allowFor(patch json.RawMessage, now time.Time) {
+	var merged podSpec
+	if json.Unmarshal(merge("spec", encode(s), patch), &merged) != nil || len(merged.Containers) == 0 {
+		return // the API server will say what is wrong
+	}
+	// A quota or a LimitRange asks the same of every container. A pod takes the
+	// larger of the two containers' amounts, not their sum.
+	worker := merged.Containers[0].Resources
+	s.InitContainers[0].Resources = resources{worker.Requests.withoutDevices(), worker.Limits.withoutDevices()}
+	// The deadline counts from the pod's start, so this errs on the early side.
+	if merged.ActiveDeadlineSeconds > 0 {
+		until := time.Unix(now.Unix()+merged.ActiveDeadlineSeconds, 0)
+		s.Containers[0].Args = append(s.Containers[0].Args, "--until", until.UTC().Format(time.RFC3339))
+	}
+}
+
+func (q quantities) withoutDevices() quantities {
+	maps.DeleteFunc(q, func(name string, _ json.RawMessage) bool { return name != "cpu" && name != "memory" })
+	return q
+}
+
+// sizeOf sets no limit on CPUs, which in allot are a weight.
+func sizeOf(size pool.Size, names map[resource.Name]string) (resources, error) {
+	const milli = resource.One / 1000
+	r := resources{quantities{"cpu": encode(fmt.Sprintf("%dm", (size.CPUs+milli-1)/milli))}, quantities{}}
+	if size.Memory > 0 {
+		r.Requests["memory"] = encode(fmt.Sprintf("%dMi", size.Memory))
+		r.Limits["memory"] = r.Requests["memory"]
+	}
+	for _, devices := range size.Devices {
+		name := names[devices.Name]
+		switch {
+		case name != "":
+		case devices.Vendor != "":
+			name = devices.Vendor + "/" + string(devices.Name)
+		case devices.Name == resource.GPU:
+			name = "nvidia.com/gpu"
+		default:
+			return r, fmt.Errorf("the device %s has no name in Kubernetes: add resource_names: {%[1]s: VENDOR/%[1]s}", devices.Name)
+		}
+		r.Limits[name] = encode(fmt.Sprint(devices.Count))
+	}
+	return r, nil
+}
+
+func environment(worker pool.Worker) []variable {
+	env := []variable{{Name: home.Variable, Value: homeDir}}
+	// CUDA's images set this to all, which shows a pod that asked for none every GPU of its node.
+	if !slices.ContainsFunc(worker.Size.Devices, func(d pool.Devices) bool { return d.Name == resource.GPU && d.Count > 0 }) {
+		env = append(env, variable{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
+	}
+	for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
+		secret := variable{Name: name}
+		secret.ValueFrom.SecretKeyRef.Name, secret.ValueFrom.SecretKeyRef.Key = worker.Name, name
+		env = append(env, secret)
+	}
+	return env
+}
+
+// literal keeps the kubelet from replacing $(NAME) in args.
+func literal(args []string) []string {
+	for i, arg := range args {
+		args[i] = strings.ReplaceAll(arg, "$", "$$")
+	}
+	return args
+}
+
+func newSecret(owner pod, env, labels map[string]string) manifest {
+	return manifest{
+		APIVersion: "v1", Kind: "Secret", StringData: env, Immutable: true,
+		Metadata: metav1.ObjectMeta{
+			Name: owner.Metadata.Name, Labels: labels,
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: owner.Metadata.Name, UID: owner.Metadata.UID}},
+		},
+	}
+}

@@ -1,0 +1,129 @@
+package kubernetes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+)
+
+// pod is what allot reads of a pod.
+type pod struct {
+	Metadata struct {
+		Name              string
+		UID               types.UID
+		DeletionTimestamp *time.Time // when the grace ends
+	}
+	Status struct {
+		cause
+		Phase                                    string
+		Conditions                               []condition
+		InitContainerStatuses, ContainerStatuses []containerStatus
+	}
+	gone bool // the API server no longer has it
+}
+
+// cause is how Kubernetes explains anything.
+type cause struct{ Reason, Message string }
+
+type condition struct {
+	cause
+	Type, Status string
+}
+
+type containerStatus struct {
+	Name  string
+	State struct {
+		Waiting    *cause
+		Terminated *struct {
+			cause
+			ExitCode int
+		}
+	}
+}
+
+// overdue is how long past its grace a deleted pod is taken to be out of reach. One
+// on a lost node stays in the API until the node is removed.
+const overdue = time.Minute
+
+func (p pod) status(now time.Time) pool.Status {
+	status := pool.Status{Name: p.Metadata.Name, Phase: pool.Pending, Reason: p.takenAway()}
+	deleted := p.Metadata.DeletionTimestamp
+	switch {
+	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnded():
+		status.Phase, status.Reason = pool.Ended, cmp.Or(status.Reason, p.Status.String(), p.exit(), p.Status.Phase)
+	case deleted != nil && now.Sub(*deleted) > overdue:
+		status.Phase, status.Reason = pool.Ended, status.Reason+", and its node does not say that it has ended"
+	case p.Status.Phase == "Running", p.Status.Phase == "Unknown":
+		status.Phase, status.Reason = pool.Running, cmp.Or(status.Reason, p.Status.String(), p.waiting())
+	default:
+		status.Reason = cmp.Or(status.Reason, p.condition("PodScheduled", "False"), p.waiting(), p.Status.String())
+	}
+	return status
+}
+
+// takenAway comes before all other reasons: an evicted worker exits cleanly, and its
+// pod has then Succeeded.
+func (p pod) takenAway() string {
+	reason := p.condition("DisruptionTarget", "True")
+	if reason == "" && (p.gone || p.Metadata.DeletionTimestamp != nil) {
+		return "the pod was deleted"
+	}
+	return reason
+}
+
+func (p pod) condition(kind, status string) string {
+	for _, c := range p.Status.Conditions {
+		if c.Type == kind && c.Status == status {
+			return c.String()
+		}
+	}
+	return ""
+}
+
+// workerEnded sees what the phase does not while a sidecar runs on.
+func (p pod) workerEnded() bool {
+	return slices.ContainsFunc(p.Status.ContainerStatuses, func(c containerStatus) bool {
+		return c.Name == config.WorkerContainer && c.State.Terminated != nil
+	})
+}
+
+// exit says how the worker ended, or the init container that kept it from starting.
+func (p pod) exit() string {
+	for _, c := range slices.Concat(p.Status.ContainerStatuses, p.Status.InitContainerStatuses) {
+		if end := c.State.Terminated; end != nil && (c.Name == config.WorkerContainer || end.ExitCode != 0 && !p.workerEnded()) {
+			// The message is the end of the container's log.
+			message := strings.TrimSpace(end.Message)
+			last := cause{end.Reason, message[strings.LastIndexByte(message, '\n')+1:]}
+			return fmt.Sprintf("container %s exited with %d: %s", c.Name, end.ExitCode, last)
+		}
+	}
+	return ""
+}
+
+// waiting says what the first container that has not started waits for.
+func (p pod) waiting() string {
+	var first string
+	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if wait := c.State.Waiting; wait != nil && wait.Message != "" {
+			return wait.String()
+		} else if wait != nil {
+			first = cmp.Or(first, wait.String())
+		}
+	}
+	return first
+}
+
+func (c cause) String() string {
+	message := strings.Join(strings.Fields(c.Message), " ")
+	if c.Reason == "" || message == "" {
+		return c.Reason + message
+	}
+	return c.Reason + ": " + message
+}
