@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/meter"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -28,6 +29,7 @@ type attempt struct {
 	claims []*os.File // of devices
 	held   *os.File   // the reservation of port
 	output *output
+	limits *limits
 	pid    int
 	exits  chan exit
 
@@ -46,6 +48,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attemp
 		leased: order.GetLaunch().GetStopOnDisconnect(),
 		claims: claims,
 		output: newOutput(spool.Appender(job.AttemptID(order.Attempt))),
+		limits: newLimits(order.GetLaunch()),
 		exits:  make(chan exit),
 		began:  time.Now(),
 		limit:  order.GetTimeLimit().AsDuration(),
@@ -91,10 +94,10 @@ func (a *attempt) launch(launch *wire.Launch, user identity, env []string) (err 
 	}
 	defer release()
 	env = user.introduce(override(launch.GetEnv(), env))
-	if a.pid, err = (command{launch.GetArgs(), env, launch.GetDir(), user}).start(stdout, stderr); err != nil {
+	if a.pid, err = (command{launch.GetArgs(), env, launch.GetDir(), user, a.limits.cage}).start(stdout, stderr); err != nil {
 		return err
 	}
-	go reap(a.pid, a.exits)
+	go reap(a.pid, a.exits, &a.limits.meter)
 	a.watchLimit()
 	return nil
 }
@@ -199,11 +202,14 @@ type exit struct {
 }
 
 // reap waits for every child, orphans included, until there is none.
-func reap(first int, exits chan<- exit) {
+func reap(first int, exits chan<- exit, measured *meter.Meter) {
 	var code int32
 	for options := 0; ; {
 		var status unix.WaitStatus
-		switch pid, err := unix.Wait4(-1, &status, options, nil); {
+		var usage unix.Rusage
+		pid, err := unix.Wait4(-1, &status, options, &usage)
+		measured.Reaped(&usage)
+		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			exits <- exit{code, true}

@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/cgroup"
 )
 
 // A shell's exit codes for a failed launch.
@@ -29,6 +31,7 @@ type command struct {
 	args, env []string
 	dir       string
 	user      identity
+	cage      *cgroup.Group
 }
 
 func (c command) start(stdout, stderr uintptr) (pid int, err error) {
@@ -44,9 +47,9 @@ func (c command) start(stdout, stderr uintptr) (pid int, err error) {
 	}
 	// A supervisor's own stdin is /dev/null.
 	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{0, stdout, stderr}}
-	pid, err = forkExec(path, c.args, attr, c.user.credential)
+	pid, err = forkExec(path, c.args, attr, c.user.credential, c.cage)
 	if errors.Is(err, unix.ENOEXEC) {
-		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential)
+		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential, c.cage)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter was %w; check its #! line, also for a Windows line ending", errNotFound)

@@ -34,6 +34,7 @@ func parseID(text string) (ID, error) {
 //	supervisors/ID.sock     a supervisor's socket
 //	supervisors/ID.results  what it left when it exited
 //	supervisors/ID.draft    either of those, in the making
+//	supervisors/ID.cgroups  where its attempts' cgroups are
 //	supervisors.log         their stderr, empty unless one crashes
 //	spool/                  attempts' output
 type Folder string
@@ -92,9 +93,9 @@ func (f Folder) Remains(id ID) (status *wire.Status, complete bool) {
 	return status, exited
 }
 
-// Forget removes the files of a supervisor that has gone.
+// Forget removes the files and cgroups of a supervisor that has gone.
 func (f Folder) Forget(id ID) error {
-	return errors.Join(os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
+	return errors.Join(f.destroyCages(id), os.RemoveAll(f.cages(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
 }
 
 // Clear removes all that supervisors have left. None may be running.

@@ -74,7 +74,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), deadline)
 		defer cancel()
-		check(t, Sweep(ctx, link.ID, func(err error) { t.Log(err) }))
+		check(t, r.folder.Sweep(ctx, link.ID, func(err error) { t.Log(err) }))
 		_ = link.Wait()
 		if crash, _ := os.ReadFile(filepath.Join(string(r.folder), "supervisors.log")); len(crash) > 0 {
 			t.Errorf("the supervisor said: %s", crash)

@@ -78,7 +78,7 @@ func TestSweepSparesTheGroupOfAStranger(t *testing.T) {
 	id, stranger := newID(), start(0).Process.Pid
 	member := start(stranger).Process.Pid
 	check(t, unix.Prlimit(member, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(id), Max: unix.RLIM_INFINITY}, nil))
-	check(t, Sweep(t.Context(), id, func(err error) { t.Log(err) }))
+	check(t, Folder(t.TempDir()).Sweep(t.Context(), id, func(err error) { t.Log(err) }))
 	if alive(member) || !alive(stranger) {
 		t.Errorf("the marked process is alive: %t; the stranger: %t", alive(member), alive(stranger))
 	}

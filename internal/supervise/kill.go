@@ -122,7 +122,7 @@ func killAll(root func(process) bool, target func(process) int) (survivor error)
 
 // Sweep kills what is left of the task of a supervisor that was killed. It returns
 // nil once all of that is gone, and calls complain if that takes long.
-func Sweep(ctx context.Context, id ID, complain func(error)) error {
+func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
 	began, complained := time.Now(), false
 	// Anyone can put the mark on a process of their own, in a group that another leads.
 	spareStrangers := func(p process) int {
@@ -134,7 +134,7 @@ func Sweep(ctx context.Context, id ID, complain func(error)) error {
 	// One look can miss a process that is born as its parent dies.
 	const looks = 3
 	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {
-		err := killAll(func(p process) bool { return marked(p.pid, id) }, spareStrangers)
+		err := errors.Join(f.destroyCages(id), killAll(func(p process) bool { return marked(p.pid, id) }, spareStrangers))
 		if clean++; err != nil {
 			clean = 0
 		} else if clean == looks {

@@ -69,7 +69,7 @@ func TestSweepAfterTheSupervisorIsKilled(t *testing.T) {
 	if _, complete := r.folder.Remains(r.link.ID); complete {
 		t.Error("a killed supervisor passes for one that exited")
 	}
-	check(t, Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
+	check(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
 	wantGone(t, pids)
 	if !alive(spared) {
 		t.Error("another supervisor's task was killed")

@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"slices"
@@ -51,11 +50,7 @@ func descends(pid int) bool {
 }
 
 // marked reports whether a process bears a supervisor's mark.
-func marked(pid int, id ID) bool {
-	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid)) // it may have gone
-	_, rest, _ := bytes.Cut(limits, []byte("Max file locks"))
-	return bytes.HasPrefix(bytes.TrimSpace(rest), fmt.Appendf(nil, "%d ", uint64(id)))
-}
+func marked(pid int, id ID) bool { return markOf(pid) == id }
 
 // family calls visit for each process that is a root or descends from one. It
 // begins with the youngest, and does not wait for the whole list, to have a chance

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -26,6 +27,7 @@ type supervisor struct {
 	leaving  bool             // exit as soon as there is no attempt
 
 	lease   lease
+	cages   *cages
 	attempt *attempt // nil when idle
 	ended   []*wire.Ended
 	barrier barrier
@@ -51,6 +53,7 @@ func newSupervisor(folder Folder, id ID) *supervisor {
 		folder:    folder,
 		id:        id,
 		lease:     lease{alarm: stoppedTimer()},
+		cages:     newCages(folder, id),
 		requests:  make(chan request),
 		hangUps:   make(chan *conn),
 		terminate: make(chan os.Signal, 1),
@@ -78,10 +81,11 @@ func (s *supervisor) step() {
 	var (
 		exits            <-chan exit
 		alarm, outputDue <-chan time.Time
+		looked           <-chan time.Duration
 	)
 	a := s.attempt
 	if a != nil {
-		exits, alarm, outputDue = a.exits, a.alarm.C, a.output.due.C
+		exits, alarm, outputDue, looked = a.exits, a.alarm.C, a.output.due.C, a.limits.looked
 	}
 	select {
 	case d, connected := <-s.directives:
@@ -103,6 +107,8 @@ func (s *supervisor) step() {
 		if trouble := a.wake(); trouble != "" {
 			s.tell(&wire.Status{Running: a.id, Trouble: trouble})
 		}
+	case cost := <-looked:
+		s.report(a.review(cost))
 	case <-outputDue:
 		a.output.announced()
 		if s.worker != nil && !s.worker.backedUp() {
@@ -137,6 +143,9 @@ func (s *supervisor) obey(d directive) {
 	}
 	if a := s.attempt; a != nil && d.Amend.GetAttempt() == a.id {
 		a.amend(d.Amend)
+	}
+	if a := s.attempt; a != nil && d.Gpus.GetAttempt() == a.id {
+		s.report(a.observeGPUs(d.Gpus.Readings))
 	}
 	if a := s.attempt; a != nil && d.Answer.GetAttempt() == a.id {
 		s.relay(s.barrier.answer(d.Answer))
@@ -178,11 +187,15 @@ func (s *supervisor) launch(a *attempt, launch *wire.Launch) error {
 		go a.door.serve(func(c *conn, call *wire.BarrierCall) { s.attend(request{&wire.Request{Call: call}, c}) })
 		env = append(env, address{a.id, a.door.Addr().String()}.variable())
 	}
+	a.limits.cage = s.cages.take(a.limits.asked)
 	return a.launch(launch, user, env)
 }
 
 // finish reports the attempt, whose processes are all gone.
 func (s *supervisor) finish() {
+	if pristine := s.attempt.account(); !pristine {
+		s.cages.discard()
+	}
 	ended := s.attempt.close()
 	s.attempt = nil
 	s.barrier.close()
@@ -215,7 +228,7 @@ func (s *supervisor) serve(c *conn) {
 	var claims []*os.File
 	if a := s.attempt; a != nil {
 		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, a.output.printed(), s.barrier.call
-		claims = a.claims
+		status.Use, claims = a.use(), a.claims
 	}
 	c.send(status, claims...)
 
@@ -258,12 +271,13 @@ func (s *supervisor) loseWorker() {
 
 // leave puts the results on disk, and then removes the socket.
 func (s *supervisor) leave() error {
+	s.cages.discard()
 	if len(s.ended) > 0 && !s.terms.GetEphemeral() {
 		if err := s.folder.leave(s.id, s.ended); err != nil {
 			return fmt.Errorf("leaving results: %w", err)
 		}
 	}
-	return os.RemoveAll(s.folder.socket(s.id))
+	return errors.Join(os.RemoveAll(s.folder.cages(s.id)), os.RemoveAll(s.folder.socket(s.id)))
 }
 
 func (s *supervisor) admit(r request) {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/cgroup"
 )
 
 // While a supervisor forks, Go's monitor thread wakes every few microseconds, which
@@ -45,7 +47,7 @@ func becomeSupervisor(id ID) error {
 }
 
 // forkExec starts a process in a group of its own, which dies if the supervisor does.
-func forkExec(path string, args []string, attr syscall.ProcAttr, credential *syscall.Credential) (pid int, err error) {
+func forkExec(path string, args []string, attr syscall.ProcAttr, credential *syscall.Credential, cage *cgroup.Group) (pid int, err error) {
 	// The child inherits the slack and the signal mask of the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -54,7 +56,7 @@ func forkExec(path string, args []string, attr syscall.ProcAttr, credential *sys
 		return 0, err
 	}
 	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL, Credential: credential}
-	return syscall.ForkExec(path, args, &attr)
+	return cage.ForkExec(path, args, &attr)
 }
 
 // assume gives the calling thread alone, which must be locked, a user's effective

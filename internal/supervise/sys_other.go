@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/cgroup"
 )
 
 var errNeedsLinux = errors.New("running tasks needs Linux")
@@ -21,7 +23,7 @@ func pipe() (*os.File, int, error)               { return nil, 0, errNeedsLinux 
 func socketPair() (a, b *os.File, err error)     { return nil, nil, errNeedsLinux }
 func bind(int, unix.Sockaddr) (*os.File, error)  { return nil, errNeedsLinux }
 
-func forkExec(string, []string, syscall.ProcAttr, *syscall.Credential) (int, error) {
+func forkExec(string, []string, syscall.ProcAttr, *syscall.Credential, *cgroup.Group) (int, error) {
 	return 0, errNeedsLinux
 }
 

@@ -7,6 +7,7 @@
 package wire
 
 import (
+	v1 "github.com/allot/allot/api/allot/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
@@ -101,6 +102,7 @@ type Directive struct {
 	Answer *BarrierAnswer `protobuf:"bytes,5,opt,name=answer" json:"answer,omitempty"`
 	// When the node's lease ends, by CLOCK_BOOTTIME. It takes effect before the fields above.
 	LeaseEnd      *durationpb.Duration `protobuf:"bytes,6,opt,name=lease_end,json=leaseEnd" json:"lease_end,omitempty"`
+	Gpus          *GPULook             `protobuf:"bytes,7,opt,name=gpus" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,6 +179,137 @@ func (x *Directive) GetLeaseEnd() *durationpb.Duration {
 	return nil
 }
 
+func (x *Directive) GetGpus() *GPULook {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+// GPULook is an attempt's part of each of the node's cards. It is ignored unless that attempt is running.
+type GPULook struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Readings      []*GPUReading          `protobuf:"bytes,2,rep,name=readings" json:"readings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPULook) Reset() {
+	*x = GPULook{}
+	mi := &file_wire_supervisor_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPULook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPULook) ProtoMessage() {}
+
+func (x *GPULook) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_supervisor_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPULook.ProtoReflect.Descriptor instead.
+func (*GPULook) Descriptor() ([]byte, []int) {
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GPULook) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *GPULook) GetReadings() []*GPUReading {
+	if x != nil {
+		return x.Readings
+	}
+	return nil
+}
+
+type GPUReading struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Address string                 `protobuf:"bytes,1,opt,name=address" json:"address,omitempty"`
+	// It has a process on the card.
+	Present bool `protobuf:"varint,2,opt,name=present" json:"present,omitempty"`
+	// Unset if it cannot be told.
+	MemoryMib *int64 `protobuf:"varint,3,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	// The card's utilisation; unset unless the attempt is alone on it.
+	Percent       *int32 `protobuf:"varint,4,opt,name=percent" json:"percent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GPUReading) Reset() {
+	*x = GPUReading{}
+	mi := &file_wire_supervisor_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GPUReading) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GPUReading) ProtoMessage() {}
+
+func (x *GPUReading) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_supervisor_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GPUReading.ProtoReflect.Descriptor instead.
+func (*GPUReading) Descriptor() ([]byte, []int) {
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GPUReading) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *GPUReading) GetPresent() bool {
+	if x != nil {
+		return x.Present
+	}
+	return false
+}
+
+func (x *GPUReading) GetMemoryMib() int64 {
+	if x != nil && x.MemoryMib != nil {
+		return *x.MemoryMib
+	}
+	return 0
+}
+
+func (x *GPUReading) GetPercent() int32 {
+	if x != nil && x.Percent != nil {
+		return *x.Percent
+	}
+	return 0
+}
+
 // Terms hold until they are replaced.
 type Terms struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -196,7 +329,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_wire_supervisor_proto_msgTypes[2]
+	mi := &file_wire_supervisor_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +341,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[2]
+	mi := &file_wire_supervisor_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +354,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{2}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Terms) GetLease() *durationpb.Duration {
@@ -282,15 +415,17 @@ type Status struct {
 	Printed bool         `protobuf:"varint,4,opt,name=printed" json:"printed,omitempty"`
 	Call    *BarrierCall `protobuf:"bytes,5,opt,name=call" json:"call,omitempty"`
 	// Why it cannot be ended.
-	Trouble       string   `protobuf:"bytes,6,opt,name=trouble" json:"trouble,omitempty"`
-	Ended         []*Ended `protobuf:"bytes,7,rep,name=ended" json:"ended,omitempty"`
+	Trouble string   `protobuf:"bytes,6,opt,name=trouble" json:"trouble,omitempty"`
+	Ended   []*Ended `protobuf:"bytes,7,rep,name=ended" json:"ended,omitempty"`
+	// Of the running attempt, so far.
+	Use           *v1.Use `protobuf:"bytes,8,opt,name=use" json:"use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_wire_supervisor_proto_msgTypes[3]
+	mi := &file_wire_supervisor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +437,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[3]
+	mi := &file_wire_supervisor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +450,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{3}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Status) GetPid() int32 {
@@ -367,6 +502,13 @@ func (x *Status) GetEnded() []*Ended {
 	return nil
 }
 
+func (x *Status) GetUse() *v1.Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
 type Ended struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Result                `protobuf:"bytes,1,opt,name=result" json:"result,omitempty"`
@@ -379,7 +521,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_wire_supervisor_proto_msgTypes[4]
+	mi := &file_wire_supervisor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +533,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[4]
+	mi := &file_wire_supervisor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +546,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{4}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Ended) GetResult() *Result {
@@ -433,25 +575,36 @@ var File_wire_supervisor_proto protoreflect.FileDescriptor
 const file_wire_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"\x15wire/supervisor.proto\x12\n" +
-	"allot.wire\x1a\x1egoogle/protobuf/duration.proto\x1a\x0fwire/wire.proto\"{\n" +
+	"allot.wire\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x0fwire/wire.proto\"{\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05adopt\x18\x01 \x01(\bR\x05adopt\x12+\n" +
 	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12-\n" +
-	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\"\x89\x02\n" +
+	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\"\xb2\x02\n" +
 	"\tDirective\x12'\n" +
 	"\x05terms\x18\x01 \x01(\v2\x11.allot.wire.TermsR\x05terms\x12\x16\n" +
 	"\x06forget\x18\x02 \x03(\x03R\x06forget\x12'\n" +
 	"\x05start\x18\x03 \x01(\v2\x11.allot.wire.OrderR\x05start\x12'\n" +
 	"\x05amend\x18\x04 \x01(\v2\x11.allot.wire.OrderR\x05amend\x121\n" +
 	"\x06answer\x18\x05 \x01(\v2\x19.allot.wire.BarrierAnswerR\x06answer\x126\n" +
-	"\tlease_end\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bleaseEnd\"\xb3\x01\n" +
+	"\tlease_end\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bleaseEnd\x12'\n" +
+	"\x04gpus\x18\a \x01(\v2\x13.allot.wire.GPULookR\x04gpus\"W\n" +
+	"\aGPULook\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x122\n" +
+	"\breadings\x18\x02 \x03(\v2\x16.allot.wire.GPUReadingR\breadings\"\x87\x01\n" +
+	"\n" +
+	"GPUReading\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
+	"\apresent\x18\x02 \x01(\bR\apresent\x12$\n" +
+	"\n" +
+	"memory_mib\x18\x03 \x01(\x03B\x05\xaa\x01\x02\b\x01R\tmemoryMib\x12\x1f\n" +
+	"\apercent\x18\x04 \x01(\x05B\x05\xaa\x01\x02\b\x01R\apercent\"\xb3\x01\n" +
 	"\x05Terms\x12/\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x02 \x01(\x03R\blogLimit\x12\x16\n" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1c\n" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
-	"\x04home\x18\x06 \x01(\tR\x04home\"\xd2\x01\n" +
+	"\x04home\x18\x06 \x01(\tR\x04home\"\xf3\x01\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -459,7 +612,8 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\aprinted\x18\x04 \x01(\bR\aprinted\x12+\n" +
 	"\x04call\x18\x05 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12\x18\n" +
 	"\atrouble\x18\x06 \x01(\tR\atrouble\x12'\n" +
-	"\x05ended\x18\a \x03(\v2\x11.allot.wire.EndedR\x05ended\"a\n" +
+	"\x05ended\x18\a \x03(\v2\x11.allot.wire.EndedR\x05ended\x12\x1f\n" +
+	"\x03use\x18\b \x01(\v2\r.allot.v1.UseR\x03use\"a\n" +
 	"\x05Ended\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.allot.wire.ResultR\x06result\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
@@ -477,37 +631,43 @@ func file_wire_supervisor_proto_rawDescGZIP() []byte {
 	return file_wire_supervisor_proto_rawDescData
 }
 
-var file_wire_supervisor_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_wire_supervisor_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_wire_supervisor_proto_goTypes = []any{
 	(*Request)(nil),             // 0: allot.wire.Request
 	(*Directive)(nil),           // 1: allot.wire.Directive
-	(*Terms)(nil),               // 2: allot.wire.Terms
-	(*Status)(nil),              // 3: allot.wire.Status
-	(*Ended)(nil),               // 4: allot.wire.Ended
-	(*BarrierCall)(nil),         // 5: allot.wire.BarrierCall
-	(*Opening)(nil),             // 6: allot.wire.Opening
-	(*Order)(nil),               // 7: allot.wire.Order
-	(*BarrierAnswer)(nil),       // 8: allot.wire.BarrierAnswer
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
-	(*Result)(nil),              // 10: allot.wire.Result
+	(*GPULook)(nil),             // 2: allot.wire.GPULook
+	(*GPUReading)(nil),          // 3: allot.wire.GPUReading
+	(*Terms)(nil),               // 4: allot.wire.Terms
+	(*Status)(nil),              // 5: allot.wire.Status
+	(*Ended)(nil),               // 6: allot.wire.Ended
+	(*BarrierCall)(nil),         // 7: allot.wire.BarrierCall
+	(*Opening)(nil),             // 8: allot.wire.Opening
+	(*Order)(nil),               // 9: allot.wire.Order
+	(*BarrierAnswer)(nil),       // 10: allot.wire.BarrierAnswer
+	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
+	(*v1.Use)(nil),              // 12: allot.v1.Use
+	(*Result)(nil),              // 13: allot.wire.Result
 }
 var file_wire_supervisor_proto_depIdxs = []int32{
-	5,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
-	6,  // 1: allot.wire.Request.opening:type_name -> allot.wire.Opening
-	2,  // 2: allot.wire.Directive.terms:type_name -> allot.wire.Terms
-	7,  // 3: allot.wire.Directive.start:type_name -> allot.wire.Order
-	7,  // 4: allot.wire.Directive.amend:type_name -> allot.wire.Order
-	8,  // 5: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
-	9,  // 6: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
-	9,  // 7: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
-	5,  // 8: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
-	4,  // 9: allot.wire.Status.ended:type_name -> allot.wire.Ended
-	10, // 10: allot.wire.Ended.result:type_name -> allot.wire.Result
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	7,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
+	8,  // 1: allot.wire.Request.opening:type_name -> allot.wire.Opening
+	4,  // 2: allot.wire.Directive.terms:type_name -> allot.wire.Terms
+	9,  // 3: allot.wire.Directive.start:type_name -> allot.wire.Order
+	9,  // 4: allot.wire.Directive.amend:type_name -> allot.wire.Order
+	10, // 5: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
+	11, // 6: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
+	2,  // 7: allot.wire.Directive.gpus:type_name -> allot.wire.GPULook
+	3,  // 8: allot.wire.GPULook.readings:type_name -> allot.wire.GPUReading
+	11, // 9: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
+	7,  // 10: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
+	6,  // 11: allot.wire.Status.ended:type_name -> allot.wire.Ended
+	12, // 12: allot.wire.Status.use:type_name -> allot.v1.Use
+	13, // 13: allot.wire.Ended.result:type_name -> allot.wire.Result
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_wire_supervisor_proto_init() }
@@ -522,7 +682,7 @@ func file_wire_supervisor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_supervisor_proto_rawDesc), len(file_wire_supervisor_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

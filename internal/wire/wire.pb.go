@@ -35,6 +35,8 @@ const (
 	Ending_ENDING_TIMED_OUT Ending = 3
 	// Its supervisor died, or ended it for want of a worker or of a lease.
 	Ending_ENDING_ABANDONED Ending = 4
+	// It used more memory than it asked for, or more of a GPU.
+	Ending_ENDING_OVER_LIMIT Ending = 5
 )
 
 // Enum value maps for Ending.
@@ -45,6 +47,7 @@ var (
 		2: "ENDING_STOPPED",
 		3: "ENDING_TIMED_OUT",
 		4: "ENDING_ABANDONED",
+		5: "ENDING_OVER_LIMIT",
 	}
 	Ending_value = map[string]int32{
 		"ENDING_UNSPECIFIED": 0,
@@ -52,6 +55,7 @@ var (
 		"ENDING_STOPPED":     2,
 		"ENDING_TIMED_OUT":   3,
 		"ENDING_ABANDONED":   4,
+		"ENDING_OVER_LIMIT":  5,
 	}
 )
 
@@ -94,8 +98,9 @@ type WorkerMessage struct {
 	// Each follows all of its attempt's output, and its port.
 	Results []*Result `protobuf:"bytes,6,rep,name=results" json:"results,omitempty"`
 	// A rising number, sent at least four times a lease; zero for none.
-	Renewal       int64     `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
-	Packets       []*Packet `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
+	Renewal       int64       `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
+	Packets       []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
+	Uses          []*UseSoFar `protobuf:"bytes,9,rep,name=uses" json:"uses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -182,6 +187,13 @@ func (x *WorkerMessage) GetRenewal() int64 {
 func (x *WorkerMessage) GetPackets() []*Packet {
 	if x != nil {
 		return x.Packets
+	}
+	return nil
+}
+
+func (x *WorkerMessage) GetUses() []*UseSoFar {
+	if x != nil {
+		return x.Uses
 	}
 	return nil
 }
@@ -759,7 +771,8 @@ type Launch struct {
 	// Its stdin and output belong to a stream.
 	Stdin bool `protobuf:"varint,10,opt,name=stdin" json:"stdin,omitempty"`
 	// With stdin: it gets a terminal, whose first size is taken out of COLUMNS and LINES in env.
-	Terminal      bool `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
+	Terminal      bool    `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
+	Limits        *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -871,6 +884,147 @@ func (x *Launch) GetTerminal() bool {
 	return false
 }
 
+func (x *Launch) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+// Limits are what an attempt asked for.
+type Limits struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In billionths.
+	Cpus int64 `protobuf:"varint,1,opt,name=cpus" json:"cpus,omitempty"`
+	// Zero for no limit.
+	MemoryMib int64 `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	// Of each of its GPUs, in billionths.
+	GpuShare int64 `protobuf:"varint,3,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
+	// The node adds what that share comes to, if it knows, and how it is held.
+	GpuMemoryMib  int64          `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
+	Gpu           v1.Enforcement `protobuf:"varint,5,opt,name=gpu,enum=allot.v1.Enforcement" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Limits) Reset() {
+	*x = Limits{}
+	mi := &file_wire_wire_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Limits) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Limits) ProtoMessage() {}
+
+func (x *Limits) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Limits.ProtoReflect.Descriptor instead.
+func (*Limits) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Limits) GetCpus() int64 {
+	if x != nil {
+		return x.Cpus
+	}
+	return 0
+}
+
+func (x *Limits) GetMemoryMib() int64 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *Limits) GetGpuShare() int64 {
+	if x != nil {
+		return x.GpuShare
+	}
+	return 0
+}
+
+func (x *Limits) GetGpuMemoryMib() int64 {
+	if x != nil {
+		return x.GpuMemoryMib
+	}
+	return 0
+}
+
+func (x *Limits) GetGpu() v1.Enforcement {
+	if x != nil {
+		return x.Gpu
+	}
+	return v1.Enforcement(0)
+}
+
+// UseSoFar is of a running attempt. The latest is repeated in each session.
+type UseSoFar struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Use           *v1.Use                `protobuf:"bytes,2,opt,name=use" json:"use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UseSoFar) Reset() {
+	*x = UseSoFar{}
+	mi := &file_wire_wire_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UseSoFar) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UseSoFar) ProtoMessage() {}
+
+func (x *UseSoFar) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
+func (*UseSoFar) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *UseSoFar) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *UseSoFar) GetUse() *v1.Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
 type Rendezvous struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
@@ -882,7 +1036,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -894,7 +1048,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -907,7 +1061,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -934,7 +1088,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1100,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1113,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -989,7 +1143,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1155,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1168,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1051,16 +1205,18 @@ type Result struct {
 	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
 	Ending  Ending                 `protobuf:"varint,2,opt,name=ending,enum=allot.wire.Ending" json:"ending,omitempty"`
 	// 128 + signal; 126 or 127 for a failed launch; unset if it never began or is unknown.
-	ExitCode      *int32                 `protobuf:"varint,3,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
-	Note          string                 `protobuf:"bytes,4,opt,name=note" json:"note,omitempty"`
-	EndTime       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	ExitCode *int32                 `protobuf:"varint,3,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
+	Note     string                 `protobuf:"bytes,4,opt,name=note" json:"note,omitempty"`
+	EndTime  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	// Unset if it never began, or its supervisor died.
+	Use           *v1.Use `protobuf:"bytes,6,opt,name=use" json:"use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1228,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1241,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -1123,6 +1279,13 @@ func (x *Result) GetEndTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Result) GetUse() *v1.Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
 // BarrierCall is repeated in each session until it is answered.
 type BarrierCall struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1138,7 +1301,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1150,7 +1313,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1163,7 +1326,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -1207,7 +1370,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1382,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1395,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -1277,7 +1440,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1452,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1465,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -1344,7 +1507,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1356,7 +1519,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1369,7 +1532,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -1391,7 +1554,7 @@ var File_wire_wire_proto protoreflect.FileDescriptor
 const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x0fwire/wire.proto\x12\n" +
-	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd7\x02\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x03\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -1400,7 +1563,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05calls\x18\x05 \x03(\v2\x17.allot.wire.BarrierCallR\x05calls\x12,\n" +
 	"\aresults\x18\x06 \x03(\v2\x12.allot.wire.ResultR\aresults\x12\x18\n" +
 	"\arenewal\x18\a \x01(\x03R\arenewal\x12,\n" +
-	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\"\xd4\x02\n" +
+	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\x12(\n" +
+	"\x04uses\x18\t \x03(\v2\x14.allot.wire.UseSoFarR\x04uses\"\xd4\x02\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -1449,7 +1613,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\xcf\x02\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\xfb\x02\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -1464,7 +1628,18 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x14\n" +
 	"\x05stdin\x18\n" +
 	" \x01(\bR\x05stdin\x12\x1a\n" +
-	"\bterminal\x18\v \x01(\bR\bterminal\"4\n" +
+	"\bterminal\x18\v \x01(\bR\bterminal\x12*\n" +
+	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\"\xa7\x01\n" +
+	"\x06Limits\x12\x12\n" +
+	"\x04cpus\x18\x01 \x01(\x03R\x04cpus\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x1b\n" +
+	"\tgpu_share\x18\x03 \x01(\x03R\bgpuShare\x12$\n" +
+	"\x0egpu_memory_mib\x18\x04 \x01(\x03R\fgpuMemoryMib\x12'\n" +
+	"\x03gpu\x18\x05 \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\"E\n" +
+	"\bUseSoFar\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x1f\n" +
+	"\x03use\x18\x02 \x01(\v2\r.allot.v1.UseR\x03use\"4\n" +
 	"\n" +
 	"Rendezvous\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
@@ -1476,13 +1651,14 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\bR\x06stderr\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\xbd\x01\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\xde\x01\n" +
 	"\x06Result\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12*\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x12.allot.wire.EndingR\x06ending\x12\"\n" +
 	"\texit_code\x18\x03 \x01(\x05B\x05\xaa\x01\x02\b\x01R\bexitCode\x12\x12\n" +
 	"\x04note\x18\x04 \x01(\tR\x04note\x125\n" +
-	"\bend_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"o\n" +
+	"\bend_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1f\n" +
+	"\x03use\x18\x06 \x01(\v2\r.allot.v1.UseR\x03use\"o\n" +
 	"\vBarrierCall\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
 	"\x04call\x18\x02 \x01(\x05R\x04call\x12\x14\n" +
@@ -1500,13 +1676,14 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x06closed\x18\x04 \x01(\bR\x06closed\"k\n" +
 	"\aOpening\x12)\n" +
 	"\x06stream\x18\x01 \x01(\v2\x11.allot.v1.OpeningR\x06stream\x125\n" +
-	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience*s\n" +
+	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience*\x8a\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x12\n" +
 	"\x0eENDING_STOPPED\x10\x02\x12\x14\n" +
 	"\x10ENDING_TIMED_OUT\x10\x03\x12\x14\n" +
-	"\x10ENDING_ABANDONED\x10\x042T\n" +
+	"\x10ENDING_ABANDONED\x10\x04\x12\x15\n" +
+	"\x11ENDING_OVER_LIMIT\x10\x052T\n" +
 	"\rWorkerService\x12C\n" +
 	"\aSession\x12\x19.allot.wire.WorkerMessage\x1a\x19.allot.wire.ServerMessage(\x010\x01B5Z,github.com/allot/allot/internal/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
@@ -1523,7 +1700,7 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                   // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),         // 1: allot.wire.WorkerMessage
@@ -1535,54 +1712,63 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Device)(nil),                // 7: allot.wire.Device
 	(*Order)(nil),                 // 8: allot.wire.Order
 	(*Launch)(nil),                // 9: allot.wire.Launch
-	(*Rendezvous)(nil),            // 10: allot.wire.Rendezvous
-	(*Port)(nil),                  // 11: allot.wire.Port
-	(*Output)(nil),                // 12: allot.wire.Output
-	(*Result)(nil),                // 13: allot.wire.Result
-	(*BarrierCall)(nil),           // 14: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),         // 15: allot.wire.BarrierAnswer
-	(*Packet)(nil),                // 16: allot.wire.Packet
-	(*Opening)(nil),               // 17: allot.wire.Opening
-	nil,                           // 18: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*v1.Frame)(nil),              // 21: allot.v1.Frame
-	(*v1.Opening)(nil),            // 22: allot.v1.Opening
+	(*Limits)(nil),                // 10: allot.wire.Limits
+	(*UseSoFar)(nil),              // 11: allot.wire.UseSoFar
+	(*Rendezvous)(nil),            // 12: allot.wire.Rendezvous
+	(*Port)(nil),                  // 13: allot.wire.Port
+	(*Output)(nil),                // 14: allot.wire.Output
+	(*Result)(nil),                // 15: allot.wire.Result
+	(*BarrierCall)(nil),           // 16: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),         // 17: allot.wire.BarrierAnswer
+	(*Packet)(nil),                // 18: allot.wire.Packet
+	(*Opening)(nil),               // 19: allot.wire.Opening
+	nil,                           // 20: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(v1.Enforcement)(0),           // 22: allot.v1.Enforcement
+	(*v1.Use)(nil),                // 23: allot.v1.Use
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*v1.Frame)(nil),              // 25: allot.v1.Frame
+	(*v1.Opening)(nil),            // 26: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	4,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	6,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	11, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	12, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	14, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	13, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	16, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	5,  // 7: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	8,  // 8: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	15, // 9: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	3,  // 10: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	16, // 11: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
-	19, // 12: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	18, // 13: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	7,  // 14: allot.wire.Join.devices:type_name -> allot.wire.Device
-	9,  // 15: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	19, // 16: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	19, // 17: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	7,  // 18: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	10, // 19: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	0,  // 20: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	20, // 21: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	17, // 22: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	21, // 23: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	22, // 24: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	19, // 25: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	1,  // 26: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	2,  // 27: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	27, // [27:28] is the sub-list for method output_type
-	26, // [26:27] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	13, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	14, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	16, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	15, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	18, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	11, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	5,  // 8: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	8,  // 9: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	17, // 10: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	3,  // 11: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	18, // 12: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	21, // 13: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	20, // 14: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	7,  // 15: allot.wire.Join.devices:type_name -> allot.wire.Device
+	9,  // 16: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	21, // 17: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	21, // 18: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	7,  // 19: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	12, // 20: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	10, // 21: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	22, // 22: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	23, // 23: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 24: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	24, // 25: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	23, // 26: allot.wire.Result.use:type_name -> allot.v1.Use
+	19, // 27: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	25, // 28: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	26, // 29: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	21, // 30: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	1,  // 31: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	2,  // 32: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	32, // [32:33] is the sub-list for method output_type
+	31, // [31:32] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -1596,7 +1782,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -116,7 +116,7 @@ func newCluster(t *testing.T) *cluster {
 		defer cancel()
 		ids, err := c.folder().List()
 		for _, id := range ids {
-			err = errors.Join(err, supervise.Sweep(ctx, id, func(error) {}))
+			err = errors.Join(err, c.folder().Sweep(ctx, id, func(error) {}))
 		}
 		check(t, err)
 	})

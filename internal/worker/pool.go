@@ -231,7 +231,7 @@ func (p *pool) lose(s *supervisor, link *supervise.Link) {
 }
 
 func (p *pool) sweep(ctx context.Context, id supervise.ID) error {
-	return supervise.Sweep(ctx, id, func(err error) {
+	return p.folder.Sweep(ctx, id, func(err error) {
 		p.log.Error("devices are withheld until the task of a killed supervisor is gone", "error", err)
 	})
 }

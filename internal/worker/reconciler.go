@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/supervise"
@@ -38,16 +39,17 @@ type attempt struct {
 	port    int32
 	call    *wire.BarrierCall // not yet answered
 	printed bool
+	use     *allotv1.Use // so far
 	result  *wire.Result
 	session progress
 }
 
 // progress is how far the server has been told of an attempt in this session.
 type progress struct {
-	due                bool
-	port, call, result bool  // sent
-	offset             int64 // of the next output
-	caughtUp           bool  // with the spool
+	due                     bool
+	port, call, use, result bool  // sent
+	offset                  int64 // of the next output
+	caughtUp                bool  // with the spool
 }
 
 // Spool returns an attempt's next output at or after offset, if there is any for now.
@@ -103,6 +105,9 @@ func (r *Reconciler) Observe(status *wire.Status) {
 		a := r.learn(status.Running, status.Port, status.Printed)
 		if status.Call != nil {
 			a.call, a.session.call = status.Call, false
+		}
+		if status.Use != nil {
+			a.use, a.session.use = status.Use, false
 		}
 	}
 	for _, ended := range status.Ended {
@@ -207,7 +212,7 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 		}
 	}
 	r.due = slices.Concat(passedOver, served)
-	if len(m.Ports)+len(m.Output)+len(m.Calls)+len(m.Results) == 0 {
+	if len(m.Ports)+len(m.Output)+len(m.Calls)+len(m.Results)+len(m.Uses) == 0 {
 		return nil
 	}
 	return m
@@ -233,6 +238,9 @@ func (a *attempt) speak(m *wire.WorkerMessage, spool Spool) (cost int) {
 	if a.hasCall() {
 		m.Calls, s.call = append(m.Calls, a.call), true
 		cost += len(a.call.Value)
+	}
+	if a.use != nil && a.result == nil && !s.use {
+		m.Uses, s.use = append(m.Uses, &wire.UseSoFar{Attempt: id, Use: a.use}), true
 	}
 	if a.result != nil && !a.hasOutput() && !s.result {
 		m.Results, s.result = append(m.Results, a.result), true

@@ -1,0 +1,138 @@
+// Package cgroup holds attempts to their CPU weight and memory with Linux's control
+// groups. It makes them only below the calling process's own, and does without
+// whatever it may not have.
+//
+// Version 2 gives a weight, a memory limit and a sure way to find every process, as
+// far as its controllers reach. Version 1 is used for memory alone.
+package cgroup
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	prefix = "allot-"
+	// workerLeaf takes allot's own processes out of the way: see [Prepare].
+	workerLeaf = "worker"
+)
+
+// Parent is where this process may make groups. A folder is empty if it may not.
+type Parent struct {
+	unified     string // version 2
+	cpu, memory bool   // the controllers that unified gives its children
+	legacy      string // version 1's memory hierarchy
+}
+
+// Find looks at the calling process's cgroups, and changes nothing.
+func Find() Parent {
+	unified, legacy := locate(read("/proc/self/mountinfo"), read("/proc/self/cgroup"))
+	if filepath.Base(unified) == prefix+workerLeaf {
+		unified = filepath.Dir(unified)
+	}
+	var p Parent
+	if writable(unified, "cgroup.procs") {
+		enabled := strings.Fields(read(unified, "cgroup.subtree_control"))
+		p = Parent{unified: unified, cpu: slices.Contains(enabled, "cpu"), memory: slices.Contains(enabled, "memory")}
+	}
+	if writable(legacy, "tasks") {
+		p.legacy = legacy
+	}
+	return p
+}
+
+// WeighsCPUs reports whether its groups have a CPU weight.
+func (p Parent) WeighsCPUs() bool { return p.cpu }
+
+// LimitsMemory reports whether its groups can have a memory limit.
+func (p Parent) LimitsMemory() bool { return p.memory || p.legacy != "" }
+
+// Paths lists the folders that a group of this name may have.
+func (p Parent) Paths(name string) (paths []string) {
+	for _, dir := range []string{p.unified, p.legacy} {
+		if dir != "" {
+			paths = append(paths, filepath.Join(dir, prefix+name))
+		}
+	}
+	return paths
+}
+
+// locate returns the folders of a process's cgroups, given its files mountinfo and cgroup.
+func locate(mountinfo, membership string) (unified, legacy string) {
+	for line := range strings.Lines(membership) {
+		switch fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); {
+		case len(fields) < 3:
+		case fields[0] == "0":
+			unified = mounted(mountinfo, "cgroup2", "rw", fields[2])
+		case slices.Contains(strings.Split(fields[1], ","), "memory"):
+			legacy = mounted(mountinfo, "cgroup", "memory", fields[2])
+		}
+	}
+	return unified, legacy
+}
+
+// mounted returns where the last mount of a kind, with an option, shows a cgroup.
+func mounted(mountinfo, kind, option, group string) (dir string) {
+	if slices.Contains(strings.Split(group, "/"), "..") { // outside this cgroup namespace
+		return ""
+	}
+	for line := range strings.Lines(mountinfo) {
+		before, after, _ := strings.Cut(line, " - ")
+		mount, system := strings.Fields(before), strings.Fields(after)
+		if len(mount) < 5 || len(system) < 3 || system[0] != kind || !slices.Contains(strings.Split(system[2], ","), option) {
+			continue
+		}
+		// A container may see only a part of the hierarchy.
+		if below, err := filepath.Rel(unescape(mount[3]), group); err == nil && filepath.IsLocal(below) {
+			dir = filepath.Join(unescape(mount[4]), below)
+		}
+	}
+	return dir
+}
+
+func unescape(path string) string {
+	return strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(path)
+}
+
+func writable(dir, file string) bool {
+	return dir != "" && unix.Access(dir, unix.W_OK) == nil && unix.Access(filepath.Join(dir, file), unix.W_OK) == nil
+}
+
+// read returns nothing for a file that this kernel lacks, or whose group has gone.
+func read(path ...string) string {
+	text, _ := os.ReadFile(filepath.Join(path...))
+	return string(text)
+}
+
+func write(dir, file, value string) error {
+	fd, err := unix.Open(filepath.Join(dir, file), unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		unix.Close(fd)
+	}
+	if err != nil {
+		return &os.PathError{Op: "write", Path: filepath.Join(dir, file), Err: err}
+	}
+	return nil
+}
+
+// counter returns the number after key in a file of keys and numbers, or zero.
+func counter(text, key string) int64 {
+	_, rest, _ := strings.Cut("\n"+text, "\n"+key+" ")
+	line, _, _ := strings.Cut(rest, "\n")
+	n, _ := strconv.ParseInt(line, 10, 64)
+	return n
+}
+
+func members(dir string) (pids []int) {
+	for word := range strings.FieldsSeq(read(dir, "cgroup.procs")) {
+		pid, _ := strconv.Atoi(word)
+		pids = append(pids, pid)
+	}
+	return pids
+}

@@ -1,0 +1,88 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Prepare readies a worker's cgroup for its supervisors' groups, and removes those
+// that killed ones have left. Its error says why a controller is not to be had.
+//
+// Version 2 gives controllers only to the children of a cgroup that has no
+// processes of its own. So if all of them are allot's, they move to a leaf.
+func Prepare() (Parent, error) {
+	p := Find()
+	p.Tidy()
+	if p.unified == "" {
+		return p, errors.New("the worker may not write to its cgroup")
+	}
+	if p.cpu && p.memory {
+		return p, nil
+	}
+	err := enableControllers(p.unified)
+	return Find(), err
+}
+
+func enableControllers(dir string) error {
+	var wanted []string
+	for name := range strings.FieldsSeq(read(dir, "cgroup.controllers")) {
+		if name == "cpu" || name == "memory" {
+			wanted = append(wanted, "+"+name)
+		}
+	}
+	switch {
+	case len(wanted) == 0:
+		return fmt.Errorf("%s has no cpu or memory controller", dir)
+	case !delegated(dir):
+		return fmt.Errorf("systemd has not delegated %s to the worker", dir)
+	}
+	if isRoot := read(dir, "cgroup.type") == ""; !isRoot {
+		if err := vacate(dir); err != nil {
+			return err
+		}
+	}
+	return write(dir, "cgroup.subtree_control", strings.Join(wanted, " "))
+}
+
+// delegated reports whether a writable cgroup is this process's to arrange. Root
+// can write to them all, but systemd could not restart a unit that was rearranged unasked.
+func delegated(dir string) bool {
+	if _, err := os.Stat("/run/systemd/system"); err != nil || os.Geteuid() != 0 {
+		return true
+	}
+	return slices.ContainsFunc([]string{"trusted.delegate", "user.delegate"}, func(mark string) bool {
+		_, err := unix.Getxattr(dir, mark, nil)
+		return err == nil
+	})
+}
+
+func vacate(dir string) error {
+	self, err := os.Stat("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	pids := members(dir)
+	for _, pid := range pids {
+		if program, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid)); pid == 0 || !errors.Is(err, fs.ErrNotExist) && !os.SameFile(self, program) {
+			return fmt.Errorf("the worker shares %s with other programs", dir)
+		}
+	}
+	leaf := filepath.Join(dir, prefix+workerLeaf)
+	if err := os.MkdirAll(leaf, 0o755); err != nil {
+		return err
+	}
+	for _, pid := range pids {
+		if err := write(leaf, "cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	return nil
+}

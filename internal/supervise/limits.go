@@ -1,0 +1,165 @@
+package supervise
+
+import (
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cgroup"
+	"github.com/allot/allot/internal/meter"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/share"
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	// A brief task is never looked at. Looks grow rarer with age, and with their cost.
+	firstLook            = 50 * time.Millisecond
+	watchPause, maxPause = 200 * time.Millisecond, 2 * time.Second
+	meterPause           = time.Second
+	pausePerCost         = 20
+	// Reports of use so far grow rarer with age too.
+	maxReportPause = 15 * time.Second
+	// shareGrace bounds the grace of an attempt that holds its neighbour's GPU memory.
+	shareGrace = 5 * time.Second
+
+	exitKilled = 128 + int32(unix.SIGKILL)
+)
+
+// limits hold an attempt to its request, and measure what it uses.
+type limits struct {
+	asked cgroup.Limits
+	cage  *cgroup.Group // nil until it is launched
+	meter meter.Meter
+	gpus  *share.Watch
+
+	looker     *time.Timer
+	looked     chan time.Duration // how long each look took
+	reportedAt time.Duration      // the attempt's age; zero until the first report
+}
+
+func newLimits(launch *wire.Launch) *limits {
+	asked := launch.GetLimits()
+	l := &limits{
+		asked:  cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())},
+		gpus:   share.NewWatch(launch),
+		looked: make(chan time.Duration, 1),
+	}
+	l.looker = time.AfterFunc(firstLook, func() {
+		began := time.Now()
+		l.meter.Look()
+		l.looked <- time.Since(began)
+	})
+	return l
+}
+
+func (l *limits) watchesMemory() bool { return l.asked.Memory > 0 && !l.cage.LimitsMemory() }
+
+// review acts on a look, and returns the attempt's use so far if that is due.
+func (a *attempt) review(cost time.Duration) *allotv1.Use {
+	l, age := a.limits, time.Since(a.began)
+	pause := meterPause
+	if l.watchesMemory() {
+		pause = watchPause
+	}
+	l.looker.Reset(min(max(min(age, pause), pausePerCost*cost), maxPause))
+	if l.watchesMemory() && l.meter.Seen() > l.asked.Memory || l.cage.LimitsMemory() && l.cage.Killed() == cgroup.AtLimit {
+		a.stopOverLimit(l.outOfMemory(), 0)
+	}
+	if age < l.reportedAt+min(l.reportedAt, maxReportPause) {
+		return nil
+	}
+	l.reportedAt = age
+	return a.use()
+}
+
+// observeGPUs acts on a look at the node's cards, and returns the attempt's use
+// so far if it has been warned.
+func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
+	warning, ending := a.limits.gpus.Observe(readings, time.Since(a.began))
+	if ending != "" {
+		a.stopOverLimit(ending, shareGrace)
+	}
+	if warning == "" {
+		return nil
+	}
+	a.output.remark(warning)
+	return a.use()
+}
+
+// stopOverLimit also shortens the grace of an attempt that is being ended already.
+func (a *attempt) stopOverLimit(why string, grace time.Duration) {
+	if a.killer == nil && grace == 0 {
+		a.conclude(wire.Ending_ENDING_OVER_LIMIT, why)
+		a.killer = killAtOnce()
+	}
+	a.stop(wire.Ending_ENDING_OVER_LIMIT, why)
+	a.killer.hurry(grace)
+	a.alarm.Reset(0)
+}
+
+// killAtOnce is a killer that gives no warning, as the kernel gives none.
+func killAtOnce() *killer { return &killer{killAt: time.Now(), pause: firstPause} }
+
+func (l *limits) outOfMemory() string {
+	return fmt.Sprintf("it ran out of memory and was killed: its peak was %s, and it asked for %s; ask for more with --memory", l.peak(), l.asked.Memory)
+}
+
+func (l *limits) peak() resource.MiB {
+	switch {
+	case !l.cage.LimitsMemory():
+		return l.meter.Peak()
+	case l.cage.Killed() == cgroup.AtLimit:
+		return l.asked.Memory
+	}
+	return min(l.meter.Peak(), l.asked.Memory)
+}
+
+func (a *attempt) use() *allotv1.Use {
+	l := a.limits
+	use := &allotv1.Use{CpuTime: durationpb.New(l.meter.CPUTime()), PeakMemoryMib: int64(l.peak()), Cpus: allotv1.Enforcement_ENFORCEMENT_ADVISORY}
+	if l.cage.WeighsCPUs() {
+		use.Cpus = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+	}
+	if l.cage.LimitsMemory() {
+		use.Memory = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+	} else if l.watchesMemory() {
+		use.Memory = allotv1.Enforcement_ENFORCEMENT_WATCHED
+	}
+	l.gpus.Report(use, time.Since(a.began))
+	return use
+}
+
+// account completes the result of an attempt whose processes are gone. It reports
+// whether its cgroup is as good as new.
+func (a *attempt) account() (pristine bool) {
+	l, result := a.limits, a.result
+	brief := l.looker.Stop() && l.reportedAt == 0
+	if a.pid == 0 {
+		return false
+	}
+	result.Use = a.use()
+	clean := l.asked.Memory == 0 && result.GetExitCode() == 0
+	if clean || result.Ending != wire.Ending_ENDING_EXITED {
+		return clean && brief
+	}
+	// Version 1 kills one process alone, and a script may have gone on without it.
+	switch kill := l.cage.Killed(); {
+	case kill == cgroup.AtLimit:
+		result.ExitCode = new(exitKilled)
+		a.conclude(wire.Ending_ENDING_OVER_LIMIT, l.outOfMemory())
+	case kill == cgroup.Shortage && result.GetExitCode() != 0:
+		a.conclude(wire.Ending_ENDING_EXITED, fmt.Sprintf("the kernel killed one of its processes because the node ran out of memory; its peak was %s", l.peak()))
+	}
+	return false
+}
+
+// report tells the worker of the running attempt's use, unless that is nil.
+func (s *supervisor) report(use *allotv1.Use) {
+	if use != nil && s.worker != nil && !s.worker.backedUp() {
+		s.tell(&wire.Status{Running: s.attempt.id, Use: use})
+	}
+}

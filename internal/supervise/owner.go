@@ -1,0 +1,63 @@
+package supervise
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// Owner returns the supervisor whose task has the process that a GPU's driver calls
+// pid, or zero. It reports whether the answer is sure.
+func Owner(pid int) (id ID, sure bool) {
+	if foreignPids() && !usesDriver(pid) {
+		return 0, false
+	}
+	for generations := 0; pid > 1 && generations < maxDepth; generations++ {
+		p, exists := readProcess(pid)
+		if !exists {
+			return 0, false
+		}
+		// A process that has shed the mark still descends from its supervisor.
+		if id := markOf(pid); id != 0 {
+			return id, true
+		}
+		pid = p.parent
+	}
+	return 0, true
+}
+
+// maxDepth ends a walk that reused pids have made a loop of.
+const maxDepth = 256
+
+func markOf(pid int) ID {
+	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid)) // it may have gone
+	_, rest, _ := strings.Cut(string(limits), "Max file locks")
+	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+	mark, _ := strconv.ParseUint(soft, 10, 64)
+	if mark>>61 != 1 { // see newID
+		return 0
+	}
+	return ID(mark)
+}
+
+// foreignPids reports whether NVIDIA's driver may give pids of another namespace,
+// which here are other processes' or nobody's.
+var foreignPids = sync.OnceValue(func() bool {
+	const firstNamespace = 0xEFFFFFFC // PROC_PID_INIT_INO
+	var driver, namespace syscall.Stat_t
+	return syscall.Stat("/dev/nvidiactl", &driver) == nil && (syscall.Stat("/proc/self/ns/pid", &namespace) != nil || namespace.Ino != firstNamespace)
+})
+
+func usesDriver(pid int) bool {
+	dir := fmt.Sprintf("/proc/%d/fd/", pid)
+	entries, _ := os.ReadDir(dir) // it may have gone, or be another user's
+	for _, entry := range entries {
+		if target, _ := os.Readlink(dir + entry.Name()); strings.HasPrefix(target, "/dev/nvidia") {
+			return true
+		}
+	}
+	return false
+}
