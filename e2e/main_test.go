@@ -19,6 +19,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/allot/allot/internal/smitest"
 )
 
 // patience bounds every wait for a condition. No passing test waits that long.
@@ -31,6 +33,7 @@ var binary string
 var examples, _ = filepath.Abs("../examples")
 
 func TestMain(m *testing.M) {
+	smitest.Main()
 	var err error
 	switch {
 	case os.Getenv(memberVariable) != "":
