@@ -15,6 +15,7 @@ import (
 
 func newWorkerCommand() *cobra.Command {
 	cluster := newClusterFlags().worker().shared()
+	var borrowed *loanFlags
 	cmd := &cobra.Command{
 		Use:   "worker",
 		Short: "Run a worker in the foreground",
@@ -28,12 +29,14 @@ tasks and those of --allow-users, all as itself.`,
   allot worker --node-name a --declare gpu=0,1 --label disk=ssd`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := untilStopped(cmd.Context())
-			defer stop()
 			flags, err := cluster.parsed()
 			if err != nil {
 				return err
+			} else if borrowed.size != "" {
+				return borrowed.run(cmd, flags)
 			}
+			ctx, stop := untilStopped(cmd.Context())
+			defer stop()
 			api, err := dial()
 			if err != nil {
 				return err
@@ -59,5 +62,6 @@ tasks and those of --allow-users, all as itself.`,
 		},
 	}
 	cmd.Flags().AddFlagSet(cluster.set)
+	borrowed = addLoanFlags(cmd)
 	return cmd
 }

@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
@@ -74,7 +73,7 @@ func (o *outbox) take() (p *parcel) {
 }
 
 // send uses one message, unless p is large.
-func (p *parcel) send(send func(*wire.ServerMessage) error) error {
+func (p *parcel) send(spell func(*sched.Order) *wire.Order, send func(*wire.ServerMessage) error) error {
 	message, size := &wire.ServerMessage{Renewed: p.renewed}, 0
 	makeRoom := func(part proto.Message) (err error) {
 		if size >= messageBytes {
@@ -85,7 +84,7 @@ func (p *parcel) send(send func(*wire.ServerMessage) error) error {
 		return err
 	}
 	for i := range p.orders {
-		order := launch.Order(&p.orders[i])
+		order := spell(&p.orders[i])
 		if err := makeRoom(order); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
@@ -26,9 +27,12 @@ type Session struct {
 	Node      string
 	Lease     time.Duration // as its worker was told
 	Transport Transport
+	// Vet, if set before Join, may change or refuse what the worker offers.
+	Vet func(*sched.NodeSpec) error
 
 	number int64 // rises in the order of opening
 	ledger string
+	spell  func(*sched.Order) *wire.Order
 	mail   *parcel // to be posted once this batch is stored
 	outbox outbox
 }
@@ -42,7 +46,7 @@ type roster struct {
 
 // Open begins a session. Call it before the worker is welcomed.
 func (r *roster) Open(node string, lease time.Duration, transport Transport) *Session {
-	return &Session{Node: node, Lease: lease, Transport: transport, number: r.opened.Add(1)}
+	return &Session{Node: node, Lease: lease, Transport: transport, spell: launch.Order, number: r.opened.Add(1)}
 }
 
 // Session returns the session that has joined as a node, or nil.
@@ -61,6 +65,14 @@ func (e *Engine) Join(s *Session, join *wire.Join) (*Session, error) {
 	node, err := nodeFromWire(s.Node, join)
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	if s.Vet != nil {
+		if err := s.Vet(&node); err != nil {
+			return nil, err
+		}
+	}
+	if join.Container {
+		s.spell = launch.OrderInContainer
 	}
 	old := e.sessions[s.Node]
 	switch {
@@ -108,6 +120,9 @@ func (e *Engine) Hear(s *Session, message *wire.WorkerMessage) {
 	if e.sessions[s.Node] != s {
 		return
 	}
+	if message.Leaving {
+		_ = e.Core.Drain(s.Node, true, "its engine is taking it back") // a session's node is known
+	}
 	if message.Renewal != 0 {
 		e.mailFor(s).renewed = message.Renewal
 	}
@@ -143,7 +158,7 @@ func (s *Session) post() {
 // Send empties the session's outbox into send. It may run beside the engine.
 func (s *Session) Send(send func(*wire.ServerMessage) error) error {
 	if p := s.outbox.take(); p != nil {
-		return p.send(send)
+		return p.send(s.spell, send)
 	}
 	return nil
 }

@@ -19,7 +19,13 @@ import (
 )
 
 // Order returns the message for an order.
-func Order(order *sched.Order) *wire.Order {
+func Order(order *sched.Order) *wire.Order { return orderToWire(order, false) }
+
+// OrderInContainer is Order for a node that gives tasks its own environment and directory.
+// The launch has neither the submitter's, and its directory may be relative.
+func OrderInContainer(order *sched.Order) *wire.Order { return orderToWire(order, true) }
+
+func orderToWire(order *sched.Order, container bool) *wire.Order {
 	message := &wire.Order{Attempt: int64(order.Attempt.ID), Grace: durationpb.New(order.Attempt.Grace)}
 	if order.Time > 0 {
 		message.TimeLimit = durationpb.New(order.Time)
@@ -27,13 +33,13 @@ func Order(order *sched.Order) *wire.Order {
 	if order.Launch == nil {
 		message.Note = order.Attempt.Note
 	} else {
-		message.Launch = launchToWire(&order.Attempt, order.Launch)
+		message.Launch = launchToWire(&order.Attempt, order.Launch, container)
 	}
 	return message
 }
 
 // launchToWire spells out what an attempt runs, where, and with which environment.
-func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch) *wire.Launch {
+func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container bool) *wire.Launch {
 	stage := &launch.Spec.Stages[attempt.Stage]
 	role := stage.RoleOf(attempt.Ordinal)
 	expand := stage.Expander(attempt.Ordinal)
@@ -52,12 +58,17 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch) *wire.Laun
 	}
 
 	var env *environment
-	if stage.CleanEnv {
+	switch {
+	case container:
+		env, message.Dir = &environment{positions: map[string]int{}}, stage.Cwd
+	case stage.CleanEnv:
 		env = newEnvironment(0) // the node adds HOME, USER and LOGNAME
-	} else {
+	default:
 		env = inheritedEnvironment(launch.Spec.Environ)
 	}
-	env.set("PWD", message.Dir)
+	if filepath.IsAbs(message.Dir) {
+		env.set("PWD", message.Dir)
+	}
 	for _, name := range slices.Sorted(maps.Keys(stage.Env)) {
 		env.set(name, expand(stage.Env[name]))
 	}

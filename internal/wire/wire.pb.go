@@ -98,9 +98,11 @@ type WorkerMessage struct {
 	// Each follows all of its attempt's output, and its port.
 	Results []*Result `protobuf:"bytes,6,rep,name=results" json:"results,omitempty"`
 	// A rising number, sent at least four times a lease; zero for none.
-	Renewal       int64       `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
-	Packets       []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
-	Uses          []*UseSoFar `protobuf:"bytes,9,rep,name=uses" json:"uses,omitempty"`
+	Renewal int64       `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
+	Packets []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
+	Uses    []*UseSoFar `protobuf:"bytes,9,rep,name=uses" json:"uses,omitempty"`
+	// Its engine is ending this borrowed worker. Said in each session, before any result.
+	Leaving       bool `protobuf:"varint,10,opt,name=leaving" json:"leaving,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +198,13 @@ func (x *WorkerMessage) GetUses() []*UseSoFar {
 		return x.Uses
 	}
 	return nil
+}
+
+func (x *WorkerMessage) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
 }
 
 type ServerMessage struct {
@@ -495,7 +504,11 @@ type Join struct {
 	// The only users whose tasks it runs, sorted; empty for all.
 	Users []string `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
 	// It understands packets.
-	Tunnels       bool `protobuf:"varint,10,opt,name=tunnels" json:"tunnels,omitempty"`
+	Tunnels bool `protobuf:"varint,10,opt,name=tunnels" json:"tunnels,omitempty"`
+	// Its tasks get its own environment and directory, so a launch has only what a job names.
+	Container bool `protobuf:"varint,11,opt,name=container" json:"container,omitempty"`
+	// When its engine will end it; unset if that is not known.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=until" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -598,6 +611,20 @@ func (x *Join) GetTunnels() bool {
 		return x.Tunnels
 	}
 	return false
+}
+
+func (x *Join) GetContainer() bool {
+	if x != nil {
+		return x.Container
+	}
+	return false
+}
+
+func (x *Join) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
 }
 
 type Device struct {
@@ -1554,7 +1581,7 @@ var File_wire_wire_proto protoreflect.FileDescriptor
 const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x0fwire/wire.proto\x12\n" +
-	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x03\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x03\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -1564,7 +1591,9 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aresults\x18\x06 \x03(\v2\x12.allot.wire.ResultR\aresults\x12\x18\n" +
 	"\arenewal\x18\a \x01(\x03R\arenewal\x12,\n" +
 	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\x12(\n" +
-	"\x04uses\x18\t \x03(\v2\x14.allot.wire.UseSoFarR\x04uses\"\xd4\x02\n" +
+	"\x04uses\x18\t \x03(\v2\x14.allot.wire.UseSoFarR\x04uses\x12\x18\n" +
+	"\aleaving\x18\n" +
+	" \x01(\bR\aleaving\"\xd4\x02\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -1584,7 +1613,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aWelcome\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
-	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xee\x02\n" +
+	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xbe\x03\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -1597,7 +1626,9 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\battempts\x18\b \x03(\x03R\battempts\x12\x14\n" +
 	"\x05users\x18\t \x03(\tR\x05users\x12\x18\n" +
 	"\atunnels\x18\n" +
-	" \x01(\bR\atunnels\x1a9\n" +
+	" \x01(\bR\atunnels\x12\x1c\n" +
+	"\tcontainer\x18\v \x01(\bR\tcontainer\x120\n" +
+	"\x05until\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
@@ -1724,9 +1755,9 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Opening)(nil),               // 19: allot.wire.Opening
 	nil,                           // 20: allot.wire.Join.LabelsEntry
 	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(v1.Enforcement)(0),           // 22: allot.v1.Enforcement
-	(*v1.Use)(nil),                // 23: allot.v1.Use
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(v1.Enforcement)(0),           // 23: allot.v1.Enforcement
+	(*v1.Use)(nil),                // 24: allot.v1.Use
 	(*v1.Frame)(nil),              // 25: allot.v1.Frame
 	(*v1.Opening)(nil),            // 26: allot.v1.Opening
 }
@@ -1747,28 +1778,29 @@ var file_wire_wire_proto_depIdxs = []int32{
 	21, // 13: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
 	20, // 14: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
 	7,  // 15: allot.wire.Join.devices:type_name -> allot.wire.Device
-	9,  // 16: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	21, // 17: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	21, // 18: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	7,  // 19: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	12, // 20: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	10, // 21: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	22, // 22: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	23, // 23: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 24: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	24, // 25: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	23, // 26: allot.wire.Result.use:type_name -> allot.v1.Use
-	19, // 27: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	25, // 28: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	26, // 29: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	21, // 30: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	1,  // 31: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	2,  // 32: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	32, // [32:33] is the sub-list for method output_type
-	31, // [31:32] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	22, // 16: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	9,  // 17: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	21, // 18: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	21, // 19: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	7,  // 20: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	12, // 21: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	10, // 22: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	23, // 23: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	24, // 24: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 25: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	22, // 26: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	24, // 27: allot.wire.Result.use:type_name -> allot.v1.Use
+	19, // 28: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	25, // 29: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	26, // 30: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	21, // 31: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	1,  // 32: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	2,  // 33: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	33, // [33:34] is the sub-list for method output_type
+	32, // [32:33] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }

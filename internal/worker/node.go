@@ -33,6 +33,7 @@ type node struct {
 
 	mu         sync.Mutex // never held while waiting for a peer
 	reconciler *Reconciler
+	loan       *loan // nil unless the worker is borrowed
 	pool       *pool
 	tails      map[job.AttemptID]*blob.Reader
 }
@@ -135,6 +136,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	for _, d := range capacity.Devices {
 		join.Devices = append(join.Devices, &wire.Device{Name: string(d.Name), Address: d.Address, Model: d.Model, MemoryMib: int64(d.Memory)})
 	}
+	n.loan.join(join)
 	return join
 }
 
@@ -142,14 +144,17 @@ func (n *node) extendLease(end time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.pool.extendLease(end)
+	n.loan.heard(end)
 }
 
 // receive acts on a message from the server.
 func (n *node) receive(m *wire.ServerMessage) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.loan.receive(m)
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
+		n.loan.started(order)
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
 		}
@@ -180,6 +185,7 @@ func (n *node) claimFiles(devices []*wire.Device) []*os.File {
 
 // observe is called by the pool, with the lock held.
 func (n *node) observe(status *wire.Status) {
+	n.loan.observe(status)
 	n.reconciler.Observe(status)
 	n.wakeIfPending()
 }
@@ -197,6 +203,9 @@ func (n *node) wakeIfPending() {
 func (n *node) next() *wire.WorkerMessage {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if m := n.loan.announcement(); m != nil {
+		return m
+	}
 	return n.reconciler.Next(n.readSpool)
 }
 

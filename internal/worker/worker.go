@@ -59,6 +59,8 @@ type Config struct {
 	SkipDeclaredClaims bool
 	// Ephemeral ends the attempts when the worker ends, even if it is killed.
 	Ephemeral bool
+	// Loan is set if a pool has borrowed the worker.
+	Loan *Loan
 
 	Client wire.WorkerServiceClient
 	// Release is allot's version, for the server's messages.
@@ -105,7 +107,8 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 			return err
 		}
 		if err = s.node.open(ctx); err == nil {
-			err = s.run(ctx)
+			lasting, conclude := s.node.borrow(ctx)
+			err = conclude(s.run(lasting))
 		}
 		if errors.Is(err, errRemoved) {
 			return errors.Join(err, s.node.discard(ctx, ""))
