@@ -139,7 +139,7 @@ func (a *Appender) last() *segment { return &a.segments[len(a.segments)-1] }
 func (a *Appender) ask(bytes int64) error {
 	if a.credit < bytes {
 		a.credit = 0
-		if err := checkReserve(filepath.Dir(string(a.log))); err != nil {
+		if err := CheckReserve(filepath.Dir(string(a.log))); err != nil {
 			return err
 		}
 		a.credit = checkEvery

@@ -26,11 +26,11 @@ const (
 	checkEvery = 256 << 10
 )
 
-// checkReserve returns an error if the disk that holds path has no room for output.
-func checkReserve(path string) error {
+// CheckReserve returns an error if the disk that holds path has no room for output or snapshots.
+func CheckReserve(path string) error {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(path, &disk); errors.Is(err, fs.ErrNotExist) && filepath.Dir(path) != path {
-		return checkReserve(filepath.Dir(path))
+		return CheckReserve(filepath.Dir(path))
 	} else if err != nil {
 		return &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}

@@ -1,0 +1,154 @@
+package snapshot
+
+import (
+	"archive/tar"
+	"bytes"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+func pack(t *testing.T, dir string) (Digest, []byte) {
+	t.Helper()
+	tree := must(Scan(t.Context(), dir))
+	archive := must(tree.Pack(t.Context()))
+	defer archive.Close()
+	same(t, "the size that was foreseen", archive.Size, tree.Size())
+	return archive.Digest, must(io.ReadAll(io.NewSectionReader(archive, 0, archive.Size)))
+}
+
+// describe returns the mode and content of everything under dir.
+func describe(dir string) map[string]string {
+	found := map[string]string{}
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
+		content, _ := os.Readlink(path)
+		if entry.Type().IsRegular() {
+			content = string(must(os.ReadFile(path)))
+		}
+		if path != dir {
+			found[path[len(dir):]] = fmt.Sprint(must(entry.Info()).Mode(), " ", content)
+		}
+		return nil
+	})
+	return found
+}
+
+func TestACopyIsTheSame(t *testing.T) {
+	long := strings.Repeat("n", 100)
+	script := `files run.sh private locked/f 'new
+line' é ` + fmt.Sprintf("%[1]s %[1]s1/%[1]s; mkdir d%[2]s; ln -s %[1]s1/%[1]s long", long, long[1:]) + `
+		: > nothing; mkdir empty; ln run.sh hard; ln -s /etc absolute; ln -s ../nowhere dangling
+		chmod 755 run.sh; chmod 400 private; chmod 555 locked`
+	if runtime.GOOS == "linux" {
+		script += `; files "$(printf 'latin\351')"`
+	}
+	dir := build(t, script)
+	digest, archive := pack(t, dir)
+	copied := filepath.Join(t.TempDir(), "copy")
+	check(t, unpack(t.Context(), bytes.NewReader(archive), int64(len(archive)), copied, Self))
+	same(t, "the copy", describe(dir), describe(copied))
+
+	check(t, os.Chtimes(filepath.Join(copied, "run.sh"), time.Time{}, time.Unix(1, 0)))
+	again, _ := pack(t, copied)
+	same(t, "the digest elsewhere, at another time", digest, again)
+	check(t, os.Chmod(filepath.Join(copied, "run.sh"), 0o644))
+	if changed, _ := pack(t, copied); changed == digest {
+		t.Error("a new mode left the digest as it was")
+	}
+	check(t, RemoveCopy(copied))
+	same(t, "the copy exists", false, exists(copied))
+}
+
+func TestPackTakesFilesAsTheyAreThen(t *testing.T) {
+	dir := build(t, `files goes grows`)
+	tree := must(Scan(t.Context(), dir))
+	check(t, os.Remove(filepath.Join(dir, "goes")))
+	check(t, os.WriteFile(filepath.Join(dir, "grows"), make([]byte, 1000), 0))
+	archive := must(tree.Pack(t.Context()))
+	defer archive.Close()
+	want, _ := pack(t, dir)
+	same(t, "digest", want, archive.Digest)
+}
+
+func archiveOf(headers ...tar.Header) []byte {
+	var data bytes.Buffer
+	out := tar.NewWriter(&data)
+	for _, header := range headers {
+		must(0, out.WriteHeader(&header))
+		must(out.Write(make([]byte, header.Size)))
+	}
+	return data.Bytes()
+}
+
+// unpackBeside unpacks an archive beside a file and a folder that must stay as they are.
+func unpackBeside(t *testing.T, archive func(outside string) []byte) error {
+	outside := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(outside, "file"), []byte("mine"), 0o600))
+	check(t, os.Mkdir(filepath.Join(outside, "folder"), 0o700))
+	before, dir, data := describe(outside), filepath.Join(outside, "copy"), archive(outside)
+	err := unpack(t.Context(), bytes.NewReader(data), int64(len(data)), dir, Self)
+	check(t, RemoveCopy(dir))
+	same(t, "what is outside", before, describe(outside))
+	return err
+}
+
+func escapes(outside string) map[string][]byte {
+	file := func(name string) tar.Header { return tar.Header{Name: name, Size: 1, Mode: 0o777} }
+	folder := func(name string) tar.Header { return tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o777} }
+	link := func(name, to string) tar.Header {
+		return tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: to}
+	}
+	return map[string][]byte{
+		"a parent":              archiveOf(file("../new")),
+		"a parent further in":   archiveOf(folder("a"), file("a/../../new")),
+		"the parent itself":     archiveOf(folder("..")),
+		"an absolute path":      archiveOf(file(outside + "/new")),
+		"through a link":        archiveOf(link("up", ".."), file("up/new")),
+		"an absolute link":      archiveOf(link("up", outside), file("up/new")),
+		"a chain of links":      archiveOf(link("here", "."), link("here/up", ".."), folder("here/up/new")),
+		"a file over a link":    archiveOf(link("f", "../file"), file("f")),
+		"a folder over a link":  archiveOf(link("d", "../folder"), folder("d")),
+		"a link over a folder":  archiveOf(folder("d"), link("d", "../folder")),
+		"a link through a link": archiveOf(link("up", ".."), link("up/new", "x")),
+		"a hard link":           archiveOf(tar.Header{Typeflag: tar.TypeLink, Name: "f", Linkname: "../file"}),
+		"a device":              archiveOf(tar.Header{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3}),
+	}
+}
+
+func TestUnpackStaysInItsFolder(t *testing.T) {
+	for name := range escapes("/") {
+		if unpackBeside(t, func(outside string) []byte { return escapes(outside)[name] }) == nil {
+			t.Errorf("%s was accepted", name)
+		}
+	}
+}
+
+func TestUnpackDropsSpecialBits(t *testing.T) {
+	archive, dir := archiveOf(tar.Header{Name: "f", Mode: 0o7755}), filepath.Join(t.TempDir(), "copy")
+	check(t, unpack(t.Context(), bytes.NewReader(archive), int64(len(archive)), dir, Self))
+	same(t, "the copy", map[string]string{"/f": "-rwxr-xr-x "}, describe(dir))
+}
+
+// FuzzUnpack takes an archive both as bytes and as lines of KIND NAME LINK, since
+// few changes to a header get past its checksum.
+func FuzzUnpack(f *testing.F) {
+	f.Add(archiveOf(tar.Header{Name: "a", Size: 3}, tar.Header{Name: "../b"}))
+	f.Add([]byte("5 a\n2 a/up ../..\n0 a/up/file\n"))
+	f.Add([]byte("2 d ../folder\n5 d/.\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var listed bytes.Buffer
+		for line := range strings.Lines(string(data)) {
+			if fields := append(strings.Fields(line), ""); len(fields) > 2 {
+				_ = tar.NewWriter(&listed).WriteHeader(&tar.Header{Typeflag: fields[0][0], Name: fields[1], Linkname: fields[2], Mode: 0o555})
+			}
+		}
+		_ = unpackBeside(t, func(string) []byte { return data })
+		_ = unpackBeside(t, func(string) []byte { return listed.Bytes() })
+	})
+}
