@@ -29,6 +29,7 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 		Environ:     spec.Environ,
 		Dir:         spec.Dir,
 		Umask:       spec.Umask,
+		Snapshot:    spec.Snapshot,
 	}
 	for i := range spec.Stages {
 		message.Stages = append(message.Stages, stageToAPI(&spec.Stages[i]))
@@ -46,6 +47,7 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 		MaxFailures: int(message.GetMaxFailures()),
 		Environ:     message.GetEnviron(),
 		Dir:         message.GetDir(),
+		Snapshot:    message.GetSnapshot(),
 	}
 	if message != nil {
 		spec.Priority, spec.Umask = message.Priority, message.Umask
@@ -80,6 +82,8 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		CleanEnv:     stage.CleanEnv,
 		Cwd:          stage.Cwd,
 		Output:       stage.Output,
+		Stdin:        stage.Stdin,
+		Terminal:     stage.Terminal,
 		Retries:      clamp(stage.Retries),
 		MaxFailures:  clamp(stage.MaxFailures),
 		Grace:        durationpb.New(stage.Grace),
@@ -125,6 +129,8 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		CleanEnv:     message.CleanEnv,
 		Cwd:          message.Cwd,
 		Output:       message.Output,
+		Stdin:        message.Stdin,
+		Terminal:     message.Terminal,
 		Retries:      int(message.Retries),
 		MaxFailures:  int(message.MaxFailures),
 		Time:         message.Time.AsDuration(),
@@ -167,7 +173,9 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 }
 
 func requestToAPI(request resource.Request) *allotv1.Resources {
-	message := &allotv1.Resources{Cpus: request.CPUs.String(), MemoryMib: int64(request.Memory), Devices: map[string]string{}}
+	message := &allotv1.Resources{
+		Cpus: request.CPUs.String(), MemoryMib: int64(request.Memory), GpuMemoryMib: int64(request.GPUMemory), Devices: map[string]string{},
+	}
 	for _, device := range request.Devices {
 		message.Devices[string(device.Name)] = device.Amount.String()
 	}
@@ -176,7 +184,7 @@ func requestToAPI(request resource.Request) *allotv1.Resources {
 
 func requestFromAPI(message *allotv1.Resources) (request resource.Request, err error) {
 	request = job.DefaultRequest()
-	request.Memory = resource.MiB(message.GetMemoryMib())
+	request.Memory, request.GPUMemory = resource.MiB(message.GetMemoryMib()), resource.MiB(message.GetGpuMemoryMib())
 	if message.GetCpus() != "" {
 		if request.CPUs, err = resource.ParseAmount(message.Cpus); err != nil {
 			return request, fmt.Errorf("cpus: %w", err)

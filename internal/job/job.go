@@ -27,6 +27,7 @@ type Spec struct {
 	Environ     []string // the submitter's environment, as NAME=VALUE
 	Dir         string   // the submitter's working directory
 	Umask       *uint32  // the submitter's; nil leaves the worker's
+	Snapshot    string   // if set, the digest of the copy of Dir in which each attempt starts
 	Stages      []Stage
 }
 
@@ -50,6 +51,9 @@ type Stage struct {
 	CleanEnv bool   // leave out the submitter's environment
 	Cwd      string // relative to Spec.Dir
 	Output   string // a path that takes the output in place of the log store
+
+	Stdin    bool // it reads what its client sends
+	Terminal bool // it runs on a terminal
 
 	Retries     int
 	MaxFailures int           // as Spec.MaxFailures, for this stage alone
@@ -96,6 +100,9 @@ func (s *Spec) Tasks() int {
 	}
 	return total
 }
+
+// Interactive reports whether s talks to its client. Its one task is then never started again.
+func (s *Stage) Interactive() bool { return s.Stdin || s.Terminal }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that
 // stands for all its tasks.

@@ -139,6 +139,10 @@ func (s *Stage) validate() (key string, err error) {
 		return "resources", err
 	}
 	switch {
+	case s.Interactive() && (s.Gang || s.Tasks() > 1):
+		return "tasks", errors.New("an interactive job has one task, and is no gang")
+	case s.Interactive() && s.Retries > 0:
+		return "retries", errors.New("an interactive task is never started again, so it takes no retries")
 	case s.Gang && s.Tasks() > MaxGangMembers:
 		return "gang", fmt.Errorf("a gang of %d members is more than the limit of 10,000", s.Tasks())
 	case s.Gang && s.Sweep.Array.MaxRunning > 0:

@@ -76,7 +76,7 @@ func hash(text string) uint64 {
 }
 
 func (cs *classes) admit(n *Node) {
-	n.kind = hash(fmt.Sprintf("%q%q", n.Labels, n.Users))
+	n.kind = hash(fmt.Sprintf("%q%q%q%d", n.Labels, n.Users, n.Pool, n.Until.UnixNano()))
 	for _, at := range slices.Backward(n.gpus) {
 		model := n.Capacity.Devices[at].Model
 		if !slices.Contains(cs.models, model) && len(cs.models) < maxModels {
@@ -85,7 +85,7 @@ func (cs *classes) admit(n *Node) {
 		if n.model = slices.Index(cs.models, model); n.model < 0 {
 			n.model = maxModels - 1
 		}
-		n.gpuKinds = append(n.gpuKinds, hash(model))
+		n.gpuKinds = append(n.gpuKinds, hash(model+" "+n.Capacity.Devices[at].Memory.String()))
 	}
 	slices.Reverse(n.gpuKinds)
 }

@@ -2,6 +2,7 @@ package place
 
 import (
 	"slices"
+	"time"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -19,6 +20,9 @@ type Cluster struct {
 	built   int // indexes so far
 	stale   []*Node
 	packer  *packer
+
+	now        time.Time
+	nextExpiry time.Time // of any listing; zero for none
 }
 
 // NewCluster returns a cluster with no nodes.
@@ -47,7 +51,7 @@ func (c *Cluster) Add(offer Offer, seq int64) *Node {
 	for at, d := range offer.Capacity.Devices {
 		n.positions[d.Name] = append(n.positions[d.Name], at)
 	}
-	n.gpus = n.positions[resource.GPU]
+	n.gpus, n.links = n.positions[resource.GPU], newLinks(offer.Capacity)
 	c.nodes = append(c.nodes, n)
 	c.packer.admit(n)
 	c.packer.resize(n, +1)
@@ -68,6 +72,21 @@ func (c *Cluster) Remove(n *Node) {
 	c.packer.closeBooks()
 	c.packer.resize(n, -1)
 	c.nodes = remove(c.nodes, n)
+}
+
+// Copy returns a cluster of the chosen nodes, all open, with what they have free and
+// spare, and each one's twin there. It knows nothing of past demand.
+func (c *Cluster) Copy(chosen func(*Node) bool) (*Cluster, map[*Node]*Node) {
+	copied, twins := NewCluster(c.policy), map[*Node]*Node{}
+	copied.now = c.now
+	for _, n := range c.nodes {
+		if chosen(n) {
+			twin := copied.Add(n.Offer, n.seq)
+			twin.free, twin.spare, twins[n] = n.free.clone(), n.spare.clone(), twin
+			twin.SetOpen(true)
+		}
+	}
+	return copied, twins
 }
 
 // refresh brings the indexes up to date. Only a search needs that, so a trial

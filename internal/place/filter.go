@@ -1,10 +1,12 @@
 package place
 
 import (
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/allot/allot/internal/resource"
@@ -15,7 +17,9 @@ type Constraints struct {
 	Labels    map[string]string // a node must have all of these
 	GPUModels []string          // a GPU's model must hold one of these, as whole words in any case
 	// User is whose tasks they are. It may be empty for one whom no Offer names.
-	User string
+	User  string
+	Pools []string      // those whose workers will do
+	Lasts time.Duration // how long a node must still be there
 }
 
 // String returns the labels and models in words, or nothing if there are none.
@@ -34,11 +38,12 @@ func (c Constraints) String() string {
 // from amounts.
 type filter struct {
 	Constraints
-	devices []resource.Name
+	devices   []resource.Name
+	gpuMemory resource.MiB // the least that a GPU must have
 }
 
 func newFilter(constraints Constraints, request resource.Request) filter {
-	f := filter{Constraints: constraints}
+	f := filter{Constraints: constraints, gpuMemory: request.GPUMemory}
 	for _, d := range request.Devices {
 		f.devices = append(f.devices, d.Name)
 	}
@@ -53,11 +58,14 @@ func (c Constraints) AppendKey(key []byte) []byte {
 	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
 		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
 	}
+	if len(c.Pools) > 0 || c.Lasts > 0 {
+		key = fmt.Appendf(key, "%q%d", c.Pools, c.Lasts)
+	}
 	return append(append(key, 0), c.User...)
 }
 
 func (f filter) key() string {
-	var key []byte
+	key := binary.AppendVarint(nil, int64(f.gpuMemory))
 	for _, name := range f.devices {
 		key = append(append(key, name...), ' ')
 	}
@@ -67,7 +75,7 @@ func (f filter) key() string {
 // match returns, for each of the filter's kinds of device, the positions of
 // those on n that will do. It reports whether n passes.
 func (f filter) match(n *Node) ([][]int, bool) {
-	if len(n.Users) > 0 && !slices.Contains(n.Users, f.User) {
+	if !f.Admits(&n.Offer) {
 		return nil, false
 	}
 	for name, want := range f.Labels {
@@ -78,7 +86,7 @@ func (f filter) match(n *Node) ([][]int, bool) {
 	usable := make([][]int, len(f.devices))
 	for i, name := range f.devices {
 		for _, at := range n.positions[name] {
-			if name != resource.GPU || f.allowsModel(n.Capacity.Devices[at].Model) {
+			if name != resource.GPU || f.AllowsGPU(n.Capacity.Devices[at], f.gpuMemory) {
 				usable[i] = append(usable[i], at)
 			}
 		}
@@ -89,10 +97,16 @@ func (f filter) match(n *Node) ([][]int, bool) {
 	return usable, true
 }
 
-func (f filter) allowsModel(model string) bool {
-	return len(f.GPUModels) == 0 || slices.ContainsFunc(f.GPUModels, func(want string) bool {
-		return strings.Contains(words(model), words(want))
-	})
+// Admits reports whether a node is open to the user at all.
+func (c Constraints) Admits(offer *Offer) bool {
+	return (len(offer.Users) == 0 || slices.Contains(offer.Users, c.User)) && (offer.Pool == "" || slices.Contains(c.Pools, offer.Pool))
+}
+
+// AllowsGPU reports whether a GPU is of a model that will do, and has at least so much memory.
+func (c Constraints) AllowsGPU(gpu resource.Device, memory resource.MiB) bool {
+	return gpu.Memory >= memory && (len(c.GPUModels) == 0 || slices.ContainsFunc(c.GPUModels, func(want string) bool {
+		return strings.Contains(words(gpu.Model), words(want))
+	}))
 }
 
 // words returns text's words in lower case, with a space on each side of each.

@@ -64,7 +64,7 @@ func (l *listing) Before(other *listing) bool {
 // consider lists n, if it passes the filter.
 func (x *index) consider(n *Node) {
 	usable, ok := x.match(n)
-	if !ok {
+	if !ok || !n.cluster.lastsFor(n, x.Lasts) {
 		return
 	}
 	if x.policy == RoundRobin {

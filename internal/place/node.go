@@ -3,6 +3,7 @@ package place
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -13,6 +14,8 @@ type Offer struct {
 	Labels   map[string]string
 	Users    []string // the only ones whose tasks it runs; empty for all
 	Capacity resource.Capacity
+	Pool     string    // if it is borrowed
+	Until    time.Time // if set, it takes nothing that would last beyond
 }
 
 // Node keeps the books of one worker's capacity. What is free and not held is
@@ -29,6 +32,7 @@ type Node struct {
 	listings    []*listing
 	positions   map[resource.Name][]int // of each kind of device
 	gpus        []int                   // positions[resource.GPU]
+	links       links
 	membership
 }
 
@@ -42,6 +46,8 @@ type stock struct {
 func fullStock(capacity resource.Capacity) stock {
 	return stock{capacity.CPUs, capacity.Memory, slices.Repeat([]resource.Amount{resource.One}, len(capacity.Devices))}
 }
+
+func (s stock) clone() stock { return stock{s.cpus, s.memory, slices.Clone(s.devices)} }
 
 // add adds the seat's amounts, times sign.
 func (s *stock) add(seat Seat, sign int64) {
@@ -72,15 +78,26 @@ func (n *Node) FreeCPUs() resource.Amount { return max(0, n.free.cpus) }
 func (n *Node) FreeMemory() resource.MiB { return max(0, n.free.memory) }
 
 // FreeOf returns how much of the device at a position no task has, held or not.
-func (n *Node) FreeOf(position int) resource.Amount { return n.free.devices[position] }
+func (n *Node) FreeOf(position int) resource.Amount { return max(0, n.free.devices[position]) }
+
+// Withhold takes an amount of the device at a position off the books, whether or
+// not it is free. A negative amount gives it back.
+func (n *Node) Withhold(position int, amount resource.Amount) {
+	n.free.devices[position] -= amount
+	n.spare.devices[position] -= amount
+	n.changed()
+}
+
+// HeldOf returns how much of the device at a position is held.
+func (n *Node) HeldOf(position int) resource.Amount {
+	return n.free.devices[position] - n.spare.devices[position]
+}
 
 // Seat returns the seat that Seat.Grants described, if n has those devices.
 func (n *Node) Seat(request *resource.Request, grants []resource.Grant) (Seat, error) {
-	seat := Seat{Node: n, Request: request}
+	seat := Seat{Node: n, Request: request.Granted(grants)}
 	for _, grant := range grants {
-		at := slices.IndexFunc(n.Capacity.Devices, func(d resource.Device) bool {
-			return d.Name == grant.Name && d.Address == grant.Address
-		})
+		at := slices.IndexFunc(n.Capacity.Devices, grant.Is)
 		if at < 0 {
 			return Seat{}, fmt.Errorf("node %s no longer has %s %s", n.Name, grant.Name, grant.Address)
 		}

@@ -67,9 +67,9 @@ func (s *Shape) Observe() {
 }
 
 // handles reports whether p is the packer's to place. Others go by best fit: there
-// is no GPU to strand, or they ask for devices of which it knows nothing.
+// is no GPU to strand, they ask for devices of which it knows nothing, or their share varies.
 func (k *packer) handles(p *part) bool {
-	return k.installed.GPUs > 0 && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
+	return k.installed.GPUs > 0 && !p.byCard && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
 }
 
 // refresh makes a new forecast when the demand or the cluster has moved on.

@@ -62,11 +62,11 @@ func (s search) slots(p *part, l *listing, most int) int {
 		shares := 0
 		for _, at := range l.usable[i] {
 			switch {
-			case !s.allows(d, l.node, at):
+			case !s.allows(p, d, l.node, at):
 			case d.Amount >= resource.One || s.keepsApart(d):
 				shares++
 			default:
-				shares += int(spare.devices[at] / d.Amount)
+				shares += int(spare.devices[at] / p.share(d, l.node, at))
 			}
 		}
 		most = min(most, shares/d.Count())
@@ -86,8 +86,8 @@ func times[T ~int64](most int, available, each T) int {
 }
 
 // allows reports whether the device at a position can give d its share.
-func (s search) allows(d resource.DeviceRequest, n *Node, at int) bool {
-	if n.spare.devices[at] < d.Share() {
+func (s search) allows(p *part, d resource.DeviceRequest, n *Node, at int) bool {
+	if n.spare.devices[at] < p.share(d, n, at) {
 		return false
 	}
 	return !s.keepsApart(d) || s.shared[deviceRef{n, at}] == 0 && (s.shuns == nil || !s.shuns(n, at))
@@ -96,17 +96,26 @@ func (s search) allows(d resource.DeviceRequest, n *Node, at int) bool {
 // seat chooses the devices for one member of p, on a node that has a slot.
 func (s search) seat(p *part, l *listing) Seat {
 	seat := Seat{Node: l.node, Request: &p.Request}
-	spare := l.node.spare.devices
+	n, packs := l.node, s.cluster.policy == Pack
 	for i, d := range p.Request.Devices {
+		if packs && d.Name == resource.GPU && d.Count() > 1 && n.links != nil {
+			free := slices.DeleteFunc(slices.Clone(l.usable[i]), func(at int) bool { return !s.allows(p, d, n, at) })
+			seat.Devices = append(seat.Devices, n.links.bestConnected(free, d.Count())...)
+			continue
+		}
+		left := func(at int) resource.Amount { return n.spare.devices[at] - p.share(d, n, at) }
 		full := len(seat.Devices) + d.Count()
 		for _, at := range l.usable[i] {
 			switch {
-			case !s.allows(d, l.node, at):
+			case !s.allows(p, d, n, at):
 			case len(seat.Devices) < full:
 				seat.Devices = append(seat.Devices, at)
-			case s.cluster.policy == Pack && spare[at] < spare[seat.Devices[full-1]]:
+			case packs && left(at) < left(seat.Devices[full-1]):
 				seat.Devices[full-1] = at
 			}
+		}
+		if p.byCard && d.Name == resource.GPU {
+			seat.Request = new(p.Request.WithDevice(resource.GPU, p.share(d, n, seat.Devices[full-1])))
 		}
 	}
 	return seat

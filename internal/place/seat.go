@@ -40,7 +40,7 @@ func (s Seat) Grants() []resource.Grant {
 	grants := make([]resource.Grant, len(s.Devices))
 	for i, at := range s.Devices {
 		d := &s.Node.Capacity.Devices[at]
-		grants[i] = resource.Grant{Name: d.Name, Address: d.Address, Amount: min(s.Request.Device(d.Name), resource.One)}
+		grants[i] = resource.Grant{Name: d.Name, Address: d.Address, Amount: min(s.Request.Device(d.Name), resource.One), UUID: d.UUID}
 	}
 	return grants
 }

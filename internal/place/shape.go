@@ -19,6 +19,9 @@ type Need struct {
 type Part struct {
 	Request resource.Request
 	Count   int
+	// LeastShare is set if the tasks ask for a GPU by memory. It is what they take of
+	// the largest card that may suit them, and Request has what they take of the smallest.
+	LeastShare resource.Amount
 }
 
 // Spread says which devices a gang's fractional members may not share.
@@ -47,6 +50,16 @@ type part struct {
 	first      int             // its first member's rank
 	device     resource.Amount // what it asks of its index's first kind of device
 	forPricing pack.Request
+	// byCard says that its share of a GPU varies. Request then has the least, by which the index can prune.
+	byCard bool
+}
+
+// share returns how much d, one of p's requests, takes of the device at a position.
+func (p *part) share(d resource.DeviceRequest, n *Node, at int) resource.Amount {
+	if p.byCard && d.Name == resource.GPU {
+		return p.Request.ShareOf(n.Capacity.Devices[at].Memory)
+	}
+	return d.Share()
 }
 
 func (p *part) fractional() bool { return p.device%resource.One != 0 }
@@ -55,7 +68,11 @@ func (p *part) fractional() bool { return p.device%resource.One != 0 }
 func (c *Cluster) Open(need Need) *Shape {
 	s := &Shape{Spread: SharedDevices, cluster: c, shuns: need.Shuns}
 	for _, p := range need.Parts {
-		opened := part{Part: p, index: c.openIndex(newFilter(need.Constraints, p.Request)), first: s.members}
+		byCard := p.LeastShare > 0 && p.LeastShare < p.Request.Device(resource.GPU)
+		if byCard {
+			p.Request = p.Request.WithDevice(resource.GPU, p.LeastShare)
+		}
+		opened := part{Part: p, index: c.openIndex(newFilter(need.Constraints, p.Request)), first: s.members, byCard: byCard}
 		opened.forPricing = pack.Request{
 			CPUs: p.Request.CPUs.Float(), Memory: gibibytes(p.Request.Memory), GPUs: p.Request.Device(resource.GPU).Float(), Models: pack.AnyModel,
 		}
@@ -116,6 +133,7 @@ func (s *Shape) keepsApart(d resource.DeviceRequest) bool {
 // Fractional reports whether any member asks for part of a device.
 func (n Need) Fractional() bool {
 	return slices.ContainsFunc(n.Parts, func(p Part) bool {
-		return slices.ContainsFunc(p.Request.Devices, func(d resource.DeviceRequest) bool { return d.Amount < resource.One })
+		return p.LeastShare%resource.One != 0 ||
+			slices.ContainsFunc(p.Request.Devices, func(d resource.DeviceRequest) bool { return d.Amount < resource.One })
 	})
 }

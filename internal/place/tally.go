@@ -59,6 +59,7 @@ type Supply struct {
 	Want    resource.Amount // by one member; memory in MiB, here and below
 	Total   resource.Amount
 	Largest resource.Amount // the largest request that fits one node
+	OfGPUs  bool            // it is the GPUs' memory, and Largest is on one card
 }
 
 // Supplies returns a Supply for each resource that a part asks for, devices
@@ -68,6 +69,10 @@ func (s *Shape) Supplies(part int) (supplies []Supply, nodes int) {
 	p := &s.parts[part]
 	tree := &p.index.tree
 	for i, d := range p.Request.Devices {
+		if d.Name == resource.GPU && p.LeastShare > 0 {
+			supplies = append(supplies, p.gpuMemory(i))
+			continue
+		}
 		supply := Supply{Name: d.Name, Want: d.Amount}
 		for l := range tree.All() {
 			piece, total, _ := l.node.spare.measure(l.usable[i])
@@ -87,4 +92,16 @@ func (s *Shape) Supplies(part int) (supplies []Supply, nodes int) {
 		}
 	}
 	return supplies, tree.Len()
+}
+
+// gpuMemory returns the supply of a part that asks by memory for its ith kind of device.
+func (p *part) gpuMemory(i int) Supply {
+	supply := Supply{Name: resource.Memory, Want: resource.Amount(p.Request.GPUMemory), OfGPUs: true}
+	for l := range p.index.tree.All() {
+		for _, at := range l.usable[i] {
+			spare := max(0, l.node.spare.devices[at]) * resource.Amount(l.node.Capacity.Devices[at].Memory) / resource.One
+			supply.Total, supply.Largest = supply.Total+spare, max(supply.Largest, spare)
+		}
+	}
+	return supply
 }

@@ -14,7 +14,8 @@ type ACL struct {
 // IsOpen reports whether a admits everybody.
 func (a ACL) IsOpen() bool { return slices.Contains(a.Users, Anyone) }
 
-func (a ACL) admits(user User) bool { return a.IsOpen() || a.names(user) }
+// Admits reports whether user is in a.
+func (a ACL) Admits(user User) bool { return a.IsOpen() || a.names(user) }
 
 func (a ACL) names(user User) bool {
 	return slices.Contains(a.Users, user.Name) ||
@@ -24,7 +25,7 @@ func (a ACL) names(user User) bool {
 // MayAdminister reports whether the tree lets user change others' jobs in q.
 func (t *Tree) MayAdminister(q *Queue, user User) bool {
 	for ; q != nil; q = q.Parent {
-		if q.admins.admits(user) {
+		if q.admins.Admits(user) {
 			return true
 		}
 	}
@@ -42,7 +43,7 @@ func (t *Tree) maySubmit(q *Queue, user User) bool {
 		if decided {
 			continue
 		}
-		if q.submitters == nil && q.Parent == nil || q.submitters != nil && q.submitters.admits(user) {
+		if q.submitters == nil && q.Parent == nil || q.submitters != nil && q.submitters.Admits(user) {
 			return true
 		}
 		decided = q.submitters != nil && t.options.Rules == Native

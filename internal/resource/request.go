@@ -12,6 +12,9 @@ type Request struct {
 	CPUs    Amount
 	Memory  MiB
 	Devices []DeviceRequest // sorted by name
+	// GPUMemory alone asks for the share of one GPU that has so much memory. Beside
+	// whole GPUs, it is the least that each must have.
+	GPUMemory MiB
 }
 
 // DeviceRequest asks for a fraction of one device, or for whole devices.
@@ -54,6 +57,29 @@ func (r Request) Device(name Name) Amount {
 	return 0
 }
 
+// WantsGPU reports whether r asks for any GPU, by amount or by memory.
+func (r Request) WantsGPU() bool { return r.GPUMemory > 0 || r.Device(GPU) > 0 }
+
+// ByGPUMemory reports whether r's share of a GPU depends on the card that it gets.
+func (r Request) ByGPUMemory() bool { return r.GPUMemory > 0 && r.Device(GPU) == 0 }
+
+// ShareOf returns the part of a card of the given size that r's GPUMemory is, rounded up.
+func (r Request) ShareOf(card MiB) Amount {
+	return (Amount(r.GPUMemory)*One + Amount(card) - 1) / Amount(card)
+}
+
+// Granted returns r with the share of a GPU that its GPUMemory came to.
+func (r *Request) Granted(grants []Grant) *Request {
+	if r.ByGPUMemory() {
+		for _, grant := range grants {
+			if grant.Name == GPU {
+				return new(r.WithDevice(GPU, grant.Amount))
+			}
+		}
+	}
+	return r
+}
+
 // WithDevice returns r asking for amount of the named device, or for none of it
 // if amount is zero.
 func (r Request) WithDevice(name Name, amount Amount) Request {
@@ -72,7 +98,11 @@ func (r Request) Validate() error {
 		return fmt.Errorf("cpus=%s is not between 0 and %s", r.CPUs, MaxAmount)
 	case r.Memory < 0 || r.Memory > MaxMiB:
 		return fmt.Errorf("memory=%s is not between 0 and %s", r.Memory, MaxMiB)
-	case r.CPUs == 0 && r.Memory == 0 && len(r.Devices) == 0:
+	case r.GPUMemory < 0 || r.GPUMemory > MaxNodeMemory:
+		return fmt.Errorf("gpu_memory=%s is not between 0 and %s", r.GPUMemory, MaxNodeMemory)
+	case r.GPUMemory > 0 && r.Device(GPU)%One != 0:
+		return fmt.Errorf("gpu=%s and gpu_memory=%s each say how much of a GPU to take: keep one", r.Device(GPU), r.GPUMemory)
+	case r.CPUs == 0 && r.Memory == 0 && r.GPUMemory == 0 && len(r.Devices) == 0:
 		return errors.New("a task must ask for something: give it cpus, memory or a device")
 	}
 	for i, d := range r.Devices {
@@ -98,11 +128,25 @@ func (r Request) Vector() Vector {
 }
 
 // String returns r as users write it: "cpus=2 memory=4Gi gpu=0.25".
-func (r Request) String() string { return r.Vector().String() }
+func (r Request) String() string {
+	if r.GPUMemory == 0 {
+		return r.Vector().String()
+	}
+	return strings.TrimSpace(r.Vector().String() + " gpu_memory=" + r.GPUMemory.String())
+}
 
 // Grant is a share of one addressed device.
 type Grant struct {
 	Name    Name
 	Address string
 	Amount  Amount
+	UUID    string // the device's, if it has one
+}
+
+// Is reports whether g is a share of d. An address may pass to another device; a UUID cannot.
+func (g Grant) Is(d Device) bool {
+	if g.UUID != "" && d.UUID != "" {
+		return g.Name == d.Name && g.UUID == d.UUID
+	}
+	return g.Name == d.Name && g.Address == d.Address
 }

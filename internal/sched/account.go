@@ -146,12 +146,15 @@ func (s *Scheduler) charge(a *attempt, sign int) {
 }
 
 // addToAccounts changes the sums alone, which is enough for a trial.
-func (a *attempt) addToAccounts(sign int) {
-	if !a.stage.spec.Preemptible {
-		a.account.parent.pinned.add(a.role.load, sign)
+func (a *attempt) addToAccounts(sign int) { a.account.add(a.stage, a.load, sign) }
+
+// add adds a load of st's, times sign, to a user's account and those above it.
+func (a *account) add(st *stage, l load, sign int) {
+	if !st.spec.Preemptible {
+		a.parent.pinned.add(l, sign)
 	}
-	for acc := a.account; acc != nil; acc = acc.parent {
-		acc.used.add(a.role.load, sign)
+	for ; a != nil; a = a.parent {
+		a.used.add(l, sign)
 	}
 }
 

@@ -14,6 +14,7 @@ type Result struct {
 	Ending   Ending
 	Note     string
 	Ended    time.Time // by the worker's clock; zero for now
+	Use      job.Use
 }
 
 // Ending is what brought an attempt to its end.
@@ -25,6 +26,7 @@ const (
 	Stopped                 // on an order to stop
 	TimedOut                // at its time limit
 	Abandoned               // its supervisor died, or ended it for want of a worker
+	Declined                // it never began, since a device of its was not to be had
 )
 
 // maxAbandoned is how often a task is lost soon after its start, on a node that is
@@ -37,12 +39,14 @@ type attempt struct {
 	AttemptRecord
 	dirty
 	bagged
-	stage   *stage
-	role    *role
-	node    *node
-	seat    place.Seat
-	account *account
-	ordered bool // the next Ready has an Order for it
+	stage    *stage
+	role     *role
+	node     *node
+	seat     place.Seat
+	load     load
+	account  *account
+	declined bool // by its worker, so that nothing of it has run
+	ordered  bool // the next Ready has an Order for it
 }
 
 func (a *attempt) stopping() bool { return a.Verdict != "" }
@@ -100,7 +104,10 @@ func (s *Scheduler) newAttempt(d *demand, ordinal, number int, seat place.Seat) 
 func (s *Scheduler) install(a *attempt, seat place.Seat) {
 	st := a.stage
 	a.role, a.node = st.role(a.Ordinal), s.nodes[a.Node]
-	a.seat = place.Seat{Node: seat.Node, Request: &a.role.Resources, Devices: seat.Devices}
+	a.seat, a.load = place.Seat{Node: seat.Node, Request: a.role.Resources.Granted(a.Devices), Devices: seat.Devices}, a.role.load
+	if a.role.Resources.ByGPUMemory() {
+		a.load = s.dimensions.ofRequest(*a.seat.Request)
+	}
 	a.seat.Take()
 	a.node.attempts.add(a)
 	a.node.markHoldsStale()
@@ -154,13 +161,16 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		return
 	}
 	outcome, note := a.judge(result)
-	a.ExitCode = result.ExitCode
+	a.ExitCode, a.Use, a.declined = result.ExitCode, result.Use, result.Ending == Declined
 	ended := s.now
 	if !result.Ended.IsZero() {
 		ended = later(a.Started, earlier(result.Ended, s.now))
 	}
 	var delay time.Duration
-	if outcome == job.OutcomeLost && ended.Sub(a.Started) < strikeWithin {
+	switch {
+	case a.declined && !a.node.impairs(a.seat):
+		delay = firstBackoff // or it would be placed there again at once
+	case outcome == job.OutcomeLost && !a.declined && !a.stopping() && ended.Sub(a.Started) < strikeWithin:
 		t := a.stage.task(a.Ordinal)
 		t.abandoned++
 		if delay = backoff(t.abandoned); t.abandoned >= maxAbandoned {
@@ -212,6 +222,7 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 
 	a.seat.Vacate()
 	n.attempts.remove(a)
+	n.idleSince = s.now
 	n.markFreed()
 	n.markHoldsStale()
 	n.partition.released = true

@@ -39,7 +39,7 @@ func (h *harness) auditReady(ready Ready) {
 		}
 		h.expect(live.node.offered(), "attempt %d started on a node that is %s", a.ID, live.node.state)
 		for acc := live.account.parent; acc != nil; acc = acc.parent {
-			for _, t := range live.role.load {
+			for _, t := range live.load {
 				h.expect(acc.parent == nil || acc.limit.of(t.dim) == acc.parent.limit.of(t.dim) || acc.used.of(t.dim) <= acc.limit.of(t.dim),
 					"attempt %d takes %s past its limit", a.ID, acc.queue.Path)
 			}
@@ -156,7 +156,7 @@ func (h *harness) auditAccounts(p *partition) {
 			var used, reserved amounts
 			for _, running := range h.attempts {
 				if running.account.under(a) {
-					used.add(running.role.load, 1)
+					used.add(running.load, 1)
 				}
 			}
 			for _, held := range a.holds {

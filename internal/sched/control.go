@@ -8,7 +8,10 @@ import (
 )
 
 // Cancel ends a job. With force its attempts get no grace, even those already stopping.
-func (s *Scheduler) Cancel(id job.ID, force bool) error {
+func (s *Scheduler) Cancel(id job.ID, force bool) error { return s.CancelFor(id, force, "") }
+
+// CancelFor is Cancel, with a note of why.
+func (s *Scheduler) CancelFor(id job.ID, force bool, note string) error {
 	j := s.jobs[id]
 	if j == nil {
 		return notFound("there is no job %d that has not ended", id)
@@ -16,7 +19,7 @@ func (s *Scheduler) Cancel(id job.ID, force bool) error {
 	if j.State.Ended() {
 		return nil
 	}
-	s.cutJob(j, job.Cancelled, "")
+	s.cutJob(j, job.Cancelled, note)
 	if force {
 		for _, st := range j.stages {
 			s.killAll(st)

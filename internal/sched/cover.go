@@ -37,7 +37,7 @@ func (s *Scheduler) units(p *partition) []*unit {
 				u.attempts = append(u.attempts, a)
 			default:
 				leaf := a.account.parent
-				u = &unit{attempts: []*attempt{a}, leaf: leaf, load: a.role.load, priority: st.job.Priority}
+				u = &unit{attempts: []*attempt{a}, leaf: leaf, load: a.load, priority: st.job.Priority}
 				u.pinned = !st.spec.Preemptible || leaf.queue.DisablePreemption
 				if units = append(units, u); st.spec.Gang {
 					gangs[st] = u
@@ -49,7 +49,7 @@ func (s *Scheduler) units(p *partition) []*unit {
 		if len(u.attempts) > 1 {
 			var sum amounts
 			for _, a := range u.attempts {
-				sum.add(a.role.load, 1)
+				sum.add(a.load, 1)
 			}
 			u.load = s.dimensions.load(s.dimensions.vector(sum))
 			slices.SortFunc(u.attempts, func(a, b *attempt) int { return cmp.Compare(a.ID, b.ID) })

@@ -81,6 +81,7 @@ func (s *Scheduler) syncDemands(st *stage) {
 	whole := active && st.startable() > 0
 	if whole && st.demand == nil {
 		st.demand = s.newDemand(st, wholeStage)
+		st.demand.shape.placer.Observe()
 	}
 	if d := st.demand; d != nil {
 		s.setQueued(d, whole)
@@ -106,6 +107,7 @@ func (s *Scheduler) syncReplacements(st *stage, wanted bool) {
 	for t := range st.due.All() {
 		if st.replacements[t.Ordinal] == nil {
 			st.replacements[t.Ordinal] = s.newDemand(st, t.Ordinal)
+			st.replacements[t.Ordinal].shape.placer.Observe()
 			s.setQueued(st.replacements[t.Ordinal], true)
 		}
 	}
@@ -115,11 +117,10 @@ func (s *Scheduler) newDemand(st *stage, member int) *demand {
 	p := s.partition(partitionOf(st.spec, st.job.leaf.Queue))
 	d := &demand{stage: st, ticket: ticket{st.job.Priority, st.Job, st.Stage, member}, account: s.userAccount(p, st.job)}
 	if member == wholeStage {
-		d.shape = s.openShape(p, s.stageNeed(st.spec, st.job.Owner.Name))
+		d.shape = s.openShape(p, s.stageNeed(p, st.spec, st.timeLimit(), st.job.Owner))
 	} else {
 		d.shape = s.openReplacementShape(p, st, member)
 	}
-	d.shape.placer.Observe()
 	return d
 }
 

@@ -48,6 +48,7 @@ type pass struct {
 
 // dispatch starts all that can start in p, in the order of service.
 func (s *Scheduler) dispatch(p *partition) {
+	s.age(p)
 	s.divide(p)
 	s.tendHolds(p)
 	p.epoch++

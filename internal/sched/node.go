@@ -10,6 +10,7 @@ import (
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/resource"
 )
 
 // NodeState says whether a node takes work.
@@ -35,6 +36,8 @@ type Report struct {
 	Ledger   string
 	Attempts []job.AttemptID // running, or ended with a result not yet acknowledged
 	Lease    time.Duration   // the one that it has been told, which a reload may shorten before it hears
+	// Conditions are as in Observe.
+	Conditions []DeviceCondition
 }
 
 type node struct {
@@ -53,8 +56,11 @@ type node struct {
 	lastFailure string
 	aside       timer
 
-	counted bool // in its partition's total
-	freed   bool // it is in its partition's list
+	devices   []deviceState // parallel to Capacity.Devices; nil while all are well
+	idleSince time.Time
+
+	counted resource.Vector // its part of its partition's total, or nil
+	freed   bool            // it is in its partition's list
 }
 
 // Join adds a node, or takes it back. Reported attempts that are not current are
@@ -67,7 +73,7 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if err := spec.Capacity.Validate(); err != nil {
 		return fmt.Errorf("node %s: %w", spec.Name, err)
 	}
-	s.nameUsers(spec.Users)
+	s.acquaint(spec)
 	n := s.nodes[spec.Name]
 	if n == nil {
 		s.lastNode++
@@ -87,6 +93,7 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 		report.Lease = max(report.Lease, n.Lease) // their supervisors may never hear of a shorter one
 	}
 	n.Host, n.Ledger, n.Lease = spec.Host, report.Ledger, report.Lease
+	s.observe(n, report.Conditions)
 	for _, a := range n.attemptsByID() {
 		s.order(a)
 	}
@@ -148,46 +155,49 @@ func (s *Scheduler) restate(n *node, change func()) {
 		s.dropHold(n.holds[0])
 	}
 	n.books.SetOpen(n.offered())
+	n.reconsider()
+	s.changes.nodes.put(n.Name, &n.NodeRecord)
+}
+
+// reconsider follows a change in what n offers.
+func (n *node) reconsider() {
 	n.markFreed()
 	n.markHoldsStale()
 	p := n.partition
 	p.unreviewed, p.released = true, true
 	p.holdVersion++
-	s.changes.nodes.put(n.Name, &n.NodeRecord)
 }
 
-// recount has the queues count on n until it is down, or is withheld and empty.
+// recount has the queues count on n until it is down, or is withheld and empty. A
+// borrowed node is counted with its pool.
 func (n *node) recount() {
-	switch counts := !n.Down && (!n.withheld() || len(n.attempts) > 0); {
-	case counts && !n.counted:
-		n.partition.resize(n.Capacity, +1)
-	case !counts && n.counted:
-		n.partition.resize(n.Capacity, -1)
-	default:
-		return
+	switch counts := !n.Down && n.Pool == "" && (!n.withheld() || len(n.attempts) > 0); {
+	case !counts:
+		n.uncount()
+	case n.counted == nil:
+		n.counted = n.Capacity.Vector()
+		for at, d := range n.devices {
+			if d.withdrawn() {
+				n.counted[n.Capacity.Devices[at].Name] -= resource.One
+			}
+		}
+		n.partition.resize(n.counted, +1)
 	}
-	n.counted = !n.counted
 }
 
-// nameUsers gives the users whom an offer names for the first time shapes of their own.
-func (s *Scheduler) nameUsers(users []string) {
-	fresh := slices.DeleteFunc(slices.Clone(users), func(user string) bool { return s.namedUsers[user] })
-	if len(fresh) == 0 {
-		return
+func (n *node) uncount() {
+	if n.counted != nil {
+		n.partition.resize(n.counted, -1)
+		n.counted = nil
 	}
-	theirs := slices.DeleteFunc(s.liveJobs(), func(j *jobState) bool { return !slices.Contains(fresh, j.Owner.Name) })
-	s.rebind(theirs, func() {
-		for _, user := range fresh {
-			s.namedUsers[user] = true
-		}
-	})
 }
 
 // addNode adds a node that is down.
 func (s *Scheduler) addNode(record NodeRecord) *node {
-	n := &node{NodeRecord: record, state: NodeDown}
+	n := &node{NodeRecord: record, state: NodeDown, idleSince: s.now}
 	n.Down, s.nodes[n.Name] = true, n
 	n.enter(s.partition(n.Partition))
+	s.observe(n, nil)
 	return n
 }
 
@@ -195,9 +205,15 @@ func (n *node) enter(p *partition) {
 	at, _ := slices.BinarySearchFunc(p.nodes, n, compareSeq)
 	n.partition, p.nodes = p, slices.Insert(p.nodes, at, n)
 	n.books = p.cluster.Add(n.offer(), n.Seq)
-	n.ideal = p.ideal.Add(n.offer(), n.Seq)
+	n.devices = nil
+	ideal := n.offer()
+	if ideal.Until = (time.Time{}); n.pool() != nil {
+		ideal.Until = n.pool().endsAfter(idealTime)
+	}
+	n.ideal = p.ideal.Add(ideal, n.Seq)
 	n.ideal.SetOpen(true)
 	p.idealVersion++
+	n.pool().count(+1)
 }
 
 func (n *node) leavePartition() {
@@ -206,6 +222,7 @@ func (n *node) leavePartition() {
 	p.cluster.Remove(n.books)
 	p.ideal.Remove(n.ideal)
 	p.idealVersion++
+	n.pool().count(-1)
 	for _, l := range p.lanes {
 		if l.shape.placer.Spread != place.SharedDevices {
 			l.refresh() // its gang may now have to share devices
@@ -232,12 +249,12 @@ func (s *Scheduler) refit(n *node, spec NodeSpec) {
 }
 
 func (spec NodeSpec) offer() place.Offer {
-	return place.Offer{Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity}
+	return place.Offer{Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity, Pool: spec.Pool, Until: spec.Until}
 }
 
 func sameOffer(a, b NodeSpec) bool {
-	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) && a.Capacity.CPUs == b.Capacity.CPUs &&
-		a.Capacity.Memory == b.Capacity.Memory && slices.Equal(a.Capacity.Devices, b.Capacity.Devices)
+	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) &&
+		a.Capacity.Equal(b.Capacity) && a.Pool == b.Pool && a.Until.Equal(b.Until)
 }
 
 func compareSeq(a, b *node) int { return cmp.Compare(a.Seq, b.Seq) }

@@ -13,9 +13,11 @@ type partition struct {
 	name    string
 	nodes   []*node        // by Seq
 	cluster *place.Cluster // the nodes as they are
-	ideal   *place.Cluster // the same nodes, all up and empty: what could ever fit
+	ideal   *place.Cluster // the same nodes, all up and empty, and what its pools may add: what could ever fit
+	pools   []*pool
+	variety
 
-	total     resource.Vector // of the nodes that are not down
+	total     resource.Vector // of its own nodes that are not down, and of the most that its pools may grow to
 	undivided bool            // total has changed since the accounts got their shares
 	accounts  []*account      // by Queue.Index
 
@@ -55,10 +57,10 @@ func (s *Scheduler) partition(name string) *partition {
 	return p
 }
 
-// resize adds a node's capacity, times sign, to what the queues divide.
-func (p *partition) resize(capacity resource.Capacity, sign resource.Amount) {
-	for name, amount := range capacity.Vector() {
-		if p.total[name] += amount * sign; p.total[name] == 0 {
+// resize adds a node's capacity, so many times, to what the queues divide.
+func (p *partition) resize(capacity resource.Vector, times int) {
+	for name, amount := range capacity {
+		if p.total[name] += amount * resource.Amount(times); p.total[name] == 0 {
 			delete(p.total, name)
 		}
 	}

@@ -25,7 +25,7 @@ type eviction struct {
 func (s *Scheduler) preempt(p *partition) {
 	var claimants []*lane
 	for _, l := range p.lanes {
-		if d := l.head(); s.mayClaim(d) && s.assess(d.shape) {
+		if d := l.head(); s.mayClaim(d) && s.assess(d.shape) && !s.awaitsWorker(d) {
 			claimants = append(claimants, l)
 		}
 	}
@@ -39,6 +39,15 @@ func (s *Scheduler) preempt(p *partition) {
 			p.unreviewed = true // cover has moved, so what failed may succeed next time
 		}
 	}
+}
+
+// awaitsWorker reports whether d lacks only room, which a pool will bring.
+func (s *Scheduler) awaitsWorker(d *demand) bool {
+	if !d.shape.partition.canBorrowFor(d.shape) {
+		return false
+	}
+	_, limited := s.limitOn(d, d.ordinaryHold())
+	return !limited
 }
 
 // firstUnclaimed returns the first demand that has no claim for some start, or nil.
@@ -107,9 +116,8 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 	return e
 }
 
-// claim plans one start of d, and if there is a plan, evicts and claims.
-func (e *eviction) claim(d *demand) bool {
-	inTheWay := e.outranked(d)
+// bestPlan plans one start of d.
+func (e *eviction) bestPlan(d *demand, inTheWay []*hold) (plan, bool) {
 	best, ok := e.cheapestPlan(d, inTheWay, e.candidates(d, d.entitlement()), false)
 	// d's own leaf may hold its guarantee with work that d displaces. It is entitled once that has gone.
 	if leaf := d.account.parent; !ok && !leaf.covers(d) && d.shape.load.judged().within(leaf.guarantee) && e.cfg.Queues.HasGuarantees() {
@@ -119,6 +127,13 @@ func (e *eviction) claim(d *demand) bool {
 			best, ok = e.cheapestPlan(d, inTheWay, candidates, true)
 		}
 	}
+	return best, ok
+}
+
+// claim plans one start of d, and if there is a plan, evicts and claims.
+func (e *eviction) claim(d *demand) bool {
+	inTheWay := e.outranked(d)
+	best, ok := e.bestPlan(d, inTheWay)
 	if !ok {
 		return false
 	}

@@ -67,7 +67,7 @@ func (w *world) checkPlan(d *demand) {
 			left := slices.Clone(acc.used)
 			for _, gone := range slices.Concat(victims...) {
 				if gone.account.under(acc) {
-					left.add(gone.role.load, -1)
+					left.add(gone.load, -1)
 				}
 			}
 			entitled = entitled || d.shape.load.judged().within(acc.guarantee, left)

@@ -111,6 +111,7 @@ type AttemptRecord struct {
 
 	Started time.Time
 	Ended   time.Time // zero while it runs
+	Use     job.Use   // once it has ended
 
 	Printed int64 // its bytes of output, once it has ended: the server's to fill in
 }
@@ -123,6 +124,8 @@ type NodeSpec struct {
 	Labels    map[string]string
 	Users     []string // the only ones whose tasks it may run; empty for all
 	Capacity  resource.Capacity
+	Pool      string    // if it is borrowed
+	Until     time.Time // if set, it takes no task whose time limit runs past that
 }
 
 // NodeRecord is the durable state of a node. Its key is Name.
@@ -138,7 +141,15 @@ type NodeRecord struct {
 	AsideUntil time.Time // if set, it gets no new work until then, since launches kept failing
 	Note       string    // why it is drained or set aside
 
+	DrainedDevices []DeviceDrain // replaced, never changed
+
 	Deleted bool // in a Ready: remove the record
+}
+
+// DeviceDrain keeps new work off one device until it is resumed.
+type DeviceDrain struct {
+	Device resource.Grant
+	Note   string
 }
 
 // HoldID numbers a hold.

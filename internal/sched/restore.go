@@ -16,7 +16,7 @@ func Restore(cfg Config, now time.Time, snapshot Snapshot) *Scheduler {
 	s.lastJob, s.lastAttempt = snapshot.LastJob, snapshot.LastAttempt
 	for _, record := range snapshot.Nodes {
 		s.lastNode = max(s.lastNode, record.Seq)
-		s.nameUsers(record.Users)
+		s.acquaint(record.NodeSpec)
 		n := s.addNode(record)
 		if !record.Down {
 			s.startLease(n, now)
@@ -61,7 +61,7 @@ func (s *Scheduler) loadJob(snapshot *JobSnapshot) *jobState {
 	}
 	for _, record := range snapshot.Attempts {
 		a := &attempt{AttemptRecord: record, stage: stages[record.Stage]}
-		seat, err := s.nodes[a.Node].books.Seat(nil, a.Devices)
+		seat, err := s.nodes[a.Node].books.Seat(&a.stage.role(a.Ordinal).Resources, a.Devices)
 		if err != nil {
 			panic(fmt.Sprintf("sched: attempt %d and its node were not stored together: %v", a.ID, err))
 		}
@@ -97,7 +97,7 @@ func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, seats []place.Sea
 			rank = record.Member
 		}
 		seat, err := n.books.Seat(&st.role(rank).Resources, stored.Devices)
-		if err != nil || n.partition != d.shape.partition {
+		if err != nil || n.partition != d.shape.partition || !d.shape.placer.Suits(n.books) {
 			return nil, nil, false
 		}
 		seats = append(seats, seat)
@@ -116,6 +116,7 @@ func (s *Scheduler) Reconfigure(cfg Config) {
 			p.cluster.SetPolicy(cfg.Placement)
 			p.ideal.SetPolicy(cfg.Placement)
 		}
+		s.installPools()
 	})
 }
 

@@ -51,6 +51,9 @@ func (s *Scheduler) checkRetry(j *jobState, ended map[job.ID]job.State) (tasks i
 		if st.Verdict != "" && st.Verdict != job.Succeeded && !st.State.Ended() {
 			return 0, conflict("job %d is still stopping its tasks: retry when they have ended", j.ID)
 		}
+		if st.spec.Interactive() {
+			return 0, conflict("job %d is interactive, and is never started again: run it anew", j.ID)
+		}
 		tasks += st.retriable()
 	}
 	if tasks == 0 {

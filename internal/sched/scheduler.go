@@ -29,6 +29,7 @@ type Config struct {
 	Lease     time.Duration // how long a silent node keeps its attempts
 	HoldAfter time.Duration // how long a request is blocked before it earns a hold
 	Queues    *queue.Tree
+	Pools     []Pool // those of one partition are asked in this order
 }
 
 // NoHolds is the Config.HoldAfter that lets smaller work pass a blocked request for ever.
@@ -52,6 +53,7 @@ type Scheduler struct {
 	attempts   map[job.AttemptID]*attempt
 	nodes      map[string]*node
 	partitions []*partition
+	pools      []*pool
 	queues     queues
 	namedUsers map[string]bool // whom some node's offer has named
 	dimensions dimensions
@@ -68,7 +70,7 @@ type Scheduler struct {
 
 // New returns a scheduler with no nodes and no jobs.
 func New(cfg Config, now time.Time) *Scheduler {
-	return &Scheduler{
+	s := &Scheduler{
 		cfg: cfg, now: now,
 		jobs:       map[job.ID]*jobState{},
 		attempts:   map[job.AttemptID]*attempt{},
@@ -77,6 +79,8 @@ func New(cfg Config, now time.Time) *Scheduler {
 		queues:     newQueues(cfg.Queues),
 		dimensions: newDimensions(),
 	}
+	s.installPools()
+	return s
 }
 
 // Advance sets the time, which never runs backwards, and fires the timers that are due.

@@ -3,6 +3,7 @@ package sched
 import (
 	"encoding/binary"
 	"slices"
+	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
@@ -38,14 +39,22 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 	return leaf.DefaultPartition
 }
 
-// stageNeed returns what one start of a stage must place.
-func (s *Scheduler) stageNeed(spec *job.Stage, user string) place.Need {
+// stageNeed returns what one start of a stage must place in p, given its time limit.
+func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
 	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels}}
-	if s.namedUsers[user] {
-		need.User = user // all others may use the same nodes, and so share their shapes
+	if s.namedUsers[user.Name] {
+		need.User = user.Name // all others may use the same nodes, and so share their shapes
+	}
+	if p.mortal {
+		need.Lasts = limit
+	}
+	for _, pl := range p.pools {
+		if pl.Submitters == nil || pl.Submitters.Admits(user) {
+			need.Pools = append(need.Pools, pl.Name)
+		}
 	}
 	for _, role := range spec.AllRoles() {
-		part := place.Part{Request: role.Resources, Count: 1}
+		part := p.part(role, need.Constraints)
 		if spec.Gang {
 			part.Count = role.Tasks
 		}
@@ -67,7 +76,10 @@ func (ds *dimensions) ofNeed(need place.Need) load {
 
 func appendKey(key []byte, need place.Need) []byte {
 	for _, part := range need.Parts {
-		for _, n := range []int64{int64(part.Count), int64(part.Request.CPUs), int64(part.Request.Memory), int64(len(part.Request.Devices))} {
+		for _, n := range []int64{
+			int64(part.Count), int64(part.Request.CPUs), int64(part.Request.Memory),
+			int64(part.Request.GPUMemory), int64(part.LeastShare), int64(len(part.Request.Devices)),
+		} {
 			key = binary.AppendVarint(key, n)
 		}
 		for _, d := range part.Request.Devices {
@@ -92,13 +104,13 @@ func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
 // openReplacementShape returns the shape of one member of st, which keeps off
 // the other members' devices if the gang as a whole does.
 func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *shape {
-	gang := s.stageNeed(st.spec, st.job.Owner.Name)
-	need := place.Need{Constraints: gang.Constraints, Parts: []place.Part{{Request: st.role(rank).Resources, Count: 1}}}
+	gang := s.stageNeed(p, st.spec, st.timeLimit(), st.job.Owner)
+	need := place.Need{Constraints: gang.Constraints, Parts: []place.Part{p.part(st.role(rank).Role, gang.Constraints)}}
 	if !need.Fractional() {
 		return s.openShape(p, need)
 	}
 	need.Shuns = func(n *place.Node, position int) bool {
-		return slices.ContainsFunc(s.nodes[n.Name].attempts, func(a *attempt) bool {
+		return s.nodes[n.Name] != nil && slices.ContainsFunc(s.nodes[n.Name].attempts, func(a *attempt) bool {
 			return a.stage == st && slices.Contains(a.seat.Devices, position)
 		})
 	}
@@ -124,6 +136,13 @@ func (sh *shape) close() {
 	if sh.gang != nil {
 		sh.gang.close()
 	}
+}
+
+func (sh *shape) members() (count int) {
+	for _, part := range sh.need.Parts {
+		count += part.Count
+	}
+	return count
 }
 
 func (sh *shape) isGang() bool { return len(sh.need.Parts) > 1 || sh.need.Parts[0].Count > 1 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/resource"
 )
@@ -16,22 +17,27 @@ func (s *Scheduler) shortfall(sh *shape, user string) string {
 	ideal := sh.partition.ideal.Open(need)
 	defer ideal.Close()
 	where := sh.partition.phrase()
-	barred := func(n *node) bool { return len(n.Users) > 0 && !slices.Contains(n.Users, user) }
-	if !slices.ContainsFunc(sh.partition.nodes, func(n *node) bool { return !barred(n) }) {
+	offers := sh.partition.offers()
+	barred := func(offer *place.Offer) bool { return !need.Admits(offer) }
+	switch admitted := slices.DeleteFunc(slices.Clone(offers), barred); {
+	case len(admitted) == 0 && len(need.Pools) < len(sh.partition.pools):
+		closed := slices.IndexFunc(sh.partition.pools, func(pl *pool) bool { return !slices.Contains(need.Pools, pl.Name) })
+		return fmt.Sprintf("needs a node%s that runs tasks of %s, who is not among the submitters of pool %s", where, user, sh.partition.pools[closed].Name)
+	case len(admitted) == 0:
 		return fmt.Sprintf("needs a node that runs tasks of %s; each worker%s runs only its own user's, and those of its --allow-users", user, where)
-	} else if slices.ContainsFunc(sh.partition.nodes, barred) {
+	case len(admitted) < len(offers):
 		where += " that " + user + " may use"
 	}
 
 	for i, part := range need.Parts {
 		supplies, nodes := ideal.Supplies(i)
 		if nodes == 0 {
-			return fmt.Sprintf("needs %s; no node%s has %s", describeRequest(part.Request), where, describeFilter(need.Constraints, part.Request))
+			return fmt.Sprintf("needs %s; no node%s has %s", describePart(part), where, describeFilter(need.Constraints, part.Request, offers))
 		}
 		for _, supply := range supplies {
 			if supply.Largest < supply.Want {
 				return fmt.Sprintf("needs %s on one node; the most that a suitable node%s has is %s",
-					describeAmount(supply.Name, supply.Want), where, supply.Name.Format(supply.Largest))
+					describeWant(supply), where, supply.Name.Format(supply.Largest))
 			}
 		}
 	}
@@ -50,7 +56,7 @@ func describeShortage(sh *shape) (Reason, string) {
 			return NoNodes, fmt.Sprintf("needs %s; no suitable node is ready", describeNeed(sh.need))
 		}
 		for _, supply := range supplies {
-			needs := "needs " + describeAmount(supply.Name, supply.Want)
+			needs := "needs " + describeWant(supply)
 			switch short := supply.Total/resource.Amount(part.Count) < supply.Want; {
 			case short && reason != Insufficient:
 				reason, detail = Insufficient, needs+"; "+describeFree(supply)
@@ -84,6 +90,8 @@ func describeFree(supply place.Supply) string {
 func describeScatter(supply place.Supply) string {
 	free := freeAmount(supply) + " is free"
 	switch {
+	case supply.OfGPUs:
+		return fmt.Sprintf("; %s, but at most %s on one GPU", free, supply.Name.Format(supply.Largest))
 	case supply.Name.IsDevice() && supply.Largest < resource.One:
 		return fmt.Sprintf("; %s, but in pieces of at most %s", free, supply.Largest)
 	case supply.Name.IsDevice():
@@ -107,7 +115,7 @@ func describeSlots(need place.Need, tally *place.Tally) string {
 		if slots := tally.Slots(i); slots < part.Count && len(need.Parts) == 1 {
 			return fmt.Sprintf("there is room for %d of %d", slots, part.Count)
 		} else if slots < part.Count {
-			return fmt.Sprintf("there is room for %d of the %d with %s", slots, part.Count, describeRequest(part.Request))
+			return fmt.Sprintf("there is room for %d of the %d with %s", slots, part.Count, describePart(part))
 		}
 	}
 	return "there is room for each role, but not for all together"
@@ -115,7 +123,7 @@ func describeSlots(need place.Need, tally *place.Tally) string {
 
 func describeNeed(need place.Need) string {
 	if len(need.Parts) == 1 && need.Parts[0].Count == 1 {
-		return describeRequest(need.Parts[0].Request)
+		return describePart(need.Parts[0])
 	}
 	var parts []string
 	for _, part := range need.Parts {
@@ -123,15 +131,23 @@ func describeNeed(need place.Need) string {
 		if part.Count == 1 {
 			slots = "slot"
 		}
-		parts = append(parts, fmt.Sprintf("%d %s of %s", part.Count, slots, describeRequest(part.Request)))
+		parts = append(parts, fmt.Sprintf("%d %s of %s", part.Count, slots, describePart(part)))
 	}
 	return strings.Join(parts, ", plus ")
 }
 
-func describeRequest(request resource.Request) string {
+func describePart(part place.Part) string {
 	var parts []string
+	request := part.Request
 	for _, d := range request.Devices {
-		parts = append(parts, d.String())
+		switch {
+		case d.Name != resource.GPU || request.GPUMemory == 0:
+			parts = append(parts, d.String())
+		case part.LeastShare > 0:
+			parts = append(parts, fmt.Sprintf("%s of GPU memory", request.GPUMemory))
+		default:
+			parts = append(parts, fmt.Sprintf("%s of at least %s", d, request.GPUMemory))
+		}
 	}
 	if request.CPUs > 0 {
 		parts = append(parts, resource.CPUs.Describe(request.CPUs))
@@ -142,20 +158,28 @@ func describeRequest(request resource.Request) string {
 	return joinAnd(parts)
 }
 
-func describeAmount(name resource.Name, amount resource.Amount) string {
-	if name.IsDevice() {
-		return resource.DeviceRequest{Name: name, Amount: amount}.String()
+func describeWant(supply place.Supply) string {
+	switch {
+	case supply.OfGPUs:
+		return supply.Name.Format(supply.Want) + " of GPU memory"
+	case supply.Name.IsDevice():
+		return resource.DeviceRequest{Name: supply.Name, Amount: supply.Want}.String()
 	}
-	return name.Describe(amount)
+	return supply.Name.Describe(supply.Want)
 }
 
 // describeFilter says what a node must have to be considered at all.
-func describeFilter(constraints place.Constraints, request resource.Request) string {
+func describeFilter(constraints place.Constraints, request resource.Request, offers []*place.Offer) string {
 	var parts []string
 	for _, d := range request.Devices {
-		if d.Name != resource.GPU || len(constraints.GPUModels) == 0 {
+		if d.Name == resource.GPU && request.GPUMemory > 0 {
+			parts = append(parts, fmt.Sprintf("a GPU known to have %s%s", request.GPUMemory, describeLargestGPU(offers)))
+		} else if d.Name != resource.GPU || len(constraints.GPUModels) == 0 {
 			parts = append(parts, "any "+d.Name.Noun())
 		}
+	}
+	if constraints.Lasts > 0 {
+		parts = append(parts, "a life that covers the time limit of "+job.FormatDuration(constraints.Lasts))
 	}
 	if request.Device(resource.GPU) == 0 {
 		constraints.GPUModels = nil
@@ -164,4 +188,30 @@ func describeFilter(constraints place.Constraints, request resource.Request) str
 		parts = append(parts, text)
 	}
 	return joinAnd(parts)
+}
+
+func describeLargestGPU(offers []*place.Offer) string {
+	var largest resource.MiB
+	for _, offer := range offers {
+		for _, d := range offer.Capacity.Devices {
+			if d.Name == resource.GPU {
+				largest = max(largest, d.Memory)
+			}
+		}
+	}
+	if largest == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (the largest has %s)", largest)
+}
+
+// offers returns those of p's nodes, and of one worker of each of its pools.
+func (p *partition) offers() (offers []*place.Offer) {
+	for _, n := range p.nodes {
+		offers = append(offers, &n.ideal.Offer)
+	}
+	for _, pl := range p.pools {
+		offers = append(offers, new(pl.offer(idealTime)))
+	}
+	return offers
 }

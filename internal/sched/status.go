@@ -25,9 +25,23 @@ type NodeStatus struct {
 // DeviceStatus is a device and its use.
 type DeviceStatus struct {
 	resource.Device
+	State   DeviceState
+	Note    string          // why it is faulty or drained
 	Free    resource.Amount // held or not
+	Foreign resource.Amount // in use outside this cluster
+	Holder  string          // by whom
 	HeldFor []job.ID
 	Jobs    []job.ID // with attempts on it
+	Shares  []Share  // the oldest first
+}
+
+// Share is one attempt's part of a device.
+type Share struct {
+	Job    job.ID
+	Owner  string
+	Stage  string
+	Task   int // its index
+	Amount resource.Amount
 }
 
 // Nodes lists the nodes in the order of joining.
@@ -53,14 +67,18 @@ func (n *node) status() NodeStatus {
 		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.strays) > 0, Note: n.Note, Attempts: len(n.attempts),
 		FreeCPUs: n.books.FreeCPUs(), FreeMemory: n.books.FreeMemory(),
 	}
+	attempts := n.attemptsByID()
 	for at, device := range n.Capacity.Devices {
-		d := DeviceStatus{Device: device, Free: n.books.FreeOf(at)}
+		state := n.device(at)
+		d := DeviceStatus{Device: device, Free: n.books.FreeOf(at), Foreign: state.foreign, Holder: state.holder}
 		on := func(seat place.Seat) bool { return seat.Node == n.books && slices.Contains(seat.Devices, at) }
-		for _, a := range n.attempts {
+		for _, a := range attempts {
 			if on(a.seat) {
 				d.Jobs = append(d.Jobs, a.Job)
+				d.Shares = append(d.Shares, Share{a.Job, a.stage.job.Owner.Name, a.stage.spec.Name, a.Index, min(a.seat.Request.Device(device.Name), resource.One)})
 			}
 		}
+		d.State, d.Note = state.shown(len(d.Shares) > 0)
 		for _, h := range n.holds {
 			if slices.ContainsFunc(h.seats, on) {
 				d.HeldFor = append(d.HeldFor, h.Job)
@@ -96,7 +114,7 @@ func (s *Scheduler) Queues() (statuses []QueueStatus) {
 	byName := slices.SortedFunc(slices.Values(s.partitions), func(a, b *partition) int { return strings.Compare(a.name, b.name) })
 	for _, p := range byName {
 		s.divide(p)
-		if len(p.nodes) == 0 && len(s.nodes) > 0 && backlogs[p.accounts[0]] == nil {
+		if p.isBare() && !s.isBare() && backlogs[p.accounts[0]] == nil {
 			continue
 		}
 		children := map[*account][]*account{}
@@ -148,26 +166,33 @@ func (s *Scheduler) backlogs() map[*account]*backlog {
 			if st.Counts.Waiting == 0 {
 				continue
 			}
-			for a := s.queueAccount(s.partition(partitionOf(st.spec, j.leaf.Queue)), j.leaf); a != nil; a = a.parent {
+			p := s.partition(partitionOf(st.spec, j.leaf.Queue))
+			loadOf := func(r *role) load {
+				if !r.Resources.ByGPUMemory() {
+					return r.load
+				}
+				return s.dimensions.ofRequest(p.part(r.Role, place.Constraints{GPUModels: st.spec.GPUModels}).Request)
+			}
+			for a := s.queueAccount(p, j.leaf); a != nil; a = a.parent {
 				if backlogs[a] == nil {
 					backlogs[a] = &backlog{}
 				}
-				backlogs[a].add(st)
+				backlogs[a].add(st, loadOf)
 			}
 		}
 	}
 	return backlogs
 }
 
-func (b *backlog) add(st *stage) {
+func (b *backlog) add(st *stage, loadOf func(*role) load) {
 	b.tasks += st.Counts.Waiting
 	if len(st.roles) == 1 {
-		b.load.addAtMost(st.roles[0].load, st.Counts.Waiting)
+		b.load.addAtMost(loadOf(&st.roles[0]), st.Counts.Waiting)
 		return
 	}
 	for rank := range st.Counts.Total() {
 		if st.taskState(rank) == job.Waiting {
-			b.load.addAtMost(st.role(rank).load, 1)
+			b.load.addAtMost(loadOf(st.role(rank)), 1)
 		}
 	}
 }

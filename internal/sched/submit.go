@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -22,22 +23,36 @@ type Submission struct {
 // Submit accepts a job whole, or refuses it. It does not ask for commands, which
 // a simulation has none of.
 func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
-	spec := sub.Spec
-	if err := spec.Validate(); err != nil {
-		return 0, err
-	}
-	awaits := distinct(slices.Clone(spec.AfterJobs))
-	if err := s.checkAwaits(awaits, sub.Ended); err != nil {
-		return 0, err
-	}
-	leaf, err := s.route(spec.Queue, sub.Owner, spec)
+	j, err := s.nextJob(sub)
 	if err != nil {
 		return 0, err
 	}
+	s.lastJob = j.ID
+	for _, st := range j.stages {
+		s.changes.stages.mark(st)
+	}
+	s.changes.jobs.mark(j)
+	s.enter(j, sub.Ended)
+	return j.ID, nil
+}
 
-	s.lastJob++
+// nextJob returns the job that a submission would become, or refuses it.
+func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
+	spec := sub.Spec
+	if err := spec.Validate(); err != nil {
+		return nil, err
+	}
+	awaits := distinct(slices.Clone(spec.AfterJobs))
+	if err := s.checkAwaits(awaits, sub.Ended); err != nil {
+		return nil, err
+	}
+	leaf, err := s.route(spec.Queue, sub.Owner, spec)
+	if err != nil {
+		return nil, err
+	}
+
 	record := JobRecord{
-		ID: s.lastJob, Key: sub.Key, Owner: sub.Owner, Spec: spec,
+		ID: s.lastJob + 1, Key: sub.Key, Owner: sub.Owner, Spec: spec,
 		Queue: leaf.Path, Priority: leaf.DefaultPriority, Awaits: awaits, State: job.Waiting, Submitted: s.now,
 	}
 	if spec.Priority != nil {
@@ -47,12 +62,8 @@ func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
 	for i := range stages {
 		counts := job.Counts{Waiting: spec.Stages[i].Tasks()}
 		stages[i] = s.newStage(StageRecord{Job: record.ID, Stage: i, State: job.Waiting, Counts: counts}, &spec.Stages[i])
-		s.changes.stages.mark(stages[i])
 	}
-	j := newJobState(record, stages)
-	s.changes.jobs.mark(j)
-	s.enter(j, sub.Ended)
-	return j.ID, nil
+	return newJobState(record, stages), nil
 }
 
 // enter makes a job live.
@@ -88,7 +99,7 @@ func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.
 	}
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
-		if err := s.checkStage(stage, leaf, user.Name); err != nil && len(spec.Stages) > 1 {
+		if err := s.checkStage(stage, leaf, user); err != nil && len(spec.Stages) > 1 {
 			return nil, fmt.Errorf("stage %s: %w", stage.Name, err)
 		} else if err != nil {
 			return nil, err
@@ -98,8 +109,10 @@ func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.
 }
 
 // checkStage refuses a stage that could never run in leaf.
-func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user string) error {
-	tree, name, need := s.cfg.Queues, partitionOf(spec, leaf), s.stageNeed(spec, user)
+func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user queue.User) error {
+	tree, name := s.cfg.Queues, partitionOf(spec, leaf)
+	p := cmp.Or(s.findPartition(name), &partition{})
+	need := s.stageNeed(p, spec, spec.Time, user)
 	if !tree.MayUse(leaf, name) {
 		return fmt.Errorf("queue %s may not use partition %q", leaf.Path, name)
 	}
@@ -110,18 +123,17 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user string) 
 			return fmt.Errorf("it can never run: it needs %s, and the limit of queue %s is %s", over.Describe(t.amount), leaf.Path, over.Format(limit))
 		}
 	}
-	if len(s.nodes) == 0 || spec.WaitForNodes {
+	if s.isBare() || spec.WaitForNodes {
 		return nil
 	}
 
-	p := s.findPartition(name)
-	if p == nil || len(p.nodes) == 0 {
+	if p.isBare() {
 		return fmt.Errorf("it can never run: %s", s.noSuchPartition(name))
 	}
 	sh := s.openShape(p, need)
 	defer sh.close()
 	if !s.assess(sh) {
-		return fmt.Errorf("it can never run: it %s", s.shortfall(sh, user))
+		return fmt.Errorf("it can never run: it %s", s.shortfall(sh, user.Name))
 	}
 	if spec.Preemptible || !tree.HasGuarantees() {
 		return nil
@@ -136,13 +148,26 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user string) 
 	return nil
 }
 
-// knownTotal returns the capacity of p's nodes, those that are down included.
+// knownTotal returns the capacity of p's nodes, those that are down included, and of its pools.
 func (p *partition) knownTotal() resource.Vector {
 	total := resource.Vector{}
-	for _, n := range p.nodes {
-		for name, amount := range n.Capacity.Vector() {
-			total.Add(name, amount)
+	add := func(capacity resource.Capacity, times int) {
+		for name, amount := range capacity.Vector() {
+			total.Add(name, amount*resource.Amount(times))
 		}
+	}
+	for _, n := range p.nodes {
+		if n.Pool == "" {
+			add(n.Capacity, 1)
+		}
+	}
+	for _, pl := range p.pools {
+		add(pl.Worker, pl.MaxWorkers)
 	}
 	return total
 }
+
+// isBare reports whether there is no node and no pool.
+func (s *Scheduler) isBare() bool { return len(s.nodes) == 0 && len(s.pools) == 0 }
+
+func (p *partition) isBare() bool { return len(p.nodes) == 0 && len(p.pools) == 0 }

@@ -140,6 +140,8 @@ func (s *Scheduler) taskEnded(a *attempt, delay time.Duration) {
 		state = job.Failed
 	case a.Verdict == job.OutcomeCancelled || st.Verdict != "":
 		state = job.Cancelled
+	case st.spec.Interactive() && !a.declined:
+		state = job.Failed
 	case a.Outcome == job.OutcomeFailed:
 		t.Failures++
 		delay = backoff(t.Failures)

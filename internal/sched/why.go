@@ -16,17 +16,19 @@ type Reason string
 
 // The reasons, in the order in which they are looked for.
 const (
-	Dependency   Reason = "dependency"
-	Paused       Reason = "paused"
-	RetryDelay   Reason = "retry-delay"
-	NoNodes      Reason = "no-nodes"
-	NeverFits    Reason = "never-fits"
-	QueueLimit   Reason = "queue-limit"
-	Evicting     Reason = "evicting"
-	Behind       Reason = "behind"
-	HeldForOther Reason = "held-for-other"
-	Insufficient Reason = "insufficient"
-	Fragmented   Reason = "fragmented"
+	Dependency     Reason = "dependency"
+	Paused         Reason = "paused"
+	RetryDelay     Reason = "retry-delay"
+	NoNodes        Reason = "no-nodes"
+	NeverFits      Reason = "never-fits"
+	QueueLimit     Reason = "queue-limit"
+	Evicting       Reason = "evicting"
+	AwaitingWorker Reason = "awaiting-worker"
+	Behind         Reason = "behind"
+	HeldForOther   Reason = "held-for-other"
+	ForeignUse     Reason = "foreign-use"
+	Insufficient   Reason = "insufficient"
+	Fragmented     Reason = "fragmented"
 )
 
 // Wait says why a stage's tasks wait.
@@ -88,14 +90,13 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 
 func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	sh, p := d.shape, d.shape.partition
+	pools, growing := describeBorrowing(sh)
 	switch {
-	case len(s.nodes) == 0:
-		return NoNodes, "needs a worker; no node has joined"
-	case len(p.nodes) == 0:
-		return NoNodes, "needs a worker; " + s.noSuchPartition(p.name)
+	case p.isBare():
+		return s.explainBare(p.name)
 	case !s.assess(sh):
 		return NeverFits, s.shortfall(sh, d.account.user)
-	case !slices.ContainsFunc(p.nodes, (*node).offered):
+	case !growing && !slices.ContainsFunc(p.nodes, (*node).offered):
 		return NoNodes, "needs a worker; no node" + p.phrase() + " is ready" + describeWithheld(p)
 	case d.claims() > 0:
 		return Evicting, s.describeClaims(d)
@@ -104,18 +105,35 @@ func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	if hit, limited := s.limitOn(d, own); limited {
 		return QueueLimit, s.describeLimit(d, hit) + s.describeHold(own)
 	}
+	if growing {
+		return AwaitingWorker, fmt.Sprintf("needs %s; %s", describeNeed(sh.need), joinAnd(pools)) + s.describeHold(own)
+	}
 	reason, message := s.explainRoom(d)
-	if head := d.lane.head(); head != d {
+	if len(pools) > 0 {
+		message += "; " + joinAnd(pools)
+	}
+	if d.lane != nil && d.lane.head() != d {
+		head := d.lane.head()
 		ahead := fmt.Sprintf("job %d", head.ticket.job)
 		if head.stage.job == d.stage.job {
 			ahead = "stage " + head.stage.spec.Name
 		}
-		reason, message = Behind, fmt.Sprintf("is behind %s, which asks for the same; it %s", ahead, message)
+		message = fmt.Sprintf("is behind %s, which asks for the same; it %s", ahead, message)
+		if reason != ForeignUse {
+			reason = Behind
+		}
 	}
 	return reason, message + s.describeHold(own)
 }
 
-// explainRoom says why d does not fit: others' holds, or what is free.
+func (s *Scheduler) explainBare(partition string) (Reason, string) {
+	if s.isBare() {
+		return NoNodes, "needs a worker; no node has joined"
+	}
+	return NoNodes, "needs a worker; " + s.noSuchPartition(partition)
+}
+
+// explainRoom says why d does not fit: others' holds, foreign use, or what is free.
 func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 	p := d.shape.partition
 	all := slices.Concat(p.holds, p.claims)
@@ -123,7 +141,10 @@ func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 		seats := d.shape.placer.Find(new(place.Cursor))
 		if seats == nil {
 			reason, message = describeShortage(d.shape)
-			message += describeWithheld(p)
+			if blocking := describeForeign(d.shape); blocking != "" {
+				reason, message = ForeignUse, blocking
+			}
+			message += describeWithheld(p) + describeImpaired(d.shape, reason != ForeignUse)
 			return
 		}
 		var holders []job.ID
@@ -237,12 +258,16 @@ func (s *Scheduler) until(t time.Time) string {
 
 func (s *Scheduler) noSuchPartition(name string) string {
 	var known []string
+	what := "nodes"
+	if len(s.pools) > 0 {
+		what = "nodes or pools"
+	}
 	for _, p := range s.partitions {
-		if len(p.nodes) > 0 {
+		if !p.isBare() {
 			known = append(known, fmt.Sprintf("%q", p.name))
 		}
 	}
-	return fmt.Sprintf("no node is in partition %q; there are nodes in %s", name, listOf("partition", distinct(known)))
+	return fmt.Sprintf("no node is in partition %q; there are %s in %s", name, what, listOf("partition", distinct(known)))
 }
 
 // listOf returns "job 3", "jobs 3 and 4", or the first few of many.

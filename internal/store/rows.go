@@ -139,6 +139,7 @@ var attempts = newTable("attempts",
 		{"note", func(r *attempt) any { return &r.Note }},
 		{"started", func(r *attempt) any { return instant{&r.Started} }},
 		{"ended", func(r *attempt) any { return instant{&r.Ended} }},
+		{"measured_use", func(r *attempt) any { return use{&r.Use} }},
 	},
 )
 
@@ -162,6 +163,10 @@ var nodes = newTable("nodes",
 		{"drained", func(r *node) any { return &r.Drained }},
 		{"aside_until", func(r *node) any { return instant{&r.AsideUntil} }},
 		{"note", func(r *node) any { return &r.Note }},
+		{"links", func(r *node) any { return links.of(&r.Capacity.Links) }},
+		{"drained_devices", func(r *node) any { return drains.of(&r.DrainedDevices) }},
+		{"pool", func(r *node) any { return &r.Pool }},
+		{"ends", func(r *node) any { return instant{&r.Until} }},
 	},
 )
 

@@ -106,6 +106,7 @@ type storedGrant struct {
 	Name    resource.Name   `json:"name"`
 	Address string          `json:"address"`
 	Amount  resource.Amount `json:"amount"`
+	UUID    string          `json:"uuid,omitempty"`
 }
 
 type storedDevice struct {
@@ -113,6 +114,18 @@ type storedDevice struct {
 	Address string        `json:"address"`
 	Model   string        `json:"model"`
 	Memory  resource.MiB  `json:"memory_mib"`
+	UUID    string        `json:"uuid,omitempty"`
+}
+
+type storedLink struct {
+	A       string `json:"a"`
+	B       string `json:"b"`
+	Quality int    `json:"quality"`
+}
+
+type storedDrain struct {
+	Device storedGrant `json:"device"`
+	Note   string      `json:"note"`
 }
 
 type storedSeat struct {
@@ -128,6 +141,16 @@ var (
 	devices = form[resource.Device, storedDevice]{
 		func(d resource.Device) storedDevice { return storedDevice(d) },
 		func(d storedDevice) resource.Device { return resource.Device(d) },
+	}
+	links = form[resource.Link, storedLink]{
+		func(l resource.Link) storedLink { return storedLink(l) },
+		func(l storedLink) resource.Link { return resource.Link(l) },
+	}
+	drains = form[sched.DeviceDrain, storedDrain]{
+		func(d sched.DeviceDrain) storedDrain { return storedDrain{storedGrant(d.Device), d.Note} },
+		func(d storedDrain) sched.DeviceDrain {
+			return sched.DeviceDrain{Device: resource.Grant(d.Device), Note: d.Note}
+		},
 	}
 	seats = form[sched.Seat, storedSeat]{
 		func(s sched.Seat) storedSeat { return storedSeat{s.Node, grants.storeAll(s.Devices)} },

@@ -212,7 +212,9 @@ type JobSpec struct {
 	Dir    string       `protobuf:"bytes,7,opt,name=dir" json:"dir,omitempty"`
 	Stages []*StageSpec `protobuf:"bytes,8,rep,name=stages" json:"stages,omitempty"`
 	// The submitter's. Unset, tasks have their worker's.
-	Umask         *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
+	Umask *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
+	// The digest of an uploaded copy of dir, in which each attempt starts.
+	Snapshot      string `protobuf:"bytes,10,opt,name=snapshot" json:"snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +312,13 @@ func (x *JobSpec) GetUmask() uint32 {
 	return 0
 }
 
+func (x *JobSpec) GetSnapshot() string {
+	if x != nil {
+		return x.Snapshot
+	}
+	return ""
+}
+
 // StageSpec is many tasks of one command or, as a gang with roles, of several.
 type StageSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -339,11 +348,14 @@ type StageSpec struct {
 	// Unset, it is 30 seconds.
 	Grace *durationpb.Duration `protobuf:"bytes,21,opt,name=grace" json:"grace,omitempty"`
 	// Unset, it is true.
-	Preemptible   *bool        `protobuf:"varint,22,opt,name=preemptible" json:"preemptible,omitempty"`
-	Backfill      bool         `protobuf:"varint,23,opt,name=backfill" json:"backfill,omitempty"`
-	Immediate     bool         `protobuf:"varint,24,opt,name=immediate" json:"immediate,omitempty"`
-	WaitForNodes  bool         `protobuf:"varint,25,opt,name=wait_for_nodes,json=waitForNodes" json:"wait_for_nodes,omitempty"`
-	OnDisconnect  OnDisconnect `protobuf:"varint,26,opt,name=on_disconnect,json=onDisconnect,enum=allot.v1.OnDisconnect" json:"on_disconnect,omitempty"`
+	Preemptible  *bool        `protobuf:"varint,22,opt,name=preemptible" json:"preemptible,omitempty"`
+	Backfill     bool         `protobuf:"varint,23,opt,name=backfill" json:"backfill,omitempty"`
+	Immediate    bool         `protobuf:"varint,24,opt,name=immediate" json:"immediate,omitempty"`
+	WaitForNodes bool         `protobuf:"varint,25,opt,name=wait_for_nodes,json=waitForNodes" json:"wait_for_nodes,omitempty"`
+	OnDisconnect OnDisconnect `protobuf:"varint,26,opt,name=on_disconnect,json=onDisconnect,enum=allot.v1.OnDisconnect" json:"on_disconnect,omitempty"`
+	// With either of these, the stage has one task, which talks to its client and is never started again.
+	Stdin         bool `protobuf:"varint,27,opt,name=stdin" json:"stdin,omitempty"`
+	Terminal      bool `protobuf:"varint,28,opt,name=terminal" json:"terminal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -560,6 +572,20 @@ func (x *StageSpec) GetOnDisconnect() OnDisconnect {
 	return OnDisconnect_ON_DISCONNECT_UNSPECIFIED
 }
 
+func (x *StageSpec) GetStdin() bool {
+	if x != nil {
+		return x.Stdin
+	}
+	return false
+}
+
+func (x *StageSpec) GetTerminal() bool {
+	if x != nil {
+		return x.Terminal
+	}
+	return false
+}
+
 // RoleSpec is one kind of member in a gang.
 type RoleSpec struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -706,7 +732,9 @@ type Resources struct {
 	Cpus      string `protobuf:"bytes,1,opt,name=cpus" json:"cpus,omitempty"`
 	MemoryMib int64  `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	// By the device's name, such as "gpu".
-	Devices       map[string]string `protobuf:"bytes,3,rep,name=devices" json:"devices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Devices map[string]string `protobuf:"bytes,3,rep,name=devices" json:"devices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Alone, it asks for the share of one GPU that has so much. Beside whole GPUs, each must have it.
+	GpuMemoryMib  int64 `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -760,6 +788,13 @@ func (x *Resources) GetDevices() map[string]string {
 		return x.Devices
 	}
 	return nil
+}
+
+func (x *Resources) GetGpuMemoryMib() int64 {
+	if x != nil {
+		return x.GpuMemoryMib
+	}
+	return 0
 }
 
 // Counts is the number of tasks in each state.
@@ -1270,7 +1305,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8e\x02\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x02\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1281,7 +1316,9 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\aenviron\x18\x06 \x03(\tR\aenviron\x12\x10\n" +
 	"\x03dir\x18\a \x01(\tR\x03dir\x12+\n" +
 	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\x12\x1b\n" +
-	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\"\xf1\a\n" +
+	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x1a\n" +
+	"\bsnapshot\x18\n" +
+	" \x01(\tR\bsnapshot\"\xa3\b\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1310,7 +1347,9 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\bbackfill\x18\x17 \x01(\bR\bbackfill\x12\x1c\n" +
 	"\timmediate\x18\x18 \x01(\bR\timmediate\x12$\n" +
 	"\x0ewait_for_nodes\x18\x19 \x01(\bR\fwaitForNodes\x12;\n" +
-	"\ron_disconnect\x18\x1a \x01(\x0e2\x16.allot.v1.OnDisconnectR\fonDisconnect\x1a:\n" +
+	"\ron_disconnect\x18\x1a \x01(\x0e2\x16.allot.v1.OnDisconnectR\fonDisconnect\x12\x14\n" +
+	"\x05stdin\x18\x1b \x01(\bR\x05stdin\x12\x1a\n" +
+	"\bterminal\x18\x1c \x01(\bR\bterminal\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1326,12 +1365,13 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\rrestart_alone\x18\x06 \x01(\bR\frestartAlone\"2\n" +
 	"\x04Axis\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06values\x18\x02 \x03(\tR\x06values\"\xb6\x01\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"\xdc\x01\n" +
 	"\tResources\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\tR\x04cpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12:\n" +
-	"\adevices\x18\x03 \x03(\v2 .allot.v1.Resources.DevicesEntryR\adevices\x1a:\n" +
+	"\adevices\x18\x03 \x03(\v2 .allot.v1.Resources.DevicesEntryR\adevices\x12$\n" +
+	"\x0egpu_memory_mib\x18\x04 \x01(\x03R\fgpuMemoryMib\x1a:\n" +
 	"\fDevicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x01\n" +

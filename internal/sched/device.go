@@ -1,0 +1,193 @@
+package sched
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/resource"
+)
+
+// DeviceCondition is what a worker has seen to be amiss with one device.
+type DeviceCondition struct {
+	Name    resource.Name
+	Address string
+	Fault   string          // if set, why it is unfit
+	Foreign resource.Amount // what is in use outside this cluster
+	Holder  string          // by whom, such as "pid 4242 (python) of u1"
+}
+
+// DeviceState says whether a device takes work.
+type DeviceState string
+
+// The states of a device.
+const (
+	DeviceReady    DeviceState = "ready"
+	DeviceFaulty   DeviceState = "faulty"
+	DeviceDraining DeviceState = "draining"
+	DeviceDrained  DeviceState = "drained"
+)
+
+// deviceState is all that keeps some of a device from being offered.
+type deviceState struct {
+	fault     string
+	foreign   resource.Amount
+	holder    string
+	drained   bool
+	drainNote string
+}
+
+func (d deviceState) withdrawn() bool { return d.fault != "" || d.drained }
+
+func (d deviceState) withheld() resource.Amount {
+	if d.withdrawn() {
+		return resource.One
+	}
+	return d.foreign
+}
+
+func (d deviceState) shown(busy bool) (state DeviceState, note string) {
+	switch {
+	case d.fault != "":
+		return DeviceFaulty, d.fault
+	case d.drained && busy:
+		return DeviceDraining, d.drainNote
+	case d.drained:
+		return DeviceDrained, d.drainNote
+	}
+	return DeviceReady, ""
+}
+
+func (n *node) device(at int) deviceState {
+	if n.devices == nil {
+		return deviceState{}
+	}
+	return n.devices[at]
+}
+
+// impairs reports whether any of a seat's devices offers less than its whole.
+func (n *node) impairs(seat place.Seat) bool {
+	return slices.ContainsFunc(seat.Devices, func(at int) bool { return n.device(at).withheld() > 0 })
+}
+
+func (n *node) findDevice(name resource.Name, address string) int {
+	return slices.IndexFunc(n.Capacity.Devices, func(d resource.Device) bool {
+		return d.Name == name && (d.Address == address || d.UUID != "" && d.UUID == address)
+	})
+}
+
+// Observe replaces what is known of a node's devices; those without a condition are
+// well. The attempts on a faulty one are lost. Conditions are not stored.
+func (s *Scheduler) Observe(node string, conditions []DeviceCondition) {
+	if n := s.nodes[node]; n != nil {
+		s.observe(n, conditions)
+	}
+}
+
+func (s *Scheduler) observe(n *node, conditions []DeviceCondition) {
+	if n.devices == nil && len(conditions) == 0 && len(n.DrainedDevices) == 0 {
+		return
+	}
+	states := make([]deviceState, len(n.Capacity.Devices))
+	for _, c := range conditions {
+		if at := n.findDevice(c.Name, c.Address); at >= 0 {
+			was := states[at]
+			states[at] = deviceState{
+				fault: cmp.Or(was.fault, c.Fault), holder: cmp.Or(was.holder, c.Holder), foreign: max(was.foreign, min(c.Foreign, resource.One)),
+			}
+		}
+	}
+	s.setDevices(n, states)
+	for _, a := range n.attemptsByID() {
+		if at := slices.IndexFunc(a.seat.Devices, func(at int) bool { return states[at].fault != "" }); at >= 0 {
+			at = a.seat.Devices[at]
+			s.stop(a, job.OutcomeLost, fmt.Sprintf("%s is faulty: %s", n.describeDevice(at), states[at].fault))
+		}
+	}
+}
+
+// setDevices puts states, and n's drains, on the books.
+func (s *Scheduler) setDevices(n *node, states []deviceState) {
+	moved, recount := false, false
+	for at, device := range n.Capacity.Devices {
+		was, now := n.device(at), &states[at]
+		drain := slices.IndexFunc(n.DrainedDevices, func(d DeviceDrain) bool { return d.Device.Is(device) })
+		if now.drained, now.drainNote = drain >= 0, ""; now.drained {
+			now.drainNote = n.DrainedDevices[drain].Note
+		}
+		recount = recount || now.withdrawn() != was.withdrawn()
+		if now.withheld() == was.withheld() {
+			continue
+		}
+		moved = true
+		n.books.Withhold(at, now.withheld()-was.withheld())
+		// A hold that the device can no longer satisfy would wait for ever.
+		for _, h := range slices.Backward(slices.Clone(n.holds)) {
+			on := func(seat place.Seat) bool { return seat.Node == n.books && slices.Contains(seat.Devices, at) }
+			if n.books.HeldOf(at)+now.withheld() > resource.One && slices.ContainsFunc(h.seats, on) {
+				s.dropHold(h)
+			}
+		}
+	}
+	if n.devices = states; recount {
+		n.uncount()
+		n.recount()
+	}
+	if moved {
+		n.reconsider()
+	}
+}
+
+// DrainDevice gives one device no new work until it is resumed. address may be its
+// UUID. With evict, what runs on it is stopped, and waits again.
+func (s *Scheduler) DrainDevice(node string, name resource.Name, address string, evict bool, note string) error {
+	n, at, err := s.knownDevice(node, name, address)
+	if err != nil {
+		return err
+	}
+	s.setDrains(n, append(n.drainsBeside(at), DeviceDrain{n.Capacity.Devices[at].Whole(), note}))
+	for _, a := range n.attemptsByID() {
+		if evict && slices.Contains(a.seat.Devices, at) {
+			s.evict(a, n.describeDevice(at)+" is being drained")
+		}
+	}
+	return nil
+}
+
+// ResumeDevice undoes DrainDevice.
+func (s *Scheduler) ResumeDevice(node string, name resource.Name, address string) error {
+	n, at, err := s.knownDevice(node, name, address)
+	if err == nil {
+		s.setDrains(n, n.drainsBeside(at))
+	}
+	return err
+}
+
+func (n *node) drainsBeside(at int) []DeviceDrain {
+	return slices.DeleteFunc(slices.Clone(n.DrainedDevices), func(d DeviceDrain) bool { return d.Device.Is(n.Capacity.Devices[at]) })
+}
+
+func (s *Scheduler) setDrains(n *node, drains []DeviceDrain) {
+	states := make([]deviceState, len(n.Capacity.Devices))
+	copy(states, n.devices)
+	n.DrainedDevices = drains
+	s.setDevices(n, states)
+	s.changes.nodes.put(n.Name, &n.NodeRecord)
+}
+
+func (s *Scheduler) knownDevice(node string, name resource.Name, address string) (n *node, at int, err error) {
+	if n, err = s.knownNode(node); err != nil {
+		return nil, 0, err
+	}
+	if at = n.findDevice(name, address); at < 0 {
+		return nil, 0, notFound("node %s has no %s %q", node, name.Noun(), address)
+	}
+	return n, at, nil
+}
+
+func (n *node) describeDevice(at int) string {
+	d := n.Capacity.Devices[at]
+	return fmt.Sprintf("%s %s of node %s", d.Name.Noun(), d.Address, n.Name)
+}

@@ -1,0 +1,87 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/resource"
+)
+
+// impaired is a device that offers less than its whole.
+type impaired struct {
+	deviceState
+	node *node
+	at   int
+}
+
+// impairedFor returns those of a kind that sh asks for, on the ready nodes that suit it.
+func impairedFor(sh *shape) (all []impaired) {
+	for _, n := range sh.partition.nodes {
+		for at, state := range n.devices {
+			wanted := func(part place.Part) bool { return part.Request.Device(n.Capacity.Devices[at].Name) > 0 }
+			if state.withheld() > 0 && n.offered() && sh.placer.Suits(n.books) && slices.ContainsFunc(sh.need.Parts, wanted) {
+				all = append(all, impaired{state, n, at})
+			}
+		}
+	}
+	return all
+}
+
+func (d impaired) String() string {
+	device := d.node.describeDevice(d.at)
+	if state, note := d.shown(false); note != "" {
+		return fmt.Sprintf("%s is %s (%s)", device, state, note)
+	} else if d.withdrawn() {
+		return fmt.Sprintf("%s is %s", device, state)
+	}
+	if d.foreign < resource.One {
+		device = fmt.Sprintf("%.2g of %s", d.foreign.Float(), device)
+	}
+	if d.holder == "" {
+		return device + " is in use outside this cluster"
+	}
+	return device + " is in use by " + d.holder
+}
+
+// describeForeign returns why sh waits if it would fit but for foreign use, and else nothing.
+func describeForeign(sh *shape) string {
+	taken := slices.DeleteFunc(impairedFor(sh), impaired.withdrawn)
+	if len(taken) == 0 {
+		return ""
+	}
+	for _, d := range taken {
+		d.node.books.Withhold(d.at, -d.foreign)
+	}
+	fits := sh.placer.Fits()
+	for _, d := range taken {
+		d.node.books.Withhold(d.at, d.foreign)
+	}
+	if !fits {
+		return ""
+	}
+	return fmt.Sprintf("needs %s; %s", describeNeed(sh.need), listImpaired(taken))
+}
+
+// describeImpaired returns a sentence to append about the devices that are withdrawn
+// from sh, and with foreign also those that others use, if there are any.
+func describeImpaired(sh *shape, foreign bool) string {
+	devices := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !foreign && !d.withdrawn() })
+	if len(devices) == 0 {
+		return ""
+	}
+	return ". " + listImpaired(devices)
+}
+
+func listImpaired(devices []impaired) string {
+	const most = 4
+	var clauses []string
+	for _, d := range devices[:min(len(devices), most)] {
+		clauses = append(clauses, d.String())
+	}
+	if len(devices) > most {
+		clauses = append(clauses, fmt.Sprintf("and so on for %d more", len(devices)-most))
+	}
+	return strings.Join(clauses, "; ")
+}

@@ -1,0 +1,179 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+// Pool is a source of borrowed workers. Its partition's queues divide the most that
+// it may grow to, and work that only its workers could run is accepted.
+type Pool struct {
+	Name      string
+	Partition string
+	// Worker, Labels and Users are what each will offer. A request for a GPU's model
+	// or memory counts on the pool only if Worker states that.
+	Worker     resource.Capacity
+	Labels     map[string]string
+	Users      []string
+	Submitters *queue.ACL // who may use it; nil for all
+	MaxWorkers int
+	Lifetime   time.Duration // of a worker; zero if the engine sets it no end
+}
+
+// Supply is how borrowing from a pool goes. It is not stored.
+type Supply struct {
+	Coming  int    // workers that have been asked for, and have not joined
+	Stalled bool   // no more can be had for now, so other pools and evictions need not wait for it
+	Note    string // the engine's own reason, if it has given one
+}
+
+// idealTime is the time in an ideal cluster, which never advances.
+var idealTime time.Time
+
+// standInSeq is above the Seq of any real node.
+const standInSeq = 1 << 40
+
+type pool struct {
+	Pool
+	Supply
+	partition *partition
+	joined    int
+	standIns  []*place.Node  // in the ideal cluster, for the workers that it may yet have
+	firstSeq  int64          // of those
+	sample    *place.Cluster // one empty worker
+}
+
+// installPools replaces the pools by those of the configuration. No job may be bound.
+func (s *Scheduler) installPools() {
+	supplies := map[string]Supply{}
+	for _, pl := range s.pools {
+		supplies[pl.Name], pl.partition.pools = pl.Supply, nil
+		pl.partition.resize(pl.Worker.Vector(), -pl.MaxWorkers)
+		pl.keepStandIns(0)
+	}
+	s.pools = nil
+	for i, settings := range s.cfg.Pools {
+		p := s.partition(settings.Partition)
+		pl := &pool{Pool: settings, Supply: supplies[settings.Name], partition: p, firstSeq: int64(i+1) * standInSeq, sample: place.NewCluster(place.RoundRobin)}
+		s.pools, p.pools = append(s.pools, pl), append(p.pools, pl)
+		s.nameUsers(pl.Users)
+		p.noteCards(pl.Worker)
+		p.mortal = p.mortal || pl.Lifetime > 0
+		p.resize(pl.Worker.Vector(), pl.MaxWorkers)
+		pl.sample.Add(pl.offer(idealTime), 1).SetOpen(true)
+		for _, n := range p.nodes {
+			if n.Pool == pl.Name {
+				pl.joined++
+			}
+		}
+		pl.count(0)
+	}
+}
+
+// SetSupply says how borrowing from a pool goes.
+func (s *Scheduler) SetSupply(pool string, supply Supply) {
+	if pl := findPool(s.pools, pool); pl != nil && pl.Supply != supply {
+		pl.Supply, pl.partition.unreviewed = supply, true
+	}
+}
+
+func findPool(pools []*pool, name string) *pool {
+	if at := slices.IndexFunc(pools, func(pl *pool) bool { return pl.Name == name }); at >= 0 {
+		return pools[at]
+	}
+	return nil
+}
+
+// pool returns nil for a node that is not borrowed, or whose pool is gone.
+func (n *node) pool() *pool { return findPool(n.partition.pools, n.Pool) }
+
+// count adds to the workers that have joined pl, which may be nil.
+func (pl *pool) count(workers int) {
+	if pl != nil {
+		pl.joined += workers
+		pl.keepStandIns(pl.room())
+	}
+}
+
+// room returns how many more workers may join.
+func (pl *pool) room() int { return max(0, pl.MaxWorkers-pl.joined) }
+
+func (pl *pool) keepStandIns(count int) {
+	p := pl.partition
+	for ; len(pl.standIns) > count; pl.standIns = pl.standIns[:len(pl.standIns)-1] {
+		p.ideal.Remove(pl.standIns[len(pl.standIns)-1])
+	}
+	for len(pl.standIns) < count {
+		standIn := p.ideal.Add(pl.offer(idealTime), pl.firstSeq+int64(len(pl.standIns)))
+		standIn.SetOpen(true)
+		pl.standIns = append(pl.standIns, standIn)
+	}
+	p.idealVersion++
+}
+
+// offer returns what a worker that is asked for at the given time will offer.
+func (pl *pool) offer(asked time.Time) place.Offer {
+	return place.Offer{Labels: pl.Labels, Users: pl.Users, Capacity: pl.Worker, Pool: pl.Name, Until: pl.endsAfter(asked)}
+}
+
+// endsAfter allows for the time that a worker takes to join. Without that, one would be
+// borrowed again and again for a task whose time limit is its whole life.
+func (pl *pool) endsAfter(start time.Time) time.Time {
+	if pl.Lifetime == 0 {
+		return time.Time{}
+	}
+	return start.Add(pl.Lifetime - min(time.Minute, pl.Lifetime/10))
+}
+
+// suits reports whether an empty worker could take some member of need.
+func (pl *pool) suits(need place.Need) bool {
+	return slices.ContainsFunc(need.Parts, func(part place.Part) bool {
+		part.Count = 1
+		member := pl.sample.Open(place.Need{Constraints: need.Constraints, Parts: []place.Part{part}})
+		defer member.Close()
+		return member.Fits()
+	})
+}
+
+// canBorrowFor reports whether a pool is sure to make room for sh, so that nothing need be evicted.
+func (p *partition) canBorrowFor(sh *shape) bool {
+	return slices.ContainsFunc(p.pools, func(pl *pool) bool {
+		return !pl.Stalled && pl.room() >= sh.members() &&
+			!slices.ContainsFunc(sh.need.Parts, func(part place.Part) bool {
+				return !pl.suits(place.Need{Constraints: sh.need.Constraints, Parts: []place.Part{part}})
+			})
+	})
+}
+
+// describeBorrowing says how each pool that suits sh stands, and reports whether any may still grow.
+func describeBorrowing(sh *shape) (clauses []string, growing bool) {
+	for _, pl := range sh.partition.pools {
+		if !pl.suits(sh.need) {
+			continue
+		}
+		var clause string
+		switch {
+		case pl.room() == 0:
+			clauses = append(clauses, fmt.Sprintf("pool %s has reached its max_workers of %d", pl.Name, pl.MaxWorkers))
+			continue
+		case pl.Coming == 1:
+			clause = fmt.Sprintf("pool %s has 1 worker on its way", pl.Name)
+		case pl.Coming > 1:
+			clause = fmt.Sprintf("pool %s has %d workers on their way", pl.Name, pl.Coming)
+		case pl.Stalled:
+			clause = fmt.Sprintf("pool %s can get no worker for now", pl.Name)
+		default:
+			clause = fmt.Sprintf("pool %s may borrow %d more", pl.Name, pl.room())
+		}
+		if pl.Note != "" {
+			clause += " (" + pl.Note + ")"
+		}
+		clauses, growing = append(clauses, clause), true
+	}
+	return clauses, growing
+}

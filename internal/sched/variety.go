@@ -1,0 +1,84 @@
+package sched
+
+import (
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/resource"
+)
+
+// variety is how the nodes of a partition have been seen to differ. Requests are
+// told apart by no more than that, so that as many as can share a shape.
+type variety struct {
+	cards  []resource.Device // each model and size of GPU
+	mortal bool              // some node is there only until a set time
+}
+
+// acquaint takes note of what is new in an offer, and gives new shapes to the jobs that this tells apart.
+func (s *Scheduler) acquaint(offer NodeSpec) {
+	p := s.partition(offer.Partition)
+	users := s.nameUsers(offer.Users)
+	newCard, newlyMortal := p.noteCards(offer.Capacity), !p.mortal && !offer.Until.IsZero()
+	if len(users) == 0 && !newCard && !newlyMortal {
+		return
+	}
+	p.mortal = p.mortal || newlyMortal
+	s.rebind(slices.DeleteFunc(s.liveJobs(), func(j *jobState) bool {
+		return !newlyMortal && !slices.Contains(users, j.Owner.Name) && (!newCard || !slices.ContainsFunc(j.stages, (*stage).byGPUMemory))
+	}), func() {})
+}
+
+// nameUsers returns those of the users whom no offer has named before.
+func (s *Scheduler) nameUsers(users []string) (fresh []string) {
+	for _, user := range users {
+		if !s.namedUsers[user] {
+			s.namedUsers[user], fresh = true, append(fresh, user)
+		}
+	}
+	return fresh
+}
+
+// noteCards reports whether any of the GPUs is of a new kind.
+func (v *variety) noteCards(capacity resource.Capacity) (fresh bool) {
+	for _, d := range capacity.Devices {
+		card := resource.Device{Model: d.Model, Memory: d.Memory}
+		if d.Name == resource.GPU && d.Memory > 0 && !slices.Contains(v.cards, card) {
+			v.cards, fresh = append(v.cards, card), true
+		}
+	}
+	return fresh
+}
+
+// part returns a role's part of a need. Until a task that asks by GPU memory has its
+// card, queues and holds reckon with the largest share that it could come to.
+func (v *variety) part(role job.Role, constraints place.Constraints) place.Part {
+	part := place.Part{Request: role.Resources, Count: 1}
+	if !part.Request.ByGPUMemory() {
+		return part
+	}
+	least, most := resource.One, resource.Amount(1)
+	for _, card := range v.cards {
+		if constraints.AllowsGPU(card, part.Request.GPUMemory) {
+			share := part.Request.ShareOf(card.Memory)
+			least, most = min(least, share), max(most, share)
+		}
+	}
+	part.Request, part.LeastShare = part.Request.WithDevice(resource.GPU, most), min(least, most)
+	return part
+}
+
+func (st *stage) byGPUMemory() bool {
+	return slices.ContainsFunc(st.roles, func(r role) bool { return r.Resources.ByGPUMemory() })
+}
+
+// age withdraws the nodes whose time runs short from the work that would outlast them.
+func (s *Scheduler) age(p *partition) {
+	for _, books := range p.cluster.Advance(s.now) {
+		for _, h := range slices.Clone(s.nodes[books.Name].holds) {
+			if !h.demand.shape.placer.Suits(books) {
+				s.dropHold(h)
+			}
+		}
+	}
+}
