@@ -33,9 +33,9 @@ func unsetFields(v reflect.Value, path string) (unset []string) {
 }
 
 func TestEveryFieldOfASpecSurvives(t *testing.T) {
-	request := resource.Request{CPUs: resource.One / 3, Memory: 512, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
+	request := resource.Request{CPUs: resource.One / 3, Memory: 512, GPUMemory: 64, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
 	full := job.Spec{
-		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Umask: new(uint32(0)),
+		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", Umask: new(uint32(0)),
 		Stages: []job.Stage{{
 			Name: "s", After: []string{"r"}, Command: []string{"c", "", "\xfe"}, Resources: request, Gang: true,
 			Sweep: job.Sweep{
@@ -44,7 +44,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			},
 			Roles:     []job.Role{{Name: "w", Command: []string{"d"}, Tasks: 7, Resources: request, Leader: true, RestartAlone: true}},
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},
-			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o",
+			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true,
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
 			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, StopOnDisconnect: true,
 		}},

@@ -60,7 +60,7 @@ func TestFindAgreesWithExhaustiveSearch(t *testing.T) {
 				taken = slices.Delete(taken, at, at+1)
 				continue
 			}
-			part := Part{randomRequest(r), pick(r, 1, 1, 1, 2, 7)}
+			part := Part{Request: randomRequest(r), Count: pick(r, 1, 1, 1, 2, 7)}
 			seats, err := findAndCheck(c, part)
 			if err != nil {
 				t.Fatalf("seed %d, step %d, %d of %v: %v", seed, step, part.Count, part.Request, err)
@@ -112,7 +112,7 @@ func TestRolesAreSeatedInAnotherOrderIfTheFirstFails(t *testing.T) {
 	addNode(c, 2, map[resource.Name]int{resource.GPU: 2})
 	// The fullest node for the GPU is the only one with the CPUs.
 	trainer := resource.Request{CPUs: resource.One}.WithDevice(resource.GPU, resource.One)
-	seats := c.Open(Need{Parts: []Part{{trainer, 1}, {resource.Request{CPUs: resource.Whole(8)}, 1}}}).Find(new(Cursor))
+	seats := c.Open(Need{Parts: []Part{{Request: trainer, Count: 1}, {Request: resource.Request{CPUs: resource.Whole(8)}, Count: 1}}}).Find(new(Cursor))
 	if len(seats) != 2 || seats[0].Node.Name != "n1" || seats[1].Node.Name != "n0" {
 		t.Errorf("got seats %v", seats)
 	}
@@ -129,8 +129,8 @@ func TestModelsMatchByWholeWords(t *testing.T) {
 		{"A10", "NVIDIA A10", true},
 		{"A10", "", false},
 	} {
-		f := filter{Constraints: Constraints{GPUModels: []string{c.want}}}
-		if got := f.allowsModel(c.model); got != c.matches {
+		constraints := Constraints{GPUModels: []string{c.want}}
+		if got := constraints.AllowsGPU(resource.Device{Model: c.model}, 0); got != c.matches {
 			t.Errorf("%q in %q: got %v", c.want, c.model, got)
 		}
 	}
@@ -143,7 +143,7 @@ func TestIdleIndexesAreBounded(t *testing.T) {
 	for i := range 100 {
 		n.Labels[fmt.Sprint(i)] = "x"
 		labels := map[string]string{fmt.Sprint(i): "x"}
-		c.Open(Need{Constraints: Constraints{Labels: labels}, Parts: []Part{{resource.Request{CPUs: 1}, 1}}}).Close()
+		c.Open(Need{Constraints: Constraints{Labels: labels}, Parts: []Part{{Request: resource.Request{CPUs: 1}, Count: 1}}}).Close()
 	}
 	if len(c.indexes) != maxIdleIndexes || len(n.listings) != maxIdleIndexes {
 		t.Errorf("%d indexes and %d listings are left", len(c.indexes), len(n.listings))
@@ -164,7 +164,7 @@ func TestPackKeepsWholeGPUsOnOneSmallNode(t *testing.T) {
 			continue
 		}
 		share := resource.One / resource.Amount(pick(r, 2, 3, 4, 7, 15))
-		shape := c.Open(Need{Parts: []Part{{resource.Request{CPUs: 1}.WithDevice(resource.GPU, share), 1}}})
+		shape := c.Open(Need{Parts: []Part{{Request: resource.Request{CPUs: 1}.WithDevice(resource.GPU, share), Count: 1}}})
 		shape.Observe()
 		pieceFits := slices.ContainsFunc(n.spare.devices, func(left resource.Amount) bool { return left >= share && left < resource.One })
 		for _, seat := range shape.Find(new(Cursor)) {
