@@ -33,6 +33,11 @@ type attempt struct {
 	pid    int
 	exits  chan exit
 
+	spool   blob.Folder
+	command command // the first process's
+	umask   *uint32
+	streams streams
+
 	began        time.Time
 	limit, grace time.Duration
 	alarm        *time.Timer
@@ -47,6 +52,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attemp
 		gang:   order.GetLaunch().GetRendezvous() != nil,
 		leased: order.GetLaunch().GetStopOnDisconnect(),
 		claims: claims,
+		spool:  spool,
 		output: newOutput(spool.Appender(job.AttemptID(order.Attempt))),
 		limits: newLimits(order.GetLaunch()),
 		exits:  make(chan exit),
@@ -66,10 +72,10 @@ func stoppedTimer() *time.Timer {
 
 // launch starts the attempt's first process, with env in place of any variables of the same names.
 func (a *attempt) launch(launch *wire.Launch, user identity, env []string) (err error) {
-	if launch != nil && launch.Umask != nil {
-		// The owner's bits stay, since the spool may be made meanwhile.
-		defer unix.Umask(unix.Umask(int(*launch.Umask & 0o077)))
+	if launch != nil {
+		a.umask = launch.Umask
 	}
+	defer useUmask(a.umask)()
 	if err := user.do(func() error { return checkDir(launch.GetDir()) }); err != nil {
 		return err
 	}
@@ -81,25 +87,46 @@ func (a *attempt) launch(launch *wire.Launch, user identity, env []string) (err 
 		}
 		env = append(env, rendezvousEnv(rendezvous.Host, cmp.Or(rendezvous.Port, a.port))...)
 	}
+	a.command = command{launch.GetArgs(), user.introduce(override(launch.GetEnv(), env)), launch.GetDir(), user, a.limits.cage}
 	var (
-		stdout, stderr uintptr
-		release        func()
+		files   stdio
+		release func()
 	)
 	// Pipes too must be the user's, or the task could not open /dev/stdout.
 	if err := user.do(func() (err error) {
-		stdout, stderr, release, err = a.output.open(launch.GetDir(), launch.GetOutput())
+		if launch.GetStdin() {
+			files, release, err = a.openConsole(launch)
+		} else {
+			files.out, files.err, release, err = a.output.open(launch.GetDir(), launch.GetOutput())
+		}
 		return err
 	}); err != nil {
 		return err
 	}
 	defer release()
-	env = user.introduce(override(launch.GetEnv(), env))
-	if a.pid, err = (command{launch.GetArgs(), env, launch.GetDir(), user, a.limits.cage}).start(stdout, stderr); err != nil {
+	if a.pid, err = a.command.start(files); err != nil {
 		return err
 	}
-	go reap(a.pid, a.exits, &a.limits.meter)
+	go reap(a.pid, a.exits, &a.limits.meter, &a.streams.guests)
 	a.watchLimit()
 	return nil
+}
+
+// useUmask applies a task's umask, if it has one, until restore is called.
+func useUmask(umask *uint32) (restore func()) {
+	if umask == nil {
+		return func() {}
+	}
+	former := unix.Umask(int(*umask & 0o077)) // the owner's bits stay, since the spool may be made meanwhile
+	return func() { unix.Umask(former) }
+}
+
+// launchCode is a shell's exit code for a failure to launch.
+func launchCode(err error) int32 {
+	if errors.Is(err, errNotFound) {
+		return ExitNotFound
+	}
+	return ExitCannotRun
 }
 
 // fail concludes an attempt that could not be launched.
@@ -108,17 +135,16 @@ func (a *attempt) fail(err error) {
 		a.conclude(wire.Ending_ENDING_ABANDONED, err.Error())
 		return
 	}
-	code := int32(ExitCannotRun)
-	if errors.Is(err, errNotFound) {
-		code = ExitNotFound
-	}
-	a.result.ExitCode = &code
+	a.result.ExitCode = new(launchCode(err))
 	a.conclude(wire.Ending_ENDING_EXITED, err.Error())
 }
 
 // amend applies a later order.
 func (a *attempt) amend(order *wire.Order) {
 	a.grace = order.GetGrace().AsDuration()
+	if order.Launch == nil {
+		a.streams.hasten()
+	}
 	switch {
 	case a.killer != nil:
 		a.killer.hurry(a.grace)
@@ -139,9 +165,13 @@ func (a *attempt) watchLimit() {
 
 // stop begins to end the attempt's processes, unless that has begun.
 func (a *attempt) stop(ending wire.Ending, why string) {
+	if ending != wire.Ending_ENDING_EXITED {
+		a.streams.hasten()
+	}
 	if a.killer == nil {
 		a.conclude(ending, why)
 		a.killer = terminate(a.pid, a.grace)
+		a.hangUpShells()
 		a.alarm.Reset(a.killer.next())
 	}
 }
@@ -181,6 +211,7 @@ func (a *attempt) exited(e exit) {
 // close gives up all that the attempt held. Its processes must be gone.
 func (a *attempt) close() *wire.Ended {
 	a.alarm.Stop()
+	a.streams.close()
 	if err := a.output.close(); err != nil {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}
@@ -202,7 +233,7 @@ type exit struct {
 }
 
 // reap waits for every child, orphans included, until there is none.
-func reap(first int, exits chan<- exit, measured *meter.Meter) {
+func reap(first int, exits chan<- exit, measured *meter.Meter, beside *guests) {
 	var code int32
 	for options := 0; ; {
 		var status unix.WaitStatus
@@ -218,10 +249,17 @@ func reap(first int, exits chan<- exit, measured *meter.Meter) {
 			exits <- exit{code, false}
 			options = 0
 		case pid == first:
-			if code = int32(status.ExitStatus()); status.Signaled() {
-				code = 128 + int32(status.Signal())
-			}
-			first, options = -1, unix.WNOHANG
+			beside.close()
+			code, first, options = exitCode(status), -1, unix.WNOHANG
+		default:
+			beside.reaped(pid, exitCode(status))
 		}
 	}
+}
+
+func exitCode(status unix.WaitStatus) int32 {
+	if status.Signaled() {
+		return 128 + int32(status.Signal())
+	}
+	return int32(status.ExitStatus())
 }

@@ -34,7 +34,7 @@ type command struct {
 	cage      *cgroup.Group
 }
 
-func (c command) start(stdout, stderr uintptr) (pid int, err error) {
+func (c command) start(files stdio) (pid int, err error) {
 	if len(c.args) == 0 {
 		return 0, errors.New("there is no command to run")
 	}
@@ -45,8 +45,8 @@ func (c command) start(stdout, stderr uintptr) (pid int, err error) {
 	}); err != nil {
 		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
 	}
-	// A supervisor's own stdin is /dev/null.
-	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{0, stdout, stderr}}
+	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err}}
+	attr.Sys = &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal}
 	pid, err = forkExec(path, c.args, attr, c.user.credential, c.cage)
 	if errors.Is(err, unix.ENOEXEC) {
 		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential, c.cage)

@@ -18,12 +18,13 @@
 //
 // # Tasks
 //
-// A task runs in a process group of its own, with an empty stdin, default signal
-// dispositions and no descriptor beyond the first three. Its program is looked up
-// in its own PATH and directory, and a script with no #! line runs under sh. Its
-// exit code is a shell's: 128 plus a signal, 127 if the program is not found, and
-// 126 for any other failure to launch, which is explained on its stderr and in the
-// result's note. Output that cannot be stored is dropped, and the note says so.
+// A task runs in a process group of its own, with an empty stdin unless it is
+// interactive, default signal dispositions and no descriptor beyond the first three.
+// Its program is looked up in its own PATH and directory, and a script with no #! line
+// runs under sh. Its exit code is a shell's: 128 plus a signal, 127 if the program is
+// not found, and 126 for any other failure to launch, which is explained on its stderr
+// and in the result's note. Output that cannot be stored is dropped, and the note says
+// so.
 //
 // An attempt is ended on an order, at its time limit, or when its first process
 // exits: every descendant gets SIGTERM and SIGCONT, and after the grace SIGKILL. The
@@ -34,6 +35,14 @@
 // An attempt that must stop on disconnection is also ended when the node's lease
 // does, by the last word of the worker, which need not be alive for that. Its grace
 // counts from the lease's end, and it does not begin at all after it.
+//
+// # Streams
+//
+// A supervisor holds one end of each stream (see package duplex) that a client has to
+// its attempt: the stdin and output of an interactive task, a command beside the
+// task, or a connection to a port. The worker links each over a connection of its own
+// ([Folder.Dial]), so they outlast the worker too. An interactive task's output goes to
+// the spool as well, under the same offsets.
 //
 // # Users
 //

@@ -2,42 +2,38 @@ package supervise
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/duplex"
 )
 
-const (
-	// announceAfter lets one message to the worker stand for many writes, and a
-	// brief task's result for all of them.
-	announceAfter = 10 * time.Millisecond
-	// maxPipe is the most that a pipe holds, unless root has raised the limit.
-	maxPipe = 1 << 20
-)
-
-var pumpBuffers = sync.Pool{New: func() any { return new([blob.MaxChunk]byte) }}
+// announceAfter lets one message to the worker stand for many writes, and a
+// brief task's result for all of them.
+const announceAfter = 10 * time.Millisecond
 
 // output takes an attempt's stdout and stderr to its spool, or to a file of the user's.
 type output struct {
 	file  *os.File // the user's, if that is a regular file
-	pipes []*os.File
-	pumps sync.WaitGroup
+	pumps pumps
 	due   *time.Timer // fires when the worker should hear of new output
 
 	mu         sync.Mutex
 	spool      *blob.Appender
 	offset     int64
+	reader     *duplex.End // the console's, if there is one
 	announcing bool
 	dropped    error
 }
 
-func newOutput(spool *blob.Appender) *output { return &output{spool: spool, due: stoppedTimer()} }
+func newOutput(spool *blob.Appender) *output {
+	o := &output{spool: spool, due: stoppedTimer()}
+	o.pumps.sink = o.take
+	return o
+}
 
 // open returns the task's descriptors, which release closes once it has its own.
 func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(), err error) {
@@ -52,64 +48,26 @@ func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(),
 		}
 		return file.Fd(), file.Fd(), release, nil
 	}
-	out, err := o.pump(false)
-	if err != nil {
-		return 0, 0, nil, err
-	}
-	diagnostics, err := o.pump(true)
-	if err != nil {
-		unix.Close(out)
-		return 0, 0, nil, err
-	}
-	return uintptr(out), uintptr(diagnostics), func() { unix.Close(out); unix.Close(diagnostics) }, nil
+	return o.pumps.pipes()
 }
 
-// pump returns a descriptor whose writes go to the spool.
-func (o *output) pump(stderr bool) (int, error) {
-	r, w, err := pipe()
-	if err != nil {
-		return 0, err
+// take is write for the task's own output, which waits for the client of an interactive task.
+func (o *output) take(stderr bool, data []byte) {
+	if reader := o.write(stderr, data); reader != nil {
+		_ = reader.AwaitRoom() // once the client has left, the log alone has the output
 	}
-	o.pipes = append(o.pipes, r)
-	o.pumps.Go(func() {
-		buf := pumpBuffers.Get().(*[blob.MaxChunk]byte)
-		defer pumpBuffers.Put(buf)
-		n, err := r.Read(buf[:])
-		for ; err == nil; n, err = r.Read(buf[:]) {
-			o.write(stderr, buf[:n])
-		}
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			o.drain(r, stderr, buf[:])
-		}
-	})
-	return w, nil
 }
 
-// drain takes what a pipe holds without waiting for its end, which may never come:
-// a task can pass its stdout to a stranger, as ssh does to a shared connection.
-func (o *output) drain(r *os.File, stderr bool, buf []byte) {
-	raw, err := r.SyscallConn()
-	if err != nil {
-		return
-	}
-	_ = raw.Control(func(fd uintptr) { // the pipe is open until the pump returns
-		for total := 0; total < maxPipe; {
-			n, _ := unix.Read(int(fd), buf)
-			if n <= 0 {
-				return
-			}
-			o.write(stderr, buf[:n])
-			total += n
-		}
-	})
-}
-
-func (o *output) write(stderr bool, data []byte) {
+func (o *output) write(stderr bool, data []byte) (reader *duplex.End) {
 	o.mu.Lock()
 	o.dropped = cmp.Or(o.dropped, o.spool.Append(blob.Chunk{Offset: o.offset, Stderr: stderr, Data: data}))
 	o.offset += int64(len(data))
+	if reader = o.reader; reader != nil {
+		reader.Put(stderr, data)
+	}
 	o.mu.Unlock()
 	o.announceSoon()
+	return reader
 }
 
 // remark puts a line of allot's own on the task's stderr.
@@ -146,11 +104,7 @@ func (o *output) printed() bool {
 
 // close stores what is left in the pipes, and returns why any output was dropped.
 func (o *output) close() error {
-	for _, r := range o.pipes {
-		_ = r.SetReadDeadline(time.Unix(1, 0)) // pipes have deadlines
-	}
-	o.pumps.Wait()
-	closeAll(o.pipes)
+	o.pumps.stop()
 	if o.file != nil {
 		o.file.Close()
 	}

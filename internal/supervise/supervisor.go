@@ -82,10 +82,12 @@ func (s *supervisor) step() {
 		exits            <-chan exit
 		alarm, outputDue <-chan time.Time
 		looked           <-chan time.Duration
+		settled          <-chan struct{}
 	)
 	a := s.attempt
 	if a != nil {
 		exits, alarm, outputDue, looked = a.exits, a.alarm.C, a.output.due.C, a.limits.looked
+		settled = a.streams.settled
 	}
 	select {
 	case d, connected := <-s.directives:
@@ -100,9 +102,11 @@ func (s *supervisor) step() {
 		s.relay(s.barrier.hangUp(client))
 	case e := <-exits:
 		a.exited(e)
-		if e.alone {
+		if e.alone && a.settle() {
 			s.finish()
 		}
+	case <-settled:
+		s.finish()
 	case <-alarm:
 		if trouble := a.wake(); trouble != "" {
 			s.tell(&wire.Status{Running: a.id, Trouble: trouble})
@@ -289,6 +293,8 @@ func (s *supervisor) admit(r request) {
 			s.heir.close() // workers take turns, so this one has died
 		}
 		s.heir = r.from
+	case r.Opening != nil:
+		s.connect(r.Opening, frames{r.from})
 	case a == nil || r.Call.GetAttempt() != a.id:
 		refuse(r.from, "this task's attempt has ended")
 	case !a.gang:
@@ -323,7 +329,7 @@ func (s *supervisor) greet(c *conn) {
 // attend passes a request on and, if it is a task's, returns once that has hung up.
 func (s *supervisor) attend(r request) {
 	s.requests <- r
-	if !r.Adopt {
+	if !r.Adopt && r.Opening == nil {
 		_ = r.from.receive(new(wire.Request)) // a task says no more, so this waits for it to go
 		s.hangUps <- r.from
 	}

@@ -46,7 +46,7 @@ func becomeSupervisor(id ID) error {
 	return nil
 }
 
-// forkExec starts a process in a group of its own, which dies if the supervisor does.
+// forkExec starts a process that dies if the supervisor does.
 func forkExec(path string, args []string, attr syscall.ProcAttr, credential *syscall.Credential, cage *cgroup.Group) (pid int, err error) {
 	// The child inherits the slack and the signal mask of the thread that forks.
 	runtime.LockOSThread()
@@ -55,7 +55,7 @@ func forkExec(path string, args []string, attr syscall.ProcAttr, credential *sys
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil); err != nil {
 		return 0, err
 	}
-	attr.Sys = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL, Credential: credential}
+	attr.Sys.Pdeathsig, attr.Sys.Credential = unix.SIGKILL, credential
 	return cage.ForkExec(path, args, &attr)
 }
 

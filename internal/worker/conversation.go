@@ -6,15 +6,17 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/wire"
 )
 
 // conversation is a session that has joined. Each of listen, speak and keepTime
 // has a goroutine, and returns why it stopped.
 type conversation struct {
-	node   *node
-	stream *stream
-	due    chan struct{} // a renewal
+	node    *node
+	stream  *stream
+	due     chan struct{} // a renewal
+	tunnels *tunnel.Mux
 
 	mu    sync.Mutex
 	lease *Lease
@@ -33,6 +35,7 @@ func (c *conversation) listen() error {
 			c.node.extendLease(end)
 		}
 		c.node.receive(m)
+		c.tunnels.Deliver(m.Packets, c.node.relay)
 	}
 }
 
@@ -44,12 +47,15 @@ func (c *conversation) speak(ctx context.Context) error {
 			select {
 			case <-c.node.wake:
 				continue
+			case <-c.tunnels.Due():
+				m = new(wire.WorkerMessage)
 			case <-c.due:
 				m = &wire.WorkerMessage{Renewal: c.renew()}
 			case <-ctx.Done():
 				return ctx.Err()
 			}
-		} else if len(c.due) > 0 {
+		}
+		if m.Packets = c.tunnels.Take(); len(c.due) > 0 {
 			<-c.due
 			m.Renewal = c.renew()
 		}

@@ -131,7 +131,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	join := &wire.Join{
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
-		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(),
+		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(), Tunnels: true,
 	}
 	for _, d := range capacity.Devices {
 		join.Devices = append(join.Devices, &wire.Device{Name: string(d.Name), Address: d.Address, Model: d.Model, MemoryMib: int64(d.Memory)})

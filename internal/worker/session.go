@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -127,7 +128,8 @@ func (s *sessions) session(ctx context.Context) (err error) {
 	}
 	slow.Stop()
 	s.announce()
-	c := &conversation{node: s.node, stream: stream, due: make(chan struct{}, 1), lease: lease}
+	c := &conversation{node: s.node, stream: stream, due: make(chan struct{}, 1), lease: lease, tunnels: tunnel.NewMux()}
+	defer c.tunnels.Close()
 	helpers.Go(func() { cancel(c.keepTime(ctx)) })
 	helpers.Go(func() {
 		// io.EOF means that Receive has the reason.

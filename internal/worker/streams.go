@@ -1,0 +1,27 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/allot/allot/internal/duplex"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/tunnel"
+	"github.com/allot/allot/internal/wire"
+)
+
+// relay joins a tunnel to the supervisor of its attempt. Without one it only closes
+// the tunnel: the order may be on its way, and the client asks again.
+func (n *node) relay(t *tunnel.Tunnel, opening *wire.Opening) {
+	defer t.Close()
+	attempt := job.AttemptID(opening.GetStream().GetAttempt())
+	n.mu.Lock()
+	s := n.pool.keepers[attempt]
+	runs := s != nil && s.running == attempt
+	n.mu.Unlock()
+	if !runs {
+		return
+	}
+	if link, err := n.folder.Dial(context.Background(), s.id, opening); err == nil {
+		duplex.Splice(t, link)
+	}
+}
