@@ -83,24 +83,28 @@ func (a *api) call(ctx context.Context, doing string, request *rest.Request, res
 }
 
 // create has the API server refuse a field that it does not know, which it would drop.
-func (a *api) create(kind string, body []byte) *rest.Request {
-	return a.request("POST", kind).Param("fieldValidation", "Strict").Body(body)
+func (a *api) create(kind string, wanted manifest) *rest.Request {
+	return withJSON(a.request("POST", kind).Param("fieldValidation", "Strict"), encode(wanted))
+}
+
+func withJSON(request *rest.Request, body []byte) *rest.Request {
+	return request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
 }
 
 func (a *api) createPod(ctx context.Context, wanted manifest) (made pod, err error) {
-	err = a.call(ctx, "creating a pod", a.create("pods", encode(wanted)), &made)
+	err = a.call(ctx, "creating a pod", a.create("pods", wanted), &made)
 	return made, err
 }
 
 func (a *api) createSecret(ctx context.Context, wanted manifest) error {
-	return a.call(ctx, "creating a secret", a.create("secrets", encode(wanted)), nil)
+	return a.call(ctx, "creating a secret", a.create("secrets", wanted), nil)
 }
 
 // checkNamespace fails if there is no such namespace, which to a listing looks empty.
 // A dry run needs no right to read namespaces.
 func (a *api) checkNamespace(ctx context.Context) error {
 	probe := manifest{APIVersion: "v1", Kind: "Secret", Metadata: metav1.ObjectMeta{GenerateName: "allot-"}}
-	err := a.call(ctx, "looking for the namespace", a.create("secrets", encode(probe)).Param("dryRun", "All"), nil)
+	err := a.call(ctx, "looking for the namespace", a.create("secrets", probe).Param("dryRun", "All"), nil)
 	if apierrors.IsNotFound(err) {
 		return err
 	}
@@ -112,7 +116,7 @@ func (a *api) deletePod(ctx context.Context, p pod) error {
 		Preconditions:     &metav1.Preconditions{UID: &p.Metadata.UID},
 		PropagationPolicy: new(metav1.DeletePropagationBackground),
 	}
-	return a.call(ctx, "deleting a pod", a.request("DELETE", "pods").Name(p.Metadata.Name).Body(encode(options)), nil)
+	return a.call(ctx, "deleting a pod", withJSON(a.request("DELETE", "pods").Name(p.Metadata.Name), encode(options)), nil)
 }
 
 type podList struct {

@@ -1,0 +1,59 @@
+package kubernetes
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/allot/allot/internal/pool"
+)
+
+const evicted = `{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI", "message": "Eviction API: evicting"}`
+
+func TestPhasesAndReasons(t *testing.T) {
+	containers := func(phase, init, worker string) string {
+		return fmt.Sprintf(`"status": {"phase": %q, "conditions": [{"type": "PodScheduled", "status": "True"}],
+			"initContainerStatuses": [{"name": "allot", "state": {%s}}],
+			"containerStatuses": [{"name": "sidecar", "state": {"running": {}}}, {"name": "worker", "state": {%s}}]}`, phase, init, worker)
+	}
+	const (
+		done         = `"terminated": {"exitCode": 0, "reason": "Completed"}`
+		initializing = `"waiting": {"reason": "PodInitializing"}`
+	)
+	now := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	for _, test := range []struct {
+		pod    string
+		phase  pool.Phase
+		reason string
+	}{
+		{`"status": {"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable",
+			"message": "0/1 nodes are available: 1 Insufficient nvidia.com/gpu."}]}`,
+			pool.Pending, "Unschedulable: 0/1 nodes are available: 1 Insufficient nvidia.com/gpu."},
+		{containers("Pending", `"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling image \"allot:1\""}`, initializing),
+			pool.Pending, `ImagePullBackOff: Back-off pulling image "allot:1"`},
+		{containers("Pending", done, `"waiting": {"reason": "ErrImagePull", "message": "not\nfound"}`), pool.Pending, "ErrImagePull: not found"},
+		{containers("Pending", `"running": {}`, initializing), pool.Pending, "PodInitializing"},
+		{containers("Running", done, `"running": {}`), pool.Running, ""},
+		{containers("Failed", `"terminated": {"exitCode": 255, "reason": "Error", "message": "exec /bin/allot: exec format error\n"}`, initializing),
+			pool.Ended, "container allot exited with 255: Error: exec /bin/allot: exec format error"},
+		{containers("Running", done, `"terminated": {"exitCode": 1, "reason": "Error", "message": "dialling\nallot: no server\n"}`),
+			pool.Ended, "container worker exited with 1: Error: allot: no server"},
+		{containers("Failed", done, `"terminated": {"exitCode": 137, "reason": "OOMKilled"}`), pool.Ended, "container worker exited with 137: OOMKilled"},
+		{`"status": {"phase": "Failed", "reason": "Evicted", "message": "The node was low on resource: memory. "}`,
+			pool.Ended, "Evicted: The node was low on resource: memory."},
+		{`"status": {"phase": "Running", "conditions": [` + evicted + `]}`, pool.Running, "EvictionByEvictionAPI: Eviction API: evicting"},
+		{`"metadata": {"deletionTimestamp": "2026-01-01T12:00:20Z"}, ` + containers("Succeeded", done, done), pool.Ended, "the pod was deleted"},
+		{`"metadata": {"deletionTimestamp": "2026-01-01T11:59:30Z"}, "status": {"phase": "Running"}`, pool.Running, "the pod was deleted"},
+		{`"metadata": {"deletionTimestamp": "2026-01-01T11:50:00Z"}, "status": {"phase": "Running"}`,
+			pool.Ended, "the pod was deleted, and its node does not say that it has ended"},
+	} {
+		var p pod
+		if err := json.Unmarshal([]byte("{"+test.pod+"}"), &p); err != nil {
+			t.Fatal(err)
+		}
+		if got := p.status(now); got != is("", test.phase, test.reason) {
+			t.Errorf("%s\ngot %s (%s), want %s (%s)", test.pod, got.Phase, got.Reason, test.phase, test.reason)
+		}
+	}
+}
