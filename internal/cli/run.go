@@ -21,6 +21,7 @@ import (
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/snapshot"
 )
 
 // revivalEvery is the number of tries at a lost server between tries to bring it back.
@@ -33,6 +34,8 @@ type runner struct {
 	file    string
 	detach  bool
 	local   bool
+	dry     bool
+	tree    *snapshot.Tree // of the job's snapshot, if it has one
 	style   outputStyle
 	job     *config.JobFlags
 	cluster *clusterFlags
@@ -64,6 +67,7 @@ tasks failed, and with 125 for an error of its own.`,
 	flags.SortFlags = false
 	flags.StringVarP(&r.file, "file", "f", "", "the job `file`, or - for stdin; flags override its keys")
 	flags.BoolVarP(&r.detach, "detach", "d", false, "print only the job's id, and return")
+	flags.BoolVar(&r.dry, "dry-run", false, "print the tasks and whether they could start now, and submit nothing")
 	r.style.bind(flags)
 	r.job = config.BindJobFlags(flags)
 	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
@@ -84,6 +88,9 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
+	if r.tree, err = scanSnapshot(ctx, spec); err != nil {
+		return err
+	}
 	r.console = newConsole()
 	if r.local {
 		return r.runLocal(ctx, spec)
@@ -92,6 +99,9 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	api, err := dial()
 	if err != nil {
 		return err
+	}
+	if r.dry {
+		return r.dryRunOn(ctx, api, spec)
 	}
 	started, err := local.Ensure(ctx, api)
 	if err != nil {
@@ -125,7 +135,9 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	if err != nil {
 		return err
 	}
-	flags.Partition = spec.Stages[0].Partition
+	if r.local { // else it stands in for the cluster of a bare `up`
+		flags.Partition = spec.Stages[0].Partition
+	}
 	signals := catchSignals()
 	starting, started := untilSignal(ctx, signals, 0)
 	cluster, err := local.StartThrowaway(starting, flags, newLog(r.cmd, slog.LevelError))
@@ -147,9 +159,18 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 
 // submit hands the job in and, unless told to detach, stays with it.
 func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
+	if r.dry {
+		return r.dryRun(ctx, api, spec, signals)
+	}
+	archive, err := r.uploadSnapshot(ctx, api, spec, signals)
+	if err != nil {
+		archive.Close()
+		return err
+	}
 	// A submission under way gets time to finish, so that it can be cancelled.
 	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
-	id, err := submitJob(submitting, api, spec)
+	id, err := submitJob(submitting, api, spec, archive)
+	archive.Close()
 	interrupt := submitted()
 	switch {
 	case err != nil && interrupt != nil:
@@ -165,17 +186,25 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Follow: true}, &r.style).attend(ctx, signals, !r.local)
 }
 
-func submitJob(ctx context.Context, api *client.Client, spec *job.Spec) (int64, error) {
+// resolveLast puts the number of the caller's latest job in place of the word last.
+func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error {
 	for i, id := range spec.AfterJobs {
 		if id == config.LastJob {
 			last, err := lastJobOf(ctx, api)
 			if err != nil {
-				return 0, err
+				return err
 			}
 			spec.AfterJobs[i] = job.ID(last)
 		}
 	}
-	accepted, err := api.SubmitJob(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()})
+	return nil
+}
+
+func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *snapshot.Archive) (int64, error) {
+	if err := resolveLast(ctx, api, spec); err != nil {
+		return 0, err
+	}
+	accepted, err := api.Submit(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()}, archive)
 	if connect.IsWireError(err) {
 		return 0, fmt.Errorf("the job was refused: %w", err)
 	}

@@ -174,12 +174,14 @@ var plainWord = lazy.Regexp(`^[\pL\pN_@%+=:,./{}-]+$`)
 
 // quote returns a command so that its arguments can be told apart.
 func quote(command []string) string {
-	return shorten(strings.Join(mapped(command, func(word string) string {
-		if plainWord().MatchString(word) {
-			return word
-		}
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}), " "), maxShownCommand)
+	return shorten(strings.Join(mapped(command, shellWord), " "), maxShownCommand)
+}
+
+func shellWord(word string) string {
+	if plainWord().MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) error {

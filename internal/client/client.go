@@ -22,6 +22,7 @@ type Client struct {
 	allotv1.AllotServiceClient
 	allotv1.NodeServiceClient
 	allotv1.TokenServiceClient
+	allotv1.SnapshotServiceClient
 	Address Address
 	// OnOutage, if set before the first call, runs before each new try at a
 	// server that has gone. It counts the tries of one outage from 1, and is given
@@ -38,6 +39,7 @@ func New(address Address) *Client {
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, repeating)
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
 	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)
+	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, repeating)
 	return c
 }
 

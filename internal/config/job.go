@@ -17,6 +17,10 @@ import (
 // replaces it with the user's latest job.
 const LastJob job.ID = -1
 
+// TakeSnapshot stands in Spec.Snapshot for `snapshot: true`. The caller of LoadJob
+// replaces it with the digest of the one that it takes.
+const TakeSnapshot = "take"
+
 const (
 	stdinPath        = "-"
 	stdinName        = "stdin"

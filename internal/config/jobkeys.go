@@ -34,6 +34,12 @@ var jobKeys = []jobKey{
 	{name: "max_failures", form: oneValue, help: "give up after this `number` of failed tasks",
 		job:   func(j *jobDraft, v value) { j.MaxFailures = v.integer(0, job.MaxTasks) },
 		stage: func(s *stageDraft, v value) { s.MaxFailures = v.integer(0, job.MaxTasks) }},
+	{name: "snapshot", form: onOff, help: "upload this directory, less what git ignores, and start each attempt in a copy",
+		job: func(j *jobDraft, v value) {
+			if j.Snapshot = ""; v.boolean() {
+				j.Snapshot = TakeSnapshot
+			}
+		}},
 
 	{name: "command", stage: func(s *stageDraft, v value) { s.Command = readCommand(v) }},
 	{name: "after", stage: func(s *stageDraft, v value) { s.After = v.words() }},
@@ -90,7 +96,7 @@ var (
 	jobKeysByName = indexJobKeys()
 
 	sweepKeys       = []string{"tasks", "array", "matrix", "each_line"}
-	unavailableKeys = []string{"snapshot", "gpu_memory"}
+	unavailableKeys = []string{"gpu_memory"}
 )
 
 func indexJobKeys() map[string]jobKey {

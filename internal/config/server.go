@@ -16,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/textfile"
 )
 
@@ -34,18 +35,21 @@ type Server struct {
 	LogLimit  int64         // the bytes of output that are stored for one attempt
 	LogBudget int64         // and for all attempts together
 
+	SnapshotDir   string // empty for a folder in LogDir or the home
+	SnapshotLimit int64  // the bytes of one snapshot
+
 	Warnings []string
 }
 
 var (
 	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
-		"placement", "lease", "hold_after").with(queueTreeKeys...).with("queue_file").refusing(notAvailable, "pools")
+		"snapshot_dir", "snapshot_limit", "placement", "lease", "hold_after").with(queueTreeKeys...).with("queue_file").refusing(notAvailable, "pools")
 	tlsKeys = newKeySet("cert", "key")
 )
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
-	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, LogBudget: 20 << 30}
+	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, LogBudget: 20 << 30, SnapshotLimit: snapshot.DefaultLimit}
 }
 
 // LoadServer reads a server file.
@@ -89,6 +93,10 @@ func readServer(top fields) Server {
 			server.LogBudget = parsed(field, parseLogSize)
 		case "log_dir":
 			server.LogDir = absoluteFile(field)
+		case "snapshot_limit":
+			server.SnapshotLimit = parsed(field, parseLogSize)
+		case "snapshot_dir":
+			server.SnapshotDir = absoluteFile(field)
 		case "retention":
 			server.Retention = parsed(field, parseRetention)
 		case "store":

@@ -63,7 +63,7 @@ func inheritedEnvironment(submitted []string) *environment {
 
 func belongsToTask(name string) bool {
 	switch name {
-	case TokenVariable, supervise.Variable,
+	case TokenVariable, supervise.Variable, CopyVariable,
 		"ALLOT_JOB", "ALLOT_STAGE", "ALLOT_TASK", "ALLOT_ATTEMPT", "ALLOT_NODE", "ALLOT_BIN", "ALLOT_GPU",
 		visibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
 		"ALLOT_HOSTS", "ALLOT_ROLE", "MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS", "JAX_LOCAL_DEVICE_IDS",

@@ -57,6 +57,10 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 		message.Devices = append(message.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address})
 	}
 
+	if launch.Spec.Snapshot != "" {
+		moveIntoCopy(message, launch.Spec, stage)
+	}
+
 	var env *environment
 	switch {
 	case container:
@@ -68,6 +72,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 	}
 	if filepath.IsAbs(message.Dir) {
 		env.set("PWD", message.Dir)
+		env.set(SubmitDirVariable, cmp.Or(launch.Spec.Dir, "/"))
 	}
 	for _, name := range slices.Sorted(maps.Keys(stage.Env)) {
 		env.set(name, expand(stage.Env[name]))

@@ -65,7 +65,7 @@ func TestOrder(t *testing.T) {
 		Launch: &wire.Launch{
 			Args: []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={index}", "{index}:1"},
 			Dir:  "/d/sub", Output: "1.log", Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
-			Env: strings.Fields(`PATH=/p PWD=/d/sub OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
+			Env: strings.Fields(`PATH=/p PWD=/d/sub ALLOT_SUBMIT_DIR=/d OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
 				ALLOT_GPU=2 ALLOT_GPU_SHARE=0.25 CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=PCI_BUS_ID`),
 		},
 	}, Order(&order))

@@ -74,6 +74,7 @@ func (s *Server) services() map[string]http.Handler {
 	mount(allotv1.NewAllotServiceHandler(api{s}, options))
 	mount(allotv1.NewNodeServiceHandler(nodeService{s}, options))
 	mount(allotv1.NewTokenServiceHandler(tokenService{s}, options))
+	mount(allotv1.NewSnapshotServiceHandler(snapshotService{s}, options))
 	mount(wire.NewWorkerServiceHandler(workerService{s}, options))
 	return services
 }

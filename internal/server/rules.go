@@ -32,6 +32,7 @@ type rule struct {
 // rules has every procedure that may be called.
 var rules = map[string]rule{
 	allotv1.AllotServiceSubmitJobProcedure:    {users, submissions}, // the core applies the queue's ACL
+	allotv1.AllotServiceRehearseJobProcedure:  {users, submissions},
 	allotv1.AllotServiceListJobsProcedure:     {users, calls},
 	allotv1.AllotServiceGetJobProcedure:       {users, calls}, // see visibleSpec
 	allotv1.AllotServiceListAttemptsProcedure: {users, calls},
@@ -55,7 +56,12 @@ var rules = map[string]rule{
 	allotv1.TokenServiceRevokeTokenProcedure:  {admins, calls},
 	allotv1.TokenServiceGetAuthorityProcedure: {users, calls},
 
-	wire.WorkerServiceSessionProcedure: {workers, sessions}, // see authorizeWorker
+	allotv1.SnapshotServiceGetSnapshotLimitProcedure: {users, calls},
+	allotv1.SnapshotServiceUploadSnapshotProcedure:   {users, uploads},
+
+	wire.WorkerServiceFetchArchiveProcedure:   {workers, downloads}, // see archiveFor
+	wire.WorkerServiceReviewArchivesProcedure: {workers, downloads},
+	wire.WorkerServiceSessionProcedure:        {workers, sessions}, // see authorizeWorker
 }
 
 // ruleFor returns a procedure's rule if c may call it, as far as that can be
@@ -146,6 +152,7 @@ func visibleSpec(spec *allotv1.JobSpec, controlled bool) *allotv1.JobSpec {
 			continue
 		}
 		spec.Dir, stage.Cwd, stage.Output, stage.Command, stage.Env, stage.Matrix = "", "", "", nil, nil, nil
+		spec.Snapshot = ""
 		for _, role := range stage.Roles {
 			role.Command = nil
 		}

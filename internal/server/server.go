@@ -20,6 +20,7 @@ import (
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/store"
 	"github.com/allot/allot/internal/unixsock"
 )
@@ -59,6 +60,7 @@ type Server struct {
 	handling sync.RWMutex
 	store    *store.Store
 	loop     *loop
+	shelf    *snapshot.Shelf
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
 	// overdue ends when they have had their time.
@@ -222,5 +224,6 @@ func keepFixed(fresh, current *config.Server) (warnings []string) {
 	keep("listen", &fresh.Listen, current.Listen)
 	keep("store", &fresh.Store, current.Store)
 	keep("log_dir", &fresh.LogDir, current.LogDir)
+	keep("snapshot_dir", &fresh.SnapshotDir, current.SnapshotDir)
 	return warnings
 }

@@ -29,6 +29,11 @@ func (a api) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequest) (
 	}
 	who := requestOf(ctx).caller
 	spec.Environ = slices.DeleteFunc(spec.Environ, who.mustNotPass)
+	release, err := a.holdSnapshot(who.Name, spec)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	submission := sched.Submission{Key: request.IdempotencyKey, Owner: who.User, Spec: spec}
 	var id job.ID
 	err = a.loop.change(ctx, func(l *loop) (err error) {

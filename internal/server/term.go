@@ -38,6 +38,7 @@ func (s *Server) beginTerm(ctx context.Context) error {
 		return errors.Join(err, st.Resign())
 	}
 	s.store, s.loop, s.closing = st, l, make(chan struct{})
+	s.shelf = s.newShelf(st)
 	s.overdue, s.interrupt = context.WithCancel(context.Background())
 	s.handling.Unlock()
 	return nil
@@ -52,6 +53,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	defer cancel()
 	chores.Go(func() { s.enforceRetention(ctx) })
 	chores.Go(func() { s.enforceLogBudget(ctx) })
+	chores.Go(func() { s.sweepSnapshots(ctx) })
 	return s.loop.run(ctx)
 }
 

@@ -70,7 +70,7 @@ func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (fo
 	attempts.save(&b, oldAttempts, func(*attempt) bool { return true })
 	tasks.save(&b, oldTasks, func(*task) bool { return true })
 	for _, id := range expired {
-		for _, table := range []string{"stages", "specs", "expired_jobs"} {
+		for _, table := range []string{"stages", "specs", "archives", "expired_jobs"} {
 			b.add("DELETE FROM "+table+" WHERE job = $1", id)
 		}
 	}

@@ -55,6 +55,7 @@ func (b *batch) addJobs(ready *sched.Ready, lastJob job.ID) error {
 				return err
 			}
 			b.add("INSERT INTO specs (job, checksum, spec) VALUES ($1, $2, $3)", record.ID, crc32.ChecksumIEEE(encoded), encoded)
+			b.addArchive(&record)
 		}
 	}
 	stageRows := make([]Stage, len(ready.Stages))

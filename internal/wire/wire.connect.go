@@ -34,6 +34,12 @@ const (
 const (
 	// WorkerServiceSessionProcedure is the fully-qualified name of the WorkerService's Session RPC.
 	WorkerServiceSessionProcedure = "/allot.wire.WorkerService/Session"
+	// WorkerServiceFetchArchiveProcedure is the fully-qualified name of the WorkerService's
+	// FetchArchive RPC.
+	WorkerServiceFetchArchiveProcedure = "/allot.wire.WorkerService/FetchArchive"
+	// WorkerServiceReviewArchivesProcedure is the fully-qualified name of the WorkerService's
+	// ReviewArchives RPC.
+	WorkerServiceReviewArchivesProcedure = "/allot.wire.WorkerService/ReviewArchives"
 )
 
 // WorkerServiceClient is a client for the allot.wire.WorkerService service.
@@ -42,6 +48,11 @@ type WorkerServiceClient interface {
 	// After that either side sends when it has something to say. A refusal ends the
 	// stream with an error. Whatever was not acknowledged is said again in the next session.
 	Session(context.Context) (*connect.BidiStreamForClientSimple[WorkerMessage, ServerMessage], error)
+	// FetchArchive sends the snapshot of an attempt that runs on one of the caller's nodes.
+	// It stands apart from the session, which a large one would hold up.
+	FetchArchive(context.Context, *FetchArchiveRequest) (*connect.ServerStreamForClient[FetchArchiveResponse], error)
+	// ReviewArchives says which cached snapshots have outlived their jobs.
+	ReviewArchives(context.Context, *ReviewArchivesRequest) (*ReviewArchivesResponse, error)
 }
 
 // NewWorkerServiceClient constructs a client for the allot.wire.WorkerService service. By default,
@@ -61,17 +72,45 @@ func NewWorkerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(workerServiceMethods.ByName("Session")),
 			connect.WithClientOptions(opts...),
 		),
+		fetchArchive: connect.NewClient[FetchArchiveRequest, FetchArchiveResponse](
+			httpClient,
+			baseURL+WorkerServiceFetchArchiveProcedure,
+			connect.WithSchema(workerServiceMethods.ByName("FetchArchive")),
+			connect.WithClientOptions(opts...),
+		),
+		reviewArchives: connect.NewClient[ReviewArchivesRequest, ReviewArchivesResponse](
+			httpClient,
+			baseURL+WorkerServiceReviewArchivesProcedure,
+			connect.WithSchema(workerServiceMethods.ByName("ReviewArchives")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // workerServiceClient implements WorkerServiceClient.
 type workerServiceClient struct {
-	session *connect.Client[WorkerMessage, ServerMessage]
+	session        *connect.Client[WorkerMessage, ServerMessage]
+	fetchArchive   *connect.Client[FetchArchiveRequest, FetchArchiveResponse]
+	reviewArchives *connect.Client[ReviewArchivesRequest, ReviewArchivesResponse]
 }
 
 // Session calls allot.wire.WorkerService.Session.
 func (c *workerServiceClient) Session(ctx context.Context) (*connect.BidiStreamForClientSimple[WorkerMessage, ServerMessage], error) {
 	return c.session.CallBidiStreamSimple(ctx)
+}
+
+// FetchArchive calls allot.wire.WorkerService.FetchArchive.
+func (c *workerServiceClient) FetchArchive(ctx context.Context, req *FetchArchiveRequest) (*connect.ServerStreamForClient[FetchArchiveResponse], error) {
+	return c.fetchArchive.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// ReviewArchives calls allot.wire.WorkerService.ReviewArchives.
+func (c *workerServiceClient) ReviewArchives(ctx context.Context, req *ReviewArchivesRequest) (*ReviewArchivesResponse, error) {
+	response, err := c.reviewArchives.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // WorkerServiceHandler is an implementation of the allot.wire.WorkerService service.
@@ -80,6 +119,11 @@ type WorkerServiceHandler interface {
 	// After that either side sends when it has something to say. A refusal ends the
 	// stream with an error. Whatever was not acknowledged is said again in the next session.
 	Session(context.Context, *connect.BidiStream[WorkerMessage, ServerMessage]) error
+	// FetchArchive sends the snapshot of an attempt that runs on one of the caller's nodes.
+	// It stands apart from the session, which a large one would hold up.
+	FetchArchive(context.Context, *FetchArchiveRequest, *connect.ServerStream[FetchArchiveResponse]) error
+	// ReviewArchives says which cached snapshots have outlived their jobs.
+	ReviewArchives(context.Context, *ReviewArchivesRequest) (*ReviewArchivesResponse, error)
 }
 
 // NewWorkerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -95,10 +139,26 @@ func NewWorkerServiceHandler(svc WorkerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(workerServiceMethods.ByName("Session")),
 		connect.WithHandlerOptions(opts...),
 	)
+	workerServiceFetchArchiveHandler := connect.NewServerStreamHandlerSimple(
+		WorkerServiceFetchArchiveProcedure,
+		svc.FetchArchive,
+		connect.WithSchema(workerServiceMethods.ByName("FetchArchive")),
+		connect.WithHandlerOptions(opts...),
+	)
+	workerServiceReviewArchivesHandler := connect.NewUnaryHandlerSimple(
+		WorkerServiceReviewArchivesProcedure,
+		svc.ReviewArchives,
+		connect.WithSchema(workerServiceMethods.ByName("ReviewArchives")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/allot.wire.WorkerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case WorkerServiceSessionProcedure:
 			workerServiceSessionHandler.ServeHTTP(w, r)
+		case WorkerServiceFetchArchiveProcedure:
+			workerServiceFetchArchiveHandler.ServeHTTP(w, r)
+		case WorkerServiceReviewArchivesProcedure:
+			workerServiceReviewArchivesHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -110,4 +170,12 @@ type UnimplementedWorkerServiceHandler struct{}
 
 func (UnimplementedWorkerServiceHandler) Session(context.Context, *connect.BidiStream[WorkerMessage, ServerMessage]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("allot.wire.WorkerService.Session is not implemented"))
+}
+
+func (UnimplementedWorkerServiceHandler) FetchArchive(context.Context, *FetchArchiveRequest, *connect.ServerStream[FetchArchiveResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("allot.wire.WorkerService.FetchArchive is not implemented"))
+}
+
+func (UnimplementedWorkerServiceHandler) ReviewArchives(context.Context, *ReviewArchivesRequest) (*ReviewArchivesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.wire.WorkerService.ReviewArchives is not implemented"))
 }

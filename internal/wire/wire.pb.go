@@ -798,8 +798,10 @@ type Launch struct {
 	// Its stdin and output belong to a stream.
 	Stdin bool `protobuf:"varint,10,opt,name=stdin" json:"stdin,omitempty"`
 	// With stdin: it gets a terminal, whose first size is taken out of COLUMNS and LINES in env.
-	Terminal      bool    `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
-	Limits        *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
+	Terminal bool    `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
+	Limits   *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
+	// If set, the attempt starts in a copy of this, and not in dir.
+	Snapshot      *Snapshot `protobuf:"bytes,13,opt,name=snapshot" json:"snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -918,6 +920,66 @@ func (x *Launch) GetLimits() *Limits {
 	return nil
 }
 
+func (x *Launch) GetSnapshot() *Snapshot {
+	if x != nil {
+		return x.Snapshot
+	}
+	return nil
+}
+
+type Snapshot struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Digest string                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
+	// Relative to the copy, unless it is absolute.
+	Cwd           string `protobuf:"bytes,2,opt,name=cwd" json:"cwd,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshot) Reset() {
+	*x = Snapshot{}
+	mi := &file_wire_wire_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshot) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshot) ProtoMessage() {}
+
+func (x *Snapshot) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
+func (*Snapshot) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Snapshot) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Snapshot) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
 // Limits are what an attempt asked for.
 type Limits struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -936,7 +998,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1010,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1023,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1010,7 +1072,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1084,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1097,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1063,7 +1125,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1137,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1150,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1115,7 +1177,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1189,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1202,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1170,7 +1232,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1244,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1257,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1243,7 +1305,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1317,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1330,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -1328,7 +1390,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1402,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1415,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -1397,7 +1459,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1471,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1484,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -1467,7 +1529,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1541,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1554,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -1534,7 +1596,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1608,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1621,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -1572,6 +1634,199 @@ func (x *Opening) GetStream() *v1.Opening {
 func (x *Opening) GetPatience() *durationpb.Duration {
 	if x != nil {
 		return x.Patience
+	}
+	return nil
+}
+
+type FetchArchiveRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Offset        int64                  `protobuf:"varint,2,opt,name=offset" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchArchiveRequest) Reset() {
+	*x = FetchArchiveRequest{}
+	mi := &file_wire_wire_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchArchiveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchArchiveRequest) ProtoMessage() {}
+
+func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
+func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *FetchArchiveRequest) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *FetchArchiveRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type FetchArchiveResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FetchArchiveResponse) Reset() {
+	*x = FetchArchiveResponse{}
+	mi := &file_wire_wire_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FetchArchiveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FetchArchiveResponse) ProtoMessage() {}
+
+func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
+func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *FetchArchiveResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ReviewArchivesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          []string               `protobuf:"bytes,1,rep,name=keys" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReviewArchivesRequest) Reset() {
+	*x = ReviewArchivesRequest{}
+	mi := &file_wire_wire_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReviewArchivesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReviewArchivesRequest) ProtoMessage() {}
+
+func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
+func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ReviewArchivesRequest) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+type ReviewArchivesResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Unused []string               `protobuf:"bytes,1,rep,name=unused" json:"unused,omitempty"`
+	// When it is worth asking again.
+	Pause         *durationpb.Duration `protobuf:"bytes,2,opt,name=pause" json:"pause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReviewArchivesResponse) Reset() {
+	*x = ReviewArchivesResponse{}
+	mi := &file_wire_wire_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReviewArchivesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReviewArchivesResponse) ProtoMessage() {}
+
+func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
+func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ReviewArchivesResponse) GetUnused() []string {
+	if x != nil {
+		return x.Unused
+	}
+	return nil
+}
+
+func (x *ReviewArchivesResponse) GetPause() *durationpb.Duration {
+	if x != nil {
+		return x.Pause
 	}
 	return nil
 }
@@ -1644,7 +1899,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\xfb\x02\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\xad\x03\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -1660,7 +1915,11 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05stdin\x18\n" +
 	" \x01(\bR\x05stdin\x12\x1a\n" +
 	"\bterminal\x18\v \x01(\bR\bterminal\x12*\n" +
-	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\"\xa7\x01\n" +
+	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x120\n" +
+	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\"4\n" +
+	"\bSnapshot\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x10\n" +
+	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\xa7\x01\n" +
 	"\x06Limits\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x03R\x04cpus\x12\x1d\n" +
 	"\n" +
@@ -1707,16 +1966,28 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x06closed\x18\x04 \x01(\bR\x06closed\"k\n" +
 	"\aOpening\x12)\n" +
 	"\x06stream\x18\x01 \x01(\v2\x11.allot.v1.OpeningR\x06stream\x125\n" +
-	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience*\x8a\x01\n" +
+	"\bpatience\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bpatience\"G\n" +
+	"\x13FetchArchiveRequest\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x03R\x06offset\"*\n" +
+	"\x14FetchArchiveResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"+\n" +
+	"\x15ReviewArchivesRequest\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\tR\x04keys\"a\n" +
+	"\x16ReviewArchivesResponse\x12\x16\n" +
+	"\x06unused\x18\x01 \x03(\tR\x06unused\x12/\n" +
+	"\x05pause\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05pause*\x8a\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x12\n" +
 	"\x0eENDING_STOPPED\x10\x02\x12\x14\n" +
 	"\x10ENDING_TIMED_OUT\x10\x03\x12\x14\n" +
 	"\x10ENDING_ABANDONED\x10\x04\x12\x15\n" +
-	"\x11ENDING_OVER_LIMIT\x10\x052T\n" +
+	"\x11ENDING_OVER_LIMIT\x10\x052\x82\x02\n" +
 	"\rWorkerService\x12C\n" +
-	"\aSession\x12\x19.allot.wire.WorkerMessage\x1a\x19.allot.wire.ServerMessage(\x010\x01B5Z,github.com/allot/allot/internal/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\aSession\x12\x19.allot.wire.WorkerMessage\x1a\x19.allot.wire.ServerMessage(\x010\x01\x12S\n" +
+	"\fFetchArchive\x12\x1f.allot.wire.FetchArchiveRequest\x1a .allot.wire.FetchArchiveResponse0\x01\x12W\n" +
+	"\x0eReviewArchives\x12!.allot.wire.ReviewArchivesRequest\x1a\".allot.wire.ReviewArchivesResponseB5Z,github.com/allot/allot/internal/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_wire_wire_proto_rawDescOnce sync.Once
@@ -1731,76 +2002,87 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_wire_wire_proto_goTypes = []any{
-	(Ending)(0),                   // 0: allot.wire.Ending
-	(*WorkerMessage)(nil),         // 1: allot.wire.WorkerMessage
-	(*ServerMessage)(nil),         // 2: allot.wire.ServerMessage
-	(*Received)(nil),              // 3: allot.wire.Received
-	(*Hello)(nil),                 // 4: allot.wire.Hello
-	(*Welcome)(nil),               // 5: allot.wire.Welcome
-	(*Join)(nil),                  // 6: allot.wire.Join
-	(*Device)(nil),                // 7: allot.wire.Device
-	(*Order)(nil),                 // 8: allot.wire.Order
-	(*Launch)(nil),                // 9: allot.wire.Launch
-	(*Limits)(nil),                // 10: allot.wire.Limits
-	(*UseSoFar)(nil),              // 11: allot.wire.UseSoFar
-	(*Rendezvous)(nil),            // 12: allot.wire.Rendezvous
-	(*Port)(nil),                  // 13: allot.wire.Port
-	(*Output)(nil),                // 14: allot.wire.Output
-	(*Result)(nil),                // 15: allot.wire.Result
-	(*BarrierCall)(nil),           // 16: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),         // 17: allot.wire.BarrierAnswer
-	(*Packet)(nil),                // 18: allot.wire.Packet
-	(*Opening)(nil),               // 19: allot.wire.Opening
-	nil,                           // 20: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(v1.Enforcement)(0),           // 23: allot.v1.Enforcement
-	(*v1.Use)(nil),                // 24: allot.v1.Use
-	(*v1.Frame)(nil),              // 25: allot.v1.Frame
-	(*v1.Opening)(nil),            // 26: allot.v1.Opening
+	(Ending)(0),                    // 0: allot.wire.Ending
+	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
+	(*ServerMessage)(nil),          // 2: allot.wire.ServerMessage
+	(*Received)(nil),               // 3: allot.wire.Received
+	(*Hello)(nil),                  // 4: allot.wire.Hello
+	(*Welcome)(nil),                // 5: allot.wire.Welcome
+	(*Join)(nil),                   // 6: allot.wire.Join
+	(*Device)(nil),                 // 7: allot.wire.Device
+	(*Order)(nil),                  // 8: allot.wire.Order
+	(*Launch)(nil),                 // 9: allot.wire.Launch
+	(*Snapshot)(nil),               // 10: allot.wire.Snapshot
+	(*Limits)(nil),                 // 11: allot.wire.Limits
+	(*UseSoFar)(nil),               // 12: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 13: allot.wire.Rendezvous
+	(*Port)(nil),                   // 14: allot.wire.Port
+	(*Output)(nil),                 // 15: allot.wire.Output
+	(*Result)(nil),                 // 16: allot.wire.Result
+	(*BarrierCall)(nil),            // 17: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 18: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 19: allot.wire.Packet
+	(*Opening)(nil),                // 20: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 21: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 22: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 23: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 24: allot.wire.ReviewArchivesResponse
+	nil,                            // 25: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),    // 26: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 27: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 28: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 29: allot.v1.Use
+	(*v1.Frame)(nil),               // 30: allot.v1.Frame
+	(*v1.Opening)(nil),             // 31: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	4,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	6,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	13, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	14, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	16, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	15, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	18, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	11, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	14, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	15, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	17, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	16, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	19, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	12, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
 	5,  // 8: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
 	8,  // 9: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	17, // 10: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	18, // 10: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
 	3,  // 11: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	18, // 12: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
-	21, // 13: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	20, // 14: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	19, // 12: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	26, // 13: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	25, // 14: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
 	7,  // 15: allot.wire.Join.devices:type_name -> allot.wire.Device
-	22, // 16: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	27, // 16: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
 	9,  // 17: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	21, // 18: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	21, // 19: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	26, // 18: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	26, // 19: allot.wire.Order.grace:type_name -> google.protobuf.Duration
 	7,  // 20: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	12, // 21: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	10, // 22: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	23, // 23: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	24, // 24: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 25: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	22, // 26: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	24, // 27: allot.wire.Result.use:type_name -> allot.v1.Use
-	19, // 28: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	25, // 29: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	26, // 30: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	21, // 31: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	1,  // 32: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	2,  // 33: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	33, // [33:34] is the sub-list for method output_type
-	32, // [32:33] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	13, // 21: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	11, // 22: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	10, // 23: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	28, // 24: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	29, // 25: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 26: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	27, // 27: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	29, // 28: allot.wire.Result.use:type_name -> allot.v1.Use
+	20, // 29: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	30, // 30: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	31, // 31: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	26, // 32: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	26, // 33: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 34: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	21, // 35: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	23, // 36: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 37: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	22, // 38: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	24, // 39: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	37, // [37:40] is the sub-list for method output_type
+	34, // [34:37] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -1814,7 +2096,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

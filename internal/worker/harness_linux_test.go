@@ -96,6 +96,7 @@ func await[T any](t *testing.T, what string, c <-chan T) T {
 // cluster is a server that does as the test says, and the folder of its workers.
 type cluster struct {
 	*testing.T
+	wire.UnimplementedWorkerServiceHandler
 	dir    string
 	joins  chan *peer
 	server *http.Server

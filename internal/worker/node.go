@@ -35,6 +35,7 @@ type node struct {
 	reconciler *Reconciler
 	loan       *loan // nil unless the worker is borrowed
 	pool       *pool
+	copies     *copies
 	tails      map[job.AttemptID]*blob.Reader
 }
 
@@ -55,6 +56,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	}
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
+	n.copies = newCopies(n)
 	return n, nil
 }
 
@@ -76,6 +78,7 @@ func (n *node) open(ctx context.Context) error {
 			n.removeSpool(id)
 		}
 	}
+	n.copies.open()
 	n.mu.Unlock()
 	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Inherited: inherited})
 	return err
@@ -83,6 +86,8 @@ func (n *node) open(ctx context.Context) error {
 
 // close leaves the attempts running, unless the worker is ephemeral.
 func (n *node) close() error {
+	n.copies.stop()
+	defer n.copies.close(n.cfg.Ephemeral)
 	ctx, cancel := context.WithTimeoutCause(context.Background(), closeWait, errors.New("some supervisors have not exited"))
 	defer cancel()
 	return errors.Join(n.pool.close(ctx, n.cfg.Ephemeral), n.release())
@@ -94,7 +99,9 @@ func (n *node) discard(ctx context.Context, store string) error {
 	if err := n.folder.renew(n.folder.memory.Store); err != nil {
 		return errors.Join(err, n.close())
 	}
-	if err := errors.Join(n.pool.close(ctx, true), n.release()); err != nil {
+	n.copies.stop()
+	err := errors.Join(n.pool.close(ctx, true), n.release())
+	if n.copies.close(err == nil); err != nil {
 		return err
 	}
 	if err := n.folder.Clear(); err != nil {
@@ -158,10 +165,16 @@ func (n *node) receive(m *wire.ServerMessage) {
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
 		}
-		n.pool.start(order, n.claimFiles(order.Launch.Devices))
+		if order.Launch.Snapshot != nil {
+			n.copies.prepare(order)
+		} else {
+			n.start(order)
+		}
 	}
 	for _, order := range effects.Amend {
-		n.pool.direct(job.AttemptID(order.Attempt), &wire.Directive{Amend: order})
+		if !n.copies.amend(order) {
+			n.pool.direct(job.AttemptID(order.Attempt), &wire.Directive{Amend: order})
+		}
 	}
 	for _, answer := range effects.Answers {
 		n.pool.direct(job.AttemptID(answer.Attempt), &wire.Directive{Answer: answer})
@@ -175,6 +188,10 @@ func (n *node) receive(m *wire.ServerMessage) {
 	n.wakeIfPending()
 }
 
+func (n *node) start(order *wire.Order) {
+	n.pool.start(order, n.claimFiles(order.Launch.Devices))
+}
+
 func (n *node) claimFiles(devices []*wire.Device) []*os.File {
 	used := make([]resource.Device, len(devices))
 	for i, d := range devices {
@@ -186,6 +203,7 @@ func (n *node) claimFiles(devices []*wire.Device) []*os.File {
 // observe is called by the pool, with the lock held.
 func (n *node) observe(status *wire.Status) {
 	n.loan.observe(status)
+	n.copies.observe(status)
 	n.reconciler.Observe(status)
 	n.wakeIfPending()
 }

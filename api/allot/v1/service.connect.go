@@ -34,6 +34,9 @@ const (
 const (
 	// AllotServiceSubmitJobProcedure is the fully-qualified name of the AllotService's SubmitJob RPC.
 	AllotServiceSubmitJobProcedure = "/allot.v1.AllotService/SubmitJob"
+	// AllotServiceRehearseJobProcedure is the fully-qualified name of the AllotService's RehearseJob
+	// RPC.
+	AllotServiceRehearseJobProcedure = "/allot.v1.AllotService/RehearseJob"
 	// AllotServiceListJobsProcedure is the fully-qualified name of the AllotService's ListJobs RPC.
 	AllotServiceListJobsProcedure = "/allot.v1.AllotService/ListJobs"
 	// AllotServiceGetJobProcedure is the fully-qualified name of the AllotService's GetJob RPC.
@@ -67,6 +70,9 @@ const (
 type AllotServiceClient interface {
 	// SubmitJob accepts a job whole, or refuses it.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
+	// RehearseJob refuses what SubmitJob would, or says what could start now. It changes
+	// nothing, and does not look for the job's snapshot.
+	RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error)
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
@@ -103,6 +109,12 @@ func NewAllotServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			httpClient,
 			baseURL+AllotServiceSubmitJobProcedure,
 			connect.WithSchema(allotServiceMethods.ByName("SubmitJob")),
+			connect.WithClientOptions(opts...),
+		),
+		rehearseJob: connect.NewClient[RehearseJobRequest, RehearseJobResponse](
+			httpClient,
+			baseURL+AllotServiceRehearseJobProcedure,
+			connect.WithSchema(allotServiceMethods.ByName("RehearseJob")),
 			connect.WithClientOptions(opts...),
 		),
 		listJobs: connect.NewClient[ListJobsRequest, ListJobsResponse](
@@ -189,6 +201,7 @@ func NewAllotServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 // allotServiceClient implements AllotServiceClient.
 type allotServiceClient struct {
 	submitJob    *connect.Client[SubmitJobRequest, SubmitJobResponse]
+	rehearseJob  *connect.Client[RehearseJobRequest, RehearseJobResponse]
 	listJobs     *connect.Client[ListJobsRequest, ListJobsResponse]
 	getJob       *connect.Client[GetJobRequest, GetJobResponse]
 	listAttempts *connect.Client[ListAttemptsRequest, ListAttemptsResponse]
@@ -207,6 +220,15 @@ type allotServiceClient struct {
 // SubmitJob calls allot.v1.AllotService.SubmitJob.
 func (c *allotServiceClient) SubmitJob(ctx context.Context, req *SubmitJobRequest) (*SubmitJobResponse, error) {
 	response, err := c.submitJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RehearseJob calls allot.v1.AllotService.RehearseJob.
+func (c *allotServiceClient) RehearseJob(ctx context.Context, req *RehearseJobRequest) (*RehearseJobResponse, error) {
+	response, err := c.rehearseJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -330,6 +352,9 @@ func (c *allotServiceClient) Shutdown(ctx context.Context, req *ShutdownRequest)
 type AllotServiceHandler interface {
 	// SubmitJob accepts a job whole, or refuses it.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
+	// RehearseJob refuses what SubmitJob would, or says what could start now. It changes
+	// nothing, and does not look for the job's snapshot.
+	RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error)
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
@@ -362,6 +387,12 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 		AllotServiceSubmitJobProcedure,
 		svc.SubmitJob,
 		connect.WithSchema(allotServiceMethods.ByName("SubmitJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	allotServiceRehearseJobHandler := connect.NewUnaryHandlerSimple(
+		AllotServiceRehearseJobProcedure,
+		svc.RehearseJob,
+		connect.WithSchema(allotServiceMethods.ByName("RehearseJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	allotServiceListJobsHandler := connect.NewUnaryHandlerSimple(
@@ -446,6 +477,8 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 		switch r.URL.Path {
 		case AllotServiceSubmitJobProcedure:
 			allotServiceSubmitJobHandler.ServeHTTP(w, r)
+		case AllotServiceRehearseJobProcedure:
+			allotServiceRehearseJobHandler.ServeHTTP(w, r)
 		case AllotServiceListJobsProcedure:
 			allotServiceListJobsHandler.ServeHTTP(w, r)
 		case AllotServiceGetJobProcedure:
@@ -483,6 +516,10 @@ type UnimplementedAllotServiceHandler struct{}
 
 func (UnimplementedAllotServiceHandler) SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.SubmitJob is not implemented"))
+}
+
+func (UnimplementedAllotServiceHandler) RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.RehearseJob is not implemented"))
 }
 
 func (UnimplementedAllotServiceHandler) ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error) {

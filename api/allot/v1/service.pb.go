@@ -173,6 +173,113 @@ func (x *SubmitJobResponse) GetJob() int64 {
 	return 0
 }
 
+type RehearseJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RehearseJobRequest) Reset() {
+	*x = RehearseJobRequest{}
+	mi := &file_allot_v1_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RehearseJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RehearseJobRequest) ProtoMessage() {}
+
+func (x *RehearseJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RehearseJobRequest.ProtoReflect.Descriptor instead.
+func (*RehearseJobRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RehearseJobRequest) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+type RehearseJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leaf's path.
+	Queue string `protobuf:"bytes,1,opt,name=queue" json:"queue,omitempty"`
+	// How many tasks could start now.
+	StartNow int64 `protobuf:"varint,2,opt,name=start_now,json=startNow" json:"start_now,omitempty"`
+	// One for each stage with tasks that would wait.
+	Waits         []*Wait `protobuf:"bytes,3,rep,name=waits" json:"waits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RehearseJobResponse) Reset() {
+	*x = RehearseJobResponse{}
+	mi := &file_allot_v1_service_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RehearseJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RehearseJobResponse) ProtoMessage() {}
+
+func (x *RehearseJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RehearseJobResponse.ProtoReflect.Descriptor instead.
+func (*RehearseJobResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *RehearseJobResponse) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *RehearseJobResponse) GetStartNow() int64 {
+	if x != nil {
+		return x.StartNow
+	}
+	return 0
+}
+
+func (x *RehearseJobResponse) GetWaits() []*Wait {
+	if x != nil {
+		return x.Waits
+	}
+	return nil
+}
+
 type ListJobsRequest struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	IncludeEnded bool                   `protobuf:"varint,1,opt,name=include_ended,json=includeEnded" json:"include_ended,omitempty"`
@@ -188,7 +295,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[3]
+	mi := &file_allot_v1_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -200,7 +307,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[3]
+	mi := &file_allot_v1_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -213,7 +320,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{3}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListJobsRequest) GetIncludeEnded() bool {
@@ -256,7 +363,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[4]
+	mi := &file_allot_v1_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -268,7 +375,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[4]
+	mi := &file_allot_v1_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -281,7 +388,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{4}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -307,7 +414,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[5]
+	mi := &file_allot_v1_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -319,7 +426,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[5]
+	mi := &file_allot_v1_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -332,7 +439,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{5}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetJobRequest) GetJob() int64 {
@@ -354,7 +461,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[6]
+	mi := &file_allot_v1_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +473,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[6]
+	mi := &file_allot_v1_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,7 +486,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{6}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -413,7 +520,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[7]
+	mi := &file_allot_v1_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -425,7 +532,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[7]
+	mi := &file_allot_v1_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -438,7 +545,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{7}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListAttemptsRequest) GetJob() int64 {
@@ -488,7 +595,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[8]
+	mi := &file_allot_v1_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +607,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[8]
+	mi := &file_allot_v1_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +620,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{8}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -550,7 +657,7 @@ type WatchJobRequest struct {
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[9]
+	mi := &file_allot_v1_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +669,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[9]
+	mi := &file_allot_v1_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +682,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchJobRequest) GetJob() int64 {
@@ -633,7 +740,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_allot_v1_service_proto_msgTypes[10]
+	mi := &file_allot_v1_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +752,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[10]
+	mi := &file_allot_v1_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +765,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Cursor) GetLastAttempt() int64 {
@@ -686,7 +793,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[11]
+	mi := &file_allot_v1_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +805,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[11]
+	mi := &file_allot_v1_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +818,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchJobResponse) GetEvents() []*WatchEvent {
@@ -743,7 +850,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_allot_v1_service_proto_msgTypes[12]
+	mi := &file_allot_v1_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -755,7 +862,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[12]
+	mi := &file_allot_v1_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -768,7 +875,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{12}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -844,7 +951,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_allot_v1_service_proto_msgTypes[13]
+	mi := &file_allot_v1_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +963,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[13]
+	mi := &file_allot_v1_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +976,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{13}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -916,7 +1023,7 @@ type ExplainJobRequest struct {
 
 func (x *ExplainJobRequest) Reset() {
 	*x = ExplainJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[14]
+	mi := &file_allot_v1_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1035,7 @@ func (x *ExplainJobRequest) String() string {
 func (*ExplainJobRequest) ProtoMessage() {}
 
 func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[14]
+	mi := &file_allot_v1_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1048,7 @@ func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
 func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ExplainJobRequest) GetJob() int64 {
@@ -962,7 +1069,7 @@ type ExplainJobResponse struct {
 
 func (x *ExplainJobResponse) Reset() {
 	*x = ExplainJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[15]
+	mi := &file_allot_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1081,7 @@ func (x *ExplainJobResponse) String() string {
 func (*ExplainJobResponse) ProtoMessage() {}
 
 func (x *ExplainJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[15]
+	mi := &file_allot_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1094,7 @@ func (x *ExplainJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainJobResponse.ProtoReflect.Descriptor instead.
 func (*ExplainJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExplainJobResponse) GetJob() *Job {
@@ -1018,7 +1125,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_allot_v1_service_proto_msgTypes[16]
+	mi := &file_allot_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1137,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[16]
+	mi := &file_allot_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1150,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Wait) GetStage() string {
@@ -1087,7 +1194,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[17]
+	mi := &file_allot_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1206,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[17]
+	mi := &file_allot_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1219,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CancelJobRequest) GetJob() int64 {
@@ -1145,7 +1252,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[18]
+	mi := &file_allot_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1157,7 +1264,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[18]
+	mi := &file_allot_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1170,7 +1277,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1189,7 +1296,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[19]
+	mi := &file_allot_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1308,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[19]
+	mi := &file_allot_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1321,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RetryJobRequest) GetJob() int64 {
@@ -1234,7 +1341,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[20]
+	mi := &file_allot_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1246,7 +1353,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[20]
+	mi := &file_allot_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1259,7 +1366,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RetryJobResponse) GetTasks() int64 {
@@ -1284,7 +1391,7 @@ type UpdateJobRequest struct {
 
 func (x *UpdateJobRequest) Reset() {
 	*x = UpdateJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[21]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1403,7 @@ func (x *UpdateJobRequest) String() string {
 func (*UpdateJobRequest) ProtoMessage() {}
 
 func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[21]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1416,7 @@ func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobRequest.ProtoReflect.Descriptor instead.
 func (*UpdateJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UpdateJobRequest) GetJob() int64 {
@@ -1356,7 +1463,7 @@ type UpdateJobResponse struct {
 
 func (x *UpdateJobResponse) Reset() {
 	*x = UpdateJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1368,7 +1475,7 @@ func (x *UpdateJobResponse) String() string {
 func (*UpdateJobResponse) ProtoMessage() {}
 
 func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1381,7 +1488,7 @@ func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobResponse.ProtoReflect.Descriptor instead.
 func (*UpdateJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *UpdateJobResponse) GetJob() *Job {
@@ -1399,7 +1506,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1518,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1531,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 type ListNodesResponse struct {
@@ -1436,7 +1543,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1555,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1568,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1479,7 +1586,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1598,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1504,7 +1611,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 type ListQueuesResponse struct {
@@ -1517,7 +1624,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1636,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1649,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -1560,7 +1667,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1679,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1692,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 type GetServerResponse struct {
@@ -1602,7 +1709,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1614,7 +1721,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1627,7 +1734,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -1673,7 +1780,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1792,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1805,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 type ReloadResponse struct {
@@ -1710,7 +1817,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +1829,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +1842,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReloadResponse) GetWarnings() []string {
@@ -1755,7 +1862,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1767,7 +1874,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1780,7 +1887,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -1798,7 +1905,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1810,7 +1917,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1823,7 +1930,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 var File_allot_v1_service_proto protoreflect.FileDescriptor
@@ -1838,7 +1945,13 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x04spec\x18\x01 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\x12'\n" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"%\n" +
 	"\x11SubmitJobResponse\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"x\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\";\n" +
+	"\x12RehearseJobRequest\x12%\n" +
+	"\x04spec\x18\x01 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\"n\n" +
+	"\x13RehearseJobResponse\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
+	"\tstart_now\x18\x02 \x01(\x03R\bstartNow\x12$\n" +
+	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"x\n" +
 	"\x0fListJobsRequest\x12#\n" +
 	"\rinclude_ended\x18\x01 \x01(\bR\fincludeEnded\x12\x12\n" +
 	"\x04mine\x18\x02 \x01(\bR\x04mine\x12\x16\n" +
@@ -1935,9 +2048,10 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"'\n" +
 	"\x0fShutdownRequest\x12\x14\n" +
 	"\x05force\x18\x01 \x01(\bR\x05force\"\x12\n" +
-	"\x10ShutdownResponse2\xd5\a\n" +
+	"\x10ShutdownResponse2\xa1\b\n" +
 	"\fAllotService\x12D\n" +
-	"\tSubmitJob\x12\x1a.allot.v1.SubmitJobRequest\x1a\x1b.allot.v1.SubmitJobResponse\x12A\n" +
+	"\tSubmitJob\x12\x1a.allot.v1.SubmitJobRequest\x1a\x1b.allot.v1.SubmitJobResponse\x12J\n" +
+	"\vRehearseJob\x12\x1c.allot.v1.RehearseJobRequest\x1a\x1d.allot.v1.RehearseJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.allot.v1.ListJobsRequest\x1a\x1a.allot.v1.ListJobsResponse\x12;\n" +
 	"\x06GetJob\x12\x17.allot.v1.GetJobRequest\x1a\x18.allot.v1.GetJobResponse\x12M\n" +
 	"\fListAttempts\x12\x1d.allot.v1.ListAttemptsRequest\x1a\x1e.allot.v1.ListAttemptsResponse\x12C\n" +
@@ -1966,107 +2080,113 @@ func file_allot_v1_service_proto_rawDescGZIP() []byte {
 	return file_allot_v1_service_proto_rawDescData
 }
 
-var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_allot_v1_service_proto_goTypes = []any{
 	(*TaskRef)(nil),              // 0: allot.v1.TaskRef
 	(*SubmitJobRequest)(nil),     // 1: allot.v1.SubmitJobRequest
 	(*SubmitJobResponse)(nil),    // 2: allot.v1.SubmitJobResponse
-	(*ListJobsRequest)(nil),      // 3: allot.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),     // 4: allot.v1.ListJobsResponse
-	(*GetJobRequest)(nil),        // 5: allot.v1.GetJobRequest
-	(*GetJobResponse)(nil),       // 6: allot.v1.GetJobResponse
-	(*ListAttemptsRequest)(nil),  // 7: allot.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil), // 8: allot.v1.ListAttemptsResponse
-	(*WatchJobRequest)(nil),      // 9: allot.v1.WatchJobRequest
-	(*Cursor)(nil),               // 10: allot.v1.Cursor
-	(*WatchJobResponse)(nil),     // 11: allot.v1.WatchJobResponse
-	(*WatchEvent)(nil),           // 12: allot.v1.WatchEvent
-	(*Output)(nil),               // 13: allot.v1.Output
-	(*ExplainJobRequest)(nil),    // 14: allot.v1.ExplainJobRequest
-	(*ExplainJobResponse)(nil),   // 15: allot.v1.ExplainJobResponse
-	(*Wait)(nil),                 // 16: allot.v1.Wait
-	(*CancelJobRequest)(nil),     // 17: allot.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),    // 18: allot.v1.CancelJobResponse
-	(*RetryJobRequest)(nil),      // 19: allot.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),     // 20: allot.v1.RetryJobResponse
-	(*UpdateJobRequest)(nil),     // 21: allot.v1.UpdateJobRequest
-	(*UpdateJobResponse)(nil),    // 22: allot.v1.UpdateJobResponse
-	(*ListNodesRequest)(nil),     // 23: allot.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),    // 24: allot.v1.ListNodesResponse
-	(*ListQueuesRequest)(nil),    // 25: allot.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),   // 26: allot.v1.ListQueuesResponse
-	(*GetServerRequest)(nil),     // 27: allot.v1.GetServerRequest
-	(*GetServerResponse)(nil),    // 28: allot.v1.GetServerResponse
-	(*ReloadRequest)(nil),        // 29: allot.v1.ReloadRequest
-	(*ReloadResponse)(nil),       // 30: allot.v1.ReloadResponse
-	(*ShutdownRequest)(nil),      // 31: allot.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),     // 32: allot.v1.ShutdownResponse
-	nil,                          // 33: allot.v1.Cursor.OffsetsEntry
-	(*JobSpec)(nil),              // 34: allot.v1.JobSpec
-	(*Job)(nil),                  // 35: allot.v1.Job
-	(Outcome)(0),                 // 36: allot.v1.Outcome
-	(*Attempt)(nil),              // 37: allot.v1.Attempt
-	(*durationpb.Duration)(nil),  // 38: google.protobuf.Duration
-	(*Node)(nil),                 // 39: allot.v1.Node
-	(*Queue)(nil),                // 40: allot.v1.Queue
+	(*RehearseJobRequest)(nil),   // 3: allot.v1.RehearseJobRequest
+	(*RehearseJobResponse)(nil),  // 4: allot.v1.RehearseJobResponse
+	(*ListJobsRequest)(nil),      // 5: allot.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),     // 6: allot.v1.ListJobsResponse
+	(*GetJobRequest)(nil),        // 7: allot.v1.GetJobRequest
+	(*GetJobResponse)(nil),       // 8: allot.v1.GetJobResponse
+	(*ListAttemptsRequest)(nil),  // 9: allot.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil), // 10: allot.v1.ListAttemptsResponse
+	(*WatchJobRequest)(nil),      // 11: allot.v1.WatchJobRequest
+	(*Cursor)(nil),               // 12: allot.v1.Cursor
+	(*WatchJobResponse)(nil),     // 13: allot.v1.WatchJobResponse
+	(*WatchEvent)(nil),           // 14: allot.v1.WatchEvent
+	(*Output)(nil),               // 15: allot.v1.Output
+	(*ExplainJobRequest)(nil),    // 16: allot.v1.ExplainJobRequest
+	(*ExplainJobResponse)(nil),   // 17: allot.v1.ExplainJobResponse
+	(*Wait)(nil),                 // 18: allot.v1.Wait
+	(*CancelJobRequest)(nil),     // 19: allot.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),    // 20: allot.v1.CancelJobResponse
+	(*RetryJobRequest)(nil),      // 21: allot.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),     // 22: allot.v1.RetryJobResponse
+	(*UpdateJobRequest)(nil),     // 23: allot.v1.UpdateJobRequest
+	(*UpdateJobResponse)(nil),    // 24: allot.v1.UpdateJobResponse
+	(*ListNodesRequest)(nil),     // 25: allot.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),    // 26: allot.v1.ListNodesResponse
+	(*ListQueuesRequest)(nil),    // 27: allot.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),   // 28: allot.v1.ListQueuesResponse
+	(*GetServerRequest)(nil),     // 29: allot.v1.GetServerRequest
+	(*GetServerResponse)(nil),    // 30: allot.v1.GetServerResponse
+	(*ReloadRequest)(nil),        // 31: allot.v1.ReloadRequest
+	(*ReloadResponse)(nil),       // 32: allot.v1.ReloadResponse
+	(*ShutdownRequest)(nil),      // 33: allot.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),     // 34: allot.v1.ShutdownResponse
+	nil,                          // 35: allot.v1.Cursor.OffsetsEntry
+	(*JobSpec)(nil),              // 36: allot.v1.JobSpec
+	(*Job)(nil),                  // 37: allot.v1.Job
+	(Outcome)(0),                 // 38: allot.v1.Outcome
+	(*Attempt)(nil),              // 39: allot.v1.Attempt
+	(*durationpb.Duration)(nil),  // 40: google.protobuf.Duration
+	(*Node)(nil),                 // 41: allot.v1.Node
+	(*Queue)(nil),                // 42: allot.v1.Queue
 }
 var file_allot_v1_service_proto_depIdxs = []int32{
-	34, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
-	35, // 1: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
-	35, // 2: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	34, // 3: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
-	0,  // 4: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	36, // 5: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	37, // 6: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
-	0,  // 7: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
-	10, // 8: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	33, // 9: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
-	12, // 10: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	35, // 11: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	37, // 12: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
-	13, // 13: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	37, // 14: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	35, // 15: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
-	16, // 16: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
-	0,  // 17: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	35, // 18: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	38, // 19: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	35, // 20: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	39, // 21: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	40, // 22: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
-	1,  // 23: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
-	3,  // 24: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
-	5,  // 25: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
-	7,  // 26: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
-	9,  // 27: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
-	14, // 28: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	17, // 29: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	19, // 30: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	21, // 31: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	23, // 32: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	25, // 33: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	27, // 34: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	29, // 35: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	31, // 36: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 37: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 38: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	6,  // 39: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	8,  // 40: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	11, // 41: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	15, // 42: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	18, // 43: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	20, // 44: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	22, // 45: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	24, // 46: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	26, // 47: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	28, // 48: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	30, // 49: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	32, // 50: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	37, // [37:51] is the sub-list for method output_type
-	23, // [23:37] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	36, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
+	36, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
+	18, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
+	37, // 3: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
+	37, // 4: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	36, // 5: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	0,  // 6: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
+	38, // 7: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	39, // 8: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	0,  // 9: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
+	12, // 10: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
+	35, // 11: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	14, // 12: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
+	37, // 13: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	39, // 14: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	15, // 15: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
+	39, // 16: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	37, // 17: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	18, // 18: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
+	0,  // 19: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
+	37, // 20: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	40, // 21: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	37, // 22: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	41, // 23: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	42, // 24: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	1,  // 25: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
+	3,  // 26: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
+	5,  // 27: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
+	7,  // 28: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
+	9,  // 29: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
+	11, // 30: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
+	16, // 31: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
+	19, // 32: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	21, // 33: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	23, // 34: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	25, // 35: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	27, // 36: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	29, // 37: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	31, // 38: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	33, // 39: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 40: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 41: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 42: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	8,  // 43: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	10, // 44: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	13, // 45: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	17, // 46: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	20, // 47: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	22, // 48: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	24, // 49: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	26, // 50: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	28, // 51: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	30, // 52: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	32, // 53: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	34, // 54: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	40, // [40:55] is the sub-list for method output_type
+	25, // [25:40] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_service_proto_init() }
@@ -2076,7 +2196,7 @@ func file_allot_v1_service_proto_init() {
 	}
 	file_allot_v1_cluster_proto_init()
 	file_allot_v1_job_proto_init()
-	file_allot_v1_service_proto_msgTypes[12].OneofWrappers = []any{
+	file_allot_v1_service_proto_msgTypes[14].OneofWrappers = []any{
 		(*WatchEvent_Started)(nil),
 		(*WatchEvent_Output)(nil),
 		(*WatchEvent_Ended)(nil),
@@ -2087,7 +2207,7 @@ func file_allot_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_service_proto_rawDesc), len(file_allot_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   34,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,167 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/wire"
+)
+
+// An upload waits for its job as long as the retention, within these bounds.
+const (
+	minUploadLife = 2 * time.Second
+	maxUploadLife = time.Hour
+)
+
+var (
+	uploads   = callClass{"uploads", 2 * snapshot.ChunkBytes, 16} // with room for base64
+	downloads = callClass{"downloads", calls.bodyBytes, 1024}
+)
+
+// newShelf returns the snapshots of a store. Servers that share their logs share these too.
+func (s *Server) newShelf(st *store.Store) *snapshot.Shelf {
+	settings := s.settings.Load()
+	dir := cmp.Or(settings.SnapshotDir, filepath.Join(cmp.Or(settings.LogDir, string(s.home)), "snapshots"))
+	return &snapshot.Shelf{Path: filepath.Join(dir, st.ID())}
+}
+
+type snapshotService struct{ *Server }
+
+func (s snapshotService) GetSnapshotLimit(context.Context, *allotv1.GetSnapshotLimitRequest) (*allotv1.GetSnapshotLimitResponse, error) {
+	return &allotv1.GetSnapshotLimitResponse{Bytes: s.settings.Load().SnapshotLimit}, nil
+}
+
+func (s snapshotService) UploadSnapshot(ctx context.Context, request *allotv1.UploadSnapshotRequest) (*allotv1.UploadSnapshotResponse, error) {
+	digest, err := snapshot.ParseDigest(request.Digest)
+	switch limit := s.settings.Load().SnapshotLimit; {
+	case err != nil:
+		return nil, withCode(connect.CodeInvalidArgument, err)
+	case request.Size > limit:
+		return nil, errorf(connect.CodeInvalidArgument, "a snapshot of %s is over the server's snapshot_limit of %s", snapshot.FormatSize(request.Size), snapshot.FormatSize(limit))
+	case request.Size <= 0 || request.Offset < 0 || request.Offset > request.Size-int64(len(request.Data)):
+		return nil, errorf(connect.CodeInvalidArgument, "%d bytes at offset %d are not within a snapshot of %d", len(request.Data), request.Offset, request.Size)
+	}
+	received, err := s.shelf.Add(ctx, snapshot.Upload{User: requestOf(ctx).caller.Name, Digest: digest, Size: request.Size, Offset: request.Offset, Data: request.Data})
+	switch {
+	case errors.Is(err, snapshot.ErrDamaged):
+		return nil, withCode(connect.CodeDataLoss, err)
+	case err != nil:
+		return nil, withCode(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
+	}
+	return &allotv1.UploadSnapshotResponse{Received: received}, nil
+}
+
+// holdSnapshot keeps a submission's snapshot, if it names one, until release.
+func (s *Server) holdSnapshot(user string, spec *job.Spec) (release func(), err error) {
+	if spec.Snapshot == "" {
+		return func() {}, nil
+	}
+	digest, err := snapshot.ParseDigest(spec.Snapshot)
+	if err != nil {
+		return nil, withCode(connect.CodeInvalidArgument, err)
+	}
+	release, err = s.shelf.Hold(snapshot.KeyOf(user, digest))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
+	}
+	return release, withCode(connect.CodeInternal, err)
+}
+
+func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArchiveRequest, stream *connect.ServerStream[wire.FetchArchiveResponse]) error {
+	key, err := w.archiveFor(ctx, job.AttemptID(request.Attempt))
+	if err != nil {
+		return err
+	}
+	file, err := w.shelf.Open(key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errorf(connect.CodeNotFound, "the server does not have it: another server took it while it led (give all servers one snapshot_dir), or its file was removed")
+	} else if err != nil {
+		return withCode(connect.CodeDataLoss, err)
+	}
+	defer file.Close()
+	piece := make([]byte, snapshot.ChunkBytes/8) // a thousand workers may ask at once
+	for offset := request.Offset; ctx.Err() == nil; {
+		n, err := file.ReadAt(piece, offset)
+		if n == 0 && errors.Is(err, io.EOF) {
+			return nil
+		} else if n == 0 {
+			return withCode(connect.CodeDataLoss, err)
+		}
+		if err := stream.Send(&wire.FetchArchiveResponse{Data: piece[:n]}); err != nil {
+			return err
+		}
+		offset += int64(n)
+	}
+	return ctx.Err()
+}
+
+// archiveFor returns the snapshot of an attempt that runs on a node of the caller's.
+func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (snapshot.Key, error) {
+	credential := socketCredential
+	if key := requestOf(ctx).caller.key; key != nil {
+		credential = key.ID
+	}
+	none := errorf(connect.CodeNotFound, "this worker runs no attempt %d with a snapshot", id)
+	attempt := s.loop.live.get(id)
+	if attempt == nil {
+		return "", none
+	}
+	key, err := view(ctx, s.store, func(r store.Reader) (snapshot.Key, error) {
+		if holder, err := r.NodeCredential(attempt.node); err != nil || holder != credential {
+			return "", cmp.Or(err, none)
+		}
+		return r.ArchiveOf(attempt.job)
+	})
+	if errors.Is(err, store.ErrNotFound) {
+		return "", none
+	}
+	return key, err
+}
+
+func (w workerService) ReviewArchives(ctx context.Context, request *wire.ReviewArchivesRequest) (*wire.ReviewArchivesResponse, error) {
+	response := &wire.ReviewArchivesResponse{Pause: durationpb.New(w.sweepPause())}
+	for _, key := range request.Keys {
+		if used, err := w.usesArchive(ctx, snapshot.Key(key)); err != nil {
+			return nil, err
+		} else if !used {
+			response.Unused = append(response.Unused, key)
+		}
+	}
+	return response, nil
+}
+
+func (s *Server) usesArchive(ctx context.Context, key snapshot.Key) (bool, error) {
+	used, err := view(ctx, s.store, func(r store.Reader) (bool, error) { return r.UsesArchive(key) })
+	return used, cmp.Or(err, storeFailure(s.store.Err())) // a successor may have jobs by now
+}
+
+func (s *Server) uploadLife() time.Duration {
+	return min(max(cmp.Or(s.settings.Load().Retention, maxUploadLife), minUploadLife), maxUploadLife)
+}
+
+func (s *Server) sweepPause() time.Duration { return max(s.uploadLife()/10, upkeepEvery) }
+
+// sweepSnapshots removes the snapshots whose jobs have been removed, or never came.
+func (s *Server) sweepSnapshots(ctx context.Context) {
+	var last time.Time
+	s.repeat(ctx, "old snapshots", func() error {
+		if time.Since(last) < s.sweepPause() {
+			return nil
+		}
+		last = time.Now()
+		return s.shelf.Sweep(last.Add(-s.uploadLife()), func(key snapshot.Key) (bool, error) { return s.usesArchive(ctx, key) })
+	})
+}

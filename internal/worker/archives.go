@@ -1,0 +1,127 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	// cacheBudget bounds the archives that a worker keeps.
+	cacheBudget = 4 << 30
+	// keysPerReview fit in one call.
+	keysPerReview = 200
+	// reviewRetry is the pause after a review that had no answer.
+	reviewRetry = 5 * time.Second
+)
+
+// archives is a worker's cache of snapshots, with its way to the server's.
+type archives struct {
+	cache  snapshot.Cache
+	server wire.WorkerServiceClient
+	log    *slog.Logger
+	used   chan struct{} // the cache may have gained something
+}
+
+func newArchives(path string, server wire.WorkerServiceClient, log *slog.Logger) *archives {
+	return &archives{snapshot.Cache{Path: path, Budget: cacheBudget}, server, log, make(chan struct{}, 1)}
+}
+
+func (a *archives) unpack(ctx context.Context, want snapshot.Copy) error {
+	err := a.cache.Unpack(ctx, want)
+	select {
+	case a.used <- struct{}{}:
+	default:
+	}
+	return err
+}
+
+// fetch waits out any absence of the server, and goes on from where it was.
+func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) error {
+	request := &wire.FetchArchiveRequest{Attempt: int64(id)}
+	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+		err := a.resume(ctx, request, w)
+		failure, fromCall := errors.AsType[*connect.Error](err)
+		if !fromCall {
+			return err
+		}
+		if code := failure.Code(); connect.IsWireError(err) && (code == connect.CodeNotFound || code == connect.CodeDataLoss) {
+			return errors.New(failure.Message())
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (a *archives) resume(ctx context.Context, request *wire.FetchArchiveRequest, w io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := a.server.FetchArchive(ctx, request)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for stream.Receive() {
+		n, err := w.Write(stream.Msg().Data)
+		if request.Offset += int64(n); err != nil {
+			cancel()
+			return err
+		}
+	}
+	return stream.Err()
+}
+
+// review removes the archives whose jobs the server has removed, until ctx ends.
+// With an empty cache it is silent.
+func (a *archives) review(ctx context.Context) {
+	for ctx.Err() == nil {
+		keys, _ := a.cache.Keys() // a fetch says what is wrong with the folder
+		var again <-chan time.Time
+		used := a.used
+		if len(keys) > 0 {
+			again, used = time.After(cmp.Or(a.dropUnused(ctx, keys), reviewRetry)), nil
+		}
+		select {
+		case <-again:
+		case <-used:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// dropUnused returns when the server would be asked again, or zero if it did not say.
+func (a *archives) dropUnused(ctx context.Context, all []snapshot.Key) (pause time.Duration) {
+	for keys := range slices.Chunk(all, keysPerReview) {
+		request := new(wire.ReviewArchivesRequest)
+		for _, key := range keys {
+			request.Keys = append(request.Keys, string(key))
+		}
+		answer, err := a.server.ReviewArchives(ctx, request)
+		if err != nil {
+			return 0
+		}
+		for _, key := range keys {
+			if !slices.Contains(answer.Unused, string(key)) {
+				continue
+			}
+			if err := a.cache.Remove(ctx, key); err != nil && ctx.Err() == nil {
+				a.log.Error("cannot remove a cached snapshot", "error", err)
+			}
+		}
+		pause = answer.Pause.AsDuration()
+	}
+	return pause
+}

@@ -1,0 +1,215 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/launch"
+	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/wire"
+)
+
+// publicCopies is where root puts the copies of other users, who cannot enter a worker's folder.
+const publicCopies = "/var/cache/allot/copies"
+
+// copies gives each attempt of a job with a snapshot a folder of its own. It holds
+// the order back until that is ready, so to the rest of the worker, and to the next
+// one, such an attempt has not begun. The node's lock is held for every call but stop and close.
+type copies struct {
+	node        *node
+	archives    *archives
+	own, public string // the folders of the copies, which are named ATTEMPT-RANDOM
+
+	waiting map[job.AttemptID]*preparation
+	made    map[job.AttemptID][]string
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	chores sync.WaitGroup
+}
+
+type preparation struct {
+	order  *wire.Order // the latest
+	cancel context.CancelFunc
+}
+
+func newCopies(n *node) *copies {
+	folder := string(n.folder.Folder)
+	sum := sha256.Sum256([]byte(folder))
+	c := &copies{
+		node:     n,
+		archives: newArchives(filepath.Join(folder, "snapshots"), n.cfg.Client, n.log),
+		own:      filepath.Join(folder, "copies"),
+		public:   fmt.Sprintf("%s/%x", publicCopies, sum[:8]),
+		waiting:  map[job.AttemptID]*preparation{},
+		made:     map[job.AttemptID][]string{},
+	}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+// open keeps the last worker's copies that are in use, and removes the others.
+func (c *copies) open() {
+	running := func(id job.AttemptID) bool {
+		return c.node.pool.keepers[id] != nil && c.node.pool.keepers[id].running == id
+	}
+	for _, dir := range c.list() {
+		number, _, _ := strings.Cut(filepath.Base(dir), "-")
+		if id, _ := strconv.ParseInt(number, 10, 64); running(job.AttemptID(id)) {
+			c.made[job.AttemptID(id)] = append(c.made[job.AttemptID(id)], dir)
+		} else {
+			c.chores.Go(func() { c.remove(dir) })
+		}
+	}
+	c.chores.Go(func() { c.archives.review(c.ctx) })
+}
+
+func (c *copies) list() (dirs []string) {
+	for _, parent := range []string{c.own, c.public} {
+		entries, _ := os.ReadDir(parent) // most workers have neither
+		for _, entry := range entries {
+			dirs = append(dirs, filepath.Join(parent, entry.Name()))
+		}
+	}
+	return dirs
+}
+
+// prepare makes an attempt's copy in the background, and then starts it.
+func (c *copies) prepare(order *wire.Order) {
+	id := job.AttemptID(order.Attempt)
+	ctx, cancel := context.WithCancel(c.ctx)
+	p := &preparation{order, cancel}
+	c.waiting[id] = p
+	c.chores.Go(func() {
+		defer cancel()
+		dir, err := c.create(ctx, id, order.Launch)
+		c.node.mu.Lock()
+		defer c.node.mu.Unlock()
+		delete(c.waiting, id)
+		if dir != "" {
+			c.made[id] = append(c.made[id], dir)
+		}
+		switch {
+		case c.ctx.Err() != nil:
+			c.release(id)
+		case p.order.Launch == nil:
+			c.node.pool.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED, Note: p.order.Note})
+		case err != nil:
+			c.node.pool.report(&wire.Result{
+				Attempt: order.Attempt, Ending: wire.Ending_ENDING_EXITED, ExitCode: new(int32(supervise.ExitCannotRun)),
+				Note: strings.ToValidUTF8(fmt.Sprintf("cannot copy the job's snapshot: %.1000s", err), "?"),
+			})
+		default:
+			c.node.start(startingIn(dir, p.order))
+		}
+	})
+}
+
+// create returns the copy's folder, also with an error if there may be some of it.
+func (c *copies) create(ctx context.Context, id job.AttemptID, launch *wire.Launch) (string, error) {
+	parent, owner, err := c.place(launch.User)
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(parent, fmt.Sprintf("%d-%.8s", id, rand.Text()))
+	return dir, c.archives.unpack(ctx, snapshot.Copy{
+		User: launch.User, Digest: snapshot.Digest(launch.Snapshot.Digest), Dir: dir, Owner: owner,
+		Fetch: func(w io.Writer) error { return c.archives.fetch(ctx, id, w) },
+	})
+}
+
+// place returns where a submitter's copies go, and whose they are: as whom the supervisor will run the task.
+func (c *copies) place(submitter string) (string, snapshot.Owner, error) {
+	if self := c.node.self; self.UID != 0 || submitter == self.Name {
+		return c.own, snapshot.Self, os.MkdirAll(c.own, 0o700)
+	}
+	user, err := account.Lookup(submitter)
+	if err != nil {
+		return "", snapshot.Self, fmt.Errorf("this node cannot run the task as its submitter: %w", err)
+	}
+	err = errors.Join(os.MkdirAll(c.public, 0o755), os.Chmod(filepath.Dir(publicCopies), 0o755), os.Chmod(publicCopies, 0o755), os.Chmod(c.public, 0o755))
+	return c.public, snapshot.Owner{UID: user.UID, GID: user.GID}, err
+}
+
+// startingIn returns an order as a supervisor needs it, given the attempt's copy.
+func startingIn(dir string, order *wire.Order) *wire.Order {
+	order = proto.CloneOf(order)
+	l := order.Launch
+	cwd := l.Snapshot.Cwd
+	if !filepath.IsAbs(cwd) {
+		cwd = filepath.Join(dir, cwd)
+	}
+	if i := slices.Index(l.Env, "PWD="+l.Dir); i >= 0 {
+		l.Env[i] = "PWD=" + cwd
+	}
+	l.Env = slices.DeleteFunc(l.Env, func(v string) bool { return strings.HasPrefix(v, launch.CopyVariable+"=") })
+	l.Dir, l.Env = cwd, append(l.Env, launch.CopyVariable+"="+dir)
+	return order
+}
+
+// amend takes a later order, and reports true, if the attempt still waits for its copy.
+func (c *copies) amend(order *wire.Order) bool {
+	p := c.waiting[job.AttemptID(order.Attempt)]
+	if p != nil && p.order.Launch != nil {
+		if p.order = order; order.Launch == nil {
+			p.cancel()
+		}
+	}
+	return p != nil
+}
+
+// observe removes the copies of attempts that have ended.
+func (c *copies) observe(status *wire.Status) {
+	for _, ended := range status.Ended {
+		c.release(job.AttemptID(ended.GetResult().GetAttempt()))
+	}
+}
+
+func (c *copies) release(id job.AttemptID) {
+	for _, dir := range c.made[id] {
+		c.chores.Go(func() { c.remove(dir) })
+	}
+	delete(c.made, id)
+}
+
+func (c *copies) remove(dir string) {
+	if err := snapshot.RemoveCopy(dir); err != nil {
+		c.node.log.Error("cannot remove an attempt's copy of its snapshot; the next worker tries again", "error", err)
+	}
+}
+
+// stop gives up the attempts that wait. None starts once it has returned.
+func (c *copies) stop() {
+	c.node.mu.Lock()
+	defer c.node.mu.Unlock()
+	c.cancel()
+}
+
+// close waits for the removals under way, and with all removes every copy and archive.
+func (c *copies) close(all bool) {
+	c.node.mu.Lock()
+	clear(c.made) // so that no removal begins during the wait
+	c.node.mu.Unlock()
+	c.chores.Wait()
+	if all {
+		for _, dir := range append(c.list(), c.archives.cache.Path) {
+			c.remove(dir)
+		}
+	}
+	_ = os.Remove(c.public) // if it is empty
+}
