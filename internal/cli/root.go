@@ -51,14 +51,14 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetVersionTemplate("allot {{.Version}}\n")
 	root.SetFlagErrorFunc(usageError)
 	addGroup(root, "Run jobs:",
-		newRunCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
+		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
 	addGroup(root, "Look at jobs:",
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newDiscoverCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
-	root.AddCommand(newVersionCommand(), newDaemonCommand(), newCopySelfCommand())
+	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand())
 	return root
 }
 

@@ -35,7 +35,8 @@ type runner struct {
 	detach  bool
 	local   bool
 	dry     bool
-	tree    *snapshot.Tree // of the job's snapshot, if it has one
+	tree    *snapshot.Tree   // of the job's snapshot, if it has one
+	watched *allotv1.TaskRef // the task whose output is printed; nil for all
 	style   outputStyle
 	job     *config.JobFlags
 	cluster *clusterFlags
@@ -95,7 +96,11 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	if r.local {
 		return r.runLocal(ctx, spec)
 	}
+	return r.runOnServer(ctx, spec)
+}
 
+// runOnServer runs the job on the user's server, which it starts if need be.
+func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
 	api, err := dial()
 	if err != nil {
 		return err
@@ -183,7 +188,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		_, err := fmt.Fprintln(r.cmd.OutOrStdout(), id)
 		return err
 	}
-	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Follow: true}, &r.style).attend(ctx, signals, !r.local)
+	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style).attend(ctx, signals, !r.local)
 }
 
 // resolveLast puts the number of the caller's latest job in place of the word last.

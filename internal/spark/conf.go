@@ -57,6 +57,11 @@ func ParseProperties(text []byte) (Conf, error) {
 	return conf, nil
 }
 
+func (c Conf) has(key string) bool {
+	_, ok := c[key]
+	return ok
+}
+
 // Bool returns the value of key, or fallback if it is not set.
 func (c Conf) Bool(key string, fallback bool) (bool, error) {
 	value, ok := c[key]

@@ -10,14 +10,15 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// Component is a kind of Spark process, and the prefix of its keys.
+// Component is a part of Spark that has resources, and the prefix of its keys.
 type Component string
 
-// The components that have resources.
+// The components.
 const (
 	Worker   Component = "spark.worker"
 	Driver   Component = "spark.driver"
 	Executor Component = "spark.executor"
+	Task     Component = "spark.task"
 )
 
 // The keys by which the processes of one host share its devices.
@@ -63,7 +64,24 @@ func (r Request) key(field string) string {
 
 // Requests returns what component's keys ask for, by kind of device.
 func (c Conf) Requests(component Component) (map[resource.Name]Request, error) {
+	named, err := c.named(component)
+	if err != nil {
+		return nil, err
+	}
 	requests := map[resource.Name]Request{}
+	for _, request := range named {
+		if err := request.read(c); err != nil {
+			return nil, err
+		}
+		requests[request.Name] = request
+	}
+	return requests, nil
+}
+
+// named returns a request, with only its names, for each kind of device that
+// component's keys mention.
+func (c Conf) named(component Component) (requests []Request, err error) {
+	spellings := map[resource.Name]string{}
 	for _, key := range slices.Sorted(maps.Keys(c)) {
 		rest, ok := strings.CutPrefix(key, component.resourcePrefix())
 		if !ok {
@@ -77,19 +95,18 @@ func (c Conf) Requests(component Component) (map[resource.Name]Request, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", key, err)
 		}
-		if earlier, ok := requests[name]; ok {
-			if earlier.Spelling != spelling {
-				return nil, fmt.Errorf("%s: other keys spell %s as %s; use one spelling", key, spelling, earlier.Spelling)
-			}
-			continue
+		if earlier, ok := spellings[name]; !ok {
+			spellings[name] = spelling
+			requests = append(requests, Request{Component: component, Name: name, Spelling: spelling})
+		} else if earlier != spelling {
+			return nil, fmt.Errorf("%s: other keys spell %s as %s; use one spelling", key, spelling, earlier)
 		}
-		request := Request{Component: component, Name: name, Spelling: spelling}
-		if err := request.read(c); err != nil {
-			return nil, err
-		}
-		requests[name] = request
 	}
 	return requests, nil
+}
+
+func (r Request) noAmount() error {
+	return fmt.Errorf("%s has settings but no amount: set %s", r.Spelling, r.key(amountField))
 }
 
 func (r *Request) read(conf Conf) error {
@@ -116,7 +133,7 @@ func (r *Request) read(conf Conf) error {
 	case hasCount:
 		r.Amount = max(count, 0)
 	case !hasList:
-		return fmt.Errorf("%s has settings but no amount: set %s", r.Spelling, r.key(amountField))
+		return r.noAmount()
 	}
 	if hasAmount && r.Amount == 0 {
 		r.Addresses = nil

@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/spark"
+)
+
+type sparkDryRunView struct {
+	Slots          int                `json:"slots_per_executor"`
+	Limiting       resource.Name      `json:"limiting_resource"`
+	Executors      int                `json:"executors"`
+	ExecutorMemory resource.MiB       `json:"executor_memory_mib"`
+	MemoryOverhead resource.MiB       `json:"memory_overhead_mib"`
+	Idle           map[string]float64 `json:"idle_per_executor"`
+	Job            sparkJobView       `json:"job"`
+	Warnings       []string           `json:"warnings"`
+}
+
+type sparkJobView struct {
+	Name      string          `json:"name"`
+	Queue     string          `json:"queue"`
+	Partition string          `json:"partition"`
+	Priority  *int32          `json:"priority"`
+	Gang      bool            `json:"gang"`
+	Roles     []sparkRoleView `json:"roles"`
+}
+
+type sparkRoleView struct {
+	Name      string             `json:"name"`
+	Command   []string           `json:"command"`
+	Tasks     int                `json:"tasks"`
+	Resources map[string]float64 `json:"resources"`
+	Leader    bool               `json:"leader"`
+	Restart   string             `json:"restart"`
+}
+
+func printSparkDryRun(cmd *cobra.Command, app *spark.Application, spec *job.Spec, asJSON bool) error {
+	if !asJSON {
+		return writeSparkDryRun(cmd.OutOrStdout(), app, spec)
+	}
+	stage := spec.Stages[0]
+	roles := mapped(stage.Roles, func(role job.Role) sparkRoleView {
+		view := sparkRoleView{role.Name, role.Command, role.Tasks, plainAmounts(role.Resources.Vector()), role.Leader, "gang"}
+		if role.RestartAlone {
+			view.Restart = "alone"
+		}
+		return view
+	})
+	return printJSON(cmd, sparkDryRunView{
+		Slots: app.Slots.Count, Limiting: app.Slots.Limiting, Executors: app.Executors,
+		ExecutorMemory: app.Executor.Heap, MemoryOverhead: app.Executor.Overhead, Idle: plainAmounts(app.Idle),
+		Job:      sparkJobView{spec.Name, spec.Queue, stage.Partition, spec.Priority, stage.Gang, roles},
+		Warnings: append([]string{}, app.Warnings...),
+	})
+}
+
+func plainAmounts(vector resource.Vector) map[string]float64 {
+	amounts := map[string]float64{}
+	for name, amount := range vector {
+		if name == resource.Memory {
+			amounts["memory_mib"] = float64(amount)
+		} else {
+			amounts[string(name)] = amount.Float()
+		}
+	}
+	return amounts
+}
+
+func writeSparkDryRun(out io.Writer, app *spark.Application, spec *job.Spec) error {
+	idle := "nothing"
+	if len(app.Idle) > 0 {
+		idle = strings.Join(mapped(app.Idle.Names(), func(name resource.Name) string { return name.Describe(app.Idle[name]) }), " and ") + " in each executor"
+	}
+	facts := report.NewTable(out)
+	facts.Row("job:", spec.Name)
+	facts.Row("queue:", cmp.Or(spec.Queue, "(your default)"))
+	facts.Row("task slots:", fmt.Sprintf("%d in each executor, %d in all", app.Slots.Count, app.Slots.Count*app.Executors))
+	facts.Row("limiting resource:", cmp.Or(string(app.Slots.Limiting), "none; --executor-cores gives more slots"))
+	facts.Row("left idle:", idle)
+	if err := facts.Flush(); err != nil {
+		return err
+	}
+	fmt.Fprintln(out)
+	roles := report.NewTable(out, "ROLE", "TASKS", "EACH ASKS", "MEMORY IS")
+	for i, size := range []spark.Size{app.Driver, app.Executor} {
+		role := spec.Stages[0].Roles[i]
+		roles.Row(role.Name, strconv.Itoa(role.Tasks), role.Resources.String(), memoryParts(size))
+	}
+	return roles.Flush()
+}
+
+func memoryParts(size spark.Size) string {
+	var parts []string
+	add := func(memory resource.MiB, name string) {
+		if memory > 0 {
+			parts = append(parts, memory.String()+" "+name)
+		}
+	}
+	add(size.Heap, "heap")
+	add(size.Overhead, "overhead")
+	add(size.OffHeap, "off-heap")
+	add(size.Python, "Python")
+	add(spark.DaemonMemory, "Spark daemon")
+	return strings.Join(parts, " + ")
+}

@@ -1,0 +1,169 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/spark"
+	"github.com/allot/allot/internal/spark/member"
+)
+
+// sparkJobFlags are the flags of `run` that suit a Spark application.
+var sparkJobFlags = []string{
+	"priority", "after-job", "partition", "require", "gpu-model", "time", "grace", "preemptible", "immediate", "wait-for-nodes", "snapshot",
+}
+
+// sparkSubmitter turns a call of spark-submit into a job, which its runner submits.
+type sparkSubmitter struct {
+	runner
+	spark   *spark.Flags
+	dryRun  bool
+	version bool
+}
+
+func newSparkSubmitCommand() *cobra.Command {
+	s := &sparkSubmitter{}
+	s.watched = &allotv1.TaskRef{} // the driver
+	s.cmd = &cobra.Command{
+		Use:   "spark-submit [flags] APPLICATION [ARG...]",
+		Short: "Run a Spark application, with spark-submit's flags and settings",
+		Long: `Run a Spark application as one gang: a driver, and executors that are replaced if
+they fail. Each gets the cores, memory and devices that Spark's settings ask for.
+Spark is found through SPARK_HOME or PATH, and must be at the same path on the nodes.
+
+The driver's output is printed as it comes, and allot exits with its code. Ctrl-C
+cancels the job. ` + "`allot logs JOB.1`" + ` has the first executor's output.`,
+		Example: `  allot spark-submit --queue research --num-executors 4 \
+    --conf spark.executor.resource.gpu.amount=1 --conf spark.task.resource.gpu.amount=0.25 train.py
+  allot spark-submit --dry-run --properties-file etl.conf --class com.example.Etl etl.jar`,
+		DisableFlagsInUseLine: true,
+		RunE:                  func(cmd *cobra.Command, args []string) error { return s.run(cmd.Context(), args) },
+	}
+	flags := s.cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	s.spark = spark.BindFlags(flags)
+	flags.BoolVar(&s.version, "version", false, "print Spark's version")
+	flags.BoolVar(&s.dryRun, "dry-run", false, "show the job, an executor's task slots and what would be idle, and submit nothing")
+	flags.BoolVarP(&s.detach, "detach", "d", false, "print only the job's id, and return")
+	flags.BoolVar(&s.style.asJSON, "json", false, "print JSON")
+	all := pflag.NewFlagSet("job", pflag.ContinueOnError)
+	s.job = config.BindJobFlags(all)
+	for _, name := range sparkJobFlags {
+		flags.AddFlag(all.Lookup(name))
+	}
+	return s.cmd
+}
+
+func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
+	if len(command) == 0 && s.cmd.Flags().NFlag() == 0 {
+		return usageError(s.cmd, errNoApplication)
+	}
+	install, missing := spark.FindInstall()
+	if s.version && missing != nil {
+		return missing
+	} else if s.version {
+		return s.printVersion(install)
+	}
+	submission, err := s.spark.Submission(install, command)
+	if err != nil {
+		return err
+	}
+	app, err := submission.Application()
+	if err != nil {
+		return err
+	}
+	if missing = cmp.Or(missing, findApplication(command)); missing != nil && !s.dryRun {
+		return missing
+	}
+	spec, err := s.jobFor(app, install, command)
+	if err != nil {
+		return err
+	}
+	for _, notice := range app.Notices {
+		note(s.cmd, "%s", notice)
+	}
+	warn(s.cmd, app.Warnings)
+	if s.dryRun {
+		if missing != nil {
+			warn(s.cmd, []string{missing.Error()})
+		}
+		return printSparkDryRun(s.cmd, app, spec, s.style.asJSON)
+	}
+	if s.tree, err = scanSnapshot(ctx, spec); err != nil {
+		return err
+	}
+	s.detach = s.detach || app.Detach
+	s.console = newConsole()
+	return s.runOnServer(ctx, spec)
+}
+
+var errNoApplication = errors.New("there is no application to run: give a jar, a Python file or an R file after the flags")
+
+// findApplication refuses an application that is a local path, and not there.
+func findApplication(command []string) error {
+	if len(command) == 0 {
+		return errNoApplication
+	}
+	if path := command[0]; filepath.Ext(path) != "" && !strings.Contains(path, ":") {
+		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("the application %s does not exist", path)
+		}
+	}
+	return nil
+}
+
+func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, command []string) (*job.Spec, error) {
+	// The flags are read as for a job of one command, which names it too.
+	spec, err := s.load([]string{slices.Concat(command, []string{"spark"})[0]})
+	if err != nil {
+		return nil, err
+	}
+	plan, err := app.Plan()
+	if err != nil {
+		return nil, err
+	}
+	spec.Environ = append(spec.Environ, spark.HomeVariable+"="+install.Home, spark.PlanVariable+"="+plan) // the last of a name counts
+	spec.Name = cmp.Or(strings.ToValidUTF8(app.Name[:min(len(app.Name), job.MaxNameBytes)], ""), spec.Name)
+	spec.Queue, spec.Priority = app.Queue, cmp.Or(spec.Priority, app.Priority)
+	stage := &spec.Stages[0]
+	stage.Command, stage.Gang, stage.Roles = nil, true, app.Roles()
+	stage.Partition = cmp.Or(stage.Partition, app.Partition)
+	return spec, spec.Validate()
+}
+
+func (s *sparkSubmitter) printVersion(install spark.Install) error {
+	cmd := exec.Command(install.Program("spark-submit"), "--version")
+	cmd.Env, cmd.Stdout, cmd.Stderr = install.Env.Entries(), s.cmd.OutOrStdout(), s.cmd.ErrOrStderr()
+	return cmd.Run()
+}
+
+func newSparkMemberCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                spark.MemberCommand + " ROLE [APPLICATION [ARG...]]",
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			code, err := member.Run(cmd.Context(), args[0], args[1:])
+			if err != nil || code == 0 {
+				return err
+			}
+			return exitCode(code)
+		},
+	}
+}

@@ -1,0 +1,82 @@
+package spark
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+// unhonoured lists the settings that have no effect under allot, and why. The
+// first pattern that matches a key counts.
+var unhonoured = []struct{ patterns, why string }{
+	{"spark.dynamicAllocation.*", "a job keeps its number of executors"},
+	{"spark.shuffle.service.* spark.shuffle.push.*", "there is no external shuffle service"},
+	{superviseKey + " spark.yarn.maxAppAttempts", "a failed driver ends the job, which `allot retry` runs again"},
+	{"spark.*.resource.*.discoveryScript spark.*.resource.*.vendor spark.*.resourcesFile spark.resources.discoveryPlugin " +
+		CoordinateKey + " " + ResourcesDirKey + " spark.executorEnv.CUDA_VISIBLE_DEVICES", "allot's workers find the devices, and allot assigns them"},
+	{"spark.driver.host spark.driver.bindAddress", "the driver takes its node's address"},
+	{SecretKey + " " + SecretKey + ".*", "each job has a secret of its own"},
+	{remoteKey, "the application runs on the job's own Spark"},
+	{"spark.master.* spark.worker.* spark.deploy.* spark.standalone.*", "allot sets up the job's master and workers"},
+	{"spark.yarn.executor.resource.* spark.yarn.driver.resource.*", "ask with spark.executor.resource.* or spark.driver.resource.*"},
+	{"spark.yarn.executor.memoryOverhead spark.yarn.driver.memoryOverhead", "leave yarn out of the key"},
+	{"spark.yarn.dist.*", "use --files, --jars, --py-files or --archives"},
+	{"spark.yarn.appMasterEnv.*", "the driver has the environment of this command"},
+	{"spark.yarn.* spark.kubernetes.* spark.mesos.*", "it is for another cluster manager"},
+}
+
+func whyUnhonoured(key string) string {
+	key = strings.ReplaceAll(key, "/", "_") // which * does not match
+	for _, rule := range unhonoured {
+		for pattern := range strings.FieldsSeq(rule.patterns) {
+			if matched, _ := path.Match(pattern, key); matched {
+				return rule.why
+			}
+		}
+	}
+	return ""
+}
+
+func ignored(key, why string) string { return fmt.Sprintf("%s is ignored: %s", key, why) }
+
+// dropUnhonoured removes the settings that have no effect, and returns a warning
+// for each but those that only turn off what is off anyway.
+func (c Conf) dropUnhonoured() (warnings []string) {
+	for _, key := range slices.Sorted(maps.Keys(c)) {
+		why := whyUnhonoured(key)
+		if !strings.HasPrefix(key, "spark.") {
+			warnings = append(warnings, ignored(fmt.Sprintf("%.100q", key), `Spark reads only keys that begin with "spark."`))
+		} else if why == "" {
+			continue
+		} else if isSwitch := strings.HasSuffix(key, ".enabled") || key == superviseKey; !isSwitch || !strings.EqualFold(c[key], "false") {
+			warnings = append(warnings, ignored(key, why))
+		}
+		delete(c, key)
+	}
+	if value, ok := c[AuthenticateKey]; ok && !strings.EqualFold(value, "true") {
+		warnings = append(warnings, ignored(AuthenticateKey, "a job's processes always prove that they have its secret"))
+	}
+	return warnings
+}
+
+// dropOlderKeys removes each count and list of addresses that stands beside an
+// amount, and returns warnings for those and for all other addresses.
+func (c Conf) dropOlderKeys(component Component) (warnings []string, err error) {
+	requests, err := c.named(component)
+	for _, request := range requests {
+		amount := request.key(amountField)
+		for _, field := range []string{countField, addressesField} {
+			switch key := request.key(field); {
+			case !c.has(key):
+			case c.has(amount):
+				warnings = append(warnings, ignored(key, amount+" is set"))
+				delete(c, key)
+			case field == addressesField:
+				warnings = append(warnings, key+" only says how many devices to take: allot chooses which")
+			}
+		}
+	}
+	return warnings, err
+}

@@ -1,0 +1,84 @@
+package member
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/spark"
+)
+
+// Variables that Spark's processes do not get, by name and by prefix. An application
+// that starts ranks of its own would mistake the gang's for theirs, and the others
+// describe a standing Spark cluster.
+var (
+	withheldNames = []string{
+		"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS",
+		"SPARK_REMOTE", "SPARK_LOCAL_HOSTNAME", "SPARK_PUBLIC_DNS", "_SPARK_AUTH_SECRET",
+	}
+	withheldPrefixes = []string{"PET_", "SPARK_MASTER_", "SPARK_WORKER_"}
+)
+
+// gpuFilters hide GPUs from a process, and number the others from 0.
+var gpuFilters = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+
+func (m *member) prepareEnv() {
+	env := m.install.Env
+	maps.DeleteFunc(env, func(name, _ string) bool {
+		return slices.Contains(withheldNames, name) ||
+			slices.ContainsFunc(withheldPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	})
+	env["SPARK_LOCAL_IP"] = loopback // where web pages listen; all else is given its address
+	if env["SPARK_LOCAL_DIRS"] == "" && m.plan.Conf["spark.local.dir"] == "" {
+		env["SPARK_LOCAL_DIRS"] = m.dir
+	}
+}
+
+// assignDevices gives reader, whose settings are conf, a resources file with the
+// devices that allot has granted for asker.
+func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) error {
+	size, err := m.plan.Conf.Size(asker)
+	if err != nil || len(size.Devices) == 0 {
+		return err
+	}
+	renumber, err := m.plan.Conf.Bool(spark.RenumberKey, false)
+	if err != nil {
+		return err
+	}
+	for i, request := range size.Devices {
+		addresses := strings.Split(m.install.Env["ALLOT_"+strings.ToUpper(strings.ReplaceAll(string(request.Name), "-", "_"))], ",")
+		if request.Name == resource.GPU {
+			addresses = exposeGPUs(m.install.Env, addresses, renumber)
+		}
+		size.Devices[i].Addresses = addresses
+	}
+	text, err := spark.FormatResourcesFile(reader, size.Devices)
+	if err != nil {
+		return err
+	}
+	conf[reader.ResourcesFileKey()], err = m.write("resources.json", text)
+	return err
+}
+
+// exposeGPUs returns the addresses by which Spark is to know a member's own GPUs,
+// and makes env agree. Programs use an address as CUDA's device number, or put it
+// in CUDA_VISIBLE_DEVICES; only with no filter do both select the same card.
+func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
+	for _, name := range gpuFilters {
+		delete(env, name)
+	}
+	named := slices.ContainsFunc(own, func(address string) bool { return strings.Trim(address, "0123456789") != "" })
+	if named || renumber {
+		env[gpuFilters[0]] = strings.Join(own, ",")
+	}
+	if !renumber {
+		return own
+	}
+	positions := make([]string, len(own))
+	for i := range own {
+		positions[i] = strconv.Itoa(i)
+	}
+	return positions
+}

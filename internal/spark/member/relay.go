@@ -1,0 +1,52 @@
+package member
+
+import (
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+)
+
+const relayInterval = 500 * time.Millisecond
+
+// relayOutput copies what executors print, which a Spark worker keeps in files
+// under its work folder, until the returned function is called.
+func relayOutput(work string, stdout, stderr io.Writer) (finish func()) {
+	folder, open := os.DirFS(work), map[string]fs.File{}
+	pass := func() {
+		for name, to := range map[string]io.Writer{"stdout": stdout, "stderr": stderr} {
+			paths, _ := fs.Glob(folder, path.Join("*", "*", name)) // APPLICATION/EXECUTOR/NAME
+			for _, path := range paths {
+				if open[path] == nil {
+					file, err := folder.Open(path)
+					if err != nil {
+						continue
+					}
+					open[path] = file
+				}
+				_, _ = io.Copy(to, open[path]) // the next pass goes on from here
+			}
+		}
+	}
+	stop, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case <-time.After(relayInterval):
+				pass()
+			case <-stop:
+				pass()
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stop)
+		<-stopped
+		for _, file := range open {
+			file.Close()
+		}
+	}
+}
