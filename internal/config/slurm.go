@@ -1,11 +1,98 @@
 package config
 
-// Slurm is what a pool's slurm block says.
-type Slurm struct{}
+import (
+	"errors"
+	"strings"
+	"time"
 
-var slurmKeys = newKeySet()
+	"github.com/allot/allot/internal/job"
+)
+
+// Slurm is what a pool's slurm block says. What is empty is left to Slurm.
+type Slurm struct {
+	Partition  string        `json:"partition,omitempty"`
+	Account    string        `json:"account,omitempty"`
+	QOS        string        `json:"qos,omitempty"`
+	Constraint string        `json:"constraint,omitempty"`
+	GPUType    string        `json:"gpu_type,omitempty"`
+	Time       time.Duration `json:"time,omitempty"` // whole minutes
+	SbatchArgs []string      `json:"sbatch_args,omitempty"`
+
+	User      string `json:"user,omitempty"`       // empty for the server's
+	AllotPath string `json:"allot_path,omitempty"` // empty for the server's
+	Setup     string `json:"setup,omitempty"`      // shell code
+	Output    string `json:"output,omitempty"`     // empty for none
+
+	Poll time.Duration `json:"poll"` // how long an answer of squeue is used
+}
+
+var slurmKeys = newKeySet("partition", "account", "qos", "constraint", "gpu_type", "time", "sbatch_args",
+	"user", "allot_path", "setup", "output", "poll")
 
 func readSlurm(block value) Slurm {
-	block.fields(slurmKeys)
-	return Slurm{}
+	slurm := Slurm{Poll: 5 * time.Second}
+	for _, field := range block.fields(slurmKeys) {
+		switch field.key {
+		case "partition":
+			slurm.Partition = strings.Join(field.words(), ",")
+		case "account":
+			slurm.Account = field.word()
+		case "qos":
+			slurm.QOS = field.word()
+		case "constraint":
+			slurm.Constraint = field.word()
+		case "gpu_type":
+			slurm.GPUType = field.word()
+		case "time":
+			slurm.Time = parsed(field, parseAllocationTime)
+		case "sbatch_args":
+			for _, item := range field.items() {
+				slurm.SbatchArgs = append(slurm.SbatchArgs, parsed(item, parseSbatchArg))
+			}
+		case "user":
+			slurm.User = field.word()
+		case "allot_path":
+			slurm.AllotPath = parsed(field, parseRemotePath)
+		case "setup":
+			slurm.Setup, _ = field.text()
+		case "output":
+			slurm.Output = parsed(field, parseRemotePath)
+		case "poll":
+			slurm.Poll = parsed(field, job.ParseDuration)
+		}
+	}
+	return slurm
+}
+
+// parseAllocationTime rounds up to a minute, as Slurm does.
+func parseAllocationTime(text string) (time.Duration, error) {
+	limit, err := job.ParseDuration(text)
+	if err == nil && limit == 0 {
+		return 0, errors.New("the least is 1m; leave the key out for the partition's default")
+	}
+	return (limit + time.Minute - 1).Truncate(time.Minute), err
+}
+
+// reservedSbatchOptions would hide a job from allot, or make it other than one worker.
+var reservedSbatchOptions = []string{
+	"job-name", "array", "clusters", "nodes", "ntasks", "export", "export-file", "get-user-env",
+	"requeue", "test-only", "uid", "wait", "wrap",
+}
+
+// parseSbatchArg takes only long options, since sbatch would read a bare word as the script's path.
+func parseSbatchArg(text string) (string, error) {
+	option, _, _ := strings.Cut(text, "=")
+	name, isLong := strings.CutPrefix(option, "--")
+	switch {
+	case !isLong || name == "" || strings.ContainsAny(name, " \t") || strings.Contains(text, " --"):
+		return "", errors.New("write each as one item in its long form, such as [--exclusive, --reservation=NAME]")
+	case name == "time":
+		return "", errors.New("use the key time in place of --time, so that the scheduler knows it")
+	}
+	for _, reserved := range reservedSbatchOptions {
+		if strings.HasPrefix(reserved, name) { // sbatch takes abbreviations
+			return "", errors.New(option + " cannot be used: allot sets it, or could not follow the job")
+		}
+	}
+	return text, nil
 }

@@ -1,0 +1,61 @@
+package config
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// readBlock reads a text whose one key is an engine's name.
+func readBlock[T any](text string, read func(value) T) (settings T, err error) {
+	src := newSource("s.yaml", MaxFileBytes)
+	root, err := src.parse([]byte(text))
+	if err != nil {
+		return settings, err
+	}
+	settings = read(root.entries()[0])
+	return settings, src.err()
+}
+
+func TestMesosBlock(t *testing.T) {
+	mesos, err := readBlock(`mesos:
+  Master: [m1, "mesos://m2:5051", "HTTPS://[::1]/", "m3:1, m4:2"]
+  role: [b, a, b]
+  principal: allot
+  secret-file: secret
+  attributes: {zone: [x, y], rack: 3}
+  failover_timeout: 1d
+  user: u1
+  allot_uri: https://files.example/allot
+  image: example/torch
+`, readMesos)
+	secret, _ := filepath.Abs("secret")
+	expect(t, "error", err, nil)
+	expect(t, "settings", mesos, Mesos{
+		Masters:   []string{"http://m1:5050", "http://m2:5051", "https://[::1]:5050", "http://m3:1", "http://m4:2"},
+		Principal: "allot", SecretFile: secret, Roles: []string{"a", "b"}, Attributes: map[string][]string{"zone": {"x", "y"}, "rack": {"3"}},
+		FailoverTimeout: 24 * time.Hour, User: "u1", AllotURI: "https://files.example/allot", Image: "example/torch",
+	})
+	mesos, _ = readBlock("mesos: {master: m}", readMesos)
+	expect(t, "defaults", mesos, Mesos{Masters: []string{"http://m:5050"}, Roles: []string{"*"}, FailoverTimeout: 7 * 24 * time.Hour})
+}
+
+func TestMistakesInMesosBlocks(t *testing.T) {
+	for block, want := range map[string]string{
+		"":                                  "mesos needs master",
+		"{master: 'mesos://zk://z:2181/m'}": "master: allot does not read ZooKeeper",
+		"{master: 'http://u:p@m'}":          "master: an address holds no credentials",
+		"{master: 'm:x'}":                   `master: "m:x" is not a master's address`,
+		"{master: 'ftp://m'}":               `master: "ftp://m" is not a master's address`,
+		"{master: m, secret: s}":            "secret does not belong in this file",
+		"{master: m, secret_file: s}":       "secret_file needs principal",
+		"{master: m, failover_timeout: 0}":  "failover_timeout: the least is 1m",
+		"{master: m, allot_path: allot}":    `allot_path: "allot" is a path on the engine's machines`,
+		"{master: m, image: i}":             "image needs allot_uri",
+
+		"{master: m, allot_path: /a, allot_uri: b}": "allot_path and allot_uri both",
+	} {
+		_, err := readBlock("mesos: "+block, readMesos)
+		expectMistakes(t, err, "s.yaml:1: "+want)
+	}
+}

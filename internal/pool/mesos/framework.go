@@ -1,0 +1,284 @@
+package mesos
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+)
+
+// How long the master is not to offer the same again, in seconds. More than was
+// declined comes through, and REVIVE forgets both.
+const (
+	refuseDeclined = 120
+	refuseLeftover = 5
+)
+
+// framework is what a pool has asked of Mesos and what has come of it. It does no
+// I/O: events go in, and calls come out of plan.
+type framework struct {
+	settings config.Mesos
+	name     string
+	id       id // empty until a master has given one
+
+	waiting []*request       // for an offer, the oldest first
+	tasks   map[string]*task // by task id
+
+	// These last as long as one subscription.
+	offers     []offer
+	calls      []call
+	suppressed bool
+	revive     bool   // a worker has begun to wait, and may fit what was declined
+	misfit     string // why the last offer would not do
+}
+
+// A request is a worker and how often it has been launched.
+type request struct {
+	pool.Worker
+	launches int
+}
+
+// A task is one launch of a worker. Its id is the worker's name, a dot, and the launch's number.
+type task struct {
+	agent   id
+	phase   pool.Phase
+	reason  string
+	over    bool     // it can never run again
+	unheard bool     // the master is to be asked about it
+	request *request // nil if it has run, is being stopped, or was an earlier server's
+}
+
+func workerOf(taskID string) string {
+	name, _, _ := strings.Cut(taskID, ".")
+	return name
+}
+
+// memento is what the next server needs to take the framework over.
+type memento struct {
+	FrameworkID string            `json:"framework_id,omitempty"`
+	Agents      map[string]string `json:"agents,omitempty"` // by task id
+}
+
+func newFramework(settings config.Mesos, name, remembered string) (*framework, error) {
+	var m memento
+	if err := json.Unmarshal([]byte(cmp.Or(remembered, "{}")), &m); err != nil {
+		return nil, fmt.Errorf("reading the stored framework: %w", err)
+	}
+	f := &framework{settings: settings, name: name, id: id{m.FrameworkID}, tasks: map[string]*task{}}
+	for taskID, agent := range m.Agents {
+		f.tasks[taskID] = &task{agent: id{agent}, phase: pool.Running} // until the master says otherwise
+	}
+	return f, nil
+}
+
+// memento must be stored before the calls of plan are made.
+func (f *framework) memento() string {
+	m := memento{FrameworkID: f.id.Value, Agents: map[string]string{}}
+	for taskID, t := range f.tasks {
+		if !t.over {
+			m.Agents[taskID] = t.agent.Value
+		}
+	}
+	text, _ := json.Marshal(m) // strings cannot fail
+	return string(text)
+}
+
+// subscribeCall asks for no offers. plan revives them if a worker waits.
+func (f *framework) subscribeCall() call {
+	return call{Type: "SUBSCRIBE", FrameworkID: f.id, Subscribe: &subscribe{
+		SuppressedRoles: f.settings.Roles,
+		FrameworkInfo: frameworkInfo{
+			ID:              f.id,
+			Name:            f.name,
+			User:            f.settings.User,
+			Principal:       f.settings.Principal,
+			Roles:           f.settings.Roles,
+			FailoverTimeout: f.settings.FailoverTimeout.Seconds(),
+			Checkpoint:      true,
+			Capabilities:    []capability{{"GPU_RESOURCES"}, {"MULTI_ROLE"}, {"RESERVATION_REFINEMENT"}, {"PARTITION_AWARE"}},
+		},
+	}}
+}
+
+// subscribed drops what an earlier subscription left, since its offers are void.
+func (f *framework) subscribed(frameworkID id) {
+	f.id, f.offers, f.calls, f.suppressed, f.misfit = frameworkID, nil, nil, true, ""
+	f.reconcileAll()
+}
+
+// removed starts afresh, after a master has ended the framework and all its tasks.
+func (f *framework) removed() {
+	f.id = id{}
+	for _, t := range f.tasks {
+		t.phase, t.reason, t.over = pool.Ended, frameworkRemoved, true
+	}
+}
+
+// reconcileAll asks after every task that either side knows.
+func (f *framework) reconcileAll() {
+	for _, t := range f.tasks {
+		t.unheard = !t.over
+	}
+	f.reconcileUnheard()
+	f.calls = append(f.calls, call{Type: "RECONCILE", Reconcile: &reconcile{}})
+}
+
+// reconcileUnheard asks again. A new leader is silent about a task until its agent is back.
+func (f *framework) reconcileUnheard() {
+	var unheard []taskRef
+	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
+		if t := f.tasks[taskID]; t.unheard {
+			unheard = append(unheard, taskRef{TaskID: id{taskID}, AgentID: t.agent})
+		}
+	}
+	if len(unheard) > 0 {
+		f.calls = append(f.calls, call{Type: "RECONCILE", Reconcile: &reconcile{unheard}})
+	}
+}
+
+func (f *framework) start(r *request) {
+	f.waiting, f.revive = append(f.waiting, r), true
+}
+
+// stop forgets a worker that has ended. If one that was only out of reach comes
+// back, the master tells of it, and it is listed again.
+func (f *framework) stop(name string) {
+	f.waiting = slices.DeleteFunc(f.waiting, func(r *request) bool { return r.Name == name })
+	for taskID, t := range f.tasks {
+		if workerOf(taskID) != name {
+			continue
+		}
+		if t.request = nil; !t.over {
+			f.calls = append(f.calls, call{Type: "KILL", Kill: &taskRef{TaskID: id{taskID}, AgentID: t.agent}})
+		}
+		if t.phase == pool.Ended {
+			delete(f.tasks, taskID)
+		}
+	}
+}
+
+func (f *framework) list() []pool.Status {
+	var list []pool.Status
+	reason := cmp.Or(f.misfit, "Mesos has made no offer to the role "+strings.Join(f.settings.Roles, " or "))
+	for _, r := range f.waiting {
+		list = append(list, pool.Status{Name: r.Name, Phase: pool.Pending, Reason: reason})
+	}
+	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
+		t := f.tasks[taskID]
+		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason})
+	}
+	return list
+}
+
+func (f *framework) handle(e event) {
+	switch {
+	case e.Offers != nil:
+		f.offers = append(f.offers, e.Offers.Offers...)
+	case e.Rescind != nil:
+		f.offers = slices.DeleteFunc(f.offers, func(o offer) bool { return o.ID == e.Rescind.OfferID })
+	case e.Update != nil:
+		f.update(e.Update.Status)
+	}
+}
+
+// phaseOf also reports whether a task in that state can never run again.
+func phaseOf(state string) (phase pool.Phase, over bool) {
+	switch state {
+	case "TASK_STAGING", "TASK_STARTING":
+		return pool.Pending, false
+	case "TASK_FINISHED", "TASK_FAILED", "TASK_KILLED", "TASK_ERROR", "TASK_DROPPED", "TASK_GONE":
+		return pool.Ended, true
+	case "TASK_LOST", "TASK_UNREACHABLE", "TASK_UNKNOWN", "TASK_GONE_BY_OPERATOR":
+		return pool.Ended, false
+	}
+	return pool.Running, false
+}
+
+// update takes a status, which may be a repeat, or be of a task that nobody knows.
+func (f *framework) update(status taskStatus) {
+	if len(status.UUID) > 0 {
+		f.calls = append(f.calls, call{Type: "ACKNOWLEDGE", Acknowledge: &taskRef{status.TaskID, status.AgentID, status.UUID}})
+	}
+	phase, over := phaseOf(status.State)
+	t, known := f.tasks[status.TaskID.Value]
+	switch {
+	case !known && phase == pool.Ended, known && t.over:
+		return
+	case !known:
+		t = &task{agent: status.AgentID}
+		f.tasks[status.TaskID.Value] = t
+	case status.Reason == "REASON_INVALID_OFFERS" && t.request != nil: // rescinded as it was accepted
+		delete(f.tasks, status.TaskID.Value)
+		f.start(t.request)
+		return
+	}
+	t.phase, t.over, t.unheard, t.reason = phase, over, false, status.String()
+	if phase == pool.Running {
+		t.request, t.reason = nil, ""
+	}
+}
+
+func (s taskStatus) String() string {
+	words := s.State
+	if s.Reason != "" && s.Reason != "REASON_RECONCILIATION" {
+		words += " (" + s.Reason + ")"
+	}
+	return strings.TrimSuffix(words+": "+strings.TrimSpace(s.Message), ": ")
+}
+
+// plan answers every offer, and returns the calls to make.
+func (f *framework) plan(now time.Time) []call {
+	var declined []id
+	for _, o := range f.offers {
+		if launched := f.fill(o, now); len(launched) > 0 {
+			f.calls = append(f.calls, call{Type: "ACCEPT", Accept: &answer{
+				[]id{o.ID}, []operation{{"LAUNCH", launch{launched}}}, filters{refuseLeftover},
+			}})
+		} else {
+			declined = append(declined, o.ID)
+		}
+	}
+	if len(declined) > 0 {
+		f.calls = append(f.calls, call{Type: "DECLINE", Decline: &answer{OfferIDs: declined, Filters: filters{refuseDeclined}}})
+	}
+	switch idle := len(f.waiting) == 0; {
+	case idle && !f.suppressed:
+		f.calls = append(f.calls, call{Type: "SUPPRESS", Suppress: &roles{f.settings.Roles}})
+		f.suppressed, f.misfit = true, ""
+	case !idle && (f.suppressed || f.revive):
+		f.calls = append(f.calls, call{Type: "REVIVE", Revive: &roles{f.settings.Roles}})
+		f.suppressed = false
+	}
+	calls := f.calls
+	f.offers, f.calls, f.revive = nil, nil, false
+	return calls
+}
+
+// fill launches as many waiting workers as an offer holds.
+func (f *framework) fill(o offer, now time.Time) (launched []taskInfo) {
+	room, err := newCandidate(o, f.settings.Attributes, now)
+	if err == nil {
+		f.waiting = slices.DeleteFunc(f.waiting, func(r *request) bool {
+			var taken []portion
+			if taken, err = room.take(r.Size); err != nil {
+				return false
+			}
+			r.launches++
+			info := newTaskInfo(f.settings, r.Worker, room.until)
+			info.TaskID, info.AgentID, info.Resources = id{fmt.Sprintf("%s.%d", r.Name, r.launches)}, o.AgentID, taken
+			f.tasks[info.TaskID.Value] = &task{agent: o.AgentID, phase: pool.Pending, reason: "launched on " + o.Hostname, unheard: true, request: r}
+			launched = append(launched, info)
+			return true
+		})
+	}
+	if err != nil && len(f.waiting) > 0 {
+		f.misfit = fmt.Sprintf("no offer fits; the last was of %s: %v", o.Hostname, err)
+	}
+	return launched
+}

@@ -1,0 +1,282 @@
+// Package mesos borrows workers from Apache Mesos, as a framework on the v1
+// scheduler HTTP API. Each worker is one long-lived Mesos task.
+package mesos
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/textfile"
+)
+
+const (
+	// Pauses double from the first, between subscriptions and between questions about a task.
+	firstPause        = 250 * time.Millisecond
+	maxSubscribePause = 15 * time.Second
+	maxReconcilePause = time.Minute
+	reconcileAllEvery = 15 * time.Minute
+
+	maxSecretBytes = 64 << 10
+)
+
+// Engine is one pool's framework. It stays subscribed in the background, since
+// offers and updates come unasked.
+type Engine struct {
+	settings  config.Mesos
+	host      pool.Host
+	transport *http.Transport
+
+	wake     chan struct{} // the framework has calls to make
+	tried    chan struct{} // closed once the first subscription has come about or failed
+	setTried func()
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+
+	mu        sync.Mutex
+	framework *framework
+	current   *subscription // nil while there is none
+	fault     error         // and then the reason
+	listed    []pool.Status // when the host was last told of a change
+}
+
+var (
+	_ pool.Engine  = (*Engine)(nil)
+	_ pool.Retirer = (*Engine)(nil)
+)
+
+// New returns an engine that is subscribing, under the framework id that host remembers.
+func New(settings config.Mesos, host pool.Host) (*Engine, error) {
+	if settings.User == "" {
+		self, err := account.Self()
+		if err != nil {
+			return nil, err
+		}
+		settings.User = self.Name
+	}
+	if settings.AllotPath == "" {
+		var err error
+		if settings.AllotPath, err = os.Executable(); err != nil {
+			return nil, err
+		}
+	}
+	f, err := newFramework(settings, "allot-"+host.Cluster+"-"+host.Pool, host.Memory.Recall())
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	e := &Engine{
+		settings: settings, host: host, transport: http.DefaultTransport.(*http.Transport).Clone(), framework: f,
+		wake: make(chan struct{}, 1), tried: make(chan struct{}), cancel: cancel,
+	}
+	e.setTried = sync.OnceFunc(func() { close(e.tried) })
+	e.running.Go(func() { e.run(ctx) })
+	return e, nil
+}
+
+// Start has the worker wait for an offer that holds it.
+func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
+	defer e.poke()
+	return e.whileSubscribed(ctx, func() { e.framework.start(&request{Worker: worker}) })
+}
+
+// Stop has the worker's task killed. A call that is lost is made again by the next Stop.
+func (e *Engine) Stop(_ context.Context, name string) error {
+	defer e.poke()
+	e.change(func() { e.framework.stop(name) })
+	return nil
+}
+
+// List fails while there is no subscription.
+func (e *Engine) List(ctx context.Context) (list []pool.Status, err error) {
+	err = e.whileSubscribed(ctx, func() { list = e.framework.list() })
+	return list, err
+}
+
+// Retire ends the framework for good.
+func (e *Engine) Retire(ctx context.Context) error {
+	var s *subscription
+	if err := e.whileSubscribed(ctx, func() { s = e.current }); err != nil {
+		return err
+	}
+	if err := s.send(ctx, call{Type: "TEARDOWN"}); err != nil {
+		return s.blame(err)
+	}
+	e.Close()
+	return e.host.Memory.Remember(ctx, "")
+}
+
+// Close hangs up. Mesos keeps the tasks for the failover timeout.
+func (e *Engine) Close() {
+	e.cancel()
+	e.running.Wait()
+	e.transport.CloseIdleConnections()
+}
+
+func (e *Engine) poke() {
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (e *Engine) change(do func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	do()
+}
+
+func (e *Engine) whileSubscribed(ctx context.Context, do func()) (err error) {
+	select {
+	case <-e.tried:
+	case <-ctx.Done():
+		return fmt.Errorf("no Mesos master has answered yet, of %s", strings.Join(e.settings.Masters, ", "))
+	}
+	e.change(func() {
+		if err = e.fault; err == nil {
+			do()
+		}
+	})
+	return err
+}
+
+// run subscribes again whenever anything fails, which voids all offers and has every task reconciled.
+func (e *Engine) run(ctx context.Context) {
+	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, maxSubscribePause) {
+		s, err := e.subscribe(ctx)
+		if err == nil {
+			began := time.Now()
+			if err = s.blame(s.fail(e.serve(s))); time.Since(began) > maxSubscribePause {
+				pause = firstPause
+			}
+		}
+		refused := cmp.Or(asRefusal(err), &refusal{})
+		e.change(func() {
+			if e.current, e.fault = nil, err; refused.Message == frameworkRemoved {
+				e.framework.removed()
+			}
+		})
+		if refused.Message == frameworkFailedOver { // by a server that has taken over, so this one is about to stop
+			pause = maxSubscribePause
+		}
+		e.setTried()
+		e.host.Changed()
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func asRefusal(err error) *refusal {
+	refused, _ := errors.AsType[*refusal](err)
+	return refused
+}
+
+func (c *client) blame(err error) error {
+	return fmt.Errorf("the Mesos master %s: %w", c.master.Host, err)
+}
+
+// subscribe tries each master in turn.
+func (e *Engine) subscribe(ctx context.Context) (*subscription, error) {
+	secret, err := e.readSecret()
+	if err != nil {
+		return nil, err
+	}
+	var message call
+	e.change(func() { message = e.framework.subscribeCall() })
+	var faults []string
+	for _, address := range e.settings.Masters {
+		master, err := url.Parse(address)
+		if err != nil {
+			return nil, err
+		}
+		c := &client{e.transport, *master, e.settings.Principal, secret}
+		s, err := c.subscribe(ctx, message)
+		switch {
+		case err == nil:
+			return s, nil
+		case asRefusal(err) != nil: // by the leader, to which the others would only redirect
+			return nil, c.blame(err)
+		}
+		faults = append(faults, c.blame(err).Error())
+	}
+	return nil, errors.New(strings.Join(slices.Compact(faults), "; "))
+}
+
+// readSecret reads the file anew, so that a corrected secret needs no reload.
+func (e *Engine) readSecret() (string, error) {
+	if e.settings.SecretFile == "" {
+		return "", nil
+	}
+	text, err := textfile.Read(e.settings.SecretFile, maxSecretBytes)
+	return strings.TrimSpace(string(text)), err
+}
+
+// serve answers events until the subscription fails.
+func (e *Engine) serve(s *subscription) error {
+	e.change(func() { e.framework.subscribed(s.frameworkID) })
+	pause := 4 * firstPause
+	askAgain, askAll := time.NewTimer(pause), time.NewTicker(reconcileAllEvery)
+	defer askAgain.Stop()
+	defer askAll.Stop()
+	for {
+		if err := e.act(s); err != nil {
+			return err
+		}
+		select {
+		case next, open := <-s.events:
+			if !open {
+				return context.Cause(s.ctx)
+			}
+			e.change(func() {
+				e.framework.handle(next)
+				for range len(s.events) { // one may rescind an offer that has just come
+					e.framework.handle(<-s.events)
+				}
+			})
+		case <-askAgain.C:
+			e.change(e.framework.reconcileUnheard)
+			pause = min(2*pause, maxReconcilePause)
+			askAgain.Reset(pause)
+		case <-askAll.C:
+			e.change(e.framework.reconcileAll)
+		case <-e.wake:
+		}
+	}
+}
+
+// act stores the framework's id and its tasks, and only then makes its calls.
+func (e *Engine) act(s *subscription) error {
+	var calls []call
+	var memento string
+	var list []pool.Status
+	e.change(func() { calls, memento, list = e.framework.plan(time.Now()), e.framework.memento(), e.framework.list() })
+	if memento != e.host.Memory.Recall() {
+		if err := e.host.Memory.Remember(s.ctx, memento); err != nil {
+			return fmt.Errorf("storing the framework: %w", err)
+		}
+	}
+	if e.current != s || !slices.Equal(list, e.listed) {
+		e.change(func() { e.current, e.fault, e.listed = s, nil, list })
+		e.setTried()
+		e.host.Changed()
+	}
+	for _, message := range calls {
+		if err := s.send(s.ctx, message); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package mesostest
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// killGrace is the default of the agent's --executor_shutdown_grace_period.
+const killGrace = 5 * time.Second
+
+// execute runs a task's command in a sandbox, into which it fetches local files only.
+func (m *Master) execute(t *task) error {
+	command, sandbox := t.info.Command, m.tb.TempDir()
+	for _, uri := range command.URIs {
+		if !uri.Executable {
+			return fmt.Errorf("%s could not be run", uri.Value)
+		}
+		if err := os.Symlink(strings.TrimPrefix(uri.Value, "file://"), filepath.Join(sandbox, uri.OutputFile)); err != nil {
+			return err
+		}
+	}
+	output, err := os.Create(filepath.Join(sandbox, "stderr"))
+	if err != nil {
+		return err
+	}
+	defer output.Close()
+	cmd := &exec.Cmd{Path: command.Value, Args: command.Arguments, Dir: sandbox, Stdout: output, Stderr: output}
+	cmd.Env = append(slices.Clone(m.options.AgentEnv), "MESOS_SANDBOX="+sandbox)
+	for _, variable := range command.Environment.Variables {
+		cmd.Env = append(cmd.Env, variable.Name+"="+variable.Value)
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	t.kill = func() { killTree(cmd.Process) }
+	m.processes.Go(func() {
+		_ = cmd.Wait() // the state has the outcome
+		if printed, _ := os.ReadFile(output.Name()); m.tb.Failed() {
+			m.tb.Logf("the Mesos task %s printed:\n%s", t.info.Name, printed)
+		}
+		defer m.lock()()
+		state := map[bool]string{true: "TASK_FINISHED", false: "TASK_FAILED"}[cmd.ProcessState.Success()]
+		if t.kill = nil; t.stopping {
+			state = "TASK_KILLED"
+		}
+		m.end(t, state, "", "Command ended with "+cmd.ProcessState.String())
+	})
+	return nil
+}
+
+// killTree signals all of a task's processes, as Mesos's executor does. The deepest
+// go first, which is the worst order for a worker.
+func killTree(root *os.Process) {
+	tree := []*os.Process{root}
+	for i := 0; i < len(tree); i++ {
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", tree[i].Pid))
+		for _, list := range lists {
+			children, _ := os.ReadFile(list)
+			for child := range strings.FieldsSeq(string(children)) {
+				pid, err := strconv.Atoi(child)
+				if process, findErr := os.FindProcess(pid); cmp.Or(err, findErr) == nil {
+					tree = append(tree, process)
+				}
+			}
+		}
+	}
+	signal := func(sig syscall.Signal) {
+		for _, process := range slices.Backward(tree) {
+			_ = process.Signal(sig) // it may have ended
+		}
+	}
+	signal(syscall.SIGTERM)
+	time.AfterFunc(killGrace, func() { signal(syscall.SIGKILL) })
+}

@@ -1,0 +1,93 @@
+package slurm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/allot/allot/internal/account"
+)
+
+// commandTimeout is ample: Slurm's commands give up on a controller by themselves
+// well before, and say why.
+const commandTimeout = time.Minute
+
+// submitter runs Slurm's commands as the user who owns the pool's jobs.
+type submitter struct {
+	account.Account
+	credential *syscall.Credential // nil for the server's own user
+}
+
+func newSubmitter(name string) (submitter, error) {
+	self, err := account.Self()
+	if err != nil || name == "" || name == self.Name {
+		return submitter{Account: self}, err
+	}
+	if self.UID != 0 {
+		return submitter{}, fmt.Errorf("only a server that runs as root can submit jobs as %s, and this one runs as %s", name, self.Name)
+	}
+	user, err := account.Lookup(name)
+	credential := &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID)}
+	for _, gid := range user.GroupIDs {
+		credential.Groups = append(credential.Groups, uint32(gid))
+	}
+	return submitter{user, credential}, err
+}
+
+// slurmSettings are the variables that tell Slurm's commands where their cluster is.
+var slurmSettings = []string{"SLURM_CONF", "SLURM_CONF_SERVER"}
+
+// misleads reports whether one of the server's variables would change what a command
+// does, as SQUEUE_PARTITION would hide jobs, or holds a secret that is none of Slurm's business.
+func misleads(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	family, _, _ := strings.Cut(name, "_")
+	if family == "SLURM" {
+		return !slices.Contains(slurmSettings, name) && name != "SLURM_JWT"
+	}
+	return slices.Contains([]string{"SBATCH", "SQUEUE", "SCANCEL", "ALLOT", "PGPASSWORD"}, family)
+}
+
+// run returns what a command printed, or its own words if it fails. It may read
+// input on stdin, and files from descriptor 3 on.
+func (s submitter) run(ctx context.Context, program string, args []string, input string, files ...*os.File) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env = "/", slices.DeleteFunc(os.Environ(), misleads)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = strings.NewReader(input), &stdout, &stderr, files
+	// Sites wrap these commands in scripts, so a timeout ends the whole group.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.credential, Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = 5 * time.Second
+
+	err := cmd.Run()
+	switch words := oneLine(stderr.String()); {
+	case err == nil:
+		return stdout.String(), nil
+	case ctx.Err() != nil:
+		return "", errors.New(strings.TrimSuffix(program+" did not answer in time: "+words, ": "))
+	case words != "":
+		return "", errors.New(words) // which name the command
+	}
+	return "", fmt.Errorf("running %s: %w", program, err)
+}
+
+// oneLine shortens a command's complaints to fit in a table.
+func oneLine(text string) string {
+	var lines []string
+	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
+		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return fmt.Sprintf("%.500s", strings.Join(lines, "; "))
+}

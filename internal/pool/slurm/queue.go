@@ -1,0 +1,79 @@
+package slurm
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/allot/allot/internal/pool"
+)
+
+// queueFormat has squeue print each field whole, with a bar after it. The reason
+// may hold anything, and the names of the user's other jobs too.
+const queueFormat = "Name:0|,JobID:0|,State:0|,exit_code:0|,Reason:0"
+
+// batchJob is a worker's job as squeue lists it.
+type batchJob struct {
+	worker, id    string
+	state, reason string
+	exit          syscall.WaitStatus
+}
+
+// parseQueue returns the jobs whose names are a worker's and suffix. It fails on one
+// that it cannot read, since a job that is left out is taken to be gone.
+func parseQueue(text, suffix string) ([]batchJob, error) {
+	var jobs []batchJob
+	for line := range strings.Lines(text) {
+		fields := strings.SplitN(strings.TrimSpace(line), "|", 5)
+		worker, ours := strings.CutSuffix(fields[0], suffix)
+		if !ours || worker == "" {
+			continue
+		}
+		if len(fields) < 5 || fields[2] == "" {
+			return nil, fmt.Errorf("squeue printed a line that allot cannot read: %.200q", line)
+		}
+		exit, _ := strconv.ParseUint(fields[3], 10, 32) // it only adds to the reason
+		jobs = append(jobs, batchJob{worker, fields[1], fields[2], fields[4], syscall.WaitStatus(exit)})
+	}
+	return jobs, nil
+}
+
+// phase takes a state that it does not know for one in which the job holds its room.
+func (j batchJob) phase() pool.Phase {
+	switch j.state {
+	case "PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT":
+		return pool.Pending
+	case "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "REVOKED", "TIMEOUT":
+		return pool.Ended
+	}
+	return pool.Running
+}
+
+// status gives Slurm's own words, and for a failure where to look next.
+func (j batchJob) status(output string) pool.Status {
+	status := pool.Status{Name: j.worker, Phase: j.phase()}
+	if j.state == "RUNNING" {
+		return status
+	}
+	status.Reason = fmt.Sprintf("Slurm job %s is %s", j.id, j.state)
+	if j.reason != "" && j.reason != "None" && j.state != "CANCELLED" { // which keeps its reason to wait
+		status.Reason += " (" + j.reason + ")"
+	}
+	switch code := j.exit.ExitStatus(); {
+	case j.state != "FAILED" || code <= 0:
+		return status
+	case code == 126 || code == 127:
+		status.Reason += fmt.Sprintf(", with exit code %d: the node cannot run allot_path or a command of setup", code)
+	case code == exitNoEnd:
+		status.Reason += ": squeue failed on the node, so the allocation's end is unknown"
+	default:
+		status.Reason += fmt.Sprintf(", with exit code %d", code)
+	}
+	if output == "" {
+		status.Reason += "; set the slurm block's output to keep what it printed"
+	} else {
+		status.Reason += "; see " + strings.ReplaceAll(output, "%j", j.id)
+	}
+	return status
+}

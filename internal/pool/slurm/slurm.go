@@ -1,0 +1,111 @@
+// Package slurm borrows workers from Slurm as batch jobs, through sbatch, squeue
+// and scancel. It stores nothing: a job's name says whose worker it is.
+package slurm
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+)
+
+// Engine is one pool's jobs.
+type Engine struct {
+	settings config.Slurm
+	user     submitter
+	suffix   string // follows a worker's name in its job's
+
+	jobs      []batchJob // as last listed
+	listedAt  time.Time  // zero if they have been changed since
+	dismissed map[string]bool
+}
+
+var _ pool.Engine = (*Engine)(nil)
+
+// New returns an engine that runs Slurm's commands from PATH.
+func New(settings config.Slurm, host pool.Host) (*Engine, error) {
+	user, err := newSubmitter(settings.User)
+	if err == nil && settings.AllotPath == "" {
+		settings.AllotPath, err = os.Executable()
+	}
+	if err != nil {
+		return nil, err
+	}
+	suffix := fmt.Sprintf(".%s.%s.allot", host.Pool, host.Cluster)
+	return &Engine{settings: settings, user: user, suffix: suffix, dismissed: map[string]bool{}}, nil
+}
+
+// Start submits a job. Its environment, with the token, reaches sbatch through a pipe.
+func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
+	environment, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer environment.Close()
+	go func() {
+		defer w.Close()
+		_, _ = w.WriteString(jobEnvironment(e.user, worker.Env)) // fails only if sbatch has
+	}()
+	e.listedAt = time.Time{}
+	_, err = e.user.run(ctx, "sbatch", sbatchArgs(e.settings, worker.Name+e.suffix, worker.Size), script(e.settings, worker.Args), environment)
+	return err
+}
+
+// Stop cancels by name, which also finds a job whose sbatch timed out.
+func (e *Engine) Stop(ctx context.Context, name string) error {
+	if i := slices.IndexFunc(e.jobs, func(j batchJob) bool { return j.worker == name }); i >= 0 {
+		switch job := e.jobs[i]; {
+		case job.phase() == pool.Ended:
+			e.dismissed[name] = true // squeue lists it for some minutes more
+			return nil
+		case job.state == "COMPLETING":
+			return nil
+		}
+	}
+	e.listedAt = time.Time{}
+	_, err := e.user.run(ctx, "scancel", []string{"--quiet", e.userOption(), "--name=" + name + e.suffix}, "")
+	return err
+}
+
+// List asks the controller once a poll, and after each change.
+func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
+	if time.Since(e.listedAt) >= e.settings.Poll {
+		if err := e.refresh(ctx); err != nil {
+			return nil, err
+		}
+	}
+	var list []pool.Status
+	for _, job := range e.jobs {
+		if !e.dismissed[job.worker] {
+			list = append(list, job.status(e.settings.Output))
+		}
+	}
+	return list, nil
+}
+
+func (e *Engine) refresh(ctx context.Context) error {
+	text, err := e.user.run(ctx, "squeue", []string{"--noheader", "--all", "--states=all", e.userOption(), "--Format=" + queueFormat}, "")
+	if err != nil {
+		return err
+	}
+	jobs, err := parseQueue(text, e.suffix)
+	if err != nil {
+		return err
+	}
+	dismissed := map[string]bool{}
+	for _, job := range jobs {
+		dismissed[job.worker] = e.dismissed[job.worker] && job.phase() == pool.Ended
+	}
+	e.jobs, e.listedAt, e.dismissed = jobs, time.Now(), dismissed
+	return nil
+}
+
+func (e *Engine) userOption() string { return "--user=" + strconv.Itoa(e.user.UID) }
+
+// Close leaves the jobs as they are.
+func (e *Engine) Close() {}
