@@ -7,6 +7,8 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/kubernetes"
+	"github.com/allot/allot/internal/pool/mesos"
+	"github.com/allot/allot/internal/pool/slurm"
 )
 
 // Open returns the engine whose settings are given.
@@ -15,9 +17,9 @@ func Open(settings config.Engine, host pool.Host) (pool.Engine, error) {
 	case settings.Kubernetes != nil:
 		return kubernetes.New(*settings.Kubernetes, host)
 	case settings.Mesos != nil:
-		// mesos.New(*settings.Mesos, host)
+		return mesos.New(*settings.Mesos, host)
 	case settings.Slurm != nil:
-		// slurm.New(*settings.Slurm, host)
+		return slurm.New(*settings.Slurm, host)
 	}
 	return nil, fmt.Errorf("pool %s names no engine that this version of allot has", host.Pool)
 }
