@@ -30,16 +30,17 @@ const (
 
 type showView struct {
 	jobView
-	Attempts []attemptView `json:"attempts"`
+	Attempts []measuredView `json:"attempts"`
 }
 
 func newShowCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show JOB[.TASK]",
-		Short: "Show a job's stages and attempts, and the devices that each got",
+		Short: "Show a job's stages and attempts, with their devices and what they used",
 		Long: `Show a job's state, its stages, and its attempts with their nodes, devices and exit
-codes. Of many attempts it lists some that went wrong and some that run; --all and
---json list every one.`,
+codes. What each used stands beside what it asked for, and whether that limit is
+enforced, watched or advisory. Of many attempts it lists some that went wrong and
+some that run; --all and --json list every one.`,
 		Example: `  allot show last
   allot show 12.3 --json`,
 		Args: takesJobs(1),
@@ -61,11 +62,15 @@ codes. Of many attempts it lists some that went wrong and some that run; --all a
 		if err != nil {
 			return err
 		}
+		measured := viewMeasured(found, attempts)
 		if *asJSON {
-			return printJSON(cmd, showView{viewJob(found.GetJob()), mapped(attempts, viewAttempt)})
+			return printJSON(cmd, showView{viewJob(found.GetJob()), measured})
 		}
 		out := cmd.OutOrStdout()
 		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showAttempts(out, found.GetJob(), attempts)); err != nil {
+			return err
+		}
+		if err := showUse(out, measured, complete && target.task == nil && found.GetJob().ExitCode != nil); err != nil {
 			return err
 		}
 		if !complete {

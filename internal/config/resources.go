@@ -38,6 +38,7 @@ func readRequest(request resource.Request, v value) resource.Request {
 		switch name := resource.Name(entry.key); name {
 		case resource.CPUs:
 			request.CPUs = parsed(entry, resource.ParseAmount)
+			request.ChoseOneCPU = request.CPUs == resource.One
 		case resource.Memory:
 			request.Memory = parsed(entry, resource.ParseMiB)
 		default:

@@ -33,7 +33,7 @@ func unsetFields(v reflect.Value, path string) (unset []string) {
 }
 
 func TestEveryFieldOfASpecSurvives(t *testing.T) {
-	request := resource.Request{CPUs: resource.One / 3, Memory: 512, GPUMemory: 64, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
+	request := resource.Request{CPUs: resource.One / 3, Memory: 512, GPUMemory: 64, ChoseOneCPU: true, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
 	full := job.Spec{
 		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", Umask: new(uint32(0)),
 		Stages: []job.Stage{{

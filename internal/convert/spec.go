@@ -175,6 +175,7 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 func requestToAPI(request resource.Request) *allotv1.Resources {
 	message := &allotv1.Resources{
 		Cpus: request.CPUs.String(), MemoryMib: int64(request.Memory), GpuMemoryMib: int64(request.GPUMemory), Devices: map[string]string{},
+		ChoseOneCpu: request.ChoseOneCPU,
 	}
 	for _, device := range request.Devices {
 		message.Devices[string(device.Name)] = device.Amount.String()
@@ -184,6 +185,7 @@ func requestToAPI(request resource.Request) *allotv1.Resources {
 
 func requestFromAPI(message *allotv1.Resources) (request resource.Request, err error) {
 	request = job.DefaultRequest()
+	request.ChoseOneCPU = message.GetChoseOneCpu()
 	request.Memory, request.GPUMemory = resource.MiB(message.GetMemoryMib()), resource.MiB(message.GetGpuMemoryMib())
 	if message.GetCpus() != "" {
 		if request.CPUs, err = resource.ParseAmount(message.Cpus); err != nil {

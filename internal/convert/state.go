@@ -86,6 +86,7 @@ func AttemptToAPI(attempt *sched.AttemptRecord, stage string) *allotv1.Attempt {
 		Note:      attempt.Note,
 		StartTime: TimeToAPI(attempt.Started),
 		EndTime:   TimeToAPI(attempt.Ended),
+		Use:       UseToAPI(attempt.Use),
 	}
 	if attempt.ExitCode != nil {
 		message.ExitCode = new(clamp(*attempt.ExitCode))

@@ -78,7 +78,7 @@ func checkText(text string, maxBytes int) error {
 }
 
 func resultFromWire(message *wire.Result) sched.Result {
-	result := sched.Result{Note: message.Note, Ended: convert.TimeFromAPI(message.EndTime)}
+	result := sched.Result{Note: message.Note, Use: UseFromWire(message.Use), Ended: convert.TimeFromAPI(message.EndTime)}
 	if len(result.Note) > maxNoteBytes {
 		result.Note = strings.ToValidUTF8(result.Note[:maxNoteBytes], "") + "..."
 	}
@@ -90,7 +90,7 @@ func resultFromWire(message *wire.Result) sched.Result {
 		result.Ending = sched.Exited
 	case wire.Ending_ENDING_STOPPED:
 		result.Ending = sched.Stopped
-	case wire.Ending_ENDING_TIMED_OUT:
+	case wire.Ending_ENDING_TIMED_OUT, wire.Ending_ENDING_OVER_LIMIT: // either fails with its note, whatever its exit code
 		result.Ending = sched.TimedOut
 	default:
 		result.Ending = sched.Abandoned

@@ -20,11 +20,12 @@ const (
 type environment struct {
 	entries   []string
 	positions map[string]int
+	ofTask    bool // it was inherited from another task
 }
 
 func newEnvironment(size int) *environment {
 	const ours = 16
-	env := &environment{make([]string, 0, size+ours), make(map[string]int, size+ours)}
+	env := &environment{entries: make([]string, 0, size+ours), positions: make(map[string]int, size+ours)}
 	env.set("PATH", defaultPath)
 	return env
 }
@@ -38,6 +39,25 @@ func (e *environment) put(name, entry string) {
 	}
 	e.positions[name] = len(e.entries)
 	e.entries = append(e.entries, entry)
+}
+
+func (e *environment) get(name string) (value string, set bool) {
+	if i, present := e.positions[name]; present {
+		return e.entries[i][len(name)+1:], true
+	}
+	return "", false
+}
+
+// unset takes a name that is set.
+func (e *environment) unset(name string) {
+	at := e.positions[name]
+	e.entries = slices.Delete(e.entries, at, at+1)
+	delete(e.positions, name)
+	for other, i := range e.positions {
+		if i > at {
+			e.positions[other] = i - 1
+		}
+	}
 }
 
 // inheritedEnvironment leaves out what describes the submitter's own place and
@@ -54,6 +74,7 @@ func inheritedEnvironment(submitted []string) *environment {
 	env := newEnvironment(len(submitted))
 	for _, entry := range submitted {
 		name, _, ok := strings.Cut(entry, "=")
+		env.ofTask = env.ofTask || name == "ALLOT_ATTEMPT"
 		if _, isDevice := slices.BinarySearch(devices, name); ok && name != "" && !isDevice && !belongsToTask(name) {
 			env.put(name, entry)
 		}

@@ -49,6 +49,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 		Output:           expand(stage.Output),
 		Umask:            launch.Spec.Umask,
 		StopOnDisconnect: stage.StopOnDisconnect,
+		Limits:           limitsToWire(role.Resources, attempt.Devices),
 	}
 	for _, arg := range role.Command {
 		message.Args = append(message.Args, expand(arg))
@@ -71,6 +72,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 		env = inheritedEnvironment(launch.Spec.Environ)
 	}
 	if filepath.IsAbs(message.Dir) {
+		fitToRequest(env, role, attempt.Devices)
 		env.set("PWD", message.Dir)
 		env.set(SubmitDirVariable, cmp.Or(launch.Spec.Dir, "/"))
 	}

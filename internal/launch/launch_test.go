@@ -63,8 +63,9 @@ func TestOrder(t *testing.T) {
 	same(t, "launch", &wire.Order{
 		Attempt: 9, TimeLimit: durationpb.New(time.Minute), Grace: durationpb.New(time.Second),
 		Launch: &wire.Launch{
-			Args: []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={index}", "{index}:1"},
-			Dir:  "/d/sub", Output: "1.log", Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
+			Args:   []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={index}", "{index}:1"},
+			Limits: &wire.Limits{Cpus: 1e9, GpuShare: 25e7},
+			Dir:    "/d/sub", Output: "1.log", Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
 			Env: strings.Fields(`PATH=/p PWD=/d/sub ALLOT_SUBMIT_DIR=/d OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
 				ALLOT_GPU=2 ALLOT_GPU_SHARE=0.25 CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=PCI_BUS_ID`),
 		},
@@ -91,9 +92,23 @@ func TestEnvironment(t *testing.T) {
 		want      string
 	}{
 		"submitted from within a task": {submitted: ofATask + " ALLOT_JOB=99 " + unrelated, want: strings.Join(dropped, " ") + " ALLOT_JOB=1 " + unrelated},
-		"no GPU":                       {submitted: "CUDA_VISIBLE_DEVICES=0", want: "CUDA_VISIBLE_DEVICES= CUDA_DEVICE_ORDER ALLOT_GPU"},
-		"nothing submitted":            {want: "PATH=" + defaultPath + " PWD=/"},
-		"malformed entries":            {submitted: "A=1 A=2 WORD =x", want: "A=2 WORD"},
+		"a share keeps the submitter's settings that fit it": {
+			submitted: "XLA_PYTHON_CLIENT_MEM_FRACTION=.9 XLA_CLIENT_MEM_FRACTION=.1 TF_FORCE_GPU_ALLOW_GROWTH=false CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=99 Z=1",
+			stage:     job.Stage{Env: map[string]string{"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "Z": "2"}}, devices: gpus(resource.One/2, "0"),
+			want: "XLA_PYTHON_CLIENT_MEM_FRACTION XLA_CLIENT_MEM_FRACTION=.1 TF_FORCE_GPU_ALLOW_GROWTH CUDA_MPS_ACTIVE_THREAD_PERCENTAGE XLA_PYTHON_CLIENT_PREALLOCATE=true Z=2",
+		},
+		"a whole GPU keeps them all": {submitted: "XLA_CLIENT_MEM_FRACTION=.9 OMP_NUM_THREADS=7", devices: gpus(resource.One, "0"), want: "XLA_CLIENT_MEM_FRACTION=.9 OMP_NUM_THREADS=7"},
+		"but not another task's": {
+			submitted: "ALLOT_ATTEMPT=1 XLA_CLIENT_MEM_FRACTION=.1 OMP_NUM_THREADS=7", stage: job.Stage{Resources: resource.Request{CPUs: resource.Whole(2)}},
+			devices: gpus(resource.One, "0"), want: "XLA_CLIENT_MEM_FRACTION OMP_NUM_THREADS=2",
+		},
+		"torchrun's processes divide the CPUs": {
+			stage:   job.Stage{Command: []string{"torchrun"}, Resources: resource.Request{CPUs: resource.Whole(8)}},
+			devices: gpus(resource.One, "0", "1"), want: "OMP_NUM_THREADS=4",
+		},
+		"no GPU":            {submitted: "CUDA_VISIBLE_DEVICES=0", want: "CUDA_VISIBLE_DEVICES= CUDA_DEVICE_ORDER ALLOT_GPU"},
+		"nothing submitted": {want: "PATH=" + defaultPath + " PWD=/"},
+		"malformed entries": {submitted: "A=1 A=2 WORD =x", want: "A=2 WORD"},
 		"clean": {
 			submitted: "PATH=/p HOME=/h USER=me X=1 ALLOT_HOME=/a", stage: job.Stage{CleanEnv: true, Env: map[string]string{"Y": "2"}},
 			want: "PATH=" + defaultPath + " HOME USER LOGNAME X ALLOT_HOME Y=2 ALLOT_JOB=1",

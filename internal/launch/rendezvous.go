@@ -78,7 +78,7 @@ func (m member) localView() (visible []string, localRank, localSize int) {
 	}
 	// NCCL needs its peers' GPUs in view. torchrun, however, gives its one child
 	// LOCAL_RANK=0 whatever it was given, so there the member's own goes first.
-	if slices.ContainsFunc(m.role.Command, torchrunPattern().MatchString) {
+	if slices.ContainsFunc(m.role.Command, mentionsTorchrun) {
 		visible = own
 	}
 	// Those of members with one GPU lead, so that their local ranks have no gaps.

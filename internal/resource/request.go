@@ -15,7 +15,12 @@ type Request struct {
 	// GPUMemory alone asks for the share of one GPU that has so much memory. Beside
 	// whole GPUs, it is the least that each must have.
 	GPUMemory MiB
+	// ChoseOneCPU tells a request for one CPU from the default.
+	ChoseOneCPU bool
 }
+
+// NamesCPUs reports whether r's CPUs were asked for.
+func (r Request) NamesCPUs() bool { return r.CPUs != One || r.ChoseOneCPU }
 
 // DeviceRequest asks for a fraction of one device, or for whole devices.
 type DeviceRequest struct {

@@ -77,7 +77,7 @@ func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequ
 		found, err := r.Attempts(filter)
 		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
 		for i := range min(limit, len(found)) {
-			response.Attempts = append(response.Attempts, attemptToAPI(owner, &found[i]))
+			response.Attempts = append(response.Attempts, a.loop.live.withUse(attemptToAPI(owner, &found[i])))
 		}
 		return response, err
 	})

@@ -22,6 +22,7 @@ type liveAttempt struct {
 	// printed is the offset after the output that this process has stored. It spares
 	// watchers a look at each log.
 	printed atomic.Int64
+	use     atomic.Pointer[job.Use] // so far; nil until its worker has said
 }
 
 func newLiveAttempts() *liveAttempts {

@@ -175,7 +175,8 @@ func (s *session) listen(ctx context.Context) error {
 			return err
 		}
 		s.output.write(s.Node, message.Output)
-		message.Output = nil
+		s.server.loop.live.measured(s.Node, message.Uses)
+		message.Output, message.Uses = nil, nil
 		for _, result := range message.Results {
 			s.output.finish(result)
 		}

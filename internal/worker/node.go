@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -35,6 +36,7 @@ type node struct {
 	reconciler *Reconciler
 	loan       *loan // nil unless the worker is borrowed
 	pool       *pool
+	mps        share.MPS
 	copies     *copies
 	tails      map[job.AttemptID]*blob.Reader
 }
@@ -162,6 +164,7 @@ func (n *node) receive(m *wire.ServerMessage) {
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
 		n.loan.started(order)
+		share.Settle(order.Launch, n.claims.Capacity.Devices, n.mps)
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
 		}

@@ -81,6 +81,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	prepareCgroups(cfg.Log)
 
 	names := folderPicker{stateDir: cfg.StateDir, name: cfg.Name, hostname: hostname, taken: map[string]bool{}}
 	for {
@@ -108,7 +109,9 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		}
 		if err = s.node.open(ctx); err == nil {
 			lasting, conclude := s.node.borrow(ctx)
+			stop := s.node.followMPS(ctx)
 			err = conclude(s.run(lasting))
+			stop()
 		}
 		if errors.Is(err, errRemoved) {
 			return errors.Join(err, s.node.discard(ctx, ""))

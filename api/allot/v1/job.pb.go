@@ -734,7 +734,9 @@ type Resources struct {
 	// By the device's name, such as "gpu".
 	Devices map[string]string `protobuf:"bytes,3,rep,name=devices" json:"devices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Alone, it asks for the share of one GPU that has so much. Beside whole GPUs, each must have it.
-	GpuMemoryMib  int64 `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
+	GpuMemoryMib int64 `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
+	// With cpus at 1: that is by choice, so it sets OMP_NUM_THREADS as any other amount does.
+	ChoseOneCpu   bool `protobuf:"varint,5,opt,name=chose_one_cpu,json=choseOneCpu" json:"chose_one_cpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -795,6 +797,13 @@ func (x *Resources) GetGpuMemoryMib() int64 {
 		return x.GpuMemoryMib
 	}
 	return 0
+}
+
+func (x *Resources) GetChoseOneCpu() bool {
+	if x != nil {
+		return x.ChoseOneCpu
+	}
+	return false
 }
 
 // Counts is the number of tasks in each state.
@@ -1119,9 +1128,11 @@ type Attempt struct {
 	Outcome  Outcome  `protobuf:"varint,8,opt,name=outcome,enum=allot.v1.Outcome" json:"outcome,omitempty"`
 	ExitCode *int32   `protobuf:"varint,9,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
 	// Why it was stopped, or what went wrong.
-	Note          string                 `protobuf:"bytes,10,opt,name=note" json:"note,omitempty"`
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
-	EndTime       *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	Note      string                 `protobuf:"bytes,10,opt,name=note" json:"note,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
+	EndTime   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	// Unset if it never began or was lost. Of one that runs, ListAttempts gives its use so far.
+	Use           *Use `protobuf:"bytes,13,opt,name=use" json:"use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1240,6 +1251,13 @@ func (x *Attempt) GetEndTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Attempt) GetUse() *Use {
+	if x != nil {
+		return x.Use
+	}
+	return nil
+}
+
 // Grant is a share of one addressed device.
 type Grant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1305,7 +1323,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x02\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x02\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1365,13 +1383,14 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\rrestart_alone\x18\x06 \x01(\bR\frestartAlone\"2\n" +
 	"\x04Axis\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06values\x18\x02 \x03(\tR\x06values\"\xdc\x01\n" +
+	"\x06values\x18\x02 \x03(\tR\x06values\"\x80\x02\n" +
 	"\tResources\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\tR\x04cpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12:\n" +
 	"\adevices\x18\x03 \x03(\v2 .allot.v1.Resources.DevicesEntryR\adevices\x12$\n" +
-	"\x0egpu_memory_mib\x18\x04 \x01(\x03R\fgpuMemoryMib\x1a:\n" +
+	"\x0egpu_memory_mib\x18\x04 \x01(\x03R\fgpuMemoryMib\x12\"\n" +
+	"\rchose_one_cpu\x18\x05 \x01(\bR\vchoseOneCpu\x1a:\n" +
 	"\fDevicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x01\n" +
@@ -1404,7 +1423,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.allot.v1.StateR\x05state\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12(\n" +
-	"\x06counts\x18\x04 \x01(\v2\x10.allot.v1.CountsR\x06counts\"\x83\x03\n" +
+	"\x06counts\x18\x04 \x01(\v2\x10.allot.v1.CountsR\x06counts\"\xa4\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x03R\x03job\x12\x14\n" +
@@ -1419,7 +1438,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	" \x01(\tR\x04note\x129\n" +
 	"\n" +
 	"start_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
-	"\bend_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"M\n" +
+	"\bend_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1f\n" +
+	"\x03use\x18\r \x01(\v2\r.allot.v1.UseR\x03use\"M\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -1477,6 +1497,7 @@ var file_allot_v1_job_proto_goTypes = []any{
 	nil,                           // 15: allot.v1.Resources.DevicesEntry
 	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Use)(nil),                   // 18: allot.v1.Use
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
 	4,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
@@ -1503,11 +1524,12 @@ var file_allot_v1_job_proto_depIdxs = []int32{
 	2,  // 21: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
 	17, // 22: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
 	17, // 23: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	18, // 24: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -1515,6 +1537,7 @@ func file_allot_v1_job_proto_init() {
 	if File_allot_v1_job_proto != nil {
 		return
 	}
+	file_allot_v1_use_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -1,0 +1,16 @@
+package engine
+
+import (
+	"strings"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+)
+
+// UseFromWire returns what a worker says of an attempt's use, fit to be kept.
+func UseFromWire(message *allotv1.Use) job.Use {
+	use := convert.UseFromAPI(message)
+	use.Warning = strings.Clone(strings.ToValidUTF8(use.Warning[:min(len(use.Warning), maxTextBytes)], ""))
+	return use
+}

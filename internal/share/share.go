@@ -1,0 +1,140 @@
+// Package share holds a task to its share of a GPU: by settings that frameworks and
+// NVIDIA's MPS read as they start, and by a watch on its memory.
+package share
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/wire"
+)
+
+// The variables that carry a share.
+const (
+	jaxFraction    = "XLA_CLIENT_MEM_FRACTION"
+	jaxOldFraction = "XLA_PYTHON_CLIENT_MEM_FRACTION" // JAX fails if both are set
+	jaxPreallocate = "XLA_PYTHON_CLIENT_PREALLOCATE"
+	tfGrowth       = "TF_FORCE_GPU_ALLOW_GROWTH"
+	mpsMemory      = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+	mpsThreads     = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+	mpsPipes       = "CUDA_MPS_PIPE_DIRECTORY"
+	visible        = "CUDA_VISIBLE_DEVICES"
+)
+
+// contextMemory is kept out of JAX's pool, for what CUDA itself takes in each process.
+const contextMemory resource.MiB = 512
+
+// Variables lists those that [Settle] sets for a share alone.
+var Variables = []string{jaxFraction, jaxOldFraction, jaxPreallocate, tfGrowth, mpsMemory, mpsThreads}
+
+// Fits reports whether a value of one of [Variables], which a submitter's shell
+// happened to have, keeps a task within a share.
+func Fits(name, value string, share resource.Amount) bool {
+	if name != jaxFraction && name != jaxOldFraction {
+		return false
+	}
+	fraction, err := resource.ParseAmount(value)
+	return err == nil && fraction <= share
+}
+
+// Settle completes a launch with what only its node knows: what its share comes
+// to on its card, how it is held, and the variables for that, unless it has its own.
+func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
+	limits, env := launch.GetLimits(), (*variables)(&launch.Env)
+	first := slices.IndexFunc(launch.Devices, func(d *wire.Device) bool { return d.Name == string(resource.GPU) })
+	share := resource.Amount(limits.GetGpuShare())
+	if first < 0 || share == 0 {
+		return
+	}
+	card := find(offered, launch.Devices[first].Address)
+	// To the nearest, since a third is stored as a little less.
+	allowed := (card.Memory*resource.MiB(share) + resource.MiB(resource.One/2)) / resource.MiB(resource.One)
+	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
+	connected := mps.Answers && isNVIDIA(card) && env.connect(mps, offered)
+	if share == resource.One {
+		if isSlice(card) {
+			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+		}
+		return
+	}
+
+	if !env.has(jaxOldFraction) {
+		env.offer(jaxFraction, poolFraction(share, allowed))
+	}
+	env.offer(jaxPreallocate, "false")
+	env.offer(tfGrowth, "true")
+	if allowed == 0 || !isNVIDIA(card) {
+		return
+	}
+	limits.Gpu = allotv1.Enforcement_ENFORCEMENT_WATCHED
+	if connected {
+		const percent = resource.One / 100
+		env.offer(mpsThreads, strconv.Itoa(int((share+percent-1)/percent)))
+		if env.offer(mpsMemory, fmt.Sprintf("%s=%dMB", card.UUID, allowed)) {
+			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+		}
+	}
+}
+
+func find(offered []resource.Device, address string) resource.Device {
+	for _, d := range offered {
+		if d.Name == resource.GPU && d.Address == address {
+			return d
+		}
+	}
+	return resource.Device{}
+}
+
+func isSlice(card resource.Device) bool { return strings.HasPrefix(card.UUID, "MIG-") }
+func isNVIDIA(card resource.Device) bool {
+	// AMD's begin the same, and have no more dashes.
+	return isSlice(card) || strings.HasPrefix(card.UUID, "GPU-") && strings.Count(card.UUID, "-") > 1
+}
+
+// poolFraction is the part of the card that JAX may fill without going over the share.
+func poolFraction(share resource.Amount, allowed resource.MiB) string {
+	if allowed > 0 {
+		share -= share * resource.Amount(min(contextMemory, allowed/2)) / resource.Amount(allowed)
+	}
+	const step = resource.One / 10_000
+	return max(share/step*step, step).String()
+}
+
+// variables are entries of the form NAME=VALUE.
+type variables []string
+
+func (v *variables) index(name string) int {
+	return slices.IndexFunc(*v, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+}
+
+func (v *variables) has(name string) bool { return v.index(name) >= 0 }
+
+// offer sets a variable unless it is set, and reports whether it now has that value.
+func (v *variables) offer(name, value string) bool {
+	if !v.has(name) {
+		*v = append(*v, name+"="+value)
+	}
+	return (*v)[v.index(name)] == name+"="+value
+}
+
+// connect leads a task to the daemon, unless it names another. A daemon that was
+// started on some of the cards renumbers them, so they are named by UUID.
+func (v *variables) connect(mps MPS, offered []resource.Device) bool {
+	if !v.offer(mpsPipes, mps.Pipes) {
+		return false
+	}
+	if i := v.index(visible); i >= 0 {
+		cards := strings.Split(strings.TrimPrefix((*v)[i], visible+"="), ",")
+		for j, address := range cards {
+			if uuid := find(offered, address).UUID; uuid != "" {
+				cards[j] = uuid
+			}
+		}
+		(*v)[i] = visible + "=" + strings.Join(cards, ",")
+	}
+	return true
+}

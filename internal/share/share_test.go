@@ -1,0 +1,175 @@
+package share
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	enforced = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+	watched  = allotv1.Enforcement_ENFORCEMENT_WATCHED
+	advisory = allotv1.Enforcement_ENFORCEMENT_ADVISORY
+	half     = resource.One / 2
+)
+
+var offered = []resource.Device{
+	{Name: "fpga", Address: "0"},
+	{Name: resource.GPU, Address: "0", UUID: "GPU-a-0", Memory: 24576},
+	{Name: resource.GPU, Address: "1", UUID: "GPU-b-1", Memory: 40960},
+	{Name: resource.GPU, Address: "declared"},
+	{Name: resource.GPU, Address: "amd", UUID: "GPU-5e1b7c9d2a440001", Memory: 40960},
+	{Name: resource.GPU, Address: "slice", UUID: "MIG-c-2", Memory: 4864},
+}
+
+func settled(address string, share resource.Amount, env string, mps MPS) *wire.Launch {
+	launch := &wire.Launch{
+		Env: strings.Fields(env), Limits: &wire.Limits{GpuShare: int64(share)},
+		Devices: []*wire.Device{{Name: "fpga", Address: "0"}, {Name: "gpu", Address: address}},
+	}
+	Settle(launch, offered, mps)
+	return launch
+}
+
+func TestSettle(t *testing.T) {
+	const (
+		grow = " XLA_PYTHON_CLIENT_PREALLOCATE=false TF_FORCE_GPU_ALLOW_GROWTH=true"
+		jax  = " XLA_CLIENT_MEM_FRACTION=0.4875" + grow
+	)
+	daemon := MPS{Answers: true, Pipes: "/p"}
+	for _, c := range []struct {
+		name, address string
+		share         resource.Amount
+		env           string
+		mps           MPS
+		wantEnv       string
+		wantMiB       int64
+		want          allotv1.Enforcement
+	}{
+		{"a half", "1", half, "", MPS{Pipes: "/p"}, jax, 20480, watched},
+		{"a third", "0", resource.One / 3, "", MPS{}, "XLA_CLIENT_MEM_FRACTION=0.3125" + grow, 8192, watched},
+		{"less than a context", "1", resource.One / 100, "", MPS{}, "XLA_CLIENT_MEM_FRACTION=0.005" + grow, 410, watched},
+		{"a whole", "1", resource.One, "", MPS{}, "", 40960, advisory},
+		{"a whole slice", "slice", resource.One, "", MPS{}, "", 4864, enforced},
+		{"declared", "declared", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.5" + grow, 0, advisory},
+		{"AMD", "amd", half, "", daemon, jax, 20480, advisory},
+		{
+			"the user's own", "1", half, "XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false", MPS{},
+			"XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false XLA_PYTHON_CLIENT_PREALLOCATE=false", 20480, watched,
+		},
+		{
+			"MPS", "1", half, "CUDA_VISIBLE_DEVICES=0,1", daemon,
+			"CUDA_VISIBLE_DEVICES=GPU-a-0,GPU-b-1 CUDA_MPS_PIPE_DIRECTORY=/p" + jax + " CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=GPU-b-1=20480MB", 20480, enforced,
+		},
+		{"a whole under MPS", "1", resource.One, "CUDA_VISIBLE_DEVICES=1", daemon, "CUDA_VISIBLE_DEVICES=GPU-b-1 CUDA_MPS_PIPE_DIRECTORY=/p", 40960, advisory},
+		{"another daemon", "1", half, "CUDA_MPS_PIPE_DIRECTORY=/q", daemon, "CUDA_MPS_PIPE_DIRECTORY=/q" + jax, 20480, watched},
+		{
+			"the user's own MPS limit", "1", half, "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=40G", daemon,
+			"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=40G CUDA_MPS_PIPE_DIRECTORY=/p" + jax + " CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50", 20480, watched,
+		},
+	} {
+		launch := settled(c.address, c.share, c.env, c.mps)
+		if diff := cmp.Diff(strings.Fields(c.wantEnv), launch.Env); diff != "" || launch.Limits.Gpu != c.want || launch.Limits.GpuMemoryMib != c.wantMiB {
+			t.Errorf("%s: got %v, and variables (-want +got):\n%s", c.name, launch.Limits, diff)
+		}
+	}
+	Settle(&wire.Launch{Devices: []*wire.Device{{Name: "gpu", Address: "1"}}}, offered, daemon) // an older server sends no limits
+}
+
+func TestProbeMPS(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("PATH", dir)
+	t.Setenv(mpsPipes, "/pipes")
+	if mps := ProbeMPS(t.Context()); mps.Answers {
+		t.Error("a missing program answers")
+	}
+	for script, want := range map[string]bool{
+		`read command; [ $command = get_default_active_thread_percentage ] && echo 100.0`: true,
+		`echo "Cannot find MPS control daemon process" >&2; exit 1`:                       false,
+	} {
+		if err := os.WriteFile(filepath.Join(dir, mpsControl), []byte("#!/bin/sh\n"+script), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if mps := ProbeMPS(t.Context()); mps != (MPS{want, "/pipes"}) {
+			t.Errorf("%s: got %+v", script, mps)
+		}
+	}
+}
+
+const (
+	own, neighbour = 1, 2
+	stranger       = 77 // a pid that is known to be no task's
+)
+
+// follow gives a watch one look at card 1 each second, and says when it warned and ended.
+func follow(share resource.Amount, looks ...[]device.Process) (warned []int, ended int, use *allotv1.Use) {
+	w, use := NewWatch(settled("1", share, "", MPS{})), new(allotv1.Use)
+	elsewhere := device.Card{Device: offered[1], Processes: []device.Process{{Attempt: own, Memory: 24000}}}
+	for second, processes := range looks {
+		card := device.Card{Device: offered[2], Utilisation: 10 * second, Processes: processes}
+		known := func(pid int) bool { return pid == stranger }
+		warning, ending := w.Observe([]*wire.GPUReading{Read(&card, own, known), Read(&elsewhere, own, known)}, time.Duration(second)*time.Second)
+		if warning != "" {
+			warned = append(warned, second)
+		}
+		if ending != "" && ended == 0 {
+			ended = second
+		}
+	}
+	w.Report(use, time.Duration(len(looks))*time.Second)
+	return warned, ended, use
+}
+
+func TestWatch(t *testing.T) {
+	type look = []device.Process
+	var (
+		exact   = look{{Attempt: own, Memory: 20480}}
+		over    = look{{Attempt: own, Memory: 15000}, {Attempt: own, Memory: 15000}}
+		crowded = look{{Attempt: own, Memory: 100}, {Attempt: neighbour, Memory: 30000}, {PID: stranger, Memory: 9000}}
+		foreign = look{{PID: stranger, Memory: 39000}}
+		outside = look{{PID: 4242, Memory: 39000}}
+		unknown = look{{Attempt: own, Memory: device.Unknown}}
+	)
+	long := func(l look) []look { return []look{l, l, l, l, l, l, l} }
+	for _, c := range []struct {
+		name    string
+		share   resource.Amount
+		looks   []look
+		warned  []int
+		ended   int
+		peak    int64
+		percent *int32
+		held    allotv1.Enforcement
+	}{
+		{"at its share", half, long(exact), nil, 0, 20480, new(int32(30)), watched},
+		{"over, in two processes", half, append([]look{nil}, long(over)...), []int{1}, 6, 30000, new(int32(40)), watched},
+		{"back in time", half, []look{over, over, over, over, exact, over, over, over, over}, []int{0}, 0, 30000, new(int32(40)), watched},
+		{"beside the greedy", half, append(long(crowded), exact), nil, 0, 20480, nil, watched},
+		{"idle beside a stranger", half, long(foreign), nil, 0, 0, nil, watched},
+		{"pids of another namespace", half, append([]look{nil}, long(outside)...), nil, 0, 0, nil, advisory},
+		{"memory not given", half, long(unknown), nil, 0, 0, new(int32(30)), advisory},
+		{"a whole card", resource.One, long(look{{Attempt: own, Memory: 41000}}), nil, 0, 41000, new(int32(30)), advisory},
+	} {
+		warned, ended, use := follow(c.share, c.looks...)
+		if !cmp.Equal(warned, c.warned) || ended != c.ended || use.PeakGpuMemoryMib != c.peak || !cmp.Equal(use.GpuPercent, c.percent) ||
+			use.Gpu != c.held || (use.Warning != "") != (warned != nil) {
+			t.Errorf("%s: warned at %v and ended at %d, with %v", c.name, warned, ended, use)
+		}
+	}
+}
+
+func TestASilentDriverIsNoWatch(t *testing.T) {
+	use := new(allotv1.Use)
+	if NewWatch(settled("1", half, "", MPS{})).Report(use, time.Hour); use.Gpu != advisory {
+		t.Errorf("got %v", use)
+	}
+}

@@ -1,0 +1,100 @@
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/cgroup"
+	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/share"
+	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/wire"
+)
+
+const mpsPause = 10 * time.Second
+
+// prepareCgroups comes before the worker has any child.
+func prepareCgroups(log *slog.Logger) {
+	parent, err := cgroup.Prepare()
+	cpus, memory := job.Advisory, job.Watched
+	if parent.WeighsCPUs() {
+		cpus = job.Enforced
+	}
+	if parent.LimitsMemory() {
+		memory = job.Enforced
+	}
+	if log = log.With("cpus", cpus, "memory", memory); err != nil {
+		log = log.With("cgroup2", err)
+	}
+	log.Info("how tasks are held to their requests")
+}
+
+// followMPS keeps n.mps current until stop is called. The first answer is in when it returns.
+func (n *node) followMPS(ctx context.Context) (stop func()) {
+	if !slices.ContainsFunc(n.claims.Capacity.Devices, func(d resource.Device) bool { return d.UUID != "" }) {
+		return func() {}
+	}
+	ctx, stop = context.WithCancel(ctx)
+	probe := func() {
+		mps := share.ProbeMPS(ctx)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if mps.Answers != n.mps.Answers && ctx.Err() == nil {
+			n.log.Info("the MPS daemon has come or gone", "answers", mps.Answers)
+		}
+		n.mps = mps
+	}
+	probe()
+	go func() {
+		for {
+			select {
+			case <-time.After(mpsPause):
+				probe()
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return stop
+}
+
+// attemptOf returns the attempt that has the process which a GPU's driver calls pid,
+// or zero. The caller holds the lock.
+func (p *pool) attemptOf(pid int) job.AttemptID {
+	if id, _ := supervise.Owner(pid); id != 0 {
+		for s := range p.live {
+			if s.id == id {
+				return s.running
+			}
+		}
+	}
+	return 0
+}
+
+// measureGPUs tells each busy supervisor what its attempt uses of each card. The
+// supervisor judges, since it knows the share even if this worker has only adopted it.
+// The caller holds the lock.
+func (n *node) measureGPUs(sample device.Sample) {
+	strangers := map[int]bool{}
+	for _, card := range sample.Cards {
+		for _, p := range card.Processes {
+			if p.Attempt == 0 {
+				_, strangers[p.PID] = supervise.Owner(p.PID)
+			}
+		}
+	}
+	for s := range n.pool.live {
+		if s.running == 0 {
+			continue
+		}
+		look := &wire.GPULook{Attempt: int64(s.running)}
+		for i := range sample.Cards {
+			look.Readings = append(look.Readings, share.Read(&sample.Cards[i], s.running, func(pid int) bool { return strangers[pid] }))
+		}
+		n.pool.send(s, &wire.Directive{Gpus: look})
+	}
+}
