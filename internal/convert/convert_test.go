@@ -133,3 +133,17 @@ func TestQueuesCountMemoryInMiB(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestUse(t *testing.T) {
+	use := job.Use{
+		CPUTime: 1, PeakMemory: 2, PeakGPUMemory: 3, GPUMemoryLimit: 4, GPUPercent: new(0),
+		CPUs: job.Advisory, Memory: job.Enforced, GPU: job.Watched, Warning: "w",
+	}
+	if diff := cmp.Diff(use, UseFromAPI(UseToAPI(use))); diff != "" {
+		t.Error(diff)
+	}
+	odd := &allotv1.Use{PeakMemoryMib: -1, GpuPercent: new(int32(900)), Gpu: 99}
+	if diff := cmp.Diff(job.Use{GPUPercent: new(100)}, UseFromAPI(odd)); diff != "" || UseToAPI(job.Use{}) != nil {
+		t.Error(diff)
+	}
+}

@@ -126,7 +126,7 @@ func TestEnvironment(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spec := &job.Spec{Environ: strings.Fields(c.submitted), Stages: []job.Stage{c.stage}}
 			attempt := &sched.AttemptRecord{Job: 1, Seat: sched.Seat{Devices: c.devices}}
-			checkEnv(t, launchToWire(attempt, &sched.Launch{Owner: queue.User{Name: "owner"}, Spec: spec}).Env, c.want)
+			checkEnv(t, launchToWire(attempt, &sched.Launch{Owner: queue.User{Name: "owner"}, Spec: spec}, false).Env, c.want)
 		})
 	}
 }
@@ -138,7 +138,7 @@ func on(node, host string, grants []resource.Grant) sched.Member {
 func launchOfRank(rank int, gang []sched.Member, command ...string) *wire.Launch {
 	stage := job.Stage{Gang: true, Roles: []job.Role{{Name: "chief", Tasks: 1, Command: command}, {Name: "worker", Tasks: len(gang) - 1, Command: command}}}
 	attempt := &sched.AttemptRecord{Ordinal: rank, Index: rank, Seat: gang[rank].Seat}
-	return launchToWire(attempt, &sched.Launch{Spec: &job.Spec{Stages: []job.Stage{stage}}, Members: gang, Port: 1234})
+	return launchToWire(attempt, &sched.Launch{Spec: &job.Spec{Stages: []job.Stage{stage}}, Members: gang, Port: 1234}, false)
 }
 
 func TestRendezvous(t *testing.T) {
