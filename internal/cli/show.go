@@ -172,6 +172,9 @@ func describeResources(resources *allotv1.Resources) string {
 	for _, name := range slices.Sorted(maps.Keys(resources.GetDevices())) {
 		parts = append(parts, name+"="+resources.GetDevices()[name])
 	}
+	if memory := resource.MiB(resources.GetGpuMemoryMib()); memory > 0 {
+		parts = append(parts, "gpu_memory="+memory.String())
+	}
 	return strings.Join(parts, " ")
 }
 

@@ -308,8 +308,8 @@ var jobMistakes = []struct {
 	{"command: [a]\nresources: {gpu: NaN, cpus: -1, fpga: }", []string{
 		`job.yaml:2: gpu: "NaN" is not an amount`, `job.yaml:2: cpus: "-1" is not an amount`, "job.yaml:2: fpga has no value",
 	}},
-	{"command: [a]\nsnapshot: maybe\non-disconnect: halt\nresources: {gpu_memory: 4Gi}", []string{
-		"job.yaml:2: snapshot", `job.yaml:3: on_disconnect: "halt" is neither continue nor stop`, "job.yaml:4: gpu_memory is not available",
+	{"command: [a]\nsnapshot: maybe\non-disconnect: halt\nresources: {gpu_memory: 4}", []string{
+		"job.yaml:2: snapshot", `job.yaml:3: on_disconnect: "halt" is neither continue nor stop`, "job.yaml:4: gpu_memory: ",
 	}},
 	{"command: [a]\nclean_env: true\nClean-Env: true", []string{"job.yaml:3: Clean-Env is given twice: it is on line 2 too"}},
 	{"command: [a]\nresources: {gpu: 1, gpus: 2}", []string{"job.yaml:2: gpus is given twice"}},
@@ -393,7 +393,7 @@ func TestMistakesInFlags(t *testing.T) {
 		"--matrix x=1 --matrix x=2 a":  "--matrix: x is given twice",
 		"--matrix x=1 --tasks 2 a":     "--matrix: tasks and matrix each say",
 		"--env A a":                    `invalid argument "A" for "--env" flag: write NAME=VALUE`,
-		"--gpu-memory 4Gi a":           "--gpu-memory is not available in this version",
+		"--gpu-memory 4Gi --gpu .5 a":  "gpu=0.5 and gpu_memory=4Gi each say how much",
 		"--gang --tasks 10001 a":       "--gang: a gang of 10001 members is more than the limit",
 		"--backfill --preemptible=0 a": "--backfill: backfill work may be evicted",
 	} {

@@ -121,7 +121,7 @@ func newJobGrammar() jobGrammar {
 		}
 	}
 	base := newKeySet().refusing("belongs under resources, as in resources: {cpus: 2, memory: 4Gi, gpu: 1}",
-		"cpu", "cpus", "memory", "gpu", "gpus").refusing(notAvailable, unavailableKeys...)
+		"cpu", "cpus", "memory", "gpu", "gpus", gpuMemoryKey).refusing(notAvailable, unavailableKeys...)
 	stage := base.refusing("is the whole job's: move it to the top", all...)
 	return jobGrammar{
 		top:   base.with(slices.Concat(all, []string{"stages"})...),

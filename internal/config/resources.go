@@ -2,18 +2,25 @@ package config
 
 import "github.com/allot/allot/internal/resource"
 
-// resources returns the entries of a mapping of resources, each under its resource.Name.
+// gpuMemoryKey stands among resources, but names no device.
+const gpuMemoryKey = "gpu_memory"
+
+// resources returns the entries of a mapping of resources, each under its resource.Name or gpuMemoryKey.
 func (v value) resources() []value {
 	entries := v.entriesBy(func(key string) string {
+		if foldKey(key) == foldKey(gpuMemoryKey) {
+			return gpuMemoryKey
+		}
 		name, _ := resource.ParseName(key)
 		return string(name)
 	})
 	valid := entries[:0]
 	for _, entry := range entries {
 		name, err := resource.ParseTypedName(entry.key)
+		if foldKey(entry.key) == foldKey(gpuMemoryKey) {
+			name, err = gpuMemoryKey, nil
+		}
 		switch {
-		case foldKey(entry.key) == "gpumemory":
-			entry.failf("%s %s", entry.key, notAvailable)
 		case foldKey(entry.key) == "gpumodel":
 			entry.failf("%s belongs beside resources, not under it", entry.key)
 		case err != nil:
@@ -41,6 +48,8 @@ func readRequest(request resource.Request, v value) resource.Request {
 			request.ChoseOneCPU = request.CPUs == resource.One
 		case resource.Memory:
 			request.Memory = parsed(entry, resource.ParseMiB)
+		case gpuMemoryKey:
+			request.GPUMemory = parsed(entry, resource.ParseMiB)
 		default:
 			amount := parsed(entry, resource.ParseAmount)
 			if amount != 0 {

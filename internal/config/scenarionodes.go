@@ -40,15 +40,15 @@ type ScenarioNode struct {
 // stay is when a node is there.
 type stay struct{ at, until time.Duration }
 
-var nodeKeys = newKeySet("name", "count", "resources", "gpu_model", "labels", "partition", "at", "until").
-	refusing("belongs under resources, as in resources: {cpus: 64, gpu: 8}", "cpu", "cpus", "memory", "gpu", "gpus").
-	refusing(notAvailable, "gpu_memory")
+var nodeKeys = newKeySet("name", "count", "resources", "gpu_model", gpuMemoryKey, "labels", "partition", "at", "until").
+	refusing("belongs under resources, as in resources: {cpus: 64, gpu: 8}", "cpu", "cpus", "memory", "gpu", "gpus")
 
 // readNodes adds the node, or the count of them, that given describes.
 func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 	node := ScenarioNode{Until: Never, AmpleCPUs: true, AmpleMemory: true}
 	node.Name, node.Capacity = defaultName, resource.Capacity{CPUs: ampleCPUs, Memory: ampleMemory}
 	count, model, before := 1, "", at.src.failures
+	var gpuMemory resource.MiB
 	for _, field := range given {
 		switch field.key {
 		case "name":
@@ -59,6 +59,8 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 			node.readCapacity(field)
 		case "gpu_model":
 			model = field.word()
+		case gpuMemoryKey:
+			gpuMemory = parsed(field, resource.ParseMiB)
 		case "labels":
 			node.Labels = mergeTexts(nil, field)
 		case "partition":
@@ -74,7 +76,7 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 	}
 	for i, d := range node.Capacity.Devices {
 		if d.Name == resource.GPU {
-			node.Capacity.Devices[i].Model = model
+			node.Capacity.Devices[i].Model, node.Capacity.Devices[i].Memory = model, gpuMemory
 		}
 	}
 	for i := range count {
@@ -96,6 +98,8 @@ func (n *ScenarioNode) readCapacity(v value) {
 			n.Capacity.CPUs, n.AmpleCPUs = parsed(entry, resource.ParseAmount), false
 		case resource.Memory:
 			n.Capacity.Memory, n.AmpleMemory = parsed(entry, resource.ParseMiB), false
+		case gpuMemoryKey:
+			entry.failf("a node's %s belongs beside resources, not under it", entry.key)
 		default:
 			if len(n.Capacity.Devices) <= resource.MaxNodeDevices { // else Validate refuses it
 				n.Capacity.Devices = append(n.Capacity.Devices, readDevices(name, entry)...)

@@ -78,14 +78,15 @@ func hash(text string) uint64 {
 func (cs *classes) admit(n *Node) {
 	n.kind = hash(fmt.Sprintf("%q%q%q%d", n.Labels, n.Users, n.Pool, n.Until.UnixNano()))
 	for _, at := range slices.Backward(n.gpus) {
-		model := n.Capacity.Devices[at].Model
+		gpu := n.Capacity.Devices[at]
+		model := gpu.Model
 		if !slices.Contains(cs.models, model) && len(cs.models) < maxModels {
 			cs.models, cs.free = append(cs.models, model), append(cs.free, 0)
 		}
 		if n.model = slices.Index(cs.models, model); n.model < 0 {
 			n.model = maxModels - 1
 		}
-		n.gpuKinds = append(n.gpuKinds, hash(model+" "+n.Capacity.Devices[at].Memory.String()))
+		n.gpuKinds = append(n.gpuKinds, hash(fmt.Sprintf("%q%d%t", model, gpu.Memory, gpu.IsSlice())))
 	}
 	slices.Reverse(n.gpuKinds)
 }

@@ -20,6 +20,9 @@ type Constraints struct {
 	User  string
 	Pools []string      // those whose workers will do
 	Lasts time.Duration // how long a node must still be there
+	// SparesSlices keeps a task of several GPUs off MIG slices. Where there are none, leave
+	// it unset, so that such tasks share an index with the rest.
+	SparesSlices bool
 }
 
 // String returns the labels and models in words, or nothing if there are none.
@@ -47,6 +50,7 @@ func newFilter(constraints Constraints, request resource.Request) filter {
 	for _, d := range request.Devices {
 		f.devices = append(f.devices, d.Name)
 	}
+	f.SparesSlices = f.SparesSlices && request.Device(resource.GPU) > resource.One
 	if request.Device(resource.GPU) == 0 {
 		f.GPUModels = nil // a gang's role without GPUs may run anywhere
 	}
@@ -58,8 +62,8 @@ func (c Constraints) AppendKey(key []byte) []byte {
 	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
 		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
 	}
-	if len(c.Pools) > 0 || c.Lasts > 0 {
-		key = fmt.Appendf(key, "%q%d", c.Pools, c.Lasts)
+	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices {
+		key = fmt.Appendf(key, "%q%d%t", c.Pools, c.Lasts, c.SparesSlices)
 	}
 	return append(append(key, 0), c.User...)
 }
@@ -86,7 +90,7 @@ func (f filter) match(n *Node) ([][]int, bool) {
 	usable := make([][]int, len(f.devices))
 	for i, name := range f.devices {
 		for _, at := range n.positions[name] {
-			if name != resource.GPU || f.AllowsGPU(n.Capacity.Devices[at], f.gpuMemory) {
+			if d := &n.Capacity.Devices[at]; name != resource.GPU || f.AllowsGPU(*d, f.gpuMemory) && (!f.SparesSlices || !d.IsSlice()) {
 				usable[i] = append(usable[i], at)
 			}
 		}

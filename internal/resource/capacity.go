@@ -42,6 +42,11 @@ type Device struct {
 	UUID    string // empty if unknown
 }
 
+// IsSlice reports whether d is a MIG slice, of which CUDA shows a process only one.
+func (d Device) IsSlice() bool {
+	return strings.HasPrefix(d.UUID, "MIG-") || strings.HasPrefix(d.Address, "MIG-")
+}
+
 // Whole returns a grant of all of d.
 func (d Device) Whole() Grant { return Grant{d.Name, d.Address, One, d.UUID} }
 

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -39,13 +40,37 @@ func (s *Scheduler) resume(n *node) {
 // Remove forgets a node at once. Its attempts are lost.
 func (s *Scheduler) Remove(name string) {
 	if n := s.nodes[name]; n != nil {
-		s.takeDown(n, fmt.Sprintf("node %s has left", name))
-		s.timers.stop(&n.aside)
-		n.leavePartition()
-		delete(s.nodes, name)
-		n.Deleted = true
-		s.changes.nodes.put(name, &n.NodeRecord)
+		s.remove(n, fmt.Sprintf("node %s has left", name))
 	}
+}
+
+// Reclaim is Remove for a node that its engine has taken away, and reports whether it
+// is gone. An attempt that must never overlap its replacement keeps the node until its
+// lease ends, since an engine may give up a worker that still runs: ask again then.
+func (s *Scheduler) Reclaim(name, note string) (gone bool) {
+	n := s.nodes[name]
+	if n == nil {
+		return true
+	}
+	exclusive := func(a *attempt) bool { return a.stage.spec.StopOnDisconnect }
+	if !slices.ContainsFunc(n.attempts, exclusive) {
+		s.remove(n, note)
+		return true
+	}
+	if !n.Drained {
+		s.restate(n, func() { n.Drained, n.Note = true, note })
+	}
+	s.lose(slices.DeleteFunc(n.attemptsByID(), exclusive), note)
+	return false
+}
+
+func (s *Scheduler) remove(n *node, note string) {
+	s.takeDown(n, note)
+	s.timers.stop(&n.aside)
+	n.leavePartition()
+	delete(s.nodes, n.Name)
+	n.Deleted = true
+	s.changes.nodes.put(n.Name, &n.NodeRecord)
 }
 
 func (s *Scheduler) knownNode(name string) (*node, error) {

@@ -62,8 +62,7 @@ func (s *Scheduler) installPools() {
 		pl := &pool{Pool: settings, Supply: supplies[settings.Name], partition: p, firstSeq: int64(i+1) * standInSeq, sample: place.NewCluster(place.RoundRobin)}
 		s.pools, p.pools = append(s.pools, pl), append(p.pools, pl)
 		s.nameUsers(pl.Users)
-		p.noteCards(pl.Worker)
-		p.mortal = p.mortal || pl.Lifetime > 0
+		p.note(pl.Worker, pl.Lifetime > 0)
 		p.resize(pl.Worker.Vector(), pl.MaxWorkers)
 		pl.sample.Add(pl.offer(idealTime), 1).SetOpen(true)
 		for _, n := range p.nodes {

@@ -41,7 +41,7 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 
 // stageNeed returns what one start of a stage must place in p, given its time limit.
 func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
-	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels}}
+	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}}
 	if s.namedUsers[user.Name] {
 		need.User = user.Name // all others may use the same nodes, and so share their shapes
 	}

@@ -177,6 +177,9 @@ func describeFilter(constraints place.Constraints, request resource.Request, off
 		} else if d.Name != resource.GPU || len(constraints.GPUModels) == 0 {
 			parts = append(parts, "any "+d.Name.Noun())
 		}
+		if d.Name == resource.GPU && d.Count() > 1 && constraints.SparesSlices {
+			parts = append(parts, "a GPU that is no MIG slice, of which a task can use only one")
+		}
 	}
 	if constraints.Lasts > 0 {
 		parts = append(parts, "a life that covers the time limit of "+job.FormatDuration(constraints.Lasts))

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
@@ -17,6 +18,7 @@ type NodeStatus struct {
 	Connected  bool
 	Note       string // why it is drained or set aside
 	Attempts   int
+	IdleSince  time.Time // zero while it has attempts
 	FreeCPUs   resource.Amount
 	FreeMemory resource.MiB
 	Devices    []DeviceStatus // parallel to Capacity.Devices
@@ -68,6 +70,9 @@ func (n *node) status() NodeStatus {
 		FreeCPUs: n.books.FreeCPUs(), FreeMemory: n.books.FreeMemory(),
 	}
 	attempts := n.attemptsByID()
+	if len(attempts) == 0 {
+		status.IdleSince = n.idleSince
+	}
 	for at, device := range n.Capacity.Devices {
 		state := n.device(at)
 		d := DeviceStatus{Device: device, Free: n.books.FreeOf(at), Foreign: state.foreign, Holder: state.holder}

@@ -12,6 +12,7 @@ import (
 // told apart by no more than that, so that as many as can share a shape.
 type variety struct {
 	cards  []resource.Device // each model and size of GPU
+	sliced bool              // some GPU is a MIG slice
 	mortal bool              // some node is there only until a set time
 }
 
@@ -19,13 +20,14 @@ type variety struct {
 func (s *Scheduler) acquaint(offer NodeSpec) {
 	p := s.partition(offer.Partition)
 	users := s.nameUsers(offer.Users)
-	newCard, newlyMortal := p.noteCards(offer.Capacity), !p.mortal && !offer.Until.IsZero()
-	if len(users) == 0 && !newCard && !newlyMortal {
+	was := p.variety
+	p.note(offer.Capacity, !offer.Until.IsZero())
+	newCard, forAll := len(p.cards) > len(was.cards), p.sliced != was.sliced || p.mortal != was.mortal
+	if len(users) == 0 && !newCard && !forAll {
 		return
 	}
-	p.mortal = p.mortal || newlyMortal
 	s.rebind(slices.DeleteFunc(s.liveJobs(), func(j *jobState) bool {
-		return !newlyMortal && !slices.Contains(users, j.Owner.Name) && (!newCard || !slices.ContainsFunc(j.stages, (*stage).byGPUMemory))
+		return !forAll && !slices.Contains(users, j.Owner.Name) && (!newCard || !slices.ContainsFunc(j.stages, (*stage).byGPUMemory))
 	}), func() {})
 }
 
@@ -39,15 +41,15 @@ func (s *Scheduler) nameUsers(users []string) (fresh []string) {
 	return fresh
 }
 
-// noteCards reports whether any of the GPUs is of a new kind.
-func (v *variety) noteCards(capacity resource.Capacity) (fresh bool) {
+func (v *variety) note(capacity resource.Capacity, mortal bool) {
+	v.mortal = v.mortal || mortal
 	for _, d := range capacity.Devices {
 		card := resource.Device{Model: d.Model, Memory: d.Memory}
 		if d.Name == resource.GPU && d.Memory > 0 && !slices.Contains(v.cards, card) {
-			v.cards, fresh = append(v.cards, card), true
+			v.cards = append(v.cards, card)
 		}
+		v.sliced = v.sliced || d.IsSlice()
 	}
-	return fresh
 }
 
 // part returns a role's part of a need. Until a task that asks by GPU memory has its

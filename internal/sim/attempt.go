@@ -106,7 +106,7 @@ func (s *simulation) start(record sched.AttemptRecord) {
 	for rank := record.Ordinal; rank >= roles[role].Tasks; role++ {
 		rank -= roles[role].Tasks
 	}
-	started := attempt{node: s.nodes[record.Node], request: roles[role].Resources, row: len(s.result.Attempts)}
+	started := attempt{node: s.nodes[record.Node], request: *roles[role].Resources.Granted(record.Devices), row: len(s.result.Attempts)}
 	s.running[record.ID] = started
 	s.usage.use(started.node, started.request, +1)
 	s.result.Summary.Attempts[job.OutcomeRunning]++
