@@ -19,7 +19,6 @@ const (
 	manyValues          // a list
 	pairs               // a mapping, from KEY=VALUE; the last one given for a key wins
 	axes                // a mapping of lists, from KEY=A,B
-	unavailable
 )
 
 // keyFlag is a pflag.Value that keeps the texts given to it.
@@ -39,7 +38,7 @@ type keyFlags []*keyFlag
 func (k *keyFlags) bind(set *pflag.FlagSet, flag keyFlag, help string) *pflag.Flag {
 	*k = append(*k, &flag)
 	bound := set.VarPF(&flag, flag.name, flag.shorthand, help)
-	if flag.form == onOff || flag.form == unavailable {
+	if flag.form == onOff {
 		bound.NoOptDefVal = "true"
 	}
 	return bound
@@ -51,8 +50,6 @@ func (k keyFlags) fields(src *source) fields {
 	for _, flag := range k {
 		switch {
 		case len(flag.texts) == 0:
-		case flag.form == unavailable:
-			src.record(0, "--"+flag.name+" "+notAvailable)
 		default:
 			given = append(given, value{src: src, node: flag.node(), key: flag.key, flag: "--" + flag.name})
 		}

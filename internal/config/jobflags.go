@@ -31,9 +31,6 @@ func BindJobFlags(set *pflag.FlagSet) *JobFlags {
 			f.flags.bind(set, keyFlag{name: flagName(key.name), key: key.name, form: key.form}, key.help)
 		}
 	}
-	for _, key := range unavailableKeys {
-		f.flags.bind(set, keyFlag{name: flagName(key), form: unavailable}, "").Hidden = true
-	}
 	return f
 }
 

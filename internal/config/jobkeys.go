@@ -95,8 +95,7 @@ var jobKeys = []jobKey{
 var (
 	jobKeysByName = indexJobKeys()
 
-	sweepKeys       = []string{"tasks", "array", "matrix", "each_line"}
-	unavailableKeys = []string{"gpu_memory"}
+	sweepKeys = []string{"tasks", "array", "matrix", "each_line"}
 )
 
 func indexJobKeys() map[string]jobKey {
@@ -121,7 +120,7 @@ func newJobGrammar() jobGrammar {
 		}
 	}
 	base := newKeySet().refusing("belongs under resources, as in resources: {cpus: 2, memory: 4Gi, gpu: 1}",
-		"cpu", "cpus", "memory", "gpu", "gpus", gpuMemoryKey).refusing(notAvailable, unavailableKeys...)
+		"cpu", "cpus", "memory", "gpu", "gpus", gpuMemoryKey)
 	stage := base.refusing("is the whole job's: move it to the top", all...)
 	return jobGrammar{
 		top:   base.with(slices.Concat(all, []string{"stages"})...),
