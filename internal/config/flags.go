@@ -48,9 +48,7 @@ func (k *keyFlags) bind(set *pflag.FlagSet, flag keyFlag, help string) *pflag.Fl
 func (k keyFlags) fields(src *source) fields {
 	var given fields
 	for _, flag := range k {
-		switch {
-		case len(flag.texts) == 0:
-		default:
+		if len(flag.texts) > 0 {
 			given = append(given, value{src: src, node: flag.node(), key: flag.key, flag: "--" + flag.name})
 		}
 	}

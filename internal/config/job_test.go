@@ -393,7 +393,7 @@ func TestMistakesInFlags(t *testing.T) {
 		"--matrix x=1 --matrix x=2 a":  "--matrix: x is given twice",
 		"--matrix x=1 --tasks 2 a":     "--matrix: tasks and matrix each say",
 		"--env A a":                    `invalid argument "A" for "--env" flag: write NAME=VALUE`,
-		"--gpu-memory 4Gi --gpu .5 a":  "gpu=0.5 and gpu_memory=4Gi each say how much",
+		"--gpu-memory 4Gi --gpu .5 a":  "--gpu-memory: gpu=0.5 and gpu_memory=4Gi each say how much",
 		"--gang --tasks 10001 a":       "--gang: a gang of 10001 members is more than the limit",
 		"--backfill --preemptible=0 a": "--backfill: backfill work may be evicted",
 	} {
