@@ -29,7 +29,8 @@ type Client struct {
 	// the last one's error.
 	OnOutage func(ctx context.Context, try int, cause error)
 
-	route *route
+	route       *route
+	attachments allotv1.AttachServiceClient
 }
 
 // New returns a client, which connects when it is first used.
@@ -40,6 +41,7 @@ func New(address Address) *Client {
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
 	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)
 	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, repeating)
+	c.attachments = allotv1.NewAttachServiceClient(c.route, baseURL, repeating)
 	return c
 }
 

@@ -78,13 +78,21 @@ func (c *Client) lost(ctx context.Context, err error) bool {
 
 // pause waits before the given try, and reports false if ctx ended first.
 func (c *Client) pause(ctx context.Context, try int, cause error) bool {
-	select {
-	case <-ctx.Done():
+	if !sleep(ctx, try) {
 		return false
-	case <-time.After(min(firstPause<<min(try-1, 10), maxPause)):
 	}
 	if c.OnOutage != nil && !busy(cause) {
 		c.OnOutage(ctx, try, cause)
 	}
 	return true
+}
+
+// sleep is pause without OnOutage.
+func sleep(ctx context.Context, try int) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(min(firstPause<<min(try-1, 10), maxPause)):
+		return true
+	}
 }

@@ -14,6 +14,7 @@ import (
 func (c *Client) Watch(ctx context.Context, request *allotv1.WatchJobRequest, handle func(*allotv1.WatchJobResponse) error) error {
 	request = proto.CloneOf(request)
 	cursor := &allotv1.Cursor{Offsets: map[int64]int64{}}
+	proto.Merge(cursor, request.GetCursor())
 	for try := 1; ; try++ {
 		stream, err := c.WatchJob(ctx, request)
 		if err == nil {

@@ -38,18 +38,20 @@ type Server struct {
 	SnapshotDir   string // empty for a folder in LogDir or the home
 	SnapshotLimit int64  // the bytes of one snapshot
 
+	DetachedLimit time.Duration // how long an interactive job runs with nobody attached
+
 	Warnings []string
 }
 
 var (
 	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
-		"snapshot_dir", "snapshot_limit", "placement", "lease", "hold_after").with(queueTreeKeys...).with("queue_file").refusing(notAvailable, "pools")
+		"snapshot_dir", "snapshot_limit", "placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file").refusing(notAvailable, "pools")
 	tlsKeys = newKeySet("cert", "key")
 )
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
-	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, LogBudget: 20 << 30, SnapshotLimit: snapshot.DefaultLimit}
+	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, LogBudget: 20 << 30, DetachedLimit: 10 * time.Minute, SnapshotLimit: snapshot.DefaultLimit}
 }
 
 // LoadServer reads a server file.
@@ -87,6 +89,8 @@ func readServer(top fields) Server {
 			server.Sched.Lease = parsed(field, parseLease)
 		case "hold_after":
 			server.Sched.HoldAfter = parsed(field, ParseHoldAfter)
+		case "detached_limit":
+			server.DetachedLimit = parsed(field, parseDetachedLimit)
 		case "log_limit":
 			server.LogLimit = parsed(field, parseLogSize)
 		case "log_budget":
@@ -182,6 +186,14 @@ func parseLease(text string) (time.Duration, error) {
 		return 0, errors.New("a lease of 0 would lose a node's attempts whenever its worker reconnects")
 	}
 	return lease, err
+}
+
+func parseDetachedLimit(text string) (time.Duration, error) {
+	limit, err := job.ParseDuration(text)
+	if err == nil && limit < time.Second {
+		return 0, errors.New("the least is 1s")
+	}
+	return limit, err
 }
 
 func parseLogSize(text string) (int64, error) {

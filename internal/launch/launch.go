@@ -49,6 +49,8 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 		Output:           expand(stage.Output),
 		Umask:            launch.Spec.Umask,
 		StopOnDisconnect: stage.StopOnDisconnect,
+		Stdin:            stage.Interactive(),
+		Terminal:         stage.Terminal,
 		Limits:           limitsToWire(role.Resources, attempt.Devices),
 	}
 	for _, arg := range role.Command {

@@ -72,6 +72,7 @@ func (s *Server) services() map[string]http.Handler {
 	services := map[string]http.Handler{}
 	mount := func(path string, handler http.Handler) { services[path] = handler }
 	mount(allotv1.NewAllotServiceHandler(api{s}, options))
+	mount(allotv1.NewAttachServiceHandler(attachService{s}, options))
 	mount(allotv1.NewNodeServiceHandler(nodeService{s}, options))
 	mount(allotv1.NewTokenServiceHandler(tokenService{s}, options))
 	mount(allotv1.NewSnapshotServiceHandler(snapshotService{s}, options))
@@ -146,7 +147,9 @@ func (s *Server) admit(next http.Handler, limits limits) http.Handler {
 			return
 		}
 		_ = control.SetReadDeadline(time.Now().Add(limits.stall))
-		r.Body = http.MaxBytesReader(w, r.Body, rule.call.bodyBytes)
+		if rule.call != attachments {
+			r.Body = http.MaxBytesReader(w, r.Body, rule.call.bodyBytes)
+		}
 		impatient := &impatientWriter{ResponseWriter: w, control: control, stall: limits.stall}
 		defer impatient.hurryAfter(ctx)()
 		next.ServeHTTP(impatient, r)

@@ -14,14 +14,15 @@ import (
 // streams cannot keep them from cancelling a job.
 type callClass struct {
 	name      string
-	bodyBytes int64 // of a request or, in a session, of each message
+	bodyBytes int64 // of a request or, in a session or an attachment, of each message
 	atOnce    int64 // for one caller
 }
 
 var (
 	calls       = callClass{"calls", 16 << 10, 128}
-	submissions = callClass{"submissions", 64 << 20, 128} // with room for the largest job file and its each_line file
-	streams     = callClass{"streams", 1 << 20, 512}      // with room for a cursor
+	submissions = callClass{"submissions", 64 << 20, 128}           // with room for the largest job file and its each_line file
+	streams     = callClass{"streams", 1 << 20, 512}                // with room for a cursor
+	attachments = callClass{"shells and connections", 1 << 20, 200} // with room for a command, and on one connection
 	sessions    = callClass{"sessions", 8 << 20, 20_000}
 )
 

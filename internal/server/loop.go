@@ -26,9 +26,10 @@ type loop struct {
 	ended  chan struct{} // closed when run returns; err is then set
 	err    error
 
-	// These two are safe for any goroutine.
-	live     *liveAttempts
-	watchers *watchers
+	// These are safe for any goroutine.
+	live       *liveAttempts
+	watchers   *watchers
+	attendance *attendance
 
 	engine *engine.Engine
 	core   *sched.Scheduler // the engine's
@@ -56,12 +57,13 @@ func newLoop(st *store.Store, config sched.Config, log *slog.Logger) (*loop, err
 		live.update(snapshot.Jobs[i].Attempts)
 	}
 	l := &loop{
-		inputs:   make(chan *input, maxBatch),
-		ended:    make(chan struct{}),
-		live:     live,
-		watchers: newWatchers(),
-		store:    st,
-		log:      log,
+		inputs:     make(chan *input, maxBatch),
+		ended:      make(chan struct{}),
+		live:       live,
+		watchers:   newWatchers(),
+		attendance: newAttendance(snapshot),
+		store:      st,
+		log:        log,
 	}
 	l.engine = engine.New(engineStore{l}, config, wallTime(), snapshot)
 	l.core = l.engine.Core
@@ -197,6 +199,7 @@ func (l *loop) save(ready *sched.Ready) error {
 	if err := l.store.Save(ready); err != nil {
 		return err
 	}
+	l.attendance.notice(ready)
 	l.live.update(ready.Attempts)
 	return nil
 }

@@ -47,6 +47,9 @@ var rules = map[string]rule{
 	allotv1.AllotServiceReloadProcedure:       {admins, calls},
 	allotv1.AllotServiceShutdownProcedure:     {admins, calls},
 
+	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see admitOpening
+	allotv1.AttachServiceRejoinProcedure: {owners, calls},
+
 	allotv1.NodeServiceDrainNodeProcedure:  {admins, calls},
 	allotv1.NodeServiceResumeNodeProcedure: {admins, calls},
 	allotv1.NodeServiceRemoveNodeProcedure: {admins, calls},

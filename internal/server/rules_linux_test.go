@@ -49,6 +49,8 @@ var permitted = map[protoreflect.Name]map[string][]string{
 	"CancelJob":        {`{"job": 1}`: controllers, `{"job": 1, "task": {}}`: controllers},
 	"RetryJob":         {`{"job": 1}`: controllers},
 	"UpdateJob":        {`{"job": 1, "paused": false}`: controllers},
+	"Attach":           {`{"job": 1}`: append([]string{"owner"}, administrators...)},
+	"Rejoin":           {`{"job": 1}`: controllers},
 	"ListNodes":        {`{}`: anyUser},
 	"ListQueues":       {`{}`: anyUser},
 	"GetServer":        {`{}`: anyUser},

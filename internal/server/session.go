@@ -14,6 +14,7 @@ import (
 
 	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/version"
 	"github.com/allot/allot/internal/wire"
 )
@@ -32,6 +33,9 @@ type session struct {
 	stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
 	cancel context.CancelCauseFunc
 	lease  time.Duration
+
+	tunnels    *tunnel.Mux
+	hasTunnels bool // its worker has; set before it joins
 
 	output    *outputWriter
 	filled    signal // there is something to send
@@ -53,6 +57,7 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 		cancel:    cancel,
 		lease:     w.settings.Load().Sched.Lease,
 		output:    newOutputWriter(w.Server),
+		tunnels:   tunnel.NewMux(),
 		filled:    newSignal(),
 		heard:     newSignal(),
 		lastHeard: time.Now(),
@@ -126,6 +131,7 @@ func (s *session) open(ctx context.Context) error {
 	if message, err = s.receive(); err != nil {
 		return err
 	}
+	s.hasTunnels = message.GetJoin().GetTunnels()
 	var replaced *session
 	err = s.server.loop.change(ctx, func(l *loop) (err error) {
 		replaced, err = l.join(s, message.Join)
@@ -161,22 +167,27 @@ func (s *session) speak(ctx context.Context) error {
 			if err := s.Send(s.stream.Send); err != nil {
 				return err
 			}
+		case <-s.tunnels.Due():
+			if err := s.stream.Send(&wire.ServerMessage{Packets: s.tunnels.Take()}); err != nil {
+				return err
+			}
 		case <-ctx.Done():
 			return s.Send(s.stream.Send)
 		}
 	}
 }
 
-// listen stores the worker's output itself, and passes all else to the loop.
+// listen stores the worker's output and delivers its packets itself, and passes all else to the loop.
 func (s *session) listen(ctx context.Context) error {
 	for queued := 0; ctx.Err() == nil; {
 		message, err := s.receive()
 		if err != nil {
 			return err
 		}
+		s.tunnels.Deliver(message.Packets, nil)
 		s.output.write(s.Node, message.Output)
 		s.server.loop.live.measured(s.Node, message.Uses)
-		message.Output, message.Uses = nil, nil
+		message.Output, message.Uses, message.Packets = nil, nil, nil
 		for _, result := range message.Results {
 			s.output.finish(result)
 		}
@@ -201,6 +212,7 @@ func (s *session) listen(ctx context.Context) error {
 }
 
 func (s *session) leave(ctx context.Context, cause error) {
+	s.tunnels.Close()
 	s.output.close()
 	close(s.released)
 	if s.Session == nil {

@@ -54,6 +54,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.enforceRetention(ctx) })
 	chores.Go(func() { s.enforceLogBudget(ctx) })
 	chores.Go(func() { s.sweepSnapshots(ctx) })
+	chores.Go(func() { s.endDeserted(ctx) })
 	return s.loop.run(ctx)
 }
 
