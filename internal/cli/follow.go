@@ -32,6 +32,9 @@ type follower struct {
 	console    *console
 	request    *allotv1.WatchJobRequest
 	transcript *transcript // nil if output is not wanted
+	// For an interactive job: see tether.
+	remote  *remote
+	prelude func(context.Context) error
 
 	job atomic.Pointer[allotv1.Job]
 	// done receives the result of the watch.
@@ -42,10 +45,18 @@ type follower struct {
 
 // follow starts to watch, until the stream or ctx ends. A nil style leaves the output out.
 func follow(ctx context.Context, api *client.Client, console *console, request *allotv1.WatchJobRequest, style *outputStyle) *follower {
+	return newFollower(api, console, request, style).start(ctx)
+}
+
+func newFollower(api *client.Client, console *console, request *allotv1.WatchJobRequest, style *outputStyle) *follower {
 	f := &follower{api: api, console: console, request: request, done: make(chan error, 1), broken: make(chan error, 1)}
 	if request.Output = style != nil; request.Output {
 		f.transcript = newTranscript(console, ref{request.GetJob(), request.GetTask()}, *style)
 	}
+	return f
+}
+
+func (f *follower) start(ctx context.Context) *follower {
 	go func() { f.done <- f.watch(ctx) }()
 	return f
 }
@@ -58,7 +69,26 @@ func (f *follower) watch(ctx context.Context) error {
 		helpers.Go(func() { f.explainWaits(ctx) })
 		helpers.Go(func() { f.noticeClosedPipe(ctx) })
 	}
-	err := f.api.Watch(ctx, f.request, func(response *allotv1.WatchJobResponse) error {
+	err := f.read(ctx)
+	stop()
+	helpers.Wait()
+	if f.transcript != nil {
+		f.transcript.finish()
+	}
+	f.console.setStatus("")
+	if failure := f.console.flush(); err == nil && !errors.Is(failure, syscall.EPIPE) {
+		return failure
+	}
+	return err
+}
+
+func (f *follower) read(ctx context.Context) error {
+	if f.prelude != nil {
+		if err := f.prelude(ctx); err != nil {
+			return err
+		}
+	}
+	return f.api.Watch(ctx, f.request, func(response *allotv1.WatchJobResponse) error {
 		if response.GetJob() != nil {
 			f.job.Store(response.GetJob())
 		}
@@ -70,16 +100,6 @@ func (f *follower) watch(ctx context.Context) error {
 		}
 		return nil
 	})
-	stop()
-	helpers.Wait()
-	if f.transcript != nil {
-		f.transcript.finish()
-	}
-	f.console.setStatus("")
-	if failure := f.console.flush(); err == nil && !errors.Is(failure, syscall.EPIPE) {
-		return failure
-	}
-	return err
 }
 
 func (f *follower) breaks(err error) {
@@ -199,6 +219,11 @@ func brokenStdout(err error) error {
 
 // detach says that the job goes on, and returns why.
 func (f *follower) detach(why error) error {
+	if f.remote != nil {
+		f.remote.close(false)
+		f.tell("detached; job %d goes on for a while: `allot attach %[1]d` rejoins it, and `allot cancel %[1]d` ends it", f.request.GetJob())
+		return why
+	}
 	if id := f.request.GetJob(); f.request.GetFollow() && !convert.StateFromAPI(f.job.Load().GetState()).Ended() {
 		f.tell("detached; job %d goes on: `allot logs -f %[1]d` follows it, and `allot cancel %[1]d` ends it", id)
 	}

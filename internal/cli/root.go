@@ -52,6 +52,7 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetFlagErrorFunc(usageError)
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
+	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())
 	addGroup(root, "Look at jobs:",
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand())
 	addGroup(root, "Operate a cluster:",

@@ -38,6 +38,7 @@ type runner struct {
 	tree    *snapshot.Tree   // of the job's snapshot, if it has one
 	watched *allotv1.TaskRef // the task whose output is printed; nil for all
 	style   outputStyle
+	how     interaction
 	job     *config.JobFlags
 	cluster *clusterFlags
 }
@@ -57,6 +58,7 @@ tasks failed, and with 125 for an error of its own.`,
 		Example: `  allot run --gpu 0.25 -- python train.py
   allot run --gpu 0.5 --matrix lr=0.1,0.01 --prefix -- python train.py --lr {lr}
   allot run --gang --tasks 2 --gpu 4 -- torchrun train.py
+  allot run -it --gpu 1 -- bash
   allot run -d -f job.yaml
   allot run --local --declare gpu=4 --tasks 8 --gpu 0.5 -- printenv ALLOT_GPU`,
 		Annotations:           map[string]string{passesExitCode: ""},
@@ -69,6 +71,7 @@ tasks failed, and with 125 for an error of its own.`,
 	flags.StringVarP(&r.file, "file", "f", "", "the job `file`, or - for stdin; flags override its keys")
 	flags.BoolVarP(&r.detach, "detach", "d", false, "print only the job's id, and return")
 	flags.BoolVar(&r.dry, "dry-run", false, "print the tasks and whether they could start now, and submit nothing")
+	r.how.bind(flags)
 	r.style.bind(flags)
 	r.job = config.BindJobFlags(flags)
 	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
@@ -93,6 +96,11 @@ func (r *runner) run(ctx context.Context, command []string) error {
 		return err
 	}
 	r.console = newConsole()
+	if r.detach && r.how.wanted() {
+		defer warnOfUnreadInput(r.console, "after -d, `allot attach` does that")()
+	} else if !r.how.wanted() {
+		defer warnOfUnreadInput(r.console, "add -i for that")()
+	}
 	if r.local {
 		return r.runLocal(ctx, spec)
 	}
@@ -119,8 +127,14 @@ func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
 
 func (r *runner) load(command []string) (*job.Spec, error) {
 	r.job.Command, r.job.Stdin = command, r.cmd.InOrStdin()
+	if r.how.wanted() {
+		r.job.Stdin = nil
+	}
 	spec, err := config.LoadJob(r.file, r.job)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.how.apply(spec, r.style); err != nil {
 		return nil, err
 	}
 	spec.Environ = os.Environ()   // from which Main has withdrawn allot's secrets
@@ -187,6 +201,9 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	case r.detach:
 		_, err := fmt.Fprintln(r.cmd.OutOrStdout(), id)
 		return err
+	case r.how.wanted():
+		f := tether(ctx, api, r.console, id, &r.style, interaction{stdin: true, terminal: r.how.terminal}, false)
+		return f.untie(f.attend(ctx, signals, !r.local))
 	}
 	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style).attend(ctx, signals, !r.local)
 }

@@ -40,6 +40,7 @@ type transcript struct {
 	job        *allotv1.Job
 	open       map[int64]*attemptOutput
 	printed    bool // some attempt has
+	incomplete bool // and some of that is missing
 	attempts   int
 	remarks    int
 	failedLast bool // the last attempt to end failed, and a remark has said so
@@ -50,6 +51,7 @@ type attemptOutput struct {
 	attempt    *allotv1.Attempt
 	offset     int64
 	cut        bool
+	midLine    bool          // it was joined late, so the rest of a line is to be left out
 	lastStderr []byte        // the latest chunk
 	lines      [2]lineWriter // by stream
 }
@@ -96,7 +98,14 @@ func (t *transcript) oneTask() bool {
 }
 
 func (t *transcript) started(attempt *allotv1.Attempt) {
-	out := &attemptOutput{attempt: attempt}
+	if t.resume(attempt, 0); attempt.GetNumber() > 1 {
+		t.remark(attempt, "starts on "+attempt.GetNode())
+	}
+}
+
+// resume takes up an attempt whose output is to come from an offset on.
+func (t *transcript) resume(attempt *allotv1.Attempt, offset int64) {
+	out := &attemptOutput{attempt: attempt, offset: offset, midLine: offset > 0}
 	for _, to := range []stream{stdout, stderr} {
 		lines := &out.lines[to]
 		lines.emit = func(text []byte) { t.console.write(to, text) }
@@ -109,16 +118,13 @@ func (t *transcript) started(attempt *allotv1.Attempt) {
 	}
 	t.open[attempt.GetId()] = out
 	t.attempts++
-	if attempt.GetNumber() > 1 {
-		t.remark(attempt, "starts on "+attempt.GetNode())
-	}
 }
 
 func (t *transcript) output(chunk *allotv1.Output) {
 	out := t.open[chunk.GetAttempt()]
 	if chunk.GetLoss() != "" {
 		t.remark(out.attempt, fmt.Sprintf("printed %d bytes that are not here: %s", chunk.GetOffset()-out.offset, chunk.GetLoss()))
-		out.offset = chunk.GetOffset()
+		out.offset, t.incomplete = chunk.GetOffset(), true
 		return
 	}
 	to := stdout
@@ -135,9 +141,13 @@ func (t *transcript) output(chunk *allotv1.Output) {
 		if !out.cut && to == stdout && !t.console.shared {
 			t.remark(out.attempt, "printed more than a log holds, so some of its output is missing here")
 		}
-		out.cut = true
+		out.cut, t.incomplete = true, true
 	}
-	write(chunk.GetData())
+	data := chunk.GetData()
+	if out.midLine {
+		data, out.midLine = data[bytes.IndexByte(data, '\n')+1:], false
+	}
+	write(data)
 	t.printed = true
 	out.offset = chunk.GetOffset() + int64(len(chunk.GetData()))
 }

@@ -19,7 +19,7 @@ type Stream struct {
 	Job     int64
 	Opening *allotv1.Opening
 	// OnLink, if set, is told nil when the stream gets through, and the cause of each try that fails.
-	OnLink func(try int, lost error)
+	OnLink func(lost error)
 }
 
 // NewStream returns one that leads where opening says, and names it.
@@ -34,7 +34,7 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 	for try := 1; ; try++ {
 		err := c.link(ctx, s, func() {
 			if s.Opening.Resume, try = true, 1; s.OnLink != nil {
-				s.OnLink(0, nil)
+				s.OnLink(nil)
 			}
 		})
 		nodeAway := connect.CodeOf(err) == connect.CodeAborted || errors.Is(err, io.EOF)
@@ -49,7 +49,7 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 			return
 		}
 		if s.OnLink != nil {
-			s.OnLink(try, err)
+			s.OnLink(err)
 		}
 		if nodeAway {
 			sleep(ctx, try)
@@ -108,4 +108,14 @@ func (a *attachment) Close() { a.cancel() }
 // Rejoin says where to take up a job's output.
 func (c *Client) Rejoin(ctx context.Context, job int64) (*allotv1.RejoinResponse, error) {
 	return c.attachments.Rejoin(ctx, &allotv1.RejoinRequest{Job: job})
+}
+
+// CheckReach returns why the caller may not reach into a job, if they may not.
+func (c *Client) CheckReach(ctx context.Context, job int64) error {
+	// No attempt has the id zero, and the server looks for it only after it has let the caller in.
+	probe := NewStream(job, new(allotv1.Opening))
+	if c.Carry(ctx, probe); duplex.CauseOf(probe.Err()) == allotv1.HangUpCause_HANG_UP_CAUSE_ENDED {
+		return nil
+	}
+	return probe.Err()
 }

@@ -1,0 +1,6 @@
+package cli
+
+import "golang.org/x/sys/unix"
+
+// bytesToRead is the ioctl FIONREAD.
+const bytesToRead = unix.TIOCINQ
