@@ -36,6 +36,8 @@ func TestMain(m *testing.M) {
 	smitest.Main()
 	var err error
 	switch {
+	case os.Getenv(sparkVariable) != "":
+		err = standInForSpark()
 	case os.Getenv(memberVariable) != "":
 		err = meet()
 	case os.Getenv(janitorVariable) != "":

@@ -1,0 +1,135 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// sparkGPUs asks for a GPU for the driver, one for each of two executors, and half of one for each task.
+var sparkGPUs = []string{
+	"spark-submit", "--num-executors", "2", "-c", "spark.driver.resource.gpu.amount=1",
+	"-c", "spark.executor.resource.gpu.amount=1", "-c", "spark.task.resource.gpu.amount=0.5",
+}
+
+func (a shownAttempt) gpus() string {
+	return strings.Join(slices.Sorted(maps.Keys(a.Devices["gpu"])), ",")
+}
+
+func (s *sandbox) assertNoSparkIsLeft() {
+	s.Helper()
+	for _, command := range processesIn(s.dir) {
+		if strings.Contains(command, "allot-spark-") || strings.Contains(command, "pyspark") {
+			s.Errorf("still running: %.300s", command)
+		}
+	}
+	for _, name := range s.list("tmp") {
+		if strings.HasPrefix(name, "allot-spark-") {
+			s.Errorf("the folder %s is left", name)
+		}
+	}
+}
+
+func newSparkSandbox(t *testing.T, application string) *sandbox {
+	s := newSandbox(t)
+	s.installSparkStandIn()
+	s.write("app.py", application)
+	s.allot("up", "--declare", "gpu=2,3,5", "--declare", "cpus=5", "--declare", "memory=16Gi")
+	return s
+}
+
+func TestSparkGang(t *testing.T) {
+	s := newSparkSandbox(t, `printf '[%s]' "$@"; `+hold+`; exit 7`)
+	s.write("spark/conf/spark-defaults.conf", "spark.hadoop.password hunter2\nspark.master yarn\n")
+	s.write("spark/conf/spark-env.sh", "SPARK_EXECUTOR_MEMORY=2g SPARK_LOCAL_IP=0.0.0.0 SPARK_MASTER_OPTS=-Dx")
+	args := []string{"app.py", "{index}", "{{index}}", "", "a b", "--json"}
+	submit := s.start(slices.Concat(sparkGPUs, []string{"--class", "Main"}, args)...).says("[--json]")
+
+	driver, master, workers := s.awaitSpark("Submit-0-1"), s.awaitSpark("Master-0-1"), []sparkProcess{s.awaitSpark("Worker-1-1"), s.awaitSpark("Worker-2-1")}
+	secret, url := driver.Conf["spark.authenticate.secret"], "spark://127.0.0.1:"+master.flag("--port")
+	attempts := s.show("1").Attempts
+	for rank, p := range []sparkProcess{driver, workers[0], workers[1]} {
+		component := map[bool]string{true: "driver", false: "worker"}[rank == 0]
+		want := fmt.Sprintf(`[{"id":{"componentName":"spark.%s","resourceName":"gpu"},"addresses":[%q]}]`, component, attempts[rank].gpus())
+		if p.Resources != want || !slices.Contains(p.Args, url) {
+			t.Errorf("rank %d has %s and %q, want %s and %s", rank, p.Resources, p.Args, want, url)
+		}
+		for _, prefix := range []string{"CUDA_VISIBLE_DEVICES=", "RANK=", "PET_", "SPARK_MASTER_OPTS=", "SPARK_LOCAL_IP=0"} {
+			if slices.ContainsFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, prefix) }) {
+				t.Errorf("rank %d has %s", rank, prefix)
+			}
+		}
+	}
+	if got := []string{workers[0].flag("--cores"), workers[0].flag("--memory"), driver.flag("--class"), driver.Conf["spark.hadoop.password"],
+		master.Conf["spark.master.rest.enabled"]}; !slices.Equal(got, []string{"2", "2048m", "Main", "hunter2", "false"}) {
+		t.Errorf("Spark was given %q", got)
+	}
+
+	visible := fmt.Sprint(processesIn(s.dir), s.allot("show", "1"), s.allot("show", "1", "--json"), submit)
+	for _, p := range append(workers, driver, master) {
+		visible += fmt.Sprint(p.Env)
+		if p.Conf["spark.authenticate"] != "true" || p.Conf["spark.authenticate.secret"] != secret || p.Modes[0] != 0o600 || p.Modes[1] != 0o700 {
+			t.Errorf("%q has %v, in a file and folder of modes %v", p.Args, p.Conf, p.Modes)
+		}
+	}
+	if len(secret) < 20 || strings.Contains(visible, secret) || strings.Contains(visible, "hunter2") {
+		t.Errorf("the secret %q or a password shows in %s", secret, visible)
+	}
+
+	s.crash(workers[0].Pid)
+	if replacement := s.awaitSpark("Worker-1-2"); replacement.Resources != workers[0].Resources || !alive(workers[1].Pid) || !alive(driver.Pid) {
+		t.Errorf("the executor was not replaced by itself: %v", s.show("1"))
+	}
+	s.release()
+	if diff := cmp.Diff("[{index}][{{index}}][][a b][--json]", submit.exits(7).says("--master yarn").stdout()); diff != "" {
+		t.Errorf("stdout (-want +got):\n%s", diff)
+	}
+	if got := s.allot("logs", "1.2"); got != "from an executor\n" {
+		t.Errorf("an executor's log is %q", got)
+	}
+	s.assertNoSparkIsLeft()
+
+	s.start("spark-submit", "app.py").exits(7)
+	if s.awaitSpark("Submit-0-1").Conf["spark.authenticate.secret"] == secret {
+		t.Error("two jobs have one secret")
+	}
+}
+
+func TestSparkCancel(t *testing.T) {
+	s := newSparkSandbox(t, `echo "begun on $CUDA_VISIBLE_DEVICES"; `+hold)
+	submit := s.start(slices.Concat(sparkGPUs, []string{"-c", "spark.allot.renumberGpus=true", "app.py"})...).says("begun")
+	worker := s.awaitSpark("Worker-1-1")
+	if own := s.show("1").Attempts[1].gpus(); !strings.Contains(worker.Resources, `["0"]`) || !slices.Contains(worker.Env, "CUDA_VISIBLE_DEVICES="+own) {
+		t.Errorf("renumbered, GPU %s is %s with %q", own, worker.Resources, worker.Env)
+	}
+	submit.signal(syscall.SIGINT)
+	submit.exits(1).says("job 1 was cancelled")
+	s.assertNoSparkIsLeft()
+}
+
+func TestSparkEviction(t *testing.T) {
+	s := newSandbox(t)
+	s.installSparkStandIn()
+	s.write("app.py", `echo "attempt $ALLOT_ATTEMPT"; test $ALLOT_ATTEMPT = 2 || exec sleep 1000`)
+	s.write("server.yaml", "queues: [{name: etl, capacity: 100%, preempt_by_priority: true}]")
+	s.allot("up", "--config", "server.yaml", "--declare", "gpu=3", "--declare", "cpus=5", "--declare", "memory=16Gi")
+	submit := s.start(slices.Concat(sparkGPUs, []string{"--queue", "etl", "app.py"})...).says("attempt 1")
+	urgent := s.start("run", "--queue", "etl", "--priority", "9", "--gpu", "1", "sh", "-c", "echo begun; "+hold).says("begun")
+	s.await("the whole gang to be evicted", func() bool { return s.show("1").Counts.Waiting == 3 })
+	s.assertNoSparkIsLeft()
+	s.release()
+	urgent.exits(0)
+	submit.exits(0).says("attempt 2")
+}
+
+func TestSparkMasterThatFails(t *testing.T) {
+	s := newSparkSandbox(t, "")
+	s.write("spark/bin/spark-class", "#!/bin/sh\necho UnsupportedClassVersionError; exit 3")
+	s.start("spark-submit", "app.py").exits(1).says("the Spark master did not start: it ended with exit status 3\nUnsupportedClassVersionError")
+	s.assertNoSparkIsLeft()
+}

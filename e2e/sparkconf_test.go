@@ -1,0 +1,73 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+)
+
+// sparkVerdict is what Spark, or a dry run, makes of some settings.
+type sparkVerdict struct {
+	OK       bool
+	Slots    int    `json:"slots_per_executor"`
+	Limiting string `json:"limiting_resource"`
+	Memory   int    `json:"executor_memory_mib"`
+	Overhead int    `json:"memory_overhead_mib"`
+}
+
+// TestSparkConfCases compares dry runs with what Spark 4.1.2 did.
+func TestSparkConfCases(t *testing.T) {
+	differences := map[string]sparkVerdict{
+		"old-count-spelling":             {OK: true, Slots: 2, Limiting: "gpu"},
+		"driver-amount-without-script":   {OK: true, Slots: 8, Limiting: "cpus"},
+		"syntax-byte-order-mark":         {OK: true, Slots: 16, Limiting: "cpus"},
+		"task-amount--1":                 {},
+		"task-amount--0.5":               {},
+		"task-amount-NaN":                {},
+		"cores-max-below-executor-cores": {},
+	}
+	s := newSandbox(t)
+	var file struct {
+		Cases []struct {
+			Name, Properties string
+			Profile          json.RawMessage `json:"task_profile"`
+			Expect           sparkVerdict
+		}
+	}
+	text, err := os.ReadFile("../internal/spark/testdata/conf.json")
+	s.check(err)
+	s.check(json.Unmarshal(text, &file))
+	for _, c := range file.Cases {
+		if c.Profile != nil {
+			continue // the package spark tests these
+		}
+		want, differs := differences[c.Name]
+		if delete(differences, c.Name); !differs {
+			want = c.Expect
+		}
+		s.write("case.conf", c.Properties)
+		p := s.start("spark-submit", "--dry-run", "--json", "--properties-file", "case.conf", "app.py")
+		if !want.OK {
+			if p.exits(1); !strings.Contains(p.stderr(), "spark.") || p.stdout() != "" {
+				t.Errorf("%s: the refusal names no key: %s", c.Name, p)
+			}
+			continue
+		}
+		got := sparkVerdict{OK: true}
+		s.check(json.Unmarshal([]byte(p.exits(0).stdout()), &got))
+		if want.Memory == 0 {
+			want.Memory = got.Memory
+		}
+		if want.Overhead == 0 {
+			want.Overhead = got.Overhead
+		}
+		if got != want {
+			t.Errorf("%s: got %+v, want %+v", c.Name, got, want)
+		}
+	}
+	if len(differences) > 0 {
+		t.Errorf("no such cases: %v", differences)
+	}
+	s.assertNothingRuns()
+}
