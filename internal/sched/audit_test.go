@@ -38,6 +38,14 @@ func (h *harness) auditReady(ready Ready) {
 			}
 		}
 		h.expect(live.node.offered(), "attempt %d started on a node that is %s", a.ID, live.node.state)
+		h.expect(h.mayRun(live.node, live.stage), "attempt %d started on a node that does not suit it", a.ID)
+		for _, at := range live.seat.Devices {
+			device, state := live.node.Capacity.Devices[at], live.node.device(at)
+			left := newRecount(live.node).takeAttempts(live.node)[resource.Grant{Name: device.Name, Address: device.Address}]
+			h.expect(!state.withdrawn() && left >= state.foreign, "attempt %d started on a device that is not to be had", a.ID)
+			share := min(live.seat.Request.Device(resource.GPU), resource.One)
+			h.expect(share*resource.Amount(device.Memory) >= resource.Amount(live.role.Resources.GPUMemory)*resource.One, "attempt %d lacks GPU memory", a.ID)
+		}
 		for acc := live.account.parent; acc != nil; acc = acc.parent {
 			for _, t := range live.load {
 				h.expect(acc.parent == nil || acc.limit.of(t.dim) == acc.parent.limit.of(t.dim) || acc.used.of(t.dim) <= acc.limit.of(t.dim),
@@ -52,6 +60,14 @@ func (h *harness) auditReady(ready Ready) {
 	}
 }
 
+// mayRun reports whether n is for st's user, has its labels, and will outlast its time limit.
+func (h *harness) mayRun(n *node, st *stage) bool {
+	user, pl := st.job.Owner, n.pool()
+	return (len(n.Users) == 0 || slices.Contains(n.Users, user.Name)) && (len(st.spec.Require) == 0 || maps.Equal(st.spec.Require, n.Labels)) &&
+		(n.Pool == "" || pl != nil && (pl.Submitters == nil || pl.Submitters.Admits(user))) &&
+		(n.Until.IsZero() || st.timeLimit() == 0 || !h.now.Add(st.timeLimit()).After(n.Until))
+}
+
 // audit checks every total against a recount, and that nothing is left to do.
 func (h *harness) audit() {
 	h.t.Helper()
@@ -64,6 +80,7 @@ func (h *harness) audit() {
 	}
 	for _, p := range h.partitions {
 		h.auditAccounts(p)
+		h.auditTotal(p)
 		h.expect(len(p.holds) <= maxHolds, "there are %d holds", len(p.holds))
 	}
 	for _, j := range inOrder(h.jobs) {
@@ -97,7 +114,14 @@ func (left recount) take(request resource.Request, grants []resource.Grant) {
 
 func (left recount) takeAttempts(n *node) recount {
 	for _, a := range n.attempts {
-		left.take(a.role.Resources, a.Devices)
+		left.take(a.role.Resources, a.seat.Grants())
+	}
+	return left
+}
+
+func (left recount) takeWithheld(n *node) recount {
+	for at, d := range n.Capacity.Devices {
+		left[resource.Grant{Name: d.Name, Address: d.Address}] -= n.device(at).withheld()
 	}
 	return left
 }
@@ -113,9 +137,26 @@ func (left recount) takeHolds(n *node) recount {
 	return left
 }
 
-// slots returns how many times request fits, with fractions on distinct devices if so asked.
-func (left recount) slots(request resource.Request, distinct bool) int {
-	slots := job.MaxGangMembers
+// slots returns how many of a role's tasks fit on n, with fractions on distinct devices if so asked.
+func (left recount) slots(n *node, r role, distinct bool) int {
+	request, slots := r.Resources, job.MaxGangMembers
+	if request.ByGPUMemory() {
+		slots = 0
+		for _, d := range n.Capacity.Devices {
+			if free := left[resource.Grant{Name: d.Name, Address: d.Address}]; d.Memory >= request.GPUMemory && free >= request.ShareOf(d.Memory) {
+				if slots++; !distinct {
+					slots += int(free/request.ShareOf(d.Memory)) - 1
+				}
+			}
+		}
+	} else if request.GPUMemory > 0 {
+		left = maps.Clone(left)
+		for _, d := range n.Capacity.Devices {
+			if d.Memory < request.GPUMemory {
+				delete(left, resource.Grant{Name: d.Name, Address: d.Address})
+			}
+		}
+	}
 	for name, want := range request.Vector() {
 		times, wholes := 0, 0
 		for key, amount := range left {
@@ -139,12 +180,13 @@ func (h *harness) auditNode(n *node) {
 	for key, amount := range free {
 		h.expect(amount >= 0, "%s %s of node %s is overcommitted", key.Name, key.Address, n.Name)
 	}
-	for key, amount := range newRecount(n).takeHolds(n) {
+	for key, amount := range newRecount(n).takeWithheld(n).takeHolds(n) {
 		h.expect(amount >= 0, "holds overlap on %s %s of node %s", key.Name, key.Address, n.Name)
 	}
 	h.expect(free[resource.Grant{Name: resource.CPUs}] == n.books.FreeCPUs(), "node %s miscounts its CPUs", n.Name)
+	free.takeWithheld(n)
 	for at, d := range n.Capacity.Devices {
-		h.expect(free[resource.Grant{Name: d.Name, Address: d.Address}] == n.books.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
+		h.expect(max(0, free[resource.Grant{Name: d.Name, Address: d.Address}]) == n.books.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
 	}
 	h.expect(!n.withheld() || len(n.holds) == 0, "node %s takes no work, but has a hold", n.Name)
 	h.expect(n.state != NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
@@ -166,6 +208,24 @@ func (h *harness) auditAccounts(p *partition) {
 			h.expect(maps.Equal(h.dimensions.vector(reserved), h.dimensions.vector(a.reserved)), "%s %s miscounts its holds", a.queue.Path, a.user)
 		}
 	}
+}
+
+func (h *harness) auditTotal(p *partition) {
+	var gpus resource.Amount
+	ideal := len(p.nodes)
+	for _, pl := range p.pools {
+		joined := len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return n.Pool != pl.Name }))
+		gpus, ideal = gpus+pl.Worker.Vector()[resource.GPU]*resource.Amount(pl.MaxWorkers), ideal+max(0, pl.MaxWorkers-joined)
+	}
+	for _, n := range p.nodes {
+		for at := range n.Capacity.Devices {
+			if n.Pool == "" && !n.Down && (!n.withheld() || len(n.attempts) > 0) && !n.device(at).withdrawn() {
+				gpus += resource.One
+			}
+		}
+	}
+	h.expect(gpus == p.total[resource.GPU], "the queues divide %s GPUs, not %s", p.total[resource.GPU], gpus)
+	h.expect(ideal == p.ideal.Len(), "the ideal cluster has %d nodes, not %d", p.ideal.Len(), ideal)
 }
 
 func (h *harness) auditStage(st *stage) {
@@ -195,12 +255,12 @@ func (h *harness) auditRest(d *demand) {
 	fits := func(withHolds bool) bool {
 		slots := 0
 		for _, n := range sh.partition.nodes {
-			left := newRecount(n).takeAttempts(n)
+			left := newRecount(n).takeAttempts(n).takeWithheld(n)
 			if withHolds {
 				left.takeHolds(n)
 			}
-			if n.offered() && (len(n.Users) == 0 || slices.Contains(n.Users, d.account.user)) && (len(sh.need.Labels) == 0 || maps.Equal(sh.need.Labels, n.Labels)) {
-				slots += left.slots(part.Request, sh.placer.Spread != place.SharedDevices)
+			if n.offered() && h.mayRun(n, d.stage) {
+				slots += left.slots(n, *d.stage.role(max(0, d.ticket.member)), sh.placer.Spread != place.SharedDevices)
 			}
 		}
 		return slots >= part.Count
@@ -208,7 +268,7 @@ func (h *harness) auditRest(d *demand) {
 	reason, message := h.explainDemand(d)
 	switch reason {
 	case QueueLimit, Evicting:
-	case Insufficient, Fragmented, NoNodes, NeverFits:
+	case Insufficient, Fragmented, ForeignUse, NoNodes, NeverFits:
 		h.expect(!fits(false), "job %d fits, although it %s", d.ticket.job, message)
 	case HeldForOther:
 		h.expect(fits(false) && !fits(true), "it is not true that job %d %s", d.ticket.job, message)

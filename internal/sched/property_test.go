@@ -61,6 +61,11 @@ func drawConfig(t *rapid.T) Config {
 	}
 	cfg := configWith(t, queues...)
 	cfg.Placement = oneOf(t, "placement", place.Pack, place.RoundRobin)
+	if sometimes(t, "pool") {
+		pool := Pool{Name: "p", Worker: withCards(gpuNode("", 12, 2), 40<<10).Capacity, MaxWorkers: oneOf(t, "max workers", 1, 3)}
+		pool.Lifetime, pool.Submitters = oneOf(t, "life", 0, 10*time.Minute), oneOf(t, "submitters", nil, &queue.ACL{Users: []string{"u1"}})
+		cfg.Pools = []Pool{pool}
+	}
 	return cfg
 }
 
@@ -72,7 +77,11 @@ func drawLeaf(t *rapid.T, cfg Config) string {
 func drawRequest(t *rapid.T) resource.Request {
 	const one = resource.One
 	request := resource.Request{CPUs: resource.Whole(oneOf(t, "cpus", 1, 1, 2, 5))}
-	return request.WithDevice(resource.GPU, oneOf(t, "gpu", one, one, 0, one/4, one/3, one*7/10, 2*one, 4*one))
+	request = request.WithDevice(resource.GPU, oneOf(t, "gpu", one, one, 0, one/4, one/3, one*7/10, 2*one, 4*one))
+	if request.Device(resource.GPU)%one == 0 && sometimes(t, "by memory") {
+		request.GPUMemory = oneOf[resource.MiB](t, "gpu memory", 5<<10, 16<<10, 30<<10)
+	}
+	return request
 }
 
 func drawStage(t *rapid.T, name string) job.Stage {
@@ -105,6 +114,7 @@ func drawStage(t *rapid.T, name string) job.Stage {
 type world struct {
 	*harness
 	trace     []Ready
+	borrowed  int
 	evictions int
 }
 
@@ -130,11 +140,19 @@ func newWorld(t *rapid.T) *world {
 
 func drawNode(t *rapid.T, i int) NodeSpec {
 	spec := gpuNode("n"+strconv.Itoa(i), 12, oneOf(t, "gpus", 4, 4, 2, 0))
+	spec = withCards(spec, oneOf(t, "cards", []resource.MiB{40 << 10}, []resource.MiB{16 << 10, 80 << 10})...)
 	if i == 2 {
 		spec.Users = []string{oneOf(t, "its user", "u1", "u2")}
 	}
 	if i == 1 {
 		spec.Labels = map[string]string{"rack": "1"}
+	}
+	return spec
+}
+
+func withCards(spec NodeSpec, sizes ...resource.MiB) NodeSpec {
+	for i := range spec.Capacity.Devices {
+		spec.Capacity.Devices[i].Memory = sizes[i%len(sizes)]
 	}
 	return spec
 }
@@ -174,7 +192,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		}
 	}
 	finish := withAttempt(func(t *rapid.T, a AttemptRecord) {
-		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}))
+		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}, Result{Ending: Declined}))
 	})
 	return map[string]func(*rapid.T){
 		"":       func(*rapid.T) { w.step() },
@@ -193,6 +211,9 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		}),
 		"user":     w.meddle,
 		"operator": w.operate,
+		"devices":  w.tamper,
+		"borrow":   w.borrow,
+		"rehearse": w.rehearse,
 	}
 }
 
@@ -272,17 +293,22 @@ func (w *world) checkAllEnds() {
 	for _, n := range w.Nodes() {
 		w.rejoin(n.NodeSpec)
 		w.resume(w.nodes[n.Name])
+		w.setDrains(w.nodes[n.Name], nil)
 	}
 	for round, idle := 0, 0; idle < 2; round++ {
 		w.expect(round < 1000, "work goes on for ever")
 		w.step()
-		idle++
+		if idle++; w.supplyAll() {
+			idle = 0
+			w.step()
+		}
 		for _, a := range w.store.running() {
 			w.finish(a, exited(0))
 			idle = 0
 		}
 		w.step()
 		w.pass(2 * time.Minute)
+		w.returnAll()
 	}
 	for _, j := range inOrder(w.jobs) {
 		waits, _ := w.Why(j.ID)
@@ -293,16 +319,16 @@ func (w *world) checkAllEnds() {
 }
 
 func TestInvariantsHoldWhateverHappens(t *testing.T) {
-	evictions, holds := 0, 0
+	evictions, holds, borrowed := 0, 0, 0
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		t.Repeat(w.actions())
 		w.checkEvictionsStop()
 		w.checkAllEnds()
-		evictions, holds = evictions+w.evictions, holds+int(w.lastHold)
+		evictions, holds, borrowed = evictions+w.evictions, holds+int(w.lastHold), borrowed+w.borrowed
 	})
-	if evictions == 0 || holds == 0 {
-		t.Errorf("the workloads are too tame: %d evictions and %d holds", evictions, holds)
+	if evictions == 0 || holds == 0 || borrowed == 0 {
+		t.Errorf("the workloads are too tame: %d evictions, %d holds and %d borrowed workers", evictions, holds, borrowed)
 	}
 }
 

@@ -87,8 +87,8 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 				left.take(a.role.Resources, a.Devices)
 			}
 		}
-		if len(n.Users) == 0 || slices.Contains(n.Users, d.account.user) {
-			slots += left.slots(part.Request, d.shape.placer.Spread != place.SharedDevices)
+		if w.mayRun(n, d.stage) {
+			slots += left.slots(n, *d.stage.role(0), d.shape.placer.Spread != place.SharedDevices)
 		}
 	}
 	adjust := func(sign int) {

@@ -141,7 +141,7 @@ func (s *Scheduler) taskEnded(a *attempt, delay time.Duration) {
 	case a.Verdict == job.OutcomeCancelled || st.Verdict != "":
 		state = job.Cancelled
 	case st.spec.Interactive() && !a.declined:
-		state = job.Failed
+		state, st.Verdict, st.Note = job.Failed, job.Failed, "its task was "+string(a.Outcome)+", and an interactive task is never started again"
 	case a.Outcome == job.OutcomeFailed:
 		t.Failures++
 		delay = backoff(t.Failures)

@@ -22,13 +22,16 @@ import (
 //	set [placement=P] [hold_after=D]
 //	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
 //	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [ledger=L] [knows=ID,ID]
+//	     [cards=SIZE,SIZE] [uuids=U,U] [links=A-B:QUALITY,...] [pool=NAME] [until=D]
+//	observe NODE [ADDRESS=faulty|AMOUNT]..., drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
+//	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE
 //	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, wait DURATION
-//	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it
-//	exit TASK [CODE], time-out TASK, abandon TASK, obey [JOB], stray NODE ID, port TASK PORT
+//	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" only rehearses
+//	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], stray NODE ID, port TASK PORT
 //	arrive TASK CALL VALUE, withdraw TASK CALL
 //	cancel JOB|TASK [force], retry JOB, update JOB [keys]
 //
-// A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB..." and "queues" only look.
+// A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB...", "want POOL..." and "queues" only look.
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/transcripts", func(t *testing.T, path string) {
 		p := &player{t: t}
@@ -42,6 +45,7 @@ type player struct {
 	out    strings.Builder
 	queues []queue.Spec
 	job    *Submission
+	dry    bool
 }
 
 func (p *player) run(_ *testing.T, d *datadriven.TestData) string {
@@ -65,6 +69,10 @@ func (p *player) run(_ *testing.T, d *datadriven.TestData) string {
 		for _, q := range p.Queues() {
 			fmt.Fprintf(&p.out, "%s guarantee=%s used=%s borrowed=%s waiting=%s draining=%v\n", q.Path,
 				q.Guarantee[resource.GPU], q.Used[resource.GPU], q.Borrowed[resource.GPU], q.Waiting[resource.GPU], q.Draining)
+		}
+	case "want":
+		for _, arg := range d.CmdArgs {
+			p.showWish(arg.Key)
 		}
 	default:
 		for _, arg := range d.CmdArgs {
@@ -150,8 +158,12 @@ func (p *player) flush(next string) {
 		p.Reconfigure(cfg)
 	}
 	if p.job != nil && next != "stage" && next != "role" {
-		_, err := p.submit(p.job.Owner.Name, p.job.Spec)
-		p.report(err)
+		if p.dry {
+			p.showRehearsal(*p.job)
+		} else {
+			_, err := p.submit(p.job.Owner.Name, p.job.Spec)
+			p.report(err)
+		}
 		p.job = nil
 	}
 }
@@ -182,6 +194,10 @@ func (p *player) command(l line) {
 		p.report(p.Drain(l.words[1], l.has("evict"), ""))
 	case "resume":
 		p.report(p.Resume(l.words[1]))
+	case "observe", "drain-gpu", "resume-gpu":
+		p.tendDevices(l)
+	case "pool", "supply", "reclaim":
+		p.tendPool(l)
 	case "restart":
 		p.step()
 		p.restart()
@@ -220,21 +236,43 @@ func (p *player) addQueue(l line) {
 	*siblings = append(*siblings, spec)
 }
 
-func (p *player) join(l line) {
+func (l line) node() NodeSpec {
 	cpus, gpus := 64, 0
-	var models, knows []string
+	var models, cards, uuids, links []string
 	read(l, "cpus", &cpus, strconv.Atoi)
 	read(l, "gpu", &gpus, strconv.Atoi)
 	read(l, "model", &models, list)
-	read(l, "knows", &knows, list)
-	spec, report := gpuNode(l.words[1], cpus, gpus), Report{Ledger: l.keys["ledger"]}
+	read(l, "cards", &cards, list)
+	read(l, "uuids", &uuids, list)
+	read(l, "links", &links, list)
+	spec := gpuNode(l.words[1], cpus, gpus)
 	spec.Partition, spec.Labels = l.keys["partition"], map[string]string{"label": l.keys["label"]}
 	read(l, "users", &spec.Users, list)
 	for i := range spec.Capacity.Devices {
 		if len(models) > 0 {
 			spec.Capacity.Devices[i].Model = models[i%len(models)]
 		}
+		if len(cards) > 0 {
+			spec.Capacity.Devices[i].Memory = must(resource.ParseMiB(cards[i%len(cards)]))
+		}
+		if len(uuids) > 0 {
+			spec.Capacity.Devices[i].UUID = uuids[i]
+		}
 	}
+	for _, link := range links {
+		parts := strings.FieldsFunc(link, func(r rune) bool { return r == '-' || r == ':' })
+		spec.Capacity.Links = append(spec.Capacity.Links, resource.Link{A: parts[0], B: parts[1], Quality: must(strconv.Atoi(parts[2]))})
+	}
+	return spec
+}
+
+func (p *player) join(l line) {
+	spec, report := l.node(), Report{Ledger: l.keys["ledger"]}
+	if spec.Pool = l.keys["pool"]; l.keys["until"] != "" {
+		spec.Until = epoch.Add(must(time.ParseDuration(l.keys["until"])))
+	}
+	var knows []string
+	read(l, "knows", &knows, list)
 	for _, id := range knows {
 		report.Attempts = append(report.Attempts, job.AttemptID(must(strconv.Atoi(id))))
 	}
@@ -246,6 +284,7 @@ func (l line) request() resource.Request {
 	read(l, "cpus", &request.CPUs, resource.ParseAmount)
 	read(l, "memory", &request.Memory, resource.ParseMiB)
 	read(l, "gpu", &gpu, resource.ParseAmount)
+	read(l, "gpu_memory", &request.GPUMemory, resource.ParseMiB)
 	return request.WithDevice(resource.GPU, gpu)
 }
 
@@ -264,6 +303,7 @@ func (l line) stage(name string) job.Stage {
 	}
 	st.Gang, st.Backfill, st.Preemptible = l.has("gang"), l.has("backfill"), !l.has("pinned")
 	st.Immediate, st.WaitForNodes, st.StopOnDisconnect = l.has("immediate"), l.has("wait-for-nodes"), l.has("exclusive")
+	st.Stdin = l.has("stdin")
 	return st
 }
 
@@ -276,7 +316,7 @@ func (p *player) addToJob(l line) {
 		if id, ok := l.keys["after_job"]; ok {
 			spec.AfterJobs = []job.ID{job.ID(must(strconv.Atoi(id)))}
 		}
-		p.job = &Submission{Owner: queue.User{Name: "u1"}, Spec: spec}
+		p.job, p.dry = &Submission{Owner: queue.User{Name: "u1"}, Spec: spec}, l.has("dry")
 		if user, ok := l.keys["user"]; ok {
 			p.job.Owner.Name = user
 		}
@@ -339,6 +379,8 @@ func (p *player) work(l line) {
 			p.Finish(a.Node, a.ID, Result{Ending: TimedOut, ExitCode: new(143)})
 		case "abandon":
 			p.Finish(a.Node, a.ID, Result{Ending: Abandoned, Note: "its supervisor died"})
+		case "decline":
+			p.Finish(a.Node, a.ID, Result{Ending: Declined, Note: "its device was taken"})
 		case "port":
 			p.SetPort(a.Node, a.ID, l.number(2))
 		case "arrive":

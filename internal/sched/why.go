@@ -267,7 +267,11 @@ func (s *Scheduler) noSuchPartition(name string) string {
 			known = append(known, fmt.Sprintf("%q", p.name))
 		}
 	}
-	return fmt.Sprintf("no node is in partition %q; there are %s in %s", name, what, listOf("partition", distinct(known)))
+	elsewhere := fmt.Sprintf("there are %s in %s", what, listOf("partition", distinct(known)))
+	if name == "" {
+		return "it names no partition, and no node is in the unnamed one; " + elsewhere
+	}
+	return fmt.Sprintf("no node is in partition %q; %s", name, elsewhere)
 }
 
 // listOf returns "job 3", "jobs 3 and 4", or the first few of many.

@@ -1,0 +1,75 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/resource"
+)
+
+func (p *player) tendDevices(l line) {
+	switch l.words[0] {
+	case "drain-gpu":
+		p.report(p.DrainDevice(l.words[1], resource.GPU, l.words[2], l.has("evict"), "a loud fan"))
+	case "resume-gpu":
+		p.report(p.ResumeDevice(l.words[1], resource.GPU, l.words[2]))
+	default:
+		var conditions []DeviceCondition
+		for address, text := range l.keys {
+			c := DeviceCondition{Name: resource.GPU, Address: address, Fault: "it has fallen off the bus"}
+			if text != "faulty" {
+				c.Fault, c.Foreign, c.Holder = "", must(resource.ParseAmount(text)), "pid 7 of u9"
+			}
+			conditions = append(conditions, c)
+		}
+		p.Observe(l.words[1], conditions)
+	}
+}
+
+func (p *player) tendPool(l line) {
+	switch name := l.words[1]; l.words[0] {
+	case "pool":
+		worker, cfg := l.node(), p.cfg
+		pool := Pool{Name: name, Partition: worker.Partition, Worker: worker.Capacity, Labels: worker.Labels}
+		read(l, "max", &pool.MaxWorkers, strconv.Atoi)
+		read(l, "life", &pool.Lifetime, time.ParseDuration)
+		if users, ok := l.keys["submitters"]; ok {
+			pool.Submitters = &queue.ACL{Users: must(list(users))}
+		}
+		cfg.Pools = append(slices.DeleteFunc(slices.Clone(cfg.Pools), func(old Pool) bool { return old.Name == name }), pool)
+		p.Reconfigure(cfg)
+	case "supply":
+		var supply Supply
+		if read(l, "coming", &supply.Coming, strconv.Atoi); l.has("stalled") {
+			supply.Stalled, supply.Note = true, "exceeded quota"
+		}
+		p.SetSupply(name, supply)
+	case "reclaim":
+		fmt.Fprintf(&p.out, "gone: %t\n", p.Reclaim(name, "its pod was deleted"))
+	}
+}
+
+func (p *player) showWish(pool string) {
+	wish := p.Want(pool)
+	fmt.Fprintf(&p.out, "%s: sets=%v unwanted=%d", pool, wish.Sets, wish.Unwanted)
+	for _, idle := range wish.Idle {
+		fmt.Fprintf(&p.out, " idle:%s@%v", idle.Name, idle.Since.Sub(epoch))
+	}
+	p.out.WriteString("\n")
+	p.audit()
+}
+
+func (p *player) showRehearsal(sub Submission) {
+	rehearsal, err := p.Rehearse(sub)
+	p.report(err)
+	for _, st := range rehearsal.Stages {
+		fmt.Fprintf(&p.out, "%s: %d would start, %d would wait", st.Stage, st.Starting, st.Tasks)
+		if st.Reason != "" {
+			fmt.Fprintf(&p.out, ", %s: %s", st.Reason, st.Message)
+		}
+		p.out.WriteString("\n")
+	}
+}
