@@ -1,0 +1,215 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+const (
+	callTimeout = 20 * time.Second
+	// A round follows the last after roundGap if the driver is woken, and else after roundEvery.
+	roundGap   = 100 * time.Millisecond
+	roundEvery = time.Second
+	// An engine without workers is still listed, since a Start that failed may yet bear fruit.
+	listEvery      = 3 * time.Second
+	listEmptyEvery = 30 * time.Second
+	// abandonAfter is how long a retired engine that does not answer is asked for leftovers.
+	abandonAfter = 24 * time.Hour
+)
+
+// Cluster is the server, as a Driver needs it.
+type Cluster interface {
+	// Open returns the engine, which is to call changed as its Host's.
+	Open(changed func()) (Engine, error)
+	// Settle calls decide while the cluster stands still, and carries out and stores the
+	// decision. It returns a worker for each new loan. After an error the term is over.
+	Settle(ctx context.Context, decide func(View) (Decision, Report)) ([]Worker, error)
+}
+
+// Driver carries out a Ledger's decisions. Only it waits for the engine.
+type Driver struct {
+	cluster Cluster
+	ledger  *Ledger
+	log     *slog.Logger
+	now     func() time.Time
+
+	wake              chan struct{}
+	changed, forgiven atomic.Bool
+
+	engine    Engine // nil until it has been opened
+	used      bool   // a worker has ever been asked of it
+	outages   int    // in a row
+	listAt    time.Time
+	unsureTil time.Time // a Start that timed out may still take effect
+	emptyAt   time.Time // since when it has been retiring without loans
+}
+
+// NewDriver returns a driver for an engine, of which a worker may have been asked if it is used.
+func NewDriver(cluster Cluster, ledger *Ledger, used bool, log *slog.Logger) *Driver {
+	return &Driver{cluster: cluster, ledger: ledger, used: used, log: log, now: time.Now, wake: make(chan struct{}, 1)}
+}
+
+// Wake brings the next round forward. It never blocks.
+func (d *Driver) Wake() {
+	select {
+	case d.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Retry ends any pause after a failure, whose cause may have been mended.
+func (d *Driver) Retry() {
+	d.forgiven.Store(true)
+	d.engineChanged()
+}
+
+func (d *Driver) engineChanged() {
+	d.changed.Store(true)
+	d.Wake()
+}
+
+// Run returns nil once the pool has retired and left nothing behind, and otherwise why the term is over.
+func (d *Driver) Run(ctx context.Context) error {
+	defer func() {
+		if d.engine != nil {
+			d.engine.Close()
+		}
+	}()
+	for {
+		if retired, err := d.round(ctx); retired || err != nil {
+			return err
+		}
+		gap := time.After(roundGap)
+		select {
+		case <-d.wake:
+		case <-time.After(roundEvery):
+		case <-ctx.Done():
+		}
+		select {
+		case <-gap:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (d *Driver) round(ctx context.Context) (retired bool, err error) {
+	if d.forgiven.Swap(false) {
+		d.ledger.Forgive()
+	}
+	fresh := d.changed.Swap(false) || !d.now().Before(d.listAt)
+	if fresh {
+		d.list(ctx)
+	}
+	var decision Decision
+	var retiring bool
+	workers, err := d.cluster.Settle(ctx, func(view View) (Decision, Report) {
+		decision, retiring = d.ledger.Decide(d.now(), view), view.Retiring
+		return decision, d.ledger.Report(d.now())
+	})
+	if err != nil {
+		return false, err
+	}
+	d.stop(ctx)
+	d.start(ctx, decision.Borrow, workers)
+	if len(decision.Return)+len(decision.Borrow) > 0 || retiring && d.emptyAt.IsZero() && d.ledger.Empty() {
+		d.engineChanged()
+	}
+	return retiring && len(d.ledger.loans) == 0 && d.retire(ctx, fresh), ctx.Err()
+}
+
+func (d *Driver) list(ctx context.Context) {
+	var statuses []Status
+	err := call(ctx, func(ctx context.Context) (err error) {
+		if d.engine == nil {
+			engine, err := d.cluster.Open(d.engineChanged)
+			if err != nil {
+				return err
+			}
+			d.engine = engine
+		}
+		statuses, err = d.engine.List(ctx)
+		return err
+	})
+	if err != nil {
+		if err.Error() != d.ledger.outage && ctx.Err() == nil {
+			d.log.Warn("cannot reach the pool's engine; the server keeps trying", "error", err)
+		}
+		d.ledger.Unreachable(err)
+		d.listAt = d.now().Add(doubled(firstPause, d.outages, listEmptyEvery))
+		d.outages++
+		return
+	}
+	d.ledger.Listed(statuses)
+	if d.outages, d.listAt = 0, d.now().Add(listEvery); d.ledger.Empty() {
+		d.listAt = d.now().Add(listEmptyEvery)
+	}
+}
+
+func (d *Driver) start(ctx context.Context, loans []Loan, workers []Worker) {
+	for i, worker := range workers {
+		d.used = true
+		if err := call(ctx, func(ctx context.Context) error { return d.engine.Start(ctx, worker) }); err != nil {
+			if errors.Is(err, errNoAnswer) {
+				d.unsureTil = d.now().Add(3 * callTimeout)
+			}
+			d.ledger.StartFailed(loans[i:], err)
+			return
+		}
+	}
+}
+
+// stop leaves the rest for the next round if the engine is slow.
+func (d *Driver) stop(ctx context.Context) {
+	began := d.now()
+	for _, name := range d.ledger.ToStop(began) {
+		if d.engine == nil || d.now().Sub(began) >= callTimeout || ctx.Err() != nil {
+			return
+		}
+		err := call(ctx, func(ctx context.Context) error { return d.engine.Stop(ctx, name) })
+		d.ledger.Stopped(d.now(), name, err)
+	}
+}
+
+// retire reports whether an engine that has no loans can be forgotten.
+func (d *Driver) retire(ctx context.Context, justListed bool) bool {
+	if d.emptyAt.IsZero() {
+		d.emptyAt = d.now()
+	}
+	if justListed && d.ledger.listed && d.ledger.Empty() && !d.now().Before(d.unsureTil) {
+		retirer, leavesTraces := d.engine.(Retirer)
+		if !leavesTraces {
+			return true
+		}
+		err := call(ctx, retirer.Retire)
+		if err == nil {
+			return true
+		}
+		d.ledger.Unreachable(err)
+	}
+	if d.ledger.listed || d.used && d.now().Sub(d.emptyAt) < abandonAfter {
+		return false
+	}
+	if d.used {
+		d.log.Warn("giving up on an engine that the pool no longer uses; remove its leftovers by hand", "error", d.ledger.outage)
+	}
+	return true
+}
+
+var errNoAnswer = fmt.Errorf("the engine did not answer within %s", job.FormatDuration(callTimeout))
+
+func call(ctx context.Context, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errNoAnswer)
+	defer cancel()
+	err := f(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errNoAnswer) {
+		return fmt.Errorf("%w: %w", errNoAnswer, err)
+	}
+	return err
+}

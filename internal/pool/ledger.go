@@ -1,0 +1,360 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/job"
+)
+
+const (
+	// After a failure nothing is borrowed for a pause, which doubles with each further one.
+	firstPause = time.Second
+	lastPause  = 2 * time.Minute
+	// steadyAfter is how long a worker must have served to show that its engine is well.
+	steadyAfter = 30 * time.Second
+	// rejoinWait is how long a worker that has joined and has no tasks may stay away.
+	rejoinWait = 15 * time.Second
+	// withdrawAfter is how long a request outlives the work that it was made for, which may come again.
+	withdrawAfter = 5 * time.Second
+	// maxAsked bounds the workers of one decision, but for a gang's.
+	maxAsked = 32
+)
+
+// Loan is what is stored of a worker, from before its engine is asked until it is returned.
+type Loan struct {
+	Name string
+	// Set is shared by the workers that were borrowed together for a gang.
+	Set   string
+	Asked time.Time
+}
+
+// Policy is what a pool's settings say about borrowing.
+type Policy struct {
+	MaxWorkers   int
+	Idle         time.Duration
+	StartTimeout time.Duration
+	// Queued says that a request earns its place by waiting. StartTimeout then counts
+	// from when the first worker of its set runs.
+	Queued bool
+}
+
+// View is the cluster at the moment of a decision.
+type View struct {
+	Policy
+	// Retiring says to borrow no more, and to return each worker once it has no tasks.
+	Retiring bool
+	// Wanted has the size of each set of workers that waiting work could use beside the
+	// nodes that there are, the most urgent first.
+	Wanted []int
+	Nodes  map[string]Node
+	// Refused says why the server has turned workers away, by name.
+	Refused map[string]string
+	// Elsewhere counts the workers that the pool still has under earlier settings.
+	Elsewhere int
+}
+
+// Node is a borrowed worker as the core knows it.
+type Node struct {
+	Connected bool
+	Drained   bool
+	Tasks     int
+	IdleSince time.Time // if it has no tasks
+}
+
+// Decision must be stored, and its nodes removed, before the cluster moves on.
+type Decision struct {
+	Return []Return
+	Borrow []Loan // to be started in this order
+}
+
+// Return ends a loan.
+type Return struct{ Name, Why string }
+
+// Ledger is every decision about the workers of one engine: a state machine with no
+// clock or I/O. Whatever the engine has that is no loan is a stray, and is stopped.
+// So a worker is returned by forgetting it, and a crash at any point leaks nothing.
+type Ledger struct {
+	newName func() string
+	loans   []*loan // the oldest first
+	strays  []*stray
+
+	listed bool   // the engine answered when it was last asked
+	outage string // or else why not
+
+	failures  int
+	failure   string // the last, until a later worker has joined
+	failedAt  time.Time
+	surplusAt time.Time // since when more is on its way than is wanted
+	wanted    int
+}
+
+type loan struct {
+	Loan
+	status    Status
+	unstarted bool // the engine was never asked for it
+	node      Node
+
+	clock   time.Time // from when StartTimeout counts; zero while it does not
+	joined  time.Time
+	missing time.Time // since when it has not been connected, if it has joined
+}
+
+// NewLedger goes on with the loans that are stored. newName never repeats itself.
+func NewLedger(loans []Loan, newName func() string) *Ledger {
+	l := &Ledger{newName: newName}
+	for _, stored := range loans {
+		l.add(stored)
+	}
+	return l
+}
+
+func (l *Ledger) add(stored Loan) {
+	l.loans = append(l.loans, &loan{Loan: stored, status: Status{Name: stored.Name, Phase: Pending}})
+}
+
+// Listed takes in what the engine has. No Start may have been under way as it was asked.
+func (l *Ledger) Listed(statuses []Status) {
+	l.listed, l.outage = true, ""
+	unclaimed := make(map[string]Status, len(statuses))
+	for _, status := range statuses {
+		unclaimed[status.Name] = status
+	}
+	for _, w := range l.loans {
+		status, found := unclaimed[w.Name]
+		if delete(unclaimed, w.Name); !found {
+			status = Status{w.Name, Ended, "its engine no longer has it"}
+		}
+		if w.status.Phase != Ended {
+			w.status = status
+		}
+	}
+	l.listStrays(statuses, unclaimed)
+}
+
+// Unreachable says that the engine could not be asked. Its workers serve on.
+func (l *Ledger) Unreachable(err error) { l.listed, l.outage = false, err.Error() }
+
+// StartFailed says that the first of loans could not be started, and that the others were not tried.
+func (l *Ledger) StartFailed(loans []Loan, err error) {
+	for _, w := range l.loans {
+		if i := slices.Index(loans, w.Loan); i >= 0 {
+			w.status, w.unstarted = Status{w.Name, Ended, err.Error()}, i > 0
+		}
+	}
+}
+
+// Decide returns what is to change.
+func (l *Ledger) Decide(now time.Time, view View) (d Decision) {
+	l.wanted = sum(view.Wanted)
+	l.watch(now, view)
+	l.giveBack(&d, l.failed(now, view))
+	l.giveBack(&d, l.surplus(now, view))
+	l.giveBack(&d, l.spent(now, view))
+	d.Borrow = l.borrow(now, view)
+	return d
+}
+
+// watch brings each loan up to date with its node.
+func (l *Ledger) watch(now time.Time, view View) {
+	begun := map[string]bool{}
+	for _, w := range l.loans {
+		node, known := view.Nodes[w.Name]
+		if w.node = node; known && w.joined.IsZero() {
+			if w.joined = now; w.Asked.After(l.failedAt) {
+				l.failure = ""
+			}
+		}
+		switch {
+		case node.Connected:
+			if w.missing = (time.Time{}); w.Asked.After(l.failedAt) && now.Sub(w.joined) >= steadyAfter {
+				l.failures = 0
+			}
+		case !w.joined.IsZero() && w.missing.IsZero():
+			w.missing = now
+		}
+		if why, refused := view.Refused[w.Name]; refused {
+			w.status = Status{w.Name, Ended, why}
+		}
+		begun[w.Set] = begun[w.Set] || w.status.Phase == Running || known
+	}
+	for _, w := range l.loans {
+		if w.clock.IsZero() && (!view.Queued || begun[w.Set]) {
+			w.clock = now
+		}
+	}
+}
+
+// reasons says of some loans why they are to end.
+type reasons map[*loan]string
+
+func (l *Ledger) giveBack(d *Decision, ending reasons) {
+	l.loans = slices.DeleteFunc(l.loans, func(w *loan) bool {
+		why, ends := ending[w]
+		if ends {
+			d.Return = append(d.Return, Return{w.Name, why})
+			if !w.unstarted {
+				l.strays = append(l.strays, &stray{Status: w.status, listed: true})
+			}
+		}
+		return ends
+	})
+}
+
+// failed finds the workers that have ended or never came. One that never came takes
+// the rest of its set with it, but for those that have found other work.
+func (l *Ledger) failed(now time.Time, view View) reasons {
+	ending, broken := reasons{}, map[string]string{}
+	failure := ""
+	for _, w := range l.loans {
+		why := w.fault(now, view.StartTimeout)
+		if why == "" {
+			continue
+		}
+		if ending[w] = why; w.joined.IsZero() {
+			broken[w.Set] = why
+		}
+		if w.joined.IsZero() || now.Sub(w.joined) < steadyAfter && !w.node.Drained {
+			failure = cmp.Or(failure, why)
+		}
+	}
+	for _, w := range l.loans {
+		if why := broken[w.Set]; why != "" && ending[w] == "" && w.node.Tasks == 0 {
+			ending[w] = "its gang's set of workers did not complete: " + why
+		}
+	}
+	if failure != "" {
+		l.failures, l.failure, l.failedAt = l.failures+1, failure, now
+	}
+	return ending
+}
+
+func (w *loan) fault(now time.Time, timeout time.Duration) string {
+	switch {
+	case w.status.Phase == Ended:
+		return cmp.Or(w.status.Reason, "its engine has ended it")
+	case !w.missing.IsZero() && now.Sub(w.missing) >= rejoinWait && w.node.Tasks == 0:
+		return "it has lost touch with the server"
+	case !w.joined.IsZero() || w.clock.IsZero() || now.Sub(w.clock) < timeout:
+		return ""
+	case w.status.Phase == Running:
+		return fmt.Sprintf("a worker ran, but did not join within %s: can it reach server_url?", job.FormatDuration(timeout))
+	}
+	return fmt.Sprintf("a worker did not start within %s: %s", job.FormatDuration(timeout), cmp.Or(w.status.Reason, "its engine does not say why"))
+}
+
+// surplus finds the newest of the requests that no waiting work needs any more.
+func (l *Ledger) surplus(now time.Time, view View) reasons {
+	excess := l.count((*loan).awaited) - l.wanted
+	if excess <= 0 {
+		l.surplusAt = time.Time{}
+		return nil
+	}
+	if l.surplusAt.IsZero() {
+		l.surplusAt = now
+	}
+	if !view.Retiring && now.Sub(l.surplusAt) < min(withdrawAfter, view.Idle) {
+		return nil
+	}
+	ending := reasons{}
+	for _, w := range slices.Backward(l.loans) {
+		// One that runs is about to join or, after a restart, to come back.
+		if len(ending) < excess && w.awaited() && (w.status.Phase == Pending && l.listed || view.Retiring) {
+			ending[w] = "it is no longer wanted"
+		}
+	}
+	return ending
+}
+
+// spent finds the workers without tasks that are not to get any.
+func (l *Ledger) spent(now time.Time, view View) reasons {
+	idle := view.Idle
+	if l.wanted > 0 && l.count((*loan).awaited) > 0 {
+		idle += view.StartTimeout // a gang may be waiting to use them with those on their way
+	}
+	ending, excess := reasons{}, len(l.loans)+view.Elsewhere-view.MaxWorkers
+	for _, w := range l.loans {
+		switch _, known := view.Nodes[w.Name]; {
+		case !known || w.node.Tasks > 0:
+		case w.node.Drained || view.Retiring:
+			ending[w] = "it is drained"
+		case now.Sub(w.node.IdleSince) >= idle:
+			ending[w] = "it is idle"
+		case len(ending) < excess:
+			ending[w] = "the pool has more than max_workers"
+		}
+	}
+	return ending
+}
+
+func (l *Ledger) borrow(now time.Time, view View) (asked []Loan) {
+	if view.Retiring || !l.listed || now.Before(l.retryAt()) {
+		return nil
+	}
+	sets := view.Wanted
+	if l.failures > 0 { // a gang that the engine cannot supply must not keep out those that it can
+		sets = slices.Sorted(slices.Values(sets))
+	}
+	coming := l.count(func(w *loan) bool { return w.awaited() || !w.missing.IsZero() && now.Sub(w.missing) < rejoinWait })
+	room := view.MaxWorkers - view.Elsewhere - l.Held()
+	for _, size := range sets {
+		covered := min(size, coming)
+		if size, coming = size-covered, coming-covered; size > room || len(asked) >= maxAsked {
+			break
+		}
+		room -= size
+		for set := ""; size > 0; size-- {
+			name := l.newName()
+			set = cmp.Or(set, name)
+			asked = append(asked, Loan{name, set, now})
+			l.add(asked[len(asked)-1])
+		}
+	}
+	return asked
+}
+
+// retryAt is when the pause after the last failure ends.
+func (l *Ledger) retryAt() time.Time {
+	if l.failures == 0 {
+		return time.Time{}
+	}
+	return l.failedAt.Add(doubled(firstPause, l.failures-1, lastPause))
+}
+
+// Forgive ends the pause after a failure.
+func (l *Ledger) Forgive() { l.failures = 0 }
+
+// Held counts the workers that take room in the engine, those on their way in or out included.
+func (l *Ledger) Held() int {
+	held := len(l.loans)
+	for _, s := range l.strays {
+		if l.listed && s.lives() {
+			held++
+		}
+	}
+	return held
+}
+
+func (w *loan) awaited() bool { return w.joined.IsZero() }
+
+func (l *Ledger) count(picks func(*loan) bool) (n int) {
+	for _, w := range l.loans {
+		if picks(w) {
+			n++
+		}
+	}
+	return n
+}
+
+func sum(sizes []int) (total int) {
+	for _, size := range sizes {
+		total += size
+	}
+	return total
+}
+
+func doubled(pause time.Duration, times int, most time.Duration) time.Duration {
+	return min(pause<<min(times, 20), most)
+}
