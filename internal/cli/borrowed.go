@@ -87,6 +87,10 @@ func makeLoanFolder() (string, error) {
 		if err := os.MkdirAll(parent, 0o700); err != nil {
 			return "", err
 		}
+		// A pod's volume is open to all, so a task of another user could swap the folder.
+		if info, err := os.Stat(parent); err == nil && info.Mode()&0o002 != 0 {
+			_ = os.Chmod(parent, info.Mode()|os.ModeSticky) // one who is not root has no other users' tasks
+		}
 	}
 	return os.MkdirTemp(parent, "allot-borrowed-")
 }

@@ -88,7 +88,10 @@ func awaitDrained(ctx context.Context, api *client.Client, node *allotv1.Node) (
 			return nil, err
 		}
 		i := slices.IndexFunc(list.GetNodes(), func(n *allotv1.Node) bool { return n.GetName() == name })
-		if i < 0 {
+		if i < 0 && node.GetPool() != "" { // a borrowed worker is returned as soon as it is empty
+			node.State, node.Attempts = string(sched.NodeDrained), 0
+			break
+		} else if i < 0 {
 			return nil, fmt.Errorf("node %s was removed before it had drained", name)
 		}
 		node = list.GetNodes()[i]

@@ -24,6 +24,7 @@ type nodeView struct {
 	Users         []string                    `json:"users"`
 	Host          string                      `json:"host"`
 	Partition     string                      `json:"partition"`
+	Pool          string                      `json:"pool"`
 	Labels        map[string]string           `json:"labels"`
 	CPUs          report.Amount               `json:"cpus"`
 	FreeCPUs      report.Amount               `json:"free_cpus"`
@@ -76,7 +77,7 @@ func newNodesCommand() *cobra.Command {
 
 func viewNode(n *allotv1.Node) nodeView {
 	view := nodeView{
-		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(),
+		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(), Pool: n.GetPool(),
 		Reason: n.GetReason(), Connected: n.GetConnected(), Users: append([]string{}, n.GetUsers()...),
 		CPUs: report.Amount(amountOf(n.GetCpus())), FreeCPUs: report.Amount(amountOf(n.GetFreeCpus())),
 		MemoryMiB: resource.MiB(n.GetMemoryMib()), FreeMemoryMiB: resource.MiB(n.GetFreeMemoryMib()),

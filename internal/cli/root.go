@@ -57,7 +57,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
-		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newDiscoverCommand(), newSimulateCommand())
+		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(), newDiscoverCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
 	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand())
 	return root

@@ -21,6 +21,7 @@ const baseURL = "http://allot"
 type Client struct {
 	allotv1.AllotServiceClient
 	allotv1.NodeServiceClient
+	allotv1.PoolServiceClient
 	allotv1.TokenServiceClient
 	allotv1.SnapshotServiceClient
 	Address Address
@@ -38,6 +39,7 @@ func New(address Address) *Client {
 	c := &Client{Address: address, route: newRoute(address)}
 	repeating := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.repeating))
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, repeating)
+	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, repeating)
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
 	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)
 	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, repeating)

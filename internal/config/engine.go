@@ -23,3 +23,14 @@ func readEngine(block value) (engine Engine) {
 	}
 	return engine
 }
+
+// Name returns the engine's, as the server file has it.
+func (e Engine) Name() string {
+	switch {
+	case e.Kubernetes != nil:
+		return "kubernetes"
+	case e.Mesos != nil:
+		return "mesos"
+	}
+	return "slurm"
+}

@@ -184,6 +184,8 @@ func (r *scenarioReader) readFile(in input, flags *ScenarioFlags) error {
 			for i, item := range field.list() {
 				r.readNodes(item, item.fields(nodeKeys), fmt.Sprintf("node%d", i+1))
 			}
+		case "pools":
+			r.addPoolNodes(field)
 		case "jobs":
 			r.Jobs = readScenarioJobs(field.list())
 		}

@@ -23,6 +23,7 @@ import (
 // Server is what a server file says.
 type Server struct {
 	Sched sched.Config
+	Pools []Pool // parallel to Sched.Pools
 
 	Listen          string              // HOST:PORT; empty for the socket alone
 	TLSCert, TLSKey string              // the operator's files; empty for allot's own authority
@@ -45,7 +46,7 @@ type Server struct {
 
 var (
 	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
-		"snapshot_dir", "snapshot_limit", "placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file").refusing(notAvailable, "pools")
+		"snapshot_dir", "snapshot_limit", "placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
 	tlsKeys = newKeySet("cert", "key")
 )
 
@@ -83,6 +84,8 @@ func readServer(top fields) Server {
 	server.Sched.Queues, server.Warnings = queues.Tree, queues.Warnings
 	for _, field := range top {
 		switch field.key {
+		case "pools":
+			server.readPools(field)
 		case "placement":
 			server.Sched.Placement = parsed(field, place.ParsePolicy)
 		case "lease":

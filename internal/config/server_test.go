@@ -57,14 +57,14 @@ func TestEmptyServerFileHasTheDefaults(t *testing.T) {
 }
 
 func TestMistakesInServerFiles(t *testing.T) {
-	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: []\ngroups: [a]\nstore: allot.db\nretention: 0\ntls: {cert: c}"))
+	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: x\ngroups: [a]\nstore: allot.db\nretention: 0\ntls: {cert: c}"))
 	expectMistakes(t, err,
 		`s.yaml:1: placement: "spread" is not a placement policy`,
 		"s.yaml:2: lease: a lease of 0",
 		`s.yaml:3: unknown key "hold_afer": did you mean "hold_after"?`,
 		"s.yaml:4: log_limit: the size 100 has no unit",
 		`s.yaml:5: listen: "x" is not a host and a port`,
-		"s.yaml:6: pools is not available in this version",
+		"s.yaml:6: pools takes a list",
 		"s.yaml:7: groups takes keys with values",
 		"s.yaml:8: store: write postgres://",
 		"s.yaml:9: retention: the least is 1s",

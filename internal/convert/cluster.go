@@ -11,6 +11,7 @@ func NodeToAPI(node *sched.NodeStatus) *allotv1.Node {
 	message := &allotv1.Node{
 		Name:          node.Name,
 		State:         string(node.State),
+		Pool:          node.Pool,
 		Host:          node.Host,
 		Partition:     node.Partition,
 		Labels:        node.Labels,

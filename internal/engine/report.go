@@ -30,6 +30,7 @@ func nodeFromWire(name string, join *wire.Join) (sched.NodeSpec, error) {
 		Host:      join.GetHost(),
 		Partition: join.GetPartition(),
 		Labels:    join.GetLabels(),
+		Until:     convert.TimeFromAPI(join.GetUntil()),
 		Users:     slices.Compact(slices.Sorted(slices.Values(join.GetUsers()))),
 		Capacity:  resource.Capacity{CPUs: resource.Amount(join.GetCpus()), Memory: resource.MiB(join.GetMemoryMib())},
 	}

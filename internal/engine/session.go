@@ -106,12 +106,27 @@ func (e *Engine) Leave(s *Session, lastHeard time.Time) bool {
 
 // Remove forgets a node, and tells its worker, if one is connected, not to come back.
 func (e *Engine) Remove(node string) {
+	e.dismiss(node)
+	e.Core.Remove(node)
+}
+
+// Reclaim is Remove for a borrowed node. It reports false if the node must first
+// outlast its lease, and is then to be called again.
+func (e *Engine) Reclaim(node, note string, now time.Time) (gone bool) {
+	connected := e.sessions[node] != nil
+	e.dismiss(node)
+	if gone = e.Core.Reclaim(node, note); !gone && connected {
+		e.Core.Disconnect(node, now)
+	}
+	return gone
+}
+
+func (e *Engine) dismiss(node string) {
 	if s := e.sessions[node]; s != nil {
 		s.Transport.Close(errorf(connect.CodeNotFound, "node %s has been removed", node))
 	}
 	delete(e.sessions, node)
 	delete(e.lastJoined, node)
-	e.Core.Remove(node)
 }
 
 // Hear applies all of a worker's message but its output. The core heeds a node
@@ -121,7 +136,7 @@ func (e *Engine) Hear(s *Session, message *wire.WorkerMessage) {
 		return
 	}
 	if message.Leaving {
-		_ = e.Core.Drain(s.Node, true, "its engine is taking it back") // a session's node is known
+		_ = e.Core.Drain(s.Node, false, "its engine is taking it back") // a session's node is known
 	}
 	if message.Renewal != 0 {
 		e.mailFor(s).renewed = message.Renewal

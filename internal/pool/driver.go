@@ -28,7 +28,7 @@ type Cluster interface {
 	// Open returns the engine, which is to call changed as its Host's.
 	Open(changed func()) (Engine, error)
 	// Settle calls decide while the cluster stands still, and carries out and stores the
-	// decision. It returns a worker for each new loan. After an error the term is over.
+	// decision. It returns a worker for each new loan. After an error no worker is started.
 	Settle(ctx context.Context, decide func(View) (Decision, Report)) ([]Worker, error)
 }
 
@@ -74,11 +74,12 @@ func (d *Driver) engineChanged() {
 	d.Wake()
 }
 
-// Run returns nil once the pool has retired and left nothing behind, and otherwise why the term is over.
+// Run returns nil once the pool has retired and left nothing behind, and otherwise why it cannot go on for now.
 func (d *Driver) Run(ctx context.Context) error {
 	defer func() {
 		if d.engine != nil {
 			d.engine.Close()
+			d.engine, d.listAt = nil, time.Time{}
 		}
 	}()
 	for {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
 )
 
 const (
@@ -19,6 +20,8 @@ const (
 	rejoinWait = 15 * time.Second
 	// withdrawAfter is how long a request outlives the work that it was made for, which may come again.
 	withdrawAfter = 5 * time.Second
+	// slowAfter is how long other pools and evictions wait for a worker that has been asked for.
+	slowAfter = 30 * time.Second
 	// maxAsked bounds the workers of one decision, but for a gang's.
 	maxAsked = 32
 )
@@ -46,10 +49,11 @@ type View struct {
 	Policy
 	// Retiring says to borrow no more, and to return each worker once it has no tasks.
 	Retiring bool
-	// Wanted has the size of each set of workers that waiting work could use beside the
-	// nodes that there are, the most urgent first.
-	Wanted []int
-	Nodes  map[string]Node
+	// Obstacle is why no worker that was borrowed could join.
+	Obstacle error
+	// Want tells the core how borrowing goes, and returns what the waiting work would have done.
+	Want  func(sched.Supply) sched.Wish
+	Nodes map[string]Node
 	// Refused says why the server has turned workers away, by name.
 	Refused map[string]string
 	// Elsewhere counts the workers that the pool still has under earlier settings.
@@ -61,7 +65,6 @@ type Node struct {
 	Connected bool
 	Drained   bool
 	Tasks     int
-	IdleSince time.Time // if it has no tasks
 }
 
 // Decision must be stored, and its nodes removed, before the cluster moves on.
@@ -81,8 +84,9 @@ type Ledger struct {
 	loans   []*loan // the oldest first
 	strays  []*stray
 
-	listed bool   // the engine answered when it was last asked
-	outage string // or else why not
+	listed   bool   // the engine answered when it was last asked
+	outage   string // or else why not
+	obstacle error
 
 	failures  int
 	failure   string // the last, until a later worker has joined
@@ -99,6 +103,7 @@ type loan struct {
 
 	clock   time.Time // from when StartTimeout counts; zero while it does not
 	joined  time.Time
+	kept    time.Time // since when it has had no tasks, but has been wanted with workers on their way
 	missing time.Time // since when it has not been connected, if it has joined
 }
 
@@ -148,13 +153,41 @@ func (l *Ledger) StartFailed(loans []Loan, err error) {
 
 // Decide returns what is to change.
 func (l *Ledger) Decide(now time.Time, view View) (d Decision) {
-	l.wanted = sum(view.Wanted)
+	l.obstacle = view.Obstacle
 	l.watch(now, view)
 	l.giveBack(&d, l.failed(now, view))
-	l.giveBack(&d, l.surplus(now, view))
-	l.giveBack(&d, l.spent(now, view))
-	d.Borrow = l.borrow(now, view)
+	wish := l.wish(now, view)
+	l.wanted = sum(wish.Sets) + l.count((*loan).awaited) - wish.Unwanted
+	l.giveBack(&d, l.surplus(now, view, wish.Unwanted))
+	l.giveBack(&d, l.spent(now, view, wish.Idle))
+	d.Borrow = l.borrow(now, view, wish.Sets)
 	return d
+}
+
+func (l *Ledger) wish(now time.Time, view View) sched.Wish {
+	supply := l.Supply(now)
+	if view.Retiring {
+		return sched.Wish{Unwanted: supply.Coming}
+	}
+	if !supply.Stalled || !l.mayBorrow(now) {
+		return view.Want(supply)
+	}
+	// The engine is only slow, so new work may as well join its queue.
+	sets := view.Want(sched.Supply{Coming: supply.Coming}).Sets
+	wish := view.Want(supply)
+	wish.Sets = sets
+	return wish
+}
+
+// Supply says how borrowing goes, for the core.
+func (l *Ledger) Supply(now time.Time) sched.Supply {
+	_, reason := l.state(now)
+	slow := l.count(func(w *loan) bool { return w.awaited() && now.Sub(w.Asked) >= slowAfter }) > 0
+	return sched.Supply{Coming: l.count((*loan).awaited), Stalled: slow || !l.mayBorrow(now), Note: reason}
+}
+
+func (l *Ledger) mayBorrow(now time.Time) bool {
+	return l.listed && l.obstacle == nil && !now.Before(l.retryAt())
 }
 
 // watch brings each loan up to date with its node.
@@ -177,6 +210,8 @@ func (l *Ledger) watch(now time.Time, view View) {
 		}
 		if why, refused := view.Refused[w.Name]; refused {
 			w.status = Status{w.Name, Ended, why}
+		} else if !known && !w.awaited() {
+			w.status, w.node.Drained = Status{w.Name, Ended, "its node was removed"}, true
 		}
 		begun[w.Set] = begun[w.Set] || w.status.Phase == Running || known
 	}
@@ -246,8 +281,7 @@ func (w *loan) fault(now time.Time, timeout time.Duration) string {
 }
 
 // surplus finds the newest of the requests that no waiting work needs any more.
-func (l *Ledger) surplus(now time.Time, view View) reasons {
-	excess := l.count((*loan).awaited) - l.wanted
+func (l *Ledger) surplus(now time.Time, view View, excess int) reasons {
 	if excess <= 0 {
 		l.surplusAt = time.Time{}
 		return nil
@@ -269,39 +303,42 @@ func (l *Ledger) surplus(now time.Time, view View) reasons {
 }
 
 // spent finds the workers without tasks that are not to get any.
-func (l *Ledger) spent(now time.Time, view View) reasons {
-	idle := view.Idle
-	if l.wanted > 0 && l.count((*loan).awaited) > 0 {
-		idle += view.StartTimeout // a gang may be waiting to use them with those on their way
+func (l *Ledger) spent(now time.Time, view View, idle []sched.IdleNode) reasons {
+	idleSince := map[string]time.Time{}
+	for _, node := range idle {
+		idleSince[node.Name] = node.Since
 	}
-	ending, excess := reasons{}, len(l.loans)+view.Elsewhere-view.MaxWorkers
+	ending, excess, coming := reasons{}, len(l.loans)+view.Elsewhere-view.MaxWorkers, l.count((*loan).awaited)
 	for _, w := range l.loans {
-		switch _, known := view.Nodes[w.Name]; {
-		case !known || w.node.Tasks > 0:
+		since, isIdle := idleSince[w.Name]
+		if w.kept.IsZero() || w.awaited() || w.node.Tasks > 0 || isIdle || coming == 0 {
+			w.kept = now
+		}
+		switch {
+		case w.awaited() || w.node.Tasks > 0:
 		case w.node.Drained || view.Retiring:
 			ending[w] = "it is drained"
-		case now.Sub(w.node.IdleSince) >= idle:
+		case isIdle && now.Sub(since) >= view.Idle:
 			ending[w] = "it is idle"
-		case len(ending) < excess:
+		case isIdle && len(ending) < excess:
 			ending[w] = "the pool has more than max_workers"
+		case now.Sub(w.kept) >= view.Idle+view.StartTimeout:
+			ending[w] = "the other workers that its gang needs have not come"
 		}
 	}
 	return ending
 }
 
-func (l *Ledger) borrow(now time.Time, view View) (asked []Loan) {
-	if view.Retiring || !l.listed || now.Before(l.retryAt()) {
+func (l *Ledger) borrow(now time.Time, view View, sets []int) (asked []Loan) {
+	if !l.mayBorrow(now) {
 		return nil
 	}
-	sets := view.Wanted
 	if l.failures > 0 { // a gang that the engine cannot supply must not keep out those that it can
 		sets = slices.Sorted(slices.Values(sets))
 	}
-	coming := l.count(func(w *loan) bool { return w.awaited() || !w.missing.IsZero() && now.Sub(w.missing) < rejoinWait })
 	room := view.MaxWorkers - view.Elsewhere - l.Held()
 	for _, size := range sets {
-		covered := min(size, coming)
-		if size, coming = size-covered, coming-covered; size > room || len(asked) >= maxAsked {
+		if size > room || len(asked) >= maxAsked {
 			break
 		}
 		room -= size

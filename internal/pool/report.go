@@ -3,6 +3,8 @@ package pool
 import (
 	"cmp"
 	"time"
+
+	"github.com/allot/allot/internal/sched"
 )
 
 // State sums up a pool.
@@ -31,11 +33,10 @@ const (
 
 // Report is a ledger as users see it.
 type Report struct {
+	sched.Supply // its Note is the reason for State
+
 	State   State
-	Reason  string    // in the engine's own words: why it fails, or why a worker is pending
 	RetryAt time.Time // zero unless it is pausing after a failure
-	Wanted  int       // workers beyond those that have joined
-	Coming  int
 	Held    int
 	Workers []WorkerReport
 }
@@ -51,38 +52,50 @@ type WorkerReport struct {
 
 // Report describes the ledger as of its last decision.
 func (l *Ledger) Report(now time.Time) Report {
-	r := Report{State: Ready, Wanted: l.wanted, Coming: l.count((*loan).awaited), Held: l.Held()}
+	r := Report{Supply: l.Supply(now), Held: l.Held()}
+	r.State, _ = l.state(now)
+	if now.Before(l.retryAt()) {
+		r.RetryAt = l.retryAt()
+	}
 	for _, w := range l.loans {
 		worker := WorkerReport{Name: w.Name, State: w.state(), Tasks: w.node.Tasks, Asked: w.Asked}
 		if w.awaited() {
 			worker.Reason = w.status.Reason
-			r.State, r.Reason = Borrowing, cmp.Or(r.Reason, worker.Reason)
 		}
 		r.Workers = append(r.Workers, worker)
 	}
-	stuck := ""
 	for _, s := range l.strays {
-		worker := WorkerReport{Name: s.Name, State: WorkerReturning}
-		if s.err != nil {
-			worker.Reason = s.err.Error()
-			stuck = "cannot stop a worker: " + worker.Reason
+		if s.listed && s.err != nil {
+			r.Workers = append(r.Workers, WorkerReport{Name: s.Name, State: WorkerReturning, Reason: s.err.Error()})
+		} else if s.lives() {
+			r.Workers = append(r.Workers, WorkerReport{Name: s.Name, State: WorkerReturning})
 		}
-		if s.lives() || s.listed && s.err != nil {
-			r.Workers = append(r.Workers, worker)
-		}
-	}
-	if l.wanted > 0 && now.Before(l.retryAt()) {
-		r.RetryAt = l.retryAt()
-	}
-	switch {
-	case l.outage != "":
-		r.State, r.Reason = Failing, l.outage
-	case l.failure != "" && l.wanted > 0:
-		r.State, r.Reason = Failing, l.failure
-	case stuck != "" && r.State == Ready:
-		r.State, r.Reason = Failing, stuck
 	}
 	return r
+}
+
+// state comes with the engine's own words: why it fails, or why a worker is pending.
+func (l *Ledger) state(now time.Time) (state State, reason string) {
+	state = Ready
+	for _, w := range l.loans {
+		if w.awaited() {
+			state, reason = Borrowing, cmp.Or(reason, w.status.Reason)
+		}
+	}
+	switch {
+	case l.obstacle != nil:
+		return Failing, l.obstacle.Error()
+	case l.outage != "":
+		return Failing, l.outage
+	case l.failure != "" && (l.wanted > 0 || now.Before(l.retryAt().Add(roundEvery))):
+		return Failing, l.failure
+	}
+	for _, s := range l.strays {
+		if s.err != nil && s.listed && state == Ready {
+			return Failing, "cannot stop a worker: " + s.err.Error()
+		}
+	}
+	return state, reason
 }
 
 func (w *loan) state() WorkerState {

@@ -73,6 +73,7 @@ func (s *Server) services() map[string]http.Handler {
 	mount := func(path string, handler http.Handler) { services[path] = handler }
 	mount(allotv1.NewAllotServiceHandler(api{s}, options))
 	mount(allotv1.NewAttachServiceHandler(attachService{s}, options))
+	mount(allotv1.NewPoolServiceHandler(poolService{s}, options))
 	mount(allotv1.NewNodeServiceHandler(nodeService{s}, options))
 	mount(allotv1.NewTokenServiceHandler(tokenService{s}, options))
 	mount(allotv1.NewSnapshotServiceHandler(snapshotService{s}, options))

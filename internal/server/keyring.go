@@ -33,6 +33,8 @@ type keyring struct {
 type key struct {
 	store.Token
 
+	node string // if set, it is a borrowed worker's, and good for that node alone
+
 	// valid ends, with an error for the token's holder, when the token is revoked.
 	valid  context.Context
 	revoke func()
@@ -53,7 +55,14 @@ func (s *Server) keyring(ctx context.Context) (*keyring, error) {
 	if err != nil {
 		return nil, err
 	}
+	loans, err := view(ctx, s.store, store.Reader.Loans)
+	if err != nil {
+		return nil, err
+	}
 	keys := &keyring{store: s.store}
+	for _, loan := range loans {
+		keys.lend(loan)
+	}
 	for _, token := range tokens {
 		keys.add(token)
 	}
@@ -61,14 +70,16 @@ func (s *Server) keyring(ctx context.Context) (*keyring, error) {
 	return keys, nil
 }
 
-func (r *keyring) add(token store.Token) {
+func (r *keyring) add(token store.Token) { r.keys.Store(token.ID, newKey(token)) }
+
+func newKey(token store.Token) *key {
 	valid, end := context.WithCancelCause(context.Background())
 	k := &key{Token: token, valid: valid}
 	k.revoke = func() { end(errorf(connect.CodeUnauthenticated, "token %s has been revoked", k.ID)) }
 	if !token.Revoked.IsZero() {
 		k.revoke()
 	}
-	r.keys.Store(token.ID, k)
+	return k
 }
 
 // find returns nil if no token has the id.

@@ -35,6 +35,7 @@ type loop struct {
 	core   *sched.Scheduler // the engine's
 	store  *store.Store
 	log    *slog.Logger
+	pools  pools
 
 	stopBy time.Time // set once a shutdown is accepted
 }
@@ -163,6 +164,7 @@ func (l *loop) nextWake() (time.Time, bool) {
 // loop must end.
 func (l *loop) step(batch []*input) error {
 	l.core.Advance(wallTime())
+	l.reclaimLapsed()
 	for _, in := range batch {
 		if in.apply != nil {
 			in.err = in.apply(l)
@@ -176,6 +178,7 @@ func (l *loop) step(batch []*input) error {
 		return err
 	}
 	l.watchers.notify(&ready)
+	l.pools.notify(&ready)
 	for _, in := range batch {
 		if in.inspect != nil && in.err == nil {
 			in.err = in.inspect(l)

@@ -17,7 +17,11 @@ const socketCredential = "socket"
 // token has ended.
 func (s *Server) authorizeWorker(ctx context.Context, node string) error {
 	credential := socketCredential
-	if key := requestOf(ctx).caller.key; key != nil {
+	if key := requestOf(ctx).caller.key; key != nil && key.node == node {
+		return nil
+	} else if key != nil && key.node != "" {
+		return errorf(connect.CodePermissionDenied, "this token is good only for node %s", key.node)
+	} else if key != nil {
 		credential = key.ID
 	}
 	holderOf := func(r store.Reader) (string, error) { return r.NodeCredential(node) }

@@ -50,6 +50,8 @@ var rules = map[string]rule{
 	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see admitOpening
 	allotv1.AttachServiceRejoinProcedure: {owners, calls},
 
+	allotv1.PoolServiceListPoolsProcedure: {users, calls},
+
 	allotv1.NodeServiceDrainNodeProcedure:  {admins, calls},
 	allotv1.NodeServiceResumeNodeProcedure: {admins, calls},
 	allotv1.NodeServiceRemoveNodeProcedure: {admins, calls},

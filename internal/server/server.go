@@ -20,6 +20,7 @@ import (
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/store"
 	"github.com/allot/allot/internal/unixsock"
@@ -36,17 +37,19 @@ type Options struct {
 	Reload func() (config.Server, error)
 	Log    *slog.Logger // nil for none
 
-	limits *limits // nil for the defaults
+	limits  *limits      // nil for the defaults
+	engines engineOpener // nil for the real ones
 }
 
 // Server has a home's lock and socket, and leads its database whenever it can.
 type Server struct {
-	home      home.Home
-	log       *slog.Logger
-	lock      io.Closer
-	db        *store.Database
-	listeners []net.Listener
-	door      door
+	home       home.Home
+	log        *slog.Logger
+	lock       io.Closer
+	db         *store.Database
+	listeners  []net.Listener
+	door       door
+	openEngine engineOpener
 
 	settings  atomic.Pointer[settings]
 	reread    func() (config.Server, error)
@@ -83,6 +86,9 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 		log:    cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		reread: options.Reload,
 		door:   door{limits: *cmp.Or(options.limits, &defaultLimits)},
+	}
+	if s.openEngine = options.engines; s.openEngine == nil {
+		s.openEngine = engines.Open
 	}
 	s.handling.Lock()
 	var err error
@@ -195,7 +201,7 @@ func (s *Server) reload(ctx context.Context) (warnings []string, err error) {
 		err = s.loop.change(ctx, func(l *loop) error {
 			s.adopt(fresh)
 			l.reconfigure(fresh)
-			return nil
+			return l.applyPools(fresh.Pools)
 		})
 	} else {
 		s.adopt(fresh) // for the next term

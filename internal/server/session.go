@@ -14,6 +14,7 @@ import (
 
 	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/version"
 	"github.com/allot/allot/internal/wire"
@@ -124,6 +125,7 @@ func (s *session) open(ctx context.Context) error {
 		return err
 	}
 	s.Session = s.server.loop.engine.Open(message.Hello.Node, s.lease, s)
+	s.Vet = func(node *sched.NodeSpec) error { return s.server.vet(node, requestOf(ctx).caller.key) }
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
 	if err := s.stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
 		return err

@@ -110,9 +110,9 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 
 // archiveFor returns the snapshot of an attempt that runs on a node of the caller's.
 func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (snapshot.Key, error) {
-	credential := socketCredential
+	credential, borrowed := socketCredential, ""
 	if key := requestOf(ctx).caller.key; key != nil {
-		credential = key.ID
+		credential, borrowed = key.ID, key.node
 	}
 	none := errorf(connect.CodeNotFound, "this worker runs no attempt %d with a snapshot", id)
 	attempt := s.loop.live.get(id)
@@ -120,7 +120,7 @@ func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (snapshot.Key
 		return "", none
 	}
 	key, err := view(ctx, s.store, func(r store.Reader) (snapshot.Key, error) {
-		if holder, err := r.NodeCredential(attempt.node); err != nil || holder != credential {
+		if holder, err := r.NodeCredential(attempt.node); attempt.node != borrowed && (err != nil || holder != credential) {
 			return "", cmp.Or(err, none)
 		}
 		return r.ArchiveOf(attempt.job)

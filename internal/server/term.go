@@ -55,6 +55,9 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.enforceLogBudget(ctx) })
 	chores.Go(func() { s.sweepSnapshots(ctx) })
 	chores.Go(func() { s.endDeserted(ctx) })
+	if err := s.beginPools(ctx, &chores); err != nil {
+		s.store.Fail(err) // which the loop's first step reports
+	}
 	return s.loop.run(ctx)
 }
 

@@ -94,7 +94,7 @@ func (t tokenService) RevokeToken(ctx context.Context, request *allotv1.RevokeTo
 		return nil, err
 	}
 	k := keys.find(request.Id)
-	if k == nil {
+	if k == nil || k.node != "" {
 		return nil, errorf(connect.CodeNotFound, "no token has that id: `allot token list` shows them")
 	}
 	if k.valid.Err() == nil {

@@ -33,6 +33,7 @@ func (l *loop) join(s *session, join *wire.Join) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.drainIfRetiring(s.Node)
 	node, _ := l.core.Node(s.Node)
 	l.log.Info("node joined", "node", s.Node, "offers", node.Capacity.Vector().String())
 	if old == nil {

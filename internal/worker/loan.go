@@ -52,6 +52,7 @@ type loan struct {
 	Loan
 
 	node     *node
+	first    bool // it is its container's first process, and so the only one that is signalled
 	dir      string
 	environ  []string
 	patience *time.Timer
@@ -69,7 +70,7 @@ func (n *node) borrow(ctx context.Context) (_ context.Context, conclude func(err
 		return ctx, func(err error) error { return err }
 	}
 	lasting, end := context.WithCancelCause(context.WithoutCancel(ctx))
-	l := &loan{Loan: *n.cfg.Loan, node: n, orders: map[int64]*durationpb.Duration{}}
+	l := &loan{Loan: *n.cfg.Loan, node: n, first: os.Getpid() == 1, orders: map[int64]*durationpb.Duration{}}
 	l.patience = time.AfterFunc(l.GiveUpAfter, func() {
 		end(fmt.Errorf("gave up after %s without word from the server", job.FormatDuration(l.GiveUpAfter)))
 	})
@@ -213,8 +214,7 @@ func (l *loan) observe(status *wire.Status) {
 	}
 	status.Ended = slices.DeleteFunc(status.Ended, func(ended *wire.Ended) bool {
 		delete(l.orders, ended.Result.Attempt)
-		// A container's engine signals only its first process.
-		if l.leaving || l.Container || ended.Result.Ending != wire.Ending_ENDING_EXITED {
+		if l.leaving || l.first || ended.Result.Ending != wire.Ending_ENDING_EXITED {
 			l.judge(ended.Result)
 			return false
 		}

@@ -1,0 +1,211 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/suggest"
+)
+
+const (
+	maxPools       = 100
+	maxPoolWorkers = 10_000
+)
+
+// Pool is one item of a server file's pools. The core's part of it is in Server.Sched.
+type Pool struct {
+	Name      string
+	Partition string
+	Policy    pool.Policy
+
+	Engine    Engine
+	Size      pool.Size // what the engine is asked for
+	Args      []string  // a worker's flags, but for its name
+	AsWorker  bool
+	ServerURL string // empty for the address that the server listens on
+}
+
+var (
+	poolKeys = newKeySet("name", "engine", "worker", "spark_properties", "worker_args", "max_workers", "partition",
+		"run_as", "submitters", "idle", "start_timeout", "give_up_after", "server_url").with(engineNames...).
+		refusing("belongs under worker, as in worker: {cpus: 16, memory: 64Gi, gpu: 2}", "cpu", "cpus", "memory", "gpu", "gpus", "gpu_model", "gpu_memory")
+	// A pool's name begins those of its workers, which engines need to be DNS labels.
+	poolName = lazy.Regexp(`^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$`)
+)
+
+// readPools adds the pools that v lists.
+func (s *Server) readPools(v value) {
+	items := v.list()
+	if len(items) > maxPools {
+		v.failf("%d pools are more than the limit of %d", len(items), maxPools)
+		return
+	}
+	for _, item := range items {
+		before := v.src.failures
+		d := readPool(item)
+		if d.Name != "" && slices.ContainsFunc(s.Pools, func(other Pool) bool { return other.Name == d.Name }) {
+			item.failf("two pools are named %s", d.Name)
+		}
+		if v.src.failures == before {
+			s.Pools, s.Sched.Pools, s.Warnings = append(s.Pools, d.Pool), append(s.Sched.Pools, d.core), append(s.Warnings, d.warnings...)
+		}
+	}
+}
+
+// poolDraft is a pool as it is being read.
+type poolDraft struct {
+	Pool
+
+	core     sched.Pool
+	offer    resource.Request // what a worker's node has
+	card     resource.Device  // the model and memory of its GPUs
+	warnings []string
+}
+
+func readPool(item value) *poolDraft {
+	d := &poolDraft{Pool: Pool{Policy: pool.Policy{Idle: 5 * time.Minute, StartTimeout: 10 * time.Minute}}}
+	given := item.fields(poolKeys)
+	if item.node.Kind != yaml.MappingNode && !isBlank(item.node) {
+		return d
+	}
+	giveUpAfter := 10 * time.Minute
+	for _, field := range given {
+		switch field.key {
+		case "name":
+			d.Name = parsed(field, parsePoolName)
+		case "max_workers":
+			d.Policy.MaxWorkers = field.integer(0, maxPoolWorkers)
+		case "partition":
+			if text, _ := field.text(); text != "" || isBlank(field.node) {
+				d.Partition = field.word()
+			}
+		case "run_as":
+			d.AsWorker = parsed(field, parseRunAs)
+		case "submitters":
+			d.core.Submitters = new(readACL(field))
+		case "idle":
+			d.Policy.Idle = field.duration()
+		case "start_timeout":
+			d.Policy.StartTimeout = field.patience()
+		case "give_up_after":
+			giveUpAfter = field.patience()
+		case "server_url":
+			d.ServerURL = readServerURL(field)
+		}
+	}
+	for _, key := range []string{"name", "max_workers"} {
+		if !given.has(key) {
+			item.failf("a pool needs the key %s", key)
+		}
+	}
+	if !given.has("partition") {
+		d.Partition = d.Name
+	}
+	if field, _ := given.get("run_as"); d.AsWorker && !given.has("submitters") {
+		field.failf(`run_as: worker lets a pool's users reach each other's tasks, so name them: add submitters: [USER, "@GROUP"]`)
+	}
+	d.readEngine(item, given)
+	d.readWorker(item, given)
+	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+giveUpAfter.String())
+	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
+	if d.AsWorker {
+		d.Args = append(d.Args, "--as-worker")
+	} else if d.Engine.Slurm != nil && os.Geteuid() != 0 { // its workers will be the server's user
+		self, err := account.Self()
+		item.fail(err)
+		d.core.Users = []string{self.Name}
+	}
+	return d
+}
+
+// readEngine takes the engine from its key, or else from the one block that there is.
+func (d *poolDraft) readEngine(item value, given fields) {
+	name := ""
+	if field, named := given.get("engine"); named {
+		if name = parsed(field, parseEngineName); name == "" {
+			return
+		}
+	}
+	for _, field := range given {
+		if slices.Contains(engineNames, field.key) {
+			if name = cmp.Or(name, field.key); field.key != name {
+				field.failf("this pool's engine is %s, so it takes no %s block", name, field.key)
+			}
+		}
+	}
+	block, found := given.get(name)
+	if name == "" {
+		item.failf("a pool needs the key engine: kubernetes, mesos or slurm")
+		return
+	} else if !found {
+		block = item.child(&yaml.Node{Kind: yaml.ScalarNode}, name, item.line)
+	}
+	if d.Engine = readEngine(block); d.Engine.Slurm != nil {
+		d.Policy.Queued, d.core.Lifetime = true, d.Engine.Slurm.Time
+	}
+}
+
+func parseEngineName(text string) (string, error) {
+	name := strings.ToLower(text)
+	if name == "k8s" {
+		name = "kubernetes"
+	}
+	if !slices.Contains(engineNames, name) {
+		return "", fmt.Errorf("%q is not an engine%s", text, cmp.Or(suggest.Hint(name, engineNames), ": write kubernetes, mesos or slurm"))
+	}
+	return name, nil
+}
+
+func parsePoolName(text string) (string, error) {
+	if !poolName().MatchString(text) {
+		return "", fmt.Errorf("%q cannot begin the names of pods and jobs: use up to 40 lower-case letters, digits and inner hyphens, starting with a letter", text)
+	}
+	return text, nil
+}
+
+func parseRunAs(text string) (asWorker bool, err error) {
+	if asWorker = strings.EqualFold(text, "worker"); !asWorker && !strings.EqualFold(text, "submitter") {
+		return false, errors.New("write submitter or worker")
+	}
+	return asWorker, nil
+}
+
+// patience returns a time to wait, which is too short if nothing could happen in it.
+func (v value) patience() time.Duration {
+	before := v.src.failures
+	wait := v.duration()
+	if v.src.failures == before && wait < time.Second {
+		v.failf("%s: the least is 1s", v.key)
+	}
+	return wait
+}
+
+// readServerURL returns a value for ALLOT_SERVER.
+func readServerURL(v value) string {
+	addresses := v.words()
+	for i, address := range addresses {
+		if !strings.Contains(address, "://") {
+			addresses[i] = "https://" + address
+		}
+		switch u, err := url.Parse(addresses[i]); {
+		case err == nil && u.Scheme == "https" && u.Hostname() != "" && u.User == nil && strings.Trim(u.Path, "/") == "" && u.RawQuery == "":
+		case err == nil && u.Scheme == "unix" && u.Host == "" && u.Path != "" && len(addresses) == 1:
+		default:
+			v.failf("server_url: write https://HOST:PORT, with commas between standbys, or unix:///path/to/allot.sock")
+		}
+	}
+	return strings.Join(addresses, ",")
+}

@@ -1,0 +1,212 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/spark"
+)
+
+const mesosOverheadKey = "spark.mesos.executor.memoryOverhead"
+
+// poolsOwnFlags are the worker flags that worker_args may not have, with the key to use instead.
+var poolsOwnFlags = map[string]string{
+	"node-name": "name", "partition": "partition", "allow-users": "submitters",
+	"borrowed": "worker", "as-worker": "run_as", "give-up-after": "give_up_after",
+}
+
+// readWorker finds what to ask the engine for, and what a worker then offers.
+func (d *poolDraft) readWorker(item value, given fields) {
+	before := item.src.failures
+	shape, hasShape := given.get("worker")
+	properties, hasProperties := given.get("spark_properties")
+	if !hasShape && !hasProperties {
+		item.failf("a pool needs the size of its workers: add worker: {cpus: 16, memory: 64Gi, gpu: 2}, or spark_properties")
+	}
+	d.offer = resource.Request{CPUs: resource.One, Memory: 1 << 10}
+	var executor spark.Size
+	if hasProperties {
+		executor = d.readExecutor(properties)
+	}
+	if hasShape {
+		d.readShape(shape)
+	}
+	d.Size = pool.Size{CPUs: d.offer.CPUs, Memory: d.offer.Memory}
+	if d.Engine.Mesos != nil && hasProperties {
+		d.Size.Memory += executor.Overhead
+	} else if d.Engine.Mesos != nil {
+		d.Size.Memory += max(384, d.offer.Memory/10) // as Spark does
+	}
+	for _, wanted := range d.offer.Devices {
+		devices := pool.Devices{Name: wanted.Name, Count: wanted.Amount.Wholes()}
+		if i := slices.IndexFunc(executor.Devices, func(r spark.Request) bool { return r.Name == wanted.Name }); i >= 0 {
+			devices.Vendor, d.Args = executor.Devices[i].Vendor, append(d.Args, discoveryFlags(executor.Devices[i], devices.Count)...)
+		}
+		d.Size.Devices = append(d.Size.Devices, devices)
+	}
+	if args, ok := given.get("worker_args"); ok {
+		d.readWorkerArgs(args)
+	}
+	if item.src.failures > before {
+		return
+	}
+	d.core.Worker = resource.Capacity{CPUs: d.offer.CPUs, Memory: d.offer.Memory}
+	for _, wanted := range d.offer.Devices {
+		for i := range min(wanted.Amount.Wholes(), resource.MaxNodeDevices+1-len(d.core.Worker.Devices)) {
+			unit := resource.Device{Name: wanted.Name, Address: strconv.Itoa(i)}
+			if unit.Name == resource.GPU {
+				unit.Model, unit.Memory = d.card.Model, d.card.Memory
+			}
+			d.core.Worker.Devices = append(d.core.Worker.Devices, unit)
+		}
+	}
+	if err := d.core.Worker.Validate(); err != nil {
+		item.failf("worker: %v", err)
+	}
+}
+
+// readShape lays the worker key over the offer.
+func (d *poolDraft) readShape(v value) {
+	for _, entry := range v.entriesBy(func(key string) string {
+		name, _ := resource.ParseName(key)
+		return string(name)
+	}) {
+		name, err := resource.ParseTypedName(entry.key)
+		before := v.src.failures
+		switch {
+		case isNull(entry.node):
+		case foldKey(entry.key) == "gpumodel":
+			d.card.Model = entry.word()
+		case foldKey(entry.key) == "gpumemory":
+			d.card.Memory = parsed(entry, resource.ParseMiB)
+		case err != nil:
+			entry.failf("%v", err)
+		case name == resource.CPUs:
+			d.offer.CPUs = parsed(entry, resource.ParseAmount)
+		case name == resource.Memory:
+			d.offer.Memory = parsed(entry, resource.ParseMiB)
+		default:
+			amount := parsed(entry, resource.ParseAmount)
+			if d.offer = d.offer.WithDevice(name, amount); amount%resource.One != 0 {
+				entry.failf("%s: an engine lends whole devices, which allot then divides: write a whole number", entry.key)
+			}
+		}
+		if v.src.failures == before && (name == resource.CPUs && d.offer.CPUs == 0 || name == resource.Memory && d.offer.Memory == 0) {
+			entry.failf("%s: a worker needs more than 0", entry.key)
+		}
+	}
+}
+
+// readExecutor makes the offer that of Spark's executor. On Mesos the overhead is the worker's own.
+func (d *poolDraft) readExecutor(v value) spark.Size {
+	path := v.file()
+	conf, err := spark.LoadConf(path, nil)
+	if err != nil {
+		v.fail(err)
+		return spark.Size{}
+	}
+	if overhead, set := conf[mesosOverheadKey]; set && d.Engine.Mesos != nil {
+		conf[string(spark.Executor)+".memoryOverhead"] = overhead
+	}
+	for _, warning := range conf.Misspelt(spark.Executor) {
+		d.warnings = append(d.warnings, path+": "+warning)
+	}
+	size, err := conf.Size(spark.Executor)
+	if err != nil {
+		v.fail(fmt.Errorf("%s: %w", path, err))
+		return spark.Size{}
+	}
+	if d.offer = size.Request(); d.Engine.Mesos != nil {
+		d.offer.Memory -= size.Overhead
+	}
+	return size
+}
+
+// discoveryFlags have a worker find devices as an executor would.
+func discoveryFlags(request spark.Request, count int) []string {
+	prefix := fmt.Sprintf("--conf=%s.resource.%s.", spark.Worker, request.Spelling)
+	amount := prefix + "amount=" + strconv.Itoa(count)
+	switch {
+	case request.Addresses != nil:
+		return []string{amount, prefix + "addresses=" + strings.Join(request.Addresses, ",")}
+	case request.Script != "":
+		return []string{amount, prefix + "discoveryScript=" + request.Script}
+	}
+	return nil
+}
+
+// readWorkerArgs takes from the flags what the core must know before a worker has joined.
+func (d *poolDraft) readWorkerArgs(v value) {
+	var args []string
+	for _, item := range v.items() {
+		// A flag and its value are often typed as one item, and several flags as one line.
+		word := item.word()
+		if flag, _, _ := strings.Cut(word, " "); strings.HasPrefix(flag, "--") && (!strings.Contains(flag, "=") || strings.Contains(word, " --")) {
+			args = append(args, strings.Fields(word)...)
+		} else {
+			args = append(args, word)
+		}
+	}
+	set := pflag.NewFlagSet("worker", pflag.ContinueOnError)
+	set.ParseErrorsAllowlist.UnknownFlags, set.Usage = true, func() {}
+	declared, labels := set.StringArray("declare", nil, ""), set.StringArray("label", nil, "")
+	for flag := range poolsOwnFlags {
+		set.Bool(flag, false, "")
+	}
+	err := set.ParseAll(args, func(flag *pflag.Flag, text string) error {
+		if key, own := poolsOwnFlags[flag.Name]; own {
+			return fmt.Errorf("--%s is the pool's to set: use its key %s", flag.Name, key)
+		}
+		return flag.Value.Set(text)
+	})
+	if err == nil && set.NArg() > 0 {
+		err = fmt.Errorf("%q is not a flag: write [--label, disk=ssd]", set.Arg(0))
+	}
+	if err == nil {
+		d.offer, err = device.Declared(d.offer, *declared)
+	}
+	for _, label := range *labels {
+		key, text, ok := strings.Cut(label, "=")
+		if key = strings.TrimSpace(key); !ok || key == "" {
+			err = cmp.Or(err, fmt.Errorf("--label %s: write KEY=VALUE", label))
+		}
+		if d.core.Labels == nil {
+			d.core.Labels = map[string]string{}
+		}
+		d.core.Labels[key] = strings.TrimSpace(text)
+	}
+	v.fail(err)
+	d.Args = append(d.Args, args...)
+}
+
+// describeOffer returns a value for --borrowed.
+func describeOffer(offer resource.Request) string {
+	parts := []string{"cpus=" + offer.CPUs.String(), "memory=" + offer.Memory.String()}
+	for _, devices := range offer.Devices {
+		parts = append(parts, fmt.Sprintf("%s=%s", devices.Name, devices.Amount))
+	}
+	return strings.Join(parts, ",")
+}
+
+// addPoolNodes gives a scenario all the workers that its pools may have.
+func (r *scenarioReader) addPoolNodes(at value) {
+	for _, p := range r.Sched.Pools {
+		for i := range p.MaxWorkers {
+			spec := sched.NodeSpec{Name: fmt.Sprintf("%s-%d", p.Name, i), Pool: p.Name, Partition: p.Partition, Labels: p.Labels, Capacity: p.Worker}
+			if err := r.addNode(ScenarioNode{NodeSpec: spec, Until: Never}); err != nil {
+				at.failf("pool %s: %v", p.Name, err)
+				return
+			}
+		}
+		r.Warnings = append(r.Warnings, fmt.Sprintf("pool %s is simulated at its max_workers of %d throughout, with no wait for its engine", p.Name, p.MaxWorkers))
+	}
+}

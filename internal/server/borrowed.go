@@ -1,0 +1,87 @@
+package server
+
+import (
+	"fmt"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
+)
+
+// This file is how a borrowed worker gets in.
+
+// lend adds the token of a borrowed worker, which is good for its node alone.
+func (r *keyring) lend(w store.Loan) {
+	k := newKey(store.Token{ID: w.TokenID, Hash: w.TokenHash, Kind: workerKind})
+	k.node = w.Node
+	r.keys.Store(k.ID, k)
+}
+
+func (r *keyring) withdraw(w store.Loan) {
+	r.find(w.TokenID).revoke()
+	r.keys.Delete(w.TokenID)
+}
+
+// vet puts a borrowed worker's node where its pool says, whatever the worker does,
+// and keeps other workers from its name. It runs in the loop.
+func (s *Server) vet(node *sched.NodeSpec, presented *key) error {
+	settings := s.settings.Load().Sched.Pools
+	w, borrowed := s.loop.pools.loans[node.Name], presented != nil && presented.node != ""
+	switch {
+	case w == nil && !borrowed:
+		return nil
+	case w == nil:
+		return errorf(connect.CodePermissionDenied, "this worker has been returned to its engine")
+	case !borrowed:
+		return errNameOwned(node.Name, "pool "+w.Pool)
+	}
+	node.Pool, node.Partition = w.Pool, w.source.Partition
+	if w.source.settings == nil {
+		return nil // it is drained
+	}
+	promised := settings[slices.IndexFunc(settings, func(p sched.Pool) bool { return p.Name == w.Pool })]
+	if w.refusal = shortfall(node, &promised); w.refusal != "" {
+		w.source.driver.Wake()
+		return errorf(connect.CodeFailedPrecondition, "%s", w.refusal)
+	}
+	node.Labels, node.Users = promised.Labels, promised.Users
+	return nil
+}
+
+// shortfall says how a node differs from what the core has counted on, which would
+// have it borrow more and more. It gives GPUs that are not described the pool's description.
+func shortfall(node *sched.NodeSpec, promised *sched.Pool) string {
+	users := promised.Users
+	if acl := promised.Submitters; users == nil && acl != nil && !acl.IsOpen() && len(acl.Groups) == 0 {
+		users = acl.Users
+	}
+	if len(node.Users) > 0 && (users == nil || slices.ContainsFunc(users, func(user string) bool { return !slices.Contains(node.Users, user) })) {
+		return fmt.Sprintf("a worker runs as %s, and only root can run tasks as their submitters: set run_as: worker, or have it run as root", node.Users[0])
+	}
+	if has, wants := node.Capacity.Vector().String(), promised.Worker.Vector().String(); has != wants {
+		return fmt.Sprintf("a worker offers %s, not the pool's %s", has, wants)
+	}
+	at := slices.IndexFunc(promised.Worker.Devices, isGPU)
+	for i := range node.Capacity.Devices {
+		d := &node.Capacity.Devices[i]
+		if !isGPU(*d) {
+			continue
+		}
+		card := promised.Worker.Devices[at]
+		if d.Model == "" {
+			d.Model = card.Model
+		}
+		if d.Memory == 0 {
+			d.Memory = card.Memory
+		}
+		if d.Memory < card.Memory {
+			return fmt.Sprintf("a worker's GPU has %s of memory, less than the pool's gpu_memory of %s", d.Memory, card.Memory)
+		}
+	}
+	return ""
+}
+
+func isGPU(d resource.Device) bool { return d.Name == resource.GPU }

@@ -1,0 +1,162 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
+)
+
+// pools is what one term has borrowed. It belongs to the loop.
+//
+// A change to what a pool's workers are, or to where they come from, begins a new
+// source. The old one retires: its nodes are drained, and its engine is asked, under
+// the old settings, until it has nothing left.
+type pools struct {
+	sources []*source
+	loans   map[string]*loan  // by node
+	lapsed  map[string]string // nodes that are loans no more but must outlast their lease, with why
+	run     func(*source)     // starts its driver
+}
+
+type engineOpener func(config.Engine, pool.Host) (pool.Engine, error)
+
+// loan is a borrowed worker.
+type loan struct {
+	store.Loan
+
+	source  *source
+	refusal string // why it may not join
+}
+
+// beginPools goes on with what is stored. The loop does not run yet.
+func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error {
+	l := s.loop
+	rows, err := l.store.Sources()
+	if err != nil {
+		return err
+	}
+	loans, err := l.store.Loans()
+	if err != nil {
+		return err
+	}
+	l.pools = pools{loans: map[string]*loan{}, lapsed: map[string]string{}, run: func(src *source) { drivers.Go(func() { src.run(ctx, s) }) }}
+	for _, row := range rows {
+		l.addSource(row, loans)
+	}
+	for _, node := range l.core.Nodes() {
+		if node.Pool != "" && l.pools.loans[node.Name] == nil {
+			l.reclaim(node.Name, fmt.Sprintf("node %s went back to its engine", node.Name))
+		}
+	}
+	return l.applyPools(s.settings.Load().Pools)
+}
+
+// addSource takes those of loans that are the source's.
+func (l *loop) addSource(row store.Source, loans []store.Loan) *source {
+	src := &source{Source: row, log: l.log.With("pool", row.Pool), report: pool.Report{State: pool.Ready}}
+	if err := json.Unmarshal([]byte(row.Engine), &src.engine); err != nil {
+		src.log.Error("cannot read the stored settings of the pool's engine", "error", err)
+	}
+	for _, stored := range loans {
+		if stored.Pool == row.Pool && stored.Generation == row.Generation {
+			l.pools.loans[stored.Node] = &loan{Loan: stored, source: src}
+			src.adopted = append(src.adopted, pool.Loan{Name: stored.Node, Set: stored.Set, Asked: stored.Asked})
+		}
+	}
+	l.pools.sources = append(l.pools.sources, src)
+	return src
+}
+
+// applyPools gives each of the server file's pools a source, and retires the others.
+func (l *loop) applyPools(settings []config.Pool) error {
+	current := map[*source]*config.Pool{}
+	for i := range settings {
+		src, err := l.sourceFor(&settings[i])
+		if err != nil {
+			return err
+		}
+		current[src] = &settings[i]
+	}
+	for _, src := range l.pools.sources {
+		if src.settings = current[src]; src.driver == nil {
+			l.pools.run(src.withDriver())
+		}
+		src.driver.Retry()
+	}
+	for name := range l.pools.loans {
+		l.drainIfRetiring(name)
+	}
+	return nil
+}
+
+func (l *loop) sourceFor(settings *config.Pool) (*source, error) {
+	engine, err := json.Marshal(settings.Engine)
+	if err != nil {
+		return nil, err
+	}
+	recipe := sha256.Sum256(fmt.Appendf(nil, "%v %q %q %q", settings.Size, settings.Args, settings.Partition, settings.ServerURL))
+	row := store.Source{Pool: settings.Name, Partition: settings.Partition, Engine: string(engine), Recipe: fmt.Sprintf("%x", recipe[:8])}
+	taken := map[int]bool{}
+	for _, src := range l.pools.sources {
+		if src.Pool != row.Pool {
+			continue
+		}
+		// The stored text may be that of an earlier release, which knew fewer keys.
+		stored, _ := json.Marshal(src.engine)
+		if src.Recipe == row.Recipe && string(stored) == row.Engine && (src.driver == nil || src.settings != nil) {
+			return src, nil
+		}
+		taken[src.Generation] = true
+	}
+	for taken[row.Generation] {
+		row.Generation++
+	}
+	if err := l.store.SaveSource(row); err != nil {
+		return nil, err
+	}
+	return l.addSource(row, nil), nil
+}
+
+func (l *loop) drainIfRetiring(node string) {
+	if w := l.pools.loans[node]; w != nil && w.source.settings == nil {
+		_ = l.core.Drain(node, false, "its pool has changed or gone") // it may not have joined
+	}
+}
+
+// reclaim removes the node of a loan that has ended, now or in a later step.
+func (l *loop) reclaim(node, note string) {
+	if l.engine.Reclaim(node, note, wallTime()) {
+		delete(l.pools.lapsed, node)
+	} else {
+		l.pools.lapsed[node] = note
+	}
+}
+
+func (l *loop) reclaimLapsed() {
+	for node, note := range l.pools.lapsed {
+		l.reclaim(node, note)
+	}
+}
+
+// forget drops a source that has retired.
+func (l *loop) forget(src *source) error {
+	l.pools.sources = slices.DeleteFunc(l.pools.sources, func(other *source) bool { return other == src })
+	return l.store.DeleteSource(src.Source)
+}
+
+// notify wakes the drivers if a batch may have changed what the waiting work could use.
+func (p *pools) notify(ready *sched.Ready) {
+	if len(ready.Jobs)+len(ready.Nodes) > 0 {
+		for _, src := range p.sources {
+			src.driver.Wake()
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
+)
+
+// source is a pool under one version of its settings. It is its driver's
+// pool.Cluster, and its engine's pool.Memory.
+type source struct {
+	store.Source
+
+	engine  config.Engine
+	adopted []pool.Loan
+	log     *slog.Logger
+	driver  *pool.Driver
+	server  *Server // set by run
+
+	// These are the loop's.
+	settings *config.Pool // nil once it is retiring
+	report   pool.Report
+
+	remembering sync.Mutex
+	remembered  string
+}
+
+func (src *source) withDriver() *source {
+	newName := func() string { return src.Pool + "-" + strings.ToLower(rand.Text()[:8]) }
+	src.driver, src.remembered = pool.NewDriver(src, pool.NewLedger(src.adopted, newName), src.Used, src.log), src.Memory
+	return src
+}
+
+func (src *source) run(ctx context.Context, s *Server) {
+	src.server = s
+	for src.driver.Run(ctx) != nil { // a read can fail without ending the term
+		select {
+		case <-time.After(upkeepEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+	_ = s.loop.change(ctx, func(l *loop) error { return l.forget(src) }) // else the next term does
+}
+
+func (src *source) Open(changed func()) (pool.Engine, error) {
+	mark := sha256.Sum256(fmt.Appendf(nil, "%s %d", src.server.store.ID(), src.Generation))
+	return src.server.openEngine(src.engine, pool.Host{Pool: src.Pool, Cluster: fmt.Sprintf("%x", mark[:6]), Memory: src, Changed: changed, Log: src.log})
+}
+
+func (src *source) Recall() string {
+	src.remembering.Lock()
+	defer src.remembering.Unlock()
+	return src.remembered
+}
+
+func (src *source) Remember(_ context.Context, text string) error {
+	src.remembering.Lock()
+	defer src.remembering.Unlock()
+	row := src.Source
+	row.Memory = text
+	err := src.server.store.SaveSource(row)
+	if err == nil {
+		src.remembered = text
+	}
+	return err
+}
+
+func (src *source) Settle(ctx context.Context, decide func(pool.View) (pool.Decision, pool.Report)) (workers []pool.Worker, err error) {
+	s := src.server
+	keys, err := s.keyring(ctx)
+	if err != nil {
+		return nil, err
+	}
+	anchor, unpinned := s.anchor(ctx)
+	err = s.loop.change(ctx, func(l *loop) error {
+		if l.stopping() {
+			return errClosing()
+		}
+		l.core.Schedule() // so that nothing is borrowed for work that can start
+		view, address := l.pools.view(src, l.core), ""
+		if src.settings != nil {
+			address, view.Obstacle = serverAddress(src.settings.ServerURL, s.settings.Load().Listen)
+			view.Obstacle = cmp.Or(view.Obstacle, unpinned)
+		}
+		decision, report := decide(view)
+		if src.report = report; src.settings != nil {
+			l.core.SetSupply(src.Pool, report.Supply)
+		}
+		tokens, err := l.carryOut(src, decision, keys, anchor.Pin())
+		for i, token := range tokens {
+			name := decision.Borrow[i].Name
+			workers = append(workers, pool.Worker{
+				Name: name, Size: src.settings.Size, Args: slices.Concat([]string{"worker", "--node-name=" + name}, src.settings.Args),
+				Env: map[string]string{"ALLOT_SERVER": address, auth.TokenVariable: token.Reveal()},
+			})
+		}
+		return err
+	})
+	return workers, err
+}
+
+// serverAddress returns how a borrowed worker reaches the server.
+func serverAddress(configured, listen string) (string, error) {
+	switch {
+	case listen == "" && !strings.HasPrefix(configured, "unix:"):
+		return "", errors.New("no worker could reach this server, which listens only on its socket: set listen, and start it again")
+	case configured != "":
+		return configured, nil
+	}
+	host, port, err := net.SplitHostPort(listen)
+	if err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		host, err = os.Hostname()
+	}
+	return "https://" + net.JoinHostPort(host, port), err
+}
+
+func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
+	view := pool.View{Retiring: src.settings == nil, Nodes: map[string]pool.Node{}, Refused: map[string]string{}}
+	view.Want = func(supply sched.Supply) sched.Wish {
+		core.SetSupply(src.Pool, supply)
+		return core.Want(src.Pool)
+	}
+	if src.settings != nil {
+		view.Policy = src.settings.Policy
+	}
+	for _, other := range p.sources {
+		if other != src && other.Pool == src.Pool {
+			view.Elsewhere += other.report.Held
+		}
+	}
+	for name, w := range p.loans {
+		if w.source != src {
+			continue
+		}
+		if node, err := core.Node(name); err == nil {
+			drained := node.State == sched.NodeDraining || node.State == sched.NodeDrained
+			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Tasks: node.Attempts}
+		}
+		if w.refusal != "" {
+			view.Refused[name] = w.refusal
+		}
+	}
+	return view
+}
+
+// carryOut stores a decision, and returns the token of each new loan.
+func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin auth.Pin) (tokens []*auth.Token, err error) {
+	if len(decision.Borrow)+len(decision.Return) == 0 {
+		return nil, nil
+	}
+	var begun, ended []store.Loan
+	for _, asked := range decision.Borrow {
+		token := auth.NewToken(pin)
+		for keys.find(string(token.ID)) != nil {
+			token = auth.NewToken(pin)
+		}
+		stored := store.Loan{
+			Node: asked.Name, Pool: src.Pool, Generation: src.Generation, Set: asked.Set, Asked: asked.Asked,
+			TokenID: string(token.ID), TokenHash: token.Hash(),
+		}
+		keys.lend(stored)
+		l.pools.loans[asked.Name] = &loan{Loan: stored, source: src}
+		begun, tokens = append(begun, stored), append(tokens, token)
+		src.log.Info("borrowing a worker", "node", asked.Name)
+	}
+	for _, returned := range decision.Return {
+		ended = append(ended, l.pools.loans[returned.Name].Loan)
+	}
+	if err := l.store.ChangeLoans(begun, ended); err != nil {
+		return nil, err
+	}
+	for i, returned := range decision.Return {
+		src.log.Info("returning a worker", "node", returned.Name, "why", returned.Why)
+		l.reclaim(returned.Name, fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why))
+		keys.withdraw(ended[i])
+		delete(l.pools.loans, returned.Name)
+	}
+	return tokens, nil
+}
