@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -63,11 +64,10 @@ func asEachUser(t *testing.T, test func(s *sandbox, run func(args ...string) *pr
 			}
 			s := newSandbox(t)
 			run := func(args ...string) *process {
-				cmd := s.command(args...)
 				if uid != os.Geteuid() {
-					cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobodyID, Gid: nobodyID}}
+					return s.asUnixUser(nobodyID, args...)
 				}
-				return s.launch(cmd)
+				return s.start(args...)
 			}
 			s.check(os.Chmod(filepath.Dir(s.dir), 0o755))
 			s.check(os.Chown(s.dir, uid, -1))
@@ -89,9 +89,11 @@ func hoard(mib int) string {
 
 func TestMemoryLimit(t *testing.T) {
 	asEachUser(t, func(s *sandbox, run func(...string) *process, held string) {
-		// What it reads and writes passes through far more memory than it asked for.
-		neighbour := run("run", "--cpus", "2", "--memory", "80Mi", "sh", "-c", "head -c 100M /dev/zero > file; cat file > /dev/null; "+hoard(40)+" & "+hold)
-		s.await("job 1", func() bool { return len(s.read("file")) > 0 })
+		// What it reads passes through more memory than it asked for.
+		s.write("file", "")
+		s.check(errors.Join(os.Truncate(s.path("file"), 120<<20), os.Chmod(s.path("file"), 0o644)))
+		neighbour := run("run", "--cpus", "2", "--memory", "80Mi", "sh", "-c", "echo $$ > pid; cat file > /dev/null; "+hoard(40)+" & "+hold)
+		s.awaitPid("pid")
 		running := s.measured("1", func(a measuredAttempt) bool { return a.Use.PeakMemory >= 40 })
 		if running.Outcome != "running" || running.Limits.Memory != held || running.Request.Memory != 80 || running.Request.CPUs != 2 {
 			s.Errorf("while it runs: %+v", running)

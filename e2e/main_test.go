@@ -20,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/cgroup"
 	"github.com/allot/allot/internal/smitest"
 )
 
@@ -80,6 +81,7 @@ const janitorVariable = "E2E_JANITOR"
 func cleanUpAfter(dir string) error {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	killMarked(runVariable + "=" + dir)
+	cgroup.Find().Tidy()
 	return os.RemoveAll(dir)
 }
 

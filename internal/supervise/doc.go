@@ -44,6 +44,13 @@
 // ([Folder.Dial]), so they outlast the worker too. An interactive task's output goes to
 // the spool as well, under the same offsets.
 //
+// # Limits
+//
+// A task is born in whatever cgroups the supervisor may make. The supervisor measures
+// it, and kills it if it is over a memory limit that no cgroup holds. The worker passes
+// on each look at the GPUs, and the supervisor judges them, so that the peaks and the
+// warning outlast the worker.
+//
 // # Users
 //
 // A supervisor that is not root runs every task as itself. Root's runs each as its
@@ -56,9 +63,9 @@
 // # Killed supervisors
 //
 // If the supervisor is itself killed, the kernel kills the first process and the
-// worker the rest ([Sweep]). It knows them by their soft RLIMIT_LOCKS, which Linux
-// no longer enforces and which a supervisor sets to its id. Unlike a variable, that
-// is inherited through env -i, cannot be copied to a stranger, and still shows
-// while a process is exiting. It guards against accidents, not against a task
-// that sets out to hide; but no task of another user can kill its supervisor.
+// worker the rest ([Folder.Sweep]). It knows them by their cgroup, if they have one,
+// and by their soft RLIMIT_LOCKS, which Linux no longer enforces and which a supervisor
+// sets to its id. Unlike a variable, that is inherited through env -i, cannot be copied
+// to a stranger, and still shows while a process is exiting. It guards against accidents,
+// not against a task that sets out to hide; but no task of another user can kill its supervisor.
 package supervise

@@ -31,10 +31,11 @@ const (
 
 // limits hold an attempt to its request, and measure what it uses.
 type limits struct {
-	asked cgroup.Limits
-	cage  *cgroup.Group // nil until it is launched
-	meter meter.Meter
-	gpus  *share.Watch
+	asked  cgroup.Limits
+	cage   *cgroup.Group // nil until it is launched
+	meter  meter.Meter
+	gpus   *share.Watch
+	killed bool // for its memory, by the supervisor
 
 	looker     *time.Timer
 	looked     chan time.Duration // how long each look took
@@ -67,7 +68,7 @@ func (a *attempt) review(cost time.Duration) *allotv1.Use {
 	}
 	l.looker.Reset(min(max(min(age, pause), pausePerCost*cost), maxPause))
 	if l.watchesMemory() && l.meter.Seen() > l.asked.Memory || l.cage.LimitsMemory() && l.cage.Killed() == cgroup.AtLimit {
-		a.stopOverLimit(l.outOfMemory(), 0)
+		a.killForMemory()
 	}
 	if age < l.reportedAt+min(l.reportedAt, maxReportPause) {
 		return nil
@@ -81,7 +82,8 @@ func (a *attempt) review(cost time.Duration) *allotv1.Use {
 func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 	warning, ending := a.limits.gpus.Observe(readings, time.Since(a.began))
 	if ending != "" {
-		a.stopOverLimit(ending, shareGrace)
+		a.stop(wire.Ending_ENDING_OVER_LIMIT, ending)
+		a.hurry(shareGrace)
 	}
 	if warning == "" {
 		return nil
@@ -90,22 +92,18 @@ func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 	return a.use()
 }
 
-// stopOverLimit also shortens the grace of an attempt that is being ended already.
-func (a *attempt) stopOverLimit(why string, grace time.Duration) {
-	if a.killer == nil && grace == 0 {
-		a.conclude(wire.Ending_ENDING_OVER_LIMIT, why)
-		a.killer = killAtOnce()
+// killForMemory gives no grace, as the kernel gives none. The note waits for the final peak.
+func (a *attempt) killForMemory() {
+	if a.killer == nil {
+		a.limits.killed, a.killer = true, &killer{killAt: time.Now(), pause: firstPause}
 	}
-	a.stop(wire.Ending_ENDING_OVER_LIMIT, why)
-	a.killer.hurry(grace)
-	a.alarm.Reset(0)
+	a.hurry(0)
 }
 
-// killAtOnce is a killer that gives no warning, as the kernel gives none.
-func killAtOnce() *killer { return &killer{killAt: time.Now(), pause: firstPause} }
-
-func (l *limits) outOfMemory() string {
-	return fmt.Sprintf("it ran out of memory and was killed: its peak was %s, and it asked for %s; ask for more with --memory", l.peak(), l.asked.Memory)
+// hurry shortens the grace of an attempt that is being ended, for whatever reason.
+func (a *attempt) hurry(grace time.Duration) {
+	a.killer.hurry(grace)
+	a.alarm.Reset(0)
 }
 
 func (l *limits) peak() resource.MiB {
@@ -142,19 +140,18 @@ func (a *attempt) account() (pristine bool) {
 		return false
 	}
 	result.Use = a.use()
-	clean := l.asked.Memory == 0 && result.GetExitCode() == 0
-	if clean || result.Ending != wire.Ending_ENDING_EXITED {
-		return clean && brief
-	}
+	peak := resource.MiB(result.Use.PeakMemoryMib)
+	exited := result.Ending == wire.Ending_ENDING_EXITED
+	switch {
 	// Version 1 kills one process alone, and a script may have gone on without it.
-	switch kill := l.cage.Killed(); {
-	case kill == cgroup.AtLimit:
+	case l.killed || exited && l.asked.Memory > 0 && l.cage.Killed() == cgroup.AtLimit:
 		result.ExitCode = new(exitKilled)
-		a.conclude(wire.Ending_ENDING_OVER_LIMIT, l.outOfMemory())
-	case kill == cgroup.Shortage && result.GetExitCode() != 0:
-		a.conclude(wire.Ending_ENDING_EXITED, fmt.Sprintf("the kernel killed one of its processes because the node ran out of memory; its peak was %s", l.peak()))
+		a.conclude(wire.Ending_ENDING_OVER_LIMIT, fmt.Sprintf(
+			"it ran out of memory and was killed: its peak was %s, and it asked for %s; ask for more with --memory", peak, l.asked.Memory))
+	case exited && result.GetExitCode() != 0 && l.cage.Killed() == cgroup.Shortage:
+		a.conclude(wire.Ending_ENDING_EXITED, fmt.Sprintf("the node ran out of memory, and the kernel killed a process of the task; its peak was %s", peak))
 	}
-	return false
+	return brief && l.asked.Memory == 0 && result.GetExitCode() == 0
 }
 
 // report tells the worker of the running attempt's use, unless that is nil.

@@ -170,6 +170,9 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 	if a.port != 0 {
 		s.tell(&wire.Status{Running: a.id, Port: a.port})
 	}
+	if limits := order.GetLaunch().GetLimits(); limits.GetMemoryMib() > 0 || limits.GetGpuMemoryMib() > 0 {
+		s.report(a.use()) // how they are held; the others wait for a look, which a brief task never gets
+	}
 }
 
 func (s *supervisor) launch(a *attempt, launch *wire.Launch) error {
