@@ -6,16 +6,21 @@ import (
 	"net/http"
 
 	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/wire"
 )
 
 // prefixBytes is the length of a streamed message's flags and size.
 const prefixBytes = 5
 
-// coalescing sends each message of a stream together with its prefix. Connect writes
+// coalescing sends each message of a session together with its prefix. Connect writes
 // the two apart, which costs both ends a second frame, TLS record and system call.
 type coalescing struct{ connect.HTTPClient }
 
 func (c coalescing) Do(request *http.Request) (*http.Response, error) {
+	if request.URL.Path != wire.WorkerServiceSessionProcedure {
+		return c.HTTPClient.Do(request)
+	}
 	whole := *request
 	whole.Body = &messageReader{ReadCloser: request.Body}
 	return c.HTTPClient.Do(&whole)

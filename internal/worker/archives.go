@@ -49,6 +49,7 @@ func (a *archives) unpack(ctx context.Context, want snapshot.Copy) error {
 // fetch waits out any absence of the server, and goes on from where it was.
 func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) error {
 	request := &wire.FetchArchiveRequest{Attempt: int64(id)}
+	var warned time.Time
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
 		err := a.resume(ctx, request, w)
 		failure, fromCall := errors.AsType[*connect.Error](err)
@@ -57,6 +58,10 @@ func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) err
 		}
 		if code := failure.Code(); connect.IsWireError(err) && (code == connect.CodeNotFound || code == connect.CodeDataLoss) {
 			return errors.New(failure.Message())
+		}
+		if time.Since(warned) > remindAfter && ctx.Err() == nil {
+			warned = time.Now()
+			a.log.Warn("cannot fetch a snapshot; the worker keeps trying", "attempt", id, "error", err)
 		}
 		select {
 		case <-time.After(pause):
