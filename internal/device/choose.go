@@ -20,6 +20,7 @@ const (
 	leftByMe                  // this node had it when it was killed
 	unclaimed
 	leftByOther // free, but its node may come back for it
+	lent        // a personal cluster is using it for now
 	held
 )
 

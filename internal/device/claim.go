@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -17,6 +19,8 @@ type ClaimOptions struct {
 	Holder string
 	// SkipDeclared offers declared devices without claiming them.
 	SkipDeclared bool
+	// Personal claims a device only while an attempt uses it.
+	Personal bool
 	// Inherited are claim files that an earlier run of this worker gave to its
 	// tasks, in any order and with repeats. Their devices are its own again, even
 	// beyond the amount. Claim takes the files over: the caller neither uses nor
@@ -24,7 +28,18 @@ type ClaimOptions struct {
 	Inherited []*os.File
 }
 
-// Claims are the devices that one worker holds.
+// tenure is for how long a worker claims a device that it offers.
+type tenure int
+
+const (
+	never tenure = iota
+	always
+	whileUsed
+)
+
+func (t tenure) claimed() bool { return t != never }
+
+// Claims are the devices that one worker offers, and its hold on them.
 //
 // A claim is a flock(2) on the device's file in the claims folder. The lock
 // belongs to the open file, so it lasts until the worker, and every process
@@ -34,72 +49,104 @@ type Claims struct {
 	Capacity resource.Capacity
 
 	place claimsPlace
-	files map[string]*os.File // by claimFileName
+	me    holder
+	// The maps go by claimFileName.
+	wanted map[string]tenure
+	mu     sync.Mutex
+	files  map[string]*os.File
+	others map[string]holder
 }
 
 // Claim takes the amount of each kind of device, or all that are left of a kind
 // with no amount. If any kind falls short it takes nothing, and says who holds
-// the rest.
+// the rest. A device that a personal cluster is using counts as left, and is
+// taken when it comes free.
 func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
-	claims := &Claims{Capacity: inv.Capacity, place: chooseClaimsPlace(inv.claimsDir), files: map[string]*os.File{}}
-	attempt := claimAttempt{me: currentHolder(options.Holder), inherited: options.Inherited, opened: slices.Clone(options.Inherited)}
-	defer func() { attempt.finish(claims.files) }()
-	if inv.uncoordinated {
-		return claims, nil
+	claims := &Claims{
+		Capacity: inv.Capacity, place: chooseClaimsPlace(inv.claimsDir), me: currentHolder(options.Holder),
+		wanted: map[string]tenure{}, files: map[string]*os.File{}, others: map[string]holder{},
 	}
+	attempt := claimAttempt{me: claims.me, patience: lockPatience, inherited: options.Inherited, opened: slices.Clone(options.Inherited)}
+	defer func() { attempt.finish(claims.files) }()
 
-	claims.Capacity.Devices = nil
-	var chosen []candidate
+	var offered []resource.Device
+	var taken []candidate
 	for name, devices := range byName(inv.Capacity.Devices) {
 		amount := inv.amounts[name]
-		if options.SkipDeclared && inv.declared[name] {
-			claims.Capacity.Devices = append(claims.Capacity.Devices, devices[:cmp.Or(amount, len(devices))]...)
+		if inv.uncoordinated {
+			offered = append(offered, devices...)
+			continue
+		} else if options.SkipDeclared && inv.declared[name] {
+			offered = append(offered, devices[:cmp.Or(amount, len(devices))]...)
 			continue
 		}
 		candidates, err := attempt.survey(claims.place, devices)
 		if err != nil {
 			return nil, err
 		}
-		picked, ok := choose(candidates, amount)
-		if !ok {
-			return nil, shortage(name, amount, candidates, claims.place.path)
+		picked, term := candidates, whileUsed
+		// To ask for only some is to divide the host, which takes lasting claims.
+		if !options.Personal || 0 < amount && amount < len(devices) {
+			var enough bool
+			if picked, enough = choose(candidates, amount); !enough {
+				return nil, shortage(name, amount, candidates, claims.place.path)
+			}
+			term = always
 		}
 		for _, c := range picked {
-			claims.Capacity.Devices = append(claims.Capacity.Devices, c.device)
+			offered, claims.wanted[claimFileName(c.device)] = append(offered, c.device), term
+			if c.standing >= lent {
+				claims.others[claimFileName(c.device)] = c.holder
+			} else if term == always || c.standing == inherited {
+				taken = append(taken, c)
+			}
 		}
-		chosen = append(chosen, picked...)
 	}
-	files, err := attempt.take(chosen)
+	files, err := attempt.take(taken, claims.wanted)
 	if err != nil {
 		return nil, err
 	}
-	claims.files = files
+	claims.files, claims.Capacity = files, inv.offering(offered)
 	return claims, nil
 }
 
-// Files returns the locked files of those of devices that have a claim. They
-// stay c's own: a process that must outlast the worker gets copies.
-func (c *Claims) Files(devices []resource.Device) []*os.File {
-	var files []*os.File
-	for _, device := range devices {
-		if file, ok := c.files[claimFileName(device)]; ok {
-			files = append(files, file)
+// offering returns the capacity of a node that has these of inv's devices. One that
+// takes whatever GPUs there are also shows those that are lost.
+func (inv *Inventory) offering(devices []resource.Device) resource.Capacity {
+	capacity := inv.Capacity
+	for _, lost := range inv.lost {
+		if inv.amounts[resource.GPU] == 0 && inv.listed == nil && !inv.lent {
+			before := slices.IndexFunc(devices, func(d resource.Device) bool {
+				return d.Name == resource.GPU && parseNumber(d.Address) > parseNumber(lost.Device.Address)
+			})
+			if before < 0 {
+				before = len(devices)
+			}
+			devices = slices.Insert(devices, before, lost.Device)
 		}
 	}
-	return files
+	gpus := map[string]bool{}
+	for _, d := range devices {
+		gpus[d.Address] = gpus[d.Address] || d.Name == resource.GPU
+	}
+	capacity.Devices = devices
+	capacity.Links = slices.DeleteFunc(slices.Clone(capacity.Links), func(l resource.Link) bool { return !gpus[l.A] || !gpus[l.B] })
+	return capacity
 }
 
 // Release gives the claims up, and removes every claim file that nobody holds.
 // A device whose file a task still has stays claimed until that task ends.
 func (c *Claims) Release() error {
-	if len(c.files) == 0 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.wanted) == 0 {
 		return nil
 	}
 	for _, file := range c.files {
 		_ = file.Close() // LOCK_UN would unlock the tasks' copies too
 	}
-	c.files = nil
-	folder, err := c.place.lock()
+	c.files, c.wanted = nil, nil
+	folder, err := c.place.lock(lockPatience)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -109,10 +156,11 @@ func (c *Claims) Release() error {
 	return folder.sweep()
 }
 
-// claimAttempt is one call of Claim. From its first survey to its finish it has
+// claimAttempt is one try at claiming. From its first survey to its finish it has
 // the folder to itself, so workers that race see each other's claims whole.
 type claimAttempt struct {
 	me        holder
+	patience  time.Duration
 	inherited []*os.File
 	folder    *claimsFolder
 	opened    []*os.File
@@ -122,7 +170,7 @@ type claimAttempt struct {
 func (a *claimAttempt) survey(place claimsPlace, devices []resource.Device) (candidates []candidate, err error) {
 	if a.folder == nil {
 		if err = place.create(); err == nil {
-			a.folder, err = place.lock()
+			a.folder, err = place.lock(a.patience)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot use the claims folder: %w; %s names another", err, claimsDirVar)
@@ -157,7 +205,9 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 	case locked:
 		c.standing = leftByOther
 	default:
-		c.standing = held
+		if c.standing = held; c.holder.WhileUsed {
+			c.standing = lent
+		}
 		if i := slices.IndexFunc(a.inherited, sameFileAs(file)); i >= 0 {
 			c.standing, c.file = inherited, a.inherited[i]
 		}
@@ -166,7 +216,7 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 }
 
 // take signs the file of each candidate, making those that are missing.
-func (a *claimAttempt) take(chosen []candidate) (map[string]*os.File, error) {
+func (a *claimAttempt) take(chosen []candidate, terms map[string]tenure) (map[string]*os.File, error) {
 	files := map[string]*os.File{}
 	for _, c := range chosen {
 		name := claimFileName(c.device)
@@ -176,7 +226,9 @@ func (a *claimAttempt) take(chosen []candidate) (map[string]*os.File, error) {
 			a.opened = append(a.opened, c.file)
 		}
 		if err == nil {
-			err = a.me.write(c.file)
+			me := a.me
+			me.WhileUsed = terms[name] == whileUsed
+			err = me.write(c.file)
 		}
 		if err != nil {
 			a.closeAllBut(nil)

@@ -1,5 +1,5 @@
-// Package device finds a host's CPUs, memory and devices, and claims devices
-// so that no two workers on the host hold the same one.
+// Package device finds a host's CPUs, memory and devices, claims devices so that no
+// two workers on the host use the same one, and watches their health and foreign use.
 package device
 
 import (
@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -21,6 +20,11 @@ type Options struct {
 	ResourcesFile  string
 	PropertiesFile string
 	Conf           []string // KEY=VALUE
+
+	AMDVariable      string
+	ForeignAllowance string // a size
+	HealthScript     string
+	HealthInterval   string
 }
 
 // Inventory is what a worker found, and how it is to claim it.
@@ -34,6 +38,17 @@ type Inventory struct {
 	declared      map[resource.Name]bool
 	uncoordinated bool
 	claimsDir     string // spark.resources.dir
+	lent          bool   // an engine has set its size
+
+	limits      limits
+	amdVariable string
+	allowance   allowance
+	health      healthScript
+
+	driver  driver      // nil if no GPU is known to one
+	listed  []string    // the GPUs' addresses, unless they were found
+	lost    []Condition // of the GPUs that did not answer
+	partial bool
 }
 
 // Discover finds what a worker with these options has. It claims nothing.
@@ -72,6 +87,9 @@ func (f *finder) configure(options Options) (err error) {
 	if f.declared, err = parseDeclarations(options.Declare); err != nil {
 		return err
 	}
+	if err := f.inventory.configureWatching(options, f.limits); err != nil {
+		return err
+	}
 	conf, err := spark.LoadConf(options.PropertiesFile, options.Conf)
 	if err != nil {
 		return err
@@ -95,20 +113,32 @@ func (f *finder) configure(options Options) (err error) {
 	return err
 }
 
+func (inv *Inventory) configureWatching(options Options, bounds limits) (err error) {
+	inv.limits, inv.amdVariable = bounds, cmp.Or(strings.ToUpper(strings.TrimSpace(options.AMDVariable)), rocrVar)
+	if choices := amdVariables[:3]; !slices.Contains(choices, inv.amdVariable) {
+		return fmt.Errorf("--amd-variable %q: write one of %s", options.AMDVariable, strings.Join(choices, ", "))
+	}
+	if inv.allowance, err = parseAllowance(options.ForeignAllowance); err != nil {
+		return fmt.Errorf("--foreign-allowance: %w", err)
+	}
+	inv.health, err = newHealthScript(options.HealthScript, options.HealthInterval, bounds)
+	return err
+}
+
 func (f *finder) findAll(ctx context.Context) error {
-	memory, err := hostMemory()
+	cpus, memory, err := hostSize()
 	if err != nil {
 		return fmt.Errorf("reading the size of memory: %w", err)
 	}
 	capacity := &f.inventory.Capacity
-	capacity.CPUs = *cmp.Or(f.declared.cpus, new(resource.Whole(runtime.NumCPU())))
+	capacity.CPUs = *cmp.Or(f.declared.cpus, &cpus)
 	capacity.Memory = *cmp.Or(f.declared.memory, &memory)
 
 	f.inventory.amounts = map[resource.Name]int{}
 	f.inventory.declared = map[resource.Name]bool{}
 	for _, name := range f.names() {
 		devices, source, err := f.find(ctx, name)
-		if err != nil {
+		if err := cmp.Or(err, context.Cause(ctx)); err != nil {
 			return err
 		}
 		_, declared := f.declared.addresses[name]
@@ -140,7 +170,7 @@ func (f *finder) names() []resource.Name {
 // and that source in words.
 func (f *finder) find(ctx context.Context, name resource.Name) (devices []resource.Device, source string, err error) {
 	if addresses, ok := f.declared.addresses[name]; ok {
-		return At(name, addresses), "--declare", nil
+		return f.at(ctx, name, addresses), "--declare", nil
 	}
 	request, requested := f.requests[name]
 	addresses, inFile := f.inFile[name]
@@ -157,9 +187,9 @@ func (f *finder) find(ctx context.Context, name resource.Name) (devices []resour
 		}
 	default:
 		if name == resource.GPU {
-			devices, err = f.nvidiaGPUs(ctx)
+			devices = f.inventory.findGPUs(ctx)
 		}
-		if err == nil && requested && len(devices) == 0 {
+		if ctx.Err() == nil && requested && len(devices) == 0 {
 			err = fmt.Errorf("%s has an amount of %d but no addresses: set %s, list them in a resources file, or use --declare",
 				name, request.Amount, request.ScriptKey())
 		}
@@ -168,7 +198,14 @@ func (f *finder) find(ctx context.Context, name resource.Name) (devices []resour
 	if name == resource.GPU {
 		f.warnIfNotVisible(addresses, source)
 	}
-	return At(name, addresses), source, nil
+	return f.at(ctx, name, addresses), source, nil
+}
+
+func (f *finder) at(ctx context.Context, name resource.Name, addresses []string) []resource.Device {
+	if name == resource.GPU {
+		return f.inventory.identifyGPUs(ctx, addresses)
+	}
+	return At(name, addresses)
 }
 
 func (f *finder) warn(warnings ...string) {

@@ -27,11 +27,13 @@ const (
 	pollInterval = 5 * time.Millisecond
 )
 
+var errFolderBusy = errors.New("another process has kept")
+
 // claimFileName returns the name of a device's file. Every worker on a host
-// must agree on it, whatever its release.
+// must agree on it, whatever its release and however it numbers the device.
 func claimFileName(device resource.Device) string {
 	const longest = 128
-	address := url.PathEscape(strings.TrimSpace(device.Address))
+	address := url.PathEscape(cmp.Or(device.UUID, strings.TrimSpace(device.Address)))
 	if len(address) > longest {
 		address = fmt.Sprintf("%x", sha256.Sum256([]byte(address)))
 	}
@@ -78,7 +80,7 @@ func (p claimsPlace) create() error {
 // file is left behind.
 type claimsFolder struct{ dir *os.File }
 
-func (p claimsPlace) lock() (*claimsFolder, error) {
+func (p claimsPlace) lock(patience time.Duration) (*claimsFolder, error) {
 	flags := os.O_RDONLY | unix.O_DIRECTORY
 	if !p.chosen {
 		flags |= unix.O_NOFOLLOW
@@ -88,13 +90,13 @@ func (p claimsPlace) lock() (*claimsFolder, error) {
 		return nil, err
 	}
 	var locked bool
-	poll(lockPatience, func() bool {
+	poll(patience, func() bool {
 		locked, err = tryLock(dir)
 		return locked || err != nil
 	})
 	if !locked {
 		_ = dir.Close()
-		return nil, cmp.Or(err, fmt.Errorf("another process has kept %s locked for %s", p.path, lockPatience))
+		return nil, cmp.Or(err, fmt.Errorf("%w %s locked for %s", errFolderBusy, p.path, patience))
 	}
 	return &claimsFolder{dir}, nil
 }

@@ -19,6 +19,8 @@ type holder struct {
 	Node string `json:"node"`
 	User string `json:"user"`
 	PID  int    `json:"pid"`
+	// WhileUsed says that the claim ends with the attempts on the device.
+	WhileUsed bool `json:"while_used,omitempty"`
 }
 
 func currentHolder(node string) holder {
@@ -63,6 +65,8 @@ func (h holder) describe() string {
 		return "an unknown process"
 	case errors.Is(unix.Kill(h.PID, 0), unix.ESRCH):
 		return fmt.Sprintf("tasks still running on node %q (user %q), whose worker (pid %d) has ended", h.Node, h.User, h.PID)
+	case h.WhileUsed:
+		return fmt.Sprintf("the personal cluster of user %q (node %q, pid %d)", h.User, h.Node, h.PID)
 	default:
 		return fmt.Sprintf("node %q (user %q, pid %d)", h.Node, h.User, h.PID)
 	}

@@ -24,6 +24,7 @@ func (inv *Inventory) fit(size resource.Request) error {
 	}
 	inv.Capacity.CPUs, inv.Capacity.Memory, inv.Capacity.Devices = size.CPUs, size.Memory, nil
 	isolated := true
+	inv.lent = true
 	for _, wanted := range size.Devices {
 		name, count := wanted.Name, wanted.Amount.Wholes()
 		devices := found[name]

@@ -1,153 +1,237 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/resource"
 )
 
-const (
-	nvidiaSMI  = "nvidia-smi"
-	visibleVar = "CUDA_VISIBLE_DEVICES"
+var identityQuery = query{"--query-gpu", []string{"uuid", "index", "pci.bus_id", "memory.total", "mig.mode.current", "name"}}
+
+// card is one NVIDIA board.
+type card struct {
+	index            int // nvidia-smi's
+	uuid, bus, model string
+	memory           resource.MiB
+	mig              bool
+	slices           []slice
+	fault            string
+}
+
+// surveyNVIDIA lists the cards that nvidia-smi shows and that this process may open.
+func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
+	if _, err := exec.LookPath(nvidiaSMI); err != nil {
+		return found
+	}
+	n := newNVIDIA(bounds)
+	var listing, matrix reply
+	var asking sync.WaitGroup
+	asking.Go(func() { listing = n.run(ctx, "-L") })
+	asking.Go(func() { matrix = n.run(ctx, "topo", "-m") })
+	all := n.ask(ctx, identityQuery, "")
+	asking.Wait()
+	if err := all.trouble(); err != nil {
+		found.warnings = []string{fmt.Sprintf("%s failed, so GPUs may be missing: %v", nvidiaSMI, err)}
+	} else if len(all.remarks) > 0 {
+		found.warnings = []string{fmt.Sprintf("%s printed lines that are not GPUs: %s", nvidiaSMI, excerpt([]byte(strings.Join(all.remarks, "\n"))))}
+	}
+
+	files := deviceFiles()
+	cards := n.gather(ctx, all, listing, files)
+	ordinals := map[int]string{}
+	var closed []string
+	for _, c := range cards {
+		if path := fileOf(files, c).closedPath(); path != "" {
+			closed = append(closed, path)
+			continue
+		}
+		// CUDA counts only the cards that it can open.
+		ordinals[c.index] = strconv.Itoa(c.index - len(closed))
+		found.gpus = append(found.gpus, n.admit(ctx, c, ordinals[c.index])...)
+		found.partial = found.partial || c.fault != ""
+		if c.mig && len(c.slices) == 0 {
+			found.warnings = append(found.warnings, fmt.Sprintf("GPU %d is in MIG mode and has no slices, so it offers nothing", c.index))
+		}
+	}
+	if len(closed) > 0 {
+		found.warnings = append(found.warnings, "GPUs are left out because this process may not open "+strings.Join(closed, ", "))
+	}
+	n.noteOrder(all.rows)
+	n.limits.time = min(n.limits.time, lookLimit)
+	found.driver, found.links = n, parseTopology(string(matrix.stdout), ordinals)
+	found.partial = found.partial || all.err != nil
+	found.narrow = func() ([]gpu, string) { return narrowNVIDIA(found.gpus) }
+	return found
+}
+
+// gather returns every card of which there is any sign, by index.
+func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceFile) []*card {
+	cards := parseListing(string(listing.stdout))
+	var silent []string
+	for _, c := range cards {
+		silent = append(silent, c.uuid)
+	}
+	if all.err != nil && len(cards) == 0 {
+		for _, f := range files {
+			if f.uuid != "" && f.closedPath() == "" {
+				silent = append(silent, f.uuid)
+			}
+		}
+	}
+	silent = slices.DeleteFunc(silent, func(uuid string) bool {
+		return slices.ContainsFunc(all.rows, func(r row) bool { return r["uuid"] == uuid })
+	})
+	replies := append(n.askEach(ctx, identityQuery, silent), all, listing)
+	for _, r := range replies {
+		for _, described := range r.rows {
+			describeCard(cards, described)
+		}
+	}
+	for _, r := range replies {
+		for _, l := range parseLosses(r.text()) {
+			loseCard(cards, l, files)
+		}
+	}
+	return slices.SortedFunc(maps.Values(cards), func(a, b *card) int { return cmp.Compare(a.index, b.index) })
+}
+
+func describeCard(cards map[int]*card, r row) {
+	index := r.number("index")
+	if index == Unknown {
+		return
+	}
+	c := cmp.Or(cards[index], &card{index: index})
+	c.uuid, c.model, c.bus = cmp.Or(r.text("uuid"), c.uuid), cmp.Or(r.text("name"), c.model), busID(r.text("pci.bus_id"))
+	c.memory, c.mig = max(r.size("memory.total"), 0), r["mig.mode.current"] == "Enabled"
+	cards[index] = c
+}
+
+// loseCard keeps a lost card's place. Older drivers do not give its index, but leave a gap.
+func loseCard(cards map[int]*card, l loss, files []deviceFile) {
+	for _, c := range cards {
+		if c.bus == l.bus && (l.bus != "" || c.fault != "") {
+			return
+		}
+	}
+	index := max(l.index, 0)
+	for l.index == Unknown && cards[index] != nil {
+		index++
+	}
+	c := cmp.Or(cards[index], &card{index: index})
+	c.bus, c.fault = l.bus, l.fault()
+	c.uuid = cmp.Or(c.uuid, fileOf(files, c).uuid)
+	cards[index] = c
+}
+
+var (
+	cardLine  = lazy.Regexp(`^GPU (\d{1,4}): (.*) \(UUID: (GPU-[-\w]+)\)`)
+	sliceLine = lazy.Regexp(`^\s+MIG +(\S+) +Device +(\d{1,4}): \(UUID: (MIG-[-\w/]+)\)`)
 )
 
-// card is one GPU as nvidia-smi lists it. Its address is its index.
-type card struct {
-	resource.Device
-	uuid string
-}
-
-// nvidiaGPUs returns the GPUs that nvidia-smi lists and that this process may
-// use. A broken driver must not keep a host's CPUs out of service, so the only
-// error is the end of ctx.
-func (f *finder) nvidiaGPUs(ctx context.Context) ([]resource.Device, error) {
-	output, err := f.limits.run(ctx, nvidiaSMI, "--query-gpu=index,uuid,name,memory.total", "--format=csv,noheader,nounits")
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	if errors.Is(err, exec.ErrNotFound) {
-		return nil, nil
-	}
-	// With one card lost it fails, but may still list the others.
-	cards, unread := parseCards(string(output.stdout))
-	if err != nil {
-		f.warn(fmt.Sprintf("%s failed, so GPUs may be missing: %v; %s", nvidiaSMI, err, output))
-	} else if len(unread) > 0 {
-		f.warn(fmt.Sprintf("%s printed lines that are not GPUs: %s", nvidiaSMI, excerpt([]byte(strings.Join(unread, "\n")))))
-	}
-	var devices []resource.Device
-	for _, c := range f.keepVisible(cards) {
-		devices = append(devices, c.Device)
-	}
-	return devices, nil
-}
-
-// parseCards reads lines of "index, uuid, name, MiB", and returns those that it
-// could not read as well. Fields are never quoted, and one with no value is a
-// remark in brackets, such as [N/A].
-func parseCards(text string) (cards []card, unread []string) {
-	seen := map[string]bool{}
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line == "" {
-			continue
+// parseListing reads what `nvidia-smi -L` prints, into cards by index.
+func parseListing(text string) map[int]*card {
+	cards, seen := map[int]*card{}, map[string]bool{}
+	var last *card
+	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
+		if m := cardLine().FindStringSubmatch(line); m != nil && !seen[m[3]] {
+			last = &card{index: parseNumber(m[1]), model: m[2], uuid: m[3]}
+			cards[last.index], seen[m[3]] = last, true
+		} else if m := sliceLine().FindStringSubmatch(line); m != nil && last != nil && !seen[m[3]] {
+			last.slices, seen[m[3]] = append(last.slices, slice{profile: m[1], index: parseNumber(m[2]), uuid: m[3]}), true
 		}
-		c, ok := parseCard(line)
-		if !ok || seen[c.Address] {
-			unread = append(unread, line)
-			continue
-		}
-		seen[c.Address] = true
-		cards = append(cards, c)
 	}
-	return cards, unread
+	return cards
 }
 
-func parseCard(line string) (card, bool) {
-	fields := strings.Split(line, ",")
-	index, err := strconv.ParseUint(strings.TrimSpace(fields[0]), 10, 16)
-	if err != nil || len(fields) < 4 {
-		return card{}, false
+// admit returns what a card offers: itself, or its slices.
+func (n *nvidia) admit(ctx context.Context, c *card, ordinal string) (gpus []gpu) {
+	whole := gpu{
+		Device:  resource.Device{Name: resource.GPU, Address: ordinal, UUID: c.uuid, Model: c.model, Memory: c.memory},
+		ordinal: ordinal, card: c.uuid, fault: c.fault, undivided: c.mig,
 	}
-	last := len(fields) - 1
-	c := card{uuid: strings.TrimSpace(fields[1])}
-	c.Name, c.Address = resource.GPU, strconv.FormatUint(index, 10)
-	if model := strings.TrimSpace(strings.Join(fields[2:last], ",")); !strings.HasPrefix(model, "[") && model != "N/A" {
-		c.Model = strings.ToValidUTF8(model, "?")
+	n.sliced = n.sliced || c.mig || len(c.slices) > 0
+	if c.fault == "" && c.uuid != "" {
+		n.cards[c.uuid] = c
 	}
-	if memory, err := strconv.ParseUint(strings.TrimSpace(fields[last]), 10, 32); err == nil {
-		c.Memory = resource.MiB(memory)
+	if c.fault != "" || len(c.slices) == 0 {
+		return []gpu{whole}
 	}
-	return c, true
+	states := n.askSlices(ctx, c.uuid)
+	for _, s := range c.slices {
+		n.cards[s.uuid] = c
+		memory := cmp.Or(max(states[s.index].total, 0), s.nominalMemory())
+		gpus = append(gpus, gpu{
+			Device:  resource.Device{Name: resource.GPU, Address: s.uuid, UUID: s.uuid, Model: c.model + " MIG " + s.profile, Memory: memory},
+			ordinal: ordinal, card: c.uuid,
+		})
+	}
+	return gpus
 }
 
-// keepVisible applies this process's CUDA_VISIBLE_DEVICES, which nvidia-smi ignores.
-func (f *finder) keepVisible(cards []card) []card {
-	list, set := os.LookupEnv(visibleVar)
-	if !set || len(cards) == 0 {
-		return cards
-	}
-	visible, fault := selectCards(cards, list)
-	if len(visible) == len(cards) && fault == "" {
-		return visible
-	}
-	warning := fmt.Sprintf("%s=%q leaves %d of this host's %d GPUs", visibleVar, list, len(visible), len(cards))
-	mixed := slices.ContainsFunc(cards, func(c card) bool { return c.Model != cards[0].Model })
-	switch {
-	case fault != "":
-		warning += ": " + fault
-	case mixed && len(visible) > 0 && !strings.Contains(list, "GPU-") && os.Getenv("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+func narrowNVIDIA(gpus []gpu) (visible []gpu, warning string) {
+	visible, warning = keepVisible(gpus, visibleVar)
+	mixed := slices.ContainsFunc(gpus, func(g gpu) bool { return g.fault == "" && g.Model != gpus[0].Model })
+	if warning != "" && mixed && len(visible) > 0 && !strings.Contains(os.Getenv(visibleVar), "-") && os.Getenv("CUDA_DEVICE_ORDER") != "PCI_BUS_ID" {
 		warning += ", numbered as by nvidia-smi; CUDA may number mixed models otherwise"
 	}
-	f.warn(warning)
-	return visible
+	return visible, warning
 }
 
-// selectCards reads a device list as CUDA does: it ends at the first entry that
-// names no card, and is void if it names one twice.
-func selectCards(cards []card, list string) (selected []card, fault string) {
-	if strings.TrimSpace(list) == "" {
-		return nil, ""
-	}
-	for entry := range strings.SplitSeq(list, ",") {
-		c, ok := cardNamed(cards, strings.TrimSpace(entry))
-		if !ok {
-			return selected, fmt.Sprintf("the list ends at %q, which does not name one GPU", entry)
+// deviceFile is a card as the kernel's driver lists it. Its minor is not its index.
+type deviceFile struct{ bus, uuid, minor string }
+
+func deviceFiles() (files []deviceFile) {
+	dir := sysPath("proc/driver/nvidia/gpus")
+	entries, _ := os.ReadDir(dir) // some drivers have none, as under WSL
+	for _, entry := range entries {
+		f := deviceFile{bus: busID(entry.Name())}
+		for line := range strings.Lines(readText(filepath.Join(dir, entry.Name(), "information"))) {
+			switch key, value, _ := strings.Cut(line, ":"); {
+			case key == "Device Minor":
+				f.minor = strings.TrimSpace(value)
+			case key == "GPU UUID" && !strings.Contains(value, "?"):
+				f.uuid = strings.TrimSpace(value)
+			}
 		}
-		if slices.Contains(selected, c) {
-			return nil, fmt.Sprintf("it names GPU %s twice", c.Address)
-		}
-		selected = append(selected, c)
+		files = append(files, f)
 	}
-	return selected, ""
+	return files
 }
 
-// cardNamed finds a card by its index, or by a prefix of its UUID and no other's.
-func cardNamed(cards []card, entry string) (card, bool) {
-	matches := slices.DeleteFunc(slices.Clone(cards), func(c card) bool {
-		if strings.HasPrefix(entry, "GPU-") {
-			return !strings.HasPrefix(c.uuid, entry)
+func fileOf(files []deviceFile, c *card) deviceFile {
+	for _, f := range files {
+		if f.uuid != "" && f.uuid == c.uuid || (f.uuid == "" || c.uuid == "") && f.bus == c.bus {
+			return f
 		}
-		return c.Address != entry
-	})
-	if len(matches) != 1 {
-		return card{}, false
 	}
-	return matches[0], true
+	return deviceFile{}
 }
 
-// warnIfNotVisible points out configured GPUs that CUDA_VISIBLE_DEVICES does not
-// list. They stay: their addresses are opaque, and someone asked for them.
-func (f *finder) warnIfNotVisible(addresses []string, source string) {
-	list, set := os.LookupEnv(visibleVar)
-	entries := strings.Split(strings.ReplaceAll(list, " ", ""), ",")
-	if set && slices.ContainsFunc(addresses, func(a string) bool { return !slices.Contains(entries, strings.TrimSpace(a)) }) {
-		f.warn(fmt.Sprintf("%s=%q does not limit the GPUs from %s", visibleVar, list, source))
+// closedPath returns the path of the file if it is known to be closed to this process.
+func (f deviceFile) closedPath() string {
+	if path := sysPath("dev", "nvidia"+f.minor); f.minor != "" && !mayOpen(path) {
+		return path
 	}
+	return ""
+}
+
+// mayOpen asks the kernel, which heeds device cgroups too. To open the file would
+// wake its GPU, and can hang if that is sick.
+func mayOpen(path string) bool {
+	err := unix.Access(path, unix.R_OK|unix.W_OK)
+	return !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist)
 }

@@ -23,8 +23,15 @@ var defaultLimits = limits{time: 30 * time.Second, outputMiB: 1}
 // that has exited. A process stuck in a GPU driver does not die.
 const lingerTime = 2 * time.Second
 
+var errOverdue = errors.New("it did not finish")
+
 // printed is the start of a program's output.
-type printed struct{ stdout, stderr []byte }
+type printed struct {
+	stdout, stderr []byte
+	took           time.Duration
+	// exit is set if the program outlived SIGKILL, and holds a value once it has gone.
+	exit <-chan error
+}
 
 // String quotes enough of p to show what went wrong.
 func (p printed) String() string {
@@ -60,7 +67,7 @@ func quote(text []byte) string { return fmt.Sprintf("%#q", text) }
 // run runs a program in a process group of its own, and kills whatever is left
 // of the group before it returns. The output is valid with any error.
 func (l limits) run(ctx context.Context, path string, args ...string) (printed, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, l.time, fmt.Errorf("it did not finish within the limit of %s", l.time))
+	ctx, cancel := context.WithTimeoutCause(ctx, l.time, fmt.Errorf("%w within the limit of %s", errOverdue, l.time))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
@@ -80,6 +87,8 @@ func (l limits) run(ctx context.Context, path string, args ...string) (printed, 
 	go func() { exited <- cmd.Wait() }()
 
 	var err error
+	var unkilled <-chan error
+	began := time.Now()
 	killGroup := func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	select {
 	case err = <-exited:
@@ -89,6 +98,7 @@ func (l limits) run(ctx context.Context, path string, args ...string) (printed, 
 		select {
 		case <-exited:
 		case <-time.After(lingerTime):
+			unkilled = exited
 		}
 	}
 	if ctx.Err() != nil {
@@ -96,7 +106,7 @@ func (l limits) run(ctx context.Context, path string, args ...string) (printed, 
 	} else if errors.Is(err, exec.ErrWaitDelay) {
 		err = nil // it succeeded, and only left a child holding its output open
 	}
-	return printed{stdout.bytes(), stderr.bytes()}, err
+	return printed{stdout.bytes(), stderr.bytes(), time.Since(began), unkilled}, err
 }
 
 // cappedBuffer keeps the first limit bytes written to it, and calls overflow

@@ -1,8 +1,222 @@
 package worker
 
-import "github.com/allot/allot/internal/device"
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"time"
 
-// sampled takes in each look at the node's GPUs, with the lock held.
-func (n *node) sampled(sample device.Sample) {
-	n.measureGPUs(sample)
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/wire"
+)
+
+// The pauses between searches for the GPUs that a driver failed to show.
+const firstSearch, lastSearch = 2 * time.Second, 30 * time.Second
+
+// devices joins a node to its device.Monitor. It is guarded by the node's lock.
+type devices struct {
+	node    *node
+	monitor *device.Monitor                // nil until the devices are claimed
+	adopted map[job.AttemptID]*wire.Status // until then
+	ctx     context.Context                // nil until they are watched
+
+	conditions []device.Condition
+	told       bool // in this session
+}
+
+// open begins with the attempts that were adopted.
+func (d *devices) open() {
+	n := d.node
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	d.monitor = device.NewMonitor(n.cfg.Inventory, n.claims, d, n.log)
+	for id, status := range d.adopted {
+		d.monitor.Adopt(id, d.resolve(status.Devices), resource.Amount(status.GpuShare))
+	}
+	d.adopted = nil
+}
+
+// watch returns once the devices have had their first check. Its context ends early if
+// more GPUs are found, and stop then returns the inventory with which to begin again.
+func (d *devices) watch(ctx context.Context) (_ context.Context, stop func() *device.Inventory) {
+	n := d.node
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	var better *device.Inventory
+	watching.Go(func() { d.monitor.Run(ctx) })
+	if n.cfg.Inventory.Partial() && !n.cfg.Ephemeral { // which could not begin again without ending its attempts
+		watching.Go(func() {
+			better = searchAgain(ctx, n.cfg.Inventory)
+			cancel()
+		})
+	}
+	n.mu.Lock()
+	d.ctx = ctx
+	n.mu.Unlock()
+	d.monitor.Recheck(ctx)
+	return ctx, func() *device.Inventory {
+		cancel()
+		watching.Wait()
+		return better
+	}
+}
+
+func searchAgain(ctx context.Context, inventory *device.Inventory) *device.Inventory {
+	for pause := firstSearch; ; pause = min(2*pause, lastSearch) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil
+		}
+		if better := inventory.Again(ctx); better != nil && ctx.Err() == nil {
+			return better
+		}
+	}
+}
+
+func (d *devices) resolve(listed []*wire.Device) (offered []resource.Device) {
+	for _, l := range listed {
+		if found, ok := d.monitor.Resolve(resource.Device{Name: resource.Name(l.Name), Address: l.Address, UUID: l.Uuid}); ok {
+			offered = append(offered, found)
+		}
+	}
+	return offered
+}
+
+func (d *devices) join(join *wire.Join) {
+	capacity := d.node.claims.Capacity
+	for _, offered := range capacity.Devices {
+		join.Devices = append(join.Devices, &wire.Device{
+			Name: string(offered.Name), Address: offered.Address, Model: offered.Model, MemoryMib: int64(offered.Memory), Uuid: offered.UUID,
+		})
+	}
+	for _, link := range capacity.Links {
+		join.Links = append(join.Links, &wire.Link{A: link.A, B: link.B, Quality: int32(link.Quality)})
+	}
+	d.refresh()
+	join.Conditions = d.tell().Devices
+}
+
+// tell returns the conditions, which the server is about to have.
+func (d *devices) tell() *wire.Conditions {
+	d.told = true
+	message := new(wire.Conditions)
+	for _, c := range d.conditions {
+		message.Devices = append(message.Devices, &wire.Condition{
+			Name: string(c.Device.Name), Address: c.Device.Address, Fault: c.Fault, Foreign: int64(c.Foreign), Holder: c.Holder,
+		})
+	}
+	return message
+}
+
+// refresh takes in the monitor's conditions. They go to the server ahead of any result.
+func (d *devices) refresh() {
+	n, conditions := d.node, d.monitor.Conditions()
+	if slices.Equal(conditions, d.conditions) {
+		return
+	}
+	for _, offered := range n.claims.Capacity.Devices {
+		log := n.log.With(string(offered.Name), offered.Address)
+		switch was, fault := faultOf(offered, d.conditions), faultOf(offered, conditions); {
+		case was == "" && fault != "":
+			log.Warn("a device is withdrawn", "reason", fault)
+		case was != "" && fault == "":
+			log.Info("a device is well again")
+		}
+	}
+	d.conditions, d.told = conditions, false
+	select {
+	case n.wake <- struct{}{}:
+	default:
+	}
+}
+
+func faultOf(offered resource.Device, conditions []device.Condition) string {
+	if i := slices.IndexFunc(conditions, func(c device.Condition) bool { return c.Device == offered }); i >= 0 {
+		return conditions[i].Fault
+	}
+	return ""
+}
+
+// show gives a launch the variables that select its GPUs on this host.
+func (d *devices) show(launch *wire.Launch) {
+	launch.Env = d.node.cfg.Inventory.Show(launch.Env, d.resolve(launch.Devices))
+}
+
+// claim returns the claim files of an order's devices, or else the attempt's result.
+func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
+	launch := order.Launch
+	if len(launch.Devices) == 0 {
+		return nil, nil
+	}
+	files, err := d.monitor.Begin(job.AttemptID(order.Attempt), d.resolve(launch.Devices), resource.Amount(launch.GetLimits().GetGpuShare()))
+	switch {
+	case errors.Is(err, device.ErrTaken):
+		d.refresh()
+		return nil, &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_DECLINED, Note: err.Error()}
+	case err != nil:
+		return nil, &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_EXITED, ExitCode: proto.Int32(supervise.ExitCannotRun), Note: err.Error()}
+	}
+	return files, nil
+}
+
+// observe frees the devices of attempts that have ended. It takes failures out of the
+// status, and passes them on once it is known whether a device was to blame.
+func (d *devices) observe(status *wire.Status) {
+	if d.monitor == nil {
+		if len(status.Devices) > 0 {
+			d.adopted[job.AttemptID(status.Running)] = status
+		}
+		for _, ended := range status.Ended {
+			delete(d.adopted, job.AttemptID(ended.GetResult().GetAttempt()))
+		}
+		return
+	}
+	status.Ended = slices.DeleteFunc(status.Ended, func(ended *wire.Ended) bool {
+		result := ended.GetResult()
+		checked := d.monitor.End(job.AttemptID(result.GetAttempt()))
+		doubtful := checked && d.ctx != nil && result.Ending == wire.Ending_ENDING_EXITED && result.GetExitCode() != 0
+		if doubtful {
+			go d.passAfterCheck(d.ctx, ended)
+		}
+		return doubtful
+	})
+}
+
+func (d *devices) passAfterCheck(ctx context.Context, ended *wire.Ended) {
+	d.monitor.Recheck(ctx)
+	d.node.mu.Lock()
+	defer d.node.mu.Unlock()
+	if ctx.Err() == nil { // else its supervisor keeps it for the next worker
+		d.node.pass(&wire.Status{Ended: []*wire.Ended{ended}})
+	}
+}
+
+// Owner implements device.Watcher.
+func (d *devices) Owner(pid int) (job.AttemptID, bool) {
+	id, local := supervise.Owner(pid)
+	d.node.mu.Lock()
+	defer d.node.mu.Unlock()
+	return d.node.pool.attemptUnder(id), local
+}
+
+// Sampled implements device.Watcher.
+func (d *devices) Sampled(sample device.Sample) {
+	d.node.mu.Lock()
+	defer d.node.mu.Unlock()
+	d.node.measureGPUs(sample)
+}
+
+// Changed implements device.Watcher.
+func (d *devices) Changed() {
+	d.node.mu.Lock()
+	defer d.node.mu.Unlock()
+	d.refresh()
 }

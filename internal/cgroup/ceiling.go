@@ -1,0 +1,68 @@
+package cgroup
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Ceiling is the most that a process's cgroups let it use. Zero is no limit.
+type Ceiling struct {
+	CPUs   resource.Amount
+	Memory resource.MiB
+}
+
+// OwnCeiling returns the tightest limits of the calling process's cgroups, and of those above them.
+func OwnCeiling() Ceiling { return ceilingOf(read("/proc/self/mountinfo"), read("/proc/self/cgroup")) }
+
+func ceilingOf(mountinfo, membership string) (c Ceiling) {
+	for line := range strings.Lines(membership) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
+		if len(fields) < 3 {
+			continue
+		}
+		if fields[0] == "0" {
+			c.climb(mounted(mountinfo, "cgroup2", "rw", fields[2]))
+		}
+		for _, controller := range []string{"cpu", "memory"} {
+			if slices.Contains(strings.Split(fields[1], ","), controller) {
+				c.climb(mounted(mountinfo, "cgroup", controller, fields[2]))
+			}
+		}
+	}
+	return c
+}
+
+// climb reads the files of both versions, from dir up to the top of its mount.
+func (c *Ceiling) climb(dir string) {
+	for ; dir != "" && dir != "/" && exists(dir, "cgroup.procs"); dir = filepath.Dir(dir) {
+		quota, period, _ := strings.Cut(read(dir, "cpu.max")+read(dir, "cpu.cfs_quota_us")+" "+read(dir, "cpu.cfs_period_us"), " ")
+		if quota, period := positive(quota), positive(period); quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
+			tighten(&c.CPUs, resource.Amount(quota*1000/period)*(resource.One/1000))
+		}
+		if limit := positive(read(dir, "memory.max") + read(dir, "memory.limit_in_bytes")); limit>>20 <= int64(resource.MaxNodeMemory) {
+			tighten(&c.Memory, resource.MiB(limit>>20))
+		}
+	}
+}
+
+func exists(dir, file string) bool {
+	_, err := os.Stat(filepath.Join(dir, file))
+	return err == nil
+}
+
+// positive returns zero for "max" and -1, which mean no limit.
+func positive(text string) int64 {
+	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	return max(n, 0)
+}
+
+func tighten[N ~int64](limit *N, to N) {
+	if to > 0 && (*limit == 0 || to < *limit) {
+		*limit = to
+	}
+}

@@ -1,0 +1,177 @@
+package device
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/resource"
+)
+
+const (
+	nvidiaSMI   = "nvidia-smi"
+	cardPrefix  = "GPU-"
+	slicePrefix = "MIG-"
+)
+
+// smi runs nvidia-smi. It is safe for concurrent use.
+type smi struct {
+	limits limits
+
+	mu      sync.Mutex
+	lacking []string                // the fields that this driver does not know
+	stuck   map[string]<-chan error // the runs that outlive SIGKILL, by their arguments
+}
+
+// reply is what one run printed, and how it ended.
+type reply struct {
+	printed
+	err  error
+	rows []row
+	// remarks are the lines that are not rows.
+	remarks []string
+}
+
+func (r reply) hung() bool { return errors.Is(r.err, errOverdue) }
+
+// trouble is nil if all went well.
+func (r reply) trouble() error {
+	if r.err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; %s", r.err, r.printed)
+}
+
+func (r reply) text() string { return string(r.stdout) + "\n" + string(r.stderr) }
+
+// run does not repeat a run that is stuck in the driver, lest they pile up.
+func (s *smi) run(ctx context.Context, args ...string) reply {
+	key := strings.Join(args, " ")
+	s.mu.Lock()
+	earlier := s.stuck[key]
+	s.mu.Unlock()
+	if earlier != nil && len(earlier) == 0 {
+		return reply{err: fmt.Errorf("%w, and cannot be killed", errOverdue)}
+	}
+	output, err := s.limits.run(ctx, nvidiaSMI, args...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stuck[key] = output.exit
+	return reply{printed: output, err: err}
+}
+
+// query is a table that nvidia-smi prints. Its first field is a card's UUID. Values
+// are never quoted, so only the last may hold a comma.
+type query struct {
+	flag   string
+	fields []string
+}
+
+var unknownField = lazy.Regexp(`Field "([^"]+)" is not a valid field`)
+
+// ask runs a query, for one card if id is set. A driver refuses the whole of it for
+// one field that it does not know, so that is left out from then on.
+func (s *smi) ask(ctx context.Context, q query, id string) reply {
+	for {
+		s.mu.Lock()
+		fields := slices.DeleteFunc(slices.Clone(q.fields), func(f string) bool { return slices.Contains(s.lacking, f) })
+		s.mu.Unlock()
+		args := []string{q.flag + "=" + strings.Join(fields, ","), "--format=csv,noheader,nounits"}
+		if id != "" {
+			args = append(args, "-i", id)
+		}
+		r := s.run(ctx, args...)
+		refused := unknownField().FindStringSubmatch(r.text())
+		if refused == nil || slices.Index(fields, refused[1]) < 1 {
+			r.rows, r.remarks = parseRows(string(r.stdout), fields)
+			return r
+		}
+		s.mu.Lock()
+		s.lacking = append(s.lacking, refused[1])
+		s.mu.Unlock()
+	}
+}
+
+// askEach asks about each card alone, all at once: one that is lost or hangs can
+// spoil the answer for all.
+func (s *smi) askEach(ctx context.Context, q query, uuids []string) []reply {
+	replies := make([]reply, len(uuids))
+	var asking sync.WaitGroup
+	for i, uuid := range uuids {
+		asking.Go(func() { replies[i] = s.ask(ctx, q, uuid) })
+	}
+	asking.Wait()
+	return replies
+}
+
+// row has values by the names of their fields.
+type row map[string]string
+
+func parseRows(text string, fields []string) (rows []row, remarks []string) {
+	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
+		values := strings.SplitN(line, ",", len(fields))
+		first := strings.TrimSpace(values[0])
+		if len(values) < len(fields) || strings.Contains(first, " ") && !strings.HasPrefix(first, "[") {
+			if line = strings.TrimSpace(line); line != "" {
+				remarks = append(remarks, line)
+			}
+			continue
+		}
+		r := row{}
+		for i, field := range fields {
+			r[field] = strings.TrimSpace(values[i])
+		}
+		rows = append(rows, r)
+	}
+	return rows, remarks
+}
+
+// text returns nothing for a value that is only a remark, such as [N/A].
+func (r row) text(field string) string {
+	if value := r[field]; !strings.HasPrefix(value, "[") && value != "N/A" {
+		return value
+	}
+	return ""
+}
+
+func (r row) number(field string) int { return parseNumber(r[field]) }
+
+func (r row) size(field string) resource.MiB { return resource.MiB(r.number(field)) }
+
+// parseNumber ignores a unit, and returns Unknown for anything but a number.
+func parseNumber(text string) int {
+	digits, _, _ := strings.Cut(strings.TrimSpace(text), " ")
+	n, err := strconv.ParseUint(digits, 10, 31)
+	if err != nil {
+		return Unknown
+	}
+	return int(n)
+}
+
+// loss is a card for which nvidia-smi could not get a handle.
+type loss struct {
+	index    int // or Unknown
+	bus, why string
+}
+
+var lossPattern = lazy.Regexp(`(?i)Unable to determine the device handle for gpu ?(?:(\d{1,4}): )?((?:[0-9a-f]+:){2}[0-9a-f]+\.\d)?:? *([^\r\n]*)`)
+
+func parseLosses(text string) (losses []loss) {
+	for _, match := range lossPattern().FindAllStringSubmatch(text, -1) {
+		losses = append(losses, loss{parseNumber(match[1]), busID(match[2]), match[3]})
+	}
+	return losses
+}
+
+func (l loss) fault() string { return "it is lost: nvidia-smi says " + excerpt([]byte(l.why)) }
+
+// busID returns a PCI address as the kernel writes it.
+func busID(text string) string {
+	const length = len("0000:00:00.0")
+	return strings.ToLower(text[max(len(text)-length, 0):])
+}
