@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/smitest"
 )
 
 // fourGPUs declares GPUs 0 to 3, with the worker's GPU settings.
@@ -46,7 +47,7 @@ func wantNoFolder(t *testing.T) {
 // taskCopy returns a copy of the claim file of a GPU, as a supervisor gets it.
 func taskCopy(t *testing.T, claims *Claims, address string) *os.File {
 	t.Helper()
-	fd, err := syscall.Dup(int(claims.Files(At(resource.GPU, []string{address}))[0].Fd()))
+	fd, err := syscall.Dup(int(filesOf(t, claims, At(resource.GPU, []string{address}))[0].Fd()))
 	check(t, err)
 	syscall.CloseOnExec(fd)
 	file := os.NewFile(uintptr(fd), "")
@@ -88,7 +89,7 @@ func TestNothingToClaimMakesNoFolder(t *testing.T) {
 	claim(t, Options{}, ClaimOptions{})
 	local := claim(t, fourGPUs("amount=3"), ClaimOptions{SkipDeclared: true})
 	wantAddresses(t, local.Capacity, addresses{"gpu": {"0", "1", "2"}})
-	if files := local.Files(local.Capacity.Devices); len(files) > 0 {
+	if files := filesOf(t, local, local.Capacity.Devices); len(files) > 0 {
 		t.Errorf("declared devices have the files %v", files)
 	}
 	check(t, local.Release())
@@ -96,10 +97,10 @@ func TestNothingToClaimMakesNoFolder(t *testing.T) {
 }
 
 func TestSkipDeclaredClaimsWhatWasFound(t *testing.T) {
-	installSMI(t, a100s(1), 0)
+	installSMI(t, smitest.Cards(1)...)
 	claims := claim(t, Options{Declare: []string{"fpga=1"}}, ClaimOptions{SkipDeclared: true})
 	wantAddresses(t, claims.Capacity, addresses{"fpga": {"0"}, "gpu": {"0"}})
-	if got := claims.Capacity.Devices[1]; got.Memory != 40960 || len(claims.Files([]resource.Device{got})) != 1 {
+	if got := claims.Capacity.Devices[1]; got.Memory != 40960 || len(filesOf(t, claims, []resource.Device{got})) != 1 {
 		t.Errorf("%+v lost its memory or has no file", got)
 	}
 	wantFiles(t, "claims", 1)
@@ -215,4 +216,11 @@ func FuzzHolder(f *testing.F) {
 			t.Errorf("%q would reach the terminal", text)
 		}
 	})
+}
+
+func filesOf(t *testing.T, claims *Claims, devices []resource.Device) []*os.File {
+	t.Helper()
+	files, err := claims.take(devices)
+	check(t, err)
+	return files
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -122,6 +124,7 @@ func (f *claimsFolder) holderOf(name string) (h holder, held bool) {
 	}
 	defer file.Close()
 	if free, err := tryLock(file); free || err != nil {
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN) // a child that is just being started has the file too
 		return h, false
 	}
 	return readHolder(file), true

@@ -32,7 +32,8 @@ func bareHost(t *testing.T) string {
 	t.Chdir(dir)
 	t.Setenv("PATH", dir)
 	t.Setenv(claimsDirVar, filepath.Join(dir, "claims"))
-	for _, name := range []string{visibleVar, "CUDA_DEVICE_ORDER"} {
+	t.Setenv(sysrootVar, dir)
+	for _, name := range append([]string{"CUDA_DEVICE_ORDER"}, amdVariables...) {
 		t.Setenv(name, "")
 		check(t, os.Unsetenv(name))
 	}
@@ -213,7 +214,7 @@ func resourcesFile(name, list string) string {
 func TestHostIsFound(t *testing.T) {
 	bareHost(t)
 	inventory := discover(t, Options{})
-	if c := inventory.Capacity; c.CPUs.Wholes() != runtime.NumCPU() || c.Memory < 64 || len(c.Devices) > 0 {
+	if c := inventory.Capacity; c.CPUs < resource.One || c.CPUs.Wholes() > runtime.NumCPU() || c.Memory < 64 || len(c.Devices) > 0 {
 		t.Errorf("found %+v", c)
 	}
 	wantWarning(t, inventory, "")

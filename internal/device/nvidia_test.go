@@ -1,83 +1,23 @@
 package device
 
 import (
-	"fmt"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/google/go-cmp/cmp"
-
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/spark"
+	"github.com/allot/allot/internal/smitest"
 )
 
-// installSMI puts a stand-in nvidia-smi on a bare host. It answers one query.
-func installSMI(t *testing.T, answer string, exit int) {
+// installSMI puts the stand-in on a bare host.
+func installSMI(t *testing.T, cards ...smitest.Card) *smitest.Host {
 	t.Helper()
 	bareHost(t)
-	writeFile(t, "answer", answer)
-	writeScript(t, nvidiaSMI, fmt.Sprintf(`
-		[ "$*" = "--query-gpu=index,uuid,name,memory.total --format=csv,noheader,nounits" ] || exit 2
-		cat answer; exit %d`, exit))
-}
-
-func a100s(n int) string {
-	var answer strings.Builder
-	for i := range n {
-		fmt.Fprintf(&answer, "%d, GPU-a%[1]d1c2a9e-03b7-d5c4-8f00-5e1b7c9d2a44, NVIDIA A100-SXM4-40GB, 40960\n", i)
-	}
-	return answer.String()
-}
-
-func TestNvidiaGPUs(t *testing.T) {
-	installSMI(t, a100s(1)+"1, GPU-b, NVIDIA GB10, [N/A]\r\n2, [N/A], [Unknown Error], [Insufficient Permissions]\n3, GPU-d, Odd, Inc. X, 512\n", 0)
-	inventory := discover(t, Options{})
-	want := []resource.Device{
-		{Name: "gpu", Address: "0", Model: "NVIDIA A100-SXM4-40GB", Memory: 40960},
-		{Name: "gpu", Address: "1", Model: "NVIDIA GB10"},
-		{Name: "gpu", Address: "2"},
-		{Name: "gpu", Address: "3", Model: "Odd, Inc. X", Memory: 512},
-	}
-	if diff := cmp.Diff(want, inventory.Capacity.Devices); diff != "" {
-		t.Errorf("devices (-want +got):\n%s", diff)
-	}
-	wantWarning(t, inventory, "")
-}
-
-func TestBrokenNvidiaSMIIsAWarning(t *testing.T) {
-	const lost = "Unable to determine the device handle for GPU0000:65:00.0: Unknown Error\n"
-	for name, c := range map[string]struct {
-		answer  string
-		exit    int
-		want    addresses
-		warning string
-	}{
-		"no driver":     {"NVIDIA-SMI has failed\n", 9, addresses{}, "exit status 9; it printed `NVIDIA-SMI has failed`"},
-		"one card lost": {a100s(1) + lost + "2, GPU-c, T4, 15360\n", 15, addresses{"gpu": {"0", "2"}}, "Unable to determine"},
-		"a remark":      {a100s(1) + "WARNING: infoROM is corrupted\n", 0, addresses{"gpu": {"0"}}, "infoROM"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			installSMI(t, c.answer, c.exit)
-			inventory := discover(t, Options{})
-			wantAddresses(t, inventory.Capacity, c.want)
-			wantWarning(t, inventory, c.warning)
-		})
-	}
-}
-
-func TestHangingNvidiaSMIIsAWarning(t *testing.T) {
-	bareHost(t)
-	writeScript(t, nvidiaSMI, "sleep 600")
-	f := finder{component: spark.Worker, limits: limits{time: 100 * time.Millisecond, outputMiB: 1}}
-	inventory, err := f.discover(t.Context(), Options{})
-	check(t, err)
-	wantAddresses(t, inventory.Capacity, addresses{})
-	wantWarning(t, inventory, "did not finish")
+	host := smitest.Install(t, cards...)
+	t.Setenv("PATH", host.Dir)
+	return host
 }
 
 func TestWhenNvidiaSMIIsAsked(t *testing.T) {
-	installSMI(t, a100s(2), 0)
+	installSMI(t, smitest.Cards(2)...)
 	for name, c := range map[string]struct {
 		options Options
 		want    addresses
@@ -95,7 +35,7 @@ func TestWhenNvidiaSMIIsAsked(t *testing.T) {
 }
 
 func TestVisibleDevices(t *testing.T) {
-	installSMI(t, a100s(8), 0)
+	installSMI(t, smitest.Cards(8)...)
 	for list, c := range map[string]struct{ want, warning string }{
 		"":                {"", "leaves 0 of this host's 8 GPUs"},
 		"8":               {"", `ends at "8"`},
@@ -120,7 +60,7 @@ func TestVisibleDevices(t *testing.T) {
 }
 
 func TestVisibleDevicesOfMixedModels(t *testing.T) {
-	installSMI(t, a100s(1)+"1, GPU-b, T4, 15360\n", 0)
+	installSMI(t, smitest.Cards(1)[0], smitest.Card{UUID: "GPU-b", Model: "Tesla T4", MiB: 15360})
 	t.Setenv(visibleVar, "1")
 	wantWarning(t, discover(t, Options{}), "CUDA may number mixed models otherwise")
 }
@@ -132,20 +72,4 @@ func TestVisibleDevicesDoNotLimitListedGPUs(t *testing.T) {
 	wantAddresses(t, inventory.Capacity, addresses{"gpu": {"0", "1"}})
 	wantWarning(t, inventory, "does not limit")
 	wantWarning(t, discover(t, Options{Conf: gpuConf("addresses=1")}), "")
-}
-
-func FuzzCards(f *testing.F) {
-	f.Add(a100s(3), "2,GPU-a0")
-	f.Add("0, a, [N/A], [N/A]\n00, b, c, 1\nNo devices were found", "0,0")
-	f.Fuzz(func(t *testing.T, answer, list string) {
-		cards, _ := parseCards(answer)
-		selected, _ := selectCards(cards, list)
-		for _, some := range [][]card{cards, selected} {
-			var capacity resource.Capacity
-			for _, c := range some[:min(len(some), resource.MaxNodeDevices)] {
-				capacity.Devices = append(capacity.Devices, c.Device)
-			}
-			check(t, capacity.Validate())
-		}
-	})
 }

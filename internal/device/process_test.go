@@ -12,11 +12,14 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/allot/allot/internal/smitest"
 )
 
 const claimantVar = "ALLOT_TEST_CLAIMANT"
 
 func TestMain(m *testing.M) {
+	smitest.Main()
 	if node := os.Getenv(claimantVar); node != "" {
 		if err := actAsClaimant(node, os.Args[1], os.Args[2]); err != nil {
 			fmt.Println("error:", err)
@@ -51,7 +54,7 @@ func actAsClaimant(node, amount, uid string) error {
 		case "start": // a task on the first GPU, which runs until the test closes descriptor 3
 			task := exec.Command("/bin/sh", "-c", "read line")
 			task.Stdin = os.NewFile(3, "lifeline")
-			task.ExtraFiles = claims.Files(claims.Capacity.Devices[:1])
+			task.ExtraFiles, _ = claims.take(claims.Capacity.Devices[:1])
 			fmt.Println(task.Start())
 		}
 	}

@@ -49,8 +49,12 @@ func nodeFromWire(name string, join *wire.Join) (sched.NodeSpec, error) {
 		texts = append(texts, key, value)
 	}
 	for _, d := range join.Devices {
-		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib)})
-		texts = append(texts, d.Address, d.Model)
+		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib), UUID: d.Uuid})
+		texts = append(texts, d.Address, d.Model, d.Uuid)
+	}
+	node.Capacity.Links = linksFromWire(join.Links)
+	for _, link := range join.Links {
+		texts = append(texts, link.A, link.B)
 	}
 	for _, text := range texts {
 		if err := checkText(text, maxTextBytes); err != nil {
@@ -93,6 +97,8 @@ func resultFromWire(message *wire.Result) sched.Result {
 		result.Ending = sched.Stopped
 	case wire.Ending_ENDING_TIMED_OUT, wire.Ending_ENDING_OVER_LIMIT: // either fails with its note, whatever its exit code
 		result.Ending = sched.TimedOut
+	case wire.Ending_ENDING_DECLINED:
+		result.Ending = sched.Declined
 	default:
 		result.Ending = sched.Abandoned
 	}

@@ -83,7 +83,7 @@ func (e *Engine) Join(s *Session, join *wire.Join) (*Session, error) {
 		e.mailFor(old) // if its host has restarted, even an empty message breaks the connection
 		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
 	}
-	report := sched.Report{Ledger: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts)}
+	report := sched.Report{Ledger: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditionsFromWire(join.Conditions)}
 	if err := e.Core.Join(node, report); err != nil {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
@@ -134,6 +134,9 @@ func (e *Engine) dismiss(node string) {
 func (e *Engine) Hear(s *Session, message *wire.WorkerMessage) {
 	if e.sessions[s.Node] != s {
 		return
+	}
+	if message.Conditions != nil {
+		e.Core.Observe(s.Node, conditionsFromWire(message.Conditions.Devices))
 	}
 	if message.Leaving {
 		_ = e.Core.Drain(s.Node, false, "its engine is taking it back") // a session's node is known

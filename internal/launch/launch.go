@@ -57,7 +57,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 		message.Args = append(message.Args, expand(arg))
 	}
 	for _, grant := range attempt.Devices {
-		message.Devices = append(message.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address})
+		message.Devices = append(message.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address, Uuid: grant.UUID})
 	}
 
 	if launch.Spec.Snapshot != "" {

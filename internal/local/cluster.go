@@ -100,7 +100,7 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 	joined := make(chan struct{})
 	var once sync.Once
 	settings.Joined = func(node string) { once.Do(func() { c.Node = node; close(joined) }) }
-	settings.Ephemeral, settings.SkipDeclaredClaims = ephemeral, ephemeral
+	settings.Ephemeral, settings.SkipDeclaredClaims, settings.Personal = ephemeral, ephemeral, true
 	workerCtx, stopWorker := context.WithCancel(context.WithoutCancel(ctx))
 	c.stopWorker = stopWorker
 	go c.run(workerCtx, settings, api)

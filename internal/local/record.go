@@ -14,7 +14,9 @@ import (
 )
 
 // deviceVariables decide which devices a worker finds and claims.
-var deviceVariables = []string{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ALLOT_CLAIMS_DIR"}
+var deviceVariables = []string{
+	"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ALLOT_CLAIMS_DIR", "ALLOT_SYSROOT",
+}
 
 // record is how a background cluster was started. It lies in the home from `up`
 // until `down`, so one that is found with no server running means a crash, and

@@ -33,6 +33,9 @@ type attempt struct {
 	pid    int
 	exits  chan exit
 
+	devices  []*wire.Device
+	gpuShare int64
+
 	spool   blob.Folder
 	command command // the first process's
 	umask   *uint32
@@ -48,19 +51,21 @@ type attempt struct {
 
 func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attempt {
 	return &attempt{
-		id:     order.Attempt,
-		gang:   order.GetLaunch().GetRendezvous() != nil,
-		leased: order.GetLaunch().GetStopOnDisconnect(),
-		claims: claims,
-		spool:  spool,
-		output: newOutput(spool.Appender(job.AttemptID(order.Attempt))),
-		limits: newLimits(order.GetLaunch()),
-		exits:  make(chan exit),
-		began:  time.Now(),
-		limit:  order.GetTimeLimit().AsDuration(),
-		grace:  order.GetGrace().AsDuration(),
-		alarm:  stoppedTimer(),
-		result: &wire.Result{Attempt: order.Attempt},
+		id:       order.Attempt,
+		gang:     order.GetLaunch().GetRendezvous() != nil,
+		leased:   order.GetLaunch().GetStopOnDisconnect(),
+		claims:   claims,
+		devices:  order.GetLaunch().GetDevices(),
+		gpuShare: order.GetLaunch().GetLimits().GetGpuShare(),
+		spool:    spool,
+		output:   newOutput(spool.Appender(job.AttemptID(order.Attempt))),
+		limits:   newLimits(order.GetLaunch()),
+		exits:    make(chan exit),
+		began:    time.Now(),
+		limit:    order.GetTimeLimit().AsDuration(),
+		grace:    order.GetGrace().AsDuration(),
+		alarm:    stoppedTimer(),
+		result:   &wire.Result{Attempt: order.Attempt},
 	}
 }
 

@@ -235,7 +235,7 @@ func (s *supervisor) serve(c *conn) {
 	var claims []*os.File
 	if a := s.attempt; a != nil {
 		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, a.output.printed(), s.barrier.call
-		status.Use, claims = a.use(), a.claims
+		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.gpuShare, a.claims
 	}
 	c.send(status, claims...)
 

@@ -418,7 +418,10 @@ type Status struct {
 	Trouble string   `protobuf:"bytes,6,opt,name=trouble" json:"trouble,omitempty"`
 	Ended   []*Ended `protobuf:"bytes,7,rep,name=ended" json:"ended,omitempty"`
 	// Of the running attempt, so far.
-	Use           *v1.Use `protobuf:"bytes,8,opt,name=use" json:"use,omitempty"`
+	Use *v1.Use `protobuf:"bytes,8,opt,name=use" json:"use,omitempty"`
+	// In a full status: the running attempt's devices, and its share of each GPU in billionths.
+	Devices       []*Device `protobuf:"bytes,9,rep,name=devices" json:"devices,omitempty"`
+	GpuShare      int64     `protobuf:"varint,10,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -507,6 +510,20 @@ func (x *Status) GetUse() *v1.Use {
 		return x.Use
 	}
 	return nil
+}
+
+func (x *Status) GetDevices() []*Device {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Status) GetGpuShare() int64 {
+	if x != nil {
+		return x.GpuShare
+	}
+	return 0
 }
 
 type Ended struct {
@@ -604,7 +621,7 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1c\n" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
-	"\x04home\x18\x06 \x01(\tR\x04home\"\xf3\x01\n" +
+	"\x04home\x18\x06 \x01(\tR\x04home\"\xbe\x02\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -613,7 +630,10 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x04call\x18\x05 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12\x18\n" +
 	"\atrouble\x18\x06 \x01(\tR\atrouble\x12'\n" +
 	"\x05ended\x18\a \x03(\v2\x11.allot.wire.EndedR\x05ended\x12\x1f\n" +
-	"\x03use\x18\b \x01(\v2\r.allot.v1.UseR\x03use\"a\n" +
+	"\x03use\x18\b \x01(\v2\r.allot.v1.UseR\x03use\x12,\n" +
+	"\adevices\x18\t \x03(\v2\x12.allot.wire.DeviceR\adevices\x12\x1b\n" +
+	"\tgpu_share\x18\n" +
+	" \x01(\x03R\bgpuShare\"a\n" +
 	"\x05Ended\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.allot.wire.ResultR\x06result\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
@@ -646,7 +666,8 @@ var file_wire_supervisor_proto_goTypes = []any{
 	(*BarrierAnswer)(nil),       // 10: allot.wire.BarrierAnswer
 	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
 	(*v1.Use)(nil),              // 12: allot.v1.Use
-	(*Result)(nil),              // 13: allot.wire.Result
+	(*Device)(nil),              // 13: allot.wire.Device
+	(*Result)(nil),              // 14: allot.wire.Result
 }
 var file_wire_supervisor_proto_depIdxs = []int32{
 	7,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
@@ -662,12 +683,13 @@ var file_wire_supervisor_proto_depIdxs = []int32{
 	7,  // 10: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
 	6,  // 11: allot.wire.Status.ended:type_name -> allot.wire.Ended
 	12, // 12: allot.wire.Status.use:type_name -> allot.v1.Use
-	13, // 13: allot.wire.Ended.result:type_name -> allot.wire.Result
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 13: allot.wire.Status.devices:type_name -> allot.wire.Device
+	14, // 14: allot.wire.Ended.result:type_name -> allot.wire.Result
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_wire_supervisor_proto_init() }

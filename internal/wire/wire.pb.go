@@ -37,6 +37,8 @@ const (
 	Ending_ENDING_ABANDONED Ending = 4
 	// It used more memory than it asked for, or more of a GPU.
 	Ending_ENDING_OVER_LIMIT Ending = 5
+	// It never began, since another worker had one of its devices.
+	Ending_ENDING_DECLINED Ending = 6
 )
 
 // Enum value maps for Ending.
@@ -48,6 +50,7 @@ var (
 		3: "ENDING_TIMED_OUT",
 		4: "ENDING_ABANDONED",
 		5: "ENDING_OVER_LIMIT",
+		6: "ENDING_DECLINED",
 	}
 	Ending_value = map[string]int32{
 		"ENDING_UNSPECIFIED": 0,
@@ -56,6 +59,7 @@ var (
 		"ENDING_TIMED_OUT":   3,
 		"ENDING_ABANDONED":   4,
 		"ENDING_OVER_LIMIT":  5,
+		"ENDING_DECLINED":    6,
 	}
 )
 
@@ -102,7 +106,9 @@ type WorkerMessage struct {
 	Packets []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
 	Uses    []*UseSoFar `protobuf:"bytes,9,rep,name=uses" json:"uses,omitempty"`
 	// Its engine is ending this borrowed worker. Said in each session, before any result.
-	Leaving       bool `protobuf:"varint,10,opt,name=leaving" json:"leaving,omitempty"`
+	Leaving bool `protobuf:"varint,10,opt,name=leaving" json:"leaving,omitempty"`
+	// Set when they have changed. They are handled first, so that results are judged by them.
+	Conditions    *Conditions `protobuf:"bytes,11,opt,name=conditions" json:"conditions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,6 +211,13 @@ func (x *WorkerMessage) GetLeaving() bool {
 		return x.Leaving
 	}
 	return false
+}
+
+func (x *WorkerMessage) GetConditions() *Conditions {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
 }
 
 type ServerMessage struct {
@@ -509,6 +522,8 @@ type Join struct {
 	Container bool `protobuf:"varint,11,opt,name=container" json:"container,omitempty"`
 	// When its engine will end it; unset if that is not known.
 	Until         *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=until" json:"until,omitempty"`
+	Links         []*Link                `protobuf:"bytes,13,rep,name=links" json:"links,omitempty"`
+	Conditions    []*Condition           `protobuf:"bytes,14,rep,name=conditions" json:"conditions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,12 +642,27 @@ func (x *Join) GetUntil() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Join) GetLinks() []*Link {
+	if x != nil {
+		return x.Links
+	}
+	return nil
+}
+
+func (x *Join) GetConditions() []*Condition {
+	if x != nil {
+		return x.Conditions
+	}
+	return nil
+}
+
 type Device struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Address       string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
 	Model         string                 `protobuf:"bytes,3,opt,name=model" json:"model,omitempty"`
 	MemoryMib     int64                  `protobuf:"varint,4,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Uuid          string                 `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,6 +725,197 @@ func (x *Device) GetMemoryMib() int64 {
 	return 0
 }
 
+func (x *Device) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+// Link is how well two GPUs, by address, are connected. Higher is better.
+type Link struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	A             string                 `protobuf:"bytes,1,opt,name=a" json:"a,omitempty"`
+	B             string                 `protobuf:"bytes,2,opt,name=b" json:"b,omitempty"`
+	Quality       int32                  `protobuf:"varint,3,opt,name=quality" json:"quality,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Link) Reset() {
+	*x = Link{}
+	mi := &file_wire_wire_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Link) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Link) ProtoMessage() {}
+
+func (x *Link) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Link.ProtoReflect.Descriptor instead.
+func (*Link) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Link) GetA() string {
+	if x != nil {
+		return x.A
+	}
+	return ""
+}
+
+func (x *Link) GetB() string {
+	if x != nil {
+		return x.B
+	}
+	return ""
+}
+
+func (x *Link) GetQuality() int32 {
+	if x != nil {
+		return x.Quality
+	}
+	return 0
+}
+
+// Conditions replace all earlier ones. A device that has none is well.
+type Conditions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Devices       []*Condition           `protobuf:"bytes,1,rep,name=devices" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Conditions) Reset() {
+	*x = Conditions{}
+	mi := &file_wire_wire_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Conditions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Conditions) ProtoMessage() {}
+
+func (x *Conditions) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Conditions.ProtoReflect.Descriptor instead.
+func (*Conditions) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Conditions) GetDevices() []*Condition {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+type Condition struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Address string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
+	// Why it is unfit, if it is.
+	Fault string `protobuf:"bytes,3,opt,name=fault" json:"fault,omitempty"`
+	// What is in use outside this node, in billionths, and by whom.
+	Foreign       int64  `protobuf:"varint,4,opt,name=foreign" json:"foreign,omitempty"`
+	Holder        string `protobuf:"bytes,5,opt,name=holder" json:"holder,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_wire_wire_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Condition) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Condition) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Condition) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
+}
+
+func (x *Condition) GetForeign() int64 {
+	if x != nil {
+		return x.Foreign
+	}
+	return 0
+}
+
+func (x *Condition) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
 // Order is the desired state of one attempt. A repeat starts nothing twice.
 type Order struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -713,7 +934,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +946,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +959,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{7}
+	return file_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Order) GetAttempt() int64 {
@@ -808,7 +1029,7 @@ type Launch struct {
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +1041,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +1054,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Launch) GetArgs() []string {
@@ -938,7 +1159,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1171,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1184,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -998,7 +1219,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1231,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1244,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1072,7 +1293,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1305,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1318,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1125,7 +1346,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1358,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1371,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1177,7 +1398,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1189,7 +1410,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1202,7 +1423,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1232,7 +1453,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1465,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1478,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1305,7 +1526,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1538,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1551,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -1390,7 +1611,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1623,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1636,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -1459,7 +1680,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1692,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1705,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -1529,7 +1750,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +1762,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +1775,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -1596,7 +1817,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1829,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1842,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -1648,7 +1869,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1881,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1894,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -1699,7 +1920,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1932,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1945,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -1743,7 +1964,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1976,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1989,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -1789,7 +2010,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +2022,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +2035,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -1836,7 +2057,7 @@ var File_wire_wire_proto protoreflect.FileDescriptor
 const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x0fwire/wire.proto\x12\n" +
-	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x03\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd3\x03\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -1848,7 +2069,10 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\x12(\n" +
 	"\x04uses\x18\t \x03(\v2\x14.allot.wire.UseSoFarR\x04uses\x12\x18\n" +
 	"\aleaving\x18\n" +
-	" \x01(\bR\aleaving\"\xd4\x02\n" +
+	" \x01(\bR\aleaving\x126\n" +
+	"\n" +
+	"conditions\x18\v \x01(\v2\x16.allot.wire.ConditionsR\n" +
+	"conditions\"\xd4\x02\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -1868,7 +2092,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aWelcome\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
-	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\xbe\x03\n" +
+	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\x9d\x04\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -1883,16 +2107,34 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\atunnels\x18\n" +
 	" \x01(\bR\atunnels\x12\x1c\n" +
 	"\tcontainer\x18\v \x01(\bR\tcontainer\x120\n" +
-	"\x05until\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x1a9\n" +
+	"\x05until\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12&\n" +
+	"\x05links\x18\r \x03(\v2\x10.allot.wire.LinkR\x05links\x125\n" +
+	"\n" +
+	"conditions\x18\x0e \x03(\v2\x15.allot.wire.ConditionR\n" +
+	"conditions\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"k\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x7f\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05model\x18\x03 \x01(\tR\x05model\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x04 \x01(\x03R\tmemoryMib\"\xcc\x01\n" +
+	"memory_mib\x18\x04 \x01(\x03R\tmemoryMib\x12\x12\n" +
+	"\x04uuid\x18\x05 \x01(\tR\x04uuid\"<\n" +
+	"\x04Link\x12\f\n" +
+	"\x01a\x18\x01 \x01(\tR\x01a\x12\f\n" +
+	"\x01b\x18\x02 \x01(\tR\x01b\x12\x18\n" +
+	"\aquality\x18\x03 \x01(\x05R\aquality\"=\n" +
+	"\n" +
+	"Conditions\x12/\n" +
+	"\adevices\x18\x01 \x03(\v2\x15.allot.wire.ConditionR\adevices\"\x81\x01\n" +
+	"\tCondition\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05fault\x18\x03 \x01(\tR\x05fault\x12\x18\n" +
+	"\aforeign\x18\x04 \x01(\x03R\aforeign\x12\x16\n" +
+	"\x06holder\x18\x05 \x01(\tR\x06holder\"\xcc\x01\n" +
 	"\x05Order\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12*\n" +
 	"\x06launch\x18\x02 \x01(\v2\x12.allot.wire.LaunchR\x06launch\x128\n" +
@@ -1976,14 +2218,15 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"a\n" +
 	"\x16ReviewArchivesResponse\x12\x16\n" +
 	"\x06unused\x18\x01 \x03(\tR\x06unused\x12/\n" +
-	"\x05pause\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05pause*\x8a\x01\n" +
+	"\x05pause\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05pause*\x9f\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x12\n" +
 	"\x0eENDING_STOPPED\x10\x02\x12\x14\n" +
 	"\x10ENDING_TIMED_OUT\x10\x03\x12\x14\n" +
 	"\x10ENDING_ABANDONED\x10\x04\x12\x15\n" +
-	"\x11ENDING_OVER_LIMIT\x10\x052\x82\x02\n" +
+	"\x11ENDING_OVER_LIMIT\x10\x05\x12\x13\n" +
+	"\x0fENDING_DECLINED\x10\x062\x82\x02\n" +
 	"\rWorkerService\x12C\n" +
 	"\aSession\x12\x19.allot.wire.WorkerMessage\x1a\x19.allot.wire.ServerMessage(\x010\x01\x12S\n" +
 	"\fFetchArchive\x12\x1f.allot.wire.FetchArchiveRequest\x1a .allot.wire.FetchArchiveResponse0\x01\x12W\n" +
@@ -2002,7 +2245,7 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
@@ -2012,77 +2255,84 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Welcome)(nil),                // 5: allot.wire.Welcome
 	(*Join)(nil),                   // 6: allot.wire.Join
 	(*Device)(nil),                 // 7: allot.wire.Device
-	(*Order)(nil),                  // 8: allot.wire.Order
-	(*Launch)(nil),                 // 9: allot.wire.Launch
-	(*Snapshot)(nil),               // 10: allot.wire.Snapshot
-	(*Limits)(nil),                 // 11: allot.wire.Limits
-	(*UseSoFar)(nil),               // 12: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 13: allot.wire.Rendezvous
-	(*Port)(nil),                   // 14: allot.wire.Port
-	(*Output)(nil),                 // 15: allot.wire.Output
-	(*Result)(nil),                 // 16: allot.wire.Result
-	(*BarrierCall)(nil),            // 17: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 18: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 19: allot.wire.Packet
-	(*Opening)(nil),                // 20: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 21: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 22: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 23: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 24: allot.wire.ReviewArchivesResponse
-	nil,                            // 25: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),    // 26: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 27: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 28: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 29: allot.v1.Use
-	(*v1.Frame)(nil),               // 30: allot.v1.Frame
-	(*v1.Opening)(nil),             // 31: allot.v1.Opening
+	(*Link)(nil),                   // 8: allot.wire.Link
+	(*Conditions)(nil),             // 9: allot.wire.Conditions
+	(*Condition)(nil),              // 10: allot.wire.Condition
+	(*Order)(nil),                  // 11: allot.wire.Order
+	(*Launch)(nil),                 // 12: allot.wire.Launch
+	(*Snapshot)(nil),               // 13: allot.wire.Snapshot
+	(*Limits)(nil),                 // 14: allot.wire.Limits
+	(*UseSoFar)(nil),               // 15: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 16: allot.wire.Rendezvous
+	(*Port)(nil),                   // 17: allot.wire.Port
+	(*Output)(nil),                 // 18: allot.wire.Output
+	(*Result)(nil),                 // 19: allot.wire.Result
+	(*BarrierCall)(nil),            // 20: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 21: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 22: allot.wire.Packet
+	(*Opening)(nil),                // 23: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 24: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 25: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 26: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 27: allot.wire.ReviewArchivesResponse
+	nil,                            // 28: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),    // 29: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 30: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 31: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 32: allot.v1.Use
+	(*v1.Frame)(nil),               // 33: allot.v1.Frame
+	(*v1.Opening)(nil),             // 34: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	4,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	6,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	14, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	15, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	17, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	16, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	19, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	12, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
-	5,  // 8: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	8,  // 9: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	18, // 10: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	3,  // 11: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	19, // 12: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
-	26, // 13: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	25, // 14: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	7,  // 15: allot.wire.Join.devices:type_name -> allot.wire.Device
-	27, // 16: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
-	9,  // 17: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	26, // 18: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	26, // 19: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	7,  // 20: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	13, // 21: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	11, // 22: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	10, // 23: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	28, // 24: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	29, // 25: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 26: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	27, // 27: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	29, // 28: allot.wire.Result.use:type_name -> allot.v1.Use
-	20, // 29: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	30, // 30: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	31, // 31: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	26, // 32: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	26, // 33: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 34: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	21, // 35: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	23, // 36: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 37: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	22, // 38: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	24, // 39: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	37, // [37:40] is the sub-list for method output_type
-	34, // [34:37] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	17, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	18, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	20, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	19, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	22, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	15, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	9,  // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
+	5,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	11, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	21, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	3,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	22, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	29, // 14: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	28, // 15: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	7,  // 16: allot.wire.Join.devices:type_name -> allot.wire.Device
+	30, // 17: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	8,  // 18: allot.wire.Join.links:type_name -> allot.wire.Link
+	10, // 19: allot.wire.Join.conditions:type_name -> allot.wire.Condition
+	10, // 20: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
+	12, // 21: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	29, // 22: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	29, // 23: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	7,  // 24: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	16, // 25: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	14, // 26: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	13, // 27: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	31, // 28: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	32, // 29: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 30: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	30, // 31: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	32, // 32: allot.wire.Result.use:type_name -> allot.v1.Use
+	23, // 33: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	33, // 34: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	34, // 35: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	29, // 36: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	29, // 37: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 38: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	24, // 39: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	26, // 40: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 41: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	25, // 42: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	27, // 43: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	41, // [41:44] is the sub-list for method output_type
+	38, // [38:41] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -2096,7 +2346,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

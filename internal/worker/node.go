@@ -13,7 +13,6 @@ import (
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/wire"
 )
@@ -38,6 +37,7 @@ type node struct {
 	pool       *pool
 	mps        share.MPS
 	copies     *copies
+	devices    *devices
 	tails      map[job.AttemptID]*blob.Reader
 }
 
@@ -59,6 +59,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
 	n.copies = newCopies(n)
+	n.devices = &devices{node: n, adopted: map[job.AttemptID]*wire.Status{}}
 	return n, nil
 }
 
@@ -82,7 +83,10 @@ func (n *node) open(ctx context.Context) error {
 	}
 	n.copies.open()
 	n.mu.Unlock()
-	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Inherited: inherited})
+	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Personal: n.cfg.Personal, Inherited: inherited})
+	if err == nil {
+		n.devices.open()
+	}
 	return err
 }
 
@@ -142,9 +146,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
 		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(), Tunnels: true,
 	}
-	for _, d := range capacity.Devices {
-		join.Devices = append(join.Devices, &wire.Device{Name: string(d.Name), Address: d.Address, Model: d.Model, MemoryMib: int64(d.Memory)})
-	}
+	n.devices.join(join)
 	n.loan.join(join)
 	return join
 }
@@ -164,6 +166,7 @@ func (n *node) receive(m *wire.ServerMessage) {
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
 		n.loan.started(order)
+		n.devices.show(order.Launch)
 		share.Settle(order.Launch, n.claims.Capacity.Devices, n.mps)
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
@@ -192,19 +195,20 @@ func (n *node) receive(m *wire.ServerMessage) {
 }
 
 func (n *node) start(order *wire.Order) {
-	n.pool.start(order, n.claimFiles(order.Launch.Devices))
-}
-
-func (n *node) claimFiles(devices []*wire.Device) []*os.File {
-	used := make([]resource.Device, len(devices))
-	for i, d := range devices {
-		used[i] = resource.Device{Name: resource.Name(d.Name), Address: d.Address}
+	if claims, refusal := n.devices.claim(order); refusal != nil {
+		n.pool.report(refusal)
+	} else {
+		n.pool.start(order, claims)
 	}
-	return n.claims.Files(used)
 }
 
 // observe is called by the pool, with the lock held.
 func (n *node) observe(status *wire.Status) {
+	n.devices.observe(status)
+	n.pass(status)
+}
+
+func (n *node) pass(status *wire.Status) {
 	n.loan.observe(status)
 	n.copies.observe(status)
 	n.reconciler.Observe(status)
@@ -226,6 +230,9 @@ func (n *node) next() *wire.WorkerMessage {
 	defer n.mu.Unlock()
 	if m := n.loan.announcement(); m != nil {
 		return m
+	}
+	if !n.devices.told {
+		return &wire.WorkerMessage{Conditions: n.devices.tell()}
 	}
 	return n.reconciler.Next(n.readSpool)
 }

@@ -62,14 +62,11 @@ func (n *node) followMPS(ctx context.Context) (stop func()) {
 	return stop
 }
 
-// attemptOf returns the attempt that has the process which a GPU's driver calls pid,
-// or zero. The caller holds the lock.
-func (p *pool) attemptOf(pid int) job.AttemptID {
-	if id, _ := supervise.Owner(pid); id != 0 {
-		for s := range p.live {
-			if s.id == id {
-				return s.running
-			}
+// attemptUnder returns the attempt that a supervisor runs, or zero. The caller holds the lock.
+func (p *pool) attemptUnder(id supervise.ID) job.AttemptID {
+	for s := range p.live {
+		if s.id == id {
+			return s.running
 		}
 	}
 	return 0

@@ -57,6 +57,8 @@ type Config struct {
 	Inventory *device.Inventory
 	// SkipDeclaredClaims offers declared devices without claiming them.
 	SkipDeclaredClaims bool
+	// Personal claims a device only while an attempt uses it.
+	Personal bool
 	// Ephemeral ends the attempts when the worker ends, even if it is killed.
 	Ephemeral bool
 	// Loan is set if a pool has borrowed the worker.
@@ -107,16 +109,26 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		if s.node, err = newNode(cfg, folder); err != nil {
 			return err
 		}
+		var better *device.Inventory
 		if err = s.node.open(ctx); err == nil {
 			lasting, conclude := s.node.borrow(ctx)
 			stop := s.node.followMPS(ctx)
-			err = conclude(s.run(lasting))
+			watched, stopWatching := s.node.devices.watch(lasting)
+			err = conclude(s.run(watched))
+			better = stopWatching()
 			stop()
 		}
 		if errors.Is(err, errRemoved) {
 			return errors.Join(err, s.node.discard(ctx, ""))
 		}
 		other, changed := errors.AsType[otherStore](err)
+		if !changed && better != nil && ctx.Err() == nil {
+			cfg.Log.Info("more GPUs answer now, so the worker joins anew")
+			if cfg.Inventory, err = better, s.node.close(); err != nil {
+				return err
+			}
+			continue
+		}
 		if !changed {
 			return errors.Join(unlessStopped(ctx, err), s.node.close())
 		}
