@@ -151,3 +151,14 @@ func TestDestroyLeavesOtherFoldersAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestAGroupThatTheKernelRefusesClaimsNothing(t *testing.T) {
+	notACgroup, err := os.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	g := &Group{unified: notACgroup, weighed: true, capped: true}
+	if state, err := start(t, g, "exit 7").Wait(); err != nil || state.ExitCode() != 7 || g.WeighsCPUs() || g.LimitsMemory() {
+		t.Errorf("got %v, %v, and %+v", state, err, g)
+	}
+}
