@@ -60,6 +60,9 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 		message.Devices = append(message.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address, Uuid: grant.UUID})
 	}
 
+	if container {
+		message.Dir = stage.Cwd
+	}
 	if launch.Spec.Snapshot != "" {
 		moveIntoCopy(message, launch.Spec, stage)
 	}
@@ -67,15 +70,17 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 	var env *environment
 	switch {
 	case container:
-		env, message.Dir = &environment{positions: map[string]int{}}, stage.Cwd
+		env = &environment{positions: map[string]int{}}
 	case stage.CleanEnv:
 		env = newEnvironment(0) // the node adds HOME, USER and LOGNAME
 	default:
 		env = inheritedEnvironment(launch.Spec.Environ)
 	}
+	fitToRequest(env, role, attempt.Devices)
 	if filepath.IsAbs(message.Dir) {
-		fitToRequest(env, role, attempt.Devices)
 		env.set("PWD", message.Dir)
+	}
+	if !container {
 		env.set(SubmitDirVariable, cmp.Or(launch.Spec.Dir, "/"))
 	}
 	for _, name := range slices.Sorted(maps.Keys(stage.Env)) {

@@ -52,6 +52,7 @@ var permitted = map[protoreflect.Name]map[string][]string{
 	"Attach":           {`{"job": 1}`: append([]string{"owner"}, administrators...)},
 	"Rejoin":           {`{"job": 1}`: controllers},
 	"ListNodes":        {`{}`: anyUser},
+	"ListPools":        {`{}`: anyUser},
 	"ListQueues":       {`{}`: anyUser},
 	"GetServer":        {`{}`: anyUser},
 	"Reload":           {`{}`: administrators},

@@ -121,10 +121,12 @@ func (l *loan) takeLeave(ctx context.Context) {
 	n.log.Info("leaving, since the engine wants this worker back")
 	n.mu.Lock()
 	l.leaving = true
+	stops := new(wire.ServerMessage)
 	for id, grace := range l.orders {
-		n.pool.direct(job.AttemptID(id), &wire.Directive{Amend: &wire.Order{Attempt: id, Grace: grace, Note: recalledNote}})
+		stops.Orders = append(stops.Orders, &wire.Order{Attempt: id, Grace: grace, Note: recalledNote})
 	}
 	n.mu.Unlock()
+	n.receive(stops)
 	select {
 	case n.wake <- struct{}{}:
 	default:
@@ -189,6 +191,9 @@ func (l *loan) adapt(launch *wire.Launch) {
 	}
 	if !filepath.IsAbs(launch.Dir) {
 		launch.Dir = filepath.Join("/", l.dir, launch.Dir)
+	}
+	if launch.Snapshot != nil && launch.Output != "" && !filepath.IsAbs(launch.Output) { // the copy does not last
+		launch.Output = filepath.Join("/", l.dir, launch.Output)
 	}
 	given := map[string]bool{}
 	for _, entry := range launch.Env {
