@@ -101,7 +101,7 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 	}
 	adjust(-1)
 	defer adjust(+1)
-	_, limited := w.limitOn(d, nil)
+	_, limited := w.limitBeside(d, false, func(h *hold) bool { return h != d.holds[0] })
 	// Beside another queue's victims, its own may go so that it fits its guarantee.
 	others := slices.ContainsFunc(gone, func(a *attempt) bool { return a.account.parent != d.account.parent })
 	return slots >= part.Count && !limited && (!others || d.entitlement() > 0)
