@@ -19,7 +19,7 @@ func newBackupCommand() *cobra.Command {
 		Short: "Copy the server's SQLite database to a new file",
 		Long: `Copy the database in ALLOT_HOME as of one moment, whether or not its server runs.
 Run it on the server's machine, as the server's user. The copy holds jobs'
-environments and the certificate authority's key, but no output.`,
+environments and the certificate authority's key, but no output or snapshots.`,
 		Example: "  allot server backup allot-monday.db",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
