@@ -138,6 +138,7 @@ func TestUnhonouredSettings(t *testing.T) {
 		"executor.resource.gpu.discoveryScript=hush":  true,
 		"yarn.executor.resource.yarn.io/gpu.amount=1": true,
 		"kubernetes.container.image=hush":             true,
+		"allot.renumberGPUs=true":                     true,
 		"yarn.queue=a":                                false,
 	} {
 		app, conf := mustApplication(t, "executor.resource.gpu.amount=1 "+setting)

@@ -9,8 +9,10 @@ import (
 )
 
 // unhonoured lists the settings that have no effect under allot, and why. The
-// first pattern that matches a key counts.
+// first pattern that matches a key counts; one with no reason exempts it.
 var unhonoured = []struct{ patterns, why string }{
+	{RenumberKey, ""},
+	{"spark.allot.*", "allot's only key is " + RenumberKey},
 	{"spark.dynamicAllocation.*", "a job keeps its number of executors"},
 	{"spark.shuffle.service.* spark.shuffle.push.*", "there is no external shuffle service"},
 	{superviseKey + " spark.yarn.maxAppAttempts", "a failed driver ends the job, which `allot retry` runs again"},
