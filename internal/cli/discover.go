@@ -15,12 +15,20 @@ type discoveryView struct {
 	CPUs      report.Amount                  `json:"cpus"`
 	MemoryMiB resource.MiB                   `json:"memory_mib"`
 	Devices   map[resource.Name][]deviceView `json:"devices"`
+	Links     []linkView                     `json:"links,omitempty"`
+}
+
+type linkView struct {
+	A       string `json:"a"`
+	B       string `json:"b"`
+	Quality int    `json:"quality"`
 }
 
 type deviceView struct {
 	Address   string       `json:"address"`
 	Model     string       `json:"model"`
 	MemoryMiB resource.MiB `json:"memory_mib"`
+	UUID      string       `json:"uuid,omitempty"`
 }
 
 func newDiscoverCommand() *cobra.Command {
@@ -62,9 +70,12 @@ func newDiscoverCommand() *cobra.Command {
 }
 
 func viewCapacity(capacity resource.Capacity) discoveryView {
-	view := discoveryView{report.Amount(capacity.CPUs), capacity.Memory, map[resource.Name][]deviceView{}}
+	view := discoveryView{report.Amount(capacity.CPUs), capacity.Memory, map[resource.Name][]deviceView{}, nil}
 	for _, d := range capacity.Devices {
-		view.Devices[d.Name] = append(view.Devices[d.Name], deviceView{d.Address, d.Model, d.Memory})
+		view.Devices[d.Name] = append(view.Devices[d.Name], deviceView{d.Address, d.Model, d.Memory, d.UUID})
+	}
+	for _, link := range capacity.Links {
+		view.Links = append(view.Links, linkView(link))
 	}
 	return view
 }
@@ -78,7 +89,14 @@ func listCapacity(out io.Writer, capacity resource.Capacity) error {
 		if d.Memory > 0 {
 			memory = briefMemory(d.Memory)
 		}
-		table.Row(string(d.Name), d.Address, d.Model, memory)
+		var uuid string
+		if d.UUID != d.Address {
+			uuid = d.UUID
+		}
+		table.Row(string(d.Name), d.Address, d.Model, memory, uuid)
+	}
+	for _, link := range capacity.Links {
+		table.Row("link", link.A+"-"+link.B, device.DescribeLink(link))
 	}
 	return table.Flush()
 }

@@ -20,7 +20,7 @@ const drainPoll = 500 * time.Millisecond
 func newNodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "node",
-		Short:   "Drain, resume or remove a node",
+		Short:   "Drain, resume or remove a node, or drain one of its devices",
 		Example: "  allot node drain gpu7 --reason 'new driver' && ssh gpu7 reboot\n  allot node resume gpu7",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
@@ -44,12 +44,14 @@ func newDrainCommand() *cobra.Command {
 until ` + "`allot node resume`" + `, through restarts of its worker and of the server.
 Ctrl-C ends only the waiting.`,
 		Example: `  allot node drain gpu7 --reason 'new driver'
-  allot node drain gpu7 --evict --no-wait`,
+  allot node drain gpu7 --evict --no-wait
+  allot node drain gpu7 --device gpu=2 --reason 'noisy fan'`,
 		Args: takesNode,
 	}
 	var request allotv1.DrainNodeRequest
 	cmd.Flags().BoolVar(&request.Evict, "evict", false, "stop its tasks, with their grace, to run again elsewhere")
 	cmd.Flags().StringVar(&request.Reason, "reason", "", "the `text` to show beside the node")
+	device := addDeviceFlag(cmd, "drain")
 	noWait := cmd.Flags().Bool("no-wait", false, "return at once")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -57,7 +59,9 @@ Ctrl-C ends only the waiting.`,
 		if err != nil {
 			return err
 		}
-		request.Name = args[0]
+		if request.Name = args[0]; device.given() {
+			return device.drain(cmd, api, &request, !*noWait, *asJSON)
+		}
 		answer, err := api.DrainNode(cmd.Context(), &request)
 		if err != nil {
 			return err
@@ -65,8 +69,10 @@ Ctrl-C ends only the waiting.`,
 		node := answer.GetNode()
 		if !*noWait && isDraining(node) {
 			note(cmd, "waiting for the tasks on node %s to end: %d now", node.GetName(), node.GetAttempts())
-			if node, err = awaitDrained(cmd.Context(), api, node); err != nil {
+			if node, err = awaitNode(cmd.Context(), api, node, isDraining); err != nil {
 				return err
+			} else if node.GetState() != string(sched.NodeDrained) {
+				return fmt.Errorf("node %s was resumed before it had drained", node.GetName())
 			}
 		}
 		return reportNode(cmd, node, *asJSON)
@@ -76,10 +82,10 @@ Ctrl-C ends only the waiting.`,
 
 func isDraining(node *allotv1.Node) bool { return node.GetState() == string(sched.NodeDraining) }
 
-// awaitDrained outlasts an outage of the server.
-func awaitDrained(ctx context.Context, api *client.Client, node *allotv1.Node) (*allotv1.Node, error) {
+// awaitNode outlasts an outage of the server.
+func awaitNode(ctx context.Context, api *client.Client, node *allotv1.Node, draining func(*allotv1.Node) bool) (*allotv1.Node, error) {
 	name := node.GetName()
-	for isDraining(node) {
+	for draining(node) {
 		time.Sleep(drainPoll)
 		list, err := api.ListNodes(ctx, &allotv1.ListNodesRequest{})
 		if connect.CodeOf(err) == connect.CodeUnavailable {
@@ -95,9 +101,6 @@ func awaitDrained(ctx context.Context, api *client.Client, node *allotv1.Node) (
 			return nil, fmt.Errorf("node %s was removed before it had drained", name)
 		}
 		node = list.GetNodes()[i]
-	}
-	if node.GetState() != string(sched.NodeDrained) {
-		return nil, fmt.Errorf("node %s was resumed before it had drained", name)
 	}
 	return node, nil
 }
@@ -117,11 +120,15 @@ func newResumeCommand() *cobra.Command {
 		Example: "  allot node resume gpu7",
 		Args:    takesNode,
 	}
+	device := addDeviceFlag(cmd, "resume")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		api, err := dial()
 		if err != nil {
 			return err
+		}
+		if device.given() {
+			return device.resume(cmd, api, args[0], *asJSON)
 		}
 		answer, err := api.ResumeNode(cmd.Context(), &allotv1.ResumeNodeRequest{Name: args[0]})
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
 )
 
 type nodeView struct {
@@ -38,8 +39,13 @@ type nodeDeviceView struct {
 	deviceView
 	Free    report.Amount `json:"free"`
 	State   string        `json:"state"`
+	Reason  string        `json:"reason"`
+	Foreign report.Amount `json:"foreign"`
+	Holder  string        `json:"holder"`
 	Jobs    []int64       `json:"jobs"`
 	HeldFor []int64       `json:"held_for"`
+
+	withdrawn bool
 }
 
 func newNodesCommand() *cobra.Command {
@@ -85,14 +91,23 @@ func viewNode(n *allotv1.Node) nodeView {
 	}
 	maps.Copy(view.Labels, n.GetLabels())
 	for _, d := range n.GetDevices() {
-		state := n.GetState()
-		if len(d.GetHeldFor()) > 0 {
-			state = "held"
-		}
-		view.Devices[d.GetName()] = append(view.Devices[d.GetName()], nodeDeviceView{
-			deviceView{d.GetAddress(), d.GetModel(), resource.MiB(d.GetMemoryMib())},
-			report.Amount(amountOf(d.GetFree())), state, append([]int64{}, d.GetJobs()...), append([]int64{}, d.GetHeldFor()...),
-		})
+		view.Devices[d.GetName()] = append(view.Devices[d.GetName()], viewDevice(d, n.GetState()))
+	}
+	return view
+}
+
+func viewDevice(d *allotv1.Device, nodeState string) nodeDeviceView {
+	view := nodeDeviceView{
+		deviceView: deviceView{d.GetAddress(), d.GetModel(), resource.MiB(d.GetMemoryMib()), d.GetUuid()},
+		Free:       report.Amount(amountOf(d.GetFree())), State: nodeState, Reason: d.GetReason(),
+		Foreign: report.Amount(amountOf(d.GetForeign())), Holder: d.GetHolder(),
+		Jobs: append([]int64{}, d.GetJobs()...), HeldFor: append([]int64{}, d.GetHeldFor()...),
+		withdrawn: d.GetState() != "" && d.GetState() != string(sched.DeviceReady),
+	}
+	if view.withdrawn {
+		view.State = d.GetState()
+	} else if len(view.HeldFor) > 0 {
+		view.State = "held"
 	}
 	return view
 }
@@ -123,7 +138,25 @@ func listNodes(out io.Writer, nodes []nodeView) error {
 			fmt.Fprintf(out, "%s is %s: %s\n", report.Text(n.Name), n.State, report.Text(n.Reason))
 		}
 	}
+	noteDevices(out, nodes)
 	return nil
+}
+
+// noteDevices prints a line for each device that offers less than its node's state implies.
+func noteDevices(out io.Writer, nodes []nodeView) {
+	for _, n := range nodes {
+		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
+			for _, d := range n.Devices[name] {
+				device := fmt.Sprintf("%s %s of %s", name, d.Address, n.Name)
+				if d.withdrawn {
+					fmt.Fprintln(out, report.Text(because(device+" is "+d.State, d.Reason)))
+				}
+				if d.Foreign > 0 {
+					fmt.Fprintln(out, report.Text(fmt.Sprintf("%s has %s in foreign use, by %s", device, brief(resource.Amount(d.Foreign)), d.Holder)))
+				}
+			}
+		}
+	}
 }
 
 func listDevices(out io.Writer, nodes []nodeView) error {
@@ -138,7 +171,11 @@ func listDevices(out io.Writer, nodes []nodeView) error {
 			}
 		}
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	noteDevices(out, nodes)
+	return nil
 }
 
 // brief rounds an amount down to thousandths, for a table.

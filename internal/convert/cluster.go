@@ -25,14 +25,29 @@ func NodeToAPI(node *sched.NodeStatus) *allotv1.Node {
 		Users:         node.Users,
 	}
 	for _, device := range node.Devices {
-		message.Devices = append(message.Devices, &allotv1.Device{
-			Name:      string(device.Name),
-			Address:   device.Address,
-			Model:     device.Model,
-			MemoryMib: int64(device.Memory),
-			Free:      device.Free.Float(),
-			Jobs:      Numbers[int64](device.Jobs),
-			HeldFor:   Numbers[int64](device.HeldFor),
+		message.Devices = append(message.Devices, deviceToAPI(&device))
+	}
+	return message
+}
+
+func deviceToAPI(device *sched.DeviceStatus) *allotv1.Device {
+	message := &allotv1.Device{
+		Name:      string(device.Name),
+		Address:   device.Address,
+		Uuid:      device.UUID,
+		Model:     device.Model,
+		MemoryMib: int64(device.Memory),
+		State:     string(device.State),
+		Reason:    device.Note,
+		Free:      device.Free.Float(),
+		Foreign:   device.Foreign.Float(),
+		Holder:    device.Holder,
+		Jobs:      Numbers[int64](device.Jobs),
+		HeldFor:   Numbers[int64](device.HeldFor),
+	}
+	for _, share := range device.Shares {
+		message.Shares = append(message.Shares, &allotv1.DeviceShare{
+			Job: int64(share.Job), User: share.Owner, Stage: share.Stage, Task: int64(share.Task), Amount: share.Amount.Float(),
 		})
 	}
 	return message

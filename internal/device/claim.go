@@ -197,6 +197,14 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 	a.opened = append(a.opened, file)
 	c.file, c.holder = file, readHolder(file)
 	locked, err := tryLock(file)
+	ours := slices.IndexFunc(a.inherited, sameFileAs(file))
+	if !locked && err == nil && ours < 0 && c.holder.PID == a.me.PID && c.holder.Node == a.me.Node {
+		// This worker has let go, but a child that it is just starting has a copy of the file.
+		poll(execPatience, func() bool {
+			locked, err = tryLock(file)
+			return locked || err != nil
+		})
+	}
 	switch {
 	case err != nil:
 		return c, err
@@ -208,8 +216,8 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 		if c.standing = held; c.holder.WhileUsed {
 			c.standing = lent
 		}
-		if i := slices.IndexFunc(a.inherited, sameFileAs(file)); i >= 0 {
-			c.standing, c.file = inherited, a.inherited[i]
+		if ours >= 0 {
+			c.standing, c.file = inherited, a.inherited[ours]
 		}
 	}
 	return c, nil

@@ -200,10 +200,10 @@ func TestLinksInTheFolderAreNotFollowed(t *testing.T) {
 func TestOnlyAChosenFolderMayBeALink(t *testing.T) {
 	bareHost(t)
 	check(t, os.Symlink(t.TempDir(), "link"))
-	if _, err := (claimsPlace{path: "link"}).lock(); err == nil {
+	if _, err := (claimsPlace{path: "link"}).lock(lockPatience); err == nil {
 		t.Error("a link in place of the default folder was followed")
 	}
-	folder, err := claimsPlace{path: "link", chosen: true}.lock()
+	folder, err := claimsPlace{path: "link", chosen: true}.lock(lockPatience)
 	check(t, err)
 	folder.unlock()
 }

@@ -24,6 +24,7 @@ const (
 	claimSuffix      = ".allot-claim"
 
 	lockPatience = 30 * time.Second
+	execPatience = 500 * time.Millisecond
 	pollInterval = 5 * time.Millisecond
 )
 

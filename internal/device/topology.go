@@ -1,6 +1,7 @@
 package device
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -11,11 +12,21 @@ import (
 // paths are the ways through PCIe that `nvidia-smi topo -m` names, the worst first.
 var paths = []string{"SYS", "NODE", "PHB", "PXB", "PIX"}
 
+// perLane is the quality of each of a direct link's lanes, and above that of any way through PCIe.
+const perLane = 10
+
+// DescribeLink returns a link's quality in words.
+func DescribeLink(link resource.Link) string {
+	if link.Quality >= perLane {
+		return fmt.Sprintf("direct, x%d", link.Quality/perLane)
+	}
+	return "PCIe, " + paths[link.Quality]
+}
+
 // linkQuality is zero for the worst way, and for any that it does not know.
 func linkQuality(entry string) int {
-	const perNVLink = 10
 	if bonded, ok := strings.CutPrefix(entry, "NV"); ok {
-		return perNVLink * min(max(parseNumber(bonded), 0), 1000)
+		return perLane * min(max(parseNumber(bonded), 0), 1000)
 	}
 	return max(slices.Index(paths, entry), 0)
 }

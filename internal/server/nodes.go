@@ -10,19 +10,20 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 )
 
 // maxDrainReason is in bytes.
 const maxDrainReason = 1 << 10
 
-// nodeService takes nodes out of service and puts them back.
+// nodeService takes nodes and devices out of service and puts them back.
 type nodeService struct{ *Server }
 
 func (n nodeService) DrainNode(ctx context.Context, request *allotv1.DrainNodeRequest) (*allotv1.DrainNodeResponse, error) {
-	reason := strings.TrimSpace(request.Reason)
-	if len(reason) > maxDrainReason || strings.ContainsRune(reason, 0) {
-		return nil, errorf(connect.CodeInvalidArgument, "a reason is text of at most %d bytes", maxDrainReason)
+	reason, err := drainReason(request.Reason)
+	if err != nil {
+		return nil, err
 	}
 	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, was sched.NodeStatus) error {
 		return core.Drain(request.Name, request.Evict, cmp.Or(reason, was.Note))
@@ -35,6 +36,38 @@ func (n nodeService) ResumeNode(ctx context.Context, request *allotv1.ResumeNode
 		return core.Resume(request.Name)
 	})
 	return &allotv1.ResumeNodeResponse{Node: node}, err
+}
+
+func drainReason(text string) (string, error) {
+	reason := strings.TrimSpace(text)
+	if len(reason) > maxDrainReason || strings.ContainsRune(reason, 0) {
+		return "", errorf(connect.CodeInvalidArgument, "a reason is text of at most %d bytes", maxDrainReason)
+	}
+	return reason, nil
+}
+
+func (n nodeService) DrainDevice(ctx context.Context, request *allotv1.DrainDeviceRequest) (*allotv1.DrainDeviceResponse, error) {
+	reason, err := drainReason(request.Reason)
+	if err != nil {
+		return nil, err
+	}
+	name := resource.Name(strings.ToLower(request.Name))
+	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, was sched.NodeStatus) error {
+		for _, d := range was.Devices {
+			if d.Name == name && (d.Address == request.Address || d.UUID != "" && d.UUID == request.Address) && d.State != sched.DeviceFaulty {
+				reason = cmp.Or(reason, d.Note)
+			}
+		}
+		return core.DrainDevice(request.Node, name, request.Address, request.Evict, reason)
+	})
+	return &allotv1.DrainDeviceResponse{Node: node}, err
+}
+
+func (n nodeService) ResumeDevice(ctx context.Context, request *allotv1.ResumeDeviceRequest) (*allotv1.ResumeDeviceResponse, error) {
+	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, _ sched.NodeStatus) error {
+		return core.ResumeDevice(request.Node, resource.Name(strings.ToLower(request.Name)), request.Address)
+	})
+	return &allotv1.ResumeDeviceResponse{Node: node}, err
 }
 
 // changeNode returns the node as the change has left it, once that is stored.

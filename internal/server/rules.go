@@ -52,9 +52,11 @@ var rules = map[string]rule{
 
 	allotv1.PoolServiceListPoolsProcedure: {users, calls},
 
-	allotv1.NodeServiceDrainNodeProcedure:  {admins, calls},
-	allotv1.NodeServiceResumeNodeProcedure: {admins, calls},
-	allotv1.NodeServiceRemoveNodeProcedure: {admins, calls},
+	allotv1.NodeServiceDrainNodeProcedure:    {admins, calls},
+	allotv1.NodeServiceResumeNodeProcedure:   {admins, calls},
+	allotv1.NodeServiceDrainDeviceProcedure:  {admins, calls},
+	allotv1.NodeServiceResumeDeviceProcedure: {admins, calls},
+	allotv1.NodeServiceRemoveNodeProcedure:   {admins, calls},
 
 	allotv1.TokenServiceCreateTokenProcedure:  {admins, calls},
 	allotv1.TokenServiceListTokensProcedure:   {admins, calls},

@@ -196,7 +196,18 @@ type Device struct {
 	// The jobs that have attempts on it.
 	Jobs []int64 `protobuf:"varint,6,rep,packed,name=jobs" json:"jobs,omitempty"`
 	// The jobs for which it is kept as it comes free.
-	HeldFor       []int64 `protobuf:"varint,7,rep,packed,name=held_for,json=heldFor" json:"held_for,omitempty"`
+	HeldFor []int64 `protobuf:"varint,7,rep,packed,name=held_for,json=heldFor" json:"held_for,omitempty"`
+	// Empty unless a driver knows the device.
+	Uuid string `protobuf:"bytes,8,opt,name=uuid" json:"uuid,omitempty"`
+	// "ready"; "faulty" while its health withdraws it; or "draining" and then "drained". Its node has a state of its own.
+	State string `protobuf:"bytes,9,opt,name=state" json:"state,omitempty"`
+	// Why it is faulty or drained.
+	Reason string `protobuf:"bytes,10,opt,name=reason" json:"reason,omitempty"`
+	// How much of it is in use outside this cluster, and by whom.
+	Foreign float64 `protobuf:"fixed64,11,opt,name=foreign" json:"foreign,omitempty"`
+	Holder  string  `protobuf:"bytes,12,opt,name=holder" json:"holder,omitempty"`
+	// The attempts on it, the oldest first.
+	Shares        []*DeviceShare `protobuf:"bytes,13,rep,name=shares" json:"shares,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -280,6 +291,125 @@ func (x *Device) GetHeldFor() []int64 {
 	return nil
 }
 
+func (x *Device) GetUuid() string {
+	if x != nil {
+		return x.Uuid
+	}
+	return ""
+}
+
+func (x *Device) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Device) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Device) GetForeign() float64 {
+	if x != nil {
+		return x.Foreign
+	}
+	return 0
+}
+
+func (x *Device) GetHolder() string {
+	if x != nil {
+		return x.Holder
+	}
+	return ""
+}
+
+func (x *Device) GetShares() []*DeviceShare {
+	if x != nil {
+		return x.Shares
+	}
+	return nil
+}
+
+// DeviceShare is one attempt's part of a device.
+type DeviceShare struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	User          string                 `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	Stage         string                 `protobuf:"bytes,3,opt,name=stage" json:"stage,omitempty"`
+	Task          int64                  `protobuf:"varint,4,opt,name=task" json:"task,omitempty"`
+	Amount        float64                `protobuf:"fixed64,5,opt,name=amount" json:"amount,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceShare) Reset() {
+	*x = DeviceShare{}
+	mi := &file_allot_v1_cluster_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceShare) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceShare) ProtoMessage() {}
+
+func (x *DeviceShare) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_cluster_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceShare.ProtoReflect.Descriptor instead.
+func (*DeviceShare) Descriptor() ([]byte, []int) {
+	return file_allot_v1_cluster_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DeviceShare) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *DeviceShare) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *DeviceShare) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *DeviceShare) GetTask() int64 {
+	if x != nil {
+		return x.Task
+	}
+	return 0
+}
+
+func (x *DeviceShare) GetAmount() float64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
 // Queue is one queue's part of one partition. Its maps go by resource, and count "memory" in MiB.
 type Queue struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -301,7 +431,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_allot_v1_cluster_proto_msgTypes[2]
+	mi := &file_allot_v1_cluster_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +443,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_cluster_proto_msgTypes[2]
+	mi := &file_allot_v1_cluster_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +456,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_allot_v1_cluster_proto_rawDescGZIP(), []int{2}
+	return file_allot_v1_cluster_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Queue) GetPath() string {
@@ -431,7 +561,7 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\x04pool\x18\x0f \x01(\tR\x04pool\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xae\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\x02\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -440,7 +570,20 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"memory_mib\x18\x04 \x01(\x03R\tmemoryMib\x12\x12\n" +
 	"\x04free\x18\x05 \x01(\x01R\x04free\x12\x12\n" +
 	"\x04jobs\x18\x06 \x03(\x03R\x04jobs\x12\x19\n" +
-	"\bheld_for\x18\a \x03(\x03R\aheldFor\"\xef\x05\n" +
+	"\bheld_for\x18\a \x03(\x03R\aheldFor\x12\x12\n" +
+	"\x04uuid\x18\b \x01(\tR\x04uuid\x12\x14\n" +
+	"\x05state\x18\t \x01(\tR\x05state\x12\x16\n" +
+	"\x06reason\x18\n" +
+	" \x01(\tR\x06reason\x12\x18\n" +
+	"\aforeign\x18\v \x01(\x01R\aforeign\x12\x16\n" +
+	"\x06holder\x18\f \x01(\tR\x06holder\x12-\n" +
+	"\x06shares\x18\r \x03(\v2\x15.allot.v1.DeviceShareR\x06shares\"u\n" +
+	"\vDeviceShare\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
+	"\x05stage\x18\x03 \x01(\tR\x05stage\x12\x12\n" +
+	"\x04task\x18\x04 \x01(\x03R\x04task\x12\x16\n" +
+	"\x06amount\x18\x05 \x01(\x01R\x06amount\"\xef\x05\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x12\x12\n" +
@@ -483,31 +626,33 @@ func file_allot_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_allot_v1_cluster_proto_rawDescData
 }
 
-var file_allot_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_allot_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_allot_v1_cluster_proto_goTypes = []any{
-	(*Node)(nil),   // 0: allot.v1.Node
-	(*Device)(nil), // 1: allot.v1.Device
-	(*Queue)(nil),  // 2: allot.v1.Queue
-	nil,            // 3: allot.v1.Node.LabelsEntry
-	nil,            // 4: allot.v1.Queue.GuaranteeEntry
-	nil,            // 5: allot.v1.Queue.LimitEntry
-	nil,            // 6: allot.v1.Queue.UsedEntry
-	nil,            // 7: allot.v1.Queue.BorrowedEntry
-	nil,            // 8: allot.v1.Queue.WaitingEntry
+	(*Node)(nil),        // 0: allot.v1.Node
+	(*Device)(nil),      // 1: allot.v1.Device
+	(*DeviceShare)(nil), // 2: allot.v1.DeviceShare
+	(*Queue)(nil),       // 3: allot.v1.Queue
+	nil,                 // 4: allot.v1.Node.LabelsEntry
+	nil,                 // 5: allot.v1.Queue.GuaranteeEntry
+	nil,                 // 6: allot.v1.Queue.LimitEntry
+	nil,                 // 7: allot.v1.Queue.UsedEntry
+	nil,                 // 8: allot.v1.Queue.BorrowedEntry
+	nil,                 // 9: allot.v1.Queue.WaitingEntry
 }
 var file_allot_v1_cluster_proto_depIdxs = []int32{
-	3, // 0: allot.v1.Node.labels:type_name -> allot.v1.Node.LabelsEntry
+	4, // 0: allot.v1.Node.labels:type_name -> allot.v1.Node.LabelsEntry
 	1, // 1: allot.v1.Node.devices:type_name -> allot.v1.Device
-	4, // 2: allot.v1.Queue.guarantee:type_name -> allot.v1.Queue.GuaranteeEntry
-	5, // 3: allot.v1.Queue.limit:type_name -> allot.v1.Queue.LimitEntry
-	6, // 4: allot.v1.Queue.used:type_name -> allot.v1.Queue.UsedEntry
-	7, // 5: allot.v1.Queue.borrowed:type_name -> allot.v1.Queue.BorrowedEntry
-	8, // 6: allot.v1.Queue.waiting:type_name -> allot.v1.Queue.WaitingEntry
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	2, // 2: allot.v1.Device.shares:type_name -> allot.v1.DeviceShare
+	5, // 3: allot.v1.Queue.guarantee:type_name -> allot.v1.Queue.GuaranteeEntry
+	6, // 4: allot.v1.Queue.limit:type_name -> allot.v1.Queue.LimitEntry
+	7, // 5: allot.v1.Queue.used:type_name -> allot.v1.Queue.UsedEntry
+	8, // 6: allot.v1.Queue.borrowed:type_name -> allot.v1.Queue.BorrowedEntry
+	9, // 7: allot.v1.Queue.waiting:type_name -> allot.v1.Queue.WaitingEntry
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_cluster_proto_init() }
@@ -521,7 +666,7 @@ func file_allot_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_cluster_proto_rawDesc), len(file_allot_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -38,6 +38,11 @@ const (
 	NodeServiceResumeNodeProcedure = "/allot.v1.NodeService/ResumeNode"
 	// NodeServiceRemoveNodeProcedure is the fully-qualified name of the NodeService's RemoveNode RPC.
 	NodeServiceRemoveNodeProcedure = "/allot.v1.NodeService/RemoveNode"
+	// NodeServiceDrainDeviceProcedure is the fully-qualified name of the NodeService's DrainDevice RPC.
+	NodeServiceDrainDeviceProcedure = "/allot.v1.NodeService/DrainDevice"
+	// NodeServiceResumeDeviceProcedure is the fully-qualified name of the NodeService's ResumeDevice
+	// RPC.
+	NodeServiceResumeDeviceProcedure = "/allot.v1.NodeService/ResumeDevice"
 )
 
 // NodeServiceClient is a client for the allot.v1.NodeService service.
@@ -49,6 +54,10 @@ type NodeServiceClient interface {
 	ResumeNode(context.Context, *ResumeNodeRequest) (*ResumeNodeResponse, error)
 	// RemoveNode forgets a node, and frees its name for any worker.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// DrainDevice gives one device no new work until it is resumed, and returns at once.
+	DrainDevice(context.Context, *DrainDeviceRequest) (*DrainDeviceResponse, error)
+	// ResumeDevice undoes DrainDevice. A faulty device stays withdrawn until it is well.
+	ResumeDevice(context.Context, *ResumeDeviceRequest) (*ResumeDeviceResponse, error)
 }
 
 // NewNodeServiceClient constructs a client for the allot.v1.NodeService service. By default, it
@@ -80,14 +89,28 @@ func NewNodeServiceClient(httpClient connect.HTTPClient, baseURL string, opts ..
 			connect.WithSchema(nodeServiceMethods.ByName("RemoveNode")),
 			connect.WithClientOptions(opts...),
 		),
+		drainDevice: connect.NewClient[DrainDeviceRequest, DrainDeviceResponse](
+			httpClient,
+			baseURL+NodeServiceDrainDeviceProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("DrainDevice")),
+			connect.WithClientOptions(opts...),
+		),
+		resumeDevice: connect.NewClient[ResumeDeviceRequest, ResumeDeviceResponse](
+			httpClient,
+			baseURL+NodeServiceResumeDeviceProcedure,
+			connect.WithSchema(nodeServiceMethods.ByName("ResumeDevice")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // nodeServiceClient implements NodeServiceClient.
 type nodeServiceClient struct {
-	drainNode  *connect.Client[DrainNodeRequest, DrainNodeResponse]
-	resumeNode *connect.Client[ResumeNodeRequest, ResumeNodeResponse]
-	removeNode *connect.Client[RemoveNodeRequest, RemoveNodeResponse]
+	drainNode    *connect.Client[DrainNodeRequest, DrainNodeResponse]
+	resumeNode   *connect.Client[ResumeNodeRequest, ResumeNodeResponse]
+	removeNode   *connect.Client[RemoveNodeRequest, RemoveNodeResponse]
+	drainDevice  *connect.Client[DrainDeviceRequest, DrainDeviceResponse]
+	resumeDevice *connect.Client[ResumeDeviceRequest, ResumeDeviceResponse]
 }
 
 // DrainNode calls allot.v1.NodeService.DrainNode.
@@ -117,6 +140,24 @@ func (c *nodeServiceClient) RemoveNode(ctx context.Context, req *RemoveNodeReque
 	return nil, err
 }
 
+// DrainDevice calls allot.v1.NodeService.DrainDevice.
+func (c *nodeServiceClient) DrainDevice(ctx context.Context, req *DrainDeviceRequest) (*DrainDeviceResponse, error) {
+	response, err := c.drainDevice.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ResumeDevice calls allot.v1.NodeService.ResumeDevice.
+func (c *nodeServiceClient) ResumeDevice(ctx context.Context, req *ResumeDeviceRequest) (*ResumeDeviceResponse, error) {
+	response, err := c.resumeDevice.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // NodeServiceHandler is an implementation of the allot.v1.NodeService service.
 type NodeServiceHandler interface {
 	// DrainNode gives a node no new work until it is resumed, and returns at once.
@@ -126,6 +167,10 @@ type NodeServiceHandler interface {
 	ResumeNode(context.Context, *ResumeNodeRequest) (*ResumeNodeResponse, error)
 	// RemoveNode forgets a node, and frees its name for any worker.
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
+	// DrainDevice gives one device no new work until it is resumed, and returns at once.
+	DrainDevice(context.Context, *DrainDeviceRequest) (*DrainDeviceResponse, error)
+	// ResumeDevice undoes DrainDevice. A faulty device stays withdrawn until it is well.
+	ResumeDevice(context.Context, *ResumeDeviceRequest) (*ResumeDeviceResponse, error)
 }
 
 // NewNodeServiceHandler builds an HTTP handler from the service implementation. It returns the path
@@ -153,6 +198,18 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 		connect.WithSchema(nodeServiceMethods.ByName("RemoveNode")),
 		connect.WithHandlerOptions(opts...),
 	)
+	nodeServiceDrainDeviceHandler := connect.NewUnaryHandlerSimple(
+		NodeServiceDrainDeviceProcedure,
+		svc.DrainDevice,
+		connect.WithSchema(nodeServiceMethods.ByName("DrainDevice")),
+		connect.WithHandlerOptions(opts...),
+	)
+	nodeServiceResumeDeviceHandler := connect.NewUnaryHandlerSimple(
+		NodeServiceResumeDeviceProcedure,
+		svc.ResumeDevice,
+		connect.WithSchema(nodeServiceMethods.ByName("ResumeDevice")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/allot.v1.NodeService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case NodeServiceDrainNodeProcedure:
@@ -161,6 +218,10 @@ func NewNodeServiceHandler(svc NodeServiceHandler, opts ...connect.HandlerOption
 			nodeServiceResumeNodeHandler.ServeHTTP(w, r)
 		case NodeServiceRemoveNodeProcedure:
 			nodeServiceRemoveNodeHandler.ServeHTTP(w, r)
+		case NodeServiceDrainDeviceProcedure:
+			nodeServiceDrainDeviceHandler.ServeHTTP(w, r)
+		case NodeServiceResumeDeviceProcedure:
+			nodeServiceResumeDeviceHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -180,4 +241,12 @@ func (UnimplementedNodeServiceHandler) ResumeNode(context.Context, *ResumeNodeRe
 
 func (UnimplementedNodeServiceHandler) RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.NodeService.RemoveNode is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) DrainDevice(context.Context, *DrainDeviceRequest) (*DrainDeviceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.NodeService.DrainDevice is not implemented"))
+}
+
+func (UnimplementedNodeServiceHandler) ResumeDevice(context.Context, *ResumeDeviceRequest) (*ResumeDeviceResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.NodeService.ResumeDevice is not implemented"))
 }

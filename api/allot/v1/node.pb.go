@@ -305,6 +305,234 @@ func (*RemoveNodeResponse) Descriptor() ([]byte, []int) {
 	return file_allot_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
+type DrainDeviceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	// The kind of device, such as "gpu".
+	Name string `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	// Or its UUID.
+	Address string `protobuf:"bytes,3,opt,name=address" json:"address,omitempty"`
+	// Stop its tasks, with their grace. They wait again, and use up no retry.
+	Evict bool `protobuf:"varint,4,opt,name=evict" json:"evict,omitempty"`
+	// Up to 1 KiB. If empty, a device that is already drained keeps its reason.
+	Reason        string `protobuf:"bytes,5,opt,name=reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainDeviceRequest) Reset() {
+	*x = DrainDeviceRequest{}
+	mi := &file_allot_v1_node_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainDeviceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainDeviceRequest) ProtoMessage() {}
+
+func (x *DrainDeviceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_node_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainDeviceRequest.ProtoReflect.Descriptor instead.
+func (*DrainDeviceRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_node_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DrainDeviceRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *DrainDeviceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DrainDeviceRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *DrainDeviceRequest) GetEvict() bool {
+	if x != nil {
+		return x.Evict
+	}
+	return false
+}
+
+func (x *DrainDeviceRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type DrainDeviceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          *Node                  `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainDeviceResponse) Reset() {
+	*x = DrainDeviceResponse{}
+	mi := &file_allot_v1_node_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainDeviceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainDeviceResponse) ProtoMessage() {}
+
+func (x *DrainDeviceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_node_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainDeviceResponse.ProtoReflect.Descriptor instead.
+func (*DrainDeviceResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_node_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *DrainDeviceResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+type ResumeDeviceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Address       string                 `protobuf:"bytes,3,opt,name=address" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeDeviceRequest) Reset() {
+	*x = ResumeDeviceRequest{}
+	mi := &file_allot_v1_node_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeDeviceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeDeviceRequest) ProtoMessage() {}
+
+func (x *ResumeDeviceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_node_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeDeviceRequest.ProtoReflect.Descriptor instead.
+func (*ResumeDeviceRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_node_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ResumeDeviceRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ResumeDeviceRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResumeDeviceRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+type ResumeDeviceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          *Node                  `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeDeviceResponse) Reset() {
+	*x = ResumeDeviceResponse{}
+	mi := &file_allot_v1_node_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeDeviceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeDeviceResponse) ProtoMessage() {}
+
+func (x *ResumeDeviceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_node_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeDeviceResponse.ProtoReflect.Descriptor instead.
+func (*ResumeDeviceResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_node_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ResumeDeviceResponse) GetNode() *Node {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
 var File_allot_v1_node_proto protoreflect.FileDescriptor
 
 const file_allot_v1_node_proto_rawDesc = "" +
@@ -323,13 +551,29 @@ const file_allot_v1_node_proto_rawDesc = "" +
 	"\x11RemoveNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\"\x14\n" +
-	"\x12RemoveNodeResponse2\xe5\x01\n" +
+	"\x12RemoveNodeResponse\"\x84\x01\n" +
+	"\x12DrainDeviceRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05evict\x18\x04 \x01(\bR\x05evict\x12\x16\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"9\n" +
+	"\x13DrainDeviceResponse\x12\"\n" +
+	"\x04node\x18\x01 \x01(\v2\x0e.allot.v1.NodeR\x04node\"W\n" +
+	"\x13ResumeDeviceRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\":\n" +
+	"\x14ResumeDeviceResponse\x12\"\n" +
+	"\x04node\x18\x01 \x01(\v2\x0e.allot.v1.NodeR\x04node2\x80\x03\n" +
 	"\vNodeService\x12D\n" +
 	"\tDrainNode\x12\x1a.allot.v1.DrainNodeRequest\x1a\x1b.allot.v1.DrainNodeResponse\x12G\n" +
 	"\n" +
 	"ResumeNode\x12\x1b.allot.v1.ResumeNodeRequest\x1a\x1c.allot.v1.ResumeNodeResponse\x12G\n" +
 	"\n" +
-	"RemoveNode\x12\x1b.allot.v1.RemoveNodeRequest\x1a\x1c.allot.v1.RemoveNodeResponseB:Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x02\b\x02b\beditionsp\xe8\a"
+	"RemoveNode\x12\x1b.allot.v1.RemoveNodeRequest\x1a\x1c.allot.v1.RemoveNodeResponse\x12J\n" +
+	"\vDrainDevice\x12\x1c.allot.v1.DrainDeviceRequest\x1a\x1d.allot.v1.DrainDeviceResponse\x12M\n" +
+	"\fResumeDevice\x12\x1d.allot.v1.ResumeDeviceRequest\x1a\x1e.allot.v1.ResumeDeviceResponseB:Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x02\b\x02b\beditionsp\xe8\a"
 
 var (
 	file_allot_v1_node_proto_rawDescOnce sync.Once
@@ -343,30 +587,40 @@ func file_allot_v1_node_proto_rawDescGZIP() []byte {
 	return file_allot_v1_node_proto_rawDescData
 }
 
-var file_allot_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_allot_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_allot_v1_node_proto_goTypes = []any{
-	(*DrainNodeRequest)(nil),   // 0: allot.v1.DrainNodeRequest
-	(*DrainNodeResponse)(nil),  // 1: allot.v1.DrainNodeResponse
-	(*ResumeNodeRequest)(nil),  // 2: allot.v1.ResumeNodeRequest
-	(*ResumeNodeResponse)(nil), // 3: allot.v1.ResumeNodeResponse
-	(*RemoveNodeRequest)(nil),  // 4: allot.v1.RemoveNodeRequest
-	(*RemoveNodeResponse)(nil), // 5: allot.v1.RemoveNodeResponse
-	(*Node)(nil),               // 6: allot.v1.Node
+	(*DrainNodeRequest)(nil),     // 0: allot.v1.DrainNodeRequest
+	(*DrainNodeResponse)(nil),    // 1: allot.v1.DrainNodeResponse
+	(*ResumeNodeRequest)(nil),    // 2: allot.v1.ResumeNodeRequest
+	(*ResumeNodeResponse)(nil),   // 3: allot.v1.ResumeNodeResponse
+	(*RemoveNodeRequest)(nil),    // 4: allot.v1.RemoveNodeRequest
+	(*RemoveNodeResponse)(nil),   // 5: allot.v1.RemoveNodeResponse
+	(*DrainDeviceRequest)(nil),   // 6: allot.v1.DrainDeviceRequest
+	(*DrainDeviceResponse)(nil),  // 7: allot.v1.DrainDeviceResponse
+	(*ResumeDeviceRequest)(nil),  // 8: allot.v1.ResumeDeviceRequest
+	(*ResumeDeviceResponse)(nil), // 9: allot.v1.ResumeDeviceResponse
+	(*Node)(nil),                 // 10: allot.v1.Node
 }
 var file_allot_v1_node_proto_depIdxs = []int32{
-	6, // 0: allot.v1.DrainNodeResponse.node:type_name -> allot.v1.Node
-	6, // 1: allot.v1.ResumeNodeResponse.node:type_name -> allot.v1.Node
-	0, // 2: allot.v1.NodeService.DrainNode:input_type -> allot.v1.DrainNodeRequest
-	2, // 3: allot.v1.NodeService.ResumeNode:input_type -> allot.v1.ResumeNodeRequest
-	4, // 4: allot.v1.NodeService.RemoveNode:input_type -> allot.v1.RemoveNodeRequest
-	1, // 5: allot.v1.NodeService.DrainNode:output_type -> allot.v1.DrainNodeResponse
-	3, // 6: allot.v1.NodeService.ResumeNode:output_type -> allot.v1.ResumeNodeResponse
-	5, // 7: allot.v1.NodeService.RemoveNode:output_type -> allot.v1.RemoveNodeResponse
-	5, // [5:8] is the sub-list for method output_type
-	2, // [2:5] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	10, // 0: allot.v1.DrainNodeResponse.node:type_name -> allot.v1.Node
+	10, // 1: allot.v1.ResumeNodeResponse.node:type_name -> allot.v1.Node
+	10, // 2: allot.v1.DrainDeviceResponse.node:type_name -> allot.v1.Node
+	10, // 3: allot.v1.ResumeDeviceResponse.node:type_name -> allot.v1.Node
+	0,  // 4: allot.v1.NodeService.DrainNode:input_type -> allot.v1.DrainNodeRequest
+	2,  // 5: allot.v1.NodeService.ResumeNode:input_type -> allot.v1.ResumeNodeRequest
+	4,  // 6: allot.v1.NodeService.RemoveNode:input_type -> allot.v1.RemoveNodeRequest
+	6,  // 7: allot.v1.NodeService.DrainDevice:input_type -> allot.v1.DrainDeviceRequest
+	8,  // 8: allot.v1.NodeService.ResumeDevice:input_type -> allot.v1.ResumeDeviceRequest
+	1,  // 9: allot.v1.NodeService.DrainNode:output_type -> allot.v1.DrainNodeResponse
+	3,  // 10: allot.v1.NodeService.ResumeNode:output_type -> allot.v1.ResumeNodeResponse
+	5,  // 11: allot.v1.NodeService.RemoveNode:output_type -> allot.v1.RemoveNodeResponse
+	7,  // 12: allot.v1.NodeService.DrainDevice:output_type -> allot.v1.DrainDeviceResponse
+	9,  // 13: allot.v1.NodeService.ResumeDevice:output_type -> allot.v1.ResumeDeviceResponse
+	9,  // [9:14] is the sub-list for method output_type
+	4,  // [4:9] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_node_proto_init() }
@@ -381,7 +635,7 @@ func file_allot_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_node_proto_rawDesc), len(file_allot_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
