@@ -35,7 +35,7 @@ const (
 	snapshotCopies  = "home/workers/n/copies/*"
 )
 
-func TestASnapshotOutlivesCrashesAndGoesWithItsJobs(t *testing.T) {
+func TestASnapshotOutlivesCrashes(t *testing.T) {
 	s := newSandbox(t)
 	s.write("server.yaml", "")
 	server := s.startServer("--config", "server.yaml")
@@ -84,7 +84,8 @@ func TestALostSnapshotFailsItsTasksUntilItIsUploadedAgain(t *testing.T) {
 	s.inProject("run", "-d", "--snapshot", "sh", "main.sh").exits(0)
 	s.check(os.RemoveAll(s.path("home/snapshots")))
 	s.startWorker("n", "--declare", "cpus=4")
-	s.start("wait", "1").exits(126).says("give all servers one snapshot_dir")
+	s.start("wait", "1").exits(126)
+	s.start("show", "1").says("give all servers one snapshot_dir")
 	s.inProject("run", "--snapshot", "true").exits(0)
 	s.allot("retry", "1")
 	s.allot("wait", "1")

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"connectrpc.com/connect"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/local"
 	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/snapshot"
 )
 
@@ -95,7 +97,10 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 	} else {
 		err = view.writeText(out, spec)
 	}
-	return errors.Join(failure, err, out.Flush())
+	if err = errors.Join(err, out.Flush()); errors.Is(err, syscall.EPIPE) {
+		return failure // whoever reads has had enough
+	}
+	return errors.Join(failure, err)
 }
 
 // rehearse asks what would become of a job that was submitted now.
@@ -165,7 +170,11 @@ func (v dryRunView) writeText(out io.Writer, spec *job.Spec) error {
 		if len(spec.Stages) > 1 {
 			subject += " of stage " + wait.Stage
 		}
-		fmt.Fprintln(out, because(fmt.Sprintf("%s would wait (%s)", subject, wait.Reason), wait.Message))
+		fate := "wait"
+		if i := spec.StageIndex(wait.Stage); i >= 0 && spec.Stages[i].Immediate && int(wait.Tasks) == spec.Stages[i].Tasks() && wait.Reason != string(sched.Dependency) {
+			fate = "fail rather than wait"
+		}
+		fmt.Fprintln(out, because(fmt.Sprintf("%s would %s (%s)", subject, fate, wait.Reason), wait.Message))
 	}
 	return err
 }
