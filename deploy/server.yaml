@@ -60,7 +60,7 @@ spec:
           image: ALLOT_IMAGE
           args: [server, --config, /etc/allot/server.yaml]
           env:
-            - {name: ALLOT_HOME, value: /var/lib/allot}
+            - {name: ALLOT_HOME, value: /data/allot} # the volume's own folder is root's
           ports:
             - {name: api, containerPort: 7420}
           readinessProbe:
@@ -73,7 +73,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: home, mountPath: /var/lib/allot}
+            - {name: home, mountPath: /data}
             - {name: config, mountPath: /etc/allot, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
