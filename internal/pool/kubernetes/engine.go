@@ -1,7 +1,7 @@
 // Package kubernetes runs a pool's workers as pods.
 //
 // It takes kubeconfig, credentials and transport from client-go, but not the API's
-// generated types, which would nearly double the binary.
+// generated types, which would add half again to the binary.
 package kubernetes
 
 import (
