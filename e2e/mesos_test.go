@@ -1,0 +1,88 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/allot/allot/internal/pool/mesos/mesostest"
+)
+
+// startMesos starts a stand-in master whose agents run real workers.
+func (s *sandbox) startMesos(options mesostest.Options) *mesostest.Master {
+	options.AgentEnv = slices.DeleteFunc(slices.Clone(s.env), func(entry string) bool {
+		return strings.HasPrefix(entry, "ALLOT_") || strings.HasPrefix(entry, "CUDA_")
+	})
+	return mesostest.Start(s, options)
+}
+
+// awaitShown runs a command until it prints text.
+func (s *sandbox) awaitShown(text string, args ...string) {
+	s.Helper()
+	var shown string
+	if !await(func() bool { shown = s.allot(args...); return strings.Contains(shown, text) }) {
+		s.Fatalf("%q never showed %q:\n%s", args, text, shown)
+	}
+}
+
+func TestMesosOfferOneMegabyteShortIsDeclined(t *testing.T) {
+	s := newSandbox(t)
+	master := s.startMesos(mesostest.Options{})
+	s.startPool(lender{pool: fmt.Sprintf("engine: mesos\nworker: {cpus: 2, memory: 100MB}\nmesos: {master: %q}", master.URL)})
+	run := s.start("run", "--partition", "lent", "--cpus", "2", "echo", "it ran")
+	s.await("REVIVE", func() bool { return len(master.Calls("REVIVE")) > 0 })
+	s.awaitShown("Mesos has made no offer", "why", "1")
+
+	agent := func(id string, memory float64) mesostest.Agent {
+		return mesostest.Agent{ID: id, Resources: mesostest.Resources{"cpus": 4, "mem": memory}}
+	}
+	offers := master.Offer(agent("s1", 484), agent("s2", 483), agent("s3", 484))
+	run.exits(0).says("it ran")
+	s.await("SUPPRESS", master.Suppressed)
+	offers = append(offers, master.Offer(agent("s4", 484))...)
+	s.await("the last offer's answer", func() bool { return master.Answers("DECLINE")[offers[3]] > 0 })
+	s.await("the worker's return", func() bool { return len(master.Running()) == 0 && master.Unacknowledged() == 0 })
+
+	if got, want := master.Answers("DECLINE"), map[string]int{offers[1]: 1, offers[2]: 1, offers[3]: 1}; !maps.Equal(got, want) {
+		t.Errorf("declined %v, want %v", got, want)
+	}
+	if got, want := master.Answers("ACCEPT"), map[string]int{offers[0]: 1}; !maps.Equal(got, want) {
+		t.Fatalf("accepted %v, want %v", got, want)
+	}
+	tasks := master.Calls("ACCEPT")[0].Accept.Operations[0].Launch.TaskInfos
+	if len(tasks) != 1 || tasks[0].AgentID.Value != "s1" || !maps.Equal(tasks[0].Taken(), mesostest.Resources{"cpus": 2, "mem": 484}) {
+		t.Errorf("launched %+v", tasks)
+	}
+	s.wantHistory("1", tasks[0].Name+":succeeded")
+}
+
+func TestMesosLendsWorkers(t *testing.T) {
+	s := newSandbox(t)
+	master := s.startMesos(mesostest.Options{Principal: "allot", Secret: "sesame"})
+	s.write("secret", "sesame\n")
+	master.AddAgents(
+		mesostest.Agent{ID: "plain", Resources: mesostest.Resources{"cpus": 8, "mem": 8000}},
+		mesostest.Agent{ID: "gpus", Resources: mesostest.Resources{"cpus": 8, "mem": 8000, "gpus": 1, "gpus(ml)": 3}},
+	)
+	s.checkBorrowing(lender{
+		pool: fmt.Sprintf("engine: mesos\nworker: {cpus: 1, memory: 1Gi, gpu: 2}\n"+
+			"mesos: {master: %q, role: ml, principal: allot, secret_file: secret, allot_uri: 'file://%s'}", master.Standby("//%s/api/v1/scheduler"), binary),
+		workers: func() []string { return slices.Collect(maps.Keys(master.Running())) },
+		evict:   master.Evict,
+	})
+
+	s.write("server.yaml", strings.SplitAfter(s.read("server.yaml"), "\n")[0]) // which has no pools
+	s.allot("reload")
+	s.await("TEARDOWN", func() bool { return len(master.Calls("TEARDOWN")) > 0 })
+}
+
+func TestMesosRefusalIsShownWhileTheRestCarriesOn(t *testing.T) {
+	s := newSandbox(t)
+	master := s.startMesos(mesostest.Options{Principal: "allot", Secret: "sesame"})
+	s.startPool(lender{pool: fmt.Sprintf("engine: mesos\nworker: {cpus: 1, memory: 1Gi}\nmesos: {master: %q}", master.URL)})
+	s.awaitShown("401 Unauthorized", "pools")
+	s.startWorker("own")
+	s.allot("run", "true")
+}
