@@ -4,8 +4,11 @@ package e2e
 
 import "testing"
 
+// slurmForSpeed follows processes in the cheapest way.
+const slurmForSpeed = "ProctrackType=proctrack/pgid\n"
+
 // BenchmarkIdleSlurm is BenchmarkIdle's peer.
 func BenchmarkIdleSlurm(b *testing.B) {
 	s := newSandbox(b)
-	s.reportIdleness(b, s.startSlurm("ProctrackType=proctrack/pgid\n")...)
+	s.reportIdleness(b, s.startSlurm(slurmForSpeed)...)
 }

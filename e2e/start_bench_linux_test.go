@@ -25,7 +25,7 @@ func BenchmarkStart(b *testing.B) {
 
 func benchmarkStart(b *testing.B, beforeRound, betweenClients time.Duration) {
 	s := newSandbox(b)
-	s.startSlurm()
+	s.startSlurm(slurmForSpeed)
 	s.allot("up", "--declare", "gpu=4", "--declare", "cpus=16")
 	var allot, srun, version, direct []time.Duration
 	for b.Loop() {

@@ -15,7 +15,7 @@ const runFetched = `exec "$MESOS_SANDBOX/allot" "$@"`
 
 // newTaskInfo says how an agent is to run a worker, which it may keep until the given time.
 func newTaskInfo(settings config.Mesos, worker pool.Worker, until time.Time) taskInfo {
-	info := taskInfo{Name: worker.Name}
+	info := taskInfo{Name: worker.Name, Command: command{User: settings.User}}
 	args := []string{settings.AllotPath}
 	if settings.AllotURI != "" {
 		args = []string{"/bin/sh", "-c", runFetched, "allot"}

@@ -169,6 +169,7 @@ func TestWorkerFromOfferToEnd(t *testing.T) {
 	task := r.master.Running()["a"]
 	expect(t, "resources", task.Taken(), resources{"cpus": 2, "mem": 484})
 	expect(t, "command", append([]string{task.Command.Value}, task.Command.Arguments...), []string{"/opt/allot", "/opt/allot", "worker", "--label", "a=$(b) c"})
+	expect(t, "user", task.Command.User, "u")
 	expect(t, "environment", fmt.Sprint(task.Command.Environment.Variables), "[{ALLOT_TOKEN secret}]")
 	expect(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1","agents":{"a.1":"roomy"}}`)
 

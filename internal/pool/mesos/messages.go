@@ -175,6 +175,7 @@ type command struct {
 	Shell       bool        `json:"shell"` // never omitted, since Mesos's default is true
 	Value       string      `json:"value"`
 	Arguments   []string    `json:"arguments"` // from argv[0]
+	User        string      `json:"user"`      // beats the framework's, which can never change
 	Environment environment `json:"environment"`
 	URIs        []uri       `json:"uris,omitempty"`
 }

@@ -167,7 +167,7 @@ type TaskInfo struct {
 	}
 	Command struct {
 		Shell       *bool
-		Value       string
+		Value, User string
 		Arguments   []string
 		Environment struct {
 			Variables []struct{ Name, Value string }
