@@ -15,10 +15,6 @@ import (
 	"github.com/allot/allot/internal/account"
 )
 
-// commandTimeout is ample: Slurm's commands give up on a controller by themselves
-// well before, and say why.
-const commandTimeout = time.Minute
-
 // submitter runs Slurm's commands as the user who owns the pool's jobs.
 type submitter struct {
 	account.Account
@@ -56,10 +52,8 @@ func misleads(entry string) bool {
 }
 
 // run returns what a command printed, or its own words if it fails. It may read
-// input on stdin, and files from descriptor 3 on.
+// input on stdin, and files from descriptor 3 on. The end of ctx kills it.
 func (s submitter) run(ctx context.Context, program string, args []string, input string, files ...*os.File) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env = "/", slices.DeleteFunc(os.Environ(), misleads)
