@@ -197,6 +197,8 @@ func TestDeclinedOfferComesBackForASmallerWorker(t *testing.T) {
 	r.lists("it has 64 cpus")
 	r.start(worker("b", 1, 100))
 	r.lists("{b running }")
+	r.stop("b")
+	r.lists("[{a pending")
 }
 
 func TestGPUsAndReservations(t *testing.T) {

@@ -170,7 +170,7 @@ func (m *Master) send(eventType string, body object) {
 	}
 }
 
-var errNotSubscribed = errors.New("Framework is not subscribed") //nolint:revive,staticcheck // as Mesos says it
+var errNotSubscribed = errors.New("the framework is not subscribed")
 
 func (m *Master) serve(w http.ResponseWriter, r *http.Request) {
 	if name, secret, _ := r.BasicAuth(); m.options.Secret != "" && (name != m.options.Principal || secret != m.options.Secret) {

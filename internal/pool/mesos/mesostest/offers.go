@@ -181,8 +181,8 @@ func (t TaskInfo) Taken() Resources {
 	taken := Resources{}
 	for _, r := range t.Resources {
 		name := r.Name
-		for _, reservation := range r.Reservations {
-			name += "(" + reservation.Role + ")"
+		if len(r.Reservations) > 0 {
+			name += "(" + r.Reservations[len(r.Reservations)-1].Role + ")"
 		}
 		taken[name] += r.Scalar.Value
 	}
