@@ -59,7 +59,12 @@ func newSlurmSandbox(t *testing.T) *sandbox {
 		s.check(os.Chmod(dir, mode))
 	}
 	s.startSlurm(slurmSite)
+	s.check(os.Chmod(s.path("slurm.conf"), 0o644))
 	s.Cleanup(func() {
+		// A job's slurmstepd bears no mark, and would go on calling a controller that is gone.
+		s.slurm("scancel", "--user=root")
+		s.slurm("scancel", "--user=nobody")
+		s.await("Slurm to be empty", func() bool { return s.slurm("squeue", "--noheader") == "" })
 		for _, name := range s.list("tmp") {
 			if s.Failed() && strings.HasSuffix(name, ".out") {
 				s.Logf("%s:\n%s", name, s.read("tmp/"+name))
