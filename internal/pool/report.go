@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/sched"
@@ -87,6 +88,8 @@ func (l *Ledger) state(now time.Time) (state State, reason string) {
 		return Failing, l.obstacle.Error()
 	case l.outage != "":
 		return Failing, l.outage
+	case l.failure != "" && !strings.Contains(l.failure, reason): // a later try has come further
+		return Failing, reason + "; before that: " + l.failure
 	case l.failure != "" && (l.wanted > 0 || now.Before(l.retryAt().Add(roundEvery))):
 		return Failing, l.failure
 	}
