@@ -1,0 +1,282 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/wire"
+)
+
+const onePool = `
+pools:
+  - {name: p, max_workers: 2, worker: {cpus: 1, memory: 1Gi}, run_as: worker, submitters: ["*"], idle: 1h, slurm: {partition: first}}
+`
+
+// lender stands for all engines. One whose partition is named hung never answers.
+type lender struct {
+	*fixture
+
+	path    string
+	mu      sync.Mutex
+	workers map[string]lent
+	hosts   []pool.Host
+}
+
+type lent struct {
+	pool.Worker
+	by lentBy
+}
+
+// lentBy is one engine.
+type lentBy struct {
+	*lender
+	cluster, partition string
+}
+
+func newLender(t *testing.T, file string) *lender {
+	l := &lender{path: filepath.Join(t.TempDir(), "server.yaml"), workers: map[string]lent{}}
+	check(t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
+	l.fixture = newFixture(t, func(o *Options) {
+		o.Reload = func() (config.Server, error) { return config.LoadServer(l.path) }
+		o.Settings = must(o.Reload())
+		o.engines = func(settings config.Engine, host pool.Host) (pool.Engine, error) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.hosts = append(l.hosts, host)
+			return lentBy{l, host.Cluster, settings.Slurm.Partition}, nil
+		}
+	})
+	return l
+}
+
+func (e lentBy) Start(_ context.Context, worker pool.Worker) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.partition == "wrong" {
+		return errors.New("invalid partition specified")
+	}
+	e.workers[worker.Name] = lent{worker, e}
+	return nil
+}
+
+func (e lentBy) Stop(_ context.Context, name string) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.workers[name].by == e {
+		delete(e.workers, name)
+	}
+	return nil
+}
+
+func (e lentBy) List(ctx context.Context) (statuses []pool.Status, _ error) {
+	if e.partition == "hung" {
+		<-ctx.Done()
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for name, worker := range e.workers {
+		if worker.by == e {
+			statuses = append(statuses, pool.Status{Name: name, Phase: pool.Pending, Reason: "Priority"})
+		}
+	}
+	return statuses, ctx.Err()
+}
+
+func (lentBy) Close() {}
+
+func (l *lender) change(file string) {
+	check(l.t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
+	must(l.Reload(l.ctx, &allotv1.ReloadRequest{}))
+}
+
+func (l *lender) lending(count int) (workers []lent) {
+	l.t.Helper()
+	l.eventually("the engine has so many workers", func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		workers = slices.Collect(maps.Values(l.workers))
+		return len(workers) == count
+	})
+	return workers
+}
+
+func (l *lender) lastHost() (host pool.Host) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.hosts[len(l.hosts)-1]
+}
+
+// takeBack has the engine lose a worker.
+func (l *lender) takeBack(worker lent) {
+	check(l.t, worker.by.Stop(l.ctx, worker.Name))
+	l.lastHost().Changed()
+}
+
+func (l *lender) pools() []*allotv1.Pool {
+	return must(allotv1.NewPoolServiceClient(l.http, baseURL).ListPools(l.ctx, &allotv1.ListPoolsRequest{})).Pools
+}
+
+func (l *lender) nodes() []*allotv1.Node {
+	return must(l.ListNodes(l.ctx, &allotv1.ListNodesRequest{})).Nodes
+}
+
+func (l *lender) submitToPool(n int64) int64 {
+	spec := tasks(n)
+	spec.Stages[0].Partition = "p"
+	return l.submit(spec)
+}
+
+func poolOffer(attempts ...int64) *wire.Join {
+	join := offer(1, "ledger", attempts...)
+	join.MemoryMib = 1 << 10
+	return join
+}
+
+func (l *lender) joinWith(token lent, node string, join *wire.Join) (*worker, error) {
+	return l.holding(must(auth.ParseToken(token.Env[auth.TokenVariable]))).tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, join)
+}
+
+func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
+	l := newLender(t, onePool)
+	l.submitToPool(2)
+	workers := l.lending(2)
+	mine, other := workers[0], workers[1]
+	if strings.Contains(strings.Join(mine.Args, " "), "allot1_") {
+		t.Errorf("the token is in %q", mine.Args)
+	}
+	refused(t, errorOf(l.joinWith(mine, other.Name, poolOffer())), connect.CodePermissionDenied, "good only for node "+mine.Name)
+	refused(t, errorOf(l.joinWith(mine, "own", poolOffer())), connect.CodePermissionDenied, "good only for node")
+	refused(t, errorOf(l.joinAs(mine.Name)), connect.CodePermissionDenied, "belongs to pool p")
+	same(t, "listed tokens", 0, len(must(l.tokens().ListTokens(l.ctx, &allotv1.ListTokensRequest{})).Tokens))
+
+	l.restart()
+	join := poolOffer()
+	join.Partition, join.Labels = "", map[string]string{"trusted": "yes"}
+	w := must(l.joinWith(mine, mine.Name, join))
+	w.order()
+	node := l.nodes()[0]
+	same(t, "the node", []any{"p", "p", 0}, []any{node.Pool, node.Partition, len(node.Labels)})
+
+	l.takeBack(mine)
+	if w.end() == nil || !slices.ContainsFunc(l.lending(2), func(w lent) bool { return w.Name == other.Name }) {
+		t.Error("the other worker was not kept")
+	}
+	same(t, "the outcome", allotv1.Outcome_OUTCOME_LOST, l.attempts(1)[0].Outcome)
+	refused(t, errorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
+	l.restart()
+	refused(t, errorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
+}
+
+func TestAWorkerThatIsNotWhatItsPoolPromised(t *testing.T) {
+	l := newLender(t, onePool)
+	l.submitToPool(1)
+	first := l.lending(1)[0]
+	join := poolOffer()
+	join.Users = []string{"nobody"}
+	const why = "a worker runs as nobody, and only root can run tasks as their submitters"
+	refused(t, errorOf(l.joinWith(first, first.Name, join)), connect.CodeFailedPrecondition, why)
+	l.eventually("the pool says why", func() bool { return strings.Contains(l.pools()[0].Reason, why) })
+}
+
+// loseExclusiveTask has the engine give up a worker whose task must not overlap its replacement.
+func (l *lender) loseExclusiveTask() {
+	spec := tasks(1)
+	stage := spec.Stages[0]
+	stage.Partition, stage.OnDisconnect, stage.Grace = "p", allotv1.OnDisconnect_ON_DISCONNECT_STOP, durationpb.New(0)
+	l.submit(spec)
+	first := l.lending(1)[0]
+	w := must(l.joinWith(first, first.Name, poolOffer()))
+	w.order()
+	l.takeBack(first)
+	_ = w.end()
+}
+
+func TestAnExclusiveTaskOutlastsItsBorrowedWorker(t *testing.T) {
+	l := newLender(t, onePool)
+	l.loseExclusiveTask()
+	l.restart()
+	same(t, "the outcome", allotv1.Outcome_OUTCOME_RUNNING, l.attempts(1)[0].Outcome)
+}
+
+func TestAnExclusiveTaskIsReplacedAfterTheLease(t *testing.T) {
+	l := newLender(t, "lease: 2s"+onePool)
+	l.loseExclusiveTask()
+	l.eventually("the node is removed", func() bool { return len(l.nodes()) == 0 })
+	l.lending(1)
+}
+
+func TestAChangedPoolReturnsItsWorkersUnderItsOldSettings(t *testing.T) {
+	l := newLender(t, onePool)
+	id := l.submitToPool(1)
+	old := l.lending(1)[0]
+	w := must(l.joinWith(old, old.Name, poolOffer()))
+	attempt := w.order().Attempt
+	check(t, l.lastHost().Memory.Remember(l.ctx, "framework 1"))
+
+	l.change(strings.Replace(onePool, "1h", "2h", 1))
+	same(t, "the node, after a change of policy", "ready", l.nodeState())
+	l.change(strings.Replace(onePool, "first", "second", 1))
+	same(t, "the node, after a change of engine", "draining", l.nodeState())
+	l.submitToPool(5)
+	for _, worker := range l.lending(2) {
+		if worker.Name != old.Name && (worker.by.partition != "second" || worker.by.cluster == old.by.cluster) {
+			t.Errorf("the new worker comes from %+v", worker.by)
+		}
+	}
+
+	l.change("")
+	l.restart()
+	same(t, "the worker that is left", old.Name, l.lending(1)[0].Name)
+	same(t, "the pool", "retiring", l.pools()[0].State)
+	l.eventually("the old engine recalls", func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return slices.ContainsFunc(l.hosts[2:], func(host pool.Host) bool { return host.Memory.Recall() == "framework 1" })
+	})
+	w = must(l.joinWith(old, old.Name, poolOffer(attempt)))
+	w.send(&wire.WorkerMessage{Results: []*wire.Result{exited(attempt, 0)}})
+	l.lending(0)
+	l.eventually("the pool has gone", func() bool { return len(l.pools()) == 0 })
+	same(t, "the job", allotv1.State_STATE_SUCCEEDED, l.job(id).State)
+	same(t, "what is left", 0, len(l.nodes())+len(must(l.server.store.Sources()))+len(must(l.server.store.Loans())))
+}
+
+func TestAFailingEngineIsShownAndHoldsUpNothing(t *testing.T) {
+	l := newLender(t, strings.Replace(onePool, "first", "wrong", 1)+"  - {name: q, max_workers: 1, worker: {}, slurm: {partition: hung}}")
+	id := l.submitToPool(1)
+	l.eventually("why passes on the engine's words", func() bool {
+		why := must(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id}))
+		return why.Reason == "awaiting-worker" && strings.Contains(why.Message, "invalid partition specified")
+	})
+	same(t, "the pool", "failing", l.pools()[0].State)
+	w := l.join("own", offer(1, "ledger"))
+	l.submit(tasks(1))
+	w.order()
+
+	l.change(onePool)
+	l.lending(1)
+	l.eventually("the new reason", func() bool { return l.pools()[0].Reason == "Priority" })
+}
+
+func TestServerAddress(t *testing.T) {
+	same(t, "a named host", "https://[::1]:7420", must(serverAddress("", "[::1]:7420")))
+	same(t, "every address", "https://"+must(os.Hostname())+":7420", must(serverAddress("", "0.0.0.0:7420")))
+	same(t, "a socket", "unix:///a.sock", must(serverAddress("unix:///a.sock", "")))
+	if _, err := serverAddress("https://a:7420", ""); err == nil {
+		t.Error("a server that does not listen has an address")
+	}
+}
