@@ -98,6 +98,7 @@ type Ledger struct {
 type loan struct {
 	Loan
 	status    Status
+	doubtful  bool // its Start failed, but may have made it
 	unstarted bool // the engine was never asked for it
 	node      Node
 
@@ -146,7 +147,7 @@ func (l *Ledger) Unreachable(err error) { l.listed, l.outage = false, err.Error(
 func (l *Ledger) StartFailed(loans []Loan, err error) {
 	for _, w := range l.loans {
 		if i := slices.Index(loans, w.Loan); i >= 0 {
-			w.status, w.unstarted = Status{w.Name, Ended, err.Error()}, i > 0
+			w.status, w.doubtful, w.unstarted = Status{w.Name, Ended, err.Error()}, i == 0, i > 0
 		}
 	}
 }
@@ -196,6 +197,9 @@ func (l *Ledger) watch(now time.Time, view View) {
 	for _, w := range l.loans {
 		node, known := view.Nodes[w.Name]
 		if w.node = node; known && w.joined.IsZero() {
+			if w.doubtful {
+				w.status = Status{Name: w.Name, Phase: Running}
+			}
 			if w.joined = now; w.Asked.After(l.failedAt) {
 				l.failure = ""
 			}

@@ -259,7 +259,7 @@ func TestAFailingEngineIsShownAndHoldsUpNothing(t *testing.T) {
 	l := newLender(t, strings.Replace(onePool, "first", "wrong", 1)+"  - {name: q, max_workers: 1, worker: {}, slurm: {partition: hung}}")
 	id := l.submitToPool(1)
 	l.eventually("why passes on the engine's words", func() bool {
-		why := must(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id}))
+		why := must(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0]
 		return why.Reason == "awaiting-worker" && strings.Contains(why.Message, "invalid partition specified")
 	})
 	same(t, "the pool", "failing", l.pools()[0].State)
