@@ -9,7 +9,7 @@ import (
 
 // skipIfItNamesAFile keeps a fuzzed text from opening paths of its own making.
 func skipIfItNamesAFile(t *testing.T, text string) {
-	if folded := foldKey(text); strings.Contains(folded, "eachline") || strings.Contains(folded, "queuefile") {
+	if folded := foldKey(text); strings.Contains(folded, "eachline") || strings.Contains(folded, "queuefile") || strings.Contains(folded, "sparkproperties") {
 		t.Skip()
 	}
 }

@@ -209,8 +209,8 @@ func (n *node) observe(status *wire.Status) {
 }
 
 func (n *node) pass(status *wire.Status) {
-	n.loan.observe(status)
 	n.copies.observe(status)
+	n.loan.observe(status)
 	n.reconciler.Observe(status)
 	n.wakeIfPending()
 }
