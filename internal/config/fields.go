@@ -40,8 +40,6 @@ func (k keySet) refusing(reason string, names ...string) keySet {
 	return k
 }
 
-const notAvailable = "is not available in this version of allot"
-
 var keySeparators = strings.NewReplacer("-", "", "_", "", " ", "")
 
 func foldKey(key string) string { return keySeparators.Replace(strings.ToLower(key)) }
