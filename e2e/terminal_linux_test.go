@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"golang.org/x/sys/unix"
 )
 
 const terminalWidth = 60
@@ -19,16 +18,7 @@ const terminalWidth = 60
 // onTerminal starts allot on a terminal of its own. All that the terminal is
 // sent goes to the file "screen"; drained is closed once that is complete.
 func (s *sandbox) onTerminal(args ...string) (run *process, keyboard io.Writer, drained <-chan struct{}) {
-	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)
-	s.check(err)
-	s.Cleanup(func() { _ = master.Close() })
-	fd := int(master.Fd())
-	number, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	s.check(err)
-	s.check(unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	s.check(unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: terminalWidth}))
-	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0)
-	s.check(err)
+	master, terminal := s.openTerminal()
 	defer terminal.Close()
 	screen, err := os.Create(s.path("screen"))
 	s.check(err)

@@ -85,7 +85,7 @@ func execute(ctx context.Context, name string, args []string, how interaction) e
 	case sig := <-signals:
 		err = signalled(sig)
 	}
-	r.close(err == nil)
+	r.close()
 	return err
 }
 

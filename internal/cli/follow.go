@@ -220,7 +220,7 @@ func brokenStdout(err error) error {
 // detach says that the job goes on, and returns why.
 func (f *follower) detach(why error) error {
 	if f.remote != nil {
-		f.remote.close(false)
+		f.remote.close()
 		f.tell("detached; job %d goes on for a while: `allot attach %[1]d` rejoins it, and `allot cancel %[1]d` ends it", f.request.GetJob())
 		return why
 	}

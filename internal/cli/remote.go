@@ -33,6 +33,7 @@ type remote struct {
 	leaves func(error)
 
 	tty     terminal
+	screen  *screen
 	stream  atomic.Pointer[client.Stream] // nil until it starts
 	carried chan struct{}
 	linked  atomic.Bool // ever
@@ -40,7 +41,10 @@ type remote struct {
 }
 
 func newRemote(api *client.Client, console *console, how interaction, leaves func(error)) *remote {
-	r := &remote{interaction: how, api: api, console: console, leaves: leaves, carried: make(chan struct{})}
+	r := &remote{interaction: how, api: api, console: console, leaves: leaves, screen: newScreen(os.Stdout), carried: make(chan struct{})}
+	if how.terminal && term.IsTerminal(unix.Stdout) {
+		console.writers[stdout] = r.screen
+	}
 	if how.terminal && term.IsTerminal(unix.Stderr) {
 		console.writers[stderr] = noteWriter{os.Stderr, &r.tty}
 	}
@@ -85,7 +89,7 @@ func (r *remote) linkWatcher(stream *client.Stream) func(error) {
 		case nodeAway && !r.linked.Load():
 			r.console.note("waiting for job %d's node to start it, or to come back", stream.Job)
 		case wasRaw:
-			r.resetScreen()
+			r.screen.setAside()
 			r.console.note("lost the connection to job %d; waiting for it to come back, or for Ctrl-C", stream.Job)
 		case nodeAway:
 			r.console.note("%s; waiting for it to come back", describe(cause))
@@ -160,16 +164,9 @@ func (r *remote) sendInput(stream *client.Stream) {
 // stranded reports whether the stream once got through, and has not for a while.
 func (r *remote) stranded() bool { return r.linked.Load() && r.lost.Load() }
 
-// resetScreen is for a program that had no chance to tidy up.
-func (r *remote) resetScreen() {
-	if r.terminal && r.linked.Load() && term.IsTerminal(unix.Stdout) && terminalType() != "dumb" {
-		_, _ = os.Stdout.WriteString(resetModes) // it may have hung up
-	}
-}
-
 // close restores the terminal and hangs up, unless that has been done. It gives the
-// other end a moment to hear of it. A process that succeeded has left the screen in order.
-func (r *remote) close(succeeded bool) {
+// other end a moment to hear of it.
+func (r *remote) close() {
 	stream := r.stream.Swap(nil)
 	if r.tty.close(); stream == nil {
 		return
@@ -178,10 +175,7 @@ func (r *remote) close(succeeded bool) {
 	done := make(chan struct{})
 	go func() { // the screen may be stuck
 		defer close(done)
-		if !succeeded {
-			r.resetScreen()
-		}
-		if !r.lost.Load() {
+		if r.screen.setAside(); !r.lost.Load() {
 			<-r.carried
 		}
 	}()

@@ -13,11 +13,6 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 )
 
-// resetModes undoes what a program that was cut off may have left switched on: the
-// alternate screen, mouse and focus reports, bracketed paste, the keypad's application
-// mode, a hidden cursor, a scrolling region and colours. The cursor keeps its place.
-const resetModes = "\x1b7\x1b[?1049l\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1004l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>\x1b[?25h\x1b7\x1b[r\x1b8\x1b[0m"
-
 // terminal is the user's own, while a remote one stands in for it. It is safe for concurrent use.
 type terminal struct {
 	mu     sync.Mutex

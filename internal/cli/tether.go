@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
@@ -60,9 +61,11 @@ func (f *follower) converse(ctx context.Context, rejoins bool) error {
 		}
 	}
 	f.request.Cursor.Offsets[attempt] = out.offset
+	f.remote.screen.setAside() // or allot's last notes would vanish with an alternate screen
 
 	switch cause := duplex.CauseOf(err); {
 	case cause == allotv1.HangUpCause_HANG_UP_CAUSE_ENDED:
+		time.AfterFunc(moment, f.remote.tty.close) // should the server keep the rest waiting
 		return nil
 	case cause == allotv1.HangUpCause_HANG_UP_CAUSE_TAKEN && rejoins && !f.remote.linked.Load():
 		f.console.note("%s to job %d's stdin, so this one only follows the output", err, id)
@@ -83,7 +86,7 @@ func (f *follower) resume(place *allotv1.RejoinResponse) {
 
 // untie restores the terminal, and passes on the command's result.
 func (f *follower) untie(result error) error {
-	f.remote.close(result == nil)
+	f.remote.close()
 	if result == nil && f.transcript.incomplete {
 		return errors.New("some of the output is missing")
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/duplex"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -18,6 +19,10 @@ var (
 	errTaken = duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_TAKEN, Message: "another client has attached"}
 	errBusy  = duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_TAKEN, Message: "another client is attached"}
 )
+
+// terminalQuery matches what makes a terminal answer: its identity, status, modes, size,
+// colours and capabilities. The answer to an old one would be typed into the shell.
+var terminalQuery = lazy.Regexp(`\x1b\[(?:[>=?]?[\d;]*(?:[cn]|\$p)|\?u|>0?q|1[4689]t)|\x1b\][\d;]+\?(?:\a|\x1b\\)|\x1bP[+$]q[^\x1b]*\x1b\\`)
 
 // console is the stdin and output of an interactive task, which one stream has at a
 // time. The first stream exists before its client comes, so that it misses nothing.
@@ -62,6 +67,8 @@ func (c *console) open(opening *allotv1.Opening) (*duplex.End, error) {
 		former := c.end
 		c.begin()
 		former.Close(errTaken)
+	}
+	if c.holder != "" {
 		c.input.redraw()
 	}
 	c.holder = opening.Stream
@@ -74,8 +81,11 @@ func (c *console) begin() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	recent, start := lastOutput(c.attempt.spool, job.AttemptID(c.attempt.id), o.offset), o.offset
-	if len(recent) > 0 {
-		start = recent[0].Offset
+	for i := range recent {
+		if c.input.slave != nil {
+			recent[i].Data = terminalQuery().ReplaceAll(recent[i].Data, nil)
+		}
+		start -= int64(len(recent[i].Data))
 	}
 	end := duplex.New(start)
 	end.OnResize = c.input.resize

@@ -1,8 +1,6 @@
 package supervise
 
 import (
-	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,11 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protodelim"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/duplex"
-	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -44,37 +39,8 @@ type streams struct {
 	named map[string]*duplex.End // but for the console's
 }
 
-// Dial returns a link to a stream of the attempt that a supervisor runs.
-func (f Folder) Dial(ctx context.Context, id ID, opening *wire.Opening) (duplex.Link, error) {
-	socket, err := unixsock.Dial(ctx, f.socket(id))
-	if err != nil {
-		return nil, err
-	}
-	if _, err := protodelim.MarshalTo(socket, &wire.Request{Opening: opening}); err != nil {
-		return nil, errors.Join(err, socket.Close())
-	}
-	return frames{newConn(socket)}, nil
-}
-
-// frames is a conn as a duplex.Link, whose Send waits for the peer.
-type frames struct{ *conn }
-
-func (f frames) Send(frame *allotv1.Frame) error {
-	var message bytes.Buffer
-	_, _ = protodelim.MarshalTo(&message, frame) // a frame has no invalid values
-	_, err := f.socket.Write(message.Bytes())
-	return err
-}
-
-func (f frames) Receive() (*allotv1.Frame, error) {
-	frame := new(allotv1.Frame)
-	return frame, f.receive(frame)
-}
-
-func (f frames) Close() { f.close() }
-
 // connect serves a worker's connection for a stream.
-func (s *supervisor) connect(opening *wire.Opening, link frames) {
+func (s *supervisor) connect(opening *wire.Opening, link duplex.Link) {
 	a := s.attempt
 	if a == nil || a.id != opening.GetStream().GetAttempt() {
 		link.Close() // it has ended or is on its way, and the server knows which

@@ -297,7 +297,7 @@ func (s *supervisor) admit(r request) {
 		}
 		s.heir = r.from
 	case r.Opening != nil:
-		s.connect(r.Opening, frames{r.from})
+		s.connect(r.Opening, newFrames(r.from))
 	case a == nil || r.Call.GetAttempt() != a.id:
 		refuse(r.from, "this task's attempt has ended")
 	case !a.gang:

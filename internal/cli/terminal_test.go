@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestEscape(t *testing.T) {
+	for keys, want := range map[string]string{
+		"~.":         " out",
+		"ls\r~.rest": "ls\r out",
+		"a~.":        "a~.",
+		"~~.":        "~.",
+		"~/bin\r":    "~/bin\r",
+		"~\r~.":      "~\r out",
+		"\r~":        "\r",
+	} {
+		var e escape
+		passed, out := e.filter([]byte(keys))
+		if out {
+			passed = append(passed, " out"...)
+		}
+		if string(passed) != want {
+			t.Errorf("%q gives %q, want %q", keys, passed, want)
+		}
+	}
+}
+
+func FuzzEscapeIsTheSameKeyByKey(f *testing.F) {
+	f.Add([]byte("a\r~~\r~x\n~."))
+	f.Fuzz(func(t *testing.T, keys []byte) {
+		var whole, single escape
+		want, wantOut := whole.filter(keys)
+		var got []byte
+		out := false
+		for i := 0; i < len(keys) && !out; i++ {
+			var passed []byte
+			passed, out = single.filter(keys[i : i+1])
+			got = append(got, passed...)
+		}
+		if !bytes.Equal(got, want) || out != wantOut {
+			t.Errorf("%q %t, but at once %q %t", got, out, want, wantOut)
+		}
+	})
+}
+
+func TestScreenUndoesOnlyWhatIsLeftSwitched(t *testing.T) {
+	const output = "\x1b[?2004hprompt\x1b[?2004l\x1b[?1049h\x1b[?25l\x1b[?1006;1000h\x1b[?7l"
+	for split := range len(output) {
+		var shown strings.Builder
+		s := newScreen(&shown)
+		s.setAside()
+		fmt.Fprint(s, output[:split])
+		fmt.Fprint(s, output[split:])
+		s.setAside()
+		s.setAside()
+		fmt.Fprint(s, "more")
+		want := output + plainText + "\x1b[?25h\x1b[?1000l\x1b[?1006l\x1b[?1049l" + "\x1b[?25l\x1b[?1000h\x1b[?1006h\x1b[?1049hmore"
+		if shown.String() != want {
+			t.Fatalf("split at %d: %q, want %q", split, shown.String(), want)
+		}
+	}
+}
+
+func FuzzParsePorts(f *testing.F) {
+	for _, text := range []string{"8888", " 0:80 ", "1:host:2", "65536", "-1", ":", "80:0"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		p, err := parsePorts(text)
+		if err == nil && (p.remote < 1 || p.remote > 65535 || p.local > 65535 || strings.Trim(text, "0123456789: \t\n\r\v\f\u0085\u00a0") != "" && strings.TrimSpace(text) == text) {
+			t.Errorf("%q gives %+v", text, p)
+		}
+	})
+}
