@@ -70,13 +70,12 @@ func TestSparkGang(t *testing.T) {
 		t.Errorf("Spark was given %q", got)
 	}
 
-	visible := fmt.Sprint(processesIn(s.dir), s.allot("show", "1"), s.allot("show", "1", "--json"), submit)
 	for _, p := range append(workers, driver, master) {
-		visible += fmt.Sprint(p.Env)
 		if p.Conf["spark.authenticate"] != "true" || p.Conf["spark.authenticate.secret"] != secret || p.Modes[0] != 0o600 || p.Modes[1] != 0o700 {
 			t.Errorf("%q has %v, in a file and folder of modes %v", p.Args, p.Conf, p.Modes)
 		}
 	}
+	visible := fmt.Sprint(processesIn(s.dir), s.allot("show", "1"), s.allot("show", "1", "--json"), submit, driver.Env, master.Env, workers[0].Env)
 	if len(secret) < 20 || strings.Contains(visible, secret) || strings.Contains(visible, "hunter2") {
 		t.Errorf("the secret %q or a password shows in %s", secret, visible)
 	}

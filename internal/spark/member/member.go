@@ -57,7 +57,7 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 		err = fmt.Errorf("%q is not a role in a Spark application", role)
 	}
 	if err != nil && ctx.Err() != nil {
-		return 128 + int(syscall.SIGTERM), nil //nolint:nilerr // being stopped is no fault
+		return 128 + int(syscall.SIGTERM), nil // being stopped is no fault
 	}
 	return code, err
 }
