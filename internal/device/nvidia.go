@@ -111,13 +111,23 @@ func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceF
 
 func describeCard(cards map[int]*card, r row) {
 	index := r.number("index")
-	if index == Unknown {
+	if index == Unknown || sameUUID(cards, index, r.text("uuid")) {
 		return
 	}
 	c := cmp.Or(cards[index], &card{index: index})
 	c.uuid, c.model, c.bus = cmp.Or(r.text("uuid"), c.uuid), cmp.Or(r.text("name"), c.model), busID(r.text("pci.bus_id"))
-	c.memory, c.mig = max(r.size("memory.total"), 0), r["mig.mode.current"] == "Enabled"
+	c.memory, c.mig = min(max(r.size("memory.total"), 0), resource.MaxNodeMemory), r["mig.mode.current"] == "Enabled"
 	cards[index] = c
+}
+
+// sameUUID reports whether another card has been given a UUID already.
+func sameUUID(cards map[int]*card, index int, uuid string) bool {
+	for _, c := range cards {
+		if uuid != "" && c.uuid == uuid && c.index != index {
+			return true
+		}
+	}
+	return false
 }
 
 // loseCard keeps a lost card's place. Older drivers do not give its index, but leave a gap.

@@ -116,7 +116,7 @@ func parseRows(text string, fields []string) (rows []row, remarks []string) {
 	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
 		values := strings.SplitN(line, ",", len(fields))
 		first := strings.TrimSpace(values[0])
-		if len(values) < len(fields) || strings.Contains(first, " ") && !strings.HasPrefix(first, "[") {
+		if len(values) < len(fields) || !strings.HasPrefix(first, cardPrefix) && !strings.HasPrefix(first, slicePrefix) && !strings.HasPrefix(first, "[") {
 			if line = strings.TrimSpace(line); line != "" {
 				remarks = append(remarks, line)
 			}
