@@ -59,9 +59,9 @@ func TestKilledWorkersBusyDevicesStayClaimedUntilItsTasksEnd(t *testing.T) {
 	a.crash()
 
 	greedy := slices.Concat([]string{"run", "--local", "--conf", "spark.worker.resource.gpu.amount=4"}, flags, []string{"--gpu", "4", "true"})
-	s.start(greedy...).exits(125).says("3 of 4 unclaimed")
+	waiting := s.start(greedy...).says(`tasks still running on node "a"`)
 	s.release()
-	s.await("the device to come free", func() bool { return s.command(greedy...).Run() == nil })
+	waiting.exits(0)
 }
 
 func TestUncoordinatedWorkersKeepEverything(t *testing.T) {

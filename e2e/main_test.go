@@ -111,6 +111,7 @@ func sandboxEnv(dir string) []string {
 		"ALLOT_CLAIMS_DIR=" + filepath.Join(dir, "claims"),
 		"PATH=" + filepath.Dir(binary) + string(os.PathListSeparator) + os.Getenv("PATH"),
 		"CUDA_VISIBLE_DEVICES=",
+		"ALLOT_SYSROOT=" + filepath.Join(dir, "sysroot"),
 	}
 }
 

@@ -39,7 +39,7 @@ func ceilingOf(mountinfo, membership string) (c Ceiling) {
 
 // climb reads the files of both versions, from dir up to the top of its mount.
 func (c *Ceiling) climb(dir string) {
-	for ; dir != "" && dir != "/" && exists(dir, "cgroup.procs"); dir = filepath.Dir(dir) {
+	for ; dir != "" && dir != "/" && inHierarchy(dir); dir = filepath.Dir(dir) {
 		quota, period, _ := strings.Cut(read(dir, "cpu.max")+read(dir, "cpu.cfs_quota_us")+" "+read(dir, "cpu.cfs_period_us"), " ")
 		if quota, period := positive(quota), positive(period); quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
 			tighten(&c.CPUs, resource.Amount(quota*1000/period)*(resource.One/1000))
@@ -50,8 +50,8 @@ func (c *Ceiling) climb(dir string) {
 	}
 }
 
-func exists(dir, file string) bool {
-	_, err := os.Stat(filepath.Join(dir, file))
+func inHierarchy(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "cgroup.procs"))
 	return err == nil
 }
 

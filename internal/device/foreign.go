@@ -70,6 +70,7 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 		switch _, own := shares[p.Attempt]; {
 		case own:
 			room[p.Attempt], matched[p.Attempt] = max(room[p.Attempt]-p.Memory, 0), true
+		case p.Attempt != 0 && len(shares) > 0: // as a gang's member on its peer's GPU
 		case filepath.Base(p.Name) == mpsServer:
 		case local[p.PID] || slices.Contains(s.pids, p.PID):
 			use.processes = append(use.processes, p)

@@ -20,6 +20,7 @@ func TestStrangers(t *testing.T) {
 		"a colleague":                      {{0, []Process{{PID: colleague, Memory: 9000}}, 0, 9000}},
 		"beside a task that has not begun": {{1, []Process{{PID: colleague, Memory: 3000}}, 0, 3000}},
 		"our own, even beyond its share":   {{1, []Process{own(9000)}, 0, 0}},
+		"a gang's other member":            {{1, []Process{{PID: task, Memory: 900, Attempt: 7}}, 0, 0}},
 		"a desktop":                        {{0, []Process{{PID: colleague, Memory: 400}}, 1500, 0}},
 		"the MPS server":                   {{0, []Process{{PID: colleague, Name: "/usr/bin/" + mpsServer, Memory: 600}}, 0, 0}},
 		"of unknown size":                  {{0, []Process{{PID: colleague, Memory: Unknown}}, 6000, 6000}},

@@ -181,7 +181,7 @@ func TestSampleAndForeignUse(t *testing.T) {
 		Processes: []Process{{PID: own.PID, Name: own.Name, Memory: 20000, Attempt: 1}},
 	}, w.last.Cards[0])
 
-	// What a task takes of a card that it was not given is nobody's share.
+	// What a task takes of an idle card that it was not given is nobody's share.
 	host.Change(func(s *smitest.State) { s.Cards[1].Processes = []smitest.Process{own} })
 	w.want("1: 0.489 by pid")
 }

@@ -51,7 +51,7 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	}
 
 	files := deviceFiles()
-	cards := n.gather(ctx, all, listing, files)
+	cards, rows := n.gather(ctx, all, listing, files)
 	ordinals := map[int]string{}
 	var closed []string
 	for _, c := range cards {
@@ -70,7 +70,7 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	if len(closed) > 0 {
 		found.warnings = append(found.warnings, "GPUs are left out because this process may not open "+strings.Join(closed, ", "))
 	}
-	n.noteOrder(all.rows)
+	n.noteOrder(rows)
 	n.limits.time = min(n.limits.time, lookLimit)
 	found.driver, found.links = n, parseTopology(string(matrix.stdout), ordinals)
 	found.partial = found.partial || all.err != nil
@@ -78,8 +78,8 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	return found
 }
 
-// gather returns every card of which there is any sign, by index.
-func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceFile) []*card {
+// gather returns every card of which there is any sign, by index, and the rows of those that answer.
+func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceFile) (_ []*card, rows []row) {
 	cards := parseListing(string(listing.stdout))
 	var silent []string
 	for _, c := range cards {
@@ -97,16 +97,17 @@ func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceF
 	})
 	replies := append(n.askEach(ctx, identityQuery, silent), all, listing)
 	for _, r := range replies {
-		for _, described := range r.rows {
-			describeCard(cards, described)
-		}
+		rows = append(rows, r.rows...)
+	}
+	for _, r := range rows {
+		describeCard(cards, r)
 	}
 	for _, r := range replies {
 		for _, l := range parseLosses(r.text()) {
 			loseCard(cards, l, files)
 		}
 	}
-	return slices.SortedFunc(maps.Values(cards), func(a, b *card) int { return cmp.Compare(a.index, b.index) })
+	return slices.SortedFunc(maps.Values(cards), func(a, b *card) int { return cmp.Compare(a.index, b.index) }), rows
 }
 
 func describeCard(cards map[int]*card, r row) {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -56,8 +55,7 @@ func wantEqual[T any](t *testing.T, want, got T) {
 
 // shown returns the variables that a task on these addresses gets, beginning as a server's.
 func shown(inventory *Inventory, list ...string) []string {
-	devices := slices.DeleteFunc(slices.Clone(inventory.Capacity.Devices), func(d resource.Device) bool { return !slices.Contains(list, d.Address) })
-	return inventory.Show([]string{visibleVar + "=" + strings.Join(list, ",")}, devices)
+	return inventory.Show([]string{visibleVar + "=" + strings.Join(list, ",")})
 }
 
 func TestNvidiaGPUs(t *testing.T) {
@@ -276,7 +274,8 @@ func FuzzNvidiaSMI(f *testing.F) {
 		answer.rows, _ = parseRows(text, identityQuery.fields)
 		n := newNVIDIA(defaultLimits)
 		var gpus []gpu
-		for _, c := range n.gather(t.Context(), answer, answer, nil) {
+		cards, _ := n.gather(t.Context(), answer, answer, nil)
+		for _, c := range cards {
 			gpus = append(gpus, n.admit(t.Context(), c, fmt.Sprint(c.index))...)
 		}
 		selected, _ := selectGPUs(gpus, list)

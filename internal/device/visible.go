@@ -84,13 +84,24 @@ func (f *finder) warnIfNotVisible(addresses []string, source string) {
 	}
 }
 
-// Show returns a task's environment, with the variables that show it just its GPUs.
-// It expects the server's, which list their addresses in CUDA_VISIBLE_DEVICES.
-func (inv *Inventory) Show(env []string, devices []resource.Device) []string {
+// Show returns a task's environment, with the variables that show it just the GPUs
+// whose addresses the server has put in CUDA_VISIBLE_DEVICES.
+func (inv *Inventory) Show(env []string) []string {
 	if inv.driver == nil {
 		return env
 	}
-	return inv.driver.show(env, slices.DeleteFunc(slices.Clone(devices), func(d resource.Device) bool { return d.Name != resource.GPU }))
+	var gpus []resource.Device
+	for _, entry := range env {
+		if list, ok := strings.CutPrefix(entry, visibleVar+"="); ok && list != "" {
+			gpus = At(resource.GPU, strings.Split(list, ","))
+		}
+	}
+	for _, d := range inv.Capacity.Devices {
+		if i := slices.Index(gpus, resource.Device{Name: d.Name, Address: d.Address}); i >= 0 {
+			gpus[i] = d
+		}
+	}
+	return inv.driver.show(env, gpus)
 }
 
 func without(env []string, variables ...string) []string {

@@ -60,11 +60,13 @@ func (m member) meetingHost() string {
 
 func (m member) gpusOf(rank int) []string { return addresses(m.gang[rank].Devices, resource.GPU) }
 
+func isSlice(address string) bool { return resource.Device{Address: address}.IsSlice() }
+
 // localView returns the GPUs that the member sees, and its place among the members
 // on its node. If it has GPUs, localRank is the position of its first in visible.
 func (m member) localView() (visible []string, localRank, localSize int) {
 	own := m.gpusOf(m.rank)
-	if len(own) > 1 {
+	if len(own) > 1 || slices.ContainsFunc(own, isSlice) {
 		return own, 0, 1
 	}
 	var neighbours []int
@@ -86,7 +88,7 @@ func (m member) localView() (visible []string, localRank, localSize int) {
 		for _, rank := range neighbours {
 			gpus := m.gpusOf(rank)
 			for _, gpu := range gpus {
-				if (len(gpus) == 1) == single && !slices.Contains(visible, gpu) {
+				if (len(gpus) == 1) == single && !isSlice(gpu) && !slices.Contains(visible, gpu) {
 					visible = append(visible, gpu)
 				}
 			}

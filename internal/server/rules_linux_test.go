@@ -59,6 +59,8 @@ var permitted = map[protoreflect.Name]map[string][]string{
 	"Shutdown":         {`{}`: administrators},
 	"DrainNode":        {`{}`: administrators},
 	"ResumeNode":       {`{}`: administrators},
+	"DrainDevice":      {`{}`: administrators},
+	"ResumeDevice":     {`{}`: administrators},
 	"RemoveNode":       {`{}`: administrators},
 	"CreateToken":      {`{}`: administrators},
 	"ListTokens":       {`{}`: administrators},

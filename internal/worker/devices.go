@@ -145,11 +145,6 @@ func faultOf(offered resource.Device, conditions []device.Condition) string {
 	return ""
 }
 
-// show gives a launch the variables that select its GPUs on this host.
-func (d *devices) show(launch *wire.Launch) {
-	launch.Env = d.node.cfg.Inventory.Show(launch.Env, d.resolve(launch.Devices))
-}
-
 // claim returns the claim files of an order's devices, or else the attempt's result.
 func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
 	launch := order.Launch

@@ -166,7 +166,7 @@ func (n *node) receive(m *wire.ServerMessage) {
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
 		n.loan.started(order)
-		n.devices.show(order.Launch)
+		order.Launch.Env = n.cfg.Inventory.Show(order.Launch.Env)
 		share.Settle(order.Launch, n.claims.Capacity.Devices, n.mps)
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
