@@ -46,7 +46,7 @@ type Policy struct {
 
 // View is the cluster at the moment of a decision.
 type View struct {
-	Policy
+	Policy // zero if it is retiring
 	// Retiring says to borrow no more, and to return each worker once it has no tasks.
 	Retiring bool
 	// Obstacle is why no worker that was borrowed could join.
@@ -276,7 +276,7 @@ func (w *loan) fault(now time.Time, timeout time.Duration) string {
 		return cmp.Or(w.status.Reason, "its engine has ended it")
 	case !w.missing.IsZero() && now.Sub(w.missing) >= rejoinWait && w.node.Tasks == 0:
 		return "it has lost touch with the server"
-	case !w.joined.IsZero() || w.clock.IsZero() || now.Sub(w.clock) < timeout:
+	case !w.joined.IsZero() || w.clock.IsZero() || timeout == 0 || now.Sub(w.clock) < timeout:
 		return ""
 	case w.status.Phase == Running:
 		return fmt.Sprintf("a worker ran, but did not join within %s: can it reach server_url?", job.FormatDuration(timeout))

@@ -101,6 +101,7 @@ func (lentBy) Close() {}
 func (l *lender) change(file string) {
 	check(l.t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
 	must(l.Reload(l.ctx, &allotv1.ReloadRequest{}))
+	l.options.Settings = must(l.options.Reload()) // for a restart
 }
 
 func (l *lender) lending(count int) (workers []lent) {
