@@ -14,7 +14,7 @@ import (
 const (
 	callTimeout = 20 * time.Second
 	// A round follows the last after roundGap if the driver is woken, and else after roundEvery.
-	roundGap   = 100 * time.Millisecond
+	roundGap   = 200 * time.Millisecond
 	roundEvery = time.Second
 	// An engine without workers is still listed, since a Start that failed may yet bear fruit.
 	listEvery      = 3 * time.Second

@@ -13,10 +13,11 @@ type State string
 
 // The states of a pool.
 const (
-	Ready     State = "ready"
-	Borrowing State = "borrowing"
-	Failing   State = "failing"
-	Retiring  State = "retiring" // it has left the server file, and is returning its workers
+	Connecting State = "connecting"
+	Ready      State = "ready"
+	Borrowing  State = "borrowing"
+	Failing    State = "failing"
+	Retiring   State = "retiring" // it has left the server file, and is returning its workers
 )
 
 // WorkerState is where a borrowed worker stands.

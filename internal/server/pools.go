@@ -61,7 +61,7 @@ func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error 
 
 // addSource takes those of loans that are the source's.
 func (l *loop) addSource(row store.Source, loans []store.Loan) *source {
-	src := &source{Source: row, log: l.log.With("pool", row.Pool), report: pool.Report{State: pool.Ready}}
+	src := &source{Source: row, log: l.log.With("pool", row.Pool), report: pool.Report{State: pool.Connecting}}
 	if err := json.Unmarshal([]byte(row.Engine), &src.engine); err != nil {
 		src.log.Error("cannot read the stored settings of the pool's engine", "error", err)
 	}
@@ -77,6 +77,9 @@ func (l *loop) addSource(row store.Source, loans []store.Loan) *source {
 
 // applyPools gives each of the server file's pools a source, and retires the others.
 func (l *loop) applyPools(settings []config.Pool) error {
+	if l.stopping() {
+		settings = nil
+	}
 	current := map[*source]*config.Pool{}
 	for i := range settings {
 		src, err := l.sourceFor(&settings[i])

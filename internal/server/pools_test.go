@@ -273,6 +273,17 @@ func TestAFailingEngineIsShownAndHoldsUpNothing(t *testing.T) {
 	l.eventually("the new reason", func() bool { return l.pools()[0].Reason == "Priority" })
 }
 
+func TestShutdownReturnsWhatIsBorrowed(t *testing.T) {
+	l := newLender(t, onePool)
+	l.submitToPool(2)
+	l.lending(2)
+	must(l.Shutdown(l.ctx, &allotv1.ShutdownRequest{}))
+	check(t, l.wait())
+	same(t, "workers", 0, len(l.workers))
+	l.start()
+	l.lending(2)
+}
+
 func TestServerAddress(t *testing.T) {
 	same(t, "a named host", "https://[::1]:7420", must(serverAddress("", "[::1]:7420")))
 	same(t, "every address", "https://"+must(os.Hostname())+":7420", must(serverAddress("", "0.0.0.0:7420")))

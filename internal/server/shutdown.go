@@ -16,7 +16,7 @@ import (
 // killTime is how long a forced shutdown waits for the tasks that it kills.
 const killTime = 10 * time.Second
 
-// shutDown makes the loop start nothing more, and end once no task runs.
+// shutDown makes the loop start nothing more, and end once no task runs and nothing is borrowed.
 func (l *loop) shutDown(force bool) error {
 	if n := l.core.Running(); n > 0 && !force {
 		subject := "1 task is"
@@ -39,7 +39,7 @@ func (l *loop) shutDown(force bool) error {
 		l.log.Info("shutting down")
 		l.stopBy = time.Now().Add(killTime)
 	}
-	return nil
+	return l.applyPools(nil)
 }
 
 func (l *loop) stopping() bool { return !l.stopBy.IsZero() }
@@ -55,5 +55,5 @@ func (l *loop) mayStop() bool {
 			return !time.Now().Before(l.stopBy)
 		}
 	}
-	return true
+	return len(l.pools.sources) == 0 || !time.Now().Before(l.stopBy)
 }

@@ -90,10 +90,9 @@ func (src *source) Settle(ctx context.Context, decide func(pool.View) (pool.Deci
 	}
 	anchor, unpinned := s.anchor(ctx)
 	err = s.loop.change(ctx, func(l *loop) error {
-		if l.stopping() {
-			return errClosing()
+		if !l.stopping() {
+			l.core.Schedule() // so that nothing is borrowed for work that can start
 		}
-		l.core.Schedule() // so that nothing is borrowed for work that can start
 		view, address := l.pools.view(src, l.core), ""
 		if src.settings != nil {
 			address, view.Obstacle = serverAddress(src.settings.ServerURL, s.settings.Load().Listen)

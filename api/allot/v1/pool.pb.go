@@ -109,8 +109,8 @@ type Pool struct {
 	// "kubernetes", "mesos" or "slurm".
 	Engine    string `protobuf:"bytes,2,opt,name=engine" json:"engine,omitempty"`
 	Partition string `protobuf:"bytes,3,opt,name=partition" json:"partition,omitempty"`
-	// "ready"; "borrowing" while workers are on their way; "failing"; or "retiring" once
-	// it has left the server file, until its workers are returned.
+	// "connecting"; "ready"; "borrowing" while workers are on their way; "failing"; or "retiring"
+	// once it has left the server file, until its workers are returned.
 	State string `protobuf:"bytes,4,opt,name=state" json:"state,omitempty"`
 	// In the engine's own words: why it fails, or why a worker is pending.
 	Reason string `protobuf:"bytes,5,opt,name=reason" json:"reason,omitempty"`
