@@ -18,6 +18,7 @@ type pod struct {
 	Metadata struct {
 		Name              string
 		UID               types.UID
+		CreationTimestamp time.Time
 		DeletionTimestamp *time.Time // when the grace ends
 	}
 	Status struct {
@@ -48,9 +49,14 @@ type containerStatus struct {
 	}
 }
 
-// overdue is how long past its grace a deleted pod is taken to be out of reach. One
-// on a lost node stays in the API until the node is removed.
-const overdue = time.Minute
+const (
+	// overdue is how long past its grace a deleted pod is taken to be out of reach. One
+	// on a lost node stays in the API until the node is removed.
+	overdue = time.Minute
+	// secretDue is how long after a pod its Secret may come. It never does if the server
+	// died between the two.
+	secretDue = 20 * time.Second
+)
 
 func (p pod) status(now time.Time) pool.Status {
 	status := pool.Status{Name: p.Metadata.Name, Phase: pool.Pending, Reason: p.takenAway()}
@@ -62,6 +68,8 @@ func (p pod) status(now time.Time) pool.Status {
 		status.Phase, status.Reason = pool.Ended, status.Reason+", and its node does not say that it has ended"
 	case p.Status.Phase == "Running", p.Status.Phase == "Unknown":
 		status.Phase, status.Reason = pool.Running, cmp.Or(status.Reason, p.Status.String(), p.waiting())
+	case strings.HasSuffix(p.waiting(), fmt.Sprintf("secret %q not found", p.Metadata.Name)) && now.Sub(p.Metadata.CreationTimestamp) > secretDue:
+		status.Phase, status.Reason = pool.Ended, p.waiting()
 	default:
 		status.Reason = cmp.Or(status.Reason, p.condition("PodScheduled", "False"), p.waiting(), p.Status.String())
 	}

@@ -20,6 +20,7 @@ func TestPhasesAndReasons(t *testing.T) {
 	const (
 		done         = `"terminated": {"exitCode": 0, "reason": "Completed"}`
 		initializing = `"waiting": {"reason": "PodInitializing"}`
+		noSecret     = `"waiting": {"reason": "CreateContainerConfigError", "message": "secret \"w\" not found"}`
 	)
 	now := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
 	for _, test := range []struct {
@@ -34,6 +35,10 @@ func TestPhasesAndReasons(t *testing.T) {
 			pool.Pending, `ImagePullBackOff: Back-off pulling image "allot:1"`},
 		{containers("Pending", done, `"waiting": {"reason": "ErrImagePull", "message": "not\nfound"}`), pool.Pending, "ErrImagePull: not found"},
 		{containers("Pending", `"running": {}`, initializing), pool.Pending, "PodInitializing"},
+		{`"metadata": {"creationTimestamp": "2026-01-01T11:59:58Z"}, ` + containers("Pending", done, noSecret),
+			pool.Pending, `CreateContainerConfigError: secret "w" not found`},
+		{`"metadata": {"creationTimestamp": "2026-01-01T11:59:00Z"}, ` + containers("Pending", done, noSecret),
+			pool.Ended, `CreateContainerConfigError: secret "w" not found`},
 		{containers("Running", done, `"running": {}`), pool.Running, ""},
 		{containers("Failed", `"terminated": {"exitCode": 255, "reason": "Error", "message": "exec /bin/allot: exec format error\n"}`, initializing),
 			pool.Ended, "container allot exited with 255: Error: exec /bin/allot: exec format error"},
@@ -49,10 +54,11 @@ func TestPhasesAndReasons(t *testing.T) {
 			pool.Ended, "the pod was deleted, and its node does not say that it has ended"},
 	} {
 		var p pod
+		p.Metadata.Name = "w"
 		if err := json.Unmarshal([]byte("{"+test.pod+"}"), &p); err != nil {
 			t.Fatal(err)
 		}
-		if got := p.status(now); got != is("", test.phase, test.reason) {
+		if got := p.status(now); got != is("w", test.phase, test.reason) {
 			t.Errorf("%s\ngot %s (%s), want %s (%s)", test.pod, got.Phase, got.Reason, test.phase, test.reason)
 		}
 	}
