@@ -9,7 +9,7 @@ import (
 // Read returns an attempt's part of a card. It is never charged for a process that
 // is not known to be its own. stranger says whether one is known not to be.
 func Read(card *device.Card, attempt job.AttemptID, stranger func(pid int) bool) *wire.GPUReading {
-	reading := &wire.GPUReading{Address: card.Device.Address}
+	reading := &wire.GPUReading{Address: card.Device.Address, Uuid: card.Device.UUID}
 	var used int64
 	alone, doubtful := true, false
 	for _, p := range card.Processes {

@@ -50,13 +50,13 @@ func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
 	if first < 0 || share == 0 {
 		return
 	}
-	card := find(offered, launch.Devices[first].Address)
+	card := find(offered, launch.Devices[first])
 	// To the nearest, since a third is stored as a little less.
 	allowed := (card.Memory*resource.MiB(share) + resource.MiB(resource.One/2)) / resource.MiB(resource.One)
 	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
-	connected := mps.Answers && isNVIDIA(card) && env.connect(mps, offered)
+	connected := mps.Answers && card.UUID != "" && !card.IsSlice() && env.connect(mps, offered)
 	if share == resource.One {
-		if isSlice(card) {
+		if card.IsSlice() {
 			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 		}
 		return
@@ -67,7 +67,7 @@ func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
 	}
 	env.offer(jaxPreallocate, "false")
 	env.offer(tfGrowth, "true")
-	if allowed == 0 || !isNVIDIA(card) {
+	if allowed == 0 || card.UUID == "" { // no driver reports on it
 		return
 	}
 	limits.Gpu = allotv1.Enforcement_ENFORCEMENT_WATCHED
@@ -80,19 +80,22 @@ func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
 	}
 }
 
-func find(offered []resource.Device, address string) resource.Device {
+// is reports whether an attempt's device is a GPU of the node's. An address may change
+// while the attempt runs, and a UUID does not.
+func is(d *wire.Device, address, uuid string) bool {
+	if d.Uuid != "" {
+		return d.Uuid == uuid
+	}
+	return d.Name == string(resource.GPU) && d.Address == address
+}
+
+func find(offered []resource.Device, wanted *wire.Device) resource.Device {
 	for _, d := range offered {
-		if d.Name == resource.GPU && d.Address == address {
+		if d.Name == resource.GPU && is(wanted, d.Address, d.UUID) {
 			return d
 		}
 	}
 	return resource.Device{}
-}
-
-func isSlice(card resource.Device) bool { return strings.HasPrefix(card.UUID, "MIG-") }
-func isNVIDIA(card resource.Device) bool {
-	// AMD's begin the same, and have no more dashes.
-	return isSlice(card) || strings.HasPrefix(card.UUID, "GPU-") && strings.Count(card.UUID, "-") > 1
 }
 
 // poolFraction is the part of the card that JAX may fill without going over the share.
@@ -130,7 +133,7 @@ func (v *variables) connect(mps MPS, offered []resource.Device) bool {
 	if i := v.index(visible); i >= 0 {
 		cards := strings.Split(strings.TrimPrefix((*v)[i], visible+"="), ",")
 		for j, address := range cards {
-			if uuid := find(offered, address).UUID; uuid != "" {
+			if uuid := find(offered, &wire.Device{Name: string(resource.GPU), Address: address}).UUID; uuid != "" {
 				cards[j] = uuid
 			}
 		}

@@ -27,7 +27,6 @@ var offered = []resource.Device{
 	{Name: resource.GPU, Address: "0", UUID: "GPU-a-0", Memory: 24576},
 	{Name: resource.GPU, Address: "1", UUID: "GPU-b-1", Memory: 40960},
 	{Name: resource.GPU, Address: "declared"},
-	{Name: resource.GPU, Address: "amd", UUID: "GPU-5e1b7c9d2a440001", Memory: 40960},
 	{Name: resource.GPU, Address: "slice", UUID: "MIG-c-2", Memory: 4864},
 }
 
@@ -61,7 +60,7 @@ func TestSettle(t *testing.T) {
 		{"a whole", "1", resource.One, "", MPS{}, "", 40960, advisory},
 		{"a whole slice", "slice", resource.One, "", MPS{}, "", 4864, enforced},
 		{"declared", "declared", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.5" + grow, 0, advisory},
-		{"AMD", "amd", half, "", daemon, jax, 20480, advisory},
+		{"half a slice", "slice", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.3947" + grow, 2432, watched},
 		{
 			"the user's own", "1", half, "XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false", MPS{},
 			"XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false XLA_PYTHON_CLIENT_PREALLOCATE=false", 20480, watched,
@@ -164,6 +163,16 @@ func TestWatch(t *testing.T) {
 			use.Gpu != c.held || (use.Warning != "") != (warned != nil) {
 			t.Errorf("%s: warned at %v and ended at %d, with %v", c.name, warned, ended, use)
 		}
+	}
+}
+
+func TestWatchFollowsARenumberedCard(t *testing.T) {
+	launch := settled("1", half, "", MPS{})
+	launch.Devices[1].Uuid = "GPU-b-1"
+	w, use := NewWatch(launch), new(allotv1.Use)
+	w.Observe([]*wire.GPUReading{{Address: "0", Uuid: "GPU-b-1", MemoryMib: new(int64(7))}, {Address: "1", Uuid: "GPU-a-0", MemoryMib: new(int64(30000))}}, 0)
+	if w.Report(use, 0); use.PeakGpuMemoryMib != 7 || use.Warning != "" {
+		t.Errorf("got %v", use)
 	}
 }
 

@@ -20,8 +20,8 @@ const (
 // Watch follows one attempt's use of its GPUs. It has no clock: each call is told the
 // attempt's age.
 type Watch struct {
-	limits    *wire.Limits
-	addresses []string
+	limits  *wire.Limits
+	devices []*wire.Device
 
 	peak          resource.MiB
 	seen, blinded bool // whether any reading has told its memory, or has failed to
@@ -35,20 +35,14 @@ type Watch struct {
 
 // NewWatch takes a launch that [Settle] has completed.
 func NewWatch(launch *wire.Launch) *Watch {
-	w := &Watch{limits: launch.GetLimits()}
-	for _, d := range launch.GetDevices() {
-		if d.Name == string(resource.GPU) {
-			w.addresses = append(w.addresses, d.Address)
-		}
-	}
-	return w
+	return &Watch{limits: launch.GetLimits(), devices: launch.GetDevices()}
 }
 
 // Observe takes in one look at the node's cards. It returns a warning the first time
 // that the attempt is over its share, and why it must end once it has stayed so.
 func (w *Watch) Observe(readings []*wire.GPUReading, age time.Duration) (warning, ending string) {
 	for _, r := range readings {
-		if !slices.Contains(w.addresses, r.Address) {
+		if !slices.ContainsFunc(w.devices, func(d *wire.Device) bool { return is(d, r.Address, r.Uuid) }) {
 			continue
 		}
 		if r.Present {

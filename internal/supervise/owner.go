@@ -43,19 +43,22 @@ func markOf(pid int) ID {
 	return ID(mark)
 }
 
-// foreignPids reports whether NVIDIA's driver may give pids of another namespace,
+const amdDriver = "/dev/kfd"
+
+// foreignPids reports whether a GPU's driver may give pids of another namespace,
 // which here are other processes' or nobody's.
 var foreignPids = sync.OnceValue(func() bool {
 	const firstNamespace = 0xEFFFFFFC // PROC_PID_INIT_INO
 	var driver, namespace syscall.Stat_t
-	return syscall.Stat("/dev/nvidiactl", &driver) == nil && (syscall.Stat("/proc/self/ns/pid", &namespace) != nil || namespace.Ino != firstNamespace)
+	present := syscall.Stat("/dev/nvidiactl", &driver) == nil || syscall.Stat(amdDriver, &driver) == nil
+	return present && (syscall.Stat("/proc/self/ns/pid", &namespace) != nil || namespace.Ino != firstNamespace)
 })
 
 func usesDriver(pid int) bool {
 	dir := fmt.Sprintf("/proc/%d/fd/", pid)
 	entries, _ := os.ReadDir(dir) // it may have gone, or be another user's
 	for _, entry := range entries {
-		if target, _ := os.Readlink(dir + entry.Name()); strings.HasPrefix(target, "/dev/nvidia") {
+		if target, _ := os.Readlink(dir + entry.Name()); strings.HasPrefix(target, "/dev/nvidia") || target == amdDriver {
 			return true
 		}
 	}
