@@ -178,6 +178,14 @@ func TestAStalledReaderCannotKeepACancelledJob(t *testing.T) {
 	}
 }
 
+func TestAStalledReaderCannotKeepAJobPastItsTimeLimit(t *testing.T) {
+	s := newSandbox(t)
+	s.allot("up", "--declare", "cpus=1")
+	_, out := s.pipe(strings.NewReader("go\n"), "run", "-i", "--time", "2s", "sh", "-c", "read go; head -c 500000 /dev/zero")
+	_, _ = out.Read(make([]byte, 1)) // on a slow machine the limit comes first
+	s.await("the job to end", func() bool { return s.show("1").State != "running" })
+}
+
 func TestInputThatIsNotPassedOnGetsAWarning(t *testing.T) {
 	s := newSandbox(t)
 	s.allot("up", "--declare", "cpus=4")

@@ -182,3 +182,18 @@ func TestRevokingATokenEndsItsStreams(t *testing.T) {
 	c.release()
 	c.allot("wait", "1")
 }
+
+func TestShellsAreTheSubmittersOnARootWorker(t *testing.T) {
+	h := newSharedHost(t)
+	h.startWorker("n", "--declare", "cpus=2")
+	nobody := h.as("nobody")
+	const who = `echo "<$(id -u) $(stat -L -c %u /dev/stdin /dev/stdout | xargs)>"`
+	want := fmt.Sprintf("<%d %[1]d %[1]d>", nobodyID)
+	sh := nobody.atScreen(shell("--cwd", "public")...).ask(who, want)
+	for _, flag := range []string{"-i", "-t"} {
+		h.start("exec", flag, "1", "sh", "-c", who).exits(0).says(want) // even an administrator's
+	}
+	_, address := nobody.forward("1", h.echoServer())
+	h.echo(h.dial(address), "through")
+	sh.press("exit\r").ends(0)
+}

@@ -3,6 +3,7 @@ package cli
 import (
 	"io"
 	"sync"
+	"time"
 )
 
 // stream is one of a process's two outputs.
@@ -49,6 +50,20 @@ func (c *console) note(format string, args ...any) {
 	c.queue(stderr, []byte(noteText(format, args...)))
 	c.drain()
 	c.draw()
+}
+
+// briefly calls use, but does not wait long for a console that is stuck behind a
+// full pipe: signals must be answered and connections mended even then.
+func (*console) briefly(use func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		use()
+	}()
+	select {
+	case <-done:
+	case <-time.After(moment):
+	}
 }
 
 // setStatus replaces the status line; empty removes it.

@@ -193,7 +193,7 @@ func noteOutages(console *console) func(context.Context, int, error) {
 		if connect.IsWireError(cause) {
 			reason = " (" + describe(cause) + ")"
 		}
-		console.note("lost the server; waiting for it to come back%s", reason)
+		console.briefly(func() { console.note("lost the server; waiting for it to come back%s", reason) })
 	}
 }
 
@@ -230,17 +230,9 @@ func (f *follower) detach(why error) error {
 	return why
 }
 
-// tell prints a note, but does not wait long for a console that is stuck behind
-// a full pipe: signals must be answered even then.
 func (f *follower) tell(format string, args ...any) {
-	told := make(chan struct{})
-	go func() {
+	f.console.briefly(func() {
 		f.console.setStatus("")
 		f.console.note(format, args...)
-		close(told)
-	}()
-	select {
-	case <-told:
-	case <-time.After(moment):
-	}
+	})
 }

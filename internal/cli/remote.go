@@ -85,15 +85,8 @@ func (r *remote) linkWatcher(stream *client.Stream) func(error) {
 		wasRaw := r.tty.isRaw()
 		r.lost.Store(true)
 		r.tty.setRaw(false)
-		switch nodeAway := connect.CodeOf(cause) == connect.CodeAborted; {
-		case nodeAway && !r.linked.Load():
-			r.console.note("waiting for job %d's node to start it, or to come back", stream.Job)
-		case wasRaw:
-			r.screen.setAside()
-			r.console.note("lost the connection to job %d; waiting for it to come back, or for Ctrl-C", stream.Job)
-		case nodeAway:
-			r.console.note("%s; waiting for it to come back", describe(cause))
-		}
+		reason := cause
+		r.console.briefly(func() { r.tellOfLoss(stream.Job, reason, wasRaw) })
 	}
 	return func(lost error) {
 		mu.Lock()
@@ -110,12 +103,24 @@ func (r *remote) linkWatcher(stream *client.Stream) func(error) {
 		}
 		if r.lost.Swap(false) && r.terminal {
 			if r.tty.setRaw(true); r.tty.isRaw() && r.linked.Load() {
-				r.console.note("connected again")
+				r.console.briefly(func() { r.console.note("connected again") })
 			}
 		}
 		if !r.linked.Swap(true) && r.stdin {
 			go r.sendInput(stream)
 		}
+	}
+}
+
+func (r *remote) tellOfLoss(job int64, cause error, wasRaw bool) {
+	switch nodeAway := connect.CodeOf(cause) == connect.CodeAborted; {
+	case nodeAway && !r.linked.Load():
+		r.console.note("waiting for job %d's node to start it, or to come back", job)
+	case wasRaw:
+		r.screen.setAside()
+		r.console.note("lost the connection to job %d; waiting for it to come back, or for Ctrl-C", job)
+	case nodeAway:
+		r.console.note("%s; waiting for it to come back", describe(cause))
 	}
 }
 
@@ -172,15 +177,9 @@ func (r *remote) close() {
 		return
 	}
 	stream.Close(duplex.HangUp{})
-	done := make(chan struct{})
-	go func() { // the screen may be stuck
-		defer close(done)
+	r.console.briefly(func() {
 		if r.screen.setAside(); !r.lost.Load() {
 			<-r.carried
 		}
-	}()
-	select {
-	case <-done:
-	case <-time.After(moment):
-	}
+	})
 }

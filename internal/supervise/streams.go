@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/duplex"
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -148,8 +150,8 @@ func (s *streams) hasten() {
 // settle lets the streams deliver their rest, once the attempt's processes are gone.
 // It reports whether there is none to wait for; otherwise streams.settled says when.
 //
-// The console's client is waited for like the reader of a pipe. One that is away is
-// not, if it can have the rest from the log.
+// The console's client is waited for like the reader of a pipe, up to the time limit.
+// One that is away is not, if it can have the rest from the log.
 func (a *attempt) settle() bool {
 	s := &a.streams
 	s.mu.Lock()
@@ -173,10 +175,11 @@ func (a *attempt) settle() bool {
 		c.end.Unbind()
 		a.output.pumps.stop()
 		end, logged := c.end, c.logged()
-		flush = func() { end.Flush(logged) }
 		if s.hurry = sync.OnceFunc(func() { closeSoon(end) }); s.hurried {
 			s.hurry()
 		}
+		limit := time.AfterFunc(cmp.Or(a.limit, job.MaxDuration)-time.Since(a.began), s.hurry)
+		flush = func() { end.Flush(logged); limit.Stop() }
 	}
 	s.settled = settled
 	go func() {
