@@ -123,12 +123,28 @@ func readPool(item value) *poolDraft {
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
 	if d.AsWorker {
 		d.Args = append(d.Args, "--as-worker")
-	} else if d.Engine.Slurm != nil && os.Geteuid() != 0 { // its workers will be the server's user
-		self, err := account.Self()
-		item.fail(err)
-		d.core.Users = []string{self.Name}
+	} else if user := d.workersUser(item); user != "" && user != "root" { // who can be nobody else
+		d.core.Users = []string{user}
 	}
 	return d
+}
+
+// workersUser returns whom the engine runs workers as, or nothing if that is not known.
+func (d *poolDraft) workersUser(item value) (user string) {
+	switch {
+	case d.Engine.Slurm != nil:
+		user = d.Engine.Slurm.User
+	case d.Engine.Mesos != nil:
+		user = d.Engine.Mesos.User
+	default:
+		return ""
+	}
+	if user == "" && os.Geteuid() != 0 {
+		self, err := account.Self()
+		item.fail(err)
+		return self.Name
+	}
+	return user
 }
 
 // readEngine takes the engine from its key, or else from the one block that there is.

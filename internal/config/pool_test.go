@@ -73,7 +73,7 @@ func TestAPoolsWorkerSize(t *testing.T) {
 	}{
 		{mesos + ", worker: {cpus: 2, memory: 100MB}", "", pool.Size{CPUs: 2 * resource.One, Memory: 484}, "--borrowed=cpus=2,memory=100Mi"},
 		{mesos + ", worker: {memory: 4Gi}", "", pool.Size{CPUs: resource.One, Memory: 4505}, "--borrowed=cpus=1,memory=4Gi"},
-		{"engine: slurm, worker: {}", "", pool.Size{CPUs: resource.One, Memory: 1024}, "--borrowed=cpus=1,memory=1Gi"},
+		{"engine: slurm, worker: {}", "", pool.Size{CPUs: resource.One}, "--borrowed=cpus=1,memory=1Gi"},
 		{"engine: slurm, spark_properties: spark.conf", executor, pool.Size{CPUs: 4 * resource.One, Memory: 9011, Devices: gpus}, script + "--borrowed=cpus=4,memory=9011Mi,gpu=2"},
 		{"engine: slurm, spark_properties: spark.conf, worker: {cpus: 8}", executor, pool.Size{CPUs: 8 * resource.One, Memory: 9011, Devices: gpus}, script + "--borrowed=cpus=8,memory=9011Mi,gpu=2"},
 		{mesos + ", spark_properties: spark.conf", executor + mesosOverheadKey + " 1024", pool.Size{CPUs: 4 * resource.One, Memory: 9216, Devices: gpus}, script + "--borrowed=cpus=4,memory=8Gi,gpu=2"},

@@ -32,7 +32,7 @@ func (d *poolDraft) readWorker(item value, given fields) {
 	if !hasShape && !hasProperties {
 		item.failf("a pool needs the size of its workers: add worker: {cpus: 16, memory: 64Gi, gpu: 2}, or spark_properties")
 	}
-	d.offer = resource.Request{CPUs: resource.One, Memory: 1 << 10}
+	d.offer = resource.Request{CPUs: resource.One}
 	var executor spark.Size
 	if hasProperties {
 		executor = d.readExecutor(properties)
@@ -41,6 +41,9 @@ func (d *poolDraft) readWorker(item value, given fields) {
 		d.readShape(shape)
 	}
 	d.Size = pool.Size{CPUs: d.offer.CPUs, Memory: d.offer.Memory}
+	if d.offer.Memory = cmp.Or(d.offer.Memory, 1<<10); d.Engine.Slurm == nil { // which has a default of its own, or counts no memory
+		d.Size.Memory = d.offer.Memory
+	}
 	if d.Engine.Mesos != nil && hasProperties {
 		d.Size.Memory += executor.Overhead
 	} else if d.Engine.Mesos != nil {

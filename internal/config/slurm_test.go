@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"testing"
 	"time"
 )
@@ -46,4 +47,21 @@ func TestMistakesInSlurmBlocks(t *testing.T) {
 		_, err := readBlock("slurm: "+block, readSlurm)
 		expectMistakes(t, err, "s.yaml:1: "+want)
 	}
+}
+
+func TestPoolsThatLeaveThingsToTheirEngine(t *testing.T) {
+	server, err := parseServer("s.yaml", []byte(`listen: 127.0.0.1:7420
+pools:
+  - {name: a, max_workers: 1, worker: {gpu: 1}, slurm: {user: u1}}
+  - {name: b, max_workers: 1, worker: {memory: 2Gi}, slurm: {user: root}}
+  - {name: c, max_workers: 1, worker: {gpu: 1}, mesos: {master: m, user: u2}}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for i, p := range server.Sched.Pools {
+		got = append(got, fmt.Sprint("asks for ", server.Pools[i].Size.Memory, ", offers ", p.Worker.Memory, " to ", p.Users))
+	}
+	expect(t, "pools", got, []string{"asks for 0Mi, offers 1Gi to [u1]", "asks for 2Gi, offers 2Gi to []", "asks for 1408Mi, offers 1Gi to [u2]"})
 }

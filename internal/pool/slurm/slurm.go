@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/config"
@@ -53,6 +54,9 @@ func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
 	}()
 	e.listedAt = time.Time{}
 	_, err = e.user.run(ctx, "sbatch", sbatchArgs(e.settings, worker.Name+e.suffix, worker.Size), script(e.settings, worker.Args), environment)
+	if err != nil && strings.Contains(err.Error(), "Memory specification can not be satisfied") {
+		return fmt.Errorf("%w; if this Slurm counts no memory, add --mem=0 to sbatch_args", err)
+	}
 	return err
 }
 

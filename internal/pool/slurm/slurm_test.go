@@ -228,6 +228,9 @@ func TestFailuresHaveSlurmsWords(t *testing.T) {
 	r.command("sbatch", "printf 'sbatch: error: invalid partition specified: x\\nsbatch: error: Batch job submission failed\\n' >&2; exit 1")
 	expect(t, "sbatch", fmt.Sprint(e.Start(t.Context(), plainWorker)), "sbatch: error: invalid partition specified: x; sbatch: error: Batch job submission failed")
 
+	r.command("sbatch", "echo 'sbatch: error: Memory specification can not be satisfied' >&2; exit 1")
+	expect(t, "a way out", strings.HasSuffix(fmt.Sprint(e.Start(t.Context(), plainWorker)), "add --mem=0 to sbatch_args"), true)
+
 	listed := func(ctx context.Context) string { return fmt.Sprint(e.List(ctx)) }
 	r.command("squeue", "echo a.p.c0ffee.allot")
 	expect(t, "a cut line", listed(t.Context()), `[] squeue printed a line that allot cannot read: "a.p.c0ffee.allot\n"`)
