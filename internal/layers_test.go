@@ -28,7 +28,7 @@ var pure = []string{"job", "ordered", "pack", "place", "queue", "resource", "sch
 
 var pureImports = []string{
 	"cmp", "encoding/binary", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "math/big", "math/bits", "regexp",
-	"slices", "strconv", "strings", "time", "unicode", "unicode/utf8", "github.com/agnivade/levenshtein",
+	"slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8", "github.com/agnivade/levenshtein",
 }
 
 var impureCalls = []string{
