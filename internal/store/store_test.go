@@ -106,6 +106,7 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"a newer schema is refused":      testANewerSchemaIsRefused,
 		"another store is not led":       testAnotherStoreIsNotLed,
 		"tokens, bindings and secrets":   testAccessRecords,
+		"pools and loans":                testPoolRecords,
 		"expired jobs go in small steps": testRetention,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newLocation(t)) })

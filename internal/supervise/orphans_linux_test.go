@@ -1,0 +1,29 @@
+package supervise
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+)
+
+// It runs in a process of its own, where it cannot take other tests' children.
+func TestChildrenThatNobodyWaitsForAreReaped(t *testing.T) {
+	const inner = "REAP_ORPHANS"
+	if os.Getenv(inner) == "" {
+		t.Parallel()
+		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), inner+"=1")
+		if printed, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, printed)
+		}
+		return
+	}
+	orphan := exec.Command("true")
+	check(t, orphan.Start())
+	go reapOrphans(t.Context(), 10*time.Millisecond)
+	eventually(t, "the zombie has gone", func() bool {
+		_, exists := readProcess(orphan.Process.Pid)
+		return !exists
+	})
+}
