@@ -3,8 +3,8 @@ package device
 import (
 	"testing"
 
-	"github.com/allot/allot/internal/device/smitest"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/smitest"
 )
 
 func loanOf(gpus int) resource.Request {
