@@ -80,25 +80,32 @@ func (c *Claims) drop(device resource.Device) {
 	}
 }
 
+// lends reports whether c leaves any device to others while it is not used.
+func (c *Claims) lends() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Contains(slices.Collect(maps.Values(c.wanted)), whileUsed)
+}
+
 // probe finds out who holds the devices that c offers and does not hold, and claims
-// those that it is to keep. It reports false once there can be no such device again.
-func (c *Claims) probe() (again bool) {
+// those that it is to keep. It reports whether it could look.
+func (c *Claims) probe() (looked bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var unheld []resource.Device
 	for _, d := range c.Capacity.Devices {
 		name := claimFileName(d)
-		if again = again || c.wanted[name] == whileUsed; c.files[name] == nil && c.wanted[name].claimed() {
+		if c.files[name] == nil && c.wanted[name].claimed() {
 			unheld = append(unheld, d)
 		}
 	}
 	if len(unheld) == 0 {
-		return again
+		return true
 	}
 	// To try a lock is to take it for a moment, which nobody must see.
 	folder, err := c.place.lock(probePatience)
 	if errors.Is(err, errFolderBusy) {
-		return true
+		return false
 	}
 	if clear(c.others); err != nil {
 		return true // take will say why, or make the folder
@@ -112,7 +119,7 @@ func (c *Claims) probe() (again bool) {
 		return held || c.wanted[name] != always
 	})
 	if folder.unlock(); len(due) > 0 {
-		_ = c.acquire(due) // the next probe tries again
+		return c.acquire(due) == nil
 	}
 	return true
 }

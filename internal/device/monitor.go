@@ -18,7 +18,7 @@ import (
 const (
 	busyLookPause, idleLookPause   = time.Second, 2 * time.Second
 	maxLookPause                   = 10 * time.Second
-	busyProbePause, idleProbePause = 100 * time.Millisecond, 500 * time.Millisecond
+	busyProbePause, idleProbePause = 100 * time.Millisecond, 2 * time.Second
 	// recheckLimit bounds how long a result, or a worker's start, waits for the checks.
 	recheckLimit = 10 * time.Second
 	// maxReason is in runes, and well within what a server takes.
@@ -99,6 +99,9 @@ func (m *Monitor) Run(ctx context.Context) {
 	var patrols sync.WaitGroup
 	for _, p := range []*patrol{m.gpus, m.script, m.holders} {
 		patrols.Go(func() { p.run(ctx) })
+	}
+	if m.claims.lends() {
+		noticeClaims(ctx, m.claims.place.path, func() { m.holders.ask() })
 	}
 	patrols.Wait()
 }
@@ -199,16 +202,16 @@ func tidy(text string) string {
 
 func (m *Monitor) probeClaims(context.Context) time.Duration {
 	before := m.claims.holders()
-	again := m.claims.probe()
+	looked := m.claims.probe()
 	after := m.claims.holders()
 	if !maps.Equal(before, after) {
 		m.gpus.ask() // the memory of those who have left is free too
 		m.watcher.Changed()
 	}
 	switch {
-	case len(after) > 0:
+	case len(after) > 0 || !looked:
 		return busyProbePause
-	case again:
+	case m.claims.lends():
 		return idleProbePause
 	}
 	return 0

@@ -112,11 +112,13 @@ func (s *smi) askEach(ctx context.Context, q query, uuids []string) []reply {
 // row has values by the names of their fields.
 type row map[string]string
 
+// rowStart is a UUID, or a remark in its place.
+var rowStart = lazy.Regexp(`^\s*([-\w/]+|\[[^,]*\])\s*,`)
+
 func parseRows(text string, fields []string) (rows []row, remarks []string) {
 	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
 		values := strings.SplitN(line, ",", len(fields))
-		first := strings.TrimSpace(values[0])
-		if len(values) < len(fields) || !strings.HasPrefix(first, cardPrefix) && !strings.HasPrefix(first, slicePrefix) && !strings.HasPrefix(first, "[") {
+		if len(values) < len(fields) || !rowStart().MatchString(line) {
 			if line = strings.TrimSpace(line); line != "" {
 				remarks = append(remarks, line)
 			}

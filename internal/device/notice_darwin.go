@@ -1,0 +1,5 @@
+package device
+
+import "context"
+
+func noticeClaims(context.Context, string, func()) {}

@@ -1,0 +1,33 @@
+package device
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// noticePause gathers the claims of a run of brief tasks.
+const noticePause = 20 * time.Millisecond
+
+// noticeClaims calls signed soon after any claim in a folder is signed, until ctx ends.
+// It only makes races rare, so it gives up if the kernel has no watch to spare.
+func noticeClaims(ctx context.Context, folder string, signed func()) {
+	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	if err != nil {
+		return
+	}
+	events := os.NewFile(uintptr(fd), "inotify")
+	defer events.Close()
+	if _, err := unix.InotifyAddWatch(fd, folder, unix.IN_MODIFY); err != nil {
+		return
+	}
+	defer context.AfterFunc(ctx, func() { _ = events.SetReadDeadline(time.Now()) })()
+	for buffer := make([]byte, 16<<10); ; time.Sleep(noticePause) {
+		if _, err := events.Read(buffer); err != nil {
+			return
+		}
+		signed()
+	}
+}
