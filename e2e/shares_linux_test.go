@@ -33,8 +33,10 @@ func (b gpuBench) take(name string, mib int) *process {
 // checkShares covers discovery, two halves of one GPU, and the ending of the half that
 // takes too much.
 func (b gpuBench) checkShares() {
-	listed, err := b.peer("sh", "-c", "nvidia-smi --query-gpu=index,name,uuid,memory.total --format=csv,noheader,nounits").Output()
-	b.check(err)
+	listed, err := b.peer("sh", "-c", "nvidia-smi --query-gpu=index,name,uuid,memory.total --format=csv,noheader,nounits").CombinedOutput()
+	if err != nil {
+		b.Fatalf("nvidia-smi: %v: %s", err, listed)
+	}
 	first, _, _ := strings.Cut(string(listed), "\n")
 	index, model, uuid, total := splitCard(b.sandbox, first)
 	b.env = append(b.env, "CUDA_VISIBLE_DEVICES="+uuid)
@@ -105,19 +107,19 @@ func TestSharesOfAStandInGPU(t *testing.T) {
 func TestOnlyATasksOwnProcessesCountAgainstIt(t *testing.T) {
 	b, host := standInBench(t)
 	b.startServer()
-	worker := b.startWorker("n")
+	worker := b.startWorker("gpus")
 	task := b.take("task", 1000)
 	if a := b.measured("1", func(a measuredAttempt) bool { return a.Use.GPUPercent != nil }); *a.Use.GPUPercent != 40 {
 		t.Errorf("alone on its card, it is %d%% busy", *a.Use.GPUPercent)
 	}
-	b.crashWorker("n", worker)
+	b.crashWorker("gpus", worker)
 	colleague := b.launch(b.peer("sleep", "600"))
 	host.Change(func(state *smitest.State) {
 		card := &state.Cards[0]
 		card.Processes[0].MiB = 2000
 		card.Processes = append(card.Processes, smitest.Process{PID: colleague.Process.Pid, MiB: 21000}, smitest.Process{PID: 1 << 23, MiB: 15000, Outside: true})
 	})
-	b.startWorker("n") // one that has only adopted the task watches it too
+	b.startWorker("gpus") // one that has only adopted the task watches it too
 	b.measured("1", func(a measuredAttempt) bool { return a.Use.PeakGPUMemory >= 2000 })
 	b.release()
 	task.exits(0)

@@ -21,9 +21,9 @@ func fill(size string) string {
 	return "dd if=/dev/zero of=/dev/null bs=" + size + " count=1 2>/dev/null"
 }
 
-func (r *rig) within(mib int64, script string) *wire.Order {
+func (r *rig) within100Mi(script string) *wire.Order {
 	order := r.script(script)
-	order.Launch.Limits = &wire.Limits{MemoryMib: mib}
+	order.Launch.Limits = &wire.Limits{MemoryMib: 100}
 	return order
 }
 
@@ -58,21 +58,21 @@ func TestKernelHoldsTheMemoryLimit(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	for _, script := range []string{"exec " + fill("200M"), fill("200M") + "; true", fill("200M") + "; trap '' TERM; sleep 600"} {
-		result := r.run(r.within(100, script))
+		result := r.run(r.within100Mi(script))
 		r.want(result, overLimit, 137)
 		if !strings.Contains(result.Note, "its peak was 100Mi, and it asked for 100Mi") || result.Use.Memory != allotv1.Enforcement_ENFORCEMENT_ENFORCED {
 			t.Errorf("%s: got %v", script, result)
 		}
 	}
-	r.want(r.run(r.within(100, fill("40M"))), exited, 0)
-	r.want(r.run(r.within(100, "kill -9 $$")), exited, 137)
+	r.want(r.run(r.within100Mi(fill("40M"))), exited, 0)
+	r.want(r.run(r.within100Mi("kill -9 $$")), exited, 137)
 	r.want(r.run(r.script(fill("200M"))), exited, 0)
 }
 
 func TestCgroupsGoWithTheirSupervisor(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.want(r.run(r.within(100, "true")), exited, 0)
+	r.want(r.run(r.within100Mi("true")), exited, 0)
 	r.want(r.run(r.order("true")), exited, 0)
 	r.link.Release()
 	r.awaitExit()
@@ -84,7 +84,7 @@ func TestCgroupsGoWithTheirSupervisor(t *testing.T) {
 func TestCgroupCatchesWhatHasShedTheMark(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.start(r.within(100, `(setsid sh -c 'echo $$; exec sleep 600' &); exec sleep 600`))
+	r.start(r.within100Mi(`(setsid sh -c 'echo $$; exec sleep 600' &); exec sleep 600`))
 	hidden := r.pids(1)
 	if len(r.cages()) == 0 {
 		t.Skip("needs a cgroup")
