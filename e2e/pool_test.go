@@ -108,3 +108,19 @@ func TestABorrowedWorkerGivesUpOnItsServer(t *testing.T) {
 	server.crash()
 	s.await("the worker and its task to end", func() bool { return len(master.Running()) == 0 && !alive(task) })
 }
+
+func TestAGangRunsAcrossBorrowedWorkersAndDownReturnsThem(t *testing.T) {
+	s := newSandbox(t)
+	_, master := s.startLending("", "")
+	s.write("server.yaml", strings.Replace(s.read("server.yaml"), "idle: 2s", "idle: 1h", 1))
+	s.allot("reload")
+	printed := s.allot("run", "--partition", "lent", "--gang", "--tasks", "3", "--gpu", "1", "sh", "-c", `"$ALLOT_BIN" barrier "$ALLOT_NODE"`)
+	workers := master.Running()
+	for name := range workers {
+		if len(workers) != 3 || strings.Count(printed, name) != 3 {
+			t.Fatalf("%d workers ran, and printed:\n%s", len(workers), printed)
+		}
+	}
+	s.allot("down")
+	s.await("the workers to end", func() bool { return len(master.Running()) == 0 })
+}
