@@ -3,6 +3,7 @@ package device
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"strconv"
@@ -18,10 +19,7 @@ import (
 // An engine that shows the worker only its own devices has done the claiming. Where
 // there are more, the worker claims its part of them as any other does.
 func (inv *Inventory) fit(size resource.Request) error {
-	found := map[resource.Name][]resource.Device{}
-	for name, devices := range byName(inv.Capacity.Devices) {
-		found[name] = devices
-	}
+	found := maps.Collect(byName(inv.Capacity.Devices))
 	inv.Capacity.CPUs, inv.Capacity.Memory, inv.Capacity.Devices = size.CPUs, size.Memory, nil
 	isolated := true
 	inv.lent = true

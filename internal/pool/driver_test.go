@@ -135,6 +135,26 @@ func TestFailuresBackOff(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatHasServedEndsTheBackOff(t *testing.T) {
+	brief := usual
+	brief.Idle = 0
+	w := newWorld(t, brief)
+	w.engine.room = 0
+	w.submit(1, false)
+	w.pass(time.Hour)
+	w.engine.room = 1
+	w.pass(3 * time.Minute)
+	w.bootAll()
+	w.finishAll()
+	w.pass(2 * time.Second)
+
+	w.engine.room = 0
+	w.submit(1, false)
+	if w.pass(2 * time.Second); w.report.RetryAt.Sub(w.now) != firstPause {
+		t.Errorf("the pause is %s", w.report.RetryAt.Sub(w.now))
+	}
+}
+
 func TestAGangOverTheQuotaDoesNotKeepOutOtherWork(t *testing.T) {
 	w := newWorld(t, usual)
 	w.engine.room = 2
