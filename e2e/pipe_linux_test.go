@@ -90,7 +90,7 @@ func pipeThroughATask(t *testing.T, size int64) {
 }
 
 func TestStreamsAreExactAcrossBreaks(t *testing.T) {
-	const step = 3 << 20
+	const step = 3 << 19
 	for name, args := range map[string][]string{"run": {"run", "-i"}, "exec": {"exec", "-i", "1"}} {
 		t.Run(name, func(t *testing.T) {
 			c := newSandbox(t).farCluster("log_limit: 1Mi")
@@ -120,8 +120,9 @@ func TestStreamsAreExactAcrossBreaks(t *testing.T) {
 				t.Errorf("stdout has %d bytes, and not the %d that were sent", got.Len(), size)
 			}
 			// allot's own notes come between the task's, each on a line of its own.
-			if notes := run.stderr(); int64(len(notes)) < size || int64(len(notes)) > size+1000 || !strings.HasPrefix(notes, string(want[:step/2])) {
-				t.Errorf("stderr has %d bytes for %d", len(notes), size)
+			flat := strings.NewReplacer("\n", "").Replace
+			if rest := regexp.MustCompile(`allot: [ -~]*\n`).ReplaceAllString(run.stderr(), ""); flat(rest) != flat(string(want)) {
+				t.Errorf("stderr has %d bytes, and not the %d that were sent", len(rest), size)
 			}
 		})
 	}
