@@ -157,20 +157,26 @@ func TestRecordsFollowACardThatIsRenumbered(t *testing.T) {
 	cards[0].Model, cards[0].MiB = "Tesla T4", 15360
 	h := newGPUHost(t, cards...)
 	h.startServer()
-	worker := h.startWorker("n", "--declare", "cpus=8")
+	worker := h.startWorker("mixed", "--declare", "cpus=8")
 	fast := []string{"run", "--gpu", "0.5", "--gpu-model", "A100", "printenv", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}
 	h.wantOutput("1\nPCI_BUS_ID\n", fast...)
 	h.allot("run", "-d", "--gpu", "0.5", "--gpu-model", "A100", "sh", "-c", "echo $$ > pid; "+hold)
 	h.awaitPid("pid")
-	h.allot("node", "drain", "n", "--device", "0", "--reason", "slow")
+	h.allot("node", "drain", "mixed", "--device", "0", "--reason", "slow")
 
-	h.crashWorker("n", worker)
+	h.crashWorker("mixed", worker)
 	h.smi.Change(func(s *smitest.State) { slices.Reverse(s.Cards) })
-	h.startWorker("n", "--declare", "cpus=8")
+	h.startWorker("mixed", "--declare", "cpus=8")
 	h.wantOutput("0\nPCI_BUS_ID\n", fast...)
 	if gpus := h.gpus(); !slices.Equal(gpus[0].Jobs, []int{2}) || gpus[0].Free != 0.5 || gpus[1].State != "drained" || gpus[1].Reason != "slow" {
 		t.Errorf("the GPUs are %+v", gpus)
 	}
+}
+
+func TestTaskGetsTheBestLinkedGPUs(t *testing.T) {
+	h := newGPUHost(t, smitest.Cards(4)...)
+	h.smi.Change(func(s *smitest.State) { s.Links = map[string]string{"0-1": "PIX", "1-3": "NV4", "0-2": "NV2"} })
+	h.wantOutput("1,3\n", "run", "--local", "--gpu", "2", "printenv", "CUDA_VISIBLE_DEVICES")
 }
 
 func TestCardIsNotOverfilledByMemory(t *testing.T) {

@@ -148,7 +148,7 @@ func (inv *Inventory) Again(ctx context.Context) *Inventory {
 		gpus = next.findGPUs(ctx)
 	}
 	others := slices.DeleteFunc(slices.Clone(inv.Capacity.Devices), func(d resource.Device) bool { return d.Name == resource.GPU })
-	next.Capacity.Devices = append(gpus, others...)
+	next.Capacity.Devices = slices.Concat(gpus, others)
 	slices.SortStableFunc(next.Capacity.Devices, func(a, b resource.Device) int { return cmp.Compare(a.Name, b.Name) })
 	if next.answering() <= inv.answering() || next.Capacity.Validate() != nil {
 		return nil
