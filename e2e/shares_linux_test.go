@@ -64,6 +64,8 @@ func (b gpuBench) checkShares() {
 		b.Errorf("the greedy task: %+v, with %+v", over, over.Use)
 	}
 
+	b.wantShown("2", "warning for task 2.0: it went over its GPU share")
+
 	b.release()
 	if modest.exits(0); strings.Contains(modest.stderr(), "GPU share") {
 		b.Errorf("the neighbour was blamed: %s", modest)

@@ -90,7 +90,7 @@ func showUse(out io.Writer, attempts []measuredView, advise bool) error {
 	if len(attempts) == 0 {
 		return nil
 	}
-	header := []string{"TASK", "ATTEMPT", "CPU TIME", "CPUS", "PEAK MEMORY", "PEAK GPU MEMORY", "GPU BUSY"}
+	header := []string{"USED BY", "CPU TIME", "CPUS", "PEAK MEMORY", "PEAK GPU MEMORY", "GPU BUSY"}
 	if !slices.ContainsFunc(attempts, func(a measuredView) bool { return a.Request.GPU > 0 }) {
 		header = header[:len(header)-2]
 	}
@@ -101,20 +101,27 @@ func showUse(out io.Writer, attempts []measuredView, advise bool) error {
 		if a.Use.GPUPercent != nil {
 			busy = strconv.Itoa(*a.Use.GPUPercent) + "%"
 		}
-		table.Row([]string{a.id, strconv.Itoa(a.Attempt.Attempt), report.Duration(cpuTime), a.cpus(), a.memory(), a.gpuMemory(), busy}[:len(header)]...)
+		table.Row([]string{a.who(), report.Duration(cpuTime), a.cpus(), a.memory(), a.gpuMemory(), busy}[:len(header)]...)
 	}
 	if err := table.Flush(); err != nil {
 		return err
 	}
 	for _, a := range attempts {
 		if a.Warning != "" {
-			fmt.Fprintf(out, "warning: attempt %d of %s: %s\n", a.Attempt.Attempt, a.id, report.Text(a.Warning))
+			fmt.Fprintf(out, "warning for %s: %s\n", a.who(), report.Text(a.Warning))
 		}
 	}
 	if advise {
 		adviseShares(out, attempts)
 	}
 	return nil
+}
+
+func (a measuredView) who() string {
+	if a.Attempt.Attempt > 1 {
+		return fmt.Sprintf("task %s, attempt %d", a.id, a.Attempt.Attempt)
+	}
+	return "task " + a.id
 }
 
 func (a measuredView) cpus() string {
