@@ -224,3 +224,17 @@ func filesOf(t *testing.T, claims *Claims, devices []resource.Device) []*os.File
 	check(t, err)
 	return files
 }
+
+// BenchmarkClaimWhileUsed is what a personal cluster adds to the start of a task on an idle device.
+func BenchmarkClaimWhileUsed(b *testing.B) {
+	b.Setenv(claimsDirVar, b.TempDir())
+	devices := At("fpga", []string{"0"})
+	claims, err := (&Inventory{Capacity: resource.Capacity{Devices: devices}}).Claim(ClaimOptions{Personal: true})
+	for err == nil && b.Loop() {
+		_, err = claims.take(devices)
+		claims.drop(devices[0])
+	}
+	if err != nil {
+		b.Fatal(err)
+	}
+}

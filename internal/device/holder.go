@@ -46,10 +46,12 @@ func (h holder) write(file *os.File) error {
 	if err != nil {
 		return err
 	}
-	if err := file.Truncate(0); err != nil {
+	written, err := file.WriteAt(append(line, '\n'), 0)
+	if err != nil {
 		return err
 	}
-	if _, err := file.WriteAt(append(line, '\n'), 0); err != nil {
+	// To empty the file first would have ext4 write it to disk as it is closed.
+	if err := file.Truncate(int64(written)); err != nil {
 		return err
 	}
 	// Cleaners of /tmp go by a file's age, and removing a held file would let its
