@@ -60,6 +60,7 @@ func warnOfUnreadInput(console *console, remedy string) (finish func()) {
 			warn()
 		}
 	}
+	look() // so that the warning comes before any output
 	go func() {
 		for {
 			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {

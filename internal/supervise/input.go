@@ -89,8 +89,8 @@ func (in *input) resize(size *allotv1.TerminalSize) {
 // redraw prompts the program that fills a terminal to paint it again.
 func (in *input) redraw() {
 	control(in.file, func(fd int) {
-		if group, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP); err == nil && group > 1 {
-			_ = unix.Kill(-int(group), unix.SIGWINCH) // it may have gone
+		if group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err == nil && group > 1 {
+			_ = unix.Kill(-group, unix.SIGWINCH) // it may have gone
 		}
 	})
 }
