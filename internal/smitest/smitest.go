@@ -107,7 +107,8 @@ func (h *Host) Share() {
 
 func (h *Host) point(program string) {
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
-	script := fmt.Sprintf("#!/bin/sh\nexec %s %s %s \"$@\"\n", quote(program), command, quote(filepath.Join(h.Dir, stateFile)))
+	// Under the race detector a program would wait a second before it exits.
+	script := fmt.Sprintf("#!/bin/sh\nGORACE=atexit_sleep_ms=0 exec %s %s %s \"$@\"\n", quote(program), command, quote(filepath.Join(h.Dir, stateFile)))
 	h.check(os.WriteFile(filepath.Join(h.Dir, "nvidia-smi"), []byte(script), 0o755))
 }
 
