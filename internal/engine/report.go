@@ -95,8 +95,10 @@ func resultFromWire(message *wire.Result) sched.Result {
 		result.Ending = sched.Exited
 	case wire.Ending_ENDING_STOPPED:
 		result.Ending = sched.Stopped
-	case wire.Ending_ENDING_TIMED_OUT, wire.Ending_ENDING_OVER_LIMIT: // either fails with its note, whatever its exit code
+	case wire.Ending_ENDING_TIMED_OUT:
 		result.Ending = sched.TimedOut
+	case wire.Ending_ENDING_OVER_LIMIT:
+		result.Ending = sched.OverLimit
 	case wire.Ending_ENDING_DECLINED:
 		result.Ending = sched.Declined
 	default:

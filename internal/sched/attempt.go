@@ -26,6 +26,7 @@ const (
 	Stopped                 // on an order to stop
 	TimedOut                // at its time limit
 	Abandoned               // its supervisor died, or ended it for want of a worker
+	OverLimit               // for using more than it asked for
 	Declined                // it never began, since a device of its was not to be had
 )
 
@@ -170,7 +171,7 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 	switch {
 	case a.declined && !a.node.impairs(a.seat):
 		delay = firstBackoff // or it would be placed there again at once
-	case outcome == job.OutcomeLost && !a.declined && !a.stopping() && ended.Sub(a.Started) < strikeWithin:
+	case result.Ending == Abandoned && !a.stopping() && !a.node.leaving() && ended.Sub(a.Started) < strikeWithin:
 		t := a.stage.task(a.Ordinal)
 		t.abandoned++
 		if delay = backoff(t.abandoned); t.abandoned >= maxAbandoned {
@@ -188,7 +189,7 @@ func (a *attempt) judge(result Result) (job.Outcome, string) {
 		return job.OutcomeSucceeded, result.Note
 	case a.stopping() && (result.Ending != Exited || a.Verdict != job.OutcomeCancelled):
 		return a.Verdict, a.Note
-	case result.Ending == Exited:
+	case result.Ending == Exited || result.Ending == OverLimit:
 		return job.OutcomeFailed, result.Note
 	case result.Ending == TimedOut && result.Note == "":
 		return job.OutcomeFailed, fmt.Sprintf("it reached its time limit of %s", job.FormatDuration(a.stage.timeLimit()))

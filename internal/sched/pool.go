@@ -91,6 +91,9 @@ func findPool(pools []*pool, name string) *pool {
 // pool returns nil for a node that is not borrowed, or whose pool is gone.
 func (n *node) pool() *pool { return findPool(n.partition.pools, n.Pool) }
 
+// leaving reports whether n is on its way back to its engine, which may end any process there.
+func (n *node) leaving() bool { return n.Pool != "" && n.Drained }
+
 // count adds to the workers that have joined pl, which may be nil.
 func (pl *pool) count(workers int) {
 	if pl != nil {
