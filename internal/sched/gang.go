@@ -40,7 +40,7 @@ func (s *Scheduler) beginMembers(d *demand, seats []place.Seat) {
 	for rank, seat := range seats {
 		begin(rank, number, seat)
 	}
-	st.Next, st.Gang.Port = len(seats), 0
+	st.Next, st.Gang.Port, st.charged = len(seats), 0, false
 }
 
 // SetPort records the port that rank 0 chose, and lets the other members start.
@@ -85,6 +85,7 @@ func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
 	case !a.role.RestartAlone && (!failed || st.Gang.Failures < st.spec.Retries):
 		if failed {
 			st.Gang.Failures++
+			st.charged = true
 			t.NotBefore = s.now.Add(backoff(st.Gang.Failures))
 		}
 		s.moveTask(st, t, job.Waiting)
@@ -95,7 +96,25 @@ func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
 		}
 		s.moveTask(st, t, job.Failed)
 		s.cutStage(st, job.Failed, news)
+		st.charged = true
 	}
+}
+
+// excuseGang takes back a failure for which st is stopping, now that a member's device is
+// known to be faulty. The healthy members often fail, and report it, before that is found.
+func (s *Scheduler) excuseGang(st *stage) {
+	if !st.charged || st.job.Verdict != "" {
+		return
+	}
+	switch st.charged = false; st.Verdict {
+	case "":
+		st.Gang.Failures--
+	case job.Failed:
+		st.Verdict, st.Note, st.ExitCode = "", "", 0
+		s.restartGang(st, job.OutcomeCancelled, "")
+	default:
+	}
+	s.settle(st)
 }
 
 // restartGang stops the members that run, and has all wait to start together.

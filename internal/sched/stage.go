@@ -25,6 +25,7 @@ type stage struct {
 	running map[int]*attempt // by ordinal
 	lastRun time.Duration    // of its last attempt to succeed
 	track   *trackRecord     // nil until an attempt has ended
+	charged bool             // its gang is stopping for a member's failure; not stored
 	arrived int              // members waiting at the barrier
 
 	demand       *demand
@@ -124,7 +125,7 @@ func (s *Scheduler) failImpatient() (failed bool) {
 
 // cutStage makes st start nothing more, stops what runs, and has it end in verdict.
 func (s *Scheduler) cutStage(st *stage, verdict job.State, note string) {
-	if st.State.Ended() || st.Verdict != "" {
+	if st.charged = false; st.State.Ended() || st.Verdict != "" {
 		return
 	}
 	st.Verdict, st.Note, st.Gang.Restarting = verdict, note, false
