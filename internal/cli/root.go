@@ -54,7 +54,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())
 	addGroup(root, "Look at jobs:",
-		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand())
+		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand(), newDashboardCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(), newDiscoverCommand(), newSimulateCommand())

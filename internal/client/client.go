@@ -20,6 +20,7 @@ const baseURL = "http://allot"
 // restart.
 type Client struct {
 	allotv1.AllotServiceClient
+	allotv1.DashboardServiceClient
 	allotv1.NodeServiceClient
 	allotv1.PoolServiceClient
 	allotv1.TokenServiceClient
@@ -39,6 +40,7 @@ func New(address Address) *Client {
 	c := &Client{Address: address, route: newRoute(address)}
 	repeating := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.repeating))
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, repeating)
+	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, repeating)
 	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, repeating)
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
 	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)

@@ -94,6 +94,9 @@ func (h Home) Workers() string { return h.join("workers") }
 // LogFile returns the path to which a server in the background writes its own messages.
 func (h Home) LogFile() string { return h.join("allot.log") }
 
+// DashboardPort is the path of the file that remembers the dashboard's port on the loopback.
+func (h Home) DashboardPort() string { return h.join("dashboard.port") }
+
 func (h Home) serverMark() string { return h.join("used-by-server") }
 
 func (h Home) join(name string) string { return filepath.Join(string(h), name) }

@@ -16,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/unixsock"
+	"github.com/allot/allot/internal/web"
 )
 
 // caller is who makes a request.
@@ -24,7 +25,8 @@ type caller struct {
 
 	admin  bool
 	worker bool
-	key    *key // nil for the socket's peer
+	key    *key   // nil for the socket's peer
+	visit  *visit // nil but for a browser
 }
 
 // String names the caller in messages, and tells callers apart for their limits.
@@ -39,7 +41,7 @@ func (c caller) String() string {
 type peer struct {
 	queue.User
 
-	uid int
+	uid, gid int
 }
 
 func peerOf(conn net.Conn) (peer, error) {
@@ -51,15 +53,22 @@ func peerOf(conn net.Conn) (peer, error) {
 	if err != nil {
 		return peer{}, errorf(connect.CodeUnauthenticated, "the server cannot tell who is calling: %w", err)
 	}
-	found, err := account.LookupID(credentials.UID)
-	if errors.Is(err, account.ErrUnknown) {
-		found, err = account.Account{Name: strconv.Itoa(credentials.UID), Groups: []string{strconv.Itoa(credentials.GID)}}, nil
-	}
-	return peer{queue.User{Name: found.Name, Groups: found.Groups}, credentials.UID}, withCode(connect.CodeUnavailable, err)
+	return unixPeer(credentials.UID, credentials.GID)
 }
 
-// identify returns the holder of the request's token or, if it has none, the socket's peer.
+func unixPeer(uid, gid int) (peer, error) {
+	found, err := account.LookupID(uid)
+	if errors.Is(err, account.ErrUnknown) {
+		found, err = account.Account{Name: strconv.Itoa(uid), Groups: []string{strconv.Itoa(gid)}}, nil
+	}
+	return peer{queue.User{Name: found.Name, Groups: found.Groups}, uid, gid}, withCode(connect.CodeUnavailable, err)
+}
+
+// identify returns the holder of the request's token or session or, if it has none, the socket's peer.
 func (s *Server) identify(r *http.Request) (caller, error) {
+	if secret, fromBrowser := web.Secret(r); fromBrowser {
+		return s.identifyBrowser(r, secret)
+	}
 	settings := s.settings.Load()
 	header := r.Header.Get("Authorization")
 	if header == "" {
@@ -67,20 +76,28 @@ func (s *Server) identify(r *http.Request) (caller, error) {
 		if err != nil {
 			return caller{}, err
 		}
-		return settings.complete(caller{User: p.User, admin: p.uid == 0 || p.uid == os.Geteuid()}), nil
+		return settings.peerCaller(p), nil
 	}
 	key, err := s.findKey(r.Context(), header)
 	if err != nil {
 		return caller{}, err
 	}
+	return settings.holderOf(key)
+}
+
+func (s *settings) peerCaller(p peer) caller {
+	return s.complete(caller{User: p.User, admin: p.uid == 0 || p.uid == os.Geteuid()})
+}
+
+func (s *settings) holderOf(key *key) (_ caller, err error) {
 	if key.Kind == workerKind {
 		return caller{worker: true, key: key}, nil
 	}
 	who := caller{User: queue.User{Name: key.User}, admin: key.Admin, key: key}
-	if settings.Groups == nil {
+	if s.Groups == nil {
 		who.Groups, err = key.unixGroups()
 	}
-	return settings.complete(who), withCode(connect.CodeUnavailable, err)
+	return s.complete(who), withCode(connect.CodeUnavailable, err)
 }
 
 func bearer(header string) (*auth.Token, error) {
@@ -112,7 +129,7 @@ func (d *door) discreet(r *http.Request, outage error) error {
 			return outage
 		}
 	}
-	if r.TLS == nil {
+	if _, fromBrowser := web.Secret(r); r.TLS == nil && !fromBrowser {
 		return outage
 	}
 	clause, _, _ := strings.Cut(outage.Error(), ": ")

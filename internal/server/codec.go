@@ -83,7 +83,10 @@ type jsonCodec string
 func (c jsonCodec) Name() string { return string(c) }
 
 func (jsonCodec) Marshal(message any) ([]byte, error) {
-	return protojson.Marshal(message.(proto.Message))
+	if text, err := protojson.Marshal(message.(proto.Message)); err == nil {
+		return text, nil
+	}
+	return protojson.Marshal(asUTF8(message.(proto.Message)))
 }
 
 func (jsonCodec) Unmarshal(data []byte, into any) error {

@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/web"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -38,9 +39,10 @@ type door struct {
 	quotas       quotas
 	certificates certificates
 
-	loading sync.Mutex
-	keys    atomic.Pointer[keyring]
-	naming  sync.Mutex // held while a node's name is given out
+	loading   sync.Mutex
+	keys      atomic.Pointer[keyring]
+	naming    sync.Mutex // held while a node's name is given out
+	signingIn sync.Mutex // held while a link is used up
 }
 
 type requestKey struct{}
@@ -73,6 +75,7 @@ func (s *Server) services() map[string]http.Handler {
 	mount := func(path string, handler http.Handler) { services[path] = handler }
 	mount(allotv1.NewAllotServiceHandler(api{s}, options))
 	mount(allotv1.NewAttachServiceHandler(attachService{s}, options))
+	mount(allotv1.NewDashboardServiceHandler(dashboardService{s}, options))
 	mount(allotv1.NewPoolServiceHandler(poolService{s}, options))
 	mount(allotv1.NewNodeServiceHandler(nodeService{s}, options))
 	mount(allotv1.NewTokenServiceHandler(tokenService{s}, options))
@@ -92,7 +95,7 @@ func (s *Server) newHTTPServer() *http.Server {
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true) // on the socket
 	return &http.Server{
-		Handler:           s.gate(s.admit(mux, limits)),
+		Handler:           web.Pages(s.gate(s.admit(mux, limits))),
 		Protocols:         &protocols,
 		ReadHeaderTimeout: limits.introduction,
 		IdleTimeout:       idleTime,

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -25,7 +26,15 @@ type api struct{ *Server }
 
 func (a api) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*allotv1.ListJobsResponse, error) {
 	limit := pageSize(request.Limit, maxJobs)
-	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Limit: limit + 1}
+	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Search: request.Search, Queue: request.Queue, Limit: limit + 1}
+	for _, value := range request.States {
+		state := convert.StateFromAPI(value)
+		if state == "" {
+			return nil, errorf(connect.CodeInvalidArgument, "%s is not a state", value)
+		}
+		filter.States = append(filter.States, state)
+		filter.IncludeEnded = slices.ContainsFunc(filter.States, job.State.Ended)
+	}
 	if request.Mine {
 		filter.Owner = requestOf(ctx).caller.Name
 	}
@@ -51,13 +60,16 @@ func (a api) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allot
 			return nil, err
 		}
 		controlled := requestOf(ctx).caller.controls(found, a.settings.Load().Sched.Queues)
-		return &allotv1.GetJobResponse{Job: jobToAPI(found), Spec: visibleSpec(convert.SpecToAPI(spec), controlled)}, nil
+		return &allotv1.GetJobResponse{Job: jobToAPI(found), Spec: visibleSpec(convert.SpecToAPI(spec), controlled), Controlled: controlled}, nil
 	})
 }
 
 func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequest) (*allotv1.ListAttemptsResponse, error) {
 	limit := pageSize(request.Limit, maxAttempts)
-	filter := store.AttemptFilter{Job: job.ID(request.Job), After: job.AttemptID(request.After), Limit: limit + 1}
+	filter := store.AttemptFilter{
+		Job: job.ID(request.Job), After: job.AttemptID(request.After), Before: job.AttemptID(request.Before),
+		Limit: limit + 1, NewestFirst: request.NewestFirst,
+	}
 	for _, value := range request.Outcomes {
 		outcome := convert.OutcomeFromAPI(value)
 		if outcome == "" {

@@ -30,6 +30,7 @@ type loop struct {
 	live       *liveAttempts
 	watchers   *watchers
 	attendance *attendance
+	surveyor   surveyor
 
 	engine *engine.Engine
 	core   *sched.Scheduler // the engine's

@@ -50,6 +50,12 @@ var rules = map[string]rule{
 	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see admitOpening
 	allotv1.AttachServiceRejoinProcedure: {owners, calls},
 
+	allotv1.DashboardServiceCreateLinkProcedure:  {users, calls},
+	allotv1.DashboardServiceSignInProcedure:      {users, calls},
+	allotv1.DashboardServiceSignOutProcedure:     {users, calls},
+	allotv1.DashboardServiceGetOverviewProcedure: {users, calls},
+	allotv1.DashboardServiceTailOutputProcedure:  {owners, calls},
+
 	allotv1.PoolServiceListPoolsProcedure: {users, calls},
 
 	allotv1.NodeServiceDrainNodeProcedure:    {admins, calls},
@@ -78,6 +84,8 @@ func (c caller) ruleFor(procedure string) (rule, error) {
 	switch {
 	case !known:
 		return r, errorf(connect.CodeUnimplemented, "this server has no method %.200q", procedure)
+	case c.visit != nil && !c.visit.mayCall(procedure):
+		return r, errorf(connect.CodePermissionDenied, "a dashboard's session can only look and cancel")
 	case c.worker && r.audience != workers:
 		return r, errorf(connect.CodePermissionDenied, "a worker token can only join: make a user's with `allot token create --user NAME`")
 	case r.audience == workers && !c.worker && (c.key != nil || !c.admin):

@@ -49,6 +49,7 @@ type Server struct {
 	db         *store.Database
 	listeners  []net.Listener
 	door       door
+	loopback   *loopback
 	openEngine engineOpener
 
 	settings  atomic.Pointer[settings]
@@ -151,6 +152,10 @@ func (s *Server) Serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	front := s.newHTTPServer()
+	s.loopback = s.newLoopback()
+	if err := s.loopback.resume(ctx); err != nil {
+		s.log.Warn("open dashboards need a new link", "error", err)
+	}
 	served := make(chan error, len(s.listeners))
 	for _, listener := range s.listeners {
 		go func() {
@@ -169,6 +174,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		stop()
 	}
 	_ = front.Close()
+	_ = s.loopback.front.Close()
 	for range s.listeners {
 		if cause := <-served; !errors.Is(cause, http.ErrServerClosed) && !errors.Is(cause, net.ErrClosed) {
 			err = errors.Join(err, cause)

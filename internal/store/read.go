@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -56,8 +57,11 @@ func (r Reader) jobsWithStages(clauses string, args ...any) ([]Job, error) {
 // JobFilter selects jobs.
 type JobFilter struct {
 	IncludeEnded bool
-	Owner        string // empty for anyone
-	Before       job.ID // only lower ids; zero for all
+	Owner        string      // empty for anyone
+	Before       job.ID      // only lower ids; zero for all
+	States       []job.State // empty for all
+	Search       string      // a part of the name or of the owner's
+	Queue        string      // the path of the job's queue, or of one above it
 	Limit        int
 }
 
@@ -73,8 +77,27 @@ func (r Reader) Jobs(filter JobFilter) ([]Job, error) {
 	case filter.Owner != "":
 		where.add("owner = $%d", filter.Owner)
 	}
+	if len(filter.States) > 0 {
+		where.addIn("state", distinct(filter.States))
+	}
+	if filter.Search != "" {
+		where.add(`(lower(name) LIKE lower($%[1]d) ESCAPE '\' OR lower(owner) LIKE lower($%[1]d) ESCAPE '\')`, "%"+likeEscapes.Replace(filter.Search)+"%")
+	}
+	if filter.Queue != "" {
+		where.add("substr(queue || '.', 1, length($%[1]d)) = $%[1]d", filter.Queue+".")
+	}
 	clauses, args := where.page("id DESC", filter.Limit)
 	return r.jobsWithStages(clauses, args...)
+}
+
+var likeEscapes = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
+
+// distinct returns values as arguments, in a way that makes few statements to prepare.
+func distinct[T cmp.Ordered](values []T) (args []any) {
+	for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
+		args = append(args, value)
+	}
+	return args
 }
 
 // JobByKey returns the job that a user submitted with an idempotency key.
@@ -84,8 +107,19 @@ func (r Reader) JobByKey(owner, key string) (job.ID, error) {
 
 // EndedStates returns the state of each of the jobs that exists and has ended.
 func (r Reader) EndedStates(ids []job.ID) (map[job.ID]job.State, error) {
+	states, err := jobColumn[job.State](r, "state", ids)
+	maps.DeleteFunc(states, func(_ job.ID, state job.State) bool { return !state.Ended() })
+	return states, err
+}
+
+// JobNames returns the name of each of the jobs that exists.
+func (r Reader) JobNames(ids []job.ID) (map[job.ID]string, error) {
+	return jobColumn[string](r, "name", ids)
+}
+
+func jobColumn[T any](r Reader, column string, ids []job.ID) (map[job.ID]T, error) {
 	const atOnce = 32
-	ended := map[job.ID]job.State{}
+	found := map[job.ID]T{}
 	for some := range slices.Chunk(ids, atOnce) {
 		args := make([]any, atOnce)
 		for i := range args {
@@ -93,17 +127,14 @@ func (r Reader) EndedStates(ids []job.ID) (map[job.ID]job.State, error) {
 		}
 		var where conditions
 		where.addIn("id", args)
-		var found Job
-		err := r.conn.query("SELECT id, state FROM jobs WHERE "+where.terms[0], args, []any{&found.ID, &found.State}, func() {
-			if found.State.Ended() {
-				ended[found.ID] = found.State
-			}
-		})
+		var id job.ID
+		var value T
+		err := r.conn.query("SELECT id, "+column+" FROM jobs WHERE "+where.terms[0], args, []any{&id, &value}, func() { found[id] = value })
 		if err != nil {
 			return nil, err
 		}
 	}
-	return ended, nil
+	return found, nil
 }
 
 // TaskKey names a task within its job.
@@ -146,33 +177,39 @@ func (r Reader) RunningAttempts(of job.ID) ([]job.AttemptID, error) {
 type AttemptFilter struct {
 	Job      job.ID
 	After    job.AttemptID // only higher ids
+	Before   job.AttemptID // only lower ids; zero for all
 	Task     *TaskKey      // nil for all
 	Number   int           // zero for all
 	Outcomes []job.Outcome // empty for all
 	Limit    int
+
+	NewestFirst bool
 }
 
 // Attempts returns attempts by id.
 func (r Reader) Attempts(filter AttemptFilter) ([]sched.AttemptRecord, error) {
 	var where conditions
 	where.add("job = $%d AND id > $%d", filter.Job, filter.After)
+	if filter.Before != 0 {
+		where.add("id < $%d", filter.Before)
+	}
 	if filter.Task != nil {
 		where.add("stage = $%d AND ordinal = $%d", filter.Task.Stage, filter.Task.Ordinal)
 	}
 	if filter.Number != 0 {
 		where.add("number = $%d", filter.Number)
 	}
-	switch outcomes := slices.Compact(slices.Sorted(slices.Values(filter.Outcomes))); {
-	case slices.Equal(outcomes, []job.Outcome{job.OutcomeRunning}):
+	switch outcomes := distinct(filter.Outcomes); {
+	case len(outcomes) == 1 && outcomes[0] == job.OutcomeRunning:
 		where.terms = append(where.terms, isRunning)
 	case len(outcomes) > 0:
-		args := make([]any, len(outcomes))
-		for i, outcome := range outcomes {
-			args[i] = outcome
-		}
-		where.addIn("outcome", args)
+		where.addIn("outcome", outcomes)
 	}
-	clauses, args := where.page("id", filter.Limit)
+	order := "id"
+	if filter.NewestFirst {
+		order = "id DESC"
+	}
+	clauses, args := where.page(order, filter.Limit)
 	return attempts.list(r.conn, clauses, args...)
 }
 

@@ -288,7 +288,13 @@ type ListJobsRequest struct {
 	// Only jobs with a lower id; zero for all.
 	Before int64 `protobuf:"varint,3,opt,name=before" json:"before,omitempty"`
 	// At most this many; unset or above 1,000, it is 1,000.
-	Limit         int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
+	// Only jobs in one of these states, whatever include_ended says; empty for all.
+	States []State `protobuf:"varint,5,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	// Only jobs with this in their name or their user's, with ASCII letters in any case.
+	Search string `protobuf:"bytes,6,opt,name=search" json:"search,omitempty"`
+	// Only jobs in the queue with this path, or below it.
+	Queue         string `protobuf:"bytes,7,opt,name=queue" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +355,27 @@ func (x *ListJobsRequest) GetLimit() int32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *ListJobsRequest) GetStates() []State {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListJobsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
 }
 
 type ListJobsResponse struct {
@@ -454,7 +481,9 @@ type GetJobResponse struct {
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
 	// Without the environment, the values of env, and lines. For a caller who may not
 	// change the job, also without commands, paths, env and the values of a matrix.
-	Spec          *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	Spec *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	// The caller may change the job, and read its output.
+	Controlled    bool `protobuf:"varint,3,opt,name=controlled" json:"controlled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -503,6 +532,13 @@ func (x *GetJobResponse) GetSpec() *JobSpec {
 	return nil
 }
 
+func (x *GetJobResponse) GetControlled() bool {
+	if x != nil {
+		return x.Controlled
+	}
+	return false
+}
+
 type ListAttemptsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -513,7 +549,10 @@ type ListAttemptsRequest struct {
 	// At most this many; unset or above 10,000, it is 10,000.
 	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
 	// Only attempts with one of these outcomes; empty for all.
-	Outcomes      []Outcome `protobuf:"varint,5,rep,packed,name=outcomes,enum=allot.v1.Outcome" json:"outcomes,omitempty"`
+	Outcomes []Outcome `protobuf:"varint,5,rep,packed,name=outcomes,enum=allot.v1.Outcome" json:"outcomes,omitempty"`
+	// Only attempts with a lower id; zero for all.
+	Before        int64 `protobuf:"varint,6,opt,name=before" json:"before,omitempty"`
+	NewestFirst   bool  `protobuf:"varint,7,opt,name=newest_first,json=newestFirst" json:"newest_first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -583,11 +622,25 @@ func (x *ListAttemptsRequest) GetOutcomes() []Outcome {
 	return nil
 }
 
+func (x *ListAttemptsRequest) GetBefore() int64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
+func (x *ListAttemptsRequest) GetNewestFirst() bool {
+	if x != nil {
+		return x.NewestFirst
+	}
+	return false
+}
+
 type ListAttemptsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By id.
 	Attempts []*Attempt `protobuf:"bytes,1,rep,name=attempts" json:"attempts,omitempty"`
-	// There are later ones.
+	// There are later ones or, with newest_first, earlier ones.
 	More          bool `protobuf:"varint,2,opt,name=more" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1951,26 +2004,34 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x13RehearseJobResponse\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tstart_now\x18\x02 \x01(\x03R\bstartNow\x12$\n" +
-	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"x\n" +
+	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xcf\x01\n" +
 	"\x0fListJobsRequest\x12#\n" +
 	"\rinclude_ended\x18\x01 \x01(\bR\fincludeEnded\x12\x12\n" +
 	"\x04mine\x18\x02 \x01(\bR\x04mine\x12\x16\n" +
 	"\x06before\x18\x03 \x01(\x03R\x06before\x12\x14\n" +
-	"\x05limit\x18\x04 \x01(\x05R\x05limit\"I\n" +
+	"\x05limit\x18\x04 \x01(\x05R\x05limit\x12'\n" +
+	"\x06states\x18\x05 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12\x16\n" +
+	"\x06search\x18\x06 \x01(\tR\x06search\x12\x14\n" +
+	"\x05queue\x18\a \x01(\tR\x05queue\"I\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.allot.v1.JobR\x04jobs\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"X\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\"x\n" +
 	"\x0eGetJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\x12%\n" +
-	"\x04spec\x18\x02 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\"\xa9\x01\n" +
+	"\x04spec\x18\x02 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\x12\x1e\n" +
+	"\n" +
+	"controlled\x18\x03 \x01(\bR\n" +
+	"controlled\"\xe4\x01\n" +
 	"\x13ListAttemptsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x14\n" +
 	"\x05after\x18\x03 \x01(\x03R\x05after\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\x05R\x05limit\x12-\n" +
-	"\boutcomes\x18\x05 \x03(\x0e2\x11.allot.v1.OutcomeR\boutcomes\"Y\n" +
+	"\boutcomes\x18\x05 \x03(\x0e2\x11.allot.v1.OutcomeR\boutcomes\x12\x16\n" +
+	"\x06before\x18\x06 \x01(\x03R\x06before\x12!\n" +
+	"\fnewest_first\x18\a \x01(\bR\vnewestFirst\"Y\n" +
 	"\x14ListAttemptsResponse\x12-\n" +
 	"\battempts\x18\x01 \x03(\v2\x11.allot.v1.AttemptR\battempts\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"\xcb\x01\n" +
@@ -2119,74 +2180,76 @@ var file_allot_v1_service_proto_goTypes = []any{
 	(*ShutdownResponse)(nil),     // 34: allot.v1.ShutdownResponse
 	nil,                          // 35: allot.v1.Cursor.OffsetsEntry
 	(*JobSpec)(nil),              // 36: allot.v1.JobSpec
-	(*Job)(nil),                  // 37: allot.v1.Job
-	(Outcome)(0),                 // 38: allot.v1.Outcome
-	(*Attempt)(nil),              // 39: allot.v1.Attempt
-	(*durationpb.Duration)(nil),  // 40: google.protobuf.Duration
-	(*Node)(nil),                 // 41: allot.v1.Node
-	(*Queue)(nil),                // 42: allot.v1.Queue
+	(State)(0),                   // 37: allot.v1.State
+	(*Job)(nil),                  // 38: allot.v1.Job
+	(Outcome)(0),                 // 39: allot.v1.Outcome
+	(*Attempt)(nil),              // 40: allot.v1.Attempt
+	(*durationpb.Duration)(nil),  // 41: google.protobuf.Duration
+	(*Node)(nil),                 // 42: allot.v1.Node
+	(*Queue)(nil),                // 43: allot.v1.Queue
 }
 var file_allot_v1_service_proto_depIdxs = []int32{
 	36, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
 	36, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
 	18, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
-	37, // 3: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
-	37, // 4: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	36, // 5: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
-	0,  // 6: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	38, // 7: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	39, // 8: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
-	0,  // 9: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
-	12, // 10: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	35, // 11: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
-	14, // 12: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	37, // 13: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	39, // 14: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
-	15, // 15: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	39, // 16: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	37, // 17: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
-	18, // 18: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
-	0,  // 19: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	37, // 20: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	40, // 21: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	37, // 22: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	41, // 23: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	42, // 24: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
-	1,  // 25: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
-	3,  // 26: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
-	5,  // 27: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
-	7,  // 28: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
-	9,  // 29: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
-	11, // 30: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
-	16, // 31: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	19, // 32: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	21, // 33: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	23, // 34: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	25, // 35: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	27, // 36: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	29, // 37: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	31, // 38: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	33, // 39: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 40: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 41: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
-	6,  // 42: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	8,  // 43: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	10, // 44: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	13, // 45: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	17, // 46: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	20, // 47: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	22, // 48: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	24, // 49: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	26, // 50: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	28, // 51: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	30, // 52: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	32, // 53: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	34, // 54: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	40, // [40:55] is the sub-list for method output_type
-	25, // [25:40] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	37, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
+	38, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
+	38, // 5: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	36, // 6: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	0,  // 7: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
+	39, // 8: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	40, // 9: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	0,  // 10: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
+	12, // 11: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
+	35, // 12: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	14, // 13: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
+	38, // 14: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	40, // 15: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	15, // 16: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
+	40, // 17: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	38, // 18: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	18, // 19: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
+	0,  // 20: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
+	38, // 21: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	41, // 22: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	38, // 23: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	42, // 24: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	43, // 25: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	1,  // 26: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
+	3,  // 27: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
+	5,  // 28: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
+	7,  // 29: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
+	9,  // 30: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
+	11, // 31: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
+	16, // 32: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
+	19, // 33: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	21, // 34: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	23, // 35: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	25, // 36: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	27, // 37: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	29, // 38: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	31, // 39: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	33, // 40: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 41: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 42: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 43: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	8,  // 44: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	10, // 45: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	13, // 46: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	17, // 47: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	20, // 48: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	22, // 49: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	24, // 50: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	26, // 51: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	28, // 52: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	30, // 53: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	32, // 54: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	34, // 55: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	41, // [41:56] is the sub-list for method output_type
+	26, // [26:41] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_service_proto_init() }
