@@ -106,6 +106,7 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"a newer schema is refused":      testANewerSchemaIsRefused,
 		"another store is not led":       testAnotherStoreIsNotLed,
 		"tokens, bindings and secrets":   testAccessRecords,
+		"visits":                         testVisits,
 		"pools and loans":                testPoolRecords,
 		"expired jobs go in small steps": testRetention,
 	} {
@@ -276,18 +277,28 @@ func testALargeBatchIsStored(t *testing.T, location string) {
 
 func testJobs(t *testing.T, location string) {
 	s := newStore(t, location)
+	queued := submission(2, "v", "k", job.Running)
+	queued.Jobs[0].Queue = "root.a"
 	check(t, errors.Join(
-		s.Save(submission(1, "u", "k", job.Succeeded)), s.Save(submission(2, "v", "k", job.Running)),
+		s.Save(submission(1, "u", "k", job.Succeeded)), s.Save(queued),
 		s.Save(submission(3, "u", "", job.Waiting)), s.Save(submission(4, "u", "", job.Cancelled)),
 	))
-	for filter, want := range map[JobFilter][]job.ID{
+	for filter, want := range map[*JobFilter][]job.ID{
 		{Limit: 9}:             {3, 2},
 		{Limit: 9, Owner: "u"}: {3},
-		{Limit: 9, IncludeEnded: true, Owner: "u"}: {4, 3, 1},
-		{Limit: 2, IncludeEnded: true, Before: 4}:  {3, 2},
+		{Limit: 9, IncludeEnded: true, Owner: "u"}:                                      {4, 3, 1},
+		{Limit: 2, IncludeEnded: true, Before: 4}:                                       {3, 2},
+		{Limit: 9, IncludeEnded: true, States: []job.State{job.Cancelled, job.Running}}: {4, 2},
+		{Limit: 9, Search: "V"}:                                                         {2},
+		{Limit: 9, Search: "%"}:                                                         nil,
+		{Limit: 9, Search: "_"}:                                                         nil,
+		{Limit: 9, Search: "\\"}:                                                        nil,
+		{Limit: 9, Queue: "root"}:                                                       {2},
+		{Limit: 9, Queue: "root.a"}:                                                     {2},
+		{Limit: 9, Queue: "roo"}:                                                        nil,
 	} {
 		var got []job.ID
-		for _, j := range must(s.Jobs(filter)) {
+		for _, j := range must(s.Jobs(*filter)) {
 			got = append(got, j.Stages[0].Job)
 		}
 		same(t, fmt.Sprintf("%+v", filter), want, got)
