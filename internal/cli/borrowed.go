@@ -45,7 +45,7 @@ func addLoanFlags(cmd *cobra.Command) *loanFlags {
 }
 
 // run is a borrowed worker, whose files are its own and go with it.
-func (f *loanFlags) run(cmd *cobra.Command, flags local.Flags) (err error) {
+func (f *loanFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Logger) (err error) {
 	// An engine may signal more than once, and kills when it has waited enough.
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
@@ -67,7 +67,7 @@ func (f *loanFlags) run(cmd *cobra.Command, flags local.Flags) (err error) {
 	if err != nil {
 		return err
 	}
-	warn(cmd, inventory.Warnings)
+	logWarnings(log, inventory.Warnings)
 	dir, err := makeLoanFolder()
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (f *loanFlags) run(cmd *cobra.Command, flags local.Flags) (err error) {
 	return worker.Run(ctx, worker.Config{
 		StateDir: dir, Name: flags.NodeName, Host: flags.Host, Labels: flags.Labels,
 		Inventory: inventory, Ephemeral: true, Loan: &f.loan,
-		Client: client.New(address).Worker(), Release: version.String(), Log: newLog(cmd, slog.LevelInfo),
+		Client: client.New(address).Worker(), Release: version.String(), Log: log,
 	})
 }
 

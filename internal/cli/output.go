@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -36,11 +35,6 @@ func warn(cmd *cobra.Command, warnings []string) {
 	for _, warning := range warnings {
 		note(cmd, "warning: %s", warning)
 	}
-}
-
-// newLog returns the log of a server or a worker, which goes to stderr.
-func newLog(cmd *cobra.Command, level slog.Level) *slog.Logger {
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
 // describe returns an error's text without the protocol's name for its code.

@@ -32,17 +32,17 @@ a token can also reach it over TLS. Flags take the place of the file's keys.`,
 		Example: `  allot server --config server.yaml --listen 0.0.0.0:7420
   allot server --listen 0.0.0.0:7420 --store postgres://allot@db/allot`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			flags, err := cluster.parsed()
-			if err != nil {
-				return err
-			}
-			if err := given.parse(cmd); err != nil {
-				return err
-			}
-			return serve(cmd, flags, given)
-		},
 	}
+	runLogged(cmd, func(log *slog.Logger) error {
+		flags, err := cluster.parsed()
+		if err != nil {
+			return err
+		}
+		if err := given.parse(log); err != nil {
+			return err
+		}
+		return serve(cmd.Context(), flags, given, log)
+	})
 	cmd.Flags().AddFlagSet(cluster.set)
 	cmd.Flags().StringVar(&given.listen, "listen", "", "also serve over TLS on this `HOST:PORT`")
 	cmd.Flags().StringVar(&given.store, "store", "", "keep state in the PostgreSQL database at this `URL` (default: "+auth.StoreVariable+", or else SQLite in the home)")
@@ -53,7 +53,7 @@ a token can also reach it over TLS. Flags take the place of the file's keys.`,
 // serverFlags take the place of the server file's keys, where they are not empty.
 type serverFlags struct{ listen, store string }
 
-func (f *serverFlags) parse(cmd *cobra.Command) (err error) {
+func (f *serverFlags) parse(log *slog.Logger) (err error) {
 	if f.listen != "" {
 		if f.listen, err = config.ParseListen(f.listen); err != nil {
 			return fmt.Errorf("--listen: %w", err)
@@ -71,7 +71,7 @@ func (f *serverFlags) parse(cmd *cobra.Command) (err error) {
 	}
 	if hasPassword().MatchString(argument) {
 		auth.ConcealArgument(argument)
-		note(cmd, "warning: other users can read a password on a command line: put it in ~/.pgpass or PGPASSWORD, or the URL in %s", auth.StoreVariable)
+		log.Warn("other users can read a password on a command line: put it in ~/.pgpass or PGPASSWORD, or the URL in " + auth.StoreVariable)
 	}
 	return nil
 }
@@ -83,8 +83,8 @@ func (f serverFlags) over(settings config.Server) config.Server {
 	return settings
 }
 
-func serve(cmd *cobra.Command, flags local.Flags, given serverFlags) error {
-	ctx, stop := untilStopped(cmd.Context())
+func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.Logger) error {
+	ctx, stop := untilStopped(ctx)
 	defer stop()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -93,7 +93,7 @@ func serve(cmd *cobra.Command, flags local.Flags, given serverFlags) error {
 	if err != nil {
 		return err
 	}
-	options, err := flags.ServerOptions(h, newLog(cmd, slog.LevelInfo))
+	options, err := flags.ServerOptions(h, log)
 	if err != nil {
 		return err
 	}

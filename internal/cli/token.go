@@ -62,7 +62,7 @@ func viewToken(token *allotv1.Token) tokenView {
 
 func newTokenCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "create (--user NAME [--admin] | --worker)",
+		Use:   "create (--user NAME [--admin] | --worker | --metrics)",
 		Short: "Make a token, and print it",
 		Long: `Make a token and print it, which nothing can do again: the server keeps only a
 hash. With ALLOT_SERVER, it is all that its holder needs.`,
@@ -74,13 +74,16 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 	cmd.Flags().StringVar(&request.User, "user", "", "for the user of this `name`, whom its tasks run as")
 	admin := cmd.Flags().Bool("admin", false, "make the user an administrator")
 	worker := cmd.Flags().Bool("worker", false, "for workers, which can only join")
+	metrics := cmd.Flags().Bool("metrics", false, "for Prometheus, which can only read /metrics")
 	expires := cmd.Flags().String("expires", "never", "how long it lasts, as a `time` such as 12h or 90d")
 	cmd.Flags().StringVar(&request.Note, "note", "", "a line of `text` for the list of tokens")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch request.User = strings.TrimSpace(request.User); {
-		case *worker == (request.User != ""), *worker && *admin:
-			return usageError(cmd, errors.New("give either --user NAME, with or without --admin, or --worker"))
+		case (*worker || *metrics) == (request.User != ""), *worker && *metrics, *admin && request.User == "":
+			return usageError(cmd, errors.New("give either --user NAME, with or without --admin, or --worker, or --metrics"))
+		case *metrics:
+			request.Kind = allotv1.TokenKind_TOKEN_KIND_METRICS
 		case *worker:
 			request.Kind = allotv1.TokenKind_TOKEN_KIND_WORKER
 		case *admin:

@@ -28,39 +28,39 @@ tasks and those of --allow-users, all as itself.`,
   ALLOT_SERVER=https://head:7420 ALLOT_TOKEN=$(cat token) allot worker
   allot worker --node-name a --declare gpu=0,1 --label disk=ssd`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			flags, err := cluster.parsed()
-			if err != nil {
-				return err
-			} else if borrowed.size != "" {
-				return borrowed.run(cmd, flags)
-			}
-			ctx, stop := untilStopped(cmd.Context())
-			defer stop()
-			api, err := dial()
-			if err != nil {
-				return err
-			}
-			if api.Address.Token != nil && os.Geteuid() != 0 {
-				if err := auth.ConcealProcess(); err != nil {
-					return err
-				}
-			}
-			h := api.Address.Home
-			if h == "" {
-				if h, err = home.Default(); err != nil {
-					return err
-				}
-			}
-			settings, err := flags.WorkerConfig(ctx, h, api, newLog(cmd, slog.LevelInfo))
-			if err := cmp.Or(err, h.Create()); err != nil {
-				return err
-			}
-			warn(cmd, settings.Inventory.Warnings)
-			go local.ReturnMemory(ctx)
-			return worker.Run(ctx, settings)
-		},
 	}
+	runLogged(cmd, func(log *slog.Logger) error {
+		flags, err := cluster.parsed()
+		if err != nil {
+			return err
+		} else if borrowed.size != "" {
+			return borrowed.run(cmd, flags, log)
+		}
+		ctx, stop := untilStopped(cmd.Context())
+		defer stop()
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		if api.Address.Token != nil && os.Geteuid() != 0 {
+			if err := auth.ConcealProcess(); err != nil {
+				return err
+			}
+		}
+		h := api.Address.Home
+		if h == "" {
+			if h, err = home.Default(); err != nil {
+				return err
+			}
+		}
+		settings, err := flags.WorkerConfig(ctx, h, api, log)
+		if err := cmp.Or(err, h.Create()); err != nil {
+			return err
+		}
+		logWarnings(log, settings.Inventory.Warnings)
+		go local.ReturnMemory(ctx)
+		return worker.Run(ctx, settings)
+	})
 	cmd.Flags().AddFlagSet(cluster.set)
 	borrowed = addLoanFlags(cmd)
 	return cmd

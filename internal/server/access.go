@@ -21,18 +21,19 @@ import (
 
 // caller is who makes a request.
 type caller struct {
-	queue.User // a worker has none
+	queue.User // a worker or a scraper has none
 
-	admin  bool
-	worker bool
-	key    *key   // nil for the socket's peer
-	visit  *visit // nil but for a browser
+	admin   bool
+	worker  bool
+	scraper bool   // it holds a metrics token
+	key     *key   // nil for the socket's peer
+	visit   *visit // nil but for a browser
 }
 
 // String names the caller in messages, and tells callers apart for their limits.
 func (c caller) String() string {
-	if c.worker {
-		return "worker token " + c.key.ID
+	if c.worker || c.scraper {
+		return c.key.Kind + " token " + c.key.ID
 	}
 	return c.Name
 }
@@ -90,8 +91,11 @@ func (s *settings) peerCaller(p peer) caller {
 }
 
 func (s *settings) holderOf(key *key) (_ caller, err error) {
-	if key.Kind == workerKind {
+	switch key.Kind {
+	case workerKind:
 		return caller{worker: true, key: key}, nil
+	case metricsKind:
+		return caller{scraper: true, key: key}, nil
 	}
 	who := caller{User: queue.User{Name: key.User}, admin: key.Admin, key: key}
 	if s.Groups == nil {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"log/slog"
 
 	"connectrpc.com/connect"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // control changes a job, and returns the job as it then stands.
-func (a api) control(ctx context.Context, id job.ID, apply func(*loop) error) (*allotv1.Job, error) {
+func (a api) control(ctx context.Context, id job.ID, action string, apply func(*loop) error) (*allotv1.Job, error) {
 	var changed *store.Job
 	err := a.loop.call(ctx, &input{
 		apply: func(l *loop) error { return refusal(apply(l)) },
@@ -24,6 +25,7 @@ func (a api) control(ctx context.Context, id job.ID, apply func(*loop) error) (*
 	if err != nil {
 		return nil, err
 	}
+	a.audit(ctx, nil, "job changed", slog.Int64("job", int64(id)), slog.String("action", action))
 	return jobToAPI(changed), nil
 }
 
@@ -32,7 +34,7 @@ func (a api) CancelJob(ctx context.Context, request *allotv1.CancelJobRequest) (
 	if _, _, err := a.findTask(ctx, id, request.Task); err != nil {
 		return nil, err
 	}
-	changed, err := a.control(ctx, id, func(l *loop) error {
+	changed, err := a.control(ctx, id, "cancel", func(l *loop) error {
 		switch {
 		case !l.core.Knows(id):
 			return nil
@@ -54,7 +56,7 @@ func (a api) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*a
 		return nil, err
 	}
 	var tasks int
-	_, err = a.control(ctx, id, func(l *loop) error {
+	_, err = a.control(ctx, id, "retry", func(l *loop) error {
 		ended, err := l.endedStates(spec.AfterJobs)
 		if err != nil {
 			return err
@@ -83,7 +85,7 @@ func (a api) UpdateJob(ctx context.Context, request *allotv1.UpdateJobRequest) (
 			return nil, errorf(connect.CodeInvalidArgument, "time must lie between 0 and %s", job.FormatDuration(job.MaxDuration))
 		}
 	}
-	changed, err := a.control(ctx, id, func(l *loop) error {
+	changed, err := a.control(ctx, id, "update", func(l *loop) error {
 		if !l.core.Knows(id) {
 			return errorf(connect.CodeFailedPrecondition, "job %d has ended", id)
 		}

@@ -89,13 +89,14 @@ func (s *Server) newHTTPServer() *http.Server {
 	for path, handler := range s.services() {
 		mux.Handle(path, handler)
 	}
+	mux.HandleFunc("GET "+metricsPath, s.serveMetrics)
 	limits := s.door.limits
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true) // on the socket
 	return &http.Server{
-		Handler:           web.Pages(s.gate(s.admit(mux, limits))),
+		Handler:           s.tellState(web.Pages(s.gate(s.admit(mux, limits)))),
 		Protocols:         &protocols,
 		ReadHeaderTimeout: limits.introduction,
 		IdleTimeout:       idleTime,
@@ -119,6 +120,7 @@ func (s *Server) admit(next http.Handler, limits limits) http.Handler {
 		}
 		control := http.NewResponseController(w)
 		refuse := func(err error) {
+			s.log.Debug("call refused", "from", r.RemoteAddr, "error", err) // as any stranger's can be
 			_ = control.SetReadDeadline(time.Now().Add(drainTime))
 			_ = control.SetWriteDeadline(time.Now().Add(limits.stall))
 			_ = refusals.Write(w, r, err)
@@ -180,6 +182,6 @@ func (h httpLog) Write(line []byte) (int, error) {
 	if strings.HasPrefix(text, "http: TLS handshake error") || strings.HasPrefix(text, "http2: ") && !strings.Contains(text, "panic") {
 		level = slog.LevelDebug
 	}
-	h.log.Log(context.Background(), level, text)
+	h.log.Log(context.Background(), level, "trouble with a connection", "error", text)
 	return len(line), nil
 }

@@ -15,8 +15,9 @@ import (
 
 // The kinds of token, as the store names them.
 const (
-	userKind   = "user"
-	workerKind = "worker"
+	userKind    = "user"
+	workerKind  = "worker"
+	metricsKind = "metrics"
 )
 
 // groupsFresh is how long a token's Unix groups are remembered.

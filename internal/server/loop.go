@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/monitor"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
 )
@@ -30,13 +32,15 @@ type loop struct {
 	live       *liveAttempts
 	watchers   *watchers
 	attendance *attendance
+	stepBegan  atomic.Pointer[time.Time] // nil between batches
 	surveyor   surveyor
 
-	engine *engine.Engine
-	core   *sched.Scheduler // the engine's
-	store  *store.Store
-	log    *slog.Logger
-	pools  pools
+	engine   *engine.Engine
+	core     *sched.Scheduler // the engine's
+	store    *store.Store
+	log      *slog.Logger
+	pools    pools
+	recorder *monitor.Recorder
 
 	stopBy time.Time // set once a shutdown is accepted
 }
@@ -49,7 +53,7 @@ type input struct {
 	err     error
 }
 
-func newLoop(st *store.Store, config sched.Config, log *slog.Logger) (*loop, error) {
+func newLoop(st *store.Store, config sched.Config, log *slog.Logger, metrics *monitor.Metrics) (*loop, error) {
 	snapshot, err := st.Load()
 	if err != nil {
 		return nil, fmt.Errorf("loading the stored jobs: %w", err)
@@ -66,6 +70,7 @@ func newLoop(st *store.Store, config sched.Config, log *slog.Logger) (*loop, err
 		attendance: newAttendance(snapshot),
 		store:      st,
 		log:        log,
+		recorder:   metrics.BeginTerm(snapshot, log),
 	}
 	l.engine = engine.New(engineStore{l}, config, wallTime(), snapshot)
 	l.core = l.engine.Core
@@ -164,6 +169,9 @@ func (l *loop) nextWake() (time.Time, bool) {
 // step handles one batch. After an error the core is ahead of the store, so the
 // loop must end.
 func (l *loop) step(batch []*input) error {
+	began := time.Now()
+	l.stepBegan.Store(&began)
+	defer l.stepBegan.Store(nil)
 	l.core.Advance(wallTime())
 	l.reclaimLapsed()
 	for _, in := range batch {
@@ -174,10 +182,12 @@ func (l *loop) step(batch []*input) error {
 	if !l.stopping() {
 		l.core.Schedule()
 	}
+	decided := time.Now()
 	ready, err := l.engine.Commit()
 	if err != nil {
 		return err
 	}
+	l.recorder.Record(&ready, decided.Sub(began), time.Since(decided))
 	l.watchers.notify(&ready)
 	l.pools.notify(&ready)
 	for _, in := range batch {

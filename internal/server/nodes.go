@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"strings"
 
 	"connectrpc.com/connect"
@@ -28,6 +29,7 @@ func (n nodeService) DrainNode(ctx context.Context, request *allotv1.DrainNodeRe
 	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, was sched.NodeStatus) error {
 		return core.Drain(request.Name, request.Evict, cmp.Or(reason, was.Note))
 	})
+	n.audit(ctx, err, "node drained", slog.String("node", request.Name), slog.Bool("evict", request.Evict), slog.String("reason", reason))
 	return &allotv1.DrainNodeResponse{Node: node}, err
 }
 
@@ -35,6 +37,7 @@ func (n nodeService) ResumeNode(ctx context.Context, request *allotv1.ResumeNode
 	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, _ sched.NodeStatus) error {
 		return core.Resume(request.Name)
 	})
+	n.audit(ctx, err, "node resumed", slog.String("node", request.Name))
 	return &allotv1.ResumeNodeResponse{Node: node}, err
 }
 
@@ -60,6 +63,7 @@ func (n nodeService) DrainDevice(ctx context.Context, request *allotv1.DrainDevi
 		}
 		return core.DrainDevice(request.Node, name, request.Address, request.Evict, reason)
 	})
+	n.audit(ctx, err, "device drained", slog.String("node", request.Node), slog.String("device", request.Name+" "+request.Address), slog.Bool("evict", request.Evict), slog.String("reason", reason))
 	return &allotv1.DrainDeviceResponse{Node: node}, err
 }
 
@@ -67,6 +71,7 @@ func (n nodeService) ResumeDevice(ctx context.Context, request *allotv1.ResumeDe
 	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, _ sched.NodeStatus) error {
 		return core.ResumeDevice(request.Node, resource.Name(strings.ToLower(request.Name)), request.Address)
 	})
+	n.audit(ctx, err, "device resumed", slog.String("node", request.Node), slog.String("device", request.Name+" "+request.Address))
 	return &allotv1.ResumeDeviceResponse{Node: node}, err
 }
 
@@ -106,5 +111,6 @@ func (n nodeService) RemoveNode(ctx context.Context, request *allotv1.RemoveNode
 		l.engine.Remove(name)
 		return nil
 	})
+	n.audit(ctx, err, "node removed", slog.String("node", name), slog.Bool("force", request.Force))
 	return &allotv1.RemoveNodeResponse{}, err
 }

@@ -20,7 +20,8 @@ const (
 	owners                   // of the job that the request names, with administrators of the server or its queue
 	ownersForOutput          // owners if the request asks for output, else users
 	admins
-	workers // with administrators on the socket
+	monitors // users, and metrics tokens
+	workers  // with administrators on the socket
 )
 
 // rule is all that is checked before a procedure's handler runs.
@@ -31,6 +32,8 @@ type rule struct {
 
 // rules has every procedure that may be called.
 var rules = map[string]rule{
+	metricsPath: {monitors, calls},
+
 	allotv1.AllotServiceSubmitJobProcedure:    {users, submissions}, // the core applies the queue's ACL
 	allotv1.AllotServiceRehearseJobProcedure:  {users, submissions},
 	allotv1.AllotServiceListJobsProcedure:     {users, calls},
@@ -86,6 +89,8 @@ func (c caller) ruleFor(procedure string) (rule, error) {
 		return r, errorf(connect.CodeUnimplemented, "this server has no method %.200q", procedure)
 	case c.visit != nil && !c.visit.mayCall(procedure):
 		return r, errorf(connect.CodePermissionDenied, "a dashboard's session can only look and cancel")
+	case c.scraper && r.audience != monitors:
+		return r, errorf(connect.CodePermissionDenied, "a metrics token can only read %s", metricsPath)
 	case c.worker && r.audience != workers:
 		return r, errorf(connect.CodePermissionDenied, "a worker token can only join: make a user's with `allot token create --user NAME`")
 	case r.audience == workers && !c.worker && (c.key != nil || !c.admin):

@@ -93,7 +93,7 @@ func TestEveryMethodAsEveryCaller(t *testing.T) {
 	f.holding(f.token(userToken, "owner")).submit(spec)
 	w.order() // it runs to the end, so no Shutdown succeeds
 
-	var procedures []string
+	procedures := []string{metricsPath} // see TestWhoMayReadMetrics
 	for path := range f.server.services() {
 		methods := must(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(path, "/")))).(protoreflect.ServiceDescriptor).Methods()
 		for i := range methods.Len() {
@@ -167,6 +167,7 @@ func (f *fixture) callers() map[string]*http.Client {
 		"other queue's admin": as(userToken, "neighbour"),
 		"other user":          as(userToken, "root"),
 		"worker token":        as(workerToken, ""),
+		"metrics token":       as(allotv1.TokenKind_TOKEN_KIND_METRICS, ""),
 		"no token":            tlsClient(f.tlsHost(), good.Pin, ""),
 		"no bearer":           tlsClient(f.tlsHost(), good.Pin, "Basic "+good.Reveal()),
 		"garbled token":       tlsClient(f.tlsHost(), good.Pin, "Bearer "+good.Reveal()[:100]),

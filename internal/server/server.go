@@ -20,6 +20,7 @@ import (
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/monitor"
 	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/store"
@@ -45,6 +46,7 @@ type Options struct {
 type Server struct {
 	home       home.Home
 	log        *slog.Logger
+	metrics    *monitor.Metrics
 	lock       io.Closer
 	db         *store.Database
 	listeners  []net.Listener
@@ -83,10 +85,11 @@ type settings struct {
 // Connections wait until Serve, which the caller must call, since it also closes the server.
 func Open(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{
-		home:   options.Home,
-		log:    cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		reread: options.Reload,
-		door:   door{limits: *cmp.Or(options.limits, &defaultLimits)},
+		home:    options.Home,
+		log:     cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
+		metrics: monitor.New(),
+		reread:  options.Reload,
+		door:    door{limits: *cmp.Or(options.limits, &defaultLimits)},
 	}
 	if s.openEngine = options.engines; s.openEngine == nil {
 		s.openEngine = engines.Open
@@ -222,7 +225,7 @@ func (s *Server) reload(ctx context.Context) (warnings []string, err error) {
 func (s *Server) adopt(fresh config.Server) {
 	s.settings.Store(&settings{fresh, fresh.GroupsByUser()})
 	for _, warning := range fresh.Warnings {
-		s.log.Warn(warning)
+		s.log.Warn("check the settings", "warning", warning)
 	}
 }
 

@@ -186,7 +186,7 @@ func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin 
 		return nil, err
 	}
 	for i, returned := range decision.Return {
-		src.log.Info("returning a worker", "node", returned.Name, "why", returned.Why)
+		src.log.Info("returning a worker", "node", returned.Name, "reason", returned.Why)
 		l.reclaim(returned.Name, fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why))
 		keys.withdraw(ended[i])
 		delete(l.pools.loans, returned.Name)

@@ -33,7 +33,7 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	}
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	l, err := newLoop(st, s.settings.Load().Sched, s.log)
+	l, err := newLoop(st, s.settings.Load().Sched, s.log, s.metrics)
 	if err != nil {
 		return errors.Join(err, st.Resign())
 	}
@@ -71,7 +71,7 @@ func (s *Server) endTerm() (busy bool) {
 	}
 	s.interrupt()
 	if err := s.store.Resign(); err != nil {
-		s.log.Warn("closing the database", "error", err)
+		s.log.Warn("cannot close the database", "error", err)
 	}
 	s.store, s.loop = nil, nil
 	return busy

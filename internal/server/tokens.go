@@ -47,7 +47,7 @@ func (t tokenService) CreateToken(ctx context.Context, request *allotv1.CreateTo
 		return nil, storeFailure(err)
 	}
 	keys.add(record)
-	t.log.Info("token created", "id", record.ID, "kind", record.Kind, "user", record.User, "admin", record.Admin, "by", requestOf(ctx).caller.Name)
+	t.log.Info("token created", "token", record.ID, "kind", record.Kind, "user", record.User, "admin", record.Admin, "by", requestOf(ctx).caller.Name)
 	return &allotv1.CreateTokenResponse{Token: tokenToAPI(record), Text: token.Reveal()}, nil
 }
 
@@ -63,8 +63,12 @@ func describeToken(request *allotv1.CreateTokenRequest) (store.Token, error) {
 		if record.Kind = workerKind; record.User != "" {
 			return record, errors.New("a worker token has no user")
 		}
+	case allotv1.TokenKind_TOKEN_KIND_METRICS:
+		if record.Kind = metricsKind; record.User != "" {
+			return record, errors.New("a metrics token has no user")
+		}
 	default:
-		return record, errors.New("a token is a user's, an administrator's or a worker's")
+		return record, errors.New("a token is a user's, an administrator's or a worker's, or is for metrics")
 	}
 	if len(record.Note) > maxTokenText || strings.ContainsFunc(record.Note, unicode.IsControl) {
 		return record, fmt.Errorf("a note is one line of at most %d bytes", maxTokenText)
@@ -102,7 +106,7 @@ func (t tokenService) RevokeToken(ctx context.Context, request *allotv1.RevokeTo
 			return nil, storeFailure(err)
 		}
 		k.revoke()
-		t.log.Info("token revoked", "id", k.ID, "by", requestOf(ctx).caller.Name)
+		t.log.Info("token revoked", "token", k.ID, "by", requestOf(ctx).caller.Name)
 	}
 	// The token may have been the caller's own.
 	record, err := view(context.WithoutCancel(ctx), t.store, func(r store.Reader) (store.Token, error) { return r.Token(k.ID) })
@@ -122,6 +126,8 @@ func tokenToAPI(record store.Token) *allotv1.Token {
 	switch {
 	case record.Kind == workerKind:
 		kind = allotv1.TokenKind_TOKEN_KIND_WORKER
+	case record.Kind == metricsKind:
+		kind = allotv1.TokenKind_TOKEN_KIND_METRICS
 	case record.Admin:
 		kind = allotv1.TokenKind_TOKEN_KIND_ADMIN
 	}

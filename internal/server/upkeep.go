@@ -48,7 +48,7 @@ func (s *Server) repeat(ctx context.Context, what string, chore func() error) {
 		}
 		if err := chore(); err != nil && err.Error() != last && ctx.Err() == nil {
 			last = err.Error()
-			s.log.Warn("cannot remove "+what, "error", err)
+			s.log.Warn("cannot tidy up", "what", what, "error", err)
 		}
 	}
 }

@@ -44,7 +44,7 @@ func (l *loop) join(s *session, join *wire.Join) (*session, error) {
 
 func (l *loop) leave(s *session, cause error) {
 	if l.engine.Leave(s.Session, s.lastHeard.Round(0)) {
-		l.log.Info("node disconnected", "node", s.Node, "cause", cause)
+		l.log.Info("node disconnected", "node", s.Node, "reason", cause)
 	}
 }
 

@@ -123,7 +123,7 @@ func (d *devices) refresh() {
 		return
 	}
 	for _, offered := range n.claims.Capacity.Devices {
-		log := n.log.With(string(offered.Name), offered.Address)
+		log := n.log.With("device", string(offered.Name)+" "+offered.Address)
 		switch was, fault := faultOf(offered, d.conditions), faultOf(offered, conditions); {
 		case was == "" && fault != "":
 			log.Warn("a device is withdrawn", "reason", fault)

@@ -186,7 +186,7 @@ func (p *pool) watch(s *supervisor) {
 func (p *pool) hear(s *supervisor, status *wire.Status) {
 	s.greeted = true
 	if status.Trouble != "" {
-		p.log.Error(status.Trouble, "attempt", status.Running)
+		p.log.Error("a supervisor has trouble", "attempt", status.Running, "error", status.Trouble)
 	}
 	if len(status.Ended) > 0 {
 		s.running = 0
@@ -226,7 +226,7 @@ func (p *pool) lose(s *supervisor, link *supervise.Link) {
 	if fate != nil {
 		note += " (" + fate.Error() + ")"
 	}
-	p.log.Warn("an attempt was ended: "+note, "attempt", running)
+	p.log.Warn("an attempt was ended", "attempt", running, "reason", note)
 	p.report(&wire.Result{Attempt: int64(running), Ending: wire.Ending_ENDING_ABANDONED, Note: note})
 }
 

@@ -33,6 +33,8 @@ const (
 	TokenKind_TOKEN_KIND_ADMIN TokenKind = 2
 	// It can only join.
 	TokenKind_TOKEN_KIND_WORKER TokenKind = 3
+	// It can only read /metrics.
+	TokenKind_TOKEN_KIND_METRICS TokenKind = 4
 )
 
 // Enum value maps for TokenKind.
@@ -42,12 +44,14 @@ var (
 		1: "TOKEN_KIND_USER",
 		2: "TOKEN_KIND_ADMIN",
 		3: "TOKEN_KIND_WORKER",
+		4: "TOKEN_KIND_METRICS",
 	}
 	TokenKind_value = map[string]int32{
 		"TOKEN_KIND_UNSPECIFIED": 0,
 		"TOKEN_KIND_USER":        1,
 		"TOKEN_KIND_ADMIN":       2,
 		"TOKEN_KIND_WORKER":      3,
+		"TOKEN_KIND_METRICS":     4,
 	}
 )
 
@@ -588,12 +592,13 @@ const file_allot_v1_token_proto_rawDesc = "" +
 	"\x13GetAuthorityRequest\"L\n" +
 	"\x14GetAuthorityResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*i\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name*\x81\x01\n" +
 	"\tTokenKind\x12\x1a\n" +
 	"\x16TOKEN_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fTOKEN_KIND_USER\x10\x01\x12\x14\n" +
 	"\x10TOKEN_KIND_ADMIN\x10\x02\x12\x15\n" +
-	"\x11TOKEN_KIND_WORKER\x10\x032\xbe\x02\n" +
+	"\x11TOKEN_KIND_WORKER\x10\x03\x12\x16\n" +
+	"\x12TOKEN_KIND_METRICS\x10\x042\xbe\x02\n" +
 	"\fTokenService\x12J\n" +
 	"\vCreateToken\x12\x1c.allot.v1.CreateTokenRequest\x1a\x1d.allot.v1.CreateTokenResponse\x12G\n" +
 	"\n" +
