@@ -18,24 +18,40 @@ func newSimulateCommand() *cobra.Command {
 report utilisation, waits, and what never started.
 
 Give a scenario file, traces, or both. A trace is a CSV file of Alibaba's GPU
-trace or of Microsoft's ITP trace, or a folder of such files.`,
+trace or of Microsoft's ITP trace, or a folder of such files.
+
+With --with or --add-gpus it runs the same jobs twice, without the change and
+with it, and sets the results side by side. "allot usage --scenario" writes your
+own cluster's past as a scenario.`,
 		Example: `  allot simulate scenario.yaml --placement round-robin
+  allot simulate past.yaml --with new-queues.yaml
+  allot simulate past.yaml --add-gpus 8
   allot simulate openb_node_list_gpu_node.csv openb_pod_list_default.csv
   allot simulate itp/ --nodes 176 --declare gpu=8 --hold-after never`,
 	}
 	flags := config.BindScenarioFlags(cmd.Flags())
+	var change config.Change
+	cmd.Flags().StringVar(&change.File, "with", "", "compare with what this queue `file`, server file or scenario says")
+	cmd.Flags().IntVar(&change.GPUs, "add-gpus", 0, "compare with this `number` of GPUs more, on nodes like the cluster's own")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if len(paths) == 0 {
 			return usageError(cmd, errors.New("name a scenario file or a trace"))
+		}
+		if cmd.Flags().Changed("add-gpus") && change.GPUs < 1 {
+			return usageError(cmd, errors.New("--add-gpus takes a number from 1"))
+		}
+		if cmd.Flags().Changed("with") && change.File == "" {
+			return usageError(cmd, errors.New("--with takes a file"))
 		}
 		flags.Stdin = cmd.InOrStdin()
 		scenario, err := config.LoadScenario(paths, flags)
 		if err != nil {
 			return err
 		}
-		for _, warning := range scenario.Warnings {
-			note(cmd, "warning: %s", report.Text(warning))
+		warn(cmd, mapped(scenario.Warnings, report.Text))
+		if change != (config.Change{}) {
+			return compare(cmd, scenario, change, *asJSON)
 		}
 		result, err := sim.Run(scenario, sim.Options{Attempts: *asJSON})
 		if err != nil {
@@ -47,4 +63,20 @@ trace or of Microsoft's ITP trace, or a folder of such files.`,
 		return result.WriteText(cmd.OutOrStdout())
 	}
 	return cmd
+}
+
+func compare(cmd *cobra.Command, scenario *config.Scenario, change config.Change, asJSON bool) error {
+	changed, changes, err := scenario.With(change)
+	if err != nil {
+		return err
+	}
+	warn(cmd, mapped(changed.Warnings, report.Text))
+	comparison, err := sim.Compare(scenario, changed, changes, sim.Options{Attempts: asJSON})
+	if err != nil {
+		return err
+	}
+	if asJSON {
+		return printJSON(cmd, comparison)
+	}
+	return comparison.WriteText(cmd.OutOrStdout())
 }

@@ -101,7 +101,7 @@ func checkScenario(t *testing.T, inputs ...input) {
 			t.Fatalf("accepted an invalid job: %+v", j)
 		}
 		for i, runs := range j.Runs {
-			if len(runs) != len(j.Spec.Stages[i].AllRoles()) || slices.Min(runs) < 0 {
+			if len(runs) != len(j.Spec.Stages[i].AllRoles()) || slices.ContainsFunc(runs, func(r Runs) bool { return slices.Min(r) < 0 }) {
 				t.Errorf("stage %d runs for %v", i, runs)
 			}
 		}

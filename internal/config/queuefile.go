@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"path/filepath"
 	"slices"
@@ -47,7 +48,7 @@ func loadQueues(path string, keys keySet) (Queues, error) {
 	if err != nil {
 		return Queues{}, err
 	}
-	if strings.EqualFold(filepath.Ext(path), ".xml") || bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) {
+	if isXML(path, text) {
 		file, err := yarn.Parse(path, text)
 		if err != nil {
 			return Queues{}, err
@@ -72,6 +73,10 @@ func loadQueues(path string, keys keySet) (Queues, error) {
 		return field.key == "queue_file" || slices.Contains(queueTreeKeys, field.key)
 	}))
 	return queues, src.err()
+}
+
+func isXML(path string, text []byte) bool {
+	return strings.EqualFold(filepath.Ext(path), ".xml") || bytes.HasPrefix(bytes.TrimSpace(text), []byte("<"))
 }
 
 // readQueues reads the queues that the top of a file holds or points to.
@@ -123,6 +128,8 @@ func readQueueOptions(top fields) (options queue.Options) {
 			for _, item := range field.list() {
 				options.Mappings = append(options.Mappings, readQueueMapping(item))
 			}
+		case "queue_rules":
+			options.Rules = parsed(field, parseQueueRules)
 		case "queue_mappings_override":
 			options.MappingsOverride = field.boolean()
 		case "max_running_jobs_per_user":
@@ -137,6 +144,17 @@ func readQueueOptions(top fields) (options queue.Options) {
 		}
 	}
 	return options
+}
+
+// QueueRules names the ways to divide a tree, so that a scenario can hold one that was read from XML.
+var QueueRules = []string{queue.Native: "allot", queue.LegacyYARN: "yarn-legacy", queue.VectorYARN: "yarn"}
+
+func parseQueueRules(text string) (queue.Rules, error) {
+	at := slices.Index(QueueRules, strings.ToLower(text))
+	if at < 0 {
+		return 0, fmt.Errorf("%q is none of %s", text, strings.Join(QueueRules, ", "))
+	}
+	return queue.Rules(at), nil
 }
 
 func readQueueMapping(v value) queue.Mapping {

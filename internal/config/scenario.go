@@ -30,7 +30,7 @@ type Scenario struct {
 	Until time.Duration // or Never
 }
 
-var scenarioKeys = serverKeys.with("nodes", "jobs", "until")
+var scenarioKeys = serverKeys.with("nodes", "jobs", "until", "queue_rules")
 
 // ScenarioFlags is what a command line says about a scenario.
 type ScenarioFlags struct {
@@ -137,12 +137,12 @@ func parseScenario(inputs []input, flags *ScenarioFlags) (*Scenario, error) {
 		case in.format != nil:
 			traces = append(traces, in)
 		case file.path != "":
-			return nil, fmt.Errorf("%s and %s are both scenario files: give one", file.path, in.path)
+			return nil, fmt.Errorf("%s and %s are both scenario files: give one, and the other with --with to compare them", file.path, in.path)
 		default:
 			file = in
 		}
 	}
-	r := &scenarioReader{stays: map[string][]stay{}}
+	r := newScenarioReader()
 	errs := []error{r.readFile(file, flags)}
 	for _, in := range traces {
 		errs = append(errs, r.readTrace(in))
@@ -168,13 +168,24 @@ type scenarioReader struct {
 	cpus    int               // on all nodes
 }
 
+func newScenarioReader() *scenarioReader { return &scenarioReader{stays: map[string][]stay{}} }
+
 func (r *scenarioReader) readFile(in input, flags *ScenarioFlags) error {
 	src := newSource(in.path, MaxScenarioBytes)
 	root, err := src.parse(in.text)
 	if err != nil {
 		return err
 	}
-	top := slices.Concat(root.fields(scenarioKeys), flags.settings.fields(src))
+	r.readTop(slices.Concat(root.fields(scenarioKeys), flags.settings.fields(src)))
+	if added := flags.nodes.fields(src); added.has("resources") {
+		r.readNodes(added[0], added, "node")
+	} else if len(added) > 0 {
+		added[0].failf("say what each node has, as in --declare gpu=8")
+	}
+	return src.err()
+}
+
+func (r *scenarioReader) readTop(top fields) {
 	r.Server, r.Until = readServer(top), Never
 	for _, field := range top {
 		switch field.key {
@@ -190,12 +201,6 @@ func (r *scenarioReader) readFile(in input, flags *ScenarioFlags) error {
 			r.Jobs = readScenarioJobs(field.list())
 		}
 	}
-	if added := flags.nodes.fields(src); added.has("resources") {
-		r.readNodes(added[0], added, "node")
-	} else if len(added) > 0 {
-		added[0].failf("say what each node has, as in --declare gpu=8")
-	}
-	return src.err()
 }
 
 func parseTimeOrNever(text string) (time.Duration, error) {

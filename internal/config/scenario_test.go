@@ -60,7 +60,7 @@ func describeJobs(scenario *Scenario) []string {
 				words = append(words, "gang")
 			}
 			for r, role := range stage.AllRoles() {
-				words = append(words, fmt.Sprintf("%dx(%s)%v for %s", role.Tasks, role.Resources, stage.GPUModels, describeTime(j.Runs[i][r])))
+				words = append(words, fmt.Sprintf("%dx(%s)%v for %s", role.Tasks, role.Resources, stage.GPUModels, describeTime(j.Runs[i][r][0])))
 			}
 		}
 		lines = append(lines, strings.Join(words, " "))

@@ -17,12 +17,18 @@ type ScenarioJob struct {
 	Spec  *job.Spec // without AfterJobs, since only the simulation gives out ids
 	At    time.Duration
 	User  string
-	After []int             // the jobs that it waits for, by index in Scenario.Jobs
-	Runs  [][]time.Duration // how long a task runs, or Never, by stage and as Stage.AllRoles
+	After []int    // the jobs that it waits for, by index in Scenario.Jobs
+	Runs  [][]Runs // by stage, and as Stage.AllRoles
 }
 
+// Runs is how long some tasks run, or Never. Its items are spread evenly over them.
+type Runs []time.Duration
+
+// Of returns the time of the task at a position among so many.
+func (r Runs) Of(position, tasks int) time.Duration { return r[position*len(r)/tasks] }
+
 var scenarioGrammar = jobGrammar{
-	top:   jobFileGrammar.top.with("at", "user", "runs"),
+	top:   jobFileGrammar.top.with("id", "at", "user", "runs"),
 	stage: jobFileGrammar.stage.with("runs"),
 	role:  jobFileGrammar.role.with("runs"),
 }
@@ -31,6 +37,7 @@ func readScenarioJobs(items []value) []ScenarioJob {
 	reader := &jobReader{grammar: scenarioGrammar}
 	jobs := make([]ScenarioJob, len(items))
 	var dependants []dependant
+	byID := map[string]int{}
 	for i, item := range items {
 		before := item.src.failures
 		draft := reader.read(item, nil)
@@ -39,11 +46,18 @@ func readScenarioJobs(items []value) []ScenarioJob {
 		if item.src.failures == before {
 			draft.blame(draft.Validate())
 		}
+		if field, ok := draft.given.get("id"); ok {
+			id := field.word()
+			if _, taken := byID[id]; taken {
+				field.failf("two jobs have the id %s", id)
+			}
+			byID[id] = i
+		}
 		if words := draft.afterJobWords(); len(words) > 0 {
 			dependants = append(dependants, dependant{i, draft.afterJobs, words})
 		}
 	}
-	linkJobs(jobs, dependants)
+	linkJobs(jobs, byID, dependants)
 	return jobs
 }
 
@@ -55,26 +69,34 @@ func (j *jobDraft) scenarioJob() ScenarioJob {
 	if user, ok := j.given.get("user"); ok {
 		result.User = user.word()
 	}
-	ofJob := readRuns(j.given, Never)
+	ofJob := readRuns(j.given, Runs{Never})
 	for _, stage := range j.stages {
 		ofStage := readRuns(stage.given, ofJob)
-		var byRole []time.Duration
+		var byRole []Runs
 		for _, given := range stage.roleGiven {
 			byRole = append(byRole, readRuns(given, ofStage))
 		}
 		if byRole == nil {
-			byRole = []time.Duration{ofStage}
+			byRole = []Runs{ofStage}
 		}
 		result.Runs = append(result.Runs, byRole)
 	}
 	return result
 }
 
-func readRuns(given fields, inherited time.Duration) time.Duration {
-	if runs, ok := given.get("runs"); ok {
-		return parsed(runs, parseTimeOrNever)
+func readRuns(given fields, inherited Runs) Runs {
+	field, ok := given.get("runs")
+	if !ok {
+		return inherited
 	}
-	return inherited
+	var runs Runs
+	for _, item := range field.items() {
+		runs = append(runs, parsed(item, parseTimeOrNever))
+	}
+	if len(runs) == 0 {
+		field.failf("runs has no value")
+	}
+	return runs
 }
 
 // dependant is a job whose after_job has yet to be resolved.
@@ -84,7 +106,7 @@ type dependant struct {
 	words []string
 }
 
-func linkJobs(jobs []ScenarioJob, dependants []dependant) {
+func linkJobs(jobs []ScenarioJob, byID map[string]int, dependants []dependant) {
 	if len(dependants) == 0 {
 		return
 	}
@@ -95,6 +117,9 @@ func linkJobs(jobs []ScenarioJob, dependants []dependant) {
 	for _, d := range dependants {
 		for _, word := range d.words {
 			awaited, err := findJob(word, d.index, named[word], len(jobs))
+			if index, ok := byID[word]; ok {
+				awaited, err = index, nil
+			}
 			if err == nil && cmp.Or(cmp.Compare(jobs[awaited].At, jobs[d.index].At), cmp.Compare(awaited, d.index)) >= 0 {
 				err = fmt.Errorf("job %s must be submitted before the job that waits for it", word)
 			}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v4"
@@ -40,15 +41,14 @@ type ScenarioNode struct {
 // stay is when a node is there.
 type stay struct{ at, until time.Duration }
 
-var nodeKeys = newKeySet("name", "count", "resources", "gpu_model", gpuMemoryKey, "labels", "partition", "at", "until").
+var nodeKeys = newKeySet("name", "count", "resources", "gpu_model", gpuMemoryKey, "labels", "partition", "users", "at", "until").
 	refusing("belongs under resources, as in resources: {cpus: 64, gpu: 8}", "cpu", "cpus", "memory", "gpu", "gpus")
 
 // readNodes adds the node, or the count of them, that given describes.
 func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 	node := ScenarioNode{Until: Never, AmpleCPUs: true, AmpleMemory: true}
 	node.Name, node.Capacity = defaultName, resource.Capacity{CPUs: ampleCPUs, Memory: ampleMemory}
-	count, model, before := 1, "", at.src.failures
-	var gpuMemory resource.MiB
+	count, before := 1, at.src.failures
 	for _, field := range given {
 		switch field.key {
 		case "name":
@@ -57,10 +57,8 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 			count = field.integer(0, maxScenarioNodes)
 		case "resources":
 			node.readCapacity(field)
-		case "gpu_model":
-			model = field.word()
-		case gpuMemoryKey:
-			gpuMemory = parsed(field, resource.ParseMiB)
+		case "users":
+			node.Users = field.words()
 		case "labels":
 			node.Labels = mergeTexts(nil, field)
 		case "partition":
@@ -71,13 +69,17 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 			node.Until = parsed(field, parseTimeOrNever)
 		}
 	}
+	if field, ok := given.get("gpu_model"); ok {
+		node.describeGPUs(field, func(d *resource.Device, v value) {
+			text, _ := v.text()
+			d.Model = strings.TrimSpace(text)
+		})
+	}
+	if field, ok := given.get(gpuMemoryKey); ok {
+		node.describeGPUs(field, func(d *resource.Device, v value) { d.Memory = parsed(v, resource.ParseMiB) })
+	}
 	if at.src.failures > before {
 		return
-	}
-	for i, d := range node.Capacity.Devices {
-		if d.Name == resource.GPU {
-			node.Capacity.Devices[i].Model, node.Capacity.Devices[i].Memory = model, gpuMemory
-		}
 	}
 	for i := range count {
 		numbered := node
@@ -90,6 +92,24 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 		}
 	}
 }
+
+// describeGPUs reads a key that has one value for all of n's GPUs, or one for each.
+func (n *ScenarioNode) describeGPUs(field value, read func(*resource.Device, value)) {
+	items, gpus := field.items(), n.gpus()
+	if len(items) != 1 && len(items) != gpus {
+		field.failf("%s takes one value, or a list with one for each of the node's %d GPUs", field.key, gpus)
+		return
+	}
+	next := 0
+	for i := range n.Capacity.Devices {
+		if d := &n.Capacity.Devices[i]; d.Name == resource.GPU {
+			read(d, items[next%len(items)])
+			next++
+		}
+	}
+}
+
+func (n *ScenarioNode) gpus() int { return n.Capacity.Vector()[resource.GPU].Wholes() }
 
 func (n *ScenarioNode) readCapacity(v value) {
 	for _, entry := range v.resources() {

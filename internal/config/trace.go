@@ -138,6 +138,6 @@ func (r *scenarioReader) addTraceJob(row *row, name string, stage job.Stage, at,
 		Spec: spec,
 		At:   at,
 		User: fileStem(row.src.name),
-		Runs: [][]time.Duration{slices.Repeat([]time.Duration{runs}, len(stage.AllRoles()))},
+		Runs: [][]Runs{slices.Repeat([]Runs{{runs}}, len(stage.AllRoles()))},
 	})
 }

@@ -102,8 +102,8 @@ func (s *simulation) observeAttempt(record sched.AttemptRecord) {
 func (s *simulation) start(record sched.AttemptRecord) {
 	j := s.live[record.Job]
 	stage := &j.Spec.Stages[record.Stage]
-	roles, role := stage.AllRoles(), 0
-	for rank := record.Ordinal; rank >= roles[role].Tasks; role++ {
+	roles, role, rank := stage.AllRoles(), 0, record.Ordinal
+	for ; rank >= roles[role].Tasks; role++ {
 		rank -= roles[role].Tasks
 	}
 	started := attempt{node: s.nodes[record.Node], request: *roles[role].Resources.Granted(record.Devices), row: len(s.result.Attempts)}
@@ -111,14 +111,14 @@ func (s *simulation) start(record sched.AttemptRecord) {
 	s.usage.use(started.node, started.request, +1)
 	s.result.Summary.Attempts[job.OutcomeRunning]++
 
-	switch runs := j.Runs[record.Stage][role]; {
+	switch runs := j.Runs[record.Stage][role].Of(rank, roles[role].Tasks); {
 	case stage.Time > 0 && stage.Time < runs:
 		heap.Push(&s.endings, ending{s.now + stage.Time, record.ID, sched.TimedOut})
 	case runs != config.Never:
 		heap.Push(&s.endings, ending{s.now + runs, record.ID, sched.Exited})
 	}
 	if record.Number == 1 && (!stage.Gang || record.Ordinal == 0) {
-		s.waits.add(s.now-min(j.ready[record.Stage], s.now), stage, j.row.Queue)
+		s.waits.add(s.now-min(j.ready[record.Stage], s.now), stage, j.row)
 	}
 	if s.options.Attempts {
 		s.result.Attempts = append(s.result.Attempts, Attempt{

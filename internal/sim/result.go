@@ -39,6 +39,7 @@ func (s Seconds) String() string { return report.Duration(time.Duration(s)) }
 type Summary struct {
 	End         Seconds                       `json:"end_s"`
 	Nodes       int                           `json:"nodes"`
+	GPUs        int                           `json:"gpus"`
 	Jobs        map[job.State]int             `json:"jobs"`
 	Attempts    map[job.Outcome]int           `json:"attempts"`
 	Utilisation map[resource.Name]Utilisation `json:"utilisation"`
@@ -58,6 +59,7 @@ type Waits struct {
 	All     WaitGroup   `json:"all"`
 	BySize  []WaitGroup `json:"by_size"`
 	ByQueue []WaitGroup `json:"by_queue"`
+	ByUser  []WaitGroup `json:"by_user"`
 }
 
 // WaitGroup is the waits of some of the tasks.
@@ -141,6 +143,9 @@ func (s *simulation) finish(end time.Duration) (*Result, error) {
 	s.usage.advance(end)
 	summary := &s.result.Summary
 	summary.End, summary.Nodes = Seconds(end), len(s.nodes)
+	for _, node := range s.nodes {
+		summary.GPUs += node.Capacity.Vector()[resource.GPU].Wholes()
+	}
 	summary.Utilisation, summary.Waits = s.usage.summary(), s.waits.summary()
 	for _, j := range s.result.Jobs {
 		summary.Jobs[j.State]++

@@ -96,7 +96,7 @@ func newSimulation(scenario *config.Scenario, options Options) *simulation {
 		live:    map[job.ID]*simJob{},
 		running: map[job.AttemptID]attempt{},
 		usage:   usage{meters: map[resource.Name]*meter{}},
-		waits:   waits{byQueue: map[string]samples{}},
+		waits:   waits{byQueue: groups{}, byUser: groups{}},
 		result:  newResult(len(scenario.Jobs)),
 	}
 	// Departures are listed first, so that a node can leave and come back in one instant.

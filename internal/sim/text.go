@@ -59,8 +59,9 @@ func tally[Key ~string](noun string, keys []Key, counts map[Key]int) string {
 	return report.Count(total, noun) + ": " + strings.Join(parts, ", ") + "."
 }
 
+func percent(fraction float64) string { return fmt.Sprintf("%.1f%%", 100*fraction) }
+
 func (s Summary) utilisationRows() [][]string {
-	percent := func(fraction float64) string { return fmt.Sprintf("%.1f%%", 100*fraction) }
 	present := resource.Vector{}
 	for name := range s.Utilisation {
 		present.Add(name, 1)
@@ -85,9 +86,16 @@ func (w Waits) rows() [][]string {
 	}
 	var rows [][]string
 	for _, g := range groups {
-		rows = append(rows, []string{g.Name, report.Number(g.Count), g.Mean.String(), g.Median.String(), g.P95.String(), g.Max.String()})
+		rows = append(rows, append([]string{g.Name}, g.cells()...))
 	}
 	return rows
+}
+
+func (g WaitGroup) cells() []string {
+	if g.Count == 0 {
+		return []string{"0", "none", "none", "none", "none"}
+	}
+	return []string{report.Number(g.Count), g.Mean.String(), g.Median.String(), g.P95.String(), g.Max.String()}
 }
 
 func writeTable(text *bytes.Buffer, rows [][]string, header ...string) {

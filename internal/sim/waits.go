@@ -1,12 +1,12 @@
 package sim
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -24,25 +24,26 @@ var sizes = [...]struct {
 
 // waits gathers how long each task, or each gang, waited for its first start.
 type waits struct {
-	all     samples
-	bySize  [len(sizes)]samples
-	byQueue map[string]samples
+	all             report.Samples
+	bySize          [len(sizes)]report.Samples
+	byQueue, byUser groups
 }
 
-// samples counts how often each wait occurred.
-type samples map[time.Duration]int
+// groups are samples by name.
+type groups map[string]*report.Samples
 
-func (s samples) with(wait time.Duration) samples {
-	if s == nil {
-		s = samples{}
+func (g groups) add(name string, wait time.Duration) {
+	if g[name] == nil {
+		g[name] = &report.Samples{}
 	}
-	s[wait]++
-	return s
+	g[name].Add(wait)
 }
 
-func (w *waits) add(wait time.Duration, stage *job.Stage, queue string) {
-	size := sizeOf(stage)
-	w.all, w.bySize[size], w.byQueue[queue] = w.all.with(wait), w.bySize[size].with(wait), w.byQueue[queue].with(wait)
+func (w *waits) add(wait time.Duration, stage *job.Stage, of *Job) {
+	w.all.Add(wait)
+	w.bySize[sizeOf(stage)].Add(wait)
+	w.byQueue.add(of.Queue, wait)
+	w.byUser.add(of.User, wait)
 }
 
 func sizeOf(stage *job.Stage) int {
@@ -63,36 +64,24 @@ func sizeOf(stage *job.Stage) int {
 }
 
 func (w *waits) summary() Waits {
-	summary := Waits{All: w.all.summary("all"), BySize: []WaitGroup{}, ByQueue: []WaitGroup{}}
-	for size, found := range w.bySize {
-		if found != nil {
-			summary.BySize = append(summary.BySize, found.summary(sizes[size].name))
+	summary := Waits{All: waitGroup("all", &w.all), BySize: []WaitGroup{}, ByQueue: w.byQueue.summary(), ByUser: w.byUser.summary()}
+	for size := range w.bySize {
+		if group := waitGroup(sizes[size].name, &w.bySize[size]); group.Count > 0 {
+			summary.BySize = append(summary.BySize, group)
 		}
-	}
-	for _, queue := range slices.Sorted(maps.Keys(w.byQueue)) {
-		summary.ByQueue = append(summary.ByQueue, w.byQueue[queue].summary(queue))
 	}
 	return summary
 }
 
-// summary takes percentiles by nearest rank.
-func (s samples) summary(name string) WaitGroup {
-	group := WaitGroup{Name: name}
-	for _, count := range s {
-		group.Count += count
+func (g groups) summary() []WaitGroup {
+	summary := []WaitGroup{}
+	for _, name := range slices.Sorted(maps.Keys(g)) {
+		summary = append(summary, waitGroup(name, g[name]))
 	}
-	below, total := 0, 0.0
-	for _, wait := range slices.Sorted(maps.Keys(s)) {
-		if below*2 < group.Count {
-			group.Median = Seconds(wait)
-		}
-		if below*100 < group.Count*95 {
-			group.P95 = Seconds(wait)
-		}
-		group.Max = Seconds(wait)
-		below += s[wait]
-		total += float64(wait) * float64(s[wait])
-	}
-	group.Mean = Seconds(total / float64(cmp.Or(group.Count, 1)))
-	return group
+	return summary
+}
+
+func waitGroup(name string, samples *report.Samples) WaitGroup {
+	s := samples.Spread()
+	return WaitGroup{name, s.Count, Seconds(s.Mean), Seconds(s.Median), Seconds(s.P95), Seconds(s.Max)}
 }

@@ -1,0 +1,221 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/sim"
+)
+
+type usageView struct {
+	Since time.Time  `json:"since"`
+	Until time.Time  `json:"until"`
+	Rows  []usageRow `json:"rows"`
+	Total usageRow   `json:"total"`
+
+	columns []string // that say whose a row is
+}
+
+type usageRow struct {
+	User       string      `json:"user,omitempty"`
+	Queue      string      `json:"queue,omitempty"`
+	Jobs       int         `json:"jobs"`
+	Attempts   int         `json:"attempts"`
+	GPUHours   float64     `json:"gpu_hours"`
+	CPUHours   float64     `json:"cpu_hours"`
+	Waits      int         `json:"waits"`
+	MeanWait   sim.Seconds `json:"mean_wait_s"`
+	MedianWait sim.Seconds `json:"median_wait_s"`
+	P95Wait    sim.Seconds `json:"p95_wait_s"`
+	MaxWait    sim.Seconds `json:"max_wait_s"`
+}
+
+func newUsageCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "usage",
+		Short: "Sum GPU-hours and waits, or write the past as a scenario",
+		Long: `Sum the GPU-hours, CPU-hours and waits of a period, by user and queue.
+
+Hours are what attempts were given within the period: half a GPU for an hour is
+0.5. A wait runs from when a task has nothing left to wait for but room, to its
+first start. A gang counts once.
+
+A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
+2025-03-14T09:30 or 09:30. --until includes the day or month that it names.`,
+		Example: `  allot usage --since 7d --by user
+  allot usage --since 2025-03 --until 2025-03 --csv > march.csv
+  allot usage --scenario > past.yaml && allot simulate past.yaml --add-gpus 8`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().String("since", "", "the `time` at which the period begins (default: 30d before its end)")
+	cmd.Flags().String("until", "", "the `time` at which it ends (default: now)")
+	by := cmd.Flags().StringSlice("by", []string{"user", "queue"}, "what a row stands for: `user`, queue, or both")
+	asCSV := cmd.Flags().Bool("csv", false, "print CSV")
+	asScenario := cmd.Flags().Bool("scenario", false, "print the period's jobs, with today's nodes and queues, as a file for allot simulate")
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *asCSV && *asJSON || *asScenario && (*asCSV || *asJSON || cmd.Flags().Changed("by")) {
+			return usageError(cmd, errors.New("choose one of --json, --csv and --scenario, and the last takes no --by"))
+		}
+		period, err := periodFromFlags(cmd)
+		if err != nil {
+			return err
+		}
+		grouping, columns, err := parseGrouping(*by)
+		if err != nil {
+			return err
+		}
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		if *asScenario {
+			return printScenario(cmd, api, period)
+		}
+		usage, err := api.GetUsage(cmd.Context(), &allotv1.GetUsageRequest{Period: period, By: grouping})
+		if err != nil {
+			return err
+		}
+		if retention := usage.GetRetention(); retention != nil {
+			note(cmd, "warning: jobs that ended more than %s ago have been removed, and do not count", job.FormatDuration(retention.AsDuration()))
+		}
+		view := usageView{
+			Since: usage.GetPeriod().GetSince().AsTime(), Until: usage.GetPeriod().GetUntil().AsTime(),
+			Rows: mapped(usage.GetRows(), viewUsage), Total: viewUsage(usage.GetTotal()), columns: columns,
+		}
+		switch {
+		case *asJSON:
+			return printJSON(cmd, view)
+		case *asCSV:
+			return view.writeCSV(cmd.OutOrStdout())
+		default:
+			return view.writeTable(cmd.OutOrStdout())
+		}
+	}
+	return cmd
+}
+
+func periodFromFlags(cmd *cobra.Command) (*allotv1.Period, error) {
+	period, now := new(allotv1.Period), time.Now()
+	read := func(name string, into **timestamppb.Timestamp) error {
+		flag := cmd.Flags().Lookup(name)
+		if !flag.Changed {
+			return nil
+		}
+		moment, err := parseMoment(flag.Value.String(), now, name == "until")
+		if *into = timestamppb.New(moment); err != nil {
+			return fmt.Errorf("--%s: %w", name, err)
+		}
+		return nil
+	}
+	return period, errors.Join(read("since", &period.Since), read("until", &period.Until))
+}
+
+func parseGrouping(by []string) (_ allotv1.Grouping, columns []string, _ error) {
+	words := mapped(by, func(word string) string { return strings.ToLower(strings.TrimSpace(word)) })
+	switch slices.Sort(words); strings.Join(slices.Compact(words), ",") {
+	case "user":
+		return allotv1.Grouping_GROUPING_USER, []string{"user"}, nil
+	case "queue":
+		return allotv1.Grouping_GROUPING_QUEUE, []string{"queue"}, nil
+	case "queue,user", "both":
+		return allotv1.Grouping_GROUPING_UNSPECIFIED, []string{"user", "queue"}, nil
+	}
+	return 0, nil, fmt.Errorf("--by %q: write user, queue or user,queue", strings.Join(by, ","))
+}
+
+// printScenario prints nothing unless all of it has come, since a part would pass for a whole.
+func printScenario(cmd *cobra.Command, api *client.Client, period *allotv1.Period) error {
+	stream, err := api.GetScenario(cmd.Context(), &allotv1.GetScenarioRequest{Period: period})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	var text bytes.Buffer
+	for stream.Receive() {
+		text.WriteString(stream.Msg().GetText())
+		warn(cmd, stream.Msg().GetWarnings())
+	}
+	if err := stream.Err(); err != nil {
+		return err
+	}
+	_, err = text.WriteTo(cmd.OutOrStdout())
+	return err
+}
+
+func viewUsage(u *allotv1.Usage) usageRow {
+	return usageRow{
+		User: u.GetUser(), Queue: u.GetQueue(), Jobs: int(u.GetJobs()), Attempts: int(u.GetAttempts()),
+		GPUHours: u.GetGpuHours(), CPUHours: u.GetCpuHours(), Waits: int(u.GetWaits()),
+		MeanWait: sim.Seconds(u.GetMeanWait().AsDuration()), MedianWait: sim.Seconds(u.GetMedianWait().AsDuration()),
+		P95Wait: sim.Seconds(u.GetP95Wait().AsDuration()), MaxWait: sim.Seconds(u.GetMaxWait().AsDuration()),
+	}
+}
+
+// names returns whose row it is.
+func (r usageRow) names() []string {
+	return slices.DeleteFunc([]string{r.User, r.Queue}, func(name string) bool { return name == "" })
+}
+
+// waits returns a cell for each figure of the waits, which is none if there are no waits.
+func (r usageRow) waits(format func(sim.Seconds) string, none string) []string {
+	if r.Waits == 0 {
+		return []string{none, none, none, none}
+	}
+	return mapped([]sim.Seconds{r.MeanWait, r.MedianWait, r.P95Wait, r.MaxWait}, format)
+}
+
+func (v usageView) writeTable(out io.Writer) error {
+	const layout = "2006-01-02 15:04 MST"
+	period := v.Since.Local().Format(layout) + " to " + v.Until.Local().Format(layout)
+	if len(v.Rows) == 0 {
+		_, err := fmt.Fprintf(out, "Nothing ran from %s.\n", period)
+		return err
+	}
+	fmt.Fprintf(out, "From %s.\n\n", period)
+	table := report.NewTable(out, append(mapped(v.columns, strings.ToUpper), "JOBS", "ATTEMPTS", "GPU-HOURS", "CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX")...)
+	add := func(names []string, r usageRow) {
+		table.Row(slices.Concat(names, []string{report.Number(r.Jobs), report.Number(r.Attempts), briefHours(r.GPUHours), briefHours(r.CPUHours)},
+			r.waits(sim.Seconds.String, "-"))...)
+	}
+	for _, r := range v.Rows {
+		r.Queue = strings.TrimPrefix(r.Queue, "root.")
+		add(r.names(), r)
+	}
+	if len(v.Rows) > 1 {
+		add([]string{"(all)", ""}[:len(v.columns)], v.Total)
+	}
+	return table.Flush()
+}
+
+func briefHours(hours float64) string {
+	if hours > 0 && hours < 0.005 {
+		return "<0.01"
+	}
+	return strconv.FormatFloat(hours, 'f', 2, 64)
+}
+
+func (v usageView) writeCSV(out io.Writer) error {
+	seconds := func(s sim.Seconds) string { return strconv.FormatFloat(time.Duration(s).Seconds(), 'f', 3, 64) }
+	hours := func(hours float64) string { return strconv.FormatFloat(hours, 'f', 6, 64) }
+	records := [][]string{slices.Concat(v.columns, []string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"})}
+	for _, r := range v.Rows {
+		records = append(records, slices.Concat(mapped(r.names(), report.Cell),
+			[]string{strconv.Itoa(r.Jobs), strconv.Itoa(r.Attempts), hours(r.GPUHours), hours(r.CPUHours), strconv.Itoa(r.Waits)}, r.waits(seconds, "")))
+	}
+	return csv.NewWriter(out).WriteAll(records)
+}

@@ -1,0 +1,13 @@
+package queue
+
+// Options returns the settings that t was built with.
+func (t *Tree) Options() Options { return t.options }
+
+// Division returns how q divides what it has: its Spec without its children, its
+// state, and who may use it.
+func (q *Queue) Division() Spec {
+	return Spec{
+		Policy: q.Policy, Name: q.Name, Capacity: q.plain.Capacity, Limit: q.plain.Limit,
+		Partitions: q.partitions, AllowedPartitions: q.allowed,
+	}
+}

@@ -1,0 +1,57 @@
+package report
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Samples gathers lengths of time. The zero value keeps each exactly.
+type Samples struct {
+	// Coarse has percentiles rounded down to three digits, so that any number of
+	// samples takes little memory. The mean and the maximum stay exact.
+	Coarse bool
+
+	counts map[time.Duration]int
+	count  int
+	total  float64
+	most   time.Duration
+}
+
+// Spread sums up some Samples. Its percentiles are by nearest rank.
+type Spread struct {
+	Count                  int
+	Mean, Median, P95, Max time.Duration
+}
+
+// Add takes one more sample.
+func (s *Samples) Add(d time.Duration) {
+	if s.counts == nil {
+		s.counts = map[time.Duration]int{}
+	}
+	s.count, s.total, s.most = s.count+1, s.total+float64(d), max(s.most, d)
+	if s.Coarse {
+		unit := time.Millisecond
+		for d/unit >= 1000 {
+			unit *= 10
+		}
+		d = d.Truncate(unit)
+	}
+	s.counts[d]++
+}
+
+// Spread returns the figures of the samples so far.
+func (s *Samples) Spread() Spread {
+	spread := Spread{Count: s.count, Mean: time.Duration(s.total / float64(max(s.count, 1))), Max: s.most}
+	below := 0
+	for _, d := range slices.Sorted(maps.Keys(s.counts)) {
+		if below*2 < s.count {
+			spread.Median = d
+		}
+		if below*100 < s.count*95 {
+			spread.P95 = d
+		}
+		below += s.counts[d]
+	}
+	return spread
+}

@@ -1,0 +1,144 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/history"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
+)
+
+const defaultPeriod = 30 * 24 * time.Hour
+
+// reports read much of the store, so a caller has few at once.
+var reports = callClass{"reports of usage", calls.bodyBytes, 4}
+
+// usageService implements allotv1.UsageServiceHandler.
+type usageService struct{ *Server }
+
+func (u usageService) GetUsage(ctx context.Context, request *allotv1.GetUsageRequest) (*allotv1.GetUsageResponse, error) {
+	now := time.Now()
+	period, err := periodOf(request.Period, now)
+	if err != nil {
+		return nil, err
+	}
+	groupOf, known := groupings[request.By]
+	if !known {
+		return nil, errorf(connect.CodeInvalidArgument, "%s is not a grouping", request.By)
+	}
+	usage := history.NewUsage(period, groupOf)
+	for walk, more := history.NewWalk(period, now, usage), true; more; {
+		if more, err = u.step(ctx, walk); err != nil {
+			return nil, err
+		}
+	}
+	response := &allotv1.GetUsageResponse{
+		Period: &allotv1.Period{Since: timestamppb.New(period.Since), Until: timestamppb.New(period.Until)},
+		Total:  sumToAPI(usage.Total()),
+	}
+	for _, sum := range usage.Sums() {
+		response.Rows = append(response.Rows, sumToAPI(sum))
+	}
+	if retention := u.retentionWithin(period, now); retention > 0 {
+		response.Retention = durationpb.New(retention)
+	}
+	return response, nil
+}
+
+var groupings = map[allotv1.Grouping]func(history.Group) history.Group{
+	allotv1.Grouping_GROUPING_UNSPECIFIED: func(g history.Group) history.Group { return g },
+	allotv1.Grouping_GROUPING_USER:        func(g history.Group) history.Group { return history.Group{User: g.User} },
+	allotv1.Grouping_GROUPING_QUEUE:       func(g history.Group) history.Group { return history.Group{Queue: g.Queue} },
+}
+
+func (u usageService) GetScenario(ctx context.Context, request *allotv1.GetScenarioRequest, stream *connect.ServerStream[allotv1.GetScenarioResponse]) error {
+	now := time.Now()
+	period, err := periodOf(request.Period, now)
+	if err != nil {
+		return err
+	}
+	var nodes []sched.NodeSpec
+	err = u.loop.inspect(ctx, func(l *loop) error {
+		for _, status := range l.core.Nodes() {
+			nodes = append(nodes, status.NodeSpec) // which is replaced, never changed
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	scenario, err := history.NewScenario(period, u.settings.Load().Sched, nodes, requestOf(ctx).caller.admin)
+	if err != nil {
+		return err
+	}
+	for walk, more := history.NewWalk(period, now, scenario), true; more; {
+		if more, err = u.step(ctx, walk); err != nil {
+			return err
+		}
+		if err := stream.Send(&allotv1.GetScenarioResponse{Text: scenario.Take()}); err != nil {
+			return err
+		}
+	}
+	warnings, err := scenario.Close()
+	if err != nil {
+		return err
+	}
+	if retention := u.retentionWithin(period, now); retention > 0 {
+		warnings = append(warnings, "jobs that ended more than "+job.FormatDuration(retention)+" ago have been removed")
+	}
+	return stream.Send(&allotv1.GetScenarioResponse{Text: scenario.Take(), Warnings: warnings})
+}
+
+// step takes one of a walk's, in a view of its own.
+func (u usageService) step(ctx context.Context, walk *history.Walk) (more bool, err error) {
+	if err := ctx.Err(); err != nil {
+		return false, err
+	}
+	more, err = view(ctx, u.store, walk.Step)
+	if errors.Is(err, history.ErrTooLong) {
+		err = connect.NewError(connect.CodeResourceExhausted, history.ErrTooLong)
+	}
+	return more, err
+}
+
+// retentionWithin returns the retention if it may have removed jobs of the period, or else zero.
+func (u usageService) retentionWithin(period history.Period, now time.Time) time.Duration {
+	if retention := u.settings.Load().Retention; period.Since.Before(now.Add(-retention)) {
+		return retention
+	}
+	return 0
+}
+
+func periodOf(message *allotv1.Period, now time.Time) (history.Period, error) {
+	period := history.Period{Until: now}
+	if until := message.GetUntil(); until != nil && until.AsTime().Before(now) {
+		period.Until = until.AsTime()
+	}
+	period.Since = period.Until.Add(-defaultPeriod)
+	if since := message.GetSince(); since != nil {
+		period.Since = since.AsTime()
+	}
+	if earliest := time.Unix(0, 0); period.Since.Before(earliest) { // the store counts nanoseconds from then
+		period.Since = earliest
+	}
+	if period.Since, period.Until = period.Since.UTC(), period.Until.UTC(); !period.Since.Before(period.Until) {
+		return period, errorf(connect.CodeInvalidArgument, "the period is empty: it must begin before it ends, and before now")
+	}
+	return period, nil
+}
+
+func sumToAPI(sum *history.Sum) *allotv1.Usage {
+	waits := sum.Waits.Spread()
+	return &allotv1.Usage{
+		User: sum.User, Queue: sum.Queue, Jobs: int64(sum.Jobs), Attempts: int64(sum.Attempts), GpuHours: sum.GPUHours, CpuHours: sum.CPUHours,
+		Waits: int64(waits.Count), MeanWait: durationpb.New(waits.Mean), MedianWait: durationpb.New(waits.Median),
+		P95Wait: durationpb.New(waits.P95), MaxWait: durationpb.New(waits.Max),
+	}
+}
