@@ -25,6 +25,7 @@ type Client struct {
 	allotv1.PoolServiceClient
 	allotv1.TokenServiceClient
 	allotv1.SnapshotServiceClient
+	allotv1.UsageServiceClient
 	Address Address
 	// OnOutage, if set before the first call, runs before each new try at a
 	// server that has gone. It counts the tries of one outage from 1, and is given
@@ -45,6 +46,7 @@ func New(address Address) *Client {
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
 	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)
 	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, repeating)
+	c.UsageServiceClient = allotv1.NewUsageServiceClient(c.route, baseURL, repeating)
 	c.attachments = allotv1.NewAttachServiceClient(c.route, baseURL, repeating)
 	return c
 }

@@ -77,6 +77,7 @@ func (s *Server) services() map[string]http.Handler {
 	mount(allotv1.NewAttachServiceHandler(attachService{s}, options))
 	mount(allotv1.NewDashboardServiceHandler(dashboardService{s}, options))
 	mount(allotv1.NewPoolServiceHandler(poolService{s}, options))
+	mount(allotv1.NewUsageServiceHandler(usageService{s}, options))
 	mount(allotv1.NewNodeServiceHandler(nodeService{s}, options))
 	mount(allotv1.NewTokenServiceHandler(tokenService{s}, options))
 	mount(allotv1.NewSnapshotServiceHandler(snapshotService{s}, options))

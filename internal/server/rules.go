@@ -61,6 +61,9 @@ var rules = map[string]rule{
 
 	allotv1.PoolServiceListPoolsProcedure: {users, calls},
 
+	allotv1.UsageServiceGetUsageProcedure:    {users, reports},
+	allotv1.UsageServiceGetScenarioProcedure: {users, reports}, // see history.NewScenario
+
 	allotv1.NodeServiceDrainNodeProcedure:    {admins, calls},
 	allotv1.NodeServiceResumeNodeProcedure:   {admins, calls},
 	allotv1.NodeServiceDrainDeviceProcedure:  {admins, calls},
