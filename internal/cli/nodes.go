@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/report"
@@ -50,14 +53,37 @@ type nodeDeviceView struct {
 
 func newNodesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "nodes",
-		Short:   "List the nodes, and what is free on them",
-		Example: "  allot nodes --devices",
-		Args:    cobra.NoArgs,
+		Use:   "nodes [NAME...]",
+		Short: "Show the nodes, and what runs on each GPU",
+		Long: `Show the nodes, or those named; * in a name stands for anything.
+
+On a terminal each GPU is a bar, divided among its tasks:
+  ` + barLegend + `
+A large cluster gets one line for each node. Elsewhere the output is a table.`,
+		Example: `  allot nodes --watch
+  allot nodes 'rack1-*'
+  allot nodes --devices`,
 	}
-	devices := cmd.Flags().Bool("devices", false, "list each device, with the jobs on it")
+	devices := cmd.Flags().Bool("devices", false, "list each device in a table or, with --bars or --watch, give each a line")
+	bars := cmd.Flags().Bool("bars", false, "draw bars even off a terminal; --bars=false prints the table")
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep the picture up to date or, off a terminal, print it again at each change")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, patterns []string) error {
+		if !cmd.Flags().Changed("bars") {
+			*bars = term.IsTerminal(unix.Stdout) && (*watch || !*devices)
+		}
+		show := func(out io.Writer, nodes []*allotv1.Node) error {
+			switch {
+			case *asJSON:
+				return report.JSON(out, mapped(nodes, viewNode))
+			case *bars:
+				return drawNodes(out, nodes, *devices || linesInDetail(nodes) <= mostInDetail)
+			case *devices:
+				return listDevices(out, mapped(nodes, viewNode))
+			default:
+				return listNodes(out, mapped(nodes, viewNode))
+			}
+		}
 		api, err := dial()
 		if err != nil {
 			return err
@@ -66,19 +92,47 @@ func newNodesCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		switch nodes := mapped(list.GetNodes(), viewNode); {
-		case *asJSON:
-			return printJSON(cmd, nodes)
-		case len(nodes) == 0:
+		for _, pattern := range patterns {
+			if !*watch && len(matching(list.GetNodes(), []string{pattern})) == 0 {
+				return fmt.Errorf("no node is named %q", pattern)
+			}
+		}
+		switch nodes := matching(list.GetNodes(), patterns); {
+		case *watch && *bars && !*asJSON && stdoutIsScreen():
+			b := &board{nodes: nodes}
+			if *devices {
+				b.detail = devices
+			}
+			return b.watch(keepLooking(cmd.Context(), api, patterns))
+		case *watch:
+			return printChanges(cmd, look{nodes: nodes}, keepLooking(cmd.Context(), api, patterns), show)
+		case len(nodes) == 0 && !*asJSON:
 			note(cmd, "there are no nodes; `allot worker` adds one")
 			return nil
-		case *devices:
-			return listDevices(cmd.OutOrStdout(), nodes)
 		default:
-			return listNodes(cmd.OutOrStdout(), nodes)
+			return show(cmd.OutOrStdout(), nodes)
 		}
 	}
 	return cmd
+}
+
+// matching returns the nodes whose names match any of the patterns, or all if there are none.
+func matching(nodes []*allotv1.Node, patterns []string) []*allotv1.Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n *allotv1.Node) bool {
+		return len(patterns) > 0 && !slices.ContainsFunc(patterns, func(pattern string) bool {
+			matches, _ := path.Match(pattern, n.GetName()) // one that is malformed is just a name
+			return matches || pattern == n.GetName()
+		})
+	})
+}
+
+func drawNodes(out io.Writer, nodes []*allotv1.Node, detail bool) error {
+	lines := append(newPicture().draw(nodes, detail), "", summarise(nodes))
+	if linesInDetail(nodes) > len(nodes) {
+		lines = append(lines, barLegend)
+	}
+	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
+	return err
 }
 
 func viewNode(n *allotv1.Node) nodeView {

@@ -41,14 +41,14 @@ func (t *Table) Flush() error {
 			if i == len(widths) {
 				widths = append(widths, 0)
 			}
-			widths[i] = max(widths[i], columns(cell))
+			widths[i] = max(widths[i], Columns(cell))
 		}
 	}
 	out := bufio.NewWriter(t.out)
 	for _, row := range t.rows {
 		var line strings.Builder
 		for i, cell := range row {
-			line.WriteString(cell + strings.Repeat(" ", widths[i]-columns(cell)+2))
+			line.WriteString(cell + strings.Repeat(" ", widths[i]-Columns(cell)+2))
 		}
 		_, _ = out.WriteString(strings.TrimRight(line.String(), " ") + "\n") // Flush reports an error
 	}
@@ -56,8 +56,8 @@ func (t *Table) Flush() error {
 	return out.Flush()
 }
 
-// columns returns how wide a terminal shows text.
-func columns(text string) int {
+// Columns returns how wide a terminal shows text.
+func Columns(text string) int {
 	total := 0
 	for _, r := range text {
 		switch kind := width.LookupRune(r).Kind(); {

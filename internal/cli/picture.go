@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
+)
+
+const (
+	wideBar      = 24
+	narrowestBar = 4
+	widestInRow  = 12
+	maxNamedJobs = 4  // beside one bar
+	maxNodeName  = 30 // in a line of bars
+	// mostInDetail is how many nodes and devices get a line each, unless the user says.
+	mostInDetail = 72
+)
+
+// picture draws nodes as lines of text, in which no user's text can act on a terminal.
+type picture struct {
+	painter
+
+	width int
+}
+
+// newPicture returns one that suits stdout.
+func newPicture() picture {
+	width, _, _ := term.GetSize(unix.Stdout)
+	return picture{painter(stdoutIsScreen() && os.Getenv("NO_COLOR") == ""), cmp.Or(max(width, 0), defaultWidth)}
+}
+
+// stdoutIsScreen reports whether stdout obeys escape sequences.
+func stdoutIsScreen() bool { return term.IsTerminal(unix.Stdout) && terminalType() != "dumb" }
+
+// linesInDetail returns how many lines draw makes with detail.
+func linesInDetail(nodes []*allotv1.Node) int {
+	lines := len(nodes)
+	for _, n := range nodes {
+		lines += len(n.GetDevices())
+	}
+	return lines
+}
+
+// draw gives a line to each device or, without detail, to each node.
+func (p picture) draw(nodes []*allotv1.Node, detail bool) (lines []string) {
+	if !detail {
+		return p.drawRows(nodes)
+	}
+	for _, n := range nodes {
+		lines = append(lines, p.heading(n))
+		widest := 0
+		for _, d := range n.GetDevices() {
+			widest = max(widest, report.Columns(deviceLabel(d)))
+		}
+		for _, d := range n.GetDevices() {
+			lines = append(lines, fmt.Sprintf("  %s %s %s", padded(deviceLabel(d), widest), p.bar(n, d, wideBar), report.Text(caption(n, d))))
+		}
+	}
+	return lines
+}
+
+func deviceLabel(d *allotv1.Device) string { return report.Text(d.GetName() + " " + d.GetAddress()) }
+
+func padded(text string, width int) string {
+	return text + strings.Repeat(" ", max(width-report.Columns(text), 0))
+}
+
+func (p picture) heading(n *allotv1.Node) string {
+	facts := []string{because(n.GetState(), n.GetReason())}
+	if n.GetPartition() != "" {
+		facts = append(facts, "in "+n.GetPartition())
+	}
+	if len(n.GetUsers()) > 0 {
+		facts = append(facts, "for "+strings.Join(n.GetUsers(), ","))
+	}
+	models := slices.DeleteFunc(mapped(n.GetDevices(), (*allotv1.Device).GetModel), func(model string) bool { return model == "" })
+	facts = append(facts, slices.Compact(models)...)
+	facts = append(facts, report.Count(int(n.GetAttempts()), "task"), fmt.Sprintf("free: %s/%s CPUs, %s/%s",
+		brief(amountOf(n.GetFreeCpus())), brief(amountOf(n.GetCpus())),
+		briefMemory(resource.MiB(n.GetFreeMemoryMib())), briefMemory(resource.MiB(n.GetMemoryMib()))))
+	return p.paint("1", report.Text(n.GetName())) + "  " + report.Text(strings.Join(facts, "  "))
+}
+
+// caption says in words what a device's bar shows, with what is amiss first.
+func caption(n *allotv1.Node, d *allotv1.Device) string {
+	var said []string
+	if state := d.GetState(); state != "" && state != string(sched.DeviceReady) {
+		said = append(said, because(state, d.GetReason()))
+	}
+	if len(d.GetHeldFor()) > 0 {
+		said = append(said, "held for job "+strings.Join(mapped(d.GetHeldFor(), func(id int64) string { return strconv.FormatInt(id, 10) }), ","))
+	}
+	if d.GetForeign() > 0 {
+		said = append(said, because(brief(amountOf(d.GetForeign()))+" foreign", d.GetHolder()))
+	}
+	for _, id := range d.GetJobs()[:min(len(d.GetJobs()), maxNamedJobs)] {
+		said = append(said, describeShares(slices.DeleteFunc(slices.Clone(d.GetShares()), func(s *allotv1.DeviceShare) bool { return s.GetJob() != id }), id))
+	}
+	if more := len(d.GetJobs()) - maxNamedJobs; more > 0 {
+		said = append(said, report.Count(more, "more job"))
+	}
+	if free := amountOf(d.GetFree()); restInk(n, d) == freeInk && free == resource.One {
+		said = append(said, "free")
+	} else if restInk(n, d) == freeInk && brief(free) != "0" {
+		said = append(said, brief(free)+" free")
+	}
+	return strings.Join(said, ", ")
+}
+
+// describeShares returns "job 12 (ada) 0.5" or "job 12 (ada) 0.5 in 2 tasks".
+func describeShares(shares []*allotv1.DeviceShare, id int64) string {
+	var total resource.Amount
+	var user string
+	for _, share := range shares {
+		total, user = total+amountOf(share.GetAmount()), share.GetUser()
+	}
+	text := fmt.Sprintf("job %d (%s)", id, user)
+	if total < resource.One || len(shares) > 1 {
+		text += " " + brief(total)
+	}
+	if len(shares) > 1 {
+		text += " in " + report.Count(len(shares), "task")
+	}
+	return text
+}
+
+// drawRows sets each node's devices side by side, on more lines if they need them.
+func (p picture) drawRows(nodes []*allotv1.Node) (lines []string) {
+	label := func(n *allotv1.Node) string {
+		name := report.Text(shorten(n.GetName(), maxNodeName))
+		if n.GetState() != string(sched.NodeReady) {
+			name += " " + report.Text(n.GetState())
+		}
+		return name
+	}
+	widest, most := 0, 1
+	for _, n := range nodes {
+		widest, most = max(widest, report.Columns(label(n))), max(most, len(n.GetDevices()))
+	}
+	room := p.width - widest - len(" ")
+	cells := min(max(room/most-len("[]"), narrowestBar), widestInRow)
+	for _, n := range nodes {
+		start := padded(label(n), widest) + " "
+		if len(n.GetDevices()) == 0 {
+			lines = append(lines, start+"no devices, "+report.Count(int(n.GetAttempts()), "task"))
+		}
+		for some := range slices.Chunk(n.GetDevices(), max(room/(cells+len("[]")), 1)) {
+			lines = append(lines, start+strings.Join(mapped(some, func(d *allotv1.Device) string { return p.bar(n, d, cells) }), ""))
+			start = padded("", widest+1)
+		}
+	}
+	return lines
+}
+
+// summarise returns "2 nodes, 16 GPUs: 9.5 in use, 1 faulty, 5.5 free".
+func summarise(nodes []*allotv1.Node) string {
+	inUse := taskInk(0, 0).glyph
+	gpus, amounts := 0, map[string]resource.Amount{}
+	for _, n := range nodes {
+		for _, d := range n.GetDevices() {
+			if d.GetName() == string(resource.GPU) {
+				gpus++
+				for _, part := range divide(n, d, true) {
+					amounts[part.ink.glyph] += part.amount
+				}
+			}
+		}
+	}
+	text := report.Count(len(nodes), "node") + ", " + report.Count(gpus, "GPU")
+	separator := ": "
+	for _, kind := range [][2]string{
+		{inUse, "in use"}, {foreignInk.glyph, "foreign"}, {heldInk.glyph, "held"},
+		{faultyInk.glyph, "faulty"}, {closedInk.glyph, "out of service"}, {freeInk.glyph, "free"},
+	} {
+		if amount := amounts[kind[0]]; amount > 0 {
+			text, separator = text+separator+brief(amount+resource.One/2000)+" "+kind[1], ", "
+		}
+	}
+	return text
+}
