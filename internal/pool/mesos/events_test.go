@@ -115,6 +115,19 @@ func TestOfferThatIsRescindedBeforeItsAnswerGetsNone(t *testing.T) {
 	expect(t, "calls", len(f.plan(time.Now())), 0)
 }
 
+func TestOfferThatComesJustBeforeItsWorkerIsKeptForIt(t *testing.T) {
+	f := waitingFramework()
+	f.handle(mustDecode(t, smallOffer))
+	f.plan(time.Now())
+	for _, name := range []string{"a", "b"} {
+		f.start(&request{Worker: worker(name, 0.1, 10)})
+		f.plan(time.Now())
+	}
+	f.early = false
+	f.plan(time.Now())
+	expect(t, "launched", len(f.tasks), 2)
+}
+
 func TestThreeTenthsFillAnOfferOfThreeTenths(t *testing.T) {
 	f := waitingFramework(worker("a", 0.1, 10), worker("b", 0.1, 10), worker("c", 0.1, 10))
 	f.settings.Attributes = map[string][]string{"rack": {"2", "3"}}

@@ -32,6 +32,7 @@ type framework struct {
 
 	// These last as long as one subscription.
 	offers     []offer
+	early      bool // they came while no worker waited, and are not to be answered yet
 	calls      []call
 	suppressed bool
 	revive     bool   // a worker has begun to wait, and may fit what was declined
@@ -108,7 +109,7 @@ func (f *framework) subscribeCall() call {
 
 // subscribed drops what an earlier subscription left, since its offers are void.
 func (f *framework) subscribed(frameworkID id) {
-	f.id, f.offers, f.calls, f.suppressed, f.misfit = frameworkID, nil, nil, true, ""
+	f.id, f.offers, f.early, f.calls, f.suppressed, f.misfit = frameworkID, nil, false, nil, true, ""
 	f.reconcileAll()
 }
 
@@ -179,7 +180,7 @@ func (f *framework) list() []pool.Status {
 func (f *framework) handle(e event) {
 	switch {
 	case e.Offers != nil:
-		f.offers = append(f.offers, e.Offers.Offers...)
+		f.offers, f.early = append(f.offers, e.Offers.Offers...), f.early || len(f.waiting) == 0
 	case e.Rescind != nil:
 		f.offers = slices.DeleteFunc(f.offers, func(o offer) bool { return o.ID == e.Rescind.OfferID })
 	case e.Update != nil:
@@ -232,20 +233,10 @@ func (s taskStatus) String() string {
 	return strings.TrimSuffix(words+": "+strings.TrimSpace(s.Message), ": ")
 }
 
-// plan answers every offer, and returns the calls to make.
+// plan returns the calls to make.
 func (f *framework) plan(now time.Time) []call {
-	var declined []id
-	for _, o := range f.offers {
-		if launched := f.fill(o, now); len(launched) > 0 {
-			f.calls = append(f.calls, call{Type: "ACCEPT", Accept: &answer{
-				[]id{o.ID}, []operation{{"LAUNCH", launch{launched}}}, filters{refuseLeftover},
-			}})
-		} else {
-			declined = append(declined, o.ID)
-		}
-	}
-	if len(declined) > 0 {
-		f.calls = append(f.calls, call{Type: "DECLINE", Decline: &answer{OfferIDs: declined, Filters: filters{refuseDeclined}}})
+	if !f.early {
+		f.answerOffers(now)
 	}
 	switch idle := len(f.waiting) == 0; {
 	case idle && !f.suppressed:
@@ -256,8 +247,24 @@ func (f *framework) plan(now time.Time) []call {
 		f.suppressed = false
 	}
 	calls := f.calls
-	f.offers, f.calls, f.revive = nil, nil, false
+	f.calls, f.revive = nil, false
 	return calls
+}
+
+func (f *framework) answerOffers(now time.Time) {
+	var declined []id
+	for _, o := range f.offers {
+		if launched := f.fill(o, now); len(launched) > 0 {
+			f.calls = append(f.calls, call{Type: "ACCEPT", Accept: &answer{
+				[]id{o.ID}, []operation{{"LAUNCH", launch{launched}}}, filters{refuseLeftover},
+			}})
+		} else {
+			declined = append(declined, o.ID)
+		}
+	}
+	if f.offers = nil; len(declined) > 0 {
+		f.calls = append(f.calls, call{Type: "DECLINE", Decline: &answer{OfferIDs: declined, Filters: filters{refuseDeclined}}})
+	}
 }
 
 // fill launches as many waiting workers as an offer holds.

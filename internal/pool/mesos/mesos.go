@@ -28,6 +28,9 @@ const (
 	maxReconcilePause = time.Minute
 	reconcileAllEvery = 15 * time.Minute
 
+	// earlyOfferWait is time for the pool to look at work that came just before an offer.
+	earlyOfferWait = 500 * time.Millisecond
+
 	maxSecretBytes = 64 << 10
 )
 
@@ -231,6 +234,7 @@ func (e *Engine) serve(s *subscription) error {
 	askAgain, askAll := time.NewTimer(pause), time.NewTicker(reconcileAllEvery)
 	defer askAgain.Stop()
 	defer askAll.Stop()
+	var looked <-chan time.Time // nil unless offers are early
 	for {
 		if err := e.act(s); err != nil {
 			return err
@@ -245,7 +249,13 @@ func (e *Engine) serve(s *subscription) error {
 				for range len(s.events) { // one may rescind an offer that has just come
 					e.framework.handle(<-s.events)
 				}
+				if e.framework.early && looked == nil {
+					looked = time.After(earlyOfferWait)
+					e.host.Changed()
+				}
 			})
+		case <-looked:
+			e.change(func() { e.framework.early, looked = false, nil })
 		case <-askAgain.C:
 			e.change(e.framework.reconcileUnheard)
 			pause = min(2*pause, maxReconcilePause)
