@@ -205,6 +205,17 @@ func TestARestartAdoptsLoansAndStopsStrays(t *testing.T) {
 	w.engineHas("w1", "w2")
 }
 
+func TestARequestThatEndedWithItsServerIsMadeAgainAtOnce(t *testing.T) {
+	w := newWorld(t, usual)
+	w.submit(1, false)
+	w.pass(time.Second)
+	delete(w.engine.workers, "w1")
+	w.restart()
+	w.pass(time.Second)
+	w.engineHas("w2")
+	w.reports(Borrowing, "")
+}
+
 func TestARetiringPoolLetsItsTasksEnd(t *testing.T) {
 	w := newWorld(t, usual)
 	w.submit(2, false)

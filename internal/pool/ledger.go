@@ -98,6 +98,7 @@ type loan struct {
 	status    Status
 	doubtful  bool // its Start failed, but may have made it
 	unstarted bool // the engine was never asked for it
+	inherited bool // it is an earlier server's, and the engine has not listed it since
 	node      Node
 
 	clock   time.Time // from when StartTimeout counts; zero while it does not
@@ -111,6 +112,7 @@ func NewLedger(loans []Loan, newName func() string) *Ledger {
 	l := &Ledger{newName: newName}
 	for _, stored := range loans {
 		l.add(stored)
+		l.loans[len(l.loans)-1].inherited = true
 	}
 	return l
 }
@@ -131,7 +133,7 @@ func (l *Ledger) Listed(statuses []Status) {
 		if delete(unclaimed, w.Name); !found {
 			status = Status{w.Name, Ended, "its engine no longer has it"}
 		}
-		if w.status.Phase != Ended {
+		if w.inherited = w.inherited && !found; w.status.Phase != Ended {
 			w.status = status
 		}
 	}

@@ -41,7 +41,8 @@ func (l *Ledger) failed(now time.Time, view View) reasons {
 		if ending[w] = why; w.joined.IsZero() {
 			broken[w.Set] = why
 		}
-		if w.joined.IsZero() || now.Sub(w.joined) < steadyAfter && !w.node.Drained {
+		// A request may have ended with its server, which says nothing of the engine.
+		if !w.inherited && (w.joined.IsZero() || now.Sub(w.joined) < steadyAfter && !w.node.Drained) {
 			failure = cmp.Or(failure, why)
 		}
 	}
