@@ -83,11 +83,13 @@ func TestSlurmWorkerKeepsToItsAllocation(t *testing.T) {
 	s := newSlurmSandbox(t)
 	s.slurm("sbatch", "--gres=gpu:2", "--mem=10M", "--output=/dev/null", "--wrap=sleep 1000") // takes GPUs 0 and 1
 	s.startPool(s.slurmLender("partition: short, user: nobody"))
+	// The pool names no time, so only Slurm knows of the partition's ten minutes.
+	s.allot("run", "-d", "--partition", "lent", "--time", "11m", "--cwd", "/", "true")
 	s.start("run", "--partition", "lent", "--gpu", "2", "--time", "5m", "--cwd", "/", "sh", "-c",
 		`echo "$(id -u) has $CUDA_VISIBLE_DEVICES of job ${SLURM_JOB_ID-none}"; until [ -e `+s.path("released")+` ]; do sleep 0.05; done`,
 	).says("65534 has 2,3 of job none")
 
-	worker := s.show("1").Attempts[0].Node
+	worker := s.show("2").Attempts[0].Node
 	job := s.slurmJobs()[worker]
 	token := s.exportedToken(job)
 	shown := s.slurm("scontrol", "--details", "show", "job", job) + s.slurm("scontrol", "write", "batch_script", job, "-")
@@ -95,11 +97,11 @@ func TestSlurmWorkerKeepsToItsAllocation(t *testing.T) {
 		t.Errorf("the token is in a command line or in:\n%s", shown)
 	}
 
-	// The pool names no time, so only the worker knows of the partition's ten minutes.
-	s.allot("run", "-d", "--partition", "lent", "--time", "11m", "--cwd", "/", "true")
 	s.release()
 	s.allot("run", "--partition", "lent", "--time", "5m", "--cwd", "/", "true")
-	s.wantHistory("2")
+	s.wantHistory("1")
+	s.awaitShown("never-fits", "why", "1")
+	s.await("the workers to be returned", func() bool { return len(s.slurmJobs()) == 0 })
 }
 
 // exportedToken reads a job's token from the controller's own file, which others cannot.

@@ -112,7 +112,11 @@ func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 	var retiring bool
 	workers, err := d.cluster.Settle(ctx, func(view View) (Decision, Report) {
 		decision, retiring = d.ledger.Decide(d.now(), view), view.Retiring
-		return decision, d.ledger.Report(d.now())
+		report := d.ledger.Report(d.now())
+		if limiter, limits := d.engine.(Limiter); limits {
+			report.Lifetime = limiter.Lifetime()
+		}
+		return decision, report
 	})
 	if err != nil {
 		return false, err

@@ -5,6 +5,7 @@ package pool
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -37,6 +38,13 @@ type Engine interface {
 type Retirer interface {
 	// Retire removes that, when the pool has left the server file and List is empty.
 	Retire(ctx context.Context) error
+}
+
+// Limiter is an Engine that decides for itself how long a worker may live.
+type Limiter interface {
+	// Lifetime returns the longest that it grants to a worker of the last List, or zero
+	// if it has not said. It does not wait.
+	Lifetime() time.Duration
 }
 
 // Worker is a worker to start.

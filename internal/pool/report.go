@@ -41,6 +41,8 @@ type Report struct {
 	RetryAt time.Time // zero unless it is pausing after a failure
 	Held    int
 	Workers []WorkerReport
+
+	Lifetime time.Duration // as a Limiter gives it
 }
 
 // WorkerReport is one worker of a Report.

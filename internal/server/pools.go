@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
@@ -89,7 +91,7 @@ func (l *loop) applyPools(settings []config.Pool) error {
 		current[src] = &settings[i]
 	}
 	for _, src := range l.pools.sources {
-		if src.settings = current[src]; src.driver == nil {
+		if src.settings, src.lifetime = current[src], 0; src.driver == nil {
 			l.pools.run(src.withDriver())
 		}
 		src.driver.Retry()
@@ -126,6 +128,19 @@ func (l *loop) sourceFor(settings *config.Pool) (*source, error) {
 		return nil, err
 	}
 	return l.addSource(row, nil), nil
+}
+
+// asGranted shortens each pool's Lifetime to what its engine grants. Otherwise worker
+// after worker would be borrowed for a task that none lasts long enough for.
+func (p *pools) asGranted(settings sched.Config) sched.Config {
+	settings.Pools = slices.Clone(settings.Pools)
+	for _, src := range p.sources {
+		at := slices.IndexFunc(settings.Pools, func(p sched.Pool) bool { return p.Name == src.Pool })
+		if at >= 0 && src.lifetime > 0 && src.lifetime < cmp.Or(settings.Pools[at].Lifetime, job.MaxDuration) {
+			settings.Pools[at].Lifetime = src.lifetime
+		}
+	}
+	return settings
 }
 
 func (l *loop) drainIfRetiring(node string) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -94,6 +95,15 @@ func (e lentBy) List(ctx context.Context) (statuses []pool.Status, _ error) {
 		}
 	}
 	return statuses, ctx.Err()
+}
+
+func (e lentBy) Lifetime() time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.partition == "short" && len(e.workers) > 0 {
+		return 10 * time.Minute
+	}
+	return 0
 }
 
 func (lentBy) Close() {}
@@ -271,6 +281,17 @@ func TestAFailingEngineIsShownAndHoldsUpNothing(t *testing.T) {
 	l.change(onePool)
 	l.lending(1)
 	l.eventually("the new reason", func() bool { return l.pools()[0].Reason == "Priority" })
+}
+
+func TestNothingIsBorrowedForATaskThatOutlastsWhatTheEngineGrants(t *testing.T) {
+	l := newLender(t, strings.NewReplacer("first", "short", "1h", "0s").Replace(onePool))
+	spec := tasks(1)
+	spec.Stages[0].Partition, spec.Stages[0].Time = "p", durationpb.New(time.Hour)
+	id := l.submit(spec)
+	l.eventually("the task never fits", func() bool {
+		return must(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0].Reason == "never-fits"
+	})
+	l.lending(0)
 }
 
 func TestShutdownReturnsWhatIsBorrowed(t *testing.T) {

@@ -36,6 +36,7 @@ type source struct {
 	// These are the loop's.
 	settings *config.Pool // nil once it is retiring
 	report   pool.Report
+	lifetime time.Duration // the longest that its engine has granted since the last reload
 
 	remembering sync.Mutex
 	remembered  string
@@ -101,6 +102,10 @@ func (src *source) Settle(ctx context.Context, decide func(pool.View) (pool.Deci
 		decision, report := decide(view)
 		if src.report = report; src.settings != nil {
 			l.core.SetSupply(src.Pool, report.Supply)
+			if report.Lifetime > src.lifetime {
+				src.lifetime = report.Lifetime
+				l.core.Reconfigure(l.pools.asGranted(s.settings.Load().Sched))
+			}
 		}
 		tokens, err := l.carryOut(src, decision, keys, anchor.Pin())
 		for i, token := range tokens {

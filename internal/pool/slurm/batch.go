@@ -56,16 +56,19 @@ const exitNoEnd = 75
 // scriptFormat takes the command, the pool's setup, and exitNoEnd.
 //
 // The command comes first, since sbatch reads #SBATCH lines only up to there. The
-// script asks for its end, since a site may grant another limit than was asked for.
+// script finds its own end, since a site may grant another limit than was asked for;
+// before Slurm 23.02 only squeue has it.
 // Libraries that see SLURM_ variables take each task for the job's only rank. The
 // worker replaces the shell, so that no other process has its token.
 const scriptFormat = `#!/bin/bash
 set -e
 allot_command=(%s)
 %s
+allot_end=${SLURM_JOB_END_TIME:+limited $SLURM_JOB_END_TIME}
 for allot_pause in 0 2 10 30; do
+	[[ $allot_end ]] && break
 	sleep $allot_pause
-	allot_end=$(SLURM_TIME_FORMAT=%%s squeue --noheader --all --jobs="$SLURM_JOB_ID" --format='%%l %%e') && break
+	allot_end=$(SLURM_TIME_FORMAT=%%s squeue --noheader --all --jobs="$SLURM_JOB_ID" --format='%%l %%e') || allot_end=
 done
 case $allot_end in
 UNLIMITED\ *) ;;

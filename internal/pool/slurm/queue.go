@@ -5,19 +5,22 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pool"
 )
 
 // queueFormat has squeue print each field whole, with a bar after it. The reason
 // may hold anything, and the names of the user's other jobs too.
-const queueFormat = "Name:0|,JobID:0|,State:0|,exit_code:0|,Reason:0"
+const queueFormat = "Name:0|,JobID:0|,State:0|,exit_code:0|,TimeLimit:0|,Reason:0"
 
 // batchJob is a worker's job as squeue lists it.
 type batchJob struct {
 	worker, id    string
 	state, reason string
 	exit          syscall.WaitStatus
+	limit         time.Duration // zero if it is not set yet
 }
 
 // parseQueue returns the jobs whose names are a worker's and suffix. It fails on one
@@ -25,18 +28,30 @@ type batchJob struct {
 func parseQueue(text, suffix string) ([]batchJob, error) {
 	var jobs []batchJob
 	for line := range strings.Lines(text) {
-		fields := strings.SplitN(strings.TrimSpace(line), "|", 5)
+		fields := strings.SplitN(strings.TrimSpace(line), "|", 6)
 		worker, ours := strings.CutSuffix(fields[0], suffix)
 		if !ours || worker == "" {
 			continue
 		}
-		if len(fields) < 5 || fields[2] == "" {
+		if len(fields) < 6 || fields[2] == "" {
 			return nil, fmt.Errorf("squeue printed a line that allot cannot read: %.200q", line)
 		}
 		exit, _ := strconv.ParseUint(fields[3], 10, 32) // it only adds to the reason
-		jobs = append(jobs, batchJob{worker, fields[1], fields[2], fields[4], syscall.WaitStatus(exit)})
+		jobs = append(jobs, batchJob{worker, fields[1], fields[2], fields[5], syscall.WaitStatus(exit), parseLimit(fields[4])})
 	}
 	return jobs, nil
+}
+
+// parseLimit reads [[DAYS-]HH:]MM:SS or UNLIMITED. Any other word, such as NOT_SET, gives zero.
+func parseLimit(text string) time.Duration {
+	if text == "UNLIMITED" {
+		return job.MaxDuration
+	}
+	limit, err := job.ParseDuration(text)
+	if err != nil {
+		limit, _ = time.ParseDuration(strings.Replace(text, ":", "m", 1) + "s")
+	}
+	return max(limit, 0)
 }
 
 // phase takes a state that it does not know for one in which the job holds its room.

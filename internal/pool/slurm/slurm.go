@@ -26,7 +26,10 @@ type Engine struct {
 	dismissed map[string]bool
 }
 
-var _ pool.Engine = (*Engine)(nil)
+var (
+	_ pool.Engine  = (*Engine)(nil)
+	_ pool.Limiter = (*Engine)(nil)
+)
 
 // New returns an engine that runs Slurm's commands from PATH.
 func New(settings config.Slurm, host pool.Host) (*Engine, error) {
@@ -90,6 +93,16 @@ func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
 		}
 	}
 	return list, nil
+}
+
+// Lifetime is a job's time limit, which a partition's default or a site's rule may have set.
+func (e *Engine) Lifetime() (longest time.Duration) {
+	for _, job := range e.jobs {
+		if job.phase() != pool.Ended {
+			longest = max(longest, job.limit)
+		}
+	}
+	return longest
 }
 
 func (e *Engine) refresh(ctx context.Context) error {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/resource"
 )
@@ -159,6 +160,7 @@ func TestWorkerLearnsItsEnd(t *testing.T) {
 		"a limit":           {squeue: `[ $SLURM_TIME_FORMAT = %s ] && echo 1-00:00:00 1798275028`, args: "worker --until 1798275028"},
 		"no limit":          {squeue: "echo UNLIMITED 1829811028", args: "worker"},
 		"a busy controller": {squeue: "[ -e asked ] || { touch asked; exit 1; }; echo 5:00 1798275028", args: "worker --until 1798275028"},
+		"a newer Slurm":     {setup: "SLURM_JOB_END_TIME=1798275028", squeue: "exit 1", args: "worker --until 1798275028"},
 		"no controller":     {squeue: "exit 1", exit: exitNoEnd},
 		"no time":           {squeue: "echo 5:00 N/A", exit: exitNoEnd},
 		"a failed setup":    {setup: "false\ntrue", squeue: "echo UNLIMITED NONE", exit: 1},
@@ -174,16 +176,16 @@ func TestWorkerLearnsItsEnd(t *testing.T) {
 }
 
 // queue is in the form that Slurm 22.05 prints.
-const queue = `a.p.c0ffee.allot|1|RUNNING|0|None
-b.p.c0ffee.allot|2|PENDING|0|ReqNodeNotAvail, UnavailableNodes:n[1-2]|x
-c.p.c0ffee.allot|3|FAILED|32512|NonZeroExitCode
-d.p.c0ffee.allot|4|CANCELLED|0|Resources
-e.p.c0ffee.allot|5|COMPLETING|0|None
-f.p.c0ffee.allot|6|TIMEOUT|15|TimeLimit
-g.p.c0ffee.allot|7|SOMETHING_NEW|0|None
-h.other.c0ffee.allot|8|RUNNING|0|None
-i.p.bad.allot|9|RUNNING|0|None
-the user's own | job|10|RUNNING|0|None
+const queue = `a.p.c0ffee.allot|1|RUNNING|0|10:00|None
+b.p.c0ffee.allot|2|PENDING|0|NOT_SET|ReqNodeNotAvail, UnavailableNodes:n[1-2]|x
+c.p.c0ffee.allot|3|FAILED|32512|9-00:00:00|NonZeroExitCode
+d.p.c0ffee.allot|4|CANCELLED|0|5:00|Resources
+e.p.c0ffee.allot|5|COMPLETING|0|5:00|None
+f.p.c0ffee.allot|6|TIMEOUT|15|5:00|TimeLimit
+g.p.c0ffee.allot|7|SOMETHING_NEW|0|5:00|None
+h.other.c0ffee.allot|8|RUNNING|0|UNLIMITED|None
+i.p.bad.allot|9|RUNNING|0|5:00|None
+the user's own | job|10|RUNNING|0|5:00|None
 `
 
 func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
@@ -198,6 +200,19 @@ func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
 		"f ended Slurm job 6 is TIMEOUT (TimeLimit)",
 		"g running Slurm job 7 is SOMETHING_NEW",
 	})
+}
+
+func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {
+	r := newRig(t)
+	e := r.open(config.Slurm{})
+	for limit, want := range map[string]time.Duration{
+		"5:00": 10 * time.Minute, "59:00": 59 * time.Minute, "1:30:00": 90 * time.Minute, "2-01:00:00": 49 * time.Hour,
+		"UNLIMITED": job.MaxDuration, "Partition_Limit": 10 * time.Minute,
+	} {
+		r.command("squeue", "cat <<'END'\n"+strings.Replace(queue, "NOT_SET", limit, 1)+"END")
+		r.list(e)
+		expect(t, limit, e.Lifetime(), want)
+	}
 }
 
 func TestControllerIsNotAskedInVain(t *testing.T) {
