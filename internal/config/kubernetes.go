@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v4"
 
@@ -26,6 +27,13 @@ type Kubernetes struct {
 	Labels        map[string]string        `json:"labels,omitempty"`
 	Annotations   map[string]string        `json:"annotations,omitempty"`
 	PodSpec       json.RawMessage          `json:"pod_spec,omitempty"` // an object
+}
+
+// Deadline returns pod_spec's activeDeadlineSeconds, or zero.
+func (k Kubernetes) Deadline() time.Duration {
+	var spec struct{ ActiveDeadlineSeconds uint32 }
+	_ = json.Unmarshal(k.PodSpec, &spec) // the API server will say what is wrong
+	return time.Duration(spec.ActiveDeadlineSeconds) * time.Second
 }
 
 // The names by which pod_spec refers to the containers of a worker's pod.
@@ -131,7 +139,7 @@ func readPodSpec(v value) json.RawMessage {
 	return podJSON(v, false)
 }
 
-// checkContainers checks a list in which own is the name of allot's container.
+// checkContainers checks a list in which allot's container has the name own, or none.
 func checkContainers(list value, own string) {
 	if isNull(list.node) || isBlank(list.node) {
 		list.failf("%s has no value", list.key)
@@ -139,13 +147,13 @@ func checkContainers(list value, own string) {
 	}
 	for _, container := range list.list() {
 		given := fields(container.entries())
-		if name, named := given.get("name"); named && name.word() == own {
+		if name, named := given.get("name"); !named || name.word() == own {
 			for _, key := range []string{"command", "args"} {
 				if field, ok := given.get(key); ok {
 					field.failf("allot sets the %s of the container %s; worker_args adds flags to the worker", key, own)
 				}
 			}
-		} else if !named || !given.has("image") {
+		} else if !given.has("image") {
 			container.failf("each of %s needs name: %s, to change allot's own, or else a name and an image", list.key, own)
 		}
 	}

@@ -121,9 +121,12 @@ func readPool(item value) *poolDraft {
 	d.readWorker(item, given)
 	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+giveUpAfter.String())
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
-	if d.AsWorker {
-		d.Args = append(d.Args, "--as-worker")
-	} else if user := d.workersUser(item); user != "" && user != "root" { // who can be nobody else
+	switch user := d.workersUser(item); {
+	case d.AsWorker:
+		if d.Args = append(d.Args, "--as-worker"); user == "root" {
+			d.warnings = append(d.warnings, fmt.Sprintf("pool %s runs its submitters' tasks as root on the engine's machines: name another user in its %s block", d.Name, d.Engine.Name()))
+		}
+	case user != "" && user != "root": // who can be nobody else
 		d.core.Users = []string{user}
 	}
 	return d
@@ -139,12 +142,12 @@ func (d *poolDraft) workersUser(item value) (user string) {
 	default:
 		return ""
 	}
-	if user == "" && os.Geteuid() != 0 {
-		self, err := account.Self()
-		item.fail(err)
-		return self.Name
+	if user != "" || os.Geteuid() == 0 {
+		return cmp.Or(user, "root")
 	}
-	return user
+	self, err := account.Self()
+	item.fail(err)
+	return self.Name
 }
 
 // readEngine takes the engine from its key, or else from the one block that there is.
@@ -169,8 +172,11 @@ func (d *poolDraft) readEngine(item value, given fields) {
 	} else if !found {
 		block = item.child(&yaml.Node{Kind: yaml.ScalarNode}, name, item.line)
 	}
-	if d.Engine = readEngine(block); d.Engine.Slurm != nil {
+	switch d.Engine = readEngine(block); {
+	case d.Engine.Slurm != nil:
 		d.Policy.Queued, d.core.Lifetime = true, d.Engine.Slurm.Time
+	case d.Engine.Kubernetes != nil:
+		d.core.Lifetime = d.Engine.Kubernetes.Deadline()
 	}
 }
 

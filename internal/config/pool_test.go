@@ -91,6 +91,29 @@ func TestAPoolsWorkerSize(t *testing.T) {
 	}
 }
 
+func TestAPodsDeadlineIsItsWorkersLifetime(t *testing.T) {
+	server, err := parseServer("s.yaml", []byte(strings.Replace(poolFile, "pod_spec: {}", "pod_spec: {activeDeadlineSeconds: 3600, containers: [{workingDir: /}]}", 1)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	equal(t, "the lifetime", time.Hour, server.Sched.Pools[0].Lifetime)
+}
+
+func TestTasksThatWouldRunAsRootAreWarnedOf(t *testing.T) {
+	for keys, warned := range map[string]bool{
+		"run_as: worker, slurm: {user: root}":              true,
+		"run_as: worker, mesos: {master: m}":               os.Geteuid() == 0,
+		"run_as: worker, mesos: {master: m, user: nobody}": false,
+		"run_as: submitter, slurm: {user: root}":           false,
+	} {
+		server, err := parseServer("s.yaml", []byte("pools: [{name: p, max_workers: 1, worker: {}, submitters: [u], "+keys+"}]"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, keys, warned, strings.Contains(strings.Join(server.Warnings, ""), "pool p runs its submitters' tasks as root"))
+	}
+}
+
 func TestMistakesInPools(t *testing.T) {
 	const good = "name: p, engine: slurm, max_workers: 1, worker: {gpu: 1}"
 	with := func(old, replacement string) string { return "{" + strings.Replace(good, old, replacement, 1) + "}" }

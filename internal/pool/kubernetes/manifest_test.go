@@ -104,6 +104,15 @@ func TestPodSpecIsMergedIn(t *testing.T) {
 		})
 }
 
+func TestAContainerWithoutANameIsAllotsOwn(t *testing.T) {
+	spec := json.RawMessage(`{"containers": [{"imagePullPolicy": "Never"}], "initContainers": [{"imagePullPolicy": "Always"}]}`)
+	expectPod(t, config.Kubernetes{PodSpec: spec}, worker("w"), map[string]string{
+		"spec.containers.0.name":                `"worker"`,
+		"spec.containers.0.imagePullPolicy":     `"Never"`,
+		"spec.initContainers.0.imagePullPolicy": `"Always"`,
+	})
+}
+
 func FuzzAnyPodSpecMakesAPod(f *testing.F) {
 	for _, seed := range []string{`{"containers": [null, {"name": "worker", "env": 1}]}`, `{"containers": null}`, `{"containers": [{"name": "worker", "resources": null}]}`, `[]`} {
 		f.Add([]byte(seed))

@@ -50,6 +50,9 @@ func mergeItems(key string, base, patch []object) []object {
 	id := mergeKeys[key]
 	for _, item := range patch {
 		i := slices.IndexFunc(base, func(other object) bool { return item[id] != nil && bytes.Equal(item[id], other[id]) })
+		if item[id] == nil && (key == "containers" || key == "initContainers") {
+			i = 0 // allot's own
+		}
 		switch {
 		case i < 0:
 			base = append(base, item)
