@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -60,6 +61,9 @@ once, divides machines among teams, and says why anything waits.`,
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(), newUsageCommand(), newDiscoverCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
 	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand())
+	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {
+		addCompletions(root)
+	}
 	return root
 }
 

@@ -3,9 +3,15 @@ package version
 
 import "runtime/debug"
 
-// String returns the module's version as the Go toolchain recorded it: a tag, a
-// pseudo-version that names the commit, or "(devel)".
+// stamp is set by packaging/release.
+var stamp string
+
+// String returns a release's version, or else the module's as the Go toolchain recorded
+// it: a tag, a pseudo-version that names the commit, or "(devel)".
 func String() string {
+	if stamp != "" {
+		return stamp
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}
