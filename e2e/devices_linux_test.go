@@ -83,14 +83,14 @@ func TestForeignUseIsRespectedAndLeftAlone(t *testing.T) {
 	colleague := h.launch(&exec.Cmd{Path: "/bin/sh", Args: []string{"sh", "-c", "exec sleep 600"}, Env: h.env})
 	pid := colleague.Process.Pid
 	h.smi.Change(func(s *smitest.State) {
-		s.Cards[0].Processes, s.Cards[1].Unlisted = []smitest.Process{{PID: pid, MiB: 36864}}, 300
+		s.Cards[0].Processes, s.Cards[1].Unlisted = []smitest.Process{{PID: pid, MiB: 36864}}, 1000
 	})
 	h.allot("up", "--declare", "cpus=8")
 	h.allot("run", "-d", "--gpu", "0.75", "sh", "-c", "echo $$ > pid; "+hold)
 	h.allot("run", "-d", "--gpu", "0.75", "true")
 	h.awaitHistory("1", "running [1:0.75]")
 	h.awaitWhy("2", "foreign-use", fmt.Sprintf("pid %d (python)", pid))
-	h.start("nodes").says(fmt.Sprintf("has 0.9 in foreign use, by pid %d", pid))
+	h.start("nodes").says(fmt.Sprintf("has 0.9 in foreign use, by pid %d", pid)).says("too small to count, by a display")
 	h.allot("run", "--gpu", "0.1", "true")
 
 	// The task's memory is not foreign, even to a worker that has only adopted it.

@@ -53,7 +53,10 @@ func (b gpuBench) checkShares() {
 	b.allot("up", "--declare", "cpus=2")
 	little, much := total/8, total*6/10
 	modest := b.take("modest", little)
-	within := b.measured("1", func(a measuredAttempt) bool { return a.Use.PeakGPUMemory >= little })
+	within := b.measured("1", func(a measuredAttempt) bool { return a.Use.PeakGPUMemory >= little || a.Limits.GPU == "advisory" })
+	if within.Use.PeakGPUMemory < little {
+		b.Fatal("discovery is right, but the driver's pids match no task, so no share is watched: give a container the host's pid namespace")
+	}
 	greedy := b.take("greedy", much)
 	greedy.says("warning: the task is over its GPU share").exits(143).says("ended for staying over its GPU share")
 	over := b.measured("2", hasEnded)

@@ -196,7 +196,7 @@ func listNodes(out io.Writer, nodes []nodeView) error {
 	return nil
 }
 
-// noteDevices prints a line for each device that offers less than its node's state implies.
+// noteDevices prints a line for each device that has less to give than its node's state implies.
 func noteDevices(out io.Writer, nodes []nodeView) {
 	for _, n := range nodes {
 		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
@@ -207,6 +207,8 @@ func noteDevices(out io.Writer, nodes []nodeView) {
 				}
 				if d.Foreign > 0 {
 					fmt.Fprintln(out, report.Text(fmt.Sprintf("%s has %s in foreign use, by %s", device, brief(resource.Amount(d.Foreign)), d.Holder)))
+				} else if d.Holder != "" {
+					fmt.Fprintln(out, report.Text(device+" also has use that is too small to count, by "+d.Holder))
 				}
 			}
 		}

@@ -3,6 +3,7 @@ package device
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -42,17 +43,49 @@ func (a allowance) of(device resource.Device) allowance {
 //
 // Some memory has no known owner: in a container the driver gives pids of the host,
 // or lists no process at all. That counts as the attempts' own as far as their shares
-// go, unless it was there while the GPU had no attempts.
+// go, unless it was there while the GPU had no attempts, or its pid has outlasted them.
 type strangers struct {
-	pids     []int        // of no known owner, and seen while the GPU had no attempts
-	unlisted resource.MiB // the least since it last had none
+	// suspects has, for each pid of no known owner, the attempts that the GPU had when it came.
+	suspects map[int][]job.AttemptID
+	unlisted resource.MiB // the least since the GPU last had no attempts
+	grown    int          // for how many looks in a row it has been more, by a process's worth
+}
+
+const (
+	// leastProcess is less than CUDA takes for any process.
+	leastProcess resource.MiB = 64
+	// mostReserved is what an older driver may count as used on an idle card.
+	mostReserved resource.MiB = 768
+)
+
+// hiding asks for two looks, since one may catch a process as it ends.
+func (s *strangers) hiding() bool { return s.grown >= 2 }
+
+// follow returns the pids of no known owner that can be none of these attempts'.
+func (s *strangers) follow(processes []Process, local map[int]bool, attempts []job.AttemptID) (outsiders []int) {
+	before := s.suspects
+	s.suspects = map[int][]job.AttemptID{}
+	for _, p := range processes {
+		if p.Attempt != 0 || local[p.PID] {
+			continue
+		}
+		suspects, seen := before[p.PID]
+		// A sandbox may give all its processes as its first.
+		if !seen || p.PID == 1 && len(suspects) > 0 {
+			suspects = attempts
+		}
+		if s.suspects[p.PID] = suspects; !slices.ContainsFunc(suspects, func(id job.AttemptID) bool { return slices.Contains(attempts, id) }) {
+			outsiders = append(outsiders, p.PID)
+		}
+	}
+	return outsiders
 }
 
 // foreignUse is the memory that strangers hold on one GPU.
 type foreignUse struct {
 	processes []Process // the largest first
 	unlisted  resource.MiB
-	total     resource.MiB
+	total     resource.MiB // zero if it is within the allowance
 }
 
 // assess takes the attempts that may have used the card since before it was looked
@@ -63,6 +96,7 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 		room[id] = resource.MiB(ceilDiv(int64(card.Device.Memory)*int64(share), int64(resource.One)))
 	}
 	var doubtful []Process
+	outsiders := s.follow(card.Processes, local, slices.Collect(maps.Keys(shares)))
 	unlisted, matched := card.Used, map[job.AttemptID]bool{}
 	for _, p := range card.Processes {
 		p.Memory = max(p.Memory, 0)
@@ -72,7 +106,7 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 			room[p.Attempt], matched[p.Attempt] = max(room[p.Attempt]-p.Memory, 0), true
 		case p.Attempt != 0 && len(shares) > 0: // as a gang's member on its peer's GPU
 		case filepath.Base(p.Name) == mpsServer:
-		case local[p.PID] || slices.Contains(s.pids, p.PID):
+		case local[p.PID] || slices.Contains(outsiders, p.PID):
 			use.processes = append(use.processes, p)
 		default:
 			doubtful = append(doubtful, p)
@@ -88,35 +122,38 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 			unmatchedRoom += left
 		}
 	}
-	s.pids = slices.DeleteFunc(s.pids, func(pid int) bool {
-		return !slices.ContainsFunc(card.Processes, func(p Process) bool { return p.PID == pid })
-	})
 	for _, p := range doubtful {
 		covered := min(p.Memory, unmatchedRoom)
 		if p.Memory, unmatchedRoom = p.Memory-covered, unmatchedRoom-covered; p.Memory > 0 {
 			use.processes = append(use.processes, p)
 		}
-		if len(shares) == 0 {
-			s.pids = append(s.pids, p.PID)
-		}
 	}
 	if s.unlisted = min(s.unlisted, unlisted); len(shares) == 0 {
 		s.unlisted = unlisted
 	}
+	if s.grown++; unlisted-s.unlisted < leastProcess {
+		s.grown = 0
+	}
 	use.unlisted = max(s.unlisted, unlisted-unmatchedRoom-matchedRoom)
+	return use.beyond(allowed)
+}
 
-	if use.unlisted <= allowed.unlisted {
-		use.unlisted = 0
+// beyond totals the use that counts. What is allowed is still named, unless it may be the driver's own.
+func (u foreignUse) beyond(allowed allowance) foreignUse {
+	slices.SortStableFunc(u.processes, func(a, b Process) int { return cmp.Compare(b.Memory, a.Memory) })
+	var listed resource.MiB
+	for _, p := range u.processes {
+		listed += p.Memory
 	}
-	for _, p := range use.processes {
-		use.total += p.Memory
+	switch {
+	case u.unlisted > allowed.unlisted:
+		u.total = listed + u.unlisted
+	case listed > allowed.listed:
+		u.total, u.unlisted = listed, 0
+	case u.unlisted <= mostReserved:
+		u.unlisted = 0
 	}
-	if use.total <= allowed.listed && use.unlisted == 0 {
-		return foreignUse{}
-	}
-	use.total += use.unlisted
-	slices.SortStableFunc(use.processes, func(a, b Process) int { return cmp.Compare(b.Memory, a.Memory) })
-	return use
+	return u
 }
 
 // mpsServer works for the tasks, though it is none of theirs.

@@ -54,6 +54,18 @@ func TestStrangers(t *testing.T) {
 	}
 }
 
+// A GPU that always has work is never seen idle.
+func TestPidThatOutlastsTheAttemptsIsForeign(t *testing.T) {
+	for pid, want := range map[int]resource.MiB{4242: 9000, 1: 0} {
+		var s strangers
+		card := Card{Device: resource.Device{Memory: 10_000}, Used: 9000, Processes: []Process{{PID: pid, Memory: 9000}}}
+		look := func(id job.AttemptID) resource.MiB {
+			return s.assess(card, map[job.AttemptID]resource.Amount{id: resource.One}, nil, allowance{}).total
+		}
+		wantEqual(t, []resource.MiB{0, 0, want, want}, []resource.MiB{look(1), look(1), look(2), look(3)})
+	}
+}
+
 func TestAllowance(t *testing.T) {
 	card := Card{Device: resource.Device{Memory: 8000}, Used: 3000}
 	for text, want := range map[string]resource.Amount{"": resource.One * 3 / 8, "0": resource.One * 3 / 8, "3Gi": 0} {

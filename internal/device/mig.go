@@ -24,6 +24,19 @@ func (s slice) nominalMemory() resource.MiB {
 	return 0
 }
 
+var computeProfile = lazy.Regexp(`^([1-9])c\.([1-9])g\.`)
+
+// shared reports whether s is one of several compute instances in the same memory.
+func (s slice) shared() bool { return computeProfile().MatchString(s.profile) }
+
+// partOf divides the memory that a slice reports, if it is shared, as the compute is divided.
+func (s slice) partOf(memory resource.MiB) resource.MiB {
+	if m := computeProfile().FindStringSubmatch(s.profile); m != nil && m[1] < m[2] {
+		return memory * resource.MiB(parseNumber(m[1])) / resource.MiB(parseNumber(m[2]))
+	}
+	return memory
+}
+
 type sliceState struct {
 	total, used resource.MiB
 	processes   []Process

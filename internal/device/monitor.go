@@ -30,7 +30,7 @@ type Condition struct {
 	Device  resource.Device
 	Fault   string          // why it is unfit, if it is
 	Foreign resource.Amount // what is in use outside this node
-	Holder  string          // by whom
+	Holder  string          // by whom, even if it is too little to count
 }
 
 // Watcher is told what a Monitor sees. It is called without the Monitor's lock, and never from within its methods.
@@ -184,7 +184,7 @@ func (m *Monitor) Conditions() (conditions []Condition) {
 		if h, held := holders[claimFileName(d)]; held {
 			c.Foreign, c.Holder = resource.One, h.describe()
 		}
-		if c.Fault = cmp.Or(c.Fault, m.scripted[d]); c.Fault != "" || c.Foreign > 0 {
+		if c.Fault = cmp.Or(c.Fault, m.scripted[d]); c.Fault != "" || c.Holder != "" {
 			conditions = append(conditions, Condition{d, tidy(c.Fault), c.Foreign, tidy(c.Holder)})
 		}
 	}
@@ -265,10 +265,11 @@ func (m *Monitor) lookAtGPUs(ctx context.Context) time.Duration {
 	}
 	shares := m.endLook()
 	seen := map[resource.Device]Condition{}
-	for _, card := range cards {
+	for i, card := range cards {
 		d := card.Device
 		foreign := m.strangers[d].assess(card, shares[d], local, m.inventory.allowance.of(d))
 		seen[d] = Condition{d, card.Fault, foreign.share(d), foreign.holder(local)}
+		cards[i].Hidden = m.strangers[d].hiding()
 	}
 	m.mu.Lock()
 	maps.Copy(m.seen, seen)
@@ -277,7 +278,7 @@ func (m *Monitor) lookAtGPUs(ctx context.Context) time.Duration {
 	m.watcher.Sampled(Sample{cards})
 
 	pause := idleLookPause
-	if len(shares) > 0 || len(m.Conditions()) > 0 {
+	if len(shares) > 0 || slices.ContainsFunc(m.Conditions(), func(c Condition) bool { return c.Fault != "" || c.Foreign > 0 }) {
 		pause = busyLookPause
 	}
 	return max(pause, min(2*time.Since(began), maxLookPause))

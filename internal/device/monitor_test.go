@@ -153,9 +153,16 @@ func TestGPUThatHangsAloneIsWithdrawn(t *testing.T) {
 	if got := w.Conditions(); len(got) != 1 || got[0].Device.Address != "0" || !strings.Contains(got[0].Fault, "hangs") {
 		t.Errorf("the conditions are %+v", got)
 	}
+	// It is now given less than the limit, so the other is still watched.
+	*limit = time.Hour
+	w.want("0: nvidia-smi hangs")
 	host.Change(func(s *smitest.State) { s.Cards[0].Hang = false })
-	*limit = lookLimit
-	w.want()
+	for range 10 {
+		if w.lookAtGPUs(t.Context()); len(w.Conditions()) == 0 {
+			return
+		}
+	}
+	t.Errorf("it has not returned: %+v", w.Conditions())
 }
 
 func TestRunThatCannotBeKilledIsNotRepeated(t *testing.T) {
@@ -184,6 +191,32 @@ func TestSampleAndForeignUse(t *testing.T) {
 	// What a task takes of an idle card that it was not given is nobody's share.
 	host.Change(func(s *smitest.State) { s.Cards[1].Processes = []smitest.Process{own} })
 	w.want("1: 0.489 by pid")
+}
+
+func TestDriverThatListsNoProcessHidesTheTasks(t *testing.T) {
+	host := installSMI(t, smitest.Cards(1)...)
+	w := watch(t, discover(t, Options{}), ClaimOptions{})
+	host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = 400 })
+	w.want()
+	check(t, w.begin(1, resource.One/2, 0))
+	for i, look := range []struct {
+		unlisted int
+		hidden   bool
+	}{{400, false}, {400, false}, {9000, false}, {9000, true}} {
+		host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = look.unlisted })
+		if w.want(); w.last.Cards[0].Hidden != look.hidden {
+			t.Errorf("look %d: %+v", i+1, w.last.Cards[0])
+		}
+	}
+}
+
+func TestUseWithinTheAllowanceIsNamed(t *testing.T) {
+	host := installSMI(t, smitest.Cards(3)...)
+	w := watch(t, discover(t, Options{}), ClaimOptions{})
+	host.Change(func(s *smitest.State) {
+		s.Cards[0].Processes, s.Cards[1].Unlisted, s.Cards[2].Unlisted = []smitest.Process{{PID: os.Getppid(), MiB: 400}}, 1500, 450
+	})
+	w.want("0: 0 by pid", "1: 0 by a display")
 }
 
 func TestForeignUseOfASlice(t *testing.T) {

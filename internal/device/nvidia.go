@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -42,7 +43,7 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	var asking sync.WaitGroup
 	asking.Go(func() { listing = n.run(ctx, "-L") })
 	asking.Go(func() { matrix = n.run(ctx, "topo", "-m") })
-	all := n.ask(ctx, identityQuery, "")
+	all, alone := n.askIdentities(ctx)
 	asking.Wait()
 	if err := all.trouble(); err != nil {
 		found.warnings = []string{fmt.Sprintf("%s failed, so GPUs may be missing: %v", nvidiaSMI, err)}
@@ -51,7 +52,7 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	}
 
 	files := deviceFiles()
-	cards, rows := n.gather(ctx, all, listing, files)
+	cards, rows := gather(all, listing, alone, files)
 	ordinals := map[int]string{}
 	var closed []string
 	for _, c := range cards {
@@ -78,24 +79,40 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	return found
 }
 
-// gather returns every card of which there is any sign, by index, and the rows of those that answer.
-func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceFile) (_ []*card, rows []row) {
-	cards := parseListing(string(listing.stdout))
-	var silent []string
-	for _, c := range cards {
-		silent = append(silent, c.uuid)
-	}
-	if all.err != nil && len(cards) == 0 {
-		for _, f := range files {
-			if f.uuid != "" && f.closedPath() == "" {
-				silent = append(silent, f.uuid)
-			}
+// mostCards is how many indices are tried where the kernel does not say how many cards there are.
+const mostCards = 16
+
+// askIdentities asks about all cards and, if that fails or is slow, about each index
+// alone, all within one time limit.
+func (n *nvidia) askIdentities(ctx context.Context) (all reply, alone []reply) {
+	each, cancel := context.WithTimeoutCause(ctx, n.limits.time, errOverdue)
+	defer cancel()
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		if all = n.ask(ctx, identityQuery, ""); all.err == nil && len(all.remarks) == 0 || all.driverless() {
+			cancel()
 		}
+	}()
+	select {
+	case <-answered:
+	case <-time.After(n.limits.time / 3):
 	}
-	silent = slices.DeleteFunc(silent, func(uuid string) bool {
-		return slices.ContainsFunc(all.rows, func(r row) bool { return r["uuid"] == uuid })
-	})
-	replies := append(n.askEach(ctx, identityQuery, silent), all, listing)
+	if each.Err() == nil {
+		indices := make([]string, cmp.Or(len(deviceFiles()), mostCards))
+		for i := range indices {
+			indices[i] = strconv.Itoa(i)
+		}
+		alone = n.askEach(each, identityQuery, indices)
+	}
+	<-answered
+	return all, alone
+}
+
+// gather returns every card of which there is any sign, by index, and the rows of those that answer.
+func gather(all, listing reply, alone []reply, files []deviceFile) (_ []*card, rows []row) {
+	cards := parseListing(string(listing.stdout))
+	replies := append(slices.Clone(alone), all, listing)
 	for _, r := range replies {
 		rows = append(rows, r.rows...)
 	}
@@ -105,6 +122,14 @@ func (n *nvidia) gather(ctx context.Context, all, listing reply, files []deviceF
 	for _, r := range replies {
 		for _, l := range parseLosses(r.text()) {
 			loseCard(cards, l, files)
+		}
+	}
+	for index, r := range alone {
+		answers := func(r row) bool { return r.number("index") == index }
+		follows := func(r row) bool { return r.number("index") > index }
+		if len(rows) > 0 && !slices.ContainsFunc(rows, answers) && (cards[index] != nil || slices.ContainsFunc(rows, follows)) {
+			c := cmp.Or(cards[index], &card{index: index})
+			c.fault, cards[index] = cmp.Or(c.fault, r.soleFault()), c
 		}
 	}
 	return slices.SortedFunc(maps.Values(cards), func(a, b *card) int { return cmp.Compare(a.index, b.index) }), rows
@@ -184,7 +209,7 @@ func (n *nvidia) admit(ctx context.Context, c *card, ordinal string) (gpus []gpu
 	states := n.askSlices(ctx, c.uuid)
 	for _, s := range c.slices {
 		n.cards[s.uuid] = c
-		memory := cmp.Or(max(states[s.index].total, 0), s.nominalMemory())
+		memory := s.partOf(cmp.Or(max(states[s.index].total, 0), s.nominalMemory()))
 		gpus = append(gpus, gpu{
 			Device:  resource.Device{Name: resource.GPU, Address: s.uuid, UUID: s.uuid, Model: c.model + " MIG " + s.profile, Memory: memory},
 			ordinal: ordinal, card: c.uuid,

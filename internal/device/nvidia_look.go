@@ -15,6 +15,9 @@ import (
 // lookLimit bounds each run of nvidia-smi after discovery.
 const lookLimit = 15 * time.Second
 
+// fatalMisses is how many times in a row a card must fail alone to be withdrawn.
+const fatalMisses = 2
+
 const uncorrectedField = "ecc.errors.uncorrected.volatile.total" // since the card's last reset
 
 var (
@@ -27,7 +30,7 @@ type nvidia struct {
 	smi
 	cards  map[string]*card // by their UUIDs, and those of their slices
 	sliced bool             // some card is in MIG mode
-	misses map[*card]int    // how many looks in a row it has failed while others answered
+	misses map[*card]int    // how many times in a row it has failed while others answered
 
 	inOrder map[string]bool // the cards that CUDA surely numbers as at discovery; guarded by mu
 }
@@ -63,7 +66,9 @@ func (n *nvidia) look(ctx context.Context, devices []resource.Device) ([]Card, e
 			}
 			state.Used, state.Utilisation = Unknown, Unknown
 			if own, ok := sliceStates[c][c.slices[i].index]; ok {
-				state.Used, state.Processes = own.used, own.processes
+				if state.Processes = own.processes; !c.slices[i].shared() {
+					state.Used = own.used
+				}
 			}
 		}
 		seen = append(seen, state)
@@ -97,18 +102,26 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card
 	} else {
 		all.err = fmt.Errorf("%d of the GPUs do not answer", len(n.misses))
 	}
-	var silent []string
+	var silent, sick []string
 	for _, c := range cards {
-		if !hear(c, all) {
+		switch {
+		case hear(c, all):
+		case n.misses[c] < fatalMisses:
 			silent = append(silent, c.uuid)
+		default:
+			sick = append(sick, c.uuid)
 		}
 	}
 	replies := n.askEach(ctx, stateQuery, silent)
+	replies, silent = append(replies, n.askSick(ctx, sick, replies)...), append(silent, sick...)
 	// On a host that is slow throughout, running out of time proves nothing.
 	prompt := len(all.rows) > 0 || slices.ContainsFunc(replies, func(r reply) bool { return len(r.rows) > 0 && r.took < n.limits.time/2 })
 	for i, r := range replies {
 		rows = append(rows, r.rows...)
 		if c := n.cards[silent[i]]; !hear(c, r) {
+			if prompt && all.hung() && r.hung() {
+				n.misses[c]++ // it was the cause of that too
+			}
 			if fault := n.judge(c, r, prompt); fault != "" {
 				states[c] = Card{Fault: fault, Used: Unknown, Utilisation: Unknown}
 			}
@@ -119,6 +132,20 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card
 		trouble = fmt.Errorf("%s failed: %w", nvidiaSMI, all.trouble())
 	}
 	return states, answered, trouble
+}
+
+// askSick gives withdrawn cards little longer than the others took, so that one that
+// hangs does not hold up the watch on the rest.
+func (n *nvidia) askSick(ctx context.Context, uuids []string, others []reply) []reply {
+	limit := n.limits.time
+	for _, r := range others {
+		if len(r.rows) > 0 {
+			limit = min(limit, max(4*r.took, time.Second))
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errOverdue)
+	defer cancel()
+	return n.askEach(ctx, stateQuery, uuids)
 }
 
 func (c *card) lossIn(r reply) string {
@@ -142,13 +169,10 @@ func (n *nvidia) judge(c *card, r reply, othersAnswer bool) (fault string) {
 	case !othersAnswer:
 		return ""
 	}
-	if n.misses[c]++; n.misses[c] < 2 {
+	if n.misses[c]++; n.misses[c] < fatalMisses {
 		return ""
 	}
-	if r.hung() {
-		return "nvidia-smi hangs for this GPU alone"
-	}
-	return "nvidia-smi fails for this GPU alone: " + r.String()
+	return r.soleFault()
 }
 
 // faultIn takes no value that is merely missing for a fault.

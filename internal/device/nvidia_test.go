@@ -122,6 +122,19 @@ func TestSlices(t *testing.T) {
 	}
 }
 
+func TestSlicesInOneMemoryDivideIt(t *testing.T) {
+	cards := smitest.Cards(1)
+	cards[0].Slices = []smitest.Slice{{UUID: "MIG-aa", Profile: "1c.3g.20gb", MiB: 19968}, {UUID: "MIG-ab", Profile: "2c.3g.20gb", MiB: 19968}}
+	installSMI(t, cards...)
+	w := watch(t, discover(t, Options{}), ClaimOptions{})
+	w.want()
+	for i, want := range []resource.MiB{6656, 13312} {
+		if card := w.last.Cards[i]; card.Device.Memory != want || card.Used != Unknown {
+			t.Errorf("got %+v, want %s, and no use that may be the other's", card, want)
+		}
+	}
+}
+
 // As in a part of a Slurm node: CUDA counts only the cards that it can open.
 func TestOnlyGPUsThatCanBeOpenedAreOffered(t *testing.T) {
 	cards := smitest.Cards(4)
@@ -164,6 +177,38 @@ func TestGPUThatIsLostAtTheStart(t *testing.T) {
 			inventory = inventory.Again(t.Context())
 			if wantAddresses(t, inventory.Capacity, addresses{"gpu": {"0", "1", "2", "3"}}); inventory.Partial() {
 				t.Error("the search goes on")
+			}
+		})
+	}
+}
+
+func TestGPUThatSpoilsEveryListingIsLeftOutAlone(t *testing.T) {
+	for fault, spoil := range map[string]func(*smitest.Card){
+		"1: it is lost": func(c *smitest.Card) {
+			c.Fails = "Unable to determine the device handle for GPU0000:1B:00.0: Unknown Error"
+		},
+		"1: nvidia-smi fails": func(c *smitest.Card) { c.Fails = "Failed to query the device" },
+		"1: nvidia-smi hangs": func(c *smitest.Card) { c.Hang = true },
+	} {
+		t.Run(fault, func(t *testing.T) {
+			cards := smitest.Cards(3)
+			spoil(&cards[1])
+			installSMI(t, cards...)
+			for i, c := range cards {
+				if cards[1].Hang { // fewer runs, so that a short limit will do
+					listInProcfs(t, i, c.UUID, i, true)
+				}
+			}
+			inventory := new(Inventory)
+			// The limit grows until this machine is quick enough for it.
+			for limit := 300 * time.Millisecond; len(inventory.Capacity.Devices) < 2 && limit < time.Minute; limit *= 2 {
+				var err error
+				inventory, err = (&finder{component: spark.Worker, limits: limits{time: limit, outputMiB: 1}}).discover(t.Context(), Options{})
+				check(t, err)
+			}
+			wantAddresses(t, inventory.Capacity, addresses{"gpu": {"0", "2"}})
+			if lost := inventory.lost; len(lost) != 1 || !strings.HasPrefix(lost[0].Device.Address+": "+lost[0].Fault, fault) || !inventory.Partial() {
+				t.Errorf("the lost are %+v, and the search goes on: %v", lost, inventory.Partial())
 			}
 		})
 	}
@@ -274,7 +319,7 @@ func FuzzNvidiaSMI(f *testing.F) {
 		answer.rows, _ = parseRows(text, identityQuery.fields)
 		n := newNVIDIA(defaultLimits)
 		var gpus []gpu
-		cards, _ := n.gather(t.Context(), answer, answer, nil)
+		cards, _ := gather(answer, answer, []reply{{}, answer}, nil)
 		for _, c := range cards {
 			gpus = append(gpus, n.admit(t.Context(), c, fmt.Sprint(c.index))...)
 		}

@@ -21,6 +21,9 @@ type Card struct {
 	Used        resource.MiB    // by all processes, listed or not; or Unknown
 	Utilisation int             // in percent, of the whole card; or Unknown
 	Processes   []Process
+	// Hidden is set if memory that no listed process holds has grown since the card was
+	// idle: the driver may not list the attempts' own.
+	Hidden bool
 }
 
 // Process is one process's hold on a card.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,7 +45,16 @@ func (r reply) trouble() error {
 	if r.err == nil {
 		return nil
 	}
+	if len(r.rows) > 0 {
+		r.stdout = []byte(strings.Join(r.remarks, "\n"))
+	}
 	return fmt.Errorf("%w; %s", r.err, r.printed)
+}
+
+// driverless reports the manual's code for a host whose driver is not loaded.
+func (r reply) driverless() bool {
+	exit := new(exec.ExitError)
+	return errors.As(r.err, &exit) && exit.ExitCode() == 9
 }
 
 func (r reply) text() string { return string(r.stdout) + "\n" + string(r.stderr) }
@@ -72,7 +82,7 @@ type query struct {
 	fields []string
 }
 
-var unknownField = lazy.Regexp(`Field "([^"]+)" is not a valid field`)
+var unknownField = lazy.Regexp(`([\w.]+)\W? is not a valid field`)
 
 // ask runs a query, for one card if id is set. A driver refuses the whole of it for
 // one field that it does not know, so that is left out from then on.
@@ -97,16 +107,24 @@ func (s *smi) ask(ctx context.Context, q query, id string) reply {
 	}
 }
 
-// askEach asks about each card alone, all at once: one that is lost or hangs can
-// spoil the answer for all.
-func (s *smi) askEach(ctx context.Context, q query, uuids []string) []reply {
-	replies := make([]reply, len(uuids))
+// askEach asks about each card alone, by UUID or index, all at once: one that is lost
+// or hangs can spoil the answer for all.
+func (s *smi) askEach(ctx context.Context, q query, ids []string) []reply {
+	replies := make([]reply, len(ids))
 	var asking sync.WaitGroup
-	for i, uuid := range uuids {
-		asking.Go(func() { replies[i] = s.ask(ctx, q, uuid) })
+	for i, id := range ids {
+		asking.Go(func() { replies[i] = s.ask(ctx, q, id) })
 	}
 	asking.Wait()
 	return replies
+}
+
+// soleFault is the fault of a card that gave this reply, and no row, while others answered.
+func (r reply) soleFault() string {
+	if r.hung() {
+		return "nvidia-smi hangs for this GPU alone"
+	}
+	return "nvidia-smi fails for this GPU alone: " + r.String()
 }
 
 // row has values by the names of their fields.

@@ -11,7 +11,7 @@ import (
 func Read(card *device.Card, attempt job.AttemptID, stranger func(pid int) bool) *wire.GPUReading {
 	reading := &wire.GPUReading{Address: card.Device.Address, Uuid: card.Device.UUID}
 	var used int64
-	alone, doubtful := true, false
+	alone, doubtful := true, card.Hidden
 	for _, p := range card.Processes {
 		if p.Attempt == attempt {
 			reading.Present, used = true, used+int64(max(p.Memory, 0))

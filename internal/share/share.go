@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/wire"
 )
@@ -27,6 +28,9 @@ const (
 
 // contextMemory is kept out of JAX's pool, for what CUDA itself takes in each process.
 const contextMemory resource.MiB = 512
+
+// sharedSlice matches the model of a MIG slice whose memory is other slices' too.
+var sharedSlice = lazy.Regexp(` MIG \dc\.`)
 
 // Variables lists those that [Settle] sets for a share alone.
 var Variables = []string{jaxFraction, jaxOldFraction, jaxPreallocate, tfGrowth, mpsMemory, mpsThreads}
@@ -56,7 +60,7 @@ func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
 	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
 	connected := mps.Answers && card.UUID != "" && !card.IsSlice() && env.connect(mps, offered)
 	if share == resource.One {
-		if card.IsSlice() {
+		if card.IsSlice() && !sharedSlice().MatchString(card.Model) {
 			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 		}
 		return

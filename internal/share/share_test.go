@@ -28,6 +28,7 @@ var offered = []resource.Device{
 	{Name: resource.GPU, Address: "1", UUID: "GPU-b-1", Memory: 40960},
 	{Name: resource.GPU, Address: "declared"},
 	{Name: resource.GPU, Address: "slice", UUID: "MIG-c-2", Memory: 4864},
+	{Name: resource.GPU, Address: "compute", UUID: "MIG-c-3", Model: "A100 MIG 1c.3g.20gb", Memory: 6656},
 }
 
 func settled(address string, share resource.Amount, env string, mps MPS) *wire.Launch {
@@ -59,6 +60,7 @@ func TestSettle(t *testing.T) {
 		{"less than a context", "1", resource.One / 100, "", MPS{}, "XLA_CLIENT_MEM_FRACTION=0.005" + grow, 410, watched},
 		{"a whole", "1", resource.One, "", MPS{}, "", 40960, advisory},
 		{"a whole slice", "slice", resource.One, "", MPS{}, "", 4864, enforced},
+		{"a slice in shared memory", "compute", resource.One, "", MPS{}, "", 6656, advisory},
 		{"declared", "declared", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.5" + grow, 0, advisory},
 		{"half a slice", "slice", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.3947" + grow, 2432, watched},
 		{
@@ -172,6 +174,14 @@ func TestWatchFollowsARenumberedCard(t *testing.T) {
 	w, use := NewWatch(launch), new(allotv1.Use)
 	w.Observe([]*wire.GPUReading{{Address: "0", Uuid: "GPU-b-1", MemoryMib: new(int64(7))}, {Address: "1", Uuid: "GPU-a-0", MemoryMib: new(int64(30000))}}, 0)
 	if w.Report(use, 0); use.PeakGpuMemoryMib != 7 || use.Warning != "" {
+		t.Errorf("got %v", use)
+	}
+}
+
+func TestHiddenProcessesAreNoWatch(t *testing.T) {
+	w, use := NewWatch(settled("1", half, "", MPS{})), new(allotv1.Use)
+	w.Observe([]*wire.GPUReading{Read(&device.Card{Device: offered[2], Used: 30000, Hidden: true}, own, nil)}, 0)
+	if w.Report(use, 0); use.Gpu != advisory {
 		t.Errorf("got %v", use)
 	}
 }

@@ -50,6 +50,10 @@ func (s State) answer(out io.Writer, args []string) int {
 		fmt.Fprintln(out, "No devices were found")
 		return exitNotFound
 	}
+	if i := slices.IndexFunc(cards, func(c indexed) bool { return c.Fails != "" }); i >= 0 {
+		fmt.Fprintln(out, cards[i].Fails)
+		return exitOther
+	}
 
 	line := strings.Join(args, " ")
 	if line == "-L" {

@@ -40,6 +40,8 @@ type Card struct {
 	// Slices put it in MIG mode.
 	Slices     []Slice
 	Lost, Hang bool
+	// Fails is all that it prints for any command that includes this card.
+	Fails string
 	// Says replaces the values of fields, by their names in a query: "memory.used": "[N/A]".
 	Says map[string]string
 }
