@@ -1,0 +1,62 @@
+import { now } from "./api.js";
+
+const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export const number = (value) => numbers.format(Number(value ?? 0));
+
+export const count = (value, noun) => `${number(value)} ${noun}${Number(value) === 1 ? "" : "s"}`;
+
+export const sentence = (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`;
+
+// word turns "STATE_RUNNING" into "running".
+export const word = (constant) => constant?.split("_")[1].toLowerCase() ?? "";
+
+export const date = (time) => dates.format(new Date(time));
+
+// moment leaves out the date if it is today's.
+export const moment = (time) => (new Date(time).toDateString() === new Date().toDateString() ? new Date(time).toLocaleTimeString() : date(time));
+
+// fraction reads an amount such as "0.25" or "1/3".
+export function fraction(text) {
+  const [above, below = 1] = text.split("/");
+  return above / below;
+}
+
+export function size(mib) {
+  const value = Number(mib ?? 0);
+  const power = value >= 2 ** 20 ? 2 : value >= 2 ** 10 ? 1 : 0;
+  return `${number((value / 1024 ** power).toFixed(1))} ${["MiB", "GiB", "TiB"][power]}`;
+}
+
+export const amount = (resource, value) => (resource === "memory" ? size(value) : number(value));
+
+export const resourceName = (resource) => ({ gpu: "GPUs", cpus: "CPUs", memory: "Memory" })[resource] ?? resource;
+
+// duration gives the two largest units.
+export function duration(ms) {
+  const s = Math.max(0, Math.floor(ms / 1000));
+  if (s < 60) return `${s}s`;
+  if (s < 3600) return `${Math.floor(s / 60)}m ${s % 60}s`;
+  if (s < 86400) return `${Math.floor(s / 3600)}h ${Math.floor(s / 60) % 60}m`;
+  return `${Math.floor(s / 86400)}d ${Math.floor(s / 3600) % 24}h`;
+}
+
+export const ago = (time) => `${duration(now() - Date.parse(time)).split(" ")[0]} ago`;
+
+// span returns when a job or an attempt began and ended, or now if it has not.
+export const span = ({ startTime, endTime }) => [Date.parse(startTime), endTime ? Date.parse(endTime) : now()];
+
+export function length(run) {
+  const [start, end] = span(run);
+  return end - start;
+}
+
+export const queueName = (path) => path.replace(/^root\./, "");
+
+// commandLine quotes words as a shell would need them.
+export const commandLine = (words) =>
+  words.map((text) => (/^[\w@%+=:,./{}-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`)).join(" ");
+
+// taskName is what the command line calls an attempt's task.
+export const taskName = (job, attempt) => [job.id, job.stages.length > 1 && attempt.stage, attempt.task ?? "0"].filter(Boolean).join(".");

@@ -1,0 +1,96 @@
+import { draw, h } from "./dom.js";
+import { empty } from "./parts.js";
+import { sentence } from "./format.js";
+
+// Page is one view's stay on the screen. It keeps the view's data fresh, and its
+// filters in the address, so that a reload or the back button finds them.
+export class Page {
+  #root;
+  #trouble;
+  #render = () => null;
+  #polls = new Set();
+  #outages = new Map();
+  #failure = null;
+  closed = false;
+
+  // trouble is told of a Failure that is not the view's own, and of null once that has passed.
+  constructor(root, path, query, trouble) {
+    this.#root = root;
+    this.#trouble = trouble;
+    this.path = path;
+    this.query = query;
+  }
+
+  // show takes the function that describes the view.
+  show(render) {
+    this.#render = render;
+    this.redraw();
+  }
+
+  redraw() {
+    if (this.closed) return;
+    draw(this.#root, this.#failure ? h("section.card", null, empty("Nothing to show", sentence(this.#failure.message))) : this.#render());
+  }
+
+  // poll runs load again and again, and redraws after each. It rests for longer if the
+  // server is slow, and for as long as the tab is hidden. It returns a function that runs load soon.
+  poll(load, period = 1000) {
+    let wake = () => {};
+    let stale;
+    const hurry = () => {
+      stale = true;
+      wake();
+    };
+    this.#polls.add(hurry);
+    (async () => {
+      while (!this.closed) {
+        const began = performance.now();
+        stale = false;
+        await this.#attempt(load);
+        if (stale) continue;
+        await new Promise((resolve) => {
+          wake = resolve;
+          setTimeout(() => document.hidden || resolve(), Math.min(period + 3 * (performance.now() - began), 10_000));
+        });
+      }
+    })();
+    return hurry;
+  }
+
+  async #attempt(load) {
+    try {
+      await load();
+      this.#outages.delete(load);
+      if (this.#failure?.of === load) this.#failure = null;
+    } catch (failure) {
+      if (failure.passing || failure.code === "unauthenticated") this.#outages.set(load, failure);
+      else this.#failure = { of: load, message: failure.message };
+    }
+    this.redraw();
+    if (!this.closed) this.#trouble(this.#outages.get(load) ?? this.#outages.values().next().value ?? null);
+  }
+
+  refresh() {
+    this.#polls.forEach((hurry) => hurry());
+  }
+
+  // set changes filters, and drops those that are empty.
+  set(changes) {
+    for (const [name, value] of Object.entries(changes)) {
+      if (value) this.query.set(name, value);
+      else this.query.delete(name);
+    }
+    history.replaceState(null, "", `#${this.path}${this.query.size ? `?${this.query}` : ""}`);
+    this.redraw();
+    this.refresh();
+  }
+
+  get(name) {
+    return this.query.get(name) ?? "";
+  }
+
+  close() {
+    this.closed = true;
+    this.refresh();
+  }
+}

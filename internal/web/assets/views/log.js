@@ -1,0 +1,45 @@
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { taskName } from "../lib/format.js";
+import { card, empty } from "../lib/parts.js";
+import { Transcript } from "../lib/transcript.js";
+
+// Log follows one attempt's output. It keeps to the end, unless the reader has scrolled away from there.
+export class Log {
+  #tail = null;
+  #hurry;
+
+  constructor(page, job) {
+    this.#hurry = page.poll(async () => {
+      const tail = this.#tail;
+      if (!tail || tail.complete) return;
+      const { output = [], complete } = await call("Dashboard/TailOutput", { job, attempt: tail.attempt, offset: tail.transcript.offset });
+      const box = document.getElementById("log");
+      const atEnd = box && box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+      output.forEach((piece) => tail.transcript.add(piece));
+      tail.complete = complete;
+      if (atEnd && output.length) {
+        page.redraw();
+        box.scrollTop = box.scrollHeight;
+      }
+    }, 500);
+  }
+
+  follow(attempt) {
+    if (!attempt || attempt.id === this.#tail?.attempt) return;
+    this.#tail = { attempt: attempt.id, transcript: new Transcript(), complete: false };
+    this.#hurry();
+  }
+
+  card(job, attempt, controlled) {
+    const task = taskName(job, attempt);
+    const title = `Output of ${task}${attempt.number > 1 ? `, attempt ${attempt.number}` : ""}`;
+    if (!controlled) return card(title, null, empty("This output is private", `Only ${job.user} and administrators can read it.`));
+    const { transcript, complete } = this.#tail;
+    return card(title, [!complete && h("span.pill.busy", null, "live"), h("code.muted", null, `allot logs ${task}`)],
+      h(".log", { key: attempt.id, id: "log", tabindex: 0, role: "log", "aria-live": "off", "aria-label": title },
+        transcript.trimmed && h(".gap", null, "earlier lines are not shown"),
+        transcript.lines.map(({ key, kind, text }) => h("div", { key, class: kind }, text)),
+        !transcript.lines.length && h(".gap", null, complete ? "no output was stored" : "no output yet")));
+  }
+}
