@@ -1,0 +1,182 @@
+//go:build integration
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/page"
+	"github.com/chromedp/chromedp"
+)
+
+const (
+	markup = `<script>window.ran=1</script><img src=x onerror=window.ran=1>`
+	// session is the secret that a page holds.
+	session = `localStorage.getItem("allot.session")`
+)
+
+func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
+	s := newSandbox(t)
+	s.allot("up", "--declare", "gpu=1", "--declare", "cpus=4")
+	s.allot("run", "-d", "--gpu", "1", "--name", markup, "--env", "KEY=hush-hush", "sh", "-c", "exec sleep 600", markup, "caf\xe9")
+	s.allot("run", "-d", "--gpu", "0.5", "--memory", "1Gi", "--name", "train", "sh", "-c",
+		`seq 100; echo "$0"; printf '\033[31m10%%\r50%%\033[0m\r\n' >&2; printf 'caf\303'; until [ -e more ]; do sleep 0.05; done; printf '\251\n'; `+hold+"; echo done", markup)
+	link := s.allot("dashboard")
+	if !regexp.MustCompile(`^http://127\.0\.0\.1:\d+/#sign-in=\w+\n$`).MatchString(link) {
+		t.Fatalf("printed %q", link)
+	}
+	b := s.newBrowser()
+	b.open(link)
+	b.shows(".device a", markup)
+	b.holds("location.hash + document.cookie", "#/")
+	b.eval("window.loadedOnce = true")
+
+	b.press("nav a", "Jobs")
+	b.shows("td a", markup)
+	b.eval(`dispatchEvent(new KeyboardEvent("keydown", {key: "/"}))`) // chromedp would type it even so
+	b.do(chromedp.KeyEvent("TRA"))
+	b.holds(`[...document.querySelectorAll("td a")].map(a => a.textContent) + " " + document.activeElement.value`, "2 train TRA")
+	b.press("td a", "train")
+	b.shows(".heading .pill", "waiting")
+	b.shows(".notice", "Why it waits")
+	b.shows(".notice", "insufficient")
+	b.picture("waiting")
+
+	b.visit("#/jobs/1")
+	b.shows("h1", markup)
+	b.shows("td code", markup+"' 'caf\ufffd'")
+	b.holds(`document.body.textContent.includes("hush")`, "false")
+	b.press("button", "Cancel job")
+	b.holds("document.activeElement.textContent", "Keep it")
+	b.picture("cancel")
+	b.do(chromedp.KeyEvent("\t\r"))
+	b.shows(".heading .pill", "cancelled")
+	if state := s.show("1").State; state != "cancelled" {
+		t.Errorf("job 1 is %s", state)
+	}
+
+	b.visit("#/jobs/2")
+	b.shows(".heading .pill", "running")
+	b.shows("#log .stdout", markup)
+	b.holds(`document.querySelector("#log .stderr").textContent`, "50%")
+	b.holds("log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 2", "true")
+
+	// The reader's place and selection outlast new output, and the server.
+	b.eval("(log.focus(), log.scrollTop = 40, getSelection().selectAllChildren(log.children[6]))")
+	s.crash(s.daemon())
+	b.shows("#outage", "out of reach")
+	s.allot("up", "--declare", "gpu=1", "--declare", "cpus=4")
+	s.write("more", "")
+	b.shows("#log", "café")
+	s.release()
+	b.shows(".heading .pill", "succeeded")
+	b.shows("#log", "done")
+	b.shows(".use", "of 1 GiB")
+	b.holds(`[log.scrollTop, getSelection().toString().trim(), document.activeElement.id, log.children.length, outage.textContent]`, "40,7,log,104,")
+	b.holds(`[window.loadedOnce, window.ran, document.querySelectorAll("main script, main img").length]`, "true,,0")
+
+	b.do(chromedp.Reload())
+	b.shows("h1", "train")
+	b.visit("#/jobs/9")
+	b.shows("main", "There is no job 9.")
+	b.press("button", "Sign out")
+	b.shows("main", "You have signed out.")
+	b.picture("signed-out")
+	b.open(link)
+	b.shows("main", "used up")
+	if secret := strings.TrimSpace(link[strings.Index(link, "=")+1:]); strings.Contains(s.read("home/allot.log"), secret) {
+		t.Error("the link is in the server's log")
+	}
+}
+
+func TestDashboardWatchesAJobFromWaitingToDone(t *testing.T) {
+	s := newSandbox(t)
+	s.startServer()
+	s.allot("run", "-d", "--retries", "1", "sh", "-c", `echo "try $ALLOT_ATTEMPT"; [ $ALLOT_ATTEMPT = 2 ] || { `+hold+"; exit 3; }")
+	b := s.newBrowser()
+	b.open(s.allot("dashboard"))
+	b.shows("main", "No nodes yet")
+	b.visit("#/jobs/1")
+	b.shows(".notice", "no-nodes")
+	b.eval("window.loadedOnce = true")
+	s.startWorker("n")
+	b.shows("#log", "try 1")
+	s.release()
+	b.shows(".heading .pill", "succeeded")
+	b.shows("#log", "try 2")
+	b.shows("#announcer", "Job 1: succeeded")
+	b.press(".attempt:last-child button", "1.0")
+	b.shows(".attempt.chosen", "exit 3")
+	b.shows("#log", "try 1")
+	b.holds(`[window.loadedOnce, document.querySelector(".notice.warn")]`, "true,")
+}
+
+func TestDashboardOfARemoteUser(t *testing.T) {
+	l := newSandbox(t).listening("")
+	l.startWorker("n")
+	l.allot("run", "-d", "sh", "-c", "echo private; "+hold)
+	token := l.newToken("--user", "u1")
+	remote := l.holding(token)
+	b := l.newBrowser(chromedp.IgnoreCertErrors)
+	looksOnly := func() {
+		b.shows(".caller", "u1")
+		b.visit("#/jobs/1")
+		b.shows("main", "This output is private")
+		b.holds(`/echo|Cancel job/.test(document.body.textContent)`, "false")
+	}
+
+	relay := remote.start("dashboard", "--serve").says("until Ctrl-C")
+	b.open(relay.stdout())
+	looksOnly()
+	b.holds(fmt.Sprintf(`fetch("allot.v1.AllotService/GetServer", %s).then(r => r.status)`, `{method: "POST", headers: {"Content-Type": "application/json"}, body: "{}"}`), "401")
+	relay.signal(syscall.SIGINT)
+	relay.exits(0)
+
+	direct := remote.start("dashboard").exits(0).says("--serve")
+	if !strings.HasPrefix(direct.stdout(), l.url+"/#") {
+		t.Fatalf("want a link to %s: %s", l.url, direct)
+	}
+	b.open(direct.stdout())
+	looksOnly()
+	l.allot("token", "revoke", idOf(token))
+	b.shows(".signed-out", "has been revoked")
+}
+
+func TestOtherSitesGetNothingFromTheDashboard(t *testing.T) {
+	s := newSandbox(t)
+	s.startServer()
+	s.allot("run", "-d", "true")
+	b := s.newBrowser()
+	b.open(s.allot("dashboard"))
+	b.shows("h1", "Cluster")
+	origin := b.eval("location.origin")
+	// Even with the secret, which no other site can read.
+	cancel := fmt.Sprintf(`(origin, mode) => fetch(origin + "/allot.v1.AllotService/CancelJob", {mode, method: "POST", body: '{"job": 1}', credentials: "include",
+		headers: {"Content-Type": "application/json", Authorization: "Session %s"}}).then(r => r.status, () => "blocked")`, b.eval(session))
+
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, "<html><iframe src=%q></iframe>", origin) }))
+	defer other.Close()
+	b.open(other.URL)
+	b.holds(fmt.Sprintf("[%s, document.cookie]", session), ",")
+	b.holds(fmt.Sprintf("(%s)(%q, 'cors')", cancel, origin), "blocked")
+	b.eval("(%s)(%q, 'no-cors')", cancel, origin)
+	tree, err := chromedp.Call(b.ctx, page.GetFrameTree, cdp.Empty{})
+	b.check(err)
+	if framed := tree.FrameTree.ChildFrames[0].Frame; framed.UnreachableURL == "" {
+		t.Errorf("another site framed %s", framed.URL)
+	}
+	b.open(strings.Replace(origin, "127.0.0.1", "rebound.test", 1))
+	b.holds(fmt.Sprintf("(%s)('', 'cors')", cancel), "403")
+	if state := s.show("1").State; state != "waiting" {
+		t.Fatalf("job 1 is %s", state)
+	}
+	b.open(origin)
+	b.holds(fmt.Sprintf("(%s)('', 'cors')", cancel), "200")
+}
