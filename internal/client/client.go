@@ -3,7 +3,6 @@ package client
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"connectrpc.com/connect"
@@ -59,9 +58,9 @@ func (c *Client) Worker() wire.WorkerServiceClient {
 	// Thousands of workers that all leave a busy server only make it busier. So they
 	// wait longer than a command does, and longest where there is no other to go to.
 	if len(c.Address.Hosts) > 1 {
-		route.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 3 * time.Second, PingTimeout: 4 * time.Second}
+		route.pingAfter(3*time.Second, 4*time.Second)
 	} else if len(c.Address.Hosts) == 1 {
-		route.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 15 * time.Second}
+		route.pingAfter(15*time.Second, 15*time.Second)
 	}
 	return wire.NewWorkerServiceClient(coalescing{route}, baseURL)
 }

@@ -16,6 +16,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/cork"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -46,19 +47,34 @@ type leader struct {
 }
 
 func newRoute(address Address) *route {
-	r := &route{address: address, transport: &http.Transport{Protocols: new(http.Protocols), DisableCompression: true}}
+	r := &route{address: address, transport: &http.Transport{
+		Protocols: new(http.Protocols), DisableCompression: true, ExpectContinueTimeout: connectTime,
+		HTTP2: &http.HTTP2Config{MaxReadFrameSize: wire.FrameBytes},
+	}}
 	if address.Socket != "" {
 		r.transport.Protocols.SetUnencryptedHTTP2(true)
 		r.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return r.dialSocket(ctx) }
 		return r
 	}
 	r.transport.Protocols.SetHTTP2(true)
-	r.transport.DialContext = (&net.Dialer{Timeout: connectTime}).DialContext
+	r.transport.DialContext = dialHost
 	r.transport.TLSClientConfig = address.Token.Pin.ClientConfig()
 	r.transport.TLSHandshakeTimeout = connectTime
-	r.transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: quietTime, PingTimeout: pingTime}
+	r.pingAfter(quietTime, pingTime)
 	r.transport.IdleConnTimeout = quietTime + pingTime
 	return r
+}
+
+func (r *route) pingAfter(quiet, patience time.Duration) {
+	r.transport.HTTP2.SendPingTimeout, r.transport.HTTP2.PingTimeout = quiet, patience
+}
+
+func dialHost(ctx context.Context, network, host string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: connectTime}).DialContext(ctx, network, host)
+	if err != nil {
+		return nil, err
+	}
+	return cork.Conn(conn), nil
 }
 
 func (r *route) dialSocket(ctx context.Context) (net.Conn, error) {

@@ -5,8 +5,12 @@ import (
 	"slices"
 )
 
-// pieceCost is about the memory that a piece takes beside its data.
-const pieceCost = 64
+const (
+	// pieceCost is about the memory that a piece takes beside its data.
+	pieceCost = 64
+	// minSlab is the least that is allocated for copies.
+	minSlab = 4 << 10
+)
 
 // Piece is a run of bytes from stdout or stderr, or the end of them all.
 type Piece struct {
@@ -36,19 +40,34 @@ func (p Piece) from(offset int64) Piece {
 type buffer struct {
 	pieces     []Piece
 	start, end int64
+	slab       []byte // the last piece, if there is one, ends where this does
 }
 
 // add takes over p, which must begin at the buffer's end.
 func (b *buffer) add(p Piece) {
-	b.end = p.end()
-	if n := len(b.pieces); n > 0 && !p.EOF {
-		const small = 4 << 10 // larger pieces are not worth copying
-		if last := &b.pieces[n-1]; !last.EOF && last.Stderr == p.Stderr && len(p.Data) < small && len(last.Data)+len(p.Data) <= MaxData {
-			last.Data = append(last.Data, p.Data...)
-			return
-		}
+	if p.EOF || len(p.Data) >= minSlab {
+		b.pieces, b.end, b.slab = append(b.pieces, p), p.end(), nil
+		return
 	}
-	b.pieces = append(b.pieces, p)
+	b.copyIn(p.Stderr, p.Data)
+}
+
+// copyIn adds a copy of data. Writes that follow each other in a slab become one
+// piece, so a stream that has fallen behind is sent in few frames.
+func (b *buffer) copyIn(stderr bool, data []byte) {
+	for len(data) > 0 {
+		if len(b.slab) == cap(b.slab) {
+			b.slab = make([]byte, 0, min(max(4*len(data), minSlab), MaxData))
+		}
+		at, n := len(b.slab), min(len(data), cap(b.slab)-len(b.slab))
+		b.slab, data = append(b.slab, data[:n]...), data[n:]
+		if last := len(b.pieces) - 1; at > 0 && last >= 0 && b.pieces[last].Stderr == stderr {
+			b.pieces[last].Data = b.slab[at-len(b.pieces[last].Data):]
+		} else {
+			b.pieces = append(b.pieces, Piece{Offset: b.end, Stderr: stderr, Data: b.slab[at:]})
+		}
+		b.end += int64(n)
+	}
 }
 
 // at returns what follows an offset within the buffer.

@@ -8,11 +8,9 @@
 package duplex
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,7 +21,7 @@ const (
 	// Window is how many bytes may be sent and not yet consumed.
 	Window = 1 << 20
 	// MaxData is the most in one frame.
-	MaxData = 64 << 10
+	MaxData = 256 << 10
 )
 
 // HangUp is the error of a stream that either end has closed.
@@ -88,10 +86,8 @@ func (e *End) change(f func()) {
 // Put queues a copy of data without waiting. Callers keep the queue short with AwaitRoom.
 func (e *End) Put(stderr bool, data []byte) {
 	e.change(func() {
-		for part := range slices.Chunk(data, MaxData) {
-			if e.hangUp == nil {
-				e.out.add(Piece{Offset: e.out.end, Stderr: stderr, Data: bytes.Clone(part)})
-			}
+		if e.hangUp == nil {
+			e.out.copyIn(stderr, data)
 		}
 	})
 }

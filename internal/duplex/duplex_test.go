@@ -152,3 +152,13 @@ func FuzzAPeerCannotOverfillAnEnd(f *testing.F) {
 		_, _ = e.WriteTo(io.Discard)
 	})
 }
+
+func TestABacklogTakesFewFrames(t *testing.T) {
+	a := New(0)
+	for range Window / (64 << 10) {
+		a.Put(false, make([]byte, 64<<10))
+	}
+	if pieces := len(a.out.pieces); pieces != Window/MaxData {
+		t.Errorf("a window is in %d pieces", pieces)
+	}
+}

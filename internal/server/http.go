@@ -29,7 +29,6 @@ const (
 	pingTime = 30 * time.Second
 
 	maxHeaderBytes = 16 << 10
-	maxFrameBytes  = 16 << 10
 )
 
 // door is what the server knows of who may come in, and who has.
@@ -102,7 +101,7 @@ func (s *Server) newHTTPServer() *http.Server {
 		ReadHeaderTimeout: limits.introduction,
 		IdleTimeout:       idleTime,
 		MaxHeaderBytes:    maxHeaderBytes,
-		HTTP2:             &http.HTTP2Config{MaxReadFrameSize: maxFrameBytes, SendPingTimeout: pingTime, PingTimeout: pingTime, WriteByteTimeout: limits.stall},
+		HTTP2:             &http.HTTP2Config{MaxReadFrameSize: wire.FrameBytes, SendPingTimeout: pingTime, PingTimeout: pingTime, WriteByteTimeout: limits.stall},
 		ErrorLog:          log.New(httpLog{s.log}, "", 0),
 		ConnState:         s.door.connections.changed,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {

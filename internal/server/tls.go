@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/cork"
 )
 
 // authoritySecret names the server's own authority in the store, where standbys find it.
@@ -39,7 +40,7 @@ func (s *Server) listenTLS(ctx context.Context) (net.Listener, error) {
 		return nil, err
 	}
 	s.log.Info("listening", "url", "https://"+listener.Addr().String())
-	return tls.NewListener(listener, &tls.Config{
+	return tls.NewListener(cork.Listener{Listener: listener}, &tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		NextProtos:             []string{"h2", "http/1.1"},
 		SessionTicketsDisabled: true,

@@ -23,7 +23,7 @@ const (
 	packetCost = 256
 	// messageBudget bounds the packets in one message, and so how long an order or
 	// a renewal of the lease can wait behind them.
-	messageBudget = 128 << 10
+	messageBudget = 2 * duplex.MaxData
 )
 
 // ErrClosed means that either side has closed a tunnel, or that its session has ended.

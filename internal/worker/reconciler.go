@@ -16,7 +16,7 @@ const (
 	// messageBudget bounds the output and barrier values in one message, and so
 	// how long a result or a renewal of the lease can wait behind them.
 	messageBudget = 256 << 10
-	// turnBudget is how much of that one attempt takes before the next has a turn.
+	// turnBudget is how much of that one attempt takes before the next has a turn, if there are many.
 	turnBudget = 64 << 10
 	// chunkCost is what a chunk counts for beyond its data.
 	chunkCost = 256
@@ -205,7 +205,7 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 		case budget <= 0 && (a.hasCall() || a.hasOutput()):
 			passedOver = append(passedOver, a)
 		default:
-			budget -= a.speak(m, spool)
+			budget -= a.speak(m, spool, max(messageBudget/len(r.due), turnBudget))
 			if a.session.due = a.hasOutput(); a.session.due {
 				served = append(served, a)
 			}
@@ -222,12 +222,12 @@ func (a *attempt) hasCall() bool   { return a.call != nil && !a.session.call }
 func (a *attempt) hasOutput() bool { return a.printed && !a.session.caughtUp }
 
 // speak adds one turn of what a has to say to m, and returns its cost.
-func (a *attempt) speak(m *wire.WorkerMessage, spool Spool) (cost int) {
+func (a *attempt) speak(m *wire.WorkerMessage, spool Spool, turn int) (cost int) {
 	id, s := int64(a.id), &a.session
 	if a.port != 0 && !s.port {
 		m.Ports, s.port = append(m.Ports, &wire.Port{Attempt: id, Port: a.port}), true
 	}
-	for a.hasOutput() && cost < turnBudget {
+	for a.hasOutput() && cost < turn {
 		chunk, more := spool(a.id, s.offset)
 		if s.caughtUp = !more; more {
 			m.Output = append(m.Output, &wire.Output{Attempt: id, Offset: chunk.Offset, Stderr: chunk.Stderr, Data: chunk.Data})

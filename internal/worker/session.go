@@ -109,7 +109,10 @@ func (s *sessions) session(ctx context.Context) (err error) {
 	slow := time.AfterFunc(handshakeWait, func() { cancel(errQuiet) })
 	defer slow.Stop()
 	var route route
-	stream, err := s.cfg.Client.Session(route.trace(ctx))
+	// net/http keeps to the frame size that it knows as the body begins, so that waits for the server's.
+	calling, call := connect.NewClientContext(route.trace(ctx))
+	call.RequestHeader().Set("Expect", "100-continue")
+	stream, err := s.cfg.Client.Session(calling)
 	if err != nil {
 		return err
 	}

@@ -387,7 +387,7 @@ type Frame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of data, counting stdout and stderr together. A stream's first frame gives its start.
 	Offset int64 `protobuf:"varint,1,opt,name=offset" json:"offset,omitempty"`
-	// At most 64 KiB.
+	// At most 256 KiB.
 	Data   []byte `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
 	Stderr bool   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
 	// The sender has no more. This comes without data, and counts as one byte.
