@@ -8,7 +8,7 @@ import (
 
 // Samples gathers lengths of time. The zero value keeps each exactly.
 type Samples struct {
-	// Coarse has percentiles rounded down to three digits, so that any number of
+	// Coarse has percentiles rounded to three digits, so that any number of
 	// samples takes little memory. The mean and the maximum stay exact.
 	Coarse bool
 
@@ -35,7 +35,7 @@ func (s *Samples) Add(d time.Duration) {
 		for d/unit >= 1000 {
 			unit *= 10
 		}
-		d = d.Truncate(unit)
+		d = d.Round(unit)
 	}
 	s.counts[d]++
 }
@@ -46,10 +46,10 @@ func (s *Samples) Spread() Spread {
 	below := 0
 	for _, d := range slices.Sorted(maps.Keys(s.counts)) {
 		if below*2 < s.count {
-			spread.Median = d
+			spread.Median = min(d, s.most)
 		}
 		if below*100 < s.count*95 {
-			spread.P95 = d
+			spread.P95 = min(d, s.most)
 		}
 		below += s.counts[d]
 	}

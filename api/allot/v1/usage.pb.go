@@ -264,7 +264,7 @@ type Usage struct {
 	CpuHours float64 `protobuf:"fixed64,6,opt,name=cpu_hours,json=cpuHours" json:"cpu_hours,omitempty"`
 	// How many tasks first started in the period. A gang counts once.
 	Waits int64 `protobuf:"varint,7,opt,name=waits" json:"waits,omitempty"`
-	// Of their times from being ready to that start. The percentiles are rounded down to three digits.
+	// Of their times from being ready to that start. The percentiles are rounded to three digits.
 	MeanWait      *durationpb.Duration `protobuf:"bytes,8,opt,name=mean_wait,json=meanWait" json:"mean_wait,omitempty"`
 	MedianWait    *durationpb.Duration `protobuf:"bytes,9,opt,name=median_wait,json=medianWait" json:"median_wait,omitempty"`
 	P95Wait       *durationpb.Duration `protobuf:"bytes,10,opt,name=p95_wait,json=p95Wait" json:"p95_wait,omitempty"`
