@@ -72,6 +72,7 @@ func TestAPoolsWorkerSize(t *testing.T) {
 		args             string
 	}{
 		{mesos + ", worker: {cpus: 2, memory: 100MB}", "", pool.Size{CPUs: 2 * resource.One, Memory: 484}, "--borrowed=cpus=2,memory=100Mi"},
+		{mesos + ", spark_properties: spark.conf", "spark.executor.cores 2\nspark.executor.memory 100m", pool.Size{CPUs: 2 * resource.One, Memory: 484}, "--borrowed=cpus=2,memory=100Mi"},
 		{mesos + ", worker: {memory: 4Gi}", "", pool.Size{CPUs: resource.One, Memory: 4505}, "--borrowed=cpus=1,memory=4Gi"},
 		{"engine: slurm, worker: {}", "", pool.Size{CPUs: resource.One}, "--borrowed=cpus=1,memory=1Gi"},
 		{"engine: slurm, spark_properties: spark.conf", executor, pool.Size{CPUs: 4 * resource.One, Memory: 9011, Devices: gpus}, script + "--borrowed=cpus=4,memory=9011Mi,gpu=2"},

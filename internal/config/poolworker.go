@@ -123,7 +123,7 @@ func (d *poolDraft) readExecutor(v value) spark.Size {
 	for _, warning := range conf.Misspelt(spark.Executor) {
 		d.warnings = append(d.warnings, path+": "+warning)
 	}
-	size, err := conf.Size(spark.Executor)
+	size, err := conf.WorkerSize()
 	if err != nil {
 		v.fail(fmt.Errorf("%s: %w", path, err))
 		return spark.Size{}

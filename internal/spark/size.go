@@ -46,7 +46,12 @@ func (s Size) Request() resource.Request {
 }
 
 // Size returns what the keys of component, the Driver or an Executor, ask for.
-func (c Conf) Size(component Component) (Size, error) {
+func (c Conf) Size(component Component) (Size, error) { return c.sizeOf(component, minHeap) }
+
+// WorkerSize is an executor's Size for a pool's worker, which starts no JVM and so may be smaller.
+func (c Conf) WorkerSize() (Size, error) { return c.sizeOf(Executor, 1) }
+
+func (c Conf) sizeOf(component Component, leastHeap resource.MiB) (Size, error) {
 	cores, err := c.positive(component.key("cores"))
 	if err != nil {
 		return Size{}, err
@@ -55,7 +60,7 @@ func (c Conf) Size(component Component) (Size, error) {
 		return Size{}, fmt.Errorf("%s is %d, but a node has at most %s CPUs", component.key("cores"), cores, resource.MaxNodeCPUs)
 	}
 	size := Size{Cores: cmp.Or(cores, 1)}
-	if size.Heap, err = c.heap(component); err != nil {
+	if size.Heap, err = c.heap(component, leastHeap); err != nil {
 		return Size{}, err
 	}
 	if size.Overhead, err = c.overhead(component, size.Heap); err != nil {
@@ -73,12 +78,12 @@ func (c Conf) Size(component Component) (Size, error) {
 	return size, err
 }
 
-func (c Conf) heap(component Component) (resource.MiB, error) {
+func (c Conf) heap(component Component, least resource.MiB) (resource.MiB, error) {
 	key := component.key("memory")
 	// Spark takes a number alone for MiB in some places and for bytes in others.
 	heap, err := c.size(key, "", defaultHeap)
-	if err == nil && heap < minHeap {
-		return 0, fmt.Errorf("%s is %s, but Spark needs at least %s", key, c[key], formatSize(minHeap))
+	if err == nil && heap < least {
+		return 0, fmt.Errorf("%s is %s, but Spark needs at least %s", key, c[key], formatSize(least))
 	}
 	return heap, err
 }

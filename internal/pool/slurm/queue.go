@@ -76,8 +76,10 @@ func (j batchJob) status(output string) pool.Status {
 		status.Reason += " (" + j.reason + ")"
 	}
 	switch code := j.exit.ExitStatus(); {
-	case j.state != "FAILED" || code <= 0:
+	case j.state != "FAILED" || j.exit == 0:
 		return status
+	case j.exit.Signaled(): // which Slurm calls a JobLaunchFailure
+		status.Reason += fmt.Sprintf(", killed by signal %d", j.exit.Signal())
 	case code == 126 || code == 127:
 		status.Reason += fmt.Sprintf(", with exit code %d: the node cannot run allot_path or a command of setup", code)
 	case code == exitNoEnd:

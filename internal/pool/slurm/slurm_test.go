@@ -202,6 +202,11 @@ func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
 	})
 }
 
+func TestAKilledJobNamesItsSignal(t *testing.T) {
+	killed := batchJob{id: "1", state: "FAILED", reason: "JobLaunchFailure", exit: 9}
+	expect(t, "reason", killed.status("/out").Reason, "Slurm job 1 is FAILED (JobLaunchFailure), killed by signal 9; see /out")
+}
+
 func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {
 	r := newRig(t)
 	e := r.open(config.Slurm{})
