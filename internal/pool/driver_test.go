@@ -173,9 +173,23 @@ func TestAWorkerThatCannotReachTheServer(t *testing.T) {
 	w := newWorld(t, usual)
 	w.submit(1, false)
 	w.pass(time.Second)
-	w.engine.workers["w1"].Phase = Running
-	w.pass(10*time.Minute + time.Second)
+	*w.engine.workers["w1"] = Status{Name: "w1", Phase: Running}
+	w.pass(time.Minute)
+	w.reports(Borrowing, "can it reach server_url?")
+	w.pass(9*time.Minute + time.Second)
 	w.reports(Failing, "can it reach server_url?")
+}
+
+func TestAWorkerThatCannotJoinIsWithdrawnWithItsWork(t *testing.T) {
+	w := newWorld(t, usual)
+	cancelled := w.submit(1, false)
+	w.pass(time.Second)
+	w.engine.workers["w1"].Phase = Running
+	_ = w.core.Cancel(cancelled, false)
+	w.pass(joinWait - time.Second)
+	w.engineHas("w1")
+	w.pass(listEvery + 2*time.Second)
+	w.engineHas()
 }
 
 func TestWorkersServeOnWhileTheEngineIsOutOfReach(t *testing.T) {

@@ -16,6 +16,8 @@ const (
 	steadyAfter = 30 * time.Second
 	// rejoinWait is how long a worker that has joined and has no tasks may stay away.
 	rejoinWait = 15 * time.Second
+	// joinWait is how long a worker that runs is expected to need to join.
+	joinWait = 15 * time.Second
 	// withdrawAfter is how long a request outlives the work that it was made for, which may come again.
 	withdrawAfter = 5 * time.Second
 	// slowAfter is how long other pools and evictions wait for a worker that has been asked for.
@@ -102,6 +104,7 @@ type loan struct {
 	node      Node
 
 	clock   time.Time // from when StartTimeout counts; zero while it does not
+	ran     time.Time // when it was first seen to run
 	joined  time.Time
 	kept    time.Time // since when it has had no tasks, but has been wanted with workers on their way
 	missing time.Time // since when it has not been connected, if it has joined
@@ -217,6 +220,9 @@ func (l *Ledger) watch(now time.Time, view View) {
 		} else if !known && !w.awaited() {
 			w.status, w.node.Drained = Status{w.Name, Ended, "its node was removed"}, true
 		}
+		if w.ran.IsZero() && w.status.Phase == Running {
+			w.ran = now
+		}
 		begun[w.Set] = begun[w.Set] || w.status.Phase == Running || known
 	}
 	for _, w := range l.loans {
@@ -272,6 +278,11 @@ func (l *Ledger) Held() int {
 }
 
 func (w *loan) awaited() bool { return w.joined.IsZero() }
+
+// late reports whether a worker has run for a while without joining.
+func (w *loan) late(now time.Time) bool {
+	return w.awaited() && !w.ran.IsZero() && now.Sub(w.ran) >= joinWait
+}
 
 func (l *Ledger) count(picks func(*loan) bool) (n int) {
 	for _, w := range l.loans {

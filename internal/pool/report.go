@@ -64,7 +64,7 @@ func (l *Ledger) Report(now time.Time) Report {
 	for _, w := range l.loans {
 		worker := WorkerReport{Name: w.Name, State: w.state(), Tasks: w.node.Tasks, Asked: w.Asked}
 		if w.awaited() {
-			worker.Reason = w.status.Reason
+			worker.Reason = w.delay(now)
 		}
 		r.Workers = append(r.Workers, worker)
 	}
@@ -83,7 +83,7 @@ func (l *Ledger) state(now time.Time) (state State, reason string) {
 	state = Ready
 	for _, w := range l.loans {
 		if w.awaited() {
-			state, reason = Borrowing, cmp.Or(reason, w.status.Reason)
+			state, reason = Borrowing, cmp.Or(reason, w.delay(now))
 		}
 	}
 	switch {
@@ -102,6 +102,14 @@ func (l *Ledger) state(now time.Time) (state State, reason string) {
 		}
 	}
 	return state, reason
+}
+
+// delay says what an awaited worker waits for.
+func (w *loan) delay(now time.Time) string {
+	if w.status.Reason == "" && w.late(now) {
+		return "a worker runs, but has not joined: can it reach server_url?"
+	}
+	return w.status.Reason
 }
 
 func (w *loan) state() WorkerState {

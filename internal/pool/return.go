@@ -85,8 +85,8 @@ func (l *Ledger) surplus(now time.Time, view View, excess int) reasons {
 	}
 	ending := reasons{}
 	for _, w := range slices.Backward(l.loans) {
-		// One that runs is about to join or, after a restart, to come back.
-		if len(ending) < excess && w.awaited() && (w.status.Phase == Pending && l.listed || view.Retiring) {
+		// One that has just begun to run is about to join.
+		if len(ending) < excess && w.awaited() && (w.status.Phase == Pending && l.listed || w.late(now) || view.Retiring) {
 			ending[w] = "it is no longer wanted"
 		}
 	}
