@@ -165,6 +165,20 @@ func TestGPUThatHangsAloneIsWithdrawn(t *testing.T) {
 	t.Errorf("it has not returned: %+v", w.Conditions())
 }
 
+func TestGPUThatHangsAndIsNotOfferedHoldsUpOneLook(t *testing.T) {
+	host := installSMI(t, smitest.Cards(2)...)
+	t.Setenv(visibleVar, "1")
+	w := watch(t, discover(t, Options{}), ClaimOptions{})
+	host.Change(func(s *smitest.State) { s.Cards[0].Hang = true })
+	n := w.inventory.driver.(*nvidia)
+	for n.limits.time = 200 * time.Millisecond; n.otherHung.IsZero() && n.limits.time < lookLimit; n.limits.time *= 2 {
+		w.want()
+	}
+	n.limits.time = time.Hour
+	host.Change(func(s *smitest.State) { s.Cards[1].Uncorrected = 1 })
+	w.want("1: it has had")
+}
+
 func TestRunThatCannotBeKilledIsNotRepeated(t *testing.T) {
 	installSMI(t, smitest.Cards(1)...)
 	n, exit := newNVIDIA(defaultLimits), make(chan error, 1)

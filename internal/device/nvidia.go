@@ -71,6 +71,9 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	if len(closed) > 0 {
 		found.warnings = append(found.warnings, "GPUs are left out because this process may not open "+strings.Join(closed, ", "))
 	}
+	if all.hung() {
+		n.otherHung = time.Now()
+	}
 	n.noteOrder(rows)
 	n.limits.time = min(n.limits.time, lookLimit)
 	found.driver, found.links = n, parseTopology(string(matrix.stdout), ordinals)

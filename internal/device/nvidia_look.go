@@ -3,6 +3,7 @@ package device
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +15,9 @@ import (
 
 // lookLimit bounds each run of nvidia-smi after discovery.
 const lookLimit = 15 * time.Second
+
+// retryTogether is how long cards are asked one by one after another has hung.
+const retryTogether = 10 * time.Minute
 
 // fatalMisses is how many times in a row a card must fail alone to be withdrawn.
 const fatalMisses = 2
@@ -31,6 +35,8 @@ type nvidia struct {
 	cards  map[string]*card // by their UUIDs, and those of their slices
 	sliced bool             // some card is in MIG mode
 	misses map[*card]int    // how many times in a row it has failed while others answered
+	// otherHung is when a card that is not looked at last hung a question about all.
+	otherHung time.Time
 
 	inOrder map[string]bool // the cards that CUDA surely numbers as at discovery; guarded by mu
 }
@@ -97,10 +103,10 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card
 
 	// While one card hangs, so does every question about all.
 	var all reply
-	if len(n.misses) == 0 {
+	if len(n.misses) == 0 && time.Since(n.otherHung) > retryTogether {
 		all = n.ask(ctx, stateQuery, "")
 	} else {
-		all.err = fmt.Errorf("%d of the GPUs do not answer", len(n.misses))
+		all.err = errors.New("not every GPU answers")
 	}
 	var silent, sick []string
 	for _, c := range cards {
@@ -126,6 +132,9 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card
 				states[c] = Card{Fault: fault, Used: Unknown, Utilisation: Unknown}
 			}
 		}
+	}
+	if prompt && all.hung() && len(n.misses) == 0 {
+		n.otherHung = time.Now()
 	}
 	n.noteOrder(append(rows, all.rows...))
 	if all.err != nil {
