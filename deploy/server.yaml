@@ -63,9 +63,18 @@ spec:
             - {name: ALLOT_HOME, value: /data/allot} # the volume's own folder is root's
           ports:
             - {name: api, containerPort: 7420}
+          startupProbe: # a large database takes a while to check
+            httpGet: {path: /healthz, port: api, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 900
           readinessProbe:
-            exec: {command: [allot, nodes]}
+            httpGet: {path: /healthz, port: api, scheme: HTTPS}
             timeoutSeconds: 5
+          livenessProbe: # patient, since the server outlasts a lost database by itself
+            httpGet: {path: /healthz, port: api, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 30
           resources:
             requests: {cpu: 500m, memory: 512Mi}
           securityContext:

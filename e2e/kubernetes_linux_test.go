@@ -191,7 +191,7 @@ func TestKubernetesRunsTheShippedServer(t *testing.T) {
 	if os.Getenv("ALLOT_TEST_HOST") == "" {
 		_, port, _ := net.SplitHostPort(strings.TrimPrefix(k.kubectl("", "config", "view", "--minify", "--output=jsonpath={..cluster.server}"), "https://"))
 		manifest = strings.NewReplacer("0.0.0.0", "127.0.0.1", "allot."+k.system+".svc", "127.0.0.1",
-			"enableServiceLinks: false", "hostNetwork: true",
+			"enableServiceLinks: false", "hostNetwork: true", "httpGet: {", "httpGet: {host: 127.0.0.1, ",
 			"  image: "+busyboxImage(), "  pod_spec: {hostNetwork: true}\n          image: "+busyboxImage(),
 			"env:", `env:
             - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}
