@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestExecIsBesideTheTaskAndEndsWithIt(t *testing.T) {
@@ -152,6 +154,28 @@ func TestForward(t *testing.T) {
 	c.release()
 	forward.says("job 1 has ended").exits(0)
 	c.laptop.refuses(1, "job 1 has ended", "forward", "1", port)
+}
+
+func TestAnInterruptedForwardLeavesTheTaskNoConnection(t *testing.T) {
+	s := newSandbox(t)
+	s.allot("up", "--declare", "cpus=1")
+	s.allot("run", "-d", "sh", "-c", hold)
+	service, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	s.check(err)
+	defer service.Close()
+	forward, address := s.forward("1", strconv.Itoa(service.Addr().(*net.TCPAddr).Port))
+	s.dial(address)
+	deadline := time.Now().Add(time.Minute)
+	s.check(service.SetDeadline(deadline))
+	conn, err := service.Accept()
+	s.check(err)
+	defer conn.Close()
+	forward.signal(syscall.SIGINT)
+	forward.exits(130)
+	s.check(conn.SetDeadline(deadline))
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the task's end of the connection: %v", err)
+	}
 }
 
 func TestOnlyTheOwnerOrAnAdministratorReachesIn(t *testing.T) {

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,16 +81,42 @@ func TestSnapshotsGoWithTheirJobs(t *testing.T) {
 }
 
 func TestALostSnapshotFailsItsTasksUntilItIsUploadedAgain(t *testing.T) {
+	for name, test := range map[string]struct {
+		advice string
+		lose   func(archive string) error
+	}{
+		"removed": {"give all servers one snapshot_dir", os.Remove},
+		"damaged": {"submit any job from the same files", func(archive string) error {
+			data, err := os.ReadFile(archive)
+			return errors.Join(err, os.WriteFile(archive, bytes.ToUpper(data), 0o600))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSandbox(t)
+			s.startServer()
+			s.inProject("run", "-d", "--snapshot", "sh", "main.sh").exits(0)
+			s.check(test.lose(s.matches(storedSnapshots)[0]))
+			s.startWorker("n", "--declare", "cpus=4")
+			s.start("wait", "1").exits(126)
+			s.start("show", "1").says(test.advice)
+			s.inProject("run", "--snapshot", "true").exits(0)
+			s.allot("retry", "1")
+			s.allot("wait", "1")
+		})
+	}
+}
+
+func TestAnUploadOutlastsTheServer(t *testing.T) {
 	s := newSandbox(t)
-	s.startServer()
-	s.inProject("run", "-d", "--snapshot", "sh", "main.sh").exits(0)
-	s.check(os.RemoveAll(s.path("home/snapshots")))
+	server := s.startServer()
 	s.startWorker("n", "--declare", "cpus=4")
-	s.start("wait", "1").exits(126)
-	s.start("show", "1").says("give all servers one snapshot_dir")
-	s.inProject("run", "--snapshot", "true").exits(0)
-	s.allot("retry", "1")
-	s.allot("wait", "1")
+	s.check(os.Mkdir(s.path("project"), 0o755))
+	s.write("project/data", strings.Repeat("a line\n", 4<<20))
+	run := s.inProject("run", "--snapshot", "-t", "sh", "-c", "test -t 0 && wc -l < data")
+	s.awaitMatches(storedSnapshots, 1)
+	server.crash()
+	s.startServer()
+	run.says("4194304\r\n").exits(0)
 }
 
 func TestACopyIsItsSubmittersAlone(t *testing.T) {

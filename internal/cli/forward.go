@@ -28,8 +28,9 @@ type forwarder struct {
 	ports   ports
 
 	mu        sync.Mutex
-	complaint string       // the latest
-	open      atomic.Int32 // connections
+	complaint string        // the latest
+	open      atomic.Int32  // connections, and streams that are being carried
+	leaving   chan struct{} // closed once the user has had enough
 }
 
 type ports struct {
@@ -61,7 +62,7 @@ local port is LOCAL, or else PORT if that is free, or else any.`,
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		f := &forwarder{console: newConsole()}
+		f := &forwarder{console: newConsole(), leaving: make(chan struct{})}
 		if f.ports, err = parsePorts(args[1]); err != nil {
 			return err
 		}
@@ -112,6 +113,8 @@ func (f *forwarder) run(ctx context.Context, announce func(*net.TCPAddr) error) 
 	case err := <-failed:
 		return err
 	case sig := <-signals:
+		close(f.leaving) // or the task would keep each connection for this client's return
+		f.awaitConnections()
 		return signalled(sig)
 	case err := <-watch.done:
 		if err == nil && !serving.Load() {
@@ -125,7 +128,7 @@ func (f *forwarder) run(ctx context.Context, announce func(*net.TCPAddr) error) 
 	return nil
 }
 
-// awaitConnections gives the last answers a moment to be read.
+// awaitConnections gives the last words, either way, a moment to arrive.
 func (f *forwarder) awaitConnections() {
 	for began := time.Now(); f.open.Load() > 0 && time.Since(began) < moment; {
 		time.Sleep(tick / 10)
@@ -159,12 +162,16 @@ func (f *forwarder) serve(ctx context.Context, watch *follower, announce func(*n
 			time.Sleep(time.Second) // out of descriptors, for now
 			continue
 		}
-		f.open.Add(1)
-		go func() {
-			defer f.open.Add(-1)
-			f.complain(f.carry(ctx, task, conn))
-		}()
+		f.spawn(func() { f.complain(f.carry(ctx, task, conn)) })
 	}
+}
+
+func (f *forwarder) spawn(work func()) {
+	f.open.Add(1)
+	go func() {
+		defer f.open.Add(-1)
+		work()
+	}()
 }
 
 // listen never takes the port that a task on this machine has yet to bind, which
@@ -207,7 +214,14 @@ func (f *forwarder) carry(ctx context.Context, task ref, conn *net.TCPConn) erro
 		return errors.Join(err, conn.Close())
 	}
 	stream := client.NewStream(task.job, &allotv1.Opening{Attempt: attempt.GetId(), Port: int32(f.ports.remote)})
-	go f.api.Carry(ctx, stream)
+	f.spawn(func() { f.api.Carry(ctx, stream) })
+	go func() {
+		select {
+		case <-f.leaving:
+			stream.Close(duplex.HangUp{})
+		case <-stream.Done():
+		}
+	}()
 	if err := stream.Bridge(conn); duplex.CauseOf(err) == allotv1.HangUpCause_HANG_UP_CAUSE_FAILED {
 		return err
 	}

@@ -48,7 +48,7 @@ func (s *Shelf) Add(ctx context.Context, u Upload) (have int64, err error) {
 	s.sweeping.RLock()
 	defer s.sweeping.RUnlock()
 	whole, part := key.paths(s.Path)
-	if info, err := os.Stat(whole); err == nil && info.Size() == u.Size {
+	if isSound(whole, u.Digest) {
 		return u.Size, touch(whole)
 	}
 	if err := errors.Join(os.MkdirAll(s.Path, 0o700), blob.CheckReserve(s.Path)); err != nil {
@@ -70,6 +70,20 @@ func (s *Shelf) Add(ctx context.Context, u Upload) (have int64, err error) {
 		_ = os.Remove(part)
 	}
 	return have, err
+}
+
+// isSound reports whether path has the archive. It removes one that the disk has
+// spoilt, so that this upload mends the earlier jobs too.
+func isSound(path string, digest Digest) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	if err = verify(file, digest); errors.Is(err, ErrDamaged) {
+		_ = os.Remove(path) // else the upload replaces it
+	}
+	return err == nil
 }
 
 func commit(file *os.File, digest Digest, path string) error {

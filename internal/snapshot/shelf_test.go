@@ -32,6 +32,10 @@ func TestShelf(t *testing.T) {
 	same(t, "there in part", false, has("u1"))
 	same(t, "after the rest", size, must(add("u1", 100, data[100:])))
 	same(t, "when asked", size, must(add("u1", 0, nil)))
+	whole, _ := KeyOf("u1", digest).paths(shelf.Path)
+	check(t, os.WriteFile(whole, make([]byte, size), 0o600))
+	same(t, "once it is spoilt", 0, must(add("u1", 0, nil)))
+	same(t, "once it is sent again", size, must(add("u1", 0, data)))
 	same(t, "when another user asks", 0, must(add("u2", 0, nil)))
 	if _, err := add("u2", 0, make([]byte, size)); !errors.Is(err, ErrDamaged) {
 		t.Errorf("other bytes under the digest: %v", err)

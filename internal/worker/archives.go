@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -42,6 +43,9 @@ func (a *archives) unpack(ctx context.Context, want snapshot.Copy) error {
 	select {
 	case a.used <- struct{}{}:
 	default:
+	}
+	if errors.Is(err, snapshot.ErrDamaged) {
+		return fmt.Errorf("%w: submit any job from the same files, and `allot retry` this one", err)
 	}
 	return err
 }
