@@ -4,5 +4,5 @@ package e2e
 
 import "testing"
 
-// It needs no peer, but a minute of processor time.
+// It needs no peer, but half a minute of processor time.
 func TestAGigabyteThroughATask(t *testing.T) { pipeThroughATask(t, 1<<30) }

@@ -10,7 +10,7 @@ import (
 func (e *End) Bridge(conn *net.TCPConn) error {
 	sent := make(chan error, 1)
 	go func() {
-		_, err := io.CopyBuffer(e, struct{ io.Reader }{conn}, make([]byte, MaxData)) // the wrapper hides conn's smaller buffer
+		_, err := io.Copy(e, conn)
 		if err == nil {
 			e.Finish(0)
 		}

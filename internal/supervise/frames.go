@@ -35,7 +35,7 @@ type frames struct {
 }
 
 func newFrames(c *conn) *frames {
-	c.in = bufio.NewReaderSize(c.in, 2*duplex.MaxData) // a frame that fits is decoded in place
+	c.in = bufio.NewReaderSize(c.in, duplex.MaxData+1<<10) // a frame that fits is decoded in place
 	return &frames{conn: c}
 }
 
