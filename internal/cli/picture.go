@@ -52,8 +52,9 @@ func linesInDetail(nodes []*allotv1.Node) int {
 	return lines
 }
 
-// draw gives a line to each device or, without detail, to each node.
+// draw gives a line to each device or, without detail, to each node, in the order of their names.
 func (p picture) draw(nodes []*allotv1.Node, detail bool) (lines []string) {
+	nodes = slices.SortedFunc(slices.Values(nodes), func(a, b *allotv1.Node) int { return compareNames(a.GetName(), b.GetName()) })
 	if !detail {
 		return p.drawRows(nodes)
 	}
@@ -68,6 +69,12 @@ func (p picture) draw(nodes []*allotv1.Node, detail bool) (lines []string) {
 		}
 	}
 	return lines
+}
+
+// compareNames puts a-2 before a-10.
+func compareNames(a, b string) int {
+	const digits = "0123456789"
+	return cmp.Or(cmp.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits)), cmp.Compare(len(a), len(b)), cmp.Compare(a, b))
 }
 
 func deviceLabel(d *allotv1.Device) string { return report.Text(d.GetName() + " " + d.GetAddress()) }

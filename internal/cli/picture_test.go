@@ -35,7 +35,7 @@ func busyNode() *allotv1.Node {
 }
 
 func TestThePicture(t *testing.T) {
-	nodes := []*allotv1.Node{busyNode(), {Name: "m", State: "down", Devices: []*allotv1.Device{gpuWith("0")}}}
+	nodes := []*allotv1.Node{busyNode(), {Name: "o", State: "down", Devices: []*allotv1.Device{gpuWith("0")}}}
 	p := picture{width: 72}
 	want := []string{
 		"n  ready  9 tasks  free: 0/8 CPUs, 0Mi/2Gi",
@@ -47,10 +47,10 @@ func TestThePicture(t *testing.T) {
 		"  gpu 5 [!!!!!!!!!!!!!!!!!!!!!!!!] faulty: it is lost",
 		"  gpu 6 [------------------------] drained",
 		"  gpu 7 [############............] job 7 (ada) 0.5 in 25 tasks, 0.5 free",
-		"m  down  0 tasks  free: 0/0 CPUs, 0Mi/0Mi",
+		"o  down  0 tasks  free: 0/0 CPUs, 0Mi/0Mi",
 		"  gpu 0 [------------------------] ",
 		"n      [......][##==##][#==...][##xhhh][######h[!!!!!!][------][###...]",
-		"m down [------]",
+		"o down [------]",
 		"2 nodes, 9 GPUs: 3.251 in use, 0.25 foreign, 0.5 held, 1 faulty, 2 out of service, 1.999 free",
 	}
 	if diff := cmp.Diff(want, slices.Concat(p.draw(nodes, true), p.draw(nodes, false), []string{summarise(nodes)})); diff != "" {
@@ -80,7 +80,7 @@ func TestABoardOfManyNodesScrolls(t *testing.T) {
 	b := &board{}
 	for i := range 2000 {
 		n := busyNode()
-		n.Name = fmt.Sprint("n-", i)
+		n.Name = fmt.Sprint("n-", 1999-i)
 		b.nodes = append(b.nodes, n)
 	}
 	for _, step := range []struct{ key, want string }{
