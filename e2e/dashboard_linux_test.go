@@ -180,3 +180,27 @@ func TestOtherSitesGetNothingFromTheDashboard(t *testing.T) {
 	b.open(origin)
 	b.holds(fmt.Sprintf("(%s)('', 'cors')", cancel), "200")
 }
+
+func TestDashboardShowsAPoolAndFindsATask(t *testing.T) {
+	s := newSandbox(t)
+	s.startLending("max_workers: 1", "")
+	s.allot("run", "-d", "--partition", "lent", "--cpus", "0.1", "--tasks", "17", "sh", "-c", `echo "task $ALLOT_TASK"; [ $ALLOT_TASK != 3 ]`)
+	b := s.newBrowser()
+	b.open(s.allot("dashboard"))
+	b.shows("[aria-label=Pools] tr", "1 / 1")
+	b.shows(".node", "pool lent")
+	b.picture("pools")
+
+	const tasks = `[...document.querySelectorAll(".attempt button")].map(e => e.textContent)`
+	b.visit("#/jobs/1")
+	b.shows(".heading .pill", "failed")
+	b.press("button", "Older")
+	b.holds(tasks, "1.1,1.0")
+	b.do(chromedp.SendKeys(chromedp.CSS(".task-field input"), "1.7"))
+	b.holds(tasks, "1.7")
+	b.do(chromedp.KeyEvent("0"))
+	b.shows("main", "Job 1 has no task 70.")
+	b.visit("#/jobs/1?outcome=failed")
+	b.holds(tasks, "1.3")
+	b.shows("#log", "task 3")
+}

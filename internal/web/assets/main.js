@@ -1,5 +1,5 @@
 // Signs in, and shows the view that the address names.
-import { call, signIn, signOut } from "./lib/api.js";
+import { call, hasSession, signIn, signOut } from "./lib/api.js";
 import { draw, h } from "./lib/dom.js";
 import { sentence } from "./lib/format.js";
 import { Page } from "./lib/page.js";
@@ -24,11 +24,12 @@ let caller = null;
 function begin() {
   let link = location.hash.match(/^#sign-in=(\w+)/)?.[1];
   if (link) history.replaceState(null, "", "#/");
+  else if (!hasSession()) return showSignedOut("");
   open("", "").poll(async () => {
     try {
       if (link) await signIn(link);
     } catch (failure) {
-      if (failure.passing) throw failure;
+      if (failure.passing) throw failure; // else the link is spent, and the last session may do
     }
     link = null;
     caller = await call("Allot/GetServer");

@@ -42,6 +42,8 @@ export async function call(procedure, request = {}, secret = session) {
 // now returns the time by the server's clock.
 export const now = () => Date.now() + clockSkew;
 
+export const hasSession = () => session !== null;
+
 export async function signIn(link) {
   session = (await call("Dashboard/SignIn", {}, link)).secret;
   localStorage.setItem(storageKey, session);

@@ -1,16 +1,28 @@
 // A job's attempts, a page at a time, on one axis of time.
+import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { date, duration, length, moment, number, span, taskName, word } from "../lib/format.js";
-import { card, choice, empty, pagesBack, pill, table, tone } from "../lib/parts.js";
+import { date, duration, length, moment, number, sentence, span, taskName, word } from "../lib/format.js";
+import { card, choice, empty, pagesBack, pill, search, table, tone } from "../lib/parts.js";
 
 const pageSize = 15;
 const outcomes = { "": [], running: ["OUTCOME_RUNNING"], failed: ["OUTCOME_FAILED"], interrupted: ["OUTCOME_EVICTED", "OUTCOME_LOST"] };
 const filters = [["", "All"], ["running", "Running"], ["failed", "Failed"], ["interrupted", "Evicted or lost"]];
 
-export const attemptsRequest = (page, job) =>
-  ({ job, outcomes: outcomes[page.get("outcome")], before: page.get("before") || 0, newestFirst: true, limit: pageSize });
+// listAttempts returns the page that the filters pick or, for a task that the job lacks, a complaint.
+export async function listAttempts(page, job) {
+  const typed = page.get("task").trim();
+  const [, stage, index] = typed.match(/^(?:(.+)\.)?(\d{1,9})$/) ?? [];
+  if (typed && !index) return { complaint: "write a task as its number, or as STAGE.NUMBER" };
+  const task = index && { stage: stage?.replace(new RegExp(`^${job}(\\.|$)`), ""), index: Number(index) };
+  try {
+    return await call("Allot/ListAttempts", { job, task, outcomes: outcomes[page.get("outcome")], before: page.get("before") || 0, newestFirst: true, limit: pageSize });
+  } catch (failure) {
+    if (task && ["not_found", "invalid_argument"].includes(failure.code)) return { complaint: failure.message };
+    throw failure;
+  }
+}
 
-export function attemptsCard(page, job, { attempts = [], more }, chosen) {
+export function attemptsCard(page, job, { attempts = [], more, complaint }, chosen) {
   const times = attempts.flatMap(span);
   const [first, last] = [Math.min(...times), Math.max(...times)];
   const place = (time) => (time - first) / Math.max(1, last - first);
@@ -33,8 +45,12 @@ export function attemptsCard(page, job, { attempts = [], more }, chosen) {
     };
   });
   const axis = () => h(".axis", null, h("span.unseen", null, "Timeline"), h("span", null, moment(first)), h("span", null, moment(last)));
-  return card("Attempts", choice("Outcome", filters, page.get("outcome"), (outcome) => page.set({ outcome, before: "" })),
-    rows.length ? table("Attempts", ["Task", "Outcome", "Where|wide-only", axis(), "Ran for|numeric"], rows) : empty(job.startTime ? "No attempt matches" : "Nothing has started"),
+  const tools = job.startTime && [
+    h(".task-field", null, search("Task", page.get("task"), (task) => page.set({ task, before: "" }))),
+    choice("Outcome", filters, page.get("outcome"), (outcome) => page.set({ outcome, before: "" })),
+  ];
+  return card("Attempts", tools,
+    rows.length ? table("Attempts", ["Task", "Outcome", "Where|wide-only", axis(), "Ran for|numeric"], rows) : empty(job.startTime ? "No attempt matches" : "Nothing has started", complaint && sentence(complaint)),
     pagesBack(page, attempts, more));
 }
 

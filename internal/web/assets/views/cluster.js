@@ -50,11 +50,11 @@ function nodes(page, { totals, nodes = [], found = 0, jobNames = {} }, offset) {
     h(".filters", null,
       h("h2", null, "Nodes"),
       toggle(`Need attention (${number(totals.troubledNodes)})`, !!page.get("troubled"), (on) => page.set({ troubled: on && "1", from: 0 })),
-      search("Node, model, pool or user", page.get("search"), (text) => page.set({ search: text, from: 0 }))),
+      search("Node, model, pool or user", page.get("search"), (text) => page.set({ search: text, from: 0 })),
+      pager(nodes.length > 0 && `${number(offset + 1)}–${number(offset + nodes.length)} of ${number(found)}`,
+        ["Previous", offset > 0 && turn(Math.min(offset, found) - pageSize)], ["Next", offset + pageSize < found && turn(offset + pageSize)])),
     h(".nodes", null, nodes.map((node) => nodeCard(node, jobNames))),
     !nodes.length && h(".card", null, totals.nodes
       ? empty("No node matches", `The cluster has ${count(totals.nodes, "node")}.`)
-      : empty("No nodes yet", "Start one with ", h("code", null, "allot worker"), ".")),
-    pager(nodes.length > 0 && `${number(offset + 1)}–${number(offset + nodes.length)} of ${number(found)}`,
-      ["Previous", offset > 0 && turn(Math.min(offset, found) - pageSize)], ["Next", offset + pageSize < found && turn(offset + pageSize)]));
+      : empty("No nodes yet", "Start one with ", h("code", null, "allot worker"), ".")));
 }

@@ -2,7 +2,7 @@ import { call } from "../lib/api.js";
 import { announce, h } from "../lib/dom.js";
 import { commandLine, count, duration, length, moment, number, queueName, span, word } from "../lib/format.js";
 import { figure, pill, progress, table } from "../lib/parts.js";
-import { attemptsCard, attemptsRequest } from "./attempts.js";
+import { attemptsCard, listAttempts } from "./attempts.js";
 import { cancelButton } from "./cancel.js";
 import { Log } from "./log.js";
 import { requestWords, useCard } from "./use.js";
@@ -24,7 +24,7 @@ export function showJob(page, id) {
     waits = job?.counts.waiting && (await call("Allot/ExplainJob", { job: id })).waits;
   }, 2000);
   page.poll(async () => {
-    attempts = await call("Allot/ListAttempts", attemptsRequest(page, id));
+    attempts = await listAttempts(page, id);
     chosen = await current(id, attempts.attempts ?? [], page.get("attempt"), chosen);
   });
 
@@ -42,10 +42,11 @@ export function showJob(page, id) {
   });
 }
 
-// current returns the attempt whose output is shown: the one asked for, or else the
-// first that was seen, until its task has another. It need not be on the page of attempts.
+// current returns the attempt whose output is shown: the one asked for, or else the first
+// that was shown, until its task has another. It need not be on the page of attempts.
 async function current(job, listed, asked, last) {
-  const id = asked || (listed.find((a) => a.stage === last?.stage && a.task === last?.task && a.number > last.number) ?? last ?? listed[0])?.id;
+  const successor = last && listed.find((a) => a.stage === last.stage && a.task === last.task && a.number > last.number);
+  const id = asked || (successor ?? last ?? listed.find((a) => !a.task) ?? listed[0])?.id;
   if (!id) return null;
   return listed.find((a) => a.id === id) ?? (await call("Allot/ListAttempts", { job, after: String(BigInt(id) - 1n), limit: 1 })).attempts?.[0];
 }

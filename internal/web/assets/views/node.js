@@ -53,13 +53,13 @@ const part = (selector, amount, label, title, props) =>
 
 function sharePart({ job, user, stage, task = "0", amount }, name) {
   const title = `${name ?? "job"} (job ${job}, ${stage} task ${task}) of ${user}: ${number(amount)}`;
-  return part("a", amount, [h("b", null, job), " ", name], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
+  return part("a", amount, [h("b", null, name), ` #${job}`], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
 }
 
 function restPart(node, device, amount) {
   if (device.state !== "ready") return part(device.state === "faulty" ? "span.faulty" : "span.withdrawn", amount, device.state, device.state);
   if (node.state !== "ready") return part("span.withdrawn", amount, "", `${number(amount)} out of service`);
-  if (!device.heldFor) return part("span.free", amount, amount < 1 ? `${number(amount)} free` : "free", `${number(amount)} free`);
+  if (!device.heldFor) return part("span.free", amount, amount === 1 ? "free" : `${number(amount)}${amount < 0.25 ? "" : " free"}`, `${number(amount)} free`);
   const held = `held for job ${device.heldFor.join(", ")}`;
   return part("a.held", amount, held, `${number(amount)} ${held}`, { href: `#/jobs/${device.heldFor[0]}` });
 }

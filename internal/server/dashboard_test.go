@@ -1,0 +1,96 @@
+package server
+
+import (
+	"strings"
+	"testing"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/wire"
+)
+
+func (f *fixture) dashboard() allotv1.DashboardServiceClient {
+	return allotv1.NewDashboardServiceClient(f.http, baseURL)
+}
+
+func TestOverview(t *testing.T) {
+	f := newFixture(t)
+	for name, conditions := range map[string][]*wire.Condition{
+		"n10": {{Name: "gpu", Address: "0", Fault: "lost"}, {Name: "gpu", Address: "1", Foreign: int64(resource.One / 4)}},
+		"n9":  nil,
+		"n2":  nil,
+	} {
+		join := offer(4, name)
+		join.Conditions, join.Devices = conditions, []*wire.Device{{Name: "gpu", Address: "0", Model: "M-" + name}, {Name: "gpu", Address: "1"}}
+		f.join(name, join)
+	}
+	id := f.submit(specOf(`{"name": "fit", "stages": [{"command": ["x"], "tasks": 2, "gpuModels": ["n9"], "resources": {"devices": {"gpu": "0.75"}}}]}`))
+	overview := func(request *allotv1.GetOverviewRequest, found int32, names string) *allotv1.GetOverviewResponse {
+		t.Helper()
+		response := must(f.dashboard().GetOverview(f.ctx, request))
+		var got []string
+		for _, node := range response.Nodes {
+			got = append(got, node.Name)
+		}
+		same(t, request.String(), names, strings.Join(got, " "))
+		same(t, "found", found, response.Found)
+		return response
+	}
+	all := overview(&allotv1.GetOverviewRequest{}, 3, "n2 n9 n10")
+	same(t, "totals", &allotv1.Totals{
+		Nodes: 3, ReadyNodes: 3, TroubledNodes: 1, RunningTasks: 1, WaitingTasks: 1, Cpus: 12, UsedCpus: 1,
+		Gpus: 6, GpusByUser: map[string]float64{f.job(id).User: 0.75}, ForeignGpus: 0.25, WithdrawnGpus: 1, FreeGpus: 4,
+	}, all.Totals)
+	same(t, "names", map[int64]string{id: "fit"}, all.JobNames)
+	overview(&allotv1.GetOverviewRequest{Offset: 1, Limit: 1}, 3, "n9")
+	overview(&allotv1.GetOverviewRequest{Troubled: true}, 1, "n10")
+	overview(&allotv1.GetOverviewRequest{Search: " m-N2"}, 1, "n2")
+	same(t, "queues", must(f.ListQueues(f.ctx, &allotv1.ListQueuesRequest{})).Queues, overview(&allotv1.GetOverviewRequest{Queues: true}, 0, "").Queues)
+}
+
+func TestTailOutput(t *testing.T) {
+	f := newFixture(t)
+	w := f.join("n", offer(1, "ledger"))
+	id, other := f.submit(tasks(1)), f.submit(tasks(1))
+	attempt := w.order().Attempt
+	tail := func(offset, wantStart int64, wantText string, wantComplete bool) {
+		t.Helper()
+		response := must(f.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: id, Attempt: attempt, Offset: offset}))
+		var text []byte
+		for _, output := range response.Output {
+			text = append(text, output.Data...)
+		}
+		if start := response.Output[0].Offset; start != wantStart || string(text) != wantText || response.Complete != wantComplete {
+			t.Errorf("from %d: %d bytes at %d, complete: %v", offset, len(text), start, response.Complete)
+		}
+	}
+	w.print(attempt, 0, "hello")
+	w.settle()
+	tail(-1, 0, "hello", false)
+	tail(3, 3, "lo", false)
+	flood := strings.Repeat("x", tailBytes)
+	w.print(attempt, 5, flood)
+	w.report(exited(attempt, 0))
+	tail(3, 5, flood, true)
+	refused(t, errorOf(f.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: other, Attempt: attempt})), connect.CodeNotFound, "no attempt")
+}
+
+func TestAttemptsFromTheNewest(t *testing.T) {
+	f := newFixture(t)
+	f.join("n", offer(5, "ledger"))
+	id := f.submit(tasks(5))
+	all := f.attempts(id)
+	page := must(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: id, NewestFirst: true, Before: all[4].Id, Limit: 2}))
+	same(t, "page", &allotv1.ListAttemptsResponse{Attempts: []*allotv1.Attempt{all[3], all[2]}, More: true}, page)
+}
+
+func TestJSONCarriesTextThatIsNotUTF8(t *testing.T) {
+	spec := func(text string) *allotv1.JobSpec {
+		return &allotv1.JobSpec{Name: text, Stages: []*allotv1.StageSpec{{Command: []string{"é", text}, Require: map[string]string{text: text}}}}
+	}
+	latin := spec("caf\xe9")
+	same(t, "sent", spec("caf\ufffd"), specOf(string(must(jsonCodec("json").Marshal(latin)))))
+	same(t, "the original", "caf\xe9", latin.Stages[0].Command[1])
+}
