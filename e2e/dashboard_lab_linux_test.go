@@ -22,6 +22,7 @@ import (
 
 const labFile = `
 hold_after: 1s
+lease: 1h
 queues:
   - {name: research, capacity: 3w, queues: [{name: vision, capacity: 1w}, {name: speech, capacity: 1w}, {name: language, capacity: 2w}]}
   - {name: teaching, capacity: 1w, limit: "[gpu=8]"}

@@ -183,13 +183,14 @@ func TestOtherSitesGetNothingFromTheDashboard(t *testing.T) {
 
 func TestDashboardShowsAPoolAndFindsATask(t *testing.T) {
 	s := newSandbox(t)
-	s.startLending("max_workers: 1", "")
-	s.allot("run", "-d", "--partition", "lent", "--cpus", "0.1", "--tasks", "17", "sh", "-c", `echo "task $ALLOT_TASK"; [ $ALLOT_TASK != 3 ]`)
+	s.startLending("", "")
+	s.allot("run", "-d", "--partition", "lent", "--cpus", "0.1", "--tasks", "17", "sh", "-c", hold+`; echo "task $ALLOT_TASK"; [ $ALLOT_TASK != 3 ]`)
 	b := s.newBrowser()
 	b.open(s.allot("dashboard"))
-	b.shows("[aria-label=Pools] tr", "1 / 1")
+	b.shows("[aria-label=Pools] tr", "1 / 4")
 	b.shows(".node", "pool lent")
 	b.picture("pools")
+	s.release()
 
 	const tasks = `[...document.querySelectorAll(".attempt button")].map(e => e.textContent)`
 	b.visit("#/jobs/1")

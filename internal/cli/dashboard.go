@@ -34,7 +34,7 @@ func newDashboardCommand() *cobra.Command {
 For a server on this machine the link leads to 127.0.0.1, and else to the server's
 own address. With --serve it leads to this command, which passes the dashboard on
 until Ctrl-C, so that the browser need not trust the server's certificate.`,
-		Example: `  xdg-open "$(allot dashboard)"
+		Example: `  allot dashboard
   allot dashboard --serve`,
 		Args: cobra.NoArgs,
 	}

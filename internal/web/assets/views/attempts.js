@@ -50,7 +50,7 @@ export function attemptsCard(page, job, { attempts = [], more, complaint }, chos
     choice("Outcome", filters, page.get("outcome"), (outcome) => page.set({ outcome, before: "" })),
   ];
   return card("Attempts", tools,
-    rows.length ? table("Attempts", ["Task", "Outcome", "Where|wide-only", axis(), "Ran for|numeric"], rows) : empty(job.startTime ? "No attempt matches" : "Nothing has started", complaint && sentence(complaint)),
+    rows.length ? table("Attempts", ["Task", "Outcome", "Where|wide-only", axis(), "Ran for|numeric wide-only"], rows) : empty(job.startTime ? "No attempt matches" : "Nothing has started", complaint && sentence(complaint)),
     pagesBack(page, attempts, more));
 }
 

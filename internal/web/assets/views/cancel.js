@@ -26,7 +26,7 @@ export function cancelButton(page) {
     h("button.danger", { type: "button", onclick: ask }, "Cancel job"),
     h("dialog", { id: "cancel", "aria-labelledby": "cancel-question" },
       h("h2", { id: "cancel-question" }, `Cancel job ${job.id}?`),
-      h("p", null, h("bdi", null, job.name), ` has ${count(job.counts.running, "task")} running and ${count(job.counts.waiting, "task")} waiting. Those that run get their grace to exit.`),
+      h("p", null, h("bdi", null, job.name), ` has ${count(job.counts.running, "task")} running and ${count(job.counts.waiting, "task")} waiting. Those that run get SIGTERM, and SIGKILL after their grace.`),
       h("p.bad", { role: "alert" }, refusal),
       h(".tools", null,
         h("button", { type: "button", autofocus: true, onclick: () => dialog().close() }, "Keep it"),

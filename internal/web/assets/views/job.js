@@ -32,7 +32,7 @@ export function showJob(page, id) {
     log.follow(controlled && chosen);
     return job && [
       h("a.back", { href: "#/jobs" }, "← Jobs"),
-      h(".heading", null, h("h1", null, h("span.id", null, job.id), " ", h("bdi", null, job.name)), pill(word(job.state)), controlled && cancel(job)),
+      h(".heading", null, h("h1", null, h("bdi", null, job.name), " ", h("span.id", null, `#${job.id}`)), pill(word(job.state)), controlled && cancel(job)),
       job.note && h("p.notice.quiet", null, job.note),
       job.counts.waiting && waits && whyCard(job, waits),
       facts(job, spec),

@@ -53,7 +53,7 @@ const part = (selector, amount, label, title, props) =>
 
 function sharePart({ job, user, stage, task = "0", amount }, name) {
   const title = `${name ?? "job"} (job ${job}, ${stage} task ${task}) of ${user}: ${number(amount)}`;
-  return part("a", amount, [h("b", null, name), ` #${job}`], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
+  return part("a", amount, [h("b", null, name), h("span.job-id", null, ` #${job}`)], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
 }
 
 function restPart(node, device, amount) {

@@ -38,7 +38,7 @@ function measure(label, used, asked, format, enforcement) {
   return h("div", null,
     h("dt", null, label, enforcement && h("span.tag", null, word(enforcement))),
     h("dd", null,
-      h("b", null, used === undefined ? "–" : format(used)),
-      h("span.muted", null, asked ? ` of ${format(asked)}` : " with no known limit"),
+      used === undefined ? h("span.muted", null, "not measured") : h("b", null, format(used)),
+      asked && h("span.muted", null, used === undefined ? `, of ${format(asked)}` : ` of ${format(asked)}`),
       asked && meter(asked, [Number(used) > Number(asked) ? "warn" : "busy", used])));
 }
