@@ -58,6 +58,8 @@ var permitted = map[protoreflect.Name]map[string][]string{
 	"GetOverview":      {`{}`: anyUser},
 	"TailOutput":       {`{"job": 1, "attempt": 1}`: controllers},
 	"ListPools":        {`{}`: anyUser},
+	"GetUsage":         {`{}`: anyUser},
+	"GetScenario":      {`{}`: anyUser},
 	"ListQueues":       {`{}`: anyUser},
 	"GetServer":        {`{}`: anyUser},
 	"Reload":           {`{}`: administrators},
