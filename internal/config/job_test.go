@@ -211,6 +211,12 @@ func TestFlagsOverrideAllStages(t *testing.T) {
 	expect(t, "tasks", mustLoadJob(t, "{command: [a], array: 1-9}", "--tasks", "2").Stages[0].Sweep, job.Sweep{Count: 2})
 }
 
+func TestAnArrayMayBeAList(t *testing.T) {
+	for list, text := range map[string]string{"[1, 3]": "1,3", "[0-99]": "0-99", `[1, "10-20:2%3"]`: "1,10-20:2%3"} {
+		expect(t, list, mustLoadJob(t, "{command: [a], array: "+list+"}").Stages[0].Sweep.Array.String(), text)
+	}
+}
+
 func TestRoles(t *testing.T) {
 	stage := mustLoadJob(t, `
 roles:

@@ -49,7 +49,7 @@ var jobKeys = []jobKey{
 	{name: "tasks", form: oneValue, help: "run this `number` of tasks; {index} counts them from 0",
 		stage: func(s *stageDraft, v value) { s.Sweep.Count = parsed(v, parseTasks) }},
 	{name: "array", form: oneValue, help: "run a task for each of these `indices`, such as 0-99:2%10",
-		stage: func(s *stageDraft, v value) { s.Sweep.Array = parsed(v, job.ParseArray) }},
+		stage: func(s *stageDraft, v value) { s.Sweep.Array = readArray(v) }},
 	{name: "matrix", form: axes, help: "run a task for each combination of `NAME=A,B,...`; {NAME} is its value",
 		stage: (*stageDraft).readMatrix},
 	{name: "each_line", form: oneValue, help: "run a task for each line of a `file`, or of stdin with -; {line} is the line",

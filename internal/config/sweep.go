@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v4"
+
 	"github.com/allot/allot/internal/job"
 )
 
@@ -20,6 +22,19 @@ func parseTasks(text string) (int, error) {
 		return 0, errors.New("tasks must be at least 1")
 	}
 	return int(n), nil
+}
+
+// readArray reads Slurm's notation. A list stands for its items with commas between them.
+func readArray(v value) job.Array {
+	if v.node.Kind != yaml.SequenceNode {
+		return parsed(v, job.ParseArray)
+	}
+	before := v.src.failures
+	array, err := job.ParseArray(strings.Join(v.words(), ","))
+	if v.src.failures == before {
+		v.fail(err)
+	}
+	return array
 }
 
 // readMatrix adds axes, each in place of any that has its name.
