@@ -22,6 +22,7 @@ func TestOldJobsGoWithTheirOutputAndKeepTheirNumbers(t *testing.T) {
 		return len(logs) == 1
 	})
 	s.start("show", "2").says("job 2 has been removed")
+	s.start("run", "--after-job", "1,2", "true").exits(125).says("job 2 has been removed")
 
 	server.crash()
 	s.startServer()

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
 )
 
 const (
@@ -82,6 +84,16 @@ func (l *loop) submit(submission sched.Submission) (id job.ID, err error) {
 	}
 	if submission.Ended, err = l.endedStates(submission.Spec.AfterJobs); err != nil {
 		return 0, err
+	}
+	for _, awaited := range submission.Spec.AfterJobs {
+		if l.core.Knows(awaited) || submission.Ended[awaited].Ended() {
+			continue
+		}
+		// The core cannot tell a job that has been removed from one that never was.
+		if _, err := l.store.Job(awaited); errors.Is(err, store.ErrRemoved) {
+			return 0, errorf(connect.CodeFailedPrecondition, "nothing can come after a job whose result is gone: %w", err)
+		}
+		break
 	}
 	id, err = l.engine.Submit(submission)
 	return id, refusal(err)
