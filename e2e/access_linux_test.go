@@ -318,6 +318,10 @@ func TestOrdinaryUsersOnRootsSocket(t *testing.T) {
 	s.asUnixUser(1_234_567, "logs", "1").exits(1).says("belongs to root")
 	s.asUnixUser(1_234_567, "token", "list").exits(1).says("not an administrator")
 	s.asUnixUser(1_234_567, "cancel", "last").exits(0)
+	for _, command := range []string{"up", "down", "server"} {
+		s.asUnixUser(1_234_567, command).exits(1).says("belongs to root: run this as root")
+	}
+	s.asUnixUser(1_234_567, "server", "backup", "copy.db").exits(1).says("run this as the server's user")
 	for _, name := range s.list("home") {
 		if info, err := os.Stat(s.path("home/" + name)); err == nil && name != "allot.sock" && info.Mode().Perm()&0o066 != 0 {
 			t.Errorf("%s has mode %s", name, info.Mode())

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/home"
@@ -21,7 +22,7 @@ func newBackupCommand() *cobra.Command {
 Run it on the server's machine, as the server's user. The copy holds jobs'
 environments and the certificate authority's key, but no output or snapshots.`,
 		Example: "  allot server backup allot-monday.db",
-		Args:    cobra.ExactArgs(1),
+		Args:    takes("the file to write", 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := untilStopped(cmd.Context())
 			defer stop()
@@ -29,7 +30,10 @@ environments and the certificate authority's key, but no output or snapshots.`,
 			if err != nil {
 				return err
 			}
-			if _, err := os.Stat(h.Database()); errors.Is(err, fs.ErrNotExist) {
+			switch err := unix.Access(h.Database(), unix.R_OK); {
+			case errors.Is(err, fs.ErrPermission):
+				return fmt.Errorf("you may not read %s: run this as the server's user", h.Database())
+			case errors.Is(err, fs.ErrNotExist):
 				return fmt.Errorf("there is no SQLite database in %s: set %s to the server's home or, if it uses PostgreSQL, run pg_dump", h, home.Variable)
 			}
 			if _, err := os.Stat(h.Database() + "-wal"); err != nil && client.New(client.InHome(h)).Probe(ctx) == nil {

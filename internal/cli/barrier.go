@@ -21,7 +21,7 @@ func newBarrierCommand() *cobra.Command {
 a JSON list in rank order. It can be called again and again. It fails if a member
 has exited or the gang has restarted.`,
 		Example: `  "$ALLOT_BIN" barrier --timeout 5m "$(hostname)"`,
-		Args:    cobra.MaximumNArgs(1),
+		Args:    takesAtMost(1),
 	}
 	timeout := cmd.Flags().String("timeout", "0", "give up after this `time`; 0 waits for ever")
 	cmd.Flags().Lookup("timeout").DefValue = ""

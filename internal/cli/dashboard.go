@@ -36,7 +36,7 @@ own address. With --serve it leads to this command, which passes the dashboard o
 until Ctrl-C, so that the browser need not trust the server's certificate.`,
 		Example: `  allot dashboard
   allot dashboard --serve`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 	}
 	serve := cmd.Flags().Bool("serve", false, "serve the dashboard on this machine's loopback, until Ctrl-C")
 	port := cmd.Flags().Uint16("port", 0, "serve on this `PORT`, not on any free one; implies --serve")

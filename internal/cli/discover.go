@@ -39,7 +39,7 @@ func newDiscoverCommand() *cobra.Command {
 		Example: `  allot discover
   allot discover --properties-file spark-defaults.conf --json
   allot discover --spark gpu`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 	}
 	cluster := newClusterFlags().worker().shared()
 	cmd.Flags().AddFlagSet(cluster.set)

@@ -14,7 +14,7 @@ func newDownCommand() *cobra.Command {
 		Long: `Stop the server in ALLOT_HOME, and return once it has gone. It refuses while tasks
 run. Jobs that wait, and all history, are there again after the next ` + "`allot up`.",
 		Example: "  allot down --force",
-		Args:    cobra.NoArgs,
+		Args:    takesNothing,
 	}
 	force := cmd.Flags().Bool("force", false, "cancel the jobs that have tasks running, and kill those at once")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -19,7 +19,7 @@ func newJobsCommand() *cobra.Command {
 		Use:     "jobs",
 		Short:   "List the jobs that wait or run",
 		Example: "  allot jobs --all --mine",
-		Args:    cobra.NoArgs,
+		Args:    takesNothing,
 	}
 	cmd.Flags().BoolVarP(&request.IncludeEnded, "all", "a", false, "list those that have ended too")
 	cmd.Flags().BoolVar(&request.Mine, "mine", false, "list only your own")

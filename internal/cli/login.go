@@ -28,11 +28,14 @@ ALLOT_TOKEN, or else from stdin or a prompt; never from the command line, which
 other users can see.`,
 		Example: `  allot login https://head:7420
   allot login https://a:7420,https://b:7420 < token.txt`,
-		Args: cobra.MaximumNArgs(1),
+		Args: takesAtMost(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			server := os.Getenv(client.ServerVariable)
 			if len(args) > 0 {
 				server = args[0]
+			}
+			if strings.TrimSpace(server) == "" {
+				return usageError(cmd, errors.New("name the server, as https://HOST:PORT"))
 			}
 			address, err := client.ParseAddress(server)
 			if err != nil {
@@ -108,7 +111,7 @@ func newLogoutCommand() *cobra.Command {
 		Use:   "logout",
 		Short: "Forget the saved login",
 		Long:  "Remove the saved login. Its token stays good until it expires or is revoked.",
-		Args:  cobra.NoArgs,
+		Args:  takesNothing,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			forgotten, err := client.ForgetLogin()
 			if err == nil && !forgotten {

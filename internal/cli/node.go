@@ -22,18 +22,11 @@ func newNodeCommand() *cobra.Command {
 		Use:     "node",
 		Short:   "Drain, resume or remove a node, or drain one of its devices",
 		Example: "  allot node drain gpu7 --reason 'new driver' && ssh gpu7 reboot\n  allot node resume gpu7",
-		Args:    cobra.NoArgs,
+		Args:    takesNothing,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newDrainCommand(), newResumeCommand(), newRemoveCommand())
 	return cmd
-}
-
-func takesNode(cmd *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return usageError(cmd, fmt.Errorf("name one node, not %d", len(args)))
-	}
-	return nil
 }
 
 func newDrainCommand() *cobra.Command {
@@ -46,7 +39,7 @@ Ctrl-C ends only the waiting.`,
 		Example: `  allot node drain gpu7 --reason 'new driver'
   allot node drain gpu7 --evict --no-wait
   allot node drain gpu7 --device gpu=2 --reason 'noisy fan'`,
-		Args: takesNode,
+		Args: takes("a node", 1),
 	}
 	var request allotv1.DrainNodeRequest
 	cmd.Flags().BoolVar(&request.Evict, "evict", false, "stop its tasks, with their grace, to run again elsewhere")
@@ -118,7 +111,7 @@ func newResumeCommand() *cobra.Command {
 		Use:     "resume NAME",
 		Short:   "Offer a node again that was drained or set aside",
 		Example: "  allot node resume gpu7",
-		Args:    takesNode,
+		Args:    takes("a node", 1),
 	}
 	device := addDeviceFlag(cmd, "resume")
 	asJSON := addJSONFlag(cmd)
@@ -146,7 +139,7 @@ func newRemoveCommand() *cobra.Command {
 		Long: `Forget a node, and let any worker take its name. It refuses while the node's
 worker is connected, or the node has tasks.`,
 		Example: "  allot node remove gpu7",
-		Args:    takesNode,
+		Args:    takes("a node", 1),
 	}
 	force := cmd.Flags().Bool("force", false, "count its tasks as lost, and have its worker kill them and end")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

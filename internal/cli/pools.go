@@ -46,7 +46,7 @@ func newPoolsCommand() *cobra.Command {
 		Use:     "pools",
 		Short:   "List the pools, their borrowed workers, and what their engines say",
 		Example: "  allot pools --workers",
-		Args:    cobra.NoArgs,
+		Args:    takesNothing,
 	}
 	workers := cmd.Flags().Bool("workers", false, "list each borrowed worker")
 	asJSON := addJSONFlag(cmd)

@@ -25,7 +25,7 @@ func newQueueCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "queue",
 		Short: "Check a file of queues",
-		Args:  cobra.NoArgs,
+		Args:  takesNothing,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newQueueCheckCommand())
@@ -41,7 +41,7 @@ func newQueueCheckCommand() *cobra.Command {
 FILE is a capacity-scheduler.xml, a server file or a queue file. Without
 --cluster the amounts are those of the running server's nodes, if there is one.`,
 		Example: "  allot queue check capacity-scheduler.xml --cluster cpus=256,memory=1Ti,gpu=32",
-		Args:    cobra.ExactArgs(1),
+		Args:    takes("the file to check", 1),
 	}
 	asJSON := addJSONFlag(cmd)
 	cluster := cmd.Flags().StringSlice("cluster", nil, "what the partition holds, as `NAME=AMOUNT,...`")

@@ -15,7 +15,7 @@ func newQueuesCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "queues",
 		Short: "Show what each queue is guaranteed, uses and waits for",
-		Args:  cobra.NoArgs,
+		Args:  takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
 	partition := cmd.Flags().String("partition", "", "show only this `partition`")

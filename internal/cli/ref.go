@@ -8,8 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/spf13/cobra"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/lazy"
@@ -171,17 +169,4 @@ func lastJobOf(ctx context.Context, api *client.Client) (int64, error) {
 		return 0, errors.New("there is no last job: you have submitted none")
 	}
 	return list.GetJobs()[0].GetId(), nil
-}
-
-// takesJobs is the cobra.PositionalArgs of a command that takes from one to most jobs.
-func takesJobs(most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) == 0:
-			return usageError(cmd, errors.New("name a job, by its number or as last"))
-		case len(args) > most:
-			return usageError(cmd, fmt.Errorf("%q is one argument too many", args[most]))
-		}
-		return nil
-	}
 }

@@ -11,7 +11,7 @@ func newReloadCommand() *cobra.Command {
 		Use:   "reload",
 		Short: "Make the server read its file again",
 		Long:  "Apply a changed server file while work runs. If the file has a mistake, nothing changes.",
-		Args:  cobra.NoArgs,
+		Args:  takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -4,7 +4,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -67,14 +66,21 @@ once, divides machines among teams, and says why anything waits.`,
 	return root
 }
 
+// otherNames are what users of other tools would call a command. Each gets a suggestion.
+var otherNames = map[string][]string{
+	"run":    {"submit"},
+	"cancel": {"kill", "stop", "delete", "rm"},
+	"jobs":   {"ps", "ls", "list", "status"},
+	"show":   {"describe", "inspect", "info", "status"},
+	"up":     {"start"},
+	"down":   {"stop"},
+	"nodes":  {"top", "gpus"},
+}
+
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title})
 	for _, cmd := range commands {
-		cmd.GroupID = title
+		cmd.GroupID, cmd.SuggestFor = title, otherNames[cmd.Name()]
 		root.AddCommand(cmd)
 	}
-}
-
-func usageError(cmd *cobra.Command, err error) error {
-	return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 }

@@ -31,7 +31,7 @@ while it is away. SIGHUP reads the server file again. With --listen, those who h
 a token can also reach it over TLS. Flags take the place of the file's keys.`,
 		Example: `  allot server --config server.yaml --listen 0.0.0.0:7420
   allot server --listen 0.0.0.0:7420 --store postgres://allot@db/allot`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 	}
 	runLogged(cmd, func(log *slog.Logger) error {
 		flags, err := cluster.parsed()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -21,7 +22,7 @@ func newTokenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "token",
 		Short: "Give users and workers access, and take it back",
-		Args:  cobra.NoArgs,
+		Args:  takesNothing,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(newTokenCreateCommand(), newTokenListCommand(), newTokenRevokeCommand(), newTokenAuthorityCommand())
@@ -68,7 +69,7 @@ func newTokenCreateCommand() *cobra.Command {
 hash. With ALLOT_SERVER, it is all that its holder needs.`,
 		Example: `  allot token create --user u1 --expires 90d
   allot token create --worker --note "rack 2"`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 	}
 	var request allotv1.CreateTokenRequest
 	cmd.Flags().StringVar(&request.User, "user", "", "for the user of this `name`, whom its tasks run as")
@@ -118,7 +119,7 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 }
 
 func newTokenListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: takesNothing}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		api, err := dial()
@@ -157,7 +158,7 @@ func newTokenRevokeCommand() *cobra.Command {
 		Long: `End tokens at once, with their open streams and their workers' sessions. Jobs that
 they submitted go on. ID is in the list of tokens, and in the token between its
 underscores; a whole token will do too.`,
-		Args: cobra.MinimumNArgs(1),
+		Args: takes("a token, by its id in `allot token list`", math.MaxInt),
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -192,7 +193,7 @@ func newTokenAuthorityCommand() *cobra.Command {
 		Use:     "authority",
 		Short:   "Print the certificate that tokens pin, for curl and other clients",
 		Example: "  allot token authority > allot-ca.pem",
-		Args:    cobra.NoArgs,
+		Args:    takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

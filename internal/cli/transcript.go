@@ -173,10 +173,8 @@ func (t *transcript) ended(attempt *allotv1.Attempt) {
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
 	t.failedLast = outcome == job.OutcomeFailed
 	switch {
-	case outcome == job.OutcomeFailed && attempt.GetExitCode() != 0:
-		t.remark(attempt, because(fmt.Sprintf("failed with exit code %d", attempt.GetExitCode()), note))
 	case outcome == job.OutcomeFailed:
-		t.remark(attempt, because("failed", note))
+		t.remark(attempt, because(failedWith(attempt), note))
 	case outcome == job.OutcomeEvicted, outcome == job.OutcomeLost:
 		t.remark(attempt, because("was "+string(outcome), note))
 	}

@@ -19,7 +19,7 @@ joined. Its state and its log are in ALLOT_HOME. With no flags, a cluster that h
 died comes back with those that it had.`,
 		Example: `  allot up
   allot up --declare gpu=4 --declare cpus=16 --config server.yaml`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			h, err := home.Default()
 			if err != nil {
@@ -58,7 +58,7 @@ func newDaemonCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    local.DaemonCommand,
 		Hidden: true,
-		Args:   cobra.NoArgs,
+		Args:   takesNothing,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return local.Daemon(cmd.Context(), newLog(cmd, slog.LevelInfo))
 		},

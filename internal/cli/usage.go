@@ -59,11 +59,11 @@ A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 		Example: `  allot usage --since 7d --by user
   allot usage --since 2025-03 --until 2025-03 --csv > march.csv
   allot usage --scenario > past.yaml && allot simulate past.yaml --add-gpus 8`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 	}
 	cmd.Flags().String("since", "", "the `time` at which the period begins (default: 30d before its end)")
 	cmd.Flags().String("until", "", "the `time` at which it ends (default: now)")
-	by := cmd.Flags().StringSlice("by", []string{"user", "queue"}, "what a row stands for: `user`, queue, or both")
+	by := cmd.Flags().StringSlice("by", []string{"user", "queue"}, "the `columns` that a row stands for: user, queue, or both")
 	asCSV := cmd.Flags().Bool("csv", false, "print CSV")
 	asScenario := cmd.Flags().Bool("scenario", false, "print the period's jobs, with today's nodes and queues, as a file for allot simulate")
 	asJSON := addJSONFlag(cmd)

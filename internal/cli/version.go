@@ -9,7 +9,7 @@ import (
 )
 
 func newVersionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print allot's version", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "version", Short: "Print allot's version", Args: takesNothing}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *asJSON {

@@ -19,6 +19,8 @@ type endView struct {
 	Task     *int64    `json:"task,omitempty"`
 	State    job.State `json:"state"`
 	ExitCode int       `json:"exit_code"`
+
+	failure string // of a task that failed, as a predicate
 }
 
 func newWaitCommand() *cobra.Command {
@@ -75,7 +77,7 @@ func waitFor(ctx context.Context, api *client.Client, console *console, signals 
 	if target.task != nil {
 		end, err := endOfTask(ctx, api, target)
 		if err == nil && end.State != job.Succeeded {
-			console.note("%s %s", target, verb(end.State))
+			console.note("%s %s", target, cmp.Or(end.failure, verb(end.State)))
 		}
 		return end, err
 	}
@@ -84,7 +86,7 @@ func waitFor(ctx context.Context, api *client.Client, console *console, signals 
 		return endView{}, errUnfinished
 	}
 	if j.State != job.Succeeded {
-		console.note("%s", summary(j))
+		console.note("%s", summaryWithCause(ctx, api, f.job.Load()))
 	}
 	return endView{ID: j.ID, State: j.State, ExitCode: int(*j.ExitCode)}, nil
 }
@@ -97,7 +99,8 @@ func endOfTask(ctx context.Context, api *client.Client, target ref) (endView, er
 	if err != nil || len(attempts) == 0 {
 		return end, err
 	}
-	last := viewAttempt(attempts[len(attempts)-1])
+	attempt := attempts[len(attempts)-1]
+	last := viewAttempt(attempt)
 	if last.ExitCode != nil {
 		end.ExitCode = max(*last.ExitCode, 1)
 	}
@@ -105,7 +108,7 @@ func endOfTask(ctx context.Context, api *client.Client, target ref) (endView, er
 	case job.OutcomeSucceeded:
 		end.State, end.ExitCode = job.Succeeded, 0
 	case job.OutcomeFailed:
-		end.State = job.Failed
+		end.State, end.failure = job.Failed, because(failedWith(attempt), attempt.GetNote())
 	default:
 	}
 	return end, nil

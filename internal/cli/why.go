@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/report"
 )
 
@@ -52,6 +53,8 @@ func newWhyCommand() *cobra.Command {
 		}
 		if len(view.Waits) > 0 {
 			view.Reason, view.Message = view.Waits[0].Reason, view.Waits[0].Message
+		} else if j.State == job.Failed {
+			view.Message = "nothing waits: " + summaryWithCause(cmd.Context(), api, answer.GetJob())
 		}
 		if *asJSON {
 			return printJSON(cmd, view)

@@ -27,7 +27,7 @@ tasks and those of --allow-users, all as itself.`,
 		Example: `  allot worker
   ALLOT_SERVER=https://head:7420 ALLOT_TOKEN=$(cat token) allot worker
   allot worker --node-name a --declare gpu=0,1 --label disk=ssd`,
-		Args: cobra.NoArgs,
+		Args: takesNothing,
 	}
 	runLogged(cmd, func(log *slog.Logger) error {
 		flags, err := cluster.parsed()

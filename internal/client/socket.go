@@ -22,6 +22,8 @@ func (a Address) dialSocket(ctx context.Context) (net.Conn, error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return nil, a.vacant()
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("you may not reach %s: a folder on the way is closed to you", a.Socket)
 	case err != nil:
 		return nil, err
 	}

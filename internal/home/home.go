@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/unixsock"
 )
@@ -102,7 +103,8 @@ func (h Home) serverMark() string { return h.join("used-by-server") }
 func (h Home) join(name string) string { return filepath.Join(string(h), name) }
 
 // Create makes the folder, for its user alone. One that exists keeps its mode,
-// since it may hold other things, but must belong to the caller or to root.
+// since it may hold other things, but must belong to the caller, or to root
+// and be open to the caller.
 func (h Home) Create() error {
 	if err := os.MkdirAll(string(h), 0o700); err != nil {
 		return err
@@ -111,8 +113,12 @@ func (h Home) Create() error {
 	if err != nil {
 		return err
 	}
-	if owner := ownerOf(info); owner != 0 && owner != os.Geteuid() {
-		return fmt.Errorf("%s belongs to another user (uid %d): set %s to a folder of your own", h, owner, Variable)
+	switch owner := ownerOf(info); {
+	case owner == os.Geteuid():
+	case owner != 0:
+		return fmt.Errorf("%s belongs to another user (uid %d): run this as that user, or set %s to a folder of your own", h, owner, Variable)
+	case errors.Is(unix.Access(string(h), unix.W_OK), fs.ErrPermission):
+		return fmt.Errorf("%s belongs to root: run this as root, or set %s to a folder of your own", h, Variable)
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ func (c command) start(files stdio) (pid int, err error) {
 		path, err = c.find()
 		return err
 	}); err != nil {
-		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
+		return 0, fmt.Errorf("cannot run %q: %w%s", c.args[0], err, likelyMeant(c.args[0]))
 	}
 	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err}}
 	attr.Sys = &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal}
@@ -58,6 +58,17 @@ func (c command) start(files stdio) (pid int, err error) {
 		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
 	}
 	return pid, nil
+}
+
+// likelyMeant returns a hint to append if name, which is no program, looks like a common slip.
+func likelyMeant(name string) string {
+	switch extension := strings.ToLower(filepath.Ext(name)); {
+	case strings.ContainsAny(name, " |;"):
+		return "; allot uses no shell, so give each argument by itself, or use sh -c"
+	case extension == ".yaml", extension == ".yml":
+		return "; for a job file, use `allot run -f`"
+	}
+	return ""
 }
 
 // find returns the program's path, which may be relative to the command's directory.

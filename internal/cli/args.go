@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// takes accepts from one to most arguments. What says what the first is.
+func takes(what string, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return usageError(cmd, fmt.Errorf("name %s", what))
+		}
+		return takesAtMost(most)(cmd, args)
+	}
+}
+
+func takesJobs(most int) cobra.PositionalArgs { return takes("a job, by its number or as last", most) }
+
+func takesAtMost(most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > most {
+			return usageError(cmd, fmt.Errorf("%q is one argument too many", args[most]))
+		}
+		return nil
+	}
+}
+
+// takesNothing is also for a command that has commands below it, none of which was named.
+func takesNothing(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 || !cmd.HasAvailableSubCommands() {
+		return takesAtMost(0)(cmd, args)
+	}
+	names := mapped(cmd.Commands(), (*cobra.Command).Name)
+	return usageError(cmd, fmt.Errorf("unknown command %q: `%s` has %s", args[0], cmd.CommandPath(), strings.Join(names, ", ")))
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
+}
