@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/allot/allot/internal/atomicfile"
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/home"
 )
@@ -50,15 +51,11 @@ func SaveLogin(address Address) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return "", err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), "login-") // with mode 0600
+	text, err := json.Marshal(savedLogin{address.String(), address.Token.Reveal()})
 	if err != nil {
 		return "", err
 	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(json.NewEncoder(file).Encode(savedLogin{address.String(), address.Token.Reveal()}), file.Sync(), file.Close()); err != nil {
-		return "", err
-	}
-	return path, os.Rename(file.Name(), path)
+	return path, atomicfile.WritePrivate(path, text)
 }
 
 // ForgetLogin removes the saved login, and reports whether there was one.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/allot/allot/internal/atomicfile"
 	"github.com/allot/allot/internal/home"
 )
 
@@ -68,14 +69,11 @@ func loadRecord(h home.Home) (*record, error) {
 }
 
 func (r record) save(h home.Home) error {
-	file, err := os.OpenFile(recordPath(h)+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	text, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(file).Encode(r), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), recordPath(h))
+	return atomicfile.WritePrivate(recordPath(h), text)
 }
 
 // Forget notes that no background cluster should come back in h.

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/atomicfile"
 )
 
 // publicBinary is where root keeps a copy of allot, if other users cannot run the original.
@@ -50,19 +50,5 @@ func publish(path string) error {
 	if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755)); err != nil {
 		return err
 	}
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return err
-	}
-	defer self.Close()
-	draft, err := os.CreateTemp(dir, ".draft-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = io.Copy(draft, self)
-	if err := errors.Join(err, draft.Chmod(0o755), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return atomicfile.CopyProgram(path, "/proc/self/exe")
 }
