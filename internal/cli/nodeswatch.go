@@ -11,6 +11,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/pace"
 )
 
 const (
@@ -43,12 +44,7 @@ func keepLooking(ctx context.Context, api *client.Client, patterns []string) <-c
 	}
 	api.OnOutage = func(_ context.Context, _ int, cause error) { send(look{err: cause}) }
 	go func() {
-		for rest := restTime; ; {
-			select {
-			case <-time.After(rest):
-			case <-ctx.Done():
-				return
-			}
+		for rest := restTime; pace.Sleep(ctx, rest); {
 			began := time.Now()
 			list, err := api.ListNodes(ctx, &allotv1.ListNodesRequest{})
 			rest = min(max(restTime, restFactor*time.Since(began)), longestRest)

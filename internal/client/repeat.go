@@ -8,6 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -89,10 +90,5 @@ func (c *Client) pause(ctx context.Context, try int, cause error) bool {
 
 // sleep is pause without OnOutage.
 func sleep(ctx context.Context, try int) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(min(firstPause<<min(try-1, 10), maxPause)):
-		return true
-	}
+	return pace.Sleep(ctx, min(firstPause<<min(try-1, 10), maxPause))
 }

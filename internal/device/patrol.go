@@ -4,13 +4,15 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/allot/allot/internal/pace"
 )
 
 // patrol runs rounds of one check, one at a time.
 type patrol struct {
 	// round returns the pause before the next, or zero if there is to be none unasked.
 	round func(context.Context) time.Duration
-	asked chan struct{}
+	asked pace.Signal
 	// troubled is for round alone to use.
 	troubled bool
 
@@ -19,17 +21,14 @@ type patrol struct {
 }
 
 func newPatrol(round func(context.Context) time.Duration) *patrol {
-	return &patrol{round: round, asked: make(chan struct{}, 1), next: make(chan struct{})}
+	return &patrol{round: round, asked: pace.NewSignal(), next: make(chan struct{})}
 }
 
 // ask returns a channel that is closed once a round has been made that began after the call.
 func (p *patrol) ask() <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	select {
-	case p.asked <- struct{}{}:
-	default:
-	}
+	p.asked.Raise()
 	return p.next
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/server"
 	"github.com/allot/allot/internal/version"
 	"github.com/allot/allot/internal/worker"
@@ -182,10 +183,5 @@ func (t *Throwaway) Discard() error {
 
 // pause waits a moment before a condition is checked again, and reports false if ctx ended.
 func pause(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(5 * time.Millisecond):
-		return true
-	}
+	return pace.Sleep(ctx, 5*time.Millisecond)
 }

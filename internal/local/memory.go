@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"runtime/debug"
 	"time"
+
+	"github.com/allot/allot/internal/pace"
 )
 
 const (
@@ -20,12 +22,7 @@ const (
 func ReturnMemory(ctx context.Context) {
 	var heap runtime.MemStats
 	var atLook, atReturn uint64
-	for {
-		select {
-		case <-time.After(idleTime):
-		case <-ctx.Done():
-			return
-		}
+	for pace.Sleep(ctx, idleTime) {
 		runtime.ReadMemStats(&heap)
 		// A collection costs in proportion to the heap.
 		if heap.TotalAlloc-atLook < idleBytes && heap.TotalAlloc-atReturn > max(leastGarbage, heap.HeapAlloc/8) {

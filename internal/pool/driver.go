@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 )
 
 const (
@@ -39,7 +40,7 @@ type Driver struct {
 	log     *slog.Logger
 	now     func() time.Time
 
-	wake              chan struct{}
+	wake              pace.Signal
 	changed, forgiven atomic.Bool
 
 	engine    Engine // nil until it has been opened
@@ -52,16 +53,11 @@ type Driver struct {
 
 // NewDriver returns a driver for an engine, of which a worker may have been asked if it is used.
 func NewDriver(cluster Cluster, ledger *Ledger, used bool, log *slog.Logger) *Driver {
-	return &Driver{cluster: cluster, ledger: ledger, used: used, log: log, now: time.Now, wake: make(chan struct{}, 1)}
+	return &Driver{cluster: cluster, ledger: ledger, used: used, log: log, now: time.Now, wake: pace.NewSignal()}
 }
 
 // Wake brings the next round forward. It never blocks.
-func (d *Driver) Wake() {
-	select {
-	case d.wake <- struct{}{}:
-	default:
-	}
-}
+func (d *Driver) Wake() { d.wake.Raise() }
 
 // Retry ends any pause after a failure, whose cause may have been mended.
 func (d *Driver) Retry() {

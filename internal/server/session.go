@@ -14,6 +14,7 @@ import (
 
 	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/version"
@@ -39,13 +40,13 @@ type session struct {
 	hasTunnels bool // its worker has; set before it joins
 
 	output    *outputWriter
-	filled    signal // there is something to send
-	heard     signal
+	filled    pace.Signal // there is something to send
+	heard     pace.Signal
 	lastHeard time.Time
 	released  chan struct{} // closed once it writes to no log any more
 }
 
-func (s *session) Wake()             { s.filled.raise() }
+func (s *session) Wake()             { s.filled.Raise() }
 func (s *session) Close(cause error) { s.cancel(cause) }
 
 // Session serves a worker until either side gives up.
@@ -59,8 +60,8 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 		lease:     w.settings.Load().Sched.Lease,
 		output:    newOutputWriter(w.Server),
 		tunnels:   tunnel.NewMux(),
-		filled:    newSignal(),
-		heard:     newSignal(),
+		filled:    pace.NewSignal(),
+		heard:     pace.NewSignal(),
 		lastHeard: time.Now(),
 		released:  make(chan struct{}),
 	}
@@ -95,7 +96,7 @@ func (s *session) guard(ctx context.Context, control *http.ResponseController) {
 		case <-s.server.closing:
 			s.Close(s.server.loop.endedError())
 		case <-ticker.C:
-			if s.heard.take() {
+			if s.heard.Take() {
 				silent = 0
 			} else if silent++; silent >= ticksPerLease {
 				s.Close(errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
@@ -110,7 +111,7 @@ func (s *session) receive() (*wire.WorkerMessage, error) {
 	message, err := s.stream.Receive()
 	if err == nil {
 		s.lastHeard = time.Now()
-		s.heard.raise()
+		s.heard.Raise()
 	}
 	return message, err
 }

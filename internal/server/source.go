@@ -17,6 +17,7 @@ import (
 
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
@@ -51,9 +52,7 @@ func (src *source) withDriver() *source {
 func (src *source) run(ctx context.Context, s *Server) {
 	src.server = s
 	for src.driver.Run(ctx) != nil { // a read can fail without ending the term
-		select {
-		case <-time.After(upkeepEvery):
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, upkeepEvery) {
 			return
 		}
 	}

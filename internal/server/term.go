@@ -10,6 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/store"
 )
 
@@ -107,9 +108,7 @@ func (s *Server) lead(ctx context.Context) error {
 		if ctx.Err() == nil {
 			s.excuse(err)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, pause) {
 			return nil
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/store"
 )
 
@@ -40,12 +41,7 @@ func (s *Server) whyOutputIsGone() string {
 // repeat calls chore until ctx ends, and logs each new failure of it.
 func (s *Server) repeat(ctx context.Context, what string, chore func() error) {
 	var last string
-	for {
-		select {
-		case <-time.After(upkeepEvery):
-		case <-ctx.Done():
-			return
-		}
+	for pace.Sleep(ctx, upkeepEvery) {
 		if err := chore(); err != nil && err.Error() != last && ctx.Err() == nil {
 			last = err.Error()
 			s.log.Warn("cannot tidy up", "what", what, "error", err)
@@ -67,9 +63,7 @@ func (s *Server) enforceRetention(ctx context.Context) {
 			if more, err := s.removeSomeJobs(ctx, retention); err != nil || !more {
 				return err
 			}
-			select {
-			case <-time.After(time.Since(began)): // the loop has the database for at least half of the time
-			case <-ctx.Done():
+			if !pace.Sleep(ctx, time.Since(began)) { // the loop has the database for at least half of the time
 				return nil
 			}
 		}

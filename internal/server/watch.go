@@ -11,6 +11,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
 )
@@ -124,7 +125,7 @@ func (w *watch) run(ctx context.Context, sub *subscription) error {
 // ends. It reports whether the server is closing.
 func (w *watch) wait(ctx context.Context, sub *subscription, restUntil time.Time) (closing bool) {
 	rested := time.After(time.Until(restUntil))
-	var news signal
+	var news pace.Signal
 	for {
 		select {
 		case <-rested:

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -17,15 +18,15 @@ type watchers struct {
 }
 
 type subscription struct {
-	news   signal      // there are new records, or there is new output
-	ended  signal      // the job has ended
+	news   pace.Signal // there are new records, or there is new output
+	ended  pace.Signal // the job has ended
 	stored atomic.Bool // there are new records
 }
 
 func newWatchers() *watchers { return &watchers{byJob: map[job.ID][]*subscription{}} }
 
 func (w *watchers) subscribe(id job.ID) (_ *subscription, cancel func()) {
-	sub := &subscription{news: newSignal(), ended: newSignal()}
+	sub := &subscription{news: pace.NewSignal(), ended: pace.NewSignal()}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.byJob[id] = append(w.byJob[id], sub)
@@ -46,9 +47,9 @@ func (w *watchers) notify(ready *sched.Ready) {
 	changed := func(id job.ID, ended bool) {
 		for _, sub := range w.byJob[id] {
 			sub.stored.Store(true)
-			sub.news.raise()
+			sub.news.Raise()
 			if ended {
-				sub.ended.raise()
+				sub.ended.Raise()
 			}
 		}
 	}
@@ -71,6 +72,6 @@ func (w *watchers) notifyOutput(id job.ID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, sub := range w.byJob[id] {
-		sub.news.raise()
+		sub.news.Raise()
 	}
 }

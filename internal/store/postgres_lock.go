@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/allot/allot/internal/pace"
 )
 
 // The advisory locks, which belong to one database and end with their sessions.
@@ -85,16 +87,12 @@ func hangUp(c *pgx.Conn) {
 }
 
 func (l *postgresLock) keep(ctx context.Context) error {
-	for {
-		select {
-		case <-time.After(beatEvery):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	for pace.Sleep(ctx, beatEvery) {
 		if err := l.beat(ctx); err != nil {
 			return err
 		}
 	}
+	return ctx.Err()
 }
 
 func (l *postgresLock) beat(ctx context.Context) error {

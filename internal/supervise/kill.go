@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/pace"
 )
 
 const (
@@ -144,9 +146,7 @@ func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
 			complained = true
 			complain(err)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/pace"
 )
 
 // orphanPause is far longer than this process takes to wait for a child of its own.
@@ -22,12 +24,7 @@ func ReapOrphans(ctx context.Context) {
 // their exit status to those who started the others.
 func reapOrphans(ctx context.Context, pause time.Duration) {
 	var earlier map[int]bool
-	for {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
+	for pace.Sleep(ctx, pause) {
 		dead := map[int]bool{}
 		_ = family(isChild, func(p process) { // the next round tries again
 			if dead[p.pid] = isChild(p) && p.dead(); dead[p.pid] && earlier[p.pid] {

@@ -13,6 +13,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/duplex"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -31,7 +32,7 @@ var ErrClosed = errors.New("the tunnel is closed")
 
 // Mux is one side of a session's tunnels. It is safe for concurrent use.
 type Mux struct {
-	due chan struct{}
+	due pace.Signal
 
 	mu      sync.Mutex
 	tunnels map[int64]*Tunnel // nil once the session has ended
@@ -64,7 +65,7 @@ func (q *queue) pop() *wire.Packet {
 }
 
 // NewMux returns one for a new session.
-func NewMux() *Mux { return &Mux{due: make(chan struct{}, 1), tunnels: map[int64]*Tunnel{}} }
+func NewMux() *Mux { return &Mux{due: pace.NewSignal(), tunnels: map[int64]*Tunnel{}} }
 
 // Open begins a tunnel, which the other side learns of by its first packet.
 func (m *Mux) Open(opening *wire.Opening) *Tunnel {
@@ -128,10 +129,7 @@ func (m *Mux) Take() (packets []*wire.Packet) {
 
 func (m *Mux) announce() {
 	if len(m.turns) > 0 {
-		select {
-		case m.due <- struct{}{}:
-		default:
-		}
+		m.due.Raise()
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/wire"
 )
@@ -31,19 +32,16 @@ type archives struct {
 	cache  snapshot.Cache
 	server wire.WorkerServiceClient
 	log    *slog.Logger
-	used   chan struct{} // the cache may have gained something
+	used   pace.Signal // the cache may have gained something
 }
 
 func newArchives(path string, server wire.WorkerServiceClient, log *slog.Logger) *archives {
-	return &archives{snapshot.Cache{Path: path, Budget: cacheBudget}, server, log, make(chan struct{}, 1)}
+	return &archives{snapshot.Cache{Path: path, Budget: cacheBudget}, server, log, pace.NewSignal()}
 }
 
 func (a *archives) unpack(ctx context.Context, want snapshot.Copy) error {
 	err := a.cache.Unpack(ctx, want)
-	select {
-	case a.used <- struct{}{}:
-	default:
-	}
+	a.used.Raise()
 	if errors.Is(err, snapshot.ErrDamaged) {
 		return fmt.Errorf("%w: submit any job from the same files, and `allot retry` this one", err)
 	}
@@ -67,9 +65,7 @@ func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) err
 			warned = time.Now()
 			a.log.Warn("cannot fetch a snapshot; the worker keeps trying", "attempt", id, "error", err)
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/wire"
@@ -15,7 +16,7 @@ import (
 type conversation struct {
 	node    *node
 	stream  *stream
-	due     chan struct{} // a renewal
+	due     pace.Signal // a renewal
 	tunnels *tunnel.Mux
 
 	mu    sync.Mutex
@@ -87,9 +88,6 @@ func (c *conversation) keepTime(ctx context.Context) error {
 		if quiet {
 			return errQuiet
 		}
-		select {
-		case c.due <- struct{}{}:
-		default:
-		}
+		c.due.Raise()
 	}
 }

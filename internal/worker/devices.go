@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/wire"
@@ -69,16 +70,12 @@ func (d *devices) watch(ctx context.Context) (_ context.Context, stop func() *de
 }
 
 func searchAgain(ctx context.Context, inventory *device.Inventory) *device.Inventory {
-	for pause := firstSearch; ; pause = min(2*pause, lastSearch) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
+	for pause := firstSearch; pace.Sleep(ctx, pause); pause = min(2*pause, lastSearch) {
 		if better := inventory.Again(ctx); better != nil && ctx.Err() == nil {
 			return better
 		}
 	}
+	return nil
 }
 
 func (d *devices) resolve(listed []*wire.Device) (offered []resource.Device) {
@@ -132,10 +129,7 @@ func (d *devices) refresh() {
 		}
 	}
 	d.conditions, d.told = conditions, false
-	select {
-	case n.wake <- struct{}{}:
-	default:
-	}
+	n.wake.Raise()
 }
 
 func faultOf(offered resource.Device, conditions []device.Condition) string {

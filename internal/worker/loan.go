@@ -127,10 +127,7 @@ func (l *loan) takeLeave(ctx context.Context) {
 	}
 	n.mu.Unlock()
 	n.receive(stops)
-	select {
-	case n.wake <- struct{}{}:
-	default:
-	}
+	n.wake.Raise()
 	for deadline := time.Now().Add(farewellWait); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		n.mu.Lock()
 		running, done := len(l.orders)+l.held > 0, n.reconciler.Len() == 0

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/wire"
 )
@@ -29,7 +30,7 @@ type node struct {
 	binary string         // the value of ALLOT_BIN
 	shared bool           // other users have been given a way to run it
 	claims *device.Claims // set by open
-	wake   chan struct{}  // there may be something to tell the server
+	wake   pace.Signal    // there may be something to tell the server
 
 	mu         sync.Mutex // never held while waiting for a peer
 	reconciler *Reconciler
@@ -52,7 +53,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	}
 	n := &node{
 		cfg: cfg, log: cfg.Log, folder: folder, self: self, binary: binary,
-		wake:       make(chan struct{}, 1),
+		wake:       pace.NewSignal(),
 		reconciler: NewReconciler(),
 		tails:      map[job.AttemptID]*blob.Reader{},
 	}
@@ -217,10 +218,7 @@ func (n *node) pass(status *wire.Status) {
 
 func (n *node) wakeIfPending() {
 	if n.reconciler.Pending() {
-		select {
-		case n.wake <- struct{}{}:
-		default:
-		}
+		n.wake.Raise()
 	}
 }
 

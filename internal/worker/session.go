@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/tunnel"
 	"github.com/allot/allot/internal/wire"
@@ -85,9 +86,7 @@ func (s *sessions) run(ctx context.Context) error {
 		if time.Since(began) > lastRetry {
 			pause = firstRetry
 		}
-		select {
-		case <-time.After(pause/2 + rand.N(pause/2)):
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return ctx.Err()
 		}
 	}
@@ -131,7 +130,7 @@ func (s *sessions) session(ctx context.Context) (err error) {
 	}
 	slow.Stop()
 	s.announce()
-	c := &conversation{node: s.node, stream: stream, due: make(chan struct{}, 1), lease: lease, tunnels: tunnel.NewMux()}
+	c := &conversation{node: s.node, stream: stream, due: pace.NewSignal(), lease: lease, tunnels: tunnel.NewMux()}
 	defer c.tunnels.Close()
 	helpers.Go(func() { cancel(c.keepTime(ctx)) })
 	helpers.Go(func() {

@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/cgroup"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/supervise"
@@ -50,13 +51,8 @@ func (n *node) followMPS(ctx context.Context) (stop func()) {
 	}
 	probe()
 	go func() {
-		for {
-			select {
-			case <-time.After(mpsPause):
-				probe()
-			case <-ctx.Done():
-				return
-			}
+		for pace.Sleep(ctx, mpsPause) {
+			probe()
 		}
 	}()
 	return stop

@@ -17,6 +17,7 @@ import (
 
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/textfile"
 )
@@ -41,7 +42,7 @@ type Engine struct {
 	host      pool.Host
 	transport *http.Transport
 
-	wake     chan struct{} // the framework has calls to make
+	wake     pace.Signal   // the framework has calls to make
 	tried    chan struct{} // closed once the first subscription has come about or failed
 	setTried func()
 	cancel   context.CancelFunc
@@ -81,7 +82,7 @@ func New(settings config.Mesos, host pool.Host) (*Engine, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	e := &Engine{
 		settings: settings, host: host, transport: http.DefaultTransport.(*http.Transport).Clone(), framework: f,
-		wake: make(chan struct{}, 1), tried: make(chan struct{}), cancel: cancel,
+		wake: pace.NewSignal(), tried: make(chan struct{}), cancel: cancel,
 	}
 	e.setTried = sync.OnceFunc(func() { close(e.tried) })
 	e.running.Go(func() { e.run(ctx) })
@@ -90,13 +91,13 @@ func New(settings config.Mesos, host pool.Host) (*Engine, error) {
 
 // Start has the worker wait for an offer that holds it.
 func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
-	defer e.poke()
+	defer e.wake.Raise()
 	return e.whileSubscribed(ctx, func() { e.framework.start(&request{Worker: worker}) })
 }
 
 // Stop has the worker's task killed. A call that is lost is made again by the next Stop.
 func (e *Engine) Stop(_ context.Context, name string) error {
-	defer e.poke()
+	defer e.wake.Raise()
 	e.change(func() { e.framework.stop(name) })
 	return nil
 }
@@ -125,13 +126,6 @@ func (e *Engine) Close() {
 	e.cancel()
 	e.running.Wait()
 	e.transport.CloseIdleConnections()
-}
-
-func (e *Engine) poke() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (e *Engine) change(do func()) {
@@ -175,10 +169,7 @@ func (e *Engine) run(ctx context.Context) {
 		}
 		e.setTried()
 		e.host.Changed()
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		pace.Sleep(ctx, pause)
 	}
 }
 

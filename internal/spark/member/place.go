@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/allot/allot/internal/pace"
 )
 
 const (
@@ -83,10 +85,8 @@ func (p place) awaitMaster(ctx context.Context, hosts ...string) (string, error)
 		if time.Now().After(deadline) {
 			return "", failure
 		}
-		select {
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, pollInterval) {
 			return "", context.Cause(ctx)
-		case <-time.After(pollInterval):
 		}
 	}
 }
