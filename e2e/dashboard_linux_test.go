@@ -69,7 +69,7 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.holds("log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 2", "true")
 
 	// The reader's place and selection outlast new output, and the server.
-	b.eval("(log.focus(), log.scrollTop = 40, getSelection().selectAllChildren(log.children[6]))")
+	b.eval("(log.focus(), log.scrollTop = 40, getSelection().selectAllChildren(log.querySelectorAll('.stdout')[6]))")
 	s.crash(s.daemon())
 	b.shows("#outage", "out of reach")
 	s.allot("up", "--declare", "gpu=1", "--declare", "cpus=4")

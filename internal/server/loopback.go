@@ -32,7 +32,7 @@ func (s *Server) newLoopback() *loopback {
 // resume listens where the last server did, if a session may still come there.
 func (l *loopback) resume(ctx context.Context) error {
 	if info, err := os.Stat(l.file); err != nil || time.Since(info.ModTime()) > linkLife+sessionLife {
-		return nil //nolint:nilerr // no link was ever made
+		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

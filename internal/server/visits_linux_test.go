@@ -105,7 +105,8 @@ func TestASessionOnlyLooksAndCancelsAsItsUser(t *testing.T) {
 	admin, other := must(f.localLink().signIn()), must(f.remoteLink(f.token(userToken, "u1")).signIn())
 	for procedure := range rules {
 		if !slices.Contains(browsable, procedure) {
-			response := must(admin.Do(must(http.NewRequest(http.MethodPost, admin.origin+procedure, nil))))
+			response, err := admin.Do(must(http.NewRequest(http.MethodPost, admin.origin+procedure, nil)))
+			check(t, err)
 			check(t, response.Body.Close())
 			if !slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, response.StatusCode) {
 				t.Errorf("%s: %s", procedure, response.Status)
@@ -210,7 +211,8 @@ func TestWhatALoopbackPortRefuses(t *testing.T) {
 				r.Header.Set(name, value)
 			}
 			r.Host = r.Header.Get("Host")
-			response := must(session.transport.RoundTrip(r))
+			response, err := session.transport.RoundTrip(r)
+			check(t, err)
 			check(t, response.Body.Close())
 			same(t, request, want, response.StatusCode)
 		}

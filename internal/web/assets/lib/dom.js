@@ -29,7 +29,10 @@ export function draw(parent, ...children) {
     drawn.set(node, { id, props: child.props });
     nodes.push(node);
   }
-  old.forEach((node) => node.remove());
+  const kept = new Set(nodes);
+  for (const node of [...parent.childNodes]) {
+    if (!kept.has(node)) node.remove();
+  }
   let next = parent.firstChild;
   for (const node of nodes) {
     if (node === next) next = next.nextSibling;
