@@ -3,7 +3,6 @@ package cgroup
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -20,19 +19,8 @@ type Ceiling struct {
 func OwnCeiling() Ceiling { return ceilingOf(read("/proc/self/mountinfo"), read("/proc/self/cgroup")) }
 
 func ceilingOf(mountinfo, membership string) (c Ceiling) {
-	for line := range strings.Lines(membership) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
-		if len(fields) < 3 {
-			continue
-		}
-		if fields[0] == "0" {
-			c.climb(mounted(mountinfo, "cgroup2", "rw", fields[2]))
-		}
-		for _, controller := range []string{"cpu", "memory"} {
-			if slices.Contains(strings.Split(fields[1], ","), controller) {
-				c.climb(mounted(mountinfo, "cgroup", controller, fields[2]))
-			}
-		}
+	for _, controller := range []string{"", "cpu", "memory"} {
+		c.climb(folderOf(mountinfo, membership, controller))
 	}
 	return c
 }

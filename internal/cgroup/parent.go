@@ -64,16 +64,21 @@ func (p Parent) Paths(name string) (paths []string) {
 
 // locate returns the folders of a process's cgroups, given its files mountinfo and cgroup.
 func locate(mountinfo, membership string) (unified, legacy string) {
+	return folderOf(mountinfo, membership, ""), folderOf(mountinfo, membership, "memory")
+}
+
+// folderOf returns that of a process's cgroup for a controller of version 1 or, with none, in version 2.
+func folderOf(mountinfo, membership, controller string) (dir string) {
 	for line := range strings.Lines(membership) {
 		switch fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); {
 		case len(fields) < 3:
-		case fields[0] == "0":
-			unified = mounted(mountinfo, "cgroup2", "rw", fields[2])
-		case slices.Contains(strings.Split(fields[1], ","), "memory"):
-			legacy = mounted(mountinfo, "cgroup", "memory", fields[2])
+		case controller == "" && fields[0] == "0":
+			dir = mounted(mountinfo, "cgroup2", "rw", fields[2])
+		case controller != "" && slices.Contains(strings.Split(fields[1], ","), controller):
+			dir = mounted(mountinfo, "cgroup", controller, fields[2])
 		}
 	}
-	return unified, legacy
+	return dir
 }
 
 // mounted returns where the last mount of a kind, with an option, shows a cgroup.

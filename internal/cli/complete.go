@@ -76,7 +76,7 @@ func leafQueues(ctx context.Context, api *client.Client) (paths []cobra.Completi
 	list, _ := api.ListQueues(ctx, &allotv1.ListQueuesRequest{})
 	seen := map[string]bool{} // in another partition
 	for _, q := range list.GetQueues() {
-		if path := strings.TrimPrefix(q.GetPath(), "root."); q.GetLeaf() && !seen[path] {
+		if path := belowRoot(q.GetPath()); q.GetLeaf() && !seen[path] {
 			seen[path], paths = true, append(paths, report.Text(path))
 		}
 	}

@@ -87,9 +87,7 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 	} else {
 		view.Error, answer = describe(failure), nil
 	}
-	view.Waits = mapped(answer.GetWaits(), func(w *allotv1.Wait) waitView {
-		return waitView{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage()}
-	})
+	view.Waits = mapped(answer.GetWaits(), viewWait)
 	out := bufio.NewWriter(r.cmd.OutOrStdout())
 	var err error
 	if r.style.asJSON {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -19,3 +20,10 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // signalled returns the code that a shell gives a process ended by sig.
 func signalled(sig os.Signal) exitCode { return exitCode(128 + sig.(syscall.Signal)) }
+
+func brokenStdout(err error) error {
+	if errors.Is(err, syscall.EPIPE) {
+		return signalled(syscall.SIGPIPE)
+	}
+	return err
+}

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/signal"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -22,8 +20,6 @@ const (
 	tick = 200 * time.Millisecond
 	// moment is how long something may last before it is worth a note.
 	moment = 2 * time.Second
-	// noticedOutage is the try at which a lost server is worth a note.
-	noticedOutage = 3
 )
 
 // follower watches one job or task for the user.
@@ -167,36 +163,6 @@ func every(ctx context.Context, interval time.Duration, do func()) {
 	}
 }
 
-// catchSignals returns the signals by which a user or a terminal ends a
-// command. From now on a write to a closed pipe is an error, not the end.
-func catchSignals() chan os.Signal {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
-	}
-	return signals
-}
-
-// noteOutages makes api say when it waits for a server that has gone, or cannot serve.
-func noteOutages(console *console) func(context.Context, int, error) {
-	var last atomic.Int64 // calls that lose the server together share one note
-	return func(_ context.Context, try int, cause error) {
-		if try != noticedOutage {
-			return
-		}
-		if now := time.Now().UnixNano(); time.Duration(now-last.Swap(now)) <= 2*moment {
-			return
-		}
-		reason := ""
-		if connect.IsWireError(cause) {
-			reason = " (" + describe(cause) + ")"
-		}
-		console.briefly(func() { console.note("lost the server; waiting for it to come back%s", reason) })
-	}
-}
-
 // observe waits for the end of a watch that has no hold on the job: a signal
 // or a closed stdout only ends the command.
 func (f *follower) observe(signals <-chan os.Signal) error {
@@ -208,13 +174,6 @@ func (f *follower) observe(signals <-chan os.Signal) error {
 	case err := <-f.broken:
 		return f.detach(brokenStdout(err))
 	}
-}
-
-func brokenStdout(err error) error {
-	if errors.Is(err, syscall.EPIPE) {
-		return signalled(syscall.SIGPIPE)
-	}
-	return err
 }
 
 // detach says that the job goes on, and returns why.

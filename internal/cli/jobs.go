@@ -2,7 +2,6 @@ package cli
 
 import (
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,7 +46,7 @@ func newJobsCommand() *cobra.Command {
 		table := report.NewTable(cmd.OutOrStdout(), "JOB", "NAME", "USER", "QUEUE", "STATE", "TIME", "TASKS")
 		for _, j := range jobs {
 			table.Row(strconv.FormatInt(j.ID, 10), shorten(j.Name, maxListedName), j.User,
-				strings.TrimPrefix(j.Queue, "root."), j.status(), j.length(), j.Counts.String())
+				belowRoot(j.Queue), j.status(), j.length(), j.Counts.String())
 		}
 		return table.Flush()
 	}

@@ -1,14 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
 	"path"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -126,15 +123,6 @@ func matching(nodes []*allotv1.Node, patterns []string) []*allotv1.Node {
 	})
 }
 
-func drawNodes(out io.Writer, nodes []*allotv1.Node, detail bool) error {
-	lines := append(newPicture().draw(nodes, detail), "", summarise(nodes))
-	if linesInDetail(nodes) > len(nodes) {
-		lines = append(lines, barLegend)
-	}
-	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
-	return err
-}
-
 func viewNode(n *allotv1.Node) nodeView {
 	view := nodeView{
 		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(), Pool: n.GetPool(),
@@ -164,83 +152,4 @@ func viewDevice(d *allotv1.Device, nodeState string) nodeDeviceView {
 		view.State = "held"
 	}
 	return view
-}
-
-func listNodes(out io.Writer, nodes []nodeView) error {
-	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "USERS", "LABELS")
-	for _, n := range nodes {
-		var devices, labels []string
-		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
-			var free resource.Amount
-			for _, d := range n.Devices[name] {
-				free += resource.Amount(d.Free)
-			}
-			devices = append(devices, fmt.Sprintf("%s %s/%d", name, brief(free), len(n.Devices[name])))
-		}
-		for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
-			labels = append(labels, key+"="+n.Labels[key])
-		}
-		table.Row(n.Name, n.State, cmp.Or(n.Partition, "-"), strconv.Itoa(int(n.Attempts)),
-			brief(resource.Amount(n.FreeCPUs))+"/"+brief(resource.Amount(n.CPUs)), briefMemory(n.FreeMemoryMiB)+"/"+briefMemory(n.MemoryMiB),
-			cmp.Or(strings.Join(devices, ", "), "-"), cmp.Or(strings.Join(n.Users, ","), "all"), strings.Join(labels, ","))
-	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	for _, n := range nodes {
-		if n.Reason != "" {
-			fmt.Fprintf(out, "%s is %s: %s\n", report.Text(n.Name), n.State, report.Text(n.Reason))
-		}
-	}
-	noteDevices(out, nodes)
-	return nil
-}
-
-// noteDevices prints a line for each device that has less to give than its node's state implies.
-func noteDevices(out io.Writer, nodes []nodeView) {
-	for _, n := range nodes {
-		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
-			for _, d := range n.Devices[name] {
-				device := fmt.Sprintf("%s %s of %s", name, d.Address, n.Name)
-				if d.withdrawn {
-					fmt.Fprintln(out, report.Text(because(device+" is "+d.State, d.Reason)))
-				}
-				if d.Foreign > 0 {
-					fmt.Fprintln(out, report.Text(fmt.Sprintf("%s has %s in foreign use, by %s", device, brief(resource.Amount(d.Foreign)), d.Holder)))
-				} else if d.Holder != "" {
-					fmt.Fprintln(out, report.Text(device+" also has use that is too small to count, by "+d.Holder))
-				}
-			}
-		}
-	}
-}
-
-func listDevices(out io.Writer, nodes []nodeView) error {
-	table := report.NewTable(out, "NODE", "DEVICE", "MODEL", "STATE", "FREE", "JOBS", "HELD FOR")
-	list := func(jobs []int64) string {
-		return cmp.Or(strings.Join(mapped(jobs, func(id int64) string { return strconv.FormatInt(id, 10) }), ","), "-")
-	}
-	for _, n := range nodes {
-		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
-			for _, d := range n.Devices[name] {
-				table.Row(n.Name, name+" "+d.Address, cmp.Or(d.Model, "-"), d.State, brief(resource.Amount(d.Free)), list(d.Jobs), list(d.HeldFor))
-			}
-		}
-	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	noteDevices(out, nodes)
-	return nil
-}
-
-// brief rounds an amount down to thousandths, for a table.
-func brief(amount resource.Amount) string { return (amount - amount%(resource.One/1000)).String() }
-
-// briefMemory rounds a large size down to a tenth of a GiB, for a table.
-func briefMemory(size resource.MiB) string {
-	if size < 1024 {
-		return size.String()
-	}
-	return strconv.FormatFloat(float64(size*10/1024)/10, 'f', -1, 64) + "Gi"
 }

@@ -3,9 +3,9 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -106,7 +106,7 @@ func caption(n *allotv1.Node, d *allotv1.Device) string {
 		said = append(said, because(state, d.GetReason()))
 	}
 	if len(d.GetHeldFor()) > 0 {
-		said = append(said, "held for job "+strings.Join(mapped(d.GetHeldFor(), func(id int64) string { return strconv.FormatInt(id, 10) }), ","))
+		said = append(said, "held for job "+jobList(d.GetHeldFor()))
 	}
 	if d.GetForeign() > 0 {
 		said = append(said, because(brief(amountOf(d.GetForeign()))+" foreign", d.GetHolder()))
@@ -195,4 +195,13 @@ func summarise(nodes []*allotv1.Node) string {
 		}
 	}
 	return text
+}
+
+func drawNodes(out io.Writer, nodes []*allotv1.Node, detail bool) error {
+	lines := append(newPicture().draw(nodes, detail), "", summarise(nodes))
+	if linesInDetail(nodes) > len(nodes) {
+		lines = append(lines, barLegend)
+	}
+	_, err := fmt.Fprintln(out, strings.Join(lines, "\n"))
+	return err
 }

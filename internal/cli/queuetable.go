@@ -39,13 +39,6 @@ func (a queueAmounts) forJSON(all queueAmounts) queueAmounts {
 	return named
 }
 
-func jsonResourceName(name resource.Name) string {
-	if name == resource.Memory {
-		return "memory_mib"
-	}
-	return string(name)
-}
-
 // String returns the amounts that are not zero, rounded for reading.
 func (a queueAmounts) String() string {
 	present := resource.Vector{}

@@ -3,29 +3,22 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"syscall"
-	"time"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/local"
 	"github.com/allot/allot/internal/snapshot"
 )
-
-// revivalEvery is the number of tries at a lost server between tries to bring it back.
-const revivalEvery = 20
 
 type runner struct {
 	cmd     *cobra.Command
@@ -174,108 +167,6 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	stop()
 	api.Close()
 	return cmp.Or(cluster.Discard(), err)
-}
-
-// submit hands the job in and, unless told to detach, stays with it.
-func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
-	if r.dry {
-		return r.dryRun(ctx, api, spec, signals)
-	}
-	archive, err := r.uploadSnapshot(ctx, api, spec, signals)
-	if err != nil {
-		archive.Close()
-		return err
-	}
-	// A submission under way gets time to finish, so that it can be cancelled.
-	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
-	id, err := submitJob(submitting, api, spec, archive)
-	archive.Close()
-	interrupt := submitted()
-	switch {
-	case err != nil && interrupt != nil:
-		return fmt.Errorf("interrupted with no answer from the server; `allot jobs` shows whether it has the job: %w", err)
-	case err != nil:
-		return err
-	case r.detach && r.style.asJSON:
-		return printJSON(r.cmd, map[string]int64{"id": id})
-	case r.detach:
-		_, err := fmt.Fprintln(r.cmd.OutOrStdout(), id)
-		return err
-	case r.how.wanted():
-		f := tether(ctx, api, r.console, id, &r.style, interaction{stdin: true, terminal: r.how.terminal}, false)
-		return f.untie(f.attend(ctx, signals, !r.local))
-	}
-	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style).attend(ctx, signals, !r.local)
-}
-
-// resolveLast puts the number of the caller's latest job in place of the word last.
-func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error {
-	for i, id := range spec.AfterJobs {
-		if id == config.LastJob {
-			last, err := lastJobOf(ctx, api)
-			if err != nil {
-				return err
-			}
-			spec.AfterJobs[i] = job.ID(last)
-		}
-	}
-	return nil
-}
-
-func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *snapshot.Archive) (int64, error) {
-	if err := resolveLast(ctx, api, spec); err != nil {
-		return 0, err
-	}
-	accepted, err := api.Submit(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()}, archive)
-	if connect.IsWireError(err) {
-		return 0, fmt.Errorf("the job was refused: %w", err)
-	}
-	return accepted.GetJob(), err
-}
-
-// untilSignal returns a context that ends some time after a signal, and a
-// function that stops listening. That returns the signal's exit code if one
-// came, and leaves the signal to be received again.
-func untilSignal(ctx context.Context, signals chan os.Signal, delay time.Duration) (context.Context, func() error) {
-	ctx, stop := context.WithCancel(ctx)
-	caught := make(chan os.Signal, 1)
-	go func() {
-		defer close(caught)
-		select {
-		case sig := <-signals:
-			caught <- sig
-			time.AfterFunc(delay, stop)
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, func() error {
-		stop()
-		sig, ok := <-caught
-		if !ok {
-			return nil
-		}
-		select {
-		case signals <- sig:
-		default:
-		}
-		return signalled(sig)
-	}
-}
-
-// reviving returns what brings the home's background cluster back if it dies.
-func (r *runner) reviving(api *client.Client) func(context.Context, int, error) {
-	noteOutage := noteOutages(r.console)
-	return func(ctx context.Context, try int, cause error) {
-		noteOutage(ctx, try, cause)
-		if try%revivalEvery != 1 {
-			return
-		}
-		started, err := local.Revive(ctx, api.Address.Home)
-		if err != nil && try == 1 && ctx.Err() == nil {
-			r.console.note("the server has died, and did not start again: %s", describe(err))
-		}
-		r.greet(api, started)
-	}
 }
 
 // greet tells of a cluster that this command has started, if it has.

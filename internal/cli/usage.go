@@ -193,7 +193,7 @@ func (v usageView) writeTable(out io.Writer) error {
 			r.waits(sim.Seconds.String, "-"))...)
 	}
 	for _, r := range v.Rows {
-		r.Queue = strings.TrimPrefix(r.Queue, "root.")
+		r.Queue = belowRoot(r.Queue)
 		add(r.names(), r)
 	}
 	if len(v.Rows) > 1 {

@@ -176,14 +176,3 @@ func adviseShares(out io.Writer, attempts []measuredView) {
 		}
 	}
 }
-
-// roughly returns a size in a few digits, or a dash for one that was not measured.
-func roughly(size resource.MiB) string {
-	switch {
-	case size == 0:
-		return "-"
-	case size < 10<<10 || size%1024 == 0:
-		return size.String()
-	}
-	return fmt.Sprintf("%.1fGi", float64(size)/1024)
-}

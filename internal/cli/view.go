@@ -2,13 +2,14 @@ package cli
 
 import (
 	"fmt"
-	"math"
+	"strconv"
 	"strings"
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/resource"
 )
@@ -89,11 +90,6 @@ func viewAttempt(a *allotv1.Attempt) attemptView {
 	return view
 }
 
-// amountOf recovers the exact amount behind a number of the API.
-func amountOf(number float64) resource.Amount {
-	return resource.Amount(math.Round(number * float64(resource.One)))
-}
-
 func (c countsView) total() int { return job.Counts(c).Total() }
 
 // String returns the counts that are not zero: "2 running, 1,200 succeeded".
@@ -150,4 +146,11 @@ func because(sentence, note string) string {
 		return sentence
 	}
 	return sentence + ": " + report.Text(note)
+}
+
+// belowRoot returns a queue's path as users type it.
+func belowRoot(path string) string { return strings.TrimPrefix(path, queue.RootName+".") }
+
+func jobList(ids []int64) string {
+	return strings.Join(mapped(ids, func(id int64) string { return strconv.FormatInt(id, 10) }), ",")
 }

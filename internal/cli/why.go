@@ -47,9 +47,7 @@ func newWhyCommand() *cobra.Command {
 		view := whyView{
 			Reason:  string(j.State),
 			Message: because(fmt.Sprintf("nothing waits: job %d %s", id, verb(j.State)), j.Note),
-			Waits: mapped(answer.GetWaits(), func(w *allotv1.Wait) waitView {
-				return waitView{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage()}
-			}),
+			Waits:   mapped(answer.GetWaits(), viewWait),
 		}
 		if len(view.Waits) > 0 {
 			view.Reason, view.Message = view.Waits[0].Reason, view.Waits[0].Message
@@ -83,4 +81,8 @@ func (v whyView) text(j jobView) string {
 		fmt.Fprintln(&text, because(fmt.Sprintf("%s (%s)", subject, wait.Reason), wait.Message))
 	}
 	return text.String()
+}
+
+func viewWait(w *allotv1.Wait) waitView {
+	return waitView{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage()}
 }

@@ -1,5 +1,10 @@
 package config
 
+import (
+	"fmt"
+	"path/filepath"
+)
+
 // Engine is the settings of a pool's engine: one field is set. They are stored as
 // JSON, so that a pool that has left the file can still return its workers.
 type Engine struct {
@@ -33,4 +38,12 @@ func (e Engine) Name() string {
 		return "mesos"
 	}
 	return "slurm"
+}
+
+// parseRemotePath reads a path on an engine's machines.
+func parseRemotePath(text string) (string, error) {
+	if !filepath.IsAbs(text) {
+		return "", fmt.Errorf("%q is a path on the engine's machines, so it must begin with /", text)
+	}
+	return text, nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -112,12 +111,4 @@ func parseFailoverTimeout(text string) (time.Duration, error) {
 		return 0, errors.New("the least is 1m, since Mesos kills every worker once the server has been away this long")
 	}
 	return timeout, err
-}
-
-// parseRemotePath reads a path on an engine's machines.
-func parseRemotePath(text string) (string, error) {
-	if !filepath.IsAbs(text) {
-		return "", fmt.Errorf("%q is a path on the engine's machines, so it must begin with /", text)
-	}
-	return text, nil
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/spark"
 )
 
@@ -198,18 +197,4 @@ func describeOffer(offer resource.Request) string {
 		parts = append(parts, fmt.Sprintf("%s=%s", devices.Name, devices.Amount))
 	}
 	return strings.Join(parts, ",")
-}
-
-// addPoolNodes gives a scenario all the workers that its pools may have.
-func (r *scenarioReader) addPoolNodes(at value) {
-	for _, p := range r.Sched.Pools {
-		for i := range p.MaxWorkers {
-			spec := sched.NodeSpec{Name: fmt.Sprintf("%s-%d", p.Name, i), Pool: p.Name, Partition: p.Partition, Labels: p.Labels, Capacity: p.Worker}
-			if err := r.addNode(ScenarioNode{NodeSpec: spec, Until: Never}); err != nil {
-				at.failf("pool %s: %v", p.Name, err)
-				return
-			}
-		}
-		r.Warnings = append(r.Warnings, fmt.Sprintf("pool %s is simulated at its max_workers of %d throughout, with no wait for its engine", p.Name, p.MaxWorkers))
-	}
 }

@@ -168,3 +168,17 @@ func (r *scenarioReader) addNode(node ScenarioNode) error {
 	r.stays[node.Name] = append(r.stays[node.Name], stay{node.At, node.Until})
 	return nil
 }
+
+// addPoolNodes gives a scenario all the workers that its pools may have.
+func (r *scenarioReader) addPoolNodes(at value) {
+	for _, p := range r.Sched.Pools {
+		for i := range p.MaxWorkers {
+			spec := sched.NodeSpec{Name: fmt.Sprintf("%s-%d", p.Name, i), Pool: p.Name, Partition: p.Partition, Labels: p.Labels, Capacity: p.Worker}
+			if err := r.addNode(ScenarioNode{NodeSpec: spec, Until: Never}); err != nil {
+				at.failf("pool %s: %v", p.Name, err)
+				return
+			}
+		}
+		r.Warnings = append(r.Warnings, fmt.Sprintf("pool %s is simulated at its max_workers of %d throughout, with no wait for its engine", p.Name, p.MaxWorkers))
+	}
+}

@@ -3,10 +3,13 @@ package device
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -163,4 +166,11 @@ func (inv *Inventory) answering() (count int) {
 		}
 	}
 	return count
+}
+
+// mayOpen asks the kernel, which heeds device cgroups too. To open the file would
+// wake its GPU, and can hang if that is sick.
+func mayOpen(path string) bool {
+	err := unix.Access(path, unix.R_OK|unix.W_OK)
+	return !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist)
 }

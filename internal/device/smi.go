@@ -53,8 +53,8 @@ func (r reply) trouble() error {
 
 // driverless reports the manual's code for a host whose driver is not loaded.
 func (r reply) driverless() bool {
-	exit := new(exec.ExitError)
-	return errors.As(r.err, &exit) && exit.ExitCode() == 9
+	exit, ok := errors.AsType[*exec.ExitError](r.err)
+	return ok && exit.ExitCode() == 9
 }
 
 func (r reply) text() string { return string(r.stdout) + "\n" + string(r.stderr) }

@@ -85,7 +85,7 @@ func checkText(text string, maxBytes int) error {
 func resultFromWire(message *wire.Result) sched.Result {
 	result := sched.Result{Note: message.Note, Use: UseFromWire(message.Use), Ended: convert.TimeFromAPI(message.EndTime)}
 	if len(result.Note) > maxNoteBytes {
-		result.Note = strings.ToValidUTF8(result.Note[:maxNoteBytes], "") + "..."
+		result.Note = clip(result.Note, maxNoteBytes) + "..."
 	}
 	if message.ExitCode != nil {
 		result.ExitCode = new(int(*message.ExitCode))
@@ -105,4 +105,9 @@ func resultFromWire(message *wire.Result) sched.Result {
 		result.Ending = sched.Abandoned
 	}
 	return result
+}
+
+// clip returns the start of a worker's text, less any bytes that are not UTF-8.
+func clip(text string, maxBytes int) string {
+	return strings.ToValidUTF8(text[:min(len(text), maxBytes)], "")
 }

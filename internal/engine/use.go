@@ -11,6 +11,6 @@ import (
 // UseFromWire returns what a worker says of an attempt's use, fit to be kept.
 func UseFromWire(message *allotv1.Use) job.Use {
 	use := convert.UseFromAPI(message)
-	use.Warning = strings.Clone(strings.ToValidUTF8(use.Warning[:min(len(use.Warning), maxTextBytes)], ""))
+	use.Warning = strings.Clone(clip(use.Warning, maxTextBytes))
 	return use
 }

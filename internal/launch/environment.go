@@ -4,11 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/supervise"
 )
-
-// TokenVariable holds a secret, which no task is given.
-const TokenVariable = "ALLOT_TOKEN"
 
 const (
 	visibleGPUs = "CUDA_VISIBLE_DEVICES"
@@ -84,7 +82,7 @@ func inheritedEnvironment(submitted []string) *environment {
 
 func belongsToTask(name string) bool {
 	switch name {
-	case TokenVariable, supervise.Variable, CopyVariable,
+	case auth.TokenVariable, supervise.Variable, CopyVariable,
 		"ALLOT_JOB", "ALLOT_STAGE", "ALLOT_TASK", "ALLOT_ATTEMPT", "ALLOT_NODE", "ALLOT_BIN", "ALLOT_GPU",
 		visibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
 		"ALLOT_HOSTS", "ALLOT_ROLE", "MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS", "JAX_LOCAL_DEVICE_IDS",

@@ -62,9 +62,6 @@ func (r Request) Device(name Name) Amount {
 	return 0
 }
 
-// WantsGPU reports whether r asks for any GPU, by amount or by memory.
-func (r Request) WantsGPU() bool { return r.GPUMemory > 0 || r.Device(GPU) > 0 }
-
 // ByGPUMemory reports whether r's share of a GPU depends on the card that it gets.
 func (r Request) ByGPUMemory() bool { return r.GPUMemory > 0 && r.Device(GPU) == 0 }
 

@@ -56,9 +56,6 @@ var loans = newTable("pool_loans",
 	},
 )
 
-// Fail ends the term, for a cause that its server cannot work around.
-func (s *Store) Fail(cause error) { s.fail(cause) }
-
 // Sources returns every source.
 func (r Reader) Sources() ([]Source, error) { return sources.list(r.conn, "ORDER BY pool, generation") }
 

@@ -100,6 +100,9 @@ func (s *Store) Epoch() int64 { return s.epoch }
 // Done is closed once the term is known to be over.
 func (s *Store) Done() <-chan struct{} { return s.term.Done() }
 
+// Fail ends the term, for a cause that its server cannot work around.
+func (s *Store) Fail(cause error) { s.fail(cause) }
+
 // Err says why the term is over, or is nil. It costs no I/O.
 func (s *Store) Err() error {
 	if err := s.tenure.held(); err != nil {

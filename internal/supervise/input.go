@@ -118,18 +118,3 @@ func takeSize(env []string) (size *allotv1.TerminalSize, rest []string) {
 	}
 	return size, rest
 }
-
-// hangUpShell sends SIGHUP to the leader of a terminal if it ignores SIGTERM, as interactive shells do.
-func hangUpShell(pid int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have gone
-	_, rest, _ := strings.Cut(string(status), "\nSigIgn:")
-	var ignored uint64
-	if _, err := fmt.Sscanf(rest, "%x", &ignored); err == nil && ignored&(1<<(unix.SIGTERM-1)) != 0 {
-		hangUp(pid)
-	}
-}
-
-func hangUp(group int) {
-	_ = unix.Kill(-group, unix.SIGHUP) // it may have gone
-	_ = unix.Kill(-group, unix.SIGCONT)
-}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -150,4 +151,19 @@ func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// hangUpShell sends SIGHUP to the leader of a terminal if it ignores SIGTERM, as interactive shells do.
+func hangUpShell(pid int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have gone
+	_, rest, _ := strings.Cut(string(status), "\nSigIgn:")
+	var ignored uint64
+	if _, err := fmt.Sscanf(rest, "%x", &ignored); err == nil && ignored&(1<<(unix.SIGTERM-1)) != 0 {
+		hangUp(pid)
+	}
+}
+
+func hangUp(group int) {
+	_ = unix.Kill(-group, unix.SIGHUP) // it may have gone
+	_ = unix.Kill(-group, unix.SIGCONT)
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
 )
@@ -93,7 +94,7 @@ func (f Folder) spawn(id ID) (*Link, error) {
 // isSecret picks out what a task of the worker's own user must not find in /proc.
 func isSecret(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
-	return name == "ALLOT_TOKEN" || name == "ALLOT_STORE" || name == "PGPASSWORD"
+	return name == auth.TokenVariable || name == auth.StoreVariable || name == "PGPASSWORD"
 }
 
 // Adopt takes over a supervisor whose worker has gone. It returns the supervisor's

@@ -13,7 +13,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/wire"
@@ -106,7 +108,7 @@ func nameOf(entry string) string {
 // withholds picks the variables of a container that are the worker's and not the image's.
 func (l *loan) withholds(name string) bool {
 	switch name {
-	case "ALLOT_SERVER", "ALLOT_TOKEN", "ALLOT_HOME":
+	case "ALLOT_SERVER", auth.TokenVariable, home.Variable:
 		return true
 	case "HOME", "USER", "LOGNAME":
 		return !l.AsWorker

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/snapshot"
+)
+
+// submit hands the job in and, unless told to detach, stays with it.
+func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
+	if r.dry {
+		return r.dryRun(ctx, api, spec, signals)
+	}
+	archive, err := r.uploadSnapshot(ctx, api, spec, signals)
+	if err != nil {
+		archive.Close()
+		return err
+	}
+	// A submission under way gets time to finish, so that it can be cancelled.
+	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
+	id, err := submitJob(submitting, api, spec, archive)
+	archive.Close()
+	interrupt := submitted()
+	switch {
+	case err != nil && interrupt != nil:
+		return fmt.Errorf("interrupted with no answer from the server; `allot jobs` shows whether it has the job: %w", err)
+	case err != nil:
+		return err
+	case r.detach && r.style.asJSON:
+		return printJSON(r.cmd, map[string]int64{"id": id})
+	case r.detach:
+		_, err := fmt.Fprintln(r.cmd.OutOrStdout(), id)
+		return err
+	case r.how.wanted():
+		f := tether(ctx, api, r.console, id, &r.style, interaction{stdin: true, terminal: r.how.terminal}, false)
+		return f.untie(f.attend(ctx, signals, !r.local))
+	}
+	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style).attend(ctx, signals, !r.local)
+}
+
+func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *snapshot.Archive) (int64, error) {
+	if err := resolveLast(ctx, api, spec); err != nil {
+		return 0, err
+	}
+	accepted, err := api.Submit(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()}, archive)
+	if connect.IsWireError(err) {
+		return 0, fmt.Errorf("the job was refused: %w", err)
+	}
+	return accepted.GetJob(), err
+}
+
+// resolveLast puts the number of the caller's latest job in place of the word last.
+func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error {
+	for i, id := range spec.AfterJobs {
+		if id == config.LastJob {
+			last, err := lastJobOf(ctx, api)
+			if err != nil {
+				return err
+			}
+			spec.AfterJobs[i] = job.ID(last)
+		}
+	}
+	return nil
+}
