@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strconv"
 	"testing"
 	"time"
 )
@@ -15,4 +16,19 @@ func TestParseUntil(t *testing.T) {
 	if _, err := parseUntil("2001-09-09T03:46:40", now); err == nil {
 		t.Error("a time without a zone was accepted")
 	}
+}
+
+func FuzzParseUntil(f *testing.F) {
+	for _, text := range []string{"", "1000007200", "2h", "2001-09-09T03:46:40Z", "-1"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		until, err := parseUntil(text, time.Unix(1_000_000_000, 0))
+		if err != nil {
+			return
+		}
+		if again, err := parseUntil(strconv.FormatInt(until.Unix(), 10), time.Time{}); err != nil || again.Unix() != until.Unix() {
+			t.Errorf("%q gives %v, but its Unix seconds %v, %v", text, until, again, err)
+		}
+	})
 }

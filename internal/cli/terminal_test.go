@@ -3,6 +3,8 @@ package cli
 import (
 	"bytes"
 	"fmt"
+	"io"
+	"maps"
 	"strings"
 	"testing"
 )
@@ -72,6 +74,24 @@ func FuzzParsePorts(f *testing.F) {
 		p, err := parsePorts(text)
 		if err == nil && (p.remote < 1 || p.remote > 65535 || p.local > 65535 || strings.Trim(text, "0123456789: \t\n\r\v\f\u0085\u00a0") != "" && strings.TrimSpace(text) == text) {
 			t.Errorf("%q gives %+v", text, p)
+		}
+	})
+}
+
+func FuzzScreenPassesAllOnAndThenRestores(f *testing.F) {
+	f.Add("\x1b[?1049h\x1b[?25l", "\x1b[?1006;1000h\x1b[?99999999999999999999;;l")
+	f.Fuzz(func(t *testing.T, first, second string) {
+		var shown strings.Builder
+		s := newScreen(&shown)
+		fmt.Fprint(s, first)
+		fmt.Fprint(s, second)
+		if shown.String() != first+second {
+			t.Errorf("it showed %q", shown.String())
+		}
+		after := newScreen(io.Discard)
+		after.switched, s.to = maps.Clone(s.switched), after
+		if s.setAside(); len(after.switched) > 0 {
+			t.Errorf("it left %v", after.switched)
 		}
 	})
 }

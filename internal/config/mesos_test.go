@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net/url"
 	"path/filepath"
 	"testing"
 	"time"
@@ -58,4 +59,19 @@ func TestMistakesInMesosBlocks(t *testing.T) {
 		_, err := readBlock("mesos: "+block, readMesos)
 		expectMistakes(t, err, "s.yaml:1: "+want)
 	}
+}
+
+func FuzzParseMaster(f *testing.F) {
+	for _, text := range []string{"m1", "mesos://m2:5051", "HTTPS://[::1]/", "zk://m1/mesos", "u:secret@m1"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		master, err := parseMaster(text)
+		if err != nil {
+			return
+		}
+		if u, err := url.Parse(master); err != nil || u.Hostname() == "" || u.Port() == "" || u.User != nil || u.Path != "" {
+			t.Errorf("%q gives %q: %v", text, master, err)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 )
@@ -64,4 +65,17 @@ pools:
 		got = append(got, fmt.Sprint("asks for ", server.Pools[i].Size.Memory, ", offers ", p.Worker.Memory, " to ", p.Users))
 	}
 	expect(t, "pools", got, []string{"asks for 0Mi, offers 1Gi to [u1]", "asks for 2Gi, offers 2Gi to []", "asks for 1408Mi, offers 1Gi to [u2]"})
+}
+
+func FuzzParseSbatchArg(f *testing.F) {
+	for _, text := range []string{"--exclusive", "--reservation=a b", "--wra=x", "-N2", "--a --wrap"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		arg, err := parseSbatchArg(text)
+		option, _, _ := strings.Cut(arg, "=")
+		if err == nil && (arg != text || !strings.HasPrefix(option, "--") || strings.HasPrefix("--wrap", option)) {
+			t.Errorf("%q gives %q", text, arg)
+		}
+	})
 }

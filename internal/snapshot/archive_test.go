@@ -3,6 +3,8 @@ package snapshot
 import (
 	"archive/tar"
 	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"io/fs"
@@ -150,5 +152,17 @@ func FuzzUnpack(f *testing.F) {
 		}
 		_ = unpackBeside(t, func(string) []byte { return data })
 		_ = unpackBeside(t, func(string) []byte { return listed.Bytes() })
+	})
+}
+
+func FuzzParseDigest(f *testing.F) {
+	f.Add(strings.Repeat("0f", 32))
+	f.Add("0" + strings.Repeat("/.", 31) + "0")
+	f.Fuzz(func(t *testing.T, text string) {
+		sum, _ := hex.DecodeString(text)
+		sound := len(sum) == sha256.Size && hex.EncodeToString(sum) == text
+		if _, err := ParseDigest(text); sound != (err == nil) {
+			t.Errorf("%q gives %v", text, err)
+		}
 	})
 }

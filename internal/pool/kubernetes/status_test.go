@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,4 +63,24 @@ func TestPhasesAndReasons(t *testing.T) {
 			t.Errorf("%s\ngot %s (%s), want %s (%s)", test.pod, got.Phase, got.Reason, test.phase, test.reason)
 		}
 	}
+}
+
+func FuzzWatchEvents(f *testing.F) {
+	f.Add(`{"type": "MODIFIED", "object": {"metadata": {"name": "w"}, "status": {"phase": "Running", "conditions": [` + evicted + `]}}}`)
+	f.Add(`{"type": "DELETED", "object": {"status": {"containerStatuses": [{"name": "worker", "state": {"terminated": {"message": "a\nb"}}}]}}} {`)
+	f.Add(`{"type": "ERROR", "object": {"status": "Failure"}}`)
+	f.Fuzz(func(t *testing.T, events string) {
+		m, told := newMirror(nil), false
+		m.watching = true
+		m.read(strings.NewReader(events), func() { told = true })
+		statuses := m.statuses(time.Now())
+		if m.current() || told != (len(statuses) > 0) {
+			t.Errorf("at the stream's end: current %t, told %t, with %v", m.current(), told, statuses)
+		}
+		for _, status := range statuses {
+			if status.Phase == pool.Ended && status.Reason == "" {
+				t.Errorf("%q has ended for no reason", status.Name)
+			}
+		}
+	})
 }
