@@ -11,13 +11,15 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 func handshake(pin Pin, certificate *tls.Certificate) error {
-	listener := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{*certificate}}))
+	listener := expect.Value(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{*certificate}}))
 	defer listener.Close()
 	go func() {
-		conn := must(listener.Accept())
+		conn := expect.Value(listener.Accept())
 		defer conn.Close()
 		_ = conn.(*tls.Conn).Handshake()
 	}()
@@ -29,12 +31,12 @@ func handshake(pin Pin, certificate *tls.Certificate) error {
 }
 
 func newAuthority() *Authority {
-	return must(ParseAuthority(must(GenerateAuthority()), []string{"head", "127.0.0.1", "", "né"}))
+	return expect.Value(ParseAuthority(expect.Value(GenerateAuthority()), []string{"head", "127.0.0.1", "", "né"}))
 }
 
 func TestAPinAcceptsOnlyItsAuthority(t *testing.T) {
 	ours, theirs := newAuthority(), newAuthority()
-	pin, genuine, foreign := ours.Anchor().Pin(), must(ours.Certificate()), must(theirs.Certificate())
+	pin, genuine, foreign := ours.Anchor().Pin(), expect.Value(ours.Certificate()), expect.Value(theirs.Certificate())
 	if err := handshake(pin, genuine); err != nil {
 		t.Error(err)
 	}
@@ -42,7 +44,7 @@ func TestAPinAcceptsOnlyItsAuthority(t *testing.T) {
 		"another authority's":          foreign,
 		"one with our root attached":   {Certificate: [][]byte{foreign.Certificate[0], genuine.Certificate[1]}, PrivateKey: foreign.PrivateKey},
 		"ours, with another key":       {Certificate: genuine.Certificate, PrivateKey: foreign.PrivateKey},
-		"one that our leaf has signed": must(issue(leafFor(OwnName), genuine)),
+		"one that our leaf has signed": expect.Value(issue(leafFor(OwnName), genuine)),
 	} {
 		if handshake(pin, certificate) == nil {
 			t.Errorf("accepted %s", name)
@@ -57,7 +59,7 @@ func TestTheServersCertificateNeverExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		authority := newAuthority()
 		for range 100 {
-			certificate := must(authority.Certificate())
+			certificate := expect.Value(authority.Certificate())
 			time.Sleep(29 * day)
 			if err := authority.Anchor().Pin().verify([]*x509.Certificate{certificate.Leaf, authority.root.Leaf}); err != nil {
 				t.Fatal(err)
@@ -73,12 +75,12 @@ func leafFor(names ...string) *x509.Certificate {
 func issuerUnder(parent *tls.Certificate) *tls.Certificate {
 	template := leafFor()
 	template.IsCA, template.BasicConstraintsValid, template.KeyUsage = true, true, x509.KeyUsageCertSign
-	return must(issue(template, parent))
+	return expect.Value(issue(template, parent))
 }
 
 // brought reads the first n certificates of a chain as the operator's file.
 func brought(pair *tls.Certificate, n int, systemRoots ...*x509.Certificate) (*OperatorCertificate, error) {
-	text := must(encodePair(&tls.Certificate{Certificate: pair.Certificate[:n], PrivateKey: pair.PrivateKey}))
+	text := expect.Value(encodePair(&tls.Certificate{Certificate: pair.Certificate[:n], PrivateKey: pair.PrivateKey}))
 	return parseOperatorCertificate(text, text, poolOf(systemRoots...))
 }
 
@@ -86,7 +88,7 @@ func TestAPublicAuthorityIsTrustedOnlyForTheName(t *testing.T) {
 	root := issuerUnder(nil)
 	// Each comes through an intermediate of its own, in a file without the root.
 	obtain := func(names ...string) *OperatorCertificate {
-		return must(brought(must(issue(leafFor(names...), issuerUnder(root))), 2, root.Leaf))
+		return expect.Value(brought(expect.Value(issue(leafFor(names...), issuerUnder(root))), 2, root.Leaf))
 	}
 	pin := obtain("allot.example.org").Anchor.Pin()
 	if err := handshake(pin, obtain("new.example.org", "allot.example.org").Certificate); err != nil {
@@ -108,13 +110,13 @@ func TestTheOperatorsFiles(t *testing.T) {
 		n         int
 		complaint string
 	}{
-		{"a private authority", must(issue(leafFor("a"), private)), 2, ""},
-		{"self-signed", must(issue(leafFor("a"), nil)), 1, ""},
-		{"a wildcard", must(issue(leafFor("*.example.org"), private)), 2, ""},
-		{"an address", must(issue(byAddress, private)), 2, ""},
-		{"no issuer", must(issue(leafFor("a"), private)), 1, "must follow it in the file"},
-		{"no name", must(issue(leafFor(), private)), 2, "subjectAltName"},
-		{"expired", must(issue(expired, private)), 2, "expired"},
+		{"a private authority", expect.Value(issue(leafFor("a"), private)), 2, ""},
+		{"self-signed", expect.Value(issue(leafFor("a"), nil)), 1, ""},
+		{"a wildcard", expect.Value(issue(leafFor("*.example.org"), private)), 2, ""},
+		{"an address", expect.Value(issue(byAddress, private)), 2, ""},
+		{"no issuer", expect.Value(issue(leafFor("a"), private)), 1, "must follow it in the file"},
+		{"no name", expect.Value(issue(leafFor(), private)), 2, "subjectAltName"},
+		{"expired", expect.Value(issue(expired, private)), 2, "expired"},
 	} {
 		loaded, err := brought(c.pair, c.n)
 		if err == nil {

@@ -8,13 +8,6 @@ import (
 	"testing"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 var somePin = Pin{Key: [32]byte{1, 2, 3}, Name: OwnName}
 
 func TestATokenAsPeoplePasteIt(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 func drain(t rapid.TB, r *Reader) (chunks []Chunk) {
@@ -29,15 +31,8 @@ func drain(t rapid.TB, r *Reader) (chunks []Chunk) {
 	}
 }
 
-func must(t rapid.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func diskUse(t rapid.TB, f Folder) (files int, size int64) {
-	must(t, filepath.Walk(f.Path, func(_ string, info fs.FileInfo, err error) error {
+	expect.OK(t, filepath.Walk(f.Path, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil && !info.IsDir() {
 			files++
 			size += info.Size()
@@ -62,7 +57,7 @@ func pattern(offset int64, size int, stderr bool) Chunk {
 func TestLogKeepsItsStartAndEnd(t *testing.T) {
 	f := Folder{Path: t.TempDir(), Limit: MinLimit}
 	rapid.Check(t, func(t *rapid.T) {
-		must(t, f.Remove(7))
+		expect.OK(t, f.Remove(7))
 		appender, follower := f.Appender(7), f.Reader(7, 0)
 		var written []Chunk
 		var end, followed int64
@@ -70,17 +65,17 @@ func TestLogKeepsItsStartAndEnd(t *testing.T) {
 			c := pattern(end, rapid.IntRange(1, 700).Draw(t, "size"), rapid.Bool().Draw(t, "stderr"))
 			written, end = append(written, c), c.End()
 			if rapid.Bool().Draw(t, "restart") {
-				must(t, appender.Close())
+				expect.OK(t, appender.Close())
 				appender = f.Appender(7)
 			}
-			must(t, appender.Append(pattern(c.Offset, len(c.Data)/2, c.Stderr)))
-			must(t, appender.Append(c))
-			must(t, appender.Append(rapid.SampledFrom(written).Draw(t, "repeat")))
+			expect.OK(t, appender.Append(pattern(c.Offset, len(c.Data)/2, c.Stderr)))
+			expect.OK(t, appender.Append(c))
+			expect.OK(t, appender.Append(rapid.SampledFrom(written).Draw(t, "repeat")))
 			for _, c := range drain(t, follower) {
 				followed += int64(len(c.Data))
 			}
 		}
-		must(t, appender.Close())
+		expect.OK(t, appender.Close())
 		if followed != end {
 			t.Fatalf("a reader that kept up saw %d of %d bytes", followed, end)
 		}
@@ -115,12 +110,12 @@ func TestGapsAndStreams(t *testing.T) {
 	f := Folder{Path: t.TempDir()}
 	a := f.Appender(1)
 	defer a.Close()
-	must(t, a.Append(Chunk{}))
+	expect.OK(t, a.Append(Chunk{}))
 	if files, _ := diskUse(t, f); files != 0 {
 		t.Errorf("a silent attempt has %d files", files)
 	}
 	for _, c := range []Chunk{{0, false, []byte("a")}, {1, false, []byte("b")}, {2, true, []byte("c")}, {9, true, []byte("d")}} {
-		must(t, a.Append(c))
+		expect.OK(t, a.Append(c))
 	}
 	want := []Chunk{{0, false, []byte("ab")}, {2, true, []byte("c")}, {9, true, []byte("d")}}
 	if diff := cmp.Diff(want, drain(t, f.Reader(1, 0))); diff != "" {
@@ -137,11 +132,11 @@ func TestTornRecordIsSentAgain(t *testing.T) {
 	for cut := range int64(2 * (headerSize + 10)) {
 		for range 2 {
 			a := f.Appender(1)
-			must(t, errors.Join(a.Append(want[0]), a.Append(want[1]), a.Close()))
+			expect.OK(t, errors.Join(a.Append(want[0]), a.Append(want[1]), a.Close()))
 			if diff := cmp.Diff(want, drain(t, f.Reader(1, 0))); diff != "" {
 				t.Fatalf("cut at %d: %s", cut, diff)
 			}
-			must(t, os.Truncate(string(f.log(1)), cut))
+			expect.OK(t, os.Truncate(string(f.log(1)), cut))
 		}
 	}
 }
@@ -166,7 +161,7 @@ func TestReadingDuringWrites(t *testing.T) {
 			got = append(got, c.Data...)
 		}
 	}
-	must(t, <-done)
+	expect.OK(t, <-done)
 	if !bytes.Equal(got, pattern(0, size*writes, false).Data) {
 		t.Errorf("read %d bytes of %d, or wrong ones", len(got), size*writes)
 	}
@@ -181,12 +176,12 @@ func FuzzDamagedLog(fuzz *testing.F) {
 	f := Folder{Path: fuzz.TempDir(), Limit: MinLimit}
 	fuzz.Fuzz(func(t *testing.T, content []byte) {
 		path := string(f.log(1))
-		must(t, errors.Join(f.Remove(1), os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)))
+		expect.OK(t, errors.Join(f.Remove(1), os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o600)))
 		r := f.Reader(1, 0)
 		drain(t, r)
 		want := pattern(r.Offset(), 1, false)
 		a := f.Appender(1)
-		must(t, errors.Join(a.Append(want), a.Close()))
+		expect.OK(t, errors.Join(a.Append(want), a.Close()))
 		if diff := cmp.Diff([]Chunk{want}, drain(t, r)); diff != "" {
 			t.Error(diff)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 )
 
@@ -15,8 +16,8 @@ func TestTrimTakesTheOldestEndedLogsFirst(t *testing.T) {
 	f := Folder{Path: t.TempDir()}
 	for age, id := range []job.AttemptID{2, 4, 3, 1} {
 		a := f.Appender(id)
-		must(t, errors.Join(a.Append(pattern(0, 10*blockSize-headerSize, false)), a.Close()))
-		must(t, os.Chtimes(string(f.log(id)), time.Time{}, time.Now().Add(-time.Duration(age)*time.Hour)))
+		expect.OK(t, errors.Join(a.Append(pattern(0, 10*blockSize-headerSize, false)), a.Close()))
+		expect.OK(t, os.Chtimes(string(f.log(id)), time.Time{}, time.Now().Add(-time.Duration(age)*time.Hour)))
 	}
 	for _, c := range []struct {
 		blocks int64
@@ -28,7 +29,7 @@ func TestTrimTakesTheOldestEndedLogsFirst(t *testing.T) {
 		{9, nil},
 	} {
 		total, err := f.Trim(t.Context(), c.blocks*blockSize, func(id job.AttemptID) bool { return id == 1 })
-		must(t, err)
+		expect.OK(t, err)
 		if diff := cmp.Diff(c.want, f.List()); diff != "" || total != int64(len(c.want))*10*blockSize {
 			t.Errorf("within %d blocks, %d bytes are left (-want +got):\n%s", c.blocks, total, diff)
 		}
@@ -40,12 +41,12 @@ func TestALogThatIsRemovedGoesOnAfterAGap(t *testing.T) {
 		var admitted int64
 		f := Folder{Path: t.TempDir(), Limit: 16 << 10, Admit: func(bytes int64) error { admitted += bytes; return nil }}
 		a := f.Appender(1)
-		must(t, errors.Join(a.Append(pattern(0, size, false)), a.Close()))
+		expect.OK(t, errors.Join(a.Append(pattern(0, size, false)), a.Close()))
 		if total, err := f.Trim(t.Context(), 1<<30, func(job.AttemptID) bool { return true }); err != nil || total < int64(size) || total > admitted {
 			t.Errorf("%d bytes take %d, and %d were admitted; %v", size, total, admitted, err)
 		}
 		later := pattern(int64(size), 20, false)
-		must(t, errors.Join(f.Remove(1), a.Append(later), a.Close()))
+		expect.OK(t, errors.Join(f.Remove(1), a.Append(later), a.Close()))
 		if diff := cmp.Diff([]Chunk{later}, drain(t, f.Reader(1, 0))); diff != "" {
 			t.Errorf("after %d bytes (-want +got):\n%s", size, diff)
 		}

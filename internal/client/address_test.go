@@ -9,16 +9,10 @@ import (
 	"testing"
 
 	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/unixsock"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func newToken() *auth.Token { return auth.NewToken(auth.Pin{Name: auth.OwnName}) }
 
@@ -81,8 +75,8 @@ func TestFind(t *testing.T) {
 	finds("https://a:1", "", "needs a token")
 	finds("https://a:1", "something else", "no token of allot's")
 
-	path := must(SaveLogin(Address{Hosts: []string{"s:1", "t:1"}, Token: saved}))
-	if mode := must(os.Stat(path)).Mode(); mode != 0o600 {
+	path := expect.Value(SaveLogin(Address{Hosts: []string{"s:1", "t:1"}, Token: saved}))
+	if mode := expect.Value(os.Stat(path)).Mode(); mode != 0o600 {
 		t.Errorf("the login's mode is %s", mode)
 	}
 	finds("", "", "https://s:1,https://t:1 "+saved.String())
@@ -91,9 +85,9 @@ func TestFind(t *testing.T) {
 	finds("https://a:1", given.Reveal(), "https://a:1 "+given.String())
 	finds(socket, "", socket+" <nil>")
 
-	must(0, os.WriteFile(path, []byte("{"), 0o600))
+	expect.Value(0, os.WriteFile(path, []byte("{"), 0o600))
 	finds("", "", "is damaged")
-	if !must(ForgetLogin()) || must(ForgetLogin()) {
+	if !expect.Value(ForgetLogin()) || expect.Value(ForgetLogin()) {
 		t.Error("the login was not forgotten exactly once")
 	}
 	finds("", "", socket+" <nil>")
@@ -106,9 +100,9 @@ func TestAPlantedSocketIsToldFromASharedOne(t *testing.T) {
 	for mode, planted := range map[os.FileMode]bool{0o755: false, 0o777 | os.ModeSticky: true} {
 		dir := t.TempDir()
 		socket := filepath.Join(dir, "theirs", "allot.sock")
-		must(0, os.Mkdir(filepath.Dir(socket), 0o755))
-		listener := must(unixsock.Listen(socket))
-		must(0, errors.Join(os.Chmod(dir, mode), os.Chown(filepath.Dir(socket), 1_234_567, -1)))
+		expect.Value(0, os.Mkdir(filepath.Dir(socket), 0o755))
+		listener := expect.Value(unixsock.Listen(socket))
+		expect.Value(0, errors.Join(os.Chmod(dir, mode), os.Chown(filepath.Dir(socket), 1_234_567, -1)))
 		if err := checkUnplanted(socket); (err != nil) != planted {
 			t.Errorf("in a folder of mode %s: %v", mode, err)
 		}

@@ -17,6 +17,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -76,7 +77,7 @@ func (p pausableConn) Write(data []byte) (int, error) {
 }
 
 func newAuthority() *auth.Authority {
-	return must(auth.ParseAuthority(must(auth.GenerateAuthority()), nil))
+	return expect.Value(auth.ParseAuthority(expect.Value(auth.GenerateAuthority()), nil))
 }
 
 func newMember(t *testing.T, authority *auth.Authority) *member {
@@ -92,7 +93,7 @@ func newMember(t *testing.T, authority *auth.Authority) *member {
 	}))
 	m.host = server.Listener.Addr().String()
 	server.Listener, server.EnableHTTP2 = pausable{server.Listener, &m.paused}, true
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{*must(authority.Certificate())}}
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{*expect.Value(authority.Certificate())}}
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(func() { server.CloseClientConnections(); server.Close() })
@@ -115,7 +116,7 @@ func TestCallsGoToWhoeverLeads(t *testing.T) {
 	for _, leader := range []*member{b, a, b} {
 		a.standby.Store(a != leader)
 		b.standby.Store(b != leader)
-		if got := must(c.ListNodes(t.Context(), &allotv1.ListNodesRequest{})).Nodes[0].Name; got != leader.host {
+		if got := expect.Value(c.ListNodes(t.Context(), &allotv1.ListNodesRequest{})).Nodes[0].Name; got != leader.host {
 			t.Errorf("%s answered, not %s", got, leader.host)
 		}
 	}

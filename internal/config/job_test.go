@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 )
@@ -49,13 +49,6 @@ func mustLoadJob(t *testing.T, text string, args ...string) *job.Spec {
 		t.Fatal(err)
 	}
 	return spec
-}
-
-func expect[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }
 
 // expectMistakes checks that err has one line for each of want, which begins with it.
@@ -120,7 +113,7 @@ func TestEveryKeyHoweverSaved(t *testing.T) {
 		"other spellings": strings.NewReplacer("after_job", "After-Job", "max_failures", "maxFailures", "cpus", "CPU",
 			"gpu:", "GPUs:", "4G", "4 gib", "[A100, H100]", "A100, H100").Replace(everyKey),
 	} {
-		t.Run(name, func(t *testing.T) { expect(t, "job", mustLoadJob(t, text), everyKeySpec()) })
+		t.Run(name, func(t *testing.T) { expect.Equal(t, "job", mustLoadJob(t, text), everyKeySpec()) })
 	}
 }
 
@@ -134,42 +127,42 @@ func TestEveryKeyIsAFlag(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "job", spec, everyKeySpec())
+	expect.Equal(t, "job", spec, everyKeySpec())
 }
 
 func TestDefaults(t *testing.T) {
 	stage := job.NewStage("main")
 	stage.Command = []string{"/usr/bin/env"}
-	expect(t, "file", mustLoadJob(t, "command: /usr/bin/env"), &job.Spec{Name: "job", Stages: []job.Stage{stage}})
+	expect.Equal(t, "file", mustLoadJob(t, "command: /usr/bin/env"), &job.Spec{Name: "job", Stages: []job.Stage{stage}})
 	fromFlags, _ := loadJobWith("", "", "/usr/bin/env")
-	expect(t, "flags", fromFlags, &job.Spec{Name: "env", Stages: []job.Stage{stage}})
+	expect.Equal(t, "flags", fromFlags, &job.Spec{Name: "env", Stages: []job.Stage{stage}})
 	fromStdin, _ := loadJobWith("-", "stages: [{command: [/usr/bin/env]}]")
-	expect(t, "stdin", fromStdin, fromFlags)
+	expect.Equal(t, "stdin", fromStdin, fromFlags)
 }
 
 func TestScalarsStayAsTyped(t *testing.T) {
 	spec := mustLoadJob(t, `command: [echo, 0.10, 1e-3, 007, no, null, ~, 0x1F, 2001-01-01, "", " a ", 1_000]`+"\nenv: {A: null, a: , B: 1.0}")
-	expect(t, "command", spec.Stages[0].Command, []string{"echo", "0.10", "1e-3", "007", "no", "null", "~", "0x1F", "2001-01-01", "", " a ", "1_000"})
-	expect(t, "env", spec.Stages[0].Env, map[string]string{"A": "null", "a": "", "B": "1.0"})
+	expect.Equal(t, "command", spec.Stages[0].Command, []string{"echo", "0.10", "1e-3", "007", "no", "null", "~", "0x1F", "2001-01-01", "", " a ", "1_000"})
+	expect.Equal(t, "env", spec.Stages[0].Env, map[string]string{"A": "null", "a": "", "B": "1.0"})
 }
 
 func TestJSON(t *testing.T) {
 	spec := mustLoadJob(t, "{\n\t\"command\":[\"a\\/b\", \"\\u00e9\\ud83d\\ude00\"],\n\t\"queue\":null,\n\t\"tasks\":3.0,\"resources\":{\"gpu\":0.56}\n}")
-	expect(t, "command", spec.Stages[0].Command, []string{"a/b", "é😀"})
-	expect(t, "queue", spec.Queue, "")
-	expect(t, "tasks", spec.Tasks(), 3)
-	expect(t, "gpu", spec.Stages[0].Resources.Device(resource.GPU), 560_000_000)
+	expect.Equal(t, "command", spec.Stages[0].Command, []string{"a/b", "é😀"})
+	expect.Equal(t, "queue", spec.Queue, "")
+	expect.Equal(t, "tasks", spec.Tasks(), 3)
+	expect.Equal(t, "gpu", spec.Stages[0].Resources.Device(resource.GPU), 560_000_000)
 }
 
 func TestEverySpellingOfNullIsAbsent(t *testing.T) {
 	nulls := mustLoadJob(t, "{command: [a], name: ~, queue: Null, time: ~, output: ~, cwd: NULL, resources: {gpu: null, cpus: ~}}")
-	expect(t, "job", nulls, mustLoadJob(t, "{command: [a]}"))
+	expect.Equal(t, "job", nulls, mustLoadJob(t, "{command: [a]}"))
 }
 
 func TestTildeIsHome(t *testing.T) {
 	t.Setenv("HOME", "/home/u")
 	stage := mustLoadJob(t, "{command: [a], cwd: ~, output: ~/logs/~x}").Stages[0]
-	expect(t, "paths", []string{stage.Cwd, stage.Output}, []string{"/home/u", "/home/u/logs/~x"})
+	expect.Equal(t, "paths", []string{stage.Cwd, stage.Output}, []string{"/home/u", "/home/u/logs/~x"})
 }
 
 const layered = `
@@ -194,26 +187,28 @@ func describeStages(spec *job.Spec) []string {
 
 func TestTopKeysAreDefaultsForStages(t *testing.T) {
 	spec := mustLoadJob(t, layered)
-	expect(t, "the job's max_failures", spec.MaxFailures, 9)
-	expect(t, "stages", describeStages(spec), []string{
+	expect.Equal(t, "the job's max_failures", spec.MaxFailures, 9)
+	expect.Equal(t, "stages", describeStages(spec), []string{
 		"first[] [work] map[A:top B:top] cpus=2 gpu=1 [{lr [1 2]} {seed [1 2 3]}] 1 0",
 		"second[first] [work] map[A:top B:own] cpus=1 memory=1Gi [{x [1]}] 0 2",
 	})
+
 }
 
 func TestFlagsOverrideAllStages(t *testing.T) {
 	spec := mustLoadJob(t, layered, strings.Fields("--gpu 0.5 --env B=flag --matrix lr=9 --retries 3 --max-failures 4 -- other")...)
-	expect(t, "the job's max_failures", spec.MaxFailures, 4)
-	expect(t, "stages", describeStages(spec), []string{
+	expect.Equal(t, "the job's max_failures", spec.MaxFailures, 4)
+	expect.Equal(t, "stages", describeStages(spec), []string{
 		"first[] [other] map[A:top B:flag] cpus=2 gpu=0.5 [{lr [9]} {seed [1 2 3]}] 3 0",
 		"second[first] [other] map[A:top B:flag] cpus=1 memory=1Gi gpu=0.5 [{x [1]} {lr [9]}] 3 2",
 	})
-	expect(t, "tasks", mustLoadJob(t, "{command: [a], array: 1-9}", "--tasks", "2").Stages[0].Sweep, job.Sweep{Count: 2})
+
+	expect.Equal(t, "tasks", mustLoadJob(t, "{command: [a], array: 1-9}", "--tasks", "2").Stages[0].Sweep, job.Sweep{Count: 2})
 }
 
 func TestAnArrayMayBeAList(t *testing.T) {
 	for list, text := range map[string]string{"[1, 3]": "1,3", "[0-99]": "0-99", `[1, "10-20:2%3"]`: "1,10-20:2%3"} {
-		expect(t, list, mustLoadJob(t, "{command: [a], array: "+list+"}").Stages[0].Sweep.Array.String(), text)
+		expect.Equal(t, list, mustLoadJob(t, "{command: [a], array: "+list+"}").Stages[0].Sweep.Array.String(), text)
 	}
 }
 
@@ -225,12 +220,13 @@ roles:
 command: [work]
 resources: {gpu: 1}
 `, "--memory", "1Gi").Stages[0]
-	expect(t, "gang", stage.Gang, true)
-	expect(t, "roles", stage.Roles, []job.Role{
+	expect.Equal(t, "gang", stage.Gang, true)
+	expect.Equal(t, "roles", stage.Roles, []job.Role{
 		{Name: "head", Command: []string{"serve"}, Tasks: 1, Leader: true, Resources: resource.Request{CPUs: resource.Whole(4), Memory: 1024}},
 		{Name: "worker", Command: []string{"work"}, Tasks: 3, RestartAlone: true,
 			Resources: resource.Request{CPUs: resource.One, Memory: 1024}.WithDevice(resource.GPU, resource.One)},
 	})
+
 }
 
 func TestAnchorsAndMergeKeys(t *testing.T) {
@@ -241,8 +237,8 @@ stages:
   - {<<: *common, name: a}
   - {Retries: 2, <<: [*common, *other], name: b, env: {<<: *env, B: b}}
 `)
-	expect(t, "stages", describeStages(spec), []string{"a[] [work] map[A:a] cpus=1 [] 1 0", "b[] [work] map[A:a B:b] cpus=1 [] 2 0"})
-	expect(t, "time", spec.Stages[1].Time, time.Minute)
+	expect.Equal(t, "stages", describeStages(spec), []string{"a[] [work] map[A:a] cpus=1 [] 1 0", "b[] [work] map[A:a B:b] cpus=1 [] 2 0"})
+	expect.Equal(t, "time", spec.Stages[1].Time, time.Minute)
 }
 
 func TestEachLine(t *testing.T) {
@@ -265,7 +261,7 @@ func TestEachLine(t *testing.T) {
 			t.Fatalf("%s: %v", name, err)
 		}
 		for _, stage := range spec.Stages {
-			expect(t, name, stage.Sweep.Lines, c.want)
+			expect.Equal(t, name, stage.Sweep.Lines, c.want)
 		}
 	}
 }
@@ -382,7 +378,7 @@ func TestSyntaxErrorsShowTheFix(t *testing.T) {
 func TestManyMistakesAreCut(t *testing.T) {
 	_, err := loadJobWith("-", "command:\n"+strings.Repeat("  - {index}\n", 1000))
 	lines := strings.Split(fmt.Sprint(err), "\n")
-	expect(t, "the end", lines[maxMistakesShown:], []string{"stdin: there are more mistakes than these"})
+	expect.Equal(t, "the end", lines[maxMistakesShown:], []string{"stdin: there are more mistakes than these"})
 }
 
 func TestMistakesInFlags(t *testing.T) {

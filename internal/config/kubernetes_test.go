@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -44,7 +45,7 @@ func TestKubernetesBlock(t *testing.T) {
 		t.Fatal(err)
 	}
 	kubeconfig, _ := filepath.Abs("kube/config")
-	expect(t, "settings", got, Kubernetes{
+	expect.Equal(t, "settings", got, Kubernetes{
 		Kubeconfig: kubeconfig, Context: "Prod", Namespace: "ml", Image: "tasks:1", AllotImage: "allot:1",
 		ResourceNames: map[resource.Name]string{"gpu": "nvidia.com/gpu.shared"},
 		Labels:        map[string]string{"team": "007"},
@@ -55,6 +56,7 @@ func TestKubernetesBlock(t *testing.T) {
 			`"enableServiceLinks":null,"hostIPC":true,"nodeSelector":{"gpu":"true"},"terminationGracePeriodSeconds":1000,` +
 			`"volumes":[{"name":"1","secret":{"defaultMode":288,"secretName":"s"}}]}`),
 	})
+
 }
 
 const wrongKubernetesBlock = `namespace: a/b

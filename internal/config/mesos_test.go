@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 // readBlock reads a text whose one key is an engine's name.
@@ -31,14 +33,15 @@ func TestMesosBlock(t *testing.T) {
   image: example/torch
 `, readMesos)
 	secret, _ := filepath.Abs("secret")
-	expect(t, "error", err, nil)
-	expect(t, "settings", mesos, Mesos{
+	expect.Equal(t, "error", err, nil)
+	expect.Equal(t, "settings", mesos, Mesos{
 		Masters:   []string{"http://m1:5050", "http://m2:5051", "https://[::1]:5050", "http://m3:1", "http://m4:2"},
 		Principal: "allot", SecretFile: secret, Roles: []string{"a", "b"}, Attributes: map[string][]string{"zone": {"x", "y"}, "rack": {"3"}},
 		FailoverTimeout: 24 * time.Hour, User: "u1", AllotURI: "https://files.example/allot", Image: "example/torch",
 	})
+
 	mesos, _ = readBlock("mesos: {master: m}", readMesos)
-	expect(t, "defaults", mesos, Mesos{Masters: []string{"http://m:5050"}, Roles: []string{"*"}, FailoverTimeout: 7 * 24 * time.Hour})
+	expect.Equal(t, "defaults", mesos, Mesos{Masters: []string{"http://m:5050"}, Roles: []string{"*"}, FailoverTimeout: 7 * 24 * time.Hour})
 }
 
 func TestMistakesInMesosBlocks(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/sched"
@@ -88,31 +89,34 @@ jobs:
 
 func TestScenarioFile(t *testing.T) {
 	scenario := mustLoadScenario(t, map[string]string{"s.yaml": scenarioFile}, "s.yaml")
-	expect(t, "placement", scenario.Sched.Placement, place.RoundRobin)
-	expect(t, "until", scenario.Until, 2*time.Hour)
-	expect(t, "nodes", describeNodes(scenario), []string{
+	expect.Equal(t, "placement", scenario.Sched.Placement, place.RoundRobin)
+	expect.Equal(t, "until", scenario.Until, 2*time.Hour)
+	expect.Equal(t, "nodes", describeNodes(scenario), []string{
 		"a-0 0s..never 64 512Gi gpu:0:A100 gpu:1:A100",
 		"a-1 0s..never 64 512Gi gpu:0:A100 gpu:1:A100",
 		"b 10m..1h 10000 1Pi gpu:3:T4 gpu:1:T4 fpga:f1:",
 		"b 1h..never 10000 1Pi",
 	})
-	expect(t, "partition and labels", fmt.Sprint(scenario.Nodes[1].Partition, scenario.Nodes[1].Labels), "pmap[rack:1]")
-	expect(t, "jobs", describeJobs(scenario), []string{
+
+	expect.Equal(t, "partition and labels", fmt.Sprint(scenario.Nodes[1].Partition, scenario.Nodes[1].Labels), "pmap[rack:1]")
+	expect.Equal(t, "jobs", describeJobs(scenario), []string{
 		"j by u1 at 5s after []: 100x(cpus=1 gpu=0.25)[] for 10m",
 		"job2 by user at 0s after []: 1x(cpus=1)[] for never",
 		"prepare by user at 5s after [0 1 1]: 1x(cpus=1)[] for 1m gang 1x(cpus=1)[] for never 2x(cpus=1)[] for 2m",
 	})
+
 }
 
 func TestScenarioFlags(t *testing.T) {
 	scenario := mustLoadScenario(t, map[string]string{"s.yaml": scenarioFile},
 		"s.yaml --placement pack --hold-after never --until 0s --nodes 2 --declare gpu=1 --declare cpus=4 --declare fpga=f1,f2")
-	expect(t, "placement", scenario.Sched.Placement, place.Pack)
-	expect(t, "hold_after", scenario.Sched.HoldAfter, sched.NoHolds)
-	expect(t, "until", scenario.Until, 0)
-	expect(t, "added nodes", describeNodes(scenario)[4:], []string{
+	expect.Equal(t, "placement", scenario.Sched.Placement, place.Pack)
+	expect.Equal(t, "hold_after", scenario.Sched.HoldAfter, sched.NoHolds)
+	expect.Equal(t, "until", scenario.Until, 0)
+	expect.Equal(t, "added nodes", describeNodes(scenario)[4:], []string{
 		"node-0 0s..never 4 1Pi gpu:0: fpga:f1: fpga:f2:", "node-1 0s..never 4 1Pi gpu:0: fpga:f1: fpga:f2:",
 	})
+
 }
 
 func TestMistakesInScenarios(t *testing.T) {

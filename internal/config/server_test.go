@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/sched"
 )
@@ -30,17 +31,17 @@ func TestServerFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "placement", server.Sched.Placement, place.RoundRobin)
-	expect(t, "lease", server.Sched.Lease, 45*time.Second)
-	expect(t, "hold_after", server.Sched.HoldAfter, sched.NoHolds)
-	expect(t, "log_limit", server.LogLimit, 2<<20)
+	expect.Equal(t, "placement", server.Sched.Placement, place.RoundRobin)
+	expect.Equal(t, "lease", server.Sched.Lease, 45*time.Second)
+	expect.Equal(t, "hold_after", server.Sched.HoldAfter, sched.NoHolds)
+	expect.Equal(t, "log_limit", server.LogLimit, 2<<20)
 	key, _ := filepath.Abs("k.pem")
-	expect(t, "access", []string{server.Listen, server.TLSCert, server.TLSKey}, []string{":7420", "/etc/c.pem", key})
-	expect(t, "admins", server.Admins, []string{"u1", "@admins"})
-	expect(t, "places", []string{server.Store, server.LogDir}, []string{"postgres://allot@db/Allot", "/shared/logs"})
-	expect(t, "retention", server.Retention, 0)
-	expect(t, "log_budget", server.LogBudget, 1<<30)
-	expect(t, "groups", server.GroupsByUser(), map[string][]string{"u1": {"research"}, "u2": {"admins", "research"}})
+	expect.Equal(t, "access", []string{server.Listen, server.TLSCert, server.TLSKey}, []string{":7420", "/etc/c.pem", key})
+	expect.Equal(t, "admins", server.Admins, []string{"u1", "@admins"})
+	expect.Equal(t, "places", []string{server.Store, server.LogDir}, []string{"postgres://allot@db/Allot", "/shared/logs"})
+	expect.Equal(t, "retention", server.Retention, 0)
+	expect.Equal(t, "log_budget", server.LogBudget, 1<<30)
+	expect.Equal(t, "groups", server.GroupsByUser(), map[string][]string{"u1": {"research"}, "u2": {"admins", "research"}})
 }
 
 func TestEmptyServerFileHasTheDefaults(t *testing.T) {
@@ -48,12 +49,12 @@ func TestEmptyServerFileHasTheDefaults(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "placement", server.Sched.Placement, place.Pack)
-	expect(t, "times", []time.Duration{server.Sched.Lease, server.Sched.HoldAfter}, []time.Duration{2 * time.Minute, 30 * time.Second})
-	expect(t, "log_limit", server.LogLimit, 256<<20)
-	expect(t, "log_budget", server.LogBudget, 20<<30)
-	expect(t, "retention", server.Retention, 90*24*time.Hour)
-	expect(t, "groups", server.Groups, nil)
+	expect.Equal(t, "placement", server.Sched.Placement, place.Pack)
+	expect.Equal(t, "times", []time.Duration{server.Sched.Lease, server.Sched.HoldAfter}, []time.Duration{2 * time.Minute, 30 * time.Second})
+	expect.Equal(t, "log_limit", server.LogLimit, 256<<20)
+	expect.Equal(t, "log_budget", server.LogBudget, 20<<30)
+	expect.Equal(t, "retention", server.Retention, 90*24*time.Hour)
+	expect.Equal(t, "groups", server.Groups, nil)
 }
 
 func TestMistakesInServerFiles(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 func TestSlurmBlock(t *testing.T) {
@@ -23,14 +25,15 @@ func TestSlurmBlock(t *testing.T) {
   output: /logs/%j.out
   poll: 30s
 `, readSlurm)
-	expect(t, "error", err, nil)
-	expect(t, "settings", slurm, Slurm{
+	expect.Equal(t, "error", err, nil)
+	expect.Equal(t, "settings", slurm, Slurm{
 		Partition: "a,b", Account: "lab", QOS: "low", Constraint: "x|y", GPUType: "a100", Time: 24*time.Hour + time.Minute,
 		SbatchArgs: []string{"--exclusive", "--comment=for the lab", "--time-min=60"},
 		User:       "u1", AllotPath: "/opt/allot", Setup: "module load cuda\n", Output: "/logs/%j.out", Poll: 30 * time.Second,
 	})
+
 	slurm, _ = readBlock("slurm:", readSlurm)
-	expect(t, "defaults", slurm, Slurm{Poll: 5 * time.Second})
+	expect.Equal(t, "defaults", slurm, Slurm{Poll: 5 * time.Second})
 }
 
 func TestMistakesInSlurmBlocks(t *testing.T) {
@@ -64,7 +67,7 @@ pools:
 	for i, p := range server.Sched.Pools {
 		got = append(got, fmt.Sprint("asks for ", server.Pools[i].Size.Memory, ", offers ", p.Worker.Memory, " to ", p.Users))
 	}
-	expect(t, "pools", got, []string{"asks for 0Mi, offers 1Gi to [u1]", "asks for 2Gi, offers 2Gi to []", "asks for 1408Mi, offers 1Gi to [u2]"})
+	expect.Equal(t, "pools", got, []string{"asks for 0Mi, offers 1Gi to [u1]", "asks for 2Gi, offers 2Gi to []", "asks for 1408Mi, offers 1Gi to [u2]"})
 }
 
 func FuzzParseSbatchArg(f *testing.F) {

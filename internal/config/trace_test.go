@@ -3,6 +3,8 @@ package config
 import (
 	"strings"
 	"testing"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 const (
@@ -27,13 +29,14 @@ func TestAlibabaTrace(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			files := map[string]string{"nodes.csv": save(nodeList), "pods.txt": save(podList), "more.csv": save(untimedPodList)}
 			scenario := mustLoadScenario(t, files, "pods.txt nodes.csv more.csv")
-			expect(t, "nodes", describeNodes(scenario), []string{"n0 0s..never 32 256Gi", "n1 0s..never 64.5 1Gi gpu:0:V100M16 gpu:1:V100M16"})
-			expect(t, "jobs", describeJobs(scenario), []string{
+			expect.Equal(t, "nodes", describeNodes(scenario), []string{"n0 0s..never 32 256Gi", "n1 0s..never 64.5 1Gi gpu:0:V100M16 gpu:1:V100M16"})
+			expect.Equal(t, "jobs", describeJobs(scenario), []string{
 				"cpu by pods at 50s after []: 1x(cpus=8 memory=100Mi)[] for 15s",
 				"share by pods at 10s after []: 1x(cpus=3.152 gpu=0.46)[T4 V100M16] for 30s",
 				"whole by pods at 20s after []: 1x(cpus=1 memory=1Gi gpu=2)[] for never",
 				"p by more at 0s after []: 1x(cpus=1 memory=1Mi gpu=1)[] for never",
 			})
+
 		})
 	}
 }
@@ -43,12 +46,13 @@ func TestITPTraceFolder(t *testing.T) {
 		"itp/one.csv": itpTrace, "itp/two.csv": "num_gpu,duration,job_id,submission_time\n1,5,d,7\n", "itp/LICENSE": "text",
 		"cluster.yaml": "nodes: [{resources: {gpu: 8}}]",
 	}, "itp cluster.yaml")
-	expect(t, "jobs", describeJobs(scenario), []string{
+	expect.Equal(t, "jobs", describeJobs(scenario), []string{
 		"a by one at 30s after []: 1x(cpus=1 gpu=8)[] for 10m",
 		"b by one at 10s after []: gang 4x(cpus=1 gpu=8)[] for 1.5s",
 		"c by one at 0s after []: gang 1x(cpus=1 gpu=8)[] for 1m 1x(cpus=1 gpu=4)[] for 1m",
 		"d by two at 7s after []: 1x(cpus=1 gpu=1)[] for 5s",
 	})
+
 }
 
 func TestMistakesInTraces(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/smitest"
 )
@@ -13,8 +14,8 @@ import (
 func TestAMDGPUs(t *testing.T) {
 	dir := bareHost(t)
 	smitest.InstallKFD(t, dir, 4)
-	check(t, os.Remove("dev/dri/renderD129"))
-	check(t, os.Remove("sys/class/drm/renderD131/device/product_name"))
+	expect.OK(t, os.Remove("dev/dri/renderD129"))
+	expect.OK(t, os.Remove("sys/class/drm/renderD131/device/product_name"))
 	inventory := discover(t, Options{})
 	wantEqual(t, []resource.Device{
 		{Name: "gpu", Address: "0", UUID: "GPU-00000000000000a0", Model: "AMD Instinct MI210", Memory: 65520},
@@ -68,7 +69,7 @@ func TestAMDHealthAndForeignUse(t *testing.T) {
 		fmt.Sprintf("%s/proc/%d/vram_1000", kfdDir, os.Getppid()): fmt.Sprintln(32760 << 20),
 		"sys/class/drm/renderD129/device/ras/umc_err_count":       "ue: 3\nce: 9\n",
 	})
-	check(t, os.RemoveAll(kfdDir+"/topology/nodes/11"))
+	expect.OK(t, os.RemoveAll(kfdDir+"/topology/nodes/11"))
 	w.want("0: 0.5 by pid", "1: it has had uncorrectable ECC errors (3)", "2: it is lost")
 }
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/smitest"
 )
@@ -23,15 +24,15 @@ func fourGPUs(settings ...string) Options {
 func claim(t *testing.T, options Options, claimOptions ClaimOptions) *Claims {
 	t.Helper()
 	claims, err := discover(t, options).Claim(claimOptions)
-	check(t, err)
-	t.Cleanup(func() { check(t, claims.Release()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, claims.Release()) })
 	return claims
 }
 
 func wantFiles(t *testing.T, dir string, n int) {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
-	check(t, err)
+	expect.OK(t, err)
 	if len(entries) != n {
 		t.Errorf("%s holds %v, want %d files", dir, entries, n)
 	}
@@ -48,7 +49,7 @@ func wantNoFolder(t *testing.T) {
 func taskCopy(t *testing.T, claims *Claims, address string) *os.File {
 	t.Helper()
 	fd, err := syscall.Dup(int(filesOf(t, claims, At(resource.GPU, []string{address}))[0].Fd()))
-	check(t, err)
+	expect.OK(t, err)
 	syscall.CloseOnExec(fd)
 	file := os.NewFile(uintptr(fd), "")
 	t.Cleanup(func() { _ = file.Close() })
@@ -63,16 +64,16 @@ func TestClaimsAreDisjoint(t *testing.T) {
 	wantAddresses(t, b.Capacity, addresses{"gpu": {"1", "2"}})
 
 	_, err := discover(t, fourGPUs("amount=2")).Claim(ClaimOptions{Holder: "c"})
-	wantError(t, err, "cannot claim 2 GPUs: 1 of 4 unclaimed", `gpu 0 held by node "a"`, `gpu 1,2 held by node "b"`)
+	expect.Error(t, err, "cannot claim 2 GPUs: 1 of 4 unclaimed", `gpu 0 held by node "a"`, `gpu 1,2 held by node "b"`)
 
 	rest := claim(t, fourGPUs(), ClaimOptions{Holder: "rest"})
 	wantAddresses(t, rest.Capacity, addresses{"gpu": {"3"}})
 	_, err = discover(t, fourGPUs()).Claim(ClaimOptions{Holder: "late"})
-	wantError(t, err, "no GPU is left", `gpu 3 held by node "rest"`)
+	expect.Error(t, err, "no GPU is left", `gpu 3 held by node "rest"`)
 
-	check(t, b.Release())
+	expect.OK(t, b.Release())
 	wantFiles(t, "claims", 2)
-	check(t, errors.Join(a.Release(), rest.Release()))
+	expect.OK(t, errors.Join(a.Release(), rest.Release()))
 	wantFiles(t, "claims", 0)
 }
 
@@ -80,7 +81,7 @@ func TestShortClaimTakesNothing(t *testing.T) {
 	bareHost(t)
 	claim(t, fourGPUs(), ClaimOptions{Holder: "a"})
 	_, err := discover(t, Options{Declare: []string{"fpga=2", "gpu=4"}}).Claim(ClaimOptions{Holder: "b"})
-	wantError(t, err, "no GPU is left")
+	expect.Error(t, err, "no GPU is left")
 	wantFiles(t, "claims", 4)
 }
 
@@ -92,7 +93,7 @@ func TestNothingToClaimMakesNoFolder(t *testing.T) {
 	if files := filesOf(t, local, local.Capacity.Devices); len(files) > 0 {
 		t.Errorf("declared devices have the files %v", files)
 	}
-	check(t, local.Release())
+	expect.OK(t, local.Release())
 	wantNoFolder(t)
 }
 
@@ -123,7 +124,7 @@ func TestClaimsFolder(t *testing.T) {
 	wantNoFolder(t)
 	for path, want := range map[string]string{"deep/er": "dtrwxrwxrwx", "deep/er/gpu.0.allot-claim": "-rw-rw-rw-"} {
 		info, err := os.Stat(path)
-		check(t, err)
+		expect.OK(t, err)
 		if info.Mode().String() != want {
 			t.Errorf("%s has the mode %s, want %s", path, info.Mode(), want)
 		}
@@ -139,7 +140,7 @@ func TestOddAddressesStayInTheFolder(t *testing.T) {
 	claims := claim(t, Options{Declare: []string{"gpu=../a,..,/dev/b,%2Fdev%2Fb," + long + "," + long + "y"}}, ClaimOptions{})
 	wantFiles(t, "claims", 6)
 	writeFile(t, "claims/notes.txt", "not ours")
-	check(t, claims.Release())
+	expect.OK(t, claims.Release())
 	wantFiles(t, "claims", 1)
 }
 
@@ -147,12 +148,12 @@ func TestTaskKeepsItsClaimAfterRelease(t *testing.T) {
 	bareHost(t)
 	first := claim(t, fourGPUs(), ClaimOptions{Holder: "a"})
 	task := taskCopy(t, first, "2")
-	check(t, first.Release())
+	expect.OK(t, first.Release())
 	wantFiles(t, "claims", 1)
 
 	second := claim(t, fourGPUs(), ClaimOptions{Holder: "b"})
 	wantAddresses(t, second.Capacity, addresses{"gpu": {"0", "1", "3"}})
-	check(t, errors.Join(task.Close(), second.Release()))
+	expect.OK(t, errors.Join(task.Close(), second.Release()))
 	wantFiles(t, "claims", 0)
 }
 
@@ -162,13 +163,13 @@ func TestInheritedClaimsComeFirst(t *testing.T) {
 			bareHost(t)
 			first := claim(t, fourGPUs(), ClaimOptions{Holder: "a"})
 			files := []*os.File{taskCopy(t, first, "3"), taskCopy(t, first, "2"), taskCopy(t, first, "3")}
-			check(t, first.Release())
+			expect.OK(t, first.Release())
 
 			again := claim(t, fourGPUs("amount="+amount), ClaimOptions{Holder: "a", Inherited: files})
 			wantAddresses(t, again.Capacity, addresses{"gpu": want})
 			_, err := discover(t, Options{Declare: []string{"gpu=2,3"}}).Claim(ClaimOptions{Holder: "b"})
-			wantError(t, err, `gpu 2,3 held by node "a"`)
-			check(t, again.Release())
+			expect.Error(t, err, `gpu 2,3 held by node "a"`)
+			expect.OK(t, again.Release())
 			wantFiles(t, "claims", 0)
 		})
 	}
@@ -184,10 +185,10 @@ func TestLinksInTheFolderAreNotFollowed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := bareHost(t)
 			writeFile(t, "precious", "keep")
-			check(t, os.Mkdir("claims", 0o777))
-			check(t, plant(filepath.Join(dir, "precious"), "claims/gpu.1.allot-claim"))
+			expect.OK(t, os.Mkdir("claims", 0o777))
+			expect.OK(t, plant(filepath.Join(dir, "precious"), "claims/gpu.1.allot-claim"))
 			_, err := discover(t, fourGPUs()).Claim(ClaimOptions{})
-			wantError(t, err, "cannot claim gpu 1", "gpu.1.allot-claim is a link or a special file")
+			expect.Error(t, err, "cannot claim gpu 1", "gpu.1.allot-claim is a link or a special file")
 			if text, _ := os.ReadFile("precious"); string(text) != "keep" {
 				t.Errorf("the link's target now holds %q", text)
 			}
@@ -199,12 +200,12 @@ func TestLinksInTheFolderAreNotFollowed(t *testing.T) {
 
 func TestOnlyAChosenFolderMayBeALink(t *testing.T) {
 	bareHost(t)
-	check(t, os.Symlink(t.TempDir(), "link"))
+	expect.OK(t, os.Symlink(t.TempDir(), "link"))
 	if _, err := (claimsPlace{path: "link"}).lock(lockPatience); err == nil {
 		t.Error("a link in place of the default folder was followed")
 	}
 	folder, err := claimsPlace{path: "link", chosen: true}.lock(lockPatience)
-	check(t, err)
+	expect.OK(t, err)
 	folder.unlock()
 }
 
@@ -221,7 +222,7 @@ func FuzzHolder(f *testing.F) {
 func filesOf(t *testing.T, claims *Claims, devices []resource.Device) []*os.File {
 	t.Helper()
 	files, err := claims.take(devices)
-	check(t, err)
+	expect.OK(t, err)
 	return files
 }
 

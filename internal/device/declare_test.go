@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -62,7 +63,7 @@ func TestBadDeclarations(t *testing.T) {
 	} {
 		t.Run(flag, func(t *testing.T) {
 			_, err := Discover(t.Context(), Options{Declare: []string{flag}})
-			wantError(t, err, want)
+			expect.Error(t, err, want)
 		})
 	}
 }
@@ -74,7 +75,7 @@ func TestDeclarationSkipsTheScript(t *testing.T) {
 	wantAddresses(t, discover(t, Options{Conf: conf, Declare: []string{"gpu=2"}}).Capacity, addresses{"gpu": {"0", "1"}})
 	wantAddresses(t, discover(t, Options{Conf: conf, Declare: []string{"gpu=0"}}).Capacity, addresses{})
 	_, err := Discover(t.Context(), Options{Conf: conf, Declare: []string{"gpu=1"}})
-	wantError(t, err, "the amount is 2, but --declare gives 1")
+	expect.Error(t, err, "the amount is 2, but --declare gives 1")
 }
 
 func FuzzDeclarations(f *testing.F) {
@@ -88,7 +89,7 @@ func FuzzDeclarations(f *testing.F) {
 		}
 		for name, list := range declared.addresses {
 			devices := At(name, list)
-			check(t, resource.Capacity{Devices: devices}.Validate())
+			expect.OK(t, resource.Capacity{Devices: devices}.Validate())
 			for _, device := range devices {
 				if file := claimFileName(device); strings.ContainsAny(file, "/\x00") || len(file) > 255 {
 					t.Errorf("%q is no file name", file)

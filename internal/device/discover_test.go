@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/spark"
 )
@@ -35,38 +36,19 @@ func bareHost(t *testing.T) string {
 	t.Setenv(sysrootVar, dir)
 	for _, name := range append([]string{"CUDA_DEVICE_ORDER"}, amdVariables...) {
 		t.Setenv(name, "")
-		check(t, os.Unsetenv(name))
+		expect.OK(t, os.Unsetenv(name))
 	}
 	return dir
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func writeFile(t *testing.T, path, text string) {
 	t.Helper()
-	check(t, os.WriteFile(path, []byte(text), 0o644))
+	expect.OK(t, os.WriteFile(path, []byte(text), 0o644))
 }
 
 func writeScript(t *testing.T, path, body string) {
 	t.Helper()
-	check(t, os.WriteFile(path, []byte("#!/bin/sh\nPATH=/usr/bin:/bin\n"+body+"\n"), 0o755))
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	if err == nil {
-		t.Fatalf("no error; want one with %q", parts)
-	}
-	for _, part := range parts {
-		if !strings.Contains(err.Error(), part) {
-			t.Errorf("the error lacks %q:\n%v", part, err)
-		}
-	}
+	expect.OK(t, os.WriteFile(path, []byte("#!/bin/sh\nPATH=/usr/bin:/bin\n"+body+"\n"), 0o755))
 }
 
 // wantWarning checks that there is one warning, with part in it, or none if part is empty.
@@ -88,7 +70,7 @@ func wantAddresses(t *testing.T, capacity resource.Capacity, want addresses) {
 func discover(t *testing.T, options Options) *Inventory {
 	t.Helper()
 	inventory, err := Discover(t.Context(), options)
-	check(t, err)
+	expect.OK(t, err)
 	return inventory
 }
 
@@ -155,9 +137,9 @@ var ownResults = map[string]struct {
 
 func TestSparkCases(t *testing.T) {
 	text, err := os.ReadFile("testdata/discovery.json")
-	check(t, err)
+	expect.OK(t, err)
 	var file struct{ Cases []sparkCase }
-	check(t, json.Unmarshal(text, &file))
+	expect.OK(t, json.Unmarshal(text, &file))
 	if len(file.Cases) == 0 {
 		t.Fatal("no cases")
 	}
@@ -176,10 +158,10 @@ func TestSparkCases(t *testing.T) {
 			}
 			inventory, err := f.discover(t.Context(), c.setUp(t))
 			if want.refusal != "" {
-				wantError(t, err, want.refusal)
+				expect.Error(t, err, want.refusal)
 				return
 			}
-			check(t, err)
+			expect.OK(t, err)
 			wantAddresses(t, inventory.Capacity, want.found)
 			wantWarning(t, inventory, want.warning)
 		})
@@ -196,7 +178,7 @@ func (c sparkCase) setUp(t *testing.T) Options {
 		writeFile(t, name+".err", script.Stderr)
 		writeScript(t, name+".sh", "cat "+name+".out; cat "+name+".err >&2; exit "+script.Exit.String())
 		if script.Executable != nil && !*script.Executable {
-			check(t, os.Chmod(name+".sh", 0o644))
+			expect.OK(t, os.Chmod(name+".sh", 0o644))
 		}
 	}
 	var properties strings.Builder
@@ -257,5 +239,5 @@ func TestNamesIgnoreCase(t *testing.T) {
 func TestFailureRepeatsWarnings(t *testing.T) {
 	bareHost(t)
 	_, err := Discover(t.Context(), Options{Conf: gpuConf("amount=1", "discoveryscript=gpu.sh")})
-	wantError(t, err, "no addresses", `did you mean "spark.worker.resource.gpu.discoveryScript"`)
+	expect.Error(t, err, "no addresses", `did you mean "spark.worker.resource.gpu.discoveryScript"`)
 }

@@ -3,6 +3,7 @@ package device
 import (
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 )
@@ -70,7 +71,7 @@ func TestAllowance(t *testing.T) {
 	card := Card{Device: resource.Device{Memory: 8000}, Used: 3000}
 	for text, want := range map[string]resource.Amount{"": resource.One * 3 / 8, "0": resource.One * 3 / 8, "3Gi": 0} {
 		allowed, err := parseAllowance(text)
-		check(t, err)
+		expect.OK(t, err)
 		if got := new(strangers).assess(card, nil, nil, allowed.of(card.Device)).share(card.Device); got != want {
 			t.Errorf("with %q the foreign use is %s, want %s", text, got, want)
 		}

@@ -3,6 +3,7 @@ package device
 import (
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/smitest"
 )
@@ -15,10 +16,10 @@ func loanOf(gpus int) resource.Request {
 func offered(t *testing.T, size resource.Request) addresses {
 	t.Helper()
 	inventory, err := DiscoverLoan(t.Context(), Options{}, size)
-	check(t, err)
+	expect.OK(t, err)
 	claims, err := inventory.Claim(ClaimOptions{Holder: "borrowed"})
-	check(t, err)
-	t.Cleanup(func() { check(t, claims.Release()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, claims.Release()) })
 	wantEqual(t, size.Vector(), claims.Capacity.Vector())
 	return addressesIn(claims.Capacity)
 }
@@ -29,7 +30,7 @@ func TestBorrowedWorkersThatSeeTheWholeHostShareItOut(t *testing.T) {
 	wantEqual(t, addresses{"gpu": {"0", "1"}}, offered(t, loanOf(2)))
 	wantEqual(t, addresses{"gpu": {"2", "3"}}, offered(t, loanOf(2)))
 	_, err := DiscoverLoan(t.Context(), Options{}, loanOf(5))
-	wantError(t, err, "was lent 5 GPUs, but finds 4")
+	expect.Error(t, err, "was lent 5 GPUs, but finds 4")
 }
 
 func TestBorrowedWorkersThatSeeOnlyTheirOwnClaimNothing(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/smitest"
@@ -26,8 +27,8 @@ type watched struct {
 func watch(t *testing.T, inventory *Inventory, options ClaimOptions) *watched {
 	t.Helper()
 	claims, err := inventory.Claim(options)
-	check(t, err)
-	t.Cleanup(func() { check(t, claims.Release()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, claims.Release()) })
 	w := &watched{t: t}
 	w.Monitor = NewMonitor(inventory, claims, w, slog.New(slog.NewTextHandler(t.Output(), nil)))
 	return w
@@ -187,13 +188,13 @@ func TestRunThatCannotBeKilledIsNotRepeated(t *testing.T) {
 		t.Errorf("it ran, and %s", r.printed)
 	}
 	exit <- nil
-	check(t, n.run(t.Context(), "-L").trouble())
+	expect.OK(t, n.run(t.Context(), "-L").trouble())
 }
 
 func TestSampleAndForeignUse(t *testing.T) {
 	host := installSMI(t, smitest.Cards(2)...)
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
-	check(t, w.begin(1, resource.One/2, 0))
+	expect.OK(t, w.begin(1, resource.One/2, 0))
 	own := smitest.Process{PID: os.Getpid(), MiB: 20000, Name: "/opt/a, b/python"}
 	host.Change(func(s *smitest.State) { s.Cards[0].Processes, s.Cards[0].Utilisation = []smitest.Process{own}, 70 })
 	w.want()
@@ -212,7 +213,7 @@ func TestDriverThatListsNoProcessHidesTheTasks(t *testing.T) {
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
 	host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = 400 })
 	w.want()
-	check(t, w.begin(1, resource.One/2, 0))
+	expect.OK(t, w.begin(1, resource.One/2, 0))
 	for i, look := range []struct {
 		unlisted int
 		hidden   bool
@@ -253,14 +254,14 @@ func TestClaimsGoByUUID(t *testing.T) {
 	watch(t, discover(t, Options{}), ClaimOptions{Holder: "b"})
 	host.Change(func(s *smitest.State) { s.Cards = cards })
 	_, err := discover(t, Options{Declare: []string{"gpu=1,"}}).Claim(ClaimOptions{Holder: "c"})
-	wantError(t, err, `gpu 1 held by node "a"`)
+	expect.Error(t, err, `gpu 1 held by node "a"`)
 }
 
 func TestPersonalClustersClaimOnlyWhatTheyUse(t *testing.T) {
 	bareHost(t)
 	inventory := discover(t, Options{Declare: []string{"gpu=2"}})
 	a, b := watch(t, inventory, ClaimOptions{Holder: "a", Personal: true}), watch(t, inventory, ClaimOptions{Holder: "b", Personal: true})
-	check(t, errors.Join(a.begin(1, resource.One/2, 1), a.begin(2, resource.One/2, 1)))
+	expect.OK(t, errors.Join(a.begin(1, resource.One/2, 1), a.begin(2, resource.One/2, 1)))
 
 	// b has not looked yet. It loses the race, keeps nothing, and knows why at once.
 	if err := b.begin(1, resource.One, 0, 1); !errors.Is(err, ErrTaken) || len(b.Conditions()) != 1 {
@@ -271,7 +272,7 @@ func TestPersonalClustersClaimOnlyWhatTheyUse(t *testing.T) {
 	b.want("1: 1 by the personal cluster of user")
 	a.End(2)
 	b.want()
-	check(t, b.begin(2, resource.One, 0, 1))
+	expect.OK(t, b.begin(2, resource.One, 0, 1))
 	a.want("0: 1 by", "1: 1 by")
 }
 
@@ -279,7 +280,7 @@ func TestWorkerWaitsForWhatAPersonalClusterUses(t *testing.T) {
 	bareHost(t)
 	inventory := discover(t, Options{Declare: []string{"gpu=2"}})
 	personal := watch(t, inventory, ClaimOptions{Holder: "p", Personal: true})
-	check(t, personal.begin(1, resource.One, 0))
+	expect.OK(t, personal.begin(1, resource.One, 0))
 	standing := watch(t, inventory, ClaimOptions{Holder: "s"})
 	wantAddresses(t, standing.claims.Capacity, addresses{"gpu": {"0", "1"}})
 	standing.want("0: 1 by the personal cluster")
@@ -332,7 +333,7 @@ func TestBadWatchingFlags(t *testing.T) {
 		"HIP_VISIBLE_DEVICES": {AMDVariable: "hip"},
 	} {
 		_, err := Discover(t.Context(), options)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -16,7 +17,7 @@ func TestClaimsAreNoticed(t *testing.T) {
 	var watching sync.WaitGroup
 	watching.Go(func() { noticeClaims(ctx, "claims", noticed) })
 	poll(time.Minute, func() bool {
-		check(t, w.begin(1, resource.One, 0))
+		expect.OK(t, w.begin(1, resource.One, 0))
 		w.End(1)
 		return ctx.Err() != nil
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/smitest"
 	"github.com/allot/allot/internal/spark"
@@ -28,7 +29,7 @@ func installSMI(t *testing.T, cards ...smitest.Card) *smitest.Host {
 func makeFiles(t *testing.T, files map[string]string) {
 	t.Helper()
 	for path, text := range files {
-		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		writeFile(t, path, text)
 	}
 }
@@ -204,7 +205,7 @@ func TestGPUThatSpoilsEveryListingIsLeftOutAlone(t *testing.T) {
 			for limit := 300 * time.Millisecond; len(inventory.Capacity.Devices) < 2 && limit < time.Minute; limit *= 2 {
 				var err error
 				inventory, err = (&finder{component: spark.Worker, limits: limits{time: limit, outputMiB: 1}}).discover(t.Context(), Options{})
-				check(t, err)
+				expect.OK(t, err)
 			}
 			wantAddresses(t, inventory.Capacity, addresses{"gpu": {"0", "2"}})
 			if lost := inventory.lost; len(lost) != 1 || !strings.HasPrefix(lost[0].Device.Address+": "+lost[0].Fault, fault) || !inventory.Partial() {
@@ -228,7 +229,7 @@ func TestHangingNvidiaSMIIsAWarning(t *testing.T) {
 	installSMI(t, smitest.Cards(1)...).Change(func(s *smitest.State) { s.Hang = true })
 	f := finder{component: spark.Worker, limits: limits{time: 100 * time.Millisecond, outputMiB: 1}}
 	inventory, err := f.discover(t.Context(), Options{})
-	check(t, err)
+	expect.OK(t, err)
 	wantAddresses(t, inventory.Capacity, addresses{})
 	wantWarning(t, inventory, "did not finish")
 }
@@ -264,7 +265,7 @@ func TestWhenNvidiaSMIIsAsked(t *testing.T) {
 		t.Run(name, func(t *testing.T) { wantAddresses(t, discover(t, c.options).Capacity, c.want) })
 	}
 	_, err := Discover(t.Context(), Options{Conf: gpuConf("amount=3")})
-	wantError(t, err, "the amount is 3, but nvidia-smi gives 2")
+	expect.Error(t, err, "the amount is 3, but nvidia-smi gives 2")
 }
 
 func TestVisibleDevices(t *testing.T) {
@@ -329,7 +330,7 @@ func FuzzNvidiaSMI(f *testing.F) {
 			for _, g := range some[:min(len(some), resource.MaxNodeDevices)] {
 				capacity.Devices = append(capacity.Devices, g.Device)
 			}
-			check(t, capacity.Validate())
+			expect.OK(t, capacity.Validate())
 		}
 		for _, link := range parseTopology(text, map[int]string{0: "0", 1: "1"}) {
 			if link.A != "0" || link.B != "1" || DescribeLink(link) == "" {

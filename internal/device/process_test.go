@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/smitest"
 )
 
@@ -73,19 +74,19 @@ type claimant struct {
 func startClaimant(t *testing.T, node string, amount, uid int) *claimant {
 	t.Helper()
 	self, err := os.Executable()
-	check(t, err)
+	expect.OK(t, err)
 	c := &claimant{t: t, cmd: exec.CommandContext(t.Context(), self, strconv.Itoa(amount), strconv.Itoa(uid))}
 	c.cmd.Env = append(os.Environ(), claimantVar+"="+node, "GORACE=atexit_sleep_ms=0")
 	c.commands, err = c.cmd.StdinPipe()
-	check(t, err)
+	expect.OK(t, err)
 	stdout, err := c.cmd.StdoutPipe()
-	check(t, err)
+	expect.OK(t, err)
 	c.answers = bufio.NewScanner(stdout)
 	taskEnd, lifeline, err := os.Pipe()
-	check(t, err)
+	expect.OK(t, err)
 	defer taskEnd.Close()
 	c.cmd.ExtraFiles, c.lifeline = []*os.File{taskEnd}, lifeline
-	check(t, c.cmd.Start())
+	expect.OK(t, c.cmd.Start())
 	t.Cleanup(func() { _, _ = lifeline.Close(), c.cmd.Wait() })
 	if answer := c.answer(); answer != "ready" {
 		t.Fatalf("%s said %q", node, answer)
@@ -108,17 +109,17 @@ func (c *claimant) expect(command, want string) *claimant {
 }
 
 func (c *claimant) kill() {
-	check(c.t, c.cmd.Process.Kill())
+	expect.OK(c.t, c.cmd.Process.Kill())
 	_ = c.cmd.Wait()
 }
 
 func (c *claimant) exit() {
 	c.t.Helper()
-	check(c.t, c.commands.Close())
+	expect.OK(c.t, c.commands.Close())
 	if last := c.answer(); last != "" {
 		c.t.Errorf("at its exit it said %q", last)
 	}
-	check(c.t, c.cmd.Wait())
+	expect.OK(c.t, c.cmd.Wait())
 }
 
 func TestRacingProcesses(t *testing.T) {
@@ -155,20 +156,20 @@ func TestKilledWorkerIsFreedWhenItsTasksEnd(t *testing.T) {
 	everything := discover(t, fourGPUs("amount=4"))
 	who := fmt.Sprintf(`node "a" (user %q`, currentHolder("").User)
 	_, err := everything.Claim(ClaimOptions{Holder: "b"})
-	wantError(t, err, fmt.Sprintf("gpu 0,1,2,3 held by %s, pid %d)", who, worker.cmd.Process.Pid))
+	expect.Error(t, err, fmt.Sprintf("gpu 0,1,2,3 held by %s, pid %d)", who, worker.cmd.Process.Pid))
 
 	worker.kill()
 	_, err = everything.Claim(ClaimOptions{Holder: "b"})
-	wantError(t, err, "3 of 4 unclaimed", "gpu 0 held by tasks still running on "+who, "has ended")
+	expect.Error(t, err, "3 of 4 unclaimed", "gpu 0 held by tasks still running on "+who, "has ended")
 
-	check(t, worker.lifeline.Close())
+	expect.OK(t, worker.lifeline.Close())
 	var claims *Claims
 	poll(lockPatience, func() bool {
 		claims, err = everything.Claim(ClaimOptions{Holder: "b"})
 		return err == nil
 	})
-	check(t, err)
-	check(t, claims.Release())
+	expect.OK(t, err)
+	expect.OK(t, claims.Release())
 	wantFiles(t, "claims", 0)
 }
 
@@ -189,14 +190,14 @@ func TestSeveralUsers(t *testing.T) {
 		t.Skip("only root can act as other users")
 	}
 	dir := bareHost(t)
-	check(t, os.Chmod("..", 0o755))
-	check(t, os.Chmod(dir, 0o777))
+	expect.OK(t, os.Chmod("..", 0o755))
+	expect.OK(t, os.Chmod(dir, 0o777))
 	startClaimant(t, "first", 1, 60001).expect("claim", "0").exit()
 	startClaimant(t, "killed", 2, 60002).expect("claim", "0 1").kill()
 
 	heir := startClaimant(t, "heir", 4, 60003).expect("claim", "0 1 2 3")
 	_, err := discover(t, fourGPUs()).Claim(ClaimOptions{})
-	wantError(t, err, `gpu 0,1,2,3 held by node "heir"`)
+	expect.Error(t, err, `gpu 0,1,2,3 held by node "heir"`)
 	heir.exit()
 	wantFiles(t, "claims", 2) // the killed user's, which the heir may not remove
 	startClaimant(t, "killed", 4, 60002).expect("claim", "0 1 2 3").exit()

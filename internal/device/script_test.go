@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/spark"
 )
 
@@ -33,7 +34,7 @@ func TestBadScripts(t *testing.T) {
 			bareHost(t)
 			writeScript(t, "gpu.sh", c.body)
 			_, err := Discover(t.Context(), scriptOptions)
-			wantError(t, err, append(c.want, "discovery script gpu.sh")...)
+			expect.Error(t, err, append(c.want, "discovery script gpu.sh")...)
 			if len(err.Error()) > 2000 {
 				t.Errorf("the error is %d bytes long", len(err.Error()))
 			}
@@ -50,7 +51,7 @@ func TestOddButGoodScripts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			bareHost(t)
-			check(t, os.WriteFile("gpu.sh", []byte(text), 0o755))
+			expect.OK(t, os.WriteFile("gpu.sh", []byte(text), 0o755))
 			wantAddresses(t, discover(t, scriptOptions).Capacity, addresses{"gpu": {"0"}})
 		})
 	}
@@ -58,9 +59,9 @@ func TestOddButGoodScripts(t *testing.T) {
 
 func TestScriptWithCRLF(t *testing.T) {
 	bareHost(t)
-	check(t, os.WriteFile("gpu.sh", []byte("#!/bin/sh\r\n"+printsOneGPU+"\r\n"), 0o755))
+	expect.OK(t, os.WriteFile("gpu.sh", []byte("#!/bin/sh\r\n"+printsOneGPU+"\r\n"), 0o755))
 	_, err := Discover(t.Context(), scriptOptions)
-	wantError(t, err, "gpu.sh", "CRLF")
+	expect.Error(t, err, "gpu.sh", "CRLF")
 }
 
 func TestScriptIsNotLookedUpInPath(t *testing.T) {
@@ -68,7 +69,7 @@ func TestScriptIsNotLookedUpInPath(t *testing.T) {
 	writeScript(t, "gpu.sh", printsOneGPU)
 	t.Chdir(t.TempDir())
 	_, err := Discover(t.Context(), scriptOptions)
-	wantError(t, err, "gpu.sh: the file does not exist")
+	expect.Error(t, err, "gpu.sh: the file does not exist")
 }
 
 func TestScriptThatHangs(t *testing.T) {
@@ -76,14 +77,14 @@ func TestScriptThatHangs(t *testing.T) {
 	writeScript(t, "gpu.sh", "sleep 600")
 	f := finder{component: spark.Worker, limits: limits{time: 100 * time.Millisecond, outputMiB: 1}}
 	_, err := f.discover(t.Context(), scriptOptions)
-	wantError(t, err, "gpu.sh", "did not finish within the limit of 100ms")
+	expect.Error(t, err, "gpu.sh", "did not finish within the limit of 100ms")
 }
 
 // watchChild returns shell code that starts a child which ignores SIGTERM, and
 // channels that are closed when the script has got that far and when both are gone.
 func watchChild(t *testing.T) (code string, started, gone chan struct{}) {
 	t.Helper()
-	check(t, syscall.Mkfifo("fifo", 0o600))
+	expect.OK(t, syscall.Mkfifo("fifo", 0o600))
 	started, gone = make(chan struct{}), make(chan struct{})
 	go func() {
 		fifo, err := os.Open("fifo")
@@ -118,7 +119,7 @@ func TestStoppedScriptLeavesNoChild(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v, want a cancellation", err)
 	}
-	wantError(t, err, "`probing`")
+	expect.Error(t, err, "`probing`")
 	await(t, gone, "the child to end")
 }
 

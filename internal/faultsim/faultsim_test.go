@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 )
 
@@ -106,7 +107,7 @@ func (w *world) unfinished() string {
 func (w *world) reasons() (text string) {
 	for _, id := range slices.Sorted(maps.Keys(w.disk.jobs)) {
 		if l := w.current(); l != nil && l.Core.Knows(id) {
-			text += fmt.Sprintf("\njob %d: %v", id, must(l.Core.Why(id)))
+			text += fmt.Sprintf("\njob %d: %v", id, expect.Value(l.Core.Why(id)))
 		}
 	}
 	return text

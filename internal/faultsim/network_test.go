@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -41,7 +42,7 @@ type packet[M proto.Message] struct {
 
 func (p *pipe[M]) send(message M) {
 	copied := message.ProtoReflect().New().Interface().(M)
-	if err := proto.Unmarshal(must(proto.Marshal(message)), copied); err != nil {
+	if err := proto.Unmarshal(expect.Value(proto.Marshal(message)), copied); err != nil {
 		panic(err)
 	}
 	p.push(packet[M]{message: copied})

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
@@ -79,7 +80,7 @@ func (s *supervisor) spawn() {
 	request := w.disk.stageOf(&record).RoleOf(record.Ordinal).Resources
 	p := &process{record: record, cpus: request.CPUs, exclusive: w.disk.stageOf(&record).StopOnDisconnect}
 	for _, d := range launch.Devices {
-		p.gpus[must(strconv.Atoi(d.Address))] += min(request.Device(resource.GPU), resource.One)
+		p.gpus[expect.Value(strconv.Atoi(d.Address))] += min(request.Device(resource.GPU), resource.One)
 	}
 	s.process, w.processes[record.ID], s.host.processes = p, p, append(s.host.processes, p)
 	w.logf(s.name, "attempt %d begins: task %v, GPUs %v, exclusive %t", s.id, taskOf(&record), p.gpus, p.exclusive)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
 	"github.com/allot/allot/internal/queue"
@@ -26,16 +27,16 @@ func (w *world) drawCluster() {
 	lease := oneOf(w, 3*time.Second, 10*time.Second, time.Minute)
 	var queues []queue.Spec
 	for _, name := range []string{"a", "b", "c"}[:1+w.rand.IntN(3)] {
-		spec, limit := queue.Spec{Name: name, Capacity: must(queue.ParseVector(oneOf(w, "1w", "1w", "3w")))}, oneOf(w, 0, 0, maxGPUs, 6)
+		spec, limit := queue.Spec{Name: name, Capacity: expect.Value(queue.ParseVector(oneOf(w, "1w", "1w", "3w")))}, oneOf(w, 0, 0, maxGPUs, 6)
 		spec.Order, spec.PreemptByPriority = oneOf(w, queue.Fair, queue.FIFO), w.chance(0.5)
 		if limit > 0 {
-			spec.Limit = must(queue.ParseVector(fmt.Sprintf("[gpu=%d]", limit)))
+			spec.Limit = expect.Value(queue.ParseVector(fmt.Sprintf("[gpu=%d]", limit)))
 		}
 		queues, w.leaves = append(queues, spec), append(w.leaves, leaf{"root." + name, limit})
 	}
 	w.config = sched.Config{
 		Placement: oneOf(w, place.Pack, place.RoundRobin), Lease: lease, HoldAfter: lease / 2,
-		Queues: must(queue.New(queue.Spec{Children: queues}, queue.Options{})),
+		Queues: expect.Value(queue.New(queue.Spec{Children: queues}, queue.Options{})),
 	}
 	for i := range 1 + w.rand.IntN(4) {
 		h := &host{w: w, name: fmt.Sprint("n", i), gpus: maxGPUs, clock: w.newClock()}
@@ -124,9 +125,9 @@ func (w *world) request(apply func(l *leader) (answered func())) {
 func (w *world) submit(key string) {
 	submission := sched.Submission{Key: key, Owner: queue.User{Name: oneOf(w, "u1", "u2")}, Spec: w.drawJob()}
 	w.request(func(l *leader) func() {
-		id := must(l.Submitted(submission.Owner.Name, key))
+		id := expect.Value(l.Submitted(submission.Owner.Name, key))
 		if id == 0 {
-			id = must(l.Submit(submission))
+			id = expect.Value(l.Submit(submission))
 		} else {
 			w.counts[repeatedSubmissions]++
 		}

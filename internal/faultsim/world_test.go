@@ -122,10 +122,3 @@ func (w *world) leases(n float64) time.Duration {
 }
 
 func oneOf[T any](w *world, choices ...T) T { return choices[w.rand.IntN(len(choices))] }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

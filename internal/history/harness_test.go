@@ -11,26 +11,13 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/store"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
 
 func same[T any](t *testing.T, what string, want, got T) {
 	t.Helper()
@@ -69,9 +56,9 @@ func newPast(tb testing.TB) *past {
 }
 
 func newPastAt(tb testing.TB, location string) *past {
-	database := must(store.Open(tb.Context(), location, slog.New(slog.DiscardHandler)))
-	p := &past{TB: tb, store: must(database.Lead(tb.Context()))}
-	tb.Cleanup(func() { check(tb, p.store.Resign()); check(tb, database.Close()) })
+	database := expect.Value(store.Open(tb.Context(), location, slog.New(slog.DiscardHandler)))
+	p := &past{TB: tb, store: expect.Value(database.Lead(tb.Context()))}
+	tb.Cleanup(func() { expect.OK(tb, p.store.Resign()); expect.OK(tb, database.Close()) })
 	return p
 }
 
@@ -110,11 +97,11 @@ func (p *past) ran(stage, ordinal int, started, ended float64, shares ...float64
 	return &p.Attempts[len(p.Attempts)-1]
 }
 
-func (p *past) save() { check(p, p.store.Save(&p.Ready)) }
+func (p *past) save() { expect.OK(p, p.store.Save(&p.Ready)) }
 
 func (p *past) walk(period Period, visitor Visitor) (steps int) {
 	for walk, more := NewWalk(period, at(nowMinute), visitor), true; more; steps++ {
-		check(p, p.store.View(p.Context(), func(r store.Reader) (err error) {
+		expect.OK(p, p.store.View(p.Context(), func(r store.Reader) (err error) {
 			more, err = walk.Step(r)
 			return err
 		}))

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
@@ -29,15 +30,15 @@ func (p *past) scenario(text string, since float64, private bool) (file string, 
 	for _, node := range today.Nodes {
 		nodes = append(nodes, node.NodeSpec)
 	}
-	s := must(NewScenario(period, today.Sched, nodes, private))
+	s := expect.Value(NewScenario(period, today.Sched, nodes, private))
 	p.walk(period, s)
-	warnings = must(s.Close())
+	warnings = expect.Value(s.Close())
 	return s.Take(), warnings
 }
 
 // replay returns a line for each attempt of a file's simulation.
 func replay(t *testing.T, file string) (lines []string) {
-	result := must(sim.Run(load(t, file), sim.Options{Attempts: true}))
+	result := expect.Value(sim.Run(load(t, file), sim.Options{Attempts: true}))
 	same(t, "refused", nil, result.Refused)
 	for _, a := range result.Attempts {
 		j := result.Jobs[a.JobID-1]
@@ -197,7 +198,7 @@ func TestQueuesFromXMLDivideAlike(t *testing.T) {
 			Properties map[string]string
 		}
 	}
-	check(t, json.Unmarshal(must(os.ReadFile("../yarn/testdata/effective.json")), &file))
+	expect.OK(t, json.Unmarshal(expect.Value(os.ReadFile("../yarn/testdata/effective.json")), &file))
 	compared := 0
 	for _, c := range file.Cases {
 		var xml strings.Builder
@@ -210,7 +211,7 @@ func TestQueuesFromXMLDivideAlike(t *testing.T) {
 		}
 		settings := sched.DefaultConfig()
 		settings.Queues = parsed.Tree
-		s := must(NewScenario(Period{}, settings, []sched.NodeSpec{{Name: "n"}}, true))
+		s := expect.Value(NewScenario(Period{}, settings, []sched.NodeSpec{{Name: "n"}}, true))
 		sameTree(t, c.Name, parsed.Tree, load(t, s.Take()).Sched.Queues)
 		compared++
 	}

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/resource"
@@ -87,7 +88,7 @@ func TestAWaitBeginsWhenOnlyRoomIsMissing(t *testing.T) {
 	same(t, "of stages", minutes(3, 3, 2, 6, 6), rows[0].Waits)
 	same(t, "after a job", minutes(1, 7, 7, 7, 7), rows[1].Waits)
 
-	check(t, p.store.Expire(at(150)))
+	expect.OK(t, p.store.Expire(at(150)))
 	rows, _ = p.usage(0, nowMinute)
 	same(t, "after the first job's removal", []row{{Group{"then", "q"}, 1, 1, 0, 1.55, report.Spread{}}}, rows)
 }

@@ -6,23 +6,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
-
-func same[T any](t *testing.T, what string, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func gpus(share resource.Amount, addresses ...string) (grants []resource.Grant) {
 	for _, address := range addresses {
@@ -60,19 +52,21 @@ func TestOrder(t *testing.T) {
 		Time:    time.Minute,
 		Launch:  &sched.Launch{Spec: &job.Spec{Dir: "/d", Environ: []string{"PATH=/p", "PWD=/d"}, Stages: []job.Stage{stage}}},
 	}
-	same(t, "launch", &wire.Order{
-		Attempt: 9, TimeLimit: durationpb.New(time.Minute), Grace: durationpb.New(time.Second),
-		Launch: &wire.Launch{
-			Args:   []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={index}", "{index}:1"},
-			Limits: &wire.Limits{Cpus: 1e9, GpuShare: 25e7},
-			Dir:    "/d/sub", Output: "1.log", Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
-			Env: strings.Fields(`PATH=/p PWD=/d/sub ALLOT_SUBMIT_DIR=/d OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
+	expect.Equal(t, "launch",
+
+		Order(&order), &wire.Order{
+			Attempt: 9, TimeLimit: durationpb.New(time.Minute), Grace: durationpb.New(time.Second),
+			Launch: &wire.Launch{
+				Args:   []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={index}", "{index}:1"},
+				Limits: &wire.Limits{Cpus: 1e9, GpuShare: 25e7},
+				Dir:    "/d/sub", Output: "1.log", Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
+				Env: strings.Fields(`PATH=/p PWD=/d/sub ALLOT_SUBMIT_DIR=/d OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
 				ALLOT_GPU=2 ALLOT_GPU_SHARE=0.25 CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=PCI_BUS_ID`),
-		},
-	}, Order(&order))
+			},
+		})
 
 	order.Launch, order.Time, order.Attempt.Note = nil, 0, "cancelled"
-	same(t, "stop", &wire.Order{Attempt: 9, Grace: durationpb.New(time.Second), Note: "cancelled"}, Order(&order))
+	expect.Equal(t, "stop", Order(&order), &wire.Order{Attempt: 9, Grace: durationpb.New(time.Second), Note: "cancelled"})
 }
 
 func TestEnvironment(t *testing.T) {
@@ -176,7 +170,7 @@ func TestRendezvous(t *testing.T) {
 			for rank, want := range c.want {
 				launch := launchOfRank(rank, c.gang, c.command...)
 				checkEnv(t, launch.Env, want+" MASTER_ADDR="+launch.Rendezvous.Host)
-				same(t, "port", 1234, launch.Rendezvous.Port)
+				expect.Equal(t, "port", launch.Rendezvous.Port, 1234)
 			}
 		})
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/store"
 	"github.com/allot/allot/internal/wire"
 )
@@ -32,8 +33,8 @@ const (
 // newSecureFixture also listens over TLS, with the given server file.
 func newSecureFixture(t *testing.T, file string) *fixture {
 	path := filepath.Join(t.TempDir(), "server.yaml")
-	check(t, os.WriteFile(path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
-	return newFixture(t, func(o *Options) { o.Settings = must(config.LoadServer(path)) })
+	expect.OK(t, os.WriteFile(path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
+	return newFixture(t, func(o *Options) { o.Settings = expect.Value(config.LoadServer(path)) })
 }
 
 func (f *fixture) tlsHost() string { return f.server.listeners[1].Addr().String() }
@@ -47,11 +48,11 @@ func (f *fixture) token(kind allotv1.TokenKind, user string) *auth.Token {
 }
 
 func (f *fixture) tokenFrom(request *allotv1.CreateTokenRequest) *auth.Token {
-	return must(auth.ParseToken(must(f.tokens().CreateToken(f.ctx, request)).Text))
+	return expect.Value(auth.ParseToken(expect.Value(f.tokens().CreateToken(f.ctx, request)).Text))
 }
 
 func (f *fixture) revoke(token *auth.Token) {
-	must(f.tokens().RevokeToken(f.ctx, &allotv1.RevokeTokenRequest{Id: string(token.ID)}))
+	expect.Value(f.tokens().RevokeToken(f.ctx, &allotv1.RevokeTokenRequest{Id: string(token.ID)}))
 }
 
 // holding returns the fixture as a caller over TLS sees it, with a connection of their own.
@@ -72,33 +73,33 @@ func (f *fixture) joinAs(node string) (*worker, error) {
 
 func TestTheCallerIsTheSocketsPeer(t *testing.T) {
 	f := newFixture(t)
-	self := must(account.Self())
-	who := must(f.whoAmI())
-	same(t, "caller", self.Name, who.User)
-	same(t, "groups", self.Groups, who.Groups)
-	same(t, "administers", true, who.Admin)
-	same(t, "owner", self.Name, f.job(f.submit(tasks(1))).User)
+	self := expect.Value(account.Self())
+	who := expect.Value(f.whoAmI())
+	expect.Equal(t, "caller", who.User, self.Name)
+	expect.Equal(t, "groups", who.Groups, self.Groups)
+	expect.Equal(t, "administers", who.Admin, true)
+	expect.Equal(t, "owner", f.job(f.submit(tasks(1))).User, self.Name)
 }
 
 func TestATokenOnTheSocketOverridesThePeer(t *testing.T) {
 	f := newFixture(t)
 	api := client.New(client.Address{Socket: f.options.Home.Socket(), Token: f.token(userToken, "u1")})
-	who := must(api.GetServer(f.ctx, &allotv1.GetServerRequest{}))
+	who := expect.Value(api.GetServer(f.ctx, &allotv1.GetServerRequest{}))
 	if who.User != "u1" || who.Admin {
 		t.Errorf("taken for %v", who)
 	}
 }
 
 func TestATokensGroups(t *testing.T) {
-	self := must(account.Self())
+	self := expect.Value(account.Self())
 	for file, want := range map[string][]string{"": self.Groups, "groups: {a: [" + self.Name + "], b: [u2]}": {"a"}} {
 		t.Run(file, func(t *testing.T) {
 			if _, err := account.Lookup(self.Name); err != nil {
 				t.Skip(err)
 			}
 			f := newSecureFixture(t, file)
-			same(t, "groups", want, must(f.holding(f.token(userToken, self.Name)).whoAmI()).Groups)
-			same(t, "with no account", nil, must(f.holding(f.token(userToken, "allot-nobody")).whoAmI()).Groups)
+			expect.Equal(t, "groups", expect.Value(f.holding(f.token(userToken, self.Name)).whoAmI()).Groups, want)
+			expect.Equal(t, "with no account", expect.Value(f.holding(f.token(userToken, "allot-nobody")).whoAmI()).Groups, nil)
 		})
 	}
 }
@@ -108,13 +109,13 @@ func TestTokensOutlastARestartAndAreStoredHashed(t *testing.T) {
 	kept, revoked := f.token(userToken, "u1"), f.token(userToken, "u1")
 	f.revoke(revoked)
 	f.restart()
-	same(t, "user", "u1", must(f.holding(kept).whoAmI()).User)
-	refused(t, errorOf(f.holding(revoked).whoAmI()), connect.CodeUnauthenticated, "has been revoked")
-	same(t, "stored", kept.Hash(), must(view(f.ctx, f.server.store, func(r store.Reader) (store.Token, error) { return r.Token(string(kept.ID)) })).Hash)
+	expect.Equal(t, "user", expect.Value(f.holding(kept).whoAmI()).User, "u1")
+	refused(t, expect.ErrorOf(f.holding(revoked).whoAmI()), connect.CodeUnauthenticated, "has been revoked")
+	expect.Equal(t, "stored", expect.Value(view(f.ctx, f.server.store, func(r store.Reader) (store.Token, error) { return r.Token(string(kept.ID)) })).Hash, kept.Hash())
 
 	forged := auth.NewToken(kept.Pin)
 	forged.ID = kept.ID
-	refused(t, errorOf(f.holding(forged).whoAmI()), connect.CodeUnauthenticated, "did not make the token")
+	refused(t, expect.ErrorOf(f.holding(forged).whoAmI()), connect.CodeUnauthenticated, "did not make the token")
 }
 
 func TestBadRequestsForTokens(t *testing.T) {
@@ -131,18 +132,18 @@ func TestBadRequestsForTokens(t *testing.T) {
 		{Kind: workerToken, Note: "a\x00b"},
 		{Kind: workerToken, Lifetime: durationpb.New(0)},
 	} {
-		refused(t, errorOf(f.tokens().CreateToken(f.ctx, request)), connect.CodeInvalidArgument, "")
+		refused(t, expect.ErrorOf(f.tokens().CreateToken(f.ctx, request)), connect.CodeInvalidArgument, "")
 	}
-	refused(t, errorOf(f.tokens().RevokeToken(f.ctx, &allotv1.RevokeTokenRequest{Id: "none"})), connect.CodeNotFound, "no token")
+	refused(t, expect.ErrorOf(f.tokens().RevokeToken(f.ctx, &allotv1.RevokeTokenRequest{Id: "none"})), connect.CodeNotFound, "no token")
 }
 
 func TestTheEndOfATokenEndsItsStreamsAndSessions(t *testing.T) {
 	f := newSecureFixture(t, "")
 	user, node := f.token(userToken, "u1"), f.token(workerToken, "")
-	w := must(f.holding(node).joinAs("n"))
+	w := expect.Value(f.holding(node).joinAs("n"))
 	holder := f.holding(user)
-	stream := must(holder.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: holder.submit(tasks(1)), Follow: true, Output: true}))
-	same(t, "the stream is open", true, stream.Receive())
+	stream := expect.Value(holder.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: holder.submit(tasks(1)), Follow: true, Output: true}))
+	expect.Equal(t, "the stream is open", stream.Receive(), true)
 	f.revoke(user)
 	refused(t, streamEnd(stream), connect.CodeUnauthenticated, "has been revoked")
 	w.settle()
@@ -150,7 +151,7 @@ func TestTheEndOfATokenEndsItsStreamsAndSessions(t *testing.T) {
 	refused(t, w.end(), connect.CodeUnauthenticated, "has been revoked")
 
 	brief := f.holding(f.tokenFrom(&allotv1.CreateTokenRequest{Kind: userToken, User: "u1", Lifetime: durationpb.New(time.Second)}))
-	stream = must(brief.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: 1, Follow: true}))
+	stream = expect.Value(brief.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: 1, Follow: true}))
 	refused(t, streamEnd(stream), connect.CodeUnauthenticated, "expired at")
 }
 
@@ -164,56 +165,56 @@ func streamEnd(stream *connect.ServerStreamForClient[allotv1.WatchJobResponse]) 
 func TestANodesNameBelongsToOneCredential(t *testing.T) {
 	f := newSecureFixture(t, "")
 	first, second := f.token(workerToken, ""), f.token(workerToken, "")
-	must(f.holding(first).joinAs("a")).hangUp()
-	must(f.holding(first).joinAs("b"))
-	must(f.joinAs("local")).hangUp()
+	expect.Value(f.holding(first).joinAs("a")).hangUp()
+	expect.Value(f.holding(first).joinAs("b"))
+	expect.Value(f.joinAs("local")).hangUp()
 	f.restart()
 
-	refused(t, errorOf(f.holding(second).joinAs("a")), connect.CodePermissionDenied, "belongs to token "+string(first.ID))
-	refused(t, errorOf(f.joinAs("a")), connect.CodePermissionDenied, "belongs to token")
-	refused(t, errorOf(f.holding(second).joinAs("local")), connect.CodePermissionDenied, "on the server's socket")
-	must(f.holding(first).joinAs("a"))
+	refused(t, expect.ErrorOf(f.holding(second).joinAs("a")), connect.CodePermissionDenied, "belongs to token "+string(first.ID))
+	refused(t, expect.ErrorOf(f.joinAs("a")), connect.CodePermissionDenied, "belongs to token")
+	refused(t, expect.ErrorOf(f.holding(second).joinAs("local")), connect.CodePermissionDenied, "on the server's socket")
+	expect.Value(f.holding(first).joinAs("a"))
 
-	must(allotv1.NewNodeServiceClient(f.http, baseURL).RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "local", Force: true}))
-	must(f.holding(second).joinAs("local"))
+	expect.Value(allotv1.NewNodeServiceClient(f.http, baseURL).RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "local", Force: true}))
+	expect.Value(f.holding(second).joinAs("local"))
 	f.revoke(first)
-	must(f.holding(second).joinAs("b"))
-	refused(t, errorOf(f.holding(f.token(workerToken, "")).joinAs("b")), connect.CodePermissionDenied, "belongs to token "+string(second.ID))
+	expect.Value(f.holding(second).joinAs("b"))
+	refused(t, expect.ErrorOf(f.holding(f.token(workerToken, "")).joinAs("b")), connect.CodePermissionDenied, "belongs to token "+string(second.ID))
 }
 
 func TestRemoveFreesTheNameOfAWorkerThatNeverJoined(t *testing.T) {
 	f := newSecureFixture(t, "")
 	first, second := f.holding(f.token(workerToken, "")), f.holding(f.token(workerToken, ""))
 	faulty := offer(1, "not\x00text")
-	refused(t, errorOf(first.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: "a"}, faulty)), connect.CodeInvalidArgument, "is not UTF-8 text")
-	refused(t, errorOf(second.joinAs("a")), connect.CodePermissionDenied, "belongs to token")
+	refused(t, expect.ErrorOf(first.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: "a"}, faulty)), connect.CodeInvalidArgument, "is not UTF-8 text")
+	refused(t, expect.ErrorOf(second.joinAs("a")), connect.CodePermissionDenied, "belongs to token")
 
 	nodes := allotv1.NewNodeServiceClient(f.http, baseURL)
-	must(nodes.RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "a"}))
-	refused(t, errorOf(nodes.RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "a"})), connect.CodeNotFound, "a")
-	must(second.joinAs("a"))
+	expect.Value(nodes.RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "a"}))
+	refused(t, expect.ErrorOf(nodes.RemoveNode(f.ctx, &allotv1.RemoveNodeRequest{Name: "a"})), connect.CodeNotFound, "a")
+	expect.Value(second.joinAs("a"))
 }
 
 func TestAWorkerSpeaksOnlyForItsOwnAttempts(t *testing.T) {
 	f := newSecureFixture(t, "")
-	honest := must(f.holding(f.token(workerToken, "")).joinAs("a"))
+	honest := expect.Value(f.holding(f.token(workerToken, "")).joinAs("a"))
 	id := f.submit(tasks(1))
 	honest.order()
 	attempt := f.attempts(id)[0].Id
-	other := must(f.holding(f.token(workerToken, "")).joinAs("b"))
+	other := expect.Value(f.holding(f.token(workerToken, "")).joinAs("b"))
 	other.print(attempt, 0, "forged")
 	other.report(exited(attempt, 3))
-	same(t, "state", allotv1.State_STATE_RUNNING, f.job(id).State)
+	expect.Equal(t, "state", f.job(id).State, allotv1.State_STATE_RUNNING)
 
 	honest.print(attempt, 0, "real")
 	honest.report(exited(attempt, 0))
 	var printed []byte
-	for stream := must(f.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Output: true})); stream.Receive(); {
+	for stream := expect.Value(f.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Output: true})); stream.Receive(); {
 		for _, event := range stream.Msg().Events {
 			printed = append(printed, event.GetOutput().GetData()...)
 		}
 	}
-	same(t, "output", "real", string(printed))
+	expect.Equal(t, "output", string(printed), "real")
 }
 
 func TestWhatASpecShows(t *testing.T) {
@@ -224,7 +225,7 @@ func TestWhatASpecShows(t *testing.T) {
 		{"name": "b", "command": ["run"], "lines": ["secret"]},
 		{"name": "c", "gang": true, "roles": [{"name": "r", "command": ["private"]}]}]}`))
 	for viewer, private := range map[*fixture]int{owner: 7, f: 7, other: 0} {
-		shown := must(viewer.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id})).String()
+		shown := expect.Value(viewer.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id})).String()
 		if strings.Contains(shown, "secret") || strings.Count(shown, "private") != private {
 			t.Errorf("want %d private parts and no secret: %s", private, shown)
 		}
@@ -234,8 +235,8 @@ func TestWhatASpecShows(t *testing.T) {
 func TestSecretsInASubmittersEnvironment(t *testing.T) {
 	t.Setenv("PGPASSWORD", "the server's")
 	environ := []string{"A=1", "ALLOT_TOKEN=t", "ALLOT_STORE=s", "PGPASSWORD=the server's", "PGPASSWORD=mine"}
-	same(t, "an administrator's", []string{"A=1", "PGPASSWORD=mine"}, slices.DeleteFunc(slices.Clone(environ), caller{admin: true}.mustNotPass))
-	same(t, "a user's", []string{"A=1", "PGPASSWORD=the server's", "PGPASSWORD=mine"}, slices.DeleteFunc(environ, caller{}.mustNotPass))
+	expect.Equal(t, "an administrator's", slices.DeleteFunc(slices.Clone(environ), caller{admin: true}.mustNotPass), []string{"A=1", "PGPASSWORD=mine"})
+	expect.Equal(t, "a user's", slices.DeleteFunc(environ, caller{}.mustNotPass), []string{"A=1", "PGPASSWORD=the server's", "PGPASSWORD=mine"})
 }
 
 func TestOnlyKnownCallersLearnTheCauseOfAnOutage(t *testing.T) {
@@ -247,6 +248,6 @@ func TestOnlyKnownCallersLearnTheCauseOfAnOutage(t *testing.T) {
 		return strings.Contains(f.server.door.discreet(r, outage).Error(), "db.example")
 	}
 	stranger := auth.NewToken(token.Pin)
-	same(t, "told: on the socket, with a token, without", []bool{true, true, false},
-		[]bool{told(nil, stranger), told(new(tls.ConnectionState), token), told(new(tls.ConnectionState), stranger)})
+	expect.Equal(t, "told: on the socket, with a token, without", []bool{told(nil, stranger), told(new(tls.ConnectionState), token), told(new(tls.ConnectionState), stranger)}, []bool{true, true, false})
+
 }

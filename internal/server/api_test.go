@@ -12,6 +12,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/sched"
@@ -20,21 +21,21 @@ import (
 func TestOneKeyMakesOneJob(t *testing.T) {
 	f := newFixture(t)
 	submit := func(key string) int64 {
-		return must(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1), IdempotencyKey: key})).Job
+		return expect.Value(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1), IdempotencyKey: key})).Job
 	}
-	same(t, "ids", []int64{1, 1, 2, 3, 4}, []int64{submit("a"), submit("a"), submit("b"), submit(""), submit("")})
-	must(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: 1}))
+	expect.Equal(t, "ids", []int64{submit("a"), submit("a"), submit("b"), submit(""), submit("")}, []int64{1, 1, 2, 3, 4})
+	expect.Value(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: 1}))
 	f.restart()
-	same(t, "after its end and a restart", 1, submit("a"))
+	expect.Equal(t, "after its end and a restart", submit("a"), 1)
 
 	var ids []job.ID
-	check(t, f.server.loop.change(f.ctx, func(l *loop) error {
+	expect.OK(t, f.server.loop.change(f.ctx, func(l *loop) error {
 		for _, user := range []string{"u", "v", "u"} {
-			ids = append(ids, must(l.submit(sched.Submission{Key: "a", Owner: queue.User{Name: user}, Spec: must(convert.SpecFromAPI(tasks(1)))})))
+			ids = append(ids, expect.Value(l.submit(sched.Submission{Key: "a", Owner: queue.User{Name: user}, Spec: expect.Value(convert.SpecFromAPI(tasks(1)))})))
 		}
 		return nil
 	}))
-	same(t, "within one batch", []job.ID{5, 6, 5}, ids)
+	expect.Equal(t, "within one batch", ids, []job.ID{5, 6, 5})
 }
 
 func TestRefusedSubmissionsLeaveNothing(t *testing.T) {
@@ -52,22 +53,22 @@ func TestRefusedSubmissionsLeaveNothing(t *testing.T) {
 		{`{"queue": "nowhere", "stages": [{"command": ["x"]}]}`, connect.CodeInvalidArgument, "nowhere"},
 		{`{"stages": [{"command": ["x"], "resources": {"cpus": "2"}}]}`, connect.CodeFailedPrecondition, "CPU"},
 	} {
-		refused(t, errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: specOf(c.spec)})), c.code, c.text)
+		refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: specOf(c.spec)})), c.code, c.text)
 	}
-	refused(t, errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{})), connect.CodeInvalidArgument, "stage")
+	refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{})), connect.CodeInvalidArgument, "stage")
 	huge := &allotv1.SubmitJobRequest{IdempotencyKey: strings.Repeat("x", int(submissions.bodyBytes))}
-	refused(t, errorOf(f.SubmitJob(f.ctx, huge)), connect.CodeResourceExhausted, "")
-	same(t, "jobs", 0, len(must(f.ListJobs(f.ctx, &allotv1.ListJobsRequest{IncludeEnded: true})).Jobs))
+	refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, huge)), connect.CodeResourceExhausted, "")
+	expect.Equal(t, "jobs", len(expect.Value(f.ListJobs(f.ctx, &allotv1.ListJobsRequest{IncludeEnded: true})).Jobs), 0)
 }
 
 func TestNoReplyHoldsTheEnvironmentAndNoTokenIsStored(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit(specOf(`{"environ": ["A=secret", "ALLOT_TOKEN=t"], "stages": [{"command": ["x"], "env": {"B": "secret"}, "lines": ["secret"]}]}`))
-	response := must(f.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id}))
+	response := expect.Value(f.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id}))
 	if strings.Contains(response.String(), "secret") {
 		t.Errorf("got %v", response)
 	}
-	same(t, "stored", []string{"A=secret"}, must(api{f.server}.findSpec(f.ctx, job.ID(id))).Environ)
+	expect.Equal(t, "stored", expect.Value(api{f.server}.findSpec(f.ctx, job.ID(id))).Environ, []string{"A=secret"})
 	checkEnv(t, f.join("n", offer(1, "l")).order().Launch.Env, "A=secret B=secret")
 }
 
@@ -79,53 +80,53 @@ func TestListsComeInPages(t *testing.T) {
 	f.submit(tasks(1))
 	f.submit(tasks(1))
 	jobs := func(request *allotv1.ListJobsRequest) (text string) {
-		response := must(f.ListJobs(f.ctx, request))
+		response := expect.Value(f.ListJobs(f.ctx, request))
 		for _, j := range response.Jobs {
 			text += fmt.Sprint(j.Id, " ")
 		}
 		return fmt.Sprint(text, response.More)
 	}
-	same(t, "live", "3 2 false", jobs(&allotv1.ListJobsRequest{Mine: true}))
-	same(t, "a page", "3 2 true", jobs(&allotv1.ListJobsRequest{IncludeEnded: true, Limit: 2}))
-	same(t, "the last page", "2 1 false", jobs(&allotv1.ListJobsRequest{IncludeEnded: true, Limit: 2, Before: 3}))
+	expect.Equal(t, "live", jobs(&allotv1.ListJobsRequest{Mine: true}), "3 2 false")
+	expect.Equal(t, "a page", jobs(&allotv1.ListJobsRequest{IncludeEnded: true, Limit: 2}), "3 2 true")
+	expect.Equal(t, "the last page", jobs(&allotv1.ListJobsRequest{IncludeEnded: true, Limit: 2, Before: 3}), "2 1 false")
 
 	attempts := func(request *allotv1.ListAttemptsRequest) (text string) {
-		response := must(f.ListAttempts(f.ctx, request))
+		response := expect.Value(f.ListAttempts(f.ctx, request))
 		for _, a := range response.Attempts {
 			text += fmt.Sprint(a.Stage, ".", a.Task, " ")
 		}
 		return fmt.Sprint(text, response.More)
 	}
-	same(t, "a page", "main.1 true", attempts(&allotv1.ListAttemptsRequest{Job: 1, After: 1, Limit: 1}))
-	same(t, "a task", "main.2 false", attempts(&allotv1.ListAttemptsRequest{Job: 1, Task: &allotv1.TaskRef{Index: 2}}))
-	same(t, "failures", "main.1 false", attempts(&allotv1.ListAttemptsRequest{Job: 1, Outcomes: []allotv1.Outcome{allotv1.Outcome_OUTCOME_FAILED}}))
+	expect.Equal(t, "a page", attempts(&allotv1.ListAttemptsRequest{Job: 1, After: 1, Limit: 1}), "main.1 true")
+	expect.Equal(t, "a task", attempts(&allotv1.ListAttemptsRequest{Job: 1, Task: &allotv1.TaskRef{Index: 2}}), "main.2 false")
+	expect.Equal(t, "failures", attempts(&allotv1.ListAttemptsRequest{Job: 1, Outcomes: []allotv1.Outcome{allotv1.Outcome_OUTCOME_FAILED}}), "main.1 false")
 }
 
 func TestCancelUpdateAndRetry(t *testing.T) {
 	f := newFixture(t)
 	id := f.submit(tasks(2))
-	same(t, "reason", "no-nodes", must(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0].Reason)
+	expect.Equal(t, "reason", expect.Value(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0].Reason, "no-nodes")
 	w := f.join("n", offer(2, "l"))
 	first, second := w.order().Attempt, w.order().Attempt
 	w.report(exited(first, 0))
 
 	hour := durationpb.New(time.Hour)
-	updated := must(f.UpdateJob(f.ctx, &allotv1.UpdateJobRequest{Job: id, Priority: new(int32(5)), Time: hour})).Job
-	same(t, "priority", 5, updated.Priority)
-	same(t, "time limit", hour, w.order().TimeLimit)
+	updated := expect.Value(f.UpdateJob(f.ctx, &allotv1.UpdateJobRequest{Job: id, Priority: new(int32(5)), Time: hour})).Job
+	expect.Equal(t, "priority", updated.Priority, 5)
+	expect.Equal(t, "time limit", w.order().TimeLimit, hour)
 
-	must(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id, Task: &allotv1.TaskRef{Index: 1}}))
+	expect.Value(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id, Task: &allotv1.TaskRef{Index: 1}}))
 	if stop := w.order(); stop.Attempt != second || stop.Launch != nil || stop.Grace.AsDuration() != job.DefaultGrace {
 		t.Errorf("got %v", stop)
 	}
 	w.report(stopped(second))
 	ended := f.job(id)
-	same(t, "counts", &allotv1.Counts{Succeeded: 1, Cancelled: 1}, ended.Counts)
-	same(t, "cancelled again", ended, must(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id})).Job)
-	same(t, "explained", &allotv1.ExplainJobResponse{Job: ended}, must(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: id})))
-	refused(t, errorOf(f.UpdateJob(f.ctx, &allotv1.UpdateJobRequest{Job: id, Time: hour})), connect.CodeFailedPrecondition, "has ended")
+	expect.Equal(t, "counts", ended.Counts, &allotv1.Counts{Succeeded: 1, Cancelled: 1})
+	expect.Equal(t, "cancelled again", expect.Value(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id})).Job, ended)
+	expect.Equal(t, "explained", expect.Value(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: id})), &allotv1.ExplainJobResponse{Job: ended})
+	refused(t, expect.ErrorOf(f.UpdateJob(f.ctx, &allotv1.UpdateJobRequest{Job: id, Time: hour})), connect.CodeFailedPrecondition, "has ended")
 
-	same(t, "retried", 1, must(f.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: id})).Tasks)
+	expect.Equal(t, "retried", expect.Value(f.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: id})).Tasks, 1)
 	rerun := w.order()
 	checkEnv(t, rerun.Launch.Env, "ALLOT_TASK=1 ALLOT_ATTEMPT=2")
 	w.report(exited(rerun.Attempt, 0))
@@ -139,18 +140,18 @@ func TestCancelUpdateAndRetry(t *testing.T) {
 func TestWhatDoesNotExistIsNamed(t *testing.T) {
 	f := newFixture(t)
 	for _, err := range []error{
-		errorOf(f.GetJob(f.ctx, &allotv1.GetJobRequest{Job: 9})),
-		errorOf(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: 9})),
-		errorOf(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: 9})),
-		errorOf(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: 9})),
-		errorOf(f.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 9})),
-		errorOf(f.UpdateJob(f.ctx, &allotv1.UpdateJobRequest{Job: 9})),
+		expect.ErrorOf(f.GetJob(f.ctx, &allotv1.GetJobRequest{Job: 9})),
+		expect.ErrorOf(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: 9})),
+		expect.ErrorOf(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: 9})),
+		expect.ErrorOf(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: 9})),
+		expect.ErrorOf(f.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 9})),
+		expect.ErrorOf(f.UpdateJob(f.ctx, &allotv1.UpdateJobRequest{Job: 9})),
 	} {
 		refused(t, err, connect.CodeNotFound, "there is no job 9")
 	}
 	id := f.submit(specOf(`{"stages": [{"name": "a", "command": ["x"]}, {"name": "b", "command": ["x"]}]}`))
 	cancel := func(stage string, index int64) error {
-		return errorOf(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id, Task: &allotv1.TaskRef{Stage: stage, Index: index}}))
+		return expect.ErrorOf(f.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id, Task: &allotv1.TaskRef{Stage: stage, Index: index}}))
 	}
 	refused(t, cancel("", 0), connect.CodeInvalidArgument, "as in 1.a.0")
 	refused(t, cancel("c", 0), connect.CodeNotFound, `no stage "c", only a, b`)
@@ -161,7 +162,7 @@ func TestJSONOverHTTP1(t *testing.T) {
 	f := newFixture(t)
 	body := strings.NewReader(`{"spec": {"stages": [{"command": ["true"]}]}}`)
 	response, err := httpClient(f.options.Home.Socket(), false).Post(baseURL+allotv1.AllotServiceSubmitJobProcedure, "application/json", body)
-	check(t, err)
+	expect.OK(t, err)
 	defer response.Body.Close()
-	same(t, "reply", `HTTP/1.1 {"job":"1"}`, response.Proto+" "+strings.ReplaceAll(string(must(io.ReadAll(response.Body))), " ", ""))
+	expect.Equal(t, "reply", response.Proto+" "+strings.ReplaceAll(string(expect.Value(io.ReadAll(response.Body))), " ", ""), `HTTP/1.1 {"job":"1"}`)
 }

@@ -7,6 +7,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/wire"
 )
@@ -29,25 +30,28 @@ func TestOverview(t *testing.T) {
 	id := f.submit(specOf(`{"name": "fit", "stages": [{"command": ["x"], "tasks": 2, "gpuModels": ["n9"], "resources": {"devices": {"gpu": "0.75"}}}]}`))
 	overview := func(request *allotv1.GetOverviewRequest, found int32, names string) *allotv1.GetOverviewResponse {
 		t.Helper()
-		response := must(f.dashboard().GetOverview(f.ctx, request))
+		response := expect.Value(f.dashboard().GetOverview(f.ctx, request))
 		var got []string
 		for _, node := range response.Nodes {
 			got = append(got, node.Name)
 		}
-		same(t, request.String(), names, strings.Join(got, " "))
-		same(t, "found", found, response.Found)
+		expect.Equal(t, request.String(), strings.Join(got, " "), names)
+		expect.Equal(t, "found", response.Found, found)
 		return response
 	}
 	all := overview(&allotv1.GetOverviewRequest{}, 3, "n2 n9 n10")
-	same(t, "totals", &allotv1.Totals{
-		Nodes: 3, ReadyNodes: 3, TroubledNodes: 1, RunningTasks: 1, WaitingTasks: 1, Cpus: 12, UsedCpus: 1,
-		Gpus: 6, GpusByUser: map[string]float64{f.job(id).User: 0.75}, ForeignGpus: 0.25, WithdrawnGpus: 1, FreeGpus: 4,
-	}, all.Totals)
-	same(t, "names", map[int64]string{id: "fit"}, all.JobNames)
+	expect.Equal(t, "totals",
+
+		all.Totals, &allotv1.Totals{
+			Nodes: 3, ReadyNodes: 3, TroubledNodes: 1, RunningTasks: 1, WaitingTasks: 1, Cpus: 12, UsedCpus: 1,
+			Gpus: 6, GpusByUser: map[string]float64{f.job(id).User: 0.75}, ForeignGpus: 0.25, WithdrawnGpus: 1, FreeGpus: 4,
+		})
+
+	expect.Equal(t, "names", all.JobNames, map[int64]string{id: "fit"})
 	overview(&allotv1.GetOverviewRequest{Offset: 1, Limit: 1}, 3, "n9")
 	overview(&allotv1.GetOverviewRequest{Troubled: true}, 1, "n10")
 	overview(&allotv1.GetOverviewRequest{Search: " m-N2"}, 1, "n2")
-	same(t, "queues", must(f.ListQueues(f.ctx, &allotv1.ListQueuesRequest{})).Queues, overview(&allotv1.GetOverviewRequest{Queues: true}, 0, "").Queues)
+	expect.Equal(t, "queues", overview(&allotv1.GetOverviewRequest{Queues: true}, 0, "").Queues, expect.Value(f.ListQueues(f.ctx, &allotv1.ListQueuesRequest{})).Queues)
 }
 
 func TestTailOutput(t *testing.T) {
@@ -57,7 +61,7 @@ func TestTailOutput(t *testing.T) {
 	attempt := w.order().Attempt
 	tail := func(offset, wantStart int64, wantText string, wantComplete bool) {
 		t.Helper()
-		response := must(f.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: id, Attempt: attempt, Offset: offset}))
+		response := expect.Value(f.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: id, Attempt: attempt, Offset: offset}))
 		var text []byte
 		for _, output := range response.Output {
 			text = append(text, output.Data...)
@@ -74,7 +78,7 @@ func TestTailOutput(t *testing.T) {
 	w.print(attempt, 5, flood)
 	w.report(exited(attempt, 0))
 	tail(3, 5, flood, true)
-	refused(t, errorOf(f.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: other, Attempt: attempt})), connect.CodeNotFound, "no attempt")
+	refused(t, expect.ErrorOf(f.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: other, Attempt: attempt})), connect.CodeNotFound, "no attempt")
 }
 
 func TestAttemptsFromTheNewest(t *testing.T) {
@@ -82,8 +86,8 @@ func TestAttemptsFromTheNewest(t *testing.T) {
 	f.join("n", offer(5, "ledger"))
 	id := f.submit(tasks(5))
 	all := f.attempts(id)
-	page := must(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: id, NewestFirst: true, Before: all[4].Id, Limit: 2}))
-	same(t, "page", &allotv1.ListAttemptsResponse{Attempts: []*allotv1.Attempt{all[3], all[2]}, More: true}, page)
+	page := expect.Value(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: id, NewestFirst: true, Before: all[4].Id, Limit: 2}))
+	expect.Equal(t, "page", page, &allotv1.ListAttemptsResponse{Attempts: []*allotv1.Attempt{all[3], all[2]}, More: true})
 }
 
 func TestJSONCarriesTextThatIsNotUTF8(t *testing.T) {
@@ -91,6 +95,6 @@ func TestJSONCarriesTextThatIsNotUTF8(t *testing.T) {
 		return &allotv1.JobSpec{Name: text, Stages: []*allotv1.StageSpec{{Command: []string{"é", text}, Require: map[string]string{text: text}}}}
 	}
 	latin := spec("caf\xe9")
-	same(t, "sent", spec("caf\ufffd"), specOf(string(must(jsonCodec("json").Marshal(latin)))))
-	same(t, "the original", "caf\xe9", latin.Stages[0].Command[1])
+	expect.Equal(t, "sent", specOf(string(expect.Value(jsonCodec("json").Marshal(latin)))), spec("caf\ufffd"))
+	expect.Equal(t, "the original", latin.Stages[0].Command[1], "caf\xe9")
 }

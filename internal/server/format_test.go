@@ -7,6 +7,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -24,34 +25,34 @@ const formatToken = "allot1_esjjayty_5652men2ezygp4dmlzvys3ixnvxvgs7b5laexx6rhrr
 func TestADatabaseOfFormat1CarriesOn(t *testing.T) {
 	f := newFixture(t, func(o *Options) {
 		o.Settings.Retention = 0
-		check(t, os.WriteFile(o.Home.Database(), must(os.ReadFile("testdata/format-1.db")), 0o600))
+		expect.OK(t, os.WriteFile(o.Home.Database(), expect.Value(os.ReadFile("testdata/format-1.db")), 0o600))
 	})
-	owner := client.New(client.Address{Socket: f.options.Home.Socket(), Token: must(auth.ParseToken(formatToken))})
-	same(t, "the job of a repeated key", 1, must(owner.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1), IdempotencyKey: "key"})).Job)
-	same(t, "the failed job", &allotv1.Counts{Succeeded: 1, Failed: 1}, f.job(2).Counts)
-	same(t, "its exit code", 7, f.attempts(2)[1].GetExitCode())
-	same(t, "the node's credential", "gkr7fjba", must(f.server.store.NodeCredential("n")))
-	check(t, f.server.store.UnbindNode("n"))
+	owner := client.New(client.Address{Socket: f.options.Home.Socket(), Token: expect.Value(auth.ParseToken(formatToken))})
+	expect.Equal(t, "the job of a repeated key", expect.Value(owner.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1), IdempotencyKey: "key"})).Job, 1)
+	expect.Equal(t, "the failed job", f.job(2).Counts, &allotv1.Counts{Succeeded: 1, Failed: 1})
+	expect.Equal(t, "its exit code", f.attempts(2)[1].GetExitCode(), 7)
+	expect.Equal(t, "the node's credential", expect.Value(f.server.store.NodeCredential("n")), "gkr7fjba")
+	expect.OK(t, f.server.store.UnbindNode("n"))
 
 	w := f.join("n", offer(3, "l", 4, 5))
-	same(t, "the gang's port", []int32{4000, 4000}, []int32{w.order().Launch.Rendezvous.Port, w.order().Launch.Rendezvous.Port})
-	same(t, "why a CPU is idle", "held-for-other", must(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: 5})).Waits[0].Reason)
+	expect.Equal(t, "the gang's port", []int32{w.order().Launch.Rendezvous.Port, w.order().Launch.Rendezvous.Port}, []int32{4000, 4000})
+	expect.Equal(t, "why a CPU is idle", expect.Value(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: 5})).Waits[0].Reason, "held-for-other")
 	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: 5, Call: 1, Value: "late"}}})
 	w.report(exited(4, 0), exited(5, 0))
-	same(t, "the barrier's answer", []string{"early", "late"}, w.answers[0].Values)
+	expect.Equal(t, "the barrier's answer", w.answers[0].Values, []string{"early", "late"})
 	for i, want := range [][]string{{"large"}, {"run", "0"}, {"run", "1"}, {"run", "2"}} {
 		order := w.order()
-		same(t, "command", want, order.Launch.Args)
-		same(t, "attempt", int64(6+i), order.Attempt)
+		expect.Equal(t, "command", order.Launch.Args, want)
+		expect.Equal(t, "attempt", order.Attempt, int64(6+i))
 		w.report(exited(order.Attempt, 0))
 	}
 
-	must(owner.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 2}))
+	expect.Value(owner.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 2}))
 	retried := w.order()
-	same(t, "the retry's folder", "/project", retried.Launch.Dir)
+	expect.Equal(t, "the retry's folder", retried.Launch.Dir, "/project")
 	w.report(exited(retried.Attempt, 0))
 	for id := range int64(5) {
-		same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id+1).State)
+		expect.Equal(t, "state", f.job(id+1).State, allotv1.State_STATE_SUCCEEDED)
 	}
-	same(t, "the next job", 6, f.submit(tasks(1)))
+	expect.Equal(t, "the next job", f.submit(tasks(1)), 6)
 }

@@ -10,12 +10,11 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/testing/protocmp"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/unixsock"
@@ -23,29 +22,6 @@ import (
 )
 
 const baseURL = "http://allot"
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
-
-func same[T any](t *testing.T, what string, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got, protocmp.Transform()); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func refused(t *testing.T, err error, code connect.Code, text string) {
 	t.Helper()
@@ -89,7 +65,7 @@ func httpClient(socket string, http2 bool) *http.Client {
 
 func (f *fixture) start() {
 	ctx, cancel := context.WithCancel(f.ctx)
-	server := must(Open(ctx, f.options))
+	server := expect.Value(Open(ctx, f.options))
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(ctx) }()
 	wait := sync.OnceValue(func() error { return <-served })
@@ -102,14 +78,14 @@ func (f *fixture) start() {
 func (f *fixture) restart() {
 	f.t.Helper()
 	f.cancel()
-	check(f.t, f.wait())
+	expect.OK(f.t, f.wait())
 	f.start()
 }
 
 // specOf reads a JobSpec from JSON.
 func specOf(text string) *allotv1.JobSpec {
 	spec := new(allotv1.JobSpec)
-	return must(spec, protojson.Unmarshal([]byte(text), spec))
+	return expect.Value(spec, protojson.Unmarshal([]byte(text), spec))
 }
 
 // tasks returns a job of n tasks, each of one CPU.
@@ -120,16 +96,16 @@ func tasks(n int64) *allotv1.JobSpec {
 func (f *fixture) submit(spec *allotv1.JobSpec) int64 {
 	f.t.Helper()
 	response, err := f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: spec})
-	check(f.t, err)
+	expect.OK(f.t, err)
 	return response.Job
 }
 
 func (f *fixture) job(id int64) *allotv1.Job {
-	return must(f.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id})).Job
+	return expect.Value(f.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id})).Job
 }
 
 func (f *fixture) attempts(id int64) []*allotv1.Attempt {
-	return must(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: id})).Attempts
+	return expect.Value(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: id})).Attempts
 }
 
 func (f *fixture) eventually(what string, holds func() bool) {
@@ -144,7 +120,7 @@ func (f *fixture) eventually(what string, holds func() bool) {
 }
 
 func (f *fixture) nodeState() string {
-	return must(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})).Nodes[0].State
+	return expect.Value(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})).Nodes[0].State
 }
 
 // worker is the worker's side of a session, which a test drives step by step.
@@ -165,7 +141,7 @@ func offer(cpus int, ledger string, attempts ...int64) *wire.Join {
 
 func (f *fixture) tryJoin(hello *wire.Hello, join *wire.Join) (*worker, error) {
 	ctx, cancel := context.WithCancel(f.ctx)
-	w := &worker{t: f.t, stream: must(wire.NewWorkerServiceClient(f.http, baseURL).Session(ctx)), acknowledged: map[int64]bool{}}
+	w := &worker{t: f.t, stream: expect.Value(wire.NewWorkerServiceClient(f.http, baseURL).Session(ctx)), acknowledged: map[int64]bool{}}
 	w.hangUp = func() {
 		cancel()
 		_ = w.stream.CloseRequest()
@@ -180,7 +156,7 @@ func (f *fixture) tryJoin(hello *wire.Hello, join *wire.Join) (*worker, error) {
 	w.welcome = message.Welcome
 	w.send(&wire.WorkerMessage{Join: join})
 	if message, err = w.stream.Receive(); err == nil {
-		same(f.t, "the answer to join", &wire.ServerMessage{Joined: true}, message)
+		expect.Equal(f.t, "the answer to join", message, &wire.ServerMessage{Joined: true})
 	}
 	return w, err
 }
@@ -188,7 +164,7 @@ func (f *fixture) tryJoin(hello *wire.Hello, join *wire.Join) (*worker, error) {
 func (f *fixture) join(node string, join *wire.Join) *worker {
 	f.t.Helper()
 	w, err := f.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, join)
-	check(f.t, err)
+	expect.OK(f.t, err)
 	return w
 }
 
@@ -216,7 +192,7 @@ func (w *worker) end() (err error) {
 func (w *worker) order() *wire.Order {
 	w.t.Helper()
 	for len(w.orders) == 0 {
-		check(w.t, w.receive())
+		expect.OK(w.t, w.receive())
 	}
 	order := w.orders[0]
 	w.orders = w.orders[1:]
@@ -241,7 +217,7 @@ func (w *worker) report(results ...*wire.Result) {
 	w.send(&wire.WorkerMessage{Results: results})
 	for _, result := range results {
 		for !w.acknowledged[result.Attempt] {
-			check(w.t, w.receive())
+			expect.OK(w.t, w.receive())
 		}
 		delete(w.acknowledged, result.Attempt)
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/wire"
 )
@@ -56,7 +57,7 @@ func newLimitedFixture(t *testing.T, adjust func(*limits)) *fixture {
 
 // post returns the status and the text of the reply, or the error's text.
 func (f *fixture) post(ctx context.Context, method string, body io.Reader, length int64, header ...string) string {
-	request := must(http.NewRequestWithContext(ctx, http.MethodPost, baseURL+"/allot.v1.AllotService/"+method, body))
+	request := expect.Value(http.NewRequestWithContext(ctx, http.MethodPost, baseURL+"/allot.v1.AllotService/"+method, body))
 	request.ContentLength = length
 	request.Header.Set("Content-Type", "application/proto")
 	for i := 0; i < len(header); i += 2 {
@@ -106,17 +107,17 @@ func TestOversizedRequests(t *testing.T) {
 
 	var packed bytes.Buffer
 	packer := gzip.NewWriter(&packed)
-	must(packer.Write(make([]byte, 1<<20)))
-	check(t, packer.Close())
+	expect.Value(packer.Write(make([]byte, 1<<20)))
+	expect.OK(t, packer.Close())
 	says(t, send(packed.Bytes(), "Content-Encoding", "gzip"), "unknown compression")
 
 	swelling := &allotv1.JobSpec{Stages: make([]*allotv1.StageSpec, 100_000)}
-	says(t, send(must(proto.Marshal(&allotv1.SubmitJobRequest{Spec: swelling}))), "too many parts")
+	says(t, send(expect.Value(proto.Marshal(&allotv1.SubmitJobRequest{Spec: swelling}))), "too many parts")
 	says(t, send([]byte(`{"spec": {"stages": [`+strings.Repeat("{},", 100_000)+`{}]}}`), "Content-Type", "application/json"), "too many parts")
 
 	large := specOf(`{"stages": [{"command": ["run", "{line}"]}]}`)
 	large.Stages[0].Lines = strings.Split(strings.Repeat("x", 1_000_000), "")
-	same(t, "tasks of a job with many short lines", 1_000_000, f.job(user.submit(large)).Counts.Waiting)
+	expect.Equal(t, "tasks of a job with many short lines", f.job(user.submit(large)).Counts.Waiting, 1_000_000)
 }
 
 type endless struct{}
@@ -148,7 +149,7 @@ func TestSlowUploadsHoldUpOnlyTheirOwnKind(t *testing.T) {
 func TestABodyThatNeverComesIsGivenUp(t *testing.T) {
 	f := newLimitedFixture(t, func(l *limits) { l.stall = 500 * time.Millisecond })
 	f.holding(f.token(userToken, "u1")).post(f.ctx, "SubmitJob", silence(), 100)
-	check(t, f.ctx.Err())
+	expect.OK(t, f.ctx.Err())
 	f.eventually("its room is free", func() bool { return f.held("u1", "submissions") == 0 })
 }
 
@@ -159,14 +160,14 @@ func TestAStuckReaderIsDroppedAndAnIdleStreamIsNot(t *testing.T) {
 	id := f.submit(tasks(1))
 	w.order()
 	attempt := f.attempts(id)[0].Id
-	waiting := must(idle.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Follow: true}))
-	reading := must(stuck.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Follow: true, Output: true}))
-	same(t, "both are open", true, waiting.Receive() && reading.Receive())
+	waiting := expect.Value(idle.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Follow: true}))
+	reading := expect.Value(stuck.WatchJob(f.ctx, &allotv1.WatchJobRequest{Job: id, Follow: true, Output: true}))
+	expect.Equal(t, "both are open", waiting.Receive() && reading.Receive(), true)
 
 	w.print(attempt, 0, strings.Repeat("x", 1<<20))
 	f.eventually("the stuck reader is dropped", func() bool { return f.held("stuck", "streams") == 0 })
 	w.report(exited(attempt, 0))
-	check(t, streamEnd(waiting))
+	expect.OK(t, streamEnd(waiting))
 }
 
 func TestStreamsAreBoundedForEachUser(t *testing.T) {
@@ -177,28 +178,28 @@ func TestStreamsAreBoundedForEachUser(t *testing.T) {
 	ctx, hangUp := context.WithCancel(f.ctx)
 	defer hangUp()
 	for range streams.atOnce {
-		if stream := must(user.WatchJob(ctx, request)); !stream.Receive() {
+		if stream := expect.Value(user.WatchJob(ctx, request)); !stream.Receive() {
 			t.Fatal(stream.Err())
 		}
 	}
-	refused(t, streamEnd(must(f.holding(f.token(userToken, "u1")).WatchJob(f.ctx, request))), connect.CodeResourceExhausted, "u1 has too many streams")
-	same(t, "another user's stream opens", true, must(f.WatchJob(ctx, request)).Receive())
+	refused(t, streamEnd(expect.Value(f.holding(f.token(userToken, "u1")).WatchJob(f.ctx, request))), connect.CodeResourceExhausted, "u1 has too many streams")
+	expect.Equal(t, "another user's stream opens", expect.Value(f.WatchJob(ctx, request)).Receive(), true)
 
 	watched := make(chan error)
 	go func() {
 		api := client.New(client.Address{Hosts: []string{f.tlsHost()}, Token: token})
 		watched <- api.Watch(f.ctx, request, func(*allotv1.WatchJobResponse) error { return nil })
 	}()
-	must(user.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: request.Job}))
-	check(t, <-watched)
+	expect.Value(user.CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: request.Job}))
+	expect.OK(t, <-watched)
 }
 
 func TestStrangersConnectionsAreBounded(t *testing.T) {
 	f := newLimitedFixture(t, func(l *limits) { l.strangers, l.introduction = 4, time.Hour })
-	known := must(f.holding(f.token(workerToken, "")).joinAs("n"))
+	known := expect.Value(f.holding(f.token(workerToken, "")).joinAs("n"))
 	var silent []net.Conn
 	for range 10 {
-		conn := must(net.Dial("tcp", f.tlsHost()))
+		conn := expect.Value(net.Dial("tcp", f.tlsHost()))
 		defer conn.Close()
 		silent = append(silent, conn)
 	}
@@ -206,17 +207,17 @@ func TestStrangersConnectionsAreBounded(t *testing.T) {
 		awaitClose(t, conn)
 	}
 	known.settle()
-	must(f.holding(f.token(userToken, "u1")).whoAmI())
+	expect.Value(f.holding(f.token(userToken, "u1")).whoAmI())
 }
 
 func TestAStrangerCannotStayByAskingWhoLeads(t *testing.T) {
 	f := newLimitedFixture(t, func(l *limits) { l.introduction = 2 * time.Second })
 	config := f.token(userToken, "u1").Pin.ClientConfig()
 	config.NextProtos = nil
-	conn := must(tls.Dial("tcp", f.tlsHost(), config))
+	conn := expect.Value(tls.Dial("tcp", f.tlsHost(), config))
 	defer conn.Close()
 	go func() {
-		for errorOf(io.WriteString(conn, "GET "+wire.LeaderPath+" HTTP/1.1\r\nHost: allot\r\n\r\n")) == nil {
+		for expect.ErrorOf(io.WriteString(conn, "GET "+wire.LeaderPath+" HTTP/1.1\r\nHost: allot\r\n\r\n")) == nil {
 			time.Sleep(50 * time.Millisecond)
 		}
 	}()
@@ -225,7 +226,7 @@ func TestAStrangerCannotStayByAskingWhoLeads(t *testing.T) {
 
 func awaitClose(t *testing.T, conn net.Conn) {
 	t.Helper()
-	check(t, conn.SetReadDeadline(time.Now().Add(time.Minute)))
+	expect.OK(t, conn.SetReadDeadline(time.Now().Add(time.Minute)))
 	if _, err := io.Copy(io.Discard, conn); os.IsTimeout(err) {
 		t.Fatal("the server kept the connection")
 	}
@@ -235,12 +236,12 @@ func TestConnectionsAreBoundedForEachUser(t *testing.T) {
 	f := newLimitedFixture(t, func(l *limits) { l.connections = 2 })
 	token := f.token(userToken, "u1")
 	first := f.holding(token)
-	must(first.whoAmI())
-	must(f.holding(token).whoAmI())
-	refused(t, errorOf(f.holding(token).whoAmI()), connect.CodeResourceExhausted, "u1 has too many connections")
+	expect.Value(first.whoAmI())
+	expect.Value(f.holding(token).whoAmI())
+	refused(t, expect.ErrorOf(f.holding(token).whoAmI()), connect.CodeResourceExhausted, "u1 has too many connections")
 	f.eventually("a closed one makes room", func() bool {
 		first.http.CloseIdleConnections()
-		return errorOf(f.holding(token).whoAmI()) == nil
+		return expect.ErrorOf(f.holding(token).whoAmI()) == nil
 	})
 }
 
@@ -248,7 +249,7 @@ func TestOnlyTLS13IsSpoken(t *testing.T) {
 	f := newSecureFixture(t, "")
 	config := f.token(userToken, "u1").Pin.ClientConfig()
 	config.MinVersion, config.MaxVersion = tls.VersionTLS12, tls.VersionTLS12
-	says(t, fmt.Sprint(errorOf(tls.Dial("tcp", f.tlsHost(), config))), "protocol version")
+	says(t, fmt.Sprint(expect.ErrorOf(tls.Dial("tcp", f.tlsHost(), config))), "protocol version")
 }
 
 // BenchmarkIdleWorkers reports the heap and stacks of one worker's session over TLS, at both its ends.
@@ -258,17 +259,17 @@ func BenchmarkIdleWorkers(b *testing.B) {
 		ctx, cancel := context.WithCancel(b.Context())
 		options := Options{Home: home.Home(b.TempDir()), Settings: config.DefaultServer()}
 		options.Settings.Listen = "127.0.0.1:0"
-		f := &fixture{ctx: ctx, options: options, server: must(Open(ctx, options))}
+		f := &fixture{ctx: ctx, options: options, server: expect.Value(Open(ctx, options))}
 		served := make(chan error)
 		go func() { served <- f.server.Serve(ctx) }()
 		service := client.New(client.Address{Hosts: []string{f.tlsHost()}, Token: f.token(workerToken, "")}).Worker()
 		before := memoryInUse()
 		var sessions []*connect.BidiStreamForClientSimple[wire.WorkerMessage, wire.ServerMessage]
 		for i := range workers {
-			session := must(service.Session(ctx))
+			session := expect.Value(service.Session(ctx))
 			for _, message := range []*wire.WorkerMessage{{Hello: &wire.Hello{Protocol: wire.Protocol, Node: fmt.Sprint("n", i)}}, {Join: offer(1, "ledger")}} {
-				must(message, session.Send(message))
-				must(session.Receive())
+				expect.Value(message, session.Send(message))
+				expect.Value(session.Receive())
 			}
 			sessions = append(sessions, session)
 		}
@@ -277,7 +278,7 @@ func BenchmarkIdleWorkers(b *testing.B) {
 		for _, session := range sessions {
 			_ = session.CloseRequest()
 		}
-		must(0, <-served)
+		expect.Value(0, <-served)
 	}
 }
 
@@ -289,7 +290,7 @@ func memoryInUse() uint64 {
 }
 
 func FuzzProtoCost(f *testing.F) {
-	f.Add(must(proto.Marshal(&allotv1.SubmitJobRequest{Spec: specOf(`{"afterJobs": [1, 2], "stages": [{"env": {"a": "b"}, "lines": ["x"]}, {}]}`)})))
+	f.Add(expect.Value(proto.Marshal(&allotv1.SubmitJobRequest{Spec: specOf(`{"afterJobs": [1, 2], "stages": [{"env": {"a": "b"}, "lines": ["x"]}, {}]}`)})))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		request := new(allotv1.SubmitJobRequest)
 		cost := protoCost(data, request.ProtoReflect().Descriptor())

@@ -11,12 +11,13 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/expect"
 )
 
 func (f *fixture) get(client *http.Client, path string) (status int, body string) {
-	response := must(client.Do(must(http.NewRequestWithContext(f.ctx, http.MethodGet, baseURL+path, nil))))
+	response := expect.Value(client.Do(expect.Value(http.NewRequestWithContext(f.ctx, http.MethodGet, baseURL+path, nil))))
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(expect.Value(io.ReadAll(response.Body)))
 }
 
 func (f *fixture) wantMetrics(lines ...string) {
@@ -86,7 +87,7 @@ func TestHealthWithALostDatabase(t *testing.T) {
 	f := newSecureFixture(t, "")
 	stranger := tlsClient(f.tlsHost(), f.token(userToken, "u1").Pin, "")
 	database := f.options.Home.Database()
-	check(t, os.Rename(database, database+".away"))
+	expect.OK(t, os.Rename(database, database+".away"))
 	if _, err := f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1)}); err == nil {
 		t.Fatal("a job was accepted")
 	}
@@ -98,7 +99,7 @@ func TestHealthWithALostDatabase(t *testing.T) {
 	if !strings.Contains(body, `allot_server_state{state="failing"} 1`) || strings.Count(body, "# TYPE") != 1 {
 		t.Errorf("a stranger read:\n%s", body)
 	}
-	check(t, os.Rename(database+".away", database))
+	expect.OK(t, os.Rename(database+".away", database))
 	f.eventually("it is well again", func() bool {
 		status, _ := f.get(stranger, healthPath)
 		return status == http.StatusOK
@@ -108,7 +109,7 @@ func TestHealthWithALostDatabase(t *testing.T) {
 
 func TestHealthWithAStuckLoop(t *testing.T) {
 	f := newFixture(t)
-	check(t, f.server.loop.change(f.ctx, func(l *loop) error {
+	expect.OK(t, f.server.loop.change(f.ctx, func(l *loop) error {
 		l.stepBegan.Store(new(l.stepBegan.Load().Add(-stallTime - time.Second)))
 		if status, body := f.get(f.http, healthPath); status != http.StatusServiceUnavailable || body != "stalled\n" {
 			t.Errorf("got %d %q", status, body)

@@ -18,6 +18,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/wire"
 )
@@ -50,10 +51,10 @@ type lentBy struct {
 
 func newLender(t *testing.T, file string) *lender {
 	l := &lender{path: filepath.Join(t.TempDir(), "server.yaml"), workers: map[string]lent{}}
-	check(t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
+	expect.OK(t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
 	l.fixture = newFixture(t, func(o *Options) {
 		o.Reload = func() (config.Server, error) { return config.LoadServer(l.path) }
-		o.Settings = must(o.Reload())
+		o.Settings = expect.Value(o.Reload())
 		o.engines = func(settings config.Engine, host pool.Host) (pool.Engine, error) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
@@ -109,9 +110,9 @@ func (e lentBy) Lifetime() time.Duration {
 func (lentBy) Close() {}
 
 func (l *lender) change(file string) {
-	check(l.t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
-	must(l.Reload(l.ctx, &allotv1.ReloadRequest{}))
-	l.options.Settings = must(l.options.Reload()) // for a restart
+	expect.OK(l.t, os.WriteFile(l.path, []byte("listen: 127.0.0.1:0\n"+file), 0o600))
+	expect.Value(l.Reload(l.ctx, &allotv1.ReloadRequest{}))
+	l.options.Settings = expect.Value(l.options.Reload()) // for a restart
 }
 
 func (l *lender) lending(count int) (workers []lent) {
@@ -133,16 +134,16 @@ func (l *lender) lastHost() (host pool.Host) {
 
 // takeBack has the engine lose a worker.
 func (l *lender) takeBack(worker lent) {
-	check(l.t, worker.by.Stop(l.ctx, worker.Name))
+	expect.OK(l.t, worker.by.Stop(l.ctx, worker.Name))
 	l.lastHost().Changed()
 }
 
 func (l *lender) pools() []*allotv1.Pool {
-	return must(allotv1.NewPoolServiceClient(l.http, baseURL).ListPools(l.ctx, &allotv1.ListPoolsRequest{})).Pools
+	return expect.Value(allotv1.NewPoolServiceClient(l.http, baseURL).ListPools(l.ctx, &allotv1.ListPoolsRequest{})).Pools
 }
 
 func (l *lender) nodes() []*allotv1.Node {
-	return must(l.ListNodes(l.ctx, &allotv1.ListNodesRequest{})).Nodes
+	return expect.Value(l.ListNodes(l.ctx, &allotv1.ListNodesRequest{})).Nodes
 }
 
 func (l *lender) submitToPool(n int64) int64 {
@@ -158,7 +159,7 @@ func poolOffer(attempts ...int64) *wire.Join {
 }
 
 func (l *lender) joinWith(token lent, node string, join *wire.Join) (*worker, error) {
-	return l.holding(must(auth.ParseToken(token.Env[auth.TokenVariable]))).tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, join)
+	return l.holding(expect.Value(auth.ParseToken(token.Env[auth.TokenVariable]))).tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, join)
 }
 
 func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
@@ -169,27 +170,27 @@ func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
 	if strings.Contains(strings.Join(mine.Args, " "), "allot1_") {
 		t.Errorf("the token is in %q", mine.Args)
 	}
-	refused(t, errorOf(l.joinWith(mine, other.Name, poolOffer())), connect.CodePermissionDenied, "good only for node "+mine.Name)
-	refused(t, errorOf(l.joinWith(mine, "own", poolOffer())), connect.CodePermissionDenied, "good only for node")
-	refused(t, errorOf(l.joinAs(mine.Name)), connect.CodePermissionDenied, "belongs to pool p")
-	same(t, "listed tokens", 0, len(must(l.tokens().ListTokens(l.ctx, &allotv1.ListTokensRequest{})).Tokens))
+	refused(t, expect.ErrorOf(l.joinWith(mine, other.Name, poolOffer())), connect.CodePermissionDenied, "good only for node "+mine.Name)
+	refused(t, expect.ErrorOf(l.joinWith(mine, "own", poolOffer())), connect.CodePermissionDenied, "good only for node")
+	refused(t, expect.ErrorOf(l.joinAs(mine.Name)), connect.CodePermissionDenied, "belongs to pool p")
+	expect.Equal(t, "listed tokens", len(expect.Value(l.tokens().ListTokens(l.ctx, &allotv1.ListTokensRequest{})).Tokens), 0)
 
 	l.restart()
 	join := poolOffer()
 	join.Partition, join.Labels = "", map[string]string{"trusted": "yes"}
-	w := must(l.joinWith(mine, mine.Name, join))
+	w := expect.Value(l.joinWith(mine, mine.Name, join))
 	w.order()
 	node := l.nodes()[0]
-	same(t, "the node", []any{"p", "p", 0}, []any{node.Pool, node.Partition, len(node.Labels)})
+	expect.Equal(t, "the node", []any{node.Pool, node.Partition, len(node.Labels)}, []any{"p", "p", 0})
 
 	l.takeBack(mine)
 	if w.end() == nil || !slices.ContainsFunc(l.lending(2), func(w lent) bool { return w.Name == other.Name }) {
 		t.Error("the other worker was not kept")
 	}
-	same(t, "the outcome", allotv1.Outcome_OUTCOME_LOST, l.attempts(1)[0].Outcome)
-	refused(t, errorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
+	expect.Equal(t, "the outcome", l.attempts(1)[0].Outcome, allotv1.Outcome_OUTCOME_LOST)
+	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
 	l.restart()
-	refused(t, errorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
+	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
 }
 
 func TestAWorkerThatIsNotWhatItsPoolPromised(t *testing.T) {
@@ -199,7 +200,7 @@ func TestAWorkerThatIsNotWhatItsPoolPromised(t *testing.T) {
 	join := poolOffer()
 	join.Users = []string{"nobody"}
 	const why = "a worker runs as nobody, and only root can run tasks as their submitters"
-	refused(t, errorOf(l.joinWith(first, first.Name, join)), connect.CodeFailedPrecondition, why)
+	refused(t, expect.ErrorOf(l.joinWith(first, first.Name, join)), connect.CodeFailedPrecondition, why)
 	l.eventually("the pool says why", func() bool { return strings.Contains(l.pools()[0].Reason, why) })
 }
 
@@ -210,7 +211,7 @@ func (l *lender) loseExclusiveTask() {
 	stage.Partition, stage.OnDisconnect, stage.Grace = "p", allotv1.OnDisconnect_ON_DISCONNECT_STOP, durationpb.New(0)
 	l.submit(spec)
 	first := l.lending(1)[0]
-	w := must(l.joinWith(first, first.Name, poolOffer()))
+	w := expect.Value(l.joinWith(first, first.Name, poolOffer()))
 	w.order()
 	l.takeBack(first)
 	_ = w.end()
@@ -220,7 +221,7 @@ func TestAnExclusiveTaskOutlastsItsBorrowedWorker(t *testing.T) {
 	l := newLender(t, onePool)
 	l.loseExclusiveTask()
 	l.restart()
-	same(t, "the outcome", allotv1.Outcome_OUTCOME_RUNNING, l.attempts(1)[0].Outcome)
+	expect.Equal(t, "the outcome", l.attempts(1)[0].Outcome, allotv1.Outcome_OUTCOME_RUNNING)
 }
 
 func TestAnExclusiveTaskIsReplacedAfterTheLease(t *testing.T) {
@@ -234,14 +235,14 @@ func TestAChangedPoolReturnsItsWorkersUnderItsOldSettings(t *testing.T) {
 	l := newLender(t, onePool)
 	id := l.submitToPool(1)
 	old := l.lending(1)[0]
-	w := must(l.joinWith(old, old.Name, poolOffer()))
+	w := expect.Value(l.joinWith(old, old.Name, poolOffer()))
 	attempt := w.order().Attempt
-	check(t, l.lastHost().Memory.Remember(l.ctx, "framework 1"))
+	expect.OK(t, l.lastHost().Memory.Remember(l.ctx, "framework 1"))
 
 	l.change(strings.Replace(onePool, "1h", "2h", 1))
-	same(t, "the node, after a change of policy", "ready", l.nodeState())
+	expect.Equal(t, "the node, after a change of policy", l.nodeState(), "ready")
 	l.change(strings.Replace(onePool, "first", "second", 1))
-	same(t, "the node, after a change of engine", "draining", l.nodeState())
+	expect.Equal(t, "the node, after a change of engine", l.nodeState(), "draining")
 	l.submitToPool(5)
 	for _, worker := range l.lending(2) {
 		if worker.Name != old.Name && (worker.by.partition != "second" || worker.by.cluster == old.by.cluster) {
@@ -251,29 +252,29 @@ func TestAChangedPoolReturnsItsWorkersUnderItsOldSettings(t *testing.T) {
 
 	l.change("")
 	l.restart()
-	same(t, "the worker that is left", old.Name, l.lending(1)[0].Name)
-	same(t, "the pool", "retiring", l.pools()[0].State)
+	expect.Equal(t, "the worker that is left", l.lending(1)[0].Name, old.Name)
+	expect.Equal(t, "the pool", l.pools()[0].State, "retiring")
 	l.eventually("the old engine recalls", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		return slices.ContainsFunc(l.hosts[2:], func(host pool.Host) bool { return host.Memory.Recall() == "framework 1" })
 	})
-	w = must(l.joinWith(old, old.Name, poolOffer(attempt)))
+	w = expect.Value(l.joinWith(old, old.Name, poolOffer(attempt)))
 	w.send(&wire.WorkerMessage{Results: []*wire.Result{exited(attempt, 0)}})
 	l.lending(0)
 	l.eventually("the pool has gone", func() bool { return len(l.pools()) == 0 })
-	same(t, "the job", allotv1.State_STATE_SUCCEEDED, l.job(id).State)
-	same(t, "what is left", 0, len(l.nodes())+len(must(l.server.store.Sources()))+len(must(l.server.store.Loans())))
+	expect.Equal(t, "the job", l.job(id).State, allotv1.State_STATE_SUCCEEDED)
+	expect.Equal(t, "what is left", len(l.nodes())+len(expect.Value(l.server.store.Sources()))+len(expect.Value(l.server.store.Loans())), 0)
 }
 
 func TestAFailingEngineIsShownAndHoldsUpNothing(t *testing.T) {
 	l := newLender(t, strings.Replace(onePool, "first", "wrong", 1)+"  - {name: q, max_workers: 1, worker: {}, slurm: {partition: hung}}")
 	id := l.submitToPool(1)
 	l.eventually("why passes on the engine's words", func() bool {
-		why := must(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0]
+		why := expect.Value(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0]
 		return why.Reason == "awaiting-worker" && strings.Contains(why.Message, "invalid partition specified")
 	})
-	same(t, "the pool", "failing", l.pools()[0].State)
+	expect.Equal(t, "the pool", l.pools()[0].State, "failing")
 	w := l.join("own", offer(1, "ledger"))
 	l.submit(tasks(1))
 	w.order()
@@ -289,7 +290,7 @@ func TestNothingIsBorrowedForATaskThatOutlastsWhatTheEngineGrants(t *testing.T) 
 	spec.Stages[0].Partition, spec.Stages[0].Time = "p", durationpb.New(time.Hour)
 	id := l.submit(spec)
 	l.eventually("the task never fits", func() bool {
-		return must(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0].Reason == "never-fits"
+		return expect.Value(l.ExplainJob(l.ctx, &allotv1.ExplainJobRequest{Job: id})).Waits[0].Reason == "never-fits"
 	})
 	l.lending(0)
 }
@@ -298,17 +299,17 @@ func TestShutdownReturnsWhatIsBorrowed(t *testing.T) {
 	l := newLender(t, onePool)
 	l.submitToPool(2)
 	l.lending(2)
-	must(l.Shutdown(l.ctx, &allotv1.ShutdownRequest{}))
-	check(t, l.wait())
-	same(t, "workers", 0, len(l.workers))
+	expect.Value(l.Shutdown(l.ctx, &allotv1.ShutdownRequest{}))
+	expect.OK(t, l.wait())
+	expect.Equal(t, "workers", len(l.workers), 0)
 	l.start()
 	l.lending(2)
 }
 
 func TestServerAddress(t *testing.T) {
-	same(t, "a named host", "https://[::1]:7420", must(serverAddress("", "[::1]:7420")))
-	same(t, "every address", "https://"+must(os.Hostname())+":7420", must(serverAddress("", "0.0.0.0:7420")))
-	same(t, "a socket", "unix:///a.sock", must(serverAddress("unix:///a.sock", "")))
+	expect.Equal(t, "a named host", expect.Value(serverAddress("", "[::1]:7420")), "https://[::1]:7420")
+	expect.Equal(t, "every address", expect.Value(serverAddress("", "0.0.0.0:7420")), "https://"+expect.Value(os.Hostname())+":7420")
+	expect.Equal(t, "a socket", expect.Value(serverAddress("unix:///a.sock", "")), "unix:///a.sock")
 	if _, err := serverAddress("https://a:7420", ""); err == nil {
 		t.Error("a server that does not listen has an address")
 	}

@@ -25,6 +25,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/unixsock"
 )
 
@@ -97,7 +98,7 @@ func TestEveryMethodAsEveryCaller(t *testing.T) {
 
 	procedures := []string{metricsPath} // see TestWhoMayReadMetrics
 	for path := range f.server.services() {
-		methods := must(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(path, "/")))).(protoreflect.ServiceDescriptor).Methods()
+		methods := expect.Value(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(path, "/")))).(protoreflect.ServiceDescriptor).Methods()
 		for i := range methods.Len() {
 			method := methods.Get(i)
 			procedure := path + string(method.Name())
@@ -120,11 +121,11 @@ func TestEveryMethodAsEveryCaller(t *testing.T) {
 			}
 		}
 	}
-	same(t, "procedures with rules", slices.Sorted(slices.Values(procedures)), slices.Sorted(maps.Keys(rules)))
+	expect.Equal(t, "procedures with rules", slices.Sorted(maps.Keys(rules)), slices.Sorted(slices.Values(procedures)))
 }
 
 func TestAMethodWithoutARuleIsDenied(t *testing.T) {
-	refused(t, errorOf(caller{admin: true}.ruleFor("/allot.v1.AllotService/New")), connect.CodeUnimplemented, "no method")
+	refused(t, expect.ErrorOf(caller{admin: true}.ruleFor("/allot.v1.AllotService/New")), connect.CodeUnimplemented, "no method")
 }
 
 func verdict(err error) string {
@@ -140,10 +141,10 @@ func verdict(err error) string {
 func callMethod(ctx context.Context, httpClient *http.Client, procedure string, method protoreflect.MethodDescriptor, text string) error {
 	message := dynamicpb.NewMessage(method.Input())
 	request := connect.NewRequest(new(emptypb.Empty))
-	request.Msg.ProtoReflect().SetUnknown(must(proto.Marshal(must(message, protojson.Unmarshal([]byte(text), message)))))
+	request.Msg.ProtoReflect().SetUnknown(expect.Value(proto.Marshal(expect.Value(message, protojson.Unmarshal([]byte(text), message)))))
 	client := connect.NewClient[emptypb.Empty, emptypb.Empty](httpClient, baseURL+procedure)
 	if !method.IsStreamingServer() && !method.IsStreamingClient() {
-		return errorOf(client.CallUnary(ctx, request))
+		return expect.ErrorOf(client.CallUnary(ctx, request))
 	}
 	stream, err := client.CallServerStream(ctx, request)
 	if err != nil {
@@ -178,8 +179,8 @@ func (f *fixture) callers() map[string]*http.Client {
 		"expired token":       f.holding(f.tokenFrom(&allotv1.CreateTokenRequest{Kind: adminToken, User: "owner", Lifetime: durationpb.New(time.Nanosecond)})).http,
 	}
 	dir := string(f.options.Home)
-	check(f.t, os.Chmod(dir, 0o711))
-	check(f.t, os.Chmod(filepath.Dir(dir), 0o711))
+	expect.OK(f.t, os.Chmod(dir, 0o711))
+	expect.OK(f.t, os.Chmod(filepath.Dir(dir), 0o711))
 	for name, uid := range map[string]uintptr{"socket user": 1_234_567, "socket admin": 1_234_568} {
 		conn, err := dialAs(f.ctx, uid, f.options.Home.Socket())
 		if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -21,7 +22,7 @@ func TestOneServerAHome(t *testing.T) {
 	if _, err := Open(f.ctx, f.options); !errors.Is(err, ErrRunning) {
 		t.Errorf("a second server got %v", err)
 	}
-	same(t, "pid", int32(os.Getpid()), must(f.GetServer(f.ctx, &allotv1.GetServerRequest{})).Pid)
+	expect.Equal(t, "pid", expect.Value(f.GetServer(f.ctx, &allotv1.GetServerRequest{})).Pid, int32(os.Getpid()))
 }
 
 func TestAChangeThatIsNotStoredIsNeverSpokenOf(t *testing.T) {
@@ -30,9 +31,9 @@ func TestAChangeThatIsNotStoredIsNeverSpokenOf(t *testing.T) {
 	id := f.submit(tasks(2))
 	attempt := w.order().Attempt
 	alter := func(statement string) {
-		db := must(sql.Open("sqlite", f.options.Home.Database()+"?_pragma=busy_timeout(60000)"))
-		must(db.ExecContext(f.ctx, statement))
-		check(t, db.Close())
+		db := expect.Value(sql.Open("sqlite", f.options.Home.Database()+"?_pragma=busy_timeout(60000)"))
+		expect.Value(db.ExecContext(f.ctx, statement))
+		expect.OK(t, db.Close())
 	}
 	for _, change := range []func(){
 		func() {
@@ -43,17 +44,17 @@ func TestAChangeThatIsNotStoredIsNeverSpokenOf(t *testing.T) {
 			}
 		},
 		func() {
-			refused(t, errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1)})), connect.CodeUnavailable, "no room")
+			refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1)})), connect.CodeUnavailable, "no room")
 		},
 	} {
 		alter("CREATE TRIGGER fault BEFORE UPDATE ON store BEGIN SELECT RAISE(FAIL, 'no room'); END")
 		change()
-		refused(t, errorOf(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})), connect.CodeUnavailable, "no room")
+		refused(t, expect.ErrorOf(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})), connect.CodeUnavailable, "no room")
 		alter("DROP TRIGGER fault")
-		f.eventually("the server recovers", func() bool { return errorOf(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})) == nil })
-		same(t, "counts", &allotv1.Counts{Waiting: 1, Running: 1}, f.job(id).Counts)
+		f.eventually("the server recovers", func() bool { return expect.ErrorOf(f.ListNodes(f.ctx, &allotv1.ListNodesRequest{})) == nil })
+		expect.Equal(t, "counts", f.job(id).Counts, &allotv1.Counts{Waiting: 1, Running: 1})
 	}
-	same(t, "the next id", id+1, f.submit(tasks(1)))
+	expect.Equal(t, "the next id", f.submit(tasks(1)), id+1)
 }
 
 func TestShutdown(t *testing.T) {
@@ -63,28 +64,28 @@ func TestShutdown(t *testing.T) {
 	attempt := w.order().Attempt
 	v := f.follow(running)
 	v.until(func() bool { return v.last == attempt })
-	refused(t, errorOf(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{})), connect.CodeFailedPrecondition, "1 task is still running")
+	refused(t, expect.ErrorOf(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{})), connect.CodeFailedPrecondition, "1 task is still running")
 
 	replied := make(chan error)
-	go func() { replied <- errorOf(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{Force: true})) }()
+	go func() { replied <- expect.ErrorOf(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{Force: true})) }()
 	if stop := w.order(); stop.Attempt != attempt || stop.Launch != nil || stop.Grace.AsDuration() != 0 {
 		t.Errorf("got %v", stop)
 	}
-	refused(t, errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1)})), connect.CodeUnavailable, "shutting down")
+	refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1)})), connect.CodeUnavailable, "shutting down")
 	w.report(stopped(attempt))
-	check(t, <-replied)
-	same(t, "the watcher's last word", allotv1.State_STATE_CANCELLED, v.toEnd().job.State)
+	expect.OK(t, <-replied)
+	expect.Equal(t, "the watcher's last word", v.toEnd().job.State, allotv1.State_STATE_CANCELLED)
 	refused(t, w.end(), connect.CodeUnavailable, "shutting down")
-	same(t, "further orders", 0, len(w.orders))
-	check(t, f.wait())
+	expect.Equal(t, "further orders", len(w.orders), 0)
+	expect.OK(t, f.wait())
 	if _, err := os.Stat(f.options.Home.Socket()); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the socket is left: %v", err)
 	}
 
 	f.start()
-	same(t, "the job that waited", allotv1.State_STATE_WAITING, f.job(waiting).State)
-	must(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{}))
-	check(t, f.wait())
+	expect.Equal(t, "the job that waited", f.job(waiting).State, allotv1.State_STATE_WAITING)
+	expect.Value(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{}))
+	expect.OK(t, f.wait())
 }
 
 func TestAForcedShutdownReachesANodeThatWasAwayLater(t *testing.T) {
@@ -92,25 +93,25 @@ func TestAForcedShutdownReachesANodeThatWasAwayLater(t *testing.T) {
 	id := f.submit(tasks(1))
 	attempt := f.join("n", offer(1, "l")).order().Attempt
 	f.restart()
-	must(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{Force: true}))
-	check(t, f.wait())
+	expect.Value(f.Shutdown(f.ctx, &allotv1.ShutdownRequest{Force: true}))
+	expect.OK(t, f.wait())
 
 	f.start()
 	w := f.join("n", offer(1, "l", attempt))
-	same(t, "launch", nil, w.order().Launch)
+	expect.Equal(t, "launch", w.order().Launch, nil)
 	w.report(stopped(attempt))
-	same(t, "state", allotv1.State_STATE_CANCELLED, f.job(id).State)
+	expect.Equal(t, "state", f.job(id).State, allotv1.State_STATE_CANCELLED)
 }
 
 func TestReload(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "server.yaml")
 	f := newFixture(t, func(o *Options) { o.Reload = func() (config.Server, error) { return config.LoadServer(path) } })
 	reload := func(text string) error {
-		check(t, os.WriteFile(path, []byte(text), 0o600))
-		return errorOf(f.Reload(f.ctx, &allotv1.ReloadRequest{}))
+		expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
+		return expect.ErrorOf(f.Reload(f.ctx, &allotv1.ReloadRequest{}))
 	}
 	leaves := func() (paths []string) {
-		for _, q := range must(f.ListQueues(f.ctx, &allotv1.ListQueuesRequest{})).Queues {
+		for _, q := range expect.Value(f.ListQueues(f.ctx, &allotv1.ListQueuesRequest{})).Queues {
 			if q.Leaf && !q.Draining {
 				paths = append(paths, q.Path)
 			}
@@ -120,35 +121,35 @@ func TestReload(t *testing.T) {
 	submitTo := func(queue string) error {
 		spec := tasks(1)
 		spec.Queue = queue
-		return errorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: spec}))
+		return expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: spec}))
 	}
 	w := f.join("n", offer(1, "l"))
 	id := f.submit(tasks(1))
 	attempt := w.order().Attempt
 
-	me := must(f.GetServer(f.ctx, &allotv1.GetServerRequest{})).User
-	check(t, reload(`{groups: {in: ["`+me+`"], out: [x]}, queues: [{name: a, capacity: 1w, submitters: ["@in"]}, {name: b, capacity: 1w, submitters: ["@out"]}]}`))
-	same(t, "leaves", []string{"root.a", "root.b"}, leaves())
-	check(t, submitTo("a"))
+	me := expect.Value(f.GetServer(f.ctx, &allotv1.GetServerRequest{})).User
+	expect.OK(t, reload(`{groups: {in: ["`+me+`"], out: [x]}, queues: [{name: a, capacity: 1w, submitters: ["@in"]}, {name: b, capacity: 1w, submitters: ["@out"]}]}`))
+	expect.Equal(t, "leaves", leaves(), []string{"root.a", "root.b"})
+	expect.OK(t, submitTo("a"))
 	refused(t, submitTo("b"), connect.CodePermissionDenied, "root.b")
 
 	refused(t, reload("lease: 1m\nplacement: nonsense"), connect.CodeFailedPrecondition, "server.yaml:2")
-	same(t, "leaves after a bad file", []string{"root.a", "root.b"}, leaves())
+	expect.Equal(t, "leaves after a bad file", leaves(), []string{"root.a", "root.b"})
 	w.settle()
 
-	check(t, os.WriteFile(path, []byte("log_dir: elsewhere"), 0o600))
-	same(t, "warnings", []string{"log_dir changes only when the server starts again"}, must(f.Reload(f.ctx, &allotv1.ReloadRequest{})).Warnings)
+	expect.OK(t, os.WriteFile(path, []byte("log_dir: elsewhere"), 0o600))
+	expect.Equal(t, "warnings", expect.Value(f.Reload(f.ctx, &allotv1.ReloadRequest{})).Warnings, []string{"log_dir changes only when the server starts again"})
 
-	check(t, os.WriteFile(path, []byte("lease: 1h"), 0o600))
+	expect.OK(t, os.WriteFile(path, []byte("lease: 1h"), 0o600))
 	f.server.Reload()
 	refused(t, w.end(), connect.CodeUnavailable, "settings have changed")
 	w = f.join("n", offer(1, "l", attempt))
-	same(t, "lease", time.Hour, w.welcome.Lease.AsDuration())
+	expect.Equal(t, "lease", w.welcome.Lease.AsDuration(), time.Hour)
 	w.report(exited(attempt, 0))
-	same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id).State)
+	expect.Equal(t, "state", f.job(id).State, allotv1.State_STATE_SUCCEEDED)
 }
 
 func TestReloadWithoutAFile(t *testing.T) {
 	f := newFixture(t)
-	refused(t, errorOf(f.Reload(f.ctx, &allotv1.ReloadRequest{})), connect.CodeFailedPrecondition, "without a server file")
+	refused(t, expect.ErrorOf(f.Reload(f.ctx, &allotv1.ReloadRequest{})), connect.CodeFailedPrecondition, "without a server file")
 }

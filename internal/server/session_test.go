@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -29,22 +30,22 @@ func checkEnv(t *testing.T, env []string, want string) {
 func TestHandshake(t *testing.T) {
 	f := newFixture(t)
 	hello := &wire.Hello{Protocol: wire.Protocol, Node: "n"}
-	refused(t, errorOf(f.tryJoin(&wire.Hello{Protocol: 99, Release: "v9"}, nil)), connect.CodeFailedPrecondition, "(allot v9) speaks protocol 99")
-	refused(t, errorOf(f.tryJoin(nil, nil)), connect.CodeInvalidArgument, "hello")
-	refused(t, errorOf(f.tryJoin(hello, nil)), connect.CodeInvalidArgument, "join")
-	refused(t, errorOf(f.tryJoin(hello, offer(-1, "l"))), connect.CodeInvalidArgument, "CPUs")
-	refused(t, errorOf(f.tryJoin(hello, &wire.Join{Labels: map[string]string{"k": "\xff"}})), connect.CodeInvalidArgument, "UTF-8")
+	refused(t, expect.ErrorOf(f.tryJoin(&wire.Hello{Protocol: 99, Release: "v9"}, nil)), connect.CodeFailedPrecondition, "(allot v9) speaks protocol 99")
+	refused(t, expect.ErrorOf(f.tryJoin(nil, nil)), connect.CodeInvalidArgument, "hello")
+	refused(t, expect.ErrorOf(f.tryJoin(hello, nil)), connect.CodeInvalidArgument, "join")
+	refused(t, expect.ErrorOf(f.tryJoin(hello, offer(-1, "l"))), connect.CodeInvalidArgument, "CPUs")
+	refused(t, expect.ErrorOf(f.tryJoin(hello, &wire.Join{Labels: map[string]string{"k": "\xff"}})), connect.CodeInvalidArgument, "UTF-8")
 
 	first := f.join("n", offer(1, "l"))
-	same(t, "lease", f.options.Settings.Sched.Lease, first.welcome.Lease.AsDuration())
-	same(t, "log limit", f.options.Settings.LogLimit, first.welcome.LogLimit)
-	refused(t, errorOf(f.tryJoin(hello, offer(1, "other"))), connect.CodeAlreadyExists, "node n")
+	expect.Equal(t, "lease", first.welcome.Lease.AsDuration(), f.options.Settings.Sched.Lease)
+	expect.Equal(t, "log limit", first.welcome.LogLimit, f.options.Settings.LogLimit)
+	refused(t, expect.ErrorOf(f.tryJoin(hello, offer(1, "other"))), connect.CodeAlreadyExists, "node n")
 	first.settle()
 
 	second := f.join("n", offer(1, "l"))
 	refused(t, first.end(), connect.CodeAborted, "connected again")
 	f.submit(tasks(1))
-	same(t, "arguments", []string{"run", "0"}, second.order().Launch.Args)
+	expect.Equal(t, "arguments", second.order().Launch.Args, []string{"run", "0"})
 }
 
 func TestEveryResultIsAcknowledgedButOnlyTheFirstCounts(t *testing.T) {
@@ -56,15 +57,15 @@ func TestEveryResultIsAcknowledgedButOnlyTheFirstCounts(t *testing.T) {
 	other := f.join("other", offer(1, "l2"))
 	other.print(attempt, 0, "forged")
 	other.report(exited(attempt, 0))
-	same(t, "state", allotv1.State_STATE_RUNNING, f.job(id).State)
+	expect.Equal(t, "state", f.job(id).State, allotv1.State_STATE_RUNNING)
 
 	w.print(attempt, 0, "real")
 	w.print(attempt, 0, "real!")
 	w.report(exited(attempt, 7))
 	w.print(attempt, 5, "late")
 	w.report(exited(attempt, 0))
-	same(t, "exit code", new(int32(7)), f.job(id).ExitCode)
-	same(t, "output", "real!", f.logs(id).output[attempt])
+	expect.Equal(t, "exit code", f.job(id).ExitCode, new(int32(7)))
+	expect.Equal(t, "output", f.logs(id).output[attempt], "real!")
 }
 
 func TestRunningWorkSurvivesARestart(t *testing.T) {
@@ -77,14 +78,14 @@ func TestRunningWorkSurvivesARestart(t *testing.T) {
 
 	f.restart()
 	refused(t, w.end(), connect.CodeUnavailable, "shutting down")
-	same(t, "node", "away", f.nodeState())
+	expect.Equal(t, "node", f.nodeState(), "away")
 	again := f.join("n", offer(2, "l", begun.Attempt))
-	same(t, "store", w.welcome.Store, again.welcome.Store)
+	expect.Equal(t, "store", again.welcome.Store, w.welcome.Store)
 	order := again.order()
 	if order.Attempt == begun.Attempt { // a running attempt's order may be repeated too
 		order = again.order()
 	}
-	same(t, "the order that never arrived", missed, order)
+	expect.Equal(t, "the order that never arrived", order, missed)
 
 	again.print(begun.Attempt, 0, "one two")
 	again.report(exited(begun.Attempt, 0), exited(missed.Attempt, 0))
@@ -92,12 +93,12 @@ func TestRunningWorkSurvivesARestart(t *testing.T) {
 		order = again.order()
 	}
 	again.report(exited(order.Attempt, 0))
-	same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id).State)
-	same(t, "attempts", 3, len(f.attempts(id)))
-	same(t, "output", "one two", f.logs(id).output[begun.Attempt])
+	expect.Equal(t, "state", f.job(id).State, allotv1.State_STATE_SUCCEEDED)
+	expect.Equal(t, "attempts", len(f.attempts(id)), 3)
+	expect.Equal(t, "output", f.logs(id).output[begun.Attempt], "one two")
 
 	f.restart()
-	same(t, "the next id", id+1, f.submit(tasks(1)))
+	expect.Equal(t, "the next id", f.submit(tasks(1)), id+1)
 }
 
 func TestASilentWorkerLosesItsAttempts(t *testing.T) {
@@ -128,7 +129,7 @@ func TestAWorkerThatHangsUpFreesItsName(t *testing.T) {
 	f.join("n", offer(1, "l")).hangUp()
 	f.eventually("down", func() bool { return f.nodeState() == "down" })
 	f.join("n", offer(1, "another ledger"))
-	same(t, "node", "ready", f.nodeState())
+	expect.Equal(t, "node", f.nodeState(), "ready")
 }
 
 func TestAWorkerThatDoesNotReadHoldsNobodyUp(t *testing.T) {
@@ -143,9 +144,9 @@ func TestAWorkerThatDoesNotReadHoldsNobodyUp(t *testing.T) {
 	w := f.join("quick", offer(1, "l2"))
 	id := f.submit(tasks(1))
 	w.report(exited(w.order().Attempt, 0))
-	same(t, "state", allotv1.State_STATE_SUCCEEDED, f.job(id).State)
+	expect.Equal(t, "state", f.job(id).State, allotv1.State_STATE_SUCCEEDED)
 	for i := range 40 {
-		same(t, "task", itoa(i), slow.order().Launch.Args[1])
+		expect.Equal(t, "task", slow.order().Launch.Args[1], itoa(i))
 	}
 }
 
@@ -154,13 +155,13 @@ func TestAGangMeets(t *testing.T) {
 	w := f.join("n", offer(2, "l"))
 	f.submit(specOf(`{"stages": [{"command": ["run"], "gang": true, "tasks": 2}]}`))
 	first := w.order()
-	same(t, "rank 0", &wire.Rendezvous{Host: "127.0.0.1"}, first.Launch.Rendezvous)
+	expect.Equal(t, "rank 0", first.Launch.Rendezvous, &wire.Rendezvous{Host: "127.0.0.1"})
 	w.send(&wire.WorkerMessage{Ports: []*wire.Port{{Attempt: first.Attempt, Port: 4000}}})
 	second := first
 	for second.Attempt == first.Attempt {
 		second = w.order()
 	}
-	same(t, "rank 1", &wire.Rendezvous{Host: "127.0.0.1", Port: 4000}, second.Launch.Rendezvous)
+	expect.Equal(t, "rank 1", second.Launch.Rendezvous, &wire.Rendezvous{Host: "127.0.0.1", Port: 4000})
 
 	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: second.Attempt, Call: 1, Value: "\xff"}}})
 	w.settle()
@@ -168,8 +169,8 @@ func TestAGangMeets(t *testing.T) {
 	w = f.join("n", offer(2, "l", first.Attempt, second.Attempt))
 	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: first.Attempt, Call: 1, Value: "a"}}})
 	w.settle()
-	same(t, "answers", 2, len(w.answers))
-	same(t, "values", []string{"a", "\xff"}, w.answers[0].Values)
+	expect.Equal(t, "answers", len(w.answers), 2)
+	expect.Equal(t, "values", w.answers[0].Values, []string{"a", "\xff"})
 
 	w.answers = nil
 	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: first.Attempt, Call: 2}, {Attempt: first.Attempt, Call: 2, Withdrawn: true}}})
@@ -181,7 +182,7 @@ func TestAGangMeets(t *testing.T) {
 
 func TestOutputThatCannotBeStoredIsNoted(t *testing.T) {
 	f := newFixture(t)
-	check(t, os.WriteFile(f.options.Home.Logs(), nil, 0o600))
+	expect.OK(t, os.WriteFile(f.options.Home.Logs(), nil, 0o600))
 	w := f.join("n", offer(1, "l"))
 	id := f.submit(tasks(1))
 	attempt := w.order().Attempt
@@ -195,7 +196,7 @@ func TestOutputThatCannotBeStoredIsNoted(t *testing.T) {
 func TestARenewalIsEchoed(t *testing.T) {
 	w := newFixture(t).join("n", offer(1, "l"))
 	w.send(&wire.WorkerMessage{Renewal: 42})
-	same(t, "echo", &wire.ServerMessage{Renewed: 42}, must(w.stream.Receive()))
+	expect.Equal(t, "echo", expect.Value(w.stream.Receive()), &wire.ServerMessage{Renewed: 42})
 }
 
 func TestAWorkerIsToldHowMuchOfItsOwnOutputIsStored(t *testing.T) {
@@ -206,11 +207,11 @@ func TestAWorkerIsToldHowMuchOfItsOwnOutputIsStored(t *testing.T) {
 	w.print(attempt, 0, "text")
 	w.settle()
 	for node, want := range map[string][]*wire.Received{"n": {{Attempt: attempt, Offset: 4}}, "other": nil} {
-		stream := must(wire.NewWorkerServiceClient(f.http, baseURL).Session(f.ctx))
-		check(t, stream.Send(&wire.WorkerMessage{Hello: &wire.Hello{Protocol: wire.Protocol, Node: node}}))
-		must(stream.Receive())
-		check(t, stream.Send(&wire.WorkerMessage{Join: offer(1, "l", attempt)}))
-		same(t, "received by "+node, want, must(stream.Receive()).Received)
-		check(t, stream.CloseRequest())
+		stream := expect.Value(wire.NewWorkerServiceClient(f.http, baseURL).Session(f.ctx))
+		expect.OK(t, stream.Send(&wire.WorkerMessage{Hello: &wire.Hello{Protocol: wire.Protocol, Node: node}}))
+		expect.Value(stream.Receive())
+		expect.OK(t, stream.Send(&wire.WorkerMessage{Join: offer(1, "l", attempt)}))
+		expect.Equal(t, "received by "+node, expect.Value(stream.Receive()).Received, want)
+		expect.OK(t, stream.CloseRequest())
 	}
 }

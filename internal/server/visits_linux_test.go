@@ -21,6 +21,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/web"
 )
 
@@ -52,97 +53,97 @@ func (b tab) signIn() (tab, error) {
 }
 
 func (f *fixture) localLink() tab {
-	link := must(f.dashboard().CreateLink(f.ctx, &allotv1.CreateLinkRequest{}))
+	link := expect.Value(f.dashboard().CreateLink(f.ctx, &allotv1.CreateLinkRequest{}))
 	return tab{f, "http://" + link.Loopback, link.Secret, &http.Transport{DisableKeepAlives: true}}
 }
 
 func (f *fixture) remoteLink(token *auth.Token) tab {
-	link := must(f.holding(token).dashboard().CreateLink(f.ctx, &allotv1.CreateLinkRequest{}))
+	link := expect.Value(f.holding(token).dashboard().CreateLink(f.ctx, &allotv1.CreateLinkRequest{}))
 	return tab{f, baseURL, link.Secret, client.New(client.Address{Hosts: []string{f.tlsHost()}, Token: token}).Anonymous()}
 }
 
 func TestALinkSignsInOnceAndDoesNothingElse(t *testing.T) {
 	f := newFixture(t)
 	link := f.localLink()
-	refused(t, errorOf(link.whoAmI()), connect.CodeUnauthenticated, "used up")
+	refused(t, expect.ErrorOf(link.whoAmI()), connect.CodeUnauthenticated, "used up")
 	var sessions atomic.Int32
 	var tabs sync.WaitGroup
 	for range 8 {
 		tabs.Go(func() {
 			if session, err := link.signIn(); err == nil {
 				sessions.Add(1)
-				same(t, "caller", must(f.whoAmI()), must(session.whoAmI()))
-				refused(t, errorOf(session.signIn()), connect.CodeUnauthenticated, "used up")
+				expect.Equal(t, "caller", expect.Value(session.whoAmI()), expect.Value(f.whoAmI()))
+				refused(t, expect.ErrorOf(session.signIn()), connect.CodeUnauthenticated, "used up")
 			}
 		})
 	}
 	tabs.Wait()
-	same(t, "sessions", 1, sessions.Load())
+	expect.Equal(t, "sessions", sessions.Load(), 1)
 }
 
 func TestVisitsEnd(t *testing.T) {
 	f := newSecureFixture(t, "")
 	token := f.token(userToken, "u1")
-	left, revoked, late := must(f.remoteLink(token).signIn()), must(f.remoteLink(token).signIn()), f.remoteLink(token)
-	must(left.dashboard().SignOut(f.ctx, &allotv1.SignOutRequest{}))
-	refused(t, errorOf(left.whoAmI()), connect.CodeUnauthenticated, "used up")
+	left, revoked, late := expect.Value(f.remoteLink(token).signIn()), expect.Value(f.remoteLink(token).signIn()), f.remoteLink(token)
+	expect.Value(left.dashboard().SignOut(f.ctx, &allotv1.SignOutRequest{}))
+	refused(t, expect.ErrorOf(left.whoAmI()), connect.CodeUnauthenticated, "used up")
 
-	stored := must(f.server.findVisit(f.ctx, way{}.hash(late.secret)))
-	same(t, "a link's life", linkLife, stored.Expires.Sub(stored.Created))
+	stored := expect.Value(f.server.findVisit(f.ctx, way{}.hash(late.secret)))
+	expect.Equal(t, "a link's life", stored.Expires.Sub(stored.Created), linkLife)
 	stored.Expires = time.Now()
-	check(t, f.server.store.BeginVisit(stored, ""))
-	refused(t, errorOf(late.signIn()), connect.CodeUnauthenticated, "expired")
+	expect.OK(t, f.server.store.BeginVisit(stored, ""))
+	refused(t, expect.ErrorOf(late.signIn()), connect.CodeUnauthenticated, "expired")
 
-	same(t, "user", "u1", must(revoked.whoAmI()).User)
+	expect.Equal(t, "user", expect.Value(revoked.whoAmI()).User, "u1")
 	unused := f.remoteLink(token)
 	f.revoke(token)
-	refused(t, errorOf(revoked.whoAmI()), connect.CodeUnauthenticated, "revoked")
-	refused(t, errorOf(unused.signIn()), connect.CodeUnauthenticated, "revoked")
+	refused(t, expect.ErrorOf(revoked.whoAmI()), connect.CodeUnauthenticated, "revoked")
+	refused(t, expect.ErrorOf(unused.signIn()), connect.CodeUnauthenticated, "revoked")
 }
 
 func TestASessionOnlyLooksAndCancelsAsItsUser(t *testing.T) {
 	f := newSecureFixture(t, "")
-	admin, other := must(f.localLink().signIn()), must(f.remoteLink(f.token(userToken, "u1")).signIn())
+	admin, other := expect.Value(f.localLink().signIn()), expect.Value(f.remoteLink(f.token(userToken, "u1")).signIn())
 	for procedure := range rules {
 		if !slices.Contains(browsable, procedure) {
-			response, err := admin.Do(must(http.NewRequest(http.MethodPost, admin.origin+procedure, nil)))
-			check(t, err)
-			check(t, response.Body.Close())
+			response, err := admin.Do(expect.Value(http.NewRequest(http.MethodPost, admin.origin+procedure, nil)))
+			expect.OK(t, err)
+			expect.OK(t, response.Body.Close())
 			if !slices.Contains([]int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound}, response.StatusCode) {
 				t.Errorf("%s: %s", procedure, response.Status)
 			}
 		}
 	}
 	id := f.submit(tasks(1))
-	refused(t, errorOf(other.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
-	refused(t, errorOf(allotv1.NewAllotServiceClient(other, other.origin).CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
+	refused(t, expect.ErrorOf(other.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
+	refused(t, expect.ErrorOf(allotv1.NewAllotServiceClient(other, other.origin).CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
 }
 
 func TestSessionsAndLinksOutlastARestart(t *testing.T) {
 	f := newFixture(t)
-	session, link := must(f.localLink().signIn()), f.localLink()
+	session, link := expect.Value(f.localLink().signIn()), f.localLink()
 	f.restart()
-	must(f.whoAmI())
-	must(session.whoAmI())
-	must(link.signIn())
+	expect.Value(f.whoAmI())
+	expect.Value(session.whoAmI())
+	expect.Value(link.signIn())
 
 	f.cancel()
-	check(t, f.wait())
-	taken := must(net.Listen("tcp", strings.TrimPrefix(link.origin, "http://")))
+	expect.OK(t, f.wait())
+	taken := expect.Value(net.Listen("tcp", strings.TrimPrefix(link.origin, "http://")))
 	defer taken.Close()
 	f.start()
 	moved := f.localLink()
-	must(must(moved.signIn()).whoAmI())
+	expect.Value(expect.Value(moved.signIn()).whoAmI())
 	session.origin = moved.origin
-	refused(t, errorOf(session.whoAmI()), connect.CodeUnauthenticated, "used up")
+	refused(t, expect.ErrorOf(session.whoAmI()), connect.CodeUnauthenticated, "used up")
 }
 
 func TestALocalSessionIsOfNoUseToOtherUsers(t *testing.T) {
 	f := newSecureFixture(t, "")
-	session := must(f.localLink().signIn())
+	session := expect.Value(f.localLink().signIn())
 	elsewhere := f.remoteLink(f.token(userToken, "u1"))
 	elsewhere.secret = session.secret
-	refused(t, errorOf(elsewhere.whoAmI()), connect.CodeUnauthenticated, "used up")
+	refused(t, expect.ErrorOf(elsewhere.whoAmI()), connect.CodeUnauthenticated, "used up")
 
 	if os.Geteuid() != 0 {
 		t.Skip("it takes root to connect as another user")
@@ -161,7 +162,7 @@ func TestALocalSessionIsOfNoUseToOtherUsers(t *testing.T) {
 		dialling.Wait()
 		return conn, err
 	}}
-	refused(t, errorOf(session.whoAmI()), connect.CodeUnauthenticated, "used up")
+	refused(t, expect.ErrorOf(session.whoAmI()), connect.CodeUnauthenticated, "used up")
 }
 
 func TestARelayLendsNobodyItsOwnRights(t *testing.T) {
@@ -171,19 +172,19 @@ func TestARelayLendsNobodyItsOwnRights(t *testing.T) {
 		t.Cleanup(server.Close)
 		return server.URL
 	}
-	link := must(f.dashboard().CreateLink(f.ctx, &allotv1.CreateLinkRequest{RelayKey: "first"}))
-	session := must(tab{f, relay("first"), link.Secret, new(http.Transport)}.signIn())
-	must(session.whoAmI())
+	link := expect.Value(f.dashboard().CreateLink(f.ctx, &allotv1.CreateLinkRequest{RelayKey: "first"}))
+	session := expect.Value(tab{f, relay("first"), link.Secret, new(http.Transport)}.signIn())
+	expect.Value(session.whoAmI())
 	if _, err := os.Stat(f.options.Home.DashboardPort()); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the server listens too: %v", err)
 	}
 	session.origin = relay("second")
-	refused(t, errorOf(session.whoAmI()), connect.CodeUnauthenticated, "used up")
+	refused(t, expect.ErrorOf(session.whoAmI()), connect.CodeUnauthenticated, "used up")
 }
 
 func TestWhatALoopbackPortRefuses(t *testing.T) {
 	f := newFixture(t)
-	session, token := must(f.localLink().signIn()), f.token(adminToken, "u1")
+	session, token := expect.Value(f.localLink().signIn()), f.token(adminToken, "u1")
 	relay := httptest.NewServer(web.Relay(client.New(client.InHome(f.options.Home)).Anonymous(), "key"))
 	defer relay.Close()
 	const call, own = allotv1.AllotServiceGetServerProcedure, "Authorization: Session "
@@ -204,7 +205,7 @@ func TestWhatALoopbackPortRefuses(t *testing.T) {
 		lines := strings.Split(request, "\n")
 		method, path, _ := strings.Cut(lines[0], " ")
 		for _, origin := range []string{session.origin, relay.URL} {
-			r := must(http.NewRequest(method, origin+path, strings.NewReader("{}")))
+			r := expect.Value(http.NewRequest(method, origin+path, strings.NewReader("{}")))
 			r.Header.Set("Content-Type", "application/json")
 			for _, line := range lines[1:] {
 				name, value, _ := strings.Cut(line, ": ")
@@ -212,9 +213,9 @@ func TestWhatALoopbackPortRefuses(t *testing.T) {
 			}
 			r.Host = r.Header.Get("Host")
 			response, err := session.transport.RoundTrip(r)
-			check(t, err)
-			check(t, response.Body.Close())
-			same(t, request, want, response.StatusCode)
+			expect.OK(t, err)
+			expect.OK(t, response.Body.Close())
+			expect.Equal(t, request, response.StatusCode, want)
 		}
 	}
 }

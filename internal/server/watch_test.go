@@ -10,6 +10,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -46,7 +47,7 @@ func (v *viewer) resume() {
 	v.hangUp()
 	ctx, cancel := context.WithCancel(v.f.ctx)
 	v.request.Cursor = &allotv1.Cursor{LastAttempt: v.last, Offsets: maps.Clone(v.offsets)}
-	stream := must(v.f.WatchJob(ctx, v.request))
+	stream := expect.Value(v.f.WatchJob(ctx, v.request))
 	v.stream, v.hangUp = stream, func() {
 		cancel()
 		_ = stream.Close()
@@ -107,7 +108,7 @@ func (v *viewer) end() error {
 
 func (v *viewer) toEnd() *viewer {
 	v.f.t.Helper()
-	check(v.f.t, v.end())
+	expect.OK(v.f.t, v.end())
 	return v
 }
 
@@ -130,7 +131,7 @@ func TestWatchIsLiveAndOutlastsARestart(t *testing.T) {
 	v.until(func() bool { return v.last == b })
 	w.print(a, 0, "one ")
 	v.until(func() bool { return v.output[a] == "one " })
-	same(t, "without follow", map[int64]string{a: "one "}, f.logs(id).output)
+	expect.Equal(t, "without follow", f.logs(id).output, map[int64]string{a: "one "})
 
 	f.restart()
 	refused(t, v.end(), connect.CodeUnavailable, "shutting down")
@@ -143,9 +144,9 @@ func TestWatchIsLiveAndOutlastsARestart(t *testing.T) {
 	v.until(func() bool { return len(v.ended) == 1 })
 	w.report(exited(a, 0))
 	v.toEnd()
-	same(t, "output", map[int64]string{a: "one two", b: "~after a cut"}, v.output)
-	same(t, "job", f.job(id), v.job)
-	same(t, "the failure", f.attempts(id)[1], v.ended[0])
+	expect.Equal(t, "output", v.output, map[int64]string{a: "one two", b: "~after a cut"})
+	expect.Equal(t, "job", v.job, f.job(id))
+	expect.Equal(t, "the failure", v.ended[0], f.attempts(id)[1])
 }
 
 func TestWatchResumesAfterAnyEvent(t *testing.T) {
@@ -203,10 +204,10 @@ func TestWatchersOfManyTasks(t *testing.T) {
 		}
 		w.report(results...)
 	}
-	same(t, "ends seen live", total, len(live.toEnd().ended))
-	same(t, "ends seen later", total, len(f.logs(id).ended))
-	same(t, "ends seen without output", 0, len(progress.toEnd().ended))
-	same(t, "counts", &allotv1.Counts{Succeeded: total}, progress.job.Counts)
+	expect.Equal(t, "ends seen live", len(live.toEnd().ended), total)
+	expect.Equal(t, "ends seen later", len(f.logs(id).ended), total)
+	expect.Equal(t, "ends seen without output", len(progress.toEnd().ended), 0)
+	expect.Equal(t, "counts", progress.job.Counts, &allotv1.Counts{Succeeded: total})
 }
 
 func TestWatchOneTask(t *testing.T) {
@@ -222,10 +223,10 @@ func TestWatchOneTask(t *testing.T) {
 	second := w.order().Attempt // after its back-off, so the loop has woken by itself
 	w.print(second, 0, "second")
 	w.report(exited(second, 0))
-	same(t, "both attempts", map[int64]string{first: "first", second: "second"}, v.toEnd().output)
-	same(t, "state", allotv1.State_STATE_RUNNING, v.job.State)
+	expect.Equal(t, "both attempts", v.toEnd().output, map[int64]string{first: "first", second: "second"})
+	expect.Equal(t, "state", v.job.State, allotv1.State_STATE_RUNNING)
 	v = f.watch(&allotv1.WatchJobRequest{Job: id, Task: task, Output: true, AttemptNumber: 2})
-	same(t, "one attempt", map[int64]string{second: "second"}, v.toEnd().output)
+	expect.Equal(t, "one attempt", v.toEnd().output, map[int64]string{second: "second"})
 }
 
 func TestWatchRefusals(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 )
 
 const crowded = `
@@ -42,7 +43,7 @@ func compare(t *testing.T, change config.Change) (text string, changed *config.S
 	if err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "before", comparison.Before, run(t, load(t, crowded), Options{}))
+	expect.Equal(t, "before", comparison.Before, run(t, load(t, crowded), Options{}))
 	var out strings.Builder
 	if err := comparison.WriteText(&out); err != nil {
 		t.Fatal(err)
@@ -67,7 +68,7 @@ func TestMoreGPUs(t *testing.T) {
 	says(t, text, "The change: 6 more GPUs, on 2 nodes like n-1.\n", "GPUs 26 32\n", "time to the end 1h20m 1h\n",
 		"user bo 6 59m -> 0s 59m -> 0s 59m -> 0s 59m -> 0s\n", "queue root.a 10 0s 0s 0s 0s\n")
 	last := changed.Nodes[len(changed.Nodes)-1]
-	expect(t, "the last node", fmt.Sprint(last.Name, " ", last.Capacity.Vector(), " ", last.Capacity.Devices[0].Model), "added-1 cpus=4 memory=4Gi gpu=2 A100")
+	expect.Equal(t, "the last node", fmt.Sprint(last.Name, " ", last.Capacity.Vector(), " ", last.Capacity.Devices[0].Model), "added-1 cpus=4 memory=4Gi gpu=2 A100")
 
 	text, _ = compare(t, config.Change{GPUs: 1 << 40})
 	says(t, text, "past the limit")

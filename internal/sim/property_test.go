@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 )
@@ -43,8 +44,8 @@ func TestRandomScenariosEndRepeatablyWithinCapacity(t *testing.T) {
 		if err != nil {
 			t.Fatalf("seed %d: %v\n%s", seed, err, text)
 		}
-		expect(t, "a second run", story(simulate(t, text)), story(result))
-		expect(t, "jobs left", result.Summary.Jobs[job.Waiting]+result.Summary.Jobs[job.Running], 0)
+		expect.Equal(t, "a second run", story(simulate(t, text)), story(result))
+		expect.Equal(t, "jobs left", result.Summary.Jobs[job.Waiting]+result.Summary.Jobs[job.Running], 0)
 		expectWithinCapacity(t, result.Attempts)
 		if t.Failed() {
 			t.Fatalf("seed %d:\n%s\n%+v", seed, text, result.Waiting)

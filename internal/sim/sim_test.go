@@ -7,9 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
@@ -36,13 +35,6 @@ func run(tb testing.TB, scenario *config.Scenario, options Options) *Result {
 func simulate(t *testing.T, text string) *Result {
 	t.Helper()
 	return run(t, load(t, text), Options{Attempts: true})
-}
-
-func expect[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
 }
 
 // story returns a line for each attempt.
@@ -143,8 +135,8 @@ jobs: [{name: in, user: u1, queue: r}, {name: out, user: u2, queue: r}]`,
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			result := simulate(t, c.scenario)
-			expect(t, "attempts", story(result), c.want)
-			expect(t, "end", time.Duration(result.Summary.End), c.end)
+			expect.Equal(t, "attempts", story(result), c.want)
+			expect.Equal(t, "end", time.Duration(result.Summary.End), c.end)
 		})
 	}
 }
@@ -162,9 +154,9 @@ jobs:
 	for _, j := range result.Jobs {
 		states = append(states, j.State)
 	}
-	expect(t, "states", states, []job.State{Refused, Refused, job.Running, NotSubmitted})
-	expect(t, "refusal", result.Refused[1], Refusal{"next", "it waits for job huge, which was refused"})
-	expect(t, "attempts", len(result.Attempts), 48)
+	expect.Equal(t, "states", states, []job.State{Refused, Refused, job.Running, NotSubmitted})
+	expect.Equal(t, "refusal", result.Refused[1], Refusal{"next", "it waits for job huge, which was refused"})
+	expect.Equal(t, "attempts", len(result.Attempts), 48)
 	if len(result.Waiting) != 1 || result.Waiting[0].Tasks != 5 || result.Waiting[0].Reason != sched.Reason("fragmented") {
 		t.Errorf("waiting: %+v", result.Waiting)
 	}
@@ -179,13 +171,13 @@ jobs:
   - {name: gang, gang: true, tasks: 2, runs: 10s, resources: {gpu: 1}}
   - {name: then, after_job: gang, runs: 10s, resources: {gpu: 1}}`)
 	result := run(t, scenario, Options{})
-	expect(t, "attempts kept", len(result.Attempts), 0)
-	expect(t, "utilisation", result.Summary.Utilisation, map[resource.Name]Utilisation{"gpu": {Mean: 0.75, Peak: 1}, "cpus": {}})
+	expect.Equal(t, "attempts kept", len(result.Attempts), 0)
+	expect.Equal(t, "utilisation", result.Summary.Utilisation, map[resource.Name]Utilisation{"gpu": {Mean: 0.75, Peak: 1}, "cpus": {}})
 	var text strings.Builder
 	if err := result.WriteText(&text); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "text", text.String(), `Simulated 40s on 2 nodes.
+	expect.Equal(t, "text", text.String(), `Simulated 40s on 2 nodes.
 3 jobs: 3 succeeded.
 9 attempts: 9 succeeded.
 
@@ -198,6 +190,7 @@ all              8      5s    0s      20s  20s
 up to 1 device   7      2.9s  0s      10s  10s
 under 8 devices  1      20s   20s     20s  20s
 `)
+
 }
 
 func TestEmptyListsAreNotNull(t *testing.T) {
@@ -213,7 +206,7 @@ func TestSharesFillFourGPUs(t *testing.T) {
 			for n := 1; n <= 20; n++ {
 				result := simulate(t, fmt.Sprintf(`{placement: %s, until: 0s, nodes: [{count: %d, resources: {gpu: %d}}],
 					jobs: [{tasks: 100, resources: {gpu: 1/%d}}]}`, policy, nodes, 4/nodes, n))
-				expect(t, fmt.Sprintf("tasks of 1/%d on %d nodes under %s", n, nodes, policy), len(result.Attempts), 4*n)
+				expect.Equal(t, fmt.Sprintf("tasks of 1/%d on %d nodes under %s", n, nodes, policy), len(result.Attempts), 4*n)
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -68,7 +69,7 @@ func TestRoundRobinPlacesAsSparkDoes(t *testing.T) {
 	if err := json.Unmarshal(text, &file); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, "cases", len(file.Cases), 192)
+	expect.Equal(t, "cases", len(file.Cases), 192)
 	for _, c := range file.Cases {
 		t.Run(c.Name, func(t *testing.T) {
 			result := simulate(t, c.scenario())
@@ -77,7 +78,7 @@ func TestRoundRobinPlacesAsSparkDoes(t *testing.T) {
 				for _, set := range c.TaskSets {
 					tasks += set.Count
 				}
-				expect(t, "tasks started", len(result.Attempts), tasks)
+				expect.Equal(t, "tasks started", len(result.Attempts), tasks)
 				return
 			}
 			sameAmount := cmp.Comparer(func(a, b float64) bool { return math.Abs(a-b) <= 1e-9 })

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 )
 
@@ -26,16 +27,16 @@ func TestEveryITPJobRuns(t *testing.T) {
 	trace := dataPath(t, "microsoft-itp-2021")
 	for _, holdAfter := range []string{"30s", "never"} {
 		result := run(t, load(t, itpCluster+"hold_after: "+holdAfter, trace), Options{})
-		expect(t, "jobs that succeeded with hold_after "+holdAfter, result.Summary.Jobs[job.Succeeded], 69_351)
-		expect(t, "jobs", len(result.Jobs), 69_351)
+		expect.Equal(t, "jobs that succeeded with hold_after "+holdAfter, result.Summary.Jobs[job.Succeeded], 69_351)
+		expect.Equal(t, "jobs", len(result.Jobs), 69_351)
 	}
 }
 
 func TestAlibabaTraceReplays(t *testing.T) {
 	nodes := dataPath(t, "alibaba-gpu-2023/openb_node_list_gpu_node.csv")
 	summary := run(t, load(t, "", nodes, dataPath(t, "alibaba-gpu-2023/openb_pod_list_default.csv")), Options{}).Summary
-	expect(t, "nodes", summary.Nodes, 1213)
-	expect(t, "jobs that succeeded", summary.Jobs[job.Succeeded], 8152)
+	expect.Equal(t, "nodes", summary.Nodes, 1213)
+	expect.Equal(t, "jobs that succeeded", summary.Jobs[job.Succeeded], 8152)
 }
 
 func BenchmarkITPReplay(b *testing.B) {

@@ -14,15 +14,17 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 func pack(t *testing.T, dir string) (Digest, []byte) {
 	t.Helper()
-	tree := must(Scan(t.Context(), dir))
-	archive := must(tree.Pack(t.Context()))
+	tree := expect.Value(Scan(t.Context(), dir))
+	archive := expect.Value(tree.Pack(t.Context()))
 	defer archive.Close()
-	same(t, "the size that was foreseen", archive.Size, tree.Size())
-	return archive.Digest, must(io.ReadAll(io.NewSectionReader(archive, 0, archive.Size)))
+	expect.Equal(t, "the size that was foreseen", tree.Size(), archive.Size)
+	return archive.Digest, expect.Value(io.ReadAll(io.NewSectionReader(archive, 0, archive.Size)))
 }
 
 // describe returns the mode and content of everything under dir.
@@ -31,10 +33,10 @@ func describe(dir string) map[string]string {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
 		content, _ := os.Readlink(path)
 		if entry.Type().IsRegular() {
-			content = string(must(os.ReadFile(path)))
+			content = string(expect.Value(os.ReadFile(path)))
 		}
 		if path != dir {
-			found[path[len(dir):]] = fmt.Sprint(must(entry.Info()).Mode(), " ", content)
+			found[path[len(dir):]] = fmt.Sprint(expect.Value(entry.Info()).Mode(), " ", content)
 		}
 		return nil
 	})
@@ -53,37 +55,37 @@ line' é ` + fmt.Sprintf("%[1]s %[1]s1/%[1]s; mkdir d%[2]s; ln -s %[1]s1/%[1]s l
 	dir := build(t, script)
 	digest, archive := pack(t, dir)
 	copied := filepath.Join(t.TempDir(), "copy")
-	check(t, unpack(t.Context(), bytes.NewReader(archive), int64(len(archive)), copied, Self))
-	same(t, "the copy", describe(dir), describe(copied))
+	expect.OK(t, unpack(t.Context(), bytes.NewReader(archive), int64(len(archive)), copied, Self))
+	expect.Equal(t, "the copy", describe(copied), describe(dir))
 
-	check(t, os.Chtimes(filepath.Join(copied, "run.sh"), time.Time{}, time.Unix(1, 0)))
+	expect.OK(t, os.Chtimes(filepath.Join(copied, "run.sh"), time.Time{}, time.Unix(1, 0)))
 	again, _ := pack(t, copied)
-	same(t, "the digest elsewhere, at another time", digest, again)
-	check(t, os.Chmod(filepath.Join(copied, "run.sh"), 0o644))
+	expect.Equal(t, "the digest elsewhere, at another time", again, digest)
+	expect.OK(t, os.Chmod(filepath.Join(copied, "run.sh"), 0o644))
 	if changed, _ := pack(t, copied); changed == digest {
 		t.Error("a new mode left the digest as it was")
 	}
-	check(t, RemoveCopy(copied))
-	same(t, "the copy exists", false, exists(copied))
+	expect.OK(t, RemoveCopy(copied))
+	expect.Equal(t, "the copy exists", exists(copied), false)
 }
 
 func TestPackTakesFilesAsTheyAreThen(t *testing.T) {
 	dir := build(t, `files goes grows`)
-	tree := must(Scan(t.Context(), dir))
-	check(t, os.Remove(filepath.Join(dir, "goes")))
-	check(t, os.WriteFile(filepath.Join(dir, "grows"), make([]byte, 1000), 0))
-	archive := must(tree.Pack(t.Context()))
+	tree := expect.Value(Scan(t.Context(), dir))
+	expect.OK(t, os.Remove(filepath.Join(dir, "goes")))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "grows"), make([]byte, 1000), 0))
+	archive := expect.Value(tree.Pack(t.Context()))
 	defer archive.Close()
 	want, _ := pack(t, dir)
-	same(t, "digest", want, archive.Digest)
+	expect.Equal(t, "digest", archive.Digest, want)
 }
 
 func archiveOf(headers ...tar.Header) []byte {
 	var data bytes.Buffer
 	out := tar.NewWriter(&data)
 	for _, header := range headers {
-		must(0, out.WriteHeader(&header))
-		must(out.Write(make([]byte, header.Size)))
+		expect.Value(0, out.WriteHeader(&header))
+		expect.Value(out.Write(make([]byte, header.Size)))
 	}
 	return data.Bytes()
 }
@@ -91,12 +93,12 @@ func archiveOf(headers ...tar.Header) []byte {
 // unpackBeside unpacks an archive beside a file and a folder that must stay as they are.
 func unpackBeside(t *testing.T, archive func(outside string) []byte) error {
 	outside := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(outside, "file"), []byte("mine"), 0o600))
-	check(t, os.Mkdir(filepath.Join(outside, "folder"), 0o700))
+	expect.OK(t, os.WriteFile(filepath.Join(outside, "file"), []byte("mine"), 0o600))
+	expect.OK(t, os.Mkdir(filepath.Join(outside, "folder"), 0o700))
 	before, dir, data := describe(outside), filepath.Join(outside, "copy"), archive(outside)
 	err := unpack(t.Context(), bytes.NewReader(data), int64(len(data)), dir, Self)
-	check(t, RemoveCopy(dir))
-	same(t, "what is outside", before, describe(outside))
+	expect.OK(t, RemoveCopy(dir))
+	expect.Equal(t, "what is outside", describe(outside), before)
 	return err
 }
 
@@ -133,8 +135,8 @@ func TestUnpackStaysInItsFolder(t *testing.T) {
 
 func TestUnpackDropsSpecialBits(t *testing.T) {
 	archive, dir := archiveOf(tar.Header{Name: "f", Mode: 0o7755}), filepath.Join(t.TempDir(), "copy")
-	check(t, unpack(t.Context(), bytes.NewReader(archive), int64(len(archive)), dir, Self))
-	same(t, "the copy", map[string]string{"/f": "-rwxr-xr-x "}, describe(dir))
+	expect.OK(t, unpack(t.Context(), bytes.NewReader(archive), int64(len(archive)), dir, Self))
+	expect.Equal(t, "the copy", describe(dir), map[string]string{"/f": "-rwxr-xr-x "})
 }
 
 // FuzzUnpack takes an archive both as bytes and as lines of KIND NAME LINK, since

@@ -8,36 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
+	"github.com/allot/allot/internal/expect"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func same[T any](t *testing.T, what string, want, got T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func refused(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v, want an error with %q", err, text)
-	}
-}
 
 // build runs a script in a new folder, as a user with no git settings.
 func build(t *testing.T, script string) string {
@@ -113,8 +85,8 @@ func TestScan(t *testing.T) {
 			dir := build(t, c.script)
 			t.Setenv("GIT_DIR", t.TempDir()) // as in a hook
 			tree, err := Scan(t.Context(), filepath.Join(dir, c.from), filepath.Join(dir, "state"), filepath.Join(dir, "config/login.json"))
-			check(t, err)
-			same(t, "paths", c.want, tree.names())
+			expect.OK(t, err)
+			expect.Equal(t, "paths", tree.names(), c.want)
 		})
 	}
 }
@@ -125,34 +97,34 @@ func TestScanRefusesToGuess(t *testing.T) {
 		return Scan(t.Context(), filepath.Join(dir, from), filepath.Join(dir, "plain/state"))
 	}
 	_, err := scan("broken")
-	refused(t, err, "index")
+	expect.Error(t, err, "index")
 	_, err = scan("plain/state")
-	refused(t, err, "allot's own state")
+	expect.Error(t, err, "allot's own state")
 
 	t.Setenv("PATH", t.TempDir())
 	for _, from := range []string{"broken/sub", "rules"} {
 		_, err = scan(from)
-		refused(t, err, "install git")
+		expect.Error(t, err, "install git")
 	}
-	same(t, "paths without git", "a empty/", must(scan("plain")).names())
+	expect.Equal(t, "paths without git", expect.Value(scan("plain")).names(), "a empty/")
 }
 
 func TestOverTheLimit(t *testing.T) {
 	dir := build(t, `files main.py runs/deep/er/model.pt data/1 data/2 data/3`)
 	for path, mib := range map[string]int64{"runs/deep/er/model.pt": 400, "data/1": 60, "data/2": 50, "data/3": 40} {
-		check(t, os.Truncate(filepath.Join(dir, path), mib<<20))
+		expect.OK(t, os.Truncate(filepath.Join(dir, path), mib<<20))
 	}
-	tree := must(Scan(t.Context(), dir))
-	check(t, tree.CheckSize(tree.Size()))
+	tree := expect.Value(Scan(t.Context(), dir))
+	expect.OK(t, tree.CheckSize(tree.Size()))
 	err := tree.CheckSize(DefaultLimit)
-	refused(t, err, "would take 550 MiB, which is over the server's snapshot_limit of 500 MiB")
+	expect.Error(t, err, "would take 550 MiB, which is over the server's snapshot_limit of 500 MiB")
 	_, list, _ := strings.Cut(err.Error(), "\n")
-	same(t, "the largest", "400 MiB runs/deep/er/model.pt 150 MiB data/ 60 MiB data/1 50 MiB data/2 40 MiB data/3", strings.Join(strings.Fields(list), " "))
+	expect.Equal(t, "the largest", strings.Join(strings.Fields(list), " "), "400 MiB runs/deep/er/model.pt 150 MiB data/ 60 MiB data/1 50 MiB data/2 40 MiB data/3")
 }
 
 func TestHasFolder(t *testing.T) {
-	tree := must(Scan(t.Context(), build(t, `files a/b/f; ln -s a link`)))
+	tree := expect.Value(Scan(t.Context(), build(t, `files a/b/f; ln -s a link`)))
 	for path, want := range map[string]bool{".": true, "a/b": true, "link": true, "link/b": true, "a/b/f": false, "a/c": false, "c/d": false} {
-		same(t, path, want, tree.HasFolder(path))
+		expect.Equal(t, path, tree.HasFolder(path), want)
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 func TestShelf(t *testing.T) {
@@ -26,30 +28,30 @@ func TestShelf(t *testing.T) {
 		}
 		return !errors.Is(err, fs.ErrNotExist)
 	}
-	same(t, "after a piece", 100, must(add("u1", 0, data[:100])))
-	same(t, "after a repeat", 100, must(add("u1", 0, data[:100])))
-	same(t, "after a gap", 100, must(add("u1", 200, data[200:])))
-	same(t, "there in part", false, has("u1"))
-	same(t, "after the rest", size, must(add("u1", 100, data[100:])))
-	same(t, "when asked", size, must(add("u1", 0, nil)))
+	expect.Equal(t, "after a piece", expect.Value(add("u1", 0, data[:100])), 100)
+	expect.Equal(t, "after a repeat", expect.Value(add("u1", 0, data[:100])), 100)
+	expect.Equal(t, "after a gap", expect.Value(add("u1", 200, data[200:])), 100)
+	expect.Equal(t, "there in part", has("u1"), false)
+	expect.Equal(t, "after the rest", expect.Value(add("u1", 100, data[100:])), size)
+	expect.Equal(t, "when asked", expect.Value(add("u1", 0, nil)), size)
 	whole, _ := KeyOf("u1", digest).paths(shelf.Path)
-	check(t, os.WriteFile(whole, make([]byte, size), 0o600))
-	same(t, "once it is spoilt", 0, must(add("u1", 0, nil)))
-	same(t, "once it is sent again", size, must(add("u1", 0, data)))
-	same(t, "when another user asks", 0, must(add("u2", 0, nil)))
+	expect.OK(t, os.WriteFile(whole, make([]byte, size), 0o600))
+	expect.Equal(t, "once it is spoilt", expect.Value(add("u1", 0, nil)), 0)
+	expect.Equal(t, "once it is sent again", expect.Value(add("u1", 0, data)), size)
+	expect.Equal(t, "when another user asks", expect.Value(add("u2", 0, nil)), 0)
 	if _, err := add("u2", 0, make([]byte, size)); !errors.Is(err, ErrDamaged) {
 		t.Errorf("other bytes under the digest: %v", err)
 	}
-	same(t, "there for another user", false, has("u2"))
+	expect.Equal(t, "there for another user", has("u2"), false)
 
-	must(add("orphan", 0, data))
-	must(add("broken off", 0, data[:1]))
+	expect.Value(add("orphan", 0, data))
+	expect.Value(add("broken off", 0, data[:1]))
 	used := func(key Key) (bool, error) { return key == KeyOf("u1", digest), nil }
-	check(t, shelf.Sweep(time.Now().Add(-time.Hour), used))
-	same(t, "files while they are new", 3, len(must(list(shelf.Path))))
-	check(t, shelf.Sweep(time.Now().Add(time.Hour), used))
-	same(t, "files once they are old", 1, len(must(list(shelf.Path))))
-	same(t, "there for its job", true, has("u1"))
+	expect.OK(t, shelf.Sweep(time.Now().Add(-time.Hour), used))
+	expect.Equal(t, "files while they are new", len(expect.Value(list(shelf.Path))), 3)
+	expect.OK(t, shelf.Sweep(time.Now().Add(time.Hour), used))
+	expect.Equal(t, "files once they are old", len(expect.Value(list(shelf.Path))), 1)
+	expect.Equal(t, "there for its job", has("u1"), true)
 }
 
 func TestCache(t *testing.T) {
@@ -66,23 +68,23 @@ func TestCache(t *testing.T) {
 	}
 	var attempts sync.WaitGroup
 	for i := range 8 {
-		attempts.Go(func() { same(t, "error", nil, use("u1", strconv.Itoa(i), data)) })
+		attempts.Go(func() { expect.Equal(t, "error", use("u1", strconv.Itoa(i), data), nil) })
 	}
 	attempts.Wait()
-	same(t, "fetches for eight copies", 1, fetches)
+	expect.Equal(t, "fetches for eight copies", fetches, 1)
 
 	whole, _ := KeyOf("u1", digest).paths(path)
-	check(t, os.Truncate(whole, 512))
+	expect.OK(t, os.Truncate(whole, 512))
 	cache = &Cache{Path: path, Budget: cache.Budget}
-	check(t, use("u1", "after a power cut", data))
-	same(t, "the copy", describe(dir), describe(filepath.Join(copies, "after a power cut")))
+	expect.OK(t, use("u1", "after a power cut", data))
+	expect.Equal(t, "the copy", describe(filepath.Join(copies, "after a power cut")), describe(dir))
 	if err := use("u2", "wrong", data[1:]); !errors.Is(err, ErrDamaged) {
 		t.Errorf("other bytes from the server: %v", err)
 	}
 
-	check(t, use("u2", "second", data))
+	expect.OK(t, use("u2", "second", data))
 	second, _ := KeyOf("u2", digest).paths(path)
-	check(t, os.Chtimes(second, time.Time{}, time.Unix(1, 0)))
-	check(t, use("u3", "third", data))
-	same(t, "within the budget", slices.Sorted(slices.Values([]Key{KeyOf("u1", digest), KeyOf("u3", digest)})), must(cache.Keys()))
+	expect.OK(t, os.Chtimes(second, time.Time{}, time.Unix(1, 0)))
+	expect.OK(t, use("u3", "third", data))
+	expect.Equal(t, "within the budget", expect.Value(cache.Keys()), slices.Sorted(slices.Values([]Key{KeyOf("u1", digest), KeyOf("u3", digest)})))
 }

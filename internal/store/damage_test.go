@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 )
 
@@ -39,10 +40,10 @@ func images(t testing.TB) (killed, stopped image, earlierIndex []byte) {
 		earlierIndex = imageAt(path)[indexSuffix]
 		ready := submission(id+1, "u", "", job.Waiting)
 		ready.Jobs[0].Spec.Environ = []string{"A=" + strings.Repeat("x", 6000)}
-		check(t, s.Save(ready))
+		expect.OK(t, s.Save(ready))
 	}
 	killed = imageAt(path)
-	check(t, s.Resign())
+	expect.OK(t, s.Resign())
 	return killed, imageAt(path), earlierIndex
 }
 
@@ -64,7 +65,7 @@ func (files image) zeroed(suffix string, from, n int) image {
 func (files image) write(t *testing.T) (path string) {
 	path = newPath(t)
 	for suffix, data := range files {
-		check(t, os.WriteFile(path+suffix, data, 0o600))
+		expect.OK(t, os.WriteFile(path+suffix, data, 0o600))
 	}
 	return path
 }
@@ -78,7 +79,7 @@ func start(t *testing.T, path string) (jobs int, logged string, err error) {
 	}
 	s := lead(t, d)
 	snapshot, err := s.Load()
-	check(t, errors.Join(s.Resign(), d.Close()))
+	expect.OK(t, errors.Join(s.Resign(), d.Close()))
 	return len(snapshot.Jobs), log.String(), err
 }
 
@@ -125,13 +126,13 @@ func TestZerosInTheLogAreReportedAndCanBeSalvaged(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 			continue
 		}
-		if at := must(strconv.Atoi(advice[1])); at < c.at-4200 || at > c.at+4200 {
+		if at := expect.Value(strconv.Atoi(advice[1])); at < c.at-4200 || at > c.at+4200 {
 			t.Errorf("%s: zeros at %d were reported at %d", name, c.at, at)
 		}
 		if !maps.EqualFunc(files, imageAt(path), bytes.Equal) {
 			t.Errorf("%s: the files were changed", name)
 		}
-		check(t, os.Truncate(path+walSuffix, int64(must(strconv.Atoi(advice[2])))))
+		expect.OK(t, os.Truncate(path+walSuffix, int64(expect.Value(strconv.Atoi(advice[2])))))
 		if jobs, _, err := start(t, path); err != nil || jobs < imageJobs*c.at/size-2 {
 			t.Errorf("%s: salvaged %d jobs, %v", name, jobs, err)
 		}
@@ -171,7 +172,7 @@ func TestADamagedDatabaseIsReportedAndKept(t *testing.T) {
 
 func TestAForeignDatabaseIsRefused(t *testing.T) {
 	path := newPath(t)
-	reopen(t, path, func(s *Store) { check(t, s.writer.exec("DROP TABLE store")) })
+	reopen(t, path, func(s *Store) { expect.OK(t, s.writer.exec("DROP TABLE store")) })
 	if _, _, err := start(t, path); err == nil || !strings.Contains(err.Error(), "not a database of allot's") {
 		t.Errorf("got %v", err)
 	}
@@ -181,16 +182,16 @@ func TestADatabaseThatGoesAwayIsMissedAndNotReplaced(t *testing.T) {
 	path := newPath(t)
 	d := newDatabase(t, path)
 	s := lead(t, d)
-	check(t, s.Save(submission(1, "u", "", job.Waiting)))
-	check(t, os.Rename(path, path+".away"))
+	expect.OK(t, s.Save(submission(1, "u", "", job.Waiting)))
+	expect.OK(t, os.Rename(path, path+".away"))
 	fails(t, "a save", s.Save(submission(2, "u", "", job.Waiting)), ErrUnavailable)
-	check(t, s.Resign())
-	fails(t, "a new term", errorOf(d.Lead(t.Context())), os.ErrNotExist)
+	expect.OK(t, s.Resign())
+	fails(t, "a new term", expect.ErrorOf(d.Lead(t.Context())), os.ErrNotExist)
 
-	check(t, os.Rename(path+".away", path))
+	expect.OK(t, os.Rename(path+".away", path))
 	s = lead(t, d)
-	same(t, "state", job.Waiting, must(s.Job(1)).State)
-	check(t, s.Resign())
+	same(t, "state", job.Waiting, expect.Value(s.Job(1)).State)
+	expect.OK(t, s.Resign())
 }
 
 func TestAHalfCreatedDatabaseIsCreatedAgain(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pgtest"
 )
@@ -30,21 +31,21 @@ func TestOnPostgreSQL(t *testing.T) {
 			starts.Go(func() { databases[i], errs[i] = Open(t.Context(), location, quiet) })
 		}
 		starts.Wait()
-		check(t, errors.Join(errs...))
+		expect.OK(t, errors.Join(errs...))
 		s := lead(t, databases[0])
 		for _, d := range databases[1:] {
 			same(t, "id", s.ID(), d.ID())
-			fails(t, "a second leader", errorOf(d.Lead(t.Context())), ErrStandby)
-			check(t, d.Close())
+			fails(t, "a second leader", expect.ErrorOf(d.Lead(t.Context())), ErrStandby)
+			expect.OK(t, d.Close())
 		}
-		check(t, errors.Join(s.Resign(), databases[0].Close()))
+		expect.OK(t, errors.Join(s.Resign(), databases[0].Close()))
 	})
 
 	t.Run("a leader that is cut off within a write is succeeded", func(t *testing.T) {
 		location := pg.NewDatabase()
 		link := newLink(t, pg.Dir)
 		old := newStore(t, strings.Replace(location, url.QueryEscape(pg.Dir), url.QueryEscape(link.dir), 1))
-		check(t, old.Save(submission(1, "u", "", job.Waiting)))
+		expect.OK(t, old.Save(submission(1, "u", "", job.Waiting)))
 
 		large := submission(2, "u", "", job.Waiting)
 		large.Jobs[0].Spec.Environ = []string{strings.Repeat("x", 1<<20)}
@@ -53,8 +54,8 @@ func TestOnPostgreSQL(t *testing.T) {
 
 		successor := newStore(t, location)
 		same(t, "epoch", old.Epoch()+1, successor.Epoch())
-		same(t, "last job", 1, must(successor.Load()).LastJob)
-		check(t, successor.Save(submission(2, "v", "", job.Waiting)))
+		same(t, "last job", 1, expect.Value(successor.Load()).LastJob)
+		expect.OK(t, successor.Save(submission(2, "v", "", job.Waiting)))
 	})
 
 	t.Run("a damaged database is not replaced", func(t *testing.T) {
@@ -62,7 +63,7 @@ func TestOnPostgreSQL(t *testing.T) {
 			location := pg.NewDatabase()
 			newDatabase(t, location)
 			pg.Exec(location, damage)
-			fails(t, damage, errorOf(Open(t.Context(), location, quiet)), ErrDamaged)
+			fails(t, damage, expect.ErrorOf(Open(t.Context(), location, quiet)), ErrDamaged)
 		}
 	})
 
@@ -80,16 +81,16 @@ func TestOnPostgreSQL(t *testing.T) {
 	t.Run("a term ends with PostgreSQL, and the next has all that was stored", func(t *testing.T) {
 		d := newDatabase(t, pg.NewDatabase())
 		s := lead(t, d)
-		check(t, s.Save(submission(1, "u", "", job.Waiting)))
+		expect.OK(t, s.Save(submission(1, "u", "", job.Waiting)))
 		pg.Crash()
-		fails(t, "a view", s.View(t.Context(), func(r Reader) error { return errorOf(r.Job(1)) }), ErrUnavailable)
+		fails(t, "a view", s.View(t.Context(), func(r Reader) error { return expect.ErrorOf(r.Job(1)) }), ErrUnavailable)
 		<-s.Done()
-		check(t, s.Resign())
-		fails(t, "a new term", errorOf(d.Lead(t.Context())), ErrUnavailable)
+		expect.OK(t, s.Resign())
+		fails(t, "a new term", expect.ErrorOf(d.Lead(t.Context())), ErrUnavailable)
 		pg.Restart()
 		s = lead(t, d)
-		same(t, "jobs", 1, len(must(s.Load()).Jobs))
-		check(t, s.Resign())
+		same(t, "jobs", 1, len(expect.Value(s.Load()).Jobs))
+		expect.OK(t, s.Resign())
 	})
 }
 
@@ -103,8 +104,8 @@ type link struct {
 func newLink(t *testing.T, to string) *link {
 	l := &link{dir: filepath.Join(to, "link")}
 	l.allowance.Store(1 << 40)
-	check(t, os.Mkdir(l.dir, 0o700))
-	listener := must(net.Listen("unix", filepath.Join(l.dir, pgtest.SocketName)))
+	expect.OK(t, os.Mkdir(l.dir, 0o700))
+	listener := expect.Value(net.Listen("unix", filepath.Join(l.dir, pgtest.SocketName)))
 	t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -112,7 +113,7 @@ func newLink(t *testing.T, to string) *link {
 			if err != nil {
 				return
 			}
-			server := must(net.Dial("unix", filepath.Join(to, pgtest.SocketName)))
+			server := expect.Value(net.Dial("unix", filepath.Join(to, pgtest.SocketName)))
 			go l.relay(t.Context(), client, server)
 			go l.relay(t.Context(), server, client)
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
@@ -23,22 +24,6 @@ import (
 )
 
 var quiet = slog.New(slog.DiscardHandler)
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func errorOf[T any](_ T, err error) error { return err }
 
 func fails(t *testing.T, what string, err, want error) {
 	t.Helper()
@@ -60,8 +45,8 @@ func newPath(t testing.TB) string { return filepath.Join(t.TempDir(), "a %41?#.d
 func newDatabase(t testing.TB, location string) *Database {
 	t.Helper()
 	d, err := Open(t.Context(), location, quiet)
-	check(t, err)
-	t.Cleanup(func() { check(t, d.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, d.Close()) })
 	return d
 }
 
@@ -71,7 +56,7 @@ func lead(t testing.TB, d *Database) *Store {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		s, err := d.Lead(t.Context())
 		if !errors.Is(err, ErrStandby) || time.Now().After(deadline) {
-			check(t, err)
+			expect.OK(t, err)
 			return s
 		}
 	}
@@ -80,14 +65,14 @@ func lead(t testing.TB, d *Database) *Store {
 func newStore(t testing.TB, location string) *Store {
 	t.Helper()
 	s := lead(t, newDatabase(t, location))
-	t.Cleanup(func() { check(t, s.Resign()) })
+	t.Cleanup(func() { expect.OK(t, s.Resign()) })
 	return s
 }
 
 func reopen(t testing.TB, location string, use func(*Store)) {
 	t.Helper()
 	s := lead(t, newDatabase(t, location))
-	defer func() { check(t, s.Resign()) }()
+	defer func() { expect.OK(t, s.Resign()) }()
 	use(s)
 }
 
@@ -190,10 +175,10 @@ func testEveryFieldIsStored(t *testing.T, location string) {
 		a, b := &j.Attempts[0], &was.Attempts[0]
 		a.Stage, a.Ordinal, a.Index, a.Number, a.Seat = b.Stage, b.Ordinal, b.Index, b.Number, b.Seat
 
-		reopen(t, location, func(s *Store) { check(t, s.Save(readyOf(want))) })
+		reopen(t, location, func(s *Store) { expect.OK(t, s.Save(readyOf(want))) })
 		reopen(t, location, func(s *Store) {
-			same(t, fmt.Sprint("seed ", seed), want, must(s.Load()))
-			stored := must(s.Job(7))
+			same(t, fmt.Sprint("seed ", seed), want, expect.Value(s.Load()))
+			stored := expect.Value(s.Job(7))
 			same(t, "names", "j b", stored.Name+" "+stored.Stages[0].Name)
 		})
 	}
@@ -202,15 +187,15 @@ func testEveryFieldIsStored(t *testing.T, location string) {
 func testLoadLeavesHistoryBehind(t *testing.T, location string) {
 	s := newStore(t, location)
 	ready := readyOf(filled(1))
-	check(t, s.Save(ready))
+	expect.OK(t, s.Save(ready))
 	ready.Jobs[0].State, ready.Attempts[0].Outcome = job.Failed, job.OutcomeFailed
 	ready.Tasks[0].Deleted, ready.Nodes[0].Deleted, ready.Holds[0].Deleted = true, true, true
-	check(t, s.Save(ready))
+	expect.OK(t, s.Save(ready))
 
-	same(t, "snapshot", sched.Snapshot{LastJob: 7, LastAttempt: 8}, must(s.Load()))
-	same(t, "job", &sched.JobSnapshot{JobRecord: ready.Jobs[0], Stages: ready.Stages}, must(s.JobSnapshot(7)))
-	same(t, "attempt", ready.Attempts[0], must(s.Attempt(7, 8)))
-	same(t, "ended", map[job.ID]job.State{7: job.Failed}, must(s.EndedStates([]job.ID{6, 7})))
+	same(t, "snapshot", sched.Snapshot{LastJob: 7, LastAttempt: 8}, expect.Value(s.Load()))
+	same(t, "job", &sched.JobSnapshot{JobRecord: ready.Jobs[0], Stages: ready.Stages}, expect.Value(s.JobSnapshot(7)))
+	same(t, "attempt", ready.Attempts[0], expect.Value(s.Attempt(7, 8)))
+	same(t, "ended", map[job.ID]job.State{7: job.Failed}, expect.Value(s.EndedStates([]job.ID{6, 7})))
 }
 
 func submission(id job.ID, owner, key string, state job.State) *sched.Ready {
@@ -222,7 +207,7 @@ func submission(id job.ID, owner, key string, state job.State) *sched.Ready {
 
 func testSaveIsAllOrNothing(t *testing.T, location string) {
 	reopen(t, location, func(s *Store) {
-		check(t, s.Save(submission(1, "u", "k", job.Waiting)))
+		expect.OK(t, s.Save(submission(1, "u", "k", job.Waiting)))
 		batch := submission(2, "u", "", job.Waiting)
 		batch.Jobs = append(batch.Jobs, submission(3, "u", "k", job.Waiting).Jobs...)
 		if s.Save(batch) == nil {
@@ -231,8 +216,8 @@ func testSaveIsAllOrNothing(t *testing.T, location string) {
 		fails(t, "a write after one that failed", s.Save(submission(2, "u", "", job.Waiting)), ErrUnavailable)
 	})
 	s := newStore(t, location)
-	fails(t, "the first half", errorOf(s.Job(2)), ErrNotFound)
-	same(t, "last job", 1, must(s.Load()).LastJob)
+	fails(t, "the first half", expect.ErrorOf(s.Job(2)), ErrNotFound)
+	same(t, "last job", 1, expect.Value(s.Load()).LastJob)
 }
 
 func testAnyTextIsStored(t *testing.T, location string) {
@@ -240,8 +225,8 @@ func testAnyTextIsStored(t *testing.T, location string) {
 	for i, text := range []string{"a\x00", "a\xff", "a\ufffd", "a\U0010ff00", "a\xed\xa0\x80", `a\x00'; --$1`} {
 		ready := submission(job.ID(i+1), text, text, job.Waiting)
 		ready.Jobs[0].Spec.Name, ready.Jobs[0].Note = text, text
-		check(t, s.Save(ready))
-		found := must(s.Job(must(s.JobByKey(text, text))))
+		expect.OK(t, s.Save(ready))
+		found := expect.Value(s.Job(expect.Value(s.JobByKey(text, text))))
 		same(t, "texts", []string{text, text, text, text}, []string{found.Name, found.Note, found.Key, found.Owner.Name})
 	}
 }
@@ -271,15 +256,15 @@ func testALargeBatchIsStored(t *testing.T, location string) {
 		want.Jobs = append(want.Jobs, j)
 		ready.Jobs, ready.Stages, ready.Attempts = append(ready.Jobs, j.JobRecord), append(ready.Stages, j.Stages...), append(ready.Attempts, j.Attempts...)
 	}
-	check(t, s.Save(ready))
-	same(t, "snapshot", want, must(s.Load()))
+	expect.OK(t, s.Save(ready))
+	same(t, "snapshot", want, expect.Value(s.Load()))
 }
 
 func testJobs(t *testing.T, location string) {
 	s := newStore(t, location)
 	queued := submission(2, "v", "k", job.Running)
 	queued.Jobs[0].Queue = "root.a"
-	check(t, errors.Join(
+	expect.OK(t, errors.Join(
 		s.Save(submission(1, "u", "k", job.Succeeded)), s.Save(queued),
 		s.Save(submission(3, "u", "", job.Waiting)), s.Save(submission(4, "u", "", job.Cancelled)),
 	))
@@ -298,13 +283,13 @@ func testJobs(t *testing.T, location string) {
 		{Limit: 9, Queue: "roo"}:                                                        nil,
 	} {
 		var got []job.ID
-		for _, j := range must(s.Jobs(*filter)) {
+		for _, j := range expect.Value(s.Jobs(*filter)) {
 			got = append(got, j.Stages[0].Job)
 		}
 		same(t, fmt.Sprintf("%+v", filter), want, got)
 	}
-	same(t, "u's key", 1, must(s.JobByKey("u", "k")))
-	same(t, "v's key", 2, must(s.JobByKey("v", "k")))
+	same(t, "u's key", 1, expect.Value(s.JobByKey("u", "k")))
+	same(t, "v's key", 2, expect.Value(s.JobByKey("v", "k")))
 	if id, err := s.JobByKey("u", ""); !errors.Is(err, ErrNotFound) {
 		t.Errorf("no key gave %d, %v", id, err)
 	}
@@ -321,7 +306,7 @@ func testAttemptsAndTasks(t *testing.T, location string) {
 		{ID: 3, Job: 1, Ordinal: 1, Number: 1, Outcome: job.OutcomeSucceeded},
 		{ID: 4, Job: 1, Ordinal: 0, Number: 2, Outcome: job.OutcomeRunning},
 	}
-	check(t, s.Save(ready))
+	expect.OK(t, s.Save(ready))
 	for _, c := range []struct {
 		filter AttemptFilter
 		want   []job.AttemptID
@@ -335,46 +320,46 @@ func testAttemptsAndTasks(t *testing.T, location string) {
 	} {
 		c.filter.Job = 1
 		var got []job.AttemptID
-		for _, a := range must(s.Attempts(c.filter)) {
+		for _, a := range expect.Value(s.Attempts(c.filter)) {
 			got = append(got, a.ID)
 		}
 		same(t, fmt.Sprintf("%+v", c.filter), c.want, got)
 	}
-	same(t, "running", []job.AttemptID{4}, must(s.RunningAttempts(1)))
-	same(t, "last", 4, must(s.LastAttempt(1)))
+	same(t, "running", []job.AttemptID{4}, expect.Value(s.RunningAttempts(1)))
+	same(t, "last", 4, expect.Value(s.LastAttempt(1)))
 	for ordinal, want := range []bool{false, true, false, true, false, true} {
-		same(t, fmt.Sprint("ended ", ordinal), want, must(s.TaskEnded(must(s.Job(1)), TaskKey{0, ordinal})))
+		same(t, fmt.Sprint("ended ", ordinal), want, expect.Value(s.TaskEnded(expect.Value(s.Job(1)), TaskKey{0, ordinal})))
 	}
 }
 
 // The queries that run for each batch, watch or start must not grow with history.
 func TestFrequentQueriesUseTheirIndexes(t *testing.T) {
 	s := newStore(t, newPath(t))
-	check(t, s.Save(submission(1, "u", "k", job.Running)))
-	j := must(s.Job(1))
+	expect.OK(t, s.Save(submission(1, "u", "k", job.Running)))
+	j := expect.Value(s.Job(1))
 	for _, c := range []struct {
 		index string
 		query func(Reader)
 	}{
-		{"jobs_live", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1})) }},
-		{"jobs_live", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1, Owner: "u"})) }},
-		{"jobs_by_owner", func(r Reader) { must(r.Jobs(JobFilter{Limit: 1, Owner: "u", IncludeEnded: true})) }},
-		{"jobs_by_key", func(r Reader) { must(r.JobByKey("u", "k")) }},
-		{"jobs_by_end", func(r Reader) { must(r.Expired(time.Now())) }},
-		{"attempts_running", func(r Reader) { must(r.snapshots("WHERE " + isLive + " ORDER BY id")) }},
-		{"attempts_running", func(r Reader) { must(r.RunningAttempts(1)) }},
-		{"attempts_running", func(r Reader) { must(r.JobSnapshot(1)) }},
-		{"attempts_running", func(r Reader) { must(r.TaskEnded(j, TaskKey{})) }},
-		{"attempts_running", func(r Reader) { must(r.Attempts(AttemptFilter{Outcomes: []job.Outcome{job.OutcomeRunning}})) }},
+		{"jobs_live", func(r Reader) { expect.Value(r.Jobs(JobFilter{Limit: 1})) }},
+		{"jobs_live", func(r Reader) { expect.Value(r.Jobs(JobFilter{Limit: 1, Owner: "u"})) }},
+		{"jobs_by_owner", func(r Reader) { expect.Value(r.Jobs(JobFilter{Limit: 1, Owner: "u", IncludeEnded: true})) }},
+		{"jobs_by_key", func(r Reader) { expect.Value(r.JobByKey("u", "k")) }},
+		{"jobs_by_end", func(r Reader) { expect.Value(r.Expired(time.Now())) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.snapshots("WHERE " + isLive + " ORDER BY id")) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.RunningAttempts(1)) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.JobSnapshot(1)) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.TaskEnded(j, TaskKey{})) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.Attempts(AttemptFilter{Outcomes: []job.Outcome{job.OutcomeRunning}})) }},
 	} {
-		fresh := must(s.database.backend.dial(t.Context()))
+		fresh := expect.Value(s.database.backend.dial(t.Context()))
 		c.query(Reader{fresh})
 		var plans []string
 		for query := range fresh.statements {
 			step := func(detail *string) []any { return []any{new(int), new(int), new(int), detail} }
-			plans = append(plans, must(collect(s, step, "EXPLAIN QUERY PLAN "+query, 1, 1, 1, 1))...)
+			plans = append(plans, expect.Value(collect(s, step, "EXPLAIN QUERY PLAN "+query, 1, 1, 1, 1))...)
 		}
-		check(t, fresh.close())
+		expect.OK(t, fresh.close())
 		if plan := strings.Join(plans, "; "); !strings.Contains(plan, c.index) || strings.Contains(plan, "attempts USING PRIMARY KEY (job=?)") ||
 			regexp.MustCompile(`SCAN (attempts|tasks|stages|specs)`).MatchString(plan) {
 			t.Errorf("%s is not used: %s", c.index, plan)
@@ -384,15 +369,15 @@ func TestFrequentQueriesUseTheirIndexes(t *testing.T) {
 
 func testAViewSeesOneStateAndHoldsUpNoSave(t *testing.T, location string) {
 	s := newStore(t, location)
-	check(t, s.Save(submission(1, "u", "", job.Waiting)))
-	check(t, s.View(t.Context(), func(r Reader) error {
-		same(t, "before", job.Waiting, must(r.Job(1)).State)
-		check(t, s.Save(submission(1, "u", "", job.Failed)))
-		same(t, "during", job.Waiting, must(r.Job(1)).State)
+	expect.OK(t, s.Save(submission(1, "u", "", job.Waiting)))
+	expect.OK(t, s.View(t.Context(), func(r Reader) error {
+		same(t, "before", job.Waiting, expect.Value(r.Job(1)).State)
+		expect.OK(t, s.Save(submission(1, "u", "", job.Failed)))
+		same(t, "during", job.Waiting, expect.Value(r.Job(1)).State)
 		return nil
 	}))
-	check(t, s.View(t.Context(), func(r Reader) error {
-		same(t, "after", job.Failed, must(r.Job(1)).State)
+	expect.OK(t, s.View(t.Context(), func(r Reader) error {
+		same(t, "after", job.Failed, expect.Value(r.Job(1)).State)
 		return nil
 	}))
 }
@@ -405,10 +390,10 @@ func TestFilesArePrivateAndTheIDLasts(t *testing.T) {
 	if other := newStore(t, newPath(t)); s.ID() != id || other.ID() == id {
 		t.Errorf("the id was %q and is %q; another store has %q", id, s.ID(), other.ID())
 	}
-	entries := must(os.ReadDir(filepath.Dir(path)))
+	entries := expect.Value(os.ReadDir(filepath.Dir(path)))
 	same(t, "files", 3, len(entries))
 	for _, entry := range entries {
-		same(t, entry.Name(), 0o600, must(entry.Info()).Mode().Perm())
+		same(t, entry.Name(), 0o600, expect.Value(entry.Info()).Mode().Perm())
 	}
 }
 
@@ -420,7 +405,7 @@ func benchmarkSave(b *testing.B, newLocation func() string) {
 		b.Run(fmt.Sprint(n, "-tasks"), func(b *testing.B) {
 			s := newStore(b, newLocation())
 			ready := submission(1, "u", "", job.Running)
-			check(b, s.Save(ready))
+			expect.OK(b, s.Save(ready))
 			ready.Jobs, ready.Attempts = nil, make([]attempt, 2*n)
 			seat := sched.Seat{Node: "n", Devices: []resource.Grant{{Name: "gpu", Address: "0", Amount: resource.One / 4}}}
 			for first := 1; b.Loop(); first += n {
@@ -430,7 +415,7 @@ func benchmarkSave(b *testing.B, newLocation func() string) {
 					outcome := []job.Outcome{job.OutcomeSucceeded, job.OutcomeRunning}[i/n]
 					ready.Attempts[i] = attempt{ID: job.AttemptID(first + i), Job: 1, Seat: seat, Outcome: outcome, Started: now}
 				}
-				check(b, s.Save(ready))
+				expect.OK(b, s.Save(ready))
 			}
 			b.ReportMetric(float64(b.N*n)/b.Elapsed().Seconds(), "tasks/s")
 		})
@@ -447,9 +432,9 @@ func BenchmarkLoad(b *testing.B) {
 				ready.Jobs, ready.Stages = append(ready.Jobs, one.Jobs...), append(ready.Stages, one.Stages...)
 				ready.Attempts = append(ready.Attempts, attempt{Job: id + 1, ID: job.AttemptID(id + 1), Outcome: job.OutcomeRunning})
 			}
-			check(b, s.Save(ready))
+			expect.OK(b, s.Save(ready))
 			for b.Loop() {
-				must(s.Load())
+				expect.Value(s.Load())
 			}
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 )
 
@@ -26,30 +27,30 @@ func testRetention(t *testing.T, location string) {
 				ready.Attempts = append(ready.Attempts, attempt{Job: id, ID: job.AttemptID(int(id)*10_000 + n)})
 				ready.Tasks = append(ready.Tasks, task{Job: id, Ordinal: n})
 			}
-			check(t, s.Save(ready))
+			expect.OK(t, s.Save(ready))
 		}
-		check(t, s.Expire(cutoff))
+		expect.OK(t, s.Expire(cutoff))
 	})
 
 	s := newStore(t, location)
-	fails(t, "an old job", errorOf(s.Job(4)), ErrRemoved)
-	fails(t, "a job that never was", errorOf(s.Job(5)), ErrNotFound)
+	fails(t, "an old job", expect.ErrorOf(s.Job(4)), ErrRemoved)
+	fails(t, "a job that never was", expect.ErrorOf(s.Job(5)), ErrNotFound)
 	forgotten, steps := map[job.AttemptID]bool{}, 0
-	for must(s.Purge(t.Context(), func(id job.AttemptID) error { forgotten[id] = true; return nil })) {
+	for expect.Value(s.Purge(t.Context(), func(id job.AttemptID) error { forgotten[id] = true; return nil })) {
 		steps++
 	}
 	same(t, "logs forgotten, and steps", []int{oldAttempts, 3}, []int{len(forgotten), steps})
 	for _, table := range []string{"specs", "stages", "tasks", "attempts"} {
-		same(t, table, []job.ID{1, 2}, must(values[job.ID](s, "SELECT job FROM "+table+" ORDER BY job")))
+		same(t, table, []job.ID{1, 2}, expect.Value(values[job.ID](s, "SELECT job FROM "+table+" ORDER BY job")))
 	}
-	snapshot := must(s.Load())
+	snapshot := expect.Value(s.Load())
 	same(t, "the ids given out", []int{4, 40_000}, []int{int(snapshot.LastJob), int(snapshot.LastAttempt)})
 }
 
 func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 	path, target := newPath(t), newPath(t)
 	s := newStore(t, path)
-	check(t, s.Save(readyOf(filled(1))))
+	expect.OK(t, s.Save(readyOf(filled(1))))
 	var writer sync.WaitGroup
 	copied := make(chan struct{})
 	writer.Go(func() {
@@ -67,13 +68,13 @@ func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 	err := Backup(t.Context(), path, target)
 	close(copied)
 	writer.Wait()
-	check(t, err)
-	same(t, "mode", 0o600, must(os.Stat(target)).Mode().Perm())
-	same(t, "files", 1, len(must(os.ReadDir(filepath.Dir(target)))))
+	expect.OK(t, err)
+	same(t, "mode", 0o600, expect.Value(os.Stat(target)).Mode().Perm())
+	same(t, "files", 1, len(expect.Value(os.ReadDir(filepath.Dir(target)))))
 
 	var lastAttempt job.AttemptID
 	reopen(t, target, func(restored *Store) {
-		snapshot := must(restored.Load())
+		snapshot := expect.Value(restored.Load())
 		same(t, "id", s.ID(), restored.ID())
 		same(t, "jobs", int(snapshot.LastJob-6), len(snapshot.Jobs))
 		same(t, "the first job", filled(1).Jobs[0], snapshot.Jobs[0])
@@ -81,9 +82,9 @@ func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 		if lastAttempt = snapshot.LastAttempt; lastAttempt < 1e15 {
 			t.Errorf("attempts go on from %d, which the original may have given out", lastAttempt)
 		}
-		check(t, restored.Save(readyOf(filled(1))))
+		expect.OK(t, restored.Save(readyOf(filled(1))))
 	})
-	snapshot := must(newStore(t, target).Load())
+	snapshot := expect.Value(newStore(t, target).Load())
 	same(t, "the ledger at the next start", filled(1).Nodes, snapshot.Nodes)
 	same(t, "attempts at the next start", lastAttempt, snapshot.LastAttempt)
 }
@@ -91,15 +92,15 @@ func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 func TestABackupReplacesNothingAndLeavesNothingHalfDone(t *testing.T) {
 	path, other := newPath(t), newPath(t)
 	newStore(t, path)
-	check(t, os.WriteFile(other, []byte("precious"), 0o600))
+	expect.OK(t, os.WriteFile(other, []byte("precious"), 0o600))
 	if err := Backup(t.Context(), path, other); err == nil || !strings.Contains(err.Error(), "never replaces") {
 		t.Errorf("got %v", err)
 	}
-	same(t, "the file", "precious", string(must(os.ReadFile(other))))
+	same(t, "the file", "precious", string(expect.Value(os.ReadFile(other))))
 
 	dir := t.TempDir()
 	if err := Backup(t.Context(), other, filepath.Join(dir, "copy")); err == nil || errors.Is(err, os.ErrNotExist) {
 		t.Errorf("copying what is no database gave %v", err)
 	}
-	same(t, "files left", 0, len(must(os.ReadDir(dir))))
+	same(t, "files left", 0, len(expect.Value(os.ReadDir(dir))))
 }

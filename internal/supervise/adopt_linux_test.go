@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -40,14 +41,14 @@ func TestAdoptionReturnsResultsAndClaims(t *testing.T) {
 	}
 	r.write("go", "", 0o644)
 	r.want(r.result(), exited, 4)
-	eventually(t, "the claim is freed", func() bool { return !held() })
+	expect.Eventually(t, "the claim is freed", func() bool { return !held() })
 }
 
 func TestLaunchInFlightIsReported(t *testing.T) {
 	t.Parallel()
 	for range 10 {
 		r := newRig(t)
-		check(t, unix.Kill(r.pid, unix.SIGSTOP))
+		expect.OK(t, unix.Kill(r.pid, unix.SIGSTOP))
 		r.start(r.order("sleep", "600"))
 		time.AfterFunc(5*time.Millisecond, func() { _ = unix.Kill(r.pid, unix.SIGCONT) })
 		if status, _ := r.adopt(); status.Running != 1 {
@@ -68,7 +69,7 @@ func TestAdoptionRacesWithExit(t *testing.T) {
 		if errors.Is(err, ErrGone) {
 			status, complete = r.folder.Remains(r.link.ID)
 		} else {
-			check(t, err)
+			expect.OK(t, err)
 			link.conn.close()
 		}
 		if !complete || status.Running != 1 && len(status.Ended) != 1 {
@@ -98,7 +99,7 @@ func TestOrphan(t *testing.T) {
 			r.link.conn.close()
 			r.awaitExit()
 			wantGone(t, pids)
-			eventually(t, "the claim is freed", func() bool { return !held() })
+			expect.Eventually(t, "the claim is freed", func() bool { return !held() })
 			status, complete := r.folder.Remains(r.link.ID)
 			var left []wire.Ending
 			for _, ended := range status.Ended {
@@ -124,7 +125,7 @@ func TestIdleOrphanLeavesNothing(t *testing.T) {
 func TestOrphanKeepsResultsThatItCannotWrite(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	check(t, os.Mkdir(r.folder.draft(r.link.ID), 0o700))
+	expect.OK(t, os.Mkdir(r.folder.draft(r.link.ID), 0o700))
 	r.run(r.order("true"))
 	r.link.Release()
 	if status, err := r.link.Receive(); err == nil {
@@ -138,10 +139,10 @@ func TestOrphanKeepsResultsThatItCannotWrite(t *testing.T) {
 func TestLargeLaunchDoesNotWaitForTheSupervisor(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	check(t, unix.Kill(r.pid, unix.SIGSTOP))
+	expect.OK(t, unix.Kill(r.pid, unix.SIGSTOP))
 	r.start(r.order(append([]string{"sh", "-c", "echo $#; sleep 600", "sh"}, slices.Repeat([]string{strings.Repeat("x", 1000)}, 900)...)...))
 	r.link.Release()
-	check(t, unix.Kill(r.pid, unix.SIGCONT))
+	expect.OK(t, unix.Kill(r.pid, unix.SIGCONT))
 	if got := r.lines(1)[0]; got != "900" {
 		t.Errorf("the task has %s arguments", got)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -33,7 +34,7 @@ func TestRendezvousPort(t *testing.T) {
 		t.Errorf("reserving the gang's port: %v", err)
 	}
 	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
-	check(t, err)
+	expect.OK(t, err)
 	defer listener.Close()
 	if status, _ := r.adopt(); status.Port != port {
 		t.Errorf("a new worker is told %v", status)
@@ -57,7 +58,7 @@ func TestReservedPortsDiffer(t *testing.T) {
 	seen := map[int32]bool{}
 	for range 500 { // enough for chance alone to repeat one
 		port, reservation, err := reservePort()
-		check(t, err)
+		expect.OK(t, err)
 		t.Cleanup(func() { reservation.Close() })
 		if seen[port] {
 			t.Fatalf("port %d came twice", port)

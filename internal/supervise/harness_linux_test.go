@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/wire"
 )
@@ -40,22 +41,6 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(deadline); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
-}
-
 // rig plays the worker of one supervisor.
 type rig struct {
 	*testing.T
@@ -69,12 +54,12 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{T: t, folder: Folder(t.TempDir()), dir: t.TempDir()}
 	link, err := r.folder.Spawn()
-	check(t, err)
+	expect.OK(t, err)
 	r.link = link
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), deadline)
 		defer cancel()
-		check(t, r.folder.Sweep(ctx, link.ID, func(err error) { t.Log(err) }))
+		expect.OK(t, r.folder.Sweep(ctx, link.ID, func(err error) { t.Log(err) }))
 		_ = link.Wait()
 		if crash, _ := os.ReadFile(filepath.Join(string(r.folder), "supervisors.log")); len(crash) > 0 {
 			t.Errorf("the supervisor said: %s", crash)
@@ -87,9 +72,9 @@ func newRig(t *testing.T) *rig {
 
 func (r *rig) next() *wire.Status {
 	r.Helper()
-	check(r.T, r.link.conn.socket.SetReadDeadline(time.Now().Add(deadline)))
+	expect.OK(r.T, r.link.conn.socket.SetReadDeadline(time.Now().Add(deadline)))
 	status, err := r.link.Receive()
-	check(r.T, err)
+	expect.OK(r.T, err)
 	return status
 }
 
@@ -150,7 +135,7 @@ func (r *rig) output() (stdout, stderr string) {
 		if errors.Is(err, io.EOF) {
 			return string(streams[false]), string(streams[true])
 		}
-		check(r.T, err)
+		expect.OK(r.T, err)
 		streams[chunk.Stderr] = append(streams[chunk.Stderr], chunk.Data...)
 	}
 }
@@ -158,7 +143,7 @@ func (r *rig) output() (stdout, stderr string) {
 // lines waits until the task has printed so many.
 func (r *rig) lines(n int) (lines []string) {
 	r.Helper()
-	eventually(r.T, "the task prints", func() bool {
+	expect.Eventually(r.T, "the task prints", func() bool {
 		stdout, _ := r.output()
 		lines = strings.Split(stdout, "\n")
 		return len(lines) > n
@@ -170,7 +155,7 @@ func (r *rig) pids(n int) (pids []int) {
 	r.Helper()
 	for _, line := range r.lines(n) {
 		pid, err := strconv.Atoi(line)
-		check(r.T, err)
+		expect.OK(r.T, err)
 		pids = append(pids, pid)
 	}
 	return pids
@@ -179,11 +164,11 @@ func (r *rig) pids(n int) (pids []int) {
 func (r *rig) write(name, content string, mode os.FileMode) {
 	r.Helper()
 	path := filepath.Join(r.dir, name)
-	check(r.T, os.MkdirAll(filepath.Dir(path), 0o777))
+	expect.OK(r.T, os.MkdirAll(filepath.Dir(path), 0o777))
 	// A fork by another test would hold the file open for writing, and so fail its exec.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	check(r.T, os.WriteFile(path, []byte(content), mode))
+	expect.OK(r.T, os.WriteFile(path, []byte(content), mode))
 }
 
 // adopt replaces the worker, as after kill -9.
@@ -191,14 +176,14 @@ func (r *rig) adopt() (*wire.Status, []*os.File) {
 	r.Helper()
 	r.link.conn.close()
 	link, status, claims, err := r.folder.Adopt(r.Context(), r.link.ID)
-	check(r.T, err)
+	expect.OK(r.T, err)
 	r.link = link
 	return status, claims
 }
 
 func (r *rig) awaitExit() {
 	r.Helper()
-	eventually(r.T, "the supervisor exits", func() bool { return !alive(r.pid) })
+	expect.Eventually(r.T, "the supervisor exits", func() bool { return !alive(r.pid) })
 }
 
 func alive(pid int) bool {
@@ -218,11 +203,11 @@ func wantGone(t *testing.T, pids []int) {
 func claim(t *testing.T) (file *os.File, held func() bool) {
 	path := filepath.Join(t.TempDir(), "claim")
 	file, err := os.Create(path)
-	check(t, err)
-	check(t, unix.Flock(int(file.Fd()), unix.LOCK_EX))
+	expect.OK(t, err)
+	expect.OK(t, unix.Flock(int(file.Fd()), unix.LOCK_EX))
 	return file, func() bool {
 		other, err := os.Open(path)
-		check(t, err)
+		expect.OK(t, err)
 		defer other.Close()
 		return unix.Flock(int(other.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -20,8 +21,8 @@ func newSharedRig(t *testing.T) *rig {
 	}
 	t.Parallel()
 	r := newRig(t)
-	check(t, os.Chmod(filepath.Dir(r.dir), 0o755))
-	check(t, os.Chmod(r.dir, 0o777))
+	expect.OK(t, os.Chmod(filepath.Dir(r.dir), 0o755))
+	expect.OK(t, os.Chmod(r.dir, 0o777))
 	return r
 }
 
@@ -71,14 +72,14 @@ func TestSweepSparesTheGroupOfAStranger(t *testing.T) {
 	start := func(group int) *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), "sleep", "600")
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
-		check(t, cmd.Start())
+		expect.OK(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Wait() })
 		return cmd
 	}
 	id, stranger := newID(), start(0).Process.Pid
 	member := start(stranger).Process.Pid
-	check(t, unix.Prlimit(member, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(id), Max: unix.RLIM_INFINITY}, nil))
-	check(t, Folder(t.TempDir()).Sweep(t.Context(), id, func(err error) { t.Log(err) }))
+	expect.OK(t, unix.Prlimit(member, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(id), Max: unix.RLIM_INFINITY}, nil))
+	expect.OK(t, Folder(t.TempDir()).Sweep(t.Context(), id, func(err error) { t.Log(err) }))
 	if alive(member) || !alive(stranger) {
 		t.Errorf("the marked process is alive: %t; the stranger: %t", alive(member), alive(stranger))
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -38,7 +39,7 @@ func TestEveryDescendantIsGoneBeforeTheResult(t *testing.T) {
 		"new time limit": {func(r *rig) {
 			r.link.Send(&wire.Directive{Amend: &wire.Order{Attempt: 1, Launch: &wire.Launch{}, TimeLimit: durationpb.New(1), Grace: durationpb.New(grace)}})
 		}, timedOut, 143},
-		"SIGTERM to the supervisor": {func(r *rig) { check(r.T, unix.Kill(r.pid, unix.SIGTERM)) }, wire.Ending_ENDING_ABANDONED, 143},
+		"SIGTERM to the supervisor": {func(r *rig) { expect.OK(r.T, unix.Kill(r.pid, unix.SIGTERM)) }, wire.Ending_ENDING_ABANDONED, 143},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -64,12 +65,12 @@ func TestSweepAfterTheSupervisorIsKilled(t *testing.T) {
 	neighbour.start(neighbour.script("echo $$; sleep 600"))
 	r.start(r.script(stubborn + "echo $$; sleep 600"))
 	pids, spared := r.pids(3), neighbour.pids(1)[0]
-	check(t, unix.Kill(r.pid, unix.SIGKILL))
+	expect.OK(t, unix.Kill(r.pid, unix.SIGKILL))
 	r.awaitExit()
 	if _, complete := r.folder.Remains(r.link.ID); complete {
 		t.Error("a killed supervisor passes for one that exited")
 	}
-	check(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
+	expect.OK(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
 	wantGone(t, pids)
 	if !alive(spared) {
 		t.Error("another supervisor's task was killed")
@@ -108,7 +109,7 @@ func TestGraceLetsEachProcessCleanUp(t *testing.T) {
 	r := newRig(t)
 	r.write("saver", "#!/bin/sh\ntrap 'sleep 0.1 && echo saved; exit 5' TERM\necho $$\nwhile :; do sleep 0.01; done", 0o755)
 	r.start(r.script("setsid ./saver & exec ./saver"))
-	check(t, unix.Kill(r.pids(2)[0], unix.SIGSTOP))
+	expect.OK(t, unix.Kill(r.pids(2)[0], unix.SIGSTOP))
 	r.link.Send(&wire.Directive{Amend: &wire.Order{Attempt: 1, Grace: durationpb.New(time.Hour), Note: "evicted"}})
 	r.want(r.result(), stopped, 5)
 	if stdout, stderr := r.output(); strings.Count(stdout, "saved") != 2 || !strings.Contains(stderr, "allot: evicted\n") {
@@ -151,7 +152,7 @@ func TestUnkillableProcessWithholdsTheResult(t *testing.T) {
 	}
 	r := newRig(t)
 	self, err := os.Executable()
-	check(t, err)
+	expect.OK(t, err)
 	file, held := claim(t)
 	r.start(r.order(self, "become-nobody"), file)
 	pid := r.pids(1)[0]
@@ -161,9 +162,9 @@ func TestUnkillableProcessWithholdsTheResult(t *testing.T) {
 	if !strings.Contains(status.Trouble, "may not be killed") || !held() {
 		t.Fatalf("got %v; the claim is held: %v", status, held())
 	}
-	check(t, unix.Kill(pid, unix.SIGKILL))
+	expect.OK(t, unix.Kill(pid, unix.SIGKILL))
 	r.want(r.result(), stopped, 137)
-	eventually(t, "the claim is freed", func() bool { return !held() })
+	expect.Eventually(t, "the claim is freed", func() bool { return !held() })
 }
 
 func FuzzParseStat(f *testing.F) {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -23,7 +24,7 @@ func TestLaunch(t *testing.T) {
 	r.write("shadow/tool", "", 0o644)
 	r.write("plain", `echo "plain $1"`, 0o755)
 	r.write("crlf", "#!/bin/sh\r\necho\r\n", 0o755)
-	check(t, unix.Mkfifo(filepath.Join(r.dir, "fifo"), 0o600))
+	expect.OK(t, unix.Mkfifo(filepath.Join(r.dir, "fifo"), 0o600))
 	for _, test := range []struct {
 		name           string
 		args, env      []string
@@ -68,12 +69,12 @@ func TestLaunch(t *testing.T) {
 
 func TestTaskInheritsNothing(t *testing.T) {
 	leak, err := unix.FcntlInt(0, unix.F_DUPFD, 50)
-	check(t, err)
+	expect.OK(t, err)
 	defer unix.Close(leak)
 	signal.Ignore(unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTTOU, unix.SIGUSR1)
 	defer signal.Reset()
 	runtime.LockOSThread() // for good, so that the thread goes with its mask
-	check(t, unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [len(unix.Sigset_t{}.Val)]uint64{1 << (unix.SIGUSR2 - 1)}}, nil))
+	expect.OK(t, unix.PthreadSigmask(unix.SIG_BLOCK, &unix.Sigset_t{Val: [len(unix.Sigset_t{}.Val)]uint64{1 << (unix.SIGUSR2 - 1)}}, nil))
 	r := newRig(t)
 
 	file, _ := claim(t)
@@ -120,7 +121,7 @@ func TestOutputFile(t *testing.T) {
 func TestUnwritableSpoolDropsOutputOnly(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	check(t, os.WriteFile(r.folder.Spool().Path, nil, 0o600))
+	expect.OK(t, os.WriteFile(r.folder.Spool().Path, nil, 0o600))
 	result := r.run(r.order("head", "-c", "1000000", "/dev/zero"))
 	r.want(result, exited, 0)
 	if !strings.Contains(result.Note, "output was dropped") {
@@ -133,7 +134,7 @@ func TestStrangerHoldingStdoutDelaysNothing(t *testing.T) {
 	r := newRig(t)
 	r.start(r.script("echo $$; until [ -e go ]; do sleep 0.01; done; echo last"))
 	stranger, err := os.OpenFile(fmt.Sprintf("/proc/%d/fd/1", r.pids(1)[0]), os.O_WRONLY, 0)
-	check(t, err)
+	expect.OK(t, err)
 	defer stranger.Close()
 	r.write("go", "", 0o644)
 	r.want(r.result(), exited, 0)

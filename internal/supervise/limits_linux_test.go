@@ -11,6 +11,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cgroup"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -89,15 +90,15 @@ func TestCgroupCatchesWhatHasShedTheMark(t *testing.T) {
 	if len(r.cages()) == 0 {
 		t.Skip("needs a cgroup")
 	}
-	check(t, unix.Prlimit(hidden[0], unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}, nil))
-	eventually(t, "it is known as the supervisor's child", func() bool {
+	expect.OK(t, unix.Prlimit(hidden[0], unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}, nil))
+	expect.Eventually(t, "it is known as the supervisor's child", func() bool {
 		id, _ := Owner(hidden[0])
 		return id == r.link.ID || foreignPids()
 	})
-	check(t, unix.Kill(r.pid, unix.SIGKILL))
+	expect.OK(t, unix.Kill(r.pid, unix.SIGKILL))
 	r.awaitExit()
-	check(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
-	eventually(t, "it is gone", func() bool { return !alive(hidden[0]) })
+	expect.OK(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
+	expect.Eventually(t, "it is gone", func() bool { return !alive(hidden[0]) })
 	if left := r.cages(); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}

@@ -5,6 +5,8 @@ import (
 	"os/exec"
 	"testing"
 	"time"
+
+	"github.com/allot/allot/internal/expect"
 )
 
 // It runs in a process of its own, where it cannot take other tests' children.
@@ -20,9 +22,9 @@ func TestChildrenThatNobodyWaitsForAreReaped(t *testing.T) {
 		return
 	}
 	orphan := exec.Command("true")
-	check(t, orphan.Start())
+	expect.OK(t, orphan.Start())
 	go reapOrphans(t.Context(), 10*time.Millisecond)
-	eventually(t, "the zombie has gone", func() bool {
+	expect.Eventually(t, "the zombie has gone", func() bool {
 		_, exists := readProcess(orphan.Process.Pid)
 		return !exists
 	})

@@ -11,6 +11,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/wire"
 )
@@ -31,14 +32,14 @@ func (c *cluster) FetchArchive(_ context.Context, request *wire.FetchArchiveRequ
 func TestAnAttemptWaitsForItsSnapshotAlone(t *testing.T) {
 	t.Parallel()
 	c, source := newCluster(t), t.TempDir()
-	check(t, os.WriteFile(filepath.Join(source, "file"), []byte("submitted"), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(source, "file"), []byte("submitted"), 0o600))
 	tree, err := snapshot.Scan(t.Context(), source)
-	check(t, err)
+	expect.OK(t, err)
 	archive, err := tree.Pack(t.Context())
-	check(t, err)
+	expect.OK(t, err)
 	defer archive.Close()
 	data, err := io.ReadAll(io.NewSectionReader(archive, 0, archive.Size))
-	check(t, errors.Join(err, os.WriteFile(filepath.Join(c.dir, "archive"), data, 0o600)))
+	expect.OK(t, errors.Join(err, os.WriteFile(filepath.Join(c.dir, "archive"), data, 0o600)))
 	inCopy := func(id int64) *wire.Order {
 		order := c.order(id, "cat file")
 		order.Launch.Snapshot = &wire.Snapshot{Digest: string(archive.Digest), Cwd: "."}

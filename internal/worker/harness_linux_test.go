@@ -23,6 +23,7 @@ import (
 
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
@@ -66,22 +67,6 @@ func h2c() *http.Protocols {
 	return protocols
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(deadline); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
-}
-
 func await[T any](t *testing.T, what string, c <-chan T) T {
 	t.Helper()
 	select {
@@ -119,7 +104,7 @@ func newCluster(t *testing.T) *cluster {
 		for _, id := range ids {
 			err = errors.Join(err, c.folder().Sweep(ctx, id, func(error) {}))
 		}
-		check(t, err)
+		expect.OK(t, err)
 	})
 	return c
 }
@@ -130,7 +115,7 @@ func (c *cluster) folder() supervise.Folder {
 
 func (c *cluster) listen() {
 	listener, err := unixsock.Listen(filepath.Join(c.dir, "server.sock"))
-	check(c.T, err)
+	expect.OK(c.T, err)
 	_, handler := wire.NewWorkerServiceHandler(c)
 	c.server = &http.Server{Handler: handler, Protocols: h2c()}
 	go c.server.Serve(listener) //nolint:errcheck // it ends with Close
@@ -217,7 +202,7 @@ func (c *cluster) joined() *peer {
 // start runs a worker in this process. stop ends it, and returns what Run did.
 func (c *cluster) start(adjust ...func(*Config)) (done <-chan error, stop func()) {
 	cfg, err := config(c.Context(), c.dir)
-	check(c.T, err)
+	expect.OK(c.T, err)
 	cfg.Log = slog.New(slog.NewTextHandler(c.Output(), nil))
 	for _, adjust := range adjust {
 		adjust(&cfg)
@@ -230,7 +215,7 @@ func (c *cluster) start(adjust ...func(*Config)) (done <-chan error, stop func()
 	return result, func() {
 		c.Helper()
 		cancel()
-		check(c.T, await(c.T, "the worker ends", result))
+		expect.OK(c.T, await(c.T, "the worker ends", result))
 	}
 }
 
@@ -238,7 +223,7 @@ func (c *cluster) start(adjust ...func(*Config)) (done <-chan error, stop func()
 func (c *cluster) spawn(ephemeral bool) (kill func()) {
 	cmd := exec.Command("/proc/self/exe", "worker", c.dir, strconv.FormatBool(ephemeral))
 	cmd.Stderr = c.Output()
-	check(c.T, cmd.Start())
+	expect.OK(c.T, cmd.Start())
 	kill = sync.OnceFunc(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
@@ -250,13 +235,13 @@ func (c *cluster) spawn(ephemeral bool) (kill func()) {
 // gpuIsFree reports whether another worker could claim the GPU.
 func (c *cluster) gpuIsFree() bool {
 	cfg, err := config(c.Context(), c.dir)
-	check(c.T, err)
+	expect.OK(c.T, err)
 	claims, err := cfg.Inventory.Claim(device.ClaimOptions{Holder: "other"})
 	return err == nil && claims.Release() == nil
 }
 
 func (c *cluster) touch(name string) {
-	check(c.T, os.WriteFile(filepath.Join(c.dir, name), nil, 0o600))
+	expect.OK(c.T, os.WriteFile(filepath.Join(c.dir, name), nil, 0o600))
 }
 
 func (c *cluster) read(name string) string {
@@ -266,7 +251,7 @@ func (c *cluster) read(name string) string {
 
 func (c *cluster) order(id int64, script string) *wire.Order {
 	self, err := account.Self()
-	check(c.T, err)
+	expect.OK(c.T, err)
 	return &wire.Order{Attempt: id, Launch: &wire.Launch{
 		User: self.Name, Args: []string{"sh", "-c", script}, Dir: c.dir, Devices: []*wire.Device{{Name: "gpu", Address: "0"}},
 	}}
@@ -311,7 +296,7 @@ func (p *peer) pids(id int64, n int) (pids []int) {
 	p.hear("live output", func() bool { return strings.Count(string(p.output[id]), "\n") >= n })
 	for _, field := range strings.Fields(string(p.output[id]))[:n] {
 		pid, err := strconv.Atoi(field)
-		check(p.T, err)
+		expect.OK(p.T, err)
 		pids = append(pids, pid)
 	}
 	return pids

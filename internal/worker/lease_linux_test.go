@@ -7,6 +7,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -25,7 +26,7 @@ func TestSilentServerEndsOnlyTheAttemptsThatAskForIt(t *testing.T) {
 	c.joined()
 	c.set(func() { c.refusal["node"] = connect.CodeUnavailable })
 	c.mute.Store(true)
-	eventually(t, "the attempt ends with the lease", func() bool { return !alive(stopper) })
+	expect.Eventually(t, "the attempt ends with the lease", func() bool { return !alive(stopper) })
 
 	// Only a worker that has given up the silent session comes again.
 	c.set(func() { c.lease, c.refusal["node"] = time.Hour, 0 })

@@ -13,6 +13,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -34,7 +35,7 @@ func (p *peer) wantJoin(ledger string, attempts ...int64) {
 // supervisors counts those that have files in the worker's folder.
 func (c *cluster) supervisors() (living, gone int) {
 	ids, err := c.folder().List()
-	check(c.T, err)
+	expect.OK(c.T, err)
 	var commands []byte
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range paths {
@@ -67,11 +68,11 @@ func TestASpareSupervisorWaits(t *testing.T) {
 	p := c.joined()
 	p.send(c.order(1, "echo $PPID; "+awaitGo), c.order(2, "echo $PPID; "+awaitGo))
 	busy := slices.Concat(p.pids(1, 1), p.pids(2, 1))
-	eventually(t, "a third stands by", func() bool { living, _ := c.supervisors(); return living == 3 })
+	expect.Eventually(t, "a third stands by", func() bool { living, _ := c.supervisors(); return living == 3 })
 	c.touch("go")
 	p.hear("both results", func() bool { return len(p.results) == 2 })
 	p.acknowledge(1, 2)
-	eventually(t, "two retire", c.isAtRest)
+	expect.Eventually(t, "two retire", c.isAtRest)
 
 	time.Sleep(2 * retireAfter)
 	p.send(c.order(3, "echo $PPID"))
@@ -98,7 +99,7 @@ func TestRunsAndLeavesNothing(t *testing.T) {
 	p.wantResult(2, wire.Ending_ENDING_STOPPED, "")
 	p.send(order)
 	p.acknowledge(1, 2)
-	eventually(t, "only the spare is left", c.isAtRest)
+	expect.Eventually(t, "only the spare is left", c.isAtRest)
 	if runs := c.read("runs"); runs != "ran\n" {
 		t.Errorf("runs: %q", runs)
 	}
@@ -107,7 +108,7 @@ func TestRunsAndLeavesNothing(t *testing.T) {
 	supervisor := p.pids(3, 1)[0]
 	p.wantResult(3, exited, "")
 	p.acknowledge(3)
-	eventually(t, "the spool goes", func() bool { return len(c.folder().Spool().List()) == 0 })
+	expect.Eventually(t, "the spool goes", func() bool { return len(c.folder().Spool().List()) == 0 })
 	stop()
 	if claims, _ := os.ReadDir(filepath.Join(c.dir, "claims")); alive(supervisor) || !c.isClean() || len(claims) > 0 {
 		t.Errorf("something is left; claims: %v", claims)
@@ -133,7 +134,7 @@ func TestTasksOutliveTheWorker(t *testing.T) {
 			first.hear("the port", func() bool { return first.ports[1] != 0 })
 			end()
 			c.touch("go2")
-			eventually(t, "the orphan exits", func() bool { return !alive(supervisor) })
+			expect.Eventually(t, "the orphan exits", func() bool { return !alive(supervisor) })
 			if c.gpuIsFree() {
 				t.Error("a running task's GPU is free")
 			}
@@ -147,14 +148,14 @@ func TestTasksOutliveTheWorker(t *testing.T) {
 			second.send(long)
 			end()
 			c.touch("go")
-			eventually(t, "the GPU comes free", c.gpuIsFree)
+			expect.Eventually(t, "the GPU comes free", c.gpuIsFree)
 
 			start(c)
 			third := c.joined()
 			third.wantJoin(first.Ledger, 1, 2, 3)
 			third.wantResult(1, exited, fmt.Sprintf("%d\n%[1]d\n", pid))
 			third.acknowledge(1, 2, 3)
-			eventually(t, "all is forgotten", c.isAtRest)
+			expect.Eventually(t, "all is forgotten", c.isAtRest)
 		})
 	}
 }
@@ -203,7 +204,7 @@ func TestTasksOutliveTheServer(t *testing.T) {
 	pid := first.pids(1, 1)[0]
 	c.server.Close()
 	c.touch("go")
-	eventually(t, "the task ends", func() bool { return !alive(pid) })
+	expect.Eventually(t, "the task ends", func() bool { return !alive(pid) })
 
 	c.listen()
 	second := c.joined()
@@ -222,21 +223,21 @@ func TestKilledSupervisor(t *testing.T) {
 	first := c.joined()
 	first.send(c.order(1, family), c.order(2, family))
 	seen, unseen := first.pids(1, 3), first.pids(2, 3)
-	check(t, syscall.Kill(seen[0], syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(seen[0], syscall.SIGKILL))
 	first.wantResult(1, abandoned, "")
 	if alive(seen...) || !alive(unseen[2]) {
 		t.Errorf("after the result, alive: %v; its neighbour: %v", alive(seen...), alive(unseen[2]))
 	}
 	first.acknowledge(1)
-	eventually(t, "the dead socket goes", func() bool { _, gone := c.supervisors(); return gone == 0 })
+	expect.Eventually(t, "the dead socket goes", func() bool { _, gone := c.supervisors(); return gone == 0 })
 
 	kill()
-	check(t, syscall.Kill(unseen[0], syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(unseen[0], syscall.SIGKILL))
 	c.start()
 	if second := c.joined(); second.Ledger == first.Ledger || len(second.Attempts) > 0 || alive(unseen...) {
 		t.Errorf("joined with %v; alive: %v", second.Join, alive(unseen...))
 	}
-	eventually(t, "nothing is left but a spare", c.isAtRest)
+	expect.Eventually(t, "nothing is left but a spare", c.isAtRest)
 }
 
 func TestRebootRenewsTheLedger(t *testing.T) {
@@ -246,7 +247,7 @@ func TestRebootRenewsTheLedger(t *testing.T) {
 	first := c.joined()
 	stop()
 	const memory = "workers/node/memory.json"
-	check(t, os.WriteFile(filepath.Join(c.dir, memory), []byte(strings.Replace(c.read(memory), bootID(), "earlier", 1)), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(c.dir, memory), []byte(strings.Replace(c.read(memory), bootID(), "earlier", 1)), 0o600))
 	c.start()
 	if c.joined().Ledger == first.Ledger {
 		t.Error("the ledger is the same")
@@ -268,7 +269,7 @@ func TestAnotherStore(t *testing.T) {
 	if len(second.Attempts) > 0 || alive(pids[1:]...) {
 		t.Errorf("joined with %v; alive: %v", second.Join, alive(pids[1:]...))
 	}
-	eventually(t, "nothing is left but a spare", c.isAtRest)
+	expect.Eventually(t, "nothing is left but a spare", c.isAtRest)
 	second.send(c.order(2, "echo new"))
 	second.wantResult(2, exited, "new\n")
 }
@@ -290,7 +291,7 @@ func TestEphemeral(t *testing.T) {
 	p.send(c.order(1, family))
 	pids = p.pids(1, 3)
 	kill()
-	eventually(t, "the task dies with its worker", func() bool { return !alive(pids...) })
+	expect.Eventually(t, "the task dies with its worker", func() bool { return !alive(pids...) })
 }
 
 func TestEndlessOutputStarvesNobody(t *testing.T) {
@@ -317,7 +318,7 @@ func TestSupervisorThatCannotStart(t *testing.T) {
 	if result := p.results[1]; result.GetExitCode() != 126 || !strings.Contains(result.Note, "cannot start a supervisor") {
 		t.Errorf("got %v", result)
 	}
-	check(t, os.Remove(filepath.Join(c.dir, "workers/node/supervisors")))
+	expect.OK(t, os.Remove(filepath.Join(c.dir, "workers/node/supervisors")))
 }
 
 func TestRefusals(t *testing.T) {
@@ -356,7 +357,7 @@ func TestOnlyBeingReplacedEndsAWorkerThatHasJoined(t *testing.T) {
 func TestDefaultNames(t *testing.T) {
 	t.Parallel()
 	host, err := os.Hostname()
-	check(t, err)
+	expect.OK(t, err)
 	c := newCluster(t)
 	c.set(func() { c.refusal[host+"-2"] = connect.CodeAlreadyExists })
 	join := func(want string) (*peer, func()) {

@@ -15,6 +15,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -44,13 +45,6 @@ func awaits[T any](t *testing.T, e *Engine, wake <-chan T, want ...pool.Status) 
 }
 
 func polling() <-chan time.Time { return time.Tick(5 * time.Millisecond) }
-
-func fails(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got the error %v, want %q", err, want)
-	}
-}
 
 func TestAWorkersLifeTakesOneListing(t *testing.T) {
 	s := newStandIn(t)
@@ -115,7 +109,7 @@ func TestAPoolTouchesOnlyItsOwnPods(t *testing.T) {
 	s.check(first.Start(t.Context(), worker("w")))
 	first.Close()
 	for _, other := range []*Engine{s.open("c2", "p"), s.open("c1", "q")} {
-		fails(t, other.Start(t.Context(), worker("w")), `pods "w" already exists`)
+		expect.Error(t, other.Start(t.Context(), worker("w")), `pods "w" already exists`)
 		s.check(other.Stop(t.Context(), "w"))
 		awaits(t, other, polling())
 	}
@@ -134,7 +128,7 @@ func TestARefusedStartLeavesNothing(t *testing.T) {
 			s := newStandIn(t)
 			e := s.open("c1", "p")
 			s.refuse(call, failure(403, metav1.StatusReasonForbidden, test.message))
-			fails(t, e.Start(t.Context(), worker("w")), test.message)
+			expect.Error(t, e.Start(t.Context(), worker("w")), test.message)
 			s.check(e.Stop(t.Context(), "w"))
 			s.locked(func() {
 				if len(s.secrets) > 0 || len(s.pods) != test.deletes || s.calls["delete pods"] != test.deletes {
@@ -185,7 +179,7 @@ func TestListFailsWhileItCannotTell(t *testing.T) {
 	s.refuse("list pods", failure(500, metav1.StatusReasonInternalError, "etcdserver: request timed out"))
 	e.mirror.close()
 	_, err := e.List(t.Context())
-	fails(t, err, "etcdserver: request timed out")
+	expect.Error(t, err, "etcdserver: request timed out")
 
 	s.writeKubeconfig(strings.Replace(s.kubeconfigText(), "current-context: ml", "current-context: other", 1))
 	s.refuse("list pods", metav1.Status{})
@@ -214,7 +208,7 @@ func TestAWrongKubeconfigIsExplainedAndReadAgain(t *testing.T) {
 			s.check(err)
 			defer e.Close()
 			_, err = e.List(t.Context())
-			fails(t, err, test.want)
+			expect.Error(t, err, test.want)
 			s.writeKubeconfig(s.kubeconfigText())
 			_, err = e.List(t.Context())
 			s.check(err)
@@ -236,11 +230,11 @@ func TestFindingTheCluster(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
 	t.Setenv("KUBECONFIG", missing)
 	_, err := namespace("", "", "")
-	fails(t, err, "no cluster is named in ["+missing+"]")
+	expect.Error(t, err, "no cluster is named in ["+missing+"]")
 	_, err = namespace(missing, "", "")
-	fails(t, err, "no such file")
+	expect.Error(t, err, "no such file")
 	_, err = namespace(s.kubeconfig, "lm", "")
-	fails(t, err, `context "lm" does not exist`)
+	expect.Error(t, err, `context "lm" does not exist`)
 
 	t.Setenv("KUBECONFIG", missing+string(os.PathListSeparator)+s.kubeconfig)
 	s.writeKubeconfig("\ufeff" + strings.ReplaceAll(s.kubeconfigText(), "\n", "\r\n"))

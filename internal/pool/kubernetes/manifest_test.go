@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/resource"
 )
@@ -73,7 +74,7 @@ func TestSizesAndDevices(t *testing.T) {
 	})
 	w.Size.Devices[0].Vendor = ""
 	_, err := newPod(config.Kubernetes{}, w, nil, time.Now())
-	fails(t, err, "add resource_names: {fpga: VENDOR/fpga}")
+	expect.Error(t, err, "add resource_names: {fpga: VENDOR/fpga}")
 }
 
 func TestPodSpecIsMergedIn(t *testing.T) {

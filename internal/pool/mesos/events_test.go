@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -22,14 +23,14 @@ func decodeEvent(text []byte) (event, error) {
 func mustDecode(t *testing.T, text string) event {
 	t.Helper()
 	e, err := decodeEvent([]byte(text))
-	check(t, err)
+	expect.OK(t, err)
 	return e
 }
 
 func asJSON[T any](t *testing.T, value T) string {
 	t.Helper()
 	text, err := json.Marshal(value)
-	check(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 
@@ -50,36 +51,38 @@ func published(t *testing.T, name string) string {
 		t.Skip("ALLOT_TEST_DATA is not set")
 	}
 	text, err := os.ReadFile(filepath.Join(dir, "mesos-events", name+".json"))
-	check(t, err)
+	expect.OK(t, err)
 	return string(text)
 }
 
 func TestPublishedEvents(t *testing.T) {
 	subscribed := mustDecode(t, published(t, "subscribed")).Subscribed
-	expect(t, "framework", subscribed.FrameworkID.Value, "12220-3440-12532-2345")
-	expect(t, "heartbeat", subscribed.Heartbeat, 15)
-	expect(t, "rescinded", mustDecode(t, published(t, "rescind")).Rescind.OfferID.Value, "12214-23523-O235235")
-	expect(t, "heartbeat", mustDecode(t, published(t, "heartbeat")), event{})
-	expect(t, "failure", mustDecode(t, published(t, "failure")), event{})
+	expect.Equal(t, "framework", subscribed.FrameworkID.Value, "12220-3440-12532-2345")
+	expect.Equal(t, "heartbeat", subscribed.Heartbeat, 15)
+	expect.Equal(t, "rescinded", mustDecode(t, published(t, "rescind")).Rescind.OfferID.Value, "12214-23523-O235235")
+	expect.Equal(t, "heartbeat", mustDecode(t, published(t, "heartbeat")), event{})
+	expect.Equal(t, "failure", mustDecode(t, published(t, "failure")), event{})
 
 	var portions []portion
-	check(t, json.Unmarshal([]byte(published(t, "resources-allocation-info")), &portions))
-	expect(t, "resources", asJSON(t, portions), `[{"name":"cpus","type":"SCALAR","scalar":{"value":0.1},"allocation_info":{"role":"*"}},`+
+	expect.OK(t, json.Unmarshal([]byte(published(t, "resources-allocation-info")), &portions))
+	expect.Equal(t, "resources", asJSON(t, portions), `[{"name":"cpus","type":"SCALAR","scalar":{"value":0.1},"allocation_info":{"role":"*"}},`+
 		`{"name":"mem","type":"SCALAR","scalar":{"value":32},"allocation_info":{"role":"*"}}]`)
+
 }
 
 func TestPublishedOffers(t *testing.T) {
 	f := waitingFramework(worker("a", 2, 484), worker("b", 2, 484), worker("c", 2, 484), worker("d", 2, 484))
 	f.handle(mustDecode(t, published(t, "offers-two-agents")))
 	calls := f.plan(time.Time{})
-	expect(t, "calls", len(calls), 2)
+	expect.Equal(t, "calls", len(calls), 2)
 	launched := calls[0].Accept.Operations[0].Launch.TaskInfos
-	expect(t, "workers on 7.9 CPUs", len(launched), 3)
-	expect(t, "agent", launched[0].AgentID.Value, "7037ef03-cbef-4e11-aac6-d662a5ef4179-S0")
-	expect(t, "resources", asJSON(t, launched[0].Resources),
+	expect.Equal(t, "workers on 7.9 CPUs", len(launched), 3)
+	expect.Equal(t, "agent", launched[0].AgentID.Value, "7037ef03-cbef-4e11-aac6-d662a5ef4179-S0")
+	expect.Equal(t, "resources", asJSON(t, launched[0].Resources),
 		`[{"name":"cpus","type":"SCALAR","scalar":{"value":2},"role":"*"},{"name":"mem","type":"SCALAR","scalar":{"value":484},"role":"*"}]`)
-	expect(t, "declined", calls[1].Decline.OfferIDs, []id{{"4dca24e0-63bf-4505-8023-f544de0842d6-O3"}})
-	expect(t, "reason", f.list()[0].Reason, "no offer fits; the last was of agent.example: it has 0.5 cpus, and a worker needs 2")
+
+	expect.Equal(t, "declined", calls[1].Decline.OfferIDs, []id{{"4dca24e0-63bf-4505-8023-f544de0842d6-O3"}})
+	expect.Equal(t, "reason", f.list()[0].Reason, "no offer fits; the last was of agent.example: it has 0.5 cpus, and a worker needs 2")
 }
 
 func TestPublishedUpdates(t *testing.T) {
@@ -99,7 +102,7 @@ func TestPublishedUpdates(t *testing.T) {
 		if got := f.list()[0]; got.Phase != want.phase || !strings.HasPrefix(got.Reason, want.reason) {
 			t.Errorf("%s gave %+v", name, got)
 		}
-		expect(t, name, asJSON(t, f.plan(time.Time{})), want.calls)
+		expect.Equal(t, name, asJSON(t, f.plan(time.Time{})), want.calls)
 	}
 }
 
@@ -112,7 +115,7 @@ func TestOfferThatIsRescindedBeforeItsAnswerGetsNone(t *testing.T) {
 	f := waitingFramework(worker("a", 0.1, 10))
 	f.handle(mustDecode(t, smallOffer))
 	f.handle(mustDecode(t, `{"type":"RESCIND","rescind":{"offer_id":{"value":"o"}}}`))
-	expect(t, "calls", len(f.plan(time.Now())), 0)
+	expect.Equal(t, "calls", len(f.plan(time.Now())), 0)
 }
 
 func TestOfferThatComesJustBeforeItsWorkerIsKeptForIt(t *testing.T) {
@@ -125,7 +128,7 @@ func TestOfferThatComesJustBeforeItsWorkerIsKeptForIt(t *testing.T) {
 	}
 	f.early = false
 	f.plan(time.Now())
-	expect(t, "launched", len(f.tasks), 2)
+	expect.Equal(t, "launched", len(f.tasks), 2)
 }
 
 func TestThreeTenthsFillAnOfferOfThreeTenths(t *testing.T) {
@@ -133,7 +136,7 @@ func TestThreeTenthsFillAnOfferOfThreeTenths(t *testing.T) {
 	f.settings.Attributes = map[string][]string{"rack": {"2", "3"}}
 	f.handle(mustDecode(t, smallOffer)) // whose maintenance is over
 	f.plan(time.Now())
-	expect(t, "launched", len(f.tasks), 3)
+	expect.Equal(t, "launched", len(f.tasks), 3)
 }
 
 func FuzzEvent(f *testing.F) {
@@ -155,6 +158,6 @@ func FuzzEvent(f *testing.F) {
 			}
 			asJSON(t, c)
 		}
-		expect(t, "unanswered offers", unanswered, 0)
+		expect.Equal(t, "unanswered offers", unanswered, 0)
 	})
 }

@@ -16,9 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/mesos/mesostest"
 	"github.com/allot/allot/internal/resource"
@@ -30,20 +29,6 @@ type (
 )
 
 var roomy = agent{ID: "roomy", Resources: resources{"cpus": 64, "mem": 64000}}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func expect[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func worker(name string, cpus float64, memory resource.MiB) pool.Worker {
 	return pool.Worker{
@@ -94,7 +79,7 @@ func newRig(t *testing.T, options mesostest.Options) *rig {
 // open starts an engine, as a new server would.
 func (r *rig) open() *rig {
 	engine, err := New(r.settings, pool.Host{Pool: "p", Cluster: "c", Memory: &r.memory, Changed: func() {}, Log: slog.New(slog.DiscardHandler)})
-	check(r.T, err)
+	expect.OK(r.T, err)
 	r.Cleanup(engine.Close)
 	r.engine = engine
 	return r
@@ -125,7 +110,7 @@ func (r *rig) lists(text string) {
 func (r *rig) start(workers ...pool.Worker) {
 	r.Helper()
 	for _, w := range workers {
-		check(r.T, r.engine.Start(r.Context(), w))
+		expect.OK(r.T, r.engine.Start(r.Context(), w))
 	}
 	r.await("REVIVE", func() bool { return len(r.master.Calls("REVIVE")) > 0 })
 }
@@ -145,17 +130,17 @@ func (r *rig) run(names ...string) {
 func (r *rig) stop(name string) {
 	r.Helper()
 	r.await(name+" to go", func() bool {
-		check(r.T, r.engine.Stop(r.Context(), name))
+		expect.OK(r.T, r.engine.Stop(r.Context(), name))
 		return strings.HasPrefix(r.list(), "[") && !strings.Contains(r.list(), "{"+name+" ")
 	})
 }
 
 func TestWorkerFromOfferToEnd(t *testing.T) {
 	r := newRig(t, mesostest.Options{}).open()
-	expect(t, "list", r.list(), "[]")
-	expect(t, "suppressed while idle", r.master.Suppressed(), true)
+	expect.Equal(t, "list", r.list(), "[]")
+	expect.Equal(t, "suppressed while idle", r.master.Suppressed(), true)
 	info := r.master.Calls("SUBSCRIBE")[0].Subscribe.Info
-	expect(t, "framework", fmt.Sprint(info.Name, " ", info.User, info.Roles, info.FailoverTimeout, info.Checkpoint), "allot-c-p u[ml] 3600 true")
+	expect.Equal(t, "framework", fmt.Sprint(info.Name, " ", info.User, info.Roles, info.FailoverTimeout, info.Checkpoint), "allot-c-p u[ml] 3600 true")
 
 	r.start(worker("a", 2, 484))
 	r.lists("[{a pending Mesos has made no offer to the role ml}]")
@@ -164,20 +149,20 @@ func TestWorkerFromOfferToEnd(t *testing.T) {
 	r.master.AddAgents(roomy)
 	r.lists("[{a running }]")
 	r.await("SUPPRESS", r.master.Suppressed)
-	expect(t, "declines", r.master.Answers("DECLINE")[short[0]], 1)
+	expect.Equal(t, "declines", r.master.Answers("DECLINE")[short[0]], 1)
 
 	task := r.master.Running()["a"]
-	expect(t, "resources", task.Taken(), resources{"cpus": 2, "mem": 484})
-	expect(t, "command", append([]string{task.Command.Value}, task.Command.Arguments...), []string{"/opt/allot", "/opt/allot", "worker", "--label", "a=$(b) c"})
-	expect(t, "user", task.Command.User, "u")
-	expect(t, "environment", fmt.Sprint(task.Command.Environment.Variables), "[{ALLOT_TOKEN secret}]")
-	expect(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1","agents":{"a.1":"roomy"}}`)
+	expect.Equal(t, "resources", task.Taken(), resources{"cpus": 2, "mem": 484})
+	expect.Equal(t, "command", append([]string{task.Command.Value}, task.Command.Arguments...), []string{"/opt/allot", "/opt/allot", "worker", "--label", "a=$(b) c"})
+	expect.Equal(t, "user", task.Command.User, "u")
+	expect.Equal(t, "environment", fmt.Sprint(task.Command.Environment.Variables), "[{ALLOT_TOKEN secret}]")
+	expect.Equal(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1","agents":{"a.1":"roomy"}}`)
 
 	r.master.Lose("KILL")
 	r.stop("a")
 	r.await("acknowledgements", func() bool { return r.master.Unacknowledged() == 0 })
-	expect(t, "running", len(r.master.Running()), 0)
-	expect(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1"}`)
+	expect.Equal(t, "running", len(r.master.Running()), 0)
+	expect.Equal(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1"}`)
 }
 
 func TestWorkerThatIsStoppedWhileItWaitsIsNotLaunched(t *testing.T) {
@@ -187,7 +172,7 @@ func TestWorkerThatIsStoppedWhileItWaitsIsNotLaunched(t *testing.T) {
 	r.await("SUPPRESS", r.master.Suppressed)
 	late := r.master.Offer(roomy)
 	r.await("DECLINE", func() bool { return r.master.Answers("DECLINE")[late[0]] == 1 })
-	expect(t, "list", r.list(), "[]")
+	expect.Equal(t, "list", r.list(), "[]")
 }
 
 func TestDeclinedOfferComesBackForASmallerWorker(t *testing.T) {
@@ -211,10 +196,10 @@ func TestGPUsAndReservations(t *testing.T) {
 	r.lists("[{a running }]")
 
 	task := r.master.Running()["a"]
-	expect(t, "resources", task.Taken(), resources{"cpus(ml)": 2, "cpus": 1.001, "mem": 100, "gpus(ml)": 1, "gpus": 1, "fpga": 1})
-	expect(t, "image", task.Container.Mesos.Image.Docker.Name, "example/torch")
-	expect(t, "uris", fmt.Sprint(task.Command.URIs), "[{https://files.example/allot-linux true allot}]")
-	expect(t, "arguments", task.Command.Arguments[3:], []string{"allot", "worker", "--label", "a=$(b) c", "--container"})
+	expect.Equal(t, "resources", task.Taken(), resources{"cpus(ml)": 2, "cpus": 1.001, "mem": 100, "gpus(ml)": 1, "gpus": 1, "fpga": 1})
+	expect.Equal(t, "image", task.Container.Mesos.Image.Docker.Name, "example/torch")
+	expect.Equal(t, "uris", fmt.Sprint(task.Command.URIs), "[{https://files.example/allot-linux true allot}]")
+	expect.Equal(t, "arguments", task.Command.Arguments[3:], []string{"allot", "worker", "--label", "a=$(b) c", "--container"})
 }
 
 func TestAttributesAndMaintenance(t *testing.T) {
@@ -233,7 +218,7 @@ func TestAttributesAndMaintenance(t *testing.T) {
 	offered.Maintenance = time.Date(2200, 1, 2, 3, 4, 5, 0, time.UTC)
 	r.master.Offer(offered)
 	r.lists("[{a running }]")
-	expect(t, "arguments", r.master.Running()["a"].Command.Arguments[4:], []string{"--until", "2200-01-02T03:04:05Z"})
+	expect.Equal(t, "arguments", r.master.Running()["a"].Command.Arguments[4:], []string{"--until", "2200-01-02T03:04:05Z"})
 }
 
 func TestLaunchOnARescindedOfferIsMadeAgain(t *testing.T) {
@@ -243,7 +228,7 @@ func TestLaunchOnARescindedOfferIsMadeAgain(t *testing.T) {
 	r.master.AddAgents(fickle)
 	r.start(worker("a", 1, 100))
 	r.lists("[{a running }]")
-	expect(t, "task", r.master.Running()["a"].TaskID.Value, "a.2")
+	expect.Equal(t, "task", r.master.Running()["a"].TaskID.Value, "a.2")
 }
 
 func TestLostLaunchIsFoundOut(t *testing.T) {
@@ -261,7 +246,7 @@ func TestFailureHasMesossWords(t *testing.T) {
 	r.master.Fail("a", "REASON_CONTAINER_LIMITATION_MEMORY", "Memory limit exceeded\n")
 	r.lists("[{a ended TASK_FAILED (REASON_CONTAINER_LIMITATION_MEMORY): Memory limit exceeded}]")
 	r.stop("a")
-	expect(t, "kills", len(r.master.Calls("KILL")), 0)
+	expect.Equal(t, "kills", len(r.master.Calls("KILL")), 0)
 }
 
 func TestTaskThatComesBackIsListedAgain(t *testing.T) {
@@ -274,7 +259,7 @@ func TestTaskThatComesBackIsListedAgain(t *testing.T) {
 	r.master.SetReachable("a", true)
 	r.lists("[{a running }]")
 	r.stop("a")
-	expect(t, "running", len(r.master.Running()), 0)
+	expect.Equal(t, "running", len(r.master.Running()), 0)
 }
 
 func TestNextServerTakesTheFrameworkOver(t *testing.T) {
@@ -287,7 +272,7 @@ func TestNextServerTakesTheFrameworkOver(t *testing.T) {
 	asked := len(r.master.Calls("RECONCILE"))
 
 	r.open().lists("[{a running } {b ended TASK_FAILED: Command exited with status 1} {c running }]")
-	expect(t, "framework", r.master.Calls("SUBSCRIBE")[1].FrameworkID.Value, "framework-1")
+	expect.Equal(t, "framework", r.master.Calls("SUBSCRIBE")[1].FrameworkID.Value, "framework-1")
 	r.await("a question about c alone", func() bool {
 		return slices.ContainsFunc(r.master.Calls("RECONCILE")[asked:], func(c mesostest.Call) bool {
 			return fmt.Sprint(c.Reconcile.Tasks) == "[{{c.1} {roomy} []}]"
@@ -312,7 +297,7 @@ func TestNothingIsLaunchedThatCannotBeStored(t *testing.T) {
 	r.memory.Unlock()
 	r.master.AddAgents(roomy)
 	r.lists("the disk is full")
-	expect(t, "launches", len(r.master.Calls("ACCEPT")), 0)
+	expect.Equal(t, "launches", len(r.master.Calls("ACCEPT")), 0)
 }
 
 func TestWaitingGoesOnAfterTheMasterFailsOver(t *testing.T) {
@@ -343,9 +328,9 @@ func TestRemovedFrameworkIsMadeAnew(t *testing.T) {
 
 func TestRetireTearsTheFrameworkDown(t *testing.T) {
 	r := newRig(t, mesostest.Options{}).open()
-	check(t, r.engine.Retire(t.Context()))
-	expect(t, "teardowns", len(r.master.Calls("TEARDOWN")), 1)
-	expect(t, "memory", r.memory.Recall(), "")
+	expect.OK(t, r.engine.Retire(t.Context()))
+	expect.Equal(t, "teardowns", len(r.master.Calls("TEARDOWN")), 1)
+	expect.Equal(t, "memory", r.memory.Recall(), "")
 }
 
 func serverAnswering(t *testing.T, status int, body string) string {
@@ -363,9 +348,9 @@ func TestLeaderIsFoundAndGetsTheCredentials(t *testing.T) {
 			r := newRig(t, mesostest.Options{Principal: "allot", Secret: "open sesame"})
 			r.settings.Principal, r.settings.SecretFile = "allot", filepath.Join(t.TempDir(), "secret")
 			r.settings.Masters = []string{serverAnswering(t, http.StatusServiceUnavailable, "No leader elected"), r.master.Standby(location)}
-			check(t, os.WriteFile(r.settings.SecretFile, []byte("wrong"), 0o600))
+			expect.OK(t, os.WriteFile(r.settings.SecretFile, []byte("wrong"), 0o600))
 			r.open().lists("SUBSCRIBE got 401 Unauthorized")
-			check(t, os.WriteFile(r.settings.SecretFile, []byte("\ufeffopen sesame\r\n"), 0o600))
+			expect.OK(t, os.WriteFile(r.settings.SecretFile, []byte("\ufeffopen sesame\r\n"), 0o600))
 			r.lists("[]")
 			r.run("a")
 		})

@@ -10,10 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/resource"
@@ -89,28 +88,22 @@ func (r rig) runScript() int {
 	return cmd.ProcessState.ExitCode()
 }
 
-func expect[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 var plainWorker = pool.Worker{Name: "w", Args: []string{"worker"}, Env: map[string]string{"ALLOT_TOKEN": "s3cret"}}
 
 func TestJobAsksForTheWorkersRoom(t *testing.T) {
 	r, w := newRig(t), plainWorker
 	always := "--parsable --job-name=w.p.c0ffee.allot --nodes=1 --ntasks=1 --chdir=/ --export-file=3 --no-requeue "
 	r.check(r.open(config.Slurm{}).Start(t.Context(), w))
-	expect(t, "defaults", strings.Join(r.args("sbatch"), " "), always+"--output=/dev/null --cpus-per-task=1")
+	expect.Equal(t, "defaults", strings.Join(r.args("sbatch"), " "), always+"--output=/dev/null --cpus-per-task=1")
 
 	w.Size = pool.Size{CPUs: 5 * resource.One / 2, Memory: 4096, Devices: []pool.Devices{{Name: "fpga", Count: 1}, {Name: resource.GPU, Count: 2}}}
 	r.check(r.open(config.Slurm{
 		Partition: "a,b", Account: "lab", QOS: "low", Constraint: "x|y", GPUType: "a100", Time: 26 * time.Hour,
 		Output: "/logs/%j", SbatchArgs: []string{"--exclusive"},
 	}).Start(t.Context(), w))
-	expect(t, "settings", strings.Join(r.args("sbatch"), " "), always+"--output=/logs/%j --cpus-per-task=3 --mem=4096M --time=1560 "+
+	expect.Equal(t, "settings", strings.Join(r.args("sbatch"), " "), always+"--output=/logs/%j --cpus-per-task=3 --mem=4096M --time=1560 "+
 		"--gres=fpga:1,gpu:a100:2 --partition=a,b --account=lab --qos=low --constraint=x|y --exclusive")
+
 }
 
 func TestArgumentsStayText(t *testing.T) {
@@ -121,8 +114,8 @@ func TestArgumentsStayText(t *testing.T) {
 	if text := script(config.Slurm{Setup: "a\r\nb"}, w.Args); strings.Contains(text, "\n#SBATCH") || strings.Contains(text, "\r") {
 		t.Errorf("sbatch would misread:\n%s", text)
 	}
-	expect(t, "exit code", r.runScript(), 0)
-	expect(t, "arguments", r.args("allot"), w.Args)
+	expect.Equal(t, "exit code", r.runScript(), 0)
+	expect.Equal(t, "arguments", r.args("allot"), w.Args)
 }
 
 func TestEnvironments(t *testing.T) {
@@ -134,7 +127,7 @@ func TestEnvironments(t *testing.T) {
 	r.check(r.open(config.Slurm{Setup: "export LOADED=yes"}).Start(t.Context(), plainWorker))
 	submitted, err := os.ReadFile(filepath.Join(r.dir, "script"))
 	r.check(err)
-	expect(t, "exit code", r.runScript(), 0)
+	expect.Equal(t, "exit code", r.runScript(), 0)
 	for _, c := range []struct{ what, text, has, lacks string }{
 		{"the script", string(submitted), "worker", "s3cret"},
 		{"sbatch's arguments", r.take("sbatch.args"), "--export-file=3", "s3cret"},
@@ -144,10 +137,10 @@ func TestEnvironments(t *testing.T) {
 			"SLURM_JOB_ID SLURM_NTASKS SLURMD_ SLURM_JWT KRB5CCNAME PGPASSWORD ALLOT_HOME"},
 	} {
 		for word := range strings.FieldsSeq(c.has) {
-			expect(t, word+" in "+c.what, strings.Contains(c.text, word), true)
+			expect.Equal(t, word+" in "+c.what, strings.Contains(c.text, word), true)
 		}
 		for word := range strings.FieldsSeq(c.lacks) {
-			expect(t, word+" in "+c.what, strings.Contains(c.text, word), false)
+			expect.Equal(t, word+" in "+c.what, strings.Contains(c.text, word), false)
 		}
 	}
 }
@@ -169,8 +162,8 @@ func TestWorkerLearnsItsEnd(t *testing.T) {
 			r := newRig(t)
 			r.command("squeue", c.squeue)
 			r.check(r.open(config.Slurm{Setup: c.setup}).Start(t.Context(), plainWorker))
-			expect(t, "exit code", r.runScript(), c.exit)
-			expect(t, "arguments", strings.Join(r.args("allot"), " "), c.args)
+			expect.Equal(t, "exit code", r.runScript(), c.exit)
+			expect.Equal(t, "arguments", strings.Join(r.args("allot"), " "), c.args)
 		})
 	}
 }
@@ -191,7 +184,7 @@ the user's own | job|10|RUNNING|0|5:00|None
 func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
 	r := newRig(t)
 	r.command("squeue", "cat <<'END'\n"+queue+"END")
-	expect(t, "list", r.list(r.open(config.Slurm{Output: "/logs/%j.out"})), []string{
+	expect.Equal(t, "list", r.list(r.open(config.Slurm{Output: "/logs/%j.out"})), []string{
 		"a running",
 		"b pending Slurm job 2 is PENDING (ReqNodeNotAvail, UnavailableNodes:n[1-2]|x)",
 		"c ended Slurm job 3 is FAILED (NonZeroExitCode), with exit code 127: the node cannot run allot_path or a command of setup; see /logs/3.out",
@@ -200,11 +193,12 @@ func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
 		"f ended Slurm job 6 is TIMEOUT (TimeLimit)",
 		"g running Slurm job 7 is SOMETHING_NEW",
 	})
+
 }
 
 func TestAKilledJobNamesItsSignal(t *testing.T) {
 	killed := batchJob{id: "1", state: "FAILED", reason: "JobLaunchFailure", exit: 9}
-	expect(t, "reason", killed.status("/out").Reason, "Slurm job 1 is FAILED (JobLaunchFailure), killed by signal 9; see /out")
+	expect.Equal(t, "reason", killed.status("/out").Reason, "Slurm job 1 is FAILED (JobLaunchFailure), killed by signal 9; see /out")
 }
 
 func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {
@@ -216,7 +210,7 @@ func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {
 	} {
 		r.command("squeue", "cat <<'END'\n"+strings.Replace(queue, "NOT_SET", limit, 1)+"END")
 		r.list(e)
-		expect(t, limit, e.Lifetime(), want)
+		expect.Equal(t, limit, e.Lifetime(), want)
 	}
 }
 
@@ -228,40 +222,40 @@ func TestControllerIsNotAskedInVain(t *testing.T) {
 	r.args("squeue")
 	r.check(e.Stop(t.Context(), "c"))
 	r.check(e.Stop(t.Context(), "e"))
-	expect(t, "listed, without the one that has ended", len(r.list(e)), 6)
-	expect(t, "commands", len(r.args("scancel"))+len(r.args("squeue")), 0)
+	expect.Equal(t, "listed, without the one that has ended", len(r.list(e)), 6)
+	expect.Equal(t, "commands", len(r.args("scancel"))+len(r.args("squeue")), 0)
 
 	for _, name := range []string{"a", "unlisted"} {
 		r.check(e.Stop(t.Context(), name))
-		expect(t, "scancel", r.args("scancel"), []string{"--quiet", fmt.Sprint("--user=", os.Geteuid()), "--name=" + name + ".p.c0ffee.allot"})
-		expect(t, "listed", len(r.list(e)), 6)
-		expect(t, "squeue ran after Stop", len(r.args("squeue")) > 0, true)
+		expect.Equal(t, "scancel", r.args("scancel"), []string{"--quiet", fmt.Sprint("--user=", os.Geteuid()), "--name=" + name + ".p.c0ffee.allot"})
+		expect.Equal(t, "listed", len(r.list(e)), 6)
+		expect.Equal(t, "squeue ran after Stop", len(r.args("squeue")) > 0, true)
 	}
 	r.check(e.Start(t.Context(), plainWorker))
 	r.list(e)
-	expect(t, "squeue ran after Start", len(r.args("squeue")) > 0, true)
+	expect.Equal(t, "squeue ran after Start", len(r.args("squeue")) > 0, true)
 }
 
 func TestFailuresHaveSlurmsWords(t *testing.T) {
 	r := newRig(t)
 	e := r.open(config.Slurm{})
 	r.command("sbatch", "printf 'sbatch: error: invalid partition specified: x\\nsbatch: error: Batch job submission failed\\n' >&2; exit 1")
-	expect(t, "sbatch", fmt.Sprint(e.Start(t.Context(), plainWorker)), "sbatch: error: invalid partition specified: x; sbatch: error: Batch job submission failed")
+	expect.Equal(t, "sbatch", fmt.Sprint(e.Start(t.Context(), plainWorker)), "sbatch: error: invalid partition specified: x; sbatch: error: Batch job submission failed")
 
 	r.command("sbatch", "echo 'sbatch: error: Memory specification can not be satisfied' >&2; exit 1")
-	expect(t, "a way out", strings.HasSuffix(fmt.Sprint(e.Start(t.Context(), plainWorker)), "add --mem=0 to sbatch_args"), true)
+	expect.Equal(t, "a way out", strings.HasSuffix(fmt.Sprint(e.Start(t.Context(), plainWorker)), "add --mem=0 to sbatch_args"), true)
 
 	listed := func(ctx context.Context) string { return fmt.Sprint(e.List(ctx)) }
 	r.command("squeue", "echo a.p.c0ffee.allot")
-	expect(t, "a cut line", listed(t.Context()), `[] squeue printed a line that allot cannot read: "a.p.c0ffee.allot\n"`)
+	expect.Equal(t, "a cut line", listed(t.Context()), `[] squeue printed a line that allot cannot read: "a.p.c0ffee.allot\n"`)
 
 	r.command("squeue", "tail -f /dev/null; true")
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	expect(t, "a hang", listed(ctx), "[] squeue did not answer in time")
+	expect.Equal(t, "a hang", listed(ctx), "[] squeue did not answer in time")
 
 	t.Setenv("PATH", t.TempDir())
-	expect(t, "no Slurm", listed(t.Context()), `[] running squeue: exec: "squeue": executable file not found in $PATH`)
+	expect.Equal(t, "no Slurm", listed(t.Context()), `[] running squeue: exec: "squeue": executable file not found in $PATH`)
 }
 
 func TestCommandsRunAsThePoolsUser(t *testing.T) {
@@ -271,11 +265,11 @@ func TestCommandsRunAsThePoolsUser(t *testing.T) {
 	}
 	user, err := newSubmitter("nobody")
 	if os.Geteuid() != 0 {
-		expect(t, "refused", strings.HasPrefix(fmt.Sprint(err), "only a server that runs as root"), true)
+		expect.Equal(t, "refused", strings.HasPrefix(fmt.Sprint(err), "only a server that runs as root"), true)
 		return
 	}
 	uid, runErr := user.run(t.Context(), "id", []string{"-u"}, "")
-	expect(t, "uid", fmt.Sprint(uid, err, runErr), fmt.Sprintf("%d\n<nil> <nil>", nobody.UID))
+	expect.Equal(t, "uid", fmt.Sprint(uid, err, runErr), fmt.Sprintf("%d\n<nil> <nil>", nobody.UID))
 }
 
 func FuzzParseQueue(f *testing.F) {
