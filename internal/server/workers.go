@@ -1,7 +1,9 @@
 package server
 
 import (
+	"context"
 	"errors"
+	"io"
 
 	"connectrpc.com/connect"
 
@@ -44,6 +46,9 @@ func (l *loop) join(s *session, join *wire.Join) (*session, error) {
 
 func (l *loop) leave(s *session, cause error) {
 	if l.engine.Leave(s.Session, s.lastHeard.Round(0)) {
+		if errors.Is(cause, io.EOF) || errors.Is(cause, context.Canceled) {
+			cause = errors.New("the connection was closed")
+		}
 		l.log.Info("node disconnected", "node", s.Node, "reason", cause)
 	}
 }
