@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
@@ -18,7 +17,6 @@ type NodeStatus struct {
 	Connected  bool
 	Note       string // why it is drained or set aside
 	Attempts   int
-	IdleSince  time.Time // zero while it has attempts
 	FreeCPUs   resource.Amount
 	FreeMemory resource.MiB
 	Devices    []DeviceStatus // parallel to Capacity.Devices
@@ -70,9 +68,6 @@ func (n *node) status() NodeStatus {
 		FreeCPUs: n.books.FreeCPUs(), FreeMemory: n.books.FreeMemory(),
 	}
 	attempts := n.attemptsByID()
-	if len(attempts) == 0 {
-		status.IdleSince = n.idleSince
-	}
 	for at, device := range n.Capacity.Devices {
 		state := n.device(at)
 		d := DeviceStatus{Device: device, Free: n.books.FreeOf(at), Foreign: state.foreign, Holder: state.holder}
