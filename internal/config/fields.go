@@ -98,7 +98,10 @@ func (v value) refuseKey(keys keySet) {
 		v.failf("unknown key %q%s", v.key, suggest.Question(meant))
 	} else if hint := suggest.Hint(v.key, keys.names); hint != "" {
 		v.failf("unknown key %q%s", v.key, hint)
+	} else if slices.Equal(v.src.listed, keys.names) {
+		v.failf("unknown key %q", v.key)
 	} else {
+		v.src.listed = keys.names
 		v.failf("unknown key %q: the keys here are %s", v.key, strings.Join(keys.names, ", "))
 	}
 }

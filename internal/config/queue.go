@@ -181,10 +181,8 @@ func vectorItems(v value) []string {
 
 // readACL reads a list of users, @groups and "*".
 func readACL(v value) (acl queue.ACL) {
-	for _, word := range v.words() {
-		if strings.ContainsAny(word, " \t") {
-			v.failf("%s: %q is not one name: put commas between users and @groups", v.key, word)
-		} else if group, ok := strings.CutPrefix(word, "@"); ok {
+	for _, word := range v.names() {
+		if group, ok := strings.CutPrefix(word, "@"); ok {
 			acl.Groups = append(acl.Groups, group)
 		} else {
 			acl.Users = append(acl.Users, word)

@@ -58,7 +58,7 @@ func (r *scenarioReader) readNodes(at value, given fields, defaultName string) {
 		case "resources":
 			node.readCapacity(field)
 		case "users":
-			node.Users = field.words()
+			node.Users = field.names()
 		case "labels":
 			node.Labels = mergeTexts(nil, field)
 		case "partition":

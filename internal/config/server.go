@@ -65,6 +65,9 @@ func LoadServer(path string) (Server, error) {
 }
 
 func parseServer(path string, text []byte) (Server, error) {
+	if isXML(path, text) {
+		return Server{}, fmt.Errorf("%s is XML, and a server file is YAML: write one that says queue_file: %[1]s", path)
+	}
 	src := newSource(path, MaxFileBytes)
 	root, err := src.parse(text)
 	if err != nil {
@@ -87,7 +90,7 @@ func readServer(top fields) Server {
 		case "pools":
 			server.readPools(field)
 		case "placement":
-			server.Sched.Placement = parsed(field, place.ParsePolicy)
+			server.Sched.Placement = parsed(field, ParsePlacement)
 		case "lease":
 			server.Sched.Lease = parsed(field, parseLease)
 		case "hold_after":
@@ -113,11 +116,11 @@ func readServer(top fields) Server {
 		case "tls":
 			server.TLSCert, server.TLSKey = readTLS(field)
 		case "admins":
-			server.Admins = field.words()
+			server.Admins = field.names()
 		case "groups":
 			server.Groups = map[string][]string{}
 			for _, group := range field.entries() {
-				server.Groups[group.key] = group.words()
+				server.Groups[group.key] = group.names()
 			}
 		}
 	}
@@ -173,6 +176,14 @@ func parseRetention(text string) (time.Duration, error) {
 		return 0, errors.New("the least is 1s; forever keeps every job")
 	}
 	return retention, nil
+}
+
+// ParsePlacement reads a policy's name, with -, _ or a space between its words.
+func ParsePlacement(text string) (place.Policy, error) {
+	if foldKey(text) == foldKey(string(place.RoundRobin)) {
+		return place.RoundRobin, nil
+	}
+	return place.ParsePolicy(text)
 }
 
 // ParseHoldAfter reads a time, or never, which turns holds off.

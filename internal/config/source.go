@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
 
@@ -38,6 +39,7 @@ type source struct {
 	root     *yaml.Node
 	aliased  map[*yaml.Node]bool // the anchors that are in use
 	mistakes []mistake           // the first few, without repeats
+	listed   []string            // the keys that a message has listed last
 	failures int                 // how many were found in all
 }
 
@@ -131,6 +133,9 @@ func joinSurrogates(text []byte) []byte {
 
 var unquotedPlaceholder = lazy.Regexp(`(?:^|[\s,\[])([^\s,\[\]"']*\{[\w-]+\}[^\s,\[\]"']*)`)
 
+// unquotedReserved finds a value that begins with a character that YAML keeps for itself, as @group, %user and * do.
+var unquotedReserved = lazy.Regexp(`^[^"'#]*?(?:[:-]\s|[,\[{])\s*([@%][^\s,\]}]+|\*)[\s,\]}]`)
+
 func (s *source) failSyntax(text []byte, err error) {
 	syntax, ok := errors.AsType[*yaml.LoadError](err)
 	if !ok {
@@ -149,7 +154,12 @@ func (s *source) failSyntax(text []byte, err error) {
 
 // syntaxHint returns the likely fix for a line of text that YAML cannot read.
 func syntaxHint(text []byte, line string) string {
+	reserved := unquotedReserved().FindStringSubmatch(strings.TrimSpace(line) + " ")
 	switch word := unquotedPlaceholder().FindStringSubmatch(line); {
+	case !utf8.Valid(text):
+		return "; save the file as UTF-8"
+	case reserved != nil:
+		return fmt.Sprintf("; write %q, in quotes", reserved[1])
 	case word != nil:
 		return fmt.Sprintf("; text with braces needs quotes: write %q", word[1])
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):

@@ -185,6 +185,17 @@ func (v value) words() []string {
 	return words
 }
 
+// names is words for users and groups. Two with only a space between them would pass for one that nobody has.
+func (v value) names() []string {
+	names := v.words()
+	for _, name := range names {
+		if strings.ContainsAny(name, " \t\n;") {
+			v.failf("%s: %q is not one name: put commas between users and @groups", v.key, name)
+		}
+	}
+	return names
+}
+
 // entries returns the values of a mapping whose keys are the user's own, in order.
 func (v value) entries() []value {
 	return v.entriesBy(func(key string) string { return key })

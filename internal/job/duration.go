@@ -19,12 +19,16 @@ var (
 	barePattern  = regexp.MustCompile(`^\d+\.?\d*$`)
 )
 
-// ParseDuration reads a time with units, such as 90s, 1h30m or 3d, or in Slurm's
+var unitWords = strings.NewReplacer(
+	"seconds", "s", "second", "s", "secs", "s", "sec", "s", "minutes", "m", "minute", "m", "mins", "m", "min", "m",
+	"hours", "h", "hour", "h", "hrs", "h", "hr", "h", "days", "d", "day", "d")
+
+// ParseDuration reads a time with units, such as 90s, 1h30m, 3d or 30 minutes, or in Slurm's
 // [DAYS-]HH:MM:SS. Only zero needs no unit: a bare 30 is minutes to some
 // schedulers and seconds to others.
 func ParseDuration(text string) (time.Duration, error) {
 	text = strings.TrimSpace(text)
-	compact := strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	compact := unitWords.Replace(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 	if barePattern.MatchString(compact) && compact != "0" {
 		return 0, fmt.Errorf("the time %s has no unit: write %[1]ss, %[1]sm or %[1]sh", text)
 	}

@@ -47,12 +47,13 @@ func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"0": 0, "90s": 90 * time.Second, "1H 30M": 90 * time.Minute, "1.5d": 36 * time.Hour, "2d1h": 49 * time.Hour,
 		"01:30:00": 90 * time.Minute, "2-00:00:01": 48*time.Hour + time.Second,
+		"30 min": 30 * time.Minute, "5mins": 5 * time.Minute, "1 Day 2 hours": 26 * time.Hour, "10 seconds": 10 * time.Second,
 	} {
 		if got, err := ParseDuration(text); got != want || err != nil {
 			t.Errorf("ParseDuration(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for text, want := range map[string]string{"30": "has no unit", "5:30": "not a time", "-1s": "not a time", "": "not a time", "99999d": "longest"} {
+	for text, want := range map[string]string{"30": "has no unit", "5:30": "not a time", "1 month": "not a time", "-1s": "not a time", "": "not a time", "99999d": "longest"} {
 		if _, err := ParseDuration(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("ParseDuration(%q): got %v, want %q", text, err, want)
 		}
