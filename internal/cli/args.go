@@ -1,10 +1,16 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/allot/allot/internal/suggest"
 )
 
 // takes accepts from one to most arguments. What says what the first is.
@@ -35,6 +41,29 @@ func takesNothing(cmd *cobra.Command, args []string) error {
 	}
 	names := mapped(cmd.Commands(), (*cobra.Command).Name)
 	return usageError(cmd, fmt.Errorf("unknown command %q: `%s` has %s", args[0], cmd.CommandPath(), strings.Join(names, ", ")))
+}
+
+// flagError adds to an unknown flag the one that was likely meant.
+func flagError(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return usageError(cmd, err)
+	}
+	typed := cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName())
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names = append(names, flag.Name)
+		}
+	})
+	meant := suggest.Closest(typed, names)
+	if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, typed) }); meant == "" && len(typed) > 1 && i >= 0 {
+		meant = names[i]
+	}
+	if meant != "" {
+		err = fmt.Errorf("%w%s", err, suggest.Question("--"+meant))
+	}
+	return usageError(cmd, err)
 }
 
 func usageError(cmd *cobra.Command, err error) error {

@@ -49,7 +49,7 @@ once, divides machines among teams, and says why anything waits.`,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("allot {{.Version}}\n")
-	root.SetFlagErrorFunc(usageError)
+	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())

@@ -65,6 +65,8 @@ func likelyMeant(name string) string {
 	switch extension := strings.ToLower(filepath.Ext(name)); {
 	case strings.ContainsAny(name, " |;"):
 		return "; allot uses no shell, so give each argument by itself, or use sh -c"
+	case strings.HasPrefix(name, "–"), strings.HasPrefix(name, "—"):
+		return "; it begins with a typographic dash, where a flag has --"
 	case extension == ".yaml", extension == ".yml":
 		return "; for a job file, use `allot run -f`"
 	}
