@@ -201,15 +201,19 @@ func TestGPUThatSpoilsEveryListingIsLeftOutAlone(t *testing.T) {
 				}
 			}
 			inventory := new(Inventory)
+			blamed := func() bool {
+				lost := inventory.lost
+				return len(lost) == 1 && strings.HasPrefix(lost[0].Device.Address+": "+lost[0].Fault, fault)
+			}
 			// The limit grows until this machine is quick enough for it.
-			for limit := 300 * time.Millisecond; len(inventory.Capacity.Devices) < 2 && limit < time.Minute; limit *= 2 {
+			for limit := 300 * time.Millisecond; (len(inventory.Capacity.Devices) < 2 || !blamed()) && limit < time.Minute; limit *= 2 {
 				var err error
 				inventory, err = (&finder{component: spark.Worker, limits: limits{time: limit, outputMiB: 1}}).discover(t.Context(), Options{})
 				expect.OK(t, err)
 			}
 			wantAddresses(t, inventory.Capacity, addresses{"gpu": {"0", "2"}})
-			if lost := inventory.lost; len(lost) != 1 || !strings.HasPrefix(lost[0].Device.Address+": "+lost[0].Fault, fault) || !inventory.Partial() {
-				t.Errorf("the lost are %+v, and the search goes on: %v", lost, inventory.Partial())
+			if !blamed() || !inventory.Partial() {
+				t.Errorf("the lost are %+v, and the search goes on: %v", inventory.lost, inventory.Partial())
 			}
 		})
 	}
