@@ -1,12 +1,9 @@
 package e2e
 
 import (
-	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -52,28 +49,12 @@ func BenchmarkMillionTasks(b *testing.B) {
 	b.ReportMetric(float64(s.homeBytes()-disk)/1e6/float64(b.N), "disk-MB/job")
 }
 
-// peer is command for a program other than allot.
-func (s *sandbox) peer(name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(name, args...)
-	cmd.Dir, cmd.Env = s.dir, s.env
-	return cmd
-}
-
 func (s *sandbox) timed(cmd *exec.Cmd) time.Duration {
 	start := time.Now()
 	if output, err := cmd.CombinedOutput(); err != nil {
 		s.Fatalf("%q: %v\n%s", cmd.Args, err, output)
 	}
 	return time.Since(start)
-}
-
-// procBytes returns one of the sizes in a process's file in /proc.
-func (s *sandbox) procBytes(pid int, file, field string) int64 {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
-	s.check(err)
-	kib, err := strconv.ParseInt(string(regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(text)[1]), 10, 64)
-	s.check(err)
-	return kib << 10
 }
 
 func (s *sandbox) homeBytes() (total int64) {

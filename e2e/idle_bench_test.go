@@ -1,11 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 )
@@ -61,38 +56,4 @@ func (s *sandbox) reportIdleness(b *testing.B, pids ...int) {
 	b.ReportMetric(float64(len(pids)), "processes")
 	b.ReportMetric(float64(wakeUps-wakeUpsBefore)/b.Elapsed().Seconds(), "wake-ups/s")
 	b.ReportMetric((cpu-cpuBefore).Seconds()*1e3/b.Elapsed().Seconds(), "cpu-ms/s")
-}
-
-func withDescendants(pids []int) []int {
-	for i := 0; i < len(pids); i++ {
-		for child := range strings.FieldsSeq(strings.Join(ofThreads(pids[i], "children"), " ")) {
-			pid, _ := strconv.Atoi(child)
-			pids = append(pids, pid)
-		}
-	}
-	return pids
-}
-
-// activity returns for how long, and how many times, the processes' threads have been on a CPU.
-func (s *sandbox) activity(pids []int) (cpu time.Duration, wakeUps int64) {
-	for _, pid := range pids {
-		for _, stat := range ofThreads(pid, "schedstat") {
-			var ran, waited, turns int64
-			_, err := fmt.Sscan(stat, &ran, &waited, &turns)
-			s.check(err)
-			cpu, wakeUps = cpu+time.Duration(ran), wakeUps+turns
-		}
-	}
-	return cpu, wakeUps
-}
-
-// ofThreads returns one file of /proc for each of a process's threads.
-func ofThreads(pid int, name string) (texts []string) {
-	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/%s", pid, name))
-	for _, path := range paths {
-		if text, err := os.ReadFile(path); err == nil { // the thread may have ended
-			texts = append(texts, string(text))
-		}
-	}
-	return texts
 }

@@ -18,15 +18,6 @@ func (s *sandbox) startMesos(options mesostest.Options) *mesostest.Master {
 	return mesostest.Start(s, options)
 }
 
-// awaitShown runs a command until it prints text.
-func (s *sandbox) awaitShown(text string, args ...string) {
-	s.Helper()
-	var shown string
-	if !await(func() bool { shown = s.allot(args...); return strings.Contains(shown, text) }) {
-		s.Fatalf("%q never showed %q:\n%s", args, text, shown)
-	}
-}
-
 func TestMesosOfferOneMegabyteShortIsDeclined(t *testing.T) {
 	s := newSandbox(t)
 	master := s.startMesos(mesostest.Options{})

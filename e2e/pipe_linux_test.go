@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -45,15 +44,6 @@ func (s *sandbox) feed(stdin io.Reader, args ...string) *process {
 	return s.launch(cmd)
 }
 
-func (s *sandbox) peakMiB(pid int) int {
-	s.Helper()
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	s.check(err)
-	kib, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	s.check(err)
-	return kib >> 10
-}
-
 func TestAPipeIsExactAndBounded(t *testing.T) { pipeThroughATask(t, 32<<20) }
 
 func pipeThroughATask(t *testing.T, size int64) {
@@ -76,7 +66,7 @@ func pipeThroughATask(t *testing.T, size int64) {
 		c.check(err)
 	}
 	for name, pid := range map[string]int{"client": run.Process.Pid, "server": c.server.Process.Pid, "worker": c.worker.Process.Pid, "supervisor": c.awaitPid("supervisor")} {
-		peak := c.peakMiB(pid)
+		peak := c.procBytes(pid, "status", "VmHWM") >> 20
 		if t.Logf("the %s took %d MiB", name, peak); peak > mostMiB {
 			t.Errorf("that is more than %d", mostMiB)
 		}

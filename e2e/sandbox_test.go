@@ -119,8 +119,11 @@ func (s *sandbox) assertNothingRuns() {
 	}
 }
 
-func (s *sandbox) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(binary, args...)
+func (s *sandbox) command(args ...string) *exec.Cmd { return s.peer(binary, args...) }
+
+// peer is command for a program other than allot.
+func (s *sandbox) peer(name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.Env = s.dir, s.env
 	return cmd
 }
@@ -205,6 +208,15 @@ func (p *process) says(text string) *process {
 func (s *sandbox) allot(args ...string) string {
 	s.Helper()
 	return s.start(args...).exits(0).stdout()
+}
+
+// awaitShown runs a command until it prints text.
+func (s *sandbox) awaitShown(text string, args ...string) {
+	s.Helper()
+	var shown string
+	if !await(func() bool { shown = s.allot(args...); return strings.Contains(shown, text) }) {
+		s.Fatalf("%q never showed %q:\n%s", args, text, shown)
+	}
 }
 
 // The documented shapes of JSON, as a script would read them.

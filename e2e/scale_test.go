@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"regexp"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -86,7 +85,7 @@ func benchmarkLargeCluster(b *testing.B, longestTask time.Duration) {
 	b.ReportMetric(float64(completed-before)/elapsed.Seconds(), "tasks/s")
 	b.ReportMetric(float64(cpu.Microseconds())/float64(completed-before), "server-cpu-µs/task")
 	b.ReportMetric(float64(ownCPU.Microseconds())/float64(completed-before), "stand-in-cpu-µs/task")
-	b.ReportMetric(float64(s.peakResidentBytes(server))/1e6, "peak-rss-MB")
+	b.ReportMetric(float64(s.procBytes(server, "status", "VmHWM"))/1e6, "peak-rss-MB")
 	b.ReportMetric(float64(waiting), "waiting-at-end")
 	b.ReportMetric(listings[len(listings)/2].Seconds()*1e3, "jobs-median-ms")
 	b.ReportMetric(listings[len(listings)-1].Seconds()*1e3, "jobs-worst-ms")
@@ -115,27 +114,6 @@ func (s *sandbox) sideBySide(n int, do func(i int) error) {
 		group.Go(func() error { return do(i) })
 	}
 	s.check(group.Wait())
-}
-
-func (s *sandbox) peakResidentBytes(pid int) int64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	s.check(err)
-	kib, err := strconv.ParseInt(string(regexp.MustCompile(`VmHWM:\s+(\d+) kB`).FindSubmatch(status)[1]), 10, 64)
-	s.check(err)
-	return kib << 10
-}
-
-// cpuTime returns a process's user and system time.
-func (s *sandbox) cpuTime(pid int) (total time.Duration) {
-	const tick = 10 * time.Millisecond
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	s.check(err)
-	for _, field := range strings.Fields(string(stat))[13:15] {
-		ticks, err := strconv.Atoi(field)
-		s.check(err)
-		total += time.Duration(ticks) * tick
-	}
-	return total
 }
 
 // fleet is workers that speak the real protocol, and run nothing.

@@ -125,7 +125,7 @@ func caption(n *allotv1.Node, d *allotv1.Device) string {
 	return strings.Join(said, ", ")
 }
 
-// describeShares returns "job 12 (ada) 0.5" or "job 12 (ada) 0.5 in 2 tasks".
+// describeShares returns "job 12 (u1) 0.5" or "job 12 (u1) 0.5 in 2 tasks".
 func describeShares(shares []*allotv1.DeviceShare, id int64) string {
 	var total resource.Amount
 	var user string
