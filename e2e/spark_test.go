@@ -46,7 +46,7 @@ func newSparkSandbox(t *testing.T, application string) *sandbox {
 func TestSparkGang(t *testing.T) {
 	s := newSparkSandbox(t, `printf '[%s]' "$@"; `+hold+`; exit 7`)
 	s.write("spark/conf/spark-defaults.conf", "spark.hadoop.password hunter2\nspark.master yarn\n")
-	s.write("spark/conf/spark-env.sh", "SPARK_EXECUTOR_MEMORY=2g SPARK_LOCAL_IP=0.0.0.0 SPARK_MASTER_OPTS=-Dx")
+	s.write("spark/conf/spark-env.sh", "SPARK_EXECUTOR_MEMORY=2g SPARK_LOCAL_IP=0.0.0.0 SPARK_MASTER_OPTS=-Dx CUDA_VISIBLE_DEVICES=0,1,2")
 	args := []string{"app.py", "{index}", "{{index}}", "", "a b", "--json"}
 	submit := s.start(slices.Concat(sparkGPUs, []string{"--class", "Main"}, args)...).says("[--json]")
 
@@ -94,8 +94,12 @@ func TestSparkGang(t *testing.T) {
 	s.assertNoSparkIsLeft()
 
 	s.start("spark-submit", "app.py").exits(7)
-	if s.awaitSpark("Submit-0-1").Conf["spark.authenticate.secret"] == secret {
+	driver = s.awaitSpark("Submit-0-1")
+	if driver.Conf["spark.authenticate.secret"] == secret {
 		t.Error("two jobs have one secret")
+	}
+	if !slices.Contains(driver.Env, "CUDA_VISIBLE_DEVICES=") {
+		t.Errorf("a driver with no GPU sees some: %q", driver.Env)
 	}
 }
 

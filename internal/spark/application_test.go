@@ -134,6 +134,7 @@ func TestUnhonouredSettings(t *testing.T) {
 		"authenticate=false":                          true,
 		"authenticate.secret=hush":                    true,
 		"master.rest.enabled=true":                    true,
+		"executorEnv.ROCR_VISIBLE_DEVICES=0":          true,
 		"executorEnv.CUDA_VISIBLE_DEVICES=0":          true,
 		"executor.resource.gpu.discoveryScript=hush":  true,
 		"yarn.executor.resource.yarn.io/gpu.amount=1": true,
@@ -186,7 +187,7 @@ func TestImpossibleSettings(t *testing.T) {
 }
 
 func TestPropertiesAreWrittenAsRead(t *testing.T) {
-	want := Conf{"spark.a": `=x\y: #z ${spark.a}`, "spark.b c": "é\n\tnext", "spark.d": ""}
+	want := Conf{"spark.a": `=x\y: #z ${spark.a}`, "spark.b c": "é\n\tnext", "spark.d": "", "spark.e": "\r\n", "spark.f": `C:\`}
 	text, err := want.Properties()
 	got, _ := ParseProperties(text)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {

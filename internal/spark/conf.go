@@ -2,9 +2,9 @@
 package spark
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/magiconair/properties"
 
@@ -36,25 +36,47 @@ func LoadConf(path string, overrides []string) (Conf, error) {
 		if !ok || key == "" {
 			return nil, fmt.Errorf("--conf %q: write KEY=VALUE", override)
 		}
-		conf[key] = strings.TrimSpace(value)
+		conf[key] = trimBlanks(value)
 	}
 	return conf, nil
 }
 
 // ParseProperties reads Java's properties format. It expands no ${variable}.
 func ParseProperties(text []byte) (Conf, error) {
-	// The library continues a line only at a backslash followed by a lone LF.
-	text = append(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), '\n')
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes(text)
+	parsed, err := loader.LoadBytes([]byte(joinLines(string(text))))
 	if err != nil {
 		return nil, fmt.Errorf("not a Java properties file: %s", strings.TrimPrefix(err.Error(), "properties: "))
 	}
 	conf := Conf{}
 	for key, value := range parsed.Map() {
-		conf[key] = strings.TrimSpace(value)
+		conf[key] = trimBlanks(value)
 	}
 	return conf, nil
+}
+
+// joinLines continues each line that ends in a backslash, which the library does
+// only within a value and before a lone LF. Later lines keep their numbers.
+func joinLines(text string) string {
+	var joined strings.Builder
+	continued := 0
+	for line := range strings.SplitSeq(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)+"\n", "\n") {
+		line = strings.TrimLeft(line, " \t\f")
+		isComment := continued == 0 && strings.IndexAny(line, "#!") == 0
+		if backslashes := len(line) - len(strings.TrimRight(line, `\`)); backslashes%2 == 1 && !isComment {
+			joined.WriteString(line[:len(line)-1])
+			continued++
+			continue
+		}
+		joined.WriteString(line + strings.Repeat("\n", continued+1))
+		continued = 0
+	}
+	return joined.String()
+}
+
+// trimBlanks keeps line breaks, as Spark does, since a delimiter can be one.
+func trimBlanks(value string) string {
+	return strings.TrimFunc(value, func(r rune) bool { return unicode.IsSpace(r) && r != '\n' && r != '\r' })
 }
 
 func (c Conf) has(key string) bool {

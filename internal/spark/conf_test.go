@@ -38,6 +38,10 @@ func TestProperties(t *testing.T) {
 		"a 1\na 2":                 {"a": "2"},
 		"a 0,\\\n   1":             {"a": "0,1"},
 		"a 0,\\\r\n   1\r\n":       {"a": "0,1"},
+		"a.\\\n  b \\\n = 1":       {"a.b": "1"},
+		"a \\\n #1\n# c \\\nb 2":   {"a": "#1", "b": "2"},
+		"a \\\\\nb \\\n\nc 3":      {"a": `\`, "b": "", "c": "3"},
+		`a \r\n `:                  {"a": "\r\n"},
 		"a 1\\":                    {"a": "1"},
 		`a \u0032`:                 {"a": "2"},
 		"a ${HOME}\nb ${b}\nc ${x": {"a": "${HOME}", "b": "${b}", "c": "${x"},
@@ -47,13 +51,13 @@ func TestProperties(t *testing.T) {
 			t.Errorf("%q: %v (-want +got):\n%s", text, err, diff)
 		}
 	}
-	_, err := LoadConf(saved(t, "a 1\nb \\u12"), nil)
-	wantError(t, err, "saved: not a Java properties file: Line 2")
+	_, err := LoadConf(saved(t, "a \\\n1\nb \\u12zz"), nil)
+	wantError(t, err, "saved: not a Java properties file: Line 3")
 }
 
 func TestOverrides(t *testing.T) {
-	got, err := LoadConf(saved(t, "a 1\nb 1"), []string{"b=2", " b = 3 ", "c=x=y"})
-	if diff := cmp.Diff(Conf{"a": "1", "b": "3", "c": "x=y"}, got); err != nil || diff != "" {
+	got, err := LoadConf(saved(t, "a 1\nb 1"), []string{"b=2", " b = 3 ", "c=x=y", "d=\n"})
+	if diff := cmp.Diff(Conf{"a": "1", "b": "3", "c": "x=y", "d": "\n"}, got); err != nil || diff != "" {
 		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
 	_, err = LoadConf("", []string{"a"})
@@ -107,7 +111,7 @@ func TestBadRequests(t *testing.T) {
 		"gpu.amount=4294967296":         "not a whole number",
 		"gpu.amount=1 GPU.amount=1":     "one spelling",
 		"cpus.amount=1":                 "not a kind of device",
-		"nvidia.com/gpu.amount=1":       "nvidia has settings but no amount",
+		"nvidia.com/gpu.amount=1":       "ends at its first dot: write spark.executor.resource.gpu.amount",
 	} {
 		_, err := executorConf(settings).Requests(Executor)
 		wantError(t, err, want)

@@ -17,7 +17,7 @@ var unhonoured = []struct{ patterns, why string }{
 	{"spark.shuffle.service.* spark.shuffle.push.*", "there is no external shuffle service"},
 	{superviseKey + " spark.yarn.maxAppAttempts", "a failed driver ends the job, which `allot retry` runs again"},
 	{"spark.*.resource.*.discoveryScript spark.*.resource.*.vendor spark.*.resourcesFile spark.resources.discoveryPlugin " +
-		CoordinateKey + " " + ResourcesDirKey + " spark.executorEnv.CUDA_VISIBLE_DEVICES", "allot's workers find the devices, and allot assigns them"},
+		CoordinateKey + " " + ResourcesDirKey + " spark.executorEnv.*_VISIBLE_DEVICES", "allot's workers find the devices, and allot assigns them"},
 	{"spark.driver.host spark.driver.bindAddress", "the driver takes its node's address"},
 	{SecretKey + " " + SecretKey + ".*", "each job has a secret of its own"},
 	{remoteKey, "the application runs on the job's own Spark"},

@@ -38,23 +38,18 @@ func (e Env) Entries() (entries []string) {
 
 // Install is Spark on this machine.
 type Install struct {
-	Home string // absolute; empty if Spark was not found
+	Home string // absolute; empty if neither SPARK_HOME nor PATH gives one
 	Env  Env    // this process's, as spark-env.sh leaves it
 }
 
 // FindInstall finds Spark through SPARK_HOME or PATH, and checks that it has a
 // Java. Even with an error, the result serves to read settings.
 func FindInstall() (Install, error) {
-	install := Install{Env: parseEnv(os.Environ())}
-	home, err := findHome()
-	if err != nil {
-		return install, err
-	}
-	install.Home, install.Env[HomeVariable] = home, home
-	if err := install.loadEnv(); err != nil {
-		return install, err
-	}
-	return install, install.checkJava()
+	home, missing := findHome()
+	install := Install{Home: home, Env: parseEnv(os.Environ())}
+	install.Env[HomeVariable] = home
+	unloaded := install.loadEnv()
+	return install, cmp.Or(missing, unloaded, install.checkJava())
 }
 
 // Program returns the path of one of Spark's scripts.
@@ -67,6 +62,7 @@ func (i Install) confDir() string {
 	return filepath.Join(i.Home, "conf")
 }
 
+// findHome returns even a home that lacks Spark's programs, since it may have settings.
 func findHome() (home string, err error) {
 	home = os.Getenv(HomeVariable)
 	source := fmt.Sprintf("%s is %s", HomeVariable, home)
@@ -85,7 +81,7 @@ func findHome() (home string, err error) {
 	}
 	for _, name := range []string{"spark-submit", "spark-class"} {
 		if err := checkProgram(Install{Home: home}.Program(name)); err != nil {
-			return "", fmt.Errorf("cannot find Spark: %s, but %w", source, err)
+			return home, fmt.Errorf("cannot find Spark: %s, but %w", source, err)
 		}
 	}
 	return home, nil
@@ -119,7 +115,7 @@ func homeOf(submit string) (string, error) {
 func (i *Install) loadEnv() error {
 	const loaded = "SPARK_ENV_LOADED"
 	script := filepath.Join(i.confDir(), "spark-env.sh")
-	if i.Env[loaded] != "" || !exists(script) {
+	if i.confDir() == "" || i.Env[loaded] != "" || !exists(script) {
 		return nil
 	}
 	i.Env[loaded], i.Env["SPARK_CONF_DIR"] = "1", i.confDir()

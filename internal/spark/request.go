@@ -87,6 +87,9 @@ func (c Conf) named(component Component) (requests []Request, err error) {
 		if !ok {
 			continue
 		}
+		if domain, plain, ok := strings.Cut(rest, "/"); ok && strings.Contains(domain, ".") {
+			return nil, fmt.Errorf("%s: a resource's name ends at its first dot: write %s", key, component.resourcePrefix()+plain)
+		}
 		spelling, _, ok := strings.Cut(rest, ".")
 		if !ok {
 			return nil, fmt.Errorf("%s is not a whole key: write %[1]s.%s", key, amountField)

@@ -2,6 +2,7 @@ package member
 
 import (
 	"maps"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,7 +23,7 @@ var (
 )
 
 // gpuFilters hide GPUs from a process, and number the others from 0.
-var gpuFilters = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"}
+var gpuFilters = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
 
 func (m *member) prepareEnv() {
 	env := m.install.Env
@@ -30,6 +31,13 @@ func (m *member) prepareEnv() {
 		return slices.Contains(withheldNames, name) ||
 			slices.ContainsFunc(withheldPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
+	for _, name := range append(gpuFilters, "CUDA_DEVICE_ORDER") { // spark-env.sh has no say in these
+		if value, set := os.LookupEnv(name); set {
+			env[name] = value
+		} else {
+			delete(env, name)
+		}
+	}
 	env["SPARK_LOCAL_IP"] = loopback // where web pages listen; all else is given its address
 	if env["SPARK_LOCAL_DIRS"] == "" && m.plan.Conf["spark.local.dir"] == "" {
 		env["SPARK_LOCAL_DIRS"] = m.dir
@@ -66,12 +74,18 @@ func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) e
 // and makes env agree. Programs use an address as CUDA's device number, or put it
 // in CUDA_VISIBLE_DEVICES; only with no filter do both select the same card.
 func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
+	filter := gpuFilters[0]
+	first, _ := strconv.Atoi(os.Getenv("LOCAL_RANK"))
 	for _, name := range gpuFilters {
+		// The worker's names count: it gives UUIDs where a number could mean another card.
+		if visible := strings.Split(env[name], ","); env[name] != "" && first+len(own) <= len(visible) {
+			filter, own = name, visible[first:first+len(own)]
+		}
 		delete(env, name)
 	}
 	named := slices.ContainsFunc(own, func(address string) bool { return strings.Trim(address, "0123456789") != "" })
 	if named || renumber {
-		env[gpuFilters[0]] = strings.Join(own, ",")
+		env[filter] = strings.Join(own, ",")
 	}
 	if !renumber {
 		return own

@@ -39,13 +39,13 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 	if m.install, err = spark.FindInstall(); err != nil {
 		return 0, fmt.Errorf("on the node %s: %w", os.Getenv("ALLOT_NODE"), err)
 	}
-	if m.dir, err = os.MkdirTemp("", "allot-spark-"); err != nil {
+	folder, err := makeFolder()
+	if err != nil {
 		return 0, err
 	}
+	m.dir = folder.Name()
+	defer folder.Close()
 	defer os.RemoveAll(m.dir)
-	if m.dir, err = filepath.Abs(m.dir); err != nil {
-		return 0, err
-	}
 	m.prepareEnv()
 
 	switch role {

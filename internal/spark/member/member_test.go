@@ -1,6 +1,8 @@
 package member
 
 import (
+	"errors"
+	"maps"
 	"net"
 	"os"
 	"strings"
@@ -12,20 +14,54 @@ import (
 )
 
 func TestExposeGPUs(t *testing.T) {
+	cuda := func(list string) spark.Env { return spark.Env{"CUDA_VISIBLE_DEVICES": list} }
 	for _, test := range []struct {
-		own      string
-		renumber bool
-		want     string
-		env      spark.Env
+		own, localRank string
+		given          spark.Env // a member with one GPU sees its neighbours' too
+		renumber       bool
+		want           string
+		wantEnv        spark.Env
 	}{
-		{"2,5", false, "2,5", spark.Env{}},
-		{"2,5", true, "0,1", spark.Env{"CUDA_VISIBLE_DEVICES": "2,5"}},
-		{"MIG-a", false, "MIG-a", spark.Env{"CUDA_VISIBLE_DEVICES": "MIG-a"}},
+		{"2,5", "0", cuda("2,5"), false, "2,5", spark.Env{}},
+		{"2,5", "0", cuda("2,5"), true, "0,1", cuda("2,5")},
+		{"5", "1", cuda("2,5,7"), false, "5", spark.Env{}},
+		{"5", "1", cuda("2,5,7"), true, "0", cuda("5")},
+		{"MIG-a", "0", cuda("MIG-a"), false, "MIG-a", cuda("MIG-a")},
+		{"5", "1", cuda("GPU-a,GPU-b"), false, "GPU-b", cuda("GPU-b")},
+		{"5", "1", cuda("GPU-a,GPU-b"), true, "0", cuda("GPU-b")},
+		{"5", "1", spark.Env{"ROCR_VISIBLE_DEVICES": "2,5"}, true, "0", spark.Env{"ROCR_VISIBLE_DEVICES": "5"}},
 	} {
-		env := spark.Env{"CUDA_VISIBLE_DEVICES": "7," + test.own} // a gang's members see their neighbours'
+		t.Setenv("LOCAL_RANK", test.localRank)
+		env := maps.Clone(test.given)
 		got := strings.Join(exposeGPUs(env, strings.Split(test.own, ","), test.renumber), ",")
-		if got != test.want || !cmp.Equal(env, test.env) {
+		if got != test.want || !cmp.Equal(env, test.wantEnv) {
 			t.Errorf("%+v: got %s and %v", test, got, env)
+		}
+	}
+}
+
+func TestOnlyAbandonedFoldersAreRemoved(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir())
+	filled := func() *os.File {
+		folder, err := makeFolder()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { folder.Close() })
+		if _, err := (&member{dir: folder.Name()}).write("daemon.conf", nil); err != nil {
+			t.Fatal(err)
+		}
+		return folder
+	}
+	live, killed, remote := filled(), filled(), filled()
+	elsewhere := remote.Name() + "-2" // another machine's name
+	if err := errors.Join(killed.Close(), remote.Close(), os.Rename(remote.Name(), elsewhere)); err != nil {
+		t.Fatal(err)
+	}
+	filled()
+	for path, want := range map[string]bool{live.Name(): true, killed.Name(): false, elsewhere: true} {
+		if _, err := os.Stat(path); (err == nil) != want {
+			t.Errorf("%s: got %v, want it kept: %t", path, err, want)
 		}
 	}
 }
