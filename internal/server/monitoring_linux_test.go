@@ -15,7 +15,11 @@ import (
 )
 
 func (f *fixture) get(client *http.Client, path string) (status int, body string) {
-	response := expect.Value(client.Do(expect.Value(http.NewRequestWithContext(f.ctx, http.MethodGet, baseURL+path, nil))))
+	response, err := client.Do(expect.Value(http.NewRequestWithContext(f.ctx, http.MethodGet, baseURL+path, nil)))
+	if err != nil {
+		f.t.Errorf("GET %s: %v", path, err) // not fatal, since one test asks from the loop
+		return 0, ""
+	}
 	defer response.Body.Close()
 	return response.StatusCode, string(expect.Value(io.ReadAll(response.Body)))
 }
