@@ -179,6 +179,10 @@ func (r *runner) greet(api *client.Client, started *local.Started) {
 	default:
 		r.console.note("started a server in the background; `allot down` stops it")
 	}
+	if home.StandsIn() {
+		r.console.note("warning: the machine's server in %s is stopped, so this one is your own; once that is back, reach this one with %s=%s",
+			home.MachineWide, home.Variable, api.Address.Home)
+	}
 	for _, warning := range started.Warnings {
 		r.console.note("warning: %s", warning)
 	}

@@ -56,6 +56,15 @@ func find(shared Home) (Home, error) {
 	return Home(filepath.Join(state, "allot", host)), err
 }
 
+// StandsIn reports whether Default gives the user's own home only because the
+// machine-wide server is stopped.
+func StandsIn() bool { return standsIn(MachineWide) }
+
+func standsIn(shared Home) bool {
+	h, err := find(shared)
+	return err == nil && os.Getenv(Variable) == "" && h != shared && shared.UsedByServer()
+}
+
 // Anchor makes a relative ALLOT_HOME in environ absolute, so that it names the same
 // folder to a process that runs in another directory than dir.
 func Anchor(environ []string, dir string) {

@@ -70,6 +70,21 @@ func TestAnotherUsersHomeIsRefused(t *testing.T) {
 	}
 }
 
+func TestOwnHomeStandsInForAStoppedSharedServer(t *testing.T) {
+	t.Setenv(Variable, "")
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	shared := Home(t.TempDir())
+	if standsIn(shared) {
+		t.Error("it stands in for a server that never ran")
+	}
+	if err := shared.MarkUsedByServer(); err != nil || !standsIn(shared) {
+		t.Errorf("it does not stand in for a stopped server: %v", err)
+	}
+	if t.Setenv(Variable, t.TempDir()); standsIn(shared) {
+		t.Error("a home that was named stands in")
+	}
+}
+
 func TestUsedByServer(t *testing.T) {
 	h := Home(filepath.Join(t.TempDir(), "home"))
 	if h.UsedByServer() {
