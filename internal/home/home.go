@@ -116,7 +116,7 @@ func (h Home) join(name string) string { return filepath.Join(string(h), name) }
 // and be open to the caller.
 func (h Home) Create() error {
 	if err := os.MkdirAll(string(h), 0o700); err != nil {
-		return err
+		return fmt.Errorf("no folder for allot's state: %w; set %s to one that you can write to", err, Variable)
 	}
 	info, err := os.Stat(string(h))
 	if err != nil {
