@@ -66,7 +66,8 @@ func TestDashboardDrawsALab(t *testing.T) {
 	b.holds(fmt.Sprintf("[%s, %s, %s]", share(".device a", "pretrain"), share(".device a", "lr-sweep"), share(".device .foreign", "")), "1.0,0.3,0.6")
 	b.picture("cluster")
 	b.do(chromedp.Click(chromedp.CSS(".toggle")))
-	b.holds(`[...document.querySelectorAll("h3")].map(e => e.textContent)`, "a100-2")
+	const names = `[...document.querySelectorAll("h3")].map(e => e.textContent)`
+	b.holds(names, "a100-2")
 
 	b.press("nav a", "Queues")
 	b.shows("tr", "vision")
@@ -81,6 +82,20 @@ func TestDashboardDrawsALab(t *testing.T) {
 	b.shows("#log", "epoch 20")
 	b.shows(".use", "18.2 GiB of 26.7 GiB")
 	b.picture("job")
+
+	for i := range 23 {
+		l.stage(fmt.Sprint("spare-", i+1), a100)
+	}
+	b.press("nav a", "Cluster")
+	b.shows(".pager", "1–24 of 26")
+	b.press("button", "Next")
+	b.holds(names, "spare-22,spare-23")
+	b.do(chromedp.KeyEvent("\t", chromedp.KeyModifiers(chromedp.ModifierShift)), chromedp.KeyEvent("\r"))
+	b.shows(".pager", "1–24 of 26")
+	b.visit("#/?from=24")
+	b.shows(".pager", "25–26 of 26")
+	b.do(chromedp.SendKeys(chromedp.CSS("input[type=search]"), "u2"))
+	b.holds(names+`.includes("h100-1") && !document.querySelector(".pager")`, "true")
 }
 
 // stage joins a node of eight GPUs whose tasks only seem to run, and never end.

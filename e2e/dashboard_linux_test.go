@@ -58,6 +58,7 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.picture("cancel")
 	b.do(chromedp.KeyEvent("\t\r"))
 	b.shows(".heading .pill", "cancelled")
+	b.holds("document.activeElement.id", "view")
 	if state := s.show("1").State; state != "cancelled" {
 		t.Errorf("job 1 is %s", state)
 	}
@@ -116,6 +117,21 @@ func TestDashboardWatchesAJobFromWaitingToDone(t *testing.T) {
 	b.shows(".attempt.chosen", "exit 3")
 	b.shows("#log", "try 1")
 	b.holds(`[window.loadedOnce, document.querySelector(".notice.warn")]`, "true,")
+
+	s.allot("run", "--output", "kept.txt", "echo", "hello")
+	b.visit("#/jobs/002?attempt=x&before=-1&outcome=constructor")
+	b.shows("#log", "its output goes to kept.txt")
+
+	// One browser has one session, however many links its tabs have opened.
+	first, other := b.eval(session), &browser{sandbox: s}
+	other.ctx, _ = chromedp.NewContext(b.ctx)
+	s.check(chromedp.Do(other.ctx, chromedp.Navigate(strings.TrimSpace(s.allot("dashboard")))))
+	other.shows("h1", "Cluster")
+	other.holds(fmt.Sprintf(`fetch("allot.v1.AllotService/GetServer", {method: "POST", body: "{}",
+		headers: {"Content-Type": "application/json", Authorization: "Session %s"}}).then(r => r.status)`, first), "401")
+	b.shows("h1", "echo")
+	other.press("button", "Sign out")
+	b.shows("h1", "Sign in")
 }
 
 func TestDashboardOfARemoteUser(t *testing.T) {

@@ -1,6 +1,6 @@
 // Signs in, and shows the view that the address names.
-import { call, hasSession, signIn, signOut } from "./lib/api.js";
-import { draw, h } from "./lib/dom.js";
+import { call, Failure, session, signIn, signOut } from "./lib/api.js";
+import { draw, frame, h } from "./lib/dom.js";
 import { sentence } from "./lib/format.js";
 import { Page } from "./lib/page.js";
 import { showCluster } from "./views/cluster.js";
@@ -9,34 +9,37 @@ import { showJobs } from "./views/jobs.js";
 import { showQueues } from "./views/queues.js";
 import { topBar } from "./views/top.js";
 
+/** @type {[RegExp, (page: Page, id: string) => void, string][]} */
 const routes = [
-  [/^\/jobs\/(\d{1,18})$/, showJob, "Job"],
+  [/^\/jobs\/0*(\d{1,18})$/, showJob, "Job"],
   [/^\/jobs$/, showJobs, "Jobs"],
   [/^\/queues$/, showQueues, "Queues"],
-  [/^/, showCluster, "Cluster"],
 ];
 
-const [top, outage, view] = ["top", "outage", "view"].map((id) => document.getElementById(id));
+const [top, outage, view] = [frame("top"), frame("outage"), frame("view")];
+/** @type {Page | null} */
 let page = null;
+/** @type {api.GetServerResponse | null} */
 let caller = null;
 
 // begin starts anew with the link in the address, or else with the session that the browser has.
 function begin() {
   let link = location.hash.match(/^#sign-in=(\w+)/)?.[1];
   if (link) history.replaceState(null, "", "#/");
-  else if (!hasSession()) return showSignedOut("");
+  else if (!session()) return showSignedOut("");
   open("", "").poll(async () => {
     try {
       if (link) await signIn(link);
     } catch (failure) {
-      if (failure.passing) throw failure; // else the link is spent, and the last session may do
+      if (Failure.of(failure).passing) throw failure; // else the link is spent, and the last session may do
     }
-    link = null;
+    link = undefined;
     caller = await call("Allot/GetServer");
     route();
   });
 }
 
+/** @param {string} path @param {string} query */
 function open(path, query) {
   page?.close();
   draw(view);
@@ -45,15 +48,16 @@ function open(path, query) {
 }
 
 function route() {
-  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)/);
-  const [pattern, show, title] = routes.find(([pattern]) => pattern.test(path));
-  const [, id] = path.match(pattern);
+  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)/) ?? [];
+  const [pattern, show, title] = routes.find(([pattern]) => pattern.test(path)) ?? [/^/, showCluster, "Cluster"];
+  const [, id] = path.match(pattern) ?? [];
   document.title = `${id ? `${title} ${id}` : title} · allot`;
   draw(top, topBar(caller, id ? "Jobs" : title, leave));
   draw(outage);
   show(open(path, query), id);
 }
 
+/** @param {Failure | null} failure */
 function trouble(failure) {
   if (failure?.code === "unauthenticated") showSignedOut(sentence(failure.message));
   else draw(outage, failure && h("p", null, `${sentence(failure.message)} What you see may be out of date. Trying again…`));
@@ -64,10 +68,11 @@ async function leave() {
     await signOut();
     showSignedOut("You have signed out.");
   } catch (failure) {
-    trouble(failure);
+    trouble(Failure.of(failure));
   }
 }
 
+/** @param {string} why */
 function showSignedOut(why) {
   caller = null;
   document.title = "Sign in · allot";
@@ -88,11 +93,14 @@ addEventListener("hashchange", () => {
   scrollTo(0, 0);
 });
 
-document.addEventListener("visibilitychange", () => document.hidden || page.refresh());
+// Another tab has signed in or out.
+addEventListener("storage", begin);
+
+document.addEventListener("visibilitychange", () => document.hidden || page?.refresh());
 
 addEventListener("keydown", (event) => {
   const field = view.querySelector("input[type=search]");
-  if (event.key === "/" && field && event.target !== field && !event.ctrlKey && !event.metaKey) {
+  if (event.key === "/" && field instanceof HTMLInputElement && event.target !== field && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     field.focus();
   }

@@ -4,23 +4,37 @@
 const storageKey = "allot.session";
 const patience = 30_000;
 
-let session = localStorage.getItem(storageKey);
 let clockSkew = 0;
 
 export class Failure extends Error {
+  /** @param {string} code @param {string} message */
   constructor(code, message) {
     super(message);
     this.code = code;
   }
 
-  // Whether the same call may succeed later.
+  /** @param {unknown} thrown */
+  static of(thrown) {
+    return thrown instanceof Failure ? thrown : new Failure("internal", String(thrown));
+  }
+
+  /** Whether the same call may succeed later. */
   get passing() {
     return ["unavailable", "resource_exhausted", "canceled"].includes(this.code);
   }
 }
 
-// call takes a procedure as "Allot/ListJobs", and fails only with a Failure.
-export async function call(procedure, request = {}, secret = session) {
+/** All of a browser's tabs share one session, so that signing out in one holds for all. */
+export const session = () => localStorage.getItem(storageKey);
+
+/**
+ * call fails only with a Failure.
+ * @template {keyof api.Procedures} P
+ * @param {P} procedure
+ * @param {api.Procedures[P]["request"]} request
+ * @returns {Promise<api.Procedures[P]["response"]>}
+ */
+export async function call(procedure, request = {}, secret = session()) {
   let response, reply;
   try {
     response = await fetch(`allot.v1.${procedure.replace("/", "Service/")}`, {
@@ -33,24 +47,24 @@ export async function call(procedure, request = {}, secret = session) {
   } catch {
     throw new Failure("unavailable", "the server is out of reach");
   }
-  if (!response.ok) throw new Failure(reply.code, reply.message);
-  const skew = Date.parse(response.headers.get("Date")) - Date.now();
+  if (!response.ok) throw new Failure(reply.code, reply.message ?? reply.code);
+  const skew = Date.parse(response.headers.get("Date") ?? "") - Date.now();
   clockSkew = Math.abs(skew) > 5000 ? skew : 0;
   return reply;
 }
 
-// now returns the time by the server's clock.
+/** now returns the time by the server's clock. */
 export const now = () => Date.now() + clockSkew;
 
-export const hasSession = () => session !== null;
-
+/** signIn ends the session that it replaces, which nothing could sign out of afterwards. @param {string} link */
 export async function signIn(link) {
-  session = (await call("Dashboard/SignIn", {}, link)).secret;
-  localStorage.setItem(storageKey, session);
+  const { secret } = await call("Dashboard/SignIn", {}, link);
+  const last = session();
+  localStorage.setItem(storageKey, secret);
+  if (last) await call("Dashboard/SignOut", {}, last).catch(() => {}); // it may have ended already
 }
 
 export async function signOut() {
   await call("Dashboard/SignOut");
   localStorage.removeItem(storageKey);
-  session = null;
 }

@@ -1,8 +1,13 @@
 // Views describe what they show with h, and draw changes only what differs, so that
 // focus, scroll and selection outlast an update. A string only ever becomes a text node.
 
-// h describes an element, named as "tag.class.class". In props, "on…" is a handler,
-// "--…" a CSS variable, and "key" tells siblings apart as they come and go.
+/**
+ * h describes an element. In props, "on…" is a handler, "--…" a CSS variable, and "key" tells siblings apart as they come and go.
+ * @param {string} selector as "tag.class.class"
+ * @param {Props | null} [props]
+ * @param {Content[]} children
+ * @returns {Tag}
+ */
 export function h(selector, props, ...children) {
   const [tag, ...classes] = selector.split(".");
   const { key, ...rest } = props ?? {};
@@ -10,56 +15,77 @@ export function h(selector, props, ...children) {
   return { tag: tag || "div", key, props: rest, children };
 }
 
-const drawn = new WeakMap(); // each node's identity among its siblings, and its props
+/** Each node's identity among its siblings, and its props. @type {WeakMap<Node, {id: string, props: Props}>} */
+const drawn = new WeakMap();
 
-// draw makes parent's children match. One that is null or false leaves its place empty,
-// so that the others keep theirs.
+/**
+ * draw makes parent's children match. One that is null or false leaves its place empty, so that the others keep theirs.
+ * @param {HTMLElement} parent
+ * @param {Content[]} children
+ */
 export function draw(parent, ...children) {
   const old = new Map([...parent.childNodes].map((node) => [drawn.get(node)?.id, node]));
   const nodes = [];
   for (const [id, child] of identified(children, "")) {
-    const node = old.get(id) ?? (child.tag ? document.createElement(child.tag) : document.createTextNode(""));
+    const node = typeof child === "string" ? drawText(old.get(id), child) : drawTag(old.get(id), child);
     old.delete(id);
-    if (child.tag) {
-      draw(node, ...child.children);
-      setProps(node, drawn.get(node)?.props ?? {}, child.props);
-    } else if (node.data !== String(child)) {
-      node.data = child;
-    }
-    drawn.set(node, { id, props: child.props });
+    drawn.set(node, { id, props: typeof child === "string" ? {} : child.props });
     nodes.push(node);
   }
+  /** @type {Set<Node>} */
   const kept = new Set(nodes);
   for (const node of [...parent.childNodes]) {
     if (!kept.has(node)) node.remove();
   }
   let next = parent.firstChild;
   for (const node of nodes) {
-    if (node === next) next = next.nextSibling;
+    if (node === next) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
 }
 
+/** @param {Node | undefined} old @param {string} text */
+function drawText(old, text) {
+  const node = old instanceof Text ? old : new Text();
+  if (node.data !== text) node.data = text;
+  return node;
+}
+
+/** @param {Node | undefined} old @param {Tag} tag */
+function drawTag(old, { tag, props, children }) {
+  const element = old instanceof HTMLElement ? old : document.createElement(tag);
+  draw(element, children);
+  setProps(element, drawn.get(element)?.props ?? {}, props);
+  return element;
+}
+
+/** @param {Content[]} children @param {string} path @returns {Generator<[string, Tag | string]>} */
 function* identified(children, path) {
   for (const [place, child] of children.entries()) {
-    if (Array.isArray(child)) yield* identified(child, `${path}${place}/`);
-    else if (child || child === 0) yield [`${path}${child.key === undefined ? place : `=${child.key}`} ${child.tag}`, child];
+    if (!child && child !== 0) continue;
+    if (typeof child !== "object") yield [`${path}${place}`, String(child)];
+    else if ("tag" in child) yield [`${path}${child.key === undefined ? place : `=${child.key}`} ${child.tag}`, child];
+    else yield* identified(child, `${path}${place}/`);
   }
 }
 
+/** @param {HTMLElement} element @param {Props} before @param {Props} after */
 function setProps(element, before, after) {
   for (const name of Object.keys({ ...before, ...after })) {
     const value = after[name] ?? null;
     if (value === (before[name] ?? null)) continue;
-    if (name.startsWith("on") || name === "value" || name === "checked") element[name] = value;
-    else if (name.startsWith("--")) element.style.setProperty(name, value);
-    else if (name.startsWith("aria-") && value !== null) element.setAttribute(name, value);
+    if (name.startsWith("on") || name === "value" || name === "checked") Reflect.set(element, name, value);
+    else if (name.startsWith("--")) element.style.setProperty(name, String(value ?? ""));
+    else if (name.startsWith("aria-") && value !== null) element.setAttribute(name, String(value));
     else if (value === null || value === false) element.removeAttribute(name);
-    else element.setAttribute(name, value === true ? "" : value);
+    else element.setAttribute(name, value === true ? "" : String(value));
   }
 }
 
-// announce tells a screen reader of a change.
+/** frame returns one of the elements of index.html. @param {"top" | "outage" | "view" | "announcer"} id */
+export const frame = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** announce tells a screen reader of a change. @param {string} text */
 export function announce(text) {
-  document.getElementById("announcer").textContent = text;
+  frame("announcer").textContent = text;
 }

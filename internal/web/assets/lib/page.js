@@ -1,19 +1,31 @@
+import { Failure } from "./api.js";
 import { draw, h } from "./dom.js";
 import { empty } from "./parts.js";
 import { sentence } from "./format.js";
+
+/** @typedef {() => Promise<unknown>} Load */
 
 // Page is one view's stay on the screen. It keeps the view's data fresh, and its
 // filters in the address, so that a reload or the back button finds them.
 export class Page {
   #root;
   #trouble;
+  /** @type {() => Content} */
   #render = () => null;
+  /** @type {Set<() => void>} */
   #polls = new Set();
+  /** @type {Map<Load, Failure>} */
   #outages = new Map();
+  /** @type {{of: Load, message: string} | null} */
   #failure = null;
   closed = false;
 
-  // trouble is told of a Failure that is not the view's own, and of null once that has passed.
+  /**
+   * @param {HTMLElement} root
+   * @param {string} path
+   * @param {URLSearchParams} query
+   * @param {(failure: Failure | null) => void} trouble is told of a Failure that is not the view's own, and of null once that has passed
+   */
   constructor(root, path, query, trouble) {
     this.#root = root;
     this.#trouble = trouble;
@@ -21,7 +33,7 @@ export class Page {
     this.query = query;
   }
 
-  // show takes the function that describes the view.
+  /** show takes the function that describes the view. @param {() => Content} render */
   show(render) {
     this.#render = render;
     this.redraw();
@@ -32,11 +44,14 @@ export class Page {
     draw(this.#root, this.#failure ? h("section.card", null, empty("Nothing to show", sentence(this.#failure.message))) : this.#render());
   }
 
-  // poll runs load again and again, and redraws after each. It rests for longer if the
-  // server is slow, and for as long as the tab is hidden. It returns a function that runs load soon.
+  /**
+   * poll runs load again and again, and redraws after each. It rests for longer if the
+   * server is slow, and for as long as the tab is hidden. It returns a function that runs load soon.
+   * @param {Load} load
+   */
   poll(load, period = 1000) {
     let wake = () => {};
-    let stale;
+    let stale = false;
     const hurry = () => {
       stale = true;
       wake();
@@ -49,20 +64,22 @@ export class Page {
         await this.#attempt(load);
         if (stale) continue;
         await new Promise((resolve) => {
-          wake = resolve;
-          setTimeout(() => document.hidden || resolve(), Math.min(period + 3 * (performance.now() - began), 10_000));
+          wake = () => resolve(null);
+          setTimeout(() => document.hidden || resolve(null), Math.min(period + 3 * (performance.now() - began), 10_000));
         });
       }
     })();
     return hurry;
   }
 
+  /** @param {Load} load */
   async #attempt(load) {
     try {
       await load();
       this.#outages.delete(load);
       if (this.#failure?.of === load) this.#failure = null;
-    } catch (failure) {
+    } catch (thrown) {
+      const failure = Failure.of(thrown);
       if (failure.passing || failure.code === "unauthenticated") this.#outages.set(load, failure);
       else this.#failure = { of: load, message: failure.message };
     }
@@ -74,10 +91,10 @@ export class Page {
     this.#polls.forEach((hurry) => hurry());
   }
 
-  // set changes filters, and drops those that are empty.
+  /** set changes filters, and drops those that are empty. @param {Record<string, string | number | false | undefined>} changes */
   set(changes) {
     for (const [name, value] of Object.entries(changes)) {
-      if (value) this.query.set(name, value);
+      if (value) this.query.set(name, String(value));
       else this.query.delete(name);
     }
     history.replaceState(null, "", `#${this.path}${this.query.size ? `?${this.query}` : ""}`);
@@ -85,8 +102,14 @@ export class Page {
     this.refresh();
   }
 
+  /** @param {string} name */
   get(name) {
     return this.query.get(name) ?? "";
+  }
+
+  /** id returns a filter that is a job's or an attempt's number, unless the address has anything else there. @param {string} name */
+  id(name) {
+    return this.get(name).match(/^0*([1-9]\d{0,17})$/)?.[1];
   }
 
   close() {

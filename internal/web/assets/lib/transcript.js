@@ -7,17 +7,21 @@ const pieces = new RegExp(`[^\\n]{1,${maxLineLength}}\\n?|\\n`, "gu");
 // A terminal's escape sequences, and the control characters but tab, line feed and carriage return.
 const controls = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]/g;
 
-// Transcript turns an attempt's output into its last lines, each as {key, kind, text}.
+/** @typedef {{key: number, kind: string, raw: string, text: string}} Line */
+
+// Transcript turns an attempt's output into its last lines.
 export class Transcript {
+  /** @type {Line[]} */
   lines = [];
   offset = 0;
   trimmed = false;
   #keys = 0;
+  /** @type {Record<string, {decoder: TextDecoder, line: Line | null}>} */
   #streams = {};
 
-  // add takes an Output of the API.
-  add({ offset = 0, stderr, data = "", loss }) {
-    const gap = offset - this.offset;
+  /** @param {api.Output} output */
+  add({ offset = "0", stderr, data = "", loss }) {
+    const gap = Number(offset) - this.offset;
     if (gap > 0) {
       this.#streams = {};
       this.#begin("gap").text = `${number(gap)} bytes ${loss ? `are missing: ${loss}` : "are not shown"}`;
@@ -35,10 +39,11 @@ export class Transcript {
     }
     this.trimmed = this.lines.splice(0, this.lines.length - maxLines).length > 0 || this.trimmed;
     for (const other of Object.values(this.#streams)) {
-      if (other.line?.key < this.lines[0]?.key) other.line = null;
+      if (other.line && other.line.key < this.lines[0].key) other.line = null;
     }
   }
 
+  /** @param {string} kind */
   #begin(kind) {
     const line = { key: this.#keys++, kind, raw: "", text: "" };
     this.lines.push(line);

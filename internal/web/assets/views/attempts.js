@@ -1,30 +1,42 @@
 // A job's attempts, a page at a time, on one axis of time.
-import { call } from "../lib/api.js";
+import { call, Failure } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { date, duration, length, moment, number, sentence, span, taskName, word } from "../lib/format.js";
 import { card, choice, empty, pagesBack, pill, search, table, tone } from "../lib/parts.js";
+/** @import { Page } from "../lib/page.js" */
+
+/** @typedef {api.ListAttemptsResponse & {complaint?: string}} Listing */
 
 const pageSize = 15;
-const outcomes = { "": [], running: ["OUTCOME_RUNNING"], failed: ["OUTCOME_FAILED"], interrupted: ["OUTCOME_EVICTED", "OUTCOME_LOST"] };
+/** @type {Map<string, api.Outcome[]>} */
+const outcomes = new Map([["running", ["OUTCOME_RUNNING"]], ["failed", ["OUTCOME_FAILED"]], ["interrupted", ["OUTCOME_EVICTED", "OUTCOME_LOST"]]]);
 const filters = [["", "All"], ["running", "Running"], ["failed", "Failed"], ["interrupted", "Evicted or lost"]];
 
-// listAttempts returns the page that the filters pick or, for a task that the job lacks, a complaint.
+/**
+ * listAttempts returns the page that the filters pick or, for a task that the job lacks, a complaint.
+ * @param {Page} page
+ * @param {string} job
+ * @returns {Promise<Listing>}
+ */
 export async function listAttempts(page, job) {
   const typed = page.get("task").trim();
   const [, stage, index] = typed.match(/^(?:(.+)\.)?(\d{1,9})$/) ?? [];
   if (typed && !index) return { complaint: "write a task as its number, or as STAGE.NUMBER" };
-  const task = index && { stage: stage?.replace(new RegExp(`^${job}(\\.|$)`), ""), index: Number(index) };
+  const task = index ? { stage: stage?.replace(new RegExp(`^${job}(\\.|$)`), ""), index: String(Number(index)) } : undefined;
   try {
-    return await call("Allot/ListAttempts", { job, task, outcomes: outcomes[page.get("outcome")], before: page.get("before") || 0, newestFirst: true, limit: pageSize });
-  } catch (failure) {
+    return await call("Allot/ListAttempts", { job, task, outcomes: outcomes.get(page.get("outcome")), before: page.id("before"), newestFirst: true, limit: pageSize });
+  } catch (thrown) {
+    const failure = Failure.of(thrown);
     if (task && ["not_found", "invalid_argument"].includes(failure.code)) return { complaint: failure.message };
     throw failure;
   }
 }
 
+/** @param {Page} page @param {api.Job} job @param {Listing} listing @param {api.Attempt} [chosen] */
 export function attemptsCard(page, job, { attempts = [], more, complaint }, chosen) {
   const times = attempts.flatMap(span);
   const [first, last] = [Math.min(...times), Math.max(...times)];
+  /** @param {number} time */
   const place = (time) => (time - first) / Math.max(1, last - first);
   const rows = attempts.map((attempt) => {
     const [start, end] = span(attempt);
@@ -36,7 +48,7 @@ export function attemptsCard(page, job, { attempts = [], more, complaint }, chos
       cells: [
         h("button.plain", { type: "button", "aria-pressed": attempt.id === chosen?.id, title: "Show its output and use" },
           taskName(job, attempt), attempt.number > 1 && h("span.tag", null, `attempt ${attempt.number}`)),
-        h("span", { title: attempt.note }, pill(outcome), attempt.exitCode > 0 && h("span.tag", null, `exit ${attempt.exitCode}`)),
+        h("span", { title: attempt.note }, pill(outcome), !!attempt.exitCode && h("span.tag", null, `exit ${attempt.exitCode}`)),
         [attempt.node, h("span.muted", null, devices(attempt))],
         h(".track", { role: "img", title: `From ${date(start)}`, "aria-label": `From ${date(start)}` },
           h("i", { class: tone(outcome), "--from": place(start), "--to": place(end) })),
@@ -54,6 +66,7 @@ export function attemptsCard(page, job, { attempts = [], more, complaint }, chos
     pagesBack(page, attempts, more));
 }
 
+/** @param {api.Attempt} attempt */
 const devices = (attempt) =>
   [...Map.groupBy(attempt.devices ?? [], (grant) => grant.name)].map(([name, grants]) =>
     ` · ${name} ${grants.map(({ address, amount }) => (amount < 1 ? `${address} (${number(amount)})` : address)).join(", ")}`);

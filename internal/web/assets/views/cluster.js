@@ -4,13 +4,18 @@ import { count, number } from "../lib/format.js";
 import { empty, figure, heading, pager, search, toggle } from "../lib/parts.js";
 import { colourOf, nodeCard } from "./node.js";
 import { poolsCard } from "./pools.js";
+/** @import { Page } from "../lib/page.js" */
 
 const pageSize = 24;
 const namedUsers = 8;
 
+/** @param {Page} page */
 export function showCluster(page) {
-  let overview, pools;
-  const offset = () => Math.max(0, parseInt(page.get("from")) || 0);
+  /** @type {api.GetOverviewResponse | undefined} */
+  let overview;
+  /** @type {api.Pool[] | undefined} */
+  let pools;
+  const offset = () => Math.min(Number(page.id("from") ?? 0), 1e9);
   page.poll(async () => {
     overview = await call("Dashboard/GetOverview", { search: page.get("search"), troubled: !!page.get("troubled"), offset: offset(), limit: pageSize });
   });
@@ -21,30 +26,35 @@ export function showCluster(page) {
   ]);
 }
 
+/** @param {api.Totals} totals */
 function summary(totals) {
   const users = Object.entries(totals.gpusByUser ?? {}).sort(([a, more], [b, less]) => less - more || a.localeCompare(b));
+  /** @param {[string, number][]} some */
   const sum = (some) => some.reduce((total, [, gpus]) => total + gpus, 0);
+  const { gpus: whole, foreignGpus = 0, heldGpus = 0, withdrawnGpus = 0, freeGpus = 0 } = totals;
   const parts = [
-    ...users.slice(0, namedUsers).map(([user, gpus]) => [colourOf(user), user, gpus]),
-    ["others", "other users", sum(users.slice(namedUsers))],
-    ["foreign", "foreign use", totals.foreignGpus],
-    ["held", "held", totals.heldGpus],
-    ["withdrawn", "out of service", totals.withdrawnGpus],
-    ["free", "free", totals.freeGpus],
-  ].filter(([, , gpus]) => gpus > 0);
+    ...users.slice(0, namedUsers).map(([name, gpus]) => ({ kind: colourOf(name), name, gpus })),
+    { kind: "others", name: "other users", gpus: sum(users.slice(namedUsers)) },
+    { kind: "foreign", name: "foreign use", gpus: foreignGpus },
+    { kind: "held", name: "held", gpus: heldGpus },
+    { kind: "withdrawn", name: "out of service", gpus: withdrawnGpus },
+    { kind: "free", name: "free", gpus: freeGpus },
+  ].filter(({ gpus }) => number(gpus) !== "0"); // three thirds leave a little
   return h("section.card.summary", { "aria-label": "Summary" },
     h("dl.figures", null,
       figure("GPUs in use", number(sum(users)), `of ${number(totals.gpus)}`),
       figure("CPUs in use", number(totals.usedCpus), `of ${number(totals.cpus)}`),
       figure("Tasks running", number(totals.runningTasks), `${number(totals.waitingTasks)} waiting`),
       figure("Nodes ready", number(totals.readyNodes), `of ${number(totals.nodes)}`)),
-    totals.gpus && h(".division", null,
-      h(".whole", { "aria-hidden": true }, parts.map(([kind, name, gpus]) => h("i", { key: kind + name, class: kind, title: name, "--part": gpus / totals.gpus }))),
-      h("ul.legend", { "aria-label": "GPUs by use" }, parts.map(([kind, name, gpus]) =>
+    whole && h(".division", null,
+      h(".whole", { "aria-hidden": true }, parts.map(({ kind, name, gpus }) => h("i", { key: kind + name, class: kind, title: name, "--part": gpus / whole }))),
+      h("ul.legend", { "aria-label": "GPUs by use" }, parts.map(({ kind, name, gpus }) =>
         h("li", { key: kind + name }, h("i", { class: kind }), name, h("b", null, number(gpus)))))));
 }
 
+/** @param {Page} page @param {api.GetOverviewResponse} overview @param {number} offset */
 function nodes(page, { totals, nodes = [], found = 0, jobNames = {} }, offset) {
+  /** @param {number} to */
   const turn = (to) => () => page.set({ from: Math.max(0, to) });
   return h("section", { "aria-label": "Nodes" },
     h(".filters", null,

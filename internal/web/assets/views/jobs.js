@@ -2,30 +2,35 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { ago, date, duration, length, queueName, word } from "../lib/format.js";
 import { choice, empty, heading, jobLink, pagesBack, pill, progress, search, table, toggle } from "../lib/parts.js";
+/** @import { Page } from "../lib/page.js" */
 
 const pageSize = 50;
-const states = [["", "All"], ["waiting", "Waiting"], ["running", "Running"], ["succeeded", "Succeeded"], ["failed", "Failed"], ["cancelled", "Cancelled"]];
+/** @type {api.State[]} */
+const states = ["STATE_WAITING", "STATE_RUNNING", "STATE_SUCCEEDED", "STATE_FAILED", "STATE_CANCELLED"];
+const filters = [["", "All"], ["waiting", "Waiting"], ["running", "Running"], ["succeeded", "Succeeded"], ["failed", "Failed"], ["cancelled", "Cancelled"]];
 const columns = ["Job", "State", "User|wide-only", "Queue|wide-only", "Tasks succeeded|wide-only", "Submitted|numeric wide-only", "Ran for|numeric"];
 
+/** @param {Page} page */
 export function showJobs(page) {
+  /** @type {api.ListJobsResponse | undefined} */
   let list;
+  /** @param {Record<string, string | false>} changes */
   const filter = (changes) => page.set({ ...changes, before: "" });
   page.poll(async () => {
-    const state = page.get("state");
     list = await call("Allot/ListJobs", {
       includeEnded: true,
-      states: state ? [`STATE_${state.toUpperCase()}`] : [],
+      states: states.filter((state) => word(state) === page.get("state")),
       mine: !!page.get("mine"),
       search: page.get("search").trim(),
       queue: page.get("queue"),
-      before: page.get("before") || 0,
+      before: page.id("before"),
       limit: pageSize,
     });
   });
   page.show(() => [
     heading("Jobs"),
     h(".filters", null,
-      choice("State", states, page.get("state"), (state) => filter({ state })),
+      choice("State", filters, page.get("state"), (state) => filter({ state })),
       page.get("queue") && h("button", { type: "button", title: "Show all queues", onclick: () => filter({ queue: "" }) }, `In ${page.get("queue")} ×`),
       toggle("Only mine", !!page.get("mine"), (on) => filter({ mine: on && "1" })),
       search("Name or user", page.get("search"), (text) => filter({ search: text }))),
@@ -38,6 +43,7 @@ export function showJobs(page) {
   ]);
 }
 
+/** @param {api.Job} job */
 const jobRow = (job) => ({
   key: job.id,
   cells: [

@@ -3,17 +3,20 @@ import { h } from "../lib/dom.js";
 import { taskName } from "../lib/format.js";
 import { card, empty } from "../lib/parts.js";
 import { Transcript } from "../lib/transcript.js";
+/** @import { Page } from "../lib/page.js" */
 
 // Log follows one attempt's output. It keeps to the end, unless the reader has scrolled away from there.
 export class Log {
+  /** @type {{attempt: string, transcript: Transcript, complete?: boolean} | null} */
   #tail = null;
   #hurry;
 
+  /** @param {Page} page @param {string} job */
   constructor(page, job) {
     this.#hurry = page.poll(async () => {
       const tail = this.#tail;
       if (!tail || tail.complete) return;
-      const { output = [], complete } = await call("Dashboard/TailOutput", { job, attempt: tail.attempt, offset: tail.transcript.offset });
+      const { output = [], complete } = await call("Dashboard/TailOutput", { job, attempt: tail.attempt, offset: String(tail.transcript.offset) });
       const box = document.getElementById("log");
       const atEnd = box && box.scrollHeight - box.scrollTop - box.clientHeight < 8;
       output.forEach((piece) => tail.transcript.add(piece));
@@ -25,21 +28,27 @@ export class Log {
     }, 500);
   }
 
-  follow(attempt) {
-    if (!attempt || attempt.id === this.#tail?.attempt) return;
-    this.#tail = { attempt: attempt.id, transcript: new Transcript(), complete: false };
-    this.#hurry();
+  /** @param {api.Attempt} attempt */
+  #follow(attempt) {
+    if (this.#tail?.attempt !== attempt.id) {
+      this.#tail = { attempt: attempt.id, transcript: new Transcript() };
+      this.#hurry();
+    }
+    return this.#tail;
   }
 
-  card(job, attempt, controlled) {
+  /** @param {api.GetJobResponse} found @param {api.Attempt} attempt */
+  card({ job, spec, controlled }, attempt) {
     const task = taskName(job, attempt);
     const title = `Output of ${task}${attempt.number > 1 ? `, attempt ${attempt.number}` : ""}`;
     if (!controlled) return card(title, null, empty("This output is private", `Only ${job.user} and administrators can read it.`));
-    const { transcript, complete } = this.#tail;
+    const { transcript, complete } = this.#follow(attempt);
+    const { output } = spec.stages.find(({ name }) => name === attempt.stage) ?? {};
+    const silence = output ? `its output goes to ${output}` : complete ? "no output was stored" : "no output yet";
     return card(title, [!complete && h("span.pill.busy", null, "live"), h("code.muted", null, `allot logs ${task}`)],
       h(".log", { key: attempt.id, id: "log", tabindex: 0, role: "log", "aria-live": "off", "aria-label": title },
         transcript.trimmed && h(".gap", null, "earlier lines are not shown"),
         transcript.lines.map(({ key, kind, text }) => h("div", { key, class: kind }, text)),
-        !transcript.lines.length && h(".gap", null, complete ? "no output was stored" : "no output yet")));
+        !transcript.lines.length && h(".gap", null, silence)));
   }
 }

@@ -4,20 +4,23 @@ import { number, size } from "../lib/format.js";
 import { jobLink, meter, pill, tone } from "../lib/parts.js";
 
 const paletteSize = 8;
+/** @type {Map<string, string>} */
 const colours = new Map();
 
-// colourOf gives out colours in turn, and a user keeps theirs for as long as the page is open.
+/** colourOf gives out colours in turn, and a user keeps theirs for as long as the page is open. @param {string} user */
 export function colourOf(user) {
-  if (!colours.has(user)) colours.set(user, `user user-${colours.size % paletteSize}`);
-  return colours.get(user);
+  const colour = colours.get(user) ?? `user user-${colours.size % paletteSize}`;
+  colours.set(user, colour);
+  return colour;
 }
 
+/** @param {api.Node} node @param {Record<string, string>} jobNames */
 export function nodeCard(node, jobNames) {
   const devices = node.devices ?? [];
   const kinds = Map.groupBy(devices, (device) => device.model || device.name);
   const about = [...kinds].map(([kind, some]) => `${some.length} × ${kind}`);
   const [cpus, memory] = [node.cpus ?? 0, Number(node.memoryMib ?? 0)];
-  const [usedCpus, usedMemory] = [cpus - (node.freeCpus ?? 0), memory - (node.freeMemoryMib ?? 0)];
+  const [usedCpus, usedMemory] = [cpus - (node.freeCpus ?? 0), memory - Number(node.freeMemoryMib ?? 0)];
   return h("article.card.node", { key: node.name, "aria-label": node.name },
     h("header", null,
       h("div", null,
@@ -33,8 +36,10 @@ export function nodeCard(node, jobNames) {
       h("div", null, h("span", null, "Memory"), `${size(usedMemory)} / ${size(memory)}`, meter(memory, ["quiet", usedMemory]))));
 }
 
+/** @param {api.Device} device */
 const nameOf = (device) => `${device.name} ${device.address}`;
 
+/** @param {api.Node} node @param {api.Device} device @param {Record<string, string>} jobNames */
 function deviceRow(node, device, jobNames) {
   const shares = device.shares ?? [];
   const unused = 1 - shares.reduce((sum, share) => sum + share.amount, 0);
@@ -48,14 +53,17 @@ function deviceRow(node, device, jobNames) {
       rest > 1e-6 && restPart(node, device, rest)));
 }
 
+/** @param {string} selector @param {number} amount @param {Content} label @param {string} title @param {Props} [props] */
 const part = (selector, amount, label, title, props) =>
   h(selector, { "--part": amount, title, ...props }, h("span", { "aria-hidden": true }, label), h("span.unseen", null, title));
 
+/** @param {api.DeviceShare} share @param {string} [name] */
 function sharePart({ job, user, stage, task = "0", amount }, name) {
   const title = `${name ?? "job"} (job ${job}, ${stage} task ${task}) of ${user}: ${number(amount)}`;
-  return part("a", amount, [h("b", null, name), h("span.job-id", null, ` #${job}`)], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
+  return part("a", amount, [h("b", null, h("bdi", null, name)), h("span.job-id", null, ` #${job}`)], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
 }
 
+/** @param {api.Node} node @param {api.Device} device @param {number} amount */
 function restPart(node, device, amount) {
   if (device.state !== "ready") return part(device.state === "faulty" ? "span.faulty" : "span.withdrawn", amount, device.state, device.state);
   if (node.state !== "ready") return part("span.withdrawn", amount, "", `${number(amount)} out of service`);
@@ -64,8 +72,9 @@ function restPart(node, device, amount) {
   return part("a.held", amount, held, `${number(amount)} ${held}`, { href: `#/jobs/${device.heldFor[0]}` });
 }
 
-// remarks says what a bar has no room for.
+/** remarks says what a bar has no room for. @param {api.Device} device */
 function remarks(device) {
+  /** @param {string} kind @param {Content[]} words */
   const remark = (kind, ...words) => h("li", { class: kind }, h("b", null, nameOf(device)), " ", words);
   return [
     device.state !== "ready" && remark(tone(device.state), device.state, device.reason && `: ${device.reason}`),

@@ -2,14 +2,19 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { amount, number, resourceName } from "../lib/format.js";
 import { card, choice, heading, meter, pager, pill, table } from "../lib/parts.js";
+/** @import { Page } from "../lib/page.js" */
 
 const pageSize = 200;
 const columns = ["Queue", "Use of the partition|chart", "Used|numeric", "Guarantee|numeric", "Borrowed|numeric", "Limit|numeric", "Wanted|numeric", "Tasks running|numeric", "Tasks waiting|numeric"];
 const legend = [["busy", "within its guarantee"], ["borrowed", "borrowed"], ["guarantee", "guarantee"], ["beyond", "beyond its limit"]];
 
+/** @param {Page} page */
 export function showQueues(page) {
+  /** @type {api.Queue[] | undefined} */
   let queues;
+  /** @type {Set<string>} */
   const folded = new Set();
+  /** @type {Map<string, number>} */
   const offsets = new Map();
   page.poll(async () => ({ queues = [] } = await call("Dashboard/GetOverview", { queues: true })));
   page.show(() => {
@@ -23,9 +28,12 @@ export function showQueues(page) {
     ];
   });
 
+  /** @param {string} partition @param {api.Queue[]} tree @param {string} resource */
   function partitionCard(partition, tree, resource) {
     const visible = tree.filter(({ path }) => ![...folded].some((parent) => `${partition} ${path}`.startsWith(`${parent}.`)));
-    const offset = offsets.get(partition) < visible.length ? offsets.get(partition) : 0;
+    const asked = offsets.get(partition) ?? 0;
+    const offset = asked < visible.length ? asked : 0;
+    /** @param {number} to */
     const turn = (to) => () => {
       offsets.set(partition, to);
       page.redraw();
@@ -41,6 +49,7 @@ export function showQueues(page) {
     };
   }
 
+  /** @param {string} partition @param {api.Queue} queue */
   function name(partition, { path, leaf, draining }) {
     const [id, steps] = [`${partition} ${path}`, path.split(".")];
     const fold = () => {
@@ -54,8 +63,10 @@ export function showQueues(page) {
   }
 }
 
+/** @param {api.Queue} queue @param {string} resource @param {number} whole */
 function measures(queue, resource, whole) {
-  const [used, guarantee, borrowed, limit, waiting] = ["used", "guarantee", "borrowed", "limit", "waiting"].map((field) => queue[field]?.[resource] ?? 0);
+  const [used, guarantee, borrowed, limit, waiting] = [queue.used, queue.guarantee, queue.borrowed, queue.limit, queue.waiting].map((amounts) => amounts?.[resource] ?? 0);
+  /** @param {number | string | undefined} value */
   const cell = (value, text = amount(resource, value)) => h("span", { class: !value && "muted" }, text);
   return [
     whole > 0 && h(".allotment", { "--guarantee": Math.min(1, guarantee / whole), "--limit": Math.min(1, limit / whole) },

@@ -2,7 +2,12 @@ import { h } from "../lib/dom.js";
 
 const sections = { Cluster: "#/", Queues: "#/queues", Jobs: "#/jobs" };
 
-// topBar has only the name while nobody is signed in.
+/**
+ * topBar has only the name while nobody is signed in.
+ * @param {api.GetServerResponse | null} [caller]
+ * @param {string} [current]
+ * @param {() => void} [signOut]
+ */
 export const topBar = (caller, current, signOut) =>
   h(".bar", null,
     h("span.brand", { title: caller?.version }, h("img", { src: "assets/icon.svg", alt: "", width: 22, height: 22 }), "allot"),
