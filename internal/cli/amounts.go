@@ -9,7 +9,10 @@ import (
 )
 
 // brief rounds an amount down to thousandths, for a table.
-func brief(amount resource.Amount) string { return (amount - amount%(resource.One/1000)).String() }
+func brief(amount resource.Amount) string {
+	amount += resource.One / 100_000 // so that three thirds, each rounded down, make 1
+	return (amount - amount%(resource.One/1000)).String()
+}
 
 // briefMemory rounds a large size down to a tenth of a GiB, for a table.
 func briefMemory(size resource.MiB) string {

@@ -40,7 +40,7 @@ func TestThePicture(t *testing.T) {
 	want := []string{
 		"n  ready  9 tasks  free: 0/8 CPUs, 0Mi/2Gi",
 		"  gpu 0 [........................] free",
-		"  gpu 1 [########========########] job 7 (ada) 0.999 in 3 tasks",
+		"  gpu 1 [########========########] job 7 (ada) 1 in 3 tasks",
 		"  gpu 2 [#===========............] job 7 (ada) 0.501 in 2 tasks, 0.499 free",
 		"  gpu 3 [######xxxxxxhhhhhhhhhhhh] held for job 8, 0.25 foreign: pid 9, job 7 (ada) 0.25",
 		"  gpu 4 [########################h held for job 8, job 7 (ada)",
