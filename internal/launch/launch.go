@@ -118,7 +118,7 @@ func setTaskVariables(env *environment, attempt *sched.AttemptRecord, stage *job
 func setDeviceVariables(env *environment, grants []resource.Grant) {
 	for i, grant := range grants {
 		if i == 0 || grants[i-1].Name != grant.Name {
-			variable := "ALLOT_" + strings.ToUpper(strings.ReplaceAll(string(grant.Name), "-", "_"))
+			variable := DeviceVariable(grant.Name)
 			env.set(variable, strings.Join(addresses(grants, grant.Name), ","))
 			env.set(variable+shareSuffix, grant.Amount.String())
 		}
@@ -140,3 +140,8 @@ func addresses(grants []resource.Grant, name resource.Name) (list []string) {
 }
 
 func itoa[N ~int | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+// DeviceVariable names the variable that lists the addresses of a task's devices of one kind.
+func DeviceVariable(name resource.Name) string {
+	return "ALLOT_" + strings.ToUpper(strings.ReplaceAll(string(name), "-", "_"))
+}

@@ -11,15 +11,18 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
 )
 
 // confOf makes settings of KEY=VALUE words, with "spark." before each.
-func confOf(settings string) Conf {
+func confOf(settings string) Conf { return confUnder("spark.", settings) }
+
+func confUnder(prefix, settings string) Conf {
 	conf := Conf{}
 	for setting := range strings.FieldsSeq(settings) {
 		key, value, _ := strings.Cut(setting, "=")
-		conf["spark."+key] = value
+		conf[prefix+key] = value
 	}
 	return conf
 }
@@ -119,7 +122,7 @@ func TestOlderKeys(t *testing.T) {
 			}
 		}
 		_, err := application(prefix + "count=3 " + prefix + "addresses=0,1")
-		wantError(t, err, "spark."+prefix+"count is 3, but spark."+prefix+"addresses lists 2")
+		expect.Error(t, err, "spark."+prefix+"count is 3, but spark."+prefix+"addresses lists 2")
 	}
 }
 
@@ -179,11 +182,11 @@ func TestImpossibleSettings(t *testing.T) {
 		"executor.resource.gpu.amount=4 task.resource.gpu.amount=1e-300": "set spark.executor.cores",
 	} {
 		_, err := application(settings)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 	app, _ := application("long=" + strings.Repeat("x", 128<<10))
 	_, err := app.Plan()
-	wantError(t, err, "limit of 127 KiB")
+	expect.Error(t, err, "limit of 127 KiB")
 }
 
 func TestPropertiesAreWrittenAsRead(t *testing.T) {

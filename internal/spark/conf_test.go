@@ -8,15 +8,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 )
-
-func wantError(t *testing.T, err error, part string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Errorf("got the error %v, want one with %q", err, part)
-	}
-}
 
 func saved(t *testing.T, text string) string {
 	t.Helper()
@@ -52,7 +46,7 @@ func TestProperties(t *testing.T) {
 		}
 	}
 	_, err := LoadConf(saved(t, "a \\\n1\nb \\u12zz"), nil)
-	wantError(t, err, "saved: not a Java properties file: Line 3")
+	expect.Error(t, err, "saved: not a Java properties file: Line 3")
 }
 
 func TestOverrides(t *testing.T) {
@@ -61,21 +55,18 @@ func TestOverrides(t *testing.T) {
 		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
 	_, err = LoadConf("", []string{"a"})
-	wantError(t, err, "KEY=VALUE")
+	expect.Error(t, err, "KEY=VALUE")
 }
 
 func TestBoolRefusesOtherWords(t *testing.T) {
 	_, err := Conf{"a": "no"}.Bool("a", true)
-	wantError(t, err, "write true or false")
+	expect.Error(t, err, "write true or false")
 }
 
 // executorConf makes keys of NAME.FIELD=VALUE settings.
 func executorConf(settings string) Conf {
-	conf := Conf{"spark.worker.resource.other.amount": "bad"}
-	for setting := range strings.FieldsSeq(settings) {
-		key, value, _ := strings.Cut(setting, "=")
-		conf["spark.executor.resource."+key] = value
-	}
+	conf := confUnder("spark.executor.resource.", settings)
+	conf["spark.worker.resource.other.amount"] = "bad"
 	return conf
 }
 
@@ -114,7 +105,7 @@ func TestBadRequests(t *testing.T) {
 		"nvidia.com/gpu.amount=1":       "ends at its first dot: write spark.executor.resource.gpu.amount",
 	} {
 		_, err := executorConf(settings).Requests(Executor)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 

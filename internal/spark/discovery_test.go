@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/resource"
 )
 
@@ -63,7 +64,7 @@ func TestBadResourcesFiles(t *testing.T) {
 		listing("[0" + strings.Repeat(",0", 4096) + "]"): "limit of 4096",
 	} {
 		_, err := LoadResourcesFile(saved(t, text), Worker)
-		wantError(t, err, want)
+		expect.Error(t, err, want)
 	}
 }
 
@@ -79,7 +80,7 @@ func TestFormatScriptOutput(t *testing.T) {
 		}
 	}
 	_, err := FormatScriptOutput("cpus", capacity)
-	wantError(t, err, "not a kind of device")
+	expect.Error(t, err, "not a kind of device")
 }
 
 func FuzzScriptOutput(f *testing.F) {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/spark"
 )
@@ -56,7 +57,7 @@ func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) e
 		return err
 	}
 	for i, request := range size.Devices {
-		addresses := strings.Split(m.install.Env["ALLOT_"+strings.ToUpper(strings.ReplaceAll(string(request.Name), "-", "_"))], ",")
+		addresses := strings.Split(m.install.Env[launch.DeviceVariable(request.Name)], ",")
 		if request.Name == resource.GPU {
 			addresses = exposeGPUs(m.install.Env, addresses, renumber)
 		}
