@@ -172,11 +172,12 @@ func (t *transcript) ended(attempt *allotv1.Attempt) {
 	t.close(attempt.GetId())
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
 	t.failedLast = outcome == job.OutcomeFailed
-	switch {
-	case outcome == job.OutcomeFailed:
+	switch outcome {
+	case job.OutcomeFailed:
 		t.remark(attempt, because(failedWith(attempt), note))
-	case outcome == job.OutcomeEvicted, outcome == job.OutcomeLost:
+	case job.OutcomeEvicted, job.OutcomeLost:
 		t.remark(attempt, because("was "+string(outcome), note))
+	default:
 	}
 }
 

@@ -77,7 +77,7 @@ func FuzzParseSbatchArg(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		arg, err := parseSbatchArg(text)
 		option, _, _ := strings.Cut(arg, "=")
-		if err == nil && (arg != text || !strings.HasPrefix(option, "--") || strings.HasPrefix("--wrap", option)) {
+		if err == nil && (arg != text || !strings.HasPrefix(option, "--") || strings.HasPrefix("--wrap", option)) { //nolint:gocritic // the option may be an abbreviation
 			t.Errorf("%q gives %q", text, arg)
 		}
 	})
