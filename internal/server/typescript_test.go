@@ -67,15 +67,15 @@ func (d declarations) message(message protoreflect.MessageDescriptor) string {
 	if message.ParentFile().Package() == "google.protobuf" { // a time or a duration
 		return "string"
 	}
-	body := ""
+	var body strings.Builder
 	for i := range message.Fields().Len() {
 		field, mark := message.Fields().Get(i), "?"
 		if slices.Contains(neverEmpty[message.Name()], field.JSONName()) {
 			mark = ""
 		}
-		body += fmt.Sprintf("    %s%s: %s;\n", field.JSONName(), mark, d.field(field))
+		fmt.Fprintf(&body, "    %s%s: %s;\n", field.JSONName(), mark, d.field(field))
 	}
-	d[message.Name()] = fmt.Sprintf("  interface %s {\n%s  }\n", message.Name(), body)
+	d[message.Name()] = fmt.Sprintf("  interface %s {\n%s  }\n", message.Name(), &body)
 	return string(message.Name())
 }
 
