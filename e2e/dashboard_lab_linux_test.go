@@ -83,10 +83,16 @@ func TestDashboardDrawsALab(t *testing.T) {
 	b.shows(".use", "18.2 GiB of 26.7 GiB")
 	b.picture("job")
 
+	submit("u4", "teaching", "crumbs", "--gpu 0.001 --tasks 300 --cpus 0.01 --memory 1Mi --gpu-model A100")
+	b.visit("#/jobs/9")
+	b.shows("td", "0.001 GPUs")
+	b.press("nav a", "Cluster")
+	b.shows(".device a", "crumbs")
+	b.holds(`[...document.querySelectorAll(".device")].every(e => e.lastChild.getBoundingClientRect().right < e.getBoundingClientRect().right + 3)`, "true")
+
 	for i := range 23 {
 		l.stage(fmt.Sprint("spare-", i+1), a100)
 	}
-	b.press("nav a", "Cluster")
 	b.shows(".pager", "1–24 of 26")
 	b.press("button", "Next")
 	b.holds(names, "spare-22,spare-23")

@@ -6,11 +6,12 @@ import { now } from "./api.js";
  */
 
 const numbers = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
+const shares = new Intl.NumberFormat("en", { maximumFractionDigits: 3 }); // below 1, so that an eighth is exact
 const resourceNames = new Map([["gpu", "GPUs"], ["cpus", "CPUs"], ["memory", "Memory"]]);
 const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 /** @param {Quantity} value */
-export const number = (value) => numbers.format(Number(value ?? 0));
+export const number = (value = 0) => (Number(value) < 1 ? shares : numbers).format(Number(value));
 
 /** @param {Quantity} value @param {string} noun */
 export const count = (value, noun) => `${number(value)} ${noun}${Number(value) === 1 ? "" : "s"}`;

@@ -47,7 +47,7 @@ function deviceRow(node, device, jobNames) {
   const rest = unused - foreign;
   return h("li", { key: nameOf(device) },
     h("span.address", { title: [nameOf(device), device.model, device.uuid].filter(Boolean).join("\n") }, nameOf(device)),
-    h(".device", null,
+    h(".device", { "--parts": shares.length + 2 },
       shares.map((share) => sharePart(share, jobNames[share.job])),
       foreign > 0 && part("span.foreign", foreign, "foreign", `${number(foreign)} in foreign use`),
       rest > 1e-6 && restPart(node, device, rest)));
