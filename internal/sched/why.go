@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -257,17 +258,24 @@ func (s *Scheduler) until(t time.Time) string {
 }
 
 func (s *Scheduler) noSuchPartition(name string) string {
-	var known []string
+	var places, named []string
+	for _, p := range s.partitions {
+		switch {
+		case p.isBare():
+		case p.name == "":
+			places = append(places, "the unnamed partition")
+		default:
+			named = append(named, strconv.Quote(p.name))
+		}
+	}
+	if len(named) > 0 {
+		places = append(places, listOf("partition", distinct(named)))
+	}
 	what := "nodes"
 	if len(s.pools) > 0 {
 		what = "nodes or pools"
 	}
-	for _, p := range s.partitions {
-		if !p.isBare() {
-			known = append(known, fmt.Sprintf("%q", p.name))
-		}
-	}
-	elsewhere := fmt.Sprintf("there are %s in %s", what, listOf("partition", distinct(known)))
+	elsewhere := fmt.Sprintf("there are %s in %s", what, joinAnd(places))
 	if name == "" {
 		return "it names no partition, and no node is in the unnamed one; " + elsewhere
 	}
