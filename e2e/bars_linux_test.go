@@ -21,6 +21,7 @@ func TestNodesAreWatchedAcrossARestart(t *testing.T) {
 	piped := s.start("nodes", "--watch").says("gpu 2/2")
 	s.allot("run", "-d", "--gpu", "0.25", "--tasks", "2", "--", "sleep", "600")
 	board.expect("[######======............] job 1")
+	piped.says("gpu 1.5/2") // it looks at its own times, and could miss the job
 	server.crash()
 	board.expect("waiting for the server")
 	piped.says("waiting for the server")
