@@ -16,7 +16,10 @@ const (
 	GPU    Name = "gpu"
 )
 
-var deviceNamePattern = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,62}$`)
+var deviceNamePattern = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
+
+// maxNameBytes is not in the pattern, which would then be slow to compile at every start.
+const maxNameBytes = 63
 
 // ParseName reads a resource's name in any letter case. It takes cpu for cpus
 // and gpus for gpu.
@@ -40,7 +43,7 @@ func (n Name) validateDevice() error {
 	if n == GPU {
 		return nil
 	}
-	if !n.IsDevice() || !deviceNamePattern.MatchString(string(n)) {
+	if !n.IsDevice() || len(n) > maxNameBytes || !deviceNamePattern.MatchString(string(n)) {
 		return fmt.Errorf("%q is not a name for a device: use up to 63 lower-case letters, digits, - and _, starting with a letter", n)
 	}
 	return nil
