@@ -60,7 +60,11 @@ func (p place) findMaster(ctx context.Context) (master, own string, err error) {
 	if p.host == p.masterHost {
 		candidates = []string{loopback, p.masterHost}
 	}
-	switch master, err = p.awaitMaster(ctx, candidates...); {
+	// The first round only waits: the port may open between its tries, at an address that both name.
+	if _, err = p.awaitMaster(ctx, candidates...); err == nil {
+		master, err = p.awaitMaster(ctx, candidates...)
+	}
+	switch {
 	case err != nil:
 		return "", "", fmt.Errorf("cannot reach the Spark master; check the --host of the driver's worker: %w", err)
 	case master == p.masterHost:
