@@ -32,6 +32,11 @@ func (s Seat) book(free, spare int64) {
 	s.Node.changed()
 }
 
+// Uses reports whether the seat has some of the device at a position on n.
+func (s Seat) Uses(n *Node, position int) bool {
+	return s.Node == n && slices.Contains(s.Devices, position)
+}
+
 // Grants names the seat's devices.
 func (s Seat) Grants() []resource.Grant {
 	if len(s.Devices) == 0 {

@@ -91,6 +91,9 @@ func (s *Shape) Close() {
 	}
 }
 
+// Members returns how many tasks s places at once.
+func (s *Shape) Members() int { return s.members }
+
 // Suits reports whether n has the labels and kinds of device for some member.
 func (s *Shape) Suits(n *Node) bool {
 	return slices.ContainsFunc(s.parts, func(p part) bool { return n.listingIn(p.index) != nil })

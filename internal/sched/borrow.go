@@ -170,7 +170,7 @@ func (l *loan) serve(d *demand, starts int) bool {
 		}
 		seats := placer.Find(new(place.Cursor))
 		if seats == nil {
-			seats = l.grow(placer, lenders, d.shape.members())
+			seats = l.grow(placer, lenders)
 		}
 		if seats == nil {
 			if lifted {
@@ -194,8 +194,8 @@ type newcomer struct {
 }
 
 // grow seats a shape with the help of as few new workers as will do.
-func (l *loan) grow(placer *place.Shape, lenders []*lender, members int) []place.Seat {
-	newcomers := l.newcomers(lenders, members)
+func (l *loan) grow(placer *place.Shape, lenders []*lender) []place.Seat {
+	newcomers := l.newcomers(lenders, placer.Members())
 	openFirst := func(count int) {
 		for i, n := range newcomers {
 			n.SetOpen(i < count)

@@ -126,7 +126,7 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 		n.books.Withhold(at, now.withheld()-was.withheld())
 		// A hold that the device can no longer satisfy would wait for ever.
 		for _, h := range slices.Backward(slices.Clone(n.holds)) {
-			on := func(seat place.Seat) bool { return seat.Node == n.books && slices.Contains(seat.Devices, at) }
+			on := func(seat place.Seat) bool { return seat.Uses(n.books, at) }
 			if n.books.HeldOf(at)+now.withheld() > resource.One && slices.ContainsFunc(h.seats, on) {
 				s.dropHold(h)
 			}
@@ -150,7 +150,7 @@ func (s *Scheduler) DrainDevice(node string, name resource.Name, address string,
 	}
 	s.setDrains(n, append(n.drainsBeside(at), DeviceDrain{n.Capacity.Devices[at].Whole(), note}))
 	for _, a := range n.attemptsByID() {
-		if evict && slices.Contains(a.seat.Devices, at) {
+		if evict && a.seat.Uses(n.books, at) {
 			s.evict(a, n.describeDevice(at)+" is being drained")
 		}
 	}

@@ -70,7 +70,7 @@ func (s *Scheduler) installPools() {
 				pl.joined++
 			}
 		}
-		pl.count(0)
+		pl.keepStandIns(pl.room())
 	}
 }
 
@@ -145,7 +145,7 @@ func (pl *pool) suits(need place.Need) bool {
 // canBorrowFor reports whether a pool is sure to make room for sh, so that nothing need be evicted.
 func (p *partition) canBorrowFor(sh *shape) bool {
 	return slices.ContainsFunc(p.pools, func(pl *pool) bool {
-		return !pl.Stalled && pl.room() >= sh.members() &&
+		return !pl.Stalled && pl.room() >= sh.placer.Members() &&
 			!slices.ContainsFunc(sh.need.Parts, func(part place.Part) bool {
 				return !pl.suits(place.Need{Constraints: sh.need.Constraints, Parts: []place.Part{part}})
 			})

@@ -25,7 +25,7 @@ type eviction struct {
 func (s *Scheduler) preempt(p *partition) {
 	var claimants []*lane
 	for _, l := range p.lanes {
-		if d := l.head(); s.mayClaim(d) && s.assess(d.shape) && !s.awaitsWorker(d) {
+		if s.isClaimant(l.head()) {
 			claimants = append(claimants, l)
 		}
 	}
@@ -39,6 +39,11 @@ func (s *Scheduler) preempt(p *partition) {
 			p.unreviewed = true // cover has moved, so what failed may succeed next time
 		}
 	}
+}
+
+// isClaimant reports whether an eviction is worth planning for d.
+func (s *Scheduler) isClaimant(d *demand) bool {
+	return s.mayClaim(d) && s.assess(d.shape) && !s.awaitsWorker(d)
 }
 
 // awaitsWorker reports whether d lacks only room, which a pool will bring.

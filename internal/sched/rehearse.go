@@ -89,7 +89,7 @@ func (s *Scheduler) rehearseStart(d *demand) []place.Seat {
 
 // explainNewcomer is explainDemand for one that has had no review, at which it might evict.
 func (s *Scheduler) explainNewcomer(d *demand) (Reason, string) {
-	if s.queues.preempts && s.mayClaim(d) && s.assess(d.shape) && !s.awaitsWorker(d) {
+	if s.queues.preempts && s.isClaimant(d) {
 		e := s.newEviction(d.shape.partition)
 		if best, ok := e.bestPlan(d, e.outranked(d)); ok && len(best.victims) > 0 {
 			var victims []job.ID

@@ -111,7 +111,7 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 	}
 	need.Shuns = func(n *place.Node, position int) bool {
 		return s.nodes[n.Name] != nil && slices.ContainsFunc(s.nodes[n.Name].attempts, func(a *attempt) bool {
-			return a.stage == st && slices.Contains(a.seat.Devices, position)
+			return a.stage == st && a.seat.Uses(a.node.books, position)
 		})
 	}
 	sh := s.newShape(p, need)
@@ -138,14 +138,7 @@ func (sh *shape) close() {
 	}
 }
 
-func (sh *shape) members() (count int) {
-	for _, part := range sh.need.Parts {
-		count += part.Count
-	}
-	return count
-}
-
-func (sh *shape) isGang() bool { return len(sh.need.Parts) > 1 || sh.need.Parts[0].Count > 1 }
+func (sh *shape) isGang() bool { return sh.placer.Members() > 1 }
 
 // assess reports whether sh would fit if every known node were up and empty. For
 // a gang it also settles on the strictest spread with which that is so: NCCL

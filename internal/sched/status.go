@@ -71,7 +71,7 @@ func (n *node) status() NodeStatus {
 	for at, device := range n.Capacity.Devices {
 		state := n.device(at)
 		d := DeviceStatus{Device: device, Free: n.books.FreeOf(at), Foreign: state.foreign, Holder: state.holder}
-		on := func(seat place.Seat) bool { return seat.Node == n.books && slices.Contains(seat.Devices, at) }
+		on := func(seat place.Seat) bool { return seat.Uses(n.books, at) }
 		for _, a := range attempts {
 			if on(a.seat) {
 				d.Jobs = append(d.Jobs, a.Job)
