@@ -428,8 +428,10 @@ type Status struct {
 	// Of the running attempt, so far.
 	Use *v1.Use `protobuf:"bytes,8,opt,name=use" json:"use,omitempty"`
 	// In a full status: the running attempt's devices, and its share of each GPU in billionths.
-	Devices       []*Device `protobuf:"bytes,9,rep,name=devices" json:"devices,omitempty"`
-	GpuShare      int64     `protobuf:"varint,10,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
+	Devices  []*Device `protobuf:"bytes,9,rep,name=devices" json:"devices,omitempty"`
+	GpuShare int64     `protobuf:"varint,10,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
+	// With printed: how much the running attempt has printed, whether or not its spool could take it.
+	PrintedBytes  int64 `protobuf:"varint,11,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -534,12 +536,21 @@ func (x *Status) GetGpuShare() int64 {
 	return 0
 }
 
+func (x *Status) GetPrintedBytes() int64 {
+	if x != nil {
+		return x.PrintedBytes
+	}
+	return 0
+}
+
 type Ended struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Result                `protobuf:"bytes,1,opt,name=result" json:"result,omitempty"`
 	Port   int32                  `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
 	// It may have a spool.
-	Printed       bool `protobuf:"varint,3,opt,name=printed" json:"printed,omitempty"`
+	Printed bool `protobuf:"varint,3,opt,name=printed" json:"printed,omitempty"`
+	// How much it printed, whether or not its spool could take it.
+	PrintedBytes  int64 `protobuf:"varint,4,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -595,6 +606,13 @@ func (x *Ended) GetPrinted() bool {
 	return false
 }
 
+func (x *Ended) GetPrintedBytes() int64 {
+	if x != nil {
+		return x.PrintedBytes
+	}
+	return 0
+}
+
 var File_wire_supervisor_proto protoreflect.FileDescriptor
 
 const file_wire_supervisor_proto_rawDesc = "" +
@@ -630,7 +648,7 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1c\n" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
-	"\x04home\x18\x06 \x01(\tR\x04home\"\xbe\x02\n" +
+	"\x04home\x18\x06 \x01(\tR\x04home\"\xe3\x02\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -642,11 +660,13 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x03use\x18\b \x01(\v2\r.allot.v1.UseR\x03use\x12,\n" +
 	"\adevices\x18\t \x03(\v2\x12.allot.wire.DeviceR\adevices\x12\x1b\n" +
 	"\tgpu_share\x18\n" +
-	" \x01(\x03R\bgpuShare\"a\n" +
+	" \x01(\x03R\bgpuShare\x12#\n" +
+	"\rprinted_bytes\x18\v \x01(\x03R\fprintedBytes\"\x86\x01\n" +
 	"\x05Ended\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.allot.wire.ResultR\x06result\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
-	"\aprinted\x18\x03 \x01(\bR\aprintedB5Z,github.com/allot/allot/internal/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\aprinted\x18\x03 \x01(\bR\aprinted\x12#\n" +
+	"\rprinted_bytes\x18\x04 \x01(\x03R\fprintedBytesB5Z,github.com/allot/allot/internal/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_wire_supervisor_proto_rawDescOnce sync.Once
