@@ -103,6 +103,7 @@ type Directive struct {
 	// When the node's lease ends, by CLOCK_BOOTTIME. It takes effect before the fields above.
 	LeaseEnd      *durationpb.Duration `protobuf:"bytes,6,opt,name=lease_end,json=leaseEnd" json:"lease_end,omitempty"`
 	Gpus          *GPULook             `protobuf:"bytes,7,opt,name=gpus" json:"gpus,omitempty"`
+	Excess        *Excess              `protobuf:"bytes,8,opt,name=excess" json:"excess,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +187,67 @@ func (x *Directive) GetGpus() *GPULook {
 	return nil
 }
 
+func (x *Directive) GetExcess() *Excess {
+	if x != nil {
+		return x.Excess
+	}
+	return nil
+}
+
+// Excess has an attempt killed, and fail, since it is using up what its node has.
+// It is ignored unless that attempt is running.
+type Excess struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Note          string                 `protobuf:"bytes,2,opt,name=note" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Excess) Reset() {
+	*x = Excess{}
+	mi := &file_wire_supervisor_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Excess) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Excess) ProtoMessage() {}
+
+func (x *Excess) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_supervisor_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Excess.ProtoReflect.Descriptor instead.
+func (*Excess) Descriptor() ([]byte, []int) {
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Excess) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Excess) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
 // GPULook is an attempt's part of each of the node's cards. It is ignored unless that attempt is running.
 type GPULook struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -197,7 +259,7 @@ type GPULook struct {
 
 func (x *GPULook) Reset() {
 	*x = GPULook{}
-	mi := &file_wire_supervisor_proto_msgTypes[2]
+	mi := &file_wire_supervisor_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -209,7 +271,7 @@ func (x *GPULook) String() string {
 func (*GPULook) ProtoMessage() {}
 
 func (x *GPULook) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[2]
+	mi := &file_wire_supervisor_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -222,7 +284,7 @@ func (x *GPULook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GPULook.ProtoReflect.Descriptor instead.
 func (*GPULook) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{2}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *GPULook) GetAttempt() int64 {
@@ -255,7 +317,7 @@ type GPUReading struct {
 
 func (x *GPUReading) Reset() {
 	*x = GPUReading{}
-	mi := &file_wire_supervisor_proto_msgTypes[3]
+	mi := &file_wire_supervisor_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -267,7 +329,7 @@ func (x *GPUReading) String() string {
 func (*GPUReading) ProtoMessage() {}
 
 func (x *GPUReading) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[3]
+	mi := &file_wire_supervisor_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -280,7 +342,7 @@ func (x *GPUReading) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GPUReading.ProtoReflect.Descriptor instead.
 func (*GPUReading) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{3}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GPUReading) GetAddress() string {
@@ -337,7 +399,7 @@ type Terms struct {
 
 func (x *Terms) Reset() {
 	*x = Terms{}
-	mi := &file_wire_supervisor_proto_msgTypes[4]
+	mi := &file_wire_supervisor_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -349,7 +411,7 @@ func (x *Terms) String() string {
 func (*Terms) ProtoMessage() {}
 
 func (x *Terms) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[4]
+	mi := &file_wire_supervisor_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -362,7 +424,7 @@ func (x *Terms) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Terms.ProtoReflect.Descriptor instead.
 func (*Terms) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{4}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Terms) GetLease() *durationpb.Duration {
@@ -431,14 +493,16 @@ type Status struct {
 	Devices  []*Device `protobuf:"bytes,9,rep,name=devices" json:"devices,omitempty"`
 	GpuShare int64     `protobuf:"varint,10,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
 	// With printed: how much the running attempt has printed, whether or not its spool could take it.
-	PrintedBytes  int64 `protobuf:"varint,11,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
+	PrintedBytes int64 `protobuf:"varint,11,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
+	// In a full status: what the running attempt asked for.
+	Limits        *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_wire_supervisor_proto_msgTypes[5]
+	mi := &file_wire_supervisor_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +514,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[5]
+	mi := &file_wire_supervisor_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +527,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{5}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Status) GetPid() int32 {
@@ -543,6 +607,13 @@ func (x *Status) GetPrintedBytes() int64 {
 	return 0
 }
 
+func (x *Status) GetLimits() *Limits {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
 type Ended struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Result                `protobuf:"bytes,1,opt,name=result" json:"result,omitempty"`
@@ -557,7 +628,7 @@ type Ended struct {
 
 func (x *Ended) Reset() {
 	*x = Ended{}
-	mi := &file_wire_supervisor_proto_msgTypes[6]
+	mi := &file_wire_supervisor_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +640,7 @@ func (x *Ended) String() string {
 func (*Ended) ProtoMessage() {}
 
 func (x *Ended) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_supervisor_proto_msgTypes[6]
+	mi := &file_wire_supervisor_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +653,7 @@ func (x *Ended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ended.ProtoReflect.Descriptor instead.
 func (*Ended) Descriptor() ([]byte, []int) {
-	return file_wire_supervisor_proto_rawDescGZIP(), []int{6}
+	return file_wire_supervisor_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Ended) GetResult() *Result {
@@ -622,7 +693,7 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\aRequest\x12\x14\n" +
 	"\x05adopt\x18\x01 \x01(\bR\x05adopt\x12+\n" +
 	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12-\n" +
-	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\"\xb2\x02\n" +
+	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\"\xde\x02\n" +
 	"\tDirective\x12'\n" +
 	"\x05terms\x18\x01 \x01(\v2\x11.allot.wire.TermsR\x05terms\x12\x16\n" +
 	"\x06forget\x18\x02 \x03(\x03R\x06forget\x12'\n" +
@@ -630,7 +701,11 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x05amend\x18\x04 \x01(\v2\x11.allot.wire.OrderR\x05amend\x121\n" +
 	"\x06answer\x18\x05 \x01(\v2\x19.allot.wire.BarrierAnswerR\x06answer\x126\n" +
 	"\tlease_end\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bleaseEnd\x12'\n" +
-	"\x04gpus\x18\a \x01(\v2\x13.allot.wire.GPULookR\x04gpus\"W\n" +
+	"\x04gpus\x18\a \x01(\v2\x13.allot.wire.GPULookR\x04gpus\x12*\n" +
+	"\x06excess\x18\b \x01(\v2\x12.allot.wire.ExcessR\x06excess\"6\n" +
+	"\x06Excess\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
+	"\x04note\x18\x02 \x01(\tR\x04note\"W\n" +
 	"\aGPULook\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x122\n" +
 	"\breadings\x18\x02 \x03(\v2\x16.allot.wire.GPUReadingR\breadings\"\x9b\x01\n" +
@@ -648,7 +723,7 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1c\n" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
-	"\x04home\x18\x06 \x01(\tR\x04home\"\xe3\x02\n" +
+	"\x04home\x18\x06 \x01(\tR\x04home\"\x8f\x03\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -661,7 +736,8 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\adevices\x18\t \x03(\v2\x12.allot.wire.DeviceR\adevices\x12\x1b\n" +
 	"\tgpu_share\x18\n" +
 	" \x01(\x03R\bgpuShare\x12#\n" +
-	"\rprinted_bytes\x18\v \x01(\x03R\fprintedBytes\"\x86\x01\n" +
+	"\rprinted_bytes\x18\v \x01(\x03R\fprintedBytes\x12*\n" +
+	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\"\x86\x01\n" +
 	"\x05Ended\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.allot.wire.ResultR\x06result\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
@@ -680,45 +756,49 @@ func file_wire_supervisor_proto_rawDescGZIP() []byte {
 	return file_wire_supervisor_proto_rawDescData
 }
 
-var file_wire_supervisor_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_wire_supervisor_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_wire_supervisor_proto_goTypes = []any{
 	(*Request)(nil),             // 0: allot.wire.Request
 	(*Directive)(nil),           // 1: allot.wire.Directive
-	(*GPULook)(nil),             // 2: allot.wire.GPULook
-	(*GPUReading)(nil),          // 3: allot.wire.GPUReading
-	(*Terms)(nil),               // 4: allot.wire.Terms
-	(*Status)(nil),              // 5: allot.wire.Status
-	(*Ended)(nil),               // 6: allot.wire.Ended
-	(*BarrierCall)(nil),         // 7: allot.wire.BarrierCall
-	(*Opening)(nil),             // 8: allot.wire.Opening
-	(*Order)(nil),               // 9: allot.wire.Order
-	(*BarrierAnswer)(nil),       // 10: allot.wire.BarrierAnswer
-	(*durationpb.Duration)(nil), // 11: google.protobuf.Duration
-	(*v1.Use)(nil),              // 12: allot.v1.Use
-	(*Device)(nil),              // 13: allot.wire.Device
-	(*Result)(nil),              // 14: allot.wire.Result
+	(*Excess)(nil),              // 2: allot.wire.Excess
+	(*GPULook)(nil),             // 3: allot.wire.GPULook
+	(*GPUReading)(nil),          // 4: allot.wire.GPUReading
+	(*Terms)(nil),               // 5: allot.wire.Terms
+	(*Status)(nil),              // 6: allot.wire.Status
+	(*Ended)(nil),               // 7: allot.wire.Ended
+	(*BarrierCall)(nil),         // 8: allot.wire.BarrierCall
+	(*Opening)(nil),             // 9: allot.wire.Opening
+	(*Order)(nil),               // 10: allot.wire.Order
+	(*BarrierAnswer)(nil),       // 11: allot.wire.BarrierAnswer
+	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
+	(*v1.Use)(nil),              // 13: allot.v1.Use
+	(*Device)(nil),              // 14: allot.wire.Device
+	(*Limits)(nil),              // 15: allot.wire.Limits
+	(*Result)(nil),              // 16: allot.wire.Result
 }
 var file_wire_supervisor_proto_depIdxs = []int32{
-	7,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
-	8,  // 1: allot.wire.Request.opening:type_name -> allot.wire.Opening
-	4,  // 2: allot.wire.Directive.terms:type_name -> allot.wire.Terms
-	9,  // 3: allot.wire.Directive.start:type_name -> allot.wire.Order
-	9,  // 4: allot.wire.Directive.amend:type_name -> allot.wire.Order
-	10, // 5: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
-	11, // 6: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
-	2,  // 7: allot.wire.Directive.gpus:type_name -> allot.wire.GPULook
-	3,  // 8: allot.wire.GPULook.readings:type_name -> allot.wire.GPUReading
-	11, // 9: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
-	7,  // 10: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
-	6,  // 11: allot.wire.Status.ended:type_name -> allot.wire.Ended
-	12, // 12: allot.wire.Status.use:type_name -> allot.v1.Use
-	13, // 13: allot.wire.Status.devices:type_name -> allot.wire.Device
-	14, // 14: allot.wire.Ended.result:type_name -> allot.wire.Result
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	8,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
+	9,  // 1: allot.wire.Request.opening:type_name -> allot.wire.Opening
+	5,  // 2: allot.wire.Directive.terms:type_name -> allot.wire.Terms
+	10, // 3: allot.wire.Directive.start:type_name -> allot.wire.Order
+	10, // 4: allot.wire.Directive.amend:type_name -> allot.wire.Order
+	11, // 5: allot.wire.Directive.answer:type_name -> allot.wire.BarrierAnswer
+	12, // 6: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
+	3,  // 7: allot.wire.Directive.gpus:type_name -> allot.wire.GPULook
+	2,  // 8: allot.wire.Directive.excess:type_name -> allot.wire.Excess
+	4,  // 9: allot.wire.GPULook.readings:type_name -> allot.wire.GPUReading
+	12, // 10: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
+	8,  // 11: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
+	7,  // 12: allot.wire.Status.ended:type_name -> allot.wire.Ended
+	13, // 13: allot.wire.Status.use:type_name -> allot.v1.Use
+	14, // 14: allot.wire.Status.devices:type_name -> allot.wire.Device
+	15, // 15: allot.wire.Status.limits:type_name -> allot.wire.Limits
+	16, // 16: allot.wire.Ended.result:type_name -> allot.wire.Result
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_wire_supervisor_proto_init() }
@@ -733,7 +813,7 @@ func file_wire_supervisor_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_supervisor_proto_rawDesc), len(file_wire_supervisor_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
