@@ -41,7 +41,7 @@ func scanSnapshot(ctx context.Context, spec *job.Spec) (*snapshot.Tree, error) {
 	}
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
-		switch dir, inside := launch.CwdInCopy(spec, stage); {
+		switch dir, inside := launch.CwdInCopy(spec, stage.Cwd); {
 		case inside && !tree.HasFolder(dir):
 			return nil, fmt.Errorf("cwd %q is not in the snapshot: there is no such folder, or git ignores it", stage.Cwd)
 		case !inside && !filepath.IsAbs(stage.Cwd):

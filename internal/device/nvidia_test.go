@@ -56,7 +56,7 @@ func wantEqual[T any](t *testing.T, want, got T) {
 
 // shown returns the variables that a task on these addresses gets, beginning as a server's.
 func shown(inventory *Inventory, list ...string) []string {
-	return inventory.Show([]string{visibleVar + "=" + strings.Join(list, ",")})
+	return inventory.Show([]string{visibleVar + "=" + strings.Join(list, ",")}, list)
 }
 
 func TestNvidiaGPUs(t *testing.T) {

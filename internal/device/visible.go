@@ -84,18 +84,12 @@ func (f *finder) warnIfNotVisible(addresses []string, source string) {
 	}
 }
 
-// Show returns a task's environment, with the variables that show it just the GPUs
-// whose addresses the server has put in CUDA_VISIBLE_DEVICES.
-func (inv *Inventory) Show(env []string) []string {
+// Show returns a task's environment, with the variables that show it just the GPUs at the given addresses.
+func (inv *Inventory) Show(env, addresses []string) []string {
 	if inv.driver == nil {
 		return env
 	}
-	var gpus []resource.Device
-	for _, entry := range env {
-		if list, ok := strings.CutPrefix(entry, visibleVar+"="); ok && list != "" {
-			gpus = At(resource.GPU, strings.Split(list, ","))
-		}
-	}
+	gpus := At(resource.GPU, addresses)
 	for _, d := range inv.Capacity.Devices {
 		if i := slices.Index(gpus, resource.Device{Name: d.Name, Address: d.Address}); i >= 0 {
 			gpus[i] = d

@@ -1,19 +1,15 @@
-// Package launch spells out for a worker what the core has decided: an attempt's
+// Package launch turns what the core has decided into a process to start: an attempt's
 // command, directory and environment, and how a gang's members find each other.
+// The server begins a launch, and the worker and the supervisor add what only they
+// know. steps.go lists every step of all three, in order.
 package launch
 
 import (
-	"cmp"
-	"maps"
-	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
@@ -38,110 +34,52 @@ func orderToWire(order *sched.Order, container bool) *wire.Order {
 	return message
 }
 
-// launchToWire spells out what an attempt runs, where, and with which environment.
+// task is what the server knows of an attempt.
+type task struct {
+	*sched.Launch
+
+	attempt   *sched.AttemptRecord
+	stage     *job.Stage
+	role      job.Role
+	expand    func(string) string // replaces its placeholders
+	container bool                // its node gives tasks its own environment and directory
+	nested    bool                // it has inherited the environment of another task
+}
+
+// launchToWire takes the server's steps.
 func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container bool) *wire.Launch {
 	stage := &launch.Spec.Stages[attempt.Stage]
-	role := stage.RoleOf(attempt.Ordinal)
-	expand := stage.Expander(attempt.Ordinal)
-	message := &wire.Launch{
-		User:             launch.Owner.Name,
-		Dir:              workingDir(launch.Spec, stage),
-		Output:           expand(stage.Output),
-		Umask:            launch.Spec.Umask,
-		StopOnDisconnect: stage.StopOnDisconnect,
-		Stdin:            stage.Interactive(),
-		Terminal:         stage.Terminal,
-		Limits:           limitsToWire(role.Resources, attempt.Devices),
-	}
-	for _, arg := range role.Command {
-		message.Args = append(message.Args, expand(arg))
-	}
-	for _, grant := range attempt.Devices {
-		message.Devices = append(message.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address, Uuid: grant.UUID})
-	}
-
-	if container {
-		message.Dir = stage.Cwd
-	}
-	if launch.Spec.Snapshot != "" {
-		moveIntoCopy(message, launch.Spec, stage)
-	}
-
-	var env *environment
-	switch {
-	case container:
-		env = &environment{positions: map[string]int{}}
-	case stage.CleanEnv:
-		env = newEnvironment(0) // the node adds HOME, USER and LOGNAME
-	default:
-		env = inheritedEnvironment(launch.Spec.Environ)
-	}
-	fitToRequest(env, role, attempt.Devices)
-	if filepath.IsAbs(message.Dir) {
-		env.set("PWD", message.Dir)
-	}
-	if !container {
-		env.set(SubmitDirVariable, cmp.Or(launch.Spec.Dir, "/"))
-	}
-	for _, name := range slices.Sorted(maps.Keys(stage.Env)) {
-		env.set(name, expand(stage.Env[name]))
-	}
-	setTaskVariables(env, attempt, stage)
-	setDeviceVariables(env, attempt.Devices)
-	if stage.Gang {
-		member := member{launch.Members, attempt.Ordinal, role}
-		member.setVariables(env)
-		message.Rendezvous = &wire.Rendezvous{Host: member.meetingHost(), Port: int32(launch.Port)}
-	}
-	message.Env = env.entries
-	return message
+	a := assembly{launch: new(wire.Launch), task: &task{
+		Launch: launch, attempt: attempt, stage: stage, role: stage.RoleOf(attempt.Ordinal),
+		expand: stage.Expander(attempt.Ordinal), container: container,
+	}}
+	a.takeSteps(onServer)
+	return a.launch
 }
 
-func workingDir(spec *job.Spec, stage *job.Stage) string {
-	if filepath.IsAbs(stage.Cwd) {
-		return filepath.Clean(stage.Cwd)
+// describeProcess says what runs, as whom, and under which rules.
+func (a *assembly) describeProcess() {
+	t, launch := a.task, a.launch
+	for _, arg := range t.role.Command {
+		launch.Args = append(launch.Args, t.expand(arg))
 	}
-	return filepath.Join(cmp.Or(spec.Dir, "/"), stage.Cwd)
+	launch.User, launch.Umask = t.Owner.Name, t.Spec.Umask
+	launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
+	launch.Limits = limitsToWire(t.role.Resources, t.attempt.Devices)
+	launch.StopOnDisconnect = t.stage.StopOnDisconnect
 }
 
-func setTaskVariables(env *environment, attempt *sched.AttemptRecord, stage *job.Stage) {
-	env.set("ALLOT_JOB", itoa(attempt.Job))
-	env.set("ALLOT_STAGE", stage.Name)
-	env.set("ALLOT_TASK", itoa(attempt.Index))
-	env.set("ALLOT_ATTEMPT", itoa(attempt.Number))
-	env.set("ALLOT_NODE", attempt.Node)
+// nameTask tells a task which one it is.
+func (a *assembly) nameTask() {
+	attempt, stage := a.task.attempt, a.task.stage
+	a.env.Set("ALLOT_JOB", itoa(attempt.Job))
+	a.env.Set("ALLOT_STAGE", stage.Name)
+	a.env.Set("ALLOT_TASK", itoa(attempt.Index))
+	a.env.Set("ALLOT_ATTEMPT", itoa(attempt.Number))
+	a.env.Set("ALLOT_NODE", attempt.Node)
 	for _, param := range stage.Sweep.Params(attempt.Ordinal) {
-		env.set(job.ParamVariable(param.Name), param.Value)
+		a.env.Set(job.ParamVariable(param.Name), param.Value)
 	}
 }
 
-func setDeviceVariables(env *environment, grants []resource.Grant) {
-	for i, grant := range grants {
-		if i == 0 || grants[i-1].Name != grant.Name {
-			variable := DeviceVariable(grant.Name)
-			env.set(variable, strings.Join(addresses(grants, grant.Name), ","))
-			env.set(variable+shareSuffix, grant.Amount.String())
-		}
-	}
-	gpus := addresses(grants, resource.GPU)
-	env.set(visibleGPUs, strings.Join(gpus, ",")) // empty hides every GPU; unset would show them all
-	if len(gpus) > 0 {
-		env.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID") // number them as nvidia-smi does
-	}
-}
-
-func addresses(grants []resource.Grant, name resource.Name) (list []string) {
-	for _, grant := range grants {
-		if grant.Name == name {
-			list = append(list, grant.Address)
-		}
-	}
-	return list
-}
-
-func itoa[N ~int | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }
-
-// DeviceVariable names the variable that lists the addresses of a task's devices of one kind.
-func DeviceVariable(name resource.Name) string {
-	return "ALLOT_" + strings.ToUpper(strings.ReplaceAll(string(name), "-", "_"))
-}
+func itoa[N ~int | ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }

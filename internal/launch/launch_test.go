@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -101,11 +102,11 @@ func TestEnvironment(t *testing.T) {
 			devices: gpus(resource.One, "0", "1"), want: "OMP_NUM_THREADS=4",
 		},
 		"no GPU":            {submitted: "CUDA_VISIBLE_DEVICES=0", want: "CUDA_VISIBLE_DEVICES= CUDA_DEVICE_ORDER ALLOT_GPU"},
-		"nothing submitted": {want: "PATH=" + defaultPath + " PWD=/"},
+		"nothing submitted": {want: "PATH=" + taskenv.DefaultPath + " PWD=/"},
 		"malformed entries": {submitted: "A=1 A=2 WORD =x", want: "A=2 WORD"},
 		"clean": {
 			submitted: "PATH=/p HOME=/h USER=me X=1 ALLOT_HOME=/a", stage: job.Stage{CleanEnv: true, Env: map[string]string{"Y": "2"}},
-			want: "PATH=" + defaultPath + " HOME USER LOGNAME X ALLOT_HOME Y=2 ALLOT_JOB=1",
+			want: "PATH=" + taskenv.DefaultPath + " HOME USER LOGNAME X ALLOT_HOME Y=2 ALLOT_JOB=1",
 		},
 		"the stage beats the submitter, and allot both": {
 			submitted: "A=1", stage: job.Stage{Env: map[string]string{"A": "2", "RANK": "5", "ALLOT_TASK": "x", "CUDA_VISIBLE_DEVICES": "7"}},

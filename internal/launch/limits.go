@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/wire"
@@ -23,21 +22,27 @@ func gpuShare(grants []resource.Grant) resource.Amount {
 	return 0
 }
 
-// fitToRequest adapts what a task inherits, before its stage's own env is laid over it.
-func fitToRequest(env *environment, role job.Role, grants []resource.Grant) {
-	part := gpuShare(grants)
+// fitToRequest adapts the settings that a task has inherited to its CPUs and its share of a GPU.
+func (a *assembly) fitToRequest() {
+	t := a.task
+	part := gpuShare(t.attempt.Devices)
 	for _, name := range share.Variables {
-		if value, set := env.get(name); set && (env.ofTask || 0 < part && part < resource.One && !share.Fits(name, value, part)) {
-			env.unset(name)
+		if value, _ := a.env.Lookup(name); t.nested || 0 < part && part < resource.One && !share.Fits(name, value, part) {
+			a.env.Unset(name)
 		}
 	}
-	if _, set := env.get(threadsVariable); role.Resources.NamesCPUs() && (!set || env.ofTask) {
+	if t.role.Resources.NamesCPUs() && (t.nested || !a.env.Has(threadsVariable)) {
 		processes := 1
-		if slices.ContainsFunc(role.Command, mentionsTorchrun) { // it starts one for each GPU, and all inherit this
-			processes = max(1, len(addresses(grants, resource.GPU)))
+		if slices.ContainsFunc(t.role.Command, mentionsTorchrun) { // it starts one for each GPU, and all inherit this
+			processes = max(1, len(addresses(t.attempt.Devices, resource.GPU)))
 		}
-		env.set(threadsVariable, itoa(max(1, role.Resources.CPUs.Wholes()/processes)))
+		a.env.Set(threadsVariable, itoa(max(1, t.role.Resources.CPUs.Wholes()/processes)))
 	}
+}
+
+// holdToShare works out what a share comes to on this node's card, and how it is held.
+func (a *assembly) holdToShare() {
+	share.Settle(a.launch, a.env, a.worker.visible, a.worker.Devices, a.worker.MPS)
 }
 
 func mentionsTorchrun(arg string) bool {

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"net"
 	"slices"
 	"strings"
 
@@ -8,6 +9,8 @@ import (
 	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/taskenv"
+	"github.com/allot/allot/internal/wire"
 )
 
 // maxVariableBytes is Linux's MAX_ARG_STRLEN. A longer variable fails the launch.
@@ -22,30 +25,46 @@ type member struct {
 	role job.Role
 }
 
-// setVariables sets all that lets members find each other but the port, which
-// the node adds.
-func (m member) setVariables(env *environment) {
+// joinGang sets all that lets a gang's members find each other but the port.
+func (a *assembly) joinGang() {
+	t, env := a.task, a.env
+	if !t.stage.Gang {
+		return
+	}
+	m := member{t.Members, t.attempt.Ordinal, t.role}
+	a.launch.Rendezvous = &wire.Rendezvous{Host: m.meetingHost(), Port: int32(t.Port)}
 	hosts := make([]string, len(m.gang))
 	for rank := range m.gang {
 		hosts[rank] = m.gang[rank].Host
 	}
-	if entry := "ALLOT_HOSTS=" + strings.Join(hosts, ","); len(entry) < maxVariableBytes {
-		env.put("ALLOT_HOSTS", entry)
+	if list := strings.Join(hosts, ","); len("ALLOT_HOSTS=")+len(list) < maxVariableBytes {
+		env.Set("ALLOT_HOSTS", list)
 	}
 	visible, localRank, localSize := m.localView()
-	env.set(visibleGPUs, strings.Join(visible, ","))
-	env.set("ALLOT_ROLE", m.role.Name)
-	env.set("RANK", itoa(m.rank))
-	env.set("WORLD_SIZE", itoa(len(m.gang)))
-	env.set("LOCAL_RANK", itoa(localRank))
-	env.set("LOCAL_WORLD_SIZE", itoa(localSize))
-	env.set("MASTER_ADDR", m.meetingHost())
+	env.Set(taskenv.VisibleGPUs, strings.Join(visible, ","))
+	env.Set("ALLOT_ROLE", m.role.Name)
+	env.Set("RANK", itoa(m.rank))
+	env.Set("WORLD_SIZE", itoa(len(m.gang)))
+	env.Set("LOCAL_RANK", itoa(localRank))
+	env.Set("LOCAL_WORLD_SIZE", itoa(localSize))
+	env.Set("MASTER_ADDR", m.meetingHost())
 
 	// torchrun takes the defaults of its flags from these. Each member is a node to it.
-	env.set("PET_NNODES", itoa(len(m.gang)))
-	env.set("PET_NODE_RANK", itoa(m.rank))
-	env.set("PET_NPROC_PER_NODE", itoa(max(1, len(m.gpusOf(m.rank)))))
-	env.set("PET_MASTER_ADDR", m.meetingHost())
+	env.Set("PET_NNODES", itoa(len(m.gang)))
+	env.Set("PET_NODE_RANK", itoa(m.rank))
+	env.Set("PET_NPROC_PER_NODE", itoa(max(1, len(m.gpusOf(m.rank)))))
+	env.Set("PET_MASTER_ADDR", m.meetingHost())
+}
+
+// namePort completes a gang's address, now that a port has been chosen.
+func (a *assembly) namePort() {
+	if a.launch.Rendezvous == nil {
+		return
+	}
+	port := itoa(a.supervisor.Port)
+	a.env.Set("MASTER_PORT", port)
+	a.env.Set("PET_MASTER_PORT", port)
+	a.env.Set("JAX_COORDINATOR_ADDRESS", net.JoinHostPort(a.launch.Rendezvous.Host, port))
 }
 
 // meetingHost is rank 0's host, or loopback if all share it: a host's name need

@@ -3,6 +3,7 @@
 package share
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/lazy"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -23,7 +25,6 @@ const (
 	mpsMemory      = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 	mpsThreads     = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 	mpsPipes       = "CUDA_MPS_PIPE_DIRECTORY"
-	visible        = "CUDA_VISIBLE_DEVICES"
 )
 
 // contextMemory is kept out of JAX's pool, for what CUDA itself takes in each process.
@@ -47,8 +48,9 @@ func Fits(name, value string, share resource.Amount) bool {
 
 // Settle completes a launch with what only its node knows: what its share comes
 // to on its card, how it is held, and the variables for that, unless it has its own.
-func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
-	limits, env := launch.GetLimits(), (*variables)(&launch.Env)
+// visible has the addresses of the GPUs that the task sees.
+func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []resource.Device, mps MPS) {
+	limits := launch.GetLimits()
 	first := slices.IndexFunc(launch.Devices, func(d *wire.Device) bool { return d.Name == string(resource.GPU) })
 	share := resource.Amount(limits.GetGpuShare())
 	if first < 0 || share == 0 {
@@ -58,7 +60,7 @@ func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
 	// To the nearest, since a third is stored as a little less.
 	allowed := (card.Memory*resource.MiB(share) + resource.MiB(resource.One/2)) / resource.MiB(resource.One)
 	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
-	connected := mps.Answers && card.UUID != "" && !card.IsSlice() && env.connect(mps, offered)
+	connected := mps.Answers && card.UUID != "" && !card.IsSlice() && connect(env, mps, visible, offered)
 	if share == resource.One {
 		if card.IsSlice() && !sharedSlice().MatchString(card.Model) {
 			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
@@ -66,19 +68,19 @@ func Settle(launch *wire.Launch, offered []resource.Device, mps MPS) {
 		return
 	}
 
-	if !env.has(jaxOldFraction) {
-		env.offer(jaxFraction, poolFraction(share, allowed))
+	if !env.Has(jaxOldFraction) {
+		env.SetDefault(jaxFraction, poolFraction(share, allowed))
 	}
-	env.offer(jaxPreallocate, "false")
-	env.offer(tfGrowth, "true")
+	env.SetDefault(jaxPreallocate, "false")
+	env.SetDefault(tfGrowth, "true")
 	if allowed == 0 || card.UUID == "" { // no driver reports on it
 		return
 	}
 	limits.Gpu = allotv1.Enforcement_ENFORCEMENT_WATCHED
 	if connected {
 		const percent = resource.One / 100
-		env.offer(mpsThreads, strconv.Itoa(int((share+percent-1)/percent)))
-		if env.offer(mpsMemory, fmt.Sprintf("%s=%dMB", card.UUID, allowed)) {
+		env.SetDefault(mpsThreads, strconv.Itoa(int((share+percent-1)/percent)))
+		if env.SetDefault(mpsMemory, fmt.Sprintf("%s=%dMB", card.UUID, allowed)) {
 			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 		}
 	}
@@ -111,37 +113,18 @@ func poolFraction(share resource.Amount, allowed resource.MiB) string {
 	return max(share/step*step, step).String()
 }
 
-// variables are entries of the form NAME=VALUE.
-type variables []string
-
-func (v *variables) index(name string) int {
-	return slices.IndexFunc(*v, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-}
-
-func (v *variables) has(name string) bool { return v.index(name) >= 0 }
-
-// offer sets a variable unless it is set, and reports whether it now has that value.
-func (v *variables) offer(name, value string) bool {
-	if !v.has(name) {
-		*v = append(*v, name+"="+value)
-	}
-	return (*v)[v.index(name)] == name+"="+value
-}
-
 // connect leads a task to the daemon, unless it names another. A daemon that was
 // started on some of the cards renumbers them, so they are named by UUID.
-func (v *variables) connect(mps MPS, offered []resource.Device) bool {
-	if !v.offer(mpsPipes, mps.Pipes) {
+func connect(env *taskenv.Env, mps MPS, visible []string, offered []resource.Device) bool {
+	if !env.SetDefault(mpsPipes, mps.Pipes) {
 		return false
 	}
-	if i := v.index(visible); i >= 0 {
-		cards := strings.Split(strings.TrimPrefix((*v)[i], visible+"="), ",")
-		for j, address := range cards {
-			if uuid := find(offered, &wire.Device{Name: string(resource.GPU), Address: address}).UUID; uuid != "" {
-				cards[j] = uuid
-			}
-		}
-		(*v)[i] = visible + "=" + strings.Join(cards, ",")
+	cards := make([]string, len(visible))
+	for i, address := range visible {
+		cards[i] = cmp.Or(find(offered, &wire.Device{Name: string(resource.GPU), Address: address}).UUID, address)
+	}
+	if len(cards) > 0 {
+		env.Set(taskenv.VisibleGPUs, strings.Join(cards, ","))
 	}
 	return true
 }

@@ -12,6 +12,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -36,7 +37,10 @@ func settled(address string, share resource.Amount, env string, mps MPS) *wire.L
 		Env: strings.Fields(env), Limits: &wire.Limits{GpuShare: int64(share)},
 		Devices: []*wire.Device{{Name: "fpga", Address: "0"}, {Name: "gpu", Address: address}},
 	}
-	Settle(launch, offered, mps)
+	variables := taskenv.Parse(launch.Env)
+	visible, _ := variables.Lookup(taskenv.VisibleGPUs)
+	Settle(launch, variables, strings.Fields(strings.ReplaceAll(visible, ",", " ")), offered, mps)
+	launch.Env = variables.Entries()
 	return launch
 }
 
@@ -83,7 +87,6 @@ func TestSettle(t *testing.T) {
 			t.Errorf("%s: got %v, and variables (-want +got):\n%s", c.name, launch.Limits, diff)
 		}
 	}
-	Settle(&wire.Launch{Devices: []*wire.Device{{Name: "gpu", Address: "1"}}}, offered, daemon) // an older server sends no limits
 }
 
 func TestProbeMPS(t *testing.T) {

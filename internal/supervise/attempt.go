@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -74,11 +75,12 @@ func stoppedTimer() *time.Timer {
 	return timer
 }
 
-// launch starts the attempt's first process, with env in place of any variables of the same names.
-func (a *attempt) launch(launch *wire.Launch, user identity, env []string) (err error) {
-	if launch != nil {
-		a.umask = launch.Umask
+// launch starts the attempt's first process.
+func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Supervisor) (err error) {
+	if launch == nil {
+		return errNoCommand
 	}
+	a.umask = launch.Umask
 	defer useUmask(a.umask)()
 	if err := user.do(func() error { return checkDir(launch.GetDir()) }); err != nil {
 		return err
@@ -89,9 +91,10 @@ func (a *attempt) launch(launch *wire.Launch, user identity, env []string) (err 
 				return err
 			}
 		}
-		env = append(env, rendezvousEnv(rendezvous.Host, cmp.Or(rendezvous.Port, a.port))...)
+		facts.Port = cmp.Or(rendezvous.Port, a.port)
 	}
-	a.command = command{launch.GetArgs(), user.introduce(override(launch.GetEnv(), env)), launch.GetDir(), user, a.limits.cage}
+	facts.Complete(launch)
+	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cage}
 	var (
 		files   stdio
 		release func()

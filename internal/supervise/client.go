@@ -9,12 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
 )
-
-// Variable tells a task how to reach its supervisor, as ATTEMPT:SOCKET.
-const Variable = "ALLOT_SUPERVISOR"
 
 // withdrawalWait is how long a caller that gives up waits to hear whether it had passed.
 const withdrawalWait = 2 * time.Second
@@ -26,14 +24,15 @@ type address struct {
 	socket  string
 }
 
-func (a address) variable() string { return fmt.Sprintf("%s=%d:%s", Variable, a.attempt, a.socket) }
+// String is the value of taskenv.Supervisor.
+func (a address) String() string { return fmt.Sprintf("%d:%s", a.attempt, a.socket) }
 
 // Barrier waits until every member of the calling task's gang has called it, and
 // returns their values by rank. The call outlasts restarts of the worker and the
 // server. When ctx ends it is withdrawn, and the error wraps ctx's cause, unless the
 // server says at once that the barrier had been passed.
 func Barrier(ctx context.Context, value string) ([]string, error) {
-	number, path, _ := strings.Cut(os.Getenv(Variable), ":")
+	number, path, _ := strings.Cut(os.Getenv(taskenv.Supervisor), ":")
 	attempt, err := strconv.ParseInt(number, 10, 64)
 	if err != nil {
 		return nil, errNoGang

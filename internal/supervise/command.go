@@ -24,7 +24,10 @@ const (
 // defaultPath serves a task that has no PATH.
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 
-var errNotFound = errors.New("not found")
+var (
+	errNotFound  = errors.New("not found")
+	errNoCommand = errors.New("there is no command to run")
+)
 
 // command is a program to run, with the environment and directory in which to look for it.
 type command struct {
@@ -36,7 +39,7 @@ type command struct {
 
 func (c command) start(files stdio) (pid int, err error) {
 	if len(c.args) == 0 {
-		return 0, errors.New("there is no command to run")
+		return 0, errNoCommand
 	}
 	var path string
 	if err := c.user.do(func() (err error) {

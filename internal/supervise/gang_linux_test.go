@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -160,7 +161,7 @@ func TestBarrierTimeout(t *testing.T) {
 }
 
 func TestBarrierOutsideATask(t *testing.T) {
-	t.Setenv(Variable, "")
+	t.Setenv(taskenv.Supervisor, "")
 	if _, err := Barrier(t.Context(), ""); !errors.Is(err, errNoGang) {
 		t.Errorf("got %v", err)
 	}

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/allot/allot/internal/account"
@@ -52,15 +50,4 @@ func (i identity) do(f func() error) error {
 		return fmt.Errorf("cannot become the user %q on this machine", i.name)
 	}
 	return f()
-}
-
-// introduce adds the variables that say who the user is, where env lacks them.
-func (i identity) introduce(env []string) []string {
-	for _, variable := range [][2]string{{"HOME=", i.home}, {"USER=", i.name}, {"LOGNAME=", i.name}} {
-		prefix, value := variable[0], variable[1]
-		if value != "" && !slices.ContainsFunc(env, func(v string) bool { return strings.HasPrefix(v, prefix) }) {
-			env = append(env, prefix+value)
-		}
-	}
-	return env
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -58,7 +59,7 @@ func TestSearchPassesOverWhatOnlyRootCouldRun(t *testing.T) {
 
 func TestDoorIsClosedToProcessesOutsideTheAttempt(t *testing.T) {
 	r := newSharedRig(t)
-	order := asNobody(r.script("echo $" + Variable + "; exec sleep 600"))
+	order := asNobody(r.script("echo $" + taskenv.Supervisor + "; exec sleep 600"))
 	order.Launch.Rendezvous = &wire.Rendezvous{Host: "localhost", Port: 1}
 	r.start(order)
 	_, socket, _ := strings.Cut(r.lines(1)[0], ":")

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -91,7 +92,7 @@ func TestTaskInheritsNothing(t *testing.T) {
 	order := r.order("env")
 	order.Launch.Env = []string{"ALLOT_BIN=stale", "A=1"}
 	r.run(order)
-	want := fmt.Sprintf("A=1\nALLOT_BIN=/bin/allot\n%s=3:%s\n", Variable, r.folder.socket(r.link.ID))
+	want := fmt.Sprintf("A=1\nALLOT_BIN=/bin/allot\n%s=3:%s\n", taskenv.Supervisor, r.folder.socket(r.link.ID))
 	if stdout, _ := r.output(); stdout != want {
 		t.Errorf("environment: %q, want %q", stdout, want)
 	}

@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,11 +14,6 @@ const (
 	firstPort = 15000
 	lastPort  = 29999
 )
-
-func rendezvousEnv(host string, port int32) []string {
-	number := strconv.Itoa(int(port))
-	return []string{"MASTER_PORT=" + number, "PET_MASTER_PORT=" + number, "JAX_COORDINATOR_ADDRESS=" + net.JoinHostPort(host, number)}
-}
 
 // reservePort chooses a port that is free now. No other supervisor on this host,
 // whoever runs it, will choose it until the reservation is closed.

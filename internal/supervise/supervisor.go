@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
 )
@@ -175,27 +176,27 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 	}
 }
 
-func (s *supervisor) launch(a *attempt, launch *wire.Launch) error {
-	user, err := identify(launch.GetUser(), s.terms)
+func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
+	user, err := identify(message.GetUser(), s.terms)
 	if err != nil {
 		return err
 	}
 	if a.leased && s.lease.left() <= 0 {
 		return errLeaseEnded
 	}
-	env := []string{"ALLOT_BIN=" + s.terms.GetBinary()}
+	facts := launch.Supervisor{User: user.name, Home: user.home, Binary: s.terms.GetBinary()}
 	switch {
 	case user.credential == nil:
-		env = append(env, address{a.id, s.folder.socket(s.id)}.variable())
+		facts.Address = address{a.id, s.folder.socket(s.id)}.String()
 	case a.gang:
 		if a.door, err = openDoor(int(user.credential.Uid)); err != nil {
 			return err
 		}
 		go a.door.serve(func(c *conn, call *wire.BarrierCall) { s.attend(request{&wire.Request{Call: call}, c}) })
-		env = append(env, address{a.id, a.door.Addr().String()}.variable())
+		facts.Address = address{a.id, a.door.Addr().String()}.String()
 	}
 	a.limits.cage = s.cages.take(a.limits.asked)
-	return a.launch(launch, user, env)
+	return a.launch(message, user, facts)
 }
 
 // finish reports the attempt, whose processes are all gone.

@@ -9,16 +9,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/wire"
@@ -115,7 +111,7 @@ func (c *copies) prepare(order *wire.Order) {
 				Note: strings.ToValidUTF8(fmt.Sprintf("cannot copy the job's snapshot: %.1000s", err), "?"),
 			})
 		default:
-			c.node.start(startingIn(dir, p.order))
+			c.node.start(p.order, dir)
 		}
 	})
 }
@@ -144,22 +140,6 @@ func (c *copies) place(submitter string) (string, snapshot.Owner, error) {
 	}
 	err = errors.Join(os.MkdirAll(c.public, 0o755), os.Chmod(filepath.Dir(publicCopies), 0o755), os.Chmod(publicCopies, 0o755), os.Chmod(c.public, 0o755))
 	return c.public, snapshot.Owner{UID: user.UID, GID: user.GID}, err
-}
-
-// startingIn returns an order as a supervisor needs it, given the attempt's copy.
-func startingIn(dir string, order *wire.Order) *wire.Order {
-	order = proto.CloneOf(order)
-	l := order.Launch
-	cwd := l.Snapshot.Cwd
-	if !filepath.IsAbs(cwd) {
-		cwd = filepath.Join(dir, cwd)
-	}
-	if i := slices.Index(l.Env, "PWD="+l.Dir); i >= 0 {
-		l.Env[i] = "PWD=" + cwd
-	}
-	l.Env = slices.DeleteFunc(l.Env, func(v string) bool { return strings.HasPrefix(v, launch.CopyVariable+"=") })
-	l.Dir, l.Env = cwd, append(l.Env, launch.CopyVariable+"="+dir)
-	return order
 }
 
 // amend takes a later order, and reports true, if the attempt still waits for its copy.

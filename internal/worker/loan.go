@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -17,7 +15,9 @@ import (
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -54,9 +54,8 @@ type loan struct {
 	Loan
 
 	node     *node
-	first    bool // it is its container's first process, and so the only one that is signalled
-	dir      string
-	environ  []string
+	first    bool              // it is its container's first process, and so the only one that is signalled
+	image    *launch.Container // nil unless its tasks get the container's environment
 	patience *time.Timer
 	orders   map[int64]*durationpb.Duration // the grace of each attempt that has not ended
 	held     int                            // results
@@ -77,8 +76,9 @@ func (n *node) borrow(ctx context.Context) (_ context.Context, conclude func(err
 		end(fmt.Errorf("gave up after %s without word from the server", job.FormatDuration(l.GiveUpAfter)))
 	})
 	if l.Container {
-		l.dir, _ = os.Getwd() // without one, tasks run in /
-		l.environ = slices.DeleteFunc(os.Environ(), func(entry string) bool { return l.withholds(nameOf(entry)) })
+		dir, _ := os.Getwd() // without one, tasks run in /
+		l.image = &launch.Container{Dir: dir, Env: taskenv.Parse(os.Environ())}
+		l.image.Env.Unset(l.withheld()...)
 	}
 	if n.loan = l; l.AsWorker {
 		n.reconciler.Users = nil
@@ -100,20 +100,20 @@ func (n *node) borrow(ctx context.Context) (_ context.Context, conclude func(err
 	}
 }
 
-func nameOf(entry string) string {
-	name, _, _ := strings.Cut(entry, "=")
-	return name
+// withheld names the variables of a container that are the worker's and not the image's.
+func (l *loan) withheld() []string {
+	names := []string{"ALLOT_SERVER", auth.TokenVariable, home.Variable}
+	if !l.AsWorker {
+		names = append(names, "HOME", "USER", "LOGNAME")
+	}
+	return names
 }
 
-// withholds picks the variables of a container that are the worker's and not the image's.
-func (l *loan) withholds(name string) bool {
-	switch name {
-	case "ALLOT_SERVER", auth.TokenVariable, home.Variable:
-		return true
-	case "HOME", "USER", "LOGNAME":
-		return !l.AsWorker
+func (l *loan) container() *launch.Container {
+	if l == nil {
+		return nil
 	}
-	return false
+	return l.image
 }
 
 // takeLeave returns once the server has every result, or has had its time to. Unlike
@@ -184,24 +184,6 @@ func (l *loan) adapt(launch *wire.Launch) {
 	// An image need not have a name for root.
 	if self := l.node.self; l.AsWorker || self.UID == 0 && launch.User == "root" {
 		launch.User = self.Name
-	}
-	if !l.Container {
-		return
-	}
-	if !filepath.IsAbs(launch.Dir) {
-		launch.Dir = filepath.Join("/", l.dir, launch.Dir)
-	}
-	if launch.Snapshot != nil && launch.Output != "" && !filepath.IsAbs(launch.Output) { // the copy does not last
-		launch.Output = filepath.Join("/", l.dir, launch.Output)
-	}
-	given := map[string]bool{}
-	for _, entry := range launch.Env {
-		given[nameOf(entry)] = true
-	}
-	for _, entry := range slices.Concat([]string{"PWD=" + launch.Dir}, l.environ) {
-		if name := nameOf(entry); !given[name] {
-			launch.Env, given[name] = append(launch.Env, entry), true
-		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/wire"
@@ -167,15 +168,13 @@ func (n *node) receive(m *wire.ServerMessage) {
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
 		n.loan.started(order)
-		order.Launch.Env = n.cfg.Inventory.Show(order.Launch.Env)
-		share.Settle(order.Launch, n.claims.Capacity.Devices, n.mps)
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
 		}
 		if order.Launch.Snapshot != nil {
 			n.copies.prepare(order)
 		} else {
-			n.start(order)
+			n.start(order, "")
 		}
 	}
 	for _, order := range effects.Amend {
@@ -195,7 +194,12 @@ func (n *node) receive(m *wire.ServerMessage) {
 	n.wakeIfPending()
 }
 
-func (n *node) start(order *wire.Order) {
+// start hands an attempt to a supervisor. snapshotDir is its copy of its job's snapshot, if it has one.
+func (n *node) start(order *wire.Order, snapshotDir string) {
+	launch.Worker{
+		Container: n.loan.container(), SnapshotDir: snapshotDir,
+		Devices: n.claims.Capacity.Devices, ShowGPUs: n.cfg.Inventory.Show, MPS: n.mps,
+	}.Complete(order.Launch)
 	if claims, refusal := n.devices.claim(order); refusal != nil {
 		n.pool.report(refusal)
 	} else {

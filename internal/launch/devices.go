@@ -1,0 +1,51 @@
+package launch
+
+import (
+	"strings"
+
+	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/taskenv"
+	"github.com/allot/allot/internal/wire"
+)
+
+const shareSuffix = "_SHARE"
+
+// DeviceVariable names the variable that lists the addresses of a task's devices of one kind.
+func DeviceVariable(name resource.Name) string {
+	return "ALLOT_" + strings.ToUpper(strings.ReplaceAll(string(name), "-", "_"))
+}
+
+// grantDevices tells a task, and its node, which devices it has.
+func (a *assembly) grantDevices() {
+	grants := a.task.attempt.Devices
+	for i, grant := range grants {
+		a.launch.Devices = append(a.launch.Devices, &wire.Device{Name: string(grant.Name), Address: grant.Address, Uuid: grant.UUID})
+		if i == 0 || grants[i-1].Name != grant.Name {
+			variable := DeviceVariable(grant.Name)
+			a.env.Set(variable, strings.Join(addresses(grants, grant.Name), ","))
+			a.env.Set(variable+shareSuffix, grant.Amount.String())
+		}
+	}
+	gpus := addresses(grants, resource.GPU)
+	a.env.Set(taskenv.VisibleGPUs, strings.Join(gpus, ",")) // empty hides every GPU; unset would show them all
+	if len(gpus) > 0 {
+		a.env.Set("CUDA_DEVICE_ORDER", "PCI_BUS_ID") // number them as nvidia-smi does
+	}
+}
+
+// showGPUs names the GPUs that a task sees in the way that this node's driver needs.
+func (a *assembly) showGPUs() {
+	if list, _ := a.env.Lookup(taskenv.VisibleGPUs); list != "" {
+		a.worker.visible = strings.Split(list, ",")
+	}
+	a.env = taskenv.Parse(a.worker.ShowGPUs(a.env.Entries(), a.worker.visible))
+}
+
+func addresses(grants []resource.Grant, name resource.Name) (list []string) {
+	for _, grant := range grants {
+		if grant.Name == name {
+			list = append(list, grant.Address)
+		}
+	}
+	return list
+}

@@ -1,0 +1,104 @@
+// Package taskenv holds a task's environment while it is put together, and names
+// the variables that several packages read or set.
+package taskenv
+
+import (
+	"slices"
+	"strings"
+)
+
+// Variables that allot sets for a task.
+const (
+	// SubmitDir holds the directory from which the job was submitted.
+	SubmitDir = "ALLOT_SUBMIT_DIR"
+	// SnapshotDir holds the top of an attempt's copy of its job's snapshot.
+	SnapshotDir = "ALLOT_SNAPSHOT_DIR"
+	// Supervisor tells a task how to reach its supervisor, as ATTEMPT:SOCKET.
+	Supervisor = "ALLOT_SUPERVISOR"
+	// VisibleGPUs lists the GPUs that CUDA shows a process.
+	VisibleGPUs = "CUDA_VISIBLE_DEVICES"
+)
+
+// DefaultPath is the PATH of a task that has no other.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Env is a set of variables, in the order in which they were first set.
+type Env struct {
+	entries   []string       // NAME=VALUE, or empty where a variable has been unset
+	positions map[string]int // in entries, by name
+}
+
+// Parse reads entries of the form NAME=VALUE, and skips any others. Of several with
+// one name, the last counts.
+func Parse(entries []string) *Env {
+	const room = 32 // for what allot adds
+	env := &Env{entries: make([]string, 0, len(entries)+room), positions: make(map[string]int, len(entries)+room)}
+	for _, entry := range entries {
+		if name, _, ok := strings.Cut(entry, "="); ok && name != "" {
+			env.put(name, entry)
+		}
+	}
+	return env
+}
+
+// Entries returns the variables as NAME=VALUE.
+func (e *Env) Entries() []string {
+	return slices.DeleteFunc(slices.Clone(e.entries), func(entry string) bool { return entry == "" })
+}
+
+// Lookup returns a variable's value, and whether it is set.
+func (e *Env) Lookup(name string) (value string, set bool) {
+	i, set := e.positions[name]
+	if !set {
+		return "", false
+	}
+	return e.entries[i][len(name)+len("="):], true
+}
+
+// Has reports whether a variable is set, if only to nothing.
+func (e *Env) Has(name string) bool {
+	_, set := e.positions[name]
+	return set
+}
+
+// Set gives a variable a value.
+func (e *Env) Set(name, value string) { e.put(name, name+"="+value) }
+
+// SetDefault sets a variable unless it is set, and reports whether it now has that value.
+func (e *Env) SetDefault(name, value string) bool {
+	if present, set := e.Lookup(name); set {
+		return present == value
+	}
+	e.Set(name, value)
+	return true
+}
+
+// Unset removes those of the named variables that are set.
+func (e *Env) Unset(names ...string) {
+	for _, name := range names {
+		if i, set := e.positions[name]; set {
+			e.entries[i] = ""
+			delete(e.positions, name)
+		}
+	}
+}
+
+// Names returns the names of the variables, in order.
+func (e *Env) Names() []string {
+	names := make([]string, 0, len(e.positions))
+	for _, entry := range e.entries {
+		if name, _, set := strings.Cut(entry, "="); set {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (e *Env) put(name, entry string) {
+	if i, set := e.positions[name]; set {
+		e.entries[i] = entry
+		return
+	}
+	e.positions[name] = len(e.entries)
+	e.entries = append(e.entries, entry)
+}
