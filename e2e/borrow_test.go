@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"strings"
 )
@@ -28,6 +29,9 @@ func (s *sandbox) startPool(l lender) *process {
 	free, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(l.host, "127.0.0.1"), "0"))
 	s.check(err)
 	s.check(free.Close())
+	if os.Geteuid() == 0 && !strings.Contains(l.pool, "user: ") { // root must be asked for by name
+		l.pool = strings.NewReplacer("mesos: {", "mesos: {user: root, ", "slurm: {", "slurm: {user: root, ").Replace(l.pool)
+	}
 	s.write("server.yaml", fmt.Sprintf(`listen: "%s"
 pools:
   - name: lent

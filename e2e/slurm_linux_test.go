@@ -132,6 +132,9 @@ func TestSlurmsOwnWordsAreShown(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSlurmSandbox(t)
 			s.startPool(s.slurmLender(c.settings))
+			if name == "partition" || name == "account" {
+				s.awaitShown(c.words, "pools") // before any work waits
+			}
 			s.allot("run", "-d", "--partition", "lent", "true")
 			s.awaitShown(c.words, "pools")
 			s.awaitShown(c.words, "why", "1")

@@ -121,33 +121,36 @@ func readPool(item value) *poolDraft {
 	d.readWorker(item, given)
 	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+giveUpAfter.String())
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
-	switch user := d.workersUser(item); {
+	switch user, named := d.workersUser(item); {
+	case d.AsWorker && user == "root" && !named:
+		field, _ := given.get("run_as")
+		field.failf("run_as: worker would run every submitter's tasks as root on the engine's machines, since the server is root: "+
+			"add user: NAME to the %s block, or user: root if that is meant", d.Engine.Name())
 	case d.AsWorker:
-		if d.Args = append(d.Args, "--as-worker"); user == "root" {
-			d.warnings = append(d.warnings, fmt.Sprintf("pool %s runs its submitters' tasks as root on the engine's machines: name another user in its %s block", d.Name, d.Engine.Name()))
-		}
+		d.Args = append(d.Args, "--as-worker")
 	case user != "" && user != "root": // who can be nobody else
 		d.core.Users = []string{user}
 	}
 	return d
 }
 
-// workersUser returns whom the engine runs workers as, or nothing if that is not known.
-func (d *poolDraft) workersUser(item value) (user string) {
+// workersUser returns whom the engine runs workers as, or nothing if that is not known,
+// and whether the pool names that user.
+func (d *poolDraft) workersUser(item value) (user string, named bool) {
 	switch {
 	case d.Engine.Slurm != nil:
 		user = d.Engine.Slurm.User
 	case d.Engine.Mesos != nil:
 		user = d.Engine.Mesos.User
 	default:
-		return ""
+		return "", false
 	}
 	if user != "" || os.Geteuid() == 0 {
-		return cmp.Or(user, "root")
+		return cmp.Or(user, "root"), user != ""
 	}
 	self, err := account.Self()
 	item.fail(err)
-	return self.Name
+	return self.Name, false
 }
 
 // readEngine takes the engine from its key, or else from the one block that there is.

@@ -100,18 +100,18 @@ func TestAPodsDeadlineIsItsWorkersLifetime(t *testing.T) {
 	equal(t, "the lifetime", time.Hour, server.Sched.Pools[0].Lifetime)
 }
 
-func TestTasksThatWouldRunAsRootAreWarnedOf(t *testing.T) {
-	for keys, warned := range map[string]bool{
-		"run_as: worker, slurm: {user: root}":              true,
+func TestTasksRunAsRootOnlyIfThatIsAskedForByName(t *testing.T) {
+	for keys, refused := range map[string]bool{
+		"run_as: worker, slurm: {user: root}":              false,
+		"run_as: worker, engine: slurm":                    os.Geteuid() == 0,
 		"run_as: worker, mesos: {master: m}":               os.Geteuid() == 0,
 		"run_as: worker, mesos: {master: m, user: nobody}": false,
-		"run_as: submitter, slurm: {user: root}":           false,
+		"run_as: submitter, engine: slurm":                 false,
 	} {
-		server, err := parseServer("s.yaml", []byte("pools: [{name: p, max_workers: 1, worker: {}, submitters: [u], "+keys+"}]"))
-		if err != nil {
-			t.Fatal(err)
+		_, err := parseServer("s.yaml", []byte("pools: [{name: p, max_workers: 1, worker: {}, submitters: [u], "+keys+"}]"))
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "or user: root if that is meant") {
+			t.Errorf("%s: got %v", keys, err)
 		}
-		equal(t, keys, warned, strings.Contains(strings.Join(server.Warnings, ""), "pool p runs its submitters' tasks as root"))
 	}
 }
 

@@ -20,6 +20,8 @@ const (
 	// An engine without workers is still listed, since a Start that failed may yet bear fruit.
 	listEvery      = 3 * time.Second
 	listEmptyEvery = 30 * time.Second
+	// A dry run that failed is repeated after checkEvery, until one passes or a worker starts.
+	checkEvery = time.Minute
 	// abandonAfter is how long a retired engine that does not answer is asked for leftovers.
 	abandonAfter = 24 * time.Hour
 )
@@ -47,6 +49,8 @@ type Driver struct {
 	used      bool   // a worker has ever been asked of it
 	outages   int    // in a row
 	listAt    time.Time
+	accepted  bool // the engine has accepted a worker, or a dry run of one, since the last Retry
+	checkAt   time.Time
 	unsureTil time.Time // a Start that timed out may still take effect
 	emptyAt   time.Time // since when it has been retiring without loans
 }
@@ -99,6 +103,7 @@ func (d *Driver) Run(ctx context.Context) error {
 func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 	if d.forgiven.Swap(false) {
 		d.ledger.Forgive()
+		d.accepted, d.checkAt = false, time.Time{}
 	}
 	fresh := d.changed.Swap(false) || !d.now().Before(d.listAt)
 	if fresh {
@@ -106,8 +111,9 @@ func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 	}
 	var decision Decision
 	var retiring bool
+	var size Size
 	workers, err := d.cluster.Settle(ctx, func(view View) (Decision, Report) {
-		decision, retiring = d.ledger.Decide(d.now(), view), view.Retiring
+		decision, retiring, size = d.ledger.Decide(d.now(), view), view.Retiring, view.Size
 		report := d.ledger.Report(d.now())
 		if limiter, limits := d.engine.(Limiter); limits {
 			report.Lifetime = limiter.Lifetime()
@@ -119,6 +125,9 @@ func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 	}
 	d.stop(ctx)
 	d.start(ctx, decision.Borrow, workers)
+	if !retiring {
+		d.check(ctx, size)
+	}
 	if len(decision.Return)+len(decision.Borrow) > 0 || retiring && d.emptyAt.IsZero() && d.ledger.Empty() {
 		d.engineChanged()
 	}
@@ -163,7 +172,25 @@ func (d *Driver) start(ctx context.Context, loans []Loan, workers []Worker) {
 			d.ledger.StartFailed(loans[i:], err)
 			return
 		}
+		d.accepted = true
+		d.ledger.Checked(nil)
 	}
+}
+
+// check has a mistake in the pool's settings show before any work waits for the pool. It
+// asks only while the pool has no worker, since those would count against a quota.
+func (d *Driver) check(ctx context.Context, size Size) {
+	checker, checks := d.engine.(Checker)
+	if !checks || d.accepted || !d.ledger.listed || !d.ledger.Empty() || d.now().Before(d.checkAt) {
+		return
+	}
+	err := call(ctx, func(ctx context.Context) error { return checker.Check(ctx, size) })
+	if err != nil && err.Error() != d.ledger.refusal && ctx.Err() == nil {
+		d.log.Warn("the pool's engine would refuse its workers", "error", err)
+	}
+	d.ledger.Checked(err)
+	d.accepted, d.checkAt = err == nil, d.now().Add(checkEvery)
+	d.Wake() // to report it
 }
 
 // stop leaves the rest for the next round if the engine is slow.

@@ -213,7 +213,7 @@ func TestARestartAdoptsLoansAndStopsStrays(t *testing.T) {
 	w.submit(2, false)
 	w.pass(time.Second)
 	w.boot("w1")
-	w.engine.workers["stray"] = &Status{"stray", Running, ""}
+	w.engine.workers["stray"] = &Status{Name: "stray", Phase: Running}
 	w.restart()
 	w.pass(time.Minute)
 	w.engineHas("w1", "w2")

@@ -47,6 +47,16 @@ type Limiter interface {
 	Lifetime() time.Duration
 }
 
+// Checker is an Engine that can try a request out.
+type Checker interface {
+	// Check returns why Start would refuse a worker of this size, and starts nothing.
+	Check(ctx context.Context, size Size) error
+}
+
+// Grace is how long an engine is asked to wait for a worker that it takes back, where it
+// can be asked. The worker leaves as soon as its tasks have used their own grace.
+const Grace = 5 * time.Minute
+
 // Worker is a worker to start.
 type Worker struct {
 	// Name is its node's name, and a DNS label: lower-case letters, digits and
@@ -93,6 +103,8 @@ type Status struct {
 	Name   string
 	Phase  Phase
 	Reason string // in the engine's own words: why it is pending, or why it ended
+	// OutOfMemory says that the engine ended it for passing its memory limit.
+	OutOfMemory bool
 }
 
 // Host is what the server gives an engine. A constructor takes it with the engine's

@@ -47,6 +47,8 @@ type Policy struct {
 // View is the cluster at the moment of a decision.
 type View struct {
 	Policy // zero if it is retiring
+	// Size is what the engine is asked for.
+	Size Size
 	// Retiring says to borrow no more, and to return each worker once it has no tasks.
 	Retiring bool
 	// Obstacle is why no worker that was borrowed could join.
@@ -74,7 +76,10 @@ type Decision struct {
 }
 
 // Return ends a loan.
-type Return struct{ Name, Why string }
+type Return struct {
+	Name, Why   string
+	OutOfMemory bool // see Status
+}
 
 // Ledger is every decision about the workers of one engine: a state machine with no
 // clock or I/O. Whatever the engine has that is no loan is a stray, and is stopped.
@@ -87,6 +92,7 @@ type Ledger struct {
 	listed   bool   // the engine answered when it was last asked
 	outage   string // or else why not
 	obstacle error
+	refusal  string // what the engine said to a dry run; it is shown, and keeps nothing from being asked for
 
 	failures  int
 	failure   string // the last, until a later worker has joined
@@ -134,7 +140,7 @@ func (l *Ledger) Listed(statuses []Status) {
 	for _, w := range l.loans {
 		status, found := unclaimed[w.Name]
 		if delete(unclaimed, w.Name); !found {
-			status = Status{w.Name, Ended, "its engine no longer has it"}
+			status = Status{Name: w.Name, Phase: Ended, Reason: "its engine no longer has it"}
 		}
 		if w.inherited = w.inherited && !found; w.status.Phase != Ended {
 			w.status = status
@@ -146,11 +152,19 @@ func (l *Ledger) Listed(statuses []Status) {
 // Unreachable says that the engine could not be asked. Its workers serve on.
 func (l *Ledger) Unreachable(err error) { l.listed, l.outage = false, err.Error() }
 
+// Checked takes in whether the engine would accept a worker.
+func (l *Ledger) Checked(err error) {
+	l.refusal = ""
+	if err != nil {
+		l.refusal = err.Error()
+	}
+}
+
 // StartFailed says that the first of loans could not be started, and that the others were not tried.
 func (l *Ledger) StartFailed(loans []Loan, err error) {
 	for _, w := range l.loans {
 		if i := slices.Index(loans, w.Loan); i >= 0 {
-			w.status, w.doubtful, w.unstarted = Status{w.Name, Ended, err.Error()}, i == 0, i > 0
+			w.status, w.doubtful, w.unstarted = Status{Name: w.Name, Phase: Ended, Reason: err.Error()}, i == 0, i > 0
 		}
 	}
 }
@@ -216,9 +230,9 @@ func (l *Ledger) watch(now time.Time, view View) {
 			w.missing = now
 		}
 		if why, refused := view.Refused[w.Name]; refused {
-			w.status = Status{w.Name, Ended, why}
+			w.status = Status{Name: w.Name, Phase: Ended, Reason: why}
 		} else if !known && !w.awaited() {
-			w.status, w.node.Drained = Status{w.Name, Ended, "its node was removed"}, true
+			w.status, w.node.Drained = Status{Name: w.Name, Phase: Ended, Reason: "its node was removed"}, true
 		}
 		if w.ran.IsZero() && w.status.Phase == Running {
 			w.ran = now

@@ -95,6 +95,8 @@ func (l *Ledger) state(now time.Time) (state State, reason string) {
 		return Failing, reason + "; before that: " + l.failure
 	case l.failure != "" && (l.wanted > 0 || now.Before(l.retryAt().Add(roundEvery))):
 		return Failing, l.failure
+	case l.refusal != "" && state == Ready:
+		return Failing, l.refusal
 	}
 	for _, s := range l.strays {
 		if s.err != nil && s.listed && state == Ready {

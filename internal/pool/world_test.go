@@ -126,7 +126,7 @@ func (w *world) boot(name string) {
 	if w.engine.phase(name) == Ended {
 		return
 	}
-	*w.engine.workers[name] = Status{name, Running, ""}
+	*w.engine.workers[name] = Status{Name: name, Phase: Running}
 	if _, err := w.core.Node(name); err != nil && w.isStored(name) {
 		if err := w.core.Join(sched.NodeSpec{Name: name, Pool: "p", Capacity: workerCapacity}, sched.Report{Ledger: name}); err != nil {
 			w.t.Fatalf("join: %v", err)
@@ -141,7 +141,7 @@ func (w *world) bootAll() {
 }
 
 func (w *world) end(name, reason string) {
-	*w.engine.workers[name] = Status{name, Ended, reason}
+	*w.engine.workers[name] = Status{Name: name, Phase: Ended, Reason: reason}
 	w.core.Disconnect(name, w.now)
 }
 
@@ -199,7 +199,7 @@ func (e *fakeEngine) Start(_ context.Context, worker Worker) error {
 	case e.living() >= e.room:
 		return errors.New("exceeded quota")
 	}
-	if e.workers[worker.Name] = (&Status{worker.Name, Pending, "no room"}); e.halfStarts {
+	if e.workers[worker.Name] = (&Status{Name: worker.Name, Phase: Pending, Reason: "no room"}); e.halfStarts {
 		return errors.New("connection reset")
 	}
 	return nil

@@ -25,7 +25,7 @@ import (
 
 const onePool = `
 pools:
-  - {name: p, max_workers: 2, worker: {cpus: 1, memory: 1Gi}, run_as: worker, submitters: ["*"], idle: 1h, slurm: {partition: first}}
+  - {name: p, max_workers: 2, worker: {cpus: 1, memory: 1Gi}, run_as: worker, submitters: ["*"], idle: 1h, slurm: {partition: first, user: nobody}}
 `
 
 // lender stands for all engines. One whose partition is named hung never answers.

@@ -141,7 +141,7 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 		return core.Want(src.Pool)
 	}
 	if src.settings != nil {
-		view.Policy = src.settings.Policy
+		view.Policy, view.Size = src.settings.Policy, src.settings.Size
 	}
 	for _, other := range p.sources {
 		if other != src && other.Pool == src.Pool {

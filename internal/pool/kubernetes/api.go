@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,6 +19,7 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth-provider that kubectl still has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/allot/allot/internal/config"
 )
@@ -43,14 +45,15 @@ func connect(settings config.Kubernetes, selector string, log *slog.Logger) (*ap
 	}
 	file, fileErr := loader.RawConfig()
 	namespace, _, namespaceErr := loader.Namespace()
-	client, clientErr := newClient(access, log)
+	client, clientErr := newClient(access, processMark()+" "+selector, log)
 	if err := cmp.Or(fileErr, namespaceErr, clientErr); err != nil {
 		return nil, fmt.Errorf("kubeconfig: %w", err)
 	}
 	return &api{client, cmp.Or(settings.Context, file.CurrentContext), namespace, selector}, nil
 }
 
-func newClient(access *rest.Config, log *slog.Logger) (*rest.RESTClient, error) {
+// newClient takes a mark for the processes of its credential plugin.
+func newClient(access *rest.Config, mark string, log *slog.Logger) (*rest.RESTClient, error) {
 	core := schema.GroupVersion{Version: "v1"}
 	errorsOnly := runtime.NewScheme()
 	errorsOnly.AddUnversionedTypes(core, &metav1.Status{})
@@ -61,8 +64,13 @@ func newClient(access *rest.Config, log *slog.Logger) (*rest.RESTClient, error) 
 	access.WarningHandler = &warnings{log: log}
 	if access.ExecProvider != nil {
 		access.ExecProvider.StdinUnavailable = true
+		access.ExecProvider.Env = append(access.ExecProvider.Env, clientcmdapi.ExecEnvVar{Name: pluginVariable, Value: mark})
 	}
-	return rest.RESTClientFor(access)
+	transport, err := rest.TransportFor(access)
+	if err != nil {
+		return nil, err
+	}
+	return rest.RESTClientForConfigAndClient(access, &http.Client{Transport: deadlines{transport, mark}})
 }
 
 func (a *api) request(verb, kind string) *rest.Request {
@@ -100,21 +108,30 @@ func (a *api) createSecret(ctx context.Context, wanted manifest) error {
 	return a.call(ctx, "creating a secret", a.create("secrets", wanted), nil)
 }
 
+// dryRun has the API server judge an object, through its policies and quotas, and not store it.
+func (a *api) dryRun(ctx context.Context, kind string, wanted manifest) error {
+	return a.call(ctx, "a dry run of creating "+kind, a.create(kind, wanted).Param("dryRun", "All"), nil)
+}
+
 // checkNamespace fails if there is no such namespace, which to a listing looks empty.
 // A dry run needs no right to read namespaces.
 func (a *api) checkNamespace(ctx context.Context) error {
-	probe := manifest{APIVersion: "v1", Kind: "Secret", Metadata: metav1.ObjectMeta{GenerateName: "allot-"}}
-	err := a.call(ctx, "looking for the namespace", a.create("secrets", probe).Param("dryRun", "All"), nil)
+	err := a.dryRun(ctx, "secrets", emptySecret)
 	if apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil
 }
 
+// returnGrace is shorter than a pod's own, since the server has given up the tasks of a worker
+// that it returns, and a pod on a lost node counts against its pool until its grace is over.
+const returnGrace = 30 * time.Second
+
 func (a *api) deletePod(ctx context.Context, p pod) error {
 	options := metav1.DeleteOptions{
-		Preconditions:     &metav1.Preconditions{UID: &p.Metadata.UID},
-		PropagationPolicy: new(metav1.DeletePropagationBackground),
+		GracePeriodSeconds: new(int64(returnGrace.Seconds())),
+		Preconditions:      &metav1.Preconditions{UID: &p.Metadata.UID},
+		PropagationPolicy:  new(metav1.DeletePropagationBackground),
 	}
 	return a.call(ctx, "deleting a pod", withJSON(a.request("DELETE", "pods").Name(p.Metadata.Name), encode(options)), nil)
 }

@@ -32,6 +32,8 @@ type Engine struct {
 	watchError string // why pods cannot be watched, as last logged
 }
 
+var _ pool.Checker = (*Engine)(nil)
+
 // New reads the kubeconfig, and calls nobody.
 func New(settings config.Kubernetes, host pool.Host) (*Engine, error) {
 	e := &Engine{settings: settings, host: host, mirror: newMirror(nil)}
@@ -53,8 +55,7 @@ func (e *Engine) connect() error {
 // Start makes the pod before the Secret that holds its token, so that the pod owns
 // the Secret from its first moment, and Kubernetes removes the two together.
 func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
-	labels := map[string]string{clusterLabel: e.host.Cluster, poolLabel: e.host.Pool}
-	wanted, err := newPod(e.settings, worker, labels, time.Now())
+	wanted, err := newPod(e.settings, worker, e.labels(), time.Now())
 	if err != nil {
 		return err
 	}
@@ -63,7 +64,23 @@ func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
 		return err
 	}
 	e.mirror.made(made)
-	return e.api.createSecret(ctx, newSecret(made, worker.Env, labels))
+	return e.api.createSecret(ctx, newSecret(made, worker.Env, e.labels()))
+}
+
+// Check tries out both of Start's calls.
+func (e *Engine) Check(ctx context.Context, size pool.Size) error {
+	wanted, err := newPod(e.settings, pool.Worker{Name: e.host.Pool + "-check", Size: size}, e.labels(), time.Now())
+	if err != nil {
+		return err
+	}
+	if err := e.api.dryRun(ctx, "pods", wanted); err != nil {
+		return err
+	}
+	return e.api.dryRun(ctx, "secrets", emptySecret)
+}
+
+func (e *Engine) labels() map[string]string {
+	return map[string]string{clusterLabel: e.host.Cluster, poolLabel: e.host.Pool}
 }
 
 // Stop deletes the worker's pod, and never one of the same name that is not the pool's.

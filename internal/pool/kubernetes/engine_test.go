@@ -251,3 +251,14 @@ func TestCredentialsFromAPlugin(t *testing.T) {
     command: echo, args: ['{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "right"}}']}`, 1))
 	s.check(s.open("c1", "p").Start(t.Context(), worker("w")))
 }
+
+func TestCheckFindsWhatWouldRefuseAWorkerAndMakesNothing(t *testing.T) {
+	s := newStandIn(t)
+	e, size := s.open("c1", "p"), worker("w").Size
+	s.check(e.Check(t.Context(), size))
+	s.locked(func() { expect.Equal(t, "objects", len(s.pods)+len(s.secrets), 0) })
+	for _, kind := range []string{"secrets", "pods"} {
+		s.refuse("create "+kind, failure(403, metav1.StatusReasonForbidden, kind+" is forbidden"))
+		expect.Error(t, e.Check(t.Context(), size), kind+" is forbidden")
+	}
+}

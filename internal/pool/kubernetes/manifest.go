@@ -36,16 +36,20 @@ type manifest struct {
 	Immutable  bool              `json:"immutable,omitempty"`
 }
 
+// emptySecret is for dry runs.
+var emptySecret = manifest{APIVersion: "v1", Kind: "Secret", Metadata: metav1.ObjectMeta{GenerateName: "allot-"}}
+
 // What allot writes of a pod's spec.
 type (
 	podSpec struct {
-		RestartPolicy                string      `json:"restartPolicy"`
-		AutomountServiceAccountToken bool        `json:"automountServiceAccountToken"`
-		EnableServiceLinks           bool        `json:"enableServiceLinks"`
-		ActiveDeadlineSeconds        int64       `json:"activeDeadlineSeconds,omitempty"`
-		InitContainers               []container `json:"initContainers"`
-		Containers                   []container `json:"containers"`
-		Volumes                      []volume    `json:"volumes"`
+		RestartPolicy                 string      `json:"restartPolicy"`
+		AutomountServiceAccountToken  bool        `json:"automountServiceAccountToken"`
+		EnableServiceLinks            bool        `json:"enableServiceLinks"`
+		ActiveDeadlineSeconds         int64       `json:"activeDeadlineSeconds,omitempty"`
+		TerminationGracePeriodSeconds int64       `json:"terminationGracePeriodSeconds"`
+		InitContainers                []container `json:"initContainers"`
+		Containers                    []container `json:"containers"`
+		Volumes                       []volume    `json:"volumes"`
 	}
 	container struct {
 		Name                     string          `json:"name"`
@@ -80,7 +84,10 @@ type (
 	}
 	volume struct {
 		Name     string   `json:"name"`
-		EmptyDir struct{} `json:"emptyDir"`
+		EmptyDir emptyDir `json:"emptyDir"`
+	}
+	emptyDir struct {
+		Medium string `json:"medium,omitempty"`
 	}
 )
 
@@ -94,7 +101,7 @@ func newPod(settings config.Kubernetes, worker pool.Worker, own map[string]strin
 		return manifest{}, err
 	}
 	spec := podSpec{
-		RestartPolicy: "Never",
+		RestartPolicy: "Never", TerminationGracePeriodSeconds: int64(pool.Grace.Seconds()),
 		InitContainers: []container{{
 			Name: config.InitContainer, Image: settings.AllotImage, Args: []string{CopyCommand, binary},
 			VolumeMounts:    []mount{{Name: "allot-bin", MountPath: binDir}},
@@ -103,19 +110,26 @@ func newPod(settings config.Kubernetes, worker pool.Worker, own map[string]strin
 		Containers: []container{{
 			Name: config.WorkerContainer, Image: settings.Image, Command: []string{binary},
 			Args: literal(append(slices.Clone(worker.Args), "--container")), Env: environment(worker), Resources: size,
-			VolumeMounts:             []mount{{Name: "allot-bin", MountPath: binDir, ReadOnly: true}, {Name: "allot-home", MountPath: homeDir}},
+			VolumeMounts: []mount{
+				{Name: "allot-bin", MountPath: binDir, ReadOnly: true}, {Name: "allot-home", MountPath: homeDir},
+				// A container's own /dev/shm has 64 MiB, on which PyTorch's data loaders and NCCL die.
+				{Name: "allot-shm", MountPath: "/dev/shm"},
+			},
 			TerminationMessagePolicy: "FallbackToLogsOnError",
 		}},
-		Volumes: []volume{{Name: "allot-bin"}, {Name: "allot-home"}},
+		Volumes: []volume{{Name: "allot-bin"}, {Name: "allot-home"}, {Name: "allot-shm", EmptyDir: emptyDir{Medium: "Memory"}}},
 	}
 	spec.allowFor(settings.PodSpec, now)
 
 	labels := map[string]string{"app.kubernetes.io/managed-by": "allot"}
 	maps.Copy(labels, settings.Labels)
 	maps.Copy(labels, own)
+	// Karpenter evicts even a pod that no controller would replace, to pack its nodes tighter.
+	annotations := map[string]string{"karpenter.sh/do-not-disrupt": "true"}
+	maps.Copy(annotations, settings.Annotations)
 	return manifest{
 		APIVersion: "v1", Kind: "Pod",
-		Metadata: metav1.ObjectMeta{Name: worker.Name, Labels: labels, Annotations: settings.Annotations},
+		Metadata: metav1.ObjectMeta{Name: worker.Name, Labels: labels, Annotations: annotations},
 		Spec:     merge("spec", encode(spec), settings.PodSpec),
 	}, nil
 }

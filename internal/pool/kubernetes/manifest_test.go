@@ -48,17 +48,20 @@ func TestThePlainPod(t *testing.T) {
 	w.Args = append(w.Args, "--label=a=$(ALLOT_TOKEN)$$")
 	settings := config.Kubernetes{Image: "tasks:1", AllotImage: "allot:1", Labels: map[string]string{"team": "ml"}, Annotations: map[string]string{"a": "b"}}
 	expectPod(t, settings, w, map[string]string{
-		"metadata.labels":                   `{"allot/pool":"p","app.kubernetes.io/managed-by":"allot","team":"ml"}`,
-		"metadata.annotations":              `{"a":"b"}`,
-		"spec.restartPolicy":                `"Never"`,
-		"spec.automountServiceAccountToken": `false`,
-		"spec.initContainers.0.image":       `"allot:1"`,
-		"spec.initContainers.0.args":        `["copy-self","/.allot/bin/allot"]`,
-		"spec.containers.0.image":           `"tasks:1"`,
-		"spec.containers.0.command":         `["/.allot/bin/allot"]`,
-		"spec.containers.0.args":            `["worker","--node-name","w","--label=a=$$(ALLOT_TOKEN)$$$$","--container"]`,
-		"spec.containers.0.env.1":           `{"name":"ALLOT_TOKEN","valueFrom":{"secretKeyRef":{"name":"w","key":"ALLOT_TOKEN"}}}`,
-		"spec.containers.0.resources":       `{"requests":{"cpu":"4000m","memory":"8192Mi"},"limits":{"memory":"8192Mi","nvidia.com/gpu":"2"}}`,
+		"metadata.labels":                    `{"allot/pool":"p","app.kubernetes.io/managed-by":"allot","team":"ml"}`,
+		"metadata.annotations":               `{"a":"b","karpenter.sh/do-not-disrupt":"true"}`,
+		"spec.terminationGracePeriodSeconds": `300`,
+		"spec.volumes.2":                     `{"name":"allot-shm","emptyDir":{"medium":"Memory"}}`,
+		"spec.containers.0.volumeMounts.2":   `{"name":"allot-shm","mountPath":"/dev/shm"}`,
+		"spec.restartPolicy":                 `"Never"`,
+		"spec.automountServiceAccountToken":  `false`,
+		"spec.initContainers.0.image":        `"allot:1"`,
+		"spec.initContainers.0.args":         `["copy-self","/.allot/bin/allot"]`,
+		"spec.containers.0.image":            `"tasks:1"`,
+		"spec.containers.0.command":          `["/.allot/bin/allot"]`,
+		"spec.containers.0.args":             `["worker","--node-name","w","--label=a=$$(ALLOT_TOKEN)$$$$","--container"]`,
+		"spec.containers.0.env.1":            `{"name":"ALLOT_TOKEN","valueFrom":{"secretKeyRef":{"name":"w","key":"ALLOT_TOKEN"}}}`,
+		"spec.containers.0.resources":        `{"requests":{"cpu":"4000m","memory":"8192Mi"},"limits":{"memory":"8192Mi","nvidia.com/gpu":"2"}}`,
 	})
 }
 
@@ -91,7 +94,7 @@ func TestPodSpecIsMergedIn(t *testing.T) {
 			"spec.automountServiceAccountToken":          `true`,
 			"spec.enableServiceLinks":                    ``,
 			"spec.tolerations":                           `[{"key":"a"},{"key":"a","effect":"NoExecute"}]`,
-			"spec.volumes":                               `[{"emptyDir":{},"name":"allot-bin"},{"ephemeral":{},"name":"allot-home"},{"name":"data","nfs":{}}]`,
+			"spec.volumes":                               `[{"emptyDir":{},"name":"allot-bin"},{"ephemeral":{},"name":"allot-home"},{"emptyDir":{"medium":"Memory"},"name":"allot-shm"},{"name":"data","nfs":{}}]`,
 			"spec.initContainers.0.securityContext":      `{"allowPrivilegeEscalation":false,"readOnlyRootFilesystem":true,"runAsUser":7}`,
 			"spec.initContainers.0.resources":            `{"requests":{"cpu":"4000m","memory":"8192Mi"},"limits":{"cpu":8,"memory":"8192Mi"}}`,
 			"spec.containers.0.image":                    `"tasks:1"`,
@@ -100,7 +103,7 @@ func TestPodSpecIsMergedIn(t *testing.T) {
 			"spec.containers.0.env.1.name":               `"ALLOT_TOKEN"`,
 			"spec.containers.0.env.2":                    `{"name":"A","value":"1"}`,
 			"spec.containers.0.volumeMounts.0.readOnly":  `true`,
-			"spec.containers.0.volumeMounts.3.mountPath": `"/b"`,
+			"spec.containers.0.volumeMounts.4.mountPath": `"/b"`,
 			"spec.containers.1":                          `{"image":"s","name":"sidecar"}`,
 		})
 }

@@ -64,6 +64,7 @@ func (p pod) status(now time.Time) pool.Status {
 	switch {
 	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnded():
 		status.Phase, status.Reason = pool.Ended, cmp.Or(status.Reason, p.Status.String(), p.exit(), p.Status.Phase)
+		status.OutOfMemory = p.outOfMemory()
 	case deleted != nil && now.Sub(*deleted) > overdue:
 		status.Phase, status.Reason = pool.Ended, status.Reason+", and its node does not say that it has ended"
 	case p.Status.Phase == "Running", p.Status.Phase == "Unknown":
@@ -99,6 +100,13 @@ func (p pod) condition(kind, status string) string {
 func (p pod) workerEnded() bool {
 	return slices.ContainsFunc(p.Status.ContainerStatuses, func(c containerStatus) bool {
 		return c.Name == config.WorkerContainer && c.State.Terminated != nil
+	})
+}
+
+// outOfMemory reports whether the kernel killed the worker at its container's limit.
+func (p pod) outOfMemory() bool {
+	return slices.ContainsFunc(p.Status.ContainerStatuses, func(c containerStatus) bool {
+		return c.Name == config.WorkerContainer && c.State.Terminated != nil && c.State.Terminated.Reason == "OOMKilled"
 	})
 }
 

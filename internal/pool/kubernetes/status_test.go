@@ -59,7 +59,9 @@ func TestPhasesAndReasons(t *testing.T) {
 		if err := json.Unmarshal([]byte("{"+test.pod+"}"), &p); err != nil {
 			t.Fatal(err)
 		}
-		if got := p.status(now); got != is("w", test.phase, test.reason) {
+		want := is("w", test.phase, test.reason)
+		want.OutOfMemory = strings.Contains(test.pod, "OOMKilled")
+		if got := p.status(now); got != want {
 			t.Errorf("%s\ngot %s (%s), want %s (%s)", test.pod, got.Phase, got.Reason, test.phase, test.reason)
 		}
 	}

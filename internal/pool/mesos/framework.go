@@ -47,12 +47,13 @@ type request struct {
 
 // A task is one launch of a worker. Its id is the worker's name, a dot, and the launch's number.
 type task struct {
-	agent   id
-	phase   pool.Phase
-	reason  string
-	over    bool     // it can never run again
-	unheard bool     // the master is to be asked about it
-	request *request // nil if it has run, is being stopped, or was an earlier server's
+	agent       id
+	phase       pool.Phase
+	reason      string
+	outOfMemory bool     // it was ended for passing its memory limit
+	over        bool     // it can never run again
+	unheard     bool     // the master is to be asked about it
+	request     *request // nil if it has run, is being stopped, or was an earlier server's
 }
 
 func workerOf(taskID string) string {
@@ -172,7 +173,7 @@ func (f *framework) list() []pool.Status {
 	}
 	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
 		t := f.tasks[taskID]
-		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason})
+		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason, OutOfMemory: t.outOfMemory})
 	}
 	return list
 }
@@ -220,6 +221,7 @@ func (f *framework) update(status taskStatus) {
 		return
 	}
 	t.phase, t.over, t.unheard, t.reason = phase, over, false, status.String()
+	t.outOfMemory = status.Reason == "REASON_CONTAINER_LIMITATION_MEMORY"
 	if phase == pool.Running {
 		t.request, t.reason = nil, ""
 	}

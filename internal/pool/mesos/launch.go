@@ -16,6 +16,7 @@ const runFetched = `exec "$MESOS_SANDBOX/allot" "$@"`
 // newTaskInfo says how an agent is to run a worker, which it may keep until the given time.
 func newTaskInfo(settings config.Mesos, worker pool.Worker, until time.Time) taskInfo {
 	info := taskInfo{Name: worker.Name, Command: command{User: settings.User}}
+	info.KillPolicy.GracePeriod.Count = pool.Grace.Nanoseconds()
 	args := []string{settings.AllotPath}
 	if settings.AllotURI != "" {
 		args = []string{"/bin/sh", "-c", runFetched, "allot"}
@@ -34,7 +35,7 @@ func newTaskInfo(settings config.Mesos, worker pool.Worker, until time.Time) tas
 	}
 	info.Command.Value, info.Command.Arguments = args[0], args
 	for _, name := range slices.Sorted(maps.Keys(worker.Env)) {
-		info.Command.Environment.Variables = append(info.Command.Environment.Variables, variable{name, worker.Env[name]})
+		info.Command.Environment.Variables = append(info.Command.Environment.Variables, secretVariable(name, worker.Env[name]))
 	}
 	return info
 }

@@ -99,7 +99,11 @@ func (r *rig) list() string {
 	if err != nil {
 		return err.Error()
 	}
-	return fmt.Sprint(list)
+	shown := []string{}
+	for _, status := range list {
+		shown = append(shown, fmt.Sprintf("{%s %s %s}", status.Name, status.Phase, status.Reason))
+	}
+	return fmt.Sprint(shown)
 }
 
 func (r *rig) lists(text string) {
@@ -155,7 +159,10 @@ func TestWorkerFromOfferToEnd(t *testing.T) {
 	expect.Equal(t, "resources", task.Taken(), resources{"cpus": 2, "mem": 484})
 	expect.Equal(t, "command", append([]string{task.Command.Value}, task.Command.Arguments...), []string{"/opt/allot", "/opt/allot", "worker", "--label", "a=$(b) c"})
 	expect.Equal(t, "user", task.Command.User, "u")
-	expect.Equal(t, "environment", fmt.Sprint(task.Command.Environment.Variables), "[{ALLOT_TOKEN secret}]")
+	variables := task.Command.Environment.Variables
+	entry, err := variables[0].Resolve()
+	expect.Equal(t, "environment", fmt.Sprintf("%d %s %s %v", len(variables), variables[0].Type, entry, err), "1 SECRET ALLOT_TOKEN=secret <nil>")
+	expect.Equal(t, "grace", task.Grace(), pool.Grace)
 	expect.Equal(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1","agents":{"a.1":"roomy"}}`)
 
 	r.master.Lose("KILL")
@@ -245,6 +252,7 @@ func TestFailureHasMesossWords(t *testing.T) {
 	r.run("a")
 	r.master.Fail("a", "REASON_CONTAINER_LIMITATION_MEMORY", "Memory limit exceeded\n")
 	r.lists("[{a ended TASK_FAILED (REASON_CONTAINER_LIMITATION_MEMORY): Memory limit exceeded}]")
+	expect.Equal(t, "out of memory", expect.Value(r.engine.List(t.Context()))[0].OutOfMemory, true)
 	r.stop("a")
 	expect.Equal(t, "kills", len(r.master.Calls("KILL")), 0)
 }

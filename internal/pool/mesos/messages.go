@@ -169,6 +169,12 @@ type taskInfo struct {
 	Resources []portion  `json:"resources"`
 	Command   command    `json:"command"`
 	Container *container `json:"container,omitempty"`
+	// Without a KillPolicy the executor sends SIGKILL 3 s after SIGTERM.
+	KillPolicy killPolicy `json:"kill_policy"`
+}
+
+type killPolicy struct {
+	GracePeriod nanoseconds `json:"grace_period"`
 }
 
 type command struct {
@@ -184,9 +190,23 @@ type environment struct {
 	Variables []variable `json:"variables,omitempty"`
 }
 
+// variable is always of the type SECRET, which an agent resolves only as it starts the
+// task. Every agent's Mesos containerizer has the isolator for that.
 type variable struct {
-	Name  string `json:"name"`
-	Value string `json:"value"`
+	Name   string `json:"name"`
+	Type   string `json:"type"`
+	Secret struct {
+		Type  string `json:"type"`
+		Value struct {
+			Data []byte `json:"data"`
+		} `json:"value"`
+	} `json:"secret"`
+}
+
+func secretVariable(name, value string) variable {
+	v := variable{Name: name, Type: "SECRET"}
+	v.Secret.Type, v.Secret.Value.Data = "VALUE", []byte(value)
+	return v
 }
 
 type uri struct {

@@ -18,7 +18,9 @@ import (
 // last, and so win.
 func sbatchArgs(settings config.Slurm, jobName string, size pool.Size) []string {
 	args := []string{
-		"--parsable", "--job-name=" + jobName, "--nodes=1", "--ntasks=1", "--chdir=/", "--export-file=3",
+		"--parsable", "--job-name=" + jobName, "--nodes=1", "--ntasks=1", "--chdir=/",
+		// The job gets the file's variables and none of sbatch's own. Slurm 26.05 drops the file's without ALL.
+		"--export-file=3", "--export=ALL",
 		"--no-requeue", // a worker's name and token serve once
 		"--output=" + cmp.Or(settings.Output, os.DevNull),
 		fmt.Sprintf("--cpus-per-task=%d", max(1, (size.CPUs+resource.One-1).Wholes())),

@@ -36,10 +36,22 @@ func parseQueue(text, suffix string) ([]batchJob, error) {
 		if len(fields) < 6 || fields[2] == "" {
 			return nil, fmt.Errorf("squeue printed a line that allot cannot read: %.200q", line)
 		}
-		exit, _ := strconv.ParseUint(fields[3], 10, 32) // it only adds to the reason
-		jobs = append(jobs, batchJob{worker, fields[1], fields[2], fields[5], syscall.WaitStatus(exit), parseLimit(fields[4])})
+		jobs = append(jobs, batchJob{worker, fields[1], fields[2], fields[5], parseExit(fields[3]), parseLimit(fields[4])})
 	}
 	return jobs, nil
+}
+
+// parseExit reads CODE:SIGNAL or, from a Slurm before 23.02, a wait status. It only
+// adds to a reason, so anything else gives zero.
+func parseExit(text string) syscall.WaitStatus {
+	codeText, signalText, paired := strings.Cut(text, ":")
+	if !paired {
+		status, _ := strconv.ParseUint(text, 10, 32)
+		return syscall.WaitStatus(status)
+	}
+	code, _ := strconv.ParseUint(codeText, 10, 8)
+	signal, _ := strconv.ParseUint(signalText, 10, 7)
+	return syscall.WaitStatus(code<<8 | signal)
 }
 
 // parseLimit reads [[DAYS-]HH:]MM:SS or UNLIMITED. Any other word, such as NOT_SET, gives zero.
@@ -67,7 +79,7 @@ func (j batchJob) phase() pool.Phase {
 
 // status gives Slurm's own words, and for a failure where to look next.
 func (j batchJob) status(output string) pool.Status {
-	status := pool.Status{Name: j.worker, Phase: j.phase()}
+	status := pool.Status{Name: j.worker, Phase: j.phase(), OutOfMemory: j.state == "OUT_OF_MEMORY"}
 	if j.state == "RUNNING" {
 		return status
 	}

@@ -29,6 +29,7 @@ type Engine struct {
 var (
 	_ pool.Engine  = (*Engine)(nil)
 	_ pool.Limiter = (*Engine)(nil)
+	_ pool.Checker = (*Engine)(nil)
 )
 
 // New returns an engine that runs Slurm's commands from PATH.
@@ -44,8 +45,19 @@ func New(settings config.Slurm, host pool.Host) (*Engine, error) {
 	return &Engine{settings: settings, user: user, suffix: suffix, dismissed: map[string]bool{}}, nil
 }
 
-// Start submits a job. Its environment, with the token, reaches sbatch through a pipe.
+// Start submits a job.
 func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
+	e.listedAt = time.Time{}
+	return e.submit(ctx, worker)
+}
+
+// Check has the controller judge a job, and not queue it.
+func (e *Engine) Check(ctx context.Context, size pool.Size) error {
+	return e.submit(ctx, pool.Worker{Name: "check", Size: size}, "--test-only")
+}
+
+// submit runs sbatch. The job's environment, with the token, reaches it through a pipe.
+func (e *Engine) submit(ctx context.Context, worker pool.Worker, options ...string) error {
 	environment, w, err := os.Pipe()
 	if err != nil {
 		return err
@@ -55,8 +67,8 @@ func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
 		defer w.Close()
 		_, _ = w.WriteString(jobEnvironment(e.user, worker.Env)) // fails only if sbatch has
 	}()
-	e.listedAt = time.Time{}
-	_, err = e.user.run(ctx, "sbatch", sbatchArgs(e.settings, worker.Name+e.suffix, worker.Size), script(e.settings, worker.Args), environment)
+	args := append(sbatchArgs(e.settings, worker.Name+e.suffix, worker.Size), options...)
+	_, err = e.user.run(ctx, "sbatch", args, script(e.settings, worker.Args), environment)
 	if err != nil && strings.Contains(err.Error(), "Memory specification can not be satisfied") {
 		return fmt.Errorf("%w; if this Slurm counts no memory, add --mem=0 to sbatch_args", err)
 	}

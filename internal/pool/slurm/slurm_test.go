@@ -28,7 +28,8 @@ type rig struct {
 func newRig(t *testing.T) rig {
 	r := rig{t, t.TempDir()}
 	t.Setenv("PATH", r.dir+":"+os.Getenv("PATH"))
-	r.command("sbatch", `cat >script; cat <&3 >exported; echo 7`)
+	// Like Slurm 26.05's, it keeps the variables of --export-file only beside --export=ALL.
+	r.command("sbatch", `cat >script; case " $* " in *" --export=ALL "*) cat <&3 >exported;; esac; echo 7`)
 	r.command("squeue", "")
 	r.command("scancel", "")
 	r.command("allot", "")
@@ -92,7 +93,7 @@ var plainWorker = pool.Worker{Name: "w", Args: []string{"worker"}, Env: map[stri
 
 func TestJobAsksForTheWorkersRoom(t *testing.T) {
 	r, w := newRig(t), plainWorker
-	always := "--parsable --job-name=w.p.c0ffee.allot --nodes=1 --ntasks=1 --chdir=/ --export-file=3 --no-requeue "
+	always := "--parsable --job-name=w.p.c0ffee.allot --nodes=1 --ntasks=1 --chdir=/ --export-file=3 --export=ALL --no-requeue "
 	r.check(r.open(config.Slurm{}).Start(t.Context(), w))
 	expect.Equal(t, "defaults", strings.Join(r.args("sbatch"), " "), always+"--output=/dev/null --cpus-per-task=1")
 
@@ -196,9 +197,35 @@ func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
 
 }
 
-func TestAKilledJobNamesItsSignal(t *testing.T) {
-	killed := batchJob{id: "1", state: "FAILED", reason: "JobLaunchFailure", exit: 9}
-	expect.Equal(t, "reason", killed.status("/out").Reason, "Slurm job 1 is FAILED (JobLaunchFailure), killed by signal 9; see /out")
+// Slurm 22.05 prints a wait status, and later ones CODE:SIGNAL or, with no code yet, nothing.
+func TestExitCodesOfEverySlurm(t *testing.T) {
+	const notFound = ", with exit code 127: the node cannot run allot_path or a command of setup; see /out"
+	for printed, want := range map[string]string{
+		"32512": notFound, "127:0": notFound,
+		"9": ", killed by signal 9; see /out", "0:9": ", killed by signal 9; see /out",
+		"0": "", "0:0": "", "": "",
+	} {
+		jobs, err := parseQueue("w.allot|1|FAILED|"+printed+"|5:00|None\n", ".allot")
+		if err != nil {
+			t.Fatal(err)
+		}
+		expect.Equal(t, printed, jobs[0].status("/out").Reason, "Slurm job 1 is FAILED"+want)
+	}
+}
+
+func TestAJobThatRanOutOfMemorySaysSo(t *testing.T) {
+	jobs := expect.Value(parseQueue("a.allot|1|OUT_OF_MEMORY|0:125|5:00|OutOfMemory\nb.allot|2|FAILED|0:9|5:00|None\n", ".allot"))
+	expect.Equal(t, "out of memory", []bool{jobs[0].status("").OutOfMemory, jobs[1].status("").OutOfMemory}, []bool{true, false})
+}
+
+func TestCheckAsksForWhatStartWouldAndQueuesNothing(t *testing.T) {
+	r := newRig(t)
+	e := r.open(config.Slurm{Partition: "gpu"})
+	size := pool.Size{CPUs: resource.One, Memory: 1024}
+	r.check(e.Start(t.Context(), pool.Worker{Name: "check", Size: size}))
+	want := append(r.args("sbatch"), "--test-only")
+	r.check(e.Check(t.Context(), size))
+	expect.Equal(t, "arguments", r.args("sbatch"), want)
 }
 
 func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// killGrace is the default of the agent's --executor_shutdown_grace_period.
-const killGrace = 5 * time.Second
+// longestGrace keeps a test from waiting minutes for a task that ignores SIGTERM.
+const longestGrace = 5 * time.Second
 
 // execute runs a task's command in a sandbox, into which it fetches local files only.
 func (m *Master) execute(t *task) error {
@@ -35,12 +35,16 @@ func (m *Master) execute(t *task) error {
 	cmd := &exec.Cmd{Path: command.Value, Args: command.Arguments, Dir: sandbox, Stdout: output, Stderr: output}
 	cmd.Env = append(slices.Clone(m.options.AgentEnv), "MESOS_SANDBOX="+sandbox)
 	for _, variable := range command.Environment.Variables {
-		cmd.Env = append(cmd.Env, variable.Name+"="+variable.Value)
+		entry, err := variable.Resolve()
+		if err != nil {
+			return err
+		}
+		cmd.Env = append(cmd.Env, entry)
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	t.kill = func() { killTree(cmd.Process) }
+	t.kill = func() { killTree(cmd.Process, min(t.info.Grace(), longestGrace)) }
 	m.processes.Go(func() {
 		_ = cmd.Wait() // the state has the outcome
 		if printed, _ := os.ReadFile(output.Name()); m.tb.Failed() {
@@ -58,7 +62,7 @@ func (m *Master) execute(t *task) error {
 
 // killTree signals all of a task's processes, as Mesos's executor does. The deepest
 // go first, which is the worst order for a worker.
-func killTree(root *os.Process) {
+func killTree(root *os.Process, grace time.Duration) {
 	tree := []*os.Process{root}
 	for i := 0; i < len(tree); i++ {
 		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", tree[i].Pid))
@@ -78,5 +82,5 @@ func killTree(root *os.Process) {
 		}
 	}
 	signal(syscall.SIGTERM)
-	time.AfterFunc(killGrace, func() { signal(syscall.SIGKILL) })
+	time.AfterFunc(grace, func() { signal(syscall.SIGKILL) })
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 // messages has the fields of Mesos 1.11's v1 protos that the stand-in acts on, each
@@ -28,7 +29,7 @@ var messages = map[string]string{
 	"Reconcile":   "tasks:Kill*",
 	"Operation":   "type:OperationType! launch:Launch!",
 	"Launch":      "task_infos:TaskInfo*",
-	"TaskInfo":    "name:string! task_id:ID! agent_id:ID! resources:Resource* command:CommandInfo! container:ContainerInfo",
+	"TaskInfo":    "name:string! task_id:ID! agent_id:ID! resources:Resource* command:CommandInfo! container:ContainerInfo kill_policy:KillPolicy",
 	"Resource":    "name:string! type:ValueType! scalar:Scalar! allocation_info:AllocationInfo reservations:ReservationInfo*",
 	"Scalar":      "value:double!",
 
@@ -38,7 +39,11 @@ var messages = map[string]string{
 	"CommandInfo":   "uris:URI* environment:Environment shell:bool value:string arguments:string* user:string",
 	"URI":           "value:string! executable:bool extract:bool cache:bool output_file:string",
 	"Environment":   "variables:Variable*",
-	"Variable":      "name:string! value:string!",
+	"Variable":      "name:string! type:VariableType value:string secret:Secret",
+	"Secret":        "type:SecretType value:SecretValue",
+	"SecretValue":   "data:bytes!",
+	"KillPolicy":    "grace_period:DurationInfo",
+	"DurationInfo":  "nanoseconds:double!",
 	"ContainerInfo": "type:ContainerType! mesos:MesosInfo",
 	"MesosInfo":     "image:Image",
 	"Image":         "type:ImageType! docker:DockerImage",
@@ -53,6 +58,8 @@ var enums = map[string]string{
 	"ValueType":       "SCALAR",
 	"ReservationType": "STATIC DYNAMIC",
 	"ContainerType":   "DOCKER MESOS",
+	"VariableType":    "VALUE SECRET",
+	"SecretType":      "REFERENCE VALUE",
 	"ImageType":       "APPC DOCKER",
 }
 
@@ -170,7 +177,7 @@ type TaskInfo struct {
 		Value, User string
 		Arguments   []string
 		Environment struct {
-			Variables []struct{ Name, Value string }
+			Variables []Variable
 		}
 		URIs []struct {
 			Value      string
@@ -184,4 +191,36 @@ type TaskInfo struct {
 			Image struct{ Docker struct{ Name string } }
 		}
 	}
+	KillPolicy *struct {
+		GracePeriod struct{ Nanoseconds time.Duration } `json:"grace_period"`
+	} `json:"kill_policy"`
+}
+
+// Grace is how long the command executor waits between SIGTERM and SIGKILL.
+func (t TaskInfo) Grace() time.Duration {
+	if t.KillPolicy == nil {
+		return 3 * time.Second
+	}
+	return t.KillPolicy.GracePeriod.Nanoseconds
+}
+
+// Variable is one of a task's environment.
+type Variable struct {
+	Name, Type string
+	Value      *string
+	Secret     *struct {
+		Type  string
+		Value struct{ Data []byte }
+	}
+}
+
+// Resolve returns NAME=VALUE, as an agent with the default secret resolver finds it.
+func (v Variable) Resolve() (string, error) {
+	switch {
+	case v.Type != "SECRET" && v.Value != nil && v.Secret == nil:
+		return v.Name + "=" + *v.Value, nil
+	case v.Type == "SECRET" && v.Value == nil && v.Secret != nil && v.Secret.Type == "VALUE":
+		return v.Name + "=" + string(v.Secret.Value.Data), nil
+	}
+	return "", fmt.Errorf("the variable %s must have a value or a secret, whichever its type says", v.Name)
 }
