@@ -122,7 +122,7 @@ func readPool(item value) *poolDraft {
 	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+giveUpAfter.String())
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
 	switch user, named := d.workersUser(item); {
-	case d.AsWorker && user == "root" && !named:
+	case d.AsWorker && user == "root" && !named && given.has("submitters"): // one complaint about run_as at a time
 		field, _ := given.get("run_as")
 		field.failf("run_as: worker would run every submitter's tasks as root on the engine's machines, since the server is root: "+
 			"add user: NAME to the %s block, or user: root if that is meant", d.Engine.Name())
