@@ -311,7 +311,7 @@ var jobMistakes = []struct {
 		`job.yaml:2: gpu: "NaN" is not an amount`, `job.yaml:2: cpus: "-1" is not an amount`, "job.yaml:2: fpga has no value",
 	}},
 	{"command: [a]\nsnapshot: maybe\non-disconnect: halt\nresources: {gpu_memory: 4}", []string{
-		"job.yaml:2: snapshot", `job.yaml:3: on_disconnect: "halt" is neither continue nor stop`, "job.yaml:4: gpu_memory: ",
+		"job.yaml:2: snapshot", `job.yaml:3: on_disconnect: "halt" is not one of pause, stop and continue`, "job.yaml:4: gpu_memory: ",
 	}},
 	{"command: [a]\nclean_env: true\nClean-Env: true", []string{"job.yaml:3: Clean-Env is given twice: it is on line 2 too"}},
 	{"command: [a]\nresources: {gpu: 1, gpus: 2}", []string{"job.yaml:2: gpus is given twice"}},

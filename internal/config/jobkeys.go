@@ -79,8 +79,12 @@ var jobKeys = []jobKey{
 		stage: func(s *stageDraft, v value) { s.Time = v.duration() }},
 	{name: "grace", form: oneValue, help: "the `time` between SIGTERM and SIGKILL (default 30s)",
 		stage: func(s *stageDraft, v value) { s.Grace = v.duration() }},
-	{name: "on_disconnect", form: oneValue, help: "the `action` on a node that is cut off for its lease: continue (default), or stop so that no replacement overlaps",
-		stage: func(s *stageDraft, v value) { s.StopOnDisconnect = parsed(v, parseOnDisconnect) }},
+	{name: "signal", form: oneValue, help: "warn a task with this `signal`, such as USR1@90s: that long before its time limit, and as an eviction begins",
+		stage: func(s *stageDraft, v value) { s.Signal = parsed(v, job.ParseSignal) }},
+	{name: "on_timeout", form: oneValue, help: "the `action` at the time limit: fail (default), or requeue to run again and spend no retry",
+		stage: func(s *stageDraft, v value) { s.RequeueOnTimeout = parsed(v, parseOnTimeout) }},
+	{name: "on_disconnect", form: oneValue, help: "the `action` on a node that is cut off for its lease: pause (default), stop, or continue beside a replacement",
+		stage: func(s *stageDraft, v value) { s.OnDisconnect = parsed(v, job.ParseOnDisconnect) }},
 
 	{name: "preemptible", form: onOff, help: "may be evicted for a queue's guarantee; on unless --preemptible=false",
 		stage: func(s *stageDraft, v value) { s.Preemptible = v.boolean() }},
@@ -130,11 +134,14 @@ func newJobGrammar() jobGrammar {
 	}
 }
 
-func parseOnDisconnect(text string) (stop bool, err error) {
-	if stop = strings.EqualFold(text, "stop"); !stop && !strings.EqualFold(text, "continue") {
-		err = fmt.Errorf("%q is neither continue nor stop", text)
+func parseOnTimeout(text string) (requeue bool, err error) {
+	switch strings.ToLower(text) {
+	case "requeue":
+		return true, nil
+	case "fail":
+		return false, nil
 	}
-	return stop, err
+	return false, fmt.Errorf("%q is neither fail nor requeue", text)
 }
 
 func (v value) duration() time.Duration { return parsed(v, job.ParseDuration) }

@@ -46,7 +46,8 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},
 			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true,
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
-			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, StopOnDisconnect: true,
+			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, OnDisconnect: job.StopOnDisconnect,
+			Signal: job.Signal{Name: "USR1", Before: time.Second}, RequeueOnTimeout: true, StopOnDisconnect: true,
 		}},
 	}
 	if unset := unsetFields(reflect.ValueOf(full), "Spec"); len(unset) > 0 {

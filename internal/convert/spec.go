@@ -2,6 +2,7 @@
 package convert
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -91,10 +92,12 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		Backfill:     stage.Backfill,
 		Immediate:    stage.Immediate,
 		WaitForNodes: stage.WaitForNodes,
-		OnDisconnect: allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE,
+		OnDisconnect: onDisconnects[stage.OnDisconnect],
+		Signal:       stage.Signal.String(),
+		OnTimeout:    allotv1.OnTimeout_ON_TIMEOUT_FAIL,
 	}
-	if stage.StopOnDisconnect {
-		message.OnDisconnect = allotv1.OnDisconnect_ON_DISCONNECT_STOP
+	if stage.RequeueOnTimeout {
+		message.OnTimeout = allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
 	}
 	if stage.Time != 0 {
 		message.Time = durationpb.New(stage.Time)
@@ -140,12 +143,8 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		Immediate:    message.Immediate,
 		WaitForNodes: message.WaitForNodes,
 	}
-	switch message.OnDisconnect {
-	case allotv1.OnDisconnect_ON_DISCONNECT_UNSPECIFIED, allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE:
-	case allotv1.OnDisconnect_ON_DISCONNECT_STOP:
-		stage.StopOnDisconnect = true
-	default:
-		return stage, fmt.Errorf("on_disconnect has no value %d", message.OnDisconnect)
+	if err := readEnding(&stage, message); err != nil {
+		return stage, err
 	}
 	if message.Grace != nil {
 		stage.Grace = message.Grace.AsDuration()
@@ -170,6 +169,30 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 	}
 	stage.Resources, err = requestFromAPI(message.Resources)
 	return stage, err
+}
+
+var onDisconnects = [...]allotv1.OnDisconnect{
+	job.PauseOnDisconnect:    allotv1.OnDisconnect_ON_DISCONNECT_PAUSE,
+	job.StopOnDisconnect:     allotv1.OnDisconnect_ON_DISCONNECT_STOP,
+	job.ContinueOnDisconnect: allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE,
+}
+
+// readEnding sets the keys that say how a stage's attempts are ended.
+func readEnding(stage *job.Stage, message *allotv1.StageSpec) (err error) {
+	choice := slices.Index(onDisconnects[:], cmp.Or(message.OnDisconnect, allotv1.OnDisconnect_ON_DISCONNECT_PAUSE))
+	if choice < 0 {
+		return fmt.Errorf("on_disconnect has no value %d", message.OnDisconnect)
+	}
+	if allotv1.OnTimeout_name[int32(message.OnTimeout)] == "" {
+		return fmt.Errorf("on_timeout has no value %d", message.OnTimeout)
+	}
+	stage.OnDisconnect = job.OnDisconnect(choice)
+	stage.StopOnDisconnect = stage.OnDisconnect == job.StopOnDisconnect
+	stage.RequeueOnTimeout = message.OnTimeout == allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
+	if message.Signal != "" {
+		stage.Signal, err = job.ParseSignal(message.Signal)
+	}
+	return err
 }
 
 func requestToAPI(request resource.Request) *allotv1.Resources {

@@ -26,6 +26,7 @@ var outcomes = []job.Outcome{
 	allotv1.Outcome_OUTCOME_CANCELLED: job.OutcomeCancelled,
 	allotv1.Outcome_OUTCOME_EVICTED:   job.OutcomeEvicted,
 	allotv1.Outcome_OUTCOME_LOST:      job.OutcomeLost,
+	allotv1.Outcome_OUTCOME_REQUEUED:  job.OutcomeRequeued,
 }
 
 // StateToAPI returns the API's value for a state.

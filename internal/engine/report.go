@@ -101,6 +101,8 @@ func resultFromWire(message *wire.Result) sched.Result {
 		result.Ending = sched.OverLimit
 	case wire.Ending_ENDING_DECLINED:
 		result.Ending = sched.Declined
+	case wire.Ending_ENDING_NODE_FAULT:
+		result.Ending = sched.NodeFault
 	default:
 		result.Ending = sched.Abandoned
 	}

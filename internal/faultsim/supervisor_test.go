@@ -78,7 +78,7 @@ func (s *supervisor) spawn() {
 	w, launch := s.w, s.order.Launch
 	record := w.auditLaunch(s.host, s.order)
 	request := w.disk.stageOf(&record).RoleOf(record.Ordinal).Resources
-	p := &process{record: record, cpus: request.CPUs, exclusive: w.disk.stageOf(&record).StopOnDisconnect}
+	p := &process{record: record, cpus: request.CPUs, exclusive: w.disk.stageOf(&record).Fenced()}
 	for _, d := range launch.Devices {
 		p.gpus[expect.Value(strconv.Atoi(d.Address))] += min(request.Device(resource.GPU), resource.One)
 	}

@@ -57,7 +57,10 @@ func (w *world) drawStage(name string) job.Stage {
 	stage.Command, stage.Resources, stage.Sweep.Count = []string{"run"}, request(0, one/4, one*7/10, one, one, 2*one, 4*one), 1+w.rand.IntN(6)
 	stage.Retries, stage.Time = oneOf(w, 0, 1, 2), oneOf(w, 0, 0, 0, w.config.Lease)
 	stage.Grace = oneOf(w, time.Second, w.config.Lease/2)
-	stage.WaitForNodes, stage.StopOnDisconnect, stage.Backfill = true, w.chance(0.5), w.chance(0.1)
+	stage.WaitForNodes, stage.Backfill, stage.OnDisconnect = true, w.chance(0.1), job.ContinueOnDisconnect
+	if w.chance(0.5) {
+		stage.OnDisconnect, stage.StopOnDisconnect = job.StopOnDisconnect, true
+	}
 	switch oneOf(w, "plain", "plain", "array", "gang", "gang", "roles") {
 	case "array":
 		stage.Sweep = job.Sweep{Array: job.Array{Ranges: []job.Range{{First: 1, Last: 11, Step: 2}}, MaxRunning: 3}}

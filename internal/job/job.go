@@ -60,13 +60,15 @@ type Stage struct {
 	Time        time.Duration // for each attempt; zero for no limit
 	Grace       time.Duration
 
+	Signal           Signal // sent ahead of the time limit, and as an eviction or a drain begins
+	RequeueOnTimeout bool   // at its time limit a task waits to run again, and spends no retry
+	OnDisconnect     OnDisconnect
+	StopOnDisconnect bool // OnDisconnect is StopOnDisconnect; package launch reads this
+
 	Preemptible  bool // may be evicted for a guarantee
 	Backfill     bool // may run on held devices, and be evicted when they are needed
 	Immediate    bool // fails if it cannot begin as soon as it is ready
 	WaitForNodes bool // is accepted although no known node could run it
-	// StopOnDisconnect has a node that is cut off end the stage's attempts when its
-	// lease does, so that a replacement never overlaps them.
-	StopOnDisconnect bool
 }
 
 // Role is one kind of member in a gang. Ranks run through the roles in order.
@@ -103,6 +105,12 @@ func (s *Spec) Tasks() int {
 
 // Interactive reports whether s talks to its client. Its one task is then never started again.
 func (s *Stage) Interactive() bool { return s.Stdin || s.Terminal }
+
+// Fenced reports whether an attempt of s must never run beside its replacement. An
+// interactive task has none, so it is not paused.
+func (s *Stage) Fenced() bool {
+	return s.OnDisconnect == StopOnDisconnect || s.OnDisconnect == PauseOnDisconnect && !s.Interactive()
+}
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that
 // stands for all its tasks.

@@ -18,7 +18,7 @@ func (s State) Ended() bool { return s == Succeeded || s == Failed || s == Cance
 // Outcome is what became of an attempt.
 type Outcome string
 
-// The outcomes. Eviction and loss spend no retry.
+// The outcomes. The last three spend no retry.
 const (
 	OutcomeRunning   Outcome = "running"
 	OutcomeSucceeded Outcome = "succeeded"
@@ -26,6 +26,7 @@ const (
 	OutcomeCancelled Outcome = "cancelled"
 	OutcomeEvicted   Outcome = "evicted"
 	OutcomeLost      Outcome = "lost"
+	OutcomeRequeued  Outcome = "requeued" // at its time limit, as on_timeout asks
 )
 
 // Counts is the number of tasks in each state.

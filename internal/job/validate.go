@@ -117,6 +117,8 @@ func (s *Stage) validate() (key string, err error) {
 		return "time", fmt.Errorf("time must lie between 0 and %s", FormatDuration(MaxDuration))
 	case s.Grace < 0 || s.Grace > MaxDuration:
 		return "grace", fmt.Errorf("grace must lie between 0 and %s", FormatDuration(MaxDuration))
+	case s.Signal.Name != "" && s.Time > 0 && s.Signal.Before >= s.Time:
+		return "signal", fmt.Errorf("signal %s would come as the task starts, since its time limit is %s", s.Signal, FormatDuration(s.Time))
 	case s.Backfill && !s.Preemptible:
 		return "backfill", errors.New("backfill work may be evicted, so it cannot be preemptible: false")
 	case slices.Contains(s.GPUModels, ""):
@@ -143,6 +145,8 @@ func (s *Stage) validate() (key string, err error) {
 		return "tasks", errors.New("an interactive job has one task, and is no gang")
 	case s.Interactive() && s.Retries > 0:
 		return "retries", errors.New("an interactive task is never started again, so it takes no retries")
+	case s.Interactive() && s.RequeueOnTimeout:
+		return "on_timeout", errors.New("an interactive task is never started again, so it cannot be requeued")
 	case s.Gang && s.Tasks() > MaxGangMembers:
 		return "gang", fmt.Errorf("a gang of %d members is more than the limit of 10,000", s.Tasks())
 	case s.Gang && s.Sweep.Array.MaxRunning > 0:

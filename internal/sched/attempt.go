@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -28,6 +29,7 @@ const (
 	Abandoned               // its supervisor died, or ended it for want of a worker
 	OverLimit               // for using more than it asked for
 	Declined                // it never began, since a device of its was not to be had
+	NodeFault               // it never began, through a fault of its node
 )
 
 // maxAbandoned is how often a task is lost soon after its start, on a node that is
@@ -162,7 +164,7 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		return
 	}
 	outcome, note := a.judge(result)
-	a.ExitCode, a.Use, a.declined = result.ExitCode, result.Use, result.Ending == Declined
+	a.ExitCode, a.Use, a.declined = result.ExitCode, result.Use, result.Ending == Declined || result.Ending == NodeFault
 	ended := s.now
 	if !result.Ended.IsZero() {
 		ended = later(a.Started, earlier(result.Ended, s.now))
@@ -191,10 +193,12 @@ func (a *attempt) judge(result Result) (job.Outcome, string) {
 		return a.Verdict, a.Note
 	case result.Ending == Exited || result.Ending == OverLimit:
 		return job.OutcomeFailed, result.Note
-	case result.Ending == TimedOut && result.Note == "":
-		return job.OutcomeFailed, fmt.Sprintf("it reached its time limit of %s", job.FormatDuration(a.stage.timeLimit()))
 	case result.Ending == TimedOut:
-		return job.OutcomeFailed, result.Note
+		note := cmp.Or(result.Note, "it reached its time limit of "+job.FormatDuration(a.stage.timeLimit()))
+		if a.stage.spec.RequeueOnTimeout {
+			return job.OutcomeRequeued, note
+		}
+		return job.OutcomeFailed, note
 	}
 	return job.OutcomeLost, result.Note
 }

@@ -52,7 +52,7 @@ func (s *Scheduler) Reclaim(name, note string) (gone bool) {
 	if n == nil {
 		return true
 	}
-	exclusive := func(a *attempt) bool { return a.stage.spec.StopOnDisconnect }
+	exclusive := func(a *attempt) bool { return a.stage.spec.Fenced() }
 	if !slices.ContainsFunc(n.attempts, exclusive) {
 		s.remove(n, note)
 		return true

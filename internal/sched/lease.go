@@ -46,7 +46,7 @@ func (s *Scheduler) expire(n *node, lastHeard time.Time) {
 // must never overlap its replacement, that is once its node is sure to have ended
 // it: after the lease and the grace, and a margin for the kill and for clocks that drift.
 func (s *Scheduler) silenceAllowed(a *attempt) time.Duration {
-	if !a.stage.spec.StopOnDisconnect {
+	if !a.stage.spec.Fenced() {
 		return s.cfg.Lease
 	}
 	sure := max(s.cfg.Lease, a.node.Lease) + a.stage.spec.Grace

@@ -90,7 +90,8 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	stage.Retries, stage.Time = oneOf(t, "retries", 0, 1), oneOf(t, "time", 0, 0, 20*time.Second, 5*time.Minute)
 	stage.Backfill = sometimes(t, "backfill")
 	stage.Preemptible = stage.Backfill || !sometimes(t, "pinned")
-	stage.WaitForNodes, stage.StopOnDisconnect = sometimes(t, "wait for nodes"), sometimes(t, "exclusive")
+	stage.WaitForNodes, stage.RequeueOnTimeout = sometimes(t, "wait for nodes"), sometimes(t, "requeue")
+	stage.OnDisconnect = job.OnDisconnect(rapid.IntRange(0, 2).Draw(t, "on disconnect"))
 	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled") {
 	case "gang":
 		stage.Gang = true

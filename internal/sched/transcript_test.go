@@ -302,7 +302,13 @@ func (l line) stage(name string) job.Stage {
 		st.Require = map[string]string{"label": label}
 	}
 	st.Gang, st.Backfill, st.Preemptible = l.has("gang"), l.has("backfill"), !l.has("pinned")
-	st.Immediate, st.WaitForNodes, st.StopOnDisconnect = l.has("immediate"), l.has("wait-for-nodes"), l.has("exclusive")
+	st.Immediate, st.WaitForNodes, st.RequeueOnTimeout = l.has("immediate"), l.has("wait-for-nodes"), l.has("requeue")
+	switch {
+	case l.has("exclusive"):
+		st.OnDisconnect = job.StopOnDisconnect
+	case !l.has("pauses"):
+		st.OnDisconnect = job.ContinueOnDisconnect
+	}
 	st.Stdin = l.has("stdin")
 	return st
 }

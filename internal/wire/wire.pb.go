@@ -39,6 +39,8 @@ const (
 	Ending_ENDING_OVER_LIMIT Ending = 5
 	// It never began, since another worker had one of its devices.
 	Ending_ENDING_DECLINED Ending = 6
+	// It never began, through a fault of the node, such as a full disk.
+	Ending_ENDING_NODE_FAULT Ending = 7
 )
 
 // Enum value maps for Ending.
@@ -51,6 +53,7 @@ var (
 		4: "ENDING_ABANDONED",
 		5: "ENDING_OVER_LIMIT",
 		6: "ENDING_DECLINED",
+		7: "ENDING_NODE_FAULT",
 	}
 	Ending_value = map[string]int32{
 		"ENDING_UNSPECIFIED": 0,
@@ -60,6 +63,7 @@ var (
 		"ENDING_ABANDONED":   4,
 		"ENDING_OVER_LIMIT":  5,
 		"ENDING_DECLINED":    6,
+		"ENDING_NODE_FAULT":  7,
 	}
 )
 
@@ -233,8 +237,10 @@ type ServerMessage struct {
 	// promises that the node's lease runs from no earlier than that renewal's sending.
 	Renewed int64 `protobuf:"varint,6,opt,name=renewed" json:"renewed,omitempty"`
 	// With joined: output that need not be sent again.
-	Received      []*Received `protobuf:"bytes,7,rep,name=received" json:"received,omitempty"`
-	Packets       []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
+	Received []*Received `protobuf:"bytes,7,rep,name=received" json:"received,omitempty"`
+	Packets  []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
+	// Set after a join, and when they have changed.
+	Drains        *Drains `protobuf:"bytes,9,opt,name=drains" json:"drains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +331,58 @@ func (x *ServerMessage) GetPackets() []*Packet {
 	return nil
 }
 
+func (x *ServerMessage) GetDrains() *Drains {
+	if x != nil {
+		return x.Drains
+	}
+	return nil
+}
+
+// Drains are the node's devices that an operator has drained, alone or with the node. They replace all earlier ones.
+type Drains struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Devices       []*Device              `protobuf:"bytes,1,rep,name=devices" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drains) Reset() {
+	*x = Drains{}
+	mi := &file_wire_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drains) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drains) ProtoMessage() {}
+
+func (x *Drains) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drains.ProtoReflect.Descriptor instead.
+func (*Drains) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Drains) GetDevices() []*Device {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
 // Received says that the server has an attempt's output up to an offset.
 type Received struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -336,7 +394,7 @@ type Received struct {
 
 func (x *Received) Reset() {
 	*x = Received{}
-	mi := &file_wire_wire_proto_msgTypes[2]
+	mi := &file_wire_wire_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +406,7 @@ func (x *Received) String() string {
 func (*Received) ProtoMessage() {}
 
 func (x *Received) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[2]
+	mi := &file_wire_wire_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +419,7 @@ func (x *Received) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Received.ProtoReflect.Descriptor instead.
 func (*Received) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{2}
+	return file_wire_wire_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Received) GetAttempt() int64 {
@@ -390,7 +448,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_wire_wire_proto_msgTypes[3]
+	mi := &file_wire_wire_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +460,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[3]
+	mi := &file_wire_wire_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +473,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{3}
+	return file_wire_wire_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Hello) GetProtocol() int32 {
@@ -445,14 +503,16 @@ type Welcome struct {
 	Store string               `protobuf:"bytes,1,opt,name=store" json:"store,omitempty"`
 	Lease *durationpb.Duration `protobuf:"bytes,2,opt,name=lease" json:"lease,omitempty"`
 	// The cap on one attempt's output, for the worker's spool too.
-	LogLimit      int64 `protobuf:"varint,3,opt,name=log_limit,json=logLimit" json:"log_limit,omitempty"`
+	LogLimit int64 `protobuf:"varint,3,opt,name=log_limit,json=logLimit" json:"log_limit,omitempty"`
+	// Set by a server that can have no standby.
+	Presence      *Presence `protobuf:"bytes,4,opt,name=presence" json:"presence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_wire_wire_proto_msgTypes[4]
+	mi := &file_wire_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -464,7 +524,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[4]
+	mi := &file_wire_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -477,7 +537,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{4}
+	return file_wire_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Welcome) GetStore() string {
@@ -501,6 +561,68 @@ func (x *Welcome) GetLogLimit() int64 {
 	return 0
 }
 
+func (x *Welcome) GetPresence() *Presence {
+	if x != nil {
+		return x.Presence
+	}
+	return nil
+}
+
+// Presence is a file that the server keeps locked while it runs. By it, a worker on the
+// same machine can tell a server that is down from one that it cannot reach.
+type Presence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	// What the file holds while this server has it.
+	Token         string `protobuf:"bytes,2,opt,name=token" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Presence) Reset() {
+	*x = Presence{}
+	mi := &file_wire_wire_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Presence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Presence) ProtoMessage() {}
+
+func (x *Presence) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Presence.ProtoReflect.Descriptor instead.
+func (*Presence) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Presence) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Presence) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
 type Join struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Host      string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
@@ -521,16 +643,21 @@ type Join struct {
 	// Its tasks get its own environment and directory, so a launch has only what a job names.
 	Container bool `protobuf:"varint,11,opt,name=container" json:"container,omitempty"`
 	// When its engine will end it; unset if that is not known.
-	Until         *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=until" json:"until,omitempty"`
-	Links         []*Link                `protobuf:"bytes,13,rep,name=links" json:"links,omitempty"`
-	Conditions    []*Condition           `protobuf:"bytes,14,rep,name=conditions" json:"conditions,omitempty"`
+	Until      *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=until" json:"until,omitempty"`
+	Links      []*Link                `protobuf:"bytes,13,rep,name=links" json:"links,omitempty"`
+	Conditions []*Condition           `protobuf:"bytes,14,rep,name=conditions" json:"conditions,omitempty"`
+	// The most attempts that it can carry at once; zero for no limit.
+	MaxAttempts int32 `protobuf:"varint,15,opt,name=max_attempts,json=maxAttempts" json:"max_attempts,omitempty"`
+	// These two are as in Conditions.
+	Unfit         string   `protobuf:"bytes,16,opt,name=unfit" json:"unfit,omitempty"`
+	Stuck         []*Stuck `protobuf:"bytes,17,rep,name=stuck" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_wire_wire_proto_msgTypes[5]
+	mi := &file_wire_wire_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -542,7 +669,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[5]
+	mi := &file_wire_wire_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -555,7 +682,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{5}
+	return file_wire_wire_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Join) GetHost() string {
@@ -656,20 +783,43 @@ func (x *Join) GetConditions() []*Condition {
 	return nil
 }
 
+func (x *Join) GetMaxAttempts() int32 {
+	if x != nil {
+		return x.MaxAttempts
+	}
+	return 0
+}
+
+func (x *Join) GetUnfit() string {
+	if x != nil {
+		return x.Unfit
+	}
+	return ""
+}
+
+func (x *Join) GetStuck() []*Stuck {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
 type Device struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
-	Model         string                 `protobuf:"bytes,3,opt,name=model" json:"model,omitempty"`
-	MemoryMib     int64                  `protobuf:"varint,4,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
-	Uuid          string                 `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Address   string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
+	Model     string                 `protobuf:"bytes,3,opt,name=model" json:"model,omitempty"`
+	MemoryMib int64                  `protobuf:"varint,4,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
+	Uuid      string                 `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
+	// Its memory is the node's own, so what a task may use of it comes out of the node's.
+	Unified       bool `protobuf:"varint,6,opt,name=unified" json:"unified,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_wire_wire_proto_msgTypes[6]
+	mi := &file_wire_wire_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -681,7 +831,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[6]
+	mi := &file_wire_wire_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -694,7 +844,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{6}
+	return file_wire_wire_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Device) GetName() string {
@@ -732,6 +882,13 @@ func (x *Device) GetUuid() string {
 	return ""
 }
 
+func (x *Device) GetUnified() bool {
+	if x != nil {
+		return x.Unified
+	}
+	return false
+}
+
 // Link is how well two GPUs, by address, are connected. Higher is better.
 type Link struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -744,7 +901,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +913,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +926,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{7}
+	return file_wire_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Link) GetA() string {
@@ -795,15 +952,18 @@ func (x *Link) GetQuality() int32 {
 
 // Conditions replace all earlier ones. A device that has none is well.
 type Conditions struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Devices       []*Condition           `protobuf:"bytes,1,rep,name=devices" json:"devices,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Devices []*Condition           `protobuf:"bytes,1,rep,name=devices" json:"devices,omitempty"`
+	// Why the node can start nothing for now, such as a full disk. What runs there goes on.
+	Unfit         string   `protobuf:"bytes,2,opt,name=unfit" json:"unfit,omitempty"`
+	Stuck         []*Stuck `protobuf:"bytes,3,rep,name=stuck" json:"stuck,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Conditions) Reset() {
 	*x = Conditions{}
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -815,7 +975,7 @@ func (x *Conditions) String() string {
 func (*Conditions) ProtoMessage() {}
 
 func (x *Conditions) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -828,7 +988,7 @@ func (x *Conditions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conditions.ProtoReflect.Descriptor instead.
 func (*Conditions) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Conditions) GetDevices() []*Condition {
@@ -838,6 +998,73 @@ func (x *Conditions) GetDevices() []*Condition {
 	return nil
 }
 
+func (x *Conditions) GetUnfit() string {
+	if x != nil {
+		return x.Unfit
+	}
+	return ""
+}
+
+func (x *Conditions) GetStuck() []*Stuck {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
+// Stuck is an attempt that should have ended and cannot be made to.
+type Stuck struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stuck) Reset() {
+	*x = Stuck{}
+	mi := &file_wire_wire_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stuck) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stuck) ProtoMessage() {}
+
+func (x *Stuck) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stuck.ProtoReflect.Descriptor instead.
+func (*Stuck) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Stuck) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Stuck) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type Condition struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -845,15 +1072,19 @@ type Condition struct {
 	// Why it is unfit, if it is.
 	Fault string `protobuf:"bytes,3,opt,name=fault" json:"fault,omitempty"`
 	// What is in use outside this node, in billionths, and by whom.
-	Foreign       int64  `protobuf:"varint,4,opt,name=foreign" json:"foreign,omitempty"`
-	Holder        string `protobuf:"bytes,5,opt,name=holder" json:"holder,omitempty"`
+	Foreign int64  `protobuf:"varint,4,opt,name=foreign" json:"foreign,omitempty"`
+	Holder  string `protobuf:"bytes,5,opt,name=holder" json:"holder,omitempty"`
+	// Why it takes no new work, if it does not. What runs on it goes on.
+	Drain string `protobuf:"bytes,6,opt,name=drain" json:"drain,omitempty"`
+	// It takes one attempt at a time, whatever the share.
+	Exclusive     bool `protobuf:"varint,7,opt,name=exclusive" json:"exclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1096,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1109,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Condition) GetName() string {
@@ -916,6 +1147,20 @@ func (x *Condition) GetHolder() string {
 	return ""
 }
 
+func (x *Condition) GetDrain() string {
+	if x != nil {
+		return x.Drain
+	}
+	return ""
+}
+
+func (x *Condition) GetExclusive() bool {
+	if x != nil {
+		return x.Exclusive
+	}
+	return false
+}
+
 // Order is the desired state of one attempt. A repeat starts nothing twice.
 type Order struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -934,7 +1179,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1191,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1204,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Order) GetAttempt() int64 {
@@ -1022,14 +1267,16 @@ type Launch struct {
 	Terminal bool    `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
 	Limits   *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
 	// If set, the attempt starts in a copy of this, and not in dir.
-	Snapshot      *Snapshot `protobuf:"bytes,13,opt,name=snapshot" json:"snapshot,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Snapshot *Snapshot `protobuf:"bytes,13,opt,name=snapshot" json:"snapshot,omitempty"`
+	// With stop_on_disconnect: pause it instead, until the lease is renewed.
+	PauseOnDisconnect bool `protobuf:"varint,14,opt,name=pause_on_disconnect,json=pauseOnDisconnect" json:"pause_on_disconnect,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1288,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1301,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Launch) GetArgs() []string {
@@ -1148,6 +1395,13 @@ func (x *Launch) GetSnapshot() *Snapshot {
 	return nil
 }
 
+func (x *Launch) GetPauseOnDisconnect() bool {
+	if x != nil {
+		return x.PauseOnDisconnect
+	}
+	return false
+}
+
 type Snapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Digest string                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
@@ -1159,7 +1413,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1425,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1438,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1219,7 +1473,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1485,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1498,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1293,7 +1547,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1559,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1572,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1346,7 +1600,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1358,7 +1612,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1371,7 +1625,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1398,7 +1652,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1664,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1677,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1453,7 +1707,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1465,7 +1719,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1478,7 +1732,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1519,14 +1773,16 @@ type Result struct {
 	Note     string                 `protobuf:"bytes,4,opt,name=note" json:"note,omitempty"`
 	EndTime  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
 	// Unset if it never began, or its supervisor died.
-	Use           *v1.Use `protobuf:"bytes,6,opt,name=use" json:"use,omitempty"`
+	Use *v1.Use `protobuf:"bytes,6,opt,name=use" json:"use,omitempty"`
+	// One of its devices was to blame for its end, as the note says.
+	DeviceFault   bool `protobuf:"varint,7,opt,name=device_fault,json=deviceFault" json:"device_fault,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1794,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1807,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -1596,6 +1852,13 @@ func (x *Result) GetUse() *v1.Use {
 	return nil
 }
 
+func (x *Result) GetDeviceFault() bool {
+	if x != nil {
+		return x.DeviceFault
+	}
+	return false
+}
+
 // BarrierCall is repeated in each session until it is answered.
 type BarrierCall struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1611,7 +1874,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1886,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1899,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -1680,7 +1943,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1955,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1968,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -1750,7 +2013,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +2025,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +2038,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -1817,7 +2080,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1829,7 +2092,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1842,7 +2105,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -1869,7 +2132,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1881,7 +2144,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1894,7 +2157,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -1920,7 +2183,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1932,7 +2195,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1945,7 +2208,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -1964,7 +2227,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2239,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2252,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2010,7 +2273,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2022,7 +2285,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2035,7 +2298,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2072,7 +2335,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	" \x01(\bR\aleaving\x126\n" +
 	"\n" +
 	"conditions\x18\v \x01(\v2\x16.allot.wire.ConditionsR\n" +
-	"conditions\"\xd4\x02\n" +
+	"conditions\"\x80\x03\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -2081,18 +2344,25 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\facknowledged\x18\x05 \x03(\x03R\facknowledged\x12\x18\n" +
 	"\arenewed\x18\x06 \x01(\x03R\arenewed\x120\n" +
 	"\breceived\x18\a \x03(\v2\x14.allot.wire.ReceivedR\breceived\x12,\n" +
-	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\"<\n" +
+	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\x12*\n" +
+	"\x06drains\x18\t \x01(\v2\x12.allot.wire.DrainsR\x06drains\"6\n" +
+	"\x06Drains\x12,\n" +
+	"\adevices\x18\x01 \x03(\v2\x12.allot.wire.DeviceR\adevices\"<\n" +
 	"\bReceived\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\"Q\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\tR\arelease\x12\x12\n" +
-	"\x04node\x18\x03 \x01(\tR\x04node\"m\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\"\x9f\x01\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
-	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\"\x9d\x04\n" +
+	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x120\n" +
+	"\bpresence\x18\x04 \x01(\v2\x14.allot.wire.PresenceR\bpresence\"4\n" +
+	"\bPresence\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\"\xff\x04\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -2111,37 +2381,48 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05links\x18\r \x03(\v2\x10.allot.wire.LinkR\x05links\x125\n" +
 	"\n" +
 	"conditions\x18\x0e \x03(\v2\x15.allot.wire.ConditionR\n" +
-	"conditions\x1a9\n" +
+	"conditions\x12!\n" +
+	"\fmax_attempts\x18\x0f \x01(\x05R\vmaxAttempts\x12\x14\n" +
+	"\x05unfit\x18\x10 \x01(\tR\x05unfit\x12'\n" +
+	"\x05stuck\x18\x11 \x03(\v2\x11.allot.wire.StuckR\x05stuck\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x7f\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05model\x18\x03 \x01(\tR\x05model\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x04 \x01(\x03R\tmemoryMib\x12\x12\n" +
-	"\x04uuid\x18\x05 \x01(\tR\x04uuid\"<\n" +
+	"\x04uuid\x18\x05 \x01(\tR\x04uuid\x12\x18\n" +
+	"\aunified\x18\x06 \x01(\bR\aunified\"<\n" +
 	"\x04Link\x12\f\n" +
 	"\x01a\x18\x01 \x01(\tR\x01a\x12\f\n" +
 	"\x01b\x18\x02 \x01(\tR\x01b\x12\x18\n" +
-	"\aquality\x18\x03 \x01(\x05R\aquality\"=\n" +
+	"\aquality\x18\x03 \x01(\x05R\aquality\"|\n" +
 	"\n" +
 	"Conditions\x12/\n" +
-	"\adevices\x18\x01 \x03(\v2\x15.allot.wire.ConditionR\adevices\"\x81\x01\n" +
+	"\adevices\x18\x01 \x03(\v2\x15.allot.wire.ConditionR\adevices\x12\x14\n" +
+	"\x05unfit\x18\x02 \x01(\tR\x05unfit\x12'\n" +
+	"\x05stuck\x18\x03 \x03(\v2\x11.allot.wire.StuckR\x05stuck\"9\n" +
+	"\x05Stuck\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xb5\x01\n" +
 	"\tCondition\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05fault\x18\x03 \x01(\tR\x05fault\x12\x18\n" +
 	"\aforeign\x18\x04 \x01(\x03R\aforeign\x12\x16\n" +
-	"\x06holder\x18\x05 \x01(\tR\x06holder\"\xcc\x01\n" +
+	"\x06holder\x18\x05 \x01(\tR\x06holder\x12\x14\n" +
+	"\x05drain\x18\x06 \x01(\tR\x05drain\x12\x1c\n" +
+	"\texclusive\x18\a \x01(\bR\texclusive\"\xcc\x01\n" +
 	"\x05Order\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12*\n" +
 	"\x06launch\x18\x02 \x01(\v2\x12.allot.wire.LaunchR\x06launch\x128\n" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\xad\x03\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\xdd\x03\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2158,7 +2439,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	" \x01(\bR\x05stdin\x12\x1a\n" +
 	"\bterminal\x18\v \x01(\bR\bterminal\x12*\n" +
 	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x120\n" +
-	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\"4\n" +
+	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\x12.\n" +
+	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\"4\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\xa7\x01\n" +
@@ -2183,14 +2465,15 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\bR\x06stderr\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\xde\x01\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"\x81\x02\n" +
 	"\x06Result\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12*\n" +
 	"\x06ending\x18\x02 \x01(\x0e2\x12.allot.wire.EndingR\x06ending\x12\"\n" +
 	"\texit_code\x18\x03 \x01(\x05B\x05\xaa\x01\x02\b\x01R\bexitCode\x12\x12\n" +
 	"\x04note\x18\x04 \x01(\tR\x04note\x125\n" +
 	"\bend_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1f\n" +
-	"\x03use\x18\x06 \x01(\v2\r.allot.v1.UseR\x03use\"o\n" +
+	"\x03use\x18\x06 \x01(\v2\r.allot.v1.UseR\x03use\x12!\n" +
+	"\fdevice_fault\x18\a \x01(\bR\vdeviceFault\"o\n" +
 	"\vBarrierCall\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
 	"\x04call\x18\x02 \x01(\x05R\x04call\x12\x14\n" +
@@ -2218,7 +2501,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"a\n" +
 	"\x16ReviewArchivesResponse\x12\x16\n" +
 	"\x06unused\x18\x01 \x03(\tR\x06unused\x12/\n" +
-	"\x05pause\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05pause*\x9f\x01\n" +
+	"\x05pause\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05pause*\xb6\x01\n" +
 	"\x06Ending\x12\x16\n" +
 	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENDING_EXITED\x10\x01\x12\x12\n" +
@@ -2226,7 +2509,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x10ENDING_TIMED_OUT\x10\x03\x12\x14\n" +
 	"\x10ENDING_ABANDONED\x10\x04\x12\x15\n" +
 	"\x11ENDING_OVER_LIMIT\x10\x05\x12\x13\n" +
-	"\x0fENDING_DECLINED\x10\x062\x82\x02\n" +
+	"\x0fENDING_DECLINED\x10\x06\x12\x15\n" +
+	"\x11ENDING_NODE_FAULT\x10\a2\x82\x02\n" +
 	"\rWorkerService\x12C\n" +
 	"\aSession\x12\x19.allot.wire.WorkerMessage\x1a\x19.allot.wire.ServerMessage(\x010\x01\x12S\n" +
 	"\fFetchArchive\x12\x1f.allot.wire.FetchArchiveRequest\x1a .allot.wire.FetchArchiveResponse0\x01\x12W\n" +
@@ -2245,94 +2529,102 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
 	(*ServerMessage)(nil),          // 2: allot.wire.ServerMessage
-	(*Received)(nil),               // 3: allot.wire.Received
-	(*Hello)(nil),                  // 4: allot.wire.Hello
-	(*Welcome)(nil),                // 5: allot.wire.Welcome
-	(*Join)(nil),                   // 6: allot.wire.Join
-	(*Device)(nil),                 // 7: allot.wire.Device
-	(*Link)(nil),                   // 8: allot.wire.Link
-	(*Conditions)(nil),             // 9: allot.wire.Conditions
-	(*Condition)(nil),              // 10: allot.wire.Condition
-	(*Order)(nil),                  // 11: allot.wire.Order
-	(*Launch)(nil),                 // 12: allot.wire.Launch
-	(*Snapshot)(nil),               // 13: allot.wire.Snapshot
-	(*Limits)(nil),                 // 14: allot.wire.Limits
-	(*UseSoFar)(nil),               // 15: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 16: allot.wire.Rendezvous
-	(*Port)(nil),                   // 17: allot.wire.Port
-	(*Output)(nil),                 // 18: allot.wire.Output
-	(*Result)(nil),                 // 19: allot.wire.Result
-	(*BarrierCall)(nil),            // 20: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 21: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 22: allot.wire.Packet
-	(*Opening)(nil),                // 23: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 24: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 25: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 26: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 27: allot.wire.ReviewArchivesResponse
-	nil,                            // 28: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),    // 29: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 30: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 31: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 32: allot.v1.Use
-	(*v1.Frame)(nil),               // 33: allot.v1.Frame
-	(*v1.Opening)(nil),             // 34: allot.v1.Opening
+	(*Drains)(nil),                 // 3: allot.wire.Drains
+	(*Received)(nil),               // 4: allot.wire.Received
+	(*Hello)(nil),                  // 5: allot.wire.Hello
+	(*Welcome)(nil),                // 6: allot.wire.Welcome
+	(*Presence)(nil),               // 7: allot.wire.Presence
+	(*Join)(nil),                   // 8: allot.wire.Join
+	(*Device)(nil),                 // 9: allot.wire.Device
+	(*Link)(nil),                   // 10: allot.wire.Link
+	(*Conditions)(nil),             // 11: allot.wire.Conditions
+	(*Stuck)(nil),                  // 12: allot.wire.Stuck
+	(*Condition)(nil),              // 13: allot.wire.Condition
+	(*Order)(nil),                  // 14: allot.wire.Order
+	(*Launch)(nil),                 // 15: allot.wire.Launch
+	(*Snapshot)(nil),               // 16: allot.wire.Snapshot
+	(*Limits)(nil),                 // 17: allot.wire.Limits
+	(*UseSoFar)(nil),               // 18: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 19: allot.wire.Rendezvous
+	(*Port)(nil),                   // 20: allot.wire.Port
+	(*Output)(nil),                 // 21: allot.wire.Output
+	(*Result)(nil),                 // 22: allot.wire.Result
+	(*BarrierCall)(nil),            // 23: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 24: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 25: allot.wire.Packet
+	(*Opening)(nil),                // 26: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 27: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 28: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 29: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 30: allot.wire.ReviewArchivesResponse
+	nil,                            // 31: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 34: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 35: allot.v1.Use
+	(*v1.Frame)(nil),               // 36: allot.v1.Frame
+	(*v1.Opening)(nil),             // 37: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
-	4,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
-	6,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	17, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	18, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	20, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	19, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	22, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	15, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
-	9,  // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
-	5,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	11, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	21, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	3,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	22, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
-	29, // 14: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	28, // 15: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	7,  // 16: allot.wire.Join.devices:type_name -> allot.wire.Device
-	30, // 17: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
-	8,  // 18: allot.wire.Join.links:type_name -> allot.wire.Link
-	10, // 19: allot.wire.Join.conditions:type_name -> allot.wire.Condition
-	10, // 20: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
-	12, // 21: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	29, // 22: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	29, // 23: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	7,  // 24: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	16, // 25: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	14, // 26: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	13, // 27: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	31, // 28: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	32, // 29: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 30: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	30, // 31: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	32, // 32: allot.wire.Result.use:type_name -> allot.v1.Use
-	23, // 33: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	33, // 34: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	34, // 35: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	29, // 36: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	29, // 37: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 38: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	24, // 39: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	26, // 40: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 41: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	25, // 42: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	27, // 43: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	41, // [41:44] is the sub-list for method output_type
-	38, // [38:41] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
+	8,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
+	20, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	21, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	23, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	22, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	25, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	18, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	11, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
+	6,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	14, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	24, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	4,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	25, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	3,  // 14: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
+	9,  // 15: allot.wire.Drains.devices:type_name -> allot.wire.Device
+	32, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	7,  // 17: allot.wire.Welcome.presence:type_name -> allot.wire.Presence
+	31, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	9,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
+	33, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	10, // 21: allot.wire.Join.links:type_name -> allot.wire.Link
+	13, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
+	12, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
+	13, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
+	12, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
+	15, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	32, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	32, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	9,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	19, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	17, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	16, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	34, // 33: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	35, // 34: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 35: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	33, // 36: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	35, // 37: allot.wire.Result.use:type_name -> allot.v1.Use
+	26, // 38: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	36, // 39: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	37, // 40: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	32, // 41: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	32, // 42: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 43: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	27, // 44: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	29, // 45: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 46: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	28, // 47: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	30, // 48: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	46, // [46:49] is the sub-list for method output_type
+	43, // [43:46] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -2346,7 +2638,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,12 +27,14 @@ const (
 type OnDisconnect int32
 
 const (
-	// The same as continue.
+	// The same as pause.
 	OnDisconnect_ON_DISCONNECT_UNSPECIFIED OnDisconnect = 0
 	// It runs on, and may overlap its replacement.
 	OnDisconnect_ON_DISCONNECT_CONTINUE OnDisconnect = 1
 	// It is ended when the node's lease ends, before any replacement starts.
 	OnDisconnect_ON_DISCONNECT_STOP OnDisconnect = 2
+	// It is paused before any replacement starts, and goes on if the server still wants it.
+	OnDisconnect_ON_DISCONNECT_PAUSE OnDisconnect = 3
 )
 
 // Enum value maps for OnDisconnect.
@@ -41,11 +43,13 @@ var (
 		0: "ON_DISCONNECT_UNSPECIFIED",
 		1: "ON_DISCONNECT_CONTINUE",
 		2: "ON_DISCONNECT_STOP",
+		3: "ON_DISCONNECT_PAUSE",
 	}
 	OnDisconnect_value = map[string]int32{
 		"ON_DISCONNECT_UNSPECIFIED": 0,
 		"ON_DISCONNECT_CONTINUE":    1,
 		"ON_DISCONNECT_STOP":        2,
+		"ON_DISCONNECT_PAUSE":       3,
 	}
 )
 
@@ -74,6 +78,58 @@ func (x OnDisconnect) Number() protoreflect.EnumNumber {
 // Deprecated: Use OnDisconnect.Descriptor instead.
 func (OnDisconnect) EnumDescriptor() ([]byte, []int) {
 	return file_allot_v1_job_proto_rawDescGZIP(), []int{0}
+}
+
+// OnTimeout is what becomes of a task that reaches its time limit.
+type OnTimeout int32
+
+const (
+	// The same as fail.
+	OnTimeout_ON_TIMEOUT_UNSPECIFIED OnTimeout = 0
+	OnTimeout_ON_TIMEOUT_FAIL        OnTimeout = 1
+	// It waits to run again, and spends no retry.
+	OnTimeout_ON_TIMEOUT_REQUEUE OnTimeout = 2
+)
+
+// Enum value maps for OnTimeout.
+var (
+	OnTimeout_name = map[int32]string{
+		0: "ON_TIMEOUT_UNSPECIFIED",
+		1: "ON_TIMEOUT_FAIL",
+		2: "ON_TIMEOUT_REQUEUE",
+	}
+	OnTimeout_value = map[string]int32{
+		"ON_TIMEOUT_UNSPECIFIED": 0,
+		"ON_TIMEOUT_FAIL":        1,
+		"ON_TIMEOUT_REQUEUE":     2,
+	}
+)
+
+func (x OnTimeout) Enum() *OnTimeout {
+	p := new(OnTimeout)
+	*p = x
+	return p
+}
+
+func (x OnTimeout) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OnTimeout) Descriptor() protoreflect.EnumDescriptor {
+	return file_allot_v1_job_proto_enumTypes[1].Descriptor()
+}
+
+func (OnTimeout) Type() protoreflect.EnumType {
+	return &file_allot_v1_job_proto_enumTypes[1]
+}
+
+func (x OnTimeout) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OnTimeout.Descriptor instead.
+func (OnTimeout) EnumDescriptor() ([]byte, []int) {
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
 }
 
 // State is where a job or a stage stands.
@@ -119,11 +175,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[1].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[2].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[1]
+	return &file_allot_v1_job_proto_enumTypes[2]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -132,7 +188,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 // Outcome is what became of an attempt.
@@ -146,6 +202,8 @@ const (
 	Outcome_OUTCOME_CANCELLED   Outcome = 4
 	Outcome_OUTCOME_EVICTED     Outcome = 5
 	Outcome_OUTCOME_LOST        Outcome = 6
+	// It reached its time limit, and its task runs again.
+	Outcome_OUTCOME_REQUEUED Outcome = 7
 )
 
 // Enum value maps for Outcome.
@@ -158,6 +216,7 @@ var (
 		4: "OUTCOME_CANCELLED",
 		5: "OUTCOME_EVICTED",
 		6: "OUTCOME_LOST",
+		7: "OUTCOME_REQUEUED",
 	}
 	Outcome_value = map[string]int32{
 		"OUTCOME_UNSPECIFIED": 0,
@@ -167,6 +226,7 @@ var (
 		"OUTCOME_CANCELLED":   4,
 		"OUTCOME_EVICTED":     5,
 		"OUTCOME_LOST":        6,
+		"OUTCOME_REQUEUED":    7,
 	}
 )
 
@@ -181,11 +241,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[2].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[3].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[2]
+	return &file_allot_v1_job_proto_enumTypes[3]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -194,7 +254,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 // JobSpec is a job as submitted. Its fields are the keys of a job file.
@@ -354,8 +414,11 @@ type StageSpec struct {
 	WaitForNodes bool         `protobuf:"varint,25,opt,name=wait_for_nodes,json=waitForNodes" json:"wait_for_nodes,omitempty"`
 	OnDisconnect OnDisconnect `protobuf:"varint,26,opt,name=on_disconnect,json=onDisconnect,enum=allot.v1.OnDisconnect" json:"on_disconnect,omitempty"`
 	// With either of these, the stage has one task, which talks to its client and is never started again.
-	Stdin         bool `protobuf:"varint,27,opt,name=stdin" json:"stdin,omitempty"`
-	Terminal      bool `protobuf:"varint,28,opt,name=terminal" json:"terminal,omitempty"`
+	Stdin    bool `protobuf:"varint,27,opt,name=stdin" json:"stdin,omitempty"`
+	Terminal bool `protobuf:"varint,28,opt,name=terminal" json:"terminal,omitempty"`
+	// A warning, such as "USR1@90s": that long before the time limit, and as an eviction or a drain begins.
+	Signal        string    `protobuf:"bytes,29,opt,name=signal" json:"signal,omitempty"`
+	OnTimeout     OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -584,6 +647,20 @@ func (x *StageSpec) GetTerminal() bool {
 		return x.Terminal
 	}
 	return false
+}
+
+func (x *StageSpec) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *StageSpec) GetOnTimeout() OnTimeout {
+	if x != nil {
+		return x.OnTimeout
+	}
+	return OnTimeout_ON_TIMEOUT_UNSPECIFIED
 }
 
 // RoleSpec is one kind of member in a gang.
@@ -1336,7 +1413,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\x12\x1b\n" +
 	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x1a\n" +
 	"\bsnapshot\x18\n" +
-	" \x01(\tR\bsnapshot\"\xa3\b\n" +
+	" \x01(\tR\bsnapshot\"\xef\b\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1367,7 +1444,10 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x0ewait_for_nodes\x18\x19 \x01(\bR\fwaitForNodes\x12;\n" +
 	"\ron_disconnect\x18\x1a \x01(\x0e2\x16.allot.v1.OnDisconnectR\fonDisconnect\x12\x14\n" +
 	"\x05stdin\x18\x1b \x01(\bR\x05stdin\x12\x1a\n" +
-	"\bterminal\x18\x1c \x01(\bR\bterminal\x1a:\n" +
+	"\bterminal\x18\x1c \x01(\bR\bterminal\x12\x16\n" +
+	"\x06signal\x18\x1d \x01(\tR\x06signal\x122\n" +
+	"\n" +
+	"on_timeout\x18\x1e \x01(\x0e2\x13.allot.v1.OnTimeoutR\tonTimeout\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1443,18 +1523,23 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06amount\x18\x03 \x01(\x01R\x06amount*a\n" +
+	"\x06amount\x18\x03 \x01(\x01R\x06amount*z\n" +
 	"\fOnDisconnect\x12\x1d\n" +
 	"\x19ON_DISCONNECT_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ON_DISCONNECT_CONTINUE\x10\x01\x12\x16\n" +
-	"\x12ON_DISCONNECT_STOP\x10\x02*\x80\x01\n" +
+	"\x12ON_DISCONNECT_STOP\x10\x02\x12\x17\n" +
+	"\x13ON_DISCONNECT_PAUSE\x10\x03*T\n" +
+	"\tOnTimeout\x12\x1a\n" +
+	"\x16ON_TIMEOUT_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fON_TIMEOUT_FAIL\x10\x01\x12\x16\n" +
+	"\x12ON_TIMEOUT_REQUEUE\x10\x02*\x80\x01\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x01\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x02\x12\x13\n" +
 	"\x0fSTATE_SUCCEEDED\x10\x03\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x04\x12\x13\n" +
-	"\x0fSTATE_CANCELLED\x10\x05*\xa0\x01\n" +
+	"\x0fSTATE_CANCELLED\x10\x05*\xb6\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fOUTCOME_RUNNING\x10\x01\x12\x15\n" +
@@ -1462,7 +1547,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x0eOUTCOME_FAILED\x10\x03\x12\x15\n" +
 	"\x11OUTCOME_CANCELLED\x10\x04\x12\x13\n" +
 	"\x0fOUTCOME_EVICTED\x10\x05\x12\x10\n" +
-	"\fOUTCOME_LOST\x10\x06B<Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\fOUTCOME_LOST\x10\x06\x12\x14\n" +
+	"\x10OUTCOME_REQUEUED\x10\aB<Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_allot_v1_job_proto_rawDescOnce sync.Once
@@ -1476,60 +1562,62 @@ func file_allot_v1_job_proto_rawDescGZIP() []byte {
 	return file_allot_v1_job_proto_rawDescData
 }
 
-var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
 var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_allot_v1_job_proto_goTypes = []any{
 	(OnDisconnect)(0),             // 0: allot.v1.OnDisconnect
-	(State)(0),                    // 1: allot.v1.State
-	(Outcome)(0),                  // 2: allot.v1.Outcome
-	(*JobSpec)(nil),               // 3: allot.v1.JobSpec
-	(*StageSpec)(nil),             // 4: allot.v1.StageSpec
-	(*RoleSpec)(nil),              // 5: allot.v1.RoleSpec
-	(*Axis)(nil),                  // 6: allot.v1.Axis
-	(*Resources)(nil),             // 7: allot.v1.Resources
-	(*Counts)(nil),                // 8: allot.v1.Counts
-	(*Job)(nil),                   // 9: allot.v1.Job
-	(*Stage)(nil),                 // 10: allot.v1.Stage
-	(*Attempt)(nil),               // 11: allot.v1.Attempt
-	(*Grant)(nil),                 // 12: allot.v1.Grant
-	nil,                           // 13: allot.v1.StageSpec.RequireEntry
-	nil,                           // 14: allot.v1.StageSpec.EnvEntry
-	nil,                           // 15: allot.v1.Resources.DevicesEntry
-	(*durationpb.Duration)(nil),   // 16: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*Use)(nil),                   // 18: allot.v1.Use
+	(OnTimeout)(0),                // 1: allot.v1.OnTimeout
+	(State)(0),                    // 2: allot.v1.State
+	(Outcome)(0),                  // 3: allot.v1.Outcome
+	(*JobSpec)(nil),               // 4: allot.v1.JobSpec
+	(*StageSpec)(nil),             // 5: allot.v1.StageSpec
+	(*RoleSpec)(nil),              // 6: allot.v1.RoleSpec
+	(*Axis)(nil),                  // 7: allot.v1.Axis
+	(*Resources)(nil),             // 8: allot.v1.Resources
+	(*Counts)(nil),                // 9: allot.v1.Counts
+	(*Job)(nil),                   // 10: allot.v1.Job
+	(*Stage)(nil),                 // 11: allot.v1.Stage
+	(*Attempt)(nil),               // 12: allot.v1.Attempt
+	(*Grant)(nil),                 // 13: allot.v1.Grant
+	nil,                           // 14: allot.v1.StageSpec.RequireEntry
+	nil,                           // 15: allot.v1.StageSpec.EnvEntry
+	nil,                           // 16: allot.v1.Resources.DevicesEntry
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Use)(nil),                   // 19: allot.v1.Use
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
-	4,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
-	7,  // 1: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
-	6,  // 2: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
-	5,  // 3: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
-	13, // 4: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
-	14, // 5: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
-	16, // 6: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
-	16, // 7: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
+	5,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
+	8,  // 1: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
+	7,  // 2: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
+	6,  // 3: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
+	14, // 4: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
+	15, // 5: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
+	17, // 6: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
+	17, // 7: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
 	0,  // 8: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
-	7,  // 9: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	15, // 10: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	1,  // 11: allot.v1.Job.state:type_name -> allot.v1.State
-	8,  // 12: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	10, // 13: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	17, // 14: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	17, // 15: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	17, // 16: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	16, // 17: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	1,  // 18: allot.v1.Stage.state:type_name -> allot.v1.State
-	8,  // 19: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	12, // 20: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	2,  // 21: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	17, // 22: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	17, // 23: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	18, // 24: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	1,  // 9: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
+	8,  // 10: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	16, // 11: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	2,  // 12: allot.v1.Job.state:type_name -> allot.v1.State
+	9,  // 13: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	11, // 14: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	18, // 15: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	18, // 16: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	18, // 17: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	17, // 18: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	2,  // 19: allot.v1.Stage.state:type_name -> allot.v1.State
+	9,  // 20: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	13, // 21: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	3,  // 22: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	18, // 23: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	18, // 24: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	19, // 25: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -1543,7 +1631,7 @@ func file_allot_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_job_proto_rawDesc), len(file_allot_v1_job_proto_rawDesc)),
-			NumEnums:      3,
+			NumEnums:      4,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,

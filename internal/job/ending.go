@@ -1,0 +1,75 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// OnDisconnect is what a node that is cut off from its server does with a running attempt.
+type OnDisconnect int
+
+// The choices. The first two keep an attempt from ever running beside its replacement.
+const (
+	PauseOnDisconnect    OnDisconnect = iota // until the server says whether it is still wanted
+	StopOnDisconnect                         // as the node's lease ends
+	ContinueOnDisconnect                     // it may overlap its replacement
+)
+
+// ParseOnDisconnect reads the value of the key on_disconnect.
+func ParseOnDisconnect(text string) (OnDisconnect, error) {
+	at := slices.Index([]string{"pause", "stop", "continue"}, strings.ToLower(text))
+	if at < 0 {
+		return 0, fmt.Errorf("%q is not one of pause, stop and continue", text)
+	}
+	return OnDisconnect(at), nil
+}
+
+// Signal is a warning that a task gets ahead of its end. The zero value is none.
+type Signal struct {
+	Name   string        // without SIG, such as USR1
+	Before time.Duration // how long before the time limit it is sent
+}
+
+// defaultSignalBefore is Slurm's, for a signal that names no time.
+const defaultSignalBefore = time.Minute
+
+// warningSignals are those that a program can catch, by their numbers on Linux.
+var warningSignals = map[string]string{
+	"1": "HUP", "2": "INT", "3": "QUIT", "10": "USR1", "12": "USR2", "14": "ALRM", "15": "TERM", "23": "URG", "24": "XCPU",
+}
+
+// ParseSignal reads a signal's name or number, with an optional time after an @: USR1@90s.
+// A time with no unit is in seconds, as it is for Slurm.
+func ParseSignal(text string) (Signal, error) {
+	name, before, timed := strings.Cut(text, "@")
+	name, before = strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG"), strings.TrimSpace(before)
+	signal := Signal{Before: defaultSignalBefore}
+	for number, known := range warningSignals {
+		if name == number || name == known {
+			signal.Name = known
+		}
+	}
+	if signal.Name == "" {
+		return Signal{}, fmt.Errorf("%q is not a warning such as USR1@90s: choose USR1, USR2, TERM, INT, HUP, QUIT, ALRM, URG or XCPU", text)
+	}
+	if !timed {
+		return signal, nil
+	}
+	if _, err := strconv.ParseUint(before, 10, 64); err == nil {
+		before += "s"
+	}
+	var err error
+	signal.Before, err = ParseDuration(before)
+	return signal, err
+}
+
+// String returns what ParseSignal reads, or nothing for no signal.
+func (s Signal) String() string {
+	if s.Name == "" {
+		return ""
+	}
+	return s.Name + "@" + FormatDuration(s.Before)
+}
