@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,47 +20,32 @@ const (
 	patience = 5 * time.Second
 )
 
-// killer ends a supervisor's descendants. It signals whole process groups, which
+// killer ends a supervisor's descendants. During the grace they get SIGTERM one by one,
+// as its cascade decides. After that it sends SIGKILL to whole process groups, which
 // the kernel does at once even as they fork.
 type killer struct {
 	killAt     time.Time
+	cascade    *cascade // nil if there is no grace
 	killing    bool
-	warned     map[int]bool // the targets that have had SIGTERM
-	pause      time.Duration
+	pause      time.Duration // between rounds
+	roundAt    time.Time     // when the grace's next round is due
 	complained bool
 }
 
-// terminate sends SIGTERM to every descendant, once.
+// terminate begins to end the task whose first process has that pid. Without a grace it
+// sends nothing but SIGKILL, so a task that is paused never runs again.
 func terminate(first int, grace time.Duration) *killer {
-	k := &killer{killAt: time.Now().Add(grace), warned: map[int]bool{}, pause: firstPause}
-	// The list comes first, so as to spare what a handler starts. Then the first
-	// process goes first, or a script might move on when its child dies.
-	var targets []int
-	_ = family(isChild, func(p process) { // persist reports a lasting failure
-		if p.pid == first {
-			targets = slices.Insert(targets, 0, target(p))
-		} else {
-			targets = append(targets, target(p))
-		}
-	})
-	for _, t := range targets {
-		k.warn(t)
+	k := &killer{killAt: time.Now().Add(grace), pause: firstPause}
+	if grace > 0 {
+		k.cascade = newCascade(first)
 	}
 	return k
-}
-
-func (k *killer) warn(target int) {
-	if !k.warned[target] {
-		k.warned[target] = true
-		_ = unix.Kill(target, unix.SIGTERM) // SIGKILL follows
-		_ = unix.Kill(target, unix.SIGCONT)
-	}
 }
 
 // hurry shortens the grace that is left.
 func (k *killer) hurry(grace time.Duration) {
 	if at := time.Now().Add(grace); at.Before(k.killAt) {
-		k.killAt = at
+		k.killAt, k.roundAt = at, time.Time{}
 	}
 }
 
@@ -71,22 +54,37 @@ func (k *killer) next() time.Duration {
 	if k.killing {
 		return k.pause
 	}
-	return min(k.pause, time.Until(k.killAt))
+	next := min(time.Until(k.roundAt), time.Until(k.killAt))
+	if k.cascade != nil && k.cascade.watching() {
+		return min(next, rankPause)
+	}
+	return next
+}
+
+// sendTerms sends the SIGTERMs that are due.
+func (k *killer) sendTerms() {
+	if ranksEnded := k.cascade.watchRanks(); !ranksEnded && time.Now().Before(k.roundAt) {
+		return
+	}
+	k.pause = min(k.pause+k.pause/2, lastPause)
+	if signalled := k.cascade.round(k.killAt); signalled {
+		// What they leave is looked for soon, but a task that forks for ever must not keep the rounds quick.
+		k.pause = min(k.pause, firstPause+time.Since(k.cascade.began)/50)
+	}
+	k.roundAt = time.Now().Add(k.pause)
+	if lastCall := k.cascade.due(atLastCall, k.killAt); time.Until(lastCall) > 0 && lastCall.Before(k.roundAt) {
+		k.roundAt = lastCall
+	}
 }
 
 // persist sends another round of signals. Once, it returns why they do not work.
 func (k *killer) persist() (trouble string) {
 	overdue := time.Since(k.killAt)
-	k.pause = min(k.pause+k.pause/2, lastPause)
 	if overdue < 0 {
-		// A process that was just leaving its group has missed SIGTERM.
-		_ = family(isChild, func(p process) {
-			if isChild(p) {
-				k.warn(target(p))
-			}
-		})
+		k.sendTerms()
 		return ""
 	}
+	k.pause = min(k.pause+k.pause/2, lastPause)
 	if !k.killing {
 		k.killing, k.pause = true, firstPause
 	}
@@ -155,10 +153,7 @@ func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
 
 // hangUpShell sends SIGHUP to the leader of a terminal if it ignores SIGTERM, as interactive shells do.
 func hangUpShell(pid int) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // it may have gone
-	_, rest, _ := strings.Cut(string(status), "\nSigIgn:")
-	var ignored uint64
-	if _, err := fmt.Sscanf(rest, "%x", &ignored); err == nil && ignored&(1<<(unix.SIGTERM-1)) != 0 {
+	if p, exists := readProcess(pid); exists && p.ignored.has(unix.SIGTERM) {
 		hangUp(pid)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // process is what /proc/PID/stat says of a process.
@@ -14,7 +16,24 @@ type process struct {
 	name               string
 	state              string
 	threads            int
+	flags              uint64
+	ignored, caught    signalSet
+	status             int // as wait(2) will give it, once the process is exiting
 }
+
+// The kernel's flags of a process, from include/linux/sched.h.
+const (
+	flagExiting    = 0x04
+	flagForkNoExec = 0x40
+)
+
+// signalSet has a bit for each of the signals 1 to 31.
+type signalSet uint64
+
+func (s signalSet) has(signal unix.Signal) bool { return s&(1<<(signal-1)) != 0 }
+
+// failing reports whether it has begun to exit with an error, or to die of a signal.
+func (p process) failing() bool { return p.flags&flagExiting != 0 && p.status != 0 }
 
 // dead reports whether it only waits to be reaped. A zombie's other threads may still run.
 func (p process) dead() bool { return (p.state == "Z" || p.state == "X") && p.threads <= 1 }
@@ -23,18 +42,25 @@ func (p process) String() string {
 	return fmt.Sprintf("process %d (%q, in state %s)", p.pid, p.name, p.state)
 }
 
-// parseStat reads the fields that proc_pid_stat(5) numbers 2 to 5, and 20.
+// parseStat reads the fields that proc_pid_stat(5) numbers 2 to 5, 9, 20, 33, 34 and 52.
 func parseStat(pid int, stat string) (p process, ok bool) {
 	// The name may hold anything, parentheses and spaces included.
 	open, shut := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
 	fields := strings.Fields(stat[shut+1:])
-	if open < 0 || shut < open || len(fields) < 18 {
+	if open < 0 || shut < open || len(fields) < 32 {
 		return process{}, false
 	}
 	p = process{pid: pid, name: stat[open+1 : shut], state: fields[0]}
 	p.parent, _ = strconv.Atoi(fields[1])
 	p.group, _ = strconv.Atoi(fields[2])
+	p.flags, _ = strconv.ParseUint(fields[6], 10, 64)
 	p.threads, _ = strconv.Atoi(fields[17])
+	ignored, _ := strconv.ParseUint(fields[30], 10, 64)
+	caught, _ := strconv.ParseUint(fields[31], 10, 64)
+	p.ignored, p.caught = signalSet(ignored), signalSet(caught)
+	if len(fields) > 49 {
+		p.status, _ = strconv.Atoi(fields[49])
+	}
 	return p, true
 }
 

@@ -1,0 +1,149 @@
+package supervise
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// tree is one look at a task's living processes. It tells the parts that they play,
+// which decide who is signalled when.
+type tree struct {
+	all      []process // parents before their children
+	children map[int][]process
+	writers  map[pipeID][]int // nil until a pipe is asked about
+}
+
+func readTree() *tree {
+	t := &tree{children: map[int][]process{}}
+	_ = family(isChild, func(p process) { // a failure that lasts is reported with SIGKILL
+		if !p.dead() {
+			t.all = append(t.all, p)
+			t.children[p.parent] = append(t.children[p.parent], p)
+		}
+	})
+	return t
+}
+
+func (t *tree) has(pid int) bool {
+	return slices.ContainsFunc(t.all, func(p process) bool { return p.pid == pid })
+}
+
+// within reports whether pid is top or descends from it.
+func (t *tree) within(pid, top int) bool {
+	return pid == top || slices.ContainsFunc(t.children[top], func(child process) bool { return t.within(pid, child.pid) })
+}
+
+// ranks returns the children of a launcher that must not get a signal before they do,
+// and nothing for any other process.
+//
+// torchrun and timeout pass SIGTERM on to whole process groups, which ends a trainer's
+// data loaders under it. The death of torch.multiprocessing.spawn's caller sends SIGINT
+// to its ranks.
+func (t *tree) ranks(p process) []process {
+	children := t.children[p.pid]
+	switch {
+	case len(children) == 0:
+		return nil
+	case p.name == "pt_elastic", p.name == "torchrun", p.name == "timeout": // the first is torchrun's name since PyTorch 2.4
+		return slices.DeleteFunc(slices.Clone(children), func(child process) bool { return child.ignored.has(unix.SIGTERM) && child.isHelper() })
+	case p.caught.has(unix.SIGTERM), p.ignored.has(unix.SIGTERM):
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(children), func(child process) bool {
+		return !child.caught.has(unix.SIGTERM) || child.name == "pt_data_worker" || child.flags&flagForkNoExec != 0 ||
+			!strings.Contains(child.commandLine(), "--multiprocessing-fork")
+	})
+}
+
+// wrapsLauncher reports whether p is a shell, or has one child alone, with a launcher below it.
+func (t *tree) wrapsLauncher(p process) bool {
+	children := t.children[p.pid]
+	if len(children) == 0 || len(children) > 1 && !p.isShell() {
+		return false
+	}
+	return slices.ContainsFunc(children, func(child process) bool { return len(t.ranks(child)) > 0 || t.wrapsLauncher(child) })
+}
+
+// pipeID is what /proc calls a pipe, such as "pipe:[4711]".
+type pipeID string
+
+// pipeAt returns the pipe that a link in /proc/PID/fd leads to, if it is one.
+func pipeAt(link string) (_ pipeID, ok bool) {
+	target, _ := os.Readlink(link) // it may have gone
+	return pipeID(target), strings.HasPrefix(target, "pipe:")
+}
+
+func stdinOf(pid int) (_ pipeID, ok bool) { return pipeAt(fmt.Sprintf("/proc/%d/fd/0", pid)) }
+
+// feeds reports whether a process of the task can write to a pipe, other than reader and its descendants.
+func (t *tree) feeds(pipe pipeID, reader process) bool {
+	if t.writers == nil {
+		t.writers = map[pipeID][]int{}
+		for _, p := range t.all {
+			for _, written := range writtenPipes(p.pid) {
+				t.writers[written] = append(t.writers[written], p.pid)
+			}
+		}
+	}
+	return slices.ContainsFunc(t.writers[pipe], func(writer int) bool { return !t.within(writer, reader.pid) })
+}
+
+func writtenPipes(pid int) (pipes []pipeID) {
+	dir := fmt.Sprintf("/proc/%d/fd/", pid)
+	entries, _ := os.ReadDir(dir) // it may have gone
+	for _, entry := range entries {
+		if pipe, ok := pipeAt(dir + entry.Name()); ok {
+			// The link's own mode says how the descriptor was opened.
+			if info, err := entry.Info(); err == nil && info.Mode()&0o200 != 0 {
+				pipes = append(pipes, pipe)
+			}
+		}
+	}
+	return pipes
+}
+
+var shells = []string{"sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "ksh93", "mksh"}
+
+// isShell goes by the program, since a script's process bears the script's name.
+func (p process) isShell() bool {
+	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.pid)) // it may have gone
+	return slices.Contains(shells, filepath.Base(strings.TrimSuffix(program, " (deleted)")))
+}
+
+// inForeground reports whether a script's shell, which is p's parent, waits for p before
+// it runs any trap. POSIX has it start the others, those with &, deaf to SIGINT and SIGQUIT.
+func (p process) inForeground() bool {
+	return !p.ignored.has(unix.SIGINT) && !p.ignored.has(unix.SIGQUIT)
+}
+
+// isHelper reports whether p is a part of its parent's program, as a data loader is:
+// a copy of it, or a process of Python's multiprocessing.
+func (p process) isHelper() bool {
+	return p.flags&flagForkNoExec != 0 || strings.Contains(p.commandLine(), "from multiprocessing.")
+}
+
+// commandLine gives up after a while: the kernel reads it from the process's memory,
+// which a hung mount or driver may have locked.
+func (p process) commandLine() string {
+	read := make(chan []byte, 1)
+	go func() {
+		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid)) // it may have gone
+		read <- line
+	}()
+	select {
+	case line := <-read:
+		return string(line)
+	case <-time.After(time.Second):
+		return ""
+	}
+}
+
+func (p process) signal(signal unix.Signal) {
+	_ = unix.Kill(p.pid, signal) // it may have gone, and a refusal is reported with SIGKILL
+}
