@@ -44,7 +44,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			},
 			Roles:     []job.Role{{Name: "w", Command: []string{"d"}, Tasks: 7, Resources: request, Leader: true, RestartAlone: true}},
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},
-			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true,
+			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true, Piped: true,
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
 			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, OnDisconnect: job.StopOnDisconnect,
 			Signal: job.Signal{Name: "USR1", Before: time.Second}, RequeueOnTimeout: true, StopOnDisconnect: true,

@@ -54,6 +54,7 @@ type Stage struct {
 
 	Stdin    bool // it reads what its client sends
 	Terminal bool // it runs on a terminal
+	Piped    bool // it waits for the client that reads its output
 
 	Retries     int
 	MaxFailures int           // as Spec.MaxFailures, for this stage alone

@@ -65,6 +65,7 @@ func (a *assembly) describeProcess() {
 	}
 	launch.User, launch.Umask = t.Owner.Name, t.Spec.Umask
 	launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
+	launch.Piped = t.stage.Piped && !launch.Stdin && t.stage.Output == ""
 	launch.Limits = limitsToWire(t.role.Resources, t.attempt.Devices)
 	launch.StopOnDisconnect = t.stage.StopOnDisconnect
 }

@@ -1264,8 +1264,10 @@ type Launch struct {
 	// Its stdin and output belong to a stream.
 	Stdin bool `protobuf:"varint,10,opt,name=stdin" json:"stdin,omitempty"`
 	// With stdin: it gets a terminal, whose first size is taken out of COLUMNS and LINES in env.
-	Terminal bool    `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
-	Limits   *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
+	Terminal bool `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
+	// Its output goes to a stream too, and it waits for that stream's client.
+	Piped  bool    `protobuf:"varint,15,opt,name=piped" json:"piped,omitempty"`
+	Limits *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
 	// If set, the attempt starts in a copy of this, and not in dir.
 	Snapshot *Snapshot `protobuf:"bytes,13,opt,name=snapshot" json:"snapshot,omitempty"`
 	// With stop_on_disconnect: pause it instead, until the lease is renewed.
@@ -1377,6 +1379,13 @@ func (x *Launch) GetStdin() bool {
 func (x *Launch) GetTerminal() bool {
 	if x != nil {
 		return x.Terminal
+	}
+	return false
+}
+
+func (x *Launch) GetPiped() bool {
+	if x != nil {
+		return x.Piped
 	}
 	return false
 }
@@ -2422,7 +2431,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\xdd\x03\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\xf3\x03\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2437,7 +2446,8 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x14\n" +
 	"\x05stdin\x18\n" +
 	" \x01(\bR\x05stdin\x12\x1a\n" +
-	"\bterminal\x18\v \x01(\bR\bterminal\x12*\n" +
+	"\bterminal\x18\v \x01(\bR\bterminal\x12\x14\n" +
+	"\x05piped\x18\x0f \x01(\bR\x05piped\x12*\n" +
 	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x120\n" +
 	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\x12.\n" +
 	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\"4\n" +

@@ -416,6 +416,9 @@ type StageSpec struct {
 	// With either of these, the stage has one task, which talks to its client and is never started again.
 	Stdin    bool `protobuf:"varint,27,opt,name=stdin" json:"stdin,omitempty"`
 	Terminal bool `protobuf:"varint,28,opt,name=terminal" json:"terminal,omitempty"`
+	// Its submitter reads the output over a stream (see AttachService), and the task waits for that
+	// reader while it is connected. It has no effect with stdin, terminal or output.
+	Piped bool `protobuf:"varint,31,opt,name=piped" json:"piped,omitempty"`
 	// A warning, such as "USR1@90s": that long before the time limit, and as an eviction or a drain begins.
 	Signal        string    `protobuf:"bytes,29,opt,name=signal" json:"signal,omitempty"`
 	OnTimeout     OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
@@ -645,6 +648,13 @@ func (x *StageSpec) GetStdin() bool {
 func (x *StageSpec) GetTerminal() bool {
 	if x != nil {
 		return x.Terminal
+	}
+	return false
+}
+
+func (x *StageSpec) GetPiped() bool {
+	if x != nil {
+		return x.Piped
 	}
 	return false
 }
@@ -1413,7 +1423,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\x12\x1b\n" +
 	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x1a\n" +
 	"\bsnapshot\x18\n" +
-	" \x01(\tR\bsnapshot\"\xef\b\n" +
+	" \x01(\tR\bsnapshot\"\x85\t\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1444,7 +1454,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x0ewait_for_nodes\x18\x19 \x01(\bR\fwaitForNodes\x12;\n" +
 	"\ron_disconnect\x18\x1a \x01(\x0e2\x16.allot.v1.OnDisconnectR\fonDisconnect\x12\x14\n" +
 	"\x05stdin\x18\x1b \x01(\bR\x05stdin\x12\x1a\n" +
-	"\bterminal\x18\x1c \x01(\bR\bterminal\x12\x16\n" +
+	"\bterminal\x18\x1c \x01(\bR\bterminal\x12\x14\n" +
+	"\x05piped\x18\x1f \x01(\bR\x05piped\x12\x16\n" +
 	"\x06signal\x18\x1d \x01(\tR\x06signal\x122\n" +
 	"\n" +
 	"on_timeout\x18\x1e \x01(\x0e2\x13.allot.v1.OnTimeoutR\tonTimeout\x1a:\n" +
