@@ -151,6 +151,11 @@ func (c *cascade) awaitsRanks(t *tree, p process) bool {
 	switch {
 	case len(below) > 0:
 		c.launchers[p.pid] = below
+		saves := func(rank process) bool { return rank.caught.has(unix.SIGTERM) }
+		dies := func(rank process) bool { return !saves(rank) && !c.signalled[rank.pid] && !c.warned[rank.pid] }
+		if slices.ContainsFunc(below, saves) && slices.ContainsFunc(below, dies) {
+			p.signal(unix.SIGSTOP) // for the reason that watchRanks has, which could come too late
+		}
 	case p.caught.has(unix.SIGTERM) && t.wrapsLauncher(p):
 		below = t.children[p.pid]
 	}
