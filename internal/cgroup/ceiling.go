@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -20,14 +21,29 @@ func OwnCeiling() Ceiling { return ceilingOf(read("/proc/self/mountinfo"), read(
 
 func ceilingOf(mountinfo, membership string) (c Ceiling) {
 	for _, controller := range []string{"", "cpu", "memory"} {
-		c.climb(folderOf(mountinfo, membership, controller))
+		c.climb(ancestry(folderOf(mountinfo, membership, controller)))
 	}
 	return c
 }
 
-// climb reads the files of both versions, from dir up to the top of its mount.
-func (c *Ceiling) climb(dir string) {
+// Ancestry lists the folders whose limits on a controller bind the calling process,
+// from its own cgroup upwards, in either version.
+func Ancestry(controller string) []string {
+	mountinfo, membership := read("/proc/self/mountinfo"), read("/proc/self/cgroup")
+	return ancestry(cmp.Or(folderOf(mountinfo, membership, controller), folderOf(mountinfo, membership, "")))
+}
+
+// ancestry lists a cgroup and those above it, up to the top of its mount.
+func ancestry(dir string) (dirs []string) {
 	for ; dir != "" && dir != "/" && inHierarchy(dir); dir = filepath.Dir(dir) {
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}
+
+// climb reads the files of both versions.
+func (c *Ceiling) climb(dirs []string) {
+	for _, dir := range dirs {
 		quota, period, _ := strings.Cut(read(dir, "cpu.max")+read(dir, "cpu.cfs_quota_us")+" "+read(dir, "cpu.cfs_period_us"), " ")
 		if quota, period := positive(quota), positive(period); quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
 			tighten(&c.CPUs, resource.Amount(quota*1000/period)*(resource.One/1000))

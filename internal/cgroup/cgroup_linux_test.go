@@ -1,6 +1,8 @@
 package cgroup
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -60,7 +62,11 @@ func newGroup(t *testing.T, limits Limits) (g *Group, paths []string) {
 	if paths = parent.Paths(name); len(paths) == 0 {
 		t.Skip("needs a cgroup that it may write to")
 	}
-	g = parent.New(name, limits)
+	limits.Pids = cmp.Or(limits.Pids, 100)
+	g, err := parent.New(name, limits)
+	if err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() { destroy(t, paths) })
 	return g, paths
 }
@@ -121,7 +127,9 @@ func TestAMissingProgramDoesNotCostTheGroup(t *testing.T) {
 }
 
 func TestTidyTakesOnlyWhatIsForsaken(t *testing.T) {
-	_, kept := newGroup(t, Limits{Memory: 100})
+	held, kept := newGroup(t, Limits{Memory: 100})
+	spared := start(t, held, "exec sleep 600")
+	t.Cleanup(func() { _ = spared.Kill(); _, _ = spared.Wait() })
 	busy, occupied := newGroup(t, Limits{Memory: 100})
 	child := start(t, busy, "exec sleep 600")
 	t.Cleanup(func() { _ = child.Kill(); _, _ = child.Wait() })
@@ -129,17 +137,50 @@ func TestTidyTakesOnlyWhatIsForsaken(t *testing.T) {
 	if err := os.Mkdir(filepath.Join(forsaken[0], "nested"), 0o755); err != nil {
 		t.Fatal(err)
 	}
-	for _, folder := range []*os.File{busy.unified, busy.legacy, empty.unified, empty.legacy} {
+	for _, folder := range []*os.File{busy.unified, busy.legacy, busy.legacyPids, empty.unified, empty.legacy, empty.legacyPids} {
 		folder.Close() // as their makers' deaths would
 	}
 	// Another test's worker may hold the lock for a moment.
-	for deadline := time.Now().Add(time.Minute); slices.ContainsFunc(forsaken, exists); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); slices.ContainsFunc(slices.Concat(forsaken, occupied), exists); time.Sleep(5 * time.Millisecond) {
 		if Find().Tidy(); time.Now().After(deadline) {
 			t.Fatalf("%v stays", forsaken)
 		}
 	}
-	if !exists(kept[0]) || !exists(occupied[0]) {
-		t.Errorf("%v or %v has gone", kept, occupied)
+	if !slices.Contains(members(kept[0]), spared.Pid) {
+		t.Errorf("%v has lost its process", kept)
+	}
+}
+
+func TestAFailedForkIsNotTriedOutsideTheGroup(t *testing.T) {
+	g, paths := newGroup(t, Limits{Memory: 100})
+	if g.unified == nil {
+		t.Skip("needs cgroup v2")
+	}
+	// Only a process outside the group could start now.
+	if err := os.Remove(paths[0]); err != nil {
+		t.Fatal(err)
+	}
+	if pid, err := g.ForkExec("/bin/true", []string{"true"}, &syscall.ProcAttr{Sys: new(syscall.SysProcAttr)}); !errors.Is(err, ErrEntry) {
+		t.Errorf("got process %d, and %v", pid, err)
+	}
+}
+
+func TestPidsAreLimited(t *testing.T) {
+	if !Find().LimitsPids() {
+		t.Skip("needs a pids cgroup")
+	}
+	g, _ := newGroup(t, Limits{Pids: 8})
+	if g.OutOfPids() {
+		t.Error("a new group is out of pids")
+	}
+	if state, err := start(t, g, "for i in $(seq 20); do sleep 600 & done").Wait(); err != nil || state.Success() || !g.OutOfPids() {
+		t.Errorf("got %v, %v, with %q pids", state, err, read(g.counted, "pids.current"))
+	}
+	g.KillAll()
+	for deadline := time.Now().Add(time.Minute); len(members(g.counted)) > 0; time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%v live on", members(g.counted))
+		}
 	}
 }
 

@@ -3,11 +3,14 @@ package cgroup
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/resource"
 )
@@ -25,53 +28,105 @@ const (
 type Limits struct {
 	CPUs   resource.Amount // a weight, never a ceiling
 	Memory resource.MiB    // zero for no limit; it may use no swap beside it
+	Pids   int64           // processes and threads; zero for no limit
 }
+
+// ErrEntry is wrapped by the error for a process that could not be put in its group.
+var ErrEntry = errors.New("cannot enter the task's cgroup")
 
 // Group is one attempt's cgroups, of which it may have none. A nil Group holds nothing.
 type Group struct {
 	Limits
 
-	unified, legacy *os.File // the folders, locked; nil where there is none
+	// The folders, locked; nil where there is none.
+	unified, legacy, legacyPids *os.File
+
 	weighed, capped bool
+	counted         string // the folder that has the limit on pids, if one does
 }
 
-// New makes as much of a group as it can. Its name is 16 hexadecimal digits.
-func (p Parent) New(name string, limits Limits) *Group {
-	g := &Group{Limits: limits, unified: create(p.unified, name)}
+// New makes as much of a group as this process is allowed. Its name is 16 hexadecimal
+// digits. It fails if the kernel is short of something, which may pass.
+func (p Parent) New(name string, limits Limits) (*Group, error) {
+	g := &Group{Limits: limits}
+	if err := g.create(p, name); err != nil {
+		_ = g.Remove() // a worker that starts tidies up
+		return nil, fmt.Errorf("cannot make the task's cgroup: %w", err)
+	}
+	return g, nil
+}
+
+func (g *Group) create(p Parent, name string) (err error) {
+	if g.unified, err = create(p.unified, name); err != nil {
+		return err
+	}
 	if g.unified != nil {
 		dir := g.unified.Name()
-		g.weighed = p.cpu && write(dir, "cpu.weight", strconv.FormatInt(weight(limits.CPUs), 10)) == nil
-		if g.capped = p.memory && limits.Memory > 0 && write(dir, "memory.max", bytes(limits.Memory)) == nil; g.capped {
+		g.weighed = p.cpu && write(dir, "cpu.weight", strconv.FormatInt(weight(g.CPUs), 10)) == nil
+		g.capped = p.memory && g.Memory > 0 && write(dir, "memory.max", bytes(g.Memory)) == nil
+		if g.capped {
 			_ = write(dir, "memory.swap.max", "0")  // absent where swap is not counted
 			_ = write(dir, "memory.oom.group", "1") // the supervisor ends the rest anyway
 		}
-	}
-	if limits.Memory > 0 && !g.capped {
-		if g.legacy = create(p.legacy, name); g.legacy != nil {
-			_ = write(g.legacy.Name(), "memory.oom_control", "0") // kill, even if the parent would pause
-			g.capLegacy(max(limits.Memory, leastAtStart))
+		if p.pids {
+			g.capPids(g.unified)
 		}
 	}
-	return g
+	if g.Pids > 0 && g.counted == "" {
+		if g.legacyPids, err = create(p.legacyPids, name); err != nil {
+			return err
+		}
+		g.capPids(g.legacyPids)
+	}
+	if g.Memory > 0 && !g.capped {
+		if g.legacy, err = create(p.legacy, name); err != nil {
+			return err
+		}
+		if g.legacy != nil {
+			_ = write(g.legacy.Name(), "memory.oom_control", "0") // kill, even if the parent would pause
+			g.capLegacy(max(g.Memory, leastAtStart))
+		}
+	}
+	return nil
 }
 
-func create(parent, name string) *os.File {
+// create returns no folder, and no error, if this process may not have one.
+func create(parent, name string) (*os.File, error) {
 	if parent == "" {
-		return nil
+		return nil, nil
 	}
 	path := filepath.Join(parent, prefix+name)
 	// A worker that starts just now may tidy it away before it is locked.
 	for range 3 {
 		if err := os.Mkdir(path, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
-			return nil
+			return nil, onlyShortage(err)
 		}
 		folder, err := lock(path)
 		if err == nil && writable(path, "cgroup.procs") {
-			return folder
+			return folder, nil
 		}
 		folder.Close()
+		if err := onlyShortage(err); err != nil {
+			return nil, err
+		}
 	}
-	return nil
+	return nil, nil
+}
+
+// onlyShortage returns err if it says that the kernel has run out of something.
+func onlyShortage(err error) error {
+	switch errno, _ := errors.AsType[unix.Errno](err); errno {
+	case unix.ENOMEM, unix.ENOSPC, unix.EMFILE, unix.ENFILE:
+		return err
+	default:
+		return nil
+	}
+}
+
+func (g *Group) capPids(folder *os.File) {
+	if folder != nil && g.Pids > 0 && write(folder.Name(), "pids.max", strconv.FormatInt(g.Pids, 10)) == nil {
+		g.counted = folder.Name()
+	}
 }
 
 func weight(cpus resource.Amount) int64 {
@@ -90,6 +145,29 @@ func (g *Group) WeighsCPUs() bool { return g != nil && g.weighed }
 
 // LimitsMemory reports whether the kernel has the group's memory limit.
 func (g *Group) LimitsMemory() bool { return g != nil && g.capped }
+
+// OutOfPids reports whether the group has been refused a process or a thread, and is
+// at or near its limit. A refusal alone may be due to a cgroup above.
+func (g *Group) OutOfPids() bool {
+	if g == nil || g.counted == "" || counter(read(g.counted, "pids.events"), "max") == 0 {
+		return false
+	}
+	most := max(positive(read(g.counted, "pids.current")), positive(read(g.counted, "pids.peak"))) // Linux 6.1 added the peak
+	return most >= g.Pids-g.Pids/8
+}
+
+// KillAll sends SIGKILL to all of the group's processes, however fast they fork. The
+// group is then fit only to be removed.
+func (g *Group) KillAll() {
+	if g == nil {
+		return
+	}
+	for _, folder := range []*os.File{g.unified, g.legacyPids} {
+		if folder != nil {
+			kill(folder.Name())
+		}
+	}
+}
 
 // Kill says why the kernel killed a process for want of memory.
 type Kill int
@@ -130,7 +208,7 @@ func (g *Group) Remove() error {
 	if g == nil {
 		return nil
 	}
-	return cmp.Or(drop(&g.unified), drop(&g.legacy))
+	return cmp.Or(drop(&g.unified), drop(&g.legacy), drop(&g.legacyPids))
 }
 
 func drop(folder **os.File) error {

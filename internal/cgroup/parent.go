@@ -1,9 +1,9 @@
-// Package cgroup holds attempts to their CPU weight and memory with Linux's control
+// Package cgroup holds attempts to their CPU weight, memory and pids with Linux's control
 // groups. It makes them only below the calling process's own, and does without
 // whatever it may not have.
 //
-// Version 2 gives a weight, a memory limit and a sure way to find every process, as
-// far as its controllers reach. Version 1 is used for memory alone.
+// Version 2 gives a weight, both limits and a sure way to find every process, as
+// far as its controllers reach. Version 1 is used for memory and pids alone.
 package cgroup
 
 import (
@@ -24,14 +24,16 @@ const (
 
 // Parent is where this process may make groups. A folder is empty if it may not.
 type Parent struct {
-	unified     string // version 2
-	cpu, memory bool   // the controllers that unified gives its children
-	legacy      string // version 1's memory hierarchy
+	unified           string // version 2
+	cpu, memory, pids bool   // the controllers that unified gives its children
+	legacy            string // version 1's memory hierarchy
+	legacyPids        string // version 1's pids hierarchy
 }
 
 // Find looks at the calling process's cgroups, and changes nothing.
 func Find() Parent {
-	unified, legacy := locate(read("/proc/self/mountinfo"), read("/proc/self/cgroup"))
+	mountinfo, membership := read("/proc/self/mountinfo"), read("/proc/self/cgroup")
+	unified, legacy := locate(mountinfo, membership)
 	if filepath.Base(unified) == prefix+workerLeaf {
 		unified = filepath.Dir(unified)
 	}
@@ -39,9 +41,13 @@ func Find() Parent {
 	if writable(unified, "cgroup.procs") {
 		enabled := strings.Fields(read(unified, "cgroup.subtree_control"))
 		p = Parent{unified: unified, cpu: slices.Contains(enabled, "cpu"), memory: slices.Contains(enabled, "memory")}
+		p.pids = slices.Contains(enabled, "pids")
 	}
 	if writable(legacy, "tasks") {
 		p.legacy = legacy
+	}
+	if dir := folderOf(mountinfo, membership, "pids"); dir != legacy && writable(dir, "tasks") {
+		p.legacyPids = dir
 	}
 	return p
 }
@@ -52,14 +58,19 @@ func (p Parent) WeighsCPUs() bool { return p.cpu }
 // LimitsMemory reports whether its groups can have a memory limit.
 func (p Parent) LimitsMemory() bool { return p.memory || p.legacy != "" }
 
+// LimitsPids reports whether its groups can have a limit on processes and threads.
+func (p Parent) LimitsPids() bool { return p.pids || p.legacyPids != "" }
+
 // Paths lists the folders that a group of this name may have.
 func (p Parent) Paths(name string) (paths []string) {
-	for _, dir := range []string{p.unified, p.legacy} {
-		if dir != "" {
-			paths = append(paths, filepath.Join(dir, prefix+name))
-		}
+	for _, dir := range p.folders() {
+		paths = append(paths, filepath.Join(dir, prefix+name))
 	}
 	return paths
+}
+
+func (p Parent) folders() []string {
+	return slices.DeleteFunc([]string{p.unified, p.legacyPids, p.legacy}, func(dir string) bool { return dir == "" })
 }
 
 // locate returns the folders of a process's cgroups, given its files mountinfo and cgroup.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Prepare readies a worker's cgroup for its supervisors' groups, and removes those
+// Prepare readies a worker's cgroup for its supervisors' groups, and destroys those
 // that killed ones have left. Its error says why a controller is not to be had.
 //
 // Version 2 gives controllers only to the children of a cgroup that has no
@@ -24,23 +24,28 @@ func Prepare() (Parent, error) {
 	if p.unified == "" {
 		return p, errors.New("the worker may not write to its cgroup")
 	}
-	if p.cpu && p.memory {
-		return p, nil
+	var err error
+	if !p.cpu || !p.memory || !p.LimitsPids() {
+		err = enableControllers(p.unified)
 	}
-	err := enableControllers(p.unified)
-	return Find(), err
+	if p = Find(); p.memory {
+		// Kubernetes has the kernel kill a whole container when its memory runs out.
+		// Now that each attempt has a group within it, one attempt is enough.
+		_ = write(p.unified, "memory.oom.group", "0") // the root has no such file
+	}
+	return p, err
 }
 
 func enableControllers(dir string) error {
 	var wanted []string
 	for name := range strings.FieldsSeq(read(dir, "cgroup.controllers")) {
-		if name == "cpu" || name == "memory" {
+		if name == "cpu" || name == "memory" || name == "pids" {
 			wanted = append(wanted, "+"+name)
 		}
 	}
 	switch {
 	case len(wanted) == 0:
-		return fmt.Errorf("%s has no cpu or memory controller", dir)
+		return fmt.Errorf("%s has no cpu, memory or pids controller", dir)
 	case !delegated(dir):
 		return fmt.Errorf("systemd has not delegated %s to the worker", dir)
 	}

@@ -17,22 +17,30 @@ func Destroy(path string) error {
 	if !isGroup(path) {
 		return nil
 	}
-	if write(path, "cgroup.kill", "1") != nil { // version 1, or Linux before 5.14
-		for _, dir := range tree(path) {
-			for _, pid := range members(dir) {
-				if pid > 0 { // one of another pid namespace shows as zero
-					_ = unix.Kill(pid, unix.SIGKILL) // the removal fails if it lives
-				}
-			}
-		}
-	}
+	kill(path)
 	return remove(path)
 }
 
-// Tidy removes the groups that have neither a process nor a maker any more.
+// kill sends SIGKILL to a group's processes. Where it can, it first keeps them from forking.
+func kill(path string) {
+	if write(path, "cgroup.kill", "1") == nil { // not in version 1, or Linux before 5.14
+		return
+	}
+	_ = write(path, "pids.max", "0") // this hierarchy may not count pids
+	for _, dir := range tree(path) {
+		for _, pid := range members(dir) {
+			if pid > 0 && pid != os.Getpid() { // one of another pid namespace shows as zero
+				_ = unix.Kill(pid, unix.SIGKILL) // the removal fails if it lives
+			}
+		}
+	}
+}
+
+// Tidy destroys the groups whose makers have died, whichever worker's they were. Their
+// attempts are lost, so no process in them may go on.
 func (p Parent) Tidy() {
-	for _, dir := range []string{p.unified, p.legacy} {
-		entries, _ := os.ReadDir(dir) // none if there is no such hierarchy
+	for _, dir := range p.folders() {
+		entries, _ := os.ReadDir(dir) // the next worker tries again
 		for _, entry := range entries {
 			if path := filepath.Join(dir, entry.Name()); isGroup(path) {
 				tidy(path)
@@ -47,9 +55,7 @@ func tidy(path string) {
 		return
 	}
 	defer folder.Close()
-	if !slices.ContainsFunc(tree(path), func(dir string) bool { return len(members(dir)) > 0 }) {
-		_ = remove(path) // the next worker tries again
-	}
+	_ = Destroy(path) // if its processes are still dying, the next worker removes it
 }
 
 // isGroup reports whether a path ends in a name that [Parent.New] takes.

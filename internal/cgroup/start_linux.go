@@ -1,55 +1,92 @@
 package cgroup
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"runtime"
 	"syscall"
 )
 
 // ForkExec is [syscall.ForkExec] for a process that is in the group from its first
-// instruction. Where the kernel refuses that, it runs all the same, and the group
-// no longer claims to hold what it cannot. attr.Sys must be set.
+// instruction. A fork that fails is not tried again outside the group. The exception
+// is a kernel or a sandbox that can start no process at all in a version 2 group:
+// there it runs without one, and the group no longer claims to hold what it cannot.
+// attr.Sys must be set.
 func (g *Group) ForkExec(path string, args []string, attr *syscall.ProcAttr) (pid int, err error) {
 	if g == nil {
 		return syscall.ForkExec(path, args, attr)
 	}
-	if g.legacy != nil {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer g.visit()()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for _, folder := range []*os.File{g.legacyPids, g.legacy} {
+		if folder == nil {
+			continue
+		}
+		if err := moveThread(folder.Name()); err != nil {
+			return 0, fmt.Errorf("%w: %w", ErrEntry, err)
+		}
+		defer g.leave(folder)
 	}
 	if g.unified == nil {
 		return syscall.ForkExec(path, args, attr)
 	}
 	attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(g.unified.Fd())
-	if pid, err = syscall.ForkExec(path, args, attr); err == nil {
+	pid, err = syscall.ForkExec(path, args, attr)
+	if err == nil {
 		return pid, nil
 	}
-	// The error does not say whether it is the program's, or that of a kernel or a
-	// sandbox without clone3.
-	attr.Sys.UseCgroupFD = false
-	if pid, err = syscall.ForkExec(path, args, attr); err == nil {
-		_ = drop(&g.unified) // a worker that starts tidies up
-		g.weighed, g.capped = false, g.capped && g.legacy != nil
+	switch refusal := g.tryEntry(); {
+	case refusal == nil:
+		return 0, err
+	case !errors.Is(err, refusal) || !isUnsupported(refusal):
+		return 0, fmt.Errorf("%w: %w", ErrEntry, refusal)
 	}
-	return pid, err
+	if g.counted == g.unified.Name() {
+		g.counted = ""
+	}
+	_ = drop(&g.unified) // a worker that starts tidies up
+	g.weighed, g.capped = false, g.capped && g.legacy != nil
+	attr.Sys.UseCgroupFD = false
+	return syscall.ForkExec(path, args, attr)
 }
 
-// visit puts the calling thread in the version 1 group, where its child is then born.
-// That is far quicker than to move the child, and leaves it no time outside.
-func (g *Group) visit() (leave func()) {
-	const thisThread = "0"
-	dir := g.legacy.Name()
-	if write(dir, "tasks", thisThread) != nil {
-		g.capped = false
-		return func() {}
+// tryEntry returns why no process can be born in the version 2 group, or nil if one
+// can. The error of a real start does not say whether it is the group's or the program's.
+func (g *Group) tryEntry() error {
+	const noProgram = os.DevNull + "/none"
+	_, err := syscall.ForkExec(noProgram, nil, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(g.unified.Fd())}})
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil
 	}
-	return func() {
-		if err := write(filepath.Dir(dir), "tasks", thisThread); err != nil {
-			panic(err) // to go on would be to hold every later task to this one's limit
-		}
-		if g.Memory < leastAtStart {
-			g.capLegacy(g.Memory)
-		}
+	return err
+}
+
+// isUnsupported picks out the answers of clone3(2) that will never change: those of
+// Linux before 5.7, of a sandbox's filter, and of a cgroup that takes no processes of ours.
+func isUnsupported(err error) bool {
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.ENOSYS, syscall.E2BIG, syscall.EINVAL, syscall.EPERM, syscall.EACCES, syscall.EBADF, syscall.EOPNOTSUPP:
+		return true
+	default:
+		return false
+	}
+}
+
+// moveThread puts the calling thread in a version 1 group, where its child is then born.
+// That is far quicker than to move the child, and leaves it no time outside.
+func moveThread(dir string) error {
+	const thisThread = "0"
+	return write(dir, "tasks", thisThread)
+}
+
+// leave takes the calling thread out of one of the group's version 1 folders.
+func (g *Group) leave(folder *os.File) {
+	if err := moveThread(filepath.Dir(folder.Name())); err != nil {
+		panic(err) // to go on would be to hold every later task to this one's limit
+	}
+	if folder == g.legacy && g.Memory < leastAtStart {
+		g.capLegacy(g.Memory)
 	}
 }

@@ -59,14 +59,14 @@ func isOwn(resident kib) bool {
 	return resident > starter.peak+slack
 }
 
-// Look measures the living descendants. It may block for as long as one of them does.
-func (m *Meter) Look() {
+// Look measures the living descendants, and returns them. It may block for as long as one of them does.
+func (m *Meter) Look() Family {
 	m.mu.Lock()
 	cpu, peak := m.reaped, m.peak
 	m.mu.Unlock()
 
 	var held, mapped kib
-	pids := descendants()
+	pids := Descendants(os.Getpid())
 	for _, pid := range pids {
 		status := read(pid, "status")
 		held += private(status)
@@ -78,13 +78,14 @@ func (m *Meter) Look() {
 		// still counts twice while a child of vfork borrows its parent's memory.
 		if held = min(held, proportional(pids)); held > peak {
 			time.Sleep(vforkTime)
-			held = min(held, proportional(descendants()))
+			held = min(held, proportional(Descendants(os.Getpid())))
 		}
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.seen, m.peak, m.mapped = cpu, max(m.peak, held), max(m.mapped, mapped)
+	return pids
 }
 
 const vforkTime = 20 * time.Millisecond

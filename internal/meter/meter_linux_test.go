@@ -46,7 +46,7 @@ func TestForksCountTheirSharedPagesOnce(t *testing.T) {
 
 func TestBothWaysFindTheSameChildren(t *testing.T) {
 	start(t, `sleep 600 & sleep 600 & echo; wait`)
-	all := descendants()
+	all := Descendants(os.Getpid())
 	if len(all) != 3 {
 		t.Fatalf("found %v", all)
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/allot/allot/internal/resource"
 )
 
 // tick is USER_HZ's, on every architecture that Go supports.
@@ -28,14 +30,16 @@ func numbers(dir string) (ids []int) {
 	return ids
 }
 
-// descendants lists them parents first.
-func descendants() []int {
-	self := os.Getpid()
+// Family is the pids of a process's descendants, parents first.
+type Family []int
+
+// Descendants lists those of a process, with the dead that have not been waited for.
+func Descendants(ancestor int) Family {
 	children := listedChildren
-	if _, err := os.Stat(fmt.Sprintf("/proc/self/task/%d/children", self)); err != nil {
+	if _, err := os.Stat(fmt.Sprintf("/proc/self/task/%d/children", os.Getpid())); err != nil {
 		children = searchChildren() // the kernel was built without those lists
 	}
-	pids, found := []int{self}, map[int]bool{self: true}
+	pids, found := []int{ancestor}, map[int]bool{ancestor: true}
 	for i := 0; i < len(pids); i++ {
 		for _, child := range children(pids[i]) {
 			if !found[child] { // an orphan may move as the lists are read
@@ -44,6 +48,22 @@ func descendants() []int {
 		}
 	}
 	return pids[1:]
+}
+
+// Threads counts the pids that they take.
+func (f Family) Threads() (total int64) {
+	for _, pid := range f {
+		total += statSum(read(pid, "stat"), 20, 20)
+	}
+	return total
+}
+
+// Memory returns what they hold now.
+func (f Family) Memory() resource.MiB {
+	if len(f) == 1 {
+		return private(read(f[0], "status")).roundUp()
+	}
+	return proportional(f).roundUp()
 }
 
 func listedChildren(pid int) (children []int) {

@@ -14,13 +14,14 @@ import (
 type cages struct {
 	parent  cgroup.Parent
 	name    string
+	pids    int64 // the limit of each
 	current *cgroup.Group
 }
 
 // newCages first writes down where they will be: the worker that finds this
 // supervisor killed may itself be in another cgroup.
 func newCages(folder Folder, id ID) *cages {
-	c := &cages{parent: cgroup.Find(), name: id.String()}
+	c := &cages{parent: cgroup.Find(), name: id.String(), pids: pidsPerAttempt()}
 	if paths := c.parent.Paths(c.name); len(paths) > 0 {
 		_ = os.WriteFile(folder.cages(id), []byte(strings.Join(paths, "\n")), 0o600) // without it, the mark must do
 	}
@@ -28,9 +29,10 @@ func newCages(folder Folder, id ID) *cages {
 }
 
 func (c *cages) take(limits cgroup.Limits) *cgroup.Group {
+	limits.Pids = c.pids
 	if c.current == nil || c.current.Limits != limits {
 		c.discard()
-		c.current = c.parent.New(c.name, limits)
+		c.current, _ = c.parent.New(c.name, limits)
 	}
 	return c.current
 }

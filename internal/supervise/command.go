@@ -92,7 +92,9 @@ func (c command) find() (string, error) {
 		switch err := executable(within(c.dir, path)); {
 		case err == nil:
 			return path, nil
-		case errors.Is(err, errNotExecutable):
+		case IsNodeFault(err):
+			failure = fmt.Errorf("%s: %w", path, err) // the program may well be there
+		case errors.Is(err, errNotExecutable) && !IsNodeFault(failure):
 			failure = fmt.Errorf("%s: %w", path, err)
 		}
 	}
@@ -110,10 +112,12 @@ func executable(path string) error {
 		return err
 	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
 		return unix.EISDIR
-	case mayExecute(path) != nil:
+	}
+	err := mayExecute(path)
+	if err != nil && !IsNodeFault(err) {
 		return errNotExecutable
 	}
-	return nil
+	return err
 }
 
 // mayExecute asks as the effective user; access(2) would ask as the real one.

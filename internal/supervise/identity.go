@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -23,6 +24,9 @@ func identify(submitter string, terms *wire.Terms) (identity, error) {
 		return identity{name: terms.GetUser(), home: terms.GetHome()}, nil
 	}
 	user, err := account.Lookup(submitter)
+	if err != nil && !errors.Is(err, account.ErrUnknown) {
+		err = BlameNode(err) // its name service does not answer
+	}
 	if err != nil {
 		return identity{}, fmt.Errorf("this node cannot run the task as its submitter: %w", err)
 	}

@@ -56,6 +56,8 @@ func setUp(args []string) (*supervisor, error) {
 		return nil, err
 	}
 
+	sparePids()
+
 	// A task would inherit a signal that is ignored here, but not one that is caught.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGCONT)
 	s := newSupervisor(Folder(args[0]), id)

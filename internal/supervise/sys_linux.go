@@ -114,6 +114,25 @@ func pipe() (r *os.File, w int, err error) {
 	return os.NewFile(uintptr(fds[0]), "pipe"), fds[1], nil
 }
 
+// killingPipe returns both ends of a pipe that nothing is ever written to. When either
+// end is closed, the kernel sends SIGKILL to whoever [aim] has made the other's owner.
+func killingPipe() (ends [2]int, err error) {
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return ends, os.NewSyscallError("pipe", err)
+	}
+	for _, fd := range ends {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1) // the least, since all of a user's pipes have a budget
+		_, signalErr := unix.FcntlInt(uintptr(fd), unix.F_SETSIG, int(unix.SIGKILL))
+		_, flagErr := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_ASYNC)
+		err = errors.Join(err, signalErr, flagErr)
+	}
+	if err != nil {
+		unix.Close(ends[0])
+		unix.Close(ends[1])
+	}
+	return ends, err
+}
+
 func socketPair() (a, b *os.File, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

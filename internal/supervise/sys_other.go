@@ -20,6 +20,7 @@ func startSupervisor(*exec.Cmd) error            { return errNeedsLinux }
 func becomeSupervisor(ID) error                  { return errNeedsLinux }
 func assume(*syscall.Credential) (func(), error) { return nil, errNeedsLinux }
 func pipe() (*os.File, int, error)               { return nil, 0, errNeedsLinux }
+func killingPipe() ([2]int, error)               { return [2]int{}, errNeedsLinux }
 func socketPair() (a, b *os.File, err error)     { return nil, nil, errNeedsLinux }
 func bind(int, unix.Sockaddr) (*os.File, error)  { return nil, errNeedsLinux }
 

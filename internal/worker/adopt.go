@@ -46,7 +46,7 @@ func (p *pool) bury(ctx context.Context, id supervise.ID, forgot func() error) (
 	if complete {
 		return status, nil
 	}
-	if err := p.sweep(ctx, id); err != nil {
+	if err := p.sweep(ctx, id, 0); err != nil {
 		return nil, err
 	}
 	return status, forgot()
@@ -58,7 +58,8 @@ func (p *pool) admit(s *supervisor, status *wire.Status) {
 	for _, ended := range status.Ended {
 		p.keep(s, job.AttemptID(ended.GetResult().GetAttempt()))
 	}
-	if s.running = job.AttemptID(status.Running); s.running != 0 {
+	s.running, s.pid, s.limits = job.AttemptID(status.Running), int(status.Pid), status.Limits
+	if s.running != 0 {
 		p.keep(s, s.running)
 	}
 	p.observe(status)

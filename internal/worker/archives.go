@@ -107,6 +107,18 @@ func (a *archives) review(ctx context.Context) {
 	}
 }
 
+// clear empties the cache, to make room on a full disk, and reports whether it held anything.
+func (a *archives) clear(ctx context.Context) bool {
+	// An archive that is being fetched is not waited for.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	keys, _ := a.cache.Keys() // the caller knows that the disk has trouble
+	for _, key := range keys {
+		_ = a.cache.Remove(ctx, key)
+	}
+	return len(keys) > 0
+}
+
 // dropUnused returns when the server would be asked again, or zero if it did not say.
 func (a *archives) dropUnused(ctx context.Context, all []snapshot.Key) (pause time.Duration) {
 	for keys := range slices.Chunk(all, keysPerReview) {

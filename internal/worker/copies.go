@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/allot/allot/internal/account"
 	"github.com/allot/allot/internal/job"
@@ -106,10 +107,7 @@ func (c *copies) prepare(order *wire.Order) {
 		case p.order.Launch == nil:
 			c.node.pool.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED, Note: p.order.Note})
 		case err != nil:
-			c.node.pool.report(&wire.Result{
-				Attempt: order.Attempt, Ending: wire.Ending_ENDING_EXITED, ExitCode: new(int32(supervise.ExitCannotRun)),
-				Note: strings.ToValidUTF8(fmt.Sprintf("cannot copy the job's snapshot: %.1000s", err), "?"),
-			})
+			c.node.pool.report(failedLaunch(id, fmt.Errorf("cannot copy the job's snapshot: %w", err)))
 		default:
 			c.node.start(p.order, dir)
 		}
@@ -119,14 +117,31 @@ func (c *copies) prepare(order *wire.Order) {
 // create returns the copy's folder, also with an error if there may be some of it.
 func (c *copies) create(ctx context.Context, id job.AttemptID, launch *wire.Launch) (string, error) {
 	parent, owner, err := c.place(launch.User)
-	if err != nil {
+	if errors.Is(err, account.ErrUnknown) {
 		return "", err
+	} else if err != nil {
+		return "", supervise.BlameNode(err)
 	}
 	dir := filepath.Join(parent, fmt.Sprintf("%d-%.8s", id, rand.Text()))
-	return dir, c.archives.unpack(ctx, snapshot.Copy{
+	err = c.archives.unpack(ctx, snapshot.Copy{
 		User: launch.User, Digest: snapshot.Digest(launch.Snapshot.Digest), Dir: dir, Owner: owner,
 		Fetch: func(w io.Writer) error { return c.archives.fetch(ctx, id, w) },
 	})
+	if err != nil && (refusesWrites(err) || checkDisk(string(c.node.folder.Folder)) != nil) {
+		err = supervise.BlameNode(err)
+	}
+	return dir, err
+}
+
+// refusesWrites reports whether an error comes from a disk that takes no more. No
+// archive can cause one but by its size.
+func refusesWrites(err error) bool {
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, syscall.EACCES, syscall.EPERM:
+		return true
+	default:
+		return false
+	}
 }
 
 // place returns where a submitter's copies go, and whose they are: as whom the supervisor will run the task.

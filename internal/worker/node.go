@@ -40,6 +40,7 @@ type node struct {
 	mps        share.MPS
 	copies     *copies
 	devices    *devices
+	fitness    *fitness
 	tails      map[job.AttemptID]*blob.Reader
 }
 
@@ -61,6 +62,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
 	n.copies = newCopies(n)
+	n.fitness = newFitness(n)
 	n.devices = &devices{node: n, adopted: map[job.AttemptID]*wire.Status{}}
 	return n, nil
 }
@@ -149,6 +151,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(), Tunnels: true,
 	}
 	n.devices.join(join)
+	n.fitness.join(join)
 	n.loan.join(join)
 	return join
 }
@@ -196,6 +199,10 @@ func (n *node) receive(m *wire.ServerMessage) {
 
 // start hands an attempt to a supervisor. snapshotDir is its copy of its job's snapshot, if it has one.
 func (n *node) start(order *wire.Order, snapshotDir string) {
+	if refusal := n.fitness.admit(order); refusal != nil {
+		n.pool.report(refusal)
+		return
+	}
 	launch.Worker{
 		Container: n.loan.container(), SnapshotDir: snapshotDir,
 		Devices: n.claims.Capacity.Devices, ShowGPUs: n.cfg.Inventory.Show, MPS: n.mps,
@@ -204,11 +211,13 @@ func (n *node) start(order *wire.Order, snapshotDir string) {
 		n.pool.report(refusal)
 	} else {
 		n.pool.start(order, claims)
+		n.fitness.started.Raise()
 	}
 }
 
 // observe is called by the pool, with the lock held.
 func (n *node) observe(status *wire.Status) {
+	n.fitness.observe(status)
 	n.devices.observe(status)
 	n.pass(status)
 }
@@ -234,7 +243,7 @@ func (n *node) next() *wire.WorkerMessage {
 		return m
 	}
 	if !n.devices.told {
-		return &wire.WorkerMessage{Conditions: n.devices.tell()}
+		return &wire.WorkerMessage{Conditions: n.fitness.complete(n.devices.tell())}
 	}
 	return n.reconciler.Next(n.readSpool)
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,9 +54,11 @@ type supervisor struct {
 	link      *supervise.Link // nil once it has gone
 	greeted   bool            // so it may have begun an attempt
 	terms     *wire.Terms     // as last sent
+	pid       int             // zero until it has greeted
 	running   job.AttemptID
-	kept      int     // its attempts that are not acknowledged; until then its files stay
-	forget    []int64 // to go with the next directive
+	limits    *wire.Limits // what that attempt asked for; nil if it is not known
+	kept      int          // its attempts that are not acknowledged; until then its files stay
+	forget    []int64      // to go with the next directive
 	idleSince time.Time
 }
 
@@ -104,7 +107,7 @@ func (p *pool) start(order *wire.Order, claims []*os.File) {
 		p.failLaunch(id, err)
 		return
 	}
-	s.running = id
+	s.running, s.limits = id, cmp.Or(order.Launch.Limits, new(wire.Limits))
 	p.keep(s, id)
 	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseEnd}, claims...)
 	if len(p.idle) == 0 && p.restock == nil {
@@ -184,7 +187,7 @@ func (p *pool) watch(s *supervisor) {
 }
 
 func (p *pool) hear(s *supervisor, status *wire.Status) {
-	s.greeted = true
+	s.greeted, s.pid = true, cmp.Or(s.pid, int(status.Pid))
 	if status.Trouble != "" {
 		p.log.Error("a supervisor has trouble", "attempt", status.Running, "error", status.Trouble)
 	}
@@ -209,7 +212,7 @@ func (p *pool) lose(s *supervisor, link *supervise.Link) {
 		go link.Wait() //nolint:errcheck // it only must not become a zombie
 		return
 	}
-	if running != 0 && p.sweep(p.sweeping, s.id) != nil {
+	if running != 0 && p.sweep(p.sweeping, s.id, running) != nil {
 		return
 	}
 	fate := link.Wait()
@@ -230,19 +233,21 @@ func (p *pool) lose(s *supervisor, link *supervise.Link) {
 	p.report(&wire.Result{Attempt: int64(running), Ending: wire.Ending_ENDING_ABANDONED, Note: note})
 }
 
-func (p *pool) sweep(ctx context.Context, id supervise.ID) error {
+// sweep ends what a killed supervisor has left of an attempt, which is zero if it is not known.
+func (p *pool) sweep(ctx context.Context, id supervise.ID, attempt job.AttemptID) error {
 	return p.folder.Sweep(ctx, id, func(err error) {
 		p.log.Error("devices are withheld until the task of a killed supervisor is gone", "error", err)
+		if attempt != 0 {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.observe(&wire.Status{Running: int64(attempt), Trouble: fmt.Sprintf("its supervisor died, and its devices are withheld until all its processes are gone: %v", err)})
+		}
 	})
 }
 
-// failLaunch fails the task rather than lose it, which would have it tried without end.
 func (p *pool) failLaunch(id job.AttemptID, err error) {
 	p.log.Error("cannot start a supervisor", "attempt", id, "error", err)
-	p.report(&wire.Result{
-		Attempt: int64(id), Ending: wire.Ending_ENDING_EXITED, ExitCode: proto.Int32(supervise.ExitCannotRun),
-		Note: fmt.Sprintf("cannot start a supervisor: %v", err),
-	})
+	p.report(&wire.Result{Attempt: int64(id), Ending: wire.Ending_ENDING_NODE_FAULT, Note: fmt.Sprintf("cannot start a supervisor: %v", err)})
 }
 
 func (p *pool) report(result *wire.Result) {

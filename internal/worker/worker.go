@@ -113,9 +113,11 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		if err = s.node.open(ctx); err == nil {
 			lasting, conclude := s.node.borrow(ctx)
 			stop := s.node.followMPS(ctx)
+			stopLooking := s.node.fitness.watch(lasting)
 			watched, stopWatching := s.node.devices.watch(lasting)
 			err = conclude(s.run(watched))
 			better = stopWatching()
+			stopLooking()
 			stop()
 		}
 		if errors.Is(err, errRemoved) {

@@ -1,0 +1,47 @@
+package headroom
+
+// Memory is a level in bytes. Cached files count as free, since the kernel takes
+// them back before it kills, and so does swap that may be used.
+type Memory struct {
+	Level
+
+	// Fatal says that at the limit the kernel kills the calling process along with its
+	// victim. Kubernetes arranges that for a container, with memory.oom.group.
+	Fatal bool
+}
+
+// Memory returns the level with the least room.
+func (g Gauge) Memory() Memory {
+	const kib = 1 << 10
+	meminfo := read(g.proc, "meminfo")
+	total := sum(meminfo, "MemTotal:", "SwapTotal:") * kib
+	freeSwap := sum(meminfo, "SwapFree:") * kib
+	tightest := Memory{Level: Level{Used: total - sum(meminfo, "MemAvailable:")*kib - freeSwap, Limit: total}}
+
+	fatal := false
+	for _, dir := range g.memoryGroups {
+		fatal = fatal || number(read(dir, "memory.oom.group")) == 1
+		if level := groupMemory(dir, total, freeSwap); level.tighter(tightest.Level) {
+			tightest = Memory{level, fatal}
+		}
+	}
+	return tightest
+}
+
+// groupMemory reads a cgroup of either version. A limit beyond the machine's total is none.
+func groupMemory(dir string, total, freeSwap int64) Level {
+	if limit := number(read(dir, "memory.max")); 0 < limit && limit < total {
+		cached := sum(read(dir, "memory.stat"), "active_file", "inactive_file", "slab_reclaimable")
+		swapped := number(read(dir, "memory.swap.current"))
+		swap := swapped + freeSwap
+		if most := read(dir, "memory.swap.max"); most != "" && most != "max\n" {
+			swap = min(swap, number(most))
+		}
+		return Level{Used: number(read(dir, "memory.current")) - cached + swapped, Limit: limit + swap}
+	}
+	if limit := number(read(dir, "memory.limit_in_bytes")); 0 < limit && limit < total {
+		cached := sum(read(dir, "memory.stat"), "total_active_file", "total_inactive_file")
+		return Level{Used: number(read(dir, "memory.usage_in_bytes")) - cached, Limit: limit}
+	}
+	return Level{}
+}

@@ -1,0 +1,102 @@
+package headroom
+
+import (
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Pids returns the level of processes and threads that has the least room.
+func (g Gauge) Pids() Level {
+	tightest := Level{Used: g.threads(), Limit: g.machinePids()}
+	// No user has more threads than the machine, and that is far cheaper to know.
+	if user := (Level{Used: tightest.Used, Limit: userPids()}); os.Getuid() != 0 && user.tighter(tightest) {
+		if user.Below(2) {
+			user.Used = g.threadsOf(os.Getuid())
+		}
+		if user.tighter(tightest) {
+			tightest = user
+		}
+	}
+	for _, dir := range g.pidsGroups {
+		if limit := number(read(dir, "pids.max")); limit > 0 {
+			if level := (Level{Used: number(read(dir, "pids.current")), Limit: limit}); level.tighter(tightest) {
+				tightest = level
+			}
+		}
+	}
+	return tightest
+}
+
+// PidLimit returns the lowest limit on processes and threads, whatever is in use. Zero is none.
+func (g Gauge) PidLimit() int64 {
+	limit := g.UserPidLimit()
+	for _, dir := range g.pidsGroups {
+		limit = lower(limit, number(read(dir, "pids.max")))
+	}
+	return limit
+}
+
+// UserPidLimit is PidLimit without the cgroups: the most that one user could have on the machine.
+func (g Gauge) UserPidLimit() int64 { return lower(g.machinePids(), userPids()) }
+
+func (g Gauge) machinePids() int64 {
+	return lower(number(read(g.proc, "sys/kernel/pid_max")), number(read(g.proc, "sys/kernel/threads-max")))
+}
+
+// userPids returns RLIMIT_NPROC, which binds every user but root.
+func userPids() int64 {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &limit) != nil || limit.Cur > math.MaxInt32 {
+		return 0
+	}
+	return int64(limit.Cur)
+}
+
+// lower returns the lower of two limits, where zero is none.
+func lower(a, b int64) int64 {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// threads counts the machine's, which loadavg gives as in "0.1 0.2 0.3 RUNNING/ALL 456".
+func (g Gauge) threads() int64 {
+	_, rest, _ := strings.Cut(read(g.proc, "loadavg"), "/")
+	all, _, _ := strings.Cut(rest, " ")
+	return number(all)
+}
+
+func (g Gauge) threadsOf(uid int) (total int64) {
+	const dots = 2                   // a folder has a link for each folder in it, and these
+	entries, _ := os.ReadDir(g.proc) // without them nothing is known to be in use
+	for _, entry := range entries {
+		var threads unix.Stat_t
+		if number(entry.Name()) > 0 && unix.Stat(filepath.Join(g.proc, entry.Name(), "task"), &threads) == nil && int(threads.Uid) == uid {
+			total += int64(threads.Nlink) - dots
+		}
+	}
+	return total
+}
+
+// ReserveThreads has Go's runtime make n threads now, which it keeps. The runtime
+// crashes if it needs one more while a task has taken every pid.
+func ReserveThreads(n int) {
+	var locked, done sync.WaitGroup
+	locked.Add(n)
+	for range n {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
+}

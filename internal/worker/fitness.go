@@ -1,0 +1,209 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/headroom"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/pace"
+	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/wire"
+)
+
+const (
+	// An attempt costs the worker a connection to its supervisor, a handle on that process
+	// and its spool, and at times a snapshot's files or a stream.
+	filesPerAttempt, ownFiles = 6, 48
+	// An attempt takes its supervisor's threads, and at least a few of its own.
+	pidsPerAttempt = 16
+	// leastInodes is enough for a supervisor's files and a spool.
+	leastInodes = 16
+
+	diskPause = 2 * time.Second
+)
+
+// fitness is what keeps a node from taking work, apart from its devices. It is guarded
+// by the node's lock.
+type fitness struct {
+	node  *node
+	gauge headroom.Gauge
+	// faulted and started have the disk, and the pressure, looked at soon.
+	faulted, started pace.Signal
+
+	maxAttempts int32
+	disk, pids  string // why either keeps it from starting anything, if it does
+	stuck       map[job.AttemptID]string
+}
+
+func newFitness(n *node) *fitness {
+	return &fitness{node: n, gauge: headroom.NewGauge(), faulted: pace.NewSignal(), started: pace.NewSignal(), stuck: map[job.AttemptID]string{}}
+}
+
+// watch returns after a first look at the node, and looks again until stop is called.
+// It is called without the lock, once the devices are claimed.
+func (f *fitness) watch(ctx context.Context) (stop func()) {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // cannot fail
+	pids := f.gauge.PidLimit()
+	f.maxAttempts = maxAttempts(int64(min(files.Cur, math.MaxInt32))-int64(len(f.node.claims.Capacity.Devices)), pids)
+	const blockedThreads = 16
+	headroom.ReserveThreads(int(min(int64(runtime.GOMAXPROCS(0)+blockedThreads), pids/16)))
+
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	f.checkDisk(ctx)
+	f.judgePids(f.gauge.Pids())
+	watching.Go(func() { (&pressure{fitness: f}).watch(ctx) })
+	watching.Go(func() {
+		for rest(ctx, f.faulted, diskPause) {
+			f.checkDisk(ctx)
+		}
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}
+}
+
+// rest waits for a signal or a pause, and reports false if ctx has ended instead.
+func rest(ctx context.Context, signal pace.Signal, pause time.Duration) bool {
+	select {
+	case <-signal:
+	case <-time.After(pause):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// maxAttempts is how many attempts a worker can carry with so many descriptors and
+// pids. A quarter of the pids stays free for the tasks that need more than a few.
+func maxAttempts(files, pids int64) int32 {
+	most := (files - ownFiles) / filesPerAttempt
+	if pids > 0 {
+		most = min(most, (pids-pids/4)/pidsPerAttempt)
+	}
+	return int32(max(most, 1))
+}
+
+// checkDisk is called without the lock.
+func (f *fitness) checkDisk(ctx context.Context) {
+	path := string(f.node.folder.Folder)
+	err := checkDisk(path)
+	if err != nil && f.node.copies.archives.clear(ctx) {
+		err = checkDisk(path)
+	}
+	why := ""
+	if err != nil {
+		why = fmt.Sprintf("the worker cannot write to %s: %v", path, err)
+	}
+	f.set(&f.disk, why)
+}
+
+func checkDisk(path string) error {
+	var disk unix.Statfs_t
+	if err := cmp.Or(unix.Access(path, unix.W_OK), unix.Statfs(path, &disk)); err != nil {
+		return err
+	}
+	if disk.Files > 0 && disk.Ffree < leastInodes {
+		return fmt.Errorf("the disk has no inodes left: %w", unix.ENOSPC)
+	}
+	return blob.CheckReserve(path)
+}
+
+// judgePids is called without the lock.
+func (f *fitness) judgePids(level headroom.Level) {
+	why := ""
+	if level.Below(pidsShort) {
+		why = fmt.Sprintf("nearly all of the %d processes and threads that the worker may have are in use", level.Limit)
+	}
+	f.set(&f.pids, why)
+}
+
+// set changes one of the reasons why the node is unfit. It takes the lock.
+func (f *fitness) set(reason *string, why string) {
+	f.node.mu.Lock()
+	defer f.node.mu.Unlock()
+	before := f.unfit()
+	*reason = why
+	switch after := f.unfit(); after {
+	case before:
+		return
+	case "":
+		f.node.log.Info("the node takes work again")
+	default:
+		f.node.log.Warn("the node takes no work for now", "reason", after)
+	}
+	f.changed()
+}
+
+func (f *fitness) unfit() string { return cmp.Or(f.disk, f.pids) }
+
+// changed has the node's conditions sent, ahead of any result.
+func (f *fitness) changed() {
+	f.node.devices.told = false
+	f.node.wake.Raise()
+}
+
+// admit returns the result of an order that must not start, or nil. The server may
+// have sent it before it heard that the node is unfit.
+func (f *fitness) admit(order *wire.Order) *wire.Result {
+	if why := f.unfit(); why != "" {
+		return &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_NODE_FAULT, Note: why}
+	}
+	return nil
+}
+
+// failedLaunch is the result of an attempt that the worker could not hand to a supervisor.
+func failedLaunch(id job.AttemptID, err error) *wire.Result {
+	result := &wire.Result{Attempt: int64(id), Ending: wire.Ending_ENDING_NODE_FAULT, Note: strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "?")}
+	if !supervise.IsNodeFault(err) {
+		result.Ending, result.ExitCode = wire.Ending_ENDING_EXITED, new(int32(supervise.ExitCannotRun))
+	}
+	return result
+}
+
+// observe takes note of attempts that cannot be ended, until they do end.
+func (f *fitness) observe(status *wire.Status) {
+	if status.Trouble != "" {
+		f.stuck[job.AttemptID(status.Running)] = status.Trouble
+		f.changed()
+	}
+	for _, ended := range status.Ended {
+		if ended.GetResult().GetEnding() == wire.Ending_ENDING_NODE_FAULT {
+			f.faulted.Raise()
+		}
+		if id := job.AttemptID(ended.GetResult().GetAttempt()); f.stuck[id] != "" {
+			delete(f.stuck, id)
+			f.changed()
+		}
+	}
+}
+
+func (f *fitness) join(join *wire.Join) {
+	join.MaxAttempts, join.Unfit, join.Stuck = f.maxAttempts, f.unfit(), f.listStuck()
+}
+
+// complete adds to the conditions of the node's devices.
+func (f *fitness) complete(conditions *wire.Conditions) *wire.Conditions {
+	conditions.Unfit, conditions.Stuck = f.unfit(), f.listStuck()
+	return conditions
+}
+
+func (f *fitness) listStuck() (stuck []*wire.Stuck) {
+	for _, id := range slices.Sorted(maps.Keys(f.stuck)) {
+		stuck = append(stuck, &wire.Stuck{Attempt: int64(id), Reason: f.stuck[id]})
+	}
+	return stuck
+}
