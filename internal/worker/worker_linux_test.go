@@ -314,8 +314,8 @@ func TestSupervisorThatCannotStart(t *testing.T) {
 	p := c.joined()
 	c.touch("workers/node/supervisors")
 	p.send(c.order(1, "true"))
-	p.wantResult(1, exited, "")
-	if result := p.results[1]; result.GetExitCode() != 126 || !strings.Contains(result.Note, "cannot start a supervisor") {
+	p.wantResult(1, wire.Ending_ENDING_NODE_FAULT, "")
+	if result := p.results[1]; result.ExitCode != nil || !strings.Contains(result.Note, "cannot start a supervisor") {
 		t.Errorf("got %v", result)
 	}
 	expect.OK(t, os.Remove(filepath.Join(c.dir, "workers/node/supervisors")))
