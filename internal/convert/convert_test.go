@@ -36,6 +36,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 	request := resource.Request{CPUs: resource.One / 3, Memory: 512, GPUMemory: 64, ChoseOneCPU: true, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
 	full := job.Spec{
 		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", Umask: new(uint32(0)),
+		ProcessLimits: map[job.ProcessLimit]uint64{job.StackLimit: math.MaxUint64},
 		Stages: []job.Stage{{
 			Name: "s", After: []string{"r"}, Command: []string{"c", "", "\xfe"}, Resources: request, Gang: true,
 			Sweep: job.Sweep{
@@ -44,7 +45,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			},
 			Roles:     []job.Role{{Name: "w", Command: []string{"d"}, Tasks: 7, Resources: request, Leader: true, RestartAlone: true}},
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},
-			Env: map[string]string{"E": "\xfd"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true, Piped: true,
+			Env: map[string]string{"E": "\xfd"}, UnsetEnv: []string{"U"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true, Piped: true,
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
 			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, OnDisconnect: job.StopOnDisconnect,
 			Signal: job.Signal{Name: "USR1", Before: time.Second}, RequeueOnTimeout: true, StopOnDisconnect: true,

@@ -31,6 +31,9 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 		Dir:         spec.Dir,
 		Umask:       spec.Umask,
 		Snapshot:    spec.Snapshot,
+		Revision:    specRevision,
+
+		ProcessLimits: rekeyed[string](spec.ProcessLimits),
 	}
 	for i := range spec.Stages {
 		message.Stages = append(message.Stages, stageToAPI(&spec.Stages[i]))
@@ -49,6 +52,8 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 		Environ:     message.GetEnviron(),
 		Dir:         message.GetDir(),
 		Snapshot:    message.GetSnapshot(),
+
+		ProcessLimits: rekeyed[job.ProcessLimit](message.GetProcessLimits()),
 	}
 	if message != nil {
 		spec.Priority, spec.Umask = message.Priority, message.Umask
@@ -80,6 +85,7 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		Require:      stage.Require,
 		GpuModels:    stage.GPUModels,
 		Env:          stage.Env,
+		UnsetEnv:     stage.UnsetEnv,
 		CleanEnv:     stage.CleanEnv,
 		Cwd:          stage.Cwd,
 		Output:       stage.Output,
@@ -130,6 +136,7 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		Require:      message.Require,
 		GPUModels:    message.GpuModels,
 		Env:          message.Env,
+		UnsetEnv:     message.UnsetEnv,
 		CleanEnv:     message.CleanEnv,
 		Cwd:          message.Cwd,
 		Output:       message.Output,
@@ -243,6 +250,18 @@ func Numbers[To, From ~int64](from []From) []To {
 	var to []To
 	for _, n := range from {
 		to = append(to, To(n))
+	}
+	return to
+}
+
+// rekeyed converts a map's keys, to or from the plain strings of a message.
+func rekeyed[To, From ~string](from map[From]uint64) map[To]uint64 {
+	if len(from) == 0 {
+		return nil
+	}
+	to := make(map[To]uint64, len(from))
+	for key, value := range from {
+		to[To(key)] = value
 	}
 	return to
 }

@@ -29,6 +29,9 @@ type Spec struct {
 	Umask       *uint32  // the submitter's; nil leaves the worker's
 	Snapshot    string   // if set, the digest of the copy of Dir in which each attempt starts
 	Stages      []Stage
+
+	// ProcessLimits are the submitter's soft limits. One that is absent is left as the worker has it.
+	ProcessLimits map[ProcessLimit]uint64
 }
 
 // Stage is many tasks of one command or, as a gang with roles, of several.
@@ -47,10 +50,11 @@ type Stage struct {
 	Require   map[string]string // labels that a node must have
 	GPUModels []string          // any one of these, as whole words of a GPU's model
 
-	Env      map[string]string
-	CleanEnv bool   // leave out the submitter's environment
-	Cwd      string // relative to Spec.Dir
-	Output   string // a path that takes the output in place of the log store
+	Env      map[string]string // see SplitAtSelf for a value that names its own variable
+	UnsetEnv []string          // variables that its tasks do not get
+	CleanEnv bool              // leave out the submitter's environment
+	Cwd      string            // relative to Spec.Dir
+	Output   string            // a path that takes the output in place of the log store
 
 	Stdin    bool // it reads what its client sends
 	Terminal bool // it runs on a terminal

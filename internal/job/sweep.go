@@ -24,12 +24,6 @@ type Axis struct {
 // Param is the value that one task has for a placeholder.
 type Param struct{ Name, Value string }
 
-// The placeholders that are not axes of a matrix.
-const (
-	IndexParam = "index"
-	LineParam  = "line"
-)
-
 // Len returns the number of tasks, or some number above MaxTasks.
 func (s Sweep) Len() int {
 	switch {

@@ -93,6 +93,11 @@ func (s *Spec) validateOwnKeys() (key string, err error) {
 	case s.MaxFailures < 0:
 		return "max_failures", errors.New("max_failures cannot be negative")
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.ProcessLimits)) {
+		if !slices.Contains(ProcessLimits, name) {
+			return "process_limits", fmt.Errorf("%q is not one of the process limits %v", name, ProcessLimits)
+		}
+	}
 	return "env", refuseNUL("the environment", s.Environ...)
 }
 
@@ -103,6 +108,9 @@ func (s *Spec) environBytes(stage *Stage) int {
 	}
 	for name, value := range stage.Env {
 		size += len(name) + len("=") + len(value)
+	}
+	for _, name := range stage.UnsetEnv {
+		size += len(name)
 	}
 	return size
 }
@@ -156,10 +164,10 @@ func (s *Stage) validate() (key string, err error) {
 }
 
 func (s *Stage) validateEnv() error {
-	if len(s.Env) == 0 {
+	if len(s.Env) == 0 && len(s.UnsetEnv) == 0 {
 		return nil
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+	for _, name := range append(slices.Sorted(maps.Keys(s.Env)), s.UnsetEnv...) {
 		if name == "" || strings.Contains(name, "=") {
 			return fmt.Errorf("%q is not the name of an environment variable", name)
 		}

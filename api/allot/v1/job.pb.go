@@ -274,7 +274,11 @@ type JobSpec struct {
 	// The submitter's. Unset, tasks have their worker's.
 	Umask *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
 	// The digest of an uploaded copy of dir, in which each attempt starts.
-	Snapshot      string `protobuf:"bytes,10,opt,name=snapshot" json:"snapshot,omitempty"`
+	Snapshot string `protobuf:"bytes,10,opt,name=snapshot" json:"snapshot,omitempty"`
+	// The submitter's soft limits, by their names in prlimit(1), such as "nofile". 2^64-1 is unlimited.
+	ProcessLimits map[string]uint64 `protobuf:"bytes,11,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Which rules for placeholders and env a stored spec was written for. A request need not set it.
+	Revision      int32 `protobuf:"varint,12,opt,name=revision" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +383,20 @@ func (x *JobSpec) GetSnapshot() string {
 	return ""
 }
 
+func (x *JobSpec) GetProcessLimits() map[string]uint64 {
+	if x != nil {
+		return x.ProcessLimits
+	}
+	return nil
+}
+
+func (x *JobSpec) GetRevision() int32 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
 // StageSpec is many tasks of one command or, as a gang with roles, of several.
 type StageSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -390,15 +408,18 @@ type StageSpec struct {
 	// At most one of the next four says which tasks there are. With none there is one.
 	Tasks int64 `protobuf:"varint,5,opt,name=tasks" json:"tasks,omitempty"`
 	// In Slurm's notation: "0-99:2%10".
-	Array       string               `protobuf:"bytes,6,opt,name=array" json:"array,omitempty"`
-	Matrix      []*Axis              `protobuf:"bytes,7,rep,name=matrix" json:"matrix,omitempty"`
-	Lines       []string             `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
-	Gang        bool                 `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
-	Roles       []*RoleSpec          `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
-	Partition   string               `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
-	Require     map[string]string    `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	GpuModels   []string             `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
-	Env         map[string]string    `protobuf:"bytes,14,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Array     string            `protobuf:"bytes,6,opt,name=array" json:"array,omitempty"`
+	Matrix    []*Axis           `protobuf:"bytes,7,rep,name=matrix" json:"matrix,omitempty"`
+	Lines     []string          `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
+	Gang      bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
+	Roles     []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
+	Partition string            `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
+	Require   map[string]string `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	GpuModels []string          `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
+	// A value that names its own variable, as $NAME or ${NAME}, extends it.
+	Env map[string]string `protobuf:"bytes,14,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Variables that its tasks do not get.
+	UnsetEnv    []string             `protobuf:"bytes,32,rep,name=unset_env,json=unsetEnv" json:"unset_env,omitempty"`
 	CleanEnv    bool                 `protobuf:"varint,15,opt,name=clean_env,json=cleanEnv" json:"clean_env,omitempty"`
 	Cwd         string               `protobuf:"bytes,16,opt,name=cwd" json:"cwd,omitempty"`
 	Output      string               `protobuf:"bytes,17,opt,name=output" json:"output,omitempty"`
@@ -550,6 +571,13 @@ func (x *StageSpec) GetGpuModels() []string {
 func (x *StageSpec) GetEnv() map[string]string {
 	if x != nil {
 		return x.Env
+	}
+	return nil
+}
+
+func (x *StageSpec) GetUnsetEnv() []string {
+	if x != nil {
+		return x.UnsetEnv
 	}
 	return nil
 }
@@ -1410,7 +1438,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x02\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x03\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1423,7 +1451,12 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x06stages\x18\b \x03(\v2\x13.allot.v1.StageSpecR\x06stages\x12\x1b\n" +
 	"\x05umask\x18\t \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12\x1a\n" +
 	"\bsnapshot\x18\n" +
-	" \x01(\tR\bsnapshot\"\x85\t\n" +
+	" \x01(\tR\bsnapshot\x12K\n" +
+	"\x0eprocess_limits\x18\v \x03(\v2$.allot.v1.JobSpec.ProcessLimitsEntryR\rprocessLimits\x12\x1a\n" +
+	"\brevision\x18\f \x01(\x05R\brevision\x1a@\n" +
+	"\x12ProcessLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa2\t\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1441,6 +1474,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"gpu_models\x18\r \x03(\tR\tgpuModels\x12.\n" +
 	"\x03env\x18\x0e \x03(\v2\x1c.allot.v1.StageSpec.EnvEntryR\x03env\x12\x1b\n" +
+	"\tunset_env\x18  \x03(\tR\bunsetEnv\x12\x1b\n" +
 	"\tclean_env\x18\x0f \x01(\bR\bcleanEnv\x12\x10\n" +
 	"\x03cwd\x18\x10 \x01(\tR\x03cwd\x12\x16\n" +
 	"\x06output\x18\x11 \x01(\tR\x06output\x12\x18\n" +
@@ -1574,7 +1608,7 @@ func file_allot_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_allot_v1_job_proto_goTypes = []any{
 	(OnDisconnect)(0),             // 0: allot.v1.OnDisconnect
 	(OnTimeout)(0),                // 1: allot.v1.OnTimeout
@@ -1590,45 +1624,47 @@ var file_allot_v1_job_proto_goTypes = []any{
 	(*Stage)(nil),                 // 11: allot.v1.Stage
 	(*Attempt)(nil),               // 12: allot.v1.Attempt
 	(*Grant)(nil),                 // 13: allot.v1.Grant
-	nil,                           // 14: allot.v1.StageSpec.RequireEntry
-	nil,                           // 15: allot.v1.StageSpec.EnvEntry
-	nil,                           // 16: allot.v1.Resources.DevicesEntry
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*Use)(nil),                   // 19: allot.v1.Use
+	nil,                           // 14: allot.v1.JobSpec.ProcessLimitsEntry
+	nil,                           // 15: allot.v1.StageSpec.RequireEntry
+	nil,                           // 16: allot.v1.StageSpec.EnvEntry
+	nil,                           // 17: allot.v1.Resources.DevicesEntry
+	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*Use)(nil),                   // 20: allot.v1.Use
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
 	5,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
-	8,  // 1: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
-	7,  // 2: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
-	6,  // 3: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
-	14, // 4: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
-	15, // 5: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
-	17, // 6: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
-	17, // 7: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
-	0,  // 8: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
-	1,  // 9: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
-	8,  // 10: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	16, // 11: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	2,  // 12: allot.v1.Job.state:type_name -> allot.v1.State
-	9,  // 13: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	11, // 14: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	18, // 15: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	18, // 16: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	18, // 17: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	17, // 18: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	2,  // 19: allot.v1.Stage.state:type_name -> allot.v1.State
-	9,  // 20: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	13, // 21: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	3,  // 22: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	18, // 23: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	18, // 24: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	19, // 25: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	14, // 1: allot.v1.JobSpec.process_limits:type_name -> allot.v1.JobSpec.ProcessLimitsEntry
+	8,  // 2: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
+	7,  // 3: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
+	6,  // 4: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
+	15, // 5: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
+	16, // 6: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
+	18, // 7: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
+	18, // 8: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
+	0,  // 9: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
+	1,  // 10: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
+	8,  // 11: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	17, // 12: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	2,  // 13: allot.v1.Job.state:type_name -> allot.v1.State
+	9,  // 14: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	11, // 15: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	19, // 16: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	19, // 17: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	19, // 18: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	18, // 19: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	2,  // 20: allot.v1.Stage.state:type_name -> allot.v1.State
+	9,  // 21: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	13, // 22: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	3,  // 23: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	19, // 24: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	19, // 25: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	20, // 26: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	27, // [27:27] is the sub-list for method output_type
+	27, // [27:27] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -1643,7 +1679,7 @@ func file_allot_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_job_proto_rawDesc), len(file_allot_v1_job_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

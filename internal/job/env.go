@@ -1,0 +1,92 @@
+package job
+
+import "strings"
+
+// SplitAtSelf cuts the value that a job gives a variable wherever it names that
+// variable, as $NAME or ${NAME}. There the variable's former value goes; see Extend.
+// A value of one part extends nothing. $$NAME and $${NAME} stand for the text with one $.
+func SplitAtSelf(name, value string) (parts []string) {
+	var part strings.Builder
+	for {
+		before, reference, after := cutReference(name, value)
+		before, escaped := strings.CutSuffix(before, "$")
+		part.WriteString(before)
+		switch {
+		case reference == "" && escaped:
+			return append(parts, part.String()+"$")
+		case reference == "":
+			return append(parts, part.String())
+		case escaped:
+			part.WriteString(reference)
+		default:
+			parts = append(parts, part.String())
+			part.Reset()
+		}
+		value = after
+	}
+}
+
+// cutReference cuts text around its first $NAME or ${NAME}. If there is none, before is all of it.
+func cutReference(name, text string) (before, reference, after string) {
+	for i := range len(text) {
+		if text[i] != '$' {
+			continue
+		}
+		if rest, ok := strings.CutPrefix(text[i+1:], name); ok && (rest == "" || !isNameByte(rest[0])) {
+			return text[:i], "$" + name, rest
+		}
+		if rest, ok := strings.CutPrefix(text[i+1:], "{"+name+"}"); ok {
+			return text[:i], "${" + name + "}", rest
+		}
+	}
+	return text, "", ""
+}
+
+func isNameByte(b byte) bool {
+	return b == '_' || '0' <= b && b <= '9' || 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z'
+}
+
+// Extend joins the parts of a value with the variable's former value between them. If
+// that is empty, a colon beside it goes too: in a search path, an empty entry would
+// mean the working directory.
+func Extend(parts []string, former string) string {
+	if former != "" {
+		return strings.Join(parts, former)
+	}
+	var value []byte
+	for i, part := range parts {
+		afterColon := len(value) > 0 && value[len(value)-1] == ':'
+		switch {
+		case i == 0:
+		case afterColon && (part == "" || part[0] == ':'):
+			value = value[:len(value)-1]
+		case len(value) == 0:
+			part = strings.TrimPrefix(part, ":")
+		}
+		value = append(value, part...)
+	}
+	return string(value)
+}
+
+// EscapeSelf returns the value that gives a variable just this text.
+func EscapeSelf(name, text string) string {
+	var value strings.Builder
+	for text != "" {
+		before, reference, after := cutReference(name, text)
+		value.WriteString(before)
+		if reference != "" {
+			value.WriteString("$" + reference)
+		}
+		text = after
+	}
+	return value.String()
+}
+
+// JoinAtSelf is the inverse of SplitAtSelf, if no part but the last ends with a $.
+func JoinAtSelf(name string, parts []string) string {
+	escaped := make([]string, len(parts))
+	for i, part := range parts {
+		escaped[i] = EscapeSelf(name, part)
+	}
+	return strings.Join(escaped, "${"+name+"}")
+}

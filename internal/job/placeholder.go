@@ -1,0 +1,161 @@
+package job
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The placeholders that are not axes of a matrix. Only paths take the last two.
+const (
+	IndexParam   = "index"
+	LineParam    = "line"
+	JobParam     = "job"
+	AttemptParam = "attempt"
+)
+
+// Placeholders are the values for which {name} stands in one task's texts. Of several
+// with one name, the first counts.
+type Placeholders []Param
+
+// Sweeps reports whether s says which tasks it has, if only `tasks: 1`.
+func (s *Stage) Sweeps() bool {
+	sweep := &s.Sweep
+	return sweep.Count+len(sweep.Array.Ranges)+len(sweep.Matrix)+len(sweep.Lines)+len(s.Roles) > 0
+}
+
+// Placeholders returns those of a task's arguments and env. Without a sweep there are
+// none, so that a program's own braces are safe.
+func (s *Stage) Placeholders(ordinal int) Placeholders {
+	if !s.Sweeps() {
+		return nil
+	}
+	return append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))})
+}
+
+// PathPlaceholders returns those of an attempt's cwd and output. Before the job has
+// a number, id is zero and {job} stays as it is.
+func (s *Stage) PathPlaceholders(ordinal int, id ID, attempt int) Placeholders {
+	all := append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))}, Param{AttemptParam, strconv.Itoa(attempt)})
+	if id != 0 {
+		all = append(all, Param{JobParam, strconv.FormatInt(int64(id), 10)})
+	}
+	return all
+}
+
+// Expand replaces {name} with its value, and {{name}} with {name}. Other braces stay,
+// as does all within a shell's ${...}. A value is never expanded again.
+func (p Placeholders) Expand(text string) string {
+	var expanded strings.Builder
+	done := 0
+	for word := range bracedWords(text) {
+		i := slices.IndexFunc(p, func(param Param) bool { return param.Name == word.name })
+		if i < 0 {
+			continue
+		}
+		expanded.WriteString(text[done:word.start])
+		if word.doubled {
+			expanded.WriteString("{" + word.name + "}")
+		} else {
+			expanded.WriteString(p[i].Value)
+		}
+		done = word.end
+	}
+	if done == 0 {
+		return text
+	}
+	return expanded.String() + text[done:]
+}
+
+// Mentions reports whether any text of s has the named placeholder, doubled or not.
+func (s *Stage) Mentions(name string) bool {
+	for _, text := range s.texts() {
+		for word := range bracedWords(text.text) {
+			if word.name == name {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// keyText is a text that takes placeholders, with its key in a job file.
+type keyText struct{ key, text string }
+
+func (s *Stage) texts() []keyText {
+	var texts []keyText
+	for _, role := range s.AllRoles() {
+		for _, argument := range role.Command {
+			texts = append(texts, keyText{"command", argument})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
+		texts = append(texts, keyText{"env", s.Env[name]})
+	}
+	return append(texts, keyText{"cwd", s.Cwd}, keyText{"output", s.Output})
+}
+
+// bracedWord is a {name} or a {{name}}, at text[start:end].
+type bracedWord struct {
+	name       string
+	start, end int
+	doubled    bool
+}
+
+// bracedWords finds what may be placeholders: innermost pairs of braces outside any
+// ${...}. ${{name}} is no shell's, and yields its {{name}}.
+func bracedWords(text string) iter.Seq[bracedWord] {
+	return func(yield func(bracedWord) bool) {
+		balanced := true // once a ${ is found never to close, no more time goes on looking for ends
+		for i := 0; i < len(text); i++ {
+			if text[i] != '{' {
+				continue
+			}
+			word, found := wordAt(text, i)
+			switch inShell := i > 0 && text[i-1] == '$'; {
+			case found && (word.doubled || !inShell):
+				if !yield(word) {
+					return
+				}
+				i = word.end - 1
+			case inShell && balanced:
+				length := balancedLength(text[i:])
+				balanced = length > 0
+				i += max(length-1, 0)
+			}
+		}
+	}
+}
+
+// wordAt reads the {{name}} or {name} that begins at the brace text[start], if one does.
+func wordAt(text string, start int) (word bracedWord, found bool) {
+	rest, doubled := strings.CutPrefix(text[start+1:], "{")
+	closing := "}"
+	if doubled {
+		closing = "}}"
+	}
+	length := strings.IndexAny(rest, "{}")
+	if length < 0 || !strings.HasPrefix(rest[length:], closing) {
+		return bracedWord{}, false
+	}
+	return bracedWord{rest[:length], start, start + length + 2*len(closing), doubled}, true
+}
+
+// balancedLength returns the length up to the brace that closes text's first, or zero.
+func balancedLength(text string) int {
+	depth := 0
+	for i := range len(text) {
+		switch text[i] {
+		case '{':
+			depth++
+		case '}':
+			depth--
+		}
+		if depth == 0 {
+			return i + 1
+		}
+	}
+	return 0
+}
