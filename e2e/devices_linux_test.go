@@ -129,7 +129,7 @@ func TestSickGPUIsWithdrawnAloneAndCostsNoRetry(t *testing.T) {
 	h.awaitHistory("1", "failed [0:1]")
 	h.awaitHistory("3", "lost [2:1]", "running [0:1]")
 
-	h.smi.Change(func(s *smitest.State) { s.Cards[2].Lost, s.Cards[3].Uncorrected = false, 1 })
+	h.smi.Change(func(s *smitest.State) { s.Cards[2].Lost, s.Cards[3].Recovery = false, "Reset" })
 	h.awaitHistory("4", "lost [3:1]", "running [2:1]")
 	h.awaitGPUs("ready ready ready faulty")
 	h.awaitHistory("2", "running [1:1]")

@@ -142,7 +142,7 @@ func TestMPSLimitsNeedItsDaemon(t *testing.T) {
 			b.env = append(b.env, "XLA_PYTHON_CLIENT_MEM_FRACTION=.95")
 			want := "0.2375  true 0  \n"
 			if uuid := smitest.Cards(1)[0].UUID; held == "enforced" {
-				want = fmt.Sprintf("0.2375  true %s 25 %[1]s=10240MB\n", uuid)
+				want = fmt.Sprintf("0.2375  true %s 25 0=10240MB\n", uuid)
 			}
 			b.wantOutput(want, "run", "--gpu", "0.25", "sh", "-c", `echo "$XLA_CLIENT_MEM_FRACTION $XLA_PYTHON_CLIENT_MEM_FRACTION $TF_FORCE_GPU_ALLOW_GROWTH"\
 				"$CUDA_VISIBLE_DEVICES $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE $CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"`)

@@ -30,6 +30,7 @@ var amdVariables = []string{rocrVar, hipVar, visibleVar, "GPU_DEVICE_ORDINAL"}
 type amd struct {
 	variable string             // the one that shows a task its GPUs
 	nodes    map[string]kfdNode // by UUID
+	gpus     []gpu
 }
 
 type kfdNode struct {
@@ -68,14 +69,18 @@ func surveyAMD(variable string) (found survey) {
 	a := &amd{variable: variable, nodes: map[string]kfdNode{}}
 	dirs := numbered(sysPath(kfdDir, "topology/nodes"))
 	sharing := map[uint64]int{}
+	siblings := map[pciDevice][]string{} // the folders of their render nodes' devices
 	for _, dir := range dirs {
-		sharing[readProperties(dir)["unique_id"]]++
+		if p := readProperties(dir); p["simd_count"] > 0 {
+			sharing[p["unique_id"]]++
+			siblings[p.pciDevice()] = append(siblings[p.pciDevice()], renderDevice(p.render()))
+		}
 	}
 	ordinals := map[string]string{} // by the name of the node's folder
 	var closed []string
 	for _, dir := range dirs {
 		p := readProperties(dir) // a device cgroup hides it
-		render := fmt.Sprintf("renderD%d", p["drm_render_minor"])
+		render := p.render()
 		if p["simd_count"] == 0 {
 			continue
 		}
@@ -83,15 +88,19 @@ func surveyAMD(variable string) (found survey) {
 			closed = append(closed, shut[0])
 			continue
 		}
-		node := kfdNode{dir: dir, card: sysPath("sys/class/drm", render, "device"), id: readText(dir, "gpu_id"), ordinal: strconv.Itoa(len(found.gpus))}
+		node := kfdNode{dir: dir, card: renderDevice(render), id: readText(dir, "gpu_id"), ordinal: strconv.Itoa(len(found.gpus))}
 		uuid := fmt.Sprintf("%s%016x", cardPrefix, p["unique_id"])
-		if node.partition = p["unique_id"] != 0 && sharing[p["unique_id"]] > 1; node.partition || p["unique_id"] == 0 {
+		node.partition = p["unique_id"] != 0 && sharing[p["unique_id"]] > 1 // as before Linux 6.18
+		if node.partition || p["unique_id"] == 0 {
 			uuid += "-" + render
+		}
+		if card, divided := dividedCard(siblings[p.pciDevice()]); divided {
+			node.card, node.partition = card, true
 		}
 		a.nodes[uuid], ordinals[filepath.Base(dir)] = node, node.ordinal
 		found.gpus = append(found.gpus, gpu{
 			Device:  resource.Device{Name: resource.GPU, Address: node.ordinal, UUID: uuid, Model: node.model(p), Memory: node.memory()},
-			ordinal: node.ordinal, card: uuid,
+			ordinal: node.ordinal, card: uuid, integrated: p.integrated(),
 		})
 	}
 	if len(closed) > 0 {
@@ -105,9 +114,49 @@ func surveyAMD(variable string) (found survey) {
 			}
 		}
 	}
-	found.driver = a
-	found.narrow = func() ([]gpu, string) { return narrowAMD(found.gpus) }
+	found.driver, a.gpus = a, found.gpus
+	found.narrow = func() ([]gpu, string) {
+		visible, warning := narrowAMD(found.gpus)
+		return withoutIntegrated(visible), warning
+	}
 	return found
+}
+
+// withoutIntegrated leaves out built-in graphics if there is a discrete card, beside which ROCm does not support them.
+func withoutIntegrated(gpus []gpu) []gpu {
+	if discrete := slices.DeleteFunc(slices.Clone(gpus), func(g gpu) bool { return g.integrated }); len(discrete) > 0 {
+		return discrete
+	}
+	return gpus
+}
+
+// integratedTargets are the values of gfx_target_version that LLVM's guide to AMDGPU lists as
+// APUs. All of gfx115x are too.
+var integratedTargets = []uint64{70000, 80001, 90002, 90009, 90012, 100103, 100303, 100305, 100306, 100307, 110003}
+
+func (p properties) integrated() bool {
+	target := p["gfx_target_version"]
+	return slices.Contains(integratedTargets, target) || target/100 == 1105
+}
+
+func (p properties) render() string { return fmt.Sprintf("renderD%d", p["drm_render_minor"]) }
+
+func renderDevice(render string) string { return sysPath("sys/class/drm", render, "device") }
+
+// pciDevice is a PCI address without its function.
+type pciDevice struct{ domain, slot uint64 }
+
+// pciDevice leaves out the bits of location_id in which the kernel numbers a card's partitions.
+func (p properties) pciDevice() pciDevice { return pciDevice{p["domain"], p["location_id"] & 0xfff8} }
+
+// dividedCard takes the devices of the render nodes at one PCI address. If they are partitions,
+// it returns the one that has the whole card's files, which the others lack.
+func dividedCard(devices []string) (card string, divided bool) {
+	whole := slices.DeleteFunc(slices.Clone(devices), func(dir string) bool { return readText(dir, "mem_info_vram_used") == "" })
+	if len(whole) != 1 || len(devices) == 1 {
+		return "", false
+	}
+	return whole[0], true
 }
 
 func (n kfdNode) model(p properties) string {
@@ -160,25 +209,41 @@ func (a *amd) show(env []string, gpus []resource.Device) []string {
 	return append(env, a.variable+"="+strings.Join(ordinals, ","))
 }
 
-func (a *amd) look(_ context.Context, devices []resource.Device) (seen []Card, _ error) {
+func (*amd) follow() (stop func(), err error) { return func() {}, nil }
+
+// look reads only the kernel's files, which keep no card open.
+func (a *amd) look(_ context.Context, devices []resource.Device, apart bool) (seen []Card, _ error) {
 	processes := numbered(sysPath(kfdDir, "proc"))
 	for _, d := range devices {
 		node, ok := a.nodes[d.UUID]
 		if !ok {
 			continue
 		}
-		c := Card{Device: d, Fault: node.fault(), Used: Unknown, Utilisation: Unknown}
+		c := Card{Device: d, Health: Health{Fault: node.fault()}, Used: Unknown, Utilisation: Unknown, Processes: node.among(processes)}
 		if !node.partition {
 			c.Used, c.Utilisation = readBytes(node.card, "mem_info_vram_used"), parseNumber(readText(node.card, "gpu_busy_percent"))
 		}
-		for _, dir := range processes {
-			if memory, pid := readBytes(dir, "vram_"+node.id), filepath.Base(dir); memory > 0 {
-				c.Processes = append(c.Processes, Process{PID: parseNumber(pid), Name: readText("/proc", pid, "comm"), Memory: memory})
-			}
-		}
 		seen = append(seen, c)
 	}
+	for _, g := range a.gpus {
+		if apart || slices.ContainsFunc(devices, func(d resource.Device) bool { return d.UUID == g.UUID }) {
+			continue
+		}
+		if using := a.nodes[g.UUID].among(processes); len(using) > 0 {
+			seen = append(seen, Card{Device: g.Device, Used: Unknown, Utilisation: Unknown, Processes: using})
+		}
+	}
 	return seen, nil
+}
+
+// among returns those of KFD's processes, given by their folders, that hold memory on n.
+func (n kfdNode) among(dirs []string) (processes []Process) {
+	for _, dir := range dirs {
+		if memory, pid := readBytes(dir, "vram_"+n.id), filepath.Base(dir); memory > 0 {
+			processes = append(processes, Process{PID: parseNumber(pid), Name: readText("/proc", pid, "comm"), Memory: memory})
+		}
+	}
+	return processes
 }
 
 func (n kfdNode) fault() string {

@@ -93,9 +93,9 @@ type foreignUse struct {
 func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, local map[int]bool, allowed allowance) (use foreignUse) {
 	room := map[job.AttemptID]resource.MiB{} // what each may hold unseen
 	for id, share := range shares {
-		room[id] = resource.MiB(ceilDiv(int64(card.Device.Memory)*int64(share), int64(resource.One)))
+		room[id] = partOf(card.Device.Memory, share)
 	}
-	var doubtful []Process
+	var doubtful, peers []Process
 	outsiders := s.follow(card.Processes, local, slices.Collect(maps.Keys(shares)))
 	unlisted, matched := card.Used, map[job.AttemptID]bool{}
 	for _, p := range card.Processes {
@@ -104,15 +104,26 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 		switch _, own := shares[p.Attempt]; {
 		case own:
 			room[p.Attempt], matched[p.Attempt] = max(room[p.Attempt]-p.Memory, 0), true
-		case p.Attempt != 0 && len(shares) > 0: // as a gang's member on its peer's GPU
+		case p.Host != 0:
+			peers = append(peers, p)
 		case filepath.Base(p.Name) == mpsServer:
-		case local[p.PID] || slices.Contains(outsiders, p.PID):
+		case p.Attempt != 0 || local[p.PID] || slices.Contains(outsiders, p.PID):
 			use.processes = append(use.processes, p)
 		default:
 			doubtful = append(doubtful, p)
 		}
 	}
 	unlisted = max(unlisted, 0)
+	if card.Used == Unknown {
+		unlisted = s.unlisted
+	}
+	for _, p := range peers {
+		covered := min(p.Memory, room[p.Host])
+		p.Memory, room[p.Host] = p.Memory-covered, room[p.Host]-covered
+		if p.Memory > 0 {
+			use.processes = append(use.processes, p)
+		}
+	}
 
 	var unmatchedRoom, matchedRoom resource.MiB
 	for id, left := range room {
@@ -135,7 +146,11 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 		s.grown = 0
 	}
 	use.unlisted = max(s.unlisted, unlisted-unmatchedRoom-matchedRoom)
-	return use.beyond(allowed)
+	use = use.beyond(allowed)
+	if card.Exclusive && len(use.processes) > 0 { // however small, it keeps every other process off
+		use.total = max(card.Device.Memory, 1)
+	}
+	return use
 }
 
 // beyond totals the use that counts. What is allowed is still named, unless it may be the driver's own.
@@ -183,6 +198,9 @@ func (u foreignUse) holder(local map[int]bool) string {
 		}
 		if local[p.PID] {
 			name += ownerOf(p.PID)
+		}
+		if p.Attempt != 0 {
+			name += " in a task that was not given this GPU"
 		}
 		names = append(names, name)
 	}

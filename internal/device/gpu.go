@@ -29,8 +29,13 @@ func readText(parts ...string) string {
 
 // driver is one vendor's GPUs on this host.
 type driver interface {
-	// look leaves out the devices of which it learns nothing, and its error says why.
-	look(ctx context.Context, devices []resource.Device) ([]Card, error)
+	// look leaves out the devices of which it learns nothing, and its error says why. It adds the
+	// processes on any other GPUs, unless apart is set: then it touches no GPU but these.
+	look(ctx context.Context, devices []resource.Device, apart bool) ([]Card, error)
+	// follow has the looks take in the errors that the kernel logs, until stop is called.
+	follow() (stop func(), err error)
+	// diagnose adds what only this driver knows.
+	diagnose(ctx context.Context, d *Diagnosis)
 	// show returns a task's environment, changed to show it just these GPUs.
 	show(env []string, gpus []resource.Device) []string
 }
@@ -44,6 +49,8 @@ type gpu struct {
 	fault string
 	// undivided is a card in MIG mode without slices, which has a number and nothing else.
 	undivided bool
+	// integrated is a CPU's built-in graphics.
+	integrated bool
 }
 
 // survey is what a driver shows.
@@ -56,17 +63,24 @@ type survey struct {
 	warnings []string
 	// partial is set if more may be found later.
 	partial bool
+	// expected is set if the host seems to have such cards, whether or not they can be used now.
+	expected bool
 }
 
-// surveyGPUs prefers NVIDIA's, since AMD's beside them are mostly part of the CPU. A
-// broken driver must not keep a host's CPUs out of service, so it never fails.
+// surveyGPUs prefers NVIDIA's, since AMD's beside them are mostly part of the CPU, and
+// such a one does not take their place while their driver is down. A broken driver must not keep
+// a host's CPUs out of service, so it never fails.
 func (inv *Inventory) surveyGPUs(ctx context.Context) survey {
 	found := surveyNVIDIA(ctx, inv.limits)
 	if len(found.gpus) > 0 {
 		return found
 	}
 	other := surveyAMD(inv.amdVariable)
-	if len(other.gpus) > 0 {
+	discrete := slices.ContainsFunc(other.gpus, func(g gpu) bool { return !g.integrated })
+	if discrete || len(other.gpus) > 0 && !found.expected {
+		if found.expected {
+			other.warnings, other.partial = append(found.warnings, other.warnings...), found.partial
+		}
 		return other
 	}
 	found.warnings = append(found.warnings, other.warnings...)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 
@@ -56,8 +55,7 @@ func DiscoverLoan(ctx context.Context, options Options, size resource.Request) (
 }
 
 func discoverable(name resource.Name) bool {
-	_, err := exec.LookPath(nvidiaSMI)
-	return name == resource.GPU && err == nil
+	return name == resource.GPU && findSMI() != ""
 }
 
 // presumed returns the addresses of devices that nothing lists.

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,7 +18,7 @@ const (
 	busyLookPause, idleLookPause   = time.Second, 2 * time.Second
 	maxLookPause                   = 10 * time.Second
 	busyProbePause, idleProbePause = 100 * time.Millisecond, 2 * time.Second
-	// recheckLimit bounds how long a result, or a worker's start, waits for the checks.
+	// recheckLimit bounds how long a worker's start waits for the checks.
 	recheckLimit = 10 * time.Second
 	// maxReason is in runes, and well within what a server takes.
 	maxReason = 240
@@ -29,8 +28,11 @@ const (
 type Condition struct {
 	Device  resource.Device
 	Fault   string          // why it is unfit, if it is
+	Drain   string          // why it is to take no more tasks, if so
 	Foreign resource.Amount // what is in use outside this node
 	Holder  string          // by whom, even if it is too little to count
+	// Exclusive is set if it takes one process at a time.
+	Exclusive bool
 }
 
 // Watcher is told what a Monitor sees. It is called without the Monitor's lock, and never from within its methods.
@@ -43,7 +45,7 @@ type Watcher interface {
 }
 
 // Monitor keeps a node's claims in step with its attempts, and knows the condition of
-// its devices. It is safe for concurrent use, and only Recheck waits for a driver or script.
+// its devices. It is safe for concurrent use, and only Recheck and Examine wait for a driver or script.
 type Monitor struct {
 	inventory *Inventory
 	claims    *Claims
@@ -52,20 +54,21 @@ type Monitor struct {
 	offered   map[resource.Device]resource.Device // by name and address, and by name and UUID
 
 	gpus, script, holders *patrol
-	strangers             map[resource.Device]*strangers // belongs to the rounds of gpus
+	rest                  time.Duration
+	// These belong to the rounds of gpus.
+	strangers map[resource.Device]*strangers
+	listed    map[resource.Device][]Process // at the last look
+	gangs     gangShares
 
 	mu       sync.Mutex
-	running  map[job.AttemptID]use
-	ended    map[job.AttemptID]use // since the look that is under way began; nil between looks
+	running  grants
+	began    map[job.AttemptID]time.Time
+	ended    grants // since the look that is under way began; nil between looks
 	users    map[resource.Device]int
 	seen     map[resource.Device]Condition // by the driver
+	gpu      map[resource.Device]gpuHistory
 	scripted map[resource.Device]string
-}
-
-// use is an attempt's devices, and its share of each GPU among them.
-type use struct {
-	devices []resource.Device
-	share   resource.Amount
+	drained  []resource.Device // by an operator
 }
 
 // NewMonitor does nothing until it is Run.
@@ -73,7 +76,8 @@ func NewMonitor(inventory *Inventory, claims *Claims, watcher Watcher, log *slog
 	m := &Monitor{
 		inventory: inventory, claims: claims, watcher: watcher, log: log,
 		offered: map[resource.Device]resource.Device{}, strangers: map[resource.Device]*strangers{},
-		running: map[job.AttemptID]use{}, users: map[resource.Device]int{}, seen: map[resource.Device]Condition{},
+		rest: restTime, listed: map[resource.Device][]Process{}, gangs: gangShares{}, gpu: map[resource.Device]gpuHistory{},
+		running: grants{}, began: map[job.AttemptID]time.Time{}, users: map[resource.Device]int{}, seen: map[resource.Device]Condition{},
 	}
 	for _, d := range claims.Capacity.Devices {
 		m.offered[resource.Device{Name: d.Name, Address: d.Address}], m.offered[resource.Device{Name: d.Name, UUID: d.UUID}] = d, d
@@ -95,6 +99,13 @@ func (m *Monitor) Run(ctx context.Context) {
 		}
 		m.mu.Unlock()
 	}
+	if m.inventory.driver != nil {
+		stop, err := m.inventory.driver.follow()
+		defer stop()
+		if err != nil {
+			m.log.Info("the GPUs' Xids are not read", "error", err)
+		}
+	}
 	m.holders.ask()
 	var patrols sync.WaitGroup
 	for _, p := range []*patrol{m.gpus, m.script, m.holders} {
@@ -110,7 +121,16 @@ func (m *Monitor) Run(ctx context.Context) {
 func (m *Monitor) Recheck(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, recheckLimit)
 	defer cancel()
-	for _, done := range []<-chan struct{}{m.gpus.ask(), m.script.ask()} {
+	m.await(ctx, m.gpus, m.script)
+}
+
+// await returns once each check has made a new round, or ctx has ended.
+func (*Monitor) await(ctx context.Context, checks ...*patrol) {
+	var rounds []<-chan struct{}
+	for _, check := range checks {
+		rounds = append(rounds, check.ask())
+	}
+	for _, done := range rounds {
 		select {
 		case <-done:
 		case <-ctx.Done():
@@ -130,48 +150,60 @@ func (m *Monitor) Resolve(d resource.Device) (offered resource.Device, ok bool) 
 
 // Begin claims an attempt's devices, and returns the files that its supervisor is to
 // hold. They stay open until End. If the error is ErrTaken, the conditions show why.
-func (m *Monitor) Begin(id job.AttemptID, devices []resource.Device, share resource.Amount) ([]*os.File, error) {
+func (m *Monitor) Begin(id job.AttemptID, grant Grant) ([]*os.File, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	files, err := m.claims.take(devices)
+	files, err := m.claims.take(grant.Devices)
 	if err != nil {
 		m.holders.ask()
 		return nil, err
 	}
-	m.enter(id, use{devices, share})
+	m.enter(id, grant)
 	return files, nil
 }
 
 // Adopt takes note, before Run, of an attempt that an earlier worker began.
-func (m *Monitor) Adopt(id job.AttemptID, devices []resource.Device, share resource.Amount) {
+func (m *Monitor) Adopt(id job.AttemptID, grant Grant) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.enter(id, use{devices, share})
+	m.enter(id, grant)
 }
 
-func (m *Monitor) enter(id job.AttemptID, u use) {
-	m.running[id] = u
-	for _, d := range u.devices {
+func (m *Monitor) enter(id job.AttemptID, grant Grant) {
+	m.running[id], m.began[id] = grant, time.Now()
+	for _, d := range grant.Devices {
 		m.users[d]++
 	}
 }
 
-// End takes note that an attempt's processes are gone. It reports whether any of its
-// devices has its health checked.
-func (m *Monitor) End(id job.AttemptID) (checked bool) {
+// Ended is an attempt whose processes are gone.
+type Ended struct {
+	Grant
+	// Checked is set if any of its devices has its health checked.
+	Checked bool
+
+	id    job.AttemptID
+	began time.Time
+}
+
+// End takes note that an attempt's processes are gone.
+func (m *Monitor) End(id job.AttemptID) Ended {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	u, known := m.running[id]
-	if delete(m.running, id); known && m.ended != nil {
-		m.ended[id] = u
+	grant, known := m.running[id]
+	ended := Ended{Grant: grant, id: id, began: m.began[id]}
+	delete(m.running, id)
+	delete(m.began, id)
+	if known && m.ended != nil {
+		m.ended[id] = grant
 	}
-	for _, d := range u.devices {
-		checked = checked || d.UUID != "" || m.inventory.health.path != ""
+	for _, d := range grant.Devices {
+		ended.Checked = ended.Checked || d.UUID != "" || m.inventory.health.path != ""
 		if m.users[d]--; m.users[d] == 0 {
 			m.claims.drop(d)
 		}
 	}
-	return checked
+	return ended
 }
 
 // Conditions lists the devices with anything amiss, in the node's order.
@@ -184,8 +216,9 @@ func (m *Monitor) Conditions() (conditions []Condition) {
 		if h, held := holders[claimFileName(d)]; held {
 			c.Foreign, c.Holder = resource.One, h.describe()
 		}
-		if c.Fault = cmp.Or(c.Fault, m.scripted[d]); c.Fault != "" || c.Holder != "" {
-			conditions = append(conditions, Condition{d, tidy(c.Fault), c.Foreign, tidy(c.Holder)})
+		c.Fault = cmp.Or(c.Fault, m.scripted[d])
+		if c.Fault != "" || c.Drain != "" || c.Holder != "" || c.Exclusive {
+			conditions = append(conditions, Condition{d, tidy(c.Fault), tidy(c.Drain), c.Foreign, tidy(c.Holder), c.Exclusive})
 		}
 	}
 	return conditions
@@ -242,62 +275,4 @@ func (m *Monitor) complain(ctx context.Context, check *patrol, trouble error) {
 	case was && !check.troubled:
 		m.log.Info("a check of the devices works again")
 	}
-}
-
-func (m *Monitor) lookAtGPUs(ctx context.Context) time.Duration {
-	gpus := slices.DeleteFunc(slices.Clone(m.claims.Capacity.Devices), func(d resource.Device) bool { return d.UUID == "" })
-	if len(gpus) == 0 {
-		return 0
-	}
-	began := time.Now()
-	m.mu.Lock()
-	m.ended = map[job.AttemptID]use{}
-	m.mu.Unlock()
-	cards, trouble := m.inventory.driver.look(ctx, gpus)
-	if m.complain(ctx, m.gpus, trouble); ctx.Err() != nil {
-		return 0
-	}
-	local := map[int]bool{}
-	for _, card := range cards {
-		for i, p := range card.Processes {
-			card.Processes[i].Attempt, local[p.PID] = m.watcher.Owner(p.PID)
-		}
-	}
-	shares := m.endLook()
-	seen := map[resource.Device]Condition{}
-	for i, card := range cards {
-		d := card.Device
-		foreign := m.strangers[d].assess(card, shares[d], local, m.inventory.allowance.of(d))
-		seen[d] = Condition{d, card.Fault, foreign.share(d), foreign.holder(local)}
-		cards[i].Hidden = m.strangers[d].hiding()
-	}
-	m.mu.Lock()
-	maps.Copy(m.seen, seen)
-	m.mu.Unlock()
-	m.watcher.Changed()
-	m.watcher.Sampled(Sample{cards})
-
-	pause := idleLookPause
-	if len(shares) > 0 || slices.ContainsFunc(m.Conditions(), func(c Condition) bool { return c.Fault != "" || c.Foreign > 0 }) {
-		pause = busyLookPause
-	}
-	return max(pause, min(2*time.Since(began), maxLookPause))
-}
-
-// endLook returns the shares, by device, of the attempts that have run at any time during a look.
-func (m *Monitor) endLook() map[resource.Device]map[job.AttemptID]resource.Amount {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	shares := map[resource.Device]map[job.AttemptID]resource.Amount{}
-	maps.Copy(m.ended, m.running)
-	for id, u := range m.ended {
-		for _, d := range u.devices {
-			if shares[d] == nil {
-				shares[d] = map[job.AttemptID]resource.Amount{}
-			}
-			shares[d][id] = u.share
-		}
-	}
-	m.ended = nil
-	return shares
 }

@@ -31,6 +31,7 @@ func watch(t *testing.T, inventory *Inventory, options ClaimOptions) *watched {
 	t.Cleanup(func() { expect.OK(t, claims.Release()) })
 	w := &watched{t: t}
 	w.Monitor = NewMonitor(inventory, claims, w, slog.New(slog.NewTextHandler(t.Output(), nil)))
+	w.rest = 0
 	return w
 }
 
@@ -54,7 +55,13 @@ func (w *watched) want(starts ...string) {
 	same := len(w.Conditions()) == len(starts)
 	for i, c := range w.Conditions() {
 		got = append(got, c.Device.Address+": "+c.Fault)
-		if c.Fault == "" {
+		switch {
+		case c.Fault != "":
+		case c.Drain != "":
+			got[i] += "drain: " + c.Drain
+		case c.Exclusive && c.Holder == "":
+			got[i] += "exclusive"
+		default:
 			got[i] += fmt.Sprintf("%s by %s", c.Foreign, c.Holder)
 		}
 		same = same && strings.HasPrefix(got[i], starts[i])
@@ -69,7 +76,7 @@ func (w *watched) begin(id job.AttemptID, share resource.Amount, places ...int) 
 	for _, i := range places {
 		devices = append(devices, w.claims.Capacity.Devices[i])
 	}
-	_, err := w.Begin(id, devices, share)
+	_, err := w.Begin(id, Grant{Devices: devices, Share: share})
 	return err
 }
 
@@ -95,7 +102,13 @@ func TestLostGPUIsWithdrawnAlone(t *testing.T) {
 
 func TestWhatIsAFault(t *testing.T) {
 	says := []struct{ field, value, fault string }{
-		{uncorrectedField, "2", "it has had uncorrectable ECC errors (2)"},
+		{uncorrectedField, "2", ""}, // contained, since the driver asks for no action
+		{"gpu_recovery_action", "Drain and Reset", `drain: the driver's recovery action is "Drain and Reset"`},
+		{"gpu_recovery_action", "Drain P2P", "drain: "},
+		{"gpu_recovery_action", "[Unknown Error]", ""},
+		{"compute_mode", "Prohibited", "drain: its compute mode is Prohibited"},
+		{"compute_mode", "Exclusive_Process", "exclusive"},
+		{"compute_mode", "[N/A]", ""},
 		{uncorrectedField, "[N/A]", ""},
 		{uncorrectedField, "[Not Supported]", ""},
 		{"remapped_rows.failure", "Yes", "it has faulty memory"},
@@ -131,15 +144,15 @@ func TestOnlyGPUThatVanishesIsLost(t *testing.T) {
 func TestFailureOfTheWholeDriverChangesNothing(t *testing.T) {
 	host := installSMI(t, smitest.Cards(2)...)
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
-	host.Change(func(s *smitest.State) { s.Cards[1].Uncorrected = 1 })
-	w.want("1: it has had")
+	host.Change(func(s *smitest.State) { s.Cards[1].Recovery = "Reset" })
+	w.want("1: the driver says")
 	host.Change(func(s *smitest.State) { s.Broken = "Failed to initialize NVML: Driver/library version mismatch" })
-	w.want("1: it has had")
-	w.want("1: it has had")
+	w.want("1: the driver says")
+	w.want("1: the driver says")
 	host.Change(func(s *smitest.State) { s.Broken, s.Hang = "", true })
 	w.inventory.driver.(*nvidia).limits.time = 50 * time.Millisecond
-	w.want("1: it has had")
-	w.want("1: it has had")
+	w.want("1: the driver says")
+	w.want("1: the driver says")
 }
 
 func TestGPUThatHangsAloneIsWithdrawn(t *testing.T) {
@@ -176,8 +189,8 @@ func TestGPUThatHangsAndIsNotOfferedHoldsUpOneLook(t *testing.T) {
 		w.want()
 	}
 	n.limits.time = time.Hour
-	host.Change(func(s *smitest.State) { s.Cards[1].Uncorrected = 1 })
-	w.want("1: it has had")
+	host.Change(func(s *smitest.State) { s.Cards[1].Recovery = "Reset" })
+	w.want("1: the driver says")
 }
 
 func TestRunThatCannotBeKilledIsNotRepeated(t *testing.T) {
@@ -241,8 +254,8 @@ func TestForeignUseOfASlice(t *testing.T) {
 		s.Cards[0].Slices[1].Processes = []smitest.Process{{PID: os.Getppid(), MiB: 2432}}
 	})
 	w.want("MIG-ab: 0.5 by pid")
-	host.Change(func(s *smitest.State) { s.Cards[0].Uncorrected = 1 })
-	w.want("MIG-aa: it has had", "MIG-ab: it has had")
+	host.Change(func(s *smitest.State) { s.Cards[0].Recovery = "Reset" })
+	w.want("MIG-aa: the driver says", "MIG-ab: the driver says")
 }
 
 func TestClaimsGoByUUID(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,7 +16,7 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-var identityQuery = query{"--query-gpu", []string{"uuid", "index", "pci.bus_id", "memory.total", "mig.mode.current", "name"}}
+var identityQuery = query{flag: "--query-gpu", fields: []string{"uuid", "index", "pci.bus_id", "memory.total", "mig.mode.current", "compute_cap", "name"}}
 
 // card is one NVIDIA board.
 type card struct {
@@ -27,14 +26,35 @@ type card struct {
 	mig              bool
 	slices           []slice
 	fault            string
+	ordinal          string // its number for a task; empty if this process may not open it
+	// unified is set if it has no memory but the system's, as in a DGX Spark.
+	unified bool
+	// numa is set if the kernel manages its memory, and so fills what is free with the page cache.
+	numa     bool
+	preVolta bool
+
+	// The rest belongs to the looks.
+	uncorrected *int // ECC errors at the last; nil until the driver has given a count
+	unremapped  bool // by remapQuery
+	logged      loggedHealth
+	events      []Event // from the kernel's log, and not yet passed on
 }
+
+const voltaCapability = 7
+
+var (
+	// unifiedModel matches the chips whose GPU shares the CPU's memory.
+	unifiedModel = lazy.Regexp(`\b(GB10|Thor|Orin|nvgpu)\b`)
+	// numaModel matches those whose GPU memory is a NUMA node by default.
+	numaModel = lazy.Regexp(`\bG[HB][1-9]00\b`)
+)
 
 // surveyNVIDIA lists the cards that nvidia-smi shows and that this process may open.
 func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
-	if _, err := exec.LookPath(nvidiaSMI); err != nil {
+	n := newNVIDIA(bounds)
+	if n.program == "" {
 		return found
 	}
-	n := newNVIDIA(bounds)
 	var listing, matrix reply
 	var asking sync.WaitGroup
 	asking.Go(func() { listing = n.run(ctx, "-L") })
@@ -58,6 +78,7 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 		}
 		// CUDA counts only the cards that it can open.
 		ordinals[c.index] = strconv.Itoa(c.index - len(closed))
+		c.numa = fileOf(files, c).onlineAsNUMA(c.model)
 		found.gpus = append(found.gpus, n.admit(ctx, c, ordinals[c.index])...)
 		found.partial = found.partial || c.fault != ""
 		if c.mig && len(c.slices) == 0 {
@@ -74,8 +95,15 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	n.limits.time = min(n.limits.time, lookLimit)
 	found.driver, found.links = n, parseTopology(string(matrix.stdout), ordinals)
 	found.partial = found.partial || all.err != nil
+	found.expected = len(cards) > 0 || found.partial && mayHaveNVIDIA()
 	found.narrow = func() ([]gpu, string) { return narrowNVIDIA(found.gpus) }
 	return found
+}
+
+// PreVolta reports whether a GPU is one of NVIDIA's, and known to be older than Volta.
+func (inv *Inventory) PreVolta(d resource.Device) bool {
+	n, ok := inv.driver.(*nvidia)
+	return ok && n.cards[d.UUID] != nil && n.cards[d.UUID].preVolta
 }
 
 // mostCards is how many indices are tried where the kernel does not say how many cards there are.
@@ -142,6 +170,12 @@ func describeCard(cards map[int]*card, r row) {
 	c := cmp.Or(cards[index], &card{index: index})
 	c.uuid, c.model, c.bus = cmp.Or(r.text("uuid"), c.uuid), cmp.Or(r.text("name"), c.model), busID(r.text("pci.bus_id"))
 	c.memory, c.mig = min(max(r.size("memory.total"), 0), resource.MaxNodeMemory), r["mig.mode.current"] == "Enabled"
+	major, _, _ := strings.Cut(r.text("compute_cap"), ".")
+	c.preVolta = parseNumber(major) != Unknown && parseNumber(major) < voltaCapability
+	if c.memory == 0 && unifiedModel().MatchString(c.model) {
+		c.memory, _ = hostMemory() // zero, and so unknown, if that fails
+		c.unified = c.memory > 0
+	}
 	cards[index] = c
 }
 
@@ -198,6 +232,7 @@ func (n *nvidia) admit(ctx context.Context, c *card, ordinal string) (gpus []gpu
 		Device:  resource.Device{Name: resource.GPU, Address: ordinal, UUID: c.uuid, Model: c.model, Memory: c.memory},
 		ordinal: ordinal, card: c.uuid, fault: c.fault, undivided: c.mig,
 	}
+	c.ordinal = ordinal
 	n.sliced = n.sliced || c.mig || len(c.slices) > 0
 	if c.fault == "" && c.uuid != "" {
 		n.cards[c.uuid] = c

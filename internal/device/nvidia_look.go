@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,11 +23,13 @@ const retryTogether = 10 * time.Minute
 // fatalMisses is how many times in a row a card must fail alone to be withdrawn.
 const fatalMisses = 2
 
-const uncorrectedField = "ecc.errors.uncorrected.volatile.total" // since the card's last reset
-
 var (
-	stateQuery   = query{"--query-gpu", []string{"uuid", "index", "memory.used", "utilization.gpu", uncorrectedField, "remapped_rows.failure", "gpu_recovery_action"}}
-	processQuery = query{"--query-compute-apps", []string{"gpu_uuid", "pid", "used_memory", "process_name"}}
+	stateQuery = query{
+		flag:   "--query-gpu",
+		fields: []string{"uuid", "index", "memory.used", "utilization.gpu", modeField, uncorrectedField, retiringField, remapField, recoveryField},
+		older:  map[string][]string{recoveryField: {resetField, drainField}},
+	}
+	processQuery = query{flag: "--query-compute-apps", fields: []string{"gpu_uuid", "pid", "used_memory", "process_name"}}
 )
 
 // nvidia is the driver of NVIDIA's cards. One look runs at a time.
@@ -36,16 +39,33 @@ type nvidia struct {
 	sliced bool             // some card is in MIG mode
 	misses map[*card]int    // how many times in a row it has failed while others answered
 	// otherHung is when a card that is not looked at last hung a question about all.
-	otherHung time.Time
+	otherHung  time.Time
+	remapAsked time.Time
+	wsl        bool
+	log        *kernelLog // nil unless it is followed
 
 	inOrder map[string]bool // the cards that CUDA surely numbers as at discovery; guarded by mu
 }
 
 func newNVIDIA(bounds limits) *nvidia {
-	return &nvidia{smi: smi{limits: bounds, stuck: map[string]<-chan error{}}, cards: map[string]*card{}, misses: map[*card]int{}}
+	return &nvidia{
+		smi:   smi{program: findSMI(), limits: bounds, stuck: map[string]<-chan error{}},
+		cards: map[string]*card{}, misses: map[*card]int{}, wsl: underWSL(),
+	}
 }
 
-func (n *nvidia) look(ctx context.Context, devices []resource.Device) ([]Card, error) {
+func (n *nvidia) follow() (stop func(), err error) {
+	n.log, err = openKernelLog()
+	if err != nil {
+		return func() {}, err
+	}
+	return func() {
+		n.log.close()
+		n.log = nil
+	}, nil
+}
+
+func (n *nvidia) look(ctx context.Context, devices []resource.Device, apart bool) ([]Card, error) {
 	var cards []*card
 	for _, d := range devices {
 		if c := n.cards[d.UUID]; c != nil && !slices.Contains(cards, c) {
@@ -55,8 +75,11 @@ func (n *nvidia) look(ctx context.Context, devices []resource.Device) ([]Card, e
 	if len(cards) == 0 {
 		return nil, nil
 	}
-	states, answered, trouble := n.askStates(ctx, cards)
-	processes := n.askProcesses(ctx, answered, trouble == nil)
+	states, answered, trouble := n.askStates(ctx, cards, apart)
+	together := trouble == nil && !apart
+	processes := n.askProcesses(ctx, answered, together)
+	n.askRemapping(ctx, answered, together)
+	n.addXids(cards, states)
 	sliceStates := map[*card]map[int]sliceState{}
 	var seen []Card
 	for _, d := range devices {
@@ -65,35 +88,37 @@ func (n *nvidia) look(ctx context.Context, devices []resource.Device) ([]Card, e
 		if !known {
 			continue
 		}
-		state.Device, state.Processes = d, processes[d.UUID]
+		list, listed := processes[d.UUID]
+		state.Device, state.Processes, state.Hidden = d, list, !listed
 		if i := slices.IndexFunc(c.slices, func(s slice) bool { return s.uuid == d.UUID }); i >= 0 {
 			if _, asked := sliceStates[c]; !asked && state.Fault == "" {
 				sliceStates[c] = n.askSlices(ctx, c.uuid)
 			}
 			state.Used, state.Utilisation = Unknown, Unknown
 			if own, ok := sliceStates[c][c.slices[i].index]; ok {
-				if state.Processes = own.processes; !c.slices[i].shared() {
+				state.Processes, state.Hidden = own.processes, false
+				if !c.slices[i].shared() {
 					state.Used = own.used
 				}
 			}
 		}
 		seen = append(seen, state)
 	}
-	return seen, trouble
+	return append(seen, n.otherCards(cards, processes)...), trouble
 }
 
 // askStates returns the state of each card that answers or is shown to be at fault,
 // and the UUIDs of those that answer. A failure of the whole driver shows no card
 // to be: after an upgrade, say, the tasks that run are fine.
-func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card]Card, answered []string, trouble error) {
+func (n *nvidia) askStates(ctx context.Context, cards []*card, apart bool) (states map[*card]Card, answered []string, trouble error) {
 	states = map[*card]Card{}
 	var rows []row
 	hear := func(c *card, r reply) bool {
 		if i := slices.IndexFunc(r.rows, func(r row) bool { return r["uuid"] == c.uuid }); i >= 0 {
-			states[c] = Card{Fault: faultIn(r.rows[i]), Used: r.rows[i].size("memory.used"), Utilisation: r.rows[i].number("utilization.gpu")}
+			states[c] = c.stateIn(r.rows[i])
 			answered = append(answered, c.uuid)
 		} else if fault := c.lossIn(r); fault != "" {
-			states[c] = Card{Fault: fault, Used: Unknown, Utilisation: Unknown}
+			states[c] = unanswered(fault)
 		} else {
 			return false
 		}
@@ -103,10 +128,11 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card
 
 	// While one card hangs, so does every question about all.
 	var all reply
-	if len(n.misses) == 0 && time.Since(n.otherHung) > retryTogether {
-		all = n.ask(ctx, stateQuery, "")
-	} else {
+	switch {
+	case len(n.misses) > 0 || time.Since(n.otherHung) <= retryTogether:
 		all.err = errors.New("not every GPU answers")
+	case !apart:
+		all = n.ask(ctx, stateQuery, "")
 	}
 	var silent, sick []string
 	for _, c := range cards {
@@ -129,12 +155,15 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card) (states map[*card
 				n.misses[c]++ // it was the cause of that too
 			}
 			if fault := n.judge(c, r, prompt); fault != "" {
-				states[c] = Card{Fault: fault, Used: Unknown, Utilisation: Unknown}
+				states[c] = unanswered(fault)
 			}
 		}
 	}
 	if prompt && all.hung() && len(n.misses) == 0 {
 		n.otherHung = time.Now()
+	}
+	if apart {
+		rows = append(rows, n.placesOfOthers(cards)...)
 	}
 	n.noteOrder(append(rows, all.rows...))
 	if all.err != nil {
@@ -184,33 +213,19 @@ func (n *nvidia) judge(c *card, r reply, othersAnswer bool) (fault string) {
 	return r.soleFault()
 }
 
-// faultIn takes no value that is merely missing for a fault.
-func faultIn(r row) string {
-	values := slices.Collect(maps.Values(r))
-	switch action := r.text("gpu_recovery_action"); {
-	case slices.Contains(values, "[GPU is lost]"), r["memory.used"] == "[Unknown Error]" && r["utilization.gpu"] == "[Unknown Error]":
-		return "it is lost: nvidia-smi lists it, but cannot read it"
-	case r.number(uncorrectedField) > 0:
-		return fmt.Sprintf("it has had uncorrectable ECC errors (%d) since its last reset", r.number(uncorrectedField))
-	case r["remapped_rows.failure"] == "Yes" || r.number("remapped_rows.failure") > 0:
-		return "it has faulty memory that could not be remapped"
-	case slices.Contains(values, "[GPU requires reset]"), action == "Reset":
-		return "the driver says that it needs a reset"
-	case action == "Reboot":
-		return "the driver says that the host needs a reboot"
-	}
-	return ""
-}
-
-// askProcesses returns the compute processes by the UUIDs of their cards.
+// askProcesses returns the compute processes by the UUIDs of their cards. A card whose list
+// the driver did not give has no entry.
 func (n *nvidia) askProcesses(ctx context.Context, uuids []string, together bool) map[string][]Process {
-	var replies []reply
-	if together && len(uuids) > 0 {
-		replies = []reply{n.ask(ctx, processQuery, "")}
-	} else {
-		replies = n.askEach(ctx, processQuery, uuids)
-	}
 	processes := map[string][]Process{}
+	if n.wsl {
+		return processes
+	}
+	replies := n.askAbout(ctx, processQuery, uuids, together)
+	for i, uuid := range uuids {
+		if replies[min(i, len(replies)-1)].err == nil {
+			processes[uuid] = nil
+		}
+	}
 	for _, reply := range replies {
 		for _, r := range reply.rows {
 			uuid, p := r["gpu_uuid"], Process{PID: r.number("pid"), Name: r.text("process_name"), Memory: r.size("used_memory")}
@@ -222,11 +237,34 @@ func (n *nvidia) askProcesses(ctx context.Context, uuids []string, together bool
 	return processes
 }
 
+// otherCards returns the processes of the whole cards that were not asked about.
+func (n *nvidia) otherCards(asked []*card, processes map[string][]Process) (others []Card) {
+	for _, uuid := range slices.Sorted(maps.Keys(processes)) {
+		if c := n.cards[uuid]; c != nil && !c.mig && !slices.Contains(asked, c) {
+			d := resource.Device{Name: resource.GPU, Address: c.ordinal, UUID: uuid, Model: c.model, Memory: c.memory}
+			others = append(others, Card{Device: d, Used: Unknown, Utilisation: Unknown, Processes: processes[uuid]})
+		}
+	}
+	return others
+}
+
+// placesOfOthers returns rows for the cards that were not asked about, and had their numbers when they last were.
+func (n *nvidia) placesOfOthers(asked []*card) (rows []row) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for uuid := range n.inOrder {
+		if c := n.cards[uuid]; !slices.Contains(asked, c) {
+			rows = append(rows, row{"uuid": uuid, "index": strconv.Itoa(c.index)})
+		}
+	}
+	return rows
+}
+
 // noteOrder finds the cards that keep their numbers: those before the first that is gone.
 func (n *nvidia) noteOrder(rows []row) {
 	present := map[int]string{}
 	for _, r := range rows {
-		if r.number("memory.used") != Unknown || faultIn(r) == "" {
+		if r.number("memory.used") != Unknown || healthIn(r).Fault == "" {
 			present[r.number("index")] = r["uuid"]
 		}
 	}

@@ -61,7 +61,7 @@ func shown(inventory *Inventory, list ...string) []string {
 
 func TestNvidiaGPUs(t *testing.T) {
 	cards := smitest.Cards(4)
-	cards[1].Model, cards[1].Says = "NVIDIA GB10", map[string]string{"memory.total": "[N/A]", "mig.mode.current": "[Not Supported]"}
+	cards[1].Model, cards[1].Says = "NVIDIA T4", map[string]string{"memory.total": "[N/A]", "mig.mode.current": "[Not Supported]"}
 	cards[2].Says = map[string]string{"name": "[Unknown Error]", "memory.total": "[Insufficient Permissions]"}
 	cards[3].Model, cards[3].MiB = "Odd, Inc. X", 512
 	installSMI(t, cards...).Change(func(s *smitest.State) {
@@ -70,7 +70,7 @@ func TestNvidiaGPUs(t *testing.T) {
 	inventory := discover(t, Options{})
 	wantEqual(t, []resource.Device{
 		{Name: "gpu", Address: "0", UUID: cards[0].UUID, Model: "NVIDIA A100-SXM4-40GB", Memory: 40960},
-		{Name: "gpu", Address: "1", UUID: cards[1].UUID, Model: "NVIDIA GB10"},
+		{Name: "gpu", Address: "1", UUID: cards[1].UUID, Model: "NVIDIA T4"},
 		{Name: "gpu", Address: "2", UUID: cards[2].UUID, Model: "NVIDIA A100-SXM4-40GB"},
 		{Name: "gpu", Address: "3", UUID: cards[3].UUID, Model: "Odd, Inc. X", Memory: 512},
 	}, inventory.Capacity.Devices)
@@ -314,7 +314,7 @@ func TestVisibleDevicesDoNotLimitListedGPUs(t *testing.T) {
 
 // FuzzNvidiaSMI gives each parser the same text. Whatever they make of it, a server would take.
 func FuzzNvidiaSMI(f *testing.F) {
-	f.Add("GPU-a, 0, 00000000:1A:00.0, 40960, Disabled, A, B\n[N/A], 1, [N/A], [N/A], [N/A], [N/A]\nGPU-a, 2, x, 2000000000, x, x", "1,GPU-a")
+	f.Add("GPU-a, 0, 00000000:1A:00.0, 40960, Disabled, 8.0, A, B\n[N/A], 1, [N/A], [N/A], [N/A], [N/A], [N/A]\nGPU-a, 2, x, 2000000000, x, x, x", "1,GPU-a")
 	f.Add("GPU 0: A100 (UUID: GPU-a)\n  MIG 1g.5gb      Device  0: (UUID: MIG-b)\nUnable to determine the device handle for GPU3: 0000:82:00.0: x", "0,0")
 	f.Add("\t\x1b[4mGPU0\tGPU1\tCPU Affinity\x1b[0m\nGPU0\t X \tNV2\t0-3\nGPU1\tNV2\t X \t0-3\n", "")
 	f.Add("<nvidia_smi_log><gpu><mig_devices><mig_device><index>0</index></mig_device></mig_devices></gpu></nvidia_smi_log>", "MIG-")

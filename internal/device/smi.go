@@ -20,12 +20,23 @@ const (
 	slicePrefix = "MIG-"
 )
 
+// findSMI returns the program to run, or nothing. Under WSL2 only a login shell has its folder in PATH.
+func findSMI() string {
+	for _, program := range []string{nvidiaSMI, sysPath("usr/lib/wsl/lib", nvidiaSMI)} {
+		if _, err := exec.LookPath(program); err == nil {
+			return program
+		}
+	}
+	return ""
+}
+
 // smi runs nvidia-smi. It is safe for concurrent use.
 type smi struct {
-	limits limits
+	program string
+	limits  limits
 
 	mu      sync.Mutex
-	lacking []string                // the fields that this driver does not know
+	lacking []string                // the fields that this driver does not know, each after its query's flag
 	stuck   map[string]<-chan error // the runs that outlive SIGKILL, by their arguments
 }
 
@@ -68,7 +79,7 @@ func (s *smi) run(ctx context.Context, args ...string) reply {
 	if earlier != nil && len(earlier) == 0 {
 		return reply{err: fmt.Errorf("%w, and cannot be killed", errOverdue)}
 	}
-	output, err := s.limits.run(ctx, nvidiaSMI, args...)
+	output, err := s.limits.run(ctx, s.program, args...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stuck[key] = output.exit
@@ -80,6 +91,25 @@ func (s *smi) run(ctx context.Context, args ...string) reply {
 type query struct {
 	flag   string
 	fields []string
+	// older has the fields to ask for in place of one that the driver does not know.
+	older map[string][]string
+}
+
+func (s *smi) lacks(q query, field string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.lacking, q.flag+field)
+}
+
+// fieldsOf returns those to ask this driver for.
+func (s *smi) fieldsOf(q query) (fields []string) {
+	for _, field := range q.fields {
+		fields = append(fields, field)
+		if s.lacks(q, field) {
+			fields = append(fields, q.older[field]...)
+		}
+	}
+	return slices.DeleteFunc(fields, func(field string) bool { return s.lacks(q, field) })
 }
 
 var unknownField = lazy.Regexp(`([\w.]+)\W? is not a valid field`)
@@ -88,9 +118,7 @@ var unknownField = lazy.Regexp(`([\w.]+)\W? is not a valid field`)
 // one field that it does not know, so that is left out from then on.
 func (s *smi) ask(ctx context.Context, q query, id string) reply {
 	for {
-		s.mu.Lock()
-		fields := slices.DeleteFunc(slices.Clone(q.fields), func(f string) bool { return slices.Contains(s.lacking, f) })
-		s.mu.Unlock()
+		fields := s.fieldsOf(q)
 		args := []string{q.flag + "=" + strings.Join(fields, ","), "--format=csv,noheader,nounits"}
 		if id != "" {
 			args = append(args, "-i", id)
@@ -102,7 +130,7 @@ func (s *smi) ask(ctx context.Context, q query, id string) reply {
 			return r
 		}
 		s.mu.Lock()
-		s.lacking = append(s.lacking, refused[1])
+		s.lacking = append(s.lacking, q.flag+refused[1])
 		s.mu.Unlock()
 	}
 }
@@ -117,6 +145,14 @@ func (s *smi) askEach(ctx context.Context, q query, ids []string) []reply {
 	}
 	asking.Wait()
 	return replies
+}
+
+// askAbout asks about some cards: in one run about all, if together is set.
+func (s *smi) askAbout(ctx context.Context, q query, uuids []string, together bool) []reply {
+	if together && len(uuids) > 0 {
+		return []reply{s.ask(ctx, q, "")}
+	}
+	return s.askEach(ctx, q, uuids)
 }
 
 // soleFault is the fault of a card that gave this reply, and no row, while others answered.
@@ -160,6 +196,9 @@ func (r row) text(field string) string {
 }
 
 func (r row) number(field string) int { return parseNumber(r[field]) }
+
+// yes reads a flag, which some tables give as a number.
+func (r row) yes(field string) bool { return r[field] == "Yes" || r.number(field) > 0 }
 
 func (r row) size(field string) resource.MiB { return resource.MiB(r.number(field)) }
 

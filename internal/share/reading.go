@@ -1,6 +1,8 @@
 package share
 
 import (
+	"slices"
+
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/wire"
@@ -9,7 +11,7 @@ import (
 // Read returns an attempt's part of a card. It is never charged for a process that
 // is not known to be its own. stranger says whether one is known not to be.
 func Read(card *device.Card, attempt job.AttemptID, stranger func(pid int) bool) *wire.GPUReading {
-	reading := &wire.GPUReading{Address: card.Device.Address, Uuid: card.Device.UUID}
+	reading := &wire.GPUReading{Address: card.Device.Address, Uuid: card.Device.UUID, Intruding: slices.Contains(card.Intruders, attempt)}
 	var used int64
 	alone, doubtful := true, card.Hidden
 	for _, p := range card.Processes {

@@ -3,11 +3,7 @@
 package share
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/lazy"
@@ -49,7 +45,7 @@ func Fits(name, value string, share resource.Amount) bool {
 // Settle completes a launch with what only its node knows: what its share comes
 // to on its card, how it is held, and the variables for that, unless it has its own.
 // visible has the addresses of the GPUs that the task sees.
-func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []resource.Device, mps MPS) {
+func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []resource.Device, route Route) {
 	limits := launch.GetLimits()
 	first := slices.IndexFunc(launch.Devices, func(d *wire.Device) bool { return d.Name == string(resource.GPU) })
 	share := resource.Amount(limits.GetGpuShare())
@@ -60,7 +56,16 @@ func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []r
 	// To the nearest, since a third is stored as a little less.
 	allowed := (card.Memory*resource.MiB(share) + resource.MiB(resource.One/2)) / resource.MiB(resource.One)
 	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
-	connected := mps.Answers && card.UUID != "" && !card.IsSlice() && connect(env, mps, visible, offered)
+	if launch.Rendezvous != nil {
+		job, _ := env.Lookup("ALLOT_JOB")
+		stage, _ := env.Lookup("ALLOT_STAGE")
+		limits.Gang = job + "/" + stage
+	}
+	client := route.Answers && card.UUID != "" && !card.IsSlice() && route.direct(env, share)
+	if client {
+		limits.MpsUser = route.User
+		nameByUUID(env, visible, offered)
+	}
 	if share == resource.One {
 		if card.IsSlice() && !sharedSlice().MatchString(card.Model) {
 			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
@@ -77,12 +82,8 @@ func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []r
 		return
 	}
 	limits.Gpu = allotv1.Enforcement_ENFORCEMENT_WATCHED
-	if connected {
-		const percent = resource.One / 100
-		env.SetDefault(mpsThreads, strconv.Itoa(int((share+percent-1)/percent)))
-		if env.SetDefault(mpsMemory, fmt.Sprintf("%s=%dMB", card.UUID, allowed)) {
-			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
-		}
+	if client && !route.Unlimited && limitClient(env, slices.Index(visible, card.Address), share, allowed) {
+		limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 	}
 }
 
@@ -111,20 +112,4 @@ func poolFraction(share resource.Amount, allowed resource.MiB) string {
 	}
 	const step = resource.One / 10_000
 	return max(share/step*step, step).String()
-}
-
-// connect leads a task to the daemon, unless it names another. A daemon that was
-// started on some of the cards renumbers them, so they are named by UUID.
-func connect(env *taskenv.Env, mps MPS, visible []string, offered []resource.Device) bool {
-	if !env.SetDefault(mpsPipes, mps.Pipes) {
-		return false
-	}
-	cards := make([]string, len(visible))
-	for i, address := range visible {
-		cards[i] = cmp.Or(find(offered, &wire.Device{Name: string(resource.GPU), Address: address}).UUID, address)
-	}
-	if len(cards) > 0 {
-		env.Set(taskenv.VisibleGPUs, strings.Join(cards, ","))
-	}
-	return true
 }

@@ -32,7 +32,7 @@ var offered = []resource.Device{
 	{Name: resource.GPU, Address: "compute", UUID: "MIG-c-3", Model: "A100 MIG 1c.3g.20gb", Memory: 6656},
 }
 
-func settled(address string, share resource.Amount, env string, mps MPS) *wire.Launch {
+func settled(address string, share resource.Amount, env string, mps Route) *wire.Launch {
 	launch := &wire.Launch{
 		Env: strings.Fields(env), Limits: &wire.Limits{GpuShare: int64(share)},
 		Devices: []*wire.Device{{Name: "fpga", Address: "0"}, {Name: "gpu", Address: address}},
@@ -49,33 +49,52 @@ func TestSettle(t *testing.T) {
 		grow = " XLA_PYTHON_CLIENT_PREALLOCATE=false TF_FORCE_GPU_ALLOW_GROWTH=true"
 		jax  = " XLA_CLIENT_MEM_FRACTION=0.4875" + grow
 	)
-	daemon := MPS{Answers: true, Pipes: "/p"}
+	daemon := Route{MPS: MPS{Answers: true, Pipes: "/p"}, User: "ann", Clients: []string{"ann"}}
+	with := func(change func(*Route)) Route {
+		route := daemon
+		change(&route)
+		return route
+	}
+	const (
+		one      = "CUDA_VISIBLE_DEVICES=1"
+		bypassed = one + " CUDA_MPS_PIPE_DIRECTORY=/nonexistent"
+		client   = "CUDA_VISIBLE_DEVICES=GPU-b-1 CUDA_MPS_PIPE_DIRECTORY=/p"
+		limited  = client + jax + " CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=20480MB"
+	)
 	for _, c := range []struct {
 		name, address string
 		share         resource.Amount
 		env           string
-		mps           MPS
+		mps           Route
 		wantEnv       string
 		wantMiB       int64
 		want          allotv1.Enforcement
 	}{
-		{"a half", "1", half, "", MPS{Pipes: "/p"}, jax, 20480, watched},
-		{"a third", "0", resource.One / 3, "", MPS{}, "XLA_CLIENT_MEM_FRACTION=0.3125" + grow, 8192, watched},
-		{"less than a context", "1", resource.One / 100, "", MPS{}, "XLA_CLIENT_MEM_FRACTION=0.005" + grow, 410, watched},
-		{"a whole", "1", resource.One, "", MPS{}, "", 40960, advisory},
-		{"a whole slice", "slice", resource.One, "", MPS{}, "", 4864, enforced},
-		{"a slice in shared memory", "compute", resource.One, "", MPS{}, "", 6656, advisory},
+		{"a half", "1", half, "", Route{MPS: MPS{Pipes: "/p"}}, jax, 20480, watched},
+		{"a third", "0", resource.One / 3, "", Route{}, "XLA_CLIENT_MEM_FRACTION=0.3125" + grow, 8192, watched},
+		{"less than a context", "1", resource.One / 100, "", Route{}, "XLA_CLIENT_MEM_FRACTION=0.005" + grow, 410, watched},
+		{"a whole", "1", resource.One, "", Route{}, "", 40960, advisory},
+		{"a whole slice", "slice", resource.One, "", Route{}, "", 4864, enforced},
+		{"a slice in shared memory", "compute", resource.One, "", Route{}, "", 6656, advisory},
 		{"declared", "declared", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.5" + grow, 0, advisory},
 		{"half a slice", "slice", half, "", daemon, "XLA_CLIENT_MEM_FRACTION=0.3947" + grow, 2432, watched},
 		{
-			"the user's own", "1", half, "XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false", MPS{},
+			"the user's own", "1", half, "XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false", Route{},
 			"XLA_PYTHON_CLIENT_MEM_FRACTION=.9 TF_FORCE_GPU_ALLOW_GROWTH=false XLA_PYTHON_CLIENT_PREALLOCATE=false", 20480, watched,
 		},
 		{
 			"MPS", "1", half, "CUDA_VISIBLE_DEVICES=0,1", daemon,
-			"CUDA_VISIBLE_DEVICES=GPU-a-0,GPU-b-1 CUDA_MPS_PIPE_DIRECTORY=/p" + jax + " CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=GPU-b-1=20480MB", 20480, enforced,
+			"CUDA_VISIBLE_DEVICES=GPU-a-0,GPU-b-1 CUDA_MPS_PIPE_DIRECTORY=/p" + jax + " CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=1=20480MB", 20480, enforced,
 		},
-		{"a whole under MPS", "1", resource.One, "CUDA_VISIBLE_DEVICES=1", daemon, "CUDA_VISIBLE_DEVICES=GPU-b-1 CUDA_MPS_PIPE_DIRECTORY=/p", 40960, advisory},
+		{"MPS, on the only card that it sees", "1", half, one, daemon, limited, 20480, enforced},
+		{"a whole beside MPS", "1", resource.One, one, daemon, bypassed, 40960, advisory},
+		{"a whole that asks for MPS", "1", resource.One, one + " CUDA_MPS_PIPE_DIRECTORY=/p", daemon, client, 40960, advisory},
+		{"a whole of an exclusive card", "1", resource.One, one, with(func(r *Route) { r.Exclusive = true }), client, 40960, advisory},
+		{"a share submitted from a whole", "1", half, bypassed, daemon, limited, 20480, enforced},
+		{"MPS serves another user", "1", half, one, with(func(r *Route) { r.User = "bob" }), bypassed + jax, 20480, watched},
+		{"MPS serves all users", "1", half, one, with(func(r *Route) { r.User, r.MultiUser = "bob", true }), limited, 20480, enforced},
+		{"another user's daemon", "1", half, one, with(func(r *Route) { r.Owner = "bob" }), bypassed + jax, 20480, watched},
+		{"before Volta", "1", half, one, with(func(r *Route) { r.Unlimited = true }), bypassed + jax, 20480, watched},
 		{"another daemon", "1", half, "CUDA_MPS_PIPE_DIRECTORY=/q", daemon, "CUDA_MPS_PIPE_DIRECTORY=/q" + jax, 20480, watched},
 		{
 			"the user's own MPS limit", "1", half, "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=40G", daemon,
@@ -99,11 +118,12 @@ func TestProbeMPS(t *testing.T) {
 	for script, want := range map[string]bool{
 		`read command; [ $command = get_default_active_thread_percentage ] && echo 100.0`: true,
 		`echo "Cannot find MPS control daemon process" >&2; exit 1`:                       false,
+		`echo "Cannot find MPS control daemon process"`:                                   false,
 	} {
 		if err := os.WriteFile(filepath.Join(dir, mpsControl), []byte("#!/bin/sh\n"+script), 0o700); err != nil {
 			t.Fatal(err)
 		}
-		if mps := ProbeMPS(t.Context()); mps != (MPS{want, "/pipes"}) {
+		if mps := ProbeMPS(t.Context()); mps != (MPS{Answers: want, Pipes: "/pipes"}) {
 			t.Errorf("%s: got %+v", script, mps)
 		}
 	}
@@ -116,7 +136,7 @@ const (
 
 // follow gives a watch one look at card 1 each second, and says when it warned and ended.
 func follow(share resource.Amount, looks ...[]device.Process) (warned []int, ended int, use *allotv1.Use) {
-	w, use := NewWatch(settled("1", share, "", MPS{})), new(allotv1.Use)
+	w, use := NewWatch(settled("1", share, "", Route{})), new(allotv1.Use)
 	elsewhere := device.Card{Device: offered[1], Processes: []device.Process{{Attempt: own, Memory: 24000}}}
 	for second, processes := range looks {
 		card := device.Card{Device: offered[2], Utilisation: 10 * second, Processes: processes}
@@ -172,7 +192,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestWatchFollowsARenumberedCard(t *testing.T) {
-	launch := settled("1", half, "", MPS{})
+	launch := settled("1", half, "", Route{})
 	launch.Devices[1].Uuid = "GPU-b-1"
 	w, use := NewWatch(launch), new(allotv1.Use)
 	w.Observe([]*wire.GPUReading{{Address: "0", Uuid: "GPU-b-1", MemoryMib: new(int64(7))}, {Address: "1", Uuid: "GPU-a-0", MemoryMib: new(int64(30000))}}, 0)
@@ -182,7 +202,7 @@ func TestWatchFollowsARenumberedCard(t *testing.T) {
 }
 
 func TestHiddenProcessesAreNoWatch(t *testing.T) {
-	w, use := NewWatch(settled("1", half, "", MPS{})), new(allotv1.Use)
+	w, use := NewWatch(settled("1", half, "", Route{})), new(allotv1.Use)
 	w.Observe([]*wire.GPUReading{Read(&device.Card{Device: offered[2], Used: 30000, Hidden: true}, own, nil)}, 0)
 	if w.Report(use, 0); use.Gpu != advisory {
 		t.Errorf("got %v", use)
@@ -191,7 +211,30 @@ func TestHiddenProcessesAreNoWatch(t *testing.T) {
 
 func TestASilentDriverIsNoWatch(t *testing.T) {
 	use := new(allotv1.Use)
-	if NewWatch(settled("1", half, "", MPS{})).Report(use, time.Hour); use.Gpu != advisory {
+	if NewWatch(settled("1", half, "", Route{})).Report(use, time.Hour); use.Gpu != advisory {
 		t.Errorf("got %v", use)
+	}
+}
+
+func TestWatchEndsATaskOnAnotherCard(t *testing.T) {
+	intruding := []*wire.GPUReading{{Address: "0", Uuid: "GPU-a-0", MemoryMib: new(int64(17000)), Intruding: true}}
+	for name, c := range map[string]struct {
+		given []*wire.Device
+		want  string
+	}{
+		"given another":    {[]*wire.Device{{Name: "gpu", Address: "1", Uuid: "GPU-b-1"}}, "it used 17000Mi of GPU 0's memory, and was given GPU 1"},
+		"given none":       {[]*wire.Device{{Name: "fpga", Address: "0"}}, "was given no GPU; ask for one with --gpu"},
+		"given that one":   {[]*wire.Device{{Name: "gpu", Address: "5", Uuid: "GPU-a-0"}}, ""},
+		"given an unknown": {[]*wire.Device{{Name: "gpu", Address: "mine"}}, ""},
+	} {
+		w := NewWatch(&wire.Launch{Devices: c.given})
+		warning, early := w.Observe(intruding, 0)
+		w.Observe(nil, time.Second) // it let go, so its time begins anew
+		w.Observe(intruding, 2*time.Second)
+		_, stillEarly := w.Observe(intruding, time.Second+Patience)
+		_, ending := w.Observe(intruding, 2*time.Second+Patience)
+		if blamed := c.want != ""; (warning != "") != blamed || (ending != "") != blamed || early+stillEarly != "" || !strings.Contains(ending, c.want) {
+			t.Errorf("%s: warned %q, and ended with %q, %q and %q", name, warning, early, stillEarly, ending)
+		}
 	}
 }

@@ -1,8 +1,10 @@
 package share
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -23,14 +25,31 @@ type Watch struct {
 	limits  *wire.Limits
 	devices []*wire.Device
 
-	peak          resource.MiB
-	seen, blinded bool // whether any reading has told its memory, or has failed to
-	over          bool
-	overSince     time.Duration
-	warning       string
+	peak            resource.MiB
+	seen, blinded   bool // whether any reading has told its memory, or has failed to
+	over, intruding breach
+	warning         string // the latest
 
 	// Of the readings in which it had a process, those in which it was alone on the card.
 	busy, alone, percents int
+}
+
+// breach is one way in which an attempt can use more than it was given.
+type breach struct {
+	warned, lasting bool
+	since           time.Duration
+}
+
+// follow takes in whether a look has found the breach. It says to warn the first time, and to
+// end the attempt once the breach has lasted for [Patience].
+func (b *breach) follow(found bool, age time.Duration) (warn, end bool) {
+	if found && !b.lasting {
+		b.since = age
+	}
+	b.lasting = found
+	warn = found && !b.warned
+	b.warned = b.warned || found
+	return warn, found && age-b.since >= Patience
 }
 
 // NewWatch takes a launch that [Settle] has completed.
@@ -39,10 +58,14 @@ func NewWatch(launch *wire.Launch) *Watch {
 }
 
 // Observe takes in one look at the node's cards. It returns a warning the first time
-// that the attempt is over its share, and why it must end once it has stayed so.
+// that the attempt is over its share or on another card, and why it must end once it has stayed so.
 func (w *Watch) Observe(readings []*wire.GPUReading, age time.Duration) (warning, ending string) {
+	var intrusion *wire.GPUReading
 	for _, r := range readings {
 		if !slices.ContainsFunc(w.devices, func(d *wire.Device) bool { return is(d, r.Address, r.Uuid) }) {
+			if r.Intruding {
+				intrusion = r
+			}
 			continue
 		}
 		if r.Present {
@@ -57,27 +80,48 @@ func (w *Watch) Observe(readings []*wire.GPUReading, age time.Duration) (warning
 		}
 		used := resource.MiB(*r.MemoryMib)
 		w.seen, w.peak = true, max(w.peak, used)
-		warning, ending = w.judge(r.Address, used, age)
+		warning, ending = w.judgeShare(r.Address, used, age)
 	}
-	return warning, ending
+	otherWarning, otherEnding := w.judgeIntrusion(intrusion, age)
+	return strings.TrimSpace(warning + "\n" + otherWarning), cmp.Or(ending, otherEnding)
 }
 
-func (w *Watch) judge(address string, used resource.MiB, age time.Duration) (warning, ending string) {
+func (w *Watch) judgeShare(address string, used resource.MiB, age time.Duration) (warning, ending string) {
 	share, allowed := resource.Amount(w.limits.GetGpuShare()), resource.MiB(w.limits.GetGpuMemoryMib())
-	was := w.over
-	if w.over = share < resource.One && allowed > 0 && used > allowed; !w.over {
-		return "", ""
-	}
-	if !was {
-		w.overSince = age
-	}
 	excess := fmt.Sprintf("%s of GPU %s's memory, and its share of %s is %s", used, address, share, allowed)
-	switch {
-	case w.warning == "":
+	switch warn, end := w.over.follow(share < resource.One && allowed > 0 && used > allowed, age); {
+	case warn:
 		w.warning = "it went over its GPU share: it used " + excess
 		return fmt.Sprintf("warning: the task is over its GPU share: it uses %s; it will be ended if that lasts %v", excess, Patience), ""
-	case age-w.overSince >= Patience:
+	case end:
 		return "", fmt.Sprintf("it was ended for staying over its GPU share: it used %s; ask for more with --gpu or --gpu-memory", excess)
+	}
+	return "", ""
+}
+
+// judgeIntrusion takes the reading of a card that the attempt uses and was not given, or nil.
+func (w *Watch) judgeIntrusion(r *wire.GPUReading, age time.Duration) (warning, ending string) {
+	var own []string
+	for _, d := range w.devices {
+		switch {
+		case d.Name != string(resource.GPU):
+		case d.Uuid == "": // no driver knows this address, so it may mean that very card
+			return "", ""
+		default:
+			own = append(own, d.Address)
+		}
+	}
+	given, advice := "no GPU", "ask for one with --gpu"
+	if len(own) > 0 {
+		given, advice = "GPU "+strings.Join(own, ","), "have it use the GPUs in ALLOT_GPU, and leave CUDA_VISIBLE_DEVICES as allot sets it"
+	}
+	use := fmt.Sprintf("%s of GPU %s's memory, and was given %s", resource.MiB(r.GetMemoryMib()), r.GetAddress(), given)
+	switch warn, end := w.intruding.follow(r != nil, age); {
+	case warn:
+		w.warning = "it used a GPU that it was not given: it used " + use
+		return fmt.Sprintf("warning: the task is on a GPU that it was not given: it uses %s; it will be ended if that lasts %v", use, Patience), ""
+	case end:
+		return "", fmt.Sprintf("it was ended for using a GPU that it was not given: it used %s; %s", use, advice)
 	}
 	return "", ""
 }

@@ -81,6 +81,8 @@ func (s State) answer(out io.Writer, args []string) int {
 		return table(out, fields, s.gpuRows(cards), s.gpuRows(cards)[0])
 	case plain && kind == "--query-compute-apps":
 		return table(out, fields, processRows(cards), processRow(cards[0], Process{}))
+	case plain && kind == "--query-remapped-rows":
+		return table(out, fields, remappingRows(cards), remappingRows(cards)[0])
 	default:
 		fmt.Fprintln(out, "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.")
 		return exitInvalid
@@ -132,15 +134,33 @@ func (s State) gpuRows(cards []indexed) (rows []row) {
 			"index": strconv.Itoa(c.index), "uuid": c.UUID, "name": c.Model, "pci.bus_id": "0000" + c.bus(),
 			"memory.total": strconv.Itoa(c.MiB), "memory.used": strconv.Itoa(c.Unlisted + held(c.processes())),
 			"utilization.gpu": strconv.Itoa(c.Utilisation), "mig.mode.current": "Disabled",
-			"ecc.errors.uncorrected.volatile.total": strconv.Itoa(c.Uncorrected),
+			"ecc.errors.uncorrected.volatile.total": strconv.Itoa(c.Uncorrected), "retired_pages.pending": "[N/A]",
+			"driver_version": "470.256.02", "compute_mode": "Default", "persistence_mode": "Enabled",
 		}
 		if !s.Old {
-			r["memory.reserved"], r["remapped_rows.failure"], r["gpu_recovery_action"] = strconv.Itoa(c.Reserved), "No", "None"
+			r["memory.reserved"], r["compute_cap"] = strconv.Itoa(c.Reserved), "8.0"
+		}
+		switch {
+		case s.Old:
+		case s.R535:
+			r["driver_version"], r["reset_status.reset_required"], r["reset_status.drain_and_reset_recommended"] = "535.247.01", "No", "No"
+		default:
+			r["driver_version"], r["gpu_recovery_action"], r["remapped_rows.failure"] = "590.48.01", cmp.Or(c.Recovery, "None"), "No"
 		}
 		if c.Slices != nil {
 			r["mig.mode.current"], r["utilization.gpu"] = "Enabled", "[N/A]"
+			if r["remapped_rows.failure"] != "" {
+				r["remapped_rows.failure"] = "[N/A]"
+			}
 		}
 		rows = append(rows, c.amend(r))
+	}
+	return rows
+}
+
+func remappingRows(cards []indexed) (rows []row) {
+	for _, c := range cards {
+		rows = append(rows, c.amend(row{"gpu_uuid": c.UUID, "remapped_rows.failure": "0"}))
 	}
 	return rows
 }

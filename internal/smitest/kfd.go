@@ -18,7 +18,8 @@ func InstallKFD(tb testing.TB, root string, n int) {
 		node, card := fmt.Sprintf("%s%d/", nodes, 9+i), fmt.Sprintf("sys/class/drm/renderD%d/device/", 128+i)
 		files[fmt.Sprintf("dev/dri/renderD%d", 128+i)] = ""
 		files[node+"gpu_id"] = fmt.Sprintln(1000 + i)
-		files[node+"properties"] = fmt.Sprintf("cpu_cores_count 0\nsimd_count 416\ngfx_target_version 90010\ndrm_render_minor %d\nunique_id %d\n", 128+i, 0xa0+i)
+		files[node+"properties"] = fmt.Sprintf("cpu_cores_count 0\nsimd_count 416\ngfx_target_version 90010\ndrm_render_minor %d\nunique_id %d\nlocation_id %d\ndomain 0\n",
+			128+i, 0xa0+i, (0x1a+i)<<8)
 		files[node+"mem_banks/0/properties"] = "heap_type 1\nsize_in_bytes 68702699520\nflags 0\nwidth 4096\n"
 		files[node+"io_links/0/properties"] = fmt.Sprintf("type 2\nnode_from %d\nnode_to 0\nweight 20\n", 9+i)
 		files[node+"io_links/1/properties"] = fmt.Sprintf("type 11\nnode_from %d\nnode_to %d\nweight 15\n", 9+i, 9+(i^1))

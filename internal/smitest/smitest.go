@@ -26,6 +26,9 @@ type State struct {
 	// Old is a driver before R510: it lacks the newer fields, and one lost card fails
 	// every query that includes it.
 	Old bool
+	// R535 is a driver of that branch: it has reset_status in place of a recovery action, and
+	// tells of remapped rows only in their own table.
+	R535 bool
 }
 
 // Card is one GPU. Its index is its place in the list.
@@ -36,7 +39,8 @@ type Card struct {
 	Processes     []Process
 	// Unlisted is memory in use by no listed process: a display's, or any outside a container.
 	Unlisted    int
-	Uncorrected int // ECC errors since the last reset
+	Uncorrected int    // ECC errors since the last reset
+	Recovery    string // the driver's recovery action; "None" if empty
 	// Slices put it in MIG mode.
 	Slices     []Slice
 	Lost, Hang bool
@@ -85,6 +89,7 @@ type Host struct {
 const (
 	command   = "stand-in-nvidia-smi"
 	stateFile = "state.json"
+	runsFile  = "runs"
 )
 
 // Install makes a stand-in that lists cards, and lasts as long as the test.
@@ -123,6 +128,15 @@ func (h *Host) Change(change func(*State)) {
 	h.check(errors.Join(err, os.WriteFile(path+".new", text, 0o644), os.Rename(path+".new", path)))
 }
 
+// Runs returns the arguments of each run since the last call.
+func (h *Host) Runs() []string {
+	h.tb.Helper()
+	path := filepath.Join(h.Dir, runsFile)
+	text, err := os.ReadFile(path)
+	h.check(errors.Join(err, os.Truncate(path, 0)))
+	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+}
+
 func (h *Host) check(err error) {
 	h.tb.Helper()
 	if err != nil {
@@ -140,6 +154,10 @@ func Main() {
 	if err := errors.Join(err, json.Unmarshal(text, &state)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(exitOther)
+	}
+	// A run as another user may be unable to write here.
+	if runs, err := os.OpenFile(filepath.Join(filepath.Dir(os.Args[2]), runsFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644); err == nil {
+		fmt.Fprintln(runs, strings.Join(os.Args[3:], " "))
 	}
 	os.Exit(state.answer(os.Stdout, os.Args[3:]))
 }

@@ -309,8 +309,10 @@ type GPUReading struct {
 	// Unset if it cannot be told.
 	MemoryMib *int64 `protobuf:"varint,3,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	// The card's utilisation; unset unless the attempt is alone on it.
-	Percent       *int32 `protobuf:"varint,4,opt,name=percent" json:"percent,omitempty"`
-	Uuid          string `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
+	Percent *int32 `protobuf:"varint,4,opt,name=percent" json:"percent,omitempty"`
+	Uuid    string `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
+	// It was not given the card, and holds more of it than an honest program does.
+	Intruding     bool `protobuf:"varint,6,opt,name=intruding" json:"intruding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,6 +380,13 @@ func (x *GPUReading) GetUuid() string {
 		return x.Uuid
 	}
 	return ""
+}
+
+func (x *GPUReading) GetIntruding() bool {
+	if x != nil {
+		return x.Intruding
+	}
+	return false
 }
 
 // Terms hold until they are replaced.
@@ -708,7 +717,7 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\x04note\x18\x02 \x01(\tR\x04note\"W\n" +
 	"\aGPULook\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x122\n" +
-	"\breadings\x18\x02 \x03(\v2\x16.allot.wire.GPUReadingR\breadings\"\x9b\x01\n" +
+	"\breadings\x18\x02 \x03(\v2\x16.allot.wire.GPUReadingR\breadings\"\xb9\x01\n" +
 	"\n" +
 	"GPUReading\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
@@ -716,7 +725,8 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"memory_mib\x18\x03 \x01(\x03B\x05\xaa\x01\x02\b\x01R\tmemoryMib\x12\x1f\n" +
 	"\apercent\x18\x04 \x01(\x05B\x05\xaa\x01\x02\b\x01R\apercent\x12\x12\n" +
-	"\x04uuid\x18\x05 \x01(\tR\x04uuid\"\xb3\x01\n" +
+	"\x04uuid\x18\x05 \x01(\tR\x04uuid\x12\x1c\n" +
+	"\tintruding\x18\x06 \x01(\bR\tintruding\"\xb3\x01\n" +
 	"\x05Terms\x12/\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x02 \x01(\x03R\blogLimit\x12\x16\n" +

@@ -1474,8 +1474,12 @@ type Limits struct {
 	// Of each of its GPUs, in billionths.
 	GpuShare int64 `protobuf:"varint,3,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
 	// The node adds what that share comes to, if it knows, and how it is held.
-	GpuMemoryMib  int64          `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
-	Gpu           v1.Enforcement `protobuf:"varint,5,opt,name=gpu,enum=allot.v1.Enforcement" json:"gpu,omitempty"`
+	GpuMemoryMib int64          `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
+	Gpu          v1.Enforcement `protobuf:"varint,5,opt,name=gpu,enum=allot.v1.Enforcement" json:"gpu,omitempty"`
+	// The node adds these too, so that a worker that adopts the attempt knows them. The first is the
+	// same for all members of a gang on GPUs. The second is its user, if it goes through MPS.
+	Gang          string `protobuf:"bytes,6,opt,name=gang" json:"gang,omitempty"`
+	MpsUser       string `protobuf:"bytes,7,opt,name=mps_user,json=mpsUser" json:"mps_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1543,6 +1547,20 @@ func (x *Limits) GetGpu() v1.Enforcement {
 		return x.Gpu
 	}
 	return v1.Enforcement(0)
+}
+
+func (x *Limits) GetGang() string {
+	if x != nil {
+		return x.Gang
+	}
+	return ""
+}
+
+func (x *Limits) GetMpsUser() string {
+	if x != nil {
+		return x.MpsUser
+	}
+	return ""
 }
 
 // UseSoFar is of a running attempt. The latest is repeated in each session.
@@ -2453,14 +2471,16 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\"4\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x10\n" +
-	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\xa7\x01\n" +
+	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\xd6\x01\n" +
 	"\x06Limits\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x03R\x04cpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x1b\n" +
 	"\tgpu_share\x18\x03 \x01(\x03R\bgpuShare\x12$\n" +
 	"\x0egpu_memory_mib\x18\x04 \x01(\x03R\fgpuMemoryMib\x12'\n" +
-	"\x03gpu\x18\x05 \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\"E\n" +
+	"\x03gpu\x18\x05 \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\x12\x12\n" +
+	"\x04gang\x18\x06 \x01(\tR\x04gang\x12\x19\n" +
+	"\bmps_user\x18\a \x01(\tR\ampsUser\"E\n" +
 	"\bUseSoFar\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x1f\n" +
 	"\x03use\x18\x02 \x01(\v2\r.allot.v1.UseR\x03use\"4\n" +

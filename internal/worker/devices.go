@@ -1,10 +1,13 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/supervise"
 	"github.com/allot/allot/internal/wire"
 )
@@ -30,6 +34,8 @@ type devices struct {
 
 	conditions []device.Condition
 	told       bool // in this session
+	// mpsUsers has the user of each attempt that goes through MPS.
+	mpsUsers map[job.AttemptID]string
 }
 
 // open begins with the attempts that were adopted.
@@ -38,8 +44,11 @@ func (d *devices) open() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	d.monitor = device.NewMonitor(n.cfg.Inventory, n.claims, d, n.log)
+	d.mpsUsers = map[job.AttemptID]string{}
 	for id, status := range d.adopted {
-		d.monitor.Adopt(id, d.resolve(status.Devices), resource.Amount(status.GpuShare))
+		limits := status.GetLimits()
+		d.monitor.Adopt(id, device.Grant{Devices: d.resolve(status.Devices), Share: resource.Amount(status.GpuShare), Gang: limits.GetGang()})
+		d.noteMPSUser(id, limits)
 	}
 	d.adopted = nil
 }
@@ -108,9 +117,46 @@ func (d *devices) tell() *wire.Conditions {
 	for _, c := range d.conditions {
 		message.Devices = append(message.Devices, &wire.Condition{
 			Name: string(c.Device.Name), Address: c.Device.Address, Fault: c.Fault, Foreign: int64(c.Foreign), Holder: c.Holder,
+			Drain: c.Drain, Exclusive: d.takesOneAttempt(c),
 		})
 	}
 	return message
+}
+
+// takesOneAttempt is false of an exclusive card that MPS serves, since its server is the one process.
+func (d *devices) takesOneAttempt(c device.Condition) bool {
+	return c.Exclusive && (!d.node.mps.Answers || c.Device.IsSlice())
+}
+
+// setDrained lets the GPUs that an operator has drained rest. drains is nil if they have not changed.
+func (d *devices) setDrained(drains *wire.Drains) {
+	if drains != nil {
+		d.monitor.SetDrained(d.resolve(drains.Devices))
+	}
+}
+
+// route says how a launch stands with MPS.
+func (d *devices) route(launch *wire.Launch) share.Route {
+	n := d.node
+	route := share.Route{MPS: n.mps, User: n.self.Name}
+	if !route.Answers {
+		return route
+	}
+	if n.self.UID == 0 {
+		route.User = launch.User
+	}
+	route.Clients = slices.Collect(maps.Values(d.mpsUsers))
+	for _, given := range d.resolve(launch.Devices) {
+		route.Exclusive = route.Exclusive || conditionOf(given, d.conditions).Exclusive
+		route.Unlimited = route.Unlimited || n.cfg.Inventory.PreVolta(given)
+	}
+	return route
+}
+
+func (d *devices) noteMPSUser(id job.AttemptID, limits *wire.Limits) {
+	if user := limits.GetMpsUser(); user != "" {
+		d.mpsUsers[id] = user
+	}
 }
 
 // refresh takes in the monitor's conditions. They go to the server ahead of any result.
@@ -121,7 +167,8 @@ func (d *devices) refresh() {
 	}
 	for _, offered := range n.claims.Capacity.Devices {
 		log := n.log.With("device", string(offered.Name)+" "+offered.Address)
-		switch was, fault := faultOf(offered, d.conditions), faultOf(offered, conditions); {
+		before, now := conditionOf(offered, d.conditions), conditionOf(offered, conditions)
+		switch was, fault := cmp.Or(before.Fault, before.Drain), cmp.Or(now.Fault, now.Drain); {
 		case was == "" && fault != "":
 			log.Warn("a device is withdrawn", "reason", fault)
 		case was != "" && fault == "":
@@ -132,11 +179,11 @@ func (d *devices) refresh() {
 	n.wake.Raise()
 }
 
-func faultOf(offered resource.Device, conditions []device.Condition) string {
+func conditionOf(offered resource.Device, conditions []device.Condition) device.Condition {
 	if i := slices.IndexFunc(conditions, func(c device.Condition) bool { return c.Device == offered }); i >= 0 {
-		return conditions[i].Fault
+		return conditions[i]
 	}
-	return ""
+	return device.Condition{}
 }
 
 // claim returns the claim files of an order's devices, or else the attempt's result.
@@ -145,7 +192,8 @@ func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
 	if len(launch.Devices) == 0 {
 		return nil, nil
 	}
-	files, err := d.monitor.Begin(job.AttemptID(order.Attempt), d.resolve(launch.Devices), resource.Amount(launch.GetLimits().GetGpuShare()))
+	id, limits := job.AttemptID(order.Attempt), launch.GetLimits()
+	files, err := d.monitor.Begin(id, device.Grant{Devices: d.resolve(launch.Devices), Share: resource.Amount(limits.GetGpuShare()), Gang: limits.GetGang()})
 	switch {
 	case errors.Is(err, device.ErrTaken):
 		d.refresh()
@@ -153,11 +201,13 @@ func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
 	case err != nil:
 		return nil, &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_EXITED, ExitCode: proto.Int32(supervise.ExitCannotRun), Note: err.Error()}
 	}
+	d.noteMPSUser(id, limits)
 	return files, nil
 }
 
 // observe frees the devices of attempts that have ended. It takes failures out of the
-// status, and passes them on once it is known whether a device was to blame.
+// status, and passes them on once it is known whether a device was to blame. So it does with
+// a gang's members that were stopped: one that hangs on a sick card makes its peers fail first.
 func (d *devices) observe(status *wire.Status) {
 	if d.monitor == nil {
 		if len(status.Devices) > 0 {
@@ -170,17 +220,24 @@ func (d *devices) observe(status *wire.Status) {
 	}
 	status.Ended = slices.DeleteFunc(status.Ended, func(ended *wire.Ended) bool {
 		result := ended.GetResult()
-		checked := d.monitor.End(job.AttemptID(result.GetAttempt()))
-		doubtful := checked && d.ctx != nil && result.Ending == wire.Ending_ENDING_EXITED && result.GetExitCode() != 0
+		id := job.AttemptID(result.GetAttempt())
+		delete(d.mpsUsers, id)
+		attempt := d.monitor.End(id)
+		failed := result.GetEnding() == wire.Ending_ENDING_EXITED && result.GetExitCode() != 0
+		stoppedWithGang := result.GetEnding() == wire.Ending_ENDING_STOPPED && attempt.Gang != ""
+		doubtful := attempt.Checked && d.ctx != nil && (failed || stoppedWithGang)
 		if doubtful {
-			go d.passAfterCheck(d.ctx, ended)
+			go d.passAfterCheck(d.ctx, ended, attempt)
 		}
 		return doubtful
 	})
 }
 
-func (d *devices) passAfterCheck(ctx context.Context, ended *wire.Ended) {
-	d.monitor.Recheck(ctx)
+func (d *devices) passAfterCheck(ctx context.Context, ended *wire.Ended, attempt device.Ended) {
+	if finding := d.monitor.Examine(ctx, attempt); finding.Note != "" {
+		result := ended.Result
+		result.Note, result.DeviceFault = strings.TrimPrefix(result.Note+"; "+finding.Note, "; "), finding.DeviceFault
+	}
 	d.node.mu.Lock()
 	defer d.node.mu.Unlock()
 	if ctx.Err() == nil { // else its supervisor keeps it for the next worker

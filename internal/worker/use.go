@@ -46,6 +46,8 @@ func (n *node) followMPS(ctx context.Context) (stop func()) {
 		defer n.mu.Unlock()
 		if mps.Answers != n.mps.Answers && ctx.Err() == nil {
 			n.log.Info("the MPS daemon has come or gone", "answers", mps.Answers)
+			n.devices.told = false // it decides how many attempts an exclusive card takes
+			n.wake.Raise()
 		}
 		n.mps = mps
 	}

@@ -1,0 +1,77 @@
+package device
+
+import (
+	"context"
+	"slices"
+
+	"github.com/allot/allot/internal/resource"
+)
+
+// Diagnosis is what a host's GPU driver says, for a person to read. Text that is empty is unknown.
+type Diagnosis struct {
+	Vendor        string // "NVIDIA" or "AMD"; empty if there is no sign of either
+	DriverVersion string
+	Warnings      []string
+	Cards         []CardDiagnosis
+	// KernelLog is why NVIDIA's Xids cannot be read, if they cannot.
+	KernelLog error
+}
+
+// CardDiagnosis is of one GPU or MIG slice. Its modes are as nvidia-smi prints them.
+type CardDiagnosis struct {
+	Device                       resource.Device
+	ComputeMode, PersistenceMode string
+	Health
+}
+
+var settingsQuery = query{flag: "--query-gpu", fields: []string{"uuid", "driver_version", modeField, "persistence_mode"}}
+
+// Diagnose looks once at the GPUs that a worker would find here. It claims nothing.
+func Diagnose(ctx context.Context) Diagnosis {
+	inv := &Inventory{limits: defaultLimits, amdVariable: rocrVar}
+	devices := inv.findGPUs(ctx)
+	d := Diagnosis{Warnings: inv.Warnings}
+	if inv.driver == nil {
+		return d
+	}
+	seen, _ := inv.driver.look(ctx, devices, false) // the warnings have any failure
+	for _, device := range devices {
+		c := CardDiagnosis{Device: device}
+		if i := slices.IndexFunc(seen, func(card Card) bool { return card.Device == device }); i >= 0 {
+			c.Health = seen[i].Health
+		}
+		d.Cards = append(d.Cards, c)
+	}
+	inv.driver.diagnose(ctx, &d)
+	for _, lost := range inv.lost {
+		d.Cards = append(d.Cards, CardDiagnosis{Device: lost.Device, Health: Health{Fault: lost.Fault}})
+	}
+	return d
+}
+
+func (n *nvidia) diagnose(ctx context.Context, d *Diagnosis) {
+	d.Vendor = "NVIDIA"
+	stop, err := n.follow()
+	stop()
+	d.KernelLog = err
+	uuids := make([]string, len(d.Cards))
+	for i, c := range d.Cards {
+		if card := n.cards[c.Device.UUID]; card != nil {
+			uuids[i] = card.uuid
+		}
+	}
+	for _, reply := range n.askEach(ctx, settingsQuery, slices.Compact(slices.Clone(uuids))) {
+		for _, r := range reply.rows {
+			d.DriverVersion = r.text("driver_version")
+			for i, uuid := range uuids {
+				if uuid == r["uuid"] {
+					d.Cards[i].ComputeMode, d.Cards[i].PersistenceMode = r.text(modeField), r.text("persistence_mode")
+				}
+			}
+		}
+	}
+}
+
+func (*amd) diagnose(_ context.Context, d *Diagnosis) {
+	d.Vendor, d.DriverVersion = "AMD", readText(sysPath("sys/module/amdgpu/version")) // the kernel's own build has none
+}
