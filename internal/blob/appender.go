@@ -92,6 +92,12 @@ func (a *Appender) examine() error {
 	if err != nil {
 		return err
 	}
+	// What looks torn may be a write of whoever has taken the log over meanwhile.
+	if a.admit != nil {
+		if err := a.admit(0); err != nil {
+			return err
+		}
+	}
 	if err := file.Truncate(last.size); err != nil {
 		return err
 	}

@@ -59,6 +59,5 @@ func (f *follower) accompany(signals <-chan os.Signal) error {
 	if err := f.observe(signals); err != nil {
 		return err
 	}
-	f.summarise()
-	return exitOf(f.job.Load())
+	return f.conclude()
 }

@@ -35,8 +35,7 @@ func (f *follower) attend(ctx context.Context, signals <-chan os.Signal, canDeta
 			if err != nil {
 				return err
 			}
-			f.summarise()
-			return cmp.Or(left, exitOf(f.job.Load()))
+			return cmp.Or(left, f.conclude())
 		case err := <-broken:
 			left, broken = brokenStdout(err), nil
 		case sig := <-signals:
@@ -80,6 +79,17 @@ func (f *follower) cancel(ctx context.Context, signals <-chan os.Signal, force b
 		f.tell("cancelling job %d; interrupt again to kill it at once", id)
 	}
 	return nil
+}
+
+// conclude says how the job ended, and returns what to exit with: the job's code or, if
+// that is 0 and the output is not whole, an error.
+func (f *follower) conclude() error {
+	f.summarise()
+	exit, damage := exitOf(f.job.Load()), f.transcript.damage.ofRun()
+	if exit != nil && damage != nil {
+		f.tell("%s", damage)
+	}
+	return cmp.Or(exit, damage)
 }
 
 // summarise says how the job ended, unless the transcript has said it all.

@@ -31,6 +31,7 @@ type follower struct {
 	// For an interactive job: see tether.
 	remote  *remote
 	prelude func(context.Context) error
+	piped   *pipedReader // nil unless the job is piped
 
 	job atomic.Pointer[allotv1.Job]
 	// done receives the result of the watch.
@@ -84,18 +85,39 @@ func (f *follower) read(ctx context.Context) error {
 			return err
 		}
 	}
+	if f.piped != nil {
+		return f.piped.alternate(ctx)
+	}
+	return f.readLog(ctx, func(event *allotv1.WatchEvent) error {
+		f.transcript.add(event)
+		return nil
+	})
+}
+
+// readLog watches the job, and passes each event to take until that fails.
+func (f *follower) readLog(ctx context.Context, take func(*allotv1.WatchEvent) error) error {
 	return f.api.Watch(ctx, f.request, func(response *allotv1.WatchJobResponse) error {
 		if response.GetJob() != nil {
 			f.job.Store(response.GetJob())
 		}
-		if f.transcript != nil {
-			f.transcript.add(response)
+		defer f.flush()
+		if f.transcript == nil {
+			return nil
 		}
-		if err := f.console.flush(); err != nil {
-			f.breaks(err)
+		f.transcript.job = f.job.Load()
+		for _, event := range response.GetEvents() {
+			if err := take(event); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
+}
+
+func (f *follower) flush() {
+	if err := f.console.flush(); err != nil {
+		f.breaks(err)
+	}
 }
 
 func (f *follower) breaks(err error) {
@@ -182,6 +204,9 @@ func (f *follower) detach(why error) error {
 		f.remote.close()
 		f.tell("detached; job %d goes on for a while: `allot attach %[1]d` rejoins it, and `allot cancel %[1]d` ends it", f.request.GetJob())
 		return why
+	}
+	if f.piped != nil {
+		f.piped.hangUp()
 	}
 	if id := f.request.GetJob(); f.request.GetFollow() && !convert.StateFromAPI(f.job.Load().GetState()).Ended() {
 		f.tell("detached; job %d goes on: `allot logs -f %[1]d` follows it, and `allot cancel %[1]d` ends it", id)

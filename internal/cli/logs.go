@@ -19,7 +19,8 @@ func newLogsCommand() *cobra.Command {
 		Use:   "logs JOB[.TASK]",
 		Short: "Print the output of a job or a task",
 		Long: `Print the stored output of every attempt, one after another, with stdout and stderr
-apart. With -f it goes on until the job ends; Ctrl-C then only stops following.`,
+apart. With -f it goes on until the job ends; Ctrl-C then only stops following.
+If any output is missing, it says how much and exits with 1.`,
 		Example: `  allot logs -f last
   allot logs 12.3 --attempt 2
   allot logs 12.sweep.0`,
@@ -36,7 +37,10 @@ apart. With -f it goes on until the job ends; Ctrl-C then only stops following.`
 			console, signals := newConsole(), catchSignals()
 			api.OnOutage = noteOutages(console)
 			f := follow(cmd.Context(), api, console, &request, &style)
-			switch err := f.observe(signals); {
+			if err := f.observe(signals); err != nil {
+				return err
+			}
+			switch err := f.transcript.damage.ofLog(); {
 			case err != nil || f.transcript.printed:
 				return err
 			case f.transcript.attempts > 0:

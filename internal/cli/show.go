@@ -95,7 +95,7 @@ func attemptsToShow(ctx context.Context, api *client.Client, target ref, all boo
 	}
 	request.Limit = maxShownAttempts / 2
 	for _, request.Outcomes = range [][]allotv1.Outcome{
-		{allotv1.Outcome_OUTCOME_FAILED, allotv1.Outcome_OUTCOME_EVICTED, allotv1.Outcome_OUTCOME_LOST},
+		{allotv1.Outcome_OUTCOME_FAILED, allotv1.Outcome_OUTCOME_EVICTED, allotv1.Outcome_OUTCOME_LOST, allotv1.Outcome_OUTCOME_REQUEUED},
 		{allotv1.Outcome_OUTCOME_RUNNING},
 	} {
 		page, err := api.ListAttempts(ctx, request)

@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/client"
@@ -26,6 +28,8 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		archive.Close()
 		return err
 	}
+	piped := r.wantsPipe(spec)
+	spec.Stages[0].Piped = piped
 	// A submission under way gets time to finish, so that it can be cancelled.
 	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
 	id, err := submitJob(submitting, api, spec, archive)
@@ -45,7 +49,17 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		f := tether(ctx, api, r.console, id, &r.style, interaction{stdin: true, terminal: r.how.terminal}, false)
 		return f.untie(f.attend(ctx, signals, !r.local))
 	}
-	return follow(ctx, api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style).attend(ctx, signals, !r.local)
+	f := newFollower(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
+	if piped {
+		f.piped = &pipedReader{follower: f}
+	}
+	return f.start(ctx).attend(ctx, signals, !r.local)
+}
+
+// wantsPipe reports whether the job is one task whose every byte this command is to
+// pass to a file or a pipe. A terminal only shows output, and holds no task up.
+func (r *runner) wantsPipe(spec *job.Spec) bool {
+	return !r.detach && !r.how.wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.IsTerminal(unix.Stdout)
 }
 
 func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *snapshot.Archive) (int64, error) {

@@ -56,9 +56,7 @@ func (f *follower) converse(ctx context.Context, rejoins bool) error {
 	}
 	for ; err == nil; piece, err = stream.Read() {
 		f.transcript.output(&allotv1.Output{Attempt: attempt, Offset: piece.Offset, Stderr: piece.Stderr, Data: piece.Data})
-		if err := f.console.flush(); err != nil {
-			f.breaks(err)
-		}
+		f.flush()
 	}
 	f.request.Cursor.Offsets[attempt] = out.offset
 	f.remote.screen.setAside() // or allot's last notes would vanish with an alternate screen
@@ -87,8 +85,5 @@ func (f *follower) resume(place *allotv1.RejoinResponse) {
 // untie restores the terminal, and passes on the command's result.
 func (f *follower) untie(result error) error {
 	f.remote.close()
-	if result == nil && f.transcript.incomplete {
-		return errors.New("some of the output is missing")
-	}
 	return result
 }

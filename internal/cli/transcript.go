@@ -39,8 +39,9 @@ type transcript struct {
 
 	job        *allotv1.Job
 	open       map[int64]*attemptOutput
-	printed    bool // some attempt has
-	incomplete bool // and some of that is missing
+	latest     int64 // the id of the last attempt to start
+	printed    bool  // some attempt has
+	damage     damage
 	attempts   int
 	remarks    int
 	failedLast bool // the last attempt to end failed, and a remark has said so
@@ -50,6 +51,7 @@ type transcript struct {
 type attemptOutput struct {
 	attempt    *allotv1.Attempt
 	offset     int64
+	shown      int64 // bytes
 	cut        bool
 	midLine    bool          // it was joined late, so the rest of a line is to be left out
 	lastStderr []byte        // the latest chunk
@@ -67,23 +69,28 @@ type lineView struct {
 }
 
 func newTranscript(console *console, target ref, style outputStyle) *transcript {
-	return &transcript{outputStyle: style, console: console, target: target, open: map[int64]*attemptOutput{}}
+	return &transcript{outputStyle: style, console: console, target: target, open: map[int64]*attemptOutput{}, damage: newDamage()}
 }
 
-func (t *transcript) add(response *allotv1.WatchJobResponse) {
-	if response.GetJob() != nil {
-		t.job = response.GetJob()
+// add takes the next event of t.job.
+func (t *transcript) add(event *allotv1.WatchEvent) {
+	switch event := event.GetEvent().(type) {
+	case *allotv1.WatchEvent_Started:
+		t.started(event.Started)
+	case *allotv1.WatchEvent_Output:
+		t.output(event.Output)
+	case *allotv1.WatchEvent_Ended:
+		t.ended(event.Ended)
 	}
-	for _, event := range response.GetEvents() {
-		switch event := event.GetEvent().(type) {
-		case *allotv1.WatchEvent_Started:
-			t.started(event.Started)
-		case *allotv1.WatchEvent_Output:
-			t.output(event.Output)
-		case *allotv1.WatchEvent_Ended:
-			t.ended(event.Ended)
-		}
+}
+
+// cursor returns where a watch goes on from what has been added.
+func (t *transcript) cursor() *allotv1.Cursor {
+	cursor := &allotv1.Cursor{LastAttempt: t.latest, Offsets: map[int64]int64{}}
+	for id, out := range t.open {
+		cursor.Offsets[id] = out.offset
 	}
+	return cursor
 }
 
 // finish prints the unfinished lines of attempts that still run.
@@ -117,14 +124,17 @@ func (t *transcript) resume(attempt *allotv1.Attempt, offset int64) {
 		}
 	}
 	t.open[attempt.GetId()] = out
+	t.latest = max(t.latest, attempt.GetId())
 	t.attempts++
 }
 
 func (t *transcript) output(chunk *allotv1.Output) {
 	out := t.open[chunk.GetAttempt()]
+	missing := max(chunk.GetOffset()-out.offset, 0)
+	t.damage.missing += missing
 	if chunk.GetLoss() != "" {
-		t.remark(out.attempt, fmt.Sprintf("printed %d bytes that are not here: %s", chunk.GetOffset()-out.offset, chunk.GetLoss()))
-		out.offset, t.incomplete = chunk.GetOffset(), true
+		t.remark(out.attempt, fmt.Sprintf("printed %d bytes that are not here: %s", missing, chunk.GetLoss()))
+		out.offset = chunk.GetOffset()
 		return
 	}
 	to := stdout
@@ -135,20 +145,24 @@ func (t *transcript) output(chunk *allotv1.Output) {
 	if t.oneTask() && t.outputStyle == (outputStyle{}) {
 		write = out.lines[to].emit
 	}
-	if missing := chunk.GetOffset() - out.offset; missing > 0 {
+	if missing > 0 {
 		write([]byte(blob.CutMark(missing)))
 		// Nobody may be reading where the mark went.
 		if !out.cut && to == stdout && !t.console.shared {
-			t.remark(out.attempt, "printed more than a log holds, so some of its output is missing here")
+			t.remark(out.attempt, "printed more than its log could keep, so some of its output is missing here")
 		}
-		out.cut, t.incomplete = true, true
+		out.cut = true
 	}
 	data := chunk.GetData()
 	if out.midLine {
 		data, out.midLine = data[bytes.IndexByte(data, '\n')+1:], false
 	}
 	write(data)
+	if out.shown == 0 {
+		t.damage.prints(out.attempt)
+	}
 	t.printed = true
+	out.shown += int64(len(chunk.GetData()))
 	out.offset = chunk.GetOffset() + int64(len(chunk.GetData()))
 }
 
@@ -169,13 +183,14 @@ func (t *transcript) ended(attempt *allotv1.Attempt) {
 	if bytes.Contains(t.open[attempt.GetId()].lastStderr, []byte(note)) {
 		note = "" // its supervisor has just said so
 	}
+	t.damage.ended(attempt, t.open[attempt.GetId()].shown)
 	t.close(attempt.GetId())
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
 	t.failedLast = outcome == job.OutcomeFailed
 	switch outcome {
 	case job.OutcomeFailed:
 		t.remark(attempt, because(failedWith(attempt), note))
-	case job.OutcomeEvicted, job.OutcomeLost:
+	case job.OutcomeEvicted, job.OutcomeLost, job.OutcomeRequeued:
 		t.remark(attempt, because("was "+string(outcome), note))
 	default:
 	}

@@ -96,10 +96,53 @@ func (e *End) Put(stderr bool, data []byte) {
 func (e *End) AwaitRoom() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for e.hangUp == nil && !e.unbound && e.out.cost() >= Window {
+	for !e.hasRoom() {
 		e.changed.Wait()
 	}
 	return e.err()
+}
+
+func (e *End) hasRoom() bool { return e.hangUp != nil || e.unbound || e.out.cost() < Window }
+
+// AwaitRoomFor reports whether AwaitRoom would return within a time.
+func (e *End) AwaitRoomFor(limit time.Duration) bool { return e.awaitFor(limit, e.hasRoom) }
+
+// FlushFor reports whether, within a time, the other end has consumed all or the stream is closed.
+func (e *End) FlushFor(limit time.Duration) bool {
+	return e.awaitFor(limit, func() bool { return e.hangUp != nil || e.out.len() == 0 })
+}
+
+// awaitFor waits for a condition, which it asks under the lock, and reports whether it holds.
+func (e *End) awaitFor(limit time.Duration, holds func() bool) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if holds() {
+		return true
+	}
+	expired := false
+	defer time.AfterFunc(limit, func() { e.change(func() { expired = true }) }).Stop()
+	for !holds() && !expired {
+		e.changed.Wait()
+	}
+	return holds()
+}
+
+// Unconsumed returns how much of what was written the other end has yet to consume.
+func (e *End) Unconsumed() int64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.out.len()
+}
+
+// Start waits to hear the offset of the other end's first byte. It reports false if the
+// stream is closed before that. It is to be called before any Read.
+func (e *End) Start() (offset int64, heard bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for !e.begun && e.hangUp == nil {
+		e.changed.Wait()
+	}
+	return e.in.start, e.begun
 }
 
 // Unbind makes AwaitRoom wait no more, for writers that have only a bounded rest to put.

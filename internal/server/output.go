@@ -36,7 +36,8 @@ func (w *outputWriter) received(node string, attempts []int64) (all []*wire.Rece
 	return all
 }
 
-// write ignores output of attempts that are not running on the node.
+// write ignores output of attempts that are not running on the node. A piece with no
+// data says that the worker lacks the bytes before its offset.
 func (w *outputWriter) write(node string, output []*wire.Output) {
 	for i, piece := range output {
 		id := job.AttemptID(piece.Attempt)
@@ -50,7 +51,13 @@ func (w *outputWriter) write(node string, output []*wire.Output) {
 			w.open[id] = log
 		}
 		chunk := blob.Chunk{Offset: piece.Offset, Stderr: piece.Stderr, Data: piece.Data}
-		w.check(id, log.Append(chunk))
+		err := log.Append(chunk)
+		if err != nil && w.server.store.Err() != nil {
+			// The term is over, and the next leader will be sent these bytes. To count
+			// them as printed would tell watchers that they are lost, and to skip them.
+			return
+		}
+		w.check(id, err)
 		attempt.printed.Store(max(attempt.printed.Load(), chunk.End()))
 		if i == len(output)-1 || output[i+1].Attempt != piece.Attempt {
 			w.check(id, log.Close()) // a cluster runs more attempts than a process has descriptors

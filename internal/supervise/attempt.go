@@ -99,6 +99,9 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 		files   stdio
 		release func()
 	)
+	if launch.GetPiped() {
+		a.openOutlet()
+	}
 	// Pipes too must be the user's, or the task could not open /dev/stdout.
 	if err := user.do(func() (err error) {
 		if launch.GetStdin() {
@@ -230,5 +233,6 @@ func (a *attempt) close() *wire.Ended {
 		a.held.Close()
 	}
 	a.result.EndTime = timestamppb.Now()
-	return &wire.Ended{Result: a.result, Port: a.port, Printed: a.output.printed()}
+	printed := a.output.printed()
+	return &wire.Ended{Result: a.result, Port: a.port, Printed: printed > 0, PrintedBytes: printed}
 }

@@ -123,12 +123,11 @@ func lastOutput(spool blob.Folder, id job.AttemptID, end int64) (chunks []blob.C
 // logged returns how much of the end of the output the log is sure to keep, so that
 // a client can have it from there. A record of one byte takes eighteen, and a log's
 // end has less than half of its room.
-func (c *console) logged() int64 {
-	o := c.attempt.output
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.dropped != nil {
+func (a *attempt) logged() int64 {
+	a.output.mu.Lock()
+	defer a.output.mu.Unlock()
+	if a.output.dropped != nil {
 		return 0
 	}
-	return c.attempt.spool.Limit / 64
+	return a.spool.Limit / 64
 }

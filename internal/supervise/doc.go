@@ -42,7 +42,8 @@
 // its attempt: the stdin and output of an interactive task, a command beside the
 // task, or a connection to a port. The worker links each over a connection of its own
 // ([Folder.Dial]), so they outlast the worker too. An interactive task's output goes to
-// the spool as well, under the same offsets.
+// the spool as well, under the same offsets. So does a piped task's, whose stream carries
+// no input, and is given up if its client stays away.
 //
 // # Limits
 //

@@ -17,14 +17,15 @@ const announceAfter = 10 * time.Millisecond
 
 // output takes an attempt's stdout and stderr to its spool, or to a file of the user's.
 type output struct {
-	file  *os.File // the user's, if that is a regular file
-	pumps pumps
-	due   *time.Timer // fires when the worker should hear of new output
+	file   *os.File // the user's, if that is a regular file
+	pumps  pumps
+	due    *time.Timer // fires when the worker should hear of new output
+	outlet *outlet     // nil unless the task is piped
 
 	mu         sync.Mutex
 	spool      *blob.Appender
 	offset     int64
-	reader     *duplex.End // the console's, if there is one
+	reader     *duplex.End // the console's or the outlet's, if there is one
 	announcing bool
 	dropped    error
 }
@@ -51,9 +52,12 @@ func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(),
 	return o.pumps.pipes()
 }
 
-// take is write for the task's own output, which waits for the client of an interactive task.
+// take is write for the task's own output, which waits for the client of an interactive or piped task.
 func (o *output) take(stderr bool, data []byte) {
-	if reader := o.write(stderr, data); reader != nil {
+	switch reader := o.write(stderr, data); {
+	case o.outlet != nil:
+		o.outlet.awaitRoom(reader)
+	case reader != nil:
 		_ = reader.AwaitRoom() // once the client has left, the log alone has the output
 	}
 }
@@ -96,10 +100,11 @@ func (o *output) announced() {
 	o.announcing = false
 }
 
-func (o *output) printed() bool {
+// printed counts the bytes so far, with any that the spool could not take.
+func (o *output) printed() int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.offset > 0
+	return o.offset
 }
 
 // close stores what is left in the pipes, and returns why any output was dropped.

@@ -31,6 +31,7 @@ var errEnded = duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_ENDED, Mes
 // streams are what clients have open to one attempt.
 type streams struct {
 	console *console // nil unless the task is interactive
+	outlet  *outlet  // nil unless it is piped
 	guests  guests
 
 	settled chan struct{} // set once the processes are gone, and closed once the streams are too
@@ -64,6 +65,9 @@ func (s *supervisor) connect(opening *wire.Opening, link duplex.Link) {
 func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
 	s, wanted := &a.streams, opening.Stream
 	if wanted.Command == nil && wanted.Port == 0 {
+		if s.outlet != nil {
+			return s.outlet.open(wanted)
+		}
 		if s.console == nil {
 			return nil, errors.New("the task was started without -i, so it has no stdin to attach to")
 		}
@@ -140,8 +144,11 @@ func (a *attempt) hangUpShells() {
 	})
 }
 
-// hasten limits the wait for the console's client, since the attempt has been told to end.
+// hasten limits the wait for the client that reads the output, since the attempt has been told to end.
 func (s *streams) hasten() {
+	if s.outlet != nil {
+		s.outlet.hurried.Store(true)
+	}
 	if s.hurried = true; s.hurry != nil {
 		s.hurry()
 	}
@@ -157,7 +164,12 @@ func (a *attempt) settle() bool {
 	s.mu.Lock()
 	others := slices.Collect(maps.Values(s.named))
 	s.mu.Unlock()
-	if s.console == nil && len(others) == 0 {
+	deadline := a.began.Add(cmp.Or(a.limit, job.MaxDuration))
+	var flush func()
+	if s.outlet != nil {
+		flush = s.outlet.drain(a.logged, deadline)
+	}
+	if flush == nil && s.console == nil && len(others) == 0 {
 		return true
 	}
 	a.alarm.Stop()
@@ -169,22 +181,24 @@ func (a *attempt) settle() bool {
 		})
 	}
 	closeSoon(others...)
-	flush, settled := func() {}, make(chan struct{})
+	settled := make(chan struct{})
 	if c := s.console; c != nil {
 		a.output.pumps.interrupt()
 		c.end.Unbind()
 		a.output.pumps.stop()
-		end, logged := c.end, c.logged()
+		end, logged := c.end, a.logged()
 		if s.hurry = sync.OnceFunc(func() { closeSoon(end) }); s.hurried {
 			s.hurry()
 		}
-		limit := time.AfterFunc(cmp.Or(a.limit, job.MaxDuration)-time.Since(a.began), s.hurry)
+		limit := time.AfterFunc(time.Until(deadline), s.hurry)
 		flush = func() { end.Flush(logged); limit.Stop() }
 	}
 	s.settled = settled
 	go func() {
 		defer close(settled)
-		flush()
+		if flush != nil {
+			flush()
+		}
 		for _, end := range others {
 			<-end.Done()
 		}
@@ -193,6 +207,9 @@ func (a *attempt) settle() bool {
 }
 
 func (s *streams) close() {
+	if s.outlet != nil {
+		s.outlet.end.Close(errEnded)
+	}
 	if c := s.console; c != nil {
 		c.end.Close(errEnded)
 		c.input.close()

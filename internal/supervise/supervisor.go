@@ -117,7 +117,7 @@ func (s *supervisor) step() {
 	case <-outputDue:
 		a.output.announced()
 		if s.worker != nil && !s.worker.backedUp() {
-			s.tell(&wire.Status{Running: a.id, Printed: true})
+			s.tell(&wire.Status{Running: a.id, Printed: true, PrintedBytes: a.output.printed()})
 		} else if s.worker != nil {
 			a.output.announceSoon()
 		}
@@ -235,7 +235,8 @@ func (s *supervisor) serve(c *conn) {
 	status := &wire.Status{Pid: int32(os.Getpid()), Ended: s.ended}
 	var claims []*os.File
 	if a := s.attempt; a != nil {
-		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, a.output.printed(), s.barrier.call
+		status.PrintedBytes = a.output.printed()
+		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, status.PrintedBytes > 0, s.barrier.call
 		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.gpuShare, a.claims
 	}
 	c.send(status, claims...)

@@ -38,7 +38,9 @@ type attempt struct {
 	id      job.AttemptID
 	port    int32
 	call    *wire.BarrierCall // not yet answered
+	user    string            // empty if it was begun by an earlier worker
 	printed bool
+	length  int64        // of its output, by its supervisor's last word; its spool may have less
 	use     *allotv1.Use // so far
 	result  *wire.Result
 	session progress
@@ -103,6 +105,7 @@ func (r *Reconciler) Join() []int64 {
 func (r *Reconciler) Observe(status *wire.Status) {
 	if status.Running != 0 {
 		a := r.learn(status.Running, status.Port, status.Printed)
+		a.length = max(a.length, status.PrintedBytes)
 		if status.Call != nil {
 			a.call, a.session.call = status.Call, false
 		}
@@ -111,7 +114,9 @@ func (r *Reconciler) Observe(status *wire.Status) {
 		}
 	}
 	for _, ended := range status.Ended {
-		if a := r.learn(ended.GetResult().GetAttempt(), ended.Port, ended.Printed); a.result == nil {
+		a := r.learn(ended.GetResult().GetAttempt(), ended.Port, ended.Printed)
+		a.length = max(a.length, ended.PrintedBytes)
+		if a.result == nil {
 			a.result, a.call = ended.Result, nil
 		}
 	}
@@ -157,7 +162,7 @@ func (r *Reconciler) Receive(m *wire.ServerMessage) (effects Effects) {
 				Note: fmt.Sprintf("this node does not run the tasks of %q: see its worker's --allow-users", order.Launch.User),
 			})
 		case a == nil:
-			r.add(order.Attempt)
+			r.add(order.Attempt).user = order.Launch.User
 			effects.Start = append(effects.Start, order)
 		case a.result == nil:
 			effects.Amend = append(effects.Amend, order)
@@ -188,6 +193,16 @@ func (r *Reconciler) decline(result *wire.Result) {
 	a := r.add(result.Attempt)
 	a.result = result
 	r.enqueue(a)
+}
+
+// Spooled lists the attempts that may have a spool, in order, with how much of each has been sent in this session.
+func (r *Reconciler) Spooled() (all []blob.Spooled) {
+	for _, id := range slices.Sorted(maps.Keys(r.attempts)) {
+		if a := r.attempts[id]; a.printed {
+			all = append(all, blob.Spooled{ID: id, Owner: a.user, Sent: a.session.offset})
+		}
+	}
+	return all
 }
 
 // Pending reports whether Next may have something to say.
@@ -229,7 +244,11 @@ func (a *attempt) speak(m *wire.WorkerMessage, spool Spool, turn int) (cost int)
 	}
 	for a.hasOutput() && cost < turn {
 		chunk, more := spool(a.id, s.offset)
-		if s.caughtUp = !more; more {
+		s.caughtUp = !more
+		if !more {
+			chunk = blob.Chunk{Offset: a.length} // with no data, it tells the server what the spool lacks
+		}
+		if more || a.length > s.offset {
 			m.Output = append(m.Output, &wire.Output{Attempt: id, Offset: chunk.Offset, Stderr: chunk.Stderr, Data: chunk.Data})
 			s.offset = chunk.End()
 			cost += chunkCost + len(chunk.Data)

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/report"
+)
+
+// damage is how a transcript differs from what its tasks would print in one undisturbed run.
+type damage struct {
+	missing  int64 // bytes that were printed, and are not in it
+	cutShort int   // attempts that had printed and were lost with no result, so that more may be missing
+	repeated int64 // bytes of attempts whose task printed again after a restart that nobody asked for
+
+	// earlier has the last attempt that printed, of each task that may yet start again.
+	earlier map[taskKey]earlierAttempt
+	// disturbed says of each stage whether its latest setback was an eviction or a loss,
+	// and not a failure. That is then why a gang's other members start again.
+	disturbed map[string]bool
+}
+
+type taskKey struct {
+	stage string
+	index int64
+}
+
+type earlierAttempt struct {
+	outcome job.Outcome
+	shown   int64
+}
+
+func newDamage() damage {
+	return damage{earlier: map[taskKey]earlierAttempt{}, disturbed: map[string]bool{}}
+}
+
+// ended takes in an attempt of which so many bytes were shown.
+func (d *damage) ended(attempt *allotv1.Attempt, shown int64) {
+	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
+	switch outcome {
+	case job.OutcomeEvicted, job.OutcomeLost:
+		d.disturbed[attempt.GetStage()] = true
+	case job.OutcomeFailed:
+		d.disturbed[attempt.GetStage()] = false
+	default:
+	}
+	if shown == 0 {
+		return
+	}
+	if outcome == job.OutcomeLost && attempt.ExitCode == nil {
+		d.cutShort++
+	}
+	// Only in a gang does a task that has succeeded start again, so a vast array is not remembered.
+	if outcome != job.OutcomeSucceeded || attempt.GetTask() < job.MaxGangMembers {
+		d.earlier[taskKey{attempt.GetStage(), attempt.GetTask()}] = earlierAttempt{outcome, shown}
+	}
+}
+
+// prints takes in that an attempt has begun to print.
+func (d *damage) prints(attempt *allotv1.Attempt) {
+	task := taskKey{attempt.GetStage(), attempt.GetTask()}
+	earlier := d.earlier[task]
+	delete(d.earlier, task)
+	switch earlier.outcome {
+	case job.OutcomeEvicted, job.OutcomeLost:
+		d.repeated += earlier.shown
+	case job.OutcomeCancelled, job.OutcomeSucceeded:
+		if d.disturbed[task.stage] {
+			d.repeated += earlier.shown
+		}
+	default:
+	}
+}
+
+// ofLog returns why stored output is not whole, or nil. A log is meant to hold every attempt.
+func (d *damage) ofLog() error { return notWhole(d.gaps()) }
+
+// ofRun returns why the output is not that of one run of each task, or nil.
+func (d *damage) ofRun() error {
+	faults := d.gaps()
+	if d.repeated > 0 {
+		faults = append(faults, fmt.Sprintf("%d bytes were printed before a restart and may be repeated (`allot logs --attempt N` prints one attempt)", d.repeated))
+	}
+	return notWhole(faults)
+}
+
+func (d *damage) gaps() (faults []string) {
+	if d.missing > 0 {
+		faults = append(faults, fmt.Sprintf("%d bytes are missing", d.missing))
+	}
+	if d.cutShort > 0 {
+		faults = append(faults, fmt.Sprintf("the last bytes of %s may never have left the node", report.Count(d.cutShort, "lost attempt")))
+	}
+	return faults
+}
+
+func notWhole(faults []string) error {
+	if len(faults) == 0 {
+		return nil
+	}
+	return errors.New("the output is not whole: " + strings.Join(faults, "; "))
+}
