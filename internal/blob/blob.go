@@ -23,6 +23,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/allot/allot/internal/job"
 )
@@ -85,12 +86,12 @@ func (f Folder) List() []job.AttemptID {
 	paths, _ := fs.Glob(os.DirFS(f.Path), "*/*") // fails only for a bad pattern
 	var ids []job.AttemptID
 	for _, path := range paths {
-		if id, err := strconv.ParseInt(filepath.Base(path), 10, 64); err == nil {
+		if id, err := strconv.ParseInt(strings.TrimSuffix(filepath.Base(path), moreSuffix), 10, 64); err == nil {
 			ids = append(ids, job.AttemptID(id))
 		}
 	}
 	slices.Sort(ids)
-	return ids
+	return slices.Compact(ids)
 }
 
 func (f Folder) limit() int64 {

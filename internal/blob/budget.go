@@ -4,42 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/allot/allot/internal/job"
 )
-
-const (
-	// blockSize is the least that a file takes on most disks.
-	blockSize = 4 << 10
-	// maxReserve is the free space that output never takes, so that a database on
-	// the same disk can still record a cancel. On a small disk it is a quarter.
-	maxReserve = 64 << 20
-	// checkEvery is how much an appender writes between two looks at the free space.
-	checkEvery = 256 << 10
-)
-
-// CheckReserve returns an error if the disk that holds path has no room for output or snapshots.
-func CheckReserve(path string) error {
-	var disk syscall.Statfs_t
-	if err := syscall.Statfs(path, &disk); errors.Is(err, fs.ErrNotExist) && filepath.Dir(path) != path {
-		return CheckReserve(filepath.Dir(path))
-	} else if err != nil {
-		return &fs.PathError{Op: "statfs", Path: path, Err: err}
-	}
-	unit := uint64(disk.Bsize)
-	if reserve := min(maxReserve, disk.Blocks*unit/4); disk.Bavail*unit < reserve {
-		return fmt.Errorf("the disk is nearly full, and its last %d MiB are kept for other things", reserve>>20)
-	}
-	return nil
-}
 
 // usage is what one log takes on disk.
 type usage struct {
@@ -48,24 +20,55 @@ type usage struct {
 	written int64 // when last, in nanoseconds
 }
 
+// Owner says whose a log is, and how far its attempt has come.
+type Owner struct {
+	User  string
+	Phase Phase
+}
+
+// Phase orders a user's logs by how little they would be missed.
+type Phase int
+
+// The phases, of which the earlier is removed first.
+const (
+	JobEnded Phase = iota
+	AttemptEnded
+	AttemptRunning
+)
+
 // Trim returns the bytes that the logs take. If that was more than budget, it has
-// first removed whole logs until a tenth of it is free: those of ended attempts
-// before those of running ones, and among each the longest silent first.
-func (f Folder) Trim(ctx context.Context, budget int64, running func(job.AttemptID) bool) (total int64, err error) {
+// first removed whole logs until a tenth of it is free. Logs with no owner go first.
+// Each further one is from the user who then holds most: by phase, and within that
+// the longest silent. It asks for the owners only if it must remove anything.
+func (f Folder) Trim(ctx context.Context, budget int64, ownersOf func([]job.AttemptID) (map[job.AttemptID]Owner, error)) (total int64, err error) {
 	logs, err := f.measure(ctx)
-	var ended, live []usage
-	for _, log := range logs {
-		if total += log.bytes; running(log.id) {
-			live = append(live, log)
-		} else {
-			ended = append(ended, log)
-		}
+	ids := make([]job.AttemptID, len(logs))
+	for i, log := range logs {
+		ids[i] = log.id
+		total += log.bytes
 	}
 	if err != nil || total <= budget {
 		return total, err
 	}
-	for _, log := range slices.Concat(ended, live) {
-		if total <= budget-budget/10 || ctx.Err() != nil {
+	owners, err := ownersOf(ids)
+	if err != nil {
+		return total, err
+	}
+	slices.SortStableFunc(logs, func(a, b usage) int { return cmp.Compare(owners[a.id].Phase, owners[b.id].Phase) })
+	var (
+		orphans []usage
+		held    Holdings[usage]
+	)
+	for _, log := range logs {
+		if owner, known := owners[log.id]; known {
+			held.Add(owner.User, log, log.bytes)
+		} else {
+			orphans = append(orphans, log)
+		}
+	}
+	goal := budget - budget/10
+	for _, log := range append(orphans, held.Take(goal)...) {
+		if total <= goal || ctx.Err() != nil {
 			break
 		}
 		if failure := f.Remove(log.id); failure != nil {
@@ -75,6 +78,15 @@ func (f Folder) Trim(ctx context.Context, budget int64, running func(job.Attempt
 		}
 	}
 	return total, err
+}
+
+// Size returns what a log takes on disk.
+func (f Folder) Size(id job.AttemptID) (bytes int64) {
+	starts, _ := f.log(id).starts() // what cannot be listed is not counted
+	for _, start := range starts {
+		bytes += fileSize(f.log(id).segment(start))
+	}
+	return bytes
 }
 
 // measure returns every log, the longest silent first.
@@ -93,7 +105,7 @@ func (f Folder) measure(ctx context.Context) (logs []usage, err error) {
 				positions[id], logs = len(logs), append(logs, usage{id: id})
 			}
 			log := &logs[positions[id]]
-			log.bytes += (info.Size() + blockSize - 1) / blockSize * blockSize
+			log.bytes += inBlocks(info.Size())
 			log.written = max(log.written, info.ModTime().UnixNano())
 		}
 		return ctx.Err()

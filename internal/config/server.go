@@ -34,10 +34,11 @@ type Server struct {
 	Retention time.Duration // how long a job is kept once it has ended; zero for ever
 	LogDir    string        // empty for the home's
 	LogLimit  int64         // the bytes of output that are stored for one attempt
-	LogBudget int64         // and for all attempts together
+	LogBudget int64         // and for all attempts together; zero for a default that suits the disk
 
-	SnapshotDir   string // empty for a folder in LogDir or the home
-	SnapshotLimit int64  // the bytes of one snapshot
+	SnapshotDir    string // empty for a folder in LogDir or the home
+	SnapshotLimit  int64  // the bytes of one snapshot
+	SnapshotBudget int64  // and of all together; zero for a default that suits the disk
 
 	DetachedLimit time.Duration // how long an interactive job runs with nobody attached
 
@@ -46,13 +47,13 @@ type Server struct {
 
 var (
 	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
-		"snapshot_dir", "snapshot_limit", "placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
+		"snapshot_dir", "snapshot_limit", "snapshot_budget", "placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
 	tlsKeys = newKeySet("cert", "key")
 )
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
-	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, LogBudget: 20 << 30, DetachedLimit: 10 * time.Minute, SnapshotLimit: snapshot.DefaultLimit}
+	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, DetachedLimit: 10 * time.Minute, SnapshotLimit: snapshot.DefaultLimit}
 }
 
 // LoadServer reads a server file.
@@ -105,6 +106,8 @@ func readServer(top fields) Server {
 			server.LogDir = absoluteFile(field)
 		case "snapshot_limit":
 			server.SnapshotLimit = parsed(field, parseLogSize)
+		case "snapshot_budget":
+			server.SnapshotBudget = parsed(field, parseLogSize)
 		case "snapshot_dir":
 			server.SnapshotDir = absoluteFile(field)
 		case "retention":

@@ -23,6 +23,7 @@ store: PostgreSQL://allot@db/Allot
 retention: Forever
 log_dir: /shared/logs
 log_budget: 1G
+snapshot_budget: 2G
 `
 
 func TestServerFile(t *testing.T) {
@@ -41,6 +42,7 @@ func TestServerFile(t *testing.T) {
 	expect.Equal(t, "places", []string{server.Store, server.LogDir}, []string{"postgres://allot@db/Allot", "/shared/logs"})
 	expect.Equal(t, "retention", server.Retention, 0)
 	expect.Equal(t, "log_budget", server.LogBudget, 1<<30)
+	expect.Equal(t, "snapshot_budget", server.SnapshotBudget, 2<<30)
 	expect.Equal(t, "groups", server.GroupsByUser(), map[string][]string{"u1": {"research"}, "u2": {"admins", "research"}})
 }
 
@@ -52,7 +54,7 @@ func TestEmptyServerFileHasTheDefaults(t *testing.T) {
 	expect.Equal(t, "placement", server.Sched.Placement, place.Pack)
 	expect.Equal(t, "times", []time.Duration{server.Sched.Lease, server.Sched.HoldAfter}, []time.Duration{2 * time.Minute, 30 * time.Second})
 	expect.Equal(t, "log_limit", server.LogLimit, 256<<20)
-	expect.Equal(t, "log_budget", server.LogBudget, 20<<30)
+	expect.Equal(t, "log_budget", server.LogBudget, 0)
 	expect.Equal(t, "retention", server.Retention, 90*24*time.Hour)
 	expect.Equal(t, "groups", server.Groups, nil)
 }

@@ -54,7 +54,13 @@ func (s snapshotService) UploadSnapshot(ctx context.Context, request *allotv1.Up
 	case request.Size <= 0 || request.Offset < 0 || request.Offset > request.Size-int64(len(request.Data)):
 		return nil, errorf(connect.CodeInvalidArgument, "%d bytes at offset %d are not within a snapshot of %d", len(request.Data), request.Offset, request.Size)
 	}
-	received, err := s.shelf.Add(ctx, snapshot.Upload{User: requestOf(ctx).caller.Name, Digest: digest, Size: request.Size, Offset: request.Offset, Data: request.Data})
+	upload := snapshot.Upload{User: requestOf(ctx).caller.Name, Digest: digest, Size: request.Size, Offset: request.Offset, Data: request.Data}
+	if err := s.shelf.Reserve(upload, s.snapshotBudget(ctx)); errors.Is(err, snapshot.ErrNoRoom) {
+		return nil, withCode(connect.CodeFailedPrecondition, err)
+	} else if err != nil {
+		return nil, withCode(connect.CodeUnavailable, err)
+	}
+	received, err := s.shelf.Add(ctx, upload)
 	switch {
 	case errors.Is(err, snapshot.ErrDamaged):
 		return nil, withCode(connect.CodeDataLoss, err)
@@ -154,14 +160,20 @@ func (s *Server) uploadLife() time.Duration {
 
 func (s *Server) sweepPause() time.Duration { return max(s.uploadLife()/10, upkeepEvery) }
 
-// sweepSnapshots removes the snapshots whose jobs have been removed, or never came.
+// sweepSnapshots removes the snapshots whose jobs have been removed, or never came, and
+// those that a lowered budget has no room for. Each upload makes its own room.
 func (s *Server) sweepSnapshots(ctx context.Context) {
-	var last time.Time
+	var (
+		last       time.Time
+		lastBudget int64
+	)
 	s.repeat(ctx, "old snapshots", func() error {
-		if time.Since(last) < s.sweepPause() {
+		budget := s.settings.Load().SnapshotBudget
+		if time.Since(last) < s.sweepPause() && budget == lastBudget {
 			return nil
 		}
-		last = time.Now()
-		return s.shelf.Sweep(last.Add(-s.uploadLife()), func(key snapshot.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		last, lastBudget = time.Now(), budget
+		err := s.shelf.Sweep(last.Add(-s.uploadLife()), func(key snapshot.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		return errors.Join(err, s.shelf.Trim(s.snapshotBudget(ctx)))
 	})
 }

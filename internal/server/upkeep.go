@@ -81,20 +81,3 @@ func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (m
 	}
 	return true, s.loop.inspect(ctx, func(l *loop) error { return l.store.Expire(before) })
 }
-
-// enforceLogBudget measures the logs as a term begins, and again whenever what has
-// been written since could have taken them past the budget.
-func (s *Server) enforceLogBudget(ctx context.Context) {
-	measured := false
-	s.repeat(ctx, "old output", func() error {
-		budget := s.settings.Load().LogBudget
-		if measured && s.logBytes.Load() <= budget {
-			return nil
-		}
-		s.logBytes.Store(0)
-		left, err := s.logs().Trim(ctx, budget, func(id job.AttemptID) bool { return s.loop.live.get(id) != nil })
-		s.logBytes.Add(left)
-		measured = true
-		return err
-	})
-}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -24,6 +23,7 @@ type Cache struct {
 
 	fetches locks
 	checked sync.Map // of keys
+	users   sync.Map // by key; an archive that this process has not used has none
 }
 
 // Copy asks for a folder with an archive's files.
@@ -62,6 +62,7 @@ func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 		return nil, err
 	}
 	defer unlock()
+	c.users.Store(key, want.User)
 	whole, part := key.paths(c.Path)
 	if file, err := os.Open(whole); err == nil {
 		if _, checked := c.checked.LoadOrStore(key, true); checked || verify(file, want.Digest) == nil {
@@ -93,16 +94,23 @@ func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 	return file, nil
 }
 
-// trim removes the archives that have gone unused the longest. A copy that is
-// being made of one has it open, and does not notice.
+// trim removes archives of whoever holds most, the longest unused first. A copy that
+// is being made of one has it open, and does not notice.
 func (c *Cache) trim(newest Key) {
 	files, _ := list(c.Path) // the next fetch tries again
-	slices.SortFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
-	var total int64
-	for _, file := range slices.Backward(files) {
-		if total += file.Size(); total > c.Budget && Key(file.Name()) != newest && !strings.HasSuffix(file.Name(), partSuffix) {
-			_ = os.Remove(filepath.Join(c.Path, file.Name()))
+	var held blob.Holdings[string]
+	for _, file := range files {
+		stored, _ := c.users.Load(keyOfFile(file.Name()))
+		user, _ := stored.(string)
+		if Key(file.Name()) == newest || strings.HasSuffix(file.Name(), partSuffix) {
+			held.Pin(user, file.Size())
+		} else {
+			held.Add(user, file.Name(), file.Size())
 		}
+	}
+	for _, name := range held.Take(c.Budget) {
+		_ = os.Remove(filepath.Join(c.Path, name))
+		c.users.Delete(Key(name))
 	}
 }
 
@@ -110,8 +118,9 @@ func (c *Cache) trim(newest Key) {
 func (c *Cache) Keys() (keys []Key, err error) {
 	files, err := list(c.Path)
 	for _, file := range files {
-		keys = append(keys, Key(strings.TrimSuffix(file.Name(), partSuffix)))
+		keys = append(keys, keyOfFile(file.Name()))
 	}
+	slices.Sort(keys)
 	return slices.Compact(keys), err
 }
 
@@ -123,6 +132,7 @@ func (c *Cache) Remove(ctx context.Context, key Key) error {
 	}
 	defer unlock()
 	c.checked.Delete(key)
+	c.users.Delete(key)
 	whole, part := key.paths(c.Path)
 	return errors.Join(unlessGone(os.Remove(whole)), unlessGone(os.Remove(part)))
 }

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -25,7 +26,10 @@ type Shelf struct {
 	Path string
 
 	uploads  locks
-	sweeping sync.RWMutex
+	sweeping sync.RWMutex // locked to remove anything
+
+	reserving sync.Mutex // for reserved; it is locked after sweeping
+	reserved  map[Key]reservation
 }
 
 // Upload is a piece of an archive.
@@ -127,7 +131,7 @@ func verify(archive io.Reader, digest Digest) error {
 
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
-// Hold keeps an archive until release, by when a job that uses it must be stored.
+// Hold keeps an archive until release, by when a live job that uses it must be stored.
 func (s *Shelf) Hold(key Key) (release func(), err error) {
 	s.sweeping.RLock()
 	whole, _ := key.paths(s.Path)
@@ -135,7 +139,10 @@ func (s *Shelf) Hold(key Key) (release func(), err error) {
 		s.sweeping.RUnlock()
 		return nil, err
 	}
-	return s.sweeping.RUnlock, nil
+	return func() {
+		s.endReservation(key) // from now on the job keeps it
+		s.sweeping.RUnlock()
+	}, nil
 }
 
 // Open opens an archive.
@@ -179,7 +186,24 @@ func (s *Shelf) sweep(name string, before time.Time, used func(Key) (bool, error
 	return unlessGone(os.Remove(path))
 }
 
-// list returns the files in a folder, which need not exist.
+// Drop removes an archive at once, unless a job uses it, and returns the bytes that this frees.
+func (s *Shelf) Drop(key Key, used func(Key) (bool, error)) (freed int64, err error) {
+	s.sweeping.Lock()
+	defer s.sweeping.Unlock()
+	whole, _ := key.paths(s.Path)
+	info, err := os.Stat(whole)
+	if err != nil {
+		return 0, unlessGone(err)
+	}
+	if keep, err := used(key); keep || err != nil {
+		return 0, err
+	}
+	return info.Size(), unlessGone(os.Remove(whole))
+}
+
+func keyOfFile(name string) Key { return Key(strings.TrimSuffix(name, partSuffix)) }
+
+// list returns the files in a folder, which need not exist, the oldest first.
 func list(folder string) (files []fs.FileInfo, err error) {
 	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
@@ -187,6 +211,7 @@ func list(folder string) (files []fs.FileInfo, err error) {
 			files = append(files, info)
 		}
 	}
+	slices.SortStableFunc(files, func(a, b fs.FileInfo) int { return a.ModTime().Compare(b.ModTime()) })
 	return files, unlessGone(err)
 }
 
