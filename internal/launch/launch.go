@@ -27,7 +27,7 @@ func orderToWire(order *sched.Order, container bool) *wire.Order {
 		message.TimeLimit = durationpb.New(order.Time)
 	}
 	if order.Launch == nil {
-		message.Note = order.Attempt.Note
+		message.Note, message.Warn = order.Attempt.Note, order.Attempt.Verdict == job.OutcomeEvicted
 	} else {
 		message.Launch = launchToWire(&order.Attempt, order.Launch, container)
 	}
@@ -67,6 +67,9 @@ func (a *assembly) describeProcess() {
 	launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
 	launch.Piped = t.stage.Piped && !launch.Stdin && t.stage.Output == ""
 	launch.Limits = limitsToWire(t.role.Resources, t.attempt.Devices)
+	if signal := t.stage.Signal; signal.Name != "" {
+		launch.Warning = &wire.Warning{Signal: signal.Name, Before: durationpb.New(signal.Before)}
+	}
 	launch.StopOnDisconnect = t.stage.StopOnDisconnect
 }
 

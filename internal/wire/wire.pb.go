@@ -1172,7 +1172,9 @@ type Order struct {
 	// Between SIGTERM and SIGKILL. A later order may shorten it.
 	Grace *durationpb.Duration `protobuf:"bytes,4,opt,name=grace" json:"grace,omitempty"`
 	// Why it must stop, for its log; may be empty.
-	Note          string `protobuf:"bytes,5,opt,name=note" json:"note,omitempty"`
+	Note string `protobuf:"bytes,5,opt,name=note" json:"note,omitempty"`
+	// In an order to stop: its task will run again, so send its warning first.
+	Warn          bool `protobuf:"varint,6,opt,name=warn" json:"warn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1242,6 +1244,13 @@ func (x *Order) GetNote() string {
 	return ""
 }
 
+func (x *Order) GetWarn() bool {
+	if x != nil {
+		return x.Warn
+	}
+	return false
+}
+
 type Launch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Args  []string               `protobuf:"bytes,1,rep,name=args" json:"args,omitempty"`
@@ -1271,7 +1280,8 @@ type Launch struct {
 	// If set, the attempt starts in a copy of this, and not in dir.
 	Snapshot *Snapshot `protobuf:"bytes,13,opt,name=snapshot" json:"snapshot,omitempty"`
 	// With stop_on_disconnect: pause it instead, until the lease is renewed.
-	PauseOnDisconnect bool `protobuf:"varint,14,opt,name=pause_on_disconnect,json=pauseOnDisconnect" json:"pause_on_disconnect,omitempty"`
+	PauseOnDisconnect bool     `protobuf:"varint,14,opt,name=pause_on_disconnect,json=pauseOnDisconnect" json:"pause_on_disconnect,omitempty"`
+	Warning           *Warning `protobuf:"bytes,16,opt,name=warning" json:"warning,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -1411,6 +1421,67 @@ func (x *Launch) GetPauseOnDisconnect() bool {
 	return false
 }
 
+func (x *Launch) GetWarning() *Warning {
+	if x != nil {
+		return x.Warning
+	}
+	return nil
+}
+
+// Warning is a signal that a task gets ahead of its end.
+type Warning struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name without SIG, such as USR1.
+	Signal        string               `protobuf:"bytes,1,opt,name=signal" json:"signal,omitempty"`
+	Before        *durationpb.Duration `protobuf:"bytes,2,opt,name=before" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Warning) Reset() {
+	*x = Warning{}
+	mi := &file_wire_wire_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Warning) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Warning) ProtoMessage() {}
+
+func (x *Warning) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Warning.ProtoReflect.Descriptor instead.
+func (*Warning) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Warning) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *Warning) GetBefore() *durationpb.Duration {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
 type Snapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Digest string                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
@@ -1422,7 +1493,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1505,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1518,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1486,7 +1557,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1569,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1582,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1574,7 +1645,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1657,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1670,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1627,7 +1698,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1639,7 +1710,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1652,7 +1723,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1679,7 +1750,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1762,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1775,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1734,7 +1805,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +1817,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +1830,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1809,7 +1880,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1821,7 +1892,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1834,7 +1905,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -1901,7 +1972,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1913,7 +1984,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1926,7 +1997,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -1970,7 +2041,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2053,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2066,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -2040,7 +2111,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2123,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2136,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -2107,7 +2178,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2119,7 +2190,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2132,7 +2203,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -2159,7 +2230,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2171,7 +2242,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2184,7 +2255,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -2210,7 +2281,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_wire_wire_proto_msgTypes[27]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2222,7 +2293,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[27]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2235,7 +2306,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{27}
+	return file_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -2254,7 +2325,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_wire_wire_proto_msgTypes[28]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2337,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[28]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2350,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{28}
+	return file_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2300,7 +2371,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_wire_wire_proto_msgTypes[29]
+	mi := &file_wire_wire_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2383,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[29]
+	mi := &file_wire_wire_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2396,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{29}
+	return file_wire_wire_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2442,14 +2513,15 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\aforeign\x18\x04 \x01(\x03R\aforeign\x12\x16\n" +
 	"\x06holder\x18\x05 \x01(\tR\x06holder\x12\x14\n" +
 	"\x05drain\x18\x06 \x01(\tR\x05drain\x12\x1c\n" +
-	"\texclusive\x18\a \x01(\bR\texclusive\"\xcc\x01\n" +
+	"\texclusive\x18\a \x01(\bR\texclusive\"\xe0\x01\n" +
 	"\x05Order\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12*\n" +
 	"\x06launch\x18\x02 \x01(\v2\x12.allot.wire.LaunchR\x06launch\x128\n" +
 	"\n" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\xf3\x03\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xa2\x04\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2468,7 +2540,11 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05piped\x18\x0f \x01(\bR\x05piped\x12*\n" +
 	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x120\n" +
 	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\x12.\n" +
-	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\"4\n" +
+	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\x12-\n" +
+	"\awarning\x18\x10 \x01(\v2\x13.allot.wire.WarningR\awarning\"T\n" +
+	"\aWarning\x12\x16\n" +
+	"\x06signal\x18\x01 \x01(\tR\x06signal\x121\n" +
+	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\"4\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\xd6\x01\n" +
@@ -2559,7 +2635,7 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
@@ -2577,84 +2653,87 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Condition)(nil),              // 13: allot.wire.Condition
 	(*Order)(nil),                  // 14: allot.wire.Order
 	(*Launch)(nil),                 // 15: allot.wire.Launch
-	(*Snapshot)(nil),               // 16: allot.wire.Snapshot
-	(*Limits)(nil),                 // 17: allot.wire.Limits
-	(*UseSoFar)(nil),               // 18: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 19: allot.wire.Rendezvous
-	(*Port)(nil),                   // 20: allot.wire.Port
-	(*Output)(nil),                 // 21: allot.wire.Output
-	(*Result)(nil),                 // 22: allot.wire.Result
-	(*BarrierCall)(nil),            // 23: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 24: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 25: allot.wire.Packet
-	(*Opening)(nil),                // 26: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 27: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 28: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 29: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 30: allot.wire.ReviewArchivesResponse
-	nil,                            // 31: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 33: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 34: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 35: allot.v1.Use
-	(*v1.Frame)(nil),               // 36: allot.v1.Frame
-	(*v1.Opening)(nil),             // 37: allot.v1.Opening
+	(*Warning)(nil),                // 16: allot.wire.Warning
+	(*Snapshot)(nil),               // 17: allot.wire.Snapshot
+	(*Limits)(nil),                 // 18: allot.wire.Limits
+	(*UseSoFar)(nil),               // 19: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 20: allot.wire.Rendezvous
+	(*Port)(nil),                   // 21: allot.wire.Port
+	(*Output)(nil),                 // 22: allot.wire.Output
+	(*Result)(nil),                 // 23: allot.wire.Result
+	(*BarrierCall)(nil),            // 24: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 25: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 26: allot.wire.Packet
+	(*Opening)(nil),                // 27: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 28: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 29: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 30: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 31: allot.wire.ReviewArchivesResponse
+	nil,                            // 32: allot.wire.Join.LabelsEntry
+	(*durationpb.Duration)(nil),    // 33: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 34: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 35: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 36: allot.v1.Use
+	(*v1.Frame)(nil),               // 37: allot.v1.Frame
+	(*v1.Opening)(nil),             // 38: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	8,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	20, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	21, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	23, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	22, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	25, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	18, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	21, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	22, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	24, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	23, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	26, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	19, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
 	11, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
 	6,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
 	14, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	24, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	25, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
 	4,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	25, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	26, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
 	3,  // 14: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
 	9,  // 15: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	32, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	33, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
 	7,  // 17: allot.wire.Welcome.presence:type_name -> allot.wire.Presence
-	31, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	32, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
 	9,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
-	33, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	34, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
 	10, // 21: allot.wire.Join.links:type_name -> allot.wire.Link
 	13, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
 	12, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
 	13, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
 	12, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
 	15, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	32, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	32, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	33, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	33, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
 	9,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	19, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	17, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	16, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	34, // 33: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	35, // 34: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 35: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	33, // 36: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	35, // 37: allot.wire.Result.use:type_name -> allot.v1.Use
-	26, // 38: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	36, // 39: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	37, // 40: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	32, // 41: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	32, // 42: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 43: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	27, // 44: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	29, // 45: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 46: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	28, // 47: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	30, // 48: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	46, // [46:49] is the sub-list for method output_type
-	43, // [43:46] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	20, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	18, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	17, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	16, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
+	33, // 34: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	35, // 35: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	36, // 36: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 37: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	34, // 38: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	36, // 39: allot.wire.Result.use:type_name -> allot.v1.Use
+	27, // 40: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	37, // 41: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	38, // 42: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	33, // 43: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	33, // 44: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 45: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	28, // 46: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	30, // 47: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 48: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	29, // 49: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	31, // 50: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	48, // [48:51] is the sub-list for method output_type
+	45, // [45:48] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -2668,7 +2747,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
