@@ -152,8 +152,7 @@ func (g *Group) OutOfPids() bool {
 	if g == nil || g.counted == "" || counter(read(g.counted, "pids.events"), "max") == 0 {
 		return false
 	}
-	most := max(positive(read(g.counted, "pids.current")), positive(read(g.counted, "pids.peak"))) // Linux 6.1 added the peak
-	return most >= g.Pids-g.Pids/8
+	return positive(read(g.counted, "pids.current")) >= g.Pids-g.Pids/8
 }
 
 // KillAll sends SIGKILL to all of the group's processes, however fast they fork. The

@@ -46,6 +46,7 @@ type attempt struct {
 	alarm        *time.Timer
 	leased       bool         // it must end with the node's lease
 	killer       *killer      // nil until it is being ended
+	trouble      string       // why it cannot be ended, once that is known
 	result       *wire.Result // the first ending stands
 }
 
@@ -145,6 +146,10 @@ func (a *attempt) fail(err error) {
 		a.conclude(wire.Ending_ENDING_ABANDONED, err.Error())
 		return
 	}
+	if a.blamesNode(err) {
+		a.conclude(wire.Ending_ENDING_NODE_FAULT, err.Error())
+		return
+	}
 	a.result.ExitCode = new(launchCode(err))
 	a.conclude(wire.Ending_ENDING_EXITED, err.Error())
 }
@@ -202,7 +207,11 @@ func (a *attempt) wake() (trouble string) {
 		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
 		return ""
 	}
+	if !time.Now().Before(a.killer.killAt) {
+		a.limits.cage.KillAll()
+	}
 	if trouble = a.killer.persist(); trouble != "" {
+		a.trouble = trouble
 		a.output.remark(trouble)
 	}
 	a.alarm.Reset(a.killer.next())

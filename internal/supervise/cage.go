@@ -28,13 +28,13 @@ func newCages(folder Folder, id ID) *cages {
 	return c
 }
 
-func (c *cages) take(limits cgroup.Limits) *cgroup.Group {
+func (c *cages) take(limits cgroup.Limits) (_ *cgroup.Group, err error) {
 	limits.Pids = c.pids
 	if c.current == nil || c.current.Limits != limits {
 		c.discard()
-		c.current, _ = c.parent.New(c.name, limits)
+		c.current, err = c.parent.New(c.name, limits)
 	}
-	return c.current
+	return c.current, err
 }
 
 func (c *cages) discard() {

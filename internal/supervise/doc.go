@@ -23,7 +23,8 @@
 // Its program is looked up in its own PATH and directory, and a script with no #! line
 // runs under sh. Its exit code is a shell's: 128 plus a signal, 127 if the program is
 // not found, and 126 for any other failure to launch, which is explained on its stderr
-// and in the result's note. Output that cannot be stored is dropped, and the note says
+// and in the result's note. A failure that is the node's ([IsNodeFault]) has an ending
+// of its own, and no exit code. Output that cannot be stored is dropped, and the note says
 // so.
 //
 // An attempt is ended on an order, at its time limit, or when its first process
@@ -48,7 +49,8 @@
 // # Limits
 //
 // A task is born in whatever cgroups the supervisor may make. The supervisor measures
-// it, and kills it if it is over a memory limit that no cgroup holds. The worker passes
+// it, and kills it if it is over a memory limit that no cgroup holds, if it has used up
+// its cgroup's pids, or if the worker says that it is using up the node. The worker passes
 // on each look at the GPUs, and the supervisor judges them, so that the peaks and the
 // warning outlast the worker.
 //
@@ -63,8 +65,9 @@
 //
 // # Killed supervisors
 //
-// If the supervisor is itself killed, the kernel kills the first process and the
-// worker the rest ([Folder.Sweep]). It knows them by their cgroup, if they have one,
+// If the supervisor is itself killed, the kernel kills the first process's group, and
+// every other process group that the supervisor's last look found in the task. That
+// needs no worker. The worker kills what may be left ([Folder.Sweep]). It knows those by their cgroup, if they have one,
 // and by their soft RLIMIT_LOCKS, which Linux no longer enforces and which a supervisor
 // sets to its id. Unlike a variable, that is inherited through env -i, cannot be copied
 // to a stranger, and still shows while a process is exiting. It guards against accidents,

@@ -87,6 +87,8 @@ func (k *killer) persist() (trouble string) {
 	k.pause = min(k.pause+k.pause/2, lastPause)
 	if !k.killing {
 		k.killing, k.pause = true, firstPause
+	} else {
+		halt(isChild, target)
 	}
 	if err := killAll(isChild, target); err != nil && overdue > patience && !k.complained {
 		k.complained = true
@@ -103,6 +105,25 @@ func target(p process) int {
 		return p.pid
 	}
 	return -p.group
+}
+
+// halt stops a family that has outlasted a round of SIGKILL. A task that forks without
+// end takes each pid as soon as a kill frees it, but a stopped process keeps its pid and
+// can make no more.
+func halt(root func(process) bool, target func(process) int) {
+	const maxRounds = 100
+	stopped := map[int]bool{}
+	for range maxRounds {
+		before := len(stopped)
+		_ = family(root, func(p process) { // killAll reports a failure
+			if !stopped[p.pid] && !p.dead() && unix.Kill(target(p), unix.SIGSTOP) == nil {
+				stopped[p.pid] = true
+			}
+		})
+		if len(stopped) == before {
+			return
+		}
+	}
 }
 
 // killAll sends SIGKILL to a family. It returns nil if it found them all dead already.
@@ -132,10 +153,11 @@ func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
 		}
 		return target(p)
 	}
+	isMarked := func(p process) bool { return marked(p.pid, id) }
 	// One look can miss a process that is born as its parent dies.
 	const looks = 3
 	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {
-		err := errors.Join(f.destroyCages(id), killAll(func(p process) bool { return marked(p.pid, id) }, spareStrangers))
+		err := errors.Join(f.destroyCages(id), killAll(isMarked, spareStrangers))
 		if clean++; err != nil {
 			clean = 0
 		} else if clean == looks {
@@ -147,6 +169,9 @@ func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
 		}
 		if !pace.Sleep(ctx, pause) {
 			return context.Cause(ctx)
+		}
+		if err != nil {
+			halt(isMarked, spareStrangers)
 		}
 	}
 }

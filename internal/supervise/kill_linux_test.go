@@ -3,6 +3,7 @@ package supervise
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -84,7 +85,7 @@ func TestWithoutPrivileges(t *testing.T) {
 	}
 	t.Parallel()
 	// /proc/self/exe leads to this program without passing through its private folder.
-	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.run=^(TestEveryDescendant|TestSweep|TestLaunch|TestForking)")
+	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.run=^(TestEveryDescendant|TestSweep|TestTaskDies|TestLaunch|TestForking)")
 	cmd.Dir, cmd.Env = "/", []string{"PATH=" + defaultPath}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestEveryDescendant") {
@@ -158,11 +159,17 @@ func TestUnkillableProcessWithholdsTheResult(t *testing.T) {
 	r.start(r.order(self, "become-nobody"), file)
 	pid := r.pids(1)[0]
 	file.Close()
+	for _, cage := range r.cages() { // through which it could be killed after all
+		expect.OK(t, os.WriteFile(filepath.Join(filepath.Dir(cage), "cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
+	}
 	r.stop(0)
 	status := r.until(func(s *wire.Status) bool { return s.Trouble != "" || len(s.Ended) > 0 })
 	if !strings.Contains(status.Trouble, "may not be killed") || !held() {
 		t.Fatalf("got %v; the claim is held: %v", status, held())
 	}
+	full, claims := r.adopt()
+	closeAll(claims)
+	expect.Equal(t, "what the next worker is told", full.Trouble, status.Trouble)
 	expect.OK(t, unix.Kill(pid, unix.SIGKILL))
 	r.want(r.result(), stopped, 137)
 	expect.Eventually(t, "the claim is freed", func() bool { return !held() })

@@ -35,11 +35,18 @@ type limits struct {
 	cage   *cgroup.Group // nil until it is launched
 	meter  meter.Meter
 	gpus   *share.Watch
-	killed bool // for its memory, by the supervisor
+	killed bool   // for its memory, by the supervisor
+	excess string // why else the supervisor killed it for its use, if it did
 
 	looker     *time.Timer
-	looked     chan time.Duration // how long each look took
-	reportedAt time.Duration      // the attempt's age; zero until the first report
+	looked     chan look
+	reportedAt time.Duration // the attempt's age; zero until the first report
+}
+
+// look is what the supervisor needs to know of one look at an attempt's processes.
+type look struct {
+	cost   time.Duration
+	groups []int // their process groups
 }
 
 func newLimits(launch *wire.Launch) *limits {
@@ -47,12 +54,12 @@ func newLimits(launch *wire.Launch) *limits {
 	l := &limits{
 		asked:  cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())},
 		gpus:   share.NewWatch(launch),
-		looked: make(chan time.Duration, 1),
+		looked: make(chan look, 1),
 	}
 	l.looker = time.AfterFunc(firstLook, func() {
 		began := time.Now()
-		l.meter.Look()
-		l.looked <- time.Since(began)
+		groups := groupsOf(l.meter.Look())
+		l.looked <- look{time.Since(began), groups}
 	})
 	return l
 }
@@ -69,6 +76,9 @@ func (a *attempt) review(cost time.Duration) *allotv1.Use {
 	l.looker.Reset(min(max(min(age, pause), pausePerCost*cost), maxPause))
 	if l.watchesMemory() && l.meter.Seen() > l.asked.Memory || l.cage.LimitsMemory() && l.cage.Killed() == cgroup.AtLimit {
 		a.killForMemory()
+	}
+	if l.cage.OutOfPids() {
+		a.killForExcess(fmt.Sprintf("it was killed for reaching %d processes and threads, the most that one task may have on this node", l.cage.Pids))
 	}
 	if age < l.reportedAt+min(l.reportedAt, maxReportPause) {
 		return nil
@@ -96,6 +106,15 @@ func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 func (a *attempt) killForMemory() {
 	if a.killer == nil {
 		a.limits.killed, a.killer = true, &killer{killAt: time.Now(), pause: firstPause}
+	}
+	a.hurry(0)
+}
+
+// killForExcess gives no grace to an attempt that is using up its node, since its
+// neighbours suffer meanwhile. One that is already being ended keeps its ending.
+func (a *attempt) killForExcess(why string) {
+	if a.killer == nil {
+		a.limits.excess, a.killer = why, terminate(a.pid, 0)
 	}
 	a.hurry(0)
 }
@@ -148,10 +167,13 @@ func (a *attempt) account() (pristine bool) {
 		result.ExitCode = new(exitKilled)
 		a.conclude(wire.Ending_ENDING_OVER_LIMIT, fmt.Sprintf(
 			"it ran out of memory and was killed: its peak was %s, and it asked for %s; ask for more with --memory", peak, l.asked.Memory))
+	case l.excess != "":
+		result.ExitCode = new(exitKilled)
+		a.conclude(wire.Ending_ENDING_OVER_LIMIT, l.excess)
 	case exited && result.GetExitCode() != 0 && l.cage.Killed() == cgroup.Shortage:
 		a.conclude(wire.Ending_ENDING_EXITED, fmt.Sprintf("the node ran out of memory, and the kernel killed a process of the task; its peak was %s", peak))
 	}
-	return brief && l.asked.Memory == 0 && result.GetExitCode() == 0
+	return brief && a.killer == nil && l.asked.Memory == 0 && result.GetExitCode() == 0
 }
 
 // report tells the worker of the running attempt's use, unless that is nil.

@@ -36,7 +36,7 @@ func reservePort() (port int32, reservation *os.File, err error) {
 			}
 		}
 	}
-	return 0, nil, fmt.Errorf("no port from %d to %d is free for the gang: %w", firstPort, lastPort, err)
+	return 0, nil, BlameNode(fmt.Errorf("no port from %d to %d is free for the gang: %w", firstPort, lastPort, err))
 }
 
 // PyTorch's defaults, which programs outside allot are likely to take.

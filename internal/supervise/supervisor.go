@@ -29,6 +29,7 @@ type supervisor struct {
 
 	lease   lease
 	cages   *cages
+	deadman deadman
 	attempt *attempt // nil when idle
 	ended   []*wire.Ended
 	barrier barrier
@@ -82,7 +83,7 @@ func (s *supervisor) step() {
 	var (
 		exits            <-chan exit
 		alarm, outputDue <-chan time.Time
-		looked           <-chan time.Duration
+		looked           <-chan look
 		settled          <-chan struct{}
 	)
 	a := s.attempt
@@ -112,8 +113,9 @@ func (s *supervisor) step() {
 		if trouble := a.wake(); trouble != "" {
 			s.tell(&wire.Status{Running: a.id, Trouble: trouble})
 		}
-	case cost := <-looked:
-		s.report(a.review(cost))
+	case look := <-looked:
+		s.deadman.cover(look.groups...)
+		s.report(a.review(look.cost))
 	case <-outputDue:
 		a.output.announced()
 		if s.worker != nil && !s.worker.backedUp() {
@@ -152,6 +154,9 @@ func (s *supervisor) obey(d directive) {
 	if a := s.attempt; a != nil && d.Gpus.GetAttempt() == a.id {
 		s.report(a.observeGPUs(d.Gpus.Readings))
 	}
+	if a := s.attempt; a != nil && d.Excess.GetAttempt() == a.id {
+		a.killForExcess(d.Excess.Note)
+	}
 	if a := s.attempt; a != nil && d.Answer.GetAttempt() == a.id {
 		s.relay(s.barrier.answer(d.Answer))
 	}
@@ -167,6 +172,7 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 		s.finish()
 		return
 	}
+	s.deadman.cover(a.pid)
 	s.lease.enforce(a)
 	if a.port != 0 {
 		s.tell(&wire.Status{Running: a.id, Port: a.port})
@@ -195,7 +201,10 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 		go a.door.serve(func(c *conn, call *wire.BarrierCall) { s.attend(request{&wire.Request{Call: call}, c}) })
 		facts.Address = address{a.id, a.door.Addr().String()}.String()
 	}
-	a.limits.cage = s.cages.take(a.limits.asked)
+	a.limits.cage, err = s.cages.take(a.limits.asked)
+	if err != nil {
+		return BlameNode(err)
+	}
 	return a.launch(message, user, facts)
 }
 
@@ -206,6 +215,7 @@ func (s *supervisor) finish() {
 	}
 	ended := s.attempt.close()
 	s.attempt = nil
+	s.deadman.cover()
 	s.barrier.close()
 	s.ended = append(s.ended, ended)
 	s.tell(&wire.Status{Ended: []*wire.Ended{ended}})
@@ -238,6 +248,7 @@ func (s *supervisor) serve(c *conn) {
 		status.PrintedBytes = a.output.printed()
 		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, status.PrintedBytes > 0, s.barrier.call
 		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.gpuShare, a.claims
+		status.Limits, status.Trouble = &wire.Limits{MemoryMib: int64(a.limits.asked.Memory)}, a.trouble
 	}
 	c.send(status, claims...)
 

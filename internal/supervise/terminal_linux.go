@@ -11,7 +11,7 @@ import (
 // openPseudoTerminal returns a master that has deadlines, which the usual libraries' lack.
 func openPseudoTerminal() (master, slave *os.File, err error) {
 	if master, err = os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
-		return nil, nil, err
+		return nil, nil, BlameNode(err)
 	}
 	var number uint32
 	control(master, func(fd int) {
@@ -27,7 +27,7 @@ func openPseudoTerminal() (master, slave *os.File, err error) {
 	}
 	if err != nil {
 		master.Close()
-		return nil, nil, err
+		return nil, nil, BlameNode(err)
 	}
 	return master, slave, nil
 }
