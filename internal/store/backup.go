@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -61,15 +60,4 @@ func copyDatabase(ctx context.Context, path, draft string) error {
 		return err
 	}
 	return run(draft, "UPDATE store SET is_backup = TRUE")
-}
-
-// adoptBackup prepares a restored copy for workers and logs that have seen later
-// days. Attempts go on from a number that the original cannot have reached: the time
-// in microseconds. Nodes get new ledgers, so that an attempt which ended after the
-// backup counts as lost rather than as never begun.
-func adoptBackup(ctx context.Context, db *sql.DB) error {
-	_, err := db.ExecContext(ctx, `
-		UPDATE nodes SET ledger = '' WHERE (SELECT is_backup FROM store);
-		UPDATE store SET last_attempt = MAX(last_attempt, unixepoch() * 1000000), is_backup = FALSE WHERE is_backup`)
-	return err
 }

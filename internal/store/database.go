@@ -4,6 +4,7 @@ package store
 
 import (
 	"context"
+	"crypto/cipher"
 	"database/sql"
 	"embed"
 	"errors"
@@ -18,7 +19,7 @@ import (
 // Errors of this package wrap these.
 var (
 	ErrNotFound = errors.New("not found")
-	// ErrRemoved says that a job has outlasted the retention.
+	// ErrRemoved says that a job has outlasted the retention, or was lost in a rollback.
 	ErrRemoved = errors.New("removed")
 	// ErrDamaged comes with where a database is damaged, and what to do.
 	ErrDamaged = errors.New("damaged")
@@ -55,6 +56,10 @@ type tenure interface {
 	prepare(ctx context.Context, writer *conn) error
 	// commit runs the statements in one transaction.
 	commit(writer *conn, b batch) error
+	// origin names this copy of the database, or is empty if copies cannot be told apart.
+	origin(writer *conn) (string, error)
+	// scrub is Store.Scrub.
+	scrub(ctx context.Context, s *Store) (bool, error)
 	release() error
 }
 
@@ -62,13 +67,15 @@ type tenure interface {
 type Database struct {
 	backend backend
 	id      string
+	log     *slog.Logger
+	seal    cipher.AEAD // nil without SealEnvironments
 }
 
 // Open opens the database at a postgres:// URL, or else the SQLite database at a
 // path, which the caller must have to itself. It creates the store if there is none.
 // One that is damaged or newer is refused.
 func Open(ctx context.Context, location string, log *slog.Logger) (_ *Database, err error) {
-	d := &Database{backend: &sqliteFile{path: location, log: log}}
+	d := &Database{backend: &sqliteFile{path: location, log: log}, log: log}
 	if strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://") {
 		if d.backend, err = newPostgres(location); err != nil {
 			return nil, err
@@ -143,7 +150,7 @@ func readSchema(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder, 
 	if err != nil {
 		return schema{}, err
 	}
-	provider, err := goose.NewProvider(dialect, db, files, goose.WithDisableGlobalRegistry(true))
+	provider, err := goose.NewProvider(dialect, db, files, goose.WithDisableGlobalRegistry(true), goose.WithGoMigrations(goMigrations()...))
 	if err != nil {
 		return schema{}, err
 	}

@@ -3,6 +3,8 @@ package store
 import (
 	"fmt"
 	"hash/crc32"
+	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -21,17 +23,38 @@ func (s *Store) Load() (snapshot sched.Snapshot, err error) {
 	if snapshot.Holds, err = holds.list(s, "ORDER BY id"); err != nil {
 		return snapshot, err
 	}
-	snapshot.Jobs, err = s.snapshots("WHERE " + isLive + " ORDER BY id")
+	const live = "WHERE " + isLive + " ORDER BY id"
+	if snapshot.Jobs, err = s.snapshots(live); err != nil {
+		return snapshot, err
+	}
+	lacking := map[job.ID]*job.Spec{}
+	for i := range snapshot.Jobs {
+		lacking[snapshot.Jobs[i].ID] = snapshot.Jobs[i].Spec
+	}
+	err = s.eachEnvironment(func(id job.ID, environ []string) {
+		lacking[id].Environ = environ
+		delete(lacking, id)
+	}, "WHERE "+ofJobs(live))
+	if err == nil && len(lacking) > 0 {
+		err = damagedSpec(slices.Min(slices.Collect(maps.Keys(lacking))))
+	}
 	return snapshot, err
 }
 
-// JobSnapshot returns all that the core needs to take a job up again.
-func (r Reader) JobSnapshot(id job.ID) (*sched.JobSnapshot, error) {
-	snapshot, err := first(r.snapshots("WHERE id = $1", id))
-	return &snapshot, err
+// JobSnapshot returns all that the core needs to take a job up again, and whether its
+// environment has been erased.
+func (s *Store) JobSnapshot(id job.ID) (_ *sched.JobSnapshot, erased bool, _ error) {
+	snapshot, err := first(s.snapshots("WHERE id = $1", id))
+	if err != nil {
+		return nil, false, err
+	}
+	erased = true
+	err = s.eachEnvironment(func(_ job.ID, environ []string) { snapshot.Spec.Environ, erased = environ, false }, "WHERE job = $1", id)
+	return &snapshot, erased, err
 }
 
-// snapshots returns the jobs that the clauses select, in one query for each table.
+// snapshots returns the jobs that the clauses select, without their environments, in one
+// query for each table.
 func (r Reader) snapshots(clauses string, args ...any) ([]sched.JobSnapshot, error) {
 	found, err := r.jobsWithStages(clauses, args...)
 	if err != nil {
@@ -65,7 +88,7 @@ func (r Reader) snapshots(clauses string, args ...any) ([]sched.JobSnapshot, err
 	return snapshots, nil
 }
 
-// Spec returns a job as it was submitted.
+// Spec returns a job as it was submitted, without its Environ.
 func (r Reader) Spec(id job.ID) (*job.Spec, error) {
 	stored, err := specs.get(r.conn, "WHERE job = $1", id)
 	if err != nil {

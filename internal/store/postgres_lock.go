@@ -131,3 +131,22 @@ func (l *postgresLock) release() error {
 	hangUp(l.session)
 	return nil
 }
+
+// origin changes when a replica is promoted, which begins a timeline, and when a dump
+// is restored, which makes the tables anew.
+func (l *postgresLock) origin(writer *conn) (string, error) {
+	origin, err := first(values[string](writer, "SELECT substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8) || '/' || 'store'::regclass::oid"))
+	if err != nil && !errors.Is(err, ErrUnavailable) {
+		return "", nil // some hosted services have no log of PostgreSQL's kind, or do not show it
+	}
+	return origin, err
+}
+
+// scrub has PostgreSQL reuse the room of dead rows, or give it back. It has no way to
+// clear that room, or its write-ahead log.
+func (l *postgresLock) scrub(ctx context.Context, _ *Store) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, statementTime)
+	defer cancel()
+	_, err := l.db.ExecContext(ctx, "VACUUM (SKIP_LOCKED) environments")
+	return err == nil, err
+}

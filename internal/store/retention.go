@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/allot/allot/internal/job"
@@ -30,6 +29,7 @@ func (s *Store) Expire(before time.Time) error {
 	var b batch
 	for _, id := range ids {
 		b.add("DELETE FROM jobs WHERE id = $1", id)
+		b.add(deleteEnvironment, id)
 		b.add("INSERT INTO expired_jobs (job) VALUES ($1)", id)
 	}
 	return s.write(b)
@@ -78,16 +78,4 @@ func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (fo
 		return false, err
 	}
 	return true, s.write(b)
-}
-
-// missingJob tells a job that has been removed from one that never was.
-func (r Reader) missingJob(id job.ID) error {
-	last, err := first(values[job.ID](r.conn, "SELECT last_job FROM store"))
-	switch {
-	case err != nil:
-		return err
-	case id < 1 || id > last:
-		return ErrNotFound
-	}
-	return fmt.Errorf("job %d has been %w, since it ended longer ago than the server's retention", id, ErrRemoved)
 }

@@ -10,6 +10,7 @@ type Job struct {
 	sched.JobRecord
 
 	Name   string
+	Term   int64   // see Store.TermOf
 	Stages []Stage // by position
 }
 
@@ -36,6 +37,7 @@ var jobs = newTable("jobs",
 		{"owner", func(r *Job) any { return &r.Owner.Name }},
 		{"owner_groups", func(r *Job) any { return plain[string]().of(&r.Owner.Groups) }},
 		{"idempotency_key", func(r *Job) any { return &r.Key }},
+		{"term", func(r *Job) any { return &r.Term }},
 	},
 	[]column[Job]{
 		{"submitted", func(r *Job) any { return instant{&r.Submitted} }},

@@ -17,7 +17,7 @@ func (s *Store) Save(ready *sched.Ready) error {
 		return s.confirm()
 	}
 	var b batch
-	if err := b.addJobs(ready, s.last.job); err != nil {
+	if err := s.addJobs(&b, ready); err != nil {
 		return err
 	}
 	tasks.save(&b, ready.Tasks, func(r *task) bool { return r.Deleted })
@@ -38,19 +38,30 @@ func (s *Store) Save(ready *sched.Ready) error {
 	if err := s.write(b); err != nil {
 		return err
 	}
+	submitted := last.job > s.last.job
 	s.last = last
+	clear(s.renewed)
+	if submitted && s.jobTally != nil {
+		return s.jobTally.set(int64(last.job))
+	}
 	return nil
 }
 
-// addJobs adds jobs and stages, and the specs of those after lastJob.
-func (b *batch) addJobs(ready *sched.Ready, lastJob job.ID) error {
+// addJobs adds jobs and stages, and the specs of new jobs.
+func (s *Store) addJobs(b *batch, ready *sched.Ready) error {
 	submitted := map[job.ID]*job.Spec{}
 	jobRows := make([]Job, len(ready.Jobs))
 	for i, record := range ready.Jobs {
-		jobRows[i] = Job{JobRecord: record, Name: record.Spec.Name}
-		if record.ID > lastJob {
+		jobRows[i] = Job{JobRecord: record, Name: record.Spec.Name, Term: int64(s.base.attempt)}
+		isNew := record.ID > s.last.job
+		if err := s.saveEnvironment(b, &record, isNew || s.renewed[record.ID]); err != nil {
+			return err
+		}
+		if isNew {
 			submitted[record.ID] = record.Spec
-			encoded, err := proto.Marshal(convert.SpecToAPI(record.Spec))
+			message := convert.SpecToAPI(record.Spec)
+			message.Environ = nil
+			encoded, err := proto.Marshal(message)
 			if err != nil {
 				return err
 			}

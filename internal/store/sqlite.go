@@ -30,6 +30,9 @@ type sqliteFile struct {
 	mu    sync.Mutex
 	db    *sql.DB                // nil between terms
 	files map[string]fs.FileInfo // those that the term writes to, by path
+
+	commits int64  // as in the table store
+	synced  *tally // of commits
 }
 
 func (f *sqliteFile) String() string { return f.path }
@@ -68,6 +71,9 @@ func (f *sqliteFile) connect(ctx context.Context) error {
 		return err
 	}
 	if err = checkAndMigrate(ctx, db, f.path); err == nil {
+		err = f.takeUp(ctx, db)
+	}
+	if err == nil {
 		f.db = db
 		return nil
 	}
@@ -96,14 +102,7 @@ func checkAndMigrate(ctx context.Context, db *sql.DB, path string) error {
 	if !ours {
 		return fmt.Errorf("%s is not a database of allot's: move it away", path)
 	}
-	if err := migrate(ctx, db, path); err != nil {
-		return err
-	}
-	// What is left of a torn commit would look like damage after the next crash.
-	if _, err := db.ExecContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)"); err != nil {
-		return err
-	}
-	return adoptBackup(ctx, db)
+	return migrate(ctx, db, path)
 }
 
 // dial gives statements no context: all are short, and one that can be cancelled costs a goroutine.
@@ -152,7 +151,7 @@ func (f *sqliteFile) commit(writer *conn, b batch) error {
 				return err
 			}
 		}
-		return nil
+		return writer.exec("UPDATE store SET commits = commits + 1")
 	})
 	// SQLite goes on writing to a file that has been deleted.
 	for path, opened := range f.files {
@@ -160,7 +159,31 @@ func (f *sqliteFile) commit(writer *conn, b batch) error {
 			return fmt.Errorf("%s has been moved, deleted or replaced", path)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	f.commits++
+	return f.synced.set(f.commits)
+}
+
+func (f *sqliteFile) origin(*conn) (string, error) { return "", nil }
+
+// scrub empties the write-ahead log, whose older frames hold pages as they were. In the
+// database itself, secure_delete has cleared them.
+func (f *sqliteFile) scrub(_ context.Context, s *Store) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.Err(); err != nil {
+		return false, err
+	}
+	// Commits wait meanwhile, so this does not wait for a long reader, such as a backup.
+	if err := s.writer.exec("PRAGMA busy_timeout = 20"); err != nil {
+		return false, err
+	}
+	var busy bool
+	var frames, moved int
+	err := s.writer.query("PRAGMA wal_checkpoint(TRUNCATE)", nil, []any{&busy, &frames, &moved}, func() {})
+	return !busy, errors.Join(err, s.writer.exec("PRAGMA busy_timeout = 5000"))
 }
 
 func (f *sqliteFile) release() error { return f.close() }
@@ -172,7 +195,9 @@ func (f *sqliteFile) close() error {
 	if f.db = nil; db == nil {
 		return nil
 	}
-	return db.Close()
+	// If this fails, as on a full disk, only an older copy taken now would be taken for damage.
+	_, _ = db.ExecContext(context.Background(), "UPDATE store SET in_use = FALSE")
+	return errors.Join(db.Close(), f.synced.close())
 }
 
 func damaged(path, finding string) error {
@@ -180,7 +205,7 @@ func damaged(path, finding string) error {
 }
 
 func openSQLite(path string) (*sql.DB, error) {
-	return openWith(path, url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)"}})
+	return openWith(path, url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "secure_delete(ON)", "journal_size_limit(16777216)"}})
 }
 
 // openWith never creates a file.

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/allot/allot/internal/job"
 )
@@ -24,7 +27,11 @@ type Store struct {
 	database *Database
 	tenure   tenure
 	epoch    int64
+	base     counters // as the term began
 	last     counters
+	jobTally *tally          // nil without TallyJobs
+	renewed  map[job.ID]bool // see RenewEnvironment
+	erasures atomic.Int64
 
 	term   context.Context
 	end    context.CancelCauseFunc
@@ -48,7 +55,7 @@ func (d *Database) Lead(ctx context.Context) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{database: d, tenure: tenure, idle: make(chan *conn, readers)}
+	s := &Store{database: d, tenure: tenure, renewed: map[job.ID]bool{}, idle: make(chan *conn, readers)}
 	s.Reader = Reader{s}
 	for range readers {
 		s.idle <- nil
@@ -84,7 +91,12 @@ func (s *Store) begin() (err error) {
 	s.epoch++
 	fields := func(c *counters) []any { return []any{&c.job, &c.attempt} }
 	s.last, err = first(collect(s, fields, "SELECT last_job, last_attempt FROM store"))
-	return err
+	if err != nil {
+		return err
+	}
+	s.last.attempt = attemptBase(s.last.attempt, time.Now())
+	s.base = s.last
+	return s.checkOrigin()
 }
 
 func (s *Store) storedEpoch() (int64, error) {
@@ -140,7 +152,7 @@ func (s *Store) Resign() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return errors.Join(err, s.writer.close(), s.tenure.release())
+	return errors.Join(err, s.jobTally.close(), s.writer.close(), s.tenure.release())
 }
 
 // View calls read with a Reader that sees one committed state throughout.
@@ -195,6 +207,9 @@ func (s *Store) write(b batch) error {
 	}
 	switch err := s.tenure.commit(s.writer, append(batch{{fence, []any{s.epoch}}}, b...)); {
 	case err == nil:
+		if slices.ContainsFunc(b, func(st statement) bool { return st.sql == deleteEnvironment }) {
+			s.erasures.Add(1)
+		}
 		return nil
 	case strings.Contains(err.Error(), fenceConstraint):
 		s.fail(ErrStandby)

@@ -3,6 +3,8 @@ package store
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"database/sql"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,8 +21,9 @@ import (
 // sqlite.org/fileformat2.html#the_write_ahead_log and sqlite.org/walformat.html.
 
 const (
-	walSuffix   = "-wal"
-	indexSuffix = "-shm"
+	walSuffix    = "-wal"
+	indexSuffix  = "-shm"
+	syncedSuffix = "-synced" // allot's own: a tally of commits
 
 	walMagic       = 0x377f0682 // the low bit is set if checksums are big-endian
 	walHeaderSize  = 32
@@ -64,14 +67,53 @@ func checkWAL(database string, log *slog.Logger) error {
 	if index, err := os.ReadFile(database + indexSuffix); err == nil {
 		synced = survey.syncedByIndex(index)
 	}
-	switch cutShort := synced > info.Size(); {
-	case survey.salt == nil, survey.followed > survey.kept, synced > survey.kept && (!cutShort || survey.written > survey.intact+survey.frameSize):
-		return fmt.Errorf("%s is %w at byte %d, and stored work lies beyond: restore a backup or, to give that work up, copy the folder and run: truncate -s %d %[1]q",
-			path, ErrDamaged, survey.intact, survey.kept)
-	case max(survey.written, synced) > survey.kept:
+	switch {
+	case survey.salt == nil, max(survey.followed, synced) > survey.kept:
+		return fmt.Errorf("%s is %w at byte %d, and stored work lay beyond: restore a backup or, to give that work up, copy the folder and run: truncate -s %d %[1]q && rm -f %[5]q %[6]q",
+			path, ErrDamaged, survey.intact, survey.kept, database+indexSuffix, database+syncedSuffix)
+	case survey.written > survey.kept:
 		log.Warn("dropping the torn end of the write-ahead log", "file", path, "from_byte", survey.kept)
 	}
 	return nil
+}
+
+// takeUp marks a database as in use, unless it lacks commits that were synced: a log
+// that was deleted, or cut together with its index, leaves no other trace. A backup, or a
+// copy of a database that was closed, is expected to lack some. Its nodes get new ledgers,
+// so that an attempt which ended since counts as lost rather than as never begun.
+func (f *sqliteFile) takeUp(ctx context.Context, db *sql.DB) (err error) {
+	var id string
+	var inUse, isBackup bool
+	err = db.QueryRowContext(ctx, "SELECT id, commits, in_use, is_backup FROM store").Scan(&id, &f.commits, &inUse, &isBackup)
+	if errors.Is(err, sql.ErrNoRows) {
+		return damaged(f.path, "its table store is empty")
+	} else if err != nil {
+		return err
+	}
+	var synced int64
+	if f.synced, synced, err = openTally(f.path+syncedSuffix, id); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, f.synced.close())
+		}
+	}()
+	if synced > f.commits && inUse && !isBackup {
+		return fmt.Errorf("%s is %w, for it lacks %d commits that were synced: put back the whole of %s, restore a backup or, to give that work up, run: rm %q",
+			f.path, ErrDamaged, synced-f.commits, f.path+walSuffix, f.path+syncedSuffix)
+	}
+	if synced > f.commits || isBackup {
+		if _, err := db.ExecContext(ctx, "UPDATE nodes SET ledger = ''"); err != nil {
+			return err
+		}
+	}
+	if err := f.synced.set(f.commits); err != nil {
+		return err
+	}
+	// What is left in the log of a torn commit would look like damage after the next crash.
+	_, err = db.ExecContext(ctx, "UPDATE store SET in_use = TRUE, is_backup = FALSE; PRAGMA wal_checkpoint(TRUNCATE)")
+	return err
 }
 
 // surveyWAL reads a whole log. If its header is bad, the survey is zero.
