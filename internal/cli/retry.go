@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"os"
+
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/report"
 )
 
@@ -11,7 +14,7 @@ func newRetryCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "retry JOB",
 		Short:   "Run again the tasks of a job that failed or were cancelled",
-		Long:    "Run again the tasks that failed or were cancelled, under the same job id.\nThose that succeeded stay as they are.",
+		Long:    "Run again the tasks that failed or were cancelled, under the same job id.\nThose that succeeded stay as they are. A job that ended over a week ago takes\nyour present environment, since its own has been erased.",
 		Example: "  allot retry last && allot wait last",
 		Args:    takesJobs(1),
 	}
@@ -21,7 +24,11 @@ func newRetryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		answer, err := api.RetryJob(cmd.Context(), &allotv1.RetryJobRequest{Job: id})
+		environ := os.Environ()
+		if dir, err := os.Getwd(); err == nil {
+			home.Anchor(environ, dir)
+		}
+		answer, err := api.RetryJob(cmd.Context(), &allotv1.RetryJobRequest{Job: id, Environ: environ})
 		if err != nil {
 			return err
 		}

@@ -32,13 +32,14 @@ type Client struct {
 	OnOutage func(ctx context.Context, try int, cause error)
 
 	route       *route
+	terms       jobTerms
 	attachments allotv1.AttachServiceClient
 }
 
 // New returns a client, which connects when it is first used.
 func New(address Address) *Client {
-	c := &Client{Address: address, route: newRoute(address)}
-	repeating := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.repeating))
+	c := &Client{Address: address, route: newRoute(address), terms: jobTerms{byJob: map[int64]string{}}}
+	repeating := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.repeating), connect.UnaryInterceptorFunc(c.terms.intercept))
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, repeating)
 	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, repeating)
 	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, repeating)

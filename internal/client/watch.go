@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 
+	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -16,10 +17,13 @@ func (c *Client) Watch(ctx context.Context, request *allotv1.WatchJobRequest, ha
 	cursor := &allotv1.Cursor{Offsets: map[int64]int64{}}
 	proto.Merge(cursor, request.GetCursor())
 	for try := 1; ; try++ {
-		stream, err := c.WatchJob(ctx, request)
+		calling, call := connect.NewClientContext(ctx)
+		c.terms.state(request.GetJob(), call.RequestHeader())
+		stream, err := c.WatchJob(calling, request)
 		if err == nil {
 			for stream.Receive() {
 				try = 1
+				c.terms.learn(request.GetJob(), stream.ResponseHeader())
 				advance(cursor, stream.Msg().GetEvents())
 				if err := handle(stream.Msg()); err != nil {
 					_ = stream.Close()

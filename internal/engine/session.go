@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,9 @@ type Session struct {
 	Transport Transport
 	// Vet, if set before Join, may change or refuse what the worker offers.
 	Vet func(*sched.NodeSpec) error
+	// Begun, if set before Join, are attempts that are known to have begun on the node. One that
+	// the worker does not list has ended in a history that the store has lost.
+	Begun []job.AttemptID
 
 	number int64 // rises in the order of opening
 	ledger string
@@ -82,6 +86,11 @@ func (e *Engine) Join(s *Session, join *wire.Join) (*Session, error) {
 	case old != nil && old.ledger != join.Ledger:
 		e.mailFor(old) // if its host has restarted, even an empty message breaks the connection
 		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
+	}
+	for _, id := range s.Begun {
+		if !slices.Contains(join.Attempts, int64(id)) {
+			e.Core.Finish(s.Node, id, sched.Result{Ending: sched.Abandoned, Note: "its result was lost when the database went back to an earlier state"})
+		}
 	}
 	report := sched.Report{Ledger: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditionsFromWire(join.Conditions)}
 	if err := e.Core.Join(node, report); err != nil {

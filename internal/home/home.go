@@ -95,6 +95,9 @@ func (h Home) Socket() string { return h.join("allot.sock") }
 // Database returns the path of the SQLite database.
 func (h Home) Database() string { return h.join("allot.db") }
 
+// LastJob returns the path of the file that notes the highest job number, apart from the database.
+func (h Home) LastJob() string { return h.join("last-job") }
+
 // Logs returns the folder of the attempts' stored output.
 func (h Home) Logs() string { return h.join("logs") }
 

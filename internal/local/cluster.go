@@ -87,6 +87,7 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 	if err != nil {
 		return nil, err
 	}
+	options.Throwaway = ephemeral && options.Settings.Store == ""
 	api := client.New(client.InHome(h))
 	settings, err := flags.WorkerConfig(ctx, h, api, log)
 	if err != nil {

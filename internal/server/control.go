@@ -62,12 +62,20 @@ func (a api) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*a
 			return err
 		}
 		var past *sched.JobSnapshot
+		var erased bool
 		if !l.core.Knows(id) {
-			if past, err = l.store.JobSnapshot(id); err != nil {
+			if past, erased, err = l.store.JobSnapshot(id); err != nil {
 				return storeFailure(err)
 			}
 		}
-		tasks, err = l.core.Retry(id, past, ended)
+		if erased {
+			if err := lendEnvironment(past, requestOf(ctx).caller, request.Environ); err != nil {
+				return err
+			}
+		}
+		if tasks, err = l.core.Retry(id, past, ended); err == nil && erased {
+			l.store.RenewEnvironment(id)
+		}
 		return err
 	})
 	if err != nil {

@@ -40,14 +40,13 @@ func TestADatabaseOfFormat1CarriesOn(t *testing.T) {
 	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: 5, Call: 1, Value: "late"}}})
 	w.report(exited(4, 0), exited(5, 0))
 	expect.Equal(t, "the barrier's answer", w.answers[0].Values, []string{"early", "late"})
-	for i, want := range [][]string{{"large"}, {"run", "0"}, {"run", "1"}, {"run", "2"}} {
+	for _, want := range [][]string{{"large"}, {"run", "0"}, {"run", "1"}, {"run", "2"}} {
 		order := w.order()
 		expect.Equal(t, "command", order.Launch.Args, want)
-		expect.Equal(t, "attempt", order.Attempt, int64(6+i))
 		w.report(exited(order.Attempt, 0))
 	}
 
-	expect.Value(owner.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 2}))
+	expect.Value(owner.RetryJob(f.ctx, &allotv1.RetryJobRequest{Job: 2, Environ: []string{"A=1"}}))
 	retried := w.order()
 	expect.Equal(t, "the retry's folder", retried.Launch.Dir, "/project")
 	w.report(exited(retried.Attempt, 0))

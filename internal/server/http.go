@@ -61,6 +61,7 @@ func (s *Server) services() map[string]http.Handler {
 		connect.WithCodec(jsonCodec("json")),
 		connect.WithCodec(jsonCodec("json; charset=utf-8")),
 		connect.WithCompression("gzip", nil, nil), // a small request could unpack to any size
+		connect.WithInterceptors(connect.UnaryInterceptorFunc(s.sameJob)),
 		connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
 			rule := rules[spec.Procedure]
 			options := []connect.HandlerOption{connect.WithReadMaxBytes(int(rule.call.bodyBytes))}

@@ -30,6 +30,7 @@ type loop struct {
 
 	// These are safe for any goroutine.
 	live       *liveAttempts
+	inherited  map[string][]job.AttemptID // by node, those that ran as the term began
 	watchers   *watchers
 	attendance *attendance
 	stepBegan  atomic.Pointer[time.Time] // nil between batches
@@ -66,6 +67,7 @@ func newLoop(st *store.Store, config sched.Config, log *slog.Logger, metrics *mo
 		inputs:     make(chan *input, maxBatch),
 		ended:      make(chan struct{}),
 		live:       live,
+		inherited:  attemptsByNode(snapshot),
 		watchers:   newWatchers(),
 		attendance: newAttendance(snapshot),
 		store:      st,

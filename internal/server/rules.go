@@ -42,7 +42,7 @@ var rules = map[string]rule{
 	allotv1.AllotServiceExplainJobProcedure:   {users, calls},
 	allotv1.AllotServiceWatchJobProcedure:     {ownersForOutput, streams},
 	allotv1.AllotServiceCancelJobProcedure:    {owners, calls},
-	allotv1.AllotServiceRetryJobProcedure:     {owners, calls},
+	allotv1.AllotServiceRetryJobProcedure:     {owners, submissions},
 	allotv1.AllotServiceUpdateJobProcedure:    {owners, calls},
 	allotv1.AllotServiceListNodesProcedure:    {users, calls},
 	allotv1.AllotServiceListQueuesProcedure:   {users, calls},

@@ -36,6 +36,8 @@ type Options struct {
 	// Reload reads the settings again. It is nil if they come from no file.
 	Reload func() (config.Server, error)
 	Log    *slog.Logger // nil for none
+	// Throwaway says that the home is new and temporary, so what a crash leaves of it must hold no environment.
+	Throwaway bool
 
 	limits  *limits      // nil for the defaults
 	engines engineOpener // nil for the real ones
@@ -93,6 +95,11 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 	}
 	if s.db, err = store.Open(ctx, cmp.Or(options.Settings.Store, s.home.Database()), s.log); err != nil {
 		return nil, errors.Join(err, s.lock.Close())
+	}
+	if options.Throwaway {
+		if err := s.db.SealEnvironments(); err != nil {
+			return nil, errors.Join(err, s.db.Close(), s.lock.Close())
+		}
 	}
 	s.adopt(options.Settings)
 	if err = s.listen(ctx); err == nil {

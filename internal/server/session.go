@@ -135,6 +135,7 @@ func (s *session) open(ctx context.Context) error {
 		return err
 	}
 	s.hasTunnels = message.GetJoin().GetTunnels()
+	s.Begun = s.begun(message.GetJoin().GetAttempts())
 	var replaced *session
 	err = s.server.loop.change(ctx, func(l *loop) (err error) {
 		replaced, err = l.join(s, message.Join)

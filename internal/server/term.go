@@ -32,6 +32,9 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := st.TallyJobs(s.home.LastJob()); err != nil {
+		return errors.Join(err, st.Resign())
+	}
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	l, err := newLoop(st, s.settings.Load().Sched, s.log, s.metrics)
@@ -55,6 +58,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.enforceRetention(ctx) })
 	chores.Go(func() { s.enforceLogBudget(ctx) })
 	chores.Go(func() { s.sweepSnapshots(ctx) })
+	chores.Go(func() { s.eraseEnvironments(ctx) })
 	chores.Go(func() { s.endDeserted(ctx) })
 	if err := s.beginPools(ctx, &chores); err != nil {
 		s.store.Fail(err) // which the loop's first step reports

@@ -64,6 +64,9 @@ func (a *openAttempt) ended() bool { return a.Outcome != job.OutcomeRunning }
 
 func (a api) WatchJob(ctx context.Context, request *allotv1.WatchJobRequest, stream *connect.ServerStream[allotv1.WatchJobResponse]) error {
 	id := job.ID(request.Job)
+	if err := a.checkTerm(ctx, id, stream.Conn().RequestHeader(), stream.ResponseHeader()); err != nil {
+		return err
+	}
 	task, stage, err := a.findTask(ctx, id, request.Task)
 	if err != nil {
 		return err

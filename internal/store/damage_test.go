@@ -23,7 +23,7 @@ const imageJobs = 20
 
 func imageAt(path string) image {
 	files := image{}
-	for _, suffix := range []string{"", walSuffix, indexSuffix} {
+	for _, suffix := range []string{"", walSuffix, indexSuffix, syncedSuffix} {
 		if data, err := os.ReadFile(path + suffix); err == nil {
 			files[suffix] = data
 		}
@@ -86,22 +86,46 @@ func start(t *testing.T, path string) (jobs int, logged string, err error) {
 func TestATornLastCommitIsRecovered(t *testing.T) {
 	killed, _, earlierIndex := images(t)
 	wal := killed[walSuffix]
+	unsynced := killed.with(indexSuffix, earlierIndex).with(syncedSuffix, nil)
 	for name, c := range map[string]struct {
 		files image
 		lost  int
 	}{
 		"nothing torn":          {killed, 0},
 		"no index":              {killed.with(indexSuffix, nil), 0},
-		"a byte cut off":        {killed.with(walSuffix, wal[:len(wal)-1]), 1},
-		"a frame cut off":       {killed.with(walSuffix, wal[:len(wal)-walFrameHeader-4096]), 1},
-		"cut off, and no index": {killed.with(walSuffix, wal[:len(wal)-5000]).with(indexSuffix, nil), 1},
-		"a hole, never synced":  {killed.zeroed(walSuffix, len(wal)-12288, 8192).with(indexSuffix, earlierIndex), 1},
+		"a byte cut off":        {unsynced.with(walSuffix, wal[:len(wal)-1]), 1},
+		"a frame cut off":       {unsynced.with(walSuffix, wal[:len(wal)-walFrameHeader-4096]), 1},
+		"cut off, and no index": {unsynced.with(walSuffix, wal[:len(wal)-5000]).with(indexSuffix, nil), 1},
+		"a hole, never synced":  {unsynced.zeroed(walSuffix, len(wal)-12288, 8192), 1},
 	} {
 		jobs, logged, err := start(t, c.files.write(t))
 		if err != nil || jobs != imageJobs-c.lost || strings.Contains(logged, "torn") != (c.lost > 0) {
 			t.Errorf("%s: %d jobs, %v; logged %q", name, jobs, err, logged)
 		}
 	}
+}
+
+func TestALogThatHasLostSyncedCommitsIsRefused(t *testing.T) {
+	killed, _, _ := images(t)
+	wal := killed[walSuffix]
+	cuts := map[string][]byte{"a byte": wal[:len(wal)-1], "a frame": wal[:len(wal)-walFrameHeader-4096], "half": wal[:len(wal)/2], "emptied": {}, "deleted": nil}
+	for name, rest := range cuts {
+		cut := killed.with(walSuffix, rest)
+		fails(t, name, failureToStart(t, cut.write(t)), ErrDamaged)
+		path := cut.with(indexSuffix, nil).write(t)
+		fails(t, name+", and no index", failureToStart(t, path), ErrDamaged)
+		fails(t, name+", at a second try", failureToStart(t, path), ErrDamaged)
+		expect.OK(t, os.Remove(path+syncedSuffix))
+		expect.OK(t, failureToStart(t, path))
+		if len(rest) > 0 {
+			fails(t, name+", and no tally", failureToStart(t, cut.with(syncedSuffix, nil).write(t)), ErrDamaged)
+		}
+	}
+}
+
+func failureToStart(t *testing.T, path string) error {
+	_, _, err := start(t, path)
+	return err
 }
 
 func TestZerosInTheLogAreReportedAndCanBeSalvaged(t *testing.T) {
@@ -133,6 +157,7 @@ func TestZerosInTheLogAreReportedAndCanBeSalvaged(t *testing.T) {
 			t.Errorf("%s: the files were changed", name)
 		}
 		expect.OK(t, os.Truncate(path+walSuffix, int64(expect.Value(strconv.Atoi(advice[2])))))
+		expect.OK(t, errors.Join(os.RemoveAll(path+indexSuffix), os.Remove(path+syncedSuffix)))
 		if jobs, _, err := start(t, path); err != nil || jobs < imageJobs*c.at/size-2 {
 			t.Errorf("%s: salvaged %d jobs, %v", name, jobs, err)
 		}

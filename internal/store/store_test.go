@@ -94,6 +94,8 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"visits":                         testVisits,
 		"pools and loans":                testPoolRecords,
 		"expired jobs go in small steps": testRetention,
+		"environments are erased":        testEnvironments,
+		"a released store is migrated":   testMigrationOfSchema5,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newLocation(t)) })
 	}
@@ -160,6 +162,13 @@ func filled(seed int64) sched.Snapshot {
 	return s
 }
 
+// loaded is Load, without the leap that a term makes beyond lastAttempt.
+func loaded(s *Store, lastAttempt job.AttemptID) sched.Snapshot {
+	snapshot := expect.Value(s.Load())
+	snapshot.LastAttempt = min(snapshot.LastAttempt, lastAttempt)
+	return snapshot
+}
+
 func readyOf(s sched.Snapshot) *sched.Ready {
 	j := &s.Jobs[0]
 	return &sched.Ready{Jobs: []sched.JobRecord{j.JobRecord}, Stages: j.Stages, Tasks: j.Tasks, Attempts: j.Attempts, Nodes: s.Nodes, Holds: s.Holds}
@@ -177,7 +186,7 @@ func testEveryFieldIsStored(t *testing.T, location string) {
 
 		reopen(t, location, func(s *Store) { expect.OK(t, s.Save(readyOf(want))) })
 		reopen(t, location, func(s *Store) {
-			same(t, fmt.Sprint("seed ", seed), want, expect.Value(s.Load()))
+			same(t, fmt.Sprint("seed ", seed), want, loaded(s, want.LastAttempt))
 			stored := expect.Value(s.Job(7))
 			same(t, "names", "j b", stored.Name+" "+stored.Stages[0].Name)
 		})
@@ -192,8 +201,10 @@ func testLoadLeavesHistoryBehind(t *testing.T, location string) {
 	ready.Tasks[0].Deleted, ready.Nodes[0].Deleted, ready.Holds[0].Deleted = true, true, true
 	expect.OK(t, s.Save(ready))
 
-	same(t, "snapshot", sched.Snapshot{LastJob: 7, LastAttempt: 8}, expect.Value(s.Load()))
-	same(t, "job", &sched.JobSnapshot{JobRecord: ready.Jobs[0], Stages: ready.Stages}, expect.Value(s.JobSnapshot(7)))
+	same(t, "snapshot", sched.Snapshot{LastJob: 7, LastAttempt: 8}, loaded(s, 8))
+	past, _, err := s.JobSnapshot(7)
+	expect.OK(t, err)
+	same(t, "job", &sched.JobSnapshot{JobRecord: ready.Jobs[0], Stages: ready.Stages}, past)
 	same(t, "attempt", ready.Attempts[0], expect.Value(s.Attempt(7, 8)))
 	same(t, "ended", map[job.ID]job.State{7: job.Failed}, expect.Value(s.EndedStates([]job.ID{6, 7})))
 }
@@ -257,7 +268,7 @@ func testALargeBatchIsStored(t *testing.T, location string) {
 		ready.Jobs, ready.Stages, ready.Attempts = append(ready.Jobs, j.JobRecord), append(ready.Stages, j.Stages...), append(ready.Attempts, j.Attempts...)
 	}
 	expect.OK(t, s.Save(ready))
-	same(t, "snapshot", want, expect.Value(s.Load()))
+	same(t, "snapshot", want, loaded(s, want.LastAttempt))
 }
 
 func testJobs(t *testing.T, location string) {
@@ -348,7 +359,7 @@ func TestFrequentQueriesUseTheirIndexes(t *testing.T) {
 		{"jobs_by_end", func(r Reader) { expect.Value(r.Expired(time.Now())) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.snapshots("WHERE " + isLive + " ORDER BY id")) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.RunningAttempts(1)) }},
-		{"attempts_running", func(r Reader) { expect.Value(r.JobSnapshot(1)) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.snapshots("WHERE id = $1", 1)) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.TaskEnded(j, TaskKey{})) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.Attempts(AttemptFilter{Outcomes: []job.Outcome{job.OutcomeRunning}})) }},
 	} {
@@ -391,7 +402,7 @@ func TestFilesArePrivateAndTheIDLasts(t *testing.T) {
 		t.Errorf("the id was %q and is %q; another store has %q", id, s.ID(), other.ID())
 	}
 	entries := expect.Value(os.ReadDir(filepath.Dir(path)))
-	same(t, "files", 3, len(entries))
+	same(t, "files", 4, len(entries))
 	for _, entry := range entries {
 		same(t, entry.Name(), 0o600, expect.Value(entry.Info()).Mode().Perm())
 	}

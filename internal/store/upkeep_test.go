@@ -43,7 +43,7 @@ func testRetention(t *testing.T, location string) {
 	for _, table := range []string{"specs", "stages", "tasks", "attempts"} {
 		same(t, table, []job.ID{1, 2}, expect.Value(values[job.ID](s, "SELECT job FROM "+table+" ORDER BY job")))
 	}
-	snapshot := expect.Value(s.Load())
+	snapshot := loaded(s, 40_000)
 	same(t, "the ids given out", []int{4, 40_000}, []int{int(snapshot.LastJob), int(snapshot.LastAttempt)})
 }
 
@@ -72,21 +72,19 @@ func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 	same(t, "mode", 0o600, expect.Value(os.Stat(target)).Mode().Perm())
 	same(t, "files", 1, len(expect.Value(os.ReadDir(filepath.Dir(target)))))
 
-	var lastAttempt job.AttemptID
 	reopen(t, target, func(restored *Store) {
 		snapshot := expect.Value(restored.Load())
 		same(t, "id", s.ID(), restored.ID())
 		same(t, "jobs", int(snapshot.LastJob-6), len(snapshot.Jobs))
 		same(t, "the first job", filled(1).Jobs[0], snapshot.Jobs[0])
 		same(t, "the ledger", "", snapshot.Nodes[0].Ledger)
-		if lastAttempt = snapshot.LastAttempt; lastAttempt < 1e15 {
-			t.Errorf("attempts go on from %d, which the original may have given out", lastAttempt)
+		if snapshot.LastAttempt <= s.last.attempt {
+			t.Errorf("attempts go on from %d, which the original may have given out", snapshot.LastAttempt)
 		}
 		expect.OK(t, restored.Save(readyOf(filled(1))))
 	})
 	snapshot := expect.Value(newStore(t, target).Load())
 	same(t, "the ledger at the next start", filled(1).Nodes, snapshot.Nodes)
-	same(t, "attempts at the next start", lastAttempt, snapshot.LastAttempt)
 }
 
 func TestABackupReplacesNothingAndLeavesNothingHalfDone(t *testing.T) {

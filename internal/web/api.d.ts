@@ -287,6 +287,8 @@ declare namespace api {
     onDisconnect?: OnDisconnect;
     stdin?: boolean;
     terminal?: boolean;
+    signal?: string;
+    onTimeout?: OnTimeout;
   }
   interface TailOutputRequest {
     job?: string;
@@ -334,7 +336,8 @@ declare namespace api {
     message?: string;
   }
   type Enforcement = "ENFORCEMENT_ENFORCED" | "ENFORCEMENT_WATCHED" | "ENFORCEMENT_ADVISORY";
-  type OnDisconnect = "ON_DISCONNECT_CONTINUE" | "ON_DISCONNECT_STOP";
-  type Outcome = "OUTCOME_RUNNING" | "OUTCOME_SUCCEEDED" | "OUTCOME_FAILED" | "OUTCOME_CANCELLED" | "OUTCOME_EVICTED" | "OUTCOME_LOST";
+  type OnDisconnect = "ON_DISCONNECT_CONTINUE" | "ON_DISCONNECT_STOP" | "ON_DISCONNECT_PAUSE";
+  type OnTimeout = "ON_TIMEOUT_FAIL" | "ON_TIMEOUT_REQUEUE";
+  type Outcome = "OUTCOME_RUNNING" | "OUTCOME_SUCCEEDED" | "OUTCOME_FAILED" | "OUTCOME_CANCELLED" | "OUTCOME_EVICTED" | "OUTCOME_LOST" | "OUTCOME_REQUEUED";
   type State = "STATE_WAITING" | "STATE_RUNNING" | "STATE_SUCCEEDED" | "STATE_FAILED" | "STATE_CANCELLED";
 }

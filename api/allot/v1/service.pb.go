@@ -1341,8 +1341,11 @@ func (x *CancelJobResponse) GetJob() *Job {
 }
 
 type RetryJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// The caller's environment, as NAME=VALUE. The job takes it only if its own has been
+	// erased, a week after it ended, and only from its owner.
+	Environ       []string `protobuf:"bytes,2,rep,name=environ" json:"environ,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1382,6 +1385,13 @@ func (x *RetryJobRequest) GetJob() int64 {
 		return x.Job
 	}
 	return 0
+}
+
+func (x *RetryJobRequest) GetEnviron() []string {
+	if x != nil {
+		return x.Environ
+	}
+	return nil
 }
 
 type RetryJobResponse struct {
@@ -2078,9 +2088,10 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\"4\n" +
 	"\x11CancelJobResponse\x12\x1f\n" +
-	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\"#\n" +
+	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\"=\n" +
 	"\x0fRetryJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"(\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x18\n" +
+	"\aenviron\x18\x02 \x03(\tR\aenviron\"(\n" +
 	"\x10RetryJobResponse\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\"\xb2\x01\n" +
 	"\x10UpdateJobRequest\x12\x10\n" +
