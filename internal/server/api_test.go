@@ -68,7 +68,9 @@ func TestNoReplyHoldsTheEnvironmentAndNoTokenIsStored(t *testing.T) {
 	if strings.Contains(response.String(), "secret") {
 		t.Errorf("got %v", response)
 	}
-	expect.Equal(t, "stored", expect.Value(api{f.server}.findSpec(f.ctx, job.ID(id))).Environ, []string{"A=secret"})
+	stored, _, err := f.server.store.JobSnapshot(job.ID(id))
+	expect.OK(t, err)
+	expect.Equal(t, "stored", stored.Spec.Environ, []string{"A=secret"})
 	checkEnv(t, f.join("n", offer(1, "l")).order().Launch.Env, "A=secret B=secret")
 }
 
@@ -97,7 +99,7 @@ func TestListsComeInPages(t *testing.T) {
 		}
 		return fmt.Sprint(text, response.More)
 	}
-	expect.Equal(t, "a page", attempts(&allotv1.ListAttemptsRequest{Job: 1, After: 1, Limit: 1}), "main.1 true")
+	expect.Equal(t, "a page", attempts(&allotv1.ListAttemptsRequest{Job: 1, After: f.attempts(1)[0].Id, Limit: 1}), "main.1 true")
 	expect.Equal(t, "a task", attempts(&allotv1.ListAttemptsRequest{Job: 1, Task: &allotv1.TaskRef{Index: 2}}), "main.2 false")
 	expect.Equal(t, "failures", attempts(&allotv1.ListAttemptsRequest{Job: 1, Outcomes: []allotv1.Outcome{allotv1.Outcome_OUTCOME_FAILED}}), "main.1 false")
 }

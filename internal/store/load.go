@@ -102,7 +102,7 @@ func (s storedSpec) decode() (*job.Spec, error) {
 	if crc32.ChecksumIEEE(s.encoded) != s.checksum || proto.Unmarshal(s.encoded, &message) != nil {
 		return nil, damagedSpec(s.job)
 	}
-	return convert.SpecFromAPI(&message)
+	return convert.SpecFromStore(&message)
 }
 
 func damagedSpec(id job.ID) error {

@@ -141,6 +141,8 @@ declare namespace api {
     stages: StageSpec[];
     umask?: number;
     snapshot?: string;
+    processLimits?: Record<string, string>;
+    revision?: number;
   }
   interface ListAttemptsRequest {
     job?: string;
@@ -273,6 +275,7 @@ declare namespace api {
     require?: Record<string, string>;
     gpuModels?: string[];
     env?: Record<string, string>;
+    unsetEnv?: string[];
     cleanEnv?: boolean;
     cwd?: string;
     output?: string;
@@ -287,6 +290,7 @@ declare namespace api {
     onDisconnect?: OnDisconnect;
     stdin?: boolean;
     terminal?: boolean;
+    piped?: boolean;
     signal?: string;
     onTimeout?: OnTimeout;
   }
