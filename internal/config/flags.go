@@ -62,6 +62,11 @@ func (f *keyFlag) Set(text string) error {
 	if (f.form == pairs || f.form == axes) && strings.Index(text, "=") < 1 {
 		return errors.New("write NAME=VALUE")
 	}
+	if _, values, _ := strings.Cut(text, "="); f.form == axes {
+		if _, err := splitValues(values); err != nil {
+			return err
+		}
+	}
 	f.texts = append(f.texts, text)
 	return nil
 }
@@ -89,7 +94,8 @@ func (f *keyFlag) node() *yaml.Node {
 		for i, text := range f.texts {
 			key, rest, _ := strings.Cut(text, "=")
 			if f.form == axes {
-				mapping.Content = append(mapping.Content, textNode(key), listNode(splitValues(rest)))
+				values, _ := splitValues(rest) // Set has checked it
+				mapping.Content = append(mapping.Content, textNode(key), listNode(values))
 			} else if !slices.ContainsFunc(f.texts[i+1:], func(later string) bool { return strings.HasPrefix(later, key+"=") }) {
 				mapping.Content = append(mapping.Content, textNode(key), textNode(rest))
 			}
@@ -98,16 +104,6 @@ func (f *keyFlag) node() *yaml.Node {
 	default:
 		return textNode(f.String())
 	}
-}
-
-func splitValues(text string) []string {
-	var values []string
-	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			values = append(values, item)
-		}
-	}
-	return values
 }
 
 func textNode(text string) *yaml.Node {

@@ -115,8 +115,16 @@ func (r *jobReader) read(at value, flags fields) *jobDraft {
 	} else {
 		draft.stages = []stageDraft{defaults}
 	}
+	matrix, hasMatrix := overrides.get("matrix")
+	overrides = slices.DeleteFunc(overrides, func(flag value) bool { return flag.key == "matrix" })
 	for i := range draft.stages {
-		draft.Stages = append(draft.Stages, draft.stages[i].finish(overrides))
+		draft.stages[i].finish(overrides)
+	}
+	if hasMatrix {
+		draft.applyMatrixFlag(matrix, slices.ContainsFunc(sweepKeys, overrides.has))
+	}
+	for i := range draft.stages {
+		draft.Stages = append(draft.Stages, draft.stages[i].Stage)
 	}
 	return draft
 }

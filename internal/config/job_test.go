@@ -141,7 +141,7 @@ func TestDefaults(t *testing.T) {
 }
 
 func TestScalarsStayAsTyped(t *testing.T) {
-	spec := mustLoadJob(t, `command: [echo, 0.10, 1e-3, 007, no, null, ~, 0x1F, 2001-01-01, "", " a ", 1_000]`+"\nenv: {A: null, a: , B: 1.0}")
+	spec := mustLoadJob(t, `command: [echo, 0.10, 1e-3, 007, no, null, ~, 0x1F, 2001-01-01, "", " a ", 1_000]`+"\nenv: {A: 'null', a: , B: 1.0}")
 	expect.Equal(t, "command", spec.Stages[0].Command, []string{"echo", "0.10", "1e-3", "007", "no", "null", "~", "0x1F", "2001-01-01", "", " a ", "1_000"})
 	expect.Equal(t, "env", spec.Stages[0].Env, map[string]string{"A": "null", "a": "", "B": "1.0"})
 }
@@ -200,7 +200,7 @@ func TestFlagsOverrideAllStages(t *testing.T) {
 	expect.Equal(t, "the job's max_failures", spec.MaxFailures, 4)
 	expect.Equal(t, "stages", describeStages(spec), []string{
 		"first[] [other] map[A:top B:flag] cpus=2 gpu=0.5 [{lr [9]} {seed [1 2 3]}] 3 0",
-		"second[first] [other] map[A:top B:flag] cpus=1 memory=1Gi gpu=0.5 [{x [1]} {lr [9]}] 3 2",
+		"second[first] [other] map[A:top B:flag] cpus=1 memory=1Gi gpu=0.5 [{x [1]}] 3 2",
 	})
 
 	expect.Equal(t, "tasks", mustLoadJob(t, "{command: [a], array: 1-9}", "--tasks", "2").Stages[0].Sweep, job.Sweep{Count: 2})

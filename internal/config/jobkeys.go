@@ -50,7 +50,7 @@ var jobKeys = []jobKey{
 		stage: func(s *stageDraft, v value) { s.Sweep.Count = parsed(v, parseTasks) }},
 	{name: "array", form: oneValue, help: "run a task for each of these `indices`, such as 0-99:2%10",
 		stage: func(s *stageDraft, v value) { s.Sweep.Array = readArray(v) }},
-	{name: "matrix", form: axes, help: "run a task for each combination of `NAME=A,B,...`; {NAME} is its value",
+	{name: "matrix", form: axes, help: "run a task for each combination of `NAME=A,B,...`; {NAME} is its value, and brackets and quotes hold their commas",
 		stage: (*stageDraft).readMatrix},
 	{name: "each_line", form: oneValue, help: "run a task for each line of a `file`, or of stdin with -; {line} is the line",
 		stage: func(s *stageDraft, v value) { s.Sweep.Lines = s.reader.lines(v) }},
@@ -65,7 +65,7 @@ var jobKeys = []jobKey{
 		stage: func(s *stageDraft, v value) { s.GPUModels = v.words() }},
 
 	{name: "env", form: pairs, help: "set the environment variable `NAME=VALUE`",
-		stage: func(s *stageDraft, v value) { s.Env = mergeTexts(s.Env, v) }},
+		stage: (*stageDraft).readEnv},
 	{name: "clean_env", form: onOff, help: "leave out your own environment",
 		stage: func(s *stageDraft, v value) { s.CleanEnv = v.boolean() }},
 	{name: "cwd", form: oneValue, help: "run in this `directory` (default: the current one)",

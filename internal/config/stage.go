@@ -44,8 +44,8 @@ func (s *stageDraft) read(layer fields) {
 	}
 }
 
-// finish lays the flags over s, and returns the stage.
-func (s *stageDraft) finish(flags fields) job.Stage {
+// finish lays the flags over s, all but --matrix.
+func (s *stageDraft) finish(flags fields) {
 	if s.roles.node != nil {
 		s.readRoles()
 	}
@@ -62,7 +62,6 @@ func (s *stageDraft) finish(flags fields) job.Stage {
 		}
 		s.Command, s.Resources = nil, job.DefaultRequest()
 	}
-	return s.Stage
 }
 
 func (s *stageDraft) readRoles() {
@@ -148,7 +147,7 @@ func asArguments(line string) string {
 	return "[" + strings.Join(arguments, ", ") + "]"
 }
 
-// mergeTexts returns base with the entries of a mapping laid over it.
+// mergeTexts returns base with the entries of a mapping laid over it. null takes one out.
 func mergeTexts(base map[string]string, v value) map[string]string {
 	merged := maps.Clone(base)
 	for _, entry := range v.entries() {
@@ -156,6 +155,9 @@ func mergeTexts(base map[string]string, v value) map[string]string {
 			merged = map[string]string{}
 		}
 		merged[entry.key], _ = entry.text()
+		if isNull(entry.node) {
+			delete(merged, entry.key)
+		}
 	}
 	return merged
 }

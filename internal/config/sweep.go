@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -37,23 +36,16 @@ func readArray(v value) job.Array {
 	return array
 }
 
-// readMatrix adds axes, each in place of any that has its name.
+// readMatrix reads a file's axes. For those of --matrix, see applyMatrixFlag.
 func (s *stageDraft) readMatrix(v value) {
-	matrix := slices.Clone(s.Sweep.Matrix)
-	inherited, before := len(matrix), v.src.failures
+	before := v.src.failures
 	entries := v.entries()
 	if len(entries) == 0 && v.src.failures == before {
 		v.failf("matrix is empty: write, say, matrix: {lr: [0.1, 0.01]}")
 	}
 	for _, entry := range entries {
-		axis := readAxis(entry)
-		if i := slices.IndexFunc(matrix[:inherited], func(a job.Axis) bool { return a.Name == axis.Name }); i >= 0 {
-			matrix[i] = axis
-		} else {
-			matrix = append(matrix, axis)
-		}
+		s.Sweep.Matrix = append(s.Sweep.Matrix, readAxis(entry))
 	}
-	s.Sweep.Matrix = matrix
 }
 
 func readAxis(v value) job.Axis {

@@ -1,6 +1,9 @@
 package job
 
-import "strings"
+import (
+	"errors"
+	"strings"
+)
 
 // SplitAtSelf cuts the value that a job gives a variable wherever it names that
 // variable, as $NAME or ${NAME}. There the variable's former value goes; see Extend.
@@ -49,9 +52,12 @@ func isNameByte(b byte) bool {
 // Extend joins the parts of a value with the variable's former value between them. If
 // that is empty, a colon beside it goes too: in a search path, an empty entry would
 // mean the working directory.
-func Extend(parts []string, former string) string {
+func Extend(parts []string, former string) (string, error) {
+	if (len(parts)-1)*len(former) > MaxEnvironBytes {
+		return "", errors.New("extended, the value is more than the environment's limit of 1 MiB")
+	}
 	if former != "" {
-		return strings.Join(parts, former)
+		return strings.Join(parts, former), nil
 	}
 	var value []byte
 	for i, part := range parts {
@@ -65,7 +71,7 @@ func Extend(parts []string, former string) string {
 		}
 		value = append(value, part...)
 	}
-	return string(value)
+	return string(value), nil
 }
 
 // EscapeSelf returns the value that gives a variable just this text.
@@ -82,11 +88,12 @@ func EscapeSelf(name, text string) string {
 	return value.String()
 }
 
-// JoinAtSelf is the inverse of SplitAtSelf, if no part but the last ends with a $.
-func JoinAtSelf(name string, parts []string) string {
-	escaped := make([]string, len(parts))
-	for i, part := range parts {
-		escaped[i] = EscapeSelf(name, part)
+// Compose returns one value that does what earlier and then later would.
+func Compose(name, later, earlier string) (string, error) {
+	const self = "\x00" // which no value holds
+	if err := refuseNUL("env", later, earlier); err != nil {
+		return "", err
 	}
-	return strings.Join(escaped, "${"+name+"}")
+	value, err := Extend(SplitAtSelf(name, later), strings.Join(SplitAtSelf(name, earlier), self))
+	return strings.ReplaceAll(EscapeSelf(name, value), self, "${"+name+"}"), err
 }

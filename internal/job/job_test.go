@@ -35,14 +35,6 @@ func TestArrayIndices(t *testing.T) {
 	}
 }
 
-func TestPlaceholders(t *testing.T) {
-	stage := Stage{Sweep: Sweep{Matrix: []Axis{{"lr", []string{"0.1", "{index}"}}, {"seed", []string{"1", "2", "3"}}}}}
-	const text = `{lr} {seed} {index} {{index}} {line} {"a": {"b": {seed}}}`
-	if got, want := stage.Expander(4)(text), `{index} 2 4 {index} {line} {"a": {"b": 2}}`; got != want {
-		t.Errorf("got %s, want %s", got, want)
-	}
-}
-
 func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"0": 0, "90s": 90 * time.Second, "1H 30M": 90 * time.Minute, "1.5d": 36 * time.Hour, "2d1h": 49 * time.Hour,

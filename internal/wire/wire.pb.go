@@ -1254,8 +1254,7 @@ func (x *Order) GetWarn() bool {
 type Launch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Args  []string               `protobuf:"bytes,1,rep,name=args" json:"args,omitempty"`
-	// All of it but what only the node knows: ALLOT_BIN, the supervisor's socket and the
-	// gang's port. The node also adds HOME, USER and LOGNAME where they are missing.
+	// As the server leaves it. The node adds what only it knows; see package launch.
 	Env []string `protobuf:"bytes,2,rep,name=env" json:"env,omitempty"`
 	Dir string   `protobuf:"bytes,3,opt,name=dir" json:"dir,omitempty"`
 	// A path, relative to dir, to append the output to in place of the log.
@@ -1432,8 +1431,16 @@ func (x *Launch) GetWarning() *Warning {
 type Warning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name without SIG, such as USR1.
-	Signal        string               `protobuf:"bytes,1,opt,name=signal" json:"signal,omitempty"`
-	Before        *durationpb.Duration `protobuf:"bytes,2,opt,name=before" json:"before,omitempty"`
+	Signal string               `protobuf:"bytes,1,opt,name=signal" json:"signal,omitempty"`
+	Before *durationpb.Duration `protobuf:"bytes,2,opt,name=before" json:"before,omitempty"`
+	// The variables that the job sets or unsets, which the node leaves as they are.
+	JobVariables []string `protobuf:"bytes,20,rep,name=job_variables,json=jobVariables" json:"job_variables,omitempty"`
+	// Those of them that build on a value of the node's.
+	Extensions []*Extension `protobuf:"bytes,21,rep,name=extensions" json:"extensions,omitempty"`
+	// The submitter's soft limits, as in JobSpec.
+	ProcessLimits map[string]uint64 `protobuf:"bytes,22,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many folders at the end of dir are to be made if they are missing.
+	DirsToMake    int32 `protobuf:"varint,23,opt,name=dirs_to_make,json=dirsToMake" json:"dirs_to_make,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1482,6 +1489,87 @@ func (x *Warning) GetBefore() *durationpb.Duration {
 	return nil
 }
 
+func (x *Warning) GetJobVariables() []string {
+	if x != nil {
+		return x.JobVariables
+	}
+	return nil
+}
+
+func (x *Warning) GetExtensions() []*Extension {
+	if x != nil {
+		return x.Extensions
+	}
+	return nil
+}
+
+func (x *Warning) GetProcessLimits() map[string]uint64 {
+	if x != nil {
+		return x.ProcessLimits
+	}
+	return nil
+}
+
+func (x *Warning) GetDirsToMake() int32 {
+	if x != nil {
+		return x.DirsToMake
+	}
+	return 0
+}
+
+// Extension gives a variable its parts, with its former value between them.
+type Extension struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Parts         []string               `protobuf:"bytes,2,rep,name=parts" json:"parts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Extension) Reset() {
+	*x = Extension{}
+	mi := &file_wire_wire_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Extension) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Extension) ProtoMessage() {}
+
+func (x *Extension) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_wire_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Extension.ProtoReflect.Descriptor instead.
+func (*Extension) Descriptor() ([]byte, []int) {
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Extension) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Extension) GetParts() []string {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
 type Snapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Digest string                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
@@ -1493,7 +1581,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1593,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1606,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1557,7 +1645,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1657,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1670,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1645,7 +1733,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1745,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1758,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1698,7 +1786,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1798,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1811,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1750,7 +1838,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1850,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1863,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1805,7 +1893,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1905,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1918,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1880,7 +1968,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +1980,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +1993,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -1972,7 +2060,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1984,7 +2072,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1997,7 +2085,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -2041,7 +2129,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2053,7 +2141,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2066,7 +2154,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -2111,7 +2199,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2211,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2224,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -2178,7 +2266,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2190,7 +2278,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2203,7 +2291,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -2230,7 +2318,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_wire_wire_proto_msgTypes[27]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2242,7 +2330,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[27]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2255,7 +2343,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{27}
+	return file_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -2281,7 +2369,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_wire_wire_proto_msgTypes[28]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2381,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[28]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2306,7 +2394,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{28}
+	return file_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -2325,7 +2413,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_wire_wire_proto_msgTypes[29]
+	mi := &file_wire_wire_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2337,7 +2425,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[29]
+	mi := &file_wire_wire_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2350,7 +2438,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{29}
+	return file_wire_wire_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2371,7 +2459,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_wire_wire_proto_msgTypes[30]
+	mi := &file_wire_wire_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2383,7 +2471,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[30]
+	mi := &file_wire_wire_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2396,7 +2484,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{30}
+	return file_wire_wire_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2541,10 +2629,23 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x120\n" +
 	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\x12.\n" +
 	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\x12-\n" +
-	"\awarning\x18\x10 \x01(\v2\x13.allot.wire.WarningR\awarning\"T\n" +
+	"\awarning\x18\x10 \x01(\v2\x13.allot.wire.WarningR\awarning\"\xe3\x02\n" +
 	"\aWarning\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x121\n" +
-	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\"4\n" +
+	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\x12#\n" +
+	"\rjob_variables\x18\x14 \x03(\tR\fjobVariables\x125\n" +
+	"\n" +
+	"extensions\x18\x15 \x03(\v2\x15.allot.wire.ExtensionR\n" +
+	"extensions\x12M\n" +
+	"\x0eprocess_limits\x18\x16 \x03(\v2&.allot.wire.Warning.ProcessLimitsEntryR\rprocessLimits\x12 \n" +
+	"\fdirs_to_make\x18\x17 \x01(\x05R\n" +
+	"dirsToMake\x1a@\n" +
+	"\x12ProcessLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"5\n" +
+	"\tExtension\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05parts\x18\x02 \x03(\tR\x05parts\"4\n" +
 	"\bSnapshot\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\xd6\x01\n" +
@@ -2635,7 +2736,7 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
@@ -2654,86 +2755,90 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Order)(nil),                  // 14: allot.wire.Order
 	(*Launch)(nil),                 // 15: allot.wire.Launch
 	(*Warning)(nil),                // 16: allot.wire.Warning
-	(*Snapshot)(nil),               // 17: allot.wire.Snapshot
-	(*Limits)(nil),                 // 18: allot.wire.Limits
-	(*UseSoFar)(nil),               // 19: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 20: allot.wire.Rendezvous
-	(*Port)(nil),                   // 21: allot.wire.Port
-	(*Output)(nil),                 // 22: allot.wire.Output
-	(*Result)(nil),                 // 23: allot.wire.Result
-	(*BarrierCall)(nil),            // 24: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 25: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 26: allot.wire.Packet
-	(*Opening)(nil),                // 27: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 28: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 29: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 30: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 31: allot.wire.ReviewArchivesResponse
-	nil,                            // 32: allot.wire.Join.LabelsEntry
-	(*durationpb.Duration)(nil),    // 33: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 34: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 35: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 36: allot.v1.Use
-	(*v1.Frame)(nil),               // 37: allot.v1.Frame
-	(*v1.Opening)(nil),             // 38: allot.v1.Opening
+	(*Extension)(nil),              // 17: allot.wire.Extension
+	(*Snapshot)(nil),               // 18: allot.wire.Snapshot
+	(*Limits)(nil),                 // 19: allot.wire.Limits
+	(*UseSoFar)(nil),               // 20: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 21: allot.wire.Rendezvous
+	(*Port)(nil),                   // 22: allot.wire.Port
+	(*Output)(nil),                 // 23: allot.wire.Output
+	(*Result)(nil),                 // 24: allot.wire.Result
+	(*BarrierCall)(nil),            // 25: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 26: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 27: allot.wire.Packet
+	(*Opening)(nil),                // 28: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 29: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 30: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 31: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 32: allot.wire.ReviewArchivesResponse
+	nil,                            // 33: allot.wire.Join.LabelsEntry
+	nil,                            // 34: allot.wire.Warning.ProcessLimitsEntry
+	(*durationpb.Duration)(nil),    // 35: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 36: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 37: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 38: allot.v1.Use
+	(*v1.Frame)(nil),               // 39: allot.v1.Frame
+	(*v1.Opening)(nil),             // 40: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	8,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	21, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	22, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	24, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	23, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	26, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	19, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	22, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	23, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	25, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	24, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	27, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	20, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
 	11, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
 	6,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
 	14, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	25, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	26, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
 	4,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	26, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	27, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
 	3,  // 14: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
 	9,  // 15: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	33, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	35, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
 	7,  // 17: allot.wire.Welcome.presence:type_name -> allot.wire.Presence
-	32, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	33, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
 	9,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
-	34, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	36, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
 	10, // 21: allot.wire.Join.links:type_name -> allot.wire.Link
 	13, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
 	12, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
 	13, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
 	12, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
 	15, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	33, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	33, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	35, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	35, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
 	9,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	20, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	18, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	17, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	21, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	19, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	18, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
 	16, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	33, // 34: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	35, // 35: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	36, // 36: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 37: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	34, // 38: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	36, // 39: allot.wire.Result.use:type_name -> allot.v1.Use
-	27, // 40: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	37, // 41: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	38, // 42: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	33, // 43: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	33, // 44: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 45: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	28, // 46: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	30, // 47: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 48: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	29, // 49: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	31, // 50: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	48, // [48:51] is the sub-list for method output_type
-	45, // [45:48] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	35, // 34: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	17, // 35: allot.wire.Warning.extensions:type_name -> allot.wire.Extension
+	34, // 36: allot.wire.Warning.process_limits:type_name -> allot.wire.Warning.ProcessLimitsEntry
+	37, // 37: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	38, // 38: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 39: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	36, // 40: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	38, // 41: allot.wire.Result.use:type_name -> allot.v1.Use
+	28, // 42: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	39, // 43: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	40, // 44: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	35, // 45: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	35, // 46: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 47: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	29, // 48: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	31, // 49: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 50: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	30, // 51: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	32, // 52: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	50, // [50:53] is the sub-list for method output_type
+	47, // [47:50] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -2747,7 +2852,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

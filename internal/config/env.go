@@ -1,0 +1,38 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// readEnv lays variables over those of earlier layers. null unsets one, and a value
+// that names its own variable extends what an earlier layer has given it.
+func (s *stageDraft) readEnv(v value) {
+	env, unset := map[string]string{}, map[string]bool{}
+	maps.Copy(env, s.Env)
+	for _, name := range s.UnsetEnv {
+		unset[name] = true
+	}
+	for _, entry := range v.entries() {
+		name := entry.key
+		if isNull(entry.node) {
+			delete(env, name)
+			unset[name] = true
+			continue
+		}
+		text, _ := entry.text()
+		if earlier, set := env[name]; set || unset[name] {
+			var err error
+			text, err = job.Compose(name, text, earlier)
+			entry.fail(err)
+		}
+		env[name] = text
+		delete(unset, name)
+	}
+	s.Env, s.UnsetEnv = nil, slices.Sorted(maps.Keys(unset))
+	if len(env) > 0 {
+		s.Env = env
+	}
+}
