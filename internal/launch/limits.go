@@ -42,7 +42,7 @@ func (a *assembly) fitToRequest() {
 
 // holdToShare works out what a share comes to on this node's card, and how it is held.
 func (a *assembly) holdToShare() {
-	share.Settle(a.launch, a.env, a.worker.visible, a.worker.Devices, share.Route{MPS: a.worker.MPS})
+	share.Settle(a.launch, a.env, a.worker.visible, a.worker.Devices, a.worker.MPS)
 }
 
 func mentionsTorchrun(arg string) bool {

@@ -19,7 +19,7 @@ type Worker struct {
 	Devices []resource.Device
 	// ShowGPUs returns env with the variables that show a task just the GPUs at some addresses.
 	ShowGPUs func(env, addresses []string) []string
-	MPS      share.MPS
+	MPS      share.Route
 
 	visible []string // the addresses of the GPUs that the task sees
 }

@@ -168,6 +168,7 @@ func (n *node) receive(m *wire.ServerMessage) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.loan.receive(m)
+	n.devices.setDrained(m.Drains)
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
 		n.loan.started(order)
@@ -205,7 +206,7 @@ func (n *node) start(order *wire.Order, snapshotDir string) {
 	}
 	launch.Worker{
 		Container: n.loan.container(), SnapshotDir: snapshotDir,
-		Devices: n.claims.Capacity.Devices, ShowGPUs: n.cfg.Inventory.Show, MPS: n.mps,
+		Devices: n.claims.Capacity.Devices, ShowGPUs: n.cfg.Inventory.Show, MPS: n.devices.route(order.Launch),
 	}.Complete(order.Launch)
 	if claims, refusal := n.devices.claim(order); refusal != nil {
 		n.pool.report(refusal)

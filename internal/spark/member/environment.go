@@ -26,6 +26,8 @@ var (
 // gpuFilters hide GPUs from a process, and number the others from 0.
 var gpuFilters = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
 
+const mpsLimit = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+
 func (m *member) prepareEnv() {
 	env := m.install.Env
 	maps.DeleteFunc(env, func(name, _ string) bool {
@@ -87,6 +89,10 @@ func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
 	named := slices.ContainsFunc(own, func(address string) bool { return strings.Trim(address, "0123456789") != "" })
 	if named || renumber {
 		env[filter] = strings.Join(own, ",")
+		// MPS's limit names the member's card by its place in the list, which is now the first.
+		if size, ok := strings.CutPrefix(env[mpsLimit], strconv.Itoa(first)+"="); ok {
+			env[mpsLimit] = "0=" + size
+		}
 	}
 	if !renumber {
 		return own
