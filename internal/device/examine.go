@@ -25,7 +25,7 @@ type incident struct {
 	Event
 	at      time.Time
 	attempt job.AttemptID // whose process it names, if that is known
-	shared  bool          // the card had several attempts
+	shared  bool          // the card had had several attempts since the look before
 }
 
 // Finding is what an attempt's devices say about its end.
@@ -82,10 +82,10 @@ func (m *Monitor) explain(ended Ended, end time.Time) (finding Finding) {
 
 // incidents finds whose each of a card's events is, and leaves out those of other people's
 // programs. The process is mostly gone by now, so it is also sought in the last look's list.
-func (m *Monitor) incidents(card Card, attempts int) (found []incident) {
+func (m *Monitor) incidents(card Card) (found []incident) {
 	processes := slices.Concat(card.Processes, m.listed[card.Device])
 	for _, e := range card.Events {
-		i := incident{Event: e, at: time.Now(), shared: attempts > 1}
+		i := incident{Event: e, at: time.Now()}
 		if e.PID > 0 {
 			var local bool
 			if i.attempt, local = m.watcher.Owner(e.PID); local && i.attempt == 0 {

@@ -64,11 +64,15 @@ func (m *Monitor) takeIn(card *Card, given grants, local map[int]bool, began tim
 	shares := given.on(d)
 	foreign := m.strangers[d].assess(*card, shares, local, m.inventory.allowance.of(d))
 	now := Condition{Device: d, Fault: card.Fault, Drain: card.Drain, Foreign: foreign.share(d), Holder: foreign.holder(local), Exclusive: card.Exclusive}
-	incidents := m.incidents(*card, len(shares))
+	incidents := m.incidents(*card)
 	m.listed[d] = card.Processes
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	for i := range incidents {
+		incidents[i].shared = m.visits[d] > 1
+	}
+	m.visits[d] = m.users[d]
 	was := m.seen[d]
 	if card.Hidden && card.Used == Unknown { // nothing is known of its use
 		now.Foreign, now.Holder = was.Foreign, was.Holder

@@ -65,6 +65,7 @@ type Monitor struct {
 	began    map[job.AttemptID]time.Time
 	ended    grants // since the look that is under way began; nil between looks
 	users    map[resource.Device]int
+	visits   map[resource.Device]int       // how many attempts it has had since its last look
 	seen     map[resource.Device]Condition // by the driver
 	gpu      map[resource.Device]gpuHistory
 	scripted map[resource.Device]string
@@ -77,7 +78,8 @@ func NewMonitor(inventory *Inventory, claims *Claims, watcher Watcher, log *slog
 		inventory: inventory, claims: claims, watcher: watcher, log: log,
 		offered: map[resource.Device]resource.Device{}, strangers: map[resource.Device]*strangers{},
 		rest: restTime, listed: map[resource.Device][]Process{}, gangs: gangShares{}, gpu: map[resource.Device]gpuHistory{},
-		running: grants{}, began: map[job.AttemptID]time.Time{}, users: map[resource.Device]int{}, seen: map[resource.Device]Condition{},
+		running: grants{}, began: map[job.AttemptID]time.Time{}, users: map[resource.Device]int{}, visits: map[resource.Device]int{},
+		seen: map[resource.Device]Condition{},
 	}
 	for _, d := range claims.Capacity.Devices {
 		m.offered[resource.Device{Name: d.Name, Address: d.Address}], m.offered[resource.Device{Name: d.Name, UUID: d.UUID}] = d, d
@@ -173,6 +175,7 @@ func (m *Monitor) enter(id job.AttemptID, grant Grant) {
 	m.running[id], m.began[id] = grant, time.Now()
 	for _, d := range grant.Devices {
 		m.users[d]++
+		m.visits[d]++
 	}
 }
 

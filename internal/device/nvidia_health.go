@@ -85,9 +85,6 @@ func (c *card) stateIn(r row) Card {
 	if c.numa {
 		state.Used = Unknown
 	}
-	if c.unremapped {
-		state.Health = state.or(Health{Fault: remapFault, AwaitsReset: true})
-	}
 	if count := r.number(uncorrectedField); count != Unknown {
 		if c.uncorrected != nil && count > *c.uncorrected {
 			state.Events = []Event{{What: "an uncorrectable ECC error", PID: Unknown, OfCard: true}}

@@ -79,6 +79,12 @@ func (n *nvidia) look(ctx context.Context, devices []resource.Device, apart bool
 	together := trouble == nil && !apart
 	processes := n.askProcesses(ctx, answered, together)
 	n.askRemapping(ctx, answered, together)
+	for c, state := range states {
+		if c.unremapped {
+			state.Health = state.or(Health{Fault: remapFault, AwaitsReset: true})
+			states[c] = state
+		}
+	}
 	n.addXids(cards, states)
 	sliceStates := map[*card]map[int]sliceState{}
 	var seen []Card

@@ -28,6 +28,9 @@ type indexed struct {
 }
 
 func (s State) answer(out io.Writer, args []string) int {
+	if s.Replay != nil {
+		return s.Replay.answer(out, args)
+	}
 	if s.Broken != "" {
 		fmt.Fprintln(out, s.Broken)
 		return exitNoDriver
@@ -108,7 +111,7 @@ func list(out io.Writer, cards []indexed) (code int) {
 }
 
 // row has values by the names of their fields.
-type row map[string]string
+type row = map[string]string
 
 func table(out io.Writer, query string, rows []row, valid row) int {
 	fields := strings.Split(query, ",")

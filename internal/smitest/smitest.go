@@ -1,6 +1,6 @@
 // Package smitest is a stand-in for nvidia-smi, which answers from a state that a
-// test scripts. Its formats are those of the tool's manual and --help-query-gpu, and
-// its failures those that users have reported.
+// test scripts. Its formats are checked against captures of real machines, which it
+// can also replay, and its failures are those that users have reported.
 //
 // The stand-in is the test binary itself, so TestMain must begin by calling [Main].
 package smitest
@@ -17,7 +17,9 @@ import (
 
 // State is all that the stand-in knows.
 type State struct {
-	Cards []Card
+	// Replay, if set, answers in place of all the rest.
+	Replay *Capture
+	Cards  []Card
 	// Links has the entries of `topo -m` by "0-1", the lower index first. Others are SYS.
 	Links map[string]string
 	// Broken is what it prints in place of any answer, as when no driver is loaded.
