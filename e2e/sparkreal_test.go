@@ -14,13 +14,39 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// TestRealSpark needs Java on PATH, and the spark-submit of a Python with pyspark.
-func TestRealSpark(t *testing.T) {
-	s := newSandbox(t)
+// startRealSpark needs Java on PATH, and the spark-submit of a Python with pyspark.
+func (s *sandbox) startRealSpark() {
 	path, err := exec.LookPath("spark-submit")
 	s.check(err)
 	s.env = append(s.env, "PYSPARK_PYTHON="+filepath.Join(filepath.Dir(path), "python3"))
 	s.startServer()
+}
+
+// strayThread goes on after its Spark has stopped, and leaves a thread that the JVM would wait for.
+const strayThread = `import time
+from pyspark import SparkContext
+spark = SparkContext()
+timer = spark._jvm.java.util.Timer("stray", False)
+spark.stop()
+time.sleep(2)
+print("saved the results")
+`
+
+func TestRealSparkEndsWithItsApplication(t *testing.T) {
+	s := newSandbox(t)
+	s.startRealSpark()
+	s.startWorker("a", "--declare", "cpus=4", "--declare", "memory=8Gi")
+	s.write("app.py", strayThread)
+	submit := s.start("spark-submit", "--num-executors", "1", "-c", "spark.scheduler.minRegisteredResourcesRatio=0",
+		"--driver-java-options", "-XX:TieredStopAtLevel=1", "app.py")
+	submit.says("saved the results").exits(0)
+	s.assertNoSparkIsLeft()
+}
+
+// TestRealSpark ends with a barrier stage, after which Spark 3.5.5 leaves a thread behind.
+func TestRealSpark(t *testing.T) {
+	s := newSandbox(t)
+	s.startRealSpark()
 	s.startWorker("a", "--declare", "gpu=2,3", "--declare", "cpus=4", "--declare", "memory=8Gi")
 	s.startWorker("b", "--declare", "gpu=5,", "--declare", "cpus=4", "--declare", "memory=8Gi")
 	rest := []string{

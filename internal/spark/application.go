@@ -3,7 +3,6 @@ package spark
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,7 +49,7 @@ type Application struct {
 
 // Application checks s, and works out what it takes.
 func (s Submission) Application() (*Application, error) {
-	s.Conf = maps.Clone(s.Conf)
+	s.Conf = s.Conf.withCurrentKeys()
 	a := &Application{submission: s}
 	for _, step := range []func(Conf) error{a.readJob, a.readSizes, a.readSlots, a.readExecutors} {
 		if err := step(s.Conf); err != nil {

@@ -23,7 +23,6 @@ var unhonoured = []struct{ patterns, why string }{
 	{remoteKey, "the application runs on the job's own Spark"},
 	{"spark.master.* spark.worker.* spark.deploy.* spark.standalone.*", "allot sets up the job's master and workers"},
 	{"spark.yarn.executor.resource.* spark.yarn.driver.resource.*", "ask with spark.executor.resource.* or spark.driver.resource.*"},
-	{"spark.yarn.executor.memoryOverhead spark.yarn.driver.memoryOverhead", "leave yarn out of the key"},
 	{"spark.yarn.dist.*", "use --files, --jars, --py-files or --archives"},
 	{"spark.yarn.appMasterEnv.*", "the driver has the environment of this command"},
 	{"spark.yarn.* spark.kubernetes.* spark.mesos.*", "it is for another cluster manager"},

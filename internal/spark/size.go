@@ -49,7 +49,7 @@ func (s Size) Request() resource.Request {
 func (c Conf) Size(component Component) (Size, error) { return c.sizeOf(component, minHeap) }
 
 // WorkerSize is an executor's Size for a pool's worker, which starts no JVM and so may be smaller.
-func (c Conf) WorkerSize() (Size, error) { return c.sizeOf(Executor, 1) }
+func (c Conf) WorkerSize() (Size, error) { return c.withCurrentKeys().sizeOf(Executor, 1) }
 
 func (c Conf) sizeOf(component Component, leastHeap resource.MiB) (Size, error) {
 	cores, err := c.positive(component.key("cores"))

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/allot/allot/internal/spark"
@@ -64,11 +65,21 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 
 func (m *member) drive(ctx context.Context, command []string) (int, error) {
 	host := m.place.masterBinding()
+	var agent string
+	var agentErr error
+	var building sync.WaitGroup
+	building.Go(func() { agent, agentErr = m.buildExitAgent(ctx, command) })
 	master, err := m.startMaster(ctx, host)
+	building.Wait()
 	if err != nil {
 		return 0, err
 	}
 	defer master.kill()
+	if agentErr != nil && ctx.Err() == nil {
+		fmt.Fprintf(os.Stderr, "allot: a thread that outlives the application will keep this job running, since the exit agent did not compile: %v\n", agentErr)
+	} else if agent != "" {
+		m.install.Env["SPARK_SUBMIT_OPTS"] += " " + agent
+	}
 
 	conf := m.plan.Conf
 	conf["spark.driver.host"], conf["spark.driver.bindAddress"] = host, host
