@@ -111,6 +111,7 @@ func sandboxEnv(dir string) []string {
 		"ALLOT_CLAIMS_DIR=" + filepath.Join(dir, "claims"),
 		"PATH=" + filepath.Dir(binary) + string(os.PathListSeparator) + os.Getenv("PATH"),
 		"CUDA_VISIBLE_DEVICES=",
+		"DBUS_SYSTEM_BUS_ADDRESS=unix:path=" + filepath.Join(dir, "no-bus"), // so that no worker changes the machine's logind
 		"ALLOT_SYSROOT=" + filepath.Join(dir, "sysroot"),
 	}
 }

@@ -69,16 +69,25 @@ func delegated(dir string) bool {
 	})
 }
 
-func vacate(dir string) error {
+// ownMembers returns the processes of a cgroup, and fails unless all of them are allot's.
+func ownMembers(dir string) ([]int, error) {
 	self, err := os.Stat("/proc/self/exe")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	pids := members(dir)
 	for _, pid := range pids {
 		if program, err := os.Stat(fmt.Sprintf("/proc/%d/exe", pid)); pid == 0 || !errors.Is(err, fs.ErrNotExist) && !os.SameFile(self, program) {
-			return fmt.Errorf("the worker shares %s with other programs", dir)
+			return nil, fmt.Errorf("the worker shares %s with other programs", dir)
 		}
+	}
+	return pids, nil
+}
+
+func vacate(dir string) error {
+	pids, err := ownMembers(dir)
+	if err != nil {
+		return err
 	}
 	leaf := filepath.Join(dir, prefix+workerLeaf)
 	if err := os.MkdirAll(leaf, 0o755); err != nil {

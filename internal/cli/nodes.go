@@ -26,6 +26,7 @@ type nodeView struct {
 	Host          string                      `json:"host"`
 	Partition     string                      `json:"partition"`
 	Pool          string                      `json:"pool"`
+	Version       string                      `json:"version"`
 	Labels        map[string]string           `json:"labels"`
 	CPUs          report.Amount               `json:"cpus"`
 	FreeCPUs      report.Amount               `json:"free_cpus"`
@@ -125,7 +126,7 @@ func matching(nodes []*allotv1.Node, patterns []string) []*allotv1.Node {
 
 func viewNode(n *allotv1.Node) nodeView {
 	view := nodeView{
-		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(), Pool: n.GetPool(),
+		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(), Pool: n.GetPool(), Version: n.GetVersion(),
 		Reason: n.GetReason(), Connected: n.GetConnected(), Users: append([]string{}, n.GetUsers()...),
 		CPUs: report.Amount(amountOf(n.GetCpus())), FreeCPUs: report.Amount(amountOf(n.GetFreeCpus())),
 		MemoryMiB: resource.MiB(n.GetMemoryMib()), FreeMemoryMiB: resource.MiB(n.GetFreeMemoryMib()),

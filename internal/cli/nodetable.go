@@ -14,7 +14,7 @@ import (
 )
 
 func listNodes(out io.Writer, nodes []nodeView) error {
-	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "USERS", "LABELS")
+	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "USERS", "VERSION", "LABELS")
 	for _, n := range nodes {
 		var devices, labels []string
 		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
@@ -29,7 +29,7 @@ func listNodes(out io.Writer, nodes []nodeView) error {
 		}
 		table.Row(n.Name, n.State, cmp.Or(n.Partition, "-"), strconv.Itoa(int(n.Attempts)),
 			brief(resource.Amount(n.FreeCPUs))+"/"+brief(resource.Amount(n.CPUs)), briefMemory(n.FreeMemoryMiB)+"/"+briefMemory(n.MemoryMiB),
-			cmp.Or(strings.Join(devices, ", "), "-"), cmp.Or(strings.Join(n.Users, ","), "all"), strings.Join(labels, ","))
+			cmp.Or(strings.Join(devices, ", "), "-"), cmp.Or(strings.Join(n.Users, ","), "all"), cmp.Or(n.Version, "-"), strings.Join(labels, ","))
 	}
 	if err := table.Flush(); err != nil {
 		return err

@@ -96,6 +96,9 @@ func (p picture) heading(n *allotv1.Node) string {
 	facts = append(facts, report.Count(int(n.GetAttempts()), "task"), fmt.Sprintf("free: %s/%s CPUs, %s/%s",
 		brief(amountOf(n.GetFreeCpus())), brief(amountOf(n.GetCpus())),
 		briefMemory(resource.MiB(n.GetFreeMemoryMib())), briefMemory(resource.MiB(n.GetMemoryMib()))))
+	if n.GetVersion() != "" {
+		facts = append(facts, n.GetVersion())
+	}
 	return p.paint("1", report.Text(n.GetName())) + "  " + report.Text(strings.Join(facts, "  "))
 }
 

@@ -57,7 +57,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand(), newDashboardCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
-		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(), newUsageCommand(), newDiscoverCommand(), newSimulateCommand())
+		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(), newUsageCommand(), newDiscoverCommand(), newDoctorCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
 	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand())
 	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {

@@ -10,6 +10,7 @@ import (
 	"github.com/allot/allot/internal/auth"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/logind"
 	"github.com/allot/allot/internal/worker"
 )
 
@@ -53,6 +54,7 @@ tasks and those of --allow-users, all as itself.`,
 				return err
 			}
 		}
+		logWarnings(log, logind.OutliveLogout(ctx))
 		settings, err := flags.WorkerConfig(ctx, h, api, log)
 		if err := cmp.Or(err, h.Create()); err != nil {
 			return err

@@ -45,7 +45,9 @@ type Node struct {
 	// The only users whose tasks it runs; empty for all.
 	Users []string `protobuf:"bytes,14,rep,name=users" json:"users,omitempty"`
 	// The pool that has borrowed it, if one has.
-	Pool          string `protobuf:"bytes,15,opt,name=pool" json:"pool,omitempty"`
+	Pool string `protobuf:"bytes,15,opt,name=pool" json:"pool,omitempty"`
+	// The release of allot that its worker runs; empty while that is not connected.
+	Version       string `protobuf:"bytes,16,opt,name=version" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,6 +183,13 @@ func (x *Node) GetUsers() []string {
 func (x *Node) GetPool() string {
 	if x != nil {
 		return x.Pool
+	}
+	return ""
+}
+
+func (x *Node) GetVersion() string {
+	if x != nil {
+		return x.Version
 	}
 	return ""
 }
@@ -540,7 +549,7 @@ var File_allot_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16allot/v1/cluster.proto\x12\ballot.v1\"\xf1\x03\n" +
+	"\x16allot/v1/cluster.proto\x12\ballot.v1\"\x8b\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x12\n" +
@@ -558,7 +567,8 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\tconnected\x18\f \x01(\bR\tconnected\x12\x16\n" +
 	"\x06reason\x18\r \x01(\tR\x06reason\x12\x14\n" +
 	"\x05users\x18\x0e \x03(\tR\x05users\x12\x12\n" +
-	"\x04pool\x18\x0f \x01(\tR\x04pool\x1a9\n" +
+	"\x04pool\x18\x0f \x01(\tR\x04pool\x12\x18\n" +
+	"\aversion\x18\x10 \x01(\tR\aversion\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\x02\n" +

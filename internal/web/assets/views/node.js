@@ -18,14 +18,14 @@ export function colourOf(user) {
 export function nodeCard(node, jobNames) {
   const devices = node.devices ?? [];
   const kinds = Map.groupBy(devices, (device) => device.model || device.name);
-  const about = [...kinds].map(([kind, some]) => `${some.length} × ${kind}`);
+  const about = kinds.size ? [...kinds].map(([kind, some]) => `${some.length} × ${kind}`) : ["no devices"];
   const [cpus, memory] = [node.cpus ?? 0, Number(node.memoryMib ?? 0)];
   const [usedCpus, usedMemory] = [cpus - (node.freeCpus ?? 0), memory - Number(node.freeMemoryMib ?? 0)];
   return h("article.card.node", { key: node.name, "aria-label": node.name },
     h("header", null,
       h("div", null,
         h("h3", null, node.name),
-        h("p.muted", null, [...about, node.partition && `partition ${node.partition}`, node.pool && `pool ${node.pool}`].filter(Boolean).join(" · ") || "no devices")),
+        h("p.muted", null, [...about, node.partition && `partition ${node.partition}`, node.pool && `pool ${node.pool}`, node.version].filter(Boolean).join(" · "))),
       pill(node.state)),
     h("ul.devices", null, devices.map((device) => deviceRow(node, device, jobNames))),
     h("ul.remarks", null,
