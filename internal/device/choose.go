@@ -29,6 +29,8 @@ type candidate struct {
 	standing standing
 	file     *os.File // nil if unclaimed
 	holder   holder
+	// outstanding means that it is inherited, but that the task's file has not been handed over.
+	outstanding bool
 }
 
 // byName yields the devices of each kind, in order of first appearance.

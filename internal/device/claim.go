@@ -26,6 +26,10 @@ type ClaimOptions struct {
 	// beyond the amount. Claim takes the files over: the caller neither uses nor
 	// closes them afterwards, whether or not it succeeds.
 	Inherited []*os.File
+	// Outstanding says that an earlier run's task may have claim files that are not among
+	// those. A device that is still locked in Holder's name is then offered, and counts
+	// as taken until it comes free.
+	Outstanding bool
 }
 
 // tenure is for how long a worker claims a device that it offers.
@@ -66,7 +70,7 @@ func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 		Capacity: inv.Capacity, place: chooseClaimsPlace(inv.claimsDir), me: currentHolder(options.Holder),
 		wanted: map[string]tenure{}, files: map[string]*os.File{}, others: map[string]holder{},
 	}
-	attempt := claimAttempt{me: claims.me, patience: lockPatience, inherited: options.Inherited, opened: slices.Clone(options.Inherited)}
+	attempt := claimAttempt{me: claims.me, patience: lockPatience, inherited: options.Inherited, outstanding: options.Outstanding, opened: slices.Clone(options.Inherited)}
 	defer func() { attempt.finish(claims.files) }()
 
 	var offered []resource.Device
@@ -95,7 +99,7 @@ func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 		}
 		for _, c := range picked {
 			offered, claims.wanted[claimFileName(c.device)] = append(offered, c.device), term
-			if c.standing >= lent {
+			if c.standing >= lent || c.outstanding {
 				claims.others[claimFileName(c.device)] = c.holder
 			} else if term == always || c.standing == inherited {
 				taken = append(taken, c)
@@ -159,11 +163,12 @@ func (c *Claims) Release() error {
 // claimAttempt is one try at claiming. From its first survey to its finish it has
 // the folder to itself, so workers that race see each other's claims whole.
 type claimAttempt struct {
-	me        holder
-	patience  time.Duration
-	inherited []*os.File
-	folder    *claimsFolder
-	opened    []*os.File
+	me          holder
+	patience    time.Duration
+	inherited   []*os.File
+	outstanding bool
+	folder      *claimsFolder
+	opened      []*os.File
 }
 
 // survey finds the standing of each device, and locks the files that are free.
@@ -205,13 +210,15 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 			return locked || err != nil
 		})
 	}
-	switch {
+	switch mine := c.holder.Node == a.me.Node && c.holder.User == a.me.User; {
 	case err != nil:
 		return c, err
-	case locked && c.holder.Node == a.me.Node && c.holder.User == a.me.User:
+	case locked && mine:
 		c.standing = leftByMe
 	case locked:
 		c.standing = leftByOther
+	case ours < 0 && mine && a.outstanding:
+		c.standing, c.outstanding = inherited, true
 	default:
 		if c.standing = held; c.holder.WhileUsed {
 			c.standing = lent

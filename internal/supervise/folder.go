@@ -34,6 +34,7 @@ func parseID(text string) (ID, error) {
 //	supervisors/ID.sock     a supervisor's socket
 //	supervisors/ID.results  what it left when it exited
 //	supervisors/ID.draft    either of those, in the making
+//	supervisors/ID.attempts the attempts that its worker has given it
 //	supervisors/ID.cgroups  where its attempts' cgroups are
 //	supervisors.log         their stderr, empty unless one crashes
 //	spool/                  attempts' output
@@ -95,7 +96,7 @@ func (f Folder) Remains(id ID) (status *wire.Status, complete bool) {
 
 // Forget removes the files and cgroups of a supervisor that has gone.
 func (f Folder) Forget(id ID) error {
-	return errors.Join(f.destroyCages(id), os.RemoveAll(f.cages(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
+	return errors.Join(f.destroyCages(id), os.RemoveAll(f.cages(id)), os.RemoveAll(f.record(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
 }
 
 // Clear removes all that supervisors have left. None may be running.

@@ -45,12 +45,17 @@ func (d *devices) open() {
 	defer n.mu.Unlock()
 	d.monitor = device.NewMonitor(n.cfg.Inventory, n.claims, d, n.log)
 	d.mpsUsers = map[job.AttemptID]string{}
-	for id, status := range d.adopted {
-		limits := status.GetLimits()
-		d.monitor.Adopt(id, device.Grant{Devices: d.resolve(status.Devices), Share: resource.Amount(status.GpuShare), Gang: limits.GetGang()})
-		d.noteMPSUser(id, limits)
+	for _, status := range d.adopted {
+		d.adopt(status)
 	}
 	d.adopted = nil
+}
+
+// adopt takes note of the devices in a supervisor's full status.
+func (d *devices) adopt(status *wire.Status) {
+	id, limits := job.AttemptID(status.Running), status.GetLimits()
+	d.monitor.Adopt(id, device.Grant{Devices: d.resolve(status.Devices), Share: resource.Amount(status.GpuShare), Gang: limits.GetGang()})
+	d.noteMPSUser(id, limits)
 }
 
 // watch returns once the devices have had their first check. Its context ends early if
@@ -217,6 +222,9 @@ func (d *devices) observe(status *wire.Status) {
 			delete(d.adopted, job.AttemptID(ended.GetResult().GetAttempt()))
 		}
 		return
+	}
+	if len(status.Devices) > 0 {
+		d.adopt(status) // its supervisor has answered late
 	}
 	status.Ended = slices.DeleteFunc(status.Ended, func(ended *wire.Ended) bool {
 		result := ended.GetResult()

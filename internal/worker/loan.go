@@ -125,7 +125,7 @@ func (l *loan) takeLeave(ctx context.Context) {
 	l.leaving = true
 	stops := new(wire.ServerMessage)
 	for id, grace := range l.orders {
-		stops.Orders = append(stops.Orders, &wire.Order{Attempt: id, Grace: grace, Note: recalledNote})
+		stops.Orders = append(stops.Orders, &wire.Order{Attempt: id, Grace: grace, Note: recalledNote, Warn: true})
 	}
 	n.mu.Unlock()
 	n.receive(stops)

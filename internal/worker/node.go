@@ -87,7 +87,10 @@ func (n *node) open(ctx context.Context) error {
 	}
 	n.copies.open()
 	n.mu.Unlock()
-	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Personal: n.cfg.Personal, Inherited: inherited})
+	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{
+		Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Personal: n.cfg.Personal,
+		Inherited: inherited, Outstanding: n.pool.adoption.partial,
+	})
 	if err == nil {
 		n.devices.open()
 	}

@@ -34,6 +34,7 @@ type pool struct {
 	observe func(*wire.Status) // called with mu held
 	log     *slog.Logger
 
+	adoption *adoption
 	terms    *wire.Terms
 	leaseEnd *durationpb.Duration
 	live     map[*supervisor]bool
@@ -53,17 +54,19 @@ type supervisor struct {
 	id        supervise.ID
 	link      *supervise.Link // nil once it has gone
 	greeted   bool            // so it may have begun an attempt
+	adopted   bool            // from an earlier worker
 	terms     *wire.Terms     // as last sent
 	pid       int             // zero until it has greeted
 	running   job.AttemptID
-	limits    *wire.Limits // what that attempt asked for; nil if it is not known
-	kept      int          // its attempts that are not acknowledged; until then its files stay
-	forget    []int64      // to go with the next directive
+	limits    *wire.Limits    // what that attempt asked for; nil if it is not known
+	attempts  []job.AttemptID // those that are not acknowledged, in order; until then its files stay
+	forget    []int64         // to go with the next directive
 	idleSince time.Time
 }
 
 func newPool(folder supervise.Folder, mu *sync.Mutex, observe func(*wire.Status), log *slog.Logger) *pool {
 	p := &pool{folder: folder, mu: mu, observe: observe, log: log, live: map[*supervisor]bool{}, keepers: map[job.AttemptID]*supervisor{}}
+	p.adoption = newAdoption(p)
 	p.sweeping, p.stopSweeps = context.WithCancel(context.Background())
 	return p
 }
@@ -109,6 +112,7 @@ func (p *pool) start(order *wire.Order, claims []*os.File) {
 	}
 	s.running, s.limits = id, cmp.Or(order.Launch.Limits, new(wire.Limits))
 	p.keep(s, id)
+	p.record(s)
 	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseEnd}, claims...)
 	if len(p.idle) == 0 && p.restock == nil {
 		p.restock = time.AfterFunc(spareAfter, p.addSpare)
@@ -133,18 +137,23 @@ func (p *pool) addSpare() {
 		return
 	}
 	if s, err := p.spawn(); err == nil {
+		p.record(s)
 		p.rest(s)
 	}
 }
 
 func (p *pool) keep(s *supervisor, id job.AttemptID) {
 	p.keepers[id] = s
-	s.kept++
+	s.attempts = append(s.attempts, id)
 }
 
 // direct passes d to the supervisor that runs an attempt, if one still does.
 func (p *pool) direct(id job.AttemptID, d *wire.Directive) {
-	if s := p.keepers[id]; s != nil && s.link != nil && s.running == id {
+	switch s := p.keepers[id]; {
+	case s == nil:
+	case p.adoption.silent[s] != nil && d.Amend != nil:
+		p.adoption.order(s, d.Amend)
+	case s.link != nil && s.running == id:
 		p.send(s, d)
 	}
 }
@@ -153,7 +162,7 @@ func (p *pool) direct(id job.AttemptID, d *wire.Directive) {
 func (p *pool) forget(id job.AttemptID) {
 	if s := p.keepers[id]; s != nil {
 		delete(p.keepers, id)
-		s.kept--
+		s.attempts = slices.DeleteFunc(s.attempts, func(other job.AttemptID) bool { return other == id })
 		s.forget = append(s.forget, int64(id))
 		p.tidy(s)
 	}
@@ -161,7 +170,7 @@ func (p *pool) forget(id job.AttemptID) {
 
 // tidy removes the files of a supervisor that has gone, once they say nothing of use.
 func (p *pool) tidy(s *supervisor) {
-	if s.link == nil && s.kept == 0 {
+	if s.link == nil && len(s.attempts) == 0 && p.adoption.silent[s] == nil {
 		if err := p.folder.Forget(s.id); err != nil {
 			p.log.Error("cannot remove a supervisor's files", "error", err)
 		}
@@ -255,8 +264,13 @@ func (p *pool) report(result *wire.Result) {
 	p.observe(&wire.Status{Ended: []*wire.Ended{{Result: result, Printed: true}}})
 }
 
-// rest makes a supervisor available.
+// rest makes a supervisor available. An adopted one goes instead: it may be of an older
+// release, which would ignore a part of its next order.
 func (p *pool) rest(s *supervisor) {
+	if s.adopted {
+		p.release(s)
+		return
+	}
 	s.idleSince = time.Now()
 	p.idle = append(p.idle, s)
 	if p.retirer == nil {
@@ -302,6 +316,7 @@ func (p *pool) close(ctx context.Context, kill bool) error {
 	}
 	p.idle, p.closed = nil, true
 	p.mu.Unlock()
+	p.adoption.end(ctx, kill)
 
 	done := make(chan struct{})
 	go func() {
@@ -310,7 +325,7 @@ func (p *pool) close(ctx context.Context, kill bool) error {
 	}()
 	select {
 	case <-done:
-		return nil
+		return context.Cause(ctx) // a silent one may have outlasted it
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

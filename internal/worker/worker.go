@@ -10,7 +10,10 @@
 // killing it leaves its tasks running. The next worker in that folder adopts their
 // supervisors, takes back their device claims, reads the results of those that have
 // exited, and kills what killed ones left behind. Only then does it claim devices
-// and join. The same goes for the server: while it is away tasks run on, and the
+// and join. It does not wait for a supervisor that is stuck, but takes that to be running
+// what it was last given.
+//
+// The server may restart too: while it is away tasks run on, and the
 // worker reconnects for ever and says again whatever was not acknowledged.
 //
 // No attempt starts twice. A supervisor keeps each result until the server has
@@ -116,6 +119,9 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 			stopLooking := s.node.fitness.watch(lasting)
 			watched, stopWatching := s.node.devices.watch(lasting)
 			err = conclude(s.run(watched))
+			if ctx.Err() != nil && !cfg.Ephemeral {
+				s.node.yieldToShutdown()
+			}
 			better = stopWatching()
 			stopLooking()
 			stop()

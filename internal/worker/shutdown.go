@@ -1,0 +1,51 @@
+package worker
+
+import (
+	"context"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// systemdWait bounds the question to systemd, which is busy as it shuts down.
+const systemdWait = 5 * time.Second
+
+// yieldToShutdown ends the attempts, with their grace, if the worker is being stopped because
+// the machine is. Left running, they would get SIGTERM only once the network and its mounts
+// had gone, too late to save anything.
+func (n *node) yieldToShutdown() {
+	if len(n.busySupervisors()) == 0 || !machineIsStopping() {
+		return
+	}
+	n.log.Info("the machine is shutting down, so the tasks are being stopped, and will run again")
+	told := map[int]bool{}
+	for busy := n.busySupervisors(); len(busy) > 0; busy = n.busySupervisors() {
+		for _, pid := range busy {
+			if pid != 0 && !told[pid] {
+				told[pid] = true
+				_ = syscall.Kill(pid, syscall.SIGTERM) // it may have gone
+			}
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// busySupervisors lists their pids, with zero for one that is just starting.
+func (n *node) busySupervisors() (pids []int) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for s := range n.pool.live {
+		if s.running != 0 {
+			pids = append(pids, s.pid)
+		}
+	}
+	return pids
+}
+
+func machineIsStopping() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), systemdWait)
+	defer cancel()
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // it fails in every state but running
+	return strings.TrimSpace(string(state)) == "stopping"
+}
