@@ -8,7 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/smitest"
 )
 
@@ -30,16 +32,45 @@ func (b gpuBench) take(name string, mib int) *process {
 	return run
 }
 
-// checkShares covers discovery, two halves of one GPU, and the ending of the half that
-// takes too much.
-func (b gpuBench) checkShares() {
+// useFirstCard keeps allot to that card.
+func (b gpuBench) useFirstCard() (index, model, uuid string, total int) {
 	listed, err := b.peer("sh", "-c", "nvidia-smi --query-gpu=index,name,uuid,memory.total --format=csv,noheader,nounits").CombinedOutput()
 	if err != nil {
 		b.Fatalf("nvidia-smi: %v: %s", err, listed)
 	}
 	first, _, _ := strings.Cut(string(listed), "\n")
-	index, model, uuid, total := splitCard(b.sandbox, first)
+	index, model, uuid, total = splitCard(b.sandbox, first)
 	b.env = append(b.env, "CUDA_VISIBLE_DEVICES="+uuid)
+	return index, model, uuid, total
+}
+
+// checkIntruder covers a task that takes most of a card that it was not given.
+func (b gpuBench) checkIntruder() {
+	_, _, uuid, total := b.useFirstCard()
+	b.allot("up", "--declare", "cpus=2")
+	much := total * 7 / 10
+	args := []string{"run", "sh", "-c", "CUDA_VISIBLE_DEVICES=" + uuid + ` "$@" & echo $! > $0; wait $!`, "intruder"}
+	intruder := b.start(slices.Concat(args, b.program, []string{strconv.Itoa(much)})...)
+	b.took(b.awaitPid("intruder"), much)
+	intruder.says("warning: the task is on a GPU that it was not given")
+	b.allot("run", "-d", "--gpu", "0.5", "true")
+	intruder.exits(143).says("ended for using a GPU that it was not given")
+	b.allot("wait", "2")
+	times := func(job string) (attempt struct{ Started, Ended time.Time }) {
+		return query[struct {
+			Attempts []struct{ Started, Ended time.Time }
+		}](b.sandbox, "show", job).Attempts[0]
+	}
+	if first, second := times("1"), times("2"); !second.Started.After(first.Started.Add(share.Patience)) {
+		b.Errorf("half of the card was given out at %v, while the intruder ran: %+v", second.Started, first)
+	}
+	b.allot("down")
+}
+
+// checkShares covers discovery, two halves of one GPU, and the ending of the half that
+// takes too much.
+func (b gpuBench) checkShares() {
+	index, model, uuid, total := b.useFirstCard()
 	found := query[struct {
 		Devices map[string][]struct {
 			Address, Model, UUID string
@@ -47,7 +78,7 @@ func (b gpuBench) checkShares() {
 		}
 	}](b.sandbox, "discover").Devices["gpu"]
 	if len(found) != 1 || found[0].Address != index || found[0].Model != model || found[0].UUID != uuid || found[0].MiB > total || found[0].MiB < total*9/10 {
-		b.Fatalf("nvidia-smi lists %q, and allot %+v", first, found)
+		b.Fatalf("nvidia-smi lists %s, %s, %s and %d MiB, and allot %+v", index, model, uuid, total, found)
 	}
 
 	b.allot("up", "--declare", "cpus=2")
@@ -107,6 +138,11 @@ func standInBench(t *testing.T) (gpuBench, *smitest.Host) {
 func TestSharesOfAStandInGPU(t *testing.T) {
 	bench, _ := standInBench(t)
 	bench.checkShares()
+}
+
+func TestStandInCardThatWasNotGiven(t *testing.T) {
+	bench, _ := standInBench(t)
+	bench.checkIntruder()
 }
 
 func TestOnlyATasksOwnProcessesCountAgainstIt(t *testing.T) {
