@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/logind"
 	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/server"
 	"github.com/allot/allot/internal/version"
@@ -87,6 +88,10 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 	if err != nil {
 		return nil, err
 	}
+	var protections []string
+	if !ephemeral { // whose tasks end with their caller anyway
+		protections = logind.OutliveLogout(ctx)
+	}
 	options.Throwaway = ephemeral && options.Settings.Store == ""
 	api := client.New(client.InHome(h))
 	settings, err := flags.WorkerConfig(ctx, h, api, log)
@@ -94,7 +99,7 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 		return nil, err
 	}
 	c := &Cluster{done: make(chan struct{})}
-	c.Warnings = slices.Concat(options.Settings.Warnings, settings.Inventory.Warnings)
+	c.Warnings = slices.Concat(options.Settings.Warnings, settings.Inventory.Warnings, protections)
 	if c.server, err = OpenServer(ctx, options); err != nil {
 		return nil, err
 	}

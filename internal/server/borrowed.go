@@ -27,7 +27,7 @@ func (r *keyring) withdraw(w store.Loan) {
 
 // vet puts a borrowed worker's node where its pool says, whatever the worker does,
 // and keeps other workers from its name. It runs in the loop.
-func (s *Server) vet(node *sched.NodeSpec, presented *key) error {
+func (s *Server) vet(node *sched.NodeSpec, ledger string, presented *key) error {
 	settings := s.settings.Load().Sched.Pools
 	w, borrowed := s.loop.pools.loans[node.Name], presented != nil && presented.node != ""
 	switch {
@@ -37,6 +37,11 @@ func (s *Server) vet(node *sched.NodeSpec, presented *key) error {
 		return errorf(connect.CodePermissionDenied, "this worker has been returned to its engine")
 	case !borrowed:
 		return errNameOwned(node.Name, "pool "+w.Pool)
+	}
+	// An engine may show the token to others. They do not know the ledger, which the worker
+	// drew at random, and a borrowed worker is never started again.
+	if known, err := s.loop.core.Node(node.Name); err == nil && known.Ledger != "" && known.Ledger != ledger {
+		return errorf(connect.CodePermissionDenied, "another process has already joined with this borrowed worker's token")
 	}
 	node.Pool, node.Partition = w.Pool, w.source.Partition
 	if w.source.settings == nil {

@@ -13,8 +13,20 @@ import (
 )
 
 func (a api) ListNodes(ctx context.Context, _ *allotv1.ListNodesRequest) (*allotv1.ListNodesResponse, error) {
-	nodes, err := listFromCore(ctx, a.loop, (*sched.Scheduler).Nodes, convert.NodeToAPI)
+	nodes, err := listFromCore(ctx, a.loop, (*sched.Scheduler).Nodes, func(status *sched.NodeStatus) *allotv1.Node {
+		node := convert.NodeToAPI(status)
+		node.Version = a.loop.releaseOf(status.Name)
+		return node
+	})
 	return &allotv1.ListNodesResponse{Nodes: nodes}, err
+}
+
+// releaseOf returns the version of a node's worker, or nothing while that is not connected.
+func (l *loop) releaseOf(node string) string {
+	if joined := l.engine.Session(node); joined != nil {
+		return joined.Transport.(*session).release
+	}
+	return ""
 }
 
 func (a api) ListQueues(ctx context.Context, _ *allotv1.ListQueuesRequest) (*allotv1.ListQueuesResponse, error) {

@@ -28,10 +28,11 @@ const (
 
 // survey is one look at the whole cluster, which never changes.
 type survey struct {
-	nodes  []sched.NodeStatus // by name
-	queues []*allotv1.Queue
-	totals *allotv1.Totals
-	until  time.Time
+	nodes    []sched.NodeStatus // by name
+	releases map[string]string  // of their workers
+	queues   []*allotv1.Queue
+	totals   *allotv1.Totals
+	until    time.Time
 }
 
 // surveyor lets all callers share a survey, so that the loop's work does not grow with their number.
@@ -54,6 +55,10 @@ func (s *surveyor) survey(ctx context.Context, l *loop) (*survey, error) {
 		began := time.Now()
 		// What these share with the core is a node's spec, which the core replaces and never edits.
 		fresh.nodes, queues = l.core.Nodes(), l.core.Queues()
+		fresh.releases = make(map[string]string, len(fresh.nodes))
+		for i := range fresh.nodes {
+			fresh.releases[fresh.nodes[i].Name] = l.releaseOf(fresh.nodes[i].Name)
+		}
 		fresh.until = time.Now().Add(min(max(surveyThrift*time.Since(began), minSurveyLife), maxSurveyLife))
 		return nil
 	})
@@ -162,7 +167,9 @@ func (d dashboardService) GetOverview(ctx context.Context, request *allotv1.GetO
 			continue
 		}
 		if response.Found++; response.Found > request.Offset && len(response.Nodes) < limit {
-			response.Nodes = append(response.Nodes, convert.NodeToAPI(node))
+			shown := convert.NodeToAPI(node)
+			shown.Version = cluster.releases[node.Name]
+			response.Nodes = append(response.Nodes, shown)
 			for _, device := range node.Devices {
 				jobs = append(jobs, device.Jobs...)
 			}

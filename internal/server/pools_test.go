@@ -193,6 +193,19 @@ func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
 	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
 }
 
+func TestABorrowedWorkersTokenServesOneProcess(t *testing.T) {
+	l := newLender(t, onePool)
+	l.submitToPool(1)
+	mine := l.lending(1)[0]
+	attempt := expect.Value(l.joinWith(mine, mine.Name, poolOffer())).order().Attempt
+	l.restart()
+	copied := poolOffer()
+	copied.Ledger = "another process"
+	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, copied)), connect.CodePermissionDenied, "another process has already joined")
+	expect.Value(l.joinWith(mine, mine.Name, poolOffer(attempt)))
+	expect.Equal(t, "the outcome", l.attempts(1)[0].Outcome, allotv1.Outcome_OUTCOME_RUNNING)
+}
+
 func TestAWorkerThatIsNotWhatItsPoolPromised(t *testing.T) {
 	l := newLender(t, onePool)
 	l.submitToPool(1)

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -31,10 +32,11 @@ type workerService struct{ *Server }
 type session struct {
 	*engine.Session // nil until hello
 
-	server *Server
-	stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
-	cancel context.CancelCauseFunc
-	lease  time.Duration
+	server  *Server
+	stream  *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
+	cancel  context.CancelCauseFunc
+	lease   time.Duration
+	release string // of its worker
 
 	tunnels    *tunnel.Mux
 	hasTunnels bool // its worker has; set before it joins
@@ -126,7 +128,7 @@ func (s *session) open(ctx context.Context) error {
 		return err
 	}
 	s.Session = s.server.loop.engine.Open(message.Hello.Node, s.lease, s)
-	s.Vet = func(node *sched.NodeSpec) error { return s.server.vet(node, requestOf(ctx).caller.key) }
+	s.release = fmt.Sprintf("%.100s", message.Hello.Release)
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
 	if err := s.stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
 		return err
@@ -134,6 +136,8 @@ func (s *session) open(ctx context.Context) error {
 	if message, err = s.receive(); err != nil {
 		return err
 	}
+	ledger := message.GetJoin().GetLedger()
+	s.Vet = func(node *sched.NodeSpec) error { return s.server.vet(node, ledger, requestOf(ctx).caller.key) }
 	s.hasTunnels = message.GetJoin().GetTunnels()
 	s.Begun = s.begun(message.GetJoin().GetAttempts())
 	var replaced *session

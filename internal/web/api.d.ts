@@ -191,6 +191,7 @@ declare namespace api {
     reason?: string;
     users?: string[];
     pool?: string;
+    version?: string;
   }
   interface Output {
     attempt?: string;
