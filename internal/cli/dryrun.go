@@ -55,6 +55,8 @@ type plannedTask struct {
 	Command []string          `json:"command"`
 	Params  map[string]string `json:"params"`
 	Env     map[string]string `json:"env,omitempty"`
+	Unset   []string          `json:"unset_env,omitempty"`
+	Cwd     string            `json:"cwd,omitempty"`
 	Output  string            `json:"output,omitempty"`
 }
 
@@ -114,10 +116,12 @@ func rehearse(ctx context.Context, api *client.Client, spec *job.Spec) (*allotv1
 }
 
 func planTask(stage *job.Stage, ordinal int) plannedTask {
-	role, expand := stage.RoleOf(ordinal), stage.Expander(ordinal)
+	role, expand := stage.RoleOf(ordinal), stage.Placeholders(ordinal).Expand
+	paths := stage.PathPlaceholders(ordinal, 0, 1)
 	task := plannedTask{
 		Stage: stage.Name, Task: stage.Index(ordinal), Role: role.Name, Command: mapped(role.Command, expand),
-		Params: map[string]string{}, Env: map[string]string{}, Output: expand(stage.Output),
+		Params: map[string]string{}, Env: map[string]string{}, Unset: stage.UnsetEnv,
+		Cwd: paths.Expand(stage.Cwd), Output: paths.Expand(stage.Output),
 	}
 	for _, param := range stage.Sweep.Params(ordinal) {
 		task.Params[param.Name] = param.Value
@@ -179,7 +183,7 @@ func (v dryRunView) writeText(out io.Writer, spec *job.Spec) error {
 
 // writeTasks prints a table, with only the columns that some task fills.
 func writeTasks(out io.Writer, spec *job.Spec) error {
-	rows, all := [][]string{{"STAGE", "TASK", "ROLE", "PARAMETERS", "OUTPUT", "COMMAND"}}, spec.Tasks() <= allTasksShown
+	rows, all := [][]string{{"STAGE", "TASK", "ROLE", "PARAMETERS", "CWD", "OUTPUT", "COMMAND"}}, spec.Tasks() <= allTasksShown
 	for i := range spec.Stages {
 		stage, name := &spec.Stages[i], ""
 		if len(spec.Stages) > 1 {
@@ -187,12 +191,12 @@ func writeTasks(out io.Writer, spec *job.Spec) error {
 		}
 		for ordinal, tasks := 0, stage.Tasks(); ordinal < tasks; ordinal++ {
 			if hidden := tasks - 2*endTasksShown; !all && ordinal == endTasksShown && hidden > 1 {
-				rows = append(rows, []string{name, "...", "", "", "", "(" + report.Number(hidden) + " more, which --json lists)"})
+				rows = append(rows, []string{name, "...", "", "", "", "", "(" + report.Number(hidden) + " more, which --json lists)"})
 				ordinal += hidden
 			}
 			task := planTask(stage, ordinal)
 			params := mapped(stage.Sweep.Params(ordinal), func(p job.Param) string { return p.Name + "=" + shellWord(p.Value) })
-			rows = append(rows, []string{name, strconv.Itoa(task.Task), task.Role, strings.Join(params, " "), task.Output, strings.Join(mapped(task.Command, shellWord), " ")})
+			rows = append(rows, []string{name, strconv.Itoa(task.Task), task.Role, strings.Join(params, " "), task.Cwd, task.Output, strings.Join(mapped(task.Command, shellWord), " ")})
 		}
 	}
 	for column := range slices.Backward(rows[0]) {

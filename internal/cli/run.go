@@ -17,6 +17,8 @@ import (
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/rlimit"
 	"github.com/allot/allot/internal/snapshot"
 )
 
@@ -133,11 +135,14 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	spec.Environ = os.Environ()   // from which Main has withdrawn allot's secrets
 	umask := syscall.Umask(0o077) // it can only be read by setting it
 	syscall.Umask(umask)
-	spec.Umask = new(uint32(umask))
+	spec.Umask, spec.ProcessLimits = new(uint32(umask)), rlimit.Inherited()
 	if spec.Dir, err = os.Getwd(); err != nil {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
 	home.Anchor(spec.Environ, spec.Dir)
+	for _, slip := range spec.Slips() {
+		r.console.note("warning: %s", report.Text(slip))
+	}
 	return spec, nil
 }
 

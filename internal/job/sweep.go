@@ -2,7 +2,6 @@ package job
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -54,24 +53,6 @@ func (s Sweep) Params(ordinal int) []Param {
 		ordinal /= len(axis.Values)
 	}
 	return params
-}
-
-// Expander returns what replaces the placeholders of the task with the given
-// ordinal: {name} becomes its value, {{name}} becomes {name}, and other braces
-// stay. A value is never expanded again.
-func (s *Stage) Expander(ordinal int) func(string) string {
-	var pairs []string
-	for _, p := range append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))}) {
-		placeholder := "{" + p.Name + "}"
-		pairs = append(pairs, "{"+placeholder+"}", placeholder, placeholder, p.Value)
-	}
-	replacer := strings.NewReplacer(pairs...)
-	return func(text string) string {
-		if !strings.Contains(text, "{") {
-			return text // spares most tasks the cost of building the replacer
-		}
-		return replacer.Replace(text)
-	}
 }
 
 // ParamVariable returns the environment variable that holds the named parameter.

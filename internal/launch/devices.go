@@ -26,7 +26,7 @@ func (a *assembly) grantDevices() {
 			a.env.Set(variable+shareSuffix, grant.Amount.String())
 		}
 	}
-	gpus := addresses(grants, resource.GPU)
+	gpus := a.gpus()
 	a.env.Set(taskenv.VisibleGPUs, strings.Join(gpus, ",")) // empty hides every GPU; unset would show them all
 	if len(gpus) > 0 {
 		a.env.Set("CUDA_DEVICE_ORDER", "PCI_BUS_ID") // number them as nvidia-smi does
@@ -35,10 +35,17 @@ func (a *assembly) grantDevices() {
 
 // showGPUs names the GPUs that a task sees in the way that this node's driver needs.
 func (a *assembly) showGPUs() {
-	if list, _ := a.env.Lookup(taskenv.VisibleGPUs); list != "" {
-		a.worker.visible = strings.Split(list, ",")
+	a.env = taskenv.Parse(a.worker.ShowGPUs(a.env.Entries(), a.gpus()))
+}
+
+// gpus returns the addresses of the task's GPUs.
+func (a *assembly) gpus() (list []string) {
+	for _, device := range a.launch.Devices {
+		if device.Name == string(resource.GPU) {
+			list = append(list, device.Address)
+		}
 	}
-	a.env = taskenv.Parse(a.worker.ShowGPUs(a.env.Entries(), a.worker.visible))
+	return list
 }
 
 func addresses(grants []resource.Grant, name resource.Name) (list []string) {

@@ -3,6 +3,7 @@ package launch
 import (
 	"cmp"
 	"path/filepath"
+	"strings"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/snapshot"
@@ -20,6 +21,12 @@ func CwdInCopy(spec *job.Spec, cwd string) (dir string, inside bool) {
 	return dir, false
 }
 
+// MakesCwd reports whether a stage's cwd is made where it is missing, as one with a placeholder is.
+func MakesCwd(stage *job.Stage) bool {
+	const anyJob = 1
+	return stage.Cwd != "" && stage.PathPlaceholders(0, anyJob, 1).Expand(stage.Cwd) != stage.Cwd
+}
+
 func workingDir(spec *job.Spec, cwd string) string {
 	if filepath.IsAbs(cwd) {
 		return filepath.Clean(cwd)
@@ -31,8 +38,12 @@ func workingDir(spec *job.Spec, cwd string) string {
 // the output file stays where it would be without one, since the copy does not last.
 func (a *assembly) chooseDirectory() {
 	t, launch := a.task, a.launch
-	cwd := t.stage.Cwd
-	launch.Dir, launch.Output = workingDir(t.Spec, cwd), t.expand(t.stage.Output)
+	paths := t.stage.PathPlaceholders(t.attempt.Ordinal, t.attempt.Job, t.attempt.Number)
+	cwd := paths.Expand(t.stage.Cwd)
+	launch.Dir, launch.Output = workingDir(t.Spec, cwd), paths.Expand(t.stage.Output)
+	if MakesCwd(t.stage) {
+		launch.DirsToMake = int32(strings.Count(filepath.Clean(cwd), "/") + 1)
+	}
 	if t.container {
 		launch.Dir = cwd
 	}

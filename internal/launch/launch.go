@@ -38,12 +38,12 @@ func orderToWire(order *sched.Order, container bool) *wire.Order {
 type task struct {
 	*sched.Launch
 
-	attempt   *sched.AttemptRecord
-	stage     *job.Stage
-	role      job.Role
-	expand    func(string) string // replaces its placeholders
-	container bool                // its node gives tasks its own environment and directory
-	nested    bool                // it has inherited the environment of another task
+	attempt      *sched.AttemptRecord
+	stage        *job.Stage
+	role         job.Role
+	placeholders job.Placeholders // of its arguments and env
+	container    bool             // its node gives tasks its own environment and directory
+	nested       bool             // it has inherited the environment of another task
 }
 
 // launchToWire takes the server's steps.
@@ -51,7 +51,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 	stage := &launch.Spec.Stages[attempt.Stage]
 	a := assembly{launch: new(wire.Launch), task: &task{
 		Launch: launch, attempt: attempt, stage: stage, role: stage.RoleOf(attempt.Ordinal),
-		expand: stage.Expander(attempt.Ordinal), container: container,
+		placeholders: stage.Placeholders(attempt.Ordinal), container: container,
 	}}
 	a.takeSteps(onServer)
 	return a.launch
@@ -61,7 +61,7 @@ func launchToWire(attempt *sched.AttemptRecord, launch *sched.Launch, container 
 func (a *assembly) describeProcess() {
 	t, launch := a.task, a.launch
 	for _, arg := range t.role.Command {
-		launch.Args = append(launch.Args, t.expand(arg))
+		launch.Args = append(launch.Args, t.placeholders.Expand(arg))
 	}
 	launch.User, launch.Umask = t.Owner.Name, t.Spec.Umask
 	launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
@@ -71,6 +71,18 @@ func (a *assembly) describeProcess() {
 		launch.Warning = &wire.Warning{Signal: signal.Name, Before: durationpb.New(signal.Before)}
 	}
 	launch.StopOnDisconnect = t.stage.StopOnDisconnect
+}
+
+// passProcessLimits hands on the submitter's limits, which the supervisor applies.
+func (a *assembly) passProcessLimits() {
+	limits := a.task.Spec.ProcessLimits
+	if len(limits) == 0 {
+		return
+	}
+	a.launch.ProcessLimits = make(map[string]uint64, len(limits))
+	for name, soft := range limits {
+		a.launch.ProcessLimits[string(name)] = soft
+	}
 }
 
 // nameTask tells a task which one it is.

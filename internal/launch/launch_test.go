@@ -60,8 +60,8 @@ func TestOrder(t *testing.T) {
 			Launch: &wire.Launch{
 				Args:   []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={index}", "{index}:1"},
 				Limits: &wire.Limits{Cpus: 1e9, GpuShare: 25e7},
-				Dir:    "/d/sub", Output: "1.log", Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
-				Env: strings.Fields(`PATH=/p PWD=/d/sub ALLOT_SUBMIT_DIR=/d OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
+				Dir:    "/d/sub", Output: "1.log", JobVariables: []string{"OUT"}, Devices: []*wire.Device{{Name: "gpu", Address: "2"}},
+				Env: strings.Fields(`PATH=/p PWD=/d/sub PYTHONUNBUFFERED=1 ALLOT_SUBMIT_DIR=/d OUT=o1 ALLOT_JOB=3 ALLOT_STAGE=s ALLOT_TASK=1 ALLOT_ATTEMPT=2 ALLOT_NODE=n ALLOT_PARAM_LR={index}
 				ALLOT_GPU=2 ALLOT_GPU_SHARE=0.25 CUDA_VISIBLE_DEVICES=2 CUDA_DEVICE_ORDER=PCI_BUS_ID`),
 			},
 		})
@@ -130,47 +130,36 @@ func on(node, host string, grants []resource.Grant) sched.Member {
 	return sched.Member{Seat: sched.Seat{Node: node, Devices: grants}, Host: host}
 }
 
-func launchOfRank(rank int, gang []sched.Member, command ...string) *wire.Launch {
-	stage := job.Stage{Gang: true, Roles: []job.Role{{Name: "chief", Tasks: 1, Command: command}, {Name: "worker", Tasks: len(gang) - 1, Command: command}}}
+func launchOfRank(rank int, gang []sched.Member) *wire.Launch {
+	stage := job.Stage{Gang: true, Roles: []job.Role{{Name: "chief", Tasks: 1}, {Name: "worker", Tasks: len(gang) - 1}}}
 	attempt := &sched.AttemptRecord{Ordinal: rank, Index: rank, Seat: gang[rank].Seat}
 	return launchToWire(attempt, &sched.Launch{Spec: &job.Spec{Stages: []job.Stage{stage}}, Members: gang, Port: 1234}, false)
 }
 
 func TestRendezvous(t *testing.T) {
 	const whole, half = resource.One, resource.One / 2
-	pair := []sched.Member{on("a", "ha", gpus(whole, "5")), on("a", "ha", gpus(whole, "2"))}
-	ownFirst := []string{"CUDA_VISIBLE_DEVICES=5,2 LOCAL_RANK=0", "CUDA_VISIBLE_DEVICES=2,5 LOCAL_RANK=0 PET_NODE_RANK=1 PET_NPROC_PER_NODE=1"}
 	for name, c := range map[string]struct {
-		gang    []sched.Member
-		command []string
-		want    []string // by rank
+		gang []sched.Member
+		want []string // by rank
 	}{
-		"one GPU each on two hosts": {gang: append(slices.Clone(pair), on("b", "hb", gpus(whole, "7"))), want: []string{
-			"RANK=0 WORLD_SIZE=3 ALLOT_ROLE=chief ALLOT_HOSTS=ha,ha,hb MASTER_ADDR=ha ALLOT_GPU=5 CUDA_VISIBLE_DEVICES=5,2 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2",
-			"RANK=1 ALLOT_ROLE=worker ALLOT_GPU=2 CUDA_VISIBLE_DEVICES=5,2 LOCAL_RANK=1 MASTER_PORT",
-			"RANK=2 CUDA_VISIBLE_DEVICES=7 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 PET_NNODES=3 PET_NODE_RANK=2 PET_NPROC_PER_NODE=1 PET_MASTER_ADDR=ha",
+		"one GPU each on two hosts": {[]sched.Member{on("a", "ha", gpus(whole, "5")), on("b", "hb", gpus(whole, "7")), on("a", "ha", gpus(whole, "2"))}, []string{
+			"RANK=0 WORLD_SIZE=3 ALLOT_ROLE=chief ALLOT_HOSTS=ha,hb,ha MASTER_ADDR=ha CUDA_VISIBLE_DEVICES=5 ALLOT_LOCAL_RANK=0 ALLOT_LOCAL_SIZE=2",
+			"RANK=1 ALLOT_ROLE=worker CUDA_VISIBLE_DEVICES=7 ALLOT_LOCAL_RANK=0 ALLOT_LOCAL_SIZE=1 MASTER_PORT",
+			"RANK=2 NODE_RANK=2 CUDA_VISIBLE_DEVICES=2 ALLOT_LOCAL_RANK=1 PET_NNODES=3 PET_NODE_RANK=2 PET_NPROC_PER_NODE=1 PET_MASTER_ADDR=ha",
 		}},
-		"halves that share a GPU": {gang: []sched.Member{on("a", "h", gpus(half, "0")), on("a", "h", gpus(half, "1")), on("a", "h", gpus(half, "0"))}, want: []string{
-			"CUDA_VISIBLE_DEVICES=0,1 LOCAL_RANK=0", "CUDA_VISIBLE_DEVICES=0,1 LOCAL_RANK=1", "CUDA_VISIBLE_DEVICES=0,1 LOCAL_RANK=0 LOCAL_WORLD_SIZE=3",
+		"several, half and no GPUs": {[]sched.Member{on("a", "h", gpus(whole, "0", "1")), on("a", "h", gpus(half, "2")), on("a", "h", nil)}, []string{
+			"CUDA_VISIBLE_DEVICES=0,1 PET_NPROC_PER_NODE=2",
+			"CUDA_VISIBLE_DEVICES=2 PET_NPROC_PER_NODE=1",
+			"CUDA_VISIBLE_DEVICES= PET_NPROC_PER_NODE=1 PL_TRAINER_NUM_NODES TORCHELASTIC_RUN_ID", // it has roles
 		}},
-		"several, one and no GPUs": {gang: []sched.Member{on("a", "h", gpus(whole, "0", "1")), on("a", "h", gpus(whole, "2")), on("a", "h", nil), on("a", "h", gpus(whole, "3", "4"))}, want: []string{
-			"CUDA_VISIBLE_DEVICES=0,1 LOCAL_RANK=0 PET_NPROC_PER_NODE=2",
-			"CUDA_VISIBLE_DEVICES=2,0,1,3,4 LOCAL_RANK=0 PET_NPROC_PER_NODE=1",
-			"CUDA_VISIBLE_DEVICES= LOCAL_RANK=2 PET_NPROC_PER_NODE=1",
-			"CUDA_VISIBLE_DEVICES=3,4 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1",
+		"two nodes on one host": {[]sched.Member{on("a", "h", nil), on("b", "h", nil)}, []string{
+			"MASTER_ADDR=127.0.0.1 PET_MASTER_ADDR=127.0.0.1 ALLOT_HOSTS=h,h",
 		}},
-		"two nodes on one host": {gang: []sched.Member{on("a", "h", nil), on("b", "h", nil)}, want: []string{
-			"MASTER_ADDR=127.0.0.1 PET_MASTER_ADDR=127.0.0.1 ALLOT_HOSTS=h,h", "LOCAL_RANK=0",
-		}},
-		"torchrun":            {pair, []string{"/env/bin/torchrun", "fit.py"}, ownFirst},
-		"torchrun in a shell": {pair, []string{"sh", "-c", "cd x && torchrun fit.py"}, ownFirst},
-		"torchrun as module":  {pair, []string{"python", "-m", "torch.distributed.run", "fit.py"}, ownFirst},
-		"not torchrun":        {pair, []string{"python", "no_torchrun.py"}, []string{"LOCAL_RANK=0", "LOCAL_RANK=1"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for rank, want := range c.want {
-				launch := launchOfRank(rank, c.gang, c.command...)
-				checkEnv(t, launch.Env, want+" MASTER_ADDR="+launch.Rendezvous.Host)
+				launch := launchOfRank(rank, c.gang)
+				checkEnv(t, launch.Env, want+" LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 MASTER_ADDR="+launch.Rendezvous.Host)
 				expect.Equal(t, "port", launch.Rendezvous.Port, 1234)
 			}
 		})

@@ -42,9 +42,10 @@ func (a *assembly) fitToRequest() {
 
 // holdToShare works out what a share comes to on this node's card, and how it is held.
 func (a *assembly) holdToShare() {
-	share.Settle(a.launch, a.env, a.worker.visible, a.worker.Devices, a.worker.MPS)
-}
-
-func mentionsTorchrun(arg string) bool {
-	return strings.Contains(arg, "torch") && torchrunPattern().MatchString(arg)
+	// A job may decline the frameworks' settings. MPS's limits are not its to drop.
+	declined := slices.DeleteFunc(slices.Clone(share.Variables), func(name string) bool {
+		return !a.jobUnsets(name) || strings.HasPrefix(name, "CUDA_MPS_")
+	})
+	share.Settle(a.launch, a.env, a.gpus(), a.worker.Devices, a.worker.MPS)
+	a.env.Unset(declined...)
 }

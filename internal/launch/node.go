@@ -20,8 +20,6 @@ type Worker struct {
 	// ShowGPUs returns env with the variables that show a task just the GPUs at some addresses.
 	ShowGPUs func(env, addresses []string) []string
 	MPS      share.Route
-
-	visible []string // the addresses of the GPUs that the task sees
 }
 
 // Container is the environment and the directory of a worker that runs in an image.
@@ -41,13 +39,17 @@ type Supervisor struct {
 	User, Home string // of the account under which the task runs; empty if unknown
 	Binary     string // the path of allot
 	Address    string // the value of taskenv.Supervisor; empty if the task has no way to it
-	Port       int32  // of the rendezvous
+	Port       int32  // of a gang's rendezvous
+	// ReservePort finds a free port for a task that is in no gang, and keeps it from others.
+	ReservePort func() (int32, error)
 }
 
-// Complete takes the supervisor's steps, which change launch.
-func (s Supervisor) Complete(launch *wire.Launch) {
+// Complete takes the supervisor's steps, which change launch. Some look at files, so the
+// caller must have just the rights of the task's user.
+func (s Supervisor) Complete(launch *wire.Launch) error {
 	a := assembly{launch: launch, supervisor: &s}
 	a.takeSteps(onSupervisor)
+	return a.err
 }
 
 // adoptContainer gives a task its container's directory and variables, in place of its submitter's.
@@ -62,10 +64,11 @@ func (a *assembly) adoptContainer() {
 	if launch.Snapshot != nil && launch.Output != "" && !filepath.IsAbs(launch.Output) { // the copy does not last
 		launch.Output = filepath.Join("/", container.Dir, launch.Output)
 	}
-	a.env.SetDefault("PWD", launch.Dir)
+	a.supply("PWD", launch.Dir)
 	for _, name := range container.Env.Names() {
-		value, _ := container.Env.Lookup(name)
-		a.env.SetDefault(name, value)
+		if value, _ := container.Env.Lookup(name); !isForeignRank(name) {
+			a.supply(name, value)
+		}
 	}
 }
 
@@ -73,11 +76,11 @@ func (a *assembly) adoptContainer() {
 func (a *assembly) nameUser() {
 	s := a.supervisor
 	if s.Home != "" {
-		a.env.SetDefault("HOME", s.Home)
+		a.supply("HOME", s.Home)
 	}
 	if s.User != "" {
-		a.env.SetDefault("USER", s.User)
-		a.env.SetDefault("LOGNAME", s.User)
+		a.supply("USER", s.User)
+		a.supply("LOGNAME", s.User)
 	}
 }
 

@@ -9,23 +9,31 @@ import (
 // what those before it have done. Nothing else edits a launch's environment.
 var steps = []step{
 	{onServer, (*assembly).describeProcess},
+	{onServer, (*assembly).passProcessLimits},
 	{onServer, (*assembly).chooseDirectory},
 	{onServer, (*assembly).inheritEnvironment},
 	{onServer, (*assembly).fitToRequest},
+	{onServer, (*assembly).unbufferPython},
 	{onServer, (*assembly).nameDirectories},
 	{onServer, (*assembly).applyJobEnv},
 	{onServer, (*assembly).nameTask},
 	{onServer, (*assembly).grantDevices},
 	{onServer, (*assembly).joinGang},
+	{onServer, (*assembly).guideTorchrun},
+	{onServer, (*assembly).guideLightning},
 
 	{onWorker, (*assembly).adoptContainer},
 	{onWorker, (*assembly).enterSnapshot},
 	{onWorker, (*assembly).showGPUs},
 	{onWorker, (*assembly).holdToShare},
 
+	{onSupervisor, (*assembly).replaceMissingPlaces},
 	{onSupervisor, (*assembly).nameUser},
+	{onSupervisor, (*assembly).extendNodeValues},
 	{onSupervisor, (*assembly).nameSupervisor},
 	{onSupervisor, (*assembly).namePort},
+	{onSupervisor, (*assembly).giveTorchrunAPort},
+	{onSupervisor, (*assembly).suitProgram},
 }
 
 // A step is taken by the first process on a launch's way that knows enough for it.
@@ -47,6 +55,7 @@ const (
 type assembly struct {
 	launch *wire.Launch
 	env    *taskenv.Env // stands for launch.Env until the process has taken its steps
+	err    error        // why the task cannot start; only the supervisor's steps set it
 
 	task       *task
 	worker     *Worker

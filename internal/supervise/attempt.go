@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -83,19 +82,10 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 	}
 	a.umask = launch.Umask
 	defer useUmask(a.umask)()
-	if err := user.do(func() error { return checkDir(launch.GetDir()) }); err != nil {
+	if err := a.prepare(launch, user, facts); err != nil {
 		return err
 	}
-	if rendezvous := launch.GetRendezvous(); rendezvous != nil {
-		if rendezvous.Port == 0 {
-			if a.port, a.held, err = reservePort(); err != nil {
-				return err
-			}
-		}
-		facts.Port = cmp.Or(rendezvous.Port, a.port)
-	}
-	facts.Complete(launch)
-	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cage}
+	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cage, launch.ProcessLimits}
 	var (
 		files   stdio
 		release func()

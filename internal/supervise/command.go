@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/cgroup"
+	"github.com/allot/allot/internal/rlimit"
+	"github.com/allot/allot/internal/taskenv"
 )
 
 // A shell's exit codes for a failed launch.
@@ -20,9 +22,6 @@ const (
 	ExitCannotRun = 126
 	ExitNotFound  = 127
 )
-
-// defaultPath serves a task that has no PATH.
-const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 
 var (
 	errNotFound  = errors.New("not found")
@@ -35,6 +34,7 @@ type command struct {
 	dir       string
 	user      identity
 	cage      *cgroup.Group
+	rlimits   map[string]uint64 // the submitter's
 }
 
 func (c command) start(files stdio) (pid int, err error) {
@@ -50,6 +50,7 @@ func (c command) start(files stdio) (pid int, err error) {
 	}
 	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err}}
 	attr.Sys = &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal}
+	defer rlimit.Use(c.rlimits)()
 	pid, err = forkExec(path, c.args, attr, c.user.credential, c.cage)
 	if errors.Is(err, unix.ENOEXEC) {
 		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential, c.cage)
@@ -82,7 +83,7 @@ func (c command) find() (string, error) {
 	if strings.Contains(name, "/") {
 		return name, executable(within(c.dir, name))
 	}
-	search := defaultPath
+	search := taskenv.DefaultPath
 	if i := slices.IndexFunc(c.env, func(v string) bool { return strings.HasPrefix(v, "PATH=") }); i >= 0 {
 		search = strings.TrimPrefix(c.env[i], "PATH=")
 	}

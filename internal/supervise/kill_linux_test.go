@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/taskenv"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -86,7 +87,7 @@ func TestWithoutPrivileges(t *testing.T) {
 	t.Parallel()
 	// /proc/self/exe leads to this program without passing through its private folder.
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.run=^(TestEveryDescendant|TestSweep|TestTaskDies|TestLaunch|TestForking)")
-	cmd.Dir, cmd.Env = "/", []string{"PATH=" + defaultPath}
+	cmd.Dir, cmd.Env = "/", []string{"PATH=" + taskenv.DefaultPath}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestEveryDescendant") {
 		t.Errorf("%v\n%s", err, out)

@@ -90,7 +90,7 @@ func TestTaskInheritsNothing(t *testing.T) {
 		t.Errorf("signals: %q", stdout)
 	}
 	order := r.order("env")
-	order.Launch.Env = []string{"ALLOT_BIN=stale", "A=1"}
+	order.Launch.Env = []string{"A=1", "ALLOT_BIN=stale"}
 	r.run(order)
 	want := fmt.Sprintf("A=1\nALLOT_BIN=/bin/allot\n%s=3:%s\n", taskenv.Supervisor, r.folder.socket(r.link.ID))
 	if stdout, _ := r.output(); stdout != want {

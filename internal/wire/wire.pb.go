@@ -1281,8 +1281,16 @@ type Launch struct {
 	// With stop_on_disconnect: pause it instead, until the lease is renewed.
 	PauseOnDisconnect bool     `protobuf:"varint,14,opt,name=pause_on_disconnect,json=pauseOnDisconnect" json:"pause_on_disconnect,omitempty"`
 	Warning           *Warning `protobuf:"bytes,16,opt,name=warning" json:"warning,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// The variables that the job sets or unsets, which the node leaves as they are.
+	JobVariables []string `protobuf:"bytes,17,rep,name=job_variables,json=jobVariables" json:"job_variables,omitempty"`
+	// Those of them that build on a value of the node's.
+	Extensions []*Extension `protobuf:"bytes,18,rep,name=extensions" json:"extensions,omitempty"`
+	// The submitter's soft limits, as in JobSpec.
+	ProcessLimits map[string]uint64 `protobuf:"bytes,19,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many folders at the end of dir are to be made if they are missing.
+	DirsToMake    int32 `protobuf:"varint,20,opt,name=dirs_to_make,json=dirsToMake" json:"dirs_to_make,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Launch) Reset() {
@@ -1427,20 +1435,40 @@ func (x *Launch) GetWarning() *Warning {
 	return nil
 }
 
+func (x *Launch) GetJobVariables() []string {
+	if x != nil {
+		return x.JobVariables
+	}
+	return nil
+}
+
+func (x *Launch) GetExtensions() []*Extension {
+	if x != nil {
+		return x.Extensions
+	}
+	return nil
+}
+
+func (x *Launch) GetProcessLimits() map[string]uint64 {
+	if x != nil {
+		return x.ProcessLimits
+	}
+	return nil
+}
+
+func (x *Launch) GetDirsToMake() int32 {
+	if x != nil {
+		return x.DirsToMake
+	}
+	return 0
+}
+
 // Warning is a signal that a task gets ahead of its end.
 type Warning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name without SIG, such as USR1.
-	Signal string               `protobuf:"bytes,1,opt,name=signal" json:"signal,omitempty"`
-	Before *durationpb.Duration `protobuf:"bytes,2,opt,name=before" json:"before,omitempty"`
-	// The variables that the job sets or unsets, which the node leaves as they are.
-	JobVariables []string `protobuf:"bytes,20,rep,name=job_variables,json=jobVariables" json:"job_variables,omitempty"`
-	// Those of them that build on a value of the node's.
-	Extensions []*Extension `protobuf:"bytes,21,rep,name=extensions" json:"extensions,omitempty"`
-	// The submitter's soft limits, as in JobSpec.
-	ProcessLimits map[string]uint64 `protobuf:"bytes,22,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	// How many folders at the end of dir are to be made if they are missing.
-	DirsToMake    int32 `protobuf:"varint,23,opt,name=dirs_to_make,json=dirsToMake" json:"dirs_to_make,omitempty"`
+	Signal        string               `protobuf:"bytes,1,opt,name=signal" json:"signal,omitempty"`
+	Before        *durationpb.Duration `protobuf:"bytes,2,opt,name=before" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1487,34 +1515,6 @@ func (x *Warning) GetBefore() *durationpb.Duration {
 		return x.Before
 	}
 	return nil
-}
-
-func (x *Warning) GetJobVariables() []string {
-	if x != nil {
-		return x.JobVariables
-	}
-	return nil
-}
-
-func (x *Warning) GetExtensions() []*Extension {
-	if x != nil {
-		return x.Extensions
-	}
-	return nil
-}
-
-func (x *Warning) GetProcessLimits() map[string]uint64 {
-	if x != nil {
-		return x.ProcessLimits
-	}
-	return nil
-}
-
-func (x *Warning) GetDirsToMake() int32 {
-	if x != nil {
-		return x.DirsToMake
-	}
-	return 0
 }
 
 // Extension gives a variable its parts, with its former value between them.
@@ -2609,7 +2609,7 @@ const file_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xa2\x04\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xb0\x06\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2629,20 +2629,20 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x120\n" +
 	"\bsnapshot\x18\r \x01(\v2\x14.allot.wire.SnapshotR\bsnapshot\x12.\n" +
 	"\x13pause_on_disconnect\x18\x0e \x01(\bR\x11pauseOnDisconnect\x12-\n" +
-	"\awarning\x18\x10 \x01(\v2\x13.allot.wire.WarningR\awarning\"\xe3\x02\n" +
-	"\aWarning\x12\x16\n" +
-	"\x06signal\x18\x01 \x01(\tR\x06signal\x121\n" +
-	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\x12#\n" +
-	"\rjob_variables\x18\x14 \x03(\tR\fjobVariables\x125\n" +
+	"\awarning\x18\x10 \x01(\v2\x13.allot.wire.WarningR\awarning\x12#\n" +
+	"\rjob_variables\x18\x11 \x03(\tR\fjobVariables\x125\n" +
 	"\n" +
-	"extensions\x18\x15 \x03(\v2\x15.allot.wire.ExtensionR\n" +
-	"extensions\x12M\n" +
-	"\x0eprocess_limits\x18\x16 \x03(\v2&.allot.wire.Warning.ProcessLimitsEntryR\rprocessLimits\x12 \n" +
-	"\fdirs_to_make\x18\x17 \x01(\x05R\n" +
+	"extensions\x18\x12 \x03(\v2\x15.allot.wire.ExtensionR\n" +
+	"extensions\x12L\n" +
+	"\x0eprocess_limits\x18\x13 \x03(\v2%.allot.wire.Launch.ProcessLimitsEntryR\rprocessLimits\x12 \n" +
+	"\fdirs_to_make\x18\x14 \x01(\x05R\n" +
 	"dirsToMake\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"5\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"T\n" +
+	"\aWarning\x12\x16\n" +
+	"\x06signal\x18\x01 \x01(\tR\x06signal\x121\n" +
+	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\"5\n" +
 	"\tExtension\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05parts\x18\x02 \x03(\tR\x05parts\"4\n" +
@@ -2772,7 +2772,7 @@ var file_wire_wire_proto_goTypes = []any{
 	(*ReviewArchivesRequest)(nil),  // 31: allot.wire.ReviewArchivesRequest
 	(*ReviewArchivesResponse)(nil), // 32: allot.wire.ReviewArchivesResponse
 	nil,                            // 33: allot.wire.Join.LabelsEntry
-	nil,                            // 34: allot.wire.Warning.ProcessLimitsEntry
+	nil,                            // 34: allot.wire.Launch.ProcessLimitsEntry
 	(*durationpb.Duration)(nil),    // 35: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil),  // 36: google.protobuf.Timestamp
 	(v1.Enforcement)(0),            // 37: allot.v1.Enforcement
@@ -2815,9 +2815,9 @@ var file_wire_wire_proto_depIdxs = []int32{
 	19, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
 	18, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
 	16, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	35, // 34: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	17, // 35: allot.wire.Warning.extensions:type_name -> allot.wire.Extension
-	34, // 36: allot.wire.Warning.process_limits:type_name -> allot.wire.Warning.ProcessLimitsEntry
+	17, // 34: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
+	34, // 35: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
+	35, // 36: allot.wire.Warning.before:type_name -> google.protobuf.Duration
 	37, // 37: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
 	38, // 38: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
 	0,  // 39: allot.wire.Result.ending:type_name -> allot.wire.Ending
