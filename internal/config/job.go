@@ -89,7 +89,7 @@ func (r *jobReader) parse(path string, text []byte, flags *JobFlags) (*job.Spec,
 		draft.AfterJobs = append(draft.AfterJobs, id)
 	}
 	if draft.Name == "" {
-		draft.Name = defaultName(path, &draft.Spec)
+		draft.Name = defaultName(path, &draft.Spec, isProgramHere)
 	}
 	if src.failures == 0 {
 		draft.blame(draft.Validate())
@@ -185,19 +185,6 @@ func parseJobID(text string) (job.ID, error) {
 		return 0, fmt.Errorf("%q is not a job: write its number, or last", text)
 	}
 	return job.ID(id), nil
-}
-
-// defaultName names a job after its file or, if it has none, its first command.
-func defaultName(path string, spec *job.Spec) string {
-	name := ""
-	if path != "" {
-		name = fileStem(path)
-	} else if len(spec.Stages) > 0 {
-		if command := spec.Stages[0].AllRoles()[0].Command; len(command) > 0 {
-			name = filepath.Base(command[0])
-		}
-	}
-	return strings.ToValidUTF8(name[:min(len(name), job.MaxNameBytes)], "")
 }
 
 func fileStem(path string) string { return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)) }

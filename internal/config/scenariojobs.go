@@ -41,7 +41,7 @@ func readScenarioJobs(items []value) []ScenarioJob {
 	for i, item := range items {
 		before := item.src.failures
 		draft := reader.read(item, nil)
-		draft.Name = cmp.Or(draft.Name, defaultName("", &draft.Spec), "job"+strconv.Itoa(i+1))
+		draft.Name = cmp.Or(draft.Name, defaultName("", &draft.Spec, isPlainWord), "job"+strconv.Itoa(i+1))
 		jobs[i] = draft.scenarioJob()
 		if item.src.failures == before {
 			draft.blame(draft.Validate())

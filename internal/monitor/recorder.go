@@ -77,7 +77,7 @@ func (r *Recorder) Record(ready *sched.Ready, deciding, committing time.Duration
 		if j := &ready.Jobs[i]; j.State.Ended() {
 			r.jobs[j.ID].queue.jobsEnded[j.State].Inc()
 			delete(r.jobs, j.ID)
-			r.log.Info("job ended", "job", j.ID, "state", j.State, "exit_code", j.ExitCode, reason(j.Note))
+			r.log.Info("job ended", "job", j.ID, "state", j.State, "exit_code", j.ExitCode, reasonUnless(j.State == job.Failed, j.Note))
 		}
 	}
 }
@@ -132,7 +132,8 @@ func (r *Recorder) noteAttempts(attempts []sched.AttemptRecord) {
 		}
 		j.queue.attemptsEnded[a.Outcome].Inc()
 		if verbose {
-			r.log.Debug("attempt ended", "attempt", a.ID, "job", a.Job, "task", a.Index, "node", a.Node, "outcome", a.Outcome, reason(a.Note))
+			r.log.Debug("attempt ended", "attempt", a.ID, "job", a.Job, "task", a.Index, "node", a.Node, "outcome", a.Outcome,
+				reasonUnless(a.Outcome != job.OutcomeEvicted && a.Outcome != job.OutcomeLost, a.Note))
 		}
 		if a.Outcome == job.OutcomeEvicted {
 			j.queue.evicted.Inc()
@@ -180,7 +181,16 @@ func reason(note string) slog.Attr {
 	if note == "" {
 		return slog.Attr{}
 	}
-	return slog.String("reason", note)
+	return slog.String("reason", job.Unquoted(note))
+}
+
+// reasonUnless leaves out the note of a failure, which can name its job's program and paths.
+// The log often has more readers than the job.
+func reasonUnless(private bool, note string) slog.Attr {
+	if private {
+		return slog.Attr{}
+	}
+	return reason(note)
 }
 
 // seriesOf starts all of a queue's series with its first job, so that the first

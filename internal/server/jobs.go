@@ -44,7 +44,7 @@ func (a api) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*a
 	}
 	response := &allotv1.ListJobsResponse{More: len(found) > limit}
 	for i := range min(limit, len(found)) {
-		response.Jobs = append(response.Jobs, jobToAPI(&found[i]))
+		response.Jobs = append(response.Jobs, visible(jobToAPI(&found[i]), a.controls(ctx, &found[i])))
 	}
 	return response, nil
 }
@@ -59,8 +59,8 @@ func (a api) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allot
 		if err != nil {
 			return nil, err
 		}
-		controlled := requestOf(ctx).caller.controls(found, a.settings.Load().Sched.Queues)
-		return &allotv1.GetJobResponse{Job: jobToAPI(found), Spec: visibleSpec(convert.SpecToAPI(spec), controlled), Controlled: controlled}, nil
+		controlled := a.controls(ctx, found)
+		return &allotv1.GetJobResponse{Job: visible(jobToAPI(found), controlled), Spec: visible(convert.SpecToAPI(spec), controlled), Controlled: controlled}, nil
 	})
 }
 
@@ -88,8 +88,9 @@ func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequ
 		}
 		found, err := r.Attempts(filter)
 		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
+		controlled := a.controls(ctx, owner)
 		for i := range min(limit, len(found)) {
-			response.Attempts = append(response.Attempts, a.loop.live.withUse(attemptToAPI(owner, &found[i])))
+			response.Attempts = append(response.Attempts, visible(a.loop.live.withUse(attemptToAPI(owner, &found[i])), controlled))
 		}
 		return response, err
 	})
@@ -107,7 +108,7 @@ func (a api) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRequest)
 	if err != nil {
 		return nil, err
 	}
-	response := &allotv1.ExplainJobResponse{Job: jobToAPI(found)}
+	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), a.controls(ctx, found))}
 	for _, wait := range waits {
 		response.Waits = append(response.Waits, &allotv1.Wait{Stage: wait.Stage, Tasks: int64(wait.Tasks), Reason: string(wait.Reason), Message: wait.Message})
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/blob"
@@ -74,7 +75,6 @@ func (a api) WatchJob(ctx context.Context, request *allotv1.WatchJobRequest, str
 	w := &watch{
 		server:  a.Server,
 		request: request,
-		send:    stream.Send,
 		logs:    a.logs(),
 		inGang:  stage != nil && stage.Gang,
 		ceiling: math.MaxInt64,
@@ -82,6 +82,12 @@ func (a api) WatchJob(ctx context.Context, request *allotv1.WatchJobRequest, str
 			Job: id, After: job.AttemptID(request.Cursor.GetLastAttempt()),
 			Task: task, Number: int(request.AttemptNumber), Limit: watchPage,
 		},
+	}
+	w.send = func(response *allotv1.WatchJobResponse) error { // only controllers are sent events
+		if response.Job != nil {
+			response.Job = visible(proto.CloneOf(response.Job), a.controls(ctx, w.job))
+		}
+		return stream.Send(response)
 	}
 	sub, cancel := a.loop.watchers.subscribe(id)
 	defer cancel()
