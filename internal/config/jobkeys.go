@@ -74,7 +74,10 @@ var jobKeys = []jobKey{
 		stage: func(s *stageDraft, v value) { s.Output = v.path() }},
 
 	{name: "retries", form: oneValue, help: "run a failed task again, up to this `number` of times",
-		stage: func(s *stageDraft, v value) { s.Retries = v.integer(0, math.MaxInt32) }},
+		stage: func(s *stageDraft, v value) {
+			s.Retries = v.integer(0, math.MaxInt32)
+			s.ChoseNoRetries = s.Retries == 0
+		}},
 	{name: "time", form: oneValue, help: "end an attempt after this `time`, such as 30m",
 		stage: func(s *stageDraft, v value) { s.Time = v.duration() }},
 	{name: "grace", form: oneValue, help: "the `time` between SIGTERM and SIGKILL (default 30s)",

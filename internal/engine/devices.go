@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"slices"
 	"strings"
 
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
@@ -15,13 +17,38 @@ func linksFromWire(messages []*wire.Link) (links []resource.Link) {
 	return links
 }
 
-// conditionsFromWire mends what it would refuse in a join: a sick device must not cost a node its session.
-func conditionsFromWire(messages []*wire.Condition) (conditions []sched.DeviceCondition) {
+// conditionsFromWire mends what it would refuse in a join: a sick node must not lose its session for saying so.
+func conditionsFromWire(message *wire.Conditions) sched.Conditions {
 	mend := func(text string) string { return strings.ReplaceAll(clip(text, maxTextBytes), "\x00", "") }
-	for _, c := range messages[:min(len(messages), resource.MaxNodeDevices)] {
-		conditions = append(conditions, sched.DeviceCondition{
-			Name: resource.Name(c.Name), Address: c.Address, Fault: mend(c.Fault), Foreign: max(resource.Amount(c.Foreign), 0), Holder: mend(c.Holder),
+	conditions := sched.Conditions{Unfit: mend(message.Unfit)}
+	for _, c := range message.Devices[:min(len(message.Devices), resource.MaxNodeDevices)] {
+		conditions.Devices = append(conditions.Devices, sched.DeviceCondition{
+			Name: resource.Name(c.Name), Address: c.Address, Fault: mend(c.Fault), Drain: mend(c.Drain), Exclusive: c.Exclusive,
+			Foreign: max(resource.Amount(c.Foreign), 0), Holder: mend(c.Holder),
 		})
 	}
+	for _, stuck := range message.Stuck[:min(len(message.Stuck), maxStuck)] {
+		conditions.Stuck = append(conditions.Stuck, sched.Stuck{Attempt: job.AttemptID(stuck.Attempt), Reason: mend(stuck.Reason)})
+	}
 	return conditions
+}
+
+// tellDrains tells a node's worker which devices an operator has drained, if that is news to it.
+func (e *Engine) tellDrains(s *Session, node *sched.NodeRecord) {
+	var drained []resource.Device
+	for _, d := range node.Capacity.Devices {
+		isIt := func(drain sched.DeviceDrain) bool { return drain.Device.Is(d) }
+		if node.Drained || slices.ContainsFunc(node.DrainedDevices, isIt) {
+			drained = append(drained, d)
+		}
+	}
+	if s.toldDrains && slices.Equal(drained, s.drained) {
+		return
+	}
+	s.drained, s.toldDrains = drained, true
+	message := new(wire.Drains)
+	for _, d := range drained {
+		message.Devices = append(message.Devices, &wire.Device{Name: string(d.Name), Address: d.Address, Uuid: d.UUID})
+	}
+	e.mailFor(s).drains = message
 }

@@ -84,6 +84,11 @@ func (e *Engine) Commit() (sched.Ready, error) {
 
 // deliver gives each session its part of a batch that has been stored.
 func (e *Engine) deliver(ready *sched.Ready) {
+	for i := range ready.Nodes {
+		if s := e.sessions[ready.Nodes[i].Name]; s != nil && len(ready.Nodes[i].Capacity.Devices) > 0 {
+			e.tellDrains(s, &ready.Nodes[i])
+		}
+	}
 	for i := range ready.Orders {
 		if s := e.sessions[ready.Orders[i].Attempt.Node]; s != nil {
 			mail := e.mailFor(s)

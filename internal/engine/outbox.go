@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -20,6 +21,7 @@ const (
 // parcel is what a worker is to be told, in this order.
 type parcel struct {
 	renewed      int64
+	drains       *wire.Drains // nil if they are as they were
 	orders       []sched.Order
 	answers      []sched.BarrierAnswer
 	acknowledged []int64
@@ -57,6 +59,7 @@ func (o *outbox) add(p *parcel) bool {
 		o.unsent, o.overrun = nil, true
 	default:
 		u.renewed = max(u.renewed, p.renewed)
+		u.drains = cmp.Or(p.drains, u.drains)
 		u.orders = append(u.orders, p.orders...)
 		u.answers = append(u.answers, p.answers...)
 		u.acknowledged = append(u.acknowledged, p.acknowledged...)
@@ -74,7 +77,7 @@ func (o *outbox) take() (p *parcel) {
 
 // send uses one message, unless p is large.
 func (p *parcel) send(spell func(*sched.Order) *wire.Order, send func(*wire.ServerMessage) error) error {
-	message, size := &wire.ServerMessage{Renewed: p.renewed}, 0
+	message, size := &wire.ServerMessage{Renewed: p.renewed, Drains: p.drains}, 0
 	makeRoom := func(part proto.Message) (err error) {
 		if size >= messageBytes {
 			err = send(message)

@@ -21,18 +21,20 @@ const (
 	maxLabels    = 256
 	maxUsers     = 10_000
 	maxAttempts  = 250_000
+	maxStuck     = 64
 	maxPort      = 1<<16 - 1
 )
 
 func nodeFromWire(name string, join *wire.Join) (sched.NodeSpec, error) {
 	node := sched.NodeSpec{
-		Name:      name,
-		Host:      join.GetHost(),
-		Partition: join.GetPartition(),
-		Labels:    join.GetLabels(),
-		Until:     convert.TimeFromAPI(join.GetUntil()),
-		Users:     slices.Compact(slices.Sorted(slices.Values(join.GetUsers()))),
-		Capacity:  resource.Capacity{CPUs: resource.Amount(join.GetCpus()), Memory: resource.MiB(join.GetMemoryMib())},
+		Name:        name,
+		Host:        join.GetHost(),
+		Partition:   join.GetPartition(),
+		Labels:      join.GetLabels(),
+		MaxAttempts: max(0, int(join.GetMaxAttempts())),
+		Until:       convert.TimeFromAPI(join.GetUntil()),
+		Users:       slices.Compact(slices.Sorted(slices.Values(join.GetUsers()))),
+		Capacity:    resource.Capacity{CPUs: resource.Amount(join.GetCpus()), Memory: resource.MiB(join.GetMemoryMib())},
 	}
 	switch {
 	case join == nil:
@@ -49,7 +51,7 @@ func nodeFromWire(name string, join *wire.Join) (sched.NodeSpec, error) {
 		texts = append(texts, key, value)
 	}
 	for _, d := range join.Devices {
-		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib), UUID: d.Uuid})
+		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib), UUID: d.Uuid, Unified: d.Unified})
 		texts = append(texts, d.Address, d.Model, d.Uuid)
 	}
 	node.Capacity.Links = linksFromWire(join.Links)
@@ -83,7 +85,7 @@ func checkText(text string, maxBytes int) error {
 }
 
 func resultFromWire(message *wire.Result) sched.Result {
-	result := sched.Result{Note: message.Note, Use: UseFromWire(message.Use), Ended: convert.TimeFromAPI(message.EndTime)}
+	result := sched.Result{Note: message.Note, Use: UseFromWire(message.Use), Ended: convert.TimeFromAPI(message.EndTime), DeviceFault: message.DeviceFault}
 	if len(result.Note) > maxNoteBytes {
 		result.Note = clip(result.Note, maxNoteBytes) + "..."
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/launch"
+	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
@@ -28,17 +29,21 @@ type Session struct {
 	Node      string
 	Lease     time.Duration // as its worker was told
 	Transport Transport
+	// Outdated, if set before Join, says that the worker speaks the protocol before the server's.
+	Outdated bool
 	// Vet, if set before Join, may change or refuse what the worker offers.
 	Vet func(*sched.NodeSpec) error
 	// Begun, if set before Join, are attempts that are known to have begun on the node. One that
 	// the worker does not list has ended in a history that the store has lost.
 	Begun []job.AttemptID
 
-	number int64 // rises in the order of opening
-	ledger string
-	spell  func(*sched.Order) *wire.Order
-	mail   *parcel // to be posted once this batch is stored
-	outbox outbox
+	number     int64 // rises in the order of opening
+	ledger     string
+	drained    []resource.Device // as its worker was last told
+	toldDrains bool
+	spell      func(*sched.Order) *wire.Order
+	mail       *parcel // to be posted once this batch is stored
+	outbox     outbox
 }
 
 // roster knows which session speaks for each node.
@@ -70,6 +75,7 @@ func (e *Engine) Join(s *Session, join *wire.Join) (*Session, error) {
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
+	node.Outdated = s.Outdated
 	if s.Vet != nil {
 		if err := s.Vet(&node); err != nil {
 			return nil, err
@@ -92,7 +98,8 @@ func (e *Engine) Join(s *Session, join *wire.Join) (*Session, error) {
 			e.Core.Finish(s.Node, id, sched.Result{Ending: sched.Abandoned, Note: "its result was lost when the database went back to an earlier state"})
 		}
 	}
-	report := sched.Report{Ledger: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditionsFromWire(join.Conditions)}
+	conditions := conditionsFromWire(&wire.Conditions{Devices: join.Conditions, Unfit: join.Unfit, Stuck: join.Stuck})
+	report := sched.Report{Ledger: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditions}
 	if err := e.Core.Join(node, report); err != nil {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
@@ -121,10 +128,11 @@ func (e *Engine) Remove(node string) {
 
 // Reclaim is Remove for a borrowed node. It reports false if the node must first
 // outlast its lease, and is then to be called again.
-func (e *Engine) Reclaim(node, note string, now time.Time) (gone bool) {
+func (e *Engine) Reclaim(node string, loss sched.Loss, now time.Time) (gone bool) {
 	connected := e.sessions[node] != nil
 	e.dismiss(node)
-	if gone = e.Core.Reclaim(node, note); !gone && connected {
+	gone = e.Core.Reclaim(node, loss)
+	if !gone && connected {
 		e.Core.Disconnect(node, now)
 	}
 	return gone
@@ -145,7 +153,7 @@ func (e *Engine) Hear(s *Session, message *wire.WorkerMessage) {
 		return
 	}
 	if message.Conditions != nil {
-		e.Core.Observe(s.Node, conditionsFromWire(message.Conditions.Devices))
+		e.Core.Observe(s.Node, conditionsFromWire(message.Conditions))
 	}
 	if message.Leaving {
 		_ = e.Core.Drain(s.Node, false, "its engine is taking it back") // a session's node is known

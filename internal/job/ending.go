@@ -27,6 +27,10 @@ func ParseOnDisconnect(text string) (OnDisconnect, error) {
 	return OnDisconnect(at), nil
 }
 
+// GraceAfterLease returns how long after its node's lease has ended an attempt that pauses on
+// disconnection may still run, if it is being stopped. The server waits that out.
+func GraceAfterLease(grace, lease time.Duration) time.Duration { return min(grace, lease/2) }
+
 // Signal is a warning that a task gets ahead of its end. The zero value is none.
 type Signal struct {
 	Name   string        // without SIG, such as USR1

@@ -60,10 +60,11 @@ type Stage struct {
 	Terminal bool // it runs on a terminal
 	Piped    bool // it waits for the client that reads its output
 
-	Retries     int
-	MaxFailures int           // as Spec.MaxFailures, for this stage alone
-	Time        time.Duration // for each attempt; zero for no limit
-	Grace       time.Duration
+	Retries        int
+	ChoseNoRetries bool          // tells retries: 0 from the default, which is more for a role that restarts alone
+	MaxFailures    int           // as Spec.MaxFailures, for this stage alone
+	Time           time.Duration // for each attempt; zero for no limit
+	Grace          time.Duration
 
 	Signal           Signal // sent ahead of the time limit, and as an eviction or a drain begins
 	RequeueOnTimeout bool   // at its time limit a task waits to run again, and spends no retry
@@ -115,6 +116,20 @@ func (s *Stage) Interactive() bool { return s.Stdin || s.Terminal }
 // interactive task has none, so it is not paused.
 func (s *Stage) Fenced() bool {
 	return s.OnDisconnect == StopOnDisconnect || s.OnDisconnect == PauseOnDisconnect && !s.Interactive()
+}
+
+// Replacements returns how often a member of s that restarts alone may fail.
+func (s *Stage) Replacements() int {
+	const byDefault = 3
+	if s.Retries == 0 && !s.ChoseNoRetries {
+		return byDefault
+	}
+	return s.Retries
+}
+
+// NeedsCurrentWorker reports whether a worker of the release before would run s wrongly.
+func (s *Stage) NeedsCurrentWorker() bool {
+	return s.Signal != Signal{} || s.RequeueOnTimeout
 }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that

@@ -52,7 +52,7 @@ func declare[S ~string](vec *prometheus.GaugeVec, states []S, labels ...string) 
 
 var (
 	serverStates = []State{Leading, Standby, Failing, Stalled}
-	nodeStates   = []sched.NodeState{sched.NodeReady, sched.NodeAway, sched.NodeDown, sched.NodeDraining, sched.NodeDrained, sched.NodeSetAside}
+	nodeStates   = []sched.NodeState{sched.NodeReady, sched.NodeAway, sched.NodeDown, sched.NodeDraining, sched.NodeDrained, sched.NodeSetAside, sched.NodeSuspect}
 	deviceStates = []sched.DeviceState{sched.DeviceReady, sched.DeviceFaulty, sched.DeviceDraining, sched.DeviceDrained}
 	poolStates   = []pool.State{pool.Connecting, pool.Ready, pool.Borrowing, pool.Failing, pool.Retiring}
 	workerStates = []pool.WorkerState{pool.WorkerPending, pool.WorkerStarting, pool.WorkerIdle, pool.WorkerBusy, pool.WorkerAway, pool.WorkerReturning}

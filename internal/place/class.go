@@ -76,7 +76,7 @@ func hash(text string) uint64 {
 }
 
 func (cs *classes) admit(n *Node) {
-	n.kind = hash(fmt.Sprintf("%q%q%q%d", n.Labels, n.Users, n.Pool, n.Until.UnixNano()))
+	n.kind = hash(fmt.Sprintf("%q%q%q%d%t", n.Labels, n.Users, n.Pool, n.Until.UnixNano(), n.Outdated))
 	for _, at := range slices.Backward(n.gpus) {
 		gpu := n.Capacity.Devices[at]
 		model := gpu.Model
@@ -101,10 +101,10 @@ func (cs *classes) sort() {
 	for _, n := range cs.unsorted {
 		n.unsorted = false
 		key := n.classKey()
-		if n.class != nil && (!n.open || n.class.key != key) {
+		if n.class != nil && (!n.available() || n.class.key != key) {
 			cs.leave(n)
 		}
-		if n.class == nil && n.open {
+		if n.class == nil && n.available() {
 			cs.join(n, key)
 		}
 	}

@@ -46,12 +46,13 @@ func (c *Cluster) Len() int { return len(c.nodes) }
 func (c *Cluster) Add(offer Offer, seq int64) *Node {
 	n := &Node{
 		Offer: offer, cluster: c, seq: seq,
-		free: fullStock(offer.Capacity), spare: fullStock(offer.Capacity), positions: map[resource.Name][]int{},
+		free: fullStock(offer), spare: fullStock(offer), positions: map[resource.Name][]int{},
 	}
 	for at, d := range offer.Capacity.Devices {
 		n.positions[d.Name] = append(n.positions[d.Name], at)
 	}
 	n.gpus, n.links = n.positions[resource.GPU], newLinks(offer.Capacity)
+	n.unified = len(n.gpus) > 0 && offer.Capacity.Devices[n.gpus[0]].Unified
 	c.nodes = append(c.nodes, n)
 	c.packer.admit(n)
 	c.packer.resize(n, +1)
@@ -83,6 +84,7 @@ func (c *Cluster) Copy(chosen func(*Node) bool) (*Cluster, map[*Node]*Node) {
 		if chosen(n) {
 			twin := copied.Add(n.Offer, n.seq)
 			twin.free, twin.spare, twins[n] = n.free.clone(), n.spare.clone(), twin
+			twin.exclusive = slices.Clone(n.exclusive)
 			twin.SetOpen(true)
 		}
 	}

@@ -23,6 +23,8 @@ type Constraints struct {
 	// SparesSlices keeps a task of several GPUs off MIG slices. Where there are none, leave
 	// it unset, so that such tasks share an index with the rest.
 	SparesSlices bool
+	// NeedsCurrentWorker keeps the tasks off outdated nodes. Where there are none, leave it unset too.
+	NeedsCurrentWorker bool
 }
 
 // String returns the labels and models in words, or nothing if there are none.
@@ -62,8 +64,8 @@ func (c Constraints) AppendKey(key []byte) []byte {
 	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
 		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
 	}
-	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices {
-		key = fmt.Appendf(key, "%q%d%t", c.Pools, c.Lasts, c.SparesSlices)
+	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker {
+		key = fmt.Appendf(key, "%q%d%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker)
 	}
 	return append(append(key, 0), c.User...)
 }
@@ -79,7 +81,7 @@ func (f filter) key() string {
 // match returns, for each of the filter's kinds of device, the positions of
 // those on n that will do. It reports whether n passes.
 func (f filter) match(n *Node) ([][]int, bool) {
-	if !f.Admits(&n.Offer) {
+	if !f.Admits(&n.Offer) || f.NeedsCurrentWorker && n.Outdated {
 		return nil, false
 	}
 	for name, want := range f.Labels {

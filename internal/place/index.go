@@ -80,7 +80,7 @@ func (x *index) consider(n *Node) {
 }
 
 func (l *listing) update() {
-	if !l.node.open {
+	if !l.node.available() {
 		l.index.tree.Remove(&l.entry)
 		return
 	}

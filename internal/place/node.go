@@ -1,7 +1,9 @@
 package place
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -16,6 +18,8 @@ type Offer struct {
 	Capacity resource.Capacity
 	Pool     string    // if it is borrowed
 	Until    time.Time // if set, it takes nothing that would last beyond
+	MaxTasks int       // the most that it runs at once; zero for no limit
+	Outdated bool      // its worker is of the release before
 }
 
 // Node keeps the books of one worker's capacity. What is free and not held is
@@ -33,6 +37,8 @@ type Node struct {
 	positions   map[resource.Name][]int // of each kind of device
 	gpus        []int                   // positions[resource.GPU]
 	links       links
+	exclusive   []bool // by position, the devices that take one task at a time; nil if none does
+	unified     bool   // the memory of its first GPU is the node's own
 	membership
 }
 
@@ -40,27 +46,60 @@ type Node struct {
 type stock struct {
 	cpus    resource.Amount
 	memory  resource.MiB
+	tasks   int
 	devices []resource.Amount // parallel to Capacity.Devices
 }
 
-func fullStock(capacity resource.Capacity) stock {
-	return stock{capacity.CPUs, capacity.Memory, slices.Repeat([]resource.Amount{resource.One}, len(capacity.Devices))}
+func fullStock(offer Offer) stock {
+	capacity := offer.Capacity
+	return stock{capacity.CPUs, capacity.Memory, cmp.Or(offer.MaxTasks, math.MaxInt32), slices.Repeat([]resource.Amount{resource.One}, len(capacity.Devices))}
 }
 
-func (s stock) clone() stock { return stock{s.cpus, s.memory, slices.Clone(s.devices)} }
+func (s stock) clone() stock { return stock{s.cpus, s.memory, s.tasks, slices.Clone(s.devices)} }
 
 // add adds the seat's amounts, times sign.
 func (s *stock) add(seat Seat, sign int64) {
 	s.cpus += seat.Request.CPUs * resource.Amount(sign)
-	s.memory += seat.Request.Memory * resource.MiB(sign)
+	s.memory += seat.memory() * resource.MiB(sign)
+	s.tasks += int(sign)
 	positions := seat.Devices
 	for _, d := range seat.Request.Devices {
 		for _, at := range positions[:d.Count()] {
-			s.devices[at] += d.Share() * resource.Amount(sign)
+			s.devices[at] += seat.Node.taken(at, d.Share()) * resource.Amount(sign)
 		}
 		positions = positions[d.Count():]
 	}
 }
+
+// taken returns what a share takes of the device at a position.
+func (n *Node) taken(position int, share resource.Amount) resource.Amount {
+	if n.exclusive != nil && n.exclusive[position] {
+		return resource.One
+	}
+	return share
+}
+
+// SetExclusive says whether the device at a position takes one task at a time, whatever
+// the share. No seat on n may be taken or held during the call.
+func (n *Node) SetExclusive(position int, exclusive bool) {
+	if n.exclusive == nil {
+		n.exclusive = make([]bool, len(n.Capacity.Devices))
+	}
+	n.exclusive[position] = exclusive
+}
+
+// memoryTaken returns what a task takes of n's memory, if it asks for so much and has that
+// share of a GPU. Where the two are one memory, it is counted once.
+func (n *Node) memoryTaken(memory resource.MiB, gpu resource.Amount) resource.MiB {
+	if !n.unified {
+		return memory
+	}
+	card := min(n.Capacity.Devices[n.gpus[0]].Memory, n.Capacity.Memory)
+	return max(memory, resource.MiB(resource.Amount(card)*min(gpu, resource.One)/resource.One))
+}
+
+// available reports whether n is open, and may run one more task.
+func (n *Node) available() bool { return n.open && n.spare.tasks > 0 }
 
 // SetOpen says whether n may be given new work. A new node is closed.
 func (n *Node) SetOpen(open bool) {

@@ -32,7 +32,7 @@ func (n *Node) Vacancy(device resource.Name) Outline { return n.outline(&n.free,
 func (n *Node) Spare(device resource.Name) Outline { return n.outline(&n.spare, device) }
 
 func (n *Node) outline(s *stock, device resource.Name) (room Outline) {
-	if !n.open {
+	if !n.open || s.tasks <= 0 {
 		return room
 	}
 	for _, l := range n.listings {

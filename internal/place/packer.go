@@ -25,6 +25,7 @@ type packer struct {
 	classes
 	installed pack.Request // on all nodes together
 	nodes     int
+	unified   int // nodes whose GPU draws on the node's memory
 
 	demand   pack.Demand
 	seen     int // tasks
@@ -44,6 +45,9 @@ func newPacker() *packer {
 // resize counts n's capacity, times sign.
 func (k *packer) resize(n *Node, sign int) {
 	k.nodes += sign
+	if n.unified {
+		k.unified += sign
+	}
 	k.installed.GPUs += float64(sign * len(n.gpus))
 	if len(n.gpus) > 0 {
 		k.installed.CPUs += float64(sign) * n.Capacity.CPUs.Float()
@@ -67,9 +71,10 @@ func (s *Shape) Observe() {
 }
 
 // handles reports whether p is the packer's to place. Others go by best fit: there
-// is no GPU to strand, they ask for devices of which it knows nothing, or their share varies.
+// is no GPU to strand, they ask for devices of which it knows nothing, or what they take
+// varies with the node.
 func (k *packer) handles(p *part) bool {
-	return k.installed.GPUs > 0 && !p.byCard && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
+	return k.installed.GPUs > 0 && k.unified == 0 && !p.byCard && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
 }
 
 // refresh makes a new forecast when the demand or the cluster has moved on.

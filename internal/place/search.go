@@ -53,11 +53,11 @@ func (s search) after(p *part, seq int64) (seat Seat, ok bool) {
 
 // slots returns how many members of p fit on l's node, counting up to most.
 func (s search) slots(p *part, l *listing, most int) int {
-	if l == nil || !l.node.open {
+	if l == nil || !l.node.available() {
 		return 0
 	}
 	spare := &l.node.spare
-	most = times(times(most, spare.cpus, p.Request.CPUs), spare.memory, p.Request.Memory)
+	most = times(times(min(most, spare.tasks), spare.cpus, p.Request.CPUs), spare.memory, p.memoryOn(l.node))
 	for i, d := range p.Request.Devices {
 		shares := 0
 		for _, at := range l.usable[i] {
@@ -66,7 +66,7 @@ func (s search) slots(p *part, l *listing, most int) int {
 			case d.Amount >= resource.One || s.keepsApart(d):
 				shares++
 			default:
-				shares += int(spare.devices[at] / p.share(d, l.node, at))
+				shares += int(spare.devices[at] / l.node.taken(at, p.share(d, l.node, at)))
 			}
 		}
 		most = min(most, shares/d.Count())

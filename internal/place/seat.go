@@ -32,6 +32,14 @@ func (s Seat) book(free, spare int64) {
 	s.Node.changed()
 }
 
+// memory returns what the seat takes of its node's memory.
+func (s Seat) memory() resource.MiB {
+	if !s.Node.unified {
+		return s.Request.Memory
+	}
+	return s.Node.memoryTaken(s.Request.Memory, s.Request.Device(resource.GPU))
+}
+
 // Uses reports whether the seat has some of the device at a position on n.
 func (s Seat) Uses(n *Node, position int) bool {
 	return s.Node == n && slices.Contains(s.Devices, position)
@@ -67,6 +75,6 @@ func (s Seat) Clear() bool { return !s.overdraws(&s.Node.spare) }
 
 // overdraws reports whether left is negative in something that the seat needs.
 func (s Seat) overdraws(left *stock) bool {
-	return s.Request.CPUs > 0 && left.cpus < 0 || s.Request.Memory > 0 && left.memory < 0 ||
+	return left.tasks < 0 || s.Request.CPUs > 0 && left.cpus < 0 || s.memory() > 0 && left.memory < 0 ||
 		slices.ContainsFunc(s.Devices, func(at int) bool { return left.devices[at] < 0 })
 }

@@ -62,6 +62,15 @@ func (p *part) share(d resource.DeviceRequest, n *Node, at int) resource.Amount 
 	return d.Share()
 }
 
+// memoryOn returns what one member of p takes of n's memory.
+func (p *part) memoryOn(n *Node) resource.MiB {
+	if !n.unified {
+		return p.Request.Memory
+	}
+	gpu := resource.DeviceRequest{Name: resource.GPU, Amount: p.Request.Device(resource.GPU)}
+	return n.memoryTaken(p.Request.Memory, p.share(gpu, n, n.gpus[0]))
+}
+
 func (p *part) fractional() bool { return p.device%resource.One != 0 }
 
 // Open prepares need for placing. Close the Shape when it is no longer wanted.

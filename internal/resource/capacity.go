@@ -40,6 +40,7 @@ type Device struct {
 	Model   string // empty if unknown
 	Memory  MiB    // zero if unknown
 	UUID    string // empty if unknown
+	Unified bool   // its memory is the node's own
 }
 
 // IsSlice reports whether d is a MIG slice, of which CUDA shows a process only one.

@@ -68,6 +68,7 @@ func (s *Scheduler) userAccount(p *partition, j *jobState) *account {
 			weight: p.accounts[0].weight, lanes: map[laneKey]*lane{},
 		}
 		leaf.users[a.user] = a
+		s.madeSincePrune++
 	}
 	return a
 }

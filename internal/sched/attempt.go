@@ -11,11 +11,12 @@ import (
 
 // Result is how an attempt ended, once all its processes are gone.
 type Result struct {
-	ExitCode *int // 128 + signal; 126 or 127 for a failed launch; nil if it never began or is unknown
-	Ending   Ending
-	Note     string
-	Ended    time.Time // by the worker's clock; zero for now
-	Use      job.Use
+	ExitCode    *int // 128 + signal; 126 or 127 for a failed launch; nil if it never began or is unknown
+	Ending      Ending
+	Note        string
+	Ended       time.Time // by the worker's clock; zero for now
+	Use         job.Use
+	DeviceFault bool // one of its devices was to blame
 }
 
 // Ending is what brought an attempt to its end.
@@ -32,9 +33,16 @@ const (
 	NodeFault               // it never began, through a fault of its node
 )
 
-// maxAbandoned is how often a task is lost soon after its start, on a node that is
-// there, before that counts as its own failure: it may be what kills its supervisor.
-const maxAbandoned = 5
+// A task that is lost again and again, on nodes that are otherwise sound, may be the cause: it
+// kills its supervisor, or its snapshot fits no disk. So many losses count as its own failure.
+const (
+	maxAbandoned    = 5 // soon after its start
+	maxLaunchFaults = 10
+)
+
+// DefaultEvictionGrace is the most grace that eviction gives, in a queue with no max_grace.
+// Without a bound, a long grace would keep other queues from their guarantees.
+const DefaultEvictionGrace = 2 * time.Minute
 
 // attempt is an attempt that has not ended. It keeps its seat until its worker
 // reports that every process is gone.
@@ -142,9 +150,22 @@ func (s *Scheduler) kill(a *attempt) {
 func (s *Scheduler) evict(a *attempt, note string) {
 	if a.stage.spec.Gang {
 		s.restartGang(a.stage, job.OutcomeEvicted, note)
+		for _, member := range inOrder(a.stage.running) {
+			s.boundGrace(member)
+		}
 		s.settle(a.stage)
 	} else {
 		s.stop(a, job.OutcomeEvicted, note)
+		s.boundGrace(a)
+	}
+}
+
+// boundGrace shortens the grace of an attempt that is stopping, since others wait for its room.
+func (s *Scheduler) boundGrace(a *attempt) {
+	if most := cmp.Or(a.stage.job.leaf.MaxGrace, DefaultEvictionGrace); a.Grace > most {
+		a.Grace = most
+		s.changes.attempts.mark(a)
+		s.order(a)
 	}
 }
 
@@ -169,16 +190,36 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 	if !result.Ended.IsZero() {
 		ended = later(a.Started, earlier(result.Ended, s.now))
 	}
+	if !a.declined {
+		a.launchWorked()
+	}
 	var delay time.Duration
+	countLoss := func(most int, how string) {
+		t := a.stage.task(a.Ordinal)
+		t.suspiciousLosses++
+		delay = backoff(t.suspiciousLosses)
+		if t.suspiciousLosses >= most {
+			outcome, note = job.OutcomeFailed, fmt.Sprintf("it was lost %d times %s; the last time, %s", t.suspiciousLosses, how, note)
+		}
+	}
+	// A gang's other members often notice an interruption, and fail, before it is reported.
+	interrupted := result.DeviceFault || result.Ending == Abandoned || result.Ending == NodeFault ||
+		result.Ending == TimedOut && a.stage.spec.RequeueOnTimeout
+	excused := interrupted && s.excuseGang(a.stage)
 	switch {
+	case result.Ending == NodeFault:
+		if s.launchFailed(a.node, result.Note) && !a.stopping() {
+			countLoss(maxLaunchFaults, "on nodes that could start other tasks")
+		}
 	case a.declined && !a.node.impairs(a.seat):
 		delay = firstBackoff // or it would be placed there again at once
-	case result.Ending == Abandoned && !a.stopping() && !a.node.leaving() && ended.Sub(a.Started) < strikeWithin:
-		t := a.stage.task(a.Ordinal)
-		t.abandoned++
-		if delay = backoff(t.abandoned); t.abandoned >= maxAbandoned {
-			outcome, note = job.OutcomeFailed, fmt.Sprintf("it was lost %d times soon after its start; the last time, %s", t.abandoned, note)
-		}
+	case result.DeviceFault && outcome == job.OutcomeLost && !a.stopping():
+		countLoss(maxLaunchFaults, "to faults of its devices")
+	case result.Ending == Abandoned && (!a.stopping() || excused) && !a.node.leaving() && ended.Sub(a.Started) < strikeWithin:
+		countLoss(maxAbandoned, "soon after its start")
+	}
+	if excused && outcome == job.OutcomeFailed {
+		s.cutStage(a.stage, job.Failed, note)
 	}
 	s.end(a, outcome, note, ended, delay)
 }
@@ -191,6 +232,8 @@ func (a *attempt) judge(result Result) (job.Outcome, string) {
 		return job.OutcomeSucceeded, result.Note
 	case a.stopping() && (result.Ending != Exited || a.Verdict != job.OutcomeCancelled):
 		return a.Verdict, a.Note
+	case result.DeviceFault:
+		return job.OutcomeLost, result.Note
 	case result.Ending == Exited || result.Ending == OverLimit:
 		return job.OutcomeFailed, result.Note
 	case result.Ending == TimedOut:
@@ -207,6 +250,9 @@ func (a *attempt) judge(result Result) (job.Outcome, string) {
 func (s *Scheduler) lose(attempts []*attempt, note string) {
 	for _, a := range attempts {
 		s.stop(a, job.OutcomeLost, note)
+	}
+	for _, a := range attempts {
+		s.excuseGang(a.stage)
 	}
 	// Ending one member stops its gang, which must not change the verdict of the rest.
 	verdicts := make([]AttemptRecord, len(attempts))
@@ -238,7 +284,6 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	if outcome == job.OutcomeSucceeded {
 		st.lastRun = ended.Sub(a.Started)
 	}
-	s.learnFrom(a)
 
 	if st.Counts.Total() == 1 && a.ExitCode != nil {
 		st.ExitCode = *a.ExitCode
@@ -251,6 +296,7 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 		s.taskEnded(a, delay)
 		delete(st.running, a.Ordinal)
 	}
+	s.learnFrom(a)
 	if st.Counts.Failed > failedBefore && !st.job.State.Ended() {
 		s.checkMaxFailures(st)
 	}

@@ -38,11 +38,14 @@ func (h *harness) auditReady(ready Ready) {
 			}
 		}
 		h.expect(live.node.offered(), "attempt %d started on a node that is %s", a.ID, live.node.state)
+		h.expect(live.node.MaxAttempts == 0 || len(live.node.attempts) <= live.node.MaxAttempts, "attempt %d is one too many for its node", a.ID)
 		h.expect(h.mayRun(live.node, live.stage), "attempt %d started on a node that does not suit it", a.ID)
 		for _, at := range live.seat.Devices {
 			device, state := live.node.Capacity.Devices[at], live.node.device(at)
 			left := newRecount(live.node).takeAttempts(live.node)[resource.Grant{Name: device.Name, Address: device.Address}]
 			h.expect(!state.withdrawn() && left >= state.foreign, "attempt %d started on a device that is not to be had", a.ID)
+			shares := slices.ContainsFunc(live.node.attempts, func(other *attempt) bool { return other != live && other.seat.Uses(live.node.books, at) })
+			h.expect(!state.exclusive || !shares, "attempt %d shares a device that takes one at a time", a.ID)
 			share := min(live.seat.Request.Device(resource.GPU), resource.One)
 			h.expect(share*resource.Amount(device.Memory) >= resource.Amount(live.role.Resources.GPUMemory)*resource.One, "attempt %d lacks GPU memory", a.ID)
 		}
@@ -65,6 +68,7 @@ func (h *harness) mayRun(n *node, st *stage) bool {
 	user, pl := st.job.Owner, n.pool()
 	return (len(n.Users) == 0 || slices.Contains(n.Users, user.Name)) && (len(st.spec.Require) == 0 || maps.Equal(st.spec.Require, n.Labels)) &&
 		(n.Pool == "" || pl != nil && (pl.Submitters == nil || pl.Submitters.Admits(user))) &&
+		(!n.Outdated || !st.spec.NeedsCurrentWorker()) &&
 		(n.Until.IsZero() || st.timeLimit() == 0 || !h.now.Add(st.timeLimit()).After(n.Until))
 }
 
@@ -96,25 +100,44 @@ func (h *harness) audit() {
 // recount is what is left of a node, by resource and address, counted from records alone.
 type recount map[resource.Grant]resource.Amount
 
+// places is the key of how many more attempts a node may run.
+var places = resource.Grant{Name: "places"}
+
 func newRecount(n *node) recount {
 	left := recount{{Name: resource.CPUs}: n.Capacity.CPUs, {Name: resource.Memory}: resource.Amount(n.Capacity.Memory)}
+	left[places] = job.MaxGangMembers
+	if n.MaxAttempts > 0 {
+		left[places] = resource.Amount(n.MaxAttempts)
+	}
 	for _, d := range n.Capacity.Devices {
 		left[resource.Grant{Name: d.Name, Address: d.Address}] = resource.One
 	}
 	return left
 }
 
-func (left recount) take(request resource.Request, grants []resource.Grant) {
+func (left recount) take(n *node, request resource.Request, grants []resource.Grant) {
+	left[places]--
 	left[resource.Grant{Name: resource.CPUs}] -= request.CPUs
-	left[resource.Grant{Name: resource.Memory}] -= resource.Amount(request.Memory)
+	left[resource.Grant{Name: resource.Memory}] -= resource.Amount(memoryOn(n, request))
 	for _, g := range grants {
+		if n.device(n.findDevice(g.Name, g.Address)).exclusive {
+			g.Amount = resource.One
+		}
 		left[resource.Grant{Name: g.Name, Address: g.Address}] -= g.Amount
 	}
 }
 
+// memoryOn returns what a request takes of n's memory.
+func memoryOn(n *node, request resource.Request) resource.MiB {
+	if len(n.Capacity.Devices) == 0 || !n.Capacity.Devices[0].Unified {
+		return request.Memory
+	}
+	return max(request.Memory, resource.MiB(request.Device(resource.GPU).Float()*float64(n.Capacity.Memory)))
+}
+
 func (left recount) takeAttempts(n *node) recount {
 	for _, a := range n.attempts {
-		left.take(a.role.Resources, a.seat.Grants())
+		left.take(n, a.role.Resources, a.seat.Grants())
 	}
 	return left
 }
@@ -130,7 +153,7 @@ func (left recount) takeHolds(n *node) recount {
 	for _, held := range n.holds {
 		for _, seat := range held.seats {
 			if seat.Node == n.books {
-				left.take(*seat.Request, seat.Grants())
+				left.take(n, *seat.Request, seat.Grants())
 			}
 		}
 	}
@@ -140,11 +163,13 @@ func (left recount) takeHolds(n *node) recount {
 // slots returns how many of a role's tasks fit on n, with fractions on distinct devices if so asked.
 func (left recount) slots(n *node, r role, distinct bool) int {
 	request, slots := r.Resources, job.MaxGangMembers
+	request.Memory = memoryOn(n, request)
+	exclusive := func(address string) bool { return n.device(n.findDevice(resource.GPU, address)).exclusive }
 	if request.ByGPUMemory() {
 		slots = 0
 		for _, d := range n.Capacity.Devices {
 			if free := left[resource.Grant{Name: d.Name, Address: d.Address}]; d.Memory >= request.GPUMemory && free >= request.ShareOf(d.Memory) {
-				if slots++; !distinct {
+				if slots++; !distinct && !exclusive(d.Address) {
 					slots += int(free/request.ShareOf(d.Memory)) - 1
 				}
 			}
@@ -164,7 +189,7 @@ func (left recount) slots(n *node, r role, distinct bool) int {
 			case key.Name != name || amount < min(want, resource.One):
 			case name.IsDevice() && want >= resource.One:
 				wholes++
-			case name.IsDevice() && distinct:
+			case name.IsDevice() && (distinct || exclusive(key.Address)):
 				times++
 			default:
 				times += int(amount / want)
@@ -172,13 +197,15 @@ func (left recount) slots(n *node, r role, distinct bool) int {
 		}
 		slots = min(slots, times+wholes/max(1, want.Wholes()))
 	}
-	return slots
+	return min(slots, max(0, int(left[places])))
 }
 
 func (h *harness) auditNode(n *node) {
 	free := newRecount(n).takeAttempts(n)
 	for key, amount := range free {
-		h.expect(amount >= 0, "%s %s of node %s is overcommitted", key.Name, key.Address, n.Name)
+		// These two limits may come after the attempts, and are checked as each starts.
+		late := key == places || key.Address != "" && n.device(n.findDevice(key.Name, key.Address)).exclusive
+		h.expect(amount >= 0 || late, "%s %s of node %s is overcommitted", key.Name, key.Address, n.Name)
 	}
 	for key, amount := range newRecount(n).takeWithheld(n).takeHolds(n) {
 		h.expect(amount >= 0, "holds overlap on %s %s of node %s", key.Name, key.Address, n.Name)

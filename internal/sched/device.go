@@ -12,11 +12,13 @@ import (
 
 // DeviceCondition is what a worker has seen to be amiss with one device.
 type DeviceCondition struct {
-	Name    resource.Name
-	Address string
-	Fault   string          // if set, why it is unfit
-	Foreign resource.Amount // what is in use outside this cluster
-	Holder  string          // by whom, such as "pid 4242 (python) of u1"
+	Name      resource.Name
+	Address   string
+	Fault     string          // if set, why it is unfit
+	Drain     string          // if set, why it is to get no new work; what runs on it goes on
+	Exclusive bool            // it takes one attempt at a time, whatever the share
+	Foreign   resource.Amount // what is in use outside this cluster
+	Holder    string          // by whom, such as "pid 4242 (python) of u1"
 }
 
 // DeviceState says whether a device takes work.
@@ -33,16 +35,18 @@ const (
 // deviceState is all that keeps some of a device from being offered.
 type deviceState struct {
 	fault     string
+	retiring  string // why its worker wants it drained
+	exclusive bool
 	foreign   resource.Amount
 	holder    string
 	drained   bool
 	drainNote string
 }
 
-func (d deviceState) withdrawn() bool { return d.fault != "" || d.drained }
+func (d deviceState) withdrawn() bool { return d.fault != "" || d.retiring != "" || d.drained }
 
 func (d deviceState) withheld() resource.Amount {
-	if d.withdrawn() {
+	if d.withdrawn() || d.exclusive && d.foreign > 0 {
 		return resource.One
 	}
 	return d.foreign
@@ -52,10 +56,10 @@ func (d deviceState) shown(busy bool) (state DeviceState, note string) {
 	switch {
 	case d.fault != "":
 		return DeviceFaulty, d.fault
-	case d.drained && busy:
-		return DeviceDraining, d.drainNote
-	case d.drained:
-		return DeviceDrained, d.drainNote
+	case d.withdrawn() && busy:
+		return DeviceDraining, cmp.Or(d.retiring, d.drainNote)
+	case d.withdrawn():
+		return DeviceDrained, cmp.Or(d.retiring, d.drainNote)
 	}
 	return DeviceReady, ""
 }
@@ -78,15 +82,9 @@ func (n *node) findDevice(name resource.Name, address string) int {
 	})
 }
 
-// Observe replaces what is known of a node's devices; those without a condition are
-// well. The attempts on a faulty one are lost. Conditions are not stored.
-func (s *Scheduler) Observe(node string, conditions []DeviceCondition) {
-	if n := s.nodes[node]; n != nil {
-		s.observe(n, conditions)
-	}
-}
-
-func (s *Scheduler) observe(n *node, conditions []DeviceCondition) {
+// observeDevices replaces what is known of n's devices. The attempts on a faulty one are lost.
+func (s *Scheduler) observeDevices(n *node, conditions []DeviceCondition) {
+	n.deviceConditions = conditions
 	if n.devices == nil && len(conditions) == 0 && len(n.DrainedDevices) == 0 {
 		return
 	}
@@ -96,6 +94,7 @@ func (s *Scheduler) observe(n *node, conditions []DeviceCondition) {
 			was := states[at]
 			states[at] = deviceState{
 				fault: cmp.Or(was.fault, c.Fault), holder: cmp.Or(was.holder, c.Holder), foreign: max(was.foreign, min(c.Foreign, resource.One)),
+				retiring: cmp.Or(was.retiring, c.Drain), exclusive: was.exclusive || c.Exclusive,
 			}
 		}
 	}
@@ -119,6 +118,10 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 			now.drainNote = n.DrainedDevices[drain].Note
 		}
 		recount = recount || now.withdrawn() != was.withdrawn()
+		if now.exclusive != was.exclusive {
+			s.setExclusive(n, at, now.exclusive)
+			moved = true
+		}
 		if now.withheld() == was.withheld() {
 			continue
 		}
@@ -138,6 +141,20 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 	}
 	if moved {
 		n.reconsider()
+	}
+}
+
+// setExclusive changes what the attempts on one device take of it, so n's holds are planned anew.
+func (s *Scheduler) setExclusive(n *node, at int, exclusive bool) {
+	for len(n.holds) > 0 {
+		s.dropHold(n.holds[0])
+	}
+	for _, a := range n.attempts {
+		a.seat.Vacate()
+	}
+	n.books.SetExclusive(at, exclusive)
+	for _, a := range n.attempts {
+		a.seat.Take()
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/allot/allot/internal/job"
 )
 
 // Drain gives a node no new work until it is resumed, whatever its worker does
@@ -34,6 +36,7 @@ func (s *Scheduler) Resume(name string) error {
 
 func (s *Scheduler) resume(n *node) {
 	s.timers.stop(&n.aside)
+	s.clearSuspicion(n)
 	s.restate(n, func() { n.Drained, n.AsideUntil, n.Note, n.strikes = false, time.Time{}, "", nil })
 }
 
@@ -44,16 +47,26 @@ func (s *Scheduler) Remove(name string) {
 	}
 }
 
+// Loss is how an engine has taken a borrowed worker away.
+type Loss struct {
+	Note        string
+	Ended       bool // the engine knows that all the worker's processes are gone
+	OutOfMemory bool // it was killed, whole, for its use of memory
+}
+
 // Reclaim is Remove for a node that its engine has taken away, and reports whether it
-// is gone. An attempt that must never overlap its replacement keeps the node until its
-// lease ends, since an engine may give up a worker that still runs: ask again then.
-func (s *Scheduler) Reclaim(name, note string) (gone bool) {
-	n := s.nodes[name]
+// is gone. An engine may give up a worker that still runs. An attempt that must never
+// overlap its replacement then keeps the node until its lease ends: ask again later.
+func (s *Scheduler) Reclaim(name string, loss Loss) (gone bool) {
+	n, note := s.nodes[name], loss.Note
 	if n == nil {
 		return true
 	}
+	if loss.OutOfMemory {
+		s.failForMemory(n, note)
+	}
 	exclusive := func(a *attempt) bool { return a.stage.spec.Fenced() }
-	if !slices.ContainsFunc(n.attempts, exclusive) {
+	if loss.Ended || !slices.ContainsFunc(n.attempts, exclusive) {
 		s.remove(n, note)
 		return true
 	}
@@ -64,9 +77,31 @@ func (s *Scheduler) Reclaim(name, note string) (gone bool) {
 	return false
 }
 
+// failForMemory fails the attempts that killed their whole worker by their use of memory,
+// or they would kill one worker after another. Of several, the culprit is not known,
+// so only a task that has been present at maxMemoryLosses such deaths fails.
+func (s *Scheduler) failForMemory(n *node, note string) {
+	const maxMemoryLosses, killed = 3, 128 + 9
+	attempts := n.attemptsByID()
+	for _, a := range attempts {
+		if a.stopping() {
+			continue
+		}
+		t := a.stage.task(a.Ordinal)
+		t.suspiciousLosses++
+		if len(attempts) == 1 || t.suspiciousLosses >= maxMemoryLosses {
+			a.ExitCode = new(killed)
+			s.end(a, job.OutcomeFailed, "its whole worker ran out of memory ("+note+"); say how much it needs with --memory", s.now, 0)
+			a.stage.charged = false // the loss of its gang's other members excuses nothing
+		}
+	}
+}
+
 func (s *Scheduler) remove(n *node, note string) {
 	s.takeDown(n, note)
 	s.timers.stop(&n.aside)
+	s.clearSuspicion(n)
+	n.nextOffer, n.strikes, s.offersWithdrawn = nil, nil, true
 	n.leavePartition()
 	delete(s.nodes, n.Name)
 	n.Deleted = true

@@ -1,17 +1,12 @@
 package sched
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/place"
 )
-
-// defaultReplacements is how often a member that restarts alone may fail, in a
-// stage that names no retries.
-const defaultReplacements = 3
 
 // underWay reports whether a gang has started and not been told to start again,
 // so that a waiting member is replaced alone.
@@ -76,7 +71,10 @@ func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
 		if a.role.Leader {
 			s.cutStage(st, job.Succeeded, "the gang's leader has finished")
 		}
-	case a.role.RestartAlone && (!failed || t.Failures < cmp.Or(st.spec.Retries, defaultReplacements)):
+	case a.Outcome == job.OutcomeRequeued:
+		s.moveTask(st, t, job.Waiting)
+		s.restartGang(st, job.OutcomeRequeued, a.Note)
+	case a.role.RestartAlone && (!failed || t.Failures < st.spec.Replacements()):
 		if failed {
 			t.Failures++
 			t.NotBefore = s.now.Add(backoff(t.Failures))
@@ -100,13 +98,15 @@ func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
 	}
 }
 
-// excuseGang takes back a failure for which st is stopping, now that a member's device is
-// known to be faulty. The healthy members often fail, and report it, before that is found.
-func (s *Scheduler) excuseGang(st *stage) {
+// excuseGang takes back a failure for which st is stopping, now that one of its members is known
+// to have been interrupted, or to be on a faulty device. The healthy members often fail, and
+// report it, before that is found. It reports whether there was such a failure.
+func (s *Scheduler) excuseGang(st *stage) bool {
 	if !st.charged || st.job.Verdict != "" {
-		return
+		return false
 	}
-	switch st.charged = false; st.Verdict {
+	st.charged = false
+	switch st.Verdict {
 	case "":
 		st.Gang.Failures--
 	case job.Failed:
@@ -115,6 +115,7 @@ func (s *Scheduler) excuseGang(st *stage) {
 	default:
 	}
 	s.settle(st)
+	return true
 }
 
 // restartGang stops the members that run, and has all wait to start together.
@@ -160,7 +161,7 @@ func (st *stage) memberNews(a *attempt) string {
 	case a.Outcome != job.OutcomeFailed:
 		return fmt.Sprintf("%s was %s", name, a.Outcome)
 	case a.Note == "":
-		return fmt.Sprintf("%s failed with %s", name, describeFailure(a))
+		return fmt.Sprintf("%s failed with %s", name, describeExit(a))
 	}
 	return fmt.Sprintf("%s failed (%s)", name, a.Note)
 }

@@ -21,7 +21,8 @@ func impairedFor(sh *shape) (all []impaired) {
 	for _, n := range sh.partition.nodes {
 		for at, state := range n.devices {
 			wanted := func(part place.Part) bool { return part.Request.Device(n.Capacity.Devices[at].Name) > 0 }
-			if state.withheld() > 0 && n.offered() && sh.placer.Suits(n.books) && slices.ContainsFunc(sh.need.Parts, wanted) {
+			occupied := state.exclusive && n.books.FreeOf(at) == 0 && sh.need.Fractional()
+			if (state.withheld() > 0 || occupied) && n.offered() && sh.placer.Suits(n.books) && slices.ContainsFunc(sh.need.Parts, wanted) {
 				all = append(all, impaired{state, n, at})
 			}
 		}
@@ -29,12 +30,17 @@ func impairedFor(sh *shape) (all []impaired) {
 	return all
 }
 
+func (d impaired) usedByOthers() bool { return d.foreign > 0 && !d.withdrawn() }
+
 func (d impaired) String() string {
 	device := d.node.describeDevice(d.at)
 	if state, note := d.shown(false); note != "" {
 		return fmt.Sprintf("%s is %s (%s)", device, state, note)
 	} else if d.withdrawn() {
 		return fmt.Sprintf("%s is %s", device, state)
+	}
+	if d.foreign == 0 {
+		return device + " takes one task at a time, in its compute mode"
 	}
 	if d.foreign < resource.One {
 		device = fmt.Sprintf("%.2g of %s", d.foreign.Float(), device)
@@ -47,16 +53,16 @@ func (d impaired) String() string {
 
 // describeForeign returns why sh waits if it would fit but for foreign use, and else nothing.
 func describeForeign(sh *shape) string {
-	taken := slices.DeleteFunc(impairedFor(sh), impaired.withdrawn)
+	taken := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !d.usedByOthers() })
 	if len(taken) == 0 {
 		return ""
 	}
 	for _, d := range taken {
-		d.node.books.Withhold(d.at, -d.foreign)
+		d.node.books.Withhold(d.at, -d.withheld())
 	}
 	fits := sh.placer.Fits()
 	for _, d := range taken {
-		d.node.books.Withhold(d.at, d.foreign)
+		d.node.books.Withhold(d.at, d.withheld())
 	}
 	if !fits {
 		return ""
@@ -67,7 +73,7 @@ func describeForeign(sh *shape) string {
 // describeImpaired returns a sentence to append about the devices that are withdrawn
 // from sh, and with foreign also those that others use, if there are any.
 func describeImpaired(sh *shape, foreign bool) string {
-	devices := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !foreign && !d.withdrawn() })
+	devices := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !foreign && d.usedByOthers() })
 	if len(devices) == 0 {
 		return ""
 	}

@@ -42,14 +42,20 @@ func (s *Scheduler) expire(n *node, lastHeard time.Time) {
 	s.timers.set(&n.lease, next, func() { s.expire(n, lastHeard) })
 }
 
-// silenceAllowed returns how long after its node was last heard a is given up. If it
-// must never overlap its replacement, that is once its node is sure to have ended
-// it: after the lease and the grace, and a margin for the kill and for clocks that drift.
+// silenceAllowed returns how long after its node was last heard a is given up. If it must
+// never overlap its replacement, that is once its node is sure to have paused or ended it:
+// after the lease, the grace that it may be in, and a margin for clocks that drift.
 func (s *Scheduler) silenceAllowed(a *attempt) time.Duration {
-	if !a.stage.spec.Fenced() {
+	spec, n := a.stage.spec, a.node
+	if !spec.Fenced() {
 		return s.cfg.Lease
 	}
-	sure := max(s.cfg.Lease, a.node.Lease) + a.stage.spec.Grace
+	lease, grace := max(s.cfg.Lease, n.Lease), spec.Grace
+	// An outdated worker cannot pause an attempt, and stops it instead.
+	if spec.OnDisconnect == job.PauseOnDisconnect && !n.Outdated && a.ID > n.UpgradedAfter {
+		grace = job.GraceAfterLease(grace, lease)
+	}
+	sure := lease + grace
 	return sure + sure/20 + time.Second
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -26,6 +25,7 @@ const (
 	NodeDraining NodeState = "draining"
 	NodeDrained  NodeState = "drained"
 	NodeSetAside NodeState = "set-aside"
+	NodeSuspect  NodeState = "suspect"
 )
 
 // Report is what a worker knows as it joins.
@@ -37,7 +37,7 @@ type Report struct {
 	Attempts []job.AttemptID // running, or ended with a result not yet acknowledged
 	Lease    time.Duration   // the one that it has been told, which a reload may shorten before it hears
 	// Conditions are as in Observe.
-	Conditions []DeviceCondition
+	Conditions Conditions
 }
 
 type node struct {
@@ -55,9 +55,18 @@ type node struct {
 	strikes     []strike
 	lastFailure string
 	aside       timer
+	suspicion   timer // set while it is a suspect
 
-	devices   []deviceState // parallel to Capacity.Devices; nil while all are well
-	idleSince time.Time
+	launchFaults    int // times in a row that it was set aside for failing to start an attempt
+	lastLaunchFault time.Time
+
+	nextOffer *NodeSpec // what its worker now offers, while attempts run that this has no place for
+
+	unfit            string
+	stuck            []Stuck
+	deviceConditions []DeviceCondition
+	devices          []deviceState // parallel to Capacity.Devices; nil while all are well
+	idleSince        time.Time
 
 	counted resource.Vector // its part of its partition's total, or nil
 	freed   bool            // it is in its partition's list
@@ -73,22 +82,22 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if err := spec.Capacity.Validate(); err != nil {
 		return fmt.Errorf("node %s: %w", spec.Name, err)
 	}
-	s.acquaint(spec)
 	n := s.nodes[spec.Name]
 	if n == nil {
+		s.acquaint(spec)
 		s.lastNode++
 		n = s.addNode(NodeRecord{NodeSpec: spec, Seq: s.lastNode})
-	} else if !sameOffer(n.NodeSpec, spec) {
-		s.refit(n, spec)
 	}
+	known := map[job.AttemptID]bool{}
+	for _, id := range report.Attempts {
+		known[id] = true
+	}
+	began := func(a *attempt) bool { return known[a.ID] }
 	if n.Ledger != report.Ledger {
-		known := map[job.AttemptID]bool{}
-		for _, id := range report.Attempts {
-			known[id] = true
-		}
-		forgotten := slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool { return known[a.ID] })
-		s.lose(forgotten, fmt.Sprintf("node %s came back without it", n.Name))
+		s.lose(slices.DeleteFunc(n.attemptsByID(), began), fmt.Sprintf("node %s came back without it", n.Name))
 	}
+	n.deviceConditions = report.Conditions.Devices
+	s.changeOffer(n, spec, began)
 	if len(n.attempts) > 0 {
 		report.Lease = max(report.Lease, n.Lease) // their supervisors may never hear of a shorter one
 	}
@@ -125,18 +134,23 @@ func (s *Scheduler) strayEnded(name string, id job.AttemptID) {
 }
 
 // offered reports whether n may be given work.
-func (n *node) offered() bool { return n.state == NodeReady && !n.withheld() }
+func (n *node) offered() bool { return n.state == NodeReady && !n.withheld() && !n.suspect() }
 
-func (n *node) withheld() bool { return n.Drained || !n.AsideUntil.IsZero() }
+// withheld reports whether n is to get no work for long enough that nothing should wait for it.
+func (n *node) withheld() bool {
+	return n.Drained || !n.AsideUntil.IsZero() || n.unfit != "" || n.nextOffer != nil
+}
 
 func (n *node) shownState() NodeState {
 	switch {
-	case n.Drained && len(n.attempts) > 0:
+	case (n.Drained || n.nextOffer != nil) && len(n.attempts) > 0:
 		return NodeDraining
 	case n.Drained:
 		return NodeDrained
 	case n.withheld() && n.state == NodeReady:
 		return NodeSetAside
+	case n.suspect() && n.state == NodeReady:
+		return NodeSuspect
 	}
 	return n.state
 }
@@ -154,9 +168,14 @@ func (s *Scheduler) restate(n *node, change func()) {
 	for len(n.holds) > 0 && (n.Down || n.withheld()) {
 		s.dropHold(n.holds[0])
 	}
+	n.reopen()
+	s.changes.nodes.put(n.Name, &n.NodeRecord)
+}
+
+// reopen has placement follow a change in whether n is offered.
+func (n *node) reopen() {
 	n.books.SetOpen(n.offered())
 	n.reconsider()
-	s.changes.nodes.put(n.Name, &n.NodeRecord)
 }
 
 // reconsider follows a change in what n offers.
@@ -197,7 +216,7 @@ func (s *Scheduler) addNode(record NodeRecord) *node {
 	n := &node{NodeRecord: record, state: NodeDown, idleSince: s.now}
 	n.Down, s.nodes[n.Name] = true, n
 	n.enter(s.partition(n.Partition))
-	s.observe(n, nil)
+	s.observeDevices(n, nil)
 	return n
 }
 
@@ -207,7 +226,8 @@ func (n *node) enter(p *partition) {
 	n.books = p.cluster.Add(n.offer(), n.Seq)
 	n.devices = nil
 	ideal := n.offer()
-	if ideal.Until = (time.Time{}); n.pool() != nil {
+	ideal.Until, ideal.Outdated = time.Time{}, false // a job may wait for the upgrade
+	if n.pool() != nil {
 		ideal.Until = n.pool().endsAfter(idealTime)
 	}
 	n.ideal = p.ideal.Add(ideal, n.Seq)
@@ -228,33 +248,6 @@ func (n *node) leavePartition() {
 			l.refresh() // its gang may now have to share devices
 		}
 	}
-}
-
-// refit gives a node a new offer. An attempt stays if its devices do.
-func (s *Scheduler) refit(n *node, spec NodeSpec) {
-	s.setState(n, NodeDown)
-	probe := place.NewCluster(s.cfg.Placement).Add(spec.offer(), n.Seq)
-	s.lose(slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool {
-		_, err := probe.Seat(a.seat.Request, a.Devices)
-		return err == nil && spec.Partition == n.Partition
-	}), fmt.Sprintf("node %s came back without its devices, or in another partition", n.Name))
-
-	n.leavePartition()
-	n.NodeSpec = spec
-	n.enter(s.partition(spec.Partition))
-	for _, a := range n.attempts {
-		a.seat, _ = n.books.Seat(a.seat.Request, a.Devices)
-		a.seat.Take()
-	}
-}
-
-func (spec NodeSpec) offer() place.Offer {
-	return place.Offer{Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity, Pool: spec.Pool, Until: spec.Until}
-}
-
-func sameOffer(a, b NodeSpec) bool {
-	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) &&
-		a.Capacity.Equal(b.Capacity) && a.Pool == b.Pool && a.Until.Equal(b.Until)
 }
 
 func compareSeq(a, b *node) int { return cmp.Compare(a.Seq, b.Seq) }

@@ -38,6 +38,7 @@ func (s *Scheduler) measure(p *partition, l load) *measure {
 	m := &measure{dims: dims, device: s.dimensions[dims[0]]}
 	m.root = p.accounts[0].branch(m)
 	p.measures = append(p.measures, m)
+	s.madeSincePrune++
 	return m
 }
 

@@ -56,13 +56,13 @@ func (s *Scheduler) installPools() {
 		pl.partition.resize(pl.Worker.Vector(), -pl.MaxWorkers)
 		pl.keepStandIns(0)
 	}
-	s.pools = nil
+	s.pools, s.offersWithdrawn = nil, len(s.pools) > 0 || s.offersWithdrawn
 	for i, settings := range s.cfg.Pools {
 		p := s.partition(settings.Partition)
 		pl := &pool{Pool: settings, Supply: supplies[settings.Name], partition: p, firstSeq: int64(i+1) * standInSeq, sample: place.NewCluster(place.RoundRobin)}
 		s.pools, p.pools = append(s.pools, pl), append(p.pools, pl)
 		s.nameUsers(pl.Users)
-		p.note(pl.Worker, pl.Lifetime > 0)
+		p.note(pl.offer(s.now))
 		p.resize(pl.Worker.Vector(), pl.MaxWorkers)
 		pl.sample.Add(pl.offer(idealTime), 1).SetOpen(true)
 		for _, n := range p.nodes {

@@ -150,10 +150,20 @@ func (e *eviction) claim(d *demand) bool {
 		e.dropHold(own)
 	}
 	e.dropInTheWay(inTheWay, best.seats)
-	e.newHold(d, best.seats, true)
+	claim := e.newHold(d, best.seats, true)
 	for i, u := range best.victims {
 		e.evict(u.first(), causes[i])
 		e.stopping = append(e.stopping, u.attempts...)
+	}
+	// Work that was already stopping is in the way too, and so may any that counts against a limit.
+	inTheWayStill := claim.blockers(d.sureEnd)
+	if _, limited := e.limitOn(d, claim); limited {
+		inTheWayStill = e.stopping
+	}
+	for _, a := range inTheWayStill {
+		if a.stopping() {
+			e.boundGrace(a)
+		}
 	}
 	return true
 }

@@ -13,13 +13,23 @@ import (
 
 func (w *world) tamper(t *rapid.T) {
 	node, address := "n"+strconv.Itoa(rapid.IntRange(0, 2).Draw(t, "node")), strconv.Itoa(rapid.IntRange(0, 3).Draw(t, "gpu"))
-	switch oneOf(t, "how", "fault", "foreign", "well", "drain", "resume") {
+	observe := func(c DeviceCondition) {
+		c.Name, c.Address = resource.GPU, address
+		w.Observe(node, Conditions{Devices: []DeviceCondition{c}})
+	}
+	switch oneOf(t, "how", "fault", "foreign", "well", "drain", "resume", "retire", "exclusive", "unfit") {
 	case "fault":
-		w.Observe(node, []DeviceCondition{{Name: resource.GPU, Address: address, Fault: "lost"}})
+		observe(DeviceCondition{Fault: "lost"})
 	case "foreign":
-		w.Observe(node, []DeviceCondition{{Name: resource.GPU, Address: address, Foreign: oneOf(t, "amount", resource.One/5, resource.One)}})
+		observe(DeviceCondition{Foreign: oneOf(t, "amount", resource.One/5, resource.One), Exclusive: sometimes(t, "exclusive")})
+	case "retire":
+		observe(DeviceCondition{Drain: "it needs a reset"})
+	case "exclusive":
+		observe(DeviceCondition{Exclusive: true})
+	case "unfit":
+		w.Observe(node, Conditions{Unfit: "its disk is full"})
 	case "well":
-		w.Observe(node, nil)
+		w.Observe(node, Conditions{})
 	case "drain":
 		_ = w.DrainDevice(node, resource.GPU, address, rapid.Bool().Draw(t, "evict"), "")
 	case "resume":

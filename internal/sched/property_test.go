@@ -142,6 +142,7 @@ func newWorld(t *rapid.T) *world {
 func drawNode(t *rapid.T, i int) NodeSpec {
 	spec := gpuNode("n"+strconv.Itoa(i), 12, oneOf(t, "gpus", 4, 4, 2, 0))
 	spec = withCards(spec, oneOf(t, "cards", []resource.MiB{40 << 10}, []resource.MiB{16 << 10, 80 << 10})...)
+	spec.MaxAttempts, spec.Outdated = oneOf(t, "max attempts", 0, 0, 3), sometimes(t, "outdated")
 	if i == 2 {
 		spec.Users = []string{oneOf(t, "its user", "u1", "u2")}
 	}
@@ -193,7 +194,8 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		}
 	}
 	finish := withAttempt(func(t *rapid.T, a AttemptRecord) {
-		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}, Result{Ending: Declined}))
+		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}, Result{Ending: Declined},
+			Result{Ending: NodeFault}, Result{ExitCode: new(1), DeviceFault: true}))
 	})
 	return map[string]func(*rapid.T){
 		"":       func(*rapid.T) { w.step() },
@@ -239,11 +241,13 @@ func (w *world) meddle(t *rapid.T) {
 
 func (w *world) operate(t *rapid.T) {
 	i := rapid.IntRange(0, 3).Draw(t, "node")
-	switch name := "n" + strconv.Itoa(i); oneOf(t, "what", "restart", "reload", "join", "reboot", "disconnect", "remove", "drain", "resume") {
+	switch name := "n" + strconv.Itoa(i); oneOf(t, "what", "restart", "reload", "prune", "join", "reboot", "disconnect", "remove", "drain", "resume") {
 	case "restart":
 		w.restart()
 	case "reload":
 		w.Reconfigure(drawConfig(t))
+	case "prune":
+		w.prune()
 	case "join":
 		w.rejoin(drawNode(t, i))
 	case "reboot":
@@ -292,6 +296,7 @@ func (w *world) checkEvictionsStop() {
 // checkAllEnds lets every attempt succeed, and expects only what cannot run to be left.
 func (w *world) checkAllEnds() {
 	for _, n := range w.Nodes() {
+		n.Outdated = false
 		w.rejoin(n.NodeSpec)
 		w.resume(w.nodes[n.Name])
 		w.setDrains(w.nodes[n.Name], nil)

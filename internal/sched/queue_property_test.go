@@ -84,7 +84,7 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 		left := newRecount(n)
 		for _, a := range n.attempts {
 			if !slices.Contains(gone, a) {
-				left.take(a.role.Resources, a.Devices)
+				left.take(n, a.role.Resources, a.Devices)
 			}
 		}
 		if w.mayRun(n, d.stage) {

@@ -142,6 +142,7 @@ func (s *Scheduler) Ready() Ready {
 			delete(s.jobs, j.ID)
 		}
 	}
+	s.pruneIfIdle()
 	return ready
 }
 

@@ -126,6 +126,9 @@ type NodeSpec struct {
 	Capacity  resource.Capacity
 	Pool      string    // if it is borrowed
 	Until     time.Time // if set, it takes no task whose time limit runs past that
+
+	MaxAttempts int  // the most that it can run at once; zero for no limit
+	Outdated    bool // its worker is of the release before, which cannot run every job
 }
 
 // NodeRecord is the durable state of a node. Its key is Name.
@@ -136,6 +139,8 @@ type NodeRecord struct {
 	Ledger string        // see Report
 	Lease  time.Duration // see Report
 	Down   bool          // its worker has left, or has outstayed its lease
+	// UpgradedAfter is the last attempt, of any node, that an outdated worker may have started here.
+	UpgradedAfter job.AttemptID
 
 	Drained    bool      // it gets no new work until it is resumed
 	AsideUntil time.Time // if set, it gets no new work until then, since launches kept failing

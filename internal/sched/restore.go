@@ -110,9 +110,9 @@ func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, seats []place.Sea
 // takes no new jobs, and those that it has go on, with no guarantee.
 func (s *Scheduler) Reconfigure(cfg Config) {
 	s.rebind(s.liveJobs(), func() {
-		s.cfg, s.queues, s.opened = cfg, newQueues(cfg.Queues), nil
+		s.cfg = cfg
+		s.closeAccounts()
 		for _, p := range s.partitions {
-			p.accounts, p.measures, p.overdue, p.unreviewed = nil, nil, nil, true
 			p.cluster.SetPolicy(cfg.Placement)
 			p.ideal.SetPolicy(cfg.Placement)
 		}

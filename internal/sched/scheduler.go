@@ -63,9 +63,16 @@ type Scheduler struct {
 	lastNode    int64
 	lastHold    HoldID
 
-	opened    []*gate  // may admit a job now
-	impatient []*stage // must begin in this round, or fail
-	changes   changes
+	opened        []*gate  // may admit a job now
+	impatient     []*stage // must begin in this round, or fail
+	changingOffer []*node  // may have a nextOffer
+	changes       changes
+
+	// See prune.go.
+	entriesAfterPrune int
+	madeSincePrune    int  // users' accounts and measures
+	prunedIdle        bool // no job was live at the last pruning
+	offersWithdrawn   bool // since then, some node or pool has left or changed its offer
 }
 
 // New returns a scheduler with no nodes and no jobs.
@@ -98,6 +105,8 @@ func (s *Scheduler) NextWake() (time.Time, bool) { return s.timers.next() }
 // those since the last call compete as equals.
 func (s *Scheduler) Schedule() {
 	s.round++
+	s.applyNextOffers()
+	s.pruneIfOvergrown()
 	for again := true; again; again = s.failImpatient() {
 		s.admit()
 		for _, p := range s.partitions {

@@ -45,6 +45,7 @@ func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration
 	if s.namedUsers[user.Name] {
 		need.User = user.Name // all others may use the same nodes, and so share their shapes
 	}
+	need.NeedsCurrentWorker = p.outdated && spec.NeedsCurrentWorker()
 	if p.mortal {
 		need.Lasts = limit
 	}

@@ -173,6 +173,9 @@ func (s *Scheduler) endStage(st *stage) {
 		st.State, st.Note = job.Cancelled, countNote(counts.Cancelled, counts.Total(), "was cancelled", "were cancelled")
 	}
 	s.closeDemands(st)
+	if st.track != nil {
+		st.track.stage = nil // a node's strikes outlast it
+	}
 	if st.State == job.Succeeded {
 		s.openStages(st.dependants)
 	} else {

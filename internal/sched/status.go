@@ -16,7 +16,7 @@ type NodeStatus struct {
 	State      NodeState
 	Connected  bool
 	Ledger     string // see Report
-	Note       string // why it is drained or set aside
+	Note       string // why it takes no work, and what is stuck there
 	Attempts   int
 	FreeCPUs   resource.Amount
 	FreeMemory resource.MiB
@@ -65,7 +65,7 @@ func (s *Scheduler) Node(name string) (NodeStatus, error) {
 
 func (n *node) status() NodeStatus {
 	status := NodeStatus{
-		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.strays) > 0, Ledger: n.Ledger, Note: n.Note, Attempts: len(n.attempts),
+		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.strays) > 0, Ledger: n.Ledger, Note: n.shownNote(), Attempts: len(n.attempts),
 		FreeCPUs: n.books.FreeCPUs(), FreeMemory: n.books.FreeMemory(),
 	}
 	attempts := n.attemptsByID()

@@ -21,9 +21,12 @@ func backoff(failures int) time.Duration {
 // in their stage's range, then an attempt, then a count.
 type task struct {
 	TaskRecord
-	entry     ordered.Entry[*task, ordered.None] // in its stage's due tasks
-	delay     timer
-	abandoned int // not stored
+	entry ordered.Entry[*task, ordered.None] // in its stage's due tasks
+	delay timer
+
+	// These are not stored.
+	suspiciousLosses int  // losses that it may have caused itself
+	struck           bool // its last attempt was a quick failure
 }
 
 func (t *task) Before(other *task) bool { return t.Ordinal < other.Ordinal }

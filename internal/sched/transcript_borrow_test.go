@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/queue"
 	"github.com/allot/allot/internal/resource"
 )
@@ -17,13 +18,25 @@ func (p *player) tendDevices(l line) {
 	case "resume-gpu":
 		p.report(p.ResumeDevice(l.words[1], resource.GPU, l.words[2]))
 	default:
-		var conditions []DeviceCondition
-		for address, text := range l.keys {
-			c := DeviceCondition{Name: resource.GPU, Address: address, Fault: "it has fallen off the bus"}
-			if text != "faulty" {
-				c.Fault, c.Foreign, c.Holder = "", must(resource.ParseAmount(text)), "pid 7 of u9"
+		var conditions Conditions
+		if l.has("unfit") {
+			conditions.Unfit = "its disk is full"
+		}
+		for key, text := range l.keys {
+			c := DeviceCondition{Name: resource.GPU, Address: key}
+			switch {
+			case key == "stuck":
+				conditions.Stuck = []Stuck{{job.AttemptID(must(strconv.Atoi(text))), "pid 7 does not die"}}
+			case text == "faulty":
+				c.Fault = "it has fallen off the bus"
+			case text == "drain":
+				c.Drain = "it needs a reset"
+			case text == "exclusive":
+				c.Exclusive = true
+			default:
+				c.Foreign, c.Holder = must(resource.ParseAmount(text)), "pid 7 of u9"
 			}
-			conditions = append(conditions, c)
+			conditions.Devices = append(conditions.Devices, c)
 		}
 		p.Observe(l.words[1], conditions)
 	}
@@ -48,7 +61,7 @@ func (p *player) tendPool(l line) {
 		}
 		p.SetSupply(name, supply)
 	case "reclaim":
-		fmt.Fprintf(&p.out, "gone: %t\n", p.Reclaim(name, "its pod was deleted"))
+		fmt.Fprintf(&p.out, "gone: %t\n", p.Reclaim(name, Loss{Note: "its pod was deleted", Ended: l.has("ended"), OutOfMemory: l.has("out-of-memory")}))
 	}
 }
 

@@ -23,11 +23,14 @@ import (
 //	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
 //	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [ledger=L] [knows=ID,ID]
 //	     [cards=SIZE,SIZE] [uuids=U,U] [links=A-B:QUALITY,...] [pool=NAME] [until=D]
-//	observe NODE [ADDRESS=faulty|AMOUNT]..., drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
-//	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE
+//	     [memory=SIZE] [unified] [max_attempts=N] [outdated]
+//	observe NODE [ADDRESS=faulty|drain|exclusive|AMOUNT]... [unfit] [stuck=ID]
+//	 drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
+//	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory]
 //	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, wait DURATION
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" only rehearses
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], stray NODE ID, port TASK PORT
+//	node-fault TASK, device-fault TASK
 //	arrive TASK CALL VALUE, withdraw TASK CALL
 //	cancel JOB|TASK [force], retry JOB, update JOB [keys]
 //
@@ -248,6 +251,9 @@ func (l line) node() NodeSpec {
 	spec := gpuNode(l.words[1], cpus, gpus)
 	spec.Partition, spec.Labels = l.keys["partition"], map[string]string{"label": l.keys["label"]}
 	read(l, "users", &spec.Users, list)
+	read(l, "max_attempts", &spec.MaxAttempts, strconv.Atoi)
+	read(l, "memory", &spec.Capacity.Memory, resource.ParseMiB)
+	spec.Outdated = l.has("outdated")
 	for i := range spec.Capacity.Devices {
 		if len(models) > 0 {
 			spec.Capacity.Devices[i].Model = models[i%len(models)]
@@ -255,6 +261,7 @@ func (l line) node() NodeSpec {
 		if len(cards) > 0 {
 			spec.Capacity.Devices[i].Memory = must(resource.ParseMiB(cards[i%len(cards)]))
 		}
+		spec.Capacity.Devices[i].Unified = l.has("unified")
 		if len(uuids) > 0 {
 			spec.Capacity.Devices[i].UUID = uuids[i]
 		}
@@ -296,6 +303,7 @@ func (l line) stage(name string) job.Stage {
 	read(l, "after", &st.After, list)
 	read(l, "model", &st.GPUModels, list)
 	read(l, "retries", &st.Retries, strconv.Atoi)
+	st.ChoseNoRetries = l.keys["retries"] == "0"
 	read(l, "time", &st.Time, time.ParseDuration)
 	read(l, "grace", &st.Grace, time.ParseDuration)
 	if label, ok := l.keys["label"]; ok {
@@ -387,6 +395,10 @@ func (p *player) work(l line) {
 			p.Finish(a.Node, a.ID, Result{Ending: Abandoned, Note: "its supervisor died"})
 		case "decline":
 			p.Finish(a.Node, a.ID, Result{Ending: Declined, Note: "its device was taken"})
+		case "node-fault":
+			p.Finish(a.Node, a.ID, Result{Ending: NodeFault, Note: "no space left on device"})
+		case "device-fault":
+			p.Finish(a.Node, a.ID, Result{ExitCode: new(1), DeviceFault: true, Note: "Xid 94"})
 		case "port":
 			p.SetPort(a.Node, a.ID, l.number(2))
 		case "arrive":

@@ -11,9 +11,10 @@ import (
 // variety is how the nodes of a partition have been seen to differ. Requests are
 // told apart by no more than that, so that as many as can share a shape.
 type variety struct {
-	cards  []resource.Device // each model and size of GPU
-	sliced bool              // some GPU is a MIG slice
-	mortal bool              // some node is there only until a set time
+	cards    []resource.Device // each model and size of GPU
+	sliced   bool              // some GPU is a MIG slice
+	mortal   bool              // some node is there only until a set time
+	outdated bool              // some node's worker is of the release before
 }
 
 // acquaint takes note of what is new in an offer, and gives new shapes to the jobs that this tells apart.
@@ -21,8 +22,8 @@ func (s *Scheduler) acquaint(offer NodeSpec) {
 	p := s.partition(offer.Partition)
 	users := s.nameUsers(offer.Users)
 	was := p.variety
-	p.note(offer.Capacity, !offer.Until.IsZero())
-	newCard, forAll := len(p.cards) > len(was.cards), p.sliced != was.sliced || p.mortal != was.mortal
+	p.note(offer.offer())
+	newCard, forAll := len(p.cards) > len(was.cards), p.sliced != was.sliced || p.mortal != was.mortal || p.outdated != was.outdated
 	if len(users) == 0 && !newCard && !forAll {
 		return
 	}
@@ -41,9 +42,10 @@ func (s *Scheduler) nameUsers(users []string) (fresh []string) {
 	return fresh
 }
 
-func (v *variety) note(capacity resource.Capacity, mortal bool) {
-	v.mortal = v.mortal || mortal
-	for _, d := range capacity.Devices {
+func (v *variety) note(offer place.Offer) {
+	v.mortal = v.mortal || !offer.Until.IsZero()
+	v.outdated = v.outdated || offer.Outdated
+	for _, d := range offer.Capacity.Devices {
 		card := resource.Device{Model: d.Model, Memory: d.Memory}
 		if d.Name == resource.GPU && d.Memory > 0 && !slices.Contains(v.cards, card) {
 			v.cards = append(v.cards, card)

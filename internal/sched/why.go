@@ -61,6 +61,9 @@ func (s *Scheduler) Why(id job.ID) ([]Wait, error) {
 func (s *Scheduler) explain(st *stage) (Reason, string) {
 	if demands := st.demands(); len(demands) > 0 {
 		reason, message := s.explainDemand(demands[0])
+		if reason != QueueLimit && reason != NeverFits {
+			message += describeHindrances(demands[0].shape)
+		}
 		if rank := demands[0].ticket.member; rank != wholeStage {
 			message = fmt.Sprintf("the replacement for %s %s", st.memberName(rank), message)
 		}

@@ -23,9 +23,9 @@ import (
 // the old settings, until it has nothing left.
 type pools struct {
 	sources []*source
-	loans   map[string]*loan  // by node
-	lapsed  map[string]string // nodes that are loans no more but must outlast their lease, with why
-	run     func(*source)     // starts its driver
+	loans   map[string]*loan      // by node
+	lapsed  map[string]sched.Loss // nodes that are loans no more but must outlast their lease, with why
+	run     func(*source)         // starts its driver
 }
 
 type engineOpener func(config.Engine, pool.Host) (pool.Engine, error)
@@ -49,13 +49,13 @@ func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error 
 	if err != nil {
 		return err
 	}
-	l.pools = pools{loans: map[string]*loan{}, lapsed: map[string]string{}, run: func(src *source) { drivers.Go(func() { src.run(ctx, s) }) }}
+	l.pools = pools{loans: map[string]*loan{}, lapsed: map[string]sched.Loss{}, run: func(src *source) { drivers.Go(func() { src.run(ctx, s) }) }}
 	for _, row := range rows {
 		l.addSource(row, loans)
 	}
 	for _, node := range l.core.Nodes() {
 		if node.Pool != "" && l.pools.loans[node.Name] == nil {
-			l.reclaim(node.Name, fmt.Sprintf("node %s went back to its engine", node.Name))
+			l.reclaim(node.Name, sched.Loss{Note: fmt.Sprintf("node %s went back to its engine", node.Name)})
 		}
 	}
 	return l.applyPools(s.settings.Load().Pools)
@@ -150,17 +150,17 @@ func (l *loop) drainIfRetiring(node string) {
 }
 
 // reclaim removes the node of a loan that has ended, now or in a later step.
-func (l *loop) reclaim(node, note string) {
-	if l.engine.Reclaim(node, note, wallTime()) {
+func (l *loop) reclaim(node string, loss sched.Loss) {
+	if l.engine.Reclaim(node, loss, wallTime()) {
 		delete(l.pools.lapsed, node)
 	} else {
-		l.pools.lapsed[node] = note
+		l.pools.lapsed[node] = loss
 	}
 }
 
 func (l *loop) reclaimLapsed() {
-	for node, note := range l.pools.lapsed {
-		l.reclaim(node, note)
+	for node, loss := range l.pools.lapsed {
+		l.reclaim(node, loss)
 	}
 }
 

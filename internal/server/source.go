@@ -191,7 +191,8 @@ func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin 
 	}
 	for i, returned := range decision.Return {
 		src.log.Info("returning a worker", "node", returned.Name, "reason", returned.Why)
-		l.reclaim(returned.Name, fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why))
+		note := fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why)
+		l.reclaim(returned.Name, sched.Loss{Note: note, OutOfMemory: returned.OutOfMemory})
 		keys.withdraw(ended[i])
 		delete(l.pools.loans, returned.Name)
 	}

@@ -169,6 +169,9 @@ var nodes = newTable("nodes",
 		{"drained_devices", func(r *node) any { return drains.of(&r.DrainedDevices) }},
 		{"pool", func(r *node) any { return &r.Pool }},
 		{"ends", func(r *node) any { return instant{&r.Until} }},
+		{"max_attempts", func(r *node) any { return &r.MaxAttempts }},
+		{"outdated", func(r *node) any { return &r.Outdated }},
+		{"upgraded_after", func(r *node) any { return &r.UpgradedAfter }},
 	},
 )
 

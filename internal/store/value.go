@@ -115,6 +115,7 @@ type storedDevice struct {
 	Model   string        `json:"model"`
 	Memory  resource.MiB  `json:"memory_mib"`
 	UUID    string        `json:"uuid,omitempty"`
+	Unified bool          `json:"unified,omitempty"`
 }
 
 type storedLink struct {

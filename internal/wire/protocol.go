@@ -10,7 +10,7 @@ import "fmt"
 // Protocol is the version that a worker gives in its Hello. It rises, by at most
 // one in a release, when either side would misunderstand the other. A server goes
 // on speaking the version before, so that it can be upgraded ahead of its workers.
-const Protocol = 1
+const Protocol = 2
 
 // CheckProtocol returns why a server of the given release refuses a worker, or nil.
 func CheckProtocol(hello *Hello, release string) error {

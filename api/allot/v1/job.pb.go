@@ -419,13 +419,15 @@ type StageSpec struct {
 	// A value that names its own variable, as $NAME or ${NAME}, extends it.
 	Env map[string]string `protobuf:"bytes,14,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Variables that its tasks do not get.
-	UnsetEnv    []string             `protobuf:"bytes,32,rep,name=unset_env,json=unsetEnv" json:"unset_env,omitempty"`
-	CleanEnv    bool                 `protobuf:"varint,15,opt,name=clean_env,json=cleanEnv" json:"clean_env,omitempty"`
-	Cwd         string               `protobuf:"bytes,16,opt,name=cwd" json:"cwd,omitempty"`
-	Output      string               `protobuf:"bytes,17,opt,name=output" json:"output,omitempty"`
-	Retries     int32                `protobuf:"varint,18,opt,name=retries" json:"retries,omitempty"`
-	MaxFailures int32                `protobuf:"varint,19,opt,name=max_failures,json=maxFailures" json:"max_failures,omitempty"`
-	Time        *durationpb.Duration `protobuf:"bytes,20,opt,name=time" json:"time,omitempty"`
+	UnsetEnv []string `protobuf:"bytes,32,rep,name=unset_env,json=unsetEnv" json:"unset_env,omitempty"`
+	CleanEnv bool     `protobuf:"varint,15,opt,name=clean_env,json=cleanEnv" json:"clean_env,omitempty"`
+	Cwd      string   `protobuf:"bytes,16,opt,name=cwd" json:"cwd,omitempty"`
+	Output   string   `protobuf:"bytes,17,opt,name=output" json:"output,omitempty"`
+	Retries  int32    `protobuf:"varint,18,opt,name=retries" json:"retries,omitempty"`
+	// With retries at 0: that is by choice, so a role that restarts alone gets none either, where it would get 3.
+	ChoseNoRetries bool                 `protobuf:"varint,40,opt,name=chose_no_retries,json=choseNoRetries" json:"chose_no_retries,omitempty"`
+	MaxFailures    int32                `protobuf:"varint,19,opt,name=max_failures,json=maxFailures" json:"max_failures,omitempty"`
+	Time           *durationpb.Duration `protobuf:"bytes,20,opt,name=time" json:"time,omitempty"`
 	// Unset, it is 30 seconds.
 	Grace *durationpb.Duration `protobuf:"bytes,21,opt,name=grace" json:"grace,omitempty"`
 	// Unset, it is true.
@@ -608,6 +610,13 @@ func (x *StageSpec) GetRetries() int32 {
 		return x.Retries
 	}
 	return 0
+}
+
+func (x *StageSpec) GetChoseNoRetries() bool {
+	if x != nil {
+		return x.ChoseNoRetries
+	}
+	return false
 }
 
 func (x *StageSpec) GetMaxFailures() int32 {
@@ -1456,7 +1465,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\brevision\x18\f \x01(\x05R\brevision\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa2\t\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcc\t\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1478,7 +1487,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\tclean_env\x18\x0f \x01(\bR\bcleanEnv\x12\x10\n" +
 	"\x03cwd\x18\x10 \x01(\tR\x03cwd\x12\x16\n" +
 	"\x06output\x18\x11 \x01(\tR\x06output\x12\x18\n" +
-	"\aretries\x18\x12 \x01(\x05R\aretries\x12!\n" +
+	"\aretries\x18\x12 \x01(\x05R\aretries\x12(\n" +
+	"\x10chose_no_retries\x18( \x01(\bR\x0echoseNoRetries\x12!\n" +
 	"\fmax_failures\x18\x13 \x01(\x05R\vmaxFailures\x12-\n" +
 	"\x04time\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\x04time\x12/\n" +
 	"\x05grace\x18\x15 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12'\n" +

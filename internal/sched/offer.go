@@ -1,0 +1,79 @@
+package sched
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/allot/allot/internal/place"
+)
+
+// A worker may come back with another offer: it has new flags, or has found other devices.
+// That never ends a task. If the new offer has no place for an attempt that runs, the node
+// keeps its old offer and takes no new work until those attempts have ended.
+
+// changeOffer gives n the offer in spec, at once if it can. began reports whether the
+// worker knows an attempt.
+func (s *Scheduler) changeOffer(n *node, spec NodeSpec, began func(*attempt) bool) {
+	if sameOffer(n.NodeSpec, spec) {
+		if n.nextOffer != nil {
+			s.restate(n, func() { n.nextOffer = nil })
+		}
+		return
+	}
+	s.lose(slices.DeleteFunc(s.displacedBy(n, spec), began), "node "+n.Name+" came back without its devices, or in another partition")
+	s.restate(n, func() { n.nextOffer = &spec })
+	if !s.applyNextOffer(n) && !slices.Contains(s.changingOffer, n) {
+		s.changingOffer = append(s.changingOffer, n)
+	}
+}
+
+// applyNextOffers gives the nodes that wait with a new offer that offer, if they can now take it.
+func (s *Scheduler) applyNextOffers() {
+	s.changingOffer = slices.DeleteFunc(s.changingOffer, func(n *node) bool { return n.nextOffer == nil || s.applyNextOffer(n) })
+}
+
+// displacedBy returns n's attempts for which spec has no place.
+func (s *Scheduler) displacedBy(n *node, spec NodeSpec) []*attempt {
+	probe := place.NewCluster(s.cfg.Placement).Add(spec.offer(), n.Seq)
+	return slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool {
+		_, err := probe.Seat(a.seat.Request, a.Devices)
+		return err == nil && spec.Partition == n.Partition
+	})
+}
+
+// applyNextOffer reports whether n's next offer had a place for all its attempts.
+func (s *Scheduler) applyNextOffer(n *node) bool {
+	spec, state := *n.nextOffer, n.state
+	if len(s.displacedBy(n, spec)) > 0 {
+		return false
+	}
+	s.acquaint(spec)
+	s.setState(n, NodeDown)
+	n.leavePartition()
+	if n.Outdated && !spec.Outdated {
+		n.UpgradedAfter = s.lastAttempt
+	}
+	n.NodeSpec, n.nextOffer = spec, nil
+	n.enter(s.partition(spec.Partition))
+	for _, a := range n.attempts {
+		a.seat, _ = n.books.Seat(a.seat.Request, a.Devices)
+		a.seat.Take()
+	}
+	s.restate(n, func() { n.state, n.Down = state, state == NodeDown })
+	s.observeDevices(n, n.deviceConditions)
+	s.offersWithdrawn = true
+	return true
+}
+
+func (spec NodeSpec) offer() place.Offer {
+	return place.Offer{
+		Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity, Pool: spec.Pool, Until: spec.Until,
+		MaxTasks: spec.MaxAttempts, Outdated: spec.Outdated,
+	}
+}
+
+func sameOffer(a, b NodeSpec) bool {
+	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) &&
+		a.Capacity.Equal(b.Capacity) && a.Pool == b.Pool && a.Until.Equal(b.Until) &&
+		a.MaxAttempts == b.MaxAttempts && a.Outdated == b.Outdated
+}

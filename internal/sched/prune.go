@@ -1,0 +1,99 @@
+package sched
+
+import (
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+)
+
+// The core makes an entry for each partition, device name and user that a job asks for,
+// even a job that is then refused. Counting each entry's users would slow every start. So the
+// entries are built anew from the live jobs instead: whenever the last job has ended, and
+// whenever there are so many more than last time that the new ones have paid for the work.
+
+// pruneSlack is how many entries may gather, however little is live.
+const pruneSlack = 256
+
+// entries counts what pruning may shrink.
+func (s *Scheduler) entries() int {
+	return len(s.partitions) + len(s.dimensions) + len(s.queues.all) + len(s.queues.users) + len(s.namedUsers) + s.madeSincePrune
+}
+
+// pruneIfOvergrown takes constant time for each entry that was ever made.
+func (s *Scheduler) pruneIfOvergrown() {
+	if s.entries() > 2*s.entriesAfterPrune+len(s.jobs)+len(s.attempts)+pruneSlack {
+		s.prune()
+	}
+}
+
+// pruneIfIdle brings a scheduler that has no jobs back to its empty size.
+func (s *Scheduler) pruneIfIdle() {
+	if len(s.jobs) > 0 || s.prunedIdle && !s.offersWithdrawn && s.entries() == s.entriesAfterPrune {
+		return
+	}
+	s.prune()
+	// Maps and lists keep the room that they once needed.
+	s.jobs, s.attempts, s.changes = map[job.ID]*jobState{}, map[job.AttemptID]*attempt{}, changes{}
+	for _, p := range s.partitions {
+		p.shapes, p.lanes = map[string]*shape{}, nil
+	}
+}
+
+func (s *Scheduler) prune() {
+	s.rebind(s.liveJobs(), func() {
+		s.closeAccounts()
+		s.partitions = slices.DeleteFunc(s.partitions, func(p *partition) bool {
+			if p.isBare() {
+				s.timers.stop(&p.reviewTimer)
+			}
+			return p.isBare()
+		})
+		if s.offersWithdrawn {
+			s.noteOffersAnew()
+		}
+		s.dimensions, s.madeSincePrune = newDimensions(), 0
+		for _, j := range inOrder(s.jobs) {
+			for _, st := range j.stages {
+				s.renumberLoads(st)
+			}
+		}
+	})
+	for _, p := range s.partitions {
+		s.divide(p)
+	}
+	s.entriesAfterPrune, s.prunedIdle = s.entries(), len(s.jobs) == 0
+}
+
+// closeAccounts forgets all that is kept for queues and users. No job may be bound.
+func (s *Scheduler) closeAccounts() {
+	s.queues, s.opened = newQueues(s.cfg.Queues), nil
+	for _, p := range s.partitions {
+		p.accounts, p.measures, p.overdue, p.unreviewed = nil, nil, nil, true
+	}
+}
+
+// noteOffersAnew forgets the users and kinds of card that only past offers named.
+func (s *Scheduler) noteOffersAnew() {
+	s.namedUsers, s.offersWithdrawn = map[string]bool{}, false
+	for _, p := range s.partitions {
+		p.variety = variety{}
+		for _, n := range p.nodes {
+			s.nameUsers(n.Users)
+			p.note(n.offer())
+		}
+		for _, pl := range p.pools {
+			s.nameUsers(pl.Users)
+			p.note(pl.offer(s.now))
+		}
+	}
+}
+
+// renumberLoads works out st's loads again, after the dimensions have been numbered anew.
+func (s *Scheduler) renumberLoads(st *stage) {
+	for i := range st.roles {
+		st.roles[i].load = s.dimensions.ofRequest(st.roles[i].Resources)
+	}
+	for _, a := range inOrder(st.running) {
+		a.load = s.dimensions.ofRequest(*a.seat.Request)
+	}
+}
