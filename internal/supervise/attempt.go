@@ -42,6 +42,8 @@ type attempt struct {
 
 	began        time.Time
 	limit, grace time.Duration
+	warning      warning
+	catchesTerm  bool // its first process has been seen to
 	alarm        *time.Timer
 	leased       bool         // it must end with the node's lease
 	killer       *killer      // nil until it is being ended
@@ -64,6 +66,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attemp
 		began:    time.Now(),
 		limit:    order.GetTimeLimit().AsDuration(),
 		grace:    order.GetGrace().AsDuration(),
+		warning:  newWarning(order.GetLaunch().GetWarning()),
 		alarm:    stoppedTimer(),
 		result:   &wire.Result{Attempt: order.Attempt},
 	}
@@ -156,15 +159,23 @@ func (a *attempt) amend(order *wire.Order) {
 		a.alarm.Reset(0)
 	case order.Launch == nil:
 		a.stop(wire.Ending_ENDING_STOPPED, order.Note)
+		if order.Warn {
+			a.warnOfStop()
+		}
 	default:
 		a.limit = order.GetTimeLimit().AsDuration()
 		a.watchLimit()
 	}
 }
 
+// watchLimit sets the alarm for the time limit, or for its warning.
 func (a *attempt) watchLimit() {
+	due, pending := a.warning.dueAt(a.limit)
+	if !pending {
+		due = a.limit
+	}
 	if a.alarm.Stop(); a.limit > 0 {
-		a.alarm.Reset(a.limit - time.Since(a.began))
+		a.alarm.Reset(due - time.Since(a.began))
 	}
 }
 
@@ -193,6 +204,11 @@ func (a *attempt) conclude(ending wire.Ending, why string) {
 
 // wake handles the alarm. Once, it returns why the attempt cannot be ended.
 func (a *attempt) wake() (trouble string) {
+	if _, pending := a.warning.dueAt(a.limit); pending && a.killer == nil {
+		a.warnOfLimit()
+		a.watchLimit()
+		return ""
+	}
 	if a.killer == nil {
 		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
 		return ""
@@ -210,10 +226,14 @@ func (a *attempt) wake() (trouble string) {
 
 func (a *attempt) exited(e exit) {
 	a.result.ExitCode = &e.code
-	if !e.alone {
-		a.stop(wire.Ending_ENDING_EXITED, "")
-	} else if a.killer == nil {
-		a.conclude(wire.Ending_ENDING_EXITED, "")
+	switch {
+	case a.killer == nil && e.alone:
+		a.conclude(a.ownEnding())
+	case a.killer == nil:
+		a.stop(a.ownEnding())
+	case !e.alone:
+		a.killer.roundAt = time.Time{} // it is the turn of what it has left
+		a.alarm.Reset(0)
 	}
 }
 

@@ -21,11 +21,12 @@ type supervisor struct {
 	id     ID
 	terms  *wire.Terms
 
-	worker   *conn            // nil without one
-	heir     *conn            // the next worker, while the last is still being read
-	former   *conn            // the last worker, who may be waiting to see this process exit
-	orphaned <-chan time.Time // set without a worker, and fires after a lease
-	leaving  bool             // exit as soon as there is no attempt
+	worker     *conn            // nil without one
+	heir       *conn            // the next worker, while the last is still being read
+	former     *conn            // the last worker, who may be waiting to see this process exit
+	orphaned   <-chan time.Time // set without a worker, and fires after a lease
+	leaving    bool             // exit as soon as there is no attempt
+	terminated bool             // it has had SIGTERM
 
 	lease   lease
 	cages   *cages
@@ -33,6 +34,9 @@ type supervisor struct {
 	attempt *attempt // nil when idle
 	ended   []*wire.Ended
 	barrier barrier
+
+	held     *wire.Ended // the last result, until it is clear that no shutdown caused it
+	holdOver <-chan time.Time
 
 	directives chan directive // closed at the end of the worker's connection
 	requests   chan request
@@ -65,7 +69,7 @@ func newSupervisor(folder Folder, id ID) *supervisor {
 func (s *supervisor) run() error {
 	for {
 		s.step()
-		if s.attempt == nil && (s.worker == nil || s.leaving) {
+		if s.attempt == nil && (s.worker == nil && s.held == nil || s.leaving) {
 			// On a full disk the results stay here, for a worker that comes within the lease.
 			if err := s.leave(); err == nil || s.leaving {
 				return err
@@ -115,6 +119,7 @@ func (s *supervisor) step() {
 		}
 	case look := <-looked:
 		s.deadman.cover(look.groups...)
+		a.noteHandler()
 		s.report(a.review(look.cost))
 	case <-outputDue:
 		a.output.announced()
@@ -129,8 +134,9 @@ func (s *supervisor) step() {
 		s.leaving = true
 		s.abandon(fmt.Sprintf("its worker was away for %v", s.terms.GetLease().AsDuration()))
 	case <-s.terminate:
-		s.leaving = true
-		s.abandon("its supervisor was told to terminate")
+		s.handleTerm()
+	case <-s.holdOver:
+		s.publish()
 	}
 }
 
@@ -213,12 +219,12 @@ func (s *supervisor) finish() {
 	if pristine := s.attempt.account(); !pristine {
 		s.cages.discard()
 	}
-	ended := s.attempt.close()
+	a := s.attempt
+	ended := a.close()
 	s.attempt = nil
 	s.deadman.cover()
 	s.barrier.close()
-	s.ended = append(s.ended, ended)
-	s.tell(&wire.Status{Ended: []*wire.Ended{ended}})
+	s.hold(a, ended)
 }
 
 func (s *supervisor) abandon(why string) {
@@ -242,6 +248,7 @@ func (s *supervisor) relay(call *wire.BarrierCall) {
 
 // serve makes c the connection to the worker.
 func (s *supervisor) serve(c *conn) {
+	s.publish()
 	status := &wire.Status{Pid: int32(os.Getpid()), Ended: s.ended}
 	var claims []*os.File
 	if a := s.attempt; a != nil {
@@ -254,7 +261,7 @@ func (s *supervisor) serve(c *conn) {
 
 	directives := make(chan directive)
 	s.worker, s.directives = c, directives
-	s.heir, s.orphaned, s.leaving = nil, nil, false
+	s.heir, s.orphaned, s.leaving = nil, nil, s.terminated
 	go func() {
 		defer close(directives)
 		for {
@@ -291,13 +298,14 @@ func (s *supervisor) loseWorker() {
 
 // leave puts the results on disk, and then removes the socket.
 func (s *supervisor) leave() error {
+	s.publish()
 	s.cages.discard()
 	if len(s.ended) > 0 && !s.terms.GetEphemeral() {
 		if err := s.folder.leave(s.id, s.ended); err != nil {
 			return fmt.Errorf("leaving results: %w", err)
 		}
 	}
-	return errors.Join(os.RemoveAll(s.folder.cages(s.id)), os.RemoveAll(s.folder.socket(s.id)))
+	return errors.Join(os.RemoveAll(s.folder.cages(s.id)), os.RemoveAll(s.folder.record(s.id)), os.RemoveAll(s.folder.socket(s.id)))
 }
 
 func (s *supervisor) admit(r request) {
