@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/client"
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/version"
 )
 
 const (
@@ -49,10 +51,17 @@ func gatherServer(ctx context.Context) (s serverFacts) {
 	}
 	callCtx, call := connect.NewClientContext(ctx)
 	asked := time.Now()
-	if s.about, s.err = api.GetServer(callCtx, &allotv1.GetServerRequest{}); s.err != nil {
+	s.about, s.err = api.GetServer(callCtx, &allotv1.GetServerRequest{})
+	header := call.ResponseHeader()
+	// A worker's token is good, though it may not make this call.
+	if refusal, ok := errors.AsType[*connect.Error](s.err); ok && refusal.Code() == connect.CodePermissionDenied {
+		header = refusal.Meta()
+		s.about, s.err = &allotv1.GetServerResponse{Version: cmp.Or(header.Get(version.Header), "an older release")}, nil
+	}
+	if s.err != nil {
 		return s
 	}
-	if answered, err := http.ParseTime(call.ResponseHeader().Get("Date")); err == nil {
+	if answered, err := http.ParseTime(header.Get("Date")); err == nil {
 		s.skew = max(asked.Sub(answered), time.Until(answered), 0)
 	}
 	list, _ := api.ListNodes(ctx, &allotv1.ListNodesRequest{}) // a worker's token may not
@@ -88,8 +97,8 @@ func (s serverFacts) judge(own string) []Finding {
 }
 
 func (s serverFacts) remedy() string {
-	switch code := connect.CodeOf(s.err); {
-	case code == connect.CodeUnauthenticated, code == connect.CodePermissionDenied:
+	switch {
+	case connect.CodeOf(s.err) == connect.CodeUnauthenticated:
 		return "get a token from `allot token create` on the server, then: allot login"
 	case s.address.Home != "":
 		return "start it: `sudo systemctl start allot-server` for the packaged service, or else `allot server`"

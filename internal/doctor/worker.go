@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/account"
@@ -99,7 +100,7 @@ func (w worker) judgeCgroups(grant cgroup.Grant, owner account.Account) Finding 
 	if len(loose) == 0 {
 		return found("cgroups", OK, "the kernel holds each task to its CPUs, memory and processes")
 	}
-	finding := found("cgroups", Warn, "no cgroup holds a task to its %s", strings.Join(loose, " or "))
+	finding := found("cgroups", Warn, "no cgroup holds a task to its %s", english.WordSeries(loose, "or"))
 	if len(held) > 0 {
 		finding.Detail += "; one does to its " + strings.Join(held, " and ")
 	}

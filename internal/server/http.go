@@ -14,6 +14,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/version"
 	"github.com/allot/allot/internal/web"
 	"github.com/allot/allot/internal/wire"
 )
@@ -137,6 +138,7 @@ func (s *Server) admit(next http.Handler, limits limits) http.Handler {
 		}
 		rule, release, err := s.makeRoom(who, r)
 		if err != nil {
+			w.Header().Set(version.Header, version.String())
 			refuse(err)
 			return
 		}

@@ -3,6 +3,9 @@ package version
 
 import "runtime/debug"
 
+// Header has a server's version in its refusal of a caller whom it knows, such as a worker.
+const Header = "Allot-Version"
+
 // stamp is set by packaging/release.
 var stamp string
 
