@@ -32,8 +32,8 @@ type attempt struct {
 	pid    int
 	exits  chan exit
 
-	devices  []*wire.Device
-	gpuShare int64
+	devices []*wire.Device
+	granted *wire.Limits
 
 	spool   blob.Folder
 	command command // the first process's
@@ -53,22 +53,22 @@ type attempt struct {
 
 func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attempt {
 	return &attempt{
-		id:       order.Attempt,
-		gang:     order.GetLaunch().GetRendezvous() != nil,
-		leased:   order.GetLaunch().GetStopOnDisconnect(),
-		claims:   claims,
-		devices:  order.GetLaunch().GetDevices(),
-		gpuShare: order.GetLaunch().GetLimits().GetGpuShare(),
-		spool:    spool,
-		output:   newOutput(spool.Appender(job.AttemptID(order.Attempt))),
-		limits:   newLimits(order.GetLaunch()),
-		exits:    make(chan exit),
-		began:    time.Now(),
-		limit:    order.GetTimeLimit().AsDuration(),
-		grace:    order.GetGrace().AsDuration(),
-		warning:  newWarning(order.GetLaunch().GetWarning()),
-		alarm:    stoppedTimer(),
-		result:   &wire.Result{Attempt: order.Attempt},
+		id:      order.Attempt,
+		gang:    order.GetLaunch().GetRendezvous() != nil,
+		leased:  order.GetLaunch().GetStopOnDisconnect(),
+		claims:  claims,
+		devices: order.GetLaunch().GetDevices(),
+		granted: order.GetLaunch().GetLimits(),
+		spool:   spool,
+		output:  newOutput(spool.Appender(job.AttemptID(order.Attempt))),
+		limits:  newLimits(order.GetLaunch()),
+		exits:   make(chan exit),
+		began:   time.Now(),
+		limit:   order.GetTimeLimit().AsDuration(),
+		grace:   order.GetGrace().AsDuration(),
+		warning: newWarning(order.GetLaunch().GetWarning()),
+		alarm:   stoppedTimer(),
+		result:  &wire.Result{Attempt: order.Attempt},
 	}
 }
 

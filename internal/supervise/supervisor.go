@@ -254,8 +254,8 @@ func (s *supervisor) serve(c *conn) {
 	if a := s.attempt; a != nil {
 		status.PrintedBytes = a.output.printed()
 		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, status.PrintedBytes > 0, s.barrier.call
-		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.gpuShare, a.claims
-		status.Limits, status.Trouble = &wire.Limits{MemoryMib: int64(a.limits.asked.Memory)}, a.trouble
+		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.granted.GetGpuShare(), a.claims
+		status.Limits, status.Trouble = a.granted, a.trouble
 	}
 	c.send(status, claims...)
 
