@@ -28,6 +28,9 @@ func (g Gauge) Memory() Memory {
 	return tightest
 }
 
+// Kills counts the processes that the kernel has killed for memory, on the whole machine.
+func (g Gauge) Kills() int64 { return sum(read(g.proc, "vmstat"), "oom_kill") }
+
 // groupMemory reads a cgroup of either version. A limit beyond the machine's total is none.
 func groupMemory(dir string, total, freeSwap int64) Level {
 	if limit := number(read(dir, "memory.max")); 0 < limit && limit < total {

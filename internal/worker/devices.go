@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pace"
@@ -204,7 +202,7 @@ func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
 		d.refresh()
 		return nil, &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_DECLINED, Note: err.Error()}
 	case err != nil:
-		return nil, &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_EXITED, ExitCode: proto.Int32(supervise.ExitCannotRun), Note: err.Error()}
+		return nil, failedLaunch(id, supervise.BlameNode(err))
 	}
 	d.noteMPSUser(id, limits)
 	return files, nil

@@ -45,6 +45,7 @@ type fitness struct {
 	maxAttempts int32
 	disk, pids  string // why either keeps it from starting anything, if it does
 	stuck       map[job.AttemptID]string
+	victim      victim
 }
 
 func newFitness(n *node) *fitness {
@@ -181,6 +182,7 @@ func (f *fitness) observe(status *wire.Status) {
 		f.changed()
 	}
 	for _, ended := range status.Ended {
+		f.victim.explain(ended.GetResult(), f.gauge)
 		if ended.GetResult().GetEnding() == wire.Ending_ENDING_NODE_FAULT {
 			f.faulted.Raise()
 		}

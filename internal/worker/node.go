@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/allot/allot/internal/account"
@@ -21,6 +22,9 @@ import (
 
 // closeWait bounds the wait for supervisors, should one be stuck, as a worker ends.
 const closeWait = 20 * time.Second
+
+// rereadPause is how long a shortage of descriptors is given to pass.
+const rereadPause = 50 * time.Millisecond
 
 // node carries out a Reconciler's decisions, and feeds it.
 type node struct {
@@ -42,6 +46,7 @@ type node struct {
 	devices    *devices
 	fitness    *fitness
 	tails      map[job.AttemptID]*blob.Reader
+	reread     *time.Timer // raises wake after a spool could not be opened
 }
 
 func newNode(cfg Config, folder *folder) (*node, error) {
@@ -61,6 +66,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	}
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
+	n.reread = time.AfterFunc(rereadPause, n.wake.Raise)
 	n.copies = newCopies(n)
 	n.fitness = newFitness(n)
 	n.devices = &devices{node: n, adopted: map[job.AttemptID]*wire.Status{}}
@@ -260,6 +266,13 @@ func (n *node) readSpool(id job.AttemptID, offset int64) (blob.Chunk, bool) {
 		n.tails[id] = tail
 	}
 	chunk, err := tail.Next()
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
+		for id := range n.tails { // which gives the next try a descriptor
+			n.closeTail(id)
+		}
+		n.reread.Reset(rereadPause)
+		return blob.Chunk{}, true
+	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		n.log.Error("cannot read an attempt's output", "attempt", id, "error", err)
 	}

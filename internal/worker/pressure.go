@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/allot/allot/internal/headroom"
@@ -138,9 +139,34 @@ func (p *pressure) relieveMemory(memory headroom.Memory) {
 			resource.MiB(culprit.held>>20), resource.MiB(memory.Limit>>20)))
 		return
 	}
-	p.marked = culprit != nil
+	p.choose(culprit)
 	for i := range holdings {
 		mark(holdings[i].family, &holdings[i] == culprit)
+	}
+}
+
+// choose takes note of the attempt that is about to be marked, which may be nil.
+func (p *pressure) choose(culprit *holding) {
+	p.marked = culprit != nil
+	kills := p.gauge.Kills()
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	if culprit != nil && culprit.attempt != p.victim.attempt {
+		p.victim = victim{culprit.attempt, kills}
+	}
+}
+
+// victim is the attempt that was last made the kernel's first choice.
+type victim struct {
+	attempt job.AttemptID
+	kills   int64 // the kernel's count at that time
+}
+
+// explain gives the victim's failure its likely cause, which a supervisor can know only from a cgroup.
+func (v victim) explain(result *wire.Result, gauge headroom.Gauge) {
+	const exitKilled = 128 + int32(syscall.SIGKILL)
+	if result.GetAttempt() == int64(v.attempt) && result.GetExitCode() == exitKilled && result.Note == "" && gauge.Kills() > v.kills {
+		result.Note = "the node ran out of memory, and the kernel killed the task, which was furthest beyond its request; ask for more with --memory"
 	}
 }
 

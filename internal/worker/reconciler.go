@@ -55,6 +55,8 @@ type progress struct {
 }
 
 // Spool returns an attempt's next output at or after offset, if there is any for now.
+// A chunk without data means that the spool cannot be read at present. The attempt's
+// result then waits, and Next must be called again later.
 type Spool func(id job.AttemptID, offset int64) (blob.Chunk, bool)
 
 // Effects are for the supervisors, and are to be carried out in the order of the fields.
@@ -244,6 +246,9 @@ func (a *attempt) speak(m *wire.WorkerMessage, spool Spool, turn int) (cost int)
 	}
 	for a.hasOutput() && cost < turn {
 		chunk, more := spool(a.id, s.offset)
+		if more && len(chunk.Data) == 0 {
+			break
+		}
 		s.caughtUp = !more
 		if !more {
 			chunk = blob.Chunk{Offset: a.length} // with no data, it tells the server what the spool lacks

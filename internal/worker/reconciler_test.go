@@ -292,3 +292,17 @@ func TestOutputThatTheServerHasIsNotSentAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestAResultWaitsForASpoolThatCannotBeRead(t *testing.T) {
+	r := NewReconciler()
+	r.Observe(&wire.Status{Ended: []*wire.Ended{{Result: &wire.Result{Attempt: 1}, Printed: true}}})
+	if m := r.Next(func(job.AttemptID, int64) (blob.Chunk, bool) { return blob.Chunk{}, true }); m != nil {
+		t.Errorf("it sends %v", m)
+	}
+	m := r.Next(func(_ job.AttemptID, offset int64) (blob.Chunk, bool) {
+		return blob.Chunk{Data: zeros[:1]}, offset == 0
+	})
+	if len(m.GetOutput()) != 1 || len(m.GetResults()) != 1 {
+		t.Errorf("then it sends %v", m)
+	}
+}
