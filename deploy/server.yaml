@@ -8,7 +8,7 @@ metadata:
 data:
   server.yaml: |
     listen: 0.0.0.0:7420
-    log_budget: 15Gi
+    log_budget: 12Gi
     pools:
       - name: shared
         engine: kubernetes

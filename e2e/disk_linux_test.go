@@ -34,15 +34,16 @@ func (s *sandbox) startOnSmallDisk() (server *process, home string) {
 
 func TestOutputCannotFillTheDisk(t *testing.T) {
 	s := newSandbox(t)
-	server, _ := s.startOnSmallDisk()
+	server, home := s.startOnSmallDisk()
 	s.startWorker("n", "--declare", "cpus=4")
+	s.check(os.WriteFile(home+"/filler", make([]byte, 14<<20), 0o600)) // so that the disk ends before the budget does
 	s.allot("run", "-d", "sh", "-c", "head -c 40000000 /dev/zero; "+hold)
 	server.says("the disk is nearly full")
 
 	s.allot("run", "true")
 	s.allot("cancel", "1")
 	s.await("the cancel", func() bool { return s.show("1").State == "cancelled" })
-	s.start("logs", "1").exits(0).says("the disk was full")
+	s.start("logs", "1").exits(1).says("disk was full")
 	if strings.Contains(server.stderr(), "cannot use the database") {
 		t.Error(server)
 	}

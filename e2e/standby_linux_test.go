@@ -116,14 +116,16 @@ func (s survivor) assertUntouched() {
 }
 
 func TestAStandbyTakesOverWithTasksUntouched(t *testing.T) {
-	for name, c := range map[string]struct{ file, logs string }{
-		"shared logs":   {"log_dir: logs", "before"},
-		"separate logs": {"", "another server stored them"},
-	} {
+	for name, file := range map[string]string{"a shared log_dir": "log_dir: logs", "the first server's home": ""} {
 		t.Run(name, func(t *testing.T) {
-			f := newSite(newSandbox(t), 2, pgtest.Start(t).NewDatabase(), c.file)
+			f := newSite(newSandbox(t), 2, pgtest.Start(t).NewDatabase(), file)
 			task := f.startSurvivor()
 			f.allot("run", "echo", "before")
+			f.check(os.Mkdir(f.path("code"), 0o700))
+			f.write("code/file", "from the snapshot")
+			waiting := f.command("run", "-d", "--snapshot", "--after-job", "1", "cat", "file")
+			waiting.Dir = f.path("code")
+			f.launch(waiting).exits(0)
 			if _, err := f.callSocket(1); !strings.Contains(fmt.Sprint(err), "unavailable: this server is a standby") {
 				t.Errorf("the standby answered %v", err)
 			}
@@ -133,10 +135,30 @@ func TestAStandbyTakesOverWithTasksUntouched(t *testing.T) {
 			if got := f.allot("run", "echo", "after"); got != "after\n" {
 				t.Errorf("stdout = %q", got)
 			}
-			f.start("logs", "2").exits(0).says(c.logs)
+			f.start("logs", "2").exits(0).says("before")
 			task.assertUntouched()
+			f.start("logs", "-f", "3").exits(0).says("from the snapshot")
 		})
 	}
+}
+
+func TestAServerThatLacksTheClustersFilesDoesNotStart(t *testing.T) {
+	f := newSite(newSandbox(t), 1, pgtest.Start(t).NewDatabase(), "")
+	f.startWorker("n", "0").says("joined")
+	f.allot("run", "echo", "kept")
+	f.servers[0].crash()
+	// To a server on another machine, the first one's home is not there.
+	f.check(os.Rename(f.path("server-0"), f.path("elsewhere")))
+	f.on(1, "server").exits(1).says("does not hold this cluster's logs").says("set log_dir")
+
+	f.write("server.yaml", "log_dir: shared")
+	f.check(os.Rename(f.path("elsewhere/logs"), f.path("shared")))
+	f.on(1, "server", "--config", "server.yaml").exits(1).says("does not hold this cluster's snapshots")
+
+	f.check(os.Rename(f.path("elsewhere/snapshots"), f.path("shared/snapshots")))
+	f.startServer(0)
+	f.servers[0].says("leading")
+	f.start("logs", "1").exits(0).says("kept")
 }
 
 // callSocket submits a job to one server, once.

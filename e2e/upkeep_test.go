@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 )
@@ -42,9 +41,9 @@ func TestTheOldestOutputGoesFirst(t *testing.T) {
 	s.allot("run", "sh", "-c", printing)
 	s.allot("run", "sh", "-c", printing)
 	s.await("output to be removed", func() bool {
-		logs := s.start("logs", "2").exits(0)
-		return logs.stdout() == "" && strings.Contains(logs.stderr(), "400008 bytes that are not here: they were removed to keep within log_budget")
+		return s.command("logs", "2").Run() != nil
 	})
+	s.start("logs", "2").exits(1).says("400008 bytes that are not here: they were removed to keep within log_budget")
 	if running, newest := s.allot("logs", "1"), s.allot("logs", "3"); len(running) < size || len(newest) < size {
 		t.Errorf("the running job has %d bytes left, and the newest %d", len(running), len(newest))
 	}

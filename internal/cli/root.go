@@ -51,7 +51,7 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetVersionTemplate("allot {{.Version}}\n")
 	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
-		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newBarrierCommand())
+		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newRmCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())
 	addGroup(root, "Look at jobs:",
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand(), newDashboardCommand())
@@ -69,7 +69,8 @@ once, divides machines among teams, and says why anything waits.`,
 // otherNames are what users of other tools would call a command. Each gets a suggestion.
 var otherNames = map[string][]string{
 	"run":    {"submit"},
-	"cancel": {"kill", "stop", "delete", "rm"},
+	"cancel": {"kill", "stop", "delete"},
+	"rm":     {"remove", "delete", "clean", "prune"},
 	"jobs":   {"ps", "ls", "list", "status"},
 	"show":   {"describe", "inspect", "info", "status"},
 	"up":     {"start"},

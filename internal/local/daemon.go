@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/allot/allot/internal/home"
 )
 
@@ -46,7 +48,7 @@ func (t *turn) spawn(r record) (*Started, error) {
 	if err != nil {
 		return nil, err
 	}
-	log, err := os.OpenFile(t.home.LogFile(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	log, err := home.OpenLogFile(t.home.LogFile())
 	if err != nil {
 		return nil, err
 	}
@@ -121,15 +123,17 @@ func Daemon(ctx context.Context, log *slog.Logger) error {
 	_ = syscall.Close(lockFD)
 
 	go ReturnMemory(ctx)
+	h := home.Home(os.Getenv(home.Variable))
 	patrol := time.NewTicker(homeCheck)
 	defer patrol.Stop()
 	for {
 		select {
 		case <-patrol.C:
 			// Nothing could reach it to stop it, and it would keep its devices.
-			if _, err := os.Stat(os.Getenv(home.Variable)); errors.Is(err, os.ErrNotExist) {
+			if _, err := os.Stat(string(h)); errors.Is(err, os.ErrNotExist) {
 				return errors.Join(err, cluster.Stop())
 			}
+			_ = rotateLog(h.LogFile()) // the old file still takes the messages, and the next patrol tries again
 		case <-hangups:
 			cluster.server.Reload()
 		case <-ctx.Done():
@@ -138,6 +142,18 @@ func Daemon(ctx context.Context, log *slog.Logger) error {
 			return cluster.Stop()
 		}
 	}
+}
+
+// rotateLog gives this process's stdout and stderr a new file, if theirs is full.
+func rotateLog(path string) error {
+	if !home.LogFileIsFull(path) {
+		return nil
+	}
+	fresh, err := home.OpenLogFile(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Dup2(int(fresh.Fd()), unix.Stdout), unix.Dup2(int(fresh.Fd()), unix.Stderr), fresh.Close())
 }
 
 func (r record) start(ctx context.Context, log *slog.Logger) (*Cluster, error) {

@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
@@ -26,9 +25,7 @@ func (s *Server) enforceLogBudget(ctx context.Context) {
 		s.logBytes.Store(0)
 		left, err := s.logs().Trim(ctx, budget, func(ids []job.AttemptID) (map[job.AttemptID]blob.Owner, error) {
 			s.log.Info("removing output of whoever holds most, to keep within log_budget", "bytes", budget)
-			slices.Sort(ids)
-			owners, err := view(ctx, s.store, func(r store.Reader) (map[job.AttemptID]blob.Owner, error) { return r.LogOwners(ids) })
-			return owners, cmp.Or(err, s.store.Err())
+			return s.store.LogOwners(ctx, ids)
 		})
 		s.logBytes.Add(left)
 		measured = true

@@ -55,8 +55,16 @@ func (a api) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*a
 	if err != nil {
 		return nil, err
 	}
+	keepSnapshot, release, err := a.holdForRetry(ctx, id, spec)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	var tasks int
 	_, err = a.control(ctx, id, "retry", func(l *loop) error {
+		if err := keepSnapshot(l); err != nil {
+			return err
+		}
 		ended, err := l.endedStates(spec.AfterJobs)
 		if err != nil {
 			return err

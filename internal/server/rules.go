@@ -34,21 +34,22 @@ type rule struct {
 var rules = map[string]rule{
 	metricsPath: {monitors, calls},
 
-	allotv1.AllotServiceSubmitJobProcedure:    {users, submissions}, // the core applies the queue's ACL
-	allotv1.AllotServiceRehearseJobProcedure:  {users, submissions},
-	allotv1.AllotServiceListJobsProcedure:     {users, calls},
-	allotv1.AllotServiceGetJobProcedure:       {users, calls}, // see visibleSpec
-	allotv1.AllotServiceListAttemptsProcedure: {users, calls},
-	allotv1.AllotServiceExplainJobProcedure:   {users, calls},
-	allotv1.AllotServiceWatchJobProcedure:     {ownersForOutput, streams},
-	allotv1.AllotServiceCancelJobProcedure:    {owners, calls},
-	allotv1.AllotServiceRetryJobProcedure:     {owners, submissions},
-	allotv1.AllotServiceUpdateJobProcedure:    {owners, calls},
-	allotv1.AllotServiceListNodesProcedure:    {users, calls},
-	allotv1.AllotServiceListQueuesProcedure:   {users, calls},
-	allotv1.AllotServiceGetServerProcedure:    {users, calls},
-	allotv1.AllotServiceReloadProcedure:       {admins, calls},
-	allotv1.AllotServiceShutdownProcedure:     {admins, calls},
+	allotv1.AllotServiceSubmitJobProcedure:      {users, submissions}, // the core applies the queue's ACL
+	allotv1.AllotServiceRehearseJobProcedure:    {users, submissions},
+	allotv1.AllotServiceListJobsProcedure:       {users, calls},
+	allotv1.AllotServiceGetJobProcedure:         {users, calls}, // see visibleSpec
+	allotv1.AllotServiceListAttemptsProcedure:   {users, calls},
+	allotv1.AllotServiceExplainJobProcedure:     {users, calls},
+	allotv1.AllotServiceWatchJobProcedure:       {ownersForOutput, streams},
+	allotv1.AllotServiceCancelJobProcedure:      {owners, calls},
+	allotv1.AllotServiceRetryJobProcedure:       {owners, submissions},
+	allotv1.AllotServiceUpdateJobProcedure:      {owners, calls},
+	allotv1.AllotServiceRemoveJobFilesProcedure: {owners, calls},
+	allotv1.AllotServiceListNodesProcedure:      {users, calls},
+	allotv1.AllotServiceListQueuesProcedure:     {users, calls},
+	allotv1.AllotServiceGetServerProcedure:      {users, calls},
+	allotv1.AllotServiceReloadProcedure:         {admins, calls},
+	allotv1.AllotServiceShutdownProcedure:       {admins, calls},
 
 	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see admitOpening
 	allotv1.AttachServiceRejoinProcedure: {owners, calls},

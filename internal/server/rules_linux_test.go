@@ -48,6 +48,7 @@ var permitted = map[protoreflect.Name]map[string][]string{
 	"ExplainJob":       {`{"job": 1}`: anyUser},
 	"WatchJob":         {`{"job": 1}`: anyUser, `{"job": 1, "output": true}`: controllers, `{"job": 1, "output": true, "task": {}}`: controllers},
 	"CancelJob":        {`{"job": 1}`: controllers, `{"job": 1, "task": {}}`: controllers},
+	"RemoveJobFiles":   {`{"job": 1}`: controllers},
 	"RetryJob":         {`{"job": 1}`: controllers},
 	"UpdateJob":        {`{"job": 1, "paused": false}`: controllers},
 	"Attach":           {`{"job": 1}`: append([]string{"owner"}, administrators...)},

@@ -50,6 +50,7 @@ type Server struct {
 	metrics    *monitor.Metrics
 	lock       io.Closer
 	db         *store.Database
+	folders    folders
 	listeners  []net.Listener
 	door       door
 	loopback   *loopback
@@ -102,7 +103,11 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 		}
 	}
 	s.adopt(options.Settings)
-	if err = s.listen(ctx); err == nil {
+	err = s.findFolders(ctx)
+	if err == nil {
+		err = s.listen(ctx)
+	}
+	if err == nil {
 		err = s.beginTerm(ctx)
 	}
 	if errors.Is(err, store.ErrStandby) {

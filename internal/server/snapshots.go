@@ -31,11 +31,9 @@ var (
 	downloads = callClass{"downloads", calls.bodyBytes, 1024}
 )
 
-// newShelf returns the snapshots of a store. Servers that share their logs share these too.
+// newShelf returns the snapshots of a store.
 func (s *Server) newShelf(st *store.Store) *snapshot.Shelf {
-	settings := s.settings.Load()
-	dir := cmp.Or(settings.SnapshotDir, filepath.Join(cmp.Or(settings.LogDir, string(s.home)), "snapshots"))
-	return &snapshot.Shelf{Path: filepath.Join(dir, st.ID())}
+	return &snapshot.Shelf{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
 }
 
 type snapshotService struct{ *Server }
@@ -93,7 +91,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 	}
 	file, err := w.shelf.Open(key)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errorf(connect.CodeNotFound, "the server does not have it: another server took it while it led (give all servers one snapshot_dir), or its file was removed")
+		return errorf(connect.CodeNotFound, "the server does not have it: its file was removed")
 	} else if err != nil {
 		return withCode(connect.CodeDataLoss, err)
 	}

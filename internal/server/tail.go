@@ -39,7 +39,7 @@ func (d dashboardService) TailOutput(ctx context.Context, request *allotv1.TailO
 		chunk, err := log.Next()
 		if errors.Is(err, io.EOF) {
 			if log.Offset() < printed {
-				response.Output = append(response.Output, &allotv1.Output{Attempt: request.Attempt, Offset: printed, Loss: d.whyOutputIsGone()})
+				response.Output = append(response.Output, &allotv1.Output{Attempt: request.Attempt, Offset: printed, Loss: whyOutputIsGone})
 			}
 			response.Complete = attempt.Outcome != job.OutcomeRunning
 			break

@@ -28,6 +28,9 @@ const (
 
 // beginTerm lets requests in, if this server can lead.
 func (s *Server) beginTerm(ctx context.Context) error {
+	if err := s.folders.check(); err != nil { // a mount may have gone while it stood by
+		return err
+	}
 	st, err := s.db.Lead(ctx)
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ const upkeepEvery = time.Second
 func (s *Server) logs() blob.Folder {
 	settings, st := s.settings.Load(), s.store
 	return blob.Folder{
-		Path:  filepath.Join(cmp.Or(settings.LogDir, s.home.Logs()), st.ID()),
+		Path:  filepath.Join(s.folders.logs.path, st.ID()),
 		Limit: settings.LogLimit,
 		Admit: func(bytes int64) error {
 			s.logBytes.Add(bytes)
@@ -30,13 +30,7 @@ func (s *Server) logs() blob.Folder {
 }
 
 // whyOutputIsGone lists for users what can have become of bytes that a log lacks.
-func (s *Server) whyOutputIsGone() string {
-	const removed = "they were removed to keep within log_budget, or the disk was full"
-	if settings := s.settings.Load(); settings.Store != "" && settings.LogDir == "" {
-		return "another server stored them while it led (give all servers one log_dir), or " + removed
-	}
-	return removed
-}
+const whyOutputIsGone = "they were removed to keep within log_budget or by `allot rm`, or a worker's or the server's disk was full"
 
 // repeat calls chore until ctx ends, and logs each new failure of it.
 func (s *Server) repeat(ctx context.Context, what string, chore func() error) {

@@ -106,7 +106,7 @@ func (w *watch) reportLoss(a *openAttempt) error {
 		return nil
 	}
 	a.log = w.logs.Reader(a.ID, printed)
-	loss := &allotv1.Output{Attempt: int64(a.ID), Offset: printed, Loss: w.server.whyOutputIsGone()}
+	loss := &allotv1.Output{Attempt: int64(a.ID), Offset: printed, Loss: whyOutputIsGone}
 	return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Output{Output: loss}})
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"slices"
 
 	"github.com/allot/allot/internal/blob"
@@ -10,29 +11,48 @@ import (
 
 // This file says whose the stored files are, for the budgets that they count against.
 
-// LogOwners returns the owner of each of the attempts, which must be sorted, whose job is still kept.
-// Attempts have no index by id alone, so it reads all of them.
-func (r Reader) LogOwners(ids []job.AttemptID) (map[job.AttemptID]blob.Owner, error) {
-	owners := make(map[job.AttemptID]blob.Owner, len(ids))
+// LogOwners returns the owner of each of the attempts whose job is still kept. Attempts have
+// no index by id alone, so it walks through them all, in steps that each hold nothing up.
+func (s *Store) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.AttemptID]blob.Owner, error) {
+	const (
+		step  = 10_000
+		query = `SELECT attempts.job, attempts.id, attempts.outcome, jobs.state, jobs.owner FROM attempts JOIN jobs ON jobs.id = attempts.job
+			WHERE (attempts.job, attempts.id) > ($1, $2) ORDER BY attempts.job, attempts.id LIMIT $3`
+	)
 	var (
+		of      job.ID
 		id      job.AttemptID
 		outcome job.Outcome
 		state   job.State
 		user    string
 	)
-	const query = "SELECT attempts.id, attempts.outcome, jobs.state, jobs.owner FROM attempts JOIN jobs ON jobs.id = attempts.job"
-	return owners, r.conn.query(query, nil, []any{&id, &outcome, &state, &user}, func() {
-		if _, wanted := slices.BinarySearch(ids, id); !wanted {
-			return
+	ids = slices.Sorted(slices.Values(ids))
+	owners := make(map[job.AttemptID]blob.Owner, len(ids))
+	for rows := step; rows == step; {
+		rows = 0
+		err := s.View(ctx, func(r Reader) error {
+			return r.conn.query(query, []any{of, id, step}, []any{&of, &id, &outcome, &state, &user}, func() {
+				rows++
+				if _, wanted := slices.BinarySearch(ids, id); wanted {
+					owners[id] = blob.Owner{User: user, Phase: phaseOf(outcome, state)}
+				}
+			})
+		})
+		if err != nil {
+			return nil, err
 		}
-		owner := blob.Owner{User: user, Phase: blob.JobEnded}
-		if outcome == job.OutcomeRunning {
-			owner.Phase = blob.AttemptRunning
-		} else if !state.Ended() {
-			owner.Phase = blob.AttemptEnded
-		}
-		owners[id] = owner
-	})
+	}
+	return owners, s.Err() // a successor may have begun attempts that this term knows nothing of
+}
+
+func phaseOf(attempt job.Outcome, of job.State) blob.Phase {
+	switch {
+	case attempt == job.OutcomeRunning:
+		return blob.AttemptRunning
+	case of.Ended():
+		return blob.JobEnded
+	}
+	return blob.AttemptEnded
 }
 
 // ArchiveUses returns the snapshots of the jobs that are still kept.

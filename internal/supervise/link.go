@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
 )
@@ -61,7 +62,7 @@ func (f Folder) spawn(id ID) (*Link, error) {
 		return nil, err
 	}
 	defer closeAll([]*os.File{ours, theirs})
-	crashLog, err := os.OpenFile(filepath.Join(string(f), "supervisors.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	crashLog, err := home.OpenLogFile(filepath.Join(string(f), "supervisors.log"))
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/blob"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/snapshot"
@@ -19,7 +20,7 @@ import (
 )
 
 const (
-	// cacheBudget bounds the archives that a worker keeps.
+	// cacheBudget bounds the archives that a worker keeps, on a disk that is large enough.
 	cacheBudget = 4 << 30
 	// keysPerReview fit in one call.
 	keysPerReview = 200
@@ -36,7 +37,7 @@ type archives struct {
 }
 
 func newArchives(path string, server wire.WorkerServiceClient, log *slog.Logger) *archives {
-	return &archives{snapshot.Cache{Path: path, Budget: cacheBudget}, server, log, pace.NewSignal()}
+	return &archives{snapshot.Cache{Path: path, Budget: blob.DefaultBudget(path, cacheBudget)}, server, log, pace.NewSignal()}
 }
 
 func (a *archives) unpack(ctx context.Context, want snapshot.Copy) error {

@@ -47,6 +47,7 @@ type node struct {
 	fitness    *fitness
 	tails      map[job.AttemptID]*blob.Reader
 	reread     *time.Timer // raises wake after a spool could not be opened
+	trimDue    bool        // see trimSpoolSoon
 }
 
 func newNode(cfg Config, folder *folder) (*node, error) {
@@ -229,6 +230,9 @@ func (n *node) start(order *wire.Order, snapshotDir string) {
 func (n *node) observe(status *wire.Status) {
 	n.fitness.observe(status)
 	n.devices.observe(status)
+	if status.Printed {
+		n.trimSpoolSoon()
+	}
 	n.pass(status)
 }
 

@@ -54,6 +54,9 @@ const (
 	AllotServiceRetryJobProcedure = "/allot.v1.AllotService/RetryJob"
 	// AllotServiceUpdateJobProcedure is the fully-qualified name of the AllotService's UpdateJob RPC.
 	AllotServiceUpdateJobProcedure = "/allot.v1.AllotService/UpdateJob"
+	// AllotServiceRemoveJobFilesProcedure is the fully-qualified name of the AllotService's
+	// RemoveJobFiles RPC.
+	AllotServiceRemoveJobFilesProcedure = "/allot.v1.AllotService/RemoveJobFiles"
 	// AllotServiceListNodesProcedure is the fully-qualified name of the AllotService's ListNodes RPC.
 	AllotServiceListNodesProcedure = "/allot.v1.AllotService/ListNodes"
 	// AllotServiceListQueuesProcedure is the fully-qualified name of the AllotService's ListQueues RPC.
@@ -85,6 +88,8 @@ type AllotServiceClient interface {
 	// RetryJob reruns the tasks that failed or were cancelled.
 	RetryJob(context.Context, *RetryJobRequest) (*RetryJobResponse, error)
 	UpdateJob(context.Context, *UpdateJobRequest) (*UpdateJobResponse, error)
+	// RemoveJobFiles frees the output and the snapshot of a job that has ended. Its record stays.
+	RemoveJobFiles(context.Context, *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error)
@@ -165,6 +170,12 @@ func NewAllotServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(allotServiceMethods.ByName("UpdateJob")),
 			connect.WithClientOptions(opts...),
 		),
+		removeJobFiles: connect.NewClient[RemoveJobFilesRequest, RemoveJobFilesResponse](
+			httpClient,
+			baseURL+AllotServiceRemoveJobFilesProcedure,
+			connect.WithSchema(allotServiceMethods.ByName("RemoveJobFiles")),
+			connect.WithClientOptions(opts...),
+		),
 		listNodes: connect.NewClient[ListNodesRequest, ListNodesResponse](
 			httpClient,
 			baseURL+AllotServiceListNodesProcedure,
@@ -200,21 +211,22 @@ func NewAllotServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 
 // allotServiceClient implements AllotServiceClient.
 type allotServiceClient struct {
-	submitJob    *connect.Client[SubmitJobRequest, SubmitJobResponse]
-	rehearseJob  *connect.Client[RehearseJobRequest, RehearseJobResponse]
-	listJobs     *connect.Client[ListJobsRequest, ListJobsResponse]
-	getJob       *connect.Client[GetJobRequest, GetJobResponse]
-	listAttempts *connect.Client[ListAttemptsRequest, ListAttemptsResponse]
-	watchJob     *connect.Client[WatchJobRequest, WatchJobResponse]
-	explainJob   *connect.Client[ExplainJobRequest, ExplainJobResponse]
-	cancelJob    *connect.Client[CancelJobRequest, CancelJobResponse]
-	retryJob     *connect.Client[RetryJobRequest, RetryJobResponse]
-	updateJob    *connect.Client[UpdateJobRequest, UpdateJobResponse]
-	listNodes    *connect.Client[ListNodesRequest, ListNodesResponse]
-	listQueues   *connect.Client[ListQueuesRequest, ListQueuesResponse]
-	getServer    *connect.Client[GetServerRequest, GetServerResponse]
-	reload       *connect.Client[ReloadRequest, ReloadResponse]
-	shutdown     *connect.Client[ShutdownRequest, ShutdownResponse]
+	submitJob      *connect.Client[SubmitJobRequest, SubmitJobResponse]
+	rehearseJob    *connect.Client[RehearseJobRequest, RehearseJobResponse]
+	listJobs       *connect.Client[ListJobsRequest, ListJobsResponse]
+	getJob         *connect.Client[GetJobRequest, GetJobResponse]
+	listAttempts   *connect.Client[ListAttemptsRequest, ListAttemptsResponse]
+	watchJob       *connect.Client[WatchJobRequest, WatchJobResponse]
+	explainJob     *connect.Client[ExplainJobRequest, ExplainJobResponse]
+	cancelJob      *connect.Client[CancelJobRequest, CancelJobResponse]
+	retryJob       *connect.Client[RetryJobRequest, RetryJobResponse]
+	updateJob      *connect.Client[UpdateJobRequest, UpdateJobResponse]
+	removeJobFiles *connect.Client[RemoveJobFilesRequest, RemoveJobFilesResponse]
+	listNodes      *connect.Client[ListNodesRequest, ListNodesResponse]
+	listQueues     *connect.Client[ListQueuesRequest, ListQueuesResponse]
+	getServer      *connect.Client[GetServerRequest, GetServerResponse]
+	reload         *connect.Client[ReloadRequest, ReloadResponse]
+	shutdown       *connect.Client[ShutdownRequest, ShutdownResponse]
 }
 
 // SubmitJob calls allot.v1.AllotService.SubmitJob.
@@ -303,6 +315,15 @@ func (c *allotServiceClient) UpdateJob(ctx context.Context, req *UpdateJobReques
 	return nil, err
 }
 
+// RemoveJobFiles calls allot.v1.AllotService.RemoveJobFiles.
+func (c *allotServiceClient) RemoveJobFiles(ctx context.Context, req *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error) {
+	response, err := c.removeJobFiles.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ListNodes calls allot.v1.AllotService.ListNodes.
 func (c *allotServiceClient) ListNodes(ctx context.Context, req *ListNodesRequest) (*ListNodesResponse, error) {
 	response, err := c.listNodes.CallUnary(ctx, connect.NewRequest(req))
@@ -367,6 +388,8 @@ type AllotServiceHandler interface {
 	// RetryJob reruns the tasks that failed or were cancelled.
 	RetryJob(context.Context, *RetryJobRequest) (*RetryJobResponse, error)
 	UpdateJob(context.Context, *UpdateJobRequest) (*UpdateJobResponse, error)
+	// RemoveJobFiles frees the output and the snapshot of a job that has ended. Its record stays.
+	RemoveJobFiles(context.Context, *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error)
@@ -443,6 +466,12 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(allotServiceMethods.ByName("UpdateJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	allotServiceRemoveJobFilesHandler := connect.NewUnaryHandlerSimple(
+		AllotServiceRemoveJobFilesProcedure,
+		svc.RemoveJobFiles,
+		connect.WithSchema(allotServiceMethods.ByName("RemoveJobFiles")),
+		connect.WithHandlerOptions(opts...),
+	)
 	allotServiceListNodesHandler := connect.NewUnaryHandlerSimple(
 		AllotServiceListNodesProcedure,
 		svc.ListNodes,
@@ -495,6 +524,8 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 			allotServiceRetryJobHandler.ServeHTTP(w, r)
 		case AllotServiceUpdateJobProcedure:
 			allotServiceUpdateJobHandler.ServeHTTP(w, r)
+		case AllotServiceRemoveJobFilesProcedure:
+			allotServiceRemoveJobFilesHandler.ServeHTTP(w, r)
 		case AllotServiceListNodesProcedure:
 			allotServiceListNodesHandler.ServeHTTP(w, r)
 		case AllotServiceListQueuesProcedure:
@@ -552,6 +583,10 @@ func (UnimplementedAllotServiceHandler) RetryJob(context.Context, *RetryJobReque
 
 func (UnimplementedAllotServiceHandler) UpdateJob(context.Context, *UpdateJobRequest) (*UpdateJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.UpdateJob is not implemented"))
+}
+
+func (UnimplementedAllotServiceHandler) RemoveJobFiles(context.Context, *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.RemoveJobFiles is not implemented"))
 }
 
 func (UnimplementedAllotServiceHandler) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {

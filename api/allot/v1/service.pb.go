@@ -992,7 +992,7 @@ type Output struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
 	// How many bytes the attempt had printed before, on both streams together.
-	// A jump ahead means that the bytes between were cut to keep the log within its cap.
+	// A jump ahead means that the log lacks the bytes between, as when it was cut to its cap.
 	Offset int64  `protobuf:"varint,2,opt,name=offset" json:"offset,omitempty"`
 	Stderr bool   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
 	Data   []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
@@ -1234,6 +1234,95 @@ func (x *Wait) GetMessage() string {
 	return ""
 }
 
+type RemoveJobFilesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveJobFilesRequest) Reset() {
+	*x = RemoveJobFilesRequest{}
+	mi := &file_allot_v1_service_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveJobFilesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveJobFilesRequest) ProtoMessage() {}
+
+func (x *RemoveJobFilesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveJobFilesRequest.ProtoReflect.Descriptor instead.
+func (*RemoveJobFilesRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RemoveJobFilesRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+type RemoveJobFilesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A snapshot that another job uses stays, and is not counted.
+	FreedBytes    int64 `protobuf:"varint,1,opt,name=freed_bytes,json=freedBytes" json:"freed_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveJobFilesResponse) Reset() {
+	*x = RemoveJobFilesResponse{}
+	mi := &file_allot_v1_service_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveJobFilesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveJobFilesResponse) ProtoMessage() {}
+
+func (x *RemoveJobFilesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveJobFilesResponse.ProtoReflect.Descriptor instead.
+func (*RemoveJobFilesResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RemoveJobFilesResponse) GetFreedBytes() int64 {
+	if x != nil {
+		return x.FreedBytes
+	}
+	return 0
+}
+
 type CancelJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -1247,7 +1336,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[19]
+	mi := &file_allot_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1348,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[19]
+	mi := &file_allot_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1361,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CancelJobRequest) GetJob() int64 {
@@ -1305,7 +1394,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[20]
+	mi := &file_allot_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1406,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[20]
+	mi := &file_allot_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1419,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1352,7 +1441,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[21]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1453,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[21]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1466,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RetryJobRequest) GetJob() int64 {
@@ -1404,7 +1493,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1416,7 +1505,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1429,7 +1518,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RetryJobResponse) GetTasks() int64 {
@@ -1454,7 +1543,7 @@ type UpdateJobRequest struct {
 
 func (x *UpdateJobRequest) Reset() {
 	*x = UpdateJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1555,7 @@ func (x *UpdateJobRequest) String() string {
 func (*UpdateJobRequest) ProtoMessage() {}
 
 func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1568,7 @@ func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobRequest.ProtoReflect.Descriptor instead.
 func (*UpdateJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *UpdateJobRequest) GetJob() int64 {
@@ -1526,7 +1615,7 @@ type UpdateJobResponse struct {
 
 func (x *UpdateJobResponse) Reset() {
 	*x = UpdateJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1627,7 @@ func (x *UpdateJobResponse) String() string {
 func (*UpdateJobResponse) ProtoMessage() {}
 
 func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1640,7 @@ func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobResponse.ProtoReflect.Descriptor instead.
 func (*UpdateJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *UpdateJobResponse) GetJob() *Job {
@@ -1569,7 +1658,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1670,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1683,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 type ListNodesResponse struct {
@@ -1606,7 +1695,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1707,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1720,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1649,7 +1738,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1750,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1763,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 type ListQueuesResponse struct {
@@ -1687,7 +1776,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1699,7 +1788,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1712,7 +1801,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -1730,7 +1819,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1831,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1844,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 type GetServerResponse struct {
@@ -1772,7 +1861,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1784,7 +1873,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1797,7 +1886,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -1843,7 +1932,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +1944,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +1957,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 type ReloadResponse struct {
@@ -1880,7 +1969,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +1981,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +1994,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReloadResponse) GetWarnings() []string {
@@ -1925,7 +2014,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1937,7 +2026,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1950,7 +2039,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -1968,7 +2057,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +2069,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +2082,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 var File_allot_v1_service_proto protoreflect.FileDescriptor
@@ -2082,7 +2171,12 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x03R\x05tasks\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"a\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\")\n" +
+	"\x15RemoveJobFilesRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\"9\n" +
+	"\x16RemoveJobFilesResponse\x12\x1f\n" +
+	"\vfreed_bytes\x18\x01 \x01(\x03R\n" +
+	"freedBytes\"a\n" +
 	"\x10CancelJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x14\n" +
@@ -2120,7 +2214,7 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"'\n" +
 	"\x0fShutdownRequest\x12\x14\n" +
 	"\x05force\x18\x01 \x01(\bR\x05force\"\x12\n" +
-	"\x10ShutdownResponse2\xa1\b\n" +
+	"\x10ShutdownResponse2\xf6\b\n" +
 	"\fAllotService\x12D\n" +
 	"\tSubmitJob\x12\x1a.allot.v1.SubmitJobRequest\x1a\x1b.allot.v1.SubmitJobResponse\x12J\n" +
 	"\vRehearseJob\x12\x1c.allot.v1.RehearseJobRequest\x1a\x1d.allot.v1.RehearseJobResponse\x12A\n" +
@@ -2132,7 +2226,8 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"ExplainJob\x12\x1b.allot.v1.ExplainJobRequest\x1a\x1c.allot.v1.ExplainJobResponse\x12D\n" +
 	"\tCancelJob\x12\x1a.allot.v1.CancelJobRequest\x1a\x1b.allot.v1.CancelJobResponse\x12A\n" +
 	"\bRetryJob\x12\x19.allot.v1.RetryJobRequest\x1a\x1a.allot.v1.RetryJobResponse\x12D\n" +
-	"\tUpdateJob\x12\x1a.allot.v1.UpdateJobRequest\x1a\x1b.allot.v1.UpdateJobResponse\x12D\n" +
+	"\tUpdateJob\x12\x1a.allot.v1.UpdateJobRequest\x1a\x1b.allot.v1.UpdateJobResponse\x12S\n" +
+	"\x0eRemoveJobFiles\x12\x1f.allot.v1.RemoveJobFilesRequest\x1a .allot.v1.RemoveJobFilesResponse\x12D\n" +
 	"\tListNodes\x12\x1a.allot.v1.ListNodesRequest\x1a\x1b.allot.v1.ListNodesResponse\x12G\n" +
 	"\n" +
 	"ListQueues\x12\x1b.allot.v1.ListQueuesRequest\x1a\x1c.allot.v1.ListQueuesResponse\x12D\n" +
@@ -2152,80 +2247,82 @@ func file_allot_v1_service_proto_rawDescGZIP() []byte {
 	return file_allot_v1_service_proto_rawDescData
 }
 
-var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_allot_v1_service_proto_goTypes = []any{
-	(*TaskRef)(nil),              // 0: allot.v1.TaskRef
-	(*SubmitJobRequest)(nil),     // 1: allot.v1.SubmitJobRequest
-	(*SubmitJobResponse)(nil),    // 2: allot.v1.SubmitJobResponse
-	(*RehearseJobRequest)(nil),   // 3: allot.v1.RehearseJobRequest
-	(*RehearseJobResponse)(nil),  // 4: allot.v1.RehearseJobResponse
-	(*ListJobsRequest)(nil),      // 5: allot.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),     // 6: allot.v1.ListJobsResponse
-	(*GetJobRequest)(nil),        // 7: allot.v1.GetJobRequest
-	(*GetJobResponse)(nil),       // 8: allot.v1.GetJobResponse
-	(*ListAttemptsRequest)(nil),  // 9: allot.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil), // 10: allot.v1.ListAttemptsResponse
-	(*WatchJobRequest)(nil),      // 11: allot.v1.WatchJobRequest
-	(*Cursor)(nil),               // 12: allot.v1.Cursor
-	(*WatchJobResponse)(nil),     // 13: allot.v1.WatchJobResponse
-	(*WatchEvent)(nil),           // 14: allot.v1.WatchEvent
-	(*Output)(nil),               // 15: allot.v1.Output
-	(*ExplainJobRequest)(nil),    // 16: allot.v1.ExplainJobRequest
-	(*ExplainJobResponse)(nil),   // 17: allot.v1.ExplainJobResponse
-	(*Wait)(nil),                 // 18: allot.v1.Wait
-	(*CancelJobRequest)(nil),     // 19: allot.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),    // 20: allot.v1.CancelJobResponse
-	(*RetryJobRequest)(nil),      // 21: allot.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),     // 22: allot.v1.RetryJobResponse
-	(*UpdateJobRequest)(nil),     // 23: allot.v1.UpdateJobRequest
-	(*UpdateJobResponse)(nil),    // 24: allot.v1.UpdateJobResponse
-	(*ListNodesRequest)(nil),     // 25: allot.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),    // 26: allot.v1.ListNodesResponse
-	(*ListQueuesRequest)(nil),    // 27: allot.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),   // 28: allot.v1.ListQueuesResponse
-	(*GetServerRequest)(nil),     // 29: allot.v1.GetServerRequest
-	(*GetServerResponse)(nil),    // 30: allot.v1.GetServerResponse
-	(*ReloadRequest)(nil),        // 31: allot.v1.ReloadRequest
-	(*ReloadResponse)(nil),       // 32: allot.v1.ReloadResponse
-	(*ShutdownRequest)(nil),      // 33: allot.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),     // 34: allot.v1.ShutdownResponse
-	nil,                          // 35: allot.v1.Cursor.OffsetsEntry
-	(*JobSpec)(nil),              // 36: allot.v1.JobSpec
-	(State)(0),                   // 37: allot.v1.State
-	(*Job)(nil),                  // 38: allot.v1.Job
-	(Outcome)(0),                 // 39: allot.v1.Outcome
-	(*Attempt)(nil),              // 40: allot.v1.Attempt
-	(*durationpb.Duration)(nil),  // 41: google.protobuf.Duration
-	(*Node)(nil),                 // 42: allot.v1.Node
-	(*Queue)(nil),                // 43: allot.v1.Queue
+	(*TaskRef)(nil),                // 0: allot.v1.TaskRef
+	(*SubmitJobRequest)(nil),       // 1: allot.v1.SubmitJobRequest
+	(*SubmitJobResponse)(nil),      // 2: allot.v1.SubmitJobResponse
+	(*RehearseJobRequest)(nil),     // 3: allot.v1.RehearseJobRequest
+	(*RehearseJobResponse)(nil),    // 4: allot.v1.RehearseJobResponse
+	(*ListJobsRequest)(nil),        // 5: allot.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),       // 6: allot.v1.ListJobsResponse
+	(*GetJobRequest)(nil),          // 7: allot.v1.GetJobRequest
+	(*GetJobResponse)(nil),         // 8: allot.v1.GetJobResponse
+	(*ListAttemptsRequest)(nil),    // 9: allot.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),   // 10: allot.v1.ListAttemptsResponse
+	(*WatchJobRequest)(nil),        // 11: allot.v1.WatchJobRequest
+	(*Cursor)(nil),                 // 12: allot.v1.Cursor
+	(*WatchJobResponse)(nil),       // 13: allot.v1.WatchJobResponse
+	(*WatchEvent)(nil),             // 14: allot.v1.WatchEvent
+	(*Output)(nil),                 // 15: allot.v1.Output
+	(*ExplainJobRequest)(nil),      // 16: allot.v1.ExplainJobRequest
+	(*ExplainJobResponse)(nil),     // 17: allot.v1.ExplainJobResponse
+	(*Wait)(nil),                   // 18: allot.v1.Wait
+	(*RemoveJobFilesRequest)(nil),  // 19: allot.v1.RemoveJobFilesRequest
+	(*RemoveJobFilesResponse)(nil), // 20: allot.v1.RemoveJobFilesResponse
+	(*CancelJobRequest)(nil),       // 21: allot.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),      // 22: allot.v1.CancelJobResponse
+	(*RetryJobRequest)(nil),        // 23: allot.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),       // 24: allot.v1.RetryJobResponse
+	(*UpdateJobRequest)(nil),       // 25: allot.v1.UpdateJobRequest
+	(*UpdateJobResponse)(nil),      // 26: allot.v1.UpdateJobResponse
+	(*ListNodesRequest)(nil),       // 27: allot.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 28: allot.v1.ListNodesResponse
+	(*ListQueuesRequest)(nil),      // 29: allot.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),     // 30: allot.v1.ListQueuesResponse
+	(*GetServerRequest)(nil),       // 31: allot.v1.GetServerRequest
+	(*GetServerResponse)(nil),      // 32: allot.v1.GetServerResponse
+	(*ReloadRequest)(nil),          // 33: allot.v1.ReloadRequest
+	(*ReloadResponse)(nil),         // 34: allot.v1.ReloadResponse
+	(*ShutdownRequest)(nil),        // 35: allot.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 36: allot.v1.ShutdownResponse
+	nil,                            // 37: allot.v1.Cursor.OffsetsEntry
+	(*JobSpec)(nil),                // 38: allot.v1.JobSpec
+	(State)(0),                     // 39: allot.v1.State
+	(*Job)(nil),                    // 40: allot.v1.Job
+	(Outcome)(0),                   // 41: allot.v1.Outcome
+	(*Attempt)(nil),                // 42: allot.v1.Attempt
+	(*durationpb.Duration)(nil),    // 43: google.protobuf.Duration
+	(*Node)(nil),                   // 44: allot.v1.Node
+	(*Queue)(nil),                  // 45: allot.v1.Queue
 }
 var file_allot_v1_service_proto_depIdxs = []int32{
-	36, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
-	36, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
+	38, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
+	38, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
 	18, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
-	37, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
-	38, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
-	38, // 5: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	36, // 6: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	39, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
+	40, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
+	40, // 5: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	38, // 6: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
 	0,  // 7: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	39, // 8: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	40, // 9: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	41, // 8: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	42, // 9: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
 	0,  // 10: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
 	12, // 11: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	35, // 12: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	37, // 12: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
 	14, // 13: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	38, // 14: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	40, // 15: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	40, // 14: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	42, // 15: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
 	15, // 16: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	40, // 17: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	38, // 18: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	42, // 17: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	40, // 18: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
 	18, // 19: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
 	0,  // 20: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	38, // 21: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	41, // 22: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	38, // 23: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	42, // 24: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	43, // 25: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	40, // 21: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	43, // 22: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	40, // 23: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	44, // 24: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	45, // 25: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
 	1,  // 26: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
 	3,  // 27: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
 	5,  // 28: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
@@ -2233,31 +2330,33 @@ var file_allot_v1_service_proto_depIdxs = []int32{
 	9,  // 30: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
 	11, // 31: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
 	16, // 32: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	19, // 33: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	21, // 34: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	23, // 35: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	25, // 36: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	27, // 37: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	29, // 38: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	31, // 39: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	33, // 40: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 41: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 42: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
-	6,  // 43: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	8,  // 44: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	10, // 45: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	13, // 46: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	17, // 47: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	20, // 48: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	22, // 49: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	24, // 50: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	26, // 51: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	28, // 52: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	30, // 53: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	32, // 54: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	34, // 55: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	41, // [41:56] is the sub-list for method output_type
-	26, // [26:41] is the sub-list for method input_type
+	21, // 33: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	23, // 34: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	25, // 35: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	19, // 36: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
+	27, // 37: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	29, // 38: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	31, // 39: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	33, // 40: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	35, // 41: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 42: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 43: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 44: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	8,  // 45: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	10, // 46: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	13, // 47: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	17, // 48: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	22, // 49: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	24, // 50: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	26, // 51: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	20, // 52: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
+	28, // 53: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	30, // 54: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	32, // 55: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	34, // 56: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	36, // 57: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	42, // [42:58] is the sub-list for method output_type
+	26, // [26:42] is the sub-list for method input_type
 	26, // [26:26] is the sub-list for extension type_name
 	26, // [26:26] is the sub-list for extension extendee
 	0,  // [0:26] is the sub-list for field type_name
@@ -2281,7 +2380,7 @@ func file_allot_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_service_proto_rawDesc), len(file_allot_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"testing"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+)
+
+// replay feeds a transcript with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
+func replay(attempts string) *damage {
+	t := newTranscript(&console{writers: [2]io.Writer{io.Discard, io.Discard}}, ref{job: 1}, outputStyle{})
+	for id, text := range strings.Fields(attempts) {
+		parts := strings.Split(text, ":")
+		task, _ := strconv.ParseInt(parts[0], 10, 64)
+		size, _ := strconv.Atoi(parts[1])
+		attempt := &allotv1.Attempt{Id: int64(id), Task: task, Outcome: allotv1.Outcome(allotv1.Outcome_value["OUTCOME_"+parts[2]])}
+		t.started(attempt)
+		if size > 0 {
+			t.output(&allotv1.Output{Attempt: attempt.Id, Data: make([]byte, size)})
+		}
+		t.ended(attempt)
+	}
+	return &t.damage
+}
+
+func TestOnlyARestartThatNobodyAskedForDamagesARun(t *testing.T) {
+	for attempts, want := range map[string]int64{
+		"0:5:EVICTED 0:9:SUCCEEDED":                                        5,
+		"0:5:EVICTED 0:0:EVICTED 0:2:LOST 0:9:SUCCEEDED":                   7,
+		"0:0:EVICTED 0:9:SUCCEEDED":                                        0,
+		"0:5:EVICTED 0:0:SUCCEEDED":                                        0,
+		"0:5:EVICTED 1:9:SUCCEEDED":                                        0,
+		"0:5:FAILED 0:9:SUCCEEDED":                                         0,
+		"0:5:REQUEUED 0:9:SUCCEEDED":                                       0,
+		"0:5:CANCELLED 1:3:SUCCEEDED 2:0:LOST 0:9:SUCCEEDED 1:9:SUCCEEDED": 8, // a gang
+		"0:5:CANCELLED 1:0:FAILED 0:9:SUCCEEDED":                           0,
+	} {
+		d := replay(attempts)
+		if d.repeated != want || (d.ofRun() != nil) != (want > 0) {
+			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, d.repeated, want, d.ofRun())
+		}
+	}
+}
+
+func TestALogIsWholeWithEveryAttemptButNotWithALostEnd(t *testing.T) {
+	if err := replay("0:5:EVICTED 0:0:LOST 0:9:SUCCEEDED").ofLog(); err != nil {
+		t.Error(err)
+	}
+	if err := replay("0:5:LOST 0:9:SUCCEEDED").ofLog(); !strings.Contains(fmt.Sprint(err), "1 lost attempt") {
+		t.Errorf("got %v", err)
+	}
+}

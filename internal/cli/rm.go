@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+
+	"connectrpc.com/connect"
+	"github.com/spf13/cobra"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/snapshot"
+)
+
+// removalView is one job of `allot rm` in JSON.
+type removalView struct {
+	ID         int64 `json:"id"`
+	FreedBytes int64 `json:"freed_bytes"`
+}
+
+func newRmCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rm JOB...",
+		Short: "Free the stored output and snapshot of jobs that have ended",
+		Long: `Remove the logs of jobs that have ended, and their snapshots unless other jobs use
+them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
+		Example: `  allot rm last
+  allot rm 3 5-8`,
+		Args: takesJobs(maxRefs),
+	}
+	asJSON := addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		api, targets, err := dialRefs(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		for _, target := range targets {
+			if target.task != nil {
+				return fmt.Errorf("rm takes whole jobs, not %s", target)
+			}
+		}
+		removed := []removalView{}
+		var result error
+		for _, target := range targets {
+			answer, err := api.RemoveJobFiles(cmd.Context(), &allotv1.RemoveJobFilesRequest{Job: target.job})
+			switch {
+			case connect.CodeOf(err) == connect.CodeUnavailable:
+				return err
+			case err != nil: // one mistake does not spare the rest
+				note(cmd, "%s", describe(err))
+				result = exitCode(1)
+			case *asJSON:
+				removed = append(removed, removalView{target.job, answer.GetFreedBytes()})
+			default:
+				note(cmd, "freed %s of job %d", snapshot.FormatSize(answer.GetFreedBytes()), target.job)
+			}
+		}
+		if *asJSON {
+			return cmp.Or(printJSON(cmd, removed), result)
+		}
+		return result
+	}
+	return cmd
+}

@@ -1,0 +1,102 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/allot/allot/internal/atomicfile"
+)
+
+// Output and snapshots are files, which a store in PostgreSQL does not take along to the
+// next leader. So the first server leaves a mark in each folder and records it in the
+// store, and no server starts or leads unless it sees the marks.
+
+// folders are where a server keeps its files. They are found as it opens.
+type folders struct{ logs, snapshots folder }
+
+type folder struct {
+	key   string // the setting that names it
+	holds string // what is in it, for messages
+	path  string
+	first *folderRecord // nil unless the store is in PostgreSQL
+}
+
+// folderRecord is what a store keeps of the folder that its first server used.
+type folderRecord struct {
+	Host string `json:"host"`
+	Path string `json:"path"`
+	Mark string `json:"mark"` // the name of an empty file in it
+}
+
+func (s *Server) findFolders(ctx context.Context) error {
+	settings := s.settings.Load()
+	logs := folder{key: "log_dir", holds: "logs", path: cmp.Or(settings.LogDir, s.home.Logs())}
+	snapshots := folder{key: "snapshot_dir", holds: "snapshots", path: settings.SnapshotDir}
+	if snapshots.path == "" {
+		snapshots.path = filepath.Join(cmp.Or(settings.LogDir, string(s.home)), "snapshots")
+	}
+	if settings.Store != "" {
+		if err := s.share(ctx, &logs, settings.LogDir != ""); err != nil {
+			return err
+		}
+		if err := s.share(ctx, &snapshots, settings.LogDir != "" || settings.SnapshotDir != ""); err != nil {
+			return err
+		}
+	}
+	s.folders = folders{logs, snapshots}
+	return nil
+}
+
+// share makes f the folder of all the store's servers. Unless the settings have chosen
+// one, a server uses the first server's if it can reach that.
+func (s *Server) share(ctx context.Context, f *folder, chosen bool) error {
+	record, err := s.db.Secret(ctx, f.key, func() ([]byte, error) {
+		host, _ := os.Hostname() // it only helps a message
+		first := folderRecord{Host: host, Path: f.path, Mark: "mark-" + rand.Text()}
+		if err := os.MkdirAll(f.path, 0o700); err != nil {
+			return nil, err
+		}
+		if err := atomicfile.WritePrivate(filepath.Join(f.path, first.Mark), nil); err != nil {
+			return nil, err
+		}
+		return json.Marshal(first)
+	})
+	if err == nil {
+		err = json.Unmarshal(record, &f.first)
+	}
+	if err != nil {
+		return fmt.Errorf("finding the %s: %w", f.key, err)
+	}
+	if !chosen && f.check() != nil {
+		theirs := *f
+		if theirs.path = f.first.Path; theirs.check() == nil {
+			*f = theirs
+			s.log.Info("using the folder of the store's first server", "setting", f.key, "path", f.path)
+		}
+	}
+	return f.check()
+}
+
+// check returns why a leader could not serve what the store's earlier leaders have stored.
+func (f folders) check() error { return cmp.Or(f.logs.check(), f.snapshots.check()) }
+
+func (f folder) check() error {
+	if f.first == nil {
+		return nil
+	}
+	mark := filepath.Join(f.path, f.first.Mark)
+	_, err := os.Stat(mark)
+	if !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return fmt.Errorf("%s does not hold this cluster's %s, which began in %s on %s, so a failover would lose them: "+
+		"set %s to a folder on a file system that all servers share, and move the contents of that one there. "+
+		"If they are gone for good, make the folder and the empty file %s",
+		f.path, f.holds, f.first.Path, f.first.Host, f.key, mark)
+}
