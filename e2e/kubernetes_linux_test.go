@@ -159,6 +159,18 @@ func TestKubernetesPodKeepsItsTokenFromTasks(t *testing.T) {
 	k.awaitNothingLeft()
 }
 
+// Under cgroup v2 the kernel kills the whole pod, worker and all. Under v1 it kills the task alone.
+func TestKubernetesTaskThatFillsItsPodFails(t *testing.T) {
+	k := newKube(t)
+	k.startPool(k.lender("{cpus: 0.1, memory: 256Mi}", busyboxImage()))
+	k.allot("run", "-d", "--partition", "lent", "--cpus", "0.1", "--", "busybox", "dd", "if=/dev/zero", "of=/dev/null", "bs=1000M")
+	k.await("the job to fail", func() bool { return k.show("1").State == "failed" })
+	if attempts := k.show("1").Attempts; len(attempts) != 1 {
+		t.Errorf("the attempts are %+v", attempts)
+	}
+	k.awaitNothingLeft()
+}
+
 func TestKubernetesSaysWhyNoWorkerComes(t *testing.T) {
 	k := newKube(t)
 	k.kubectl("", "create", "quota", "gpus", "--hard=requests.nvidia.com/gpu=0")

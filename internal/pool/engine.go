@@ -103,7 +103,10 @@ type Status struct {
 	Name   string
 	Phase  Phase
 	Reason string // in the engine's own words: why it is pending, or why it ended
-	// OutOfMemory says that the engine ended it for passing its memory limit.
+	// Dead says that the engine has seen its processes end. A worker that has Ended and is
+	// not Dead is only out of reach, and its tasks may still run.
+	Dead bool
+	// OutOfMemory says that it is Dead for having passed its memory limit.
 	OutOfMemory bool
 }
 

@@ -77,8 +77,8 @@ type Decision struct {
 
 // Return ends a loan.
 type Return struct {
-	Name, Why   string
-	OutOfMemory bool // see Status
+	Name, Why         string
+	Dead, OutOfMemory bool // see Status
 }
 
 // Ledger is every decision about the workers of one engine: a state machine with no

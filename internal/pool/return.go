@@ -19,7 +19,7 @@ func (l *Ledger) giveBack(d *Decision, ending reasons) {
 	l.loans = slices.DeleteFunc(l.loans, func(w *loan) bool {
 		why, ends := ending[w]
 		if ends {
-			d.Return = append(d.Return, Return{Name: w.Name, Why: why, OutOfMemory: w.status.OutOfMemory})
+			d.Return = append(d.Return, Return{Name: w.Name, Why: why, Dead: w.status.Dead, OutOfMemory: w.status.OutOfMemory})
 			if !w.unstarted {
 				l.strays = append(l.strays, &stray{Status: w.status, listed: true})
 			}

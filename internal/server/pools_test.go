@@ -40,7 +40,8 @@ type lender struct {
 
 type lent struct {
 	pool.Worker
-	by lentBy
+	by     lentBy
+	status pool.Status
 }
 
 // lentBy is one engine.
@@ -71,7 +72,7 @@ func (e lentBy) Start(_ context.Context, worker pool.Worker) error {
 	if e.partition == "wrong" {
 		return errors.New("invalid partition specified")
 	}
-	e.workers[worker.Name] = lent{worker, e}
+	e.workers[worker.Name] = lent{worker, e, pool.Status{Name: worker.Name, Phase: pool.Pending, Reason: "Priority"}}
 	return nil
 }
 
@@ -90,9 +91,9 @@ func (e lentBy) List(ctx context.Context) (statuses []pool.Status, _ error) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for name, worker := range e.workers {
+	for _, worker := range e.workers {
 		if worker.by == e {
-			statuses = append(statuses, pool.Status{Name: name, Phase: pool.Pending, Reason: "Priority"})
+			statuses = append(statuses, worker.status)
 		}
 	}
 	return statuses, ctx.Err()
@@ -132,7 +133,16 @@ func (l *lender) lastHost() (host pool.Host) {
 	return l.hosts[len(l.hosts)-1]
 }
 
-// takeBack has the engine lose a worker.
+// kill has the engine end a worker, and see it end.
+func (l *lender) kill(worker lent, outOfMemory bool) {
+	worker.status = pool.Status{Name: worker.Name, Phase: pool.Ended, Dead: true, OutOfMemory: outOfMemory}
+	l.mu.Lock()
+	l.workers[worker.Name] = worker
+	l.mu.Unlock()
+	l.lastHost().Changed()
+}
+
+// takeBack has the engine lose a worker, which may still run.
 func (l *lender) takeBack(worker lent) {
 	expect.OK(l.t, worker.by.Stop(l.ctx, worker.Name))
 	l.lastHost().Changed()
@@ -163,7 +173,7 @@ func (l *lender) joinWith(token lent, node string, join *wire.Join) (*worker, er
 }
 
 func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
-	l := newLender(t, onePool)
+	l := newLender(t, "lease: 1h"+onePool)
 	l.submitToPool(2)
 	workers := l.lending(2)
 	mine, other := workers[0], workers[1]
@@ -183,7 +193,7 @@ func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
 	node := l.nodes()[0]
 	expect.Equal(t, "the node", []any{node.Pool, node.Partition, len(node.Labels)}, []any{"p", "p", 0})
 
-	l.takeBack(mine)
+	l.kill(mine, false)
 	if w.end() == nil || !slices.ContainsFunc(l.lending(2), func(w lent) bool { return w.Name == other.Name }) {
 		t.Error("the other worker was not kept")
 	}
@@ -204,6 +214,20 @@ func TestABorrowedWorkersTokenServesOneProcess(t *testing.T) {
 	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, copied)), connect.CodePermissionDenied, "another process has already joined")
 	expect.Value(l.joinWith(mine, mine.Name, poolOffer(attempt)))
 	expect.Equal(t, "the outcome", l.attempts(1)[0].Outcome, allotv1.Outcome_OUTCOME_RUNNING)
+}
+
+func TestATaskWhoseMemoryKillsItsWorkerFails(t *testing.T) {
+	l := newLender(t, onePool)
+	id := l.submitToPool(1)
+	mine := l.lending(1)[0]
+	expect.Value(l.joinWith(mine, mine.Name, poolOffer())).order()
+	l.restart()
+	l.kill(mine, true)
+	l.eventually("the job fails", func() bool { return l.job(id).State == allotv1.State_STATE_FAILED })
+	if attempts := l.attempts(id); len(attempts) != 1 || !strings.Contains(attempts[0].Note, "ran out of memory") {
+		t.Errorf("the attempts are %v", attempts)
+	}
+	l.lending(0)
 }
 
 func TestAWorkerThatIsNotWhatItsPoolPromised(t *testing.T) {

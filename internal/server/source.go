@@ -192,7 +192,7 @@ func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin 
 	for i, returned := range decision.Return {
 		src.log.Info("returning a worker", "node", returned.Name, "reason", returned.Why)
 		note := fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why)
-		l.reclaim(returned.Name, sched.Loss{Note: note, OutOfMemory: returned.OutOfMemory})
+		l.reclaim(returned.Name, sched.Loss{Note: note, Ended: returned.Dead, OutOfMemory: returned.OutOfMemory})
 		keys.withdraw(ended[i])
 		delete(l.pools.loans, returned.Name)
 	}

@@ -42,11 +42,13 @@ type containerStatus struct {
 	Name  string
 	State struct {
 		Waiting    *cause
-		Terminated *struct {
-			cause
-			ExitCode int
-		}
+		Terminated *termination
 	}
+}
+
+type termination struct {
+	cause
+	ExitCode int
 }
 
 const (
@@ -56,15 +58,22 @@ const (
 	// secretDue is how long after a pod its Secret may come. It never does if the server
 	// died between the two.
 	secretDue = 20 * time.Second
+	// killed is the exit code of a container that got SIGKILL.
+	killed = 128 + 9
 )
 
 func (p pod) status(now time.Time) pool.Status {
 	status := pool.Status{Name: p.Metadata.Name, Phase: pool.Pending, Reason: p.takenAway()}
 	deleted := p.Metadata.DeletionTimestamp
 	switch {
-	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnded():
+	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnd() != nil:
 		status.Phase, status.Reason = pool.Ended, cmp.Or(status.Reason, p.Status.String(), p.exit(), p.Status.Phase)
-		status.OutOfMemory = p.outOfMemory()
+		if end := p.workerEnd(); end != nil {
+			// The phase proves nothing, since the control plane also fails the pods of a node that it has lost.
+			status.Dead = end.Reason != "ContainerStatusUnknown"
+			// containerd says OOMKilled of a container in which any process ever was, however it ends.
+			status.OutOfMemory = end.Reason == "OOMKilled" && end.ExitCode == killed && p.takenAway() == ""
+		}
 	case deleted != nil && now.Sub(*deleted) > overdue:
 		status.Phase, status.Reason = pool.Ended, status.Reason+", and its node does not say that it has ended"
 	case p.Status.Phase == "Running", p.Status.Phase == "Unknown":
@@ -96,24 +105,20 @@ func (p pod) condition(kind, status string) string {
 	return ""
 }
 
-// workerEnded sees what the phase does not while a sidecar runs on.
-func (p pod) workerEnded() bool {
-	return slices.ContainsFunc(p.Status.ContainerStatuses, func(c containerStatus) bool {
-		return c.Name == config.WorkerContainer && c.State.Terminated != nil
-	})
-}
-
-// outOfMemory reports whether the kernel killed the worker at its container's limit.
-func (p pod) outOfMemory() bool {
-	return slices.ContainsFunc(p.Status.ContainerStatuses, func(c containerStatus) bool {
-		return c.Name == config.WorkerContainer && c.State.Terminated != nil && c.State.Terminated.Reason == "OOMKilled"
-	})
+// workerEnd is how the worker's container ended, or nil. The phase does not show that while a sidecar runs on.
+func (p pod) workerEnd() *termination {
+	for _, c := range p.Status.ContainerStatuses {
+		if c.Name == config.WorkerContainer {
+			return c.State.Terminated
+		}
+	}
+	return nil
 }
 
 // exit says how the worker ended, or the init container that kept it from starting.
 func (p pod) exit() string {
 	for _, c := range slices.Concat(p.Status.ContainerStatuses, p.Status.InitContainerStatuses) {
-		if end := c.State.Terminated; end != nil && (c.Name == config.WorkerContainer || end.ExitCode != 0 && !p.workerEnded()) {
+		if end := c.State.Terminated; end != nil && (c.Name == config.WorkerContainer || end.ExitCode != 0 && p.workerEnd() == nil) {
 			// The message is the end of the container's log.
 			message := strings.TrimSpace(end.Message)
 			last := cause{end.Reason, message[strings.LastIndexByte(message, '\n')+1:]}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -59,11 +60,29 @@ func TestPhasesAndReasons(t *testing.T) {
 		if err := json.Unmarshal([]byte("{"+test.pod+"}"), &p); err != nil {
 			t.Fatal(err)
 		}
-		want := is("w", test.phase, test.reason)
-		want.OutOfMemory = strings.Contains(test.pod, "OOMKilled")
-		if got := p.status(now); got != want {
+		if got := p.status(now); got.Phase != test.phase || got.Reason != test.reason {
 			t.Errorf("%s\ngot %s (%s), want %s (%s)", test.pod, got.Phase, got.Reason, test.phase, test.reason)
 		}
+	}
+}
+
+func TestAWorkerIsDeadOnlyIfItsKubeletSawItEnd(t *testing.T) {
+	for state, want := range map[string][]bool{
+		`"terminated": {"exitCode": 0, "reason": "Completed"}`:                {true, false},
+		`"terminated": {"exitCode": 137, "reason": "OOMKilled"}`:              {true, true},
+		`"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}`: {false, false},
+		`"terminated": {"exitCode": 1, "reason": "OOMKilled"}`:                {true, false}, // an earlier task was
+		`"running": {}`: {false, false}, // as after a forced deletion, or the loss of its node
+	} {
+		var p pod
+		expect.OK(t, json.Unmarshal([]byte(`{"status": {"phase": "Failed", "containerStatuses": [
+			{"name": "sidecar", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}},
+			{"name": "worker", "state": {`+state+`}}]}}`), &p))
+		got := p.status(time.Now())
+		expect.Equal(t, "dead and out of memory, with "+state, []bool{got.Dead, got.OutOfMemory}, want)
+		p.gone = true
+		got = p.status(time.Now())
+		expect.Equal(t, "the same, of a deleted pod with "+state, []bool{got.Dead, got.OutOfMemory}, []bool{want[0], false})
 	}
 }
 

@@ -106,6 +106,18 @@ func TestPublishedUpdates(t *testing.T) {
 	}
 }
 
+func TestATaskIsDeadOnlyIfItCannotComeBack(t *testing.T) {
+	for state, want := range map[string]bool{
+		"TASK_KILLED": true, "TASK_FAILED": true, "TASK_GONE": true,
+		"TASK_KILLING": false, "TASK_UNREACHABLE": false, "TASK_LOST": false, "TASK_GONE_BY_OPERATOR": false,
+	} {
+		f := waitingFramework()
+		f.tasks["a.1"] = &task{phase: pool.Running}
+		f.handle(mustDecode(t, `{"type":"UPDATE","update":{"status":{"task_id":{"value":"a.1"},"state":"`+state+`"}}}`))
+		expect.Equal(t, state, f.list()[0].Dead, want)
+	}
+}
+
 const smallOffer = `{"type":"OFFERS","offers":{"offers":[{"id":{"value":"o"},"agent_id":{"value":"a"},"hostname":"h",
 	"attributes":[{"name":"rack","type":"SCALAR","scalar":{"value":3}}],
 	"unavailability":{"start":{"nanoseconds":1000000000},"duration":{"nanoseconds":1000000000}},

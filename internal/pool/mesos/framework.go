@@ -50,6 +50,7 @@ type task struct {
 	agent       id
 	phase       pool.Phase
 	reason      string
+	dead        bool     // its agent has seen it end
 	outOfMemory bool     // it was ended for passing its memory limit
 	over        bool     // it can never run again
 	unheard     bool     // the master is to be asked about it
@@ -173,7 +174,7 @@ func (f *framework) list() []pool.Status {
 	}
 	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
 		t := f.tasks[taskID]
-		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason, OutOfMemory: t.outOfMemory})
+		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason, Dead: t.dead, OutOfMemory: t.outOfMemory})
 	}
 	return list
 }
@@ -221,7 +222,7 @@ func (f *framework) update(status taskStatus) {
 		return
 	}
 	t.phase, t.over, t.unheard, t.reason = phase, over, false, status.String()
-	t.outOfMemory = status.Reason == "REASON_CONTAINER_LIMITATION_MEMORY"
+	t.dead, t.outOfMemory = over, over && status.Reason == "REASON_CONTAINER_LIMITATION_MEMORY"
 	if phase == pool.Running {
 		t.request, t.reason = nil, ""
 	}

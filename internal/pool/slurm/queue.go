@@ -77,9 +77,13 @@ func (j batchJob) phase() pool.Phase {
 	return pool.Running
 }
 
+// dead reports whether the job's node has cleaned up after it. Until then squeue calls it
+// COMPLETING, unless Slurm has given the node up.
+func (j batchJob) dead() bool { return j.phase() == pool.Ended && j.state != "NODE_FAIL" }
+
 // status gives Slurm's own words, and for a failure where to look next.
 func (j batchJob) status(output string) pool.Status {
-	status := pool.Status{Name: j.worker, Phase: j.phase(), OutOfMemory: j.state == "OUT_OF_MEMORY"}
+	status := pool.Status{Name: j.worker, Phase: j.phase(), Dead: j.dead(), OutOfMemory: j.state == "OUT_OF_MEMORY"}
 	if j.state == "RUNNING" {
 		return status
 	}

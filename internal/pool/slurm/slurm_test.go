@@ -218,6 +218,13 @@ func TestAJobThatRanOutOfMemorySaysSo(t *testing.T) {
 	expect.Equal(t, "out of memory", []bool{jobs[0].status("").OutOfMemory, jobs[1].status("").OutOfMemory}, []bool{true, false})
 }
 
+func TestAJobIsDeadOnceItsNodeHasCleanedUp(t *testing.T) {
+	for state, want := range map[string]bool{"CANCELLED": true, "PREEMPTED": true, "OUT_OF_MEMORY": true, "COMPLETING": false, "NODE_FAIL": false} {
+		jobs := expect.Value(parseQueue("a.allot|1|"+state+"|0:0|5:00|None\n", ".allot"))
+		expect.Equal(t, state, jobs[0].status("").Dead, want)
+	}
+}
+
 func TestCheckAsksForWhatStartWouldAndQueuesNothing(t *testing.T) {
 	r := newRig(t)
 	e := r.open(config.Slurm{Partition: "gpu"})
