@@ -44,6 +44,7 @@ type fitness struct {
 
 	maxAttempts int32
 	disk, pids  string // why either keeps it from starting anything, if it does
+	shutdown    string // set once the machine is shutting down
 	stuck       map[job.AttemptID]string
 	victim      victim
 }
@@ -149,7 +150,7 @@ func (f *fitness) set(reason *string, why string) {
 	f.changed()
 }
 
-func (f *fitness) unfit() string { return cmp.Or(f.disk, f.pids) }
+func (f *fitness) unfit() string { return cmp.Or(f.shutdown, f.disk, f.pids) }
 
 // changed has the node's conditions sent, ahead of any result.
 func (f *fitness) changed() {

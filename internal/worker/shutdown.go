@@ -8,8 +8,33 @@ import (
 	"time"
 )
 
-// systemdWait bounds the question to systemd, which is busy as it shuts down.
-const systemdWait = 5 * time.Second
+const (
+	// systemdWait bounds the question to systemd, which is busy as it shuts down.
+	systemdWait = 5 * time.Second
+	// shutdownPause is the time between looks at the attempts that are being stopped.
+	shutdownPause = 50 * time.Millisecond
+)
+
+const shutdownNote = "the machine is shutting down"
+
+// outlastShutdown returns the context under which n is to hold its sessions. Once ctx ends,
+// that lasts until n has yielded to a shutdown, so that its lease covers its tasks' grace.
+func (n *node) outlastShutdown(ctx context.Context) (_ context.Context, stop func()) {
+	if n.cfg.Ephemeral {
+		return ctx, func() {}
+	}
+	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
+	unwatch := context.AfterFunc(ctx, func() {
+		n.yieldToShutdown()
+		end()
+	})
+	return lasting, func() {
+		if unwatch() {
+			end()
+		}
+		<-lasting.Done()
+	}
+}
 
 // yieldToShutdown ends the attempts, with their grace, if the worker is being stopped because
 // the machine is. Left running, they would get SIGTERM only once the network and its mounts
@@ -19,6 +44,7 @@ func (n *node) yieldToShutdown() {
 		return
 	}
 	n.log.Info("the machine is shutting down, so the tasks are being stopped, and will run again")
+	n.fitness.set(&n.fitness.shutdown, shutdownNote)
 	told := map[int]bool{}
 	for busy := n.busySupervisors(); len(busy) > 0; busy = n.busySupervisors() {
 		for _, pid := range busy {
@@ -27,7 +53,11 @@ func (n *node) yieldToShutdown() {
 				_ = syscall.Kill(pid, syscall.SIGTERM) // it may have gone
 			}
 		}
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(shutdownPause)
+	}
+	// Once the server has the results, it can run the tasks elsewhere without waiting for the lease.
+	for deadline := time.Now().Add(farewellWait); n.hasAttempts() && time.Now().Before(deadline); {
+		time.Sleep(shutdownPause)
 	}
 }
 

@@ -114,14 +114,13 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		}
 		var better *device.Inventory
 		if err = s.node.open(ctx); err == nil {
-			lasting, conclude := s.node.borrow(ctx)
+			yielding, yielded := s.node.outlastShutdown(ctx)
+			lasting, conclude := s.node.borrow(yielding)
 			stop := s.node.followMPS(ctx)
 			stopLooking := s.node.fitness.watch(lasting)
 			watched, stopWatching := s.node.devices.watch(lasting)
 			err = conclude(s.run(watched))
-			if ctx.Err() != nil && !cfg.Ephemeral {
-				s.node.yieldToShutdown()
-			}
+			yielded()
 			better = stopWatching()
 			stopLooking()
 			stop()
