@@ -124,6 +124,17 @@ func TestARunFailsIfAnEvictionRepeatedItsOutput(t *testing.T) {
 	}
 }
 
+func TestARequeuedRunIsWhole(t *testing.T) {
+	s := newSandbox(t)
+	s.startWithTinyLogs()
+	const slices = "echo slice; [ -e checkpoint ] || { touch checkpoint; exec sleep 1000; }"
+	run := s.start("run", "--time", "2s", "--on-timeout", "requeue", "sh", "-c", slices)
+	if run.exits(0).says("job 1 was requeued: it reached its time limit of 2s"); !strings.HasPrefix(run.stdout(), "slice\nslice\n") {
+		t.Error(run)
+	}
+	s.start("show", "1").exits(0).says("requeued")
+}
+
 func TestRmFreesAnEndedJobsFiles(t *testing.T) {
 	s := newSandbox(t)
 	s.startWithTinyLogs()

@@ -161,6 +161,14 @@ func TestAServerThatLacksTheClustersFilesDoesNotStart(t *testing.T) {
 	f.start("logs", "1").exits(0).says("kept")
 }
 
+func TestAStandbyDoesNotGuessWhereAnEarlierReleaseKeepsItsFiles(t *testing.T) {
+	pg := pgtest.Start(t)
+	f := newSite(newSandbox(t), 1, pg.NewDatabase(), "")
+	f.servers[0].says("leading")
+	pg.Exec(f.store, "DELETE FROM secrets WHERE name IN ('log_dir', 'snapshot_dir')")
+	f.on(1, "server").exits(1).says("keeps the logs in its own home").says("set log_dir")
+}
+
 // callSocket submits a job to one server, once.
 func (f *site) callSocket(server int) (*allotv1.SubmitJobResponse, error) {
 	return submitOnce(f.Context(), f.path(fmt.Sprint("server-", server)))

@@ -20,8 +20,11 @@ type damage struct {
 	// earlier has the last attempt that printed, of each task that may yet start again.
 	earlier map[taskKey]earlierAttempt
 	// disturbed says of each stage whether its latest setback was an eviction or a loss,
-	// and not a failure. That is then why a gang's other members start again.
+	// and not a failure or a time limit. That is then why a gang's other members start again.
 	disturbed map[string]bool
+	// noRetries has the stages that are known to have asked for none. A task of theirs
+	// that fails starts again only if the failure is put down to its node.
+	noRetries map[string]bool
 }
 
 type taskKey struct {
@@ -35,7 +38,15 @@ type earlierAttempt struct {
 }
 
 func newDamage() damage {
-	return damage{earlier: map[taskKey]earlierAttempt{}, disturbed: map[string]bool{}}
+	return damage{earlier: map[taskKey]earlierAttempt{}, disturbed: map[string]bool{}, noRetries: map[string]bool{}}
+}
+
+// submitted takes in what the user asked for.
+func (d *damage) submitted(spec *job.Spec) {
+	for i := range spec.Stages {
+		stage := &spec.Stages[i]
+		d.noRetries[stage.Name] = stage.Retries == 0 && !stage.Gang
+	}
 }
 
 // ended takes in an attempt of which so many bytes were shown.
@@ -44,7 +55,7 @@ func (d *damage) ended(attempt *allotv1.Attempt, shown int64) {
 	switch outcome {
 	case job.OutcomeEvicted, job.OutcomeLost:
 		d.disturbed[attempt.GetStage()] = true
-	case job.OutcomeFailed:
+	case job.OutcomeFailed, job.OutcomeRequeued:
 		d.disturbed[attempt.GetStage()] = false
 	default:
 	}
@@ -68,6 +79,10 @@ func (d *damage) prints(attempt *allotv1.Attempt) {
 	switch earlier.outcome {
 	case job.OutcomeEvicted, job.OutcomeLost:
 		d.repeated += earlier.shown
+	case job.OutcomeFailed:
+		if d.noRetries[task.stage] {
+			d.repeated += earlier.shown
+		}
 	case job.OutcomeCancelled, job.OutcomeSucceeded:
 		if d.disturbed[task.stage] {
 			d.repeated += earlier.shown

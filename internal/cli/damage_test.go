@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/job"
 )
 
 // replay feeds a transcript with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
-func replay(attempts string) *damage {
+func replay(attempts string, stages ...job.Stage) *damage {
 	t := newTranscript(&console{writers: [2]io.Writer{io.Discard, io.Discard}}, ref{job: 1}, outputStyle{})
+	t.damage.submitted(&job.Spec{Stages: stages})
 	for id, text := range strings.Fields(attempts) {
 		parts := strings.Split(text, ":")
 		task, _ := strconv.ParseInt(parts[0], 10, 64)
@@ -37,11 +39,20 @@ func TestOnlyARestartThatNobodyAskedForDamagesARun(t *testing.T) {
 		"0:5:FAILED 0:9:SUCCEEDED":                                         0,
 		"0:5:REQUEUED 0:9:SUCCEEDED":                                       0,
 		"0:5:CANCELLED 1:3:SUCCEEDED 2:0:LOST 0:9:SUCCEEDED 1:9:SUCCEEDED": 8, // a gang
+		"0:0:LOST 0:5:SUCCEEDED 1:0:REQUEUED 0:9:SUCCEEDED":                0,
 		"0:5:CANCELLED 1:0:FAILED 0:9:SUCCEEDED":                           0,
 	} {
 		d := replay(attempts)
 		if d.repeated != want || (d.ofRun() != nil) != (want > 0) {
 			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, d.repeated, want, d.ofRun())
+		}
+	}
+}
+
+func TestAnotherTryAfterAFailureIsAskedForOnlyByRetries(t *testing.T) {
+	for retries, want := range []int64{5, 0} {
+		if d := replay("0:5:FAILED 0:9:SUCCEEDED", job.Stage{Retries: retries}); d.repeated != want {
+			t.Errorf("with %d retries %d bytes are repeated, want %d", retries, d.repeated, want)
 		}
 	}
 }

@@ -50,6 +50,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		return f.untie(f.attend(ctx, signals, !r.local))
 	}
 	f := newFollower(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
+	f.transcript.damage.submitted(spec)
 	if piped {
 		f.piped = &pipedReader{follower: f}
 	}

@@ -56,7 +56,15 @@ func (s *Server) findFolders(ctx context.Context) error {
 // share makes f the folder of all the store's servers. Unless the settings have chosen
 // one, a server uses the first server's if it can reach that.
 func (s *Server) share(ctx context.Context, f *folder, chosen bool) error {
+	led, err := s.db.HasLeader(ctx)
+	if err != nil {
+		return err
+	}
 	record, err := s.db.Secret(ctx, f.key, func() ([]byte, error) {
+		if led && !chosen { // by a release that left no mark, so nothing says where its files are
+			return nil, fmt.Errorf("the server that leads keeps the %s in its own home, so a failover would lose them: "+
+				"set %s on every server to a folder that all share, and move that server's there", f.holds, f.key)
+		}
 		host, _ := os.Hostname() // it only helps a message
 		first := folderRecord{Host: host, Path: f.path, Mark: "mark-" + rand.Text()}
 		if err := os.MkdirAll(f.path, 0o700); err != nil {

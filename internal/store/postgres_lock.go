@@ -68,8 +68,20 @@ func (p *postgres) acquire(ctx context.Context) (_ tenure, err error) {
 	return lock, nil
 }
 
-const endLastWriter = `
-	SELECT pg_terminate_backend(pid) FROM pg_locks
+// HasLeader reports whether some server leads the store, which must be in PostgreSQL.
+func (d *Database) HasLeader(ctx context.Context) (led bool, err error) {
+	err = d.use(ctx, func(c *conn) error {
+		led, err = first(values[bool](c, "SELECT count(*) > 0"+fromHolders, lockSpace, leaderLock))
+		return err
+	})
+	return led, err
+}
+
+const endLastWriter = "SELECT pg_terminate_backend(pid)" + fromHolders
+
+// fromHolders selects the sessions that have one of the advisory locks.
+const fromHolders = `
+	FROM pg_locks
 	WHERE locktype = 'advisory' AND classid = $1 AND objid = $2 AND objsubid = 2
 	AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
