@@ -140,9 +140,7 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
 	home.Anchor(spec.Environ, spec.Dir)
-	for _, slip := range spec.Slips() {
-		r.console.note("warning: %s", report.Text(slip))
-	}
+	warn(r.cmd, mapped(spec.Slips(), report.Text))
 	return spec, nil
 }
 
