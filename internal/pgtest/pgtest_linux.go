@@ -109,6 +109,24 @@ func (s *Server) Crash() {
 	}
 }
 
+// Replicate copies the server's data as it is now, and returns what promotes that replica
+// in the server's place. Both break all connections.
+func (s *Server) Replicate() (failOver func()) {
+	s.tb.Helper()
+	data, replica := filepath.Join(s.Dir, "data"), filepath.Join(s.Dir, "replica")
+	s.Crash()
+	s.check(exec.Command("cp", "-a", data, replica).Run())
+	s.Restart()
+	return func() {
+		s.Crash()
+		s.check(os.RemoveAll(data))
+		s.check(os.Rename(replica, data))
+		s.check(os.WriteFile(filepath.Join(data, "standby.signal"), nil, 0o644))
+		s.Restart()
+		s.Exec(s.url("admin", "postgres"), "SELECT pg_promote()")
+	}
+}
+
 // NewDatabase returns the URL of an empty database, for an owner with no privileges.
 func (s *Server) NewDatabase() string {
 	s.tb.Helper()

@@ -5,6 +5,7 @@ import (
 	"hash/crc32"
 	"maps"
 	"slices"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 
@@ -97,7 +98,16 @@ func (r Reader) Spec(id job.ID) (*job.Spec, error) {
 	return stored.decode()
 }
 
+// A spec can swell tenfold as it is decoded, so large ones take turns.
+const largeSpec = 1 << 20
+
+var decodingLarge sync.Mutex
+
 func (s storedSpec) decode() (*job.Spec, error) {
+	if len(s.encoded) > largeSpec {
+		decodingLarge.Lock()
+		defer decodingLarge.Unlock()
+	}
 	var message allotv1.JobSpec
 	if crc32.ChecksumIEEE(s.encoded) != s.checksum || proto.Unmarshal(s.encoded, &message) != nil {
 		return nil, damagedSpec(s.job)
