@@ -110,6 +110,7 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 	if err := cmp.Or(err, h.CreateForServer()); err != nil {
 		return err
 	}
+	local.HeedMemoryLimits()
 	s, err := local.OpenServer(ctx, options)
 	if err != nil {
 		return err

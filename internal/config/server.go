@@ -40,6 +40,9 @@ type Server struct {
 	SnapshotLimit  int64  // the bytes of one snapshot
 	SnapshotBudget int64  // and of all together; zero for a default that suits the disk
 
+	JobMemoryLimit  int64 // the bytes of the server's memory that one user's waiting and running jobs may take
+	JobMemoryBudget int64 // and those of all users
+
 	DetachedLimit time.Duration // how long an interactive job runs with nobody attached
 
 	Warnings []string
@@ -47,13 +50,17 @@ type Server struct {
 
 var (
 	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
-		"snapshot_dir", "snapshot_limit", "snapshot_budget", "placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
+		"snapshot_dir", "snapshot_limit", "snapshot_budget", "job_memory_limit", "job_memory_budget",
+		"placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
 	tlsKeys = newKeySet("cert", "key")
 )
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
-	return Server{Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, DetachedLimit: 10 * time.Minute, SnapshotLimit: snapshot.DefaultLimit}
+	return Server{
+		Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, DetachedLimit: 10 * time.Minute, SnapshotLimit: snapshot.DefaultLimit,
+		JobMemoryLimit: 256 << 20, JobMemoryBudget: 512 << 20,
+	}
 }
 
 // LoadServer reads a server file.
@@ -110,6 +117,10 @@ func readServer(top fields) Server {
 			server.SnapshotBudget = parsed(field, parseLogSize)
 		case "snapshot_dir":
 			server.SnapshotDir = absoluteFile(field)
+		case "job_memory_limit":
+			server.JobMemoryLimit = parsed(field, parseLogSize)
+		case "job_memory_budget":
+			server.JobMemoryBudget = parsed(field, parseLogSize)
 		case "retention":
 			server.Retention = parsed(field, parseRetention)
 		case "store":

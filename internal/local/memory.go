@@ -4,8 +4,10 @@ import (
 	"context"
 	"runtime"
 	"runtime/debug"
+	"syscall"
 	"time"
 
+	"github.com/allot/allot/internal/cgroup"
 	"github.com/allot/allot/internal/pace"
 )
 
@@ -16,6 +18,20 @@ const (
 	// leastGarbage is the least that is worth a collection.
 	leastGarbage = 4 << 20
 )
+
+// HeedMemoryLimits has garbage collected before it takes this process to the limit of its
+// cgroup or of ulimit -d. Go's runtime knows of neither, and lets the heap grow to twice
+// what is in use. GOMEMLIMIT wins if it is lower.
+func HeedMemoryLimits() {
+	limit := uint64(cgroup.OwnCeiling().Memory) << 20
+	var data syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_DATA, &data) == nil && (limit == 0 || data.Cur < limit) {
+		limit = data.Cur
+	}
+	if limit > 0 { // half leaves room for one large request, and for what SQLite allocates
+		debug.SetMemoryLimit(min(int64(limit/2), debug.SetMemoryLimit(-1)))
+	}
+}
 
 // ReturnMemory gives the system back what a burst of work has left, each time that
 // this process falls idle, until ctx ends. Go's runtime would take minutes.

@@ -31,7 +31,7 @@ func TestOneKeyMakesOneJob(t *testing.T) {
 	var ids []job.ID
 	expect.OK(t, f.server.loop.change(f.ctx, func(l *loop) error {
 		for _, user := range []string{"u", "v", "u"} {
-			ids = append(ids, expect.Value(l.submit(sched.Submission{Key: "a", Owner: queue.User{Name: user}, Spec: expect.Value(convert.SpecFromAPI(tasks(1)))})))
+			ids = append(ids, expect.Value(l.submit(sched.Submission{Key: "a", Owner: queue.User{Name: user}, Spec: expect.Value(convert.SpecFromAPI(tasks(1)))}, charge{})))
 		}
 		return nil
 	}))

@@ -69,20 +69,10 @@ func (a api) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*a
 		if err != nil {
 			return err
 		}
-		var past *sched.JobSnapshot
-		var erased bool
-		if !l.core.Knows(id) {
-			if past, erased, err = l.store.JobSnapshot(id); err != nil {
-				return storeFailure(err)
-			}
-		}
-		if erased {
-			if err := lendEnvironment(past, requestOf(ctx).caller, request.Environ); err != nil {
-				return err
-			}
-		}
-		if tasks, err = l.core.Retry(id, past, ended); err == nil && erased {
-			l.store.RenewEnvironment(id)
+		if l.core.Knows(id) {
+			tasks, err = l.core.Retry(id, nil, ended)
+		} else {
+			tasks, err = l.retryEnded(id, ended, requestOf(ctx).caller, request.Environ)
 		}
 		return err
 	})
@@ -90,6 +80,31 @@ func (a api) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*a
 		return nil, err
 	}
 	return &allotv1.RetryJobResponse{Tasks: int64(tasks)}, nil
+}
+
+// retryEnded brings a job back from the store, with environ if its own has been erased.
+func (l *loop) retryEnded(id job.ID, ended map[job.ID]job.State, who caller, environ []string) (tasks int, err error) {
+	past, erased, err := l.store.JobSnapshot(id)
+	if err != nil {
+		return 0, storeFailure(err)
+	}
+	if erased {
+		if err := lendEnvironment(past, who, environ); err != nil {
+			return 0, err
+		}
+	}
+	cost := chargeForStored(past)
+	if err := l.workload.check(cost); err != nil {
+		return 0, err
+	}
+	if tasks, err = l.core.Retry(id, past, ended); err != nil {
+		return 0, err
+	}
+	l.workload.set(id, cost)
+	if erased {
+		l.store.RenewEnvironment(id)
+	}
+	return tasks, nil
 }
 
 func (a api) UpdateJob(ctx context.Context, request *allotv1.UpdateJobRequest) (*allotv1.UpdateJobResponse, error) {

@@ -9,6 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/engine"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/monitor"
@@ -41,6 +42,7 @@ type loop struct {
 	store    *store.Store
 	log      *slog.Logger
 	pools    pools
+	workload *workload
 	recorder *monitor.Recorder
 
 	stopBy time.Time // set once a shutdown is accepted
@@ -54,7 +56,7 @@ type input struct {
 	err     error
 }
 
-func newLoop(st *store.Store, config sched.Config, log *slog.Logger, metrics *monitor.Metrics) (*loop, error) {
+func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics *monitor.Metrics) (*loop, error) {
 	snapshot, err := st.Load()
 	if err != nil {
 		return nil, fmt.Errorf("loading the stored jobs: %w", err)
@@ -71,10 +73,11 @@ func newLoop(st *store.Store, config sched.Config, log *slog.Logger, metrics *mo
 		watchers:   newWatchers(),
 		attendance: newAttendance(snapshot),
 		store:      st,
+		workload:   newWorkload(snapshot.Jobs, settings),
 		log:        log,
 		recorder:   metrics.BeginTerm(snapshot, log),
 	}
-	l.engine = engine.New(engineStore{l}, config, wallTime(), snapshot)
+	l.engine = engine.New(engineStore{l}, settings.Sched, wallTime(), snapshot)
 	l.core = l.engine.Core
 	return l, nil
 }
@@ -176,6 +179,7 @@ func (l *loop) step(batch []*input) error {
 	defer l.stepBegan.Store(nil)
 	l.core.Advance(wallTime())
 	l.reclaimLapsed()
+	l.cancelOvergrown()
 	for _, in := range batch {
 		if in.apply != nil {
 			in.err = in.apply(l)
@@ -216,6 +220,7 @@ func (l *loop) save(ready *sched.Ready) error {
 		return err
 	}
 	l.attendance.notice(ready)
+	l.workload.notice(ready)
 	l.live.update(ready.Attempts)
 	return nil
 }

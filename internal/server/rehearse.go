@@ -15,8 +15,12 @@ func (a api) RehearseJob(ctx context.Context, request *allotv1.RehearseJobReques
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
 	submission := sched.Submission{Owner: requestOf(ctx).caller.User, Spec: spec}
+	cost := chargeFor(submission.Owner.Name, spec)
 	var rehearsal sched.Rehearsal
 	err = a.loop.inspect(ctx, func(l *loop) (err error) {
+		if err := l.workload.check(cost); err != nil {
+			return err
+		}
 		if submission.Ended, err = l.endedStates(spec.AfterJobs); err == nil {
 			rehearsal, err = l.core.Rehearse(submission)
 		}

@@ -37,9 +37,10 @@ func (a api) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequest) (
 	}
 	defer release()
 	submission := sched.Submission{Key: request.IdempotencyKey, Owner: who.User, Spec: spec}
+	cost := chargeFor(who.Name, spec)
 	var id job.ID
 	err = a.loop.change(ctx, func(l *loop) (err error) {
-		id, err = l.submit(submission)
+		id, err = l.submit(submission, cost)
 		return err
 	})
 	if err != nil {
@@ -75,12 +76,15 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 	return spec, spec.ValidateCommands()
 }
 
-func (l *loop) submit(submission sched.Submission) (id job.ID, err error) {
+func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err error) {
 	if id, err = l.engine.Submitted(submission.Owner.Name, submission.Key); id != 0 || err != nil {
 		return id, storeFailure(err)
 	}
 	if l.stopping() {
 		return 0, errClosing()
+	}
+	if err := l.workload.check(cost); err != nil {
+		return 0, err
 	}
 	if submission.Ended, err = l.endedStates(submission.Spec.AfterJobs); err != nil {
 		return 0, err
@@ -96,7 +100,11 @@ func (l *loop) submit(submission sched.Submission) (id job.ID, err error) {
 		break
 	}
 	id, err = l.engine.Submit(submission)
-	return id, refusal(err)
+	if err != nil {
+		return 0, refusal(err)
+	}
+	l.workload.set(id, cost)
+	return id, nil
 }
 
 // endedStates tells the core what became of those of the jobs that it has forgotten.

@@ -40,7 +40,7 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	}
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	l, err := newLoop(st, s.settings.Load().Sched, s.log, s.metrics)
+	l, err := newLoop(st, &s.settings.Load().Server, s.log, s.metrics)
 	if err != nil {
 		return errors.Join(err, st.Resign())
 	}

@@ -57,6 +57,7 @@ func (l *loop) leave(s *session, cause error) {
 // as it joins, so one that has old ones is made to join again.
 func (l *loop) reconfigure(settings config.Server) {
 	l.core.Reconfigure(settings.Sched)
+	l.workload.configure(&settings)
 	for _, transport := range l.engine.Transports() {
 		if s := transport.(*session); s.lease != settings.Sched.Lease || s.output.logs.Limit != settings.LogLimit {
 			s.Close(errorf(connect.CodeUnavailable, "the server's settings have changed"))
