@@ -41,9 +41,8 @@ func scanSnapshot(ctx context.Context, spec *job.Spec) (*snapshot.Tree, error) {
 	}
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
-		made := launch.MakesCwd(stage)
 		switch dir, inside := launch.CwdInCopy(spec, stage.Cwd); {
-		case inside && !made && !tree.HasFolder(dir):
+		case inside && !stage.MakesCwd() && !tree.HasFolder(dir):
 			return nil, fmt.Errorf("cwd %q is not in the snapshot: there is no such folder, or git ignores it", stage.Cwd)
 		case !inside && !filepath.IsAbs(stage.Cwd):
 			return nil, fmt.Errorf("cwd %q leads out of the snapshot: submit from a directory that holds it, or give an absolute path to run outside the copy", stage.Cwd)

@@ -41,7 +41,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Name: "s", After: []string{"r"}, Command: []string{"c", "", "\xfe"}, Resources: request, Gang: true,
 			Sweep: job.Sweep{
 				Count: 5, Array: job.Array{Ranges: []job.Range{{First: 1, Last: 10, Step: 2}, {First: 0, Last: 0, Step: 1}}, MaxRunning: 6},
-				Matrix: []job.Axis{{Name: "lr", Values: []string{"1"}}}, Lines: []string{"l"},
+				Matrix: []job.Axis{{Name: "lr", Values: []string{"1"}}}, Lines: []string{"l"}, ReplacesInShell: true,
 			},
 			Roles:     []job.Role{{Name: "w", Command: []string{"d"}, Tasks: 7, Resources: request, Leader: true, RestartAlone: true}},
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},

@@ -103,6 +103,8 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		OnDisconnect:   onDisconnects[stage.OnDisconnect],
 		Signal:         stage.Signal.String(),
 		OnTimeout:      allotv1.OnTimeout_ON_TIMEOUT_FAIL,
+
+		ReplacesInShell: stage.Sweep.ReplacesInShell,
 	}
 	if stage.RequeueOnTimeout {
 		message.OnTimeout = allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
@@ -131,7 +133,7 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		Name:           message.Name,
 		After:          message.After,
 		Command:        message.Command,
-		Sweep:          job.Sweep{Count: int(message.Tasks), Lines: message.Lines},
+		Sweep:          job.Sweep{Count: int(message.Tasks), Lines: message.Lines, ReplacesInShell: message.ReplacesInShell},
 		Gang:           message.Gang,
 		Partition:      message.Partition,
 		Require:        message.Require,

@@ -9,33 +9,40 @@ import (
 )
 
 // specRevision rises when the same spec would come to mean something else. In revision
-// 0, {index} was replaced in every stage, and a value in env was never extended.
+// 0, {index} was replaced in every stage and within ${...}, cwd took no placeholders, output
+// took neither {job} nor {attempt}, and a value in env was never extended.
 const specRevision = 1
 
 // SpecFromStore is SpecFromAPI for a spec that was stored, perhaps by an earlier
-// release. It rewrites an earlier one to say in today's terms what its submitter meant.
+// release. It rewrites an earlier one to say in today's terms what it did then.
 func SpecFromStore(message *allotv1.JobSpec) (*job.Spec, error) {
 	spec, err := SpecFromAPI(message)
 	if err != nil || message.GetRevision() > 0 {
 		return spec, err
 	}
 	for i := range spec.Stages {
-		stage := &spec.Stages[i]
-		if !stage.Sweeps() && stage.Mentions(job.IndexParam) {
-			stage.Sweep.Count = 1
-		}
-		for name, value := range stage.Env {
-			if !extendsSearchPath(name, value) {
-				stage.Env[name] = job.EscapeSelf(name, value)
-			}
-		}
+		upgradeStage(&spec.Stages[i])
 	}
 	return spec, nil
 }
 
-// extendsSearchPath reports whether a variable is one entry of its own list, as in
-// PATH=/opt/mine:$PATH. Nobody means that as text.
-func extendsSearchPath(name, value string) bool {
-	entries := strings.Split(value, ":")
-	return len(entries) > 1 && (slices.Contains(entries, "$"+name) || slices.Contains(entries, "${"+name+"}"))
+func upgradeStage(stage *job.Stage) {
+	stage.Sweep.ReplacesInShell = true
+	if !stage.Sweeps() && stage.Mentions(job.IndexParam) {
+		stage.Sweep.Count = 1
+	}
+	ofSweep := stage.Placeholders(0).Names()
+	for _, name := range stage.PathNames() {
+		stage.Cwd = escapePlaceholder(stage.Cwd, name)
+		if !slices.Contains(ofSweep, name) {
+			stage.Output = escapePlaceholder(stage.Output, name)
+		}
+	}
+	for name, value := range stage.Env {
+		stage.Env[name] = job.EscapeSelf(name, value)
+	}
+}
+
+func escapePlaceholder(text, name string) string {
+	return strings.ReplaceAll(text, "{"+name+"}", "{{"+name+"}}")
 }

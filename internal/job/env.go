@@ -97,3 +97,13 @@ func Compose(name, later, earlier string) (string, error) {
 	value, err := Extend(SplitAtSelf(name, later), strings.Join(SplitAtSelf(name, earlier), self))
 	return strings.ReplaceAll(EscapeSelf(name, value), self, "${"+name+"}"), err
 }
+
+// editsEnv reports whether s unsets or extends a variable, which may be one that only its node has.
+func (s *Stage) editsEnv() bool {
+	for name, value := range s.Env {
+		if len(SplitAtSelf(name, value)) > 1 {
+			return true
+		}
+	}
+	return len(s.UnsetEnv) > 0
+}

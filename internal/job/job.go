@@ -129,7 +129,7 @@ func (s *Stage) Replacements() int {
 
 // NeedsCurrentWorker reports whether a worker of the release before would run s wrongly.
 func (s *Stage) NeedsCurrentWorker() bool {
-	return s.Signal != Signal{} || s.RequeueOnTimeout
+	return s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd()
 }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that

@@ -16,9 +16,11 @@ const (
 	AttemptParam = "attempt"
 )
 
-// Placeholders are the values for which {name} stands in one task's texts. Of several
-// with one name, the first counts.
-type Placeholders []Param
+// Placeholders are the values for which {name} stands in one task's texts.
+type Placeholders struct {
+	params  []Param // of several with one name, the first counts
+	inShell bool    // see Sweep.ReplacesInShell
+}
 
 // Sweeps reports whether s says which tasks it has, if only `tasks: 1`.
 func (s *Stage) Sweeps() bool {
@@ -30,19 +32,49 @@ func (s *Stage) Sweeps() bool {
 // none, so that a program's own braces are safe.
 func (s *Stage) Placeholders(ordinal int) Placeholders {
 	if !s.Sweeps() {
-		return nil
+		return Placeholders{}
 	}
-	return append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))})
+	return s.sweepPlaceholders(ordinal)
+}
+
+func (s *Stage) sweepPlaceholders(ordinal int) Placeholders {
+	return Placeholders{append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))}), s.Sweep.ReplacesInShell}
 }
 
 // PathPlaceholders returns those of an attempt's cwd and output. Before the job has
 // a number, id is zero and {job} stays as it is.
 func (s *Stage) PathPlaceholders(ordinal int, id ID, attempt int) Placeholders {
-	all := append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))}, Param{AttemptParam, strconv.Itoa(attempt)})
+	all := s.sweepPlaceholders(ordinal)
+	all.params = append(all.params, Param{AttemptParam, strconv.Itoa(attempt)})
 	if id != 0 {
-		all = append(all, Param{JobParam, strconv.FormatInt(int64(id), 10)})
+		all.params = append(all.params, Param{JobParam, strconv.FormatInt(int64(id), 10)})
 	}
 	return all
+}
+
+// Names returns the names that p replaces, each once.
+func (p Placeholders) Names() (names []string) {
+	for _, param := range p.params {
+		names = append(names, param.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// MakesCwd reports whether the cwd of s is made where it is missing, as one with a placeholder is.
+func (s *Stage) MakesCwd() bool {
+	for word := range bracedWords(s.Cwd, s.Sweep.ReplacesInShell) {
+		if !word.doubled && slices.Contains(s.PathNames(), word.name) {
+			return true
+		}
+	}
+	return false
+}
+
+// PathNames returns the names of the placeholders that cwd and output take.
+func (s *Stage) PathNames() []string {
+	const anyJob = 1
+	return s.PathPlaceholders(0, anyJob, 1).Names()
 }
 
 // Expand replaces {name} with its value, and {{name}} with {name}. Other braces stay,
@@ -50,8 +82,8 @@ func (s *Stage) PathPlaceholders(ordinal int, id ID, attempt int) Placeholders {
 func (p Placeholders) Expand(text string) string {
 	var expanded strings.Builder
 	done := 0
-	for word := range bracedWords(text) {
-		i := slices.IndexFunc(p, func(param Param) bool { return param.Name == word.name })
+	for word := range bracedWords(text, p.inShell) {
+		i := slices.IndexFunc(p.params, func(param Param) bool { return param.Name == word.name })
 		if i < 0 {
 			continue
 		}
@@ -59,7 +91,7 @@ func (p Placeholders) Expand(text string) string {
 		if word.doubled {
 			expanded.WriteString("{" + word.name + "}")
 		} else {
-			expanded.WriteString(p[i].Value)
+			expanded.WriteString(p.params[i].Value)
 		}
 		done = word.end
 	}
@@ -72,7 +104,7 @@ func (p Placeholders) Expand(text string) string {
 // Mentions reports whether any text of s has the named placeholder, doubled or not.
 func (s *Stage) Mentions(name string) bool {
 	for _, text := range s.texts() {
-		for word := range bracedWords(text.text) {
+		for word := range bracedWords(text.text, s.Sweep.ReplacesInShell) {
 			if word.name == name {
 				return true
 			}
@@ -104,9 +136,9 @@ type bracedWord struct {
 	doubled    bool
 }
 
-// bracedWords finds what may be placeholders: innermost pairs of braces outside any
-// ${...}. ${{name}} is no shell's, and yields its {{name}}.
-func bracedWords(text string) iter.Seq[bracedWord] {
+// bracedWords finds what may be placeholders: innermost pairs of braces that, without
+// inShellToo, are outside any ${...}. ${{name}} is no shell's, and yields its {{name}}.
+func bracedWords(text string, inShellToo bool) iter.Seq[bracedWord] {
 	return func(yield func(bracedWord) bool) {
 		balanced := true // once a ${ is found never to close, no more time goes on looking for ends
 		for i := 0; i < len(text); i++ {
@@ -114,7 +146,7 @@ func bracedWords(text string) iter.Seq[bracedWord] {
 				continue
 			}
 			word, found := wordAt(text, i)
-			switch inShell := i > 0 && text[i-1] == '$'; {
+			switch inShell := !inShellToo && i > 0 && text[i-1] == '$'; {
 			case found && (word.doubled || !inShell):
 				if !yield(word) {
 					return

@@ -41,11 +41,16 @@ func TestOnlyPathsHavePlaceholdersWithoutASweep(t *testing.T) {
 func FuzzPlaceholders(f *testing.F) {
 	for text := range expansions {
 		f.Add(text)
+		f.Add(strings.ReplaceAll(text, "seed", "x"))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		got := Placeholders{{"x", "{x}"}}.Expand(text)
+		got := Placeholders{params: []Param{{"x", "{x}"}}}.Expand(text)
 		if !strings.Contains(text, "{{x}}") && got != text {
 			t.Errorf("%q became %q", text, got)
+		}
+		plain := strings.NewReplacer("{{x}}", "{x}", "{x}", "1")
+		if got := (Placeholders{[]Param{{"x", "1"}}, true}).Expand(text); got != plain.Replace(text) {
+			t.Errorf("replaced in a shell too, %q became %q", text, got)
 		}
 	})
 }
@@ -57,6 +62,10 @@ func TestSlips(t *testing.T) {
 		"{index:03d} {index:03d}":    "{index:03d} in command is not replaced: did you mean {index}?",
 		"{sede}":                     "{sede} in command is not replaced: did you mean {seed}?",
 		"{job}":                      "{job} is replaced only in cwd and output: in command, a task has it as ALLOT_JOB",
+		"--lr ${lr}":                 "{lr} in command is not replaced within ${...}: a shell has it as $ALLOT_PARAM_LR",
+		"{index} ${OUT:-{index}}":    "{index} in command is not replaced within ${...}: a shell has it as $ALLOT_TASK",
+		"lr={lr}; ${lr} ${index}":    "",
+		"lr=$ALLOT_PARAM_LR; ${lr}":  "",
 		"{seed} {seen}":              "",
 		"${LR} {{LR}} {print $1} {}": "",
 	} {

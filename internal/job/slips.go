@@ -18,7 +18,7 @@ func (s *Spec) Slips() []string {
 	var slips []string
 	for i := range s.Stages {
 		stage := &s.Stages[i]
-		for _, slip := range slices.Concat(stage.placeholderSlips(), stage.envSlips()) {
+		for _, slip := range slices.Concat(stage.placeholderSlips(), stage.shellSlips(), stage.envSlips()) {
 			if len(s.Stages) > 1 {
 				slip = "stage " + stage.Name + ": " + slip
 			}
@@ -33,17 +33,17 @@ func (s *Spec) Slips() []string {
 func (s *Stage) placeholderSlips() (slips []string) {
 	texts, used := s.texts(), map[string]bool{}
 	for _, text := range texts {
-		for word := range bracedWords(text.text) {
+		for word := range bracedWords(text.text, false) {
 			used[word.name] = true
 		}
 	}
-	inCommands, inPaths := s.Placeholders(0).names(), s.PathPlaceholders(0, 1, 1).names()
+	inCommands, inPaths := s.Placeholders(0).Names(), s.PathNames()
 	for _, text := range texts {
 		known := inCommands
 		if text.key == "cwd" || text.key == "output" {
 			known = inPaths
 		}
-		for word := range bracedWords(text.text) {
+		for word := range bracedWords(text.text, false) {
 			if len(slips) == maxSlips || word.doubled || slices.Contains(known, word.name) {
 				continue
 			}
@@ -61,12 +61,36 @@ func (s *Stage) placeholderSlips() (slips []string) {
 	return slips
 }
 
-func (p Placeholders) names() []string {
-	names := make([]string, len(p))
-	for i, param := range p {
-		names[i] = param.Name
+// shellSlips finds placeholders within ${...}, where they are not replaced. ${name} itself
+// may be a shell's variable, so it counts only for a value that the tasks get in no other way.
+func (s *Stage) shellSlips() (slips []string) {
+	texts, known := s.texts(), s.Placeholders(0).Names()
+	checked := map[string]bool{IndexParam: true}
+	for _, text := range texts {
+		replaced := map[int]bool{}
+		for word := range bracedWords(text.text, false) {
+			replaced[word.start] = true
+		}
+		for word := range bracedWords(text.text, true) {
+			if len(slips) == maxSlips || replaced[word.start] || word.doubled || !slices.Contains(known, word.name) {
+				continue
+			}
+			variable := ParamVariable(word.name)
+			if word.name == IndexParam {
+				variable = "ALLOT_TASK"
+			}
+			if strings.HasSuffix(text.text[:word.start], "$") {
+				names := func(text keyText) bool { return strings.Contains(text.text, variable) }
+				fine := checked[word.name] || s.Mentions(word.name) || slices.ContainsFunc(texts, names)
+				checked[word.name] = true
+				if fine {
+					continue
+				}
+			}
+			slips = append(slips, fmt.Sprintf("{%s} in %s is not replaced within ${...}: a shell has it as $%s", word.name, text.key, variable))
+		}
 	}
-	return names
+	return slips
 }
 
 // nearMiss returns the known name that a word in braces was likely meant to be, or "".

@@ -5,13 +5,17 @@ import (
 	"strings"
 )
 
-// Sweep says which tasks a stage has. At most one field is set; with none, the
-// stage has one task.
+// Sweep says which tasks a stage has. At most one of the first four fields is set; with
+// none, the stage has one task.
 type Sweep struct {
 	Count  int
 	Array  Array
 	Matrix []Axis   // every combination, the last axis varying fastest
 	Lines  []string // one task for each
+
+	// ReplacesInShell has placeholders replaced within ${...} too, as a job that was stored
+	// under that rule expects.
+	ReplacesInShell bool
 }
 
 // Axis is one parameter of a matrix.

@@ -21,12 +21,6 @@ func CwdInCopy(spec *job.Spec, cwd string) (dir string, inside bool) {
 	return dir, false
 }
 
-// MakesCwd reports whether a stage's cwd is made where it is missing, as one with a placeholder is.
-func MakesCwd(stage *job.Stage) bool {
-	const anyJob = 1
-	return stage.Cwd != "" && stage.PathPlaceholders(0, anyJob, 1).Expand(stage.Cwd) != stage.Cwd
-}
-
 func workingDir(spec *job.Spec, cwd string) string {
 	if filepath.IsAbs(cwd) {
 		return filepath.Clean(cwd)
@@ -41,7 +35,7 @@ func (a *assembly) chooseDirectory() {
 	paths := t.stage.PathPlaceholders(t.attempt.Ordinal, t.attempt.Job, t.attempt.Number)
 	cwd := paths.Expand(t.stage.Cwd)
 	launch.Dir, launch.Output = workingDir(t.Spec, cwd), paths.Expand(t.stage.Output)
-	if MakesCwd(t.stage) {
+	if t.stage.MakesCwd() {
 		launch.DirsToMake = int32(strings.Count(filepath.Clean(cwd), "/") + 1)
 	}
 	if t.container {

@@ -408,14 +408,16 @@ type StageSpec struct {
 	// At most one of the next four says which tasks there are. With none there is one.
 	Tasks int64 `protobuf:"varint,5,opt,name=tasks" json:"tasks,omitempty"`
 	// In Slurm's notation: "0-99:2%10".
-	Array     string            `protobuf:"bytes,6,opt,name=array" json:"array,omitempty"`
-	Matrix    []*Axis           `protobuf:"bytes,7,rep,name=matrix" json:"matrix,omitempty"`
-	Lines     []string          `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
-	Gang      bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
-	Roles     []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
-	Partition string            `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
-	Require   map[string]string `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	GpuModels []string          `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
+	Array  string   `protobuf:"bytes,6,opt,name=array" json:"array,omitempty"`
+	Matrix []*Axis  `protobuf:"bytes,7,rep,name=matrix" json:"matrix,omitempty"`
+	Lines  []string `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
+	// Placeholders are replaced within ${...} too. It is set on a job that was stored under that rule.
+	ReplacesInShell bool              `protobuf:"varint,50,opt,name=replaces_in_shell,json=replacesInShell" json:"replaces_in_shell,omitempty"`
+	Gang            bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
+	Roles           []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
+	Partition       string            `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
+	Require         map[string]string `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	GpuModels       []string          `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
 	// A value that names its own variable, as $NAME or ${NAME}, extends it.
 	Env map[string]string `protobuf:"bytes,14,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Variables that its tasks do not get.
@@ -533,6 +535,13 @@ func (x *StageSpec) GetLines() []string {
 		return x.Lines
 	}
 	return nil
+}
+
+func (x *StageSpec) GetReplacesInShell() bool {
+	if x != nil {
+		return x.ReplacesInShell
+	}
+	return false
 }
 
 func (x *StageSpec) GetGang() bool {
@@ -1465,7 +1474,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\brevision\x18\f \x01(\x05R\brevision\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xcc\t\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf8\t\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
@@ -1474,7 +1483,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x05tasks\x18\x05 \x01(\x03R\x05tasks\x12\x14\n" +
 	"\x05array\x18\x06 \x01(\tR\x05array\x12&\n" +
 	"\x06matrix\x18\a \x03(\v2\x0e.allot.v1.AxisR\x06matrix\x12\x14\n" +
-	"\x05lines\x18\b \x03(\tR\x05lines\x12\x12\n" +
+	"\x05lines\x18\b \x03(\tR\x05lines\x12*\n" +
+	"\x11replaces_in_shell\x182 \x01(\bR\x0freplacesInShell\x12\x12\n" +
 	"\x04gang\x18\t \x01(\bR\x04gang\x12(\n" +
 	"\x05roles\x18\n" +
 	" \x03(\v2\x12.allot.v1.RoleSpecR\x05roles\x12\x1c\n" +
