@@ -62,3 +62,20 @@ func TestTaskOfAStuckSupervisorCanBeCancelled(t *testing.T) {
 		t.Error("its GPU was given out while it ran")
 	}
 }
+
+// It may be of an older release, which would ignore a part of its next order.
+func TestAdoptedSupervisorGetsNoOtherTask(t *testing.T) {
+	c := &cluster{sandbox: newSandbox(t)}
+	c.startWhatIsDown()
+	c.allot("run", "-d", "sh", "-c", "echo $PPID > adopted; "+hold)
+	adopted := c.awaitPid("adopted")
+	c.killWorker()
+	c.startWhatIsDown()
+	c.release()
+	c.allot("wait", "1")
+	c.allot("run", "sh", "-c", "echo $PPID > next")
+	if c.awaitPid("next") == adopted {
+		t.Error("it ran the next task")
+	}
+	c.await("its exit", func() bool { return !alive(adopted) })
+}

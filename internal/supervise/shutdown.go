@@ -84,9 +84,12 @@ func (s *supervisor) termPending() bool {
 	return len(s.terminate) > 0
 }
 
-// handleTerm gives the attempt its grace, and has the supervisor exit after that.
+// handleTerm gives the attempt its warning and its grace, and has the supervisor exit after that.
 func (s *supervisor) handleTerm() {
 	s.leaving, s.terminated = true, true
-	s.abandon(terminatedNote)
+	if a := s.attempt; a != nil && a.killer == nil {
+		a.stop(wire.Ending_ENDING_ABANDONED, terminatedNote)
+		a.warnOfStop()
+	}
 	s.publish()
 }
