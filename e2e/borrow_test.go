@@ -109,7 +109,9 @@ func (s *sandbox) begunOn(job string) map[string]int {
 	s.Helper()
 	tasks := map[string]int{}
 	if shown := s.show(job); shown.Counts.Running == 16 {
-		printed := s.allot("logs", job)
+		logs := s.start("logs", job)
+		<-logs.exited // with an error, once an attempt has been lost
+		printed := logs.stdout()
 		for _, attempt := range shown.Attempts {
 			if attempt.Outcome == "running" && strings.Contains(printed, fmt.Sprintf("task %d on %s\n", attempt.Task, attempt.Node)) {
 				tasks[attempt.Node]++

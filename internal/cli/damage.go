@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -47,6 +48,20 @@ func (d *damage) submitted(spec *job.Spec) {
 		stage := &spec.Stages[i]
 		d.noRetries[stage.Name] = stage.Retries == 0 && !stage.Gang
 	}
+}
+
+// ownBytes counts a chunk without the lines that a supervisor adds to stderr, such as
+// its warning of an eviction. Those are not output that a restart could repeat.
+func ownBytes(chunk *allotv1.Output) int64 {
+	own := len(chunk.GetData())
+	if chunk.GetStderr() {
+		for line := range bytes.Lines(chunk.GetData()) {
+			if bytes.HasPrefix(line, []byte("allot: ")) {
+				own -= len(line)
+			}
+		}
+	}
+	return int64(own)
 }
 
 // ended takes in an attempt of which so many bytes were shown.

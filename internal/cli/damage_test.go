@@ -24,6 +24,7 @@ func replay(attempts string, stages ...job.Stage) *damage {
 		if size > 0 {
 			t.output(&allotv1.Output{Attempt: attempt.Id, Data: make([]byte, size)})
 		}
+		t.output(&allotv1.Output{Attempt: attempt.Id, Offset: int64(size), Stderr: true, Data: []byte("allot: a warning\n")})
 		t.ended(attempt)
 	}
 	return &t.damage

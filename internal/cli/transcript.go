@@ -51,7 +51,7 @@ type transcript struct {
 type attemptOutput struct {
 	attempt    *allotv1.Attempt
 	offset     int64
-	shown      int64 // bytes
+	shown      int64 // bytes of the task's own
 	cut        bool
 	midLine    bool          // it was joined late, so the rest of a line is to be left out
 	lastStderr []byte        // the latest chunk
@@ -158,11 +158,12 @@ func (t *transcript) output(chunk *allotv1.Output) {
 		data, out.midLine = data[bytes.IndexByte(data, '\n')+1:], false
 	}
 	write(data)
-	if out.shown == 0 {
+	own := ownBytes(chunk)
+	if out.shown == 0 && own > 0 {
 		t.damage.prints(out.attempt)
 	}
 	t.printed = true
-	out.shown += int64(len(chunk.GetData()))
+	out.shown += own
 	out.offset = chunk.GetOffset() + int64(len(chunk.GetData()))
 }
 
