@@ -104,7 +104,7 @@ func surveyAMD(variable string) (found survey) {
 		})
 	}
 	if len(closed) > 0 {
-		found.warnings = []string{"GPUs are left out because this process may not open " + strings.Join(slices.Compact(closed), ", ")}
+		found.warnings = []Warning{closedFiles(slices.Compact(closed))}
 	}
 	for _, g := range found.gpus {
 		for _, link := range numbered(a.nodes[g.UUID].dir, "io_links") {

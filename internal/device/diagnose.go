@@ -11,11 +11,14 @@ import (
 type Diagnosis struct {
 	Vendor        string // "NVIDIA" or "AMD"; empty if there is no sign of either
 	DriverVersion string
-	Warnings      []string
+	Warnings      []Warning
 	Cards         []CardDiagnosis
 	// KernelLog is why NVIDIA's Xids cannot be read, if they cannot.
 	KernelLog error
 }
+
+// Warning is why GPUs may be missing, with the step that mends it.
+type Warning struct{ Text, Fix string }
 
 // CardDiagnosis is of one GPU or MIG slice. Its modes are as nvidia-smi prints them.
 type CardDiagnosis struct {
@@ -30,7 +33,7 @@ var settingsQuery = query{flag: "--query-gpu", fields: []string{"uuid", "driver_
 func Diagnose(ctx context.Context) Diagnosis {
 	inv := &Inventory{limits: defaultLimits, amdVariable: rocrVar}
 	devices := inv.findGPUs(ctx)
-	d := Diagnosis{Warnings: inv.Warnings}
+	d := Diagnosis{Warnings: inv.gpuWarnings}
 	if inv.driver == nil {
 		return d
 	}

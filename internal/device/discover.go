@@ -49,6 +49,8 @@ type Inventory struct {
 	listed  []string    // the GPUs' addresses, unless they were found
 	lost    []Condition // of the GPUs that did not answer
 	partial bool
+
+	gpuWarnings []Warning // those of Warnings that the search for GPUs gave
 }
 
 // Discover finds what a worker with these options has. It claims nothing.

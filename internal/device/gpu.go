@@ -60,11 +60,19 @@ type survey struct {
 	links  []resource.Link // between ordinals
 	// narrow applies the worker's own visibility variables.
 	narrow   func() (visible []gpu, warning string)
-	warnings []string
+	warnings []Warning
 	// partial is set if more may be found later.
 	partial bool
 	// expected is set if the host seems to have such cards, whether or not they can be used now.
 	expected bool
+}
+
+// closedFiles is the warning for cards whose device files this process may not open.
+func closedFiles(paths []string) Warning {
+	return Warning{
+		Text: "GPUs are left out because this process may not open " + strings.Join(paths, ", "),
+		Fix:  "unless they are other jobs' cards: sudo usermod -aG $(stat -c %G " + paths[0] + ") $USER, and log in again; or give the container those devices",
+	}
 }
 
 // surveyGPUs prefers NVIDIA's, since AMD's beside them are mostly part of the CPU, and
@@ -95,7 +103,7 @@ func (inv *Inventory) findGPUs(ctx context.Context) (devices []resource.Device) 
 	}
 	visible, warning := found.narrow()
 	if warning != "" {
-		inv.Warnings = append(inv.Warnings, warning)
+		inv.warn(Warning{warning, "unless that is meant, unset the variable before the worker starts"})
 	}
 	addresses := map[string]string{}
 	for _, g := range visible {
@@ -138,8 +146,14 @@ func (inv *Inventory) identifyGPUs(ctx context.Context, listed []string) []resou
 
 func (inv *Inventory) note(found survey) survey {
 	inv.driver, inv.partial = found.driver, found.partial
-	inv.Warnings = append(inv.Warnings, found.warnings...)
+	for _, warning := range found.warnings {
+		inv.warn(warning)
+	}
 	return found
+}
+
+func (inv *Inventory) warn(warning Warning) {
+	inv.Warnings, inv.gpuWarnings = append(inv.Warnings, warning.Text), append(inv.gpuWarnings, warning)
 }
 
 // link keeps the links whose ends have addresses.
@@ -157,7 +171,7 @@ func (inv *Inventory) Partial() bool { return inv.partial }
 // Again asks the drivers anew. It returns nil unless more GPUs answer than did before.
 func (inv *Inventory) Again(ctx context.Context) *Inventory {
 	next := *inv
-	next.Warnings, next.lost, next.Capacity.Links = nil, nil, nil
+	next.Warnings, next.gpuWarnings, next.lost, next.Capacity.Links = nil, nil, nil, nil
 	var gpus []resource.Device
 	if inv.listed != nil {
 		gpus = next.identifyGPUs(ctx, inv.listed)

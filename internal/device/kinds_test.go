@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -167,4 +168,25 @@ func TestDiagnose(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s/%s/%t/%t", c.ComputeMode, c.PersistenceMode, c.Drain != "", inventory.PreVolta(c.Device)))
 	}
 	wantEqual(t, "NVIDIA 590.48.01 Default/Enabled/false/false Exclusive_Process//true/true", strings.Join(got, " "))
+}
+
+func TestEachWarningHasItsOwnFix(t *testing.T) {
+	cards := smitest.Cards(2)
+	cards[1].Slices = []smitest.Slice{}
+	host := installSMI(t, cards...)
+	wantFixes := func(want ...string) {
+		t.Helper()
+		got := Diagnose(t.Context()).Warnings
+		if !slices.EqualFunc(got, want, func(w Warning, words string) bool { return strings.Contains(w.Fix, words) }) {
+			t.Errorf("got %q, want fixes with %q", got, want)
+		}
+	}
+	t.Setenv(visibleVar, "")
+	wantFixes("-i 1 -mig 0", "unset the variable")
+	t.Setenv(visibleVar, "0")
+	listInProcfs(t, 0, cards[0].UUID, 0, true)
+	listInProcfs(t, 1, cards[1].UUID, 1, false)
+	wantFixes("usermod")
+	host.Change(func(s *smitest.State) { s.Broken = "Failed to initialize NVML: Driver/library version mismatch" })
+	wantFixes("reboot")
 }

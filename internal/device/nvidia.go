@@ -49,6 +49,8 @@ var (
 	numaModel = lazy.Regexp(`\bG[HB][1-9]00\b`)
 )
 
+const mendDriver = "make `nvidia-smi` list every card: install the driver or, if it was just upgraded or a card is lost, reboot"
+
 // surveyNVIDIA lists the cards that nvidia-smi shows and that this process may open.
 func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	n := newNVIDIA(bounds)
@@ -62,9 +64,9 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	all, alone := n.askIdentities(ctx)
 	asking.Wait()
 	if err := all.trouble(); err != nil {
-		found.warnings = []string{fmt.Sprintf("%s failed, so GPUs may be missing: %v", nvidiaSMI, err)}
+		found.warnings = []Warning{{fmt.Sprintf("%s failed, so GPUs may be missing: %v", nvidiaSMI, err), mendDriver}}
 	} else if len(all.remarks) > 0 {
-		found.warnings = []string{fmt.Sprintf("%s printed lines that are not GPUs: %s", nvidiaSMI, excerpt([]byte(strings.Join(all.remarks, "\n"))))}
+		found.warnings = []Warning{{fmt.Sprintf("%s printed lines that are not GPUs: %s", nvidiaSMI, excerpt([]byte(strings.Join(all.remarks, "\n")))), mendDriver}}
 	}
 
 	files := deviceFiles()
@@ -82,11 +84,14 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 		found.gpus = append(found.gpus, n.admit(ctx, c, ordinals[c.index])...)
 		found.partial = found.partial || c.fault != ""
 		if c.mig && len(c.slices) == 0 {
-			found.warnings = append(found.warnings, fmt.Sprintf("GPU %d is in MIG mode and has no slices, so it offers nothing", c.index))
+			found.warnings = append(found.warnings, Warning{
+				fmt.Sprintf("GPU %d is in MIG mode and has no slices, so it offers nothing", c.index),
+				fmt.Sprintf("to use it whole: sudo nvidia-smi -i %d -mig 0; or make slices with `nvidia-smi mig`", c.index),
+			})
 		}
 	}
 	if len(closed) > 0 {
-		found.warnings = append(found.warnings, "GPUs are left out because this process may not open "+strings.Join(closed, ", "))
+		found.warnings = append(found.warnings, closedFiles(closed))
 	}
 	if all.hung() {
 		n.otherHung = time.Now()

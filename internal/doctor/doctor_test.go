@@ -36,7 +36,7 @@ func TestGPUs(t *testing.T) {
 		return gpuFacts{Diagnosis: device.Diagnosis{Vendor: "NVIDIA", Cards: []device.CardDiagnosis{card}}}
 	}
 	has(t, "driver", OK, "no GPU", gpuFacts{}.judge()...)
-	has(t, "driver", Fail, "version mismatch", gpuFacts{Diagnosis: device.Diagnosis{Warnings: []string{"version mismatch"}}}.judge()...)
+	has(t, "driver", Fail, "mismatch reboot", gpuFacts{Diagnosis: device.Diagnosis{Warnings: []device.Warning{{Text: "mismatch", Fix: "reboot"}}}}.judge()...)
 	has(t, "gpu 0", Fail, "--id=GPU-a --compute-mode=DEFAULT", with(device.CardDiagnosis{ComputeMode: "Prohibited"}).judge()...)
 	has(t, "gpu 0", Fail, "--gpu-reset", with(device.CardDiagnosis{Health: device.Health{Fault: "Reset", AwaitsReset: true}}).judge()...)
 	has(t, "gpu 0", Warn, "no new task", with(device.CardDiagnosis{Health: device.Health{Drain: "Drain P2P"}}).judge()...)

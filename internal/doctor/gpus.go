@@ -55,11 +55,11 @@ func (g gpuFacts) judgeDriver() (findings []Finding) {
 		findings = append(findings, found("driver", OK, "no GPU is visible here"))
 	}
 	for _, warning := range g.Warnings {
-		finding := found("driver", Warn, "%s", warning)
+		status := Warn
 		if len(g.Cards) == 0 {
-			finding = found("driver", Fail, "%s", warning).fix("make `nvidia-smi` list the cards: install the driver or, if it was just upgraded, reboot")
+			status = Fail
 		}
-		findings = append(findings, finding)
+		findings = append(findings, found("driver", status, "%s", warning.Text).fix(warning.Fix))
 	}
 	return findings
 }
