@@ -72,6 +72,7 @@ func TestLaunchers(t *testing.T) {
 		{"Lightning", 2, 1, 2, "python with_lightning.py"},
 		{"Lightning", 1, 2, 4, "python with_lightning.py"},
 		{"Lightning", 2, 2, 4, "python with_lightning.py 2 2"},
+		{"Fabric", 2, 1, 2, "python with_fabric.py"},
 		// Where it finds two real GPUs, accelerate takes these flags by itself.
 		{"accelerate", 1, 1, 2, "accelerate launch with_accelerate.py"},
 		{"accelerate", 2, 1, 2, "python with_accelerate.py"},

@@ -87,7 +87,7 @@ func (a *assembly) inheritEnvironment() {
 		}
 	}
 	if t.nested {
-		a.env.Unset(lightningNodes, lightningDevices)
+		a.env.Unset(lightningNodes, lightningDevices, fabricNodes)
 	}
 	a.env.SetDefault("PATH", taskenv.DefaultPath)
 }

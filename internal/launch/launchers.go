@@ -14,6 +14,9 @@ const (
 	lightningDevices = "PL_TRAINER_DEVICES"
 )
 
+// fabricNodes is the num_nodes of Lightning's Fabric.
+const fabricNodes = "LT_NUM_NODES"
+
 // elasticRun makes Lightning take RANK and WORLD_SIZE as they are, and refuse settings
 // that disagree with them rather than wait for ranks that never come.
 const elasticRun = "TORCHELASTIC_RUN_ID"
@@ -42,7 +45,7 @@ func (a *assembly) guideTorchrun() {
 	a.impose("PET_MASTER_ADDR", a.launch.Rendezvous.Host)
 }
 
-// guideLightning has a Trainer span its gang. The members of several roles are not all
+// guideLightning has a Trainer or a Fabric span its gang. The members of several roles are not all
 // trainers, so there it is the script that says how many are.
 func (a *assembly) guideLightning() {
 	t := a.task
@@ -50,6 +53,7 @@ func (a *assembly) guideLightning() {
 		return
 	}
 	a.propose(lightningNodes, itoa(len(t.Members)))
+	a.propose(fabricNodes, itoa(len(t.Members)))
 	a.propose(lightningDevices, itoa(max(1, len(a.gpus()))))
 	if a.env.Has("LOCAL_RANK") {
 		a.propose(elasticRun, "allot-"+itoa(t.attempt.Job))

@@ -130,7 +130,7 @@ func TestLaunchers(t *testing.T) {
 	gang := func(command ...string) job.Stage { return job.Stage{Command: command, Gang: true} }
 	const (
 		oneProcess        = "RANK=1 LOCAL_RANK=0 TORCHELASTIC_RUN_ID=allot-7 "
-		lightningLaunches = "NODE_RANK=1 LOCAL_RANK TORCHELASTIC_RUN_ID PL_TRAINER_NUM_NODES=2 PL_TRAINER_DEVICES=2"
+		lightningLaunches = "NODE_RANK=1 LOCAL_RANK TORCHELASTIC_RUN_ID PL_TRAINER_NUM_NODES=2 PL_TRAINER_DEVICES=2 LT_NUM_NODES=2"
 	)
 	script := func(text string) map[string]string { return map[string]string{"fit.py": text} }
 	withoutLocalRank := gang("fit")
