@@ -42,7 +42,8 @@ func BenchmarkGrowth(b *testing.B) {
 // A stand-in worker then runs them all, and one more job of n tasks, which is shown.
 func costsOf(b *testing.B, n int) (costs []cost) {
 	s := newSandbox(b)
-	server := s.startServer()
+	s.write("server.yaml", "job_memory_limit: 1Gi\njob_memory_budget: 2Gi\n")
+	server := s.startServer("--config", "server.yaml")
 	api := client.New(client.InHome(home.Home(s.path("home"))))
 	defer api.Close()
 	ofServer := func(step string, do func()) {
@@ -57,7 +58,7 @@ func costsOf(b *testing.B, n int) (costs []cost) {
 	}
 	restart := func() {
 		server.crash()
-		server = s.start("server")
+		server = s.start("server", "--config", "server.yaml")
 		s.awaitAnswer()
 	}
 

@@ -37,7 +37,7 @@ var rules = map[string]rule{
 	allotv1.AllotServiceSubmitJobProcedure:      {users, submissions}, // the core applies the queue's ACL
 	allotv1.AllotServiceRehearseJobProcedure:    {users, submissions},
 	allotv1.AllotServiceListJobsProcedure:       {users, calls},
-	allotv1.AllotServiceGetJobProcedure:         {users, calls}, // see visibleSpec
+	allotv1.AllotServiceGetJobProcedure:         {users, calls}, // see visibilities
 	allotv1.AllotServiceListAttemptsProcedure:   {users, calls},
 	allotv1.AllotServiceExplainJobProcedure:     {users, calls},
 	allotv1.AllotServiceWatchJobProcedure:       {ownersForOutput, streams},
@@ -160,26 +160,4 @@ func (s checkedStream) Receive(request any) error {
 		return err
 	}
 	return s.check(request.(jobRequest))
-}
-
-// visibleSpec removes from a spec what no reply shows and, for a caller who does
-// not control the job, all else that its owner typed for its tasks: arguments
-// often hold keys and private paths.
-func visibleSpec(spec *allotv1.JobSpec, controlled bool) *allotv1.JobSpec {
-	spec.Environ = nil
-	for _, stage := range spec.Stages {
-		stage.Lines = nil
-		for name := range stage.Env {
-			stage.Env[name] = ""
-		}
-		if controlled {
-			continue
-		}
-		spec.Dir, stage.Cwd, stage.Output, stage.Command, stage.Env, stage.Matrix = "", "", "", nil, nil, nil
-		spec.Snapshot = ""
-		for _, role := range stage.Roles {
-			role.Command = nil
-		}
-	}
-	return spec
 }
