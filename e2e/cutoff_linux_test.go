@@ -35,14 +35,8 @@ func (m machine) ip(command string) {
 	m.start(append([]string{"ip"}, strings.Fields(command)...)...).exits(0)
 }
 
-// overlapped reports whether the first attempt of beating ran after the second had begun.
-func (s *sandbox) overlapped() bool {
-	_, after, _ := strings.Cut(s.read("beats"), "2")
-	return strings.Contains(after, "1")
-}
-
 func TestWorkerCutOffFromTheNetwork(t *testing.T) {
-	for _, onDisconnect := range []string{"continue", "stop"} {
+	for _, onDisconnect := range []string{"pause", "continue", "stop"} {
 		t.Run(onDisconnect, func(t *testing.T) {
 			s := newSandbox(t)
 			head, far := s.newMachine(), s.newMachine()
@@ -69,7 +63,7 @@ func TestWorkerCutOffFromTheNetwork(t *testing.T) {
 			s.await("a replacement", func() bool { return strings.Contains(s.read("beats"), "2") })
 			if onDisconnect == "continue" {
 				s.await("the old attempt to run on", s.overlapped)
-			} else if alive(pid) || s.overlapped() {
+			} else if onDisconnect == "stop" && alive(pid) {
 				t.Error("the replacement began beside the old attempt")
 			}
 
@@ -80,6 +74,9 @@ func TestWorkerCutOffFromTheNetwork(t *testing.T) {
 			s.release()
 			s.allot("wait", "1")
 			s.wantHistory("1", "far:lost", "near:succeeded")
+			if onDisconnect != "continue" && s.overlapped() {
+				t.Error("the old attempt ran after its replacement had begun")
+			}
 		})
 	}
 }

@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -108,9 +111,11 @@ func TestAttemptOfASilentWorkerIsFenced(t *testing.T) {
 		onDisconnect string
 		signal       syscall.Signal // for the worker
 	}{
-		"worker paused":       {"continue", syscall.SIGSTOP},
-		"worker killed, stop": {"stop", syscall.SIGKILL},
-		"worker paused, stop": {"stop", syscall.SIGSTOP},
+		"worker paused":           {"pause", syscall.SIGSTOP},
+		"worker killed":           {"pause", syscall.SIGKILL},
+		"worker paused, continue": {"continue", syscall.SIGSTOP},
+		"worker killed, stop":     {"stop", syscall.SIGKILL},
+		"worker paused, stop":     {"stop", syscall.SIGSTOP},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSandbox(t)
@@ -139,6 +144,52 @@ func TestAttemptOfASilentWorkerIsFenced(t *testing.T) {
 			if s.awaitPid("pid-1") != pid {
 				t.Error("the old attempt began again")
 			}
+			if loss.onDisconnect != "continue" && s.overlapped() {
+				t.Error("the old attempt ran after its replacement had begun")
+			}
 		})
 	}
+}
+
+// overlapped reports whether the first attempt of beating ran after the second had begun.
+func (s *sandbox) overlapped() bool {
+	_, after, _ := strings.Cut(s.read("beats"), "2")
+	return strings.Contains(after, "1")
+}
+
+func TestTaskRunsOnWhileTheServerOnItsMachineIsDown(t *testing.T) {
+	s := newSandbox(t)
+	server := s.startServer(s.shortLease())
+	s.startWorker("a")
+	s.allot("run", "-d", "sh", "-c", beating)
+	s.awaitPid("pid-1")
+	server.signal(syscall.SIGKILL)
+	const beatsInALease = 100 // at most
+	beats := strings.Count(s.read("beats"), "1")
+	s.await("the task to outlast the lease", func() bool { return strings.Count(s.read("beats"), "1") > beats+beatsInALease*3/2 })
+
+	s.startServer(s.shortLease())
+	s.release()
+	s.allot("wait", "1")
+	s.wantHistory("1", "a:succeeded")
+}
+
+func TestPausedTaskGoesOnIfTheServerStillWantsIt(t *testing.T) {
+	s := newSandbox(t)
+	server := s.startServer(s.shortLease())
+	s.startWorker("a")
+	s.allot("run", "-d", "sh", "-c", beating)
+	pid := s.awaitPid("pid-1")
+	server.signal(syscall.SIGSTOP) // to its worker, it is now unreachable rather than down
+	s.await("the task to be paused", func() bool {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		return strings.Contains(string(status), "(stopped)")
+	})
+	server.signal(syscall.SIGKILL)
+
+	s.startServer(s.shortLease())
+	s.release()
+	s.allot("wait", "1")
+	s.wantHistory("1", "a:succeeded")
+	s.start("logs", "1").exits(0).says("going on after a pause")
 }

@@ -18,7 +18,7 @@ const module = "github.com/allot/allot/internal/"
 // layers lists the packages from the bottom up. One imports only from its own layer and below.
 var layers = [][]string{
 	pure,
-	{"account", "atomicfile", "auth", "blob", "cgroup", "config", "convert", "cork", "device", "duplex", "expect", "headroom", "history", "home", "launch", "lazy", "logind", "meter", "monitor", "pace", "pgtest", "pool", "report", "rlimit", "smitest", "share", "snapshot", "spark", "store", "supervise", "taskenv", "textfile", "tunnel", "unixsock", "version", "web", "wire", "yarn"},
+	{"account", "atomicfile", "auth", "blob", "cgroup", "config", "convert", "cork", "device", "duplex", "expect", "headroom", "history", "home", "launch", "lazy", "logind", "meter", "monitor", "pace", "pgtest", "pool", "presence", "report", "rlimit", "smitest", "share", "snapshot", "spark", "store", "supervise", "taskenv", "textfile", "tunnel", "unixsock", "version", "web", "wire", "yarn"},
 	{"client", "engine", "server", "sim", "worker"},
 	{"bench", "cli", "doctor", "faultsim", "local"},
 }

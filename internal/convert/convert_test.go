@@ -48,7 +48,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Env: map[string]string{"E": "\xfd"}, UnsetEnv: []string{"U"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true, Piped: true,
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
 			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, OnDisconnect: job.StopOnDisconnect,
-			Signal: job.Signal{Name: "USR1", Before: time.Second}, RequeueOnTimeout: true, ChoseNoRetries: true, StopOnDisconnect: true,
+			Signal: job.Signal{Name: "USR1", Before: time.Second}, RequeueOnTimeout: true, ChoseNoRetries: true,
 		}},
 	}
 	if unset := unsetFields(reflect.ValueOf(full), "Spec"); len(unset) > 0 {

@@ -200,7 +200,6 @@ func readEnding(stage *job.Stage, message *allotv1.StageSpec) (err error) {
 		return fmt.Errorf("on_timeout has no value %d", message.OnTimeout)
 	}
 	stage.OnDisconnect = job.OnDisconnect(choice)
-	stage.StopOnDisconnect = stage.OnDisconnect == job.StopOnDisconnect
 	stage.RequeueOnTimeout = message.OnTimeout == allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
 	if message.Signal != "" {
 		stage.Signal, err = job.ParseSignal(message.Signal)

@@ -20,7 +20,8 @@ const (
 	noOvercommit  invariant = "no CPU or GPU is overcommitted, counting processes that are exiting"
 	withinLimits  invariant = "no start exceeds a queue's limit, or is on a node that may not take it"
 	startsOnce    invariant = "no attempt starts twice"
-	noOverlap     invariant = "attempts of a task that stops on disconnection never overlap"
+	noOverlap     invariant = "attempts of a task never run at once, unless it says so"
+	freshIDs      invariant = "no id is given out twice, even after a rollback"
 	oneOutcome    invariant = "a task has one attempt at a time, and one final outcome, which is true"
 	wholeGangs    invariant = "a gang is allocated whole, and meets whole"
 	recordFirst   invariant = "every effect follows its durable record"
@@ -62,7 +63,7 @@ func (w *world) audit() {
 			for i := range gpus {
 				gpus[i] += p.gpus[i]
 			}
-			if p.exclusive {
+			if p.exclusive && !p.paused && !w.unfenced[p.record.ID] {
 				w.auditOverlap(p)
 			}
 		}
@@ -85,6 +86,9 @@ func (w *world) auditOverlap(p *process) {
 func (w *world) auditLaunch(h *host, order *wire.Order) sched.AttemptRecord {
 	id := job.AttemptID(order.Attempt)
 	record, stored := w.disk.attempts[id]
+	if !stored {
+		record, stored = w.lost.attempts[id] // its order was on the way at a rollback
+	}
 	w.expect(stored && record.Node == h.name, recordFirst, "attempt %d begins on %s, and the disk has %+v", id, h.name, record)
 	w.expect(w.processes[id] == nil, startsOnce, "attempt %d begins again on %s", id, h.name)
 	w.expect(len(h.users) == 0 || slices.Contains(h.users, order.Launch.User), withinLimits, "%s runs a task of %s", h.name, order.Launch.User)
@@ -100,6 +104,9 @@ func (w *world) auditLaunch(h *host, order *wire.Order) sched.AttemptRecord {
 func (w *world) auditMessage(node string, m *wire.ServerMessage) {
 	for _, order := range m.Orders {
 		record, stored := w.disk.attempts[job.AttemptID(order.Attempt)]
+		if _, lost := w.lost.attempts[job.AttemptID(order.Attempt)]; lost && order.Launch == nil {
+			continue
+		}
 		if order.Launch != nil {
 			w.expect(stored && record.Node == node, recordFirst, "attempt %d is ordered on %s, and the disk has %+v", order.Attempt, node, record)
 			continue
@@ -129,7 +136,7 @@ func (w *world) auditPromises() {
 
 func (w *world) auditBarrier(p *process, answer *wire.BarrierAnswer) {
 	w.counts[barriersPassed]++
-	w.expect(len(answer.Values) == w.disk.stageOf(&p.record).Tasks(), wholeGangs, "attempt %d passes the barrier with %q", p.record.ID, answer.Values)
+	w.expect(len(answer.Values) == w.stageOf(&p.record).Tasks(), wholeGangs, "attempt %d passes the barrier with %q", p.record.ID, answer.Values)
 	for rank, value := range answer.Values {
 		var id job.AttemptID
 		var call int32
@@ -154,6 +161,9 @@ func (w *world) auditMemory(l *leader) {
 	for _, nodes := range [][]sched.NodeStatus{live, restored} {
 		for i := range nodes {
 			nodes[i].State, nodes[i].Connected = "", false // connections are not stored
+			if w.rolledBackAt > 0 {
+				nodes[i].Note = "" // nor is who waits for the roll call
+			}
 		}
 	}
 	if !reflect.DeepEqual(live, restored) {

@@ -20,6 +20,8 @@ func (w *world) commit(who string, ready *sched.Ready) {
 			w.expect(taskOf(&before) == taskOf(&a) && before.Node == a.Node, oneOutcome, "attempt %d was %+v, and becomes %+v", a.ID, before, a)
 			w.expect(before.Outcome == job.OutcomeRunning || before.Outcome == a.Outcome, oneOutcome, "attempt %d had %s, and now has %s", a.ID, before.Outcome, a.Outcome)
 		} else {
+			_, reused := w.lost.attempts[a.ID]
+			w.expect(!reused, freshIDs, "attempt %d was given out before", a.ID)
 			started = append(started, a)
 		}
 		w.logf(who, "stores attempt %d of task %v on %s: %s %s %s", a.ID, taskOf(&a), a.Node, a.Outcome, a.Verdict, a.Note)
@@ -35,11 +37,14 @@ func (w *world) commit(who string, ready *sched.Ready) {
 		w.auditCounts(&st)
 	}
 	w.auditPromises()
+	w.replicate()
 }
 
 func (w *world) auditJob(who string, j *sched.JobRecord) {
 	before, known := w.disk.jobs[j.ID]
 	if !known {
+		_, reused := w.lost.jobs[j.ID]
+		w.expect(!reused, freshIDs, "job %d was given out before", j.ID)
 		w.expect(w.disk.jobByKey(j.Owner.Name, j.Key) == 0, oneJobPerKey, "%s becomes job %d as well", j.Key, j.ID)
 	}
 	w.expect(!before.State.Ended() || before.State == j.State, oneOutcome, "job %d had %s, and now is %s", j.ID, before.State, j.State)
@@ -54,6 +59,8 @@ func (w *world) auditOutcome(a *sched.AttemptRecord) {
 		w.expect(p != nil && p.succeeded, oneOutcome, "attempt %d is stored as a success, and was none", a.ID)
 		w.expect(w.disk.stageOf(a).Gang || w.successes[taskOf(a)] == 0, oneOutcome, "task %v succeeds twice", taskOf(a))
 		w.successes[taskOf(a)]++
+	case job.OutcomeFailed:
+		w.expect(p == nil || !p.interrupted, oneOutcome, "attempt %d is stored as a failure, and a shutdown ended it", a.ID)
 	case job.OutcomeLost:
 		w.counts[attemptsLost]++
 	case job.OutcomeEvicted:

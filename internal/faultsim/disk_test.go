@@ -25,13 +25,15 @@ func taskOf(a *sched.AttemptRecord) taskKey { return taskKey{a.Job, a.Stage, a.O
 
 // disk is the database: the latest durable record under each key.
 type disk struct {
-	epoch    int
-	jobs     map[job.ID]sched.JobRecord
-	stages   map[taskKey]sched.StageRecord
-	tasks    map[taskKey]sched.TaskRecord
-	attempts map[job.AttemptID]sched.AttemptRecord
-	nodes    map[string]sched.NodeRecord
-	holds    map[sched.HoldID]sched.HoldRecord
+	epoch       int
+	lastJob     job.ID
+	lastAttempt job.AttemptID
+	jobs        map[job.ID]sched.JobRecord
+	stages      map[taskKey]sched.StageRecord
+	tasks       map[taskKey]sched.TaskRecord
+	attempts    map[job.AttemptID]sched.AttemptRecord
+	nodes       map[string]sched.NodeRecord
+	holds       map[sched.HoldID]sched.HoldRecord
 
 	running []job.AttemptID // in order
 }
@@ -51,7 +53,7 @@ func put[K comparable, V any](m map[K]V, key K, value V, deleted bool) {
 
 func (d *disk) write(ready *sched.Ready) {
 	for _, r := range ready.Jobs {
-		d.jobs[r.ID] = r
+		d.jobs[r.ID], d.lastJob = r, max(d.lastJob, r.ID)
 	}
 	for _, r := range ready.Stages {
 		d.stages[taskKey{r.Job, r.Stage, 0}] = r
@@ -60,7 +62,7 @@ func (d *disk) write(ready *sched.Ready) {
 		put(d.tasks, taskKey{r.Job, r.Stage, r.Ordinal}, r, r.Deleted)
 	}
 	for _, r := range ready.Attempts {
-		d.attempts[r.ID] = r
+		d.attempts[r.ID], d.lastAttempt = r, max(d.lastAttempt, r.ID)
 		d.running = slices.DeleteFunc(d.running, func(id job.AttemptID) bool { return id == r.ID })
 		if r.Outcome == job.OutcomeRunning {
 			d.running = append(d.running, r.ID)
@@ -88,7 +90,7 @@ func (d *disk) jobByKey(user, key string) job.ID {
 
 func (d *disk) snapshot() sched.Snapshot {
 	snapshot := sched.Snapshot{
-		LastJob: job.ID(len(d.jobs)), LastAttempt: job.AttemptID(len(d.attempts)), Holds: inOrder(d.holds),
+		LastJob: d.lastJob, LastAttempt: d.lastAttempt, Holds: inOrder(d.holds),
 		Nodes: slices.SortedFunc(maps.Values(d.nodes), func(a, b sched.NodeRecord) int { return cmp.Compare(a.Seq, b.Seq) }),
 	}
 	for _, j := range inOrder(d.jobs) {

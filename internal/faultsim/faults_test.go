@@ -16,16 +16,21 @@ type odds struct {
 	workerCrash float64
 }
 
-// drawFaults picks this run's mix, and spreads the workload and the faults over the storm.
-func (w *world) drawFaults(storm float64) {
+type fault func(*world)
+
+var allFaults = []fault{
+	(*world).partition, (*world).resetConnection, (*world).pauseWorker, (*world).crashWorker, (*world).killSupervisor,
+	(*world).crashHost, (*world).rebootHost, (*world).replaceHost, (*world).pauseLeader, (*world).deposeLeader,
+	(*world).crashLeader, (*world).forgeReports, (*world).rollBack, (*world).cancel, (*world).drain,
+}
+
+// drawFaults picks this run's mix, and spreads the faults over the storm.
+func (w *world) drawFaults(faults []fault, storm float64) {
 	w.odds = odds{oneOf(w, 0, 0.002, 0.01, 0.05), oneOf(w, 0, 0.2), oneOf(w, 0, 0, 0.05), oneOf(w, 0, 0, 0.01), oneOf(w, 0, 0, 0.003), oneOf(w, 0, 0, 0.005)}
 	w.logf("world", "odds %+v", w.odds)
-	for _, fault := range []func(){
-		w.partition, w.resetConnection, w.pauseWorker, w.crashWorker, w.killSupervisor, w.crashHost, w.replaceHost,
-		w.pauseLeader, w.deposeLeader, w.crashLeader, w.forgeReports, w.cancel, w.drain,
-	} {
+	for _, strike := range faults {
 		for range oneOf(w, 0, 0, 1, 2, 5) {
-			w.after(nil, w.leases(storm), fault)
+			w.after(nil, w.leases(storm), func() { strike(w) })
 		}
 	}
 }
@@ -82,6 +87,12 @@ func (w *world) crashHost() {
 	}
 }
 
+func (w *world) rebootHost() {
+	if h := oneOf(w, w.hosts...); h.up {
+		h.shutDown(func() { w.after(nil, w.leases(2), h.boot) })
+	}
+}
+
 // replaceHost removes a host that has died, which then comes back with fewer GPUs.
 func (w *world) replaceHost() {
 	h := oneOf(w, w.hosts...)
@@ -121,7 +132,7 @@ func (w *world) pauseLeader() {
 
 // deposeLeader has a standby take over from a leader that goes on unaware.
 func (w *world) deposeLeader() {
-	if l := w.current(); l != nil {
+	if l := w.current(); l != nil && !w.soleServer {
 		w.elect()
 		w.after(&l.actor, w.leases(5), func() { l.exit(errFenced, false) })
 	}

@@ -42,11 +42,17 @@ const (
 	unfencedRenewals plant = "a deposed leader may renew leases"
 	unfencedAttempts plant = "attempts that were given up are left running"
 	unfencedLeases   plant = "supervisors ignore the lease"
+	blindResume      plant = "a worker resumes its attempts as it joins"
+	lateRenewal      plant = "a lease that has ended is renewed while the server is down"
+	trustedExits     plant = "a task that a shutdown ends is taken at its exit code"
+	reusedIDs        plant = "ids are given out again after a rollback"
+	noRollCall       plant = "tasks start at once after a rollback"
 )
 
-func run(seed uint64, planted plant, trace io.Writer, reached counts) (err error) {
+func run(seed uint64, faults []fault, planted plant, trace io.Writer, reached counts) (err error) {
 	w := &world{
-		rand: rand.New(rand.NewPCG(seed, 0)), trace: trace, plant: planted, counts: reached, disk: newDisk(),
+		rand: rand.New(rand.NewPCG(seed, 0)), trace: trace, plant: planted, counts: reached, disk: newDisk(), lost: newDisk(),
+		unfenced:  map[job.AttemptID]bool{},
 		processes: map[job.AttemptID]*process{}, successes: map[taskKey]int{}, promises: promises{jobs: map[string]job.ID{}},
 	}
 	defer func() {
@@ -58,14 +64,14 @@ func run(seed uint64, planted plant, trace io.Writer, reached counts) (err error
 			err = fmt.Errorf("at %.4f: panic: %v\n%s", w.now.Seconds(), cause, debug.Stack())
 		}
 	}()
-	w.storm()
+	w.storm(faults)
 	w.calm()
 	return nil
 }
 
-func (w *world) storm() {
+func (w *world) storm(faults []fault) {
 	w.drawCluster()
-	w.drawFaults(stormLeases)
+	w.drawFaults(faults, stormLeases)
 	w.elect()
 	for _, h := range w.hosts {
 		h.boot()
@@ -116,14 +122,14 @@ func (w *world) reasons() (text string) {
 func TestFaults(t *testing.T) {
 	reached := counts{}
 	if *oneSeed != 0 {
-		if err := run(*oneSeed, "", os.Stdout, reached); err != nil {
+		if err := run(*oneSeed, allFaults, "", os.Stdout, reached); err != nil {
 			t.Fatal(err)
 		}
 		return
 	}
 	t.Parallel()
 	for seed, failures := uint64(1), 0; seed <= *seeds && failures < 10; seed++ {
-		if err := run(seed, "", nil, reached); err != nil {
+		if err := run(seed, allFaults, "", nil, reached); err != nil {
 			failures++
 			t.Errorf("%v\nreplay with: go test ./internal/faultsim -run TestFaults -v -seed %d", err, seed)
 		}
@@ -137,21 +143,30 @@ func TestFaults(t *testing.T) {
 
 func TestPlantedBugsAreCaught(t *testing.T) {
 	t.Parallel()
-	for planted, broken := range map[plant]invariant{
-		earlyStart:       recordFirst,
-		unfencedWrites:   oneOutcome,
-		unfencedRenewals: noOverlap,
-		unfencedAttempts: noOvercommit,
-		unfencedLeases:   noOverlap,
+	for planted, c := range map[plant]struct {
+		broken invariant
+		faults []fault // those that bring it out, so that few seeds are needed
+	}{
+		earlyStart:       {recordFirst, allFaults},
+		unfencedWrites:   {oneOutcome, allFaults},
+		unfencedRenewals: {noOverlap, slices.Repeat([]fault{(*world).deposeLeader}, 3)},
+		unfencedAttempts: {noOvercommit, allFaults},
+		unfencedLeases:   {noOverlap, allFaults},
+		blindResume:      {noOverlap, allFaults},
+		lateRenewal:      {noOverlap, slices.Repeat([]fault{(*world).partition, (*world).crashLeader}, 3)},
+		trustedExits:     {oneOutcome, allFaults},
+		reusedIDs:        {freshIDs, allFaults},
+		noRollCall:       {noOverlap, allFaults},
 	} {
 		t.Run(string(planted), func(t *testing.T) {
 			for seed := uint64(1); seed <= 25*defaultSeeds; seed++ {
-				if v, caught := errors.AsType[*violation](run(seed, planted, nil, counts{})); caught && v.invariant == broken && run(seed, "", nil, counts{}) == nil {
+				v, caught := errors.AsType[*violation](run(seed, c.faults, planted, nil, counts{}))
+				if caught && v.invariant == c.broken && run(seed, c.faults, "", nil, counts{}) == nil {
 					t.Logf("seed %d: %v", seed, v)
 					return
 				}
 			}
-			t.Errorf("no seed broke that %s", broken)
+			t.Errorf("no seed broke that %s", c.broken)
 		})
 	}
 }
@@ -161,7 +176,7 @@ func TestOneSeedGivesOneTrace(t *testing.T) {
 	for seed := uint64(1); seed <= 20; seed++ {
 		var traces [2]strings.Builder
 		for i := range traces {
-			_ = run(seed, "", &traces[i], counts{}) // TestFaults judges the run
+			_ = run(seed, allFaults, "", &traces[i], counts{}) // TestFaults judges the run
 		}
 		if first, second := traces[0].String(), traces[1].String(); first != second || first == "" {
 			t.Fatalf("seed %d gave two traces, or none:\n%s", seed, cmp.Diff(first, second))

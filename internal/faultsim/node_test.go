@@ -56,6 +56,37 @@ func (h *host) crash() {
 	h.up, h.supervisors, h.processes = false, nil, nil
 }
 
+// shutDown is an orderly one: everything gets SIGTERM, and tasks have their grace. Some
+// save their work and exit with 0. Results are left on the disk for the next worker.
+func (h *host) shutDown(then func()) {
+	w := h.w
+	w.logf(h.name, "shuts down")
+	h.killWorker()
+	h.up = false
+	for _, s := range h.supervisors {
+		if s.dead || s.result != nil {
+			continue
+		}
+		ending := wire.Ending_ENDING_ABANDONED
+		if w.plant == trustedExits {
+			ending = wire.Ending_ENDING_EXITED
+		}
+		first := s.ending == nil
+		s.leaving = true
+		if s.end(ending, new(oneOf[int32](w, 0, 143))); first {
+			w.counts[shutdownStops]++
+			s.process.succeeded, s.process.interrupted = false, true
+		}
+	}
+	w.after(nil, w.leases(1), func() {
+		for _, s := range h.supervisors {
+			s.dead = s.dead || s.result == nil
+		}
+		h.processes = nil
+		then()
+	})
+}
+
 func (h *host) supervisorOf(id int64) *supervisor {
 	if i := slices.IndexFunc(h.supervisors, func(s *supervisor) bool { return s.id == id }); i >= 0 {
 		return h.supervisors[i]
@@ -199,7 +230,14 @@ func (n *node) renew(c *connection) {
 
 func (n *node) extendLease() {
 	for _, s := range n.host.supervisors {
-		s.leaseEnd = n.lease.End()
+		n.passLease(s)
+	}
+}
+
+func (n *node) passLease(s *supervisor) {
+	if !s.dead && (n.reconciler.Confirmed(job.AttemptID(s.id)) || n.w.plant == blindResume) {
+		s.leaseEnd, s.leaseLength = n.lease.End(), n.length
+		s.enforceLease()
 	}
 }
 
@@ -209,7 +247,7 @@ func (n *node) carryOut(effects worker.Effects) {
 		if n.mayCrash() {
 			return
 		}
-		h.supervise(order, n.lease.End())
+		h.supervise(order, n.lease.End(), n.length)
 	}
 	if n.mayCrash() {
 		return
@@ -217,6 +255,7 @@ func (n *node) carryOut(effects worker.Effects) {
 	for _, order := range effects.Amend {
 		if s := h.supervisorOf(order.Attempt); s != nil && !s.dead {
 			s.amend(order)
+			n.passLease(s)
 		}
 	}
 	for _, answer := range effects.Answers {

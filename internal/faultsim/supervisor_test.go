@@ -20,35 +20,40 @@ const (
 
 // process is all that an attempt runs, as the simulation knows it.
 type process struct {
-	record    sched.AttemptRecord // as it was on disk at its start
-	cpus      resource.Amount
-	gpus      [maxGPUs]resource.Amount
-	exclusive bool // and its supervisor is there to see to that
-	port      int32
-	calls     int32 // of the barrier
-	succeeded bool
+	record      sched.AttemptRecord // as it was on disk at its start
+	cpus        resource.Amount
+	gpus        [maxGPUs]resource.Amount
+	exclusive   bool // it must never run beside another attempt of its task
+	port        int32
+	calls       int32 // of the barrier
+	paused      bool
+	succeeded   bool
+	interrupted bool // by a shutdown
 }
 
 // supervisor does what package supervise promises, for one attempt.
 type supervisor struct {
 	actor
 
-	w        *world
-	host     *host
-	id       int64
-	order    *wire.Order
-	leaseEnd time.Duration
-	process  *process
-	port     int32 // if it chose one
-	call     *wire.BarrierCall
-	callTold bool
-	ending   *wire.Result // once it is being ended
-	result   *wire.Result // once its processes are gone
+	w                     *world
+	host                  *host
+	id                    int64
+	order                 *wire.Order
+	leaseEnd, leaseLength time.Duration
+	leaving               bool     // it has had SIGTERM, or its worker has been away for a lease
+	onResume              []func() // what its process would have done while paused
+	process               *process
+	port                  int32 // if it chose one
+	call                  *wire.BarrierCall
+	callTold              bool
+	killed                bool         // its processes have had SIGKILL
+	ending                *wire.Result // once it is being ended
+	result                *wire.Result // once its processes are gone
 }
 
-func (h *host) supervise(order *wire.Order, leaseEnd time.Duration) {
+func (h *host) supervise(order *wire.Order, leaseEnd, leaseLength time.Duration) {
 	w := h.w
-	s := &supervisor{actor: actor{name: h.name, clock: h.clock}, w: w, host: h, id: order.Attempt, order: order, leaseEnd: leaseEnd}
+	s := &supervisor{actor: actor{name: h.name, clock: h.clock}, w: w, host: h, id: order.Attempt, order: order, leaseEnd: leaseEnd, leaseLength: leaseLength}
 	h.supervisors = append(h.supervisors, s)
 	if order.Launch.StopOnDisconnect && h.uptime() >= leaseEnd && w.plant != unfencedLeases {
 		w.counts[lateLaunches]++
@@ -56,11 +61,9 @@ func (h *host) supervise(order *wire.Order, leaseEnd time.Duration) {
 		return
 	}
 	s.spawn()
-	if order.Launch.StopOnDisconnect && w.plant != unfencedLeases {
-		s.watchLease()
-	}
+	s.watchLease()
 	if order.TimeLimit != nil {
-		w.after(&s.actor, order.TimeLimit.AsDuration(), func() { s.end(wire.Ending_ENDING_TIMED_OUT, nil) })
+		s.afterRunning(order.TimeLimit.AsDuration(), func() { s.end(wire.Ending_ENDING_TIMED_OUT, nil) })
 	}
 	if meeting := order.Launch.Rendezvous; meeting == nil {
 		s.work()
@@ -77,8 +80,9 @@ func (h *host) supervise(order *wire.Order, leaseEnd time.Duration) {
 func (s *supervisor) spawn() {
 	w, launch := s.w, s.order.Launch
 	record := w.auditLaunch(s.host, s.order)
-	request := w.disk.stageOf(&record).RoleOf(record.Ordinal).Resources
-	p := &process{record: record, cpus: request.CPUs, exclusive: w.disk.stageOf(&record).Fenced()}
+	stage := w.stageOf(&record)
+	request := stage.RoleOf(record.Ordinal).Resources
+	p := &process{record: record, cpus: request.CPUs, exclusive: stage.Fenced()}
 	for _, d := range launch.Devices {
 		p.gpus[expect.Value(strconv.Atoi(d.Address))] += min(request.Device(resource.GPU), resource.One)
 	}
@@ -88,7 +92,7 @@ func (s *supervisor) spawn() {
 
 func (s *supervisor) work() {
 	w := s.w
-	w.after(&s.actor, oneOf(w, w.between(0, 20*ms), w.leases(0.5), w.leases(0.5), w.leases(6)), func() {
+	s.afterRunning(oneOf(w, w.between(0, 20*ms), w.leases(0.5), w.leases(0.5), w.leases(6)), func() {
 		s.end(wire.Ending_ENDING_EXITED, new(oneOf[int32](w, 0, 0, 0, 0, 0, 0, 0, 1)))
 	})
 }
@@ -98,7 +102,7 @@ func barrierValue(id job.AttemptID, call int32) string { return fmt.Sprint(id, "
 // arrive calls the barrier, and in time gives up.
 func (s *supervisor) arrive() {
 	w := s.w
-	w.after(&s.actor, w.leases(0.1), func() {
+	s.afterRunning(w.leases(0.1), func() {
 		if s.ending != nil {
 			return
 		}
@@ -106,7 +110,7 @@ func (s *supervisor) arrive() {
 		call := &wire.BarrierCall{Attempt: s.id, Call: s.process.calls, Value: barrierValue(job.AttemptID(s.id), s.process.calls)}
 		s.call, s.callTold = call, false
 		s.tell()
-		w.after(&s.actor, w.leases(4), func() {
+		s.afterRunning(w.leases(4), func() {
 			if s.call == call {
 				w.counts[barriersWithdrawn]++
 				s.call, s.callTold = &wire.BarrierCall{Attempt: s.id, Call: call.Call, Withdrawn: true}, false
@@ -117,6 +121,10 @@ func (s *supervisor) arrive() {
 }
 
 func (s *supervisor) answer(answer *wire.BarrierAnswer) {
+	if s.process != nil && s.process.paused {
+		s.onResume = append(s.onResume, func() { s.answer(answer) })
+		return
+	}
 	if s.call == nil || s.call.Call != answer.Call {
 		return
 	}
@@ -139,23 +147,11 @@ func (s *supervisor) amend(order *wire.Order) {
 	}
 }
 
-func (s *supervisor) watchLease() {
-	s.w.after(&s.actor, s.leaseEnd-s.host.uptime(), func() {
-		switch {
-		case s.ending != nil:
-		case s.host.uptime() < s.leaseEnd:
-			s.watchLease()
-		default:
-			s.w.counts[leaseStops]++
-			s.end(wire.Ending_ENDING_ABANDONED, nil)
-		}
-	})
-}
-
 // orphan gives the next worker a lease in which to come.
 func (s *supervisor) orphan() {
 	s.w.after(&s.actor, s.w.config.Lease, func() {
 		if s.host.node == nil {
+			s.leaving = true
 			s.end(wire.Ending_ENDING_ABANDONED, nil)
 		}
 	})
@@ -175,12 +171,24 @@ func (s *supervisor) end(ending wire.Ending, exitCode *int32) {
 	if w.chance(0.3) {
 		lingers += s.order.Grace.AsDuration()
 	}
-	w.after(&s.actor, lingers, func() {
-		if s.result == nil {
-			s.sweep()
-			s.finish(s.ending)
-		}
-	})
+	if s.order.Grace.AsDuration() == 0 || s.process.paused && s.leaving {
+		s.sigkill()
+	} else {
+		s.afterRunning(lingers, s.reap)
+	}
+}
+
+// sigkill leaves the processes only to exit.
+func (s *supervisor) sigkill() {
+	s.killed, s.process.paused = true, true
+	s.w.after(&s.actor, s.w.between(0, exitTime), s.reap)
+}
+
+func (s *supervisor) reap() {
+	if s.result == nil {
+		s.sweep()
+		s.finish(s.ending)
+	}
 }
 
 // sweep removes the attempt's processes.
@@ -222,12 +230,12 @@ func (s *supervisor) status(full bool) *wire.Status {
 	return status
 }
 
-// kill ends the supervisor and its first process. The others hold their devices
-// until a worker sweeps them up.
+// kill ends the supervisor, and the kernel then kills its processes. They hold their devices
+// until a worker has seen them go.
 func (s *supervisor) kill() {
 	s.w.logf(s.name, "the supervisor of attempt %d is killed", s.id)
 	if s.dead = true; s.process != nil {
-		s.process.exclusive = false
+		s.process.paused = true
 	}
 	if n := s.host.node; n != nil {
 		s.w.after(&n.actor, s.w.between(0, exitTime), func() {

@@ -45,7 +45,8 @@ func (w *world) drawCluster() {
 		}
 		w.hosts = append(w.hosts, h)
 	}
-	w.logf("world", "%d hosts, lease %s, queues %v", len(w.hosts), lease, w.leaves)
+	w.soleServer = w.chance(0.3)
+	w.logf("world", "%d hosts, lease %s, queues %v, sole server %t", len(w.hosts), lease, w.leaves, w.soleServer)
 }
 
 func (w *world) drawStage(name string) job.Stage {
@@ -56,11 +57,9 @@ func (w *world) drawStage(name string) job.Stage {
 	stage := job.NewStage(name)
 	stage.Command, stage.Resources, stage.Sweep.Count = []string{"run"}, request(0, one/4, one*7/10, one, one, 2*one, 4*one), 1+w.rand.IntN(6)
 	stage.Retries, stage.Time = oneOf(w, 0, 1, 2), oneOf(w, 0, 0, 0, w.config.Lease)
-	stage.Grace = oneOf(w, time.Second, w.config.Lease/2)
-	stage.WaitForNodes, stage.Backfill, stage.OnDisconnect = true, w.chance(0.1), job.ContinueOnDisconnect
-	if w.chance(0.5) {
-		stage.OnDisconnect, stage.StopOnDisconnect = job.StopOnDisconnect, true
-	}
+	stage.Grace = oneOf(w, time.Second, w.config.Lease/2, 2*w.config.Lease)
+	stage.WaitForNodes, stage.Backfill = true, w.chance(0.1)
+	stage.OnDisconnect = oneOf(w, job.PauseOnDisconnect, job.PauseOnDisconnect, job.StopOnDisconnect, job.ContinueOnDisconnect)
 	switch oneOf(w, "plain", "plain", "array", "gang", "gang", "roles") {
 	case "array":
 		stage.Sweep = job.Sweep{Array: job.Array{Ranges: []job.Range{{First: 1, Last: 11, Step: 2}}, MaxRunning: 3}}
@@ -136,6 +135,9 @@ func (w *world) submit(key string) {
 		}
 		return func() {
 			w.logf("client", "%s is job %d", key, id)
+			if w.disk.jobs[id].Key == "" && l.store.epoch <= w.rolledBackAt {
+				return // the answer was on its way as the database lost the job
+			}
 			told, repeated := w.promises.jobs[key]
 			w.expect(!repeated || told == id, oneJobPerKey, "%s was job %d, and is now job %d", key, told, id)
 			w.promises.jobs[key] = id
@@ -157,7 +159,9 @@ func (w *world) cancel() {
 		_ = l.Core.Cancel(id, force) // it may have ended
 		return func() {
 			w.logf("client", "job %d is cancelled", id)
-			w.promises.cancelled = append(w.promises.cancelled, id)
+			if l.store.epoch > w.rolledBackAt {
+				w.promises.cancelled = append(w.promises.cancelled, id)
+			}
 			w.auditPromises()
 		}
 	})

@@ -26,14 +26,20 @@ type world struct {
 	config sched.Config
 	leaves []leaf
 	odds   odds
+	// soleServer says that there are no standbys, and that the server is on the first host.
+	soleServer bool
 
-	disk      *disk
-	leaders   []*leader // those alive, of which only the last may still lead
-	hosts     []*host
-	processes map[job.AttemptID]*process // all that ever began
-	successes map[taskKey]int            // stored
-	promises  promises
-	exclusive []*process // audit's scratch space
+	disk         *disk
+	replica      *replica               // what a rollback would go back to; nil for none
+	lost         *disk                  // the records that rollbacks have dropped
+	unfenced     map[job.AttemptID]bool // those of them that may overlap their replacements
+	leaders      []*leader              // those alive, of which only the last may still lead
+	hosts        []*host
+	processes    map[job.AttemptID]*process // all that ever began
+	successes    map[taskKey]int            // stored
+	promises     promises
+	rolledBackAt int        // the epoch that was last cut short by a rollback
+	exclusive    []*process // audit's scratch space
 }
 
 // actor is a process that can be paused or killed, and has a clock of its own.

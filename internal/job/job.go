@@ -69,7 +69,6 @@ type Stage struct {
 	Signal           Signal // sent ahead of the time limit, and as an eviction or a drain begins
 	RequeueOnTimeout bool   // at its time limit a task waits to run again, and spends no retry
 	OnDisconnect     OnDisconnect
-	StopOnDisconnect bool // OnDisconnect is StopOnDisconnect; package launch reads this
 
 	Preemptible  bool // may be evicted for a guarantee
 	Backfill     bool // may run on held devices, and be evicted when they are needed

@@ -70,7 +70,8 @@ func (a *assembly) describeProcess() {
 	if signal := t.stage.Signal; signal.Name != "" {
 		launch.Warning = &wire.Warning{Signal: signal.Name, Before: durationpb.New(signal.Before)}
 	}
-	launch.StopOnDisconnect = t.stage.StopOnDisconnect
+	launch.StopOnDisconnect = t.stage.Fenced()
+	launch.PauseOnDisconnect = t.stage.Fenced() && t.stage.OnDisconnect == job.PauseOnDisconnect
 }
 
 // passProcessLimits hands on the submitter's limits, which the supervisor applies.

@@ -48,6 +48,7 @@ func TestOrder(t *testing.T) {
 	stage.Command = []string{"sh", "", "a b $HOME", `{"k": 1}`, "--lr={lr}", "{{index}}:{index}"}
 	stage.Sweep.Matrix = []job.Axis{{Name: "lr", Values: []string{"0.1", "{index}"}}}
 	stage.Env, stage.Cwd, stage.Output = map[string]string{"OUT": "o{index}"}, "sub", "{index}.log"
+	stage.OnDisconnect = job.ContinueOnDisconnect
 	order := sched.Order{
 		Attempt: sched.AttemptRecord{ID: 9, Job: 3, Ordinal: 1, Index: 1, Number: 2, Grace: time.Second, Seat: sched.Seat{Node: "n", Devices: gpus(resource.One/4, "2")}},
 		Time:    time.Minute,
@@ -169,4 +170,23 @@ func TestRendezvous(t *testing.T) {
 func TestAListOfHostsTooLongToLaunchWithIsLeftOut(t *testing.T) {
 	gang := slices.Repeat([]sched.Member{on("a", "gpu-0001.cluster.example", nil)}, job.MaxGangMembers)
 	checkEnv(t, launchOfRank(1, gang).Env, "ALLOT_HOSTS WORLD_SIZE=10000")
+}
+
+func TestOrderSaysWhatACutOffNodeDoes(t *testing.T) {
+	for _, c := range []struct {
+		choice             job.OnDisconnect
+		stdin, stop, pause bool
+	}{
+		{choice: job.PauseOnDisconnect, stop: true, pause: true},
+		{choice: job.PauseOnDisconnect, stdin: true},
+		{choice: job.StopOnDisconnect, stop: true},
+		{choice: job.ContinueOnDisconnect},
+	} {
+		stage := job.NewStage("s")
+		stage.Command, stage.OnDisconnect, stage.Stdin = []string{"true"}, c.choice, c.stdin
+		launch := Order(&sched.Order{Launch: &sched.Launch{Spec: &job.Spec{Stages: []job.Stage{stage}}}}).Launch
+		if launch.StopOnDisconnect != c.stop || launch.PauseOnDisconnect != c.pause {
+			t.Errorf("%+v: got %v", c, launch)
+		}
+	}
 }

@@ -208,7 +208,8 @@ func (r *Recorder) seriesOf(path string) *queueSeries {
 		started:       m.attemptsStarted.WithLabelValues(path),
 		evicted:       m.evictions.WithLabelValues(path),
 		jobsEnded:     counters(m.jobsEnded, path, job.Succeeded, job.Failed, job.Cancelled),
-		attemptsEnded: counters(m.attemptsEnded, path, job.OutcomeSucceeded, job.OutcomeFailed, job.OutcomeCancelled, job.OutcomeEvicted, job.OutcomeLost),
+		attemptsEnded: counters(m.attemptsEnded, path,
+			job.OutcomeSucceeded, job.OutcomeFailed, job.OutcomeCancelled, job.OutcomeEvicted, job.OutcomeRequeued, job.OutcomeLost),
 	}
 	r.queues[path] = q
 	return q

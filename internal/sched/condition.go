@@ -48,7 +48,7 @@ func (s *Scheduler) launchFailed(n *node, note string) (wasSound bool) {
 	if n.AsideUntil.IsZero() && !n.Drained {
 		n.launchFaults++
 		n.lastLaunchFault = s.now
-		s.setAside(n, 2*backoff(n.launchFaults), "it could not start a task: "+note)
+		s.setAside(n, 2*backoff(n.launchFaults), "it could not start a task: "+job.Unquoted(note))
 	}
 	return wasSound
 }
@@ -74,6 +74,9 @@ func (n *node) shownNote() string {
 	if n.suspect() {
 		parts = append(parts, fmt.Sprintf("%d attempts in a row failed here; it gets no work until it is seen how their like fare elsewhere", len(n.strikes)))
 	}
+	if n.awaitsRollCall {
+		parts = append(parts, rollCallNote)
+	}
 	parts = append(parts, n.describeStuck()...)
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }
@@ -85,9 +88,9 @@ func (n *node) describeStuck() (clauses []string) {
 		at := slices.IndexFunc(n.attempts, func(a *attempt) bool { return a.ID == stuck.Attempt })
 		switch {
 		case at >= 0:
-			clauses = append(clauses, fmt.Sprintf("a task of job %d cannot be ended: %s", n.attempts[at].Job, stuck.Reason))
+			clauses = append(clauses, fmt.Sprintf("a task of job %d cannot be ended: %s", n.attempts[at].Job, job.Unquoted(stuck.Reason)))
 		case n.strays[stuck.Attempt]:
-			clauses = append(clauses, "a task that was given up cannot be ended: "+stuck.Reason)
+			clauses = append(clauses, "a task that was given up cannot be ended: "+job.Unquoted(stuck.Reason))
 		}
 	}
 	return clauses
@@ -101,6 +104,8 @@ func describeHindrances(sh *shape) (text string) {
 	for _, n := range sh.partition.nodes {
 		clauses := n.describeStuck()
 		switch {
+		case n.awaitsRollCall && told == 0:
+			clauses = append(clauses, rollCallNote)
 		case n.unfit != "":
 			clauses = append(clauses, "nothing can start: "+n.unfit)
 		case n.Outdated && sh.need.NeedsCurrentWorker:

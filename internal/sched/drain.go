@@ -84,16 +84,22 @@ func (s *Scheduler) failForMemory(n *node, note string) {
 	const maxMemoryLosses, killed = 3, 128 + 9
 	attempts := n.attemptsByID()
 	for _, a := range attempts {
-		if a.stopping() {
+		if a.stopping() && !a.stage.charged {
 			continue
 		}
 		t := a.stage.task(a.Ordinal)
-		t.suspiciousLosses++
-		if len(attempts) == 1 || t.suspiciousLosses >= maxMemoryLosses {
-			a.ExitCode = new(killed)
-			s.end(a, job.OutcomeFailed, "its whole worker ran out of memory ("+note+"); say how much it needs with --memory", s.now, 0)
-			a.stage.charged = false // the loss of its gang's other members excuses nothing
+		if t.suspiciousLosses++; len(attempts) > 1 && t.suspiciousLosses < maxMemoryLosses {
+			continue
 		}
+		// If it is being stopped, a member on another node has noticed its death first, and
+		// the gang has been charged already.
+		outcome := job.OutcomeFailed
+		if a.stopping() {
+			outcome = a.Verdict
+		}
+		a.ExitCode = new(killed)
+		s.end(a, outcome, "its whole worker ran out of memory ("+note+"); say how much it needs with --memory", s.now, 0)
+		a.stage.charged = false // the loss of its gang's other members excuses nothing
 	}
 }
 

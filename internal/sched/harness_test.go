@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -10,6 +11,8 @@ import (
 )
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+
+const firstLedger = "first"
 
 // failer is what testing.TB and rapid.T have in common.
 type failer interface {
@@ -66,9 +69,18 @@ func (h *harness) restart() {
 	}
 }
 
+// rollBack restarts from a store that has noticed a rollback. No node joins.
+func (h *harness) rollBack() {
+	for name, n := range h.store.nodes {
+		n.Ledger = ""
+		h.store.nodes[name] = n
+	}
+	h.Scheduler = Restore(h.cfg, h.now, h.store.snapshot())
+}
+
 func (h *harness) rejoin(spec NodeSpec) {
 	h.t.Helper()
-	report := Report{Ledger: h.store.nodes[spec.Name].Ledger}
+	report := Report{Ledger: cmp.Or(h.store.nodes[spec.Name].Ledger, firstLedger)}
 	for _, a := range h.store.running() {
 		if a.Node == spec.Name {
 			report.Attempts = append(report.Attempts, a.ID)

@@ -55,9 +55,11 @@ func (s *Scheduler) silenceAllowed(a *attempt) time.Duration {
 	if spec.OnDisconnect == job.PauseOnDisconnect && !n.Outdated && a.ID > n.UpgradedAfter {
 		grace = job.GraceAfterLease(grace, lease)
 	}
-	sure := lease + grace
-	return sure + sure/20 + time.Second
+	return withClockMargin(lease + grace)
 }
+
+// withClockMargin returns a time by which a node's clock is sure to have counted d.
+func withClockMargin(d time.Duration) time.Duration { return d + d/20 + time.Second }
 
 func (s *Scheduler) takeDown(n *node, note string) {
 	s.timers.stop(&n.lease)

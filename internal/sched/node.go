@@ -52,6 +52,8 @@ type node struct {
 	strays   map[job.AttemptID]bool // still run there, although they have been given up
 	lease    timer
 
+	awaitsRollCall bool // it is ready, but other nodes have yet to answer
+
 	strikes     []strike
 	lastFailure string
 	aside       timer
@@ -119,7 +121,7 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if len(n.strays) > 0 {
 		s.setState(n, NodeAway)
 	} else {
-		s.setState(n, NodeReady)
+		s.becomeReady(n)
 	}
 	s.changes.nodes.put(n.Name, &n.NodeRecord)
 	return nil
@@ -128,13 +130,15 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 func (s *Scheduler) strayEnded(name string, id job.AttemptID) {
 	if n := s.nodes[name]; n != nil && n.strays[id] {
 		if delete(n.strays, id); len(n.strays) == 0 {
-			s.setState(n, NodeReady)
+			s.becomeReady(n)
 		}
 	}
 }
 
 // offered reports whether n may be given work.
-func (n *node) offered() bool { return n.state == NodeReady && !n.withheld() && !n.suspect() }
+func (n *node) offered() bool {
+	return n.state == NodeReady && !n.withheld() && !n.suspect() && !n.awaitsRollCall
+}
 
 // withheld reports whether n is to get no work for long enough that nothing should wait for it.
 func (n *node) withheld() bool {

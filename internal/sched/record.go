@@ -136,7 +136,7 @@ type NodeRecord struct {
 	NodeSpec
 
 	Seq    int64         // its place in the order of joining
-	Ledger string        // see Report
+	Ledger string        // see Report; empty from a rollback of the store until the node joins
 	Lease  time.Duration // see Report
 	Down   bool          // its worker has left, or has outstayed its lease
 	// UpgradedAfter is the last attempt, of any node, that an outdated worker may have started here.

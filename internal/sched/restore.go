@@ -25,6 +25,7 @@ func Restore(cfg Config, now time.Time, snapshot Snapshot) *Scheduler {
 			s.awaitReturn(n)
 		}
 	}
+	s.beginRollCall(snapshot.Nodes)
 	s.changes.nodes = latest[string, *NodeRecord]{} // they are as stored
 	holders := map[job.ID]bool{}
 	for _, h := range snapshot.Holds {

@@ -66,6 +66,7 @@ type Scheduler struct {
 	opened        []*gate  // may admit a job now
 	impatient     []*stage // must begin in this round, or fail
 	changingOffer []*node  // may have a nextOffer
+	rollCall      rollCall
 	changes       changes
 
 	// See prune.go.

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -27,7 +28,7 @@ import (
 //	observe NODE [ADDRESS=faulty|drain|exclusive|AMOUNT]... [unfit] [stuck=ID]
 //	 drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
 //	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory]
-//	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, wait DURATION
+//	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, roll-back, wait DURATION
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" only rehearses
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], stray NODE ID, port TASK PORT
 //	node-fault TASK, device-fault TASK
@@ -204,6 +205,9 @@ func (p *player) command(l line) {
 	case "restart":
 		p.step()
 		p.restart()
+	case "roll-back":
+		p.step()
+		p.rollBack()
 	case "wait":
 		p.step()
 		p.pass(must(time.ParseDuration(l.words[1])))
@@ -274,7 +278,7 @@ func (l line) node() NodeSpec {
 }
 
 func (p *player) join(l line) {
-	spec, report := l.node(), Report{Ledger: l.keys["ledger"]}
+	spec, report := l.node(), Report{Ledger: cmp.Or(l.keys["ledger"], firstLedger)}
 	if spec.Pool = l.keys["pool"]; l.keys["until"] != "" {
 		spec.Until = epoch.Add(must(time.ParseDuration(l.keys["until"])))
 	}

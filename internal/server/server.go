@@ -21,6 +21,7 @@ import (
 	"github.com/allot/allot/internal/home"
 	"github.com/allot/allot/internal/monitor"
 	"github.com/allot/allot/internal/pool/engines"
+	"github.com/allot/allot/internal/presence"
 	"github.com/allot/allot/internal/snapshot"
 	"github.com/allot/allot/internal/store"
 	"github.com/allot/allot/internal/unixsock"
@@ -55,6 +56,9 @@ type Server struct {
 	door       door
 	loopback   *loopback
 	openEngine engineOpener
+
+	presence     presence.Address // empty if it is not announced
+	announcement io.Closer
 
 	settings  atomic.Pointer[settings]
 	reread    func() (config.Server, error)
@@ -99,9 +103,10 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 	}
 	if options.Throwaway {
 		if err := s.db.SealEnvironments(); err != nil {
-			return nil, errors.Join(err, s.db.Close(), s.lock.Close())
+			return nil, errors.Join(err, s.release())
 		}
 	}
+	s.announcePresence()
 	s.adopt(options.Settings)
 	err = s.findFolders(ctx)
 	if err == nil {
@@ -114,9 +119,33 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 		s.excuse(err)
 	} else if err != nil {
 		s.stopListening()
-		return nil, errors.Join(err, s.db.Close(), s.lock.Close())
+		return nil, errors.Join(err, s.release())
 	}
 	return s, nil
+}
+
+// announcePresence lets this machine's workers tell when the server is down, and so spare
+// their tasks a pause. That holds only if no standby can take over.
+func (s *Server) announcePresence() {
+	if s.db.Shared() {
+		return
+	}
+	address := presence.Of(s.db.ID())
+	announcement, err := address.Announce()
+	if err != nil {
+		s.log.Warn("this machine's tasks will be paused if the server is down for a lease", "error", err)
+		return
+	}
+	s.presence, s.announcement = address, announcement
+}
+
+// release gives up the database, and only then shows that the server has gone.
+func (s *Server) release() error {
+	err := s.db.Close()
+	if s.announcement != nil {
+		err = errors.Join(err, s.announcement.Close())
+	}
+	return errors.Join(err, s.lock.Close())
 }
 
 func (s *Server) listen(ctx context.Context) error {
@@ -187,5 +216,5 @@ func (s *Server) Serve(ctx context.Context) error {
 			err = errors.Join(err, cause)
 		}
 	}
-	return errors.Join(err, s.db.Close(), s.lock.Close())
+	return errors.Join(err, s.release())
 }

@@ -128,8 +128,10 @@ func (s *session) open(ctx context.Context) error {
 		return err
 	}
 	s.Session = s.server.loop.engine.Open(message.Hello.Node, s.lease, s)
+	s.Outdated = message.Hello.Protocol < wire.Protocol
 	s.release = fmt.Sprintf("%.100s", message.Hello.Release)
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
+	welcome.Presence = string(s.server.presence)
 	if err := s.stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
 		return err
 	}

@@ -93,6 +93,12 @@ func (s *simulation) observeAttempt(record sched.AttemptRecord) {
 	s.usage.use(ended.node, ended.request, -1)
 	s.result.Summary.Attempts[job.OutcomeRunning]--
 	s.result.Summary.Attempts[record.Outcome]++
+	if j := s.live[record.Job]; j != nil && record.Outcome == job.OutcomeRequeued {
+		if j.saved == nil {
+			j.saved = map[taskID]time.Duration{}
+		}
+		j.saved[taskID{record.Stage, record.Ordinal}] += j.Spec.Stages[record.Stage].Time
+	}
 	if s.options.Attempts {
 		row := &s.result.Attempts[ended.row]
 		row.Outcome, row.ExitCode, row.Note, row.End = record.Outcome, record.ExitCode, record.Note, new(Seconds(s.now))
@@ -111,7 +117,12 @@ func (s *simulation) start(record sched.AttemptRecord) {
 	s.usage.use(started.node, started.request, +1)
 	s.result.Summary.Attempts[job.OutcomeRunning]++
 
-	switch runs := j.Runs[record.Stage][role].Of(rank, roles[role].Tasks); {
+	runs := j.Runs[record.Stage][role].Of(rank, roles[role].Tasks)
+	if runs != config.Never {
+		runs = max(runs-j.saved[taskID{record.Stage, record.Ordinal}], 0)
+	}
+	switch {
+	case runs == config.Never && stage.RequeueOnTimeout: // its slices would have no end
 	case stage.Time > 0 && stage.Time < runs:
 		heap.Push(&s.endings, ending{s.now + stage.Time, record.ID, sched.TimedOut})
 	case runs != config.Never:

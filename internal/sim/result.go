@@ -114,7 +114,8 @@ type Refusal struct {
 var (
 	jobStates = []job.State{job.Succeeded, job.Failed, job.Cancelled, job.Running, job.Waiting, Refused, NotSubmitted}
 	outcomes  = []job.Outcome{
-		job.OutcomeSucceeded, job.OutcomeFailed, job.OutcomeCancelled, job.OutcomeEvicted, job.OutcomeLost, job.OutcomeRunning,
+		job.OutcomeSucceeded, job.OutcomeFailed, job.OutcomeCancelled, job.OutcomeEvicted, job.OutcomeRequeued, job.OutcomeLost,
+		job.OutcomeRunning,
 	}
 )
 

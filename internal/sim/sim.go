@@ -64,7 +64,11 @@ type simJob struct {
 
 	row   *Job            // its part of the result
 	ready []time.Duration // when each stage stopped waiting for others, or config.Never
+	// saved is the work that requeued attempts have done, from which the next goes on.
+	saved map[taskID]time.Duration
 }
+
+type taskID struct{ stage, ordinal int }
 
 // Run plays a scenario to its end. It fails only if the core does.
 func Run(scenario *config.Scenario, options Options) (*Result, error) {

@@ -240,3 +240,13 @@ jobs:
 		}
 	}
 }
+
+func TestRequeuedTaskGoesOnFromWhereItWas(t *testing.T) {
+	result := simulate(t, `
+nodes: [{name: n, resources: {cpus: 1}}]
+jobs: [{name: long, runs: 150m, time: 1h, on_timeout: requeue}]`)
+	attempts := result.Summary.Attempts
+	if attempts[job.OutcomeRequeued] != 2 || attempts[job.OutcomeSucceeded] != 1 || time.Duration(result.Summary.End) != 150*time.Minute {
+		t.Errorf("got %q", story(result))
+	}
+}

@@ -107,6 +107,12 @@ func (d *Database) ID() string { return d.id }
 // String says where the database is, without any password.
 func (d *Database) String() string { return d.backend.String() }
 
+// Shared reports whether servers on other machines may lead the database.
+func (d *Database) Shared() bool {
+	_, shared := d.backend.(*postgres)
+	return shared
+}
+
 // Close closes the database, once its last Store has resigned.
 func (d *Database) Close() error { return d.backend.close() }
 

@@ -45,17 +45,18 @@ type attempt struct {
 	warning      warning
 	catchesTerm  bool // its first process has been seen to
 	alarm        *time.Timer
-	leased       bool         // it must end with the node's lease
-	killer       *killer      // nil until it is being ended
-	trouble      string       // why it cannot be ended, once that is known
-	result       *wire.Result // the first ending stands
+	onDisconnect job.OnDisconnect
+	pausedAt     time.Time     // zero unless it is paused
+	pausedFor    time.Duration // by the pauses that have ended
+	killer       *killer       // nil until it is being ended
+	trouble      string        // why it cannot be ended, once that is known
+	result       *wire.Result  // the first ending stands
 }
 
 func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attempt {
 	return &attempt{
 		id:      order.Attempt,
 		gang:    order.GetLaunch().GetRendezvous() != nil,
-		leased:  order.GetLaunch().GetStopOnDisconnect(),
 		claims:  claims,
 		devices: order.GetLaunch().GetDevices(),
 		granted: order.GetLaunch().GetLimits(),
@@ -69,6 +70,8 @@ func newAttempt(order *wire.Order, claims []*os.File, spool blob.Folder) *attemp
 		warning: newWarning(order.GetLaunch().GetWarning()),
 		alarm:   stoppedTimer(),
 		result:  &wire.Result{Attempt: order.Attempt},
+
+		onDisconnect: onDisconnectOf(order.GetLaunch()),
 	}
 }
 
@@ -133,14 +136,15 @@ func launchCode(err error) int32 {
 	return ExitCannotRun
 }
 
-// fail concludes an attempt that could not be launched.
+// fail concludes an attempt that could not be launched. If that is no fault of the task,
+// it prints nothing, so that the output of its next attempt is all that there is.
 func (a *attempt) fail(err error) {
-	if errors.Is(err, errLeaseEnded) {
-		a.conclude(wire.Ending_ENDING_ABANDONED, err.Error())
+	if errors.Is(err, errLateLaunch) {
+		a.setEnding(wire.Ending_ENDING_ABANDONED, err.Error())
 		return
 	}
 	if a.blamesNode(err) {
-		a.conclude(wire.Ending_ENDING_NODE_FAULT, err.Error())
+		a.setEnding(wire.Ending_ENDING_NODE_FAULT, err.Error())
 		return
 	}
 	a.result.ExitCode = new(launchCode(err))
@@ -155,8 +159,7 @@ func (a *attempt) amend(order *wire.Order) {
 	}
 	switch {
 	case a.killer != nil:
-		a.killer.hurry(a.grace)
-		a.alarm.Reset(0)
+		a.hurry(a.grace)
 	case order.Launch == nil:
 		a.stop(wire.Ending_ENDING_STOPPED, order.Note)
 		if order.Warn {
@@ -175,7 +178,7 @@ func (a *attempt) watchLimit() {
 		due = a.limit
 	}
 	if a.alarm.Stop(); a.limit > 0 {
-		a.alarm.Reset(due - time.Since(a.began))
+		a.alarm.Reset(due - a.runTime())
 	}
 }
 
@@ -187,23 +190,33 @@ func (a *attempt) stop(ending wire.Ending, why string) {
 	if a.killer == nil {
 		a.conclude(ending, why)
 		a.killer = terminate(a.pid, a.grace)
+		if a.paused() {
+			a.killer.postpone(-time.Since(a.pausedAt)) // resume adds the whole pause
+		}
 		a.hangUpShells()
 		a.alarm.Reset(a.killer.next())
 	}
 }
 
+// conclude sets the ending, and tells the task's output why.
 func (a *attempt) conclude(ending wire.Ending, why string) {
+	if a.setEnding(ending, why); why != "" {
+		a.output.remark(a.result.Note)
+	}
+}
+
+func (a *attempt) setEnding(ending wire.Ending, why string) {
 	if len(why) > maxNote {
 		why = why[:maxNote/2] + "..." + why[len(why)-maxNote/2:]
 	}
 	a.result.Ending, a.result.Note = ending, strings.ToValidUTF8(why, "?")
-	if why != "" {
-		a.output.remark(why)
-	}
 }
 
 // wake handles the alarm. Once, it returns why the attempt cannot be ended.
 func (a *attempt) wake() (trouble string) {
+	if a.paused() && !a.killer.killsNow() {
+		return "" // resume sets the alarm again
+	}
 	if _, pending := a.warning.dueAt(a.limit); pending && a.killer == nil {
 		a.warnOfLimit()
 		a.watchLimit()

@@ -56,9 +56,6 @@ func newCascade(first int) *cascade {
 		if isChild(p) && p.pid != first {
 			c.detached[p.pid] = true
 		}
-		if p.state == "T" {
-			p.signal(unix.SIGCONT) // its parent may need it in order to finish
-		}
 	}
 	return c
 }
@@ -79,8 +76,12 @@ func (c *cascade) due(t turn, killAt time.Time) time.Time {
 func (c *cascade) round(killAt time.Time) (signalled bool) {
 	t, now := readTree(), time.Now()
 	firstLives, last := t.has(c.first), !now.Before(c.due(atLastCall, killAt))
+	firstRound := c.launchers == nil
 	c.launchers = map[int][]process{}
 	for _, p := range t.all {
+		if firstRound && p.state == "T" {
+			p.signal(unix.SIGCONT) // its parent may need it in order to finish
+		}
 		switch {
 		case c.signalled[p.pid]:
 			continue

@@ -33,9 +33,13 @@
 // neither setsid nor a double fork escapes. If a process cannot be killed, the
 // supervisor says why, withholds the result and keeps trying.
 //
-// An attempt that must stop on disconnection is also ended when the node's lease
-// does, by the last word of the worker, which need not be alive for that. Its grace
-// counts from the lease's end, and it does not begin at all after it.
+// # Leases
+//
+// The supervisor keeps an attempt from running beside its replacement, so the worker need
+// not be alive for that. When the lease ends, by the worker's last word, the attempt is
+// paused with SIGSTOP until the lease is renewed or the attempt is ordered killed. One whose
+// on_disconnect is stop is ended instead, with a grace that counts from the lease's end.
+// Neither begins after the lease has ended.
 //
 // # Streams
 //

@@ -47,7 +47,20 @@ func (k *killer) hurry(grace time.Duration) {
 	if at := time.Now().Add(grace); at.Before(k.killAt) {
 		k.killAt, k.roundAt = at, time.Time{}
 	}
+	if grace <= 0 {
+		k.cascade = nil
+	}
 }
+
+// postpone moves what is left of the grace past a pause.
+func (k *killer) postpone(pause time.Duration) {
+	if k.cascade != nil {
+		k.killAt, k.cascade.began = k.killAt.Add(pause), k.cascade.began.Add(pause)
+	}
+}
+
+// killsNow reports whether there is nothing left to send but SIGKILL. The killer may be nil.
+func (k *killer) killsNow() bool { return k != nil && (k.cascade == nil || k.killing) }
 
 // next says how soon persist is due.
 func (k *killer) next() time.Duration {

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/unixsock"
 	"github.com/allot/allot/internal/wire"
@@ -25,6 +26,7 @@ type supervisor struct {
 	heir       *conn            // the next worker, while the last is still being read
 	former     *conn            // the last worker, who may be waiting to see this process exit
 	orphaned   <-chan time.Time // set without a worker, and fires after a lease
+	orphanedAt time.Time        // when the last worker went
 	leaving    bool             // exit as soon as there is no attempt
 	terminated bool             // it has had SIGTERM
 
@@ -129,7 +131,7 @@ func (s *supervisor) step() {
 			a.output.announceSoon()
 		}
 	case <-s.lease.alarm.C:
-		s.lease.enforce(a)
+		s.enforceLease()
 	case <-s.orphaned:
 		s.leaving = true
 		s.abandon(fmt.Sprintf("its worker was away for %v", s.terms.GetLease().AsDuration()))
@@ -143,7 +145,7 @@ func (s *supervisor) step() {
 func (s *supervisor) obey(d directive) {
 	if d.LeaseEnd != nil {
 		s.lease.end = d.LeaseEnd.AsDuration()
-		s.lease.enforce(s.attempt)
+		defer s.enforceLease() // last, so that an attempt that is ordered killed is not resumed
 	}
 	if d.Terms != nil {
 		s.terms = d.Terms
@@ -179,7 +181,7 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 		return
 	}
 	s.deadman.cover(a.pid)
-	s.lease.enforce(a)
+	s.enforceLease()
 	if a.port != 0 {
 		s.tell(&wire.Status{Running: a.id, Port: a.port})
 	}
@@ -193,8 +195,8 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 	if err != nil {
 		return err
 	}
-	if a.leased && s.lease.left() <= 0 {
-		return errLeaseEnded
+	if a.onDisconnect != job.ContinueOnDisconnect && s.lease.left() <= 0 {
+		return errLateLaunch
 	}
 	facts := launch.Supervisor{User: user.name, Home: user.home, Binary: s.terms.GetBinary()}
 	switch {
@@ -292,7 +294,7 @@ func (s *supervisor) loseWorker() {
 		s.serve(s.heir)
 	default:
 		s.former, s.worker = s.worker, nil
-		s.orphaned = time.After(s.terms.GetLease().AsDuration())
+		s.orphanedAt, s.orphaned = time.Now(), time.After(s.terms.GetLease().AsDuration())
 	}
 }
 

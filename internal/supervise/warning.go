@@ -98,7 +98,7 @@ func (t *tree) takers(p process, signal unix.Signal) []process {
 // ownEnding says how an attempt has ended whose first process has exited by itself. After
 // a warning that is no success, whatever the exit code: it may only have saved its work.
 func (a *attempt) ownEnding() (_ wire.Ending, why string) {
-	if limit := a.warning.heardFor; limit > 0 && (limit == a.limit || time.Since(a.began) < limit) {
+	if limit := a.warning.heardFor; limit > 0 && (limit == a.limit || a.runTime() < limit) {
 		return wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("it exited after the warning of its time limit of %v", limit)
 	}
 	return wire.Ending_ENDING_EXITED, ""

@@ -270,6 +270,7 @@ declare namespace api {
     array?: string;
     matrix?: Axis[];
     lines?: string[];
+    replacesInShell?: boolean;
     gang?: boolean;
     roles?: RoleSpec[];
     partition?: string;
@@ -281,6 +282,7 @@ declare namespace api {
     cwd?: string;
     output?: string;
     retries?: number;
+    choseNoRetries?: boolean;
     maxFailures?: number;
     time?: string;
     grace?: string;

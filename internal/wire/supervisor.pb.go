@@ -100,7 +100,8 @@ type Directive struct {
 	// A later order, which is ignored unless its attempt is running.
 	Amend  *Order         `protobuf:"bytes,4,opt,name=amend" json:"amend,omitempty"`
 	Answer *BarrierAnswer `protobuf:"bytes,5,opt,name=answer" json:"answer,omitempty"`
-	// When the node's lease ends, by CLOCK_BOOTTIME. It takes effect before the fields above.
+	// When the node's lease ends, by CLOCK_BOOTTIME. It holds for the start above, and
+	// resumes a paused attempt unless the amendment has it killed.
 	LeaseEnd      *durationpb.Duration `protobuf:"bytes,6,opt,name=lease_end,json=leaseEnd" json:"lease_end,omitempty"`
 	Gpus          *GPULook             `protobuf:"bytes,7,opt,name=gpus" json:"gpus,omitempty"`
 	Excess        *Excess              `protobuf:"bytes,8,opt,name=excess" json:"excess,omitempty"`
@@ -400,8 +401,10 @@ type Terms struct {
 	// When the worker goes, kill the attempt at once and leave no results.
 	Ephemeral bool `protobuf:"varint,4,opt,name=ephemeral" json:"ephemeral,omitempty"`
 	// The worker's own user, and their home folder.
-	User          string `protobuf:"bytes,5,opt,name=user" json:"user,omitempty"`
-	Home          string `protobuf:"bytes,6,opt,name=home" json:"home,omitempty"`
+	User string `protobuf:"bytes,5,opt,name=user" json:"user,omitempty"`
+	Home string `protobuf:"bytes,6,opt,name=home" json:"home,omitempty"`
+	// The server's presence, if the worker has seen it up on this machine.
+	Presence      string `protobuf:"bytes,7,opt,name=presence" json:"presence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +477,13 @@ func (x *Terms) GetUser() string {
 func (x *Terms) GetHome() string {
 	if x != nil {
 		return x.Home
+	}
+	return ""
+}
+
+func (x *Terms) GetPresence() string {
+	if x != nil {
+		return x.Presence
 	}
 	return ""
 }
@@ -726,14 +736,15 @@ const file_wire_supervisor_proto_rawDesc = "" +
 	"memory_mib\x18\x03 \x01(\x03B\x05\xaa\x01\x02\b\x01R\tmemoryMib\x12\x1f\n" +
 	"\apercent\x18\x04 \x01(\x05B\x05\xaa\x01\x02\b\x01R\apercent\x12\x12\n" +
 	"\x04uuid\x18\x05 \x01(\tR\x04uuid\x12\x1c\n" +
-	"\tintruding\x18\x06 \x01(\bR\tintruding\"\xb3\x01\n" +
+	"\tintruding\x18\x06 \x01(\bR\tintruding\"\xcf\x01\n" +
 	"\x05Terms\x12/\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x02 \x01(\x03R\blogLimit\x12\x16\n" +
 	"\x06binary\x18\x03 \x01(\tR\x06binary\x12\x1c\n" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
-	"\x04home\x18\x06 \x01(\tR\x04home\"\x8f\x03\n" +
+	"\x04home\x18\x06 \x01(\tR\x04home\x12\x1a\n" +
+	"\bpresence\x18\a \x01(\tR\bpresence\"\x8f\x03\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +

@@ -504,8 +504,9 @@ type Welcome struct {
 	Lease *durationpb.Duration `protobuf:"bytes,2,opt,name=lease" json:"lease,omitempty"`
 	// The cap on one attempt's output, for the worker's spool too.
 	LogLimit int64 `protobuf:"varint,3,opt,name=log_limit,json=logLimit" json:"log_limit,omitempty"`
-	// Set by a server that can have no standby.
-	Presence      *Presence `protobuf:"bytes,4,opt,name=presence" json:"presence,omitempty"`
+	// The address by which a worker on the server's machine can tell that it is down; see
+	// package presence. Empty if the server may have standbys.
+	Presence      string `protobuf:"bytes,4,opt,name=presence" json:"presence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -561,64 +562,9 @@ func (x *Welcome) GetLogLimit() int64 {
 	return 0
 }
 
-func (x *Welcome) GetPresence() *Presence {
+func (x *Welcome) GetPresence() string {
 	if x != nil {
 		return x.Presence
-	}
-	return nil
-}
-
-// Presence is a file that the server keeps locked while it runs. By it, a worker on the
-// same machine can tell a server that is down from one that it cannot reach.
-type Presence struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	Path  string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
-	// What the file holds while this server has it.
-	Token         string `protobuf:"bytes,2,opt,name=token" json:"token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Presence) Reset() {
-	*x = Presence{}
-	mi := &file_wire_wire_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Presence) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Presence) ProtoMessage() {}
-
-func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Presence.ProtoReflect.Descriptor instead.
-func (*Presence) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Presence) GetPath() string {
-	if x != nil {
-		return x.Path
-	}
-	return ""
-}
-
-func (x *Presence) GetToken() string {
-	if x != nil {
-		return x.Token
 	}
 	return ""
 }
@@ -657,7 +603,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -669,7 +615,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[7]
+	mi := &file_wire_wire_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -682,7 +628,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{7}
+	return file_wire_wire_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Join) GetHost() string {
@@ -819,7 +765,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +777,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[8]
+	mi := &file_wire_wire_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +790,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_wire_wire_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Device) GetName() string {
@@ -901,7 +847,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +859,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[9]
+	mi := &file_wire_wire_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +872,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_wire_wire_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Link) GetA() string {
@@ -963,7 +909,7 @@ type Conditions struct {
 
 func (x *Conditions) Reset() {
 	*x = Conditions{}
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -975,7 +921,7 @@ func (x *Conditions) String() string {
 func (*Conditions) ProtoMessage() {}
 
 func (x *Conditions) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[10]
+	mi := &file_wire_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -988,7 +934,7 @@ func (x *Conditions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conditions.ProtoReflect.Descriptor instead.
 func (*Conditions) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_wire_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Conditions) GetDevices() []*Condition {
@@ -1023,7 +969,7 @@ type Stuck struct {
 
 func (x *Stuck) Reset() {
 	*x = Stuck{}
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1035,7 +981,7 @@ func (x *Stuck) String() string {
 func (*Stuck) ProtoMessage() {}
 
 func (x *Stuck) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[11]
+	mi := &file_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1048,7 +994,7 @@ func (x *Stuck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stuck.ProtoReflect.Descriptor instead.
 func (*Stuck) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Stuck) GetAttempt() int64 {
@@ -1084,7 +1030,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1042,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[12]
+	mi := &file_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1055,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Condition) GetName() string {
@@ -1181,7 +1127,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1139,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[13]
+	mi := &file_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1152,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Order) GetAttempt() int64 {
@@ -1295,7 +1241,7 @@ type Launch struct {
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1253,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[14]
+	mi := &file_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1266,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Launch) GetArgs() []string {
@@ -1475,7 +1421,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1487,7 +1433,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[15]
+	mi := &file_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1500,7 +1446,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Warning) GetSignal() string {
@@ -1528,7 +1474,7 @@ type Extension struct {
 
 func (x *Extension) Reset() {
 	*x = Extension{}
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1486,7 @@ func (x *Extension) String() string {
 func (*Extension) ProtoMessage() {}
 
 func (x *Extension) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[16]
+	mi := &file_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1499,7 @@ func (x *Extension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extension.ProtoReflect.Descriptor instead.
 func (*Extension) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Extension) GetName() string {
@@ -1581,7 +1527,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1539,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[17]
+	mi := &file_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1552,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1645,7 +1591,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1603,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[18]
+	mi := &file_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1616,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1733,7 +1679,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1745,7 +1691,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[19]
+	mi := &file_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1758,7 +1704,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1786,7 +1732,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1744,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[20]
+	mi := &file_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1757,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1838,7 +1784,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1850,7 +1796,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[21]
+	mi := &file_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1863,7 +1809,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1893,7 +1839,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1905,7 +1851,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[22]
+	mi := &file_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1918,7 +1864,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1968,7 +1914,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1980,7 +1926,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[23]
+	mi := &file_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1993,7 +1939,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -2060,7 +2006,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2018,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[24]
+	mi := &file_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2031,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -2129,7 +2075,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2087,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[25]
+	mi := &file_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2100,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -2199,7 +2145,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2157,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[26]
+	mi := &file_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2170,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -2266,7 +2212,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_wire_wire_proto_msgTypes[27]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2278,7 +2224,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[27]
+	mi := &file_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2291,7 +2237,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{27}
+	return file_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -2318,7 +2264,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_wire_wire_proto_msgTypes[28]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2330,7 +2276,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[28]
+	mi := &file_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2289,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{28}
+	return file_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -2369,7 +2315,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_wire_wire_proto_msgTypes[29]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2327,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[29]
+	mi := &file_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2340,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{29}
+	return file_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -2413,7 +2359,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_wire_wire_proto_msgTypes[30]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2425,7 +2371,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[30]
+	mi := &file_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2438,7 +2384,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{30}
+	return file_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2459,7 +2405,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_wire_wire_proto_msgTypes[31]
+	mi := &file_wire_wire_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2471,7 +2417,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_wire_proto_msgTypes[31]
+	mi := &file_wire_wire_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2484,7 +2430,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_wire_wire_proto_rawDescGZIP(), []int{31}
+	return file_wire_wire_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2540,15 +2486,12 @@ const file_wire_wire_proto_rawDesc = "" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\x05R\bprotocol\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\tR\arelease\x12\x12\n" +
-	"\x04node\x18\x03 \x01(\tR\x04node\"\x9f\x01\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\"\x89\x01\n" +
 	"\aWelcome\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
-	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x120\n" +
-	"\bpresence\x18\x04 \x01(\v2\x14.allot.wire.PresenceR\bpresence\"4\n" +
-	"\bPresence\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
-	"\x05token\x18\x02 \x01(\tR\x05token\"\xff\x04\n" +
+	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x12\x1a\n" +
+	"\bpresence\x18\x04 \x01(\tR\bpresence\"\xff\x04\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -2736,7 +2679,7 @@ func file_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
@@ -2745,100 +2688,98 @@ var file_wire_wire_proto_goTypes = []any{
 	(*Received)(nil),               // 4: allot.wire.Received
 	(*Hello)(nil),                  // 5: allot.wire.Hello
 	(*Welcome)(nil),                // 6: allot.wire.Welcome
-	(*Presence)(nil),               // 7: allot.wire.Presence
-	(*Join)(nil),                   // 8: allot.wire.Join
-	(*Device)(nil),                 // 9: allot.wire.Device
-	(*Link)(nil),                   // 10: allot.wire.Link
-	(*Conditions)(nil),             // 11: allot.wire.Conditions
-	(*Stuck)(nil),                  // 12: allot.wire.Stuck
-	(*Condition)(nil),              // 13: allot.wire.Condition
-	(*Order)(nil),                  // 14: allot.wire.Order
-	(*Launch)(nil),                 // 15: allot.wire.Launch
-	(*Warning)(nil),                // 16: allot.wire.Warning
-	(*Extension)(nil),              // 17: allot.wire.Extension
-	(*Snapshot)(nil),               // 18: allot.wire.Snapshot
-	(*Limits)(nil),                 // 19: allot.wire.Limits
-	(*UseSoFar)(nil),               // 20: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 21: allot.wire.Rendezvous
-	(*Port)(nil),                   // 22: allot.wire.Port
-	(*Output)(nil),                 // 23: allot.wire.Output
-	(*Result)(nil),                 // 24: allot.wire.Result
-	(*BarrierCall)(nil),            // 25: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 26: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 27: allot.wire.Packet
-	(*Opening)(nil),                // 28: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 29: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 30: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 31: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 32: allot.wire.ReviewArchivesResponse
-	nil,                            // 33: allot.wire.Join.LabelsEntry
-	nil,                            // 34: allot.wire.Launch.ProcessLimitsEntry
-	(*durationpb.Duration)(nil),    // 35: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 36: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 37: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 38: allot.v1.Use
-	(*v1.Frame)(nil),               // 39: allot.v1.Frame
-	(*v1.Opening)(nil),             // 40: allot.v1.Opening
+	(*Join)(nil),                   // 7: allot.wire.Join
+	(*Device)(nil),                 // 8: allot.wire.Device
+	(*Link)(nil),                   // 9: allot.wire.Link
+	(*Conditions)(nil),             // 10: allot.wire.Conditions
+	(*Stuck)(nil),                  // 11: allot.wire.Stuck
+	(*Condition)(nil),              // 12: allot.wire.Condition
+	(*Order)(nil),                  // 13: allot.wire.Order
+	(*Launch)(nil),                 // 14: allot.wire.Launch
+	(*Warning)(nil),                // 15: allot.wire.Warning
+	(*Extension)(nil),              // 16: allot.wire.Extension
+	(*Snapshot)(nil),               // 17: allot.wire.Snapshot
+	(*Limits)(nil),                 // 18: allot.wire.Limits
+	(*UseSoFar)(nil),               // 19: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 20: allot.wire.Rendezvous
+	(*Port)(nil),                   // 21: allot.wire.Port
+	(*Output)(nil),                 // 22: allot.wire.Output
+	(*Result)(nil),                 // 23: allot.wire.Result
+	(*BarrierCall)(nil),            // 24: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 25: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 26: allot.wire.Packet
+	(*Opening)(nil),                // 27: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 28: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 29: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 30: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 31: allot.wire.ReviewArchivesResponse
+	nil,                            // 32: allot.wire.Join.LabelsEntry
+	nil,                            // 33: allot.wire.Launch.ProcessLimitsEntry
+	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 35: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 36: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 37: allot.v1.Use
+	(*v1.Frame)(nil),               // 38: allot.v1.Frame
+	(*v1.Opening)(nil),             // 39: allot.v1.Opening
 }
 var file_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
-	8,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	22, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	23, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	25, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	24, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	27, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	20, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
-	11, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
+	7,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
+	21, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	22, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	24, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	23, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	26, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	19, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	10, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
 	6,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	14, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	26, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	13, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	25, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
 	4,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	27, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	26, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
 	3,  // 14: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
-	9,  // 15: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	35, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	7,  // 17: allot.wire.Welcome.presence:type_name -> allot.wire.Presence
-	33, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	9,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
-	36, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
-	10, // 21: allot.wire.Join.links:type_name -> allot.wire.Link
-	13, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
-	12, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
-	13, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
-	12, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
-	15, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	35, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	35, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	9,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	21, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	19, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	18, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	16, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	17, // 34: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
-	34, // 35: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
-	35, // 36: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	37, // 37: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	38, // 38: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 39: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	36, // 40: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	38, // 41: allot.wire.Result.use:type_name -> allot.v1.Use
-	28, // 42: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	39, // 43: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	40, // 44: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	35, // 45: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	35, // 46: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 47: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	29, // 48: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	31, // 49: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 50: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	30, // 51: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	32, // 52: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	50, // [50:53] is the sub-list for method output_type
-	47, // [47:50] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	8,  // 15: allot.wire.Drains.devices:type_name -> allot.wire.Device
+	34, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	32, // 17: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	8,  // 18: allot.wire.Join.devices:type_name -> allot.wire.Device
+	35, // 19: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	9,  // 20: allot.wire.Join.links:type_name -> allot.wire.Link
+	12, // 21: allot.wire.Join.conditions:type_name -> allot.wire.Condition
+	11, // 22: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
+	12, // 23: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
+	11, // 24: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
+	14, // 25: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	34, // 26: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	34, // 27: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	8,  // 28: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	20, // 29: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	18, // 30: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	17, // 31: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	15, // 32: allot.wire.Launch.warning:type_name -> allot.wire.Warning
+	16, // 33: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
+	33, // 34: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
+	34, // 35: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	36, // 36: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	37, // 37: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 38: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	35, // 39: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	37, // 40: allot.wire.Result.use:type_name -> allot.v1.Use
+	27, // 41: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	38, // 42: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	39, // 43: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	34, // 44: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	34, // 45: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 46: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	28, // 47: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	30, // 48: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 49: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	29, // 50: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	31, // 51: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	49, // [49:52] is the sub-list for method output_type
+	46, // [46:49] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_wire_wire_proto_init() }
@@ -2852,7 +2793,7 @@ func file_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_wire_proto_rawDesc), len(file_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   34,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -259,7 +259,7 @@ func (p *pool) admit(s *supervisor, status *wire.Status) {
 	}
 	p.record(s)
 	if p.terms != nil { // it has answered late
-		p.send(s, &wire.Directive{LeaseEnd: p.leaseEnd})
+		p.send(s, new(wire.Directive))
 	}
 }
 

@@ -43,8 +43,8 @@ func (l *Lease) Confirm(renewed int64, now time.Duration) bool {
 	return true
 }
 
-// End is for the supervisors. From then on they begin no attempt that stops on
-// disconnection, and end those that run: with SIGKILL by End plus the grace.
+// End is for the supervisors. From then on they let no attempt run that could overlap
+// its replacement.
 func (l *Lease) End() time.Duration { return l.answered + l.length }
 
 // Quiet reports whether to give the session up, while there is still time for another.

@@ -23,7 +23,7 @@ func TestSilentServerEndsOnlyTheAttemptsThatAskForIt(t *testing.T) {
 
 	c.set(func() { c.lease = time.Second })
 	p.end <- connect.CodeUnavailable
-	c.joined()
+	c.joined().send(stops, continues)
 	c.set(func() { c.refusal["node"] = connect.CodeUnavailable })
 	c.mute.Store(true)
 	expect.Eventually(t, "the attempt ends with the lease", func() bool { return !alive(stopper) })

@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/share"
+	"github.com/allot/allot/internal/presence"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -67,6 +68,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	}
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
+	n.pool.confirmed = n.reconciler.Confirmed
 	n.reread = time.AfterFunc(rereadPause, n.wake.Raise)
 	n.copies = newCopies(n)
 	n.fitness = newFitness(n)
@@ -150,10 +152,14 @@ func (n *node) hasAttempts() bool {
 func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.pool.setTerms(&wire.Terms{
+	terms := &wire.Terms{
 		Lease: welcome.Lease, LogLimit: welcome.LogLimit, Binary: n.binary, Ephemeral: n.cfg.Ephemeral,
 		User: n.self.Name, Home: n.self.Home,
-	})
+	}
+	if presence.Address(welcome.Presence).Up() {
+		terms.Presence = welcome.Presence
+	}
+	n.pool.setTerms(terms)
 	capacity := n.claims.Capacity
 	join := &wire.Join{
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,

@@ -33,6 +33,8 @@ type pool struct {
 	mu      *sync.Mutex
 	observe func(*wire.Status) // called with mu held
 	log     *slog.Logger
+	// confirmed reports whether the server has spoken of an attempt in the current session.
+	confirmed func(job.AttemptID) bool
 
 	adoption *adoption
 	terms    *wire.Terms
@@ -85,10 +87,19 @@ func (p *pool) setTerms(terms *wire.Terms) {
 func (p *pool) extendLease(end time.Duration) {
 	p.leaseEnd = durationpb.New(end)
 	for s := range p.live {
-		if s.running != 0 {
-			p.send(s, &wire.Directive{LeaseEnd: p.leaseEnd})
+		if end := p.leaseOf(s.running); end != nil {
+			p.send(s, &wire.Directive{LeaseEnd: end})
 		}
 	}
+}
+
+// leaseOf returns the end of the lease, or nil for an attempt that the lease may not cover:
+// until the server has spoken of it in this session, it may have been replaced.
+func (p *pool) leaseOf(id job.AttemptID) *durationpb.Duration {
+	if !p.confirmed(id) {
+		return nil
+	}
+	return p.leaseEnd
 }
 
 func (p *pool) send(s *supervisor, d *wire.Directive, claims ...*os.File) {
@@ -113,7 +124,7 @@ func (p *pool) start(order *wire.Order, claims []*os.File) {
 	s.running, s.limits = id, cmp.Or(order.Launch.Limits, new(wire.Limits))
 	p.keep(s, id)
 	p.record(s)
-	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseEnd}, claims...)
+	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseOf(id)}, claims...)
 	if len(p.idle) == 0 && p.restock == nil {
 		p.restock = time.AfterFunc(spareAfter, p.addSpare)
 	}
@@ -154,6 +165,9 @@ func (p *pool) direct(id job.AttemptID, d *wire.Directive) {
 	case p.adoption.silent[s] != nil && d.Amend != nil:
 		p.adoption.order(s, d.Amend)
 	case s.link != nil && s.running == id:
+		if d.Amend != nil {
+			d.LeaseEnd = p.leaseOf(id)
+		}
 		p.send(s, d)
 	}
 }

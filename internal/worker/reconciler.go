@@ -49,6 +49,7 @@ type attempt struct {
 // progress is how far the server has been told of an attempt in this session.
 type progress struct {
 	due                     bool
+	confirmed               bool  // the server has sent an order for it
 	port, call, use, result bool  // sent
 	offset                  int64 // of the next output
 	caughtUp                bool  // with the spool
@@ -84,6 +85,13 @@ func NewReconciler() *Reconciler {
 
 // Knows reports whether an attempt runs, or has a result that is not acknowledged.
 func (r *Reconciler) Knows(id job.AttemptID) bool { return r.attempts[id] != nil }
+
+// Confirmed reports whether the server has sent an order for an attempt in this session. Only
+// then does the session's lease cover it: the server may have replaced it before the session began.
+func (r *Reconciler) Confirmed(id job.AttemptID) bool {
+	a := r.attempts[id]
+	return a != nil && a.session.confirmed
+}
 
 // Len is the number of attempts that it Knows.
 func (r *Reconciler) Len() int { return len(r.attempts) }
@@ -169,6 +177,7 @@ func (r *Reconciler) Receive(m *wire.ServerMessage) (effects Effects) {
 		case a.result == nil:
 			effects.Amend = append(effects.Amend, order)
 		}
+		r.attempts[job.AttemptID(order.Attempt)].session.confirmed = true
 	}
 	for _, answer := range m.Answers {
 		if a := r.attempts[job.AttemptID(answer.Attempt)]; a != nil && a.call != nil && a.call.Call == answer.Call {

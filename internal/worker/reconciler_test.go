@@ -306,3 +306,16 @@ func TestAResultWaitsForASpoolThatCannotBeRead(t *testing.T) {
 		t.Errorf("then it sends %v", m)
 	}
 }
+
+func TestAttemptIsConfirmedAnewInEachSession(t *testing.T) {
+	r := NewReconciler()
+	order := &wire.ServerMessage{Orders: []*wire.Order{{Attempt: 1, Launch: new(wire.Launch)}}}
+	for range 2 {
+		r.Join()
+		before := r.Confirmed(1)
+		r.Receive(order)
+		if before || !r.Confirmed(1) {
+			t.Errorf("confirmed before its order: %t; after: %t", before, r.Confirmed(1))
+		}
+	}
+}

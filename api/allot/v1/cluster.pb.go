@@ -26,7 +26,8 @@ type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	// "ready"; "away" while its worker is gone but its lease runs; "down"; "draining"
-	// and then "drained"; or "set-aside" because launches kept failing there.
+	// and then "drained"; "suspect" while it is seen whether its tasks' failures are its own; or
+	// "set-aside" because they are, or because it can start nothing.
 	State         string            `protobuf:"bytes,2,opt,name=state" json:"state,omitempty"`
 	Host          string            `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
 	Partition     string            `protobuf:"bytes,4,opt,name=partition" json:"partition,omitempty"`

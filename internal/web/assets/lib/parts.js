@@ -8,7 +8,7 @@ import { number } from "./format.js";
 const tones = {
   good: ["ready", "succeeded", "idle"],
   busy: ["running", "busy", "borrowing", "starting", "connecting"],
-  warn: ["waiting", "paused", "pending", "away", "draining", "evicted", "lost", "returning", "retiring"],
+  warn: ["waiting", "paused", "pending", "away", "draining", "suspect", "evicted", "requeued", "lost", "returning", "retiring"],
   bad: ["failed", "faulty", "down", "set-aside", "failing"],
 };
 

@@ -9,7 +9,7 @@ import { card, choice, empty, pagesBack, pill, search, table, tone } from "../li
 
 const pageSize = 15;
 /** @type {Map<string, api.Outcome[]>} */
-const outcomes = new Map([["running", ["OUTCOME_RUNNING"]], ["failed", ["OUTCOME_FAILED"]], ["interrupted", ["OUTCOME_EVICTED", "OUTCOME_LOST"]]]);
+const outcomes = new Map([["running", ["OUTCOME_RUNNING"]], ["failed", ["OUTCOME_FAILED"]], ["interrupted", ["OUTCOME_EVICTED", "OUTCOME_REQUEUED", "OUTCOME_LOST"]]]);
 const filters = [["", "All"], ["running", "Running"], ["failed", "Failed"], ["interrupted", "Evicted or lost"]];
 
 /**

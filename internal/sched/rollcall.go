@@ -1,0 +1,57 @@
+package sched
+
+import (
+	"github.com/allot/allot/internal/job"
+)
+
+// A store that has gone back in time has forgotten attempts that still run, and their tasks
+// seem to be waiting. To keep those from running twice, the core then holds a roll call: no
+// node gets work until every node that was up has joined and ended its strays, or has been
+// silent for so long that it has paused them.
+
+const rollCallNote = "the database has gone back to an earlier state, and nothing starts until the other nodes have reported what they run"
+
+// rollCall is the set of nodes that have yet to answer. It is empty at all other times.
+type rollCall struct {
+	absent   map[string]bool
+	deadline timer
+}
+
+// beginRollCall calls the nodes whose ledgers the store has erased, as it does after a rollback.
+func (s *Scheduler) beginRollCall(nodes []NodeRecord) {
+	lease := s.cfg.Lease
+	s.rollCall.absent = map[string]bool{}
+	for _, n := range nodes {
+		if n.Ledger == "" && !n.Down {
+			s.rollCall.absent[n.Name], lease = true, max(lease, n.Lease)
+		}
+	}
+	if len(s.rollCall.absent) > 0 {
+		wait := withClockMargin(lease + job.GraceAfterLease(job.MaxDuration, lease))
+		s.timers.set(&s.rollCall.deadline, s.now.Add(wait), s.endRollCall)
+	}
+}
+
+// becomeReady is called once a node has joined and has no strays left.
+func (s *Scheduler) becomeReady(n *node) {
+	calling := len(s.rollCall.absent) > 0
+	delete(s.rollCall.absent, n.Name)
+	n.awaitsRollCall = calling
+	s.setState(n, NodeReady)
+	if calling && len(s.rollCall.absent) == 0 {
+		s.endRollCall()
+	}
+}
+
+func (s *Scheduler) endRollCall() {
+	s.rollCall.absent = nil
+	s.timers.stop(&s.rollCall.deadline)
+	for _, p := range s.partitions {
+		for _, n := range p.nodes {
+			if n.awaitsRollCall {
+				n.awaitsRollCall = false
+				n.reopen()
+			}
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package supervise
+
+import (
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/presence"
+	"github.com/allot/allot/internal/wire"
+)
+
+// startPausable starts a script that prints the pids of its n processes, and returns those.
+func (r *rig) startPausable(n int, script string) []int {
+	order := r.leased(script)
+	order.Launch.PauseOnDisconnect = true
+	r.leaseEndsIn(time.Hour)
+	r.start(order)
+	return r.pids(n)
+}
+
+func (r *rig) awaitPause(pids []int) {
+	r.Helper()
+	expect.Eventually(r.T, "every process is stopped", func() bool {
+		return !slices.ContainsFunc(pids, func(pid int) bool {
+			p, _ := readProcess(pid)
+			return p.state != "T"
+		})
+	})
+}
+
+func TestPauseReachesEveryProcessAndEndsWithARenewal(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	expect.OK(t, unix.Mkfifo(filepath.Join(r.dir, "gate"), 0o600))
+	pids := r.startPausable(2, "echo $$; setsid -w cat gate & echo $!; wait $!")
+	r.leaseEndsIn(0)
+	r.awaitPause(pids)
+	expect.OK(t, unix.Kill(pids[1], unix.SIGCONT))
+	r.awaitPause(pids)
+
+	r.leaseEndsIn(time.Hour)
+	expect.OK(t, os.WriteFile(filepath.Join(r.dir, "gate"), nil, 0o600))
+	r.want(r.result(), exited, 0)
+}
+
+func TestPausedAttemptThatWasReplacedNeverRunsAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pids := r.startPausable(1, "trap 'echo >woke' CONT TERM; echo $$; while :; do sleep 600 & wait; done")
+	r.leaseEndsIn(0)
+	r.awaitPause(pids)
+	r.link.Send(&wire.Directive{Amend: &wire.Order{Attempt: r.attempt}, LeaseEnd: durationpb.New(Uptime() + time.Hour)})
+	r.want(r.result(), wire.Ending_ENDING_STOPPED, 137)
+	if _, err := os.Stat(filepath.Join(r.dir, "woke")); err == nil {
+		t.Error("it ran before it was killed")
+	}
+}
+
+func TestAttemptThatIsStoppedWhilePausedGetsItsGraceAfterwards(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pids := r.startPausable(1, "trap 'exit 7' TERM; echo $$; while :; do sleep 600 & wait; done")
+	r.leaseEndsIn(0)
+	r.awaitPause(pids)
+	r.stop(time.Hour)
+	r.leaseEndsIn(time.Hour)
+	r.want(r.result(), wire.Ending_ENDING_STOPPED, 7)
+}
+
+func TestTimeLimitStandsStillInAPause(t *testing.T) {
+	t.Parallel()
+	now := time.Now()
+	a := &attempt{began: now.Add(-10 * time.Hour), pausedFor: 2 * time.Hour, pausedAt: now.Add(-5 * time.Hour)}
+	if got := a.runTime(); got != 3*time.Hour {
+		t.Errorf("it has run for %v", got)
+	}
+}
+
+func TestLeaseIsRenewedOnlyWhileItLastsAndTheServerIsDown(t *testing.T) {
+	t.Parallel()
+	up, down := presence.Of(rand.Text()), presence.Of(rand.Text())
+	defer expect.Value(up.Announce()).Close()
+	for _, c := range []struct {
+		server  presence.Address
+		left    time.Duration
+		renewed bool
+	}{{down, time.Hour, true}, {down, -time.Second, false}, {up, time.Hour, false}, {"", time.Hour, false}} {
+		l := lease{end: Uptime() + c.left}
+		l.renewIfServerIsDown(&wire.Terms{Lease: durationpb.New(10 * time.Hour), Presence: string(c.server)})
+		if renewed := l.left() > 9*time.Hour; renewed != c.renewed {
+			t.Errorf("%+v: %v is left", c, l.left())
+		}
+	}
+}
