@@ -52,7 +52,8 @@ type node struct {
 	strays   map[job.AttemptID]bool // still run there, although they have been given up
 	lease    timer
 
-	awaitsRollCall bool // it is ready, but other nodes have yet to answer
+	reportedLedger string // stored only once it has answered a roll call, so that a restart calls it again
+	awaitsRollCall bool   // it is ready, but other nodes have yet to answer
 
 	strikes     []strike
 	lastFailure string
@@ -103,7 +104,10 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if len(n.attempts) > 0 {
 		report.Lease = max(report.Lease, n.Lease) // their supervisors may never hear of a shorter one
 	}
-	n.Host, n.Ledger, n.Lease = spec.Host, report.Ledger, report.Lease
+	n.Host, n.Lease, n.reportedLedger = spec.Host, report.Lease, report.Ledger
+	if !s.rollCall.absent[n.Name] {
+		n.Ledger = report.Ledger
+	}
 	s.observe(n, report.Conditions)
 	for _, a := range n.attemptsByID() {
 		s.order(a)

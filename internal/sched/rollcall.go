@@ -36,7 +36,7 @@ func (s *Scheduler) beginRollCall(nodes []NodeRecord) {
 func (s *Scheduler) becomeReady(n *node) {
 	calling := len(s.rollCall.absent) > 0
 	delete(s.rollCall.absent, n.Name)
-	n.awaitsRollCall = calling
+	n.Ledger, n.awaitsRollCall = n.reportedLedger, calling
 	s.setState(n, NodeReady)
 	if calling && len(s.rollCall.absent) == 0 {
 		s.endRollCall()
