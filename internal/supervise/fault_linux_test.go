@@ -29,6 +29,9 @@ func TestNoDescriptorsIsTheNodesFault(t *testing.T) {
 		if faults++; result.ExitCode != nil {
 			t.Errorf("got %v", result)
 		}
+		if stdout, stderr := r.output(); stdout+stderr != "" {
+			t.Errorf("an attempt that never began has the output %q, which would count as cut short", stdout+stderr)
+		}
 	}
 	if faults == 0 {
 		t.Error("no launch ran short")

@@ -180,14 +180,14 @@ func FuzzParseStat(f *testing.F) {
 	own, _ := os.ReadFile("/proc/self/stat")
 	f.Add("a) Z 1 (b", string(own))
 	f.Add("", ")(")
-	numbers := "" // each field holds its own number
+	var numbers []byte // each field holds its own number
 	for field := 4; field <= 52; field++ {
-		numbers += " " + strconv.Itoa(field)
+		numbers = append(numbers, " "+strconv.Itoa(field)...)
 	}
 	f.Fuzz(func(t *testing.T, name, rubbish string) {
 		parseStat(1, rubbish)
 		want := process{pid: 9, name: name, state: "S", parent: 4, group: 5, flags: 9, threads: 20, ignored: 33, caught: 34, status: 52}
-		if got, _ := parseStat(9, "9 ("+name+") S"+numbers+"\n"); got != want {
+		if got, _ := parseStat(9, "9 ("+name+") S"+string(numbers)+"\n"); got != want {
 			t.Errorf("got %#v", got)
 		}
 	})

@@ -244,14 +244,15 @@ func (p *pool) lose(s *supervisor, link *supervise.Link) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	how := ""
+	if fate != nil {
+		how = " (" + fate.Error() + ")"
+	}
 	if !s.greeted {
-		p.failLaunch(running, errors.Join(errors.New("it exited at once"), fate))
+		p.failLaunch(running, errors.New("it exited at once"+how))
 		return
 	}
-	note := "its supervisor died"
-	if fate != nil {
-		note += " (" + fate.Error() + ")"
-	}
+	note := "its supervisor died" + how
 	p.log.Warn("an attempt was ended", "attempt", running, "reason", note)
 	p.report(&wire.Result{Attempt: int64(running), Ending: wire.Ending_ENDING_ABANDONED, Note: note})
 }
