@@ -32,7 +32,7 @@ func (a *assembly) applyJobEnv() {
 		}
 	}
 	a.env.Unset(t.stage.UnsetEnv...)
-	a.launch.JobVariables = append(names, t.stage.UnsetEnv...)
+	a.launch.JobVariables = slices.Concat(names, t.stage.UnsetEnv)
 }
 
 // extendNodeValues completes the job's values that build on the node's.

@@ -49,8 +49,9 @@ func readProgram(launch *wire.Launch) program {
 	for _, arg := range launch.Args {
 		reader.read(arg, launch.Dir)
 	}
-	for i := 0; i < len(reader.found); i++ { // it grows meanwhile
-		from := reader.found[i]
+	for len(reader.found) > 0 {
+		from := reader.found[0]
+		reader.found = reader.found[1:]
 		text.WriteString(from.text + "\n")
 		for _, match := range scriptPattern().FindAllStringSubmatch(from.text, -1) {
 			if module := match[1]; module != "" {
@@ -87,7 +88,7 @@ func importsOf(code string) (modules []string) {
 
 // scriptReader reads each file once, within the bounds.
 type scriptReader struct {
-	found []source
+	found []source // and not yet searched
 	tried map[string]bool
 	room  int // in bytes
 }
