@@ -164,6 +164,8 @@ func (a *attempt) amend(order *wire.Order) {
 		a.stop(wire.Ending_ENDING_STOPPED, order.Note)
 		if order.Warn {
 			a.warnOfStop()
+		} else if a.gang {
+			a.keepNotice()
 		}
 	default:
 		a.limit = order.GetTimeLimit().AsDuration()

@@ -9,6 +9,9 @@ import (
 	"github.com/allot/allot/internal/wire"
 )
 
+// gangSkew is how much later than another a gang's member may have begun, and so be warned.
+const gangSkew = 10 * time.Second
+
 // warning is the signal that a job wants ahead of its end.
 type warning struct {
 	signal unix.Signal   // zero for none
@@ -16,6 +19,7 @@ type warning struct {
 
 	triedFor time.Duration // the time limit of which it has been sent, or had no taker
 	heardFor time.Duration // the time limit of which a process has had it
+	heardBy  map[int]bool  // those processes
 }
 
 func newWarning(w *wire.Warning) warning {
@@ -34,7 +38,7 @@ func (w *warning) dueAt(limit time.Duration) (age time.Duration, pending bool) {
 func (a *attempt) warnOfLimit() {
 	a.warning.triedFor = a.limit
 	if warned := a.warn(fmt.Sprintf("ahead of the time limit of %v", a.limit)); len(warned) > 0 {
-		a.warning.heardFor = a.limit
+		a.warning.heardFor, a.warning.heardBy = a.limit, warned
 	}
 }
 
@@ -42,6 +46,22 @@ func (a *attempt) warnOfLimit() {
 func (a *attempt) warnOfStop() {
 	if c := a.killer.cascade; c != nil && a.warning.signal != 0 {
 		c.warned, c.notice = a.warn("ahead of SIGTERM"), a.warning.notice
+	}
+}
+
+// keepNotice is called as the grace of a gang's member begins. The gang may be stopping only
+// because another member has exited on the warning of the time limit, while this one still
+// saves or is about to be warned. Those who have that warning get SIGTERM later.
+func (a *attempt) keepNotice() {
+	c := a.killer.cascade
+	if c == nil || a.limit == 0 {
+		return
+	}
+	if due, pending := a.warning.dueAt(a.limit); pending && due-a.runTime() < gangSkew {
+		a.warnOfLimit()
+	}
+	if a.warning.heardFor == a.limit {
+		c.warned, c.notice = a.warning.heardBy, a.limit-a.runTime()
 	}
 }
 

@@ -81,3 +81,23 @@ func TestSIGTERMFollowsTheWarningAfterItsNotice(t *testing.T) {
 	r.lines(2)
 	r.want(r.result(), stopped, 143)
 }
+
+// The order stands for another member that has exited on its own warning, a little earlier.
+func TestGangMemberHasItsWarningThoughAnotherExitsFirst(t *testing.T) {
+	t.Parallel()
+	for name, limit := range map[string]time.Duration{"while it saves": time.Hour + time.Millisecond, "before it is warned": time.Hour + gangSkew} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			order := r.training(`exec $T`)
+			order.Launch.Rendezvous = &wire.Rendezvous{Host: "::1", Port: 1234}
+			order.Launch.Warning = &wire.Warning{Signal: "USR1", Before: durationpb.New(time.Hour)}
+			r.start(order)
+			r.lines(1)
+			r.limit(limit)
+			r.stop(time.Hour)
+			r.result()
+			r.wantSaved("SIGUSR1")
+		})
+	}
+}
