@@ -94,3 +94,14 @@ func TestWorkerGivesItsTasksTheirGraceAsTheMachineShutsDown(t *testing.T) {
 		s.start("logs", job, "--attempt", "1").exits(0).says("saved")
 	}
 }
+
+func TestStuckSupervisorDoesNotHoldUpAShutdown(t *testing.T) {
+	s := newSandbox(t)
+	s.systemdIs("stopping")
+	s.startServer(s.shortLease())
+	worker := s.startWorker("a")
+	s.allot("run", "-d", "--grace", "1s", "sh", "-c", "echo $PPID > supervisor; "+hold)
+	s.check(syscall.Kill(s.awaitPid("supervisor"), syscall.SIGSTOP))
+	worker.signal(syscall.SIGTERM)
+	worker.exits(0).says("left to the next worker")
+}

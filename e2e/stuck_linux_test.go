@@ -79,3 +79,20 @@ func TestAdoptedSupervisorGetsNoOtherTask(t *testing.T) {
 	}
 	c.await("its exit", func() bool { return !alive(adopted) })
 }
+
+func TestWorkerThatIsStoppedLeavesAStuckSupervisorBehind(t *testing.T) {
+	s := newSandbox(t)
+	s.write("server.yaml", "lease: 16s\n") // less than it would wait under a long one
+	s.startServer("--config", "server.yaml")
+	worker := s.startWorker("a", "--declare", "cpus=4")
+	s.allot("run", "-d", "sh", "-c", "echo $PPID > supervisor; "+hold)
+	s.allot("run", "-d", "sh", "-c", "echo $$ > neighbour; "+hold)
+	s.awaitPid("neighbour")
+	s.check(syscall.Kill(s.awaitPid("supervisor"), syscall.SIGSTOP))
+	worker.signal(syscall.SIGTERM)
+	worker.exits(0)
+	s.startWorker("a", "--declare", "cpus=4")
+	s.release()
+	s.allot("wait", "2")
+	s.wantHistory("2", "a:succeeded")
+}

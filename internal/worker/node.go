@@ -16,8 +16,8 @@ import (
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/launch"
 	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/presence"
+	"github.com/allot/allot/internal/share"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -110,9 +110,18 @@ func (n *node) open(ctx context.Context) error {
 func (n *node) close() error {
 	n.copies.stop()
 	defer n.copies.close(n.cfg.Ephemeral)
-	ctx, cancel := context.WithTimeoutCause(context.Background(), closeWait, errors.New("some supervisors have not exited"))
+	wait := closeWait
+	if lease := n.pool.terms.GetLease(); lease != nil && !n.cfg.Ephemeral {
+		wait = min(wait, lease.AsDuration()/4) // the next worker must join within the lease
+	}
+	ctx, cancel := context.WithTimeoutCause(context.Background(), wait, errors.New("some supervisors have not exited"))
 	defer cancel()
-	return errors.Join(n.pool.close(ctx, n.cfg.Ephemeral), n.release())
+	err := n.pool.close(ctx, n.cfg.Ephemeral)
+	if err != nil && !n.cfg.Ephemeral {
+		n.log.Warn("some supervisors do not answer, and are left to the next worker")
+		err = nil
+	}
+	return errors.Join(err, n.release())
 }
 
 // discard kills the attempts, removes all that is known of them, and gives the

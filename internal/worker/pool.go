@@ -60,9 +60,10 @@ type supervisor struct {
 	terms     *wire.Terms     // as last sent
 	pid       int             // zero until it has greeted
 	running   job.AttemptID
-	limits    *wire.Limits    // what that attempt asked for; nil if it is not known
-	attempts  []job.AttemptID // those that are not acknowledged, in order; until then its files stay
-	forget    []int64         // to go with the next directive
+	limits    *wire.Limits         // what that attempt asked for; nil if it is not known
+	grace     *durationpb.Duration // that attempt's, by its latest order; nil if it is not known
+	attempts  []job.AttemptID      // those that are not acknowledged, in order; until then its files stay
+	forget    []int64              // to go with the next directive
 	idleSince time.Time
 }
 
@@ -121,7 +122,7 @@ func (p *pool) start(order *wire.Order, claims []*os.File) {
 		p.failLaunch(id, err)
 		return
 	}
-	s.running, s.limits = id, cmp.Or(order.Launch.Limits, new(wire.Limits))
+	s.running, s.limits, s.grace = id, cmp.Or(order.Launch.Limits, new(wire.Limits)), order.Grace
 	p.keep(s, id)
 	p.record(s)
 	p.send(s, &wire.Directive{Start: order, LeaseEnd: p.leaseOf(id)}, claims...)
@@ -166,7 +167,7 @@ func (p *pool) direct(id job.AttemptID, d *wire.Directive) {
 		p.adoption.order(s, d.Amend)
 	case s.link != nil && s.running == id:
 		if d.Amend != nil {
-			d.LeaseEnd = p.leaseOf(id)
+			s.grace, d.LeaseEnd = d.Amend.Grace, p.leaseOf(id)
 		}
 		p.send(s, d)
 	}

@@ -40,13 +40,13 @@ func (n *node) outlastShutdown(ctx context.Context) (_ context.Context, stop fun
 // the machine is. Left running, they would get SIGTERM only once the network and its mounts
 // had gone, too late to save anything.
 func (n *node) yieldToShutdown() {
-	if len(n.busySupervisors()) == 0 || !machineIsStopping() {
+	if len(n.awaitedSupervisors(0)) == 0 || !machineIsStopping() {
 		return
 	}
 	n.log.Info("the machine is shutting down, so the tasks are being stopped, and will run again")
 	n.fitness.set(&n.fitness.shutdown, shutdownNote)
-	told := map[int]bool{}
-	for busy := n.busySupervisors(); len(busy) > 0; busy = n.busySupervisors() {
+	began, told := time.Now(), map[int]bool{}
+	for busy := n.awaitedSupervisors(0); len(busy) > 0; busy = n.awaitedSupervisors(time.Since(began)) {
 		for _, pid := range busy {
 			if pid != 0 && !told[pid] {
 				told[pid] = true
@@ -61,12 +61,14 @@ func (n *node) yieldToShutdown() {
 	}
 }
 
-// busySupervisors lists their pids, with zero for one that is just starting.
-func (n *node) busySupervisors() (pids []int) {
+// awaitedSupervisors lists the pids of those that are busy, with zero for one that is just
+// starting. It leaves out any whose grace is well over, since what is stuck must not hold
+// up the reboot that would cure it.
+func (n *node) awaitedSupervisors(waited time.Duration) (pids []int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for s := range n.pool.live {
-		if s.running != 0 {
+		if overdue := s.grace != nil && waited-silenceWait > s.grace.AsDuration(); s.running != 0 && !overdue {
 			pids = append(pids, s.pid)
 		}
 	}
