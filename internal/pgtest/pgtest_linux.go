@@ -127,6 +127,18 @@ func (s *Server) Replicate() (failOver func()) {
 	}
 }
 
+// Dump runs pg_dump on a database, and returns what restores that dump over it.
+func (s *Server) Dump(url string) (restore func()) {
+	s.tb.Helper()
+	run := func(program string, args ...string) {
+		if output, err := s.command(program, append(args, "--dbname", url)...).CombinedOutput(); err != nil {
+			s.tb.Fatalf("%s: %v\n%s", program, err, output)
+		}
+	}
+	run("pg_dump", "--format=custom", "--file=dump")
+	return func() { run("pg_restore", "--clean", "dump") }
+}
+
 // NewDatabase returns the URL of an empty database, for an owner with no privileges.
 func (s *Server) NewDatabase() string {
 	s.tb.Helper()

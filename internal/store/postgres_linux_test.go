@@ -78,28 +78,33 @@ func TestOnPostgreSQL(t *testing.T) {
 		}
 	})
 
-	t.Run("a promoted replica gives no id out again, even to a server that saw none of them", func(t *testing.T) {
-		location := pg.NewDatabase()
-		reopen(t, location, func(s *Store) { expect.OK(t, s.Save(readyOf(filled(1)))) })
-		failOver := pg.Replicate()
-		var lost job.AttemptID
-		reopen(t, location, func(s *Store) {
-			snapshot := expect.Value(s.Load())
-			same(t, "the last job after a mere restart", 7, snapshot.LastJob)
-			lost = snapshot.LastAttempt + 1
-			expect.OK(t, s.Save(submission(8, "u", "", job.Waiting)))
-		})
-		failOver()
-		for range 2 {
+	for name, keep := range map[string]func(location string) (goBack func()){
+		"a promoted replica": func(string) func() { return pg.Replicate() },
+		"a restored dump":    pg.Dump,
+	} {
+		t.Run(name+" gives no id out again, even to a server that saw none of them", func(t *testing.T) {
+			location := pg.NewDatabase()
+			reopen(t, location, func(s *Store) { expect.OK(t, s.Save(readyOf(filled(1)))) })
+			goBack := keep(location)
+			var lost job.AttemptID
 			reopen(t, location, func(s *Store) {
 				snapshot := expect.Value(s.Load())
-				same(t, "the last job", 2*jobLeap, snapshot.LastJob)
-				same(t, "the ledger", "", snapshot.Nodes[0].Ledger)
-				same(t, "attempts go on beyond the lost one", true, snapshot.LastAttempt >= lost)
-				fails(t, "the lost job", expect.ErrorOf(s.Job(8)), ErrRemoved)
+				same(t, "the last job after a mere restart", 7, snapshot.LastJob)
+				lost = snapshot.LastAttempt + 1
+				expect.OK(t, s.Save(submission(8, "u", "", job.Waiting)))
 			})
-		}
-	})
+			goBack()
+			for range 2 {
+				reopen(t, location, func(s *Store) {
+					snapshot := expect.Value(s.Load())
+					same(t, "the last job", 2*jobLeap, snapshot.LastJob)
+					same(t, "the ledger", "", snapshot.Nodes[0].Ledger)
+					same(t, "attempts go on beyond the lost one", true, snapshot.LastAttempt >= lost)
+					fails(t, "the lost job", expect.ErrorOf(s.Job(8)), ErrRemoved)
+				})
+			}
+		})
+	}
 
 	t.Run("a term ends with PostgreSQL, and the next has all that was stored", func(t *testing.T) {
 		d := newDatabase(t, pg.NewDatabase())

@@ -145,9 +145,11 @@ func (l *postgresLock) release() error {
 }
 
 // origin changes when a replica is promoted, which begins a timeline, and when a dump
-// is restored, which makes the tables anew.
+// is restored, which makes the tables anew, in the same installation or another.
 func (l *postgresLock) origin(writer *conn) (string, error) {
-	origin, err := first(values[string](writer, "SELECT substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8) || '/' || 'store'::regclass::oid"))
+	const query = `SELECT system_identifier || '/' || substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8) || '/' || 'store'::regclass::oid
+		FROM pg_control_system()`
+	origin, err := first(values[string](writer, query))
 	if err != nil && !errors.Is(err, ErrUnavailable) {
 		return "", nil // some hosted services have no log of PostgreSQL's kind, or do not show it
 	}
