@@ -28,7 +28,7 @@
 // so.
 //
 // An attempt is ended on an order, at its time limit, or when its first process
-// exits: every descendant gets SIGTERM and SIGCONT, and after the grace SIGKILL. The
+// exits: its processes get SIGTERM from the top down, and after the grace SIGKILL. The
 // result comes only when the kernel says that the supervisor has no child left, so
 // neither setsid nor a double fork escapes. If a process cannot be killed, the
 // supervisor says why, withholds the result and keeps trying.
