@@ -93,7 +93,8 @@ func TestNoWayOutShowsAnotherUserWhatWasTyped(t *testing.T) {
 	ask := func(method, path, body string) {
 		request := expect.Value(http.NewRequestWithContext(f.ctx, method, baseURL+path, strings.NewReader(body)))
 		request.Header.Set("Content-Type", "application/json")
-		response := expect.Value(other.http.Do(request))
+		response, err := other.http.Do(request)
+		expect.OK(t, err)
 		defer response.Body.Close()
 		shown[path+body] = string(expect.Value(io.ReadAll(response.Body)))
 	}

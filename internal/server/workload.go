@@ -160,8 +160,8 @@ func heldBy(v reflect.Value) (bytes int64) {
 			return int64(v.Type().Elem().Size()) + heldBy(v.Elem())
 		}
 	case reflect.Struct:
-		for i := range v.NumField() {
-			bytes += heldBy(v.Field(i))
+		for _, field := range v.Fields() {
+			bytes += heldBy(field)
 		}
 	case reflect.Slice:
 		bytes = int64(v.Cap()) * int64(v.Type().Elem().Size())
