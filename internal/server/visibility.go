@@ -48,7 +48,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"StageSpec": {
 		toAll: {
 			"name", "after", "resources", "tasks", "array", "gang", "roles", "partition", "require", "gpu_models",
-			"clean_env", "retries", "chose_no_retries", "max_failures", "time", "grace", "signal", "on_timeout", "on_disconnect",
+			"clean_env", "replaces_in_shell", "retries", "chose_no_retries", "max_failures", "time", "grace", "signal", "on_timeout", "on_disconnect",
 			"preemptible", "backfill", "immediate", "wait_for_nodes", "stdin", "terminal", "piped",
 		},
 		toControllers:     {"command", "matrix", "unset_env", "cwd", "output"},
