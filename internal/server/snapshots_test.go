@@ -3,7 +3,6 @@ package server
 import (
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"testing"
 
 	"connectrpc.com/connect"
@@ -48,9 +47,7 @@ func TestASnapshotIsItsOwnersAndItsWorkers(t *testing.T) {
 	id := owner.submit(spec)
 	expect.Equal(t, "the digest that another user sees", expect.Value(other.GetJob(f.ctx, &allotv1.GetJobRequest{Job: id})).Spec.Snapshot, "")
 	order := w.order()
-	if _, err := os.Stat(order.Launch.Dir); err == nil {
-		t.Errorf("a worker that knows no snapshots would run the task in %s", order.Launch.Dir)
-	}
+	expect.Equal(t, "the snapshot that it is to run in", order.Launch.Snapshot.GetDigest(), spec.Snapshot)
 	expect.Equal(t, "the archive", expect.Value(node.fetch(order.Attempt, 0)), "files")
 	expect.Equal(t, "its rest", expect.Value(node.fetch(order.Attempt, 3)), "es")
 	refused(t, expect.ErrorOf(stranger.fetch(order.Attempt, 0)), connect.CodeNotFound, "runs no attempt")
