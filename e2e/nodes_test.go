@@ -82,14 +82,19 @@ func TestNodeWhereEveryLaunchFailsIsSetAside(t *testing.T) {
 		s.startWorker(name, "--declare", "cpus=4")
 	}
 	s.write("home/workers/bad/supervisors", "not a folder")
-	s.allot("run", "--tasks", "1000", "--retries", "3", "true")
+	s.allot("run", "--tasks", "1000", "true")
 	job := s.show("1")
 	failures := len(job.Attempts) - job.Counts.Succeeded
 	t.Logf("%d launches failed", failures)
 	if job.Counts.Succeeded != 1000 {
 		t.Errorf("counts: %+v", job.Counts)
 	}
-	s.start("nodes").says("bad is set-aside: ").says("cannot start a supervisor")
+	// It comes back after a few seconds, and is set aside for longer at its next failure.
+	s.await("nodes to show the fault", func() bool {
+		s.allot("run", "--tasks", "12", "true")
+		shown := s.allot("nodes")
+		return strings.Contains(shown, "bad is set-aside: ") && strings.Contains(shown, "cannot start a supervisor")
+	})
 
 	s.start("run", "--tasks", "100", "--retries", "2", "false").exits(1)
 	if a, c := s.node("a").State, s.node("c").State; a != "ready" || c != "ready" {
