@@ -87,9 +87,9 @@ func (s *supervisor) termPending() bool {
 // handleTerm gives the attempt its warning and its grace, and has the supervisor exit after that.
 func (s *supervisor) handleTerm() {
 	s.leaving, s.terminated = true, true
-	if a := s.attempt; a != nil && a.killer == nil {
-		a.stop(wire.Ending_ENDING_ABANDONED, terminatedNote)
-		a.warnOfStop()
+	running := s.attempt != nil && s.attempt.killer == nil
+	if s.abandon(terminatedNote); running {
+		s.attempt.warnOfStop()
 	}
 	s.publish()
 }
