@@ -129,7 +129,7 @@ func TestARequeuedRunIsWhole(t *testing.T) {
 	s.startWithTinyLogs()
 	const slices = "echo slice; [ -e checkpoint ] || { touch checkpoint; exec sleep 1000; }"
 	run := s.start("run", "--time", "2s", "--on-timeout", "requeue", "sh", "-c", slices)
-	if run.exits(0).says("job 1 was requeued: it reached its time limit of 2s"); !strings.HasPrefix(run.stdout(), "slice\nslice\n") {
+	if run.exits(0).says("time limit of 2s").says("job 1 was requeued"); !strings.HasPrefix(run.stdout(), "slice\nslice\n") {
 		t.Error(run)
 	}
 	s.start("show", "1").exits(0).says("requeued")

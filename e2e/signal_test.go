@@ -114,7 +114,7 @@ func TestInterruptCancelsBehindAFullPipe(t *testing.T) {
 	reader, writer, err := os.Pipe()
 	s.check(err)
 	defer reader.Close()
-	cmd := s.command("run", "sh", "-c", `head -c 4000000 /dev/zero; echo $$ > pid; exec sleep 600`)
+	cmd := s.command("run", "sh", "-c", `head -c 500000 /dev/zero; echo $$ > pid; exec cat /dev/zero`)
 	cmd.Stdout = writer
 	run := s.launch(cmd)
 	s.check(writer.Close())

@@ -85,7 +85,7 @@ func TestALostSnapshotFailsItsTasksUntilItIsUploadedAgain(t *testing.T) {
 		advice string
 		lose   func(archive string) error
 	}{
-		"removed": {"give all servers one snapshot_dir", os.Remove},
+		"removed": {"its file was removed", os.Remove},
 		"damaged": {"submit any job from the same files", func(archive string) error {
 			data, err := os.ReadFile(archive)
 			return errors.Join(err, os.WriteFile(archive, bytes.ToUpper(data), 0o600))

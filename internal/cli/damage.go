@@ -26,6 +26,8 @@ type damage struct {
 	// noRetries has the stages that are known to have asked for none. A task of theirs
 	// that fails starts again only if the failure is put down to its node.
 	noRetries map[string]bool
+	// restartsExpected says that only missing bytes count, and nothing that a restart does.
+	restartsExpected bool
 }
 
 type taskKey struct {
@@ -66,6 +68,9 @@ func ownBytes(chunk *allotv1.Output) int64 {
 
 // ended takes in an attempt of which so many bytes were shown.
 func (d *damage) ended(attempt *allotv1.Attempt, shown int64) {
+	if d.restartsExpected {
+		return
+	}
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
 	switch outcome {
 	case job.OutcomeEvicted, job.OutcomeLost:

@@ -51,6 +51,8 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	}
 	f := newFollower(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
 	f.transcript.damage.submitted(spec)
+	// Whoever calls spark-submit takes an error for a failed application, and would run it once more.
+	f.transcript.damage.restartsExpected = r.watched != nil
 	if piped {
 		f.piped = &pipedReader{follower: f}
 	}

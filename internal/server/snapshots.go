@@ -91,7 +91,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 	}
 	file, err := w.shelf.Open(key)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errorf(connect.CodeNotFound, "the server does not have it: its file was removed")
+		return errorf(connect.CodeNotFound, "the server does not have it: its file was removed; submit any job from the same files, and then retry this one")
 	} else if err != nil {
 		return withCode(connect.CodeDataLoss, err)
 	}
