@@ -51,7 +51,7 @@ func (a *attempt) warnOfStop() {
 
 // keepNotice is called as the grace of a gang's member begins. The gang may be stopping only
 // because another member has exited on the warning of the time limit, while this one still
-// saves or is about to be warned. Those who have that warning get SIGTERM later.
+// saves or is about to be warned. It then keeps the rest of its notice, on top of the grace.
 func (a *attempt) keepNotice() {
 	c := a.killer.cascade
 	if c == nil || a.limit == 0 {
@@ -62,6 +62,7 @@ func (a *attempt) keepNotice() {
 	}
 	if a.warning.heardFor == a.limit {
 		c.warned, c.notice = a.warning.heardBy, a.limit-a.runTime()
+		a.killer.killAt = a.killer.killAt.Add(max(c.notice, 0))
 	}
 }
 

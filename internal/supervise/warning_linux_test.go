@@ -95,7 +95,7 @@ func TestGangMemberHasItsWarningThoughAnotherExitsFirst(t *testing.T) {
 			r.start(order)
 			r.lines(1)
 			r.limit(limit)
-			r.stop(time.Hour)
+			r.stop(time.Millisecond) // far less than it takes to save
 			r.result()
 			r.wantSaved("SIGUSR1")
 		})
