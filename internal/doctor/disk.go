@@ -38,7 +38,7 @@ func measure(path string, mustWrite bool) disk {
 		d.err = unix.Statfs(path, &stat)
 	}
 	if d.err == nil && mustWrite {
-		d.err = unix.Access(path, unix.W_OK|unix.X_OK)
+		d.err = unix.Access(path+"/", unix.W_OK|unix.X_OK) // the slash refuses a file
 	}
 	block := uint64(stat.Bsize)
 	d.size, d.free, d.inMemory = stat.Blocks*block, stat.Bavail*block, isInMemory(&stat)
@@ -52,7 +52,16 @@ func examineDisks(h home.Home, isOwner bool) []Finding {
 	if h != "" {
 		state = measure(string(h), isOwner).judgeHome()
 	}
-	return []Finding{state, measure(os.TempDir(), true).judge("tmp", "TMPDIR"), measure("/dev/shm", false).judgeShm()}
+	return []Finding{state, examineTemp(os.TempDir()), measure("/dev/shm", false).judgeShm()}
+}
+
+// examineTemp wants the folder itself, since programs do not make it.
+func examineTemp(path string) Finding {
+	d := measure(path, true)
+	if d.err == nil {
+		d.err = unix.Access(path, unix.F_OK)
+	}
+	return d.judge("tmp", "TMPDIR")
 }
 
 // judge takes the variable that would name another folder.

@@ -54,22 +54,27 @@ type Report struct {
 
 // Examine looks at this machine and its server. Every step has a deadline.
 func Examine(ctx context.Context) Report {
-	var gpus, machine []Finding
+	var gpus gpuFacts
+	var machine []Finding
 	var looking sync.WaitGroup
 	runsTasks := runtime.GOOS == "linux"
 	if runsTasks {
-		looking.Go(func() { gpus = gatherGPUs(ctx).judge() })
+		looking.Go(func() { gpus = gatherGPUs(ctx) })
 	}
 	server := gatherServer(ctx)
 	if runsTasks {
 		machine = findWorker(ctx, server).examine(ctx)
 	}
 	looking.Wait()
+	if runsTasks {
+		gpus.addWithdrawals(server.nodes)
+		machine = append(gpus.judge(), machine...)
+	}
 
 	var system unix.Utsname
 	_ = unix.Uname(&system) // it cannot fail
 	r := Report{Version: version.String(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Kernel: unix.ByteSliceToString(system.Release[:])}
-	r.Findings = slices.Concat(gpus, machine, []Finding{judgeClock(clockIsSynchronized(), server)}, server.judge(r.Version))
+	r.Findings = slices.Concat(machine, []Finding{judgeClock(clockIsSynchronized(), server)}, server.judge(r.Version))
 	r.OK = !slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Status == Fail })
 	return r
 }

@@ -52,6 +52,20 @@ func TestGPUs(t *testing.T) {
 	has(t, "xids", Warn, "dmesg_restrict", facts.judge()...)
 }
 
+func TestACardThatItsWorkerHasWithdrawnIsNotCalledWell(t *testing.T) {
+	judge := func(connected bool, uuid, state string) []Finding {
+		card := device.CardDiagnosis{Device: resource.Device{Address: "0", UUID: "GPU-a", Model: "A100"}}
+		facts := gpuFacts{Diagnosis: device.Diagnosis{Cards: []device.CardDiagnosis{card}}}
+		facts.addWithdrawals([]*allotv1.Node{{Connected: connected, Devices: []*allotv1.Device{{Uuid: uuid, State: state, Reason: "an Xid"}}}})
+		return facts.judge()
+	}
+	has(t, "gpu 0", Fail, "an Xid", judge(true, "GPU-a", "faulty")...)
+	has(t, "gpu 0", Warn, "no new task: an Xid", judge(true, "GPU-a", "draining")...)
+	has(t, "gpu 0", OK, "A100", judge(true, "GPU-a", "ready")...)
+	has(t, "gpu 0", OK, "A100", judge(true, "GPU-b", "faulty")...)
+	has(t, "gpu 0", OK, "A100", judge(false, "GPU-a", "faulty")...)
+}
+
 func TestCgroupsAndLogout(t *testing.T) {
 	user, w := account.Account{Name: "u", UID: 1000}, worker{kind: background}
 	has(t, "cgroups", OK, "the kernel holds", w.judgeCgroups(cgroup.Grant{CPU: true, Memory: true, Pids: true}, user))
@@ -94,6 +108,8 @@ func TestDisks(t *testing.T) {
 	expect.Equal(t, "the size", unmade.size, measure(dir, true).size)
 	expect.OK(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o600))
 	has(t, "disk", Fail, "cannot write", measure(filepath.Join(dir, "file", "home"), true).judgeHome())
+	has(t, "disk", Fail, "not a directory", measure(filepath.Join(dir, "file"), true).judgeHome())
+	has(t, "tmp", Fail, "no such file", examineTemp(filepath.Join(dir, "missing")))
 
 	has(t, "disk", Fail, "is full", disk{free: 1 << 20}.judgeHome())
 	has(t, "disk", Fail, "no inodes", disk{free: 1 << 40, noInodes: true}.judgeHome())

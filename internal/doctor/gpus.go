@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/device"
 	"github.com/allot/allot/internal/report"
 	"github.com/allot/allot/internal/share"
@@ -20,6 +21,8 @@ type gpuFacts struct {
 	mps bool // its daemon answers
 	// fabricIdle says that the machine has NVSwitches, and systemd does not run their manager.
 	fabricIdle bool
+	// withdrawn has the server's record of each card that it does not offer, by UUID.
+	withdrawn map[string]*allotv1.Device
 }
 
 func gatherGPUs(ctx context.Context) gpuFacts {
@@ -30,6 +33,19 @@ func gatherGPUs(ctx context.Context) gpuFacts {
 		facts.fabricIdle = hasEntries("/proc/driver/nvidia-nvswitch/devices") && state != "" && state != "active"
 	}
 	return facts
+}
+
+// addWithdrawals takes in what no one look at the driver shows: an earlier Xid, a health
+// script's verdict, or an operator's drain.
+func (g *gpuFacts) addWithdrawals(nodes []*allotv1.Node) {
+	g.withdrawn = map[string]*allotv1.Device{}
+	for _, node := range nodes {
+		for _, d := range node.GetDevices() {
+			if node.GetConnected() && d.GetUuid() != "" && d.GetState() != "ready" {
+				g.withdrawn[d.GetUuid()] = d
+			}
+		}
+	}
 }
 
 func (g gpuFacts) judge() []Finding {
@@ -72,13 +88,19 @@ func (g gpuFacts) judgeCard(card device.CardDiagnosis) Finding {
 	if card.AwaitsReset && g.Vendor == "NVIDIA" {
 		reset = "once it is idle: sudo nvidia-smi --id=" + id + " --gpu-reset; or else reboot"
 	}
-	switch {
+	switch withdrawn := g.withdrawn[card.Device.UUID]; {
 	case card.ComputeMode == "Prohibited":
 		return found(check, Fail, "%s is in the compute mode Prohibited, so nothing can use it", model).fix(shareable)
 	case card.Fault != "":
 		return found(check, Fail, "%s is faulty: %s", model, card.Fault).fix(reset)
 	case card.Drain != "":
 		return found(check, Warn, "%s takes no new task: %s", model, card.Drain).fix(reset)
+	case withdrawn.GetState() == "faulty":
+		return found(check, Fail, "%s is faulty, says its worker: %s", model, withdrawn.GetReason()).
+			fix("mend that, by a reset of the card or a reboot if it is an Xid, then restart the worker")
+	case withdrawn != nil:
+		return found(check, Warn, "%s takes no new task: %s", model, cmp.Or(withdrawn.GetReason(), "it is drained")).
+			fix("if an operator drained it, `allot node resume NODE --device " + id + "`; if an Xid did, reset the card and restart the worker")
 	case strings.HasPrefix(card.ComputeMode, "Exclusive") && !g.mps:
 		return found(check, Warn, "%s is in the compute mode %s, so it takes one task at a time", model, card.ComputeMode).fix(shareable)
 	}
