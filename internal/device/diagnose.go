@@ -1,6 +1,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -25,6 +26,19 @@ type CardDiagnosis struct {
 	Device                       resource.Device
 	ComputeMode, PersistenceMode string
 	Health
+}
+
+// Remedy is the step that NVIDIA gives for a card that is faulty or drained.
+func (c CardDiagnosis) Remedy() string {
+	switch {
+	case c.Fault == remapFault:
+		return "a reset does not mend this: have the card's vendor run its field diagnostic, or replace it"
+	case c.Fault == "" && !c.AwaitsReset:
+		return "let the programs that use its links to other cards end; the driver then says whether it needs a reset"
+	case c.Fault == rebootFault || !c.AwaitsReset:
+		return "reboot the machine"
+	}
+	return "once it is idle: sudo nvidia-smi --id=" + cmp.Or(c.Device.UUID, c.Device.Address) + " --gpu-reset; or else reboot"
 }
 
 var settingsQuery = query{flag: "--query-gpu", fields: []string{"uuid", "driver_version", modeField, "persistence_mode"}}

@@ -25,7 +25,8 @@ const (
 const (
 	exclusiveMode, prohibitedMode = "Exclusive_Process", "Prohibited"
 
-	remapFault = "it has faulty memory that could not be remapped"
+	remapFault  = "it has faulty memory that could not be remapped"
+	rebootFault = "the driver says that the host needs a reboot"
 )
 
 // healthIn takes no value that is merely missing for a fault.
@@ -67,7 +68,7 @@ func healthAfter(action string) Health {
 	case slices.Contains(words, "drain"):
 		return Health{Drain: fmt.Sprintf("the driver's recovery action is %q", action), AwaitsReset: slices.Contains(words, "reset")}
 	case slices.Contains(words, "reboot"):
-		return Health{Fault: "the driver says that the host needs a reboot", AwaitsReset: true}
+		return Health{Fault: rebootFault, AwaitsReset: true}
 	case slices.Contains(words, "reset"):
 		return Health{Fault: "the driver says that it needs a reset", AwaitsReset: true}
 	}

@@ -84,17 +84,17 @@ func (g gpuFacts) judgeCard(card device.CardDiagnosis) Finding {
 	check, model := "gpu "+card.Device.Address, cmp.Or(card.Device.Model, "an unknown model")
 	// nvidia-smi's numbers need not be CUDA's.
 	id := cmp.Or(card.Device.UUID, card.Device.Address)
-	shareable, reset := "sudo nvidia-smi --id="+id+" --compute-mode=DEFAULT", "reboot the machine"
-	if card.AwaitsReset && g.Vendor == "NVIDIA" {
-		reset = "once it is idle: sudo nvidia-smi --id=" + id + " --gpu-reset; or else reboot"
+	shareable, remedy := "sudo nvidia-smi --id="+id+" --compute-mode=DEFAULT", "reboot the machine"
+	if g.Vendor == "NVIDIA" {
+		remedy = card.Remedy()
 	}
 	switch withdrawn := g.withdrawn[card.Device.UUID]; {
 	case card.ComputeMode == "Prohibited":
 		return found(check, Fail, "%s is in the compute mode Prohibited, so nothing can use it", model).fix(shareable)
 	case card.Fault != "":
-		return found(check, Fail, "%s is faulty: %s", model, card.Fault).fix(reset)
+		return found(check, Fail, "%s is faulty: %s", model, card.Fault).fix(remedy)
 	case card.Drain != "":
-		return found(check, Warn, "%s takes no new task: %s", model, card.Drain).fix(reset)
+		return found(check, Warn, "%s takes no new task: %s", model, card.Drain).fix(remedy)
 	case withdrawn.GetState() == "faulty":
 		return found(check, Fail, "%s is faulty, says its worker: %s", model, withdrawn.GetReason()).
 			fix("mend that, by a reset of the card or a reboot if it is an Xid, then restart the worker")
