@@ -156,7 +156,7 @@ func (e *Engine) Hear(s *Session, message *wire.WorkerMessage) {
 		e.Core.Observe(s.Node, conditionsFromWire(message.Conditions))
 	}
 	if message.Leaving {
-		_ = e.Core.Drain(s.Node, false, "its engine is taking it back") // a session's node is known
+		_ = e.Core.Recall(s.Node) // a session's node is known
 	}
 	if message.Renewal != 0 {
 		e.mailFor(s).renewed = message.Renewal

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
 )
 
 // Engine starts and stops one pool's workers. It decides nothing and retries
@@ -106,8 +107,8 @@ type Status struct {
 	// Dead says that the engine has seen its processes end. A worker that has Ended and is
 	// not Dead is only out of reach, and its tasks may still run.
 	Dead bool
-	// OutOfMemory says that it is Dead for having passed its memory limit.
-	OutOfMemory bool
+	// Shortage is set if it is Dead for what it used.
+	Shortage sched.Shortage
 }
 
 // Host is what the server gives an engine. A constructor takes it with the engine's

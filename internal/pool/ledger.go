@@ -66,6 +66,7 @@ type View struct {
 type Node struct {
 	Connected bool
 	Drained   bool
+	Recalled  bool // its worker has said that the engine is taking it back
 	Tasks     int
 }
 
@@ -77,8 +78,9 @@ type Decision struct {
 
 // Return ends a loan.
 type Return struct {
-	Name, Why         string
-	Dead, OutOfMemory bool // see Status
+	Name, Why string
+	Dead      bool // see Status
+	Shortage  sched.Shortage
 }
 
 // Ledger is every decision about the workers of one engine: a state machine with no

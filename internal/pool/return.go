@@ -19,7 +19,7 @@ func (l *Ledger) giveBack(d *Decision, ending reasons) {
 	l.loans = slices.DeleteFunc(l.loans, func(w *loan) bool {
 		why, ends := ending[w]
 		if ends {
-			d.Return = append(d.Return, Return{Name: w.Name, Why: why, Dead: w.status.Dead, OutOfMemory: w.status.OutOfMemory})
+			d.Return = append(d.Return, Return{Name: w.Name, Why: why, Dead: w.status.Dead, Shortage: w.status.Shortage})
 			if !w.unstarted {
 				l.strays = append(l.strays, &stray{Status: w.status, listed: true})
 			}
@@ -107,6 +107,7 @@ func (l *Ledger) spent(now time.Time, view View, idle []sched.IdleNode) reasons 
 		}
 		switch {
 		case w.awaited() || w.node.Tasks > 0:
+		case w.node.Recalled && !view.Retiring: // its engine is about to say why
 		case w.node.Drained || view.Retiring:
 			ending[w] = "it is drained"
 		case isIdle && now.Sub(since) >= view.Idle:

@@ -217,6 +217,8 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		countLoss(maxLaunchFaults, "to faults of its devices")
 	case result.Ending == Abandoned && (!a.stopping() || excused) && !a.node.leaving() && ended.Sub(a.Started) < strikeWithin:
 		countLoss(maxAbandoned, "soon after its start")
+	case outcome == job.OutcomeLost && a.node.leaving():
+		outcome, note = a.recall(note)
 	}
 	if excused && outcome == job.OutcomeFailed {
 		s.cutStage(a.stage, job.Failed, note)

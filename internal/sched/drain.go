@@ -49,9 +49,31 @@ func (s *Scheduler) Remove(name string) {
 
 // Loss is how an engine has taken a borrowed worker away.
 type Loss struct {
-	Note        string
-	Ended       bool // the engine knows that all the worker's processes are gone
-	OutOfMemory bool // it was killed, whole, for its use of memory
+	Note     string
+	Ended    bool     // the engine knows that all the worker's processes are gone
+	Shortage Shortage // empty unless it was ended, whole, for what it used
+}
+
+// Shortage is what a borrowed worker ran out of, in the words of its attempts' notes.
+type Shortage string
+
+// The shortages.
+const (
+	OutOfMemory Shortage = "its whole worker ran out of memory"
+	OutOfDisk   Shortage = "its whole worker ran out of disk"
+	// HostOutOfDisk may be the doing of the engine's other tenants.
+	HostOutOfDisk Shortage = "its worker's machine ran out of disk"
+)
+
+// maxShortages is how many workers may run out around a task before it is taken to be the cause.
+const maxShortages = 3
+
+func (loss Loss) explain() string {
+	remedy := "write to a volume with more room, or give the pool's workers more"
+	if loss.Shortage == OutOfMemory {
+		remedy = "say how much it needs with --memory"
+	}
+	return fmt.Sprintf("%s (%s); %s", loss.Shortage, loss.Note, remedy)
 }
 
 // Reclaim is Remove for a node that its engine has taken away, and reports whether it
@@ -62,8 +84,8 @@ func (s *Scheduler) Reclaim(name string, loss Loss) (gone bool) {
 	if n == nil {
 		return true
 	}
-	if loss.OutOfMemory {
-		s.failForMemory(n, note)
+	if loss.Shortage != "" {
+		s.failForShortage(n, loss)
 	}
 	exclusive := func(a *attempt) bool { return a.stage.spec.Fenced() }
 	if loss.Ended || !slices.ContainsFunc(n.attempts, exclusive) {
@@ -77,18 +99,23 @@ func (s *Scheduler) Reclaim(name string, loss Loss) (gone bool) {
 	return false
 }
 
-// failForMemory fails the attempts that killed their whole worker by their use of memory,
+// failForShortage fails the attempts that killed their whole worker by what they used,
 // or they would kill one worker after another. Of several, the culprit is not known,
-// so only a task that has been present at maxMemoryLosses such deaths fails.
-func (s *Scheduler) failForMemory(n *node, note string) {
-	const maxMemoryLosses, killed = 3, 128 + 9
+// so only a task that has been present at maxShortages such deaths fails.
+func (s *Scheduler) failForShortage(n *node, loss Loss) {
+	const killed = 128 + 9
+	for _, t := range n.recalled {
+		t.shortages, t.lastShortage = t.shortages+1, loss.explain()
+	}
+	n.recalled = nil
 	attempts := n.attemptsByID()
+	inDoubt := len(attempts) > 1 || loss.Shortage == HostOutOfDisk
 	for _, a := range attempts {
 		if a.stopping() && !a.stage.charged {
 			continue
 		}
 		t := a.stage.task(a.Ordinal)
-		if t.suspiciousLosses++; len(attempts) > 1 && t.suspiciousLosses < maxMemoryLosses {
+		if t.suspiciousLosses++; inDoubt && t.suspiciousLosses < maxShortages {
 			continue
 		}
 		// If it is being stopped, a member on another node has noticed its death first, and
@@ -98,10 +125,27 @@ func (s *Scheduler) failForMemory(n *node, note string) {
 			outcome = a.Verdict
 		}
 		a.ExitCode = new(killed)
-		s.end(a, outcome, "its whole worker ran out of memory ("+note+"); say how much it needs with --memory", s.now, 0)
+		s.end(a, outcome, loss.explain(), s.now, 0)
 		a.stage.charged = false // the loss of its gang's other members excuses nothing
 	}
 }
+
+// recall judges an attempt that its worker stopped because the engine wanted the worker back.
+// The engine says why only afterwards, so the task is judged by the workers that it had before.
+func (a *attempt) recall(note string) (job.Outcome, string) {
+	t := a.stage.task(a.Ordinal)
+	a.node.recalled = append(a.node.recalled, t)
+	if a.stopping() || t.shortages+1 < maxShortages {
+		return job.OutcomeLost, note
+	}
+	return job.OutcomeFailed, fmt.Sprintf("it has lost %d workers; the time before, %s", t.shortages+1, t.lastShortage)
+}
+
+// Recall drains a node whose worker says that its engine is taking it back.
+func (s *Scheduler) Recall(name string) error { return s.Drain(name, false, RecallNote) }
+
+// RecallNote is the note of a node that has been through Recall.
+const RecallNote = "its engine is taking it back"
 
 func (s *Scheduler) remove(n *node, note string) {
 	s.takeDown(n, note)

@@ -51,6 +51,7 @@ type node struct {
 	holds    []*hold
 	strays   map[job.AttemptID]bool // still run there, although they have been given up
 	lease    timer
+	recalled []*task // lost there as it was leaving, before its engine said why
 
 	reportedLedger string // stored only once it has answered a roll call, so that a restart calls it again
 	awaitsRollCall bool   // it is ready, but other nodes have yet to answer

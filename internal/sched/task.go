@@ -25,7 +25,9 @@ type task struct {
 	delay timer
 
 	// These are not stored.
-	suspiciousLosses int  // losses that it may have caused itself
+	suspiciousLosses int // losses that it may have caused itself
+	shortages        int // workers that ran out of something, and had stopped it before their engine said so
+	lastShortage     string
 	struck           bool // its last attempt was a quick failure
 }
 

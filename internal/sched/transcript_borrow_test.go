@@ -61,7 +61,14 @@ func (p *player) tendPool(l line) {
 		}
 		p.SetSupply(name, supply)
 	case "reclaim":
-		fmt.Fprintf(&p.out, "gone: %t\n", p.Reclaim(name, Loss{Note: "its pod was deleted", Ended: l.has("ended"), OutOfMemory: l.has("out-of-memory")}))
+		loss := Loss{Note: "its pod was deleted", Ended: l.has("ended")}
+		if l.has("out-of-memory") {
+			loss.Shortage = OutOfMemory
+		}
+		if l.has("out-of-disk") {
+			loss.Shortage = OutOfDisk
+		}
+		fmt.Fprintf(&p.out, "gone: %t\n", p.Reclaim(name, loss))
 	}
 }
 

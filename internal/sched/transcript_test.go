@@ -27,7 +27,7 @@ import (
 //	     [memory=SIZE] [unified] [max_attempts=N] [outdated]
 //	observe NODE [ADDRESS=faulty|drain|exclusive|AMOUNT]... [unfit] [stuck=ID]
 //	 drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
-//	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory]
+//	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory|out-of-disk]
 //	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, roll-back, wait DURATION
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" only rehearses
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], stray NODE ID, port TASK PORT

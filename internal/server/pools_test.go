@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -20,6 +21,7 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/wire"
 )
 
@@ -134,8 +136,8 @@ func (l *lender) lastHost() (host pool.Host) {
 }
 
 // kill has the engine end a worker, and see it end.
-func (l *lender) kill(worker lent, outOfMemory bool) {
-	worker.status = pool.Status{Name: worker.Name, Phase: pool.Ended, Dead: true, OutOfMemory: outOfMemory}
+func (l *lender) kill(worker lent, shortage sched.Shortage) {
+	worker.status = pool.Status{Name: worker.Name, Phase: pool.Ended, Dead: true, Shortage: shortage}
 	l.mu.Lock()
 	l.workers[worker.Name] = worker
 	l.mu.Unlock()
@@ -193,11 +195,11 @@ func TestABorrowedWorkersTokenIsForItsNodeAlone(t *testing.T) {
 	node := l.nodes()[0]
 	expect.Equal(t, "the node", []any{node.Pool, node.Partition, len(node.Labels)}, []any{"p", "p", 0})
 
-	l.kill(mine, false)
+	l.kill(mine, "")
 	if w.end() == nil || !slices.ContainsFunc(l.lending(2), func(w lent) bool { return w.Name == other.Name }) {
 		t.Error("the other worker was not kept")
 	}
-	expect.Equal(t, "the outcome", l.attempts(1)[0].Outcome, allotv1.Outcome_OUTCOME_LOST)
+	l.eventually("its attempt is lost", func() bool { return l.attempts(1)[0].Outcome == allotv1.Outcome_OUTCOME_LOST })
 	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
 	l.restart()
 	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, poolOffer())), connect.CodeUnauthenticated, "")
@@ -222,12 +224,59 @@ func TestATaskWhoseMemoryKillsItsWorkerFails(t *testing.T) {
 	mine := l.lending(1)[0]
 	expect.Value(l.joinWith(mine, mine.Name, poolOffer())).order()
 	l.restart()
-	l.kill(mine, true)
+	l.kill(mine, sched.OutOfMemory)
 	l.eventually("the job fails", func() bool { return l.job(id).State == allotv1.State_STATE_FAILED })
 	if attempts := l.attempts(id); len(attempts) != 1 || !strings.Contains(attempts[0].Note, "ran out of memory") {
 		t.Errorf("the attempts are %v", attempts)
 	}
 	l.lending(0)
+}
+
+func TestATaskThatKeepsFillingItsWorkersDiskFails(t *testing.T) {
+	for name, test := range map[string]struct {
+		shortage sched.Shortage
+		leaves   bool // the worker stops its task, and says so, before the engine says why
+		workers  int
+	}{
+		"killed":            {sched.OutOfDisk, false, 1},
+		"on a full machine": {sched.HostOutOfDisk, false, 3},
+		"after SIGTERM":     {sched.OutOfDisk, true, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLender(t, onePool)
+			id := l.submitToPool(1)
+			var mine lent
+			for range test.workers {
+				mine = l.lendingAfter(mine)
+				w := expect.Value(l.joinWith(mine, mine.Name, poolOffer()))
+				if attempt := w.order().Attempt; test.leaves {
+					w.send(&wire.WorkerMessage{Leaving: true})
+					w.report(stopped(attempt))
+					w.settle()
+				}
+				l.kill(mine, test.shortage)
+			}
+			l.eventually("the job fails", func() bool { return l.job(id).State == allotv1.State_STATE_FAILED })
+			if attempts := l.attempts(id); len(attempts) != test.workers || !strings.Contains(fmt.Sprint(attempts), "ran out of disk") {
+				t.Errorf("the attempts are %v", attempts)
+			}
+		})
+	}
+}
+
+// lendingAfter waits for the one worker that replaces another.
+func (l *lender) lendingAfter(old lent) (next lent) {
+	l.eventually("another worker is borrowed", func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for name, worker := range l.workers {
+			if name != old.Name {
+				next = worker
+			}
+		}
+		return len(l.workers) == 1 && next.Name != ""
+	})
+	return next
 }
 
 func TestAWorkerThatIsNotWhatItsPoolPromised(t *testing.T) {

@@ -154,7 +154,7 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 		}
 		if node, err := core.Node(name); err == nil {
 			drained := node.State == sched.NodeDraining || node.State == sched.NodeDrained
-			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Tasks: node.Attempts}
+			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Recalled: node.Note == sched.RecallNote, Tasks: node.Attempts}
 		}
 		if w.refusal != "" {
 			view.Refused[name] = w.refusal
@@ -192,7 +192,7 @@ func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin 
 	for i, returned := range decision.Return {
 		src.log.Info("returning a worker", "node", returned.Name, "reason", returned.Why)
 		note := fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why)
-		l.reclaim(returned.Name, sched.Loss{Note: note, Ended: returned.Dead, OutOfMemory: returned.OutOfMemory})
+		l.reclaim(returned.Name, sched.Loss{Note: note, Ended: returned.Dead, Shortage: returned.Shortage})
 		keys.withdraw(ended[i])
 		delete(l.pools.loans, returned.Name)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/sched"
 )
 
 // pod is what allot reads of a pod.
@@ -66,13 +67,18 @@ func (p pod) status(now time.Time) pool.Status {
 	status := pool.Status{Name: p.Metadata.Name, Phase: pool.Pending, Reason: p.takenAway()}
 	deleted := p.Metadata.DeletionTimestamp
 	switch {
-	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnd() != nil:
+	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnd() != nil && !p.awaitsVerdict():
 		status.Phase, status.Reason = pool.Ended, cmp.Or(status.Reason, p.Status.String(), p.exit(), p.Status.Phase)
 		if end := p.workerEnd(); end != nil {
 			// The phase proves nothing, since the control plane also fails the pods of a node that it has lost.
 			status.Dead = end.Reason != "ContainerStatusUnknown"
 			// containerd says OOMKilled of a container in which any process ever was, however it ends.
-			status.OutOfMemory = end.Reason == "OOMKilled" && end.ExitCode == killed && p.takenAway() == ""
+			if end.Reason == "OOMKilled" && end.ExitCode == killed && p.takenAway() == "" {
+				status.Shortage = sched.OutOfMemory
+			}
+		}
+		if shortage := p.evictedFor(); shortage != "" {
+			status.Dead, status.Shortage = true, shortage
 		}
 	case deleted != nil && now.Sub(*deleted) > overdue:
 		status.Phase, status.Reason = pool.Ended, status.Reason+", and its node does not say that it has ended"
@@ -84,6 +90,29 @@ func (p pod) status(now time.Time) pool.Status {
 		status.Reason = cmp.Or(status.Reason, p.condition("PodScheduled", "False"), p.waiting(), p.Status.String())
 	}
 	return status
+}
+
+// awaitsVerdict reports whether all containers have ended, and the phase has yet to follow.
+// The kubelet says why it has evicted a pod only together with that.
+func (p pod) awaitsVerdict() bool {
+	runs := func(c containerStatus) bool { return c.State.Terminated == nil }
+	return p.Status.Phase == "Running" && p.takenAway() == "" && !slices.ContainsFunc(p.Status.ContainerStatuses, runs)
+}
+
+// evictedFor returns the shortage, if any, for which the kubelet has killed the pod. Only its
+// message tells: see pkg/kubelet/eviction/helpers.go in Kubernetes.
+func (p pod) evictedFor() sched.Shortage {
+	says := func(start string) bool { return strings.HasPrefix(p.Status.Message, start) }
+	switch {
+	case p.Status.Reason != "Evicted":
+		return ""
+	case says("Pod ephemeral local storage usage exceeds"), says("Usage of EmptyDir volume"),
+		says("Container " + config.WorkerContainer + " exceeded its local ephemeral storage limit"):
+		return sched.OutOfDisk
+	case says("The node was low on resource: ephemeral-storage"), says("The node was low on resource: inodes"):
+		return sched.HostOutOfDisk
+	}
+	return ""
 }
 
 // takenAway comes before all other reasons: an evicted worker exits cleanly, and its

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/sched"
 )
 
 // How long the master is not to offer the same again, in seconds. More than was
@@ -47,14 +48,14 @@ type request struct {
 
 // A task is one launch of a worker. Its id is the worker's name, a dot, and the launch's number.
 type task struct {
-	agent       id
-	phase       pool.Phase
-	reason      string
-	dead        bool     // its agent has seen it end
-	outOfMemory bool     // it was ended for passing its memory limit
-	over        bool     // it can never run again
-	unheard     bool     // the master is to be asked about it
-	request     *request // nil if it has run, is being stopped, or was an earlier server's
+	agent    id
+	phase    pool.Phase
+	reason   string
+	dead     bool // its agent has seen it end
+	shortage sched.Shortage
+	over     bool     // it can never run again
+	unheard  bool     // the master is to be asked about it
+	request  *request // nil if it has run, is being stopped, or was an earlier server's
 }
 
 func workerOf(taskID string) string {
@@ -174,7 +175,7 @@ func (f *framework) list() []pool.Status {
 	}
 	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
 		t := f.tasks[taskID]
-		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason, Dead: t.dead, OutOfMemory: t.outOfMemory})
+		list = append(list, pool.Status{Name: workerOf(taskID), Phase: t.phase, Reason: t.reason, Dead: t.dead, Shortage: t.shortage})
 	}
 	return list
 }
@@ -222,10 +223,18 @@ func (f *framework) update(status taskStatus) {
 		return
 	}
 	t.phase, t.over, t.unheard, t.reason = phase, over, false, status.String()
-	t.dead, t.outOfMemory = over, over && status.Reason == "REASON_CONTAINER_LIMITATION_MEMORY"
+	if t.dead = over; over {
+		t.shortage = shortages[status.Reason]
+	}
 	if phase == pool.Running {
 		t.request, t.reason = nil, ""
 	}
+}
+
+// shortages has the reasons of a task that was ended for passing a limit.
+var shortages = map[string]sched.Shortage{
+	"REASON_CONTAINER_LIMITATION_MEMORY": sched.OutOfMemory,
+	"REASON_CONTAINER_LIMITATION_DISK":   sched.OutOfDisk,
 }
 
 func (s taskStatus) String() string {

@@ -21,6 +21,7 @@ import (
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/mesos/mesostest"
 	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/sched"
 )
 
 type (
@@ -247,12 +248,20 @@ func TestLostLaunchIsFoundOut(t *testing.T) {
 	r.stop("a")
 }
 
+func TestATaskPastItsDiskQuotaSaysSo(t *testing.T) {
+	r := newRig(t, mesostest.Options{}).open()
+	r.run("a")
+	r.master.Fail("a", "REASON_CONTAINER_LIMITATION_DISK", "Disk usage (2GB) exceeds quota (1GB)")
+	r.lists("[{a ended TASK_FAILED (REASON_CONTAINER_LIMITATION_DISK): Disk usage (2GB) exceeds quota (1GB)}]")
+	expect.Equal(t, "the shortage", expect.Value(r.engine.List(t.Context()))[0].Shortage, sched.OutOfDisk)
+}
+
 func TestFailureHasMesossWords(t *testing.T) {
 	r := newRig(t, mesostest.Options{}).open()
 	r.run("a")
 	r.master.Fail("a", "REASON_CONTAINER_LIMITATION_MEMORY", "Memory limit exceeded\n")
 	r.lists("[{a ended TASK_FAILED (REASON_CONTAINER_LIMITATION_MEMORY): Memory limit exceeded}]")
-	expect.Equal(t, "out of memory", expect.Value(r.engine.List(t.Context()))[0].OutOfMemory, true)
+	expect.Equal(t, "out of memory", expect.Value(r.engine.List(t.Context()))[0].Shortage, sched.OutOfMemory)
 	r.stop("a")
 	expect.Equal(t, "kills", len(r.master.Calls("KILL")), 0)
 }

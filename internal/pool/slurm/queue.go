@@ -9,6 +9,7 @@ import (
 
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/sched"
 )
 
 // queueFormat has squeue print each field whole, with a bar after it. The reason
@@ -83,7 +84,10 @@ func (j batchJob) dead() bool { return j.phase() == pool.Ended && j.state != "NO
 
 // status gives Slurm's own words, and for a failure where to look next.
 func (j batchJob) status(output string) pool.Status {
-	status := pool.Status{Name: j.worker, Phase: j.phase(), Dead: j.dead(), OutOfMemory: j.state == "OUT_OF_MEMORY"}
+	status := pool.Status{Name: j.worker, Phase: j.phase(), Dead: j.dead()}
+	if j.state == "OUT_OF_MEMORY" {
+		status.Shortage = sched.OutOfMemory
+	}
 	if j.state == "RUNNING" {
 		return status
 	}
