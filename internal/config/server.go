@@ -36,6 +36,8 @@ type Server struct {
 	LogLimit  int64         // the bytes of output that are stored for one attempt
 	LogBudget int64         // and for all attempts together; zero for a default that suits the disk
 
+	HistoryBudget int64 // the bytes that ended jobs take in the database; zero for a default that suits the disk
+
 	SnapshotDir    string // empty for a folder in LogDir or the home
 	SnapshotLimit  int64  // the bytes of one snapshot
 	SnapshotBudget int64  // and of all together; zero for a default that suits the disk
@@ -49,7 +51,7 @@ type Server struct {
 }
 
 var (
-	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "log_dir", "log_limit", "log_budget",
+	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "history_budget", "log_dir", "log_limit", "log_budget",
 		"snapshot_dir", "snapshot_limit", "snapshot_budget", "job_memory_limit", "job_memory_budget",
 		"placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
 	tlsKeys = newKeySet("cert", "key")
@@ -123,6 +125,8 @@ func readServer(top fields) Server {
 			server.JobMemoryBudget = parsed(field, parseLogSize)
 		case "retention":
 			server.Retention = parsed(field, parseRetention)
+		case "history_budget":
+			server.HistoryBudget = parsed(field, parseLogSize)
 		case "store":
 			server.Store = parsed(field, ParseStore)
 		case "listen":

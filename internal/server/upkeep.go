@@ -43,19 +43,33 @@ func (s *Server) repeat(ctx context.Context, what string, chore func() error) {
 	}
 }
 
-// enforceRetention removes old jobs with their output.
+// enforceRetention removes old jobs with their output, and those that pass the history's
+// budget. It measures them for each new budget, and whenever a tenth of it has been written.
 func (s *Server) enforceRetention(ctx context.Context) {
-	var last time.Time
+	var (
+		last            time.Time
+		budget, written int64 // at the last measurement
+	)
 	s.repeat(ctx, "old jobs", func() error {
+		var failure error // which does not hold up the retention
+		if b, w := s.historyBudget(), s.store.Written(); b != budget || w-written > b/10 {
+			var trimmed bool
+			if trimmed, failure = s.trimHistory(ctx, b); failure == nil {
+				budget, written = b, w
+			}
+			if trimmed {
+				last = time.Time{} // their rows go at once
+			}
+		}
 		retention := s.settings.Load().Retention
 		if time.Since(last) < min(cmp.Or(retention/10, time.Minute), time.Minute) {
-			return nil
+			return failure
 		}
 		last = time.Now()
 		for {
 			began := time.Now()
 			if more, err := s.removeSomeJobs(ctx, retention); err != nil || !more {
-				return err
+				return cmp.Or(err, failure)
 			}
 			if !pace.Sleep(ctx, time.Since(began)) { // the loop has the database for at least half of the time
 				return nil

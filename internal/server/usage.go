@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/history"
 	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/store"
 )
 
 const defaultPeriod = 30 * 24 * time.Hour
@@ -46,7 +47,11 @@ func (u usageService) GetUsage(ctx context.Context, request *allotv1.GetUsageReq
 	for _, sum := range usage.Sums() {
 		response.Rows = append(response.Rows, sumToAPI(sum))
 	}
-	if retention := u.retentionWithin(period, now); retention > 0 {
+	retention, err := u.retentionWithin(ctx, period, now)
+	if err != nil {
+		return nil, err
+	}
+	if retention > 0 {
 		response.Retention = durationpb.New(retention)
 	}
 	return response, nil
@@ -90,8 +95,12 @@ func (u usageService) GetScenario(ctx context.Context, request *allotv1.GetScena
 	if err != nil {
 		return err
 	}
-	if retention := u.retentionWithin(period, now); retention > 0 {
-		warnings = append(warnings, "jobs that ended more than "+job.FormatDuration(retention)+" ago have been removed")
+	retention, err := u.retentionWithin(ctx, period, now)
+	if err != nil {
+		return err
+	}
+	if retention > 0 {
+		warnings = append(warnings, "jobs that ended more than "+job.FormatDuration(retention)+" ago may have been removed")
 	}
 	return stream.Send(&allotv1.GetScenarioResponse{Text: scenario.Take(), Warnings: warnings})
 }
@@ -108,12 +117,18 @@ func (u usageService) step(ctx context.Context, walk *history.Walk) (more bool, 
 	return more, err
 }
 
-// retentionWithin returns the retention if it may have removed jobs of the period, or else zero.
-func (u usageService) retentionWithin(period history.Period, now time.Time) time.Duration {
-	if retention := u.settings.Load().Retention; period.Since.Before(now.Add(-retention)) {
-		return retention
+// retentionWithin returns how far back all jobs are kept, if the retention or the history's
+// budget may have removed some of the period, or else zero.
+func (u usageService) retentionWithin(ctx context.Context, period history.Period, now time.Time) (time.Duration, error) {
+	retention := u.settings.Load().Retention
+	removed, err := view(ctx, u.store, store.Reader.RemovedUntil)
+	if age := max(now.Sub(removed).Truncate(time.Second), time.Second); removed.After(period.Since) && (retention == 0 || age < retention) {
+		return age, err
 	}
-	return 0
+	if period.Since.Before(now.Add(-retention)) {
+		return retention, err
+	}
+	return 0, err
 }
 
 func periodOf(message *allotv1.Period, now time.Time) (history.Period, error) {

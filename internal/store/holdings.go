@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -9,7 +10,71 @@ import (
 	"github.com/allot/allot/internal/snapshot"
 )
 
-// This file says whose the stored files are, for the budgets that they count against.
+// This file says whose the stored files and records are, for the budgets that they count against.
+
+// What rows are reckoned to take with their indexes, beside their values of any length.
+const (
+	jobRowBytes = 1 << 10
+	rowBytes    = 128
+)
+
+// EndedJob is what an ended job takes in the database.
+type EndedJob struct {
+	ID    job.ID
+	Owner string
+	Ran   bool
+	Input int64 // the bytes of its spec and environment
+	Bytes int64 // and of all its rows, Input included
+}
+
+// EachEndedJob calls use with the ended jobs by id, in steps that each hold nothing up.
+func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
+	const query = `SELECT id, owner, EXISTS (SELECT 1 FROM attempts WHERE job = jobs.id),
+		(SELECT COALESCE(SUM(octet_length(spec)), 0) FROM specs WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(environ)), 0) FROM environments WHERE job = jobs.id),
+		octet_length(name) + octet_length(note) +
+		(SELECT COUNT(*) * 4096 FROM environments WHERE job = jobs.id) + -- the padding
+		(SELECT COALESCE(SUM(octet_length(stages.name) + octet_length(stages.note) + $3), 0) FROM stages WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(barrier_waiting_value) + octet_length(barrier_passed_value) + $3), 0) FROM tasks WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(attempts.note) + COALESCE(octet_length(measured_use), 0) + $3), 0) FROM attempts WHERE job = jobs.id)
+		FROM jobs WHERE id > $1 AND NOT ` + isLive + " ORDER BY id LIMIT $2"
+	var j EndedJob
+	for rows := jobsPerStep; rows == jobsPerStep; {
+		rows = 0
+		err := s.View(ctx, func(r Reader) error {
+			return r.conn.query(query, []any{j.ID, jobsPerStep, rowBytes}, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
+				rows++
+				j.Bytes += j.Input + jobRowBytes
+				use(j)
+			})
+		})
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Written returns about how many bytes this term has stored, whether or not they replaced others.
+func (s *Store) Written() int64 { return s.written.Load() }
+
+// size reckons the bytes that b stores.
+func (b *batch) size() (bytes int64) {
+	for _, st := range *b {
+		bytes += 2 * rowBytes // with its values in JSON
+		for _, arg := range st.args {
+			switch arg := arg.(type) {
+			case []byte:
+				bytes += int64(len(arg))
+			case *string:
+				bytes += int64(len(*arg))
+			case raw:
+				bytes += int64(len(*arg.field))
+			}
+		}
+	}
+	return bytes
+}
 
 // LogOwners returns the owner of each of the attempts whose job is still kept. Attempts have
 // no index by id alone, so it walks through them all, in steps that each hold nothing up.

@@ -10,8 +10,9 @@ import (
 // A job is removed in two moves. Expire takes its own row, after which nobody finds
 // it. Purge then takes the rest, which can be millions of rows, a few at a time.
 const (
-	jobsPerStep = 100
-	rowsPerStep = 500
+	jobsPerStep  = 100
+	rowsPerStep  = 500
+	bytesPerStep = 8 << 20 // of specs
 )
 
 // Expired returns a few of the jobs that ended before a time.
@@ -23,16 +24,36 @@ func (r Reader) Expired(before time.Time) ([]job.ID, error) {
 // under way, so it is for the goroutine that calls Save.
 func (s *Store) Expire(before time.Time) error {
 	ids, err := s.Expired(before)
-	if err != nil || len(ids) == 0 {
-		return err
+	if err == nil {
+		_, err = s.ExpireSome(ids)
+	}
+	return err
+}
+
+// ExpireSome begins to remove the first few of the jobs, but for any that has been
+// retried, and returns the rest. It is for the goroutine that calls Save.
+func (s *Store) ExpireSome(ids []job.ID) (rest []job.ID, _ error) {
+	const noteEnd = `UPDATE store SET removed_until = COALESCE((SELECT ended FROM jobs
+		WHERE jobs.id = $1 AND ended > removed_until AND EXISTS (SELECT 1 FROM attempts WHERE job = $1)), removed_until)`
+	n := min(len(ids), jobsPerStep)
+	ended, err := s.EndedStates(ids[:n])
+	if err != nil || len(ended) == 0 {
+		return ids[n:], err
 	}
 	var b batch
-	for _, id := range ids {
+	for id := range ended {
+		b.add(noteEnd, id)
 		b.add("DELETE FROM jobs WHERE id = $1", id)
 		b.add(deleteEnvironment, id)
 		b.add("INSERT INTO expired_jobs (job) VALUES ($1)", id)
 	}
-	return s.write(b)
+	return ids[n:], s.write(b)
+}
+
+// RemovedUntil returns the latest end of any job that ran and has been removed, or the start of 1970.
+func (r Reader) RemovedUntil() (time.Time, error) {
+	nanos, err := first(values[int64](r.conn, "SELECT removed_until FROM store"))
+	return time.Unix(0, nanos), err
 }
 
 // Purge takes one small step in deleting what is left of expired jobs, and reports
@@ -43,6 +64,7 @@ func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (fo
 		expired     []job.ID
 		oldAttempts []attempt
 		oldTasks    []task
+		specBytes   int64
 	)
 	err = s.View(ctx, func(r Reader) (err error) {
 		if expired, err = values[job.ID](r.conn, someExpired, jobsPerStep); err != nil {
@@ -59,6 +81,11 @@ func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (fo
 			if len(oldAttempts)+len(oldTasks) >= rowsPerStep {
 				expired = expired[:i] // those whose last rows go now
 				break
+			}
+			size, err := first(values[int64](r.conn, "SELECT COALESCE(SUM(octet_length(spec)), 0) FROM specs WHERE job = $1", id))
+			if specBytes += size; err != nil || specBytes >= bytesPerStep {
+				expired = expired[:i+1]
+				return err
 			}
 		}
 		return nil

@@ -104,7 +104,7 @@ func (r Reader) missingJob(id job.ID) error {
 	case err == nil:
 		return fmt.Errorf("job %d, if there was one, has been %w by a restore or a failover of the server's database: submit it again", id, ErrRemoved)
 	case errors.Is(err, ErrNotFound):
-		return fmt.Errorf("job %d has been %w, since it ended longer ago than the server's retention", id, ErrRemoved)
+		return fmt.Errorf("job %d has been %w, since it ended longer ago than the server's retention, or to keep within history_budget", id, ErrRemoved)
 	}
 	return err
 }

@@ -32,6 +32,7 @@ type Store struct {
 	jobTally *tally          // nil without TallyJobs
 	renewed  map[job.ID]bool // see RenewEnvironment
 	erasures atomic.Int64
+	written  atomic.Int64
 
 	term   context.Context
 	end    context.CancelCauseFunc
@@ -207,6 +208,7 @@ func (s *Store) write(b batch) error {
 	}
 	switch err := s.tenure.commit(s.writer, append(batch{{fence, []any{s.epoch}}}, b...)); {
 	case err == nil:
+		s.written.Add(b.size())
 		if slices.ContainsFunc(b, func(st statement) bool { return st.sql == deleteEnvironment }) {
 			s.erasures.Add(1)
 		}

@@ -94,6 +94,7 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"visits":                         testVisits,
 		"pools and loans":                testPoolRecords,
 		"expired jobs go in small steps": testRetention,
+		"ended jobs are measured":        testEndedJobs,
 		"environments are erased":        testEnvironments,
 		"a released store is migrated":   testMigrationOfSchema5,
 	} {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/sched"
 )
 
 func testRetention(t *testing.T, location string) {
@@ -45,6 +46,41 @@ func testRetention(t *testing.T, location string) {
 	}
 	snapshot := loaded(s, 40_000)
 	same(t, "the ids given out", []int{4, 40_000}, []int{int(snapshot.LastJob), int(snapshot.LastAttempt)})
+}
+
+func testEndedJobs(t *testing.T, location string) {
+	const last, manyAttempts = jobsPerStep + 5, 200
+	s := newStore(t, location)
+	all := new(sched.Ready)
+	for id := job.ID(1); id <= last; id++ {
+		one := submission(id, "u", "", job.Cancelled)
+		one.Jobs[0].Ended = time.Unix(int64(id), 0)
+		all.Jobs, all.Stages = append(all.Jobs, one.Jobs...), append(all.Stages, one.Stages...)
+	}
+	all.Jobs[0].State = job.Waiting
+	for n := range job.AttemptID(manyAttempts) {
+		all.Attempts = append(all.Attempts, attempt{Job: 2, ID: n + 1, Note: strings.Repeat("x", 1000)})
+	}
+	all.Jobs[2].Spec.Stages[0].Command = []string{strings.Repeat("x", bytesPerStep)}
+	all.Jobs[3].Spec.Environ = []string{strings.Repeat("x", 300_000)}
+	all.Tasks = []task{{Job: 5}}
+	all.Tasks[0].Barrier.PassedValue = strings.Repeat("x", 100_000)
+	expect.OK(t, s.Save(all))
+
+	var ended []EndedJob
+	expect.OK(t, s.EachEndedJob(t.Context(), func(j EndedJob) { ended = append(ended, j) }))
+	same(t, "ended jobs", last-1, len(ended))
+	for i, least := range []int64{manyAttempts * 1000, bytesPerStep, 300_000, 100_000, 0} {
+		if j := ended[i]; j.Bytes < least || j.Bytes > least+40_000 || j.Ran != (j.ID == 2) || s.Written() < bytesPerStep {
+			t.Errorf("got %+v of %d bytes written, want about %d bytes", j, s.Written(), least)
+		}
+	}
+
+	expect.Value(s.ExpireSome([]job.ID{1, 2, 3, 4}))
+	expect.Value(s.Job(1))
+	same(t, "the end of the last that ran", 2, expect.Value(s.RemovedUntil()).Unix())
+	expect.Value(s.Purge(t.Context(), func(job.AttemptID) error { return nil }))
+	same(t, "left after a step with a large spec", []job.ID{4}, expect.Value(values[job.ID](s, "SELECT job FROM expired_jobs")))
 }
 
 func TestABackupIsOneCommitOfARunningStore(t *testing.T) {

@@ -1,0 +1,4 @@
+-- +goose Up
+
+-- The latest end of any job that ran and has been removed.
+ALTER TABLE store ADD COLUMN removed_until BIGINT NOT NULL DEFAULT 0;
