@@ -72,7 +72,7 @@ stages:
 	s.start("usage").says("GPU-HOURS").says("(all)")
 	s.start("usage", "--csv", "--by", "queue").says("queue,jobs,attempts,gpu_hours,").says("\nroot.research,1,4,")
 	s.start("usage", "--until", "1h").exits(0).says("Nothing ran")
-	s.start("usage", "--since", "0001-01-01", "--until", "9999-12").exits(0).says("(all)").says("more than 90d ago have been removed")
+	s.start("usage", "--since", "0001-01-01", "--until", "9999-12").exits(0).says("(all)").says("more than 90d ago may have been removed")
 	s.start("usage", "--since", "1h", "--until", "2h").exits(1).says("the period is empty")
 
 	scenario := s.allot("usage", "--scenario")

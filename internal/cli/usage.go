@@ -91,7 +91,7 @@ A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 			return err
 		}
 		if retention := usage.GetRetention(); retention != nil {
-			note(cmd, "warning: jobs that ended more than %s ago have been removed, and do not count", job.FormatDuration(retention.AsDuration()))
+			note(cmd, "warning: jobs that ended more than %s ago may have been removed, and then do not count", job.FormatDuration(retention.AsDuration()))
 		}
 		view := usageView{
 			Since: usage.GetPeriod().GetSince().AsTime(), Until: usage.GetPeriod().GetUntil().AsTime(),
