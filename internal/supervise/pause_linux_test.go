@@ -30,7 +30,7 @@ func (r *rig) awaitPause(pids []int) {
 	expect.Eventually(r.T, "every process is stopped", func() bool {
 		return !slices.ContainsFunc(pids, func(pid int) bool {
 			p, _ := readProcess(pid)
-			return p.state != "T"
+			return !p.stopped()
 		})
 	})
 }
@@ -48,6 +48,42 @@ func TestPauseReachesEveryProcessAndEndsWithARenewal(t *testing.T) {
 	r.leaseEndsIn(time.Hour)
 	expect.OK(t, os.WriteFile(filepath.Join(r.dir, "gate"), nil, 0o600))
 	r.want(r.result(), exited, 0)
+}
+
+func TestWrappersGoOnAfterAPause(t *testing.T) {
+	t.Parallel()
+	for name, wrapper := range map[string]string{
+		"with job control":            `set -m; sh -c "$0"; exit $?`,
+		"that stops when it is woken": `trap 'trap - CONT; kill -STOP $$' CONT; sh -c "$0" & wait; wait`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			gate := filepath.Join(r.dir, "gate")
+			expect.OK(t, unix.Mkfifo(gate, 0o600))
+			expect.OK(t, os.WriteFile(filepath.Join(r.dir, "wrapper"), []byte(wrapper), 0o600))
+			pids := r.startPausable(2, `echo $$; exec bash -c "$(cat wrapper)" 'echo $$; exec cat gate' 2>/dev/null`)
+			r.leaseEndsIn(0)
+			r.awaitPause(pids)
+			r.leaseEndsIn(time.Hour)
+			go func() { _ = os.WriteFile(gate, nil, 0o600) }() // it blocks if the reader was given up
+			r.want(r.result(), exited, 0)
+		})
+	}
+}
+
+func TestFailureJustAfterAPauseIsNotTheTasks(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		code       int32
+		resumedAgo time.Duration
+		want       wire.Ending
+	}{{124, 0, wire.Ending_ENDING_ABANDONED}, {0, 0, exited}, {124, time.Hour, exited}} {
+		a := &attempt{resumedAt: time.Now().Add(-c.resumedAgo), aftermath: maxAftermath, result: &wire.Result{ExitCode: &c.code}}
+		if got, _ := a.ownEnding(); got != c.want {
+			t.Errorf("%+v: it is %v", c, got)
+		}
+	}
 }
 
 func TestPausedAttemptThatWasReplacedNeverRunsAgain(t *testing.T) {
