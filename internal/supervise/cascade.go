@@ -52,7 +52,9 @@ func newCascade(first int) *cascade {
 		turns: map[int]turn{}, detached: map[int]bool{}, signalled: map[int]bool{}, ends: map[pipeID]time.Time{},
 	}
 	c.stdin, _ = stdinOf(first)
-	for _, p := range readTree().all {
+	t := readTree()
+	t.keepOutputsOpen()
+	for _, p := range t.all {
 		if isChild(p) && p.pid != first {
 			c.detached[p.pid] = true
 		}

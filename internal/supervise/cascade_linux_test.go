@@ -85,6 +85,7 @@ func TestTrainerSavesUnderEachWrapper(t *testing.T) {
 		"a trap and a pipeline":    `trap 'exit 1' TERM; $T | tee log; echo moved on`,
 		"a trap that passes it on": `$T & trap 'kill $!; wait; exit' TERM; wait`,
 		"a shell that ignores it":  `trap '' TERM; $T & wait`,
+		"a named pipe":             `mkfifo log; cat <log & $T >log`,
 		"timeout":                  `exec timeout 600 $T`,
 		"a trap above timeout":     `timeout 600 $T & trap 'kill $!; wait; exit' TERM; wait`,
 	} {
@@ -98,6 +99,28 @@ func TestTrainerSavesUnderEachWrapper(t *testing.T) {
 			if stdout, _ := r.output(); strings.Contains(stdout, "moved on") {
 				t.Error("the script went on to its next command")
 			}
+		})
+	}
+}
+
+// What reads its output dies first, and it prints more than a pipe holds.
+func TestTrainerSavesThoughItsOutputIsCaptured(t *testing.T) {
+	t.Parallel()
+	const saver = `save() { head -c 200000 /dev/zero && echo saved on SIGTERM >&3; exit; }
+		trap save TERM; echo training >&3; while :; do sleep 0.05; done`
+	for name, script := range map[string]string{
+		"by a substitution": `result=$(bash saver); echo moved on`,
+		"by a loop":         `while read -r line; do :; done < <(bash saver)`,
+		"as an argument":    `wc <(bash saver); echo moved on`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.write("saver", saver, 0o644)
+			r.train("exec 3>&1; " + script)
+			r.stop(time.Hour)
+			r.result()
+			r.wantSaved("SIGTERM")
 		})
 	}
 }

@@ -153,3 +153,25 @@ func bind(family int, address unix.Sockaddr) (*os.File, error) {
 	}
 	return os.NewFile(uintptr(fd), "socket"), nil
 }
+
+// isFIFO asks only the kernel's cache, so that a hung mount cannot hold it up.
+func isFIFO(path string) bool {
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)
+	return err == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO
+}
+
+// openPipe opens for reading the anonymous pipe that a link in /proc/PID/fd leads to. The
+// process may have put another file there since, so the link is pinned and checked first.
+func openPipe(link string, pipe pipeID) (*os.File, error) {
+	pin, err := unix.Open(link, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(pin)
+	pinned := descriptorLink(os.Getpid(), pin)
+	if found, _ := pipeAt(pinned); found != pipe {
+		return nil, os.ErrNotExist
+	}
+	return os.Open(pinned)
+}

@@ -16,7 +16,7 @@ import (
 type tree struct {
 	all      []process // parents before their children
 	children map[int][]process
-	writers  map[pipeID][]int // nil until a pipe is asked about
+	ends     map[pipeEnd][]int // who has each open; nil until a pipe is asked about
 }
 
 func readTree() *tree {
@@ -68,44 +68,6 @@ func (t *tree) wrapsLauncher(p process) bool {
 		return false
 	}
 	return slices.ContainsFunc(children, func(child process) bool { return len(t.ranks(child)) > 0 || t.wrapsLauncher(child) })
-}
-
-// pipeID is what /proc calls a pipe, such as "pipe:[4711]".
-type pipeID string
-
-// pipeAt returns the pipe that a link in /proc/PID/fd leads to, if it is one.
-func pipeAt(link string) (_ pipeID, ok bool) {
-	target, _ := os.Readlink(link) // it may have gone
-	return pipeID(target), strings.HasPrefix(target, "pipe:")
-}
-
-func stdinOf(pid int) (_ pipeID, ok bool) { return pipeAt(fmt.Sprintf("/proc/%d/fd/0", pid)) }
-
-// feeds reports whether a process of the task can write to a pipe, other than reader and its descendants.
-func (t *tree) feeds(pipe pipeID, reader process) bool {
-	if t.writers == nil {
-		t.writers = map[pipeID][]int{}
-		for _, p := range t.all {
-			for _, written := range writtenPipes(p.pid) {
-				t.writers[written] = append(t.writers[written], p.pid)
-			}
-		}
-	}
-	return slices.ContainsFunc(t.writers[pipe], func(writer int) bool { return !t.within(writer, reader.pid) })
-}
-
-func writtenPipes(pid int) (pipes []pipeID) {
-	dir := fmt.Sprintf("/proc/%d/fd/", pid)
-	entries, _ := os.ReadDir(dir) // it may have gone
-	for _, entry := range entries {
-		if pipe, ok := pipeAt(dir + entry.Name()); ok {
-			// The link's own mode says how the descriptor was opened.
-			if info, err := entry.Info(); err == nil && info.Mode()&0o200 != 0 {
-				pipes = append(pipes, pipe)
-			}
-		}
-	}
-	return pipes
 }
 
 var shells = []string{"sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "ksh93", "mksh"}
