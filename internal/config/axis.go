@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ func splitValues(text string) (values []string, err error) {
 		}
 		if value := strings.TrimSpace(text[:length]); value != "" {
 			values = append(values, unquote(value))
+		} else if length < len(text) {
+			return nil, errors.New(`a comma has no value before it: take it out, or write an empty value in quotes, as in 'flag="",--amp'`)
 		}
 		text, more = strings.CutPrefix(text[length:], ",")
 	}

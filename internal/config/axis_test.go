@@ -35,6 +35,14 @@ func TestBracketsAndQuotesHoldTheirCommas(t *testing.T) {
 	}
 }
 
+func TestEmptyValueIsNotDroppedInSilence(t *testing.T) {
+	for _, typed := range []string{",--amp", "a,,b", "a, ,b"} {
+		if _, err := loadJobWith("", "", "--matrix", "x="+typed, "a"); !strings.Contains(fmt.Sprint(err), "a comma has no value before it") {
+			t.Errorf("%s: got %v", typed, err)
+		}
+	}
+}
+
 func FuzzAxisValues(f *testing.F) {
 	for typed := range axisValues {
 		f.Add(typed)

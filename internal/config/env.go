@@ -3,6 +3,7 @@ package config
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/allot/allot/internal/job"
 )
@@ -35,4 +36,16 @@ func (s *stageDraft) readEnv(v value) {
 	if len(env) > 0 {
 		s.Env = env
 	}
+}
+
+// extendEarlier has the NAME=VALUE of an --env build on the last of those before it that has the same name.
+func extendEarlier(pair string, before []string) (string, error) {
+	name, text, _ := strings.Cut(pair, "=")
+	for _, other := range slices.Backward(before) {
+		if earlier, same := strings.CutPrefix(other, name+"="); same {
+			composed, err := job.Compose(name, text, earlier)
+			return name + "=" + composed, err
+		}
+	}
+	return pair, nil
 }

@@ -22,3 +22,9 @@ stages:
 	expect.Equal(t, "unset", stage.UnsetEnv, []string{"GONE", "NEVER"})
 	expect.Equal(t, "require", stage.Require, map[string]string{"zone": "z"})
 }
+
+func TestEnvFlagExtendsAnEarlierOne(t *testing.T) {
+	spec, err := loadJobWith("", "", "--env", "PATH=/a:$PATH", "--env", "A=1", "--env", "PATH=/b:$PATH", "--env", "A=2", "--env", "PATH=$PATH:/c", "a")
+	expect.OK(t, err)
+	expect.Equal(t, "env", spec.Stages[0].Env, map[string]string{"PATH": "/b:/a:${PATH}:/c", "A": "2"})
+}

@@ -67,6 +67,12 @@ func (f *keyFlag) Set(text string) error {
 			return err
 		}
 	}
+	if f.key == "env" {
+		var err error
+		if text, err = extendEarlier(text, f.texts); err != nil {
+			return err
+		}
+	}
 	f.texts = append(f.texts, text)
 	return nil
 }
