@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // counting prints several windows of a stream, with no two lines alike.
@@ -70,6 +71,22 @@ func TestASlowReaderMakesTheTaskWaitThroughARestartOfTheServer(t *testing.T) {
 	if _, err := os.Stat(s.path("done")); err == nil {
 		t.Error("the task did not wait")
 	}
+	rest, err := io.ReadAll(stdout)
+	s.check(err)
+	if run.exits(0); !bytes.Equal(append(got, rest...), counted()) {
+		t.Errorf("got %d bytes that are not the task's", len(got)+len(rest))
+	}
+}
+
+func TestASlowReaderGetsWhatATeeHoldsAfterTheTaskExits(t *testing.T) {
+	s := newSandbox(t)
+	s.startWithTinyLogs()
+	// The sort has taken in everything, and printed nothing, by the time that the script exits.
+	run, stdout := s.startIntoPipe("run", "--grace", "5s", "bash", "-c", "exec > >(sort -n | tee log); "+counting)
+	got := make([]byte, 1)
+	_, err := io.ReadFull(stdout, got)
+	s.check(err)
+	time.Sleep(6 * time.Second) // the reader outlasts the grace
 	rest, err := io.ReadAll(stdout)
 	s.check(err)
 	if run.exits(0); !bytes.Equal(append(got, rest...), counted()) {

@@ -194,6 +194,9 @@ func (a *attempt) stop(ending wire.Ending, why string) {
 	if a.killer == nil {
 		a.conclude(ending, why)
 		a.killer = terminate(a.pid, a.grace)
+		if c := a.killer.cascade; c != nil {
+			c.tidying = ending == wire.Ending_ENDING_EXITED
+		}
 		if a.paused() {
 			a.killer.postpone(-time.Since(a.pausedAt)) // resume adds the whole pause
 		}
@@ -230,6 +233,7 @@ func (a *attempt) wake() (trouble string) {
 		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
 		return ""
 	}
+	a.killer.holdForClient(a.awaitsClient())
 	if !time.Now().Before(a.killer.killAt) {
 		a.limits.cage.KillAll()
 	}
@@ -239,6 +243,11 @@ func (a *attempt) wake() (trouble string) {
 	}
 	a.alarm.Reset(a.killer.next())
 	return trouble
+}
+
+// awaitsClient reports whether the task's output is held up by a client for which it may wait.
+func (a *attempt) awaitsClient() bool {
+	return a.output.waiting.Load() > 0 && !a.streams.hurried && (a.limit == 0 || a.runTime() < a.limit)
 }
 
 func (a *attempt) exited(e exit) {

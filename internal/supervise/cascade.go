@@ -36,6 +36,9 @@ type cascade struct {
 	began time.Time
 	stdin pipeID // the task's own, which is no pipeline
 
+	tidying  bool // the task has exited by itself, so the readers of its pipes have all the grace
+	draining bool // in the last round, such a reader had no writer left and was given time
+
 	turns     map[int]turn
 	detached  map[int]bool // had no parent in the task to begin with
 	signalled map[int]bool
@@ -79,7 +82,7 @@ func (c *cascade) round(killAt time.Time) (signalled bool) {
 	t, now := readTree(), time.Now()
 	firstLives, last := t.has(c.first), !now.Before(c.due(atLastCall, killAt))
 	firstRound := c.launchers == nil
-	c.launchers = map[int][]process{}
+	c.launchers, c.draining = map[int][]process{}, false
 	for _, p := range t.all {
 		if firstRound && p.state == "T" {
 			p.signal(unix.SIGCONT) // its parent may need it in order to finish
@@ -144,7 +147,8 @@ func (c *cascade) awaitsEOF(t *tree, p process, killAt time.Time) bool {
 	case c.ends[pipe].IsZero():
 		c.ends[pipe] = time.Now()
 	}
-	return time.Since(c.ends[pipe]) < min(readerWait, killAt.Sub(c.began)/4)
+	c.draining = c.draining || c.tidying
+	return c.tidying || time.Since(c.ends[pipe]) < min(readerWait, killAt.Sub(c.began)/4)
 }
 
 // awaitsRanks reports whether p is a launcher whose ranks still run, or could pass SIGTERM

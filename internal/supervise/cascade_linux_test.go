@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/wire"
@@ -158,6 +159,16 @@ func TestRankThatSavesIsSafeFromItsLauncher(t *testing.T) {
 	r.stop(time.Hour)
 	r.result()
 	r.wantSaved("SIGTERM")
+}
+
+func TestSlowReaderHasAllTheGraceAfterTheTaskExits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	order := r.order("bash", "-c", `exec > >(sleep 5; cat); echo last`) // longer than readerWait
+	order.Grace = durationpb.New(time.Hour)
+	r.want(r.run(order), exited, 0)
+	stdout, _ := r.output()
+	expect.Equal(t, "stdout", stdout, "last\n")
 }
 
 func TestReaderFinishesAfterTheTaskExits(t *testing.T) {

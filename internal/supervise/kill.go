@@ -29,6 +29,7 @@ type killer struct {
 	killing    bool
 	pause      time.Duration // between rounds
 	roundAt    time.Time     // when the grace's next round is due
+	lookedAt   time.Time     // when holdForClient was last called
 	complained bool
 }
 
@@ -57,6 +58,15 @@ func (k *killer) postpone(pause time.Duration) {
 	if k.cascade != nil {
 		k.killAt, k.cascade.began = k.killAt.Add(pause), k.cascade.began.Add(pause)
 	}
+}
+
+// holdForClient stops the grace's clock while the reader of a pipe, such as tee, has the
+// last of the task's output and cannot pass it on, because the client is slow.
+func (k *killer) holdForClient(waiting bool) {
+	if waiting && k.cascade != nil && k.cascade.draining {
+		k.postpone(min(time.Since(k.lookedAt), lastPause))
+	}
+	k.lookedAt = time.Now()
 }
 
 // killsNow reports whether there is nothing left to send but SIGKILL. The killer may be nil.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/internal/blob"
@@ -17,6 +18,8 @@ const announceAfter = 10 * time.Millisecond
 
 // output takes an attempt's stdout and stderr to its spool, or to a file of the user's.
 type output struct {
+	waiting atomic.Int32 // how many of its streams wait for the client
+
 	file   *os.File // the user's, if that is a regular file
 	pumps  pumps
 	due    *time.Timer // fires when the worker should hear of new output
@@ -54,7 +57,10 @@ func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(),
 
 // take is write for the task's own output, which waits for the client of an interactive or piped task.
 func (o *output) take(stderr bool, data []byte) {
-	switch reader := o.write(stderr, data); {
+	reader := o.write(stderr, data)
+	o.waiting.Add(1)
+	defer o.waiting.Add(-1)
+	switch {
 	case o.outlet != nil:
 		o.outlet.awaitRoom(reader)
 	case reader != nil:

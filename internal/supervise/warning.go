@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +12,10 @@ import (
 
 // gangSkew is how much later than another a gang's member may have begun, and so be warned.
 const gangSkew = 10 * time.Second
+
+// taskRunners handle signals for ends of their own, and pass no warning on. On SIGUSR1,
+// make prints its debugging output and xargs runs one more command at a time.
+var taskRunners = []string{"make", "gmake", "xargs"}
 
 // warning is the signal that a job wants ahead of its end.
 type warning struct {
@@ -99,7 +104,7 @@ func (t *tree) takers(p process, signal unix.Signal) []process {
 		return takers
 	}
 	every := func(process) bool { return true }
-	if !p.caught.has(signal) || len(t.ranks(p)) > 0 || t.wrapsLauncher(p) {
+	if !p.caught.has(signal) || slices.Contains(taskRunners, p.name) || len(t.ranks(p)) > 0 || t.wrapsLauncher(p) {
 		return below(every)
 	}
 	if !p.isShell() {

@@ -33,6 +33,7 @@ func TestWarningReachesTheProgramThatHandlesIt(t *testing.T) {
 		"past a trap on EXIT":             `trap 'rm -f scratch' EXIT; $T; exit`,
 		"past a trap that waits":          `trap : USR1; $T; exit`,
 		"through a trap that sends it on": `$T & trap 'kill -USR1 $!; wait $!; exit' USR1; wait`,
+		"past xargs":                      `exec xargs $SELF <<<trainer`,
 		"past timeout":                    `exec timeout 600 $T`,
 	} {
 		t.Run(name, func(t *testing.T) {
