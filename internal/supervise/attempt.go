@@ -49,7 +49,7 @@ type attempt struct {
 	pausedAt     time.Time     // zero unless it is paused
 	pausedFor    time.Duration // by the pauses that have ended
 	resumedAt    time.Time     // when the last of those ended
-	aftermath    time.Duration // for how long after that a failure is put down to them
+	excusedUntil time.Time     // a failure before then is put down to a pause
 	killer       *killer       // nil until it is being ended
 	trouble      string        // why it cannot be ended, once that is known
 	result       *wire.Result  // the first ending stands

@@ -19,11 +19,16 @@ var (
 
 // lease is the time for which the server is sure not to replace the attempt.
 type lease struct {
-	end   time.Duration // by Uptime
-	alarm *time.Timer   // fires when enforceLease is due
+	end     time.Duration // by Uptime
+	granted time.Duration // the end that the server last gave, which is earlier while that is down
+	alarm   *time.Timer   // fires when enforceLease is due
 }
 
 func (l *lease) left() time.Duration { return l.end - Uptime() }
+
+// outlastsOthers reports whether the lease holds only because the server is seen to be down.
+// Those of other machines have then ended, and their tasks are paused.
+func (l *lease) outlastsOthers() bool { return l.left() > 0 && l.granted <= Uptime() }
 
 // renewIfServerIsDown extends the lease while the server, on this machine, does not run.
 // Whichever server starts next grants a whole lease from its start, which is later than
@@ -54,6 +59,9 @@ func (s *supervisor) enforceLease() {
 	}
 	if a.onDisconnect == job.PauseOnDisconnect {
 		s.lease.renewIfServerIsDown(s.terms)
+		if a.gang && s.lease.outlastsOthers() {
+			a.excuseFor(s.terms.GetLease().AsDuration()) // it may be waiting for a member that is paused
+		}
 	}
 	left, next := s.lease.left(), min(leaseCheck, max(s.terms.GetLease().AsDuration()/8, time.Millisecond))
 	switch {

@@ -87,7 +87,8 @@ func (a *attempt) resume() {
 	}
 	pause := time.Since(a.pausedAt)
 	a.pausedAt, a.pausedFor = time.Time{}, a.pausedFor+pause
-	a.resumedAt, a.aftermath = time.Now(), min(a.pausedFor, maxAftermath)
+	a.resumedAt = time.Now()
+	a.excuseFor(a.pausedFor)
 	a.output.remark("going on after a pause of " + job.FormatDuration(pause.Round(time.Second)))
 	continueChildrenFirst(func(process) bool { return true })
 	if a.killer == nil {
@@ -98,8 +99,13 @@ func (a *attempt) resume() {
 	a.alarm.Reset(0)
 }
 
+// excuseFor has a failure within that time from now put down to a pause.
+func (a *attempt) excuseFor(aftermath time.Duration) {
+	a.excusedUntil = time.Now().Add(min(aftermath, maxAftermath))
+}
+
 // failedOfPause reports whether the attempt has failed so soon after a pause that the pause
 // is the likely cause. The task's own timeouts and those of its peers do not stand still.
 func (a *attempt) failedOfPause() bool {
-	return a.result.GetExitCode() != 0 && time.Since(a.resumedAt) < a.aftermath
+	return a.result.GetExitCode() != 0 && time.Now().Before(a.excusedUntil)
 }

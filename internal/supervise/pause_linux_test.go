@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/job"
 	"github.com/allot/allot/internal/presence"
 	"github.com/allot/allot/internal/wire"
 )
@@ -79,9 +80,26 @@ func TestFailureJustAfterAPauseIsNotTheTasks(t *testing.T) {
 		resumedAgo time.Duration
 		want       wire.Ending
 	}{{124, 0, wire.Ending_ENDING_ABANDONED}, {0, 0, exited}, {124, time.Hour, exited}} {
-		a := &attempt{resumedAt: time.Now().Add(-c.resumedAgo), aftermath: maxAftermath, result: &wire.Result{ExitCode: &c.code}}
+		a := &attempt{excusedUntil: time.Now().Add(maxAftermath - c.resumedAgo), result: &wire.Result{ExitCode: &c.code}}
 		if got, _ := a.ownEnding(); got != c.want {
 			t.Errorf("%+v: it is %v", c, got)
+		}
+	}
+}
+
+func TestGangMemberBesideAServerThatIsDownIsExcusedOnceOthersArePaused(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		gang    bool
+		granted time.Duration
+		excused bool
+	}{{true, -time.Second, true}, {true, time.Hour, false}, {false, -time.Second, false}} {
+		s := &supervisor{lease: lease{alarm: stoppedTimer()}}
+		s.terms = &wire.Terms{Lease: durationpb.New(10 * time.Hour), Presence: string(presence.Of(rand.Text()))}
+		s.lease.end, s.lease.granted = Uptime()+time.Hour, Uptime()+c.granted
+		s.attempt = &attempt{gang: c.gang, onDisconnect: job.PauseOnDisconnect, result: &wire.Result{ExitCode: new(int32(1))}}
+		if s.enforceLease(); s.attempt.failedOfPause() != c.excused {
+			t.Errorf("%+v: it is excused until %v", c, s.attempt.excusedUntil)
 		}
 	}
 }

@@ -144,7 +144,8 @@ func (s *supervisor) step() {
 
 func (s *supervisor) obey(d directive) {
 	if d.LeaseEnd != nil {
-		s.lease.end = d.LeaseEnd.AsDuration()
+		s.lease.granted = d.LeaseEnd.AsDuration()
+		s.lease.end = s.lease.granted
 		defer s.enforceLease() // last, so that an attempt that is ordered killed is not resumed
 	}
 	if d.Terms != nil {

@@ -128,7 +128,7 @@ func (a *attempt) ownEnding() (_ wire.Ending, why string) {
 		return wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("it exited after the warning of its time limit of %v", limit)
 	}
 	if a.failedOfPause() {
-		return wire.Ending_ENDING_ABANDONED, "it failed just after a pause, which may have outlasted a timeout of its own"
+		return wire.Ending_ENDING_ABANDONED, "it failed just after its own or its gang's pause, which may have outlasted a timeout"
 	}
 	return wire.Ending_ENDING_EXITED, ""
 }
