@@ -80,19 +80,11 @@ func (s *Scheduler) start(d *demand, seats []place.Seat, used *hold) {
 	for a := d.account; a != nil; a = a.parent {
 		a.turn = s.turn
 	}
-	if st.spec.Gang {
-		s.beginMembers(d, seats)
-	} else {
-		ordinal, number := s.beginNext(st)
-		s.newAttempt(d, ordinal, number, seats[0])
-	}
+	st.life.begin(d, seats)
 	st.Since = s.now
 	if j := st.job; j.Started.IsZero() {
 		j.Started = s.now
 		s.changes.jobs.mark(j)
-	}
-	if !st.spec.Gang && st.Counts.Waiting > 0 {
-		d.shape.placer.Observe() // its next task is now the one in line
 	}
 	s.settle(st)
 }
@@ -148,15 +140,9 @@ func (s *Scheduler) kill(a *attempt) {
 
 // evict stops a, with its whole gang, to wait again at no cost in retries.
 func (s *Scheduler) evict(a *attempt, note string) {
-	if a.stage.spec.Gang {
-		s.restartGang(a.stage, job.OutcomeEvicted, note)
-		for _, member := range inOrder(a.stage.running) {
-			s.boundGrace(member)
-		}
-		s.settle(a.stage)
-	} else {
-		s.stop(a, job.OutcomeEvicted, note)
-		s.boundGrace(a)
+	a.stage.life.evict(a, note)
+	for _, victim := range a.stage.life.evictedWith(a) {
+		s.boundGrace(victim)
 	}
 }
 
@@ -205,7 +191,7 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 	// A gang's other members often notice an interruption, and fail, before it is reported.
 	interrupted := result.DeviceFault || result.Ending == Abandoned || result.Ending == NodeFault ||
 		result.Ending == TimedOut && a.stage.spec.RequeueOnTimeout
-	excused := interrupted && s.excuseGang(a.stage)
+	excused := interrupted && a.stage.life.refundRetry()
 	switch {
 	case result.Ending == NodeFault:
 		if s.launchFailed(a.node, result.Note) && !a.stopping() {
@@ -254,7 +240,7 @@ func (s *Scheduler) lose(attempts []*attempt, note string) {
 		s.stop(a, job.OutcomeLost, note)
 	}
 	for _, a := range attempts {
-		s.excuseGang(a.stage)
+		a.stage.life.refundRetry()
 	}
 	// Ending one member stops its gang, which must not change the verdict of the rest.
 	verdicts := make([]AttemptRecord, len(attempts))
@@ -291,13 +277,7 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 		st.ExitCode = *a.ExitCode
 	}
 	failedBefore := st.Counts.Failed
-	if st.spec.Gang {
-		delete(st.running, a.Ordinal)
-		s.memberEnded(a, delay)
-	} else {
-		s.taskEnded(a, delay)
-		delete(st.running, a.Ordinal)
-	}
+	st.life.ended(a, delay)
 	s.learnFrom(a)
 	if st.Counts.Failed > failedBefore && !st.job.State.Ended() {
 		s.checkMaxFailures(st)

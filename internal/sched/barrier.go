@@ -76,8 +76,8 @@ func (s *Scheduler) Withdraw(node string, id job.AttemptID, call int) {
 // caller returns the member that makes a call. If the call is stale or has passed,
 // it answers it, and returns no task.
 func (s *Scheduler) caller(node string, id job.AttemptID, call int) (*attempt, *task) {
-	a := s.current(node, id)
-	if a == nil || !a.stage.spec.Gang || call < 1 {
+	a, g := s.member(node, id)
+	if g == nil || call < 1 {
 		failure := BarrierAnswer{Node: node, Attempt: id, Call: call, Failure: "this task is not a member of a running gang"}
 		s.changes.answers = append(s.changes.answers, failure)
 		return nil, nil
@@ -127,7 +127,8 @@ func (s *Scheduler) leaveBarrier(st *stage, t *task) {
 }
 
 // breakBarrier fails every call that waits.
-func (s *Scheduler) breakBarrier(st *stage, failure string) {
+func (g *gang) breakBarrier(failure string) {
+	s, st := g.s, g.st
 	if st.arrived == 0 {
 		return
 	}

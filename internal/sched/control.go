@@ -35,21 +35,7 @@ func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force boo
 	if err != nil || st.taskState(ordinal).Ended() {
 		return err
 	}
-	switch a := st.running[ordinal]; {
-	case st.spec.Gang:
-		s.cutStage(st, job.Cancelled, st.memberName(ordinal)+" was cancelled")
-		if force {
-			s.killAll(st)
-		}
-	case a != nil:
-		s.stop(a, job.OutcomeCancelled, "")
-		if force {
-			s.kill(a)
-		}
-	default:
-		s.moveTask(st, st.task(ordinal), job.Cancelled)
-		s.settle(st)
-	}
+	st.life.cancel(ordinal, force)
 	return nil
 }
 

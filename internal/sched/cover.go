@@ -27,32 +27,12 @@ func (u *unit) backfill() bool { return u.first().stage.spec.Backfill }
 // and by age.
 func (s *Scheduler) units(p *partition) []*unit {
 	var units []*unit
-	gangs := map[*stage]*unit{}
+	grouped := map[*attempt]bool{}
 	for _, n := range p.nodes {
 		for _, a := range n.attempts {
-			st := a.stage
-			switch u := gangs[st]; {
-			case a.stopping():
-			case u != nil:
-				u.attempts = append(u.attempts, a)
-			default:
-				leaf := a.account.parent
-				u = &unit{attempts: []*attempt{a}, leaf: leaf, load: a.load, priority: st.job.Priority}
-				u.pinned = !st.spec.Preemptible || leaf.queue.DisablePreemption
-				if units = append(units, u); st.spec.Gang {
-					gangs[st] = u
-				}
+			if !a.stopping() && !grouped[a] {
+				units = append(units, s.newUnit(a, grouped))
 			}
-		}
-	}
-	for _, u := range units {
-		if len(u.attempts) > 1 {
-			var sum amounts
-			for _, a := range u.attempts {
-				sum.add(a.load, 1)
-			}
-			u.load = s.dimensions.load(s.dimensions.vector(sum))
-			slices.SortFunc(u.attempts, func(a, b *attempt) int { return cmp.Compare(a.ID, b.ID) })
 		}
 	}
 	slices.SortFunc(units, func(a, b *unit) int {
@@ -61,6 +41,25 @@ func (s *Scheduler) units(p *partition) []*unit {
 			cmp.Compare(b.priority, a.priority), cmp.Compare(a.first().ID, b.first().ID))
 	})
 	return units
+}
+
+// newUnit returns a's unit. If that has several attempts, it adds them to grouped.
+func (s *Scheduler) newUnit(a *attempt, grouped map[*attempt]bool) *unit {
+	st, leaf := a.stage, a.account.parent
+	u := &unit{leaf: leaf, load: a.load, priority: st.job.Priority, pinned: !st.spec.Preemptible || leaf.queue.DisablePreemption}
+	u.attempts = slices.DeleteFunc(st.life.evictedWith(a), func(other *attempt) bool {
+		return other.stopping() || other.node.partition != a.node.partition
+	})
+	if len(u.attempts) > 1 {
+		var sum amounts
+		for _, member := range u.attempts {
+			sum.add(member.load, 1)
+			grouped[member] = true
+		}
+		u.load = s.dimensions.load(s.dimensions.vector(sum))
+		slices.SortFunc(u.attempts, func(a, b *attempt) int { return cmp.Compare(a.ID, b.ID) })
+	}
+	return u
 }
 
 // coverOf says which guarantee pays for each of the units, given the most senior

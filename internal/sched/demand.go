@@ -44,10 +44,10 @@ func (d *demand) Before(other *demand) bool { return d.ticket.compare(other.tick
 
 // starts returns how many times d could be served now, given room.
 func (d *demand) starts() int {
-	if d.stage.spec.Gang {
+	if d.ticket.member != wholeStage {
 		return 1
 	}
-	return d.stage.startable()
+	return d.stage.life.starts()
 }
 
 // ordinaryHold returns d's hold that is not a claim, or nil.
@@ -78,7 +78,7 @@ func (d *demand) occupancy() time.Duration {
 // every change to a stage.
 func (s *Scheduler) syncDemands(st *stage) {
 	active := st.active()
-	whole := active && st.startable() > 0
+	whole := active && st.life.starts() > 0
 	if whole && st.demand == nil {
 		st.demand = s.newDemand(st, wholeStage)
 		st.demand.shape.placer.Observe()
@@ -89,28 +89,7 @@ func (s *Scheduler) syncDemands(st *stage) {
 			s.dropHold(d.holds[len(d.holds)-1])
 		}
 	}
-	if st.spec.Gang {
-		s.syncReplacements(st, active && st.underWay())
-	}
-}
-
-func (s *Scheduler) syncReplacements(st *stage, wanted bool) {
-	for _, d := range inOrder(st.replacements) {
-		if rank := d.ticket.member; !wanted || !st.tasks[rank].entry.Linked() {
-			s.closeDemand(d)
-			delete(st.replacements, rank)
-		}
-	}
-	if !wanted {
-		return
-	}
-	for t := range st.due.All() {
-		if st.replacements[t.Ordinal] == nil {
-			st.replacements[t.Ordinal] = s.newDemand(st, t.Ordinal)
-			st.replacements[t.Ordinal].shape.placer.Observe()
-			s.setQueued(st.replacements[t.Ordinal], true)
-		}
-	}
+	st.life.syncReplacements(active)
 }
 
 func (s *Scheduler) newDemand(st *stage, member int) *demand {
@@ -130,7 +109,7 @@ func (s *Scheduler) closeDemand(d *demand) {
 }
 
 func (s *Scheduler) closeDemands(st *stage) {
-	s.syncReplacements(st, false)
+	st.life.syncReplacements(false)
 	if st.demand != nil {
 		s.closeDemand(st.demand)
 		st.demand = nil

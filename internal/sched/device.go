@@ -103,7 +103,7 @@ func (s *Scheduler) observeDevices(n *node, conditions []DeviceCondition) {
 		if at := slices.IndexFunc(a.seat.Devices, func(at int) bool { return states[at].fault != "" }); at >= 0 {
 			at = a.seat.Devices[at]
 			s.stop(a, job.OutcomeLost, fmt.Sprintf("%s is faulty: %s", n.describeDevice(at), states[at].fault))
-			s.excuseGang(a.stage)
+			a.stage.life.refundRetry()
 		}
 	}
 }

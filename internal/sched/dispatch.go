@@ -104,7 +104,7 @@ func (ps *pass) outline() {
 
 // promising reports whether one of some lanes may start. Work that outranks a hold
 // by its guarantee is left to the review.
-func (ps *pass) promising(m *measure, w *waiting) bool {
+func (ps *pass) promising(m *measure, w *summary) bool {
 	return w.fresh || w.least.Within(m.room) || (w.fills || w.priority > ps.holdersPriority) && w.least.Within(m.heldRoom)
 }
 
@@ -132,9 +132,9 @@ func (ps *pass) next() (first *lane) {
 	return first
 }
 
-func (ps *pass) firstBy(search func(*branch, func(*waiting) bool, func(*lane) bool) *lane, accept func(*lane) bool) (first *lane) {
+func (ps *pass) firstBy(search func(*branch, func(*summary) bool, func(*lane) bool) *lane, accept func(*lane) bool) (first *lane) {
 	for _, m := range ps.measures {
-		l := search(m.root, func(w *waiting) bool { return ps.promising(m, w) }, accept)
+		l := search(m.root, func(w *summary) bool { return ps.promising(m, w) }, accept)
 		if l != nil && (first == nil || compareService(l.head(), first.head()) < 0) {
 			first = l
 		}

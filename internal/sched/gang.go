@@ -8,15 +8,91 @@ import (
 	"github.com/allot/allot/internal/place"
 )
 
-// underWay reports whether a gang has started and not been told to start again,
-// so that a waiting member is replaced alone.
-func (st *stage) underWay() bool {
-	return st.Counts.Waiting < st.Counts.Total() && !st.Gang.Restarting
+// gang is the lifecycle of a stage whose tasks start, fail and are evicted together. It is a
+// state machine, and every transition is in this file:
+//
+//	from        event                                               to
+//	waiting     all members are placed                              forming
+//	forming     rank 0 reports its port                             running
+//	running     a member succeeds, or is to be replaced alone       running
+//	running     a member fails with retries left, is lost, is       restarting
+//	            requeued or is evicted
+//	running     a member fails with no retry left, the leader       stopping
+//	            succeeds, or the gang is cancelled
+//	restarting  the last member has stopped                         waiting
+//	stopping    a member's interruption explains the failure        restarting
+//	stopping    the last member has stopped                         the stage ends
+//
+// A forming gang reacts to its members' ends as a running one does.
+type gang struct {
+	s  *Scheduler
+	st *stage
 }
 
-// beginMembers starts a whole gang, or the one member that d replaces.
-func (s *Scheduler) beginMembers(d *demand, seats []place.Seat) {
-	st := d.stage
+// phase is a state of a gang. It is derived from the stage's record, so it survives a restart.
+type phase int
+
+const (
+	waiting    phase = iota // no member runs, and all will start together
+	forming                 // all are placed, and only rank 0 is launched, to choose the port
+	running                 // all have been launched
+	restarting              // the members are being stopped, to start together again
+	stopping                // the members are being stopped for good
+)
+
+func (g *gang) phase() phase {
+	switch st := g.st; {
+	case st.Verdict != "":
+		return stopping
+	case st.Gang.Restarting:
+		return restarting
+	case st.Counts.Waiting == st.Counts.Total():
+		return waiting
+	case st.Gang.Port == 0:
+		return forming
+	}
+	return running
+}
+
+// member returns the running attempt with that ID on that node and its gang, or two nils.
+func (s *Scheduler) member(node string, id job.AttemptID) (*attempt, *gang) {
+	if a := s.current(node, id); a != nil {
+		if g, ok := a.stage.life.(*gang); ok {
+			return a, g
+		}
+	}
+	return nil, nil
+}
+
+func (g *gang) starts() int {
+	if g.phase() == waiting && g.st.delayed == 0 {
+		return 1
+	}
+	return 0
+}
+
+func (g *gang) syncReplacements(active bool) {
+	s, st := g.s, g.st
+	wanted := active && (g.phase() == forming || g.phase() == running)
+	for _, d := range inOrder(st.replacements) {
+		if rank := d.ticket.member; !wanted || !st.tasks[rank].entry.Linked() {
+			s.closeDemand(d)
+			delete(st.replacements, rank)
+		}
+	}
+	for t := range st.due.All() {
+		if wanted && st.replacements[t.Ordinal] == nil {
+			d := s.newDemand(st, t.Ordinal)
+			st.replacements[t.Ordinal] = d
+			d.shape.placer.Observe()
+			s.setQueued(d, true)
+		}
+	}
+}
+
+// begin starts the whole gang, which is then forming, or the one member that d replaces.
+func (g *gang) begin(d *demand, seats []place.Seat) {
+	s, st := g.s, g.st
 	begin := func(rank, number int, seat place.Seat) {
 		t := st.task(rank)
 		// PassedValue stays, since another member may ask for the last round again.
@@ -38,34 +114,53 @@ func (s *Scheduler) beginMembers(d *demand, seats []place.Seat) {
 	st.Next, st.Gang.Port, st.charged = len(seats), 0, false
 }
 
+func (g *gang) mayLaunch(a *attempt) bool { return a.Ordinal == 0 || g.phase() != forming }
+
 // SetPort records the port that rank 0 chose, and lets the other members start.
 // Call it before that attempt's Finish. A repeat changes nothing.
 func (s *Scheduler) SetPort(node string, id job.AttemptID, port int) {
-	a := s.current(node, id)
-	if a == nil || !a.stage.spec.Gang || a.Ordinal != 0 || a.stage.Gang.Port != 0 {
+	a, g := s.member(node, id)
+	if g == nil || a.Ordinal != 0 || g.st.Gang.Port != 0 {
 		return
 	}
-	st := a.stage
-	st.Gang.Port = port
-	s.changes.stages.mark(st)
-	for _, member := range inOrder(st.running)[1:] {
+	g.st.Gang.Port = port
+	s.changes.stages.mark(g.st)
+	for _, member := range inOrder(g.st.running)[1:] {
 		s.order(member)
 	}
 }
 
-// memberEnded decides what becomes of a gang one of whose attempts has ended.
-func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
-	st, t := a.stage, a.stage.tasks[a.Ordinal]
-	news := st.memberNews(a)
-	s.breakBarrier(st, news)
-	t.NotBefore = s.now.Add(delay)
+func (g *gang) members() (members []Member) {
+	for _, t := range inOrder(g.st.tasks) {
+		member := Member{Seat: t.Seat}
+		if n := g.s.nodes[t.Seat.Node]; n != nil {
+			member.Host = n.Host
+		}
+		members = append(members, member)
+	}
+	return members
+}
 
-	switch failed := a.Outcome == job.OutcomeFailed; {
-	case st.Verdict != "":
+func (g *gang) ended(a *attempt, delay time.Duration) {
+	s, st, t := g.s, g.st, g.st.tasks[a.Ordinal]
+	delete(st.running, a.Ordinal)
+	g.breakBarrier(st.memberNews(a))
+	t.NotBefore = s.now.Add(delay)
+	switch g.phase() {
+	case stopping:
 		s.moveTask(st, t, finalState(a.Outcome))
-	case st.Gang.Restarting:
+	case restarting:
 		s.moveTask(st, t, job.Waiting)
 		st.Gang.Restarting = len(st.running) > 0
+	default:
+		g.react(a, t)
+	}
+}
+
+// react decides what becomes of a forming or running gang, one of whose attempts has ended.
+func (g *gang) react(a *attempt, t *task) {
+	s, st := g.s, g.st
+	switch failed := a.Outcome == job.OutcomeFailed; {
 	case a.Outcome == job.OutcomeSucceeded:
 		s.moveTask(st, t, job.Succeeded)
 		if a.role.Leader {
@@ -73,7 +168,7 @@ func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
 		}
 	case a.Outcome == job.OutcomeRequeued:
 		s.moveTask(st, t, job.Waiting)
-		s.restartGang(st, job.OutcomeRequeued, a.Note)
+		g.restart(job.OutcomeRequeued, a.Note)
 	case a.role.RestartAlone && (!failed || t.Failures < st.spec.Replacements()):
 		if failed {
 			t.Failures++
@@ -87,51 +182,87 @@ func (s *Scheduler) memberEnded(a *attempt, delay time.Duration) {
 			t.NotBefore = s.now.Add(backoff(st.Gang.Failures))
 		}
 		s.moveTask(st, t, job.Waiting)
-		s.restartGang(st, job.OutcomeCancelled, news+", so the gang starts again")
+		g.restart(job.OutcomeCancelled, st.memberNews(a)+", so the gang starts again")
 	default:
 		if a.role.Leader && a.ExitCode != nil {
 			st.ExitCode = *a.ExitCode
 		}
 		s.moveTask(st, t, job.Failed)
-		s.cutStage(st, job.Failed, news)
+		s.cutStage(st, job.Failed, st.memberNews(a))
 		st.charged = true
 	}
 }
 
-// excuseGang takes back a failure for which st is stopping, now that one of its members is known
-// to have been interrupted, or to be on a faulty device. The healthy members often fail, and
-// report it, before that is found. It reports whether there was such a failure.
-func (s *Scheduler) excuseGang(st *stage) bool {
-	if !st.charged || st.job.Verdict != "" {
-		return false
-	}
-	st.charged = false
-	switch st.Verdict {
-	case "":
-		st.Gang.Failures--
-	case job.Failed:
-		st.Verdict, st.Note, st.ExitCode = "", "", 0
-		s.restartGang(st, job.OutcomeCancelled, "")
-	default:
-	}
-	s.settle(st)
-	return true
-}
-
-// restartGang stops the members that run, and has all wait to start together.
-func (s *Scheduler) restartGang(st *stage, verdict job.Outcome, note string) {
-	if st.Verdict != "" || st.Gang.Restarting {
+// restart stops the members that run with the given outcome, and has all wait to start together.
+func (g *gang) restart(outcome job.Outcome, note string) {
+	s, st := g.s, g.st
+	if g.phase() == stopping || g.phase() == restarting {
 		return
 	}
 	st.Gang.Restarting = len(st.running) > 0
-	s.breakBarrier(st, "the gang is restarting")
+	g.breakBarrier("the gang is restarting")
 	for _, t := range inOrder(st.tasks) {
 		if a := st.running[t.Ordinal]; a != nil {
-			s.stop(a, verdict, note)
+			s.stop(a, outcome, note)
 		} else if t.State != job.Waiting {
 			s.moveTask(st, t, job.Waiting)
 		}
 	}
+}
+
+func (g *gang) evictedWith(*attempt) []*attempt { return inOrder(g.st.running) }
+
+func (g *gang) evict(_ *attempt, note string) {
+	g.restart(job.OutcomeEvicted, note)
+	g.s.settle(g.st)
+}
+
+func (g *gang) cancel(rank int, force bool) {
+	g.s.cutStage(g.st, job.Cancelled, g.st.memberName(rank)+" was cancelled")
+	if force {
+		g.s.killAll(g.st)
+	}
+}
+
+func (g *gang) retriable() (tasks int, whole bool) {
+	if g.st.State == job.Failed || g.st.State == job.Cancelled {
+		return g.st.Counts.Total(), true
+	}
+	return 0, true
+}
+
+func (*gang) failsAlone(a *attempt) bool { return a.role.RestartAlone }
+
+func (g *gang) lastFailedOn() *node {
+	switch t := g.st.due.First(); {
+	case t == nil:
+		return nil
+	case g.st.track != nil:
+		return g.st.track.lastSeen
+	default:
+		return g.s.nodes[t.Seat.Node]
+	}
+}
+
+// pardon does nothing: the member's failure has already restarted or ended the whole gang.
+func (*gang) pardon(*task) {}
+
+// refundRetry is needed because the healthy members often notice an interruption, fail, and
+// report that before the interrupted member's node does.
+func (g *gang) refundRetry() bool {
+	st := g.st
+	if !st.charged || st.job.Verdict != "" {
+		return false
+	}
+	st.charged = false
+	if g.phase() == stopping {
+		st.Verdict, st.Note, st.ExitCode = "", "", 0
+		g.restart(job.OutcomeCancelled, "")
+	} else {
+		st.Gang.Failures--
+	}
+	g.s.settle(st)
+	return true
 }
 
 func finalState(outcome job.Outcome) job.State {

@@ -64,7 +64,7 @@ func (s *Scheduler) overdueDemands(p *partition) (heads []*demand) {
 	}
 	for _, m := range p.measures {
 		found := 0
-		m.root.first(func(*waiting) bool { return many }, func(l *lane) bool {
+		m.root.first(func(*summary) bool { return many }, func(l *lane) bool {
 			if l.overdue && s.isOverdue(l) && l.shape.knownRefusal() != outOfReach && s.assess(l.shape) {
 				if found++; !slices.Contains(heads, l.head()) {
 					heads = append(heads, l.head())

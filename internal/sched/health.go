@@ -73,7 +73,7 @@ func (s *Scheduler) learnFrom(a *attempt) {
 		here.succeeded++
 		n.strikes = nil
 	case here.blamed && !n.AsideUntil.IsZero():
-		s.pardon(st, st.tasks[a.Ordinal]) // it was already running there
+		st.life.pardon(st.tasks[a.Ordinal]) // it was already running there
 	default:
 		track.all.failed++
 		here.failed++
@@ -91,7 +91,7 @@ func (s *Scheduler) learnFrom(a *attempt) {
 
 func (track *trackRecord) addStrike(a *attempt, lasted time.Duration) {
 	n, k := a.node, strike{track: track, started: a.Started}
-	if !a.stage.spec.Gang || a.role.RestartAlone {
+	if a.stage.life.failsAlone(a) {
 		k.survival = max(minSurvival, outlivesBy*lasted)
 	}
 	n.strikes = append(n.strikes[max(0, len(n.strikes)+1-maxStrikes):], k)
@@ -205,28 +205,11 @@ func (s *Scheduler) blame(n *node) {
 		track.byNode[n] = here
 		for _, t := range inOrder(st.tasks) {
 			if t.struck && t.Seat.Node == n.Name {
-				s.pardon(st, t)
+				st.life.pardon(t)
 			}
 		}
 		s.syncDemands(st)
 	}
-}
-
-// pardon takes back the failure of t's last attempt.
-func (s *Scheduler) pardon(st *stage, t *task) {
-	if st.spec.Gang || st.spec.Interactive() || st.Verdict != "" {
-		return
-	}
-	switch t.State {
-	case job.Waiting:
-		t.Failures = max(0, t.Failures-1)
-	case job.Failed:
-	default:
-		return
-	}
-	t.struck, t.NotBefore = false, s.now
-	s.moveTask(st, t, job.Waiting)
-	s.changes.stages.mark(st)
 }
 
 // canSpareANode reports whether one more node may be set aside. The evidence is
@@ -257,13 +240,7 @@ func (s *Scheduler) awaitReturn(n *node) {
 // findAvoidingFailure places d, on another node than that of its last failure if it can.
 func (s *Scheduler) findAvoidingFailure(d *demand) []place.Seat {
 	st, placer := d.stage, d.shape.placer
-	var avoid *node
-	if t := st.due.First(); t != nil {
-		avoid = s.nodes[t.Seat.Node]
-		if st.spec.Gang && st.track != nil {
-			avoid = st.track.lastSeen
-		}
-	}
+	avoid := st.life.lastFailedOn()
 	if avoid == nil || !avoid.offered() || avoid.launchFaults == 0 && (len(avoid.strikes) == 0 || st.track == nil) {
 		return placer.Find(&d.cursor)
 	}

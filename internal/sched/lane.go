@@ -16,7 +16,7 @@ type lane struct {
 
 	branch   *branch
 	ticket   ticket // its head's
-	entry    ordered.Entry[*lane, waiting]
+	entry    ordered.Entry[*lane, summary]
 	parkedOn *account // whose limit blocks it, until something is released there
 	fresh    bool     // it has not been tried as it now is
 	failedIn int64    // the epoch in which it last failed to start
@@ -117,7 +117,7 @@ func (l *lane) relink() {
 	if l.demands.Len() == 0 || l.parkedOn != nil || l.muted {
 		l.branch.lanes.Remove(&l.entry)
 	} else {
-		l.branch.lanes.Put(&l.entry, l, waiting{
+		l.branch.lanes.Put(&l.entry, l, summary{
 			least: l.shape.least, smallest: l.shape.size, priority: l.ticket.priority, fresh: l.fresh, fills: l.backfill || l.occupancy > 0,
 		})
 	}

@@ -49,14 +49,14 @@ type branch struct {
 	measure  *measure
 	parent   *branch
 	standing standing
-	entry    ordered.Entry[*branch, waiting]
+	entry    ordered.Entry[*branch, summary]
 
-	branches ordered.Tree[*branch, waiting]
-	lanes    ordered.Tree[*lane, waiting]
+	branches ordered.Tree[*branch, summary]
+	lanes    ordered.Tree[*lane, summary]
 }
 
-// waiting sums up a set of lanes.
-type waiting struct {
+// summary sums up a set of lanes.
+type summary struct {
 	least    place.Outline // that a member of any needs
 	smallest size
 	fresh    bool
@@ -75,9 +75,9 @@ func (m *measure) size(l load) (s size) {
 	return s
 }
 
-func (w waiting) Merge(other waiting) waiting {
+func (w summary) Merge(other summary) summary {
 	smallest := size{min(w.smallest[0], other.smallest[0]), min(w.smallest[1], other.smallest[1])}
-	return waiting{
+	return summary{
 		least: w.least.Min(other.least), smallest: smallest, priority: max(w.priority, other.priority),
 		fresh: w.fresh || other.fresh, fills: w.fills || other.fills, owed: w.owed || other.owed,
 	}
@@ -105,18 +105,18 @@ func (b *branch) update() bool {
 	if b.parent == nil {
 		return false
 	}
-	was, summary := b.entry.Summary(), b.lanes.Summary()
+	was, now := b.entry.Summary(), b.lanes.Summary()
 	if b.branches.Len() > 0 {
-		summary = b.branches.Summary()
+		now = b.branches.Summary()
 	}
-	if summary == (waiting{}) {
+	if now == (summary{}) {
 		b.parent.branches.Remove(&b.entry)
-		return summary != was
+		return now != was
 	}
-	b.standing = b.account.standing(b.measure, summary.smallest)
-	summary.owed = summary.owed || b.standing.owed
-	b.parent.branches.Put(&b.entry, b, summary)
-	return summary != was
+	b.standing = b.account.standing(b.measure, now.smallest)
+	now.owed = now.owed || b.standing.owed
+	b.parent.branches.Put(&b.entry, b, now)
+	return now != was
 }
 
 // relink carries a change in b up to the root.
@@ -134,11 +134,11 @@ func (a *account) restand() {
 }
 
 // firstOwed is first, among the lanes that some guarantee has room for.
-func (b *branch) firstOwed(wanted func(*waiting) bool, accept func(*lane) bool) (found *lane) {
+func (b *branch) firstOwed(wanted func(*summary) bool, accept func(*lane) bool) (found *lane) {
 	if b.standing.owed {
 		return b.first(wanted, func(l *lane) bool { return l.head().entitlement() > 0 && accept(l) })
 	}
-	b.branches.Search(func(w *waiting) bool { return w.owed && wanted(w) }, func(child *branch) bool {
+	b.branches.Search(func(w *summary) bool { return w.owed && wanted(w) }, func(child *branch) bool {
 		found = child.firstOwed(wanted, accept)
 		return found == nil
 	})
@@ -146,7 +146,7 @@ func (b *branch) firstOwed(wanted func(*waiting) bool, accept func(*lane) bool) 
 }
 
 // first returns the first lane below b that is wanted and accepted.
-func (b *branch) first(wanted func(*waiting) bool, accept func(*lane) bool) (found *lane) {
+func (b *branch) first(wanted func(*summary) bool, accept func(*lane) bool) (found *lane) {
 	b.lanes.Search(wanted, func(l *lane) bool {
 		if accept(l) {
 			found = l

@@ -165,11 +165,11 @@ func (s *Scheduler) drainOrders() []Order {
 		case a.Outcome != job.OutcomeRunning:
 			continue
 		case a.Verdict != "":
-		case st.spec.Gang && st.Gang.Port == 0 && a.Ordinal > 0:
+		case !st.life.mayLaunch(a):
 			continue
 		default:
 			if launches[st] == nil {
-				launches[st] = s.launch(st)
+				launches[st] = &Launch{Owner: st.job.Owner, Spec: st.job.Spec, Members: st.life.members(), Port: st.Gang.Port}
 			}
 			order.Launch = launches[st]
 		}
@@ -178,19 +178,4 @@ func (s *Scheduler) drainOrders() []Order {
 	clear(c.orders)
 	c.orders, c.strays = c.orders[:0], nil
 	return orders
-}
-
-func (s *Scheduler) launch(st *stage) *Launch {
-	launch := &Launch{Owner: st.job.Owner, Spec: st.job.Spec, Port: st.Gang.Port}
-	if !st.spec.Gang {
-		return launch
-	}
-	for _, t := range inOrder(st.tasks) {
-		member := Member{Seat: t.Seat}
-		if n := s.nodes[t.Seat.Node]; n != nil {
-			member.Host = n.Host
-		}
-		launch.Members = append(launch.Members, member)
-	}
-	return launch
 }

@@ -30,8 +30,8 @@ func (s *Scheduler) Retry(id job.ID, past *JobSnapshot, ended map[job.ID]job.Sta
 	}
 	j.Verdict, j.Note, j.ExitCode = "", "", 0
 	for _, st := range j.stages {
-		if st.retriable() > 0 {
-			s.requeue(st)
+		if count, whole := st.life.retriable(); count > 0 {
+			s.requeue(st, whole)
 		}
 	}
 	s.changes.jobs.mark(j)
@@ -54,7 +54,8 @@ func (s *Scheduler) checkRetry(j *jobState, ended map[job.ID]job.State) (tasks i
 		if st.spec.Interactive() {
 			return 0, conflict("job %d is interactive, and is never started again: run it anew", j.ID)
 		}
-		tasks += st.retriable()
+		count, _ := st.life.retriable()
+		tasks += count
 	}
 	if tasks == 0 {
 		return 0, conflict("job %d has no failed or cancelled task to run again", j.ID)
@@ -78,25 +79,15 @@ func (s *Scheduler) checkRetry(j *jobState, ended map[job.ID]job.State) (tasks i
 	return tasks, err
 }
 
-// retriable returns how many of st's tasks a retry would have wait again.
-func (st *stage) retriable() int {
-	switch {
-	case !st.spec.Gang:
-		return st.Counts.Failed + st.Counts.Cancelled
-	case st.State == job.Failed || st.State == job.Cancelled:
-		return st.Counts.Total()
-	}
-	return 0
-}
-
-func (s *Scheduler) requeue(st *stage) {
+// requeue has the failed and cancelled tasks of st wait again, and with whole the others too.
+func (s *Scheduler) requeue(st *stage, whole bool) {
 	if st.State.Ended() {
 		st.job.unfinished++
 		st.State, st.open, st.Since = job.Waiting, false, time.Time{}
 	}
 	st.Verdict, st.Note, st.ExitCode, st.Gang = "", "", 0, GangRecord{}
 	for _, t := range inOrder(st.tasks) {
-		if st.spec.Gang || t.State == job.Failed || t.State == job.Cancelled {
+		if whole || t.State == job.Failed || t.State == job.Cancelled {
 			t.Failures, t.NotBefore = 0, time.Time{}
 			s.moveTask(st, t, job.Waiting)
 		}

@@ -56,9 +56,7 @@ func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration
 	}
 	for _, role := range spec.AllRoles() {
 		part := p.part(role, need.Constraints)
-		if spec.Gang {
-			part.Count = role.Tasks
-		}
+		part.Count = tasksPerStart(spec, role)
 		need.Parts = append(need.Parts, part)
 	}
 	return need

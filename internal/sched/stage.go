@@ -14,6 +14,7 @@ type stage struct {
 	dirty
 	job        *jobState
 	spec       *job.Stage
+	life       lifecycle
 	roles      []role
 	after      []*stage
 	dependants []*stage
@@ -40,9 +41,7 @@ type role struct {
 
 func (s *Scheduler) newStage(record StageRecord, spec *job.Stage) *stage {
 	st := &stage{StageRecord: record, spec: spec, running: map[int]*attempt{}}
-	if spec.Gang {
-		st.replacements = map[int]*demand{}
-	}
+	st.life = s.newLifecycle(st)
 	end := 0
 	for _, r := range spec.AllRoles() {
 		end += r.Tasks
@@ -69,18 +68,6 @@ func (st *stage) blockedBy() *stage {
 // active reports whether st may start its waiting tasks.
 func (st *stage) active() bool {
 	return st.open && st.Verdict == "" && st.job.admitted && !st.job.Paused
-}
-
-// startable returns how many of st's tasks could start now, given room.
-func (st *stage) startable() int {
-	n := st.Counts.Waiting - st.delayed
-	if st.spec.Gang && (n < st.Counts.Total() || len(st.running) > 0) {
-		return 0
-	}
-	if most := st.spec.Sweep.Array.MaxRunning; most > 0 {
-		return min(n, most-st.Counts.Running)
-	}
-	return n
 }
 
 // openStages opens those of the stages that have nothing left to wait for.

@@ -80,7 +80,7 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 		return QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.heldAt.owner, j.heldAt.limit)
 	case st.Gang.Restarting:
 		return RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
-	case st.spec.Gang || st.delayed == st.Counts.Waiting:
+	case st.spec.Sweep.Array.MaxRunning == 0 || st.delayed == st.Counts.Waiting:
 		next := never
 		for _, t := range st.tasks {
 			if t.delay.isSet() {

@@ -1,0 +1,127 @@
+package sched
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+)
+
+// independent is the lifecycle of a stage whose tasks start, fail and are evicted one by one.
+type independent struct {
+	s  *Scheduler
+	st *stage
+}
+
+func (*independent) syncReplacements(bool)             {}
+func (*independent) mayLaunch(*attempt) bool           { return true }
+func (*independent) members() []Member                 { return nil }
+func (*independent) evictedWith(a *attempt) []*attempt { return []*attempt{a} }
+func (*independent) failsAlone(*attempt) bool          { return true }
+func (*independent) refundRetry() bool                 { return false }
+
+func (in *independent) starts() int {
+	st := in.st
+	if most := st.spec.Sweep.Array.MaxRunning; most > 0 {
+		return min(st.Counts.Waiting-st.delayed, most-st.Counts.Running)
+	}
+	return st.Counts.Waiting - st.delayed
+}
+
+func (in *independent) begin(d *demand, seats []place.Seat) {
+	ordinal, number := in.takeNext()
+	in.s.newAttempt(d, ordinal, number, seats[0])
+	if in.st.Counts.Waiting > 0 {
+		d.shape.placer.Observe() // the packer counts each task as it comes to the head of the stage
+	}
+}
+
+// takeNext marks the next task as running, taking first those that have run before. It
+// returns the task's ordinal and the number of its new attempt.
+func (in *independent) takeNext() (ordinal, number int) {
+	s, st := in.s, in.st
+	if t := st.due.First(); t != nil {
+		t.Attempts++
+		s.moveTask(st, t, job.Running)
+		return t.Ordinal, t.Attempts
+	}
+	// A task that was cancelled ahead of its turn has a record, and is skipped.
+	for t := st.tasks[st.Next]; t != nil; t = st.tasks[st.Next] {
+		st.Next++
+		if t.State == job.Succeeded {
+			s.forgetTask(st, t)
+		}
+	}
+	st.Counts.Move(1, job.Waiting, job.Running)
+	st.Next++
+	return st.Next - 1, 1
+}
+
+func (in *independent) ended(a *attempt, delay time.Duration) {
+	s, st := in.s, in.st
+	defer delete(st.running, a.Ordinal) // last, since a new record is made from the running attempt
+	if a.Outcome == job.OutcomeSucceeded && st.tasks[a.Ordinal] == nil {
+		st.Counts.Move(1, job.Running, job.Succeeded)
+		return
+	}
+	t := st.task(a.Ordinal)
+	next := job.Waiting
+	switch {
+	case a.Outcome == job.OutcomeSucceeded:
+		next = job.Succeeded
+	case a.Outcome == job.OutcomeFailed && (t.Failures >= st.spec.Retries || a.Verdict != ""):
+		next = job.Failed
+	case a.Verdict == job.OutcomeCancelled || st.Verdict != "":
+		next = job.Cancelled
+	case st.spec.Interactive() && !a.declined:
+		next, st.Verdict, st.Note = job.Failed, job.Failed, "its task was "+string(a.Outcome)+", and an interactive task is never started again"
+	case a.Outcome == job.OutcomeFailed:
+		t.Failures++
+		delay = backoff(t.Failures)
+	}
+	t.NotBefore, t.Seat = s.now.Add(delay), a.Seat
+	s.moveTask(st, t, next)
+	if next == job.Succeeded && t.Ordinal < st.Next {
+		s.forgetTask(st, t)
+	}
+}
+
+func (in *independent) evict(a *attempt, note string) { in.s.stop(a, job.OutcomeEvicted, note) }
+
+func (in *independent) cancel(ordinal int, force bool) {
+	s, st := in.s, in.st
+	a := st.running[ordinal]
+	if a == nil {
+		s.moveTask(st, st.task(ordinal), job.Cancelled)
+		s.settle(st)
+		return
+	}
+	s.stop(a, job.OutcomeCancelled, "")
+	if force {
+		s.kill(a)
+	}
+}
+
+func (in *independent) retriable() (tasks int, whole bool) {
+	return in.st.Counts.Failed + in.st.Counts.Cancelled, false
+}
+
+func (in *independent) lastFailedOn() *node {
+	if t := in.st.due.First(); t != nil {
+		return in.s.nodes[t.Seat.Node]
+	}
+	return nil
+}
+
+func (in *independent) pardon(t *task) {
+	s, st := in.s, in.st
+	if st.spec.Interactive() || st.Verdict != "" || t.State != job.Waiting && t.State != job.Failed {
+		return
+	}
+	if t.State == job.Waiting {
+		t.Failures = max(0, t.Failures-1)
+	}
+	t.struck, t.NotBefore = false, s.now
+	s.moveTask(st, t, job.Waiting)
+	s.changes.stages.mark(st)
+}
