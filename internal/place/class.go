@@ -10,13 +10,13 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// maxModels is the GPU models that are told apart in pricing. Further ones share the last price.
+// maxModels is how many GPU models have their own price. Any further models share the last one.
 const maxModels = 64
 
-// class is the open nodes that are alike, and have the same CPUs, memory and GPUs
-// to spare. It never changes: a node that changes moves to another, and a class left
-// empty is dead for good. So what a class was quoted at stays true.
-type class struct {
+// nodeClass is an equivalence class of open nodes: they pass the same filters, and have the same CPUs,
+// memory and GPUs to spare. A class never changes. A node that changes moves to another class, and a
+// class that becomes empty is dead and is never used again. So a cached score of a class stays valid.
+type nodeClass struct {
 	key     classKey
 	logged  int // its position in the log
 	members ordered.Tree[*Node, ordered.None]
@@ -25,21 +25,22 @@ type class struct {
 
 	state    pack.Node
 	loss     float64
-	valuedBy *pack.Forecast // which gave state.GPUs and loss
+	valuedBy *pack.Forecast // the forecast from which state.GPUs and loss were computed
 }
 
 type classKey struct {
 	cpus   resource.Amount
 	memory resource.MiB
-	// rest is a hash of the node's kind and of its GPUs' remainders, in any order.
-	// A collision, at odds of 2^-64, could hide a seat, but never give one that does not fit.
+	// rest is a hash of the node's kind and of what each GPU has left, in any order. A collision, at odds
+	// of 2^-64, could hide a placement, but could never yield one that does not fit.
 	rest uint64
 }
 
-// classes sorts a cluster's nodes into classes, as late as it can.
-type classes struct {
+// nodeClasses sorts a cluster's nodes into classes. A node that has changed is sorted only before the
+// next search.
+type nodeClasses struct {
 	unsorted []*Node
-	byKey    map[classKey]*class
+	byKey    map[classKey]*nodeClass
 	log      []logged // every live class, and some dead ones, the oldest first
 
 	models []string
@@ -47,21 +48,22 @@ type classes struct {
 	wholes int
 }
 
-// logged is a class in the log, with what it takes to pass over it quickly.
+// logged is a class's entry in the log. It repeats the class's room, so that a scan can skip it without
+// following the pointer.
 type logged struct {
-	class       *class
+	class       *nodeClass
 	piece, cpus resource.Amount // piece is negative once it is dead, so that nothing fits
 	memory      resource.MiB
 }
 
 func (l logged) dead() bool { return l.class == nil }
 
-// membership is a node's part in classes.
+// membership is what a node holds for nodeClasses.
 type membership struct {
-	kind     uint64 // a hash of all about it that a filter can see
+	kind     uint64 // a hash of everything that a filter can see
 	model    int    // of its first GPU
 	gpuKinds []uint64
-	class    *class
+	class    *nodeClass
 	entry    ordered.Entry[*Node, ordered.None]
 	unsorted bool
 }
@@ -75,7 +77,7 @@ func hash(text string) uint64 {
 	return h.Sum64()
 }
 
-func (cs *classes) admit(n *Node) {
+func (cs *nodeClasses) admit(n *Node) {
 	n.kind = hash(fmt.Sprintf("%q%q%q%d%t", n.Labels, n.Users, n.Pool, n.Until.UnixNano(), n.Outdated))
 	for _, at := range slices.Backward(n.gpus) {
 		gpu := n.Capacity.Devices[at]
@@ -83,7 +85,8 @@ func (cs *classes) admit(n *Node) {
 		if !slices.Contains(cs.models, model) && len(cs.models) < maxModels {
 			cs.models, cs.free = append(cs.models, model), append(cs.free, 0)
 		}
-		if n.model = slices.Index(cs.models, model); n.model < 0 {
+		n.model = slices.Index(cs.models, model)
+		if n.model < 0 {
 			n.model = maxModels - 1
 		}
 		n.gpuKinds = append(n.gpuKinds, hash(fmt.Sprintf("%q%d%t", model, gpu.Memory, gpu.IsSlice())))
@@ -91,13 +94,13 @@ func (cs *classes) admit(n *Node) {
 	slices.Reverse(n.gpuKinds)
 }
 
-func (cs *classes) changed(n *Node) {
+func (cs *nodeClasses) changed(n *Node) {
 	if !n.unsorted {
 		n.unsorted, cs.unsorted = true, append(cs.unsorted, n)
 	}
 }
 
-func (cs *classes) sort() {
+func (cs *nodeClasses) sort() {
 	for _, n := range cs.unsorted {
 		n.unsorted = false
 		key := n.classKey()
@@ -119,11 +122,11 @@ func (n *Node) classKey() classKey {
 	return key
 }
 
-func (cs *classes) join(n *Node, key classKey) {
+func (cs *nodeClasses) join(n *Node, key classKey) {
 	c := cs.byKey[key]
 	if c == nil {
-		c = &class{key: key, state: pack.Node{Model: 1 << n.model, Installed: len(n.gpus), CPUs: key.cpus.Float(), Memory: gibibytes(key.memory)}}
-		c.piece, c.total, _ = n.spare.measure(n.gpus)
+		c = &nodeClass{key: key, state: pack.Node{Model: 1 << n.model, Installed: len(n.gpus), CPUs: key.cpus.Float(), Memory: gibibytes(key.memory)}}
+		c.piece, c.total, _ = n.spare.summarize(n.gpus)
 		c.state.GPUs.Wholes = c.piece.Wholes()
 		c.logged = len(cs.log)
 		cs.byKey[key], cs.log = c, append(cs.log, logged{c, c.piece, key.cpus, key.memory})
@@ -133,16 +136,17 @@ func (cs *classes) join(n *Node, key classKey) {
 	cs.count(n, +1)
 }
 
-func (cs *classes) leave(n *Node) {
+func (cs *nodeClasses) leave(n *Node) {
 	cs.count(n, -1)
-	if n.class.members.Remove(&n.entry); n.class.members.Len() == 0 {
+	n.class.members.Remove(&n.entry)
+	if n.class.members.Len() == 0 {
 		cs.log[n.class.logged] = logged{piece: -1}
 		delete(cs.byKey, n.class.key)
 	}
 	n.class = nil
 }
 
-func (cs *classes) count(n *Node, sign int) {
+func (cs *nodeClasses) count(n *Node, sign int) {
 	if len(n.gpus) > 0 {
 		cs.free[n.model] = max(0, cs.free[n.model]+float64(sign)*n.class.total.Float())
 		cs.wholes += sign * n.class.piece.Wholes()
@@ -150,7 +154,7 @@ func (cs *classes) count(n *Node, sign int) {
 }
 
 // compact drops the dead classes from the log, whose positions then change.
-func (cs *classes) compact() {
+func (cs *nodeClasses) compact() {
 	cs.log = slices.DeleteFunc(cs.log, logged.dead)
 	for at, entry := range cs.log {
 		entry.class.logged = at
@@ -158,7 +162,7 @@ func (cs *classes) compact() {
 }
 
 // value brings c's state and loss up to date with the forecast.
-func (c *class) value(f *pack.Forecast) {
+func (c *nodeClass) value(f *pack.Forecast) {
 	if c.valuedBy == f {
 		return
 	}

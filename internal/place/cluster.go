@@ -7,8 +7,8 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// maxIdleIndexes is how many indexes are kept up although no shape uses them.
-// Building one visits every node, and the next job often wants the same.
+// maxIdleIndexes is how many indexes are kept up to date although no shape uses them. Building one
+// visits every node, and the next job often needs the same one.
 const maxIdleIndexes = 8
 
 // Cluster is the nodes of one partition.
@@ -46,7 +46,7 @@ func (c *Cluster) Len() int { return len(c.nodes) }
 func (c *Cluster) Add(offer Offer, seq int64) *Node {
 	n := &Node{
 		Offer: offer, cluster: c, seq: seq,
-		free: fullStock(offer), spare: fullStock(offer), positions: map[resource.Name][]int{},
+		free: fullAmounts(offer), spare: fullAmounts(offer), positions: map[resource.Name][]int{},
 	}
 	for at, d := range offer.Capacity.Devices {
 		n.positions[d.Name] = append(n.positions[d.Name], at)
@@ -70,29 +70,30 @@ func (c *Cluster) Remove(n *Node) {
 	n.listings = nil
 	n.SetOpen(false)
 	c.packer.sort()
-	c.packer.closeBooks()
+	c.packer.dropCaches()
 	c.packer.resize(n, -1)
 	c.nodes = remove(c.nodes, n)
 }
 
-// Copy returns a cluster of the chosen nodes, all open, with what they have free and
-// spare, and each one's twin there. It knows nothing of past demand.
+// Copy returns a new cluster with a copy of each chosen node, and a map from the nodes to their copies.
+// The copies are open, and have the same free and spare amounts. The new cluster knows nothing of past
+// demand.
 func (c *Cluster) Copy(chosen func(*Node) bool) (*Cluster, map[*Node]*Node) {
-	copied, twins := NewCluster(c.policy), map[*Node]*Node{}
+	copied, copies := NewCluster(c.policy), map[*Node]*Node{}
 	copied.now = c.now
 	for _, n := range c.nodes {
 		if chosen(n) {
-			twin := copied.Add(n.Offer, n.seq)
-			twin.free, twin.spare, twins[n] = n.free.clone(), n.spare.clone(), twin
-			twin.exclusive = slices.Clone(n.exclusive)
-			twin.SetOpen(true)
+			copiedNode := copied.Add(n.Offer, n.seq)
+			copiedNode.free, copiedNode.spare, copies[n] = n.free.clone(), n.spare.clone(), copiedNode
+			copiedNode.exclusive = slices.Clone(n.exclusive)
+			copiedNode.SetOpen(true)
 		}
 	}
-	return copied, twins
+	return copied, copies
 }
 
-// refresh brings the indexes up to date. Only a search needs that, so a trial
-// that is undone first costs them nothing.
+// refresh brings the indexes up to date with the nodes that have changed. Only a search needs that, so
+// a what-if that is undone before any search costs the indexes nothing.
 func (c *Cluster) refresh() {
 	for _, n := range c.stale {
 		n.stale = false
@@ -119,7 +120,8 @@ func (c *Cluster) openIndex(filter filter) *index {
 }
 
 func (c *Cluster) closeIndex(x *index) {
-	if x.users--; x.users > 0 {
+	x.users--
+	if x.users > 0 {
 		return
 	}
 	c.indexes = append(remove(c.indexes, x), x)

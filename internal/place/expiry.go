@@ -5,10 +5,11 @@ import (
 	"time"
 )
 
-// Advance sets the time. It returns the nodes that have too little of theirs left
-// for some constraints that they suited before.
+// Advance sets the time. It returns the nodes that will now end too soon for some constraints that they
+// suited before.
 func (c *Cluster) Advance(now time.Time) (shortened []*Node) {
-	if c.now = now; c.nextExpiry.IsZero() || !now.After(c.nextExpiry) {
+	c.now = now
+	if c.nextExpiry.IsZero() || !now.After(c.nextExpiry) {
 		return nil
 	}
 	c.nextExpiry = time.Time{}
@@ -25,11 +26,12 @@ func (c *Cluster) Advance(now time.Time) (shortened []*Node) {
 			shortened = append(shortened, n)
 		}
 	}
-	c.packer.closeBooks()
+	c.packer.dropCaches()
 	return shortened
 }
 
-// lastsFor reports whether n will be there for so long. If so, Advance looks again when that ends.
+// lastsFor reports whether n will exist for at least span. If so, it makes Advance check again when
+// that stops being true.
 func (c *Cluster) lastsFor(n *Node, span time.Duration) bool {
 	if n.Until.IsZero() || span == 0 {
 		return true

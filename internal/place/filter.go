@@ -16,7 +16,7 @@ import (
 type Constraints struct {
 	Labels    map[string]string // a node must have all of these
 	GPUModels []string          // a GPU's model must hold one of these, as whole words in any case
-	// User is whose tasks they are. It may be empty for one whom no Offer names.
+	// User is the tasks' owner. It may be empty for a user whom no Offer names.
 	User  string
 	Pools []string      // those whose workers will do
 	Lasts time.Duration // how long a node must still be there

@@ -5,21 +5,21 @@ import (
 	"slices"
 )
 
-// maxPartOrders bounds the orders in which a gang's parts are tried. Seating
-// several parts is bin packing, so this is a search, not a proof.
+// maxPartOrders bounds the orders in which a gang's parts are tried. Placing several parts is bin
+// packing, so the search may miss a tight fit.
 const maxPartOrders = 8
 
-// seating is a gang's seats so far. They are held, so that the next member sees
-// what is left, until undo.
-type seating struct {
+// gangSearch is a search for a gang's placements. Those found so far are held until undo, so that the
+// next member sees what is left.
+type gangSearch struct {
 	search
-	seats  []Seat // by rank
-	seated []int  // members so far, by part
-	nodes  []*Node
+	placements []Seat // by rank
+	placed     []int  // members so far, by part
+	nodes      []*Node
 }
 
 func (s *Shape) findGang() []Seat {
-	g := &seating{search: s.newSearch(), seats: make([]Seat, s.members), seated: make([]int, len(s.parts))}
+	g := &gangSearch{search: s.newSearch(), placements: make([]Seat, s.members), placed: make([]int, len(s.parts))}
 	if s.Spread != SharedDevices {
 		g.shared = map[deviceRef]int{}
 	}
@@ -27,36 +27,36 @@ func (s *Shape) findGang() []Seat {
 
 	order := s.largestFirst()
 	if s.cluster.policy == Pack && len(order) > 1 && g.onOneNode(order) {
-		return slices.Clone(g.seats)
+		return slices.Clone(g.placements)
 	}
 	for range min(len(order), maxPartOrders) {
 		if g.inOrder(order) {
-			return slices.Clone(g.seats)
+			return slices.Clone(g.placements)
 		}
 		g.undo()
 		order = append(order[1:], order[0])
 	}
 	if len(order) > 1 && g.evenly(s.largestFirst()) {
-		return slices.Clone(g.seats)
+		return slices.Clone(g.placements)
 	}
 	return nil
 }
 
 // evenly spreads each part over the nodes, for parts that fit only side by side.
-func (g *seating) evenly(order []int) bool {
+func (g *gangSearch) evenly(order []int) bool {
 	for _, i := range order {
 		for p := &g.parts[i]; g.left(i) > 0; {
 			n := g.roomiest(p, p.Count)
 			if n == nil {
 				return false
 			}
-			g.add(i, g.seat(p, n.listingIn(p.index)))
+			g.add(i, g.place(p, n.listingIn(p.index)))
 		}
 	}
 	return true
 }
 
-// largestFirst returns the parts' positions, the hardest to seat first.
+// largestFirst returns the parts' positions, the hardest to place first.
 func (s *Shape) largestFirst() []int {
 	order := make([]int, len(s.parts))
 	for i := range order {
@@ -69,7 +69,7 @@ func (s *Shape) largestFirst() []int {
 	return order
 }
 
-func (g *seating) inOrder(order []int) bool {
+func (g *gangSearch) inOrder(order []int) bool {
 	var cursor Cursor
 	for _, i := range order {
 		if g.cluster.policy == Pack {
@@ -84,19 +84,19 @@ func (g *seating) inOrder(order []int) bool {
 	return true
 }
 
-func (g *seating) inTurn(i int, cursor *Cursor) {
+func (g *gangSearch) inTurn(i int, cursor *Cursor) {
 	for g.left(i) > 0 {
-		seat, ok := g.one(&g.parts[i], cursor)
+		placement, ok := g.one(&g.parts[i], cursor)
 		if !ok {
 			return
 		}
-		g.add(i, seat)
+		g.add(i, placement)
 	}
 }
 
-// onFewestNodes seats a part on the nodes that the gang already has, and then
-// on whichever node takes the most members.
-func (g *seating) onFewestNodes(i int) {
+// onFewestNodes places a part on the nodes that the gang already uses, and then on whichever node takes
+// the most members.
+func (g *gangSearch) onFewestNodes(i int) {
 	for _, n := range g.nodes {
 		g.fill(i, n)
 	}
@@ -110,8 +110,9 @@ func (g *seating) onFewestNodes(i int) {
 	}
 }
 
-// roomiest returns the fullest of the nodes that take the most of want members.
-func (g *seating) roomiest(p *part, want int) (best *Node) {
+// roomiest returns the node that can take the most members of p, counting up to want. Among equals it
+// returns the fullest.
+func (g *gangSearch) roomiest(p *part, want int) (best *Node) {
 	g.cluster.refresh()
 	most := 0
 	p.index.tree.Search(
@@ -126,7 +127,7 @@ func (g *seating) roomiest(p *part, want int) (best *Node) {
 }
 
 // slotsAtMost bounds the slots of any node that r summarizes.
-func (g *seating) slotsAtMost(p *part, r *room, most int) int {
+func (g *gangSearch) slotsAtMost(p *part, r *room, most int) int {
 	if !p.fits(r) {
 		return 0
 	}
@@ -136,8 +137,9 @@ func (g *seating) slotsAtMost(p *part, r *room, most int) int {
 	return times(times(times(most, r.cpus, p.Request.CPUs), r.memory, p.Request.Memory), r.total, p.device)
 }
 
-// onOneNode seats all the parts on the fullest node that takes them all.
-func (g *seating) onOneNode(order []int) (ok bool) {
+// onOneNode places all the parts on the fullest node that takes them all, and reports whether there is
+// one.
+func (g *gangSearch) onOneNode(order []int) (ok bool) {
 	g.cluster.refresh()
 	first := &g.parts[order[0]]
 	first.index.tree.Search(
@@ -152,36 +154,36 @@ func (g *seating) onOneNode(order []int) (ok bool) {
 	return ok
 }
 
-// fill seats as many of a part as fit on n, and reports whether that was all.
-func (g *seating) fill(i int, n *Node) bool {
+// fill places as many members of a part as fit on n, and reports whether none is left.
+func (g *gangSearch) fill(i int, n *Node) bool {
 	p := &g.parts[i]
 	l := n.listingIn(p.index)
 	for range g.slots(p, l, g.left(i)) {
-		g.add(i, g.seat(p, l))
+		g.add(i, g.place(p, l))
 	}
 	return g.left(i) == 0
 }
 
-func (g *seating) left(i int) int { return g.parts[i].Count - g.seated[i] }
+func (g *gangSearch) left(i int) int { return g.parts[i].Count - g.placed[i] }
 
-func (g *seating) add(i int, seat Seat) {
-	seat.Hold()
-	g.seats[g.parts[i].first+g.seated[i]] = seat
-	g.seated[i]++
+func (g *gangSearch) add(i int, placement Seat) {
+	placement.Hold()
+	g.placements[g.parts[i].first+g.placed[i]] = placement
+	g.placed[i]++
 	if g.shared != nil {
-		for _, at := range seat.Devices {
-			g.shared[deviceRef{seat.Node, at}]++
+		for _, at := range placement.Devices {
+			g.shared[deviceRef{placement.Node, at}]++
 		}
 	}
 }
 
-func (g *seating) undo() {
+func (g *gangSearch) undo() {
 	for i := range g.parts {
-		for _, seat := range g.seats[g.parts[i].first:][:g.seated[i]] {
-			seat.Unhold()
+		for _, placement := range g.placements[g.parts[i].first:][:g.placed[i]] {
+			placement.Unhold()
 		}
 	}
-	clear(g.seated)
+	clear(g.placed)
 	clear(g.shared)
 	g.nodes = nil
 }

@@ -15,12 +15,12 @@ type index struct {
 	filter
 	policy Policy
 	tree   ordered.Tree[*listing, room]
-	bit    uint64      // in an Outline
+	bit    uint64      // its bit in Bound.indexes
 	models pack.Models // of the nodes that it has listed
 	users  int
 }
 
-// listing is one node in one index.
+// listing is one node's entry in one index.
 type listing struct {
 	index  *index
 	node   *Node
@@ -31,9 +31,9 @@ type listing struct {
 	spareDevices, spareCPUs resource.Amount
 }
 
-// room is what one node has to offer or, merged, the most that any of several
-// has. Its devices are of the index's first kind; other kinds are rare, and
-// are checked on the node itself.
+// room is what one node has to spare or, in a subtree, the largest amounts that any of its nodes has.
+// Its devices are those of the index's first kind. Other kinds are rare, and are checked on the node
+// itself.
 type room struct {
 	cpus   resource.Amount
 	memory resource.MiB
@@ -61,7 +61,7 @@ func (l *listing) Before(other *listing) bool {
 	return l.node.seq < other.node.seq
 }
 
-// consider lists n, if it passes the filter.
+// consider adds n to the index if it passes the filter.
 func (x *index) consider(n *Node) {
 	usable, ok := x.match(n)
 	if !ok || !n.cluster.lastsFor(n, x.Lasts) {
@@ -93,20 +93,20 @@ func (l *listing) update() {
 	l.index.tree.Put(&l.entry, l, l.roomIn(&l.node.spare))
 }
 
-func (l *listing) roomIn(s *stock) room {
-	r := room{cpus: max(0, s.cpus), memory: max(0, s.memory), seq: l.node.seq}
+func (l *listing) roomIn(a *amounts) room {
+	r := room{cpus: max(0, a.cpus), memory: max(0, a.memory), seq: l.node.seq}
 	if len(l.usable) > 0 {
-		r.piece, r.total, r.unfull = s.measure(l.usable[0])
+		r.piece, r.total, r.unfull = a.summarize(l.usable[0])
 	}
 	return r
 }
 
-// measure returns, for the devices at the given positions, the largest request
+// summarize returns, for the devices at the given positions, the largest request
 // that fits, their sum, and how many have something left.
-func (s *stock) measure(positions []int) (piece, total resource.Amount, unfull int) {
+func (a *amounts) summarize(positions []int) (piece, total resource.Amount, unfull int) {
 	var wholes resource.Amount
 	for _, at := range positions {
-		left := s.devices[at]
+		left := a.devices[at]
 		if left <= 0 {
 			continue
 		}

@@ -22,8 +22,8 @@ type Offer struct {
 	Outdated bool      // its worker is of the release before
 }
 
-// Node keeps the books of one worker's capacity. What is free and not held is
-// spare, and only that is offered.
+// Node tracks one worker's capacity and allocations. free is the capacity less what tasks have and what
+// is withheld. spare is free less what is held, and searches see only that.
 type Node struct {
 	Offer
 
@@ -32,7 +32,7 @@ type Node struct {
 	open    bool
 	stale   bool // its listings are out of date
 	// Spare amounts are negative while a hold waits for tasks to end.
-	free, spare stock
+	free, spare amounts
 	listings    []*listing
 	positions   map[resource.Name][]int // of each kind of device
 	gpus        []int                   // positions[resource.GPU]
@@ -42,30 +42,30 @@ type Node struct {
 	membership
 }
 
-// stock is an amount of everything on one node.
-type stock struct {
+// amounts is an amount of each resource on one node.
+type amounts struct {
 	cpus    resource.Amount
 	memory  resource.MiB
 	tasks   int
 	devices []resource.Amount // parallel to Capacity.Devices
 }
 
-func fullStock(offer Offer) stock {
+func fullAmounts(offer Offer) amounts {
 	capacity := offer.Capacity
-	return stock{capacity.CPUs, capacity.Memory, cmp.Or(offer.MaxTasks, math.MaxInt32), slices.Repeat([]resource.Amount{resource.One}, len(capacity.Devices))}
+	return amounts{capacity.CPUs, capacity.Memory, cmp.Or(offer.MaxTasks, math.MaxInt32), slices.Repeat([]resource.Amount{resource.One}, len(capacity.Devices))}
 }
 
-func (s stock) clone() stock { return stock{s.cpus, s.memory, s.tasks, slices.Clone(s.devices)} }
+func (a amounts) clone() amounts { return amounts{a.cpus, a.memory, a.tasks, slices.Clone(a.devices)} }
 
-// add adds the seat's amounts, times sign.
-func (s *stock) add(seat Seat, sign int64) {
-	s.cpus += seat.Request.CPUs * resource.Amount(sign)
-	s.memory += seat.memory() * resource.MiB(sign)
-	s.tasks += int(sign)
-	positions := seat.Devices
-	for _, d := range seat.Request.Devices {
+// add adds a placement's amounts, times sign.
+func (a *amounts) add(placement Seat, sign int64) {
+	a.cpus += placement.Request.CPUs * resource.Amount(sign)
+	a.memory += placement.memory() * resource.MiB(sign)
+	a.tasks += int(sign)
+	positions := placement.Devices
+	for _, d := range placement.Request.Devices {
 		for _, at := range positions[:d.Count()] {
-			s.devices[at] += seat.Node.taken(at, d.Share()) * resource.Amount(sign)
+			a.devices[at] += placement.Node.taken(at, d.Share()) * resource.Amount(sign)
 		}
 		positions = positions[d.Count():]
 	}
@@ -79,8 +79,8 @@ func (n *Node) taken(position int, share resource.Amount) resource.Amount {
 	return share
 }
 
-// SetExclusive says whether the device at a position takes one task at a time, whatever
-// the share. No seat on n may be taken or held during the call.
+// SetExclusive says whether the device at a position takes one task at a time, whatever the share. No
+// placement on n may be allocated or held during the call.
 func (n *Node) SetExclusive(position int, exclusive bool) {
 	if n.exclusive == nil {
 		n.exclusive = make([]bool, len(n.Capacity.Devices))
@@ -88,8 +88,8 @@ func (n *Node) SetExclusive(position int, exclusive bool) {
 	n.exclusive[position] = exclusive
 }
 
-// memoryTaken returns what a task takes of n's memory, if it asks for so much and has that
-// share of a GPU. Where the two are one memory, it is counted once.
+// memoryTaken returns how much of n's memory a task takes, given the memory and the share of a GPU that
+// it asks for. On a node whose GPU uses the node's memory, that is the larger of the two.
 func (n *Node) memoryTaken(memory resource.MiB, gpu resource.Amount) resource.MiB {
 	if !n.unified {
 		return memory
@@ -119,8 +119,8 @@ func (n *Node) FreeMemory() resource.MiB { return max(0, n.free.memory) }
 // FreeOf returns how much of the device at a position no task has, held or not.
 func (n *Node) FreeOf(position int) resource.Amount { return max(0, n.free.devices[position]) }
 
-// Withhold takes an amount of the device at a position off the books, whether or
-// not it is free. A negative amount gives it back.
+// Withhold makes an amount of the device at a position unavailable, even if tasks are using it. A
+// negative amount gives it back.
 func (n *Node) Withhold(position int, amount resource.Amount) {
 	n.free.devices[position] -= amount
 	n.spare.devices[position] -= amount
@@ -132,17 +132,17 @@ func (n *Node) HeldOf(position int) resource.Amount {
 	return n.free.devices[position] - n.spare.devices[position]
 }
 
-// Seat returns the seat that Seat.Grants described, if n has those devices.
+// Placement is the inverse of Placement.Grants. It fails if n lacks one of the devices.
 func (n *Node) Seat(request *resource.Request, grants []resource.Grant) (Seat, error) {
-	seat := Seat{Node: n, Request: request.Granted(grants)}
+	placement := Seat{Node: n, Request: request.Granted(grants)}
 	for _, grant := range grants {
 		at := slices.IndexFunc(n.Capacity.Devices, grant.Is)
 		if at < 0 {
 			return Seat{}, fmt.Errorf("node %s no longer has %s %s", n.Name, grant.Name, grant.Address)
 		}
-		seat.Devices = append(seat.Devices, at)
+		placement.Devices = append(placement.Devices, at)
 	}
-	return seat, nil
+	return placement, nil
 }
 
 func (n *Node) changed() {

@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// maxBooks bounds the requests that have a book at one time. For the rest, the
-	// packer compares only the fullest nodes that fit, sampleSize of them.
-	maxBooks   = 256
+	// maxCaches bounds how many requests have a scoreCache at one time. For any others, the packer
+	// compares only the sampleSize fullest nodes that fit.
+	maxCaches  = 256
 	sampleSize = 48
 
 	// A forecast lasts for twice as many tasks as there are nodes, but at least minEpoch.
@@ -20,9 +20,10 @@ const (
 	repriceEvery     = 16
 )
 
-// packer places single tasks where the GPU that a node is likely to strand rises least.
+// packer places each single task on the node where it adds least to the GPU capacity that is likely to
+// be stranded. Package pack estimates that amount, which it calls a node's loss.
 type packer struct {
-	classes
+	nodeClasses
 	installed pack.Request // on all nodes together
 	nodes     int
 	unified   int // nodes whose GPU draws on the node's memory
@@ -34,64 +35,63 @@ type packer struct {
 	prices   []float64 // by model
 	pricedAt int
 
-	books map[bookKey]*book
-	shelf [maxBooks]book // what they point into
+	caches  map[cacheKey]*scoreCache
+	storage [maxCaches]scoreCache // the values of caches, reused to avoid allocation
 }
 
 func newPacker() *packer {
-	return &packer{classes: classes{byKey: map[classKey]*class{}}, books: map[bookKey]*book{}}
+	return &packer{nodeClasses: nodeClasses{byKey: map[classKey]*nodeClass{}}, caches: map[cacheKey]*scoreCache{}}
 }
 
 // resize counts n's capacity, times sign.
-func (k *packer) resize(n *Node, sign int) {
-	k.nodes += sign
+func (pk *packer) resize(n *Node, sign int) {
+	pk.nodes += sign
 	if n.unified {
-		k.unified += sign
+		pk.unified += sign
 	}
-	k.installed.GPUs += float64(sign * len(n.gpus))
+	pk.installed.GPUs += float64(sign * len(n.gpus))
 	if len(n.gpus) > 0 {
-		k.installed.CPUs += float64(sign) * n.Capacity.CPUs.Float()
-		k.installed.Memory += float64(sign) * gibibytes(n.Capacity.Memory)
+		pk.installed.CPUs += float64(sign) * n.Capacity.CPUs.Float()
+		pk.installed.Memory += float64(sign) * gibibytes(n.Capacity.Memory)
 	}
-	k.forecast = nil
+	pk.forecast = nil
 }
 
-// Observe tells the policy that s is wanted once more, whether or not it will fit.
+// Observe adds one request for s to the demand from which the packer forecasts, whether or not it fits.
 func (s *Shape) Observe() {
-	k := s.cluster.packer
+	pk := s.cluster.packer
 	for i := range s.parts {
 		p := &s.parts[i]
 		request := p.forPricing
 		if len(p.index.GPUModels) > 0 {
 			request.Models = p.index.models
 		}
-		k.demand.Add(request, p.Count)
-		k.seen++
+		pk.demand.Add(request, p.Count)
+		pk.seen++
 	}
 }
 
-// handles reports whether p is the packer's to place. Others go by best fit: there
-// is no GPU to strand, they ask for devices of which it knows nothing, or what they take
-// varies with the node.
-func (k *packer) handles(p *part) bool {
-	return k.installed.GPUs > 0 && k.unified == 0 && !p.byCard && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
+// handles reports whether the packer places p. Best fit is used instead if the cluster has no GPU to
+// strand, if p asks for other devices, or if what p takes depends on the node.
+func (pk *packer) handles(p *part) bool {
+	return pk.installed.GPUs > 0 && pk.unified == 0 && !p.byCard && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
 }
 
 // refresh makes a new forecast when the demand or the cluster has moved on.
-func (k *packer) refresh() {
-	k.sort()
-	epoch := max(minEpoch, 2*k.nodes)
-	then, now := k.madeAt.wholes+32, k.wholes+32
-	since := k.seen - k.madeAt.seen
-	renew := k.forecast == nil || since > min(epoch, k.madeAt.seen/2) || 2*max(then, now) > 3*min(then, now)
-	if renew || len(k.log) > 2*len(k.byKey)+epoch {
-		k.closeBooks()
+func (pk *packer) refresh() {
+	pk.sort()
+	epoch := max(minEpoch, 2*pk.nodes)
+	then, now := pk.madeAt.wholes+32, pk.wholes+32
+	since := pk.seen - pk.madeAt.seen
+	renew := pk.forecast == nil || since > min(epoch, pk.madeAt.seen/2) || 2*max(then, now) > 3*min(then, now)
+	if renew || len(pk.log) > 2*len(pk.byKey)+epoch {
+		pk.dropCaches()
 	}
 	if renew {
-		k.demand.Forget(epochsRemembered * epoch)
-		k.madeAt.seen, k.madeAt.wholes = k.seen, k.wholes
-		k.forecast = k.demand.Forecast(k.installed, func(yield func(pack.Node) bool) {
-			for _, entry := range k.log {
+		pk.demand.Forget(epochsRemembered * epoch)
+		pk.madeAt.seen, pk.madeAt.wholes = pk.seen, pk.wholes
+		pk.forecast = pk.demand.Forecast(pk.installed, func(yield func(pack.Node) bool) {
+			for _, entry := range pk.log {
 				for range entry.class.members.Len() {
 					if !yield(entry.class.state) {
 						return
@@ -100,38 +100,40 @@ func (k *packer) refresh() {
 			}
 		})
 	}
-	if renew || k.seen-k.pricedAt >= repriceEvery {
-		k.prices, k.pricedAt = slices.Grow(k.prices[:0], maxModels)[:max(1, len(k.free))], k.seen
-		k.demand.ModelPrices(k.free, k.prices)
+	if renew || pk.seen-pk.pricedAt >= repriceEvery {
+		pk.prices, pk.pricedAt = slices.Grow(pk.prices[:0], maxModels)[:max(1, len(pk.free))], pk.seen
+		pk.demand.ModelPrices(pk.free, pk.prices)
 	}
 }
 
-// closeBooks drops the books, and with them the need for the dead classes in the log.
-func (k *packer) closeBooks() {
-	k.compact()
-	clear(k.books)
+// dropCaches drops the score caches. They refer to positions in the log, so the dead classes can then
+// be removed from that.
+func (pk *packer) dropCaches() {
+	pk.compact()
+	clear(pk.caches)
 }
 
-// find returns the seat of least loss for a task of p.
-func (k *packer) find(s search, p *part) (Seat, bool) {
-	k.refresh()
-	if b := k.book(p); b != nil {
-		l, best := k.cheapestInBook(b, p)
+// find returns the placement that adds the least loss for a task of p.
+func (pk *packer) find(s search, p *part) (Seat, bool) {
+	pk.refresh()
+	if cache := pk.cacheFor(p); cache != nil {
+		l, best := pk.cheapestCached(cache, p)
 		if l == nil {
 			return Seat{}, false
 		}
 		if s.slots(p, l, 1) > 0 {
-			return s.seatIn(p, l, best.hole), true
+			return s.placeInHole(p, l, best.hole), true
 		}
 	}
 	s.cluster.refresh()
-	var best quote
+	var best score
 	var chosen *listing
 	sampled := 0
 	p.index.tree.Search(p.fits, func(l *listing) bool {
-		q, _ := k.quote(l, p)
-		if q.cost += k.price(l.node.model, p); chosen == nil || q.cost < best.cost {
-			best, chosen = q, l
+		sc, _ := pk.score(l, p)
+		sc.cost += pk.price(l.node.model, p)
+		if chosen == nil || sc.cost < best.cost {
+			best, chosen = sc, l
 		}
 		sampled++
 		return sampled < sampleSize
@@ -139,18 +141,19 @@ func (k *packer) find(s search, p *part) (Seat, bool) {
 	if chosen == nil {
 		return Seat{}, false
 	}
-	return s.seatIn(p, chosen, best.hole), true
+	return s.placeInHole(p, chosen, best.hole), true
 }
 
-// quote is the rise in a node's loss from taking a task, before the price of its model.
-type quote struct {
+// score is the rise in a node's loss from taking a task, before the price of its model.
+type score struct {
 	cost float64
 	hole resource.Amount // for a fraction, what the GPU to take has left
 }
 
-// quote reports false if the node's GPUs cannot take p. Its CPUs and memory must.
-func (k *packer) quote(l *listing, p *part) (best quote, ok bool) {
-	n, c, f := l.node, l.node.class, k.forecast
+// score returns the cost of placing p on l's node, or false if its GPUs cannot take p. The caller has
+// checked CPUs and memory.
+func (pk *packer) score(l *listing, p *part) (best score, ok bool) {
+	n, c, f := l.node, l.node.class, pk.forecast
 	c.value(f)
 	after := c.state
 	after.CPUs, after.Memory = max(0, after.CPUs-p.forPricing.CPUs), max(0, after.Memory-p.forPricing.Memory)
@@ -159,10 +162,10 @@ func (k *packer) quote(l *listing, p *part) (best quote, ok bool) {
 	if !p.fractional() {
 		piece := c.piece
 		if p.device > 0 && len(l.usable[0]) < len(n.gpus) {
-			piece, _, _ = n.spare.measure(l.usable[0])
+			piece, _, _ = n.spare.summarize(l.usable[0])
 		}
 		after.GPUs = after.GPUs.Minus(pack.WholeGPUs(p.device.Wholes()))
-		return quote{cost: f.Loss(&after) - before}, piece >= p.device
+		return score{cost: f.Loss(&after) - before}, piece >= p.device
 	}
 	previous, triedWhole := resource.Amount(0), false
 	for _, at := range l.usable[0] {
@@ -173,10 +176,10 @@ func (k *packer) quote(l *listing, p *part) (best quote, ok bool) {
 		previous, triedWhole = hole, triedWhole || hole == resource.One
 		after.GPUs = c.state.GPUs.Minus(f.GPU(hole.Float())).Plus(f.GPU((hole - p.device).Float()))
 		if cost := f.Loss(&after) - before; !ok || cost < best.cost {
-			best, ok = quote{cost, hole}, true
+			best, ok = score{cost, hole}, true
 		}
 	}
 	return best, ok
 }
 
-func (k *packer) price(model int, p *part) float64 { return k.prices[model] * p.forPricing.GPUs }
+func (pk *packer) price(model int, p *part) float64 { return pk.prices[model] * p.forPricing.GPUs }

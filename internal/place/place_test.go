@@ -61,11 +61,11 @@ func TestFindAgreesWithExhaustiveSearch(t *testing.T) {
 				continue
 			}
 			part := Part{Request: randomRequest(r), Count: pick(r, 1, 1, 1, 2, 7)}
-			seats, err := findAndCheck(c, part)
+			placements, err := findAndCheck(c, part)
 			if err != nil {
 				t.Fatalf("seed %d, step %d, %d of %v: %v", seed, step, part.Count, part.Request, err)
 			}
-			taken = append(taken, seats...)
+			taken = append(taken, placements...)
 		}
 	}
 }
@@ -85,25 +85,25 @@ func findAndCheck(c *Cluster, part Part) ([]Seat, error) {
 	shape := c.Open(Need{Parts: []Part{part}})
 	defer shape.Close()
 	shape.Observe()
-	seats := shape.Find(new(Cursor))
-	if fits := left <= 0; fits != (seats != nil) || fits != shape.Tally().Fits() {
-		return nil, fmt.Errorf("found %d seats where the nodes have slots for %v", len(seats), slots)
+	placements := shape.Find(new(Cursor))
+	if fits := left <= 0; fits != (placements != nil) || fits != shape.Tally().Fits() {
+		return nil, fmt.Errorf("found %d seats where the nodes have slots for %v", len(placements), slots)
 	}
-	if !Free(seats) {
-		return nil, fmt.Errorf("the seats are not free: %v", seats)
+	if !Free(placements) {
+		return nil, fmt.Errorf("the seats are not free: %v", placements)
 	}
 	nodes := map[*Node]bool{}
-	for _, seat := range seats {
-		if !shape.Least(resource.GPU).Within(seat.Node.Vacancy(resource.GPU)) {
-			return nil, fmt.Errorf("%s fits the shape, but would not wake it", seat.Node.Name)
+	for _, placement := range placements {
+		if !shape.Least(resource.GPU).Within(placement.Node.Vacancy(resource.GPU)) {
+			return nil, fmt.Errorf("%s fits the shape, but would not wake it", placement.Node.Name)
 		}
-		seat.Take()
-		nodes[seat.Node] = true
+		placement.Take()
+		nodes[placement.Node] = true
 	}
-	if seats != nil && c.policy == Pack && len(nodes) != fewest {
+	if placements != nil && c.policy == Pack && len(nodes) != fewest {
 		return nil, fmt.Errorf("took %d nodes where %d would do", len(nodes), fewest)
 	}
-	return seats, nil
+	return placements, nil
 }
 
 func TestRolesAreSeatedInAnotherOrderIfTheFirstFails(t *testing.T) {
@@ -112,9 +112,9 @@ func TestRolesAreSeatedInAnotherOrderIfTheFirstFails(t *testing.T) {
 	addNode(c, 2, map[resource.Name]int{resource.GPU: 2})
 	// The fullest node for the GPU is the only one with the CPUs.
 	trainer := resource.Request{CPUs: resource.One}.WithDevice(resource.GPU, resource.One)
-	seats := c.Open(Need{Parts: []Part{{Request: trainer, Count: 1}, {Request: resource.Request{CPUs: resource.Whole(8)}, Count: 1}}}).Find(new(Cursor))
-	if len(seats) != 2 || seats[0].Node.Name != "n1" || seats[1].Node.Name != "n0" {
-		t.Errorf("got seats %v", seats)
+	placements := c.Open(Need{Parts: []Part{{Request: trainer, Count: 1}, {Request: resource.Request{CPUs: resource.Whole(8)}, Count: 1}}}).Find(new(Cursor))
+	if len(placements) != 2 || placements[0].Node.Name != "n1" || placements[1].Node.Name != "n0" {
+		t.Errorf("got seats %v", placements)
 	}
 }
 
@@ -167,16 +167,16 @@ func TestPackKeepsWholeGPUsOnOneSmallNode(t *testing.T) {
 		shape := c.Open(Need{Parts: []Part{{Request: resource.Request{CPUs: 1}.WithDevice(resource.GPU, share), Count: 1}}})
 		shape.Observe()
 		pieceFits := slices.ContainsFunc(n.spare.devices, func(left resource.Amount) bool { return left >= share && left < resource.One })
-		for _, seat := range shape.Find(new(Cursor)) {
-			if pieceFits && n.FreeOf(seat.Devices[0]) == resource.One {
+		for _, placement := range shape.Find(new(Cursor)) {
+			if pieceFits && n.FreeOf(placement.Devices[0]) == resource.One {
 				t.Fatalf("step %d: %v went to a whole GPU of %v", step, share, n.spare.devices)
 			}
-			seat.Take()
-			taken = append(taken, seat)
+			placement.Take()
+			taken = append(taken, placement)
 		}
 		shape.Close()
 	}
-	if k := c.packer; len(k.log) > 2*minEpoch {
-		t.Errorf("the log of classes has grown to %d", len(k.log))
+	if pk := c.packer; len(pk.log) > 2*minEpoch {
+		t.Errorf("the log of classes has grown to %d", len(pk.log))
 	}
 }

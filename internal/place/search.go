@@ -19,36 +19,37 @@ type deviceRef struct {
 
 func (s *Shape) newSearch() search { return search{Shape: s} }
 
-// one finds a seat for one member of p. Unless the packer chooses, that is the first
-// in the index's order, which under RoundRobin begins after the cursor and wraps round.
+// one finds a placement for one member of p. Unless the packer chooses, it takes the first node in the
+// index's order that fits. Under RoundRobin that order begins after the cursor and wraps round.
 func (s search) one(p *part, cursor *Cursor) (Seat, bool) {
-	if k := s.cluster.packer; s.cluster.policy == Pack && s.shuns == nil && k.handles(p) {
-		return k.find(s, p)
+	if pk := s.cluster.packer; s.cluster.policy == Pack && s.excludes == nil && pk.handles(p) {
+		return pk.find(s, p)
 	}
 	if s.cluster.policy != RoundRobin {
 		return s.after(p, 0)
 	}
-	seat, ok := s.after(p, cursor.seq)
+	placement, ok := s.after(p, cursor.seq)
 	if !ok && cursor.seq > 0 {
-		seat, ok = s.after(p, 0)
+		placement, ok = s.after(p, 0)
 	}
 	if ok {
-		cursor.seq = seat.Node.seq
+		cursor.seq = placement.Node.seq
 	}
-	return seat, ok
+	return placement, ok
 }
 
-func (s search) after(p *part, seq int64) (seat Seat, ok bool) {
+func (s search) after(p *part, seq int64) (placement Seat, ok bool) {
 	s.cluster.refresh()
 	p.index.tree.Search(
 		func(r *room) bool { return r.seq > seq && p.fits(r) },
 		func(l *listing) bool {
-			if ok = s.slots(p, l, 1) > 0; ok {
-				seat = s.seat(p, l)
+			ok = s.slots(p, l, 1) > 0
+			if ok {
+				placement = s.place(p, l)
 			}
 			return !ok
 		})
-	return seat, ok
+	return placement, ok
 }
 
 // slots returns how many members of p fit on l's node, counting up to most.
@@ -90,44 +91,44 @@ func (s search) allows(p *part, d resource.DeviceRequest, n *Node, at int) bool 
 	if n.spare.devices[at] < p.share(d, n, at) {
 		return false
 	}
-	return !s.keepsApart(d) || s.shared[deviceRef{n, at}] == 0 && (s.shuns == nil || !s.shuns(n, at))
+	return !s.keepsApart(d) || s.shared[deviceRef{n, at}] == 0 && (s.excludes == nil || !s.excludes(n, at))
 }
 
-// seat chooses the devices for one member of p, on a node that has a slot.
-func (s search) seat(p *part, l *listing) Seat {
-	seat := Seat{Node: l.node, Request: &p.Request}
+// place chooses the devices for one member of p, on a node that has a slot.
+func (s search) place(p *part, l *listing) Seat {
+	placement := Seat{Node: l.node, Request: &p.Request}
 	n, packs := l.node, s.cluster.policy == Pack
 	for i, d := range p.Request.Devices {
 		if packs && d.Name == resource.GPU && d.Count() > 1 && n.links != nil {
 			free := slices.DeleteFunc(slices.Clone(l.usable[i]), func(at int) bool { return !s.allows(p, d, n, at) })
-			seat.Devices = append(seat.Devices, n.links.bestConnected(free, d.Count())...)
+			placement.Devices = append(placement.Devices, n.links.bestConnected(free, d.Count())...)
 			continue
 		}
 		left := func(at int) resource.Amount { return n.spare.devices[at] - p.share(d, n, at) }
-		full := len(seat.Devices) + d.Count()
+		full := len(placement.Devices) + d.Count()
 		for _, at := range l.usable[i] {
 			switch {
 			case !s.allows(p, d, n, at):
-			case len(seat.Devices) < full:
-				seat.Devices = append(seat.Devices, at)
-			case packs && left(at) < left(seat.Devices[full-1]):
-				seat.Devices[full-1] = at
+			case len(placement.Devices) < full:
+				placement.Devices = append(placement.Devices, at)
+			case packs && left(at) < left(placement.Devices[full-1]):
+				placement.Devices[full-1] = at
 			}
 		}
 		if p.byCard && d.Name == resource.GPU {
-			seat.Request = new(p.Request.WithDevice(resource.GPU, p.share(d, n, seat.Devices[full-1])))
+			placement.Request = new(p.Request.WithDevice(resource.GPU, p.share(d, n, placement.Devices[full-1])))
 		}
 	}
-	return seat
+	return placement
 }
 
-// seatIn is seat, but puts a fraction on a GPU that has exactly hole left.
-func (s search) seatIn(p *part, l *listing, hole resource.Amount) Seat {
-	seat := s.seat(p, l)
+// placeInHole is like place, but puts a fraction on a GPU that has exactly hole left.
+func (s search) placeInHole(p *part, l *listing, hole resource.Amount) Seat {
+	placement := s.place(p, l)
 	if p.fractional() {
 		if i := slices.IndexFunc(l.usable[0], func(at int) bool { return l.node.spare.devices[at] == hole }); i >= 0 {
-			seat.Devices[0] = l.usable[0][i]
+			placement.Devices[0] = l.usable[0][i]
 		}
 	}
-	return seat
+	return placement
 }

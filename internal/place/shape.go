@@ -11,7 +11,7 @@ import (
 type Need struct {
 	Constraints
 	Parts []Part
-	// Shuns, if set, reports a device of which no fraction may be taken.
+	// Excludes, if set, reports whether a device must not be used for a fraction.
 	Shuns func(node *Node, position int) bool
 }
 
@@ -38,10 +38,10 @@ const (
 type Shape struct {
 	Spread Spread // SharedDevices at first
 
-	cluster *Cluster
-	parts   []part
-	members int
-	shuns   func(node *Node, position int) bool
+	cluster  *Cluster
+	parts    []part
+	members  int
+	excludes func(node *Node, position int) bool
 }
 
 type part struct {
@@ -50,7 +50,8 @@ type part struct {
 	first      int             // its first member's rank
 	device     resource.Amount // what it asks of its index's first kind of device
 	forPricing pack.Request
-	// byCard says that its share of a GPU varies. Request then has the least, by which the index can prune.
+	// byCard says that the share of a GPU depends on the card's memory. Request then has the smallest such
+	// share, by which the index can prune.
 	byCard bool
 }
 
@@ -75,7 +76,7 @@ func (p *part) fractional() bool { return p.device%resource.One != 0 }
 
 // Open prepares need for placing. Close the Shape when it is no longer wanted.
 func (c *Cluster) Open(need Need) *Shape {
-	s := &Shape{Spread: SharedDevices, cluster: c, shuns: need.Shuns}
+	s := &Shape{Spread: SharedDevices, cluster: c, excludes: need.Shuns}
 	for _, p := range need.Parts {
 		byCard := p.LeastShare > 0 && p.LeastShare < p.Request.Device(resource.GPU)
 		if byCard {
@@ -121,14 +122,14 @@ func (s *Shape) Fits() bool {
 // first node to have joined.
 type Cursor struct{ seq int64 }
 
-// Find returns a seat for each member, by rank, or nil if they do not all fit
-// in what is spare. It takes nothing.
+// Find returns a placement for each member, by rank, or nil if they do not all fit in what is spare. It
+// allocates nothing.
 func (s *Shape) Find(cursor *Cursor) []Seat {
 	if s.members > 1 {
 		return s.findGang()
 	}
-	if seat, ok := s.newSearch().one(&s.parts[0], cursor); ok {
-		return []Seat{seat}
+	if placement, ok := s.newSearch().one(&s.parts[0], cursor); ok {
+		return []Seat{placement}
 	}
 	return nil
 }

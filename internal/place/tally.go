@@ -2,8 +2,8 @@ package place
 
 import "github.com/allot/allot/internal/resource"
 
-// Tally counts a shape's slots while seats are vacated and taken on trial. Each
-// step costs one node, and leaves the indexes alone.
+// Tally counts how many members of a shape would fit, while a what-if releases and allocates
+// placements. Each step recounts one node, and does not touch the indexes.
 type Tally struct {
 	search
 	byNode []map[*Node]int // by part
@@ -75,7 +75,7 @@ func (s *Shape) Supplies(part int) (supplies []Supply, nodes int) {
 		}
 		supply := Supply{Name: d.Name, Want: d.Amount}
 		for l := range tree.All() {
-			piece, total, _ := l.node.spare.measure(l.usable[i])
+			piece, total, _ := l.node.spare.summarize(l.usable[i])
 			supply.Total, supply.Largest = supply.Total+total, max(supply.Largest, piece)
 		}
 		supplies = append(supplies, supply)

@@ -2,63 +2,64 @@ package sched
 
 import "github.com/allot/allot/internal/ordered"
 
-// gate bounds how many jobs of a queue or a user may be under way. A job starts
-// nothing until it has passed all its gates.
-type gate struct {
-	owner   string
-	limit   int // zero for none
-	passed  int
-	waiting ordered.Tree[*jobState, ordered.None]
+// jobLimit bounds how many jobs of one queue or one user may be admitted at a time. A job starts no
+// task until every limit that applies to it has admitted it.
+type jobLimit struct {
+	owner    string
+	most     int // zero means no limit
+	admitted int
+	waiting  ordered.Tree[*jobState, ordered.None]
 }
 
-func (g *gate) full() bool { return g.passed >= g.limit }
+func (limit *jobLimit) full() bool { return limit.admitted >= limit.most }
 
 func (j *jobState) Before(other *jobState) bool {
-	return ticket{priority: j.Priority, job: j.ID}.compare(ticket{priority: other.Priority, job: other.ID}) < 0
+	return sortKey{priority: j.Priority, job: j.ID}.compare(sortKey{priority: other.Priority, job: other.ID}) < 0
 }
 
-func (s *Scheduler) gates(j *jobState) (gates []*gate) {
+func (s *Scheduler) jobLimits(j *jobState) (jobLimits []*jobLimit) {
 	for q := j.leaf; q != nil; q = q.parent {
-		if q.running.limit > 0 {
-			gates = append(gates, &q.running)
+		if q.running.most > 0 {
+			jobLimits = append(jobLimits, &q.running)
 		}
 	}
 	if user := j.Owner.Name; s.cfg.Queues.MaxRunningJobsOf(user) > 0 {
 		if s.queues.users[user] == nil {
-			s.queues.users[user] = &gate{owner: "user " + user, limit: s.cfg.Queues.MaxRunningJobsOf(user)}
+			s.queues.users[user] = &jobLimit{owner: "user " + user, most: s.cfg.Queues.MaxRunningJobsOf(user)}
 		}
-		gates = append(gates, s.queues.users[user])
+		jobLimits = append(jobLimits, s.queues.users[user])
 	}
-	return gates
+	return jobLimits
 }
 
-// seekAdmission lines j up at its gates, unless it awaits another job. One that
-// has already started or passed does so whatever the limits.
+// seekAdmission admits j or makes it wait at its first limit. A job that still awaits another job does
+// neither. One that has started, or was admitted before, is admitted whatever the limits say.
 func (s *Scheduler) seekAdmission(j *jobState) {
-	switch gates := s.gates(j); {
+	switch jobLimits := s.jobLimits(j); {
 	case len(j.Awaits) > 0:
-	case len(gates) == 0 || !j.Started.IsZero() || j.readmit:
-		j.pass(gates)
+	case len(jobLimits) == 0 || !j.Started.IsZero() || j.readmit:
+		j.admit(jobLimits)
 	default:
-		j.waitAt(gates[0])
-		s.opened = append(s.opened, gates[0])
+		j.waitAt(jobLimits[0])
+		s.relaxed = append(s.relaxed, jobLimits[0])
 	}
 }
 
-func (j *jobState) pass(gates []*gate) {
+func (j *jobState) admit(jobLimits []*jobLimit) {
 	j.admitted, j.readmit = true, true
-	for _, g := range gates {
-		g.passed++
+	for _, limit := range jobLimits {
+		limit.admitted++
 	}
 }
 
-// waitAt moves j to the line at g, or with nil out of any.
-func (j *jobState) waitAt(g *gate) {
-	if j.heldAt != nil {
-		j.heldAt.waiting.Remove(&j.entry)
+// waitAt makes j wait at the given limit and at no other. With nil, it waits at none.
+func (j *jobState) waitAt(limit *jobLimit) {
+	if j.waitsAt != nil {
+		j.waitsAt.waiting.Remove(&j.entry)
 	}
-	if j.heldAt = g; g != nil {
-		g.waiting.Put(&j.entry, j, ordered.None{})
+	j.waitsAt = limit
+	if limit != nil {
+		limit.waiting.Put(&j.entry, j, ordered.None{})
 	}
 }
 
@@ -66,44 +67,44 @@ func (s *Scheduler) endAdmission(j *jobState) {
 	j.waitAt(nil)
 	if j.admitted {
 		j.admitted = false
-		for _, g := range s.gates(j) {
-			g.passed--
-			s.opened = append(s.opened, g)
+		for _, limit := range s.jobLimits(j) {
+			limit.admitted--
+			s.relaxed = append(s.relaxed, limit)
 		}
 	}
 }
 
-// admit lets waiting jobs through the gates that have room, by priority and then by age.
+// admit admits the jobs that wait at limits which now have room, by priority and then by age.
 func (s *Scheduler) admit() {
 	var ready ordered.Tree[*jobState, ordered.None]
-	call := func(g *gate) {
-		if j := g.waiting.First(); j != nil && !g.full() {
-			g.waiting.Remove(&j.entry)
+	call := func(limit *jobLimit) {
+		if j := limit.waiting.First(); j != nil && !limit.full() {
+			limit.waiting.Remove(&j.entry)
 			ready.Put(&j.entry, j, ordered.None{})
 		}
 	}
-	for _, g := range s.opened {
-		call(g)
+	for _, limit := range s.relaxed {
+		call(limit)
 	}
-	s.opened = nil
+	s.relaxed = nil
 	for j := ready.First(); j != nil; j = ready.First() {
 		ready.Remove(&j.entry)
-		from := j.heldAt
-		s.tryGates(j)
+		from := j.waitsAt
+		s.tryAdmit(j)
 		call(from)
 	}
 }
 
-func (s *Scheduler) tryGates(j *jobState) {
-	gates := s.gates(j)
-	for _, g := range gates {
-		if g.full() {
-			j.waitAt(g)
+func (s *Scheduler) tryAdmit(j *jobState) {
+	jobLimits := s.jobLimits(j)
+	for _, limit := range jobLimits {
+		if limit.full() {
+			j.waitAt(limit)
 			return
 		}
 	}
 	j.waitAt(nil)
-	j.pass(gates)
+	j.admit(jobLimits)
 	for _, st := range j.stages {
 		s.restartClock(st)
 		s.syncDemands(st)

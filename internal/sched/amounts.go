@@ -7,7 +7,7 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// dimension numbers a resource, so that accounts can be slices.
+// dimension numbers a resource, so that amounts can be kept in slices rather than maps.
 type dimension int
 
 const (
@@ -15,7 +15,7 @@ const (
 	memoryDimension
 )
 
-// dimensions is the name of each dimension.
+// dimensions holds the resource's name for each dimension.
 type dimensions []resource.Name
 
 func newDimensions() dimensions { return dimensions{resource.CPUs, resource.Memory} }
@@ -52,7 +52,8 @@ func (ds *dimensions) vector(a amounts) resource.Vector {
 	return v
 }
 
-// load is what a request adds to an account: CPUs, memory, then devices.
+// load is what a request adds to a quota's usage. Its terms are in the order CPUs, memory, devices. No
+// term is zero, and there is at least one.
 type load []term
 
 type term struct {
@@ -69,9 +70,9 @@ func (l load) of(dim dimension) resource.Amount {
 	return 0
 }
 
-// judged returns the terms on which l is held against a guarantee: its devices
-// or, if it has none, its CPUs and memory.
-func (l load) judged() load {
+// guaranteeTerms returns the terms of l that are compared with a guarantee: its devices or, if it has
+// none, its CPUs and memory.
+func (l load) guaranteeTerms() load {
 	return l[max(0, slices.IndexFunc(l, func(t term) bool { return t.dim > memoryDimension })):]
 }
 
@@ -124,7 +125,7 @@ func (a *amounts) addAtMost(l load, n int) {
 	}
 }
 
-// scaled returns amount times by over per, at most maxLoad. None may be negative.
+// scaled returns amount*by/per without overflow, and at most maxLoad. No argument may be negative.
 func scaled(amount, by, per resource.Amount) resource.Amount {
 	hi, lo := bits.Mul64(uint64(amount), uint64(by))
 	if hi >= uint64(per) {

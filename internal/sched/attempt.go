@@ -14,7 +14,7 @@ type Result struct {
 	ExitCode    *int // 128 + signal; 126 or 127 for a failed launch; nil if it never began or is unknown
 	Ending      Ending
 	Note        string
-	Ended       time.Time // by the worker's clock; zero for now
+	Ended       time.Time // by the worker's clock; zero means now
 	Use         job.Use
 	DeviceFault bool // one of its devices was to blame
 }
@@ -29,14 +29,15 @@ const (
 	TimedOut                // at its time limit
 	Abandoned               // its supervisor died, or ended it for want of a worker
 	OverLimit               // for using more than it asked for
-	Declined                // it never began, since a device of its was not to be had
+	Declined                // it never began, because one of its devices was unavailable
 	NodeFault               // it never began, through a fault of its node
 )
 
-// A task that is lost again and again, on nodes that are otherwise sound, may be the cause: it
-// kills its supervisor, or its snapshot fits no disk. So many losses count as its own failure.
+// A task that is lost again and again on healthy nodes is probably the cause: it kills its supervisor,
+// or its snapshot fits on no disk. After this many such losses, the loss counts as a failure of the
+// task.
 const (
-	maxAbandoned    = 5 // soon after its start
+	maxAbandoned    = 5 // for losses soon after the start
 	maxLaunchFaults = 10
 )
 
@@ -44,20 +45,20 @@ const (
 // Without a bound, a long grace would keep other queues from their guarantees.
 const DefaultEvictionGrace = 2 * time.Minute
 
-// attempt is an attempt that has not ended. It keeps its seat until its worker
-// reports that every process is gone.
+// attempt is an attempt that has not ended. Its placement stays allocated, and its load stays charged
+// to its quota, until its worker reports that every process is gone or its node is given up.
 type attempt struct {
 	AttemptRecord
 	dirty
-	bagged
-	stage    *stage
-	role     *role
-	node     *node
-	seat     place.Seat
-	load     load
-	account  *account
-	declined bool // by its worker, so that nothing of it has run
-	ordered  bool // the next Ready has an Order for it
+	setIndex
+	stage     *stage
+	role      *role
+	node      *node
+	placement place.Seat
+	load      load
+	quota     *quota
+	declined  bool // its worker never began it
+	ordered   bool // the next Ready has an Order for it
 }
 
 func (a *attempt) stopping() bool { return a.Verdict != "" }
@@ -70,75 +71,77 @@ func (a *attempt) deadline() time.Time {
 	return never
 }
 
-// start serves d once, on the given seats. used is the hold that this uses up, if any.
-func (s *Scheduler) start(d *demand, seats []place.Seat, used *hold) {
+// start serves d once, on the given placements. If used is not nil, it is the hold that this start uses
+// up.
+func (s *Scheduler) start(d *demand, placements []place.Seat, used *hold) {
 	st := d.stage
 	if used != nil {
 		s.dropHold(used)
 	}
 	s.turn++
-	for a := d.account; a != nil; a = a.parent {
-		a.turn = s.turn
+	for q := d.quota; q != nil; q = q.parent {
+		q.turn = s.turn
 	}
-	st.life.begin(d, seats)
+	st.life.begin(d, placements)
 	st.Since = s.now
 	if j := st.job; j.Started.IsZero() {
 		j.Started = s.now
 		s.changes.jobs.mark(j)
 	}
-	s.settle(st)
+	s.updateStage(st)
 }
 
-func (s *Scheduler) newAttempt(d *demand, ordinal, number int, seat place.Seat) *attempt {
+func (s *Scheduler) newAttempt(d *demand, ordinal, number int, placement place.Seat) *attempt {
 	st := d.stage
 	s.lastAttempt++
-	a := &attempt{stage: st, account: d.account, AttemptRecord: AttemptRecord{
+	a := &attempt{stage: st, quota: d.quota, AttemptRecord: AttemptRecord{
 		ID: s.lastAttempt, Job: st.Job, Stage: st.Stage, Ordinal: ordinal, Index: st.spec.Index(ordinal), Number: number,
-		Seat: Seat{seat.Node.Name, seat.Grants()}, Outcome: job.OutcomeRunning, Grace: st.grace(), Started: s.now,
+		Seat: Seat{placement.Node.Name, placement.Grants()}, Outcome: job.OutcomeRunning, Grace: st.grace(), Started: s.now,
 	}}
-	s.install(a, seat)
+	s.install(a, placement)
 	s.charge(a, +1)
 	s.changes.attempts.mark(a)
 	s.order(a)
 	return a
 }
 
-// install enters a running attempt in all the books but the accounts.
-func (s *Scheduler) install(a *attempt, seat place.Seat) {
+// install allocates an attempt's placement, and adds the attempt to its node and stage. The caller
+// charges its quota.
+func (s *Scheduler) install(a *attempt, placement place.Seat) {
 	st := a.stage
 	a.role, a.node = st.role(a.Ordinal), s.nodes[a.Node]
-	a.seat, a.load = place.Seat{Node: seat.Node, Request: a.role.Resources.Granted(a.Devices), Devices: seat.Devices}, a.role.load
+	a.placement, a.load = place.Seat{Node: placement.Node, Request: a.role.Resources.Granted(a.Devices), Devices: placement.Devices}, a.role.load
 	if a.role.Resources.ByGPUMemory() {
-		a.load = s.dimensions.ofRequest(*a.seat.Request)
+		a.load = s.dimensions.ofRequest(*a.placement.Request)
 	}
-	a.seat.Take()
+	a.placement.Take()
 	a.node.attempts.add(a)
 	a.node.markHoldsStale()
 	s.attempts[a.ID], st.running[a.Ordinal] = a, a
 	st.job.running++
 }
 
-// stop orders a to end with the given outcome. Cancelling overrides an earlier
-// order, and nothing else does.
-func (s *Scheduler) stop(a *attempt, verdict job.Outcome, note string) {
-	if a.Verdict == verdict || a.stopping() && verdict != job.OutcomeCancelled {
+// stop orders a to end with the desired outcome. A cancellation overrides an earlier order; any other
+// order leaves an earlier one as it is.
+func (s *Scheduler) stop(a *attempt, desired job.Outcome, note string) {
+	if a.Verdict == desired || a.stopping() && desired != job.OutcomeCancelled {
 		return
 	}
-	a.Verdict, a.Note, a.Grace = verdict, note, min(a.Grace, a.stage.grace())
+	a.Verdict, a.Note, a.Grace = desired, note, min(a.Grace, a.stage.grace())
 	a.node.markHoldsStale()
-	a.node.partition.unreviewed = true
+	a.node.partition.preemptionDue = true
 	s.changes.attempts.mark(a)
 	s.order(a)
 }
 
-// kill takes the grace from an attempt that has been told to stop.
+// kill sets the grace of a stopping attempt to zero.
 func (s *Scheduler) kill(a *attempt) {
 	a.Grace = 0
 	s.changes.attempts.mark(a)
 	s.order(a)
 }
 
-// evict stops a, with its whole gang, to wait again at no cost in retries.
+// evict stops a, and the rest of its gang if it has one. The tasks wait again and spend no retry.
 func (s *Scheduler) evict(a *attempt, note string) {
 	a.stage.life.evict(a, note)
 	for _, victim := range a.stage.life.evictedWith(a) {
@@ -146,7 +149,8 @@ func (s *Scheduler) evict(a *attempt, note string) {
 	}
 }
 
-// boundGrace shortens the grace of an attempt that is stopping, since others wait for its room.
+// boundGrace shortens the grace of a stopping attempt to the most that eviction allows, because other
+// work waits for its resources.
 func (s *Scheduler) boundGrace(a *attempt) {
 	if most := cmp.Or(a.stage.job.leaf.MaxGrace, DefaultEvictionGrace); a.Grace > most {
 		a.Grace = most
@@ -167,10 +171,10 @@ func (s *Scheduler) current(node string, id job.AttemptID) *attempt {
 func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 	a := s.current(node, id)
 	if a == nil {
-		s.strayEnded(node, id)
+		s.orphanEnded(node, id)
 		return
 	}
-	outcome, note := a.judge(result)
+	outcome, note := a.outcomeOf(result)
 	a.ExitCode, a.Use, a.declined = result.ExitCode, result.Use, result.Ending == Declined || result.Ending == NodeFault
 	ended := s.now
 	if !result.Ended.IsZero() {
@@ -191,30 +195,30 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 	// A gang's other members often notice an interruption, and fail, before it is reported.
 	interrupted := result.DeviceFault || result.Ending == Abandoned || result.Ending == NodeFault ||
 		result.Ending == TimedOut && a.stage.spec.RequeueOnTimeout
-	excused := interrupted && a.stage.life.refundRetry()
+	refunded := interrupted && a.stage.life.refundRetry()
 	switch {
 	case result.Ending == NodeFault:
 		if s.launchFailed(a.node, result.Note) && !a.stopping() {
 			countLoss(maxLaunchFaults, "on nodes that could start other tasks")
 		}
-	case a.declined && !a.node.impairs(a.seat):
-		delay = firstBackoff // or it would be placed there again at once
+	case a.declined && !a.node.impairs(a.placement):
+		delay = firstBackoff // without a delay it would be placed there again at once
 	case result.DeviceFault && outcome == job.OutcomeLost && !a.stopping():
 		countLoss(maxLaunchFaults, "to faults of its devices")
-	case result.Ending == Abandoned && (!a.stopping() || excused) && !a.node.leaving() && ended.Sub(a.Started) < strikeWithin:
+	case result.Ending == Abandoned && (!a.stopping() || refunded) && !a.node.leaving() && ended.Sub(a.Started) < quickFailureWithin:
 		countLoss(maxAbandoned, "soon after its start")
 	case outcome == job.OutcomeLost && a.node.leaving():
-		outcome, note = a.recall(note)
+		outcome, note = a.outcomeOnLeavingNode(note)
 	}
-	if excused && outcome == job.OutcomeFailed {
-		s.cutStage(a.stage, job.Failed, note)
+	if refunded && outcome == job.OutcomeFailed {
+		s.stopStage(a.stage, job.Failed, note)
 	}
 	s.end(a, outcome, note, ended, delay)
 }
 
-// judge returns the outcome of a result. An order to stop decides it, unless the
+// outcomeOf returns the outcome of a result. An order to stop decides it, unless the
 // attempt had ended by itself before the order came.
-func (a *attempt) judge(result Result) (job.Outcome, string) {
+func (a *attempt) outcomeOf(result Result) (job.Outcome, string) {
 	switch {
 	case result.Ending == Exited && result.ExitCode != nil && *result.ExitCode == 0:
 		return job.OutcomeSucceeded, result.Note
@@ -234,7 +238,7 @@ func (a *attempt) judge(result Result) (job.Outcome, string) {
 	return job.OutcomeLost, result.Note
 }
 
-// lose ends attempts of which no result will come.
+// lose ends attempts whose results will never come, as when their node is given up.
 func (s *Scheduler) lose(attempts []*attempt, note string) {
 	for _, a := range attempts {
 		s.stop(a, job.OutcomeLost, note)
@@ -242,7 +246,8 @@ func (s *Scheduler) lose(attempts []*attempt, note string) {
 	for _, a := range attempts {
 		a.stage.life.refundRetry()
 	}
-	// Ending one member stops its gang, which must not change the verdict of the rest.
+	// Ending one member stops the rest of its gang. The outcomes are saved first, so that the other lost
+	// members stay lost.
 	verdicts := make([]AttemptRecord, len(attempts))
 	for i, a := range attempts {
 		verdicts[i] = a.AttemptRecord
@@ -252,14 +257,14 @@ func (s *Scheduler) lose(attempts []*attempt, note string) {
 	}
 }
 
-// end records a's outcome and frees its seat. If its task is to run again without
-// spending a retry, that is after delay.
+// end records a's outcome and releases its resources. If its task runs again without spending a retry,
+// it first waits for delay.
 func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time.Time, delay time.Duration) {
 	st, n := a.stage, a.node
 	a.Outcome, a.Note, a.Ended = outcome, note, ended
 	s.changes.attempts.mark(a)
 
-	a.seat.Vacate()
+	a.placement.Vacate()
 	n.attempts.remove(a)
 	n.idleSince = s.now
 	n.markFreed()
@@ -268,7 +273,7 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	s.charge(a, -1)
 	delete(s.attempts, a.ID)
 	st.job.running--
-	n.recount()
+	n.syncTotal()
 	if outcome == job.OutcomeSucceeded {
 		st.lastRun = ended.Sub(a.Started)
 	}
@@ -282,5 +287,5 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	if st.Counts.Failed > failedBefore && !st.job.State.Ended() {
 		s.checkMaxFailures(st)
 	}
-	s.settle(st)
+	s.updateStage(st)
 }

@@ -37,22 +37,22 @@ func (h *harness) auditReady(ready Ready) {
 				h.expect(old.Outcome != job.OutcomeSucceeded || live.stage.spec.Gang, "attempt %d repeats a task that succeeded", a.ID)
 			}
 		}
-		h.expect(live.node.offered(), "attempt %d started on a node that is %s", a.ID, live.node.state)
+		h.expect(live.node.schedulable(), "attempt %d started on a node that is %s", a.ID, live.node.state)
 		h.expect(live.node.MaxAttempts == 0 || len(live.node.attempts) <= live.node.MaxAttempts, "attempt %d is one too many for its node", a.ID)
 		h.expect(h.mayRun(live.node, live.stage), "attempt %d started on a node that does not suit it", a.ID)
-		for _, at := range live.seat.Devices {
+		for _, at := range live.placement.Devices {
 			device, state := live.node.Capacity.Devices[at], live.node.device(at)
 			left := newRecount(live.node).takeAttempts(live.node)[resource.Grant{Name: device.Name, Address: device.Address}]
 			h.expect(!state.withdrawn() && left >= state.foreign, "attempt %d started on a device that is not to be had", a.ID)
-			shares := slices.ContainsFunc(live.node.attempts, func(other *attempt) bool { return other != live && other.seat.Uses(live.node.books, at) })
+			shares := slices.ContainsFunc(live.node.attempts, func(other *attempt) bool { return other != live && other.placement.Uses(live.node.resources, at) })
 			h.expect(!state.exclusive || !shares, "attempt %d shares a device that takes one at a time", a.ID)
-			share := min(live.seat.Request.Device(resource.GPU), resource.One)
+			share := min(live.placement.Request.Device(resource.GPU), resource.One)
 			h.expect(share*resource.Amount(device.Memory) >= resource.Amount(live.role.Resources.GPUMemory)*resource.One, "attempt %d lacks GPU memory", a.ID)
 		}
-		for acc := live.account.parent; acc != nil; acc = acc.parent {
+		for above := live.quota.parent; above != nil; above = above.parent {
 			for _, t := range live.load {
-				h.expect(acc.parent == nil || acc.limit.of(t.dim) == acc.parent.limit.of(t.dim) || acc.used.of(t.dim) <= acc.limit.of(t.dim),
-					"attempt %d takes %s past its limit", a.ID, acc.queue.Path)
+				h.expect(above.parent == nil || above.limit.of(t.dim) == above.parent.limit.of(t.dim) || above.used.of(t.dim) <= above.limit.of(t.dim),
+					"attempt %d takes %s past its limit", a.ID, above.queue.Path)
 			}
 		}
 	}
@@ -76,7 +76,7 @@ func (h *harness) mayRun(n *node, st *stage) bool {
 func (h *harness) audit() {
 	h.t.Helper()
 	sameSpec := cmp.Comparer(func(a, b *job.Spec) bool { return a == b })
-	if live, stored := liveSnapshot(h.Scheduler), h.store.snapshot(); !reflect.DeepEqual(live, stored) {
+	if live, stored := liveSnapshot(h.Scheduler), h.store.stored(); !reflect.DeepEqual(live, stored) {
 		h.t.Fatalf("the store differs from memory (-memory +store):\n%s", cmp.Diff(live, stored, sameSpec))
 	}
 	for _, n := range h.nodes {
@@ -137,7 +137,7 @@ func memoryOn(n *node, request resource.Request) resource.MiB {
 
 func (left recount) takeAttempts(n *node) recount {
 	for _, a := range n.attempts {
-		left.take(n, a.role.Resources, a.seat.Grants())
+		left.take(n, a.role.Resources, a.placement.Grants())
 	}
 	return left
 }
@@ -151,9 +151,9 @@ func (left recount) takeWithheld(n *node) recount {
 
 func (left recount) takeHolds(n *node) recount {
 	for _, held := range n.holds {
-		for _, seat := range held.seats {
-			if seat.Node == n.books {
-				left.take(n, *seat.Request, seat.Grants())
+		for _, placement := range held.placements {
+			if placement.Node == n.resources {
+				left.take(n, *placement.Request, placement.Grants())
 			}
 		}
 	}
@@ -169,7 +169,8 @@ func (left recount) slots(n *node, r role, distinct bool) int {
 		slots = 0
 		for _, d := range n.Capacity.Devices {
 			if free := left[resource.Grant{Name: d.Name, Address: d.Address}]; d.Memory >= request.GPUMemory && free >= request.ShareOf(d.Memory) {
-				if slots++; !distinct && !exclusive(d.Address) {
+				slots++
+				if !distinct && !exclusive(d.Address) {
 					slots += int(free/request.ShareOf(d.Memory)) - 1
 				}
 			}
@@ -210,49 +211,49 @@ func (h *harness) auditNode(n *node) {
 	for key, amount := range newRecount(n).takeWithheld(n).takeHolds(n) {
 		h.expect(amount >= 0, "holds overlap on %s %s of node %s", key.Name, key.Address, n.Name)
 	}
-	h.expect(free[resource.Grant{Name: resource.CPUs}] == n.books.FreeCPUs(), "node %s miscounts its CPUs", n.Name)
+	h.expect(free[resource.Grant{Name: resource.CPUs}] == n.resources.FreeCPUs(), "node %s miscounts its CPUs", n.Name)
 	free.takeWithheld(n)
 	for at, d := range n.Capacity.Devices {
-		h.expect(max(0, free[resource.Grant{Name: d.Name, Address: d.Address}]) == n.books.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
+		h.expect(max(0, free[resource.Grant{Name: d.Name, Address: d.Address}]) == n.resources.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
 	}
-	h.expect(!n.withheld() || len(n.holds) == 0, "node %s takes no work, but has a hold", n.Name)
+	h.expect(!n.cordoned() || len(n.holds) == 0, "node %s takes no work, but has a hold", n.Name)
 	h.expect(n.state != NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
 }
 
 func (h *harness) auditAccounts(p *partition) {
-	for _, acc := range p.accounts {
-		for _, a := range append(inOrder(acc.users), acc) {
+	for _, above := range p.quotas {
+		for _, q := range append(inOrder(above.users), above) {
 			var used, reserved amounts
 			for _, running := range h.attempts {
-				if running.account.under(a) {
+				if running.quota.under(q) {
 					used.add(running.load, 1)
 				}
 			}
-			for _, held := range a.holds {
+			for _, held := range q.holds {
 				reserved.add(held.demand.shape.load, 1)
 			}
-			h.expect(maps.Equal(h.dimensions.vector(used), h.dimensions.vector(a.used)), "%s %s miscounts its use", a.queue.Path, a.user)
-			h.expect(maps.Equal(h.dimensions.vector(reserved), h.dimensions.vector(a.reserved)), "%s %s miscounts its holds", a.queue.Path, a.user)
+			h.expect(maps.Equal(h.dimensions.vector(used), h.dimensions.vector(q.used)), "%s %s miscounts its use", q.queue.Path, q.user)
+			h.expect(maps.Equal(h.dimensions.vector(reserved), h.dimensions.vector(q.reserved)), "%s %s miscounts its holds", q.queue.Path, q.user)
 		}
 	}
 }
 
 func (h *harness) auditTotal(p *partition) {
 	var gpus resource.Amount
-	ideal := len(p.nodes)
+	potential := len(p.nodes)
 	for _, pl := range p.pools {
 		joined := len(slices.DeleteFunc(slices.Clone(p.nodes), func(n *node) bool { return n.Pool != pl.Name }))
-		gpus, ideal = gpus+pl.Worker.Vector()[resource.GPU]*resource.Amount(pl.MaxWorkers), ideal+max(0, pl.MaxWorkers-joined)
+		gpus, potential = gpus+pl.Worker.Vector()[resource.GPU]*resource.Amount(pl.MaxWorkers), potential+max(0, pl.MaxWorkers-joined)
 	}
 	for _, n := range p.nodes {
 		for at := range n.Capacity.Devices {
-			if n.Pool == "" && !n.Down && (!n.withheld() || len(n.attempts) > 0) && !n.device(at).withdrawn() {
+			if n.Pool == "" && !n.Down && (!n.cordoned() || len(n.attempts) > 0) && !n.device(at).withdrawn() {
 				gpus += resource.One
 			}
 		}
 	}
 	h.expect(gpus == p.total[resource.GPU], "the queues divide %s GPUs, not %s", p.total[resource.GPU], gpus)
-	h.expect(ideal == p.ideal.Len(), "the ideal cluster has %d nodes, not %d", p.ideal.Len(), ideal)
+	h.expect(potential == p.potential.Len(), "the ideal cluster has %d nodes, not %d", p.potential.Len(), potential)
 }
 
 func (h *harness) auditStage(st *stage) {
@@ -286,8 +287,8 @@ func (h *harness) auditRest(d *demand) {
 			if withHolds {
 				left.takeHolds(n)
 			}
-			if n.offered() && h.mayRun(n, d.stage) {
-				slots += left.slots(n, *d.stage.role(max(0, d.ticket.member)), sh.placer.Spread != place.SharedDevices)
+			if n.schedulable() && h.mayRun(n, d.stage) {
+				slots += left.slots(n, *d.stage.role(max(0, d.sortKey.member)), sh.placer.Spread != place.SharedDevices)
 			}
 		}
 		return slots >= part.Count
@@ -296,10 +297,10 @@ func (h *harness) auditRest(d *demand) {
 	switch reason {
 	case QueueLimit, Evicting:
 	case Insufficient, Fragmented, ForeignUse, NoNodes, NeverFits:
-		h.expect(!fits(false), "job %d fits, although it %s", d.ticket.job, message)
+		h.expect(!fits(false), "job %d fits, although it %s", d.sortKey.job, message)
 	case HeldForOther:
-		h.expect(fits(false) && !fits(true), "it is not true that job %d %s", d.ticket.job, message)
+		h.expect(fits(false) && !fits(true), "it is not true that job %d %s", d.sortKey.job, message)
 	default:
-		h.expect(!fits(true) || d.lane.parkedOn != nil, "job %d fits, although it %s", d.ticket.job, message)
+		h.expect(!fits(true) || d.class.parkedOn != nil, "job %d fits, although it %s", d.sortKey.job, message)
 	}
 }

@@ -73,8 +73,8 @@ func (s *Scheduler) Withdraw(node string, id job.AttemptID, call int) {
 	s.answer(a, call, nil, "it gave up waiting for "+listOf("rank", missing))
 }
 
-// caller returns the member that makes a call. If the call is stale or has passed,
-// it answers it, and returns no task.
+// caller returns the attempt and task that make a call. If the call is stale or has already passed,
+// caller answers it and returns nils.
 func (s *Scheduler) caller(node string, id job.AttemptID, call int) (*attempt, *task) {
 	a, g := s.member(node, id)
 	if g == nil || call < 1 {
@@ -93,7 +93,7 @@ func (s *Scheduler) caller(node string, id job.AttemptID, call int) (*attempt, *
 	return nil, nil
 }
 
-// barrierFault says why a cannot wait at the barrier with value, if so.
+// barrierFault returns the reason why a cannot wait at the barrier with value, or "" if it can.
 func (st *stage) barrierFault(a *attempt, value string) string {
 	total := st.Counts.Total()
 	switch most := min(MaxBarrierValue, maxBarrierRound/total); {

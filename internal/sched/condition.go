@@ -10,10 +10,10 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// Conditions are what a worker has seen to be amiss on its node. They are not stored,
-// since a worker reports them as it joins.
+// Conditions are the problems that a worker sees on its node. They are not stored, because the worker
+// reports them again whenever it joins.
 type Conditions struct {
-	Devices []DeviceCondition // a device that has none is well
+	Devices []DeviceCondition // a healthy device has no entry
 	Unfit   string            // if set, why the node can start nothing for now
 	Stuck   []Stuck
 }
@@ -34,17 +34,17 @@ func (s *Scheduler) Observe(node string, conditions Conditions) {
 func (s *Scheduler) observe(n *node, conditions Conditions) {
 	n.stuck = conditions.Stuck
 	if (n.unfit == "") != (conditions.Unfit == "") {
-		s.restate(n, func() { n.unfit = conditions.Unfit })
+		s.changeAvailability(n, func() { n.unfit = conditions.Unfit })
 	}
 	n.unfit = conditions.Unfit
 	s.observeDevices(n, conditions.Devices)
 }
 
-// launchFailed sets n aside briefly, and for longer each time that it fails again, since it
-// could not start an attempt through a fault of its own. It reports whether n had been
-// starting other work, so that the fault may lie with this attempt after all.
+// launchFailed handles a node that could not start an attempt through a fault of its own. It sets the
+// node aside briefly, and for longer each time that this repeats. It reports whether the node had been
+// starting other work, in which case this attempt may be the cause after all.
 func (s *Scheduler) launchFailed(n *node, note string) (wasSound bool) {
-	wasSound = n.launchFaults == 0 && !n.withheld()
+	wasSound = n.launchFaults == 0 && !n.cordoned()
 	if n.AsideUntil.IsZero() && !n.Drained {
 		n.launchFaults++
 		n.lastLaunchFault = s.now
@@ -53,14 +53,14 @@ func (s *Scheduler) launchFailed(n *node, note string) (wasSound bool) {
 	return wasSound
 }
 
-// launchWorked takes note that a, which has ended, had been started.
+// launchWorked resets the count of launch faults on the node of a, an attempt that ran and has ended.
 func (a *attempt) launchWorked() {
 	if a.Started.After(a.node.lastLaunchFault) {
 		a.node.launchFaults = 0
 	}
 }
 
-// shownNote says all that is amiss on n, for people to read.
+// shownNote describes all of n's problems for people to read.
 func (n *node) shownNote() string {
 	var parts []string
 	if n.Drained {
@@ -72,7 +72,7 @@ func (n *node) shownNote() string {
 		parts = append(parts, "its worker has new flags, which apply once the tasks that they would displace have ended")
 	}
 	if n.suspect() {
-		parts = append(parts, fmt.Sprintf("%d attempts in a row failed here; it gets no work until it is seen how their like fare elsewhere", len(n.strikes)))
+		parts = append(parts, fmt.Sprintf("%d attempts in a row failed here; it gets no work until it is seen how their like fare elsewhere", len(n.quickFailures)))
 	}
 	if n.awaitsRollCall {
 		parts = append(parts, rollCallNote)
@@ -89,15 +89,15 @@ func (n *node) describeStuck() (clauses []string) {
 		switch {
 		case at >= 0:
 			clauses = append(clauses, fmt.Sprintf("a task of job %d cannot be ended: %s", n.attempts[at].Job, job.Unquoted(stuck.Reason)))
-		case n.strays[stuck.Attempt]:
+		case n.orphans[stuck.Attempt]:
 			clauses = append(clauses, "a task that was given up cannot be ended: "+job.Unquoted(stuck.Reason))
 		}
 	}
 	return clauses
 }
 
-// describeHindrances returns a sentence to append for each of the first few nodes that would
-// have more to offer sh, but for something that the count of their resources does not show.
+// describeHindrances returns sentences to append to an explanation. They name the first few nodes that
+// cannot take sh for a reason that their free resources do not show.
 func describeHindrances(sh *shape) (text string) {
 	const most = 3
 	told := 0

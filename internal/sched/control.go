@@ -19,7 +19,7 @@ func (s *Scheduler) CancelFor(id job.ID, force bool, note string) error {
 	if j.State.Ended() {
 		return nil
 	}
-	s.cutJob(j, job.Cancelled, note)
+	s.stopJob(j, job.Cancelled, note)
 	if force {
 		for _, st := range j.stages {
 			s.killAll(st)
@@ -28,8 +28,8 @@ func (s *Scheduler) CancelFor(id job.ID, force bool, note string) error {
 	return nil
 }
 
-// CancelTask ends one task, and with a member its whole gang. stageName may be
-// empty in a job of one stage.
+// CancelTask ends one task. Cancelling a gang's member cancels the whole gang. stageName may be empty
+// in a job of one stage.
 func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force bool) error {
 	st, ordinal, err := s.findTask(id, stageName, index)
 	if err != nil || st.taskState(ordinal).Ended() {
@@ -70,7 +70,7 @@ func (s *Scheduler) findTask(id job.ID, stageName string, index int) (*stage, in
 type Change struct {
 	Priority *int32
 	Queue    *string
-	Time     *time.Duration // for running attempts too; zero lifts the limit
+	Time     *time.Duration // also applies to running attempts; zero removes the limit
 	Paused   *bool          // a paused job starts nothing, and what runs goes on
 }
 
@@ -87,7 +87,8 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 	}
 	path := j.Queue
 	if change.Queue != nil {
-		if path, err = s.move(j, *change.Queue); err != nil {
+		path, err = s.move(j, *change.Queue)
+		if err != nil {
 			return err
 		}
 	}

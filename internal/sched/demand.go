@@ -9,48 +9,49 @@ import (
 	"github.com/allot/allot/internal/place"
 )
 
-// wholeStage is the member of a demand that is not for one member.
+// wholeStage is the value of sortKey.member in a demand that does not replace a single member.
 const wholeStage = -1
 
-// demand is a stage's wish to start something: its next task, its whole gang,
-// or one member that is replaced alone.
+// demand is a stage's request to start something: its next task, its whole gang, or one member that is
+// replaced alone. An array of a million tasks is one demand.
 type demand struct {
 	stage   *stage
-	ticket  ticket
+	sortKey sortKey
 	shape   *shape
-	account *account // its user's
-	holds   []*hold  // one hold, or a claim for each of several tasks
+	quota   *quota // of the job's user, in its leaf queue
+	// holds has either one ordinary hold, or up to starts() nominations. It is empty while class is nil.
+	holds []*hold
 
-	lane  *lane // nil while it cannot start
+	class *demandClass // nil while the stage has nothing to start
 	entry ordered.Entry[*demand, ordered.None]
 
 	cursor      place.Cursor
 	cursorRound int64
 }
 
-// ticket orders the demands of one contender: by priority, then by submission.
-type ticket struct {
+// sortKey orders demands that compete within one quota: by priority, then by submission.
+type sortKey struct {
 	priority      int32
 	job           job.ID
 	stage, member int
 }
 
-func (t ticket) compare(other ticket) int {
+func (t sortKey) compare(other sortKey) int {
 	return cmp.Or(cmp.Compare(other.priority, t.priority), cmp.Compare(t.job, other.job),
 		cmp.Compare(t.stage, other.stage), cmp.Compare(t.member, other.member))
 }
 
-func (d *demand) Before(other *demand) bool { return d.ticket.compare(other.ticket) < 0 }
+func (d *demand) Before(other *demand) bool { return d.sortKey.compare(other.sortKey) < 0 }
 
-// starts returns how many times d could be served now, given room.
+// starts returns how many times d could be served now, if resources were free.
 func (d *demand) starts() int {
-	if d.ticket.member != wholeStage {
+	if d.sortKey.member != wholeStage {
 		return 1
 	}
 	return d.stage.life.starts()
 }
 
-// ordinaryHold returns d's hold that is not a claim, or nil.
+// ordinaryHold returns d's hold if that is not a nomination, and otherwise nil.
 func (d *demand) ordinaryHold() *hold {
 	if len(d.holds) > 0 && !d.holds[0].Claim {
 		return d.holds[0]
@@ -58,15 +59,15 @@ func (d *demand) ordinaryHold() *hold {
 	return nil
 }
 
-func (d *demand) claims() int {
+func (d *demand) nominations() int {
 	if d.ordinaryHold() != nil {
 		return 0
 	}
 	return len(d.holds)
 }
 
-// occupancy returns the longest that a start of d can keep its room, or zero if
-// that is not known.
+// occupancy returns the longest time for which one start of d can keep its resources, or zero if it has
+// no time limit.
 func (d *demand) occupancy() time.Duration {
 	if limit := d.stage.timeLimit(); limit > 0 {
 		return limit + d.stage.grace()
@@ -74,8 +75,8 @@ func (d *demand) occupancy() time.Duration {
 	return 0
 }
 
-// syncDemands makes the lanes hold exactly what st could start now. It follows
-// every change to a stage.
+// syncDemands queues a demand for exactly what st could start now, and removes the rest. It must be
+// called after every change to a stage.
 func (s *Scheduler) syncDemands(st *stage) {
 	active := st.active()
 	whole := active && st.life.starts() > 0
@@ -94,7 +95,7 @@ func (s *Scheduler) syncDemands(st *stage) {
 
 func (s *Scheduler) newDemand(st *stage, member int) *demand {
 	p := s.partition(partitionOf(st.spec, st.job.leaf.Queue))
-	d := &demand{stage: st, ticket: ticket{st.job.Priority, st.Job, st.Stage, member}, account: s.userAccount(p, st.job)}
+	d := &demand{stage: st, sortKey: sortKey{st.job.Priority, st.Job, st.Stage, member}, quota: s.userQuota(p, st.job)}
 	if member == wholeStage {
 		d.shape = s.openShape(p, s.stageNeed(p, st.spec, st.timeLimit(), st.job.Owner))
 	} else {
@@ -116,9 +117,9 @@ func (s *Scheduler) closeDemands(st *stage) {
 	}
 }
 
-// demands returns those of st's demands that are in a lane.
+// demands returns those of st's demands that are queued in a class.
 func (st *stage) demands() []*demand {
-	if st.demand != nil && st.demand.lane != nil {
+	if st.demand != nil && st.demand.class != nil {
 		return []*demand{st.demand}
 	}
 	return inOrder(st.replacements)

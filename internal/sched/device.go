@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// DeviceCondition is what a worker has seen to be amiss with one device.
+// DeviceCondition is a problem that a worker sees with one device.
 type DeviceCondition struct {
 	Name      resource.Name
 	Address   string
@@ -32,7 +32,7 @@ const (
 	DeviceDrained  DeviceState = "drained"
 )
 
-// deviceState is all that keeps some of a device from being offered.
+// deviceState holds every reason for which part or all of a device is not offered.
 type deviceState struct {
 	fault     string
 	retiring  string // why its worker wants it drained
@@ -71,9 +71,9 @@ func (n *node) device(at int) deviceState {
 	return n.devices[at]
 }
 
-// impairs reports whether any of a seat's devices offers less than its whole.
-func (n *node) impairs(seat place.Seat) bool {
-	return slices.ContainsFunc(seat.Devices, func(at int) bool { return n.device(at).withheld() > 0 })
+// impairs reports whether any device of a placement is faulty, drained or partly in foreign use.
+func (n *node) impairs(placement place.Seat) bool {
+	return slices.ContainsFunc(placement.Devices, func(at int) bool { return n.device(at).withheld() > 0 })
 }
 
 func (n *node) findDevice(name resource.Name, address string) int {
@@ -100,21 +100,22 @@ func (s *Scheduler) observeDevices(n *node, conditions []DeviceCondition) {
 	}
 	s.setDevices(n, states)
 	for _, a := range n.attemptsByID() {
-		if at := slices.IndexFunc(a.seat.Devices, func(at int) bool { return states[at].fault != "" }); at >= 0 {
-			at = a.seat.Devices[at]
+		if at := slices.IndexFunc(a.placement.Devices, func(at int) bool { return states[at].fault != "" }); at >= 0 {
+			at = a.placement.Devices[at]
 			s.stop(a, job.OutcomeLost, fmt.Sprintf("%s is faulty: %s", n.describeDevice(at), states[at].fault))
 			a.stage.life.refundRetry()
 		}
 	}
 }
 
-// setDevices puts states, and n's drains, on the books.
+// setDevices applies states and n's drained devices to n's resources, so that placement sees them.
 func (s *Scheduler) setDevices(n *node, states []deviceState) {
 	moved, recount := false, false
 	for at, device := range n.Capacity.Devices {
 		was, now := n.device(at), &states[at]
 		drain := slices.IndexFunc(n.DrainedDevices, func(d DeviceDrain) bool { return d.Device.Is(device) })
-		if now.drained, now.drainNote = drain >= 0, ""; now.drained {
+		now.drained, now.drainNote = drain >= 0, ""
+		if now.drained {
 			now.drainNote = n.DrainedDevices[drain].Note
 		}
 		recount = recount || now.withdrawn() != was.withdrawn()
@@ -126,35 +127,37 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 			continue
 		}
 		moved = true
-		n.books.Withhold(at, now.withheld()-was.withheld())
+		n.resources.Withhold(at, now.withheld()-was.withheld())
 		// A hold that the device can no longer satisfy would wait for ever.
 		for _, h := range slices.Backward(slices.Clone(n.holds)) {
-			on := func(seat place.Seat) bool { return seat.Uses(n.books, at) }
-			if n.books.HeldOf(at)+now.withheld() > resource.One && slices.ContainsFunc(h.seats, on) {
+			on := func(placement place.Seat) bool { return placement.Uses(n.resources, at) }
+			if n.resources.HeldOf(at)+now.withheld() > resource.One && slices.ContainsFunc(h.placements, on) {
 				s.dropHold(h)
 			}
 		}
 	}
-	if n.devices = states; recount {
-		n.uncount()
-		n.recount()
+	n.devices = states
+	if recount {
+		n.removeFromTotal()
+		n.syncTotal()
 	}
 	if moved {
-		n.reconsider()
+		n.offerChanged()
 	}
 }
 
-// setExclusive changes what the attempts on one device take of it, so n's holds are planned anew.
+// setExclusive switches a device between shared and exclusive use. That changes how much of it each
+// attempt takes, so n's holds are dropped and will be planned again.
 func (s *Scheduler) setExclusive(n *node, at int, exclusive bool) {
 	for len(n.holds) > 0 {
 		s.dropHold(n.holds[0])
 	}
 	for _, a := range n.attempts {
-		a.seat.Vacate()
+		a.placement.Vacate()
 	}
-	n.books.SetExclusive(at, exclusive)
+	n.resources.SetExclusive(at, exclusive)
 	for _, a := range n.attempts {
-		a.seat.Take()
+		a.placement.Take()
 	}
 }
 
@@ -167,7 +170,7 @@ func (s *Scheduler) DrainDevice(node string, name resource.Name, address string,
 	}
 	s.setDrains(n, append(n.drainsBeside(at), DeviceDrain{n.Capacity.Devices[at].Whole(), note}))
 	for _, a := range n.attemptsByID() {
-		if evict && a.seat.Uses(n.books, at) {
+		if evict && a.placement.Uses(n.resources, at) {
 			s.evict(a, n.describeDevice(at)+" is being drained")
 		}
 	}
@@ -196,10 +199,12 @@ func (s *Scheduler) setDrains(n *node, drains []DeviceDrain) {
 }
 
 func (s *Scheduler) knownDevice(node string, name resource.Name, address string) (n *node, at int, err error) {
-	if n, err = s.knownNode(node); err != nil {
+	n, err = s.knownNode(node)
+	if err != nil {
 		return nil, 0, err
 	}
-	if at = n.findDevice(name, address); at < 0 {
+	at = n.findDevice(name, address)
+	if at < 0 {
 		return nil, 0, notFound("node %s has no %s %q", node, name.Noun(), address)
 	}
 	return n, at, nil

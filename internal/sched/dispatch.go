@@ -7,26 +7,32 @@ import (
 	"github.com/allot/allot/internal/place"
 )
 
-// After a dispatch nothing can start. So the next one need try only the lanes that
-// are fresh, and those that may fit on a node which has been freed since.
+// Dispatch starts all the work that can start without evicting anything.
+//
+// When a dispatch ends, no class can start. So the next one need only try the classes that are untried,
+// and those that may fit on a node that has been freed since. To find the latter it computes an upper
+// bound on the room of the freed nodes, and descends the tree of branches, skipping each subtree whose
+// lower bound does not fit within that. The cost of a decision therefore grows with the depth of the
+// tree, and not with the number of waiting tasks.
 
 const (
-	// fewFreed is the number of freed nodes up to which their room is outlined anew
-	// after each start. With more, that waits until a trial has failed.
+	// With at most fewFreed freed nodes, their bound is recomputed after every start. With more that would
+	// be slow, so it is recomputed only after a class fails to start.
 	fewFreed = 8
-	// maxPassedOver is how often one dispatch steps over lanes that it knows to be
-	// blocked. After that it mutes them, which costs more, but only once each.
+	// maxPassedOver is how many times one dispatch steps over classes that it knows to be blocked. After
+	// that it unlinks each such class, which costs more but happens only once for each.
 	maxPassedOver = 2048
 )
 
-// news is what has changed in a partition since the last dispatch.
-type news struct {
+// freedRoom records which of a partition's nodes have gained room since the last dispatch.
+type freedRoom struct {
 	freed []*node
-	// epoch changes with each freeing. A failure holds for its epoch alone.
+	// epoch rises whenever a node gains room, and at each dispatch. A class or shape that failed to fit is
+	// known not to fit for as long as the epoch stays the same.
 	epoch int64
 }
 
-// markFreed notes that n has more to offer than before.
+// markFreed tells the next dispatch that n has more room than before.
 func (n *node) markFreed() {
 	p := n.partition
 	p.epoch++
@@ -35,96 +41,104 @@ func (n *node) markFreed() {
 	}
 }
 
-// pass is the state of one dispatch.
-type pass struct {
+// dispatchPass is the state of one dispatch.
+type dispatchPass struct {
 	*partition
-	divided         bool  // among several queues
-	outlinedAt      int64 // the epoch of the measures' rooms
-	starts          int   // since then
+	divided         bool  // the queues have guarantees
+	boundsEpoch     int64 // the epoch in which the freed room was last bounded
+	starts          int   // attempts started since then
 	passedOver      int
-	holdersPriority int32 // the lowest
-	muted           []*lane
+	holdersPriority int32 // the lowest priority of any demand with a hold
+	skipped         []*demandClass
 }
 
 // dispatch starts all that can start in p, in the order of service.
 func (s *Scheduler) dispatch(p *partition) {
-	s.age(p)
-	s.divide(p)
-	s.tendHolds(p)
+	s.dropExpiringHolds(p)
+	s.computeShares(p)
+	s.refreshHolds(p)
 	p.epoch++
-	ps := pass{partition: p, divided: s.cfg.Queues.HasGuarantees()}
-	for l := ps.next(); l != nil; l = ps.next() {
-		known := l.blocked()
-		if !known && s.serve(l) {
-			if ps.starts++; len(p.freed) <= fewFreed {
-				ps.outline()
+	ps := dispatchPass{partition: p, divided: s.cfg.Queues.HasGuarantees()}
+	for class := ps.next(); class != nil; class = ps.next() {
+		known := class.blocked()
+		if !known && s.tryStart(class) {
+			ps.starts++
+			if len(p.freed) <= fewFreed {
+				ps.boundFreedRoom()
 			}
 			continue
 		}
-		if l.muted = known && !l.fresh; l.muted {
-			ps.muted = append(ps.muted, l)
+		class.skipped = known && !class.untried
+		if class.skipped {
+			ps.skipped = append(ps.skipped, class)
 		}
-		l.fresh, l.failedIn = false, p.epoch
-		l.relink()
+		class.untried, class.failedIn = false, p.epoch
+		class.relink()
 		if ps.starts > 0 {
-			ps.outline()
+			ps.boundFreedRoom()
 		}
 	}
-	ps.unmute()
+	ps.unskip()
 	for _, n := range p.freed {
 		n.freed = false
 	}
 	p.freed = p.freed[:0]
 }
 
-// outline sums up the freed nodes' room in each measure.
-func (ps *pass) outline() {
+// boundFreedRoom computes, for each resource class, upper bounds on the room of the freed nodes.
+func (ps *dispatchPass) boundFreedRoom() {
 	ps.starts = 0
 	ps.holdersPriority = math.MaxInt32
 	for _, h := range ps.holds {
-		ps.holdersPriority = min(ps.holdersPriority, h.demand.ticket.priority)
+		ps.holdersPriority = min(ps.holdersPriority, h.demand.sortKey.priority)
 	}
-	for _, m := range ps.measures {
-		m.room, m.heldRoom = place.Outline{}, place.Outline{}
+	for _, rc := range ps.resourceClasses {
+		rc.room, rc.heldRoom = place.Outline{}, place.Outline{}
 		for _, n := range ps.freed {
 			if len(n.holds) == 0 {
-				m.room = m.room.Max(n.books.Spare(m.device))
+				rc.room = rc.room.Max(n.resources.Spare(rc.device))
 				continue
 			}
-			// Where a holder may fit, so may work that is no smaller, and goes first.
-			holderFits := func(h *hold) bool { return h.demand.shape.least.Within(n.books.Vacancy(h.demand.shape.measure.device)) }
-			if m.heldRoom = m.heldRoom.Max(n.books.Vacancy(m.device)); slices.ContainsFunc(n.holds, holderFits) {
-				m.room = m.room.Max(n.books.Vacancy(m.device))
+			// If a holder may fit here now, then so may larger work that is served before it and outranks its
+			// hold. All that is free then counts, held or not.
+			holderFits := func(h *hold) bool {
+				return h.demand.shape.lowerBound.Within(n.resources.Vacancy(h.demand.shape.resourceClass.device))
+			}
+			rc.heldRoom = rc.heldRoom.Max(n.resources.Vacancy(rc.device))
+			if slices.ContainsFunc(n.holds, holderFits) {
+				rc.room = rc.room.Max(n.resources.Vacancy(rc.device))
 			} else {
-				m.room = m.room.Max(n.books.Spare(m.device))
+				rc.room = rc.room.Max(n.resources.Spare(rc.device))
 			}
 		}
 	}
 }
 
-// promising reports whether one of some lanes may start. Work that outranks a hold
-// by its guarantee is left to the review.
-func (ps *pass) promising(m *measure, w *summary) bool {
-	return w.fresh || w.least.Within(m.room) || (w.fills || w.priority > ps.holdersPriority) && w.least.Within(m.heldRoom)
+// mayStart reports whether any of the classes that a summary describes might start. It leaves out work
+// that outranks a hold only through its queue's guarantee; the preemption pass serves that.
+func (ps *dispatchPass) mayStart(rc *resourceClass, w *summary) bool {
+	return w.untried || w.lowerBound.Within(rc.room) || (w.mayBackfill || w.priority > ps.holdersPriority) && w.lowerBound.Within(rc.heldRoom)
 }
 
-// next returns the first lane that is worth a trial, or is to be muted.
-func (ps *pass) next() (first *lane) {
-	if ps.outlinedAt != ps.epoch {
-		ps.outlinedAt = ps.epoch
-		ps.outline()
-		ps.unmute()
+// next returns the first class in the order of service that is worth trying, or that must be skipped
+// because too many have been passed over. It returns nil when the dispatch is done.
+func (ps *dispatchPass) next() (first *demandClass) {
+	if ps.boundsEpoch != ps.epoch {
+		ps.boundsEpoch = ps.epoch
+		ps.boundFreedRoom()
+		ps.unskip()
 	}
-	accept := func(l *lane) bool {
-		if l.fresh || !l.blocked() {
+	accept := func(class *demandClass) bool {
+		if class.untried || !class.blocked() {
 			return true
 		}
 		ps.passedOver++
 		return ps.passedOver > maxPassedOver
 	}
-	// What borrows goes after all that is owed, which would otherwise evict it at once.
+	// Work within a guarantee goes before all work that borrows. Otherwise the borrower would start, only
+	// to be evicted at once.
 	if ps.divided {
-		first = ps.firstBy((*branch).firstOwed, accept)
+		first = ps.firstBy((*branch).firstUnderGuarantee, accept)
 	}
 	if first == nil {
 		first = ps.firstBy((*branch).first, accept)
@@ -132,66 +146,70 @@ func (ps *pass) next() (first *lane) {
 	return first
 }
 
-func (ps *pass) firstBy(search func(*branch, func(*summary) bool, func(*lane) bool) *lane, accept func(*lane) bool) (first *lane) {
-	for _, m := range ps.measures {
-		l := search(m.root, func(w *summary) bool { return ps.promising(m, w) }, accept)
-		if l != nil && (first == nil || compareService(l.head(), first.head()) < 0) {
-			first = l
+// firstBy runs search in the tree of each resource class, and returns the result that is served first.
+func (ps *dispatchPass) firstBy(search func(*branch, func(*summary) bool, func(*demandClass) bool) *demandClass, accept func(*demandClass) bool) (first *demandClass) {
+	for _, rc := range ps.resourceClasses {
+		class := search(rc.root, func(w *summary) bool { return ps.mayStart(rc, w) }, accept)
+		if class != nil && (first == nil || compareService(class.head(), first.head()) < 0) {
+			first = class
 		}
 	}
 	return first
 }
 
-func (ps *pass) unmute() {
-	for _, l := range ps.muted {
-		l.muted = false
-		l.relink()
+func (ps *dispatchPass) unskip() {
+	for _, class := range ps.skipped {
+		class.skipped = false
+		class.relink()
 	}
-	ps.muted = nil
+	ps.skipped = nil
 }
 
-// blocked reports whether l, or any lane of its shape, is known not to fit.
-func (l *lane) blocked() bool {
-	epoch := l.shape.partition.epoch
-	return l.failedIn == epoch || l.shape.failedIn == epoch
+// blocked reports whether this class, or another with the same shape, has failed to fit in this epoch.
+func (class *demandClass) blocked() bool {
+	epoch := class.shape.partition.epoch
+	return class.failedIn == epoch || class.shape.failedIn == epoch
 }
 
-// serve starts l's head if it can, and parks l if a limit blocks it.
-func (s *Scheduler) serve(l *lane) bool {
-	d, sh := l.head(), l.shape
-	if !s.assess(sh) {
+// tryStart starts the head of a class if it can, and reports whether it did. It tries the head's own
+// hold, then spare room, then held room that it may use. If a limit blocks the head, the class is
+// parked.
+func (s *Scheduler) tryStart(class *demandClass) bool {
+	d, sh := class.head(), class.shape
+	if !s.feasible(sh) {
 		sh.failedIn = sh.partition.epoch
 		return false
 	}
-	// A start elsewhere uses up the latest claim.
+	// Any start uses up the demand's latest hold, even if it is placed elsewhere.
 	var own *hold
 	if len(d.holds) > 0 {
 		own = d.holds[len(d.holds)-1]
 	}
 	if hit, limited := s.limitOn(d, own); limited {
-		l.parkedOn, hit.account.parked = hit.account, append(hit.account.parked, l)
+		class.parkedOn, hit.quota.parked = hit.quota, append(hit.quota.parked, class)
 		return false
 	}
-	if own != nil && own.ripe() {
-		s.start(d, own.seats, own)
+	if own != nil && own.isFree() {
+		s.start(d, own.placements, own)
 		return true
 	}
 	if d.cursorRound != s.round {
 		d.cursor, d.cursorRound = place.Cursor{}, s.round
 	}
-	seats := s.findAvoidingFailure(d)
-	if seats == nil && !sh.partition.heldRoomSuits(sh) {
+	placements := s.findAvoidingFailure(d)
+	if placements == nil && !sh.partition.heldRoomSuits(sh) {
 		sh.failedIn = sh.partition.epoch
 		return false
 	}
-	if seats == nil {
-		if seats = s.findOnHeld(d); seats == nil {
+	if placements == nil {
+		placements = s.findOnHeld(d)
+		if placements == nil {
 			return false
 		}
 	}
-	if own == nil || !slices.ContainsFunc(seats, own.touches) {
-		l.servedAt = s.now
+	if own == nil || !slices.ContainsFunc(placements, own.touches) {
+		class.servedAt = s.now
 	}
-	s.start(d, seats, own)
+	s.start(d, placements, own)
 	return true
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// An event's error is one of these kinds, or else a refusal of its input.
+// An error from an event wraps one of these, unless it is a refusal of the event's input.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrConflict = errors.New("not possible in the present state")

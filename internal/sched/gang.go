@@ -75,7 +75,7 @@ func (g *gang) syncReplacements(active bool) {
 	s, st := g.s, g.st
 	wanted := active && (g.phase() == forming || g.phase() == running)
 	for _, d := range inOrder(st.replacements) {
-		if rank := d.ticket.member; !wanted || !st.tasks[rank].entry.Linked() {
+		if rank := d.sortKey.member; !wanted || !st.tasks[rank].entry.Linked() {
 			s.closeDemand(d)
 			delete(st.replacements, rank)
 		}
@@ -91,27 +91,27 @@ func (g *gang) syncReplacements(active bool) {
 }
 
 // begin starts the whole gang, which is then forming, or the one member that d replaces.
-func (g *gang) begin(d *demand, seats []place.Seat) {
+func (g *gang) begin(d *demand, placements []place.Seat) {
 	s, st := g.s, g.st
-	begin := func(rank, number int, seat place.Seat) {
+	begin := func(rank, number int, placement place.Seat) {
 		t := st.task(rank)
 		// PassedValue stays, since another member may ask for the last round again.
 		t.Attempts, t.Barrier = number, BarrierRecord{PassedValue: t.Barrier.PassedValue}
 		s.moveTask(st, t, job.Running)
-		t.Seat = s.newAttempt(d, rank, number, seat).Seat
+		t.Seat = s.newAttempt(d, rank, number, placement).Seat
 	}
-	if rank := d.ticket.member; rank != wholeStage {
-		begin(rank, st.tasks[rank].Attempts+1, seats[0])
+	if rank := d.sortKey.member; rank != wholeStage {
+		begin(rank, st.tasks[rank].Attempts+1, placements[0])
 		return
 	}
 	number := 1
 	for _, t := range st.tasks {
 		number = max(number, t.Attempts+1)
 	}
-	for rank, seat := range seats {
-		begin(rank, number, seat)
+	for rank, placement := range placements {
+		begin(rank, number, placement)
 	}
-	st.Next, st.Gang.Port, st.charged = len(seats), 0, false
+	st.Next, st.Gang.Port, st.failureCounted = len(placements), 0, false
 }
 
 func (g *gang) mayLaunch(a *attempt) bool { return a.Ordinal == 0 || g.phase() != forming }
@@ -144,7 +144,7 @@ func (g *gang) members() (members []Member) {
 func (g *gang) ended(a *attempt, delay time.Duration) {
 	s, st, t := g.s, g.st, g.st.tasks[a.Ordinal]
 	delete(st.running, a.Ordinal)
-	g.breakBarrier(st.memberNews(a))
+	g.breakBarrier(st.describeMemberEnd(a))
 	t.NotBefore = s.now.Add(delay)
 	switch g.phase() {
 	case stopping:
@@ -164,7 +164,7 @@ func (g *gang) react(a *attempt, t *task) {
 	case a.Outcome == job.OutcomeSucceeded:
 		s.moveTask(st, t, job.Succeeded)
 		if a.role.Leader {
-			s.cutStage(st, job.Succeeded, "the gang's leader has finished")
+			s.stopStage(st, job.Succeeded, "the gang's leader has finished")
 		}
 	case a.Outcome == job.OutcomeRequeued:
 		s.moveTask(st, t, job.Waiting)
@@ -178,18 +178,18 @@ func (g *gang) react(a *attempt, t *task) {
 	case !a.role.RestartAlone && (!failed || st.Gang.Failures < st.spec.Retries):
 		if failed {
 			st.Gang.Failures++
-			st.charged = true
+			st.failureCounted = true
 			t.NotBefore = s.now.Add(backoff(st.Gang.Failures))
 		}
 		s.moveTask(st, t, job.Waiting)
-		g.restart(job.OutcomeCancelled, st.memberNews(a)+", so the gang starts again")
+		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+", so the gang starts again")
 	default:
 		if a.role.Leader && a.ExitCode != nil {
 			st.ExitCode = *a.ExitCode
 		}
 		s.moveTask(st, t, job.Failed)
-		s.cutStage(st, job.Failed, st.memberNews(a))
-		st.charged = true
+		s.stopStage(st, job.Failed, st.describeMemberEnd(a))
+		st.failureCounted = true
 	}
 }
 
@@ -214,11 +214,11 @@ func (g *gang) evictedWith(*attempt) []*attempt { return inOrder(g.st.running) }
 
 func (g *gang) evict(_ *attempt, note string) {
 	g.restart(job.OutcomeEvicted, note)
-	g.s.settle(g.st)
+	g.s.updateStage(g.st)
 }
 
 func (g *gang) cancel(rank int, force bool) {
-	g.s.cutStage(g.st, job.Cancelled, g.st.memberName(rank)+" was cancelled")
+	g.s.stopStage(g.st, job.Cancelled, g.st.memberName(rank)+" was cancelled")
 	if force {
 		g.s.killAll(g.st)
 	}
@@ -237,31 +237,31 @@ func (g *gang) lastFailedOn() *node {
 	switch t := g.st.due.First(); {
 	case t == nil:
 		return nil
-	case g.st.track != nil:
-		return g.st.track.lastSeen
+	case g.st.history != nil:
+		return g.st.history.lastSeen
 	default:
 		return g.s.nodes[t.Seat.Node]
 	}
 }
 
-// pardon does nothing: the member's failure has already restarted or ended the whole gang.
-func (*gang) pardon(*task) {}
+// refundFailure does nothing: the member's failure has already restarted or ended the whole gang.
+func (*gang) refundFailure(*task) {}
 
 // refundRetry is needed because the healthy members often notice an interruption, fail, and
 // report that before the interrupted member's node does.
 func (g *gang) refundRetry() bool {
 	st := g.st
-	if !st.charged || st.job.Verdict != "" {
+	if !st.failureCounted || st.job.Verdict != "" {
 		return false
 	}
-	st.charged = false
+	st.failureCounted = false
 	if g.phase() == stopping {
 		st.Verdict, st.Note, st.ExitCode = "", "", 0
 		g.restart(job.OutcomeCancelled, "")
 	} else {
 		st.Gang.Failures--
 	}
-	g.s.settle(st)
+	g.s.updateStage(st)
 	return true
 }
 
@@ -283,8 +283,8 @@ func (st *stage) memberName(rank int) string {
 	return fmt.Sprintf("rank %d", rank)
 }
 
-// memberNews says in a clause how a member's attempt ended.
-func (st *stage) memberNews(a *attempt) string {
+// describeMemberEnd says in a clause how a member's attempt ended.
+func (st *stage) describeMemberEnd(a *attempt) string {
 	name := st.memberName(a.Ordinal)
 	switch {
 	case a.Outcome == job.OutcomeSucceeded:

@@ -12,7 +12,7 @@ import (
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
-const firstLedger = "first"
+const firstIncarnation = "first"
 
 // failer is what testing.TB and rapid.T have in common.
 type failer interface {
@@ -60,7 +60,7 @@ func (h *harness) pass(d time.Duration) {
 func (h *harness) restart() {
 	h.t.Helper()
 	before := h.Nodes()
-	h.Scheduler = Restore(h.cfg, h.now, h.store.snapshot())
+	h.Scheduler = Restore(h.cfg, h.now, h.store.stored())
 	h.step()
 	for _, n := range before {
 		if n.Connected {
@@ -75,12 +75,12 @@ func (h *harness) rollBack() {
 		n.Ledger = ""
 		h.store.nodes[name] = n
 	}
-	h.Scheduler = Restore(h.cfg, h.now, h.store.snapshot())
+	h.Scheduler = Restore(h.cfg, h.now, h.store.stored())
 }
 
 func (h *harness) rejoin(spec NodeSpec) {
 	h.t.Helper()
-	report := Report{Ledger: cmp.Or(h.store.nodes[spec.Name].Ledger, firstLedger)}
+	report := Report{Ledger: cmp.Or(h.store.nodes[spec.Name].Ledger, firstIncarnation)}
 	for _, a := range h.store.running() {
 		if a.Node == spec.Name {
 			report.Attempts = append(report.Attempts, a.ID)

@@ -9,31 +9,30 @@ import (
 	"github.com/allot/allot/internal/place"
 )
 
-// A node on which everything fails quickly is always free, and would swallow a
-// whole sweep. It is set aside when its run of failures cannot be put down to the
-// jobs: when, by how their stages fare on other nodes, such a run is too unlikely.
-// The tasks that failed there then get another try.
+// A node on which every task fails quickly is always free, so it would consume a whole sweep. The core
+// sets it aside when its run of failures would be too unlikely on a healthy node, given how the same
+// stages do elsewhere. The tasks that failed there then get another try.
 //
-// An attempt elsewhere counts as evidence once it has succeeded, or has clearly outlived
-// those that failed. While that is still open the node is a suspect, and gets no new work.
+// An attempt on another node counts as a success once it has succeeded, or has run clearly longer than
+// the failures did. While too few have, the node is a suspect and gets no new work.
 const (
-	minStrikes   = 3
-	maxStrikes   = 32              // the latest are kept
-	strikeWithin = time.Minute     // a failure after that is the task's own
-	minSurvival  = 5 * time.Second // an attempt has outlived a failure once it has run this long,
-	outlivesBy   = 3               // and this many times as long as the one that failed
-	falseAlarms  = 0.01            // the chance of setting a sound node aside, over a stage's life
-	asideFor     = 10 * time.Minute
+	minQuickFailures   = 3
+	maxQuickFailures   = 32              // the latest are kept
+	quickFailureWithin = time.Minute     // a failure after that is the task's own
+	minSurvival        = 5 * time.Second // an attempt has outlived a failure once it has run this long,
+	outlivesBy         = 3               // and this many times as long as the one that failed
+	falseAlarms        = 0.01            // the accepted chance of setting a healthy node aside during one stage
+	asideFor           = 10 * time.Minute
 )
 
-// trackRecord is how one stage's attempts have fared. It is not stored: after a
-// restart the evidence gathers anew.
-type trackRecord struct {
+// stageHistory counts one stage's successes and quick failures on each node. It is not stored, so it
+// starts empty after a restart.
+type stageHistory struct {
 	stage    *stage // nil once it has ended
 	all      tries
 	byNode   map[*node]tries
-	suspects []*node // those with a strike from this stage
-	lastSeen *node   // where it last failed
+	suspects []*node // the nodes that have a quickFailure from this stage
+	lastSeen *node   // the node on which it last failed
 }
 
 type tries struct {
@@ -41,12 +40,12 @@ type tries struct {
 	blamed            bool // the node has been set aside for these failures
 }
 
-// strike is a quick failure on a node that has had no success since.
-type strike struct {
-	track   *trackRecord
+// quickFailure is an attempt that failed soon after its start, on a node that has had no success since.
+type quickFailure struct {
+	history *stageHistory
 	started time.Time
-	// survival is how long another attempt must run to have outlived it. It is zero if
-	// the failure stops the others, as it does in a gang.
+	// survival is how long another attempt must run to count as having outlived this one. It is zero if
+	// the failure stops the others too, as in a gang.
 	survival time.Duration
 }
 
@@ -55,63 +54,64 @@ type strike struct {
 func (s *Scheduler) learnFrom(a *attempt) {
 	st, n := a.stage, a.node
 	lasted := a.Ended.Sub(a.Started)
-	failed := a.Outcome == job.OutcomeFailed && lasted < strikeWithin && !a.stopping()
+	failed := a.Outcome == job.OutcomeFailed && lasted < quickFailureWithin && !a.stopping()
 	if t := st.tasks[a.Ordinal]; t != nil {
-		t.struck = failed
+		t.failedQuickly = failed
 	}
 	if a.Outcome != job.OutcomeSucceeded && !failed || len(n.partition.nodes) < 2 {
 		return
 	}
-	if st.track == nil {
-		st.track = &trackRecord{byNode: map[*node]tries{}}
+	if st.history == nil {
+		st.history = &stageHistory{byNode: map[*node]tries{}}
 	}
-	track, here := st.track, st.track.byNode[n]
-	track.stage = st
+	history, here := st.history, st.history.byNode[n]
+	history.stage = st
 	switch {
 	case !failed:
-		track.all.succeeded++
+		history.all.succeeded++
 		here.succeeded++
-		n.strikes = nil
+		n.quickFailures = nil
 	case here.blamed && !n.AsideUntil.IsZero():
-		st.life.pardon(st.tasks[a.Ordinal]) // it was already running there
+		st.life.refundFailure(st.tasks[a.Ordinal]) // it had started before the node was set aside
 	default:
-		track.all.failed++
+		history.all.failed++
 		here.failed++
-		track.addStrike(a, lasted)
+		history.addQuickFailure(a, lasted)
 	}
-	track.byNode[n] = here
+	history.byNode[n] = here
 	if n.suspect() && !failed {
 		s.judgeNode(n)
 	}
-	track.suspects = slices.DeleteFunc(track.suspects, func(suspect *node) bool {
+	history.suspects = slices.DeleteFunc(history.suspects, func(suspect *node) bool {
 		s.judgeNode(suspect)
-		return len(suspect.strikes) == 0
+		return len(suspect.quickFailures) == 0
 	})
 }
 
-func (track *trackRecord) addStrike(a *attempt, lasted time.Duration) {
-	n, k := a.node, strike{track: track, started: a.Started}
+func (history *stageHistory) addQuickFailure(a *attempt, lasted time.Duration) {
+	n, failure := a.node, quickFailure{history: history, started: a.Started}
 	if a.stage.life.failsAlone(a) {
-		k.survival = max(minSurvival, outlivesBy*lasted)
+		failure.survival = max(minSurvival, outlivesBy*lasted)
 	}
-	n.strikes = append(n.strikes[max(0, len(n.strikes)+1-maxStrikes):], k)
+	n.quickFailures = append(n.quickFailures[max(0, len(n.quickFailures)+1-maxQuickFailures):], failure)
 	// Everyone may read a node's note, and an attempt's may quote its command.
 	n.lastFailure = fmt.Sprintf("job %d: %s", a.Job, describeExit(a))
-	track.lastSeen = n
-	if !slices.Contains(track.suspects, n) && len(track.suspects) < maxStrikes {
-		track.suspects = append(track.suspects, n)
+	history.lastSeen = n
+	if !slices.Contains(history.suspects, n) && len(history.suspects) < maxQuickFailures {
+		history.suspects = append(history.suspects, n)
 	}
 }
 
-// tooUnlikely reports whether a node as sound as the others would hardly have n's strikes.
-// survivors says how many of a stage's running attempts count as successes elsewhere.
+// tooUnlikely reports whether a healthy node would be very unlikely to have n's run of quick failures.
+// Each failure's chance is estimated from its stage's record on other nodes. survivors returns how many
+// of a stage's running attempts count as successes there.
 func (n *node) tooUnlikely(survivors func(*stage) int) bool {
 	chance, occasions := 1.0, 1
 	counted := map[*stage]int{}
-	for _, k := range n.strikes {
-		st, here := k.track.stage, k.track.byNode[n]
-		succeeded, failed := k.track.all.succeeded-here.succeeded, k.track.all.failed-here.failed
-		if k.survival > 0 && st != nil {
+	for _, failure := range n.quickFailures {
+		st, here := failure.history.stage, failure.history.byNode[n]
+		succeeded, failed := failure.history.all.succeeded-here.succeeded, failure.history.all.failed-here.failed
+		if failure.survival > 0 && st != nil {
 			if _, known := counted[st]; !known {
 				counted[st] = survivors(st)
 			}
@@ -120,7 +120,7 @@ func (n *node) tooUnlikely(survivors func(*stage) int) bool {
 		if succeeded > 0 {
 			chance *= float64(failed+1) / float64(succeeded+failed+2)
 		}
-		occasions = max(occasions, k.track.all.succeeded)
+		occasions = max(occasions, failure.history.all.succeeded)
 	}
 	return chance*float64(occasions) < falseAlarms
 }
@@ -128,19 +128,20 @@ func (n *node) tooUnlikely(survivors func(*stage) int) bool {
 // judgeNode sets n aside, makes it a suspect until more is known, or clears it.
 func (s *Scheduler) judgeNode(n *node) {
 	s.clearSuspicion(n)
-	if len(n.strikes) < minStrikes || !n.offered() {
+	if len(n.quickFailures) < minQuickFailures || !n.schedulable() {
 		return
 	}
 	var survival time.Duration
-	for _, k := range n.strikes {
-		survival = max(survival, k.survival)
+	for _, failure := range n.quickFailures {
+		survival = max(survival, failure.survival)
 	}
 	survives := func(a *attempt) bool { return s.now.Sub(a.Started) >= survival }
-	// A stage says nothing against n if it has a survivor there that began with the failures, or since.
+	// A stage is no evidence against n if one of its attempts that began since the first failure has
+	// survived there.
 	runningElsewhere := func(st *stage) int {
 		count := len(st.running)
 		for _, a := range n.attempts {
-			if a.stage == st && survives(a) && !a.Started.Before(n.strikes[0].started) {
+			if a.stage == st && survives(a) && !a.Started.Before(n.quickFailures[0].started) {
 				return 0
 			}
 			if a.stage == st {
@@ -169,14 +170,14 @@ func (s *Scheduler) judgeNode(n *node) {
 		return count
 	}
 	if n.tooUnlikely(survivingElsewhere) {
-		s.blame(n)
+		s.blameNode(n)
 		return
 	}
 	s.timers.set(&n.suspicion, next, func() {
-		n.reopen()
+		n.syncOpen()
 		s.judgeNode(n)
 	})
-	n.reopen()
+	n.syncOpen()
 }
 
 func (n *node) suspect() bool { return n.suspicion.isSet() }
@@ -184,28 +185,28 @@ func (n *node) suspect() bool { return n.suspicion.isSet() }
 func (s *Scheduler) clearSuspicion(n *node) {
 	if n.suspect() {
 		s.timers.stop(&n.suspicion)
-		n.reopen()
+		n.syncOpen()
 	}
 }
 
-// blame sets n aside for its strikes, and gives the tasks that failed there another try.
-func (s *Scheduler) blame(n *node) {
-	strikes := n.strikes
-	n.strikes = nil
-	s.setAside(n, asideFor, fmt.Sprintf("%d attempts in a row failed here, while their like ran elsewhere; the last, of %s", len(strikes), n.lastFailure))
-	var tracks []*trackRecord
-	for _, k := range strikes {
-		if k.track.stage != nil && !slices.Contains(tracks, k.track) {
-			tracks = append(tracks, k.track)
+// blameNode sets n aside for its quick failures, and gives the tasks that failed there another try.
+func (s *Scheduler) blameNode(n *node) {
+	quickFailures := n.quickFailures
+	n.quickFailures = nil
+	s.setAside(n, asideFor, fmt.Sprintf("%d attempts in a row failed here, while their like ran elsewhere; the last, of %s", len(quickFailures), n.lastFailure))
+	var histories []*stageHistory
+	for _, failure := range quickFailures {
+		if failure.history.stage != nil && !slices.Contains(histories, failure.history) {
+			histories = append(histories, failure.history)
 		}
 	}
-	for _, track := range tracks {
-		st, here := track.stage, track.byNode[n]
+	for _, history := range histories {
+		st, here := history.stage, history.byNode[n]
 		here.blamed = true
-		track.byNode[n] = here
+		history.byNode[n] = here
 		for _, t := range inOrder(st.tasks) {
-			if t.struck && t.Seat.Node == n.Name {
-				st.life.pardon(t)
+			if t.failedQuickly && t.Seat.Node == n.Name {
+				st.life.refundFailure(t)
 			}
 		}
 		s.syncDemands(st)
@@ -215,42 +216,43 @@ func (s *Scheduler) blame(n *node) {
 // canSpareANode reports whether one more node may be set aside. The evidence is
 // users' exit codes, so they must not be able to close much of the partition.
 func (p *partition) canSpareANode() bool {
-	offered, aside := 0, 0
+	schedulable, aside := 0, 0
 	for _, n := range p.nodes {
-		if n.offered() {
-			offered++
+		if n.schedulable() {
+			schedulable++
 		} else if !n.AsideUntil.IsZero() || n.suspect() {
 			aside++
 		}
 	}
-	return offered > 1 && aside < max(1, (offered+aside)/4)
+	return schedulable > 1 && aside < max(1, (schedulable+aside)/4)
 }
 
 // setAside gives n no new work for a while.
 func (s *Scheduler) setAside(n *node, length time.Duration, note string) {
-	s.restate(n, func() { n.AsideUntil, n.Note = s.now.Add(length), note })
+	s.changeAvailability(n, func() { n.AsideUntil, n.Note = s.now.Add(length), note })
 	s.awaitReturn(n)
 }
 
-// awaitReturn gives a node that is set aside another chance when its time is up.
+// awaitReturn sets the timer that resumes a node which has been set aside.
 func (s *Scheduler) awaitReturn(n *node) {
 	s.timers.set(&n.aside, n.AsideUntil, func() { s.resume(n) })
 }
 
-// findAvoidingFailure places d, on another node than that of its last failure if it can.
+// findAvoidingFailure places d. If the task last failed on a node that is under suspicion, it prefers
+// any other node.
 func (s *Scheduler) findAvoidingFailure(d *demand) []place.Seat {
 	st, placer := d.stage, d.shape.placer
 	avoid := st.life.lastFailedOn()
-	if avoid == nil || !avoid.offered() || avoid.launchFaults == 0 && (len(avoid.strikes) == 0 || st.track == nil) {
+	if avoid == nil || !avoid.schedulable() || avoid.launchFaults == 0 && (len(avoid.quickFailures) == 0 || st.history == nil) {
 		return placer.Find(&d.cursor)
 	}
-	avoid.books.SetOpen(false)
-	seats := placer.Find(&d.cursor)
-	avoid.books.SetOpen(true)
-	if seats == nil {
-		seats = placer.Find(&d.cursor)
+	avoid.resources.SetOpen(false)
+	placements := placer.Find(&d.cursor)
+	avoid.resources.SetOpen(true)
+	if placements == nil {
+		placements = placer.Find(&d.cursor)
 	}
-	return seats
+	return placements
 }
 
 func describeExit(a *attempt) string {

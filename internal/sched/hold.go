@@ -8,60 +8,63 @@ import (
 	"github.com/allot/allot/internal/queue"
 )
 
-// hold keeps room for one start of a demand: its seats as they come free, and
-// headroom under each limit on its path. Holds are complete and disjoint, so no
-// two can wait for each other.
+// hold reserves resources for one start of a blocked demand, so that smaller work cannot starve it. It
+// reserves placements, which may still be in use, and headroom under each limit on the demand's path. A
+// hold without placements reserves only the headroom. A nomination is a hold whose placements are being
+// freed by eviction.
+//
+// Every hold covers a whole start, and no two reserve the same resources, so holds cannot deadlock.
 type hold struct {
 	HoldRecord
-	demand *demand
-	seats  []place.Seat
-	sites  []site
+	demand     *demand
+	placements []place.Seat
+	byNode     []nodeHold
 
-	stale bool // its blockers have changed since clearBy was set
-	// clearBy is when its last blocker is sure to have ended, or zero if each is
-	// stopping or is backfill.
-	clearBy  time.Time
+	stale bool // its nodes have changed since freeBy was computed
+	// freeBy is when the last of its blockers is sure to have ended. It is zero if they are all stopping
+	// or backfill, and never if one has no time limit.
+	freeBy   time.Time
 	replanAt time.Time
 
-	// Without seats, clearBy holds while this account has had so many changes.
-	limitedBy *account
+	// In a hold without placements, freeBy is valid while limitedBy.changes equals limitedAt.
+	limitedBy *quota
 	limitedAt int
 }
 
-// site is the part of a hold that is on one node.
-type site struct {
-	node  *node
-	seats []place.Seat
+// nodeHold is the part of a hold that is on one node.
+type nodeHold struct {
+	node       *node
+	placements []place.Seat
 }
 
-// holdings is a partition's holds. Those without seats are only in accounts.
-type holdings struct {
-	holds    []*hold // with seats, and not claims: at most maxHolds
-	claims   []*hold
-	released bool    // an attempt has ended since the claims were looked at
-	overdue  []*lane // may have earned a hold
+// holdLists lists a partition's holds. Those without placements are listed only in their quotas.
+type holdLists struct {
+	holds       []*hold // the ordinary holds with placements; at most maxHolds
+	nominations []*hold
+	released    bool           // a nomination may have become free since the last dispatch
+	overdue     []*demandClass // classes that may have been blocked for HoldAfter
 }
 
-func (s *Scheduler) newHold(d *demand, seats []place.Seat, claim bool) *hold {
+func (s *Scheduler) newHold(d *demand, placements []place.Seat, nomination bool) *hold {
 	s.lastHold++
-	record := HoldRecord{ID: s.lastHold, Job: d.ticket.job, Stage: d.ticket.stage, Member: d.ticket.member, Claim: claim, Since: s.now}
-	for _, seat := range seats {
-		record.Seats = append(record.Seats, Seat{seat.Node.Name, seat.Grants()})
+	record := HoldRecord{ID: s.lastHold, Job: d.sortKey.job, Stage: d.sortKey.stage, Member: d.sortKey.member, Claim: nomination, Since: s.now}
+	for _, placement := range placements {
+		record.Seats = append(record.Seats, Seat{placement.Node.Name, placement.Grants()})
 	}
-	return s.installHold(record, d, seats)
+	return s.installHold(record, d, placements)
 }
 
-func (s *Scheduler) installHold(record HoldRecord, d *demand, seats []place.Seat) *hold {
-	h := &hold{HoldRecord: record, demand: d, seats: seats, replanAt: record.Since.Add(s.cfg.HoldAfter)}
-	h.sites = s.sitesOf(seats)
-	for _, at := range h.sites {
+func (s *Scheduler) installHold(record HoldRecord, d *demand, placements []place.Seat) *hold {
+	h := &hold{HoldRecord: record, demand: d, placements: placements, replanAt: record.Since.Add(s.cfg.HoldAfter)}
+	h.byNode = s.groupByNode(placements)
+	for _, at := range h.byNode {
 		at.node.holds = append(at.node.holds, h)
 		at.node.markHoldsStale()
 	}
-	h.press()
-	for a := d.account; a != nil; a = a.parent {
-		a.holds = append(a.holds, h)
-		h.reserve(a, +1)
+	h.apply()
+	for q := d.quota; q != nil; q = q.parent {
+		q.holds = append(q.holds, h)
+		h.reserve(q, +1)
 	}
 	p := d.shape.partition
 	if list := h.list(); list != nil {
@@ -72,36 +75,36 @@ func (s *Scheduler) installHold(record HoldRecord, d *demand, seats []place.Seat
 	return h
 }
 
-func (s *Scheduler) sitesOf(seats []place.Seat) (sites []site) {
+func (s *Scheduler) groupByNode(placements []place.Seat) (byNode []nodeHold) {
 	positions := map[*place.Node]int{}
-	for _, seat := range seats {
-		if _, known := positions[seat.Node]; !known {
-			positions[seat.Node], sites = len(sites), append(sites, site{node: s.nodes[seat.Node.Name]})
+	for _, placement := range placements {
+		if _, known := positions[placement.Node]; !known {
+			positions[placement.Node], byNode = len(byNode), append(byNode, nodeHold{node: s.nodes[placement.Node.Name]})
 		}
-		at := &sites[positions[seat.Node]]
-		at.seats = append(at.seats, seat)
+		at := &byNode[positions[placement.Node]]
+		at.placements = append(at.placements, placement)
 	}
-	return sites
+	return byNode
 }
 
 func (s *Scheduler) dropHold(h *hold) {
 	d := h.demand
-	h.lift()
-	for _, at := range h.sites {
+	h.unapply()
+	for _, at := range h.byNode {
 		at.node.holds = without(at.node.holds, h)
 		at.node.markFreed()
 		at.node.markHoldsStale()
 	}
-	for a := d.account; a != nil; a = a.parent {
-		a.holds = without(a.holds, h)
-		h.reserve(a, -1)
-		s.unpark(a)
+	for q := d.quota; q != nil; q = q.parent {
+		q.holds = without(q.holds, h)
+		h.reserve(q, -1)
+		s.unpark(q)
 	}
 	if list := h.list(); list != nil {
 		*list = without(*list, h)
 	}
 	p := d.shape.partition
-	d.holds, p.unreviewed = without(d.holds, h), true
+	d.holds, p.preemptionDue = without(d.holds, h), true
 	p.holdVersion++
 	h.Deleted = true
 	s.changes.holds.put(h.ID, &h.HoldRecord)
@@ -111,52 +114,52 @@ func (s *Scheduler) dropHold(h *hold) {
 func (h *hold) list() *[]*hold {
 	switch p := h.demand.shape.partition; {
 	case h.Claim:
-		return &p.claims
-	case len(h.seats) > 0:
+		return &p.nominations
+	case len(h.placements) > 0:
 		return &p.holds
 	}
 	return nil
 }
 
-func (h *hold) reserve(a *account, sign int) {
-	a.reserved.add(h.demand.shape.load, sign)
+func (h *hold) reserve(q *quota, sign int) {
+	q.reserved.add(h.demand.shape.load, sign)
 	if h.Claim {
-		a.claimed.add(h.demand.shape.load, sign)
+		q.nominated.add(h.demand.shape.load, sign)
 	}
 }
 
-// press keeps h's seats from being offered, and lift undoes that.
-func (h *hold) press() {
-	for _, seat := range h.seats {
-		seat.Hold()
+// apply takes h's placements out of their nodes' spare room. unapply gives them back.
+func (h *hold) apply() {
+	for _, placement := range h.placements {
+		placement.Hold()
 	}
 }
 
-func (h *hold) lift() {
-	for _, seat := range h.seats {
-		seat.Unhold()
+func (h *hold) unapply() {
+	for _, placement := range h.placements {
+		placement.Unhold()
 	}
 }
 
-// withLifted runs trial as if the holds kept no seats.
-func withLifted(holds []*hold, trial func()) {
+// withoutHolds runs whatIf as if the given holds reserved no placements.
+func withoutHolds(holds []*hold, whatIf func()) {
 	for _, h := range holds {
-		h.lift()
+		h.unapply()
 	}
-	trial()
+	whatIf()
 	for _, h := range holds {
-		h.press()
+		h.apply()
 	}
 }
 
-func (h *hold) isClaim() bool { return h != nil && h.Claim }
+func (h *hold) isNomination() bool { return h != nil && h.Claim }
 
-// ripe reports whether h's seats are all free.
-func (h *hold) ripe() bool { return len(h.seats) > 0 && place.Free(h.seats) }
+// isFree reports whether h has placements, and nothing runs on any of them.
+func (h *hold) isFree() bool { return len(h.placements) > 0 && place.Free(h.placements) }
 
-// touches reports whether seat is on one of h's nodes.
-func (h *hold) touches(seat place.Seat) bool {
-	return slices.ContainsFunc(h.sites, func(at site) bool { return at.node.books == seat.Node })
+// touches reports whether a placement is on one of h's nodes.
+func (h *hold) touches(placement place.Seat) bool {
+	return slices.ContainsFunc(h.byNode, func(at nodeHold) bool { return at.node.resources == placement.Node })
 }
 
 func (n *node) markHoldsStale() {
@@ -165,35 +168,36 @@ func (n *node) markHoldsStale() {
 	}
 }
 
-// outranks reports whether d may take what h keeps. A hold guards against
-// smaller work, so it yields to a higher priority, to a guarantee that the holder
-// lacks, and to work no smaller that is served first. A claim yields to nothing,
-// or what was evicted could return in the claimant's place.
+// outranks reports whether d may take the resources that h reserves. A hold exists to guard against
+// smaller work. So it yields to a higher priority, to a guarantee that the holder lacks, and to work
+// that is at least as large and is served first. A nomination yields to nothing, because the victims
+// could otherwise return in the preemptor's place.
 func (s *Scheduler) outranks(d *demand, h *hold) bool {
 	holder := h.demand
-	switch leaf := d.account.parent; {
+	switch leaf := d.quota.parent; {
 	case h.Claim || d == holder:
 		return false
-	case leaf != holder.account.parent:
-		mine, _ := diverge(leaf, holder.account.parent)
-		if owed := d.entitlement() >= mine.depth; owed != (holder.entitlement() >= mine.depth) {
-			return owed
+	case leaf != holder.quota.parent:
+		mine, _ := diverge(leaf, holder.quota.parent)
+		if underGuarantee := d.guaranteeDepth() >= mine.depth; underGuarantee != (holder.guaranteeDepth() >= mine.depth) {
+			return underGuarantee
 		}
-	case d.account == holder.account || leaf.queue.Order == queue.FIFO || leaf.queue.PreemptByPriority:
-		if d.ticket.priority != holder.ticket.priority {
-			return d.ticket.priority > holder.ticket.priority
+	case d.quota == holder.quota || leaf.queue.Order == queue.FIFO || leaf.queue.PreemptByPriority:
+		if d.sortKey.priority != holder.sortKey.priority {
+			return d.sortKey.priority > holder.sortKey.priority
 		}
 	}
 	if !d.shape.load.contains(holder.shape.load) {
 		return false
 	}
-	// An array that runs and waits at once is not starved, and must not keep larger work from a hold.
-	yields := d.contender() == holder.contender() && !holder.shape.load.contains(d.shape.load) &&
+	// An array that has tasks running is not starved, so its hold yields to larger work of the same user
+	// or FIFO queue that has nothing running.
+	yields := d.competesIn() == holder.competesIn() && !holder.shape.load.contains(d.shape.load) &&
 		len(holder.stage.running) > 0 && len(d.stage.running) == 0
 	return yields || compareService(d, holder) < 0
 }
 
-// outranked returns the holds with seats that d outranks.
+// outranked returns the holds with placements that d outranks.
 func (s *Scheduler) outranked(d *demand) (holds []*hold) {
 	for _, h := range d.shape.partition.holds {
 		if s.outranks(d, h) {

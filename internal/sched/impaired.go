@@ -9,20 +9,21 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// impaired is a device that offers less than its whole.
+// impaired is a device that is faulty, drained, exclusive and occupied, or partly in foreign use.
 type impaired struct {
 	deviceState
 	node *node
 	at   int
 }
 
-// impairedFor returns those of a kind that sh asks for, on the ready nodes that suit it.
+// impairedFor returns the impaired devices of the kinds that sh asks for, on the ready nodes that suit
+// it.
 func impairedFor(sh *shape) (all []impaired) {
 	for _, n := range sh.partition.nodes {
 		for at, state := range n.devices {
 			wanted := func(part place.Part) bool { return part.Request.Device(n.Capacity.Devices[at].Name) > 0 }
-			occupied := state.exclusive && n.books.FreeOf(at) == 0 && sh.need.Fractional()
-			if (state.withheld() > 0 || occupied) && n.offered() && sh.placer.Suits(n.books) && slices.ContainsFunc(sh.need.Parts, wanted) {
+			occupied := state.exclusive && n.resources.FreeOf(at) == 0 && sh.need.Fractional()
+			if (state.withheld() > 0 || occupied) && n.schedulable() && sh.placer.Suits(n.resources) && slices.ContainsFunc(sh.need.Parts, wanted) {
 				all = append(all, impaired{state, n, at})
 			}
 		}
@@ -51,18 +52,19 @@ func (d impaired) String() string {
 	return device + " is in use by " + d.holder
 }
 
-// describeForeign returns why sh waits if it would fit but for foreign use, and else nothing.
+// describeForeign explains the wait if foreign use is all that keeps sh from fitting. Otherwise it
+// returns "".
 func describeForeign(sh *shape) string {
 	taken := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !d.usedByOthers() })
 	if len(taken) == 0 {
 		return ""
 	}
 	for _, d := range taken {
-		d.node.books.Withhold(d.at, -d.withheld())
+		d.node.resources.Withhold(d.at, -d.withheld())
 	}
 	fits := sh.placer.Fits()
 	for _, d := range taken {
-		d.node.books.Withhold(d.at, d.withheld())
+		d.node.resources.Withhold(d.at, d.withheld())
 	}
 	if !fits {
 		return ""
@@ -70,8 +72,8 @@ func describeForeign(sh *shape) string {
 	return fmt.Sprintf("needs %s; %s", describeNeed(sh.need), listImpaired(taken))
 }
 
-// describeImpaired returns a sentence to append about the devices that are withdrawn
-// from sh, and with foreign also those that others use, if there are any.
+// describeImpaired returns a sentence to append that lists the impaired devices that sh could use, or
+// "". Those in foreign use are listed only if foreign is set.
 func describeImpaired(sh *shape, foreign bool) string {
 	devices := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !foreign && d.usedByOthers() })
 	if len(devices) == 0 {

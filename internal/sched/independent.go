@@ -28,9 +28,9 @@ func (in *independent) starts() int {
 	return st.Counts.Waiting - st.delayed
 }
 
-func (in *independent) begin(d *demand, seats []place.Seat) {
+func (in *independent) begin(d *demand, placements []place.Seat) {
 	ordinal, number := in.takeNext()
-	in.s.newAttempt(d, ordinal, number, seats[0])
+	in.s.newAttempt(d, ordinal, number, placements[0])
 	if in.st.Counts.Waiting > 0 {
 		d.shape.placer.Observe() // the packer counts each task as it comes to the head of the stage
 	}
@@ -93,7 +93,7 @@ func (in *independent) cancel(ordinal int, force bool) {
 	a := st.running[ordinal]
 	if a == nil {
 		s.moveTask(st, st.task(ordinal), job.Cancelled)
-		s.settle(st)
+		s.updateStage(st)
 		return
 	}
 	s.stop(a, job.OutcomeCancelled, "")
@@ -113,7 +113,7 @@ func (in *independent) lastFailedOn() *node {
 	return nil
 }
 
-func (in *independent) pardon(t *task) {
+func (in *independent) refundFailure(t *task) {
 	s, st := in.s, in.st
 	if st.spec.Interactive() || st.Verdict != "" || t.State != job.Waiting && t.State != job.Failed {
 		return
@@ -121,7 +121,7 @@ func (in *independent) pardon(t *task) {
 	if t.State == job.Waiting {
 		t.Failures = max(0, t.Failures-1)
 	}
-	t.struck, t.NotBefore = false, s.now
+	t.failedQuickly, t.NotBefore = false, s.now
 	s.moveTask(st, t, job.Waiting)
 	s.changes.stages.mark(st)
 }

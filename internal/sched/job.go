@@ -12,19 +12,21 @@ import (
 // exitRefused is the exit code of a job that allot itself turned away.
 const exitRefused = 125
 
+// jobState is a job that is in memory: one that has not ended, or whose end has yet to be reported in a
+// Ready. It is bound to its leaf queue for as long as it has not ended.
 type jobState struct {
 	JobRecord
 	dirty
 	stages     []*stage
-	unfinished int         // stages
-	running    int         // attempts
-	dependants []*jobState // await this one
+	unfinished int         // stages that have not ended
+	running    int         // attempts that have not ended
+	dependants []*jobState // the jobs that await this one
 
-	// While the job is bound to its queue:
+	// These are set between bind and unbind.
 	leaf     *queueState
 	admitted bool
-	readmit  bool  // it has been admitted before
-	heldAt   *gate // where it waits to be admitted
+	readmit  bool      // it was admitted before, so job limits no longer hold it back
+	waitsAt  *jobLimit // where it waits to be admitted
 	entry    ordered.Entry[*jobState, ordered.None]
 	lifetime timer
 }
@@ -61,20 +63,21 @@ func (s *Scheduler) liveJob(id job.ID) (*jobState, error) {
 	return j, nil
 }
 
-// bind enters j in its queue: it is counted and charged there, and its stages wait there.
+// bind attaches j to its leaf queue: j is counted there, its attempts are charged there, and its
+// demands are queued there.
 func (s *Scheduler) bind(j *jobState) {
 	j.leaf = s.leaf(j.Queue)
 	j.leaf.jobs++
 	j.leaf.jobsOf[j.Owner.Name]++
 	if limit := j.leaf.Lifetime; limit > 0 {
 		s.timers.set(&j.lifetime, j.Submitted.Add(limit), func() {
-			s.cutJob(j, job.Failed, fmt.Sprintf("it reached the lifetime of queue %s, %s", j.Queue, job.FormatDuration(limit)))
+			s.stopJob(j, job.Failed, fmt.Sprintf("it reached the lifetime of queue %s, %s", j.Queue, job.FormatDuration(limit)))
 		})
 	}
 	s.seekAdmission(j)
 	for _, st := range j.stages {
 		for _, a := range inOrder(st.running) {
-			a.account = s.userAccount(a.node.partition, j)
+			a.quota = s.userQuota(a.node.partition, j)
 			s.charge(a, +1)
 		}
 		s.syncDemands(st)
@@ -92,32 +95,34 @@ func (s *Scheduler) unbind(j *jobState) {
 	s.endAdmission(j)
 	s.timers.stop(&j.lifetime)
 	j.leaf.jobs--
-	if j.leaf.jobsOf[j.Owner.Name]--; j.leaf.jobsOf[j.Owner.Name] == 0 {
+	j.leaf.jobsOf[j.Owner.Name]--
+	if j.leaf.jobsOf[j.Owner.Name] == 0 {
 		delete(j.leaf.jobsOf, j.Owner.Name)
 	}
 	j.leaf = nil
 }
 
-// await makes j wait for those of its Awaits that are live. The rest are in ended.
+// await makes j wait for those of its Awaits that have not ended. ended has the final states of those
+// that are no longer in memory.
 func (s *Scheduler) await(j *jobState, ended map[job.ID]job.State) {
 	for _, id := range slices.Clone(j.Awaits) {
 		switch before := s.jobs[id]; {
 		case before == nil:
-			s.hear(j, id, ended[id])
+			s.dependencyEnded(j, id, ended[id])
 		case before.State.Ended():
-			s.hear(j, id, before.State)
+			s.dependencyEnded(j, id, before.State)
 		default:
 			before.dependants = append(before.dependants, j)
 		}
 	}
 }
 
-// hear tells j how a job that it awaits has ended.
-func (s *Scheduler) hear(j *jobState, id job.ID, state job.State) {
+// dependencyEnded tells j how a job that it awaits has ended.
+func (s *Scheduler) dependencyEnded(j *jobState, id job.ID, state job.State) {
 	switch {
 	case j.State.Ended() || !slices.Contains(j.Awaits, id):
 	case state != job.Succeeded:
-		s.cutJob(j, job.Cancelled, fmt.Sprintf("it comes after job %d, which %s", id, pastTense(state)))
+		s.stopJob(j, job.Cancelled, fmt.Sprintf("it comes after job %d, which %s", id, pastTense(state)))
 	default:
 		j.Awaits = without(slices.Clone(j.Awaits), id)
 		s.changes.jobs.mark(j)
@@ -128,20 +133,21 @@ func (s *Scheduler) hear(j *jobState, id job.ID, state job.State) {
 	}
 }
 
-// cutJob makes j start nothing more, stops what runs, and has it end in verdict.
-func (s *Scheduler) cutJob(j *jobState, verdict job.State, note string) {
+// stopJob makes j start nothing more and stops its attempts. The job ends in the desired state once
+// they have ended.
+func (s *Scheduler) stopJob(j *jobState, desired job.State, note string) {
 	if j.Verdict != "" {
 		return
 	}
-	j.Verdict, j.Note = verdict, note
+	j.Verdict, j.Note = desired, note
 	s.changes.jobs.mark(j)
 	for _, st := range j.stages {
-		s.cutStage(st, job.Cancelled, note)
+		s.stopStage(st, job.Cancelled, note)
 	}
 }
 
-// settleJob derives j's state from its stages'.
-func (s *Scheduler) settleJob(j *jobState) {
+// updateJob derives j's state from its stages'.
+func (s *Scheduler) updateJob(j *jobState) {
 	state := job.Waiting
 	switch {
 	case j.State.Ended():
@@ -174,7 +180,7 @@ func (s *Scheduler) endJob(j *jobState) {
 	dependants := j.dependants
 	j.dependants = nil
 	for _, dependant := range dependants {
-		s.hear(dependant, j.ID, j.State)
+		s.dependencyEnded(dependant, j.ID, j.State)
 	}
 }
 

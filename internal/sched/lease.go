@@ -8,11 +8,12 @@ import (
 	"github.com/allot/allot/internal/job"
 )
 
-// Disconnect says that a node's worker is gone. The node gets no new work, and its
-// attempts are lost one lease after lastHeard. With no attempts it is down at once.
+// Disconnect says that a node's worker is gone. The node gets no new work, and each attempt is lost
+// once the node has been silent since lastHeard for as long as silenceAllowed says. A node with no
+// attempts is down at once.
 func (s *Scheduler) Disconnect(name string, lastHeard time.Time) {
 	if n := s.nodes[name]; n != nil && n.state != NodeDown {
-		n.strays = nil
+		n.orphans = nil
 		s.startLease(n, lastHeard)
 		s.expire(n, lastHeard)
 	}
@@ -23,7 +24,8 @@ func (s *Scheduler) startLease(n *node, lastHeard time.Time) {
 	s.timers.set(&n.lease, lastHeard.Add(s.cfg.Lease), func() { s.expire(n, lastHeard) })
 }
 
-// expire gives up those of a silent node's attempts whose time has come.
+// expire gives up those attempts of a silent node that have waited long enough, and sets a timer for
+// the rest.
 func (s *Scheduler) expire(n *node, lastHeard time.Time) {
 	note := fmt.Sprintf("node %s was silent for its lease of %s", n.Name, job.FormatDuration(s.cfg.Lease))
 	next := never

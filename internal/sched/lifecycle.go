@@ -10,13 +10,13 @@ import (
 // lifecycle is all that differs between a gang and a stage whose tasks are independent.
 // The rest of the core goes through it, and does not ask which kind a stage is.
 type lifecycle interface {
-	// starts returns how many times the stage's demand could be served now, given room.
+	// starts returns how many times the stage's demand could be served now, if resources were free.
 	starts() int
 	// syncReplacements opens and closes the demands of members that are replaced alone.
 	// With active false, it closes them all.
 	syncReplacements(active bool)
 	// begin starts what one serving of d has placed.
-	begin(d *demand, seats []place.Seat)
+	begin(d *demand, placements []place.Seat)
 	// mayLaunch reports whether a running attempt's worker may be told to launch it yet.
 	mayLaunch(a *attempt) bool
 	// members returns where each member runs, by rank. Independent tasks have none.
@@ -39,8 +39,8 @@ type lifecycle interface {
 	failsAlone(a *attempt) bool
 	// lastFailedOn returns the node that the next start should avoid, or nil.
 	lastFailedOn() *node
-	// pardon takes back a task's last failure, for which its node has been blamed.
-	pardon(t *task)
+	// refundFailure takes back a task's last failure, for which its node has been blamed.
+	refundFailure(t *task)
 	// refundRetry takes back a failure that another attempt's interruption has turned out
 	// to explain. It reports whether there was one.
 	refundRetry() bool

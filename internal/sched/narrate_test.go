@@ -14,9 +14,9 @@ func taskName(spec *job.Spec, a AttemptRecord) string {
 	return fmt.Sprintf("%d.%d", a.Job, a.Index)
 }
 
-func describeSeat(seat Seat) string {
-	words := []string{seat.Node}
-	for _, g := range seat.Devices {
+func describeSeat(placement Seat) string {
+	words := []string{placement.Node}
+	for _, g := range placement.Devices {
 		words = append(words, fmt.Sprintf("%s%s=%s", g.Name, g.Address, g.Amount))
 	}
 	return strings.Join(words, " ")
@@ -57,11 +57,11 @@ func (h *harness) narrate(ready Ready) string {
 	}
 	for _, hold := range ready.Holds {
 		if _, known := h.store.holds[hold.ID]; !hold.Deleted && !known {
-			var seats []string
-			for _, seat := range hold.Seats {
-				seats = append(seats, describeSeat(seat))
+			var placements []string
+			for _, placement := range hold.Seats {
+				placements = append(placements, describeSeat(placement))
 			}
-			say("%s for job %d: %s", map[bool]string{false: "hold", true: "claim"}[hold.Claim], hold.Job, strings.Join(seats, ", "))
+			say("%s for job %d: %s", map[bool]string{false: "hold", true: "claim"}[hold.Claim], hold.Job, strings.Join(placements, ", "))
 		}
 	}
 	for _, answer := range ready.Answers {

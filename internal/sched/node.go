@@ -18,10 +18,10 @@ type NodeState string
 // The states of a node.
 const (
 	NodeReady NodeState = "ready"
-	NodeAway  NodeState = "away" // its worker is not connected, or is ending strays; it keeps its attempts
+	NodeAway  NodeState = "away" // its worker is not connected, or is ending orphans; it keeps its attempts
 	NodeDown  NodeState = "down" // it has no attempts, and the queues do not count on it
 
-	// These are shown in place of the above.
+	// These are never a node's own state. They are shown in place of the above.
 	NodeDraining NodeState = "draining"
 	NodeDrained  NodeState = "drained"
 	NodeSetAside NodeState = "set-aside"
@@ -30,41 +30,44 @@ const (
 
 // Report is what a worker knows as it joins.
 type Report struct {
-	// Ledger names the worker's unbroken memory of its attempts. While it stays
-	// the same, an attempt missing from Attempts never began, and is ordered
-	// again. Once it differs, such an attempt may have run, and is lost.
+	// Incarnation changes whenever the worker may have forgotten an attempt that it began. While it stays
+	// the same, an attempt that is missing from Attempts never began, and is ordered again. Once it
+	// differs, such an attempt may have run, and is lost.
 	Ledger   string
 	Attempts []job.AttemptID // running, or ended with a result not yet acknowledged
-	Lease    time.Duration   // the one that it has been told, which a reload may shorten before it hears
+	Lease    time.Duration   // as the worker was told, which may differ from the setting after a reload
 	// Conditions are as in Observe.
 	Conditions Conditions
 }
 
+// node is a worker's capacity, with the attempts and holds on it. The placements of exactly these
+// attempts are allocated in resources, and those of exactly these holds are held there. resources is
+// open if and only if the node is schedulable. A node that is down has no attempts and no holds.
 type node struct {
 	NodeRecord
 	state     NodeState
 	partition *partition
-	books     *place.Node // in the partition's cluster
-	ideal     *place.Node // in its ideal cluster
+	resources *place.Node // its entry in partition.cluster
+	potential *place.Node // its entry in partition.potential
 
-	attempts bag[*attempt]
-	holds    []*hold
-	strays   map[job.AttemptID]bool // still run there, although they have been given up
-	lease    timer
-	recalled []*task // lost there as it was leaving, before its engine said why
+	attempts         indexedSet[*attempt]
+	holds            []*hold
+	orphans          map[job.AttemptID]bool // attempts that still run there, although they have been given up
+	lease            timer
+	lostWhileLeaving []*task // until its engine says why it took the node back
 
-	reportedLedger string // stored only once it has answered a roll call, so that a restart calls it again
-	awaitsRollCall bool   // it is ready, but other nodes have yet to answer
+	reportedIncarnation string // stored only once it has answered a roll call, so that a restart calls it again
+	awaitsRollCall      bool   // it is ready, but other nodes have yet to answer
 
-	strikes     []strike
-	lastFailure string
-	aside       timer
-	suspicion   timer // set while it is a suspect
+	quickFailures []quickFailure
+	lastFailure   string
+	aside         timer
+	suspicion     timer // set while it is a suspect
 
 	launchFaults    int // times in a row that it was set aside for failing to start an attempt
 	lastLaunchFault time.Time
 
-	nextOffer *NodeSpec // what its worker now offers, while attempts run that this has no place for
+	nextOffer *NodeSpec // the worker's new offer, while it has no place for attempts that run
 
 	unfit            string
 	stuck            []Stuck
@@ -72,13 +75,13 @@ type node struct {
 	devices          []deviceState // parallel to Capacity.Devices; nil while all are well
 	idleSince        time.Time
 
-	counted resource.Vector // its part of its partition's total, or nil
-	freed   bool            // it is in its partition's list
+	counted resource.Vector // what it adds to partition.total; nil if it is not counted
+	freed   bool            // it is in partition.freed
 }
 
-// Join adds a node, or takes it back. Reported attempts that are not current are
-// strays: each gets an order to stop, and the node is offered only once all have
-// been through Finish.
+// Join adds a node, or takes one back. A reported attempt that the core does not have running there is
+// an orphan. Each orphan gets an order to stop, and the node gets work only once Finish has been called
+// for them all.
 func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if spec.Name == "" {
 		return errors.New("a node needs a name")
@@ -88,7 +91,7 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	}
 	n := s.nodes[spec.Name]
 	if n == nil {
-		s.acquaint(spec)
+		s.register(spec)
 		s.lastNode++
 		n = s.addNode(NodeRecord{NodeSpec: spec, Seq: s.lastNode})
 	}
@@ -105,7 +108,7 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if len(n.attempts) > 0 {
 		report.Lease = max(report.Lease, n.Lease) // their supervisors may never hear of a shorter one
 	}
-	n.Host, n.Lease, n.reportedLedger = spec.Host, report.Lease, report.Ledger
+	n.Host, n.Lease, n.reportedIncarnation = spec.Host, report.Lease, report.Ledger
 	if !s.rollCall.absent[n.Name] {
 		n.Ledger = report.Ledger
 	}
@@ -114,16 +117,16 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 		s.order(a)
 	}
 
-	n.strays = map[job.AttemptID]bool{}
+	n.orphans = map[job.AttemptID]bool{}
 	for _, id := range report.Attempts {
 		if s.current(n.Name, id) == nil {
-			n.strays[id] = true
-			stray := AttemptRecord{ID: id, Seat: Seat{Node: n.Name}, Verdict: job.OutcomeLost, Note: "it had been given up as lost"}
-			s.changes.strays = append(s.changes.strays, Order{Attempt: stray})
+			n.orphans[id] = true
+			orphan := AttemptRecord{ID: id, Seat: Seat{Node: n.Name}, Verdict: job.OutcomeLost, Note: "it had been given up as lost"}
+			s.changes.orphans = append(s.changes.orphans, Order{Attempt: orphan})
 		}
 	}
 	s.timers.stop(&n.lease)
-	if len(n.strays) > 0 {
+	if len(n.orphans) > 0 {
 		s.setState(n, NodeAway)
 	} else {
 		s.becomeReady(n)
@@ -132,21 +135,22 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	return nil
 }
 
-func (s *Scheduler) strayEnded(name string, id job.AttemptID) {
-	if n := s.nodes[name]; n != nil && n.strays[id] {
-		if delete(n.strays, id); len(n.strays) == 0 {
+func (s *Scheduler) orphanEnded(name string, id job.AttemptID) {
+	if n := s.nodes[name]; n != nil && n.orphans[id] {
+		delete(n.orphans, id)
+		if len(n.orphans) == 0 {
 			s.becomeReady(n)
 		}
 	}
 }
 
-// offered reports whether n may be given work.
-func (n *node) offered() bool {
-	return n.state == NodeReady && !n.withheld() && !n.suspect() && !n.awaitsRollCall
+// schedulable reports whether n may be given work.
+func (n *node) schedulable() bool {
+	return n.state == NodeReady && !n.cordoned() && !n.suspect() && !n.awaitsRollCall
 }
 
-// withheld reports whether n is to get no work for long enough that nothing should wait for it.
-func (n *node) withheld() bool {
+// cordoned reports whether n will get no work for so long that nothing should wait for it.
+func (n *node) cordoned() bool {
 	return n.Drained || !n.AsideUntil.IsZero() || n.unfit != "" || n.nextOffer != nil
 }
 
@@ -156,7 +160,7 @@ func (n *node) shownState() NodeState {
 		return NodeDraining
 	case n.Drained:
 		return NodeDrained
-	case n.withheld() && n.state == NodeReady:
+	case n.cordoned() && n.state == NodeReady:
 		return NodeSetAside
 	case n.suspect() && n.state == NodeReady:
 		return NodeSuspect
@@ -166,42 +170,43 @@ func (n *node) shownState() NodeState {
 
 func (s *Scheduler) setState(n *node, state NodeState) {
 	if state != n.state {
-		s.restate(n, func() { n.state, n.Down = state, state == NodeDown })
+		s.changeAvailability(n, func() { n.state, n.Down = state, state == NodeDown })
 	}
 }
 
-// restate makes a change to whether n takes work, with all that follows from it.
-func (s *Scheduler) restate(n *node, change func()) {
+// changeAvailability runs change, which alters whether n takes work, and then updates all that depends
+// on that.
+func (s *Scheduler) changeAvailability(n *node, change func()) {
 	change()
-	n.recount()
-	for len(n.holds) > 0 && (n.Down || n.withheld()) {
+	n.syncTotal()
+	for len(n.holds) > 0 && (n.Down || n.cordoned()) {
 		s.dropHold(n.holds[0])
 	}
-	n.reopen()
+	n.syncOpen()
 	s.changes.nodes.put(n.Name, &n.NodeRecord)
 }
 
-// reopen has placement follow a change in whether n is offered.
-func (n *node) reopen() {
-	n.books.SetOpen(n.offered())
-	n.reconsider()
+// syncOpen opens or closes n for placement, according to schedulable.
+func (n *node) syncOpen() {
+	n.resources.SetOpen(n.schedulable())
+	n.offerChanged()
 }
 
-// reconsider follows a change in what n offers.
-func (n *node) reconsider() {
+// offerChanged invalidates what is cached about n's room.
+func (n *node) offerChanged() {
 	n.markFreed()
 	n.markHoldsStale()
 	p := n.partition
-	p.unreviewed, p.released = true, true
+	p.preemptionDue, p.released = true, true
 	p.holdVersion++
 }
 
-// recount has the queues count on n until it is down, or is withheld and empty. A
-// borrowed node is counted with its pool.
-func (n *node) recount() {
-	switch counts := !n.Down && n.Pool == "" && (!n.withheld() || len(n.attempts) > 0); {
+// syncTotal adds n to the total that the queues divide, or removes it. A node counts unless it is down,
+// or is cordoned and empty. A pool's node is counted with its pool instead.
+func (n *node) syncTotal() {
+	switch counts := !n.Down && n.Pool == "" && (!n.cordoned() || len(n.attempts) > 0); {
 	case !counts:
-		n.uncount()
+		n.removeFromTotal()
 	case n.counted == nil:
 		n.counted = n.Capacity.Vector()
 		for at, d := range n.devices {
@@ -213,7 +218,7 @@ func (n *node) recount() {
 	}
 }
 
-func (n *node) uncount() {
+func (n *node) removeFromTotal() {
 	if n.counted != nil {
 		n.partition.resize(n.counted, -1)
 		n.counted = nil
@@ -232,29 +237,29 @@ func (s *Scheduler) addNode(record NodeRecord) *node {
 func (n *node) enter(p *partition) {
 	at, _ := slices.BinarySearchFunc(p.nodes, n, compareSeq)
 	n.partition, p.nodes = p, slices.Insert(p.nodes, at, n)
-	n.books = p.cluster.Add(n.offer(), n.Seq)
+	n.resources = p.cluster.Add(n.offer(), n.Seq)
 	n.devices = nil
-	ideal := n.offer()
-	ideal.Until, ideal.Outdated = time.Time{}, false // a job may wait for the upgrade
+	potential := n.offer()
+	potential.Until, potential.Outdated = time.Time{}, false // a job may wait for the upgrade
 	if n.pool() != nil {
-		ideal.Until = n.pool().endsAfter(idealTime)
+		potential.Until = n.pool().endsAfter(potentialTime)
 	}
-	n.ideal = p.ideal.Add(ideal, n.Seq)
-	n.ideal.SetOpen(true)
-	p.idealVersion++
+	n.potential = p.potential.Add(potential, n.Seq)
+	n.potential.SetOpen(true)
+	p.potentialVersion++
 	n.pool().count(+1)
 }
 
 func (n *node) leavePartition() {
 	p := n.partition
 	p.nodes, p.freed, n.freed = without(p.nodes, n), without(p.freed, n), false
-	p.cluster.Remove(n.books)
-	p.ideal.Remove(n.ideal)
-	p.idealVersion++
+	p.cluster.Remove(n.resources)
+	p.potential.Remove(n.potential)
+	p.potentialVersion++
 	n.pool().count(-1)
-	for _, l := range p.lanes {
-		if l.shape.placer.Spread != place.SharedDevices {
-			l.refresh() // its gang may now have to share devices
+	for _, class := range p.classes {
+		if class.shape.placer.Spread != place.SharedDevices {
+			class.markUntried() // its gang may now have to share devices
 		}
 	}
 }

@@ -16,18 +16,18 @@ import (
 func (s *Scheduler) changeOffer(n *node, spec NodeSpec, began func(*attempt) bool) {
 	if sameOffer(n.NodeSpec, spec) {
 		if n.nextOffer != nil {
-			s.restate(n, func() { n.nextOffer = nil })
+			s.changeAvailability(n, func() { n.nextOffer = nil })
 		}
 		return
 	}
 	s.lose(slices.DeleteFunc(s.displacedBy(n, spec), began), "node "+n.Name+" came back without its devices, or in another partition")
-	s.restate(n, func() { n.nextOffer = &spec })
+	s.changeAvailability(n, func() { n.nextOffer = &spec })
 	if !s.applyNextOffer(n) && !slices.Contains(s.changingOffer, n) {
 		s.changingOffer = append(s.changingOffer, n)
 	}
 }
 
-// applyNextOffers gives the nodes that wait with a new offer that offer, if they can now take it.
+// applyNextOffers applies each pending offer that now has a place for all its node's attempts.
 func (s *Scheduler) applyNextOffers() {
 	s.changingOffer = slices.DeleteFunc(s.changingOffer, func(n *node) bool { return n.nextOffer == nil || s.applyNextOffer(n) })
 }
@@ -36,18 +36,19 @@ func (s *Scheduler) applyNextOffers() {
 func (s *Scheduler) displacedBy(n *node, spec NodeSpec) []*attempt {
 	probe := place.NewCluster(s.cfg.Placement).Add(spec.offer(), n.Seq)
 	return slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool {
-		_, err := probe.Seat(a.seat.Request, a.Devices)
+		_, err := probe.Seat(a.placement.Request, a.Devices)
 		return err == nil && spec.Partition == n.Partition
 	})
 }
 
-// applyNextOffer reports whether n's next offer had a place for all its attempts.
+// applyNextOffer applies n's pending offer if that has a place for all of n's attempts, and reports
+// whether it did.
 func (s *Scheduler) applyNextOffer(n *node) bool {
 	spec, state := *n.nextOffer, n.state
 	if len(s.displacedBy(n, spec)) > 0 {
 		return false
 	}
-	s.acquaint(spec)
+	s.register(spec)
 	s.setState(n, NodeDown)
 	n.leavePartition()
 	if n.Outdated && !spec.Outdated {
@@ -56,10 +57,10 @@ func (s *Scheduler) applyNextOffer(n *node) bool {
 	n.NodeSpec, n.nextOffer = spec, nil
 	n.enter(s.partition(spec.Partition))
 	for _, a := range n.attempts {
-		a.seat, _ = n.books.Seat(a.seat.Request, a.Devices)
-		a.seat.Take()
+		a.placement, _ = n.resources.Seat(a.placement.Request, a.Devices)
+		a.placement.Take()
 	}
-	s.restate(n, func() { n.state, n.Down = state, state == NodeDown })
+	s.changeAvailability(n, func() { n.state, n.Down = state, state == NodeDown })
 	s.observeDevices(n, n.deviceConditions)
 	s.offersWithdrawn = true
 	return true

@@ -13,27 +13,31 @@ type partition struct {
 	name    string
 	nodes   []*node        // by Seq
 	cluster *place.Cluster // the nodes as they are
-	ideal   *place.Cluster // the same nodes, all up and empty, and what its pools may add: what could ever fit
-	pools   []*pool
-	variety
+	// potential has the same nodes as if all were up and empty, and a template for each worker that its
+	// pools may add. It answers whether a request could ever fit.
+	potential *place.Cluster
+	pools     []*pool
+	nodeTraits
 
-	total     resource.Vector // of its own nodes that are not down, and of the most that its pools may grow to
-	undivided bool            // total has changed since the accounts got their shares
-	accounts  []*account      // by Queue.Index
+	// total is the capacity that the queues divide: the nodes that count (see syncTotal), and the most
+	// that each pool may grow to.
+	total       resource.Vector
+	sharesStale bool     // total has changed since the quotas were computed
+	quotas      []*quota // by Queue.Index
 
-	// Versions tell a shape when what it has learnt is out of date.
-	idealVersion int // of the set of nodes
-	holdVersion  int // of the nodes' states and the holds
+	// A shape caches answers together with one of these versions. doc.go says what raises each.
+	potentialVersion int // of the nodes in potential
+	holdVersion      int // of the nodes' states and the holds
 
-	shapes   map[string]*shape
-	measures []*measure
-	lanes    bag[*lane]
-	news
-	holdings
+	shapes          map[string]*shape
+	resourceClasses []*resourceClass
+	classes         indexedSet[*demandClass]
+	freedRoom
+	holdLists
 
-	unreviewed  bool
-	reviewedAt  time.Time
-	reviewTimer timer
+	preemptionDue   bool
+	lastPreemption  time.Time
+	preemptionTimer timer
 }
 
 func (s *Scheduler) findPartition(name string) *partition {
@@ -49,28 +53,29 @@ func (s *Scheduler) partition(name string) *partition {
 	p := s.findPartition(name)
 	if p == nil {
 		p = &partition{
-			name: name, cluster: place.NewCluster(s.cfg.Placement), ideal: place.NewCluster(s.cfg.Placement),
-			total: resource.Vector{}, undivided: true, idealVersion: 1, holdVersion: 1, shapes: map[string]*shape{},
+			name: name, cluster: place.NewCluster(s.cfg.Placement), potential: place.NewCluster(s.cfg.Placement),
+			total: resource.Vector{}, sharesStale: true, potentialVersion: 1, holdVersion: 1, shapes: map[string]*shape{},
 		}
 		s.partitions = append(s.partitions, p)
 	}
 	return p
 }
 
-// resize adds a node's capacity, so many times, to what the queues divide.
+// resize adds capacity to the total that many times. A negative number removes it.
 func (p *partition) resize(capacity resource.Vector, times int) {
 	for name, amount := range capacity {
-		if p.total[name] += amount * resource.Amount(times); p.total[name] == 0 {
+		p.total[name] += amount * resource.Amount(times)
+		if p.total[name] == 0 {
 			delete(p.total, name)
 		}
 	}
-	p.undivided, p.unreviewed = true, true
+	p.sharesStale, p.preemptionDue = true, true
 }
 
 // attemptsOn returns the attempts on those of the nodes that may be given work.
 func attemptsOn(nodes []*node) (all []*attempt) {
 	for _, n := range nodes {
-		if n.offered() {
+		if n.schedulable() {
 			all = append(all, n.attempts...)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// Pool is a source of borrowed workers. Its partition's queues divide the most that
-// it may grow to, and work that only its workers could run is accepted.
+// Pool is a source of workers from another engine. Its partition's queues divide the most that it may
+// grow to, and a job that only its workers could run is accepted.
 type Pool struct {
 	Name      string
 	Partition string
@@ -25,27 +25,27 @@ type Pool struct {
 	Lifetime   time.Duration // of a worker; zero if the engine sets it no end
 }
 
-// Supply is how borrowing from a pool goes. It is not stored.
+// Supply is the state of a pool's requests to its engine. It is not stored.
 type Supply struct {
 	Coming  int    // workers that have been asked for, and have not joined
 	Stalled bool   // no more can be had for now, so other pools and evictions need not wait for it
 	Note    string // the engine's own reason, if it has given one
 }
 
-// idealTime is the time in an ideal cluster, which never advances.
-var idealTime time.Time
+// potentialTime is the time in partition.potential, which never advances.
+var potentialTime time.Time
 
-// standInSeq is above the Seq of any real node.
-const standInSeq = 1 << 40
+// templateSeq is above the Seq of any real node.
+const templateSeq = 1 << 40
 
 type pool struct {
 	Pool
 	Supply
 	partition *partition
 	joined    int
-	standIns  []*place.Node  // in the ideal cluster, for the workers that it may yet have
-	firstSeq  int64          // of those
-	sample    *place.Cluster // one empty worker
+	templates []*place.Node  // in partition.potential, one for each worker that may still join
+	firstSeq  int64          // the Seq of the first template
+	sample    *place.Cluster // a cluster of one empty worker
 }
 
 // installPools replaces the pools by those of the configuration. No job may be bound.
@@ -54,30 +54,30 @@ func (s *Scheduler) installPools() {
 	for _, pl := range s.pools {
 		supplies[pl.Name], pl.partition.pools = pl.Supply, nil
 		pl.partition.resize(pl.Worker.Vector(), -pl.MaxWorkers)
-		pl.keepStandIns(0)
+		pl.keepTemplates(0)
 	}
 	s.pools, s.offersWithdrawn = nil, len(s.pools) > 0 || s.offersWithdrawn
 	for i, settings := range s.cfg.Pools {
 		p := s.partition(settings.Partition)
-		pl := &pool{Pool: settings, Supply: supplies[settings.Name], partition: p, firstSeq: int64(i+1) * standInSeq, sample: place.NewCluster(place.RoundRobin)}
+		pl := &pool{Pool: settings, Supply: supplies[settings.Name], partition: p, firstSeq: int64(i+1) * templateSeq, sample: place.NewCluster(place.RoundRobin)}
 		s.pools, p.pools = append(s.pools, pl), append(p.pools, pl)
 		s.nameUsers(pl.Users)
 		p.note(pl.offer(s.now))
 		p.resize(pl.Worker.Vector(), pl.MaxWorkers)
-		pl.sample.Add(pl.offer(idealTime), 1).SetOpen(true)
+		pl.sample.Add(pl.offer(potentialTime), 1).SetOpen(true)
 		for _, n := range p.nodes {
 			if n.Pool == pl.Name {
 				pl.joined++
 			}
 		}
-		pl.keepStandIns(pl.room())
+		pl.keepTemplates(pl.room())
 	}
 }
 
-// SetSupply says how borrowing from a pool goes.
+// SetSupply tells the core the state of a pool's requests.
 func (s *Scheduler) SetSupply(pool string, supply Supply) {
 	if pl := findPool(s.pools, pool); pl != nil && pl.Supply != supply {
-		pl.Supply, pl.partition.unreviewed = supply, true
+		pl.Supply, pl.partition.preemptionDue = supply, true
 	}
 }
 
@@ -88,7 +88,8 @@ func findPool(pools []*pool, name string) *pool {
 	return nil
 }
 
-// pool returns nil for a node that is not borrowed, or whose pool is gone.
+// pool returns the pool that n came from. It is nil if n is not from a pool, or if that has been
+// removed.
 func (n *node) pool() *pool { return findPool(n.partition.pools, n.Pool) }
 
 // leaving reports whether n is on its way back to its engine, which may end any process there.
@@ -98,24 +99,24 @@ func (n *node) leaving() bool { return n.Pool != "" && n.Drained }
 func (pl *pool) count(workers int) {
 	if pl != nil {
 		pl.joined += workers
-		pl.keepStandIns(pl.room())
+		pl.keepTemplates(pl.room())
 	}
 }
 
 // room returns how many more workers may join.
 func (pl *pool) room() int { return max(0, pl.MaxWorkers-pl.joined) }
 
-func (pl *pool) keepStandIns(count int) {
+func (pl *pool) keepTemplates(count int) {
 	p := pl.partition
-	for ; len(pl.standIns) > count; pl.standIns = pl.standIns[:len(pl.standIns)-1] {
-		p.ideal.Remove(pl.standIns[len(pl.standIns)-1])
+	for ; len(pl.templates) > count; pl.templates = pl.templates[:len(pl.templates)-1] {
+		p.potential.Remove(pl.templates[len(pl.templates)-1])
 	}
-	for len(pl.standIns) < count {
-		standIn := p.ideal.Add(pl.offer(idealTime), pl.firstSeq+int64(len(pl.standIns)))
-		standIn.SetOpen(true)
-		pl.standIns = append(pl.standIns, standIn)
+	for len(pl.templates) < count {
+		template := p.potential.Add(pl.offer(potentialTime), pl.firstSeq+int64(len(pl.templates)))
+		template.SetOpen(true)
+		pl.templates = append(pl.templates, template)
 	}
-	p.idealVersion++
+	p.potentialVersion++
 }
 
 // offer returns what a worker that is asked for at the given time will offer.
@@ -123,8 +124,9 @@ func (pl *pool) offer(asked time.Time) place.Offer {
 	return place.Offer{Labels: pl.Labels, Users: pl.Users, Capacity: pl.Worker, Pool: pl.Name, Until: pl.endsAfter(asked)}
 }
 
-// endsAfter allows for the time that a worker takes to join. Without that, one would be
-// borrowed again and again for a task whose time limit is its whole life.
+// endsAfter returns when a worker that is asked for at start will end, less the time that it takes to
+// join. Without that margin, workers would be requested again and again for a task whose time limit
+// equals their lifetime.
 func (pl *pool) endsAfter(start time.Time) time.Time {
 	if pl.Lifetime == 0 {
 		return time.Time{}
@@ -142,8 +144,8 @@ func (pl *pool) suits(need place.Need) bool {
 	})
 }
 
-// canBorrowFor reports whether a pool is sure to make room for sh, so that nothing need be evicted.
-func (p *partition) canBorrowFor(sh *shape) bool {
+// canProvisionFor reports whether a pool is sure to make room for sh, so that nothing need be evicted.
+func (p *partition) canProvisionFor(sh *shape) bool {
 	return slices.ContainsFunc(p.pools, func(pl *pool) bool {
 		return !pl.Stalled && pl.room() >= sh.placer.Members() &&
 			!slices.ContainsFunc(sh.need.Parts, func(part place.Part) bool {
@@ -152,8 +154,9 @@ func (p *partition) canBorrowFor(sh *shape) bool {
 	})
 }
 
-// describeBorrowing says how each pool that suits sh stands, and reports whether any may still grow.
-func describeBorrowing(sh *shape) (clauses []string, growing bool) {
+// describePools returns a clause on each pool that suits sh, and reports whether any of them may still
+// grow.
+func describePools(sh *shape) (clauses []string, growing bool) {
 	for _, pl := range sh.partition.pools {
 		if !pl.suits(sh.need) {
 			continue

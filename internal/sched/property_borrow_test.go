@@ -94,12 +94,13 @@ func (w *world) returnAll() {
 func (w *world) rehearse(t *rapid.T) {
 	spec := &job.Spec{Queue: drawLeaf(t, w.cfg), Stages: []job.Stage{drawStage(t, "first")}}
 	spec.Stages[0].Immediate = false
-	rehearsal, foretold := w.Rehearse(Submission{Owner: queue.User{Name: "u1"}, Spec: spec})
+	result, foretold := w.Rehearse(Submission{Owner: queue.User{Name: "u1"}, Spec: spec})
 	ready := w.step()
 	w.expect(len(ready.Jobs)+len(ready.Stages)+len(ready.Attempts) == 0, "a rehearsal changed something: %+v", ready)
 	id, err := w.submit("u1", spec)
 	w.expect(fmt.Sprint(foretold) == fmt.Sprint(err), "the rehearsal gave %v, and the submission %v", foretold, err)
-	if w.step(); err == nil && rehearsal.Stages[0].Starting > 0 {
+	w.step()
+	if err == nil && result.Stages[0].Starting > 0 {
 		w.expect(w.jobs[id].running > 0, "job %d has not begun, against its rehearsal", id)
 	}
 }

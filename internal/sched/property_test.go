@@ -280,7 +280,8 @@ func (w *world) checkEvictionsStop() {
 	still := 0
 	for round := 0; still < 5; round++ {
 		w.expect(round < 60, "evictions go on: there have been %d", w.evictions)
-		if still++; w.obey() {
+		still++
+		if w.obey() {
 			still = 0
 		}
 		w.step()
@@ -304,7 +305,8 @@ func (w *world) checkAllEnds() {
 	for round, idle := 0, 0; idle < 2; round++ {
 		w.expect(round < 1000, "work goes on for ever")
 		w.step()
-		if idle++; w.supplyAll() {
+		idle++
+		if w.supplyAll() {
 			idle = 0
 			w.step()
 		}

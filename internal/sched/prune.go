@@ -6,12 +6,12 @@ import (
 	"github.com/allot/allot/internal/job"
 )
 
-// The core makes an entry for each partition, device name and user that a job asks for,
-// even a job that is then refused. Counting each entry's users would slow every start. So the
-// entries are built anew from the live jobs instead: whenever the last job has ended, and
-// whenever there are so many more than last time that the new ones have paid for the work.
+// The core makes an entry for each partition, device name and user that a job names, even if the job is
+// then refused. Reference counts on those would slow every start. Instead, pruning rebuilds the entries
+// from the live jobs: when the last job has ended, and when their number has doubled, which keeps the
+// amortized cost constant.
 
-// pruneSlack is how many entries may gather, however little is live.
+// pruneSlack is how many entries may accumulate before any pruning, however few jobs are live.
 const pruneSlack = 256
 
 // entries counts what pruning may shrink.
@@ -19,7 +19,7 @@ func (s *Scheduler) entries() int {
 	return len(s.partitions) + len(s.dimensions) + len(s.queues.all) + len(s.queues.users) + len(s.namedUsers) + s.madeSincePrune
 }
 
-// pruneIfOvergrown takes constant time for each entry that was ever made.
+// pruneIfOvergrown prunes if the entries have doubled since the last time.
 func (s *Scheduler) pruneIfOvergrown() {
 	if s.entries() > 2*s.entriesAfterPrune+len(s.jobs)+len(s.attempts)+pruneSlack {
 		s.prune()
@@ -35,18 +35,18 @@ func (s *Scheduler) pruneIfIdle() {
 	// Maps and lists keep the room that they once needed.
 	s.jobs, s.attempts, s.changes = map[job.ID]*jobState{}, map[job.AttemptID]*attempt{}, changes{}
 	for _, p := range s.partitions {
-		p.shapes, p.lanes = map[string]*shape{}, nil
+		p.shapes, p.classes = map[string]*shape{}, nil
 	}
 }
 
 func (s *Scheduler) prune() {
 	s.rebind(s.liveJobs(), func() {
-		s.closeAccounts()
+		s.dropQuotas()
 		s.partitions = slices.DeleteFunc(s.partitions, func(p *partition) bool {
-			if p.isBare() {
-				s.timers.stop(&p.reviewTimer)
+			if p.isEmpty() {
+				s.timers.stop(&p.preemptionTimer)
 			}
-			return p.isBare()
+			return p.isEmpty()
 		})
 		if s.offersWithdrawn {
 			s.noteOffersAnew()
@@ -59,16 +59,16 @@ func (s *Scheduler) prune() {
 		}
 	})
 	for _, p := range s.partitions {
-		s.divide(p)
+		s.computeShares(p)
 	}
 	s.entriesAfterPrune, s.prunedIdle = s.entries(), len(s.jobs) == 0
 }
 
-// closeAccounts forgets all that is kept for queues and users. No job may be bound.
-func (s *Scheduler) closeAccounts() {
-	s.queues, s.opened = newQueues(s.cfg.Queues), nil
+// dropQuotas forgets all that is kept for queues and users. No job may be bound.
+func (s *Scheduler) dropQuotas() {
+	s.queues, s.relaxed = newQueues(s.cfg.Queues), nil
 	for _, p := range s.partitions {
-		p.accounts, p.measures, p.overdue, p.unreviewed = nil, nil, nil, true
+		p.quotas, p.resourceClasses, p.overdue, p.preemptionDue = nil, nil, nil, true
 	}
 }
 
@@ -76,7 +76,7 @@ func (s *Scheduler) closeAccounts() {
 func (s *Scheduler) noteOffersAnew() {
 	s.namedUsers, s.offersWithdrawn = map[string]bool{}, false
 	for _, p := range s.partitions {
-		p.variety = variety{}
+		p.nodeTraits = nodeTraits{}
 		for _, n := range p.nodes {
 			s.nameUsers(n.Users)
 			p.note(n.offer())
@@ -94,6 +94,6 @@ func (s *Scheduler) renumberLoads(st *stage) {
 		st.roles[i].load = s.dimensions.ofRequest(st.roles[i].Resources)
 	}
 	for _, a := range inOrder(st.running) {
-		a.load = s.dimensions.ofRequest(*a.seat.Request)
+		a.load = s.dimensions.ofRequest(*a.placement.Request)
 	}
 }

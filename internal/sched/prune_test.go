@@ -30,7 +30,7 @@ func TestAnIdleCoreIsBackAtItsEmptySize(t *testing.T) {
 	h.step()
 	size := func() string {
 		p := h.partitions[0]
-		return fmt.Sprint(len(h.partitions), h.dimensions, len(h.namedUsers), len(p.cards), len(p.measures), len(p.accounts[len(p.accounts)-1].users))
+		return fmt.Sprint(len(h.partitions), h.dimensions, len(h.namedUsers), len(p.cards), len(p.resourceClasses), len(p.quotas[len(p.quotas)-1].users))
 	}
 	empty := size()
 

@@ -52,27 +52,27 @@ func (w *world) checkPlan(d *demand) {
 			victims = append(victims, []*attempt{a})
 		}
 	}
-	w.expect(w.fitsWithout(d, slices.Concat(victims...)), "job %d does not fit after its evictions", d.ticket.job)
+	w.expect(w.fitsWithout(d, slices.Concat(victims...)), "job %d does not fit after its evictions", d.sortKey.job)
 	for i, victim := range victims {
 		a := victim[0]
 		w.expect(!a.stage.spec.Gang || len(victim) == len(a.stage.running), "job %d's gang is evicted in part", a.Job)
 		w.expect(!w.fitsWithout(d, slices.Concat(slices.Concat(victims[:i], victims[i+1:])...)), "attempt %d could have been spared", a.ID)
-		if leaf := d.account.parent; leaf == a.account.parent {
-			w.expect(leaf.queue.PreemptByPriority && a.stage.job.Priority < d.ticket.priority, "attempt %d has no lower priority", a.ID)
+		if leaf := d.quota.parent; leaf == a.quota.parent {
+			w.expect(leaf.queue.PreemptByPriority && a.stage.job.Priority < d.sortKey.priority, "attempt %d has no lower priority", a.ID)
 			continue
 		}
-		mine, theirs := diverge(d.account.parent, a.account.parent)
+		mine, theirs := diverge(d.quota.parent, a.quota.parent)
 		entitled := false
-		for acc := d.account.parent; acc != mine.parent; acc = acc.parent {
-			left := slices.Clone(acc.used)
+		for above := d.quota.parent; above != mine.parent; above = above.parent {
+			left := slices.Clone(above.used)
 			for _, gone := range slices.Concat(victims...) {
-				if gone.account.under(acc) {
+				if gone.quota.under(above) {
 					left.add(gone.load, -1)
 				}
 			}
-			entitled = entitled || d.shape.load.judged().within(acc.guarantee, left)
+			entitled = entitled || d.shape.load.guaranteeTerms().within(above.guarantee, left)
 		}
-		w.expect(entitled, "job %d evicts in order to borrow", d.ticket.job)
+		w.expect(entitled, "job %d evicts in order to borrow", d.sortKey.job)
 		w.expect(slices.Max(theirs.borrowed()) > 0, "attempt %d is evicted from a queue that borrows nothing", a.ID)
 	}
 }
@@ -93,18 +93,18 @@ func (w *world) fitsWithout(d *demand, gone []*attempt) bool {
 	}
 	adjust := func(sign int) {
 		for _, a := range gone {
-			a.addToAccounts(sign)
+			a.addToQuotas(sign)
 		}
-		for acc := d.account; acc != nil; acc = acc.parent {
-			d.holds[0].reserve(acc, sign)
+		for above := d.quota; above != nil; above = above.parent {
+			d.holds[0].reserve(above, sign)
 		}
 	}
 	adjust(-1)
 	defer adjust(+1)
 	_, limited := w.limitBeside(d, false, func(h *hold) bool { return h != d.holds[0] })
 	// Beside another queue's victims, its own may go so that it fits its guarantee.
-	others := slices.ContainsFunc(gone, func(a *attempt) bool { return a.account.parent != d.account.parent })
-	return slots >= part.Count && !limited && (!others || d.entitlement() > 0)
+	others := slices.ContainsFunc(gone, func(a *attempt) bool { return a.quota.parent != d.quota.parent })
+	return slots >= part.Count && !limited && (!others || d.guaranteeDepth() > 0)
 }
 
 func TestSharesSettleToTheWeights(t *testing.T) {

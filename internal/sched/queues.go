@@ -11,8 +11,8 @@ import (
 type queues struct {
 	all      []*queueState // by Queue.Index; those that drain come last
 	draining map[string]*queueState
-	users    map[string]*gate // bound each user's running jobs
-	preempts bool             // some queue may evict
+	users    map[string]*jobLimit // each user's limit on running jobs
+	preempts bool                 // some queue may evict
 }
 
 type queueState struct {
@@ -22,11 +22,11 @@ type queueState struct {
 
 	jobs    int // that have not ended
 	jobsOf  map[string]int
-	running gate
+	running jobLimit
 }
 
 func newQueues(tree *queue.Tree) queues {
-	qs := queues{draining: map[string]*queueState{}, users: map[string]*gate{}, preempts: tree.HasGuarantees()}
+	qs := queues{draining: map[string]*queueState{}, users: map[string]*jobLimit{}, preempts: tree.HasGuarantees()}
 	for _, q := range tree.Queues {
 		qs.add(q)
 		qs.preempts = qs.preempts || q.PreemptByPriority
@@ -35,7 +35,7 @@ func newQueues(tree *queue.Tree) queues {
 }
 
 func (qs *queues) add(q *queue.Queue) *queueState {
-	state := &queueState{Queue: q, jobsOf: map[string]int{}, running: gate{limit: q.MaxRunningJobs, owner: "queue " + q.Path}}
+	state := &queueState{Queue: q, jobsOf: map[string]int{}, running: jobLimit{most: q.MaxRunningJobs, owner: "queue " + q.Path}}
 	if q.Parent != nil {
 		state.parent = qs.all[q.Parent.Index]
 	}
@@ -43,8 +43,8 @@ func (qs *queues) add(q *queue.Queue) *queueState {
 	return state
 }
 
-// leaf returns the leaf at path. If the tree has none there any more, that is a
-// queue with no guarantee, below the nearest parent that is left.
+// leaf returns the leaf queue at path. If a reload has removed it, leaf makes a draining queue with no
+// guarantee, below the nearest parent that still exists.
 func (s *Scheduler) leaf(path string) *queueState {
 	qs, tree := &s.queues, s.cfg.Queues
 	if q := tree.Lookup(path); q != nil && q.IsLeaf() {

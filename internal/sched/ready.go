@@ -31,8 +31,8 @@ func (r *Ready) HasRecords() bool {
 // repeated. One for a worker that is not connected may be dropped, since Join
 // issues again what is still due.
 type Order struct {
-	// Attempt must stop, within its Grace, if it has a Verdict. A stray has only
-	// ID, Node, Verdict and Note.
+	// Attempt must stop within its Grace if it has a DesiredOutcome. For an orphan, only ID, Node,
+	// DesiredOutcome and Note are set.
 	Attempt AttemptRecord
 	Time    time.Duration // its time limit, which the worker enforces
 	Launch  *Launch       // nil in an order to stop
@@ -62,7 +62,7 @@ type changes struct {
 	holds    latest[HoldID, *HoldRecord]
 
 	orders  []*attempt
-	strays  []Order
+	orphans []Order
 	answers []BarrierAnswer
 }
 
@@ -71,7 +71,7 @@ type taskKey struct {
 	stage, ordinal int
 }
 
-// dirty is embedded in what a marked list can hold.
+// dirty is embedded in each type that a marked list can hold. It says whether the value is in the list.
 type dirty struct{ isMarked bool }
 
 func (d *dirty) flag() *bool { return &d.isMarked }
@@ -98,7 +98,7 @@ func drainMarked[T interface{ flag() *bool }, R any](m *marked[T], record func(T
 	return records
 }
 
-// latest lists changed records whose key may be deleted and made anew.
+// latest lists changed records by key, for those that can be deleted and made again within one batch.
 type latest[K comparable, V any] struct {
 	positions map[K]int
 	values    []V
@@ -146,7 +146,7 @@ func (s *Scheduler) Ready() Ready {
 	return ready
 }
 
-// order has the next Ready tell a's worker what is then wanted of it.
+// order makes the next Ready include an Order for a, in the state that a then has.
 func (s *Scheduler) order(a *attempt) {
 	if !a.ordered {
 		a.ordered, s.changes.orders = true, append(s.changes.orders, a)
@@ -155,7 +155,7 @@ func (s *Scheduler) order(a *attempt) {
 
 func (s *Scheduler) drainOrders() []Order {
 	c := &s.changes
-	orders := append(make([]Order, 0, len(c.strays)+len(c.orders)), c.strays...)
+	orders := append(make([]Order, 0, len(c.orphans)+len(c.orders)), c.orphans...)
 	launches := map[*stage]*Launch{}
 	for _, a := range c.orders {
 		a.ordered = false
@@ -176,6 +176,6 @@ func (s *Scheduler) drainOrders() []Order {
 		orders = append(orders, order)
 	}
 	clear(c.orders)
-	c.orders, c.strays = c.orders[:0], nil
+	c.orders, c.orphans = c.orders[:0], nil
 	return orders
 }

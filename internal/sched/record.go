@@ -22,8 +22,8 @@ type JobRecord struct {
 	Awaits   []job.ID // those of Spec.AfterJobs that have not succeeded
 
 	State    job.State // running while any attempt is
-	Verdict  job.State // if set, the job was cut short, and ends in this state
-	Note     string    // why it was cut short or failed
+	Verdict  job.State // if set, the job is being stopped, and ends in this state
+	Note     string    // why it was stopped or failed
 	ExitCode int       // what `allot run` exits with, once the job has ended
 
 	Submitted time.Time
@@ -38,15 +38,15 @@ type StageRecord struct {
 
 	State    job.State
 	Verdict  job.State // if set, it starts nothing more, and ends in this state
-	Note     string    // why it was cut short
+	Note     string    // why it was stopped
 	ExitCode int       // of its last attempt to end or, in a gang with a leader, the leader's
 	Counts   job.Counts
 
-	// Next is the ordinal from which no task has been started. A task below it
-	// that has neither a TaskRecord nor a running attempt has succeeded.
+	// Next is the lowest ordinal from which no task has been started. A task below it that has neither a
+	// TaskRecord nor a running attempt has succeeded.
 	Next int
-	// Since is when it became ready or last started a task, and zero while it
-	// waits for a stage or a job.
+	// Since is when the stage became ready or last started a task. It is zero while the stage waits for
+	// another stage or job.
 	Since time.Time
 
 	Gang GangRecord
@@ -59,9 +59,9 @@ type GangRecord struct {
 	Port       int  // where its members meet; zero until rank 0 has chosen
 }
 
-// TaskRecord is the durable state of a task whose story a StageRecord does not
-// tell: a gang's member, or one that has failed, been cancelled or must run again.
-// Its key is Job, Stage and Ordinal.
+// TaskRecord is the durable state of a task that the StageRecord's counts cannot describe: a gang's
+// member, or a task that has failed, was cancelled or must run again. Its key is Job, Stage and
+// Ordinal.
 type TaskRecord struct {
 	Job     job.ID
 	Stage   int
@@ -72,7 +72,7 @@ type TaskRecord struct {
 	Failures  int       // retries spent
 	NotBefore time.Time // when its back-off ends
 
-	Seat    Seat          // its latest place
+	Seat    Seat          // where it last ran
 	Barrier BarrierRecord // a member's calls in its latest attempt
 
 	Deleted bool // in a Ready: remove the record
@@ -87,7 +87,7 @@ type BarrierRecord struct {
 	PassedValue  string
 }
 
-// Seat is a place for one task.
+// Placement is the node and the devices that one task is given.
 type Seat struct {
 	Node    string
 	Devices []resource.Grant
@@ -113,7 +113,7 @@ type AttemptRecord struct {
 	Ended   time.Time // zero while it runs
 	Use     job.Use   // once it has ended
 
-	Printed int64 // its bytes of output, once it has ended: the server's to fill in
+	Printed int64 // its bytes of output, which the server fills in once it has ended
 }
 
 // NodeSpec is what a worker offers.
@@ -138,12 +138,13 @@ type NodeRecord struct {
 	Seq    int64         // its place in the order of joining
 	Ledger string        // see Report; empty from a rollback of the store until the node joins
 	Lease  time.Duration // see Report
-	Down   bool          // its worker has left, or has outstayed its lease
-	// UpgradedAfter is the last attempt, of any node, that an outdated worker may have started here.
+	Down   bool          // its worker has left, or was silent for its lease
+	// UpgradedAfter is the highest attempt ID that had been given out when its worker stopped being
+	// Outdated. Attempts up to that one cannot be paused.
 	UpgradedAfter job.AttemptID
 
 	Drained    bool      // it gets no new work until it is resumed
-	AsideUntil time.Time // if set, it gets no new work until then, since launches kept failing
+	AsideUntil time.Time // if set, it is set aside, and gets no new work until then
 	Note       string    // why it is drained or set aside
 
 	DrainedDevices []DeviceDrain // replaced, never changed
@@ -166,14 +167,14 @@ type HoldRecord struct {
 	Job    job.ID
 	Stage  int
 	Member int    // the rank that waits to be replaced alone, or -1
-	Claim  bool   // its room is being cleared by eviction
-	Seats  []Seat // empty if it keeps only headroom under a queue's limit
+	Claim  bool   // its placements are being freed by eviction
+	Seats  []Seat // empty if it reserves only headroom under a limit
 	Since  time.Time
 
 	Deleted bool // in a Ready: remove the record
 }
 
-// Snapshot is what Restore needs: the latest record under each key.
+// Stored is what Restore needs: the latest record under each key.
 type Snapshot struct {
 	LastJob     job.ID        // the highest ever given out
 	LastAttempt job.AttemptID // the highest ever given out
@@ -182,7 +183,7 @@ type Snapshot struct {
 	Holds       []HoldRecord  // by ID
 }
 
-// JobSnapshot is one job's part of a Snapshot.
+// StoredJob is one job's records.
 type JobSnapshot struct {
 	JobRecord
 

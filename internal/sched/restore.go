@@ -9,14 +9,14 @@ import (
 	"github.com/allot/allot/internal/place"
 )
 
-// Restore returns the scheduler whose records are in snapshot. Each node that was
-// not down is away, with a whole lease in which to come back.
-func Restore(cfg Config, now time.Time, snapshot Snapshot) *Scheduler {
+// Restore returns a scheduler in the stored state. Each node that was not down is away, and has a whole
+// lease in which to come back.
+func Restore(cfg Config, now time.Time, stored Snapshot) *Scheduler {
 	s := New(cfg, now)
-	s.lastJob, s.lastAttempt = snapshot.LastJob, snapshot.LastAttempt
-	for _, record := range snapshot.Nodes {
+	s.lastJob, s.lastAttempt = stored.LastJob, stored.LastAttempt
+	for _, record := range stored.Nodes {
 		s.lastNode = max(s.lastNode, record.Seq)
-		s.acquaint(record.NodeSpec)
+		s.register(record.NodeSpec)
 		n := s.addNode(record)
 		if !record.Down {
 			s.startLease(n, now)
@@ -25,49 +25,50 @@ func Restore(cfg Config, now time.Time, snapshot Snapshot) *Scheduler {
 			s.awaitReturn(n)
 		}
 	}
-	s.beginRollCall(snapshot.Nodes)
-	s.changes.nodes = latest[string, *NodeRecord]{} // they are as stored
+	s.beginRollCall(stored.Nodes)
+	s.changes.nodes = latest[string, *NodeRecord]{} // restoring has not changed them
 	holders := map[job.ID]bool{}
-	for _, h := range snapshot.Holds {
+	for _, h := range stored.Holds {
 		holders[h.Job] = true
 	}
-	for i := range snapshot.Jobs {
-		j := s.loadJob(&snapshot.Jobs[i])
+	for i := range stored.Jobs {
+		j := s.loadJob(&stored.Jobs[i])
 		j.readmit = holders[j.ID]
 		s.enter(j, nil)
 	}
-	for _, record := range snapshot.Holds {
+	for _, record := range stored.Holds {
 		s.lastHold = max(s.lastHold, record.ID)
 		s.restoreHold(record)
 	}
 	return s
 }
 
-// loadJob builds a job from its records. For one that has ended, that changes nothing.
-func (s *Scheduler) loadJob(snapshot *JobSnapshot) *jobState {
-	stages := make([]*stage, len(snapshot.Stages))
-	for i, record := range snapshot.Stages {
-		stages[i] = s.newStage(record, &snapshot.Spec.Stages[i])
+// loadJob builds a job from its records, and allocates its running attempts. A job that has ended has
+// none, so loading it changes nothing.
+func (s *Scheduler) loadJob(stored *JobSnapshot) *jobState {
+	stages := make([]*stage, len(stored.Stages))
+	for i, record := range stored.Stages {
+		stages[i] = s.newStage(record, &stored.Spec.Stages[i])
 	}
-	j := newJobState(snapshot.JobRecord, stages)
-	for _, record := range snapshot.Tasks {
+	j := newJobState(stored.JobRecord, stages)
+	for _, record := range stored.Tasks {
 		st, t := stages[record.Stage], &task{TaskRecord: record}
 		st.addTask(t)
 		if t.State == job.Waiting {
-			s.lineUp(st, t)
+			s.enqueueTask(st, t)
 		}
 		if t.Barrier.Waiting != 0 {
 			st.arrived++
 		}
 	}
-	for _, record := range snapshot.Attempts {
+	for _, record := range stored.Attempts {
 		a := &attempt{AttemptRecord: record, stage: stages[record.Stage]}
-		seat, err := s.nodes[a.Node].books.Seat(&a.stage.role(a.Ordinal).Resources, a.Devices)
+		placement, err := s.nodes[a.Node].resources.Seat(&a.stage.role(a.Ordinal).Resources, a.Devices)
 		if err != nil {
 			panic(fmt.Sprintf("sched: attempt %d and its node were not stored together: %v", a.ID, err))
 		}
-		s.install(a, seat)
-		a.node.recount()
+		s.install(a, placement)
+		a.node.syncTotal()
 	}
 	return j
 }
@@ -76,20 +77,21 @@ func (s *Scheduler) loadJob(snapshot *JobSnapshot) *jobState {
 // longer makes sense.
 func (s *Scheduler) restoreHold(record HoldRecord) {
 	record.Deleted = false
-	if d, seats, ok := s.resolveHold(record); ok {
-		s.installHold(record, d, seats)
+	if d, placements, ok := s.resolveHold(record); ok {
+		s.installHold(record, d, placements)
 		return
 	}
 	record.Deleted = true
 	s.changes.holds.put(record.ID, &record)
 }
 
-func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, seats []place.Seat, ok bool) {
+func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, placements []place.Seat, ok bool) {
 	st := s.jobs[record.Job].stages[record.Stage]
-	if d = st.demand; record.Member != wholeStage {
+	d = st.demand
+	if record.Member != wholeStage {
 		d = st.replacements[record.Member]
 	}
-	if d == nil || d.lane == nil || s.cfg.HoldAfter == NoHolds && !record.Claim {
+	if d == nil || d.class == nil || s.cfg.HoldAfter == NoHolds && !record.Claim {
 		return nil, nil, false
 	}
 	for rank, stored := range record.Seats {
@@ -97,14 +99,14 @@ func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, seats []place.Sea
 		if record.Member != wholeStage {
 			rank = record.Member
 		}
-		seat, err := n.books.Seat(&st.role(rank).Resources, stored.Devices)
-		if err != nil || n.partition != d.shape.partition || !d.shape.placer.Suits(n.books) {
+		placement, err := n.resources.Seat(&st.role(rank).Resources, stored.Devices)
+		if err != nil || n.partition != d.shape.partition || !d.shape.placer.Suits(n.resources) {
 			return nil, nil, false
 		}
-		seats = append(seats, seat)
+		placements = append(placements, placement)
 	}
-	d.shape.partition.undivided = true // which drops a hold that is over a limit
-	return d, seats, true
+	d.shape.partition.sharesStale = true // computeShares drops a hold that is over a limit
+	return d, placements, true
 }
 
 // Reconfigure applies new settings with work running. A removed queue drains: it
@@ -112,10 +114,10 @@ func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, seats []place.Sea
 func (s *Scheduler) Reconfigure(cfg Config) {
 	s.rebind(s.liveJobs(), func() {
 		s.cfg = cfg
-		s.closeAccounts()
+		s.dropQuotas()
 		for _, p := range s.partitions {
 			p.cluster.SetPolicy(cfg.Placement)
-			p.ideal.SetPolicy(cfg.Placement)
+			p.potential.SetPolicy(cfg.Placement)
 		}
 		s.installPools()
 	})
@@ -125,7 +127,8 @@ func (s *Scheduler) liveJobs() []*jobState {
 	return slices.DeleteFunc(inOrder(s.jobs), func(j *jobState) bool { return j.State.Ended() })
 }
 
-// rebind runs change while the jobs are out of their queues, and keeps their holds.
+// rebind unbinds the jobs, runs change, and binds them again, restoring their holds. It is how anything
+// is changed on which a job's quotas, shapes or classes depend.
 func (s *Scheduler) rebind(jobs []*jobState, change func()) {
 	var holds []HoldRecord
 	for _, j := range jobs {

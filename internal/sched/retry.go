@@ -41,7 +41,7 @@ func (s *Scheduler) Retry(id job.ID, past *JobSnapshot, ended map[job.ID]job.Sta
 	}
 	s.openStages(j.stages)
 	for _, st := range j.stages {
-		s.settle(st)
+		s.updateStage(st)
 	}
 	return tasks, nil
 }

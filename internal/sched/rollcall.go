@@ -4,10 +4,10 @@ import (
 	"github.com/allot/allot/internal/job"
 )
 
-// A store that has gone back in time has forgotten attempts that still run, and their tasks
-// seem to be waiting. To keep those from running twice, the core then holds a roll call: no
-// node gets work until every node that was up has joined and ended its strays, or has been
-// silent for so long that it has paused them.
+// A store that has gone back in time has forgotten attempts that still run, and their tasks seem to be
+// waiting. To keep those from running twice, the core then holds a roll call: no node gets work until
+// every node that was up has joined and ended its orphans, or has been silent for so long that it has
+// paused them.
 
 const rollCallNote = "the database has gone back to an earlier state, and nothing starts until the other nodes have reported what they run"
 
@@ -17,7 +17,8 @@ type rollCall struct {
 	deadline timer
 }
 
-// beginRollCall calls the nodes whose ledgers the store has erased, as it does after a rollback.
+// beginRollCall starts a roll call of the nodes that are up and have no incarnation. The store erases
+// the incarnations when it notices a rollback.
 func (s *Scheduler) beginRollCall(nodes []NodeRecord) {
 	lease := s.cfg.Lease
 	s.rollCall.absent = map[string]bool{}
@@ -32,11 +33,11 @@ func (s *Scheduler) beginRollCall(nodes []NodeRecord) {
 	}
 }
 
-// becomeReady is called once a node has joined and has no strays left.
+// becomeReady is called once a node has joined and has no orphans left.
 func (s *Scheduler) becomeReady(n *node) {
 	calling := len(s.rollCall.absent) > 0
 	delete(s.rollCall.absent, n.Name)
-	n.Ledger, n.awaitsRollCall = n.reportedLedger, calling
+	n.Ledger, n.awaitsRollCall = n.reportedIncarnation, calling
 	s.setState(n, NodeReady)
 	if calling && len(s.rollCall.absent) == 0 {
 		s.endRollCall()
@@ -50,7 +51,7 @@ func (s *Scheduler) endRollCall() {
 		for _, n := range p.nodes {
 			if n.awaitsRollCall {
 				n.awaitsRollCall = false
-				n.reopen()
+				n.syncOpen()
 			}
 		}
 	}

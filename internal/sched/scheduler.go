@@ -1,18 +1,3 @@
-// Package sched is allot's core: every decision and every change of state.
-//
-// It is pure and deterministic. Its owner, a server or a simulation, repeats:
-//
-//	s.Advance(now)
-//	s.Submit(...), s.Finish(...), ... // any number of events
-//	s.Schedule()
-//	ready := s.Ready()                // store its records, then carry out its effects
-//
-// Waiting work is a demand. Interchangeable demands queue in a lane, and lanes
-// hang in a tree of branches that follows the queues and is kept in the order of
-// service. Each branch outlines the least that its lanes need, so Schedule goes
-// straight to the first lane that may fit in the room that has come free. What
-// takes a look at all running work, which is granting holds and planning
-// evictions, is left to a review that runs at most ten times a second.
 package sched
 
 import (
@@ -32,7 +17,8 @@ type Config struct {
 	Pools     []Pool // those of one partition are asked in this order
 }
 
-// NoHolds is the Config.HoldAfter that lets smaller work pass a blocked request for ever.
+// NoHolds is the value of Config.HoldAfter that turns holds off, so that smaller work may pass a
+// blocked request for ever.
 const NoHolds time.Duration = -1
 
 // DefaultConfig returns the settings of a cluster that configures nothing.
@@ -55,7 +41,7 @@ type Scheduler struct {
 	partitions []*partition
 	pools      []*pool
 	queues     queues
-	namedUsers map[string]bool // whom some node's offer has named
+	namedUsers map[string]bool // the users whom some node's offer has named
 	dimensions dimensions
 
 	lastJob     job.ID
@@ -63,15 +49,15 @@ type Scheduler struct {
 	lastNode    int64
 	lastHold    HoldID
 
-	opened        []*gate  // may admit a job now
-	impatient     []*stage // must begin in this round, or fail
-	changingOffer []*node  // may have a nextOffer
+	relaxed       []*jobLimit // limits that may have room for a waiting job
+	immediate     []*stage    // stages that must start in this round, or fail
+	changingOffer []*node     // may have a nextOffer
 	rollCall      rollCall
 	changes       changes
 
 	// See prune.go.
 	entriesAfterPrune int
-	madeSincePrune    int  // users' accounts and measures
+	madeSincePrune    int  // users' quotas and resource classes
 	prunedIdle        bool // no job was live at the last pruning
 	offersWithdrawn   bool // since then, some node or pool has left or changed its offer
 }
@@ -102,17 +88,17 @@ func (s *Scheduler) Advance(now time.Time) {
 // NextWake says when Advance and Schedule must next be called if no event comes.
 func (s *Scheduler) NextWake() (time.Time, bool) { return s.timers.next() }
 
-// Schedule starts, holds and evicts. No event places anything by itself, so all
-// those since the last call compete as equals.
+// Schedule starts work, grants holds and evicts. No event starts anything by itself, so all the work
+// that has arrived since the last call competes on equal terms.
 func (s *Scheduler) Schedule() {
 	s.round++
 	s.applyNextOffers()
 	s.pruneIfOvergrown()
-	for again := true; again; again = s.failImpatient() {
+	for again := true; again; again = s.failImmediate() {
 		s.admit()
 		for _, p := range s.partitions {
 			s.dispatch(p)
-			if s.review(p) {
+			if s.preemptionPass(p) {
 				s.dispatch(p)
 			}
 		}

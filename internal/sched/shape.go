@@ -10,26 +10,27 @@ import (
 	"github.com/allot/allot/internal/queue"
 )
 
-// shape is a request with its constraints, interned within a partition.
+// shape is a request with its constraints. Demands with equal requests share one shape within a
+// partition, and with it what is cached about where that fits.
 type shape struct {
-	partition *partition
-	key       string // empty if it is not interned
-	need      place.Need
-	placer    *place.Shape
-	gang      *shape // for a replacement, its gang's shape
-	load      load
-	measure   *measure
-	size      size
+	partition     *partition
+	key           string // in partition.shapes; empty if it is not shared
+	need          place.Need
+	placer        *place.Shape
+	gang          *shape // for a replacement, its gang's shape
+	load          load
+	resourceClass *resourceClass
+	size          size
 
-	demands  int
-	least    place.Outline
-	failedIn int64 // the epoch in which it last fitted nowhere, held room included
+	demands    int
+	lowerBound place.Outline
+	failedIn   int64 // the last epoch in which it fitted nowhere, held room included
 
-	assessedAt int // the partition's idealVersion when possible was set
-	possible   bool
-	noHoldAt   int // the partition's holdVersion when noHold was found
+	feasibleAt int // the potentialVersion at which isFeasible was computed
+	isFeasible bool
+	noHoldAt   int // the holdVersion at which noHold was computed
 	noHold     refusal
-	wanted     []place.Seat // if it is crowded out, the seats that it would hold
+	wanted     []place.Seat // if noHold is crowdedOut, the placements that it would hold
 }
 
 func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
@@ -43,10 +44,10 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
 	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}}
 	if s.namedUsers[user.Name] {
-		need.User = user.Name // all others may use the same nodes, and so share their shapes
+		need.User = user.Name // users whom no node names may all use the same nodes, and so share shapes
 	}
 	need.NeedsCurrentWorker = p.outdated && spec.NeedsCurrentWorker()
-	if p.mortal {
+	if p.expiring {
 		need.Lasts = limit
 	}
 	for _, pl := range p.pools {
@@ -110,7 +111,7 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 	}
 	need.Shuns = func(n *place.Node, position int) bool {
 		return s.nodes[n.Name] != nil && slices.ContainsFunc(s.nodes[n.Name].attempts, func(a *attempt) bool {
-			return a.stage == st && a.seat.Uses(a.node.books, position)
+			return a.stage == st && a.placement.Uses(a.node.resources, position)
 		})
 	}
 	sh := s.newShape(p, need)
@@ -119,15 +120,16 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 }
 
 func (s *Scheduler) newShape(p *partition, need place.Need) *shape {
-	s.queueAccount(p, s.queues.all[0])
+	s.queueQuota(p, s.queues.all[0])
 	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.ofNeed(need)}
-	sh.measure = s.measure(p, sh.load)
-	sh.least, sh.size = sh.placer.Least(sh.measure.device), sh.measure.size(sh.load)
+	sh.resourceClass = s.resourceClass(p, sh.load)
+	sh.lowerBound, sh.size = sh.placer.Least(sh.resourceClass.device), sh.resourceClass.size(sh.load)
 	return sh
 }
 
 func (sh *shape) close() {
-	if sh.demands--; sh.demands > 0 {
+	sh.demands--
+	if sh.demands > 0 {
 		return
 	}
 	sh.placer.Close()
@@ -139,32 +141,32 @@ func (sh *shape) close() {
 
 func (sh *shape) isGang() bool { return sh.placer.Members() > 1 }
 
-// assess reports whether sh would fit if every known node were up and empty. For
-// a gang it also settles on the strictest spread with which that is so: NCCL
-// refuses two ranks on one GPU, so waiting for distinct ones beats starting early.
-func (s *Scheduler) assess(sh *shape) bool {
+// feasible reports whether sh would fit if every known node were up and empty. For a gang with
+// fractional members it also chooses the strictest spread that is feasible. NCCL refuses two ranks on
+// one GPU, so it is better to wait for distinct GPUs than to start early.
+func (s *Scheduler) feasible(sh *shape) bool {
 	p := sh.partition
-	if sh.assessedAt == p.idealVersion {
-		return sh.possible
+	if sh.feasibleAt == p.potentialVersion {
+		return sh.isFeasible
 	}
 	need := sh.need
 	need.Shuns = nil
-	ideal := p.ideal.Open(need)
-	defer ideal.Close()
+	potential := p.potential.Open(need)
+	defer potential.Close()
 	if sh.isGang() && need.Fractional() && s.cfg.Placement == place.Pack {
-		ideal.Spread = place.DistinctDevices
+		potential.Spread = place.DistinctDevices
 	}
 	for {
-		sh.possible = ideal.Fits()
-		if sh.possible || ideal.Spread == place.SharedDevices {
+		sh.isFeasible = potential.Fits()
+		if sh.isFeasible || potential.Spread == place.SharedDevices {
 			break
 		}
-		ideal.Spread++
+		potential.Spread++
 	}
-	sh.assessedAt, sh.placer.Spread = p.idealVersion, ideal.Spread
+	sh.feasibleAt, sh.placer.Spread = p.potentialVersion, potential.Spread
 	if sh.gang != nil {
-		s.assess(sh.gang)
+		s.feasible(sh.gang)
 		sh.placer.Spread = sh.gang.placer.Spread
 	}
-	return sh.possible
+	return sh.isFeasible
 }

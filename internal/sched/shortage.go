@@ -14,8 +14,8 @@ import (
 func (s *Scheduler) shortfall(sh *shape, user string) string {
 	need := sh.need
 	need.Shuns = nil
-	ideal := sh.partition.ideal.Open(need)
-	defer ideal.Close()
+	potential := sh.partition.potential.Open(need)
+	defer potential.Close()
 	where := sh.partition.phrase()
 	offers := sh.partition.offers()
 	barred := func(offer *place.Offer) bool { return !need.Admits(offer) }
@@ -30,7 +30,7 @@ func (s *Scheduler) shortfall(sh *shape, user string) string {
 	}
 
 	for i, part := range need.Parts {
-		supplies, nodes := ideal.Supplies(i)
+		supplies, nodes := potential.Supplies(i)
 		if nodes == 0 {
 			return fmt.Sprintf("needs %s; no node%s has %s", describePart(part), where, describeFilter(need.Constraints, part.Request, offers))
 		}
@@ -44,7 +44,7 @@ func (s *Scheduler) shortfall(sh *shape, user string) string {
 	if !sh.isGang() {
 		return fmt.Sprintf("needs %s on one node; no node%s has all of that", describeNeed(need), where)
 	}
-	return fmt.Sprintf("needs %s; with every node%s empty, %s", describeNeed(need), where, describeSlots(need, ideal.Tally()))
+	return fmt.Sprintf("needs %s; with every node%s empty, %s", describeNeed(need), where, describeSlots(need, potential.Tally()))
 }
 
 // describeShortage says why sh does not fit in what is spare now.
@@ -211,10 +211,10 @@ func describeLargestGPU(offers []*place.Offer) string {
 // offers returns those of p's nodes, and of one worker of each of its pools.
 func (p *partition) offers() (offers []*place.Offer) {
 	for _, n := range p.nodes {
-		offers = append(offers, &n.ideal.Offer)
+		offers = append(offers, &n.potential.Offer)
 	}
 	for _, pl := range p.pools {
-		offers = append(offers, new(pl.offer(idealTime)))
+		offers = append(offers, new(pl.offer(potentialTime)))
 	}
 	return offers
 }

@@ -25,16 +25,16 @@ func without[T comparable](items []T, item T) []T {
 	return items
 }
 
-// bag is a set with a repeatable order, whose members remember their positions
+// indexedSet is a set with a repeatable order, whose members remember their positions
 // so that they can leave in constant time.
-type bag[T interface{ position() *int }] []T
+type indexedSet[T interface{ position() *int }] []T
 
-func (b *bag[T]) add(item T) {
+func (b *indexedSet[T]) add(item T) {
 	*item.position() = len(*b)
 	*b = append(*b, item)
 }
 
-func (b *bag[T]) remove(item T) {
+func (b *indexedSet[T]) remove(item T) {
 	items, at := *b, *item.position()
 	last := len(items) - 1
 	items[at] = items[last]
@@ -43,10 +43,10 @@ func (b *bag[T]) remove(item T) {
 	*b = items[:last]
 }
 
-// bagged is embedded in what lives in a bag.
-type bagged struct{ at int }
+// setIndex is embedded in each member of an indexedSet.
+type setIndex struct{ at int }
 
-func (b *bagged) position() *int { return &b.at }
+func (b *setIndex) position() *int { return &b.at }
 
 // distinct sorts items and drops the repeats.
 func distinct[T cmp.Ordered](items []T) []T {

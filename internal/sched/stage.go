@@ -9,6 +9,9 @@ import (
 	"github.com/allot/allot/internal/ordered"
 )
 
+// stage is a stage of a job that is in memory. Counts.Running is len(running), and Counts.Waiting is
+// the sum of due, delayed and the tasks from Next on that have no record. While it is bound and may
+// start something, its demand is queued.
 type stage struct {
 	StageRecord
 	dirty
@@ -18,19 +21,19 @@ type stage struct {
 	roles      []role
 	after      []*stage
 	dependants []*stage
-	open       bool // all that it comes after has succeeded
+	open       bool // every stage and job that it comes after has succeeded
 
-	tasks   map[int]*task // by ordinal: only those with a TaskRecord
-	due     ordered.Tree[*task, ordered.None]
-	delayed int              // tasks in their back-off
-	running map[int]*attempt // by ordinal
-	lastRun time.Duration    // of its last attempt to succeed
-	track   *trackRecord     // nil until an attempt has ended
-	charged bool             // its gang is stopping for a member's failure; not stored
-	arrived int              // members waiting at the barrier
+	tasks          map[int]*task // by ordinal; only those that have a TaskRecord
+	due            ordered.Tree[*task, ordered.None]
+	delayed        int              // how many waiting tasks are in their back-off
+	running        map[int]*attempt // by ordinal
+	lastRun        time.Duration    // how long its last successful attempt took
+	history        *stageHistory    // nil until an attempt has ended
+	failureCounted bool             // its gang is stopping for a failure that refundRetry may take back; not stored
+	arrived        int              // how many members have Barrier.Waiting set
 
 	demand       *demand
-	replacements map[int]*demand // by rank
+	replacements map[int]*demand // by rank, for members that wait to be replaced alone
 }
 
 type role struct {
@@ -70,23 +73,25 @@ func (st *stage) active() bool {
 	return st.open && st.Verdict == "" && st.job.admitted && !st.job.Paused
 }
 
-// openStages opens those of the stages that have nothing left to wait for.
+// openStages marks as open those of the stages whose dependencies have all succeeded, and queues their
+// demands.
 func (s *Scheduler) openStages(stages []*stage) {
 	for _, st := range stages {
 		if st.open || st.State.Ended() || len(st.job.Awaits) > 0 || st.blockedBy() != nil {
 			continue
 		}
-		if st.open = true; st.Since.IsZero() {
+		st.open = true
+		if st.Since.IsZero() {
 			s.restartClock(st)
 			if st.spec.Immediate {
-				s.impatient = append(s.impatient, st)
+				s.immediate = append(s.immediate, st)
 			}
 		}
 		s.syncDemands(st)
 	}
 }
 
-// restartClock has st count as blocked only from now.
+// restartClock resets the time since which st counts as blocked.
 func (s *Scheduler) restartClock(st *stage) {
 	if st.open {
 		st.Since = s.now
@@ -94,28 +99,30 @@ func (s *Scheduler) restartClock(st *stage) {
 	}
 }
 
-// failImpatient fails the immediate stages that could not begin, and reports
+// failImmediate fails the immediate stages that could not begin, and reports
 // whether there were any.
-func (s *Scheduler) failImpatient() (failed bool) {
-	impatient := s.impatient
-	s.impatient = nil
-	for _, st := range impatient {
-		claiming := st.demand != nil && st.demand.claims() > 0
-		if !st.State.Ended() && st.Counts.Running == 0 && !claiming {
+func (s *Scheduler) failImmediate() (failed bool) {
+	immediate := s.immediate
+	s.immediate = nil
+	for _, st := range immediate {
+		nominated := st.demand != nil && st.demand.nominations() > 0
+		if !st.State.Ended() && st.Counts.Running == 0 && !nominated {
 			_, why := s.explain(st)
-			s.cutStage(st, job.Failed, "it is immediate, and could not start: "+why)
+			s.stopStage(st, job.Failed, "it is immediate, and could not start: "+why)
 			failed = true
 		}
 	}
 	return failed
 }
 
-// cutStage makes st start nothing more, stops what runs, and has it end in verdict.
-func (s *Scheduler) cutStage(st *stage, verdict job.State, note string) {
-	if st.charged = false; st.State.Ended() || st.Verdict != "" {
+// stopStage makes st start nothing more and stops its attempts. The stage ends in the desired state
+// once they have ended.
+func (s *Scheduler) stopStage(st *stage, desired job.State, note string) {
+	st.failureCounted = false
+	if st.State.Ended() || st.Verdict != "" {
 		return
 	}
-	st.Verdict, st.Note, st.Gang.Restarting = verdict, note, false
+	st.Verdict, st.Note, st.Gang.Restarting = desired, note, false
 	for _, t := range inOrder(st.tasks) {
 		if t.State == job.Waiting {
 			s.moveTask(st, t, job.Cancelled)
@@ -125,12 +132,12 @@ func (s *Scheduler) cutStage(st *stage, verdict job.State, note string) {
 	for _, a := range inOrder(st.running) {
 		s.stop(a, job.OutcomeCancelled, note)
 	}
-	s.settle(st)
+	s.updateStage(st)
 }
 
-// settle follows every change to st's tasks: it derives the states of st and its
-// job, and passes on what follows from them.
-func (s *Scheduler) settle(st *stage) {
+// updateStage must be called after every change to st's tasks. It derives the states of st and its job,
+// updates its demands, and ends it if no task is left.
+func (s *Scheduler) updateStage(st *stage) {
 	if st.State.Ended() {
 		return
 	}
@@ -145,7 +152,7 @@ func (s *Scheduler) settle(st *stage) {
 		return
 	}
 	s.syncDemands(st)
-	s.settleJob(st.job)
+	s.updateJob(st.job)
 }
 
 func (s *Scheduler) endStage(st *stage) {
@@ -160,18 +167,18 @@ func (s *Scheduler) endStage(st *stage) {
 		st.State, st.Note = job.Cancelled, countNote(counts.Cancelled, counts.Total(), "was cancelled", "were cancelled")
 	}
 	s.closeDemands(st)
-	if st.track != nil {
-		st.track.stage = nil // a node's strikes outlast it
+	if st.history != nil {
+		st.history.stage = nil // nodes' quickFailures may keep the history for longer
 	}
 	if st.State == job.Succeeded {
 		s.openStages(st.dependants)
 	} else {
 		for _, dependant := range st.dependants {
-			s.cutStage(dependant, job.Cancelled, fmt.Sprintf("it comes after stage %s, which %s", st.spec.Name, pastTense(st.State)))
+			s.stopStage(dependant, job.Cancelled, fmt.Sprintf("it comes after stage %s, which %s", st.spec.Name, pastTense(st.State)))
 		}
 	}
 	st.job.unfinished--
-	s.settleJob(st.job)
+	s.updateJob(st.job)
 }
 
 func countNote(n, total int, singular, plural string) string {
@@ -188,12 +195,12 @@ func countNote(n, total int, singular, plural string) string {
 func (s *Scheduler) checkMaxFailures(st *stage) {
 	const note = "it reached max_failures, %d"
 	if most := st.job.Spec.MaxFailures; most > 0 && st.job.counts().Failed >= most {
-		s.cutStage(st, job.Failed, fmt.Sprintf(note, most))
+		s.stopStage(st, job.Failed, fmt.Sprintf(note, most))
 		if !st.job.State.Ended() {
-			s.cutJob(st.job, job.Failed, fmt.Sprintf(note, most))
+			s.stopJob(st.job, job.Failed, fmt.Sprintf(note, most))
 		}
 	}
 	if most := st.spec.MaxFailures; most > 0 && st.Counts.Failed >= most {
-		s.cutStage(st, job.Failed, fmt.Sprintf(note, most))
+		s.stopStage(st, job.Failed, fmt.Sprintf(note, most))
 	}
 }

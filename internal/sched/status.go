@@ -65,23 +65,23 @@ func (s *Scheduler) Node(name string) (NodeStatus, error) {
 
 func (n *node) status() NodeStatus {
 	status := NodeStatus{
-		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.strays) > 0, Ledger: n.Ledger, Note: n.shownNote(), Attempts: len(n.attempts),
-		FreeCPUs: n.books.FreeCPUs(), FreeMemory: n.books.FreeMemory(),
+		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.orphans) > 0, Ledger: n.Ledger, Note: n.shownNote(), Attempts: len(n.attempts),
+		FreeCPUs: n.resources.FreeCPUs(), FreeMemory: n.resources.FreeMemory(),
 	}
 	attempts := n.attemptsByID()
 	for at, device := range n.Capacity.Devices {
 		state := n.device(at)
-		d := DeviceStatus{Device: device, Free: n.books.FreeOf(at), Foreign: state.foreign, Holder: state.holder}
-		on := func(seat place.Seat) bool { return seat.Uses(n.books, at) }
+		d := DeviceStatus{Device: device, Free: n.resources.FreeOf(at), Foreign: state.foreign, Holder: state.holder}
+		on := func(placement place.Seat) bool { return placement.Uses(n.resources, at) }
 		for _, a := range attempts {
-			if on(a.seat) {
+			if on(a.placement) {
 				d.Jobs = append(d.Jobs, a.Job)
-				d.Shares = append(d.Shares, Share{a.Job, a.stage.job.Owner.Name, a.stage.spec.Name, a.Index, min(a.seat.Request.Device(device.Name), resource.One)})
+				d.Shares = append(d.Shares, Share{a.Job, a.stage.job.Owner.Name, a.stage.spec.Name, a.Index, min(a.placement.Request.Device(device.Name), resource.One)})
 			}
 		}
 		d.State, d.Note = state.shown(len(d.Shares) > 0)
 		for _, h := range n.holds {
-			if slices.ContainsFunc(h.seats, on) {
+			if slices.ContainsFunc(h.placements, on) {
 				d.HeldFor = append(d.HeldFor, h.Job)
 			}
 		}
@@ -114,29 +114,29 @@ func (s *Scheduler) Queues() (statuses []QueueStatus) {
 	}
 	byName := slices.SortedFunc(slices.Values(s.partitions), func(a, b *partition) int { return strings.Compare(a.name, b.name) })
 	for _, p := range byName {
-		s.divide(p)
-		if p.isBare() && !s.isBare() && backlogs[p.accounts[0]] == nil {
+		s.computeShares(p)
+		if p.isEmpty() && !s.isEmpty() && backlogs[p.quotas[0]] == nil {
 			continue
 		}
-		children := map[*account][]*account{}
-		for _, a := range p.accounts {
-			if !a.queue.draining || a.queue.jobs > 0 {
-				children[a.parent] = append(children[a.parent], a)
+		children := map[*quota][]*quota{}
+		for _, q := range p.quotas {
+			if !q.queue.draining || q.queue.jobs > 0 {
+				children[q.parent] = append(children[q.parent], q)
 			}
 		}
-		var visit func(a *account)
-		visit = func(a *account) {
-			statuses = append(statuses, s.queueStatus(p, a, backlogs[a]))
-			for _, child := range children[a] {
+		var visit func(q *quota)
+		visit = func(q *quota) {
+			statuses = append(statuses, s.queueStatus(p, q, backlogs[q]))
+			for _, child := range children[q] {
 				visit(child)
 			}
 		}
-		visit(p.accounts[0])
+		visit(p.quotas[0])
 	}
 	return statuses
 }
 
-func (s *Scheduler) queueStatus(p *partition, a *account, waiting *backlog) QueueStatus {
+func (s *Scheduler) queueStatus(p *partition, q *quota, waiting *backlog) QueueStatus {
 	if waiting == nil {
 		waiting = &backlog{}
 	}
@@ -148,20 +148,20 @@ func (s *Scheduler) queueStatus(p *partition, a *account, waiting *backlog) Queu
 		return v
 	}
 	return QueueStatus{
-		Path: a.queue.Path, Partition: p.name, Leaf: a.queue.IsLeaf(), Draining: a.queue.draining,
-		Guarantee: ofPartition(a.guarantee), Limit: ofPartition(a.limit), Used: ofPartition(a.used), Borrowed: ofPartition(a.borrowed()),
-		Waiting: ofPartition(waiting.load), RunningTasks: a.attempts, WaitingTasks: waiting.tasks,
+		Path: q.queue.Path, Partition: p.name, Leaf: q.queue.IsLeaf(), Draining: q.queue.draining,
+		Guarantee: ofPartition(q.guarantee), Limit: ofPartition(q.limit), Used: ofPartition(q.used), Borrowed: ofPartition(q.borrowed()),
+		Waiting: ofPartition(waiting.load), RunningTasks: q.attempts, WaitingTasks: waiting.tasks,
 	}
 }
 
-// backlog is the waiting work of one account.
+// backlog is the waiting work of one quota.
 type backlog struct {
 	tasks int
 	load  amounts
 }
 
-func (s *Scheduler) backlogs() map[*account]*backlog {
-	backlogs := map[*account]*backlog{}
+func (s *Scheduler) backlogs() map[*quota]*backlog {
+	backlogs := map[*quota]*backlog{}
 	for _, j := range inOrder(s.jobs) {
 		for _, st := range j.stages {
 			if st.Counts.Waiting == 0 {
@@ -174,11 +174,11 @@ func (s *Scheduler) backlogs() map[*account]*backlog {
 				}
 				return s.dimensions.ofRequest(p.part(r.Role, place.Constraints{GPUModels: st.spec.GPUModels}).Request)
 			}
-			for a := s.queueAccount(p, j.leaf); a != nil; a = a.parent {
-				if backlogs[a] == nil {
-					backlogs[a] = &backlog{}
+			for q := s.queueQuota(p, j.leaf); q != nil; q = q.parent {
+				if backlogs[q] == nil {
+					backlogs[q] = &backlog{}
 				}
-				backlogs[a].add(st, loadOf)
+				backlogs[q].add(st, loadOf)
 			}
 		}
 	}

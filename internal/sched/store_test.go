@@ -26,7 +26,8 @@ func newMemoryStore() *memoryStore {
 }
 
 func putOrDelete[K comparable, V any](m map[K]V, key K, value V, deleted bool) {
-	if m[key] = value; deleted {
+	m[key] = value
+	if deleted {
 		delete(m, key)
 	}
 }
@@ -71,42 +72,42 @@ func (m *memoryStore) job(id job.ID) *JobSnapshot {
 	if !ok {
 		return nil
 	}
-	snapshot := &JobSnapshot{JobRecord: record}
+	stored := &JobSnapshot{JobRecord: record}
 	for i := range record.Spec.Stages {
-		snapshot.Stages = append(snapshot.Stages, m.stages[taskKey{id, i, 0}])
+		stored.Stages = append(stored.Stages, m.stages[taskKey{id, i, 0}])
 	}
 	for _, t := range m.tasks {
 		if t.Job == id {
-			snapshot.Tasks = append(snapshot.Tasks, t)
+			stored.Tasks = append(stored.Tasks, t)
 		}
 	}
-	slices.SortFunc(snapshot.Tasks, func(a, b TaskRecord) int { return cmp.Or(a.Stage-b.Stage, a.Ordinal-b.Ordinal) })
+	slices.SortFunc(stored.Tasks, func(a, b TaskRecord) int { return cmp.Or(a.Stage-b.Stage, a.Ordinal-b.Ordinal) })
 	for _, a := range m.running() {
 		if a.Job == id {
-			snapshot.Attempts = append(snapshot.Attempts, a)
+			stored.Attempts = append(stored.Attempts, a)
 		}
 	}
-	return snapshot
+	return stored
 }
 
-func (m *memoryStore) snapshot() Snapshot {
-	snapshot := Snapshot{
+func (m *memoryStore) stored() Snapshot {
+	stored := Snapshot{
 		LastJob: job.ID(len(m.jobs)), LastAttempt: job.AttemptID(len(m.attempts)), Holds: inOrder(m.holds),
 		Nodes: slices.SortedFunc(maps.Values(m.nodes), func(a, b NodeRecord) int { return cmp.Compare(a.Seq, b.Seq) }),
 	}
 	for _, j := range inOrder(m.jobs) {
 		if !j.State.Ended() {
-			snapshot.Jobs = append(snapshot.Jobs, *m.job(j.ID))
+			stored.Jobs = append(stored.Jobs, *m.job(j.ID))
 		}
 	}
-	return snapshot
+	return stored
 }
 
 // liveSnapshot returns the records as they stand in the scheduler's memory.
 func liveSnapshot(s *Scheduler) Snapshot {
-	snapshot := Snapshot{LastJob: s.lastJob, LastAttempt: s.lastAttempt}
+	stored := Snapshot{LastJob: s.lastJob, LastAttempt: s.lastAttempt}
 	for _, n := range slices.SortedFunc(maps.Values(s.nodes), compareSeq) {
-		snapshot.Nodes = append(snapshot.Nodes, n.NodeRecord)
+		stored.Nodes = append(stored.Nodes, n.NodeRecord)
 	}
 	for _, j := range inOrder(s.jobs) {
 		js := JobSnapshot{JobRecord: j.JobRecord}
@@ -120,13 +121,13 @@ func liveSnapshot(s *Scheduler) Snapshot {
 			}
 			for _, d := range st.demands() {
 				for _, h := range d.holds {
-					snapshot.Holds = append(snapshot.Holds, h.HoldRecord)
+					stored.Holds = append(stored.Holds, h.HoldRecord)
 				}
 			}
 		}
 		slices.SortFunc(js.Attempts, func(a, b AttemptRecord) int { return cmp.Compare(a.ID, b.ID) })
-		snapshot.Jobs = append(snapshot.Jobs, js)
+		stored.Jobs = append(stored.Jobs, js)
 	}
-	slices.SortFunc(snapshot.Holds, func(a, b HoldRecord) int { return cmp.Compare(a.ID, b.ID) })
-	return snapshot
+	slices.SortFunc(stored.Holds, func(a, b HoldRecord) int { return cmp.Compare(a.ID, b.ID) })
+	return stored
 }

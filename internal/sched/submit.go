@@ -20,8 +20,8 @@ type Submission struct {
 	Ended map[job.ID]job.State
 }
 
-// Submit accepts a job whole, or refuses it. It does not ask for commands, which
-// a simulation has none of.
+// Submit accepts a job whole, or refuses it. It does not check that the job has commands, since a
+// simulated one has none.
 func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
 	j, err := s.nextJob(sub)
 	if err != nil {
@@ -123,23 +123,23 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user queue.Us
 			return fmt.Errorf("it can never run: it needs %s, and the limit of queue %s is %s", over.Describe(t.amount), leaf.Path, over.Format(limit))
 		}
 	}
-	if s.isBare() || spec.WaitForNodes {
+	if s.isEmpty() || spec.WaitForNodes {
 		return nil
 	}
 
-	if p.isBare() {
+	if p.isEmpty() {
 		return fmt.Errorf("it can never run: %s", s.noSuchPartition(name))
 	}
 	sh := s.openShape(p, need)
 	defer sh.close()
-	if !s.assess(sh) {
+	if !s.feasible(sh) {
 		return fmt.Errorf("it can never run: it %s", s.shortfall(sh, user.Name))
 	}
 	if spec.Preemptible || !tree.HasGuarantees() {
 		return nil
 	}
 	guarantee := tree.Divide(name, p.knownTotal())[leaf.Index].Guarantee
-	for _, t := range sh.load.judged() {
+	for _, t := range sh.load.guaranteeTerms() {
 		if over := s.dimensions[t.dim]; t.amount > guarantee[over] {
 			return fmt.Errorf("it can never run: work that is not preemptible must fit its queue's guarantee, and it needs %s where queue %s has %s",
 				over.Describe(t.amount), leaf.Path, over.Format(guarantee[over]))
@@ -167,7 +167,7 @@ func (p *partition) knownTotal() resource.Vector {
 	return total
 }
 
-// isBare reports whether there is no node and no pool.
-func (s *Scheduler) isBare() bool { return len(s.nodes) == 0 && len(s.pools) == 0 }
+// isEmpty reports whether there is no node and no pool.
+func (s *Scheduler) isEmpty() bool { return len(s.nodes) == 0 && len(s.pools) == 0 }
 
-func (p *partition) isBare() bool { return len(p.nodes) == 0 && len(p.pools) == 0 }
+func (p *partition) isEmpty() bool { return len(p.nodes) == 0 && len(p.pools) == 0 }

@@ -17,18 +17,18 @@ func backoff(failures int) time.Duration {
 	return min(firstBackoff<<min(failures-1, 16), maxBackoff)
 }
 
-// task is a task with a record of its own. Most never get one: they are a place
-// in their stage's range, then an attempt, then a count.
+// task is a task that has a TaskRecord. Most tasks never get one: such a task is an ordinal in its
+// stage's range while it waits, an attempt while it runs, and a count once it has succeeded.
 type task struct {
 	TaskRecord
-	entry ordered.Entry[*task, ordered.None] // in its stage's due tasks
+	entry ordered.Entry[*task, ordered.None] // in stage.due while it waits and its back-off is over
 	delay timer
 
 	// These are not stored.
 	suspiciousLosses int // losses that it may have caused itself
 	shortages        int // workers that ran out of something, and had stopped it before their engine said so
 	lastShortage     string
-	struck           bool // its last attempt was a quick failure
+	failedQuickly    bool // its last attempt was a quick failure
 }
 
 func (t *task) Before(other *task) bool { return t.Ordinal < other.Ordinal }
@@ -48,8 +48,8 @@ func (st *stage) taskState(ordinal int) job.State {
 	return job.Waiting
 }
 
-// task returns the record of a task, which it makes if need be. The caller goes
-// on to move it to another state.
+// task returns a task's record, and makes one if there is none. The caller must then move the task to
+// another state, which stores the record.
 func (st *stage) task(ordinal int) *task {
 	t := st.tasks[ordinal]
 	if t == nil {
@@ -79,7 +79,7 @@ func (s *Scheduler) forgetTask(st *stage, t *task) {
 	s.markTask(t)
 }
 
-// moveTask changes t's state. If it is to wait, it is due from its NotBefore.
+// moveTask changes t's state. A task that is to wait becomes due at its NotBefore.
 func (s *Scheduler) moveTask(st *stage, t *task, state job.State) {
 	st.due.Remove(&t.entry)
 	if t.delay.isSet() {
@@ -93,11 +93,11 @@ func (s *Scheduler) moveTask(st *stage, t *task, state job.State) {
 	t.State = state
 	s.markTask(t)
 	if state == job.Waiting {
-		s.lineUp(st, t)
+		s.enqueueTask(st, t)
 	}
 }
 
-func (s *Scheduler) lineUp(st *stage, t *task) {
+func (s *Scheduler) enqueueTask(st *stage, t *task) {
 	if !t.NotBefore.After(s.now) {
 		st.due.Put(&t.entry, t, ordered.None{})
 		return

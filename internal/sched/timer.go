@@ -10,7 +10,8 @@ import (
 // never is later than any time that the core computes.
 var never = time.Unix(1<<40, 0)
 
-// timer lives in what it is for. Its zero value is not set.
+// timer is embedded in the object that it serves, so setting it allocates nothing. The zero value is
+// not set.
 type timer struct {
 	at    time.Time
 	seq   int64

@@ -56,7 +56,8 @@ func (p *player) tendPool(l line) {
 		p.Reconfigure(cfg)
 	case "supply":
 		var supply Supply
-		if read(l, "coming", &supply.Coming, strconv.Atoi); l.has("stalled") {
+		read(l, "coming", &supply.Coming, strconv.Atoi)
+		if l.has("stalled") {
 			supply.Stalled, supply.Note = true, "exceeded quota"
 		}
 		p.SetSupply(name, supply)
@@ -73,9 +74,9 @@ func (p *player) tendPool(l line) {
 }
 
 func (p *player) showWish(pool string) {
-	wish := p.Want(pool)
-	fmt.Fprintf(&p.out, "%s: sets=%v unwanted=%d", pool, wish.Sets, wish.Unwanted)
-	for _, idle := range wish.Idle {
+	plan := p.Want(pool)
+	fmt.Fprintf(&p.out, "%s: sets=%v unwanted=%d", pool, plan.Sets, plan.Unwanted)
+	for _, idle := range plan.Idle {
 		fmt.Fprintf(&p.out, " idle:%s@%v", idle.Name, idle.Since.Sub(epoch))
 	}
 	p.out.WriteString("\n")
@@ -83,9 +84,9 @@ func (p *player) showWish(pool string) {
 }
 
 func (p *player) showRehearsal(sub Submission) {
-	rehearsal, err := p.Rehearse(sub)
+	result, err := p.Rehearse(sub)
 	p.report(err)
-	for _, st := range rehearsal.Stages {
+	for _, st := range result.Stages {
 		fmt.Fprintf(&p.out, "%s: %d would start, %d would wait", st.Stage, st.Starting, st.Tasks)
 		if st.Reason != "" {
 			fmt.Fprintf(&p.out, ", %s: %s", st.Reason, st.Message)

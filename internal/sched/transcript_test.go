@@ -278,8 +278,9 @@ func (l line) node() NodeSpec {
 }
 
 func (p *player) join(l line) {
-	spec, report := l.node(), Report{Ledger: cmp.Or(l.keys["ledger"], firstLedger)}
-	if spec.Pool = l.keys["pool"]; l.keys["until"] != "" {
+	spec, report := l.node(), Report{Ledger: cmp.Or(l.keys["ledger"], firstIncarnation)}
+	spec.Pool = l.keys["pool"]
+	if l.keys["until"] != "" {
 		spec.Until = epoch.Add(must(time.ParseDuration(l.keys["until"])))
 	}
 	var knows []string

@@ -64,7 +64,7 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 		if reason != QueueLimit && reason != NeverFits {
 			message += describeHindrances(demands[0].shape)
 		}
-		if rank := demands[0].ticket.member; rank != wholeStage {
+		if rank := demands[0].sortKey.member; rank != wholeStage {
 			message = fmt.Sprintf("the replacement for %s %s", st.memberName(rank), message)
 		}
 		return reason, message
@@ -77,7 +77,7 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 	case j.Paused:
 		return Paused, "starts nothing until the job is resumed"
 	case !j.admitted:
-		return QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.heldAt.owner, j.heldAt.limit)
+		return QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.waitsAt.owner, j.waitsAt.most)
 	case st.Gang.Restarting:
 		return RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
 	case st.spec.Sweep.Array.MaxRunning == 0 || st.delayed == st.Counts.Waiting:
@@ -94,16 +94,16 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 
 func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	sh, p := d.shape, d.shape.partition
-	pools, growing := describeBorrowing(sh)
+	pools, growing := describePools(sh)
 	switch {
-	case p.isBare():
-		return s.explainBare(p.name)
-	case !s.assess(sh):
-		return NeverFits, s.shortfall(sh, d.account.user)
-	case !growing && !slices.ContainsFunc(p.nodes, (*node).offered):
-		return NoNodes, "needs a worker; no node" + p.phrase() + " is ready" + describeWithheld(p)
-	case d.claims() > 0:
-		return Evicting, s.describeClaims(d)
+	case p.isEmpty():
+		return s.explainEmpty(p.name)
+	case !s.feasible(sh):
+		return NeverFits, s.shortfall(sh, d.quota.user)
+	case !growing && !slices.ContainsFunc(p.nodes, (*node).schedulable):
+		return NoNodes, "needs a worker; no node" + p.phrase() + " is ready" + describeUnschedulable(p)
+	case d.nominations() > 0:
+		return Evicting, s.describeNominations(d)
 	}
 	own := d.ordinaryHold()
 	if hit, limited := s.limitOn(d, own); limited {
@@ -116,9 +116,9 @@ func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	if len(pools) > 0 {
 		message += "; " + joinAnd(pools)
 	}
-	if d.lane != nil && d.lane.head() != d {
-		head := d.lane.head()
-		ahead := fmt.Sprintf("job %d", head.ticket.job)
+	if d.class != nil && d.class.head() != d {
+		head := d.class.head()
+		ahead := fmt.Sprintf("job %d", head.sortKey.job)
 		if head.stage.job == d.stage.job {
 			ahead = "stage " + head.stage.spec.Name
 		}
@@ -130,8 +130,8 @@ func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 	return reason, message + s.describeHold(own)
 }
 
-func (s *Scheduler) explainBare(partition string) (Reason, string) {
-	if s.isBare() {
+func (s *Scheduler) explainEmpty(partition string) (Reason, string) {
+	if s.isEmpty() {
 		return NoNodes, "needs a worker; no node has joined"
 	}
 	return NoNodes, "needs a worker; " + s.noSuchPartition(partition)
@@ -140,20 +140,20 @@ func (s *Scheduler) explainBare(partition string) (Reason, string) {
 // explainRoom says why d does not fit: others' holds, foreign use, or what is free.
 func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 	p := d.shape.partition
-	all := slices.Concat(p.holds, p.claims)
-	withLifted(all, func() {
-		seats := d.shape.placer.Find(new(place.Cursor))
-		if seats == nil {
+	all := slices.Concat(p.holds, p.nominations)
+	withoutHolds(all, func() {
+		placements := d.shape.placer.Find(new(place.Cursor))
+		if placements == nil {
 			reason, message = describeShortage(d.shape)
 			if blocking := describeForeign(d.shape); blocking != "" {
 				reason, message = ForeignUse, blocking
 			}
-			message += describeWithheld(p) + describeImpaired(d.shape, reason != ForeignUse)
+			message += describeUnschedulable(p) + describeImpaired(d.shape, reason != ForeignUse)
 			return
 		}
 		var holders []job.ID
 		for _, h := range all {
-			if h.demand != d && slices.ContainsFunc(seats, h.touches) {
+			if h.demand != d && slices.ContainsFunc(placements, h.touches) {
 				holders = append(holders, h.Job)
 			}
 		}
@@ -164,33 +164,33 @@ func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 }
 
 func (s *Scheduler) describeLimit(d *demand, hit limitHit) string {
-	name, path := s.dimensions[hit.dim], hit.account.queue.Path
+	name, path := s.dimensions[hit.dim], hit.quota.queue.Path
 	needs, used, bound := "needs "+name.Describe(hit.amount), name.Format(hit.used), name.Format(hit.bound)
 	switch {
 	case hit.held:
 		var holders []job.ID
-		for _, h := range hit.account.holds {
+		for _, h := range hit.quota.holds {
 			if h.demand != d {
 				holders = append(holders, h.Job)
 			}
 		}
 		return fmt.Sprintf("%s; what is left in queue %s under a limit of %s is held for %s", needs, path, bound, listOf("job", distinct(holders)))
-	case hit.kind == pinnedLimit:
+	case hit.kind == nonPreemptibleLimit:
 		return fmt.Sprintf("%s; work that is not preemptible must fit the guarantee of queue %s, and uses %s of its %s", needs, path, used, bound)
 	case hit.kind == userFactor:
-		return fmt.Sprintf("%s; queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.account.user, used)
+		return fmt.Sprintf("%s; queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.quota.user, used)
 	case hit.kind == userPortion:
-		return fmt.Sprintf("%s; while others wait, queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.account.user, used)
+		return fmt.Sprintf("%s; while others wait, queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.quota.user, used)
 	default:
 		return fmt.Sprintf("%s; queue %s uses %s of its limit of %s", needs, path, used, bound)
 	}
 }
 
-func (s *Scheduler) describeClaims(d *demand) string {
+func (s *Scheduler) describeNominations(d *demand) string {
 	var victims []job.ID
 	var grace time.Duration
 	for _, h := range d.holds {
-		for _, a := range h.blockers(d.sureEnd) {
+		for _, a := range h.blockers(d.latestEnd) {
 			victims, grace = append(victims, a.Job), max(grace, a.Grace)
 		}
 	}
@@ -206,19 +206,19 @@ func (s *Scheduler) describeHold(h *hold) string {
 	if h == nil {
 		return ""
 	}
-	if len(h.seats) == 0 {
+	if len(h.placements) == 0 {
 		return ". Room under the limit is held for it as it comes free"
 	}
 	var nodes []string
-	for _, at := range h.sites {
+	for _, at := range h.byNode {
 		nodes = append(nodes, at.node.Name)
 	}
 	text := ". Room on " + listOf("node", nodes) + " is held for it"
 	var blockers, unlimited []job.ID
 	last, grace := s.now, time.Duration(0)
-	for _, a := range h.blockers(h.demand.sureEnd) {
+	for _, a := range h.blockers(h.demand.latestEnd) {
 		blockers = append(blockers, a.Job)
-		switch end := h.demand.sureEnd(a); {
+		switch end := h.demand.latestEnd(a); {
 		case end.IsZero():
 			grace = max(grace, a.Grace)
 		case end.Equal(never):
@@ -237,11 +237,11 @@ func (s *Scheduler) describeHold(h *hold) string {
 	return text + ". It starts in " + s.until(last.Add(grace)) + " at the latest, unless work of a higher rank comes"
 }
 
-// describeWithheld returns a sentence to append about p's nodes that take no work, if there are any.
-func describeWithheld(p *partition) string {
+// describeUnschedulable returns a sentence to append about p's nodes that take no work, if there are any.
+func describeUnschedulable(p *partition) string {
 	names := map[NodeState][]string{}
 	for _, n := range p.nodes {
-		if !n.offered() {
+		if !n.schedulable() {
 			names[n.shownState()] = append(names[n.shownState()], n.Name)
 		}
 	}
@@ -264,7 +264,7 @@ func (s *Scheduler) noSuchPartition(name string) string {
 	var places, named []string
 	for _, p := range s.partitions {
 		switch {
-		case p.isBare():
+		case p.isEmpty():
 		case p.name == "":
 			places = append(places, "the unnamed partition")
 		default:

@@ -6,33 +6,33 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// Seat is a place for one task. Taking and holding are cheap and exactly undone
-// by their opposites, so a trial works on the real books.
+// Placement is a node and devices for one task. Allocate and Hold are cheap, and Release and Unhold
+// undo them exactly, so a what-if can work on the real nodes.
 type Seat struct {
 	Node    *Node
 	Request *resource.Request
 	Devices []int // positions in Node.Capacity.Devices, in the order of Request.Devices
 }
 
-// Take gives the seat to a task.
-func (s Seat) Take() { s.book(-1, -1) }
+// Allocate takes the placement's resources for a task.
+func (s Seat) Take() { s.add(-1, -1) }
 
-// Vacate undoes Take.
-func (s Seat) Vacate() { s.book(+1, +1) }
+// Release undoes Allocate.
+func (s Seat) Vacate() { s.add(+1, +1) }
 
-// Hold keeps the seat from being offered, whether or not it is free yet.
-func (s Seat) Hold() { s.book(0, -1) }
+// Hold keeps the placement's resources from other searches, whether or not they are free yet.
+func (s Seat) Hold() { s.add(0, -1) }
 
 // Unhold undoes Hold.
-func (s Seat) Unhold() { s.book(0, +1) }
+func (s Seat) Unhold() { s.add(0, +1) }
 
-func (s Seat) book(free, spare int64) {
+func (s Seat) add(free, spare int64) {
 	s.Node.free.add(s, free)
 	s.Node.spare.add(s, spare)
 	s.Node.changed()
 }
 
-// memory returns what the seat takes of its node's memory.
+// memory returns how much of its node's memory the placement takes.
 func (s Seat) memory() resource.MiB {
 	if !s.Node.unified {
 		return s.Request.Memory
@@ -40,12 +40,12 @@ func (s Seat) memory() resource.MiB {
 	return s.Node.memoryTaken(s.Request.Memory, s.Request.Device(resource.GPU))
 }
 
-// Uses reports whether the seat has some of the device at a position on n.
+// Uses reports whether the placement has some of the device at a position on n.
 func (s Seat) Uses(n *Node, position int) bool {
 	return s.Node == n && slices.Contains(s.Devices, position)
 }
 
-// Grants names the seat's devices.
+// Grants names the placement's devices.
 func (s Seat) Grants() []resource.Grant {
 	if len(s.Devices) == 0 {
 		return nil
@@ -58,23 +58,23 @@ func (s Seat) Grants() []resource.Grant {
 	return grants
 }
 
-// Free reports whether all the seats could be taken now, whatever is held.
-func Free(seats []Seat) bool {
-	for _, s := range seats {
+// Free reports whether all the placements could be allocated now, ignoring holds.
+func Free(placements []Seat) bool {
+	for _, s := range placements {
 		s.Node.free.add(s, -1)
 	}
-	short := slices.ContainsFunc(seats, func(s Seat) bool { return !s.Node.open || s.overdraws(&s.Node.free) })
-	for _, s := range seats {
+	short := slices.ContainsFunc(placements, func(s Seat) bool { return !s.Node.open || s.overdraws(&s.Node.free) })
+	for _, s := range placements {
 		s.Node.free.add(s, +1)
 	}
 	return !short
 }
 
-// Clear reports whether a held seat is free, beside all else that is held on its node.
+// Clear reports whether a held placement is free, even after everything else that is held on its node.
 func (s Seat) Clear() bool { return !s.overdraws(&s.Node.spare) }
 
-// overdraws reports whether left is negative in something that the seat needs.
-func (s Seat) overdraws(left *stock) bool {
+// overdraws reports whether left is negative in any resource that the placement needs.
+func (s Seat) overdraws(left *amounts) bool {
 	return left.tasks < 0 || s.Request.CPUs > 0 && left.cpus < 0 || s.memory() > 0 && left.memory < 0 ||
 		slices.ContainsFunc(s.Devices, func(at int) bool { return left.devices[at] < 0 })
 }

@@ -2,9 +2,9 @@ package place
 
 import "github.com/allot/allot/internal/resource"
 
-// Outline is a rough picture of a need or of free room, in CPUs, memory and one
-// kind of device. Outlines merge, so one comparison can rule out many shapes on
-// many nodes. A need that is not Within some room does not fit there.
+// Bound is a lower bound on what some requests need, or an upper bound on what some nodes have free. It
+// covers CPUs, memory and one kind of device. Bounds merge, so one comparison can rule out many shapes
+// on many nodes: a need that is not Within a bound of room fits on none of those nodes.
 type Outline struct {
 	indexes uint64 // a bit for each index; beyond 64 they share bits
 	cpus    resource.Amount
@@ -12,7 +12,7 @@ type Outline struct {
 	device  resource.Amount
 }
 
-// Least returns what any member of s needs at least.
+// LowerBound returns what every member of s needs at least.
 func (s *Shape) Least(device resource.Name) (least Outline) {
 	for i := range s.parts {
 		p := &s.parts[i]
@@ -25,30 +25,30 @@ func (s *Shape) Least(device resource.Name) (least Outline) {
 	return least
 }
 
-// Vacancy returns what is free on n, held or not.
-func (n *Node) Vacancy(device resource.Name) Outline { return n.outline(&n.free, device) }
+// Vacancy bounds what is free on n, whether or not it is held.
+func (n *Node) Vacancy(device resource.Name) Outline { return n.bound(&n.free, device) }
 
-// Spare returns what is free on n and not held.
-func (n *Node) Spare(device resource.Name) Outline { return n.outline(&n.spare, device) }
+// Spare bounds what is free on n and not held.
+func (n *Node) Spare(device resource.Name) Outline { return n.bound(&n.spare, device) }
 
-func (n *Node) outline(s *stock, device resource.Name) (room Outline) {
-	if !n.open || s.tasks <= 0 {
+func (n *Node) bound(a *amounts, device resource.Name) (room Outline) {
+	if !n.open || a.tasks <= 0 {
 		return room
 	}
 	for _, l := range n.listings {
 		room.indexes |= l.index.bit
 	}
-	room.cpus, room.memory = max(0, s.cpus), max(0, s.memory)
-	room.device, _, _ = s.measure(n.positions[device])
+	room.cpus, room.memory = max(0, a.cpus), max(0, a.memory)
+	room.device, _, _ = a.summarize(n.positions[device])
 	return room
 }
 
-// Min merges two needs.
+// Min merges two lower bounds on needs.
 func (o Outline) Min(other Outline) Outline {
 	return Outline{o.indexes | other.indexes, min(o.cpus, other.cpus), min(o.memory, other.memory), min(o.device, other.device)}
 }
 
-// Max merges two rooms.
+// Max merges two upper bounds on room.
 func (o Outline) Max(other Outline) Outline {
 	return Outline{o.indexes | other.indexes, max(o.cpus, other.cpus), max(o.memory, other.memory), max(o.device, other.device)}
 }

@@ -8,22 +8,23 @@ import (
 	"github.com/allot/allot/internal/resource"
 )
 
-// variety is how the nodes of a partition have been seen to differ. Requests are
-// told apart by no more than that, so that as many as can share a shape.
-type variety struct {
+// nodeTraits records the ways in which a partition's nodes differ. A request's constraints mention only
+// these, so that as many requests as possible share a shape.
+type nodeTraits struct {
 	cards    []resource.Device // each model and size of GPU
 	sliced   bool              // some GPU is a MIG slice
-	mortal   bool              // some node is there only until a set time
+	expiring bool              // some node is there only until a set time
 	outdated bool              // some node's worker is of the release before
 }
 
-// acquaint takes note of what is new in an offer, and gives new shapes to the jobs that this tells apart.
-func (s *Scheduler) acquaint(offer NodeSpec) {
+// register records any trait or user name that is new in an offer. Jobs whose constraints now differ
+// get new shapes.
+func (s *Scheduler) register(offer NodeSpec) {
 	p := s.partition(offer.Partition)
 	users := s.nameUsers(offer.Users)
-	was := p.variety
+	was := p.nodeTraits
 	p.note(offer.offer())
-	newCard, forAll := len(p.cards) > len(was.cards), p.sliced != was.sliced || p.mortal != was.mortal || p.outdated != was.outdated
+	newCard, forAll := len(p.cards) > len(was.cards), p.sliced != was.sliced || p.expiring != was.expiring || p.outdated != was.outdated
 	if len(users) == 0 && !newCard && !forAll {
 		return
 	}
@@ -42,8 +43,8 @@ func (s *Scheduler) nameUsers(users []string) (fresh []string) {
 	return fresh
 }
 
-func (v *variety) note(offer place.Offer) {
-	v.mortal = v.mortal || !offer.Until.IsZero()
+func (v *nodeTraits) note(offer place.Offer) {
+	v.expiring = v.expiring || !offer.Until.IsZero()
 	v.outdated = v.outdated || offer.Outdated
 	for _, d := range offer.Capacity.Devices {
 		card := resource.Device{Model: d.Model, Memory: d.Memory}
@@ -54,9 +55,9 @@ func (v *variety) note(offer place.Offer) {
 	}
 }
 
-// part returns a role's part of a need. Until a task that asks by GPU memory has its
-// card, queues and holds reckon with the largest share that it could come to.
-func (v *variety) part(role job.Role, constraints place.Constraints) place.Part {
+// part returns a role's part of a place.Need. A task that asks by GPU memory takes a share that depends
+// on its card. Until it is placed, quotas and holds count the largest share that it could take.
+func (v *nodeTraits) part(role job.Role, constraints place.Constraints) place.Part {
 	part := place.Part{Request: role.Resources, Count: 1}
 	if !part.Request.ByGPUMemory() {
 		return part
@@ -76,11 +77,12 @@ func (st *stage) byGPUMemory() bool {
 	return slices.ContainsFunc(st.roles, func(r role) bool { return r.Resources.ByGPUMemory() })
 }
 
-// age withdraws the nodes whose time runs short from the work that would outlast them.
-func (s *Scheduler) age(p *partition) {
-	for _, books := range p.cluster.Advance(s.now) {
-		for _, h := range slices.Clone(s.nodes[books.Name].holds) {
-			if !h.demand.shape.placer.Suits(books) {
+// dropExpiringHolds advances the time in p's cluster, and drops the holds on nodes that will end too
+// soon for the held work.
+func (s *Scheduler) dropExpiringHolds(p *partition) {
+	for _, resources := range p.cluster.Advance(s.now) {
+		for _, h := range slices.Clone(s.nodes[resources.Name].holds) {
+			if !h.demand.shape.placer.Suits(resources) {
 				s.dropHold(h)
 			}
 		}

@@ -1,0 +1,104 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/place"
+)
+
+// DryRunResult says what would become of a job that was submitted now.
+type Rehearsal struct {
+	Queue  string
+	Stages []StageRehearsal
+}
+
+// StageDryRun says how many of a stage's tasks would start at once, and why the rest would wait.
+type StageRehearsal struct {
+	Starting int
+	Wait     // its Reason is empty if no task would wait
+}
+
+// DryRun refuses what Submit would refuse, and otherwise says what would start. It changes nothing.
+// Call it after Schedule.
+func (s *Scheduler) Rehearse(sub Submission) (Rehearsal, error) {
+	j, err := s.nextJob(sub)
+	if err != nil {
+		return Rehearsal{}, err
+	}
+	j.leaf = s.leaf(j.Queue)
+	j.Awaits = slices.DeleteFunc(j.Awaits, func(id job.ID) bool { return sub.Ended[id] == job.Succeeded })
+	jobLimits := s.jobLimits(j)
+	if at := slices.IndexFunc(jobLimits, (*jobLimit).full); at >= 0 {
+		j.waitsAt = jobLimits[at]
+	}
+	j.admitted = j.waitsAt == nil
+
+	var tried tentative
+	defer tried.undo()
+	result := Rehearsal{Queue: j.Queue}
+	for _, st := range j.stages {
+		st.open = len(j.Awaits) == 0 && len(st.after) == 0
+		result.Stages = append(result.Stages, s.dryRunStage(st, &tried))
+	}
+	return result, nil
+}
+
+func (s *Scheduler) dryRunStage(st *stage, tried *tentative) (r StageRehearsal) {
+	r.Stage, r.Tasks = st.spec.Name, st.Counts.Total()
+	if !st.active() {
+		r.Reason, r.Message = s.explain(st)
+		return r
+	}
+	if name := partitionOf(st.spec, st.job.leaf.Queue); s.findPartition(name) == nil {
+		r.Reason, r.Message = s.explainEmpty(name)
+		return r
+	}
+	d := s.newDemand(st, wholeStage)
+	defer d.shape.close()
+	s.computeShares(d.shape.partition)
+	for range d.starts() {
+		if tried.exhausted() {
+			r.Reason, r.Message = Behind, fmt.Sprintf("may start too; a dry run places no more than %d", maxTentativeStarts)
+			return r
+		}
+		placements := s.dryRunStart(d)
+		if placements == nil {
+			r.Reason, r.Message = s.explainDryRun(d)
+			return r
+		}
+		tried.allocate(d, placements)
+		r.Starting, r.Tasks = r.Starting+len(placements), r.Tasks-len(placements)
+	}
+	if r.Tasks > 0 {
+		r.Reason, r.Message = s.explain(st)
+	}
+	return r
+}
+
+func (s *Scheduler) dryRunStart(d *demand) []place.Seat {
+	if _, limited := s.limitOn(d, nil); limited || !s.feasible(d.shape) {
+		return nil
+	}
+	if placements := d.shape.placer.Find(&d.cursor); placements != nil {
+		return placements
+	}
+	return s.findOnHeld(d)
+}
+
+// explainDryRun is explainDemand for a demand that no preemption pass has seen. It first checks whether
+// such a pass would evict for it.
+func (s *Scheduler) explainDryRun(d *demand) (Reason, string) {
+	if s.queues.preempts && s.isPreemptor(d) {
+		e := s.newEviction(d.shape.partition)
+		if best, ok := e.bestPlan(d, e.outranked(d)); ok && len(best.victims) > 0 {
+			var victims []job.ID
+			for _, u := range best.victims {
+				victims = append(victims, u.first().Job)
+			}
+			return Evicting, "would start once work evicted for it has stopped, beginning with " + listOf("job", distinct(victims))
+		}
+	}
+	return s.explainDemand(d)
+}

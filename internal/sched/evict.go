@@ -1,0 +1,247 @@
+package sched
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Eviction makes room for a blocked demand, the preemptor, by stopping running work. It is allowed in
+// three cases:
+//   - the preemptor fits within its queue's guarantee, and the victims' queue is borrowing;
+//   - its leaf preempts by priority, and the victims are in that leaf with a lower priority;
+//   - the victims are backfill, and the preemptor has a hold or is in their leaf.
+//
+// Each pass first works out which guarantee every running unit is charged to (guarantee.go). Then, for
+// each preemptor, it lists the units that it may evict, and finds the cheapest set that makes it fit
+// (evictplan.go). The victims are told to stop, and the preemptor gets a nomination: a hold on the
+// freed placements that nothing can take from it.
+//
+// Eviction cannot loop. Rank running work by the depth of the guarantee that it is charged to, and then
+// by priority. Each plan adds work at some rank, and removes none at that rank or above. So the list of
+// amounts by rank, highest first, only ever rises in lexicographic order. Backfill ranks below
+// everything else and never evicts.
+
+// eviction holds what one preemption pass knows about a partition's running work.
+type eviction struct {
+	*Scheduler
+	running   []*evictionUnit // in the order in which guarantees are charged
+	cheapest  []*evictionUnit // those that can be evicted, the cheapest first
+	stopping  []*attempt      // already ending, so their room costs nothing
+	borrowing map[*quota]bool
+}
+
+// preempt evicts for each blocked demand that is entitled to, in the order of service.
+func (s *Scheduler) preempt(p *partition) {
+	var preemptors []*demandClass
+	for _, class := range p.classes {
+		if s.isPreemptor(class.head()) {
+			preemptors = append(preemptors, class)
+		}
+	}
+	if len(preemptors) == 0 {
+		return
+	}
+	slices.SortFunc(preemptors, func(a, b *demandClass) int { return compareService(a.head(), b.head()) })
+	e := s.newEviction(p)
+	for _, class := range preemptors {
+		for d := class.firstWithoutNomination(); d != nil && s.mayPreempt(d) && e.nominate(d); d = class.firstWithoutNomination() {
+			p.preemptionDue = true // the charges have shifted, so a plan that failed may now succeed
+		}
+	}
+}
+
+// isPreemptor reports whether an eviction is worth planning for d.
+func (s *Scheduler) isPreemptor(d *demand) bool {
+	return s.mayPreempt(d) && s.feasible(d.shape) && !s.awaitsWorker(d)
+}
+
+// awaitsWorker reports whether d only lacks room, and a pool can add a worker that has it.
+func (s *Scheduler) awaitsWorker(d *demand) bool {
+	if !d.shape.partition.canProvisionFor(d.shape) {
+		return false
+	}
+	_, limited := s.limitOn(d, d.ordinaryHold())
+	return !limited
+}
+
+// firstWithoutNomination returns the first demand that could start more often than it has nominations,
+// or nil.
+func (class *demandClass) firstWithoutNomination() *demand {
+	for d := range class.demands.All() {
+		if d.nominations() < d.starts() {
+			return d
+		}
+	}
+	return nil
+}
+
+// mayPreempt is a quick test of whether any running work could be a victim of d, or any hold could
+// yield to it.
+func (s *Scheduler) mayPreempt(d *demand) bool {
+	p, leaf := d.shape.partition, d.quota.parent
+	if d.stage.spec.Backfill {
+		return false
+	}
+	for priority := range leaf.priorities {
+		if priority < d.sortKey.priority {
+			return true
+		}
+	}
+	if p.quotas[0].backfills > 0 && (d.ordinaryHold() != nil || leaf.backfills > 0) {
+		return true
+	}
+	return leaf.attempts < p.quotas[0].attempts && d.guaranteeDepth() > 0
+}
+
+// guaranteeDepth returns the depth of the deepest queue on d's path whose guarantee has room for one
+// more start of d. Zero, the root's depth, means that d would have to borrow.
+func (d *demand) guaranteeDepth() int {
+	q := d.quota.parent
+	for q.parent != nil && !q.hasRoomFor(d) {
+		q = q.parent
+	}
+	return q.depth
+}
+
+// newEviction charges p's running work to the guarantees, and works out the cost of evicting each unit.
+func (s *Scheduler) newEviction(p *partition) *eviction {
+	e := &eviction{Scheduler: s, running: s.evictionUnits(p), borrowing: map[*quota]bool{}}
+	priorities := map[[2]*quota][]int32{}
+	for i, chargedTo := range chargeGuarantees(e.running) {
+		u := e.running[i]
+		u.chargedTo = chargedTo
+		for q := u.leaf; q != chargedTo; q = q.parent {
+			e.borrowing[q] = true
+		}
+		if peers := [2]*quota{u.leaf, chargedTo}; !slices.Contains(priorities[peers], u.priority) {
+			priorities[peers] = distinct(append(priorities[peers], u.priority))
+		}
+	}
+	for _, u := range e.running {
+		// Priorities can be compared only within a leaf, so each is replaced by its rank there.
+		u.cost.depth, u.cost.notBackfill = u.chargedTo.depth, !u.backfill()
+		u.cost.rank, _ = slices.BinarySearch(priorities[[2]*quota{u.leaf, u.chargedTo}], u.priority)
+		// A second is added to the age, so that of two units that have just started the smaller is cheaper.
+		u.cost.lost = u.load.guaranteeTerms()[0].amount.Float() * (s.now.Sub(u.first().Started) + time.Second).Seconds()
+		// An attempt on a node that is away cannot be told to stop.
+		if !slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != NodeReady }) {
+			e.cheapest = append(e.cheapest, u)
+		}
+	}
+	slices.SortFunc(e.cheapest, func(a, b *evictionUnit) int {
+		return cmp.Or(a.cost.compare(b.cost), cmp.Compare(b.first().ID, a.first().ID))
+	})
+	e.stopping = slices.DeleteFunc(attemptsOn(p.nodes), func(a *attempt) bool { return !a.stopping() })
+	return e
+}
+
+// bestPlan returns the cheapest plan for one start of d. inTheWay lists the holds that d outranks.
+func (e *eviction) bestPlan(d *demand, inTheWay []*hold) (plan, bool) {
+	best, ok := e.cheapestPlan(d, inTheWay, e.candidates(d, d.guaranteeDepth()), false)
+	// The guarantee of d's own leaf may be filled by work that d is allowed to evict. Once that has gone,
+	// d fits the guarantee, and may evict borrowers in other queues too.
+	if leaf := d.quota.parent; !ok && !leaf.hasRoomFor(d) && d.shape.load.guaranteeTerms().within(leaf.guarantee) && e.cfg.Queues.HasGuarantees() {
+		candidates := e.candidates(d, leaf.depth)
+		slices.SortStableFunc(candidates, func(a, b *evictionUnit) int { return trueFirst(a.leaf == leaf, b.leaf == leaf) })
+		if len(candidates) > 0 && candidates[0].leaf == leaf {
+			best, ok = e.cheapestPlan(d, inTheWay, candidates, true)
+		}
+	}
+	return best, ok
+}
+
+// nominate plans one start of d. If there is a plan, it evicts the victims, gives d a nomination on
+// their resources, and reports true.
+func (e *eviction) nominate(d *demand) bool {
+	inTheWay := e.outranked(d)
+	best, ok := e.bestPlan(d, inTheWay)
+	if !ok {
+		return false
+	}
+	causes := make([]string, len(best.victims))
+	for i, u := range best.victims {
+		causes[i] = evictionCause(d, u)
+	}
+	if own := d.ordinaryHold(); own != nil {
+		e.dropHold(own)
+	}
+	e.dropInTheWay(inTheWay, best.placements)
+	nomination := e.newHold(d, best.placements, true)
+	for i, u := range best.victims {
+		e.evict(u.first(), causes[i])
+		e.stopping = append(e.stopping, u.attempts...)
+	}
+	// Work that was already stopping may have a long grace, and is in the way too. If a limit blocks d,
+	// any stopping work may be what fills that limit.
+	inTheWayStill := nomination.blockers(d.latestEnd)
+	if _, limited := e.limitOn(d, nomination); limited {
+		inTheWayStill = e.stopping
+	}
+	for _, a := range inTheWayStill {
+		if a.stopping() {
+			e.boundGrace(a)
+		}
+	}
+	return true
+}
+
+// candidates returns the units that d may evict, the cheapest first, given the depth of the guarantee
+// that has room for d.
+func (e *eviction) candidates(d *demand, guaranteeDepth int) (candidates []*evictionUnit) {
+	leaf := d.quota.parent
+	matches := map[*quota]bool{}
+	mayEvict := func(u *evictionUnit) bool {
+		switch {
+		case u.backfill() && (d.ordinaryHold() != nil || u.leaf == leaf && guaranteeDepth == leaf.depth):
+			return true
+		case u.leaf != leaf:
+			// The other queue must be borrowing at the level where its path parts from d's. A unit that is
+			// charged to its guarantee is tried last, and goes only if keepsGuaranteedWork allows.
+			_, theirs := diverge(leaf, u.leaf)
+			return !u.nonPreemptible && guaranteeDepth >= theirs.depth && e.borrowing[theirs] && (u.chargedTo.depth < theirs.depth || e.borrowing[u.chargedTo])
+		case !leaf.queue.PreemptByPriority || u.priority >= d.sortKey.priority || !u.first().stage.spec.Preemptible:
+			return false
+		}
+		if _, known := matches[u.chargedTo]; !known {
+			matches[u.chargedTo] = e.wouldBeGuaranteed(d, u.chargedTo)
+		}
+		return matches[u.chargedTo]
+	}
+	for _, u := range e.cheapest {
+		if !u.first().stopping() && mayEvict(u) {
+			candidates = append(candidates, u)
+		}
+	}
+	return candidates
+}
+
+// wouldBeGuaranteed reports whether d would be charged to q's guarantee, ahead of the lower priorities
+// in its leaf. If guaranteed work were evicted for work that must borrow, another queue could evict the
+// newcomer, the first work would return, and so on for ever.
+func (e *eviction) wouldBeGuaranteed(d *demand, q *quota) bool {
+	if q.parent == nil || !e.cfg.Queues.HasGuarantees() {
+		return true
+	}
+	var ahead amounts
+	for _, u := range e.running {
+		outranked := u.backfill() || u.chargedTo == q && !u.nonPreemptible && u.priority < d.sortKey.priority
+		if u.chargedTo.under(q) && !outranked && !u.first().stopping() {
+			ahead.add(u.load, 1)
+		}
+	}
+	return d.shape.load.guaranteeTerms().within(q.guarantee, ahead, q.nominated)
+}
+
+func evictionCause(d *demand, victim *evictionUnit) string {
+	j, leaf := d.stage.job, d.quota.parent
+	switch {
+	case victim.backfill():
+		return fmt.Sprintf("displaced by %s, which needs the room that it used as backfill", j.title())
+	case victim.leaf == leaf:
+		return fmt.Sprintf("displaced by %s, which has priority %d", j.title(), j.Priority)
+	}
+	mine, _ := diverge(leaf, victim.leaf)
+	return fmt.Sprintf("displaced by %s, which reclaims the guarantee of queue %s", j.title(), mine.queue.Path)
+}

@@ -1,0 +1,113 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/allot/allot/internal/place"
+)
+
+// maxPlans bounds the plans that are compared for one nomination.
+const maxPlans = 6
+
+// plan says where a preemptor would be placed, and which units must be evicted for that.
+type plan struct {
+	placements []place.Seat
+	victims    []*evictionUnit // a minimal set, the most costly first
+	cost       cost
+}
+
+// cost is the price of evicting some units. Costs are compared by the highest rank among the victims,
+// and then by the total of work lost. A unit's rank is its first three fields.
+type cost struct {
+	depth       int     // of the guarantee that it is charged to
+	notBackfill bool    // backfill is cheaper than anything else
+	rank        int     // of the priority, among those of its leaf
+	lost        float64 // size multiplied by age
+}
+
+func (c cost) compareRank(other cost) int {
+	return cmp.Or(trueFirst(other.notBackfill, c.notBackfill), cmp.Compare(c.depth, other.depth), cmp.Compare(c.rank, other.rank))
+}
+
+func (c cost) compare(other cost) int {
+	return cmp.Or(c.compareRank(other), cmp.Compare(c.lost, other.lost))
+}
+
+func (c cost) plus(other cost) cost {
+	lost := c.lost + other.lost
+	if c.compareRank(other) < 0 {
+		c = other
+	}
+	c.lost = lost
+	return c
+}
+
+// cheapestPlan evicts candidates in order, as a what-if, until d fits. Many cheap victims may together
+// cost more than one that is dearer. So it then tries again without that plan's most costly victim,
+// using only candidates that each cost less than the best plan so far. If guaranteed is set, d must
+// also fit its leaf's guarantee.
+func (e *eviction) cheapestPlan(d *demand, inTheWay []*hold, candidates []*evictionUnit, guaranteed bool) (best plan, ok bool) {
+	if len(candidates)+len(e.stopping)+len(inTheWay) == 0 {
+		return plan{}, false
+	}
+	own := d.ordinaryHold()
+	if own != nil {
+		inTheWay = append(slices.Clone(inTheWay), own)
+	}
+	t := &whatIf{shape: d.shape, allowed: func() bool {
+		_, limited := e.limitOn(d, own)
+		return !limited && (!guaranteed || d.quota.parent.hasRoomFor(d))
+	}}
+	withoutHolds(inTheWay, func() {
+		for range maxPlans {
+			p := e.plan(t, candidates)
+			if p.placements != nil && (!ok || p.cost.compare(best.cost) < 0) && e.keepsGuaranteedWork(d, p.victims) {
+				best, ok = p, true
+			}
+			if len(p.victims) == 0 || ok && len(best.victims) == 1 {
+				return
+			}
+			candidates = slices.DeleteFunc(candidates, func(u *evictionUnit) bool { return u == p.victims[0] || ok && u.cost.compare(best.cost) >= 0 })
+		}
+	})
+	return best, ok
+}
+
+// plan returns the plan that takes what is already stopping, and then the candidates in order. Its
+// placements are nil if the shape does not fit even without them all.
+func (e *eviction) plan(t *whatIf, candidates []*evictionUnit) (p plan) {
+	var needed []int
+	p.placements, needed = t.makeRoom(func(yield func([]*attempt) bool) {
+		for more, i := yield(e.stopping), 0; more && i < len(candidates); i++ {
+			more = yield(candidates[i].attempts)
+		}
+	})
+	for _, i := range needed {
+		if i > 0 {
+			p.victims, p.cost = append(p.victims, candidates[i-1]), p.cost.plus(candidates[i-1].cost)
+		}
+	}
+	return p
+}
+
+// keepsGuaranteedWork reports whether the other queues would have as much work charged to their
+// guarantees without the victims as with them. A borrowing queue may thus lose a guaranteed unit that
+// is in the way, provided that a borrowed unit of the same priority is charged to the guarantee in its
+// place.
+func (e *eviction) keepsGuaranteedWork(d *demand, victims []*evictionUnit) bool {
+	leaf := d.quota.parent
+	if !slices.ContainsFunc(victims, func(u *evictionUnit) bool { return !u.backfill() && u.leaf != leaf && !leaf.under(u.chargedTo) }) {
+		return true
+	}
+	before := slices.DeleteFunc(slices.Clone(e.running), func(u *evictionUnit) bool { return u.first().stopping() || u.backfill() })
+	after := guaranteedAmounts(slices.DeleteFunc(slices.Clone(before), func(u *evictionUnit) bool { return slices.Contains(victims, u) }))
+	for t, was := range guaranteedAmounts(before) {
+		for dim, amount := range was {
+			if !leaf.under(t.chargedTo) && after[t].of(dimension(dim)) < amount {
+				return false
+			}
+		}
+	}
+	return true
+}

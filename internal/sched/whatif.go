@@ -1,0 +1,97 @@
+package sched
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/allot/allot/internal/place"
+)
+
+// whatIf finds out what would fit if some attempts were gone. It releases them on the real nodes, and
+// allocates them again before it returns.
+type whatIf struct {
+	shape *shape
+	// allowed, if set, is a further condition for fitting. The attempts are then taken out of their quotas
+	// too, so that it can test limits.
+	allowed func() bool
+
+	tally *place.Tally
+}
+
+// makeRoom releases groups of attempts in the order given until the shape fits. Then it puts back, last
+// first, every group that the shape does not need gone. It returns the shape's placements, or nil, and
+// the positions of the groups that must go.
+func (t *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Seat, needed []int) {
+	t.tally = t.shape.placer.Tally()
+	var gone [][]*attempt
+	fits := t.fits()
+	for group := range groups {
+		if fits {
+			break
+		}
+		t.move(group, -1)
+		gone, fits = append(gone, group), t.fits()
+	}
+	for i, group := range slices.Backward(gone) {
+		t.move(group, +1)
+		if fits && !t.fits() {
+			t.move(group, -1)
+			needed = append(needed, i)
+		}
+	}
+	if fits {
+		placements = t.shape.placer.Find(new(place.Cursor))
+	}
+	for _, i := range needed {
+		t.move(gone[i], +1)
+	}
+	return placements, needed
+}
+
+func (t *whatIf) fits() bool { return t.tally.Fits() && (t.allowed == nil || t.allowed()) }
+
+// move releases a group with sign -1, and allocates it again with +1.
+func (t *whatIf) move(group []*attempt, sign int) {
+	for _, a := range group {
+		if sign < 0 {
+			a.placement.Vacate()
+		} else {
+			a.placement.Take()
+		}
+		t.tally.Recount(a.placement.Node)
+		if t.allowed != nil {
+			a.addToQuotas(sign)
+		}
+	}
+}
+
+// maxTentativeStarts bounds a simulation of tasks that ask for almost nothing, of which millions could
+// fit.
+const maxTentativeStarts = 100_000
+
+// tentative allocates resources and quota for starts that have not happened, so that the next simulated
+// start sees what they would leave. undo takes it all back.
+type tentative struct {
+	placements []place.Seat
+	starts     []*demand
+}
+
+func (tried *tentative) allocate(d *demand, placements []place.Seat) {
+	for _, placement := range placements {
+		placement.Take()
+	}
+	tried.placements, tried.starts = append(tried.placements, placements...), append(tried.starts, d)
+	d.quota.add(d.stage, d.shape.load, +1)
+}
+
+func (tried *tentative) exhausted() bool { return len(tried.starts) >= maxTentativeStarts }
+
+func (tried *tentative) undo() {
+	for _, placement := range tried.placements {
+		placement.Vacate()
+	}
+	for _, d := range tried.starts {
+		d.quota.add(d.stage, d.shape.load, -1)
+	}
+	*tried = tentative{}
+}
