@@ -70,7 +70,7 @@ func TestFindAgreesWithExhaustiveSearch(t *testing.T) {
 	}
 }
 
-// findAndCheck takes seats for part, and compares them with what a count by hand allows.
+// findAndCheck takes placements for part, and compares them with what a count by hand allows.
 func findAndCheck(c *Cluster, part Part) ([]Seat, error) {
 	var slots []int
 	for _, n := range c.nodes {
@@ -87,10 +87,10 @@ func findAndCheck(c *Cluster, part Part) ([]Seat, error) {
 	shape.Observe()
 	placements := shape.Find(new(Cursor))
 	if fits := left <= 0; fits != (placements != nil) || fits != shape.Tally().Fits() {
-		return nil, fmt.Errorf("found %d seats where the nodes have slots for %v", len(placements), slots)
+		return nil, fmt.Errorf("found %d placements where the nodes have slots for %v", len(placements), slots)
 	}
 	if !Free(placements) {
-		return nil, fmt.Errorf("the seats are not free: %v", placements)
+		return nil, fmt.Errorf("the placements are not free: %v", placements)
 	}
 	nodes := map[*Node]bool{}
 	for _, placement := range placements {
@@ -114,7 +114,7 @@ func TestRolesAreSeatedInAnotherOrderIfTheFirstFails(t *testing.T) {
 	trainer := resource.Request{CPUs: resource.One}.WithDevice(resource.GPU, resource.One)
 	placements := c.Open(Need{Parts: []Part{{Request: trainer, Count: 1}, {Request: resource.Request{CPUs: resource.Whole(8)}, Count: 1}}}).Find(new(Cursor))
 	if len(placements) != 2 || placements[0].Node.Name != "n1" || placements[1].Node.Name != "n0" {
-		t.Errorf("got seats %v", placements)
+		t.Errorf("got placements %v", placements)
 	}
 }
 

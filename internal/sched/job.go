@@ -170,7 +170,9 @@ func (s *Scheduler) endJob(j *jobState) {
 		j.State, j.ExitCode = culprit.State, culprit.jobExitCode()
 		if j.Verdict != "" {
 			j.State = j.Verdict
-		} else if j.Note = culprit.Note; len(j.stages) > 1 {
+		} else if len(j.stages) == 1 {
+			j.Note = culprit.Note
+		} else {
 			j.Note = fmt.Sprintf("stage %s %s: %s", culprit.spec.Name, pastTense(culprit.State), culprit.Note)
 		}
 	}

@@ -50,7 +50,7 @@ func (h *harness) narrate(ready Ready) string {
 	for _, o := range ready.Orders {
 		switch _, known := h.store.attempts[o.Attempt.ID]; {
 		case o.Attempt.Job == 0:
-			say("stop stray %d on %s", o.Attempt.ID, o.Attempt.Node)
+			say("stop orphan %d on %s", o.Attempt.ID, o.Attempt.Node)
 		case o.Launch != nil && known:
 			say("order %s port=%d time=%v", name(o.Attempt), o.Launch.Port, o.Time)
 		}
@@ -61,7 +61,7 @@ func (h *harness) narrate(ready Ready) string {
 			for _, placement := range hold.Seats {
 				placements = append(placements, describeSeat(placement))
 			}
-			say("%s for job %d: %s", map[bool]string{false: "hold", true: "claim"}[hold.Claim], hold.Job, strings.Join(placements, ", "))
+			say("%s for job %d: %s", map[bool]string{false: "hold", true: "nomination"}[hold.Claim], hold.Job, strings.Join(placements, ", "))
 		}
 	}
 	for _, answer := range ready.Answers {

@@ -21,10 +21,25 @@ func (s *Scheduler) changeOffer(n *node, spec NodeSpec, began func(*attempt) boo
 		return
 	}
 	s.lose(slices.DeleteFunc(s.displacedBy(n, spec), began), "node "+n.Name+" came back without its devices, or in another partition")
+	holds, keepsHolds := slices.Clone(n.holds), n.holdsFit(spec)
 	s.changeAvailability(n, func() { n.nextOffer = &spec })
-	if !s.applyNextOffer(n) && !slices.Contains(s.changingOffer, n) {
-		s.changingOffer = append(s.changingOffer, n)
+	if !s.applyNextOffer(n) {
+		s.changingOffer = append(without(s.changingOffer, n), n)
+	} else if keepsHolds {
+		// An upgrade or a new label must not let small work overtake what the node was held for.
+		for _, h := range holds {
+			s.restoreHold(h.HoldRecord)
+		}
 	}
+}
+
+// holdsFit reports whether n would still have all that its holds reserve, under the offer in spec.
+func (n *node) holdsFit(spec NodeSpec) bool {
+	held := 0
+	for _, h := range n.holds {
+		held += len(h.placements)
+	}
+	return n.Capacity.Equal(spec.Capacity) && (spec.MaxAttempts == 0 || held <= spec.MaxAttempts)
 }
 
 // applyNextOffers applies each pending offer that now has a place for all its node's attempts.

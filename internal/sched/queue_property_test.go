@@ -39,7 +39,7 @@ func TestEvictionIsJustifiedAndSparesWhatItCan(t *testing.T) {
 	}
 }
 
-// checkPlan judges the one claim of d, against a recount of nodes and queues.
+// checkPlan judges the one nomination of d, against a recount of nodes and queues.
 func (w *world) checkPlan(d *demand) {
 	var victims [][]*attempt
 	for _, a := range inOrder(w.attempts) {

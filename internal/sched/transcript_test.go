@@ -22,7 +22,7 @@ import (
 //
 //	set [placement=P] [hold_after=D]
 //	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
-//	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [ledger=L] [knows=ID,ID]
+//	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [incarnation=I] [knows=ID,ID]
 //	     [cards=SIZE,SIZE] [uuids=U,U] [links=A-B:QUALITY,...] [pool=NAME] [until=D]
 //	     [memory=SIZE] [unified] [max_attempts=N] [outdated]
 //	observe NODE [ADDRESS=faulty|drain|exclusive|AMOUNT]... [unfit] [stuck=ID]
@@ -30,7 +30,7 @@ import (
 //	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory|out-of-disk]
 //	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, roll-back, wait DURATION
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" only rehearses
-//	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], stray NODE ID, port TASK PORT
+//	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], orphan NODE ID, port TASK PORT
 //	node-fault TASK, device-fault TASK
 //	arrive TASK CALL VALUE, withdraw TASK CALL
 //	cancel JOB|TASK [force], retry JOB, update JOB [keys]
@@ -278,7 +278,7 @@ func (l line) node() NodeSpec {
 }
 
 func (p *player) join(l line) {
-	spec, report := l.node(), Report{Ledger: cmp.Or(l.keys["ledger"], firstIncarnation)}
+	spec, report := l.node(), Report{Ledger: cmp.Or(l.keys["incarnation"], firstIncarnation)}
 	spec.Pool = l.keys["pool"]
 	if l.keys["until"] != "" {
 		spec.Until = epoch.Add(must(time.ParseDuration(l.keys["until"])))
@@ -383,7 +383,7 @@ func (p *player) work(l line) {
 			}
 		}
 		return
-	case "stray":
+	case "orphan":
 		p.Finish(l.words[1], job.AttemptID(l.number(2)), exited(0))
 		return
 	}

@@ -34,7 +34,7 @@ func TestADatabaseOfFormat1CarriesOn(t *testing.T) {
 	expect.Equal(t, "the node's credential", expect.Value(f.server.store.NodeCredential("n")), "gkr7fjba")
 	expect.OK(t, f.server.store.UnbindNode("n"))
 
-	w := expect.Value(f.tryJoin(&wire.Hello{Protocol: 1, Node: "n"}, offer(3, "l", 4, 5))) // servers are upgraded first
+	w := expect.Value(f.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: "n"}, offer(3, "l", 4, 5)))
 	expect.Equal(t, "the gang's port", []int32{w.order().Launch.Rendezvous.Port, w.order().Launch.Rendezvous.Port}, []int32{4000, 4000})
 	expect.Equal(t, "why a CPU is idle", expect.Value(f.ExplainJob(f.ctx, &allotv1.ExplainJobRequest{Job: 5})).Waits[0].Reason, "held-for-other")
 	w.send(&wire.WorkerMessage{Calls: []*wire.BarrierCall{{Attempt: 5, Call: 1, Value: "late"}}})
