@@ -24,7 +24,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/base/unixuser"
 )
 
 // listening is a server that listens over TLS. Its sandbox reaches it on the socket.
@@ -38,7 +38,7 @@ type listening struct {
 func (s *sandbox) listening(file string) *listening {
 	s.Helper()
 	s.write("server.yaml", file)
-	self, err := account.Self()
+	self, err := unixuser.Self()
 	s.check(err)
 	l := &listening{sandbox: s, self: self.Name, server: s.startServer("--listen", "127.0.0.1:0", "--config", "server.yaml")}
 	l.url = regexp.MustCompile(`https://[\d.:]+`).FindString(l.server.stderr())
@@ -210,7 +210,8 @@ func TestLoginAndLogout(t *testing.T) {
 	l.await("a prompt", func() bool { return strings.Contains(l.read("screen"), "token: ") })
 	fmt.Fprint(keyboard, token+"\r")
 	prompted.exits(0)
-	if <-drained; !strings.Contains(l.read(saved), token) || strings.Contains(l.read("screen"), token[16:40]) {
+	<-drained
+	if !strings.Contains(l.read(saved), token) || strings.Contains(l.read("screen"), token[16:40]) {
 		t.Errorf("the token was not saved, or was shown: %s", l.read("screen"))
 	}
 }
@@ -290,7 +291,8 @@ func TestAStorePasswordOnTheCommandLineIsHidden(t *testing.T) {
 	s.check(err)
 	shown, err := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", server.Process.Pid))
 	s.check(errors.Join(err, database.Close(), conn.Close()))
-	if server.exits(1); strings.Contains(string(shown)+server.stderr(), "hunter2") {
+	server.exits(1)
+	if strings.Contains(string(shown)+server.stderr(), "hunter2") {
 		t.Errorf("the password shows in %q or %s", shown, server)
 	}
 }

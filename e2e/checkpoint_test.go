@@ -38,7 +38,8 @@ func startTraining(t *testing.T, args ...string) *training {
 func (tr *training) notes(event string) {
 	tr.Helper()
 	await(func() bool { return strings.Count(tr.read("events"), "\n") > strings.Count(tr.events, "\n") })
-	if tr.events += event + "\n"; !strings.HasPrefix(tr.read("events"), tr.events) {
+	tr.events += event + "\n"
+	if !strings.HasPrefix(tr.read("events"), tr.events) {
 		tr.Fatalf("the script noted %q, want %q\n%s", tr.read("events"), tr.events, tr.start("logs", "1").exits(0))
 	}
 }

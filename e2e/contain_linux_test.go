@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/allot/allot/internal/cgroup"
+	"github.com/allot/allot/internal/worker/cgroup"
 )
 
 // newCgroup makes a cgroup with one setting, which goes with the sandbox.

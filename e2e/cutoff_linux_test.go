@@ -68,7 +68,8 @@ func TestWorkerCutOffFromTheNetwork(t *testing.T) {
 			}
 
 			head.ip("link set cable up")
-			if s.awaitReady("far"); alive(pid) {
+			s.awaitReady("far")
+			if alive(pid) {
 				t.Error("the node is offered while the old attempt runs")
 			}
 			s.release()

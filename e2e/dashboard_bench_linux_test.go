@@ -12,9 +12,9 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/auth"
 )
 
 // BenchmarkDashboard has Chromium open each view of a cluster of 2,000 stand-in

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const labFile = `

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/allot/allot/internal/smitest"
+	"github.com/allot/allot/internal/worker/device/smitest"
 )
 
 // gpuHost is a sandbox whose GPUs are those of a stand-in nvidia-smi.

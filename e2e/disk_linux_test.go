@@ -16,8 +16,8 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
 )
 
 // startOnSmallDisk starts a server whose home is a file system of 24 MiB, in a

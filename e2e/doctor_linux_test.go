@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/doctor"
-	"github.com/allot/allot/internal/smitest"
+	"github.com/allot/allot/internal/cli/doctor"
+	"github.com/allot/allot/internal/worker/device/smitest"
 )
 
 // doctor returns the findings by check, and all that was printed.

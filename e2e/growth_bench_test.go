@@ -11,8 +11,8 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
 )
 
 // cost is what one step took. Its memory is the server's or the command's peak.
@@ -108,7 +108,8 @@ func (s *sandbox) awaitAnswer() {
 	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
 		api := client.New(client.InHome(home.Home(s.path("home"))))
 		_, err := api.ListJobs(s.Context(), &allotv1.ListJobsRequest{Limit: 1})
-		if api.Close(); err == nil || time.Now().After(deadline) {
+		api.Close()
+		if err == nil || time.Now().After(deadline) {
 			s.check(err)
 			return
 		}

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/allot/allot/internal/smitest"
+	"github.com/allot/allot/internal/worker/device/smitest"
 )
 
 func TestXidsExplainFailures(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/pgtest"
+	"github.com/allot/allot/internal/server/store/pgtest"
 )
 
 const (
@@ -86,7 +86,8 @@ func auditRecord(s *sandbox) map[string]int {
 			runs[task]++
 			share = -share
 		}
-		if used[device] += share; used[device] > 1 {
+		used[device] += share
+		if used[device] > 1 {
 			s.Fatalf("GPU %s was used %v times over as %s began", device, used[device], task)
 		}
 		if share < 1 {

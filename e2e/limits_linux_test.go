@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/allot/allot/internal/cgroup"
+	"github.com/allot/allot/internal/worker/cgroup"
 )
 
 // measuredAttempt is the documented JSON of an attempt's use.

@@ -20,8 +20,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/cgroup"
-	"github.com/allot/allot/internal/smitest"
+	"github.com/allot/allot/internal/worker/cgroup"
+	"github.com/allot/allot/internal/worker/device/smitest"
 )
 
 // patience bounds every wait for a condition. No passing test waits that long.

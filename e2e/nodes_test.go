@@ -66,7 +66,8 @@ func TestDrainEvictsAndRemoveForgets(t *testing.T) {
 
 	s.start("node", "drain", "b", "--no-wait").exits(0).says("node b is draining")
 	s.allot("node", "remove", "b", "--force")
-	if second.exits(1).says("was removed"); alive(pid) {
+	second.exits(1).says("was removed")
+	if alive(pid) {
 		t.Error("a task has outlived its node")
 	}
 	s.release()
@@ -140,7 +141,8 @@ func TestAttemptOfASilentWorkerIsFenced(t *testing.T) {
 			} else {
 				s.start("worker", "--node-name", "a", "--declare", "gpu=0,")
 			}
-			if s.awaitReady("a"); alive(pid) {
+			s.awaitReady("a")
+			if alive(pid) {
 				t.Error("the GPU is offered while the old attempt runs")
 			}
 			s.release()

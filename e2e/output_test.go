@@ -73,7 +73,8 @@ func TestASlowReaderMakesTheTaskWaitThroughARestartOfTheServer(t *testing.T) {
 	}
 	rest, err := io.ReadAll(stdout)
 	s.check(err)
-	if run.exits(0); !bytes.Equal(append(got, rest...), counted()) {
+	run.exits(0)
+	if !bytes.Equal(append(got, rest...), counted()) {
 		t.Errorf("got %d bytes that are not the task's", len(got)+len(rest))
 	}
 }
@@ -89,7 +90,8 @@ func TestASlowReaderGetsWhatATeeHoldsAfterTheTaskExits(t *testing.T) {
 	time.Sleep(6 * time.Second) // the reader outlasts the grace
 	rest, err := io.ReadAll(stdout)
 	s.check(err)
-	if run.exits(0); !bytes.Equal(append(got, rest...), counted()) {
+	run.exits(0)
+	if !bytes.Equal(append(got, rest...), counted()) {
 		t.Errorf("got %d bytes that are not the task's", len(got)+len(rest))
 	}
 }
@@ -146,7 +148,8 @@ func TestARequeuedRunIsWhole(t *testing.T) {
 	s.startWithTinyLogs()
 	const slices = "echo slice; [ -e checkpoint ] || { touch checkpoint; exec sleep 1000; }"
 	run := s.start("run", "--time", "2s", "--on-timeout", "requeue", "sh", "-c", slices)
-	if run.exits(0).says("time limit of 2s").says("job 1 was requeued"); !strings.HasPrefix(run.stdout(), "slice\nslice\n") {
+	run.exits(0).says("time limit of 2s").says("job 1 was requeued")
+	if !strings.HasPrefix(run.stdout(), "slice\nslice\n") {
 		t.Error(run)
 	}
 	s.start("show", "1").exits(0).says("requeued")

@@ -87,7 +87,8 @@ stages:
 	var order []string
 	for _, a := range replay.Attempts {
 		actual := ran[fmt.Sprint(a.Job, a.Stage, a.Task)]
-		if order = append(order, a.Job+"."+a.Stage); math.Abs(a.End-a.Start-actual.Ended.Sub(actual.Started).Seconds()) > 0.001 {
+		order = append(order, a.Job+"."+a.Stage)
+		if math.Abs(a.End-a.Start-actual.Ended.Sub(actual.Started).Seconds()) > 0.001 {
 			t.Errorf("replayed %+v as %+v", actual, a)
 		}
 	}

@@ -67,14 +67,16 @@ func pipeThroughATask(t *testing.T, size int64) {
 	}
 	for name, pid := range map[string]int{"client": run.Process.Pid, "server": c.server.Process.Pid, "worker": c.worker.Process.Pid, "supervisor": c.awaitPid("supervisor")} {
 		peak := c.procBytes(pid, "status", "VmHWM") >> 20
-		if t.Logf("the %s took %d MiB", name, peak); peak > mostMiB {
+		t.Logf("the %s took %d MiB", name, peak)
+		if peak > mostMiB {
 			t.Errorf("that is more than %d", mostMiB)
 		}
 	}
 	c.release()
 	_, err := io.Copy(received, out)
 	c.check(err)
-	if run.exits(0); !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
+	run.exits(0)
+	if !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
 		t.Errorf("sent %x, received %x", sent.Sum(nil), received.Sum(nil))
 	}
 }
@@ -106,7 +108,8 @@ func TestStreamsAreExactAcrossBreaks(t *testing.T) {
 			_, err := io.Copy(&got, out)
 			c.check(err)
 			want, _ := io.ReadAll(noise(size))
-			if run.exits(3); !bytes.Equal(got.Bytes(), want) {
+			run.exits(3)
+			if !bytes.Equal(got.Bytes(), want) {
 				t.Errorf("stdout has %d bytes, and not the %d that were sent", got.Len(), size)
 			}
 			// allot's own notes come between the task's, each on a line of its own.
@@ -162,7 +165,8 @@ func TestAStalledReaderCannotKeepACancelledJob(t *testing.T) {
 			s.await("the job to end", func() bool { return s.show("1").State == "cancelled" })
 			rest, err := io.ReadAll(out)
 			s.check(err)
-			if run.exits(1); whole && len(rest) != size-1 || len(rest) != size-1 && !strings.Contains(run.stderr(), "missing") {
+			run.exits(1)
+			if whole && len(rest) != size-1 || len(rest) != size-1 && !strings.Contains(run.stderr(), "missing") {
 				t.Errorf("%d of %d bytes came: %s", len(rest)+1, size, run)
 			}
 		})

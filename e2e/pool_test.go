@@ -92,7 +92,8 @@ func TestTasksOfAWorkerThatIsTakenAwayCostNoRetry(t *testing.T) {
 	for _, attempt := range s.show(job).Attempts {
 		outcomes = append(outcomes, attempt.Outcome)
 	}
-	if slices.Sort(outcomes); !slices.Equal(outcomes, []string{"lost", "lost", "succeeded", "succeeded"}) {
+	slices.Sort(outcomes)
+	if !slices.Equal(outcomes, []string{"lost", "lost", "succeeded", "succeeded"}) {
 		t.Errorf("the outcomes are %v", outcomes)
 	}
 	s.start("run", "--partition", "lent", "sh", "-c", "kill $$").exits(143)

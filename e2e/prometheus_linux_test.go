@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/pgtest"
+	"github.com/allot/allot/internal/server/store/pgtest"
 )
 
 // TestPrometheusScrapesAsDocumented takes its configuration and its alerts from the docs.

@@ -19,11 +19,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const (
@@ -148,7 +148,8 @@ func (f *fleet) join(ctx context.Context, service wire.WorkerServiceClient, name
 		join.Devices = append(join.Devices, &wire.Device{Name: string(resource.GPU), Address: strconv.Itoa(i)})
 	}
 	w.send(&wire.WorkerMessage{Join: join})
-	if _, err = stream.Receive(); err != nil {
+	_, err = stream.Receive()
+	if err != nil {
 		return err
 	}
 	go w.renew(ctx)

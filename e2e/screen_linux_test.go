@@ -113,7 +113,8 @@ func (c *screen) ends(code int) {
 			c.s.Logf("the screen: %q", c.String())
 		}
 	}()
-	if c.exits(code); !c.restored() {
+	c.exits(code)
+	if !c.restored() {
 		c.s.Errorf("the terminal was left as %+v, not %+v", c.currentModes(), c.modes)
 	}
 }

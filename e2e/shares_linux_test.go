@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/share"
-	"github.com/allot/allot/internal/smitest"
+	"github.com/allot/allot/internal/worker/device/smitest"
+	"github.com/allot/allot/internal/worker/gpushare"
 )
 
 // gpuBench is a machine whose first NVIDIA card is idle, be it real or a stand-in.
@@ -61,7 +61,7 @@ func (b gpuBench) checkIntruder() {
 			Attempts []struct{ Started, Ended time.Time }
 		}](b.sandbox, "show", job).Attempts[0]
 	}
-	if first, second := times("1"), times("2"); !second.Started.After(first.Started.Add(share.Patience)) {
+	if first, second := times("1"), times("2"); !second.Started.After(first.Started.Add(gpushare.Patience)) {
 		b.Errorf("half of the card was given out at %v, while the intruder ran: %+v", second.Started, first)
 	}
 	b.allot("down")
@@ -101,7 +101,8 @@ func (b gpuBench) checkShares() {
 	b.wantShown("2", "warning for task 2.0: it went over its GPU share")
 
 	b.release()
-	if modest.exits(0); strings.Contains(modest.stderr(), "GPU share") {
+	modest.exits(0)
+	if strings.Contains(modest.stderr(), "GPU share") {
 		b.Errorf("the neighbour was blamed: %s", modest)
 	}
 	b.wantShown("1", `of a card\), watched(?s:.*)--gpu 0\.\d+ would have done`)

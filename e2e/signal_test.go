@@ -53,7 +53,8 @@ func TestInterruptCancelsAWaitingJob(t *testing.T) {
 	run := s.start("run", "--gpu", "0.75", "true").says("job 2 waits: ").says("0.75")
 	run.signal(syscall.SIGINT)
 	run.says("job 2 was cancelled")
-	if <-run.exited; run.ProcessState.Success() {
+	<-run.exited
+	if run.ProcessState.Success() {
 		t.Errorf("a cancelled job must not exit with 0: %s", run)
 	}
 }
@@ -129,7 +130,8 @@ func TestLocalClusterLeavesNothingBehind(t *testing.T) {
 		return func(s *sandbox) {
 			run := s.start(args...).says("ready")
 			run.signal(sig)
-			if run.exits(code); strings.Contains(run.stderr(), "goes on") {
+			run.exits(code)
+			if strings.Contains(run.stderr(), "goes on") {
 				s.Errorf("a job cannot outlast its cluster: %s", run)
 			}
 		}

@@ -35,7 +35,7 @@ func TestSparkConfCases(t *testing.T) {
 			Expect           sparkVerdict
 		}
 	}
-	text, err := os.ReadFile("../internal/spark/testdata/conf.json")
+	text, err := os.ReadFile("../internal/compat/spark/testdata/conf.json")
 	s.check(err)
 	s.check(json.Unmarshal(text, &file))
 	for _, c := range file.Cases {
@@ -43,13 +43,15 @@ func TestSparkConfCases(t *testing.T) {
 			continue // the package spark tests these
 		}
 		want, differs := differences[c.Name]
-		if delete(differences, c.Name); !differs {
+		delete(differences, c.Name)
+		if !differs {
 			want = c.Expect
 		}
 		s.write("case.conf", c.Properties)
 		p := s.start("spark-submit", "--dry-run", "--json", "--properties-file", "case.conf", "app.py")
 		if !want.OK {
-			if p.exits(1); !strings.Contains(p.stderr(), "spark.") || p.stdout() != "" {
+			p.exits(1)
+			if !strings.Contains(p.stderr(), "spark.") || p.stdout() != "" {
 				t.Errorf("%s: the refusal names no key: %s", c.Name, p)
 			}
 			continue

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allot/allot/internal/spark"
+	"github.com/allot/allot/internal/compat/spark"
 )
 
 // sparkVariable makes the test binary stand in for one of Spark's scripts.
@@ -52,7 +52,8 @@ func standInForSpark() (err error) {
 	kind := strings.TrimPrefix(filepath.Ext(os.Args[1]), ".")
 	p := sparkProcess{Pid: os.Getpid(), Args: os.Args[2:], Env: os.Environ()}
 	properties := p.flag("--properties-file")
-	if p.Conf, err = spark.LoadConf(properties, nil); err != nil {
+	p.Conf, err = spark.LoadConf(properties, nil)
+	if err != nil {
 		return err
 	}
 	for i, path := range []string{properties, filepath.Dir(properties)} {

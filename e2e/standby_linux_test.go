@@ -16,7 +16,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/pgtest"
+	"github.com/allot/allot/internal/server/store/pgtest"
 )
 
 // site is servers on one store, each with a home and an address of its own.

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/pgtest"
 	"github.com/allot/allot/internal/pool/mesos/mesostest"
+	"github.com/allot/allot/internal/server/store/pgtest"
 )
 
 func TestAStandbyTakesOverBorrowedWorkers(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/allot/allot/internal/pgtest"
+	"github.com/allot/allot/internal/server/store/pgtest"
 )
 
 // The release with database schema 5 and worker protocol 1. It is built from its tree,

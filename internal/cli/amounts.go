@@ -5,7 +5,7 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // brief rounds an amount down to thousandths, for a table.

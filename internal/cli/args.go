@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/suggest"
+	"github.com/allot/allot/internal/base/suggest"
 )
 
 // takes accepts from one to most arguments. What says what the first is.

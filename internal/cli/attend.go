@@ -10,7 +10,7 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // cancelPatience is how long an interrupted `run` tries to reach its server.

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/server/store"
 )
 
 func newBackupCommand() *cobra.Command {

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // ink is a character and its colour. The character alone says what it stands for.
@@ -70,10 +70,10 @@ func divide(node *allotv1.Node, d *allotv1.Device, merged bool) (parts []part) {
 
 // restInk says what becomes of the part of a device that nothing uses.
 func restInk(node *allotv1.Node, d *allotv1.Device) ink {
-	switch state := sched.DeviceState(d.GetState()); {
-	case state == sched.DeviceFaulty:
+	switch shown := state.DeviceState(d.GetState()); {
+	case shown == state.DeviceFaulty:
 		return faultyInk
-	case state != sched.DeviceReady && state != "", node.GetState() != string(sched.NodeReady):
+	case shown != state.DeviceReady && shown != "", node.GetState() != string(state.NodeReady):
 		return closedInk
 	case len(d.GetHeldFor()) > 0:
 		return heldInk

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 func newBarrierCommand() *cobra.Command {
@@ -33,8 +33,8 @@ has exited or the gang has restarted.`,
 			return fmt.Errorf("--timeout: %w", err)
 		}
 		value := strings.Join(args, "")
-		if len(value) > sched.MaxBarrierValue {
-			return fmt.Errorf("a value of %d bytes is more than the limit of %d KiB", len(value), sched.MaxBarrierValue>>10)
+		if len(value) > state.MaxBarrierValue {
+			return fmt.Errorf("a value of %d bytes is more than the limit of %d KiB", len(value), state.MaxBarrierValue>>10)
 		}
 		ctx := cmd.Context()
 		if limit > 0 {

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // These enter and leave the alternate screen, with no cursor, and long lines cut off.
@@ -71,7 +71,8 @@ func (b *board) watch(looks <-chan look) error {
 			}
 			b.press(key)
 		case sig := <-signals:
-			switch last = ""; sig {
+			last = ""
+			switch sig {
 			case syscall.SIGTSTP:
 				leave()
 				_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
@@ -134,7 +135,8 @@ func (b *board) press(key string) {
 func (b *board) frame(p picture, rows int) string {
 	const ownRows, usualRows = 3, 24
 	b.page = max(cmp.Or(rows, usualRows)-ownRows, 1)
-	if b.detailed = linesInDetail(b.nodes) <= b.page; b.detail != nil {
+	b.detailed = linesInDetail(b.nodes) <= b.page
+	if b.detail != nil {
 		b.detailed = *b.detail
 	}
 	all := p.draw(b.nodes, b.detailed)

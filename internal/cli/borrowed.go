@@ -14,15 +14,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/local"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/version"
+	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/worker"
+	"github.com/allot/allot/internal/worker/device"
 )
 
 // loanFlags are those that a pool gives to the workers that it borrows. Nobody types them.
@@ -56,7 +56,8 @@ func (f *loanFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Logger)
 	if err != nil {
 		return fmt.Errorf("--borrowed: %w", err)
 	}
-	if f.loan.Until, err = parseUntil(f.until, time.Now()); err != nil {
+	f.loan.Until, err = parseUntil(f.until, time.Now())
+	if err != nil {
 		return err
 	}
 	address, err := client.Find()

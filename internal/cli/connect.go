@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/files/home"
 )
 
 // dial returns a client of the server that the environment names. It starts none.

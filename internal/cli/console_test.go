@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 func TestStatusLineGivesWayToOutput(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/atomicfile"
+	"github.com/allot/allot/internal/base/atomicfile"
 	"github.com/allot/allot/internal/pool/kubernetes"
 )
 

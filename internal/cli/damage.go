@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // damage is how a transcript differs from what its tasks would print in one undisturbed run.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // replay feeds a transcript with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.

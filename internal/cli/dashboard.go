@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/web"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/server/web"
 )
 
 type signInView struct {

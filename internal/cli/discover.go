@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/spark"
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
+	"github.com/allot/allot/internal/worker/device"
 )
 
 type discoveryView struct {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/doctor"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/cli/doctor"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 func newDoctorCommand() *cobra.Command {

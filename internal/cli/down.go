@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/files/home"
 )
 
 func newDownCommand() *cobra.Command {

@@ -17,13 +17,13 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/local"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // A job of more than allTasksShown tasks shows only the ends of each stage.
@@ -84,7 +84,8 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 			failure = checkSnapshotSize(ctx, api, r.tree)
 		}
 	}
-	if view.Accepted = failure == nil; view.Accepted {
+	view.Accepted = failure == nil
+	if view.Accepted {
 		view.Queue, view.StartNow = answer.GetQueue(), int(answer.GetStartNow())
 	} else {
 		view.Error, answer = describe(failure), nil
@@ -97,7 +98,8 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 	} else {
 		err = view.writeText(out, spec)
 	}
-	if err = errors.Join(err, out.Flush()); errors.Is(err, syscall.EPIPE) {
+	err = errors.Join(err, out.Flush())
+	if errors.Is(err, syscall.EPIPE) {
 		return failure // whoever reads has had enough
 	}
 	return errors.Join(failure, err)
@@ -109,7 +111,8 @@ func rehearse(ctx context.Context, api *client.Client, spec *job.Spec) (*allotv1
 		return nil, err
 	}
 	answer, err := api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec)})
-	if err = orTooOld(err, "a dry run"); connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+	err = orTooOld(err, "a dry run")
+	if connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
 		return nil, fmt.Errorf("the job would be refused: %w", err)
 	}
 	return answer, err
@@ -146,7 +149,8 @@ func (v dryRunView) writeJSON(ctx context.Context, out io.Writer, spec *job.Spec
 			text.Reset()
 			err := encoder.Encode(planTask(&spec.Stages[i], ordinal))
 			_, writeErr := fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(text.Bytes()))
-			if separator = ","; err != nil || writeErr != nil || ctx.Err() != nil {
+			separator = ","
+			if err != nil || writeErr != nil || ctx.Err() != nil {
 				return errors.Join(err, ctx.Err()) // the caller's flush has writeErr
 			}
 		}
@@ -160,7 +164,7 @@ func (v dryRunView) writeText(out io.Writer, spec *job.Spec) error {
 		return err
 	}
 	if v.Snapshot != nil {
-		fmt.Fprintf(out, "\nthe snapshot would hold %s in %s", report.Count(v.Snapshot.Files, "file"), snapshot.FormatSize(v.Snapshot.Bytes))
+		fmt.Fprintf(out, "\nthe snapshot would hold %s in %s", report.Count(v.Snapshot.Files, "file"), workdir.FormatSize(v.Snapshot.Bytes))
 	}
 	if !v.Accepted {
 		_, err := fmt.Fprintf(out, "\n%s in all\n", report.Count(v.Total, "task"))
@@ -173,7 +177,7 @@ func (v dryRunView) writeText(out io.Writer, spec *job.Spec) error {
 			subject += " of stage " + wait.Stage
 		}
 		fate := "wait"
-		if i := spec.StageIndex(wait.Stage); i >= 0 && spec.Stages[i].Immediate && int(wait.Tasks) == spec.Stages[i].Tasks() && wait.Reason != string(sched.Dependency) {
+		if i := spec.StageIndex(wait.Stage); i >= 0 && spec.Stages[i].Immediate && int(wait.Tasks) == spec.Stages[i].Tasks() && wait.Reason != string(state.Dependency) {
 			fate = "fail rather than wait"
 		}
 		fmt.Fprintln(out, because(fmt.Sprintf("%s would %s (%s)", subject, fate, wait.Reason), wait.Message))

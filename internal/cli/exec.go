@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/convert"
 )
 
 func newExecCommand() *cobra.Command {

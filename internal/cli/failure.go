@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // failedWith is the predicate for an attempt that failed.

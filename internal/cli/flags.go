@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/cli/local"
 )
 
 // clusterFlags are the flags of commands that start a worker, a server, or both.
@@ -67,7 +67,8 @@ func (c *clusterFlags) parsed() (flags local.Flags, err error) {
 	flags = c.flags
 	for _, label := range c.labels {
 		key, value, ok := strings.Cut(label, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
 			return flags, fmt.Errorf("--label %s: write KEY=VALUE", label)
 		}
 		if flags.Labels == nil {
@@ -77,13 +78,15 @@ func (c *clusterFlags) parsed() (flags local.Flags, err error) {
 	}
 	for _, list := range c.users {
 		for user := range strings.SplitSeq(list, ",") {
-			if user = strings.TrimSpace(user); user == "" || user == "*" || user[0] == '@' {
+			user = strings.TrimSpace(user)
+			if user == "" || user == "*" || user[0] == '@' {
 				return flags, fmt.Errorf("--allow-users %q: write users' names, with commas between them", list)
 			}
 			flags.AllowUsers = append(flags.AllowUsers, user)
 		}
 	}
-	if flags.Host = strings.TrimSpace(flags.Host); !isHost(flags.Host) {
+	flags.Host = strings.TrimSpace(flags.Host)
+	if !isHost(flags.Host) {
 		return flags, fmt.Errorf("--host %q: write one name or IP address, with no port", flags.Host)
 	}
 	if flags.Config != "" {

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/convert"
 )
 
 const (
@@ -47,7 +47,8 @@ func follow(ctx context.Context, api *client.Client, console *console, request *
 
 func newFollower(api *client.Client, console *console, request *allotv1.WatchJobRequest, style *outputStyle) *follower {
 	f := &follower{api: api, console: console, request: request, done: make(chan error, 1), broken: make(chan error, 1)}
-	if request.Output = style != nil; request.Output {
+	request.Output = style != nil
+	if request.Output {
 		f.transcript = newTranscript(console, ref{request.GetJob(), request.GetTask()}, *style)
 	}
 	return f

@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/duplex"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/duplex"
 )
 
 // forwarder makes a task's port reachable on this machine's loopback.
@@ -63,10 +63,12 @@ local port is LOCAL, or else PORT if that is free, or else any.`,
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		f := &forwarder{console: newConsole(), leaving: make(chan struct{})}
-		if f.ports, err = parsePorts(args[1]); err != nil {
+		f.ports, err = parsePorts(args[1])
+		if err != nil {
 			return err
 		}
-		if f.api, f.target, err = dialRef(cmd.Context(), args[0]); err != nil {
+		f.api, f.target, err = dialRef(cmd.Context(), args[0])
+		if err != nil {
 			return err
 		}
 		return f.run(cmd.Context(), func(address *net.TCPAddr) error {
@@ -138,7 +140,8 @@ func (f *forwarder) awaitConnections() {
 func (f *forwarder) serve(ctx context.Context, watch *follower, announce func(*net.TCPAddr) error) error {
 	attempt, task, err := chooseAttempt(ctx, f.api, f.console, f.target)
 	for errors.Is(err, errNotRunning) && ctx.Err() == nil {
-		if time.Sleep(tick); watch.job.Load().GetCounts().GetRunning() > 0 {
+		time.Sleep(tick)
+		if watch.job.Load().GetCounts().GetRunning() > 0 {
 			attempt, task, err = chooseAttempt(ctx, f.api, f.console, f.target)
 		}
 	}

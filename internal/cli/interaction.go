@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // interaction is what -i and -t ask for.
@@ -38,7 +38,8 @@ func (i interaction) apply(spec *job.Spec, style outputStyle) error {
 	case i.terminal && style != outputStyle{}:
 		return errors.New("with -t the output goes to the terminal as it is, so it takes neither --prefix nor --json")
 	}
-	if stage.Stdin, stage.Terminal = true, i.terminal; i.terminal {
+	stage.Stdin, stage.Terminal = true, i.terminal
+	if i.terminal {
 		size := terminalSize()
 		env := map[string]string{"TERM": terminalType(), "COLUMNS": strconv.Itoa(int(size.Columns)), "LINES": strconv.Itoa(int(size.Rows))}
 		maps.Copy(env, stage.Env)

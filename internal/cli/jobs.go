@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // maxListedName is how much of a job's name a table shows.

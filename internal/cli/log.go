@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/allot/allot/internal/version"
+	"github.com/allot/allot/internal/base/version"
 )
 
 // newLog returns the log of a server or a worker that has no flags for it.

@@ -11,9 +11,9 @@ import (
 	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/textfile"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/auth"
 )
 
 const maxTokenInput = 1 << 20
@@ -41,7 +41,8 @@ other users can see.`,
 			if err != nil {
 				return usageError(cmd, fmt.Errorf("the server: %w", err))
 			}
-			if address.Token, err = readToken(cmd); err != nil {
+			address.Token, err = readToken(cmd)
+			if err != nil {
 				return err
 			}
 			who, err := client.New(address).GetServer(cmd.Context(), &allotv1.GetServerRequest{})

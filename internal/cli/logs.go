@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/cli/client"
 )
 
 func newLogsCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // parseMoment reads a time, or a span before now. A day or a month stands for its

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // drainPoll is how often a waiting drain asks after its node.
@@ -52,7 +52,8 @@ Ctrl-C ends only the waiting.`,
 		if err != nil {
 			return err
 		}
-		if request.Name = args[0]; device.given() {
+		request.Name = args[0]
+		if device.given() {
 			return device.drain(cmd, api, &request, !*noWait, *asJSON)
 		}
 		answer, err := api.DrainNode(cmd.Context(), &request)
@@ -62,9 +63,10 @@ Ctrl-C ends only the waiting.`,
 		node := answer.GetNode()
 		if !*noWait && isDraining(node) {
 			note(cmd, "waiting for the tasks on node %s to end: %d now", node.GetName(), node.GetAttempts())
-			if node, err = awaitNode(cmd.Context(), api, node, isDraining); err != nil {
+			node, err = awaitNode(cmd.Context(), api, node, isDraining)
+			if err != nil {
 				return err
-			} else if node.GetState() != string(sched.NodeDrained) {
+			} else if node.GetState() != string(state.NodeDrained) {
 				return fmt.Errorf("node %s was resumed before it had drained", node.GetName())
 			}
 		}
@@ -73,7 +75,7 @@ Ctrl-C ends only the waiting.`,
 	return cmd
 }
 
-func isDraining(node *allotv1.Node) bool { return node.GetState() == string(sched.NodeDraining) }
+func isDraining(node *allotv1.Node) bool { return node.GetState() == string(state.NodeDraining) }
 
 // awaitNode outlasts an outage of the server.
 func awaitNode(ctx context.Context, api *client.Client, node *allotv1.Node, draining func(*allotv1.Node) bool) (*allotv1.Node, error) {
@@ -88,7 +90,7 @@ func awaitNode(ctx context.Context, api *client.Client, node *allotv1.Node, drai
 		}
 		i := slices.IndexFunc(list.GetNodes(), func(n *allotv1.Node) bool { return n.GetName() == name })
 		if i < 0 && node.GetPool() != "" { // a borrowed worker is returned as soon as it is empty
-			node.State, node.Attempts = string(sched.NodeDrained), 0
+			node.State, node.Attempts = string(state.NodeDrained), 0
 			break
 		} else if i < 0 {
 			return nil, fmt.Errorf("node %s was removed before it had drained", name)

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // deviceFlag narrows `node drain` and `node resume` to one device.
@@ -38,7 +38,8 @@ func (f *deviceFlag) Set(text string) (err error) {
 	if !named {
 		name, address = string(resource.GPU), text
 	}
-	if f.address = strings.TrimSpace(address); f.given() || f.address == "" || strings.Contains(address, ",") {
+	f.address = strings.TrimSpace(address)
+	if f.given() || f.address == "" || strings.Contains(address, ",") {
 		return errors.New("name one device, such as gpu=2")
 	}
 	f.name, err = resource.ParseTypedName(name)
@@ -64,13 +65,14 @@ func (f *deviceFlag) drain(cmd *cobra.Command, api *client.Client, request *allo
 	node := answer.GetNode()
 	busy := func(node *allotv1.Node) bool {
 		d := f.in(node)
-		return len(d.GetShares()) > 0 && d.GetState() != string(sched.DeviceReady) && node.GetState() != string(sched.NodeDrained)
+		return len(d.GetShares()) > 0 && d.GetState() != string(state.DeviceReady) && node.GetState() != string(state.NodeDrained)
 	}
 	if wait && busy(node) {
 		note(cmd, "waiting for the tasks on %s of node %s to end: %d now", f, node.GetName(), len(f.in(node).GetShares()))
-		if node, err = awaitNode(cmd.Context(), api, node, busy); err != nil {
+		node, err = awaitNode(cmd.Context(), api, node, busy)
+		if err != nil {
 			return err
-		} else if f.in(node).GetState() == string(sched.DeviceReady) {
+		} else if f.in(node).GetState() == string(state.DeviceReady) {
 			return fmt.Errorf("%s of node %s was resumed before it had drained", f, node.GetName())
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 type nodeView struct {
@@ -145,7 +145,7 @@ func viewDevice(d *allotv1.Device, nodeState string) nodeDeviceView {
 		Free:       report.Amount(amountOf(d.GetFree())), State: nodeState, Reason: d.GetReason(),
 		Foreign: report.Amount(amountOf(d.GetForeign())), Holder: d.GetHolder(),
 		Jobs: append([]int64{}, d.GetJobs()...), HeldFor: append([]int64{}, d.GetHeldFor()...),
-		withdrawn: d.GetState() != "" && d.GetState() != string(sched.DeviceReady),
+		withdrawn: d.GetState() != "" && d.GetState() != string(state.DeviceReady),
 	}
 	if view.withdrawn {
 		view.State = d.GetState()

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/pace"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/cli/client"
 )
 
 const (

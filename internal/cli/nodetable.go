@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 func listNodes(out io.Writer, nodes []nodeView) error {

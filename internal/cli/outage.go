@@ -7,8 +7,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/local"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // addJSONFlag gives cmd the flag --json.

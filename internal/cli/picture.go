@@ -12,9 +12,9 @@ import (
 	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 const (
@@ -105,8 +105,8 @@ func (p picture) heading(n *allotv1.Node) string {
 // caption says in words what a device's bar shows, with what is amiss first.
 func caption(n *allotv1.Node, d *allotv1.Device) string {
 	var said []string
-	if state := d.GetState(); state != "" && state != string(sched.DeviceReady) {
-		said = append(said, because(state, d.GetReason()))
+	if shown := d.GetState(); shown != "" && shown != string(state.DeviceReady) {
+		said = append(said, because(shown, d.GetReason()))
 	}
 	if len(d.GetHeldFor()) > 0 {
 		said = append(said, "held for job "+jobList(d.GetHeldFor()))
@@ -149,7 +149,7 @@ func describeShares(shares []*allotv1.DeviceShare, id int64) string {
 func (p picture) drawRows(nodes []*allotv1.Node) (lines []string) {
 	label := func(n *allotv1.Node) string {
 		name := report.Text(shorten(n.GetName(), maxNodeName))
-		if n.GetState() != string(sched.NodeReady) {
+		if n.GetState() != string(state.NodeReady) {
 			name += " " + report.Text(n.GetState())
 		}
 		return name

@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // gpuWith returns a device that job 7 has the given shares of.

@@ -10,9 +10,9 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/duplex"
-	"github.com/allot/allot/internal/pace"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/duplex"
 )
 
 // A piped task's output comes in two ways, under the same offsets. A watch reads it from

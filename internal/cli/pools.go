@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 type poolView struct {

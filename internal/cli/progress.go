@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 const (

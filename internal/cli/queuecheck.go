@@ -13,12 +13,12 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 func newQueueCommand() *cobra.Command {
@@ -53,7 +53,8 @@ FILE is a capacity-scheduler.xml, a server file or a queue file. Without
 		}
 		var total resource.Vector
 		if cmd.Flags().Changed("cluster") {
-			if total, err = parseCluster(*cluster); err != nil {
+			total, err = parseCluster(*cluster)
+			if err != nil {
 				return fmt.Errorf("--cluster: %w", err)
 			}
 		} else if total, err = liveTotal(cmd.Context(), *partition); err != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 func newQueuesCommand() *cobra.Command {

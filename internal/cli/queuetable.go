@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // queueAmounts is an amount of each resource, in CPUs, MiB and devices.

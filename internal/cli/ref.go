@@ -9,8 +9,8 @@ import (
 	"sync"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/cli/client"
 )
 
 // maxRefs bounds what ranges expand to, since each takes a call of its own.
@@ -66,7 +66,8 @@ func parseRefs(args ...string) ([]ref, error) {
 		jobs, tasks := span{lastJob, lastJob}, span{}
 		var err error
 		if parts[1] == "" {
-			if jobs, err = parseSpan(parts[2], parts[3]); err == nil && jobs.first == 0 {
+			jobs, err = parseSpan(parts[2], parts[3])
+			if err == nil && jobs.first == 0 {
 				err = errors.New("jobs are numbered from 1")
 			}
 		}
@@ -152,7 +153,8 @@ func resolve(ctx context.Context, api *client.Client, refs []ref) error {
 	for i := range refs {
 		if refs[i].job == lastJob {
 			var err error
-			if refs[i].job, err = last(); err != nil {
+			refs[i].job, err = last()
+			if err != nil {
 				return err
 			}
 		}

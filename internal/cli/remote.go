@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/duplex"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/duplex"
 )
 
 // errEscaped ends a command whose user has typed the way out.
@@ -91,7 +91,8 @@ func (r *remote) linkWatcher(stream *client.Stream) func(error) {
 	return func(lost error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if cause = lost; lost != nil {
+		cause = lost
+		if lost != nil {
 			if timer == nil {
 				timer = time.AfterFunc(moment, complain)
 			}
@@ -102,7 +103,8 @@ func (r *remote) linkWatcher(stream *client.Stream) func(error) {
 			timer = nil
 		}
 		if r.lost.Swap(false) && r.terminal {
-			if r.tty.setRaw(true); r.tty.isRaw() && r.linked.Load() {
+			r.tty.setRaw(true)
+			if r.tty.isRaw() && r.linked.Load() {
 				r.console.briefly(func() { r.console.note("connected again") })
 			}
 		}
@@ -149,7 +151,8 @@ func (r *remote) sendInput(stream *client.Stream) {
 		if typed && r.terminal {
 			data, out = keys.filter(data)
 		}
-		switch stream.Put(false, data); {
+		stream.Put(false, data)
+		switch {
 		case out:
 			r.leaves(errEscaped)
 		case err == nil && stream.AwaitRoom() == nil:
@@ -173,12 +176,14 @@ func (r *remote) stranded() bool { return r.linked.Load() && r.lost.Load() }
 // other end a moment to hear of it.
 func (r *remote) close() {
 	stream := r.stream.Swap(nil)
-	if r.tty.close(); stream == nil {
+	r.tty.close()
+	if stream == nil {
 		return
 	}
 	stream.Close(duplex.HangUp{})
 	r.console.briefly(func() {
-		if r.screen.setAside(); !r.lost.Load() {
+		r.screen.setAside()
+		if !r.lost.Load() {
 			<-r.carried
 		}
 	})

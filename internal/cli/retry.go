@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 func newRetryCommand() *cobra.Command {

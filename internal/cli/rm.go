@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/files/workdir"
 )
 
 // removalView is one job of `allot rm` in JSON.
@@ -51,7 +51,7 @@ them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
 			case *asJSON:
 				removed = append(removed, removalView{target.job, answer.GetFreedBytes()})
 			default:
-				note(cmd, "freed %s of job %d", snapshot.FormatSize(answer.GetFreedBytes()), target.job)
+				note(cmd, "freed %s of job %d", workdir.FormatSize(answer.GetFreedBytes()), target.job)
 			}
 		}
 		if *asJSON {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/version"
+	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // Main runs the command in os.Args, and returns the process's exit code.

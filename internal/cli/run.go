@@ -12,14 +12,14 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/local"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/rlimit"
-	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/report"
+	"github.com/allot/allot/internal/worker/rlimit"
 )
 
 type runner struct {
@@ -30,7 +30,7 @@ type runner struct {
 	detach  bool
 	local   bool
 	dry     bool
-	tree    *snapshot.Tree   // of the job's snapshot, if it has one
+	tree    *workdir.Tree    // of the job's snapshot, if it has one
 	watched *allotv1.TaskRef // the task whose output is printed; nil for all
 	style   outputStyle
 	how     interaction
@@ -87,7 +87,8 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
-	if r.tree, err = scanSnapshot(ctx, spec); err != nil {
+	r.tree, err = scanSnapshot(ctx, spec)
+	if err != nil {
 		return err
 	}
 	r.console = newConsole()
@@ -136,7 +137,8 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	umask := syscall.Umask(0o077) // it can only be read by setting it
 	syscall.Umask(umask)
 	spec.Umask, spec.ProcessLimits = new(uint32(umask)), rlimit.Inherited()
-	if spec.Dir, err = os.Getwd(); err != nil {
+	spec.Dir, err = os.Getwd()
+	if err != nil {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
 	home.Anchor(spec.Environ, spec.Dir)

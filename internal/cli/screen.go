@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // usualModes are xterm's private modes that make a terminal unfit for a shell, as a shell needs them.

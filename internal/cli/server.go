@@ -13,11 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/auth"
 )
 
 func newServerCommand() *cobra.Command {
@@ -55,18 +55,21 @@ type serverFlags struct{ listen, store string }
 
 func (f *serverFlags) parse(log *slog.Logger) (err error) {
 	if f.listen != "" {
-		if f.listen, err = config.ParseListen(f.listen); err != nil {
+		f.listen, err = config.ParseListen(f.listen)
+		if err != nil {
 			return fmt.Errorf("--listen: %w", err)
 		}
 	}
 	source, argument := "--store", f.store
-	if f.store = strings.Clone(argument); f.store == "" {
+	f.store = strings.Clone(argument)
+	if f.store == "" {
 		source, f.store = auth.StoreVariable, auth.Secret(auth.StoreVariable)
 	}
 	if f.store == "" {
 		return nil
 	}
-	if f.store, err = config.ParseStore(strings.TrimSpace(f.store)); err != nil {
+	f.store, err = config.ParseStore(strings.TrimSpace(f.store))
+	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
 	if hasPassword().MatchString(argument) {

@@ -15,11 +15,11 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim"
 )
 

@@ -10,12 +10,12 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/launch"
-	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
 )
 
 // largeSnapshot is the size from which an upload is announced, and preceded by a
@@ -23,7 +23,7 @@ import (
 const largeSnapshot = 16 << 20
 
 // scanSnapshot lists what a job's snapshot would hold, or returns nil if it asks for none.
-func scanSnapshot(ctx context.Context, spec *job.Spec) (*snapshot.Tree, error) {
+func scanSnapshot(ctx context.Context, spec *job.Spec) (*workdir.Tree, error) {
 	if spec.Snapshot != config.TakeSnapshot {
 		return nil, nil
 	}
@@ -35,7 +35,7 @@ func scanSnapshot(ctx context.Context, spec *job.Spec) (*snapshot.Tree, error) {
 	if login, err := home.LoginFile(); err == nil {
 		never = append(never, login)
 	}
-	tree, err := snapshot.Scan(ctx, spec.Dir, never...)
+	tree, err := workdir.Scan(ctx, spec.Dir, never...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot take the snapshot: %w", err)
 	}
@@ -51,7 +51,7 @@ func scanSnapshot(ctx context.Context, spec *job.Spec) (*snapshot.Tree, error) {
 	return tree, nil
 }
 
-func checkSnapshotSize(ctx context.Context, api *client.Client, tree *snapshot.Tree) error {
+func checkSnapshotSize(ctx context.Context, api *client.Client, tree *workdir.Tree) error {
 	limit, err := api.GetSnapshotLimit(ctx, new(allotv1.GetSnapshotLimitRequest))
 	if err != nil {
 		return orTooOld(err, "snapshots")
@@ -68,7 +68,7 @@ func orTooOld(err error, feature string) error {
 
 // uploadSnapshot sends the job's snapshot, if it has one, and names it in spec. The
 // caller closes the archive.
-func (r *runner) uploadSnapshot(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) (archive *snapshot.Archive, err error) {
+func (r *runner) uploadSnapshot(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) (archive *workdir.Archive, err error) {
 	if r.tree == nil {
 		return nil, nil
 	}
@@ -83,13 +83,14 @@ func (r *runner) uploadSnapshot(ctx context.Context, api *client.Client, spec *j
 			return nil, err
 		}
 	}
-	if archive, err = r.tree.Pack(ctx); err != nil {
+	archive, err = r.tree.Pack(ctx)
+	if err != nil {
 		return nil, fmt.Errorf("cannot take the snapshot: %w", err)
 	}
 	spec.Snapshot = string(archive.Digest)
 	err = api.Upload(ctx, archive, func() {
 		if large {
-			r.console.note("uploading a snapshot of %s", snapshot.FormatSize(archive.Size))
+			r.console.note("uploading a snapshot of %s", workdir.FormatSize(archive.Size))
 		}
 	})
 	return archive, err

@@ -16,10 +16,10 @@ import (
 	"github.com/spf13/pflag"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/compat/spark/member"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/spark"
-	"github.com/allot/allot/internal/spark/member"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // sparkJobFlags are the flags of `run` that suit a Spark application.
@@ -87,7 +87,8 @@ func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
-	if missing = cmp.Or(missing, findApplication(command)); missing != nil && !s.dryRun {
+	missing = cmp.Or(missing, findApplication(command))
+	if missing != nil && !s.dryRun {
 		return missing
 	}
 	spec, err := s.jobFor(app, install, command)
@@ -104,7 +105,8 @@ func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
 		}
 		return printSparkDryRun(s.cmd, app, spec, s.style.asJSON)
 	}
-	if s.tree, err = scanSnapshot(ctx, spec); err != nil {
+	s.tree, err = scanSnapshot(ctx, spec)
+	if err != nil {
 		return err
 	}
 	s.detach = s.detach || app.Detach

@@ -11,11 +11,11 @@ import (
 	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/convert"
 )
 
 // submit hands the job in and, unless told to detach, stays with it.
@@ -65,7 +65,7 @@ func (r *runner) wantsPipe(spec *job.Spec) bool {
 	return !r.detach && !r.how.wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.IsTerminal(unix.Stdout)
 }
 
-func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *snapshot.Archive) (int64, error) {
+func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *workdir.Archive) (int64, error) {
 	if err := resolveLast(ctx, api, spec); err != nil {
 		return 0, err
 	}

@@ -90,7 +90,8 @@ func FuzzScreenPassesAllOnAndThenRestores(f *testing.F) {
 		}
 		after := newScreen(io.Discard)
 		after.switched, s.to = maps.Clone(s.switched), after
-		if s.setAside(); len(after.switched) > 0 {
+		s.setAside()
+		if len(after.switched) > 0 {
 			t.Errorf("it left %v", after.switched)
 		}
 	})

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/duplex"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/duplex"
 )
 
 var errStarted = errors.New("the job has started")

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 func newTokenCommand() *cobra.Command {
@@ -80,7 +80,8 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 	cmd.Flags().StringVar(&request.Note, "note", "", "a line of `text` for the list of tokens")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		switch request.User = strings.TrimSpace(request.User); {
+		request.User = strings.TrimSpace(request.User)
+		switch {
 		case (*worker || *metrics) == (request.User != ""), *worker && *metrics, *admin && request.User == "":
 			return usageError(cmd, errors.New("give either --user NAME, with or without --admin, or --worker, or --metrics"))
 		case *metrics:

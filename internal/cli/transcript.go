@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/pflag"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/convert"
 )
 
 // maxRemarks bounds the notes on single attempts, so that a job that fails
@@ -105,7 +105,8 @@ func (t *transcript) oneTask() bool {
 }
 
 func (t *transcript) started(attempt *allotv1.Attempt) {
-	if t.resume(attempt, 0); attempt.GetNumber() > 1 {
+	t.resume(attempt, 0)
+	if attempt.GetNumber() > 1 {
 		t.remark(attempt, "starts on "+attempt.GetNode())
 	}
 }
@@ -146,7 +147,7 @@ func (t *transcript) output(chunk *allotv1.Output) {
 		write = out.lines[to].emit
 	}
 	if missing > 0 {
-		write([]byte(blob.CutMark(missing)))
+		write([]byte(tasklog.CutMark(missing)))
 		// Nobody may be reading where the mark went.
 		if !out.cut && to == stdout && !t.console.shared {
 			t.remark(out.attempt, "printed more than its log could keep, so some of its output is missing here")
@@ -211,7 +212,8 @@ func (t *transcript) remark(attempt *allotv1.Attempt, predicate string) {
 	if attempt.GetNumber() > 1 {
 		subject = fmt.Sprintf("attempt %d of %s", attempt.GetNumber(), subject)
 	}
-	switch t.remarks++; {
+	t.remarks++
+	switch {
 	case t.remarks <= maxRemarks || t.oneTask():
 		t.console.note("%s %s", subject, predicate)
 	case t.remarks == maxRemarks+1:

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/local"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/files/home"
 )
 
 func newUpCommand() *cobra.Command {

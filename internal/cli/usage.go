@@ -15,9 +15,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim"
 )
 
@@ -117,7 +117,8 @@ func periodFromFlags(cmd *cobra.Command) (*allotv1.Period, error) {
 			return nil
 		}
 		moment, err := parseMoment(flag.Value.String(), now, name == "until")
-		if *into = timestamppb.New(moment); err != nil {
+		*into = timestamppb.New(moment)
+		if err != nil {
 			return fmt.Errorf("--%s: %w", name, err)
 		}
 		return nil
@@ -127,7 +128,8 @@ func periodFromFlags(cmd *cobra.Command) (*allotv1.Period, error) {
 
 func parseGrouping(by []string) (_ allotv1.Grouping, columns []string, _ error) {
 	words := mapped(by, func(word string) string { return strings.ToLower(strings.TrimSpace(word)) })
-	switch slices.Sort(words); strings.Join(slices.Compact(words), ",") {
+	slices.Sort(words)
+	switch strings.Join(slices.Compact(words), ",") {
 	case "user":
 		return allotv1.Grouping_GROUPING_USER, []string{"user"}, nil
 	case "queue":

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // measuredView is an attempt with its use beside its request.
@@ -75,7 +75,8 @@ func resourcesOf(spec *allotv1.JobSpec, a *allotv1.Attempt) *allotv1.Resources {
 		}
 		rank := a.GetTask()
 		for _, role := range stage.GetRoles() {
-			if rank -= max(1, int64(role.GetTasks())); rank < 0 {
+			rank -= max(1, int64(role.GetTasks()))
+			if rank < 0 {
 				return role.GetResources()
 			}
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/version"
+	"github.com/allot/allot/internal/base/version"
 )
 
 func newVersionCommand() *cobra.Command {

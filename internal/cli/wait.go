@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // endView is how a job or a task that was waited for ended.
@@ -52,7 +52,8 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 		ends := make([]endView, len(targets))
 		var result error
 		for i, target := range targets {
-			if ends[i], err = waitFor(ctx, api, console, signals, target); err != nil {
+			ends[i], err = waitFor(ctx, api, console, signals, target)
+			if err != nil {
 				return err
 			}
 			if code := exitCode(ends[i].ExitCode); code != 0 && len(targets) == 1 {

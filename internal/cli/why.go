@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // whyView leads with the most telling wait. If nothing waits, its reason is the job's state.

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/local"
-	"github.com/allot/allot/internal/logind"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/worker"
+	"github.com/allot/allot/internal/worker/logind"
 )
 
 func newWorkerCommand() *cobra.Command {
@@ -50,7 +50,8 @@ tasks and those of --allow-users, all as itself.`,
 		}
 		h := api.Address.Home
 		if h == "" {
-			if h, err = home.Default(); err != nil {
+			h, err = home.Default()
+			if err != nil {
 				return err
 			}
 		}

@@ -8,8 +8,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/suggest"
+	"github.com/allot/allot/internal/base/suggest"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // splitValues splits what --matrix gives an axis at the commas that are outside brackets

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 var axisValues = map[string][]string{
@@ -52,7 +52,8 @@ func FuzzAxisValues(f *testing.F) {
 		rest := typed
 		for _, value := range values {
 			var found bool
-			if _, rest, found = strings.Cut(rest, value); !found {
+			_, rest, found = strings.Cut(rest, value)
+			if !found {
 				t.Fatalf("%q gave %q, which are not its parts in order", typed, values)
 			}
 		}

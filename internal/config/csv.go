@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // row is the current row of a CSV file. Like a value, it records mistakes in

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // readEnv lays variables over those of earlier layers. null unsets one, and a value

@@ -3,7 +3,7 @@ package config
 import (
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 func TestEnvInLayers(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/suggest"
+	"github.com/allot/allot/internal/base/suggest"
 )
 
 // keySet is the keys that one kind of mapping may have. Letter case, - and _ do

@@ -69,7 +69,8 @@ func (f *keyFlag) Set(text string) error {
 	}
 	if f.key == "env" {
 		var err error
-		if text, err = extendEarlier(text, f.texts); err != nil {
+		text, err = extendEarlier(text, f.texts)
+		if err != nil {
 			return err
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/textfile"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // LastJob stands in Spec.AfterJobs for the word last. The caller of LoadJob
@@ -38,7 +38,8 @@ func LoadJob(path string, flags *JobFlags) (*job.Spec, error) {
 	var text []byte
 	var err error
 	if path != "" {
-		if text, err = reader.readFile(path, MaxFileBytes); err != nil {
+		text, err = reader.readFile(path, MaxFileBytes)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +68,8 @@ func (r *jobReader) readFile(path string, limit int64) ([]byte, error) {
 		return textfile.Read(path, limit)
 	}
 	stdin := r.stdin
-	if r.stdin = nil; stdin == nil {
+	r.stdin = nil
+	if stdin == nil {
 		return nil, errors.New("stdin is not free to be read here: name a file")
 	}
 	return textfile.Decode(stdin, stdinName, limit)

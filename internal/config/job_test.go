@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // inFolder makes the test run in a new folder that holds the given files.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // jobKey is a key of a job file, and the flag that stands for it.
@@ -36,7 +36,8 @@ var jobKeys = []jobKey{
 		stage: func(s *stageDraft, v value) { s.MaxFailures = v.integer(0, job.MaxTasks) }},
 	{name: "snapshot", form: onOff, help: "upload this directory, less what git ignores, and start each attempt in a copy",
 		job: func(j *jobDraft, v value) {
-			if j.Snapshot = ""; v.boolean() {
+			j.Snapshot = ""
+			if v.boolean() {
 				j.Snapshot = TakeSnapshot
 			}
 		}},

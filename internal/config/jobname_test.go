@@ -3,8 +3,8 @@ package config
 import (
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
 )
 
 func TestOnlyAProgramNamesAJob(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // Kubernetes is what a pool's kubernetes block says.

@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 func parseKubernetes(text string) (Kubernetes, error) {

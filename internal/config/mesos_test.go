@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 // readBlock reads a text whose one key is an engine's name.

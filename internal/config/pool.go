@@ -12,12 +12,12 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/base/suggest"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/suggest"
 )
 
 const (
@@ -69,7 +69,7 @@ func (s *Server) readPools(v value) {
 type poolDraft struct {
 	Pool
 
-	core     sched.Pool
+	core     state.Pool
 	offer    resource.Request // what a worker's node has
 	card     resource.Device  // the model and memory of its GPUs
 	warnings []string
@@ -148,7 +148,7 @@ func (d *poolDraft) workersUser(item value) (user string, named bool) {
 	if user != "" || os.Geteuid() == 0 {
 		return cmp.Or(user, "root"), user != ""
 	}
-	self, err := account.Self()
+	self, err := unixuser.Self()
 	item.fail(err)
 	return self.Name, false
 }
@@ -157,13 +157,15 @@ func (d *poolDraft) workersUser(item value) (user string, named bool) {
 func (d *poolDraft) readEngine(item value, given fields) {
 	name := ""
 	if field, named := given.get("engine"); named {
-		if name = parsed(field, parseEngineName); name == "" {
+		name = parsed(field, parseEngineName)
+		if name == "" {
 			return
 		}
 	}
 	for _, field := range given {
 		if slices.Contains(engineNames, field.key) {
-			if name = cmp.Or(name, field.key); field.key != name {
+			name = cmp.Or(name, field.key)
+			if field.key != name {
 				field.failf("this pool's engine is %s, so it takes no %s block", name, field.key)
 			}
 		}
@@ -175,7 +177,8 @@ func (d *poolDraft) readEngine(item value, given fields) {
 	} else if !found {
 		block = item.child(&yaml.Node{Kind: yaml.ScalarNode}, name, item.line)
 	}
-	switch d.Engine = readEngine(block); {
+	d.Engine = readEngine(block)
+	switch {
 	case d.Engine.Slurm != nil:
 		d.Policy.Queued, d.core.Lifetime = true, d.Engine.Slurm.Time
 	case d.Engine.Kubernetes != nil:
@@ -202,7 +205,8 @@ func parsePoolName(text string) (string, error) {
 }
 
 func parseRunAs(text string) (asWorker bool, err error) {
-	if asWorker = strings.EqualFold(text, "worker"); !asWorker && !strings.EqualFold(text, "submitter") {
+	asWorker = strings.EqualFold(text, "worker")
+	if !asWorker && !strings.EqualFold(text, "submitter") {
 		return false, errors.New("write submitter or worker")
 	}
 	return asWorker, nil

@@ -9,10 +9,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
 )
 
 const poolFile = `
@@ -49,7 +49,7 @@ func TestPool(t *testing.T) {
 		Args: []string{"--label", "disk=ssd", "--declare", "cpus=32", "--label=site=room 1",
 			"--borrowed=cpus=32,memory=64Gi,gpu=2", "--give-up-after=10m0s", "--as-worker"},
 	}, got)
-	equal(t, "the core's part", sched.Pool{
+	equal(t, "the core's part", state.Pool{
 		Name: "shared", Partition: "shared", MaxWorkers: 10, Submitters: &queue.ACL{Groups: []string{"research"}},
 		Labels: map[string]string{"disk": "ssd", "site": "room 1"},
 		Worker: resource.Capacity{CPUs: 32 * resource.One, Memory: 64 << 10, Devices: []resource.Device{

@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/device"
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/spark"
+	"github.com/allot/allot/internal/worker/device"
 )
 
 const mesosOverheadKey = "spark.mesos.executor.memoryOverhead"
@@ -40,7 +40,8 @@ func (d *poolDraft) readWorker(item value, given fields) {
 		d.readShape(shape)
 	}
 	d.Size = pool.Size{CPUs: d.offer.CPUs, Memory: d.offer.Memory}
-	if d.offer.Memory = cmp.Or(d.offer.Memory, 1<<10); d.Engine.Slurm == nil { // which has a default of its own, or counts no memory
+	d.offer.Memory = cmp.Or(d.offer.Memory, 1<<10)
+	if d.Engine.Slurm == nil { // which has a default of its own, or counts no memory
 		d.Size.Memory = d.offer.Memory
 	}
 	if d.Engine.Mesos != nil && hasProperties {
@@ -98,7 +99,8 @@ func (d *poolDraft) readShape(v value) {
 			d.offer.Memory = parsed(entry, resource.ParseMiB)
 		default:
 			amount := parsed(entry, resource.ParseAmount)
-			if d.offer = d.offer.WithDevice(name, amount); amount%resource.One != 0 {
+			d.offer = d.offer.WithDevice(name, amount)
+			if amount%resource.One != 0 {
 				entry.failf("%s: an engine lends whole devices, which allot then divides: write a whole number", entry.key)
 			}
 		}
@@ -127,7 +129,8 @@ func (d *poolDraft) readExecutor(v value) spark.Size {
 		v.fail(fmt.Errorf("%s: %w", path, err))
 		return spark.Size{}
 	}
-	if d.offer = size.Request(); d.Engine.Mesos != nil {
+	d.offer = size.Request()
+	if d.Engine.Mesos != nil {
 		d.offer.Memory -= size.Overhead
 	}
 	return size
@@ -178,7 +181,8 @@ func (d *poolDraft) readWorkerArgs(v value) {
 	}
 	for _, label := range *labels {
 		key, text, ok := strings.Cut(label, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
 			err = cmp.Or(err, fmt.Errorf("--label %s: write KEY=VALUE", label))
 		}
 		if d.core.Labels == nil {

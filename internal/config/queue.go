@@ -8,10 +8,10 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 var (
@@ -49,7 +49,8 @@ func (r *queueReader) queues(list value, inherited queue.Policy, depth int) []qu
 	var specs []queue.Spec
 	for _, item := range list.list() {
 		// One more of each leaves room for the root, and lets queue.New name the limit.
-		if r.count++; r.count > queue.MaxQueues+2 || depth > queue.MaxDepth+1 {
+		r.count++
+		if r.count > queue.MaxQueues+2 || depth > queue.MaxDepth+1 {
 			break
 		}
 		specs = append(specs, r.queue(item, inherited, depth))
@@ -156,7 +157,8 @@ func (r *queueReader) vector(v value) queue.Vector {
 		return nil
 	}
 	vector, err := queue.ParseVector(text)
-	if v.fail(err); v.key == "limit" && vector.Has(queue.Weight) {
+	v.fail(err)
+	if v.key == "limit" && vector.Has(queue.Weight) {
 		v.failf("a limit is an amount or a percentage, not a weight")
 	}
 	if bare := bareMemoryPattern().FindStringSubmatch(text); bare != nil && len(r.warnings) < queue.MaxWarnings {

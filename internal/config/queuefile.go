@@ -10,10 +10,10 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/textfile"
-	"github.com/allot/allot/internal/yarn"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/compat/yarn"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // Queues is a tree of queues as a file gives it.
@@ -99,7 +99,8 @@ func readQueues(top fields) Queues {
 			return unset
 		}
 		queues, err := loadQueues(path, queueFileKeys)
-		if file.fail(err); err != nil {
+		file.fail(err)
+		if err != nil {
 			return unset
 		}
 		return queues

@@ -1,6 +1,6 @@
 package config
 
-import "github.com/allot/allot/internal/resource"
+import "github.com/allot/allot/internal/model/resource"
 
 // gpuMemoryKey stands among resources, but names no device.
 const gpuMemoryKey = "gpu_memory"

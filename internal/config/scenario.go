@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/textfile"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // Never is a time that does not come.

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 func loadScenarioWith(args string) (*Scenario, error) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 const defaultUser = "user"

@@ -10,9 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/worker/device"
 )
 
 // The limits on a simulated cluster, which keep its sums from overflowing.
@@ -30,7 +30,7 @@ const (
 
 // ScenarioNode is a node that is there from At to Until.
 type ScenarioNode struct {
-	sched.NodeSpec
+	state.NodeSpec
 
 	At    time.Duration
 	Until time.Duration // or Never
@@ -173,7 +173,7 @@ func (r *scenarioReader) addNode(node ScenarioNode) error {
 func (r *scenarioReader) addPoolNodes(at value) {
 	for _, p := range r.Sched.Pools {
 		for i := range p.MaxWorkers {
-			spec := sched.NodeSpec{Name: fmt.Sprintf("%s-%d", p.Name, i), Pool: p.Name, Partition: p.Partition, Labels: p.Labels, Capacity: p.Worker}
+			spec := state.NodeSpec{Name: fmt.Sprintf("%s-%d", p.Name, i), Pool: p.Name, Partition: p.Partition, Labels: p.Labels, Capacity: p.Worker}
 			if err := r.addNode(ScenarioNode{NodeSpec: spec, Until: Never}); err != nil {
 				at.failf("pool %s: %v", p.Name, err)
 				return

@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/textfile"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Server is what a server file says.
@@ -60,7 +60,7 @@ var (
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
 	return Server{
-		Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: blob.DefaultLimit, DetachedLimit: 10 * time.Minute, SnapshotLimit: snapshot.DefaultLimit,
+		Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: tasklog.DefaultLimit, DetachedLimit: 10 * time.Minute, SnapshotLimit: workdir.DefaultLimit,
 		JobMemoryLimit: 256 << 20, JobMemoryBudget: 512 << 20,
 	}
 }
@@ -176,7 +176,8 @@ func ParseListen(text string) (string, error) {
 // ParseStore reads a PostgreSQL URL. It never repeats its text, which may hold a password.
 func ParseStore(text string) (string, error) {
 	scheme, rest, found := strings.Cut(text, "://")
-	if scheme = strings.ToLower(scheme); !found || scheme != "postgres" && scheme != "postgresql" {
+	scheme = strings.ToLower(scheme)
+	if !found || scheme != "postgres" && scheme != "postgresql" {
 		return "", errors.New("write postgres://USER@HOST/DATABASE, or leave the key out for SQLite in the home")
 	}
 	return "postgres://" + rest, nil

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 const serverFile = `

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 func TestSlipsInServerFilesAreNamed(t *testing.T) {

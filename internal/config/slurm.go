@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // Slurm is what a pool's slurm block says. What is empty is left to Slurm.

@@ -17,7 +17,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/lazy"
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // The limits on files, in bytes.
@@ -96,7 +96,8 @@ func (s *source) parse(text []byte) (value, error) {
 	loader, err := yaml.NewLoader(bytes.NewReader(joinSurrogates(text)))
 	for err == nil {
 		var document yaml.Node
-		if err = loader.Load(&document); err != nil || len(document.Content) == 0 || isBlank(document.Content[0]) {
+		err = loader.Load(&document)
+		if err != nil || len(document.Content) == 0 || isBlank(document.Content[0]) {
 			continue
 		}
 		if !isBlank(root) {
@@ -174,7 +175,8 @@ func syntaxHint(text []byte, line string) string {
 
 func lineOf(text []byte, number int) string {
 	for line := range bytes.Lines(text) {
-		if number--; number == 0 {
+		number--
+		if number == 0 {
 			return string(line)
 		}
 	}
@@ -195,7 +197,8 @@ func (s *source) checkAliases(root *yaml.Node) {
 		if node.Kind == yaml.AliasNode {
 			size, complete := sizes[node.Alias]
 			s.aliased[node.Alias] = true
-			if added += size; !complete {
+			added += size
+			if !complete {
 				s.failf(node.Line, "the alias *%s stands inside its own anchor", node.Value)
 			} else if added > s.limit {
 				s.failf(node.Line, "aliases expand the file past the limit of %d MiB", s.limit>>20)

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 const (
@@ -76,7 +76,8 @@ func (r *scenarioReader) readAlibabaPod(row *row) {
 	}
 	stage.Resources = stage.Resources.WithDevice(resource.GPU, resource.Amount(gpus)*share)
 	for model := range strings.SplitSeq(row.text("gpu_spec"), "|") {
-		if model = strings.TrimSpace(model); gpus > 0 && model != "" {
+		model = strings.TrimSpace(model)
+		if gpus > 0 && model != "" {
 			stage.GPUModels = append(stage.GPUModels, model)
 		}
 	}
@@ -101,7 +102,8 @@ func alibabaPodTimes(row *row) (at, runs time.Duration) {
 	if row.text("scheduled_time") != "" {
 		start = row.seconds("scheduled_time")
 	}
-	if runs = row.seconds("deletion_time") - start; runs < 0 && !row.failed {
+	runs = row.seconds("deletion_time") - start
+	if runs < 0 && !row.failed {
 		row.fail(errors.New("deletion_time is before the pod began"))
 	}
 	return at, runs

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 const (

@@ -81,7 +81,8 @@ func (v value) text() (string, bool) {
 func parsed[T any](v value, parse func(string) (T, error)) T {
 	var result T
 	text, ok := v.text()
-	if text = strings.TrimSpace(text); ok && text == "" {
+	text = strings.TrimSpace(text)
+	if ok && text == "" {
 		v.failf("%s has no value", v.key)
 	} else if ok {
 		var err error
@@ -177,7 +178,8 @@ func (v value) words() []string {
 	var words []string
 	for _, item := range v.items() {
 		for word := range strings.SplitSeq(item.word(), ",") {
-			if word = strings.TrimSpace(word); word != "" {
+			word = strings.TrimSpace(word)
+			if word != "" {
 				words = append(words, word)
 			}
 		}

@@ -10,9 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/textfile"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // Change is how a second scenario differs from a first.
@@ -51,7 +51,8 @@ func (s *Scenario) overlay(path string) (keys []string, err error) {
 	}
 	src, root := newSource(path, MaxScenarioBytes), value{node: &yaml.Node{}}
 	if !isXML(path, text) {
-		if root, err = src.parse(text); err != nil {
+		root, err = src.parse(text)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -61,7 +62,8 @@ func (s *Scenario) overlay(path string) (keys []string, err error) {
 		return []string{"queues"}, err
 	}
 	top, other := root.fields(scenarioKeys), newScenarioReader()
-	if other.readTop(top); src.err() != nil {
+	other.readTop(top)
+	if src.err() != nil {
 		return nil, src.err()
 	}
 	s.Warnings = other.Warnings
@@ -168,7 +170,8 @@ func (n *ScenarioNode) part(gpus int) ScenarioNode {
 	part.Capacity.Devices = nil
 	for _, d := range n.Capacity.Devices {
 		if d.Name == resource.GPU {
-			if kept++; kept > gpus {
+			kept++
+			if kept > gpus {
 				continue
 			}
 		}

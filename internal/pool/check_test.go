@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 // checkingEngine answers dry runs with refusal.

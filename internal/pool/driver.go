@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/model/job"
 )
 
 const (
@@ -157,7 +157,8 @@ func (d *Driver) list(ctx context.Context) {
 		return
 	}
 	d.ledger.Listed(statuses)
-	if d.outages, d.listAt = 0, d.now().Add(listEvery); d.ledger.Empty() {
+	d.outages, d.listAt = 0, d.now().Add(listEvery)
+	if d.ledger.Empty() {
 		d.listAt = d.now().Add(listEmptyEvery)
 	}
 }

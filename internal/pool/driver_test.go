@@ -79,7 +79,8 @@ func TestAGangsSetIsReturnedIfItDoesNotComplete(t *testing.T) {
 	w.pass(time.Second)
 	w.bootAll()
 	w.pass(time.Second)
-	if w.reports(Ready, ""); len(w.running) != 3 {
+	w.reports(Ready, "")
+	if len(w.running) != 3 {
 		t.Errorf("running: %v", w.running)
 	}
 }
@@ -117,7 +118,8 @@ func TestFailuresBackOff(t *testing.T) {
 	w.submit(4, false)
 	var pauses []time.Duration
 	for len(w.engine.starts) < 10 {
-		if w.pass(time.Second); len(w.engine.starts) > 1 {
+		w.pass(time.Second)
+		if len(w.engine.starts) > 1 {
 			w.reports(Failing, "exceeded quota")
 		}
 	}
@@ -130,7 +132,8 @@ func TestFailuresBackOff(t *testing.T) {
 	w.pass(2 * time.Second)
 	w.engine.room = 4
 	w.driver.Retry()
-	if w.pass(time.Second); w.engine.living() != 4 {
+	w.pass(time.Second)
+	if w.engine.living() != 4 {
 		t.Errorf("after Retry: %v", w.engine.names())
 	}
 }
@@ -150,7 +153,8 @@ func TestAWorkerThatHasServedEndsTheBackOff(t *testing.T) {
 
 	w.engine.room = 0
 	w.submit(1, false)
-	if w.pass(2 * time.Second); w.report.RetryAt.Sub(w.now) != firstPause {
+	w.pass(2 * time.Second)
+	if w.report.RetryAt.Sub(w.now) != firstPause {
 		t.Errorf("the pause is %s", w.report.RetryAt.Sub(w.now))
 	}
 }
@@ -203,7 +207,8 @@ func TestWorkersServeOnWhileTheEngineIsOutOfReach(t *testing.T) {
 	w.restart()
 	w.pass(time.Hour)
 	w.engineHas("w1")
-	if w.reports(Failing, "connection refused"); len(w.running) != 1 {
+	w.reports(Failing, "connection refused")
+	if len(w.running) != 1 {
 		t.Errorf("running: %v", w.running)
 	}
 }
@@ -240,7 +245,8 @@ func TestARetiringPoolLetsItsTasksEnd(t *testing.T) {
 	w.engineHas("w1")
 	_ = w.core.Drain("w1", false, "")
 	w.finishAll()
-	if w.pass(3 * time.Second); !w.retired || !w.engine.retired {
+	w.pass(3 * time.Second)
+	if !w.retired || !w.engine.retired {
 		t.Errorf("not retired: %+v", w.report)
 	}
 }
@@ -249,11 +255,13 @@ func TestOnlyAnEngineThatWasUsedIsWaitedForAsItRetires(t *testing.T) {
 	for _, used := range []bool{false, true} {
 		w := newWorld(t, usual)
 		w.driver.used, w.retiring, w.engine.listErr = used, true, errors.New("no such host")
-		if w.pass(time.Minute); w.retired == used {
+		w.pass(time.Minute)
+		if w.retired == used {
 			t.Errorf("used %t: retired %t", used, w.retired)
 		}
 		w.now = w.now.Add(abandonAfter)
-		if w.pass(time.Second); !w.retired {
+		w.pass(time.Second)
+		if !w.retired {
 			t.Errorf("used %t: never given up", used)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/sched"
 )
 

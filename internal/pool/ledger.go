@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -54,7 +55,7 @@ type View struct {
 	// Obstacle is why no worker that was borrowed could join.
 	Obstacle error
 	// Want tells the core how borrowing goes, and returns what the waiting work would have done.
-	Want  func(sched.Supply) sched.Wish
+	Want  func(state.Supply) state.PoolPlan
 	Nodes map[string]Node
 	// Refused says why the server has turned workers away, by name.
 	Refused map[string]string
@@ -141,10 +142,12 @@ func (l *Ledger) Listed(statuses []Status) {
 	}
 	for _, w := range l.loans {
 		status, found := unclaimed[w.Name]
-		if delete(unclaimed, w.Name); !found {
+		delete(unclaimed, w.Name)
+		if !found {
 			status = Status{Name: w.Name, Phase: Ended, Reason: "its engine no longer has it"}
 		}
-		if w.inherited = w.inherited && !found; w.status.Phase != Ended {
+		w.inherited = w.inherited && !found
+		if w.status.Phase != Ended {
 			w.status = status
 		}
 	}
@@ -184,26 +187,26 @@ func (l *Ledger) Decide(now time.Time, view View) (d Decision) {
 	return d
 }
 
-func (l *Ledger) wish(now time.Time, view View) sched.Wish {
+func (l *Ledger) wish(now time.Time, view View) state.PoolPlan {
 	supply := l.Supply(now)
 	if view.Retiring {
-		return sched.Wish{Unwanted: supply.Coming}
+		return state.PoolPlan{Unwanted: supply.Coming}
 	}
 	if !supply.Stalled || !l.mayBorrow(now) {
 		return view.Want(supply)
 	}
 	// The engine is only slow, so new work may as well join its queue.
-	sets := view.Want(sched.Supply{Coming: supply.Coming}).Sets
+	sets := view.Want(state.Supply{Coming: supply.Coming}).Sets
 	wish := view.Want(supply)
 	wish.Sets = sets
 	return wish
 }
 
 // Supply says how borrowing goes, for the core.
-func (l *Ledger) Supply(now time.Time) sched.Supply {
+func (l *Ledger) Supply(now time.Time) state.Supply {
 	_, reason := l.state(now)
 	slow := l.count(func(w *loan) bool { return w.awaited() && now.Sub(w.Asked) >= slowAfter }) > 0
-	return sched.Supply{Coming: l.count((*loan).awaited), Stalled: slow || !l.mayBorrow(now), Note: reason}
+	return state.Supply{Coming: l.count((*loan).awaited), Stalled: slow || !l.mayBorrow(now), Note: reason}
 }
 
 func (l *Ledger) mayBorrow(now time.Time) bool {
@@ -215,17 +218,20 @@ func (l *Ledger) watch(now time.Time, view View) {
 	begun := map[string]bool{}
 	for _, w := range l.loans {
 		node, known := view.Nodes[w.Name]
-		if w.node = node; known && w.joined.IsZero() {
+		w.node = node
+		if known && w.joined.IsZero() {
 			if w.doubtful {
 				w.status = Status{Name: w.Name, Phase: Running}
 			}
-			if w.joined = now; w.Asked.After(l.failedAt) {
+			w.joined = now
+			if w.Asked.After(l.failedAt) {
 				l.failure = ""
 			}
 		}
 		switch {
 		case node.Connected:
-			if w.missing = (time.Time{}); w.Asked.After(l.failedAt) && now.Sub(w.joined) >= steadyAfter {
+			w.missing = (time.Time{})
+			if w.Asked.After(l.failedAt) && now.Sub(w.joined) >= steadyAfter {
 				l.failures = 0
 			}
 		case !w.joined.IsZero() && w.missing.IsZero():

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // State sums up a pool.
@@ -35,7 +35,7 @@ const (
 
 // Report is a ledger as users see it.
 type Report struct {
-	sched.Supply // its Note is the reason for State
+	state.Supply // its Note is the reason for State
 
 	State   State
 	RetryAt time.Time // zero unless it is pausing after a failure

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // This file is a Ledger's reasons to return a worker.
@@ -38,7 +38,8 @@ func (l *Ledger) failed(now time.Time, view View) reasons {
 		if why == "" {
 			continue
 		}
-		if ending[w] = why; w.joined.IsZero() {
+		ending[w] = why
+		if w.joined.IsZero() {
 			broken[w.Set] = why
 		}
 		// A request may have ended with its server, which says nothing of the engine.
@@ -94,7 +95,7 @@ func (l *Ledger) surplus(now time.Time, view View, excess int) reasons {
 }
 
 // spent finds the workers without tasks that are not to get any.
-func (l *Ledger) spent(now time.Time, view View, idle []sched.IdleNode) reasons {
+func (l *Ledger) spent(now time.Time, view View, idle []state.IdleNode) reasons {
 	idleSince := map[string]time.Time{}
 	for _, node := range idle {
 		idleSince[node.Name] = node.Since
@@ -111,7 +112,8 @@ func (l *Ledger) spent(now time.Time, view View, idle []sched.IdleNode) reasons 
 		case w.node.Drained || view.Retiring:
 			ending[w] = "it is drained"
 		case isIdle && now.Sub(since) >= view.Idle:
-			if ending[w] = "it is idle"; w.Asked.After(l.failedAt) {
+			ending[w] = "it is idle"
+			if w.Asked.After(l.failedAt) {
 				l.failures = 0
 			}
 		case isIdle && len(ending) < excess:

@@ -23,7 +23,8 @@ func (s *stray) lives() bool { return s.listed && s.Phase != Ended }
 func (l *Ledger) listStrays(statuses []Status, unclaimed map[string]Status) {
 	l.strays = slices.DeleteFunc(l.strays, func(s *stray) bool {
 		status, found := unclaimed[s.Name]
-		if s.listed = found; found {
+		s.listed = found
+		if found {
 			s.Status = status
 			delete(unclaimed, s.Name)
 		}

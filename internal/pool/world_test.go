@@ -9,9 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -45,7 +46,7 @@ type world struct {
 func newWorld(t failer, policy Policy) *world {
 	w := &world{t: t, now: time.Unix(1e9, 0), policy: policy, returned: map[string]string{}, running: map[job.AttemptID]string{}}
 	config := sched.DefaultConfig()
-	config.Pools = []sched.Pool{{Name: "p", Worker: workerCapacity, MaxWorkers: policy.MaxWorkers}}
+	config.Pools = []state.Pool{{Name: "p", Worker: workerCapacity, MaxWorkers: policy.MaxWorkers}}
 	w.core = sched.New(config, w.now)
 	w.engine = &fakeEngine{world: w, workers: map[string]*Status{}, room: policy.MaxWorkers}
 	w.restart()
@@ -63,9 +64,9 @@ func (w *world) Open(func()) (Engine, error) { return w.engine, nil }
 
 func (w *world) Settle(_ context.Context, decide func(View) (Decision, Report)) (workers []Worker, _ error) {
 	w.schedule()
-	view := View{Policy: w.policy, Retiring: w.retiring, Nodes: map[string]Node{}, Want: func(supply sched.Supply) sched.Wish {
+	view := View{Policy: w.policy, Retiring: w.retiring, Nodes: map[string]Node{}, Want: func(supply state.Supply) state.PoolPlan {
 		w.core.SetSupply("p", supply)
-		return w.core.Want("p")
+		return w.core.PlanPool("p")
 	}}
 	for _, node := range w.core.Nodes() {
 		view.Nodes[node.Name] = Node{Connected: node.Connected, Tasks: node.Attempts}
@@ -90,7 +91,8 @@ func (w *world) Settle(_ context.Context, decide func(View) (Decision, Report)) 
 func (w *world) schedule() {
 	w.core.Schedule()
 	for _, attempt := range w.core.Ready().Attempts {
-		if delete(w.running, attempt.ID); attempt.Outcome == job.OutcomeRunning {
+		delete(w.running, attempt.ID)
+		if attempt.Outcome == job.OutcomeRunning {
 			w.running[attempt.ID] = attempt.Node
 		} else if attempt.Outcome == job.OutcomeFailed {
 			w.t.Fatalf("an attempt failed: %s", attempt.Note)
@@ -128,7 +130,7 @@ func (w *world) boot(name string) {
 	}
 	*w.engine.workers[name] = Status{Name: name, Phase: Running}
 	if _, err := w.core.Node(name); err != nil && w.isStored(name) {
-		if err := w.core.Join(sched.NodeSpec{Name: name, Pool: "p", Capacity: workerCapacity}, sched.Report{Ledger: name}); err != nil {
+		if err := w.core.Join(state.NodeSpec{Name: name, Pool: "p", Capacity: workerCapacity}, sched.Report{Incarnation: name}); err != nil {
 			w.t.Fatalf("join: %v", err)
 		}
 	}
@@ -199,7 +201,8 @@ func (e *fakeEngine) Start(_ context.Context, worker Worker) error {
 	case e.living() >= e.room:
 		return errors.New("exceeded quota")
 	}
-	if e.workers[worker.Name] = (&Status{Name: worker.Name, Phase: Pending, Reason: "no room"}); e.halfStarts {
+	e.workers[worker.Name] = (&Status{Name: worker.Name, Phase: Pending, Reason: "no room"})
+	if e.halfStarts {
 		return errors.New("connection reset")
 	}
 	return nil
@@ -223,7 +226,8 @@ func (e *fakeEngine) List(context.Context) (statuses []Status, _ error) {
 }
 
 func (e *fakeEngine) Retire(context.Context) error {
-	if e.retired = true; len(e.workers) > 0 {
+	e.retired = true
+	if len(e.workers) > 0 {
 		e.world.t.Fatalf("retired with %v", e.names())
 	}
 	return nil

@@ -1,6 +1,6 @@
 package sched
 
-import "github.com/allot/allot/internal/ordered"
+import "github.com/allot/allot/internal/sched/ordered"
 
 // jobLimit bounds how many jobs of one queue or one user may be admitted at a time. A job starts no
 // task until every limit that applies to it has admitted it.

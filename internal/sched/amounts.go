@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // dimension numbers a resource, so that amounts can be kept in slices rather than maps.

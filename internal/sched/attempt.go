@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Result is how an attempt ended, once all its processes are gone.
@@ -48,20 +49,20 @@ const DefaultEvictionGrace = 2 * time.Minute
 // attempt is an attempt that has not ended. Its placement stays allocated, and its load stays charged
 // to its quota, until its worker reports that every process is gone or its node is given up.
 type attempt struct {
-	AttemptRecord
+	state.AttemptRecord
 	dirty
 	setIndex
 	stage     *stage
 	role      *role
 	node      *node
-	placement place.Seat
+	placement place.Placement
 	load      load
 	quota     *quota
 	declined  bool // its worker never began it
 	ordered   bool // the next Ready has an Order for it
 }
 
-func (a *attempt) stopping() bool { return a.Verdict != "" }
+func (a *attempt) stopping() bool { return a.DesiredOutcome != "" }
 
 // deadline returns when a is sure to have ended by its time limit.
 func (a *attempt) deadline() time.Time {
@@ -73,7 +74,7 @@ func (a *attempt) deadline() time.Time {
 
 // start serves d once, on the given placements. If used is not nil, it is the hold that this start uses
 // up.
-func (s *Scheduler) start(d *demand, placements []place.Seat, used *hold) {
+func (s *Scheduler) start(d *demand, placements []place.Placement, used *hold) {
 	st := d.stage
 	if used != nil {
 		s.dropHold(used)
@@ -91,12 +92,12 @@ func (s *Scheduler) start(d *demand, placements []place.Seat, used *hold) {
 	s.updateStage(st)
 }
 
-func (s *Scheduler) newAttempt(d *demand, ordinal, number int, placement place.Seat) *attempt {
+func (s *Scheduler) newAttempt(d *demand, ordinal, number int, placement place.Placement) *attempt {
 	st := d.stage
 	s.lastAttempt++
-	a := &attempt{stage: st, quota: d.quota, AttemptRecord: AttemptRecord{
+	a := &attempt{stage: st, quota: d.quota, AttemptRecord: state.AttemptRecord{
 		ID: s.lastAttempt, Job: st.Job, Stage: st.Stage, Ordinal: ordinal, Index: st.spec.Index(ordinal), Number: number,
-		Seat: Seat{placement.Node.Name, placement.Grants()}, Outcome: job.OutcomeRunning, Grace: st.grace(), Started: s.now,
+		Placement: recordOf(placement), Outcome: job.OutcomeRunning, Grace: st.grace(), Started: s.now,
 	}}
 	s.install(a, placement)
 	s.charge(a, +1)
@@ -105,16 +106,20 @@ func (s *Scheduler) newAttempt(d *demand, ordinal, number int, placement place.S
 	return a
 }
 
+func recordOf(placement place.Placement) state.Placement {
+	return state.Placement{Node: placement.Node.Name, Devices: placement.Grants()}
+}
+
 // install allocates an attempt's placement, and adds the attempt to its node and stage. The caller
 // charges its quota.
-func (s *Scheduler) install(a *attempt, placement place.Seat) {
+func (s *Scheduler) install(a *attempt, placement place.Placement) {
 	st := a.stage
 	a.role, a.node = st.role(a.Ordinal), s.nodes[a.Node]
-	a.placement, a.load = place.Seat{Node: placement.Node, Request: a.role.Resources.Granted(a.Devices), Devices: placement.Devices}, a.role.load
+	a.placement, a.load = place.Placement{Node: placement.Node, Request: a.role.Resources.Granted(a.Devices), Devices: placement.Devices}, a.role.load
 	if a.role.Resources.ByGPUMemory() {
 		a.load = s.dimensions.ofRequest(*a.placement.Request)
 	}
-	a.placement.Take()
+	a.placement.Allocate()
 	a.node.attempts.add(a)
 	a.node.markHoldsStale()
 	s.attempts[a.ID], st.running[a.Ordinal] = a, a
@@ -124,10 +129,10 @@ func (s *Scheduler) install(a *attempt, placement place.Seat) {
 // stop orders a to end with the desired outcome. A cancellation overrides an earlier order; any other
 // order leaves an earlier one as it is.
 func (s *Scheduler) stop(a *attempt, desired job.Outcome, note string) {
-	if a.Verdict == desired || a.stopping() && desired != job.OutcomeCancelled {
+	if a.DesiredOutcome == desired || a.stopping() && desired != job.OutcomeCancelled {
 		return
 	}
-	a.Verdict, a.Note, a.Grace = desired, note, min(a.Grace, a.stage.grace())
+	a.DesiredOutcome, a.Note, a.Grace = desired, note, min(a.Grace, a.stage.grace())
 	a.node.markHoldsStale()
 	a.node.partition.preemptionDue = true
 	s.changes.attempts.mark(a)
@@ -222,8 +227,8 @@ func (a *attempt) outcomeOf(result Result) (job.Outcome, string) {
 	switch {
 	case result.Ending == Exited && result.ExitCode != nil && *result.ExitCode == 0:
 		return job.OutcomeSucceeded, result.Note
-	case a.stopping() && (result.Ending != Exited || a.Verdict != job.OutcomeCancelled):
-		return a.Verdict, a.Note
+	case a.stopping() && (result.Ending != Exited || a.DesiredOutcome != job.OutcomeCancelled):
+		return a.DesiredOutcome, a.Note
 	case result.DeviceFault:
 		return job.OutcomeLost, result.Note
 	case result.Ending == Exited || result.Ending == OverLimit:
@@ -248,12 +253,12 @@ func (s *Scheduler) lose(attempts []*attempt, note string) {
 	}
 	// Ending one member stops the rest of its gang. The outcomes are saved first, so that the other lost
 	// members stay lost.
-	verdicts := make([]AttemptRecord, len(attempts))
+	verdicts := make([]state.AttemptRecord, len(attempts))
 	for i, a := range attempts {
 		verdicts[i] = a.AttemptRecord
 	}
 	for i, a := range attempts {
-		s.end(a, verdicts[i].Verdict, verdicts[i].Note, s.now, 0)
+		s.end(a, verdicts[i].DesiredOutcome, verdicts[i].Note, s.now, 0)
 	}
 }
 
@@ -264,7 +269,7 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	a.Outcome, a.Note, a.Ended = outcome, note, ended
 	s.changes.attempts.mark(a)
 
-	a.placement.Vacate()
+	a.placement.Release()
 	n.attempts.remove(a)
 	n.idleSince = s.now
 	n.markFreed()

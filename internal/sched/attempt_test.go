@@ -4,14 +4,15 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 func TestNoNumberOfWorkersTakenBackFailsATask(t *testing.T) {
 	for _, result := range []Result{stopped(), {Ending: Abandoned}} {
 		cfg := DefaultConfig()
-		cfg.Pools = []Pool{{Name: "k", Worker: gpuNode("", 1, 1).Capacity, MaxWorkers: 1}}
+		cfg.Pools = []state.Pool{{Name: "k", Worker: gpuNode("", 1, 1).Capacity, MaxWorkers: 1}}
 		h := newHarness(t, cfg)
 		id := must(h.submit("u1", gpuJob("", 1, resource.One)))
 		for i := range 2 * maxAbandoned {

@@ -7,9 +7,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 func (h *harness) expect(ok bool, format string, args ...any) {
@@ -20,12 +21,12 @@ func (h *harness) expect(ok bool, format string, args ...any) {
 }
 
 // auditReady checks a Ready against what was stored before it.
-func (h *harness) auditReady(ready Ready) {
+func (h *harness) auditReady(ready state.Ready) {
 	started := map[taskKey]int{}
 	for _, a := range ready.Attempts {
 		before, known := h.store.attempts[a.ID]
 		h.expect(!known || before.Outcome == job.OutcomeRunning, "attempt %d changed after its end", a.ID)
-		h.expect(!known || reflect.DeepEqual(before.Seat, a.Seat), "attempt %d moved", a.ID)
+		h.expect(!known || reflect.DeepEqual(before.Placement, a.Placement), "attempt %d moved", a.ID)
 		if known {
 			continue
 		}
@@ -217,7 +218,7 @@ func (h *harness) auditNode(n *node) {
 		h.expect(max(0, free[resource.Grant{Name: d.Name, Address: d.Address}]) == n.resources.FreeOf(at), "node %s miscounts %s %s", n.Name, d.Name, d.Address)
 	}
 	h.expect(!n.cordoned() || len(n.holds) == 0, "node %s takes no work, but has a hold", n.Name)
-	h.expect(n.state != NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
+	h.expect(n.state != state.NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
 }
 
 func (h *harness) auditAccounts(p *partition) {
@@ -295,10 +296,10 @@ func (h *harness) auditRest(d *demand) {
 	}
 	reason, message := h.explainDemand(d)
 	switch reason {
-	case QueueLimit, Evicting:
-	case Insufficient, Fragmented, ForeignUse, NoNodes, NeverFits:
+	case state.QueueLimit, state.Evicting:
+	case state.Insufficient, state.Fragmented, state.ForeignUse, state.NoNodes, state.NeverFits:
 		h.expect(!fits(false), "job %d fits, although it %s", d.sortKey.job, message)
-	case HeldForOther:
+	case state.HeldForOther:
 		h.expect(fits(false) && !fits(true), "it is not true that job %d %s", d.sortKey.job, message)
 	default:
 		h.expect(!fits(true) || d.class.parkedOn != nil, "job %d fits, although it %s", d.sortKey.job, message)

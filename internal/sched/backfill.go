@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // heldRoomSuits reports whether sh might fit on a node that has a hold, if the holds were ignored. It
@@ -22,7 +22,7 @@ func (p *partition) heldRoomSuits(sh *shape) bool {
 
 // findOnHeld places d as if the holds that it may use were not there: its own, those that it can
 // backfill, and those that it outranks.
-func (s *Scheduler) findOnHeld(d *demand) (placements []place.Seat) {
+func (s *Scheduler) findOnHeld(d *demand) (placements []place.Placement) {
 	var usable []*hold
 	for _, h := range d.shape.partition.holds {
 		if h.demand == d || s.mayBackfill(d, h) || s.outranks(d, h) {
@@ -60,7 +60,7 @@ func (s *Scheduler) mayBackfill(d *demand, h *hold) bool {
 // given time limit. It returns nil if there is none.
 func (s *Scheduler) delayedBy(a *attempt, limit time.Duration) *hold {
 	for _, h := range a.node.holds {
-		promised := !h.Claim && h.freeBy.Before(never) && a.Started.After(h.Since) && a.stage.job.Priority <= h.demand.sortKey.priority
+		promised := !h.Nomination && h.freeBy.Before(never) && a.Started.After(h.Since) && a.stage.job.Priority <= h.demand.sortKey.priority
 		overruns := limit == 0 || a.Started.Add(limit+a.Grace).After(h.freeBy)
 		if promised && overruns && slices.Contains(h.blockers(h.demand.latestEnd), a) && !h.demand.displaces(a.stage) {
 			return h
@@ -133,18 +133,18 @@ func (h *hold) blockers(end func(*attempt) time.Time) (blockers []*attempt) {
 		attempts := slices.Clone(at.node.attempts)
 		slices.SortStableFunc(attempts, func(a, b *attempt) int { return end(b).Compare(end(a)) })
 		for _, a := range attempts {
-			a.placement.Vacate()
+			a.placement.Release()
 		}
 		first := len(blockers)
 		for _, a := range attempts {
-			a.placement.Take()
-			if slices.ContainsFunc(at.placements, func(placement place.Seat) bool { return !placement.Clear() }) {
-				a.placement.Vacate()
+			a.placement.Allocate()
+			if slices.ContainsFunc(at.placements, func(placement place.Placement) bool { return !placement.Clear() }) {
+				a.placement.Release()
 				blockers = append(blockers, a)
 			}
 		}
 		for _, a := range blockers[first:] {
-			a.placement.Take()
+			a.placement.Allocate()
 		}
 	}
 	return blockers

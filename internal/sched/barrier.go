@@ -4,23 +4,12 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
-// The limits on what members bring to the barrier, in bytes. Every member is sent all values.
-const (
-	MaxBarrierValue = 64 << 10
-	maxBarrierRound = 2 << 20
-)
-
-// BarrierAnswer ends one call of the barrier.
-type BarrierAnswer struct {
-	Node    string
-	Attempt job.AttemptID
-	Call    int
-	Values  []string // by rank; shared between answers
-	Failure string   // if set, there are no values
-}
+// maxBarrierRound bounds the bytes of all members' values together, since every member is sent them all.
+const maxBarrierRound = 2 << 20
 
 // Arrive brings a member to its gang's barrier. An attempt counts its calls from
 // 1. A repeat of its latest call is answered again.
@@ -45,7 +34,7 @@ func (s *Scheduler) Arrive(node string, id job.AttemptID, call int, value string
 	}
 	members := inOrder(st.tasks)
 	for _, member := range members {
-		member.Barrier = BarrierRecord{Passed: member.Barrier.Waiting, PassedValue: member.Barrier.WaitingValue}
+		member.Barrier = state.BarrierRecord{Passed: member.Barrier.Waiting, PassedValue: member.Barrier.WaitingValue}
 		s.markTask(member)
 	}
 	st.arrived = 0
@@ -78,7 +67,7 @@ func (s *Scheduler) Withdraw(node string, id job.AttemptID, call int) {
 func (s *Scheduler) caller(node string, id job.AttemptID, call int) (*attempt, *task) {
 	a, g := s.member(node, id)
 	if g == nil || call < 1 {
-		failure := BarrierAnswer{Node: node, Attempt: id, Call: call, Failure: "this task is not a member of a running gang"}
+		failure := state.BarrierAnswer{Node: node, Attempt: id, Call: call, Failure: "this task is not a member of a running gang"}
 		s.changes.answers = append(s.changes.answers, failure)
 		return nil, nil
 	}
@@ -96,7 +85,7 @@ func (s *Scheduler) caller(node string, id job.AttemptID, call int) (*attempt, *
 // barrierFault returns the reason why a cannot wait at the barrier with value, or "" if it can.
 func (st *stage) barrierFault(a *attempt, value string) string {
 	total := st.Counts.Total()
-	switch most := min(MaxBarrierValue, maxBarrierRound/total); {
+	switch most := min(state.MaxBarrierValue, maxBarrierRound/total); {
 	case len(value) > most:
 		return fmt.Sprintf("a value of %d bytes is more than the limit of %d in a gang of %d", len(value), most, total)
 	case a.stopping():
@@ -141,5 +130,5 @@ func (g *gang) breakBarrier(failure string) {
 }
 
 func (s *Scheduler) answer(a *attempt, call int, values []string, failure string) {
-	s.changes.answers = append(s.changes.answers, BarrierAnswer{a.Node, a.ID, call, values, failure})
+	s.changes.answers = append(s.changes.answers, state.BarrierAnswer{Node: a.Node, Attempt: a.ID, Call: call, Values: values, Failure: failure})
 }

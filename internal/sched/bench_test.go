@@ -6,9 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // turnover ends one task at a time on a full cluster, the oldest first, and lets
@@ -17,7 +18,7 @@ import (
 type turnover struct {
 	*Scheduler
 	b       *testing.B
-	running []AttemptRecord
+	running []state.AttemptRecord
 }
 
 func newTurnover(b *testing.B, cfg Config, nodes int) *turnover {
@@ -28,7 +29,7 @@ func newTurnover(b *testing.B, cfg Config, nodes int) *turnover {
 	return t
 }
 
-func (t *turnover) join(spec NodeSpec) {
+func (t *turnover) join(spec state.NodeSpec) {
 	if err := t.Join(spec, Report{}); err != nil {
 		t.b.Fatal(err)
 	}
@@ -40,18 +41,18 @@ func (t *turnover) submit(spec *job.Spec) {
 	}
 }
 
-func (t *turnover) schedule() (ready Ready) {
+func (t *turnover) schedule() (ready state.Ready) {
 	t.Schedule()
 	ready = t.Ready()
 	for _, a := range ready.Attempts {
-		if a.Outcome == job.OutcomeRunning && a.Verdict == "" {
+		if a.Outcome == job.OutcomeRunning && a.DesiredOutcome == "" {
 			t.running = append(t.running, a)
 		}
 	}
 	return ready
 }
 
-func (t *turnover) endOldest() Ready {
+func (t *turnover) endOldest() state.Ready {
 	t.Advance(t.now.Add(time.Millisecond))
 	t.Finish(t.running[0].Node, t.running[0].ID, exited(0))
 	t.running = t.running[1:]

@@ -3,7 +3,7 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/sched/ordered"
 )
 
 // demandClass is an equivalence class of demands: those of one user, in one leaf queue, that have the

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // Conditions are the problems that a worker sees on its node. They are not stored, because the worker

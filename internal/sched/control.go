@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // Cancel ends a job. With force its attempts get no grace, even those already stopping.

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/ordered"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/sched/ordered"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // wholeStage is the value of sortKey.member in a demand that does not replace a single member.
@@ -53,7 +53,7 @@ func (d *demand) starts() int {
 
 // ordinaryHold returns d's hold if that is not a nomination, and otherwise nil.
 func (d *demand) ordinaryHold() *hold {
-	if len(d.holds) > 0 && !d.holds[0].Claim {
+	if len(d.holds) > 0 && !d.holds[0].Nomination {
 		return d.holds[0]
 	}
 	return nil

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // DeviceCondition is a problem that a worker sees with one device.
@@ -20,17 +21,6 @@ type DeviceCondition struct {
 	Foreign   resource.Amount // what is in use outside this cluster
 	Holder    string          // by whom, such as "pid 4242 (python) of u1"
 }
-
-// DeviceState says whether a device takes work.
-type DeviceState string
-
-// The states of a device.
-const (
-	DeviceReady    DeviceState = "ready"
-	DeviceFaulty   DeviceState = "faulty"
-	DeviceDraining DeviceState = "draining"
-	DeviceDrained  DeviceState = "drained"
-)
 
 // deviceState holds every reason for which part or all of a device is not offered.
 type deviceState struct {
@@ -52,16 +42,16 @@ func (d deviceState) withheld() resource.Amount {
 	return d.foreign
 }
 
-func (d deviceState) shown(busy bool) (state DeviceState, note string) {
+func (d deviceState) shown(busy bool) (_ state.DeviceState, note string) {
 	switch {
 	case d.fault != "":
-		return DeviceFaulty, d.fault
+		return state.DeviceFaulty, d.fault
 	case d.withdrawn() && busy:
-		return DeviceDraining, cmp.Or(d.retiring, d.drainNote)
+		return state.DeviceDraining, cmp.Or(d.retiring, d.drainNote)
 	case d.withdrawn():
-		return DeviceDrained, cmp.Or(d.retiring, d.drainNote)
+		return state.DeviceDrained, cmp.Or(d.retiring, d.drainNote)
 	}
-	return DeviceReady, ""
+	return state.DeviceReady, ""
 }
 
 func (n *node) device(at int) deviceState {
@@ -72,7 +62,7 @@ func (n *node) device(at int) deviceState {
 }
 
 // impairs reports whether any device of a placement is faulty, drained or partly in foreign use.
-func (n *node) impairs(placement place.Seat) bool {
+func (n *node) impairs(placement place.Placement) bool {
 	return slices.ContainsFunc(placement.Devices, func(at int) bool { return n.device(at).withheld() > 0 })
 }
 
@@ -113,7 +103,7 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 	moved, recount := false, false
 	for at, device := range n.Capacity.Devices {
 		was, now := n.device(at), &states[at]
-		drain := slices.IndexFunc(n.DrainedDevices, func(d DeviceDrain) bool { return d.Device.Is(device) })
+		drain := slices.IndexFunc(n.DrainedDevices, func(d state.DeviceDrain) bool { return d.Device.Is(device) })
 		now.drained, now.drainNote = drain >= 0, ""
 		if now.drained {
 			now.drainNote = n.DrainedDevices[drain].Note
@@ -130,7 +120,7 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 		n.resources.Withhold(at, now.withheld()-was.withheld())
 		// A hold that the device can no longer satisfy would wait for ever.
 		for _, h := range slices.Backward(slices.Clone(n.holds)) {
-			on := func(placement place.Seat) bool { return placement.Uses(n.resources, at) }
+			on := func(placement place.Placement) bool { return placement.Uses(n.resources, at) }
 			if n.resources.HeldOf(at)+now.withheld() > resource.One && slices.ContainsFunc(h.placements, on) {
 				s.dropHold(h)
 			}
@@ -153,11 +143,11 @@ func (s *Scheduler) setExclusive(n *node, at int, exclusive bool) {
 		s.dropHold(n.holds[0])
 	}
 	for _, a := range n.attempts {
-		a.placement.Vacate()
+		a.placement.Release()
 	}
 	n.resources.SetExclusive(at, exclusive)
 	for _, a := range n.attempts {
-		a.placement.Take()
+		a.placement.Allocate()
 	}
 }
 
@@ -168,7 +158,7 @@ func (s *Scheduler) DrainDevice(node string, name resource.Name, address string,
 	if err != nil {
 		return err
 	}
-	s.setDrains(n, append(n.drainsBeside(at), DeviceDrain{n.Capacity.Devices[at].Whole(), note}))
+	s.setDrains(n, append(n.drainsBeside(at), state.DeviceDrain{Device: n.Capacity.Devices[at].Whole(), Note: note}))
 	for _, a := range n.attemptsByID() {
 		if evict && a.placement.Uses(n.resources, at) {
 			s.evict(a, n.describeDevice(at)+" is being drained")
@@ -186,11 +176,11 @@ func (s *Scheduler) ResumeDevice(node string, name resource.Name, address string
 	return err
 }
 
-func (n *node) drainsBeside(at int) []DeviceDrain {
-	return slices.DeleteFunc(slices.Clone(n.DrainedDevices), func(d DeviceDrain) bool { return d.Device.Is(n.Capacity.Devices[at]) })
+func (n *node) drainsBeside(at int) []state.DeviceDrain {
+	return slices.DeleteFunc(slices.Clone(n.DrainedDevices), func(d state.DeviceDrain) bool { return d.Device.Is(n.Capacity.Devices[at]) })
 }
 
-func (s *Scheduler) setDrains(n *node, drains []DeviceDrain) {
+func (s *Scheduler) setDrains(n *node, drains []state.DeviceDrain) {
 	states := make([]deviceState, len(n.Capacity.Devices))
 	copy(states, n.devices)
 	n.DrainedDevices = drains

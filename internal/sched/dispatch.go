@@ -4,7 +4,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Dispatch starts all the work that can start without evicting anything.
@@ -93,7 +93,7 @@ func (ps *dispatchPass) boundFreedRoom() {
 		ps.holdersPriority = min(ps.holdersPriority, h.demand.sortKey.priority)
 	}
 	for _, rc := range ps.resourceClasses {
-		rc.room, rc.heldRoom = place.Outline{}, place.Outline{}
+		rc.room, rc.heldRoom = place.Bound{}, place.Bound{}
 		for _, n := range ps.freed {
 			if len(n.holds) == 0 {
 				rc.room = rc.room.Max(n.resources.Spare(rc.device))

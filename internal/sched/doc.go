@@ -26,7 +26,7 @@
 //
 //	jobs         submit, admission, job, stage, task, attempt, control, retry
 //	lifecycles   lifecycle, independent, gang, barrier
-//	nodes        node, offer, lease, rollcall, drain, device, condition, health
+//	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health
 //	queues       queues, quota, limit, amounts
 //	dispatch     demand, shape, class, serviceorder, dispatch
 //	holds        hold, holdgrant, backfill

@@ -4,28 +4,29 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // DryRunResult says what would become of a job that was submitted now.
-type Rehearsal struct {
+type DryRunResult struct {
 	Queue  string
-	Stages []StageRehearsal
+	Stages []StageDryRun
 }
 
 // StageDryRun says how many of a stage's tasks would start at once, and why the rest would wait.
-type StageRehearsal struct {
-	Starting int
-	Wait     // its Reason is empty if no task would wait
+type StageDryRun struct {
+	Starting   int
+	state.Wait // its Reason is empty if no task would wait
 }
 
 // DryRun refuses what Submit would refuse, and otherwise says what would start. It changes nothing.
 // Call it after Schedule.
-func (s *Scheduler) Rehearse(sub Submission) (Rehearsal, error) {
+func (s *Scheduler) DryRun(sub Submission) (DryRunResult, error) {
 	j, err := s.nextJob(sub)
 	if err != nil {
-		return Rehearsal{}, err
+		return DryRunResult{}, err
 	}
 	j.leaf = s.leaf(j.Queue)
 	j.Awaits = slices.DeleteFunc(j.Awaits, func(id job.ID) bool { return sub.Ended[id] == job.Succeeded })
@@ -37,7 +38,7 @@ func (s *Scheduler) Rehearse(sub Submission) (Rehearsal, error) {
 
 	var tried tentative
 	defer tried.undo()
-	result := Rehearsal{Queue: j.Queue}
+	result := DryRunResult{Queue: j.Queue}
 	for _, st := range j.stages {
 		st.open = len(j.Awaits) == 0 && len(st.after) == 0
 		result.Stages = append(result.Stages, s.dryRunStage(st, &tried))
@@ -45,7 +46,7 @@ func (s *Scheduler) Rehearse(sub Submission) (Rehearsal, error) {
 	return result, nil
 }
 
-func (s *Scheduler) dryRunStage(st *stage, tried *tentative) (r StageRehearsal) {
+func (s *Scheduler) dryRunStage(st *stage, tried *tentative) (r StageDryRun) {
 	r.Stage, r.Tasks = st.spec.Name, st.Counts.Total()
 	if !st.active() {
 		r.Reason, r.Message = s.explain(st)
@@ -60,7 +61,7 @@ func (s *Scheduler) dryRunStage(st *stage, tried *tentative) (r StageRehearsal) 
 	s.computeShares(d.shape.partition)
 	for range d.starts() {
 		if tried.exhausted() {
-			r.Reason, r.Message = Behind, fmt.Sprintf("may start too; a dry run places no more than %d", maxTentativeStarts)
+			r.Reason, r.Message = state.Behind, fmt.Sprintf("may start too; a dry run places no more than %d", maxTentativeStarts)
 			return r
 		}
 		placements := s.dryRunStart(d)
@@ -77,7 +78,7 @@ func (s *Scheduler) dryRunStage(st *stage, tried *tentative) (r StageRehearsal) 
 	return r
 }
 
-func (s *Scheduler) dryRunStart(d *demand) []place.Seat {
+func (s *Scheduler) dryRunStart(d *demand) []place.Placement {
 	if _, limited := s.limitOn(d, nil); limited || !s.feasible(d.shape) {
 		return nil
 	}
@@ -89,7 +90,7 @@ func (s *Scheduler) dryRunStart(d *demand) []place.Seat {
 
 // explainDryRun is explainDemand for a demand that no preemption pass has seen. It first checks whether
 // such a pass would evict for it.
-func (s *Scheduler) explainDryRun(d *demand) (Reason, string) {
+func (s *Scheduler) explainDryRun(d *demand) (state.Reason, string) {
 	if s.queues.preempts && s.isPreemptor(d) {
 		e := s.newEviction(d.shape.partition)
 		if best, ok := e.bestPlan(d, e.outranked(d)); ok && len(best.victims) > 0 {
@@ -97,7 +98,7 @@ func (s *Scheduler) explainDryRun(d *demand) (Reason, string) {
 			for _, u := range best.victims {
 				victims = append(victims, u.first().Job)
 			}
-			return Evicting, "would start once work evicted for it has stopped, beginning with " + listOf("job", distinct(victims))
+			return state.Evicting, "would start once work evicted for it has stopped, beginning with " + listOf("job", distinct(victims))
 		}
 	}
 	return s.explainDemand(d)

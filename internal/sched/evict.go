@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Eviction makes room for a blocked demand, the preemptor, by stopping running work. It is allowed in
@@ -126,7 +128,7 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 		// A second is added to the age, so that of two units that have just started the smaller is cheaper.
 		u.cost.lost = u.load.guaranteeTerms()[0].amount.Float() * (s.now.Sub(u.first().Started) + time.Second).Seconds()
 		// An attempt on a node that is away cannot be told to stop.
-		if !slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != NodeReady }) {
+		if !slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != state.NodeReady }) {
 			e.cheapest = append(e.cheapest, u)
 		}
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // maxPlans bounds the plans that are compared for one nomination.
@@ -12,7 +12,7 @@ const maxPlans = 6
 
 // plan says where a preemptor would be placed, and which units must be evicted for that.
 type plan struct {
-	placements []place.Seat
+	placements []place.Placement
 	victims    []*evictionUnit // a minimal set, the most costly first
 	cost       cost
 }

@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // gang is the lifecycle of a stage whose tasks start, fail and are evicted together. It is a
@@ -42,7 +43,7 @@ const (
 
 func (g *gang) phase() phase {
 	switch st := g.st; {
-	case st.Verdict != "":
+	case st.DesiredState != "":
 		return stopping
 	case st.Gang.Restarting:
 		return restarting
@@ -91,14 +92,14 @@ func (g *gang) syncReplacements(active bool) {
 }
 
 // begin starts the whole gang, which is then forming, or the one member that d replaces.
-func (g *gang) begin(d *demand, placements []place.Seat) {
+func (g *gang) begin(d *demand, placements []place.Placement) {
 	s, st := g.s, g.st
-	begin := func(rank, number int, placement place.Seat) {
+	begin := func(rank, number int, placement place.Placement) {
 		t := st.task(rank)
 		// PassedValue stays, since another member may ask for the last round again.
-		t.Attempts, t.Barrier = number, BarrierRecord{PassedValue: t.Barrier.PassedValue}
+		t.Attempts, t.Barrier = number, state.BarrierRecord{PassedValue: t.Barrier.PassedValue}
 		s.moveTask(st, t, job.Running)
-		t.Seat = s.newAttempt(d, rank, number, placement).Seat
+		t.Placement = s.newAttempt(d, rank, number, placement).Placement
 	}
 	if rank := d.sortKey.member; rank != wholeStage {
 		begin(rank, st.tasks[rank].Attempts+1, placements[0])
@@ -130,10 +131,10 @@ func (s *Scheduler) SetPort(node string, id job.AttemptID, port int) {
 	}
 }
 
-func (g *gang) members() (members []Member) {
+func (g *gang) members() (members []state.Member) {
 	for _, t := range inOrder(g.st.tasks) {
-		member := Member{Seat: t.Seat}
-		if n := g.s.nodes[t.Seat.Node]; n != nil {
+		member := state.Member{Placement: t.Placement}
+		if n := g.s.nodes[t.Placement.Node]; n != nil {
 			member.Host = n.Host
 		}
 		members = append(members, member)
@@ -240,7 +241,7 @@ func (g *gang) lastFailedOn() *node {
 	case g.st.history != nil:
 		return g.st.history.lastSeen
 	default:
-		return g.s.nodes[t.Seat.Node]
+		return g.s.nodes[t.Placement.Node]
 	}
 }
 
@@ -251,12 +252,12 @@ func (*gang) refundFailure(*task) {}
 // report that before the interrupted member's node does.
 func (g *gang) refundRetry() bool {
 	st := g.st
-	if !st.failureCounted || st.job.Verdict != "" {
+	if !st.failureCounted || st.job.DesiredState != "" {
 		return false
 	}
 	st.failureCounted = false
 	if g.phase() == stopping {
-		st.Verdict, st.Note, st.ExitCode = "", "", 0
+		st.DesiredState, st.Note, st.ExitCode = "", "", 0
 		g.restart(job.OutcomeCancelled, "")
 	} else {
 		st.Gang.Failures--

@@ -5,9 +5,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -25,15 +26,15 @@ type harness struct {
 	*Scheduler
 	t       failer
 	store   *memoryStore
-	observe func(Ready) // sees each Ready before it is stored
+	observe func(state.Ready) // sees each Ready before it is stored
 }
 
 func newHarness(t failer, cfg Config) *harness {
-	return &harness{Scheduler: New(cfg, epoch), t: t, store: newMemoryStore(), observe: func(Ready) {}}
+	return &harness{Scheduler: New(cfg, epoch), t: t, store: newMemoryStore(), observe: func(state.Ready) {}}
 }
 
 // step schedules, stores and audits.
-func (h *harness) step() Ready {
+func (h *harness) step() state.Ready {
 	h.t.Helper()
 	h.Schedule()
 	ready := h.Ready()
@@ -72,15 +73,15 @@ func (h *harness) restart() {
 // rollBack restarts from a store that has noticed a rollback. No node joins.
 func (h *harness) rollBack() {
 	for name, n := range h.store.nodes {
-		n.Ledger = ""
+		n.Incarnation = ""
 		h.store.nodes[name] = n
 	}
 	h.Scheduler = Restore(h.cfg, h.now, h.store.stored())
 }
 
-func (h *harness) rejoin(spec NodeSpec) {
+func (h *harness) rejoin(spec state.NodeSpec) {
 	h.t.Helper()
-	report := Report{Ledger: cmp.Or(h.store.nodes[spec.Name].Ledger, firstIncarnation)}
+	report := Report{Incarnation: cmp.Or(h.store.nodes[spec.Name].Incarnation, firstIncarnation)}
 	for _, a := range h.store.running() {
 		if a.Node == spec.Name {
 			report.Attempts = append(report.Attempts, a.ID)
@@ -96,7 +97,7 @@ func (h *harness) submit(user string, spec *job.Spec) (job.ID, error) {
 }
 
 func (h *harness) retry(id job.ID) (int, error) {
-	var past *JobSnapshot
+	var past *state.StoredJob
 	if !h.Knows(id) {
 		past = h.store.job(id)
 	}
@@ -107,8 +108,8 @@ func exited(code int) Result { return Result{ExitCode: &code} }
 
 func stopped() Result { return Result{ExitCode: new(143), Ending: Stopped} }
 
-func gpuNode(name string, cpus, gpus int) NodeSpec {
-	spec := NodeSpec{Name: name, Host: name, Capacity: resource.Capacity{CPUs: resource.Whole(cpus), Memory: 1 << 20}}
+func gpuNode(name string, cpus, gpus int) state.NodeSpec {
+	spec := state.NodeSpec{Name: name, Host: name, Capacity: resource.Capacity{CPUs: resource.Whole(cpus), Memory: 1 << 20}}
 	for i := range gpus {
 		spec.Capacity.Devices = append(spec.Capacity.Devices, resource.Device{Name: resource.GPU, Address: strconv.Itoa(i)})
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // A node on which every task fails quickly is always free, so it would consume a whole sweep. The core
@@ -205,7 +205,7 @@ func (s *Scheduler) blameNode(n *node) {
 		here.blamed = true
 		history.byNode[n] = here
 		for _, t := range inOrder(st.tasks) {
-			if t.failedQuickly && t.Seat.Node == n.Name {
+			if t.failedQuickly && t.Placement.Node == n.Name {
 				st.life.refundFailure(t)
 			}
 		}
@@ -240,7 +240,7 @@ func (s *Scheduler) awaitReturn(n *node) {
 
 // findAvoidingFailure places d. If the task last failed on a node that is under suspicion, it prefers
 // any other node.
-func (s *Scheduler) findAvoidingFailure(d *demand) []place.Seat {
+func (s *Scheduler) findAvoidingFailure(d *demand) []place.Placement {
 	st, placer := d.stage, d.shape.placer
 	avoid := st.life.lastFailedOn()
 	if avoid == nil || !avoid.schedulable() || avoid.launchFaults == 0 && (len(avoid.quickFailures) == 0 || st.history == nil) {

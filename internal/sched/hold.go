@@ -4,8 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // hold reserves resources for one start of a blocked demand, so that smaller work cannot starve it. It
@@ -15,9 +16,9 @@ import (
 //
 // Every hold covers a whole start, and no two reserve the same resources, so holds cannot deadlock.
 type hold struct {
-	HoldRecord
+	state.HoldRecord
 	demand     *demand
-	placements []place.Seat
+	placements []place.Placement
 	byNode     []nodeHold
 
 	stale bool // its nodes have changed since freeBy was computed
@@ -34,7 +35,7 @@ type hold struct {
 // nodeHold is the part of a hold that is on one node.
 type nodeHold struct {
 	node       *node
-	placements []place.Seat
+	placements []place.Placement
 }
 
 // holdLists lists a partition's holds. Those without placements are listed only in their quotas.
@@ -45,16 +46,16 @@ type holdLists struct {
 	overdue     []*demandClass // classes that may have been blocked for HoldAfter
 }
 
-func (s *Scheduler) newHold(d *demand, placements []place.Seat, nomination bool) *hold {
+func (s *Scheduler) newHold(d *demand, placements []place.Placement, nomination bool) *hold {
 	s.lastHold++
-	record := HoldRecord{ID: s.lastHold, Job: d.sortKey.job, Stage: d.sortKey.stage, Member: d.sortKey.member, Claim: nomination, Since: s.now}
+	record := state.HoldRecord{ID: s.lastHold, Job: d.sortKey.job, Stage: d.sortKey.stage, Member: d.sortKey.member, Nomination: nomination, Since: s.now}
 	for _, placement := range placements {
-		record.Seats = append(record.Seats, Seat{placement.Node.Name, placement.Grants()})
+		record.Placements = append(record.Placements, recordOf(placement))
 	}
 	return s.installHold(record, d, placements)
 }
 
-func (s *Scheduler) installHold(record HoldRecord, d *demand, placements []place.Seat) *hold {
+func (s *Scheduler) installHold(record state.HoldRecord, d *demand, placements []place.Placement) *hold {
 	h := &hold{HoldRecord: record, demand: d, placements: placements, replanAt: record.Since.Add(s.cfg.HoldAfter)}
 	h.byNode = s.groupByNode(placements)
 	for _, at := range h.byNode {
@@ -75,7 +76,7 @@ func (s *Scheduler) installHold(record HoldRecord, d *demand, placements []place
 	return h
 }
 
-func (s *Scheduler) groupByNode(placements []place.Seat) (byNode []nodeHold) {
+func (s *Scheduler) groupByNode(placements []place.Placement) (byNode []nodeHold) {
 	positions := map[*place.Node]int{}
 	for _, placement := range placements {
 		if _, known := positions[placement.Node]; !known {
@@ -113,7 +114,7 @@ func (s *Scheduler) dropHold(h *hold) {
 // list returns the list in its partition where h belongs, if any.
 func (h *hold) list() *[]*hold {
 	switch p := h.demand.shape.partition; {
-	case h.Claim:
+	case h.Nomination:
 		return &p.nominations
 	case len(h.placements) > 0:
 		return &p.holds
@@ -123,7 +124,7 @@ func (h *hold) list() *[]*hold {
 
 func (h *hold) reserve(q *quota, sign int) {
 	q.reserved.add(h.demand.shape.load, sign)
-	if h.Claim {
+	if h.Nomination {
 		q.nominated.add(h.demand.shape.load, sign)
 	}
 }
@@ -152,13 +153,13 @@ func withoutHolds(holds []*hold, whatIf func()) {
 	}
 }
 
-func (h *hold) isNomination() bool { return h != nil && h.Claim }
+func (h *hold) isNomination() bool { return h != nil && h.Nomination }
 
 // isFree reports whether h has placements, and nothing runs on any of them.
 func (h *hold) isFree() bool { return len(h.placements) > 0 && place.Free(h.placements) }
 
 // touches reports whether a placement is on one of h's nodes.
-func (h *hold) touches(placement place.Seat) bool {
+func (h *hold) touches(placement place.Placement) bool {
 	return slices.ContainsFunc(h.byNode, func(at nodeHold) bool { return at.node.resources == placement.Node })
 }
 
@@ -175,7 +176,7 @@ func (n *node) markHoldsStale() {
 func (s *Scheduler) outranks(d *demand, h *hold) bool {
 	holder := h.demand
 	switch leaf := d.quota.parent; {
-	case h.Claim || d == holder:
+	case h.Nomination || d == holder:
 		return false
 	case leaf != holder.quota.parent:
 		mine, _ := diverge(leaf, holder.quota.parent)

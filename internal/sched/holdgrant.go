@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 const (
@@ -193,7 +193,7 @@ func (s *Scheduler) grantPlacements(d *demand, narrowed bool) refusal {
 	if full && len(outranked) == 0 || headroom == nil && !d.canReserve() || d.futile() {
 		return outOfReach
 	}
-	var placements []place.Seat
+	var placements []place.Placement
 	if !full && sh.knownRefusal() == granted {
 		placements = s.planHold(d)
 		if placements == nil {
@@ -231,7 +231,7 @@ func (s *Scheduler) learnRefusal(d *demand, narrowed bool) {
 }
 
 // dropInTheWay drops those of the holds that share a node with the placements.
-func (s *Scheduler) dropInTheWay(holds []*hold, placements []place.Seat) {
+func (s *Scheduler) dropInTheWay(holds []*hold, placements []place.Placement) {
 	for _, h := range holds {
 		if slices.ContainsFunc(placements, h.touches) {
 			s.dropHold(h)
@@ -241,7 +241,7 @@ func (s *Scheduler) dropInTheWay(holds []*hold, placements []place.Seat) {
 
 // planHold returns the placements for d that are likely to be free first, or nil. For a single task in
 // a large partition it looks at a sample of the nodes first.
-func (s *Scheduler) planHold(d *demand) []place.Seat {
+func (s *Scheduler) planHold(d *demand) []place.Placement {
 	nodes := d.shape.partition.nodes
 	if len(nodes) > 2*holdSample && !d.shape.isGang() {
 		from := int(s.lastHold) * holdSample % (len(nodes) - holdSample)
@@ -252,7 +252,7 @@ func (s *Scheduler) planHold(d *demand) []place.Seat {
 	return s.planHoldAmong(d, attemptsOn(nodes))
 }
 
-func (s *Scheduler) planHoldAmong(d *demand, attempts []*attempt) []place.Seat {
+func (s *Scheduler) planHoldAmong(d *demand, attempts []*attempt) []place.Placement {
 	type candidate struct {
 		wait time.Duration
 		at   int
@@ -297,7 +297,7 @@ func (s *Scheduler) replan(h *hold) {
 	if present < s.cfg.HoldAfter {
 		return
 	}
-	var placements []place.Seat
+	var placements []place.Placement
 	var wait time.Duration
 	withoutHolds([]*hold{h}, func() {
 		placements = s.planHold(d)

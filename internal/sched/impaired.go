@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // impaired is a device that is faulty, drained, exclusive and occupied, or partly in foreign use.

@@ -3,8 +3,9 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // independent is the lifecycle of a stage whose tasks start, fail and are evicted one by one.
@@ -15,7 +16,7 @@ type independent struct {
 
 func (*independent) syncReplacements(bool)             {}
 func (*independent) mayLaunch(*attempt) bool           { return true }
-func (*independent) members() []Member                 { return nil }
+func (*independent) members() []state.Member           { return nil }
 func (*independent) evictedWith(a *attempt) []*attempt { return []*attempt{a} }
 func (*independent) failsAlone(*attempt) bool          { return true }
 func (*independent) refundRetry() bool                 { return false }
@@ -28,7 +29,7 @@ func (in *independent) starts() int {
 	return st.Counts.Waiting - st.delayed
 }
 
-func (in *independent) begin(d *demand, placements []place.Seat) {
+func (in *independent) begin(d *demand, placements []place.Placement) {
 	ordinal, number := in.takeNext()
 	in.s.newAttempt(d, ordinal, number, placements[0])
 	if in.st.Counts.Waiting > 0 {
@@ -69,17 +70,17 @@ func (in *independent) ended(a *attempt, delay time.Duration) {
 	switch {
 	case a.Outcome == job.OutcomeSucceeded:
 		next = job.Succeeded
-	case a.Outcome == job.OutcomeFailed && (t.Failures >= st.spec.Retries || a.Verdict != ""):
+	case a.Outcome == job.OutcomeFailed && (t.Failures >= st.spec.Retries || a.DesiredOutcome != ""):
 		next = job.Failed
-	case a.Verdict == job.OutcomeCancelled || st.Verdict != "":
+	case a.DesiredOutcome == job.OutcomeCancelled || st.DesiredState != "":
 		next = job.Cancelled
 	case st.spec.Interactive() && !a.declined:
-		next, st.Verdict, st.Note = job.Failed, job.Failed, "its task was "+string(a.Outcome)+", and an interactive task is never started again"
+		next, st.DesiredState, st.Note = job.Failed, job.Failed, "its task was "+string(a.Outcome)+", and an interactive task is never started again"
 	case a.Outcome == job.OutcomeFailed:
 		t.Failures++
 		delay = backoff(t.Failures)
 	}
-	t.NotBefore, t.Seat = s.now.Add(delay), a.Seat
+	t.NotBefore, t.Placement = s.now.Add(delay), a.Placement
 	s.moveTask(st, t, next)
 	if next == job.Succeeded && t.Ordinal < st.Next {
 		s.forgetTask(st, t)
@@ -108,14 +109,14 @@ func (in *independent) retriable() (tasks int, whole bool) {
 
 func (in *independent) lastFailedOn() *node {
 	if t := in.st.due.First(); t != nil {
-		return in.s.nodes[t.Seat.Node]
+		return in.s.nodes[t.Placement.Node]
 	}
 	return nil
 }
 
 func (in *independent) refundFailure(t *task) {
 	s, st := in.s, in.st
-	if st.spec.Interactive() || st.Verdict != "" || t.State != job.Waiting && t.State != job.Failed {
+	if st.spec.Interactive() || st.DesiredState != "" || t.State != job.Waiting && t.State != job.Failed {
 		return
 	}
 	if t.State == job.Waiting {

@@ -5,8 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/ordered"
 )
 
 // exitRefused is the exit code of a job that allot itself turned away.
@@ -15,7 +16,7 @@ const exitRefused = 125
 // jobState is a job that is in memory: one that has not ended, or whose end has yet to be reported in a
 // Ready. It is bound to its leaf queue for as long as it has not ended.
 type jobState struct {
-	JobRecord
+	state.JobRecord
 	dirty
 	stages     []*stage
 	unfinished int         // stages that have not ended
@@ -31,7 +32,7 @@ type jobState struct {
 	lifetime timer
 }
 
-func newJobState(record JobRecord, stages []*stage) *jobState {
+func newJobState(record state.JobRecord, stages []*stage) *jobState {
 	j := &jobState{JobRecord: record, stages: stages}
 	named := map[string]*stage{}
 	for _, st := range stages {
@@ -136,10 +137,10 @@ func (s *Scheduler) dependencyEnded(j *jobState, id job.ID, state job.State) {
 // stopJob makes j start nothing more and stops its attempts. The job ends in the desired state once
 // they have ended.
 func (s *Scheduler) stopJob(j *jobState, desired job.State, note string) {
-	if j.Verdict != "" {
+	if j.DesiredState != "" {
 		return
 	}
-	j.Verdict, j.Note = desired, note
+	j.DesiredState, j.Note = desired, note
 	s.changes.jobs.mark(j)
 	for _, st := range j.stages {
 		s.stopStage(st, job.Cancelled, note)
@@ -168,8 +169,8 @@ func (s *Scheduler) endJob(j *jobState) {
 	j.State, j.ExitCode, j.Ended = job.Succeeded, 0, s.now
 	if culprit := j.culprit(); culprit != nil {
 		j.State, j.ExitCode = culprit.State, culprit.jobExitCode()
-		if j.Verdict != "" {
-			j.State = j.Verdict
+		if j.DesiredState != "" {
+			j.State = j.DesiredState
 		} else if len(j.stages) == 1 {
 			j.Note = culprit.Note
 		} else {
@@ -199,7 +200,7 @@ func (j *jobState) culprit() *stage {
 // jobExitCode returns the exit code of a job that did not succeed because of st.
 func (st *stage) jobExitCode() int {
 	switch {
-	case st.spec.Immediate && st.Verdict == job.Failed && st.Next == 0:
+	case st.spec.Immediate && st.DesiredState == job.Failed && st.Next == 0:
 		return exitRefused
 	case len(st.job.stages) == 1 && st.ExitCode != 0:
 		return st.ExitCode

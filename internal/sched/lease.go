@@ -5,14 +5,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Disconnect says that a node's worker is gone. The node gets no new work, and each attempt is lost
 // once the node has been silent since lastHeard for as long as silenceAllowed says. A node with no
 // attempts is down at once.
 func (s *Scheduler) Disconnect(name string, lastHeard time.Time) {
-	if n := s.nodes[name]; n != nil && n.state != NodeDown {
+	if n := s.nodes[name]; n != nil && n.state != state.NodeDown {
 		n.orphans = nil
 		s.startLease(n, lastHeard)
 		s.expire(n, lastHeard)
@@ -20,7 +21,7 @@ func (s *Scheduler) Disconnect(name string, lastHeard time.Time) {
 }
 
 func (s *Scheduler) startLease(n *node, lastHeard time.Time) {
-	s.setState(n, NodeAway)
+	s.setState(n, state.NodeAway)
 	s.timers.set(&n.lease, lastHeard.Add(s.cfg.Lease), func() { s.expire(n, lastHeard) })
 }
 
@@ -65,6 +66,6 @@ func withClockMargin(d time.Duration) time.Duration { return d + d/20 + time.Sec
 
 func (s *Scheduler) takeDown(n *node, note string) {
 	s.timers.stop(&n.lease)
-	s.setState(n, NodeDown)
+	s.setState(n, state.NodeDown)
 	s.lose(n.attemptsByID(), note)
 }

@@ -3,8 +3,9 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // lifecycle is all that differs between a gang and a stage whose tasks are independent.
@@ -16,11 +17,11 @@ type lifecycle interface {
 	// With active false, it closes them all.
 	syncReplacements(active bool)
 	// begin starts what one serving of d has placed.
-	begin(d *demand, placements []place.Seat)
+	begin(d *demand, placements []place.Placement)
 	// mayLaunch reports whether a running attempt's worker may be told to launch it yet.
 	mayLaunch(a *attempt) bool
 	// members returns where each member runs, by rank. Independent tasks have none.
-	members() []Member
+	members() []state.Member
 
 	// ended moves the task of an attempt that has ended to its next state. If the task
 	// runs again without spending a retry, it first waits for delay.

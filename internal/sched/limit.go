@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // limitKind says which rule of a queue blocks a start.
@@ -31,7 +31,7 @@ type limitHit struct {
 // has been evicted for it, so the rules that shift with other users' work must not turn it away.
 func (s *Scheduler) limitOn(d *demand, own *hold) (limitHit, bool) {
 	return s.limitBeside(d, own.isNomination(), func(h *hold) bool {
-		return h != own && (h.Claim || !own.isNomination() && !s.outranks(d, h) && !s.mayBackfill(d, h))
+		return h != own && (h.Nomination || !own.isNomination() && !s.outranks(d, h) && !s.mayBackfill(d, h))
 	})
 }
 

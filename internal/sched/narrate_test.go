@@ -4,17 +4,18 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
-func taskName(spec *job.Spec, a AttemptRecord) string {
+func taskName(spec *job.Spec, a state.AttemptRecord) string {
 	if len(spec.Stages) > 1 {
 		return fmt.Sprintf("%d.%s.%d", a.Job, spec.Stages[a.Stage].Name, a.Index)
 	}
 	return fmt.Sprintf("%d.%d", a.Job, a.Index)
 }
 
-func describeSeat(placement Seat) string {
+func describeSeat(placement state.Placement) string {
 	words := []string{placement.Node}
 	for _, g := range placement.Devices {
 		words = append(words, fmt.Sprintf("%s%s=%s", g.Name, g.Address, g.Amount))
@@ -23,7 +24,7 @@ func describeSeat(placement Seat) string {
 }
 
 // narrate tells what a Ready changes in the store, a line for each thing.
-func (h *harness) narrate(ready Ready) string {
+func (h *harness) narrate(ready state.Ready) string {
 	var out strings.Builder
 	say := func(format string, args ...any) {
 		line := fmt.Sprintf("%v ", h.now.Sub(epoch)) + fmt.Sprintf(format, args...)
@@ -33,12 +34,12 @@ func (h *harness) narrate(ready Ready) string {
 	for _, j := range append(inOrder(h.store.jobs), ready.Jobs...) {
 		specs[j.ID] = j.Spec
 	}
-	name := func(a AttemptRecord) string { return fmt.Sprintf("%s#%d", taskName(specs[a.Job], a), a.Number) }
+	name := func(a state.AttemptRecord) string { return fmt.Sprintf("%s#%d", taskName(specs[a.Job], a), a.Number) }
 
 	for _, a := range ready.Attempts {
 		switch before, known := h.store.attempts[a.ID]; {
 		case !known:
-			say("start %s on %s", name(a), describeSeat(a.Seat))
+			say("start %s on %s", name(a), describeSeat(a.Placement))
 		case a.Outcome != job.OutcomeRunning && a.Note != before.Note:
 			say("%s %s: %s", a.Outcome, name(a), a.Note)
 		case a.Outcome != job.OutcomeRunning:
@@ -58,10 +59,10 @@ func (h *harness) narrate(ready Ready) string {
 	for _, hold := range ready.Holds {
 		if _, known := h.store.holds[hold.ID]; !hold.Deleted && !known {
 			var placements []string
-			for _, placement := range hold.Seats {
+			for _, placement := range hold.Placements {
 				placements = append(placements, describeSeat(placement))
 			}
-			say("%s for job %d: %s", map[bool]string{false: "hold", true: "nomination"}[hold.Claim], hold.Job, strings.Join(placements, ", "))
+			say("%s for job %d: %s", map[bool]string{false: "hold", true: "nomination"}[hold.Nomination], hold.Job, strings.Join(placements, ", "))
 		}
 	}
 	for _, answer := range ready.Answers {

@@ -7,25 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
-)
-
-// NodeState says whether a node takes work.
-type NodeState string
-
-// The states of a node.
-const (
-	NodeReady NodeState = "ready"
-	NodeAway  NodeState = "away" // its worker is not connected, or is ending orphans; it keeps its attempts
-	NodeDown  NodeState = "down" // it has no attempts, and the queues do not count on it
-
-	// These are never a node's own state. They are shown in place of the above.
-	NodeDraining NodeState = "draining"
-	NodeDrained  NodeState = "drained"
-	NodeSetAside NodeState = "set-aside"
-	NodeSuspect  NodeState = "suspect"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Report is what a worker knows as it joins.
@@ -33,9 +18,9 @@ type Report struct {
 	// Incarnation changes whenever the worker may have forgotten an attempt that it began. While it stays
 	// the same, an attempt that is missing from Attempts never began, and is ordered again. Once it
 	// differs, such an attempt may have run, and is lost.
-	Ledger   string
-	Attempts []job.AttemptID // running, or ended with a result not yet acknowledged
-	Lease    time.Duration   // as the worker was told, which may differ from the setting after a reload
+	Incarnation string
+	Attempts    []job.AttemptID // running, or ended with a result not yet acknowledged
+	Lease       time.Duration   // as the worker was told, which may differ from the setting after a reload
 	// Conditions are as in Observe.
 	Conditions Conditions
 }
@@ -44,8 +29,8 @@ type Report struct {
 // attempts are allocated in resources, and those of exactly these holds are held there. resources is
 // open if and only if the node is schedulable. A node that is down has no attempts and no holds.
 type node struct {
-	NodeRecord
-	state     NodeState
+	state.NodeRecord
+	state     state.NodeState
 	partition *partition
 	resources *place.Node // its entry in partition.cluster
 	potential *place.Node // its entry in partition.potential
@@ -67,7 +52,7 @@ type node struct {
 	launchFaults    int // times in a row that it was set aside for failing to start an attempt
 	lastLaunchFault time.Time
 
-	nextOffer *NodeSpec // the worker's new offer, while it has no place for attempts that run
+	nextOffer *state.NodeSpec // the worker's new offer, while it has no place for attempts that run
 
 	unfit            string
 	stuck            []Stuck
@@ -82,7 +67,7 @@ type node struct {
 // Join adds a node, or takes one back. A reported attempt that the core does not have running there is
 // an orphan. Each orphan gets an order to stop, and the node gets work only once Finish has been called
 // for them all.
-func (s *Scheduler) Join(spec NodeSpec, report Report) error {
+func (s *Scheduler) Join(spec state.NodeSpec, report Report) error {
 	if spec.Name == "" {
 		return errors.New("a node needs a name")
 	}
@@ -93,14 +78,14 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if n == nil {
 		s.register(spec)
 		s.lastNode++
-		n = s.addNode(NodeRecord{NodeSpec: spec, Seq: s.lastNode})
+		n = s.addNode(state.NodeRecord{NodeSpec: spec, Seq: s.lastNode})
 	}
 	known := map[job.AttemptID]bool{}
 	for _, id := range report.Attempts {
 		known[id] = true
 	}
 	began := func(a *attempt) bool { return known[a.ID] }
-	if n.Ledger != report.Ledger {
+	if n.Incarnation != report.Incarnation {
 		s.lose(slices.DeleteFunc(n.attemptsByID(), began), fmt.Sprintf("node %s came back without it", n.Name))
 	}
 	n.deviceConditions = report.Conditions.Devices
@@ -108,9 +93,9 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	if len(n.attempts) > 0 {
 		report.Lease = max(report.Lease, n.Lease) // their supervisors may never hear of a shorter one
 	}
-	n.Host, n.Lease, n.reportedIncarnation = spec.Host, report.Lease, report.Ledger
+	n.Host, n.Lease, n.reportedIncarnation = spec.Host, report.Lease, report.Incarnation
 	if !s.rollCall.absent[n.Name] {
-		n.Ledger = report.Ledger
+		n.Incarnation = report.Incarnation
 	}
 	s.observe(n, report.Conditions)
 	for _, a := range n.attemptsByID() {
@@ -121,13 +106,13 @@ func (s *Scheduler) Join(spec NodeSpec, report Report) error {
 	for _, id := range report.Attempts {
 		if s.current(n.Name, id) == nil {
 			n.orphans[id] = true
-			orphan := AttemptRecord{ID: id, Seat: Seat{Node: n.Name}, Verdict: job.OutcomeLost, Note: "it had been given up as lost"}
-			s.changes.orphans = append(s.changes.orphans, Order{Attempt: orphan})
+			orphan := state.AttemptRecord{ID: id, Placement: state.Placement{Node: n.Name}, DesiredOutcome: job.OutcomeLost, Note: "it had been given up as lost"}
+			s.changes.orphans = append(s.changes.orphans, state.Order{Attempt: orphan})
 		}
 	}
 	s.timers.stop(&n.lease)
 	if len(n.orphans) > 0 {
-		s.setState(n, NodeAway)
+		s.setState(n, state.NodeAway)
 	} else {
 		s.becomeReady(n)
 	}
@@ -146,7 +131,7 @@ func (s *Scheduler) orphanEnded(name string, id job.AttemptID) {
 
 // schedulable reports whether n may be given work.
 func (n *node) schedulable() bool {
-	return n.state == NodeReady && !n.cordoned() && !n.suspect() && !n.awaitsRollCall
+	return n.state == state.NodeReady && !n.cordoned() && !n.suspect() && !n.awaitsRollCall
 }
 
 // cordoned reports whether n will get no work for so long that nothing should wait for it.
@@ -154,23 +139,23 @@ func (n *node) cordoned() bool {
 	return n.Drained || !n.AsideUntil.IsZero() || n.unfit != "" || n.nextOffer != nil
 }
 
-func (n *node) shownState() NodeState {
+func (n *node) shownState() state.NodeState {
 	switch {
 	case (n.Drained || n.nextOffer != nil) && len(n.attempts) > 0:
-		return NodeDraining
+		return state.NodeDraining
 	case n.Drained:
-		return NodeDrained
-	case n.cordoned() && n.state == NodeReady:
-		return NodeSetAside
-	case n.suspect() && n.state == NodeReady:
-		return NodeSuspect
+		return state.NodeDrained
+	case n.cordoned() && n.state == state.NodeReady:
+		return state.NodeSetAside
+	case n.suspect() && n.state == state.NodeReady:
+		return state.NodeSuspect
 	}
 	return n.state
 }
 
-func (s *Scheduler) setState(n *node, state NodeState) {
-	if state != n.state {
-		s.changeAvailability(n, func() { n.state, n.Down = state, state == NodeDown })
+func (s *Scheduler) setState(n *node, next state.NodeState) {
+	if next != n.state {
+		s.changeAvailability(n, func() { n.state, n.Down = next, next == state.NodeDown })
 	}
 }
 
@@ -226,8 +211,8 @@ func (n *node) removeFromTotal() {
 }
 
 // addNode adds a node that is down.
-func (s *Scheduler) addNode(record NodeRecord) *node {
-	n := &node{NodeRecord: record, state: NodeDown, idleSince: s.now}
+func (s *Scheduler) addNode(record state.NodeRecord) *node {
+	n := &node{NodeRecord: record, state: state.NodeDown, idleSince: s.now}
 	n.Down, s.nodes[n.Name] = true, n
 	n.enter(s.partition(n.Partition))
 	s.observeDevices(n, nil)
@@ -237,9 +222,9 @@ func (s *Scheduler) addNode(record NodeRecord) *node {
 func (n *node) enter(p *partition) {
 	at, _ := slices.BinarySearchFunc(p.nodes, n, compareSeq)
 	n.partition, p.nodes = p, slices.Insert(p.nodes, at, n)
-	n.resources = p.cluster.Add(n.offer(), n.Seq)
+	n.resources = p.cluster.Add(offerOf(n.NodeSpec), n.Seq)
 	n.devices = nil
-	potential := n.offer()
+	potential := offerOf(n.NodeSpec)
 	potential.Until, potential.Outdated = time.Time{}, false // a job may wait for the upgrade
 	if n.pool() != nil {
 		potential.Until = n.pool().endsAfter(potentialTime)

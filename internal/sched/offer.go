@@ -4,7 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // A worker may come back with another offer: it has new flags, or has found other devices.
@@ -13,7 +14,7 @@ import (
 
 // changeOffer gives n the offer in spec, at once if it can. began reports whether the
 // worker knows an attempt.
-func (s *Scheduler) changeOffer(n *node, spec NodeSpec, began func(*attempt) bool) {
+func (s *Scheduler) changeOffer(n *node, spec state.NodeSpec, began func(*attempt) bool) {
 	if sameOffer(n.NodeSpec, spec) {
 		if n.nextOffer != nil {
 			s.changeAvailability(n, func() { n.nextOffer = nil })
@@ -34,7 +35,7 @@ func (s *Scheduler) changeOffer(n *node, spec NodeSpec, began func(*attempt) boo
 }
 
 // holdsFit reports whether n would still have all that its holds reserve, under the offer in spec.
-func (n *node) holdsFit(spec NodeSpec) bool {
+func (n *node) holdsFit(spec state.NodeSpec) bool {
 	held := 0
 	for _, h := range n.holds {
 		held += len(h.placements)
@@ -48,10 +49,10 @@ func (s *Scheduler) applyNextOffers() {
 }
 
 // displacedBy returns n's attempts for which spec has no place.
-func (s *Scheduler) displacedBy(n *node, spec NodeSpec) []*attempt {
-	probe := place.NewCluster(s.cfg.Placement).Add(spec.offer(), n.Seq)
+func (s *Scheduler) displacedBy(n *node, spec state.NodeSpec) []*attempt {
+	probe := place.NewCluster(s.cfg.Placement).Add(offerOf(spec), n.Seq)
 	return slices.DeleteFunc(n.attemptsByID(), func(a *attempt) bool {
-		_, err := probe.Seat(a.placement.Request, a.Devices)
+		_, err := probe.Placement(a.placement.Request, a.Devices)
 		return err == nil && spec.Partition == n.Partition
 	})
 }
@@ -59,12 +60,12 @@ func (s *Scheduler) displacedBy(n *node, spec NodeSpec) []*attempt {
 // applyNextOffer applies n's pending offer if that has a place for all of n's attempts, and reports
 // whether it did.
 func (s *Scheduler) applyNextOffer(n *node) bool {
-	spec, state := *n.nextOffer, n.state
+	spec, was := *n.nextOffer, n.state
 	if len(s.displacedBy(n, spec)) > 0 {
 		return false
 	}
 	s.register(spec)
-	s.setState(n, NodeDown)
+	s.setState(n, state.NodeDown)
 	n.leavePartition()
 	if n.Outdated && !spec.Outdated {
 		n.UpgradedAfter = s.lastAttempt
@@ -72,23 +73,23 @@ func (s *Scheduler) applyNextOffer(n *node) bool {
 	n.NodeSpec, n.nextOffer = spec, nil
 	n.enter(s.partition(spec.Partition))
 	for _, a := range n.attempts {
-		a.placement, _ = n.resources.Seat(a.placement.Request, a.Devices)
-		a.placement.Take()
+		a.placement, _ = n.resources.Placement(a.placement.Request, a.Devices)
+		a.placement.Allocate()
 	}
-	s.changeAvailability(n, func() { n.state, n.Down = state, state == NodeDown })
+	s.changeAvailability(n, func() { n.state, n.Down = was, was == state.NodeDown })
 	s.observeDevices(n, n.deviceConditions)
 	s.offersWithdrawn = true
 	return true
 }
 
-func (spec NodeSpec) offer() place.Offer {
+func offerOf(spec state.NodeSpec) place.Offer {
 	return place.Offer{
 		Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity, Pool: spec.Pool, Until: spec.Until,
 		MaxTasks: spec.MaxAttempts, Outdated: spec.Outdated,
 	}
 }
 
-func sameOffer(a, b NodeSpec) bool {
+func sameOffer(a, b state.NodeSpec) bool {
 	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) &&
 		a.Capacity.Equal(b.Capacity) && a.Pool == b.Pool && a.Until.Equal(b.Until) &&
 		a.MaxAttempts == b.MaxAttempts && a.Outdated == b.Outdated

@@ -3,8 +3,8 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // partition is a set of nodes that the queues divide among themselves, with the

@@ -5,32 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
-
-// Pool is a source of workers from another engine. Its partition's queues divide the most that it may
-// grow to, and a job that only its workers could run is accepted.
-type Pool struct {
-	Name      string
-	Partition string
-	// Worker, Labels and Users are what each will offer. A request for a GPU's model
-	// or memory counts on the pool only if Worker states that.
-	Worker     resource.Capacity
-	Labels     map[string]string
-	Users      []string
-	Submitters *queue.ACL // who may use it; nil for all
-	MaxWorkers int
-	Lifetime   time.Duration // of a worker; zero if the engine sets it no end
-}
-
-// Supply is the state of a pool's requests to its engine. It is not stored.
-type Supply struct {
-	Coming  int    // workers that have been asked for, and have not joined
-	Stalled bool   // no more can be had for now, so other pools and evictions need not wait for it
-	Note    string // the engine's own reason, if it has given one
-}
 
 // potentialTime is the time in partition.potential, which never advances.
 var potentialTime time.Time
@@ -39,8 +16,8 @@ var potentialTime time.Time
 const templateSeq = 1 << 40
 
 type pool struct {
-	Pool
-	Supply
+	state.Pool
+	state.Supply
 	partition *partition
 	joined    int
 	templates []*place.Node  // in partition.potential, one for each worker that may still join
@@ -50,7 +27,7 @@ type pool struct {
 
 // installPools replaces the pools by those of the configuration. No job may be bound.
 func (s *Scheduler) installPools() {
-	supplies := map[string]Supply{}
+	supplies := map[string]state.Supply{}
 	for _, pl := range s.pools {
 		supplies[pl.Name], pl.partition.pools = pl.Supply, nil
 		pl.partition.resize(pl.Worker.Vector(), -pl.MaxWorkers)
@@ -75,7 +52,7 @@ func (s *Scheduler) installPools() {
 }
 
 // SetSupply tells the core the state of a pool's requests.
-func (s *Scheduler) SetSupply(pool string, supply Supply) {
+func (s *Scheduler) SetSupply(pool string, supply state.Supply) {
 	if pl := findPool(s.pools, pool); pl != nil && pl.Supply != supply {
 		pl.Supply, pl.partition.preemptionDue = supply, true
 	}

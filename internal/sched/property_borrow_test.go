@@ -6,9 +6,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 func (w *world) tamper(t *rapid.T) {
@@ -42,7 +43,7 @@ func (w *world) borrow(t *rapid.T) {
 	case "supply":
 		w.supplyAll()
 	case "stall":
-		w.SetSupply("p", Supply{Stalled: true})
+		w.SetSupply("p", state.Supply{Stalled: true})
 	case "return":
 		w.returnAll()
 	}
@@ -54,21 +55,21 @@ func (w *world) supplyAll() bool {
 	if pl == nil {
 		return false
 	}
-	w.SetSupply(pl.Name, Supply{})
+	w.SetSupply(pl.Name, state.Supply{})
 	w.step()
 	wanted := 0
-	for _, size := range w.Want(pl.Name).Sets {
+	for _, size := range w.PlanPool(pl.Name).Sets {
 		wanted += size
 	}
 	w.audit()
 	w.expect(wanted <= pl.room(), "%d workers are wanted where %d may come", wanted, pl.room())
-	w.SetSupply(pl.Name, Supply{Coming: wanted})
-	again := w.Want(pl.Name)
+	w.SetSupply(pl.Name, state.Supply{Coming: wanted})
+	again := w.PlanPool(pl.Name)
 	w.expect(len(again.Sets) == 0 && again.Unwanted == 0, "with the %d that were wanted on their way, the wish is %+v", wanted, again)
-	w.SetSupply(pl.Name, Supply{})
+	w.SetSupply(pl.Name, state.Supply{})
 	for range wanted {
 		w.borrowed++
-		spec := NodeSpec{Name: fmt.Sprint("p", w.borrowed), Capacity: pl.Worker, Pool: pl.Name}
+		spec := state.NodeSpec{Name: fmt.Sprint("p", w.borrowed), Capacity: pl.Worker, Pool: pl.Name}
 		if pl.Lifetime > 0 {
 			spec.Until = w.now.Add(pl.Lifetime)
 		}
@@ -80,7 +81,7 @@ func (w *world) supplyAll() bool {
 // returnAll returns the idle workers, and those whose pool is gone.
 func (w *world) returnAll() {
 	w.step()
-	for _, idle := range w.Want("p").Idle {
+	for _, idle := range w.PlanPool("p").Idle {
 		w.Remove(idle.Name)
 	}
 	for _, n := range inOrder(w.nodes) {
@@ -94,7 +95,7 @@ func (w *world) returnAll() {
 func (w *world) rehearse(t *rapid.T) {
 	spec := &job.Spec{Queue: drawLeaf(t, w.cfg), Stages: []job.Stage{drawStage(t, "first")}}
 	spec.Stages[0].Immediate = false
-	result, foretold := w.Rehearse(Submission{Owner: queue.User{Name: "u1"}, Spec: spec})
+	result, foretold := w.DryRun(Submission{Owner: queue.User{Name: "u1"}, Spec: spec})
 	ready := w.step()
 	w.expect(len(ready.Jobs)+len(ready.Stages)+len(ready.Attempts) == 0, "a rehearsal changed something: %+v", ready)
 	id, err := w.submit("u1", spec)

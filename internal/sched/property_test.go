@@ -13,10 +13,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // TestMain fixes the seed. -rapid.seed=0 -rapid.checks=N explores further.
@@ -62,9 +63,9 @@ func drawConfig(t *rapid.T) Config {
 	cfg := configWith(t, queues...)
 	cfg.Placement = oneOf(t, "placement", place.Pack, place.RoundRobin)
 	if sometimes(t, "pool") {
-		pool := Pool{Name: "p", Worker: withCards(gpuNode("", 12, 2), 40<<10).Capacity, MaxWorkers: oneOf(t, "max workers", 1, 3)}
+		pool := state.Pool{Name: "p", Worker: withCards(gpuNode("", 12, 2), 40<<10).Capacity, MaxWorkers: oneOf(t, "max workers", 1, 3)}
 		pool.Lifetime, pool.Submitters = oneOf(t, "life", 0, 10*time.Minute), oneOf(t, "submitters", nil, &queue.ACL{Users: []string{"u1"}})
-		cfg.Pools = []Pool{pool}
+		cfg.Pools = []state.Pool{pool}
 	}
 	return cfg
 }
@@ -114,20 +115,20 @@ func drawStage(t *rapid.T, name string) job.Stage {
 // world is a harness with random workers and users.
 type world struct {
 	*harness
-	trace     []Ready
+	trace     []state.Ready
 	borrowed  int
 	evictions int
 }
 
 func newWorld(t *rapid.T) *world {
 	w := &world{harness: newHarness(t, drawConfig(t))}
-	w.observe = func(ready Ready) {
+	w.observe = func(ready state.Ready) {
 		w.trace = append(w.trace, ready)
 		if ready.HasRecords() {
 			t.Log(w.narrate(ready))
 		}
 		for _, a := range ready.Attempts {
-			if a.Verdict == job.OutcomeEvicted && w.store.attempts[a.ID].Verdict == "" {
+			if a.DesiredOutcome == job.OutcomeEvicted && w.store.attempts[a.ID].DesiredOutcome == "" {
 				w.evictions++
 			}
 		}
@@ -139,7 +140,7 @@ func newWorld(t *rapid.T) *world {
 	return w
 }
 
-func drawNode(t *rapid.T, i int) NodeSpec {
+func drawNode(t *rapid.T, i int) state.NodeSpec {
 	spec := gpuNode("n"+strconv.Itoa(i), 12, oneOf(t, "gpus", 4, 4, 2, 0))
 	spec = withCards(spec, oneOf(t, "cards", []resource.MiB{40 << 10}, []resource.MiB{16 << 10, 80 << 10})...)
 	spec.MaxAttempts, spec.Outdated = oneOf(t, "max attempts", 0, 0, 3), sometimes(t, "outdated")
@@ -152,7 +153,7 @@ func drawNode(t *rapid.T, i int) NodeSpec {
 	return spec
 }
 
-func withCards(spec NodeSpec, sizes ...resource.MiB) NodeSpec {
+func withCards(spec state.NodeSpec, sizes ...resource.MiB) state.NodeSpec {
 	for i := range spec.Capacity.Devices {
 		spec.Capacity.Devices[i].Memory = sizes[i%len(sizes)]
 	}
@@ -178,7 +179,7 @@ func (w *world) submitRandom(t *rapid.T) {
 }
 
 // finish reports a result as a worker would, after the port if one is due.
-func (w *world) finish(a AttemptRecord, result Result) {
+func (w *world) finish(a state.AttemptRecord, result Result) {
 	w.SetPort(a.Node, a.ID, 20000)
 	w.Finish(a.Node, a.ID, result)
 }
@@ -186,14 +187,14 @@ func (w *world) finish(a AttemptRecord, result Result) {
 // actions returns what can happen next. Errors are ignored: the audit that follows
 // shows that a refused event changed nothing that it did not store.
 func (w *world) actions() map[string]func(*rapid.T) {
-	withAttempt := func(act func(*rapid.T, AttemptRecord)) func(*rapid.T) {
+	withAttempt := func(act func(*rapid.T, state.AttemptRecord)) func(*rapid.T) {
 		return func(t *rapid.T) {
 			if running := w.store.running(); len(running) > 0 {
 				act(t, oneOf(t, "attempt", running...))
 			}
 		}
 	}
-	finish := withAttempt(func(t *rapid.T, a AttemptRecord) {
+	finish := withAttempt(func(t *rapid.T, a state.AttemptRecord) {
 		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}, Result{Ending: Declined},
 			Result{Ending: NodeFault}, Result{ExitCode: new(1), DeviceFault: true}))
 	})
@@ -205,7 +206,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"finish two": func(t *rapid.T) { finish(t); finish(t) },
 		"obey":       func(*rapid.T) { w.obey() },
 		"wait":       func(t *rapid.T) { w.pass(oneOf(t, "for", time.Second, 35*time.Second, 6*time.Minute)) },
-		"barrier": withAttempt(func(t *rapid.T, a AttemptRecord) {
+		"barrier": withAttempt(func(t *rapid.T, a state.AttemptRecord) {
 			if call := rapid.IntRange(1, 2).Draw(t, "call"); sometimes(t, "withdraw") {
 				w.Withdraw(a.Node, a.ID, call)
 			} else {
@@ -251,7 +252,7 @@ func (w *world) operate(t *rapid.T) {
 	case "join":
 		w.rejoin(drawNode(t, i))
 	case "reboot":
-		_ = w.Join(drawNode(t, i), Report{Ledger: fmt.Sprint(len(w.trace))})
+		_ = w.Join(drawNode(t, i), Report{Incarnation: fmt.Sprint(len(w.trace))})
 	case "disconnect":
 		w.Disconnect(name, w.now)
 	case "drain":
@@ -266,7 +267,7 @@ func (w *world) operate(t *rapid.T) {
 // obey stops what has been told to stop, and reports whether there was any.
 func (w *world) obey() (some bool) {
 	for _, a := range w.store.running() {
-		if a.Verdict != "" {
+		if a.DesiredOutcome != "" {
 			w.finish(a, stopped())
 			some = true
 		}
@@ -321,7 +322,7 @@ func (w *world) checkAllEnds() {
 	for _, j := range inOrder(w.jobs) {
 		waits, _ := w.Why(j.ID)
 		w.expect(len(waits) > 0, "job %d has not ended, and does not wait", j.ID)
-		stuck := slices.Contains([]Reason{Dependency, Paused, NoNodes, NeverFits, QueueLimit}, waits[0].Reason)
+		stuck := slices.Contains([]state.Reason{state.Dependency, state.Paused, state.NoNodes, state.NeverFits, state.QueueLimit}, waits[0].Reason)
 		w.expect(stuck, "on an idle cluster, job %d %s", j.ID, waits[0].Message)
 	}
 }
@@ -341,7 +342,7 @@ func TestInvariantsHoldWhateverHappens(t *testing.T) {
 }
 
 func TestOneSeedGivesOneTrace(t *testing.T) {
-	traces := rapid.Custom(func(t *rapid.T) []Ready {
+	traces := rapid.Custom(func(t *rapid.T) []state.Ready {
 		w := newWorld(t)
 		actions := w.actions()
 		for range 60 {

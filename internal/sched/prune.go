@@ -3,7 +3,7 @@ package sched
 import (
 	"slices"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // The core makes an entry for each partition, device name and user that a job names, even if the job is
@@ -79,7 +79,7 @@ func (s *Scheduler) noteOffersAnew() {
 		p.nodeTraits = nodeTraits{}
 		for _, n := range p.nodes {
 			s.nameUsers(n.Users)
-			p.note(n.offer())
+			p.note(offerOf(n.NodeSpec))
 		}
 		for _, pl := range p.pools {
 			s.nameUsers(pl.Users)

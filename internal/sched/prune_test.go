@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // askForNewNames submits and cancels jobs that each name a new partition, device and user.

@@ -3,7 +3,7 @@ package sched
 import (
 	"strings"
 
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/model/queue"
 )
 
 // queues is the configured tree, and what is counted for each queue in all

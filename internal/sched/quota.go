@@ -3,7 +3,7 @@ package sched
 import (
 	"slices"
 
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // quota is one queue's guarantee, limit and usage in one partition. Quotas form a tree like the

@@ -1,69 +1,22 @@
 package sched
 
 import (
-	"time"
-
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
-
-// Ready is all that has changed since the last one. Each key is there at most
-// once, with its latest state. Store the records in one transaction, and only
-// then reply to anyone, or act on Orders and Answers.
-type Ready struct {
-	Jobs     []JobRecord
-	Stages   []StageRecord
-	Tasks    []TaskRecord
-	Attempts []AttemptRecord // new ones in the order of their IDs
-	Nodes    []NodeRecord
-	Holds    []HoldRecord
-
-	Orders  []Order
-	Answers []BarrierAnswer
-}
-
-// HasRecords reports whether there is anything to store.
-func (r *Ready) HasRecords() bool {
-	return len(r.Jobs)+len(r.Stages)+len(r.Tasks)+len(r.Attempts)+len(r.Nodes)+len(r.Holds) > 0
-}
-
-// Order tells the worker of Attempt.Node what to do about one attempt. It may be
-// repeated. One for a worker that is not connected may be dropped, since Join
-// issues again what is still due.
-type Order struct {
-	// Attempt must stop within its Grace if it has a DesiredOutcome. For an orphan, only ID, Node,
-	// DesiredOutcome and Note are set.
-	Attempt AttemptRecord
-	Time    time.Duration // its time limit, which the worker enforces
-	Launch  *Launch       // nil in an order to stop
-}
-
-// Launch is what it takes to start an attempt.
-type Launch struct {
-	Owner   queue.User
-	Spec    *job.Spec
-	Members []Member // a gang's members by rank; shared between orders
-	Port    int      // in a gang, zero tells rank 0 to choose; the others get their orders after SetPort
-}
-
-// Member is where one of a gang's members runs.
-type Member struct {
-	Seat
-	Host string
-}
 
 // changes is what the next Ready will report.
 type changes struct {
 	jobs     marked[*jobState]
 	stages   marked[*stage]
 	attempts marked[*attempt]
-	tasks    latest[taskKey, *TaskRecord]
-	nodes    latest[string, *NodeRecord]
-	holds    latest[HoldID, *HoldRecord]
+	tasks    latest[taskKey, *state.TaskRecord]
+	nodes    latest[string, *state.NodeRecord]
+	holds    latest[state.HoldID, *state.HoldRecord]
 
 	orders  []*attempt
-	orphans []Order
-	answers []BarrierAnswer
+	orphans []state.Order
+	answers []state.BarrierAnswer
 }
 
 type taskKey struct {
@@ -124,14 +77,14 @@ func drainLatest[K comparable, R any](l *latest[K, *R]) (records []R) {
 }
 
 // Ready returns what has changed since the last call, and forgets the jobs that have ended.
-func (s *Scheduler) Ready() Ready {
+func (s *Scheduler) Ready() state.Ready {
 	c := &s.changes
-	ready := Ready{
+	ready := state.Ready{
 		Orders:   s.drainOrders(),
 		Answers:  c.answers,
-		Stages:   drainMarked(&c.stages, func(st *stage) StageRecord { return st.StageRecord }),
-		Attempts: drainMarked(&c.attempts, func(a *attempt) AttemptRecord { return a.AttemptRecord }),
-		Jobs:     drainMarked(&c.jobs, func(j *jobState) JobRecord { return j.JobRecord }),
+		Stages:   drainMarked(&c.stages, func(st *stage) state.StageRecord { return st.StageRecord }),
+		Attempts: drainMarked(&c.attempts, func(a *attempt) state.AttemptRecord { return a.AttemptRecord }),
+		Jobs:     drainMarked(&c.jobs, func(j *jobState) state.JobRecord { return j.JobRecord }),
 		Tasks:    drainLatest(&c.tasks),
 		Nodes:    drainLatest(&c.nodes),
 		Holds:    drainLatest(&c.holds),
@@ -153,23 +106,23 @@ func (s *Scheduler) order(a *attempt) {
 	}
 }
 
-func (s *Scheduler) drainOrders() []Order {
+func (s *Scheduler) drainOrders() []state.Order {
 	c := &s.changes
-	orders := append(make([]Order, 0, len(c.orphans)+len(c.orders)), c.orphans...)
-	launches := map[*stage]*Launch{}
+	orders := append(make([]state.Order, 0, len(c.orphans)+len(c.orders)), c.orphans...)
+	launches := map[*stage]*state.Launch{}
 	for _, a := range c.orders {
 		a.ordered = false
 		st := a.stage
-		order := Order{Attempt: a.AttemptRecord, Time: st.timeLimit()}
+		order := state.Order{Attempt: a.AttemptRecord, Time: st.timeLimit()}
 		switch {
 		case a.Outcome != job.OutcomeRunning:
 			continue
-		case a.Verdict != "":
+		case a.DesiredOutcome != "":
 		case !st.life.mayLaunch(a):
 			continue
 		default:
 			if launches[st] == nil {
-				launches[st] = &Launch{Owner: st.job.Owner, Spec: st.job.Spec, Members: st.life.members(), Port: st.Gang.Port}
+				launches[st] = &state.Launch{Owner: st.job.Owner, Spec: st.job.Spec, Members: st.life.members(), Port: st.Gang.Port}
 			}
 			order.Launch = launches[st]
 		}

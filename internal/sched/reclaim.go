@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 )
 
 // Loss is how an engine has taken a borrowed worker away.
@@ -75,14 +75,15 @@ func (s *Scheduler) failForShortage(n *node, loss Loss) {
 			continue
 		}
 		t := a.stage.task(a.Ordinal)
-		if t.suspiciousLosses++; inDoubt && t.suspiciousLosses < maxShortages {
+		t.suspiciousLosses++
+		if inDoubt && t.suspiciousLosses < maxShortages {
 			continue
 		}
 		// If it is being stopped, a member on another node has noticed its death first, and
 		// that failure has been counted already.
 		outcome := job.OutcomeFailed
 		if a.stopping() {
-			outcome = a.Verdict
+			outcome = a.DesiredOutcome
 		}
 		a.ExitCode = new(killed)
 		s.end(a, outcome, loss.explain(), s.now, 0)

@@ -5,13 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Restore returns a scheduler in the stored state. Each node that was not down is away, and has a whole
 // lease in which to come back.
-func Restore(cfg Config, now time.Time, stored Snapshot) *Scheduler {
+func Restore(cfg Config, now time.Time, stored state.Stored) *Scheduler {
 	s := New(cfg, now)
 	s.lastJob, s.lastAttempt = stored.LastJob, stored.LastAttempt
 	for _, record := range stored.Nodes {
@@ -26,7 +27,7 @@ func Restore(cfg Config, now time.Time, stored Snapshot) *Scheduler {
 		}
 	}
 	s.beginRollCall(stored.Nodes)
-	s.changes.nodes = latest[string, *NodeRecord]{} // restoring has not changed them
+	s.changes.nodes = latest[string, *state.NodeRecord]{} // restoring has not changed them
 	holders := map[job.ID]bool{}
 	for _, h := range stored.Holds {
 		holders[h.Job] = true
@@ -45,7 +46,7 @@ func Restore(cfg Config, now time.Time, stored Snapshot) *Scheduler {
 
 // loadJob builds a job from its records, and allocates its running attempts. A job that has ended has
 // none, so loading it changes nothing.
-func (s *Scheduler) loadJob(stored *JobSnapshot) *jobState {
+func (s *Scheduler) loadJob(stored *state.StoredJob) *jobState {
 	stages := make([]*stage, len(stored.Stages))
 	for i, record := range stored.Stages {
 		stages[i] = s.newStage(record, &stored.Spec.Stages[i])
@@ -63,7 +64,7 @@ func (s *Scheduler) loadJob(stored *JobSnapshot) *jobState {
 	}
 	for _, record := range stored.Attempts {
 		a := &attempt{AttemptRecord: record, stage: stages[record.Stage]}
-		placement, err := s.nodes[a.Node].resources.Seat(&a.stage.role(a.Ordinal).Resources, a.Devices)
+		placement, err := s.nodes[a.Node].resources.Placement(&a.stage.role(a.Ordinal).Resources, a.Devices)
 		if err != nil {
 			panic(fmt.Sprintf("sched: attempt %d and its node were not stored together: %v", a.ID, err))
 		}
@@ -75,7 +76,7 @@ func (s *Scheduler) loadJob(stored *JobSnapshot) *jobState {
 
 // restoreHold gives a demand its hold back, or deletes the record if that no
 // longer makes sense.
-func (s *Scheduler) restoreHold(record HoldRecord) {
+func (s *Scheduler) restoreHold(record state.HoldRecord) {
 	record.Deleted = false
 	if d, placements, ok := s.resolveHold(record); ok {
 		s.installHold(record, d, placements)
@@ -85,21 +86,21 @@ func (s *Scheduler) restoreHold(record HoldRecord) {
 	s.changes.holds.put(record.ID, &record)
 }
 
-func (s *Scheduler) resolveHold(record HoldRecord) (d *demand, placements []place.Seat, ok bool) {
+func (s *Scheduler) resolveHold(record state.HoldRecord) (d *demand, placements []place.Placement, ok bool) {
 	st := s.jobs[record.Job].stages[record.Stage]
 	d = st.demand
 	if record.Member != wholeStage {
 		d = st.replacements[record.Member]
 	}
-	if d == nil || d.class == nil || s.cfg.HoldAfter == NoHolds && !record.Claim {
+	if d == nil || d.class == nil || s.cfg.HoldAfter == NoHolds && !record.Nomination {
 		return nil, nil, false
 	}
-	for rank, stored := range record.Seats {
+	for rank, stored := range record.Placements {
 		n := s.nodes[stored.Node]
 		if record.Member != wholeStage {
 			rank = record.Member
 		}
-		placement, err := n.resources.Seat(&st.role(rank).Resources, stored.Devices)
+		placement, err := n.resources.Placement(&st.role(rank).Resources, stored.Devices)
 		if err != nil || n.partition != d.shape.partition || !d.shape.placer.Suits(n.resources) {
 			return nil, nil, false
 		}
@@ -130,7 +131,7 @@ func (s *Scheduler) liveJobs() []*jobState {
 // rebind unbinds the jobs, runs change, and binds them again, restoring their holds. It is how anything
 // is changed on which a job's quotas, shapes or classes depend.
 func (s *Scheduler) rebind(jobs []*jobState, change func()) {
-	var holds []HoldRecord
+	var holds []state.HoldRecord
 	for _, j := range jobs {
 		for _, st := range j.stages {
 			for _, d := range st.demands() {

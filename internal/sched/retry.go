@@ -3,13 +3,14 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Retry has a job's failed and cancelled tasks wait again, with their retries
 // renewed, and returns how many there are. A gang runs again whole. past is the
 // stored job if the scheduler no longer Knows it, and ended is as in a Submission.
-func (s *Scheduler) Retry(id job.ID, past *JobSnapshot, ended map[job.ID]job.State) (int, error) {
+func (s *Scheduler) Retry(id job.ID, past *state.StoredJob, ended map[job.ID]job.State) (int, error) {
 	j := s.jobs[id]
 	if j == nil && past == nil {
 		return 0, notFound("there is no job %d", id)
@@ -28,7 +29,7 @@ func (s *Scheduler) Retry(id job.ID, past *JobSnapshot, ended map[job.ID]job.Sta
 		}
 		j.State, j.Started, j.Ended = job.Waiting, time.Time{}, time.Time{}
 	}
-	j.Verdict, j.Note, j.ExitCode = "", "", 0
+	j.DesiredState, j.Note, j.ExitCode = "", "", 0
 	for _, st := range j.stages {
 		if count, whole := st.life.retriable(); count > 0 {
 			s.requeue(st, whole)
@@ -48,7 +49,7 @@ func (s *Scheduler) Retry(id job.ID, past *JobSnapshot, ended map[job.ID]job.Sta
 
 func (s *Scheduler) checkRetry(j *jobState, ended map[job.ID]job.State) (tasks int, err error) {
 	for _, st := range j.stages {
-		if st.Verdict != "" && st.Verdict != job.Succeeded && !st.State.Ended() {
+		if st.DesiredState != "" && st.DesiredState != job.Succeeded && !st.State.Ended() {
 			return 0, conflict("job %d is still stopping its tasks: retry when they have ended", j.ID)
 		}
 		if st.spec.Interactive() {
@@ -85,7 +86,7 @@ func (s *Scheduler) requeue(st *stage, whole bool) {
 		st.job.unfinished++
 		st.State, st.open, st.Since = job.Waiting, false, time.Time{}
 	}
-	st.Verdict, st.Note, st.ExitCode, st.Gang = "", "", 0, GangRecord{}
+	st.DesiredState, st.Note, st.ExitCode, st.Gang = "", "", 0, state.GangRecord{}
 	for _, t := range inOrder(st.tasks) {
 		if whole || t.State == job.Failed || t.State == job.Cancelled {
 			t.Failures, t.NotBefore = 0, time.Time{}

@@ -1,7 +1,8 @@
 package sched
 
 import (
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // A store that has gone back in time has forgotten attempts that still run, and their tasks seem to be
@@ -19,11 +20,11 @@ type rollCall struct {
 
 // beginRollCall starts a roll call of the nodes that are up and have no incarnation. The store erases
 // the incarnations when it notices a rollback.
-func (s *Scheduler) beginRollCall(nodes []NodeRecord) {
+func (s *Scheduler) beginRollCall(nodes []state.NodeRecord) {
 	lease := s.cfg.Lease
 	s.rollCall.absent = map[string]bool{}
 	for _, n := range nodes {
-		if n.Ledger == "" && !n.Down {
+		if n.Incarnation == "" && !n.Down {
 			s.rollCall.absent[n.Name], lease = true, max(lease, n.Lease)
 		}
 	}
@@ -37,8 +38,8 @@ func (s *Scheduler) beginRollCall(nodes []NodeRecord) {
 func (s *Scheduler) becomeReady(n *node) {
 	calling := len(s.rollCall.absent) > 0
 	delete(s.rollCall.absent, n.Name)
-	n.Ledger, n.awaitsRollCall = n.reportedIncarnation, calling
-	s.setState(n, NodeReady)
+	n.Incarnation, n.awaitsRollCall = n.reportedIncarnation, calling
+	s.setState(n, state.NodeReady)
 	if calling && len(s.rollCall.absent) == 0 {
 		s.endRollCall()
 	}

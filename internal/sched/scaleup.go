@@ -3,34 +3,15 @@ package sched
 import (
 	"slices"
 	"sort"
-	"time"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
-
-// PoolPlan says how one pool should grow or shrink for the waiting work.
-type Wish struct {
-	// Sets has the size of each set of further workers that the work could use, in the order of service.
-	// The workers of one set are of use only together, as for a gang. Together with those that have joined
-	// or are coming, they stay within MaxWorkers. A stalled pool gets no sets.
-	Sets []int
-	// Unwanted is how many of the coming workers the work would not use.
-	Unwanted int
-	// Idle lists the pool's nodes on which nothing runs, and that the work would not use. That holds until
-	// the next Schedule.
-	Idle []IdleNode
-}
-
-// IdleNode is a pool's node that has run nothing since some time.
-type IdleNode struct {
-	Name  string
-	Since time.Time
-}
 
 // PlanPool simulates starting the waiting work, within its queues' limits, on the free resources and on
 // workers that pools could add. It changes nothing. Its cost grows with the nodes and classes of the
 // pool's partition. Call it after Schedule.
-func (s *Scheduler) Want(pool string) (plan Wish) {
+func (s *Scheduler) PlanPool(pool string) (plan state.PoolPlan) {
 	pl := findPool(s.pools, pool)
 	if pl == nil {
 		return plan
@@ -53,7 +34,7 @@ func (s *Scheduler) Want(pool string) (plan Wish) {
 	plan.Unwanted = pl.Coming - comingUsed
 	for _, n := range p.nodes {
 		if n.Pool == pool && len(n.attempts) == 0 && len(n.holds) == 0 && !used[n.Name] {
-			plan.Idle = append(plan.Idle, IdleNode{n.Name, n.idleSince})
+			plan.Idle = append(plan.Idle, state.IdleNode{Name: n.Name, Since: n.idleSince})
 		}
 	}
 	return plan
@@ -95,7 +76,7 @@ func (s *Scheduler) newScaleUp(p *partition, used map[string]bool) *scaleUp {
 	up.copy, up.copies = p.cluster.Copy(func(resources *place.Node) bool {
 		// A pool's node that is away, as after a restart, will either come back or be replaced, so it counts.
 		n := s.nodes[resources.Name]
-		return n.schedulable() || n.Pool != "" && n.state == NodeAway && !n.cordoned()
+		return n.schedulable() || n.Pool != "" && n.state == state.NodeAway && !n.cordoned()
 	})
 	for _, pl := range p.pools {
 		up.sources[pl] = &poolScaleUp{pool: pl}
@@ -133,16 +114,16 @@ func (up *scaleUp) serveAll() (starved *demand) {
 func (up *scaleUp) releaseAll() {
 	for _, n := range up.partition.nodes {
 		for _, a := range n.attempts {
-			up.onCopies([]place.Seat{a.placement}, place.Seat.Vacate)
+			up.onCopies([]place.Placement{a.placement}, place.Placement.Release)
 		}
 	}
 	for _, h := range slices.Concat(up.partition.holds, up.partition.nominations) {
-		up.onCopies(h.placements, place.Seat.Unhold)
+		up.onCopies(h.placements, place.Placement.Unhold)
 	}
 	up.copies = nil
 }
 
-func (up *scaleUp) onCopies(placements []place.Seat, change func(place.Seat)) {
+func (up *scaleUp) onCopies(placements []place.Placement, change func(place.Placement)) {
 	for _, placement := range placements {
 		placement.Node = up.copies[placement.Node]
 		if placement.Node != nil {
@@ -170,7 +151,7 @@ func (up *scaleUp) serve(d *demand, starts int) bool {
 		}
 		unapplied := i == 0 && own != nil
 		if unapplied {
-			up.onCopies(own.placements, place.Seat.Unhold)
+			up.onCopies(own.placements, place.Placement.Unhold)
 		}
 		placements := placer.Find(new(place.Cursor))
 		if placements == nil {
@@ -178,7 +159,7 @@ func (up *scaleUp) serve(d *demand, starts int) bool {
 		}
 		if placements == nil {
 			if unapplied {
-				up.onCopies(own.placements, place.Seat.Hold)
+				up.onCopies(own.placements, place.Placement.Hold)
 			}
 			return false
 		}
@@ -198,7 +179,7 @@ type addedNode struct {
 }
 
 // grow places a shape with the help of as few new workers as possible, or returns nil.
-func (up *scaleUp) grow(placer *place.Shape, sources []*poolScaleUp) []place.Seat {
+func (up *scaleUp) grow(placer *place.Shape, sources []*poolScaleUp) []place.Placement {
 	addedNodes := up.addedNodes(sources, placer.Members())
 	openFirst := func(count int) {
 		for i, n := range addedNodes {
@@ -209,7 +190,7 @@ func (up *scaleUp) grow(placer *place.Shape, sources []*poolScaleUp) []place.Sea
 		openFirst(i + 1)
 		return placer.Fits()
 	})
-	var placements []place.Seat
+	var placements []place.Placement
 	openFirst(enough + 1)
 	if enough < len(addedNodes) {
 		placements = placer.Find(new(place.Cursor))

@@ -3,9 +3,10 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Config is a cluster's settings.
@@ -14,7 +15,7 @@ type Config struct {
 	Lease     time.Duration // how long a silent node keeps its attempts
 	HoldAfter time.Duration // how long a request is blocked before it earns a hold
 	Queues    *queue.Tree
-	Pools     []Pool // those of one partition are asked in this order
+	Pools     []state.Pool // those of one partition are asked in this order
 }
 
 // NoHolds is the value of Config.HoldAfter that turns holds off, so that smaller work may pass a
@@ -47,7 +48,7 @@ type Scheduler struct {
 	lastJob     job.ID
 	lastAttempt job.AttemptID
 	lastNode    int64
-	lastHold    HoldID
+	lastHold    state.HoldID
 
 	relaxed       []*jobLimit // limits that may have room for a waiting job
 	immediate     []*stage    // stages that must start in this round, or fail

@@ -5,10 +5,10 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/allot/allot/internal/ordered"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/sched/ordered"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // resourceClass is the set of resources by which some requests are compared with guarantees: their
@@ -21,7 +21,7 @@ type resourceClass struct {
 
 	// During a dispatch, room bounds the freed room that any class may use, and heldRoom bounds what is
 	// free on the freed nodes that have holds.
-	room, heldRoom place.Outline
+	room, heldRoom place.Bound
 }
 
 func (s *Scheduler) resourceClass(p *partition, l load) *resourceClass {
@@ -59,7 +59,7 @@ type branch struct {
 
 // summary describes a set of classes, so that a search can rule them all out at once.
 type summary struct {
-	lowerBound     place.Outline // every one of them needs at least this
+	lowerBound     place.Bound // every one of them needs at least this
 	smallest       size
 	untried        bool
 	priority       int32 // the highest

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // shape is a request with its constraints. Demands with equal requests share one shape within a
@@ -23,14 +23,14 @@ type shape struct {
 	size          size
 
 	demands    int
-	lowerBound place.Outline
+	lowerBound place.Bound
 	failedIn   int64 // the last epoch in which it fitted nowhere, held room included
 
 	feasibleAt int // the potentialVersion at which isFeasible was computed
 	isFeasible bool
 	noHoldAt   int // the holdVersion at which noHold was computed
 	noHold     refusal
-	wanted     []place.Seat // if noHold is crowdedOut, the placements that it would hold
+	wanted     []place.Placement // if noHold is crowdedOut, the placements that it would hold
 }
 
 func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
@@ -109,7 +109,7 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 	if !need.Fractional() {
 		return s.openShape(p, need)
 	}
-	need.Shuns = func(n *place.Node, position int) bool {
+	need.Excludes = func(n *place.Node, position int) bool {
 		return s.nodes[n.Name] != nil && slices.ContainsFunc(s.nodes[n.Name].attempts, func(a *attempt) bool {
 			return a.stage == st && a.placement.Uses(a.node.resources, position)
 		})
@@ -123,7 +123,7 @@ func (s *Scheduler) newShape(p *partition, need place.Need) *shape {
 	s.queueQuota(p, s.queues.all[0])
 	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.ofNeed(need)}
 	sh.resourceClass = s.resourceClass(p, sh.load)
-	sh.lowerBound, sh.size = sh.placer.Least(sh.resourceClass.device), sh.resourceClass.size(sh.load)
+	sh.lowerBound, sh.size = sh.placer.LowerBound(sh.resourceClass.device), sh.resourceClass.size(sh.load)
 	return sh
 }
 
@@ -150,7 +150,7 @@ func (s *Scheduler) feasible(sh *shape) bool {
 		return sh.isFeasible
 	}
 	need := sh.need
-	need.Shuns = nil
+	need.Excludes = nil
 	potential := p.potential.Open(need)
 	defer potential.Close()
 	if sh.isGang() && need.Fractional() && s.cfg.Placement == place.Pack {

@@ -5,15 +5,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // shortfall says why sh would not fit even if every known node were empty.
 func (s *Scheduler) shortfall(sh *shape, user string) string {
 	need := sh.need
-	need.Shuns = nil
+	need.Excludes = nil
 	potential := sh.partition.potential.Open(need)
 	defer potential.Close()
 	where := sh.partition.phrase()
@@ -48,18 +49,18 @@ func (s *Scheduler) shortfall(sh *shape, user string) string {
 }
 
 // describeShortage says why sh does not fit in what is spare now.
-func describeShortage(sh *shape) (Reason, string) {
-	reason, detail := Fragmented, ""
+func describeShortage(sh *shape) (state.Reason, string) {
+	reason, detail := state.Fragmented, ""
 	for i, part := range sh.need.Parts {
 		supplies, nodes := sh.placer.Supplies(i)
 		if nodes == 0 {
-			return NoNodes, fmt.Sprintf("needs %s; no suitable node is ready", describeNeed(sh.need))
+			return state.NoNodes, fmt.Sprintf("needs %s; no suitable node is ready", describeNeed(sh.need))
 		}
 		for _, supply := range supplies {
 			needs := "needs " + describeWant(supply)
 			switch short := supply.Total/resource.Amount(part.Count) < supply.Want; {
-			case short && reason != Insufficient:
-				reason, detail = Insufficient, needs+"; "+describeFree(supply)
+			case short && reason != state.Insufficient:
+				reason, detail = state.Insufficient, needs+"; "+describeFree(supply)
 			case supply.Largest < supply.Want && detail == "":
 				detail = needs + describeScatter(supply)
 			}

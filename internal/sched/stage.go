@@ -5,15 +5,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/ordered"
 )
 
 // stage is a stage of a job that is in memory. Counts.Running is len(running), and Counts.Waiting is
 // the sum of due, delayed and the tasks from Next on that have no record. While it is bound and may
 // start something, its demand is queued.
 type stage struct {
-	StageRecord
+	state.StageRecord
 	dirty
 	job        *jobState
 	spec       *job.Stage
@@ -42,7 +43,7 @@ type role struct {
 	end  int // the ordinal after its last task's
 }
 
-func (s *Scheduler) newStage(record StageRecord, spec *job.Stage) *stage {
+func (s *Scheduler) newStage(record state.StageRecord, spec *job.Stage) *stage {
 	st := &stage{StageRecord: record, spec: spec, running: map[int]*attempt{}}
 	st.life = s.newLifecycle(st)
 	end := 0
@@ -70,7 +71,7 @@ func (st *stage) blockedBy() *stage {
 
 // active reports whether st may start its waiting tasks.
 func (st *stage) active() bool {
-	return st.open && st.Verdict == "" && st.job.admitted && !st.job.Paused
+	return st.open && st.DesiredState == "" && st.job.admitted && !st.job.Paused
 }
 
 // openStages marks as open those of the stages whose dependencies have all succeeded, and queues their
@@ -119,10 +120,10 @@ func (s *Scheduler) failImmediate() (failed bool) {
 // once they have ended.
 func (s *Scheduler) stopStage(st *stage, desired job.State, note string) {
 	st.failureCounted = false
-	if st.State.Ended() || st.Verdict != "" {
+	if st.State.Ended() || st.DesiredState != "" {
 		return
 	}
-	st.Verdict, st.Note, st.Gang.Restarting = desired, note, false
+	st.DesiredState, st.Note, st.Gang.Restarting = desired, note, false
 	for _, t := range inOrder(st.tasks) {
 		if t.State == job.Waiting {
 			s.moveTask(st, t, job.Cancelled)
@@ -159,8 +160,8 @@ func (s *Scheduler) endStage(st *stage) {
 	switch counts := st.Counts; {
 	case counts.Succeeded == counts.Total():
 		st.State = job.Succeeded
-	case st.Verdict != "":
-		st.State = st.Verdict
+	case st.DesiredState != "":
+		st.State = st.DesiredState
 	case counts.Failed > 0:
 		st.State, st.Note = job.Failed, countNote(counts.Failed, counts.Total(), "failed", "failed")
 	default:

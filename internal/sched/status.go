@@ -5,49 +5,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
-// NodeStatus is a node and its use.
-type NodeStatus struct {
-	NodeSpec
-	State      NodeState
-	Connected  bool
-	Ledger     string // see Report
-	Note       string // why it takes no work, and what is stuck there
-	Attempts   int
-	FreeCPUs   resource.Amount
-	FreeMemory resource.MiB
-	Devices    []DeviceStatus // parallel to Capacity.Devices
-}
-
-// DeviceStatus is a device and its use.
-type DeviceStatus struct {
-	resource.Device
-	State   DeviceState
-	Note    string          // why it is faulty or drained
-	Free    resource.Amount // held or not
-	Foreign resource.Amount // in use outside this cluster
-	Holder  string          // by whom
-	HeldFor []job.ID
-	Jobs    []job.ID // with attempts on it
-	Shares  []Share  // the oldest first
-}
-
-// Share is one attempt's part of a device.
-type Share struct {
-	Job    job.ID
-	Owner  string
-	Stage  string
-	Task   int // its index
-	Amount resource.Amount
-}
-
 // Nodes lists the nodes in the order of joining.
-func (s *Scheduler) Nodes() []NodeStatus {
-	statuses := make([]NodeStatus, 0, len(s.nodes))
+func (s *Scheduler) Nodes() []state.NodeStatus {
+	statuses := make([]state.NodeStatus, 0, len(s.nodes))
 	for _, n := range slices.SortedFunc(maps.Values(s.nodes), compareSeq) {
 		statuses = append(statuses, n.status())
 	}
@@ -55,31 +21,32 @@ func (s *Scheduler) Nodes() []NodeStatus {
 }
 
 // Node returns one node's status.
-func (s *Scheduler) Node(name string) (NodeStatus, error) {
+func (s *Scheduler) Node(name string) (state.NodeStatus, error) {
 	n, err := s.knownNode(name)
 	if err != nil {
-		return NodeStatus{}, err
+		return state.NodeStatus{}, err
 	}
 	return n.status(), nil
 }
 
-func (n *node) status() NodeStatus {
-	status := NodeStatus{
-		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == NodeReady || len(n.orphans) > 0, Ledger: n.Ledger, Note: n.shownNote(), Attempts: len(n.attempts),
+func (n *node) status() state.NodeStatus {
+	status := state.NodeStatus{
+		NodeSpec: n.NodeSpec, State: n.shownState(), Connected: n.state == state.NodeReady || len(n.orphans) > 0, Incarnation: n.Incarnation, Note: n.shownNote(), Attempts: len(n.attempts),
 		FreeCPUs: n.resources.FreeCPUs(), FreeMemory: n.resources.FreeMemory(),
 	}
 	attempts := n.attemptsByID()
 	for at, device := range n.Capacity.Devices {
-		state := n.device(at)
-		d := DeviceStatus{Device: device, Free: n.resources.FreeOf(at), Foreign: state.foreign, Holder: state.holder}
-		on := func(placement place.Seat) bool { return placement.Uses(n.resources, at) }
+		health := n.device(at)
+		d := state.DeviceStatus{Device: device, Free: n.resources.FreeOf(at), Foreign: health.foreign, Holder: health.holder}
+		on := func(placement place.Placement) bool { return placement.Uses(n.resources, at) }
 		for _, a := range attempts {
 			if on(a.placement) {
 				d.Jobs = append(d.Jobs, a.Job)
-				d.Shares = append(d.Shares, Share{a.Job, a.stage.job.Owner.Name, a.stage.spec.Name, a.Index, min(a.placement.Request.Device(device.Name), resource.One)})
+				amount := min(a.placement.Request.Device(device.Name), resource.One)
+				d.Shares = append(d.Shares, state.Share{Job: a.Job, Owner: a.stage.job.Owner.Name, Stage: a.stage.spec.Name, Task: a.Index, Amount: amount})
 			}
 		}
-		d.State, d.Note = state.shown(len(d.Shares) > 0)
+		d.State, d.Note = health.shown(len(d.Shares) > 0)
 		for _, h := range n.holds {
 			if slices.ContainsFunc(h.placements, on) {
 				d.HeldFor = append(d.HeldFor, h.Job)
@@ -91,23 +58,8 @@ func (n *node) status() NodeStatus {
 	return status
 }
 
-// QueueStatus is one queue's part of one partition.
-type QueueStatus struct {
-	Path         string
-	Partition    string
-	Leaf         bool
-	Draining     bool // removed from the tree, and kept until its jobs end
-	Guarantee    resource.Vector
-	Limit        resource.Vector
-	Used         resource.Vector
-	Borrowed     resource.Vector // the part of Used beyond Guarantee
-	Waiting      resource.Vector // what its waiting tasks ask for
-	RunningTasks int
-	WaitingTasks int
-}
-
 // Queues lists each partition's queues, each parent before its children.
-func (s *Scheduler) Queues() (statuses []QueueStatus) {
+func (s *Scheduler) Queues() (statuses []state.QueueStatus) {
 	backlogs := s.backlogs()
 	if len(s.partitions) == 0 {
 		s.partition("")
@@ -136,7 +88,7 @@ func (s *Scheduler) Queues() (statuses []QueueStatus) {
 	return statuses
 }
 
-func (s *Scheduler) queueStatus(p *partition, q *quota, waiting *backlog) QueueStatus {
+func (s *Scheduler) queueStatus(p *partition, q *quota, waiting *backlog) state.QueueStatus {
 	if waiting == nil {
 		waiting = &backlog{}
 	}
@@ -147,7 +99,7 @@ func (s *Scheduler) queueStatus(p *partition, q *quota, waiting *backlog) QueueS
 		}
 		return v
 	}
-	return QueueStatus{
+	return state.QueueStatus{
 		Path: q.queue.Path, Partition: p.name, Leaf: q.queue.IsLeaf(), Draining: q.queue.draining,
 		Guarantee: ofPartition(q.guarantee), Limit: ofPartition(q.limit), Used: ofPartition(q.used), Borrowed: ofPartition(q.borrowed()),
 		Waiting: ofPartition(waiting.load), RunningTasks: q.attempts, WaitingTasks: waiting.tasks,

@@ -5,23 +5,24 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // memoryStore keeps the latest record under each key, as a database would.
 type memoryStore struct {
-	jobs     map[job.ID]JobRecord
-	stages   map[taskKey]StageRecord
-	tasks    map[taskKey]TaskRecord
-	attempts map[job.AttemptID]AttemptRecord
-	nodes    map[string]NodeRecord
-	holds    map[HoldID]HoldRecord
+	jobs     map[job.ID]state.JobRecord
+	stages   map[taskKey]state.StageRecord
+	tasks    map[taskKey]state.TaskRecord
+	attempts map[job.AttemptID]state.AttemptRecord
+	nodes    map[string]state.NodeRecord
+	holds    map[state.HoldID]state.HoldRecord
 }
 
 func newMemoryStore() *memoryStore {
 	return &memoryStore{
-		map[job.ID]JobRecord{}, map[taskKey]StageRecord{}, map[taskKey]TaskRecord{},
-		map[job.AttemptID]AttemptRecord{}, map[string]NodeRecord{}, map[HoldID]HoldRecord{},
+		map[job.ID]state.JobRecord{}, map[taskKey]state.StageRecord{}, map[taskKey]state.TaskRecord{},
+		map[job.AttemptID]state.AttemptRecord{}, map[string]state.NodeRecord{}, map[state.HoldID]state.HoldRecord{},
 	}
 }
 
@@ -32,7 +33,7 @@ func putOrDelete[K comparable, V any](m map[K]V, key K, value V, deleted bool) {
 	}
 }
 
-func (m *memoryStore) apply(ready Ready) {
+func (m *memoryStore) apply(ready state.Ready) {
 	for _, r := range ready.Jobs {
 		m.jobs[r.ID] = r
 	}
@@ -63,16 +64,16 @@ func (m *memoryStore) ended() map[job.ID]job.State {
 	return states
 }
 
-func (m *memoryStore) running() []AttemptRecord {
-	return slices.DeleteFunc(inOrder(m.attempts), func(a AttemptRecord) bool { return a.Outcome != job.OutcomeRunning })
+func (m *memoryStore) running() []state.AttemptRecord {
+	return slices.DeleteFunc(inOrder(m.attempts), func(a state.AttemptRecord) bool { return a.Outcome != job.OutcomeRunning })
 }
 
-func (m *memoryStore) job(id job.ID) *JobSnapshot {
+func (m *memoryStore) job(id job.ID) *state.StoredJob {
 	record, ok := m.jobs[id]
 	if !ok {
 		return nil
 	}
-	stored := &JobSnapshot{JobRecord: record}
+	stored := &state.StoredJob{JobRecord: record}
 	for i := range record.Spec.Stages {
 		stored.Stages = append(stored.Stages, m.stages[taskKey{id, i, 0}])
 	}
@@ -81,7 +82,7 @@ func (m *memoryStore) job(id job.ID) *JobSnapshot {
 			stored.Tasks = append(stored.Tasks, t)
 		}
 	}
-	slices.SortFunc(stored.Tasks, func(a, b TaskRecord) int { return cmp.Or(a.Stage-b.Stage, a.Ordinal-b.Ordinal) })
+	slices.SortFunc(stored.Tasks, func(a, b state.TaskRecord) int { return cmp.Or(a.Stage-b.Stage, a.Ordinal-b.Ordinal) })
 	for _, a := range m.running() {
 		if a.Job == id {
 			stored.Attempts = append(stored.Attempts, a)
@@ -90,10 +91,10 @@ func (m *memoryStore) job(id job.ID) *JobSnapshot {
 	return stored
 }
 
-func (m *memoryStore) stored() Snapshot {
-	stored := Snapshot{
+func (m *memoryStore) stored() state.Stored {
+	stored := state.Stored{
 		LastJob: job.ID(len(m.jobs)), LastAttempt: job.AttemptID(len(m.attempts)), Holds: inOrder(m.holds),
-		Nodes: slices.SortedFunc(maps.Values(m.nodes), func(a, b NodeRecord) int { return cmp.Compare(a.Seq, b.Seq) }),
+		Nodes: slices.SortedFunc(maps.Values(m.nodes), func(a, b state.NodeRecord) int { return cmp.Compare(a.Seq, b.Seq) }),
 	}
 	for _, j := range inOrder(m.jobs) {
 		if !j.State.Ended() {
@@ -104,13 +105,13 @@ func (m *memoryStore) stored() Snapshot {
 }
 
 // liveSnapshot returns the records as they stand in the scheduler's memory.
-func liveSnapshot(s *Scheduler) Snapshot {
-	stored := Snapshot{LastJob: s.lastJob, LastAttempt: s.lastAttempt}
+func liveSnapshot(s *Scheduler) state.Stored {
+	stored := state.Stored{LastJob: s.lastJob, LastAttempt: s.lastAttempt}
 	for _, n := range slices.SortedFunc(maps.Values(s.nodes), compareSeq) {
 		stored.Nodes = append(stored.Nodes, n.NodeRecord)
 	}
 	for _, j := range inOrder(s.jobs) {
-		js := JobSnapshot{JobRecord: j.JobRecord}
+		js := state.StoredJob{JobRecord: j.JobRecord}
 		for _, st := range j.stages {
 			js.Stages = append(js.Stages, st.StageRecord)
 			for _, t := range inOrder(st.tasks) {
@@ -125,9 +126,9 @@ func liveSnapshot(s *Scheduler) Snapshot {
 				}
 			}
 		}
-		slices.SortFunc(js.Attempts, func(a, b AttemptRecord) int { return cmp.Compare(a.ID, b.ID) })
+		slices.SortFunc(js.Attempts, func(a, b state.AttemptRecord) int { return cmp.Compare(a.ID, b.ID) })
 		stored.Jobs = append(stored.Jobs, js)
 	}
-	slices.SortFunc(stored.Holds, func(a, b HoldRecord) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(stored.Holds, func(a, b state.HoldRecord) int { return cmp.Compare(a.ID, b.ID) })
 	return stored
 }

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Submission is a job and who submits it.
@@ -51,7 +52,7 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 		return nil, err
 	}
 
-	record := JobRecord{
+	record := state.JobRecord{
 		ID: s.lastJob + 1, Key: sub.Key, Owner: sub.Owner, Spec: spec,
 		Queue: leaf.Path, Priority: leaf.DefaultPriority, Awaits: awaits, State: job.Waiting, Submitted: s.now,
 	}
@@ -61,7 +62,7 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 	stages := make([]*stage, len(spec.Stages))
 	for i := range stages {
 		counts := job.Counts{Waiting: spec.Stages[i].Tasks()}
-		stages[i] = s.newStage(StageRecord{Job: record.ID, Stage: i, State: job.Waiting, Counts: counts}, &spec.Stages[i])
+		stages[i] = s.newStage(state.StageRecord{Job: record.ID, Stage: i, State: job.Waiting, Counts: counts}, &spec.Stages[i])
 	}
 	return newJobState(record, stages), nil
 }

@@ -3,8 +3,9 @@ package sched
 import (
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/ordered"
 )
 
 // A retry waits firstBackoff, and twice as long after each further failure.
@@ -20,7 +21,7 @@ func backoff(failures int) time.Duration {
 // task is a task that has a TaskRecord. Most tasks never get one: such a task is an ordinal in its
 // stage's range while it waits, an attempt while it runs, and a count once it has succeeded.
 type task struct {
-	TaskRecord
+	state.TaskRecord
 	entry ordered.Entry[*task, ordered.None] // in stage.due while it waits and its back-off is over
 	delay timer
 
@@ -42,7 +43,7 @@ func (st *stage) taskState(ordinal int) job.State {
 		return job.Running
 	case ordinal < st.Next:
 		return job.Succeeded
-	case st.Verdict != "":
+	case st.DesiredState != "":
 		return job.Cancelled
 	}
 	return job.Waiting
@@ -53,7 +54,7 @@ func (st *stage) taskState(ordinal int) job.State {
 func (st *stage) task(ordinal int) *task {
 	t := st.tasks[ordinal]
 	if t == nil {
-		t = &task{TaskRecord: TaskRecord{Job: st.Job, Stage: st.Stage, Ordinal: ordinal, State: st.taskState(ordinal)}}
+		t = &task{TaskRecord: state.TaskRecord{Job: st.Job, Stage: st.Stage, Ordinal: ordinal, State: st.taskState(ordinal)}}
 		if a := st.running[ordinal]; a != nil {
 			t.Attempts = a.Number
 		}

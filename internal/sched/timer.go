@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/allot/allot/internal/ordered"
+	"github.com/allot/allot/internal/sched/ordered"
 )
 
 // never is later than any time that the core computes.

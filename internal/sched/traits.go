@@ -3,9 +3,10 @@ package sched
 import (
 	"slices"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // nodeTraits records the ways in which a partition's nodes differ. A request's constraints mention only
@@ -19,11 +20,11 @@ type nodeTraits struct {
 
 // register records any trait or user name that is new in an offer. Jobs whose constraints now differ
 // get new shapes.
-func (s *Scheduler) register(offer NodeSpec) {
+func (s *Scheduler) register(offer state.NodeSpec) {
 	p := s.partition(offer.Partition)
 	users := s.nameUsers(offer.Users)
 	was := p.nodeTraits
-	p.note(offer.offer())
+	p.note(offerOf(offer))
 	newCard, forAll := len(p.cards) > len(was.cards), p.sliced != was.sliced || p.expiring != was.expiring || p.outdated != was.outdated
 	if len(users) == 0 && !newCard && !forAll {
 		return

@@ -6,9 +6,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 func (p *player) tendDevices(l line) {
@@ -46,16 +47,16 @@ func (p *player) tendPool(l line) {
 	switch name := l.words[1]; l.words[0] {
 	case "pool":
 		worker, cfg := l.node(), p.cfg
-		pool := Pool{Name: name, Partition: worker.Partition, Worker: worker.Capacity, Labels: worker.Labels}
+		pool := state.Pool{Name: name, Partition: worker.Partition, Worker: worker.Capacity, Labels: worker.Labels}
 		read(l, "max", &pool.MaxWorkers, strconv.Atoi)
 		read(l, "life", &pool.Lifetime, time.ParseDuration)
 		if users, ok := l.keys["submitters"]; ok {
 			pool.Submitters = &queue.ACL{Users: must(list(users))}
 		}
-		cfg.Pools = append(slices.DeleteFunc(slices.Clone(cfg.Pools), func(old Pool) bool { return old.Name == name }), pool)
+		cfg.Pools = append(slices.DeleteFunc(slices.Clone(cfg.Pools), func(old state.Pool) bool { return old.Name == name }), pool)
 		p.Reconfigure(cfg)
 	case "supply":
-		var supply Supply
+		var supply state.Supply
 		read(l, "coming", &supply.Coming, strconv.Atoi)
 		if l.has("stalled") {
 			supply.Stalled, supply.Note = true, "exceeded quota"
@@ -74,7 +75,7 @@ func (p *player) tendPool(l line) {
 }
 
 func (p *player) showWish(pool string) {
-	plan := p.Want(pool)
+	plan := p.PlanPool(pool)
 	fmt.Fprintf(&p.out, "%s: sets=%v unwanted=%d", pool, plan.Sets, plan.Unwanted)
 	for _, idle := range plan.Idle {
 		fmt.Fprintf(&p.out, " idle:%s@%v", idle.Name, idle.Since.Sub(epoch))
@@ -84,7 +85,7 @@ func (p *player) showWish(pool string) {
 }
 
 func (p *player) showRehearsal(sub Submission) {
-	result, err := p.Rehearse(sub)
+	result, err := p.DryRun(sub)
 	p.report(err)
 	for _, st := range result.Stages {
 		fmt.Fprintf(&p.out, "%s: %d would start, %d would wait", st.Stage, st.Starting, st.Tasks)

@@ -10,10 +10,11 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // TestTranscripts plays testdata/transcripts; -rewrite records them anew. A "do" block
@@ -57,7 +58,7 @@ func (p *player) run(_ *testing.T, d *datadriven.TestData) string {
 	if d.Cmd == "new" {
 		p.harness = newHarness(p.t, DefaultConfig())
 	}
-	p.observe = func(ready Ready) {
+	p.observe = func(ready state.Ready) {
 		if !d.HasArg("quiet") {
 			p.out.WriteString(p.narrate(ready))
 		}
@@ -243,7 +244,7 @@ func (p *player) addQueue(l line) {
 	*siblings = append(*siblings, spec)
 }
 
-func (l line) node() NodeSpec {
+func (l line) node() state.NodeSpec {
 	cpus, gpus := 64, 0
 	var models, cards, uuids, links []string
 	read(l, "cpus", &cpus, strconv.Atoi)
@@ -278,7 +279,7 @@ func (l line) node() NodeSpec {
 }
 
 func (p *player) join(l line) {
-	spec, report := l.node(), Report{Ledger: cmp.Or(l.keys["incarnation"], firstIncarnation)}
+	spec, report := l.node(), Report{Incarnation: cmp.Or(l.keys["incarnation"], firstIncarnation)}
 	spec.Pool = l.keys["pool"]
 	if l.keys["until"] != "" {
 		spec.Until = epoch.Add(must(time.ParseDuration(l.keys["until"])))

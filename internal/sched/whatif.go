@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // whatIf finds out what would fit if some attempts were gone. It releases them on the real nodes, and
@@ -21,7 +21,7 @@ type whatIf struct {
 // makeRoom releases groups of attempts in the order given until the shape fits. Then it puts back, last
 // first, every group that the shape does not need gone. It returns the shape's placements, or nil, and
 // the positions of the groups that must go.
-func (t *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Seat, needed []int) {
+func (t *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Placement, needed []int) {
 	t.tally = t.shape.placer.Tally()
 	var gone [][]*attempt
 	fits := t.fits()
@@ -54,9 +54,9 @@ func (t *whatIf) fits() bool { return t.tally.Fits() && (t.allowed == nil || t.a
 func (t *whatIf) move(group []*attempt, sign int) {
 	for _, a := range group {
 		if sign < 0 {
-			a.placement.Vacate()
+			a.placement.Release()
 		} else {
-			a.placement.Take()
+			a.placement.Allocate()
 		}
 		t.tally.Recount(a.placement.Node)
 		if t.allowed != nil {
@@ -72,13 +72,13 @@ const maxTentativeStarts = 100_000
 // tentative allocates resources and quota for starts that have not happened, so that the next simulated
 // start sees what they would leave. undo takes it all back.
 type tentative struct {
-	placements []place.Seat
+	placements []place.Placement
 	starts     []*demand
 }
 
-func (tried *tentative) allocate(d *demand, placements []place.Seat) {
+func (tried *tentative) allocate(d *demand, placements []place.Placement) {
 	for _, placement := range placements {
-		placement.Take()
+		placement.Allocate()
 	}
 	tried.placements, tried.starts = append(tried.placements, placements...), append(tried.starts, d)
 	d.quota.add(d.stage, d.shape.load, +1)
@@ -88,7 +88,7 @@ func (tried *tentative) exhausted() bool { return len(tried.starts) >= maxTentat
 
 func (tried *tentative) undo() {
 	for _, placement := range tried.placements {
-		placement.Vacate()
+		placement.Release()
 	}
 	for _, d := range tried.starts {
 		d.quota.add(d.stage, d.shape.load, -1)

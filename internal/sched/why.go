@@ -8,60 +8,35 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/place"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
-
-// Reason is the first rule that keeps a stage's tasks waiting.
-type Reason string
-
-// The reasons, in the order in which they are looked for.
-const (
-	Dependency     Reason = "dependency"
-	Paused         Reason = "paused"
-	RetryDelay     Reason = "retry-delay"
-	NoNodes        Reason = "no-nodes"
-	NeverFits      Reason = "never-fits"
-	QueueLimit     Reason = "queue-limit"
-	Evicting       Reason = "evicting"
-	AwaitingWorker Reason = "awaiting-worker"
-	Behind         Reason = "behind"
-	HeldForOther   Reason = "held-for-other"
-	ForeignUse     Reason = "foreign-use"
-	Insufficient   Reason = "insufficient"
-	Fragmented     Reason = "fragmented"
-)
-
-// Wait says why a stage's tasks wait.
-type Wait struct {
-	Stage   string
-	Tasks   int
-	Reason  Reason
-	Message string
-}
 
 // Why explains each stage of a job that has waiting tasks, those that only wait
 // for others last. Call it after Schedule.
-func (s *Scheduler) Why(id job.ID) ([]Wait, error) {
+func (s *Scheduler) Why(id job.ID) ([]state.Wait, error) {
 	j := s.jobs[id]
 	if j == nil {
 		return nil, notFound("there is no job %d that has not ended", id)
 	}
-	var waits []Wait
+	var waits []state.Wait
 	for _, st := range j.stages {
 		if st.Counts.Waiting > 0 {
 			reason, message := s.explain(st)
-			waits = append(waits, Wait{st.spec.Name, st.Counts.Waiting, reason, message})
+			waits = append(waits, state.Wait{Stage: st.spec.Name, Tasks: st.Counts.Waiting, Reason: reason, Message: message})
 		}
 	}
-	slices.SortStableFunc(waits, func(a, b Wait) int { return trueFirst(a.Reason != Dependency, b.Reason != Dependency) })
+	slices.SortStableFunc(waits, func(a, b state.Wait) int {
+		return trueFirst(a.Reason != state.Dependency, b.Reason != state.Dependency)
+	})
 	return waits, nil
 }
 
-func (s *Scheduler) explain(st *stage) (Reason, string) {
+func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 	if demands := st.demands(); len(demands) > 0 {
 		reason, message := s.explainDemand(demands[0])
-		if reason != QueueLimit && reason != NeverFits {
+		if reason != state.QueueLimit && reason != state.NeverFits {
 			message += describeHindrances(demands[0].shape)
 		}
 		if rank := demands[0].sortKey.member; rank != wholeStage {
@@ -71,15 +46,15 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 	}
 	switch j := st.job; {
 	case len(j.Awaits) > 0:
-		return Dependency, "needs " + listOf("job", j.Awaits) + " to succeed first"
+		return state.Dependency, "needs " + listOf("job", j.Awaits) + " to succeed first"
 	case !st.open:
-		return Dependency, "needs stage " + st.blockedBy().spec.Name + " to succeed first"
+		return state.Dependency, "needs stage " + st.blockedBy().spec.Name + " to succeed first"
 	case j.Paused:
-		return Paused, "starts nothing until the job is resumed"
+		return state.Paused, "starts nothing until the job is resumed"
 	case !j.admitted:
-		return QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.waitsAt.owner, j.waitsAt.most)
+		return state.QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.waitsAt.owner, j.waitsAt.most)
 	case st.Gang.Restarting:
-		return RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
+		return state.RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
 	case st.spec.Sweep.Array.MaxRunning == 0 || st.delayed == st.Counts.Waiting:
 		next := never
 		for _, t := range st.tasks {
@@ -87,30 +62,30 @@ func (s *Scheduler) explain(st *stage) (Reason, string) {
 				next = earlier(next, t.NotBefore)
 			}
 		}
-		return RetryDelay, "is tried again in " + s.until(next)
+		return state.RetryDelay, "is tried again in " + s.until(next)
 	}
-	return Behind, fmt.Sprintf("is behind its own tasks: the array lets %d run at once", st.spec.Sweep.Array.MaxRunning)
+	return state.Behind, fmt.Sprintf("is behind its own tasks: the array lets %d run at once", st.spec.Sweep.Array.MaxRunning)
 }
 
-func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
+func (s *Scheduler) explainDemand(d *demand) (state.Reason, string) {
 	sh, p := d.shape, d.shape.partition
 	pools, growing := describePools(sh)
 	switch {
 	case p.isEmpty():
 		return s.explainEmpty(p.name)
 	case !s.feasible(sh):
-		return NeverFits, s.shortfall(sh, d.quota.user)
+		return state.NeverFits, s.shortfall(sh, d.quota.user)
 	case !growing && !slices.ContainsFunc(p.nodes, (*node).schedulable):
-		return NoNodes, "needs a worker; no node" + p.phrase() + " is ready" + describeUnschedulable(p)
+		return state.NoNodes, "needs a worker; no node" + p.phrase() + " is ready" + describeUnschedulable(p)
 	case d.nominations() > 0:
-		return Evicting, s.describeNominations(d)
+		return state.Evicting, s.describeNominations(d)
 	}
 	own := d.ordinaryHold()
 	if hit, limited := s.limitOn(d, own); limited {
-		return QueueLimit, s.describeLimit(d, hit) + s.describeHold(own)
+		return state.QueueLimit, s.describeLimit(d, hit) + s.describeHold(own)
 	}
 	if growing {
-		return AwaitingWorker, fmt.Sprintf("needs %s; %s", describeNeed(sh.need), joinAnd(pools)) + s.describeHold(own)
+		return state.AwaitingWorker, fmt.Sprintf("needs %s; %s", describeNeed(sh.need), joinAnd(pools)) + s.describeHold(own)
 	}
 	reason, message := s.explainRoom(d)
 	if len(pools) > 0 {
@@ -123,22 +98,22 @@ func (s *Scheduler) explainDemand(d *demand) (Reason, string) {
 			ahead = "stage " + head.stage.spec.Name
 		}
 		message = fmt.Sprintf("is behind %s, which asks for the same; it %s", ahead, message)
-		if reason != ForeignUse {
-			reason = Behind
+		if reason != state.ForeignUse {
+			reason = state.Behind
 		}
 	}
 	return reason, message + s.describeHold(own)
 }
 
-func (s *Scheduler) explainEmpty(partition string) (Reason, string) {
+func (s *Scheduler) explainEmpty(partition string) (state.Reason, string) {
 	if s.isEmpty() {
-		return NoNodes, "needs a worker; no node has joined"
+		return state.NoNodes, "needs a worker; no node has joined"
 	}
-	return NoNodes, "needs a worker; " + s.noSuchPartition(partition)
+	return state.NoNodes, "needs a worker; " + s.noSuchPartition(partition)
 }
 
 // explainRoom says why d does not fit: others' holds, foreign use, or what is free.
-func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
+func (s *Scheduler) explainRoom(d *demand) (reason state.Reason, message string) {
 	p := d.shape.partition
 	all := slices.Concat(p.holds, p.nominations)
 	withoutHolds(all, func() {
@@ -146,9 +121,9 @@ func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 		if placements == nil {
 			reason, message = describeShortage(d.shape)
 			if blocking := describeForeign(d.shape); blocking != "" {
-				reason, message = ForeignUse, blocking
+				reason, message = state.ForeignUse, blocking
 			}
-			message += describeUnschedulable(p) + describeImpaired(d.shape, reason != ForeignUse)
+			message += describeUnschedulable(p) + describeImpaired(d.shape, reason != state.ForeignUse)
 			return
 		}
 		var holders []job.ID
@@ -157,7 +132,7 @@ func (s *Scheduler) explainRoom(d *demand) (reason Reason, message string) {
 				holders = append(holders, h.Job)
 			}
 		}
-		reason = HeldForOther
+		reason = state.HeldForOther
 		message = fmt.Sprintf("needs %s; enough is free, but it is held for %s", describeNeed(d.shape.need), listOf("job", distinct(holders)))
 	})
 	return reason, message
@@ -239,7 +214,7 @@ func (s *Scheduler) describeHold(h *hold) string {
 
 // describeUnschedulable returns a sentence to append about p's nodes that take no work, if there are any.
 func describeUnschedulable(p *partition) string {
-	names := map[NodeState][]string{}
+	names := map[state.NodeState][]string{}
 	for _, n := range p.nodes {
 		if !n.schedulable() {
 			names[n.shownState()] = append(names[n.shownState()], n.Name)

@@ -12,11 +12,11 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/unixsock"
-	"github.com/allot/allot/internal/web"
+	"github.com/allot/allot/internal/base/unixsock"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/server/web"
 )
 
 // caller is who makes a request.
@@ -58,9 +58,9 @@ func peerOf(conn net.Conn) (peer, error) {
 }
 
 func unixPeer(uid, gid int) (peer, error) {
-	found, err := account.LookupID(uid)
-	if errors.Is(err, account.ErrUnknown) {
-		found, err = account.Account{Name: strconv.Itoa(uid), Groups: []string{strconv.Itoa(gid)}}, nil
+	found, err := unixuser.LookupID(uid)
+	if errors.Is(err, unixuser.ErrUnknown) {
+		found, err = unixuser.Account{Name: strconv.Itoa(uid), Groups: []string{strconv.Itoa(gid)}}, nil
 	}
 	return peer{queue.User{Name: found.Name, Groups: found.Groups}, uid, gid}, withCode(connect.CodeUnavailable, err)
 }

@@ -15,13 +15,13 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const (
@@ -73,7 +73,7 @@ func (f *fixture) joinAs(node string) (*worker, error) {
 
 func TestTheCallerIsTheSocketsPeer(t *testing.T) {
 	f := newFixture(t)
-	self := expect.Value(account.Self())
+	self := expect.Value(unixuser.Self())
 	who := expect.Value(f.whoAmI())
 	expect.Equal(t, "caller", who.User, self.Name)
 	expect.Equal(t, "groups", who.Groups, self.Groups)
@@ -91,10 +91,10 @@ func TestATokenOnTheSocketOverridesThePeer(t *testing.T) {
 }
 
 func TestATokensGroups(t *testing.T) {
-	self := expect.Value(account.Self())
+	self := expect.Value(unixuser.Self())
 	for file, want := range map[string][]string{"": self.Groups, "groups: {a: [" + self.Name + "], b: [u2]}": {"a"}} {
 		t.Run(file, func(t *testing.T) {
-			if _, err := account.Lookup(self.Name); err != nil {
+			if _, err := unixuser.Lookup(self.Name); err != nil {
 				t.Skip(err)
 			}
 			f := newSecureFixture(t, file)

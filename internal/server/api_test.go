@@ -11,10 +11,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/sched"
 )
 

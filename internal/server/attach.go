@@ -13,11 +13,11 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/duplex"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/tunnel"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/duplex"
+	"github.com/allot/allot/internal/protocol/tunnel"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const (
@@ -80,7 +80,7 @@ func (a attachService) admitOpening(ctx context.Context, id job.ID, opening *all
 func (a attachService) openTunnel(ctx context.Context, node string, opening *allotv1.Opening) (t *tunnel.Tunnel, _ error) {
 	patience := durationpb.New(a.settings.Load().DetachedLimit)
 	err := a.loop.inspect(ctx, func(l *loop) error {
-		joined := l.engine.Session(node)
+		joined := l.leader.Session(node)
 		if joined == nil {
 			return errNodeAway(node)
 		}

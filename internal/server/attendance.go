@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // attendance knows since when nobody has been attached to each running interactive
@@ -24,7 +24,7 @@ type attendees struct {
 	since   time.Time // when the last one left
 }
 
-func newAttendance(snapshot sched.Snapshot) *attendance {
+func newAttendance(snapshot state.Stored) *attendance {
 	a := &attendance{jobs: map[job.ID]*attendees{}}
 	for i := range snapshot.Jobs {
 		if j := &snapshot.Jobs[i]; len(j.Attempts) > 0 && isInteractive(j.Spec) {
@@ -39,7 +39,7 @@ func isInteractive(spec *job.Spec) bool {
 }
 
 // notice takes in the starts and ends of a batch.
-func (a *attendance) notice(ready *sched.Ready) {
+func (a *attendance) notice(ready *state.Ready) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i := range ready.Orders {

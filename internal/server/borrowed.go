@@ -6,9 +6,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // This file is how a borrowed worker gets in.
@@ -27,7 +27,7 @@ func (r *keyring) withdraw(w store.Loan) {
 
 // vet puts a borrowed worker's node where its pool says, whatever the worker does,
 // and keeps other workers from its name. It runs in the loop.
-func (s *Server) vet(node *sched.NodeSpec, ledger string, presented *key) error {
+func (s *Server) vet(node *state.NodeSpec, ledger string, presented *key) error {
 	settings := s.settings.Load().Sched.Pools
 	w, borrowed := s.loop.pools.loans[node.Name], presented != nil && presented.node != ""
 	switch {
@@ -40,15 +40,16 @@ func (s *Server) vet(node *sched.NodeSpec, ledger string, presented *key) error 
 	}
 	// An engine may show the token to others. They do not know the ledger, which the worker
 	// drew at random, and a borrowed worker is never started again.
-	if known, err := s.loop.core.Node(node.Name); err == nil && known.Ledger != "" && known.Ledger != ledger {
+	if known, err := s.loop.core.Node(node.Name); err == nil && known.Incarnation != "" && known.Incarnation != ledger {
 		return errorf(connect.CodePermissionDenied, "another process has already joined with this borrowed worker's token")
 	}
 	node.Pool, node.Partition = w.Pool, w.source.Partition
 	if w.source.settings == nil {
 		return nil // it is drained
 	}
-	promised := settings[slices.IndexFunc(settings, func(p sched.Pool) bool { return p.Name == w.Pool })]
-	if w.refusal = shortfall(node, &promised); w.refusal != "" {
+	promised := settings[slices.IndexFunc(settings, func(p state.Pool) bool { return p.Name == w.Pool })]
+	w.refusal = shortfall(node, &promised)
+	if w.refusal != "" {
 		w.source.driver.Wake()
 		return errorf(connect.CodeFailedPrecondition, "%s", w.refusal)
 	}
@@ -58,7 +59,7 @@ func (s *Server) vet(node *sched.NodeSpec, ledger string, presented *key) error 
 
 // shortfall says how a node differs from what the core has counted on, which would
 // have it borrow more and more. It gives GPUs that are not described the pool's description.
-func shortfall(node *sched.NodeSpec, promised *sched.Pool) string {
+func shortfall(node *state.NodeSpec, promised *state.Pool) string {
 	users := promised.Users
 	if acl := promised.Submitters; users == nil && acl != nil && !acl.IsOpen() && len(acl.Groups) == 0 {
 		users = acl.Users

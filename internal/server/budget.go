@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // usualBudget is the default for logs and for snapshots, each, on a disk that is large enough.
@@ -16,14 +16,14 @@ const usualBudget = 20 << 30
 // enforceLogBudget measures the logs as a term begins, and again whenever what has
 // been written since could have taken them past the budget.
 func (s *Server) enforceLogBudget(ctx context.Context) {
-	measured, byDefault := false, blob.DefaultBudget(s.logs().Path, usualBudget)
+	measured, byDefault := false, tasklog.DefaultBudget(s.logs().Path, usualBudget)
 	s.repeat(ctx, "old output", func() error {
 		budget := cmp.Or(s.settings.Load().LogBudget, byDefault)
 		if measured && s.logBytes.Load() <= budget {
 			return nil
 		}
 		s.logBytes.Store(0)
-		left, err := s.logs().Trim(ctx, budget, func(ids []job.AttemptID) (map[job.AttemptID]blob.Owner, error) {
+		left, err := s.logs().Trim(ctx, budget, func(ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
 			s.log.Info("removing output of whoever holds most, to keep within log_budget", "bytes", budget)
 			return s.store.LogOwners(ctx, ids)
 		})
@@ -39,7 +39,7 @@ func (s *Server) historyBudget() int64 {
 	if settings.Store != "" { // PostgreSQL's disk cannot be seen from here
 		return cmp.Or(settings.HistoryBudget, usualBudget/2)
 	}
-	return cmp.Or(settings.HistoryBudget, blob.DefaultBudget(string(s.home), usualBudget)/2)
+	return cmp.Or(settings.HistoryBudget, tasklog.DefaultBudget(string(s.home), usualBudget)/2)
 }
 
 // bulkyInput is a size of spec and environment that few jobs reach.
@@ -49,7 +49,7 @@ const bulkyInput = 256 << 10
 // user's, those come first that cost the usage report least for the room that they free.
 func (s *Server) surplusJobs(ctx context.Context, goal int64) ([]job.ID, error) {
 	var (
-		held            blob.Holdings[job.ID]
+		held            tasklog.Holdings[job.ID]
 		bulky, ordinary []store.EndedJob
 	)
 	err := s.store.EachEndedJob(ctx, func(j store.EndedJob) {
@@ -76,7 +76,8 @@ func (s *Server) surplusJobs(ctx context.Context, goal int64) ([]job.ID, error) 
 // trimHistory expires ended jobs until a tenth of the budget is free, and reports whether there were any.
 func (s *Server) trimHistory(ctx context.Context, budget int64) (trimmed bool, _ error) {
 	surplus, err := s.surplusJobs(ctx, budget-budget/10)
-	if trimmed = len(surplus) > 0; trimmed {
+	trimmed = len(surplus) > 0
+	if trimmed {
 		s.log.Info("removing ended jobs of whoever holds most, to keep within history_budget", "bytes", budget, "jobs", len(surplus))
 	}
 	for err == nil && len(surplus) > 0 {
@@ -88,10 +89,10 @@ func (s *Server) trimHistory(ctx context.Context, budget int64) (trimmed bool, _
 	return trimmed, err
 }
 
-func (s *Server) snapshotBudget(ctx context.Context) snapshot.Budget {
-	return snapshot.Budget{
-		Bytes: cmp.Or(s.settings.Load().SnapshotBudget, blob.DefaultBudget(s.shelf.Path, usualBudget)),
-		Uses: func() (map[snapshot.Key]snapshot.Use, error) {
+func (s *Server) snapshotBudget(ctx context.Context) workdir.Budget {
+	return workdir.Budget{
+		Bytes: cmp.Or(s.settings.Load().SnapshotBudget, tasklog.DefaultBudget(s.shelf.Path, usualBudget)),
+		Uses: func() (map[workdir.Key]workdir.Use, error) {
 			uses, err := view(ctx, s.store, store.Reader.ArchiveUses)
 			return uses, cmp.Or(err, storeFailure(s.store.Err())) // a successor may have jobs by now
 		},

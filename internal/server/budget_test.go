@@ -8,7 +8,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 func TestEndedJobsOfWhoeverHoldsMostAreRemoved(t *testing.T) {

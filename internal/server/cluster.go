@@ -7,13 +7,14 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
+	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/version"
 )
 
 func (a api) ListNodes(ctx context.Context, _ *allotv1.ListNodesRequest) (*allotv1.ListNodesResponse, error) {
-	nodes, err := listFromCore(ctx, a.loop, (*sched.Scheduler).Nodes, func(status *sched.NodeStatus) *allotv1.Node {
+	nodes, err := listFromCore(ctx, a.loop, (*sched.Scheduler).Nodes, func(status *state.NodeStatus) *allotv1.Node {
 		node := convert.NodeToAPI(status)
 		node.Version = a.loop.releaseOf(status.Name)
 		return node
@@ -23,7 +24,7 @@ func (a api) ListNodes(ctx context.Context, _ *allotv1.ListNodesRequest) (*allot
 
 // releaseOf returns the version of a node's worker, or nothing while that is not connected.
 func (l *loop) releaseOf(node string) string {
-	if joined := l.engine.Session(node); joined != nil {
+	if joined := l.leader.Session(node); joined != nil {
 		return joined.Transport.(*session).release
 	}
 	return ""

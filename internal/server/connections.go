@@ -59,7 +59,8 @@ func (cs *connections) settle(c *connection, take func() (release func(), err er
 	if c.place == nil {
 		return nil
 	}
-	if c.release, err = take(); err == nil {
+	c.release, err = take()
+	if err == nil {
 		cs.unlist(c)
 	}
 	return err

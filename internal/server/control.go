@@ -7,9 +7,9 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // control changes a job, and returns the job as it then stands.
@@ -97,7 +97,8 @@ func (l *loop) retryEnded(id job.ID, ended map[job.ID]job.State, who caller, env
 	if err := l.workload.check(cost); err != nil {
 		return 0, err
 	}
-	if tasks, err = l.core.Retry(id, past, ended); err != nil {
+	tasks, err = l.core.Retry(id, past, ended)
+	if err != nil {
 		return 0, err
 	}
 	l.workload.set(id, cost)

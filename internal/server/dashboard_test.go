@@ -7,9 +7,9 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func (f *fixture) dashboard() allotv1.DashboardServiceClient {

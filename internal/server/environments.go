@@ -8,10 +8,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/spark"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // eraseEvery is how often old environments are looked for, and how long the files may keep
@@ -60,7 +60,7 @@ func (s *Server) expireEnvironments(ctx context.Context) error {
 
 // lendEnvironment gives a job whose environment has been erased that of the caller who
 // retries it. It must be the owner's, since the job's tasks can print it.
-func lendEnvironment(past *sched.JobSnapshot, who caller, environ []string) error {
+func lendEnvironment(past *state.StoredJob, who caller, environ []string) error {
 	const erased = "job %d ended over a week ago, so its environment has been erased"
 	isSpark := slices.ContainsFunc(past.Spec.Stages[0].Roles, func(role job.Role) bool {
 		return strings.Contains(strings.Join(role.Command, " "), spark.MemberCommand)

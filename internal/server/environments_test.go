@@ -7,8 +7,8 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/server/store"
 )
 
 func TestARetryTakesItsOwnersEnvironmentOnceTheJobsIsErased(t *testing.T) {

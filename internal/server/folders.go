@@ -10,7 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/allot/allot/internal/atomicfile"
+	"github.com/allot/allot/internal/base/atomicfile"
 )
 
 // Output and snapshots are files, which a store in PostgreSQL does not take along to the
@@ -83,7 +83,8 @@ func (s *Server) share(ctx context.Context, f *folder, chosen bool) error {
 	}
 	if !chosen && f.check() != nil {
 		theirs := *f
-		if theirs.path = f.first.Path; theirs.check() == nil {
+		theirs.path = f.first.Path
+		if theirs.check() == nil {
 			*f = theirs
 			s.log.Info("using the folder of the store's first server", "setting", f.key, "path", f.path)
 		}

@@ -5,10 +5,10 @@ import (
 	"testing"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // formatToken is u1's in testdata/format-1.db, and good for nothing else.

@@ -13,12 +13,12 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/base/unixsock"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/unixsock"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const baseURL = "http://allot"
@@ -155,7 +155,8 @@ func (f *fixture) tryJoin(hello *wire.Hello, join *wire.Join) (*worker, error) {
 	}
 	w.welcome = message.Welcome
 	w.send(&wire.WorkerMessage{Join: join})
-	if message, err = w.stream.Receive(); err == nil {
+	message, err = w.stream.Receive()
+	if err == nil {
 		expect.Equal(f.t, "the answer to join", message, &wire.ServerMessage{Joined: true})
 	}
 	return w, err

@@ -14,9 +14,9 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/version"
-	"github.com/allot/allot/internal/web"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/web"
 )
 
 const (

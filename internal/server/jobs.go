@@ -9,10 +9,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // The most that one reply lists.
@@ -78,7 +78,8 @@ func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequ
 		filter.Outcomes = append(filter.Outcomes, outcome)
 	}
 	var err error
-	if filter.Task, _, err = a.findTask(ctx, filter.Job, request.Task); err != nil {
+	filter.Task, _, err = a.findTask(ctx, filter.Job, request.Task)
+	if err != nil {
 		return nil, err
 	}
 	return view(ctx, a.store, func(r store.Reader) (*allotv1.ListAttemptsResponse, error) {
@@ -98,9 +99,10 @@ func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequ
 
 func (a api) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRequest) (*allotv1.ExplainJobResponse, error) {
 	var found *store.Job
-	var waits []sched.Wait
+	var waits []state.Wait
 	err := a.loop.inspect(ctx, func(l *loop) (err error) {
-		if found, err = findJob(l.store.Reader, job.ID(request.Job)); err == nil && l.core.Knows(found.ID) {
+		found, err = findJob(l.store.Reader, job.ID(request.Job))
+		if err == nil && l.core.Knows(found.ID) {
 			waits, err = l.core.Why(found.ID)
 		}
 		return refusal(err)
@@ -208,6 +210,6 @@ func jobToAPI(j *store.Job) *allotv1.Job {
 	return message
 }
 
-func attemptToAPI(j *store.Job, attempt *sched.AttemptRecord) *allotv1.Attempt {
+func attemptToAPI(j *store.Job, attempt *state.AttemptRecord) *allotv1.Attempt {
 	return convert.AttemptToAPI(attempt, j.Stages[attempt.Stage].Name)
 }

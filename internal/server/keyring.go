@@ -8,9 +8,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // The kinds of token, as the store names them.
@@ -127,8 +127,8 @@ func (k *key) unixGroups() ([]string, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if time.Since(k.lookedUp) > groupsFresh {
-		found, err := account.Lookup(k.User)
-		if err != nil && !errors.Is(err, account.ErrUnknown) {
+		found, err := unixuser.Lookup(k.User)
+		if err != nil && !errors.Is(err, unixuser.ErrUnknown) {
 			return nil, err
 		}
 		k.groups, k.lookedUp = found.Groups, time.Now()

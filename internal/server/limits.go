@@ -7,7 +7,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // callClass is a kind of call, with limits of its own so that, say, a user's
@@ -86,7 +86,8 @@ func (q *quotas) add(claims []claim, sign int64) {
 		q.held = map[quota]int64{}
 	}
 	for _, c := range claims {
-		if q.held[c.quota] += sign * c.amount; q.held[c.quota] == 0 {
+		q.held[c.quota] += sign * c.amount
+		if q.held[c.quota] == 0 {
 			delete(q.held, c.quota)
 		}
 	}

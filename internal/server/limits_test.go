@@ -19,12 +19,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // overTLS sends every request to host, with an Authorization header unless that is empty.

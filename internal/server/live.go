@@ -5,8 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // liveAttempts are those that the store has as running. They let output bypass
@@ -29,7 +29,7 @@ func newLiveAttempts() *liveAttempts {
 	return &liveAttempts{byID: map[job.AttemptID]*liveAttempt{}}
 }
 
-func (l *liveAttempts) update(records []sched.AttemptRecord) {
+func (l *liveAttempts) update(records []state.AttemptRecord) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := range records {

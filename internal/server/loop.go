@@ -10,11 +10,12 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/engine"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/monitor"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/leader"
+	"github.com/allot/allot/internal/server/metrics"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // maxBatch bounds the inputs that wait for the loop, and so those of one commit.
@@ -37,13 +38,13 @@ type loop struct {
 	stepBegan  atomic.Pointer[time.Time] // nil between batches
 	surveyor   surveyor
 
-	engine   *engine.Engine
+	leader   *leader.Leader
 	core     *sched.Scheduler // the engine's
 	store    *store.Store
 	log      *slog.Logger
 	pools    pools
 	workload *workload
-	recorder *monitor.Recorder
+	recorder *metrics.Recorder
 
 	stopBy time.Time // set once a shutdown is accepted
 }
@@ -56,7 +57,7 @@ type input struct {
 	err     error
 }
 
-func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics *monitor.Metrics) (*loop, error) {
+func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics *metrics.Metrics) (*loop, error) {
 	snapshot, err := st.Load()
 	if err != nil {
 		return nil, fmt.Errorf("loading the stored jobs: %w", err)
@@ -77,8 +78,8 @@ func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics
 		log:        log,
 		recorder:   metrics.BeginTerm(snapshot, log),
 	}
-	l.engine = engine.New(engineStore{l}, settings.Sched, wallTime(), snapshot)
-	l.core = l.engine.Core
+	l.leader = leader.New(engineStore{l}, settings.Sched, wallTime(), snapshot)
+	l.core = l.leader.Core
 	return l, nil
 }
 
@@ -150,7 +151,8 @@ func (l *loop) run(ctx context.Context) error {
 		for range len(l.inputs) {
 			batch = append(batch, <-l.inputs)
 		}
-		if l.err = l.step(batch); l.err != nil {
+		l.err = l.step(batch)
+		if l.err != nil {
 			break
 		}
 		clear(batch)
@@ -189,7 +191,7 @@ func (l *loop) step(batch []*input) error {
 		l.core.Schedule()
 	}
 	decided := time.Now()
-	ready, err := l.engine.Commit()
+	ready, err := l.leader.Commit()
 	if err != nil {
 		return err
 	}
@@ -208,7 +210,7 @@ func (l *loop) step(batch []*input) error {
 }
 
 // save stores a batch, of which nobody has yet been told.
-func (l *loop) save(ready *sched.Ready) error {
+func (l *loop) save(ready *state.Ready) error {
 	for i := range ready.Attempts {
 		if record := &ready.Attempts[i]; record.Outcome != job.OutcomeRunning {
 			if live := l.live.get(record.ID); live != nil {

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/web"
+	"github.com/allot/allot/internal/server/web"
 )
 
 // loopback is the port on which this machine's browsers reach the dashboard. It is

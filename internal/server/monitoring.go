@@ -11,10 +11,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/monitor"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/metrics"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const (
@@ -26,18 +26,18 @@ const (
 )
 
 // state gives the loop and the store nothing to do, since anybody may ask for it.
-func (s *Server) state() monitor.State {
+func (s *Server) state() metrics.State {
 	if !s.handling.TryRLock() {
 		if errors.Is(*s.absence.Load(), store.ErrStandby) {
-			return monitor.Standby
+			return metrics.Standby
 		}
-		return monitor.Failing
+		return metrics.Failing
 	}
 	defer s.handling.RUnlock()
 	if began := s.loop.stepBegan.Load(); began != nil && time.Since(*began) > stallTime {
-		return monitor.Stalled
+		return metrics.Stalled
 	}
-	return monitor.Leading
+	return metrics.Leading
 }
 
 // tellState answers what needs neither a term nor a token, and passes the rest to next.
@@ -49,14 +49,14 @@ func (s *Server) tellState(next http.Handler) http.Handler {
 			return
 		}
 		state := s.state()
-		if r.URL.Path == metricsPath && state == monitor.Leading {
+		if r.URL.Path == metricsPath && state == metrics.Leading {
 			next.ServeHTTP(w, r)
 			return
 		}
 		w.Header().Set("Connection", "close") // a stranger's would be dropped, perhaps amid the next request
 		w.Header().Set("Cache-Control", "no-store")
 		if r.URL.Path == metricsPath {
-			monitor.ServeState(w, r, state)
+			metrics.ServeState(w, r, state)
 			return
 		}
 		if !state.Healthy() {
@@ -68,9 +68,9 @@ func (s *Server) tellState(next http.Handler) http.Handler {
 
 // serveMetrics only copies within the loop, and adds up outside it.
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
-	var cluster monitor.Cluster
+	var cluster metrics.Cluster
 	err := s.loop.inspect(r.Context(), func(l *loop) error {
-		cluster = monitor.Cluster{Nodes: l.core.Nodes(), Queues: l.core.Queues(), Jobs: l.recorder.Jobs(), Pools: l.poolStates(s.settings.Load().Sched.Pools)}
+		cluster = metrics.Cluster{Nodes: l.core.Nodes(), Queues: l.core.Queues(), Jobs: l.recorder.Jobs(), Pools: l.poolStates(s.settings.Load().Sched.Pools)}
 		return nil
 	})
 	if err != nil {
@@ -80,14 +80,14 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	s.metrics.Serve(w, r, &cluster)
 }
 
-func (l *loop) poolStates(settings []sched.Pool) (pools []monitor.Pool) {
+func (l *loop) poolStates(settings []state.Pool) (pools []metrics.Pool) {
 	for _, p := range settings {
-		pools = append(pools, monitor.Pool{Pool: p, State: pool.Connecting})
+		pools = append(pools, metrics.Pool{Pool: p, State: pool.Connecting})
 	}
 	for _, src := range l.pools.sources {
-		at := slices.IndexFunc(pools, func(p monitor.Pool) bool { return p.Name == src.Pool })
+		at := slices.IndexFunc(pools, func(p metrics.Pool) bool { return p.Name == src.Pool })
 		if at < 0 {
-			at, pools = len(pools), append(pools, monitor.Pool{Pool: sched.Pool{Name: src.Pool, Partition: src.Partition}, State: pool.Retiring})
+			at, pools = len(pools), append(pools, metrics.Pool{Pool: state.Pool{Name: src.Pool, Partition: src.Partition}, State: pool.Retiring})
 		}
 		if src.settings != nil {
 			pools[at].State = src.report.State

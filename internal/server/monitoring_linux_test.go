@@ -11,7 +11,7 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 func (f *fixture) get(client *http.Client, path string) (status int, body string) {

@@ -6,7 +6,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // socketCredential is what workers without a token share. No token has it as its id.

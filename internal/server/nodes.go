@@ -9,9 +9,10 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -26,7 +27,7 @@ func (n nodeService) DrainNode(ctx context.Context, request *allotv1.DrainNodeRe
 	if err != nil {
 		return nil, err
 	}
-	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, was sched.NodeStatus) error {
+	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, was state.NodeStatus) error {
 		return core.Drain(request.Name, request.Evict, cmp.Or(reason, was.Note))
 	})
 	n.audit(ctx, err, "node drained", slog.String("node", request.Name), slog.Bool("evict", request.Evict), slog.String("reason", reason))
@@ -34,7 +35,7 @@ func (n nodeService) DrainNode(ctx context.Context, request *allotv1.DrainNodeRe
 }
 
 func (n nodeService) ResumeNode(ctx context.Context, request *allotv1.ResumeNodeRequest) (*allotv1.ResumeNodeResponse, error) {
-	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, _ sched.NodeStatus) error {
+	node, err := n.changeNode(ctx, request.Name, func(core *sched.Scheduler, _ state.NodeStatus) error {
 		return core.Resume(request.Name)
 	})
 	n.audit(ctx, err, "node resumed", slog.String("node", request.Name))
@@ -55,9 +56,9 @@ func (n nodeService) DrainDevice(ctx context.Context, request *allotv1.DrainDevi
 		return nil, err
 	}
 	name := resource.Name(strings.ToLower(request.Name))
-	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, was sched.NodeStatus) error {
+	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, was state.NodeStatus) error {
 		for _, d := range was.Devices {
-			if d.Name == name && (d.Address == request.Address || d.UUID != "" && d.UUID == request.Address) && d.State != sched.DeviceFaulty {
+			if d.Name == name && (d.Address == request.Address || d.UUID != "" && d.UUID == request.Address) && d.State != state.DeviceFaulty {
 				reason = cmp.Or(reason, d.Note)
 			}
 		}
@@ -68,7 +69,7 @@ func (n nodeService) DrainDevice(ctx context.Context, request *allotv1.DrainDevi
 }
 
 func (n nodeService) ResumeDevice(ctx context.Context, request *allotv1.ResumeDeviceRequest) (*allotv1.ResumeDeviceResponse, error) {
-	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, _ sched.NodeStatus) error {
+	node, err := n.changeNode(ctx, request.Node, func(core *sched.Scheduler, _ state.NodeStatus) error {
 		return core.ResumeDevice(request.Node, resource.Name(strings.ToLower(request.Name)), request.Address)
 	})
 	n.audit(ctx, err, "device resumed", slog.String("node", request.Node), slog.String("device", request.Name+" "+request.Address))
@@ -76,7 +77,7 @@ func (n nodeService) ResumeDevice(ctx context.Context, request *allotv1.ResumeDe
 }
 
 // changeNode returns the node as the change has left it, once that is stored.
-func (n nodeService) changeNode(ctx context.Context, name string, change func(*sched.Scheduler, sched.NodeStatus) error) (node *allotv1.Node, err error) {
+func (n nodeService) changeNode(ctx context.Context, name string, change func(*sched.Scheduler, state.NodeStatus) error) (node *allotv1.Node, err error) {
 	err = n.loop.change(ctx, func(l *loop) error {
 		status, err := l.core.Node(name)
 		if err == nil {
@@ -108,7 +109,7 @@ func (n nodeService) RemoveNode(ctx context.Context, request *allotv1.RemoveNode
 		if err := l.store.UnbindNode(name); err != nil {
 			return storeFailure(err)
 		}
-		l.engine.Remove(name)
+		l.leader.Remove(name)
 		return nil
 	})
 	n.audit(ctx, err, "node removed", slog.String("node", name), slog.Bool("force", request.Force))

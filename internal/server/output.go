@@ -3,21 +3,21 @@ package server
 import (
 	"strings"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // outputWriter stores the output that comes over one session. Output that cannot
 // be stored, as on a full disk, is dropped with a note, and holds nothing up.
 type outputWriter struct {
 	server *Server
-	logs   blob.Folder
+	logs   tasklog.Folder
 	open   map[job.AttemptID]*openLog
 }
 
 type openLog struct {
-	*blob.Appender
+	*tasklog.Appender
 
 	failure error // the first
 }
@@ -50,7 +50,7 @@ func (w *outputWriter) write(node string, output []*wire.Output) {
 			log = &openLog{Appender: w.logs.Appender(id)}
 			w.open[id] = log
 		}
-		chunk := blob.Chunk{Offset: piece.Offset, Stderr: piece.Stderr, Data: piece.Data}
+		chunk := tasklog.Chunk{Offset: piece.Offset, Stderr: piece.Stderr, Data: piece.Data}
 		err := log.Append(chunk)
 		if err != nil && w.server.store.Err() != nil {
 			// The term is over, and the next leader will be sent these bytes. To count

@@ -4,10 +4,10 @@ import (
 	"testing"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 func TestADeposedLeaderDoesNotTellWatchersToSkipOutput(t *testing.T) {

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 
 // survey is one look at the whole cluster, which never changes.
 type survey struct {
-	nodes    []sched.NodeStatus // by name
+	nodes    []state.NodeStatus // by name
 	releases map[string]string  // of their workers
 	queues   []*allotv1.Queue
 	totals   *allotv1.Totals
@@ -49,7 +49,7 @@ func (s *surveyor) survey(ctx context.Context, l *loop) (*survey, error) {
 	}
 	var (
 		fresh  survey
-		queues []sched.QueueStatus
+		queues []state.QueueStatus
 	)
 	err := l.inspect(ctx, func(l *loop) error {
 		began := time.Now()
@@ -77,19 +77,19 @@ func (s *surveyor) survey(ctx context.Context, l *loop) (*survey, error) {
 var digits = lazy.Regexp(`\d+`)
 
 // sortByName puts gpu-2 before gpu-10.
-func sortByName(nodes []sched.NodeStatus) {
+func sortByName(nodes []state.NodeStatus) {
 	padded := make(map[string]string, len(nodes))
 	for i := range nodes {
 		padded[nodes[i].Name] = digits().ReplaceAllStringFunc(nodes[i].Name, func(number string) string {
 			return strings.Repeat("0", max(0, 10-len(number))) + number
 		})
 	}
-	slices.SortFunc(nodes, func(a, b sched.NodeStatus) int {
+	slices.SortFunc(nodes, func(a, b state.NodeStatus) int {
 		return cmp.Or(strings.Compare(padded[a.Name], padded[b.Name]), strings.Compare(a.Name, b.Name))
 	})
 }
 
-func sumUp(nodes []sched.NodeStatus, queues []sched.QueueStatus) *allotv1.Totals {
+func sumUp(nodes []state.NodeStatus, queues []state.QueueStatus) *allotv1.Totals {
 	totals := &allotv1.Totals{Nodes: int32(len(nodes)), GpusByUser: map[string]float64{}}
 	for _, q := range queues {
 		if q.Leaf {
@@ -98,7 +98,7 @@ func sumUp(nodes []sched.NodeStatus, queues []sched.QueueStatus) *allotv1.Totals
 	}
 	for i := range nodes {
 		node := &nodes[i]
-		if node.State == sched.NodeReady {
+		if node.State == state.NodeReady {
 			totals.ReadyNodes++
 		}
 		if troubled(node) {
@@ -116,7 +116,7 @@ func sumUp(nodes []sched.NodeStatus, queues []sched.QueueStatus) *allotv1.Totals
 	return totals
 }
 
-func addGPU(totals *allotv1.Totals, node *sched.NodeStatus, gpu *sched.DeviceStatus) {
+func addGPU(totals *allotv1.Totals, node *state.NodeStatus, gpu *state.DeviceStatus) {
 	totals.Gpus++
 	rest := resource.One
 	for _, share := range gpu.Shares {
@@ -126,7 +126,7 @@ func addGPU(totals *allotv1.Totals, node *sched.NodeStatus, gpu *sched.DeviceSta
 	foreign := min(gpu.Foreign, rest)
 	totals.ForeignGpus += foreign.Float()
 	switch unused := (rest - foreign).Float(); {
-	case node.State != sched.NodeReady || gpu.State != sched.DeviceReady:
+	case node.State != state.NodeReady || gpu.State != state.DeviceReady:
 		totals.WithdrawnGpus += unused
 	case len(gpu.HeldFor) > 0:
 		totals.HeldGpus += unused
@@ -135,17 +135,17 @@ func addGPU(totals *allotv1.Totals, node *sched.NodeStatus, gpu *sched.DeviceSta
 	}
 }
 
-func troubled(node *sched.NodeStatus) bool {
-	return node.State != sched.NodeReady ||
-		slices.ContainsFunc(node.Devices, func(d sched.DeviceStatus) bool { return d.State != sched.DeviceReady || d.Foreign > 0 })
+func troubled(node *state.NodeStatus) bool {
+	return node.State != state.NodeReady ||
+		slices.ContainsFunc(node.Devices, func(d state.DeviceStatus) bool { return d.State != state.DeviceReady || d.Foreign > 0 })
 }
 
 // mentions takes text in lower case.
-func mentions(node *sched.NodeStatus, text string) bool {
+func mentions(node *state.NodeStatus, text string) bool {
 	has := func(word string) bool { return strings.Contains(strings.ToLower(word), text) }
 	return slices.ContainsFunc([]string{node.Name, node.Partition, node.Pool, string(node.State)}, has) ||
-		slices.ContainsFunc(node.Devices, func(d sched.DeviceStatus) bool {
-			return has(d.Model) || slices.ContainsFunc(d.Shares, func(share sched.Share) bool { return has(share.Owner) })
+		slices.ContainsFunc(node.Devices, func(d state.DeviceStatus) bool {
+			return has(d.Model) || slices.ContainsFunc(d.Shares, func(share state.Share) bool { return has(share.Owner) })
 		})
 }
 
@@ -166,7 +166,8 @@ func (d dashboardService) GetOverview(ctx context.Context, request *allotv1.GetO
 		if request.Troubled && !troubled(node) || !mentions(node, search) {
 			continue
 		}
-		if response.Found++; response.Found > request.Offset && len(response.Nodes) < limit {
+		response.Found++
+		if response.Found > request.Offset && len(response.Nodes) < limit {
 			shown := convert.NodeToAPI(node)
 			shown.Version = cluster.releases[node.Name]
 			response.Nodes = append(response.Nodes, shown)

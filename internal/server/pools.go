@@ -10,10 +10,11 @@ import (
 	"sync"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // pools is what one term has borrowed. It belongs to the loop.
@@ -91,7 +92,8 @@ func (l *loop) applyPools(settings []config.Pool) error {
 		current[src] = &settings[i]
 	}
 	for _, src := range l.pools.sources {
-		if src.settings, src.lifetime = current[src], 0; src.driver == nil {
+		src.settings, src.lifetime = current[src], 0
+		if src.driver == nil {
 			l.pools.run(src.withDriver())
 		}
 		src.driver.Retry()
@@ -135,7 +137,7 @@ func (l *loop) sourceFor(settings *config.Pool) (*source, error) {
 func (p *pools) asGranted(settings sched.Config) sched.Config {
 	settings.Pools = slices.Clone(settings.Pools)
 	for _, src := range p.sources {
-		at := slices.IndexFunc(settings.Pools, func(p sched.Pool) bool { return p.Name == src.Pool })
+		at := slices.IndexFunc(settings.Pools, func(p state.Pool) bool { return p.Name == src.Pool })
 		if at >= 0 && src.lifetime > 0 && src.lifetime < cmp.Or(settings.Pools[at].Lifetime, job.MaxDuration) {
 			settings.Pools[at].Lifetime = src.lifetime
 		}
@@ -151,7 +153,7 @@ func (l *loop) drainIfRetiring(node string) {
 
 // reclaim removes the node of a loan that has ended, now or in a later step.
 func (l *loop) reclaim(node string, loss sched.Loss) {
-	if l.engine.Reclaim(node, loss, wallTime()) {
+	if l.leader.Reclaim(node, loss, wallTime()) {
 		delete(l.pools.lapsed, node)
 	} else {
 		l.pools.lapsed[node] = loss
@@ -171,7 +173,7 @@ func (l *loop) forget(src *source) error {
 }
 
 // notify wakes the drivers if a batch may have changed what the waiting work could use.
-func (p *pools) notify(ready *sched.Ready) {
+func (p *pools) notify(ready *state.Ready) {
 	if len(ready.Jobs)+len(ready.Nodes) > 0 {
 		for _, src := range p.sources {
 			src.driver.Wake()

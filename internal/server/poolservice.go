@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/protocol/convert"
 )
 
 // poolService implements allotv1.PoolServiceHandler.

@@ -16,13 +16,14 @@ func (a api) RehearseJob(ctx context.Context, request *allotv1.RehearseJobReques
 	}
 	submission := sched.Submission{Owner: requestOf(ctx).caller.User, Spec: spec}
 	cost := chargeFor(submission.Owner.Name, spec)
-	var rehearsal sched.Rehearsal
+	var rehearsal sched.DryRunResult
 	err = a.loop.inspect(ctx, func(l *loop) (err error) {
 		if err := l.workload.check(cost); err != nil {
 			return err
 		}
-		if submission.Ended, err = l.endedStates(spec.AfterJobs); err == nil {
-			rehearsal, err = l.core.Rehearse(submission)
+		submission.Ended, err = l.endedStates(spec.AfterJobs)
+		if err == nil {
+			rehearsal, err = l.core.DryRun(submission)
 		}
 		return refusal(err)
 	})
@@ -31,7 +32,8 @@ func (a api) RehearseJob(ctx context.Context, request *allotv1.RehearseJobReques
 	}
 	response := &allotv1.RehearseJobResponse{Queue: rehearsal.Queue}
 	for _, stage := range rehearsal.Stages {
-		if response.StartNow += int64(stage.Starting); stage.Reason != "" {
+		response.StartNow += int64(stage.Starting)
+		if stage.Reason != "" {
 			response.Waits = append(response.Waits, &allotv1.Wait{Stage: stage.Stage, Tasks: int64(stage.Tasks), Reason: string(stage.Reason), Message: stage.Message})
 		}
 	}

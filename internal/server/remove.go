@@ -9,27 +9,29 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/store"
 )
 
 func (a api) RemoveJobFiles(ctx context.Context, request *allotv1.RemoveJobFilesRequest) (*allotv1.RemoveJobFilesResponse, error) {
 	id := job.ID(request.Job)
 	var (
 		last    job.AttemptID
-		archive snapshot.Key
+		archive workdir.Key
 	)
 	// Within the loop no retry is under way, and a later one makes only later attempts.
 	err := a.loop.inspect(ctx, func(l *loop) (err error) {
 		if l.core.Knows(id) {
 			return errorf(connect.CodeFailedPrecondition, "job %d has not ended: `allot cancel %[1]d` ends it", id)
 		}
-		if last, err = l.store.LastAttempt(id); err != nil {
+		last, err = l.store.LastAttempt(id)
+		if err != nil {
 			return storeFailure(err)
 		}
-		switch archive, err = l.store.ArchiveOf(id); {
+		archive, err = l.store.ArchiveOf(id)
+		switch {
 		case errors.Is(err, store.ErrNotFound):
 			return nil
 		case err != nil:
@@ -43,7 +45,7 @@ func (a api) RemoveJobFiles(ctx context.Context, request *allotv1.RemoveJobFiles
 	freed, err := a.removeLogs(ctx, id, last)
 	if err == nil && archive != "" {
 		var size int64
-		size, err = a.shelf.Drop(archive, func(key snapshot.Key) (bool, error) { return a.usesArchive(ctx, key) })
+		size, err = a.shelf.Drop(archive, func(key workdir.Key) (bool, error) { return a.usesArchive(ctx, key) })
 		freed += size
 	}
 	if err != nil {
@@ -57,7 +59,7 @@ func (a api) RemoveJobFiles(ctx context.Context, request *allotv1.RemoveJobFiles
 func (s *Server) removeLogs(ctx context.Context, id job.ID, last job.AttemptID) (freed int64, _ error) {
 	logs := s.logs()
 	for filter := (store.AttemptFilter{Job: id, Before: last + 1, Limit: watchPage}); ; {
-		page, err := view(ctx, s.store, func(r store.Reader) ([]sched.AttemptRecord, error) { return r.Attempts(filter) })
+		page, err := view(ctx, s.store, func(r store.Reader) ([]state.AttemptRecord, error) { return r.Attempts(filter) })
 		if err != nil || len(page) == 0 {
 			return freed, err
 		}
@@ -81,7 +83,7 @@ func (s *Server) holdForRetry(ctx context.Context, id job.ID, spec *job.Spec) (k
 	if err != nil {
 		return nil, nil, err
 	}
-	key := snapshot.KeyOf(found.Owner.Name, snapshot.Digest(spec.Snapshot))
+	key := workdir.KeyOf(found.Owner.Name, workdir.Digest(spec.Snapshot))
 	release, err = s.shelf.Hold(key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, errorf(connect.CodeFailedPrecondition,

@@ -7,10 +7,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // This file keeps clients and workers that have seen a history which the store has lost
@@ -56,7 +56,7 @@ func (s *Server) sameJob(next connect.UnaryFunc) connect.UnaryFunc {
 }
 
 // attemptsByNode lists the attempts that a term finds running.
-func attemptsByNode(snapshot sched.Snapshot) map[string][]job.AttemptID {
+func attemptsByNode(snapshot state.Stored) map[string][]job.AttemptID {
 	byNode := map[string][]job.AttemptID{}
 	for i := range snapshot.Jobs {
 		for _, attempt := range snapshot.Jobs[i].Attempts {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 // Nothing shows this rollback but the log: no job was submitted since the copy.

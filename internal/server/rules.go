@@ -6,10 +6,10 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // audience is who may call a procedure.

@@ -24,9 +24,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/unixsock"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/base/unixsock"
+	"github.com/allot/allot/internal/protocol/auth"
 )
 
 // The callers who may do a thing, by their names in callers.

@@ -17,14 +17,14 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/allot/allot/internal/base/unixsock"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/monitor"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/pool/engines"
-	"github.com/allot/allot/internal/presence"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/unixsock"
+	"github.com/allot/allot/internal/protocol/presence"
+	"github.com/allot/allot/internal/server/metrics"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // ErrRunning is wrapped by Open's error if another server has the home.
@@ -48,7 +48,7 @@ type Options struct {
 type Server struct {
 	home       home.Home
 	log        *slog.Logger
-	metrics    *monitor.Metrics
+	metrics    *metrics.Metrics
 	lock       io.Closer
 	db         *store.Database
 	folders    folders
@@ -72,7 +72,7 @@ type Server struct {
 	handling sync.RWMutex
 	store    *store.Store
 	loop     *loop
-	shelf    *snapshot.Shelf
+	shelf    *workdir.Shelf
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
 	// overdue ends when they have had their time.
@@ -86,19 +86,22 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{
 		home:    options.Home,
 		log:     cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
-		metrics: monitor.New(),
+		metrics: metrics.New(),
 		reread:  options.Reload,
 		door:    door{limits: *cmp.Or(options.limits, &defaultLimits)},
 	}
-	if s.openEngine = options.engines; s.openEngine == nil {
+	s.openEngine = options.engines
+	if s.openEngine == nil {
 		s.openEngine = engines.Open
 	}
 	s.handling.Lock()
 	var err error
-	if s.lock, err = s.home.Lock(); err != nil {
+	s.lock, err = s.home.Lock()
+	if err != nil {
 		return nil, err
 	}
-	if s.db, err = store.Open(ctx, cmp.Or(options.Settings.Store, s.home.Database()), s.log); err != nil {
+	s.db, err = store.Open(ctx, cmp.Or(options.Settings.Store, s.home.Database()), s.log)
+	if err != nil {
 		return nil, errors.Join(err, s.lock.Close())
 	}
 	if options.Throwaway {

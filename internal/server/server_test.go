@@ -12,9 +12,9 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func TestOneServerAHome(t *testing.T) {

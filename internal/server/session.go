@@ -13,13 +13,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/allot/allot/internal/engine"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/tunnel"
-	"github.com/allot/allot/internal/version"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/tunnel"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/leader"
 )
 
 // maxQueuedBytes is how far a worker's messages may run ahead of the loop.
@@ -30,7 +30,7 @@ type workerService struct{ *Server }
 // session is one connection of one worker, and its engine.Transport. Its handler's
 // goroutine receives, a second one sends, and a third interrupts both when it is closed.
 type session struct {
-	*engine.Session // nil until hello
+	*leader.Session // nil until hello
 
 	server  *Server
 	stream  *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
@@ -127,7 +127,7 @@ func (s *session) open(ctx context.Context) error {
 	if err := s.admit(ctx, message.Hello); err != nil {
 		return err
 	}
-	s.Session = s.server.loop.engine.Open(message.Hello.Node, s.lease, s)
+	s.Session = s.server.loop.leader.Open(message.Hello.Node, s.lease, s)
 	s.Outdated = message.Hello.Protocol < wire.Protocol
 	s.release = fmt.Sprintf("%.100s", message.Hello.Release)
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
@@ -135,11 +135,12 @@ func (s *session) open(ctx context.Context) error {
 	if err := s.stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
 		return err
 	}
-	if message, err = s.receive(); err != nil {
+	message, err = s.receive()
+	if err != nil {
 		return err
 	}
 	ledger := message.GetJoin().GetLedger()
-	s.Vet = func(node *sched.NodeSpec) error { return s.server.vet(node, ledger, requestOf(ctx).caller.key) }
+	s.Vet = func(node *state.NodeSpec) error { return s.server.vet(node, ledger, requestOf(ctx).caller.key) }
 	s.hasTunnels = message.GetJoin().GetTunnels()
 	s.Begun = s.begun(message.GetJoin().GetAttempts())
 	var replaced *session
@@ -163,7 +164,7 @@ func (s *session) admit(ctx context.Context, hello *wire.Hello) error {
 	if err := wire.CheckProtocol(hello, version.String()); err != nil {
 		return withCode(connect.CodeFailedPrecondition, err)
 	}
-	if err := engine.CheckName(hello.Node); err != nil {
+	if err := leader.CheckName(hello.Node); err != nil {
 		return withCode(connect.CodeInvalidArgument, err)
 	}
 	return s.server.authorizeWorker(ctx, hello.Node)
@@ -206,10 +207,11 @@ func (s *session) listen(ctx context.Context) error {
 			continue
 		}
 		hear := &input{apply: func(l *loop) error {
-			l.engine.Hear(s.Session, message)
+			l.leader.Hear(s.Session, message)
 			return nil
 		}}
-		if queued += size; queued < maxQueuedBytes {
+		queued += size
+		if queued < maxQueuedBytes {
 			err = s.server.loop.post(ctx, hear)
 		} else {
 			queued, err = 0, s.server.loop.call(ctx, hear)

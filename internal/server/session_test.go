@@ -11,8 +11,8 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func itoa[N int | int64](n N) string { return strconv.FormatInt(int64(n), 10) }

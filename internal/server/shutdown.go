@@ -9,7 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -51,7 +51,7 @@ func (l *loop) mayStop() bool {
 		return false
 	}
 	for attempt := range l.live.all() {
-		if l.engine.Session(attempt.node) != nil {
+		if l.leader.Session(attempt.node) != nil {
 			return !time.Now().Before(l.stopBy)
 		}
 	}

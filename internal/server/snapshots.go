@@ -14,10 +14,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // An upload waits for its job as long as the retention, within these bounds.
@@ -27,13 +27,13 @@ const (
 )
 
 var (
-	uploads   = callClass{"uploads", 2 * snapshot.ChunkBytes, 16} // with room for base64
+	uploads   = callClass{"uploads", 2 * workdir.ChunkBytes, 16} // with room for base64
 	downloads = callClass{"downloads", calls.bodyBytes, 1024}
 )
 
 // newShelf returns the snapshots of a store.
-func (s *Server) newShelf(st *store.Store) *snapshot.Shelf {
-	return &snapshot.Shelf{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
+func (s *Server) newShelf(st *store.Store) *workdir.Shelf {
+	return &workdir.Shelf{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
 }
 
 type snapshotService struct{ *Server }
@@ -43,24 +43,24 @@ func (s snapshotService) GetSnapshotLimit(context.Context, *allotv1.GetSnapshotL
 }
 
 func (s snapshotService) UploadSnapshot(ctx context.Context, request *allotv1.UploadSnapshotRequest) (*allotv1.UploadSnapshotResponse, error) {
-	digest, err := snapshot.ParseDigest(request.Digest)
+	digest, err := workdir.ParseDigest(request.Digest)
 	switch limit := s.settings.Load().SnapshotLimit; {
 	case err != nil:
 		return nil, withCode(connect.CodeInvalidArgument, err)
 	case request.Size > limit:
-		return nil, errorf(connect.CodeInvalidArgument, "a snapshot of %s is over the server's snapshot_limit of %s", snapshot.FormatSize(request.Size), snapshot.FormatSize(limit))
+		return nil, errorf(connect.CodeInvalidArgument, "a snapshot of %s is over the server's snapshot_limit of %s", workdir.FormatSize(request.Size), workdir.FormatSize(limit))
 	case request.Size <= 0 || request.Offset < 0 || request.Offset > request.Size-int64(len(request.Data)):
 		return nil, errorf(connect.CodeInvalidArgument, "%d bytes at offset %d are not within a snapshot of %d", len(request.Data), request.Offset, request.Size)
 	}
-	upload := snapshot.Upload{User: requestOf(ctx).caller.Name, Digest: digest, Size: request.Size, Offset: request.Offset, Data: request.Data}
-	if err := s.shelf.Reserve(upload, s.snapshotBudget(ctx)); errors.Is(err, snapshot.ErrNoRoom) {
+	upload := workdir.Upload{User: requestOf(ctx).caller.Name, Digest: digest, Size: request.Size, Offset: request.Offset, Data: request.Data}
+	if err := s.shelf.Reserve(upload, s.snapshotBudget(ctx)); errors.Is(err, workdir.ErrNoRoom) {
 		return nil, withCode(connect.CodeFailedPrecondition, err)
 	} else if err != nil {
 		return nil, withCode(connect.CodeUnavailable, err)
 	}
 	received, err := s.shelf.Add(ctx, upload)
 	switch {
-	case errors.Is(err, snapshot.ErrDamaged):
+	case errors.Is(err, workdir.ErrDamaged):
 		return nil, withCode(connect.CodeDataLoss, err)
 	case err != nil:
 		return nil, withCode(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
@@ -73,11 +73,11 @@ func (s *Server) holdSnapshot(user string, spec *job.Spec) (release func(), err 
 	if spec.Snapshot == "" {
 		return func() {}, nil
 	}
-	digest, err := snapshot.ParseDigest(spec.Snapshot)
+	digest, err := workdir.ParseDigest(spec.Snapshot)
 	if err != nil {
 		return nil, withCode(connect.CodeInvalidArgument, err)
 	}
-	release, err = s.shelf.Hold(snapshot.KeyOf(user, digest))
+	release, err = s.shelf.Hold(workdir.KeyOf(user, digest))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
 	}
@@ -96,7 +96,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 		return withCode(connect.CodeDataLoss, err)
 	}
 	defer file.Close()
-	piece := make([]byte, snapshot.ChunkBytes/8) // a thousand workers may ask at once
+	piece := make([]byte, workdir.ChunkBytes/8) // a thousand workers may ask at once
 	for offset := request.Offset; ctx.Err() == nil; {
 		n, err := file.ReadAt(piece, offset)
 		if n == 0 && errors.Is(err, io.EOF) {
@@ -113,7 +113,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 }
 
 // archiveFor returns the snapshot of an attempt that runs on a node of the caller's.
-func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (snapshot.Key, error) {
+func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (workdir.Key, error) {
 	credential, borrowed := socketCredential, ""
 	if key := requestOf(ctx).caller.key; key != nil {
 		credential, borrowed = key.ID, key.node
@@ -123,7 +123,7 @@ func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (snapshot.Key
 	if attempt == nil {
 		return "", none
 	}
-	key, err := view(ctx, s.store, func(r store.Reader) (snapshot.Key, error) {
+	key, err := view(ctx, s.store, func(r store.Reader) (workdir.Key, error) {
 		if holder, err := r.NodeCredential(attempt.node); attempt.node != borrowed && (err != nil || holder != credential) {
 			return "", cmp.Or(err, none)
 		}
@@ -138,7 +138,7 @@ func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (snapshot.Key
 func (w workerService) ReviewArchives(ctx context.Context, request *wire.ReviewArchivesRequest) (*wire.ReviewArchivesResponse, error) {
 	response := &wire.ReviewArchivesResponse{Pause: durationpb.New(w.sweepPause())}
 	for _, key := range request.Keys {
-		if used, err := w.usesArchive(ctx, snapshot.Key(key)); err != nil {
+		if used, err := w.usesArchive(ctx, workdir.Key(key)); err != nil {
 			return nil, err
 		} else if !used {
 			response.Unused = append(response.Unused, key)
@@ -147,7 +147,7 @@ func (w workerService) ReviewArchives(ctx context.Context, request *wire.ReviewA
 	return response, nil
 }
 
-func (s *Server) usesArchive(ctx context.Context, key snapshot.Key) (bool, error) {
+func (s *Server) usesArchive(ctx context.Context, key workdir.Key) (bool, error) {
 	used, err := view(ctx, s.store, func(r store.Reader) (bool, error) { return r.UsesArchive(key) })
 	return used, cmp.Or(err, storeFailure(s.store.Err())) // a successor may have jobs by now
 }
@@ -171,7 +171,7 @@ func (s *Server) sweepSnapshots(ctx context.Context) {
 			return nil
 		}
 		last, lastBudget = time.Now(), budget
-		err := s.shelf.Sweep(last.Add(-s.uploadLife()), func(key snapshot.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		err := s.shelf.Sweep(last.Add(-s.uploadLife()), func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
 		return errors.Join(err, s.shelf.Trim(s.snapshotBudget(ctx)))
 	})
 }

@@ -8,8 +8,8 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func digestOf(archive string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(archive))) }

@@ -15,12 +15,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/auth"
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/pace"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // source is a pool under one version of its settings. It is its driver's
@@ -99,7 +100,8 @@ func (src *source) Settle(ctx context.Context, decide func(pool.View) (pool.Deci
 			view.Obstacle = cmp.Or(view.Obstacle, unpinned)
 		}
 		decision, report := decide(view)
-		if src.report = report; src.settings != nil {
+		src.report = report
+		if src.settings != nil {
 			l.core.SetSupply(src.Pool, report.Supply)
 			if report.Lifetime > src.lifetime {
 				src.lifetime = report.Lifetime
@@ -136,9 +138,9 @@ func serverAddress(configured, listen string) (string, error) {
 
 func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 	view := pool.View{Retiring: src.settings == nil, Nodes: map[string]pool.Node{}, Refused: map[string]string{}}
-	view.Want = func(supply sched.Supply) sched.Wish {
+	view.Want = func(supply state.Supply) state.PoolPlan {
 		core.SetSupply(src.Pool, supply)
-		return core.Want(src.Pool)
+		return core.PlanPool(src.Pool)
 	}
 	if src.settings != nil {
 		view.Policy, view.Size = src.settings.Policy, src.settings.Size
@@ -153,7 +155,7 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 			continue
 		}
 		if node, err := core.Node(name); err == nil {
-			drained := node.State == sched.NodeDraining || node.State == sched.NodeDrained
+			drained := node.State == state.NodeDraining || node.State == state.NodeDrained
 			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Recalled: node.Note == sched.RecallNote, Tasks: node.Attempts}
 		}
 		if w.refusal != "" {

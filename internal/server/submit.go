@@ -12,11 +12,11 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const (
@@ -77,7 +77,8 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 }
 
 func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err error) {
-	if id, err = l.engine.Submitted(submission.Owner.Name, submission.Key); id != 0 || err != nil {
+	id, err = l.leader.Submitted(submission.Owner.Name, submission.Key)
+	if id != 0 || err != nil {
 		return id, storeFailure(err)
 	}
 	if l.stopping() {
@@ -86,7 +87,8 @@ func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err 
 	if err := l.workload.check(cost); err != nil {
 		return 0, err
 	}
-	if submission.Ended, err = l.endedStates(submission.Spec.AfterJobs); err != nil {
+	submission.Ended, err = l.endedStates(submission.Spec.AfterJobs)
+	if err != nil {
 		return 0, err
 	}
 	for _, awaited := range submission.Spec.AfterJobs {
@@ -99,7 +101,7 @@ func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err 
 		}
 		break
 	}
-	id, err = l.engine.Submit(submission)
+	id, err = l.leader.Submit(submission)
 	if err != nil {
 		return 0, refusal(err)
 	}

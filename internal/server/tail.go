@@ -8,16 +8,16 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const tailBytes = 256 << 10
 
 func (d dashboardService) TailOutput(ctx context.Context, request *allotv1.TailOutputRequest) (*allotv1.TailOutputResponse, error) {
 	// Output is stored before its attempt's end, so a log read after this is complete if that has come.
-	attempt, err := view(ctx, d.store, func(r store.Reader) (sched.AttemptRecord, error) {
+	attempt, err := view(ctx, d.store, func(r store.Reader) (state.AttemptRecord, error) {
 		found, err := r.Attempt(job.ID(request.Job), job.AttemptID(request.Attempt))
 		if errors.Is(err, store.ErrNotFound) {
 			err = errorf(connect.CodeNotFound, "job %d has no attempt %d", request.Job, request.Attempt)

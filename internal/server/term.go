@@ -10,8 +10,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // A server leads in terms. Each restores a core from the store, and ends when a
@@ -72,7 +72,8 @@ func (s *Server) serveTerm(ctx context.Context) error {
 // endTerm lets the requests in progress send their last words, and lets no more
 // in. It reports whether there were any.
 func (s *Server) endTerm() (busy bool) {
-	if busy = !s.handling.TryLock(); busy {
+	busy = !s.handling.TryLock()
+	if busy {
 		close(s.closing)
 		defer time.AfterFunc(drainTime, s.interrupt).Stop()
 		s.handling.Lock()
@@ -95,7 +96,8 @@ func (s *Server) lead(ctx context.Context) error {
 		}
 		if err == nil {
 			began := time.Now()
-			if err = s.serveTerm(ctx); err == nil {
+			err = s.serveTerm(ctx)
+			if err == nil {
 				return nil
 			}
 			s.excuse(err)

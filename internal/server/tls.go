@@ -10,8 +10,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/cork"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/cork"
 )
 
 // authoritySecret names the server's own authority in the store, where standbys find it.

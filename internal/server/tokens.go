@@ -10,11 +10,11 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/lazy"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const maxTokenText = 256 // bytes of a user's name, or of a note
@@ -60,11 +60,13 @@ func describeToken(request *allotv1.CreateTokenRequest) (store.Token, error) {
 			return record, fmt.Errorf("%.300q is not a user's name", record.User)
 		}
 	case allotv1.TokenKind_TOKEN_KIND_WORKER:
-		if record.Kind = workerKind; record.User != "" {
+		record.Kind = workerKind
+		if record.User != "" {
 			return record, errors.New("a worker token has no user")
 		}
 	case allotv1.TokenKind_TOKEN_KIND_METRICS:
-		if record.Kind = metricsKind; record.User != "" {
+		record.Kind = metricsKind
+		if record.User != "" {
 			return record, errors.New("a metrics token has no user")
 		}
 	default:

@@ -37,7 +37,7 @@ var neverEmpty = map[protoreflect.Name][]string{
 
 // The dashboard's scripts are checked against these types, so they can call only what a session may.
 func TestDashboardTypesAreCurrent(t *testing.T) {
-	const path = "../web/api.d.ts"
+	const path = "web/api.d.ts"
 	declared, procedures := declarations{}, ""
 	for _, procedure := range append(slices.Clone(browsable), allotv1.DashboardServiceSignInProcedure) {
 		found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(procedure[1:], "/", ".")))

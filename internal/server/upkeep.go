@@ -6,10 +6,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // upkeepEvery is how often the server looks whether there is anything to remove.
@@ -17,9 +17,9 @@ const upkeepEvery = time.Second
 
 // logs returns the attempts' output, for this term. It lies under the store's id,
 // since a new store numbers its attempts anew.
-func (s *Server) logs() blob.Folder {
+func (s *Server) logs() tasklog.Folder {
 	settings, st := s.settings.Load(), s.store
-	return blob.Folder{
+	return tasklog.Folder{
 		Path:  filepath.Join(s.folders.logs.path, st.ID()),
 		Limit: settings.LogLimit,
 		Admit: func(bytes int64) error {
@@ -54,7 +54,8 @@ func (s *Server) enforceRetention(ctx context.Context) {
 		var failure error // which does not hold up the retention
 		if b, w := s.historyBudget(), s.store.Written(); b != budget || w-written > b/10 {
 			var trimmed bool
-			if trimmed, failure = s.trimHistory(ctx, b); failure == nil {
+			trimmed, failure = s.trimHistory(ctx, b)
+			if failure == nil {
 				budget, written = b, w
 			}
 			if trimmed {
@@ -79,7 +80,8 @@ func (s *Server) enforceRetention(ctx context.Context) {
 }
 
 func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (more bool, err error) {
-	if more, err = s.store.Purge(ctx, s.logs().Remove); more || err != nil || retention == 0 {
+	more, err = s.store.Purge(ctx, s.logs().Remove)
+	if more || err != nil || retention == 0 {
 		return more, err
 	}
 	before := time.Now().Add(-retention)

@@ -10,10 +10,10 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/history"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/history"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const defaultPeriod = 30 * 24 * time.Hour
@@ -36,7 +36,8 @@ func (u usageService) GetUsage(ctx context.Context, request *allotv1.GetUsageReq
 	}
 	usage := history.NewUsage(period, groupOf)
 	for walk, more := history.NewWalk(period, now, usage), true; more; {
-		if more, err = u.step(ctx, walk); err != nil {
+		more, err = u.step(ctx, walk)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -69,7 +70,7 @@ func (u usageService) GetScenario(ctx context.Context, request *allotv1.GetScena
 	if err != nil {
 		return err
 	}
-	var nodes []sched.NodeSpec
+	var nodes []state.NodeSpec
 	err = u.loop.inspect(ctx, func(l *loop) error {
 		for _, status := range l.core.Nodes() {
 			nodes = append(nodes, status.NodeSpec) // which is replaced, never changed
@@ -84,7 +85,8 @@ func (u usageService) GetScenario(ctx context.Context, request *allotv1.GetScena
 		return err
 	}
 	for walk, more := history.NewWalk(period, now, scenario), true; more; {
-		if more, err = u.step(ctx, walk); err != nil {
+		more, err = u.step(ctx, walk)
+		if err != nil {
 			return err
 		}
 		if err := stream.Send(&allotv1.GetScenarioResponse{Text: scenario.Take()}); err != nil {
@@ -143,7 +145,8 @@ func periodOf(message *allotv1.Period, now time.Time) (history.Period, error) {
 	if earliest := time.Unix(0, 0); period.Since.Before(earliest) { // the store counts nanoseconds from then
 		period.Since = earliest
 	}
-	if period.Since, period.Until = period.Since.UTC(), period.Until.UTC(); !period.Since.Before(period.Until) {
+	period.Since, period.Until = period.Since.UTC(), period.Until.UTC()
+	if !period.Since.Before(period.Until) {
 		return period, errorf(connect.CodeInvalidArgument, "the period is empty: it must begin before it ends, and before now")
 	}
 	return period, nil

@@ -2,10 +2,10 @@ package server
 
 import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/engine"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/leader"
 )
 
 // The use of a running attempt bypasses the loop and the store. Its worker says it
@@ -15,7 +15,7 @@ import (
 func (l *liveAttempts) measured(node string, uses []*wire.UseSoFar) {
 	for _, report := range uses {
 		if attempt := l.get(job.AttemptID(report.Attempt)); attempt != nil && attempt.node == node {
-			attempt.use.Store(new(engine.UseFromWire(report.Use)))
+			attempt.use.Store(new(leader.UseFromWire(report.Use)))
 		}
 	}
 }

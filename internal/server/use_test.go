@@ -4,14 +4,14 @@ import (
 	"testing"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func TestUseSoFarIsItsOwnNodesToGive(t *testing.T) {
 	live := newLiveAttempts()
-	live.update([]sched.AttemptRecord{{ID: 1, Outcome: job.OutcomeRunning, Seat: sched.Seat{Node: "own"}}})
+	live.update([]state.AttemptRecord{{ID: 1, Outcome: job.OutcomeRunning, Placement: state.Placement{Node: "own"}}})
 	live.measured("own", []*wire.UseSoFar{{Attempt: 1, Use: &allotv1.Use{PeakMemoryMib: 5}}, {Attempt: 2}})
 	live.measured("other", []*wire.UseSoFar{{Attempt: 1, Use: &allotv1.Use{PeakMemoryMib: 9}}})
 	if got := live.withUse(&allotv1.Attempt{Id: 1}).Use; got.GetPeakMemoryMib() != 5 {

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // visibility says who is shown one field of a job.

@@ -14,9 +14,9 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/web"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/server/web"
 )
 
 const (
@@ -79,7 +79,8 @@ func (s *Server) identifyBrowser(r *http.Request, secret string) (caller, error)
 		shown.visitor = "" // whoever was given the link may open it
 	}
 	var err error
-	if v.Visit, err = s.findVisit(r.Context(), shown.hash(secret)); err != nil {
+	v.Visit, err = s.findVisit(r.Context(), shown.hash(secret))
+	if err != nil {
 		return caller{}, err
 	}
 	if v.SignedIn == signingIn {
@@ -134,14 +135,16 @@ func (d dashboardService) CreateLink(ctx context.Context, request *allotv1.Creat
 	link := store.Visit{User: who.Name, Created: now, Expires: now.Add(linkLife)}
 	p, err := connectionOf(ctx).peer()
 	onSocket := err == nil
-	if link.UID, link.GID = p.uid, p.gid; who.key != nil {
+	link.UID, link.GID = p.uid, p.gid
+	if who.key != nil {
 		link.Token = who.key.ID
 	}
 	response := &allotv1.CreateLinkResponse{Secret: rand.Text(), ExpireTime: convert.TimeToAPI(link.Expires)}
 	switch {
 	case request.RelayKey != "":
 	case onSocket:
-		if response.Loopback, err = d.loopback.open(ctx); err != nil {
+		response.Loopback, err = d.loopback.open(ctx)
+		if err != nil {
 			return nil, errorf(connect.CodeFailedPrecondition, "the server cannot listen on its loopback: %w", err)
 		}
 	default:

@@ -19,10 +19,10 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/client"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/web"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/server/web"
 )
 
 // tab is a browser's page, which shows a link or a session.

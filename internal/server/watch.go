@@ -10,11 +10,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/store"
 )
 
 const (
@@ -36,7 +36,7 @@ type watch struct {
 	server  *Server
 	request *allotv1.WatchJobRequest
 	send    func(*allotv1.WatchJobResponse) error
-	logs    blob.Folder
+	logs    tasklog.Folder
 	inGang  bool // the one task that is watched is a gang's member
 
 	job     *store.Job
@@ -44,7 +44,7 @@ type watch struct {
 	filter  store.AttemptFilter   // selects the attempts not yet read
 	more    bool                  // it may select some now
 	ceiling job.AttemptID         // the last attempt that is wanted
-	backlog []sched.AttemptRecord // read, but not yet announced
+	backlog []state.AttemptRecord // read, but not yet announced
 	open    []*openAttempt        // announced, but not yet finished with
 
 	shown    *allotv1.Job
@@ -54,9 +54,9 @@ type watch struct {
 }
 
 type openAttempt struct {
-	sched.AttemptRecord
+	state.AttemptRecord
 
-	log     *blob.Reader
+	log     *tasklog.Reader
 	printed int64 // liveAttempt.printed before the latest read, or without follow the first
 	unread  bool
 }

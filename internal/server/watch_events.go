@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // advance turns what has been read into events, for about one response. It
@@ -58,7 +58,7 @@ func (w *watch) blocks(a *openAttempt) bool { return a.unread && (a.ended() || !
 
 func (w *watch) finished(a *openAttempt) bool { return !a.unread && (a.ended() || !w.request.Follow) }
 
-func (w *watch) newOpenAttempt(record sched.AttemptRecord, offset int64) *openAttempt {
+func (w *watch) newOpenAttempt(record state.AttemptRecord, offset int64) *openAttempt {
 	return &openAttempt{AttemptRecord: record, log: w.logs.Reader(record.ID, offset), printed: w.printed(record.ID), unread: true}
 }
 
@@ -82,7 +82,8 @@ func (w *watch) serve(a *openAttempt) error {
 			if err := w.reportLoss(a); err != nil {
 				return err
 			}
-			if a.unread = false; a.ended() {
+			a.unread = false
+			if a.ended() {
 				return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Ended{Ended: attemptToAPI(w.job, &a.AttemptRecord)}})
 			}
 			return nil
@@ -113,7 +114,8 @@ func (w *watch) reportLoss(a *openAttempt) error {
 func (w *watch) emit(dataBytes int, event *allotv1.WatchEvent) error {
 	w.events = append(w.events, event)
 	w.produced += eventBytes + dataBytes
-	if w.buffered += eventBytes + dataBytes; w.buffered < responseBytes {
+	w.buffered += eventBytes + dataBytes
+	if w.buffered < responseBytes {
 		return nil
 	}
 	return w.flush(false)

@@ -7,14 +7,15 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // begin checks the request, takes up its cursor, and reads the store a first time.
 func (w *watch) begin(r store.Reader) (err error) {
-	if w.job, err = findJob(r, w.filter.Job); err != nil {
+	w.job, err = findJob(r, w.filter.Job)
+	if err != nil {
 		return err
 	}
 	if !w.request.Output {
@@ -31,7 +32,8 @@ func (w *watch) begin(r store.Reader) (err error) {
 		w.open = append(w.open, w.newOpenAttempt(record, offsets[id]))
 	}
 	if !w.request.Follow {
-		if w.ceiling, err = r.LastAttempt(w.job.ID); err != nil {
+		w.ceiling, err = r.LastAttempt(w.job.ID)
+		if err != nil {
 			return err
 		}
 	}
@@ -42,10 +44,12 @@ func (w *watch) begin(r store.Reader) (err error) {
 func (w *watch) refresh(r store.Reader) (err error) {
 	w.over = true
 	if w.request.Follow {
-		if w.job, err = r.Job(w.job.ID); err != nil {
+		w.job, err = r.Job(w.job.ID)
+		if err != nil {
 			return err
 		}
-		if w.over, err = w.hasEnded(r); err != nil {
+		w.over, err = w.hasEnded(r)
+		if err != nil {
 			return err
 		}
 	}
@@ -55,7 +59,8 @@ func (w *watch) refresh(r store.Reader) (err error) {
 	if err := w.refreshOpen(r); err != nil {
 		return err
 	}
-	if w.more = true; len(w.backlog) > 0 {
+	w.more = true
+	if len(w.backlog) > 0 {
 		return nil
 	}
 	return w.readPage(r)
@@ -92,7 +97,8 @@ func (w *watch) readPage(r store.Reader) error {
 	if err != nil {
 		return err
 	}
-	if w.more = len(page) == watchPage; w.more {
+	w.more = len(page) == watchPage
+	if w.more {
 		w.filter.After = page[len(page)-1].ID
 		w.more = w.filter.After < w.ceiling
 	} else {
@@ -103,6 +109,6 @@ func (w *watch) readPage(r store.Reader) error {
 		}
 		w.filter.After = max(w.filter.After, last)
 	}
-	w.backlog = slices.DeleteFunc(page, func(record sched.AttemptRecord) bool { return record.ID > w.ceiling })
+	w.backlog = slices.DeleteFunc(page, func(record state.AttemptRecord) bool { return record.ID > w.ceiling })
 	return nil
 }

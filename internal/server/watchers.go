@@ -5,9 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // watchers tells streams that their job has news, but not what: they read that
@@ -41,7 +41,7 @@ func (w *watchers) subscribe(id job.ID) (_ *subscription, cancel func()) {
 }
 
 // notify announces records that have been stored.
-func (w *watchers) notify(ready *sched.Ready) {
+func (w *watchers) notify(ready *state.Ready) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	changed := func(id job.ID, ended bool) {

@@ -8,10 +8,10 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // This file is the loop's side of the engine and of workers' sessions.
@@ -19,7 +19,7 @@ import (
 // engineStore is the loop as an engine.Store.
 type engineStore struct{ *loop }
 
-func (s engineStore) Save(ready *sched.Ready) error { return s.save(ready) }
+func (s engineStore) Save(ready *state.Ready) error { return s.save(ready) }
 
 func (s engineStore) JobByKey(user, key string) (job.ID, error) {
 	id, err := s.store.JobByKey(user, key)
@@ -31,7 +31,7 @@ func (s engineStore) JobByKey(user, key string) (job.ID, error) {
 
 // join gives a node to a session, and returns the session that it replaces, if any.
 func (l *loop) join(s *session, join *wire.Join) (*session, error) {
-	old, err := l.engine.Join(s.Session, join)
+	old, err := l.leader.Join(s.Session, join)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (l *loop) join(s *session, join *wire.Join) (*session, error) {
 }
 
 func (l *loop) leave(s *session, cause error) {
-	if l.engine.Leave(s.Session, s.lastHeard.Round(0)) {
+	if l.leader.Leave(s.Session, s.lastHeard.Round(0)) {
 		if errors.Is(cause, io.EOF) || errors.Is(cause, context.Canceled) {
 			cause = errors.New("the connection was closed")
 		}
@@ -58,7 +58,7 @@ func (l *loop) leave(s *session, cause error) {
 func (l *loop) reconfigure(settings config.Server) {
 	l.core.Reconfigure(settings.Sched)
 	l.workload.configure(&settings)
-	for _, transport := range l.engine.Transports() {
+	for _, transport := range l.leader.Transports() {
 		if s := transport.(*session); s.lease != settings.Sched.Lease || s.output.logs.Limit != settings.LogLimit {
 			s.Close(errorf(connect.CodeUnavailable, "the server's settings have changed"))
 		}

@@ -6,9 +6,9 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/snapshot"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // What the core and the loop keep beside a job's spec, in bytes. A test holds the sum against the heap.
@@ -45,7 +45,7 @@ type charge struct {
 }
 
 // newWorkload takes on all stored jobs, whatever the limits are now.
-func newWorkload(stored []sched.JobSnapshot, settings *config.Server) *workload {
+func newWorkload(stored []state.StoredJob, settings *config.Server) *workload {
 	w := &workload{byJob: map[job.ID]charge{}, byUser: map[string]int64{}}
 	w.configure(settings)
 	for i := range stored {
@@ -61,7 +61,7 @@ func (w *workload) configure(settings *config.Server) {
 // check refuses a job for which there is no room.
 func (w *workload) check(c charge) error {
 	limit, budget := w.limit, w.budget
-	held, size := w.byUser[c.user], snapshot.FormatSize
+	held, size := w.byUser[c.user], workdir.FormatSize
 	room := budget
 	if held+c.bytes > budget/modestShare {
 		room -= budget / reserveShare
@@ -100,7 +100,7 @@ func (w *workload) release(id job.ID) {
 
 // notice gives back the room of the jobs that a batch has ended, and charges for its failed
 // tasks, which the core keeps until their job ends. A few of those never cost a job its life.
-func (w *workload) notice(ready *sched.Ready) {
+func (w *workload) notice(ready *state.Ready) {
 	for i := range ready.Jobs {
 		if ready.Jobs[i].State.Ended() {
 			w.release(ready.Jobs[i].ID)
@@ -141,7 +141,7 @@ func chargeFor(user string, spec *job.Spec) charge {
 	return charge{user: user, bytes: bytes}
 }
 
-func chargeForStored(stored *sched.JobSnapshot) charge {
+func chargeForStored(stored *state.StoredJob) charge {
 	c := chargeFor(stored.Owner.Name, stored.Spec)
 	c.growth = taskCost * int64(len(stored.Tasks))
 	c.bytes += c.growth

@@ -13,12 +13,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/monitor"
-	"github.com/allot/allot/internal/queue"
+	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/sched"
-	"github.com/allot/allot/internal/store"
+	"github.com/allot/allot/internal/server/metrics"
+	"github.com/allot/allot/internal/server/store"
 )
 
 func TestWaitingWorkIsBounded(t *testing.T) {
@@ -106,7 +106,7 @@ func TestAChargeCoversWhatAJobTakesOfTheHeap(t *testing.T) {
 	} {
 		db := expect.Value(store.Open(t.Context(), filepath.Join(t.TempDir(), "db"), slog.New(slog.DiscardHandler)))
 		st := expect.Value(db.Lead(t.Context()))
-		l := expect.Value(newLoop(st, new(config.DefaultServer()), slog.New(slog.DiscardHandler), monitor.New()))
+		l := expect.Value(newLoop(st, new(config.DefaultServer()), slog.New(slog.DiscardHandler), metrics.New()))
 		before := heap()
 		for n := range c.jobs {
 			stage, decoded := c.stage(n), new(allotv1.JobSpec)

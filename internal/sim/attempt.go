@@ -6,9 +6,10 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -71,16 +72,16 @@ func (s *simulation) endAttempts() {
 }
 
 // obey does what a worker would. Starts need no order: the records have told of them.
-func (s *simulation) obey(order sched.Order) {
+func (s *simulation) obey(order state.Order) {
 	switch record := order.Attempt; {
-	case record.Verdict != "":
+	case record.DesiredOutcome != "":
 		heap.Push(&s.endings, ending{s.now, record.ID, sched.Stopped})
 	case order.Launch != nil && len(order.Launch.Members) > 0 && order.Launch.Port == 0:
 		s.core.SetPort(record.Node, record.ID, gangPort)
 	}
 }
 
-func (s *simulation) observeAttempt(record sched.AttemptRecord) {
+func (s *simulation) observeAttempt(record state.AttemptRecord) {
 	if record.ID > s.lastAttempt {
 		s.lastAttempt = record.ID
 		s.start(record)
@@ -105,7 +106,7 @@ func (s *simulation) observeAttempt(record sched.AttemptRecord) {
 	}
 }
 
-func (s *simulation) start(record sched.AttemptRecord) {
+func (s *simulation) start(record state.AttemptRecord) {
 	j := s.live[record.Job]
 	stage := &j.Spec.Stages[record.Stage]
 	roles, role, rank := stage.AllRoles(), 0, record.Ordinal

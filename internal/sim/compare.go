@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // Comparison is what became of a scenario without a change and with it.
@@ -24,7 +24,8 @@ type Comparison struct {
 func Compare(before, after *config.Scenario, changes []string, options Options) (*Comparison, error) {
 	c := &Comparison{Changes: changes}
 	var err error
-	if c.Before, err = Run(before, options); err == nil {
+	c.Before, err = Run(before, options)
+	if err == nil {
 		c.After, err = Run(after, options)
 	}
 	return c, err

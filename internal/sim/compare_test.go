@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
 )
 
 const crowded = `

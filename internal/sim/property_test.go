@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // randomScenario has only tasks that end, a first node that stays, and others
@@ -64,7 +64,8 @@ func expectWithinCapacity(t *testing.T, attempts []Attempt) {
 			}
 			for _, grant := range a.Devices {
 				d := device{a.Node, grant.Address}
-				if used[d] += grant.Amount; used[d] > resource.One {
+				used[d] += grant.Amount
+				if used[d] > resource.One {
 					t.Errorf("at %s, %s of GPU %v is given out", latest.Start, used[d], d)
 				}
 			}

@@ -4,10 +4,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // The states of a scenario's jobs that the core never took.
@@ -101,7 +101,7 @@ type Wait struct {
 	JobID   job.ID       `json:"job_id"`
 	Stage   string       `json:"stage"`
 	Tasks   int          `json:"tasks"`
-	Reason  sched.Reason `json:"reason"`
+	Reason  state.Reason `json:"reason"`
 	Message string       `json:"message"`
 }
 

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/queue"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -79,7 +80,8 @@ func Run(scenario *config.Scenario, options Options) (*Result, error) {
 		if err := s.round(next); err != nil {
 			return nil, err
 		}
-		if next = s.nextEvent(); until == 0 {
+		next = s.nextEvent()
+		if until == 0 {
 			break
 		}
 	}
@@ -125,7 +127,8 @@ func newSimulation(scenario *config.Scenario, options Options) *simulation {
 
 // round is one turn of the server's loop. An instant has as many as it needs.
 func (s *simulation) round(now time.Duration) error {
-	if s.idleRounds++; now > s.now {
+	s.idleRounds++
+	if now > s.now {
 		s.idleRounds = 0
 	} else if s.idleRounds > maxIdleRounds {
 		return fmt.Errorf("the scheduler does not settle at %s, which is a fault in allot", job.FormatDuration(now))
@@ -168,7 +171,7 @@ func (s *simulation) changeNodes() error {
 			s.usage.offer(node, -1)
 			continue
 		}
-		if err := s.core.Join(node.NodeSpec, sched.Report{Ledger: node.Name}); err != nil {
+		if err := s.core.Join(node.NodeSpec, sched.Report{Incarnation: node.Name}); err != nil {
 			return fmt.Errorf("node %s: %w", node.Name, err)
 		}
 		s.nodes[node.Name] = node
@@ -212,7 +215,7 @@ func (s *simulation) submission(j *simJob) (sched.Submission, error) {
 }
 
 // observe takes in what the core has decided, as the store and the workers would.
-func (s *simulation) observe(ready sched.Ready) {
+func (s *simulation) observe(ready state.Ready) {
 	if len(ready.Jobs) > 0 || len(ready.Attempts) > 0 || len(ready.Holds) > 0 {
 		s.usage.advance(s.now)
 	}

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 )
 
 func load(tb testing.TB, text string, traces ...string) *config.Scenario {
@@ -157,7 +157,7 @@ jobs:
 	expect.Equal(t, "states", states, []job.State{Refused, Refused, job.Running, NotSubmitted})
 	expect.Equal(t, "refusal", result.Refused[1], Refusal{"next", "it waits for job huge, which was refused"})
 	expect.Equal(t, "attempts", len(result.Attempts), 48)
-	if len(result.Waiting) != 1 || result.Waiting[0].Tasks != 5 || result.Waiting[0].Reason != sched.Reason("fragmented") {
+	if len(result.Waiting) != 1 || result.Waiting[0].Tasks != 5 || result.Waiting[0].Reason != state.Reason("fragmented") {
 		t.Errorf("waiting: %+v", result.Waiting)
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // sparkCase is one round of placement as Spark 4.1.2 made it.

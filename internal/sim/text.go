@@ -6,9 +6,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/report"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // maxListed bounds each list of jobs in the text.

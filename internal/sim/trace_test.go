@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
 )
 
 const itpCluster = "nodes: [{count: 176, resources: {gpu: 8}}]\n"

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/resource"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // usage follows how much of each resource is offered and given out. It leaves
@@ -26,7 +26,8 @@ func (m *meter) fraction() float64 { return float64(m.used) / float64(max(m.offe
 // instant do not count, not even for the peak.
 func (u *usage) advance(now time.Duration) {
 	elapsed := (now - u.now).Seconds()
-	if u.now = now; elapsed <= 0 {
+	u.now = now
+	if elapsed <= 0 {
 		return
 	}
 	for _, m := range u.meters {

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const (
@@ -75,7 +75,8 @@ func (p *pool) adopt(ctx context.Context, forgot func() error) (claims []*os.Fil
 		case <-time.After(answerWait):
 			quiet = true
 		}
-		if p.mu.Lock(); quiet {
+		p.mu.Lock()
+		if quiet {
 			a.presume()
 		}
 	}
@@ -159,7 +160,8 @@ func (a *adoption) reach(s *supervisor) {
 	complete := true
 	if errors.Is(err, supervise.ErrGone) {
 		err = nil
-		if status, complete = p.folder.Remains(s.id); !complete {
+		status, complete = p.folder.Remains(s.id)
+		if !complete {
 			attempts, _ := p.folder.Recorded(s.id)
 			err = p.sweep(a.ctx, s.id, lastOf(attempts))
 		}
@@ -172,7 +174,8 @@ func (a *adoption) reach(s *supervisor) {
 	defer p.mu.Unlock()
 	defer a.arrived.Raise()
 	silence := a.silent[s]
-	if delete(a.silent, s); silence.killer != nil {
+	delete(a.silent, s)
+	if silence.killer != nil {
 		silence.killer.Stop()
 	}
 	if a.over {

@@ -12,11 +12,11 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const (
@@ -30,20 +30,20 @@ const (
 
 // archives is a worker's cache of snapshots, with its way to the server's.
 type archives struct {
-	cache  snapshot.Cache
+	cache  workdir.Cache
 	server wire.WorkerServiceClient
 	log    *slog.Logger
 	used   pace.Signal // the cache may have gained something
 }
 
 func newArchives(path string, server wire.WorkerServiceClient, log *slog.Logger) *archives {
-	return &archives{snapshot.Cache{Path: path, Budget: blob.DefaultBudget(path, cacheBudget)}, server, log, pace.NewSignal()}
+	return &archives{workdir.Cache{Path: path, Budget: tasklog.DefaultBudget(path, cacheBudget)}, server, log, pace.NewSignal()}
 }
 
-func (a *archives) unpack(ctx context.Context, want snapshot.Copy) error {
+func (a *archives) unpack(ctx context.Context, want workdir.Copy) error {
 	err := a.cache.Unpack(ctx, want)
 	a.used.Raise()
-	if errors.Is(err, snapshot.ErrDamaged) {
+	if errors.Is(err, workdir.ErrDamaged) {
 		return fmt.Errorf("%w: submit any job from the same files, and `allot retry` this one", err)
 	}
 	return err
@@ -82,7 +82,8 @@ func (a *archives) resume(ctx context.Context, request *wire.FetchArchiveRequest
 	defer stream.Close()
 	for stream.Receive() {
 		n, err := w.Write(stream.Msg().Data)
-		if request.Offset += int64(n); err != nil {
+		request.Offset += int64(n)
+		if err != nil {
 			cancel()
 			return err
 		}
@@ -121,7 +122,7 @@ func (a *archives) clear(ctx context.Context) bool {
 }
 
 // dropUnused returns when the server would be asked again, or zero if it did not say.
-func (a *archives) dropUnused(ctx context.Context, all []snapshot.Key) (pause time.Duration) {
+func (a *archives) dropUnused(ctx context.Context, all []workdir.Key) (pause time.Duration) {
 	for keys := range slices.Chunk(all, keysPerReview) {
 		request := new(wire.ReviewArchivesRequest)
 		for _, key := range keys {

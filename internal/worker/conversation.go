@@ -5,10 +5,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/tunnel"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/protocol/tunnel"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // conversation is a session that has joined. Each of listen, speak and keepTime
@@ -56,7 +56,8 @@ func (c *conversation) speak(ctx context.Context) error {
 				return ctx.Err()
 			}
 		}
-		if m.Packets = c.tunnels.Take(); len(c.due) > 0 {
+		m.Packets = c.tunnels.Take()
+		if len(c.due) > 0 {
 			<-c.due
 			m.Renewal = c.renew()
 		}

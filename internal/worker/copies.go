@@ -14,11 +14,11 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // publicCopies is where root puts the copies of other users, who cannot enter a worker's folder.
@@ -117,14 +117,14 @@ func (c *copies) prepare(order *wire.Order) {
 // create returns the copy's folder, also with an error if there may be some of it.
 func (c *copies) create(ctx context.Context, id job.AttemptID, launch *wire.Launch) (string, error) {
 	parent, owner, err := c.place(launch.User)
-	if errors.Is(err, account.ErrUnknown) {
+	if errors.Is(err, unixuser.ErrUnknown) {
 		return "", err
 	} else if err != nil {
 		return "", supervise.BlameNode(err)
 	}
 	dir := filepath.Join(parent, fmt.Sprintf("%d-%.8s", id, rand.Text()))
-	err = c.archives.unpack(ctx, snapshot.Copy{
-		User: launch.User, Digest: snapshot.Digest(launch.Snapshot.Digest), Dir: dir, Owner: owner,
+	err = c.archives.unpack(ctx, workdir.Copy{
+		User: launch.User, Digest: workdir.Digest(launch.Snapshot.Digest), Dir: dir, Owner: owner,
 		Fetch: func(w io.Writer) error { return c.archives.fetch(ctx, id, w) },
 	})
 	if err != nil && (refusesWrites(err) || checkDisk(string(c.node.folder.Folder)) != nil) {
@@ -145,23 +145,24 @@ func refusesWrites(err error) bool {
 }
 
 // place returns where a submitter's copies go, and whose they are: as whom the supervisor will run the task.
-func (c *copies) place(submitter string) (string, snapshot.Owner, error) {
+func (c *copies) place(submitter string) (string, workdir.Owner, error) {
 	if self := c.node.self; self.UID != 0 || submitter == self.Name {
-		return c.own, snapshot.Self, os.MkdirAll(c.own, 0o700)
+		return c.own, workdir.Self, os.MkdirAll(c.own, 0o700)
 	}
-	user, err := account.Lookup(submitter)
+	user, err := unixuser.Lookup(submitter)
 	if err != nil {
-		return "", snapshot.Self, fmt.Errorf("this node cannot run the task as its submitter: %w", err)
+		return "", workdir.Self, fmt.Errorf("this node cannot run the task as its submitter: %w", err)
 	}
 	err = errors.Join(os.MkdirAll(c.public, 0o755), os.Chmod(filepath.Dir(publicCopies), 0o755), os.Chmod(publicCopies, 0o755), os.Chmod(c.public, 0o755))
-	return c.public, snapshot.Owner{UID: user.UID, GID: user.GID}, err
+	return c.public, workdir.Owner{UID: user.UID, GID: user.GID}, err
 }
 
 // amend takes a later order, and reports true, if the attempt still waits for its copy.
 func (c *copies) amend(order *wire.Order) bool {
 	p := c.waiting[job.AttemptID(order.Attempt)]
 	if p != nil && p.order.Launch != nil {
-		if p.order = order; order.Launch == nil {
+		p.order = order
+		if order.Launch == nil {
 			p.cancel()
 		}
 	}
@@ -183,7 +184,7 @@ func (c *copies) release(id job.AttemptID) {
 }
 
 func (c *copies) remove(dir string) {
-	if err := snapshot.RemoveCopy(dir); err != nil {
+	if err := workdir.RemoveCopy(dir); err != nil {
 		c.node.log.Error("cannot remove an attempt's copy of its snapshot; the next worker tries again", "error", err)
 	}
 }

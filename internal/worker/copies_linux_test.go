@@ -11,9 +11,9 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/snapshot"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // FetchArchive sends the file "archive", and breaks off after each piece. Until the
@@ -33,7 +33,7 @@ func TestAnAttemptWaitsForItsSnapshotAlone(t *testing.T) {
 	t.Parallel()
 	c, source := newCluster(t), t.TempDir()
 	expect.OK(t, os.WriteFile(filepath.Join(source, "file"), []byte("submitted"), 0o600))
-	tree, err := snapshot.Scan(t.Context(), source)
+	tree, err := workdir.Scan(t.Context(), source)
 	expect.OK(t, err)
 	archive, err := tree.Pack(t.Context())
 	expect.OK(t, err)

@@ -11,13 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/share"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/device"
+	"github.com/allot/allot/internal/worker/gpushare"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // The pauses between searches for the GPUs that a driver failed to show.
@@ -139,9 +139,9 @@ func (d *devices) setDrained(drains *wire.Drains) {
 }
 
 // route says how a launch stands with MPS.
-func (d *devices) route(launch *wire.Launch) share.Route {
+func (d *devices) route(launch *wire.Launch) gpushare.Route {
 	n := d.node
-	route := share.Route{MPS: n.mps, User: n.self.Name}
+	route := gpushare.Route{MPS: n.mps, User: n.self.Name}
 	if !route.Answers {
 		return route
 	}

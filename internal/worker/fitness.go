@@ -14,12 +14,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/headroom"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/headroom"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const (
@@ -121,7 +121,7 @@ func checkDisk(path string) error {
 	if disk.Files > 0 && disk.Ffree < leastInodes {
 		return fmt.Errorf("the disk has no inodes left: %w", unix.ENOSPC)
 	}
-	return blob.CheckReserve(path)
+	return tasklog.CheckReserve(path)
 }
 
 // judgePids is called without the lock.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/allot/allot/internal/supervise"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // lockWait gives a worker that has just been killed the time to die.

@@ -21,12 +21,12 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/unixsock"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/base/unixsock"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/device"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const deadline = time.Minute
@@ -38,7 +38,8 @@ func TestMain(m *testing.M) {
 		os.Exit(supervise.Main())
 	case "worker":
 		cfg, err := config(context.Background(), os.Args[2])
-		if cfg.Ephemeral = os.Args[3] == "true"; err == nil {
+		cfg.Ephemeral = os.Args[3] == "true"
+		if err == nil {
 			err = Run(context.Background(), cfg)
 		}
 		fmt.Fprintln(os.Stderr, err)
@@ -160,7 +161,8 @@ func (c *cluster) Session(ctx context.Context, stream *connect.BidiStream[wire.W
 	if err := stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
 		return err
 	}
-	if m, err = stream.Receive(); err != nil {
+	m, err = stream.Receive()
+	if err != nil {
 		return err
 	}
 	p.Join = m.Join
@@ -250,7 +252,7 @@ func (c *cluster) read(name string) string {
 }
 
 func (c *cluster) order(id int64, script string) *wire.Order {
-	self, err := account.Self()
+	self, err := unixuser.Self()
 	expect.OK(c.T, err)
 	return &wire.Order{Attempt: id, Launch: &wire.Launch{
 		User: self.Name, Args: []string{"sh", "-c", script}, Dir: c.dir, Devices: []*wire.Device{{Name: "gpu", Address: "0"}},

@@ -7,8 +7,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func TestSilentServerEndsOnlyTheAttemptsThatAskForIt(t *testing.T) {

@@ -11,14 +11,14 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/allot/allot/internal/auth"
-	"github.com/allot/allot/internal/convert"
-	"github.com/allot/allot/internal/home"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/launch"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/taskenv"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/taskenv"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // Slurm and Mesos end a worker by signalling all of its processes, in any order. So
@@ -80,7 +80,8 @@ func (n *node) borrow(ctx context.Context) (_ context.Context, conclude func(err
 		l.image = &launch.Container{Dir: dir, Env: taskenv.Parse(os.Environ())}
 		l.image.Env.Unset(l.withheld()...)
 	}
-	if n.loan = l; l.AsWorker {
+	n.loan = l
+	if l.AsWorker {
 		n.reconciler.Users = nil
 	}
 	go supervise.ReapOrphans(lasting)

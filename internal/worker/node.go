@@ -10,15 +10,15 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/launch"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/presence"
-	"github.com/allot/allot/internal/share"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/presence"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/device"
+	"github.com/allot/allot/internal/worker/gpushare"
 )
 
 // closeWait bounds the wait for supervisors, should one be stuck, as a worker ends.
@@ -32,7 +32,7 @@ type node struct {
 	cfg    Config
 	log    *slog.Logger
 	folder *folder
-	self   account.Account
+	self   unixuser.Account
 	binary string         // the value of ALLOT_BIN
 	shared bool           // other users have been given a way to run it
 	claims *device.Claims // set by open
@@ -42,11 +42,11 @@ type node struct {
 	reconciler *Reconciler
 	loan       *loan // nil unless the worker is borrowed
 	pool       *pool
-	mps        share.MPS
+	mps        gpushare.MPS
 	copies     *copies
 	devices    *devices
 	fitness    *fitness
-	tails      map[job.AttemptID]*blob.Reader
+	tails      map[job.AttemptID]*tasklog.Reader
 	reread     *time.Timer // raises wake after a spool could not be opened
 	trimDue    bool        // see trimSpoolSoon
 }
@@ -56,7 +56,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	self, err := account.Self()
+	self, err := unixuser.Self()
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 		cfg: cfg, log: cfg.Log, folder: folder, self: self, binary: binary,
 		wake:       pace.NewSignal(),
 		reconciler: NewReconciler(),
-		tails:      map[job.AttemptID]*blob.Reader{},
+		tails:      map[job.AttemptID]*tasklog.Reader{},
 	}
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
 	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
@@ -132,7 +132,8 @@ func (n *node) discard(ctx context.Context, store string) error {
 	}
 	n.copies.stop()
 	err := errors.Join(n.pool.close(ctx, true), n.release())
-	if n.copies.close(err == nil); err != nil {
+	n.copies.close(err == nil)
+	if err != nil {
 		return err
 	}
 	if err := n.folder.Clear(); err != nil {
@@ -277,7 +278,7 @@ func (n *node) next() *wire.WorkerMessage {
 	return n.reconciler.Next(n.readSpool)
 }
 
-func (n *node) readSpool(id job.AttemptID, offset int64) (blob.Chunk, bool) {
+func (n *node) readSpool(id job.AttemptID, offset int64) (tasklog.Chunk, bool) {
 	tail := n.tails[id]
 	if tail == nil || tail.Offset() != offset {
 		n.closeTail(id)
@@ -290,7 +291,7 @@ func (n *node) readSpool(id job.AttemptID, offset int64) (blob.Chunk, bool) {
 			n.closeTail(id)
 		}
 		n.reread.Reset(rereadPause)
-		return blob.Chunk{}, true
+		return tasklog.Chunk{}, true
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		n.log.Error("cannot read an attempt's output", "attempt", id, "error", err)

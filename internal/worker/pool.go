@@ -15,9 +15,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // Starting a supervisor would double the time that a task takes to start, so from
@@ -145,7 +145,8 @@ func (p *pool) spawn() (*supervisor, error) {
 func (p *pool) addSpare() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.restock = nil; p.closed || len(p.idle) > 0 {
+	p.restock = nil
+	if p.closed || len(p.idle) > 0 {
 		return
 	}
 	if s, err := p.spawn(); err == nil {
@@ -324,7 +325,8 @@ func (p *pool) release(s *supervisor) {
 func (p *pool) close(ctx context.Context, kill bool) error {
 	defer p.stopSweeps()
 	p.mu.Lock()
-	if p.detached = !kill; kill {
+	p.detached = !kill
+	if kill {
 		p.terms = &wire.Terms{Ephemeral: true}
 	}
 	for s := range p.live {

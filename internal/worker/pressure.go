@@ -7,11 +7,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allot/allot/internal/headroom"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/meter"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/headroom"
+	"github.com/allot/allot/internal/worker/meter"
 )
 
 // Each of these is an n for [headroom.Level.Below].

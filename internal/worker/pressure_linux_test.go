@@ -10,9 +10,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/headroom"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/headroom"
 )
 
 // The attempts are real, and the node's level is made up: a pod that is all but full.

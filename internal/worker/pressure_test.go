@@ -3,9 +3,9 @@ package worker
 import (
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/headroom"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/worker/headroom"
 )
 
 func TestBlame(t *testing.T) {

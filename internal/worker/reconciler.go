@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const (
@@ -58,7 +58,7 @@ type progress struct {
 // Spool returns an attempt's next output at or after offset, if there is any for now.
 // A chunk without data means that the spool cannot be read at present. The attempt's
 // result then waits, and Next must be called again later.
-type Spool func(id job.AttemptID, offset int64) (blob.Chunk, bool)
+type Spool func(id job.AttemptID, offset int64) (tasklog.Chunk, bool)
 
 // Effects are for the supervisors, and are to be carried out in the order of the fields.
 type Effects struct {
@@ -207,10 +207,10 @@ func (r *Reconciler) decline(result *wire.Result) {
 }
 
 // Spooled lists the attempts that may have a spool, in order, with how much of each has been sent in this session.
-func (r *Reconciler) Spooled() (all []blob.Spooled) {
+func (r *Reconciler) Spooled() (all []tasklog.Spooled) {
 	for _, id := range slices.Sorted(maps.Keys(r.attempts)) {
 		if a := r.attempts[id]; a.printed {
-			all = append(all, blob.Spooled{ID: id, Owner: a.user, Sent: a.session.offset})
+			all = append(all, tasklog.Spooled{ID: id, Owner: a.user, Sent: a.session.offset})
 		}
 	}
 	return all
@@ -232,7 +232,8 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 			passedOver = append(passedOver, a)
 		default:
 			budget -= a.speak(m, spool, max(messageBudget/len(r.due), turnBudget))
-			if a.session.due = a.hasOutput(); a.session.due {
+			a.session.due = a.hasOutput()
+			if a.session.due {
 				served = append(served, a)
 			}
 		}
@@ -260,7 +261,7 @@ func (a *attempt) speak(m *wire.WorkerMessage, spool Spool, turn int) (cost int)
 		}
 		s.caughtUp = !more
 		if !more {
-			chunk = blob.Chunk{Offset: a.length} // with no data, it tells the server what the spool lacks
+			chunk = tasklog.Chunk{Offset: a.length} // with no data, it tells the server what the spool lacks
 		}
 		if more || a.length > s.offset {
 			m.Output = append(m.Output, &wire.Output{Attempt: id, Offset: chunk.Offset, Stderr: chunk.Stderr, Data: chunk.Data})

@@ -7,12 +7,12 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
-var zeros [blob.MaxChunk]byte
+var zeros [tasklog.MaxChunk]byte
 
 // world models a server, supervisors and a lossy connection around a Reconciler.
 type world struct {
@@ -60,9 +60,9 @@ func (m *modelTask) status() *wire.Status {
 	return status
 }
 
-func (w *world) spool(id job.AttemptID, offset int64) (blob.Chunk, bool) {
+func (w *world) spool(id job.AttemptID, offset int64) (tasklog.Chunk, bool) {
 	left := w.tasks[id-1].spooled - offset
-	return blob.Chunk{Offset: offset, Data: zeros[:min(left, blob.MaxChunk)]}, left > 0
+	return tasklog.Chunk{Offset: offset, Data: zeros[:min(left, tasklog.MaxChunk)]}, left > 0
 }
 
 func (w *world) order(m *modelTask) {
@@ -104,7 +104,7 @@ func (w *world) workerSpeaks() bool {
 	for _, out := range message.Output {
 		size += len(out.Data)
 	}
-	if size > messageBudget+turnBudget+blob.MaxChunk {
+	if size > messageBudget+turnBudget+tasklog.MaxChunk {
 		w.t.Fatalf("a message has %d bytes of output", size)
 	}
 	w.up = append(w.up, message)
@@ -149,7 +149,8 @@ func (w *world) workerHears() bool {
 	w.down = w.down[1:]
 	for _, order := range effects.Start {
 		m := w.tasks[order.Attempt-1]
-		if m.starts++; m.starts > 1 || m.stored {
+		m.starts++
+		if m.starts > 1 || m.stored {
 			w.t.Fatalf("a wrong start: %+v", *m)
 		}
 		w.worker.Observe(m.status())
@@ -167,7 +168,8 @@ func (w *world) workerHears() bool {
 	}
 	for _, forgotten := range effects.Forget {
 		m := w.tasks[forgotten.ID-1]
-		if m.forgotten = true; !m.stored || forgotten.Printed != (m.spooled > 0) {
+		m.forgotten = true
+		if !m.stored || forgotten.Printed != (m.spooled > 0) {
 			w.t.Fatalf("wrongly forgotten: %+v", *m)
 		}
 	}
@@ -248,8 +250,8 @@ func TestFloodsTakeTurns(t *testing.T) {
 		r.Observe(&wire.Status{Running: id + 1, Printed: true})
 	}
 	r.Observe(&wire.Status{Ended: []*wire.Ended{{Result: &wire.Result{Attempt: floods + 1}}}})
-	endless := func(_ job.AttemptID, offset int64) (blob.Chunk, bool) {
-		return blob.Chunk{Offset: offset, Data: zeros[:]}, true
+	endless := func(_ job.AttemptID, offset int64) (tasklog.Chunk, bool) {
+		return tasklog.Chunk{Offset: offset, Data: zeros[:]}, true
 	}
 	heard := map[int64]bool{}
 	for i := range floods * turnBudget / messageBudget {
@@ -281,8 +283,8 @@ func TestLaunchForAnotherUserIsRefused(t *testing.T) {
 func TestOutputThatTheServerHasIsNotSentAgain(t *testing.T) {
 	r := NewReconciler()
 	r.Observe(&wire.Status{Running: 1, Printed: true})
-	spool := func(_ job.AttemptID, offset int64) (blob.Chunk, bool) {
-		return blob.Chunk{Offset: offset, Data: zeros[:1]}, offset < 10
+	spool := func(_ job.AttemptID, offset int64) (tasklog.Chunk, bool) {
+		return tasklog.Chunk{Offset: offset, Data: zeros[:1]}, offset < 10
 	}
 	for _, has := range []int64{7, 0} {
 		r.Join()
@@ -296,11 +298,11 @@ func TestOutputThatTheServerHasIsNotSentAgain(t *testing.T) {
 func TestAResultWaitsForASpoolThatCannotBeRead(t *testing.T) {
 	r := NewReconciler()
 	r.Observe(&wire.Status{Ended: []*wire.Ended{{Result: &wire.Result{Attempt: 1}, Printed: true}}})
-	if m := r.Next(func(job.AttemptID, int64) (blob.Chunk, bool) { return blob.Chunk{}, true }); m != nil {
+	if m := r.Next(func(job.AttemptID, int64) (tasklog.Chunk, bool) { return tasklog.Chunk{}, true }); m != nil {
 		t.Errorf("it sends %v", m)
 	}
-	m := r.Next(func(_ job.AttemptID, offset int64) (blob.Chunk, bool) {
-		return blob.Chunk{Data: zeros[:1]}, offset == 0
+	m := r.Next(func(_ job.AttemptID, offset int64) (tasklog.Chunk, bool) {
+		return tasklog.Chunk{Data: zeros[:1]}, offset == 0
 	})
 	if len(m.GetOutput()) != 1 || len(m.GetResults()) != 1 {
 		t.Errorf("then it sends %v", m)

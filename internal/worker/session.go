@@ -12,10 +12,10 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/tunnel"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/protocol/tunnel"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const (
@@ -101,7 +101,8 @@ func (s *sessions) refusal(err error) error {
 func (s *sessions) session(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer func() {
-		if cancel(nil); errors.Is(context.Cause(ctx), errQuiet) {
+		cancel(nil)
+		if errors.Is(context.Cause(ctx), errQuiet) {
 			err = errQuiet
 		}
 	}()
@@ -170,7 +171,8 @@ func (s *sessions) handshake(stream *stream, route *route) (*Lease, error) {
 		}
 	}
 	join, sent := s.node.join(welcome, cmp.Or(s.cfg.Host, route.host())), supervise.Uptime()
-	if reply, err = exchange(stream, &wire.WorkerMessage{Join: join}); err != nil {
+	reply, err = exchange(stream, &wire.WorkerMessage{Join: join})
+	if err != nil {
 		return nil, err
 	} else if !reply.Joined {
 		return nil, errors.New("the server did not confirm the join")

@@ -3,7 +3,7 @@ package worker
 import (
 	"time"
 
-	"github.com/allot/allot/internal/blob"
+	"github.com/allot/allot/internal/files/tasklog"
 )
 
 const (
@@ -24,7 +24,7 @@ func (n *node) trimSpoolSoon() {
 		logs := n.reconciler.Spooled()
 		n.mu.Unlock()
 		spool := n.folder.Spool()
-		if err := spool.TrimSpool(blob.DefaultBudget(spool.Path, spoolBudget), logs); err != nil {
+		if err := spool.TrimSpool(tasklog.DefaultBudget(spool.Path, spoolBudget), logs); err != nil {
 			n.log.Error("cannot keep the spool within its budget", "error", err)
 		}
 		n.mu.Lock()

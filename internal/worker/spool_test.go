@@ -3,15 +3,15 @@ package worker
 import (
 	"testing"
 
-	"github.com/allot/allot/internal/blob"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 func TestTheServerHearsOfOutputThatTheSpoolLacks(t *testing.T) {
-	spool := func(_ job.AttemptID, offset int64) (blob.Chunk, bool) {
-		return blob.Chunk{Data: []byte("text")}, offset == 0
+	spool := func(_ job.AttemptID, offset int64) (tasklog.Chunk, bool) {
+		return tasklog.Chunk{Data: []byte("text")}, offset == 0
 	}
 	r := NewReconciler()
 	r.Observe(&wire.Status{Running: 1, Printed: true, PrintedBytes: 10})

@@ -3,10 +3,10 @@ package worker
 import (
 	"context"
 
-	"github.com/allot/allot/internal/duplex"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/tunnel"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/duplex"
+	"github.com/allot/allot/internal/protocol/tunnel"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // relay joins a tunnel to the supervisor of its attempt. Without one it only closes

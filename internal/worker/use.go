@@ -6,14 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/cgroup"
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/job"
-	"github.com/allot/allot/internal/pace"
-	"github.com/allot/allot/internal/resource"
-	"github.com/allot/allot/internal/share"
-	"github.com/allot/allot/internal/supervise"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/cgroup"
+	"github.com/allot/allot/internal/worker/device"
+	"github.com/allot/allot/internal/worker/gpushare"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const mpsPause = 10 * time.Second
@@ -28,7 +28,8 @@ func prepareCgroups(log *slog.Logger) {
 	if parent.LimitsMemory() {
 		memory = job.Enforced
 	}
-	if log = log.With("cpus", cpus, "memory", memory); err != nil {
+	log = log.With("cpus", cpus, "memory", memory)
+	if err != nil {
 		log = log.With("cgroup2", err)
 	}
 	log.Info("how tasks are held to their requests")
@@ -41,7 +42,7 @@ func (n *node) followMPS(ctx context.Context) (stop func()) {
 	}
 	ctx, stop = context.WithCancel(ctx)
 	probe := func() {
-		mps := share.ProbeMPS(ctx)
+		mps := gpushare.ProbeMPS(ctx)
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if mps.Answers != n.mps.Answers && ctx.Err() == nil {
@@ -88,7 +89,7 @@ func (n *node) measureGPUs(sample device.Sample) {
 		}
 		look := &wire.GPULook{Attempt: int64(s.running)}
 		for i := range sample.Cards {
-			look.Readings = append(look.Readings, share.Read(&sample.Cards[i], s.running, func(pid int) bool { return strangers[pid] }))
+			look.Readings = append(look.Readings, gpushare.Read(&sample.Cards[i], s.running, func(pid int) bool { return strangers[pid] }))
 		}
 		n.pool.send(s, &wire.Directive{Gpus: look})
 	}

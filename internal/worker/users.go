@@ -8,15 +8,15 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/allot/allot/internal/account"
-	"github.com/allot/allot/internal/atomicfile"
+	"github.com/allot/allot/internal/base/atomicfile"
+	"github.com/allot/allot/internal/base/unixuser"
 )
 
 // publicBinary is where root keeps a copy of allot, if other users cannot run the original.
 const publicBinary = "/var/cache/allot/allot"
 
 // usersOf lists those whose tasks a worker runs, or nobody if it runs everyone's.
-func usersOf(self account.Account, allowed []string) []string {
+func usersOf(self unixuser.Account, allowed []string) []string {
 	if self.UID == 0 && len(allowed) == 0 {
 		return nil
 	}
@@ -25,7 +25,8 @@ func usersOf(self account.Account, allowed []string) []string {
 
 // shareBinary makes ALLOT_BIN a program that everyone can run.
 func (n *node) shareBinary() {
-	if n.shared = true; isPublic(n.binary) {
+	n.shared = true
+	if isPublic(n.binary) {
 		return
 	}
 	if err := publish(publicBinary); err != nil {

@@ -37,8 +37,8 @@ import (
 	"log/slog"
 	"os"
 
-	"github.com/allot/allot/internal/device"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/device"
 )
 
 // Config describes a worker. StateDir, Inventory and Client are required.
@@ -109,11 +109,13 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 	cfg.Log = cfg.Log.With("node", folder.name)
 	s := &sessions{cfg: cfg, folder: folder}
 	for {
-		if s.node, err = newNode(cfg, folder); err != nil {
+		s.node, err = newNode(cfg, folder)
+		if err != nil {
 			return err
 		}
 		var better *device.Inventory
-		if err = s.node.open(ctx); err == nil {
+		err = s.node.open(ctx)
+		if err == nil {
 			yielding, yielded := s.node.outlastShutdown(ctx)
 			lasting, conclude := s.node.borrow(yielding)
 			stop := s.node.followMPS(ctx)
@@ -131,7 +133,8 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		other, changed := errors.AsType[otherStore](err)
 		if !changed && better != nil && ctx.Err() == nil {
 			cfg.Log.Info("more GPUs answer now, so the worker joins anew")
-			if cfg.Inventory, err = better, s.node.close(); err != nil {
+			cfg.Inventory, err = better, s.node.close()
+			if err != nil {
 				return err
 			}
 			continue

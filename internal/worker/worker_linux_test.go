@@ -13,8 +13,8 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/wire"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const (
@@ -169,7 +169,8 @@ func TestKillsUnderLoadStartNothingTwice(t *testing.T) {
 	for round := range int64(rounds + 1) {
 		kill := c.spawn(false)
 		p := c.joined()
-		if ledger = cmp.Or(ledger, p.Ledger); p.Ledger != ledger {
+		ledger = cmp.Or(ledger, p.Ledger)
+		if p.Ledger != ledger {
 			t.Fatal("the ledger has changed")
 		}
 		for id := int64(1); id <= (round+1)*each; id++ {

@@ -148,7 +148,8 @@ func (a *api) listPods(ctx context.Context, fields string) (found podList, err e
 	if fields != "" {
 		request.Param("fieldSelector", fields)
 	}
-	if err = a.call(ctx, "listing pods", request, &found); err == nil && found.Kind != "PodList" {
+	err = a.call(ctx, "listing pods", request, &found)
+	if err == nil && found.Kind != "PodList" {
 		err = errors.New(request.URL().Host + " does not answer as Kubernetes does")
 	}
 	return found, err

@@ -109,7 +109,8 @@ func (e *Engine) Stop(ctx context.Context, name string) error {
 func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
 	if !e.mirror.current() {
 		err := e.refresh(ctx)
-		if e.failed = err != nil; e.failed {
+		e.failed = err != nil
+		if e.failed {
 			return nil, err
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/home"
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
 )
 
 // CopyCommand is the command by which allot copies itself to the path that follows.

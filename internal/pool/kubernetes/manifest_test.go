@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
 )
 
 // expectPod compares the parts of a worker's pod that paths such as spec.containers.0.env name.

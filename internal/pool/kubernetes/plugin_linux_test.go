@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 )
 
 // hangsOnce waits, the first time, in a child that holds its output open.

@@ -23,8 +23,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
 )
 
 // standIn is an API server with the namespace ml, which allows what deploy/rbac.yaml does.
@@ -189,7 +189,8 @@ func (s *standIn) watch(w http.ResponseWriter, r *http.Request) {
 		events, news := s.events[next:], s.news
 		s.mu.Unlock()
 		for _, e := range events {
-			if next++; e.Type == "" {
+			next++
+			if e.Type == "" {
 				return
 			} else if e.Type == "ERROR" || selects(r, e.labels) {
 				fmt.Fprintf(w, "%s\n", encode(e))

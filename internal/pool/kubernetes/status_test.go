@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
 )

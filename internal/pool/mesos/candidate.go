@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
 )
 
 // milli is a scalar as Mesos reckons it: in thousandths.
@@ -68,7 +68,8 @@ func newCandidate(o offer, attributes map[string][]string, now time.Time) (*cand
 	if window := o.Unavailability; window != nil {
 		start := time.Unix(0, window.Start.Count).UTC()
 		if window.Duration == nil || start.Add(time.Duration(window.Duration.Count)).After(now) {
-			if c.until = start; start.Sub(now) < leastLife {
+			c.until = start
+			if start.Sub(now) < leastLife {
 				return nil, fmt.Errorf("it is under maintenance from %s", start.Format(time.RFC3339))
 			}
 		}

@@ -72,13 +72,15 @@ func (c *client) openStream(ctx context.Context, message call) (body io.ReadClos
 			return response.Body, streamID, nil
 		}
 		leader := leaderAt(response.Header.Get("Location"))
-		switch err = rejection(message, response); {
+		err = rejection(message, response)
+		switch {
 		case response.StatusCode == http.StatusOK:
 			err = fmt.Errorf("the answer has no %s, so this is no Mesos master", streamHeader)
 		case response.StatusCode == http.StatusTemporaryRedirect && leader != "":
 			c.master.Host, err = leader, nil
 		}
-		if response.Body.Close(); err != nil {
+		response.Body.Close()
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -143,7 +145,8 @@ func (s *subscription) read(records *bufio.Reader, silence *time.Timer, patience
 			silence.Reset(patience)
 		}
 		next, err := readEvent(records)
-		if silence.Stop(); err != nil {
+		silence.Stop()
+		if err != nil {
 			s.cancel(err)
 			return
 		}

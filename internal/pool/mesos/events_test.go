@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
 	"github.com/allot/allot/internal/pool"
 )
 

@@ -158,7 +158,8 @@ func (f *framework) stop(name string) {
 		if workerOf(taskID) != name {
 			continue
 		}
-		if t.request = nil; !t.over {
+		t.request = nil
+		if !t.over {
 			f.calls = append(f.calls, call{Type: "KILL", Kill: &taskRef{TaskID: id{taskID}, AgentID: t.agent}})
 		}
 		if t.phase == pool.Ended {
@@ -223,7 +224,8 @@ func (f *framework) update(status taskStatus) {
 		return
 	}
 	t.phase, t.over, t.unheard, t.reason = phase, over, false, status.String()
-	if t.dead = over; over {
+	t.dead = over
+	if over {
 		t.shortage = shortages[status.Reason]
 	}
 	if phase == pool.Running {
@@ -274,7 +276,8 @@ func (f *framework) answerOffers(now time.Time) {
 			declined = append(declined, o.ID)
 		}
 	}
-	if f.offers = nil; len(declined) > 0 {
+	f.offers = nil
+	if len(declined) > 0 {
 		f.calls = append(f.calls, call{Type: "DECLINE", Decline: &answer{OfferIDs: declined, Filters: filters{refuseDeclined}}})
 	}
 }
@@ -285,7 +288,8 @@ func (f *framework) fill(o offer, now time.Time) (launched []taskInfo) {
 	if err == nil {
 		f.waiting = slices.DeleteFunc(f.waiting, func(r *request) bool {
 			var taken []portion
-			if taken, err = room.take(r.Size); err != nil {
+			taken, err = room.take(r.Size)
+			if err != nil {
 				return false
 			}
 			r.launches++

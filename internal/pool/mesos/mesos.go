@@ -15,11 +15,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/base/unixuser"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/pace"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/textfile"
 )
 
 const (
@@ -63,7 +63,7 @@ var (
 // New returns an engine that is subscribing, under the framework id that host remembers.
 func New(settings config.Mesos, host pool.Host) (*Engine, error) {
 	if settings.User == "" {
-		self, err := account.Self()
+		self, err := unixuser.Self()
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +71,8 @@ func New(settings config.Mesos, host pool.Host) (*Engine, error) {
 	}
 	if settings.AllotPath == "" {
 		var err error
-		if settings.AllotPath, err = os.Executable(); err != nil {
+		settings.AllotPath, err = os.Executable()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -141,7 +142,8 @@ func (e *Engine) whileSubscribed(ctx context.Context, do func()) (err error) {
 		return fmt.Errorf("no Mesos master has answered yet, of %s", strings.Join(e.settings.Masters, ", "))
 	}
 	e.change(func() {
-		if err = e.fault; err == nil {
+		err = e.fault
+		if err == nil {
 			do()
 		}
 	})
@@ -154,13 +156,15 @@ func (e *Engine) run(ctx context.Context) {
 		s, err := e.subscribe(ctx)
 		if err == nil {
 			began := time.Now()
-			if err = s.blame(s.fail(e.serve(s))); time.Since(began) > maxSubscribePause {
+			err = s.blame(s.fail(e.serve(s)))
+			if time.Since(began) > maxSubscribePause {
 				pause = firstPause
 			}
 		}
 		refused := cmp.Or(asRefusal(err), &refusal{})
 		e.change(func() {
-			if e.current, e.fault = nil, err; refused.Message == frameworkRemoved {
+			e.current, e.fault = nil, err
+			if refused.Message == frameworkRemoved {
 				e.framework.removed()
 			}
 		})

@@ -16,11 +16,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/mesos/mesostest"
-	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 )
 

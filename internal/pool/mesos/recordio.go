@@ -30,7 +30,8 @@ func readRecord(r *bufio.Reader) ([]byte, error) {
 		return nil, fmt.Errorf("a record of %d bytes is past the limit of %d MiB", length, maxRecord>>20)
 	}
 	record := make([]byte, length)
-	if _, err = io.ReadFull(r, record); errors.Is(err, io.EOF) {
+	_, err = io.ReadFull(r, record)
+	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return record, err

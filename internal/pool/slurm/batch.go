@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
 )
 
 // sbatchArgs asks for one worker's room on one node. The pool's own arguments come

@@ -12,24 +12,24 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/base/unixuser"
 )
 
 // submitter runs Slurm's commands as the user who owns the pool's jobs.
 type submitter struct {
-	account.Account
+	unixuser.Account
 	credential *syscall.Credential // nil for the server's own user
 }
 
 func newSubmitter(name string) (submitter, error) {
-	self, err := account.Self()
+	self, err := unixuser.Self()
 	if err != nil || name == "" || name == self.Name {
 		return submitter{Account: self}, err
 	}
 	if self.UID != 0 {
 		return submitter{}, fmt.Errorf("only a server that runs as root can submit jobs as %s, and this one runs as %s", name, self.Name)
 	}
-	user, err := account.Lookup(name)
+	user, err := unixuser.Lookup(name)
 	credential := &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID)}
 	for _, gid := range user.GroupIDs {
 		credential.Groups = append(credential.Groups, uint32(gid))
@@ -79,7 +79,8 @@ func (s submitter) run(ctx context.Context, program string, args []string, input
 func oneLine(text string) string {
 	var lines []string
 	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
-		if line = strings.TrimSpace(line); line != "" && !slices.Contains(lines, line) {
+		line = strings.TrimSpace(line)
+		if line != "" && !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
 )

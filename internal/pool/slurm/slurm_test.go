@@ -10,12 +10,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/account"
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/base/unixuser"
 	"github.com/allot/allot/internal/config"
-	"github.com/allot/allot/internal/expect"
-	"github.com/allot/allot/internal/job"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/resource"
 	"github.com/allot/allot/internal/sched"
 )
 
@@ -294,7 +294,7 @@ func TestFailuresHaveSlurmsWords(t *testing.T) {
 }
 
 func TestCommandsRunAsThePoolsUser(t *testing.T) {
-	nobody, err := account.Lookup("nobody")
+	nobody, err := unixuser.Lookup("nobody")
 	if err != nil || nobody.UID == os.Geteuid() {
 		t.Skip("there is no other user called nobody")
 	}

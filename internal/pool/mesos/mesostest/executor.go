@@ -52,7 +52,8 @@ func (m *Master) execute(t *task) error {
 		}
 		defer m.lock()()
 		state := map[bool]string{true: "TASK_FINISHED", false: "TASK_FAILED"}[cmd.ProcessState.Success()]
-		if t.kill = nil; t.stopping {
+		t.kill = nil
+		if t.stopping {
 			state = "TASK_KILLED"
 		}
 		m.end(t, state, "", "Command ended with "+cmd.ProcessState.String())

@@ -19,7 +19,8 @@ func (r Resources) minus(other Resources) (rest Resources, ok bool) {
 	rest, ok = maps.Clone(r), true
 	for name, amount := range other {
 		rest[name] = math.Round((rest[name]-amount)*1000) / 1000
-		if ok = ok && rest[name] >= 0; rest[name] == 0 {
+		ok = ok && rest[name] >= 0
+		if rest[name] == 0 {
 			delete(rest, name)
 		}
 	}
@@ -124,7 +125,8 @@ func (m *Master) newOffer(a *agent, resources Resources) (offerID string, descri
 	for _, key := range slices.Sorted(maps.Keys(resources)) {
 		name, role, reserved := strings.Cut(strings.TrimSuffix(key, ")"), "(")
 		resource := object{"name": name, "type": "SCALAR", "scalar": object{"value": resources[key]}, "allocation_info": allocation}
-		if listed = append(listed, resource); reserved {
+		listed = append(listed, resource)
+		if reserved {
 			resource["reservations"] = []object{{"type": "STATIC", "role": role}}
 		}
 	}
@@ -157,7 +159,8 @@ func (m *Master) answer(answer *Answer) error {
 			return fmt.Errorf("the offer %s is unknown, void or already answered", offerID.Value)
 		}
 		o.open = false
-		if o.rescinded = o.agent.Rescinds && len(tasks) > 0; o.rescinded {
+		o.rescinded = o.agent.Rescinds && len(tasks) > 0
+		if o.rescinded {
 			o.agent.Rescinds = false
 			m.send("RESCIND", object{"offer_id": id(offerID.Value)})
 		}

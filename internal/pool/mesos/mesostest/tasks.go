@@ -89,7 +89,8 @@ func (m *Master) report(t *task, state, reason, message string) {
 		}
 	}
 	t.state, t.uuids = state, append(t.uuids, uuid)
-	if t.updates = append(t.updates, status); len(t.updates) == 1 {
+	t.updates = append(t.updates, status)
+	if len(t.updates) == 1 {
 		m.deliver(t)
 	}
 }
@@ -117,7 +118,8 @@ func (m *Master) acknowledge(ref TaskRef) error {
 
 func (m *Master) launch(info TaskInfo, o *offer) {
 	t := &task{info: info, state: "TASK_DROPPED"}
-	if m.tasks[info.TaskID.Value] = t; o.rescinded {
+	m.tasks[info.TaskID.Value] = t
+	if o.rescinded {
 		m.tell(info.TaskRef, t.state, "REASON_INVALID_OFFERS")
 		return
 	}

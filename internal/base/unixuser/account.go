@@ -1,0 +1,59 @@
+// Package unixuser looks up this machine's Unix users, with their groups.
+//
+// A static binary cannot load the C library's name services, so it asks getent
+// and id, and thereby sees LDAP and SSSD too. Answers are remembered briefly.
+package unixuser
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+)
+
+// ErrUnknown is wrapped by the error for a user whom this machine does not know.
+var ErrUnknown = errors.New("no such user")
+
+// Account is a Unix user. Its lists are shared, and must not be changed.
+type Account struct {
+	Name     string
+	UID, GID int
+	Home     string
+	GroupIDs []int    // the primary group first
+	Groups   []string // parallel to GroupIDs; a group with no name goes by its number
+}
+
+// Lookup finds the user of exactly this name. A number is not taken for a uid.
+func Lookup(name string) (Account, error) {
+	found, err := recent.get(name)
+	if err == nil && found.Name != name {
+		err = ErrUnknown
+	}
+	if err != nil {
+		return Account{}, fmt.Errorf("looking up the user %q: %w", name, err)
+	}
+	return found, nil
+}
+
+// LookupID finds the user who has a uid. This process's own is looked up only once.
+func LookupID(uid int) (Account, error) {
+	known := &recent
+	if uid == os.Geteuid() {
+		known = &own
+	}
+	found, err := known.get(strconv.Itoa(uid))
+	if err != nil {
+		return Account{}, fmt.Errorf("looking up the uid %d: %w", uid, err)
+	}
+	return found, nil
+}
+
+// Self returns this process's user. One with no account goes by their number.
+func Self() (Account, error) {
+	uid, gid := os.Geteuid(), os.Getegid()
+	self, err := LookupID(uid)
+	if errors.Is(err, ErrUnknown) {
+		return Account{strconv.Itoa(uid), uid, gid, os.Getenv("HOME"), []int{gid}, []string{strconv.Itoa(gid)}}, nil
+	}
+	return self, err
+}

@@ -1,0 +1,138 @@
+package unixuser
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os/exec"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// patience bounds the wait for a directory service.
+const patience = 15 * time.Second
+
+// find takes a uid or a name, as getent does.
+func find(key string) (Account, error) {
+	if key == "" || strings.ContainsRune(key, 0) {
+		return Account{}, ErrUnknown
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	found, err := askNameService(ctx, key)
+	switch {
+	case errors.Is(err, exec.ErrNotFound):
+		return readFiles(key)
+	case err != nil && ctx.Err() != nil:
+		return Account{}, fmt.Errorf("the name service did not answer within %v", patience)
+	}
+	return found, err
+}
+
+func askNameService(ctx context.Context, key string) (Account, error) {
+	users, err := getent(ctx, "passwd", key)
+	if err != nil {
+		return Account{}, err
+	} else if len(users) == 0 {
+		return Account{}, ErrUnknown
+	}
+	fields := users[0]
+	if len(fields) != 7 {
+		return Account{}, fmt.Errorf("getent gave an entry of %d fields", len(fields))
+	}
+	listed, err := run(ctx, "id", "-G", "--", fields[0])
+	if err != nil {
+		return Account{}, err
+	}
+	found, err := assemble(&user.User{Username: fields[0], Uid: fields[2], Gid: fields[3], HomeDir: fields[5]}, strings.Fields(listed))
+	if err != nil {
+		return Account{}, err
+	}
+	groups, err := getent(ctx, "group", found.Groups...)
+	for _, fields := range groups {
+		if len(fields) > 2 {
+			gid, _ := parseID(fields[2])
+			if i := slices.Index(found.GroupIDs, gid); i >= 0 {
+				found.Groups[i] = fields[0]
+			}
+		}
+	}
+	return found, err
+}
+
+// getent returns the fields of those entries that exist.
+func getent(ctx context.Context, database string, keys ...string) (entries [][]string, err error) {
+	const someMissing = 2 // its exit code
+	text, err := run(ctx, "getent", append([]string{"--", database}, keys...)...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == someMissing {
+		err = nil
+	}
+	for line := range strings.Lines(text) {
+		entries = append(entries, strings.Split(strings.TrimSuffix(line, "\n"), ":"))
+	}
+	return entries, err
+}
+
+func run(ctx context.Context, program string, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = []string{}
+	cmd.WaitDelay = time.Second
+	text, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s: %w", program, err)
+	}
+	return string(text), err
+}
+
+// readFiles serves an image that has /etc/passwd, but no C library.
+func readFiles(key string) (Account, error) {
+	lookUp := user.Lookup
+	if _, err := parseID(key); err == nil {
+		lookUp = user.LookupId
+	}
+	entry, err := lookUp(key)
+	if err != nil {
+		return Account{}, ErrUnknown
+	}
+	groupIDs, _ := entry.GroupIds() // there may be no /etc/group
+	found, err := assemble(entry, groupIDs)
+	for i, id := range found.Groups {
+		if group, err := user.LookupGroupId(id); err == nil {
+			found.Groups[i] = group.Name
+		}
+	}
+	return found, err
+}
+
+// assemble returns an account whose groups still go by their numbers.
+func assemble(entry *user.User, groupIDs []string) (found Account, err error) {
+	found = Account{Name: entry.Username, Home: entry.HomeDir}
+	found.UID, err = parseID(entry.Uid)
+	if err != nil {
+		return Account{}, err
+	}
+	for _, text := range append([]string{entry.Gid}, groupIDs...) {
+		gid, err := parseID(text)
+		if err != nil {
+			return Account{}, err
+		}
+		if !slices.Contains(found.GroupIDs, gid) {
+			found.GroupIDs, found.Groups = append(found.GroupIDs, gid), append(found.Groups, strconv.Itoa(gid))
+		}
+	}
+	found.GID = found.GroupIDs[0]
+	return found, nil
+}
+
+// parseID refuses the largest id, which to the kernel means "stay as you are".
+func parseID(text string) (int, error) {
+	id, err := strconv.ParseUint(text, 10, 32)
+	if err != nil || id == math.MaxUint32 {
+		return -1, fmt.Errorf("%q is not the id of a user or group", text)
+	}
+	return int(id), nil
+}

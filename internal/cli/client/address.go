@@ -1,0 +1,129 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode"
+
+	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/auth"
+)
+
+// ServerVariable is the environment variable that names a server.
+const ServerVariable = "ALLOT_SERVER"
+
+const defaultPort = "7420"
+
+// Address says where a server is expected, and as whom to call it.
+type Address struct {
+	Socket string
+	Hosts  []string    // in place of Socket: the HOST:PORT of each server that may lead
+	Token  *auth.Token // Hosts need one
+	Home   home.Home   // set if nothing else named the socket
+}
+
+// InHome returns the address of the server that has h.
+func InHome(h home.Home) Address { return Address{Socket: h.Socket(), Home: h} }
+
+// String returns the address as ParseAddress reads it.
+func (a Address) String() string {
+	if a.Socket != "" {
+		return "unix://" + a.Socket
+	}
+	return "https://" + strings.Join(a.Hosts, ",https://")
+}
+
+// Find returns the address in ALLOT_SERVER, or else the saved login's, or else
+// that of the default home. ALLOT_TOKEN takes the place of a saved token.
+func Find() (Address, error) {
+	address, err := findServer()
+	if err != nil {
+		return address, err
+	}
+	given := strings.TrimSpace(auth.Secret(auth.TokenVariable))
+	token, err := auth.ParseToken(given)
+	switch {
+	case err == nil:
+		address.Token = token
+	case errors.Is(err, auth.ErrNotToken) && address.Socket != "": // which needs none
+	case given != "":
+		return address, fmt.Errorf("%s: %w", auth.TokenVariable, err)
+	case address.Token == nil:
+		// The pin keeps a saved token from the servers of any other cluster.
+		saved, err := loadLogin()
+		if saved == nil {
+			return address, cmp.Or(err, fmt.Errorf("%s needs a token: set %s, or run `allot login`", address, auth.TokenVariable))
+		}
+		address.Token = saved.Token
+	}
+	return address, nil
+}
+
+func findServer() (Address, error) {
+	if text := strings.TrimSpace(os.Getenv(ServerVariable)); text != "" {
+		address, err := ParseAddress(text)
+		if err != nil {
+			return address, fmt.Errorf("%s: %w", ServerVariable, err)
+		}
+		return address, nil
+	}
+	switch saved, err := loadLogin(); {
+	case err != nil:
+		return Address{}, err
+	case saved != nil:
+		return *saved, nil
+	}
+	h, err := home.Default()
+	return InHome(h), err
+}
+
+// ParseAddress reads unix:///path, or one or more of https://HOST:PORT with
+// commas between. Its errors do not repeat the text, which could be a token.
+func ParseAddress(text string) (Address, error) {
+	text = strings.TrimSpace(text)
+	if scheme, path, _ := strings.Cut(text, "://"); strings.EqualFold(scheme, "unix") {
+		if !filepath.IsAbs(path) {
+			return Address{}, errors.New("a socket's path is absolute: write unix:///path/to/allot.sock")
+		}
+		return Address{Socket: path}, nil
+	}
+	var address Address
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		host, err := parseHost(item)
+		if err != nil {
+			return Address{}, err
+		}
+		address.Hosts = append(address.Hosts, host)
+	}
+	if len(address.Hosts) == 0 {
+		return Address{}, errAddress
+	}
+	return address, nil
+}
+
+var errAddress = errors.New("write https://HOST:PORT, several of those with commas, or unix:///path/to/allot.sock")
+
+func parseHost(text string) (string, error) {
+	if auth.BeginsAsToken(text) {
+		return "", fmt.Errorf("this is a token, not an address: %w", errAddress)
+	}
+	if !strings.Contains(text, "://") && !strings.HasPrefix(text, "/") {
+		text = "https://" + text
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil:
+		return "", errAddress
+	case u.Scheme == "http":
+		return "", errors.New("allot has no plain-text mode, since tokens and environments would cross the network readable: write https://")
+	case u.Scheme != "https", u.Hostname() == "", u.User != nil, strings.Trim(u.Path, "/") != "", u.RawQuery != "":
+		return "", errAddress
+	}
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort)), nil
+}

@@ -1,0 +1,85 @@
+// Package client finds a server and calls it, across restarts and changes of leader.
+package client
+
+import (
+	"context"
+	"time"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// baseURL has a host only because a URL needs one: the route decides who answers.
+const baseURL = "http://allot"
+
+// Client calls one cluster. Until it has reached a server once, a call fails at
+// once if nobody listens. From then on, calls that are safe to repeat wait out a
+// restart.
+type Client struct {
+	allotv1.AllotServiceClient
+	allotv1.DashboardServiceClient
+	allotv1.NodeServiceClient
+	allotv1.PoolServiceClient
+	allotv1.TokenServiceClient
+	allotv1.SnapshotServiceClient
+	allotv1.UsageServiceClient
+	Address Address
+	// OnOutage, if set before the first call, runs before each new try at a
+	// server that has gone. It counts the tries of one outage from 1, and is given
+	// the last one's error.
+	OnOutage func(ctx context.Context, try int, cause error)
+
+	route       *route
+	terms       jobTerms
+	attachments allotv1.AttachServiceClient
+}
+
+// New returns a client, which connects when it is first used.
+func New(address Address) *Client {
+	c := &Client{Address: address, route: newRoute(address), terms: jobTerms{byJob: map[int64]string{}}}
+	repeating := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.repeating), connect.UnaryInterceptorFunc(c.terms.intercept))
+	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, repeating)
+	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, repeating)
+	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, repeating)
+	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
+	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)
+	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, repeating)
+	c.UsageServiceClient = allotv1.NewUsageServiceClient(c.route, baseURL, repeating)
+	c.attachments = allotv1.NewAttachServiceClient(c.route, baseURL, repeating)
+	return c
+}
+
+// Worker returns the cluster's service for workers, which reconnect by themselves.
+// Each session has a new connection, to the server that leads by then.
+func (c *Client) Worker() wire.WorkerServiceClient {
+	route := newRoute(c.Address)
+	route.transport.DisableKeepAlives = true
+	// Thousands of workers that all leave a busy server only make it busier. So they
+	// wait longer than a command does, and longest where there is no other to go to.
+	if len(c.Address.Hosts) > 1 {
+		route.pingAfter(3*time.Second, 4*time.Second)
+	} else if len(c.Address.Hosts) == 1 {
+		route.pingAfter(15*time.Second, 15*time.Second)
+	}
+	return wire.NewWorkerServiceClient(coalescing{route}, baseURL)
+}
+
+// Probe returns nil if a server listens, whether or not it leads.
+func (c *Client) Probe(ctx context.Context) error {
+	if c.Address.Socket == "" {
+		if _, err := c.route.seek(ctx); !c.route.reached.Load() {
+			return err
+		}
+		return nil
+	}
+	conn, err := c.route.dialSocket(ctx)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+// Close drops the connections that no call is using.
+func (c *Client) Close() { c.route.transport.CloseIdleConnections() }

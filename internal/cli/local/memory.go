@@ -1,0 +1,50 @@
+package local
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/worker/cgroup"
+)
+
+const (
+	// A process is idle if it allocates less than idleBytes in idleTime.
+	idleTime  = 5 * time.Second
+	idleBytes = 256 << 10
+	// leastGarbage is the least that is worth a collection.
+	leastGarbage = 4 << 20
+)
+
+// HeedMemoryLimits has garbage collected before it takes this process to the limit of its
+// cgroup or of ulimit -d. Go's runtime knows of neither, and lets the heap grow to twice
+// what is in use. GOMEMLIMIT wins if it is lower.
+func HeedMemoryLimits() {
+	limit := uint64(cgroup.OwnCeiling().Memory) << 20
+	var data syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_DATA, &data) == nil && (limit == 0 || data.Cur < limit) {
+		limit = data.Cur
+	}
+	if limit > 0 { // half leaves room for one large request, and for what SQLite allocates
+		debug.SetMemoryLimit(min(int64(limit/2), debug.SetMemoryLimit(-1)))
+	}
+}
+
+// ReturnMemory gives the system back what a burst of work has left, each time that
+// this process falls idle, until ctx ends. Go's runtime would take minutes.
+func ReturnMemory(ctx context.Context) {
+	var heap runtime.MemStats
+	var atLook, atReturn uint64
+	for pace.Sleep(ctx, idleTime) {
+		runtime.ReadMemStats(&heap)
+		// A collection costs in proportion to the heap.
+		if heap.TotalAlloc-atLook < idleBytes && heap.TotalAlloc-atReturn > max(leastGarbage, heap.HeapAlloc/8) {
+			debug.FreeOSMemory()
+			atReturn = heap.TotalAlloc
+		}
+		atLook = heap.TotalAlloc
+	}
+}

@@ -1,0 +1,101 @@
+// Package spark reads Spark's settings and file formats into allot's types.
+package spark
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/magiconair/properties"
+
+	"github.com/allot/allot/internal/base/textfile"
+)
+
+// maxFileSize bounds a properties file and a resources file.
+const maxFileSize = 16 << 20
+
+// Conf is a set of Spark settings, with no blanks around the values.
+type Conf map[string]string
+
+// LoadConf reads the properties file at path, unless path is empty, and then
+// the KEY=VALUE overrides, as given to --conf. The last value of a key wins.
+func LoadConf(path string, overrides []string) (Conf, error) {
+	conf := Conf{}
+	if path != "" {
+		text, err := textfile.Read(path, maxFileSize)
+		if err != nil {
+			return nil, fmt.Errorf("properties file: %w", err)
+		}
+		conf, err = ParseProperties(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	for _, override := range overrides {
+		key, value, ok := strings.Cut(override, "=")
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
+			return nil, fmt.Errorf("--conf %q: write KEY=VALUE", override)
+		}
+		conf[key] = trimBlanks(value)
+	}
+	return conf, nil
+}
+
+// ParseProperties reads Java's properties format. It expands no ${variable}.
+func ParseProperties(text []byte) (Conf, error) {
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(joinLines(string(text))))
+	if err != nil {
+		return nil, fmt.Errorf("not a Java properties file: %s", strings.TrimPrefix(err.Error(), "properties: "))
+	}
+	conf := Conf{}
+	for key, value := range parsed.Map() {
+		conf[key] = trimBlanks(value)
+	}
+	return conf, nil
+}
+
+// joinLines continues each line that ends in a backslash, which the library does
+// only within a value and before a lone LF. Later lines keep their numbers.
+func joinLines(text string) string {
+	var joined strings.Builder
+	continued := 0
+	for line := range strings.SplitSeq(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)+"\n", "\n") {
+		line = strings.TrimLeft(line, " \t\f")
+		isComment := continued == 0 && strings.IndexAny(line, "#!") == 0
+		if backslashes := len(line) - len(strings.TrimRight(line, `\`)); backslashes%2 == 1 && !isComment {
+			joined.WriteString(line[:len(line)-1])
+			continued++
+			continue
+		}
+		joined.WriteString(line + strings.Repeat("\n", continued+1))
+		continued = 0
+	}
+	return joined.String()
+}
+
+// trimBlanks keeps line breaks, as Spark does, since a delimiter can be one.
+func trimBlanks(value string) string {
+	return strings.TrimFunc(value, func(r rune) bool { return unicode.IsSpace(r) && r != '\n' && r != '\r' })
+}
+
+func (c Conf) has(key string) bool {
+	_, ok := c[key]
+	return ok
+}
+
+// Bool returns the value of key, or fallback if it is not set.
+func (c Conf) Bool(key string, fallback bool) (bool, error) {
+	value, ok := c[key]
+	switch {
+	case !ok:
+		return fallback, nil
+	case strings.EqualFold(value, "true"):
+		return true, nil
+	case strings.EqualFold(value, "false"):
+		return false, nil
+	default:
+		return false, fmt.Errorf("%s is %q: write true or false", key, value)
+	}
+}

@@ -1,0 +1,106 @@
+package member
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/launch"
+)
+
+// Variables that Spark's processes do not get, by name and by prefix. An application
+// that starts ranks of its own would mistake the gang's for theirs, and the others
+// describe a standing Spark cluster.
+var (
+	withheldNames = []string{
+		"RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT",
+		"JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS", "TORCHELASTIC_RUN_ID", "PL_TRAINER_NUM_NODES", "PL_TRAINER_DEVICES",
+		"SPARK_REMOTE", "SPARK_LOCAL_HOSTNAME", "SPARK_PUBLIC_DNS", "_SPARK_AUTH_SECRET",
+	}
+	withheldPrefixes = []string{"PET_", "SPARK_MASTER_", "SPARK_WORKER_"}
+)
+
+// gpuFilters hide GPUs from a process, and number the others from 0.
+var gpuFilters = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
+
+const mpsLimit = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+
+func (m *member) prepareEnv() {
+	env := m.install.Env
+	maps.DeleteFunc(env, func(name, _ string) bool {
+		return slices.Contains(withheldNames, name) ||
+			slices.ContainsFunc(withheldPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	})
+	for _, name := range append(gpuFilters, "CUDA_DEVICE_ORDER") { // spark-env.sh has no say in these
+		if value, set := os.LookupEnv(name); set {
+			env[name] = value
+		} else {
+			delete(env, name)
+		}
+	}
+	env["SPARK_LOCAL_IP"] = loopback // where web pages listen; all else is given its address
+	if env["SPARK_LOCAL_DIRS"] == "" && m.plan.Conf["spark.local.dir"] == "" {
+		env["SPARK_LOCAL_DIRS"] = m.dir
+	}
+}
+
+// assignDevices gives reader, whose settings are conf, a resources file with the
+// devices that allot has granted for asker.
+func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) error {
+	size, err := m.plan.Conf.Size(asker)
+	if err != nil || len(size.Devices) == 0 {
+		return err
+	}
+	renumber, err := m.plan.Conf.Bool(spark.RenumberKey, false)
+	if err != nil {
+		return err
+	}
+	for i, request := range size.Devices {
+		addresses := strings.Split(m.install.Env[launch.DeviceVariable(request.Name)], ",")
+		if request.Name == resource.GPU {
+			addresses = exposeGPUs(m.install.Env, addresses, renumber)
+		}
+		size.Devices[i].Addresses = addresses
+	}
+	text, err := spark.FormatResourcesFile(reader, size.Devices)
+	if err != nil {
+		return err
+	}
+	conf[reader.ResourcesFileKey()], err = m.write("resources.json", text)
+	return err
+}
+
+// exposeGPUs returns the addresses by which Spark is to know a member's own GPUs,
+// and makes env agree. Programs use an address as CUDA's device number, or put it
+// in CUDA_VISIBLE_DEVICES; only with no filter do both select the same card.
+func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
+	filter := gpuFilters[0]
+	first, _ := strconv.Atoi(os.Getenv("LOCAL_RANK"))
+	for _, name := range gpuFilters {
+		// The worker's names count: it gives UUIDs where a number could mean another card.
+		if visible := strings.Split(env[name], ","); env[name] != "" && first+len(own) <= len(visible) {
+			filter, own = name, visible[first:first+len(own)]
+		}
+		delete(env, name)
+	}
+	named := slices.ContainsFunc(own, func(address string) bool { return strings.Trim(address, "0123456789") != "" })
+	if named || renumber {
+		env[filter] = strings.Join(own, ",")
+		// MPS's limit names the member's card by its place in the list, which is now the first.
+		if size, ok := strings.CutPrefix(env[mpsLimit], strconv.Itoa(first)+"="); ok {
+			env[mpsLimit] = "0=" + size
+		}
+	}
+	if !renumber {
+		return own
+	}
+	positions := make([]string, len(own))
+	for i := range own {
+		positions[i] = strconv.Itoa(i)
+	}
+	return positions
+}

@@ -1,0 +1,154 @@
+// Package member plays one member of a Spark application's gang, on its node: the
+// driver beside a Spark master, or a Spark worker with room for one executor.
+package member
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/allot/allot/internal/compat/spark"
+)
+
+type member struct {
+	plan    spark.Plan
+	install spark.Install // with the environment for Spark's processes
+	place   place
+	dir     string // its own, closed to other users
+}
+
+// Run plays a role, and returns the exit code of the Spark process that had it.
+// The driver runs command: the application and its arguments.
+func Run(ctx context.Context, role string, command []string) (code int, err error) {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	m := &member{}
+	if err := json.Unmarshal([]byte(os.Getenv(spark.PlanVariable)), &m.plan); err != nil {
+		return 0, errors.New("this command is for the jobs that `allot spark-submit` makes")
+	}
+	_ = os.Unsetenv(spark.PlanVariable) // cannot fail on Unix
+	m.place, err = findPlace()
+	if err != nil {
+		return 0, err
+	}
+	m.install, err = spark.FindInstall()
+	if err != nil {
+		return 0, fmt.Errorf("on the node %s: %w", os.Getenv("ALLOT_NODE"), err)
+	}
+	folder, err := makeFolder()
+	if err != nil {
+		return 0, err
+	}
+	m.dir = folder.Name()
+	defer folder.Close()
+	defer os.RemoveAll(m.dir)
+	m.prepareEnv()
+
+	switch role {
+	case spark.DriverRole:
+		code, err = m.drive(ctx, command)
+	case spark.ExecutorRole:
+		code, err = m.execute(ctx)
+	default:
+		err = fmt.Errorf("%q is not a role in a Spark application", role)
+	}
+	if err != nil && ctx.Err() != nil {
+		return 128 + int(syscall.SIGTERM), nil // being stopped is no fault
+	}
+	return code, err
+}
+
+func (m *member) drive(ctx context.Context, command []string) (int, error) {
+	host := m.place.masterBinding()
+	var agent string
+	var agentErr error
+	var building sync.WaitGroup
+	building.Go(func() { agent, agentErr = m.buildExitAgent(ctx, command) })
+	master, err := m.startMaster(ctx, host)
+	building.Wait()
+	if err != nil {
+		return 0, err
+	}
+	defer master.kill()
+	if agentErr != nil && ctx.Err() == nil {
+		fmt.Fprintf(os.Stderr, "allot: a thread that outlives the application will keep this job running, since the exit agent did not compile: %v\n", agentErr)
+	} else if agent != "" {
+		m.install.Env["SPARK_SUBMIT_OPTS"] += " " + agent
+	}
+
+	conf := m.plan.Conf
+	conf["spark.driver.host"], conf["spark.driver.bindAddress"] = host, host
+	if err := m.assignDevices(conf, spark.Driver, spark.Driver); err != nil {
+		return 0, err
+	}
+	properties, err := m.writeProperties("driver.conf", conf)
+	if err != nil {
+		return 0, err
+	}
+	args := []string{"--master", m.place.url(host), "--deploy-mode", "client", "--properties-file", properties}
+	return run(m.command(ctx, "spark-submit", append(append(args, m.plan.Flags...), command...)))
+}
+
+func (m *member) execute(ctx context.Context) (int, error) {
+	size, err := m.plan.Conf.Size(spark.Executor)
+	if err != nil {
+		return 0, err
+	}
+	conf := m.daemonConf()
+	if err := m.assignDevices(conf, spark.Executor, spark.Worker); err != nil {
+		return 0, err
+	}
+	master, own, err := m.place.findMaster(ctx)
+	if err != nil {
+		return 0, err
+	}
+	work := filepath.Join(m.dir, "work")
+	worker, err := m.daemon(ctx, "worker.Worker", conf, "--host", own, "--port", "0", "--work-dir", work,
+		"--cores", fmt.Sprint(size.Cores), "--memory", fmt.Sprintf("%dm", size.Heap), m.place.url(master))
+	if err != nil {
+		return 0, err
+	}
+	defer relayOutput(work, os.Stdout, os.Stderr)()
+	code, err := run(worker)
+	return max(code, 1), err // whatever ended the worker, it is to be replaced
+}
+
+// command returns a call of one of Spark's scripts, which gets SIGTERM when ctx ends.
+func (m *member) command(ctx context.Context, script string, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, m.install.Program(script), args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = m.install.Env.Entries(), os.Stdout, os.Stderr
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	return cmd
+}
+
+// run returns cmd's exit code as a shell gives it.
+func run(cmd *exec.Cmd) (int, error) {
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		return 0, err
+	}
+	if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+		return 128 + int(status.Signal()), nil
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+// write makes a file that only the member's user can read, and returns its path.
+func (m *member) write(name string, content []byte) (string, error) {
+	path := filepath.Join(m.dir, name)
+	return path, os.WriteFile(path, content, 0o600)
+}
+
+func (m *member) writeProperties(name string, conf spark.Conf) (string, error) {
+	text, err := conf.Properties()
+	if err != nil {
+		return "", err
+	}
+	return m.write(name, text)
+}

@@ -1,0 +1,81 @@
+package spark
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+)
+
+// The roles of an application's gang, and the command of allot that plays them.
+const (
+	DriverRole    = "driver"
+	ExecutorRole  = "executor"
+	MemberCommand = "spark-member"
+)
+
+// Settings that the members of the gang read.
+const (
+	AuthenticateKey = "spark.authenticate"
+	SecretKey       = "spark.authenticate.secret"
+	// RenumberKey hides other GPUs from a member, and gives Spark its own as 0, 1 and so on.
+	RenumberKey = "spark.allot.renumberGpus"
+)
+
+// The driver has a Spark master beside it, and each executor a Spark worker.
+const (
+	DaemonHeap resource.MiB = 128
+	// DaemonMemory is all that one of them takes, with the process that watches it.
+	DaemonMemory resource.MiB = 384
+)
+
+// PlanVariable holds a job's Plan. Settings can be secrets, and the environment
+// is the part of a job that allot shows to nobody.
+const PlanVariable = "ALLOT_SPARK_PLAN"
+
+// maxPlanBytes leaves room for the name within Linux's limit on one variable.
+const maxPlanBytes = 127 << 10
+
+// Plan is what the members of the gang hand to Spark. Stored jobs hold its JSON.
+type Plan struct {
+	Conf  Conf     `json:"conf"`
+	Flags []string `json:"flags"`
+}
+
+// Plan returns the value of PlanVariable for one job, with a new secret.
+func (a *Application) Plan() (string, error) {
+	conf := Conf{
+		"spark.ui.port":        "0",
+		"spark.ui.killEnabled": "false", // the node's other users reach the page too
+		// All executors have their room already, so the first stage may as well have them all.
+		"spark.scheduler.minRegisteredResourcesRatio": "1",
+	}
+	maps.Copy(conf, a.submission.Conf)
+	conf[AuthenticateKey], conf[SecretKey] = "true", rand.Text()
+	text, err := json.Marshal(Plan{conf, a.submission.Flags})
+	if len(text) > maxPlanBytes {
+		return "", fmt.Errorf("the settings take %d KiB, which is more than the limit of %d KiB", len(text)>>10, maxPlanBytes>>10)
+	}
+	return string(text), err
+}
+
+// Roles returns the gang that runs a.
+func (a *Application) Roles() []job.Role {
+	role := func(name string, size Size, tasks int) job.Role {
+		request := size.Request()
+		request.Memory += DaemonMemory
+		command := []string{"/bin/sh", "-c", `exec "$ALLOT_BIN" ` + MemberCommand + ` "$@"`, "sh", name}
+		return job.Role{Name: name, Command: command, Tasks: tasks, Resources: request}
+	}
+	driver, executor := role(DriverRole, a.Driver, 1), role(ExecutorRole, a.Executor, a.Executors)
+	driver.Leader, executor.RestartAlone = true, true
+	const placeholder = "{" + job.IndexParam + "}"
+	for _, arg := range a.submission.Command {
+		driver.Command = append(driver.Command, strings.ReplaceAll(arg, placeholder, "{"+placeholder+"}"))
+	}
+	return []job.Role{driver, executor}
+}

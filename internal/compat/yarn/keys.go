@@ -1,0 +1,169 @@
+package yarn
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/internal/base/suggest"
+	"github.com/allot/allot/internal/model/queue"
+)
+
+// key is a key of YARN's, and what to say of it where it is left unused.
+type key struct {
+	pattern string // as for path.Match
+	effect  string // why it is ignored; empty if that changes nothing
+	neutral string // YARN's default, at which ignoring it changes nothing either
+}
+
+const (
+	leafOnly     = "it has no effect on a parent"
+	noMasters    = "allot runs no application masters"
+	noCreation   = "allot creates no queues on demand"
+	noPriorities = "allot takes each job's priority as it is given"
+)
+
+// queueKeys follow a queue's path. Those that are always read are here to be suggested.
+var queueKeys = []key{
+	{pattern: "capacity"}, {pattern: "maximum-capacity"}, {pattern: "queues"}, {pattern: "state"},
+	{pattern: "acl_submit_applications"}, {pattern: "acl_administer_queue"},
+	{pattern: "accessible-node-labels"}, {pattern: "default-node-label-expression"},
+	{pattern: "maximum-application-lifetime"}, {pattern: "default-application-lifetime"},
+	{pattern: "ordering-policy"}, {pattern: "max-parallel-apps"}, {pattern: "disable_preemption"},
+	{pattern: "allow-zero-capacity-sum"}, {pattern: "multi-node-sorting.*"},
+	{"user-limit-factor", leafOnly, "1"},
+	{"minimum-user-limit-percent", leafOnly, "100"},
+	{"maximum-applications", leafOnly, "-1"},
+	{"default-application-priority", leafOnly, "0"},
+	{"maximum-am-resource-percent", noMasters, "0.1"},
+	{"accessible-node-labels.*.maximum-am-resource-percent", noMasters, "0.1"},
+	{"acl_application_max_priority", noPriorities, "*"},
+	{"acl_submit_jobs", "YARN ignores it too: write acl_submit_applications", "*"},
+	{"acl_administer_jobs", "YARN ignores it too: write acl_administer_queue", "*"},
+	{"priority", "allot gives queues no priority", "0"},
+	{"user-settings.*.weight", "allot gives users no weights", "1"},
+	{"ordering-policy.fair.enable-size-based-weight", "under fair, users take turns", "false"},
+	{"intra-queue-preemption.disable_preemption", "allot does not preempt within this file's leaves", "true"},
+	{"maximum-allocation", "allot bounds a task only by the queue's maximum-capacity", ""},
+	{"maximum-allocation-mb", "allot bounds a task only by the queue's maximum-capacity", "-1"},
+	{"maximum-allocation-vcores", "allot bounds a task only by the queue's maximum-capacity", "-1"},
+	{"reservable", "allot has no reservations", "false"},
+	{"reservation-*", "allot has no reservations", ""},
+	{"acl_*_reservations", "allot has no reservations", "*"},
+	{"auto-create-child-queue.*", noCreation, "false"},
+	{"auto-queue-creation-v2.*", noCreation, "false"},
+	{"leaf-queue-template.*", noCreation, ""},
+}
+
+// globalKeys follow the prefix.
+var globalKeys = []key{
+	{pattern: "maximum-applications"}, {pattern: "global-queue-max-application"}, {pattern: "max-parallel-apps"},
+	{pattern: "user.max-parallel-apps"}, {pattern: "user-limit-factor"}, {pattern: "minimum-user-limit-percent"},
+	{pattern: "queue-mappings"}, {pattern: "queue-mappings-override.enable"},
+	{pattern: "legacy-queue-mode.enabled"}, {pattern: "resource-calculator"},
+	{pattern: "node-locality-delay"}, {pattern: "rack-locality-additional-delay"}, {pattern: "rack-locality-full-reset"},
+	{pattern: "schedule-asynchronously.*"}, {pattern: "per-node-heartbeat.*"}, {pattern: "application.fail-fast"},
+	{pattern: "multi-node-*"}, {pattern: "reservations-continue-look-all-nodes"}, {pattern: "lazy-preemption-enabled"},
+	{pattern: "user-metrics.enable"},
+	{"maximum-am-resource-percent", noMasters, "0.1"},
+	{"workflow-priority-mappings", noPriorities, ""},
+	{"workflow-priority-mappings-override.enable", noPriorities, "false"},
+	{"mapping-rule-format", "allot reads only queue-mappings", "legacy"},
+	{"mapping-rule-json*", "allot reads only queue-mappings", ""},
+	{"ordering-policy.priority-utilization.*", "allot gives queues no priority", "false"},
+	{"auto-queue-creation-v2.*", noCreation, ""},
+}
+
+func findKey(keys []key, name string) (key, bool) {
+	i := slices.IndexFunc(keys, func(k key) bool {
+		matched, _ := path.Match(k.pattern, name)
+		return matched
+	})
+	if i < 0 {
+		return key{}, false
+	}
+	return keys[i], true
+}
+
+func patterns(keys []key) []string {
+	names := make([]string, len(keys))
+	for i, k := range keys {
+		names[i] = k.pattern
+	}
+	return names
+}
+
+// explainUnused warns of each property that was not read, unless it is harmless.
+func (r *reader) explainUnused(tree *queue.Tree) {
+	for _, p := range r.properties {
+		if p.used || len(r.warnings) > queue.MaxWarnings {
+			continue
+		}
+		if warning := explain(tree, p); warning != "" {
+			r.warn(p, "%s", warning)
+		}
+	}
+}
+
+func explain(tree *queue.Tree, p *property) string {
+	name, ok := strings.CutPrefix(p.name, prefix)
+	if !ok {
+		return "not honoured, since only keys that begin with " + prefix + " are read"
+	}
+	keys := globalKeys
+	q, rest := owner(tree, name)
+	if q != nil {
+		keys = queueKeys
+	}
+	if k, known := findKey(keys, rest); known {
+		if k.effect == "" || strings.EqualFold(strings.TrimSuffix(p.text(), ".0"), k.neutral) {
+			return ""
+		}
+		return "not honoured: " + k.effect
+	}
+	if q == nil {
+		if rooted, _ := owner(tree, queue.RootName+"."+name); rooted.Parent != nil {
+			return fmt.Sprintf("unknown key: did you mean %q?", queue.RootName+"."+name)
+		}
+		return "unknown key" + suggest.Hint(name, patterns(globalKeys))
+	}
+	if label, ok := strings.CutPrefix(rest, "accessible-node-labels."); ok {
+		return "unknown key" + suggest.Hint(label[strings.LastIndex(label, ".")+1:], []string{"capacity", "maximum-capacity"})
+	}
+	hint := suggest.Hint(rest, patterns(queueKeys))
+	child, _, deeper := strings.Cut(rest, ".")
+	if !deeper || hint != "" && !endsInQueueKey(rest) {
+		return "unknown key" + hint
+	}
+	return fmt.Sprintf("ignored, since %s.queues does not list %q%s", q.Path, child, suggest.Hint(child, names(q.Children)))
+}
+
+// owner returns the deepest queue with whose path a key begins, or nil, and the rest of the key.
+func owner(tree *queue.Tree, name string) (q *queue.Queue, rest string) {
+	rest = name
+	for {
+		_, after, more := strings.Cut(rest, ".")
+		if !more {
+			return q, rest
+		}
+		next := tree.Lookup(name[:len(name)-len(after)-1])
+		if next == nil {
+			return q, rest
+		}
+		q, rest = next, after
+	}
+}
+
+func endsInQueueKey(name string) bool {
+	_, known := findKey(queueKeys, name[strings.LastIndex(name, ".")+1:])
+	return known
+}
+
+func names(queues []*queue.Queue) []string {
+	names := make([]string, len(queues))
+	for i, q := range queues {
+		names[i] = q.Name
+	}
+	return names
+}

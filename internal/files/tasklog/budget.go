@@ -1,0 +1,123 @@
+package tasklog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/allot/allot/internal/model/job"
+)
+
+// usage is what one log takes on disk.
+type usage struct {
+	id      job.AttemptID
+	bytes   int64
+	written int64 // when last, in nanoseconds
+}
+
+// Owner says whose a log is, and how far its attempt has come.
+type Owner struct {
+	User  string
+	Phase Phase
+}
+
+// Phase orders a user's logs by how little they would be missed.
+type Phase int
+
+// The phases, of which the earlier is removed first.
+const (
+	JobEnded Phase = iota
+	AttemptEnded
+	AttemptRunning
+)
+
+// Trim returns the bytes that the logs take. If that was more than budget, it has
+// first removed whole logs until a tenth of it is free. Logs with no owner go first.
+// Each further one is from the user who then holds most: by phase, and within that
+// the longest silent. It asks for the owners only if it must remove anything.
+func (f Folder) Trim(ctx context.Context, budget int64, ownersOf func([]job.AttemptID) (map[job.AttemptID]Owner, error)) (total int64, err error) {
+	logs, err := f.measure(ctx)
+	ids := make([]job.AttemptID, len(logs))
+	for i, log := range logs {
+		ids[i] = log.id
+		total += log.bytes
+	}
+	if err != nil || total <= budget {
+		return total, err
+	}
+	owners, err := ownersOf(ids)
+	if err != nil {
+		return total, err
+	}
+	slices.SortStableFunc(logs, func(a, b usage) int { return cmp.Compare(owners[a.id].Phase, owners[b.id].Phase) })
+	var (
+		orphans []usage
+		held    Holdings[usage]
+	)
+	for _, log := range logs {
+		if owner, known := owners[log.id]; known {
+			held.Add(owner.User, log, log.bytes)
+		} else {
+			orphans = append(orphans, log)
+		}
+	}
+	goal := budget - budget/10
+	for _, log := range append(orphans, held.Take(goal)...) {
+		if total <= goal || ctx.Err() != nil {
+			break
+		}
+		if failure := f.Remove(log.id); failure != nil {
+			err = cmp.Or(err, failure)
+		} else {
+			total -= log.bytes
+		}
+	}
+	return total, err
+}
+
+// Size returns what a log takes on disk.
+func (f Folder) Size(id job.AttemptID) (bytes int64) {
+	starts, _ := f.log(id).starts() // what cannot be listed is not counted
+	for _, start := range starts {
+		bytes += fileSize(f.log(id).segment(start))
+	}
+	return bytes
+}
+
+// measure returns every log, the longest silent first.
+func (f Folder) measure(ctx context.Context) (logs []usage, err error) {
+	positions := map[job.AttemptID]int{}
+	err = fs.WalkDir(os.DirFS(f.Path), ".", func(path string, entry fs.DirEntry, err error) error {
+		var info fs.FileInfo
+		if err == nil && !entry.IsDir() {
+			info, err = entry.Info()
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		if id, isLog := attemptOf(path); isLog && info != nil {
+			if _, seen := positions[id]; !seen {
+				positions[id], logs = len(logs), append(logs, usage{id: id})
+			}
+			log := &logs[positions[id]]
+			log.bytes += inBlocks(info.Size())
+			log.written = max(log.written, info.ModTime().UnixNano())
+		}
+		return ctx.Err()
+	})
+	slices.SortFunc(logs, func(a, b usage) int { return cmp.Or(cmp.Compare(a.written, b.written), cmp.Compare(a.id, b.id)) })
+	return logs, err
+}
+
+// attemptOf reads the path of a segment within its Folder.
+func attemptOf(path string) (job.AttemptID, bool) {
+	_, name, _ := strings.Cut(path, "/")
+	name, _, _ = strings.Cut(name, moreSuffix+"/")
+	id, err := strconv.ParseInt(name, 10, 64)
+	return job.AttemptID(id), err == nil
+}

@@ -1,0 +1,78 @@
+package tasklog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Holdings are the stored things that count against one budget, by user. T names one
+// thing, such as a log. The zero value is empty.
+type Holdings[T any] struct {
+	total int64
+	users map[string]*holder[T]
+}
+
+type holder[T any] struct {
+	bytes     int64
+	removable []holding[T]
+}
+
+type holding[T any] struct {
+	thing T
+	bytes int64
+}
+
+// Pin counts bytes that are never taken.
+func (h *Holdings[T]) Pin(user string, bytes int64) {
+	if h.users == nil {
+		h.users = map[string]*holder[T]{}
+	}
+	if h.users[user] == nil {
+		h.users[user] = new(holder[T])
+	}
+	h.users[user].bytes += bytes
+	h.total += bytes
+}
+
+// Add counts a thing that may be taken. A user's things are taken in the order in which they were added.
+func (h *Holdings[T]) Add(user string, thing T, bytes int64) {
+	h.Pin(user, bytes)
+	h.users[user].removable = append(h.users[user].removable, holding[T]{thing, bytes})
+}
+
+// Total returns the bytes that have not been taken.
+func (h *Holdings[T]) Total() int64 { return h.total }
+
+// Of returns a user's part of the total.
+func (h *Holdings[T]) Of(user string) int64 {
+	if held := h.users[user]; held != nil {
+		return held.bytes
+	}
+	return 0
+}
+
+// Take returns the things to remove for the total to be within budget, or as near as it can
+// come. Each is from the user who then holds most, of those who have anything to take.
+func (h *Holdings[T]) Take(budget int64) (taken []T) {
+	var givers []*holder[T] // whoever holds most is last
+	for _, name := range slices.Sorted(maps.Keys(h.users)) {
+		if len(h.users[name].removable) > 0 {
+			givers = append(givers, h.users[name])
+		}
+	}
+	byBytes := func(a, b *holder[T]) int { return cmp.Compare(a.bytes, b.bytes) }
+	slices.SortStableFunc(givers, byBytes)
+	for h.total > budget && len(givers) > 0 {
+		most := givers[len(givers)-1]
+		first := most.removable[0]
+		taken = append(taken, first.thing)
+		most.removable, most.bytes, h.total = most.removable[1:], most.bytes-first.bytes, h.total-first.bytes
+		givers = givers[:len(givers)-1]
+		if len(most.removable) > 0 {
+			place, _ := slices.BinarySearchFunc(givers, most, byBytes)
+			givers = slices.Insert(givers, place, most)
+		}
+	}
+	return taken
+}

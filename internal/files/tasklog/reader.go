@@ -1,0 +1,89 @@
+package tasklog
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/allot/allot/internal/model/job"
+)
+
+// Reader reads one log, and can go on as it grows. It is not safe for concurrent use.
+type Reader struct {
+	log      logPath
+	offset   int64    // the next byte wanted
+	start    int64    // which segment it is in
+	position int64    // where in that segment
+	file     *os.File // that segment, if it is open
+}
+
+// Reader returns a reader of the log from offset on. The log need not exist yet.
+func (f Folder) Reader(id job.AttemptID, offset int64) *Reader {
+	return &Reader{log: f.log(id), offset: offset}
+}
+
+// Offset is the end of what has been read. A chunk that begins later follows a gap.
+func (r *Reader) Offset() int64 { return r.offset }
+
+// Next returns the next output, which the caller may keep. It returns io.EOF if
+// there is no more for now.
+func (r *Reader) Next() (Chunk, error) {
+	for {
+		// Listing comes first: a segment that has a successor is complete, so
+		// nothing can be added to it between reading and leaving it.
+		starts, err := r.log.starts()
+		if err != nil {
+			return Chunk{}, err
+		}
+		i, _ := slices.BinarySearch(starts, r.start+1)
+		later := starts[i:]
+		if len(later) == 0 || later[0] > r.offset {
+			c, err := r.read()
+			if err != nil || len(c.Data) > 0 {
+				return c, err
+			}
+			if len(later) == 0 {
+				return Chunk{}, io.EOF
+			}
+		}
+		r.Close()
+		r.start, r.position = later[0], 0
+	}
+}
+
+// Close gives up the reader's descriptor. A later Next opens it again.
+func (r *Reader) Close() {
+	if r.file != nil {
+		r.file.Close()
+		r.file = nil
+	}
+}
+
+// read joins the segment's next records, for as long as they continue one stream.
+func (r *Reader) read() (joined Chunk, err error) {
+	if r.file == nil {
+		r.file, err = os.Open(r.log.segment(r.start))
+		if errors.Is(err, fs.ErrNotExist) {
+			return Chunk{}, nil
+		} else if err != nil {
+			return Chunk{}, err
+		}
+	}
+	r.position, err = scan(r.file, r.position, func(c Chunk) bool {
+		c = c.from(r.offset)
+		if len(joined.Data) == 0 {
+			joined.Offset, joined.Stderr = c.Offset, c.Stderr
+		} else if c.Offset != r.offset || c.Stderr != joined.Stderr || len(joined.Data)+len(c.Data) > MaxChunk {
+			return false
+		}
+		joined.Data = append(joined.Data, c.Data...)
+		r.offset = c.End()
+		return true
+	})
+	if len(joined.Data) > 0 {
+		return joined, nil // a lasting error comes again
+	}
+	return Chunk{}, err
+}

@@ -1,0 +1,188 @@
+package workdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/allot/allot/internal/files/tasklog"
+)
+
+// reservationLife is how long an upload keeps its room after its last piece, if no job comes for it.
+const reservationLife = time.Minute
+
+// ErrNoRoom means that an upload would break the budget, whatever might be removed for it.
+var ErrNoRoom = errors.New("no room within the server's snapshot_budget")
+
+// Use says whose an archive is, and whether a job that has not ended needs it.
+type Use struct {
+	User string
+	Live bool
+}
+
+// Budget bounds a shelf's bytes.
+type Budget struct {
+	Bytes int64
+	// Uses returns the archives that jobs have. It is called only if the shelf is half full.
+	Uses func() (map[Key]Use, error)
+}
+
+// reservation is the room of an archive that is being uploaded, or has just been.
+type reservation struct {
+	user    string
+	size    int64
+	renewed time.Time
+}
+
+// Reserve makes room for an upload, and must be called before each Add. It removes
+// only archives that no live job needs, each from the user who then holds most. What
+// one user's live jobs need may take half of what the others' leave, so that nobody
+// can shut the rest out; a user's only such archive may take all of that.
+func (s *Shelf) Reserve(u Upload, budget Budget) error {
+	key := KeyOf(u.User, u.Digest)
+	if s.renewReservation(key, u.Size) {
+		return nil
+	}
+	s.sweeping.Lock()
+	defer s.sweeping.Unlock()
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	delete(s.reserved, key)
+	if err := s.makeRoom(key, u, budget); err != nil {
+		return err
+	}
+	if s.reserved == nil {
+		s.reserved = map[Key]reservation{}
+	}
+	s.reserved[key] = reservation{u.User, u.Size, time.Now()}
+	return nil
+}
+
+func (s *Shelf) renewReservation(key Key, size int64) (had bool) {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	r, had := s.reserved[key]
+	if !had || r.size != size || time.Since(r.renewed) > reservationLife {
+		return false
+	}
+	r.renewed = time.Now()
+	s.reserved[key] = r
+	return true
+}
+
+func (s *Shelf) endReservation(key Key) {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	delete(s.reserved, key)
+}
+
+func (s *Shelf) makeRoom(key Key, u Upload, budget Budget) error {
+	stock, err := s.takeStock(budget, key, u.Size)
+	if err != nil || stock.uses[key].Live {
+		return err
+	}
+	mine := stock.needed.Of(u.User)
+	room := budget.Bytes - (stock.needed.Total() - mine)
+	if mine > 0 {
+		room /= 2
+	}
+	if mine+u.Size > room {
+		return fmt.Errorf("%w of %s for %s more: your unfinished jobs and uploads have %s, and other users' %s; wait for some to end, or cancel them",
+			ErrNoRoom, FormatSize(budget.Bytes), FormatSize(u.Size), FormatSize(mine), FormatSize(stock.needed.Total()-mine))
+	}
+	stock.all.Pin(u.User, u.Size)
+	return s.shrink(stock, budget.Bytes)
+}
+
+// Trim removes what Reserve would, for a shelf that is over its budget, as after that was lowered.
+func (s *Shelf) Trim(budget Budget) error {
+	s.sweeping.Lock()
+	defer s.sweeping.Unlock()
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	stock, err := s.takeStock(budget, "", 0)
+	if err != nil {
+		return err
+	}
+	return s.shrink(stock, budget.Bytes)
+}
+
+// stock is a shelf's files, by name.
+type stock struct {
+	uses   map[Key]Use
+	all    tasklog.Holdings[string] // but for the orphans
+	needed tasklog.Holdings[string] // by live jobs, and by uploads whose jobs may yet come
+	// orphans have no job and no reservation.
+	orphans []fs.FileInfo
+}
+
+// takeStock leaves out the archive that is about to take so many bytes. It returns
+// an empty stock if the shelf would still be so empty that no rule can apply.
+func (s *Shelf) takeStock(budget Budget, coming Key, bytes int64) (*stock, error) {
+	st := new(stock)
+	files, err := list(s.Path)
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range files {
+		bytes += file.Size()
+	}
+	for key, r := range s.reserved {
+		if time.Since(r.renewed) > reservationLife {
+			delete(s.reserved, key)
+		} else {
+			bytes += r.size
+		}
+	}
+	if bytes <= budget.Bytes/2 {
+		return st, nil
+	}
+	st.uses, err = budget.Uses()
+	if err != nil {
+		return nil, err
+	}
+	need := func(user string, bytes int64) {
+		st.all.Pin(user, bytes)
+		st.needed.Pin(user, bytes)
+	}
+	for _, r := range s.reserved {
+		need(r.user, r.size)
+	}
+	for _, file := range files {
+		key := keyOfFile(file.Name())
+		r, reserved := s.reserved[key]
+		switch use, used := st.uses[key]; {
+		case key == coming:
+		case reserved:
+			need(r.user, max(file.Size()-r.size, 0)) // the size was only the client's word
+		case use.Live:
+			need(use.User, file.Size())
+		case used:
+			st.all.Add(use.User, file.Name(), file.Size())
+		default:
+			st.orphans = append(st.orphans, file)
+		}
+	}
+	return st, nil
+}
+
+// shrink removes the orphans, the oldest first, and then archives of ended jobs, until the rest is within budget.
+func (s *Shelf) shrink(st *stock, budget int64) (err error) {
+	total := st.all.Total()
+	for _, file := range st.orphans {
+		total += file.Size()
+	}
+	var names []string
+	for _, file := range st.orphans {
+		if total > budget {
+			names, total = append(names, file.Name()), total-file.Size()
+		}
+	}
+	for _, name := range append(names, st.all.Take(budget)...) {
+		err = errors.Join(err, unlessGone(os.Remove(filepath.Join(s.Path, name))))
+	}
+	return err
+}

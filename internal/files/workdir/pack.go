@@ -1,0 +1,106 @@
+package workdir
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Archive is a packed tree, in a temporary file that goes when it is closed.
+type Archive struct {
+	Digest Digest
+	Size   int64
+
+	file *os.File
+}
+
+// ReadAt implements io.ReaderAt.
+func (a *Archive) ReadAt(p []byte, offset int64) (int, error) { return a.file.ReadAt(p, offset) }
+
+// Close does nothing to a nil archive.
+func (a *Archive) Close() {
+	if a != nil {
+		a.file.Close()
+	}
+}
+
+// Pack reads the tree's files as they are now.
+func (t *Tree) Pack(ctx context.Context) (*Archive, error) {
+	file, err := os.CreateTemp("", "allot-snapshot-")
+	if err != nil {
+		return nil, err
+	}
+	hash := sha256.New()
+	out := bufio.NewWriterSize(io.MultiWriter(file, hash), ChunkBytes)
+	err = os.Remove(file.Name())
+	if err == nil {
+		err = t.write(ctx, out)
+	}
+	if err == nil {
+		err = out.Flush()
+	}
+	size, seekErr := file.Seek(0, io.SeekCurrent)
+	err = errors.Join(err, seekErr)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &Archive{Digest(hex.EncodeToString(hash.Sum(nil))), size, file}, nil
+}
+
+func (t *Tree) write(ctx context.Context, out io.Writer) error {
+	archive := tar.NewWriter(out)
+	for _, e := range t.entries {
+		// GNU's format takes names of any length and any bytes.
+		header := &tar.Header{Format: tar.FormatGNU, Name: e.name(), Mode: int64(e.mode.Perm())}
+		var err error
+		switch e.mode.Type() {
+		case fs.ModeDir:
+			header.Typeflag = tar.TypeDir
+			err = archive.WriteHeader(header)
+		case fs.ModeSymlink:
+			header.Typeflag, header.Linkname, header.Mode = tar.TypeSymlink, e.link, 0o777
+			err = archive.WriteHeader(header)
+		default:
+			err = writeFile(archive, header, filepath.Join(t.dir, e.path))
+		}
+		err = errors.Join(err, ctx.Err())
+		if err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}
+
+// writeFile leaves out a file that has gone since the scan, and cuts one that is
+// growing where it ended as it was opened.
+func writeFile(archive *tar.Writer, header *tar.Header, path string) error {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	if err := archive.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err = io.CopyN(archive, file, header.Size)
+	if errors.Is(err, io.EOF) {
+		return fmt.Errorf("%s shrank as it was read: try again", path)
+	}
+	return err
+}

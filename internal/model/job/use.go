@@ -1,0 +1,30 @@
+package job
+
+import (
+	"time"
+
+	"github.com/allot/allot/internal/model/resource"
+)
+
+// Enforcement says how an attempt is held to one part of its request. It is empty
+// for a part that the attempt did not ask for.
+type Enforcement string
+
+// The kinds of enforcement.
+const (
+	Enforced Enforcement = "enforced" // the kernel or the driver holds it
+	Watched  Enforcement = "watched"  // allot measures it, and ends an attempt that is over
+	Advisory Enforcement = "advisory"
+)
+
+// Use is what an attempt was measured to use. Zero stands for not measured.
+type Use struct {
+	CPUTime        time.Duration
+	PeakMemory     resource.MiB
+	PeakGPUMemory  resource.MiB
+	GPUMemoryLimit resource.MiB
+	GPUPercent     *int
+
+	CPUs, Memory, GPU Enforcement
+	Warning           string
+}

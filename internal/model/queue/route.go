@@ -1,0 +1,196 @@
+package queue
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/internal/base/suggest"
+)
+
+// Each error of Route wraps one of these.
+var (
+	ErrUnknown   = errors.New("unknown")
+	ErrAmbiguous = errors.New("ambiguous")
+	ErrParent    = errors.New("a parent")
+	ErrStopped   = errors.New("stopped")
+	ErrForbidden = errors.New("forbidden")
+)
+
+// Mapping sends the jobs of one user, or of one group, to a queue.
+type Mapping struct {
+	User  string // or Anyone
+	Group string
+	// Queue is written as for Route. A part of it may be %user, %primary_group
+	// or %secondary_group.
+	Queue string
+	Where string // "file:line", for messages; may be empty
+}
+
+const (
+	userVariable           = "%user"
+	primaryGroupVariable   = "%primary_group"
+	secondaryGroupVariable = "%secondary_group"
+)
+
+// CheckMapping reports why the tree could not follow m.
+func (t *Tree) CheckMapping(m Mapping) error {
+	if (m.User == "") == (m.Group == "") || m.Queue == "" {
+		return errors.New("a mapping names one user or one group, and a queue")
+	}
+	fixed, _, variable := strings.Cut(m.Queue, "%")
+	if !variable {
+		_, err := t.leaf(m.Queue)
+		return err
+	}
+	for part := range strings.SplitSeq(m.Queue, ".") {
+		if strings.Contains(part, "%") && part != userVariable && part != primaryGroupVariable && part != secondaryGroupVariable {
+			return fmt.Errorf("%q is not %s, %s or %s", part, userVariable, primaryGroupVariable, secondaryGroupVariable)
+		}
+	}
+	if fixed == "" {
+		return nil
+	}
+	_, err := t.find(strings.TrimSuffix(fixed, "."))
+	return err
+}
+
+// Route returns the leaf that takes a user's job. The name is a path, with or
+// without "root.", a leaf's name if that is unique, or empty. The error says
+// whether the queue is unknown, ambiguous, stopped, a parent or forbidden.
+func (t *Tree) Route(name string, user User) (*Queue, error) {
+	q, err := t.choose(strings.TrimSpace(name), user)
+	switch {
+	case err != nil:
+		return nil, err
+	case q.Stopped:
+		return nil, fmt.Errorf("queue %s is %w: it takes no new jobs", q.Path, ErrStopped)
+	case !t.maySubmit(q, user):
+		return nil, fmt.Errorf("queue %s is %w to %q, who is not among its submitters", q.Path, ErrForbidden, user.Name)
+	}
+	return q, nil
+}
+
+func (t *Tree) choose(name string, user User) (*Queue, error) {
+	if name == "" || name == DefaultName || t.options.MappingsOverride {
+		for _, m := range t.options.Mappings {
+			if m.User == Anyone || m.User != "" && m.User == user.Name || m.Group != "" && slices.Contains(user.Groups, m.Group) {
+				if q := t.mapped(m.Queue, user); q != nil {
+					return q, nil
+				}
+				name = ""
+				break
+			}
+		}
+	}
+	if name != "" {
+		return t.leaf(name)
+	}
+	if q, err := t.leaf(DefaultName); err == nil {
+		return q, nil
+	}
+	leaves := leavesBelow(t.Queues[0])
+	if len(leaves) > 1 {
+		return nil, fmt.Errorf("the job names no queue, and queue %q is %w: choose %s with --queue", DefaultName, ErrUnknown, choices(leaves))
+	}
+	return leaves[0], nil
+}
+
+// mapped returns the leaf that a mapping's target means for a user, or nil.
+func (t *Tree) mapped(target string, user User) *Queue {
+	part := strings.NewReplacer(".", "_dot_").Replace
+	var primary string
+	secondaries := []string{""}
+	if len(user.Groups) > 0 {
+		primary, secondaries = user.Groups[0], slices.Concat(user.Groups[1:], secondaries)
+	}
+	for _, secondary := range secondaries {
+		name := strings.NewReplacer(userVariable, part(user.Name), primaryGroupVariable, part(primary),
+			secondaryGroupVariable, part(secondary)).Replace(target)
+		if found := t.candidates(name); len(found) == 1 && found[0].IsLeaf() {
+			return found[0]
+		}
+	}
+	return nil
+}
+
+func (t *Tree) leaf(name string) (*Queue, error) {
+	q, err := t.find(name)
+	if err == nil && !q.IsLeaf() {
+		return nil, fmt.Errorf("queue %s is %w, and jobs go in leaves: choose %s", q.Path, ErrParent, choices(leavesBelow(q)))
+	}
+	return q, err
+}
+
+func (t *Tree) find(name string) (*Queue, error) {
+	switch found := t.candidates(name); len(found) {
+	case 0:
+		return nil, unknownError{t, name}
+	case 1:
+		return found[0], nil
+	default:
+		return nil, fmt.Errorf("the queue name %q is %w: choose %s", name, ErrAmbiguous, choices(found))
+	}
+}
+
+// unknownError looks for a suggestion only when it is read, since that visits every queue.
+type unknownError struct {
+	tree *Tree
+	name string
+}
+
+func (e unknownError) Unwrap() error { return ErrUnknown }
+
+func (e unknownError) Error() string {
+	var known []string
+	for _, q := range e.tree.Queues {
+		known = append(known, q.Name, q.Path, strings.TrimPrefix(q.Path, RootName+"."))
+	}
+	hint := cmp.Or(suggest.Hint(e.name, known), ": choose "+choices(leavesBelow(e.tree.Queues[0])))
+	return fmt.Sprintf("%v queue %q%s", ErrUnknown, e.name, hint)
+}
+
+// candidates returns what a name may mean. A path goes before a bare name, but a
+// leaf goes before a parent.
+func (t *Tree) candidates(name string) []*Queue {
+	exact := cmp.Or(t.byPath[name], t.byPath[RootName+"."+name])
+	leaves := slices.DeleteFunc(slices.Clone(t.byName[name]), func(q *Queue) bool { return !q.IsLeaf() })
+	switch {
+	case exact != nil && (exact.IsLeaf() || len(leaves) != 1):
+		return []*Queue{exact}
+	case len(leaves) > 0:
+		return leaves
+	default:
+		return t.byName[name]
+	}
+}
+
+func leavesBelow(q *Queue) []*Queue {
+	if q.IsLeaf() {
+		return []*Queue{q}
+	}
+	var leaves []*Queue
+	for _, child := range q.Children {
+		leaves = append(leaves, leavesBelow(child)...)
+	}
+	return leaves
+}
+
+// choices lists the first few of some queues: "root.a, root.b or root.c".
+func choices(queues []*Queue) string {
+	const most = 5
+	var paths []string
+	for _, q := range queues[:min(len(queues), most)] {
+		paths = append(paths, q.Path)
+	}
+	if len(queues) > most {
+		paths = append(paths, fmt.Sprintf("one of %d more", len(queues)-most))
+	}
+	last := len(paths) - 1
+	if last == 0 {
+		return paths[0]
+	}
+	return strings.Join(paths[:last], ", ") + " or " + paths[last]
+}

@@ -1,0 +1,277 @@
+// Package convert translates between allot's own types and the API's messages.
+package convert
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+)
+
+// soleStage names the only stage of a job that gives it no name.
+const soleStage = "main"
+
+// SpecToAPI returns spec as a message, with every default written out. The two
+// share their lists and maps.
+func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
+	message := &allotv1.JobSpec{
+		Name:        spec.Name,
+		Queue:       spec.Queue,
+		Priority:    spec.Priority,
+		AfterJobs:   Numbers[int64](spec.AfterJobs),
+		MaxFailures: clamp(spec.MaxFailures),
+		Environ:     spec.Environ,
+		Dir:         spec.Dir,
+		Umask:       spec.Umask,
+		Snapshot:    spec.Snapshot,
+		Revision:    specRevision,
+
+		ProcessLimits: rekeyed[string](spec.ProcessLimits),
+	}
+	for i := range spec.Stages {
+		message.Stages = append(message.Stages, stageToAPI(&spec.Stages[i]))
+	}
+	return message
+}
+
+// SpecFromAPI returns the job that a message describes, with defaults for what
+// is unset. It fails only on text that does not parse; see job.Spec.Validate.
+func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
+	spec := &job.Spec{
+		Name:        message.GetName(),
+		Queue:       message.GetQueue(),
+		AfterJobs:   Numbers[job.ID](message.GetAfterJobs()),
+		MaxFailures: int(message.GetMaxFailures()),
+		Environ:     message.GetEnviron(),
+		Dir:         message.GetDir(),
+		Snapshot:    message.GetSnapshot(),
+
+		ProcessLimits: rekeyed[job.ProcessLimit](message.GetProcessLimits()),
+	}
+	if message != nil {
+		spec.Priority, spec.Umask = message.Priority, message.Umask
+	}
+	for _, m := range message.GetStages() {
+		stage, err := stageFromAPI(m)
+		if stage.Name == "" && len(message.Stages) == 1 {
+			stage.Name = soleStage
+		}
+		if err != nil {
+			return nil, fmt.Errorf("stage %s: %w", stage.Name, err)
+		}
+		spec.Stages = append(spec.Stages, stage)
+	}
+	return spec, nil
+}
+
+func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
+	message := &allotv1.StageSpec{
+		Name:           stage.Name,
+		After:          stage.After,
+		Command:        stage.Command,
+		Resources:      requestToAPI(stage.Resources),
+		Tasks:          int64(stage.Sweep.Count),
+		Array:          stage.Sweep.Array.String(),
+		Lines:          stage.Sweep.Lines,
+		Gang:           stage.Gang,
+		Partition:      stage.Partition,
+		Require:        stage.Require,
+		GpuModels:      stage.GPUModels,
+		Env:            stage.Env,
+		UnsetEnv:       stage.UnsetEnv,
+		CleanEnv:       stage.CleanEnv,
+		Cwd:            stage.Cwd,
+		Output:         stage.Output,
+		Stdin:          stage.Stdin,
+		Terminal:       stage.Terminal,
+		Piped:          stage.Piped,
+		Retries:        clamp(stage.Retries),
+		ChoseNoRetries: stage.ChoseNoRetries,
+		MaxFailures:    clamp(stage.MaxFailures),
+		Grace:          durationpb.New(stage.Grace),
+		Preemptible:    new(stage.Preemptible),
+		Backfill:       stage.Backfill,
+		Immediate:      stage.Immediate,
+		WaitForNodes:   stage.WaitForNodes,
+		OnDisconnect:   onDisconnects[stage.OnDisconnect],
+		Signal:         stage.Signal.String(),
+		OnTimeout:      allotv1.OnTimeout_ON_TIMEOUT_FAIL,
+
+		ReplacesInShell: stage.Sweep.ReplacesInShell,
+	}
+	if stage.RequeueOnTimeout {
+		message.OnTimeout = allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
+	}
+	if stage.Time != 0 {
+		message.Time = durationpb.New(stage.Time)
+	}
+	for _, axis := range stage.Sweep.Matrix {
+		message.Matrix = append(message.Matrix, &allotv1.Axis{Name: axis.Name, Values: axis.Values})
+	}
+	for _, role := range stage.Roles {
+		message.Roles = append(message.Roles, &allotv1.RoleSpec{
+			Name:         role.Name,
+			Command:      role.Command,
+			Tasks:        clamp(role.Tasks),
+			Resources:    requestToAPI(role.Resources),
+			Leader:       role.Leader,
+			RestartAlone: role.RestartAlone,
+		})
+	}
+	return message
+}
+
+func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
+	stage = job.Stage{
+		Name:           message.Name,
+		After:          message.After,
+		Command:        message.Command,
+		Sweep:          job.Sweep{Count: int(message.Tasks), Lines: message.Lines, ReplacesInShell: message.ReplacesInShell},
+		Gang:           message.Gang,
+		Partition:      message.Partition,
+		Require:        message.Require,
+		GPUModels:      message.GpuModels,
+		Env:            message.Env,
+		UnsetEnv:       message.UnsetEnv,
+		CleanEnv:       message.CleanEnv,
+		Cwd:            message.Cwd,
+		Output:         message.Output,
+		Stdin:          message.Stdin,
+		Terminal:       message.Terminal,
+		Piped:          message.Piped,
+		Retries:        int(message.Retries),
+		ChoseNoRetries: message.ChoseNoRetries,
+		MaxFailures:    int(message.MaxFailures),
+		Time:           message.Time.AsDuration(),
+		Grace:          job.DefaultGrace,
+		Preemptible:    message.Preemptible == nil || *message.Preemptible,
+		Backfill:       message.Backfill,
+		Immediate:      message.Immediate,
+		WaitForNodes:   message.WaitForNodes,
+	}
+	if err := readEnding(&stage, message); err != nil {
+		return stage, err
+	}
+	if message.Grace != nil {
+		stage.Grace = message.Grace.AsDuration()
+	}
+	if message.Array != "" {
+		stage.Sweep.Array, err = job.ParseArray(message.Array)
+		if err != nil {
+			return stage, err
+		}
+	}
+	for _, axis := range message.Matrix {
+		stage.Sweep.Matrix = append(stage.Sweep.Matrix, job.Axis{Name: axis.Name, Values: axis.Values})
+	}
+	for _, m := range message.Roles {
+		role := job.Role{Name: m.Name, Command: m.Command, Tasks: int(m.Tasks), Leader: m.Leader, RestartAlone: m.RestartAlone}
+		if role.Tasks == 0 {
+			role.Tasks = 1
+		}
+		role.Resources, err = requestFromAPI(m.Resources)
+		if err != nil {
+			return stage, fmt.Errorf("role %s: %w", role.Name, err)
+		}
+		stage.Roles = append(stage.Roles, role)
+	}
+	stage.Resources, err = requestFromAPI(message.Resources)
+	return stage, err
+}
+
+var onDisconnects = [...]allotv1.OnDisconnect{
+	job.PauseOnDisconnect:    allotv1.OnDisconnect_ON_DISCONNECT_PAUSE,
+	job.StopOnDisconnect:     allotv1.OnDisconnect_ON_DISCONNECT_STOP,
+	job.ContinueOnDisconnect: allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE,
+}
+
+// readEnding sets the keys that say how a stage's attempts are ended.
+func readEnding(stage *job.Stage, message *allotv1.StageSpec) (err error) {
+	choice := slices.Index(onDisconnects[:], cmp.Or(message.OnDisconnect, allotv1.OnDisconnect_ON_DISCONNECT_PAUSE))
+	if choice < 0 {
+		return fmt.Errorf("on_disconnect has no value %d", message.OnDisconnect)
+	}
+	if allotv1.OnTimeout_name[int32(message.OnTimeout)] == "" {
+		return fmt.Errorf("on_timeout has no value %d", message.OnTimeout)
+	}
+	stage.OnDisconnect = job.OnDisconnect(choice)
+	stage.RequeueOnTimeout = message.OnTimeout == allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
+	if message.Signal != "" {
+		stage.Signal, err = job.ParseSignal(message.Signal)
+	}
+	return err
+}
+
+func requestToAPI(request resource.Request) *allotv1.Resources {
+	message := &allotv1.Resources{
+		Cpus: request.CPUs.String(), MemoryMib: int64(request.Memory), GpuMemoryMib: int64(request.GPUMemory), Devices: map[string]string{},
+		ChoseOneCpu: request.ChoseOneCPU,
+	}
+	for _, device := range request.Devices {
+		message.Devices[string(device.Name)] = device.Amount.String()
+	}
+	return message
+}
+
+func requestFromAPI(message *allotv1.Resources) (request resource.Request, err error) {
+	request = job.DefaultRequest()
+	request.ChoseOneCPU = message.GetChoseOneCpu()
+	request.Memory, request.GPUMemory = resource.MiB(message.GetMemoryMib()), resource.MiB(message.GetGpuMemoryMib())
+	if message.GetCpus() != "" {
+		request.CPUs, err = resource.ParseAmount(message.Cpus)
+		if err != nil {
+			return request, fmt.Errorf("cpus: %w", err)
+		}
+	}
+	amounts := resource.Vector{}
+	for _, key := range slices.Sorted(maps.Keys(message.GetDevices())) {
+		name, err := resource.ParseName(key)
+		if err != nil {
+			return request, err
+		}
+		if _, repeated := amounts[name]; repeated {
+			return request, fmt.Errorf("%s is asked for twice", name)
+		}
+		amounts[name], err = resource.ParseAmount(message.Devices[key])
+		if err != nil {
+			return request, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	for _, name := range amounts.Names() {
+		if amounts[name] != 0 {
+			request.Devices = append(request.Devices, resource.DeviceRequest{Name: name, Amount: amounts[name]})
+		}
+	}
+	return request, nil
+}
+
+// Numbers converts a list of ids, to or from the plain numbers of a message.
+func Numbers[To, From ~int64](from []From) []To {
+	var to []To
+	for _, n := range from {
+		to = append(to, To(n))
+	}
+	return to
+}
+
+// rekeyed converts a map's keys, to or from the plain strings of a message.
+func rekeyed[To, From ~string](from map[From]uint64) map[To]uint64 {
+	if len(from) == 0 {
+		return nil
+	}
+	to := make(map[To]uint64, len(from))
+	for key, value := range from {
+		to[To(key)] = value
+	}
+	return to
+}
+
+// clamp keeps a count that is too large for a message from wrapping round to a small one.
+func clamp(n int) int32 { return int32(min(max(n, math.MinInt32), math.MaxInt32)) }

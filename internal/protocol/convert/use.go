@@ -1,0 +1,54 @@
+package convert
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+)
+
+var enforcements = []job.Enforcement{
+	allotv1.Enforcement_ENFORCEMENT_ENFORCED: job.Enforced,
+	allotv1.Enforcement_ENFORCEMENT_WATCHED:  job.Watched,
+	allotv1.Enforcement_ENFORCEMENT_ADVISORY: job.Advisory,
+}
+
+// UseToAPI returns use as a message, or nil if nothing was measured.
+func UseToAPI(use job.Use) *allotv1.Use {
+	if use == (job.Use{}) {
+		return nil
+	}
+	enforcement := func(e job.Enforcement) allotv1.Enforcement {
+		return allotv1.Enforcement(max(0, slices.Index(enforcements, e)))
+	}
+	message := &allotv1.Use{
+		CpuTime: durationpb.New(use.CPUTime), PeakMemoryMib: int64(use.PeakMemory),
+		PeakGpuMemoryMib: int64(use.PeakGPUMemory), GpuMemoryLimitMib: int64(use.GPUMemoryLimit),
+		Cpus: enforcement(use.CPUs), Memory: enforcement(use.Memory), Gpu: enforcement(use.GPU), Warning: use.Warning,
+	}
+	if use.GPUPercent != nil {
+		message.GpuPercent = new(clamp(*use.GPUPercent))
+	}
+	return message
+}
+
+// UseFromAPI is the inverse of UseToAPI. It brings numbers within their range.
+func UseFromAPI(message *allotv1.Use) job.Use {
+	if message == nil {
+		return job.Use{}
+	}
+	size := func(n int64) resource.MiB { return min(max(resource.MiB(n), 0), resource.MaxNodeMemory) }
+	use := job.Use{
+		CPUTime: max(message.CpuTime.AsDuration(), 0), PeakMemory: size(message.PeakMemoryMib),
+		PeakGPUMemory: size(message.PeakGpuMemoryMib), GPUMemoryLimit: size(message.GpuMemoryLimitMib),
+		CPUs: word(enforcements, int(message.Cpus)), Memory: word(enforcements, int(message.Memory)), GPU: word(enforcements, int(message.Gpu)),
+		Warning: message.Warning,
+	}
+	if message.GpuPercent != nil {
+		use.GPUPercent = new(min(max(int(*message.GpuPercent), 0), 100))
+	}
+	return use
+}

@@ -1,0 +1,83 @@
+// Package cork goes under TLS, and sends a large write's records together.
+//
+// crypto/tls makes a system call for each record of 16 KiB, and each wakes the peer.
+// That costs a stream several times what its encryption does.
+package cork
+
+import (
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// fullRecord is the size from which a record is most likely not the last of its write.
+	fullRecord = 16 << 10
+	// patience is how long it waits for the next, should it be the last after all.
+	patience = time.Millisecond
+	mostHeld = 128 << 10
+)
+
+var buffers = sync.Pool{New: func() any { return new([mostHeld]byte) }}
+
+type conn struct {
+	net.Conn
+
+	mu    sync.Mutex
+	held  []byte // nil, or one of buffers
+	timer *time.Timer
+	err   error // the first failure to send what was held
+}
+
+// Conn returns c with a Write that may hold a full record back for a moment.
+// If that cannot be sent, later writes fail.
+func Conn(c net.Conn) net.Conn { return &conn{Conn: c} }
+
+func (c *conn) Write(record []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.held)+len(record) > mostHeld {
+		c.flush()
+	}
+	switch {
+	case c.err != nil:
+		return 0, c.err
+	case c.held == nil && (len(record) < fullRecord || len(record) > mostHeld):
+		return c.Conn.Write(record)
+	case c.held == nil:
+		c.held, c.timer = buffers.Get().(*[mostHeld]byte)[:0], time.AfterFunc(patience, c.expire)
+	}
+	c.held = append(c.held, record...)
+	if len(record) < fullRecord {
+		c.flush()
+	}
+	return len(record), c.err
+}
+
+func (c *conn) expire() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.flush()
+}
+
+func (c *conn) flush() {
+	if c.held == nil {
+		return
+	}
+	c.timer.Stop()
+	_, c.err = c.Conn.Write(c.held)
+	buffers.Put((*[mostHeld]byte)(c.held[:mostHeld]))
+	c.held = nil
+}
+
+// Listener gives each connection that it accepts to [Conn].
+type Listener struct{ net.Listener }
+
+// Accept implements net.Listener.
+func (l Listener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return Conn(c), nil
+}

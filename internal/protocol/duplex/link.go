@@ -1,0 +1,137 @@
+package duplex
+
+import (
+	"errors"
+	"time"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+)
+
+var errProtocol = errors.New("a frame does not follow from those before it")
+
+// Link carries frames in order, until it breaks.
+type Link interface {
+	Send(*allotv1.Frame) error
+	Receive() (*allotv1.Frame, error)
+	// Close makes the other two fail. It may be called at any time, and again.
+	Close()
+}
+
+// carrier is a link, with what has been said over it.
+type carrier struct {
+	Link
+
+	greeted      bool
+	sent         int64
+	acknowledged int64
+	size         *allotv1.TerminalSize
+}
+
+// Run carries the stream over link, in place of any earlier one, and closes it in the
+// end. It returns nil if the other end has hung up, and otherwise what broke the link.
+func (e *End) Run(link Link) error {
+	c := &carrier{Link: link}
+	var former *carrier
+	e.change(func() { former, e.link = e.link, c })
+	if former != nil {
+		former.Close()
+	}
+	spoken := make(chan struct{})
+	go func() {
+		defer close(spoken)
+		// After a failure to send, Receive has the reason.
+		for frame := e.next(c); frame != nil && link.Send(frame) == nil && frame.HangUp == nil; {
+			frame = e.next(c)
+		}
+	}()
+	err := e.listen(link)
+	e.change(func() {
+		if e.link == c {
+			e.link, e.unlinked = nil, time.Now()
+		}
+	})
+	link.Close()
+	<-spoken
+	return err
+}
+
+// next waits until there is something to say over c. It returns nil once c is out of use.
+func (e *End) next(c *carrier) *allotv1.Frame {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for ; e.link == c; e.changed.Wait() {
+		c.sent = max(c.sent, e.out.start)
+		room := min(e.out.end, e.out.start+Window) - c.sent
+		if room == 0 && c.greeted && c.acknowledged == e.in.start && c.size == e.size && e.hangUp == nil {
+			continue
+		}
+		frame := &allotv1.Frame{Offset: c.sent, Acknowledged: e.in.start}
+		if c.size != e.size {
+			frame.Size = e.size
+		}
+		c.greeted, c.acknowledged, c.size = true, e.in.start, e.size
+		if room > 0 {
+			p := e.out.at(c.sent)
+			p.Data = p.Data[:min(int64(len(p.Data)), room)]
+			frame.Data, frame.Stderr, frame.Eof, frame.ExitCode = p.Data, p.Stderr, p.EOF, p.ExitCode
+			c.sent = p.end()
+		} else if e.hangUp != nil {
+			frame.HangUp = e.hangUp.Frame().HangUp
+		}
+		return frame
+	}
+	return nil
+}
+
+func (e *End) listen(link Link) error {
+	for {
+		frame, err := link.Receive()
+		if err != nil {
+			return err
+		}
+		if h := frame.GetHangUp(); h != nil {
+			e.Close(HangUp{h.Cause, h.Message})
+			return nil
+		}
+		if frame.GetSize() != nil && e.OnResize != nil {
+			e.OnResize(frame.Size)
+		}
+		e.change(func() { err = e.take(frame) })
+		if err != nil {
+			e.Close(Failure(err))
+		}
+	}
+}
+
+func (e *End) take(frame *allotv1.Frame) error {
+	e.out.drop(frame.GetAcknowledged())
+	p := Piece{frame.GetOffset(), frame.GetData(), frame.GetStderr(), frame.GetEof(), frame.GetExitCode()}
+	if !e.begun {
+		e.begun, e.in.start, e.in.end = true, p.Offset, p.Offset
+	}
+	switch {
+	case p.Offset < 0 || p.end() < p.Offset || p.Offset > e.in.end || p.end()-e.in.start > Window || p.EOF && len(p.Data) > 0:
+		return errProtocol
+	case p.end() > e.in.end && e.hangUp == nil:
+		e.in.add(p.from(e.in.end))
+	}
+	return nil
+}
+
+// Splice passes frames between two links until either breaks, and then closes both.
+func Splice(a, b Link) {
+	pass := func(from, to Link) {
+		// What came before a link broke is still passed on, so a failure to send closes nothing.
+		for frame, err := from.Receive(); err == nil; frame, err = from.Receive() {
+			_ = to.Send(frame)
+		}
+		to.Close()
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		pass(a, b)
+	}()
+	pass(b, a)
+	<-done
+}

@@ -1,0 +1,67 @@
+package report
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+)
+
+func TestText(t *testing.T) {
+	for text, want := range map[string]string{
+		`plain "é" \ 日本`:    `plain "é" \ 日本`,
+		"\x1b[2J\r\n\t\x00": `\x1b[2J\r\n\t\x00`,
+		"\u009b\u202e\xff":  `\u009b\u202e\xff`,
+	} {
+		if got := Text(text); got != want {
+			t.Errorf("Text(%q) = %s, want %s", text, got, want)
+		}
+	}
+	if got, want := Lines("a\x07\nb"), "a\\a\nb"; got != want {
+		t.Errorf("Lines gave %q, want %q", got, want)
+	}
+}
+
+func TestTable(t *testing.T) {
+	var out strings.Builder
+	table := NewTable(&out, "NAME", "STATE", "NOTE")
+	table.Row("日本語", "ok", "")
+	table.Row("a\tb", "running", "late")
+	want := "NAME    STATE    NOTE\n日本語  ok\na\\tb    running  late\n"
+	if err := table.Flush(); err != nil || out.String() != want {
+		t.Errorf("got %v and\n%swant\n%s", err, &out, want)
+	}
+}
+
+func TestDuration(t *testing.T) {
+	for d, want := range map[time.Duration]string{
+		0: "0s", 12345 * time.Microsecond: "12ms", 1540 * time.Millisecond: "1.5s", 200400 * time.Millisecond: "3m20s",
+		3*time.Hour + 100*time.Second: "3h2m", 53*time.Hour + time.Minute: "2d5h",
+	} {
+		if got := Duration(d); got != want {
+			t.Errorf("Duration(%v) = %s, want %s", d, got, want)
+		}
+	}
+}
+
+func TestAttempt(t *testing.T) {
+	devices := Devices{
+		{Name: "fpga", Address: "f1", Amount: resource.One / 3},
+		{Name: "gpu", Address: "0", Amount: resource.One}, {Name: "gpu", Address: "1", Amount: resource.One},
+	}
+	if got, want := devices.String(), "fpga f1 (0.333333333), gpu 0,1"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	got, err := json.Marshal([]Attempt[job.ID]{
+		{Job: 1, Stage: "main", Attempt: 1, Node: "n", Outcome: job.OutcomeRunning},
+		{Job: 2, Devices: devices, ExitCode: new(0)},
+	})
+	want := `[{"job":1,"stage":"main","task":0,"attempt":1,"node":"n","devices":{},"outcome":"running","exit_code":null},` +
+		`{"job":2,"stage":"","task":0,"attempt":0,"node":"","devices":{"fpga":{"f1":0.333333333},"gpu":{"0":1,"1":1}},"outcome":"","exit_code":0}]`
+	if err != nil || string(got) != want {
+		t.Errorf("got %s, %v\nwant %s", got, err, want)
+	}
+}

@@ -1,0 +1,65 @@
+package report
+
+import (
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/allot/allot/internal/model/job"
+)
+
+// Text returns a user's text so that a terminal shows it on one line and obeys
+// none of it: control characters and invalid bytes become escapes such as \x1b.
+func Text(text string) string {
+	var safe strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) || r == utf8.RuneError && size == 1 {
+			safe.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		} else {
+			safe.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return safe.String()
+}
+
+// Lines is Text for a message of several lines.
+func Lines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = Text(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Number returns n with commas between its thousands.
+func Number(n int) string { return humanize.Comma(int64(n)) }
+
+// Count returns "1 task" or "1,200 tasks".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return Number(n) + " " + noun
+}
+
+// Duration returns d in at most two units, such as 1.5s, 3m20s or 2d5h.
+func Duration(d time.Duration) string {
+	precision := time.Millisecond
+	switch {
+	case d >= 24*time.Hour:
+		precision = time.Hour
+	case d >= time.Hour:
+		precision = time.Minute
+	case d >= 10*time.Second:
+		precision = time.Second
+	case d >= time.Second:
+		precision = 100 * time.Millisecond
+	}
+	return job.FormatDuration(d.Round(precision))
+}

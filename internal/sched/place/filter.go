@@ -1,0 +1,122 @@
+package place
+
+import (
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/allot/allot/internal/model/resource"
+)
+
+// Constraints say which nodes and GPUs will do.
+type Constraints struct {
+	Labels    map[string]string // a node must have all of these
+	GPUModels []string          // a GPU's model must hold one of these, as whole words in any case
+	// User is the tasks' owner. It may be empty for a user whom no Offer names.
+	User  string
+	Pools []string      // those whose workers will do
+	Lasts time.Duration // how long a node must still be there
+	// SparesSlices keeps a task of several GPUs off MIG slices. Where there are none, leave
+	// it unset, so that such tasks share an index with the rest.
+	SparesSlices bool
+	// NeedsCurrentWorker keeps the tasks off outdated nodes. Where there are none, leave it unset too.
+	NeedsCurrentWorker bool
+}
+
+// String returns the labels and models in words, or nothing if there are none.
+func (c Constraints) String() string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(c.Labels)) {
+		parts = append(parts, fmt.Sprintf("the label %s=%s", name, c.Labels[name]))
+	}
+	if len(c.GPUModels) > 0 {
+		parts = append(parts, "a GPU of model "+strings.Join(c.GPUModels, " or "))
+	}
+	return strings.Join(parts, " and ")
+}
+
+// filter is all that decides whether a node could ever suit a request, apart
+// from amounts.
+type filter struct {
+	Constraints
+	devices   []resource.Name
+	gpuMemory resource.MiB // the least that a GPU must have
+}
+
+func newFilter(constraints Constraints, request resource.Request) filter {
+	f := filter{Constraints: constraints, gpuMemory: request.GPUMemory}
+	for _, d := range request.Devices {
+		f.devices = append(f.devices, d.Name)
+	}
+	f.SparesSlices = f.SparesSlices && request.Device(resource.GPU) > resource.One
+	if request.Device(resource.GPU) == 0 {
+		f.GPUModels = nil // a gang's role without GPUs may run anywhere
+	}
+	return f
+}
+
+// AppendKey appends bytes that are the same for equal constraints alone.
+func (c Constraints) AppendKey(key []byte) []byte {
+	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
+		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
+	}
+	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker {
+		key = fmt.Appendf(key, "%q%d%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker)
+	}
+	return append(append(key, 0), c.User...)
+}
+
+func (f filter) key() string {
+	key := binary.AppendVarint(nil, int64(f.gpuMemory))
+	for _, name := range f.devices {
+		key = append(append(key, name...), ' ')
+	}
+	return string(f.AppendKey(key))
+}
+
+// match returns, for each of the filter's kinds of device, the positions of
+// those on n that will do. It reports whether n passes.
+func (f filter) match(n *Node) ([][]int, bool) {
+	if !f.Admits(&n.Offer) || f.NeedsCurrentWorker && n.Outdated {
+		return nil, false
+	}
+	for name, want := range f.Labels {
+		if got, ok := n.Labels[name]; !ok || got != want {
+			return nil, false
+		}
+	}
+	usable := make([][]int, len(f.devices))
+	for i, name := range f.devices {
+		for _, at := range n.positions[name] {
+			if d := &n.Capacity.Devices[at]; name != resource.GPU || f.AllowsGPU(*d, f.gpuMemory) && (!f.SparesSlices || !d.IsSlice()) {
+				usable[i] = append(usable[i], at)
+			}
+		}
+		if len(usable[i]) == 0 {
+			return nil, false
+		}
+	}
+	return usable, true
+}
+
+// Admits reports whether a node is open to the user at all.
+func (c Constraints) Admits(offer *Offer) bool {
+	return (len(offer.Users) == 0 || slices.Contains(offer.Users, c.User)) && (offer.Pool == "" || slices.Contains(c.Pools, offer.Pool))
+}
+
+// AllowsGPU reports whether a GPU is of a model that will do, and has at least so much memory.
+func (c Constraints) AllowsGPU(gpu resource.Device, memory resource.MiB) bool {
+	return gpu.Memory >= memory && (len(c.GPUModels) == 0 || slices.ContainsFunc(c.GPUModels, func(want string) bool {
+		return strings.Contains(words(gpu.Model), words(want))
+	}))
+}
+
+// words returns text's words in lower case, with a space on each side of each.
+func words(text string) string {
+	fields := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return " " + strings.Join(fields, " ") + " "
+}

@@ -1,0 +1,194 @@
+package history
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sched/place"
+)
+
+// clusterEntry is all of a scenario but its jobs and groups.
+type clusterEntry struct {
+	Placement        place.Policy        `yaml:"placement"`
+	HoldAfter        string              `yaml:"hold_after"`
+	Rules            string              `yaml:"queue_rules,omitempty"`
+	Queues           []queueEntry        `yaml:"queues"`
+	Mappings         lines[mappingEntry] `yaml:"queue_mappings,omitempty"`
+	MappingsOverride bool                `yaml:"queue_mappings_override,omitempty"`
+	MaxRunningJobs   map[string]plain    `yaml:"max_running_jobs_per_user,omitempty"`
+	Nodes            lines[nodeEntry]    `yaml:"nodes"`
+}
+
+type mappingEntry struct {
+	User  string `yaml:"user,omitempty"`
+	Group string `yaml:"group,omitempty"`
+	Queue string `yaml:"queue"`
+}
+
+type nodeEntry struct {
+	Name      string            `yaml:"name"`
+	Count     int               `yaml:"count,omitempty"`
+	Resources map[string]plain  `yaml:"resources"`
+	GPUModel  texts             `yaml:"gpu_model,omitempty"`
+	GPUMemory texts             `yaml:"gpu_memory,omitempty"`
+	Partition string            `yaml:"partition,omitempty"`
+	Labels    map[string]string `yaml:"labels,omitempty"`
+	Users     []string          `yaml:"users,omitempty"`
+}
+
+type queueEntry struct {
+	Name              string                    `yaml:"name"`
+	Allotment         allotmentEntry            `yaml:",inline"`
+	Partitions        map[string]allotmentEntry `yaml:"partitions,omitempty"`
+	AllowedPartitions *[]string                 `yaml:"allowed_partitions,omitempty,flow"`
+	DefaultPartition  *string                   `yaml:"default_partition,omitempty"`
+	Policy            map[string]plain          `yaml:",inline"`
+	Queues            []queueEntry              `yaml:"queues,omitempty"`
+}
+
+type allotmentEntry struct {
+	Capacity string `yaml:"capacity,omitempty"`
+	Limit    string `yaml:"limit,omitempty"`
+}
+
+func describeCluster(settings sched.Config, nodes []state.NodeSpec, private bool) clusterEntry {
+	options := settings.Queues.Options()
+	c := clusterEntry{Placement: settings.Placement, HoldAfter: job.FormatDuration(settings.HoldAfter), MaxRunningJobs: map[string]plain{}}
+	if settings.HoldAfter == sched.NoHolds {
+		c.HoldAfter = "never"
+	}
+	present := resource.Vector{}
+	for _, name := range settings.Queues.Resources() {
+		present.Add(name, 1)
+	}
+	for _, node := range nodes {
+		if node.Pool == "" {
+			c.Nodes = append(c.Nodes, describeNode(node))
+			maps.Copy(present, node.Capacity.Vector())
+		}
+	}
+	for _, p := range settings.Pools {
+		if p.MaxWorkers > 0 {
+			entry := describeNode(state.NodeSpec{Name: p.Name, Partition: p.Partition, Labels: p.Labels, Users: p.Users, Capacity: p.Worker})
+			entry.Count = p.MaxWorkers
+			c.Nodes = append(c.Nodes, entry)
+			maps.Copy(present, p.Worker.Vector())
+		}
+	}
+	root := describeQueue(settings.Queues.Queues[0], queue.Policy{Order: queue.Fair}, present.Names())
+	root.Allotment, c.Queues = allotmentEntry{}, root.Queues
+	if len(root.Policy) > 0 || root.AllowedPartitions != nil || root.DefaultPartition != nil || c.Queues[0].Name == queue.RootName {
+		c.Queues = []queueEntry{root}
+	}
+	if options.Rules != queue.Native {
+		c.Rules = config.QueueRules[options.Rules]
+	}
+	for user, most := range options.MaxRunningJobs {
+		c.MaxRunningJobs[user] = limit(most, strconv.Itoa)
+	}
+	if private {
+		c.MappingsOverride = options.MappingsOverride
+		for _, m := range options.Mappings {
+			c.Mappings = append(c.Mappings, mappingEntry{m.User, m.Group, m.Queue})
+		}
+	}
+	return c
+}
+
+func describeNode(node state.NodeSpec) nodeEntry {
+	entry := nodeEntry{Name: node.Name, Partition: node.Partition, Labels: node.Labels, Users: node.Users}
+	entry.Resources = map[string]plain{string(resource.CPUs): "0", string(resource.Memory): "0"}
+	for name, amount := range node.Capacity.Vector() {
+		entry.Resources[string(name)] = plain(name.Format(amount))
+	}
+	var models []string
+	var sizes []resource.MiB
+	for _, d := range node.Capacity.Devices {
+		if d.Name == resource.GPU {
+			models, sizes = append(models, d.Model), append(sizes, d.Memory)
+		}
+	}
+	if len(models) > 0 && slices.Max(models) != "" {
+		entry.GPUModel = formatAll(models, func(model string) string { return model })
+	}
+	if len(sizes) > 0 && slices.Max(sizes) > 0 {
+		entry.GPUMemory = formatAll(sizes, resource.MiB.String)
+	}
+	return entry
+}
+
+// describeQueue leaves out what q would inherit.
+func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.Name) queueEntry {
+	spec := q.Division()
+	allotment := func(a queue.Allotment) allotmentEntry {
+		return allotmentEntry{spellOut(a.Capacity, resources), spellOut(a.Limit, resources)}
+	}
+	inherited.MaxRunningJobs = 0
+	entry := queueEntry{
+		Name: q.Name, Allotment: allotment(queue.Allotment{Capacity: spec.Capacity, Limit: spec.Limit}),
+		Partitions: map[string]allotmentEntry{}, Policy: describePolicy(q.Policy),
+	}
+	for key, value := range describePolicy(inherited) {
+		if entry.Policy[key] == value {
+			delete(entry.Policy, key)
+		}
+	}
+	for name, a := range spec.Partitions {
+		entry.Partitions[name] = allotment(a)
+	}
+	if spec.AllowedPartitions != nil {
+		entry.AllowedPartitions = &spec.AllowedPartitions
+	}
+	if q.DefaultPartition != inherited.DefaultPartition {
+		entry.DefaultPartition = &q.DefaultPartition
+	}
+	for _, child := range q.Children {
+		entry.Queues = append(entry.Queues, describeQueue(child, q.Policy, resources))
+	}
+	return entry
+}
+
+// spellOut returns a vector's text, in which a term for all other resources is one for each.
+func spellOut(v queue.Vector, resources []resource.Name) string {
+	if len(v) == 0 {
+		return ""
+	}
+	if term, ok := v[queue.Others]; ok && (len(v) > 1 || term.Kind == queue.Absolute) {
+		each := queue.Vector{}
+		for _, name := range resources {
+			each[name], _ = v.Term(name)
+		}
+		v = each
+	}
+	return v.String()
+}
+
+func describePolicy(p queue.Policy) map[string]plain {
+	return map[string]plain{
+		"order":               plain(p.Order),
+		"preempt_by_priority": plain(strconv.FormatBool(p.PreemptByPriority)),
+		"disable_preemption":  plain(strconv.FormatBool(p.DisablePreemption)),
+		"default_priority":    plain(strconv.Itoa(int(p.DefaultPriority))),
+		"max_jobs":            limit(p.MaxJobs, strconv.Itoa),
+		"max_jobs_per_user":   limit(p.MaxJobsPerUser, strconv.Itoa),
+		"max_running_jobs":    limit(p.MaxRunningJobs, strconv.Itoa),
+		"min_user_percent":    limit(p.MinUserPercent, strconv.Itoa),
+		"user_limit_factor":   limit(p.UserLimitFactor, resource.Amount.String),
+		"max_grace":           limit(p.MaxGrace, job.FormatDuration),
+		"lifetime":            limit(p.Lifetime, job.FormatDuration),
+	}
+}
+
+func limit[T ~int | ~int64](most T, format func(T) string) plain {
+	if most == 0 {
+		return "none"
+	}
+	return plain(format(most))
+}

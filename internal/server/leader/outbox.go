@@ -1,0 +1,105 @@
+package leader
+
+import (
+	"cmp"
+	"sync"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+const (
+	// maxUnsent bounds the orders, answers and acknowledgements behind which more may
+	// wait. A worker that is owed more loses its session, and is told anew as it joins.
+	maxUnsent = 1 << 15
+	// messageBytes is the size at which a message is sent without waiting for more.
+	messageBytes = 1 << 20
+)
+
+// parcel is what a worker is to be told, in this order.
+type parcel struct {
+	renewed      int64
+	drains       *wire.Drains // nil if they are as they were
+	orders       []state.Order
+	answers      []state.BarrierAnswer
+	acknowledged []int64
+}
+
+// size counts what p holds, in units of about an order's memory.
+func (p *parcel) size() int {
+	const valuesPerOrder = 16
+	size := len(p.orders) + len(p.acknowledged)
+	for _, answer := range p.answers {
+		size += 1 + len(answer.Values)/valuesPerOrder
+	}
+	return size
+}
+
+// outbox takes parcels from the engine at once, however slowly its worker reads.
+type outbox struct {
+	mu      sync.Mutex
+	unsent  *parcel
+	size    int // of unsent
+	overrun bool
+}
+
+// add reports whether there was room. Once there was not, there never is, since
+// what a worker is told must have no gap.
+func (o *outbox) add(p *parcel) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	u := o.unsent
+	switch {
+	case o.overrun:
+	case u == nil:
+		o.unsent = p
+	case o.size > maxUnsent:
+		o.unsent, o.overrun = nil, true
+	default:
+		u.renewed = max(u.renewed, p.renewed)
+		u.drains = cmp.Or(p.drains, u.drains)
+		u.orders = append(u.orders, p.orders...)
+		u.answers = append(u.answers, p.answers...)
+		u.acknowledged = append(u.acknowledged, p.acknowledged...)
+	}
+	o.size += p.size()
+	return !o.overrun
+}
+
+func (o *outbox) take() (p *parcel) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	p, o.unsent, o.size = o.unsent, nil, 0
+	return p
+}
+
+// send uses one message, unless p is large.
+func (p *parcel) send(encode func(*state.Order) *wire.Order, send func(*wire.ServerMessage) error) error {
+	message, size := &wire.ServerMessage{Renewed: p.renewed, Drains: p.drains}, 0
+	makeRoom := func(part proto.Message) (err error) {
+		if size >= messageBytes {
+			err = send(message)
+			message, size = new(wire.ServerMessage), 0
+		}
+		size += proto.Size(part)
+		return err
+	}
+	for i := range p.orders {
+		order := encode(&p.orders[i])
+		if err := makeRoom(order); err != nil {
+			return err
+		}
+		message.Orders = append(message.Orders, order)
+	}
+	for _, a := range p.answers {
+		answer := &wire.BarrierAnswer{Attempt: int64(a.Attempt), Call: int32(a.Call), Values: a.Values, Failure: a.Failure}
+		if err := makeRoom(answer); err != nil {
+			return err
+		}
+		message.Answers = append(message.Answers, answer)
+	}
+	message.Acknowledged = p.acknowledged
+	return send(message)
+}

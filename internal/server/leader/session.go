@@ -1,0 +1,204 @@
+package leader
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/sched"
+)
+
+// Transport is a worker's connection. The engine calls it, so it must not block.
+type Transport interface {
+	// Wake says that the session has something to Send.
+	Wake()
+	// Close ends the connection, after which the engine expects a Leave.
+	Close(cause error)
+}
+
+// Session is one connection of one worker, from its hello on.
+type Session struct {
+	Node      string
+	Lease     time.Duration // as its worker was told
+	Transport Transport
+	// Outdated, if set before Join, says that the worker speaks the protocol before the server's.
+	Outdated bool
+	// Vet, if set before Join, may change or refuse what the worker offers.
+	Vet func(*state.NodeSpec) error
+	// Begun, if set before Join, are attempts that are known to have begun on the node. One that
+	// the worker does not list has ended in a history that the store has lost.
+	Begun []job.AttemptID
+
+	number      int64 // rises in the order of opening
+	incarnation string
+	drained     []resource.Device // as its worker was last told
+	toldDrains  bool
+	encode      func(*state.Order) *wire.Order
+	mail        *parcel // to be posted once this batch is stored
+	outbox      outbox
+}
+
+// roster knows which session speaks for each node.
+type roster struct {
+	opened     atomic.Int64
+	sessions   map[string]*Session
+	lastJoined map[string]int64 // the number of the session, which may have left
+}
+
+// Open begins a session. Call it before the worker is welcomed.
+func (r *roster) Open(node string, lease time.Duration, transport Transport) *Session {
+	return &Session{Node: node, Lease: lease, Transport: transport, encode: launch.Order, number: r.opened.Add(1)}
+}
+
+// Session returns the session that has joined as a node, or nil.
+func (r *roster) Session(node string) *Session { return r.sessions[node] }
+
+// Transports lists those of the sessions that have joined, in no order.
+func (r *roster) Transports() (all []Transport) {
+	for _, s := range r.sessions {
+		all = append(all, s.Transport)
+	}
+	return all
+}
+
+// Join gives a node to a session, and returns the session that it replaces, if any.
+func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
+	node, err := nodeFromWire(s.Node, join)
+	if err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	node.Outdated = s.Outdated
+	if s.Vet != nil {
+		if err := s.Vet(&node); err != nil {
+			return nil, err
+		}
+	}
+	if join.Container {
+		s.encode = launch.OrderInContainer
+	}
+	old := l.sessions[s.Node]
+	switch {
+	case s.number < l.lastJoined[s.Node]:
+		// It was held up on the way. Its worker has given up on it, and its report is out of date.
+		return nil, errorf(connect.CodeUnavailable, "node %s has joined in a later session", s.Node)
+	case old != nil && old.incarnation != join.Ledger:
+		l.mailFor(old) // if its host has restarted, even an empty message breaks the connection
+		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
+	}
+	for _, id := range s.Begun {
+		if !slices.Contains(join.Attempts, int64(id)) {
+			l.Core.Finish(s.Node, id, sched.Result{Ending: sched.Abandoned, Note: "its result was lost when the database went back to an earlier state"})
+		}
+	}
+	conditions := conditionsFromWire(&wire.Conditions{Devices: join.Conditions, Unfit: join.Unfit, Stuck: join.Stuck})
+	report := sched.Report{Incarnation: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditions}
+	if err := l.Core.Join(node, report); err != nil {
+		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	if old != nil {
+		old.Transport.Close(errorf(connect.CodeAborted, "node %s has connected again", s.Node))
+	}
+	s.incarnation, l.sessions[s.Node], l.lastJoined[s.Node] = join.Ledger, s, s.number
+	return old, nil
+}
+
+// Leave ends a session, and reports whether it still spoke for its node.
+func (l *Leader) Leave(s *Session, lastHeard time.Time) bool {
+	if l.sessions[s.Node] != s {
+		return false
+	}
+	delete(l.sessions, s.Node)
+	l.Core.Disconnect(s.Node, lastHeard)
+	return true
+}
+
+// Remove forgets a node, and tells its worker, if one is connected, not to come back.
+func (l *Leader) Remove(node string) {
+	l.dismiss(node)
+	l.Core.Remove(node)
+}
+
+// Reclaim is Remove for a borrowed node. It reports false if the node must first
+// outlast its lease, and is then to be called again.
+func (l *Leader) Reclaim(node string, loss sched.Loss, now time.Time) (gone bool) {
+	connected := l.sessions[node] != nil
+	l.dismiss(node)
+	gone = l.Core.Reclaim(node, loss)
+	if !gone && connected {
+		l.Core.Disconnect(node, now)
+	}
+	return gone
+}
+
+func (l *Leader) dismiss(node string) {
+	if s := l.sessions[node]; s != nil {
+		s.Transport.Close(errorf(connect.CodeNotFound, "node %s has been removed", node))
+	}
+	delete(l.sessions, node)
+	delete(l.lastJoined, node)
+}
+
+// Hear applies all of a worker's message but its output. The core heeds a node
+// only about its own attempts, and a session that has been replaced is not heard.
+func (l *Leader) Hear(s *Session, message *wire.WorkerMessage) {
+	if l.sessions[s.Node] != s {
+		return
+	}
+	if message.Conditions != nil {
+		l.Core.Observe(s.Node, conditionsFromWire(message.Conditions))
+	}
+	if message.Leaving {
+		_ = l.Core.Recall(s.Node) // a session's node is known
+	}
+	if message.Renewal != 0 {
+		l.mailFor(s).renewed = message.Renewal
+	}
+	for _, port := range message.Ports {
+		if port.Port > 0 && port.Port <= maxPort {
+			l.Core.SetPort(s.Node, job.AttemptID(port.Attempt), int(port.Port))
+		}
+	}
+	for _, call := range message.Calls {
+		if call.Withdrawn {
+			l.Core.Withdraw(s.Node, job.AttemptID(call.Attempt), int(call.Call))
+		} else {
+			l.Core.Arrive(s.Node, job.AttemptID(call.Attempt), int(call.Call), call.Value)
+		}
+	}
+	for _, result := range message.Results {
+		l.Core.Finish(s.Node, job.AttemptID(result.Attempt), resultFromWire(result))
+		mail := l.mailFor(s)
+		mail.acknowledged = append(mail.acknowledged, result.Attempt)
+	}
+}
+
+// post moves the session's mail to its outbox.
+func (s *Session) post() {
+	if s.outbox.add(s.mail) {
+		s.Transport.Wake()
+	} else {
+		s.Transport.Close(errorf(connect.CodeResourceExhausted, "the worker does not read what it is sent"))
+	}
+	s.mail = nil
+}
+
+// Send empties the session's outbox into send. It may run beside the engine.
+func (s *Session) Send(send func(*wire.ServerMessage) error) error {
+	if p := s.outbox.take(); p != nil {
+		return p.send(s.encode, send)
+	}
+	return nil
+}
+
+func errorf(code connect.Code, format string, args ...any) error {
+	return connect.NewError(code, fmt.Errorf(format, args...))
+}

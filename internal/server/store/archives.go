@@ -1,0 +1,26 @@
+package store
+
+import (
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+)
+
+// addArchive notes the archive that a new job uses, if it has a snapshot.
+func (b *batch) addArchive(record *state.JobRecord) {
+	if digest := workdir.Digest(record.Spec.Snapshot); digest != "" {
+		b.add("INSERT INTO archives (job, name) VALUES ($1, $2)", record.ID, string(workdir.KeyOf(record.Owner.Name, digest)))
+	}
+}
+
+// ArchiveOf returns the key of a job's snapshot, or ErrNotFound.
+func (r Reader) ArchiveOf(id job.ID) (workdir.Key, error) {
+	key, err := first(values[string](r.conn, "SELECT name FROM archives WHERE job = $1", id))
+	return workdir.Key(key), err
+}
+
+// UsesArchive reports whether any job that is still kept has this snapshot.
+func (r Reader) UsesArchive(key workdir.Key) (bool, error) {
+	users, err := values[job.ID](r.conn, "SELECT job FROM archives WHERE name = $1 LIMIT 1", string(key))
+	return len(users) > 0, err
+}

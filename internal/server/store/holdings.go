@@ -1,0 +1,146 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+)
+
+// This file says whose the stored files and records are, for the budgets that they count against.
+
+// What rows are reckoned to take with their indexes, beside their values of any length.
+const (
+	jobRowBytes = 1 << 10
+	rowBytes    = 128
+)
+
+// EndedJob is what an ended job takes in the database.
+type EndedJob struct {
+	ID    job.ID
+	Owner string
+	Ran   bool
+	Input int64 // the bytes of its spec and environment
+	Bytes int64 // and of all its rows, Input included
+}
+
+// EachEndedJob calls use with the ended jobs by id, in steps that each hold nothing up.
+func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
+	const query = `SELECT id, owner, EXISTS (SELECT 1 FROM attempts WHERE job = jobs.id),
+		(SELECT COALESCE(SUM(octet_length(spec)), 0) FROM specs WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(environ)), 0) FROM environments WHERE job = jobs.id),
+		octet_length(name) + octet_length(note) +
+		(SELECT COUNT(*) * 4096 FROM environments WHERE job = jobs.id) + -- the padding
+		(SELECT COALESCE(SUM(octet_length(stages.name) + octet_length(stages.note) + $3), 0) FROM stages WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(barrier_waiting_value) + octet_length(barrier_passed_value) + $3), 0) FROM tasks WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(attempts.note) + COALESCE(octet_length(measured_use), 0) + $3), 0) FROM attempts WHERE job = jobs.id)
+		FROM jobs WHERE id > $1 AND NOT ` + isLive + " ORDER BY id LIMIT $2"
+	var j EndedJob
+	for rows := jobsPerStep; rows == jobsPerStep; {
+		rows = 0
+		err := s.View(ctx, func(r Reader) error {
+			return r.conn.query(query, []any{j.ID, jobsPerStep, rowBytes}, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
+				rows++
+				j.Bytes += j.Input + jobRowBytes
+				use(j)
+			})
+		})
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Written returns about how many bytes this term has stored, whether or not they replaced others.
+func (s *Store) Written() int64 { return s.written.Load() }
+
+// size reckons the bytes that b stores.
+func (b *batch) size() (bytes int64) {
+	for _, st := range *b {
+		bytes += 2 * rowBytes // with its values in JSON
+		for _, arg := range st.args {
+			switch arg := arg.(type) {
+			case []byte:
+				bytes += int64(len(arg))
+			case *string:
+				bytes += int64(len(*arg))
+			case raw:
+				bytes += int64(len(*arg.field))
+			}
+		}
+	}
+	return bytes
+}
+
+// LogOwners returns the owner of each of the attempts whose job is still kept. Attempts have
+// no index by id alone, so it walks through them all, in steps that each hold nothing up.
+func (s *Store) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
+	const (
+		step  = 10_000
+		query = `SELECT attempts.job, attempts.id, attempts.outcome, jobs.state, jobs.owner FROM attempts JOIN jobs ON jobs.id = attempts.job
+			WHERE (attempts.job, attempts.id) > ($1, $2) ORDER BY attempts.job, attempts.id LIMIT $3`
+	)
+	var (
+		of      job.ID
+		id      job.AttemptID
+		outcome job.Outcome
+		state   job.State
+		user    string
+	)
+	ids = slices.Sorted(slices.Values(ids))
+	owners := make(map[job.AttemptID]tasklog.Owner, len(ids))
+	for rows := step; rows == step; {
+		rows = 0
+		err := s.View(ctx, func(r Reader) error {
+			return r.conn.query(query, []any{of, id, step}, []any{&of, &id, &outcome, &state, &user}, func() {
+				rows++
+				if _, wanted := slices.BinarySearch(ids, id); wanted {
+					owners[id] = tasklog.Owner{User: user, Phase: phaseOf(outcome, state)}
+				}
+			})
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return owners, s.Err() // a successor may have begun attempts that this term knows nothing of
+}
+
+func phaseOf(attempt job.Outcome, of job.State) tasklog.Phase {
+	switch {
+	case attempt == job.OutcomeRunning:
+		return tasklog.AttemptRunning
+	case of.Ended():
+		return tasklog.JobEnded
+	}
+	return tasklog.AttemptEnded
+}
+
+// ArchiveUses returns the snapshots of the jobs that are still kept.
+func (r Reader) ArchiveUses() (map[workdir.Key]workdir.Use, error) {
+	uses := map[workdir.Key]workdir.Use{}
+	var (
+		name, user string
+		state      job.State
+	)
+	const query = "SELECT archives.name, jobs.owner, jobs.state FROM archives JOIN jobs ON jobs.id = archives.job"
+	return uses, r.conn.query(query, nil, []any{&name, &user, &state}, func() {
+		key := workdir.Key(name)
+		uses[key] = workdir.Use{User: user, Live: uses[key].Live || !state.Ended()}
+	})
+}
+
+// ReleaseArchive notes that a job no longer keeps its snapshot.
+func (s *Store) ReleaseArchive(id job.ID) error {
+	return s.write(batch{{"DELETE FROM archives WHERE job = $1", []any{id}}})
+}
+
+// KeepArchive undoes ReleaseArchive, if that was called.
+func (s *Store) KeepArchive(id job.ID, key workdir.Key) error {
+	return s.write(batch{{"INSERT INTO archives (job, name) VALUES ($1, $2) ON CONFLICT (job) DO NOTHING", []any{id, string(key)}}})
+}

@@ -1,0 +1,96 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"hash/crc32"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/pressly/goose/v3"
+	"google.golang.org/protobuf/proto"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
+)
+
+// goMigrations are those that SQL cannot express. Like the others they never change,
+// so they have their own statements.
+func goMigrations() []*goose.Migration {
+	return []*goose.Migration{goose.NewGoMigration(7, &goose.GoFunc{RunTx: splitEnvironments}, nil)}
+}
+
+// splitEnvironments takes the environment out of each spec, and keeps it only for a job
+// that may still need it. It also renames jobs that a mistyped command has named.
+func splitEnvironments(ctx context.Context, tx *sql.Tx) error {
+	const next = `SELECT job, checksum, spec, COALESCE(state, 'succeeded'), ended
+		FROM specs LEFT JOIN jobs ON id = job WHERE job > $1 ORDER BY job LIMIT 1`
+	read, err := tx.PrepareContext(ctx, next)
+	if err != nil {
+		return err
+	}
+	defer read.Close()
+	for id := job.ID(0); ; {
+		var (
+			checksum uint32
+			encoded  []byte
+			state    job.State
+			ended    time.Time
+			spec     allotv1.JobSpec
+		)
+		err := read.QueryRowContext(ctx, id).Scan(&id, &checksum, &encoded, &state, instant{&ended})
+		if errors.Is(err, sql.ErrNoRows) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if crc32.ChecksumIEEE(encoded) != checksum || proto.Unmarshal(encoded, &spec) != nil {
+			continue // whoever reads it is told of the damage
+		}
+		b, err := splitEnvironment(id, &spec, state, ended)
+		if err != nil {
+			return err
+		}
+		for _, statement := range b {
+			if _, err := tx.ExecContext(ctx, statement.sql, statement.args...); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func splitEnvironment(id job.ID, spec *allotv1.JobSpec, state job.State, ended time.Time) (b batch, _ error) {
+	var expires time.Time
+	if state.Ended() {
+		expires = ended.Add(EnvironmentLife)
+	}
+	if !state.Ended() || state != job.Succeeded && time.Now().Before(expires) {
+		environ, err := encodeEnvironment(spec.Environ)
+		if err != nil {
+			return nil, err
+		}
+		b.add("INSERT INTO environments (job, expires, checksum, environ) VALUES ($1, $2, $3, $4)",
+			int64(id), instant{&expires}, int64(crc32.ChecksumIEEE(environ)), environ)
+	}
+	if namedByMistake(spec) {
+		spec.Name = "job"
+		b.add("UPDATE jobs SET name = $2 WHERE id = $1", int64(id), spec.Name)
+	}
+	spec.Environ = nil
+	encoded, err := proto.Marshal(spec)
+	b.add("UPDATE specs SET checksum = $2, spec = $3 WHERE job = $1", int64(id), int64(crc32.ChecksumIEEE(encoded)), encoded)
+	return b, err
+}
+
+// namedByMistake reports whether a job has the default name of schema 5, the end of its
+// command's first word, although that word is an assignment, a whole command line or a URL.
+func namedByMistake(spec *allotv1.JobSpec) bool {
+	if len(spec.Stages) == 0 || len(spec.Stages[0].Command) == 0 {
+		return false
+	}
+	word := spec.Stages[0].Command[0]
+	name := filepath.Base(word)
+	return spec.Name == strings.ToValidUTF8(name[:min(len(name), job.MaxNameBytes)], "") && strings.ContainsAny(word, "=: \t\n")
+}

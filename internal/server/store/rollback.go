@@ -1,0 +1,110 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/allot/allot/internal/model/job"
+)
+
+// A store can go back in time: a backup is restored, or PostgreSQL fails over to a
+// replica that lags. Logs, workers, clients and users' own files then still hold ids
+// that the store has forgotten. This file keeps those ids from being given out again.
+
+// jobLeap is how many job numbers are passed over, at least, when the database is
+// another copy than before, and it is not known how many jobs that lacks.
+const jobLeap = 100_000
+
+// attemptBase returns the id after which a new term numbers its attempts: the time in
+// microseconds, which no earlier term can have counted up to. It stays below 2^53.
+// If the clock is behind the stored ids, a random leap does nearly as well.
+func attemptBase(stored job.AttemptID, now time.Time) job.AttemptID {
+	if clock := job.AttemptID(now.UnixMicro()); clock > stored {
+		return clock
+	}
+	return stored + 1 + job.AttemptID(rand.Uint32())
+}
+
+// TermOf names the term in which a job was submitted. Two jobs that have had one
+// number, in this store or another, differ in it.
+func (s *Store) TermOf(id job.ID, earlier func(job.ID) (*Job, error)) (string, error) {
+	term := int64(s.base.attempt)
+	if id <= s.base.job {
+		found, err := earlier(id)
+		if err != nil {
+			return "", err
+		}
+		term = found.Term
+	}
+	return fmt.Sprintf("%s/%d", s.ID(), term), nil
+}
+
+// checkOrigin leaps over job numbers if the last term led another copy of the database.
+func (s *Store) checkOrigin() error {
+	origin, err := s.tenure.origin(s.writer)
+	if err != nil {
+		return err
+	}
+	stored, err := first(values[string](s, "SELECT origin FROM store"))
+	if err != nil || stored == origin {
+		return err
+	}
+	if stored != "" {
+		if err := s.skipJobs((s.last.job/jobLeap+2)*jobLeap, "the database is a promoted replica or a restored dump"); err != nil {
+			return err
+		}
+	}
+	return s.write(batch{{"UPDATE store SET origin = $1", []any{origin}}})
+}
+
+// TallyJobs notes the highest job number in a file from now on, and first passes over
+// the numbers that the file knows of and the store does not. Call it before Load.
+func (s *Store) TallyJobs(path string) error {
+	jobs, given, err := openTally(path, s.ID())
+	if err != nil {
+		return err
+	}
+	s.jobTally = jobs
+	if job.ID(given) > s.last.job {
+		if err := s.skipJobs(job.ID(given), "the store has gone back to an earlier state"); err != nil {
+			return err
+		}
+	}
+	return jobs.set(int64(s.last.job))
+}
+
+// skipJobs gives up the job numbers through last. Nodes get new ledgers, so that an attempt
+// whose end the store has forgotten counts as lost, rather than as never begun.
+func (s *Store) skipJobs(last job.ID, cause string) error {
+	var b batch
+	b.add("INSERT INTO skipped_jobs (first_job, last_job) VALUES ($1, $2)", s.last.job+1, last)
+	b.add("UPDATE store SET last_job = $1", last)
+	b.add("UPDATE nodes SET ledger = ''")
+	if err := s.write(b); err != nil {
+		return err
+	}
+	s.database.log.Warn(cause+": any later jobs are lost, and their numbers are passed over", "last_job_kept", s.last.job, "next_job", last+1)
+	s.last.job, s.base.job = last, last
+	return nil
+}
+
+// missingJob tells a job that has been removed or lost from one that never was.
+func (r Reader) missingJob(id job.ID) error {
+	last, err := first(values[job.ID](r.conn, "SELECT last_job FROM store"))
+	if err != nil {
+		return err
+	}
+	if id < 1 || id > last {
+		return ErrNotFound
+	}
+	_, err = first(values[job.ID](r.conn, "SELECT first_job FROM skipped_jobs WHERE first_job <= $1 AND last_job >= $1", id))
+	switch {
+	case err == nil:
+		return fmt.Errorf("job %d, if there was one, has been %w by a restore or a failover of the server's database: submit it again", id, ErrRemoved)
+	case errors.Is(err, ErrNotFound):
+		return fmt.Errorf("job %d has been %w, since it ended longer ago than the server's retention, or to keep within history_budget", id, ErrRemoved)
+	}
+	return err
+}

@@ -1,0 +1,82 @@
+package store
+
+import (
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+)
+
+// Save stores all of ready's records or none, and returns once they are on disk.
+// Even without records, it succeeds only if no other server had begun to lead.
+func (s *Store) Save(ready *state.Ready) error {
+	if !ready.HasRecords() {
+		return s.confirm()
+	}
+	var b batch
+	if err := s.addJobs(&b, ready); err != nil {
+		return err
+	}
+	tasks.save(&b, ready.Tasks, func(r *task) bool { return r.Deleted })
+	attempts.save(&b, ready.Attempts, nil)
+	nodes.save(&b, ready.Nodes, func(r *node) bool { return r.Deleted })
+	holds.save(&b, ready.Holds, func(r *hold) bool { return r.Deleted })
+
+	last := s.last
+	for i := range ready.Jobs {
+		last.job = max(last.job, ready.Jobs[i].ID)
+	}
+	for i := range ready.Attempts {
+		last.attempt = max(last.attempt, ready.Attempts[i].ID)
+	}
+	if last != s.last {
+		b.add("UPDATE store SET last_job = $1, last_attempt = $2", last.job, last.attempt)
+	}
+	if err := s.write(b); err != nil {
+		return err
+	}
+	submitted := last.job > s.last.job
+	s.last = last
+	clear(s.renewed)
+	if submitted && s.jobTally != nil {
+		return s.jobTally.set(int64(last.job))
+	}
+	return nil
+}
+
+// addJobs adds jobs and stages, and the specs of new jobs.
+func (s *Store) addJobs(b *batch, ready *state.Ready) error {
+	submitted := map[job.ID]*job.Spec{}
+	jobRows := make([]Job, len(ready.Jobs))
+	for i, record := range ready.Jobs {
+		jobRows[i] = Job{JobRecord: record, Name: record.Spec.Name, Term: int64(s.base.attempt)}
+		isNew := record.ID > s.last.job
+		if err := s.saveEnvironment(b, &record, isNew || s.renewed[record.ID]); err != nil {
+			return err
+		}
+		if isNew {
+			submitted[record.ID] = record.Spec
+			message := convert.SpecToAPI(record.Spec)
+			message.Environ = nil
+			encoded, err := proto.Marshal(message)
+			if err != nil {
+				return err
+			}
+			b.add("INSERT INTO specs (job, checksum, spec) VALUES ($1, $2, $3)", record.ID, crc32.ChecksumIEEE(encoded), encoded)
+			b.addArchive(&record)
+		}
+	}
+	stageRows := make([]Stage, len(ready.Stages))
+	for i, record := range ready.Stages {
+		stageRows[i].StageRecord = record
+		if spec := submitted[record.Job]; spec != nil {
+			stageRows[i].Name = spec.Stages[record.Stage].Name // only a new row takes it
+		}
+	}
+	jobs.save(b, jobRows, nil)
+	stages.save(b, stageRows, nil)
+	return nil
+}

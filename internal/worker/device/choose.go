@@ -1,0 +1,103 @@
+package device
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/internal/model/resource"
+)
+
+// standing is how a device looks to a worker that wants one, best first.
+type standing int
+
+const (
+	inherited standing = iota // this node's tasks are running on it
+	leftByMe                  // this node had it when it was killed
+	unclaimed
+	leftByOther // free, but its node may come back for it
+	lent        // a personal cluster is using it for now
+	held
+)
+
+type candidate struct {
+	device   resource.Device
+	standing standing
+	file     *os.File // nil if unclaimed
+	holder   holder
+	// outstanding means that it is inherited, but that the task's file has not been handed over.
+	outstanding bool
+}
+
+// byName yields the devices of each kind, in order of first appearance.
+func byName(devices []resource.Device) iter.Seq2[resource.Name, []resource.Device] {
+	var names []resource.Name
+	groups := map[resource.Name][]resource.Device{}
+	for _, device := range devices {
+		if groups[device.Name] == nil {
+			names = append(names, device.Name)
+		}
+		groups[device.Name] = append(groups[device.Name], device)
+	}
+	return func(yield func(resource.Name, []resource.Device) bool) {
+		for _, name := range names {
+			if !yield(name, groups[name]) {
+				return
+			}
+		}
+	}
+}
+
+// choose picks the best amount of candidates, or all that are not held if
+// amount is zero, and keeps their order. It reports whether there were enough.
+func choose(candidates []candidate, amount int) (chosen []candidate, ok bool) {
+	var quota [held + 1]int
+	for _, c := range candidates {
+		quota[c.standing]++
+	}
+	quota[held] = 0
+	wanted := cmp.Or(amount, len(candidates)) - quota[inherited]
+	for s := leftByMe; s < held; s++ {
+		quota[s] = min(quota[s], max(wanted, 0))
+		wanted -= quota[s]
+	}
+	for _, c := range candidates {
+		if quota[c.standing] > 0 {
+			quota[c.standing]--
+			chosen = append(chosen, c)
+		}
+	}
+	return chosen, len(chosen) >= max(amount, 1)
+}
+
+// shortage says who holds the candidates that choose could not have.
+func shortage(name resource.Name, amount int, candidates []candidate, folder string) error {
+	var holders []holder
+	addresses := map[holder][]string{}
+	free := 0
+	for _, c := range candidates {
+		if c.standing != held {
+			free++
+			continue
+		}
+		if !slices.Contains(holders, c.holder) {
+			holders = append(holders, c.holder)
+		}
+		addresses[c.holder] = append(addresses[c.holder], c.device.Address)
+	}
+	var message strings.Builder
+	if amount == 0 {
+		fmt.Fprintf(&message, "no %s is left to claim", name.Noun())
+	} else {
+		fmt.Fprintf(&message, "cannot claim %s: %d of %d unclaimed", name.Describe(resource.Whole(amount)), free, len(candidates))
+	}
+	for _, h := range holders {
+		fmt.Fprintf(&message, "; %s %s held by %s", name, strings.Join(addresses[h], ","), h.describe())
+	}
+	fmt.Fprintf(&message, " (claims are in %s)", folder)
+	return errors.New(message.String())
+}

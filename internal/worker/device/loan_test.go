@@ -1,0 +1,48 @@
+package device
+
+import (
+	"testing"
+
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/worker/device/smitest"
+)
+
+func loanOf(gpus int) resource.Request {
+	return resource.Request{CPUs: resource.One / 2, Memory: 100}.WithDevice(resource.GPU, resource.Whole(gpus))
+}
+
+// offered returns what a borrowed worker has claimed.
+func offered(t *testing.T, size resource.Request) addresses {
+	t.Helper()
+	inventory, err := DiscoverLoan(t.Context(), Options{}, size)
+	expect.OK(t, err)
+	claims, err := inventory.Claim(ClaimOptions{Holder: "borrowed"})
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, claims.Release()) })
+	wantEqual(t, size.Vector(), claims.Capacity.Vector())
+	return addressesIn(claims.Capacity)
+}
+
+func TestBorrowedWorkersThatSeeTheWholeHostShareItOut(t *testing.T) {
+	installSMI(t, smitest.Cards(4)...)
+	wantEqual(t, addresses{}, offered(t, loanOf(0)))
+	wantEqual(t, addresses{"gpu": {"0", "1"}}, offered(t, loanOf(2)))
+	wantEqual(t, addresses{"gpu": {"2", "3"}}, offered(t, loanOf(2)))
+	_, err := DiscoverLoan(t.Context(), Options{}, loanOf(5))
+	expect.Error(t, err, "was lent 5 GPUs, but finds 4")
+}
+
+func TestBorrowedWorkersThatSeeOnlyTheirOwnClaimNothing(t *testing.T) {
+	installSMI(t, smitest.Cards(2)...)
+	for range 2 {
+		wantEqual(t, addresses{"gpu": {"0", "1"}}, offered(t, loanOf(2)))
+	}
+}
+
+func TestABorrowedWorkerWithoutNvidiaSMI(t *testing.T) {
+	bareHost(t)
+	wantEqual(t, addresses{"gpu": {"0", "1"}, "fpga": {"0"}}, offered(t, loanOf(2).WithDevice("fpga", resource.One)))
+	t.Setenv(visibleVar, "2,3")
+	wantEqual(t, addresses{"gpu": {"2", "3"}}, offered(t, loanOf(2)))
+}

@@ -1,0 +1,98 @@
+package device
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// gpuHistory is what the looks have left known of one GPU, besides its condition.
+type gpuHistory struct {
+	heard       time.Time // when the last look began that learnt anything of it
+	idle        bool      // it had no attempts during that look
+	awaitsReset bool
+	incidents   []incident // the latest
+}
+
+// lookAtGPUs is one round of the watch on the GPUs.
+func (m *Monitor) lookAtGPUs(ctx context.Context) time.Duration {
+	gpus, resting := m.dueForALook()
+	switch {
+	case len(gpus) == 0 && resting:
+		return idleLookPause
+	case len(gpus) == 0:
+		return 0
+	}
+	began := time.Now()
+	m.mu.Lock()
+	m.ended = grants{}
+	m.mu.Unlock()
+	cards, trouble := m.inventory.driver.look(ctx, gpus, resting)
+	m.complain(ctx, m.gpus, trouble)
+	if ctx.Err() != nil {
+		return 0
+	}
+	local := map[int]bool{}
+	for _, card := range cards {
+		for i, p := range card.Processes {
+			card.Processes[i].Attempt, local[p.PID] = m.watcher.Owner(p.PID)
+		}
+	}
+	given := m.endLook()
+	m.gangs.update(given)
+	for i := range cards {
+		card := &cards[i]
+		markPeers(*card, given)
+		card.Intruders = intruders(*card, given, m.gangs)
+		if slices.Contains(gpus, card.Device) {
+			m.takeIn(card, given, local, began)
+		}
+	}
+	m.watcher.Changed()
+	m.watcher.Sampled(Sample{cards})
+
+	pause := idleLookPause
+	if len(given) > 0 || slices.ContainsFunc(m.Conditions(), func(c Condition) bool { return c.Fault != "" || c.Foreign > 0 }) {
+		pause = busyLookPause
+	}
+	return max(pause, min(2*time.Since(began), maxLookPause))
+}
+
+// takeIn updates what is known of one of the node's GPUs, from a look that began at a time.
+func (m *Monitor) takeIn(card *Card, given grants, local map[int]bool, began time.Time) {
+	d := card.Device
+	shares := given.on(d)
+	foreign := m.strangers[d].assess(*card, shares, local, m.inventory.allowance.of(d))
+	now := Condition{Device: d, Fault: card.Fault, Drain: card.Drain, Foreign: foreign.share(d), Holder: foreign.holder(local), Exclusive: card.Exclusive}
+	incidents := m.incidents(*card)
+	m.listed[d] = card.Processes
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i := range incidents {
+		incidents[i].shared = m.visits[d] > 1
+	}
+	m.visits[d] = m.users[d]
+	was := m.seen[d]
+	if card.Hidden && card.Used == Unknown { // nothing is known of its use
+		now.Foreign, now.Holder = was.Foreign, was.Holder
+	}
+	if was.Drain == "" && now.Drain != "" {
+		incidents = append(incidents, incident{Event: Event{What: "to be drained: " + now.Drain, OfCard: true}, at: time.Now()})
+	}
+	incidents = append(m.gpu[d].incidents, incidents...)
+	m.seen[d] = now
+	m.gpu[d] = gpuHistory{began, len(shares) == 0, card.AwaitsReset, incidents[max(len(incidents)-mostEvents, 0):]}
+	card.Hidden = card.Hidden || m.strangers[d].hiding()
+}
+
+// endLook returns the grants of the attempts that have run at any time during a look.
+func (m *Monitor) endLook() grants {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	given := m.ended
+	maps.Copy(given, m.running)
+	m.ended = nil
+	return given
+}

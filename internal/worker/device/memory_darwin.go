@@ -1,0 +1,12 @@
+package device
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/model/resource"
+)
+
+func hostMemory() (resource.MiB, error) {
+	bytes, err := unix.SysctlUint64("hw.memsize")
+	return resource.MiB(bytes >> 20), err
+}

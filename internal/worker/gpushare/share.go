@@ -1,0 +1,115 @@
+// Package gpushare holds a task to its share of a GPU: by settings that frameworks and
+// NVIDIA's MPS read as they start, and by a watch on its memory.
+package gpushare
+
+import (
+	"slices"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// The variables that carry a share.
+const (
+	jaxFraction    = "XLA_CLIENT_MEM_FRACTION"
+	jaxOldFraction = "XLA_PYTHON_CLIENT_MEM_FRACTION" // JAX fails if both are set
+	jaxPreallocate = "XLA_PYTHON_CLIENT_PREALLOCATE"
+	tfGrowth       = "TF_FORCE_GPU_ALLOW_GROWTH"
+	mpsMemory      = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+	mpsThreads     = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+	mpsPipes       = "CUDA_MPS_PIPE_DIRECTORY"
+)
+
+// contextMemory is kept out of JAX's pool, for what CUDA itself takes in each process.
+const contextMemory resource.MiB = 512
+
+// sharedSlice matches the model of a MIG slice whose memory is other slices' too.
+var sharedSlice = lazy.Regexp(` MIG \dc\.`)
+
+// Variables lists those that [Settle] sets for a share alone.
+var Variables = []string{jaxFraction, jaxOldFraction, jaxPreallocate, tfGrowth, mpsMemory, mpsThreads}
+
+// Fits reports whether a value of one of [Variables], which a submitter's shell
+// happened to have, keeps a task within a share.
+func Fits(name, value string, share resource.Amount) bool {
+	if name != jaxFraction && name != jaxOldFraction {
+		return false
+	}
+	fraction, err := resource.ParseAmount(value)
+	return err == nil && fraction <= share
+}
+
+// Settle completes a launch with what only its node knows: what its share comes
+// to on its card, how it is held, and the variables for that, unless it has its own.
+// visible has the addresses of the GPUs that the task sees.
+func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []resource.Device, route Route) {
+	limits := launch.GetLimits()
+	first := slices.IndexFunc(launch.Devices, func(d *wire.Device) bool { return d.Name == string(resource.GPU) })
+	share := resource.Amount(limits.GetGpuShare())
+	if first < 0 || share == 0 {
+		return
+	}
+	card := find(offered, launch.Devices[first])
+	// To the nearest, since a third is stored as a little less.
+	allowed := (card.Memory*resource.MiB(share) + resource.MiB(resource.One/2)) / resource.MiB(resource.One)
+	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
+	if launch.Rendezvous != nil {
+		job, _ := env.Lookup("ALLOT_JOB")
+		stage, _ := env.Lookup("ALLOT_STAGE")
+		limits.Gang = job + "/" + stage
+	}
+	client := route.Answers && card.UUID != "" && !card.IsSlice() && route.direct(env, share)
+	if client {
+		limits.MpsUser = route.User
+		nameByUUID(env, visible, offered)
+	}
+	if share == resource.One {
+		if card.IsSlice() && !sharedSlice().MatchString(card.Model) {
+			limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+		}
+		return
+	}
+
+	if !env.Has(jaxOldFraction) {
+		env.SetDefault(jaxFraction, poolFraction(share, allowed))
+	}
+	env.SetDefault(jaxPreallocate, "false")
+	env.SetDefault(tfGrowth, "true")
+	if allowed == 0 || card.UUID == "" { // no driver reports on it
+		return
+	}
+	limits.Gpu = allotv1.Enforcement_ENFORCEMENT_WATCHED
+	if client && !route.Unlimited && limitClient(env, slices.Index(visible, card.Address), share, allowed) {
+		limits.Gpu = allotv1.Enforcement_ENFORCEMENT_ENFORCED
+	}
+}
+
+// is reports whether an attempt's device is a GPU of the node's. An address may change
+// while the attempt runs, and a UUID does not.
+func is(d *wire.Device, address, uuid string) bool {
+	if d.Uuid != "" {
+		return d.Uuid == uuid
+	}
+	return d.Name == string(resource.GPU) && d.Address == address
+}
+
+func find(offered []resource.Device, wanted *wire.Device) resource.Device {
+	for _, d := range offered {
+		if d.Name == resource.GPU && is(wanted, d.Address, d.UUID) {
+			return d
+		}
+	}
+	return resource.Device{}
+}
+
+// poolFraction is the part of the card that JAX may fill without going over the share.
+func poolFraction(share resource.Amount, allowed resource.MiB) string {
+	if allowed > 0 {
+		share -= share * resource.Amount(min(contextMemory, allowed/2)) / resource.Amount(allowed)
+	}
+	const step = resource.One / 10_000
+	return max(share/step*step, step).String()
+}

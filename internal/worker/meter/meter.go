@@ -1,0 +1,114 @@
+// Package meter measures the CPU time and memory of the calling process's descendants.
+//
+// Memory is what they hold for themselves: anonymous and shared memory, in RAM or in
+// swap, with each page counted once. Files that they read or map are left out, since
+// the kernel takes those back before it kills.
+package meter
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/model/resource"
+)
+
+// kib is a size in the unit of /proc.
+type kib int64
+
+func (k kib) roundUp() resource.MiB { return resource.MiB((k + 1023) >> 10) }
+
+// Meter adds up one attempt. It is safe for concurrent use.
+type Meter struct {
+	mu      sync.Mutex
+	reaped  time.Duration // the CPU time of those that have been waited for
+	seen    time.Duration // with that of the others, at the last look
+	peak    kib           // of all together, at any look
+	largest kib           // the most that one had resident, which no gap between looks hides
+	mapped  kib           // the most of that which was seen to be files
+}
+
+// Reaped takes in what wait4(2) says of a child, and so of all that the child waited for.
+func (m *Meter) Reaped(usage *unix.Rusage) {
+	resident := kib(usage.Maxrss)
+	own := isOwn(resident)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.reaped += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	if own {
+		m.largest = max(m.largest, resident)
+	}
+}
+
+var starter struct {
+	sync.Mutex
+	peak kib
+}
+
+// isOwn reports whether a child's peak says anything about it. It is born with
+// the peak of the process that started it.
+func isOwn(resident kib) bool {
+	const slack = 2 << 10 // the kernel's counts are loose
+	starter.Lock()
+	defer starter.Unlock()
+	if resident > starter.peak+slack {
+		starter.peak = size(read(os.Getpid(), "status"), "VmHWM")
+	}
+	return resident > starter.peak+slack
+}
+
+// Look measures the living descendants, and returns them. It may block for as long as one of them does.
+func (m *Meter) Look() Family {
+	m.mu.Lock()
+	cpu, peak := m.reaped, m.peak
+	m.mu.Unlock()
+
+	var held, mapped kib
+	pids := Descendants(os.Getpid())
+	for _, pid := range pids {
+		status := read(pid, "status")
+		held += private(status)
+		mapped = max(mapped, size(status, "RssFile"))
+		cpu += cpuTime(read(pid, "stat"))
+	}
+	if len(pids) > 1 && held > peak {
+		// That sum counts a shared page for each process. The exact one is dear, and
+		// still counts twice while a child of vfork borrows its parent's memory.
+		held = min(held, proportional(pids))
+		if held > peak {
+			time.Sleep(vforkTime)
+			held = min(held, proportional(Descendants(os.Getpid())))
+		}
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.seen, m.peak, m.mapped = cpu, max(m.peak, held), max(m.mapped, mapped)
+	return pids
+}
+
+const vforkTime = 20 * time.Millisecond
+
+// Seen returns the most memory that any look has found.
+func (m *Meter) Seen() resource.MiB {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.peak.roundUp()
+}
+
+// Peak adds to Seen what the kernel knows of processes that have ended. It is zero for
+// an attempt that was both too brief to be seen and too small to show.
+func (m *Meter) Peak() resource.MiB {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(m.peak, m.largest-m.mapped).roundUp()
+}
+
+// CPUTime returns user and system time, as of the last look or ending.
+func (m *Meter) CPUTime() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(m.reaped, m.seen)
+}

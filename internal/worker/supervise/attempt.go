@@ -1,0 +1,287 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// maxNote bounds a note, which may quote a task's arguments.
+const maxNote = 1 << 10
+
+// attempt is what a supervisor holds of the attempt that it runs.
+type attempt struct {
+	id     int64
+	gang   bool
+	door   *door      // of another user's gang member
+	port   int32      // the rendezvous port, if it was chosen here
+	claims []*os.File // of devices
+	held   *os.File   // the reservation of port
+	output *output
+	limits *limits
+	pid    int
+	exits  chan exit
+
+	devices []*wire.Device
+	granted *wire.Limits
+
+	spool   tasklog.Folder
+	command command // the first process's
+	umask   *uint32
+	streams streams
+
+	began        time.Time
+	limit, grace time.Duration
+	warning      warning
+	catchesTerm  bool // its first process has been seen to
+	alarm        *time.Timer
+	onDisconnect job.OnDisconnect
+	pausedAt     time.Time     // zero unless it is paused
+	pausedFor    time.Duration // by the pauses that have ended
+	resumedAt    time.Time     // when the last of those ended
+	excusedUntil time.Time     // a failure before then is put down to a pause
+	killer       *killer       // nil until it is being ended
+	trouble      string        // why it cannot be ended, once that is known
+	result       *wire.Result  // the first ending stands
+}
+
+func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder) *attempt {
+	return &attempt{
+		id:      order.Attempt,
+		gang:    order.GetLaunch().GetRendezvous() != nil,
+		claims:  claims,
+		devices: order.GetLaunch().GetDevices(),
+		granted: order.GetLaunch().GetLimits(),
+		spool:   spool,
+		output:  newOutput(spool.Appender(job.AttemptID(order.Attempt))),
+		limits:  newLimits(order.GetLaunch()),
+		exits:   make(chan exit),
+		began:   time.Now(),
+		limit:   order.GetTimeLimit().AsDuration(),
+		grace:   order.GetGrace().AsDuration(),
+		warning: newWarning(order.GetLaunch().GetWarning()),
+		alarm:   stoppedTimer(),
+		result:  &wire.Result{Attempt: order.Attempt},
+
+		onDisconnect: onDisconnectOf(order.GetLaunch()),
+	}
+}
+
+func stoppedTimer() *time.Timer {
+	timer := time.NewTimer(time.Hour)
+	timer.Stop()
+	return timer
+}
+
+// launch starts the attempt's first process.
+func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Supervisor) (err error) {
+	if launch == nil {
+		return errNoCommand
+	}
+	a.umask = launch.Umask
+	defer useUmask(a.umask)()
+	if err := a.prepare(launch, user, facts); err != nil {
+		return err
+	}
+	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cage, launch.ProcessLimits}
+	var (
+		files   stdio
+		release func()
+	)
+	if launch.GetPiped() {
+		a.openOutlet()
+	}
+	// Pipes too must be the user's, or the task could not open /dev/stdout.
+	if err := user.do(func() (err error) {
+		if launch.GetStdin() {
+			files, release, err = a.openConsole(launch)
+		} else {
+			files.out, files.err, release, err = a.output.open(launch.GetDir(), launch.GetOutput())
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	defer release()
+	a.pid, err = a.command.start(files)
+	if err != nil {
+		return err
+	}
+	go reap(a.pid, a.exits, &a.limits.meter, &a.streams.guests)
+	a.watchLimit()
+	return nil
+}
+
+// useUmask applies a task's umask, if it has one, until restore is called.
+func useUmask(umask *uint32) (restore func()) {
+	if umask == nil {
+		return func() {}
+	}
+	former := unix.Umask(int(*umask & 0o077)) // the owner's bits stay, since the spool may be made meanwhile
+	return func() { unix.Umask(former) }
+}
+
+// launchCode is a shell's exit code for a failure to launch.
+func launchCode(err error) int32 {
+	if errors.Is(err, errNotFound) {
+		return ExitNotFound
+	}
+	return ExitCannotRun
+}
+
+// fail concludes an attempt that could not be launched. If that is no fault of the task,
+// it prints nothing, so that the output of its next attempt is all that there is.
+func (a *attempt) fail(err error) {
+	if errors.Is(err, errLateLaunch) {
+		a.setEnding(wire.Ending_ENDING_ABANDONED, err.Error())
+		return
+	}
+	if a.blamesNode(err) {
+		a.setEnding(wire.Ending_ENDING_NODE_FAULT, err.Error())
+		return
+	}
+	a.result.ExitCode = new(launchCode(err))
+	a.conclude(wire.Ending_ENDING_EXITED, err.Error())
+}
+
+// amend applies a later order.
+func (a *attempt) amend(order *wire.Order) {
+	a.grace = order.GetGrace().AsDuration()
+	if order.Launch == nil {
+		a.streams.hasten()
+	}
+	switch {
+	case a.killer != nil:
+		a.hurry(a.grace)
+	case order.Launch == nil:
+		a.stop(wire.Ending_ENDING_STOPPED, order.Note)
+		if order.Warn {
+			a.warnOfStop()
+		} else if a.gang {
+			a.keepNotice()
+		}
+	default:
+		a.limit = order.GetTimeLimit().AsDuration()
+		a.watchLimit()
+	}
+}
+
+// watchLimit sets the alarm for the time limit, or for its warning.
+func (a *attempt) watchLimit() {
+	due, pending := a.warning.dueAt(a.limit)
+	if !pending {
+		due = a.limit
+	}
+	a.alarm.Stop()
+	if a.limit > 0 {
+		a.alarm.Reset(due - a.runTime())
+	}
+}
+
+// stop begins to end the attempt's processes, unless that has begun.
+func (a *attempt) stop(ending wire.Ending, why string) {
+	if ending != wire.Ending_ENDING_EXITED {
+		a.streams.hasten()
+	}
+	if a.killer == nil {
+		a.conclude(ending, why)
+		a.killer = terminate(a.pid, a.grace)
+		if c := a.killer.cascade; c != nil {
+			c.tidying = ending == wire.Ending_ENDING_EXITED
+		}
+		if a.paused() {
+			a.killer.postpone(-time.Since(a.pausedAt)) // resume adds the whole pause
+		}
+		a.hangUpShells()
+		a.alarm.Reset(a.killer.next())
+	}
+}
+
+// conclude sets the ending, and tells the task's output why.
+func (a *attempt) conclude(ending wire.Ending, why string) {
+	a.setEnding(ending, why)
+	if why != "" {
+		a.output.remark(a.result.Note)
+	}
+}
+
+func (a *attempt) setEnding(ending wire.Ending, why string) {
+	if len(why) > maxNote {
+		why = why[:maxNote/2] + "..." + why[len(why)-maxNote/2:]
+	}
+	a.result.Ending, a.result.Note = ending, strings.ToValidUTF8(why, "?")
+}
+
+// wake handles the alarm. Once, it returns why the attempt cannot be ended.
+func (a *attempt) wake() (trouble string) {
+	if a.paused() && !a.killer.killsNow() {
+		return "" // resume sets the alarm again
+	}
+	if _, pending := a.warning.dueAt(a.limit); pending && a.killer == nil {
+		a.warnOfLimit()
+		a.watchLimit()
+		return ""
+	}
+	if a.killer == nil {
+		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
+		return ""
+	}
+	a.killer.holdForClient(a.awaitsClient())
+	if !time.Now().Before(a.killer.killAt) {
+		a.limits.cage.KillAll()
+	}
+	trouble = a.killer.persist()
+	if trouble != "" {
+		a.trouble = trouble
+		a.output.remark(trouble)
+	}
+	a.alarm.Reset(a.killer.next())
+	return trouble
+}
+
+// awaitsClient reports whether the task's output is held up by a client for which it may wait.
+func (a *attempt) awaitsClient() bool {
+	return a.output.waiting.Load() > 0 && !a.streams.hurried && (a.limit == 0 || a.runTime() < a.limit)
+}
+
+func (a *attempt) exited(e exit) {
+	a.result.ExitCode = &e.code
+	switch {
+	case a.killer == nil && e.alone:
+		a.conclude(a.ownEnding())
+	case a.killer == nil:
+		a.stop(a.ownEnding())
+	case !e.alone:
+		a.killer.roundAt = time.Time{} // it is the turn of what it has left
+		a.alarm.Reset(0)
+	}
+}
+
+// close gives up all that the attempt held. Its processes must be gone.
+func (a *attempt) close() *wire.Ended {
+	a.alarm.Stop()
+	a.streams.close()
+	if err := a.output.close(); err != nil {
+		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
+	}
+	closeAll(a.claims)
+	if a.door != nil {
+		a.door.Close()
+	}
+	if a.held != nil {
+		a.held.Close()
+	}
+	a.result.EndTime = timestamppb.Now()
+	printed := a.output.printed()
+	return &wire.Ended{Result: a.result, Port: a.port, Printed: printed > 0, PrintedBytes: printed}
+}

@@ -1,0 +1,120 @@
+package supervise
+
+import (
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// ID names a supervisor, and marks its descendants.
+type ID uint64
+
+// newID is too large to be a limit that anyone meant, and short of "unlimited".
+func newID() ID { return 1<<61 | rand.N[ID](1<<61) }
+
+func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
+
+func parseID(text string) (ID, error) {
+	id, err := strconv.ParseUint(text, 16, 64)
+	return ID(id), err
+}
+
+// Folder is the absolute path of what a worker shares with its supervisors:
+//
+//	supervisors/ID.sock     a supervisor's socket
+//	supervisors/ID.results  what it left when it exited
+//	supervisors/ID.draft    either of those, in the making
+//	supervisors/ID.attempts the attempts that its worker has given it
+//	supervisors/ID.cgroups  where its attempts' cgroups are
+//	supervisors.log         their stderr, empty unless one crashes
+//	spool/                  attempts' output
+type Folder string
+
+// Spool holds the output of the attempts whose results have not been acknowledged.
+func (f Folder) Spool() tasklog.Folder {
+	return tasklog.Folder{Path: filepath.Join(string(f), "spool")}
+}
+
+func (f Folder) supervisors() string  { return filepath.Join(string(f), "supervisors") }
+func (f Folder) socket(id ID) string  { return filepath.Join(f.supervisors(), id.String()+".sock") }
+func (f Folder) results(id ID) string { return filepath.Join(f.supervisors(), id.String()+".results") }
+func (f Folder) draft(id ID) string   { return filepath.Join(f.supervisors(), id.String()+".draft") }
+
+// List returns the supervisors that run, were killed, or left results.
+func (f Folder) List() ([]ID, error) {
+	dir, err := os.Open(f.supervisors())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	// One reading could miss a supervisor that trades its socket for results
+	// meanwhile. Results stay, so a second reading has it.
+	var ids []ID
+	for range 2 {
+		names, err := dir.Readdirnames(0)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if id, err := parseID(strings.TrimSuffix(name, filepath.Ext(name))); err == nil {
+				ids = append(ids, id)
+			}
+		}
+		if _, err := dir.Seek(0, 0); err != nil {
+			return nil, err
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids), nil
+}
+
+// Remains returns the results that a supervisor left when it went. Unless they
+// are complete, it may have begun other attempts, and their processes may live on.
+func (f Folder) Remains(id ID) (status *wire.Status, complete bool) {
+	_, err := os.Lstat(f.socket(id))
+	exited := errors.Is(err, fs.ErrNotExist)
+	status = new(wire.Status)
+	data, err := os.ReadFile(f.results(id))
+	if err != nil {
+		return status, exited && errors.Is(err, fs.ErrNotExist)
+	}
+	if proto.Unmarshal(data, status) != nil {
+		return new(wire.Status), false
+	}
+	return status, exited
+}
+
+// Forget removes the files and cgroups of a supervisor that has gone.
+func (f Folder) Forget(id ID) error {
+	return errors.Join(f.destroyCages(id), os.RemoveAll(f.cages(id)), os.RemoveAll(f.record(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
+}
+
+// Clear removes all that supervisors have left. None may be running.
+func (f Folder) Clear() error {
+	return errors.Join(os.RemoveAll(f.supervisors()), os.RemoveAll(f.Spool().Path))
+}
+
+// leave writes a supervisor's results. It need not sync: a worker does not trust
+// its memory across a reboot.
+func (f Folder) leave(id ID, ended []*wire.Ended) error {
+	data, err := proto.Marshal(&wire.Status{Ended: ended})
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(f.draft(id), data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(f.draft(id), f.results(id))
+}

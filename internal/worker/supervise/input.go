@@ -1,0 +1,120 @@
+package supervise
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/protocol/duplex"
+)
+
+// eofAgain is how often a terminal whose input has ended is given another Ctrl-D.
+const eofAgain = 250 * time.Millisecond
+
+// stdio is a process's first three descriptors. A supervisor's own stdin is /dev/null.
+type stdio struct {
+	in, out, err uintptr
+	terminal     bool // they are one terminal, which is to control the process
+}
+
+// input is the supervisor's end of a process's stdin: a pipe, or a terminal's master.
+type input struct {
+	file  *os.File
+	slave *os.File // of a terminal; while it is open, reading the master does not fail
+}
+
+// openPipes adds a stdin to what openOutput returns. Once a process has its own
+// descriptors, release closes these.
+func openPipes(openOutput func() (stdout, stderr uintptr, release func(), err error)) (_ *input, _ stdio, release func(), _ error) {
+	stdout, stderr, releaseOutput, err := openOutput()
+	if err != nil {
+		return nil, stdio{}, nil, err
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		releaseOutput()
+		return nil, stdio{}, nil, err
+	}
+	return &input{file: w}, stdio{in: r.Fd(), out: stdout, err: stderr}, func() { releaseOutput(); r.Close() }, nil
+}
+
+// openTerminal returns a terminal whose output p takes.
+func openTerminal(size *allotv1.TerminalSize, p *pumps) (*input, stdio, error) {
+	master, slave, err := openPseudoTerminal()
+	if err != nil {
+		return nil, stdio{}, fmt.Errorf("cannot open a terminal: %w", err)
+	}
+	in := &input{master, slave}
+	in.resize(size)
+	p.start(master, false)
+	return in, stdio{slave.Fd(), slave.Fd(), slave.Fd(), true}, nil
+}
+
+// feed passes on what a stream brings, until that or the process's stdin has ended.
+func (in *input) feed(from *duplex.End) {
+	if _, err := from.WriteTo(in.file); err != nil {
+		return
+	}
+	if in.slave == nil {
+		in.file.Close()
+		return
+	}
+	// A terminal has no end, only a key that ends one read, and that a change of mode loses.
+	for {
+		if _, err := in.file.Write([]byte{'D' - '@'}); err != nil {
+			return
+		}
+		select {
+		case <-time.After(eofAgain):
+		case <-from.Done():
+			return
+		}
+	}
+}
+
+func (in *input) resize(size *allotv1.TerminalSize) {
+	cells := func(n, usual uint32) uint16 { return uint16(min(cmp.Or(n, usual), math.MaxUint16)) }
+	control(in.file, func(fd int) {
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: cells(size.GetColumns(), 80), Row: cells(size.GetRows(), 24)}) // a pipe has none
+	})
+}
+
+// redraw prompts the program that fills a terminal to paint it again.
+func (in *input) redraw() {
+	control(in.file, func(fd int) {
+		if group, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP); err == nil && group > 1 {
+			_ = unix.Kill(-group, unix.SIGWINCH) // it may have gone
+		}
+	})
+}
+
+func (in *input) close() {
+	in.file.Close()
+	if in.slave != nil {
+		in.slave.Close()
+	}
+}
+
+// takeSize takes a terminal's first size out of env, where it would hide every later one.
+func takeSize(env []string) (size *allotv1.TerminalSize, rest []string) {
+	size = new(allotv1.TerminalSize)
+	for _, variable := range env {
+		name, value, _ := strings.Cut(variable, "=")
+		switch cells, _ := strconv.ParseUint(value, 10, 16); name {
+		case "COLUMNS":
+			size.Columns = uint32(cells)
+		case "LINES":
+			size.Rows = uint32(cells)
+		default:
+			rest = append(rest, variable)
+		}
+	}
+	return size, rest
+}

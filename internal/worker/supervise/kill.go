@@ -1,0 +1,213 @@
+package supervise
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/base/pace"
+)
+
+const (
+	// Rounds of signals come quickly at first, and then ever more slowly.
+	firstPause = 2 * time.Millisecond
+	lastPause  = time.Second
+	// patience is how long a process may outlive SIGKILL before that is reported.
+	patience = 5 * time.Second
+)
+
+// killer ends a supervisor's descendants. During the grace they get SIGTERM one by one,
+// as its cascade decides. After that it sends SIGKILL to whole process groups, which
+// the kernel does at once even as they fork.
+type killer struct {
+	killAt     time.Time
+	cascade    *cascade // nil if there is no grace
+	killing    bool
+	pause      time.Duration // between rounds
+	roundAt    time.Time     // when the grace's next round is due
+	lookedAt   time.Time     // when holdForClient was last called
+	complained bool
+}
+
+// terminate begins to end the task whose first process has that pid. Without a grace it
+// sends nothing but SIGKILL, so a task that is paused never runs again.
+func terminate(first int, grace time.Duration) *killer {
+	k := &killer{killAt: time.Now().Add(grace), pause: firstPause}
+	if grace > 0 {
+		k.cascade = newCascade(first)
+	}
+	return k
+}
+
+// hurry shortens the grace that is left.
+func (k *killer) hurry(grace time.Duration) {
+	if at := time.Now().Add(grace); at.Before(k.killAt) {
+		k.killAt, k.roundAt = at, time.Time{}
+	}
+	if grace <= 0 {
+		k.cascade = nil
+	}
+}
+
+// postpone moves what is left of the grace past a pause.
+func (k *killer) postpone(pause time.Duration) {
+	if k.cascade != nil {
+		k.killAt, k.cascade.began = k.killAt.Add(pause), k.cascade.began.Add(pause)
+	}
+}
+
+// holdForClient stops the grace's clock while the reader of a pipe, such as tee, has the
+// last of the task's output and cannot pass it on, because the client is slow.
+func (k *killer) holdForClient(waiting bool) {
+	if waiting && k.cascade != nil && k.cascade.draining {
+		k.postpone(min(time.Since(k.lookedAt), lastPause))
+	}
+	k.lookedAt = time.Now()
+}
+
+// killsNow reports whether there is nothing left to send but SIGKILL. The killer may be nil.
+func (k *killer) killsNow() bool { return k != nil && (k.cascade == nil || k.killing) }
+
+// next says how soon persist is due.
+func (k *killer) next() time.Duration {
+	if k.killing {
+		return k.pause
+	}
+	next := min(time.Until(k.roundAt), time.Until(k.killAt))
+	if k.cascade != nil && k.cascade.watching() {
+		return min(next, rankPause)
+	}
+	return next
+}
+
+// sendTerms sends the SIGTERMs that are due.
+func (k *killer) sendTerms() {
+	if ranksEnded := k.cascade.watchRanks(); !ranksEnded && time.Now().Before(k.roundAt) {
+		return
+	}
+	k.pause = min(k.pause+k.pause/2, lastPause)
+	if signalled := k.cascade.round(k.killAt); signalled {
+		// What they leave is looked for soon, but a task that forks for ever must not keep the rounds quick.
+		k.pause = min(k.pause, firstPause+time.Since(k.cascade.began)/50)
+	}
+	k.roundAt = time.Now().Add(k.pause)
+	if lastCall := k.cascade.due(atLastCall, k.killAt); time.Until(lastCall) > 0 && lastCall.Before(k.roundAt) {
+		k.roundAt = lastCall
+	}
+}
+
+// persist sends another round of signals. Once, it returns why they do not work.
+func (k *killer) persist() (trouble string) {
+	overdue := time.Since(k.killAt)
+	if overdue < 0 {
+		k.sendTerms()
+		return ""
+	}
+	k.pause = min(k.pause+k.pause/2, lastPause)
+	if !k.killing {
+		k.killing, k.pause = true, firstPause
+	} else {
+		halt(isChild, target)
+	}
+	if err := killAll(isChild, target); err != nil && overdue > patience && !k.complained {
+		k.complained = true
+		return fmt.Sprintf("the task's devices are withheld until all its processes are gone: %v", err)
+	}
+	return ""
+}
+
+func isChild(p process) bool { return p.parent == os.Getpid() }
+
+// target is the argument to kill(2) that reaches p with its group, but never the caller.
+func target(p process) int {
+	if p.group <= 1 || p.group == unix.Getpgrp() {
+		return p.pid
+	}
+	return -p.group
+}
+
+// halt stops a family that has outlasted a round of SIGKILL. A task that forks without
+// end takes each pid as soon as a kill frees it, but a stopped process keeps its pid and
+// can make no more.
+func halt(root func(process) bool, target func(process) int) {
+	const maxRounds = 100
+	stopped := map[int]bool{}
+	for range maxRounds {
+		before := len(stopped)
+		_ = family(root, func(p process) { // killAll reports a failure
+			if !stopped[p.pid] && !p.dead() && unix.Kill(target(p), unix.SIGSTOP) == nil {
+				stopped[p.pid] = true
+			}
+		})
+		if len(stopped) == before {
+			return
+		}
+	}
+}
+
+// killAll sends SIGKILL to a family. It returns nil if it found them all dead already.
+func killAll(root func(process) bool, target func(process) int) (survivor error) {
+	err := family(root, func(p process) {
+		_ = unix.Kill(target(p), unix.SIGKILL) // a group hides a refusal, which the next call shows
+		if p.dead() {
+			return
+		}
+		if err := unix.Kill(p.pid, unix.SIGKILL); errors.Is(err, unix.EPERM) {
+			survivor = fmt.Errorf("%v may not be killed: %w", p, err)
+		} else if survivor == nil {
+			survivor = fmt.Errorf("%v outlives SIGKILL", p)
+		}
+	})
+	return errors.Join(err, survivor)
+}
+
+// Sweep kills what is left of the task of a supervisor that was killed. It returns
+// nil once all of that is gone, and calls complain if that takes long.
+func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
+	began, complained := time.Now(), false
+	// Anyone can put the mark on a process of their own, in a group that another leads.
+	spareStrangers := func(p process) int {
+		if _, led := readProcess(p.group); led && !marked(p.group, id) {
+			return p.pid
+		}
+		return target(p)
+	}
+	isMarked := func(p process) bool { return marked(p.pid, id) }
+	// One look can miss a process that is born as its parent dies.
+	const looks = 3
+	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {
+		err := errors.Join(f.destroyCages(id), killAll(isMarked, spareStrangers))
+		clean++
+		if err != nil {
+			clean = 0
+		} else if clean == looks {
+			return nil
+		}
+		if err != nil && !complained && time.Since(began) > patience {
+			complained = true
+			complain(err)
+		}
+		if !pace.Sleep(ctx, pause) {
+			return context.Cause(ctx)
+		}
+		if err != nil {
+			halt(isMarked, spareStrangers)
+		}
+	}
+}
+
+// hangUpShell sends SIGHUP to the leader of a terminal if it ignores SIGTERM, as interactive shells do.
+func hangUpShell(pid int) {
+	if p, exists := readProcess(pid); exists && p.ignored.has(unix.SIGTERM) {
+		hangUp(pid)
+	}
+}
+
+func hangUp(group int) {
+	_ = unix.Kill(-group, unix.SIGHUP) // it may have gone
+	_ = unix.Kill(-group, unix.SIGCONT)
+}

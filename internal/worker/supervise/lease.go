@@ -1,0 +1,95 @@
+package supervise
+
+import (
+	"errors"
+	"time"
+
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/presence"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// leaseCheck is how often the clock is read, since timers stand still in a suspend.
+const leaseCheck = 250 * time.Millisecond
+
+var (
+	errLeaseEnded = errors.New("its node lost touch with the server for a lease, and on_disconnect is stop")
+	errLateLaunch = errors.New("its node lost touch with the server before it began")
+)
+
+// lease is the time for which the server is sure not to replace the attempt.
+type lease struct {
+	end     time.Duration // by Uptime
+	granted time.Duration // the end that the server last gave, which is earlier while that is down
+	alarm   *time.Timer   // fires when enforceLease is due
+}
+
+func (l *lease) left() time.Duration { return l.end - Uptime() }
+
+// outlastsOthers reports whether the lease holds only because the server is seen to be down.
+// Those of other machines have then ended, and their tasks are paused.
+func (l *lease) outlastsOthers() bool { return l.left() > 0 && l.granted <= Uptime() }
+
+// renewIfServerIsDown extends the lease while the server, on this machine, does not run.
+// Whichever server starts next grants a whole lease from its start, which is later than
+// now. A lease that has ended stays ended: the server may have replaced the attempt before
+// it went down.
+func (l *lease) renewIfServerIsDown(terms *wire.Terms) {
+	now, length := Uptime(), terms.GetLease().AsDuration()
+	if l.end-now < length/2 && presence.Address(terms.GetPresence()).Down() && l.left() > 0 {
+		l.end = now + length
+	}
+}
+
+func onDisconnectOf(launch *wire.Launch) job.OnDisconnect {
+	switch {
+	case !launch.GetStopOnDisconnect():
+		return job.ContinueOnDisconnect
+	case launch.GetPauseOnDisconnect():
+		return job.PauseOnDisconnect
+	}
+	return job.StopOnDisconnect
+}
+
+// enforceLease keeps the attempt, if there is one, from running beside a replacement.
+func (s *supervisor) enforceLease() {
+	a := s.attempt
+	if a == nil || a.onDisconnect == job.ContinueOnDisconnect {
+		return
+	}
+	if a.onDisconnect == job.PauseOnDisconnect {
+		s.lease.renewIfServerIsDown(s.terms)
+		if a.gang && s.lease.outlastsOthers() {
+			a.excuseFor(s.terms.GetLease().AsDuration()) // it may be waiting for a member that is paused
+		}
+	}
+	left, next := s.lease.left(), min(leaseCheck, max(s.terms.GetLease().AsDuration()/8, time.Millisecond))
+	switch {
+	case left > 0:
+		a.resume()
+		next = min(next, left)
+	case a.onDisconnect == job.StopOnDisconnect:
+		a.stop(wire.Ending_ENDING_ABANDONED, errLeaseEnded.Error())
+		a.hurry(a.grace + left)
+	default:
+		s.pauseOverdue(a, -left)
+	}
+	s.lease.alarm.Reset(next)
+}
+
+// pauseOverdue pauses an attempt whose lease ended that long ago. One that is being stopped
+// first has the time that the server waits for it.
+func (s *supervisor) pauseOverdue(a *attempt, overdue time.Duration) {
+	length := s.terms.GetLease().AsDuration()
+	if s.worker == nil && time.Since(s.orphanedAt) >= length/2 && !a.paused() {
+		// Its worker is unlikely to come and renew the lease, and this is its last chance to save its work.
+		s.abandon("its worker was away as its node's lease ended")
+	}
+	if a.killer != nil && !a.paused() && overdue < job.GraceAfterLease(a.grace, length) {
+		return
+	}
+	a.pause()
+	if s.leaving {
+		a.hurry(0) // nobody is left to resume it
+	}
+}

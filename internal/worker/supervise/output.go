@@ -1,0 +1,125 @@
+package supervise
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/protocol/duplex"
+)
+
+// announceAfter lets one message to the worker stand for many writes, and a
+// brief task's result for all of them.
+const announceAfter = 10 * time.Millisecond
+
+// output takes an attempt's stdout and stderr to its spool, or to a file of the user's.
+type output struct {
+	waiting atomic.Int32 // how many of its streams wait for the client
+
+	file   *os.File // the user's, if that is a regular file
+	pumps  pumps
+	due    *time.Timer // fires when the worker should hear of new output
+	outlet *outlet     // nil unless the task is piped
+
+	mu         sync.Mutex
+	spool      *tasklog.Appender
+	offset     int64
+	reader     *duplex.End // the console's or the outlet's, if there is one
+	announcing bool
+	dropped    error
+}
+
+func newOutput(spool *tasklog.Appender) *output {
+	o := &output{spool: spool, due: stoppedTimer()}
+	o.pumps.sink = o.take
+	return o
+}
+
+// open returns the task's descriptors, which release closes once it has its own.
+func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(), err error) {
+	if path != "" {
+		file, err := openOutput(within(dir, path))
+		if err != nil {
+			return 0, 0, nil, fmt.Errorf("cannot open the output file %q: %w", path, err)
+		}
+		release = func() { file.Close() }
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			o.file, release = file, func() {}
+		}
+		return file.Fd(), file.Fd(), release, nil
+	}
+	return o.pumps.pipes()
+}
+
+// take is write for the task's own output, which waits for the client of an interactive or piped task.
+func (o *output) take(stderr bool, data []byte) {
+	reader := o.write(stderr, data)
+	o.waiting.Add(1)
+	defer o.waiting.Add(-1)
+	switch {
+	case o.outlet != nil:
+		o.outlet.awaitRoom(reader)
+	case reader != nil:
+		_ = reader.AwaitRoom() // once the client has left, the log alone has the output
+	}
+}
+
+func (o *output) write(stderr bool, data []byte) (reader *duplex.End) {
+	o.mu.Lock()
+	o.dropped = cmp.Or(o.dropped, o.spool.Append(tasklog.Chunk{Offset: o.offset, Stderr: stderr, Data: data}))
+	o.offset += int64(len(data))
+	reader = o.reader
+	if reader != nil {
+		reader.Put(stderr, data)
+	}
+	o.mu.Unlock()
+	o.announceSoon()
+	return reader
+}
+
+// remark puts a line of allot's own on the task's stderr.
+func (o *output) remark(text string) {
+	line := []byte("allot: " + text + "\n")
+	if o.file != nil {
+		_, _ = o.file.Write(line) // the result's note has it too
+		return
+	}
+	o.write(true, line)
+}
+
+func (o *output) announceSoon() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.announcing {
+		o.announcing = true
+		o.due.Reset(announceAfter)
+	}
+}
+
+// announced says that due has fired.
+func (o *output) announced() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.announcing = false
+}
+
+// printed counts the bytes so far, with any that the spool could not take.
+func (o *output) printed() int64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.offset
+}
+
+// close stores what is left in the pipes, and returns why any output was dropped.
+func (o *output) close() error {
+	o.pumps.stop()
+	if o.file != nil {
+		o.file.Close()
+	}
+	o.due.Stop()
+	return cmp.Or(o.dropped, o.spool.Close())
+}

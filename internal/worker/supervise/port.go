@@ -1,0 +1,68 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Rendezvous ports lie above most services, and below Kubernetes' node ports.
+const (
+	firstPort = 15000
+	lastPort  = 29999
+)
+
+// reservePort chooses a port that is free now. No other supervisor on this host,
+// whoever runs it, will choose it until the reservation is closed.
+func reservePort() (port int32, reservation *os.File, err error) {
+	var low, high int
+	if text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"); err == nil {
+		_, _ = fmt.Sscan(string(text), &low, &high) // an unknown range is empty
+	}
+	// The kernel may hand a port in its own range to any connection, so those are a last resort.
+	const count = lastPort - firstPort + 1
+	start := rand.N(count)
+	for _, ephemeral := range []bool{false, true} {
+		for i := range count {
+			port := firstPort + (start+i)%count
+			if ephemeral != (low <= port && port <= high) || port == torchrunPort || port == torchPort {
+				continue
+			}
+			reservation, err = reserve(port)
+			if err == nil {
+				return int32(port), reservation, nil
+			}
+		}
+	}
+	return 0, nil, BlameNode(fmt.Errorf("no port from %d to %d is free for the gang: %w", firstPort, lastPort, err))
+}
+
+// PyTorch's defaults, which programs outside allot are likely to take.
+const (
+	torchrunPort = 29400
+	torchPort    = 29500
+)
+
+func reserve(port int) (*os.File, error) {
+	// An abstract name needs no shared folder, lives in the port's own network
+	// namespace, and goes with its holder.
+	reservation, err := bind(unix.AF_UNIX, &unix.SockaddrUnix{Name: fmt.Sprintf("@allot-port-%d", port)})
+	if err != nil {
+		return nil, err
+	}
+	for family, address := range map[int]unix.Sockaddr{
+		unix.AF_INET:  &unix.SockaddrInet4{Port: port},
+		unix.AF_INET6: &unix.SockaddrInet6{Port: port},
+	} {
+		if probe, err := bind(family, address); err == nil {
+			probe.Close()
+		} else if errors.Is(err, unix.EADDRINUSE) {
+			reservation.Close()
+			return nil, err
+		}
+	}
+	return reservation, nil
+}

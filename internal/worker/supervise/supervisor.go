@@ -1,0 +1,364 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/allot/allot/internal/base/unixsock"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// supervisor is the state of a supervisor process. It belongs to the goroutine in run.
+type supervisor struct {
+	folder Folder
+	id     ID
+	terms  *wire.Terms
+
+	worker     *conn            // nil without one
+	heir       *conn            // the next worker, while the last is still being read
+	former     *conn            // the last worker, who may be waiting to see this process exit
+	orphaned   <-chan time.Time // set without a worker, and fires after a lease
+	orphanedAt time.Time        // when the last worker went
+	leaving    bool             // exit as soon as there is no attempt
+	terminated bool             // it has had SIGTERM
+
+	lease   lease
+	cages   *cages
+	deadman deadman
+	attempt *attempt // nil when idle
+	ended   []*wire.Ended
+	barrier barrier
+
+	held     *wire.Ended // the last result, until it is clear that no shutdown caused it
+	holdOver <-chan time.Time
+
+	directives chan directive // closed at the end of the worker's connection
+	requests   chan request
+	hangUps    chan *conn
+	terminate  chan os.Signal
+}
+
+type directive struct {
+	*wire.Directive
+	claims []*os.File
+}
+
+type request struct {
+	*wire.Request
+	from *conn
+}
+
+func newSupervisor(folder Folder, id ID) *supervisor {
+	return &supervisor{
+		folder:    folder,
+		id:        id,
+		lease:     lease{alarm: stoppedTimer()},
+		cages:     newCages(folder, id),
+		requests:  make(chan request),
+		hangUps:   make(chan *conn),
+		terminate: make(chan os.Signal, 1),
+	}
+}
+
+func (s *supervisor) run() error {
+	for {
+		s.step()
+		if s.attempt == nil && (s.worker == nil && s.held == nil || s.leaving) {
+			// On a full disk the results stay here, for a worker that comes within the lease.
+			if err := s.leave(); err == nil || s.leaving {
+				return err
+			}
+		}
+		if s.former != nil {
+			s.former.close()
+			s.former = nil
+		}
+	}
+}
+
+// step handles one event.
+func (s *supervisor) step() {
+	var (
+		exits            <-chan exit
+		alarm, outputDue <-chan time.Time
+		looked           <-chan look
+		settled          <-chan struct{}
+	)
+	a := s.attempt
+	if a != nil {
+		exits, alarm, outputDue, looked = a.exits, a.alarm.C, a.output.due.C, a.limits.looked
+		settled = a.streams.settled
+	}
+	select {
+	case d, connected := <-s.directives:
+		if connected {
+			s.obey(d)
+		} else {
+			s.loseWorker()
+		}
+	case r := <-s.requests:
+		s.admit(r)
+	case client := <-s.hangUps:
+		s.relay(s.barrier.hangUp(client))
+	case e := <-exits:
+		a.exited(e)
+		if e.alone && a.settle() {
+			s.finish()
+		}
+	case <-settled:
+		s.finish()
+	case <-alarm:
+		if trouble := a.wake(); trouble != "" {
+			s.tell(&wire.Status{Running: a.id, Trouble: trouble})
+		}
+	case look := <-looked:
+		s.deadman.cover(look.groups...)
+		a.noteHandler()
+		s.report(a.review(look.cost))
+	case <-outputDue:
+		a.output.announced()
+		if s.worker != nil && !s.worker.backedUp() {
+			s.tell(&wire.Status{Running: a.id, Printed: true, PrintedBytes: a.output.printed()})
+		} else if s.worker != nil {
+			a.output.announceSoon()
+		}
+	case <-s.lease.alarm.C:
+		s.enforceLease()
+	case <-s.orphaned:
+		s.leaving = true
+		s.abandon(fmt.Sprintf("its worker was away for %v", s.terms.GetLease().AsDuration()))
+	case <-s.terminate:
+		s.handleTerm()
+	case <-s.holdOver:
+		s.publish()
+	}
+}
+
+func (s *supervisor) obey(d directive) {
+	if d.LeaseEnd != nil {
+		s.lease.granted = d.LeaseEnd.AsDuration()
+		s.lease.end = s.lease.granted
+		defer s.enforceLease() // last, so that an attempt that is ordered killed is not resumed
+	}
+	if d.Terms != nil {
+		s.terms = d.Terms
+	}
+	s.ended = slices.DeleteFunc(s.ended, func(e *wire.Ended) bool {
+		return slices.Contains(d.Forget, e.GetResult().GetAttempt())
+	})
+	if d.Start != nil && s.attempt == nil {
+		s.start(d.Start, d.claims)
+	}
+	if a := s.attempt; a != nil && d.Amend.GetAttempt() == a.id {
+		a.amend(d.Amend)
+	}
+	if a := s.attempt; a != nil && d.Gpus.GetAttempt() == a.id {
+		s.report(a.observeGPUs(d.Gpus.Readings))
+	}
+	if a := s.attempt; a != nil && d.Excess.GetAttempt() == a.id {
+		a.killForExcess(d.Excess.Note)
+	}
+	if a := s.attempt; a != nil && d.Answer.GetAttempt() == a.id {
+		s.relay(s.barrier.answer(d.Answer))
+	}
+}
+
+func (s *supervisor) start(order *wire.Order, claims []*os.File) {
+	spool := s.folder.Spool()
+	spool.Limit = s.terms.GetLogLimit()
+	a := newAttempt(order, claims, spool)
+	s.attempt = a
+	if err := s.launch(a, order.GetLaunch()); err != nil {
+		a.fail(err)
+		s.finish()
+		return
+	}
+	s.deadman.cover(a.pid)
+	s.enforceLease()
+	if a.port != 0 {
+		s.tell(&wire.Status{Running: a.id, Port: a.port})
+	}
+	if limits := order.GetLaunch().GetLimits(); limits.GetMemoryMib() > 0 || limits.GetGpuMemoryMib() > 0 {
+		s.report(a.use()) // how they are held; the others wait for a look, which a brief task never gets
+	}
+}
+
+func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
+	user, err := identify(message.GetUser(), s.terms)
+	if err != nil {
+		return err
+	}
+	if a.onDisconnect != job.ContinueOnDisconnect && s.lease.left() <= 0 {
+		return errLateLaunch
+	}
+	facts := launch.Supervisor{User: user.name, Home: user.home, Binary: s.terms.GetBinary()}
+	switch {
+	case user.credential == nil:
+		facts.Address = address{a.id, s.folder.socket(s.id)}.String()
+	case a.gang:
+		a.door, err = openDoor(int(user.credential.Uid))
+		if err != nil {
+			return err
+		}
+		go a.door.serve(func(c *conn, call *wire.BarrierCall) { s.attend(request{&wire.Request{Call: call}, c}) })
+		facts.Address = address{a.id, a.door.Addr().String()}.String()
+	}
+	a.limits.cage, err = s.cages.take(a.limits.asked)
+	if err != nil {
+		return BlameNode(err)
+	}
+	return a.launch(message, user, facts)
+}
+
+// finish reports the attempt, whose processes are all gone.
+func (s *supervisor) finish() {
+	if pristine := s.attempt.account(); !pristine {
+		s.cages.discard()
+	}
+	a := s.attempt
+	ended := a.close()
+	s.attempt = nil
+	s.deadman.cover()
+	s.barrier.close()
+	s.hold(a, ended)
+}
+
+func (s *supervisor) abandon(why string) {
+	if s.attempt != nil {
+		s.attempt.stop(wire.Ending_ENDING_ABANDONED, why)
+	}
+}
+
+// tell drops the status if there is no worker. The next one gets a full status.
+func (s *supervisor) tell(status *wire.Status) {
+	if s.worker != nil {
+		s.worker.send(status)
+	}
+}
+
+func (s *supervisor) relay(call *wire.BarrierCall) {
+	if call != nil {
+		s.tell(&wire.Status{Running: call.Attempt, Call: call})
+	}
+}
+
+// serve makes c the connection to the worker.
+func (s *supervisor) serve(c *conn) {
+	s.publish()
+	status := &wire.Status{Pid: int32(os.Getpid()), Ended: s.ended}
+	var claims []*os.File
+	if a := s.attempt; a != nil {
+		status.PrintedBytes = a.output.printed()
+		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, status.PrintedBytes > 0, s.barrier.call
+		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.granted.GetGpuShare(), a.claims
+		status.Limits, status.Trouble = a.granted, a.trouble
+	}
+	c.send(status, claims...)
+
+	directives := make(chan directive)
+	s.worker, s.directives = c, directives
+	s.heir, s.orphaned, s.leaving = nil, nil, s.terminated
+	go func() {
+		defer close(directives)
+		for {
+			d := directive{Directive: new(wire.Directive)}
+			if c.receive(d.Directive) != nil {
+				closeAll(c.takeFiles())
+				return
+			}
+			if d.Start != nil {
+				d.claims = c.takeFiles()
+			}
+			directives <- d
+		}
+	}()
+}
+
+func (s *supervisor) loseWorker() {
+	s.directives = nil
+	switch {
+	case s.terms.GetEphemeral():
+		// The connection stays open, so that its end tells a worker that all is over.
+		s.leaving = true
+		if a := s.attempt; a != nil {
+			a.amend(&wire.Order{Grace: durationpb.New(0)})
+		}
+	case s.heir != nil:
+		s.worker.close()
+		s.serve(s.heir)
+	default:
+		s.former, s.worker = s.worker, nil
+		s.orphanedAt, s.orphaned = time.Now(), time.After(s.terms.GetLease().AsDuration())
+	}
+}
+
+// leave puts the results on disk, and then removes the socket.
+func (s *supervisor) leave() error {
+	s.publish()
+	s.cages.discard()
+	if len(s.ended) > 0 && !s.terms.GetEphemeral() {
+		if err := s.folder.leave(s.id, s.ended); err != nil {
+			return fmt.Errorf("leaving results: %w", err)
+		}
+	}
+	return errors.Join(os.RemoveAll(s.folder.cages(s.id)), os.RemoveAll(s.folder.record(s.id)), os.RemoveAll(s.folder.socket(s.id)))
+}
+
+func (s *supervisor) admit(r request) {
+	switch a := s.attempt; {
+	case r.Adopt && s.worker == nil:
+		s.serve(r.from)
+	case r.Adopt:
+		if s.heir != nil {
+			s.heir.close() // workers take turns, so this one has died
+		}
+		s.heir = r.from
+	case r.Opening != nil:
+		s.connect(r.Opening, newFrames(r.from))
+	case a == nil || r.Call.GetAttempt() != a.id:
+		refuse(r.from, "this task's attempt has ended")
+	case !a.gang:
+		refuse(r.from, errNoGang.Error())
+	case len(r.Call.Value) > maxValue:
+		refuse(r.from, "the value is too large")
+	default:
+		s.relay(s.barrier.arrive(r.from, r.Call))
+	}
+}
+
+func (s *supervisor) accept(listener net.Listener) {
+	for {
+		socket, err := listener.Accept()
+		if err != nil {
+			time.Sleep(time.Second) // out of descriptors, for now
+			continue
+		}
+		go s.greet(newConn(socket))
+	}
+}
+
+func (s *supervisor) greet(c *conn) {
+	r := request{new(wire.Request), c}
+	if peer, err := unixsock.Peer(c.socket); err != nil || peer.UID != os.Geteuid() || c.receive(r.Request) != nil {
+		c.close()
+		return
+	}
+	s.attend(r)
+}
+
+// attend passes a request on and, if it is a task's, returns once that has hung up.
+func (s *supervisor) attend(r request) {
+	s.requests <- r
+	if !r.Adopt && r.Opening == nil {
+		_ = r.from.receive(new(wire.Request)) // a task says no more, so this waits for it to go
+		s.hangUps <- r.from
+	}
+}

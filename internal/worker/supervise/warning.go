@@ -1,0 +1,135 @@
+package supervise
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/protocol/wire"
+)
+
+// gangSkew is how much later than another a gang's member may have begun, and so be warned.
+const gangSkew = 10 * time.Second
+
+// taskRunners handle signals for ends of their own, and pass no warning on. On SIGUSR1,
+// make prints its debugging output and xargs runs one more command at a time.
+var taskRunners = []string{"make", "gmake", "xargs"}
+
+// warning is the signal that a job wants ahead of its end.
+type warning struct {
+	signal unix.Signal   // zero for none
+	notice time.Duration // how long ahead
+
+	triedFor time.Duration // the time limit of which it has been sent, or had no taker
+	heardFor time.Duration // the time limit of which a process has had it
+	heardBy  map[int]bool  // those processes
+}
+
+func newWarning(w *wire.Warning) warning {
+	return warning{signal: unix.SignalNum("SIG" + w.GetSignal()), notice: w.GetBefore().AsDuration()}
+}
+
+// dueAt returns the age at which to warn of a time limit, if that is still to be done.
+func (w *warning) dueAt(limit time.Duration) (age time.Duration, pending bool) {
+	age = limit - w.notice
+	if age <= 0 {
+		age = limit / 2 // a queue's limit, or an update, has left less time than the notice
+	}
+	return age, w.signal != 0 && w.triedFor != limit
+}
+
+// warnOfLimit sends the warning of the time limit.
+func (a *attempt) warnOfLimit() {
+	a.warning.triedFor = a.limit
+	if warned := a.warn(fmt.Sprintf("ahead of the time limit of %v", a.limit)); len(warned) > 0 {
+		a.warning.heardFor, a.warning.heardBy = a.limit, warned
+	}
+}
+
+// warnOfStop sends the warning as the grace begins. Those who take it get SIGTERM later.
+func (a *attempt) warnOfStop() {
+	if c := a.killer.cascade; c != nil && a.warning.signal != 0 {
+		c.warned, c.notice = a.warn("ahead of SIGTERM"), a.warning.notice
+	}
+}
+
+// keepNotice is called as the grace of a gang's member begins. The gang may be stopping only
+// because another member has exited on the warning of the time limit, while this one still
+// saves or is about to be warned. It then keeps the rest of its notice, on top of the grace.
+func (a *attempt) keepNotice() {
+	c := a.killer.cascade
+	if c == nil || a.limit == 0 {
+		return
+	}
+	if due, pending := a.warning.dueAt(a.limit); pending && due-a.runTime() < gangSkew {
+		a.warnOfLimit()
+	}
+	if a.warning.heardFor == a.limit {
+		c.warned, c.notice = a.warning.heardBy, a.limit-a.runTime()
+		a.killer.killAt = a.killer.killAt.Add(max(c.notice, 0))
+	}
+}
+
+func (a *attempt) warn(when string) (warned map[int]bool) {
+	t, name := readTree(), unix.SignalName(a.warning.signal)
+	var takers []process
+	for _, p := range t.all {
+		if p.pid == a.pid {
+			takers = t.takers(p, a.warning.signal)
+		}
+	}
+	if len(takers) == 0 {
+		a.output.remark(fmt.Sprintf("%s was not sent %s, since no process of the task handles it", name, when))
+		return nil
+	}
+	a.output.remark(fmt.Sprintf("sending %s %s", name, when))
+	warned = map[int]bool{}
+	for _, p := range takers {
+		p.signal(a.warning.signal)
+		warned[p.pid] = true
+	}
+	return warned
+}
+
+// takers returns the topmost processes, from p down, that handle a signal. Any other
+// would die of it, and a wrapper would take the program below with it.
+func (t *tree) takers(p process, signal unix.Signal) []process {
+	below := func(wanted func(process) bool) (takers []process) {
+		for _, child := range t.children[p.pid] {
+			if wanted(child) {
+				takers = append(takers, t.takers(child, signal)...)
+			}
+		}
+		return takers
+	}
+	every := func(process) bool { return true }
+	if !p.caught.has(signal) || slices.Contains(taskRunners, p.name) || len(t.ranks(p)) > 0 || t.wrapsLauncher(p) {
+		return below(every)
+	}
+	if !p.isShell() {
+		return []process{p}
+	}
+	// Bash catches SIGINT of its own accord, and with a trap on EXIT every fatal signal, only to
+	// die of it. Nobody traps SIGVTALRM, which so gives that away.
+	if signal == unix.SIGINT || p.caught.has(unix.SIGVTALRM) {
+		if takers := below(every); len(takers) > 0 {
+			return takers
+		}
+	}
+	// Its trap waits for a command in the foreground, and so cannot pass the signal on to that.
+	return append(below(process.inForeground), p)
+}
+
+// ownEnding says how an attempt has ended whose first process has exited by itself. After
+// a warning that is no success, whatever the exit code: it may only have saved its work.
+func (a *attempt) ownEnding() (_ wire.Ending, why string) {
+	if limit := a.warning.heardFor; limit > 0 && (limit == a.limit || a.runTime() < limit) {
+		return wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("it exited after the warning of its time limit of %v", limit)
+	}
+	if a.failedOfPause() {
+		return wire.Ending_ENDING_ABANDONED, "it failed just after its own or its gang's pause, which may have outlasted a timeout"
+	}
+	return wire.Ending_ENDING_EXITED, ""
+}
