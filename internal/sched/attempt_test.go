@@ -26,7 +26,7 @@ func TestNoNumberOfWorkersTakenBackFailsATask(t *testing.T) {
 			h.Remove(worker.Name)
 			h.step()
 		}
-		h.expect(h.store.job(id).State == job.Waiting, "the job is %s", h.store.job(id).State)
+		h.expect(h.store.Job(id).State == job.Waiting, "the job is %s", h.store.Job(id).State)
 	}
 }
 

@@ -24,7 +24,7 @@ func (h *harness) expect(ok bool, format string, args ...any) {
 func (h *harness) auditReady(ready state.Ready) {
 	started := map[taskKey]int{}
 	for _, a := range ready.Attempts {
-		before, known := h.store.attempts[a.ID]
+		before, known := h.store.Attempts[a.ID]
 		h.expect(!known || before.Outcome == job.OutcomeRunning, "attempt %d changed after its end", a.ID)
 		h.expect(!known || reflect.DeepEqual(before.Placement, a.Placement), "attempt %d moved", a.ID)
 		if known {
@@ -32,7 +32,7 @@ func (h *harness) auditReady(ready state.Ready) {
 		}
 		started[taskKey{a.Job, a.Stage, 0}]++
 		live := h.attempts[a.ID]
-		for _, old := range h.store.attempts {
+		for _, old := range h.store.Attempts {
 			if old.Job == a.Job && old.Stage == a.Stage && old.Ordinal == a.Ordinal {
 				h.expect(old.Number < a.Number, "attempt %d repeats the number of attempt %d", a.ID, old.ID)
 				h.expect(old.Outcome != job.OutcomeSucceeded || live.stage.spec.Gang, "attempt %d repeats a task that succeeded", a.ID)
@@ -77,7 +77,7 @@ func (h *harness) mayRun(n *node, st *stage) bool {
 func (h *harness) audit() {
 	h.t.Helper()
 	sameSpec := cmp.Comparer(func(a, b *job.Spec) bool { return a == b })
-	if live, stored := liveSnapshot(h.Scheduler), h.store.stored(); !reflect.DeepEqual(live, stored) {
+	if live, stored := liveRecords(h.Scheduler), h.store.Load(); !reflect.DeepEqual(live, stored) {
 		h.t.Fatalf("the store differs from memory (-memory +store):\n%s", cmp.Diff(live, stored, sameSpec))
 	}
 	for _, n := range h.nodes {

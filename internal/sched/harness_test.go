@@ -30,7 +30,7 @@ type harness struct {
 }
 
 func newHarness(t failer, cfg Config) *harness {
-	return &harness{Scheduler: New(cfg, epoch), t: t, store: newMemoryStore(), observe: func(state.Ready) {}}
+	return &harness{Scheduler: New(cfg, epoch), t: t, store: new(memoryStore), observe: func(state.Ready) {}}
 }
 
 // step schedules, stores and audits.
@@ -40,7 +40,7 @@ func (h *harness) step() state.Ready {
 	ready := h.Ready()
 	h.observe(ready)
 	h.auditReady(ready)
-	h.store.apply(ready)
+	h.store.Save(&ready)
 	h.audit()
 	return ready
 }
@@ -61,7 +61,7 @@ func (h *harness) pass(d time.Duration) {
 func (h *harness) restart() {
 	h.t.Helper()
 	before := h.Nodes()
-	h.Scheduler = Restore(h.cfg, h.now, h.store.stored())
+	h.Scheduler = Restore(h.cfg, h.now, h.store.Load())
 	h.step()
 	for _, n := range before {
 		if n.Connected {
@@ -72,16 +72,16 @@ func (h *harness) restart() {
 
 // rollBack restarts from a store that has noticed a rollback. No node joins.
 func (h *harness) rollBack() {
-	for name, n := range h.store.nodes {
+	for name, n := range h.store.Nodes {
 		n.Incarnation = ""
-		h.store.nodes[name] = n
+		h.store.Nodes[name] = n
 	}
-	h.Scheduler = Restore(h.cfg, h.now, h.store.stored())
+	h.Scheduler = Restore(h.cfg, h.now, h.store.Load())
 }
 
 func (h *harness) rejoin(spec state.NodeSpec) {
 	h.t.Helper()
-	report := Report{Incarnation: cmp.Or(h.store.nodes[spec.Name].Incarnation, firstIncarnation)}
+	report := Report{Incarnation: cmp.Or(h.store.Nodes[spec.Name].Incarnation, firstIncarnation)}
 	for _, a := range h.store.running() {
 		if a.Node == spec.Name {
 			report.Attempts = append(report.Attempts, a.ID)
@@ -99,7 +99,7 @@ func (h *harness) submit(user string, spec *job.Spec) (job.ID, error) {
 func (h *harness) retry(id job.ID) (int, error) {
 	var past *state.StoredJob
 	if !h.Knows(id) {
-		past = h.store.job(id)
+		past = h.store.Job(id)
 	}
 	return h.Retry(id, past, h.store.ended())
 }

@@ -31,13 +31,13 @@ func (h *harness) narrate(ready state.Ready) string {
 		out.WriteString(strings.TrimRight(line, ": ") + "\n")
 	}
 	specs := map[job.ID]*job.Spec{}
-	for _, j := range append(inOrder(h.store.jobs), ready.Jobs...) {
+	for _, j := range append(inOrder(h.store.Jobs), ready.Jobs...) {
 		specs[j.ID] = j.Spec
 	}
 	name := func(a state.AttemptRecord) string { return fmt.Sprintf("%s#%d", taskName(specs[a.Job], a), a.Number) }
 
 	for _, a := range ready.Attempts {
-		switch before, known := h.store.attempts[a.ID]; {
+		switch before, known := h.store.Attempts[a.ID]; {
 		case !known:
 			say("start %s on %s", name(a), describeSeat(a.Placement))
 		case a.Outcome != job.OutcomeRunning && a.Note != before.Note:
@@ -49,7 +49,7 @@ func (h *harness) narrate(ready state.Ready) string {
 		}
 	}
 	for _, o := range ready.Orders {
-		switch _, known := h.store.attempts[o.Attempt.ID]; {
+		switch _, known := h.store.Attempts[o.Attempt.ID]; {
 		case o.Attempt.Job == 0:
 			say("stop orphan %d on %s", o.Attempt.ID, o.Attempt.Node)
 		case o.Launch != nil && known:
@@ -57,7 +57,7 @@ func (h *harness) narrate(ready state.Ready) string {
 		}
 	}
 	for _, hold := range ready.Holds {
-		if _, known := h.store.holds[hold.ID]; !hold.Deleted && !known {
+		if _, known := h.store.Holds[hold.ID]; !hold.Deleted && !known {
 			var placements []string
 			for _, placement := range hold.Placements {
 				placements = append(placements, describeSeat(placement))
@@ -66,7 +66,7 @@ func (h *harness) narrate(ready state.Ready) string {
 		}
 	}
 	for _, answer := range ready.Answers {
-		say("answer %s call %d: %v %s", name(h.store.attempts[answer.Attempt]), answer.Call, answer.Values, answer.Failure)
+		say("answer %s call %d: %v %s", name(h.store.Attempts[answer.Attempt]), answer.Call, answer.Values, answer.Failure)
 	}
 	for _, j := range ready.Jobs {
 		if j.State.Ended() {

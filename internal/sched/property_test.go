@@ -128,7 +128,7 @@ func newWorld(t *rapid.T) *world {
 			t.Log(w.narrate(ready))
 		}
 		for _, a := range ready.Attempts {
-			if a.DesiredOutcome == job.OutcomeEvicted && w.store.attempts[a.ID].DesiredOutcome == "" {
+			if a.DesiredOutcome == job.OutcomeEvicted && w.store.Attempts[a.ID].DesiredOutcome == "" {
 				w.evictions++
 			}
 		}
@@ -161,7 +161,7 @@ func withCards(spec state.NodeSpec, sizes ...resource.MiB) state.NodeSpec {
 }
 
 func (w *world) drawJobID(t *rapid.T) job.ID {
-	return job.ID(rapid.IntRange(1, max(1, len(w.store.jobs))).Draw(t, "job"))
+	return job.ID(rapid.IntRange(1, max(1, len(w.store.Jobs))).Draw(t, "job"))
 }
 
 func (w *world) submitRandom(t *rapid.T) {

@@ -19,7 +19,7 @@ func askForNewNames(h *harness, jobs int) {
 		if err == nil {
 			h.expect(h.Cancel(id, false) == nil, "job %d cannot be cancelled", id)
 		}
-		h.store.apply(h.Ready())
+		h.store.Save(new(h.Ready()))
 	}
 	h.step()
 }

@@ -89,7 +89,7 @@ func (p *player) run(_ *testing.T, d *datadriven.TestData) string {
 
 func (p *player) look(how string, id job.ID) {
 	if how == "show" {
-		j := p.store.job(id)
+		j := p.store.Job(id)
 		for _, st := range j.Stages {
 			fmt.Fprintf(&p.out, "job %d %s: %s %+v %s\n", id, j.Spec.Stages[st.Stage].Name, st.State, st.Counts, st.Note)
 		}

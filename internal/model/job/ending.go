@@ -13,9 +13,9 @@ type OnDisconnect int
 
 // The choices. The first two keep an attempt from ever running beside its replacement.
 const (
-	PauseOnDisconnect    OnDisconnect = iota // until the server says whether it is still wanted
-	StopOnDisconnect                         // as the node's lease ends
-	ContinueOnDisconnect                     // it may overlap its replacement
+	PauseOnDisconnect    OnDisconnect = iota // pause it until the server says whether it is still wanted
+	StopOnDisconnect                         // stop it when the node's lease ends
+	ContinueOnDisconnect                     // let it run, although it may overlap its replacement
 )
 
 // ParseOnDisconnect reads the value of the key on_disconnect.

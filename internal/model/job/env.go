@@ -5,9 +5,10 @@ import (
 	"strings"
 )
 
-// SplitAtSelf cuts the value that a job gives a variable wherever it names that
-// variable, as $NAME or ${NAME}. There the variable's former value goes; see Extend.
-// A value of one part extends nothing. $$NAME and $${NAME} stand for the text with one $.
+// SplitAtSelf splits the value that a job gives a variable at each reference to that same variable,
+// written $NAME or ${NAME}. Extend later puts the variable's former value between the parts, so a value
+// with one part replaces the variable outright. $$NAME and $${NAME} are escapes for the text with one
+// $.
 func SplitAtSelf(name, value string) (parts []string) {
 	var part strings.Builder
 	for {
@@ -74,7 +75,8 @@ func Extend(parts []string, former string) (string, error) {
 	return string(value), nil
 }
 
-// EscapeSelf returns the value that gives a variable just this text.
+// EscapeSelf escapes the references to a variable in text, so that the variable is set to exactly that
+// text.
 func EscapeSelf(name, text string) string {
 	var value strings.Builder
 	for text != "" {
@@ -88,9 +90,9 @@ func EscapeSelf(name, text string) string {
 	return value.String()
 }
 
-// Compose returns one value that does what earlier and then later would.
+// Compose returns one value that has the effect of setting a variable to earlier and then to later.
 func Compose(name, later, earlier string) (string, error) {
-	const self = "\x00" // which no value holds
+	const self = "\x00" // no value can contain a NUL
 	if err := refuseNUL("env", later, earlier); err != nil {
 		return "", err
 	}
@@ -98,7 +100,8 @@ func Compose(name, later, earlier string) (string, error) {
 	return strings.ReplaceAll(EscapeSelf(name, value), self, "${"+name+"}"), err
 }
 
-// editsEnv reports whether s unsets or extends a variable, which may be one that only its node has.
+// editsEnv reports whether s unsets or extends a variable. The worker must do that, since the variable
+// may exist only on its node.
 func (s *Stage) editsEnv() bool {
 	for name, value := range s.Env {
 		if len(SplitAtSelf(name, value)) > 1 {

@@ -11,7 +11,8 @@ import (
 // ID numbers a job, from 1. No ID is given out twice.
 type ID int64
 
-// AttemptID numbers the attempts of all jobs in the order of their start, from 1.
+// AttemptID identifies an attempt among those of all jobs. IDs rise in the order of starting, but are
+// not consecutive.
 type AttemptID int64
 
 // DefaultGrace is the time between SIGTERM and SIGKILL for a stage that names none.
@@ -61,7 +62,7 @@ type Stage struct {
 	Piped    bool // it waits for the client that reads its output
 
 	Retries        int
-	ChoseNoRetries bool          // tells retries: 0 from the default, which is more for a role that restarts alone
+	ChoseNoRetries bool          // the user wrote retries: 0, which for a role that restarts alone differs from the default
 	MaxFailures    int           // as Spec.MaxFailures, for this stage alone
 	Time           time.Duration // for each attempt; zero for no limit
 	Grace          time.Duration
@@ -108,11 +109,12 @@ func (s *Spec) Tasks() int {
 	return total
 }
 
-// Interactive reports whether s talks to its client. Its one task is then never started again.
+// Interactive reports whether the task of s reads from its client. Such a stage has one task, which is
+// never started again.
 func (s *Stage) Interactive() bool { return s.Stdin || s.Terminal }
 
-// Fenced reports whether an attempt of s must never run beside its replacement. An
-// interactive task has none, so it is not paused.
+// Fenced reports whether an attempt of s must never run beside its replacement. An interactive task is
+// never replaced, so it needs no pause.
 func (s *Stage) Fenced() bool {
 	return s.OnDisconnect == StopOnDisconnect || s.OnDisconnect == PauseOnDisconnect && !s.Interactive()
 }

@@ -18,18 +18,18 @@ const (
 
 // Placeholders are the values for which {name} stands in one task's texts.
 type Placeholders struct {
-	params  []Param // of several with one name, the first counts
+	params  []Param // if several have one name, the first wins
 	inShell bool    // see Sweep.ReplacesInShell
 }
 
-// Sweeps reports whether s says which tasks it has, if only `tasks: 1`.
+// Sweeps reports whether s names a sweep key, even if that is only `tasks: 1`.
 func (s *Stage) Sweeps() bool {
 	sweep := &s.Sweep
 	return sweep.Count+len(sweep.Array.Ranges)+len(sweep.Matrix)+len(sweep.Lines)+len(s.Roles) > 0
 }
 
-// Placeholders returns those of a task's arguments and env. Without a sweep there are
-// none, so that a program's own braces are safe.
+// Placeholders returns the placeholders of a task's arguments and env. A stage without a sweep has
+// none, so that a program's own braces are left alone.
 func (s *Stage) Placeholders(ordinal int) Placeholders {
 	if !s.Sweeps() {
 		return Placeholders{}
@@ -41,8 +41,8 @@ func (s *Stage) sweepPlaceholders(ordinal int) Placeholders {
 	return Placeholders{append(s.Sweep.Params(ordinal), Param{IndexParam, strconv.Itoa(s.Index(ordinal))}), s.Sweep.ReplacesInShell}
 }
 
-// PathPlaceholders returns those of an attempt's cwd and output. Before the job has
-// a number, id is zero and {job} stays as it is.
+// PathPlaceholders returns the placeholders of an attempt's cwd and output. Before the job has a
+// number, id is zero and {job} stays as it is.
 func (s *Stage) PathPlaceholders(ordinal int, id ID, attempt int) Placeholders {
 	all := s.sweepPlaceholders(ordinal)
 	all.params = append(all.params, Param{AttemptParam, strconv.Itoa(attempt)})
@@ -61,7 +61,8 @@ func (p Placeholders) Names() (names []string) {
 	return slices.Compact(names)
 }
 
-// MakesCwd reports whether the cwd of s is made where it is missing, as one with a placeholder is.
+// MakesCwd reports whether the cwd of s is created if it is missing. That is so if it has a
+// placeholder.
 func (s *Stage) MakesCwd() bool {
 	for word := range bracedWords(s.Cwd, s.Sweep.ReplacesInShell) {
 		if !word.doubled && slices.Contains(s.PathNames(), word.name) {
@@ -136,11 +137,12 @@ type bracedWord struct {
 	doubled    bool
 }
 
-// bracedWords finds what may be placeholders: innermost pairs of braces that, without
-// inShellToo, are outside any ${...}. ${{name}} is no shell's, and yields its {{name}}.
+// bracedWords finds the candidates for placeholders: the innermost pairs of braces. Unless inShellToo
+// is set, it skips those within a shell's ${...}. ${{name}} is not shell syntax, and yields its
+// {{name}}.
 func bracedWords(text string, inShellToo bool) iter.Seq[bracedWord] {
 	return func(yield func(bracedWord) bool) {
-		balanced := true // once a ${ is found never to close, no more time goes on looking for ends
+		balanced := true // after one ${ that never closes, searching for further ends would take quadratic time
 		for i := 0; i < len(text); i++ {
 			if text[i] != '{' {
 				continue

@@ -13,8 +13,8 @@ type Sweep struct {
 	Matrix []Axis   // every combination, the last axis varying fastest
 	Lines  []string // one task for each
 
-	// ReplacesInShell has placeholders replaced within ${...} too, as a job that was stored
-	// under that rule expects.
+	// ReplacesInShell makes placeholders be replaced within ${...} too. Only jobs that an earlier release
+	// stored have it set.
 	ReplacesInShell bool
 }
 

@@ -39,9 +39,8 @@ func (t *Tree) Divide(partition string, total resource.Vector) []Share {
 	return d.shares
 }
 
-// Amounts go down the tree with guardBits more binary places than they are
-// reported with, so that three quarters of a third of 8 is 2 and not
-// 1.999999999. The error that builds up stays far below slack.
+// The division keeps guardBits more binary places than it reports, so that three quarters of a third of
+// 8 comes to 2 and not to 1.999999999. The rounding error that builds up stays far below slack.
 const guardBits = 64
 
 var slack = big.NewInt(1 << (guardBits / 2))
@@ -58,7 +57,7 @@ type division struct {
 	left, pool, sum, a, b, c, by big.Int
 }
 
-// part is one queue's place in a division.
+// part holds one queue's intermediate results in a division.
 type part struct {
 	Allotment
 	open             bool
@@ -93,7 +92,7 @@ func (r Rules) unit(name resource.Name) resource.Amount {
 	return resource.One
 }
 
-// prepare settles q's limit and the term by which it gets its guarantee.
+// prepare computes q's limit, and chooses the term from which its guarantee is computed.
 func (d *division) prepare(q *Queue) {
 	p, parentLimit := &d.parts[q.Index], &d.parts[q.Parent.Index].limit
 	limit, limited := p.Limit.Term(d.name)
@@ -121,9 +120,9 @@ func (d *division) prepare(q *Queue) {
 	}
 }
 
-// serve gives the children whose terms are of one kind their guarantees, in
-// listed order. It takes them from d.left and from left, which is the same
-// amount as reported, and returns the rest of that.
+// serve gives their guarantees, in listed order, to the children whose terms are of one kind. It
+// subtracts them from d.left, and from left, which is the same amount without guard bits. It returns
+// what remains of left.
 func (d *division) serve(children []*Queue, kind Kind, left resource.Amount) resource.Amount {
 	d.pool.Set(&d.left)
 	d.sum.SetInt64(0)
@@ -166,8 +165,8 @@ func (d *division) serve(children []*Queue, kind Kind, left resource.Amount) res
 	return left
 }
 
-// lacksMemory reports whether q loses its other guarantees for want of the
-// memory that it asked for.
+// lacksMemory reports whether q asked for memory and got none. Under YARN's rules it then loses its
+// other guarantees too.
 func (d *division) lacksMemory(q *Queue) bool {
 	if !d.needsMemory {
 		return false
@@ -181,8 +180,7 @@ func (d *division) scale(z, x *big.Int, value resource.Amount, whole *big.Int) {
 	z.QuoRem(d.b.Mul(x, d.a.SetInt64(int64(value))), whole, &d.c)
 }
 
-// round adds half of bias to x and rounds it down to whole units, if the rules
-// count in those.
+// round adds half of bias to x and rounds it down to whole units, if the rules count in whole units.
 func (d *division) round(x *big.Int, bias resource.Amount) {
 	if d.rules != Native {
 		refine(&d.a, bias)
@@ -220,7 +218,8 @@ func (t *Tree) AbsoluteLimit(q *Queue, partition string) resource.Vector {
 	return bounds
 }
 
-// bound follows the limits on one resource down a path that is listed from the bottom.
+// bound returns the tightest bound that a path's limits put on one resource. The path is listed from
+// the leaf up.
 func (t *Tree) bound(path []*Queue, partition string, name resource.Name) (bound resource.Amount, bounded bool) {
 	d := division{rules: t.options.Rules, unit: t.options.Rules.unit(name)}
 	var most, next big.Int
@@ -233,7 +232,7 @@ func (t *Tree) bound(path []*Queue, partition string, name resource.Name) (bound
 		case !limited:
 			continue
 		case d.rules == VectorYARN && (limit.Kind == Percentage || limit.Value < d.unit):
-			continue // on some cluster this comes to 0, which stands for the parent's limit
+			continue // on a small cluster this could come to 0, which means the parent's limit
 		case limit.Kind == Absolute || limit.Value == 0:
 			refine(&next, limit.Value)
 		case bounded:

@@ -3,8 +3,8 @@ package queue
 // Options returns the settings that t was built with.
 func (t *Tree) Options() Options { return t.options }
 
-// Division returns how q divides what it has: its Spec without its children, its
-// state, and who may use it.
+// Division returns the part of q's Spec that says how resources are divided. It leaves out q's
+// children, its state and who may use it.
 func (q *Queue) Division() Spec {
 	return Spec{
 		Policy: q.Policy, Name: q.Name, Capacity: q.plain.Capacity, Limit: q.plain.Limit,

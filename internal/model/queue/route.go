@@ -135,7 +135,7 @@ func (t *Tree) find(name string) (*Queue, error) {
 	}
 }
 
-// unknownError looks for a suggestion only when it is read, since that visits every queue.
+// unknownError computes its suggestion only when its message is read, since that visits every queue.
 type unknownError struct {
 	tree *Tree
 	name string
@@ -152,8 +152,8 @@ func (e unknownError) Error() string {
 	return fmt.Sprintf("%v queue %q%s", ErrUnknown, e.name, hint)
 }
 
-// candidates returns what a name may mean. A path goes before a bare name, but a
-// leaf goes before a parent.
+// candidates returns the queues that a name may mean. A match by path is preferred to one by bare name,
+// except that a leaf is preferred to a parent.
 func (t *Tree) candidates(name string) []*Queue {
 	exact := cmp.Or(t.byPath[name], t.byPath[RootName+"."+name])
 	leaves := slices.DeleteFunc(slices.Clone(t.byName[name]), func(q *Queue) bool { return !q.IsLeaf() })

@@ -25,7 +25,7 @@ const RootName = "root"
 
 // Spec describes a queue and those below it.
 type Spec struct {
-	Policy // taken as it is: whoever reads a file applies its inheritance
+	Policy // used as given: the reader of a file has already applied inheritance
 
 	Name     string
 	Where    string // "file:line", for messages; may be empty
@@ -114,7 +114,7 @@ func New(root Spec, options Options) (*Tree, error) {
 			at(root.Where), MaxResources, MaxPartitions)
 	}
 	if options.Rules == Native {
-		t.splitUnclaimed()
+		t.splitEvenly()
 	}
 	for _, m := range options.Mappings {
 		if err := t.CheckMapping(m); err != nil {
@@ -162,7 +162,7 @@ func (t *Tree) add(spec Spec, parent *Queue, depth int) error {
 	return nil
 }
 
-// admit reports why q cannot join the tree.
+// admit returns an error if q cannot be added to the tree.
 func (t *Tree) admit(q *Queue, depth int) error {
 	if err := CheckName(q.Name); err != nil {
 		return err
@@ -187,7 +187,7 @@ func (q *Queue) allotments() []Allotment {
 	return slices.AppendSeq([]Allotment{q.plain}, maps.Values(q.partitions))
 }
 
-// divides reports whether q has a capacity that is anything but all of its parent's.
+// divides reports whether q has a capacity other than the whole of its parent's.
 func (q *Queue) divides() bool {
 	for _, a := range q.allotments() {
 		for name, term := range a.Capacity {
@@ -212,14 +212,14 @@ func (t *Tree) namedResources() []resource.Name {
 	return named.Names()
 }
 
-// splitUnclaimed gives equal weights to siblings of which none has a capacity,
-// since their parent's guarantee would otherwise serve nobody. In a tree without
-// guarantees only an only child gets one.
-func (t *Tree) splitUnclaimed() {
+// splitEvenly gives equal weights to siblings if none of them has a capacity, since their parent's
+// guarantee would otherwise serve nobody. In a tree without any guarantees, it does so only for an only
+// child.
+func (t *Tree) splitEvenly() {
 	equal := Vector{Others: {Weight, resource.One}}
 	for _, parent := range t.Queues {
-		claimed := slices.ContainsFunc(parent.Children, func(q *Queue) bool { return len(q.plain.Capacity) > 0 })
-		if !claimed && (t.guarantees || len(parent.Children) == 1) {
+		named := slices.ContainsFunc(parent.Children, func(q *Queue) bool { return len(q.plain.Capacity) > 0 })
+		if !named && (t.guarantees || len(parent.Children) == 1) {
 			for _, q := range parent.Children {
 				q.plain.Capacity = equal
 			}

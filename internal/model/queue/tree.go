@@ -75,7 +75,8 @@ func (t *Tree) Allotment(q *Queue, partition string) Allotment {
 	return a
 }
 
-// allotment also reports whether q is open: a closed queue has limit 0.
+// allotment is Allotment, and also reports whether q may use the partition at all. If not, its limit
+// there is 0.
 func (t *Tree) allotment(q *Queue, partition string) (a Allotment, open bool) {
 	a, named := q.partitions[partition]
 	switch {

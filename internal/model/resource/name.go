@@ -18,7 +18,8 @@ const (
 
 var deviceNamePattern = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
 
-// maxNameBytes is not in the pattern, which would then be slow to compile at every start.
+// maxNameBytes is checked apart from the pattern, since a bounded repeat would be slow to compile at
+// every start.
 const maxNameBytes = 63
 
 // ParseName reads a resource's name in any letter case. It takes cpu for cpus

@@ -15,7 +15,7 @@ type Request struct {
 	// GPUMemory alone asks for the share of one GPU that has so much memory. Beside
 	// whole GPUs, it is the least that each must have.
 	GPUMemory MiB
-	// ChoseOneCPU tells a request for one CPU from the default.
+	// ChoseOneCPU says that the user asked for one CPU, rather than got it by default.
 	ChoseOneCPU bool
 }
 
@@ -70,7 +70,8 @@ func (r Request) ShareOf(card MiB) Amount {
 	return (Amount(r.GPUMemory)*One + Amount(card) - 1) / Amount(card)
 }
 
-// Granted returns r with the share of a GPU that its GPUMemory came to.
+// Granted returns r with its share of a GPU set to what the grants give. That matters only if r asks by
+// GPUMemory.
 func (r *Request) Granted(grants []Grant) *Request {
 	if r.ByGPUMemory() {
 		for _, grant := range grants {
@@ -145,7 +146,8 @@ type Grant struct {
 	UUID    string // the device's, if it has one
 }
 
-// Is reports whether g is a share of d. An address may pass to another device; a UUID cannot.
+// Is reports whether g is a share of d. It compares UUIDs where there are any, since an address may
+// pass to another device.
 func (g Grant) Is(d Device) bool {
 	if g.UUID != "" && d.UUID != "" {
 		return g.Name == d.Name && g.UUID == d.UUID

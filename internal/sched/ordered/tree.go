@@ -23,8 +23,8 @@ type Item[T any] interface {
 	Before(other T) bool
 }
 
-// Tree is a treap whose balance comes from a counter, so that equal histories
-// give equal trees. The zero value is empty. It must not be copied once used.
+// Tree is a treap whose priorities come from a counter, so that the same operations always give the
+// same tree. The zero value is empty. It must not be copied once used.
 type Tree[T Item[T], S Summary[S]] struct {
 	root    *Entry[T, S]
 	len     int
@@ -171,7 +171,7 @@ func (t *Tree[T, S]) raise(e *Entry[T, S]) {
 	parent.subtree = parent.summarize()
 }
 
-// replace hangs with, which may be nil, where old hangs.
+// replace puts with, which may be nil, in the place of old under its parent.
 func (t *Tree[T, S]) replace(old, with *Entry[T, S]) {
 	switch {
 	case old.parent == nil:

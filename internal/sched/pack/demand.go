@@ -31,16 +31,16 @@ type Request struct {
 // Demand is the recent requests for GPUs. The zero value has seen none.
 type Demand struct {
 	tasks float64
-	gpus  float64 // each of the rest is a part of this
+	gpus  float64 // the GPUs asked for in all; the fields below count parts of it
 
 	fractions    [steps]float64 // tasks, by their thousandths of a GPU
 	cpus, memory ratios
 	wide         []weighted[Request] // for several GPUs, the heaviest first
-	bound        []weighted[Models]  // that name their models
+	bound        []weighted[Models]  // the requests that name their models
 
 	holes       *holes
-	sinceSolved float64 // fractional tasks seen since holes
-	whenSolved  float64 // and before
+	sinceSolved float64 // fractional tasks seen since the holes were last priced
+	whenSolved  float64 // fractional tasks seen before that
 }
 
 // weighted is a kind of request, and the GPUs that it has asked for.
@@ -71,8 +71,8 @@ func (d *Demand) Add(r Request, tasks int) {
 	}
 }
 
-// count adds to a kind's weight. In a full list a new kind takes the lightest one's
-// place and weight, so that a kind which has become common cannot be kept out.
+// count adds to a kind's weight. If the list is full, a new kind replaces the lightest one and inherits
+// its weight, so that a kind which has become common always gets in.
 func count[T comparable](list []weighted[T], kind T, gpus float64, most int) []weighted[T] {
 	at := slices.IndexFunc(list, func(w weighted[T]) bool { return w.kind == kind })
 	if at < 0 {

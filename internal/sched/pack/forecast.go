@@ -9,15 +9,15 @@ import (
 const (
 	// unfilledWeight prefers filling a GPU that is in use to starting on another.
 	unfilledWeight = 0.25
-	// wholeGPUs is the size of cluster up to which breaking a whole GPU counts as
-	// losing it: there it is likely to be the last. In larger ones it counts for less.
+	// wholeGPUs is the size of cluster up to which splitting a whole GPU counts as losing it, since it is
+	// likely to be the last whole one. In larger clusters that counts for less.
 	wholeGPUs = 8.0
 	// cpuStarvedWeight and memoryStarvedWeight keep enough of each beside free GPUs.
 	cpuStarvedWeight    = 0.35
 	memoryStarvedWeight = 0.15
-	// wideRoomWeight keeps scarce room for multi-GPU tasks intact.
+	// wideRoomWeight protects nodes that have room for a multi-GPU task, when such nodes are scarce.
 	wideRoomWeight = 0.1
-	// emptyingWeight lets a node that is nearly such room become it.
+	// emptyingWeight steers tasks away from a node that will soon have such room.
 	emptyingWeight = 3.0
 	// scarceModelWeight keeps tasks that could run anywhere off the models that others need.
 	scarceModelWeight = 0.6
@@ -59,7 +59,7 @@ type Forecast struct {
 	wide         []wideRoom
 }
 
-// wideRoom is the worth of room for one kind of multi-GPU request.
+// wideRoom is the value of a node's having room for one kind of multi-GPU request.
 type wideRoom struct {
 	gpus     int
 	cpus     float64
@@ -68,10 +68,10 @@ type wideRoom struct {
 	emptying float64 // for a node that has all the GPUs free
 }
 
-// Forecast returns the forecast for a cluster whose nodes, when empty, have
-// installed between them, and that are now as given.
+// Forecast returns the forecast for a cluster. installed is the capacity of all its nodes together, and
+// nodes yields what each has free now.
 func (d *Demand) Forecast(installed Request, nodes iter.Seq[Node]) *Forecast {
-	// Three made-up requests keep the first tasks from using up the CPUs beside idle GPUs.
+	// Three imaginary requests keep the first real tasks from using up the CPUs beside idle GPUs.
 	cpus, memory, total := d.cpus, d.memory, d.gpus
 	for _, part := range []float64{0.25, 0.5, 1} {
 		cpus.add(part*installed.CPUs/installed.GPUs, 1)
@@ -95,7 +95,7 @@ func (d *Demand) wideRooms(total float64, nodes iter.Seq[Node]) []wideRoom {
 		widest = max(widest, n.Installed)
 	}
 	if widest > 1 {
-		// One made-up request keeps the first tasks off the largest nodes.
+		// One imaginary request keeps the first real tasks off the largest nodes.
 		wide = append(wide, weighted[Request]{Request{GPUs: float64(widest), Models: AnyModel}, 1})
 	}
 	rooms := make([]wideRoom, len(wide))
@@ -142,7 +142,7 @@ func (f *Forecast) Loss(n *Node) float64 {
 	return n.GPUs.loss + f.starved(n) - f.roomForWide(n)
 }
 
-// starved is the free GPU that will idle for want of CPUs or memory beside it.
+// starved returns how much of a node's free GPU will stay idle for lack of CPUs or memory.
 func (f *Forecast) starved(n *Node) float64 {
 	usable := n.GPUs.usable
 	if usable < 1.0/steps {
@@ -151,7 +151,7 @@ func (f *Forecast) starved(n *Node) float64 {
 	return usable * (cpuStarvedWeight*f.cpus.at(n.CPUs/usable) + memoryStarvedWeight*f.memory.at(n.Memory/usable))
 }
 
-// roomForWide is the credit for what n has, or nearly has, of room for multi-GPU tasks.
+// roomForWide returns the credit that n gets for having, or nearly having, room for multi-GPU tasks.
 func (f *Forecast) roomForWide(n *Node) (credit float64) {
 	if n.GPUs.Wholes == 0 {
 		return 0

@@ -14,10 +14,10 @@ func step(gpu float64) int { return int(gpu*steps + 1e-6) }
 // holes is what each remainder of a GPU is worth, as a part of a whole one.
 type holes [steps + 1]float64
 
-// priceHoles values each remainder at the dearest set of fractions that fits in it.
-// A fraction's price is what one more of it would add to the fewest GPUs that hold
-// all those seen. So 0.3 is dear where 0.7s are few, and free where there are 0.7s
-// whose GPUs it can share; a remainder that fits only free sizes is worth nothing.
+// priceHoles values each possible remainder of a GPU at the most valuable set of fractions that fits in
+// it. A fraction's price is how many more GPUs the best packing of all fractions seen would need for
+// one more of it. So 0.3 is expensive where 0.7s are few, and free where there are 0.7s whose GPUs it
+// can share. A remainder that fits only free sizes is worth nothing.
 func priceHoles(tasks *[steps]float64) *holes {
 	sizes, counts, unit := distinctSizes(tasks)
 	fill := newKnapsack(sizes, steps/unit)
@@ -61,7 +61,7 @@ func distinctSizes(tasks *[steps]float64) (sizes []int, counts []float64, unit i
 	return sizes, counts, unit
 }
 
-// knapsack finds the dearest set of sizes that fits in each room.
+// knapsack finds the most valuable set of sizes that fits in each amount of room.
 type knapsack struct {
 	sizes []int     // ascending
 	value []float64 // by room
@@ -72,7 +72,7 @@ func newKnapsack(sizes []int, room int) *knapsack {
 	return &knapsack{sizes, make([]float64, room+1), make([]int, room+1)}
 }
 
-// solve returns how many of each size the dearest whole GPU holds, and its value.
+// solve returns how many of each size the most valuable filling of a whole GPU has, and its value.
 func (k *knapsack) solve(prices []float64) (pattern []float64, value float64) {
 	for room := range k.value {
 		k.value[room], k.last[room] = 0, -1

@@ -2,8 +2,8 @@ package pack
 
 import "math"
 
-// ratios is how much of something, CPUs or memory, requests need for each GPU. It
-// has eight buckets for each doubling, from 1/64 up.
+// ratios is a histogram of how much of one resource, CPUs or memory, requests need for each GPU. It has
+// eight buckets for each doubling, from 1/64 up.
 type ratios struct {
 	gpus    [ratioBuckets]float64
 	perNeed [ratioBuckets]float64 // the same, each divided by its need
@@ -25,7 +25,7 @@ func (r *ratios) add(need, gpus float64) {
 	}
 }
 
-// shortfall is ratios summed from the top, as parts of all GPU demand.
+// shortfall holds the sums of ratios from each bucket up, as parts of all GPU demand.
 type shortfall ratios
 
 func (r ratios) shortfall(total float64) *shortfall {

@@ -19,7 +19,7 @@ func cuttingStockPrices(counts []float64, fill *knapsack) []float64 {
 		var pattern []float64
 		var saving float64
 		if cheapest := slices.Min(b.prices); cheapest < -tolerance {
-			// It pays to make more of a size than is wanted.
+			// A negative price means that it pays to make more of a size than is wanted.
 			pattern, saving = make([]float64, len(counts)), -cheapest
 			pattern[slices.Index(b.prices, cheapest)] = -1
 		} else {

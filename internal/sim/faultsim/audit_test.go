@@ -86,9 +86,9 @@ func (w *world) auditOverlap(p *process) {
 // auditLaunch returns the record of an attempt whose process is about to begin.
 func (w *world) auditLaunch(h *host, order *wire.Order) state.AttemptRecord {
 	id := job.AttemptID(order.Attempt)
-	record, stored := w.disk.attempts[id]
+	record, stored := w.disk.Attempts[id]
 	if !stored {
-		record, stored = w.lost.attempts[id] // its order was on the way at a rollback
+		record, stored = w.lost.Attempts[id] // its order was on the way at a rollback
 	}
 	w.expect(stored && record.Node == h.name, recordFirst, "attempt %d begins on %s, and the disk has %+v", id, h.name, record)
 	w.expect(w.processes[id] == nil, startsOnce, "attempt %d begins again on %s", id, h.name)
@@ -104,8 +104,8 @@ func (w *world) auditLaunch(h *host, order *wire.Order) state.AttemptRecord {
 // auditMessage looks at what a server is about to send.
 func (w *world) auditMessage(node string, m *wire.ServerMessage) {
 	for _, order := range m.Orders {
-		record, stored := w.disk.attempts[job.AttemptID(order.Attempt)]
-		if _, lost := w.lost.attempts[job.AttemptID(order.Attempt)]; lost && order.Launch == nil {
+		record, stored := w.disk.Attempts[job.AttemptID(order.Attempt)]
+		if _, lost := w.lost.Attempts[job.AttemptID(order.Attempt)]; lost && order.Launch == nil {
 			continue
 		}
 		if order.Launch != nil {
@@ -118,19 +118,19 @@ func (w *world) auditMessage(node string, m *wire.ServerMessage) {
 		w.expect(record.DesiredOutcome != "" || record.Outcome != job.OutcomeRunning, recordFirst, "attempt %d is stopped, and the disk has %+v", order.Attempt, record)
 	}
 	for _, id := range m.Acknowledged {
-		record := w.disk.attempts[job.AttemptID(id)]
+		record := w.disk.Attempts[job.AttemptID(id)]
 		w.expect(record.Node != node || record.Outcome != job.OutcomeRunning, nothingLost, "the result of attempt %d is acknowledged, and not stored", id)
 	}
 }
 
 func (w *world) auditPromises() {
 	for key, id := range w.promises.jobs {
-		if w.disk.jobs[id].Key != key {
-			w.expect(false, nothingLost, "%s was acknowledged as job %d, which the disk has as %q", key, id, w.disk.jobs[id].Key)
+		if w.disk.Jobs[id].Key != key {
+			w.expect(false, nothingLost, "%s was acknowledged as job %d, which the disk has as %q", key, id, w.disk.Jobs[id].Key)
 		}
 	}
 	for _, id := range w.promises.cancelled {
-		j := w.disk.jobs[id]
+		j := w.disk.Jobs[id]
 		w.expect(j.DesiredState != "" || j.State.Ended(), nothingLost, "job %d was cancelled, and goes on", id)
 	}
 }
@@ -143,7 +143,7 @@ func (w *world) auditBarrier(p *process, answer *wire.BarrierAnswer) {
 		var call int32
 		_, _ = fmt.Sscan(value, &id, &call) // what does not parse names no process
 		member := w.processes[id]
-		w.expect(member != nil && call <= member.calls && taskOf(&member.record) == taskKey{p.record.Job, p.record.Stage, rank} && member.port == p.port,
+		w.expect(member != nil && call <= member.calls && taskOf(&member.record) == taskKey{Job: p.record.Job, Stage: p.record.Stage, Ordinal: rank} && member.port == p.port,
 			wholeGangs, "attempt %d passes the barrier with %q", p.record.ID, answer.Values)
 	}
 	w.expect(answer.Values[p.record.Ordinal] == barrierValue(p.record.ID, answer.Call), wholeGangs, "attempt %d passes call %d with %q", p.record.ID, answer.Call, answer.Values)
@@ -154,11 +154,11 @@ func (w *world) auditMemory(l *server) {
 	if l.deposed() || len(l.store.behind) > 0 {
 		return
 	}
-	w.expect(l.Core.Running() == len(w.disk.running), diskIsMemory, "%d attempts run, and the disk has %v", l.Core.Running(), w.disk.running)
+	w.expect(l.Core.Running() == len(w.disk.Running), diskIsMemory, "%d attempts run, and the disk has %v", l.Core.Running(), w.disk.Running)
 	if !w.chance(0.02) {
 		return
 	}
-	live, restored := l.Core.Nodes(), sched.Restore(l.config, w.timeOf(&l.actor), w.disk.snapshot()).Nodes()
+	live, restored := l.Core.Nodes(), sched.Restore(l.config, w.timeOf(&l.actor), w.disk.Load()).Nodes()
 	for _, nodes := range [][]state.NodeStatus{live, restored} {
 		for i := range nodes {
 			nodes[i].State, nodes[i].Connected = "", false // connections are not stored

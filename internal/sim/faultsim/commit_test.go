@@ -15,18 +15,18 @@ func (w *world) commit(who string, ready *state.Ready) {
 		w.auditJob(who, &j)
 	}
 	for _, a := range ready.Attempts {
-		before, known := w.disk.attempts[a.ID]
+		before, known := w.disk.Attempts[a.ID]
 		if known {
 			w.expect(taskOf(&before) == taskOf(&a) && before.Node == a.Node, oneOutcome, "attempt %d was %+v, and becomes %+v", a.ID, before, a)
 			w.expect(before.Outcome == job.OutcomeRunning || before.Outcome == a.Outcome, oneOutcome, "attempt %d had %s, and now has %s", a.ID, before.Outcome, a.Outcome)
 		} else {
-			_, reused := w.lost.attempts[a.ID]
+			_, reused := w.lost.Attempts[a.ID]
 			w.expect(!reused, freshIDs, "attempt %d was given out before", a.ID)
 			started = append(started, a)
 		}
 		w.logf(who, "stores attempt %d of task %v on %s: %s %s %s", a.ID, taskOf(&a), a.Node, a.Outcome, a.DesiredOutcome, a.Note)
 	}
-	w.disk.write(ready)
+	w.disk.Save(ready)
 	for _, a := range ready.Attempts {
 		w.auditOutcome(&a)
 	}
@@ -41,9 +41,9 @@ func (w *world) commit(who string, ready *state.Ready) {
 }
 
 func (w *world) auditJob(who string, j *state.JobRecord) {
-	before, known := w.disk.jobs[j.ID]
+	before, known := w.disk.Jobs[j.ID]
 	if !known {
-		_, reused := w.lost.jobs[j.ID]
+		_, reused := w.lost.Jobs[j.ID]
 		w.expect(!reused, freshIDs, "job %d was given out before", j.ID)
 		w.expect(w.disk.jobByKey(j.Owner.Name, j.Key) == 0, oneJobPerKey, "%s becomes job %d as well", j.Key, j.ID)
 	}
@@ -71,15 +71,15 @@ func (w *world) auditOutcome(a *state.AttemptRecord) {
 
 // auditStart looks at one of the attempts that a batch has started.
 func (w *world) auditStart(a *state.AttemptRecord, started []state.AttemptRecord) {
-	d, stage, queue := w.disk, w.disk.stageOf(a), w.disk.jobs[a.Job].Queue
+	d, stage, queue := w.disk, w.disk.stageOf(a), w.disk.Jobs[a.Job].Queue
 	w.expect(stage.Gang || w.successes[taskOf(a)] == 0, oneOutcome, "task %v runs again after its success", taskOf(a))
-	w.expect(!d.nodes[a.Node].Drained, withinLimits, "attempt %d starts on %s, which is drained", a.ID, a.Node)
+	w.expect(!d.Nodes[a.Node].Drained, withinLimits, "attempt %d starts on %s, which is drained", a.ID, a.Node)
 	var gpus resource.Amount
 	members := 0
-	for _, id := range d.running {
-		other := d.attempts[id]
+	for _, id := range d.Running {
+		other := d.Attempts[id]
 		w.expect(id == a.ID || taskOf(&other) != taskOf(a), oneOutcome, "attempts %d and %d are both current", id, a.ID)
-		if d.jobs[other.Job].Queue == queue {
+		if d.Jobs[other.Job].Queue == queue {
 			gpus += d.stageOf(&other).RoleOf(other.Ordinal).Resources.Device(resource.GPU)
 		}
 		if slices.ContainsFunc(started, func(s state.AttemptRecord) bool { return s.ID == id }) && other.Job == a.Job && other.Stage == a.Stage {
@@ -99,14 +99,14 @@ func (w *world) auditStart(a *state.AttemptRecord, started []state.AttemptRecord
 }
 
 func (w *world) auditCounts(st *state.StageRecord) {
-	stage, running, succeeded := &w.disk.jobs[st.Job].Spec.Stages[st.Stage], 0, 0
-	for _, id := range w.disk.running {
-		if a := w.disk.attempts[id]; a.Job == st.Job && a.Stage == st.Stage {
+	stage, running, succeeded := &w.disk.Jobs[st.Job].Spec.Stages[st.Stage], 0, 0
+	for _, id := range w.disk.Running {
+		if a := w.disk.Attempts[id]; a.Job == st.Job && a.Stage == st.Stage {
 			running++
 		}
 	}
 	for ordinal := range stage.Tasks() {
-		succeeded += w.successes[taskKey{st.Job, st.Stage, ordinal}]
+		succeeded += w.successes[taskKey{Job: st.Job, Stage: st.Stage, Ordinal: ordinal}]
 	}
 	w.expect(st.Counts.Total() == stage.Tasks() && st.Counts.Running == running && (stage.Gang || st.Counts.Succeeded == succeeded),
 		oneOutcome, "stage %d of job %d counts %+v, while %d run and %d have succeeded", st.Stage, st.Job, st.Counts, running, succeeded)

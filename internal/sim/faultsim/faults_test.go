@@ -152,8 +152,8 @@ func (w *world) forgeReports() {
 		return
 	}
 	forged := new(wire.WorkerMessage)
-	for _, id := range w.disk.running {
-		if w.disk.attempts[id].Node != n.name {
+	for _, id := range w.disk.Running {
+		if w.disk.Attempts[id].Node != n.name {
 			id := int64(id)
 			w.counts[forgedReports]++
 			forged.Ports = append(forged.Ports, &wire.Port{Attempt: id, Port: 1})

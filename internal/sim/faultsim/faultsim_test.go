@@ -51,7 +51,7 @@ const (
 
 func run(seed uint64, faults []fault, planted plant, trace io.Writer, reached counts) (err error) {
 	w := &world{
-		rand: rand.New(rand.NewPCG(seed, 0)), trace: trace, plant: planted, counts: reached, disk: newDisk(), lost: newDisk(),
+		rand: rand.New(rand.NewPCG(seed, 0)), trace: trace, plant: planted, counts: reached, disk: new(disk), lost: newLost(),
 		unfenced:  map[job.AttemptID]bool{},
 		processes: map[job.AttemptID]*process{}, successes: map[taskKey]int{}, promises: promises{jobs: map[string]job.ID{}},
 	}
@@ -94,7 +94,7 @@ func (w *world) unfinished() string {
 	switch {
 	case w.promises.unanswered > 0:
 		return "a client has no answer"
-	case len(w.disk.running) > 0:
+	case len(w.disk.Running) > 0:
 		return "attempts are current"
 	}
 	for _, h := range w.hosts {
@@ -102,7 +102,7 @@ func (w *world) unfinished() string {
 			return "a host is not connected and idle"
 		}
 	}
-	for _, j := range w.disk.jobs {
+	for _, j := range w.disk.Jobs {
 		if !j.State.Ended() {
 			return "jobs have not ended"
 		}
@@ -111,7 +111,7 @@ func (w *world) unfinished() string {
 }
 
 func (w *world) reasons() (text string) {
-	for _, id := range slices.Sorted(maps.Keys(w.disk.jobs)) {
+	for _, id := range slices.Sorted(maps.Keys(w.disk.Jobs)) {
 		if l := w.current(); l != nil && l.Core.Knows(id) {
 			text += fmt.Sprintf("\njob %d: %v", id, expect.Value(l.Core.Why(id)))
 		}

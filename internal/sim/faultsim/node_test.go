@@ -127,7 +127,7 @@ func (h *host) startWorker() {
 			n.reconciler.Observe(s.status(true))
 		}
 	}
-	h.w.logf(h.name, "a worker starts, with ledger %d", h.incarnation)
+	h.w.logf(h.name, "a worker starts, with incarnation %d", h.incarnation)
 	h.w.after(&n.actor, h.w.between(0, 50*ms), n.dial)
 }
 
@@ -211,7 +211,7 @@ func (n *node) join() *wire.Join {
 	}
 	n.w.logf(n.name, "joins with attempts %v", join.Attempts)
 	if n.w.plant == unfencedAttempts {
-		join.Attempts = slices.DeleteFunc(join.Attempts, func(id int64) bool { return !slices.Contains(n.w.disk.running, job.AttemptID(id)) })
+		join.Attempts = slices.DeleteFunc(join.Attempts, func(id int64) bool { return !slices.Contains(n.w.disk.Running, job.AttemptID(id)) })
 	}
 	return join
 }

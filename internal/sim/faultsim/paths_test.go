@@ -33,7 +33,7 @@ var (
 	hostCrashes         = newPath("host crashes")
 	nodesRemoved        = newPath("nodes removed")
 	adoptions           = newPath("supervisors adopted")
-	incarnationsRenewed = newPath("ledgers renewed")
+	incarnationsRenewed = newPath("incarnations renewed")
 	leaseStops          = newPath("attempts stopped by their lease")
 	leasePauses         = newPath("attempts paused by their lease")
 	resumptions         = newPath("attempts resumed")

@@ -136,7 +136,7 @@ func (w *world) submit(key string) {
 		}
 		return func() {
 			w.logf("client", "%s is job %d", key, id)
-			if w.disk.jobs[id].Key == "" && l.store.epoch <= w.rolledBackAt {
+			if w.disk.Jobs[id].Key == "" && l.store.epoch <= w.rolledBackAt {
 				return // the answer was on its way as the database lost the job
 			}
 			told, repeated := w.promises.jobs[key]

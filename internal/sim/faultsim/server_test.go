@@ -40,9 +40,9 @@ func (w *world) elect() {
 	l := &server{actor: actor{name: fmt.Sprint("server", w.disk.epoch), clock: w.newClock()}, w: w, config: w.config}
 	l.config.Lease /= oneOf[time.Duration](w, 1, 1, 1, 3) // an operator may have changed it
 	l.store = &store{w: w, owner: &l.actor, epoch: w.disk.epoch}
-	l.Leader = leader.New(l.store, l.config, w.timeOf(&l.actor), w.disk.snapshot())
+	l.Leader = leader.New(l.store, l.config, w.timeOf(&l.actor), w.disk.Load())
 	w.servers = append(w.servers, l)
-	w.logf(l.name, "leads, with a lease of %s and %d attempts running", l.config.Lease, len(w.disk.running))
+	w.logf(l.name, "leads, with a lease of %s and %d attempts running", l.config.Lease, len(w.disk.Running))
 	l.wake()
 }
 

@@ -10,20 +10,20 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// MaxWarnings is the most warnings that one review gives.
+// MaxWarnings is the most warnings that one check of a tree gives.
 const MaxWarnings = 200
 
 // percentTolerance lets three times 33.33 pass for 100, as YARN does.
 const percentTolerance = resource.One / 20
 
-// review collects the warnings about one partition at a time.
-type review struct {
+// checker collects the warnings about a tree, one partition at a time.
+type checker struct {
 	tree      *Tree
 	partition string
 	warnings  []string
 }
 
-func (r *review) warn(q *Queue, format string, args ...any) {
+func (r *checker) warn(q *Queue, format string, args ...any) {
 	if len(r.warnings) >= MaxWarnings {
 		return
 	}
@@ -34,11 +34,11 @@ func (r *review) warn(q *Queue, format string, args ...any) {
 	r.warnings = append(r.warnings, at(q.where)+subject+": "+fmt.Sprintf(format, args...))
 }
 
-func (r *review) asks(q *Queue) Allotment { return r.tree.Allotment(q, r.partition) }
+func (r *checker) asks(q *Queue) Allotment { return r.tree.Allotment(q, r.partition) }
 
 // Warnings returns what is probably a mistake in the tree on any cluster.
 func (t *Tree) Warnings() []string {
-	r := review{tree: t}
+	r := checker{tree: t}
 	for _, r.partition = range append([]string{""}, t.Partitions()...) {
 		concerned := func(q *Queue) bool {
 			_, named := q.partitions[r.partition]
@@ -58,9 +58,9 @@ func (t *Tree) Warnings() []string {
 }
 
 var (
-	// realDevices are one letter from gpu or cpu, and no slip.
+	// realDevices are names that are one letter from gpu or cpu, but are not typos.
 	realDevices = []resource.Name{"tpu", "npu", "xpu", "hpu", "ipu", "dpu", "vpu", "vgpu"}
-	// lookalikes holds what a misspelt resource may be near to, and what to write.
+	// lookalikes maps the names that a misspelt resource may resemble to the name to suggest.
 	lookalikes = map[string]resource.Name{
 		"gpu": resource.GPU, "gpus": resource.GPU,
 		"cpu": resource.CPUs, "cpus": resource.CPUs, "vcores": resource.CPUs, "cores": resource.CPUs,
@@ -68,7 +68,7 @@ var (
 	}
 )
 
-func (r *review) checkNames(q *Queue) {
+func (r *checker) checkNames(q *Queue) {
 	a := r.asks(q)
 	for _, name := range slices.Concat(a.Capacity.Names(), a.Limit.Names()) {
 		if !name.IsDevice() || name == resource.GPU || slices.Contains(realDevices, name) {
@@ -80,12 +80,12 @@ func (r *review) checkNames(q *Queue) {
 	}
 }
 
-func (r *review) checkLimit(q *Queue) {
+func (r *checker) checkLimit(q *Queue) {
 	a := r.asks(q)
 	r.forResources(q, func(name resource.Name) string {
 		capacity, _ := a.Capacity.Term(name)
 		limit, limited := a.Limit.Term(name)
-		// Further down, the two percentages are of different things.
+		// Deeper in the tree, the two percentages are of different totals and cannot be compared.
 		alike := limit.Kind == capacity.Kind && (limit.Kind == Absolute || q.Parent.Parent == nil)
 		switch {
 		case !limited || limit.Value == 0 && r.tree.options.Rules == VectorYARN:
@@ -99,20 +99,20 @@ func (r *review) checkLimit(q *Queue) {
 	})
 }
 
-func (r *review) checkChildren(parent *Queue) {
+func (r *checker) checkChildren(parent *Queue) {
 	r.forResources(parent, func(name resource.Name) string {
 		var sums [Weight + 1]resource.Amount
-		claimed := false // by name, and not only as one of all resources
+		named := false // by name, and not only as one of all resources
 		for _, q := range parent.Children {
 			capacity := r.asks(q).Capacity
 			term, _ := capacity.Term(name)
 			sums[term.Kind] = min(sums[term.Kind]+term.Value, 100*resource.MaxAmount)
-			claimed = claimed || capacity[name].Value > 0
+			named = named || capacity[name].Value > 0
 		}
 		own, _ := r.asks(parent).Capacity.Term(name)
 		percent := sums[Percentage]
 		switch {
-		case own.Value == 0 && claimed:
+		case own.Value == 0 && named:
 			return "it has no capacity, so its queues get none of theirs"
 		case own.Kind == Absolute && sums[Absolute] > own.Value:
 			return fmt.Sprintf("its queues ask for %s but it has %s, so they are scaled down", name.Format(sums[Absolute]), own.Format(name))
@@ -127,9 +127,9 @@ func (r *review) checkChildren(parent *Queue) {
 	})
 }
 
-// forResources warns once of each fault that check finds, with the resources
-// that have it unless all do.
-func (r *review) forResources(q *Queue, check func(resource.Name) string) {
+// forResources runs check for each resource, and gives one warning for each distinct fault. The warning
+// names the resources that have the fault, unless all do.
+func (r *checker) forResources(q *Queue, check func(resource.Name) string) {
 	var faults []string
 	names := map[string][]string{}
 	for _, name := range r.tree.resources {
@@ -149,9 +149,9 @@ func (r *review) forResources(q *Queue, check func(resource.Name) string) {
 	}
 }
 
-// WarningsFor returns where the tree does not fit a partition that holds total.
+// WarningsFor returns warnings about where the tree does not fit a partition that holds total.
 func (t *Tree) WarningsFor(partition string, total resource.Vector) []string {
-	r := review{tree: t, partition: partition}
+	r := checker{tree: t, partition: partition}
 	shares := t.Divide(partition, total)
 	for _, q := range t.Queues[1:] {
 		a, share := r.asks(q), shares[q.Index]

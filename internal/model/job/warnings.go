@@ -9,28 +9,28 @@ import (
 	"github.com/allot/allot/internal/base/suggest"
 )
 
-// maxSlips bounds the warnings about one job.
-const maxSlips = 10
+// maxWarnings bounds the warnings about one job.
+const maxWarnings = 10
 
-// Slips returns warnings about text that looks as if it were meant to be replaced, and
-// will not be. They are no faults, since the text may be a program's own.
+// Slips returns warnings about text that looks as if it were meant to be replaced, but will not be.
+// They are not errors, since the text may be a program's own.
 func (s *Spec) Slips() []string {
-	var slips []string
+	var warnings []string
 	for i := range s.Stages {
 		stage := &s.Stages[i]
-		for _, slip := range slices.Concat(stage.placeholderSlips(), stage.shellSlips(), stage.envSlips()) {
+		for _, slip := range slices.Concat(stage.placeholderSlips(), stage.shellWarnings(), stage.envWarnings()) {
 			if len(s.Stages) > 1 {
 				slip = "stage " + stage.Name + ": " + slip
 			}
-			if len(slips) < maxSlips && !slices.Contains(slips, slip) {
-				slips = append(slips, slip)
+			if len(warnings) < maxWarnings && !slices.Contains(warnings, slip) {
+				warnings = append(warnings, slip)
 			}
 		}
 	}
-	return slips
+	return warnings
 }
 
-func (s *Stage) placeholderSlips() (slips []string) {
+func (s *Stage) placeholderSlips() (warnings []string) {
 	texts, used := s.texts(), map[string]bool{}
 	for _, text := range texts {
 		for word := range bracedWords(text.text, false) {
@@ -44,7 +44,7 @@ func (s *Stage) placeholderSlips() (slips []string) {
 			known = inPaths
 		}
 		for word := range bracedWords(text.text, false) {
-			if len(slips) == maxSlips || word.doubled || slices.Contains(known, word.name) {
+			if len(warnings) == maxWarnings || word.doubled || slices.Contains(known, word.name) {
 				continue
 			}
 			slip := ""
@@ -53,17 +53,17 @@ func (s *Stage) placeholderSlips() (slips []string) {
 			} else if s.Sweeps() && (word.name == JobParam || word.name == AttemptParam) {
 				slip = fmt.Sprintf("{%s} is replaced only in cwd and output: in %s, a task has it as ALLOT_%s", word.name, text.key, strings.ToUpper(word.name))
 			}
-			if slip != "" && !slices.Contains(slips, slip) {
-				slips = append(slips, slip)
+			if slip != "" && !slices.Contains(warnings, slip) {
+				warnings = append(warnings, slip)
 			}
 		}
 	}
-	return slips
+	return warnings
 }
 
-// shellSlips finds placeholders within ${...}, where they are not replaced. ${name} itself
-// may be a shell's variable, so it counts only for a value that the tasks get in no other way.
-func (s *Stage) shellSlips() (slips []string) {
+// shellWarnings warns of placeholders within ${...}, where they are not replaced. A plain ${name} may be a
+// shell's own variable, so it counts only if the tasks get that value in no other way.
+func (s *Stage) shellWarnings() (warnings []string) {
 	texts, known := s.texts(), s.Placeholders(0).Names()
 	checked := map[string]bool{IndexParam: true}
 	for _, text := range texts {
@@ -72,7 +72,7 @@ func (s *Stage) shellSlips() (slips []string) {
 			replaced[word.start] = true
 		}
 		for word := range bracedWords(text.text, true) {
-			if len(slips) == maxSlips || replaced[word.start] || word.doubled || !slices.Contains(known, word.name) {
+			if len(warnings) == maxWarnings || replaced[word.start] || word.doubled || !slices.Contains(known, word.name) {
 				continue
 			}
 			variable := ParamVariable(word.name)
@@ -87,10 +87,10 @@ func (s *Stage) shellSlips() (slips []string) {
 					continue
 				}
 			}
-			slips = append(slips, fmt.Sprintf("{%s} in %s is not replaced within ${...}: a shell has it as $%s", word.name, text.key, variable))
+			warnings = append(warnings, fmt.Sprintf("{%s} in %s is not replaced within ${...}: a shell has it as $%s", word.name, text.key, variable))
 		}
 	}
-	return slips
+	return warnings
 }
 
 // nearMiss returns the known name that a word in braces was likely meant to be, or "".
@@ -109,13 +109,14 @@ func nearMiss(word string, known []string, used map[string]bool) string {
 	return ""
 }
 
-// envSlips finds other variables in a value that extends its own, as in $HOME/bin:$PATH.
-func (s *Stage) envSlips() (slips []string) {
+// envWarnings warns of references to other variables in a value that extends its own variable, such as
+// $HOME in $HOME/bin:$PATH. Those are not expanded.
+func (s *Stage) envWarnings() (warnings []string) {
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
 		parts := SplitAtSelf(name, s.Env[name])
 		if len(parts) > 1 && slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(part, "$") }) {
-			slips = append(slips, fmt.Sprintf("in env, only $%s is replaced in the value of %[1]s: any other $ stays as text", name))
+			warnings = append(warnings, fmt.Sprintf("in env, only $%s is replaced in the value of %[1]s: any other $ stays as text", name))
 		}
 	}
-	return slips
+	return warnings
 }
