@@ -1,4 +1,4 @@
-// Package pace has a goroutine wait: for a time, or for another.
+// Package pace makes a goroutine wait: for a time, between tries, or for a signal from another goroutine.
 package pace
 
 import (
@@ -19,10 +19,10 @@ func Sleep(ctx context.Context, length time.Duration) bool {
 // Signal is a flag that can be waited for, and that receiving clears.
 type Signal chan struct{}
 
-// NewSignal returns one that is not raised.
+// NewSignal returns a signal that is not raised.
 func NewSignal() Signal { return make(Signal, 1) }
 
-// Raise never waits.
+// Raise sets the flag without waiting. Raises that nobody has received yet count as one.
 func (s Signal) Raise() {
 	select {
 	case s <- struct{}{}:

@@ -2,6 +2,7 @@ package pace
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 )
@@ -24,5 +25,15 @@ func TestRaisesCountOnce(t *testing.T) {
 	s.Raise()
 	if first, second := s.Take(), s.Take(); before || !first || second {
 		t.Errorf("took %v before two raises, and then %v and %v", before, first, second)
+	}
+}
+
+func TestBackoffDoublesUpToItsMaxUntilReset(t *testing.T) {
+	b := Backoff{First: 3, Max: 13}
+	got := []time.Duration{b.Next(), b.Next(), b.Next(), b.Next(), b.Next()}
+	b.Reset()
+	got = append(got, b.Next(), b.Delay(62), b.Delay(1000))
+	if want := []time.Duration{3, 6, 12, 13, 13, 3, 13, 13}; !slices.Equal(got, want) {
+		t.Errorf("the pauses are %v, want %v", got, want)
 	}
 }
