@@ -109,7 +109,7 @@ func (l *listening) stage(name, model string, conditions ...*wire.Condition) {
 	stream, err := client.New(client.InHome(home.Home(l.path("home")))).Worker().Session(l.Context())
 	l.check(err)
 	l.Cleanup(func() { _ = stream.CloseRequest() })
-	join := &wire.Join{Host: name, Ledger: name, Cpus: int64(resource.Whole(64)), MemoryMib: 512 << 10, Conditions: conditions}
+	join := &wire.Join{Host: name, Incarnation: name, Cpus: int64(resource.Whole(64)), MemoryMib: 512 << 10, Conditions: conditions}
 	for i := range 8 {
 		join.Devices = append(join.Devices, &wire.Device{Name: "gpu", Address: strconv.Itoa(i), Model: model, MemoryMib: 80 << 10})
 	}

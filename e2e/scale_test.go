@@ -143,7 +143,7 @@ func (f *fleet) join(ctx context.Context, service wire.WorkerServiceClient, name
 		return err
 	}
 	w.lease = reply.GetWelcome().GetLease().AsDuration()
-	join := &wire.Join{Host: name, Ledger: name, Cpus: int64(resource.Whole(64)), MemoryMib: 512 << 10}
+	join := &wire.Join{Host: name, Incarnation: name, Cpus: int64(resource.Whole(64)), MemoryMib: 512 << 10}
 	for i := range standInGPUs {
 		join.Devices = append(join.Devices, &wire.Device{Name: string(resource.GPU), Address: strconv.Itoa(i)})
 	}

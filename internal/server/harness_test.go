@@ -136,7 +136,7 @@ type worker struct {
 }
 
 func offer(cpus int, ledger string, attempts ...int64) *wire.Join {
-	return &wire.Join{Host: "host", Cpus: int64(resource.Whole(cpus)), Ledger: ledger, Attempts: attempts}
+	return &wire.Join{Host: "host", Cpus: int64(resource.Whole(cpus)), Incarnation: ledger, Attempts: attempts}
 }
 
 func (f *fixture) tryJoin(hello *wire.Hello, join *wire.Join) (*worker, error) {

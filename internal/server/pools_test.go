@@ -212,7 +212,7 @@ func TestABorrowedWorkersTokenServesOneProcess(t *testing.T) {
 	attempt := expect.Value(l.joinWith(mine, mine.Name, poolOffer())).order().Attempt
 	l.restart()
 	copied := poolOffer()
-	copied.Ledger = "another process"
+	copied.Incarnation = "another process"
 	refused(t, expect.ErrorOf(l.joinWith(mine, mine.Name, copied)), connect.CodePermissionDenied, "another process has already joined")
 	expect.Value(l.joinWith(mine, mine.Name, poolOffer(attempt)))
 	expect.Equal(t, "the outcome", l.attempts(1)[0].Outcome, allotv1.Outcome_OUTCOME_RUNNING)

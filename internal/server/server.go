@@ -72,7 +72,7 @@ type Server struct {
 	handling sync.RWMutex
 	store    *store.Store
 	loop     *loop
-	shelf    *workdir.Shelf
+	shelf    *workdir.Store
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
 	// overdue ends when they have had their time.

@@ -139,7 +139,7 @@ func (s *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ledger := message.GetJoin().GetLedger()
+	ledger := message.GetJoin().GetIncarnation()
 	s.Vet = func(node *state.NodeSpec) error { return s.server.vet(node, ledger, requestOf(ctx).caller.key) }
 	s.hasTunnels = message.GetJoin().GetTunnels()
 	s.Begun = s.begun(message.GetJoin().GetAttempts())

@@ -32,8 +32,8 @@ var (
 )
 
 // newShelf returns the snapshots of a store.
-func (s *Server) newShelf(st *store.Store) *workdir.Shelf {
-	return &workdir.Shelf{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
+func (s *Server) newShelf(st *store.Store) *workdir.Store {
+	return &workdir.Store{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
 }
 
 type snapshotService struct{ *Server }

@@ -58,8 +58,8 @@ func TestAnAttemptWaitsForItsSnapshotAlone(t *testing.T) {
 	stop()
 	c.start()
 	next := c.joined()
-	if next.Ledger != p.Ledger || slices.Contains(next.Attempts, 2) {
-		t.Errorf("joined with the ledger %s and %v, after %s", next.Ledger, next.Attempts, p.Ledger)
+	if next.Incarnation != p.Incarnation || slices.Contains(next.Attempts, 2) {
+		t.Errorf("joined with the ledger %s and %v, after %s", next.Incarnation, next.Attempts, p.Incarnation)
 	}
 	next.send(inCopy(2))
 	c.touch("go")

@@ -174,7 +174,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	join := &wire.Join{
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
-		Ledger: n.folder.memory.Ledger, Attempts: n.reconciler.Join(), Tunnels: true,
+		Incarnation: n.folder.memory.Ledger, Attempts: n.reconciler.Join(), Tunnels: true,
 	}
 	n.devices.join(join)
 	n.fitness.join(join)

@@ -27,8 +27,8 @@ const (
 
 func (p *peer) wantJoin(ledger string, attempts ...int64) {
 	p.Helper()
-	if p.Ledger != ledger || !slices.Equal(p.Attempts, attempts) {
-		p.Errorf("joined with the ledger %s and %v, want %s and %v", p.Ledger, p.Attempts, ledger, attempts)
+	if p.Incarnation != ledger || !slices.Equal(p.Attempts, attempts) {
+		p.Errorf("joined with the ledger %s and %v, want %s and %v", p.Incarnation, p.Attempts, ledger, attempts)
 	}
 }
 
@@ -141,7 +141,7 @@ func TestTasksOutliveTheWorker(t *testing.T) {
 
 			end = start(c)
 			second := c.joined()
-			second.wantJoin(first.Ledger, 1, 2, 3)
+			second.wantJoin(first.Incarnation, 1, 2, 3)
 			second.wantResult(2, exited, "unseen\n")
 			second.wantResult(3, exited, "early\n")
 			second.hear("the port again", func() bool { return second.ports[1] == first.ports[1] })
@@ -152,7 +152,7 @@ func TestTasksOutliveTheWorker(t *testing.T) {
 
 			start(c)
 			third := c.joined()
-			third.wantJoin(first.Ledger, 1, 2, 3)
+			third.wantJoin(first.Incarnation, 1, 2, 3)
 			third.wantResult(1, exited, fmt.Sprintf("%d\n%[1]d\n", pid))
 			third.acknowledge(1, 2, 3)
 			expect.Eventually(t, "all is forgotten", c.isAtRest)
@@ -169,8 +169,8 @@ func TestKillsUnderLoadStartNothingTwice(t *testing.T) {
 	for round := range int64(rounds + 1) {
 		kill := c.spawn(false)
 		p := c.joined()
-		ledger = cmp.Or(ledger, p.Ledger)
-		if p.Ledger != ledger {
+		ledger = cmp.Or(ledger, p.Incarnation)
+		if p.Incarnation != ledger {
 			t.Fatal("the ledger has changed")
 		}
 		for id := int64(1); id <= (round+1)*each; id++ {
@@ -209,7 +209,7 @@ func TestTasksOutliveTheServer(t *testing.T) {
 
 	c.listen()
 	second := c.joined()
-	second.wantJoin(first.Ledger, 1)
+	second.wantJoin(first.Incarnation, 1)
 	want := fmt.Appendln(nil, pid)
 	for i := range 100000 {
 		want = fmt.Appendln(want, i+1)
@@ -235,7 +235,7 @@ func TestKilledSupervisor(t *testing.T) {
 	kill()
 	expect.OK(t, syscall.Kill(unseen[0], syscall.SIGKILL))
 	c.start()
-	if second := c.joined(); second.Ledger == first.Ledger || len(second.Attempts) > 0 || alive(unseen...) {
+	if second := c.joined(); second.Incarnation == first.Incarnation || len(second.Attempts) > 0 || alive(unseen...) {
 		t.Errorf("joined with %v; alive: %v", second.Join, alive(unseen...))
 	}
 	expect.Eventually(t, "nothing is left but a spare", c.isAtRest)
@@ -250,7 +250,7 @@ func TestRebootRenewsTheLedger(t *testing.T) {
 	const memory = "workers/node/memory.json"
 	expect.OK(t, os.WriteFile(filepath.Join(c.dir, memory), []byte(strings.Replace(c.read(memory), bootID(), "earlier", 1)), 0o600))
 	c.start()
-	if c.joined().Ledger == first.Ledger {
+	if c.joined().Incarnation == first.Incarnation {
 		t.Error("the ledger is the same")
 	}
 }

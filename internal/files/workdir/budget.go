@@ -23,10 +23,10 @@ type Use struct {
 	Live bool
 }
 
-// Budget bounds a shelf's bytes.
+// Budget bounds a store's bytes.
 type Budget struct {
 	Bytes int64
-	// Uses returns the archives that jobs have. It is called only if the shelf is half full.
+	// Uses returns the archives that jobs have. It is called only if the store is half full.
 	Uses func() (map[Key]Use, error)
 }
 
@@ -41,7 +41,7 @@ type reservation struct {
 // only archives that no live job needs, each from the user who then holds most. What
 // one user's live jobs need may take half of what the others' leave, so that nobody
 // can shut the rest out; a user's only such archive may take all of that.
-func (s *Shelf) Reserve(u Upload, budget Budget) error {
+func (s *Store) Reserve(u Upload, budget Budget) error {
 	key := KeyOf(u.User, u.Digest)
 	if s.renewReservation(key, u.Size) {
 		return nil
@@ -61,7 +61,7 @@ func (s *Shelf) Reserve(u Upload, budget Budget) error {
 	return nil
 }
 
-func (s *Shelf) renewReservation(key Key, size int64) (had bool) {
+func (s *Store) renewReservation(key Key, size int64) (had bool) {
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
 	r, had := s.reserved[key]
@@ -73,13 +73,13 @@ func (s *Shelf) renewReservation(key Key, size int64) (had bool) {
 	return true
 }
 
-func (s *Shelf) endReservation(key Key) {
+func (s *Store) endReservation(key Key) {
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
 	delete(s.reserved, key)
 }
 
-func (s *Shelf) makeRoom(key Key, u Upload, budget Budget) error {
+func (s *Store) makeRoom(key Key, u Upload, budget Budget) error {
 	stock, err := s.takeStock(budget, key, u.Size)
 	if err != nil || stock.uses[key].Live {
 		return err
@@ -97,8 +97,8 @@ func (s *Shelf) makeRoom(key Key, u Upload, budget Budget) error {
 	return s.shrink(stock, budget.Bytes)
 }
 
-// Trim removes what Reserve would, for a shelf that is over its budget, as after that was lowered.
-func (s *Shelf) Trim(budget Budget) error {
+// Trim removes what Reserve would, for a store that is over its budget, as after that was lowered.
+func (s *Store) Trim(budget Budget) error {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
 	s.reserving.Lock()
@@ -110,7 +110,7 @@ func (s *Shelf) Trim(budget Budget) error {
 	return s.shrink(stock, budget.Bytes)
 }
 
-// stock is a shelf's files, by name.
+// stock is a store's files, by name.
 type stock struct {
 	uses   map[Key]Use
 	all    tasklog.Holdings[string] // but for the orphans
@@ -120,8 +120,8 @@ type stock struct {
 }
 
 // takeStock leaves out the archive that is about to take so many bytes. It returns
-// an empty stock if the shelf would still be so empty that no rule can apply.
-func (s *Shelf) takeStock(budget Budget, coming Key, bytes int64) (*stock, error) {
+// an empty stock if the store would still be so empty that no rule can apply.
+func (s *Store) takeStock(budget Budget, coming Key, bytes int64) (*stock, error) {
 	st := new(stock)
 	files, err := list(s.Path)
 	if err != nil {
@@ -170,7 +170,7 @@ func (s *Shelf) takeStock(budget Budget, coming Key, bytes int64) (*stock, error
 }
 
 // shrink removes the orphans, the oldest first, and then archives of ended jobs, until the rest is within budget.
-func (s *Shelf) shrink(st *stock, budget int64) (err error) {
+func (s *Store) shrink(st *stock, budget int64) (err error) {
 	total := st.all.Total()
 	for _, file := range st.orphans {
 		total += file.Size()

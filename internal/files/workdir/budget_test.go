@@ -12,11 +12,11 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 )
 
-// budgeted is a shelf with the jobs that use it. An archive is named by a letter, which it repeats.
+// budgeted is a store with the jobs that use it. An archive is named by a letter, which it repeats.
 type budgeted struct {
 	*testing.T
 
-	shelf  *Shelf
+	store  *Store
 	bytes  int64
 	uses   map[Key]Use
 	keys   map[string]Key
@@ -24,7 +24,7 @@ type budgeted struct {
 }
 
 func newBudgeted(t *testing.T, bytes int64) *budgeted {
-	return &budgeted{T: t, shelf: &Shelf{Path: t.TempDir()}, bytes: bytes, uses: map[Key]Use{}, keys: map[string]Key{}}
+	return &budgeted{T: t, store: &Store{Path: t.TempDir()}, bytes: bytes, uses: map[Key]Use{}, keys: map[string]Key{}}
 }
 
 func (b *budgeted) budget() Budget {
@@ -35,28 +35,28 @@ func (b *budgeted) upload(user, letter string, size int) error {
 	data := []byte(strings.Repeat(letter, size))
 	u := Upload{User: user, Digest: Digest(fmt.Sprintf("%x", sha256.Sum256(data))), Size: int64(size), Data: data}
 	b.keys[letter] = KeyOf(user, u.Digest)
-	if err := b.shelf.Reserve(u, b.budget()); err != nil {
+	if err := b.store.Reserve(u, b.budget()); err != nil {
 		return err
 	}
-	return expect.ErrorOf(b.shelf.Add(b.Context(), u))
+	return expect.ErrorOf(b.store.Add(b.Context(), u))
 }
 
 func (b *budgeted) submit(user, letter string, size int, live bool) {
 	b.Helper()
 	expect.OK(b, b.upload(user, letter, size))
 	key := b.keys[letter]
-	release := expect.Value(b.shelf.Hold(key))
+	release := expect.Value(b.store.Hold(key))
 	b.uses[key] = Use{user, live}
 	release()
 	b.stored++
-	whole, _ := key.paths(b.shelf.Path)
+	whole, _ := key.paths(b.store.Path)
 	expect.OK(b, os.Chtimes(whole, time.Time{}, time.Unix(b.stored, 0)))
 }
 
 func (b *budgeted) kept() (letters string) {
 	for letter := 'a'; letter <= 'z'; letter++ {
 		if key, known := b.keys[string(letter)]; known {
-			whole, _ := key.paths(b.shelf.Path)
+			whole, _ := key.paths(b.store.Path)
 			if _, err := os.Stat(whole); err == nil {
 				letters += string(letter)
 			}
@@ -78,10 +78,10 @@ func TestAnUploadTakesItsRoomFromWhoeverHoldsMost(t *testing.T) {
 
 	delete(b.uses, b.keys["f"])
 	b.bytes = 90
-	expect.OK(t, b.shelf.Trim(b.budget()))
+	expect.OK(t, b.store.Trim(b.budget()))
 	expect.Equal(t, "once one has no job", b.kept(), "abeg")
 	b.bytes = 1
-	expect.OK(t, b.shelf.Trim(b.budget()))
+	expect.OK(t, b.store.Trim(b.budget()))
 	expect.Equal(t, "within no budget at all", b.kept(), "b")
 }
 

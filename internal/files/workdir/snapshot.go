@@ -2,7 +2,7 @@
 //
 // A client lists it ([Scan]) and packs it ([Tree.Pack]) into a plain tar archive
 // with no times or owners, so that the same files always have the same digest. A
-// server keeps archives on a [Shelf], and a worker in a [Cache], from which it
+// server keeps archives on a [Store], and a worker in a [Cache], from which it
 // unpacks one copy for each attempt.
 package workdir
 

@@ -579,7 +579,7 @@ type Join struct {
 	MemoryMib int64     `protobuf:"varint,5,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	Devices   []*Device `protobuf:"bytes,6,rep,name=devices" json:"devices,omitempty"`
 	// It changes whenever the worker may have forgotten an attempt that it began.
-	Ledger string `protobuf:"bytes,7,opt,name=ledger" json:"ledger,omitempty"`
+	Incarnation string `protobuf:"bytes,7,opt,name=incarnation" json:"incarnation,omitempty"`
 	// Running, or ended with a result that has not been acknowledged.
 	Attempts []int64 `protobuf:"varint,8,rep,packed,name=attempts" json:"attempts,omitempty"`
 	// The only users whose tasks it runs, sorted; empty for all.
@@ -673,9 +673,9 @@ func (x *Join) GetDevices() []*Device {
 	return nil
 }
 
-func (x *Join) GetLedger() string {
+func (x *Join) GetIncarnation() string {
 	if x != nil {
-		return x.Ledger
+		return x.Incarnation
 	}
 	return ""
 }
@@ -2491,7 +2491,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x12\x1a\n" +
-	"\bpresence\x18\x04 \x01(\tR\bpresence\"\xff\x04\n" +
+	"\bpresence\x18\x04 \x01(\tR\bpresence\"\x89\x05\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -2499,8 +2499,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x04cpus\x18\x04 \x01(\x03R\x04cpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x05 \x01(\x03R\tmemoryMib\x12,\n" +
-	"\adevices\x18\x06 \x03(\v2\x12.allot.wire.DeviceR\adevices\x12\x16\n" +
-	"\x06ledger\x18\a \x01(\tR\x06ledger\x12\x1a\n" +
+	"\adevices\x18\x06 \x03(\v2\x12.allot.wire.DeviceR\adevices\x12 \n" +
+	"\vincarnation\x18\a \x01(\tR\vincarnation\x12\x1a\n" +
 	"\battempts\x18\b \x03(\x03R\battempts\x12\x14\n" +
 	"\x05users\x18\t \x03(\tR\x05users\x12\x18\n" +
 	"\atunnels\x18\n" +

@@ -74,7 +74,7 @@ func (f *fixture) open() *peer {
 }
 
 func offer(users ...string) *wire.Join {
-	return &wire.Join{Cpus: int64(resource.Whole(4)), Ledger: "l", Users: users}
+	return &wire.Join{Cpus: int64(resource.Whole(4)), Incarnation: "l", Users: users}
 }
 
 func (f *fixture) join(users ...string) *peer {
@@ -130,7 +130,7 @@ func TestAJoinThatWasOvertakenChangesNothing(t *testing.T) {
 func TestASecondWorkerProbesTheFirst(t *testing.T) {
 	f := newFixture(t)
 	first := f.join()
-	_, err := f.Join(f.open().Session, &wire.Join{Ledger: "other"})
+	_, err := f.Join(f.open().Session, &wire.Join{Incarnation: "other"})
 	f.step()
 	if got := first.read(); connect.CodeOf(err) != connect.CodeAlreadyExists || len(got) != 1 || first.closed != nil {
 		t.Errorf("the second got %v; the first got %v, and %v", err, got, first.closed)

@@ -47,7 +47,7 @@ func nodeFromWire(name string, join *wire.Join) (state.NodeSpec, error) {
 	case len(join.Attempts) > maxAttempts:
 		return node, fmt.Errorf("a node has at most %d attempts, not %d", maxAttempts, len(join.Attempts))
 	}
-	texts := append([]string{join.Host, join.Partition, join.Ledger}, node.Users...)
+	texts := append([]string{join.Host, join.Partition, join.Incarnation}, node.Users...)
 	for key, value := range join.Labels {
 		texts = append(texts, key, value)
 	}

@@ -90,7 +90,7 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 	case s.number < l.lastJoined[s.Node]:
 		// It was held up on the way. Its worker has given up on it, and its report is out of date.
 		return nil, errorf(connect.CodeUnavailable, "node %s has joined in a later session", s.Node)
-	case old != nil && old.incarnation != join.Ledger:
+	case old != nil && old.incarnation != join.Incarnation:
 		l.mailFor(old) // if its host has restarted, even an empty message breaks the connection
 		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
 	}
@@ -100,14 +100,14 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 		}
 	}
 	conditions := conditionsFromWire(&wire.Conditions{Devices: join.Conditions, Unfit: join.Unfit, Stuck: join.Stuck})
-	report := sched.Report{Incarnation: join.Ledger, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditions}
+	report := sched.Report{Incarnation: join.Incarnation, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditions}
 	if err := l.Core.Join(node, report); err != nil {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
 	if old != nil {
 		old.Transport.Close(errorf(connect.CodeAborted, "node %s has connected again", s.Node))
 	}
-	s.incarnation, l.sessions[s.Node], l.lastJoined[s.Node] = join.Ledger, s, s.number
+	s.incarnation, l.sessions[s.Node], l.lastJoined[s.Node] = join.Incarnation, s, s.number
 	return old, nil
 }
 

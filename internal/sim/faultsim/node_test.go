@@ -205,7 +205,7 @@ func (n *node) receive(c *connection, m *wire.ServerMessage) {
 
 func (n *node) join() *wire.Join {
 	h := n.host
-	join := &wire.Join{Host: h.name, Cpus: int64(resource.Whole(hostCPUs)), Users: h.users, Ledger: fmt.Sprint(h.incarnation), Attempts: n.reconciler.Join()}
+	join := &wire.Join{Host: h.name, Cpus: int64(resource.Whole(hostCPUs)), Users: h.users, Incarnation: fmt.Sprint(h.incarnation), Attempts: n.reconciler.Join()}
 	for i := range h.gpus {
 		join.Devices = append(join.Devices, &wire.Device{Name: string(resource.GPU), Address: fmt.Sprint(i)})
 	}

@@ -15,14 +15,14 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 )
 
-func TestShelf(t *testing.T) {
+func TestStore(t *testing.T) {
 	digest, data := pack(t, build(t, `files a`))
-	shelf, size := &Shelf{Path: filepath.Join(t.TempDir(), "snapshots", "store")}, int64(len(data))
+	store, size := &Store{Path: filepath.Join(t.TempDir(), "snapshots", "store")}, int64(len(data))
 	add := func(user string, offset int64, piece []byte) (int64, error) {
-		return shelf.Add(t.Context(), Upload{user, digest, size, offset, piece})
+		return store.Add(t.Context(), Upload{user, digest, size, offset, piece})
 	}
 	has := func(user string) bool {
-		release, err := shelf.Hold(KeyOf(user, digest))
+		release, err := store.Hold(KeyOf(user, digest))
 		if err == nil {
 			release()
 		}
@@ -34,7 +34,7 @@ func TestShelf(t *testing.T) {
 	expect.Equal(t, "there in part", has("u1"), false)
 	expect.Equal(t, "after the rest", expect.Value(add("u1", 100, data[100:])), size)
 	expect.Equal(t, "when asked", expect.Value(add("u1", 0, nil)), size)
-	whole, _ := KeyOf("u1", digest).paths(shelf.Path)
+	whole, _ := KeyOf("u1", digest).paths(store.Path)
 	expect.OK(t, os.WriteFile(whole, make([]byte, size), 0o600))
 	expect.Equal(t, "once it is spoilt", expect.Value(add("u1", 0, nil)), 0)
 	expect.Equal(t, "once it is sent again", expect.Value(add("u1", 0, data)), size)
@@ -47,10 +47,10 @@ func TestShelf(t *testing.T) {
 	expect.Value(add("orphan", 0, data))
 	expect.Value(add("broken off", 0, data[:1]))
 	used := func(key Key) (bool, error) { return key == KeyOf("u1", digest), nil }
-	expect.OK(t, shelf.Sweep(time.Now().Add(-time.Hour), used))
-	expect.Equal(t, "files while they are new", len(expect.Value(list(shelf.Path))), 3)
-	expect.OK(t, shelf.Sweep(time.Now().Add(time.Hour), used))
-	expect.Equal(t, "files once they are old", len(expect.Value(list(shelf.Path))), 1)
+	expect.OK(t, store.Sweep(time.Now().Add(-time.Hour), used))
+	expect.Equal(t, "files while they are new", len(expect.Value(list(store.Path))), 3)
+	expect.OK(t, store.Sweep(time.Now().Add(time.Hour), used))
+	expect.Equal(t, "files once they are old", len(expect.Value(list(store.Path))), 1)
 	expect.Equal(t, "there for its job", has("u1"), true)
 }
 

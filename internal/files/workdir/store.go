@@ -20,9 +20,9 @@ import (
 // ErrDamaged means that an archive does not have the digest that it goes by.
 var ErrDamaged = errors.New("the snapshot does not match its digest")
 
-// Shelf is a server's archives. Each is a file named by its key, whose time is
+// Store is a server's archives. Each is a file named by its key, whose time is
 // when a client last asked for it.
-type Shelf struct {
+type Store struct {
 	Path string
 
 	uploads  locks
@@ -42,7 +42,7 @@ type Upload struct {
 
 // Add stores a piece if it is the next, and returns how much of the archive there
 // is. Once that is all of it, it has been checked and synced.
-func (s *Shelf) Add(ctx context.Context, u Upload) (have int64, err error) {
+func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	key := KeyOf(u.User, u.Digest)
 	unlock, err := s.uploads.lock(ctx, key)
 	if err != nil {
@@ -105,7 +105,7 @@ func commit(file *os.File, digest Digest, path string) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	for range 3 { // the shelf, and the two folders in which it may just have been made
+	for range 3 { // the store, and the two folders in which it may just have been made
 		path = filepath.Dir(path)
 		folder, err := os.Open(path)
 		if errors.Is(err, fs.ErrPermission) {
@@ -134,7 +134,7 @@ func verify(archive io.Reader, digest Digest) error {
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
 // Hold keeps an archive until release, by when a live job that uses it must be stored.
-func (s *Shelf) Hold(key Key) (release func(), err error) {
+func (s *Store) Hold(key Key) (release func(), err error) {
 	s.sweeping.RLock()
 	whole, _ := key.paths(s.Path)
 	if err := touch(whole); err != nil {
@@ -148,14 +148,14 @@ func (s *Shelf) Hold(key Key) (release func(), err error) {
 }
 
 // Open opens an archive.
-func (s *Shelf) Open(key Key) (*os.File, error) {
+func (s *Store) Open(key Key) (*os.File, error) {
 	whole, _ := key.paths(s.Path)
 	return os.Open(whole)
 }
 
 // Sweep removes the uploads, whole or not, for which nobody has asked since
 // before, unless a job uses them.
-func (s *Shelf) Sweep(before time.Time, used func(Key) (bool, error)) error {
+func (s *Store) Sweep(before time.Time, used func(Key) (bool, error)) error {
 	files, err := list(s.Path)
 	for _, file := range files {
 		if err == nil && file.ModTime().Before(before) {
@@ -165,7 +165,7 @@ func (s *Shelf) Sweep(before time.Time, used func(Key) (bool, error)) error {
 	return err
 }
 
-func (s *Shelf) sweep(name string, before time.Time, used func(Key) (bool, error)) error {
+func (s *Store) sweep(name string, before time.Time, used func(Key) (bool, error)) error {
 	wanted := func() (bool, error) {
 		if strings.HasSuffix(name, partSuffix) {
 			return false, nil
@@ -189,7 +189,7 @@ func (s *Shelf) sweep(name string, before time.Time, used func(Key) (bool, error
 }
 
 // Drop removes an archive at once, unless a job uses it, and returns the bytes that this frees.
-func (s *Shelf) Drop(key Key, used func(Key) (bool, error)) (freed int64, err error) {
+func (s *Store) Drop(key Key, used func(Key) (bool, error)) (freed int64, err error) {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
 	whole, _ := key.paths(s.Path)
