@@ -31,7 +31,7 @@ var mayImport = map[string][]string{
 	"pool":     {"base", "model", "files", "protocol", "config"},
 	"config":   {"base", "model", "files", "protocol", "sched", "compat", "pool", "worker/device"},
 	"sim":      {"base", "model", "protocol", "sched", "config"},
-	"server":   {"base", "model", "files", "protocol", "sched", "compat/spark", "config", "pool"},
+	"server":   {"base", "model", "files", "protocol", "sched", "compat/spark", "config", "pool", "sim/scenario"},
 	"cli":      {"base", "model", "files", "protocol", "sched", "compat", "config", "pool", "server", "worker", "sim"},
 }
 

@@ -14,7 +14,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/local"
-	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -34,7 +34,7 @@ type runner struct {
 	watched *allotv1.TaskRef // the task whose output is printed; nil for all
 	style   outputStyle
 	how     interaction
-	job     *config.JobFlags
+	job     *jobfile.Flags
 	cluster *clusterFlags
 }
 
@@ -68,7 +68,7 @@ tasks failed, and with 125 for an error of its own.`,
 	flags.BoolVar(&r.dry, "dry-run", false, "print the tasks and whether they could start now, and submit nothing")
 	r.how.bind(flags)
 	r.style.bind(flags)
-	r.job = config.BindJobFlags(flags)
+	r.job = jobfile.BindFlags(flags)
 	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
 	flags.AddFlagSet(r.cluster.set)
 	return r.cmd
@@ -126,7 +126,7 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	if r.how.wanted() {
 		r.job.Stdin = nil
 	}
-	spec, err := config.LoadJob(r.file, r.job)
+	spec, err := jobfile.Load(r.file, r.job)
 	if err != nil {
 		return nil, err
 	}

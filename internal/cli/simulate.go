@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 func newSimulateCommand() *cobra.Command {
@@ -29,8 +29,8 @@ own cluster's past as a scenario.`,
   allot simulate openb_node_list_gpu_node.csv openb_pod_list_default.csv
   allot simulate itp/ --nodes 176 --declare gpu=8 --hold-after never`,
 	}
-	flags := config.BindScenarioFlags(cmd.Flags())
-	var change config.Change
+	flags := scenario.BindFlags(cmd.Flags())
+	var change scenario.Change
 	cmd.Flags().StringVar(&change.File, "with", "", "compare with what this queue `file`, server file or scenario says")
 	cmd.Flags().IntVar(&change.GPUs, "add-gpus", 0, "compare with this `number` of GPUs more, on nodes like the cluster's own")
 	asJSON := addJSONFlag(cmd)
@@ -45,15 +45,15 @@ own cluster's past as a scenario.`,
 			return usageError(cmd, errors.New("--with takes a file"))
 		}
 		flags.Stdin = cmd.InOrStdin()
-		scenario, err := config.LoadScenario(paths, flags)
+		loaded, err := scenario.Load(paths, flags)
 		if err != nil {
 			return err
 		}
-		warn(cmd, mapped(scenario.Warnings, report.Text))
-		if change != (config.Change{}) {
-			return compare(cmd, scenario, change, *asJSON)
+		warn(cmd, mapped(loaded.Warnings, report.Text))
+		if change != (scenario.Change{}) {
+			return compare(cmd, loaded, change, *asJSON)
 		}
-		result, err := sim.Run(scenario, sim.Options{Attempts: *asJSON})
+		result, err := sim.Run(loaded, sim.Options{Attempts: *asJSON})
 		if err != nil {
 			return err
 		}
@@ -65,13 +65,13 @@ own cluster's past as a scenario.`,
 	return cmd
 }
 
-func compare(cmd *cobra.Command, scenario *config.Scenario, change config.Change, asJSON bool) error {
-	changed, changes, err := scenario.With(change)
+func compare(cmd *cobra.Command, loaded *scenario.Scenario, change scenario.Change, asJSON bool) error {
+	changed, changes, err := loaded.With(change)
 	if err != nil {
 		return err
 	}
 	warn(cmd, mapped(changed.Warnings, report.Text))
-	comparison, err := sim.Compare(scenario, changed, changes, sim.Options{Attempts: asJSON})
+	comparison, err := sim.Compare(loaded, changed, changes, sim.Options{Attempts: asJSON})
 	if err != nil {
 		return err
 	}

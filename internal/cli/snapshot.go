@@ -11,7 +11,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
-	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -24,7 +24,7 @@ const largeSnapshot = 16 << 20
 
 // scanSnapshot lists what a job's snapshot would hold, or returns nil if it asks for none.
 func scanSnapshot(ctx context.Context, spec *job.Spec) (*workdir.Tree, error) {
-	if spec.Snapshot != config.TakeSnapshot {
+	if spec.Snapshot != jobfile.TakeSnapshot {
 		return nil, nil
 	}
 	spec.Snapshot = ""

@@ -18,7 +18,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/compat/spark/member"
-	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/model/job"
 )
 
@@ -62,7 +62,7 @@ cancels the job. ` + "`allot logs JOB.1`" + ` has the first executor's output.`,
 	flags.BoolVarP(&s.detach, "detach", "d", false, "print only the job's id, and return")
 	flags.BoolVar(&s.style.asJSON, "json", false, "print JSON")
 	all := pflag.NewFlagSet("job", pflag.ContinueOnError)
-	s.job = config.BindJobFlags(all)
+	s.job = jobfile.BindFlags(all)
 	for _, name := range sparkJobFlags {
 		flags.AddFlag(all.Lookup(name))
 	}

@@ -12,7 +12,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
-	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
@@ -79,7 +79,7 @@ func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive 
 // resolveLast puts the number of the caller's latest job in place of the word last.
 func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error {
 	for i, id := range spec.AfterJobs {
-		if id == config.LastJob {
+		if id == jobfile.LastJob {
 			last, err := lastJobOf(ctx, api)
 			if err != nil {
 				return err

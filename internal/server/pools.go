@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/store"
 )
@@ -29,7 +30,7 @@ type pools struct {
 	run     func(*source)         // starts its driver
 }
 
-type engineOpener func(config.Engine, pool.Host) (pool.Engine, error)
+type engineOpener func(engines.Settings, pool.Host) (pool.Engine, error)
 
 // loan is a borrowed worker.
 type loan struct {

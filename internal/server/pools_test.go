@@ -20,6 +20,7 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/sched"
@@ -58,7 +59,7 @@ func newLender(t *testing.T, file string) *lender {
 	l.fixture = newFixture(t, func(o *Options) {
 		o.Reload = func() (config.Server, error) { return config.LoadServer(l.path) }
 		o.Settings = expect.Value(o.Reload())
-		o.engines = func(settings config.Engine, host pool.Host) (pool.Engine, error) {
+		o.engines = func(settings engines.Settings, host pool.Host) (pool.Engine, error) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			l.hosts = append(l.hosts, host)

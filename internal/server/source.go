@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/store"
@@ -29,7 +30,7 @@ import (
 type source struct {
 	store.Source
 
-	engine  config.Engine
+	engine  engines.Settings
 	adopted []pool.Loan
 	log     *slog.Logger
 	driver  *pool.Driver

@@ -23,3 +23,6 @@ func Open(settings config.Engine, host pool.Host) (pool.Engine, error) {
 	}
 	return nil, fmt.Errorf("pool %s names no engine that this version of allot has", host.Pool)
 }
+
+// Settings are those of a pool's engine.
+type Settings = config.Engine

@@ -11,12 +11,12 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/allot/allot/internal/base/expect"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 func same[T any](t *testing.T, what string, want, got T) {
@@ -34,13 +34,13 @@ func at(minutes float64) time.Time {
 // running stands for the end of what has not ended. It is minute 600 now.
 const running, nowMinute = -1, 600
 
-func load(tb testing.TB, text string) *config.Scenario {
+func load(tb testing.TB, text string) *scenario.Scenario {
 	tb.Helper()
-	scenario, err := config.LoadScenario([]string{"-"}, &config.ScenarioFlags{Stdin: strings.NewReader(text)})
+	loaded, err := scenario.Load([]string{"-"}, &scenario.Flags{Stdin: strings.NewReader(text)})
 	if err != nil {
 		tb.Fatalf("%v in\n%.5000s", err, text)
 	}
-	return scenario
+	return loaded
 }
 
 // past is records that a test makes up, and the store that takes them.

@@ -38,7 +38,7 @@ func (r *runs) add(ordinal int, outcome job.Outcome, ran time.Duration) {
 	}
 }
 
-// times returns how many tasks ran, and their times as config.Runs spreads them.
+// times returns how many tasks ran, and their times as scenario.Runs spreads them.
 // With whole, a task that did not run has a time of zero.
 func (r *runs) times(whole bool) (tasks int, times []time.Duration) {
 	firstOf := func(slot int) int { return (slot*r.tasks + len(r.slots) - 1) / len(r.slots) }

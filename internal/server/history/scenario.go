@@ -10,12 +10,12 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 // ErrTooLong says that a period has more jobs than a scenario can hold.
@@ -153,7 +153,7 @@ func (s *Scenario) queueOf(j *Job) string {
 func (s *Scenario) write(part any) error {
 	text, err := yaml.Dump(part, yaml.WithLineWidth(-1))
 	s.text.Write(text)
-	if s.taken+s.text.Len() > config.MaxScenarioBytes {
+	if s.taken+s.text.Len() > scenario.MaxBytes {
 		return ErrTooLong
 	}
 	return err
