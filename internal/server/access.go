@@ -60,7 +60,7 @@ func peerOf(conn net.Conn) (peer, error) {
 func unixPeer(uid, gid int) (peer, error) {
 	found, err := unixuser.LookupID(uid)
 	if errors.Is(err, unixuser.ErrUnknown) {
-		found, err = unixuser.Account{Name: strconv.Itoa(uid), Groups: []string{strconv.Itoa(gid)}}, nil
+		found, err = unixuser.User{Name: strconv.Itoa(uid), Groups: []string{strconv.Itoa(gid)}}, nil
 	}
 	return peer{queue.User{Name: found.Name, Groups: found.Groups}, uid, gid}, withCode(connect.CodeUnavailable, err)
 }

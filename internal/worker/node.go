@@ -32,7 +32,7 @@ type node struct {
 	cfg    Config
 	log    *slog.Logger
 	folder *folder
-	self   unixuser.Account
+	self   unixuser.User
 	binary string         // the value of ALLOT_BIN
 	shared bool           // other users have been given a way to run it
 	claims *device.Claims // set by open

@@ -16,7 +16,7 @@ import (
 const publicBinary = "/var/cache/allot/allot"
 
 // usersOf lists those whose tasks a worker runs, or nobody if it runs everyone's.
-func usersOf(self unixuser.Account, allowed []string) []string {
+func usersOf(self unixuser.User, allowed []string) []string {
 	if self.UID == 0 && len(allowed) == 0 {
 		return nil
 	}

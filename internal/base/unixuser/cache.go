@@ -19,7 +19,7 @@ var (
 
 // cache lets callers who want the same user share one look-up. It keeps no failure.
 type cache struct {
-	find     func(key string) (Account, error)
+	find     func(key string) (User, error)
 	freshFor time.Duration
 
 	mu      sync.Mutex
@@ -28,12 +28,12 @@ type cache struct {
 
 type entry struct {
 	asked  time.Time
-	answer func() (Account, error)
+	answer func() (User, error)
 }
 
 func (c *cache) stale(e *entry) bool { return time.Since(e.asked) >= c.freshFor }
 
-func (c *cache) get(key string) (Account, error) {
+func (c *cache) get(key string) (User, error) {
 	found, err := c.entry(key).answer()
 	if err != nil {
 		c.mu.Lock()
@@ -53,6 +53,6 @@ func (c *cache) entry(key string) *entry {
 		c.entries = map[string]*entry{}
 	}
 	maps.DeleteFunc(c.entries, func(_ string, e *entry) bool { return c.stale(e) })
-	c.entries[key] = &entry{time.Now(), sync.OnceValues(func() (Account, error) { return c.find(key) })}
+	c.entries[key] = &entry{time.Now(), sync.OnceValues(func() (User, error) { return c.find(key) })}
 	return c.entries[key]
 }

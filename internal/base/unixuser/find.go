@@ -17,9 +17,9 @@ import (
 const patience = 15 * time.Second
 
 // find takes a uid or a name, as getent does.
-func find(key string) (Account, error) {
+func find(key string) (User, error) {
 	if key == "" || strings.ContainsRune(key, 0) {
-		return Account{}, ErrUnknown
+		return User{}, ErrUnknown
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -28,29 +28,29 @@ func find(key string) (Account, error) {
 	case errors.Is(err, exec.ErrNotFound):
 		return readFiles(key)
 	case err != nil && ctx.Err() != nil:
-		return Account{}, fmt.Errorf("the name service did not answer within %v", patience)
+		return User{}, fmt.Errorf("the name service did not answer within %v", patience)
 	}
 	return found, err
 }
 
-func askNameService(ctx context.Context, key string) (Account, error) {
+func askNameService(ctx context.Context, key string) (User, error) {
 	users, err := getent(ctx, "passwd", key)
 	if err != nil {
-		return Account{}, err
+		return User{}, err
 	} else if len(users) == 0 {
-		return Account{}, ErrUnknown
+		return User{}, ErrUnknown
 	}
 	fields := users[0]
 	if len(fields) != 7 {
-		return Account{}, fmt.Errorf("getent gave an entry of %d fields", len(fields))
+		return User{}, fmt.Errorf("getent gave an entry of %d fields", len(fields))
 	}
 	listed, err := run(ctx, "id", "-G", "--", fields[0])
 	if err != nil {
-		return Account{}, err
+		return User{}, err
 	}
 	found, err := assemble(&user.User{Username: fields[0], Uid: fields[2], Gid: fields[3], HomeDir: fields[5]}, strings.Fields(listed))
 	if err != nil {
-		return Account{}, err
+		return User{}, err
 	}
 	groups, err := getent(ctx, "group", found.Groups...)
 	for _, fields := range groups {
@@ -89,14 +89,14 @@ func run(ctx context.Context, program string, args ...string) (string, error) {
 }
 
 // readFiles serves an image that has /etc/passwd, but no C library.
-func readFiles(key string) (Account, error) {
+func readFiles(key string) (User, error) {
 	lookUp := user.Lookup
 	if _, err := parseID(key); err == nil {
 		lookUp = user.LookupId
 	}
 	entry, err := lookUp(key)
 	if err != nil {
-		return Account{}, ErrUnknown
+		return User{}, ErrUnknown
 	}
 	groupIDs, _ := entry.GroupIds() // there may be no /etc/group
 	found, err := assemble(entry, groupIDs)
@@ -109,16 +109,16 @@ func readFiles(key string) (Account, error) {
 }
 
 // assemble returns an account whose groups still go by their numbers.
-func assemble(entry *user.User, groupIDs []string) (found Account, err error) {
-	found = Account{Name: entry.Username, Home: entry.HomeDir}
+func assemble(entry *user.User, groupIDs []string) (found User, err error) {
+	found = User{Name: entry.Username, Home: entry.HomeDir}
 	found.UID, err = parseID(entry.Uid)
 	if err != nil {
-		return Account{}, err
+		return User{}, err
 	}
 	for _, text := range append([]string{entry.Gid}, groupIDs...) {
 		gid, err := parseID(text)
 		if err != nil {
-			return Account{}, err
+			return User{}, err
 		}
 		if !slices.Contains(found.GroupIDs, gid) {
 			found.GroupIDs, found.Groups = append(found.GroupIDs, gid), append(found.Groups, strconv.Itoa(gid))

@@ -67,10 +67,10 @@ func TestACardThatItsWorkerHasWithdrawnIsNotCalledWell(t *testing.T) {
 }
 
 func TestCgroupsAndLogout(t *testing.T) {
-	user, w := unixuser.Account{Name: "u", UID: 1000}, worker{kind: background}
+	user, w := unixuser.User{Name: "u", UID: 1000}, worker{kind: background}
 	has(t, "cgroups", OK, "the kernel holds", w.judgeCgroups(cgroup.Grant{CPU: true, Memory: true, Pids: true}, user))
 	has(t, "cgroups", Warn, "allot down, then: systemd-run --user --scope", w.judgeCgroups(cgroup.Grant{Unified: true}, user))
-	has(t, "cgroups", Warn, "systemd-run --scope", w.judgeCgroups(cgroup.Grant{Unified: true}, unixuser.Account{}))
+	has(t, "cgroups", Warn, "systemd-run --scope", w.judgeCgroups(cgroup.Grant{Unified: true}, unixuser.User{}))
 	has(t, "cgroups", Warn, "edit user@.service", w.judgeCgroups(cgroup.Grant{Unified: true, Own: true, Memory: true, Pids: true}, user))
 	has(t, "cgroups", Warn, "unified_cgroup_hierarchy=1", w.judgeCgroups(cgroup.Grant{Memory: true}, user))
 

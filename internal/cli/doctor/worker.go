@@ -72,8 +72,8 @@ func (w worker) examine(ctx context.Context) []Finding {
 }
 
 // owner takes the user from the status file, since the folder of a process that hides its token is root's.
-func (w worker) owner() unixuser.Account {
-	owner := unixuser.Account{UID: os.Geteuid()}
+func (w worker) owner() unixuser.User {
+	owner := unixuser.User{UID: os.Geteuid()}
 	if _, rest, ok := strings.Cut(read(fmt.Sprintf("/proc/%d/status", w.pid)), "\nUid:"); ok {
 		_, _ = fmt.Sscan(rest, &owner.UID)
 	}
@@ -86,7 +86,7 @@ func (w worker) owner() unixuser.Account {
 	return owner
 }
 
-func (w worker) judgeCgroups(grant cgroup.Grant, owner unixuser.Account) Finding {
+func (w worker) judgeCgroups(grant cgroup.Grant, owner unixuser.User) Finding {
 	var held, loose []string
 	for _, part := range []struct {
 		name    string
@@ -122,7 +122,7 @@ func (w worker) judgeCgroups(grant cgroup.Grant, owner unixuser.Account) Finding
 	return finding.fix(scope)
 }
 
-func (w worker) judgeLogout(exposure logind.Exposure, unknown error, owner unixuser.Account) Finding {
+func (w worker) judgeLogout(exposure logind.Exposure, unknown error, owner unixuser.User) Finding {
 	const keepIPC = "set RemoveIPC=no in /etc/systemd/logind.conf, then: sudo systemctl kill --signal=HUP systemd-logind"
 	linger := "sudo loginctl enable-linger " + owner.Name
 	var finding Finding

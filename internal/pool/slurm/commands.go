@@ -17,14 +17,14 @@ import (
 
 // submitter runs Slurm's commands as the user who owns the pool's jobs.
 type submitter struct {
-	unixuser.Account
+	unixuser.User
 	credential *syscall.Credential // nil for the server's own user
 }
 
 func newSubmitter(name string) (submitter, error) {
 	self, err := unixuser.Self()
 	if err != nil || name == "" || name == self.Name {
-		return submitter{Account: self}, err
+		return submitter{User: self}, err
 	}
 	if self.UID != 0 {
 		return submitter{}, fmt.Errorf("only a server that runs as root can submit jobs as %s, and this one runs as %s", name, self.Name)

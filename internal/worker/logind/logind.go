@@ -36,7 +36,7 @@ type Exposure struct {
 // Worker is a process that runs tasks, or would.
 type Worker struct {
 	PID  int
-	User unixuser.Account
+	User unixuser.User
 
 	root string // stands for / in tests
 }
@@ -107,7 +107,7 @@ func parseSettings(printed string) (settings, error) {
 }
 
 // kills follows logind.conf(5), where root is excluded unless another list of users is.
-func (s settings) kills(user unixuser.Account) bool {
+func (s settings) kills(user unixuser.User) bool {
 	switch {
 	case slices.Contains(s.killExclude, user.Name), len(s.killExclude) == 0 && user.UID == 0:
 		return false

@@ -21,8 +21,8 @@ const (
 )
 
 var (
-	root = unixuser.Account{Name: "root"}
-	user = unixuser.Account{Name: "u", UID: 1000}
+	root = unixuser.User{Name: "root"}
+	user = unixuser.User{Name: "u", UID: 1000}
 )
 
 func (w Worker) write(t *testing.T, name, text string) {
@@ -31,7 +31,7 @@ func (w Worker) write(t *testing.T, name, text string) {
 }
 
 // newWorker has stand-ins for systemd's commands, which do what the real ones would to the files under its root.
-func newWorker(t *testing.T, owner unixuser.Account, cgroup, settings string) Worker {
+func newWorker(t *testing.T, owner unixuser.User, cgroup, settings string) Worker {
 	w := Worker{PID: 7, User: owner, root: t.TempDir()}
 	t.Setenv("PATH", w.path("bin")+":"+os.Getenv("PATH"))
 	w.write(t, "proc/7/cgroup", cgroup)
@@ -49,7 +49,7 @@ func newWorker(t *testing.T, owner unixuser.Account, cgroup, settings string) Wo
 
 func TestWhatALogoutWouldEndIsFoundAndPrevented(t *testing.T) {
 	for name, c := range map[string]struct {
-		owner            unixuser.Account
+		owner            unixuser.User
 		cgroup, settings string
 		want             Exposure
 	}{
@@ -60,7 +60,7 @@ func TestWhatALogoutWouldEndIsFoundAndPrevented(t *testing.T) {
 		"a listed user":          {user, session, "b true\nb false\nas 1 \"u\"\nas 0\n", Exposure{SessionKilled: true}},
 		"a desktop's terminal":   {user, terminal, defaults, Exposure{ManagerStopped: true, IPCRemoved: true}},
 		"a user's service":       {user, service, defaults, Exposure{IPCRemoved: true}},
-		"a system user's":        {unixuser.Account{Name: "allot", UID: 998}, service, defaults, Exposure{}},
+		"a system user's":        {unixuser.User{Name: "allot", UID: 998}, service, defaults, Exposure{}},
 		"root's service":         {root, service, defaults, Exposure{IPCRemoved: true}},
 		"root's session":         {root, session, "b false\nb true\nas 0\nas 0\n", Exposure{}},
 		"a container":            {root, "0::/\n", defaults, Exposure{}},

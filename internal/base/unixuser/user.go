@@ -14,8 +14,8 @@ import (
 // ErrUnknown is wrapped by the error for a user whom this machine does not know.
 var ErrUnknown = errors.New("no such user")
 
-// Account is a Unix user. Its lists are shared, and must not be changed.
-type Account struct {
+// User is a Unix user. Its lists are shared, and must not be changed.
+type User struct {
 	Name     string
 	UID, GID int
 	Home     string
@@ -24,36 +24,36 @@ type Account struct {
 }
 
 // Lookup finds the user of exactly this name. A number is not taken for a uid.
-func Lookup(name string) (Account, error) {
+func Lookup(name string) (User, error) {
 	found, err := recent.get(name)
 	if err == nil && found.Name != name {
 		err = ErrUnknown
 	}
 	if err != nil {
-		return Account{}, fmt.Errorf("looking up the user %q: %w", name, err)
+		return User{}, fmt.Errorf("looking up the user %q: %w", name, err)
 	}
 	return found, nil
 }
 
 // LookupID finds the user who has a uid. This process's own is looked up only once.
-func LookupID(uid int) (Account, error) {
+func LookupID(uid int) (User, error) {
 	known := &recent
 	if uid == os.Geteuid() {
 		known = &own
 	}
 	found, err := known.get(strconv.Itoa(uid))
 	if err != nil {
-		return Account{}, fmt.Errorf("looking up the uid %d: %w", uid, err)
+		return User{}, fmt.Errorf("looking up the uid %d: %w", uid, err)
 	}
 	return found, nil
 }
 
 // Self returns this process's user. One with no account goes by their number.
-func Self() (Account, error) {
+func Self() (User, error) {
 	uid, gid := os.Geteuid(), os.Getegid()
 	self, err := LookupID(uid)
 	if errors.Is(err, ErrUnknown) {
-		return Account{strconv.Itoa(uid), uid, gid, os.Getenv("HOME"), []int{gid}, []string{strconv.Itoa(gid)}}, nil
+		return User{strconv.Itoa(uid), uid, gid, os.Getenv("HOME"), []int{gid}, []string{strconv.Itoa(gid)}}, nil
 	}
 	return self, err
 }

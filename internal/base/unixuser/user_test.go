@@ -52,7 +52,7 @@ func TestUserOfADirectory(t *testing.T) {
 	nameService(t, `[ $2 = passwd ] && echo 'ada:*:70001:513:Ada L:/home/ada:/bin/sh' && exit
 echo 'domain users:*:513:'; echo 'video:x:44:ada,bo'; exit 2`, "echo 513 44 9000")
 	got, err := find("ada")
-	want := Account{"ada", 70001, 513, "/home/ada", []int{513, 44, 9000}, []string{"domain users", "video", "9000"}}
+	want := User{"ada", 70001, 513, "/home/ada", []int{513, 44, 9000}, []string{"domain users", "video", "9000"}}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
@@ -83,12 +83,12 @@ func TestOwnUserIsLookedUpOnce(t *testing.T) {
 func TestCacheIsBriefAndKeepsNoFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		asked := 0
-		c := cache{freshFor: freshFor, find: func(string) (Account, error) {
+		c := cache{freshFor: freshFor, find: func(string) (User, error) {
 			asked++
 			if asked == 1 {
-				return Account{}, ErrUnknown
+				return User{}, ErrUnknown
 			}
-			return Account{UID: asked}, nil
+			return User{UID: asked}, nil
 		}}
 		var uids []int
 		for _, pause := range []time.Duration{0, 0, freshFor / 2, freshFor / 2} {
