@@ -1,5 +1,5 @@
 # A server in the cluster, with its state on a volume. It needs rbac.yaml. Replace
-# ALLOT_IMAGE and TASK_IMAGE, and see docs/kubernetes.md.
+# ALLOT_IMAGE and TASK_IMAGE, and see docs/reference/kubernetes.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -38,7 +38,7 @@ metadata:
   name: allot
   namespace: allot-system
 spec:
-  replicas: 1 # more need PostgreSQL: see docs/standby.md
+  replicas: 1 # more need PostgreSQL: see docs/reference/standby.md
   serviceName: allot
   selector:
     matchLabels: {app.kubernetes.io/name: allot}

@@ -1,4 +1,4 @@
-# The server file. Every key is optional: see /usr/share/doc/allot/docs/server.md.
+# The server file. Every key is optional: see /usr/share/doc/allot/docs/reference/server.md.
 # `allot reload` applies a change, but a new `listen` or `store` takes a restart.
 
 # Without this, the server listens only on /var/lib/allot/allot.sock.

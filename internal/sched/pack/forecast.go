@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// The weights of the terms. docs/packing.md says what each one protects.
+// The weights of the terms. docs/internals/packing.md says what each one protects.
 const (
 	// unfilledWeight prefers filling a GPU that is in use to starting on another.
 	unfilledWeight = 0.25
