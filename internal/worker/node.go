@@ -16,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/launch"
 	"github.com/allot/allot/internal/protocol/presence"
+	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/device"
 	"github.com/allot/allot/internal/worker/gpushare"
@@ -232,7 +233,10 @@ func (n *node) start(order *wire.Order, snapshotDir string) {
 	}
 	launch.Worker{
 		Container: n.loan.container(), SnapshotDir: snapshotDir,
-		Devices: n.claims.Capacity.Devices, ShowGPUs: n.cfg.Inventory.Show, MPS: n.devices.route(order.Launch),
+		ShowGPUs: n.cfg.Inventory.Show,
+		LimitGPU: func(env *taskenv.Env, gpus []string) {
+			gpushare.Settle(order.Launch, env, gpus, n.claims.Capacity.Devices, n.devices.route(order.Launch))
+		},
 	}.Complete(order.Launch)
 	if claims, refusal := n.devices.claim(order); refusal != nil {
 		n.pool.report(refusal)

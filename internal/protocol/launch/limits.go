@@ -2,14 +2,25 @@ package launch
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
-	"github.com/allot/allot/internal/worker/gpushare"
 )
 
 const threadsVariable = "OMP_NUM_THREADS"
+
+// The variables that a worker sets only for a task that has a fraction of a GPU.
+var (
+	frameworkLimits = []string{taskenv.JAXFraction, taskenv.JAXOldFraction, taskenv.JAXPreallocate, taskenv.TFGrowth}
+	shareLimits     = append(frameworkLimits, taskenv.MPSMemory, taskenv.MPSThreads)
+)
+
+// fitsShare reports whether an inherited value of one of shareLimits keeps a task within its share.
+func fitsShare(name, value string, share resource.Amount) bool {
+	fraction, err := resource.ParseAmount(value)
+	return (name == taskenv.JAXFraction || name == taskenv.JAXOldFraction) && err == nil && fraction <= share
+}
 
 func limitsToWire(request resource.Request, grants []resource.Grant) *wire.Limits {
 	return &wire.Limits{Cpus: int64(request.CPUs), MemoryMib: int64(request.Memory), GpuShare: int64(gpuShare(grants))}
@@ -26,8 +37,8 @@ func gpuShare(grants []resource.Grant) resource.Amount {
 func (a *assembly) fitToRequest() {
 	t := a.task
 	part := gpuShare(t.attempt.Devices)
-	for _, name := range gpushare.Variables {
-		if value, _ := a.env.Lookup(name); t.nested || 0 < part && part < resource.One && !gpushare.Fits(name, value, part) {
+	for _, name := range shareLimits {
+		if value, _ := a.env.Lookup(name); t.nested || 0 < part && part < resource.One && !fitsShare(name, value, part) {
 			a.env.Unset(name)
 		}
 	}
@@ -40,12 +51,10 @@ func (a *assembly) fitToRequest() {
 	}
 }
 
-// holdToShare works out what a share comes to on this node's card, and how it is held.
-func (a *assembly) holdToShare() {
-	// A job may decline the frameworks' settings. MPS's limits are not its to drop.
-	declined := slices.DeleteFunc(slices.Clone(gpushare.Variables), func(name string) bool {
-		return !a.jobUnsets(name) || strings.HasPrefix(name, "CUDA_MPS_")
-	})
-	gpushare.Settle(a.launch, a.env, a.gpus(), a.worker.Devices, a.worker.MPS)
+// limitGPU has the worker keep the task within its share of a GPU. A job may unset the
+// frameworks' variables for that, but not the limits of MPS.
+func (a *assembly) limitGPU() {
+	declined := slices.DeleteFunc(slices.Clone(frameworkLimits), func(name string) bool { return !a.jobUnsets(name) })
+	a.worker.LimitGPU(a.env, a.gpus())
 	a.env.Unset(declined...)
 }

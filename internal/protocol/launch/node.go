@@ -3,10 +3,8 @@ package launch
 import (
 	"path/filepath"
 
-	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
-	"github.com/allot/allot/internal/worker/gpushare"
 )
 
 // Worker is what a worker knows of a launch and its server does not.
@@ -15,11 +13,10 @@ type Worker struct {
 	Container *Container
 	// SnapshotDir is the attempt's copy of its job's snapshot, if the job has one.
 	SnapshotDir string
-	// Devices are those that the node offers.
-	Devices []resource.Device
 	// ShowGPUs returns env with the variables that show a task just the GPUs at some addresses.
 	ShowGPUs func(env, addresses []string) []string
-	MPS      gpushare.Route
+	// LimitGPU adds to env the variables that keep a task within its share of the GPU at some addresses.
+	LimitGPU func(env *taskenv.Env, addresses []string)
 }
 
 // Container is the environment and the directory of a worker that runs in an image.

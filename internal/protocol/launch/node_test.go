@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/gpushare"
 )
 
 // journey is a task on its way through all the steps. In a gang it is the second of two.
@@ -41,6 +42,7 @@ func (j journey) travel(t *testing.T) (*wire.Launch, error) {
 	launch := launchToWire(attempt, &state.Launch{Spec: spec, Members: members}, j.image != "")
 
 	worker := Worker{ShowGPUs: func(env, _ []string) []string { return env }}
+	worker.LimitGPU = func(env *taskenv.Env, gpus []string) { gpushare.Settle(launch, env, gpus, nil, gpushare.Route{}) }
 	if j.image != "" {
 		worker.Container = &Container{Env: taskenv.Parse(strings.Fields(j.image)), Dir: "/app"}
 	}

@@ -25,7 +25,7 @@ var steps = []step{
 	{onWorker, (*assembly).adoptContainer},
 	{onWorker, (*assembly).enterSnapshot},
 	{onWorker, (*assembly).showGPUs},
-	{onWorker, (*assembly).holdToShare},
+	{onWorker, (*assembly).limitGPU},
 
 	{onSupervisor, (*assembly).replaceMissingPlaces},
 	{onSupervisor, (*assembly).nameUser},

@@ -21,6 +21,7 @@ import (
 
 const (
 	mpsControl      = "nvidia-cuda-mps-control"
+	mpsPipes        = "CUDA_MPS_PIPE_DIRECTORY"
 	defaultMPSPipes = "/tmp/nvidia-mps"
 	// noMPS is a folder in which no daemon listens. A program that is sent there runs without MPS.
 	noMPS     = "/nonexistent"
@@ -127,6 +128,6 @@ func nameByUUID(env *taskenv.Env, visible []string, offered []resource.Device) {
 // names the card by its place among those that the task sees: drivers ignore a UUID there.
 func limitClient(env *taskenv.Env, place int, share resource.Amount, allowed resource.MiB) bool {
 	const percent = resource.One / 100
-	env.SetDefault(mpsThreads, strconv.Itoa(int((share+percent-1)/percent)))
-	return place >= 0 && env.SetDefault(mpsMemory, fmt.Sprintf("%d=%dMB", place, allowed))
+	env.SetDefault(taskenv.MPSThreads, strconv.Itoa(int((share+percent-1)/percent)))
+	return place >= 0 && env.SetDefault(taskenv.MPSMemory, fmt.Sprintf("%d=%dMB", place, allowed))
 }

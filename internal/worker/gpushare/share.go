@@ -12,35 +12,11 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// The variables that carry a share.
-const (
-	jaxFraction    = "XLA_CLIENT_MEM_FRACTION"
-	jaxOldFraction = "XLA_PYTHON_CLIENT_MEM_FRACTION" // JAX fails if both are set
-	jaxPreallocate = "XLA_PYTHON_CLIENT_PREALLOCATE"
-	tfGrowth       = "TF_FORCE_GPU_ALLOW_GROWTH"
-	mpsMemory      = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
-	mpsThreads     = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-	mpsPipes       = "CUDA_MPS_PIPE_DIRECTORY"
-)
-
 // contextMemory is kept out of JAX's pool, for what CUDA itself takes in each process.
 const contextMemory resource.MiB = 512
 
 // sharedSlice matches the model of a MIG slice whose memory is other slices' too.
 var sharedSlice = lazy.Regexp(` MIG \dc\.`)
-
-// Variables lists those that [Settle] sets for a share alone.
-var Variables = []string{jaxFraction, jaxOldFraction, jaxPreallocate, tfGrowth, mpsMemory, mpsThreads}
-
-// Fits reports whether a value of one of [Variables], which a submitter's shell
-// happened to have, keeps a task within a share.
-func Fits(name, value string, share resource.Amount) bool {
-	if name != jaxFraction && name != jaxOldFraction {
-		return false
-	}
-	fraction, err := resource.ParseAmount(value)
-	return err == nil && fraction <= share
-}
 
 // Settle completes a launch with what only its node knows: what its share comes
 // to on its card, how it is held, and the variables for that, unless it has its own.
@@ -73,11 +49,11 @@ func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []r
 		return
 	}
 
-	if !env.Has(jaxOldFraction) {
-		env.SetDefault(jaxFraction, poolFraction(share, allowed))
+	if !env.Has(taskenv.JAXOldFraction) {
+		env.SetDefault(taskenv.JAXFraction, poolFraction(share, allowed))
 	}
-	env.SetDefault(jaxPreallocate, "false")
-	env.SetDefault(tfGrowth, "true")
+	env.SetDefault(taskenv.JAXPreallocate, "false")
+	env.SetDefault(taskenv.TFGrowth, "true")
 	if allowed == 0 || card.UUID == "" { // no driver reports on it
 		return
 	}
