@@ -28,9 +28,9 @@ var mayImport = map[string][]string{
 	"protocol": {"base", "model", "files"},
 	"compat":   {"base", "model", "protocol"},
 	"worker":   {"base", "model", "files", "protocol", "compat/spark"},
-	"pool":     {"base", "model", "files", "protocol", "config"},
+	"pool":     {"base", "model", "files", "protocol", "config/yamlkeys"},
 	"config":   {"base", "model", "files", "protocol", "sched", "compat", "pool", "worker/device"},
-	"sim":      {"base", "model", "protocol", "sched", "config"},
+	"sim":      {"base", "model", "protocol", "sched", "config", "worker/device"},
 	"server":   {"base", "model", "files", "protocol", "sched", "compat/spark", "config", "pool", "sim/scenario"},
 	"cli":      {"base", "model", "files", "protocol", "sched", "compat", "config", "pool", "server", "worker", "sim"},
 }

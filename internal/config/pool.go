@@ -15,9 +15,11 @@ import (
 	"github.com/allot/allot/internal/base/lazy"
 	"github.com/allot/allot/internal/base/suggest"
 	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
+	"github.com/allot/allot/internal/pool/engines"
 )
 
 const (
@@ -31,7 +33,7 @@ type Pool struct {
 	Partition string
 	Policy    pool.Policy
 
-	Engine    Engine
+	Engine    engines.Settings
 	Size      pool.Size // what the engine is asked for
 	Args      []string  // a worker's flags, but for its name
 	AsWorker  bool
@@ -39,27 +41,27 @@ type Pool struct {
 }
 
 var (
-	poolKeys = newKeySet("name", "engine", "worker", "spark_properties", "worker_args", "max_workers", "partition",
-		"run_as", "submitters", "idle", "start_timeout", "give_up_after", "server_url").with(engineNames...).
-		refusing("belongs under worker, as in worker: {cpus: 16, memory: 64Gi, gpu: 2}", "cpu", "cpus", "memory", "gpu", "gpus", "gpu_model", "gpu_memory")
+	poolKeys = yamlkeys.NewKeySet("name", "engine", "worker", "spark_properties", "worker_args", "max_workers", "partition",
+		"run_as", "submitters", "idle", "start_timeout", "give_up_after", "server_url").With(engines.Names()...).
+		Refusing("belongs under worker, as in worker: {cpus: 16, memory: 64Gi, gpu: 2}", "cpu", "cpus", "memory", "gpu", "gpus", "gpu_model", "gpu_memory")
 	// A pool's name begins those of its workers, which engines need to be DNS labels.
 	poolName = lazy.Regexp(`^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$`)
 )
 
 // readPools adds the pools that v lists.
-func (s *Server) readPools(v value) {
-	items := v.list()
+func (s *Server) readPools(v yamlkeys.Value) {
+	items := v.List()
 	if len(items) > maxPools {
-		v.failf("%d pools are more than the limit of %d", len(items), maxPools)
+		v.Failf("%d pools are more than the limit of %d", len(items), maxPools)
 		return
 	}
 	for _, item := range items {
-		before := v.src.failures
+		before := v.Source.Failures
 		d := readPool(item)
 		if d.Name != "" && slices.ContainsFunc(s.Pools, func(other Pool) bool { return other.Name == d.Name }) {
-			item.failf("two pools are named %s", d.Name)
+			item.Failf("two pools are named %s", d.Name)
 		}
-		if v.src.failures == before {
+		if v.Source.Failures == before {
 			s.Pools, s.Sched.Pools, s.Warnings = append(s.Pools, d.Pool), append(s.Sched.Pools, d.core), append(s.Warnings, d.warnings...)
 		}
 	}
@@ -70,61 +72,62 @@ type poolDraft struct {
 	Pool
 
 	core     state.Pool
+	traits   pool.Traits
 	offer    resource.Request // what a worker's node has
 	card     resource.Device  // the model and memory of its GPUs
 	warnings []string
 }
 
-func readPool(item value) *poolDraft {
+func readPool(item yamlkeys.Value) *poolDraft {
 	d := &poolDraft{Pool: Pool{Policy: pool.Policy{Idle: 5 * time.Minute, StartTimeout: 10 * time.Minute}}}
-	given := item.fields(poolKeys)
-	if item.node.Kind != yaml.MappingNode && !isBlank(item.node) {
+	given := item.Fields(poolKeys)
+	if item.Node.Kind != yaml.MappingNode && !yamlkeys.IsBlank(item.Node) {
 		return d
 	}
 	giveUpAfter := 10 * time.Minute
 	for _, field := range given {
-		switch field.key {
+		switch field.Key {
 		case "name":
-			d.Name = parsed(field, parsePoolName)
+			d.Name = yamlkeys.Parse(field, parsePoolName)
 		case "max_workers":
-			d.Policy.MaxWorkers = field.integer(0, maxPoolWorkers)
+			d.Policy.MaxWorkers = field.Integer(0, maxPoolWorkers)
 		case "partition":
-			if text, _ := field.text(); text != "" || isBlank(field.node) {
-				d.Partition = field.word()
+			if text, _ := field.Text(); text != "" || yamlkeys.IsBlank(field.Node) {
+				d.Partition = field.Word()
 			}
 		case "run_as":
-			d.AsWorker = parsed(field, parseRunAs)
+			d.AsWorker = yamlkeys.Parse(field, parseRunAs)
 		case "submitters":
 			d.core.Submitters = new(readACL(field))
 		case "idle":
-			d.Policy.Idle = field.duration()
+			d.Policy.Idle = field.Duration()
 		case "start_timeout":
-			d.Policy.StartTimeout = field.patience()
+			d.Policy.StartTimeout = readPatience(field)
 		case "give_up_after":
-			giveUpAfter = field.patience()
+			giveUpAfter = readPatience(field)
 		case "server_url":
 			d.ServerURL = readServerURL(field)
 		}
 	}
 	for _, key := range []string{"name", "max_workers"} {
-		if !given.has(key) {
-			item.failf("a pool needs the key %s", key)
+		if !given.Has(key) {
+			item.Failf("a pool needs the key %s", key)
 		}
 	}
-	if !given.has("partition") {
+	if !given.Has("partition") {
 		d.Partition = d.Name
 	}
-	if field, _ := given.get("run_as"); d.AsWorker && !given.has("submitters") {
-		field.failf(`run_as: worker lets a pool's users reach each other's tasks, so name them: add submitters: [USER, "@GROUP"]`)
+	if field, _ := given.Get("run_as"); d.AsWorker && !given.Has("submitters") {
+		field.Failf(`run_as: worker lets a pool's users reach each other's tasks, so name them: add submitters: [USER, "@GROUP"]`)
 	}
 	d.readEngine(item, given)
 	d.readWorker(item, given)
 	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+giveUpAfter.String())
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
 	switch user, named := d.workersUser(item); {
-	case d.AsWorker && user == "root" && !named && given.has("submitters"): // one complaint about run_as at a time
-		field, _ := given.get("run_as")
-		field.failf("run_as: worker would run every submitter's tasks as root on the engine's machines, since the server is root: "+
+	case d.AsWorker && user == "root" && !named && given.Has("submitters"): // one complaint about run_as at a time
+		field, _ := given.Get("run_as")
+		field.Failf("run_as: worker would run every submitter's tasks as root on the engine's machines, since the server is root: "+
 			"add user: NAME to the %s block, or user: root if that is meant", d.Engine.Name())
 	case d.AsWorker:
 		d.Args = append(d.Args, "--as-worker")
@@ -136,54 +139,51 @@ func readPool(item value) *poolDraft {
 
 // workersUser returns whom the engine runs workers as, or nothing if that is not known,
 // and whether the pool names that user.
-func (d *poolDraft) workersUser(item value) (user string, named bool) {
-	switch {
-	case d.Engine.Slurm != nil:
-		user = d.Engine.Slurm.User
-	case d.Engine.Mesos != nil:
-		user = d.Engine.Mesos.User
-	default:
+func (d *poolDraft) workersUser(item yamlkeys.Value) (user string, named bool) {
+	if !d.traits.HostUser {
 		return "", false
 	}
+	user = d.traits.User
 	if user != "" || os.Geteuid() == 0 {
 		return cmp.Or(user, "root"), user != ""
 	}
 	self, err := unixuser.Self()
-	item.fail(err)
+	item.Fail(err)
 	return self.Name, false
 }
 
 // readEngine takes the engine from its key, or else from the one block that there is.
-func (d *poolDraft) readEngine(item value, given fields) {
+func (d *poolDraft) readEngine(item yamlkeys.Value, given yamlkeys.Fields) {
 	name := ""
-	if field, named := given.get("engine"); named {
-		name = parsed(field, parseEngineName)
+	if field, named := given.Get("engine"); named {
+		name = yamlkeys.Parse(field, parseEngineName)
 		if name == "" {
 			return
 		}
 	}
 	for _, field := range given {
-		if slices.Contains(engineNames, field.key) {
-			name = cmp.Or(name, field.key)
-			if field.key != name {
-				field.failf("this pool's engine is %s, so it takes no %s block", name, field.key)
+		if slices.Contains(engines.Names(), field.Key) {
+			name = cmp.Or(name, field.Key)
+			if field.Key != name {
+				field.Failf("this pool's engine is %s, so it takes no %s block", name, field.Key)
 			}
 		}
 	}
-	block, found := given.get(name)
+	block, found := given.Get(name)
 	if name == "" {
-		item.failf("a pool needs the key engine: kubernetes, mesos or slurm")
+		item.Failf("a pool needs the key engine: %s", engineChoice())
 		return
 	} else if !found {
-		block = item.child(&yaml.Node{Kind: yaml.ScalarNode}, name, item.line)
+		block = item.Child(&yaml.Node{Kind: yaml.ScalarNode}, name, item.Line)
 	}
-	d.Engine = readEngine(block)
-	switch {
-	case d.Engine.Slurm != nil:
-		d.Policy.Queued, d.core.Lifetime = true, d.Engine.Slurm.Time
-	case d.Engine.Kubernetes != nil:
-		d.core.Lifetime = d.Engine.Kubernetes.Deadline()
-	}
+	d.Engine, d.traits = engines.Read(block)
+	d.Policy.Queued, d.core.Lifetime = d.traits.Queued, d.traits.Lifetime
+}
+
+// engineChoice returns the engines' names as "a, b or c".
+func engineChoice() string {
+	names := engines.Names()
+	return strings.Join(names[:len(names)-1], ", ") + " or " + names[len(names)-1]
 }
 
 func parseEngineName(text string) (string, error) {
@@ -191,8 +191,8 @@ func parseEngineName(text string) (string, error) {
 	if name == "k8s" {
 		name = "kubernetes"
 	}
-	if !slices.Contains(engineNames, name) {
-		return "", fmt.Errorf("%q is not an engine%s", text, cmp.Or(suggest.Hint(name, engineNames), ": write kubernetes, mesos or slurm"))
+	if !slices.Contains(engines.Names(), name) {
+		return "", fmt.Errorf("%q is not an engine%s", text, cmp.Or(suggest.Hint(name, engines.Names()), ": write "+engineChoice()))
 	}
 	return name, nil
 }
@@ -212,19 +212,19 @@ func parseRunAs(text string) (asWorker bool, err error) {
 	return asWorker, nil
 }
 
-// patience returns a time to wait, which is too short if nothing could happen in it.
-func (v value) patience() time.Duration {
-	before := v.src.failures
-	wait := v.duration()
-	if v.src.failures == before && wait < time.Second {
-		v.failf("%s: the least is 1s", v.key)
+// readPatience returns a time to wait, which is too short if nothing could happen in it.
+func readPatience(v yamlkeys.Value) time.Duration {
+	before := v.Source.Failures
+	wait := v.Duration()
+	if v.Source.Failures == before && wait < time.Second {
+		v.Failf("%s: the least is 1s", v.Key)
 	}
 	return wait
 }
 
 // readServerURL returns a value for ALLOT_SERVER.
-func readServerURL(v value) string {
-	addresses := v.words()
+func readServerURL(v yamlkeys.Value) string {
+	addresses := v.Words()
 	for i, address := range addresses {
 		if !strings.Contains(address, "://") {
 			addresses[i] = "https://" + address
@@ -233,7 +233,7 @@ func readServerURL(v value) string {
 		case err == nil && u.Scheme == "https" && u.Hostname() != "" && u.User == nil && strings.Trim(u.Path, "/") == "" && u.RawQuery == "":
 		case err == nil && u.Scheme == "unix" && u.Host == "" && u.Path != "" && len(addresses) == 1:
 		default:
-			v.failf("server_url: write https://HOST:PORT, with commas between standbys, or unix:///path/to/allot.sock")
+			v.Failf("server_url: write https://HOST:PORT, with commas between standbys, or unix:///path/to/allot.sock")
 		}
 	}
 	return strings.Join(addresses, ",")

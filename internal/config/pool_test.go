@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/config/yamlkeys/yamltest"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
@@ -77,7 +80,7 @@ func TestAPoolsWorkerSize(t *testing.T) {
 		{"engine: slurm, worker: {}", "", pool.Size{CPUs: resource.One}, "--borrowed=cpus=1,memory=1Gi"},
 		{"engine: slurm, spark_properties: spark.conf", executor, pool.Size{CPUs: 4 * resource.One, Memory: 9011, Devices: gpus}, script + "--borrowed=cpus=4,memory=9011Mi,gpu=2"},
 		{"engine: slurm, spark_properties: spark.conf, worker: {cpus: 8}", executor, pool.Size{CPUs: 8 * resource.One, Memory: 9011, Devices: gpus}, script + "--borrowed=cpus=8,memory=9011Mi,gpu=2"},
-		{mesos + ", spark_properties: spark.conf", executor + mesosOverheadKey + " 1024", pool.Size{CPUs: 4 * resource.One, Memory: 9216, Devices: gpus}, script + "--borrowed=cpus=4,memory=8Gi,gpu=2"},
+		{mesos + ", spark_properties: spark.conf", executor + "spark.mesos.executor.memoryOverhead 1024", pool.Size{CPUs: 4 * resource.One, Memory: 9216, Devices: gpus}, script + "--borrowed=cpus=4,memory=8Gi,gpu=2"},
 	} {
 		dir := t.TempDir()
 		if err := os.WriteFile(filepath.Join(dir, "spark.conf"), []byte("\ufeff"+c.properties), 0o600); err != nil {
@@ -148,29 +151,18 @@ func TestMistakesInPools(t *testing.T) {
 		"p":                                     "pools takes keys with values",
 	} {
 		_, err := parseServer("s.yaml", []byte("pools: ["+text+"]"))
-		expectMistakes(t, err, "s.yaml:1: "+want)
+		yamltest.ExpectMistakes(t, err, "s.yaml:1: "+want)
 	}
-}
-
-func TestAScenarioHasAllOfAPoolsWorkers(t *testing.T) {
-	scenario, err := parseScenario([]input{{path: "s.yaml", text: []byte(poolFile)}}, new(ScenarioFlags))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if last := scenario.Nodes[len(scenario.Nodes)-1]; last.Name != "shared-9" || last.Pool != "shared" || len(last.Capacity.Devices) != 2 {
-		t.Errorf("the last node is %+v", last)
-	}
-	equal(t, "warnings", []string{"pool shared is simulated at its max_workers of 10 throughout, with no wait for its engine"}, scenario.Warnings)
 }
 
 func FuzzPool(f *testing.F) {
 	f.Add(poolFile)
 	f.Add("pools: [{name: p, engine: slurm, max_workers: 1, worker: {gpu: 1}, worker_args: --declare gpu=a,b -h}]")
 	f.Fuzz(func(t *testing.T, text string) {
-		skipIfItNamesAFile(t, text)
+		yamltest.SkipIfItNamesAFile(t, text)
 		server, err := parseServer("in.yaml", []byte(text))
 		if err != nil {
-			expectPlace(t, err)
+			yamltest.ExpectPlace(t, err)
 		}
 		for _, p := range server.Sched.Pools {
 			if p.Name == "" || p.Worker.Validate() != nil {
@@ -178,4 +170,21 @@ func FuzzPool(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestPoolsThatLeaveThingsToTheirEngine(t *testing.T) {
+	server, err := parseServer("s.yaml", []byte(`listen: 127.0.0.1:7420
+pools:
+  - {name: a, max_workers: 1, worker: {gpu: 1}, slurm: {user: u1}}
+  - {name: b, max_workers: 1, worker: {memory: 2Gi}, slurm: {user: root}}
+  - {name: c, max_workers: 1, worker: {gpu: 1}, mesos: {master: m, user: u2}}
+`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for i, p := range server.Sched.Pools {
+		got = append(got, fmt.Sprint("asks for ", server.Pools[i].Size.Memory, ", offers ", p.Worker.Memory, " to ", p.Users))
+	}
+	expect.Equal(t, "pools", got, []string{"asks for 0Mi, offers 1Gi to [u1]", "asks for 2Gi, offers 2Gi to []", "asks for 1408Mi, offers 1Gi to [u2]"})
 }

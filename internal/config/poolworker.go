@@ -10,12 +10,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/worker/device"
 )
-
-const mesosOverheadKey = "spark.mesos.executor.memoryOverhead"
 
 // poolsOwnFlags are the worker flags that worker_args may not have, with the key to use instead.
 var poolsOwnFlags = map[string]string{
@@ -24,12 +23,12 @@ var poolsOwnFlags = map[string]string{
 }
 
 // readWorker finds what to ask the engine for, and what a worker then offers.
-func (d *poolDraft) readWorker(item value, given fields) {
-	before := item.src.failures
-	shape, hasShape := given.get("worker")
-	properties, hasProperties := given.get("spark_properties")
+func (d *poolDraft) readWorker(item yamlkeys.Value, given yamlkeys.Fields) {
+	before := item.Source.Failures
+	shape, hasShape := given.Get("worker")
+	properties, hasProperties := given.Get("spark_properties")
 	if !hasShape && !hasProperties {
-		item.failf("a pool needs the size of its workers: add worker: {cpus: 16, memory: 64Gi, gpu: 2}, or spark_properties")
+		item.Failf("a pool needs the size of its workers: add worker: {cpus: 16, memory: 64Gi, gpu: 2}, or spark_properties")
 	}
 	d.offer = resource.Request{CPUs: resource.One}
 	var executor spark.Size
@@ -41,12 +40,12 @@ func (d *poolDraft) readWorker(item value, given fields) {
 	}
 	d.Size = pool.Size{CPUs: d.offer.CPUs, Memory: d.offer.Memory}
 	d.offer.Memory = cmp.Or(d.offer.Memory, 1<<10)
-	if d.Engine.Slurm == nil { // which has a default of its own, or counts no memory
+	if !d.traits.DefaultsMemory {
 		d.Size.Memory = d.offer.Memory
 	}
-	if d.Engine.Mesos != nil && hasProperties {
+	if d.traits.OverheadProperty != "" && hasProperties {
 		d.Size.Memory += executor.Overhead
-	} else if d.Engine.Mesos != nil {
+	} else if d.traits.OverheadProperty != "" {
 		d.Size.Memory += max(384, d.offer.Memory/10) // as Spark does
 	}
 	for _, wanted := range d.offer.Devices {
@@ -56,10 +55,10 @@ func (d *poolDraft) readWorker(item value, given fields) {
 		}
 		d.Size.Devices = append(d.Size.Devices, devices)
 	}
-	if args, ok := given.get("worker_args"); ok {
+	if args, ok := given.Get("worker_args"); ok {
 		d.readWorkerArgs(args)
 	}
-	if item.src.failures > before {
+	if item.Source.Failures > before {
 		return
 	}
 	d.core.Worker = resource.Capacity{CPUs: d.offer.CPUs, Memory: d.offer.Memory}
@@ -73,52 +72,52 @@ func (d *poolDraft) readWorker(item value, given fields) {
 		}
 	}
 	if err := d.core.Worker.Validate(); err != nil {
-		item.failf("worker: %v", err)
+		item.Failf("worker: %v", err)
 	}
 }
 
 // readShape lays the worker key over the offer.
-func (d *poolDraft) readShape(v value) {
-	for _, entry := range v.entriesBy(func(key string) string {
+func (d *poolDraft) readShape(v yamlkeys.Value) {
+	for _, entry := range v.EntriesBy(func(key string) string {
 		name, _ := resource.ParseName(key)
 		return string(name)
 	}) {
-		name, err := resource.ParseTypedName(entry.key)
-		before := v.src.failures
+		name, err := resource.ParseTypedName(entry.Key)
+		before := v.Source.Failures
 		switch {
-		case isNull(entry.node):
-		case foldKey(entry.key) == "gpumodel":
-			d.card.Model = entry.word()
-		case foldKey(entry.key) == "gpumemory":
-			d.card.Memory = parsed(entry, resource.ParseMiB)
+		case yamlkeys.IsNull(entry.Node):
+		case yamlkeys.Fold(entry.Key) == "gpumodel":
+			d.card.Model = entry.Word()
+		case yamlkeys.Fold(entry.Key) == "gpumemory":
+			d.card.Memory = yamlkeys.Parse(entry, resource.ParseMiB)
 		case err != nil:
-			entry.failf("%v", err)
+			entry.Failf("%v", err)
 		case name == resource.CPUs:
-			d.offer.CPUs = parsed(entry, resource.ParseAmount)
+			d.offer.CPUs = yamlkeys.Parse(entry, resource.ParseAmount)
 		case name == resource.Memory:
-			d.offer.Memory = parsed(entry, resource.ParseMiB)
+			d.offer.Memory = yamlkeys.Parse(entry, resource.ParseMiB)
 		default:
-			amount := parsed(entry, resource.ParseAmount)
+			amount := yamlkeys.Parse(entry, resource.ParseAmount)
 			d.offer = d.offer.WithDevice(name, amount)
 			if amount%resource.One != 0 {
-				entry.failf("%s: an engine lends whole devices, which allot then divides: write a whole number", entry.key)
+				entry.Failf("%s: an engine lends whole devices, which allot then divides: write a whole number", entry.Key)
 			}
 		}
-		if v.src.failures == before && (name == resource.CPUs && d.offer.CPUs == 0 || name == resource.Memory && d.offer.Memory == 0) {
-			entry.failf("%s: a worker needs more than 0", entry.key)
+		if v.Source.Failures == before && (name == resource.CPUs && d.offer.CPUs == 0 || name == resource.Memory && d.offer.Memory == 0) {
+			entry.Failf("%s: a worker needs more than 0", entry.Key)
 		}
 	}
 }
 
 // readExecutor makes the offer that of Spark's executor. On Mesos the overhead is the worker's own.
-func (d *poolDraft) readExecutor(v value) spark.Size {
-	path := v.file()
+func (d *poolDraft) readExecutor(v yamlkeys.Value) spark.Size {
+	path := v.File()
 	conf, err := spark.LoadConf(path, nil)
 	if err != nil {
-		v.fail(err)
+		v.Fail(err)
 		return spark.Size{}
 	}
-	if overhead, set := conf[mesosOverheadKey]; set && d.Engine.Mesos != nil {
+	if overhead, set := conf[d.traits.OverheadProperty]; set && d.traits.OverheadProperty != "" {
 		conf[string(spark.Executor)+".memoryOverhead"] = overhead
 	}
 	for _, warning := range conf.Misspelt(spark.Executor) {
@@ -126,11 +125,11 @@ func (d *poolDraft) readExecutor(v value) spark.Size {
 	}
 	size, err := conf.WorkerSize()
 	if err != nil {
-		v.fail(fmt.Errorf("%s: %w", path, err))
+		v.Fail(fmt.Errorf("%s: %w", path, err))
 		return spark.Size{}
 	}
 	d.offer = size.Request()
-	if d.Engine.Mesos != nil {
+	if d.traits.OverheadProperty != "" {
 		d.offer.Memory -= size.Overhead
 	}
 	return size
@@ -150,11 +149,11 @@ func discoveryFlags(request spark.Request, count int) []string {
 }
 
 // readWorkerArgs takes from the flags what the core must know before a worker has joined.
-func (d *poolDraft) readWorkerArgs(v value) {
+func (d *poolDraft) readWorkerArgs(v yamlkeys.Value) {
 	var args []string
-	for _, item := range v.items() {
+	for _, item := range v.Items() {
 		// A flag and its value are often typed as one item, and several flags as one line.
-		word := item.word()
+		word := item.Word()
 		if flag, _, _ := strings.Cut(word, " "); strings.HasPrefix(flag, "--") && (!strings.Contains(flag, "=") || strings.Contains(word, " --")) {
 			args = append(args, strings.Fields(word)...)
 		} else {
@@ -190,7 +189,7 @@ func (d *poolDraft) readWorkerArgs(v value) {
 		}
 		d.core.Labels[key] = strings.TrimSpace(text)
 	}
-	v.fail(err)
+	v.Fail(err)
 	d.Args = append(d.Args, args...)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 )
@@ -168,7 +169,7 @@ func FuzzQueues(f *testing.F) {
 	f.Add(everyQueueKey)
 	f.Add("queues: [{name: a, capacity: {gpu: 4}, limit: [cpus=5%]}]")
 	f.Fuzz(func(t *testing.T, text string) {
-		if strings.Contains(foldKey(text), "file") {
+		if strings.Contains(yamlkeys.Fold(text), "file") {
 			t.Skip("it may name a file outside the test")
 		}
 		if server, err := parseServer("s.yaml", []byte(text)); err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/internal/base/textfile"
 	"github.com/allot/allot/internal/compat/yarn"
+	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 )
@@ -32,74 +33,74 @@ func queuesOf(tree *queue.Tree, warnings []string) Queues {
 var queueTreeKeys = []string{"queues", "queue_mappings", "queue_mappings_override", "max_running_jobs_per_user"}
 
 var (
-	queueFileKeys    = newKeySet(queueTreeKeys...)
-	queueMappingKeys = newKeySet("user", "group", "queue")
+	queueFileKeys    = yamlkeys.NewKeySet(queueTreeKeys...)
+	queueMappingKeys = yamlkeys.NewKeySet("user", "group", "queue")
 )
 
 // LoadQueues reads the queues of a capacity-scheduler.xml, a queue file, a server
 // file or a scenario.
 func LoadQueues(path string) (Queues, error) {
-	return loadQueues(path, scenarioKeys)
+	return loadQueues(path, ScenarioKeys)
 }
 
 // loadQueues reads a file that is XML, a list of queues, or a mapping with the given keys.
-func loadQueues(path string, keys keySet) (Queues, error) {
-	text, err := textfile.Read(path, MaxFileBytes)
+func loadQueues(path string, keys yamlkeys.KeySet) (Queues, error) {
+	text, err := textfile.Read(path, yamlkeys.MaxFileBytes)
 	if err != nil {
 		return Queues{}, err
 	}
-	if isXML(path, text) {
+	if IsXML(path, text) {
 		file, err := yarn.Parse(path, text)
 		if err != nil {
 			return Queues{}, err
 		}
 		return Queues{file.Tree, file.Warnings, file.WarningsFor}, nil
 	}
-	src := newSource(path, MaxFileBytes)
-	root, err := src.parse(text)
+	src := yamlkeys.NewSource(path, yamlkeys.MaxFileBytes)
+	root, err := src.Parse(text)
 	if err != nil {
 		return Queues{}, err
 	}
-	root.key = "queues"
-	top := fields{root}
-	if root.node.Kind == yaml.MappingNode {
-		top = root.fields(keys)
+	root.Key = "queues"
+	top := yamlkeys.Fields{root}
+	if root.Node.Kind == yaml.MappingNode {
+		top = root.Fields(keys)
 	}
-	if len(top) == 0 && src.failures == 0 {
-		src.failf(0, "there are no queues")
+	if len(top) == 0 && src.Failures == 0 {
+		src.Failf(0, "there are no queues")
 	}
 	queues := readQueues(top)
-	readServer(slices.DeleteFunc(top, func(field value) bool {
-		return field.key == "queue_file" || slices.Contains(queueTreeKeys, field.key)
+	ReadServer(slices.DeleteFunc(top, func(field yamlkeys.Value) bool {
+		return field.Key == "queue_file" || slices.Contains(queueTreeKeys, field.Key)
 	}))
-	return queues, src.err()
+	return queues, src.Err()
 }
 
-func isXML(path string, text []byte) bool {
+func IsXML(path string, text []byte) bool {
 	return strings.EqualFold(filepath.Ext(path), ".xml") || bytes.HasPrefix(bytes.TrimSpace(text), []byte("<"))
 }
 
 // readQueues reads the queues that the top of a file holds or points to.
-func readQueues(top fields) Queues {
+func readQueues(top yamlkeys.Fields) Queues {
 	unset := queuesOf(queue.Default(), nil)
-	file, hasFile := top.get("queue_file")
-	list, hasList := top.get("queues")
+	file, hasFile := top.Get("queue_file")
+	list, hasList := top.Get("queues")
 	for _, field := range top {
 		switch {
-		case !slices.Contains(queueTreeKeys, field.key):
+		case !slices.Contains(queueTreeKeys, field.Key):
 		case hasFile:
-			field.failf("%s cannot stand beside queue_file, on line %d: move it into that file", field.key, file.line)
+			field.Failf("%s cannot stand beside queue_file, on line %d: move it into that file", field.Key, file.Line)
 		case !hasList:
-			field.failf("%s needs queues beside it", field.key)
+			field.Failf("%s needs queues beside it", field.Key)
 		}
 	}
 	if hasFile {
-		path := file.file()
+		path := file.File()
 		if path == "" {
 			return unset
 		}
 		queues, err := loadQueues(path, queueFileKeys)
-		file.fail(err)
+		file.Fail(err)
 		if err != nil {
 			return unset
 		}
@@ -108,39 +109,39 @@ func readQueues(top fields) Queues {
 	if !hasList {
 		return unset
 	}
-	failures := list.src.failures
+	failures := list.Source.Failures
 	var r queueReader
 	root, options := r.root(list), readQueueOptions(top)
-	if list.src.failures > failures {
+	if list.Source.Failures > failures {
 		return unset
 	}
 	tree, err := queue.New(root, options)
 	if err != nil {
-		list.src.record(list.line, err.Error())
+		list.Source.Record(list.Line, err.Error())
 		return unset
 	}
 	return queuesOf(tree, r.warnings)
 }
 
-func readQueueOptions(top fields) (options queue.Options) {
+func readQueueOptions(top yamlkeys.Fields) (options queue.Options) {
 	for _, field := range top {
-		switch field.key {
+		switch field.Key {
 		case "queue_mappings":
-			for _, item := range field.list() {
+			for _, item := range field.List() {
 				options.Mappings = append(options.Mappings, readQueueMapping(item))
 			}
 		case "queue_rules":
-			options.Rules = parsed(field, parseQueueRules)
+			options.Rules = yamlkeys.Parse(field, parseQueueRules)
 		case "queue_mappings_override":
-			options.MappingsOverride = field.boolean()
+			options.MappingsOverride = field.Boolean()
 		case "max_running_jobs_per_user":
 			options.MaxRunningJobs = map[string]int{}
-			if field.node.Kind != yaml.MappingNode {
-				options.MaxRunningJobs[queue.Anyone] = field.countOrNone(math.MaxInt32)
+			if field.Node.Kind != yaml.MappingNode {
+				options.MaxRunningJobs[queue.Anyone] = countOrNone(field, math.MaxInt32)
 				continue
 			}
-			for _, user := range field.entries() {
-				options.MaxRunningJobs[user.key] = user.countOrNone(math.MaxInt32)
+			for _, user := range field.Entries() {
+				options.MaxRunningJobs[user.Key] = countOrNone(user, math.MaxInt32)
 			}
 		}
 	}
@@ -158,16 +159,16 @@ func parseQueueRules(text string) (queue.Rules, error) {
 	return queue.Rules(at), nil
 }
 
-func readQueueMapping(v value) queue.Mapping {
-	m := queue.Mapping{Where: v.where()}
-	for _, field := range v.fields(queueMappingKeys) {
-		switch field.key {
+func readQueueMapping(v yamlkeys.Value) queue.Mapping {
+	m := queue.Mapping{Where: v.Where()}
+	for _, field := range v.Fields(queueMappingKeys) {
+		switch field.Key {
 		case "user":
-			m.User = field.word()
+			m.User = field.Word()
 		case "group":
-			m.Group = strings.TrimPrefix(field.word(), "@")
+			m.Group = strings.TrimPrefix(field.Word(), "@")
 		case "queue":
-			m.Queue = field.word()
+			m.Queue = field.Word()
 		}
 	}
 	return m

@@ -1,3 +1,5 @@
+// Package config reads the server file and queue files. Package jobfile reads job files,
+// and both are built on package yamlkeys.
 package config
 
 import (
@@ -5,13 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -51,11 +53,14 @@ type Server struct {
 }
 
 var (
-	serverKeys = newKeySet("listen", "tls", "admins", "groups", "store", "retention", "history_budget", "log_dir", "log_limit", "log_budget",
+	serverKeys = yamlkeys.NewKeySet("listen", "tls", "admins", "groups", "store", "retention", "history_budget", "log_dir", "log_limit", "log_budget",
 		"snapshot_dir", "snapshot_limit", "snapshot_budget", "job_memory_limit", "job_memory_budget",
-		"placement", "lease", "detached_limit", "hold_after").with(queueTreeKeys...).with("queue_file", "pools")
-	tlsKeys = newKeySet("cert", "key")
+		"placement", "lease", "detached_limit", "hold_after").With(queueTreeKeys...).With("queue_file", "pools")
+	tlsKeys = yamlkeys.NewKeySet("cert", "key")
 )
+
+// ScenarioKeys are the keys of a scenario, which is a server file with nodes and jobs.
+var ScenarioKeys = serverKeys.With("nodes", "jobs", "until", "queue_rules")
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
@@ -67,7 +72,7 @@ func DefaultServer() Server {
 
 // LoadServer reads a server file.
 func LoadServer(path string) (Server, error) {
-	text, err := textfile.Read(path, MaxFileBytes)
+	text, err := textfile.Read(path, yamlkeys.MaxFileBytes)
 	if err != nil {
 		return Server{}, err
 	}
@@ -75,92 +80,85 @@ func LoadServer(path string) (Server, error) {
 }
 
 func parseServer(path string, text []byte) (Server, error) {
-	if isXML(path, text) {
+	if IsXML(path, text) {
 		return Server{}, fmt.Errorf("%s is XML, and a server file is YAML: write one that says queue_file: %[1]s", path)
 	}
-	src := newSource(path, MaxFileBytes)
-	root, err := src.parse(text)
+	src := yamlkeys.NewSource(path, yamlkeys.MaxFileBytes)
+	root, err := src.Parse(text)
 	if err != nil {
 		return Server{}, err
 	}
-	server := readServer(root.fields(serverKeys))
-	if err := src.err(); err != nil {
+	server := ReadServer(root.Fields(serverKeys))
+	if err := src.Err(); err != nil {
 		return Server{}, err
 	}
 	return server, nil
 }
 
-// readServer reads those of top that are serverKeys.
-func readServer(top fields) Server {
+// ReadServer reads those of top that are serverKeys.
+func ReadServer(top yamlkeys.Fields) Server {
 	server := DefaultServer()
 	queues := readQueues(top)
 	server.Sched.Queues, server.Warnings = queues.Tree, queues.Warnings
 	for _, field := range top {
-		switch field.key {
+		switch field.Key {
 		case "pools":
 			server.readPools(field)
 		case "placement":
-			server.Sched.Placement = parsed(field, ParsePlacement)
+			server.Sched.Placement = yamlkeys.Parse(field, ParsePlacement)
 		case "lease":
-			server.Sched.Lease = parsed(field, parseLease)
+			server.Sched.Lease = yamlkeys.Parse(field, parseLease)
 		case "hold_after":
-			server.Sched.HoldAfter = parsed(field, ParseHoldAfter)
+			server.Sched.HoldAfter = yamlkeys.Parse(field, ParseHoldAfter)
 		case "detached_limit":
-			server.DetachedLimit = parsed(field, parseDetachedLimit)
+			server.DetachedLimit = yamlkeys.Parse(field, parseDetachedLimit)
 		case "log_limit":
-			server.LogLimit = parsed(field, parseLogSize)
+			server.LogLimit = yamlkeys.Parse(field, parseLogSize)
 		case "log_budget":
-			server.LogBudget = parsed(field, parseLogSize)
+			server.LogBudget = yamlkeys.Parse(field, parseLogSize)
 		case "log_dir":
-			server.LogDir = absoluteFile(field)
+			server.LogDir = field.AbsoluteFile()
 		case "snapshot_limit":
-			server.SnapshotLimit = parsed(field, parseLogSize)
+			server.SnapshotLimit = yamlkeys.Parse(field, parseLogSize)
 		case "snapshot_budget":
-			server.SnapshotBudget = parsed(field, parseLogSize)
+			server.SnapshotBudget = yamlkeys.Parse(field, parseLogSize)
 		case "snapshot_dir":
-			server.SnapshotDir = absoluteFile(field)
+			server.SnapshotDir = field.AbsoluteFile()
 		case "job_memory_limit":
-			server.JobMemoryLimit = parsed(field, parseLogSize)
+			server.JobMemoryLimit = yamlkeys.Parse(field, parseLogSize)
 		case "job_memory_budget":
-			server.JobMemoryBudget = parsed(field, parseLogSize)
+			server.JobMemoryBudget = yamlkeys.Parse(field, parseLogSize)
 		case "retention":
-			server.Retention = parsed(field, parseRetention)
+			server.Retention = yamlkeys.Parse(field, parseRetention)
 		case "history_budget":
-			server.HistoryBudget = parsed(field, parseLogSize)
+			server.HistoryBudget = yamlkeys.Parse(field, parseLogSize)
 		case "store":
-			server.Store = parsed(field, ParseStore)
+			server.Store = yamlkeys.Parse(field, ParseStore)
 		case "listen":
-			server.Listen = parsed(field, ParseListen)
+			server.Listen = yamlkeys.Parse(field, ParseListen)
 		case "tls":
 			server.TLSCert, server.TLSKey = readTLS(field)
 		case "admins":
-			server.Admins = field.names()
+			server.Admins = field.Names()
 		case "groups":
 			server.Groups = map[string][]string{}
-			for _, group := range field.entries() {
-				server.Groups[group.key] = group.names()
+			for _, group := range field.Entries() {
+				server.Groups[group.Key] = group.Names()
 			}
 		}
 	}
 	return server
 }
 
-func readTLS(v value) (cert, key string) {
-	files := v.fields(tlsKeys)
-	certField, hasCert := files.get("cert")
-	keyField, hasKey := files.get("key")
+func readTLS(v yamlkeys.Value) (cert, key string) {
+	files := v.Fields(tlsKeys)
+	certField, hasCert := files.Get("cert")
+	keyField, hasKey := files.Get("key")
 	if !hasCert || !hasKey {
-		v.failf("tls takes both cert and key")
+		v.Failf("tls takes both cert and key")
 		return "", ""
 	}
-	return absoluteFile(certField), absoluteFile(keyField)
-}
-
-// absoluteFile is value.file for a path that must outlast a change of directory.
-func absoluteFile(v value) string {
-	path, err := filepath.Abs(v.file())
-	v.fail(err)
-	return path
+	return certField.AbsoluteFile(), keyField.AbsoluteFile()
 }
 
 // ParseListen reads an address to listen on, whose host may be empty.
@@ -199,7 +197,7 @@ func parseRetention(text string) (time.Duration, error) {
 
 // ParsePlacement reads a policy's name, with -, _ or a space between its words.
 func ParsePlacement(text string) (place.Policy, error) {
-	if foldKey(text) == foldKey(string(place.RoundRobin)) {
+	if yamlkeys.Fold(text) == yamlkeys.Fold(string(place.RoundRobin)) {
 		return place.RoundRobin, nil
 	}
 	return place.ParsePolicy(text)

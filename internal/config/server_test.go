@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/config/yamlkeys/yamltest"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/sched/place"
 )
@@ -27,7 +28,7 @@ snapshot_budget: 2G
 `
 
 func TestServerFile(t *testing.T) {
-	inFolder(t, map[string]string{"server.yaml": serverFile})
+	yamltest.InFolder(t, map[string]string{"server.yaml": serverFile})
 	server, err := LoadServer("server.yaml")
 	if err != nil {
 		t.Fatal(err)
@@ -61,7 +62,7 @@ func TestEmptyServerFileHasTheDefaults(t *testing.T) {
 
 func TestMistakesInServerFiles(t *testing.T) {
 	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: x\ngroups: [a]\nstore: allot.db\nretention: 0\ntls: {cert: c}"))
-	expectMistakes(t, err,
+	yamltest.ExpectMistakes(t, err,
 		`s.yaml:1: placement: "spread" is not a placement policy`,
 		"s.yaml:2: lease: a lease of 0",
 		`s.yaml:3: unknown key "hold_afer": did you mean "hold_after"?`,
@@ -73,4 +74,16 @@ func TestMistakesInServerFiles(t *testing.T) {
 		"s.yaml:9: retention: the least is 1s",
 		"s.yaml:10: tls takes both cert and key",
 	)
+}
+
+func FuzzServerFile(f *testing.F) {
+	f.Add(serverFile)
+	f.Fuzz(func(t *testing.T, text string) {
+		yamltest.SkipIfItNamesAFile(t, text)
+		if server, err := parseServer("in.yaml", []byte(text)); err != nil {
+			yamltest.ExpectPlace(t, err)
+		} else if server.Sched.Lease <= 0 || server.LogLimit <= 0 || server.Sched.Queues == nil {
+			t.Errorf("accepted invalid settings: %+v", server)
+		}
+	})
 }

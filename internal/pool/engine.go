@@ -4,7 +4,9 @@ package pool
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"path/filepath"
 	"time"
 
 	"github.com/allot/allot/internal/model/resource"
@@ -57,6 +59,22 @@ type Checker interface {
 // Grace is how long an engine is asked to wait for a worker that it takes back, where it
 // can be asked. The worker leaves as soon as its tasks have used their own grace.
 const Grace = 5 * time.Minute
+
+// Traits are what the reader of a pool must know of its engine.
+type Traits struct {
+	Queued   bool          // see Policy.Queued
+	Lifetime time.Duration // the longest that a worker lives; zero for no limit
+
+	HostUser bool   // workers run as a Unix user of the engine's machines
+	User     string // that user; empty for the server's
+
+	// DefaultsMemory says that a worker need not ask for memory, since the engine has a
+	// default of its own or counts none.
+	DefaultsMemory bool
+	// OverheadProperty is set if a worker asks for more memory than it offers. It is the
+	// Spark property that gives the difference.
+	OverheadProperty string
+}
 
 // Worker is a worker to start.
 type Worker struct {
@@ -132,4 +150,12 @@ type Memory interface {
 	Recall() string
 	// Remember returns once text is stored.
 	Remember(ctx context.Context, text string) error
+}
+
+// ParseRemotePath reads a path on an engine's machines.
+func ParseRemotePath(text string) (string, error) {
+	if !filepath.IsAbs(text) {
+		return "", fmt.Errorf("%q is a path on the engine's machines, so it must begin with /", text)
+	}
+	return text, nil
 }

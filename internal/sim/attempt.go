@@ -5,12 +5,12 @@ import (
 	"container/heap"
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // attempt is one that is running.
 type attempt struct {
-	node    *config.ScenarioNode
+	node    *scenario.Node
 	request resource.Request
 	row     int // in Result.Attempts, if they are kept
 }
@@ -49,7 +49,7 @@ func (e *endings) Pop() any {
 	return last
 }
 
-// nextEnding returns when the next attempt ends, or config.Never.
+// nextEnding returns when the next attempt ends, or scenario.Never.
 func (s *simulation) nextEnding() time.Duration {
 	for len(s.endings) > 0 {
 		if _, running := s.running[s.endings[0].attempt]; running {
@@ -57,7 +57,7 @@ func (s *simulation) nextEnding() time.Duration {
 		}
 		heap.Pop(&s.endings)
 	}
-	return config.Never
+	return scenario.Never
 }
 
 func (s *simulation) endAttempts() {
@@ -119,14 +119,14 @@ func (s *simulation) start(record state.AttemptRecord) {
 	s.result.Summary.Attempts[job.OutcomeRunning]++
 
 	runs := j.Runs[record.Stage][role].Of(rank, roles[role].Tasks)
-	if runs != config.Never {
+	if runs != scenario.Never {
 		runs = max(runs-j.saved[taskID{record.Stage, record.Ordinal}], 0)
 	}
 	switch {
-	case runs == config.Never && stage.RequeueOnTimeout: // its slices would have no end
+	case runs == scenario.Never && stage.RequeueOnTimeout: // its slices would have no end
 	case stage.Time > 0 && stage.Time < runs:
 		heap.Push(&s.endings, ending{s.now + stage.Time, record.ID, sched.TimedOut})
-	case runs != config.Never:
+	case runs != scenario.Never:
 		heap.Push(&s.endings, ending{s.now + runs, record.ID, sched.Exited})
 	}
 	if record.Number == 1 && (!stage.Gang || record.Ordinal == 0) {

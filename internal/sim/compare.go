@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 // Comparison is what became of a scenario without a change and with it.
@@ -21,7 +21,7 @@ type Comparison struct {
 }
 
 // Compare plays two scenarios, which differ as the phrases in changes say.
-func Compare(before, after *config.Scenario, changes []string, options Options) (*Comparison, error) {
+func Compare(before, after *scenario.Scenario, changes []string, options Options) (*Comparison, error) {
 	c := &Comparison{Changes: changes}
 	var err error
 	c.Before, err = Run(before, options)

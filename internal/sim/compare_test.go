@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/allot/allot/internal/base/expect"
-	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 const crowded = `
@@ -23,16 +23,16 @@ jobs:
   - {name: second, user: bo, queue: b, at: 1m, tasks: 6, runs: [10m, 20m], resources: {gpu: 1}}
 `
 
-func changeFile(t *testing.T, name, text string) config.Change {
+func changeFile(t *testing.T, name, text string) scenario.Change {
 	t.Chdir(t.TempDir())
 	if err := os.WriteFile(filepath.Clean(name), []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return config.Change{File: name}
+	return scenario.Change{File: name}
 }
 
 // compare returns the text of a comparison, with one space between columns.
-func compare(t *testing.T, change config.Change) (text string, changed *config.Scenario) {
+func compare(t *testing.T, change scenario.Change) (text string, changed *scenario.Scenario) {
 	t.Helper()
 	scenario := load(t, crowded)
 	changed, changes, err := scenario.With(change)
@@ -64,13 +64,13 @@ func says(t *testing.T, text string, parts ...string) {
 }
 
 func TestMoreGPUs(t *testing.T) {
-	text, changed := compare(t, config.Change{GPUs: 6})
+	text, changed := compare(t, scenario.Change{GPUs: 6})
 	says(t, text, "The change: 6 more GPUs, on 2 nodes like n-1.\n", "GPUs 26 32\n", "time to the end 1h20m 1h\n",
 		"user bo 6 59m -> 0s 59m -> 0s 59m -> 0s 59m -> 0s\n", "queue root.a 10 0s 0s 0s 0s\n")
 	last := changed.Nodes[len(changed.Nodes)-1]
 	expect.Equal(t, "the last node", fmt.Sprint(last.Name, " ", last.Capacity.Vector(), " ", last.Capacity.Devices[0].Model), "added-1 cpus=4 memory=4Gi gpu=2 A100")
 
-	text, _ = compare(t, config.Change{GPUs: 1 << 40})
+	text, _ = compare(t, scenario.Change{GPUs: 1 << 40})
 	says(t, text, "past the limit")
 }
 

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 // horizon is where every simulation stops, so that its times cannot overflow.
@@ -39,7 +39,7 @@ type simulation struct {
 	idleRounds int // in this instant, since a task last ran to its end
 
 	nodeEvents []nodeEvent // still to come, in order
-	nodes      map[string]*config.ScenarioNode
+	nodes      map[string]*scenario.Node
 
 	jobs     []simJob  // as in the scenario
 	arrivals []*simJob // still to come, in order
@@ -57,14 +57,14 @@ type simulation struct {
 type nodeEvent struct {
 	at    time.Duration
 	joins bool
-	node  *config.ScenarioNode
+	node  *scenario.Node
 }
 
 type simJob struct {
-	*config.ScenarioJob
+	*scenario.Job
 
 	row   *Job            // its part of the result
-	ready []time.Duration // when each stage stopped waiting for others, or config.Never
+	ready []time.Duration // when each stage stopped waiting for others, or scenario.Never
 	// saved is the work that requeued attempts have done, from which the next goes on.
 	saved map[taskID]time.Duration
 }
@@ -72,9 +72,9 @@ type simJob struct {
 type taskID struct{ stage, ordinal int }
 
 // Run plays a scenario to its end. It fails only if the core does.
-func Run(scenario *config.Scenario, options Options) (*Result, error) {
-	s := newSimulation(scenario, options)
-	until := min(scenario.Until, horizon)
+func Run(input *scenario.Scenario, options Options) (*Result, error) {
+	s := newSimulation(input, options)
+	until := min(input.Until, horizon)
 	next := time.Duration(0)
 	for next <= until {
 		if err := s.round(next); err != nil {
@@ -86,39 +86,39 @@ func Run(scenario *config.Scenario, options Options) (*Result, error) {
 		}
 	}
 	end := until
-	if scenario.Until == config.Never && next == config.Never {
+	if input.Until == scenario.Never && next == scenario.Never {
 		end = s.usage.now // a timer that changed nothing does not prolong the run
 	}
 	return s.finish(end)
 }
 
-func newSimulation(scenario *config.Scenario, options Options) *simulation {
+func newSimulation(input *scenario.Scenario, options Options) *simulation {
 	s := &simulation{
-		core:    sched.New(scenario.Sched, epoch),
+		core:    sched.New(input.Sched, epoch),
 		options: options,
-		groups:  scenario.GroupsByUser(),
-		nodes:   map[string]*config.ScenarioNode{},
-		jobs:    make([]simJob, len(scenario.Jobs)),
+		groups:  input.GroupsByUser(),
+		nodes:   map[string]*scenario.Node{},
+		jobs:    make([]simJob, len(input.Jobs)),
 		live:    map[job.ID]*simJob{},
 		running: map[job.AttemptID]attempt{},
 		usage:   usage{meters: map[resource.Name]*meter{}},
 		waits:   waits{byQueue: groups{}, byUser: groups{}},
-		result:  newResult(len(scenario.Jobs)),
+		result:  newResult(len(input.Jobs)),
 	}
 	// Departures are listed first, so that a node can leave and come back in one instant.
-	for i, node := range scenario.Nodes {
-		if node.Until != config.Never {
-			s.nodeEvents = append(s.nodeEvents, nodeEvent{at: node.Until, node: &scenario.Nodes[i]})
+	for i, node := range input.Nodes {
+		if node.Until != scenario.Never {
+			s.nodeEvents = append(s.nodeEvents, nodeEvent{at: node.Until, node: &input.Nodes[i]})
 		}
 	}
-	for i, node := range scenario.Nodes {
-		s.nodeEvents = append(s.nodeEvents, nodeEvent{at: node.At, joins: true, node: &scenario.Nodes[i]})
+	for i, node := range input.Nodes {
+		s.nodeEvents = append(s.nodeEvents, nodeEvent{at: node.At, joins: true, node: &input.Nodes[i]})
 	}
 	slices.SortStableFunc(s.nodeEvents, func(a, b nodeEvent) int { return cmp.Compare(a.at, b.at) })
 
-	for i, listed := range scenario.Jobs {
+	for i, listed := range input.Jobs {
 		s.result.Jobs[i] = Job{Name: listed.Spec.Name, User: listed.User, State: NotSubmitted, At: Seconds(listed.At)}
-		s.jobs[i] = simJob{ScenarioJob: &scenario.Jobs[i], row: &s.result.Jobs[i]}
+		s.jobs[i] = simJob{Job: &input.Jobs[i], row: &s.result.Jobs[i]}
 		s.arrivals = append(s.arrivals, &s.jobs[i])
 	}
 	slices.SortStableFunc(s.arrivals, func(a, b *simJob) int { return cmp.Compare(a.At, b.At) })
@@ -147,7 +147,7 @@ func (s *simulation) round(now time.Duration) error {
 	return nil
 }
 
-// nextEvent returns when the next round is due, or config.Never.
+// nextEvent returns when the next round is due, or scenario.Never.
 func (s *simulation) nextEvent() time.Duration {
 	next := s.nextEnding()
 	if len(s.nodeEvents) > 0 {
@@ -192,7 +192,7 @@ func (s *simulation) submit(j *simJob) {
 		return
 	}
 	j.row.State = job.Waiting
-	j.ready = slices.Repeat([]time.Duration{config.Never}, len(j.Spec.Stages))
+	j.ready = slices.Repeat([]time.Duration{scenario.Never}, len(j.Spec.Stages))
 	s.live[j.row.ID] = j
 }
 

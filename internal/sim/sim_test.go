@@ -8,24 +8,24 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
-func load(tb testing.TB, text string, traces ...string) *config.Scenario {
+func load(tb testing.TB, text string, traces ...string) *scenario.Scenario {
 	tb.Helper()
-	scenario, err := config.LoadScenario(append([]string{"-"}, traces...), &config.ScenarioFlags{Stdin: strings.NewReader(text)})
+	input, err := scenario.Load(append([]string{"-"}, traces...), &scenario.Flags{Stdin: strings.NewReader(text)})
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return scenario
+	return input
 }
 
-func run(tb testing.TB, scenario *config.Scenario, options Options) *Result {
+func run(tb testing.TB, input *scenario.Scenario, options Options) *Result {
 	tb.Helper()
-	result, err := Run(scenario, options)
+	result, err := Run(input, options)
 	if err != nil {
 		tb.Fatal(err)
 	}

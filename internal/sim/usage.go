@@ -3,8 +3,8 @@ package sim
 import (
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 // usage follows how much of each resource is offered and given out. It leaves
@@ -38,7 +38,7 @@ func (u *usage) advance(now time.Duration) {
 }
 
 // offer adds a node's capacity, or takes it away if sign is -1.
-func (u *usage) offer(node *config.ScenarioNode, sign resource.Amount) {
+func (u *usage) offer(node *scenario.Node, sign resource.Amount) {
 	for name, amount := range node.Capacity.Vector() {
 		if !metered(node, name) {
 			continue
@@ -51,7 +51,7 @@ func (u *usage) offer(node *config.ScenarioNode, sign resource.Amount) {
 }
 
 // use adds a request on a node, or takes it away if sign is -1.
-func (u *usage) use(node *config.ScenarioNode, request resource.Request, sign resource.Amount) {
+func (u *usage) use(node *scenario.Node, request resource.Request, sign resource.Amount) {
 	add := func(name resource.Name, amount resource.Amount) {
 		if amount != 0 && metered(node, name) {
 			u.meters[name].used += sign * amount
@@ -64,7 +64,7 @@ func (u *usage) use(node *config.ScenarioNode, request resource.Request, sign re
 	}
 }
 
-func metered(node *config.ScenarioNode, name resource.Name) bool {
+func metered(node *scenario.Node, name resource.Name) bool {
 	return (name != resource.CPUs || !node.AmpleCPUs) && (name != resource.Memory || !node.AmpleMemory)
 }
 

@@ -20,8 +20,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-
-	"github.com/allot/allot/internal/config"
 )
 
 // api makes every call that a pool needs, and so says what its role must allow.
@@ -31,7 +29,7 @@ type api struct {
 	selector           string // of the pool's pods
 }
 
-func connect(settings config.Kubernetes, selector string, log *slog.Logger) (*api, error) {
+func connect(settings Settings, selector string, log *slog.Logger) (*api, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules, rules.WarnIfAllMissing = settings.Kubeconfig, nil, false
 	overrides := &clientcmd.ConfigOverrides{CurrentContext: settings.Context}

@@ -12,7 +12,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -24,7 +23,7 @@ const (
 
 // Engine is a [pool.Engine] on one namespace.
 type Engine struct {
-	settings   config.Kubernetes
+	settings   Settings
 	host       pool.Host
 	api        *api
 	failed     bool // the last listing did, so the kubeconfig is read again
@@ -35,7 +34,7 @@ type Engine struct {
 var _ pool.Checker = (*Engine)(nil)
 
 // New reads the kubeconfig, and calls nobody.
-func New(settings config.Kubernetes, host pool.Host) (*Engine, error) {
+func New(settings Settings, host pool.Host) (*Engine, error) {
 	e := &Engine{settings: settings, host: host, mirror: newMirror(nil)}
 	if err := e.connect(); err != nil {
 		return nil, err

@@ -10,7 +10,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
@@ -95,7 +94,7 @@ type (
 const unprivileged = `{"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}`
 
 // newPod returns the pod of a worker. Its Secret has the same name.
-func newPod(settings config.Kubernetes, worker pool.Worker, own map[string]string, now time.Time) (manifest, error) {
+func newPod(settings Settings, worker pool.Worker, own map[string]string, now time.Time) (manifest, error) {
 	size, err := sizeOf(worker.Size, settings.ResourceNames)
 	if err != nil {
 		return manifest{}, err
@@ -103,12 +102,12 @@ func newPod(settings config.Kubernetes, worker pool.Worker, own map[string]strin
 	spec := podSpec{
 		RestartPolicy: "Never", TerminationGracePeriodSeconds: int64(pool.Grace.Seconds()),
 		InitContainers: []container{{
-			Name: config.InitContainer, Image: settings.AllotImage, Args: []string{CopyCommand, binary},
+			Name: initContainer, Image: settings.AllotImage, Args: []string{CopyCommand, binary},
 			VolumeMounts:    []mount{{Name: "allot-bin", MountPath: binDir}},
 			SecurityContext: json.RawMessage(unprivileged), TerminationMessagePolicy: "FallbackToLogsOnError",
 		}},
 		Containers: []container{{
-			Name: config.WorkerContainer, Image: settings.Image, Command: []string{binary},
+			Name: workerContainer, Image: settings.Image, Command: []string{binary},
 			Args: literal(append(slices.Clone(worker.Args), "--container")), Env: environment(worker), Resources: size,
 			VolumeMounts: []mount{
 				{Name: "allot-bin", MountPath: binDir, ReadOnly: true}, {Name: "allot-home", MountPath: homeDir},

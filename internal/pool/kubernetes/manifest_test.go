@@ -8,13 +8,12 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 )
 
 // expectPod compares the parts of a worker's pod that paths such as spec.containers.0.env name.
-func expectPod(t *testing.T, settings config.Kubernetes, w pool.Worker, want map[string]string) {
+func expectPod(t *testing.T, settings Settings, w pool.Worker, want map[string]string) {
 	t.Helper()
 	made, err := newPod(settings, w, map[string]string{poolLabel: "p"}, time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC))
 	if err != nil {
@@ -46,7 +45,7 @@ func expectPod(t *testing.T, settings config.Kubernetes, w pool.Worker, want map
 func TestThePlainPod(t *testing.T) {
 	w := worker("w")
 	w.Args = append(w.Args, "--label=a=$(ALLOT_TOKEN)$$")
-	settings := config.Kubernetes{Image: "tasks:1", AllotImage: "allot:1", Labels: map[string]string{"team": "ml"}, Annotations: map[string]string{"a": "b"}}
+	settings := Settings{Image: "tasks:1", AllotImage: "allot:1", Labels: map[string]string{"team": "ml"}, Annotations: map[string]string{"a": "b"}}
 	expectPod(t, settings, w, map[string]string{
 		"metadata.labels":                    `{"allot/pool":"p","app.kubernetes.io/managed-by":"allot","team":"ml"}`,
 		"metadata.annotations":               `{"a":"b","karpenter.sh/do-not-disrupt":"true"}`,
@@ -68,20 +67,20 @@ func TestThePlainPod(t *testing.T) {
 func TestSizesAndDevices(t *testing.T) {
 	w := worker("w")
 	w.Size = pool.Size{CPUs: resource.One / 3, Devices: []pool.Devices{{Name: "fpga", Count: 1, Vendor: "amd.com"}}}
-	expectPod(t, config.Kubernetes{}, w, map[string]string{
+	expectPod(t, Settings{}, w, map[string]string{
 		"spec.containers.0.resources": `{"requests":{"cpu":"334m"},"limits":{"amd.com/fpga":"1"}}`,
 		"spec.containers.0.env.1":     `{"name":"NVIDIA_VISIBLE_DEVICES","value":"void"}`,
 	})
-	expectPod(t, config.Kubernetes{ResourceNames: map[resource.Name]string{"gpu": "nvidia.com/mig-1g.10gb"}}, worker("w"), map[string]string{
+	expectPod(t, Settings{ResourceNames: map[resource.Name]string{"gpu": "nvidia.com/mig-1g.10gb"}}, worker("w"), map[string]string{
 		"spec.containers.0.resources.limits": `{"memory":"8192Mi","nvidia.com/mig-1g.10gb":"2"}`,
 	})
 	w.Size.Devices[0].Vendor = ""
-	_, err := newPod(config.Kubernetes{}, w, nil, time.Now())
+	_, err := newPod(Settings{}, w, nil, time.Now())
 	expect.Error(t, err, "add resource_names: {fpga: VENDOR/fpga}")
 }
 
 func TestPodSpecIsMergedIn(t *testing.T) {
-	expectPod(t, config.Kubernetes{Image: "tasks:1", PodSpec: json.RawMessage(`{
+	expectPod(t, Settings{Image: "tasks:1", PodSpec: json.RawMessage(`{
 		"activeDeadlineSeconds": 3600, "automountServiceAccountToken": true, "enableServiceLinks": null,
 		"tolerations": [{"key": "a"}, {"key": "a", "effect": "NoExecute"}],
 		"volumes": [{"name": "data", "nfs": {}}, {"name": "allot-home", "ephemeral": {}}],
@@ -110,7 +109,7 @@ func TestPodSpecIsMergedIn(t *testing.T) {
 
 func TestAContainerWithoutANameIsAllotsOwn(t *testing.T) {
 	spec := json.RawMessage(`{"containers": [{"imagePullPolicy": "Never"}], "initContainers": [{"imagePullPolicy": "Always"}]}`)
-	expectPod(t, config.Kubernetes{PodSpec: spec}, worker("w"), map[string]string{
+	expectPod(t, Settings{PodSpec: spec}, worker("w"), map[string]string{
 		"spec.containers.0.name":                `"worker"`,
 		"spec.containers.0.imagePullPolicy":     `"Never"`,
 		"spec.initContainers.0.imagePullPolicy": `"Always"`,
@@ -123,7 +122,7 @@ func FuzzAnyPodSpecMakesAPod(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, spec []byte) {
 		if json.Valid(spec) {
-			expectPod(t, config.Kubernetes{PodSpec: spec}, worker("w"), map[string]string{"metadata.name": `"w"`})
+			expectPod(t, Settings{PodSpec: spec}, worker("w"), map[string]string{"metadata.name": `"w"`})
 		}
 	})
 }

@@ -22,7 +22,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 )
@@ -240,8 +239,8 @@ func (s *standIn) count(call string) (n int) {
 	return n
 }
 
-func (s *standIn) settings() config.Kubernetes {
-	return config.Kubernetes{Kubeconfig: s.kubeconfig, Image: "tasks:1", AllotImage: "allot:1"}
+func (s *standIn) settings() Settings {
+	return Settings{Kubeconfig: s.kubeconfig, Image: "tasks:1", AllotImage: "allot:1"}
 }
 
 func (s *standIn) host(cluster, name string) pool.Host {

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
 )
@@ -107,7 +106,7 @@ func (p pod) evictedFor() sched.Shortage {
 	case p.Status.Reason != "Evicted":
 		return ""
 	case says("Pod ephemeral local storage usage exceeds"), says("Usage of EmptyDir volume"),
-		says("Container " + config.WorkerContainer + " exceeded its local ephemeral storage limit"):
+		says("Container " + workerContainer + " exceeded its local ephemeral storage limit"):
 		return sched.OutOfDisk
 	case says("The node was low on resource: ephemeral-storage"), says("The node was low on resource: inodes"):
 		return sched.HostOutOfDisk
@@ -137,7 +136,7 @@ func (p pod) condition(kind, status string) string {
 // workerEnd is how the worker's container ended, or nil. The phase does not show that while a sidecar runs on.
 func (p pod) workerEnd() *termination {
 	for _, c := range p.Status.ContainerStatuses {
-		if c.Name == config.WorkerContainer {
+		if c.Name == workerContainer {
 			return c.State.Terminated
 		}
 	}
@@ -147,7 +146,7 @@ func (p pod) workerEnd() *termination {
 // exit says how the worker ended, or the init container that kept it from starting.
 func (p pod) exit() string {
 	for _, c := range slices.Concat(p.Status.ContainerStatuses, p.Status.InitContainerStatuses) {
-		if end := c.State.Terminated; end != nil && (c.Name == config.WorkerContainer || end.ExitCode != 0 && p.workerEnd() == nil) {
+		if end := c.State.Terminated; end != nil && (c.Name == workerContainer || end.ExitCode != 0 && p.workerEnd() == nil) {
 			// The message is the end of the container's log.
 			message := strings.TrimSpace(end.Message)
 			last := cause{end.Reason, message[strings.LastIndexByte(message, '\n')+1:]}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -36,7 +35,7 @@ func asJSON[T any](t *testing.T, value T) string {
 
 // waitingFramework has asked for offers for the given workers.
 func waitingFramework(workers ...pool.Worker) *framework {
-	f := &framework{settings: config.Mesos{Roles: []string{"*"}, AllotPath: "/allot"}, tasks: map[string]*task{}}
+	f := &framework{settings: Settings{Roles: []string{"*"}, AllotPath: "/allot"}, tasks: map[string]*task{}}
 	for _, w := range workers {
 		f.start(&request{Worker: w})
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/sched"
 )
@@ -24,7 +23,7 @@ const (
 // framework is what a pool has asked of Mesos and what has come of it. It does no
 // I/O: events go in, and calls come out of plan.
 type framework struct {
-	settings config.Mesos
+	settings Settings
 	name     string
 	id       id // empty until a master has given one
 
@@ -69,7 +68,7 @@ type memento struct {
 	Agents      map[string]string `json:"agents,omitempty"` // by task id
 }
 
-func newFramework(settings config.Mesos, name, remembered string) (*framework, error) {
+func newFramework(settings Settings, name, remembered string) (*framework, error) {
 	var m memento
 	if err := json.Unmarshal([]byte(cmp.Or(remembered, "{}")), &m); err != nil {
 		return nil, fmt.Errorf("reading the stored framework: %w", err)

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -14,7 +13,7 @@ import (
 const runFetched = `exec "$MESOS_SANDBOX/allot" "$@"`
 
 // newTaskInfo says how an agent is to run a worker, which it may keep until the given time.
-func newTaskInfo(settings config.Mesos, worker pool.Worker, until time.Time) taskInfo {
+func newTaskInfo(settings Settings, worker pool.Worker, until time.Time) taskInfo {
 	info := taskInfo{Name: worker.Name, Command: command{User: settings.User}}
 	info.KillPolicy.GracePeriod.Count = pool.Grace.Nanoseconds()
 	args := []string{settings.AllotPath}

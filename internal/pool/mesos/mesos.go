@@ -18,7 +18,6 @@ import (
 	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/base/textfile"
 	"github.com/allot/allot/internal/base/unixuser"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 )
 
@@ -38,7 +37,7 @@ const (
 // Engine is one pool's framework. It stays subscribed in the background, since
 // offers and updates come unasked.
 type Engine struct {
-	settings  config.Mesos
+	settings  Settings
 	host      pool.Host
 	transport *http.Transport
 
@@ -61,7 +60,7 @@ var (
 )
 
 // New returns an engine that is subscribing, under the framework id that host remembers.
-func New(settings config.Mesos, host pool.Host) (*Engine, error) {
+func New(settings Settings, host pool.Host) (*Engine, error) {
 	if settings.User == "" {
 		self, err := unixuser.Self()
 		if err != nil {

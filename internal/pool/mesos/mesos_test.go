@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/mesos/mesostest"
@@ -64,7 +63,7 @@ func (m *memory) Remember(_ context.Context, text string) error {
 type rig struct {
 	*testing.T
 	master   *mesostest.Master
-	settings config.Mesos
+	settings Settings
 	memory   memory
 	engine   *Engine
 }
@@ -72,7 +71,7 @@ type rig struct {
 func newRig(t *testing.T, options mesostest.Options) *rig {
 	t.Parallel()
 	master := mesostest.Start(t, options)
-	return &rig{T: t, master: master, settings: config.Mesos{
+	return &rig{T: t, master: master, settings: Settings{
 		Masters: []string{master.URL}, Roles: []string{"ml"}, FailoverTimeout: time.Hour, User: "u", AllotPath: "/opt/allot",
 	}}
 }

@@ -9,14 +9,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 )
 
 // sbatchArgs asks for one worker's room on one node. The pool's own arguments come
 // last, and so win.
-func sbatchArgs(settings config.Slurm, jobName string, size pool.Size) []string {
+func sbatchArgs(settings Settings, jobName string, size pool.Size) []string {
 	args := []string{
 		"--parsable", "--job-name=" + jobName, "--nodes=1", "--ntasks=1", "--chdir=/",
 		// The job gets the file's variables and none of sbatch's own. Slurm 26.05 drops the file's without ALL.
@@ -84,7 +83,7 @@ exec "${allot_command[@]}"
 `
 
 // script holds no secret, since Slurm shows it to operators and to the job's own tasks.
-func script(settings config.Slurm, args []string) string {
+func script(settings Settings, args []string) string {
 	words := []string{quote(settings.AllotPath)}
 	for _, arg := range args {
 		words = append(words, quote(arg))

@@ -11,13 +11,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/pool"
 )
 
 // Engine is one pool's jobs.
 type Engine struct {
-	settings config.Slurm
+	settings Settings
 	user     submitter
 	suffix   string // follows a worker's name in its job's
 
@@ -33,7 +32,7 @@ var (
 )
 
 // New returns an engine that runs Slurm's commands from PATH.
-func New(settings config.Slurm, host pool.Host) (*Engine, error) {
+func New(settings Settings, host pool.Host) (*Engine, error) {
 	user, err := newSubmitter(settings.User)
 	if err == nil && settings.AllotPath == "" {
 		settings.AllotPath, err = os.Executable()

@@ -12,7 +12,6 @@ import (
 
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/base/unixuser"
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
@@ -62,7 +61,7 @@ func (r rig) args(command string) []string {
 	return words[:len(words)-1]
 }
 
-func (r rig) open(settings config.Slurm) *Engine {
+func (r rig) open(settings Settings) *Engine {
 	settings.AllotPath = filepath.Join(r.dir, "allot")
 	engine, err := New(settings, pool.Host{Pool: "p", Cluster: "c0ffee"})
 	r.check(err)
@@ -95,11 +94,11 @@ var plainWorker = pool.Worker{Name: "w", Args: []string{"worker"}, Env: map[stri
 func TestJobAsksForTheWorkersRoom(t *testing.T) {
 	r, w := newRig(t), plainWorker
 	always := "--parsable --job-name=w.p.c0ffee.allot --nodes=1 --ntasks=1 --chdir=/ --export-file=3 --export=ALL --no-requeue "
-	r.check(r.open(config.Slurm{}).Start(t.Context(), w))
+	r.check(r.open(Settings{}).Start(t.Context(), w))
 	expect.Equal(t, "defaults", strings.Join(r.args("sbatch"), " "), always+"--output=/dev/null --cpus-per-task=1")
 
 	w.Size = pool.Size{CPUs: 5 * resource.One / 2, Memory: 4096, Devices: []pool.Devices{{Name: "fpga", Count: 1}, {Name: resource.GPU, Count: 2}}}
-	r.check(r.open(config.Slurm{
+	r.check(r.open(Settings{
 		Partition: "a,b", Account: "lab", QOS: "low", Constraint: "x|y", GPUType: "a100", Time: 26 * time.Hour,
 		Output: "/logs/%j", SbatchArgs: []string{"--exclusive"},
 	}).Start(t.Context(), w))
@@ -112,8 +111,8 @@ func TestArgumentsStayText(t *testing.T) {
 	r, w := newRig(t), plainWorker
 	w.Args = []string{"", "a b", "it's", `"$(touch x)" $HOME \`, "`id`;)", "*", "a\n#SBATCH --nodes=9\r\nb", "%s", "é\xff"}
 	r.command("squeue", "echo UNLIMITED NONE")
-	r.check(r.open(config.Slurm{}).Start(t.Context(), w))
-	if text := script(config.Slurm{Setup: "a\r\nb"}, w.Args); strings.Contains(text, "\n#SBATCH") || strings.Contains(text, "\r") {
+	r.check(r.open(Settings{}).Start(t.Context(), w))
+	if text := script(Settings{Setup: "a\r\nb"}, w.Args); strings.Contains(text, "\n#SBATCH") || strings.Contains(text, "\r") {
 		t.Errorf("sbatch would misread:\n%s", text)
 	}
 	expect.Equal(t, "exit code", r.runScript(), 0)
@@ -126,7 +125,7 @@ func TestEnvironments(t *testing.T) {
 		t.Setenv(name, "server")
 	}
 	r.command("squeue", "echo UNLIMITED NONE")
-	r.check(r.open(config.Slurm{Setup: "export LOADED=yes"}).Start(t.Context(), plainWorker))
+	r.check(r.open(Settings{Setup: "export LOADED=yes"}).Start(t.Context(), plainWorker))
 	submitted, err := os.ReadFile(filepath.Join(r.dir, "script"))
 	r.check(err)
 	expect.Equal(t, "exit code", r.runScript(), 0)
@@ -163,7 +162,7 @@ func TestWorkerLearnsItsEnd(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			r.command("squeue", c.squeue)
-			r.check(r.open(config.Slurm{Setup: c.setup}).Start(t.Context(), plainWorker))
+			r.check(r.open(Settings{Setup: c.setup}).Start(t.Context(), plainWorker))
 			expect.Equal(t, "exit code", r.runScript(), c.exit)
 			expect.Equal(t, "arguments", strings.Join(r.args("allot"), " "), c.args)
 		})
@@ -186,7 +185,7 @@ the user's own | job|10|RUNNING|0|5:00|None
 func TestListAdoptsThePoolsJobsAndNoOthers(t *testing.T) {
 	r := newRig(t)
 	r.command("squeue", "cat <<'END'\n"+queue+"END")
-	expect.Equal(t, "list", r.list(r.open(config.Slurm{Output: "/logs/%j.out"})), []string{
+	expect.Equal(t, "list", r.list(r.open(Settings{Output: "/logs/%j.out"})), []string{
 		"a running",
 		"b pending Slurm job 2 is PENDING (ReqNodeNotAvail, UnavailableNodes:n[1-2]|x)",
 		"c ended Slurm job 3 is FAILED (NonZeroExitCode), with exit code 127: the node cannot run allot_path or a command of setup; see /logs/3.out",
@@ -228,7 +227,7 @@ func TestAJobIsDeadOnceItsNodeHasCleanedUp(t *testing.T) {
 
 func TestCheckAsksForWhatStartWouldAndQueuesNothing(t *testing.T) {
 	r := newRig(t)
-	e := r.open(config.Slurm{Partition: "gpu"})
+	e := r.open(Settings{Partition: "gpu"})
 	size := pool.Size{CPUs: resource.One, Memory: 1024}
 	r.check(e.Start(t.Context(), pool.Worker{Name: "check", Size: size}))
 	want := append(r.args("sbatch"), "--test-only")
@@ -238,7 +237,7 @@ func TestCheckAsksForWhatStartWouldAndQueuesNothing(t *testing.T) {
 
 func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {
 	r := newRig(t)
-	e := r.open(config.Slurm{})
+	e := r.open(Settings{})
 	for limit, want := range map[string]time.Duration{
 		"5:00": 10 * time.Minute, "59:00": 59 * time.Minute, "1:30:00": 90 * time.Minute, "2-01:00:00": 49 * time.Hour,
 		"UNLIMITED": job.MaxDuration, "Partition_Limit": 10 * time.Minute,
@@ -252,7 +251,7 @@ func TestLifetimeIsTheLongestLimitOfALiveJob(t *testing.T) {
 func TestControllerIsNotAskedInVain(t *testing.T) {
 	r := newRig(t)
 	r.command("squeue", "cat <<'END'\n"+queue+"END")
-	e := r.open(config.Slurm{Poll: time.Hour})
+	e := r.open(Settings{Poll: time.Hour})
 	r.list(e)
 	r.args("squeue")
 	r.check(e.Stop(t.Context(), "c"))
@@ -273,7 +272,7 @@ func TestControllerIsNotAskedInVain(t *testing.T) {
 
 func TestFailuresHaveSlurmsWords(t *testing.T) {
 	r := newRig(t)
-	e := r.open(config.Slurm{})
+	e := r.open(Settings{})
 	r.command("sbatch", "printf 'sbatch: error: invalid partition specified: x\\nsbatch: error: Batch job submission failed\\n' >&2; exit 1")
 	expect.Equal(t, "sbatch", fmt.Sprint(e.Start(t.Context(), plainWorker)), "sbatch: error: invalid partition specified: x; sbatch: error: Batch job submission failed")
 

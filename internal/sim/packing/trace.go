@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sim/scenario"
 )
 
 const podListPrefix = "openb_pod_list_"
@@ -52,16 +52,16 @@ func chooseVariants(dir string, named []string) ([]string, error) {
 
 func loadTrace(dir, variant string) (*trace, error) {
 	paths := []string{filepath.Join(dir, "openb_node_list_gpu_node.csv"), filepath.Join(dir, podListPrefix+variant+".csv")}
-	scenario, err := config.LoadScenario(paths, nil)
+	input, err := scenario.Load(paths, nil)
 	if err != nil {
 		return nil, err
 	}
 	t := &trace{name: variant}
-	for _, n := range scenario.Nodes {
+	for _, n := range input.Nodes {
 		t.nodes = append(t.nodes, n.NodeSpec)
 	}
 	known := map[string]*shape{}
-	for _, j := range scenario.Jobs {
+	for _, j := range input.Jobs {
 		stage := j.Spec.Stages[0]
 		key := fmt.Sprint(stage.Resources, stage.GPUModels)
 		if known[key] == nil {

@@ -1,0 +1,151 @@
+package jobfile
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/internal/config/yamlkeys"
+	"github.com/allot/allot/internal/model/job"
+)
+
+// jobKey is a key of a job file, and the flag that stands for it.
+type jobKey struct {
+	name string
+	form yamlkeys.Form
+	help string // of the flag; a word in backquotes names its value
+
+	extend func(text string, earlier []string) (string, error) // see yamlkeys.Flag
+
+	// A key with both readers is the job's at the top of a file and as a flag.
+	job   func(*Draft, yamlkeys.Value)
+	stage func(*StageDraft, yamlkeys.Value)
+}
+
+var jobKeys = []jobKey{
+	{name: "name", form: yamlkeys.OneValue, help: "the job's `name` (default: from its file or its command)",
+		job:   func(j *Draft, v yamlkeys.Value) { j.Name = v.Word() },
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Name = v.Word() }},
+	{name: "queue", form: yamlkeys.OneValue, help: "the `queue`: a path below root, or a leaf's name",
+		job: func(j *Draft, v yamlkeys.Value) { j.Queue = v.Word() }},
+	{name: "priority", form: yamlkeys.OneValue, help: "a higher `number` goes first (default: the queue's)",
+		job: func(j *Draft, v yamlkeys.Value) { j.Priority = new(int32(v.Integer(math.MinInt32, math.MaxInt32))) }},
+	{name: "after_job", form: yamlkeys.ManyValues, help: "wait until these `jobs` have succeeded: numbers, or last",
+		job: func(j *Draft, v yamlkeys.Value) { j.AfterJobValue = v }},
+	{name: "max_failures", form: yamlkeys.OneValue, help: "give up after this `number` of failed tasks",
+		job:   func(j *Draft, v yamlkeys.Value) { j.MaxFailures = v.Integer(0, job.MaxTasks) },
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.MaxFailures = v.Integer(0, job.MaxTasks) }},
+	{name: "snapshot", form: yamlkeys.OnOff, help: "upload this directory, less what git ignores, and start each attempt in a copy",
+		job: func(j *Draft, v yamlkeys.Value) {
+			j.Snapshot = ""
+			if v.Boolean() {
+				j.Snapshot = TakeSnapshot
+			}
+		}},
+
+	{name: "command", stage: func(s *StageDraft, v yamlkeys.Value) { s.Command = readCommand(v) }},
+	{name: "after", stage: func(s *StageDraft, v yamlkeys.Value) { s.After = v.Words() }},
+	{name: "resources", stage: (*StageDraft).readResources},
+	{name: "roles", stage: func(s *StageDraft, v yamlkeys.Value) { s.roles = v }},
+
+	{name: "tasks", form: yamlkeys.OneValue, help: "run this `number` of tasks; {index} counts them from 0",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Count = yamlkeys.Parse(v, parseTasks) }},
+	{name: "array", form: yamlkeys.OneValue, help: "run a task for each of these `indices`, such as 0-99:2%10",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Array = readArray(v) }},
+	{name: "matrix", form: yamlkeys.Axes, help: "run a task for each combination of `NAME=A,B,...`; {NAME} is its value, and brackets and quotes hold their commas",
+		stage: (*StageDraft).readMatrix},
+	{name: "each_line", form: yamlkeys.OneValue, help: "run a task for each line of a `file`, or of stdin with -; {line} is the line",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Lines = s.reader.lines(v) }},
+	{name: "gang", form: yamlkeys.OnOff, help: "start all tasks together or not at all",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Gang = v.Boolean() }},
+
+	{name: "partition", form: yamlkeys.OneValue, help: "run in the partition of this `name`",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Partition = v.Word() }},
+	{name: "require", form: yamlkeys.Pairs, help: "run only on nodes with the label `KEY=VALUE`",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Require = yamlkeys.MergeTexts(s.Require, v) }},
+	{name: "gpu_model", form: yamlkeys.ManyValues, help: "run only on GPUs of these `models`, such as A100,H100",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.GPUModels = v.Words() }},
+
+	{name: "env", form: yamlkeys.Pairs, extend: extendEarlier, help: "set the environment variable `NAME=VALUE`",
+		stage: (*StageDraft).readEnv},
+	{name: "clean_env", form: yamlkeys.OnOff, help: "leave out your own environment",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.CleanEnv = v.Boolean() }},
+	{name: "cwd", form: yamlkeys.OneValue, help: "run in this `directory` (default: the current one)",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Cwd = v.Path() }},
+	{name: "output", form: yamlkeys.OneValue, help: "append output to this `path` in place of allot's log store",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Output = v.Path() }},
+
+	{name: "retries", form: yamlkeys.OneValue, help: "run a failed task again, up to this `number` of times",
+		stage: func(s *StageDraft, v yamlkeys.Value) {
+			s.Retries = v.Integer(0, math.MaxInt32)
+			s.ChoseNoRetries = s.Retries == 0
+		}},
+	{name: "time", form: yamlkeys.OneValue, help: "end an attempt after this `time`, such as 30m",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Time = v.Duration() }},
+	{name: "grace", form: yamlkeys.OneValue, help: "the `time` between SIGTERM and SIGKILL (default 30s)",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Grace = v.Duration() }},
+	{name: "signal", form: yamlkeys.OneValue, help: "warn a task with this `signal`, such as USR1@90s: that long before its time limit, and as an eviction begins",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Signal = yamlkeys.Parse(v, job.ParseSignal) }},
+	{name: "on_timeout", form: yamlkeys.OneValue, help: "the `action` at the time limit: fail (default), or requeue to run again and spend no retry",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.RequeueOnTimeout = yamlkeys.Parse(v, parseOnTimeout) }},
+	{name: "on_disconnect", form: yamlkeys.OneValue, help: "the `action` on a node that is cut off for its lease: pause (default), stop, or continue beside a replacement",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.OnDisconnect = yamlkeys.Parse(v, job.ParseOnDisconnect) }},
+
+	{name: "preemptible", form: yamlkeys.OnOff, help: "may be evicted for a queue's guarantee; on unless --preemptible=false",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Preemptible = v.Boolean() }},
+	{name: "backfill", form: yamlkeys.OnOff, help: "may run on held devices, and be evicted when they are needed",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Backfill = v.Boolean() }},
+	{name: "immediate", form: yamlkeys.OnOff, help: "fail rather than wait",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Immediate = v.Boolean() }},
+	{name: "wait_for_nodes", form: yamlkeys.OnOff, help: "accept the job although no known node could run it",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.WaitForNodes = v.Boolean() }},
+}
+
+var (
+	jobKeysByName = indexJobKeys()
+
+	sweepKeys = []string{"tasks", "array", "matrix", "each_line"}
+)
+
+func indexJobKeys() map[string]jobKey {
+	byName := map[string]jobKey{}
+	for _, key := range jobKeys {
+		byName[key.name] = key
+	}
+	return byName
+}
+
+// Grammar is the keys of each level of a job.
+type Grammar struct{ Top, Stage, Role yamlkeys.KeySet }
+
+var FileGrammar = newJobGrammar()
+
+func newJobGrammar() Grammar {
+	var all, ofStage []string
+	for _, key := range jobKeys {
+		all = append(all, key.name)
+		if key.stage != nil {
+			ofStage = append(ofStage, key.name)
+		}
+	}
+	base := yamlkeys.NewKeySet().Refusing("belongs under resources, as in resources: {cpus: 2, memory: 4Gi, gpu: 1}",
+		"cpu", "cpus", "memory", "gpu", "gpus", GpuMemoryKey)
+	stage := base.Refusing("is the whole job's: move it to the top", all...)
+	return Grammar{
+		Top:   base.With(slices.Concat(all, []string{"stages"})...),
+		Stage: stage.With(ofStage...),
+		Role: stage.Refusing("is the same for all roles: move it to the stage", ofStage...).
+			With("name", "command", "tasks", "resources", "leader", "restart"),
+	}
+}
+
+func parseOnTimeout(text string) (requeue bool, err error) {
+	switch strings.ToLower(text) {
+	case "requeue":
+		return true, nil
+	case "fail":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither fail nor requeue", text)
+}

@@ -1,0 +1,148 @@
+package jobfile
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/allot/allot/internal/config/yamlkeys"
+	"github.com/allot/allot/internal/model/job"
+)
+
+// StageDraft is a stage that is being read. It starts as a copy of the job's
+// defaults, so readers replace its maps and slices, and never change them.
+type StageDraft struct {
+	job.Stage
+
+	reader    *Reader
+	at        yamlkeys.Value
+	Given     yamlkeys.Fields   // of every layer so far
+	roles     yamlkeys.Value    // unread until the command and resources that roles inherit are known
+	RoleGiven []yamlkeys.Fields // parallel to Roles
+}
+
+// apply lays the fields of a file over s.
+func (s *StageDraft) apply(layer yamlkeys.Fields) {
+	if layer.Has("roles") || slices.ContainsFunc(sweepKeys, layer.Has) {
+		s.Sweep = job.Sweep{}
+	}
+	if layer.Has("roles") {
+		s.Gang = true
+	}
+	s.read(layer)
+}
+
+func (s *StageDraft) read(layer yamlkeys.Fields) {
+	s.Given = slices.Concat(s.Given, layer)
+	for _, field := range layer {
+		if read := jobKeysByName[field.Key].stage; read != nil {
+			read(s, field)
+		}
+	}
+}
+
+// finish lays the flags over s, all but --matrix.
+func (s *StageDraft) finish(flags yamlkeys.Fields) {
+	if s.roles.Node != nil {
+		s.readRoles()
+	}
+	// A matrix or lines stay, so that their placeholders never lose their values.
+	if slices.ContainsFunc(sweepKeys, flags.Has) {
+		s.Sweep.Count, s.Sweep.Array = 0, job.Array{}
+	}
+	s.read(flags)
+	if len(s.Roles) > 0 {
+		for i := range s.Roles {
+			if s.Roles[i].Command == nil || flags.Has("command") {
+				s.Roles[i].Command = s.Command
+			}
+		}
+		s.Command, s.Resources = nil, job.DefaultRequest()
+	}
+}
+
+func (s *StageDraft) readRoles() {
+	if len(s.roles.Items()) == 0 {
+		s.roles.Failf("roles is empty")
+	}
+	for _, item := range s.roles.List() {
+		role := job.Role{Tasks: 1, Resources: s.Resources}
+		given := item.Fields(s.reader.Grammar.Role)
+		for _, field := range given {
+			switch field.Key {
+			case "name":
+				role.Name = field.Word()
+			case "command":
+				role.Command = readCommand(field)
+			case "tasks":
+				role.Tasks = yamlkeys.Parse(field, parseTasks)
+			case "resources":
+				role.Resources = readRequest(job.DefaultRequest(), field)
+			case "leader":
+				role.Leader = field.Boolean()
+			case "restart":
+				role.RestartAlone = yamlkeys.Parse(field, parseRestart)
+			}
+		}
+		if !given.Has("name") {
+			item.Failf("a role needs a name")
+		}
+		s.Roles, s.RoleGiven = append(s.Roles, role), append(s.RoleGiven, given)
+	}
+}
+
+func parseRestart(text string) (alone bool, err error) {
+	switch strings.ToLower(text) {
+	case "alone":
+		return true, nil
+	case "gang":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is not a way to restart: choose alone or gang", text)
+}
+
+// readResources reads a whole request from a file, or changes the named
+// resources for a flag.
+func (s *StageDraft) readResources(v yamlkeys.Value) {
+	if v.Flag == "" {
+		s.Resources = job.DefaultRequest()
+	}
+	s.Resources = readRequest(s.Resources, v)
+	for i := range s.Roles {
+		s.Roles[i].Resources = readRequest(s.Roles[i].Resources, v)
+	}
+}
+
+const shellSyntax = "|&;<>()$`\\\"'*?~=#\n"
+
+func readCommand(v yamlkeys.Value) []string {
+	if v.Node.Kind == yaml.ScalarNode {
+		if line := strings.TrimSpace(v.Node.Value); strings.ContainsAny(line, shellSyntax+" \t") {
+			v.Failf("command is a list of arguments, since allot uses no shell: write command: %s", asArguments(line))
+			return nil
+		}
+	}
+	var command []string
+	for _, item := range v.Items() {
+		argument, _ := item.Text()
+		command = append(command, argument)
+	}
+	return command
+}
+
+// asArguments returns the YAML list that does what a shell would with line.
+func asArguments(line string) string {
+	arguments := strings.Fields(line)
+	if strings.ContainsAny(strings.ReplaceAll(line, "=", ""), shellSyntax) || strings.Contains(arguments[0], "=") {
+		arguments = []string{"sh", "-c", line}
+	}
+	for i, argument := range arguments {
+		if strings.ContainsAny(argument, shellSyntax+" \t{}[],:!@%") {
+			arguments[i] = strconv.Quote(argument)
+		}
+	}
+	return "[" + strings.Join(arguments, ", ") + "]"
+}

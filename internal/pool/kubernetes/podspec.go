@@ -1,0 +1,99 @@
+package kubernetes
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v4"
+
+	"github.com/allot/allot/internal/config/yamlkeys"
+)
+
+// readPodSpec refuses only what would break the worker. The API server judges the rest.
+func readPodSpec(v yamlkeys.Value) json.RawMessage {
+	if yamlkeys.IsBlank(v.Node) {
+		return nil
+	}
+	for _, entry := range v.Entries() {
+		switch entry.Key {
+		case "apiVersion", "kind", "metadata", "spec":
+			entry.Failf("pod_spec takes what is under a pod's spec, and no %s; labels and annotations go beside it", entry.Key)
+		case "restartPolicy":
+			if entry.Node.Value != "Never" {
+				entry.Failf("restartPolicy is always Never: allot replaces a worker that has ended")
+			}
+		case "containers":
+			checkContainers(entry, workerContainer)
+		case "initContainers":
+			checkContainers(entry, initContainer)
+		}
+	}
+	return podJSON(v, false)
+}
+
+// checkContainers checks a list in which allot's container has the name own, or none.
+func checkContainers(list yamlkeys.Value, own string) {
+	if yamlkeys.IsNull(list.Node) || yamlkeys.IsBlank(list.Node) {
+		list.Failf("%s has no value", list.Key)
+		return
+	}
+	for _, container := range list.List() {
+		given := yamlkeys.Fields(container.Entries())
+		if name, named := given.Get("name"); !named || name.Word() == own {
+			for _, key := range []string{"command", "args"} {
+				if field, ok := given.Get(key); ok {
+					field.Failf("allot sets the %s of the container %s; worker_args adds flags to the worker", key, own)
+				}
+			}
+		} else if !given.Has("image") {
+			container.Failf("each of %s needs name: %s, to change allot's own, or else a name and an image", list.Key, own)
+		}
+	}
+}
+
+// podTextKeys hold only text, though it often looks like a number or a boolean.
+var podTextKeys = []string{"args", "command", "matchLabels", "nodeSelector", "value", "values"}
+
+// podJSON returns a part of a pod's spec as JSON. With asText, no scalar in it is a
+// number or a boolean.
+func podJSON(v yamlkeys.Value, asText bool) (encoded json.RawMessage) {
+	var err error
+	switch {
+	case v.Node.Kind == yaml.MappingNode:
+		object := map[string]json.RawMessage{}
+		for _, entry := range v.Entries() {
+			object[entry.Key] = podJSON(entry, asText || slices.Contains(podTextKeys, entry.Key))
+		}
+		encoded, err = json.Marshal(object)
+	case v.Node.Kind == yaml.SequenceNode:
+		items := []json.RawMessage{}
+		for _, item := range v.List() {
+			items = append(items, podJSON(item, asText))
+		}
+		encoded, err = json.Marshal(items)
+	case yamlkeys.IsNull(v.Node) || yamlkeys.IsBlank(v.Node):
+		encoded = json.RawMessage("null")
+	default:
+		encoded, err = scalarJSON(v, asText)
+	}
+	v.Fail(err)
+	return encoded
+}
+
+// scalarJSON reads a scalar as kubectl does, for which yes is true and 0440 is octal.
+func scalarJSON(v yamlkeys.Value, asText bool) (json.RawMessage, error) {
+	text, _ := v.Text()
+	switch tag := v.Node.ShortTag(); {
+	case asText || !yamlkeys.IsPlain(v.Node):
+	case slices.Contains([]string{"true", "yes", "on", "false", "no", "off"}, strings.ToLower(text)):
+		return json.Marshal(v.Boolean())
+	case tag == "!!int" || tag == "!!float":
+		var number float64
+		if err := v.Node.Decode(&number); err != nil {
+			return nil, err
+		}
+		return json.Marshal(number)
+	}
+	return json.Marshal(text)
+}
