@@ -11,9 +11,9 @@ import (
 
 // WritePrivate leaves data on the disk, where only this user can read it.
 func WritePrivate(path string, data []byte) error {
-	return replace(path, 0o600, func(draft *os.File) error {
-		_, err := draft.Write(data)
-		return cmp.Or(err, draft.Sync())
+	return replace(path, 0o600, func(temp *os.File) error {
+		_, err := temp.Write(data)
+		return cmp.Or(err, temp.Sync())
 	})
 }
 
@@ -25,20 +25,20 @@ func CopyProgram(path, from string) error {
 		return err
 	}
 	defer program.Close()
-	return replace(path, 0o755, func(draft *os.File) error {
-		_, err := io.Copy(draft, program)
+	return replace(path, 0o755, func(temp *os.File) error {
+		_, err := io.Copy(temp, program)
 		return err
 	})
 }
 
 func replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-")
+	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-")
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	if err := cmp.Or(fill(draft), draft.Chmod(mode), draft.Close()); err != nil {
+	defer os.Remove(temp.Name())
+	if err := cmp.Or(fill(temp), temp.Chmod(mode), temp.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), path)
+	return os.Rename(temp.Name(), path)
 }

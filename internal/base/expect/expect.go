@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 )
 
-// patience is long, since only a test that fails waits it out.
-const patience = time.Minute
+// timeout is long, since only a test that fails waits it out.
+const timeout = time.Minute
 
 // T is a test, a benchmark or a property's run.
 type T interface {
@@ -63,7 +63,7 @@ func Equal[V any](t T, what string, got, want V, options ...cmp.Option) {
 // Eventually returns once a condition holds, and ends the test if it never does.
 func Eventually(t T, what string, holds func() bool) {
 	t.Helper()
-	for end := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+	for end := time.Now().Add(timeout); !holds(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatalf("never happened: %s", what)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// longest bounds the words that are compared, since that takes quadratic time.
-const longest = 256
+// maxLength bounds the words that are compared, since that takes quadratic time.
+const maxLength = 256
 
 // Closest returns the first of the known words that is nearest to word, in any
 // letter case, or "" if none is near enough to be a slip.
@@ -18,18 +18,18 @@ func Closest(word string, known []string) string {
 	word = strings.ToLower(word)
 	best, within := "", min(3, (len(word)+2)/3)
 	for _, candidate := range known {
-		if len(word) > longest || len(candidate) > len(word)+within || len(word) > len(candidate)+within {
+		if len(word) > maxLength || len(candidate) > len(word)+within || len(word) > len(candidate)+within {
 			continue
 		}
-		if distance := slips(word, strings.ToLower(candidate)); distance <= within && distance < len(word) {
+		if distance := editDistance(word, strings.ToLower(candidate)); distance <= within && distance < len(word) {
 			best, within = candidate, distance-1
 		}
 	}
 	return best
 }
 
-// slips counts the edits between two words. Two letters swapped are one.
-func slips(a, b string) int {
+// editDistance counts the edits between two words. Two letters swapped are one.
+func editDistance(a, b string) int {
 	sorted := func(word string) []byte { return slices.Sorted(slices.Values([]byte(word))) }
 	distance := levenshtein.ComputeDistance(a, b)
 	if distance == 2 && slices.Equal(sorted(a), sorted(b)) {

@@ -28,8 +28,11 @@ func Read(path string, limit int64) ([]byte, error) {
 // its end.
 func Decode(r io.Reader, name string, limit int64) ([]byte, error) {
 	raw, err := io.ReadAll(io.LimitReader(r, limit+1))
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathErr.Err // the message below has the name already
+	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, withoutPath(err))
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if int64(len(raw)) > limit {
 		return nil, fmt.Errorf("%s is larger than the limit of %s", name, formatLimit(limit))
@@ -39,13 +42,6 @@ func Decode(r io.Reader, name string, limit int64) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return text, nil
-}
-
-func withoutPath(err error) error {
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		return pathErr.Err
-	}
-	return err
 }
 
 func formatLimit(limit int64) string {

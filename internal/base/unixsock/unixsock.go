@@ -32,7 +32,7 @@ func Listen(path string) (*Listener, error) {
 	defer release()
 	l, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: address})
 	if err != nil {
-		return nil, naming(path, err)
+		return nil, withPath(path, err)
 	}
 	l.SetUnlinkOnClose(false)
 	return &Listener{l, sync.OnceFunc(func() { _ = os.Remove(path) })}, nil
@@ -53,11 +53,11 @@ func Dial(ctx context.Context, path string) (net.Conn, error) {
 	}
 	defer release()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
-	return conn, naming(path, err)
+	return conn, withPath(path, err)
 }
 
-// naming makes err speak of path rather than of its short form.
-func naming(path string, err error) error {
+// withPath makes err speak of path rather than of its short form.
+func withPath(path string, err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		op.Addr = &net.UnixAddr{Net: "unix", Name: path}
 	}

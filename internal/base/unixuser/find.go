@@ -13,22 +13,22 @@ import (
 	"time"
 )
 
-// patience bounds the wait for a directory service.
-const patience = 15 * time.Second
+// timeout bounds the wait for a directory service.
+const timeout = 15 * time.Second
 
 // find takes a uid or a name, as getent does.
 func find(key string) (User, error) {
 	if key == "" || strings.ContainsRune(key, 0) {
 		return User{}, ErrUnknown
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	found, err := askNameService(ctx, key)
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return readFiles(key)
 	case err != nil && ctx.Err() != nil:
-		return User{}, fmt.Errorf("the name service did not answer within %v", patience)
+		return User{}, fmt.Errorf("the name service did not answer within %v", timeout)
 	}
 	return found, err
 }

@@ -3,6 +3,7 @@ package spark
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,9 +52,11 @@ type Application struct {
 func (s Submission) Application() (*Application, error) {
 	s.Conf = s.Conf.withCurrentKeys()
 	a := &Application{submission: s}
-	for _, step := range []func(Conf) error{a.readJob, a.readSizes, a.readSlots, a.readExecutors} {
-		if err := step(s.Conf); err != nil {
-			return nil, err
+	r := &reader{Conf: s.Conf}
+	for _, step := range []func(*reader){a.readJob, a.readSizes, a.readSlots, a.readExecutors} {
+		step(r)
+		if r.err != nil {
+			return nil, r.err
 		}
 	}
 	a.Warnings = append(a.Warnings, s.Conf.dropUnhonoured()...)
@@ -65,114 +68,81 @@ func (s Submission) Application() (*Application, error) {
 	return a, nil
 }
 
-// readJob takes out of conf what concerns the job rather than Spark.
-func (a *Application) readJob(conf Conf) error {
+// readJob reads the settings that concern allot's job and not Spark, and removes those that Spark must not see.
+func (a *Application) readJob(r *reader) {
+	conf := r.Conf
 	a.Name, a.Queue, a.Partition = conf[nameKey], conf[queueKey], conf[partitionKey]
-	if text, ok := conf[priorityKey]; ok {
-		priority, err := strconv.ParseInt(text, 10, 32)
-		if err != nil {
-			return fmt.Errorf("%s is %q: write a whole number", priorityKey, text)
-		}
-		a.Priority = new(int32(priority))
+	if conf.has(priorityKey) {
+		a.Priority = new(int32(r.integer(priorityKey, math.MinInt32, ": write a whole number")))
 	}
-	wait, err := conf.Bool(waitKey, true)
-	if err != nil {
-		return err
-	}
-	if _, err := conf.Bool(RenumberKey, false); err != nil {
-		return err
-	}
-	a.Detach = !wait && conf[deployModeKey] == "cluster"
+	a.Detach = !r.boolean(waitKey, true) && conf[deployModeKey] == "cluster"
+	r.boolean(RenumberKey, false) // the members read it, but a mistake is better reported now
 	if master, ok := conf[masterKey]; ok {
 		a.Notices = append(a.Notices, fmt.Sprintf("--master %s (%s) is replaced: the job has a Spark master of its own", master, masterKey))
 	}
 	if mode, ok := conf[deployModeKey]; ok {
-		a.Notices = append(a.Notices, fmt.Sprintf("--deploy-mode %s (%s) is replaced: the driver runs on a node, and its output comes here", mode, deployModeKey))
+		const why = "the driver runs on a node, and its output comes here"
+		a.Notices = append(a.Notices, fmt.Sprintf("--deploy-mode %s (%s) is replaced: %s", mode, deployModeKey, why))
 	}
 	for _, key := range []string{queueKey, partitionKey, priorityKey, waitKey, masterKey, deployModeKey} {
 		delete(conf, key)
 	}
-	return nil
 }
 
-func (a *Application) readSizes(conf Conf) (err error) {
+func (a *Application) readSizes(r *reader) {
 	for _, component := range []Component{Driver, Executor, Task} {
-		warnings, err := conf.dropOlderKeys(component)
-		if err != nil {
-			return err
-		}
-		a.Warnings = append(a.Warnings, warnings...)
+		a.Warnings = append(a.Warnings, r.dropOlderKeys(component)...)
 	}
-	a.Driver, err = conf.Size(Driver)
-	if err != nil {
-		return err
-	}
-	a.Executor, err = conf.Size(Executor)
-	if err != nil {
-		return err
-	}
+	a.Driver = r.sizeOf(Driver, minHeap)
+	a.Executor = r.sizeOf(Executor, minHeap)
 	if command := a.submission.Command; len(command) > 0 && !strings.HasSuffix(command[0], ".py") {
 		a.Executor.Python = 0
 	}
 	for component, size := range map[Component]Size{Driver: a.Driver, Executor: a.Executor} {
-		conf[component.key("memory")] = formatSize(size.Heap) // or a node's spark-env.sh might set another
-		conf.setAmounts(component, size.Devices, func(r Request) float64 { return float64(r.Amount) })
+		r.Conf[component.key("memory")] = formatSize(size.Heap) // otherwise a node's spark-env.sh might set another
+		r.setAmounts(component, size.Devices, func(request Request) float64 { return float64(request.Amount) })
 	}
-	return nil
 }
 
-func (a *Application) readSlots(conf Conf) error {
-	profile, err := conf.DefaultProfile()
-	if err != nil {
-		return err
-	}
+func (a *Application) readSlots(r *reader) {
+	profile := r.defaultProfile()
 	coresKey := Executor.key("cores")
-	a.Slots, err = profile.Slots(a.Executor, conf.has(coresKey))
-	if err != nil {
-		return err
-	}
-	if !conf.has(coresKey) {
-		if most := resource.MaxNodeCPUs.Wholes(); a.Slots.Count > most/profile.CPUs {
-			return fmt.Errorf("an executor's %d tasks need more than the %d CPUs that a node can have: set %s", a.Slots.Count, most, coresKey)
+	slots, err := profile.Slots(a.Executor, r.has(coresKey))
+	a.Slots, r.err = slots, cmp.Or(r.err, err)
+	if !r.has(coresKey) {
+		if most := resource.MaxNodeCPUs.Wholes(); slots.Count > most/profile.CPUs {
+			r.fail("an executor's %d tasks need more than the %d CPUs that a node can have: set %s", slots.Count, most, coresKey)
 		}
-		a.Executor.Cores = a.Slots.Count * profile.CPUs
-		conf[coresKey] = strconv.Itoa(a.Executor.Cores)
+		a.Executor.Cores = slots.Count * profile.CPUs
+		r.Conf[coresKey] = strconv.Itoa(a.Executor.Cores)
 	}
-	a.Idle = profile.idle(a.Executor, a.Slots.Count)
-	conf.setAmounts(Task, a.Executor.Devices, func(r Request) float64 { return profile.Devices[r.Name] })
-	return nil
+	a.Idle = profile.idle(a.Executor, slots.Count)
+	r.setAmounts(Task, a.Executor.Devices, func(request Request) float64 { return profile.Devices[request.Name] })
 }
 
 // setAmounts gives component exactly these devices, in the keys that Spark reads today.
-func (c Conf) setAmounts(component Component, devices []Request, amount func(Request) float64) {
-	named, _ := c.named(component) // they have been read
-	for _, request := range named {
+func (r *reader) setAmounts(component Component, devices []Request, amount func(Request) float64) {
+	for _, request := range r.named(component) {
 		for _, field := range []string{amountField, countField, addressesField} {
-			delete(c, request.key(field))
+			delete(r.Conf, request.key(field))
 		}
 	}
 	for _, request := range devices {
 		request.Component = component
 		if amount(request) > 0 {
-			c[request.key(amountField)] = formatDouble(amount(request))
+			r.Conf[request.key(amountField)] = formatDouble(amount(request))
 		}
 	}
 }
 
-func (a *Application) readExecutors(conf Conf) error {
-	wanted, key, err := conf.wantedExecutors()
-	if err != nil {
-		return err
-	}
-	maxCores, err := conf.positive(maxCoresKey)
-	if err != nil {
-		return err
-	}
+func (a *Application) readExecutors(r *reader) {
+	wanted, key := r.wantedExecutors()
+	maxCores := r.positive(maxCoresKey)
 	a.Executors = cmp.Or(wanted, defaultExecutors)
 	switch fit := maxCores / a.Executor.Cores; {
 	case maxCores == 0:
 	case fit == 0:
-		return fmt.Errorf("%s is %d, but one executor has %d cores, so none could start", maxCoresKey, maxCores, a.Executor.Cores)
+		r.fail("%s is %d, but one executor has %d cores, so none could start", maxCoresKey, maxCores, a.Executor.Cores)
 	case wanted == 0:
 		a.Executors, key = fit, maxCoresKey
 	case fit < wanted:
@@ -180,34 +150,26 @@ func (a *Application) readExecutors(conf Conf) error {
 		a.Warnings = append(a.Warnings, fmt.Sprintf("%s is %d, which allows only %d of the %d executors", maxCoresKey, maxCores, fit, wanted))
 	}
 	if a.Executors >= job.MaxGangMembers {
-		return fmt.Errorf("%s makes %d executors, but a gang's limit is %d members, with the driver", key, a.Executors, job.MaxGangMembers)
+		r.fail("%s makes %d executors, but a gang's limit is %d members, with the driver", key, a.Executors, job.MaxGangMembers)
 	}
-	conf[instancesKey], conf[maxCoresKey] = strconv.Itoa(a.Executors), strconv.Itoa(a.Executors*a.Executor.Cores)
-	return nil
+	r.Conf[instancesKey], r.Conf[maxCoresKey] = strconv.Itoa(a.Executors), strconv.Itoa(a.Executors*a.Executor.Cores)
 }
 
-// wantedExecutors returns the number with which Spark would start, if one is
-// set, and the key that sets it.
-func (c Conf) wantedExecutors() (wanted int, key string, err error) {
-	dynamic, err := c.Bool("spark.dynamicAllocation.enabled", false)
-	if err != nil {
-		return 0, "", err
-	}
+// wantedExecutors returns the number of executors with which Spark would start, and the key that
+// sets it. The number is zero if no key does.
+func (r *reader) wantedExecutors() (wanted int, key string) {
+	dynamic := r.boolean("spark.dynamicAllocation.enabled", false)
 	keys := []string{instancesKey}
 	if dynamic {
 		keys = append(keys, "spark.dynamicAllocation.initialExecutors", "spark.dynamicAllocation.minExecutors")
 	}
 	for _, candidate := range keys {
-		if dynamic && c[candidate] == "0" {
+		if dynamic && r.Conf[candidate] == "0" {
 			continue
 		}
-		n, err := c.positive(candidate)
-		if err != nil {
-			return 0, "", err
-		}
-		if n > wanted {
+		if n := r.positive(candidate); n > wanted {
 			wanted, key = n, candidate
 		}
 	}
-	return wanted, key, nil
+	return wanted, key
 }

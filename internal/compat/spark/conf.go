@@ -2,7 +2,10 @@
 package spark
 
 import (
+	"bytes"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -56,6 +59,20 @@ func ParseProperties(text []byte) (Conf, error) {
 	return conf, nil
 }
 
+// Properties returns c as a properties file.
+func (c Conf) Properties() ([]byte, error) {
+	file := properties.NewProperties()
+	file.DisableExpansion = true
+	for _, key := range slices.Sorted(maps.Keys(c)) {
+		if _, _, err := file.Set(key, c[key]); err != nil {
+			return nil, err
+		}
+	}
+	var text bytes.Buffer
+	_, err := file.Write(&text, properties.UTF8)
+	return text.Bytes(), err
+}
+
 // joinLines continues each line that ends in a backslash, which the library does
 // only within a value and before a lone LF. Later lines keep their numbers.
 func joinLines(text string) string {
@@ -87,15 +104,5 @@ func (c Conf) has(key string) bool {
 
 // Bool returns the value of key, or fallback if it is not set.
 func (c Conf) Bool(key string, fallback bool) (bool, error) {
-	value, ok := c[key]
-	switch {
-	case !ok:
-		return fallback, nil
-	case strings.EqualFold(value, "true"):
-		return true, nil
-	case strings.EqualFold(value, "false"):
-		return false, nil
-	default:
-		return false, fmt.Errorf("%s is %q: write true or false", key, value)
-	}
+	return read(c, func(r *reader) bool { return r.boolean(key, fallback) })
 }

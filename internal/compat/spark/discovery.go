@@ -1,6 +1,7 @@
 package spark
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -66,6 +67,23 @@ func FormatScriptOutput(name string, capacity resource.Capacity) ([]byte, error)
 	return append(line, '\n'), err
 }
 
+// FormatResourcesFile returns a resources file that gives component the addresses of devices.
+func FormatResourcesFile(component Component, devices []Request) ([]byte, error) {
+	type id struct {
+		Component Component `json:"componentName"`
+		Resource  string    `json:"resourceName"`
+	}
+	type entry struct {
+		ID        id       `json:"id"`
+		Addresses []string `json:"addresses"`
+	}
+	entries := make([]entry, len(devices))
+	for i, device := range devices {
+		entries[i] = entry{id{component, device.Spelling}, device.Addresses}
+	}
+	return json.Marshal(entries)
+}
+
 // LoadResourcesFile reads component's entries from the resources file at path.
 func LoadResourcesFile(path string, component Component) (Listing, error) {
 	text, err := textfile.Read(path, maxFileSize)
@@ -128,12 +146,9 @@ func parseEntry(value json.RawMessage) (fileEntry, error) {
 	if err != nil {
 		return fileEntry{}, fmt.Errorf("it has no object %q", "id")
 	}
-	component, err := id.text("componentName")
-	if err != nil {
-		return fileEntry{}, err
-	}
-	name, err := id.text("resourceName")
-	return fileEntry{Component(component), name, fields}, err
+	component, componentErr := id.text("componentName")
+	name, nameErr := id.text("resourceName")
+	return fileEntry{Component(component), name, fields}, cmp.Or(componentErr, nameErr)
 }
 
 func (l *Listing) add(entry fileEntry) error {

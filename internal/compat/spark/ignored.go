@@ -64,20 +64,19 @@ func (c Conf) dropUnhonoured() (warnings []string) {
 
 // dropOlderKeys removes each count and list of addresses that stands beside an
 // amount, and returns warnings for those and for all other addresses.
-func (c Conf) dropOlderKeys(component Component) (warnings []string, err error) {
-	requests, err := c.named(component)
-	for _, request := range requests {
+func (r *reader) dropOlderKeys(component Component) (warnings []string) {
+	for _, request := range r.named(component) {
 		amount := request.key(amountField)
 		for _, field := range []string{countField, addressesField} {
 			switch key := request.key(field); {
-			case !c.has(key):
-			case c.has(amount):
+			case !r.has(key):
+			case r.has(amount):
 				warnings = append(warnings, ignored(key, amount+" is set"))
-				delete(c, key)
+				delete(r.Conf, key)
 			case field == addressesField:
 				warnings = append(warnings, key+" only says how many devices to take: allot chooses which")
 			}
 		}
 	}
-	return warnings, err
+	return warnings
 }

@@ -3,8 +3,8 @@ package spark
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/allot/allot/internal/model/resource"
@@ -64,99 +64,77 @@ func (r Request) key(field string) string {
 
 // Requests returns what component's keys ask for, by kind of device.
 func (c Conf) Requests(component Component) (map[resource.Name]Request, error) {
-	named, err := c.named(component)
-	if err != nil {
-		return nil, err
-	}
-	requests := map[resource.Name]Request{}
-	for _, request := range named {
-		if err := request.read(c); err != nil {
-			return nil, err
-		}
-		requests[request.Name] = request
-	}
-	return requests, nil
+	return read(c, func(r *reader) map[resource.Name]Request { return r.requests(component) })
 }
 
-// named returns a request, with only its names, for each kind of device that
-// component's keys mention.
-func (c Conf) named(component Component) (requests []Request, err error) {
+func (r *reader) requests(component Component) map[resource.Name]Request {
+	requests := map[resource.Name]Request{}
+	for _, request := range r.named(component) {
+		r.fill(&request)
+		requests[request.Name] = request
+	}
+	return requests
+}
+
+// named returns a request for each kind of device that component's keys mention. Only its
+// Component, Name and Spelling are set.
+func (r *reader) named(component Component) (requests []Request) {
 	spellings := map[resource.Name]string{}
-	for _, key := range slices.Sorted(maps.Keys(c)) {
+	for _, key := range slices.Sorted(maps.Keys(r.Conf)) {
 		rest, ok := strings.CutPrefix(key, component.resourcePrefix())
 		if !ok {
 			continue
 		}
-		if domain, plain, ok := strings.Cut(rest, "/"); ok && strings.Contains(domain, ".") {
-			return nil, fmt.Errorf("%s: a resource's name ends at its first dot: write %s", key, component.resourcePrefix()+plain)
-		}
-		spelling, _, ok := strings.Cut(rest, ".")
-		if !ok {
-			return nil, fmt.Errorf("%s is not a whole key: write %[1]s.%s", key, amountField)
-		}
+		domain, plain, hasDomain := strings.Cut(rest, "/")
+		spelling, _, hasField := strings.Cut(rest, ".")
 		name, err := parseDeviceName(spelling)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", key, err)
-		}
-		if earlier, ok := spellings[name]; !ok {
+		switch earlier, seen := spellings[name]; {
+		case hasDomain && strings.Contains(domain, "."):
+			r.fail("%s: a resource's name ends at its first dot: write %s", key, component.resourcePrefix()+plain)
+		case !hasField:
+			r.fail("%s is not a whole key: write %[1]s.%s", key, amountField)
+		case err != nil:
+			r.fail("%s: %w", key, err)
+		case !seen:
 			spellings[name] = spelling
 			requests = append(requests, Request{Component: component, Name: name, Spelling: spelling})
-		} else if earlier != spelling {
-			return nil, fmt.Errorf("%s: other keys spell %s as %s; use one spelling", key, spelling, earlier)
+		case earlier != spelling:
+			r.fail("%s: other keys spell %s as %s; use one spelling", key, spelling, earlier)
 		}
 	}
-	return requests, nil
+	return requests
 }
 
-func (r Request) noAmount() error {
-	return fmt.Errorf("%s has settings but no amount: set %s", r.Spelling, r.key(amountField))
+func (r *reader) failWithoutAmount(request Request) {
+	r.fail("%s has settings but no amount: set %s", request.Spelling, request.key(amountField))
 }
 
-func (r *Request) read(conf Conf) error {
-	amount, hasAmount, err := conf.integer(r.key(amountField))
-	if err != nil {
-		return err
-	}
-	count, hasCount, err := conf.integer(r.key(countField))
-	if err != nil {
-		return err
-	}
-	list, hasList := conf[r.key(addressesField)]
-	if hasList {
-		r.Addresses, err = SplitAddresses(list)
+// fill reads the remaining fields of a request that named has returned.
+func (r *reader) fill(request *Request) {
+	const advice = ", which is not a whole number of devices"
+	amountKey, countKey, listKey := request.key(amountField), request.key(countField), request.key(addressesField)
+	amount := r.integer(amountKey, math.MinInt32, advice)
+	count := r.integer(countKey, math.MinInt32, advice)
+	if r.has(listKey) {
+		addresses, err := SplitAddresses(r.Conf[listKey])
 		if err != nil {
-			return fmt.Errorf("%s: %w", r.key(addressesField), err)
+			r.fail("%s: %w", listKey, err)
+		} else if r.has(countKey) && count != len(addresses) {
+			r.fail("%s is %d, but %s lists %d", countKey, count, listKey, len(addresses))
 		}
-		if hasCount && count != len(r.Addresses) {
-			return fmt.Errorf("%s is %d, but %s lists %d", r.key(countField), count, r.key(addressesField), len(r.Addresses))
-		}
+		request.Addresses = addresses
 	}
 	switch {
-	case hasAmount:
-		r.Amount = max(amount, 0)
-	case hasCount:
-		r.Amount = max(count, 0)
-	case !hasList:
-		return r.noAmount()
+	case r.has(amountKey) && amount <= 0:
+		request.Addresses = nil
+	case r.has(amountKey):
+		request.Amount = amount
+	case r.has(countKey):
+		request.Amount = max(count, 0)
+	case !r.has(listKey):
+		r.failWithoutAmount(*request)
 	}
-	if hasAmount && r.Amount == 0 {
-		r.Addresses = nil
-	}
-	r.Script, r.Vendor = conf[r.ScriptKey()], conf[r.key(vendorField)]
-	return nil
-}
-
-// integer reads a key as Java's Integer.parseInt would.
-func (c Conf) integer(key string) (value int, set bool, err error) {
-	text, ok := c[key]
-	if !ok {
-		return 0, false, nil
-	}
-	parsed, err := strconv.ParseInt(text, 10, 32)
-	if err != nil {
-		return 0, true, fmt.Errorf("%s is %q, which is not a whole number of devices", key, text)
-	}
-	return int(parsed), true, nil
+	request.Script, request.Vendor = r.Conf[request.ScriptKey()], r.Conf[request.key(vendorField)]
 }
 
 func parseDeviceName(text string) (resource.Name, error) {

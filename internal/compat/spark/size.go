@@ -2,7 +2,6 @@ package spark
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -46,96 +45,71 @@ func (s Size) Request() resource.Request {
 }
 
 // Size returns what the keys of component, the Driver or an Executor, ask for.
-func (c Conf) Size(component Component) (Size, error) { return c.sizeOf(component, minHeap) }
+func (c Conf) Size(component Component) (Size, error) {
+	return read(c, func(r *reader) Size { return r.sizeOf(component, minHeap) })
+}
 
 // WorkerSize is an executor's Size for a pool's worker, which starts no JVM and so may be smaller.
-func (c Conf) WorkerSize() (Size, error) { return c.withCurrentKeys().sizeOf(Executor, 1) }
+func (c Conf) WorkerSize() (Size, error) {
+	return read(c.withCurrentKeys(), func(r *reader) Size { return r.sizeOf(Executor, 1) })
+}
 
-func (c Conf) sizeOf(component Component, leastHeap resource.MiB) (Size, error) {
-	cores, err := c.positive(component.key("cores"))
-	if err != nil {
-		return Size{}, err
+func (r *reader) sizeOf(component Component, leastHeap resource.MiB) Size {
+	coresKey, heapKey := component.key("cores"), component.key("memory")
+	size := Size{Cores: cmp.Or(r.positive(coresKey), 1)}
+	if resource.Whole(size.Cores) > resource.MaxNodeCPUs {
+		r.fail("%s is %d, but a node has at most %s CPUs", coresKey, size.Cores, resource.MaxNodeCPUs)
 	}
-	if resource.Whole(cores) > resource.MaxNodeCPUs {
-		return Size{}, fmt.Errorf("%s is %d, but a node has at most %s CPUs", component.key("cores"), cores, resource.MaxNodeCPUs)
+	// The heap needs a unit, since Spark takes a bare number for MiB in some places and for bytes in others.
+	size.Heap = r.size(heapKey, "", defaultHeap)
+	if size.Heap < leastHeap {
+		r.fail("%s is %s, but Spark needs at least %s", heapKey, r.Conf[heapKey], formatSize(leastHeap))
 	}
-	size := Size{Cores: cmp.Or(cores, 1)}
-	size.Heap, err = c.heap(component, leastHeap)
-	if err != nil {
-		return Size{}, err
-	}
-	size.Overhead, err = c.overhead(component, size.Heap)
-	if err != nil {
-		return Size{}, err
-	}
+	size.Overhead = r.overhead(component, size.Heap)
 	if component == Executor {
-		size.OffHeap, err = c.offHeap()
-		if err != nil {
-			return Size{}, err
-		}
-		size.Python, err = c.size(pythonMemoryKey, "m", 0)
-		if err != nil {
-			return Size{}, err
-		}
+		size.OffHeap = r.offHeap()
+		size.Python = r.size(pythonMemoryKey, "m", 0)
 	}
-	size.Devices, err = c.devices(component)
-	return size, err
+	size.Devices = r.devices(component)
+	return size
 }
 
-func (c Conf) heap(component Component, least resource.MiB) (resource.MiB, error) {
-	key := component.key("memory")
-	// Spark takes a number alone for MiB in some places and for bytes in others.
-	heap, err := c.size(key, "", defaultHeap)
-	if err == nil && heap < least {
-		return 0, fmt.Errorf("%s is %s, but Spark needs at least %s", key, c[key], formatSize(least))
-	}
-	return heap, err
-}
-
-func (c Conf) overhead(component Component, heap resource.MiB) (resource.MiB, error) {
-	least, err := c.size(component.key("minMemoryOverhead"), "m", defaultMinOverhead)
-	if err != nil {
-		return 0, err
-	}
+func (r *reader) overhead(component Component, heap resource.MiB) resource.MiB {
+	least := r.size(component.key("minMemoryOverhead"), "m", defaultMinOverhead)
 	factor, key := defaultOverheadFactor, component.key("memoryOverheadFactor")
-	if text, ok := c[key]; ok {
+	if text, ok := r.Conf[key]; ok {
 		factor, ok = parseDouble(text)
 		if !ok || !(factor > 0 && factor*float64(heap) <= float64(resource.MaxMiB)) {
-			return 0, fmt.Errorf("%s is %q: write a number above 0, such as 0.2", key, text)
+			r.fail("%s is %q: write a number above 0, such as 0.2", key, text)
 		}
 	}
-	return c.size(component.key("memoryOverhead"), "m", max(resource.MiB(factor*float64(heap)), least))
+	return r.size(component.key("memoryOverhead"), "m", max(resource.MiB(factor*float64(heap)), least))
 }
 
-func (c Conf) offHeap() (resource.MiB, error) {
-	enabled, err := c.Bool(offHeapOnKey, false)
-	if err != nil || !enabled {
-		return 0, err
+func (r *reader) offHeap() resource.MiB {
+	if !r.boolean(offHeapOnKey, false) {
+		return 0
 	}
-	size, err := c.size(offHeapKey, "b", 0)
-	if err == nil && size == 0 {
-		return 0, fmt.Errorf("%s is true, so %s must be 1m or more", offHeapOnKey, offHeapKey)
+	size := r.size(offHeapKey, "b", 0)
+	if size == 0 {
+		r.fail("%s is true, so %s must be 1m or more", offHeapOnKey, offHeapKey)
 	}
-	return size, err
+	return size
 }
 
 // devices returns the requests of component that ask for something. Addresses
 // without an amount ask for as many devices as they list.
-func (c Conf) devices(component Component) ([]Request, error) {
-	requests, err := c.Requests(component)
-	if err != nil {
-		return nil, err
-	}
-	var devices []Request
+func (r *reader) devices(component Component) (devices []Request) {
+	requests := r.requests(component)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		request := requests[name]
 		request.Amount = cmp.Or(request.Amount, len(request.Addresses))
 		if request.Amount > resource.MaxNodeDevices {
-			return nil, fmt.Errorf("%s is %d, but a node has at most %d devices", request.key(amountField), request.Amount, resource.MaxNodeDevices)
+			r.fail("%s is %d, but a node has at most %d devices", request.key(amountField), request.Amount, resource.MaxNodeDevices)
 		}
 		if request.Amount > 0 {
 			devices = append(devices, request)
 		}
 	}
-	return devices, nil
+	return devices
 }

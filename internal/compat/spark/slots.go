@@ -1,6 +1,7 @@
 package spark
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -27,54 +28,43 @@ type Slots struct {
 
 var variablePattern = lazy.Regexp(`\$\{[^{}]+\}`)
 
-// DefaultProfile returns what the spark.task keys ask for.
-func (c Conf) DefaultProfile() (Profile, error) {
-	expanded := Conf{}
-	if text, ok := c[taskCPUsKey]; ok {
-		expanded[taskCPUsKey] = variablePattern().ReplaceAllStringFunc(text, func(variable string) string {
-			if value, ok := c[variable[2:len(variable)-1]]; ok {
+// defaultProfile returns what the spark.task keys ask for.
+func (r *reader) defaultProfile() Profile {
+	expanded := reader{Conf: Conf{}}
+	if text, ok := r.Conf[taskCPUsKey]; ok {
+		expanded.Conf[taskCPUsKey] = variablePattern().ReplaceAllStringFunc(text, func(variable string) string {
+			if value, ok := r.Conf[variable[2:len(variable)-1]]; ok {
 				return value
 			}
 			return variable
 		})
 	}
-	cpus, err := expanded.positive(taskCPUsKey)
-	if err != nil {
-		return Profile{}, err
-	}
-	requests, err := c.named(Task)
-	if err != nil {
-		return Profile{}, err
-	}
-	profile := Profile{CPUs: max(cpus, 1), Devices: map[resource.Name]float64{}}
-	for _, request := range requests {
-		amount, err := c.taskAmount(request)
-		if err != nil {
-			return Profile{}, err
-		}
-		if amount > 0 {
+	profile := Profile{CPUs: max(expanded.positive(taskCPUsKey), 1), Devices: map[resource.Name]float64{}}
+	r.err = cmp.Or(r.err, expanded.err)
+	for _, request := range r.named(Task) {
+		if amount := r.taskAmount(request); amount > 0 {
 			profile.Devices[request.Name] = amount
 		}
 	}
-	return profile, nil
+	return profile
 }
 
-func (c Conf) taskAmount(request Request) (float64, error) {
+func (r *reader) taskAmount(request Request) float64 {
 	key := request.key(amountField)
-	if !c.has(key) {
+	if !r.has(key) {
 		key = request.key(countField)
 	}
-	if !c.has(key) {
-		return 0, request.noAmount()
-	}
-	switch amount, ok := parseDouble(c[key]); {
+	text := r.Conf[key]
+	amount, ok := parseDouble(text)
+	switch {
+	case !r.has(key):
+		r.failWithoutAmount(request)
 	case !ok || !(amount >= 0):
-		return 0, fmt.Errorf("%s is %q: write a decimal number that is not negative, such as 0.5 or 2", key, c[key])
+		r.fail("%s is %q: write a decimal number that is not negative, such as 0.5 or 2", key, text)
 	case amount > 0.5 && amount < 1:
-		return 0, fmt.Errorf("%s is %s, but Spark takes nothing between 0.5 and 1: write 0.5 for two tasks on a device, or 1 for one", key, c[key])
-	default:
-		return amount, nil
+		r.fail("%s is %s, but Spark takes nothing between 0.5 and 1: write 0.5 for two tasks on a device, or 1 for one", key, text)
 	}
+	return amount
 }
 
 // Slots returns how many tasks of p fit in an executor, by Spark's rule. If the

@@ -18,13 +18,10 @@ var (
 
 // indexLabels notes the node labels for which each queue has a capacity or a maximum.
 func (r *reader) indexLabels() {
-	r.labels = map[string]map[string]bool{}
+	r.labels = map[string][]string{}
 	for _, p := range r.properties {
 		if parts := labelKeyPattern().FindStringSubmatch(p.name); parts != nil {
-			if r.labels[parts[1]] == nil {
-				r.labels[parts[1]] = map[string]bool{}
-			}
-			r.labels[parts[1]][parts[2]] = true
+			r.labels[parts[1]] = append(r.labels[parts[1]], parts[2])
 		}
 	}
 }
@@ -38,7 +35,7 @@ func (r *reader) capacities(spec *queue.Spec, path string) {
 	plain := read(path)
 	spec.Capacity, spec.Limit = plain.Capacity, plain.Limit
 	spec.Partitions = map[string]queue.Allotment{}
-	for _, label := range slices.Sorted(maps.Keys(r.labels[path])) {
+	for _, label := range slices.Compact(slices.Sorted(slices.Values(r.labels[path]))) {
 		spec.Partitions[label] = read(path + ".accessible-node-labels." + label)
 	}
 	if !r.legacy && path != queue.RootName && len(plain.Capacity) == 0 && len(spec.Partitions) == 0 {

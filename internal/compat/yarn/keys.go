@@ -3,7 +3,6 @@ package yarn
 import (
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/allot/allot/internal/base/suggest"
@@ -76,14 +75,12 @@ var globalKeys = []key{
 }
 
 func findKey(keys []key, name string) (key, bool) {
-	i := slices.IndexFunc(keys, func(k key) bool {
-		matched, _ := path.Match(k.pattern, name)
-		return matched
-	})
-	if i < 0 {
-		return key{}, false
+	for _, k := range keys {
+		if matched, _ := path.Match(k.pattern, name); matched {
+			return k, true
+		}
 	}
-	return keys[i], true
+	return key{}, false
 }
 
 func patterns(keys []key) []string {

@@ -76,22 +76,17 @@ func (r *reader) lifetime(path string, l *lifetimes) time.Duration {
 // YARN divides 10,000 among the leaves by default, to protect its own memory.
 // That default is no policy of the file's, so only a written number is divided.
 func (r *reader) limitJobs(spec *queue.Spec, path string, part float64) {
-	var weights, percent float64
+	totals := map[queue.Kind]float64{}
 	for _, child := range spec.Children {
-		switch term, _ := child.Capacity.Term(resource.Memory); term.Kind {
-		case queue.Weight:
-			weights += term.Value.Float()
-		case queue.Percentage:
-			percent += term.Value.Float()
-		case queue.Absolute:
-		}
+		term, _ := child.Capacity.Term(resource.Memory)
+		totals[term.Kind] += term.Value.Float()
 	}
 	for i := range spec.Children {
 		child, own := &spec.Children[i], 0.0
 		switch term, _ := child.Capacity.Term(resource.Memory); {
 		case term.Value == 0 || len(child.Partitions) > 0:
 		case term.Kind == queue.Weight:
-			own = max(0, 1-percent/100) * term.Value.Float() / weights
+			own = max(0, 1-totals[queue.Percentage]/100) * term.Value.Float() / totals[queue.Weight]
 		case term.Kind == queue.Percentage:
 			own = min(1, term.Value.Float()/100)
 		}
@@ -101,7 +96,9 @@ func (r *reader) limitJobs(spec *queue.Spec, path string, part float64) {
 		return
 	}
 	own := r.get(path + ".maximum-applications")
-	most, each, overall := r.integer(own, -1), r.integer(r.get("global-queue-max-application"), -1), r.integer(r.get("maximum-applications"), -1)
+	most := r.integer(own, -1)
+	each := r.integer(r.get("global-queue-max-application"), -1)
+	overall := r.integer(r.get("maximum-applications"), -1)
 	switch {
 	case most == 0:
 		r.warn(own, "0 stops the queue")

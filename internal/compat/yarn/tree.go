@@ -16,7 +16,7 @@ type reader struct {
 
 	err           error // the first value that could not be read
 	legacy        bool
-	labels        map[string]map[string]bool // by queue path
+	labels        map[string][]string // the node labels that each queue's keys mention, by its path, with repeats
 	queues        int
 	createsQueues bool // YARN would create some queue's children on demand
 }
@@ -31,9 +31,7 @@ type inheritance struct {
 }
 
 func (r *reader) fail(p *property, format string, args ...any) {
-	if r.err == nil {
-		r.err = p.errorf(format, args...)
-	}
+	r.err = cmp.Or(r.err, p.errorf(format, args...))
 }
 
 func (r *reader) tree(path string) (*queue.Tree, error) {

@@ -188,11 +188,9 @@ func (c *configuration) parseProperty(d document, start xml.StartElement) error 
 	case earlier == nil:
 		c.byName[p.name] = p
 		c.properties = append(c.properties, p)
-	case earlier.final:
-		if p.value != earlier.value {
-			c.warn(p, "ignored, since it is final at %s", earlier.where)
-		}
-	default:
+	case earlier.final && p.value != earlier.value:
+		c.warn(p, "ignored, since it is final at %s", earlier.where)
+	case !earlier.final:
 		if p.value != earlier.value {
 			c.warn(p, "replaces the value at %s", earlier.where)
 		}

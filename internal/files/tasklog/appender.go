@@ -38,7 +38,7 @@ func (a *Appender) Append(c Chunk) error {
 		return fmt.Errorf("output cannot begin at offset %d", c.Offset)
 	}
 	if len(a.segments) == 0 && len(c.Data) > 0 {
-		if err := a.examine(); err != nil {
+		if err := a.findEnd(); err != nil {
 			return err
 		}
 	}
@@ -60,8 +60,8 @@ func (a *Appender) Close() error {
 	return err
 }
 
-// examine finds the log's end, and cuts off what is torn there.
-func (a *Appender) examine() error {
+// findEnd finds the log's end, and cuts off what is torn there.
+func (a *Appender) findEnd() error {
 	starts, err := a.log.starts()
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func (a *Appender) write(c Chunk) error {
 	}
 	c.Data = c.Data[:min(int64(len(c.Data)), MaxChunk, segmentSize-a.last().size-headerSize)]
 	size := headerSize + int64(len(c.Data))
-	if err := a.ask(size); err != nil {
+	if err := a.checkRoom(size); err != nil {
 		return err
 	}
 	if err := a.makeRoom(size); err != nil {
@@ -141,8 +141,8 @@ func (a *Appender) write(c Chunk) error {
 
 func (a *Appender) last() *segment { return &a.segments[len(a.segments)-1] }
 
-// ask returns an error unless the log may grow by so many bytes.
-func (a *Appender) ask(bytes int64) error {
+// checkRoom returns an error unless the log may grow by so many bytes.
+func (a *Appender) checkRoom(bytes int64) error {
 	if a.credit < bytes {
 		a.credit = 0
 		if err := CheckReserve(filepath.Dir(string(a.log))); err != nil {

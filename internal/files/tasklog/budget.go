@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -26,6 +27,9 @@ type Owner struct {
 	Phase Phase
 }
 
+// OwnerLookup returns the owners of logs. It leaves out the attempts that it does not know.
+type OwnerLookup func([]job.AttemptID) (map[job.AttemptID]Owner, error)
+
 // Phase orders a user's logs by how little they would be missed.
 type Phase int
 
@@ -40,7 +44,7 @@ const (
 // first removed whole logs until a tenth of it is free. Logs with no owner go first.
 // Each further one is from the user who then holds most: by phase, and within that
 // the longest silent. It asks for the owners only if it must remove anything.
-func (f Folder) Trim(ctx context.Context, budget int64, ownersOf func([]job.AttemptID) (map[job.AttemptID]Owner, error)) (total int64, err error) {
+func (f Folder) Trim(ctx context.Context, budget int64, ownersOf OwnerLookup) (total int64, err error) {
 	logs, err := f.measure(ctx)
 	ids := make([]job.AttemptID, len(logs))
 	for i, log := range logs {
@@ -56,18 +60,18 @@ func (f Folder) Trim(ctx context.Context, budget int64, ownersOf func([]job.Atte
 	}
 	slices.SortStableFunc(logs, func(a, b usage) int { return cmp.Compare(owners[a.id].Phase, owners[b.id].Phase) })
 	var (
-		orphans []usage
+		unowned []usage
 		held    Holdings[usage]
 	)
 	for _, log := range logs {
 		if owner, known := owners[log.id]; known {
 			held.Add(owner.User, log, log.bytes)
 		} else {
-			orphans = append(orphans, log)
+			unowned = append(unowned, log)
 		}
 	}
 	goal := budget - budget/10
-	for _, log := range append(orphans, held.Take(goal)...) {
+	for _, log := range append(unowned, held.Take(goal)...) {
 		if total <= goal || ctx.Err() != nil {
 			break
 		}
@@ -90,9 +94,9 @@ func (f Folder) Size(id job.AttemptID) (bytes int64) {
 }
 
 // measure returns every log, the longest silent first.
-func (f Folder) measure(ctx context.Context) (logs []usage, err error) {
-	positions := map[job.AttemptID]int{}
-	err = fs.WalkDir(os.DirFS(f.Path), ".", func(path string, entry fs.DirEntry, err error) error {
+func (f Folder) measure(ctx context.Context) ([]usage, error) {
+	byID := map[job.AttemptID]usage{}
+	err := fs.WalkDir(os.DirFS(f.Path), ".", func(path string, entry fs.DirEntry, err error) error {
 		var info fs.FileInfo
 		if err == nil && !entry.IsDir() {
 			info, err = entry.Info()
@@ -101,15 +105,12 @@ func (f Folder) measure(ctx context.Context) (logs []usage, err error) {
 			return err
 		}
 		if id, isLog := attemptOf(path); isLog && info != nil {
-			if _, seen := positions[id]; !seen {
-				positions[id], logs = len(logs), append(logs, usage{id: id})
-			}
-			log := &logs[positions[id]]
-			log.bytes += inBlocks(info.Size())
-			log.written = max(log.written, info.ModTime().UnixNano())
+			log := byID[id]
+			byID[id] = usage{id, log.bytes + inBlocks(info.Size()), max(log.written, info.ModTime().UnixNano())}
 		}
 		return ctx.Err()
 	})
+	logs := slices.Collect(maps.Values(byID))
 	slices.SortFunc(logs, func(a, b usage) int { return cmp.Or(cmp.Compare(a.written, b.written), cmp.Compare(a.id, b.id)) })
 	return logs, err
 }

@@ -19,7 +19,7 @@ type holder[T any] struct {
 }
 
 type holding[T any] struct {
-	thing T
+	item  T
 	bytes int64
 }
 
@@ -36,9 +36,9 @@ func (h *Holdings[T]) Pin(user string, bytes int64) {
 }
 
 // Add counts a thing that may be taken. A user's things are taken in the order in which they were added.
-func (h *Holdings[T]) Add(user string, thing T, bytes int64) {
+func (h *Holdings[T]) Add(user string, item T, bytes int64) {
 	h.Pin(user, bytes)
-	h.users[user].removable = append(h.users[user].removable, holding[T]{thing, bytes})
+	h.users[user].removable = append(h.users[user].removable, holding[T]{item, bytes})
 }
 
 // Total returns the bytes that have not been taken.
@@ -55,23 +55,23 @@ func (h *Holdings[T]) Of(user string) int64 {
 // Take returns the things to remove for the total to be within budget, or as near as it can
 // come. Each is from the user who then holds most, of those who have anything to take.
 func (h *Holdings[T]) Take(budget int64) (taken []T) {
-	var givers []*holder[T] // whoever holds most is last
+	var candidates []*holder[T] // whoever holds most is last
 	for _, name := range slices.Sorted(maps.Keys(h.users)) {
 		if len(h.users[name].removable) > 0 {
-			givers = append(givers, h.users[name])
+			candidates = append(candidates, h.users[name])
 		}
 	}
 	byBytes := func(a, b *holder[T]) int { return cmp.Compare(a.bytes, b.bytes) }
-	slices.SortStableFunc(givers, byBytes)
-	for h.total > budget && len(givers) > 0 {
-		most := givers[len(givers)-1]
+	slices.SortStableFunc(candidates, byBytes)
+	for h.total > budget && len(candidates) > 0 {
+		most := candidates[len(candidates)-1]
 		first := most.removable[0]
-		taken = append(taken, first.thing)
+		taken = append(taken, first.item)
 		most.removable, most.bytes, h.total = most.removable[1:], most.bytes-first.bytes, h.total-first.bytes
-		givers = givers[:len(givers)-1]
+		candidates = candidates[:len(candidates)-1]
 		if len(most.removable) > 0 {
-			place, _ := slices.BinarySearchFunc(givers, most, byBytes)
-			givers = slices.Insert(givers, place, most)
+			i, _ := slices.BinarySearchFunc(candidates, most, byBytes)
+			candidates = slices.Insert(candidates, i, most)
 		}
 	}
 	return taken

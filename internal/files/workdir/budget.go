@@ -3,7 +3,6 @@ package workdir
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -80,21 +79,22 @@ func (s *Store) endReservation(key Key) {
 }
 
 func (s *Store) makeRoom(key Key, u Upload, budget Budget) error {
-	stock, err := s.takeStock(budget, key, u.Size)
-	if err != nil || stock.uses[key].Live {
+	c, err := s.survey(budget, key, u.Size)
+	if err != nil || c.uses[key].Live {
 		return err
 	}
-	mine := stock.needed.Of(u.User)
-	room := budget.Bytes - (stock.needed.Total() - mine)
+	mine := c.needed.Of(u.User)
+	room := budget.Bytes - (c.needed.Total() - mine)
 	if mine > 0 {
 		room /= 2
 	}
 	if mine+u.Size > room {
-		return fmt.Errorf("%w of %s for %s more: your unfinished jobs and uploads have %s, and other users' %s; wait for some to end, or cancel them",
-			ErrNoRoom, FormatSize(budget.Bytes), FormatSize(u.Size), FormatSize(mine), FormatSize(stock.needed.Total()-mine))
+		return fmt.Errorf("%w of %s for %s more: your unfinished jobs and uploads have %s, and other users' %s; "+
+			"wait for some to end, or cancel them",
+			ErrNoRoom, FormatSize(budget.Bytes), FormatSize(u.Size), FormatSize(mine), FormatSize(c.needed.Total()-mine))
 	}
-	stock.all.Pin(u.User, u.Size)
-	return s.shrink(stock, budget.Bytes)
+	c.owned.Pin(u.User, u.Size)
+	return s.shrink(c, budget.Bytes)
 }
 
 // Trim removes what Reserve would, for a store that is over its budget, as after that was lowered.
@@ -103,26 +103,26 @@ func (s *Store) Trim(budget Budget) error {
 	defer s.sweeping.Unlock()
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
-	stock, err := s.takeStock(budget, "", 0)
+	c, err := s.survey(budget, "", 0)
 	if err != nil {
 		return err
 	}
-	return s.shrink(stock, budget.Bytes)
+	return s.shrink(c, budget.Bytes)
 }
 
-// stock is a store's files, by name.
-type stock struct {
-	uses   map[Key]Use
-	all    tasklog.Holdings[string] // but for the orphans
-	needed tasklog.Holdings[string] // by live jobs, and by uploads whose jobs may yet come
-	// orphans have no job and no reservation.
-	orphans []fs.FileInfo
+// contents sorts a store's files, which it knows by name, by who needs them. Every file counts in either
+// owned or unreferenced, and what needed counts is also in owned.
+type contents struct {
+	uses         map[Key]Use
+	owned        tasklog.Holdings[string] // what a job or a reservation refers to; only ended jobs' archives may be removed
+	needed       tasklog.Holdings[string] // what live jobs need, and the uploads whose jobs may yet come
+	unreferenced tasklog.Holdings[string] // files with no job and no reservation, which belong to no user
 }
 
-// takeStock leaves out the archive that is about to take so many bytes. It returns
-// an empty stock if the store would still be so empty that no rule can apply.
-func (s *Store) takeStock(budget Budget, coming Key, bytes int64) (*stock, error) {
-	st := new(stock)
+// survey returns the store's contents, without the archive that is coming and will take so many bytes.
+// The result is empty if the store would still be at most half full, since no limit can apply then.
+func (s *Store) survey(budget Budget, coming Key, bytes int64) (*contents, error) {
+	c := new(contents)
 	files, err := list(s.Path)
 	if err != nil {
 		return nil, err
@@ -138,15 +138,15 @@ func (s *Store) takeStock(budget Budget, coming Key, bytes int64) (*stock, error
 		}
 	}
 	if bytes <= budget.Bytes/2 {
-		return st, nil
+		return c, nil
 	}
-	st.uses, err = budget.Uses()
+	c.uses, err = budget.Uses()
 	if err != nil {
 		return nil, err
 	}
 	need := func(user string, bytes int64) {
-		st.all.Pin(user, bytes)
-		st.needed.Pin(user, bytes)
+		c.owned.Pin(user, bytes)
+		c.needed.Pin(user, bytes)
 	}
 	for _, r := range s.reserved {
 		need(r.user, r.size)
@@ -154,34 +154,25 @@ func (s *Store) takeStock(budget Budget, coming Key, bytes int64) (*stock, error
 	for _, file := range files {
 		key := keyOfFile(file.Name())
 		r, reserved := s.reserved[key]
-		switch use, used := st.uses[key]; {
+		switch use, used := c.uses[key]; {
 		case key == coming:
 		case reserved:
 			need(r.user, max(file.Size()-r.size, 0)) // the size was only the client's word
 		case use.Live:
 			need(use.User, file.Size())
 		case used:
-			st.all.Add(use.User, file.Name(), file.Size())
+			c.owned.Add(use.User, file.Name(), file.Size())
 		default:
-			st.orphans = append(st.orphans, file)
+			c.unreferenced.Add("", file.Name(), file.Size())
 		}
 	}
-	return st, nil
+	return c, nil
 }
 
-// shrink removes the orphans, the oldest first, and then archives of ended jobs, until the rest is within budget.
-func (s *Store) shrink(st *stock, budget int64) (err error) {
-	total := st.all.Total()
-	for _, file := range st.orphans {
-		total += file.Size()
-	}
-	var names []string
-	for _, file := range st.orphans {
-		if total > budget {
-			names, total = append(names, file.Name()), total-file.Size()
-		}
-	}
-	for _, name := range append(names, st.all.Take(budget)...) {
+// shrink removes unreferenced files, the oldest first, and then archives of ended jobs, until the rest is within budget.
+func (s *Store) shrink(c *contents, budget int64) (err error) {
+	unreferenced := c.unreferenced.Take(budget - c.owned.Total())
+	for _, name := range append(unreferenced, c.owned.Take(budget)...) {
 		err = errors.Join(err, unlessGone(os.Remove(filepath.Join(s.Path, name))))
 	}
 	return err

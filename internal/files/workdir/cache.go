@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -73,16 +72,13 @@ func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 		file.Close()
 	}
 	c.checked.Delete(key)
-	if err := errors.Join(os.MkdirAll(c.Path, 0o700), tasklog.CheckReserve(c.Path)); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(part, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := openPart(part, os.O_TRUNC)
 	if err != nil {
 		return nil, err
 	}
 	err = want.Fetch(file)
 	if err == nil {
-		err = verify(io.NewSectionReader(file, 0, math.MaxInt64), want.Digest)
+		err = verify(file, want.Digest)
 	}
 	if err == nil {
 		err = os.Rename(part, whole)

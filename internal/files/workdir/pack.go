@@ -3,6 +3,7 @@ package workdir
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -40,23 +41,19 @@ func (t *Tree) Pack(ctx context.Context) (*Archive, error) {
 		return nil, err
 	}
 	hash := sha256.New()
-	out := bufio.NewWriterSize(io.MultiWriter(file, hash), ChunkBytes)
 	err = os.Remove(file.Name())
 	if err == nil {
-		err = t.write(ctx, out)
-	}
-	if err == nil {
-		err = out.Flush()
+		err = t.write(ctx, io.MultiWriter(file, hash))
 	}
 	size, seekErr := file.Seek(0, io.SeekCurrent)
-	err = errors.Join(err, seekErr)
-	if err != nil {
+	if err := errors.Join(err, seekErr); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &Archive{Digest(hex.EncodeToString(hash.Sum(nil))), size, file}, nil
 }
 
-func (t *Tree) write(ctx context.Context, out io.Writer) error {
+func (t *Tree) write(ctx context.Context, w io.Writer) error {
+	out := bufio.NewWriterSize(w, ChunkBytes)
 	archive := tar.NewWriter(out)
 	for _, e := range t.entries {
 		// GNU's format takes names of any length and any bytes.
@@ -72,12 +69,11 @@ func (t *Tree) write(ctx context.Context, out io.Writer) error {
 		default:
 			err = writeFile(archive, header, filepath.Join(t.dir, e.path))
 		}
-		err = errors.Join(err, ctx.Err())
-		if err != nil {
+		if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
-	return archive.Close()
+	return cmp.Or(archive.Close(), out.Flush())
 }
 
 // writeFile leaves out a file that has gone since the scan, and cuts one that is

@@ -121,7 +121,7 @@ func (s *scanner) scanRepository(ctx context.Context, top string) error {
 // scanFolders adds the folders with no file to list, a level at a time.
 func (s *scanner) scanFolders(ctx context.Context, g git, top string, skip map[string]bool) error {
 	for level := []string{"."}; len(level) > 0; {
-		var next, doubtful []string
+		var next, unlisted []string
 		for _, parent := range level {
 			children, err := os.ReadDir(filepath.Join(g.dir, parent))
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -133,11 +133,11 @@ func (s *scanner) scanFolders(ctx context.Context, g git, top string, skip map[s
 				case s.found[filepath.Join(top, path)].mode.IsDir():
 					next = append(next, path)
 				default:
-					doubtful = append(doubtful, path)
+					unlisted = append(unlisted, path)
 				}
 			}
 		}
-		kept, err := s.takeUnlessIgnored(ctx, g, top, doubtful)
+		kept, err := s.takeUnlessIgnored(ctx, g, top, unlisted)
 		if err != nil {
 			return err
 		}

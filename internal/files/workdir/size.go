@@ -60,7 +60,8 @@ func (t *Tree) Files() (n int) {
 // HasFolder reports whether a copy would have something to enter at a relative path.
 func (t *Tree) HasFolder(path string) bool {
 	for above := path; above != "."; above = filepath.Dir(above) {
-		if i, found := slices.BinarySearchFunc(t.entries, above, func(e entry, path string) int { return cmp.Compare(e.path, path) }); found {
+		i, found := slices.BinarySearchFunc(t.entries, above, func(e entry, path string) int { return cmp.Compare(e.path, path) })
+		if found {
 			return t.entries[i].link != "" || above == path && t.entries[i].mode.IsDir()
 		}
 	}
@@ -74,10 +75,11 @@ func (t *Tree) CheckSize(limit int64) error {
 		return nil
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "the snapshot of %s would take %s, which is over the server's snapshot_limit of %s. List in .gitignore what tasks do not need. The largest paths are:",
+	fmt.Fprintf(&text, "the snapshot of %s would take %s, which is over the server's snapshot_limit of %s. "+
+		"List in .gitignore what tasks do not need. The largest paths are:",
 		t.dir, FormatSize(size), FormatSize(limit))
-	for _, culprit := range t.largest() {
-		fmt.Fprintf(&text, "\n%10s  %s", FormatSize(culprit.size), culprit.name())
+	for _, e := range t.largest() {
+		fmt.Fprintf(&text, "\n%10s  %s", FormatSize(e.size), e.name())
 	}
 	return errors.New(text.String())
 }
@@ -95,7 +97,9 @@ func (t *Tree) largest() []entry {
 	}
 	all := totals["."].size
 	maps.DeleteFunc(totals, func(path string, e entry) bool { return path == "." || largestPart[path] > e.size/10*9 })
-	sorted := slices.SortedFunc(maps.Values(totals), func(a, b entry) int { return cmp.Or(cmp.Compare(b.size, a.size), cmp.Compare(a.path, b.path)) })
+	sorted := slices.SortedFunc(maps.Values(totals), func(a, b entry) int {
+		return cmp.Or(cmp.Compare(b.size, a.size), cmp.Compare(a.path, b.path))
+	})
 	sorted = sorted[:min(len(sorted), pathsNamed)]
 	return slices.DeleteFunc(sorted, func(e entry) bool { return e.size < min(all/1000, sorted[0].size) })
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -52,13 +53,10 @@ func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	s.sweeping.RLock()
 	defer s.sweeping.RUnlock()
 	whole, part := key.paths(s.Path)
-	if isSound(whole, u.Digest) {
+	if isIntact(whole, u.Digest) {
 		return u.Size, touch(whole)
 	}
-	if err := errors.Join(os.MkdirAll(s.Path, 0o700), tasklog.CheckReserve(s.Path)); err != nil {
-		return 0, err
-	}
-	file, err := os.OpenFile(part, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := openPart(part, 0)
 	if err != nil {
 		return 0, err
 	}
@@ -77,9 +75,9 @@ func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	return have, err
 }
 
-// isSound reports whether path has the archive. It removes one that the disk has
+// isIntact reports whether path has the archive. It removes one that the disk has
 // spoilt, so that this upload mends the earlier jobs too.
-func isSound(path string, digest Digest) bool {
+func isIntact(path string, digest Digest) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
@@ -93,9 +91,6 @@ func isSound(path string, digest Digest) bool {
 }
 
 func commit(file *os.File, digest Digest, path string) error {
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
 	if err := verify(file, digest); err != nil {
 		return err
 	}
@@ -120,9 +115,19 @@ func commit(file *os.File, digest Digest, path string) error {
 	return nil
 }
 
-func verify(archive io.Reader, digest Digest) error {
+// openPart opens or creates the file of an unfinished archive, unless the disk is nearly full.
+func openPart(path string, flags int) (*os.File, error) {
+	folder := filepath.Dir(path)
+	if err := errors.Join(os.MkdirAll(folder, 0o700), tasklog.CheckReserve(folder)); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|flags, 0o600)
+}
+
+// verify returns ErrDamaged unless the whole file has the digest. It leaves the file's offset as it is.
+func verify(archive *os.File, digest Digest) error {
 	hash := sha256.New()
-	if _, err := io.Copy(hash, archive); err != nil {
+	if _, err := io.Copy(hash, io.NewSectionReader(archive, 0, math.MaxInt64)); err != nil {
 		return err
 	}
 	if Digest(hex.EncodeToString(hash.Sum(nil))) != digest {
@@ -172,35 +177,32 @@ func (s *Store) sweep(name string, before time.Time, used func(Key) (bool, error
 		}
 		return used(Key(name))
 	}
-	if keep, err := wanted(); keep || err != nil { // most are, and need hold nobody up
+	if keep, err := wanted(); keep || err != nil { // most files are wanted, and those need no lock
 		return err
 	}
-	s.sweeping.Lock()
-	defer s.sweeping.Unlock()
-	path := filepath.Join(s.Path, name)
-	info, err := os.Stat(path)
-	if err != nil || !info.ModTime().Before(before) {
-		return unlessGone(err)
-	}
-	if keep, err := wanted(); keep || err != nil {
-		return err
-	}
-	return unlessGone(os.Remove(path))
+	_, err := s.removeUnless(name, before, wanted)
+	return err
 }
 
 // Drop removes an archive at once, unless a job uses it, and returns the bytes that this frees.
 func (s *Store) Drop(key Key, used func(Key) (bool, error)) (freed int64, err error) {
+	return s.removeUnless(string(key), time.Time{}, func() (bool, error) { return used(key) })
+}
+
+// removeUnless removes a file unless it is wanted or, if since is not zero, a client has asked for it
+// since then. It checks both under the lock, so that no job can begin to use the file meanwhile.
+func (s *Store) removeUnless(name string, since time.Time, wanted func() (bool, error)) (freed int64, err error) {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
-	whole, _ := key.paths(s.Path)
-	info, err := os.Stat(whole)
-	if err != nil {
+	path := filepath.Join(s.Path, name)
+	info, err := os.Stat(path)
+	if err != nil || !since.IsZero() && !info.ModTime().Before(since) {
 		return 0, unlessGone(err)
 	}
-	if keep, err := used(key); keep || err != nil {
+	if keep, err := wanted(); keep || err != nil {
 		return 0, err
 	}
-	return info.Size(), unlessGone(os.Remove(whole))
+	return info.Size(), unlessGone(os.Remove(path))
 }
 
 func keyOfFile(name string) Key { return Key(strings.TrimSuffix(name, partSuffix)) }

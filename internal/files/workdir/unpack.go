@@ -35,7 +35,7 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err = errors.Join(err, ctx.Err()); err != nil {
+		} else if err := errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
 		e := entry{path: filepath.Clean(header.Name), mode: fs.FileMode(header.Mode).Perm()}
@@ -90,12 +90,12 @@ func RemoveCopy(dir string) error {
 		return err
 	}
 	defer parent.Close()
-	unlock(parent, filepath.Base(dir))
+	makeWritable(parent, filepath.Base(dir))
 	return os.RemoveAll(dir)
 }
 
-// unlock leaves it to the removal to say what it could not do.
-func unlock(root *os.Root, folder string) {
+// makeWritable leaves it to the removal to say what it could not do.
+func makeWritable(root *os.Root, folder string) {
 	_ = root.Chmod(folder, 0o700)
 	file, err := root.Open(folder)
 	if err != nil {
@@ -105,7 +105,7 @@ func unlock(root *os.Root, folder string) {
 	file.Close()
 	for _, child := range children {
 		if child.IsDir() {
-			unlock(root, filepath.Join(folder, child.Name()))
+			makeWritable(root, filepath.Join(folder, child.Name()))
 		}
 	}
 }

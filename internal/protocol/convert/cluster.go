@@ -81,3 +81,10 @@ func vectorToAPI(vector resource.Vector) map[string]float64 {
 	}
 	return amounts
 }
+
+// PoolToAPI returns a message with a pool's settings.
+func PoolToAPI(pool *state.Pool) *allotv1.Pool {
+	return &allotv1.Pool{
+		Name: pool.Name, Partition: pool.Partition, MaxWorkers: clamp(pool.MaxWorkers), Worker: vectorToAPI(pool.Worker.Vector()),
+	}
+}

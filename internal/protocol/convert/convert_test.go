@@ -120,7 +120,7 @@ func TestEveryStateAndOutcomeHasItsWord(t *testing.T) {
 	}
 	for value, name := range allotv1.Outcome_name {
 		outcome := OutcomeFromAPI(allotv1.Outcome(value))
-		if value != 0 && name != "OUTCOME_"+strings.ToUpper(string(outcome)) || OutcomeToAPI(outcome) != allotv1.Outcome(value) {
+		if value != 0 && name != "OUTCOME_"+strings.ToUpper(string(outcome)) || enumOf[allotv1.Outcome](outcomes, outcome) != allotv1.Outcome(value) {
 			t.Errorf("%s is %q", name, outcome)
 		}
 	}

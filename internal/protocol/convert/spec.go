@@ -172,10 +172,7 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		stage.Sweep.Matrix = append(stage.Sweep.Matrix, job.Axis{Name: axis.Name, Values: axis.Values})
 	}
 	for _, m := range message.Roles {
-		role := job.Role{Name: m.Name, Command: m.Command, Tasks: int(m.Tasks), Leader: m.Leader, RestartAlone: m.RestartAlone}
-		if role.Tasks == 0 {
-			role.Tasks = 1
-		}
+		role := job.Role{Name: m.Name, Command: m.Command, Tasks: cmp.Or(int(m.Tasks), 1), Leader: m.Leader, RestartAlone: m.RestartAlone}
 		role.Resources, err = requestFromAPI(m.Resources)
 		if err != nil {
 			return stage, fmt.Errorf("role %s: %w", role.Name, err)

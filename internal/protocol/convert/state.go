@@ -30,23 +30,22 @@ var outcomes = []job.Outcome{
 }
 
 // StateToAPI returns the API's value for a state.
-func StateToAPI(state job.State) allotv1.State {
-	return allotv1.State(max(0, slices.Index(states, state)))
-}
+func StateToAPI(state job.State) allotv1.State { return enumOf[allotv1.State](states, state) }
 
 // StateFromAPI returns the state, or "" for a value that this release does not know.
-func StateFromAPI(state allotv1.State) job.State { return word(states, int(state)) }
-
-// OutcomeToAPI returns the API's value for an outcome.
-func OutcomeToAPI(outcome job.Outcome) allotv1.Outcome {
-	return allotv1.Outcome(max(0, slices.Index(outcomes, outcome)))
-}
+func StateFromAPI(state allotv1.State) job.State { return wordOf(states, state) }
 
 // OutcomeFromAPI returns the outcome, or "" for a value that this release does not know.
-func OutcomeFromAPI(outcome allotv1.Outcome) job.Outcome { return word(outcomes, int(outcome)) }
+func OutcomeFromAPI(outcome allotv1.Outcome) job.Outcome { return wordOf(outcomes, outcome) }
 
-func word[Word ~string](words []Word, value int) Word {
-	if value < 0 || value >= len(words) {
+// enumOf returns the value at which a table has word, or zero (unspecified) if the table lacks it.
+func enumOf[Enum ~int32, Word ~string](words []Word, word Word) Enum {
+	return Enum(max(0, slices.Index(words, word)))
+}
+
+// wordOf returns what a table has for a value, or "".
+func wordOf[Enum ~int32, Word ~string](words []Word, value Enum) Word {
+	if value < 0 || int(value) >= len(words) {
 		return ""
 	}
 	return words[value]
@@ -83,7 +82,7 @@ func AttemptToAPI(attempt *state.AttemptRecord, stage string) *allotv1.Attempt {
 		Task:      int64(attempt.Index),
 		Number:    clamp(attempt.Number),
 		Node:      attempt.Node,
-		Outcome:   OutcomeToAPI(attempt.Outcome),
+		Outcome:   enumOf[allotv1.Outcome](outcomes, attempt.Outcome),
 		Note:      attempt.Note,
 		StartTime: TimeToAPI(attempt.Started),
 		EndTime:   TimeToAPI(attempt.Ended),

@@ -1,8 +1,6 @@
 package convert
 
 import (
-	"slices"
-
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -21,13 +19,12 @@ func UseToAPI(use job.Use) *allotv1.Use {
 	if use == (job.Use{}) {
 		return nil
 	}
-	enforcement := func(e job.Enforcement) allotv1.Enforcement {
-		return allotv1.Enforcement(max(0, slices.Index(enforcements, e)))
-	}
+	enforcement := enumOf[allotv1.Enforcement, job.Enforcement]
 	message := &allotv1.Use{
 		CpuTime: durationpb.New(use.CPUTime), PeakMemoryMib: int64(use.PeakMemory),
 		PeakGpuMemoryMib: int64(use.PeakGPUMemory), GpuMemoryLimitMib: int64(use.GPUMemoryLimit),
-		Cpus: enforcement(use.CPUs), Memory: enforcement(use.Memory), Gpu: enforcement(use.GPU), Warning: use.Warning,
+		Cpus: enforcement(enforcements, use.CPUs), Memory: enforcement(enforcements, use.Memory), Gpu: enforcement(enforcements, use.GPU),
+		Warning: use.Warning,
 	}
 	if use.GPUPercent != nil {
 		message.GpuPercent = new(clamp(*use.GPUPercent))
@@ -44,7 +41,7 @@ func UseFromAPI(message *allotv1.Use) job.Use {
 	use := job.Use{
 		CPUTime: max(message.CpuTime.AsDuration(), 0), PeakMemory: size(message.PeakMemoryMib),
 		PeakGPUMemory: size(message.PeakGpuMemoryMib), GPUMemoryLimit: size(message.GpuMemoryLimitMib),
-		CPUs: word(enforcements, int(message.Cpus)), Memory: word(enforcements, int(message.Memory)), GPU: word(enforcements, int(message.Gpu)),
+		CPUs: wordOf(enforcements, message.Cpus), Memory: wordOf(enforcements, message.Memory), GPU: wordOf(enforcements, message.Gpu),
 		Warning: message.Warning,
 	}
 	if message.GpuPercent != nil {

@@ -13,20 +13,20 @@ import (
 const (
 	// fullRecord is the size from which a record is most likely not the last of its write.
 	fullRecord = 16 << 10
-	// patience is how long it waits for the next, should it be the last after all.
-	patience = time.Millisecond
-	mostHeld = 128 << 10
+	// maxDelay is how long it waits for the next, should it be the last after all.
+	maxDelay   = time.Millisecond
+	maxPending = 128 << 10
 )
 
-var buffers = sync.Pool{New: func() any { return new([mostHeld]byte) }}
+var buffers = sync.Pool{New: func() any { return new([maxPending]byte) }}
 
 type conn struct {
 	net.Conn
 
-	mu    sync.Mutex
-	held  []byte // nil, or one of buffers
-	timer *time.Timer
-	err   error // the first failure to send what was held
+	mu      sync.Mutex
+	pending []byte // nil, or one of buffers
+	timer   *time.Timer
+	err     error // the first failure to send what was held
 }
 
 // Conn returns c with a Write that may hold a full record back for a moment.
@@ -36,18 +36,18 @@ func Conn(c net.Conn) net.Conn { return &conn{Conn: c} }
 func (c *conn) Write(record []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.held)+len(record) > mostHeld {
+	if len(c.pending)+len(record) > maxPending {
 		c.flush()
 	}
 	switch {
 	case c.err != nil:
 		return 0, c.err
-	case c.held == nil && (len(record) < fullRecord || len(record) > mostHeld):
+	case c.pending == nil && (len(record) < fullRecord || len(record) > maxPending):
 		return c.Conn.Write(record)
-	case c.held == nil:
-		c.held, c.timer = buffers.Get().(*[mostHeld]byte)[:0], time.AfterFunc(patience, c.expire)
+	case c.pending == nil:
+		c.pending, c.timer = buffers.Get().(*[maxPending]byte)[:0], time.AfterFunc(maxDelay, c.expire)
 	}
-	c.held = append(c.held, record...)
+	c.pending = append(c.pending, record...)
 	if len(record) < fullRecord {
 		c.flush()
 	}
@@ -61,13 +61,13 @@ func (c *conn) expire() {
 }
 
 func (c *conn) flush() {
-	if c.held == nil {
+	if c.pending == nil {
 		return
 	}
 	c.timer.Stop()
-	_, c.err = c.Conn.Write(c.held)
-	buffers.Put((*[mostHeld]byte)(c.held[:mostHeld]))
-	c.held = nil
+	_, c.err = c.Conn.Write(c.pending)
+	buffers.Put((*[maxPending]byte)(c.pending[:maxPending]))
+	c.pending = nil
 }
 
 // Listener gives each connection that it accepts to [Conn].

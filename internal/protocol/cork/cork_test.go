@@ -32,8 +32,8 @@ func TestRecordsGoTogetherAndInOrder(t *testing.T) {
 		"small ones":      {[]int{1, 40}, []int{1, 40}, nil},
 		"a large write":   {[]int{full, full, 9, 5}, []int{2*full + 9, 5}, nil},
 		"a full last one": {[]int{full, full}, nil, []int{2 * full}},
-		"a long run":      {slices.Repeat([]int{full}, mostHeld/full+1), []int{mostHeld}, []int{full}},
-		"no record":       {[]int{full, 2 * mostHeld}, []int{full, 2 * mostHeld}, nil},
+		"a long run":      {slices.Repeat([]int{full}, maxPending/full+1), []int{maxPending}, []int{full}},
+		"no record":       {[]int{full, 2 * maxPending}, []int{full, 2 * maxPending}, nil},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var sent bytes.Buffer
@@ -47,7 +47,7 @@ func TestRecordsGoTogetherAndInOrder(t *testing.T) {
 			c.mu.Lock()
 			atOnce := slices.Clone(under.sizes)
 			c.mu.Unlock()
-			time.Sleep(patience)
+			time.Sleep(maxDelay)
 			synctest.Wait()
 			if !slices.Equal(atOnce, test.atOnce) || !slices.Equal(under.sizes[len(atOnce):], test.later) || !bytes.Equal(under.got, sent.Bytes()) {
 				t.Errorf("%s: wrote %v at once, and %v in all", name, atOnce, under.sizes)
@@ -61,7 +61,7 @@ func TestALostRecordFailsTheNextWrite(t *testing.T) {
 		under := &recorder{err: io.ErrClosedPipe}
 		c := Conn(under)
 		_, _ = c.Write(make([]byte, fullRecord))
-		time.Sleep(patience)
+		time.Sleep(maxDelay)
 		synctest.Wait()
 		if _, err := c.Write([]byte("next")); !errors.Is(err, io.ErrClosedPipe) || len(under.sizes) != 1 {
 			t.Errorf("wrote %v: %v", under.sizes, err)

@@ -62,7 +62,7 @@ type End struct {
 	size    *allotv1.TerminalSize
 	unbound bool // writers no longer wait
 
-	link     *carrier // nil between links
+	link     *linkState // nil between links
 	unlinked time.Time
 	hangUp   *HangUp
 	done     chan struct{}
@@ -83,6 +83,13 @@ func (e *End) change(f func()) {
 	e.changed.Broadcast()
 }
 
+// await waits until a condition holds. The caller has the lock.
+func (e *End) await(holds func() bool) {
+	for !holds() {
+		e.changed.Wait()
+	}
+}
+
 // Put queues a copy of data without waiting. Callers keep the queue short with AwaitRoom.
 func (e *End) Put(stderr bool, data []byte) {
 	e.change(func() {
@@ -96,9 +103,7 @@ func (e *End) Put(stderr bool, data []byte) {
 func (e *End) AwaitRoom() error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for !e.hasRoom() {
-		e.changed.Wait()
-	}
+	e.await(e.hasRoom)
 	return e.err()
 }
 
@@ -108,9 +113,9 @@ func (e *End) hasRoom() bool { return e.hangUp != nil || e.unbound || e.out.cost
 func (e *End) AwaitRoomFor(limit time.Duration) bool { return e.awaitFor(limit, e.hasRoom) }
 
 // FlushFor reports whether, within a time, the other end has consumed all or the stream is closed.
-func (e *End) FlushFor(limit time.Duration) bool {
-	return e.awaitFor(limit, func() bool { return e.hangUp != nil || e.out.len() == 0 })
-}
+func (e *End) FlushFor(limit time.Duration) bool { return e.awaitFor(limit, e.flushed) }
+
+func (e *End) flushed() bool { return e.hangUp != nil || e.out.len() == 0 }
 
 // awaitFor waits for a condition, which it asks under the lock, and reports whether it holds.
 func (e *End) awaitFor(limit time.Duration, holds func() bool) bool {
@@ -121,9 +126,7 @@ func (e *End) awaitFor(limit time.Duration, holds func() bool) bool {
 	}
 	expired := false
 	defer time.AfterFunc(limit, func() { e.change(func() { expired = true }) }).Stop()
-	for !holds() && !expired {
-		e.changed.Wait()
-	}
+	e.await(func() bool { return holds() || expired })
 	return holds()
 }
 
@@ -139,9 +142,7 @@ func (e *End) Unconsumed() int64 {
 func (e *End) Start() (offset int64, heard bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for !e.begun && e.hangUp == nil {
-		e.changed.Wait()
-	}
+	e.await(func() bool { return e.begun || e.hangUp != nil })
 	return e.in.start, e.begun
 }
 
@@ -169,9 +170,7 @@ func (e *End) Read() (Piece, error) {
 	defer e.mu.Unlock()
 	e.in.drop(e.read)
 	e.changed.Broadcast()
-	for e.in.len() == 0 && e.hangUp == nil {
-		e.changed.Wait()
-	}
+	e.await(func() bool { return e.in.len() > 0 || e.hangUp != nil })
 	if e.in.len() == 0 {
 		return Piece{}, e.err()
 	}
@@ -203,9 +202,7 @@ func (e *End) WriteTo(w io.Writer) (total int64, _ error) {
 func (e *End) Flush(mayLeave int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for e.hangUp == nil && e.out.len() > 0 && (e.link != nil || e.out.len() > mayLeave) {
-		e.changed.Wait()
-	}
+	e.await(func() bool { return e.flushed() || e.link == nil && e.out.len() <= mayLeave })
 }
 
 // Close ends the stream, unless it has ended. The other end is told if there is a link.

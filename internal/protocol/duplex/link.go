@@ -2,6 +2,7 @@ package duplex
 
 import (
 	"errors"
+	"sync"
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -17,8 +18,8 @@ type Link interface {
 	Close()
 }
 
-// carrier is a link, with what has been said over it.
-type carrier struct {
+// linkState is a link, with what has been said over it.
+type linkState struct {
 	Link
 
 	greeted      bool
@@ -30,33 +31,32 @@ type carrier struct {
 // Run carries the stream over link, in place of any earlier one, and closes it in the
 // end. It returns nil if the other end has hung up, and otherwise what broke the link.
 func (e *End) Run(link Link) error {
-	c := &carrier{Link: link}
-	var former *carrier
+	c := &linkState{Link: link}
+	var former *linkState
 	e.change(func() { former, e.link = e.link, c })
 	if former != nil {
 		former.Close()
 	}
-	spoken := make(chan struct{})
-	go func() {
-		defer close(spoken)
+	var sending sync.WaitGroup
+	sending.Go(func() {
 		// After a failure to send, Receive has the reason.
 		for frame := e.next(c); frame != nil && link.Send(frame) == nil && frame.HangUp == nil; {
 			frame = e.next(c)
 		}
-	}()
-	err := e.listen(link)
+	})
+	err := e.receive(link)
 	e.change(func() {
 		if e.link == c {
 			e.link, e.unlinked = nil, time.Now()
 		}
 	})
 	link.Close()
-	<-spoken
+	sending.Wait()
 	return err
 }
 
 // next waits until there is something to say over c. It returns nil once c is out of use.
-func (e *End) next(c *carrier) *allotv1.Frame {
+func (e *End) next(c *linkState) *allotv1.Frame {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for ; e.link == c; e.changed.Wait() {
@@ -83,7 +83,7 @@ func (e *End) next(c *carrier) *allotv1.Frame {
 	return nil
 }
 
-func (e *End) listen(link Link) error {
+func (e *End) receive(link Link) error {
 	for {
 		frame, err := link.Receive()
 		if err != nil {
@@ -127,11 +127,8 @@ func Splice(a, b Link) {
 		}
 		to.Close()
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		pass(a, b)
-	}()
+	var passing sync.WaitGroup
+	passing.Go(func() { pass(a, b) })
 	pass(b, a)
-	<-done
+	passing.Wait()
 }

@@ -85,11 +85,9 @@ func (e *Env) Unset(names ...string) {
 
 // Names returns the names of the variables, in order.
 func (e *Env) Names() []string {
-	names := make([]string, 0, len(e.positions))
-	for _, entry := range e.entries {
-		if name, _, set := strings.Cut(entry, "="); set {
-			names = append(names, name)
-		}
+	names := e.Entries()
+	for i, entry := range names {
+		names[i], _, _ = strings.Cut(entry, "=")
 	}
 	return names
 }

@@ -123,14 +123,10 @@ func (m *Mux) Take() (packets []*wire.Packet) {
 			m.turns = append(m.turns, t)
 		}
 	}
-	m.announce()
-	return packets
-}
-
-func (m *Mux) announce() {
 	if len(m.turns) > 0 {
 		m.due.Raise()
 	}
+	return packets
 }
 
 // Close ends every tunnel, since the session has ended.
@@ -196,6 +192,6 @@ func (t *Tunnel) queue(p *wire.Packet) {
 	t.out.push(p)
 	if len(t.out.packets) == 1 {
 		t.mux.turns = append(t.mux.turns, t)
-		t.mux.announce()
+		t.mux.due.Raise()
 	}
 }

@@ -51,7 +51,8 @@ func (m *member) daemon(ctx context.Context, class string, conf spark.Conf, args
 	if err != nil {
 		return nil, err
 	}
-	cmd := m.command(ctx, "spark-class", append([]string{"org.apache.spark.deploy." + class, "--webui-port", "0", "--properties-file", properties}, args...))
+	args = append([]string{"org.apache.spark.deploy." + class, "--webui-port", "0", "--properties-file", properties}, args...)
+	cmd := m.command(ctx, "spark-class", args)
 	cmd.Env = append(cmd.Env, fmt.Sprintf("SPARK_DAEMON_MEMORY=%dm", spark.DaemonHeap), "SPARK_DAEMON_JAVA_OPTS="+daemonOptions)
 	return cmd, nil
 }
@@ -67,7 +68,7 @@ type master struct {
 func (m *member) startMaster(ctx context.Context, host string) (*master, error) {
 	conf := m.daemonConf()
 	conf["spark.port.maxRetries"] = "0" // the executors look at this port alone
-	cmd, err := m.daemon(ctx, "master.Master", conf, "--host", host, "--port", m.place.port)
+	cmd, err := m.daemon(ctx, "master.Master", conf, "--host", host, "--port", m.network.port)
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +84,9 @@ func (m *member) startMaster(ctx context.Context, host string) (*master, error) 
 	exited, exit := context.WithCancelCause(context.WithoutCancel(ctx))
 	go func() { _ = cmd.Wait(); exit(fmt.Errorf("it ended with %s", cmd.ProcessState)) }()
 	started := &master{cmd, log.Name(), exited}
-	if _, err := m.place.awaitMaster(exited, host); err != nil {
+	if _, err := m.network.awaitMaster(exited, host); err != nil {
 		started.kill()
-		return nil, fmt.Errorf("the Spark master did not start: %w\n%s", err, started.lastWords())
+		return nil, fmt.Errorf("the Spark master did not start: %w\n%s", err, started.logTail())
 	}
 	return started, nil
 }
@@ -96,7 +97,7 @@ func (m *master) kill() {
 	<-m.exited.Done()
 }
 
-func (m *master) lastWords() []byte {
+func (m *master) logTail() []byte {
 	const most = 8 << 10
 	text, _ := os.ReadFile(m.log)
 	return text[max(0, len(text)-most):]

@@ -10,6 +10,7 @@ import (
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
 // Variables that Spark's processes do not get, by name and by prefix. An application
@@ -25,7 +26,7 @@ var (
 )
 
 // gpuFilters hide GPUs from a process, and number the others from 0.
-var gpuFilters = []string{"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
+var gpuFilters = []string{taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
 
 const mpsLimit = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 

@@ -20,7 +20,7 @@ import (
 type member struct {
 	plan    spark.Plan
 	install spark.Install // with the environment for Spark's processes
-	place   place
+	network network
 	dir     string // its own, closed to other users
 }
 
@@ -34,7 +34,7 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 		return 0, errors.New("this command is for the jobs that `allot spark-submit` makes")
 	}
 	_ = os.Unsetenv(spark.PlanVariable) // cannot fail on Unix
-	m.place, err = findPlace()
+	m.network, err = findNetwork()
 	if err != nil {
 		return 0, err
 	}
@@ -66,7 +66,7 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 }
 
 func (m *member) drive(ctx context.Context, command []string) (int, error) {
-	host := m.place.masterBinding()
+	host := m.network.masterBinding()
 	var agent string
 	var agentErr error
 	var building sync.WaitGroup
@@ -78,7 +78,8 @@ func (m *member) drive(ctx context.Context, command []string) (int, error) {
 	}
 	defer master.kill()
 	if agentErr != nil && ctx.Err() == nil {
-		fmt.Fprintf(os.Stderr, "allot: a thread that outlives the application will keep this job running, since the exit agent did not compile: %v\n", agentErr)
+		fmt.Fprintf(os.Stderr, "allot: a thread that outlives the application will keep this job running, "+
+			"since the exit agent did not compile: %v\n", agentErr)
 	} else if agent != "" {
 		m.install.Env["SPARK_SUBMIT_OPTS"] += " " + agent
 	}
@@ -92,7 +93,7 @@ func (m *member) drive(ctx context.Context, command []string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	args := []string{"--master", m.place.url(host), "--deploy-mode", "client", "--properties-file", properties}
+	args := []string{"--master", m.network.url(host), "--deploy-mode", "client", "--properties-file", properties}
 	return run(m.command(ctx, "spark-submit", append(append(args, m.plan.Flags...), command...)))
 }
 
@@ -105,13 +106,13 @@ func (m *member) execute(ctx context.Context) (int, error) {
 	if err := m.assignDevices(conf, spark.Executor, spark.Worker); err != nil {
 		return 0, err
 	}
-	master, own, err := m.place.findMaster(ctx)
+	master, own, err := m.network.findMaster(ctx)
 	if err != nil {
 		return 0, err
 	}
 	work := filepath.Join(m.dir, "work")
 	worker, err := m.daemon(ctx, "worker.Worker", conf, "--host", own, "--port", "0", "--work-dir", work,
-		"--cores", fmt.Sprint(size.Cores), "--memory", fmt.Sprintf("%dm", size.Heap), m.place.url(master))
+		"--cores", fmt.Sprint(size.Cores), "--memory", fmt.Sprintf("%dm", size.Heap), m.network.url(master))
 	if err != nil {
 		return 0, err
 	}

@@ -76,8 +76,8 @@ func TestMasterBinding(t *testing.T) {
 		t.Setenv("RANK", "0")
 		t.Setenv("ALLOT_HOSTS", test.hosts)
 		t.Setenv("MASTER_ADDR", test.meeting)
-		if place, err := findPlace(); err != nil || place.masterBinding() != test.want {
-			t.Errorf("%+v: got %s and %v", test, place.masterBinding(), err)
+		if network, err := findNetwork(); err != nil || network.masterBinding() != test.want {
+			t.Errorf("%+v: got %s and %v", test, network.masterBinding(), err)
 		}
 	}
 }
@@ -93,7 +93,7 @@ func TestFindMaster(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
-		master, own, err := place{host: test.host, masterHost: "127.0.0.2", port: port}.findMaster(t.Context())
+		master, own, err := network{host: test.host, masterHost: "127.0.0.2", port: port}.findMaster(t.Context())
 		listener.Close()
 		if err != nil || master != test.binding || own != test.wantOwn {
 			t.Errorf("%+v: got %s, %s and %v", test, master, own, err)

@@ -1,11 +1,15 @@
 package member
 
 import (
+	"context"
 	"io"
 	"io/fs"
 	"os"
 	"path"
+	"sync"
 	"time"
+
+	"github.com/allot/allot/internal/base/pace"
 )
 
 const relayInterval = 500 * time.Millisecond
@@ -29,22 +33,17 @@ func relayOutput(work string, stdout, stderr io.Writer) (finish func()) {
 			}
 		}
 	}
-	stop, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for {
-			select {
-			case <-time.After(relayInterval):
-				pass()
-			case <-stop:
-				pass()
-				return
-			}
+	ctx, stop := context.WithCancel(context.Background())
+	var relaying sync.WaitGroup
+	relaying.Go(func() {
+		for pace.Sleep(ctx, relayInterval) {
+			pass()
 		}
-	}()
+	})
 	return func() {
-		close(stop)
-		<-stopped
+		stop()
+		relaying.Wait()
+		pass()
 		for _, file := range open {
 			file.Close()
 		}

@@ -16,6 +16,7 @@
 package tasklog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -94,12 +95,7 @@ func (f Folder) List() []job.AttemptID {
 	return slices.Compact(ids)
 }
 
-func (f Folder) limit() int64 {
-	if f.Limit == 0 {
-		return DefaultLimit
-	}
-	return max(f.Limit, MinLimit)
-}
+func (f Folder) limit() int64 { return max(cmp.Or(f.Limit, DefaultLimit), MinLimit) }
 
 // logPath is the path of a log's first segment.
 type logPath string
