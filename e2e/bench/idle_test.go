@@ -1,0 +1,100 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/allot/allot/e2e/harness"
+)
+
+// settling is how long a cluster takes to be at rest: all its supervisors but the spare have retired.
+const settling = 12 * time.Second
+
+// BenchmarkIdle watches a server and a worker that have nothing to do, as the one
+// process of `allot up` and as two, when new and after 5,000 tasks.
+func BenchmarkIdle(b *testing.B) {
+	declared := []string{"--declare", "gpu=4", "--declare", "cpus=16"}
+	for _, cluster := range []struct {
+		name  string
+		start func(*harness.Sandbox) []int
+	}{
+		{"up", func(s *harness.Sandbox) []int {
+			s.Allot(append([]string{"up"}, declared...)...)
+			return []int{s.Daemon()}
+		}},
+		{"server+worker", func(s *harness.Sandbox) []int {
+			return []int{s.StartServer().Pid, s.StartWorker("a", declared...).Pid}
+		}},
+	} {
+		b.Run(cluster.name+"/new", func(b *testing.B) {
+			s := harness.New(b)
+			reportIdleness(s, b, cluster.start(s)...)
+		})
+		b.Run(cluster.name+"/used", func(b *testing.B) {
+			s := harness.New(b)
+			pids := cluster.start(s)
+			s.Allot("run", "--gpu", "0.25", "--tasks", "5000", "echo", "{index}")
+			reportIdleness(s, b, pids...)
+		})
+	}
+}
+
+// reportIdleness lets some processes and their descendants settle, and then watches them.
+func reportIdleness(s *harness.Sandbox, b *testing.B, pids ...int) {
+	const watch = 10 * time.Second
+	time.Sleep(settling)
+	pids = withDescendants(pids)
+	cpuBefore, wakeUpsBefore := activity(s, pids)
+	for b.Loop() {
+		time.Sleep(watch)
+	}
+	cpu, wakeUps := activity(s, pids)
+	var pss int64
+	for _, pid := range pids {
+		pss += s.ProcBytes(pid, "smaps_rollup", "Pss")
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(pss)/1e6, "pss-MB")
+	b.ReportMetric(float64(len(pids)), "processes")
+	b.ReportMetric(float64(wakeUps-wakeUpsBefore)/b.Elapsed().Seconds(), "wake-ups/s")
+	b.ReportMetric((cpu-cpuBefore).Seconds()*1e3/b.Elapsed().Seconds(), "cpu-ms/s")
+}
+
+func withDescendants(pids []int) []int {
+	for i := 0; i < len(pids); i++ {
+		for child := range strings.FieldsSeq(strings.Join(ofThreads(pids[i], "children"), " ")) {
+			pid, _ := strconv.Atoi(child)
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// activity returns for how long, and how many times, the processes' threads have been on a CPU.
+func activity(s *harness.Sandbox, pids []int) (cpu time.Duration, wakeUps int64) {
+	for _, pid := range pids {
+		for _, stat := range ofThreads(pid, "schedstat") {
+			var ran, waited, turns int64
+			_, err := fmt.Sscan(stat, &ran, &waited, &turns)
+			s.Check(err)
+			cpu, wakeUps = cpu+time.Duration(ran), wakeUps+turns
+		}
+	}
+	return cpu, wakeUps
+}
+
+// ofThreads returns one file of /proc for each of a process's threads.
+func ofThreads(pid int, name string) (texts []string) {
+	paths, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/%s", pid, name))
+	for _, path := range paths {
+		if text, err := os.ReadFile(path); err == nil { // the thread may have ended
+			texts = append(texts, string(text))
+		}
+	}
+	return texts
+}

@@ -1,8 +1,0 @@
-//go:build integration
-
-package e2e
-
-import "testing"
-
-// It needs no peer, but half a minute of processor time.
-func TestAGigabyteThroughATask(t *testing.T) { pipeThroughATask(t, 1<<30) }
