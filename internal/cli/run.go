@@ -142,7 +142,7 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
 	home.Anchor(spec.Environ, spec.Dir)
-	warn(r.cmd, mapped(spec.Slips(), report.Text))
+	warn(r.cmd, mapped(spec.Warnings(), report.Text))
 	return spec, nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/model/resource"
-	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Engine starts and stops one pool's workers. It decides nothing and retries
@@ -126,7 +126,7 @@ type Status struct {
 	// not Dead is only out of reach, and its tasks may still run.
 	Dead bool
 	// Shortage is set if it is Dead for what it used.
-	Shortage sched.Shortage
+	Shortage state.Shortage
 }
 
 // Host is what the server gives an engine. A constructor takes it with the engine's

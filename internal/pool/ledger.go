@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/model/state"
-	"github.com/allot/allot/internal/sched"
 )
 
 const (
@@ -81,7 +80,7 @@ type Decision struct {
 type Return struct {
 	Name, Why string
 	Dead      bool // see Status
-	Shortage  sched.Shortage
+	Shortage  state.Shortage
 }
 
 // Ledger is every decision about the workers of one engine: a state machine with no

@@ -5,32 +5,22 @@ import (
 	"slices"
 
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Loss is how an engine has taken a borrowed worker away.
 type Loss struct {
 	Note     string
-	Ended    bool     // the engine knows that all the worker's processes are gone
-	Shortage Shortage // empty unless it was ended, whole, for what it used
+	Ended    bool           // the engine knows that all the worker's processes are gone
+	Shortage state.Shortage // empty unless it was ended, whole, for what it used
 }
-
-// Shortage is what a borrowed worker ran out of, in the words of its attempts' notes.
-type Shortage string
-
-// The shortages.
-const (
-	OutOfMemory Shortage = "its whole worker ran out of memory"
-	OutOfDisk   Shortage = "its whole worker ran out of disk"
-	// HostOutOfDisk may be the doing of the engine's other tenants.
-	HostOutOfDisk Shortage = "its worker's machine ran out of disk"
-)
 
 // maxShortages is how many workers may run out around a task before it is taken to be the cause.
 const maxShortages = 3
 
 func (loss Loss) explain() string {
 	remedy := "write to a volume with more room, or give the pool's workers more"
-	if loss.Shortage == OutOfMemory {
+	if loss.Shortage == state.OutOfMemory {
 		remedy = "say how much it needs with --memory"
 	}
 	return fmt.Sprintf("%s (%s); %s", loss.Shortage, loss.Note, remedy)
@@ -69,7 +59,7 @@ func (s *Scheduler) failForShortage(n *node, loss Loss) {
 	}
 	n.lostWhileLeaving = nil
 	attempts := n.attemptsByID()
-	inDoubt := len(attempts) > 1 || loss.Shortage == HostOutOfDisk
+	inDoubt := len(attempts) > 1 || loss.Shortage == state.HostOutOfDisk
 	for _, a := range attempts {
 		if a.stopping() && !a.stage.failureCounted {
 			continue

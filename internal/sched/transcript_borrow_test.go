@@ -65,10 +65,10 @@ func (p *player) tendPool(l line) {
 	case "reclaim":
 		loss := Loss{Note: "its pod was deleted", Ended: l.has("ended")}
 		if l.has("out-of-memory") {
-			loss.Shortage = OutOfMemory
+			loss.Shortage = state.OutOfMemory
 		}
 		if l.has("out-of-disk") {
-			loss.Shortage = OutOfDisk
+			loss.Shortage = state.OutOfDisk
 		}
 		fmt.Fprintf(&p.out, "gone: %t\n", p.Reclaim(name, loss))
 	}

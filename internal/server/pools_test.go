@@ -19,11 +19,11 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/protocol/wire"
-	"github.com/allot/allot/internal/sched"
 )
 
 const onePool = `
@@ -137,7 +137,7 @@ func (l *lender) lastHost() (host pool.Host) {
 }
 
 // kill has the engine end a worker, and see it end.
-func (l *lender) kill(worker lent, shortage sched.Shortage) {
+func (l *lender) kill(worker lent, shortage state.Shortage) {
 	worker.status = pool.Status{Name: worker.Name, Phase: pool.Ended, Dead: true, Shortage: shortage}
 	l.mu.Lock()
 	l.workers[worker.Name] = worker
@@ -225,7 +225,7 @@ func TestATaskWhoseMemoryKillsItsWorkerFails(t *testing.T) {
 	mine := l.lending(1)[0]
 	expect.Value(l.joinWith(mine, mine.Name, poolOffer())).order()
 	l.restart()
-	l.kill(mine, sched.OutOfMemory)
+	l.kill(mine, state.OutOfMemory)
 	l.eventually("the job fails", func() bool { return l.job(id).State == allotv1.State_STATE_FAILED })
 	if attempts := l.attempts(id); len(attempts) != 1 || !strings.Contains(attempts[0].Note, "ran out of memory") {
 		t.Errorf("the attempts are %v", attempts)
@@ -235,13 +235,13 @@ func TestATaskWhoseMemoryKillsItsWorkerFails(t *testing.T) {
 
 func TestATaskThatKeepsFillingItsWorkersDiskFails(t *testing.T) {
 	for name, test := range map[string]struct {
-		shortage sched.Shortage
+		shortage state.Shortage
 		leaves   bool // the worker stops its task, and says so, before the engine says why
 		workers  int
 	}{
-		"killed":            {sched.OutOfDisk, false, 1},
-		"on a full machine": {sched.HostOutOfDisk, false, 3},
-		"after SIGTERM":     {sched.OutOfDisk, true, 3},
+		"killed":            {state.OutOfDisk, false, 1},
+		"on a full machine": {state.HostOutOfDisk, false, 3},
+		"after SIGTERM":     {state.OutOfDisk, true, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := newLender(t, onePool)

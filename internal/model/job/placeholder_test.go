@@ -70,13 +70,13 @@ func TestSlips(t *testing.T) {
 		"${LR} {{LR}} {print $1} {}": "",
 	} {
 		spec := Spec{Stages: []Stage{{Sweep: sweptStage.Sweep, Command: []string{script}}}}
-		if got := strings.Join(spec.Slips(), "\n"); got != want {
+		if got := strings.Join(spec.Warnings(), "\n"); got != want {
 			t.Errorf("%s: got %q, want %q", script, got, want)
 		}
 	}
 	plain := Spec{Stages: []Stage{{Command: []string{"{Index} {job}"}, Output: "{JOB}", Env: map[string]string{"A": "$HOME", "PATH": "$HOME/bin:$PATH"}}}}
 	want := []string{"{JOB} in output is not replaced: did you mean {job}?", "in env, only $PATH is replaced in the value of PATH: any other $ stays as text"}
-	if got := plain.Slips(); !slices.Equal(got, want) {
+	if got := plain.Warnings(); !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

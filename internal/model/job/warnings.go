@@ -12,9 +12,9 @@ import (
 // maxWarnings bounds the warnings about one job.
 const maxWarnings = 10
 
-// Slips returns warnings about text that looks as if it were meant to be replaced, but will not be.
+// Warnings returns warnings about text that looks as if it were meant to be replaced, but will not be.
 // They are not errors, since the text may be a program's own.
-func (s *Spec) Slips() []string {
+func (s *Spec) Warnings() []string {
 	var warnings []string
 	for i := range s.Stages {
 		stage := &s.Stages[i]

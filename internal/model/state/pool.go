@@ -47,3 +47,14 @@ type IdleNode struct {
 	Name  string
 	Since time.Time
 }
+
+// Shortage is what a borrowed worker ran out of, in the words of its attempts' notes.
+type Shortage string
+
+// The shortages.
+const (
+	OutOfMemory Shortage = "its whole worker ran out of memory"
+	OutOfDisk   Shortage = "its whole worker ran out of disk"
+	// HostOutOfDisk may be the doing of the engine's other tenants.
+	HostOutOfDisk Shortage = "its worker's machine ran out of disk"
+)

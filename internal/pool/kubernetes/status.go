@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/sched"
 )
 
 // pod is what allot reads of a pod.
@@ -73,7 +73,7 @@ func (p pod) status(now time.Time) pool.Status {
 			status.Dead = end.Reason != "ContainerStatusUnknown"
 			// containerd says OOMKilled of a container in which any process ever was, however it ends.
 			if end.Reason == "OOMKilled" && end.ExitCode == killed && p.takenAway() == "" {
-				status.Shortage = sched.OutOfMemory
+				status.Shortage = state.OutOfMemory
 			}
 		}
 		if shortage := p.evictedFor(); shortage != "" {
@@ -100,16 +100,16 @@ func (p pod) awaitsVerdict() bool {
 
 // evictedFor returns the shortage, if any, for which the kubelet has killed the pod. Only its
 // message tells: see pkg/kubelet/eviction/helpers.go in Kubernetes.
-func (p pod) evictedFor() sched.Shortage {
+func (p pod) evictedFor() state.Shortage {
 	says := func(start string) bool { return strings.HasPrefix(p.Status.Message, start) }
 	switch {
 	case p.Status.Reason != "Evicted":
 		return ""
 	case says("Pod ephemeral local storage usage exceeds"), says("Usage of EmptyDir volume"),
 		says("Container " + workerContainer + " exceeded its local ephemeral storage limit"):
-		return sched.OutOfDisk
+		return state.OutOfDisk
 	case says("The node was low on resource: ephemeral-storage"), says("The node was low on resource: inodes"):
-		return sched.HostOutOfDisk
+		return state.HostOutOfDisk
 	}
 	return ""
 }

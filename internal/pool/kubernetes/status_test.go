@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/sched"
 )
 
 const evicted = `{"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI", "message": "Eviction API: evicting"}`
@@ -80,20 +80,20 @@ func TestAWorkerIsDeadOnlyIfItsKubeletSawItEnd(t *testing.T) {
 			{"name": "sidecar", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}},
 			{"name": "worker", "state": {`+state+`}}]}}`), &p))
 		got := p.status(time.Now())
-		expect.Equal(t, "dead and out of memory, with "+state, []bool{got.Dead, got.Shortage == sched.OutOfMemory}, want)
+		expect.Equal(t, "dead and out of memory, with "+state, []bool{got.Dead, got.Shortage == state.OutOfMemory}, want)
 		p.gone = true
 		got = p.status(time.Now())
-		expect.Equal(t, "the same, of a deleted pod with "+state, []bool{got.Dead, got.Shortage == sched.OutOfMemory}, []bool{want[0], false})
+		expect.Equal(t, "the same, of a deleted pod with "+state, []bool{got.Dead, got.Shortage == state.OutOfMemory}, []bool{want[0], false})
 	}
 }
 
 func TestAPodEvictedForItsDiskSaysSo(t *testing.T) {
-	for message, want := range map[string]sched.Shortage{
-		`Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. `:   sched.OutOfDisk,
-		`Container worker exceeded its local ephemeral storage limit "1Gi". `:             sched.OutOfDisk,
-		`Usage of EmptyDir volume "allot-home" exceeds the limit "1Gi". `:                 sched.OutOfDisk,
-		`The node was low on resource: ephemeral-storage. Container worker was using 9Gi`: sched.HostOutOfDisk,
-		`The node was low on resource: inodes. `:                                          sched.HostOutOfDisk,
+	for message, want := range map[string]state.Shortage{
+		`Pod ephemeral local storage usage exceeds the total limit of containers 1Gi. `:   state.OutOfDisk,
+		`Container worker exceeded its local ephemeral storage limit "1Gi". `:             state.OutOfDisk,
+		`Usage of EmptyDir volume "allot-home" exceeds the limit "1Gi". `:                 state.OutOfDisk,
+		`The node was low on resource: ephemeral-storage. Container worker was using 9Gi`: state.HostOutOfDisk,
+		`The node was low on resource: inodes. `:                                          state.HostOutOfDisk,
 		`Container sidecar exceeded its local ephemeral storage limit "1Gi". `:            "",
 		`The node had condition: [DiskPressure]. `:                                        "", // it was never admitted
 	} {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/sched"
 )
 
 // How long the master is not to offer the same again, in seconds. More than was
@@ -51,7 +51,7 @@ type task struct {
 	phase    pool.Phase
 	reason   string
 	dead     bool // its agent has seen it end
-	shortage sched.Shortage
+	shortage state.Shortage
 	over     bool     // it can never run again
 	unheard  bool     // the master is to be asked about it
 	request  *request // nil if it has run, is being stopped, or was an earlier server's
@@ -233,9 +233,9 @@ func (f *framework) update(status taskStatus) {
 }
 
 // shortages has the reasons of a task that was ended for passing a limit.
-var shortages = map[string]sched.Shortage{
-	"REASON_CONTAINER_LIMITATION_MEMORY": sched.OutOfMemory,
-	"REASON_CONTAINER_LIMITATION_DISK":   sched.OutOfDisk,
+var shortages = map[string]state.Shortage{
+	"REASON_CONTAINER_LIMITATION_MEMORY": state.OutOfMemory,
+	"REASON_CONTAINER_LIMITATION_DISK":   state.OutOfDisk,
 }
 
 func (s taskStatus) String() string {

@@ -18,9 +18,9 @@ import (
 
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/mesos/mesostest"
-	"github.com/allot/allot/internal/sched"
 )
 
 type (
@@ -252,7 +252,7 @@ func TestATaskPastItsDiskQuotaSaysSo(t *testing.T) {
 	r.run("a")
 	r.master.Fail("a", "REASON_CONTAINER_LIMITATION_DISK", "Disk usage (2GB) exceeds quota (1GB)")
 	r.lists("[{a ended TASK_FAILED (REASON_CONTAINER_LIMITATION_DISK): Disk usage (2GB) exceeds quota (1GB)}]")
-	expect.Equal(t, "the shortage", expect.Value(r.engine.List(t.Context()))[0].Shortage, sched.OutOfDisk)
+	expect.Equal(t, "the shortage", expect.Value(r.engine.List(t.Context()))[0].Shortage, state.OutOfDisk)
 }
 
 func TestFailureHasMesossWords(t *testing.T) {
@@ -260,7 +260,7 @@ func TestFailureHasMesossWords(t *testing.T) {
 	r.run("a")
 	r.master.Fail("a", "REASON_CONTAINER_LIMITATION_MEMORY", "Memory limit exceeded\n")
 	r.lists("[{a ended TASK_FAILED (REASON_CONTAINER_LIMITATION_MEMORY): Memory limit exceeded}]")
-	expect.Equal(t, "out of memory", expect.Value(r.engine.List(t.Context()))[0].Shortage, sched.OutOfMemory)
+	expect.Equal(t, "out of memory", expect.Value(r.engine.List(t.Context()))[0].Shortage, state.OutOfMemory)
 	r.stop("a")
 	expect.Equal(t, "kills", len(r.master.Calls("KILL")), 0)
 }

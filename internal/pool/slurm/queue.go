@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/sched"
 )
 
 // queueFormat has squeue print each field whole, with a bar after it. The reason
@@ -86,7 +86,7 @@ func (j batchJob) dead() bool { return j.phase() == pool.Ended && j.state != "NO
 func (j batchJob) status(output string) pool.Status {
 	status := pool.Status{Name: j.worker, Phase: j.phase(), Dead: j.dead()}
 	if j.state == "OUT_OF_MEMORY" {
-		status.Shortage = sched.OutOfMemory
+		status.Shortage = state.OutOfMemory
 	}
 	if j.state == "RUNNING" {
 		return status

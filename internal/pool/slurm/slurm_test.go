@@ -14,8 +14,8 @@ import (
 	"github.com/allot/allot/internal/base/unixuser"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
-	"github.com/allot/allot/internal/sched"
 )
 
 // rig has stand-ins for Slurm's commands first in PATH. Each notes its arguments
@@ -215,7 +215,7 @@ func TestExitCodesOfEverySlurm(t *testing.T) {
 
 func TestAJobThatRanOutOfMemorySaysSo(t *testing.T) {
 	jobs := expect.Value(parseQueue("a.allot|1|OUT_OF_MEMORY|0:125|5:00|OutOfMemory\nb.allot|2|FAILED|0:9|5:00|None\n", ".allot"))
-	expect.Equal(t, "out of memory", []sched.Shortage{jobs[0].status("").Shortage, jobs[1].status("").Shortage}, []sched.Shortage{sched.OutOfMemory, ""})
+	expect.Equal(t, "out of memory", []state.Shortage{jobs[0].status("").Shortage, jobs[1].status("").Shortage}, []state.Shortage{state.OutOfMemory, ""})
 }
 
 func TestAJobIsDeadOnceItsNodeHasCleanedUp(t *testing.T) {
