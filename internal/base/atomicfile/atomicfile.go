@@ -9,7 +9,8 @@ import (
 	"path/filepath"
 )
 
-// WritePrivate leaves data on the disk, where only this user can read it.
+// WritePrivate replaces the file at path with data, which it syncs to the disk. Only this user can read
+// the file.
 func WritePrivate(path string, data []byte) error {
 	return replace(path, 0o600, func(temp *os.File) error {
 		_, err := temp.Write(data)
@@ -17,8 +18,8 @@ func WritePrivate(path string, data []byte) error {
 	})
 }
 
-// CopyProgram copies one for every user to run, whatever the umask. The copy that it
-// replaces may be running. It does not wait for the disk.
+// CopyProgram copies the program at from to path, where every user can run it, whatever the umask. The
+// file that it replaces may be running. The copy is not synced to the disk.
 func CopyProgram(path, from string) error {
 	program, err := os.Open(from)
 	if err != nil {

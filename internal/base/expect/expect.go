@@ -9,17 +9,17 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 )
 
-// timeout is long, since only a test that fails waits it out.
+// timeout is how long Eventually waits. It can be long, since only a failing test reaches it.
 const timeout = time.Minute
 
-// T is a test, a benchmark or a property's run.
+// T is the part of a test, a benchmark or a property test that the checks use.
 type T interface {
 	Helper()
 	Errorf(format string, args ...any)
 	Fatalf(format string, args ...any)
 }
 
-// OK ends the test at an error.
+// OK ends the test if err is not nil.
 func OK(t T, err error) {
 	t.Helper()
 	if err != nil {
@@ -38,7 +38,7 @@ func Value[V any](value V, err error) V {
 // ErrorOf returns the error of a call whose result does not matter.
 func ErrorOf[V any](_ V, err error) error { return err }
 
-// Error wants one whose text has each of parts.
+// Error checks that err is not nil, and that its text contains each of parts.
 func Error(t T, err error, parts ...string) {
 	t.Helper()
 	if err == nil {
@@ -52,7 +52,8 @@ func Error(t T, err error, parts ...string) {
 	}
 }
 
-// Equal shows any difference. It compares protobuf messages by their fields.
+// Equal fails the test, and shows the difference, unless got equals want. It compares protobuf messages
+// by their fields.
 func Equal[V any](t T, what string, got, want V, options ...cmp.Option) {
 	t.Helper()
 	if diff := cmp.Diff(want, got, cmp.Options(options), protocmp.Transform()); diff != "" {

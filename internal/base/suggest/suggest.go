@@ -12,8 +12,8 @@ import (
 // maxLength bounds the words that are compared, since that takes quadratic time.
 const maxLength = 256
 
-// Closest returns the first of the known words that is nearest to word, in any
-// letter case, or "" if none is near enough to be a slip.
+// Closest returns the known word that is nearest to word, in any letter case, and the first of them if
+// several are. It returns "" if none is near enough for word to be a typing mistake.
 func Closest(word string, known []string) string {
 	word = strings.ToLower(word)
 	best, within := "", min(3, (len(word)+2)/3)
@@ -28,7 +28,7 @@ func Closest(word string, known []string) string {
 	return best
 }
 
-// editDistance counts the edits between two words. Two letters swapped are one.
+// editDistance counts the edits between two words. Swapping two letters counts as one edit.
 func editDistance(a, b string) int {
 	sorted := func(word string) []byte { return slices.Sorted(slices.Values([]byte(word))) }
 	distance := levenshtein.ComputeDistance(a, b)

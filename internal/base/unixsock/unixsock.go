@@ -56,7 +56,7 @@ func Dial(ctx context.Context, path string) (net.Conn, error) {
 	return conn, withPath(path, err)
 }
 
-// withPath makes err speak of path rather than of its short form.
+// withPath makes err name the socket by path, and not by its shortened address.
 func withPath(path string, err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		op.Addr = &net.UnixAddr{Net: "unix", Name: path}
@@ -64,7 +64,7 @@ func withPath(path string, err error) error {
 	return err
 }
 
-// Credentials are the kernel's word on who is at the other end of a connection.
+// Credentials identify the process at the other end of a connection, as the kernel reports it.
 type Credentials struct {
 	PID, UID, GID int
 }

@@ -22,7 +22,7 @@ func shorten(path string) (address string, release func(), err error) {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path)), func() { dir.Close() }, nil
 }
 
-// Peer says who made the other end of conn.
+// Peer returns the credentials of the process that made the other end of conn.
 func Peer(conn *net.UnixConn) (Credentials, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {

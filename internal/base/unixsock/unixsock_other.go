@@ -11,7 +11,7 @@ func shorten(path string) (address string, release func(), err error) {
 	return path, func() {}, nil
 }
 
-// Peer needs Linux.
+// Peer always fails, since it is implemented only for Linux.
 func Peer(*net.UnixConn) (Credentials, error) {
 	return Credentials{}, errors.ErrUnsupported
 }

@@ -12,12 +12,13 @@ const freshFor = 10 * time.Second
 
 var (
 	recent = cache{find: find, freshFor: freshFor}
-	// own keeps this process's user for good, as a login does. A look-up takes three
+	// own keeps this process's user until it exits, as a login session does. A look-up runs three
 	// programs, which every command on a workstation would otherwise wait for.
 	own = cache{find: find, freshFor: math.MaxInt64}
 )
 
-// cache lets callers who want the same user share one look-up. It keeps no failure.
+// cache remembers look-ups for a while, and lets callers who want the same user share one. A look-up
+// that fails is not remembered.
 type cache struct {
 	find     func(key string) (User, error)
 	freshFor time.Duration

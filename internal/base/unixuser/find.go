@@ -16,7 +16,7 @@ import (
 // timeout bounds the wait for a directory service.
 const timeout = 15 * time.Second
 
-// find takes a uid or a name, as getent does.
+// find looks up a user without the cache. As for getent, key is a uid or a name.
 func find(key string) (User, error) {
 	if key == "" || strings.ContainsRune(key, 0) {
 		return User{}, ErrUnknown
@@ -66,7 +66,7 @@ func askNameService(ctx context.Context, key string) (User, error) {
 
 // getent returns the fields of those entries that exist.
 func getent(ctx context.Context, database string, keys ...string) (entries [][]string, err error) {
-	const someMissing = 2 // its exit code
+	const someMissing = 2 // getent's exit code if a key has no entry
 	text, err := run(ctx, "getent", append([]string{"--", database}, keys...)...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == someMissing {
 		err = nil
@@ -88,7 +88,7 @@ func run(ctx context.Context, program string, args ...string) (string, error) {
 	return string(text), err
 }
 
-// readFiles serves an image that has /etc/passwd, but no C library.
+// readFiles looks a user up in /etc/passwd, for a container image that has no getent.
 func readFiles(key string) (User, error) {
 	lookUp := user.Lookup
 	if _, err := parseID(key); err == nil {
@@ -108,7 +108,7 @@ func readFiles(key string) (User, error) {
 	return found, err
 }
 
-// assemble returns an account whose groups still go by their numbers.
+// assemble builds a User from its entry. Groups holds only numbers, which the caller replaces by names.
 func assemble(entry *user.User, groupIDs []string) (found User, err error) {
 	found = User{Name: entry.Username, Home: entry.HomeDir}
 	found.UID, err = parseID(entry.Uid)
@@ -128,7 +128,8 @@ func assemble(entry *user.User, groupIDs []string) (found User, err error) {
 	return found, nil
 }
 
-// parseID refuses the largest id, which to the kernel means "stay as you are".
+// parseID reads a uid or a gid. It refuses the largest one, which the kernel takes to mean "leave the
+// id unchanged".
 func parseID(text string) (int, error) {
 	id, err := strconv.ParseUint(text, 10, 32)
 	if err != nil || id == math.MaxUint32 {

@@ -48,7 +48,8 @@ func LookupID(uid int) (User, error) {
 	return found, nil
 }
 
-// Self returns this process's user. One with no account goes by their number.
+// Self returns this process's user. If the machine does not know the user, their uid serves as their
+// name.
 func Self() (User, error) {
 	uid, gid := os.Geteuid(), os.Getegid()
 	self, err := LookupID(uid)

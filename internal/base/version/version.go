@@ -3,7 +3,8 @@ package version
 
 import "runtime/debug"
 
-// Header has a server's version in its refusal of a caller whom it knows, such as a worker.
+// Header is the HTTP header in which a server gives its version when it refuses a caller that it has
+// authenticated, such as a worker.
 const Header = "Allot-Version"
 
 // stamp is set by packaging/release.

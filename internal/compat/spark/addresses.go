@@ -25,7 +25,8 @@ func SplitAddresses(list string) ([]string, error) {
 	return addresses, checkAddresses(addresses)
 }
 
-// checkAddresses refuses a list in which not every entry is a device of its own.
+// checkAddresses refuses a list that is too long, or in which an entry does not name exactly one
+// distinct device.
 func checkAddresses(addresses []string) error {
 	if len(addresses) > resource.MaxNodeDevices {
 		return fmt.Errorf("%d addresses are more than the limit of %d", len(addresses), resource.MaxNodeDevices)

@@ -30,7 +30,7 @@ const (
 
 // Application is a submission that has been checked, in allot's terms.
 type Application struct {
-	Name      string // these three are empty if not set
+	Name      string // Name, Queue and Partition are empty if not set
 	Queue     string
 	Partition string
 	Priority  *int32
@@ -40,15 +40,15 @@ type Application struct {
 	Executor  Size
 	Executors int
 	Slots     Slots
-	Idle      resource.Vector // in each executor, when all its slots are taken
+	Idle      resource.Vector // what each executor leaves unused when all its slots are taken
 
-	Notices  []string // of what was replaced
+	Notices  []string // one for each setting that allot has replaced
 	Warnings []string
 
-	submission Submission // with the settings that Spark is to get
+	submission Submission // its Conf holds the settings that Spark is to get
 }
 
-// Application checks s, and works out what it takes.
+// Application checks s, and works out the resources that it needs.
 func (s Submission) Application() (*Application, error) {
 	s.Conf = s.Conf.withCurrentKeys()
 	a := &Application{submission: s}

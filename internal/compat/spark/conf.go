@@ -1,4 +1,11 @@
-// Package spark reads Spark's settings and file formats into allot's types.
+// Package spark reads Spark's settings and file formats into allot's types. It serves two purposes.
+//
+// For `allot spark-submit`, [Flags] gathers a [Submission], which is checked and sized as an
+// [Application]. That becomes a gang ([Application.Roles]), whose members get their settings in a
+// [Plan] and are run by package member.
+//
+// For workers and pools that are configured as Spark's were, it reads resource keys ([Conf.Requests]),
+// resources files and the output of discovery scripts ([Listing]).
 package spark
 
 import (
@@ -73,8 +80,8 @@ func (c Conf) Properties() ([]byte, error) {
 	return text.Bytes(), err
 }
 
-// joinLines continues each line that ends in a backslash, which the library does
-// only within a value and before a lone LF. Later lines keep their numbers.
+// joinLines joins each line that ends in a backslash to the next. The library does that only within a
+// value, and only before a lone LF. Blank lines are added so that later lines keep their numbers.
 func joinLines(text string) string {
 	var joined strings.Builder
 	continued := 0
@@ -92,7 +99,8 @@ func joinLines(text string) string {
 	return joined.String()
 }
 
-// trimBlanks keeps line breaks, as Spark does, since a delimiter can be one.
+// trimBlanks trims the spaces around a value. Like Spark it keeps line breaks, since a delimiter can be
+// one.
 func trimBlanks(value string) string {
 	return strings.TrimFunc(value, func(r rune) bool { return unicode.IsSpace(r) && r != '\n' && r != '\r' })
 }

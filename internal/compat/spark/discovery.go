@@ -14,7 +14,7 @@ const (
 	fileShape   = `[{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "addresses": ["0", "1"]}]`
 )
 
-// Listing is the addresses in a resources file or in a script's output.
+// Listing holds the devices' addresses from a resources file or from a discovery script's output.
 type Listing struct {
 	Addresses map[resource.Name][]string
 	Warnings  []string
@@ -46,9 +46,8 @@ func ParseScriptOutput(text []byte, request Request) (Listing, error) {
 	return listing, nil
 }
 
-// FormatScriptOutput returns the line that a discovery script would print for
-// the devices in capacity that are called name. It keeps the spelling of name,
-// which Spark compares exactly.
+// FormatScriptOutput returns the line that a discovery script would print for the devices in capacity
+// that are called name. It writes name exactly as given, since Spark compares it exactly.
 func FormatScriptOutput(name string, capacity resource.Capacity) ([]byte, error) {
 	kind, err := parseDeviceName(name)
 	if err != nil {

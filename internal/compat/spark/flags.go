@@ -20,7 +20,8 @@ type Flags struct {
 	loadDefaults   bool
 }
 
-// keyFlags stand for settings. A variable serves if neither is given.
+// keyFlags are the flags that each set one key. The environment variable applies if neither the flag
+// nor the key is given.
 var keyFlags = []struct{ name, key, variable, help string }{
 	{"name", nameKey, "", "the application's `name`, and the job's"},
 	{"queue", queueKey, "", "the allot `queue`: a path below root, or a leaf's name"},
@@ -36,7 +37,7 @@ var keyFlags = []struct{ name, key, variable, help string }{
 	{"remote", remoteKey, "", ""},
 }
 
-// passedFlags go to Spark as they are.
+// passedFlags are the flags that are passed on to Spark unchanged.
 var passedFlags = []struct{ name, help string }{
 	{"class", "the main `class` of a Java or Scala application"},
 	{"jars", "`jars` for the driver and the executors"},
@@ -83,12 +84,12 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 // Submission is one call of spark-submit.
 type Submission struct {
 	Conf    Conf
-	Flags   []string // those that stand for none of Conf
+	Flags   []string // the flags that are passed on to Spark
 	Command []string // the application and its arguments
 }
 
-// Submission gathers the settings with Spark's precedence: a flag of their own,
-// --conf, the files given, spark-defaults.conf, and last the environment.
+// Submission gathers the settings with Spark's precedence. From the highest to the lowest, that is: a
+// setting's own flag, --conf, the files given, spark-defaults.conf, and the environment.
 func (f *Flags) Submission(install Install, command []string) (Submission, error) {
 	switch {
 	case f.set.Changed("kill"):

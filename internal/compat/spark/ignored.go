@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// unhonoured lists the settings that have no effect under allot, and why. The
-// first pattern that matches a key counts; one with no reason exempts it.
+// unhonoured lists the settings that have no effect under allot, and why. The first pattern that
+// matches a key applies. A pattern with no reason marks keys that do have an effect.
 var unhonoured = []struct{ patterns, why string }{
 	{RenumberKey, ""},
 	{"spark.allot.*", "allot's only key is " + RenumberKey},
@@ -29,7 +29,7 @@ var unhonoured = []struct{ patterns, why string }{
 }
 
 func whyUnhonoured(key string) string {
-	key = strings.ReplaceAll(key, "/", "_") // which * does not match
+	key = strings.ReplaceAll(key, "/", "_") // path.Match's * does not match a slash
 	for _, rule := range unhonoured {
 		for pattern := range strings.FieldsSeq(rule.patterns) {
 			if matched, _ := path.Match(pattern, key); matched {
@@ -42,8 +42,8 @@ func whyUnhonoured(key string) string {
 
 func ignored(key, why string) string { return fmt.Sprintf("%s is ignored: %s", key, why) }
 
-// dropUnhonoured removes the settings that have no effect, and returns a warning
-// for each but those that only turn off what is off anyway.
+// dropUnhonoured removes the settings that have no effect. It returns a warning for each, unless the
+// setting only turns off something that is off anyway.
 func (c Conf) dropUnhonoured() (warnings []string) {
 	for _, key := range slices.Sorted(maps.Keys(c)) {
 		why := whyUnhonoured(key)
@@ -62,8 +62,8 @@ func (c Conf) dropUnhonoured() (warnings []string) {
 	return warnings
 }
 
-// dropOlderKeys removes each count and list of addresses that stands beside an
-// amount, and returns warnings for those and for all other addresses.
+// dropOlderKeys removes a device's count and list of addresses if it also has an amount, and returns a
+// warning for each. It also warns that any other list of addresses is only counted.
 func (r *reader) dropOlderKeys(component Component) (warnings []string) {
 	for _, request := range r.named(component) {
 		amount := request.key(amountField)

@@ -39,11 +39,11 @@ func (e Env) Entries() (entries []string) {
 // Install is Spark on this machine.
 type Install struct {
 	Home string // absolute; empty if neither SPARK_HOME nor PATH gives one
-	Env  Env    // this process's, as spark-env.sh leaves it
+	Env  Env    // this process's environment, after spark-env.sh has run
 }
 
-// FindInstall finds Spark through SPARK_HOME or PATH, and checks that it has a
-// Java. Even with an error, the result serves to read settings.
+// FindInstall finds Spark through SPARK_HOME or PATH, and checks that Java is there too. Even after an
+// error, the result can be used to read settings.
 func FindInstall() (Install, error) {
 	home, missing := findHome()
 	install := Install{Home: home, Env: parseEnv(os.Environ())}
@@ -62,7 +62,8 @@ func (i Install) confDir() string {
 	return filepath.Join(i.Home, "conf")
 }
 
-// findHome returns even a home that lacks Spark's programs, since it may have settings.
+// findHome returns Spark's folder. If the folder lacks Spark's programs, it is returned along with the
+// error, since it may still have settings.
 func findHome() (home string, err error) {
 	home = os.Getenv(HomeVariable)
 	source := fmt.Sprintf("%s is %s", HomeVariable, home)
@@ -89,8 +90,8 @@ func findHome() (home string, err error) {
 	return home, nil
 }
 
-// homeOf returns the home of a spark-submit. One from pip or conda lies apart
-// from its home, beside a script that knows the way.
+// homeOf returns the Spark folder that a spark-submit belongs to. A spark-submit from pip or conda lies
+// outside that folder, beside a script that finds it.
 func homeOf(submit string) (string, error) {
 	submit, err := filepath.EvalSymlinks(submit)
 	if err != nil {
@@ -112,8 +113,8 @@ func homeOf(submit string) (string, error) {
 	return strings.TrimSpace(home), nil
 }
 
-// loadEnv runs spark-env.sh as Spark's scripts would, and tells them not to, so
-// that it cannot undo what is set later.
+// loadEnv runs spark-env.sh as Spark's scripts would. It also tells those scripts not to run it again,
+// since it could undo what allot sets later.
 func (i *Install) loadEnv() error {
 	const loaded = "SPARK_ENV_LOADED"
 	script := filepath.Join(i.confDir(), "spark-env.sh")

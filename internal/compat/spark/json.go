@@ -10,8 +10,8 @@ import (
 	"github.com/allot/allot/internal/base/lazy"
 )
 
-// firstValue returns the JSON value that text starts with. Like Spark it passes
-// over what follows, unless that is a second listing, which would be lost.
+// firstValue returns the JSON value that text starts with. Like Spark it ignores what follows, but it
+// refuses a second listing, whose addresses would be lost.
 func (l *Listing) firstValue(text []byte) (json.RawMessage, error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	var first, second json.RawMessage

@@ -9,9 +9,8 @@ import (
 	"github.com/allot/allot/internal/base/suggest"
 )
 
-// Misspelt returns a warning for each key that looks meant for component's
-// resources but has no effect. A properties file serves all of Spark, so other
-// unknown keys are no fault.
+// Misspelt returns a warning for each key that looks meant for component's resources but has no effect.
+// Other unknown keys get no warning, since a properties file serves all of Spark.
 func (c Conf) Misspelt(component Component) []string {
 	var warnings []string
 	for _, key := range slices.Sorted(maps.Keys(c)) {
@@ -30,8 +29,8 @@ func (c Conf) Misspelt(component Component) []string {
 	return warnings
 }
 
-// knownKeysLike returns the keys with an effect, taking the last word but one
-// of key for the name of a resource.
+// knownKeysLike returns the keys that have an effect and that key may have been meant as. It takes the
+// second last word of key for the name of a resource.
 func knownKeysLike(key string, component Component) []string {
 	known := []string{component.ResourcesFileKey(), CoordinateKey, ResourcesDirKey}
 	if words := strings.Split(key, "."); len(words) > 1 {

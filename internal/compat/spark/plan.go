@@ -11,7 +11,7 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// The roles of an application's gang, and the command of allot that plays them.
+// The roles of an application's gang, and allot's command that runs them.
 const (
 	DriverRole    = "driver"
 	ExecutorRole  = "executor"
@@ -22,22 +22,25 @@ const (
 const (
 	AuthenticateKey = "spark.authenticate"
 	SecretKey       = "spark.authenticate.secret"
-	// RenumberKey hides other GPUs from a member, and gives Spark its own as 0, 1 and so on.
+	// RenumberKey hides other GPUs from a member, and tells Spark that the member's own are 0, 1 and so
+	// on.
 	RenumberKey = "spark.allot.renumberGpus"
 )
 
-// The driver has a Spark master beside it, and each executor a Spark worker.
+// The memory of Spark's daemons. The driver has a Spark master beside it, and each executor a Spark
+// worker.
 const (
 	DaemonHeap resource.MiB = 128
-	// DaemonMemory is all that one of them takes, with the process that watches it.
+	// DaemonMemory is all the memory that one daemon takes, together with the process that watches it.
 	DaemonMemory resource.MiB = 384
 )
 
-// PlanVariable holds a job's Plan. Settings can be secrets, and the environment
-// is the part of a job that allot shows to nobody.
+// PlanVariable is the environment variable that holds a job's Plan. Settings can be secrets, and the
+// environment is the part of a job that allot shows to nobody.
 const PlanVariable = "ALLOT_SPARK_PLAN"
 
-// maxPlanBytes leaves room for the name within Linux's limit on one variable.
+// maxPlanBytes bounds a Plan's JSON. With the variable's name, it stays within Linux's limit on one
+// variable.
 const maxPlanBytes = 127 << 10
 
 // Plan is what the members of the gang hand to Spark. Stored jobs hold its JSON.
@@ -51,7 +54,8 @@ func (a *Application) Plan() (string, error) {
 	conf := Conf{
 		"spark.ui.port":        "0",
 		"spark.ui.killEnabled": "false", // the node's other users reach the page too
-		// All executors have their room already, so the first stage may as well have them all.
+		// Every executor has its resources already, so Spark may as well wait for all of them before its
+		// first stage.
 		"spark.scheduler.minRegisteredResourcesRatio": "1",
 	}
 	maps.Copy(conf, a.submission.Conf)

@@ -2,8 +2,8 @@ package spark
 
 import "maps"
 
-// renamedKeys are the older names that Spark still reads, in its order, where allot
-// reads the setting itself or would take it for YARN's. Spark deals with the rest of its table.
+// renamedKeys are older names that Spark still reads, in Spark's order. Only those are listed that
+// allot reads itself, or would otherwise drop as YARN's. Spark handles its other older names.
 var renamedKeys = []struct{ older, current string }{
 	{"spark.yarn.driver.memoryOverhead", "spark.driver.memoryOverhead"},
 	{"spark.yarn.executor.memoryOverhead", "spark.executor.memoryOverhead"},

@@ -13,7 +13,7 @@ import (
 // Component is a part of Spark that has resources, and the prefix of its keys.
 type Component string
 
-// The components.
+// The components of Spark.
 const (
 	Worker   Component = "spark.worker"
 	Driver   Component = "spark.driver"
@@ -27,8 +27,8 @@ const (
 	ResourcesDirKey = "spark.resources.dir"
 )
 
-// What may follow COMPONENT.resource.NAME. Count and addresses come from the
-// drafts before Spark 3.0.
+// The fields that may follow COMPONENT.resource.NAME in a key. Count and addresses come from the drafts
+// before Spark 3.0.
 const (
 	amountField    = "amount"
 	scriptField    = "discoveryScript"

@@ -22,14 +22,14 @@ const (
 	pythonMemoryKey = "spark.executor.pyspark.memory"
 )
 
-// Size is what the driver, or one executor, takes.
+// Size is the resources that the driver, or one executor, takes.
 type Size struct {
 	Cores    int // 1 if not set, as on YARN and Kubernetes
 	Heap     resource.MiB
 	Overhead resource.MiB
-	OffHeap  resource.MiB // an executor's only, like Python
+	OffHeap  resource.MiB // OffHeap and Python are zero for the driver
 	Python   resource.MiB
-	Devices  []Request // those with an amount, sorted by name
+	Devices  []Request // the requests that have an amount, sorted by name
 }
 
 // Memory returns all the memory of s: what Spark would ask of YARN for it.

@@ -17,13 +17,13 @@ const taskCPUsKey = "spark.task.cpus"
 // Profile is what each task of a Spark stage asks for.
 type Profile struct {
 	CPUs    int
-	Devices map[resource.Name]float64 // as Spark holds them, so that slots round as its own do
+	Devices map[resource.Name]float64 // floats, as in Spark, so that the number of slots rounds as Spark's does
 }
 
 // Slots is how many tasks one executor runs at once.
 type Slots struct {
 	Count    int
-	Limiting resource.Name // empty if nothing limits them
+	Limiting resource.Name // the resource that runs out first; empty if none does
 }
 
 var variablePattern = lazy.Regexp(`\$\{[^{}]+\}`)
@@ -82,7 +82,7 @@ func (p Profile) Slots(executor Size, coresSet bool) (Slots, error) {
 		if err != nil {
 			return Slots{}, err
 		}
-		// Of those that tie, CPUs are named first, and then GPUs.
+		// If several resources tie, CPUs are named first, and then GPUs.
 		if slots.Limiting == "" || count < slots.Count || count == slots.Count && name == resource.GPU && slots.Limiting.IsDevice() {
 			slots = Slots{count, name}
 		}
@@ -111,7 +111,8 @@ func (p Profile) deviceSlots(name resource.Name, executor Size) (int, error) {
 	}
 }
 
-// idle returns what is unused in an executor that runs so many tasks of p, to a thousandth.
+// idle returns what is left unused in an executor that runs so many tasks of p, rounded to a
+// thousandth.
 func (p Profile) idle(executor Size, tasks int) resource.Vector {
 	idle := resource.Vector{}
 	idle.Add(resource.CPUs, resource.Whole(executor.Cores-tasks*p.CPUs))

@@ -80,7 +80,8 @@ func (r *reader) allotment(stem string) (a queue.Allotment) {
 		if plain == a.Capacity.Has(queue.Absolute) && !allPattern().MatchString(p.text()) || !plain && a.Limit.Has(queue.Percentage) {
 			r.warn(p, "read as written; beside this capacity YARN would ignore it without legacy-queue-mode.enabled=false")
 		}
-		// YARN takes a list without memory as unset, so there the rest stays unlimited.
+		// The resources that the list does not name are limited to zero. But YARN takes a list without memory
+		// as unset, so with such a list they stay unlimited.
 		if _, ok := a.Limit[resource.Memory]; ok {
 			a.Limit[queue.Others] = queue.Term{}
 		}
@@ -88,8 +89,8 @@ func (r *reader) allotment(stem string) (a queue.Allotment) {
 	return a
 }
 
-// legacyKind returns the one kind that YARN's legacy mode sees in a capacity,
-// and whether that mode can read it at all.
+// legacyKind returns the single kind that YARN's legacy mode sees in a capacity, and whether that mode
+// can read the capacity at all.
 func legacyKind(v queue.Vector) (kind queue.Kind, uniform bool) {
 	if term, plain := v[queue.Others]; plain {
 		return term.Kind, true
@@ -101,8 +102,8 @@ func legacyKind(v queue.Vector) (kind queue.Kind, uniform bool) {
 	return queue.Weight, len(terms) == 1 && terms[0].Kind == queue.Weight
 }
 
-// checkLegacyFamily warns of children's capacities for which YARN's legacy mode
-// would refuse the file.
+// checkLegacyFamily warns if YARN's legacy mode would refuse the file for the capacities of a queue's
+// children.
 func (r *reader) checkLegacyFamily(spec *queue.Spec, path string) {
 	zeroAllowed := r.boolean(r.get(path+".allow-zero-capacity-sum"), false)
 	if !r.legacy || len(spec.Children) == 0 {

@@ -9,11 +9,12 @@ import (
 	"github.com/allot/allot/internal/model/queue"
 )
 
-// key is a key of YARN's, and what to say of it where it is left unused.
+// key describes one of YARN's keys, and the warning to give if a file sets it and allot does not use
+// it.
 type key struct {
-	pattern string // as for path.Match
-	effect  string // why it is ignored; empty if that changes nothing
-	neutral string // YARN's default, at which ignoring it changes nothing either
+	pattern string // a pattern for path.Match
+	effect  string // why the key is ignored; empty if ignoring it changes nothing
+	neutral string // YARN's default; a key with this value gets no warning
 }
 
 const (
@@ -23,7 +24,8 @@ const (
 	noPriorities = "allot takes each job's priority as it is given"
 )
 
-// queueKeys follow a queue's path. Those that are always read are here to be suggested.
+// queueKeys are the keys that follow a queue's path. The keys that allot always reads are listed too,
+// so that they can be suggested for a misspelt one.
 var queueKeys = []key{
 	{pattern: "capacity"}, {pattern: "maximum-capacity"}, {pattern: "queues"}, {pattern: "state"},
 	{pattern: "acl_submit_applications"}, {pattern: "acl_administer_queue"},
@@ -55,7 +57,7 @@ var queueKeys = []key{
 	{"leaf-queue-template.*", noCreation, ""},
 }
 
-// globalKeys follow the prefix.
+// globalKeys are the keys that follow the scheduler's prefix directly.
 var globalKeys = []key{
 	{pattern: "maximum-applications"}, {pattern: "global-queue-max-application"}, {pattern: "max-parallel-apps"},
 	{pattern: "user.max-parallel-apps"}, {pattern: "user-limit-factor"}, {pattern: "minimum-user-limit-percent"},
@@ -103,6 +105,7 @@ func (r *reader) explainUnused(tree *queue.Tree) {
 	}
 }
 
+// explain returns the warning for a property that was not read, or "" if it needs none.
 func explain(tree *queue.Tree, p *property) string {
 	name, ok := strings.CutPrefix(p.name, prefix)
 	if !ok {
@@ -136,7 +139,8 @@ func explain(tree *queue.Tree, p *property) string {
 	return fmt.Sprintf("ignored, since %s.queues does not list %q%s", q.Path, child, suggest.Hint(child, names(q.Children)))
 }
 
-// owner returns the deepest queue with whose path a key begins, or nil, and the rest of the key.
+// owner splits a key into the deepest queue whose path it begins with, and the rest. The queue is nil
+// if there is none.
 func owner(tree *queue.Tree, name string) (q *queue.Queue, rest string) {
 	rest = name
 	for {

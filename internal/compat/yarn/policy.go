@@ -17,6 +17,7 @@ import (
 // lifetimes are a queue's two limits on a job's age. Zero is none.
 type lifetimes struct{ maximum, byDefault time.Duration }
 
+// policy reads a queue's limits on jobs and users, and its order.
 func (r *reader) policy(spec *queue.Spec, path string, inherited *inheritance) {
 	inherited.disablePreemption = r.boolean(r.get(path+".disable_preemption"), inherited.disablePreemption)
 	spec.DisablePreemption = inherited.disablePreemption
@@ -34,6 +35,7 @@ func (r *reader) policy(spec *queue.Spec, path string, inherited *inheritance) {
 	spec.MinUserPercent = r.percent(r.ownOrGlobal(path, "minimum-user-limit-percent"))
 }
 
+// ownOrGlobal returns the queue's property with this key, or else the scheduler's, or nil.
 func (r *reader) ownOrGlobal(path, key string) *property {
 	return cmp.Or(r.get(path+"."+key), r.get(key))
 }
@@ -51,7 +53,8 @@ func (r *reader) order(p *property) queue.Order {
 	return queue.FIFO
 }
 
-// lifetime returns how long a job lives that asks for no lifetime, as none can here.
+// lifetime updates the inherited limits from the queue's keys, and returns how long its jobs may live.
+// That is what YARN gives a job that asks for no lifetime, since a job of allot's cannot ask for one.
 func (r *reader) lifetime(path string, l *lifetimes) time.Duration {
 	read := func(p *property, into *time.Duration) {
 		if seconds := r.integer(p, -1); seconds >= 0 {
@@ -70,11 +73,11 @@ func (r *reader) lifetime(path string, l *lifetimes) time.Duration {
 	return l.maximum
 }
 
-// limitJobs sets how many jobs each leaf admits. A queue has the given part of
-// the cluster, or 0 if that is nothing or depends on the cluster's size.
+// limitJobs sets how many jobs each leaf at or below spec admits. part is the queue's fraction of the
+// cluster, or 0 if it has none or the fraction depends on the cluster's size.
 //
-// YARN divides 10,000 among the leaves by default, to protect its own memory.
-// That default is no policy of the file's, so only a written number is divided.
+// By default YARN divides 10,000 jobs among the leaves, to protect its own memory. That default is not
+// a policy that the file's author chose, so only a number written in the file is divided.
 func (r *reader) limitJobs(spec *queue.Spec, path string, part float64) {
 	totals := map[queue.Kind]float64{}
 	for _, child := range spec.Children {
@@ -170,7 +173,7 @@ func (r *reader) percent(p *property) int {
 	return max(1, percent.Wholes())
 }
 
-// integer reads a whole number, and takes one beyond 32 bits as the nearest within.
+// integer reads a whole number, or returns unset if p is nil. It clamps the number to 32 bits.
 func (r *reader) integer(p *property, unset int) int {
 	if p == nil {
 		return unset

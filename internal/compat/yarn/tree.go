@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/internal/model/queue"
 )
 
-// reader turns a configuration into a tree.
+// reader turns a configuration into a tree of queues. It keeps the first failure and reads on.
 type reader struct {
 	*configuration
 
@@ -18,7 +18,7 @@ type reader struct {
 	legacy        bool
 	labels        map[string][]string // the node labels that each queue's keys mention, by its path, with repeats
 	queues        int
-	createsQueues bool // YARN would create some queue's children on demand
+	createsQueues bool // whether YARN would create some queue's children on demand
 }
 
 // inheritance is what a queue takes from those above it.
@@ -65,7 +65,7 @@ func (r *reader) tree(path string) (*queue.Tree, error) {
 	return queue.New(root, options)
 }
 
-// queue fills in spec, which has its name, and the queues below it.
+// queue fills in spec, of which only the name is set, and the queues below it.
 func (r *reader) queue(spec *queue.Spec, path string, inherited inheritance) {
 	if p := r.byName[prefix+path+".capacity"]; p != nil && path != queue.RootName {
 		spec.Where = p.where
@@ -152,7 +152,7 @@ func (r *reader) access(spec *queue.Spec, path string, inherited *inheritance) {
 // parseACL reads "user1,user2 group1,group2".
 func parseACL(text string) queue.ACL {
 	if strings.Contains(text, "\n") {
-		text = strings.TrimSpace(text) // its author laid it out on a line of its own
+		text = strings.TrimSpace(text) // the ACL was laid out on a line of its own
 	}
 	users, groups, _ := strings.Cut(text, " ")
 	acl := queue.ACL{Users: splitList(users), Groups: splitList(groups)}
@@ -209,8 +209,8 @@ func (r *reader) mappings(tree *queue.Tree) []queue.Mapping {
 	return mappings
 }
 
-// staticTarget returns, for a queue that YARN would create on demand, its
-// parent, which is a leaf here.
+// staticTarget returns the queue to use for a mapping's target. If YARN would create the target on
+// demand, that is the target's parent, which is a leaf in allot.
 func (r *reader) staticTarget(tree *queue.Tree, target string) string {
 	last := strings.LastIndex(target, ".")
 	if last < 0 {

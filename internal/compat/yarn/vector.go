@@ -11,7 +11,7 @@ import (
 const maxWeight = 10_000 * resource.One
 
 var (
-	// These match what YARN reads as it was meant.
+	// These patterns match the values that YARN reads as their author meant them.
 	plainPattern    = lazy.Regexp(`^[\d.]+w?$`)
 	relativePattern = lazy.Regexp(`^[\d.]+[%w]$`)
 	wholePattern    = lazy.Regexp(`^\d+(\.0*)?$`)
@@ -23,8 +23,8 @@ var (
 	yarnNames = map[resource.Name]string{resource.Memory: "memory-mb", resource.CPUs: "vcores", resource.GPU: "yarn.io/gpu"}
 )
 
-// vector reads a capacity or a maximum as its author meant it, and warns where
-// YARN would not. A malformed one is empty.
+// vector reads a capacity or a maximum as its author meant it, and warns where YARN would read it
+// otherwise. It returns an empty vector for a malformed value.
 func (r *reader) vector(p *property) queue.Vector {
 	text := strings.Join(strings.Fields(p.value), "")
 	list, opened := strings.CutPrefix(text, "[")
@@ -83,7 +83,7 @@ func (r *reader) listVector(p *property, items []string) queue.Vector {
 			skipped = append(skipped, item)
 			continue
 		case written == string(resource.GPU) && hasVcores:
-			// The vector is in YARN's names, so it keeps the numbers that YARN gives it.
+			// The list uses YARN's names, so it was written for YARN, and keeps the numbers that YARN gives it.
 			r.warn(p, "%s has no effect, as in YARN: beside vcores, write yarn.io/%[1]s", item)
 			continue
 		}

@@ -49,7 +49,7 @@ type element struct {
 	Final     *lineText `xml:"final"`
 }
 
-// lineText is the text of an element, and the line on which that opens.
+// lineText is the text of an element, and the line on which the element opens.
 type lineText struct {
 	text string
 	line int
@@ -68,7 +68,7 @@ func (t *lineText) or(attribute string) string {
 	return t.text
 }
 
-// document is one file as it is read.
+// document is one XML file that is being read.
 type document struct {
 	*xml.Decoder
 	path string
@@ -88,7 +88,7 @@ func (d document) malformed(err error) error {
 
 func decodeCharset(label string, input io.Reader) (io.Reader, error) {
 	if strings.HasPrefix(strings.ToLower(label), "utf-16") {
-		return input, nil // its byte-order mark has already had it converted
+		return input, nil // the text had a byte-order mark, so it is UTF-8 already
 	}
 	encoding, err := htmlindex.Get(label)
 	if err != nil {

@@ -1,4 +1,8 @@
 // Package yarn reads the capacity-scheduler.xml of Hadoop YARN as a tree of queues.
+//
+// [Parse] works in three steps. xml.go and expand.go read Hadoop's format into a flat list of
+// properties. tree.go builds the queues from them, with capacity.go and vector.go for their shares and
+// policy.go for their other settings. Last, keys.go warns of each property that nothing has read.
 package yarn
 
 import (
@@ -18,16 +22,16 @@ const prefix = "yarn.scheduler.capacity."
 // File is what a capacity-scheduler.xml says.
 type File struct {
 	Tree *queue.Tree
-	// Warnings names what allot ignores or reads otherwise than YARN, and what is
-	// probably a mistake. It includes those of the Tree.
+	// Warnings names what allot ignores, what it reads differently from YARN, and what is probably a
+	// mistake. It includes the Tree's own warnings.
 	Warnings []string
 
 	path         string
-	countsMemory bool // YARN would compare memory alone
+	countsMemory bool // whether YARN would compare queues by memory alone
 }
 
-// Parse reads text, the content of the file at path. It reads the files that
-// this includes, and the environment variables that it names.
+// Parse reads text, the content of the file at path. It also reads the files that text includes, and
+// the environment variables that it names.
 func Parse(path string, text []byte) (*File, error) {
 	read := func(path string) ([]byte, error) { return textfile.Read(path, MaxFileSize) }
 	return parse(path, text, read, os.LookupEnv)
@@ -54,7 +58,8 @@ func parse(path string, text []byte, read func(string) ([]byte, error), lookupEn
 	}, nil
 }
 
-// WarningsFor returns where the file does not fit a partition that holds total.
+// WarningsFor returns warnings of where the file does not fit a partition whose resources add up to
+// total.
 func (f *File) WarningsFor(partition string, total resource.Vector) []string {
 	warnings := f.Tree.WarningsFor(partition, total)
 	if f.countsMemory && slices.ContainsFunc(total.Names(), resource.Name.IsDevice) {

@@ -1,5 +1,5 @@
-// Package home finds the folder that holds all of a server's state, and names
-// what is in it.
+// Package home finds the folder that holds all of a server's state, and names the files and folders in
+// it.
 package home
 
 import (
@@ -28,7 +28,7 @@ const Variable = "ALLOT_HOME"
 // MachineWide is the home of a server that the whole machine shares.
 const MachineWide Home = "/var/lib/allot"
 
-// ErrLocked is wrapped by Lock's error if a server has the home.
+// ErrLocked is wrapped by Lock's error if another server is using the home.
 var ErrLocked = errors.New("a server is already running")
 
 // Default returns ALLOT_HOME if that is set, else MachineWide if a server runs
@@ -95,7 +95,7 @@ func (h Home) Socket() string { return h.join("allot.sock") }
 // Database returns the path of the SQLite database.
 func (h Home) Database() string { return h.join("allot.db") }
 
-// LastJob returns the path of the file that notes the highest job number, apart from the database.
+// LastJob returns the path of the file that records the highest job number outside the database.
 func (h Home) LastJob() string { return h.join("last-job") }
 
 // Logs returns the folder of the attempts' stored output.
@@ -107,16 +107,15 @@ func (h Home) Workers() string { return h.join("workers") }
 // LogFile returns the path to which a server in the background writes its own messages.
 func (h Home) LogFile() string { return h.join("allot.log") }
 
-// DashboardPort is the path of the file that remembers the dashboard's port on the loopback.
+// DashboardPort returns the path of the file that remembers the dashboard's port on the loopback.
 func (h Home) DashboardPort() string { return h.join("dashboard.port") }
 
 func (h Home) serverMark() string { return h.join("used-by-server") }
 
 func (h Home) join(name string) string { return filepath.Join(string(h), name) }
 
-// Create makes the folder, for its user alone. One that exists keeps its mode,
-// since it may hold other things, but must belong to the caller, or to root
-// and be open to the caller.
+// Create makes the folder, which only its user can enter. A folder that exists keeps its mode, since it
+// may hold other things. It must belong to the caller, or belong to root and be writable by the caller.
 func (h Home) Create() error {
 	if err := os.MkdirAll(string(h), 0o700); err != nil {
 		return fmt.Errorf("no folder for allot's state: %w; set %s to one that you can write to", err, Variable)
@@ -135,8 +134,8 @@ func (h Home) Create() error {
 	return nil
 }
 
-// CreateForServer is Create for `allot server`. Other users may pass through to
-// the socket, and list nothing, if the home is the machine-wide one or root makes it.
+// CreateForServer is Create for `allot server`. If the home is the machine-wide one, or root creates
+// it, other users may reach the socket in it but cannot list it.
 func (h Home) CreateForServer() error {
 	_, err := os.Stat(string(h))
 	shared := h == MachineWide || os.Geteuid() == 0 && errors.Is(err, fs.ErrNotExist)
@@ -162,8 +161,8 @@ func (h Home) Lock() (io.Closer, error) {
 	return lock, nil
 }
 
-// UsedByServer reports whether `allot server` has run here. Nothing may then
-// start a server unasked, as that would lack the operator's settings.
+// UsedByServer reports whether `allot server` has ever run in this home. If it has, no command may
+// start a server there automatically, since that server would lack the operator's settings.
 func (h Home) UsedByServer() bool {
 	_, err := os.Stat(h.serverMark())
 	return err == nil

@@ -5,8 +5,8 @@ import "os"
 // MaxLogFile is the size at which a file of allot's own messages is rotated.
 const MaxLogFile = 10 << 20
 
-// OpenLogFile opens a file of allot's own messages for appending. If that is full, it
-// first becomes PATH.1, in place of the last one.
+// OpenLogFile opens a file of allot's own messages for appending. A file that is full is first renamed
+// to PATH.1, which replaces any earlier file of that name.
 func OpenLogFile(path string) (*os.File, error) {
 	if LogFileIsFull(path) {
 		_ = os.Rename(path, path+".1") // messages in a long file are better than none

@@ -16,12 +16,13 @@ type Appender struct {
 	log      logPath
 	limit    int64
 	admit    func(bytes int64) error
-	credit   int64     // what it may write before it looks at the free space again
-	segments []segment // empty until the log has been examined
+	credit   int64     // the bytes that may be written before the free space is checked again
+	segments []segment // the log's segments, in order; empty until findEnd has run
 	end      int64     // the offset after the last byte stored
 	file     *os.File  // the last segment, if it is open
 }
 
+// segment is one file of a log: the log's offset at which it begins, and its size on disk.
 type segment struct{ start, size int64 }
 
 // Appender returns an appender that goes on from what the log already holds.
@@ -60,7 +61,7 @@ func (a *Appender) Close() error {
 	return err
 }
 
-// findEnd finds the log's end, and cuts off what is torn there.
+// findEnd reads the log's segments and finds its end. It truncates a partly written record there.
 func (a *Appender) findEnd() error {
 	starts, err := a.log.starts()
 	if err != nil {
@@ -92,7 +93,8 @@ func (a *Appender) findEnd() error {
 	if err != nil {
 		return err
 	}
-	// What looks torn may be a write of whoever has taken the log over meanwhile.
+	// What looks like a torn record may be a write in progress by another appender, which has taken the
+	// log over. Asking admit first lets the owner of the folder forbid the truncation.
 	if a.admit != nil {
 		if err := a.admit(0); err != nil {
 			return err

@@ -18,10 +18,10 @@ import (
 type usage struct {
 	id      job.AttemptID
 	bytes   int64
-	written int64 // when last, in nanoseconds
+	written int64 // when it was last written, in nanoseconds since 1970
 }
 
-// Owner says whose a log is, and how far its attempt has come.
+// Owner says which user a log belongs to, and how far its attempt has come.
 type Owner struct {
 	User  string
 	Phase Phase
@@ -33,17 +33,19 @@ type OwnerLookup func([]job.AttemptID) (map[job.AttemptID]Owner, error)
 // Phase orders a user's logs by how little they would be missed.
 type Phase int
 
-// The phases, of which the earlier is removed first.
+// The phases. Logs in an earlier phase are removed first.
 const (
 	JobEnded Phase = iota
 	AttemptEnded
 	AttemptRunning
 )
 
-// Trim returns the bytes that the logs take. If that was more than budget, it has
-// first removed whole logs until a tenth of it is free. Logs with no owner go first.
-// Each further one is from the user who then holds most: by phase, and within that
-// the longest silent. It asks for the owners only if it must remove anything.
+// Trim keeps the logs within budget, and returns the bytes that they take afterwards. If they are over
+// it, Trim removes whole logs until a tenth of the budget is free.
+//
+// Logs with no owner go first. Each further log is taken from the user who has the most bytes at that
+// point. A user's logs go in the order of their phases and, within a phase, the least recently written
+// first. ownersOf is called only if something must be removed.
 func (f Folder) Trim(ctx context.Context, budget int64, ownersOf OwnerLookup) (total int64, err error) {
 	logs, err := f.measure(ctx)
 	ids := make([]job.AttemptID, len(logs))
@@ -93,7 +95,7 @@ func (f Folder) Size(id job.AttemptID) (bytes int64) {
 	return bytes
 }
 
-// measure returns every log, the longest silent first.
+// measure returns the usage of every log, the least recently written first.
 func (f Folder) measure(ctx context.Context) ([]usage, error) {
 	byID := map[job.AttemptID]usage{}
 	err := fs.WalkDir(os.DirFS(f.Path), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -115,7 +117,7 @@ func (f Folder) measure(ctx context.Context) ([]usage, error) {
 	return logs, err
 }
 
-// attemptOf reads the path of a segment within its Folder.
+// attemptOf returns the attempt that a segment belongs to, given its path within the Folder.
 func attemptOf(path string) (job.AttemptID, bool) {
 	_, name, _ := strings.Cut(path, "/")
 	name, _, _ = strings.Cut(name, moreSuffix+"/")

@@ -11,10 +11,10 @@ import (
 const (
 	// blockSize is the least that a file takes on most disks.
 	blockSize = 4 << 10
-	// maxReserve is the free space that output never takes, so that a database on
-	// the same disk can still record a cancel. On a small disk it is a quarter.
+	// maxReserve is the free space that output never takes, so that a database on the same disk can still
+	// record a cancel. On a small disk the reserve is a quarter of its size.
 	maxReserve = 64 << 20
-	// checkEvery is how much an appender writes between two looks at the free space.
+	// checkEvery is how many bytes an appender writes between two checks of the free space.
 	checkEvery = 256 << 10
 )
 
@@ -27,8 +27,8 @@ func CheckReserve(path string) error {
 	return err
 }
 
-// DefaultBudget returns the usual budget or, if that is less, a quarter of the disk that holds
-// path. A budget that the disk cannot meet would leave whoever writes first to fill it.
+// DefaultBudget returns the usual budget, or a quarter of the disk that holds path if that is less.
+// With a budget larger than the disk, whoever wrote first could fill the disk.
 func DefaultBudget(path string, usual int64) int64 {
 	if size, _, err := diskOf(path); err == nil && size > 0 {
 		return min(usual, size/4)
@@ -36,7 +36,8 @@ func DefaultBudget(path string, usual int64) int64 {
 	return usual
 }
 
-// diskOf measures the disk that holds path, or will once that is made.
+// diskOf measures the disk that holds path. If path does not exist yet, it measures the disk of the
+// nearest folder above it.
 func diskOf(path string) (size, free int64, err error) {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs(path, &disk); errors.Is(err, fs.ErrNotExist) && filepath.Dir(path) != path {

@@ -6,8 +6,11 @@ import (
 	"slices"
 )
 
-// Holdings are the stored things that count against one budget, by user. T names one
-// thing, such as a log. The zero value is empty.
+// Holdings counts, by user, the stored items that share one budget, and chooses fairly which to remove.
+// T identifies an item, such as a log. The zero value is empty.
+//
+// The total is the sum of the users' bytes, and a user's bytes are their pinned bytes plus their
+// removable items.
 type Holdings[T any] struct {
 	total int64
 	users map[string]*holder[T]
@@ -23,7 +26,7 @@ type holding[T any] struct {
 	bytes int64
 }
 
-// Pin counts bytes that are never taken.
+// Pin counts bytes for a user that Take never chooses to remove.
 func (h *Holdings[T]) Pin(user string, bytes int64) {
 	if h.users == nil {
 		h.users = map[string]*holder[T]{}
@@ -35,13 +38,14 @@ func (h *Holdings[T]) Pin(user string, bytes int64) {
 	h.total += bytes
 }
 
-// Add counts a thing that may be taken. A user's things are taken in the order in which they were added.
+// Add counts an item that Take may choose. A user's items are chosen in the order in which they were
+// added.
 func (h *Holdings[T]) Add(user string, item T, bytes int64) {
 	h.Pin(user, bytes)
 	h.users[user].removable = append(h.users[user].removable, holding[T]{item, bytes})
 }
 
-// Total returns the bytes that have not been taken.
+// Total returns the bytes that are counted, less those of the items that Take has returned.
 func (h *Holdings[T]) Total() int64 { return h.total }
 
 // Of returns a user's part of the total.
@@ -52,10 +56,11 @@ func (h *Holdings[T]) Of(user string) int64 {
 	return 0
 }
 
-// Take returns the things to remove for the total to be within budget, or as near as it can
-// come. Each is from the user who then holds most, of those who have anything to take.
+// Take returns the items to remove so that the total is within budget, or as near to it as possible,
+// and stops counting them. Each item comes from the user who has the most bytes at that point, among
+// those who have a removable item.
 func (h *Holdings[T]) Take(budget int64) (taken []T) {
-	var candidates []*holder[T] // whoever holds most is last
+	var candidates []*holder[T] // sorted by bytes, so the user with the most is last
 	for _, name := range slices.Sorted(maps.Keys(h.users)) {
 		if len(h.users[name].removable) > 0 {
 			candidates = append(candidates, h.users[name])

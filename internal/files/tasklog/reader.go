@@ -13,10 +13,10 @@ import (
 // Reader reads one log, and can go on as it grows. It is not safe for concurrent use.
 type Reader struct {
 	log      logPath
-	offset   int64    // the next byte wanted
-	start    int64    // which segment it is in
-	position int64    // where in that segment
-	file     *os.File // that segment, if it is open
+	offset   int64    // the log's offset of the next byte to return
+	start    int64    // the offset at which the current segment begins
+	position int64    // the position of the next record in that segment's file
+	file     *os.File // that file, if it is open
 }
 
 // Reader returns a reader of the log from offset on. The log need not exist yet.
@@ -31,8 +31,8 @@ func (r *Reader) Offset() int64 { return r.offset }
 // there is no more for now.
 func (r *Reader) Next() (Chunk, error) {
 	for {
-		// Listing comes first: a segment that has a successor is complete, so
-		// nothing can be added to it between reading and leaving it.
+		// The segments are listed before reading. A segment that has a successor is complete, so nothing can
+		// be added to it between reading it and moving on.
 		starts, err := r.log.starts()
 		if err != nil {
 			return Chunk{}, err
@@ -61,7 +61,8 @@ func (r *Reader) Close() {
 	}
 }
 
-// read joins the segment's next records, for as long as they continue one stream.
+// read joins the segment's next records into one chunk, for as long as they continue the same stream
+// without a gap.
 func (r *Reader) read() (joined Chunk, err error) {
 	if r.file == nil {
 		r.file, err = os.Open(r.log.segment(r.start))
@@ -83,7 +84,7 @@ func (r *Reader) read() (joined Chunk, err error) {
 		return true
 	})
 	if len(joined.Data) > 0 {
-		return joined, nil // a lasting error comes again
+		return joined, nil // if the error persists, the next call returns it
 	}
 	return Chunk{}, err
 }

@@ -14,10 +14,11 @@ const (
 	maxRecord  = headerSize + MaxChunk
 )
 
-// castagnoli is made on first use, since it would slow every start of the binary.
+// castagnoli is the table for CRC-32C. It is made on first use, since making it would slow every start
+// of the binary.
 var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 
-// buffers spares each of a server's many open logs a buffer of its own.
+// buffers is shared by all logs, so that a server with many open logs needs no buffer for each.
 var buffers = sync.Pool{New: func() any { return new([maxRecord]byte) }}
 
 // encode writes c, of at most MaxChunk bytes, into buf.
@@ -34,7 +35,7 @@ func encode(buf *[maxRecord]byte, c Chunk) []byte {
 	return record
 }
 
-// decode returns the record that b begins with, if that is whole and sound.
+// decode returns the record that b begins with, if that record is complete and its checksum is right.
 func decode(b []byte) (c Chunk, ok bool) {
 	if len(b) < headerSize {
 		return Chunk{}, false
@@ -47,8 +48,8 @@ func decode(b []byte) (c Chunk, ok bool) {
 	return c, c.Offset >= 0 && c.End() > c.Offset
 }
 
-// scan offers visit each sound record from position on, and returns the position
-// of the first that is not, or that visit declined. The data is only lent.
+// scan passes each valid record from position on to visit. It returns the position of the first record
+// that is not valid, or for which visit returned false. visit must not keep a chunk's data.
 func scan(file *os.File, position int64, visit func(Chunk) bool) (int64, error) {
 	buf := buffers.Get().(*[maxRecord]byte)
 	defer buffers.Put(buf)

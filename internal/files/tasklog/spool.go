@@ -11,12 +11,13 @@ import (
 type Spooled struct {
 	ID    job.AttemptID
 	Owner string
-	Sent  int64 // the offset up to which the server has been sent it
+	Sent  int64 // the offset up to which the log has been sent to the server
 }
 
-// TrimSpool keeps a worker's logs within budget, by removing whole segments. It takes
-// first what the server has been sent, which loses nothing, and only then the oldest
-// unsent output of whoever holds most. A log's last segment, which is being written, stays.
+// TrimSpool keeps a worker's logs within budget, by removing whole segments. It first removes the
+// segments that have been sent to the server, which loses nothing. Only then does it remove unsent
+// output, the oldest of the user who has the most. A log's last segment always stays, since it is being
+// written.
 func (f Folder) TrimSpool(budget int64, logs []Spooled) (err error) {
 	var (
 		sent   []string
@@ -34,7 +35,7 @@ func (f Folder) TrimSpool(budget int64, logs []Spooled) (err error) {
 			case size == 0:
 			case i == len(starts)-1:
 				unsent.Pin(log.Owner, size)
-			case i+2 < len(starts) && starts[i+2] <= log.Sent: // a segment's margin for what is still on its way
+			case i+2 < len(starts) && starts[i+2] <= log.Sent: // one segment is kept in hand, since it may still be on its way
 				sent = append(sent, path)
 			default:
 				unsent.Add(log.Owner, path, size)

@@ -67,10 +67,11 @@ func CutMark(missing int64) string {
 	return fmt.Sprintf("\n[allot: %d bytes of output were cut here]\n", missing)
 }
 
-// Folder holds logs by attempt. It is made when the first is written.
+// Folder holds logs, by attempt. Its directory is made when the first log is written.
 type Folder struct {
 	Path string
-	// Limit caps each log. Zero means DefaultLimit, and less than MinLimit means that.
+	// Limit caps the bytes of each log. Zero means DefaultLimit, and a value below MinLimit counts as
+	// MinLimit.
 	Limit int64
 	// Admit, if set, is told how much each write adds to the folder, and may refuse it.
 	Admit func(bytes int64) error

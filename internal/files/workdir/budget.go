@@ -10,13 +10,14 @@ import (
 	"github.com/allot/allot/internal/files/tasklog"
 )
 
-// reservationLife is how long an upload keeps its room after its last piece, if no job comes for it.
+// reservationLife is how long an upload keeps its room after its last piece, while no job uses the
+// archive.
 const reservationLife = time.Minute
 
 // ErrNoRoom means that an upload would break the budget, whatever might be removed for it.
 var ErrNoRoom = errors.New("no room within the server's snapshot_budget")
 
-// Use says whose an archive is, and whether a job that has not ended needs it.
+// Use says which user an archive belongs to, and whether a job that has not ended needs it.
 type Use struct {
 	User string
 	Live bool
@@ -25,21 +26,22 @@ type Use struct {
 // Budget bounds a store's bytes.
 type Budget struct {
 	Bytes int64
-	// Uses returns the archives that jobs have. It is called only if the store is half full.
+	// Uses returns the archives that jobs refer to. It is called only if the store is more than half full.
 	Uses func() (map[Key]Use, error)
 }
 
-// reservation is the room of an archive that is being uploaded, or has just been.
+// reservation is the room set aside for an archive that is being uploaded, or has just been uploaded.
 type reservation struct {
 	user    string
 	size    int64
 	renewed time.Time
 }
 
-// Reserve makes room for an upload, and must be called before each Add. It removes
-// only archives that no live job needs, each from the user who then holds most. What
-// one user's live jobs need may take half of what the others' leave, so that nobody
-// can shut the rest out; a user's only such archive may take all of that.
+// Reserve makes room for an upload, and must be called before each Add. It removes only archives that
+// no live job needs, each from the user who has the most bytes at that point.
+//
+// So that nobody can shut the others out, a user's live archives may take only half of the room that
+// the other users' live archives leave. A user's only live archive may take all of that room.
 func (s *Store) Reserve(u Upload, budget Budget) error {
 	key := KeyOf(u.User, u.Digest)
 	if s.renewReservation(key, u.Size) {
@@ -97,7 +99,8 @@ func (s *Store) makeRoom(key Key, u Upload, budget Budget) error {
 	return s.shrink(c, budget.Bytes)
 }
 
-// Trim removes what Reserve would, for a store that is over its budget, as after that was lowered.
+// Trim brings a store back within its budget, for example after the budget was lowered. It chooses what
+// to remove as Reserve does.
 func (s *Store) Trim(budget Budget) error {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
@@ -157,7 +160,7 @@ func (s *Store) survey(budget Budget, coming Key, bytes int64) (*contents, error
 		switch use, used := c.uses[key]; {
 		case key == coming:
 		case reserved:
-			need(r.user, max(file.Size()-r.size, 0)) // the size was only the client's word
+			need(r.user, max(file.Size()-r.size, 0)) // the file may be larger than the client said
 		case use.Live:
 			need(use.User, file.Size())
 		case used:

@@ -13,30 +13,30 @@ import (
 	"github.com/allot/allot/internal/files/tasklog"
 )
 
-// Cache is a worker's archives. It syncs nothing, so it checks an archive at its
-// first use in each process.
+// Cache holds a worker's archives. It syncs nothing to the disk, so each process verifies an archive
+// before its first use.
 type Cache struct {
 	Path string
-	// Budget bounds its bytes, though the archive that was fetched last always stays.
+	// Budget bounds the cache's bytes, though the archive that was fetched last always stays.
 	Budget int64
 
 	fetches locks
-	checked sync.Map // of keys
-	users   sync.Map // by key; an archive that this process has not used has none
+	checked sync.Map // the set of keys whose archives this process has verified
+	users   sync.Map // the user of each key, for the archives that this process has used
 }
 
-// Copy asks for a folder with an archive's files.
+// Copy is a request for a new folder with an archive's files.
 type Copy struct {
 	User   string
 	Digest Digest
-	Dir    string // which must not exist
+	Dir    string // the folder to make, which must not exist
 	Owner  Owner
-	// Fetch writes the whole archive. It is called only if the cache lacks that,
-	// and for one copy of it at a time.
+	// Fetch writes the whole archive. It is called only if the cache lacks the archive, and never for two
+	// copies of one archive at once.
 	Fetch func(io.Writer) error
 }
 
-// Unpack makes a copy. If it fails, the caller removes what there is of it.
+// Unpack makes the copy. If it fails, the caller must remove whatever part of the folder was made.
 func (c *Cache) Unpack(ctx context.Context, want Copy) error {
 	file, err := c.open(ctx, want)
 	if err != nil {
@@ -54,7 +54,7 @@ func (c *Cache) Unpack(ctx context.Context, want Copy) error {
 	return err
 }
 
-// open returns a sound archive.
+// open returns a verified archive, which it fetches first if the cache has none.
 func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 	key := KeyOf(want.User, want.Digest)
 	unlock, err := c.fetches.lock(ctx, key)
@@ -66,7 +66,7 @@ func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 	whole, part := key.paths(c.Path)
 	if file, err := os.Open(whole); err == nil {
 		if _, checked := c.checked.LoadOrStore(key, true); checked || verify(file, want.Digest) == nil {
-			_ = touch(whole) // at worst it goes early
+			_ = touch(whole) // if this fails, the archive is merely trimmed sooner
 			return file, nil
 		}
 		file.Close()
@@ -92,8 +92,9 @@ func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 	return file, nil
 }
 
-// trim removes archives of whoever holds most, the longest unused first. A copy that
-// is being made of one has it open, and does not notice.
+// trim keeps the cache within its budget. It removes archives of the user who has the most bytes, the
+// least recently used first. An archive that is being unpacked can be removed safely, since its file is
+// open.
 func (c *Cache) trim(newest Key) {
 	files, _ := list(c.Path) // the next fetch tries again
 	var held tasklog.Holdings[string]
@@ -112,7 +113,7 @@ func (c *Cache) trim(newest Key) {
 	}
 }
 
-// Keys lists the archives that it has, or has the beginning of.
+// Keys lists the archives in the cache, including those that are only partly fetched.
 func (c *Cache) Keys() (keys []Key, err error) {
 	files, err := list(c.Path)
 	for _, file := range files {
@@ -122,7 +123,7 @@ func (c *Cache) Keys() (keys []Key, err error) {
 	return slices.Compact(keys), err
 }
 
-// Remove drops one of Keys.
+// Remove deletes an archive from the cache, whether it is complete or not.
 func (c *Cache) Remove(ctx context.Context, key Key) error {
 	unlock, err := c.fetches.lock(ctx, key)
 	if err != nil {

@@ -12,17 +12,17 @@ import (
 	"strings"
 )
 
-// git asks git itself what it ignores in a folder, since only it knows its index
-// and all of its settings.
+// git runs git to learn what is ignored in a folder, since only git itself knows its index and all of
+// its settings.
 type git struct {
 	dir     string
-	scratch string // an empty repository that stands in where dir is in none
+	scratch string // an empty repository to use if dir is not in one; otherwise ""
 }
 
 var errNoRepository = errors.New("not a git repository")
 
-// openGit returns the git for dir, which the caller must close. A folder that its
-// repository ignores as a whole counts as being in none.
+// openGit returns the git for dir, which the caller must close. If dir's repository ignores dir as a
+// whole, dir is treated as being in no repository.
 func openGit(ctx context.Context, dir string) (git, error) {
 	g := git{dir: dir}
 	prefix, err := g.run(ctx, nil, "rev-parse", "--show-prefix")
@@ -45,18 +45,18 @@ func openGit(ctx context.Context, dir string) (git, error) {
 
 func (g git) close() { _ = os.RemoveAll(g.scratch) }
 
-// files lists what is tracked, whether or not it exists, and what else is not
-// ignored. A submodule or a repository within is listed as one path.
+// files lists the tracked paths, whether or not they exist, and the untracked ones that are not
+// ignored. A submodule or a nested repository is listed as one path.
 func (g git) files(ctx context.Context) ([]string, error) {
 	out, err := g.run(ctx, nil, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
 	return splitPaths(out), err
 }
 
-// ignored returns those of paths that are.
+// ignored returns those of paths that git ignores.
 func (g git) ignored(ctx context.Context, paths []string) ([]string, error) {
 	var question []byte
 	for _, path := range paths {
-		question = fmt.Appendf(question, "./%s\x00", path) // a leading colon would be magic
+		question = fmt.Appendf(question, "./%s\x00", path) // git would read a leading colon as pathspec magic
 	}
 	out, err := g.run(ctx, question, "check-ignore", "-z", "--stdin")
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
@@ -90,8 +90,8 @@ func (g git) run(ctx context.Context, stdin []byte, args ...string) (string, err
 	return "", fmt.Errorf("asking git what it ignores in %s: %w\n%s", g.dir, err, &stderr)
 }
 
-// namesRepository picks out what git sets for its hooks, which would send it to
-// one repository from every folder.
+// namesRepository reports whether variable is one that git sets for its hooks. Those would make git use
+// the same repository in every folder.
 func namesRepository(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	return name == "GIT_DIR" || name == "GIT_WORK_TREE" || name == "GIT_INDEX_FILE"

@@ -16,7 +16,7 @@ import (
 	"syscall"
 )
 
-// Archive is a packed tree, in a temporary file that goes when it is closed.
+// Archive is a packed tree, in a temporary file that disappears when it is closed.
 type Archive struct {
 	Digest Digest
 	Size   int64
@@ -27,14 +27,14 @@ type Archive struct {
 // ReadAt implements io.ReaderAt.
 func (a *Archive) ReadAt(p []byte, offset int64) (int, error) { return a.file.ReadAt(p, offset) }
 
-// Close does nothing to a nil archive.
+// Close discards the archive. It does nothing if the archive is nil.
 func (a *Archive) Close() {
 	if a != nil {
 		a.file.Close()
 	}
 }
 
-// Pack reads the tree's files as they are now.
+// Pack makes an archive of the tree's files, with the content that they have now.
 func (t *Tree) Pack(ctx context.Context) (*Archive, error) {
 	file, err := os.CreateTemp("", "allot-snapshot-")
 	if err != nil {
@@ -76,8 +76,8 @@ func (t *Tree) write(ctx context.Context, w io.Writer) error {
 	return cmp.Or(archive.Close(), out.Flush())
 }
 
-// writeFile leaves out a file that has gone since the scan, and cuts one that is
-// growing where it ended as it was opened.
+// writeFile adds one file to the archive. It leaves out a file that was deleted since the scan. Of a
+// file that is growing, it takes as much as there was when it was opened.
 func writeFile(archive *tar.Writer, header *tar.Header, path string) error {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -15,18 +15,18 @@ import (
 // Tree is what a snapshot of a folder would hold.
 type Tree struct {
 	dir     string
-	entries []entry // by path, so a folder comes before what it holds
+	entries []entry // sorted by path, so a folder comes before its contents
 }
 
 type entry struct {
 	path string // relative to the tree's folder
 	mode fs.FileMode
-	size int64  // of a regular file
-	link string // of a symbolic link
+	size int64  // the size of a regular file
+	link string // the target of a symbolic link
 }
 
-// Scan lists the files, links and folders under dir that git does not ignore,
-// less .git and the paths in never. It follows no link.
+// Scan lists the files, links and folders under dir that git does not ignore, apart from .git and the
+// paths in never. It follows no symbolic link.
 func Scan(ctx context.Context, dir string, never ...string) (*Tree, error) {
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
@@ -56,12 +56,12 @@ func Scan(ctx context.Context, dir string, never ...string) (*Tree, error) {
 
 type scanner struct {
 	dir   string
-	never map[string]bool // absolute
+	never map[string]bool // the absolute paths to leave out
 	found map[string]entry
 }
 
-// take adds a path, with the folders above it, unless it is gone or has no place
-// in a snapshot. It reports whether it is a folder that is in.
+// take adds a path and the folders above it, unless the path no longer exists or does not belong in a
+// snapshot. It reports whether the path is a folder that is now in the tree.
 func (s *scanner) take(path string) (folder bool, err error) {
 	if known, ok := s.found[path]; ok || path == "." {
 		return !ok || known.mode.IsDir(), nil
@@ -118,7 +118,8 @@ func (s *scanner) scanRepository(ctx context.Context, top string) error {
 	return s.scanFolders(ctx, g, top, others)
 }
 
-// scanFolders adds the folders with no file to list, a level at a time.
+// scanFolders adds the folders in which git lists no file, such as empty ones. It asks git about one
+// level of folders at a time.
 func (s *scanner) scanFolders(ctx context.Context, g git, top string, skip map[string]bool) error {
 	for level := []string{"."}; len(level) > 0; {
 		var next, unlisted []string
@@ -168,7 +169,8 @@ func (s *scanner) takeUnlessIgnored(ctx context.Context, g git, top string, fold
 	return kept, nil
 }
 
-// scanWithoutGit takes everything, unless there are signs that something should be left out.
+// scanWithoutGit adds everything under the folder. It fails if it meets a .git or a .gitignore, since
+// only git could say what to leave out.
 func (s *scanner) scanWithoutGit() error {
 	needsGit := func(sign string) error {
 		return fmt.Errorf("there is %s, but no git to say what it ignores: install git", sign)

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	block      = 512 // tar's unit
-	nameRoom   = 100 // in a header; a longer name or link gets blocks of its own
+	block      = 512 // tar pads everything to blocks of this size
+	nameRoom   = 100 // the room for a name or a link in a header; a longer one gets blocks of its own
 	pathsNamed = 8
 )
 
@@ -30,7 +30,7 @@ func (e entry) packedSize() int64 {
 	return size
 }
 
-// name ends in a slash for a folder.
+// name returns the entry's name in the archive, which ends in a slash for a folder.
 func (e entry) name() string {
 	if e.mode.IsDir() {
 		return e.path + "/"
@@ -47,7 +47,7 @@ func (t *Tree) Size() int64 {
 	return size
 }
 
-// Files counts all but folders.
+// Files returns the number of files and links in the tree.
 func (t *Tree) Files() (n int) {
 	for _, e := range t.entries {
 		if !e.mode.IsDir() {
@@ -57,7 +57,8 @@ func (t *Tree) Files() (n int) {
 	return n
 }
 
-// HasFolder reports whether a copy would have something to enter at a relative path.
+// HasFolder reports whether a relative path could be a working directory in a copy of the tree: it is a
+// folder, or it leads through a link.
 func (t *Tree) HasFolder(path string) bool {
 	for above := path; above != "."; above = filepath.Dir(above) {
 		i, found := slices.BinarySearchFunc(t.entries, above, func(e entry, path string) int { return cmp.Compare(e.path, path) })
@@ -84,8 +85,8 @@ func (t *Tree) CheckSize(limit int64) error {
 	return errors.New(text.String())
 }
 
-// largest returns the largest files and folders, with all that they take. It
-// passes over a folder that is little more than one thing in it.
+// largest returns the largest files and folders, each with the total size that it takes in the archive.
+// It skips a folder if a single thing in it makes up more than nine tenths of its size.
 func (t *Tree) largest() []entry {
 	totals, largestPart := map[string]entry{}, map[string]int64{}
 	for _, e := range slices.Backward(t.entries) {

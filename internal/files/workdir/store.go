@@ -18,18 +18,18 @@ import (
 	"github.com/allot/allot/internal/files/tasklog"
 )
 
-// ErrDamaged means that an archive does not have the digest that it goes by.
+// ErrDamaged means that an archive's content does not have the digest that names it.
 var ErrDamaged = errors.New("the snapshot does not match its digest")
 
-// Store is a server's archives. Each is a file named by its key, whose time is
-// when a client last asked for it.
+// Store holds a server's archives. Each is a file named by its key, whose modification time is when a
+// client last asked for it.
 type Store struct {
 	Path string
 
 	uploads  locks
-	sweeping sync.RWMutex // locked to remove anything
+	sweeping sync.RWMutex // write-locked to remove any file, and read-locked to keep files from being removed
 
-	reserving sync.Mutex // for reserved; it is locked after sweeping
+	reserving sync.Mutex // guards reserved, and is locked after sweeping
 	reserved  map[Key]reservation
 }
 
@@ -41,8 +41,8 @@ type Upload struct {
 	Data         []byte
 }
 
-// Add stores a piece if it is the next, and returns how much of the archive there
-// is. Once that is all of it, it has been checked and synced.
+// Add stores a piece if it is the next one, and returns how many bytes of the archive the store has.
+// Once that is the whole size, the archive has been verified and synced to the disk.
 func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	key := KeyOf(u.User, u.Digest)
 	unlock, err := s.uploads.lock(ctx, key)
@@ -75,8 +75,8 @@ func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	return have, err
 }
 
-// isIntact reports whether path has the archive. It removes one that the disk has
-// spoilt, so that this upload mends the earlier jobs too.
+// isIntact reports whether the file at path has the digest. It removes a file that is damaged, so that
+// this upload also repairs the archive for the earlier jobs that use it.
 func isIntact(path string, digest Digest) bool {
 	file, err := os.Open(path)
 	if err != nil {
@@ -85,11 +85,12 @@ func isIntact(path string, digest Digest) bool {
 	defer file.Close()
 	err = verify(file, digest)
 	if errors.Is(err, ErrDamaged) {
-		_ = os.Remove(path) // else the upload replaces it
+		_ = os.Remove(path) // if this fails, the upload replaces the file anyway
 	}
 	return err == nil
 }
 
+// commit verifies a complete upload, and gives it its final name durably.
 func commit(file *os.File, digest Digest, path string) error {
 	if err := verify(file, digest); err != nil {
 		return err
@@ -100,11 +101,11 @@ func commit(file *os.File, digest Digest, path string) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	for range 3 { // the store, and the two folders in which it may just have been made
+	for range 3 { // sync the store's folder and the two above it, which may have just been made
 		path = filepath.Dir(path)
 		folder, err := os.Open(path)
 		if errors.Is(err, fs.ErrPermission) {
-			break // so it is no folder of the server's making
+			break // the server cannot have made this folder
 		} else if err != nil {
 			return err
 		}
@@ -138,7 +139,8 @@ func verify(archive *os.File, digest Digest) error {
 
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
-// Hold keeps an archive until release, by when a live job that uses it must be stored.
+// Hold keeps an archive from being removed until release is called. By then the caller must have stored
+// a live job that uses the archive.
 func (s *Store) Hold(key Key) (release func(), err error) {
 	s.sweeping.RLock()
 	whole, _ := key.paths(s.Path)
@@ -158,8 +160,8 @@ func (s *Store) Open(key Key) (*os.File, error) {
 	return os.Open(whole)
 }
 
-// Sweep removes the uploads, whole or not, for which nobody has asked since
-// before, unless a job uses them.
+// Sweep removes the archives, complete or not, that no client has asked for since before and that no
+// job uses.
 func (s *Store) Sweep(before time.Time, used func(Key) (bool, error)) error {
 	files, err := list(s.Path)
 	for _, file := range files {
@@ -170,6 +172,7 @@ func (s *Store) Sweep(before time.Time, used func(Key) (bool, error)) error {
 	return err
 }
 
+// sweep applies Sweep's rule to one file. No job uses an incomplete archive.
 func (s *Store) sweep(name string, before time.Time, used func(Key) (bool, error)) error {
 	wanted := func() (bool, error) {
 		if strings.HasSuffix(name, partSuffix) {

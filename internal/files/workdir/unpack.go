@@ -15,12 +15,12 @@ import (
 // Owner is the user to whom a copy is given.
 type Owner struct{ UID, GID int }
 
-// Self leaves a copy with the user who makes it.
+// Self is the Owner that leaves a copy with the user who makes it.
 var Self = Owner{-1, -1}
 
-// unpack makes the folder dir, and fills it from an archive of the given size.
-// Whatever the archive says, it writes nothing outside dir, and no more than size.
-// Until it is done, nobody else can enter.
+// unpack makes the folder dir, and fills it from an archive of the given size. Whatever the archive
+// says, it writes nothing outside dir, and no more than size bytes. No other user can enter the folder
+// until it is complete.
 func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owner Owner) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
@@ -63,7 +63,7 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 			return err
 		}
 	}
-	for _, folder := range slices.Backward(folders) { // last, since one may be read-only
+	for _, folder := range slices.Backward(folders) { // the modes come last, since a folder may be read-only
 		if err := root.Chmod(folder.path, folder.mode); err != nil {
 			return err
 		}
@@ -94,7 +94,8 @@ func RemoveCopy(dir string) error {
 	return os.RemoveAll(dir)
 }
 
-// makeWritable leaves it to the removal to say what it could not do.
+// makeWritable opens a folder and all those below it to their owner. It ignores errors, since the
+// removal that follows reports what is left.
 func makeWritable(root *os.Root, folder string) {
 	_ = root.Chmod(folder, 0o700)
 	file, err := root.Open(folder)

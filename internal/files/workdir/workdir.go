@@ -1,9 +1,8 @@
 // Package workdir carries a working directory to the attempts of a job.
 //
-// A client lists it ([Scan]) and packs it ([Tree.Pack]) into a plain tar archive
-// with no times or owners, so that the same files always have the same digest. A
-// server keeps archives on a [Store], and a worker in a [Cache], from which it
-// unpacks one copy for each attempt.
+// A client lists the directory ([Scan]) and packs it ([Tree.Pack]) into a plain tar archive with no
+// times or owners, so that the same files always have the same digest. A server keeps archives in a
+// [Store]. A worker keeps them in a [Cache], from which it unpacks one copy for each attempt.
 package workdir
 
 import (
@@ -31,8 +30,8 @@ func ParseDigest(text string) (Digest, error) {
 	return Digest(text), nil
 }
 
-// Key names one user's archive on a disk. Users share none, so to know a digest
-// is not to have its files, nor to learn that somebody else has.
+// Key names one user's archive on a disk. Users never share an archive, so knowing a digest gives
+// nobody another user's files, and does not even reveal that they exist.
 type Key string
 
 // KeyOf returns the key of a user's archive.
@@ -43,7 +42,7 @@ func KeyOf(user string, digest Digest) Key {
 
 const partSuffix = ".part"
 
-// paths returns where a folder has the archive, and where it has its beginning until then.
+// paths returns the archive's path in a folder, and the path that it has there while it is incomplete.
 func (k Key) paths(folder string) (whole, part string) {
 	whole = filepath.Join(folder, string(k))
 	return whole, whole + partSuffix

@@ -17,7 +17,8 @@ import (
 	"github.com/allot/allot/internal/base/lazy"
 )
 
-// OwnName is in every certificate of a server's own authority. No real host has it.
+// OwnName is a host name in every certificate that a server's own authority issues. No real host has
+// it.
 const OwnName = "allot.invalid"
 
 const (
@@ -54,8 +55,8 @@ func GenerateAuthority() ([]byte, error) {
 	return encodePair(root)
 }
 
-// ParseAuthority reads what GenerateAuthority wrote. Beside OwnName, its
-// certificates will name hosts, for the sake of clients other than allot.
+// ParseAuthority reads what GenerateAuthority wrote. The certificates that it issues name hosts as well
+// as OwnName, for clients other than allot.
 func ParseAuthority(text []byte, hosts []string) (*Authority, error) {
 	root, err := tls.X509KeyPair(text, text)
 	if err != nil {
@@ -67,7 +68,7 @@ func ParseAuthority(text []byte, hosts []string) (*Authority, error) {
 // Anchor returns what clients of the authority's servers trust.
 func (a *Authority) Anchor() Anchor { return Anchor{a.root.Leaf, OwnName} }
 
-// Certificate returns the server's, which it replaces long before it expires.
+// Certificate returns the server's certificate. It issues a new one long before the last one expires.
 func (a *Authority) Certificate() (*tls.Certificate, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -99,7 +100,8 @@ func (a *Authority) Certificate() (*tls.Certificate, error) {
 
 var hostName = lazy.Regexp(`^[\w-]+(\.[\w-]+)*$`)
 
-// issue makes a key, and a chain for it through parent's. With no parent it signs itself.
+// issue makes a new key and a certificate for it, signed by parent, and returns them with the whole
+// chain. If parent is nil, the certificate signs itself.
 func issue(template *x509.Certificate, parent *tls.Certificate) (*tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

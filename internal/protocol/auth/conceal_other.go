@@ -2,8 +2,8 @@
 
 package auth
 
-// ConcealProcess does nothing where no server or worker runs.
+// ConcealProcess does nothing on this system, where no server or worker runs.
 func ConcealProcess() error { return nil }
 
-// ConcealArgument does nothing where no server runs.
+// ConcealArgument does nothing on this system, where no server runs.
 func ConcealArgument(string) {}

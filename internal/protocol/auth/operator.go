@@ -13,15 +13,15 @@ import (
 
 const maxPEMBytes = 1 << 20
 
-// OperatorCertificate is one that the operator has brought.
+// OperatorCertificate is a server certificate that the operator has supplied.
 type OperatorCertificate struct {
 	Certificate *tls.Certificate // its chain ends with Anchor.Authority, which clients know only by its hash
 	Anchor      Anchor
 }
 
-// LoadOperatorCertificate reads a chain and its key, in PEM. Its authority is
-// the system's root that the chain leads to, since public authorities change
-// their intermediates between renewals, or else the last certificate of the file.
+// LoadOperatorCertificate reads a chain and its key, in PEM. If the chain leads to one of the system's
+// roots, that root is its authority, since public authorities change their intermediates between
+// renewals. Otherwise the authority is the last certificate in the file.
 func LoadOperatorCertificate(certFile, keyFile string) (*OperatorCertificate, error) {
 	certText, certErr := textfile.Read(certFile, maxPEMBytes)
 	keyText, keyErr := textfile.Read(keyFile, maxPEMBytes)

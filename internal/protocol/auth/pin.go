@@ -9,17 +9,18 @@ import (
 	"slices"
 )
 
-// ownProtocol is offered by a client whose token pins the server's own authority,
-// so that it is shown that certificate even once there is an operator's too.
+// ownProtocol is the ALPN protocol that a client offers if its token pins the server's own authority.
+// The server then shows it a certificate from that authority, even if it also has one from the
+// operator.
 const ownProtocol = "allot-own-authority"
 
 // ErrWrongServer is wrapped by the error of a handshake that a Pin has refused.
 var ErrWrongServer = errors.New("the server's certificate is not one that the token trusts, so the token was not sent")
 
-// Pin says which certificates are a cluster's: those that an authority has issued
-// for a name. The key alone would not do, since a public authority signs for anyone.
+// Pin says which certificates belong to a cluster: those that one authority has issued for one name.
+// The authority's key alone would not do, since a public authority signs for anyone.
 type Pin struct {
-	Key  [sha256.Size]byte // of the authority's public key, which outlasts its certificates
+	Key  [sha256.Size]byte // the hash of the authority's public key, which outlasts its certificates
 	Name string
 }
 

@@ -1,5 +1,5 @@
-// Package auth is how a server and its callers know each other: tokens, the
-// certificates that tokens pin, and the variables that carry secrets.
+// Package auth lets a server and its callers authenticate each other. It has tokens, the certificates
+// that tokens pin, and the environment variables that carry secrets.
 package auth
 
 import (
@@ -17,8 +17,8 @@ import (
 	"unicode"
 )
 
-// A token's text is allot1_ID_REST. The rest holds, in base 32, the secret, the
-// pin's key and name, and a checksum of the id and those.
+// A token's text is allot1_ID_REST. REST holds, in base 32, the secret, the pin's key, the pin's name,
+// and a checksum of the id and those three.
 const (
 	tokenFamily = "allot"
 	tokenFormat = tokenFamily + "1"
@@ -35,15 +35,15 @@ var (
 	errFormat   = errors.New("the token is mistyped, or comes from a newer allot")
 )
 
-// TokenID names a token in lists and logs. It is no secret.
+// TokenID names a token in lists and logs. It is not secret.
 type TokenID string
 
-// Token lets its holder into one cluster, and tells them that cluster's servers
-// from any other. Printing one shows only its id.
+// Token admits its holder to one cluster, and lets the holder tell that cluster's servers from any
+// other. Printing a token shows only its id.
 type Token struct {
 	ID     TokenID
 	Pin    Pin
-	secret *[secretBytes]byte // fmt shows a nested pointer as an address
+	secret *[secretBytes]byte // a pointer, so that fmt can show only its address
 }
 
 // NewToken returns a random token.
@@ -55,8 +55,8 @@ func NewToken(pin Pin) *Token {
 	return &Token{TokenID(encoding.EncodeToString(id[:])), pin, secret}
 }
 
-// ParseToken reads what Reveal wrote, in any case, and whatever spaces, line
-// breaks or quotes it has gathered. Its errors never repeat the text.
+// ParseToken reads what Reveal wrote, in any letter case, and ignores any spaces, line breaks or quotes
+// that copying has added. Its errors never repeat the text.
 func ParseToken(text string) (*Token, error) {
 	text = strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || strings.ContainsRune("\ufeff\"'", r) {

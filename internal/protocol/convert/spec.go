@@ -1,4 +1,6 @@
-// Package convert translates between allot's own types and the API's messages.
+// Package convert translates between allot's own types and the API's messages. Its functions are named
+// XToAPI and XFromAPI. Since the store keeps a job's spec as a message, stored.go also upgrades the
+// specs that earlier releases wrote.
 package convert
 
 import (
@@ -15,11 +17,11 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// soleStage names the only stage of a job that gives it no name.
+// soleStage is the name of a job's only stage, if the job does not name it.
 const soleStage = "main"
 
-// SpecToAPI returns spec as a message, with every default written out. The two
-// share their lists and maps.
+// SpecToAPI returns spec as a message, with every default written out. The message shares its lists and
+// maps with spec.
 func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 	message := &allotv1.JobSpec{
 		Name:        spec.Name,

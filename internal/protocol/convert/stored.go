@@ -8,13 +8,15 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// specRevision rises when the same spec would come to mean something else. In revision
-// 0, {index} was replaced in every stage and within ${...}, cwd took no placeholders, output
-// took neither {job} nor {attempt}, and a value in env was never extended.
+// specRevision rises whenever the same spec would come to mean something else. Revision 0 differs from
+// today's rules in these ways:
+//   - {index} was replaced in every stage, and within ${...}.
+//   - cwd took no placeholders, and output took neither {job} nor {attempt}.
+//   - A value in env was never extended.
 const specRevision = 1
 
-// SpecFromStore is SpecFromAPI for a spec that was stored, perhaps by an earlier
-// release. It rewrites an earlier one to say in today's terms what it did then.
+// SpecFromStore is SpecFromAPI for a spec that was stored, perhaps by an earlier release. It rewrites a
+// spec of an earlier revision so that it behaves under today's rules as it did then.
 func SpecFromStore(message *allotv1.JobSpec) (*job.Spec, error) {
 	spec, err := SpecFromAPI(message)
 	if err != nil || message.GetRevision() > 0 {

@@ -1,7 +1,7 @@
-// Package cork goes under TLS, and sends a large write's records together.
+// Package cork wraps the connection beneath TLS, and sends the records of one large write together.
 //
-// crypto/tls makes a system call for each record of 16 KiB, and each wakes the peer.
-// That costs a stream several times what its encryption does.
+// crypto/tls makes a system call for each record of 16 KiB, and each call wakes the peer. That costs a
+// stream several times as much as its encryption does.
 package cork
 
 import (
@@ -13,7 +13,7 @@ import (
 const (
 	// fullRecord is the size from which a record is most likely not the last of its write.
 	fullRecord = 16 << 10
-	// maxDelay is how long it waits for the next, should it be the last after all.
+	// maxDelay is how long a full record waits for the next one, in case it was the last after all.
 	maxDelay   = time.Millisecond
 	maxPending = 128 << 10
 )
@@ -24,13 +24,13 @@ type conn struct {
 	net.Conn
 
 	mu      sync.Mutex
-	pending []byte // nil, or one of buffers
+	pending []byte // the records not yet sent; nil, or a slice of one of buffers
 	timer   *time.Timer
-	err     error // the first failure to send what was held
+	err     error // the first failure to send pending records
 }
 
-// Conn returns c with a Write that may hold a full record back for a moment.
-// If that cannot be sent, later writes fail.
+// Conn returns c with a Write that may delay a full record for a moment. If a delayed record cannot be
+// sent, later writes fail.
 func Conn(c net.Conn) net.Conn { return &conn{Conn: c} }
 
 func (c *conn) Write(record []byte) (int, error) {
@@ -70,7 +70,7 @@ func (c *conn) flush() {
 	c.pending = nil
 }
 
-// Listener gives each connection that it accepts to [Conn].
+// Listener wraps each connection that it accepts with [Conn].
 type Listener struct{ net.Listener }
 
 // Accept implements net.Listener.

@@ -8,16 +8,16 @@ import (
 const (
 	// pieceCost is about the memory that a piece takes beside its data.
 	pieceCost = 64
-	// minSlab is the least that is allocated for copies.
+	// minSlab is the smallest block of memory that is allocated for copies of data.
 	minSlab = 4 << 10
 )
 
-// Piece is a run of bytes from stdout or stderr, or the end of them all.
+// Piece is a run of bytes from stdout or stderr, or the mark that ends both.
 type Piece struct {
 	Offset   int64
 	Data     []byte
 	Stderr   bool
-	EOF      bool // it has no data, and takes one offset
+	EOF      bool // the end mark, which has no data but takes one offset
 	ExitCode int32
 }
 
@@ -40,10 +40,10 @@ func (p Piece) from(offset int64) Piece {
 type buffer struct {
 	pieces     []Piece
 	start, end int64
-	slab       []byte // the last piece, if there is one, ends where this does
+	slab       []byte // the block that copies go into; if it is not empty, the last piece ends where it ends
 }
 
-// add takes over p, which must begin at the buffer's end.
+// add appends p, which must begin at the buffer's end. The buffer may keep p's data.
 func (b *buffer) add(p Piece) {
 	if p.EOF || len(p.Data) >= minSlab {
 		b.pieces, b.end, b.slab = append(b.pieces, p), p.end(), nil
@@ -70,7 +70,7 @@ func (b *buffer) copyIn(stderr bool, data []byte) {
 	}
 }
 
-// at returns what follows an offset within the buffer.
+// at returns the piece that holds an offset within the buffer, from that offset on.
 func (b *buffer) at(offset int64) Piece {
 	i, _ := slices.BinarySearchFunc(b.pieces, offset+1, func(p Piece, end int64) int { return cmp.Compare(p.end(), end) })
 	p := b.pieces[i].from(offset)
@@ -78,7 +78,7 @@ func (b *buffer) at(offset int64) Piece {
 	return p
 }
 
-// drop forgets all before an offset.
+// drop discards everything before an offset.
 func (b *buffer) drop(offset int64) {
 	b.start = max(b.start, min(offset, b.end))
 	for len(b.pieces) > 0 && b.pieces[0].end() <= b.start {

@@ -1,10 +1,11 @@
-// Package duplex is a two-way byte stream that outlasts its connections. It carries
-// terminals, pipes, commands and forwarded ports between a client and a supervisor.
+// Package duplex is a two-way byte stream that outlasts its connections. It carries terminals, pipes,
+// commands and forwarded ports between a client and a supervisor.
 //
-// Only the two ends have any state. Each keeps what it has written until the other
-// has consumed it, and sends that again over each new link, so whatever lies between
-// them may drop a link at any moment. The same acknowledgements are the back-pressure:
-// nobody holds more than a [Window] of a stream, and nobody in between need ever wait.
+// Only the two ends ([End]) have any state. Each keeps what it has written until the other has consumed
+// it, and sends it again over each new [Link], so whatever lies between them may drop a link at any
+// moment. The same acknowledgements give back-pressure: nobody buffers more than a [Window] of a
+// stream, and a relay in between never has to wait. Package tunnel carries links through a worker's
+// session.
 package duplex
 
 import (
@@ -20,7 +21,7 @@ import (
 const (
 	// Window is how many bytes may be sent and not yet consumed.
 	Window = 1 << 20
-	// MaxData is the most in one frame.
+	// MaxData is the most data that one frame carries.
 	MaxData = 256 << 10
 )
 
@@ -32,7 +33,7 @@ type HangUp struct {
 
 func (h HangUp) Error() string { return cmp.Or(h.Message, "the stream was closed") }
 
-// Frame returns the frame that tells of h.
+// Frame returns the frame that tells the other end of h.
 func (h HangUp) Frame() *allotv1.Frame {
 	return &allotv1.Frame{HangUp: &allotv1.HangUp{Cause: h.Cause, Message: h.Message}}
 }
@@ -42,13 +43,17 @@ func Failure(err error) HangUp {
 	return HangUp{allotv1.HangUpCause_HANG_UP_CAUSE_FAILED, err.Error()}
 }
 
-// CauseOf returns the cause of a HangUp, and no cause for any other error.
+// CauseOf returns the cause of a HangUp, and the unspecified cause for any other error.
 func CauseOf(err error) allotv1.HangUpCause {
 	h, _ := errors.AsType[HangUp](err)
 	return h.Cause
 }
 
 // End is one end of a stream. It is safe for concurrent use, with one reader.
+//
+// out.start is the offset that the other end has acknowledged, and in.start is the offset that this end
+// acknowledges. A piece that Read has returned stays in the buffer in, and so unacknowledged, until the
+// next Read. in never holds more than a Window. Every change to the fields is broadcast on changed.
 type End struct {
 	// OnResize, if set before the first link, is told the size of the other end's terminal.
 	OnResize func(*allotv1.TerminalSize)
@@ -57,10 +62,10 @@ type End struct {
 	changed sync.Cond
 	out     buffer // written, and not acknowledged
 	in      buffer // received, and not consumed
-	begun   bool   // a frame has said where in starts
+	begun   bool   // whether a frame has arrived, which sets the offset at which in starts
 	read    int64  // the end of what Read has returned
 	size    *allotv1.TerminalSize
-	unbound bool // writers no longer wait
+	unbound bool // set by Unbind: writers no longer wait for room
 
 	link     *linkState // nil between links
 	unlinked time.Time
@@ -75,7 +80,7 @@ func New(offset int64) *End {
 	return e
 }
 
-// change calls f under the lock, and wakes all who wait.
+// change calls f under the lock, and wakes every waiter.
 func (e *End) change(f func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -117,7 +122,8 @@ func (e *End) FlushFor(limit time.Duration) bool { return e.awaitFor(limit, e.fl
 
 func (e *End) flushed() bool { return e.hangUp != nil || e.out.len() == 0 }
 
-// awaitFor waits for a condition, which it asks under the lock, and reports whether it holds.
+// awaitFor is await with a time limit, and takes the lock itself. It reports whether the condition
+// holds.
 func (e *End) awaitFor(limit time.Duration, holds func() bool) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -137,8 +143,8 @@ func (e *End) Unconsumed() int64 {
 	return e.out.len()
 }
 
-// Start waits to hear the offset of the other end's first byte. It reports false if the
-// stream is closed before that. It is to be called before any Read.
+// Start waits for the other end's first frame, and returns the offset of its first byte. It reports
+// false if the stream is closed before that. It must be called before any Read.
 func (e *End) Start() (offset int64, heard bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -146,10 +152,11 @@ func (e *End) Start() (offset int64, heard bool) {
 	return e.in.start, e.begun
 }
 
-// Unbind makes AwaitRoom wait no more, for writers that have only a bounded rest to put.
+// Unbind stops AwaitRoom from ever waiting again. It is for writers that have only a bounded amount
+// left to put.
 func (e *End) Unbind() { e.change(func() { e.unbound = true }) }
 
-// Write is Put and AwaitRoom, for stdin or stdout.
+// Write puts data as stdin or stdout, and then waits for room.
 func (e *End) Write(data []byte) (int, error) {
 	e.Put(false, data)
 	return len(data), e.AwaitRoom()
@@ -197,8 +204,8 @@ func (e *End) WriteTo(w io.Writer) (total int64, _ error) {
 	}
 }
 
-// Flush waits until the other end has consumed all that was written, or the stream
-// is closed. While there is no link, it also returns if so much may be left behind.
+// Flush waits until the other end has consumed all that was written, or the stream is closed. While
+// there is no link, it also returns if at most mayLeave bytes are unconsumed.
 func (e *End) Flush(mayLeave int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

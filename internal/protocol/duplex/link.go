@@ -14,11 +14,12 @@ var errProtocol = errors.New("a frame does not follow from those before it")
 type Link interface {
 	Send(*allotv1.Frame) error
 	Receive() (*allotv1.Frame, error)
-	// Close makes the other two fail. It may be called at any time, and again.
+	// Close makes Send and Receive fail. It may be called at any time, and more than once.
 	Close()
 }
 
-// linkState is a link, with what has been said over it.
+// linkState is a link, with a record of what has been sent over it. A new link starts with none, so
+// everything that is unacknowledged is sent again.
 type linkState struct {
 	Link
 
@@ -28,8 +29,8 @@ type linkState struct {
 	size         *allotv1.TerminalSize
 }
 
-// Run carries the stream over link, in place of any earlier one, and closes it in the
-// end. It returns nil if the other end has hung up, and otherwise what broke the link.
+// Run carries the stream over link, which replaces any earlier link, and closes link before it returns.
+// It returns nil if the other end has hung up, and otherwise the error that broke the link.
 func (e *End) Run(link Link) error {
 	c := &linkState{Link: link}
 	var former *linkState
@@ -39,7 +40,7 @@ func (e *End) Run(link Link) error {
 	}
 	var sending sync.WaitGroup
 	sending.Go(func() {
-		// After a failure to send, Receive has the reason.
+		// A failure to send is not reported here, since Receive then fails with the reason.
 		for frame := e.next(c); frame != nil && link.Send(frame) == nil && frame.HangUp == nil; {
 			frame = e.next(c)
 		}
@@ -55,7 +56,8 @@ func (e *End) Run(link Link) error {
 	return err
 }
 
-// next waits until there is something to say over c. It returns nil once c is out of use.
+// next waits until there is a frame to send over c. It returns nil once c is no longer the stream's
+// link.
 func (e *End) next(c *linkState) *allotv1.Frame {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -83,6 +85,7 @@ func (e *End) next(c *linkState) *allotv1.Frame {
 	return nil
 }
 
+// receive takes frames from link, until the link breaks or the other end hangs up.
 func (e *End) receive(link Link) error {
 	for {
 		frame, err := link.Receive()
@@ -103,6 +106,7 @@ func (e *End) receive(link Link) error {
 	}
 }
 
+// take applies a received frame: it drops what the frame acknowledges, and keeps the data that is new.
 func (e *End) take(frame *allotv1.Frame) error {
 	e.out.drop(frame.GetAcknowledged())
 	p := Piece{frame.GetOffset(), frame.GetData(), frame.GetStderr(), frame.GetEof(), frame.GetExitCode()}
@@ -121,7 +125,8 @@ func (e *End) take(frame *allotv1.Frame) error {
 // Splice passes frames between two links until either breaks, and then closes both.
 func Splice(a, b Link) {
 	pass := func(from, to Link) {
-		// What came before a link broke is still passed on, so a failure to send closes nothing.
+		// Frames that arrived before a link broke must still be passed on in the other direction, so a
+		// failure to send closes nothing.
 		for frame, err := from.Receive(); err == nil; frame, err = from.Receive() {
 			_ = to.Send(frame)
 		}

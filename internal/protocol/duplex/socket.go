@@ -5,8 +5,8 @@ import (
 	"net"
 )
 
-// Bridge joins e to a TCP connection, until both directions have finished or
-// either side is gone. It closes both, and returns the HangUp if that cut it short.
+// Bridge joins e to a TCP connection, until both directions have finished or either side is gone. It
+// closes both. If a hang-up cut the transfer short, it returns the HangUp.
 func (e *End) Bridge(conn *net.TCPConn) error {
 	sent := make(chan error, 1)
 	go func() {
@@ -22,11 +22,11 @@ func (e *End) Bridge(conn *net.TCPConn) error {
 	}()
 	_, err := e.WriteTo(conn)
 	if _, hungUp := err.(HangUp); hungUp { //nolint:errorlint // Read does not wrap it
-		_ = conn.SetLinger(0) // a reset, so that the peer does not take a part for the whole
+		_ = conn.SetLinger(0) // close with a reset, so that the peer does not take a part for the whole
 		_ = conn.Close()
 		return err
 	}
-	// If the peer takes no more, it may still have answered.
+	// Even if the peer accepts no more data, it may have sent an answer that is still to be passed on.
 	_ = conn.CloseWrite()
 	select {
 	case <-sent:

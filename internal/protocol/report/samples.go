@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// Samples gathers lengths of time. The zero value keeps each exactly.
+// Samples collects durations, to summarise them. The zero value keeps each one exactly.
 type Samples struct {
-	// Coarse has percentiles rounded to three digits, so that any number of
-	// samples takes little memory. The mean and the maximum stay exact.
+	// Coarse rounds percentiles to three digits, so that any number of samples takes little memory. The
+	// mean and the maximum stay exact.
 	Coarse bool
 
 	counts map[time.Duration]int
@@ -18,7 +18,7 @@ type Samples struct {
 	most   time.Duration
 }
 
-// Spread sums up some Samples. Its percentiles are by nearest rank.
+// Spread summarises Samples. Its percentiles use the nearest-rank method.
 type Spread struct {
 	Count                  int
 	Mean, Median, P95, Max time.Duration

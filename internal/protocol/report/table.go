@@ -15,7 +15,7 @@ type Table struct {
 	rows [][]string
 }
 
-// NewTable returns a table that Flush writes to out. It may have no header.
+// NewTable returns a table that Flush writes to out. The header is optional.
 func NewTable(out io.Writer, header ...string) *Table {
 	table := &Table{out: out}
 	if len(header) > 0 {

@@ -13,8 +13,8 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// Text returns a user's text so that a terminal shows it on one line and obeys
-// none of it: control characters and invalid bytes become escapes such as \x1b.
+// Text escapes a user's text so that a terminal shows it on one line and interprets none of it. Control
+// characters and invalid bytes become escapes such as \x1b.
 func Text(text string) string {
 	var safe strings.Builder
 	for len(text) > 0 {
@@ -68,9 +68,9 @@ func Duration(d time.Duration) string {
 // convertible matches what a spreadsheet may take for a formula, a number, a date or a truth value.
 var convertible = lazy.Regexp(`(?i)^\PL|^(true|false)\s*$|^(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\s,./-]*\d`)
 
-// Cell returns a user's text so that a spreadsheet that opens it from CSV keeps it as
-// text: behind an apostrophe if it could be taken for anything else. As in Text, control
-// characters become escapes. So does the semicolon, at which some locales begin a new cell.
+// Cell escapes a user's text so that a spreadsheet that opens it from CSV keeps it as text. It adds a
+// leading apostrophe if the text could be taken for anything else. As in Text, control characters
+// become escapes. So does the semicolon, which separates cells in some locales.
 func Cell(text string) string {
 	text = strings.ReplaceAll(Text(text), ";", `\x3b`)
 	if convertible().MatchString(text) {

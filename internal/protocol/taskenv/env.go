@@ -25,13 +25,13 @@ const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // Env is a set of variables, in the order in which they were first set.
 type Env struct {
 	entries   []string       // NAME=VALUE, or empty where a variable has been unset
-	positions map[string]int // in entries, by name
+	positions map[string]int // the index in entries of each variable that is set
 }
 
 // Parse reads entries of the form NAME=VALUE, and skips any others. Of several with
 // one name, the last counts.
 func Parse(entries []string) *Env {
-	const room = 32 // for what allot adds
+	const room = 32 // spare capacity for the variables that allot adds
 	env := &Env{entries: make([]string, 0, len(entries)+room), positions: make(map[string]int, len(entries)+room)}
 	for _, entry := range entries {
 		if name, _, ok := strings.Cut(entry, "="); ok && name != "" {
@@ -55,7 +55,7 @@ func (e *Env) Lookup(name string) (value string, set bool) {
 	return e.entries[i][len(name)+len("="):], true
 }
 
-// Has reports whether a variable is set, if only to nothing.
+// Has reports whether a variable is set, even to an empty value.
 func (e *Env) Has(name string) bool {
 	_, set := e.positions[name]
 	return set

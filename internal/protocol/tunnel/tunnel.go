@@ -1,8 +1,8 @@
-// Package tunnel passes many streams' frames through one worker's session.
+// Package tunnel passes the frames of many duplex streams through one worker's session.
 //
-// Nothing here waits for a peer, so no stream can hold up another, or the session.
-// A stream's window keeps its queues short. A tunnel whose queue grows all the same
-// is closed, and its stream goes on over the next.
+// Nothing here waits for a peer, so no stream can delay another, or the session. A stream's window
+// normally keeps its queues short. If a tunnel's queue grows anyway, the tunnel is closed, and its
+// stream resumes over a new one.
 package tunnel
 
 import (
@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	// maxQueued bounds the cost of a tunnel's packets in each direction.
+	// maxQueued bounds the memory that a tunnel's queued packets take, in each direction.
 	maxQueued = 4 * duplex.Window
 	// packetCost is about the memory that a packet takes beside its bytes.
 	packetCost = 256
-	// messageBudget bounds the packets in one message, and so how long an order or
-	// a renewal of the lease can wait behind them.
+	// messageBudget bounds the packets in one message. That bounds how long an order or a renewal of the
+	// lease can wait behind them.
 	messageBudget = 2 * duplex.MaxData
 )
 
@@ -35,8 +35,8 @@ type Mux struct {
 	due pace.Signal
 
 	mu      sync.Mutex
-	tunnels map[int64]*Tunnel // nil once the session has ended
-	turns   []*Tunnel         // those with packets to send
+	tunnels map[int64]*Tunnel // the open tunnels by id; nil once the session has ended
+	turns   []*Tunnel         // each tunnel that has packets to send, once, in the order of service
 	last    int64
 }
 
@@ -64,7 +64,7 @@ func (q *queue) pop() *wire.Packet {
 	return p
 }
 
-// NewMux returns one for a new session.
+// NewMux returns the Mux for a new session.
 func NewMux() *Mux { return &Mux{due: pace.NewSignal(), tunnels: map[int64]*Tunnel{}} }
 
 // Open begins a tunnel, which the other side learns of by its first packet.
@@ -86,8 +86,9 @@ func (m *Mux) add(id int64) *Tunnel {
 	return t
 }
 
-// Deliver takes in what the other side has sent. For each tunnel that this opens it
-// calls accept in a new goroutine; with a nil accept, none may be opened.
+// Deliver passes the packets that the other side has sent to their tunnels. For each tunnel that a
+// packet opens, it calls accept in a new goroutine. If accept is nil, the other side cannot open
+// tunnels.
 func (m *Mux) Deliver(packets []*wire.Packet, accept func(*Tunnel, *wire.Opening)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -107,7 +108,7 @@ func (m *Mux) Deliver(packets []*wire.Packet, accept func(*Tunnel, *wire.Opening
 	}
 }
 
-// Due receives when Take may have something.
+// Due returns a channel that becomes ready when Take may have packets.
 func (m *Mux) Due() <-chan struct{} { return m.due }
 
 // Take returns packets for one message. Tunnels take turns.
@@ -166,7 +167,7 @@ func (t *Tunnel) Receive() (*allotv1.Frame, error) {
 	return t.in.pop().Frame, nil
 }
 
-// Close tells the other side, after the frames that have been sent.
+// Close ends the tunnel. The other side learns of it after the frames that were sent before.
 func (t *Tunnel) Close() {
 	t.mux.mu.Lock()
 	defer t.mux.mu.Unlock()

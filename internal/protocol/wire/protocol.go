@@ -1,8 +1,8 @@
-// Package wire holds allot's two internal protocols: a worker's with its server,
-// and a supervisor's with its worker and its task.
+// Package wire holds allot's two internal protocols. wire.proto is spoken between a worker and its
+// server, and supervisor.proto between a supervisor and its worker or its task.
 //
-// A supervisor outlives upgrades of its worker, and a worker those of its server,
-// so messages only ever gain fields.
+// A supervisor outlives upgrades of its worker, and a worker outlives those of its server, so a field's
+// number and meaning never change.
 package wire
 
 import "fmt"

@@ -14,7 +14,8 @@ import (
 //go:embed ExitAgent.java
 var agentSource []byte
 
-// janino is the command line of the Java compiler that every Spark has for its SQL. A node may have no JDK.
+// janino is the main class of the Java compiler that every Spark includes for its SQL. It is used
+// because a node may have no JDK.
 const janino = "org.codehaus.commons.compiler.samples.CompilerDemo"
 
 // buildExitAgent returns the JVM option that ends the driver once the application has finished,

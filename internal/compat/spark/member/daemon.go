@@ -14,8 +14,8 @@ import (
 	"github.com/allot/allot/internal/compat/spark"
 )
 
-// sharedPrefixes begin the application's settings that its daemons must share:
-// how processes talk, and where and how executors write.
+// sharedPrefixes select the application's settings that its daemons must have too: how processes
+// communicate, and where and how executors write.
 var sharedPrefixes = []string{
 	spark.AuthenticateKey, "spark.network.", "spark.rpc.", "spark.ssl.", "spark.redaction.", "spark.local.dir",
 }
@@ -67,7 +67,7 @@ type master struct {
 // startMaster returns once the master listens. Its log is shown only if it fails.
 func (m *member) startMaster(ctx context.Context, host string) (*master, error) {
 	conf := m.daemonConf()
-	conf["spark.port.maxRetries"] = "0" // the executors look at this port alone
+	conf["spark.port.maxRetries"] = "0" // the executors try only this port
 	cmd, err := m.daemon(ctx, "master.Master", conf, "--host", host, "--port", m.network.port)
 	if err != nil {
 		return nil, err
@@ -93,7 +93,7 @@ func (m *member) startMaster(ctx context.Context, host string) (*master, error) 
 
 // kill ends the master at once, since it has nothing to save.
 func (m *master) kill() {
-	_ = m.cmd.Process.Kill() // it may have ended
+	_ = m.cmd.Process.Kill() // it may have ended already
 	<-m.exited.Done()
 }
 

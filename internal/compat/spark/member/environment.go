@@ -13,8 +13,8 @@ import (
 	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
-// Variables that Spark's processes do not get, by name and by prefix. An application
-// that starts ranks of its own would mistake the gang's for theirs, and the others
+// Spark's processes do not get the variables with these names and prefixes. Some describe the gang's
+// ranks, which an application that starts ranks of its own would mistake for theirs. The others
 // describe a standing Spark cluster.
 var (
 	withheldNames = []string{
@@ -25,10 +25,8 @@ var (
 	withheldPrefixes = []string{"PET_", "SPARK_MASTER_", "SPARK_WORKER_"}
 )
 
-// gpuFilters hide GPUs from a process, and number the others from 0.
+// gpuFilters are the variables that hide GPUs from a process, and number the visible ones from 0.
 var gpuFilters = []string{taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
-
-const mpsLimit = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 
 func (m *member) prepareEnv() {
 	env := m.install.Env
@@ -36,21 +34,21 @@ func (m *member) prepareEnv() {
 		return slices.Contains(withheldNames, name) ||
 			slices.ContainsFunc(withheldPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	})
-	for _, name := range append(gpuFilters, "CUDA_DEVICE_ORDER") { // spark-env.sh has no say in these
+	for _, name := range append(gpuFilters, "CUDA_DEVICE_ORDER") { // undo any change that spark-env.sh made to these
 		if value, set := os.LookupEnv(name); set {
 			env[name] = value
 		} else {
 			delete(env, name)
 		}
 	}
-	env["SPARK_LOCAL_IP"] = loopback // where web pages listen; all else is given its address
+	env["SPARK_LOCAL_IP"] = loopback // web pages listen here; everything else is given its address explicitly
 	if env["SPARK_LOCAL_DIRS"] == "" && m.plan.Conf["spark.local.dir"] == "" {
 		env["SPARK_LOCAL_DIRS"] = m.dir
 	}
 }
 
-// assignDevices gives reader, whose settings are conf, a resources file with the
-// devices that allot has granted for asker.
+// assignDevices writes a resources file with the devices that allot has granted for the keys of asker.
+// The file is for the component reader, and is named in that component's settings, conf.
 func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) error {
 	size, err := m.plan.Conf.Size(asker)
 	if err != nil || len(size.Devices) == 0 {
@@ -75,14 +73,15 @@ func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) e
 	return err
 }
 
-// exposeGPUs returns the addresses by which Spark is to know a member's own GPUs,
-// and makes env agree. Programs use an address as CUDA's device number, or put it
-// in CUDA_VISIBLE_DEVICES; only with no filter do both select the same card.
+// exposeGPUs returns the addresses by which Spark is to know a member's own GPUs, and changes env to
+// agree with them. Some programs use an address as CUDA's device number, and others put it in
+// CUDA_VISIBLE_DEVICES. Both ways select the same card only if no filter is set.
 func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
 	filter := gpuFilters[0]
 	first, _ := strconv.Atoi(os.Getenv("LOCAL_RANK"))
 	for _, name := range gpuFilters {
-		// The worker's names count: it gives UUIDs where a number could mean another card.
+		// Prefer the names in allot's filter, since the worker gives UUIDs where a number could mean another
+		// card.
 		if visible := strings.Split(env[name], ","); env[name] != "" && first+len(own) <= len(visible) {
 			filter, own = name, visible[first:first+len(own)]
 		}
@@ -91,9 +90,9 @@ func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
 	named := slices.ContainsFunc(own, func(address string) bool { return strings.Trim(address, "0123456789") != "" })
 	if named || renumber {
 		env[filter] = strings.Join(own, ",")
-		// MPS's limit names the member's card by its place in the list, which is now the first.
-		if size, ok := strings.CutPrefix(env[mpsLimit], strconv.Itoa(first)+"="); ok {
-			env[mpsLimit] = "0=" + size
+		// MPS's limit names the member's card by its position in the list, where it now comes first.
+		if size, ok := strings.CutPrefix(env[taskenv.MPSMemory], strconv.Itoa(first)+"="); ok {
+			env[taskenv.MPSMemory] = "0=" + size
 		}
 	}
 	if !renumber {

@@ -1,5 +1,5 @@
-// Package member plays one member of a Spark application's gang, on its node: the
-// driver beside a Spark master, or a Spark worker with room for one executor.
+// Package member runs one member of a Spark application's gang, on its node. A member is either the
+// driver together with a Spark master, or a Spark worker with room for one executor.
 package member
 
 import (
@@ -19,13 +19,13 @@ import (
 
 type member struct {
 	plan    spark.Plan
-	install spark.Install // with the environment for Spark's processes
+	install spark.Install // its Env is the environment for Spark's processes
 	network network
-	dir     string // its own, closed to other users
+	dir     string // the member's own folder, which other users cannot enter
 }
 
-// Run plays a role, and returns the exit code of the Spark process that had it.
-// The driver runs command: the application and its arguments.
+// Run runs the member with the given role, and returns the exit code of its main Spark process. The
+// driver runs command, which is the application and its arguments.
 func Run(ctx context.Context, role string, command []string) (code int, err error) {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
@@ -60,11 +60,12 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 		err = fmt.Errorf("%q is not a role in a Spark application", role)
 	}
 	if err != nil && ctx.Err() != nil {
-		return 128 + int(syscall.SIGTERM), nil // being stopped is no fault
+		return 128 + int(syscall.SIGTERM), nil // the member was told to stop, which is not a fault
 	}
 	return code, err
 }
 
+// drive runs a Spark master and the application's driver.
 func (m *member) drive(ctx context.Context, command []string) (int, error) {
 	host := m.network.masterBinding()
 	var agent string
@@ -97,6 +98,7 @@ func (m *member) drive(ctx context.Context, command []string) (int, error) {
 	return run(m.command(ctx, "spark-submit", append(append(args, m.plan.Flags...), command...)))
 }
 
+// execute runs a Spark worker, on which the master starts one executor.
 func (m *member) execute(ctx context.Context) (int, error) {
 	size, err := m.plan.Conf.Size(spark.Executor)
 	if err != nil {
@@ -118,7 +120,7 @@ func (m *member) execute(ctx context.Context) (int, error) {
 	}
 	defer relayOutput(work, os.Stdout, os.Stderr)()
 	code, err := run(worker)
-	return max(code, 1), err // whatever ended the worker, it is to be replaced
+	return max(code, 1), err // always a failure, so that the executor is replaced
 }
 
 // command returns a call of one of Spark's scripts, which gets SIGTERM when ctx ends.

@@ -19,13 +19,13 @@ const (
 	pollInterval  = 100 * time.Millisecond
 )
 
-// place is where a member and the Spark master are.
+// network holds the addresses of a member and of the Spark master.
 type network struct {
 	host       string
 	masterHost string
-	port       string // the master's
-	// private is whether the whole gang is on this machine, whose node was given no
-	// address for others to reach it by.
+	port       string // the master's port
+	// private is whether the whole gang is on this machine, and its node was given no address by which
+	// others could reach it. Spark then listens only on the loopback.
 	private bool
 }
 
@@ -52,15 +52,16 @@ func (n network) masterBinding() string {
 	return n.host
 }
 
-// findMaster waits for the master, and returns its address and the one at which
-// this member is to listen. A replacement cannot know where the gang began, so on
-// the master's host it tries both of its bindings.
+// findMaster waits for the master. It returns the master's address, and the address at which this
+// member is to listen. A member that replaces another cannot know whether the gang began as a private
+// one, so on the master's host it tries both the loopback and the host's address.
 func (n network) findMaster(ctx context.Context) (master, own string, err error) {
 	candidates := []string{n.masterHost}
 	if n.host == n.masterHost {
 		candidates = []string{loopback, n.masterHost}
 	}
-	// The first round only waits: the port may open between its tries, at an address that both name.
+	// The first round only waits for the master, and its answer is not used. The port may open between two
+	// tries, and then the later candidate would win even if both name the same address.
 	_, err = n.awaitMaster(ctx, candidates...)
 	if err == nil {
 		master, err = n.awaitMaster(ctx, candidates...)
@@ -75,7 +76,7 @@ func (n network) findMaster(ctx context.Context) (master, own string, err error)
 	}
 }
 
-// awaitMaster returns the first of hosts at which the master's port comes to be open.
+// awaitMaster waits until the master's port is open on one of hosts, and returns that host.
 func (n network) awaitMaster(ctx context.Context, hosts ...string) (string, error) {
 	dialer := net.Dialer{Timeout: 5 * time.Second}
 	for deadline := time.Now().Add(masterTimeout); ; {

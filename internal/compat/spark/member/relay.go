@@ -29,7 +29,7 @@ func relayOutput(work string, stdout, stderr io.Writer) (finish func()) {
 					}
 					open[path] = file
 				}
-				_, _ = io.Copy(to, open[path]) // the next pass goes on from here
+				_, _ = io.Copy(to, open[path]) // the next pass continues where this one stops
 			}
 		}
 	}
