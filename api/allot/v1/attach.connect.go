@@ -45,7 +45,7 @@ type AttachServiceClient interface {
 	// `aborted` (the node is out of reach), `unavailable` or a broken connection, call again
 	// with the same opening. `failed_precondition` means that the attempt has ended.
 	Attach(context.Context) (*connect.BidiStreamForClientSimple[AttachRequest, AttachResponse], error)
-	// Rejoin says where to take up WatchJob, so as to see only a job's recent output.
+	// Rejoin returns a cursor from which WatchJob shows only a job's recent output.
 	Rejoin(context.Context, *RejoinRequest) (*RejoinResponse, error)
 }
 
@@ -102,7 +102,7 @@ type AttachServiceHandler interface {
 	// `aborted` (the node is out of reach), `unavailable` or a broken connection, call again
 	// with the same opening. `failed_precondition` means that the attempt has ended.
 	Attach(context.Context, *connect.BidiStream[AttachRequest, AttachResponse]) error
-	// Rejoin says where to take up WatchJob, so as to see only a job's recent output.
+	// Rejoin returns a cursor from which WatchJob shows only a job's recent output.
 	Rejoin(context.Context, *RejoinRequest) (*RejoinResponse, error)
 }
 

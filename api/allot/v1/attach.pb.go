@@ -76,7 +76,7 @@ func (HangUpCause) EnumDescriptor() ([]byte, []int) {
 	return file_allot_v1_attach_proto_rawDescGZIP(), []int{0}
 }
 
-// AttachRequest has a job and an opening in a call's first message, and a frame in each other.
+// AttachRequest has a job and an opening in a call's first message, and a frame in each later one.
 type AttachRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -139,7 +139,7 @@ func (x *AttachRequest) GetFrame() *Frame {
 
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first says that the stream is open, unless it hangs up.
+	// The first frame confirms that the stream is open, unless it is a hang-up.
 	Frame         *Frame `protobuf:"bytes,1,opt,name=frame" json:"frame,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -182,15 +182,16 @@ func (x *AttachResponse) GetFrame() *Frame {
 	return nil
 }
 
-// Opening names a stream and says where it leads: to a command, to a port or, with
-// neither, to the stdin and output of an interactive task. Offsets in the last are those of the log.
+// Opening names a stream and says where it leads: to a command, to a port or, with neither, to the
+// stdin and output of an interactive task. In that last case, the stream's offsets are those of the
+// task's log.
 type Opening struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An Attempt's id.
 	Attempt int64 `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
-	// Chosen by the caller at random, in at most 64 bytes.
+	// The stream's name, of at most 64 bytes, which the caller chooses at random.
 	Stream string `protobuf:"bytes,2,opt,name=stream" json:"stream,omitempty"`
-	// The stream has been open before, and is not to be begun anew.
+	// The stream has been open before, so it must be resumed and never begun anew.
 	Resume  bool     `protobuf:"varint,3,opt,name=resume" json:"resume,omitempty"`
 	Command *Command `protobuf:"bytes,4,opt,name=command" json:"command,omitempty"`
 	// A TCP port on the loopback of the attempt's host.
@@ -264,12 +265,12 @@ func (x *Opening) GetPort() int32 {
 	return 0
 }
 
-// Command runs beside a task.
+// Command is a command to run beside a task.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for the task's $SHELL.
 	Args []string `protobuf:"bytes,1,rep,name=args" json:"args,omitempty"`
-	// If set, it gets a terminal.
+	// If set, the command gets a terminal of this size.
 	Terminal *TerminalSize `protobuf:"bytes,2,opt,name=terminal" json:"terminal,omitempty"`
 	// The terminal's TERM.
 	Term          string `protobuf:"bytes,3,opt,name=term" json:"term,omitempty"`
@@ -380,23 +381,24 @@ func (x *TerminalSize) GetRows() uint32 {
 	return 0
 }
 
-// Frame is one step of a stream, in either direction. Each side keeps what it has
-// sent until that is acknowledged, and sends at most 1 MiB beyond that. In every
-// call it begins again with the first byte that is not; the receiver drops repeats.
+// Frame is one step of a stream, in either direction. Each side keeps what it has sent until that is
+// acknowledged, and has at most 1 MiB unacknowledged. In every call it begins again with the first
+// unacknowledged byte, and the receiver drops repeats.
 type Frame struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of data, counting stdout and stderr together. A stream's first frame gives its start.
+	// The offset of data, counting stdout and stderr together. A stream's first frame gives the offset at
+	// which it starts.
 	Offset int64 `protobuf:"varint,1,opt,name=offset" json:"offset,omitempty"`
 	// At most 256 KiB.
 	Data   []byte `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
 	Stderr bool   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
-	// The sender has no more. This comes without data, and counts as one byte.
+	// The sender has no more data. This comes without data, and counts as one byte.
 	Eof bool `protobuf:"varint,4,opt,name=eof" json:"eof,omitempty"`
-	// A command's, with eof.
+	// A command's exit code, which is sent with eof.
 	ExitCode int32 `protobuf:"varint,5,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
 	// The sender is done with all that it has received before this offset.
 	Acknowledged int64 `protobuf:"varint,6,opt,name=acknowledged" json:"acknowledged,omitempty"`
-	// The caller's terminal, in a call's first frame and when it changes.
+	// The size of the caller's terminal. It is sent in a call's first frame, and when it changes.
 	Size *TerminalSize `protobuf:"bytes,7,opt,name=size" json:"size,omitempty"`
 	// The stream is over. Whoever receives this ends the call.
 	HangUp        *HangUp `protobuf:"bytes,8,opt,name=hang_up,json=hangUp" json:"hang_up,omitempty"`
@@ -588,9 +590,9 @@ func (x *RejoinRequest) GetJob() int64 {
 
 type RejoinResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It may lie within a line.
+	// The cursor may point into the middle of a line.
 	Cursor *Cursor `protobuf:"bytes,1,opt,name=cursor" json:"cursor,omitempty"`
-	// Those in the cursor: the attempts that run or, if none does, the last.
+	// The attempts in the cursor: those that are running or, if none is, the last one.
 	Attempts      []*Attempt `protobuf:"bytes,2,rep,name=attempts" json:"attempts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

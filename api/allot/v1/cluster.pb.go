@@ -25,9 +25,9 @@ const (
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	// "ready"; "away" while its worker is gone but its lease runs; "down"; "draining"
-	// and then "drained"; "suspect" while it is seen whether its tasks' failures are its own; or
-	// "set-aside" because they are, or because it can start nothing.
+	// One of "ready"; "away" while its worker is gone but its lease still runs; "down"; "draining" and
+	// then "drained"; "suspect" while the server finds out whether the node causes its tasks' failures;
+	// or "set-aside" if it does, or if it can start nothing.
 	State         string            `protobuf:"bytes,2,opt,name=state" json:"state,omitempty"`
 	Host          string            `protobuf:"bytes,3,opt,name=host" json:"host,omitempty"`
 	Partition     string            `protobuf:"bytes,4,opt,name=partition" json:"partition,omitempty"`
@@ -205,11 +205,12 @@ type Device struct {
 	Free      float64                `protobuf:"fixed64,5,opt,name=free" json:"free,omitempty"`
 	// The jobs that have attempts on it.
 	Jobs []int64 `protobuf:"varint,6,rep,packed,name=jobs" json:"jobs,omitempty"`
-	// The jobs for which it is kept as it comes free.
+	// The waiting jobs for which the device is held as it comes free.
 	HeldFor []int64 `protobuf:"varint,7,rep,packed,name=held_for,json=heldFor" json:"held_for,omitempty"`
 	// Empty unless a driver knows the device.
 	Uuid string `protobuf:"bytes,8,opt,name=uuid" json:"uuid,omitempty"`
-	// "ready"; "faulty" while its health withdraws it; or "draining" and then "drained". Its node has a state of its own.
+	// One of "ready"; "faulty" while a health check keeps it out of use; or "draining" and then
+	// "drained". The device's node has a state of its own.
 	State string `protobuf:"bytes,9,opt,name=state" json:"state,omitempty"`
 	// Why it is faulty or drained.
 	Reason string `protobuf:"bytes,10,opt,name=reason" json:"reason,omitempty"`
@@ -420,13 +421,14 @@ func (x *DeviceShare) GetAmount() float64 {
 	return 0
 }
 
-// Queue is one queue's part of one partition. Its maps go by resource, and count "memory" in MiB.
+// Queue is one queue's part of one partition. Its maps are keyed by resource, and count "memory" in
+// MiB.
 type Queue struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Path      string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
 	Partition string                 `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
 	Leaf      bool                   `protobuf:"varint,3,opt,name=leaf" json:"leaf,omitempty"`
-	// It has been removed from the tree, and stays until its jobs end.
+	// The queue has been removed from the tree, and stays until its jobs end.
 	Draining      bool               `protobuf:"varint,4,opt,name=draining" json:"draining,omitempty"`
 	Guarantee     map[string]float64 `protobuf:"bytes,5,rep,name=guarantee" json:"guarantee,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	Limit         map[string]float64 `protobuf:"bytes,6,rep,name=limit" json:"limit,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`

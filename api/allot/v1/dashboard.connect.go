@@ -56,7 +56,8 @@ type DashboardServiceClient interface {
 	SignIn(context.Context, *SignInRequest) (*SignInResponse, error)
 	// SignOut ends the session that it is called with.
 	SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error)
-	// GetOverview sums up the cluster. Callers share one look at it, which can be a few seconds old.
+	// GetOverview summarises the cluster. Callers share one reading of it, which can be a few seconds
+	// old.
 	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
 	// TailOutput returns at once what one attempt has printed lately.
 	TailOutput(context.Context, *TailOutputRequest) (*TailOutputResponse, error)
@@ -168,7 +169,8 @@ type DashboardServiceHandler interface {
 	SignIn(context.Context, *SignInRequest) (*SignInResponse, error)
 	// SignOut ends the session that it is called with.
 	SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error)
-	// GetOverview sums up the cluster. Callers share one look at it, which can be a few seconds old.
+	// GetOverview summarises the cluster. Callers share one reading of it, which can be a few seconds
+	// old.
 	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
 	// TailOutput returns at once what one attempt has printed lately.
 	TailOutput(context.Context, *TailOutputRequest) (*TailOutputResponse, error)

@@ -72,7 +72,8 @@ type CreateLinkResponse struct {
 	// The link is the dashboard's address, followed by /#sign-in= and this.
 	Secret     string                 `protobuf:"bytes,1,opt,name=secret" json:"secret,omitempty"`
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expire_time,json=expireTime" json:"expire_time,omitempty"`
-	// For a caller on the socket with no relay: the HOST:PORT on which the server now speaks plain HTTP.
+	// Set for a caller on the Unix socket that uses no relay: the HOST:PORT on which the server now
+	// speaks plain HTTP.
 	Loopback string `protobuf:"bytes,3,opt,name=loopback" json:"loopback,omitempty"`
 	// The server shows browsers a certificate from its own authority, which they do not know.
 	OwnAuthority  bool `protobuf:"varint,4,opt,name=own_authority,json=ownAuthority" json:"own_authority,omitempty"`
@@ -292,13 +293,14 @@ func (*SignOutResponse) Descriptor() ([]byte, []int) {
 
 type GetOverviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only nodes with this, in any case, in their name, partition, pool, state, a device's model or a task's user.
+	// Only nodes with this text, in any letter case, in their name, partition, pool or state, a device's
+	// model or a task's user.
 	Search string `protobuf:"bytes,1,opt,name=search" json:"search,omitempty"`
 	// Only nodes that are not ready, or have a device that is not ready or is in foreign use.
 	Troubled bool `protobuf:"varint,2,opt,name=troubled" json:"troubled,omitempty"`
-	// How many of those to pass over.
+	// How many of the matching nodes to skip.
 	Offset int32 `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
-	// At most this many; unset or above 200, it is 200.
+	// The most nodes to return. If it is unset or above 200, it is 200.
 	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
 	// Return the queues in place of nodes.
 	Queues        bool `protobuf:"varint,5,opt,name=queues" json:"queues,omitempty"`
@@ -373,13 +375,13 @@ func (x *GetOverviewRequest) GetQueues() bool {
 
 type GetOverviewResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Of the whole cluster, whatever was searched for.
+	// The totals of the whole cluster, whatever was searched for.
 	Totals *Totals `protobuf:"bytes,1,opt,name=totals" json:"totals,omitempty"`
-	// By name, with numbers in their order.
+	// Sorted by name, with the numbers in names compared by their values.
 	Nodes []*Node `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
 	// How many nodes were found, on all pages.
 	Found int32 `protobuf:"varint,3,opt,name=found" json:"found,omitempty"`
-	// Of the jobs that have shares on these nodes.
+	// The names of the jobs that have shares on these nodes, by id.
 	JobNames map[int64]string `protobuf:"bytes,4,rep,name=job_names,json=jobNames" json:"job_names,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// As in ListQueuesResponse.
 	Queues        []*Queue `protobuf:"bytes,5,rep,name=queues" json:"queues,omitempty"`
@@ -462,13 +464,13 @@ type Totals struct {
 	WaitingTasks  int64                  `protobuf:"varint,5,opt,name=waiting_tasks,json=waitingTasks" json:"waiting_tasks,omitempty"`
 	Cpus          float64                `protobuf:"fixed64,6,opt,name=cpus" json:"cpus,omitempty"`
 	UsedCpus      float64                `protobuf:"fixed64,7,opt,name=used_cpus,json=usedCpus" json:"used_cpus,omitempty"`
-	// The fields after this one divide it.
+	// The number of GPUs. The fields after this one add up to it.
 	Gpus        float64            `protobuf:"fixed64,8,opt,name=gpus" json:"gpus,omitempty"`
 	GpusByUser  map[string]float64 `protobuf:"bytes,9,rep,name=gpus_by_user,json=gpusByUser" json:"gpus_by_user,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	ForeignGpus float64            `protobuf:"fixed64,10,opt,name=foreign_gpus,json=foreignGpus" json:"foreign_gpus,omitempty"`
-	// Unused, and kept for waiting jobs.
+	// GPUs that are unused, and held for waiting jobs.
 	HeldGpus float64 `protobuf:"fixed64,11,opt,name=held_gpus,json=heldGpus" json:"held_gpus,omitempty"`
-	// Unused, and faulty, drained or on a node that is not ready.
+	// GPUs that are unused, and are faulty, drained or on a node that is not ready.
 	WithdrawnGpus float64 `protobuf:"fixed64,12,opt,name=withdrawn_gpus,json=withdrawnGpus" json:"withdrawn_gpus,omitempty"`
 	FreeGpus      float64 `protobuf:"fixed64,13,opt,name=free_gpus,json=freeGpus" json:"free_gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -599,9 +601,10 @@ func (x *Totals) GetFreeGpus() float64 {
 type TailOutputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
-	// Its id.
+	// The attempt's id.
 	Attempt int64 `protobuf:"varint,2,opt,name=attempt" json:"attempt,omitempty"`
-	// Where the last reply ended. Of a log that is over 256 KiB further, the reply skips to the last 256 KiB.
+	// The offset at which the last reply ended. If the log goes on for more than 256 KiB from there, the
+	// reply skips to its last 256 KiB.
 	Offset        int64 `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -29,11 +29,11 @@ type OnDisconnect int32
 const (
 	// The same as pause.
 	OnDisconnect_ON_DISCONNECT_UNSPECIFIED OnDisconnect = 0
-	// It runs on, and may overlap its replacement.
+	// The task runs on, and may overlap its replacement.
 	OnDisconnect_ON_DISCONNECT_CONTINUE OnDisconnect = 1
-	// It is ended when the node's lease ends, before any replacement starts.
+	// The task is ended when the node's lease ends, before any replacement starts.
 	OnDisconnect_ON_DISCONNECT_STOP OnDisconnect = 2
-	// It is paused before any replacement starts, and goes on if the server still wants it.
+	// The task is paused before any replacement starts, and goes on if the server still wants it.
 	OnDisconnect_ON_DISCONNECT_PAUSE OnDisconnect = 3
 )
 
@@ -87,7 +87,7 @@ const (
 	// The same as fail.
 	OnTimeout_ON_TIMEOUT_UNSPECIFIED OnTimeout = 0
 	OnTimeout_ON_TIMEOUT_FAIL        OnTimeout = 1
-	// It waits to run again, and spends no retry.
+	// The task waits to run again, and spends no retry.
 	OnTimeout_ON_TIMEOUT_REQUEUE OnTimeout = 2
 )
 
@@ -271,7 +271,7 @@ type JobSpec struct {
 	// The submitter's working directory.
 	Dir    string       `protobuf:"bytes,7,opt,name=dir" json:"dir,omitempty"`
 	Stages []*StageSpec `protobuf:"bytes,8,rep,name=stages" json:"stages,omitempty"`
-	// The submitter's. Unset, tasks have their worker's.
+	// The submitter's umask. If it is unset, tasks have their worker's.
 	Umask *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
 	// The digest of an uploaded copy of dir, in which each attempt starts.
 	Snapshot string `protobuf:"bytes,10,opt,name=snapshot" json:"snapshot,omitempty"`
@@ -400,18 +400,20 @@ func (x *JobSpec) GetRevision() int32 {
 // StageSpec is many tasks of one command or, as a gang with roles, of several.
 type StageSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset in a job of one stage, it is "main".
+	// If it is unset in a job of one stage, the name is "main".
 	Name      string     `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	After     []string   `protobuf:"bytes,2,rep,name=after" json:"after,omitempty"`
 	Command   []string   `protobuf:"bytes,3,rep,name=command" json:"command,omitempty"`
 	Resources *Resources `protobuf:"bytes,4,opt,name=resources" json:"resources,omitempty"`
-	// At most one of the next four says which tasks there are. With none there is one.
+	// At most one of tasks, array, matrix and lines says which tasks there are. With none of them, there
+	// is one task.
 	Tasks int64 `protobuf:"varint,5,opt,name=tasks" json:"tasks,omitempty"`
 	// In Slurm's notation: "0-99:2%10".
 	Array  string   `protobuf:"bytes,6,opt,name=array" json:"array,omitempty"`
 	Matrix []*Axis  `protobuf:"bytes,7,rep,name=matrix" json:"matrix,omitempty"`
 	Lines  []string `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
-	// Placeholders are replaced within ${...} too. It is set on a job that was stored under that rule.
+	// Placeholders are replaced within ${...} too. This is set on jobs that an earlier release stored
+	// under that rule.
 	ReplacesInShell bool              `protobuf:"varint,50,opt,name=replaces_in_shell,json=replacesInShell" json:"replaces_in_shell,omitempty"`
 	Gang            bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
 	Roles           []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
@@ -426,25 +428,28 @@ type StageSpec struct {
 	Cwd      string   `protobuf:"bytes,16,opt,name=cwd" json:"cwd,omitempty"`
 	Output   string   `protobuf:"bytes,17,opt,name=output" json:"output,omitempty"`
 	Retries  int32    `protobuf:"varint,18,opt,name=retries" json:"retries,omitempty"`
-	// With retries at 0: that is by choice, so a role that restarts alone gets none either, where it would get 3.
+	// Set if retries is 0 by choice, and not by default. A role that restarts alone then gets no retries
+	// either, where it would otherwise get 3.
 	ChoseNoRetries bool                 `protobuf:"varint,40,opt,name=chose_no_retries,json=choseNoRetries" json:"chose_no_retries,omitempty"`
 	MaxFailures    int32                `protobuf:"varint,19,opt,name=max_failures,json=maxFailures" json:"max_failures,omitempty"`
 	Time           *durationpb.Duration `protobuf:"bytes,20,opt,name=time" json:"time,omitempty"`
-	// Unset, it is 30 seconds.
+	// The default is 30 seconds.
 	Grace *durationpb.Duration `protobuf:"bytes,21,opt,name=grace" json:"grace,omitempty"`
-	// Unset, it is true.
+	// The default is true.
 	Preemptible  *bool        `protobuf:"varint,22,opt,name=preemptible" json:"preemptible,omitempty"`
 	Backfill     bool         `protobuf:"varint,23,opt,name=backfill" json:"backfill,omitempty"`
 	Immediate    bool         `protobuf:"varint,24,opt,name=immediate" json:"immediate,omitempty"`
 	WaitForNodes bool         `protobuf:"varint,25,opt,name=wait_for_nodes,json=waitForNodes" json:"wait_for_nodes,omitempty"`
 	OnDisconnect OnDisconnect `protobuf:"varint,26,opt,name=on_disconnect,json=onDisconnect,enum=allot.v1.OnDisconnect" json:"on_disconnect,omitempty"`
-	// With either of these, the stage has one task, which talks to its client and is never started again.
+	// With stdin or terminal, the stage has one task, which talks to its client and is never started
+	// again.
 	Stdin    bool `protobuf:"varint,27,opt,name=stdin" json:"stdin,omitempty"`
 	Terminal bool `protobuf:"varint,28,opt,name=terminal" json:"terminal,omitempty"`
 	// Its submitter reads the output over a stream (see AttachService), and the task waits for that
 	// reader while it is connected. It has no effect with stdin, terminal or output.
 	Piped bool `protobuf:"varint,31,opt,name=piped" json:"piped,omitempty"`
-	// A warning, such as "USR1@90s": that long before the time limit, and as an eviction or a drain begins.
+	// A warning signal, such as "USR1@90s". It is sent that long before the time limit, and when an
+	// eviction or a drain begins.
 	Signal        string    `protobuf:"bytes,29,opt,name=signal" json:"signal,omitempty"`
 	OnTimeout     OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -724,7 +729,7 @@ type RoleSpec struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Command []string               `protobuf:"bytes,2,rep,name=command" json:"command,omitempty"`
-	// Unset, it is 1.
+	// The default is 1.
 	Tasks         int32      `protobuf:"varint,3,opt,name=tasks" json:"tasks,omitempty"`
 	Resources     *Resources `protobuf:"bytes,4,opt,name=resources" json:"resources,omitempty"`
 	Leader        bool       `protobuf:"varint,5,opt,name=leader" json:"leader,omitempty"`
@@ -861,14 +866,16 @@ func (x *Axis) GetValues() []string {
 // Resources is what one task needs. Amounts are text, such as "0.25" or "1/3", so that they stay exact.
 type Resources struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset, it is 1.
+	// The default is 1.
 	Cpus      string `protobuf:"bytes,1,opt,name=cpus" json:"cpus,omitempty"`
 	MemoryMib int64  `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	// By the device's name, such as "gpu".
 	Devices map[string]string `protobuf:"bytes,3,rep,name=devices" json:"devices,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Alone, it asks for the share of one GPU that has so much. Beside whole GPUs, each must have it.
+	// Without a number of GPUs, this asks for the share of one GPU that has so much memory. With whole
+	// GPUs, each must have at least so much.
 	GpuMemoryMib int64 `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
-	// With cpus at 1: that is by choice, so it sets OMP_NUM_THREADS as any other amount does.
+	// Set if cpus is 1 by choice, and not by default. It then sets OMP_NUM_THREADS, as any other amount
+	// does.
 	ChoseOneCpu   bool `protobuf:"varint,5,opt,name=chose_one_cpu,json=choseOneCpu" json:"chose_one_cpu,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1022,12 +1029,12 @@ type Job struct {
 	Id    int64                  `protobuf:"varint,1,opt,name=id" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
 	User  string                 `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
-	// The leaf's path, such as "root.default".
+	// The path of the job's leaf queue, such as "root.default".
 	Queue    string `protobuf:"bytes,4,opt,name=queue" json:"queue,omitempty"`
 	Priority int32  `protobuf:"varint,5,opt,name=priority" json:"priority,omitempty"`
 	Paused   bool   `protobuf:"varint,6,opt,name=paused" json:"paused,omitempty"`
 	State    State  `protobuf:"varint,7,opt,name=state,enum=allot.v1.State" json:"state,omitempty"`
-	// Why it was cut short or failed.
+	// Why the job failed, or was cut short.
 	Note string `protobuf:"bytes,8,opt,name=note" json:"note,omitempty"`
 	// What `allot run` exits with. It is set once the job has ended.
 	ExitCode   *int32                 `protobuf:"varint,9,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
@@ -1254,7 +1261,7 @@ type Attempt struct {
 	Job   int64  `protobuf:"varint,2,opt,name=job" json:"job,omitempty"`
 	Stage string `protobuf:"bytes,3,opt,name=stage" json:"stage,omitempty"`
 	Task  int64  `protobuf:"varint,4,opt,name=task" json:"task,omitempty"`
-	// Among the task's attempts, from 1.
+	// The attempt's position among its task's attempts, from 1.
 	Number   int32    `protobuf:"varint,5,opt,name=number" json:"number,omitempty"`
 	Node     string   `protobuf:"bytes,6,opt,name=node" json:"node,omitempty"`
 	Devices  []*Grant `protobuf:"bytes,7,rep,name=devices" json:"devices,omitempty"`
@@ -1264,7 +1271,8 @@ type Attempt struct {
 	Note      string                 `protobuf:"bytes,10,opt,name=note" json:"note,omitempty"`
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
 	EndTime   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
-	// Unset if it never began or was lost. Of one that runs, ListAttempts gives its use so far.
+	// Unset if the attempt never began, or was lost. For a running attempt, ListAttempts gives its use so
+	// far.
 	Use           *Use `protobuf:"bytes,13,opt,name=use" json:"use,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

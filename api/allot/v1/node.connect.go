@@ -56,7 +56,7 @@ type NodeServiceClient interface {
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
 	// DrainDevice gives one device no new work until it is resumed, and returns at once.
 	DrainDevice(context.Context, *DrainDeviceRequest) (*DrainDeviceResponse, error)
-	// ResumeDevice undoes DrainDevice. A faulty device stays withdrawn until it is well.
+	// ResumeDevice undoes DrainDevice. A faulty device stays out of use until it is healthy.
 	ResumeDevice(context.Context, *ResumeDeviceRequest) (*ResumeDeviceResponse, error)
 }
 
@@ -169,7 +169,7 @@ type NodeServiceHandler interface {
 	RemoveNode(context.Context, *RemoveNodeRequest) (*RemoveNodeResponse, error)
 	// DrainDevice gives one device no new work until it is resumed, and returns at once.
 	DrainDevice(context.Context, *DrainDeviceRequest) (*DrainDeviceResponse, error)
-	// ResumeDevice undoes DrainDevice. A faulty device stays withdrawn until it is well.
+	// ResumeDevice undoes DrainDevice. A faulty device stays out of use until it is healthy.
 	ResumeDevice(context.Context, *ResumeDeviceRequest) (*ResumeDeviceResponse, error)
 }
 

@@ -218,8 +218,8 @@ func (x *ResumeNodeResponse) GetNode() *Node {
 type RemoveNodeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	// Even if its worker is connected, or it has tasks. Those are lost at once, and
-	// a connected worker kills them and ends.
+	// Remove the node even if its worker is connected, or it has tasks. Those tasks are lost at once, and
+	// a connected worker kills them and exits.
 	Force         bool `protobuf:"varint,2,opt,name=force" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -310,7 +310,7 @@ type DrainDeviceRequest struct {
 	Node  string                 `protobuf:"bytes,1,opt,name=node" json:"node,omitempty"`
 	// The kind of device, such as "gpu".
 	Name string `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
-	// Or its UUID.
+	// The device's address, or its UUID.
 	Address string `protobuf:"bytes,3,opt,name=address" json:"address,omitempty"`
 	// Stop its tasks, with their grace. They wait again, and use up no retry.
 	Evict bool `protobuf:"varint,4,opt,name=evict" json:"evict,omitempty"`

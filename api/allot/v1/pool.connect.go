@@ -38,7 +38,7 @@ const (
 
 // PoolServiceClient is a client for the allot.v1.PoolService service.
 type PoolServiceClient interface {
-	// ListPools returns those of the server file, in its order, and then those that are retiring.
+	// ListPools returns the pools of the server file, in its order, and then those that are retiring.
 	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 }
 
@@ -78,7 +78,7 @@ func (c *poolServiceClient) ListPools(ctx context.Context, req *ListPoolsRequest
 
 // PoolServiceHandler is an implementation of the allot.v1.PoolService service.
 type PoolServiceHandler interface {
-	// ListPools returns those of the server file, in its order, and then those that are retiring.
+	// ListPools returns the pools of the server file, in its order, and then those that are retiring.
 	ListPools(context.Context, *ListPoolsRequest) (*ListPoolsResponse, error)
 }
 

@@ -220,7 +220,7 @@ func (x *Pool) GetWorkers() []*PoolWorker {
 // PoolWorker is a borrowed worker.
 type PoolWorker struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its node's.
+	// The name of the worker's node.
 	Name string `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	// "pending" in its engine; "starting" until it joins; "idle", "busy" or "away"; "returning".
 	State string `protobuf:"bytes,2,opt,name=state" json:"state,omitempty"`

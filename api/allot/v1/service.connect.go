@@ -73,8 +73,8 @@ const (
 type AllotServiceClient interface {
 	// SubmitJob accepts a job whole, or refuses it.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
-	// RehearseJob refuses what SubmitJob would, or says what could start now. It changes
-	// nothing, and does not look for the job's snapshot.
+	// RehearseJob is a dry run of SubmitJob: it refuses what SubmitJob would, or says what could start
+	// now. It changes nothing, and does not look for the job's snapshot.
 	RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error)
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
@@ -93,7 +93,7 @@ type AllotServiceClient interface {
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error)
-	// Reload reads the server file again. If that is at fault, nothing changes.
+	// Reload reads the server file again. If the file has an error, nothing changes.
 	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
 	// Shutdown stops the server. It is refused while tasks run, unless forced.
 	Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error)
@@ -373,8 +373,8 @@ func (c *allotServiceClient) Shutdown(ctx context.Context, req *ShutdownRequest)
 type AllotServiceHandler interface {
 	// SubmitJob accepts a job whole, or refuses it.
 	SubmitJob(context.Context, *SubmitJobRequest) (*SubmitJobResponse, error)
-	// RehearseJob refuses what SubmitJob would, or says what could start now. It changes
-	// nothing, and does not look for the job's snapshot.
+	// RehearseJob is a dry run of SubmitJob: it refuses what SubmitJob would, or says what could start
+	// now. It changes nothing, and does not look for the job's snapshot.
 	RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error)
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
@@ -393,7 +393,7 @@ type AllotServiceHandler interface {
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
 	ListQueues(context.Context, *ListQueuesRequest) (*ListQueuesResponse, error)
 	GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error)
-	// Reload reads the server file again. If that is at fault, nothing changes.
+	// Reload reads the server file again. If the file has an error, nothing changes.
 	Reload(context.Context, *ReloadRequest) (*ReloadResponse, error)
 	// Shutdown stops the server. It is refused while tasks run, unless forced.
 	Shutdown(context.Context, *ShutdownRequest) (*ShutdownResponse, error)

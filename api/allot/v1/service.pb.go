@@ -25,7 +25,7 @@ const (
 // TaskRef names one task of a job.
 type TaskRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It may be empty in a job of one stage.
+	// The stage's name. It may be empty in a job of one stage.
 	Stage         string `protobuf:"bytes,1,opt,name=stage" json:"stage,omitempty"`
 	Index         int64  `protobuf:"varint,2,opt,name=index" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -219,7 +219,7 @@ func (x *RehearseJobRequest) GetSpec() *JobSpec {
 
 type RehearseJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The leaf's path.
+	// The path of the leaf queue that would take the job.
 	Queue string `protobuf:"bytes,1,opt,name=queue" json:"queue,omitempty"`
 	// How many tasks could start now.
 	StartNow int64 `protobuf:"varint,2,opt,name=start_now,json=startNow" json:"start_now,omitempty"`
@@ -283,15 +283,15 @@ func (x *RehearseJobResponse) GetWaits() []*Wait {
 type ListJobsRequest struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	IncludeEnded bool                   `protobuf:"varint,1,opt,name=include_ended,json=includeEnded" json:"include_ended,omitempty"`
-	// Only the caller's own.
+	// Only the caller's own jobs.
 	Mine bool `protobuf:"varint,2,opt,name=mine" json:"mine,omitempty"`
 	// Only jobs with a lower id; zero for all.
 	Before int64 `protobuf:"varint,3,opt,name=before" json:"before,omitempty"`
-	// At most this many; unset or above 1,000, it is 1,000.
+	// The most jobs to return. If it is unset or above 1,000, it is 1,000.
 	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
 	// Only jobs in one of these states, whatever include_ended says; empty for all.
 	States []State `protobuf:"varint,5,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
-	// Only jobs with this in their name or their user's, with ASCII letters in any case.
+	// Only jobs with this text in their name or their user's name. The case of ASCII letters is ignored.
 	Search string `protobuf:"bytes,6,opt,name=search" json:"search,omitempty"`
 	// Only jobs in the queue with this path, or below it.
 	Queue         string `protobuf:"bytes,7,opt,name=queue" json:"queue,omitempty"`
@@ -382,7 +382,7 @@ type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The newest first.
 	Jobs []*Job `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
-	// There are older ones.
+	// Whether there are older jobs than these.
 	More          bool `protobuf:"varint,2,opt,name=more" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -479,8 +479,8 @@ func (x *GetJobRequest) GetJob() int64 {
 type GetJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
-	// Without the environment, the values of env, and lines. For a caller who may not
-	// change the job, also without commands, paths, env and the values of a matrix.
+	// The job as submitted, without environ, the values of env, and lines. For a caller who may not
+	// change the job, it also lacks commands, paths, env and the values of a matrix.
 	Spec *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
 	// The caller may change the job, and read its output.
 	Controlled    bool `protobuf:"varint,3,opt,name=controlled" json:"controlled,omitempty"`
@@ -546,7 +546,7 @@ type ListAttemptsRequest struct {
 	Task *TaskRef `protobuf:"bytes,2,opt,name=task" json:"task,omitempty"`
 	// Only attempts with a higher id.
 	After int64 `protobuf:"varint,3,opt,name=after" json:"after,omitempty"`
-	// At most this many; unset or above 10,000, it is 10,000.
+	// The most attempts to return. If it is unset or above 10,000, it is 10,000.
 	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
 	// Only attempts with one of these outcomes; empty for all.
 	Outcomes []Outcome `protobuf:"varint,5,rep,packed,name=outcomes,enum=allot.v1.Outcome" json:"outcomes,omitempty"`
@@ -638,9 +638,9 @@ func (x *ListAttemptsRequest) GetNewestFirst() bool {
 
 type ListAttemptsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By id.
+	// In the order of their ids.
 	Attempts []*Attempt `protobuf:"bytes,1,rep,name=attempts" json:"attempts,omitempty"`
-	// There are later ones or, with newest_first, earlier ones.
+	// Whether there are later attempts than these or, with newest_first, earlier ones.
 	More          bool `protobuf:"varint,2,opt,name=more" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -780,7 +780,7 @@ func (x *WatchJobRequest) GetAttemptNumber() int32 {
 	return 0
 }
 
-// Cursor is how far a client has read. It follows from the events received.
+// Cursor is how far a client has read. The client works it out from the events that it has received.
 type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The highest id in a `started` event.
@@ -1114,7 +1114,7 @@ func (x *ExplainJobRequest) GetJob() int64 {
 type ExplainJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
-	// One for each stage with waiting tasks, the most telling first.
+	// One for each stage with waiting tasks, the most informative first.
 	Waits         []*Wait `protobuf:"bytes,2,rep,name=waits" json:"waits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1432,8 +1432,8 @@ func (x *CancelJobResponse) GetJob() *Job {
 type RetryJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
-	// The caller's environment, as NAME=VALUE. The job takes it only if its own has been
-	// erased, a week after it ended, and only from its owner.
+	// The caller's environment, as NAME=VALUE. The job takes it only from its owner, and only if its own
+	// environment has been erased, which happens a week after it ended.
 	Environ       []string `protobuf:"bytes,2,rep,name=environ" json:"environ,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1534,7 +1534,7 @@ type UpdateJobRequest struct {
 	Job      int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
 	Priority *int32                 `protobuf:"varint,2,opt,name=priority" json:"priority,omitempty"`
 	Queue    *string                `protobuf:"bytes,3,opt,name=queue" json:"queue,omitempty"`
-	// It applies to running attempts too. Zero lifts the limit.
+	// The new time limit, which applies to running attempts too. Zero removes the limit.
 	Time          *durationpb.Duration `protobuf:"bytes,4,opt,name=time" json:"time,omitempty"`
 	Paused        *bool                `protobuf:"varint,5,opt,name=paused" json:"paused,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1768,7 +1768,7 @@ func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
 
 type ListQueuesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For each partition, each parent before its children.
+	// The queues of each partition, with each parent before its children.
 	Queues        []*Queue `protobuf:"bytes,1,rep,name=queues" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1851,7 +1851,7 @@ type GetServerResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version string                 `protobuf:"bytes,1,opt,name=version" json:"version,omitempty"`
 	Pid     int32                  `protobuf:"varint,2,opt,name=pid" json:"pid,omitempty"`
-	// Who the server takes the caller to be.
+	// The user as whom the server has authenticated the caller.
 	User          string   `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
 	Groups        []string `protobuf:"bytes,4,rep,name=groups" json:"groups,omitempty"`
 	Admin         bool     `protobuf:"varint,5,opt,name=admin" json:"admin,omitempty"`

@@ -43,8 +43,8 @@ const (
 // SnapshotServiceClient is a client for the allot.v1.SnapshotService service.
 type SnapshotServiceClient interface {
 	GetSnapshotLimit(context.Context, *GetSnapshotLimitRequest) (*GetSnapshotLimitResponse, error)
-	// UploadSnapshot stores a piece if it is the next, and says where to go on.
-	// With no data it only asks.
+	// UploadSnapshot stores a piece if it is the next one, and returns the offset at which to go on. A
+	// request with no data only asks for that offset.
 	UploadSnapshot(context.Context, *UploadSnapshotRequest) (*UploadSnapshotResponse, error)
 }
 
@@ -101,8 +101,8 @@ func (c *snapshotServiceClient) UploadSnapshot(ctx context.Context, req *UploadS
 // SnapshotServiceHandler is an implementation of the allot.v1.SnapshotService service.
 type SnapshotServiceHandler interface {
 	GetSnapshotLimit(context.Context, *GetSnapshotLimitRequest) (*GetSnapshotLimitResponse, error)
-	// UploadSnapshot stores a piece if it is the next, and says where to go on.
-	// With no data it only asks.
+	// UploadSnapshot stores a piece if it is the next one, and returns the offset at which to go on. A
+	// request with no data only asks for that offset.
 	UploadSnapshot(context.Context, *UploadSnapshotRequest) (*UploadSnapshotResponse, error)
 }
 

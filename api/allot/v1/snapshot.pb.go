@@ -174,7 +174,7 @@ func (x *UploadSnapshotRequest) GetData() []byte {
 
 type UploadSnapshotResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How much the server has. At the whole size, the archive is checked and durable.
+	// How many bytes the server has. Once that is the whole size, the archive is verified and durable.
 	Received      int64 `protobuf:"varint,1,opt,name=received" json:"received,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -31,9 +31,9 @@ const (
 	TokenKind_TOKEN_KIND_USER        TokenKind = 1
 	// A user who administers the server.
 	TokenKind_TOKEN_KIND_ADMIN TokenKind = 2
-	// It can only join.
+	// A worker, which can only join the cluster.
 	TokenKind_TOKEN_KIND_WORKER TokenKind = 3
-	// It can only read /metrics.
+	// A scraper, which can only read /metrics.
 	TokenKind_TOKEN_KIND_METRICS TokenKind = 4
 )
 

@@ -43,8 +43,8 @@ const (
 type UsageServiceClient interface {
 	// GetUsage sums what attempts were given in a period, and how long tasks waited.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
-	// GetScenario sends a file for `allot simulate`: today's nodes and queues, and the jobs that
-	// ran in a period. Only an administrator's has users' groups and the queue mappings.
+	// GetScenario sends a file for `allot simulate`: today's nodes and queues, and the jobs that ran in a
+	// period. The file has users' groups and the queue mappings only if the caller is an administrator.
 	GetScenario(context.Context, *GetScenarioRequest) (*connect.ServerStreamForClient[GetScenarioResponse], error)
 }
 
@@ -98,8 +98,8 @@ func (c *usageServiceClient) GetScenario(ctx context.Context, req *GetScenarioRe
 type UsageServiceHandler interface {
 	// GetUsage sums what attempts were given in a period, and how long tasks waited.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
-	// GetScenario sends a file for `allot simulate`: today's nodes and queues, and the jobs that
-	// ran in a period. Only an administrator's has users' groups and the queue mappings.
+	// GetScenario sends a file for `allot simulate`: today's nodes and queues, and the jobs that ran in a
+	// period. The file has users' groups and the queue mappings only if the caller is an administrator.
 	GetScenario(context.Context, *GetScenarioRequest, *connect.ServerStream[GetScenarioResponse]) error
 }
 

@@ -77,9 +77,9 @@ func (Grouping) EnumDescriptor() ([]byte, []int) {
 // Period runs from since up to, but not including, until.
 type Period struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unset, it is 30 days before until.
+	// The default is 30 days before until.
 	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since" json:"since,omitempty"`
-	// Unset or in the future, it is now.
+	// If it is unset or in the future, it is now.
 	Until         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -183,7 +183,7 @@ func (x *GetUsageRequest) GetBy() Grouping {
 
 type GetUsageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The one that was summed, with both ends set.
+	// The period that was summed, with both ends set.
 	Period *Period `protobuf:"bytes,1,opt,name=period" json:"period,omitempty"`
 	// By user, then by queue.
 	Rows  []*Usage `protobuf:"bytes,2,rep,name=rows" json:"rows,omitempty"`
@@ -257,14 +257,15 @@ type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	User  string                 `protobuf:"bytes,1,opt,name=user" json:"user,omitempty"`
 	Queue string                 `protobuf:"bytes,2,opt,name=queue" json:"queue,omitempty"`
-	// Those that ran at some time in the period.
+	// The jobs that ran at some time in the period.
 	Jobs     int64   `protobuf:"varint,3,opt,name=jobs" json:"jobs,omitempty"`
 	Attempts int64   `protobuf:"varint,4,opt,name=attempts" json:"attempts,omitempty"`
 	GpuHours float64 `protobuf:"fixed64,5,opt,name=gpu_hours,json=gpuHours" json:"gpu_hours,omitempty"`
 	CpuHours float64 `protobuf:"fixed64,6,opt,name=cpu_hours,json=cpuHours" json:"cpu_hours,omitempty"`
 	// How many tasks first started in the period. A gang counts once.
 	Waits int64 `protobuf:"varint,7,opt,name=waits" json:"waits,omitempty"`
-	// Of their times from being ready to that start. The percentiles are rounded to three digits.
+	// The time that those tasks took from being ready to that start. The percentiles are rounded to three
+	// digits.
 	MeanWait      *durationpb.Duration `protobuf:"bytes,8,opt,name=mean_wait,json=meanWait" json:"mean_wait,omitempty"`
 	MedianWait    *durationpb.Duration `protobuf:"bytes,9,opt,name=median_wait,json=medianWait" json:"median_wait,omitempty"`
 	P95Wait       *durationpb.Duration `protobuf:"bytes,10,opt,name=p95_wait,json=p95Wait" json:"p95_wait,omitempty"`

@@ -26,13 +26,13 @@ const (
 type Enforcement int32
 
 const (
-	// It did not ask for that.
+	// The attempt did not ask for this resource.
 	Enforcement_ENFORCEMENT_UNSPECIFIED Enforcement = 0
-	// By the kernel or the driver.
+	// The kernel or the driver enforces the limit.
 	Enforcement_ENFORCEMENT_ENFORCED Enforcement = 1
-	// allot measures it, and ends an attempt that is over.
+	// allot measures the use, and ends an attempt that is over its limit.
 	Enforcement_ENFORCEMENT_WATCHED Enforcement = 2
-	// It counts when tasks are placed, and nothing holds the attempt to it.
+	// The request counts when tasks are placed, but nothing enforces it.
 	Enforcement_ENFORCEMENT_ADVISORY Enforcement = 3
 )
 
@@ -79,17 +79,17 @@ func (Enforcement) EnumDescriptor() ([]byte, []int) {
 	return file_allot_v1_use_proto_rawDescGZIP(), []int{0}
 }
 
-// Use is what an attempt was measured to use, and how it was held to its request.
-// A size of zero was not measured.
+// Use is what an attempt was measured to use, and how its request was enforced. A size of zero means
+// that it was not measured.
 type Use struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// User and system time, of all its processes.
 	CpuTime *durationpb.Duration `protobuf:"bytes,1,opt,name=cpu_time,json=cpuTime" json:"cpu_time,omitempty"`
-	// Without the files that it read or mapped.
+	// The peak memory, not counting the files that the attempt read or mapped.
 	PeakMemoryMib int64 `protobuf:"varint,2,opt,name=peak_memory_mib,json=peakMemoryMib" json:"peak_memory_mib,omitempty"`
-	// On the fullest of its GPUs.
+	// The peak memory on the fullest of the attempt's GPUs.
 	PeakGpuMemoryMib int64 `protobuf:"varint,3,opt,name=peak_gpu_memory_mib,json=peakGpuMemoryMib" json:"peak_gpu_memory_mib,omitempty"`
-	// What its share of that GPU comes to.
+	// The memory that the attempt's share of that GPU amounts to.
 	GpuMemoryLimitMib int64 `protobuf:"varint,4,opt,name=gpu_memory_limit_mib,json=gpuMemoryLimitMib" json:"gpu_memory_limit_mib,omitempty"`
 	// The mean utilisation of its GPUs. Unset unless it mostly had them to itself.
 	GpuPercent *int32      `protobuf:"varint,5,opt,name=gpu_percent,json=gpuPercent" json:"gpu_percent,omitempty"`

@@ -26,13 +26,14 @@ const (
 // Request opens a connection to a supervisor.
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// From a worker. Once the last worker's connection has been read to its end, a
-	// full Status follows, and then Directives and Statuses pass freely.
+	// A worker asks to adopt the supervisor. Once the previous worker's connection has been read to its
+	// end, a full Status follows. After that, Directives and Statuses pass freely.
 	Adopt bool `protobuf:"varint,1,opt,name=adopt" json:"adopt,omitempty"`
-	// From a task, with no call number. A BarrierAnswer follows. To withdraw the
-	// call, the task shuts its side of the connection.
+	// A task calls the barrier, with no call number. A BarrierAnswer follows. To withdraw the call, the
+	// task shuts its side of the connection.
 	Call *BarrierCall `protobuf:"bytes,2,opt,name=call" json:"call,omitempty"`
-	// From a worker. Frames of allot.v1 follow in both directions, the supervisor's first.
+	// A worker opens a stream. Frames of allot.v1 follow in both directions, and the supervisor sends the
+	// first.
 	Opening       *Opening `protobuf:"bytes,3,opt,name=opening" json:"opening,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -93,9 +94,9 @@ func (x *Request) GetOpening() *Opening {
 type Directive struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Terms *Terms                 `protobuf:"bytes,1,opt,name=terms" json:"terms,omitempty"`
-	// Results that need no longer be kept.
+	// The attempts whose results the supervisor need no longer keep.
 	Forget []int64 `protobuf:"varint,2,rep,packed,name=forget" json:"forget,omitempty"`
-	// Only to an idle supervisor. The devices' claim files come with it.
+	// Starts an attempt, and is sent only to an idle supervisor. The devices' claim files come with it.
 	Start *Order `protobuf:"bytes,3,opt,name=start" json:"start,omitempty"`
 	// A later order, which is ignored unless its attempt is running.
 	Amend  *Order         `protobuf:"bytes,4,opt,name=amend" json:"amend,omitempty"`
@@ -195,8 +196,8 @@ func (x *Directive) GetExcess() *Excess {
 	return nil
 }
 
-// Excess has an attempt killed, and fail, since it is using up what its node has.
-// It is ignored unless that attempt is running.
+// Excess makes the supervisor kill an attempt and report it as failed, since the attempt is exhausting
+// its node. It is ignored unless that attempt is running.
 type Excess struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
@@ -249,7 +250,8 @@ func (x *Excess) GetNote() string {
 	return ""
 }
 
-// GPULook is an attempt's part of each of the node's cards. It is ignored unless that attempt is running.
+// GPULook is a measurement of an attempt's use of each of the node's cards. It is ignored unless that
+// attempt is running.
 type GPULook struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
@@ -305,14 +307,14 @@ func (x *GPULook) GetReadings() []*GPUReading {
 type GPUReading struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Address string                 `protobuf:"bytes,1,opt,name=address" json:"address,omitempty"`
-	// It has a process on the card.
+	// The attempt has a process on the card.
 	Present bool `protobuf:"varint,2,opt,name=present" json:"present,omitempty"`
-	// Unset if it cannot be told.
+	// The attempt's memory on the card; unset if that cannot be measured.
 	MemoryMib *int64 `protobuf:"varint,3,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	// The card's utilisation; unset unless the attempt is alone on it.
 	Percent *int32 `protobuf:"varint,4,opt,name=percent" json:"percent,omitempty"`
 	Uuid    string `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
-	// It was not given the card, and holds more of it than an honest program does.
+	// The attempt was not given the card, and has more memory on it than a bare context takes.
 	Intruding     bool `protobuf:"varint,6,opt,name=intruding" json:"intruding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -390,7 +392,7 @@ func (x *GPUReading) GetIntruding() bool {
 	return false
 }
 
-// Terms hold until they are replaced.
+// Terms are the worker's settings for a supervisor. They apply until they are replaced.
 type Terms struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How long an attempt goes on without a worker.
@@ -398,7 +400,7 @@ type Terms struct {
 	LogLimit int64                `protobuf:"varint,2,opt,name=log_limit,json=logLimit" json:"log_limit,omitempty"`
 	// The value of ALLOT_BIN.
 	Binary string `protobuf:"bytes,3,opt,name=binary" json:"binary,omitempty"`
-	// When the worker goes, kill the attempt at once and leave no results.
+	// When the worker exits, kill the attempt at once and leave no results.
 	Ephemeral bool `protobuf:"varint,4,opt,name=ephemeral" json:"ephemeral,omitempty"`
 	// The worker's own user, and their home folder.
 	User string `protobuf:"bytes,5,opt,name=user" json:"user,omitempty"`
@@ -498,15 +500,15 @@ type Status struct {
 	Pid int32 `protobuf:"varint,1,opt,name=pid" json:"pid,omitempty"`
 	// The attempt that the next four fields are about; zero if there is none.
 	Running int64 `protobuf:"varint,2,opt,name=running" json:"running,omitempty"`
-	// The rendezvous port that it chose.
+	// The rendezvous port that the attempt chose.
 	Port int32 `protobuf:"varint,3,opt,name=port" json:"port,omitempty"`
-	// Its spool may have grown.
+	// The attempt's spool may have grown.
 	Printed bool         `protobuf:"varint,4,opt,name=printed" json:"printed,omitempty"`
 	Call    *BarrierCall `protobuf:"bytes,5,opt,name=call" json:"call,omitempty"`
-	// Why it cannot be ended.
+	// Why the attempt cannot be ended, if it cannot.
 	Trouble string   `protobuf:"bytes,6,opt,name=trouble" json:"trouble,omitempty"`
 	Ended   []*Ended `protobuf:"bytes,7,rep,name=ended" json:"ended,omitempty"`
-	// Of the running attempt, so far.
+	// What the running attempt has used so far.
 	Use *v1.Use `protobuf:"bytes,8,opt,name=use" json:"use,omitempty"`
 	// In a full status: the running attempt's devices, and its share of each GPU in billionths.
 	Devices  []*Device `protobuf:"bytes,9,rep,name=devices" json:"devices,omitempty"`
@@ -637,9 +639,9 @@ type Ended struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Result                `protobuf:"bytes,1,opt,name=result" json:"result,omitempty"`
 	Port   int32                  `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
-	// It may have a spool.
+	// The attempt may have a spool.
 	Printed bool `protobuf:"varint,3,opt,name=printed" json:"printed,omitempty"`
-	// How much it printed, whether or not its spool could take it.
+	// How many bytes the attempt printed, whether or not its spool could take them.
 	PrintedBytes  int64 `protobuf:"varint,4,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -48,8 +48,8 @@ type WorkerServiceClient interface {
 	// After that either side sends when it has something to say. A refusal ends the
 	// stream with an error. Whatever was not acknowledged is said again in the next session.
 	Session(context.Context) (*connect.BidiStreamForClientSimple[WorkerMessage, ServerMessage], error)
-	// FetchArchive sends the snapshot of an attempt that runs on one of the caller's nodes.
-	// It stands apart from the session, which a large one would hold up.
+	// FetchArchive sends the snapshot of an attempt that runs on one of the caller's nodes. It is a call
+	// of its own, since a large snapshot would hold up the session.
 	FetchArchive(context.Context, *FetchArchiveRequest) (*connect.ServerStreamForClient[FetchArchiveResponse], error)
 	// ReviewArchives says which cached snapshots have outlived their jobs.
 	ReviewArchives(context.Context, *ReviewArchivesRequest) (*ReviewArchivesResponse, error)
@@ -119,8 +119,8 @@ type WorkerServiceHandler interface {
 	// After that either side sends when it has something to say. A refusal ends the
 	// stream with an error. Whatever was not acknowledged is said again in the next session.
 	Session(context.Context, *connect.BidiStream[WorkerMessage, ServerMessage]) error
-	// FetchArchive sends the snapshot of an attempt that runs on one of the caller's nodes.
-	// It stands apart from the session, which a large one would hold up.
+	// FetchArchive sends the snapshot of an attempt that runs on one of the caller's nodes. It is a call
+	// of its own, since a large snapshot would hold up the session.
 	FetchArchive(context.Context, *FetchArchiveRequest, *connect.ServerStream[FetchArchiveResponse]) error
 	// ReviewArchives says which cached snapshots have outlived their jobs.
 	ReviewArchives(context.Context, *ReviewArchivesRequest) (*ReviewArchivesResponse, error)

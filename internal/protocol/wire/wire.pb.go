@@ -28,12 +28,12 @@ type Ending int32
 
 const (
 	Ending_ENDING_UNSPECIFIED Ending = 0
-	// By itself, or it could not be launched.
+	// The command exited by itself, or could not be launched.
 	Ending_ENDING_EXITED Ending = 1
-	// On an order that came while its command still ran.
+	// It was stopped by an order that came while its command still ran.
 	Ending_ENDING_STOPPED   Ending = 2
 	Ending_ENDING_TIMED_OUT Ending = 3
-	// Its supervisor died, or ended it for want of a worker or of a lease.
+	// Its supervisor died, or ended it because it had no worker or no lease.
 	Ending_ENDING_ABANDONED Ending = 4
 	// It used more memory than it asked for, or more of a GPU.
 	Ending_ENDING_OVER_LIMIT Ending = 5
@@ -103,15 +103,18 @@ type WorkerMessage struct {
 	Ports  []*Port                `protobuf:"bytes,3,rep,name=ports" json:"ports,omitempty"`
 	Output []*Output              `protobuf:"bytes,4,rep,name=output" json:"output,omitempty"`
 	Calls  []*BarrierCall         `protobuf:"bytes,5,rep,name=calls" json:"calls,omitempty"`
-	// Each follows all of its attempt's output, and its port.
+	// A result is sent only after all of its attempt's output, and its port.
 	Results []*Result `protobuf:"bytes,6,rep,name=results" json:"results,omitempty"`
-	// A rising number, sent at least four times a lease; zero for none.
+	// A rising number that asks for the lease to be renewed. It is sent at least four times a lease, and
+	// is zero in other messages.
 	Renewal int64       `protobuf:"varint,7,opt,name=renewal" json:"renewal,omitempty"`
 	Packets []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
 	Uses    []*UseSoFar `protobuf:"bytes,9,rep,name=uses" json:"uses,omitempty"`
-	// Its engine is ending this borrowed worker. Said in each session, before any result.
+	// Set if the engine is ending this borrowed worker. It is repeated in each session, before any
+	// result.
 	Leaving bool `protobuf:"varint,10,opt,name=leaving" json:"leaving,omitempty"`
-	// Set when they have changed. They are handled first, so that results are judged by them.
+	// Set when the node's conditions have changed. They are handled before the other fields, so that
+	// results are judged by them.
 	Conditions    *Conditions `protobuf:"bytes,11,opt,name=conditions" json:"conditions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -227,7 +230,7 @@ func (x *WorkerMessage) GetConditions() *Conditions {
 type ServerMessage struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Welcome *Welcome               `protobuf:"bytes,1,opt,name=welcome" json:"welcome,omitempty"`
-	// The node is stored.
+	// Answers the join, once the server has stored the node.
 	Joined  bool             `protobuf:"varint,2,opt,name=joined" json:"joined,omitempty"`
 	Orders  []*Order         `protobuf:"bytes,3,rep,name=orders" json:"orders,omitempty"`
 	Answers []*BarrierAnswer `protobuf:"bytes,4,rep,name=answers" json:"answers,omitempty"`
@@ -236,10 +239,10 @@ type ServerMessage struct {
 	// The latest renewal heard in this session; zero for none. With it the server
 	// promises that the node's lease runs from no earlier than that renewal's sending.
 	Renewed int64 `protobuf:"varint,6,opt,name=renewed" json:"renewed,omitempty"`
-	// With joined: output that need not be sent again.
+	// Sent with joined: the output that the server has, which need not be sent again.
 	Received []*Received `protobuf:"bytes,7,rep,name=received" json:"received,omitempty"`
 	Packets  []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
-	// Set after a join, and when they have changed.
+	// Set after a join, and whenever the drains change.
 	Drains        *Drains `protobuf:"bytes,9,opt,name=drains" json:"drains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -439,7 +442,7 @@ func (x *Received) GetOffset() int64 {
 type Hello struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Protocol int32                  `protobuf:"varint,1,opt,name=protocol" json:"protocol,omitempty"`
-	// allot's version, for messages.
+	// allot's version, which is used only in messages to people.
 	Release       string `protobuf:"bytes,2,opt,name=release" json:"release,omitempty"`
 	Node          string `protobuf:"bytes,3,opt,name=node" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -499,7 +502,7 @@ func (x *Hello) GetNode() string {
 
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Attempt ids mean something only within one store.
+	// The id of the server's store. Attempt ids mean something only within one store.
 	Store string               `protobuf:"bytes,1,opt,name=store" json:"store,omitempty"`
 	Lease *durationpb.Duration `protobuf:"bytes,2,opt,name=lease" json:"lease,omitempty"`
 	// The cap on one attempt's output, for the worker's spool too.
@@ -578,21 +581,23 @@ type Join struct {
 	Cpus      int64     `protobuf:"varint,4,opt,name=cpus" json:"cpus,omitempty"`
 	MemoryMib int64     `protobuf:"varint,5,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	Devices   []*Device `protobuf:"bytes,6,rep,name=devices" json:"devices,omitempty"`
-	// It changes whenever the worker may have forgotten an attempt that it began.
+	// Identifies the worker's memory of its attempts. It changes whenever the worker may have forgotten
+	// an attempt that it began.
 	Incarnation string `protobuf:"bytes,7,opt,name=incarnation" json:"incarnation,omitempty"`
-	// Running, or ended with a result that has not been acknowledged.
+	// The attempts that are running, or have ended with a result that has not been acknowledged.
 	Attempts []int64 `protobuf:"varint,8,rep,packed,name=attempts" json:"attempts,omitempty"`
 	// The only users whose tasks it runs, sorted; empty for all.
 	Users []string `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
 	// It understands packets.
 	Tunnels bool `protobuf:"varint,10,opt,name=tunnels" json:"tunnels,omitempty"`
-	// Its tasks get its own environment and directory, so a launch has only what a job names.
+	// The worker runs in a container. Its tasks get the worker's own environment and directory, so a
+	// launch has only what the job names.
 	Container bool `protobuf:"varint,11,opt,name=container" json:"container,omitempty"`
-	// When its engine will end it; unset if that is not known.
+	// When the engine will end this borrowed worker; unset if that is not known.
 	Until      *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=until" json:"until,omitempty"`
 	Links      []*Link                `protobuf:"bytes,13,rep,name=links" json:"links,omitempty"`
 	Conditions []*Condition           `protobuf:"bytes,14,rep,name=conditions" json:"conditions,omitempty"`
-	// The most attempts that it can carry at once; zero for no limit.
+	// The most attempts that the worker can run at once; zero for no limit.
 	MaxAttempts int32 `protobuf:"varint,15,opt,name=max_attempts,json=maxAttempts" json:"max_attempts,omitempty"`
 	// These two are as in Conditions.
 	Unfit         string   `protobuf:"bytes,16,opt,name=unfit" json:"unfit,omitempty"`
@@ -757,7 +762,7 @@ type Device struct {
 	Model     string                 `protobuf:"bytes,3,opt,name=model" json:"model,omitempty"`
 	MemoryMib int64                  `protobuf:"varint,4,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
 	Uuid      string                 `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
-	// Its memory is the node's own, so what a task may use of it comes out of the node's.
+	// The device shares the node's memory, so what a task may use of it also counts against the node's.
 	Unified       bool `protobuf:"varint,6,opt,name=unified" json:"unified,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -896,7 +901,7 @@ func (x *Link) GetQuality() int32 {
 	return 0
 }
 
-// Conditions replace all earlier ones. A device that has none is well.
+// Conditions replace all earlier ones. A device that has no condition is healthy.
 type Conditions struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Devices []*Condition           `protobuf:"bytes,1,rep,name=devices" json:"devices,omitempty"`
@@ -1015,14 +1020,14 @@ type Condition struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Address string                 `protobuf:"bytes,2,opt,name=address" json:"address,omitempty"`
-	// Why it is unfit, if it is.
+	// Why the device is faulty; empty if it is not.
 	Fault string `protobuf:"bytes,3,opt,name=fault" json:"fault,omitempty"`
-	// What is in use outside this node, in billionths, and by whom.
+	// How much of the device is in use outside this node, in billionths, and by whom.
 	Foreign int64  `protobuf:"varint,4,opt,name=foreign" json:"foreign,omitempty"`
 	Holder  string `protobuf:"bytes,5,opt,name=holder" json:"holder,omitempty"`
-	// Why it takes no new work, if it does not. What runs on it goes on.
+	// Why the device takes no new work; empty if it does. What runs on it goes on.
 	Drain string `protobuf:"bytes,6,opt,name=drain" json:"drain,omitempty"`
-	// It takes one attempt at a time, whatever the share.
+	// The device takes one attempt at a time, whatever the share.
 	Exclusive     bool `protobuf:"varint,7,opt,name=exclusive" json:"exclusive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1107,17 +1112,18 @@ func (x *Condition) GetExclusive() bool {
 	return false
 }
 
-// Order is the desired state of one attempt. A repeat starts nothing twice.
+// Order is the desired state of one attempt. Repeating an order never starts the attempt twice.
 type Order struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
-	// Unset in an order to stop. An attempt that is unknown then ends at once as stopped.
+	// Unset in an order to stop. If the worker does not know that attempt, it ends at once as stopped.
 	Launch *Launch `protobuf:"bytes,2,opt,name=launch" json:"launch,omitempty"`
-	// From the attempt's start; unset or zero for none. A later order may change it.
+	// The time limit, counted from the attempt's start; unset or zero for none. A later order may change
+	// it.
 	TimeLimit *durationpb.Duration `protobuf:"bytes,3,opt,name=time_limit,json=timeLimit" json:"time_limit,omitempty"`
-	// Between SIGTERM and SIGKILL. A later order may shorten it.
+	// The time between SIGTERM and SIGKILL. A later order may shorten it.
 	Grace *durationpb.Duration `protobuf:"bytes,4,opt,name=grace" json:"grace,omitempty"`
-	// Why it must stop, for its log; may be empty.
+	// Why the attempt must stop, for its log; may be empty.
 	Note string `protobuf:"bytes,5,opt,name=note" json:"note,omitempty"`
 	// In an order to stop: its task will run again, so send its warning first.
 	Warn          bool `protobuf:"varint,6,opt,name=warn" json:"warn,omitempty"`
@@ -1200,36 +1206,38 @@ func (x *Order) GetWarn() bool {
 type Launch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Args  []string               `protobuf:"bytes,1,rep,name=args" json:"args,omitempty"`
-	// As the server leaves it. The node adds what only it knows; see package launch.
+	// The environment as the server has prepared it. The node adds what only it knows; see package
+	// launch.
 	Env []string `protobuf:"bytes,2,rep,name=env" json:"env,omitempty"`
 	Dir string   `protobuf:"bytes,3,opt,name=dir" json:"dir,omitempty"`
 	// A path, relative to dir, to append the output to in place of the log.
 	Output string `protobuf:"bytes,4,opt,name=output" json:"output,omitempty"`
-	// The devices that it may use, whose claims must last as long as it does.
+	// The devices that the attempt may use. The host's claims on them must last as long as the attempt
+	// does.
 	Devices []*Device `protobuf:"bytes,5,rep,name=devices" json:"devices,omitempty"`
 	// Set in a gang.
 	Rendezvous *Rendezvous `protobuf:"bytes,6,opt,name=rendezvous" json:"rendezvous,omitempty"`
 	// The submitter, by name.
 	User string `protobuf:"bytes,7,opt,name=user" json:"user,omitempty"`
-	// End it when the node's lease ends, and never begin it after that.
+	// End the attempt when the node's lease ends, and never begin it after that.
 	StopOnDisconnect bool `protobuf:"varint,8,opt,name=stop_on_disconnect,json=stopOnDisconnect" json:"stop_on_disconnect,omitempty"`
-	// Unset for the worker's.
+	// If unset, the attempt has the worker's umask.
 	Umask *uint32 `protobuf:"varint,9,opt,name=umask" json:"umask,omitempty"`
-	// Its stdin and output belong to a stream.
+	// The attempt's stdin and output are connected to a stream.
 	Stdin bool `protobuf:"varint,10,opt,name=stdin" json:"stdin,omitempty"`
-	// With stdin: it gets a terminal, whose first size is taken out of COLUMNS and LINES in env.
+	// With stdin: the attempt gets a terminal, whose first size is taken out of COLUMNS and LINES in env.
 	Terminal bool `protobuf:"varint,11,opt,name=terminal" json:"terminal,omitempty"`
-	// Its output goes to a stream too, and it waits for that stream's client.
+	// The attempt's output also goes to a stream, and the attempt waits for that stream's client.
 	Piped  bool    `protobuf:"varint,15,opt,name=piped" json:"piped,omitempty"`
 	Limits *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
-	// If set, the attempt starts in a copy of this, and not in dir.
+	// If set, the attempt starts in a copy of this snapshot, and not in dir.
 	Snapshot *Snapshot `protobuf:"bytes,13,opt,name=snapshot" json:"snapshot,omitempty"`
-	// With stop_on_disconnect: pause it instead, until the lease is renewed.
+	// With stop_on_disconnect: pause the attempt instead, until the lease is renewed.
 	PauseOnDisconnect bool     `protobuf:"varint,14,opt,name=pause_on_disconnect,json=pauseOnDisconnect" json:"pause_on_disconnect,omitempty"`
 	Warning           *Warning `protobuf:"bytes,16,opt,name=warning" json:"warning,omitempty"`
 	// The variables that the job sets or unsets, which the node leaves as they are.
 	JobVariables []string `protobuf:"bytes,17,rep,name=job_variables,json=jobVariables" json:"job_variables,omitempty"`
-	// Those of them that build on a value of the node's.
+	// Those of job_variables whose values extend a value that the node has.
 	Extensions []*Extension `protobuf:"bytes,18,rep,name=extensions" json:"extensions,omitempty"`
 	// The submitter's soft limits, as in JobSpec.
 	ProcessLimits map[string]uint64 `protobuf:"bytes,19,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
@@ -1412,7 +1420,7 @@ func (x *Launch) GetDirsToMake() int32 {
 // Warning is a signal that a task gets ahead of its end.
 type Warning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name without SIG, such as USR1.
+	// The signal's name without SIG, such as USR1.
 	Signal        string               `protobuf:"bytes,1,opt,name=signal" json:"signal,omitempty"`
 	Before        *durationpb.Duration `protobuf:"bytes,2,opt,name=before" json:"before,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1463,7 +1471,7 @@ func (x *Warning) GetBefore() *durationpb.Duration {
 	return nil
 }
 
-// Extension gives a variable its parts, with its former value between them.
+// Extension sets a variable to parts, joined by the variable's former value.
 type Extension struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -1519,7 +1527,7 @@ func (x *Extension) GetParts() []string {
 type Snapshot struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Digest string                 `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
-	// Relative to the copy, unless it is absolute.
+	// The working directory. It is relative to the copy, unless it is absolute.
 	Cwd           string `protobuf:"bytes,2,opt,name=cwd" json:"cwd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1576,13 +1584,13 @@ type Limits struct {
 	Cpus int64 `protobuf:"varint,1,opt,name=cpus" json:"cpus,omitempty"`
 	// Zero for no limit.
 	MemoryMib int64 `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib" json:"memory_mib,omitempty"`
-	// Of each of its GPUs, in billionths.
+	// The attempt's share of each of its GPUs, in billionths.
 	GpuShare int64 `protobuf:"varint,3,opt,name=gpu_share,json=gpuShare" json:"gpu_share,omitempty"`
-	// The node adds what that share comes to, if it knows, and how it is held.
+	// The node adds the memory that this share amounts to, if it knows, and how the share is enforced.
 	GpuMemoryMib int64          `protobuf:"varint,4,opt,name=gpu_memory_mib,json=gpuMemoryMib" json:"gpu_memory_mib,omitempty"`
 	Gpu          v1.Enforcement `protobuf:"varint,5,opt,name=gpu,enum=allot.v1.Enforcement" json:"gpu,omitempty"`
-	// The node adds these too, so that a worker that adopts the attempt knows them. The first is the
-	// same for all members of a gang on GPUs. The second is its user, if it goes through MPS.
+	// The node adds these too, so that a worker that adopts the attempt knows them. gang is the same for
+	// all members of a gang on GPUs. mps_user is the attempt's user, if the attempt goes through MPS.
 	Gang          string `protobuf:"bytes,6,opt,name=gang" json:"gang,omitempty"`
 	MpsUser       string `protobuf:"bytes,7,opt,name=mps_user,json=mpsUser" json:"mps_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1668,7 +1676,7 @@ func (x *Limits) GetMpsUser() string {
 	return ""
 }
 
-// UseSoFar is of a running attempt. The latest is repeated in each session.
+// UseSoFar is what a running attempt has used. The latest is repeated in each session.
 type UseSoFar struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
@@ -1826,7 +1834,7 @@ func (x *Port) GetPort() int32 {
 	return 0
 }
 
-// Output may repeat what the server has, which the offset shows.
+// Output is a piece of an attempt's log. It may repeat what the server has, which the offset shows.
 type Output struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
@@ -1895,12 +1903,13 @@ func (x *Output) GetData() []byte {
 	return nil
 }
 
-// Result comes once every process of the attempt is gone.
+// Result says how an attempt ended. It is sent once every process of the attempt is gone.
 type Result struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
 	Ending  Ending                 `protobuf:"varint,2,opt,name=ending,enum=allot.wire.Ending" json:"ending,omitempty"`
-	// 128 + signal; 126 or 127 for a failed launch; unset if it never began or is unknown.
+	// 128 + N after signal N, and 126 or 127 for a failed launch. It is unset if the attempt never began,
+	// or the code is unknown.
 	ExitCode *int32                 `protobuf:"varint,3,opt,name=exit_code,json=exitCode" json:"exit_code,omitempty"`
 	Note     string                 `protobuf:"bytes,4,opt,name=note" json:"note,omitempty"`
 	EndTime  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
@@ -1998,7 +2007,7 @@ type BarrierCall struct {
 	// An attempt numbers its calls from 1.
 	Call  int32  `protobuf:"varint,2,opt,name=call" json:"call,omitempty"`
 	Value string `protobuf:"bytes,3,opt,name=value" json:"value,omitempty"`
-	// The caller has given up. The answer says whether the call had passed.
+	// The caller has given up. The answer says whether the barrier had already been passed.
 	Withdrawn     bool `protobuf:"varint,4,opt,name=withdrawn" json:"withdrawn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2066,7 +2075,7 @@ type BarrierAnswer struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
 	Call    int32                  `protobuf:"varint,2,opt,name=call" json:"call,omitempty"`
-	// By rank.
+	// The members' values, by rank.
 	Values        []string `protobuf:"bytes,3,rep,name=values" json:"values,omitempty"`
 	Failure       string   `protobuf:"bytes,4,opt,name=failure" json:"failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2204,7 +2213,7 @@ func (x *Packet) GetClosed() bool {
 type Opening struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Stream *v1.Opening            `protobuf:"bytes,1,opt,name=stream" json:"stream,omitempty"`
-	// How long a command or a connection is kept for a caller who has gone without a word.
+	// How long a command or a connection is kept for a caller who has disappeared without hanging up.
 	Patience      *durationpb.Duration `protobuf:"bytes,2,opt,name=patience" json:"patience,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2397,7 +2406,7 @@ func (x *ReviewArchivesRequest) GetKeys() []string {
 type ReviewArchivesResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Unused []string               `protobuf:"bytes,1,rep,name=unused" json:"unused,omitempty"`
-	// When it is worth asking again.
+	// How long the worker should wait before it asks again.
 	Pause         *durationpb.Duration `protobuf:"bytes,2,opt,name=pause" json:"pause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
