@@ -7,7 +7,7 @@ import (
 	"github.com/allot/allot/internal/sched/place"
 )
 
-func TestSlipsInServerFilesAreNamed(t *testing.T) {
+func TestTyposInServerFilesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"groups: {lab: u1 u2}":                `lab: "u1 u2" is not one name`,
 		"groups:\n  lab:\n    u1\n    u2":     `lab: "u1 u2" is not one name`,
