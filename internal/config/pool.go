@@ -74,7 +74,7 @@ type poolDraft struct {
 	core     state.Pool
 	traits   pool.Traits
 	offer    resource.Request // what a worker's node has
-	card     resource.Device  // the model and memory of its GPUs
+	gpu      resource.Device  // the model and memory of its GPUs
 	warnings []string
 }
 

@@ -66,7 +66,7 @@ func (d *poolDraft) readWorker(item yamlkeys.Value, given yamlkeys.Fields) {
 		for i := range min(wanted.Amount.Wholes(), resource.MaxNodeDevices+1-len(d.core.Worker.Devices)) {
 			unit := resource.Device{Name: wanted.Name, Address: strconv.Itoa(i)}
 			if unit.Name == resource.GPU {
-				unit.Model, unit.Memory = d.card.Model, d.card.Memory
+				unit.Model, unit.Memory = d.gpu.Model, d.gpu.Memory
 			}
 			d.core.Worker.Devices = append(d.core.Worker.Devices, unit)
 		}
@@ -87,9 +87,9 @@ func (d *poolDraft) readShape(v yamlkeys.Value) {
 		switch {
 		case yamlkeys.IsNull(entry.Node):
 		case yamlkeys.Fold(entry.Key) == "gpumodel":
-			d.card.Model = entry.Word()
+			d.gpu.Model = entry.Word()
 		case yamlkeys.Fold(entry.Key) == "gpumemory":
-			d.card.Memory = yamlkeys.Parse(entry, resource.ParseMiB)
+			d.gpu.Memory = yamlkeys.Parse(entry, resource.ParseMiB)
 		case err != nil:
 			entry.Failf("%v", err)
 		case name == resource.CPUs:

@@ -113,25 +113,25 @@ func ReadServer(top yamlkeys.Fields) Server {
 		case "detached_limit":
 			server.DetachedLimit = yamlkeys.Parse(field, parseDetachedLimit)
 		case "log_limit":
-			server.LogLimit = yamlkeys.Parse(field, parseLogSize)
+			server.LogLimit = yamlkeys.Parse(field, parseSize)
 		case "log_budget":
-			server.LogBudget = yamlkeys.Parse(field, parseLogSize)
+			server.LogBudget = yamlkeys.Parse(field, parseSize)
 		case "log_dir":
 			server.LogDir = field.AbsoluteFile()
 		case "snapshot_limit":
-			server.SnapshotLimit = yamlkeys.Parse(field, parseLogSize)
+			server.SnapshotLimit = yamlkeys.Parse(field, parseSize)
 		case "snapshot_budget":
-			server.SnapshotBudget = yamlkeys.Parse(field, parseLogSize)
+			server.SnapshotBudget = yamlkeys.Parse(field, parseSize)
 		case "snapshot_dir":
 			server.SnapshotDir = field.AbsoluteFile()
 		case "job_memory_limit":
-			server.JobMemoryLimit = yamlkeys.Parse(field, parseLogSize)
+			server.JobMemoryLimit = yamlkeys.Parse(field, parseSize)
 		case "job_memory_budget":
-			server.JobMemoryBudget = yamlkeys.Parse(field, parseLogSize)
+			server.JobMemoryBudget = yamlkeys.Parse(field, parseSize)
 		case "retention":
 			server.Retention = yamlkeys.Parse(field, parseRetention)
 		case "history_budget":
-			server.HistoryBudget = yamlkeys.Parse(field, parseLogSize)
+			server.HistoryBudget = yamlkeys.Parse(field, parseSize)
 		case "store":
 			server.Store = yamlkeys.Parse(field, ParseStore)
 		case "listen":
@@ -227,7 +227,7 @@ func parseDetachedLimit(text string) (time.Duration, error) {
 	return limit, err
 }
 
-func parseLogSize(text string) (int64, error) {
+func parseSize(text string) (int64, error) {
 	limit, err := resource.ParseBytes(text)
 	if err == nil && limit < 1<<10 {
 		return 0, errors.New("the least is 1Ki")

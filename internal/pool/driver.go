@@ -30,34 +30,34 @@ const (
 type Cluster interface {
 	// Open returns the engine, which is to call changed as its Host's.
 	Open(changed func()) (Engine, error)
-	// Settle calls decide while the cluster stands still, and carries out and stores the
+	// Apply calls decide while the cluster stands still, and carries out and stores the
 	// decision. It returns a worker for each new loan. After an error no worker is started.
-	Settle(ctx context.Context, decide func(View) (Decision, Report)) ([]Worker, error)
+	Apply(ctx context.Context, decide func(View) (Decision, Report)) ([]Worker, error)
 }
 
 // Driver carries out a Ledger's decisions. Only it waits for the engine.
 type Driver struct {
-	cluster Cluster
-	ledger  *Ledger
-	log     *slog.Logger
-	now     func() time.Time
+	cluster     Cluster
+	provisioner *Provisioner
+	log         *slog.Logger
+	now         func() time.Time
 
 	wake              pace.Signal
-	changed, forgiven atomic.Bool
+	changed, retryNow atomic.Bool
 
-	engine    Engine // nil until it has been opened
-	used      bool   // a worker has ever been asked of it
-	outages   int    // in a row
-	listAt    time.Time
-	accepted  bool // the engine has accepted a worker, or a dry run of one, since the last Retry
-	checkAt   time.Time
-	unsureTil time.Time // a Start that timed out may still take effect
-	emptyAt   time.Time // since when it has been retiring without loans
+	engine      Engine // nil until it has been opened
+	used        bool   // a worker has ever been asked of it
+	outages     int    // in a row
+	listAt      time.Time
+	accepted    bool // the engine has accepted a worker, or a dry run of one, since the last Retry
+	checkAt     time.Time
+	unsureUntil time.Time // a Start that timed out may still take effect
+	emptyAt     time.Time // since when it has been retiring without loans
 }
 
 // NewDriver returns a driver for an engine, of which a worker may have been asked if it is used.
-func NewDriver(cluster Cluster, ledger *Ledger, used bool, log *slog.Logger) *Driver {
-	return &Driver{cluster: cluster, ledger: ledger, used: used, log: log, now: time.Now, wake: pace.NewSignal()}
+func NewDriver(cluster Cluster, provisioner *Provisioner, used bool, log *slog.Logger) *Driver {
+	return &Driver{cluster: cluster, provisioner: provisioner, used: used, log: log, now: time.Now, wake: pace.NewSignal()}
 }
 
 // Wake brings the next round forward. It never blocks.
@@ -65,7 +65,7 @@ func (d *Driver) Wake() { d.wake.Raise() }
 
 // Retry ends any pause after a failure, whose cause may have been mended.
 func (d *Driver) Retry() {
-	d.forgiven.Store(true)
+	d.retryNow.Store(true)
 	d.engineChanged()
 }
 
@@ -101,8 +101,8 @@ func (d *Driver) Run(ctx context.Context) error {
 }
 
 func (d *Driver) round(ctx context.Context) (retired bool, err error) {
-	if d.forgiven.Swap(false) {
-		d.ledger.Forgive()
+	if d.retryNow.Swap(false) {
+		d.provisioner.ResetBackoff()
 		d.accepted, d.checkAt = false, time.Time{}
 	}
 	fresh := d.changed.Swap(false) || !d.now().Before(d.listAt)
@@ -112,9 +112,9 @@ func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 	var decision Decision
 	var retiring bool
 	var size Size
-	workers, err := d.cluster.Settle(ctx, func(view View) (Decision, Report) {
-		decision, retiring, size = d.ledger.Decide(d.now(), view), view.Retiring, view.Size
-		report := d.ledger.Report(d.now())
+	workers, err := d.cluster.Apply(ctx, func(view View) (Decision, Report) {
+		decision, retiring, size = d.provisioner.Decide(d.now(), view), view.Retiring, view.Size
+		report := d.provisioner.Report(d.now())
 		if limiter, limits := d.engine.(Limiter); limits {
 			report.Lifetime = limiter.Lifetime()
 		}
@@ -124,14 +124,14 @@ func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 		return false, err
 	}
 	d.stop(ctx)
-	d.start(ctx, decision.Borrow, workers)
+	d.start(ctx, decision.Provision, workers)
 	if !retiring {
 		d.check(ctx, size)
 	}
-	if len(decision.Return)+len(decision.Borrow) > 0 || retiring && d.emptyAt.IsZero() && d.ledger.Empty() {
+	if len(decision.Remove)+len(decision.Provision) > 0 || retiring && d.emptyAt.IsZero() && d.provisioner.Empty() {
 		d.engineChanged()
 	}
-	return retiring && len(d.ledger.loans) == 0 && d.retire(ctx, fresh), ctx.Err()
+	return retiring && len(d.provisioner.instances) == 0 && d.retire(ctx, fresh), ctx.Err()
 }
 
 func (d *Driver) list(ctx context.Context) {
@@ -148,33 +148,33 @@ func (d *Driver) list(ctx context.Context) {
 		return err
 	})
 	if err != nil {
-		if err.Error() != d.ledger.outage && ctx.Err() == nil {
+		if err.Error() != d.provisioner.outage && ctx.Err() == nil {
 			d.log.Warn("cannot reach the pool's engine; the server keeps trying", "error", err)
 		}
-		d.ledger.Unreachable(err)
+		d.provisioner.Unreachable(err)
 		d.listAt = d.now().Add(doubled(firstPause, d.outages, listEmptyEvery))
 		d.outages++
 		return
 	}
-	d.ledger.Listed(statuses)
+	d.provisioner.Listed(statuses)
 	d.outages, d.listAt = 0, d.now().Add(listEvery)
-	if d.ledger.Empty() {
+	if d.provisioner.Empty() {
 		d.listAt = d.now().Add(listEmptyEvery)
 	}
 }
 
-func (d *Driver) start(ctx context.Context, loans []Loan, workers []Worker) {
+func (d *Driver) start(ctx context.Context, instances []Instance, workers []Worker) {
 	for i, worker := range workers {
 		d.used = true
 		if err := call(ctx, func(ctx context.Context) error { return d.engine.Start(ctx, worker) }); err != nil {
 			if errors.Is(err, errNoAnswer) {
-				d.unsureTil = d.now().Add(3 * callTimeout)
+				d.unsureUntil = d.now().Add(3 * callTimeout)
 			}
-			d.ledger.StartFailed(loans[i:], err)
+			d.provisioner.StartFailed(instances[i:], err)
 			return
 		}
 		d.accepted = true
-		d.ledger.Checked(nil)
+		d.provisioner.Checked(nil)
 	}
 }
 
@@ -182,14 +182,14 @@ func (d *Driver) start(ctx context.Context, loans []Loan, workers []Worker) {
 // asks only while the pool has no worker, since those would count against a quota.
 func (d *Driver) check(ctx context.Context, size Size) {
 	checker, checks := d.engine.(Checker)
-	if !checks || d.accepted || !d.ledger.listed || !d.ledger.Empty() || d.now().Before(d.checkAt) {
+	if !checks || d.accepted || !d.provisioner.listed || !d.provisioner.Empty() || d.now().Before(d.checkAt) {
 		return
 	}
 	err := call(ctx, func(ctx context.Context) error { return checker.Check(ctx, size) })
-	if err != nil && err.Error() != d.ledger.refusal && ctx.Err() == nil {
+	if err != nil && err.Error() != d.provisioner.refusal && ctx.Err() == nil {
 		d.log.Warn("the pool's engine would refuse its workers", "error", err)
 	}
-	d.ledger.Checked(err)
+	d.provisioner.Checked(err)
 	d.accepted, d.checkAt = err == nil, d.now().Add(checkEvery)
 	d.Wake() // to report it
 }
@@ -197,12 +197,12 @@ func (d *Driver) check(ctx context.Context, size Size) {
 // stop leaves the rest for the next round if the engine is slow.
 func (d *Driver) stop(ctx context.Context) {
 	began := d.now()
-	for _, name := range d.ledger.ToStop(began) {
+	for _, name := range d.provisioner.ToStop(began) {
 		if d.engine == nil || d.now().Sub(began) >= callTimeout || ctx.Err() != nil {
 			return
 		}
 		err := call(ctx, func(ctx context.Context) error { return d.engine.Stop(ctx, name) })
-		d.ledger.Stopped(d.now(), name, err)
+		d.provisioner.Stopped(d.now(), name, err)
 	}
 }
 
@@ -211,22 +211,22 @@ func (d *Driver) retire(ctx context.Context, justListed bool) bool {
 	if d.emptyAt.IsZero() {
 		d.emptyAt = d.now()
 	}
-	if justListed && d.ledger.listed && d.ledger.Empty() && !d.now().Before(d.unsureTil) {
-		retirer, leavesTraces := d.engine.(Retirer)
-		if !leavesTraces {
+	if justListed && d.provisioner.listed && d.provisioner.Empty() && !d.now().Before(d.unsureUntil) {
+		retirer, isRetirer := d.engine.(Retirer)
+		if !isRetirer {
 			return true
 		}
 		err := call(ctx, retirer.Retire)
 		if err == nil {
 			return true
 		}
-		d.ledger.Unreachable(err)
+		d.provisioner.Unreachable(err)
 	}
-	if d.ledger.listed || d.used && d.now().Sub(d.emptyAt) < abandonAfter {
+	if d.provisioner.listed || d.used && d.now().Sub(d.emptyAt) < abandonAfter {
 		return false
 	}
 	if d.used {
-		d.log.Warn("giving up on an engine that the pool no longer uses; remove its leftovers by hand", "error", d.ledger.outage)
+		d.log.Warn("giving up on an engine that the pool no longer uses; remove its leftovers by hand", "error", d.provisioner.outage)
 	}
 	return true
 }

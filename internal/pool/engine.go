@@ -136,20 +136,20 @@ type Host struct {
 	// Cluster is 12 hexadecimal digits, the same for all servers of one store. An engine
 	// marks its workers with Cluster and Pool, and touches no others.
 	Cluster string
-	Memory  Memory
+	Storage Storage
 	// Changed has List called soon, where otherwise it is called every few seconds while
 	// there are workers. It never blocks.
 	Changed func()
 	Log     *slog.Logger
 }
 
-// Memory is a short text that outlasts restarts and failovers. It is safe for
+// Storage is a short text that outlasts restarts and failovers. It is safe for
 // concurrent use.
-type Memory interface {
-	// Recall returns what was last remembered for the pool, or nothing.
-	Recall() string
-	// Remember returns once text is stored.
-	Remember(ctx context.Context, text string) error
+type Storage interface {
+	// Load returns what was last remembered for the pool, or nothing.
+	Load() string
+	// Save returns once text is stored.
+	Save(ctx context.Context, text string) error
 }
 
 // ParseRemotePath reads a path on an engine's machines.

@@ -22,12 +22,12 @@ const (
 	withdrawAfter = 5 * time.Second
 	// slowAfter is how long other pools and evictions wait for a worker that has been asked for.
 	slowAfter = 30 * time.Second
-	// maxAsked bounds the workers of one decision, but for a gang's.
-	maxAsked = 32
+	// maxPerDecision bounds the workers of one decision, but for a gang's.
+	maxPerDecision = 32
 )
 
-// Loan is what is stored of a worker, from before its engine is asked until it is returned.
-type Loan struct {
+// Instance is what is stored of a worker, from before its engine is asked until it is returned.
+type Instance struct {
 	Name string
 	// Set is shared by the workers that were borrowed together for a gang.
 	Set   string
@@ -53,8 +53,8 @@ type View struct {
 	Retiring bool
 	// Obstacle is why no worker that was borrowed could join.
 	Obstacle error
-	// Want tells the core how borrowing goes, and returns what the waiting work would have done.
-	Want  func(state.Supply) state.PoolPlan
+	// Plan tells the core how borrowing goes, and returns what the waiting work would have done.
+	Plan  func(state.Supply) state.PoolPlan
 	Nodes map[string]Node
 	// Refused says why the server has turned workers away, by name.
 	Refused map[string]string
@@ -66,30 +66,30 @@ type View struct {
 type Node struct {
 	Connected bool
 	Drained   bool
-	Recalled  bool // its worker has said that the engine is taking it back
+	Reclaimed bool // its worker has said that the engine is taking it back
 	Tasks     int
 }
 
 // Decision must be stored, and its nodes removed, before the cluster moves on.
 type Decision struct {
-	Return []Return
-	Borrow []Loan // to be started in this order
+	Remove    []Removal
+	Provision []Instance // to be started in this order
 }
 
-// Return ends a loan.
-type Return struct {
+// Removal ends a loan.
+type Removal struct {
 	Name, Why string
 	Dead      bool // see Status
 	Shortage  state.Shortage
 }
 
-// Ledger is every decision about the workers of one engine: a state machine with no
+// Provisioner is every decision about the workers of one engine: a state machine with no
 // clock or I/O. Whatever the engine has that is no loan is a stray, and is stopped.
 // So a worker is returned by forgetting it, and a crash at any point leaks nothing.
-type Ledger struct {
-	newName func() string
-	loans   []*loan // the oldest first
-	strays  []*stray
+type Provisioner struct {
+	newName   func() string
+	instances []*instance // the oldest first
+	leftovers []*leftover
 
 	listed   bool   // the engine answered when it was last asked
 	outage   string // or else why not
@@ -103,45 +103,45 @@ type Ledger struct {
 	wanted    int
 }
 
-type loan struct {
-	Loan
-	status    Status
-	doubtful  bool // its Start failed, but may have made it
-	unstarted bool // the engine was never asked for it
-	inherited bool // it is an earlier server's, and the engine has not listed it since
-	node      Node
+type instance struct {
+	Instance
+	status       Status
+	maybeStarted bool // its Start failed, but may have made it
+	unstarted    bool // the engine was never asked for it
+	inherited    bool // it is an earlier server's, and the engine has not listed it since
+	node         Node
 
-	clock   time.Time // from when StartTimeout counts; zero while it does not
-	ran     time.Time // when it was first seen to run
-	joined  time.Time
-	kept    time.Time // since when it has had no tasks, but has been wanted with workers on their way
-	missing time.Time // since when it has not been connected, if it has joined
+	timeoutFrom  time.Time // from when StartTimeout counts; zero while it does not
+	ranAt        time.Time // when it was first seen to run
+	joinedAt     time.Time
+	keptSince    time.Time // since when it has had no tasks, but has been wanted with workers on their way
+	missingSince time.Time // since when it has not been connected, if it has joined
 }
 
-// NewLedger goes on with the loans that are stored. newName never repeats itself.
-func NewLedger(loans []Loan, newName func() string) *Ledger {
-	l := &Ledger{newName: newName}
-	for _, stored := range loans {
-		l.add(stored)
-		l.loans[len(l.loans)-1].inherited = true
+// NewProvisioner goes on with the loans that are stored. newName never repeats itself.
+func NewProvisioner(instances []Instance, newName func() string) *Provisioner {
+	p := &Provisioner{newName: newName}
+	for _, stored := range instances {
+		p.add(stored)
+		p.instances[len(p.instances)-1].inherited = true
 	}
-	return l
+	return p
 }
 
-func (l *Ledger) add(stored Loan) {
-	l.loans = append(l.loans, &loan{Loan: stored, status: Status{Name: stored.Name, Phase: Pending}})
+func (p *Provisioner) add(stored Instance) {
+	p.instances = append(p.instances, &instance{Instance: stored, status: Status{Name: stored.Name, Phase: Pending}})
 }
 
 // Listed takes in what the engine has. No Start may have been under way as it was asked.
-func (l *Ledger) Listed(statuses []Status) {
-	l.listed, l.outage = true, ""
-	unclaimed := make(map[string]Status, len(statuses))
+func (p *Provisioner) Listed(statuses []Status) {
+	p.listed, p.outage = true, ""
+	unmatched := make(map[string]Status, len(statuses))
 	for _, status := range statuses {
-		unclaimed[status.Name] = status
+		unmatched[status.Name] = status
 	}
-	for _, w := range l.loans {
-		status, found := unclaimed[w.Name]
-		delete(unclaimed, w.Name)
+	for _, w := range p.instances {
+		status, found := unmatched[w.Name]
+		delete(unmatched, w.Name)
 		if !found {
 			status = Status{Name: w.Name, Phase: Ended, Reason: "its engine no longer has it"}
 		}
@@ -150,163 +150,163 @@ func (l *Ledger) Listed(statuses []Status) {
 			w.status = status
 		}
 	}
-	l.listStrays(statuses, unclaimed)
+	p.listLeftovers(statuses, unmatched)
 }
 
 // Unreachable says that the engine could not be asked. Its workers serve on.
-func (l *Ledger) Unreachable(err error) { l.listed, l.outage = false, err.Error() }
+func (p *Provisioner) Unreachable(err error) { p.listed, p.outage = false, err.Error() }
 
 // Checked takes in whether the engine would accept a worker.
-func (l *Ledger) Checked(err error) {
-	l.refusal = ""
+func (p *Provisioner) Checked(err error) {
+	p.refusal = ""
 	if err != nil {
-		l.refusal = err.Error()
+		p.refusal = err.Error()
 	}
 }
 
 // StartFailed says that the first of loans could not be started, and that the others were not tried.
-func (l *Ledger) StartFailed(loans []Loan, err error) {
-	for _, w := range l.loans {
-		if i := slices.Index(loans, w.Loan); i >= 0 {
-			w.status, w.doubtful, w.unstarted = Status{Name: w.Name, Phase: Ended, Reason: err.Error()}, i == 0, i > 0
+func (p *Provisioner) StartFailed(instances []Instance, err error) {
+	for _, w := range p.instances {
+		if i := slices.Index(instances, w.Instance); i >= 0 {
+			w.status, w.maybeStarted, w.unstarted = Status{Name: w.Name, Phase: Ended, Reason: err.Error()}, i == 0, i > 0
 		}
 	}
 }
 
 // Decide returns what is to change.
-func (l *Ledger) Decide(now time.Time, view View) (d Decision) {
-	l.obstacle = view.Obstacle
-	l.watch(now, view)
-	l.giveBack(&d, l.failed(now, view))
-	wish := l.wish(now, view)
-	l.wanted = sum(wish.Sets) + l.count((*loan).awaited) - wish.Unwanted
-	l.giveBack(&d, l.surplus(now, view, wish.Unwanted))
-	l.giveBack(&d, l.spent(now, view, wish.Idle))
-	d.Borrow = l.borrow(now, view, wish.Sets)
+func (p *Provisioner) Decide(now time.Time, view View) (d Decision) {
+	p.obstacle = view.Obstacle
+	p.observeNodes(now, view)
+	p.remove(&d, p.failed(now, view))
+	plan := p.plan(now, view)
+	p.wanted = sum(plan.Sets) + p.count((*instance).awaited) - plan.Unwanted
+	p.remove(&d, p.surplus(now, view, plan.Unwanted))
+	p.remove(&d, p.unneeded(now, view, plan.Idle))
+	d.Provision = p.provision(now, view, plan.Sets)
 	return d
 }
 
-func (l *Ledger) wish(now time.Time, view View) state.PoolPlan {
-	supply := l.Supply(now)
+func (p *Provisioner) plan(now time.Time, view View) state.PoolPlan {
+	supply := p.Supply(now)
 	if view.Retiring {
 		return state.PoolPlan{Unwanted: supply.Coming}
 	}
-	if !supply.Stalled || !l.mayBorrow(now) {
-		return view.Want(supply)
+	if !supply.Stalled || !p.mayProvision(now) {
+		return view.Plan(supply)
 	}
 	// The engine is only slow, so new work may as well join its queue.
-	sets := view.Want(state.Supply{Coming: supply.Coming}).Sets
-	wish := view.Want(supply)
-	wish.Sets = sets
-	return wish
+	sets := view.Plan(state.Supply{Coming: supply.Coming}).Sets
+	plan := view.Plan(supply)
+	plan.Sets = sets
+	return plan
 }
 
 // Supply says how borrowing goes, for the core.
-func (l *Ledger) Supply(now time.Time) state.Supply {
-	_, reason := l.state(now)
-	slow := l.count(func(w *loan) bool { return w.awaited() && now.Sub(w.Asked) >= slowAfter }) > 0
-	return state.Supply{Coming: l.count((*loan).awaited), Stalled: slow || !l.mayBorrow(now), Note: reason}
+func (p *Provisioner) Supply(now time.Time) state.Supply {
+	_, reason := p.state(now)
+	slow := p.count(func(w *instance) bool { return w.awaited() && now.Sub(w.Asked) >= slowAfter }) > 0
+	return state.Supply{Coming: p.count((*instance).awaited), Stalled: slow || !p.mayProvision(now), Note: reason}
 }
 
-func (l *Ledger) mayBorrow(now time.Time) bool {
-	return l.listed && l.obstacle == nil && !now.Before(l.retryAt())
+func (p *Provisioner) mayProvision(now time.Time) bool {
+	return p.listed && p.obstacle == nil && !now.Before(p.retryAt())
 }
 
-// watch brings each loan up to date with its node.
-func (l *Ledger) watch(now time.Time, view View) {
+// observeNodes brings each loan up to date with its node.
+func (p *Provisioner) observeNodes(now time.Time, view View) {
 	begun := map[string]bool{}
-	for _, w := range l.loans {
+	for _, w := range p.instances {
 		node, known := view.Nodes[w.Name]
 		w.node = node
-		if known && w.joined.IsZero() {
-			if w.doubtful {
+		if known && w.joinedAt.IsZero() {
+			if w.maybeStarted {
 				w.status = Status{Name: w.Name, Phase: Running}
 			}
-			w.joined = now
-			if w.Asked.After(l.failedAt) {
-				l.failure = ""
+			w.joinedAt = now
+			if w.Asked.After(p.failedAt) {
+				p.failure = ""
 			}
 		}
 		switch {
 		case node.Connected:
-			w.missing = (time.Time{})
-			if w.Asked.After(l.failedAt) && now.Sub(w.joined) >= steadyAfter {
-				l.failures = 0
+			w.missingSince = (time.Time{})
+			if w.Asked.After(p.failedAt) && now.Sub(w.joinedAt) >= steadyAfter {
+				p.failures = 0
 			}
-		case !w.joined.IsZero() && w.missing.IsZero():
-			w.missing = now
+		case !w.joinedAt.IsZero() && w.missingSince.IsZero():
+			w.missingSince = now
 		}
 		if why, refused := view.Refused[w.Name]; refused {
 			w.status = Status{Name: w.Name, Phase: Ended, Reason: why}
 		} else if !known && !w.awaited() {
 			w.status, w.node.Drained = Status{Name: w.Name, Phase: Ended, Reason: "its node was removed"}, true
 		}
-		if w.ran.IsZero() && w.status.Phase == Running {
-			w.ran = now
+		if w.ranAt.IsZero() && w.status.Phase == Running {
+			w.ranAt = now
 		}
 		begun[w.Set] = begun[w.Set] || w.status.Phase == Running || known
 	}
-	for _, w := range l.loans {
-		if w.clock.IsZero() && (!view.Queued || begun[w.Set]) {
-			w.clock = now
+	for _, w := range p.instances {
+		if w.timeoutFrom.IsZero() && (!view.Queued || begun[w.Set]) {
+			w.timeoutFrom = now
 		}
 	}
 }
 
-func (l *Ledger) borrow(now time.Time, view View, sets []int) (asked []Loan) {
-	if !l.mayBorrow(now) {
+func (p *Provisioner) provision(now time.Time, view View, sets []int) (asked []Instance) {
+	if !p.mayProvision(now) {
 		return nil
 	}
-	if l.failures > 0 { // a gang that the engine cannot supply must not keep out those that it can
+	if p.failures > 0 { // a gang that the engine cannot supply must not keep out those that it can
 		sets = slices.Sorted(slices.Values(sets))
 	}
-	room := view.MaxWorkers - view.Elsewhere - l.Held()
+	room := view.MaxWorkers - view.Elsewhere - p.Held()
 	for _, size := range sets {
-		if size > room || len(asked) >= maxAsked {
+		if size > room || len(asked) >= maxPerDecision {
 			break
 		}
 		room -= size
 		for set := ""; size > 0; size-- {
-			name := l.newName()
+			name := p.newName()
 			set = cmp.Or(set, name)
-			asked = append(asked, Loan{name, set, now})
-			l.add(asked[len(asked)-1])
+			asked = append(asked, Instance{name, set, now})
+			p.add(asked[len(asked)-1])
 		}
 	}
 	return asked
 }
 
 // retryAt is when the pause after the last failure ends.
-func (l *Ledger) retryAt() time.Time {
-	if l.failures == 0 {
+func (p *Provisioner) retryAt() time.Time {
+	if p.failures == 0 {
 		return time.Time{}
 	}
-	return l.failedAt.Add(doubled(firstPause, l.failures-1, lastPause))
+	return p.failedAt.Add(doubled(firstPause, p.failures-1, lastPause))
 }
 
-// Forgive ends the pause after a failure.
-func (l *Ledger) Forgive() { l.failures = 0 }
+// ResetBackoff ends the pause after a failure.
+func (p *Provisioner) ResetBackoff() { p.failures = 0 }
 
 // Held counts the workers that take room in the engine, those on their way in or out included.
-func (l *Ledger) Held() int {
-	held := len(l.loans)
-	for _, s := range l.strays {
-		if l.listed && s.lives() {
+func (p *Provisioner) Held() int {
+	held := len(p.instances)
+	for _, s := range p.leftovers {
+		if p.listed && s.alive() {
 			held++
 		}
 	}
 	return held
 }
 
-func (w *loan) awaited() bool { return w.joined.IsZero() }
+func (w *instance) awaited() bool { return w.joinedAt.IsZero() }
 
 // late reports whether a worker has run for a while without joining.
-func (w *loan) late(now time.Time) bool {
-	return w.awaited() && !w.ran.IsZero() && now.Sub(w.ran) >= joinWait
+func (w *instance) late(now time.Time) bool {
+	return w.awaited() && !w.ranAt.IsZero() && now.Sub(w.ranAt) >= joinWait
 }
 
-func (l *Ledger) count(picks func(*loan) bool) (n int) {
-	for _, w := range l.loans {
+func (p *Provisioner) count(picks func(*instance) bool) (n int) {
+	for _, w := range p.instances {
 		if picks(w) {
 			n++
 		}

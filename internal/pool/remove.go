@@ -13,15 +13,15 @@ import (
 // This file is a Ledger's reasons to return a worker.
 
 // reasons says of some loans why they are to end.
-type reasons map[*loan]string
+type reasons map[*instance]string
 
-func (l *Ledger) giveBack(d *Decision, ending reasons) {
-	l.loans = slices.DeleteFunc(l.loans, func(w *loan) bool {
+func (p *Provisioner) remove(d *Decision, ending reasons) {
+	p.instances = slices.DeleteFunc(p.instances, func(w *instance) bool {
 		why, ends := ending[w]
 		if ends {
-			d.Return = append(d.Return, Return{Name: w.Name, Why: why, Dead: w.status.Dead, Shortage: w.status.Shortage})
+			d.Remove = append(d.Remove, Removal{Name: w.Name, Why: why, Dead: w.status.Dead, Shortage: w.status.Shortage})
 			if !w.unstarted {
-				l.strays = append(l.strays, &stray{Status: w.status, listed: true})
+				p.leftovers = append(p.leftovers, &leftover{Status: w.status, listed: true})
 			}
 		}
 		return ends
@@ -30,41 +30,41 @@ func (l *Ledger) giveBack(d *Decision, ending reasons) {
 
 // failed finds the workers that have ended or never came. One that never came takes
 // the rest of its set with it, but for those that have found other work.
-func (l *Ledger) failed(now time.Time, view View) reasons {
+func (p *Provisioner) failed(now time.Time, view View) reasons {
 	ending, broken := reasons{}, map[string]string{}
 	failure := ""
-	for _, w := range l.loans {
-		why := w.fault(now, view.StartTimeout)
+	for _, w := range p.instances {
+		why := w.failure(now, view.StartTimeout)
 		if why == "" {
 			continue
 		}
 		ending[w] = why
-		if w.joined.IsZero() {
+		if w.joinedAt.IsZero() {
 			broken[w.Set] = why
 		}
 		// A request may have ended with its server, which says nothing of the engine.
-		if !w.inherited && (w.joined.IsZero() || now.Sub(w.joined) < steadyAfter && !w.node.Drained) {
+		if !w.inherited && (w.joinedAt.IsZero() || now.Sub(w.joinedAt) < steadyAfter && !w.node.Drained) {
 			failure = cmp.Or(failure, why)
 		}
 	}
-	for _, w := range l.loans {
+	for _, w := range p.instances {
 		if why := broken[w.Set]; why != "" && ending[w] == "" && w.node.Tasks == 0 {
 			ending[w] = "its gang's set of workers did not complete: " + why
 		}
 	}
 	if failure != "" {
-		l.failures, l.failure, l.failedAt = l.failures+1, failure, now
+		p.failures, p.failure, p.failedAt = p.failures+1, failure, now
 	}
 	return ending
 }
 
-func (w *loan) fault(now time.Time, timeout time.Duration) string {
+func (w *instance) failure(now time.Time, timeout time.Duration) string {
 	switch {
 	case w.status.Phase == Ended:
 		return cmp.Or(w.status.Reason, "its engine has ended it")
-	case !w.missing.IsZero() && now.Sub(w.missing) >= rejoinWait && w.node.Tasks == 0:
+	case !w.missingSince.IsZero() && now.Sub(w.missingSince) >= rejoinWait && w.node.Tasks == 0:
 		return "it has lost touch with the server"
-	case !w.joined.IsZero() || w.clock.IsZero() || timeout == 0 || now.Sub(w.clock) < timeout:
+	case !w.joinedAt.IsZero() || w.timeoutFrom.IsZero() || timeout == 0 || now.Sub(w.timeoutFrom) < timeout:
 		return ""
 	case w.status.Phase == Running:
 		return fmt.Sprintf("a worker ran, but did not join within %s: can it reach server_url?", job.FormatDuration(timeout))
@@ -73,52 +73,52 @@ func (w *loan) fault(now time.Time, timeout time.Duration) string {
 }
 
 // surplus finds the newest of the requests that no waiting work needs any more.
-func (l *Ledger) surplus(now time.Time, view View, excess int) reasons {
+func (p *Provisioner) surplus(now time.Time, view View, excess int) reasons {
 	if excess <= 0 {
-		l.surplusAt = time.Time{}
+		p.surplusAt = time.Time{}
 		return nil
 	}
-	if l.surplusAt.IsZero() {
-		l.surplusAt = now
+	if p.surplusAt.IsZero() {
+		p.surplusAt = now
 	}
-	if !view.Retiring && now.Sub(l.surplusAt) < min(withdrawAfter, view.Idle) {
+	if !view.Retiring && now.Sub(p.surplusAt) < min(withdrawAfter, view.Idle) {
 		return nil
 	}
 	ending := reasons{}
-	for _, w := range slices.Backward(l.loans) {
+	for _, w := range slices.Backward(p.instances) {
 		// One that has just begun to run is about to join.
-		if len(ending) < excess && w.awaited() && (w.status.Phase == Pending && l.listed || w.late(now) || view.Retiring) {
+		if len(ending) < excess && w.awaited() && (w.status.Phase == Pending && p.listed || w.late(now) || view.Retiring) {
 			ending[w] = "it is no longer wanted"
 		}
 	}
 	return ending
 }
 
-// spent finds the workers without tasks that are not to get any.
-func (l *Ledger) spent(now time.Time, view View, idle []state.IdleNode) reasons {
+// unneeded finds the workers without tasks that are not to get any.
+func (p *Provisioner) unneeded(now time.Time, view View, idle []state.IdleNode) reasons {
 	idleSince := map[string]time.Time{}
 	for _, node := range idle {
 		idleSince[node.Name] = node.Since
 	}
-	ending, excess, coming := reasons{}, len(l.loans)+view.Elsewhere-view.MaxWorkers, l.count((*loan).awaited)
-	for _, w := range l.loans {
+	ending, excess, coming := reasons{}, len(p.instances)+view.Elsewhere-view.MaxWorkers, p.count((*instance).awaited)
+	for _, w := range p.instances {
 		since, isIdle := idleSince[w.Name]
-		if w.kept.IsZero() || w.awaited() || w.node.Tasks > 0 || isIdle || coming == 0 {
-			w.kept = now
+		if w.keptSince.IsZero() || w.awaited() || w.node.Tasks > 0 || isIdle || coming == 0 {
+			w.keptSince = now
 		}
 		switch {
 		case w.awaited() || w.node.Tasks > 0:
-		case w.node.Recalled && !view.Retiring: // its engine is about to say why
+		case w.node.Reclaimed && !view.Retiring: // its engine is about to say why
 		case w.node.Drained || view.Retiring:
 			ending[w] = "it is drained"
 		case isIdle && now.Sub(since) >= view.Idle:
 			ending[w] = "it is idle"
-			if w.Asked.After(l.failedAt) {
-				l.failures = 0
+			if w.Asked.After(p.failedAt) {
+				p.failures = 0
 			}
 		case isIdle && len(ending) < excess:
 			ending[w] = "the pool has more than max_workers"
-		case now.Sub(w.kept) >= view.Idle+view.StartTimeout:
+		case now.Sub(w.keptSince) >= view.Idle+view.StartTimeout:
 			ending[w] = "the other workers that its gang needs have not come"
 		}
 	}

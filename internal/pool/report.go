@@ -55,23 +55,23 @@ type WorkerReport struct {
 }
 
 // Report describes the ledger as of its last decision.
-func (l *Ledger) Report(now time.Time) Report {
-	r := Report{Supply: l.Supply(now), Held: l.Held()}
-	r.State, _ = l.state(now)
-	if now.Before(l.retryAt()) {
-		r.RetryAt = l.retryAt()
+func (p *Provisioner) Report(now time.Time) Report {
+	r := Report{Supply: p.Supply(now), Held: p.Held()}
+	r.State, _ = p.state(now)
+	if now.Before(p.retryAt()) {
+		r.RetryAt = p.retryAt()
 	}
-	for _, w := range l.loans {
+	for _, w := range p.instances {
 		worker := WorkerReport{Name: w.Name, State: w.state(), Tasks: w.node.Tasks, Asked: w.Asked}
 		if w.awaited() {
-			worker.Reason = w.delay(now)
+			worker.Reason = w.waitReason(now)
 		}
 		r.Workers = append(r.Workers, worker)
 	}
-	for _, s := range l.strays {
+	for _, s := range p.leftovers {
 		if s.listed && s.err != nil {
 			r.Workers = append(r.Workers, WorkerReport{Name: s.Name, State: WorkerReturning, Reason: s.err.Error()})
-		} else if s.lives() {
+		} else if s.alive() {
 			r.Workers = append(r.Workers, WorkerReport{Name: s.Name, State: WorkerReturning})
 		}
 	}
@@ -79,26 +79,26 @@ func (l *Ledger) Report(now time.Time) Report {
 }
 
 // state comes with the engine's own words: why it fails, or why a worker is pending.
-func (l *Ledger) state(now time.Time) (state State, reason string) {
+func (p *Provisioner) state(now time.Time) (state State, reason string) {
 	state = Ready
-	for _, w := range l.loans {
+	for _, w := range p.instances {
 		if w.awaited() {
-			state, reason = Borrowing, cmp.Or(reason, w.delay(now))
+			state, reason = Borrowing, cmp.Or(reason, w.waitReason(now))
 		}
 	}
 	switch {
-	case l.obstacle != nil:
-		return Failing, l.obstacle.Error()
-	case l.outage != "":
-		return Failing, l.outage
-	case l.failure != "" && !strings.Contains(l.failure, reason): // a later try has come further
-		return Failing, reason + "; before that: " + l.failure
-	case l.failure != "" && (l.wanted > 0 || now.Before(l.retryAt().Add(roundEvery))):
-		return Failing, l.failure
-	case l.refusal != "" && state == Ready:
-		return Failing, l.refusal
+	case p.obstacle != nil:
+		return Failing, p.obstacle.Error()
+	case p.outage != "":
+		return Failing, p.outage
+	case p.failure != "" && !strings.Contains(p.failure, reason): // a later try has come further
+		return Failing, reason + "; before that: " + p.failure
+	case p.failure != "" && (p.wanted > 0 || now.Before(p.retryAt().Add(roundEvery))):
+		return Failing, p.failure
+	case p.refusal != "" && state == Ready:
+		return Failing, p.refusal
 	}
-	for _, s := range l.strays {
+	for _, s := range p.leftovers {
 		if s.err != nil && s.listed && state == Ready {
 			return Failing, "cannot stop a worker: " + s.err.Error()
 		}
@@ -106,15 +106,15 @@ func (l *Ledger) state(now time.Time) (state State, reason string) {
 	return state, reason
 }
 
-// delay says what an awaited worker waits for.
-func (w *loan) delay(now time.Time) string {
+// waitReason says what an awaited worker waits for.
+func (w *instance) waitReason(now time.Time) string {
 	if w.status.Reason == "" && w.late(now) {
 		return "a worker runs, but has not joined: can it reach server_url?"
 	}
 	return w.status.Reason
 }
 
-func (w *loan) state() WorkerState {
+func (w *instance) state() WorkerState {
 	switch {
 	case w.awaited() && w.status.Phase == Pending:
 		return WorkerPending

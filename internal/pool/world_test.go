@@ -37,7 +37,7 @@ type world struct {
 	retired  bool
 
 	names    int
-	stored   []Loan
+	stored   []Instance
 	report   Report
 	returned map[string]string // why
 	running  map[job.AttemptID]string
@@ -56,15 +56,15 @@ func newWorld(t failer, policy Policy) *world {
 // restart keeps only what is stored.
 func (w *world) restart() {
 	newName := func() string { w.names++; return fmt.Sprint("w", w.names) }
-	w.driver = NewDriver(w, NewLedger(w.stored, newName), len(w.engine.starts) > 0, slog.New(slog.DiscardHandler))
+	w.driver = NewDriver(w, NewProvisioner(w.stored, newName), len(w.engine.starts) > 0, slog.New(slog.DiscardHandler))
 	w.driver.now = func() time.Time { return w.now }
 }
 
 func (w *world) Open(func()) (Engine, error) { return w.engine, nil }
 
-func (w *world) Settle(_ context.Context, decide func(View) (Decision, Report)) (workers []Worker, _ error) {
+func (w *world) Apply(_ context.Context, decide func(View) (Decision, Report)) (workers []Worker, _ error) {
 	w.schedule()
-	view := View{Policy: w.policy, Retiring: w.retiring, Nodes: map[string]Node{}, Want: func(supply state.Supply) state.PoolPlan {
+	view := View{Policy: w.policy, Retiring: w.retiring, Nodes: map[string]Node{}, Plan: func(supply state.Supply) state.PoolPlan {
 		w.core.SetSupply("p", supply)
 		return w.core.PlanPool("p")
 	}}
@@ -74,15 +74,15 @@ func (w *world) Settle(_ context.Context, decide func(View) (Decision, Report)) 
 	var decision Decision
 	decision, w.report = decide(view)
 	w.core.SetSupply("p", w.report.Supply)
-	for _, returned := range decision.Return {
+	for _, returned := range decision.Remove {
 		if w.engine.phase(returned.Name) == Running && view.Nodes[returned.Name].Tasks > 0 {
 			w.t.Fatalf("returned %s with a task: %s", returned.Name, returned.Why)
 		}
 		w.core.Remove(returned.Name)
 		w.returned[returned.Name] = returned.Why
-		w.stored = slices.DeleteFunc(w.stored, func(l Loan) bool { return l.Name == returned.Name })
+		w.stored = slices.DeleteFunc(w.stored, func(l Instance) bool { return l.Name == returned.Name })
 	}
-	for _, asked := range decision.Borrow {
+	for _, asked := range decision.Provision {
 		w.stored, workers = append(w.stored, asked), append(workers, Worker{Name: asked.Name})
 	}
 	return workers, nil
@@ -120,7 +120,7 @@ func (w *world) submit(tasks int, gang bool) job.ID {
 }
 
 func (w *world) isStored(name string) bool {
-	return slices.ContainsFunc(w.stored, func(l Loan) bool { return l.Name == name })
+	return slices.ContainsFunc(w.stored, func(l Instance) bool { return l.Name == name })
 }
 
 // boot has a worker run and, if its token is good, join.

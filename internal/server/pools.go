@@ -72,7 +72,7 @@ func (l *loop) addSource(row store.Source, loans []store.Loan) *source {
 	for _, stored := range loans {
 		if stored.Pool == row.Pool && stored.Generation == row.Generation {
 			l.pools.loans[stored.Node] = &loan{Loan: stored, source: src}
-			src.adopted = append(src.adopted, pool.Loan{Name: stored.Node, Set: stored.Set, Asked: stored.Asked})
+			src.adopted = append(src.adopted, pool.Instance{Name: stored.Node, Set: stored.Set, Asked: stored.Asked})
 		}
 	}
 	l.pools.sources = append(l.pools.sources, src)

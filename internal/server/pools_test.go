@@ -324,7 +324,7 @@ func TestAChangedPoolReturnsItsWorkersUnderItsOldSettings(t *testing.T) {
 	old := l.lending(1)[0]
 	w := expect.Value(l.joinWith(old, old.Name, poolOffer()))
 	attempt := w.order().Attempt
-	expect.OK(t, l.lastHost().Memory.Remember(l.ctx, "framework 1"))
+	expect.OK(t, l.lastHost().Storage.Save(l.ctx, "framework 1"))
 
 	l.change(strings.Replace(onePool, "1h", "2h", 1))
 	expect.Equal(t, "the node, after a change of policy", l.nodeState(), "ready")
@@ -344,7 +344,7 @@ func TestAChangedPoolReturnsItsWorkersUnderItsOldSettings(t *testing.T) {
 	l.eventually("the old engine recalls", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return slices.ContainsFunc(l.hosts[2:], func(host pool.Host) bool { return host.Memory.Recall() == "framework 1" })
+		return slices.ContainsFunc(l.hosts[2:], func(host pool.Host) bool { return host.Storage.Load() == "framework 1" })
 	})
 	w = expect.Value(l.joinWith(old, old.Name, poolOffer(attempt)))
 	w.send(&wire.WorkerMessage{Results: []*wire.Result{exited(attempt, 0)}})

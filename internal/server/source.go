@@ -31,7 +31,7 @@ type source struct {
 	store.Source
 
 	engine  engines.Settings
-	adopted []pool.Loan
+	adopted []pool.Instance
 	log     *slog.Logger
 	driver  *pool.Driver
 	server  *Server // set by run
@@ -47,7 +47,7 @@ type source struct {
 
 func (src *source) withDriver() *source {
 	newName := func() string { return src.Pool + "-" + strings.ToLower(rand.Text()[:8]) }
-	src.driver, src.remembered = pool.NewDriver(src, pool.NewLedger(src.adopted, newName), src.Used, src.log), src.Memory
+	src.driver, src.remembered = pool.NewDriver(src, pool.NewProvisioner(src.adopted, newName), src.Used, src.log), src.Memory
 	return src
 }
 
@@ -63,16 +63,16 @@ func (src *source) run(ctx context.Context, s *Server) {
 
 func (src *source) Open(changed func()) (pool.Engine, error) {
 	mark := sha256.Sum256(fmt.Appendf(nil, "%s %d", src.server.store.ID(), src.Generation))
-	return src.server.openEngine(src.engine, pool.Host{Pool: src.Pool, Cluster: fmt.Sprintf("%x", mark[:6]), Memory: src, Changed: changed, Log: src.log})
+	return src.server.openEngine(src.engine, pool.Host{Pool: src.Pool, Cluster: fmt.Sprintf("%x", mark[:6]), Storage: src, Changed: changed, Log: src.log})
 }
 
-func (src *source) Recall() string {
+func (src *source) Load() string {
 	src.remembering.Lock()
 	defer src.remembering.Unlock()
 	return src.remembered
 }
 
-func (src *source) Remember(_ context.Context, text string) error {
+func (src *source) Save(_ context.Context, text string) error {
 	src.remembering.Lock()
 	defer src.remembering.Unlock()
 	row := src.Source
@@ -84,7 +84,7 @@ func (src *source) Remember(_ context.Context, text string) error {
 	return err
 }
 
-func (src *source) Settle(ctx context.Context, decide func(pool.View) (pool.Decision, pool.Report)) (workers []pool.Worker, err error) {
+func (src *source) Apply(ctx context.Context, decide func(pool.View) (pool.Decision, pool.Report)) (workers []pool.Worker, err error) {
 	s := src.server
 	keys, err := s.keyring(ctx)
 	if err != nil {
@@ -111,7 +111,7 @@ func (src *source) Settle(ctx context.Context, decide func(pool.View) (pool.Deci
 		}
 		tokens, err := l.carryOut(src, decision, keys, anchor.Pin())
 		for i, token := range tokens {
-			name := decision.Borrow[i].Name
+			name := decision.Provision[i].Name
 			workers = append(workers, pool.Worker{
 				Name: name, Size: src.settings.Size, Args: slices.Concat([]string{"worker", "--node-name=" + name}, src.settings.Args),
 				Env: map[string]string{"ALLOT_SERVER": address, auth.TokenVariable: token.Reveal()},
@@ -139,7 +139,7 @@ func serverAddress(configured, listen string) (string, error) {
 
 func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 	view := pool.View{Retiring: src.settings == nil, Nodes: map[string]pool.Node{}, Refused: map[string]string{}}
-	view.Want = func(supply state.Supply) state.PoolPlan {
+	view.Plan = func(supply state.Supply) state.PoolPlan {
 		core.SetSupply(src.Pool, supply)
 		return core.PlanPool(src.Pool)
 	}
@@ -157,7 +157,7 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 		}
 		if node, err := core.Node(name); err == nil {
 			drained := node.State == state.NodeDraining || node.State == state.NodeDrained
-			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Recalled: node.Note == sched.RecallNote, Tasks: node.Attempts}
+			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Reclaimed: node.Note == sched.RecallNote, Tasks: node.Attempts}
 		}
 		if w.refusal != "" {
 			view.Refused[name] = w.refusal
@@ -168,11 +168,11 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 
 // carryOut stores a decision, and returns the token of each new loan.
 func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin auth.Pin) (tokens []*auth.Token, err error) {
-	if len(decision.Borrow)+len(decision.Return) == 0 {
+	if len(decision.Provision)+len(decision.Remove) == 0 {
 		return nil, nil
 	}
 	var begun, ended []store.Loan
-	for _, asked := range decision.Borrow {
+	for _, asked := range decision.Provision {
 		token := auth.NewToken(pin)
 		for keys.find(string(token.ID)) != nil {
 			token = auth.NewToken(pin)
@@ -186,13 +186,13 @@ func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin 
 		begun, tokens = append(begun, stored), append(tokens, token)
 		src.log.Info("borrowing a worker", "node", asked.Name)
 	}
-	for _, returned := range decision.Return {
+	for _, returned := range decision.Remove {
 		ended = append(ended, l.pools.loans[returned.Name].Loan)
 	}
 	if err := l.store.ChangeLoans(begun, ended); err != nil {
 		return nil, err
 	}
-	for i, returned := range decision.Return {
+	for i, returned := range decision.Remove {
 		src.log.Info("returning a worker", "node", returned.Name, "reason", returned.Why)
 		note := fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why)
 		l.reclaim(returned.Name, sched.Loss{Note: note, Ended: returned.Dead, Shortage: returned.Shortage})

@@ -96,8 +96,8 @@ func (r *Reader) parse(path string, text []byte, flags *Flags) (*job.Spec, error
 		draft.Name = DefaultName(path, &draft.Spec, isProgramHere)
 	}
 	if src.Failures == 0 {
-		draft.Blame(draft.Validate())
-		draft.Blame(draft.ValidateCommands())
+		draft.FailAtKey(draft.Validate())
+		draft.FailAtKey(draft.ValidateCommands())
 	}
 	if err := src.Err(); err != nil {
 		return nil, err
@@ -195,8 +195,8 @@ func FileStem(path string) string {
 	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 }
 
-// Blame records err, if there is one, at the key that its *job.Fault names.
-func (j *Draft) Blame(err error) {
+// FailAtKey records err, if there is one, at the key that its *job.Fault names.
+func (j *Draft) FailAtKey(err error) {
 	if err == nil {
 		return
 	}

@@ -130,7 +130,7 @@ func newJobGrammar() Grammar {
 		}
 	}
 	base := yamlkeys.NewKeySet().Refusing("belongs under resources, as in resources: {cpus: 2, memory: 4Gi, gpu: 1}",
-		"cpu", "cpus", "memory", "gpu", "gpus", GpuMemoryKey)
+		"cpu", "cpus", "memory", "gpu", "gpus", GPUMemoryKey)
 	stage := base.Refusing("is the whole job's: move it to the top", all...)
 	return Grammar{
 		Top:   base.With(slices.Concat(all, []string{"stages"})...),

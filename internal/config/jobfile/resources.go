@@ -5,14 +5,14 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// GpuMemoryKey stands among resources, but names no device.
-const GpuMemoryKey = "gpu_memory"
+// GPUMemoryKey stands among resources, but names no device.
+const GPUMemoryKey = "gpu_memory"
 
 // Resources returns the entries of a mapping of resources, each under its resource.Name or gpuMemoryKey.
 func Resources(v yamlkeys.Value) []yamlkeys.Value {
 	entries := v.EntriesBy(func(key string) string {
-		if yamlkeys.Fold(key) == yamlkeys.Fold(GpuMemoryKey) {
-			return GpuMemoryKey
+		if yamlkeys.Fold(key) == yamlkeys.Fold(GPUMemoryKey) {
+			return GPUMemoryKey
 		}
 		name, _ := resource.ParseName(key)
 		return string(name)
@@ -20,8 +20,8 @@ func Resources(v yamlkeys.Value) []yamlkeys.Value {
 	valid := entries[:0]
 	for _, entry := range entries {
 		name, err := resource.ParseTypedName(entry.Key)
-		if yamlkeys.Fold(entry.Key) == yamlkeys.Fold(GpuMemoryKey) {
-			name, err = GpuMemoryKey, nil
+		if yamlkeys.Fold(entry.Key) == yamlkeys.Fold(GPUMemoryKey) {
+			name, err = GPUMemoryKey, nil
 		}
 		switch {
 		case yamlkeys.Fold(entry.Key) == "gpumodel":
@@ -51,7 +51,7 @@ func readRequest(request resource.Request, v yamlkeys.Value) resource.Request {
 			request.ChoseOneCPU = request.CPUs == resource.One
 		case resource.Memory:
 			request.Memory = yamlkeys.Parse(entry, resource.ParseMiB)
-		case GpuMemoryKey:
+		case GPUMemoryKey:
 			request.GPUMemory = yamlkeys.Parse(entry, resource.ParseMiB)
 		default:
 			amount := yamlkeys.Parse(entry, resource.ParseAmount)

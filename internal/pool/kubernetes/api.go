@@ -68,7 +68,7 @@ func newClient(access *rest.Config, mark string, log *slog.Logger) (*rest.RESTCl
 	if err != nil {
 		return nil, err
 	}
-	return rest.RESTClientForConfigAndClient(access, &http.Client{Transport: deadlines{transport, mark}})
+	return rest.RESTClientForConfigAndClient(access, &http.Client{Transport: deadlineTransport{transport, mark}})
 }
 
 func (a *api) request(verb, kind string) *rest.Request {

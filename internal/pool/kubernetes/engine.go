@@ -27,7 +27,7 @@ type Engine struct {
 	host       pool.Host
 	api        *api
 	failed     bool // the last listing did, so the kubeconfig is read again
-	mirror     *mirror
+	cache      *cache
 	watchError string // why pods cannot be watched, as last logged
 }
 
@@ -35,7 +35,7 @@ var _ pool.Checker = (*Engine)(nil)
 
 // New reads the kubeconfig, and calls nobody.
 func New(settings Settings, host pool.Host) (*Engine, error) {
-	e := &Engine{settings: settings, host: host, mirror: newMirror(nil)}
+	e := &Engine{settings: settings, host: host, cache: newCache(nil)}
 	if err := e.connect(); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
 	if err != nil {
 		return err
 	}
-	e.mirror.made(made)
+	e.cache.add(made)
 	return e.api.createSecret(ctx, newSecret(made, worker.Env, e.labels()))
 }
 
@@ -84,7 +84,7 @@ func (e *Engine) labels() map[string]string {
 
 // Stop deletes the worker's pod, and never one of the same name that is not the pool's.
 func (e *Engine) Stop(ctx context.Context, name string) error {
-	known, ok := e.mirror.get(name)
+	known, ok := e.cache.get(name)
 	pods := []pod{known}
 	if !ok {
 		found, err := e.api.listPods(ctx, "metadata.name="+name)
@@ -100,20 +100,20 @@ func (e *Engine) Stop(ctx context.Context, name string) error {
 			}
 		}
 	}
-	e.mirror.stopped(name)
+	e.cache.stopped(name)
 	return nil
 }
 
 // List answers from the watch while that lasts, and else lists the pods and watches again.
 func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
-	if !e.mirror.current() {
+	if !e.cache.isCurrent() {
 		err := e.refresh(ctx)
 		e.failed = err != nil
 		if e.failed {
 			return nil, err
 		}
 	}
-	return e.mirror.statuses(time.Now()), nil
+	return e.cache.statuses(time.Now()), nil
 }
 
 func (e *Engine) refresh(ctx context.Context) error {
@@ -131,9 +131,9 @@ func (e *Engine) refresh(ctx context.Context) error {
 	}
 	// The pool stays where its pods are, whatever `kubectl config use-context` does next.
 	e.settings.Context, e.settings.Namespace = e.api.context, e.api.namespace
-	e.mirror.close()
-	e.mirror = newMirror(found.Items)
-	e.noteWatch(e.mirror.follow(ctx, e.api, found.Metadata.ResourceVersion, e.host.Changed))
+	e.cache.close()
+	e.cache = newCache(found.Items)
+	e.noteWatch(e.cache.follow(ctx, e.api, found.Metadata.ResourceVersion, e.host.Changed))
 	return nil
 }
 
@@ -147,4 +147,4 @@ func (e *Engine) noteWatch(err error) {
 }
 
 // Close ends the watch.
-func (e *Engine) Close() { e.mirror.close() }
+func (e *Engine) Close() { e.cache.close() }

@@ -177,7 +177,7 @@ func TestListFailsWhileItCannotTell(t *testing.T) {
 	e := s.open("c1", "p")
 	s.check(e.Start(t.Context(), worker("w")))
 	s.refuse("list pods", failure(500, metav1.StatusReasonInternalError, "etcdserver: request timed out"))
-	e.mirror.close()
+	e.cache.close()
 	_, err := e.List(t.Context())
 	expect.Error(t, err, "etcdserver: request timed out")
 

@@ -108,7 +108,7 @@ func newPod(settings Settings, worker pool.Worker, own map[string]string, now ti
 		}},
 		Containers: []container{{
 			Name: workerContainer, Image: settings.Image, Command: []string{binary},
-			Args: literal(append(slices.Clone(worker.Args), "--container")), Env: environment(worker), Resources: size,
+			Args: escapeArgs(append(slices.Clone(worker.Args), "--container")), Env: environment(worker), Resources: size,
 			VolumeMounts: []mount{
 				{Name: "allot-bin", MountPath: binDir, ReadOnly: true}, {Name: "allot-home", MountPath: homeDir},
 				// A container's own /dev/shm has 64 MiB, on which PyTorch's data loaders and NCCL die.
@@ -118,7 +118,7 @@ func newPod(settings Settings, worker pool.Worker, own map[string]string, now ti
 		}},
 		Volumes: []volume{{Name: "allot-bin"}, {Name: "allot-home"}, {Name: "allot-shm", EmptyDir: emptyDir{Medium: "Memory"}}},
 	}
-	spec.allowFor(settings.PodSpec, now)
+	spec.adjustFor(settings.PodSpec, now)
 
 	labels := map[string]string{"app.kubernetes.io/managed-by": "allot"}
 	maps.Copy(labels, settings.Labels)
@@ -133,8 +133,8 @@ func newPod(settings Settings, worker pool.Worker, own map[string]string, now ti
 	}, nil
 }
 
-// allowFor sets what follows from pod_spec, before that is merged in.
-func (s *podSpec) allowFor(patch json.RawMessage, now time.Time) {
+// adjustFor sets what follows from pod_spec, before that is merged in.
+func (s *podSpec) adjustFor(patch json.RawMessage, now time.Time) {
 	var merged podSpec
 	if json.Unmarshal(merge("spec", encode(s), patch), &merged) != nil || len(merged.Containers) == 0 {
 		return // the API server will say what is wrong
@@ -193,8 +193,8 @@ func environment(worker pool.Worker) []variable {
 	return env
 }
 
-// literal keeps the kubelet from replacing $(NAME) in args.
-func literal(args []string) []string {
+// escapeArgs keeps the kubelet from replacing $(NAME) in args.
+func escapeArgs(args []string) []string {
 	for i, arg := range args {
 		args[i] = strings.ReplaceAll(arg, "$", "$$")
 	}

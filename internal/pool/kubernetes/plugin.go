@@ -20,14 +20,14 @@ const pluginVariable = "ALLOT_PLUGIN_OF"
 // processMark tells this process's plugins from those of another server on the host.
 var processMark = sync.OnceValue(rand.Text)
 
-// deadlines makes a request end with its context. client-go gets credentials without
+// deadlineTransport makes a request end with its context. client-go gets credentials without
 // one, under a lock that all later requests wait for, so a plugin that hangs must be killed.
-type deadlines struct {
+type deadlineTransport struct {
 	next http.RoundTripper
 	mark string // the value of pluginVariable
 }
 
-func (d deadlines) RoundTrip(request *http.Request) (*http.Response, error) {
+func (d deadlineTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	type outcome struct {
 		response *http.Response
 		err      error

@@ -63,16 +63,16 @@ const (
 )
 
 func (p pod) status(now time.Time) pool.Status {
-	status := pool.Status{Name: p.Metadata.Name, Phase: pool.Pending, Reason: p.takenAway()}
+	status := pool.Status{Name: p.Metadata.Name, Phase: pool.Pending, Reason: p.disruption()}
 	deleted := p.Metadata.DeletionTimestamp
 	switch {
-	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnd() != nil && !p.awaitsVerdict():
+	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnd() != nil && !p.awaitsPhase():
 		status.Phase, status.Reason = pool.Ended, cmp.Or(status.Reason, p.Status.String(), p.exit(), p.Status.Phase)
 		if end := p.workerEnd(); end != nil {
 			// The phase proves nothing, since the control plane also fails the pods of a node that it has lost.
 			status.Dead = end.Reason != "ContainerStatusUnknown"
 			// containerd says OOMKilled of a container in which any process ever was, however it ends.
-			if end.Reason == "OOMKilled" && end.ExitCode == killed && p.takenAway() == "" {
+			if end.Reason == "OOMKilled" && end.ExitCode == killed && p.disruption() == "" {
 				status.Shortage = state.OutOfMemory
 			}
 		}
@@ -91,11 +91,11 @@ func (p pod) status(now time.Time) pool.Status {
 	return status
 }
 
-// awaitsVerdict reports whether all containers have ended, and the phase has yet to follow.
+// awaitsPhase reports whether all containers have ended, and the phase has yet to follow.
 // The kubelet says why it has evicted a pod only together with that.
-func (p pod) awaitsVerdict() bool {
+func (p pod) awaitsPhase() bool {
 	runs := func(c containerStatus) bool { return c.State.Terminated == nil }
-	return p.Status.Phase == "Running" && p.takenAway() == "" && !slices.ContainsFunc(p.Status.ContainerStatuses, runs)
+	return p.Status.Phase == "Running" && p.disruption() == "" && !slices.ContainsFunc(p.Status.ContainerStatuses, runs)
 }
 
 // evictedFor returns the shortage, if any, for which the kubelet has killed the pod. Only its
@@ -114,9 +114,9 @@ func (p pod) evictedFor() state.Shortage {
 	return ""
 }
 
-// takenAway comes before all other reasons: an evicted worker exits cleanly, and its
+// disruption comes before all other reasons: an evicted worker exits cleanly, and its
 // pod has then Succeeded.
-func (p pod) takenAway() string {
+func (p pod) disruption() string {
 	reason := p.condition("DisruptionTarget", "True")
 	if reason == "" && (p.gone || p.Metadata.DeletionTimestamp != nil) {
 		return "the pod was deleted"

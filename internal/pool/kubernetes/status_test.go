@@ -68,7 +68,7 @@ func TestPhasesAndReasons(t *testing.T) {
 }
 
 func TestAWorkerIsDeadOnlyIfItsKubeletSawItEnd(t *testing.T) {
-	for state, want := range map[string][]bool{
+	for ended, want := range map[string][]bool{
 		`"terminated": {"exitCode": 0, "reason": "Completed"}`:                {true, false},
 		`"terminated": {"exitCode": 137, "reason": "OOMKilled"}`:              {true, true},
 		`"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}`: {false, false},
@@ -78,12 +78,12 @@ func TestAWorkerIsDeadOnlyIfItsKubeletSawItEnd(t *testing.T) {
 		var p pod
 		expect.OK(t, json.Unmarshal([]byte(`{"status": {"phase": "Failed", "containerStatuses": [
 			{"name": "sidecar", "state": {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}},
-			{"name": "worker", "state": {`+state+`}}]}}`), &p))
+			{"name": "worker", "state": {`+ended+`}}]}}`), &p))
 		got := p.status(time.Now())
-		expect.Equal(t, "dead and out of memory, with "+state, []bool{got.Dead, got.Shortage == state.OutOfMemory}, want)
+		expect.Equal(t, "dead and out of memory, with "+ended, []bool{got.Dead, got.Shortage == state.OutOfMemory}, want)
 		p.gone = true
 		got = p.status(time.Now())
-		expect.Equal(t, "the same, of a deleted pod with "+state, []bool{got.Dead, got.Shortage == state.OutOfMemory}, []bool{want[0], false})
+		expect.Equal(t, "the same, of a deleted pod with "+ended, []bool{got.Dead, got.Shortage == state.OutOfMemory}, []bool{want[0], false})
 	}
 }
 
@@ -112,12 +112,12 @@ func FuzzWatchEvents(f *testing.F) {
 	f.Add(`{"type": "DELETED", "object": {"status": {"containerStatuses": [{"name": "worker", "state": {"terminated": {"message": "a\nb"}}}]}}} {`)
 	f.Add(`{"type": "ERROR", "object": {"status": "Failure"}}`)
 	f.Fuzz(func(t *testing.T, events string) {
-		m, told := newMirror(nil), false
-		m.watching = true
-		m.read(strings.NewReader(events), func() { told = true })
-		statuses := m.statuses(time.Now())
-		if m.current() || told != (len(statuses) > 0) {
-			t.Errorf("at the stream's end: current %t, told %t, with %v", m.current(), told, statuses)
+		c, told := newCache(nil), false
+		c.watching = true
+		c.read(strings.NewReader(events), func() { told = true })
+		statuses := c.statuses(time.Now())
+		if c.isCurrent() || told != (len(statuses) > 0) {
+			t.Errorf("at the stream's end: current %t, told %t, with %v", c.isCurrent(), told, statuses)
 		}
 		for _, status := range statuses {
 			if status.Phase == pool.Ended && status.Reason == "" {

@@ -47,8 +47,8 @@ func needsOf(size pool.Size) []need {
 	return needs
 }
 
-// leastLife is how long an agent must stay up to be worth a worker.
-const leastLife = 10 * time.Minute
+// minUptime is how long an agent must stay up to be worth a worker.
+const minUptime = 10 * time.Minute
 
 // A candidate is the room that an offer has left for workers.
 type candidate struct {
@@ -69,7 +69,7 @@ func newCandidate(o offer, attributes map[string][]string, now time.Time) (*cand
 		start := time.Unix(0, window.Start.Count).UTC()
 		if window.Duration == nil || start.Add(time.Duration(window.Duration.Count)).After(now) {
 			c.until = start
-			if start.Sub(now) < leastLife {
+			if start.Sub(now) < minUptime {
 				return nil, fmt.Errorf("it is under maintenance from %s", start.Format(time.RFC3339))
 			}
 		}

@@ -137,12 +137,12 @@ func (c *client) subscribe(ctx context.Context, message call) (*subscription, er
 }
 
 // read passes events on, and lets silence fire if there is none for patience.
-func (s *subscription) read(records *bufio.Reader, silence *time.Timer, patience time.Duration) {
+func (s *subscription) read(records *bufio.Reader, silence *time.Timer, timeout time.Duration) {
 	defer close(s.events)
 	silence.Stop()
 	for {
-		if patience > 0 { // else the master sends no heartbeats
-			silence.Reset(patience)
+		if timeout > 0 { // else the master sends no heartbeats
+			silence.Reset(timeout)
 		}
 		next, err := readEvent(records)
 		silence.Stop()

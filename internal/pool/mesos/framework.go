@@ -36,7 +36,7 @@ type framework struct {
 	calls      []call
 	suppressed bool
 	revive     bool   // a worker has begun to wait, and may fit what was declined
-	misfit     string // why the last offer would not do
+	mismatch   string // why the last offer would not do
 }
 
 // A request is a worker and how often it has been launched.
@@ -47,14 +47,14 @@ type request struct {
 
 // A task is one launch of a worker. Its id is the worker's name, a dot, and the launch's number.
 type task struct {
-	agent    id
-	phase    pool.Phase
-	reason   string
-	dead     bool // its agent has seen it end
-	shortage state.Shortage
-	over     bool     // it can never run again
-	unheard  bool     // the master is to be asked about it
-	request  *request // nil if it has run, is being stopped, or was an earlier server's
+	agent        id
+	phase        pool.Phase
+	reason       string
+	dead         bool // its agent has seen it end
+	shortage     state.Shortage
+	terminal     bool     // it can never run again
+	unreconciled bool     // the master is to be asked about it
+	request      *request // nil if it has run, is being stopped, or was an earlier server's
 }
 
 func workerOf(taskID string) string {
@@ -62,15 +62,15 @@ func workerOf(taskID string) string {
 	return name
 }
 
-// memento is what the next server needs to take the framework over.
-type memento struct {
+// storedState is what the next server needs to take the framework over.
+type storedState struct {
 	FrameworkID string            `json:"framework_id,omitempty"`
 	Agents      map[string]string `json:"agents,omitempty"` // by task id
 }
 
-func newFramework(settings Settings, name, remembered string) (*framework, error) {
-	var m memento
-	if err := json.Unmarshal([]byte(cmp.Or(remembered, "{}")), &m); err != nil {
+func newFramework(settings Settings, name, stored string) (*framework, error) {
+	var m storedState
+	if err := json.Unmarshal([]byte(cmp.Or(stored, "{}")), &m); err != nil {
 		return nil, fmt.Errorf("reading the stored framework: %w", err)
 	}
 	f := &framework{settings: settings, name: name, id: id{m.FrameworkID}, tasks: map[string]*task{}}
@@ -80,11 +80,11 @@ func newFramework(settings Settings, name, remembered string) (*framework, error
 	return f, nil
 }
 
-// memento must be stored before the calls of plan are made.
-func (f *framework) memento() string {
-	m := memento{FrameworkID: f.id.Value, Agents: map[string]string{}}
+// encodeState must be stored before the calls of plan are made.
+func (f *framework) encodeState() string {
+	m := storedState{FrameworkID: f.id.Value, Agents: map[string]string{}}
 	for taskID, t := range f.tasks {
-		if !t.over {
+		if !t.terminal {
 			m.Agents[taskID] = t.agent.Value
 		}
 	}
@@ -111,7 +111,7 @@ func (f *framework) subscribeCall() call {
 
 // subscribed drops what an earlier subscription left, since its offers are void.
 func (f *framework) subscribed(frameworkID id) {
-	f.id, f.offers, f.early, f.calls, f.suppressed, f.misfit = frameworkID, nil, false, nil, true, ""
+	f.id, f.offers, f.early, f.calls, f.suppressed, f.mismatch = frameworkID, nil, false, nil, true, ""
 	f.reconcileAll()
 }
 
@@ -119,29 +119,29 @@ func (f *framework) subscribed(frameworkID id) {
 func (f *framework) removed() {
 	f.id = id{}
 	for _, t := range f.tasks {
-		t.phase, t.reason, t.over = pool.Ended, frameworkRemoved, true
+		t.phase, t.reason, t.terminal = pool.Ended, frameworkRemoved, true
 	}
 }
 
 // reconcileAll asks after every task that either side knows.
 func (f *framework) reconcileAll() {
 	for _, t := range f.tasks {
-		t.unheard = !t.over
+		t.unreconciled = !t.terminal
 	}
-	f.reconcileUnheard()
+	f.reconcilePending()
 	f.calls = append(f.calls, call{Type: "RECONCILE", Reconcile: &reconcile{}})
 }
 
-// reconcileUnheard asks again. A new leader is silent about a task until its agent is back.
-func (f *framework) reconcileUnheard() {
-	var unheard []taskRef
+// reconcilePending asks again. A new leader is silent about a task until its agent is back.
+func (f *framework) reconcilePending() {
+	var unreconciled []taskRef
 	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
-		if t := f.tasks[taskID]; t.unheard {
-			unheard = append(unheard, taskRef{TaskID: id{taskID}, AgentID: t.agent})
+		if t := f.tasks[taskID]; t.unreconciled {
+			unreconciled = append(unreconciled, taskRef{TaskID: id{taskID}, AgentID: t.agent})
 		}
 	}
-	if len(unheard) > 0 {
-		f.calls = append(f.calls, call{Type: "RECONCILE", Reconcile: &reconcile{unheard}})
+	if len(unreconciled) > 0 {
+		f.calls = append(f.calls, call{Type: "RECONCILE", Reconcile: &reconcile{unreconciled}})
 	}
 }
 
@@ -158,7 +158,7 @@ func (f *framework) stop(name string) {
 			continue
 		}
 		t.request = nil
-		if !t.over {
+		if !t.terminal {
 			f.calls = append(f.calls, call{Type: "KILL", Kill: &taskRef{TaskID: id{taskID}, AgentID: t.agent}})
 		}
 		if t.phase == pool.Ended {
@@ -169,7 +169,7 @@ func (f *framework) stop(name string) {
 
 func (f *framework) list() []pool.Status {
 	var list []pool.Status
-	reason := cmp.Or(f.misfit, "Mesos has made no offer to the role "+strings.Join(f.settings.Roles, " or "))
+	reason := cmp.Or(f.mismatch, "Mesos has made no offer to the role "+strings.Join(f.settings.Roles, " or "))
 	for _, r := range f.waiting {
 		list = append(list, pool.Status{Name: r.Name, Phase: pool.Pending, Reason: reason})
 	}
@@ -192,7 +192,7 @@ func (f *framework) handle(e event) {
 }
 
 // phaseOf also reports whether a task in that state can never run again.
-func phaseOf(state string) (phase pool.Phase, over bool) {
+func phaseOf(state string) (phase pool.Phase, terminal bool) {
 	switch state {
 	case "TASK_STAGING", "TASK_STARTING":
 		return pool.Pending, false
@@ -209,10 +209,10 @@ func (f *framework) update(status taskStatus) {
 	if len(status.UUID) > 0 {
 		f.calls = append(f.calls, call{Type: "ACKNOWLEDGE", Acknowledge: &taskRef{status.TaskID, status.AgentID, status.UUID}})
 	}
-	phase, over := phaseOf(status.State)
+	phase, terminal := phaseOf(status.State)
 	t, known := f.tasks[status.TaskID.Value]
 	switch {
-	case !known && phase == pool.Ended, known && t.over:
+	case !known && phase == pool.Ended, known && t.terminal:
 		return
 	case !known:
 		t = &task{agent: status.AgentID}
@@ -222,9 +222,9 @@ func (f *framework) update(status taskStatus) {
 		f.start(t.request)
 		return
 	}
-	t.phase, t.over, t.unheard, t.reason = phase, over, false, status.String()
-	t.dead = over
-	if over {
+	t.phase, t.terminal, t.unreconciled, t.reason = phase, terminal, false, status.String()
+	t.dead = terminal
+	if terminal {
 		t.shortage = shortages[status.Reason]
 	}
 	if phase == pool.Running {
@@ -254,7 +254,7 @@ func (f *framework) plan(now time.Time) []call {
 	switch idle := len(f.waiting) == 0; {
 	case idle && !f.suppressed:
 		f.calls = append(f.calls, call{Type: "SUPPRESS", Suppress: &roles{f.settings.Roles}})
-		f.suppressed, f.misfit = true, ""
+		f.suppressed, f.mismatch = true, ""
 	case !idle && (f.suppressed || f.revive):
 		f.calls = append(f.calls, call{Type: "REVIVE", Revive: &roles{f.settings.Roles}})
 		f.suppressed = false
@@ -294,13 +294,13 @@ func (f *framework) fill(o offer, now time.Time) (launched []taskInfo) {
 			r.launches++
 			info := newTaskInfo(f.settings, r.Worker, room.until)
 			info.TaskID, info.AgentID, info.Resources = id{fmt.Sprintf("%s.%d", r.Name, r.launches)}, o.AgentID, taken
-			f.tasks[info.TaskID.Value] = &task{agent: o.AgentID, phase: pool.Pending, reason: "launched on " + o.Hostname, unheard: true, request: r}
+			f.tasks[info.TaskID.Value] = &task{agent: o.AgentID, phase: pool.Pending, reason: "launched on " + o.Hostname, unreconciled: true, request: r}
 			launched = append(launched, info)
 			return true
 		})
 	}
 	if err != nil && len(f.waiting) > 0 {
-		f.misfit = fmt.Sprintf("no offer fits; the last was of %s: %v", o.Hostname, err)
+		f.mismatch = fmt.Sprintf("no offer fits; the last was of %s: %v", o.Hostname, err)
 	}
 	return launched
 }

@@ -75,7 +75,7 @@ func New(settings Settings, host pool.Host) (*Engine, error) {
 			return nil, err
 		}
 	}
-	f, err := newFramework(settings, "allot-"+host.Cluster+"-"+host.Pool, host.Memory.Recall())
+	f, err := newFramework(settings, "allot-"+host.Cluster+"-"+host.Pool, host.Storage.Load())
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
 // Stop has the worker's task killed. A call that is lost is made again by the next Stop.
 func (e *Engine) Stop(_ context.Context, name string) error {
 	defer e.wake.Raise()
-	e.change(func() { e.framework.stop(name) })
+	e.locked(func() { e.framework.stop(name) })
 	return nil
 }
 
@@ -115,10 +115,10 @@ func (e *Engine) Retire(ctx context.Context) error {
 		return err
 	}
 	if err := s.send(ctx, call{Type: "TEARDOWN"}); err != nil {
-		return s.blame(err)
+		return s.wrap(err)
 	}
 	e.Close()
-	return e.host.Memory.Remember(ctx, "")
+	return e.host.Storage.Save(ctx, "")
 }
 
 // Close hangs up. Mesos keeps the tasks for the failover timeout.
@@ -128,7 +128,7 @@ func (e *Engine) Close() {
 	e.transport.CloseIdleConnections()
 }
 
-func (e *Engine) change(do func()) {
+func (e *Engine) locked(do func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	do()
@@ -140,7 +140,7 @@ func (e *Engine) whileSubscribed(ctx context.Context, do func()) (err error) {
 	case <-ctx.Done():
 		return fmt.Errorf("no Mesos master has answered yet, of %s", strings.Join(e.settings.Masters, ", "))
 	}
-	e.change(func() {
+	e.locked(func() {
 		err = e.fault
 		if err == nil {
 			do()
@@ -155,13 +155,13 @@ func (e *Engine) run(ctx context.Context) {
 		s, err := e.subscribe(ctx)
 		if err == nil {
 			began := time.Now()
-			err = s.blame(s.fail(e.serve(s)))
+			err = s.wrap(s.fail(e.serve(s)))
 			if time.Since(began) > maxSubscribePause {
 				pause = firstPause
 			}
 		}
 		refused := cmp.Or(asRefusal(err), &refusal{})
-		e.change(func() {
+		e.locked(func() {
 			e.current, e.fault = nil, err
 			if refused.Message == frameworkRemoved {
 				e.framework.removed()
@@ -181,7 +181,7 @@ func asRefusal(err error) *refusal {
 	return refused
 }
 
-func (c *client) blame(err error) error {
+func (c *client) wrap(err error) error {
 	return fmt.Errorf("the Mesos master %s: %w", c.master.Host, err)
 }
 
@@ -192,7 +192,7 @@ func (e *Engine) subscribe(ctx context.Context) (*subscription, error) {
 		return nil, err
 	}
 	var message call
-	e.change(func() { message = e.framework.subscribeCall() })
+	e.locked(func() { message = e.framework.subscribeCall() })
 	var faults []string
 	for _, address := range e.settings.Masters {
 		master, err := url.Parse(address)
@@ -205,9 +205,9 @@ func (e *Engine) subscribe(ctx context.Context) (*subscription, error) {
 		case err == nil:
 			return s, nil
 		case asRefusal(err) != nil: // by the leader, to which the others would only redirect
-			return nil, c.blame(err)
+			return nil, c.wrap(err)
 		}
-		faults = append(faults, c.blame(err).Error())
+		faults = append(faults, c.wrap(err).Error())
 	}
 	return nil, errors.New(strings.Join(slices.Compact(faults), "; "))
 }
@@ -223,12 +223,12 @@ func (e *Engine) readSecret() (string, error) {
 
 // serve answers events until the subscription fails.
 func (e *Engine) serve(s *subscription) error {
-	e.change(func() { e.framework.subscribed(s.frameworkID) })
+	e.locked(func() { e.framework.subscribed(s.frameworkID) })
 	pause := 4 * firstPause
 	askAgain, askAll := time.NewTimer(pause), time.NewTicker(reconcileAllEvery)
 	defer askAgain.Stop()
 	defer askAll.Stop()
-	var looked <-chan time.Time // nil unless offers are early
+	var earlyUntil <-chan time.Time // nil unless offers are early
 	for {
 		if err := e.act(s); err != nil {
 			return err
@@ -238,24 +238,24 @@ func (e *Engine) serve(s *subscription) error {
 			if !open {
 				return context.Cause(s.ctx)
 			}
-			e.change(func() {
+			e.locked(func() {
 				e.framework.handle(next)
 				for range len(s.events) { // one may rescind an offer that has just come
 					e.framework.handle(<-s.events)
 				}
-				if e.framework.early && looked == nil {
-					looked = time.After(earlyOfferWait)
+				if e.framework.early && earlyUntil == nil {
+					earlyUntil = time.After(earlyOfferWait)
 					e.host.Changed()
 				}
 			})
-		case <-looked:
-			e.change(func() { e.framework.early, looked = false, nil })
+		case <-earlyUntil:
+			e.locked(func() { e.framework.early, earlyUntil = false, nil })
 		case <-askAgain.C:
-			e.change(e.framework.reconcileUnheard)
+			e.locked(e.framework.reconcilePending)
 			pause = min(2*pause, maxReconcilePause)
 			askAgain.Reset(pause)
 		case <-askAll.C:
-			e.change(e.framework.reconcileAll)
+			e.locked(e.framework.reconcileAll)
 		case <-e.wake:
 		}
 	}
@@ -264,16 +264,18 @@ func (e *Engine) serve(s *subscription) error {
 // act stores the framework's id and its tasks, and only then makes its calls.
 func (e *Engine) act(s *subscription) error {
 	var calls []call
-	var memento string
+	var encoded string
 	var list []pool.Status
-	e.change(func() { calls, memento, list = e.framework.plan(time.Now()), e.framework.memento(), e.framework.list() })
-	if memento != e.host.Memory.Recall() {
-		if err := e.host.Memory.Remember(s.ctx, memento); err != nil {
+	e.locked(func() {
+		calls, encoded, list = e.framework.plan(time.Now()), e.framework.encodeState(), e.framework.list()
+	})
+	if encoded != e.host.Storage.Load() {
+		if err := e.host.Storage.Save(s.ctx, encoded); err != nil {
 			return fmt.Errorf("storing the framework: %w", err)
 		}
 	}
 	if e.current != s || !slices.Equal(list, e.listed) {
-		e.change(func() { e.current, e.fault, e.listed = s, nil, list })
+		e.locked(func() { e.current, e.fault, e.listed = s, nil, list })
 		e.setTried()
 		e.host.Changed()
 	}

@@ -37,19 +37,19 @@ func worker(name string, cpus float64, memory resource.MiB) pool.Worker {
 	}
 }
 
-type memory struct {
+type storage struct {
 	sync.Mutex
 	text   string
 	broken bool
 }
 
-func (m *memory) Recall() string {
+func (m *storage) Load() string {
 	m.Lock()
 	defer m.Unlock()
 	return m.text
 }
 
-func (m *memory) Remember(_ context.Context, text string) error {
+func (m *storage) Save(_ context.Context, text string) error {
 	m.Lock()
 	defer m.Unlock()
 	if m.broken {
@@ -64,7 +64,7 @@ type rig struct {
 	*testing.T
 	master   *mesostest.Master
 	settings Settings
-	memory   memory
+	storage  storage
 	engine   *Engine
 }
 
@@ -78,7 +78,7 @@ func newRig(t *testing.T, options mesostest.Options) *rig {
 
 // open starts an engine, as a new server would.
 func (r *rig) open() *rig {
-	engine, err := New(r.settings, pool.Host{Pool: "p", Cluster: "c", Memory: &r.memory, Changed: func() {}, Log: slog.New(slog.DiscardHandler)})
+	engine, err := New(r.settings, pool.Host{Pool: "p", Cluster: "c", Storage: &r.storage, Changed: func() {}, Log: slog.New(slog.DiscardHandler)})
 	expect.OK(r.T, err)
 	r.Cleanup(engine.Close)
 	r.engine = engine
@@ -163,13 +163,13 @@ func TestWorkerFromOfferToEnd(t *testing.T) {
 	entry, err := variables[0].Resolve()
 	expect.Equal(t, "environment", fmt.Sprintf("%d %s %s %v", len(variables), variables[0].Type, entry, err), "1 SECRET ALLOT_TOKEN=secret <nil>")
 	expect.Equal(t, "grace", task.Grace(), pool.Grace)
-	expect.Equal(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1","agents":{"a.1":"roomy"}}`)
+	expect.Equal(t, "stored", r.storage.Load(), `{"framework_id":"framework-1","agents":{"a.1":"roomy"}}`)
 
 	r.master.Lose("KILL")
 	r.stop("a")
 	r.await("acknowledgements", func() bool { return r.master.Unacknowledged() == 0 })
 	expect.Equal(t, "running", len(r.master.Running()), 0)
-	expect.Equal(t, "memory", r.memory.Recall(), `{"framework_id":"framework-1"}`)
+	expect.Equal(t, "stored", r.storage.Load(), `{"framework_id":"framework-1"}`)
 }
 
 func TestWorkerThatIsStoppedWhileItWaitsIsNotLaunched(t *testing.T) {
@@ -301,16 +301,16 @@ func TestTaskThatWasNotStoredIsFound(t *testing.T) {
 	r := newRig(t, mesostest.Options{}).open()
 	r.run("a")
 	r.engine.Close()
-	r.memory.text = `{"framework_id":"framework-1"}` // as in an old backup
+	r.storage.text = `{"framework_id":"framework-1"}` // as in an old backup
 	r.open().lists("[{a running }]")
 }
 
 func TestNothingIsLaunchedThatCannotBeStored(t *testing.T) {
 	r := newRig(t, mesostest.Options{}).open()
 	r.start(worker("a", 1, 100))
-	r.memory.Lock()
-	r.memory.broken = true
-	r.memory.Unlock()
+	r.storage.Lock()
+	r.storage.broken = true
+	r.storage.Unlock()
 	r.master.AddAgents(roomy)
 	r.lists("the disk is full")
 	expect.Equal(t, "launches", len(r.master.Calls("ACCEPT")), 0)
@@ -337,8 +337,8 @@ func TestRemovedFrameworkIsMadeAnew(t *testing.T) {
 	r.lists("[{a ended Framework has been removed}]")
 	r.start(worker("b", 1, 100))
 	r.lists("{b running }")
-	if strings.Contains(r.memory.Recall(), `"framework-1"`) {
-		t.Errorf("the dead id is still stored: %s", r.memory.Recall())
+	if strings.Contains(r.storage.Load(), `"framework-1"`) {
+		t.Errorf("the dead id is still stored: %s", r.storage.Load())
 	}
 }
 
@@ -346,7 +346,7 @@ func TestRetireTearsTheFrameworkDown(t *testing.T) {
 	r := newRig(t, mesostest.Options{}).open()
 	expect.OK(t, r.engine.Retire(t.Context()))
 	expect.Equal(t, "teardowns", len(r.master.Calls("TEARDOWN")), 1)
-	expect.Equal(t, "memory", r.memory.Recall(), "")
+	expect.Equal(t, "stored", r.storage.Load(), "")
 }
 
 func serverAnswering(t *testing.T, status int, body string) string {

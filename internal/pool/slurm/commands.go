@@ -40,9 +40,9 @@ func newSubmitter(name string) (submitter, error) {
 // slurmSettings are the variables that tell Slurm's commands where their cluster is.
 var slurmSettings = []string{"SLURM_CONF", "SLURM_CONF_SERVER"}
 
-// misleads reports whether one of the server's variables would change what a command
+// isWithheld reports whether one of the server's variables would change what a command
 // does, as SQUEUE_PARTITION would hide jobs, or holds a secret that is none of Slurm's business.
-func misleads(entry string) bool {
+func isWithheld(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	family, _, _ := strings.Cut(name, "_")
 	if family == "SLURM" {
@@ -56,7 +56,7 @@ func misleads(entry string) bool {
 func (s submitter) run(ctx context.Context, program string, args []string, input string, files ...*os.File) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env = "/", slices.DeleteFunc(os.Environ(), misleads)
+	cmd.Dir, cmd.Env = "/", slices.DeleteFunc(os.Environ(), isWithheld)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = strings.NewReader(input), &stdout, &stderr, files
 	// Sites wrap these commands in scripts, so a timeout ends the whole group.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.credential, Setpgid: true}

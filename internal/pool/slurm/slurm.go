@@ -20,9 +20,9 @@ type Engine struct {
 	user     submitter
 	suffix   string // follows a worker's name in its job's
 
-	jobs      []batchJob // as last listed
-	listedAt  time.Time  // zero if they have been changed since
-	dismissed map[string]bool
+	jobs     []batchJob // as last listed
+	listedAt time.Time  // zero if they have been changed since
+	hidden   map[string]bool
 }
 
 var (
@@ -41,7 +41,7 @@ func New(settings Settings, host pool.Host) (*Engine, error) {
 		return nil, err
 	}
 	suffix := fmt.Sprintf(".%s.%s.allot", host.Pool, host.Cluster)
-	return &Engine{settings: settings, user: user, suffix: suffix, dismissed: map[string]bool{}}, nil
+	return &Engine{settings: settings, user: user, suffix: suffix, hidden: map[string]bool{}}, nil
 }
 
 // Start submits a job.
@@ -79,7 +79,7 @@ func (e *Engine) Stop(ctx context.Context, name string) error {
 	if i := slices.IndexFunc(e.jobs, func(j batchJob) bool { return j.worker == name }); i >= 0 {
 		switch job := e.jobs[i]; {
 		case job.phase() == pool.Ended:
-			e.dismissed[name] = true // squeue lists it for some minutes more
+			e.hidden[name] = true // squeue lists it for some minutes more
 			return nil
 		case job.state == "COMPLETING":
 			return nil
@@ -99,7 +99,7 @@ func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
 	}
 	var list []pool.Status
 	for _, job := range e.jobs {
-		if !e.dismissed[job.worker] {
+		if !e.hidden[job.worker] {
 			list = append(list, job.status(e.settings.Output))
 		}
 	}
@@ -125,11 +125,11 @@ func (e *Engine) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	dismissed := map[string]bool{}
+	hidden := map[string]bool{}
 	for _, job := range jobs {
-		dismissed[job.worker] = e.dismissed[job.worker] && job.phase() == pool.Ended
+		hidden[job.worker] = e.hidden[job.worker] && job.phase() == pool.Ended
 	}
-	e.jobs, e.listedAt, e.dismissed = jobs, time.Now(), dismissed
+	e.jobs, e.listedAt, e.hidden = jobs, time.Now(), hidden
 	return nil
 }
 

@@ -46,7 +46,7 @@ func readScenarioJobs(items []yamlkeys.Value) []Job {
 		draft.Name = cmp.Or(draft.Name, jobfile.DefaultName("", &draft.Spec, jobfile.IsPlainWord), "job"+strconv.Itoa(i+1))
 		jobs[i] = jobOf(draft)
 		if item.Source.Failures == before {
-			draft.Blame(draft.Validate())
+			draft.FailAtKey(draft.Validate())
 		}
 		if field, ok := draft.Given.Get("id"); ok {
 			id := field.Word()

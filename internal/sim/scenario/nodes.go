@@ -40,10 +40,10 @@ type Node struct {
 	AmpleCPUs, AmpleMemory bool
 }
 
-// stay is when a node is there.
-type stay struct{ at, until time.Duration }
+// presence is when a node is there.
+type presence struct{ at, until time.Duration }
 
-var nodeKeys = yamlkeys.NewKeySet("name", "count", "resources", "gpu_model", jobfile.GpuMemoryKey, "labels", "partition", "users", "at", "until").
+var nodeKeys = yamlkeys.NewKeySet("name", "count", "resources", "gpu_model", jobfile.GPUMemoryKey, "labels", "partition", "users", "at", "until").
 	Refusing("belongs under resources, as in resources: {cpus: 64, gpu: 8}", "cpu", "cpus", "memory", "gpu", "gpus")
 
 // readNodes adds the node, or the count of them, that given describes.
@@ -77,7 +77,7 @@ func (r *scenarioReader) readNodes(at yamlkeys.Value, given yamlkeys.Fields, def
 			d.Model = strings.TrimSpace(text)
 		})
 	}
-	if field, ok := given.Get(jobfile.GpuMemoryKey); ok {
+	if field, ok := given.Get(jobfile.GPUMemoryKey); ok {
 		node.describeGPUs(field, func(d *resource.Device, v yamlkeys.Value) { d.Memory = yamlkeys.Parse(v, resource.ParseMiB) })
 	}
 	if at.Source.Failures > before {
@@ -120,7 +120,7 @@ func (n *Node) readCapacity(v yamlkeys.Value) {
 			n.Capacity.CPUs, n.AmpleCPUs = yamlkeys.Parse(entry, resource.ParseAmount), false
 		case resource.Memory:
 			n.Capacity.Memory, n.AmpleMemory = yamlkeys.Parse(entry, resource.ParseMiB), false
-		case jobfile.GpuMemoryKey:
+		case jobfile.GPUMemoryKey:
 			entry.Failf("a node's %s belongs beside resources, not under it", entry.Key)
 		default:
 			if len(n.Capacity.Devices) <= resource.MaxNodeDevices { // else Validate refuses it
@@ -151,7 +151,7 @@ func numberedDevices(name resource.Name, count int, model string) []resource.Dev
 
 // addNode adds a node, which may be one that has left, coming back.
 func (r *scenarioReader) addNode(node Node) error {
-	overlaps := func(other stay) bool { return other.at < node.Until && node.At < other.until }
+	overlaps := func(other presence) bool { return other.at < node.Until && node.At < other.until }
 	r.devices += len(node.Capacity.Devices)
 	r.cpus += node.Capacity.CPUs.Wholes()
 	switch {
@@ -159,7 +159,7 @@ func (r *scenarioReader) addNode(node Node) error {
 		return errors.New("the cluster is past the limit of 100,000 nodes, 2 million devices or 2 billion CPUs")
 	case node.Until <= node.At:
 		return fmt.Errorf("node %s must leave after it comes: make until later than at", node.Name)
-	case slices.ContainsFunc(r.stays[node.Name], overlaps):
+	case slices.ContainsFunc(r.presences[node.Name], overlaps):
 		return fmt.Errorf("two nodes are named %s", node.Name)
 	}
 	if err := node.Capacity.Validate(); err != nil {
@@ -167,7 +167,7 @@ func (r *scenarioReader) addNode(node Node) error {
 	}
 	node.Host = node.Name
 	r.Nodes = append(r.Nodes, node)
-	r.stays[node.Name] = append(r.stays[node.Name], stay{node.At, node.Until})
+	r.presences[node.Name] = append(r.presences[node.Name], presence{node.At, node.Until})
 	return nil
 }
 

@@ -169,12 +169,12 @@ func parseScenario(inputs []input, flags *Flags) (*Scenario, error) {
 type scenarioReader struct {
 	Scenario
 
-	stays   map[string][]stay // by the node's name
-	devices int               // on all nodes
-	cpus    int               // on all nodes
+	presences map[string][]presence // by the node's name
+	devices   int                   // on all nodes
+	cpus      int                   // on all nodes
 }
 
-func newScenarioReader() *scenarioReader { return &scenarioReader{stays: map[string][]stay{}} }
+func newScenarioReader() *scenarioReader { return &scenarioReader{presences: map[string][]presence{}} }
 
 func (r *scenarioReader) readFile(in input, flags *Flags) error {
 	src := yamlkeys.NewSource(in.path, MaxBytes)

@@ -128,7 +128,7 @@ func (s *Scenario) addGPUs(gpus int) (phrase string, err error) {
 	for number, left := 0, gpus; left > 0; number++ {
 		node := model.part(min(left, model.gpus()))
 		node.Name, node.Pool, node.At, node.Until = "added-"+strconv.Itoa(number), "", 0, Never
-		if r.stays[node.Name] != nil {
+		if r.presences[node.Name] != nil {
 			continue
 		}
 		if err := r.addNode(node); err != nil {

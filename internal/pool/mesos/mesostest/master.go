@@ -189,12 +189,12 @@ func (m *Master) serve(w http.ResponseWriter, r *http.Request) {
 	case s == nil:
 		w.WriteHeader(http.StatusAccepted)
 	default:
-		m.pour(w, r, s)
+		m.writeStream(w, r, s)
 	}
 }
 
-// pour sends each record in two chunks, since their boundaries mean nothing.
-func (m *Master) pour(w http.ResponseWriter, r *http.Request, s *stream) {
+// writeStream sends each record in two chunks, since their boundaries mean nothing.
+func (m *Master) writeStream(w http.ResponseWriter, r *http.Request, s *stream) {
 	w.Header().Set(streamHeader, s.id)
 	w.Header().Set("Content-Type", "application/json")
 	for {
