@@ -44,7 +44,7 @@ func TestStore(t *testing.T) {
 	}
 	expect.Equal(t, "there for another user", has("u2"), false)
 
-	expect.Value(add("orphan", 0, data))
+	expect.Value(add("unused", 0, data))
 	expect.Value(add("broken off", 0, data[:1]))
 	used := func(key Key) (bool, error) { return key == KeyOf("u1", digest), nil }
 	expect.OK(t, store.Sweep(time.Now().Add(-time.Hour), used))

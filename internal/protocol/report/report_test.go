@@ -78,3 +78,14 @@ func TestCellsStayText(t *testing.T) {
 		}
 	}
 }
+
+func TestNumbersInNamesCompareByValue(t *testing.T) {
+	sorted := []string{"", "a", "a-1", "a0", "a01", "a1", "a01b", "a2", "a10", "a99999999999999999999", "ab", "r2-n9", "r2-n10", "r10-n1"}
+	for i, a := range sorted {
+		for j, b := range sorted {
+			if got := CompareNames(a, b); min(max(i-j, -1), 1) != got {
+				t.Errorf("comparing %q with %q gives %d", a, b, got)
+			}
+		}
+	}
+}

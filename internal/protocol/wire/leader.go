@@ -8,7 +8,7 @@ const LeaderPath = "/leader"
 // try may succeed.
 const BusyHeader = "Retry-After"
 
-// JobTermHeader, in a reply about a job, names the term in which the job was submitted. A
+// JobTermHeader names, in a reply about a job, the term in which the job was submitted. A
 // request that repeats it is refused if a rollback has given the number to another job.
 const JobTermHeader = "Allot-Job-Term"
 
