@@ -17,8 +17,8 @@ func TestNoFileKeepsTheEnvironmentOfAJobThatSucceeded(t *testing.T) {
 	s := harness.New(t)
 	s.StartServer()
 	s.StartWorker("n", "--declare", "cpus=4")
-	runWithKey(s, "of-a-failure", "run", "false").Exits(1)
-	runWithKey(s, "of-a-success", "run", "true").Exits(0)
+	s.WithEnv("KEY=of-a-failure").Start("run", "false").Exits(1)
+	s.WithEnv("KEY=of-a-success").Start("run", "true").Exits(0)
 	s.Allot("server", "backup", "copy.db")
 	s.Await("the environment to be erased", func() bool { return !anyFileHas(s, "KEY=of-a-success") })
 	if !strings.Contains(s.Read("copy.db"), "KEY=of-a-failure") {
@@ -28,16 +28,10 @@ func TestNoFileKeepsTheEnvironmentOfAJobThatSucceeded(t *testing.T) {
 
 func TestAKilledLocalRunLeavesNoEnvironment(t *testing.T) {
 	s := harness.New(t)
-	runWithKey(s, "of-a-local-run", "run", "--local", "sh", "-c", "echo ${#KEY}; "+harness.UntilReleased).Says("14").Crash()
+	s.WithEnv("KEY=of-a-local-run").Start("run", "--local", "sh", "-c", "echo ${#KEY}; "+harness.UntilReleased).Says("14").Crash()
 	if len(s.List("tmp")) == 0 || anyFileHas(s, "KEY=of-a-local-run") {
 		t.Errorf("want leftovers without the environment, and found %v", s.List("tmp"))
 	}
-}
-
-func runWithKey(s *harness.Sandbox, key string, args ...string) *harness.Process {
-	cmd := s.Command(args...)
-	cmd.Env = append([]string{"KEY=" + key}, cmd.Env...)
-	return s.Launch(cmd)
 }
 
 func anyFileHas(s *harness.Sandbox, text string) (found bool) {
@@ -48,7 +42,7 @@ func anyFileHas(s *harness.Sandbox, text string) (found bool) {
 	return found
 }
 
-func TestJoinAndRunOverTLSLeavingNoSecretAbout(t *testing.T) {
+func TestARunOverTLSLeavesNoSecretInFilesOrCommandLines(t *testing.T) {
 	s := harness.New(t)
 	s.Env = append(s.Env, "PGPASSWORD=the-stores-password")
 	l := s.StartTLSServer("")

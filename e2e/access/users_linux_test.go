@@ -14,7 +14,8 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-func TestTasksRunAsTheirSubmitterWithTheNodesGroups(t *testing.T) {
+// newHostWithUsers returns a host whose worker knows the users ada and bo. Only ada is in the group that owns the folder lab.
+func newHostWithUsers(t *testing.T) *harness.SharedHost {
 	h := harness.NewSharedHost(t)
 	if exec.Command("unshare", "--mount", "true").Run() != nil {
 		t.Skip("needs a mount namespace, for accounts of its own")
@@ -31,7 +32,11 @@ func TestTasksRunAsTheirSubmitterWithTheNodesGroups(t *testing.T) {
 	worker.Dir, worker.Env = h.Dir, h.Env
 	h.Launch(worker)
 	h.AwaitReady("n")
+	return h
+}
 
+func TestTasksRunAsTheirSubmitterWithTheNodesGroups(t *testing.T) {
+	h := newHostWithUsers(t)
 	ada := h.As("ada")
 	ada.WantOutput("70001\n70001\n7001 7100\n/home/ada ada ada\n", "run", "--clean-env", "sh", "-c", `id -u; id -ru; id -G; echo $HOME $USER $LOGNAME > /dev/stdout`)
 	ada.WantOutput(h.Dir+"\n", "run", "printenv", "HOME")
@@ -48,7 +53,10 @@ func TestTasksRunAsTheirSubmitterWithTheNodesGroups(t *testing.T) {
 		t.Errorf("under umask 077 the output is %+v, %v, and holds %q", info, err, h.Read("lab/secret"))
 	}
 	h.As("bo").Start("run", "--cwd", "lab", "true").Exits(126).Says("cannot enter the directory")
+}
 
+func TestAnotherUsersGangMeetsAtItsBarrier(t *testing.T) {
+	ada := newHostWithUsers(t).As("ada")
 	met := ada.Allot("run", "--gang", "--tasks", "2", "sh", "-c", `"$ALLOT_BIN" barrier $RANK && "$ALLOT_BIN" barrier $(id -u)`)
 	if strings.Count(met, `["0","1"]`) != 2 || strings.Count(met, `["70001","70001"]`) != 2 {
 		t.Errorf("the gang printed %q", met)
@@ -75,7 +83,11 @@ func TestRootOpensNothingForAnotherUser(t *testing.T) {
 	if h.Read("roots") != "kept" || len(h.List("private")) != 1 || slices.Contains(h.List("."), "fresh") {
 		t.Errorf("files have changed: %q, %v, %v", h.Read("roots"), h.List("private"), h.List("."))
 	}
+}
 
+func TestAUserWhomTheNodeDoesNotKnowRunsNothing(t *testing.T) {
+	h := harness.NewSharedHost(t)
+	h.StartWorker("n", "--declare", "cpus=4")
 	for _, stranger := range []string{"no-such-user", "0"} {
 		h.As(stranger).Start("run", "touch", "public/ran").Exits(126).Says(fmt.Sprintf("%q: no such user", stranger))
 	}
@@ -87,7 +99,7 @@ func TestRootOpensNothingForAnotherUser(t *testing.T) {
 func TestUsersTasksAreKeptApart(t *testing.T) {
 	h := harness.NewSharedHost(t)
 	h.StartWorker("n", "--declare", "cpus=4")
-	gang := h.As("daemon").Start("run", "--gang", "--tasks", "1", "sh", "-c", `echo $ALLOT_SUPERVISOR > public/door; echo $$ > public/pid; `+harness.UntilReleased)
+	gang := h.As("daemon").Start("run", "--gang", "--tasks", "1", "sh", "-c", `echo $ALLOT_SUPERVISOR > public/socket; echo $$ > public/pid; `+harness.UntilReleased)
 	pid := h.AwaitPid("public/pid")
 
 	nobody := h.As("nobody")
@@ -95,7 +107,7 @@ func TestUsersTasksAreKeptApart(t *testing.T) {
 		"ls home/workers/n",
 		fmt.Sprintf("cat /proc/%d/environ", pid),
 		"kill -0 $PPID",
-		`ALLOT_SUPERVISOR=$(cat public/door) "$ALLOT_BIN" barrier`,
+		`ALLOT_SUPERVISOR=$(cat public/socket) "$ALLOT_BIN" barrier`,
 	} {
 		nobody.Allot("run", "sh", "-c", "! "+script)
 	}
@@ -151,12 +163,18 @@ func ownerOf(h *harness.SharedHost, name string) string {
 	return fmt.Sprintf("%d:%d", stat.Uid, stat.Gid)
 }
 
-func TestOrdinaryUsersOnRootsSocket(t *testing.T) {
+// newOpenSandbox returns a sandbox of root's in which every user may write.
+func newOpenSandbox(t *testing.T) *harness.Sandbox {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can act as other users")
 	}
 	s := harness.New(t)
 	s.Check(errors.Join(os.Chmod(s.Dir, 0o777|os.ModeSticky), os.Chmod(filepath.Dir(s.Dir), 0o711)))
+	return s
+}
+
+func TestRootsSocketKnowsEachCallerByUid(t *testing.T) {
+	s := newOpenSandbox(t)
 	s.StartServer()
 	s.StartWorker("n")
 	s.Allot("run", "echo", "root's own")
@@ -167,6 +185,13 @@ func TestOrdinaryUsersOnRootsSocket(t *testing.T) {
 	s.AsUnixUser(1_234_567, "logs", "1").Exits(1).Says("belongs to root")
 	s.AsUnixUser(1_234_567, "token", "list").Exits(1).Says("not an administrator")
 	s.AsUnixUser(1_234_567, "cancel", "last").Exits(0)
+}
+
+func TestOrdinaryUsersCannotUseRootsHome(t *testing.T) {
+	s := newOpenSandbox(t)
+	s.StartServer()
+	s.StartWorker("n")
+	s.Allot("run", "true")
 	for _, command := range []string{"up", "down", "server"} {
 		s.AsUnixUser(1_234_567, command).Exits(1).Says("belongs to root: run this as root")
 	}
@@ -176,8 +201,10 @@ func TestOrdinaryUsersOnRootsSocket(t *testing.T) {
 			t.Errorf("%s has mode %s", name, info.Mode())
 		}
 	}
+}
 
-	planted := s.OtherMachine("planted")
+func TestAClientRefusesASocketThatAnotherUserPlanted(t *testing.T) {
+	planted := newOpenSandbox(t)
 	planted.AsUnixUser(1_234_567, "server").Says("serving")
 	planted.Refuses(125, "belongs to another user", "run", "true")
 }

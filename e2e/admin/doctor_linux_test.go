@@ -30,22 +30,29 @@ func wantFinding(s *harness.Sandbox, finding doctor.Finding, status doctor.Statu
 	}
 }
 
-func TestDoctor(t *testing.T) {
+func TestDoctorStartsNoServer(t *testing.T) {
 	s := harness.New(t)
 	findings, _ := runDoctor(s, 0)
 	wantFinding(s, findings["server"], doctor.OK, "the first `allot run` starts one")
 	s.AssertNothingRuns()
+}
 
+func TestDoctorComparesVersionsAndClocks(t *testing.T) {
+	s := harness.New(t)
 	s.Allot("up")
 	release := harness.Query[struct{ Version string }](s, "version").Version
-	findings, _ = runDoctor(s, 0)
+	findings, _ := runDoctor(s, 0)
 	wantFinding(s, findings["server"], doctor.OK, "is also "+release)
 	wantFinding(s, findings["worker"], doctor.OK, "allot up")
 	wantFinding(s, findings["clock"], doctor.OK, "agrees")
 	if node := harness.Query[[]struct{ Version string }](s, "nodes")[0]; node.Version != release || !strings.Contains(s.Allot("nodes"), release) {
 		t.Errorf("the node's version is %q, want %q", node.Version, release)
 	}
+}
 
+func TestDoctorGivesAFixForAWrongAddressAndShowsNoToken(t *testing.T) {
+	s := harness.New(t)
+	s.Allot("up")
 	token := strings.TrimSpace(s.Allot("token", "create", "--worker"))
 	s.Allot("down")
 	for _, server := range []string{"unix://" + s.Path("none.sock"), token} {
@@ -63,7 +70,7 @@ func TestDoctorReachesAServerWithAWorkersToken(t *testing.T) {
 	wantFinding(l.Sandbox, findings["server"], doctor.OK, "is also")
 }
 
-func TestDoctorAsksTheDriver(t *testing.T) {
+func TestDoctorReportsTheDriversFaults(t *testing.T) {
 	cards := smitest.Cards(2)
 	cards[1].Says = map[string]string{"compute_mode": "Prohibited", "persistence_mode": "Disabled"}
 	h := harness.NewGPUHost(t, cards...)

@@ -24,9 +24,7 @@ func TestLogsHoldNoSecretAndNoForgedLine(t *testing.T) {
 			token := strings.TrimSpace(s.Allot("token", "create", "--metrics"))
 			s.Allot("run", "--env", "KEY=hunter2", "true", "hunter2")
 			s.Allot("node", "drain", "n", "--reason", forgery)
-			scraper := s.Command("jobs")
-			scraper.Env = append(slices.Clone(s.Env), "ALLOT_TOKEN="+token)
-			s.Launch(scraper).Exits(1).Says("a metrics token can only read /metrics")
+			s.WithEnv("ALLOT_TOKEN=" + token).Start("jobs").Exits(1).Says("a metrics token can only read /metrics")
 			for _, p := range []*harness.Process{worker, server} {
 				p.Signal(syscall.SIGTERM)
 				log := p.Exits(0).Stderr()
@@ -55,6 +53,10 @@ func TestTheLastErrorIsARecordToo(t *testing.T) {
 	if len(records) != 1 || records[0].Level != "ERROR" || !strings.Contains(records[0].Error, "missing.yaml") {
 		t.Errorf("got %+v", records)
 	}
+}
+
+func TestUnknownLogFlagsAreRefused(t *testing.T) {
+	s := harness.New(t)
 	s.Start("server", "--log-format", "xml").Exits(1).Says("write text or json")
 	s.Start("worker", "--log-level", "loud").Exits(1).Says("write debug, info, warn or error")
 }

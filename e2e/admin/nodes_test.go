@@ -30,7 +30,7 @@ func TestDrainWaitsAndOutlastsRestarts(t *testing.T) {
 	c.Allot("wait", "1", "2")
 }
 
-func TestDrainEvictsAndRemoveForgets(t *testing.T) {
+func TestANodeIsRemovedOnlyOnceDrainedAndStoppedOrByForce(t *testing.T) {
 	s := harness.New(t)
 	s.StartServer()
 	first := s.StartWorker("a")
@@ -79,7 +79,13 @@ func TestNodeWhereEveryLaunchFailsIsSetAside(t *testing.T) {
 		shown := s.Allot("nodes")
 		return strings.Contains(shown, "bad is set-aside: ") && strings.Contains(shown, "cannot start a supervisor")
 	})
+}
 
+func TestAJobThatFailsEverywhereSetsNoNodeAside(t *testing.T) {
+	s := harness.New(t)
+	s.StartServer()
+	s.StartWorker("a", "--declare", "cpus=4")
+	s.StartWorker("c", "--declare", "cpus=4")
 	s.Start("run", "--tasks", "100", "--retries", "2", "false").Exits(1)
 	if a, c := s.Node("a").State, s.Node("c").State; a != "ready" || c != "ready" {
 		t.Errorf("a job that fails everywhere left the nodes %s and %s", a, c)

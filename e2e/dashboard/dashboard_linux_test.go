@@ -24,7 +24,8 @@ const (
 	session = `localStorage.getItem("allot.session")`
 )
 
-func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
+// openOnTwoJobs signs in to a cluster of one GPU, which job 1 has while job 2 waits for it. It also returns the link that it used.
+func openOnTwoJobs(t *testing.T) (*browser, string) {
 	s := harness.New(t)
 	s.Allot("up", "--declare", "gpu=1", "--declare", "cpus=4")
 	s.Allot("run", "-d", "--gpu", "1", "--name", markup, "--env", "KEY=hush-hush", "sh", "-c", "exec sleep 600", markup, "caf\xe9")
@@ -39,7 +40,17 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.shows(".device a", markup)
 	b.holds("location.hash + document.cookie", "#/")
 	b.eval("window.loadedOnce = true")
+	return b, link
+}
 
+// wantTextOnly checks that the page has not been loaded again, and has shown the markup as text.
+func (b *browser) wantTextOnly() {
+	b.Helper()
+	b.holds(`[window.loadedOnce, window.ran, document.querySelectorAll("main script, main img").length]`, "true,,0")
+}
+
+func TestDashboardFindsAJobAndSaysWhyItWaits(t *testing.T) {
+	b, _ := openOnTwoJobs(t)
 	b.press("nav a", "Jobs")
 	b.shows("td a", markup)
 	b.eval(`dispatchEvent(new KeyboardEvent("keydown", {key: "/"}))`) // chromedp would type it even so
@@ -50,7 +61,11 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.shows(".notice", "Why it waits")
 	b.shows(".notice", "insufficient")
 	b.picture("waiting")
+	b.wantTextOnly()
+}
 
+func TestDashboardCancelsAJobOnceThatIsConfirmed(t *testing.T) {
+	b, _ := openOnTwoJobs(t)
 	b.visit("#/jobs/1")
 	b.shows("h1", markup)
 	b.shows("td code", markup+"' 'caf\ufffd'")
@@ -61,10 +76,16 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.do(chromedp.KeyEvent("\t\r"))
 	b.shows(".heading .pill", "cancelled")
 	b.holds("document.activeElement.id", "view")
-	if state := s.Show("1").State; state != "cancelled" {
+	b.wantTextOnly()
+	if state := b.Show("1").State; state != "cancelled" {
 		t.Errorf("job 1 is %s", state)
 	}
+}
 
+func TestDashboardFollowsALogThroughARestartOfTheServer(t *testing.T) {
+	b, _ := openOnTwoJobs(t)
+	s := b.Sandbox
+	s.Allot("cancel", "1")
 	b.visit("#/jobs/2")
 	b.shows(".heading .pill", "running")
 	b.shows("#log .stdout", markup)
@@ -83,8 +104,12 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.shows("#log", "done")
 	b.shows(".use", "of 1 GiB")
 	b.holds(`[log.scrollTop, getSelection().toString().trim(), document.activeElement.id, log.children.length, outage.textContent]`, "40,7,log,104,")
-	b.holds(`[window.loadedOnce, window.ran, document.querySelectorAll("main script, main img").length]`, "true,,0")
+	b.wantTextOnly()
+}
 
+func TestDashboardSessionLastsUntilSignOutAndItsLinkWorksOnce(t *testing.T) {
+	b, link := openOnTwoJobs(t)
+	b.visit("#/jobs/2")
 	b.do(chromedp.Reload())
 	b.shows("h1", "train")
 	b.visit("#/jobs/9")
@@ -94,7 +119,7 @@ func TestDashboardFollowsAJobAndCancelsAnother(t *testing.T) {
 	b.picture("signed-out")
 	b.open(link)
 	b.shows("main", "used up")
-	if secret := strings.TrimSpace(link[strings.Index(link, "=")+1:]); strings.Contains(s.Read("home/allot.log"), secret) {
+	if secret := strings.TrimSpace(link[strings.Index(link, "=")+1:]); strings.Contains(b.Read("home/allot.log"), secret) {
 		t.Error("the link is in the server's log")
 	}
 }
@@ -123,20 +148,23 @@ func TestDashboardWatchesAJobFromWaitingToDone(t *testing.T) {
 	s.Allot("run", "--output", "kept.txt", "echo", "hello")
 	b.visit("#/jobs/002?attempt=x&before=-1&outcome=constructor")
 	b.shows("#log", "its output goes to kept.txt")
+}
 
-	// One browser has one session, however many links its tabs have opened.
-	first, other := b.eval(session), &browser{Sandbox: s}
+func TestDashboardKeepsOneSessionForAllOfABrowsersTabs(t *testing.T) {
+	b, _ := openOnTwoJobs(t)
+	b.visit("#/jobs/2")
+	first, other := b.eval(session), &browser{Sandbox: b.Sandbox}
 	other.ctx, _ = chromedp.NewContext(b.ctx)
-	s.Check(chromedp.Do(other.ctx, chromedp.Navigate(strings.TrimSpace(s.Allot("dashboard")))))
+	b.Check(chromedp.Do(other.ctx, chromedp.Navigate(strings.TrimSpace(b.Allot("dashboard")))))
 	other.shows("h1", "Cluster")
 	other.holds(fmt.Sprintf(`fetch("allot.v1.AllotService/GetServer", {method: "POST", body: "{}",
 		headers: {"Content-Type": "application/json", Authorization: "Session %s"}}).then(r => r.status)`, first), "401")
-	b.shows("h1", "echo")
+	b.shows("h1", "train")
 	other.press("button", "Sign out")
 	b.shows("h1", "Sign in")
 }
 
-func TestDashboardOfARemoteUser(t *testing.T) {
+func TestDashboardLetsARemoteUserOnlyLook(t *testing.T) {
 	l := harness.New(t).StartTLSServer("")
 	l.StartWorker("n")
 	l.Allot("run", "-d", "sh", "-c", "echo private; "+harness.UntilReleased)
@@ -199,17 +227,22 @@ func TestOtherSitesGetNothingFromTheDashboard(t *testing.T) {
 	b.holds(fmt.Sprintf("(%s)('', 'cors')", cancel), "200")
 }
 
-func TestDashboardShowsAPoolAndFindsATask(t *testing.T) {
+func TestDashboardShowsAPool(t *testing.T) {
 	s := harness.New(t)
 	s.StartMesosPool("", "")
-	s.Allot("run", "-d", "--partition", "lent", "--cpus", "0.1", "--tasks", "17", "sh", "-c", harness.UntilReleased+`; echo "task $ALLOT_TASK"; [ $ALLOT_TASK != 3 ]`)
+	s.Allot("run", "-d", "--partition", "lent", "--cpus", "0.1", "--tasks", "17", "sh", "-c", harness.UntilReleased)
 	b := newBrowser(s)
 	b.open(s.Allot("dashboard"))
 	b.shows("[aria-label=Pools] tr", "1 / 4")
 	b.shows(".node", "pool lent")
 	b.picture("pools")
-	s.Release()
+}
 
+func TestDashboardFindsOneTaskAmongMany(t *testing.T) {
+	s := harness.New(t)
+	s.Start("run", "--tasks", "17", "sh", "-c", `echo "task $ALLOT_TASK"; [ $ALLOT_TASK != 3 ]`).Exits(1)
+	b := newBrowser(s)
+	b.open(s.Allot("dashboard"))
 	const tasks = `[...document.querySelectorAll(".attempt button")].map(e => e.textContent)`
 	b.visit("#/jobs/1")
 	b.shows(".heading .pill", "failed")

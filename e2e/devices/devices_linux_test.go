@@ -193,12 +193,12 @@ func TestAMDTaskGetsOneFilter(t *testing.T) {
 		t.Errorf("the tasks saw %q", got)
 	}
 	gang := h.Allot("run", "--gang", "--tasks", "2", "--gpu", "1", "printenv", "ROCR_VISIBLE_DEVICES")
-	if strings.Count(gang, "0,1\n") != 2 {
+	if !slices.Equal(harness.SortedLines(gang), []string{"0", "1"}) {
 		t.Errorf("a gang's members saw %q", gang)
 	}
 }
 
-func TestOperatorDrainsADeviceAndAScriptWithdrawsAnother(t *testing.T) {
+func TestATaskMovesOffADeviceThatIsDrainedOrThatAScriptWithdraws(t *testing.T) {
 	s := harness.New(t)
 	s.Write("health", "#!/bin/sh\ncat "+s.Path("sick")+"\n")
 	s.Write("sick", "")
@@ -221,7 +221,11 @@ func TestOperatorDrainsADeviceAndAScriptWithdrawsAnother(t *testing.T) {
 	awaitAttempts(s, "1", "evicted [0:1]", "lost [1:1]", "running [0:1]")
 }
 
-func TestColleaguesShareAHostWithPersonalClusters(t *testing.T) {
+// daemonID is the uid of the user daemon.
+const daemonID = 1
+
+// newHostOfColleagues returns a host of one GPU on which nobody and daemon each have a cluster, and a way to run allot as either.
+func newHostOfColleagues(t *testing.T) (*harness.GPUHost, func(uid uint32, args ...string) *harness.Process) {
 	if os.Geteuid() != 0 {
 		t.Skip("needs root, to run processes as other users")
 	}
@@ -235,10 +239,13 @@ func TestColleaguesShareAHostWithPersonalClusters(t *testing.T) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: id, Gid: id}}
 		return h.Launch(cmd)
 	}
-	const daemonID = 1
 	as(harness.NobodyID, "up").Exits(0)
 	as(daemonID, "up").Exits(0)
+	return h, as
+}
 
+func TestAPersonalClusterWaitsForAGPUThatAColleagueHolds(t *testing.T) {
+	h, as := newHostOfColleagues(t)
 	first := as(harness.NobodyID, "run", "--gpu", "0.5", "sh", "-c", "echo $$ > pid; "+harness.UntilReleased)
 	h.AwaitPid("pid")
 	second := as(daemonID, "run", "--gpu", "1", "test", "-e", "released")
@@ -252,7 +259,10 @@ func TestColleaguesShareAHostWithPersonalClusters(t *testing.T) {
 	for _, run := range []*harness.Process{first, second, third} {
 		run.Exits(0)
 	}
+}
 
+func TestPersonalClustersThatRaceForAGPUNeverOverlap(t *testing.T) {
+	_, as := newHostOfColleagues(t)
 	// Each races the other for every task. No two overlap, and none fails for losing.
 	const alone = "mkdir busy && sleep 0.02 && rmdir busy"
 	sweeps := []*harness.Process{as(harness.NobodyID, "run", "--tasks", "10", "--gpu", "1", "sh", "-c", alone), as(daemonID, "run", "--tasks", "10", "--gpu", "1", "sh", "-c", alone)}

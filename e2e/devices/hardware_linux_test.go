@@ -27,12 +27,12 @@ func hardwareBench(t *testing.T) gpuBench {
 	return gpuBench{s, []string{"python3", program}, func(int, int) {}}
 }
 
-func TestHardwareShares(t *testing.T) { hardwareBench(t).checkShares() }
+func TestHardwareTaskOverItsShareIsEnded(t *testing.T) { hardwareBench(t).checkShares() }
 
-func TestHardwareCardThatWasNotGiven(t *testing.T) { hardwareBench(t).checkIntruder() }
+func TestHardwareTaskOnACardThatItWasNotGivenIsEnded(t *testing.T) { hardwareBench(t).checkIntruder() }
 
-// TestHardwareMPSLimit also needs nvidia-cuda-mps-control, and a card of Volta or later.
-func TestHardwareMPSLimit(t *testing.T) {
+// TestHardwareMPSHoldsATaskToItsShare also needs nvidia-cuda-mps-control, and a card of Volta or later.
+func TestHardwareMPSHoldsATaskToItsShare(t *testing.T) {
 	b := hardwareBench(t)
 	_, _, _, total := b.useFirstCard()
 	// Its output goes to a file, since the daemon would keep a pipe open.

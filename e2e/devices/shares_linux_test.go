@@ -139,12 +139,12 @@ func standInBench(t *testing.T) (gpuBench, *smitest.Host) {
 	}}, host
 }
 
-func TestSharesOfAStandInGPU(t *testing.T) {
+func TestATaskOverItsGPUShareIsEnded(t *testing.T) {
 	bench, _ := standInBench(t)
 	bench.checkShares()
 }
 
-func TestStandInCardThatWasNotGiven(t *testing.T) {
+func TestATaskOnACardThatItWasNotGivenIsEnded(t *testing.T) {
 	bench, _ := standInBench(t)
 	bench.checkIntruder()
 }

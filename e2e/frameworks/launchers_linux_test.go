@@ -62,8 +62,8 @@ func expectTraining(t *testing.T, output string, processes, gpus int) {
 	}
 }
 
-// TestLaunchers needs the accelerate command on PATH, beside a Python with Lightning and JAX.
-func TestLaunchers(t *testing.T) {
+// TestEachFrameworkTrainsOnEveryGPUOfItsGang needs the accelerate command on PATH, beside a Python with Lightning and JAX.
+func TestEachFrameworkTrainsOnEveryGPUOfItsGang(t *testing.T) {
 	for _, c := range []struct {
 		name                   string
 		nodes, each, processes int // each is the GPUs of a member

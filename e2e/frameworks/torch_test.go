@@ -11,8 +11,8 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-// TestPyTorchAllReduce needs PyTorch's python and torchrun on PATH.
-func TestPyTorchAllReduce(t *testing.T) {
+// TestPyTorchAllReducesAcrossTwoNodes needs PyTorch's python and torchrun on PATH.
+func TestPyTorchAllReducesAcrossTwoNodes(t *testing.T) {
 	for launcher, test := range map[string]struct {
 		gpus string
 		want []string

@@ -11,8 +11,8 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-// TestGoInstall installs the commit that is checked out, as a user would from its remote.
-func TestGoInstall(t *testing.T) {
+// TestGoInstallGivesAWorkingProgram installs the commit that is checked out, as a user would from its remote.
+func TestGoInstallGivesAWorkingProgram(t *testing.T) {
 	const module = "github.com/allot/allot"
 	s := harness.New(t)
 	run := func(env []string, args ...string) string {

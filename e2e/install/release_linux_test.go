@@ -78,17 +78,11 @@ func buildRelease(s *harness.Sandbox, version string) {
 	}
 }
 
-func TestReleaseInstalls(t *testing.T) {
+func TestReleaseArchiveHoldsAStaticProgram(t *testing.T) {
 	s := harness.New(t)
-	buildRelease(s, "1.0.0-rc1")
 	buildRelease(s, "1.0.0")
 	m := newOverlay(s)
 	m.prints("cd 1.0.0; sha256sum --check SHA256SUMS", fmt.Sprintf("allot_1.0.0_%[1]s.deb: OK\nallot_1.0.0_linux_%[1]s.tar.gz: OK", runtime.GOARCH))
-	m.tryArchive()
-	m.tryPackage()
-}
-
-func (m *overlay) tryArchive() {
 	folder := "allot_1.0.0_linux_" + runtime.GOARCH
 	m.prints("tar -xf 1.0.0/*.tar.gz; install "+folder+"/allot /usr/local/bin; allot version", "allot v1.0.0")
 	m.prints("allot run --local --declare gpu=1 --gpu 0.5 printenv ALLOT_GPU_SHARE ALLOT_BIN; rm /usr/local/bin/allot", "0.5\n/usr/local/bin/allot")
@@ -100,7 +94,11 @@ func (m *overlay) tryArchive() {
 	}
 }
 
-func (m *overlay) tryPackage() {
+func TestReleasePackageInstallsUpgradesAndGoes(t *testing.T) {
+	s := harness.New(t)
+	buildRelease(s, "1.0.0-rc1")
+	buildRelease(s, "1.0.0")
+	m := newOverlay(s)
 	const noServices = "! systemctl is-active allot-server && ! systemctl is-active allot-worker"
 	m.prints("dpkg --install 1.0.0-rc1/*.deb >&2; allot version; "+noServices, "allot v1.0.0-rc1")
 	m.prints("find /etc/systemd -name 'allot*'; stat -c %a /etc/allot/worker.env", "600")

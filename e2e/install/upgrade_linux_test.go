@@ -53,9 +53,7 @@ func (c *installation) install(program string) {
 }
 
 func (c *installation) run(env []string, args ...string) *harness.Process {
-	cmd := c.Program(c.Path("allot"), args...)
-	cmd.Env = slices.Concat(cmd.Env, env)
-	return c.Launch(cmd)
+	return c.Launch(c.WithEnv(env...).Program(c.Path("allot"), args...))
 }
 
 func (c *installation) startServer() *harness.Process {

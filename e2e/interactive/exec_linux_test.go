@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-func TestExecIsBesideTheTaskAndEndsWithIt(t *testing.T) {
+func TestExecRunsInTheTasksEnvironment(t *testing.T) {
 	c := harness.New(t).StartRemoteCluster("detached_limit: 2s")
 	const describe = `id; pwd; umask; env | grep -v '^_=' | sort; cat /proc/self/cgroup /proc/self/limits`
 	c.Laptop.Allot("run", "-d", "--tasks", "2", "--gpu", "0.5", "--memory", "200Mi", "--cwd", "tmp", "--env", "MINE={index}", "sh", "-c", "("+describe+") > ../draft$MINE; mv ../draft$MINE ../task$MINE; cd ..; "+harness.UntilReleased)
@@ -19,6 +19,10 @@ func TestExecIsBesideTheTaskAndEndsWithIt(t *testing.T) {
 		t.Errorf("the task has\n%s\nbut the command\n%s", c.Read("task1"), beside)
 	}
 	c.Laptop.Start("exec", "1", "printenv", "ALLOT_TASK").Exits(0).Says("this is task 1.0")
+}
+
+func TestExecPassesOnStreamsAndExitCodes(t *testing.T) {
+	c := startTask(t)
 	if run := c.Laptop.StartWithInput(strings.NewReader("in"), "exec", "1.0", "-i", "sh", "-c", "cat; echo err >&2; exit 5").Exits(5); run.Stdout() != "in" || run.Stderr() != "err\n" {
 		t.Errorf("%s", run)
 	}
@@ -26,19 +30,33 @@ func TestExecIsBesideTheTaskAndEndsWithIt(t *testing.T) {
 	c.Laptop.StartWithInput(strings.NewReader("no end of line"), "exec", "-t", "1.0", "wc", "-c").Exits(0).Says("14")
 	c.Laptop.Refuses(127, "command not found", "exec", "1.0", "no-such-program")
 	c.Laptop.Refuses(125, "no task 2", "exec", "1.2", "true")
+}
 
+func TestExecEndsWithItsClient(t *testing.T) {
+	c := startTask(t)
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		name := strconv.Itoa(int(sig))
-		run := c.Laptop.Start("exec", "1.0", "sh", "-c", "echo $$ > ../"+name+"; exec sleep 600")
+		run := c.Laptop.Start("exec", "1.0", "sh", "-c", "echo $$ > "+name+"; exec sleep 600")
 		pid := c.AwaitPid(name)
 		run.Signal(sig)
 		c.Await("the command to be hung up", func() bool { return !harness.Alive(pid) })
 	}
+}
+
+func TestExecEndsWithItsTask(t *testing.T) {
+	c := startTask(t)
 	last := c.Laptop.Start("exec", "1.0", "sh", "-c", "echo up; exec sleep 600").Says("up")
 	c.Release()
 	last.Exits(143)
 	c.Allot("wait", "1")
 	c.Laptop.Refuses(125, "job 1 is not running: the job succeeded", "exec", "1", "true")
+}
+
+// startTask returns a cluster on which job 1 runs until it is released.
+func startTask(t *testing.T) *harness.RemoteCluster {
+	c := harness.New(t).StartRemoteCluster("detached_limit: 2s")
+	c.Laptop.Start("run", "sh", "-c", "echo up; "+harness.UntilReleased).Says("up")
+	return c
 }
 
 func TestAttachShowsAnyJobsRecentOutput(t *testing.T) {

@@ -59,11 +59,11 @@ func echo(s *harness.Sandbox, conn net.Conn, word string) {
 	}
 }
 
-func TestForward(t *testing.T) {
+func TestForwardedConnectionsOutlastTheServer(t *testing.T) {
 	c := harness.New(t).StartRemoteCluster("")
 	port := echoServer(c.Sandbox)
 	c.Laptop.Allot("run", "-d", "sh", "-c", harness.UntilReleased)
-	forward, address := startForward(c.Laptop, "1", port)
+	_, address := startForward(c.Laptop, "1", port)
 	if !strings.HasPrefix(address, "127.0.0.1:") {
 		t.Errorf("it listens on %s", address)
 	}
@@ -85,7 +85,11 @@ func TestForward(t *testing.T) {
 	c.RestartServer()
 	all.Wait()
 	echo(c.Sandbox, kept, "after")
+}
 
+func TestForwardSaysWhenNothingAnswers(t *testing.T) {
+	c := harness.New(t).StartRemoteCluster("")
+	c.Laptop.Allot("run", "-d", "sh", "-c", harness.UntilReleased)
 	// A socket that is bound and does not listen refuses, and keeps others off its port.
 	deaf, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	c.Check(err)
@@ -98,10 +102,22 @@ func TestForward(t *testing.T) {
 		defer conn.Close()
 	}
 	refused.Says("nothing answers at localhost:")
+}
 
+func TestForwardRefusesWrongPortsAndHosts(t *testing.T) {
+	c := harness.New(t).StartRemoteCluster("")
+	c.Laptop.Allot("run", "-d", "sh", "-c", harness.UntilReleased)
+	port := echoServer(c.Sandbox)
 	c.Laptop.Refuses(1, "only the task's own host", "forward", "1", "80:elsewhere.invalid:80")
 	c.Laptop.Refuses(1, "from 1 to 65535", "forward", "1", "65536")
 	c.Laptop.Refuses(1, "runs on this machine", "forward", "1", port+":"+port)
+}
+
+func TestForwardEndsWithItsJob(t *testing.T) {
+	c := harness.New(t).StartRemoteCluster("")
+	c.Laptop.Allot("run", "-d", "sh", "-c", harness.UntilReleased)
+	port := echoServer(c.Sandbox)
+	forward, _ := startForward(c.Laptop, "1", port)
 	c.Release()
 	forward.Says("job 1 has ended").Exits(0)
 	c.Laptop.Refuses(1, "job 1 has ended", "forward", "1", port)

@@ -121,8 +121,10 @@ func TestAPipesJobSurvivesItsClient(t *testing.T) {
 	if out := c.Laptop.StartWithInput(strings.NewReader("two\n"), "attach", "1").Exits(4).Stdout(); out != "got one\n"+strings.Repeat("\x00", 3000000)+"got two\n" {
 		t.Errorf("attach printed %d bytes: %.40q", len(out), out)
 	}
+}
 
-	// Nor does a job wait for a client that has hung up, or end any later for one that was killed.
+func TestAJobDoesNotWaitForAClientThatHasGone(t *testing.T) {
+	c := harness.New(t).StartRemoteCluster("")
 	for sig, size := range map[syscall.Signal]string{syscall.SIGHUP: "3000000", syscall.SIGKILL: "100"} {
 		run := c.Laptop.Start("run", "-i", "sh", "-c", "cat; echo up; until [ -e go"+size+" ]; do sleep 0.05; done; head -c "+size+" /dev/zero").Says("up")
 		run.Signal(sig)

@@ -18,7 +18,7 @@ func shell(flags ...string) []string {
 	return append(append([]string{"run", "-it"}, flags...), "bash", "--norc", "--noprofile")
 }
 
-func TestAShellFeelsLikeSSH(t *testing.T) {
+func TestAShellHasARawTerminalWithJobControl(t *testing.T) {
 	c := harness.New(t).StartRemoteCluster("")
 	sh := c.Laptop.StartOnScreen(shell("--gpu", "1")...)
 	sh.Ask(`echo "<$TERM $CUDA_VISIBLE_DEVICES $(stty size)>"; tty`, "<vt220 0 24 60>\r\n/dev/pts/")
@@ -36,7 +36,10 @@ func TestAShellFeelsLikeSSH(t *testing.T) {
 	if !strings.Contains(c.Allot("logs", "1"), "code 130") {
 		t.Error("the log lacks the session")
 	}
+}
 
+func TestACommandOnATerminalGetsItsSizeAndType(t *testing.T) {
+	c := harness.New(t).StartRemoteCluster("")
 	brief := c.Laptop.StartOnScreen("run", "-t", "--clean-env", "sh", "-c", "stty size; echo $TERM ${COLUMNS:-unset}")
 	brief.Expect("24 60\r\nvt220 unset\r\n").Ends(0)
 	c.Laptop.StartOnScreen("run", "-it", "no-such-program").Expect("command not found").Ends(127)
@@ -108,7 +111,7 @@ func TestADesertedShellEndsAndFreesItsGPU(t *testing.T) {
 	}
 }
 
-func TestAShellBesideATask(t *testing.T) {
+func TestExecOpensAShellBesideATask(t *testing.T) {
 	c := harness.New(t).StartRemoteCluster("")
 	c.Laptop.Allot("run", "-d", "--gpu", "0.5", "--grace", "10m", "--env", "PS1=ready> ", "--env", "SHELL=/not/here", "sh", "-c", harness.UntilReleased)
 	c.Write(".bashrc", "PS1='ready> '")

@@ -10,14 +10,19 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-func TestNodesAreWatchedAcrossARestart(t *testing.T) {
-	const leave = "\x1b[?25h\x1b[?1049l"
+// leave shows the cursor again, and leaves the alternate screen.
+const leave = "\x1b[?25h\x1b[?1049l"
+
+func TestNodesAreInColourOnATerminal(t *testing.T) {
 	s := harness.New(t)
-	s.Env = append(s.Env, "NO_COLOR=")
+	s.Allot("up", "--declare", "gpu=2", "--declare", "cpus=8")
+	s.WithEnv("NO_COLOR=").StartOnScreen("nodes").Expect("\x1b[2m....").Ends(0)
+}
+
+func TestNodesAreWatchedAcrossARestart(t *testing.T) {
+	s := harness.New(t)
 	server := s.StartServer()
 	s.StartWorker("n", "--declare", "gpu=2", "--declare", "cpus=8")
-	s.StartOnScreen("nodes").Expect("\x1b[2m....").Ends(0)
-
 	s.Env = append(s.Env, "NO_COLOR=1")
 	board := s.StartOnScreen("nodes", "--watch").Expect("\x1b[?1049h").Expect("2 GPUs: 2 free")
 	piped := s.Start("nodes", "--watch").Says("gpu 2/2")
@@ -34,9 +39,13 @@ func TestNodesAreWatchedAcrossARestart(t *testing.T) {
 	if strings.Contains(piped.Stdout(), "\x1b") || strings.Contains(board.String(), "\x1b[2m") {
 		t.Errorf("escapes in %q, or colour in %q", piped.Stdout(), board)
 	}
+}
 
+func TestAWatchGivesTheTerminalBackOnEachSignal(t *testing.T) {
+	s := harness.New(t)
+	s.Allot("up")
 	s.StartOnScreen("nodes", "-w").Expect("q quits").Press("\x03").Expect(leave).Ends(130)
-	board = s.StartOnScreen("nodes", "-w").Expect("q quits").Press("\x1a").Expect(leave)
+	board := s.StartOnScreen("nodes", "-w").Expect("q quits").Press("\x1a").Expect(leave)
 	s.Await("the terminal to be handed back", board.Restored)
 	s.Await("the watch to stop", func() bool {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", board.Pid))

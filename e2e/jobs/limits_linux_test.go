@@ -47,7 +47,7 @@ func hoard(mib int) string {
 	return fmt.Sprintf("dd if=/dev/zero bs=%dM count=1 2>/dev/null | sleep 600", mib)
 }
 
-func TestMemoryLimit(t *testing.T) {
+func TestATaskOverItsMemoryIsKilledAndItsNeighbourSpared(t *testing.T) {
 	asEachUser(t, func(s *harness.Sandbox, run func(...string) *harness.Process, held string) {
 		// What it reads passes through more memory than it asked for.
 		s.Write("file", "")
@@ -73,8 +73,13 @@ func TestMemoryLimit(t *testing.T) {
 		if use := s.Measured("1", harness.HasEnded).Use; use.PeakMemory < 40 || use.PeakMemory > 60 || use.CPUSeconds <= 0 {
 			s.Errorf("the neighbour used %+v", use)
 		}
+	})
+}
+
+func TestATaskWithNoMemoryLimitIsStillMeasured(t *testing.T) {
+	asEachUser(t, func(s *harness.Sandbox, run func(...string) *harness.Process, _ string) {
 		run("run", "dd", "if=/dev/zero", "of=/dev/null", "bs=200M", "count=1").Exits(0)
-		s.WantShown("3", ` (19|20|21)\dMi, no limit`)
+		s.WantShown("1", ` (19|20|21)\dMi, no limit`)
 	})
 }
 

@@ -32,17 +32,6 @@ func startWithTinyLogs(s *harness.Sandbox) (server *harness.Process) {
 	return server
 }
 
-// startIntoPipe starts allot, and returns the other end of its stdout.
-func startIntoPipe(s *harness.Sandbox, args ...string) (*harness.Process, *os.File) {
-	r, w, err := os.Pipe()
-	s.Check(err)
-	defer w.Close()
-	s.Cleanup(func() { r.Close() })
-	cmd := s.Command(args...)
-	cmd.Stdout = w
-	return s.Launch(cmd), r
-}
-
 func TestAPipedRunGetsEveryByteWhateverTheCap(t *testing.T) {
 	s := harness.New(t)
 	startWithTinyLogs(s)
@@ -52,7 +41,14 @@ func TestAPipedRunGetsEveryByteWhateverTheCap(t *testing.T) {
 			t.Errorf("got %d bytes that are not the first %d", len(got), size)
 		}
 	}
-	logs := s.Start("logs", "3").Exits(1)
+}
+
+func TestACutLogSaysHowManyBytesAreMissing(t *testing.T) {
+	s := harness.New(t)
+	startWithTinyLogs(s)
+	s.Allot("run", "sh", "-c", counting)
+	want := counted()
+	logs := s.Start("logs", "1").Exits(1)
 	before, _, _ := strings.Cut(logs.Stderr(), " bytes are missing")
 	missing, _ := strconv.Atoi(before[strings.LastIndexByte(before, ' ')+1:])
 	mark := "\n[allot: " + strconv.Itoa(missing) + " bytes of output were cut here]\n"
@@ -64,7 +60,7 @@ func TestAPipedRunGetsEveryByteWhateverTheCap(t *testing.T) {
 func TestASlowReaderMakesTheTaskWaitThroughARestartOfTheServer(t *testing.T) {
 	s := harness.New(t)
 	server := startWithTinyLogs(s)
-	run, stdout := startIntoPipe(s, "run", "sh", "-c", counting+"; touch done")
+	run, stdout := s.StartPiped(nil, "run", "sh", "-c", counting+"; touch done")
 	got := make([]byte, 1<<20)
 	_, err := io.ReadFull(stdout, got)
 	s.Check(err)
@@ -85,7 +81,7 @@ func TestASlowReaderGetsWhatATeeHoldsAfterTheTaskExits(t *testing.T) {
 	s := harness.New(t)
 	startWithTinyLogs(s)
 	// The sort has taken in everything, and printed nothing, by the time that the script exits.
-	run, stdout := startIntoPipe(s, "run", "--grace", "5s", "bash", "-c", "exec > >(sort -n | tee log); "+counting)
+	run, stdout := s.StartPiped(nil, "run", "--grace", "5s", "bash", "-c", "exec > >(sort -n | tee log); "+counting)
 	got := make([]byte, 1)
 	_, err := io.ReadFull(stdout, got)
 	s.Check(err)
@@ -103,7 +99,7 @@ func TestAClientThatGoesLeavesTheTaskFree(t *testing.T) {
 		t.Run(sig.String(), func(t *testing.T) {
 			s := harness.New(t)
 			startWithTinyLogs(s)
-			run, stdout := startIntoPipe(s, "run", "sh", "-c", counting)
+			run, stdout := s.StartPiped(nil, "run", "sh", "-c", counting)
 			_, err := io.CopyN(io.Discard, stdout, 1<<20)
 			s.Check(err)
 			run.Signal(sig)
@@ -115,7 +111,7 @@ func TestAClientThatGoesLeavesTheTaskFree(t *testing.T) {
 func TestAStuckReaderDoesNotCostAStoppedTaskItsGrace(t *testing.T) {
 	s := harness.New(t)
 	startWithTinyLogs(s)
-	_, stdout := startIntoPipe(s, "run", "--grace", "10m", "sh", "-c", "trap '"+counting+"; echo saved > checkpoint; exit' TERM; "+counting+" & wait")
+	_, stdout := s.StartPiped(nil, "run", "--grace", "10m", "sh", "-c", "trap '"+counting+"; echo saved > checkpoint; exit' TERM; "+counting+" & wait")
 	_, err := io.CopyN(io.Discard, stdout, 1<<20)
 	s.Check(err)
 	s.Allot("cancel", "1")
@@ -125,7 +121,7 @@ func TestAStuckReaderDoesNotCostAStoppedTaskItsGrace(t *testing.T) {
 func TestARunOfSeveralTasksFailsIfBytesAreMissing(t *testing.T) {
 	s := harness.New(t)
 	startWithTinyLogs(s)
-	run, stdout := startIntoPipe(s, "run", "--tasks", "2", "head", "-c", "20000000", "/dev/zero")
+	run, stdout := s.StartPiped(nil, "run", "--tasks", "2", "head", "-c", "20000000", "/dev/zero")
 	s.Await("the job", func() bool { return s.Command("wait", "1").Run() == nil })
 	_, err := io.Copy(io.Discard, stdout)
 	s.Check(err)

@@ -122,7 +122,7 @@ func busyboxImage() string { return cmp.Or(os.Getenv("ALLOT_TEST_IMAGE"), "busyb
 
 func inBusybox(script string) []string { return []string{"--", "busybox", "sh", "-c", script} }
 
-func TestKubernetesLendsWorkers(t *testing.T) {
+func TestKubernetesProvisionsAndReplacesWorkers(t *testing.T) {
 	k := newKube(t)
 	checkProvisioning(k.Sandbox, k.engine("{cpus: 0.4, memory: 512Mi, gpu: 2}", busyboxImage()))
 	k.awaitNothingLeft()

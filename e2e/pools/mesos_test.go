@@ -42,7 +42,7 @@ func TestMesosOfferOneMegabyteShortIsDeclined(t *testing.T) {
 	s.WantAttempts("1", tasks[0].Name+":succeeded")
 }
 
-func TestMesosLendsWorkers(t *testing.T) {
+func TestMesosProvisionsAndReplacesWorkers(t *testing.T) {
 	s := harness.New(t)
 	master := s.StartMesos(mesostest.Options{Principal: "allot", Secret: "sesame"})
 	s.Write("secret", "sesame\n")

@@ -30,13 +30,17 @@ func TestABorrowedWorkerOffersItsSizeAndIsShown(t *testing.T) {
 	shown := harness.Query[[]struct {
 		Name, Engine, State string
 		Worker              map[string]int
-		Workers             []struct{ Name string }
 	}](s, "pools")[0]
 	if shown.Name != "lent" || shown.Engine != "mesos" || shown.State != "ready" || !maps.Equal(shown.Worker, map[string]int{"cpus": 2, "memory_mib": 1024, "gpu": 1}) {
 		t.Errorf("the pool is %+v", shown)
 	}
+}
 
-	drain := s.Start("node", "drain", shown.Workers[0].Name).Says("waiting for")
+func TestADrainedBorrowedWorkerLeavesNothingBehind(t *testing.T) {
+	s := harness.New(t)
+	s.StartMesosPool("", "")
+	s.Start("run", "--partition", "lent", "sh", "-c", "echo started; "+harness.UntilReleased).Says("started")
+	drain := s.Start("node", "drain", harness.Query[[]struct{ Workers []struct{ Name string } }](s, "pools")[0].Workers[0].Name).Says("waiting for")
 	s.Release()
 	drain.Exits(0)
 	s.Await("the worker and its files to go", func() bool { return len(harness.ProcessesIn(s.Dir)) == 1 && len(s.List("tmp")) == 0 })
@@ -57,6 +61,11 @@ func TestATaskInAContainerGetsTheImagesEnvironment(t *testing.T) {
 	if got := s.Allot("run", "--partition", "lent", "--cwd", "/usr", "pwd"); got != "/usr\n" {
 		t.Errorf("ran in %q", got)
 	}
+}
+
+func TestASnapshotReachesATaskInAContainer(t *testing.T) {
+	s := harness.New(t)
+	s.StartMesosPool("", "image: example/torch, allot_path: "+harness.Binary)
 	s.Check(os.Mkdir(s.Path("code"), 0o700))
 	s.Write("code/greeting", "hello\n")
 	run := s.Command("run", "--partition", "lent", "--snapshot", "cat", "greeting")

@@ -76,7 +76,7 @@ func newSlurmSandbox(t *testing.T) *harness.Sandbox {
 	return s
 }
 
-func TestSlurmLendsWorkers(t *testing.T) {
+func TestSlurmProvisionsAndReplacesWorkers(t *testing.T) {
 	s := newSlurmSandbox(t)
 	checkProvisioning(s, slurmEngine(s, "time: 1h"))
 }

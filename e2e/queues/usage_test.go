@@ -22,7 +22,15 @@ type replayed struct {
 	}
 }
 
-func TestThePastIsSummedAndReplayed(t *testing.T) {
+type attempt struct {
+	Stage          string
+	Task           int
+	Devices        map[string]map[string]float64
+	Started, Ended time.Time
+}
+
+// runThreeJobs returns their attempts by job name, stage and task, and the GPU-hours of all.
+func runThreeJobs(t *testing.T) (*harness.Sandbox, map[string]attempt, float64) {
 	s := harness.New(t)
 	s.Write("server.yaml", "queues: [default, research]")
 	s.Write("job.yaml", `
@@ -41,12 +49,6 @@ stages:
 	s.Release()
 	s.Allot("wait", "1-3")
 
-	type attempt struct {
-		Stage          string
-		Task           int
-		Devices        map[string]map[string]float64
-		Started, Ended time.Time
-	}
 	gpuHours, ran := 0.0, map[string]attempt{}
 	for _, id := range []string{"1", "2", "3"} {
 		j := harness.Query[struct {
@@ -60,6 +62,11 @@ stages:
 			}
 		}
 	}
+	return s, ran, gpuHours
+}
+
+func TestUsageSumsTheAttemptsOfAPeriod(t *testing.T) {
+	s, _, gpuHours := runThreeJobs(t)
 	type sum struct {
 		Jobs, Attempts, Waits int
 		GPUHours              float64 `json:"gpu_hours"`
@@ -76,7 +83,10 @@ stages:
 	s.Start("usage", "--until", "1h").Exits(0).Says("Nothing ran")
 	s.Start("usage", "--since", "0001-01-01", "--until", "9999-12").Exits(0).Says("(all)").Says("more than 90d ago may have been removed")
 	s.Start("usage", "--since", "1h", "--until", "2h").Exits(1).Says("the period is empty")
+}
 
+func TestThePastIsReplayedAsItRan(t *testing.T) {
+	s, ran, _ := runThreeJobs(t)
 	scenario := s.Allot("usage", "--scenario")
 	if strings.Contains(scenario, "hunter2") || strings.Contains(scenario, "sleep") {
 		t.Errorf("a command or a value is in\n%s", scenario)
@@ -97,7 +107,11 @@ stages:
 	if got := strings.Join(order, " "); got != "first.main pipeline.sweep pipeline.sweep pipeline.fit pipeline.fit urgent.main" {
 		t.Errorf("replayed in the order %s", got)
 	}
+}
 
+func TestAReplayComparesThePastWithAChange(t *testing.T) {
+	s, _, _ := runThreeJobs(t)
+	s.Write("past.yaml", s.Allot("usage", "--scenario"))
 	more := harness.Query[struct{ Before, After replayed }](s, "simulate", "past.yaml", "--add-gpus", "8")
 	if more.Before.Summary.GPUs != 2 || more.After.Summary.GPUs != 10 || more.After.Attempts[1].Start >= more.Before.Attempts[1].Start {
 		t.Errorf("with more GPUs: %+v", more)

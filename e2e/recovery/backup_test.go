@@ -8,9 +8,16 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-func TestRestoringABackup(t *testing.T) {
+func TestABackupNeedsADatabaseAndANewFile(t *testing.T) {
 	s := harness.New(t)
 	s.Start("server", "backup", "copy.db").Says("there is no SQLite database")
+	s.StartServer()
+	s.Allot("server", "backup", "copy.db")
+	s.Start("server", "backup", "copy.db").Says("never replaces")
+}
+
+func TestARestoredBackupIsReconciledWithWhatRanSince(t *testing.T) {
+	s := harness.New(t)
 	server := s.StartServer()
 	s.StartWorker("n", "--declare", "cpus=4")
 	s.Allot("run", "echo", "first")
@@ -19,7 +26,6 @@ func TestRestoringABackup(t *testing.T) {
 	s.AwaitPid("spanning")
 	s.AwaitPid("brief")
 	s.Allot("server", "backup", "copy.db")
-	s.Start("server", "backup", "copy.db").Says("never replaces")
 	s.Write("copied", "")
 	s.Allot("wait", "3")
 	s.Start("run", "sh", "-c", "echo $$ > later; echo forgotten; "+harness.UntilReleased).Says("forgotten").Crash()

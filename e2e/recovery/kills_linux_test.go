@@ -21,7 +21,7 @@ const (
 		`[ $((ALLOT_TASK % 50)) != 7 ] || sleep 0.05; echo "end $me" >> record`
 )
 
-func TestAHundredKillsDuringTwentyThousandTasks(t *testing.T) {
+func TestEachTaskRunsOnceThroughAHundredKills(t *testing.T) {
 	t.Run("SQLite", func(t *testing.T) { killAtRandom(harness.NewServerGroup(harness.New(t), 1, "", "")) })
 	t.Run("PostgreSQL", func(t *testing.T) {
 		killAtRandom(harness.NewServerGroup(harness.New(t), 2, pgtest.Start(t).NewDatabase(), "log_dir: logs"))

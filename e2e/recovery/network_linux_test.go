@@ -37,7 +37,7 @@ func (m machine) ip(command string) {
 	m.start(append([]string{"ip"}, strings.Fields(command)...)...).Exits(0)
 }
 
-func TestWorkerCutOffFromTheNetwork(t *testing.T) {
+func TestAWorkerThatIsCutOffObeysOnDisconnect(t *testing.T) {
 	for _, onDisconnect := range []string{"pause", "continue", "stop"} {
 		t.Run(onDisconnect, func(t *testing.T) {
 			s := harness.New(t)

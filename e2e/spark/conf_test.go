@@ -18,8 +18,8 @@ type sparkSettings struct {
 	Overhead int    `json:"memory_overhead_mib"`
 }
 
-// TestSparkConfCases compares dry runs with what Spark 4.1.2 did.
-func TestSparkConfCases(t *testing.T) {
+// TestDryRunsReadSettingsAsSparkDoes compares dry runs with what Spark 4.1.2 did.
+func TestDryRunsReadSettingsAsSparkDoes(t *testing.T) {
 	differences := map[string]sparkSettings{
 		"old-count-spelling":             {OK: true, Slots: 2, Limiting: "gpu"},
 		"driver-amount-without-script":   {OK: true, Slots: 8, Limiting: "cpus"},

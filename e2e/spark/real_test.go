@@ -45,8 +45,8 @@ func TestRealSparkEndsWithItsApplication(t *testing.T) {
 	assertNoSparkIsLeft(s)
 }
 
-// TestRealSpark ends with a barrier stage, after which Spark 3.5.5 leaves a thread behind.
-func TestRealSpark(t *testing.T) {
+// TestRealSparkRunsEachTaskOnItsExecutorsGPU ends with a barrier stage, after which Spark 3.5.5 leaves a thread behind.
+func TestRealSparkRunsEachTaskOnItsExecutorsGPU(t *testing.T) {
 	s := harness.New(t)
 	startRealSpark(s)
 	s.StartWorker("a", "--declare", "gpu=2,3", "--declare", "cpus=4", "--declare", "memory=8Gi")

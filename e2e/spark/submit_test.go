@@ -45,15 +45,20 @@ func newSparkSandbox(t *testing.T, application string) *harness.Sandbox {
 	return s
 }
 
-func TestSparkGang(t *testing.T) {
-	s := newSparkSandbox(t, `printf '[%s]' "$@"; `+harness.UntilReleased+`; exit 7`)
+// startApplication submits an application that prints its arguments, and exits with 7 once it is released.
+func startApplication(t *testing.T) (s *harness.Sandbox, submit *harness.Process, driver, master sparkProcess, workers []sparkProcess) {
+	s = newSparkSandbox(t, `printf '[%s]' "$@"; `+harness.UntilReleased+`; exit 7`)
 	s.Write("spark/conf/spark-defaults.conf", "spark.hadoop.password hunter2\nspark.master yarn\n")
 	s.Write("spark/conf/spark-env.sh", "SPARK_EXECUTOR_MEMORY=2g SPARK_LOCAL_IP=0.0.0.0 SPARK_MASTER_OPTS=-Dx CUDA_VISIBLE_DEVICES=0,1,2")
 	args := []string{"app.py", "{index}", "{{index}}", "", "a b", "--json"}
-	submit := s.Start(slices.Concat(sparkGPUs, []string{"--class", "Main"}, args)...).Says("[--json]")
+	submit = s.Start(slices.Concat(sparkGPUs, []string{"--class", "Main"}, args)...).Says("[--json]")
+	workers = []sparkProcess{awaitSpark(s, "Worker-1-1"), awaitSpark(s, "Worker-2-1")}
+	return s, submit, awaitSpark(s, "Submit-0-1"), awaitSpark(s, "Master-0-1"), workers
+}
 
-	driver, master, workers := awaitSpark(s, "Submit-0-1"), awaitSpark(s, "Master-0-1"), []sparkProcess{awaitSpark(s, "Worker-1-1"), awaitSpark(s, "Worker-2-1")}
-	secret, url := driver.Conf["spark.authenticate.secret"], "spark://127.0.0.1:"+master.flag("--port")
+func TestEachSparkProcessGetsItsGPUAndItsSettings(t *testing.T) {
+	s, _, driver, master, workers := startApplication(t)
+	url := "spark://127.0.0.1:" + master.flag("--port")
 	attempts := s.Show("1").Attempts
 	for rank, p := range []sparkProcess{driver, workers[0], workers[1]} {
 		component := map[bool]string{true: "driver", false: "worker"}[rank == 0]
@@ -71,7 +76,11 @@ func TestSparkGang(t *testing.T) {
 		master.Conf["spark.master.rest.enabled"]}; !slices.Equal(got, []string{"2", "2048m", "Main", "hunter2", "false"}) {
 		t.Errorf("Spark was given %q", got)
 	}
+}
 
+func TestSparkProcessesShareASecretThatShowsNowhere(t *testing.T) {
+	s, submit, driver, master, workers := startApplication(t)
+	secret := driver.Conf["spark.authenticate.secret"]
 	for _, p := range append(workers, driver, master) {
 		if p.Conf["spark.authenticate"] != "true" || p.Conf["spark.authenticate.secret"] != secret || p.Modes[0] != 0o600 || p.Modes[1] != 0o700 {
 			t.Errorf("%q has %v, in a file and folder of modes %v", p.Args, p.Conf, p.Modes)
@@ -81,11 +90,18 @@ func TestSparkGang(t *testing.T) {
 	if len(secret) < 20 || strings.Contains(visible, secret) || strings.Contains(visible, "hunter2") {
 		t.Errorf("the secret %q or a password shows in %s", secret, visible)
 	}
+}
 
+func TestALostExecutorIsReplacedByItself(t *testing.T) {
+	s, _, driver, _, workers := startApplication(t)
 	s.Crash(workers[0].Pid)
 	if replacement := awaitSpark(s, "Worker-1-2"); replacement.Resources != workers[0].Resources || !harness.Alive(workers[1].Pid) || !harness.Alive(driver.Pid) {
 		t.Errorf("the executor was not replaced by itself: %v", s.Show("1"))
 	}
+}
+
+func TestSparkSubmitEndsWithTheDriversOutputAndExitCode(t *testing.T) {
+	s, submit, _, _, _ := startApplication(t)
 	s.Release()
 	if diff := cmp.Diff("[{index}][{{index}}][][a b][--json]", submit.Exits(7).Says("--master yarn").Stdout()); diff != "" {
 		t.Errorf("stdout (-want +got):\n%s", diff)
@@ -94,30 +110,45 @@ func TestSparkGang(t *testing.T) {
 		t.Errorf("an executor's log is %q", got)
 	}
 	assertNoSparkIsLeft(s)
+}
 
-	s.Start("spark-submit", "app.py").Exits(7)
-	driver = awaitSpark(s, "Submit-0-1")
-	if driver.Conf["spark.authenticate.secret"] == secret {
+func TestEachSparkJobHasASecretOfItsOwn(t *testing.T) {
+	s := newSparkSandbox(t, "")
+	secret := func() string {
+		s.Allot("spark-submit", "app.py")
+		return awaitSpark(s, "Submit-0-1").Conf["spark.authenticate.secret"]
+	}
+	if first, second := secret(), secret(); first == second {
 		t.Error("two jobs have one secret")
 	}
+}
+
+func TestADriverWithNoGPUSeesNone(t *testing.T) {
+	s := newSparkSandbox(t, "")
+	s.Allot("spark-submit", "app.py")
+	driver := awaitSpark(s, "Submit-0-1")
 	if !slices.Contains(driver.Env, "CUDA_VISIBLE_DEVICES=") {
 		t.Errorf("a driver with no GPU sees some: %q", driver.Env)
 	}
 }
 
-func TestSparkCancel(t *testing.T) {
-	s := newSparkSandbox(t, `echo "begun on $CUDA_VISIBLE_DEVICES"; `+harness.UntilReleased)
-	submit := s.Start(slices.Concat(sparkGPUs, []string{"-c", "spark.allot.renumberGpus=true", "app.py"})...).Says("begun")
+func TestARenumberedExecutorKnowsItsGPUAsZero(t *testing.T) {
+	s := newSparkSandbox(t, `echo begun; `+harness.UntilReleased)
+	s.Start(slices.Concat(sparkGPUs, []string{"-c", "spark.allot.renumberGpus=true", "app.py"})...).Says("begun")
 	worker := awaitSpark(s, "Worker-1-1")
 	if own := gpusOf(s.Show("1").Attempts[1]); !strings.Contains(worker.Resources, `["0"]`) || !slices.Contains(worker.Env, "CUDA_VISIBLE_DEVICES="+own) {
 		t.Errorf("renumbered, GPU %s is %s with %q", own, worker.Resources, worker.Env)
 	}
+}
+
+func TestAnInterruptedSubmitLeavesNoSpark(t *testing.T) {
+	s, submit, _, _, _ := startApplication(t)
 	submit.Signal(syscall.SIGINT)
 	submit.Exits(1).Says("job 1 was cancelled")
 	assertNoSparkIsLeft(s)
 }
 
-func TestSparkEviction(t *testing.T) {
+func TestAnEvictedApplicationRunsAgainWhole(t *testing.T) {
 	s := harness.New(t)
 	installSparkStandIn(s)
 	s.Write("app.py", `echo "attempt $ALLOT_ATTEMPT"; test $ALLOT_ATTEMPT = 2 || exec sleep 1000`)
@@ -132,7 +163,7 @@ func TestSparkEviction(t *testing.T) {
 	submit.Exits(0).Says("attempt 2")
 }
 
-func TestSparkMasterThatFails(t *testing.T) {
+func TestAMasterThatFailsToStartIsReported(t *testing.T) {
 	s := newSparkSandbox(t, "")
 	s.Write("spark/bin/spark-class", "#!/bin/sh\necho UnsupportedClassVersionError; exit 3")
 	s.Start("spark-submit", "app.py").Exits(1).Says("the Spark master did not start: it ended with exit status 3\nUnsupportedClassVersionError")
