@@ -16,50 +16,53 @@ import (
 )
 
 const (
-	// answerWait is how long after the latest answer a worker goes on without the other supervisors.
+	// answerWait is how long a starting worker waits for the next supervisor to answer, before it goes on
+	// without those that have not.
 	answerWait = time.Second
-	// silenceWait is how much longer a silent supervisor is borne with once it is in the way.
+	// silenceWait is how long a silent supervisor is left alive once it needs to be killed.
 	silenceWait = 10 * time.Second
 )
 
-// adoption takes in the supervisors that the folder's last worker left, alive or not.
+// adoption takes over the supervisors, alive or dead, that the folder's last worker left.
 //
-// One that does not answer, or that was killed and whose task will not die, is silent. The
-// worker goes on without it, and presumes that it runs the attempts on its record, so that
-// the server neither orders them again nor gives their room away.
+// A supervisor is silent if it does not answer, or if it was killed and its task will not die. The
+// worker starts without it, and presumes that it runs the attempts in its record file. The server then
+// neither orders those attempts again nor gives their room away.
 type adoption struct {
-	pool    *pool
+	set     *supervisorSet
 	forgot  func() error
 	ctx     context.Context
 	cancel  context.CancelFunc
 	reaches sync.WaitGroup
 	arrived pace.Signal
 
-	// These are guarded by the pool's lock.
+	// The fields below are guarded by the set's lock. A supervisor is in silent from the start of adopt
+	// until it has answered or is gone.
 	silent  map[*supervisor]*silence
-	over    bool // the worker has gone on
-	partial bool // it did so without some
+	over    bool // adopt has returned
+	partial bool // some supervisors were still silent then
 	claims  []*os.File
 	err     error
 }
 
-// silence is what a supervisor has missed.
+// silence is what the worker keeps for a supervisor while that is silent.
 type silence struct {
-	presumed bool        // it has a record, which the worker goes by
-	order    *wire.Order // the latest for its attempt
-	killAt   time.Time   // zero until it is in the way
+	presumed bool        // it has a record file, which the worker believes
+	order    *wire.Order // the latest order for its attempt, to be sent once it answers
+	killAt   time.Time   // zero until it needs to be killed
 	killer   *time.Timer
 }
 
-// adopt returns the claim files of the adopted attempts, also with an error. If an attempt
-// may have been forgotten, it calls forgot before it removes the sign of that.
-func (p *pool) adopt(ctx context.Context, forgot func() error) (claims []*os.File, err error) {
-	ids, err := p.folder.List()
+// adopt takes over the folder's supervisors, and returns the claim files of their attempts, even with
+// an error. If a supervisor died without saving its results, adopt calls forgot before it removes that
+// supervisor's files, which are the only evidence of the loss.
+func (set *supervisorSet) adopt(ctx context.Context, forgot func() error) (claims []*os.File, err error) {
+	ids, err := set.folder.List()
 	if err != nil {
 		return nil, err
 	}
-	a := p.adoption
-	p.mu.Lock()
+	a := set.adoption
+	set.mu.Lock()
 	a.forgot = forgot
 	for _, id := range ids {
 		s := &supervisor{id: id, greeted: true, adopted: true}
@@ -67,7 +70,7 @@ func (p *pool) adopt(ctx context.Context, forgot func() error) (claims []*os.Fil
 		a.reaches.Go(func() { a.reach(s) })
 	}
 	for a.awaited() && ctx.Err() == nil {
-		p.mu.Unlock()
+		set.mu.Unlock()
 		quiet := false
 		select {
 		case <-a.arrived:
@@ -75,18 +78,18 @@ func (p *pool) adopt(ctx context.Context, forgot func() error) (claims []*os.Fil
 		case <-time.After(answerWait):
 			quiet = true
 		}
-		p.mu.Lock()
+		set.mu.Lock()
 		if quiet {
 			a.presume()
 		}
 	}
-	defer p.mu.Unlock()
+	defer set.mu.Unlock()
 	a.over, a.partial = true, len(a.silent) > 0
 	return a.claims, cmp.Or(a.err, ctx.Err())
 }
 
-func newAdoption(p *pool) *adoption {
-	a := &adoption{pool: p, arrived: pace.NewSignal(), silent: map[*supervisor]*silence{}}
+func newAdoption(set *supervisorSet) *adoption {
+	a := &adoption{set: set, arrived: pace.NewSignal(), silent: map[*supervisor]*silence{}}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	return a
 }
@@ -101,25 +104,26 @@ func (a *adoption) awaited() bool {
 	return false
 }
 
-// presume goes by the records of those that have not answered. One with no record has to be killed.
+// presume takes the record file of each silent supervisor as the truth about its attempts. A supervisor
+// without a record is killed, unless it answers soon.
 func (a *adoption) presume() {
-	p := a.pool
+	set := a.set
 	for s, silence := range a.silent {
 		if silence.presumed || silence.killer != nil {
 			continue
 		}
-		attempts, recorded := p.folder.Recorded(s.id)
+		attempts, recorded := set.folder.Recorded(s.id)
 		if !recorded {
-			p.log.Warn("a supervisor does not answer and has no record, so it is killed unless it answers soon", "supervisor", s.id)
+			set.log.Warn("a supervisor does not answer and has no record, so it is killed unless it answers soon", "supervisor", s.id)
 			a.killAfter(s, silenceWait)
 			continue
 		}
-		p.log.Warn("a supervisor does not answer, so the worker goes on without it", "supervisor", s.id, "attempts", attempts)
+		set.log.Warn("a supervisor does not answer, so the worker goes on without it", "supervisor", s.id, "attempts", attempts)
 		silence.presumed = true
 		for _, id := range attempts {
-			p.keep(s, id)
+			set.assign(s, id)
 			s.running = id
-			p.observe(&wire.Status{Running: int64(id)})
+			set.observe(&wire.Status{Running: int64(id)})
 		}
 	}
 }
@@ -133,11 +137,12 @@ func (a *adoption) killAfter(s *supervisor, wait time.Duration) {
 	attempt := s.running
 	silence.killAt = at
 	silence.killer = time.AfterFunc(wait, func() {
-		_ = a.pool.sweep(a.ctx, s.id, attempt) // it fails only as the worker ends
+		_ = a.set.sweep(a.ctx, s.id, attempt) // it fails only if the worker is ending
 	})
 }
 
-// order keeps an order for a silent supervisor's attempt. A stop is carried out even if it stays silent.
+// order keeps an order for a silent supervisor until that answers. An order to stop is carried out even
+// if it never does, by killing it.
 func (a *adoption) order(s *supervisor, order *wire.Order) {
 	switch latest := job.AttemptID(order.Attempt) == s.running; {
 	case latest && order.Launch == nil:
@@ -145,33 +150,33 @@ func (a *adoption) order(s *supervisor, order *wire.Order) {
 		a.silent[s].order = order
 	case latest:
 		a.silent[s].order = order
-	case order.Launch == nil: // it had ended before the latest began
-		a.pool.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED})
+	case order.Launch == nil: // this attempt ended before the supervisor's latest one began
+		a.set.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED})
 	}
 }
 
 // reach waits until a supervisor answers, or until it and its task have gone.
 func (a *adoption) reach(s *supervisor) {
-	p := a.pool
-	link, status, claims, err := p.folder.Adopt(a.ctx, s.id)
+	set := a.set
+	link, status, claims, err := set.folder.Adopt(a.ctx, s.id)
 	for err != nil && !errors.Is(err, supervise.ErrGone) && pace.Sleep(a.ctx, answerWait) {
-		link, status, claims, err = p.folder.Adopt(a.ctx, s.id)
+		link, status, claims, err = set.folder.Adopt(a.ctx, s.id)
 	}
 	complete := true
 	if errors.Is(err, supervise.ErrGone) {
 		err = nil
-		status, complete = p.folder.Remains(s.id)
+		status, complete = set.folder.SavedResults(s.id)
 		if !complete {
-			attempts, _ := p.folder.Recorded(s.id)
-			err = p.sweep(a.ctx, s.id, lastOf(attempts))
+			attempts, _ := set.folder.Recorded(s.id)
+			err = set.sweep(a.ctx, s.id, lastOf(attempts))
 		}
 	}
 	if err != nil {
 		return // the worker is ending
 	}
 
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	set.mu.Lock()
+	defer set.mu.Unlock()
 	defer a.arrived.Raise()
 	silence := a.silent[s]
 	delete(a.silent, s)
@@ -179,7 +184,8 @@ func (a *adoption) reach(s *supervisor) {
 		silence.killer.Stop()
 	}
 	if a.over {
-		closeAll(claims) // the supervisor's own copies hold the devices, and the worker claims them as they come free
+		// The supervisor's own copies keep the devices locked, and the worker claims them as they come free.
+		closeAll(claims)
 	} else {
 		a.claims = append(a.claims, claims...)
 	}
@@ -190,12 +196,12 @@ func (a *adoption) reach(s *supervisor) {
 		}
 	}
 	s.link = link
-	p.admit(s, status)
+	set.admit(s, status)
 	if silence.order != nil {
-		p.direct(job.AttemptID(silence.order.Attempt), &wire.Directive{Amend: silence.order})
+		set.sendTo(job.AttemptID(silence.order.Attempt), &wire.Directive{Amend: silence.order})
 	}
-	if p.closed && p.live[s] {
-		p.release(s)
+	if set.closed && set.live[s] {
+		set.release(s)
 	}
 }
 
@@ -212,10 +218,11 @@ func closeAll(files []*os.File) {
 	}
 }
 
-// end stops waiting for the silent. With kill, it first kills them and waits for that, for as long as ctx lasts.
+// end stops waiting for the silent supervisors. If kill is set, it first kills them, and waits until
+// they are gone or ctx ends.
 func (a *adoption) end(ctx context.Context, kill bool) {
 	defer context.AfterFunc(ctx, a.cancel)()
-	a.pool.mu.Lock()
+	a.set.mu.Lock()
 	for s, silence := range a.silent {
 		if kill {
 			a.killAfter(s, 0)
@@ -223,7 +230,7 @@ func (a *adoption) end(ctx context.Context, kill bool) {
 			silence.killer.Stop()
 		}
 	}
-	a.pool.mu.Unlock()
+	a.set.mu.Unlock()
 	if !kill {
 		a.cancel()
 	}
@@ -231,47 +238,49 @@ func (a *adoption) end(ctx context.Context, kill bool) {
 	a.cancel()
 }
 
-// admit takes in a supervisor's full status, or its remains.
-func (p *pool) admit(s *supervisor, status *wire.Status) {
-	unaccounted := slices.Clone(s.attempts) // those that it was presumed to have
-	account := func(id job.AttemptID) {
-		unaccounted = slices.DeleteFunc(unaccounted, func(other job.AttemptID) bool { return other == id })
-		if p.keepers[id] != s {
-			p.keep(s, id)
+// admit takes in the full status of an adopted supervisor, or the results that it saved before it
+// exited.
+func (set *supervisorSet) admit(s *supervisor, status *wire.Status) {
+	missing := slices.Clone(s.attempts) // the attempts that it was presumed to have
+	confirm := func(id job.AttemptID) {
+		missing = slices.DeleteFunc(missing, func(other job.AttemptID) bool { return other == id })
+		if set.byAttempt[id] != s {
+			set.assign(s, id)
 		}
 	}
 	for _, ended := range status.Ended {
-		account(job.AttemptID(ended.GetResult().GetAttempt()))
+		confirm(job.AttemptID(ended.GetResult().GetAttempt()))
 	}
 	s.running, s.pid, s.limits = job.AttemptID(status.Running), int(status.Pid), status.Limits
 	if s.running != 0 {
-		account(s.running)
+		confirm(s.running)
 	}
-	p.observe(status)
-	for _, id := range unaccounted {
-		p.report(&wire.Result{Attempt: int64(id), Ending: wire.Ending_ENDING_ABANDONED, Note: "its supervisor did not answer, and has lost it"})
+	set.observe(status)
+	for _, id := range missing {
+		set.report(&wire.Result{Attempt: int64(id), Ending: wire.Ending_ENDING_ABANDONED, Note: "its supervisor did not answer, and has lost it"})
 	}
 	if s.link == nil {
-		p.tidy(s)
+		set.removeFilesIfDone(s)
 		return
 	}
-	p.watch(s)
+	set.watch(s)
 	if s.running == 0 {
-		p.rest(s)
+		set.makeIdle(s)
 		return
 	}
-	p.record(s)
-	if p.terms != nil { // it has answered late
-		p.send(s, new(wire.Directive))
+	set.record(s)
+	if set.terms != nil { // it has answered late
+		set.send(s, new(wire.Directive))
 	}
 }
 
-// record writes down a supervisor's attempts, the running one last, should it not answer the next worker.
-func (p *pool) record(s *supervisor) {
+// record writes a supervisor's attempts to its record file, with the running one last. The next worker
+// relies on that file if the supervisor does not answer.
+func (set *supervisorSet) record(s *supervisor) {
 	if at := slices.Index(s.attempts, s.running); at >= 0 {
 		s.attempts = append(slices.Delete(s.attempts, at, at+1), s.running)
 	}
-	if err := p.folder.Record(s.id, s.attempts); err != nil {
-		p.log.Warn("cannot record a supervisor's attempts", "supervisor", s.id, "error", err)
+	if err := set.folder.Record(s.id, s.attempts); err != nil {
+		set.log.Warn("cannot record a supervisor's attempts", "supervisor", s.id, "error", err)
 	}
 }

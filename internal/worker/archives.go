@@ -20,20 +20,20 @@ import (
 )
 
 const (
-	// cacheBudget bounds the archives that a worker keeps, on a disk that is large enough.
+	// cacheBudget is the most bytes of archives that a worker keeps. On a small disk it keeps less.
 	cacheBudget = 4 << 30
-	// keysPerReview fit in one call.
+	// keysPerReview is how many archives the worker asks the server about in one call.
 	keysPerReview = 200
 	// reviewRetry is the pause after a review that had no answer.
 	reviewRetry = 5 * time.Second
 )
 
-// archives is a worker's cache of snapshots, with its way to the server's.
+// archives is a worker's cache of snapshots, which it fills from the server.
 type archives struct {
 	cache  workdir.Cache
 	server wire.WorkerServiceClient
 	log    *slog.Logger
-	used   pace.Signal // the cache may have gained something
+	used   pace.Signal // raised when the cache may have gained an archive
 }
 
 func newArchives(path string, server wire.WorkerServiceClient, log *slog.Logger) *archives {
@@ -49,7 +49,8 @@ func (a *archives) unpack(ctx context.Context, want workdir.Copy) error {
 	return err
 }
 
-// fetch waits out any absence of the server, and goes on from where it was.
+// fetch writes an attempt's archive to w. If the server goes away, fetch waits for it and resumes at
+// the same offset.
 func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) error {
 	request := &wire.FetchArchiveRequest{Attempt: int64(id)}
 	var warned time.Time
@@ -91,11 +92,11 @@ func (a *archives) resume(ctx context.Context, request *wire.FetchArchiveRequest
 	return stream.Err()
 }
 
-// review removes the archives whose jobs the server has removed, until ctx ends.
-// With an empty cache it is silent.
+// review removes the archives whose jobs the server has removed, until ctx ends. It asks the server
+// nothing while the cache is empty.
 func (a *archives) review(ctx context.Context) {
 	for ctx.Err() == nil {
-		keys, _ := a.cache.Keys() // a fetch says what is wrong with the folder
+		keys, _ := a.cache.Keys() // if the folder is unusable, the next fetch reports that
 		var again <-chan time.Time
 		used := a.used
 		if len(keys) > 0 {
@@ -121,7 +122,8 @@ func (a *archives) clear(ctx context.Context) bool {
 	return len(keys) > 0
 }
 
-// dropUnused returns when the server would be asked again, or zero if it did not say.
+// dropUnused removes the archives that the server no longer needs. It returns the pause that the server
+// wants before the next review, or zero if it did not answer.
 func (a *archives) dropUnused(ctx context.Context, all []workdir.Key) (pause time.Duration) {
 	for keys := range slices.Chunk(all, keysPerReview) {
 		request := new(wire.ReviewArchivesRequest)

@@ -24,24 +24,26 @@ import (
 // publicCopies is where root puts the copies of other users, who cannot enter a worker's folder.
 const publicCopies = "/var/cache/allot/copies"
 
-// copies gives each attempt of a job with a snapshot a folder of its own. It holds
-// the order back until that is ready, so to the rest of the worker, and to the next
-// one, such an attempt has not begun. The node's lock is held for every call but stop and close.
+// copies gives each attempt of a job with a snapshot its own copy of that snapshot. It keeps the
+// attempt's order back until the copy is ready. Until then the rest of the worker, and any later
+// worker, sees an attempt that has not begun.
+//
+// The node's lock is held for every call but stop and close.
 type copies struct {
 	node        *node
 	archives    *archives
-	own, public string // the folders of the copies, which are named ATTEMPT-RANDOM
+	own, public string // the parent folders of the copies, which are named ATTEMPT-RANDOM
 
 	waiting map[job.AttemptID]*preparation
 	made    map[job.AttemptID][]string
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	chores sync.WaitGroup
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
 }
 
 type preparation struct {
-	order  *wire.Order // the latest
+	order  *wire.Order // the attempt's latest order
 	cancel context.CancelFunc
 }
 
@@ -63,17 +65,17 @@ func newCopies(n *node) *copies {
 // open keeps the last worker's copies that are in use, and removes the others.
 func (c *copies) open() {
 	running := func(id job.AttemptID) bool {
-		return c.node.pool.keepers[id] != nil && c.node.pool.keepers[id].running == id
+		return c.node.supervisors.byAttempt[id] != nil && c.node.supervisors.byAttempt[id].running == id
 	}
 	for _, dir := range c.list() {
 		number, _, _ := strings.Cut(filepath.Base(dir), "-")
 		if id, _ := strconv.ParseInt(number, 10, 64); running(job.AttemptID(id)) {
 			c.made[job.AttemptID(id)] = append(c.made[job.AttemptID(id)], dir)
 		} else {
-			c.chores.Go(func() { c.remove(dir) })
+			c.background.Go(func() { c.remove(dir) })
 		}
 	}
-	c.chores.Go(func() { c.archives.review(c.ctx) })
+	c.background.Go(func() { c.archives.review(c.ctx) })
 }
 
 func (c *copies) list() (dirs []string) {
@@ -86,13 +88,13 @@ func (c *copies) list() (dirs []string) {
 	return dirs
 }
 
-// prepare makes an attempt's copy in the background, and then starts it.
+// prepare makes an attempt's copy in the background, and then starts the attempt.
 func (c *copies) prepare(order *wire.Order) {
 	id := job.AttemptID(order.Attempt)
 	ctx, cancel := context.WithCancel(c.ctx)
 	p := &preparation{order, cancel}
 	c.waiting[id] = p
-	c.chores.Go(func() {
+	c.background.Go(func() {
 		defer cancel()
 		dir, err := c.create(ctx, id, order.Launch)
 		c.node.mu.Lock()
@@ -105,16 +107,17 @@ func (c *copies) prepare(order *wire.Order) {
 		case c.ctx.Err() != nil:
 			c.release(id)
 		case p.order.Launch == nil:
-			c.node.pool.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED, Note: p.order.Note})
+			c.node.supervisors.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED, Note: p.order.Note})
 		case err != nil:
-			c.node.pool.report(failedLaunch(id, fmt.Errorf("cannot copy the job's snapshot: %w", err)))
+			c.node.supervisors.report(failedLaunch(id, fmt.Errorf("cannot copy the job's snapshot: %w", err)))
 		default:
 			c.node.start(p.order, dir)
 		}
 	})
 }
 
-// create returns the copy's folder, also with an error if there may be some of it.
+// create unpacks a copy and returns its folder. It returns the folder with an error too, if a partial
+// copy may need removing.
 func (c *copies) create(ctx context.Context, id job.AttemptID, launch *wire.Launch) (string, error) {
 	parent, owner, err := c.place(launch.User)
 	if errors.Is(err, unixuser.ErrUnknown) {
@@ -133,8 +136,8 @@ func (c *copies) create(ctx context.Context, id job.AttemptID, launch *wire.Laun
 	return dir, err
 }
 
-// refusesWrites reports whether an error comes from a disk that takes no more. No
-// archive can cause one but by its size.
+// refusesWrites reports whether an error comes from a disk that takes no more data. An archive can
+// cause such an error only by its size.
 func refusesWrites(err error) bool {
 	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
 	case syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, syscall.EACCES, syscall.EPERM:
@@ -144,7 +147,8 @@ func refusesWrites(err error) bool {
 	}
 }
 
-// place returns where a submitter's copies go, and whose they are: as whom the supervisor will run the task.
+// place returns the folder for a submitter's copies, and their owner, who is the user that will run the
+// task.
 func (c *copies) place(submitter string) (string, workdir.Owner, error) {
 	if self := c.node.self; self.UID != 0 || submitter == self.Name {
 		return c.own, workdir.Self, os.MkdirAll(c.own, 0o700)
@@ -157,7 +161,8 @@ func (c *copies) place(submitter string) (string, workdir.Owner, error) {
 	return c.public, workdir.Owner{UID: user.UID, GID: user.GID}, err
 }
 
-// amend takes a later order, and reports true, if the attempt still waits for its copy.
+// amend reports whether an attempt still waits for its copy. If so, the order replaces the one that is
+// kept back.
 func (c *copies) amend(order *wire.Order) bool {
 	p := c.waiting[job.AttemptID(order.Attempt)]
 	if p != nil && p.order.Launch != nil {
@@ -178,7 +183,7 @@ func (c *copies) observe(status *wire.Status) {
 
 func (c *copies) release(id job.AttemptID) {
 	for _, dir := range c.made[id] {
-		c.chores.Go(func() { c.remove(dir) })
+		c.background.Go(func() { c.remove(dir) })
 	}
 	delete(c.made, id)
 }
@@ -189,23 +194,25 @@ func (c *copies) remove(dir string) {
 	}
 }
 
-// stop gives up the attempts that wait. None starts once it has returned.
+// stop abandons the copies that are being made. No attempt that waits for one starts after stop has
+// returned.
 func (c *copies) stop() {
 	c.node.mu.Lock()
 	defer c.node.mu.Unlock()
 	c.cancel()
 }
 
-// close waits for the removals under way, and with all removes every copy and archive.
+// close waits for the removals that are under way. If all is set, it then removes every copy and
+// archive.
 func (c *copies) close(all bool) {
 	c.node.mu.Lock()
 	clear(c.made) // so that no removal begins during the wait
 	c.node.mu.Unlock()
-	c.chores.Wait()
+	c.background.Wait()
 	if all {
 		for _, dir := range append(c.list(), c.archives.cache.Path) {
 			c.remove(dir)
 		}
 	}
-	_ = os.Remove(c.public) // if it is empty
+	_ = os.Remove(c.public) // succeeds only if it is empty
 }

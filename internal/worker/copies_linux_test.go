@@ -59,7 +59,7 @@ func TestAnAttemptWaitsForItsSnapshotAlone(t *testing.T) {
 	c.start()
 	next := c.joined()
 	if next.Incarnation != p.Incarnation || slices.Contains(next.Attempts, 2) {
-		t.Errorf("joined with the ledger %s and %v, after %s", next.Incarnation, next.Attempts, p.Incarnation)
+		t.Errorf("joined with the incarnation %s and %v, after %s", next.Incarnation, next.Attempts, p.Incarnation)
 	}
 	next.send(inCopy(2))
 	c.touch("go")

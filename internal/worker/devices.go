@@ -23,20 +23,20 @@ import (
 // The pauses between searches for the GPUs that a driver failed to show.
 const firstSearch, lastSearch = 2 * time.Second, 30 * time.Second
 
-// devices joins a node to its device.Monitor. It is guarded by the node's lock.
+// devices connects a node to its [device.Monitor]. It is guarded by the node's lock.
 type devices struct {
 	node    *node
 	monitor *device.Monitor                // nil until the devices are claimed
-	adopted map[job.AttemptID]*wire.Status // until then
-	ctx     context.Context                // nil until they are watched
+	adopted map[job.AttemptID]*wire.Status // the adopted attempts, kept until there is a monitor
+	ctx     context.Context                // nil until watch is called
 
 	conditions []device.Condition
-	told       bool // in this session
+	told       bool // the server has had the node's present conditions in this session
 	// mpsUsers has the user of each attempt that goes through MPS.
 	mpsUsers map[job.AttemptID]string
 }
 
-// open begins with the attempts that were adopted.
+// open creates the monitor, and tells it of the attempts that were adopted.
 func (d *devices) open() {
 	n := d.node
 	n.mu.Lock()
@@ -56,15 +56,17 @@ func (d *devices) adopt(status *wire.Status) {
 	d.noteMPSUser(id, limits)
 }
 
-// watch returns once the devices have had their first check. Its context ends early if
-// more GPUs are found, and stop then returns the inventory with which to begin again.
+// watch starts the monitor, and returns once the devices have had their first check. The context that
+// it returns ends early if more GPUs are found. stop then returns the new inventory, with which the
+// worker should start again.
 func (d *devices) watch(ctx context.Context) (_ context.Context, stop func() *device.Inventory) {
 	n := d.node
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	var better *device.Inventory
 	watching.Go(func() { d.monitor.Run(ctx) })
-	if n.cfg.Inventory.Partial() && !n.cfg.Ephemeral { // which could not begin again without ending its attempts
+	// An ephemeral worker does not search, since it could not start again without ending its attempts.
+	if n.cfg.Inventory.Partial() && !n.cfg.Ephemeral {
 		watching.Go(func() {
 			better = searchAgain(ctx, n.cfg.Inventory)
 			cancel()
@@ -110,11 +112,11 @@ func (d *devices) join(join *wire.Join) {
 		join.Links = append(join.Links, &wire.Link{A: link.A, B: link.B, Quality: int32(link.Quality)})
 	}
 	d.refresh()
-	join.Conditions = d.tell().Devices
+	join.Conditions = d.report().Devices
 }
 
-// tell returns the conditions, which the server is about to have.
-func (d *devices) tell() *wire.Conditions {
+// report returns the devices' conditions for a message to the server, and counts them as told.
+func (d *devices) report() *wire.Conditions {
 	d.told = true
 	message := new(wire.Conditions)
 	for _, c := range d.conditions {
@@ -126,19 +128,21 @@ func (d *devices) tell() *wire.Conditions {
 	return message
 }
 
-// takesOneAttempt is false of an exclusive card that MPS serves, since its server is the one process.
+// takesOneAttempt reports whether a device can serve only one attempt at a time. A card in exclusive
+// mode can serve several through MPS, whose server is then its one process.
 func (d *devices) takesOneAttempt(c device.Condition) bool {
 	return c.Exclusive && (!d.node.mps.Answers || c.Device.IsSlice())
 }
 
-// setDrained lets the GPUs that an operator has drained rest. drains is nil if they have not changed.
+// setDrained tells the monitor which GPUs an operator has drained. drains is nil if they have not
+// changed.
 func (d *devices) setDrained(drains *wire.Drains) {
 	if drains != nil {
 		d.monitor.SetDrained(d.resolve(drains.Devices))
 	}
 }
 
-// route says how a launch stands with MPS.
+// route gathers the facts that decide whether a launch goes through MPS.
 func (d *devices) route(launch *wire.Launch) gpushare.Route {
 	n := d.node
 	route := gpushare.Route{MPS: n.mps, User: n.self.Name}
@@ -162,7 +166,8 @@ func (d *devices) noteMPSUser(id job.AttemptID, limits *wire.Limits) {
 	}
 }
 
-// refresh takes in the monitor's conditions. They go to the server ahead of any result.
+// refresh reads the monitor's conditions. If they have changed, they go to the server ahead of any
+// result.
 func (d *devices) refresh() {
 	n, conditions := d.node, d.monitor.Conditions()
 	if slices.Equal(conditions, d.conditions) {
@@ -189,7 +194,8 @@ func conditionOf(offered resource.Device, conditions []device.Condition) device.
 	return device.Condition{}
 }
 
-// claim returns the claim files of an order's devices, or else the attempt's result.
+// claim returns the claim files of an order's devices. If it cannot claim them, it returns the
+// attempt's result instead.
 func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
 	launch := order.Launch
 	if len(launch.Devices) == 0 {
@@ -208,9 +214,11 @@ func (d *devices) claim(order *wire.Order) ([]*os.File, *wire.Result) {
 	return files, nil
 }
 
-// observe frees the devices of attempts that have ended. It takes failures out of the
-// status, and passes them on once it is known whether a device was to blame. So it does with
-// a gang's members that were stopped: one that hangs on a sick card makes its peers fail first.
+// observe frees the devices of attempts that have ended.
+//
+// It takes the results of failed attempts out of the status, and passes them on later, once a check has
+// shown whether a device was to blame. It does the same for gang members that were stopped, because a
+// member that hangs on a faulty card makes its peers fail first.
 func (d *devices) observe(status *wire.Status) {
 	if d.monitor == nil {
 		if len(status.Devices) > 0 {
@@ -246,7 +254,7 @@ func (d *devices) passAfterCheck(ctx context.Context, ended *wire.Ended, attempt
 	}
 	d.node.mu.Lock()
 	defer d.node.mu.Unlock()
-	if ctx.Err() == nil { // else its supervisor keeps it for the next worker
+	if ctx.Err() == nil { // otherwise its supervisor keeps the result for the next worker
 		d.node.pass(&wire.Status{Ended: []*wire.Ended{ended}})
 	}
 }
@@ -256,7 +264,7 @@ func (d *devices) Owner(pid int) (job.AttemptID, bool) {
 	id, local := supervise.Owner(pid)
 	d.node.mu.Lock()
 	defer d.node.mu.Unlock()
-	return d.node.pool.attemptUnder(id), local
+	return d.node.supervisors.attemptUnder(id), local
 }
 
 // Sampled implements device.Watcher.

@@ -23,10 +23,11 @@ import (
 )
 
 const (
-	// An attempt costs the worker a connection to its supervisor, a handle on that process
-	// and its spool, and at times a snapshot's files or a stream.
+	// Each attempt costs the worker file descriptors: a connection to its supervisor, a handle on that
+	// process, its spool, and at times a snapshot's files or a stream. The worker needs ownFiles more for
+	// itself.
 	filesPerAttempt, ownFiles = 6, 48
-	// An attempt takes its supervisor's threads, and at least a few of its own.
+	// pidsPerAttempt covers the threads of an attempt's supervisor, and a few for the task.
 	pidsPerAttempt = 16
 	// leastInodes is enough for a supervisor's files and a spool.
 	leastInodes = 16
@@ -34,16 +35,16 @@ const (
 	diskPause = 2 * time.Second
 )
 
-// fitness is what keeps a node from taking work, apart from its devices. It is guarded
-// by the node's lock.
+// fitness tracks the reasons, other than its devices, why a node cannot take work. It is guarded by the
+// node's lock.
 type fitness struct {
 	node  *node
 	gauge headroom.Gauge
-	// faulted and started have the disk, and the pressure, looked at soon.
+	// Raising faulted has the disk checked soon. Raising started does the same for memory and pids.
 	faulted, started pace.Signal
 
 	maxAttempts int32
-	disk, pids  string // why either keeps it from starting anything, if it does
+	disk, pids  string // why each keeps the node from starting attempts; empty if it does not
 	shutdown    string // set once the machine is shutting down
 	stuck       map[job.AttemptID]string
 	victim      victim
@@ -53,8 +54,8 @@ func newFitness(n *node) *fitness {
 	return &fitness{node: n, gauge: headroom.NewGauge(), faulted: pace.NewSignal(), started: pace.NewSignal(), stuck: map[job.AttemptID]string{}}
 }
 
-// watch returns after a first look at the node, and looks again until stop is called.
-// It is called without the lock, once the devices are claimed.
+// watch checks the node once, and then keeps checking in the background until stop is called. Call it
+// without the lock, after the devices are claimed.
 func (f *fitness) watch(ctx context.Context) (stop func()) {
 	var files unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // cannot fail
@@ -66,10 +67,10 @@ func (f *fitness) watch(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	f.checkDisk(ctx)
-	f.judgePids(f.gauge.Pids())
+	f.checkPids(f.gauge.Pids())
 	watching.Go(func() { (&pressure{fitness: f}).watch(ctx) })
 	watching.Go(func() {
-		for rest(ctx, f.faulted, diskPause) {
+		for waitFor(ctx, f.faulted, diskPause) {
 			f.checkDisk(ctx)
 		}
 	})
@@ -79,8 +80,8 @@ func (f *fitness) watch(ctx context.Context) (stop func()) {
 	}
 }
 
-// rest waits for a signal or a pause, and reports false if ctx has ended instead.
-func rest(ctx context.Context, signal pace.Signal, pause time.Duration) bool {
+// waitFor waits until a signal is raised or a pause has passed. It reports false if ctx has ended.
+func waitFor(ctx context.Context, signal pace.Signal, pause time.Duration) bool {
 	select {
 	case <-signal:
 	case <-time.After(pause):
@@ -99,7 +100,8 @@ func maxAttempts(files, pids int64) int32 {
 	return int32(max(most, 1))
 }
 
-// checkDisk is called without the lock.
+// checkDisk marks the node as unfit while its folder cannot be written, after trying to make room by
+// emptying the cache. It is called without the lock.
 func (f *fitness) checkDisk(ctx context.Context) {
 	path := string(f.node.folder.Folder)
 	err := checkDisk(path)
@@ -124,8 +126,8 @@ func checkDisk(path string) error {
 	return tasklog.CheckReserve(path)
 }
 
-// judgePids is called without the lock.
-func (f *fitness) judgePids(level headroom.Level) {
+// checkPids marks the node as unfit while it is short of pids. It is called without the lock.
+func (f *fitness) checkPids(level headroom.Level) {
 	why := ""
 	if level.Below(pidsShort) {
 		why = fmt.Sprintf("nearly all of the %d processes and threads that the worker may have are in use", level.Limit)
@@ -152,14 +154,14 @@ func (f *fitness) set(reason *string, why string) {
 
 func (f *fitness) unfit() string { return cmp.Or(f.shutdown, f.disk, f.pids) }
 
-// changed has the node's conditions sent, ahead of any result.
+// changed arranges for the node's conditions to go to the server, ahead of any result.
 func (f *fitness) changed() {
 	f.node.devices.told = false
 	f.node.wake.Raise()
 }
 
-// admit returns the result of an order that must not start, or nil. The server may
-// have sent it before it heard that the node is unfit.
+// admit returns nil if an order may start, and otherwise its result. The server may have sent the order
+// before it heard that the node is unfit.
 func (f *fitness) admit(order *wire.Order) *wire.Result {
 	if why := f.unfit(); why != "" {
 		return &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_NODE_FAULT, Note: why}
@@ -198,7 +200,7 @@ func (f *fitness) join(join *wire.Join) {
 	join.MaxAttempts, join.Unfit, join.Stuck = f.maxAttempts, f.unfit(), f.listStuck()
 }
 
-// complete adds to the conditions of the node's devices.
+// report returns the node's conditions for a message to the server, and counts them as told.
 func (f *fitness) complete(conditions *wire.Conditions) *wire.Conditions {
 	conditions.Unfit, conditions.Stuck = f.unfit(), f.listStuck()
 	return conditions

@@ -24,28 +24,29 @@ const lockWait = 300 * time.Millisecond
 
 var errLocked = errors.New("another worker on this machine has that name")
 
-// folder is one worker's own, under its lock.
+// folder is the directory that one worker keeps its state in. The worker has it locked.
 type folder struct {
 	supervise.Folder
-	name   string
-	lock   *flock.Flock
-	memory memory
+	name  string
+	lock  *flock.Flock
+	state folderState
 }
 
-// memory is the file memory.json.
-type memory struct {
-	// Ledger stays the same for as long as no attempt that began has been forgotten.
-	Ledger string `json:"ledger"`
-	// Store is the server's store, to which the folder's attempts belong.
+// folderState is the content of the file memory.json.
+type folderState struct {
+	// Incarnation identifies what this folder remembers. It changes whenever an attempt that began may
+	// have been forgotten.
+	Incarnation string `json:"ledger"`
+	// Store is the id of the server's store, to which the folder's attempts belong.
 	Store string `json:"store"`
 	// Boot is the kernel's boot id. Results are not synced, so a reboot may lose them.
 	Boot string `json:"boot"`
 }
 
-// folderPicker finds a worker its name.
+// folderPicker chooses a worker's name, and locks the folder of that name.
 type folderPicker struct {
 	stateDir string
-	name     string // empty for a default one
+	name     string // empty if the worker takes a default name
 	hostname string
 	taken    map[string]bool // default names that the server has refused
 }
@@ -56,11 +57,11 @@ func (p folderPicker) lock(ctx context.Context) (*folder, error) {
 	if p.name != "" {
 		return p.lockFolder(ctx, p.name)
 	}
-	orphans := p.withSupervisors()
+	adoptable := p.withSupervisors()
 	for i := 0; ; i++ {
-		name := p.defaultName(i - len(orphans) + 1)
-		if i < len(orphans) {
-			name = orphans[i]
+		name := p.defaultName(i - len(adoptable) + 1)
+		if i < len(adoptable) {
+			name = adoptable[i]
 		}
 		if p.taken[name] {
 			continue
@@ -80,7 +81,7 @@ func (p folderPicker) defaultName(number int) string {
 
 // withSupervisors lists the default names whose folders may have attempts to adopt.
 func (p folderPicker) withSupervisors() (names []string) {
-	entries, _ := os.ReadDir(p.stateDir) // locking will say what is wrong
+	entries, _ := os.ReadDir(p.stateDir) // if it is unreadable, locking reports that
 	for _, entry := range entries {
 		name, _ := url.PathUnescape(entry.Name())
 		number, _ := strconv.Atoi(strings.TrimPrefix(name, p.hostname+"-"))
@@ -94,7 +95,7 @@ func (p folderPicker) withSupervisors() (names []string) {
 	return names
 }
 
-// lockFolder tries at least once, and then for as long as ctx lasts.
+// lockFolder locks the folder of one name. It tries at least once, and then for as long as ctx lasts.
 func (p folderPicker) lockFolder(ctx context.Context, name string) (*folder, error) {
 	if name == "." || name == ".." {
 		return nil, fmt.Errorf("a node cannot be named %q", name)
@@ -109,7 +110,7 @@ func (p folderPicker) lockFolder(ctx context.Context, name string) (*folder, err
 	f := &folder{Folder: supervise.Folder(path), name: name, lock: flock.New(filepath.Join(path, "lock"))}
 	locked, err := f.lock.TryLock()
 	if !locked && err == nil {
-		locked, _ = f.lock.TryLockContext(ctx, lockWait/20) // the error is ctx's
+		locked, _ = f.lock.TryLockContext(ctx, lockWait/20) // its only error is that ctx has ended
 	}
 	if err != nil {
 		return nil, err
@@ -122,42 +123,43 @@ func (p folderPicker) lockFolder(ctx context.Context, name string) (*folder, err
 	return f, nil
 }
 
-func (f *folder) memoryPath() string { return filepath.Join(string(f.Folder), "memory.json") }
+func (f *folder) statePath() string { return filepath.Join(string(f.Folder), "memory.json") }
 
 func (f *folder) load() error {
-	data, err := os.ReadFile(f.memoryPath())
+	data, err := os.ReadFile(f.statePath())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if json.Unmarshal(data, &f.memory) != nil || f.memory.Ledger == "" {
+	if json.Unmarshal(data, &f.state) != nil || f.state.Incarnation == "" {
 		return f.renew("")
 	}
-	if f.memory.Boot != bootID() {
-		return f.renew(f.memory.Store)
+	if f.state.Boot != bootID() {
+		return f.renew(f.state.Store)
 	}
 	return nil
 }
 
-// renew begins a new ledger.
+// renew begins a new incarnation, which belongs to the given store.
 func (f *folder) renew(store string) error {
-	renewed := memory{Ledger: rand.Text(), Store: store, Boot: bootID()}
+	renewed := folderState{Incarnation: rand.Text(), Store: store, Boot: bootID()}
 	data, err := json.Marshal(renewed)
 	if err != nil {
 		return err
 	}
 	// No sync is needed: whatever a reboot leaves of this file has an old boot id.
-	draft := f.memoryPath() + ".draft"
+	draft := f.statePath() + ".draft"
 	if err := os.WriteFile(draft, data, 0o600); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, f.memoryPath()); err != nil {
+	if err := os.Rename(draft, f.statePath()); err != nil {
 		return err
 	}
-	f.memory = renewed
+	f.state = renewed
 	return nil
 }
 
-// bootID is new at every call where the kernel will not tell it.
+// bootID returns the kernel's boot id. Where there is none it returns a new value each time, as if the
+// machine had rebooted.
 func bootID() string {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {

@@ -22,34 +22,34 @@ import (
 	"github.com/allot/allot/internal/worker/gpushare"
 )
 
-// closeWait bounds the wait for supervisors, should one be stuck, as a worker ends.
+// closeWait bounds how long a worker that is ending waits for its supervisors, in case one is stuck.
 const closeWait = 20 * time.Second
 
-// rereadPause is how long a shortage of descriptors is given to pass.
+// rereadPause is the wait before a spool is read again, after descriptors or memory had run out.
 const rereadPause = 50 * time.Millisecond
 
-// node carries out a Reconciler's decisions, and feeds it.
+// node feeds events to a [Reconciler], and carries out its decisions.
 type node struct {
 	cfg    Config
 	log    *slog.Logger
 	folder *folder
 	self   unixuser.User
 	binary string         // the value of ALLOT_BIN
-	shared bool           // other users have been given a way to run it
+	shared bool           // shareBinary has been called
 	claims *device.Claims // set by open
-	wake   pace.Signal    // there may be something to tell the server
+	wake   pace.Signal    // raised when there may be something to tell the server
 
-	mu         sync.Mutex // never held while waiting for a peer
-	reconciler *Reconciler
-	loan       *loan // nil unless the worker is borrowed
-	pool       *pool
-	mps        gpushare.MPS
-	copies     *copies
-	devices    *devices
-	fitness    *fitness
-	tails      map[job.AttemptID]*tasklog.Reader
-	reread     *time.Timer // raises wake after a spool could not be opened
-	trimDue    bool        // see trimSpoolSoon
+	mu          sync.Mutex // guards the fields below; never held while waiting for a peer
+	reconciler  *Reconciler
+	provisioned *provisioned // nil unless a pool has provisioned the worker
+	supervisors *supervisorSet
+	mps         gpushare.MPS
+	copies      *copies
+	devices     *devices
+	fitness     *fitness
+	tails       map[job.AttemptID]*tasklog.Reader
+	reread      *time.Timer // raises wake after a spool could not be opened
+	trimDue     bool        // see trimSpoolSoon
 }
 
 func newNode(cfg Config, folder *folder) (*node, error) {
@@ -68,8 +68,8 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 		tails:      map[job.AttemptID]*tasklog.Reader{},
 	}
 	n.reconciler.Users = usersOf(self, cfg.AllowUsers)
-	n.pool = newPool(folder.Folder, &n.mu, n.observe, cfg.Log)
-	n.pool.confirmed = n.reconciler.Confirmed
+	n.supervisors = newSupervisorSet(folder.Folder, &n.mu, n.observe, cfg.Log)
+	n.supervisors.confirmed = n.reconciler.Confirmed
 	n.reread = time.AfterFunc(rereadPause, n.wake.Raise)
 	n.copies = newCopies(n)
 	n.fitness = newFitness(n)
@@ -79,9 +79,9 @@ func newNode(cfg Config, folder *folder) (*node, error) {
 
 // open takes over from the folder's last worker, and then claims devices.
 func (n *node) open(ctx context.Context) error {
-	inherited, err := n.pool.adopt(ctx, func() error {
+	inherited, err := n.supervisors.adopt(ctx, func() error {
 		n.log.Warn("a supervisor was killed while no worker ran, so its attempts are lost")
-		return n.folder.renew(n.folder.memory.Store)
+		return n.folder.renew(n.folder.state.Store)
 	})
 	if err != nil {
 		for _, file := range inherited {
@@ -99,7 +99,7 @@ func (n *node) open(ctx context.Context) error {
 	n.mu.Unlock()
 	n.claims, err = n.cfg.Inventory.Claim(device.ClaimOptions{
 		Holder: n.folder.name, SkipDeclared: n.cfg.SkipDeclaredClaims, Personal: n.cfg.Personal,
-		Inherited: inherited, Outstanding: n.pool.adoption.partial,
+		Inherited: inherited, Outstanding: n.supervisors.adoption.partial,
 	})
 	if err == nil {
 		n.devices.open()
@@ -107,17 +107,18 @@ func (n *node) open(ctx context.Context) error {
 	return err
 }
 
-// close leaves the attempts running, unless the worker is ephemeral.
+// close lets go of the supervisors and the devices. The attempts keep running, unless the worker is
+// ephemeral.
 func (n *node) close() error {
 	n.copies.stop()
 	defer n.copies.close(n.cfg.Ephemeral)
 	wait := closeWait
-	if lease := n.pool.terms.GetLease(); lease != nil && !n.cfg.Ephemeral {
+	if lease := n.supervisors.terms.GetLease(); lease != nil && !n.cfg.Ephemeral {
 		wait = min(wait, lease.AsDuration()/4) // the next worker must join within the lease
 	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), wait, errors.New("some supervisors have not exited"))
 	defer cancel()
-	err := n.pool.close(ctx, n.cfg.Ephemeral)
+	err := n.supervisors.close(ctx, n.cfg.Ephemeral)
 	if err != nil && !n.cfg.Ephemeral {
 		n.log.Warn("some supervisors do not answer, and are left to the next worker")
 		err = nil
@@ -125,14 +126,14 @@ func (n *node) close() error {
 	return errors.Join(err, n.release())
 }
 
-// discard kills the attempts, removes all that is known of them, and gives the
-// folder to another store. It is safe to interrupt, whichever store comes next.
+// discard kills the attempts, removes all that is known of them, and assigns the folder to another
+// store. If it is interrupted, the folder is safe to use with either store.
 func (n *node) discard(ctx context.Context, store string) error {
-	if err := n.folder.renew(n.folder.memory.Store); err != nil {
+	if err := n.folder.renew(n.folder.state.Store); err != nil {
 		return errors.Join(err, n.close())
 	}
 	n.copies.stop()
-	err := errors.Join(n.pool.close(ctx, true), n.release())
+	err := errors.Join(n.supervisors.close(ctx, true), n.release())
 	n.copies.close(err == nil)
 	if err != nil {
 		return err
@@ -159,7 +160,7 @@ func (n *node) hasAttempts() bool {
 	return n.reconciler.Len() > 0
 }
 
-// join begins a session on the server's terms.
+// join applies the terms in the server's welcome, and returns the message with which the node joins.
 func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -170,35 +171,35 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	if presence.Address(welcome.Presence).Up() {
 		terms.Presence = welcome.Presence
 	}
-	n.pool.setTerms(terms)
+	n.supervisors.setTerms(terms)
 	capacity := n.claims.Capacity
 	join := &wire.Join{
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
-		Incarnation: n.folder.memory.Ledger, Attempts: n.reconciler.Join(), Tunnels: true,
+		Incarnation: n.folder.state.Incarnation, Attempts: n.reconciler.Join(), Tunnels: true,
 	}
 	n.devices.join(join)
 	n.fitness.join(join)
-	n.loan.join(join)
+	n.provisioned.join(join)
 	return join
 }
 
 func (n *node) extendLease(end time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.pool.extendLease(end)
-	n.loan.heard(end)
+	n.supervisors.extendLease(end)
+	n.provisioned.postponeGiveUp(end)
 }
 
 // receive acts on a message from the server.
 func (n *node) receive(m *wire.ServerMessage) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.loan.receive(m)
+	n.provisioned.receive(m)
 	n.devices.setDrained(m.Drains)
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
-		n.loan.started(order)
+		n.provisioned.started(order)
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
 		}
@@ -210,17 +211,17 @@ func (n *node) receive(m *wire.ServerMessage) {
 	}
 	for _, order := range effects.Amend {
 		if !n.copies.amend(order) {
-			n.pool.direct(job.AttemptID(order.Attempt), &wire.Directive{Amend: order})
+			n.supervisors.sendTo(job.AttemptID(order.Attempt), &wire.Directive{Amend: order})
 		}
 	}
 	for _, answer := range effects.Answers {
-		n.pool.direct(job.AttemptID(answer.Attempt), &wire.Directive{Answer: answer})
+		n.supervisors.sendTo(job.AttemptID(answer.Attempt), &wire.Directive{Answer: answer})
 	}
 	for _, forgotten := range effects.Forget {
 		if forgotten.Printed {
 			n.removeSpool(forgotten.ID)
 		}
-		n.pool.forget(forgotten.ID)
+		n.supervisors.forget(forgotten.ID)
 	}
 	n.wakeIfPending()
 }
@@ -228,25 +229,25 @@ func (n *node) receive(m *wire.ServerMessage) {
 // start hands an attempt to a supervisor. snapshotDir is its copy of its job's snapshot, if it has one.
 func (n *node) start(order *wire.Order, snapshotDir string) {
 	if refusal := n.fitness.admit(order); refusal != nil {
-		n.pool.report(refusal)
+		n.supervisors.report(refusal)
 		return
 	}
 	launch.Worker{
-		Container: n.loan.container(), SnapshotDir: snapshotDir,
+		Container: n.provisioned.container(), SnapshotDir: snapshotDir,
 		ShowGPUs: n.cfg.Inventory.Show,
 		LimitGPU: func(env *taskenv.Env, gpus []string) {
 			gpushare.Settle(order.Launch, env, gpus, n.claims.Capacity.Devices, n.devices.route(order.Launch))
 		},
 	}.Complete(order.Launch)
 	if claims, refusal := n.devices.claim(order); refusal != nil {
-		n.pool.report(refusal)
+		n.supervisors.report(refusal)
 	} else {
-		n.pool.start(order, claims)
+		n.supervisors.start(order, claims)
 		n.fitness.started.Raise()
 	}
 }
 
-// observe is called by the pool, with the lock held.
+// observe takes in a supervisor's status. The supervisorSet calls it with the lock held.
 func (n *node) observe(status *wire.Status) {
 	n.fitness.observe(status)
 	n.devices.observe(status)
@@ -258,7 +259,7 @@ func (n *node) observe(status *wire.Status) {
 
 func (n *node) pass(status *wire.Status) {
 	n.copies.observe(status)
-	n.loan.observe(status)
+	n.provisioned.observe(status)
 	n.reconciler.Observe(status)
 	n.wakeIfPending()
 }
@@ -273,11 +274,11 @@ func (n *node) wakeIfPending() {
 func (n *node) next() *wire.WorkerMessage {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if m := n.loan.announcement(); m != nil {
+	if m := n.provisioned.announcement(); m != nil {
 		return m
 	}
 	if !n.devices.told {
-		return &wire.WorkerMessage{Conditions: n.fitness.complete(n.devices.tell())}
+		return &wire.WorkerMessage{Conditions: n.fitness.complete(n.devices.report())}
 	}
 	return n.reconciler.Next(n.readSpool)
 }
@@ -291,7 +292,8 @@ func (n *node) readSpool(id job.AttemptID, offset int64) (tasklog.Chunk, bool) {
 	}
 	chunk, err := tail.Next()
 	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
-		for id := range n.tails { // which gives the next try a descriptor
+		// Closing the readers frees a descriptor for the next try.
+		for id := range n.tails {
 			n.closeTail(id)
 		}
 		n.reread.Reset(rereadPause)

@@ -21,12 +21,12 @@ func TestBlame(t *testing.T) {
 		"nobody whose end would hardly help":            {[][2]int64{{950, 950}, {10, 0}}, 0},
 		"nobody if all are within what they were given": {[][2]int64{{500, 500}, {450, 500}}, 0},
 	} {
-		var holdings []holding
+		var usages []usage
 		for i, pair := range c.heldAndAsked {
-			holdings = append(holdings, holding{attempt: job.AttemptID(i + 1), held: pair[0], asked: pair[1]})
+			usages = append(usages, usage{attempt: job.AttemptID(i + 1), used: pair[0], asked: pair[1]})
 		}
 		var got job.AttemptID
-		if culprit := blame(holdings, headroom.Level{Used: 980, Limit: 1000}); culprit != nil {
+		if culprit := blame(usages, headroom.Level{Used: 980, Limit: 1000}); culprit != nil {
 			got = culprit.attempt
 		}
 		expect.Equal(t, name, got, c.want)

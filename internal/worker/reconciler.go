@@ -16,43 +16,45 @@ const (
 	// messageBudget bounds the output and barrier values in one message, and so
 	// how long a result or a renewal of the lease can wait behind them.
 	messageBudget = 256 << 10
-	// turnBudget is how much of that one attempt takes before the next has a turn, if there are many.
+	// turnBudget is how much of a message one attempt may fill before the next has its turn, if there are
+	// many.
 	turnBudget = 64 << 10
 	// chunkCost is what a chunk counts for beyond its data.
 	chunkCost = 256
 )
 
-// Reconciler is a worker's decisions: a state machine with no clock, I/O or
-// randomness. Supervisors' statuses go in through Observe, and the server's
-// messages through Receive. It is not safe for concurrent use.
+// Reconciler makes a worker's decisions. It is a state machine with no clock, I/O or randomness.
+// Supervisors' statuses go in through Observe, and the server's messages through Receive. It is not
+// safe for concurrent use.
 type Reconciler struct {
 	// Users are the only ones whose tasks it starts; empty for all.
 	Users []string
 
 	attempts map[job.AttemptID]*attempt
-	due      []*attempt // those with something to say, in turn
+	due      []*attempt // the attempts with something to send, in the order of their turns
 }
 
-// attempt is known from its first order or status until its result is acknowledged.
+// attempt is what the Reconciler knows of an attempt, from its first order or status until its result
+// is acknowledged.
 type attempt struct {
 	id      job.AttemptID
 	port    int32
 	call    *wire.BarrierCall // not yet answered
 	user    string            // empty if it was begun by an earlier worker
 	printed bool
-	length  int64        // of its output, by its supervisor's last word; its spool may have less
-	use     *allotv1.Use // so far
+	length  int64        // the output's length as its supervisor last reported it; the spool may have less
+	use     *allotv1.Use // what it has used so far
 	result  *wire.Result
 	session progress
 }
 
-// progress is how far the server has been told of an attempt in this session.
+// progress is what the server has been told of an attempt in this session. Join resets it.
 type progress struct {
 	due                     bool
 	confirmed               bool  // the server has sent an order for it
-	port, call, use, result bool  // sent
-	offset                  int64 // of the next output
-	caughtUp                bool  // with the spool
+	port, call, use, result bool  // each is set once its present value has been sent
+	offset                  int64 // where the next output to send begins
+	caughtUp                bool  // all the output in the spool has been sent
 }
 
 // Spool returns an attempt's next output at or after offset, if there is any for now.
@@ -60,9 +62,9 @@ type progress struct {
 // result then waits, and Next must be called again later.
 type Spool func(id job.AttemptID, offset int64) (tasklog.Chunk, bool)
 
-// Effects are for the supervisors, and are to be carried out in the order of the fields.
+// Effects are what the caller must pass on to the supervisors, in the order of the fields.
 type Effects struct {
-	// Start needs an idle supervisor for each. Observe must in the end get a result.
+	// Start has the attempts to start. For each, the caller must eventually pass a result to Observe.
 	Start []*wire.Order
 	// Amend and Answers go to the supervisor of their attempt, if it still runs it.
 	Amend   []*wire.Order
@@ -77,8 +79,8 @@ type Forgotten struct {
 	Printed bool // it may have a spool
 }
 
-// NewReconciler knows no attempt. After a restart, Observe the full status or the
-// remains of every supervisor before the first Join.
+// NewReconciler returns a Reconciler that knows no attempt. After a restart, pass the full status or
+// the saved results of every supervisor to Observe before the first Join.
 func NewReconciler() *Reconciler {
 	return &Reconciler{attempts: map[job.AttemptID]*attempt{}}
 }
@@ -93,12 +95,12 @@ func (r *Reconciler) Confirmed(id job.AttemptID) bool {
 	return a != nil && a.session.confirmed
 }
 
-// Len is the number of attempts that it Knows.
+// Len returns the number of attempts that run, or have a result that is not acknowledged.
 func (r *Reconciler) Len() int { return len(r.attempts) }
 
-// Join begins a session, in which everything is said again but the output that the
-// server says it has. It returns the attempts to list. Nothing more may be received
-// from an earlier session.
+// Join begins a session, and returns the attempts that the join must list. Everything is sent again in
+// the new session, except the output that the server says it has. The caller must pass on no more
+// messages from earlier sessions.
 func (r *Reconciler) Join() []int64 {
 	r.due = nil
 	var ids []int64
@@ -231,7 +233,7 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 		case budget <= 0 && (a.hasCall() || a.hasOutput()):
 			passedOver = append(passedOver, a)
 		default:
-			budget -= a.speak(m, spool, max(messageBudget/len(r.due), turnBudget))
+			budget -= a.takeTurn(m, spool, max(messageBudget/len(r.due), turnBudget))
 			a.session.due = a.hasOutput()
 			if a.session.due {
 				served = append(served, a)
@@ -248,8 +250,9 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 func (a *attempt) hasCall() bool   { return a.call != nil && !a.session.call }
 func (a *attempt) hasOutput() bool { return a.printed && !a.session.caughtUp }
 
-// speak adds one turn of what a has to say to m, and returns its cost.
-func (a *attempt) speak(m *wire.WorkerMessage, spool Spool, turn int) (cost int) {
+// takeTurn adds the attempt's news to m, with about turn bytes of output at most. It returns how much
+// of the message's budget that took.
+func (a *attempt) takeTurn(m *wire.WorkerMessage, spool Spool, turn int) (cost int) {
 	id, s := int64(a.id), &a.session
 	if a.port != 0 && !s.port {
 		m.Ports, s.port = append(m.Ports, &wire.Port{Attempt: id, Port: a.port}), true
@@ -261,7 +264,7 @@ func (a *attempt) speak(m *wire.WorkerMessage, spool Spool, turn int) (cost int)
 		}
 		s.caughtUp = !more
 		if !more {
-			chunk = tasklog.Chunk{Offset: a.length} // with no data, it tells the server what the spool lacks
+			chunk = tasklog.Chunk{Offset: a.length} // an empty chunk tells the server that the spool lacks the rest
 		}
 		if more || a.length > s.offset {
 			m.Output = append(m.Output, &wire.Output{Attempt: id, Offset: chunk.Offset, Stderr: chunk.Stderr, Data: chunk.Data})

@@ -19,7 +19,8 @@ func (r *route) trace(ctx context.Context) context.Context {
 	}})
 }
 
-// host prefers an address on the server's network, since a name need not resolve elsewhere.
+// host returns the address at which others should reach this machine. It prefers the one on the
+// server's network, since the machine's name need not resolve elsewhere.
 func (r *route) host() string {
 	if address := r.local.Load(); address != nil && address.IP.IsGlobalUnicast() {
 		return address.IP.String()

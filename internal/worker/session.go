@@ -25,18 +25,19 @@ const (
 	handshakeWait = 10 * time.Second
 	// remindAfter is how often an outage is logged, since its cause may change.
 	remindAfter = time.Minute
-	// nameWait gives the server time to notice that a name's last worker has gone.
+	// nameWait gives the server time to notice that the last worker of the same name has gone.
 	nameWait = 2 * time.Second
 )
 
 var (
-	// errNameTaken asks for another default name.
+	// errNameTaken tells Run to try the next default name.
 	errNameTaken = errors.New("the node's name is taken")
 	errQuiet     = errors.New("the server does not answer")
 	errRemoved   = errors.New("the node was removed with `allot node remove`, and its tasks were killed")
 )
 
-// otherStore names the server's store, which is not the one that the folder's attempts belong to.
+// otherStore is the error for a server whose store is not the one that the folder's attempts belong to.
+// Its value is the id of the server's store.
 type otherStore string
 
 func (otherStore) Error() string { return "the server has another store" }
@@ -48,11 +49,12 @@ type sessions struct {
 	cfg    Config
 	folder *folder
 	node   *node
-	joined bool      // ever
+	joined bool      // some session has joined
 	warned time.Time // when the current outage was last logged
 }
 
-// run holds one session after another, until ctx ends or another cannot help.
+// run opens one session after another, until ctx ends or an error comes that a new session would not
+// cure.
 func (s *sessions) run(ctx context.Context) error {
 	var refusedSince time.Time
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
@@ -71,7 +73,7 @@ func (s *sessions) run(ctx context.Context) error {
 				refusedSince = began
 			}
 			switch {
-			case s.joined: // most likely by this worker's own last session
+			case s.joined: // the name is most likely taken by this worker's own last session
 			case s.cfg.Name == "" && !s.node.hasAttempts():
 				return errNameTaken
 			case time.Since(refusedSince) > nameWait:
@@ -97,7 +99,7 @@ func (s *sessions) refusal(err error) error {
 	return fmt.Errorf("the server refused node %q: %s", s.folder.name, refusal.Message())
 }
 
-// session returns why it ended.
+// session joins the server and exchanges messages with it. It returns why that ended.
 func (s *sessions) session(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer func() {
@@ -109,7 +111,8 @@ func (s *sessions) session(ctx context.Context) (err error) {
 	slow := time.AfterFunc(handshakeWait, func() { cancel(errQuiet) })
 	defer slow.Stop()
 	var route route
-	// net/http keeps to the frame size that it knows as the body begins, so that waits for the server's.
+	// net/http keeps to the frame size that it knows when the body begins. The header makes the body wait
+	// until the server has announced its frame size.
 	calling, call := connect.NewClientContext(route.trace(ctx))
 	call.RequestHeader().Set("Expect", "100-continue")
 	stream, err := s.cfg.Client.Session(calling)
@@ -131,22 +134,23 @@ func (s *sessions) session(ctx context.Context) (err error) {
 	}
 	slow.Stop()
 	s.announce()
-	c := &conversation{node: s.node, stream: stream, due: pace.NewSignal(), lease: lease, tunnels: tunnel.NewMux()}
+	c := &joinedSession{node: s.node, stream: stream, due: pace.NewSignal(), lease: lease, tunnels: tunnel.NewMux()}
 	defer c.tunnels.Close()
-	helpers.Go(func() { cancel(c.keepTime(ctx)) })
+	helpers.Go(func() { cancel(c.renewLoop(ctx)) })
 	helpers.Go(func() {
 		// io.EOF means that Receive has the reason.
-		if err := c.speak(ctx); !errors.Is(err, io.EOF) {
+		if err := c.sendLoop(ctx); !errors.Is(err, io.EOF) {
 			cancel(err)
 		}
 	})
-	switch err := c.listen(); connect.CodeOf(err) {
+	switch err := c.receiveLoop(); connect.CodeOf(err) {
 	case connect.CodeAborted:
-		return err // a copy of this worker has taken its place, and they must not take turns
+		return err // a copy of this worker has taken its place, and rejoining would displace that copy in turn
 	case connect.CodeNotFound:
 		return errRemoved
 	default:
-		// Whatever its code, this is no refusal: a real one comes again at the next handshake.
+		// Drop the error's code, so that it is not taken for a refusal. A real refusal comes again at the
+		// next handshake.
 		return errors.New(err.Error())
 	}
 }
@@ -162,7 +166,7 @@ func (s *sessions) handshake(stream *stream, route *route) (*Lease, error) {
 	if length <= 0 {
 		return nil, errors.New("the server's welcome names no lease")
 	}
-	if known := s.folder.memory.Store; known != welcome.Store {
+	if known := s.folder.state.Store; known != welcome.Store {
 		if known != "" || s.node.hasAttempts() {
 			return nil, otherStore(welcome.Store)
 		}

@@ -11,14 +11,14 @@ import (
 const (
 	// systemdWait bounds the question to systemd, which is busy as it shuts down.
 	systemdWait = 5 * time.Second
-	// shutdownPause is the time between looks at the attempts that are being stopped.
+	// shutdownPause is the time between checks on the attempts that are being stopped.
 	shutdownPause = 50 * time.Millisecond
 )
 
 const shutdownNote = "the machine is shutting down"
 
-// outlastShutdown returns the context under which n is to hold its sessions. Once ctx ends,
-// that lasts until n has yielded to a shutdown, so that its lease covers its tasks' grace.
+// outlastShutdown returns the context for n's sessions. It outlasts ctx until yieldToShutdown has
+// returned, so that the lease is renewed during the tasks' grace.
 func (n *node) outlastShutdown(ctx context.Context) (_ context.Context, stop func()) {
 	if n.cfg.Ephemeral {
 		return ctx, func() {}
@@ -56,18 +56,18 @@ func (n *node) yieldToShutdown() {
 		time.Sleep(shutdownPause)
 	}
 	// Once the server has the results, it can run the tasks elsewhere without waiting for the lease.
-	for deadline := time.Now().Add(farewellWait); n.hasAttempts() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(resultsWait); n.hasAttempts() && time.Now().Before(deadline); {
 		time.Sleep(shutdownPause)
 	}
 }
 
-// awaitedSupervisors lists the pids of those that are busy, with zero for one that is just
-// starting. It leaves out any whose grace is well over, since what is stuck must not hold
-// up the reboot that would cure it.
+// awaitedSupervisors lists the pids of the busy supervisors, with zero for one that is just starting.
+// It leaves out any whose grace is well over, since a stuck task must not delay the reboot that would
+// cure it.
 func (n *node) awaitedSupervisors(waited time.Duration) (pids []int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for s := range n.pool.live {
+	for s := range n.supervisors.live {
 		if overdue := s.grace != nil && waited-silenceWait > s.grace.AsDuration(); s.running != 0 && !overdue {
 			pids = append(pids, s.pid)
 		}

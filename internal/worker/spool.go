@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// spoolBudget bounds the output that a worker keeps, on a disk that is large enough.
+	// spoolBudget is the most bytes of output that a worker keeps. On a small disk it keeps less.
 	spoolBudget = 20 << 30
 	// trimEvery is how often the spool is measured while attempts print.
 	trimEvery = time.Second

@@ -9,13 +9,13 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// relay joins a tunnel to the supervisor of its attempt. Without one it only closes
-// the tunnel: the order may be on its way, and the client asks again.
+// relay connects a tunnel to the supervisor of its attempt. If the attempt is not running, relay only
+// closes the tunnel: its order may be on the way, and the client tries again.
 func (n *node) relay(t *tunnel.Tunnel, opening *wire.Opening) {
 	defer t.Close()
 	attempt := job.AttemptID(opening.GetStream().GetAttempt())
 	n.mu.Lock()
-	s := n.pool.keepers[attempt]
+	s := n.supervisors.byAttempt[attempt]
 	runs := s != nil && s.running == attempt
 	n.mu.Unlock()
 	if !runs {

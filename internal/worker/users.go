@@ -15,7 +15,7 @@ import (
 // publicBinary is where root keeps a copy of allot, if other users cannot run the original.
 const publicBinary = "/var/cache/allot/allot"
 
-// usersOf lists those whose tasks a worker runs, or nobody if it runs everyone's.
+// usersOf lists the users whose tasks a worker runs. It returns nil if the worker runs everyone's.
 func usersOf(self unixuser.User, allowed []string) []string {
 	if self.UID == 0 && len(allowed) == 0 {
 		return nil
@@ -34,9 +34,9 @@ func (n *node) shareBinary() {
 		return
 	}
 	n.binary = publicBinary
-	terms := proto.CloneOf(n.pool.terms)
+	terms := proto.CloneOf(n.supervisors.terms)
 	terms.Binary = n.binary
-	n.pool.setTerms(terms)
+	n.supervisors.setTerms(terms)
 }
 
 // isPublic reports whether anyone may reach and execute a path that has no links.

@@ -1,33 +1,38 @@
 // Package worker joins a server as one node, and keeps that node's attempts running.
 //
-// What to start, report and forget is decided by [Reconciler], a pure state
-// machine. Around it, a session talks to the server and a pool to the supervisors
-// of package supervise, which run the tasks.
+// [Reconciler], a pure state machine, decides what to start, report and forget. Around it, a session
+// talks to the server, and a supervisorSet talks to the processes of package supervise, which run the
+// tasks.
+//
+// # Where things are
+//
+//	starting up     worker, folder, adopt
+//	the server      session, joined, lease
+//	attempts        reconciler, node, supervisors, copies, archives, spool, users
+//	the machine     devices, gpus, fitness, pressure
+//	leaving         shutdown, provisioned
 //
 // # Restarts
 //
-// A worker has a folder, named for its node and locked while it runs. Stopping or
-// killing it leaves its tasks running. The next worker in that folder adopts their
-// supervisors, takes back their device claims, reads the results of those that have
-// exited, and kills what killed ones left behind. Only then does it claim devices
-// and join. It does not wait for a supervisor that is stuck, but takes that to be running
-// what it was last given.
+// A worker has a folder, which is named for its node and locked while it runs. Stopping or killing a
+// worker leaves its tasks running. The next worker in that folder adopts their supervisors, takes back
+// their device claims, reads the results of those that have exited, and kills what killed ones left
+// behind. Only then does it claim devices and join. It does not wait for a supervisor that is stuck,
+// but presumes that it still runs its last attempt. The server may restart too. While it is away, tasks
+// keep running, and the worker reconnects for ever and sends again whatever was not acknowledged.
 //
-// The server may restart too: while it is away tasks run on, and the
-// worker reconnects for ever and says again whatever was not acknowledged.
+// No attempt starts twice. A supervisor keeps each result until the server has stored it. So an attempt
+// that a joining worker does not list never began, and the server orders it again. That may be untrue
+// after a reboot, or after a supervisor died while no worker ran. The worker then begins a new
+// incarnation, and the server counts the unlisted attempts as lost. Nothing on the path of a task is
+// synced to disk.
 //
-// No attempt starts twice. A supervisor keeps each result until the server has
-// stored it, so an attempt that a joining worker does not list never began, and the
-// server orders it again. Where that may be untrue, after a reboot or a supervisor's
-// death that no worker saw, the worker draws a new ledger id, and the server counts
-// such attempts as lost. Nothing on the path of a task is synced to disk.
+// A worker that hears nothing from its server dials again. Its [Lease] says when supervisors must pause
+// or end the attempts that may not overlap a replacement. The other attempts keep running. If the
+// server has given them up meanwhile, it orders them stopped as orphans.
 //
-// A worker that hears nothing from its server dials again, and its [Lease] says when
-// supervisors must end the attempts that may not overlap a replacement. The others
-// run on; if they have been given up meanwhile, the server orders them stopped.
-//
-// Attempt ids mean something only within one store. A worker that meets another
-// store kills its attempts and drops all their traces before it joins.
+// Attempt ids mean something only within one store. A worker that meets another store kills its
+// attempts and drops all their traces before it joins.
 package worker
 
 import (
@@ -45,16 +50,16 @@ import (
 type Config struct {
 	// StateDir holds a folder for each worker.
 	StateDir string
-	// Name is the node's. If empty, it is the first of HOSTNAME, HOSTNAME-2, ...
-	// that is free, or by preference one that has attempts to adopt.
+	// Name is the node's name. If it is empty, the worker takes the first of HOSTNAME, HOSTNAME-2, ...
+	// that is free, but prefers one that has attempts to adopt.
 	Name string
 	// Host is how a gang's other members reach this machine. By default it is the
 	// address from which it reaches the server or, if that is local, its name.
 	Host      string
 	Partition string
 	Labels    map[string]string
-	// AllowUsers are those whose tasks it runs beside its own user's. Without any, a
-	// root worker runs everyone's.
+	// AllowUsers are the users whose tasks it runs, beside its own user's. If there are none, a root
+	// worker runs everyone's.
 	AllowUsers []string
 
 	Inventory *device.Inventory
@@ -64,7 +69,7 @@ type Config struct {
 	Personal bool
 	// Ephemeral ends the attempts when the worker ends, even if it is killed.
 	Ephemeral bool
-	// Loan is set if a pool has borrowed the worker.
+	// Provisioned is set if a pool has provisioned the worker.
 	Loan *Loan
 
 	Client wire.WorkerServiceClient
@@ -75,11 +80,11 @@ type Config struct {
 	Joined func(node string)
 }
 
-// Run is a worker until ctx ends, and then returns nil. It fails if it cannot claim
-// its devices, or the server refuses or removes it. When it returns, its idle
-// supervisors have exited; if it is Ephemeral, no process or file of its own is left.
+// Run runs a worker until ctx ends, and then returns nil. It fails if it cannot claim its devices, or
+// if the server refuses or removes it. When it returns, its idle supervisors have exited. If it is
+// Ephemeral, no process or file of its own is left.
 //
-// The program must hand the command supervise.Command to supervise.Main.
+// The program must call [supervise.Main] when it is started with [supervise.Command].
 func Run(ctx context.Context, cfg Config) error {
 	hostname, err := os.Hostname()
 	if err != nil {
@@ -103,7 +108,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 }
 
-// runIn is Run under one name.
+// runIn runs a worker in one folder, and so under one name.
 func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 	defer func() { err = errors.Join(err, folder.unlock(cfg.Ephemeral)) }()
 	cfg.Log = cfg.Log.With("node", folder.name)
@@ -117,14 +122,14 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		err = s.node.open(ctx)
 		if err == nil {
 			yielding, yielded := s.node.outlastShutdown(ctx)
-			lasting, conclude := s.node.borrow(yielding)
+			lasting, conclude := s.node.beginProvisioned(yielding)
 			stop := s.node.followMPS(ctx)
-			stopLooking := s.node.fitness.watch(lasting)
+			stopFitness := s.node.fitness.watch(lasting)
 			watched, stopWatching := s.node.devices.watch(lasting)
 			err = conclude(s.run(watched))
 			yielded()
 			better = stopWatching()
-			stopLooking()
+			stopFitness()
 			stop()
 		}
 		if errors.Is(err, errRemoved) {

@@ -21,14 +21,14 @@ const (
 	exited    = wire.Ending_ENDING_EXITED
 	abandoned = wire.Ending_ENDING_ABANDONED
 	awaitGo   = "until [ -e go ]; do sleep 0.01; done; "
-	// family prints its supervisor's pid, its own, and that of a well hidden orphan.
+	// family prints its supervisor's pid, its own, and that of a well hidden descendant.
 	family = `echo $PPID; echo $$; (setsid env -i sh -c 'trap "" TERM; echo $$; exec sleep 600' &); sleep 600`
 )
 
-func (p *peer) wantJoin(ledger string, attempts ...int64) {
+func (p *peer) wantJoin(incarnation string, attempts ...int64) {
 	p.Helper()
-	if p.Incarnation != ledger || !slices.Equal(p.Attempts, attempts) {
-		p.Errorf("joined with the ledger %s and %v, want %s and %v", p.Incarnation, p.Attempts, ledger, attempts)
+	if p.Incarnation != incarnation || !slices.Equal(p.Attempts, attempts) {
+		p.Errorf("joined with the incarnation %s and %v, want %s and %v", p.Incarnation, p.Attempts, incarnation, attempts)
 	}
 }
 
@@ -134,7 +134,7 @@ func TestTasksOutliveTheWorker(t *testing.T) {
 			first.hear("the port", func() bool { return first.ports[1] != 0 })
 			end()
 			c.touch("go2")
-			expect.Eventually(t, "the orphan exits", func() bool { return !alive(supervisor) })
+			expect.Eventually(t, "the supervisor exits", func() bool { return !alive(supervisor) })
 			if c.gpuIsFree() {
 				t.Error("a running task's GPU is free")
 			}
@@ -164,14 +164,14 @@ func TestKillsUnderLoadStartNothingTwice(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	const rounds, each = 10, 8
-	var ledger string
+	var incarnation string
 	stored := map[int64]bool{}
 	for round := range int64(rounds + 1) {
 		kill := c.spawn(false)
 		p := c.joined()
-		ledger = cmp.Or(ledger, p.Incarnation)
-		if p.Incarnation != ledger {
-			t.Fatal("the ledger has changed")
+		incarnation = cmp.Or(incarnation, p.Incarnation)
+		if p.Incarnation != incarnation {
+			t.Fatal("the incarnation has changed")
 		}
 		for id := int64(1); id <= (round+1)*each; id++ {
 			if !stored[id] && !slices.Contains(p.Attempts, id) {
@@ -241,7 +241,7 @@ func TestKilledSupervisor(t *testing.T) {
 	expect.Eventually(t, "nothing is left but a spare", c.isAtRest)
 }
 
-func TestRebootRenewsTheLedger(t *testing.T) {
+func TestRebootBeginsANewIncarnation(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	_, stop := c.start()
@@ -251,7 +251,7 @@ func TestRebootRenewsTheLedger(t *testing.T) {
 	expect.OK(t, os.WriteFile(filepath.Join(c.dir, memory), []byte(strings.Replace(c.read(memory), bootID(), "earlier", 1)), 0o600))
 	c.start()
 	if c.joined().Incarnation == first.Incarnation {
-		t.Error("the ledger is the same")
+		t.Error("the incarnation is the same")
 	}
 }
 

@@ -70,7 +70,7 @@ func (a *assembly) enterSnapshot() {
 	if !filepath.IsAbs(dir) {
 		dir = filepath.Join(a.worker.SnapshotDir, dir)
 	}
-	if pwd, _ := a.env.Lookup("PWD"); pwd == a.launch.Dir { // else the job has chosen its own
+	if pwd, _ := a.env.Lookup("PWD"); pwd == a.launch.Dir { // otherwise the job has set its own PWD
 		a.env.Set("PWD", dir)
 	}
 	a.launch.Dir = dir

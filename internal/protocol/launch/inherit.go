@@ -39,15 +39,15 @@ var (
 		"ALLOT_HOSTS", "ALLOT_ROLE", "ALLOT_LOCAL_RANK", "ALLOT_LOCAL_SIZE",
 		taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
 	)
-	// ofTorch give a process its place under torchrun, or in a gang.
+	// ofTorch give a process its rank under torchrun, or in a gang.
 	ofTorch = named(
 		"RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "NODE_RANK",
 		"WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_*",
 		"PET_NNODES", "PET_NODE_RANK", "PET_NPROC_PER_NODE", "PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_STANDALONE", "PET_RDZV_*",
 		"JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS", "JAX_LOCAL_DEVICE_IDS",
 	)
-	// ofOtherLaunchers give a process its place in a job of Slurm, an MPI, LSF, PALS, Flux or
-	// Horovod. Libraries that find them take that place for the task's.
+	// ofOtherLaunchers give a process its rank in a job of Slurm, an MPI, LSF, PALS, Flux or Horovod.
+	// Libraries that find them would take that rank for the task's.
 	ofOtherLaunchers = named(
 		"SLURM_*", "SLURMD_*",
 		"OMPI_COMM_WORLD_*", "OMPI_UNIVERSE_SIZE", "OMPI_WORLD_*", "OMPI_APP_CTX_NUM_PROCS", "OMPI_NUM_APP_CTX", "OMPI_FIRST_RANKS",
@@ -68,8 +68,8 @@ func isForeignRank(name string) bool {
 	return ofOtherLaunchers.has(name) && !settingsOfOtherLaunchers.has(name)
 }
 
-// inheritEnvironment begins with the submitter's environment, less what describes the
-// submitter's own place and devices, which they have if something launched them in turn.
+// inheritEnvironment begins with the submitter's environment. It leaves out the variables that describe
+// the submitter's own rank and devices, which are set if the submitter is itself a task or a rank.
 func (a *assembly) inheritEnvironment() {
 	t := a.task
 	if t.container {

@@ -45,8 +45,8 @@ func (a *assembly) guideTorchrun() {
 	a.impose("PET_MASTER_ADDR", a.launch.Rendezvous.Host)
 }
 
-// guideLightning has a Trainer or a Fabric span its gang. The members of several roles are not all
-// trainers, so there it is the script that says how many are.
+// guideLightning has a Trainer or a Fabric span its gang. In a gang with several roles, not every
+// member is a trainer, so there the script must say how many are.
 func (a *assembly) guideLightning() {
 	t := a.task
 	if !t.stage.Gang || len(t.stage.Roles) > 1 {
@@ -60,8 +60,8 @@ func (a *assembly) guideLightning() {
 	}
 }
 
-// giveTorchrunAPort keeps tasks that are no gang from meeting at torchrun's default port.
-// Those that have a GPU may run it from a script.
+// giveTorchrunAPort keeps tasks that are not a gang from meeting at torchrun's default port. Any task
+// with a GPU gets a port, since it may run torchrun from a script.
 func (a *assembly) giveTorchrunAPort() {
 	if a.launch.Rendezvous != nil || a.jobNames("PET_MASTER_PORT") {
 		return
@@ -81,7 +81,8 @@ func (a *assembly) giveTorchrunAPort() {
 	}
 }
 
-// suitProgram gives a gang's member what one framework needs and would mislead another.
+// suitProgram gives a gang's member the variables that its framework needs, and that would mislead
+// another framework.
 func (a *assembly) suitProgram() {
 	if a.launch.Rendezvous == nil {
 		return
@@ -96,16 +97,18 @@ func (a *assembly) suitProgram() {
 	}
 }
 
-// guideAccelerate names the meeting place in the one way that `accelerate launch` leaves
-// alone: it replaces torchrun's port with 29500. It would beat torchrun's own flags too.
+// guideAccelerate sets the rendezvous endpoint, which `accelerate launch` leaves alone, though it
+// replaces torchrun's port with 29500. The endpoint would override torchrun's own flags too, so a
+// program that has those gets none.
 func (a *assembly) guideAccelerate(program program, address string) {
 	if !ownPortPattern().MatchString(program.text) {
 		a.propose("PET_RDZV_ENDPOINT", address)
 	}
 }
 
-// letLightningLaunch has Lightning start a process for each GPU, which it does only without
-// LOCAL_RANK. accelerate, without it, would train each member by itself.
+// letLightningLaunch has Lightning start a process for each GPU, which it does only if LOCAL_RANK is
+// unset. Other programs keep that variable, since without it accelerate would train each member by
+// itself.
 func (a *assembly) letLightningLaunch() {
 	a.env.Unset("LOCAL_RANK", "LOCAL_WORLD_SIZE", elasticRun)
 }
@@ -124,7 +127,7 @@ func (a *assembly) guideJAX() {
 	for i := range ids {
 		ids[i] = itoa(i)
 	}
-	a.propose("JAX_LOCAL_DEVICE_IDS", strings.Join(ids, ",")) // else it takes only the first
+	a.propose("JAX_LOCAL_DEVICE_IDS", strings.Join(ids, ",")) // otherwise JAX takes only the first GPU
 }
 
 func mentionsTorchrun(arg string) bool {

@@ -44,7 +44,7 @@ func (a *assembly) fitToRequest() {
 	}
 	if t.role.Resources.NamesCPUs() && (t.nested || !a.env.Has(threadsVariable)) {
 		processes := 1
-		if slices.ContainsFunc(t.role.Command, mentionsTorchrun) { // it starts one for each GPU, and all inherit this
+		if slices.ContainsFunc(t.role.Command, mentionsTorchrun) { // torchrun starts a process for each GPU, and all inherit this
 			processes = max(1, len(addresses(t.attempt.Devices, resource.GPU)))
 		}
 		a.env.Set(threadsVariable, itoa(max(1, t.role.Resources.CPUs.Wholes()/processes)))

@@ -33,7 +33,7 @@ func (w Worker) Complete(launch *wire.Launch) {
 
 // Supervisor is what only an attempt's supervisor knows of its launch.
 type Supervisor struct {
-	User, Home string // of the account under which the task runs; empty if unknown
+	User, Home string // of the Unix user who runs the task; empty if unknown
 	Binary     string // the path of allot
 	Address    string // the value of taskenv.Supervisor; empty if the task has no way to it
 	Port       int32  // of a gang's rendezvous
@@ -69,7 +69,7 @@ func (a *assembly) adoptContainer() {
 	}
 }
 
-// nameUser says who the user is, unless the task has been told.
+// nameUser sets the user's name and home, unless the task has them already.
 func (a *assembly) nameUser() {
 	s := a.supervisor
 	if s.Home != "" {

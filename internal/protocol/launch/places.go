@@ -31,7 +31,7 @@ var places = []struct {
 	{"KRB5CCNAME", exists, nil},
 }
 
-// replaceMissingPlaces has the inherited places that this node lacks give way to its own.
+// replaceMissingPlaces replaces the inherited paths that this node lacks with the node's own.
 func (a *assembly) replaceMissingPlaces() {
 	for _, place := range places {
 		value, _ := a.env.Lookup(place.name)

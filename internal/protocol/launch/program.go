@@ -88,9 +88,9 @@ func importsOf(code string) (modules []string) {
 
 // scriptReader reads each file once, within the bounds.
 type scriptReader struct {
-	found []source // and not yet searched
+	found []source // the sources that have been read and not yet searched
 	tried map[string]bool
-	room  int // in bytes
+	room  int // how many more bytes may be read
 }
 
 func (r *scriptReader) readModule(module string, dirs ...string) {
@@ -113,7 +113,7 @@ func (r *scriptReader) readScript(path string, dirs ...string) {
 	}
 }
 
-// read adds a file to those found if it is a script, and reports whether it has.
+// read adds a file to found if it is a script, and reports whether it did.
 func (r *scriptReader) read(path, dir string) bool {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(dir, path)
@@ -122,7 +122,7 @@ func (r *scriptReader) read(path, dir string) bool {
 		return false
 	}
 	r.tried[path] = true
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // to open a device or a FIFO has effects
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // opening a device or a FIFO has effects
 		return false
 	}
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)

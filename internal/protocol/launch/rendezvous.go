@@ -14,12 +14,12 @@ const maxVariableBytes = 128 << 10
 
 const loopback = "127.0.0.1"
 
-// joinGang tells a member its place, and where the others are. The port comes later.
+// joinGang tells a member its rank, and where the others are. namePort adds the port later.
 //
-// To frameworks each member is a node of its own, which sees only its own GPUs. A gang
-// then looks the same however it is spread, and every way of picking a card, by
-// LOCAL_RANK, by rank modulo their number or under a launcher, picks one of the
-// member's. NCCL reaches a neighbour's card without seeing it.
+// To frameworks, each member is a node of its own that sees only its own GPUs. A gang then looks the
+// same however it is spread. Every way of picking a card (by LOCAL_RANK, by rank modulo the number of
+// cards, or under a launcher) picks one of the member's. NCCL can reach a neighbour's card without
+// seeing it.
 func (a *assembly) joinGang() {
 	t := a.task
 	if !t.stage.Gang {
@@ -55,7 +55,8 @@ func (a *assembly) joinGang() {
 	a.impose("MASTER_ADDR", host)
 }
 
-// meetingHost is rank 0's host, or loopback if all share it: a host's name need not resolve.
+// meetingHost returns rank 0's host. If all members share that host it returns loopback, since a host's
+// name need not resolve.
 func meetingHost(gang []state.Member) string {
 	host := gang[0].Host
 	if slices.ContainsFunc(gang, func(other state.Member) bool { return other.Host != host }) {
@@ -74,7 +75,7 @@ func (a *assembly) namePort() {
 	a.impose("PET_MASTER_PORT", port)
 	a.impose("JAX_COORDINATOR_ADDRESS", a.meetingAddress())
 	if a.launch.Rendezvous.Host == loopback {
-		a.propose("JAX_COORDINATOR_BIND_ADDRESS", a.meetingAddress()) // else it listens to the whole network
+		a.propose("JAX_COORDINATOR_BIND_ADDRESS", a.meetingAddress()) // otherwise JAX listens to the whole network
 	}
 }
 

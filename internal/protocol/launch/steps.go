@@ -36,7 +36,8 @@ var steps = []step{
 	{onSupervisor, (*assembly).suitProgram},
 }
 
-// A step is taken by the first process on a launch's way that knows enough for it.
+// A step is taken by the first process that knows enough for it, as the launch goes from the server to
+// the worker to the supervisor.
 type step struct {
 	where process
 	take  func(*assembly)

@@ -41,7 +41,7 @@ func ancestry(dir string) (dirs []string) {
 	return dirs
 }
 
-// climb reads the files of both versions.
+// climb tightens c to the limits in some cgroups, of either version.
 func (c *Ceiling) climb(dirs []string) {
 	for _, dir := range dirs {
 		quota, period, _ := strings.Cut(read(dir, "cpu.max")+read(dir, "cpu.cfs_quota_us")+" "+read(dir, "cpu.cfs_period_us"), " ")

@@ -19,12 +19,12 @@ const (
 	nameLength = 16
 	// One CPU has the kernel's default weight.
 	weightPerCPU, maxWeight = 100, 10_000
-	// leastAtStart is version 1's limit while the starter's own thread is in the group,
-	// so that the kernel does not take the starter for the largest process there.
+	// leastAtStart is the least memory limit in version 1 while the supervisor's own thread is in the
+	// group. Under a lower one, the kernel could kill the supervisor as the largest process there.
 	leastAtStart resource.MiB = 64
 )
 
-// Limits are what a group is held to.
+// Limits are what a group may use.
 type Limits struct {
 	CPUs   resource.Amount // a weight, never a ceiling
 	Memory resource.MiB    // zero for no limit; it may use no swap beside it
@@ -34,23 +34,23 @@ type Limits struct {
 // ErrEntry is wrapped by the error for a process that could not be put in its group.
 var ErrEntry = errors.New("cannot enter the task's cgroup")
 
-// Group is one attempt's cgroups, of which it may have none. A nil Group holds nothing.
+// Group is the cgroups of one attempt, of which there may be none. A nil Group limits nothing.
 type Group struct {
 	Limits
 
-	// The folders, locked; nil where there is none.
+	// The group's folder in each hierarchy, locked; nil where it has none.
 	unified, legacy, legacyPids *os.File
 
 	weighed, capped bool
 	counted         string // the folder that has the limit on pids, if one does
 }
 
-// New makes as much of a group as this process is allowed. Its name is 16 hexadecimal
-// digits. It fails if the kernel is short of something, which may pass.
+// New makes as much of a group as this process is allowed to. name must be 16 hexadecimal digits. New
+// fails only if the kernel is short of something, which may pass.
 func (p Parent) New(name string, limits Limits) (*Group, error) {
 	g := &Group{Limits: limits}
 	if err := g.create(p, name); err != nil {
-		_ = g.Remove() // a worker that starts tidies up
+		_ = g.Remove() // if this fails, the next worker to start removes it
 		return nil, fmt.Errorf("cannot make the task's cgroup: %w", err)
 	}
 	return g, nil
@@ -67,7 +67,7 @@ func (g *Group) create(p Parent, name string) (err error) {
 		g.capped = p.memory && g.Memory > 0 && write(dir, "memory.max", bytes(g.Memory)) == nil
 		if g.capped {
 			_ = write(dir, "memory.swap.max", "0")  // absent where swap is not counted
-			_ = write(dir, "memory.oom.group", "1") // the supervisor ends the rest anyway
+			_ = write(dir, "memory.oom.group", "1") // if this fails, the supervisor kills the other processes
 		}
 		if p.pids {
 			g.capPids(g.unified)
@@ -93,13 +93,14 @@ func (g *Group) create(p Parent, name string) (err error) {
 	return nil
 }
 
-// create returns no folder, and no error, if this process may not have one.
+// create makes and locks a group's folder. It returns no folder, and no error, if this process may not
+// have one.
 func create(parent, name string) (*os.File, error) {
 	if parent == "" {
 		return nil, nil
 	}
 	path := filepath.Join(parent, prefix+name)
-	// A worker that starts just now may tidy it away before it is locked.
+	// A worker that starts just now may remove the folder as abandoned before it is locked.
 	for range 3 {
 		if err := os.Mkdir(path, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, onlyShortage(err)
@@ -174,11 +175,11 @@ func (g *Group) KillAll() {
 // Kill says why the kernel killed a process for want of memory.
 type Kill int
 
-// The causes.
+// The causes of a kill.
 const (
 	NoKill   Kill = iota
-	AtLimit       // the group's own
-	Shortage      // the machine's, or that of a cgroup above
+	AtLimit       // the group reached its own limit
+	Shortage      // the machine, or a cgroup above, ran out
 )
 
 // Killed says whether the kernel has killed any of the group's processes.

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Grant is what a worker's cgroups can hold its attempts to.
+// Grant says which limits a worker's cgroups can enforce.
 type Grant struct {
 	CPU, Memory, Pids bool
 	// Unified says that the machine's controllers are in version 2, and Own that the worker may arrange its cgroup there.

@@ -1,9 +1,8 @@
-// Package cgroup holds attempts to their CPU weight, memory and pids with Linux's control
-// groups. It makes them only below the calling process's own, and does without
-// whatever it may not have.
+// Package cgroup limits attempts' CPU weight, memory and pids with Linux's control groups. It makes
+// groups only below the calling process's own, and does without whatever it may not have.
 //
-// Version 2 gives a weight, both limits and a sure way to find every process, as
-// far as its controllers reach. Version 1 is used for memory and pids alone.
+// Version 2 ("unified") gives a weight, both limits and a sure way to find every process, as far as its
+// controllers reach. Version 1 ("legacy") is used only for memory and pids.
 package cgroup
 
 import (
@@ -18,11 +17,11 @@ import (
 
 const (
 	prefix = "allot-"
-	// workerLeaf takes allot's own processes out of the way: see [Prepare].
+	// workerLeaf names the cgroup to which allot's own processes move. See [Prepare].
 	workerLeaf = "worker"
 )
 
-// Parent is where this process may make groups. A folder is empty if it may not.
+// Parent is where this process may make groups. A folder's name is empty if it may make none there.
 type Parent struct {
 	unified           string // version 2
 	cpu, memory, pids bool   // the controllers that unified gives its children
@@ -78,7 +77,8 @@ func locate(mountinfo, membership string) (unified, legacy string) {
 	return folderOf(mountinfo, membership, ""), folderOf(mountinfo, membership, "memory")
 }
 
-// folderOf returns that of a process's cgroup for a controller of version 1 or, with none, in version 2.
+// folderOf returns the folder of a process's cgroup for a controller of version 1, or in version 2 if
+// controller is empty.
 func folderOf(mountinfo, membership, controller string) (dir string) {
 	for line := range strings.Lines(membership) {
 		switch fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); {
@@ -92,7 +92,7 @@ func folderOf(mountinfo, membership, controller string) (dir string) {
 	return dir
 }
 
-// mounted returns where the last mount of a kind, with an option, shows a cgroup.
+// mounted returns the folder of a cgroup under the last mount that has the given kind and option.
 func mounted(mountinfo, kind, option, group string) (dir string) {
 	if slices.Contains(strings.Split(group, "/"), "..") { // outside this cgroup namespace
 		return ""

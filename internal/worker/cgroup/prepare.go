@@ -13,11 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Prepare readies a worker's cgroup for its supervisors' groups, and destroys those
-// that killed ones have left. Its error says why a controller is not to be had.
+// Prepare readies a worker's cgroup for its supervisors' groups, and destroys the groups that killed
+// supervisors have left. Its error says why a controller is unavailable.
 //
-// Version 2 gives controllers only to the children of a cgroup that has no
-// processes of its own. So if all of them are allot's, they move to a leaf.
+// Version 2 gives controllers only to the children of a cgroup that has no processes of its own. So if
+// all of the cgroup's processes are allot's, Prepare moves them to a leaf.
 func Prepare() (Parent, error) {
 	p := Find()
 	p.Tidy()
@@ -30,8 +30,8 @@ func Prepare() (Parent, error) {
 	}
 	p = Find()
 	if p.memory {
-		// Kubernetes has the kernel kill a whole container when its memory runs out.
-		// Now that each attempt has a group within it, one attempt is enough.
+		// Kubernetes has the kernel kill a whole container when its memory runs out. Now that each attempt
+		// has a group within the container, killing one attempt is enough.
 		_ = write(p.unified, "memory.oom.group", "0") // the root has no such file
 	}
 	return p, err
@@ -58,8 +58,8 @@ func enableControllers(dir string) error {
 	return write(dir, "cgroup.subtree_control", strings.Join(wanted, " "))
 }
 
-// delegated reports whether a writable cgroup is this process's to arrange. Root
-// can write to them all, but systemd could not restart a unit that was rearranged unasked.
+// delegated reports whether this process may rearrange a cgroup that it can write to. Root can write to
+// them all, but systemd could not restart a unit that was rearranged without delegation.
 func delegated(dir string) bool {
 	if _, err := os.Stat("/run/systemd/system"); err != nil || os.Geteuid() != 0 {
 		return true

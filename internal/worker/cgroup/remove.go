@@ -29,15 +29,15 @@ func kill(path string) {
 	_ = write(path, "pids.max", "0") // this hierarchy may not count pids
 	for _, dir := range tree(path) {
 		for _, pid := range members(dir) {
-			if pid > 0 && pid != os.Getpid() { // one of another pid namespace shows as zero
+			if pid > 0 && pid != os.Getpid() { // a process of another pid namespace shows as zero
 				_ = unix.Kill(pid, unix.SIGKILL) // the removal fails if it lives
 			}
 		}
 	}
 }
 
-// Tidy destroys the groups whose makers have died, whichever worker's they were. Their
-// attempts are lost, so no process in them may go on.
+// Tidy destroys the groups whose supervisors have died, whichever worker's they were. Their attempts
+// are lost, so no process in them may keep running.
 func (p Parent) Tidy() {
 	for _, dir := range p.folders() {
 		entries, _ := os.ReadDir(dir) // the next worker tries again
@@ -64,7 +64,8 @@ func isGroup(path string) bool {
 	return ok && len(name) == nameLength && strings.Trim(name, "0123456789abcdef") == ""
 }
 
-// lock opens a group's folder as its maker, who alone may remove it while it lives.
+// lock opens and locks a group's folder. A supervisor keeps that lock while it lives, which keeps Tidy
+// from destroying the group.
 func lock(path string) (*os.File, error) {
 	folder, err := os.Open(path)
 	if err != nil {
@@ -77,7 +78,7 @@ func lock(path string) (*os.File, error) {
 	return folder, nil
 }
 
-// remove also takes the groups that a task has made within its own.
+// remove removes a group, with any groups that a task has made within it.
 func remove(path string) error {
 	if unix.Rmdir(path) == nil {
 		return nil

@@ -9,11 +9,12 @@ import (
 	"syscall"
 )
 
-// ForkExec is [syscall.ForkExec] for a process that is in the group from its first
-// instruction. A fork that fails is not tried again outside the group. The exception
-// is a kernel or a sandbox that can start no process at all in a version 2 group:
-// there it runs without one, and the group no longer claims to hold what it cannot.
+// ForkExec is [syscall.ForkExec] for a process that is in the group from its first instruction.
 // attr.Sys must be set.
+//
+// A fork that fails is not tried again outside the group. The exception is a kernel or a sandbox that
+// can start no process at all in a version 2 group. There the process runs without one, and the Group
+// no longer reports the limits that it has lost.
 func (g *Group) ForkExec(path string, args []string, attr *syscall.ProcAttr) (pid int, err error) {
 	if g == nil {
 		return syscall.ForkExec(path, args, attr)
@@ -46,7 +47,7 @@ func (g *Group) ForkExec(path string, args []string, attr *syscall.ProcAttr) (pi
 	if g.counted == g.unified.Name() {
 		g.counted = ""
 	}
-	_ = drop(&g.unified) // a worker that starts tidies up
+	_ = drop(&g.unified) // if this fails, the next worker to start removes it
 	g.weighed, g.capped = false, g.capped && g.legacy != nil
 	attr.Sys.UseCgroupFD = false
 	return syscall.ForkExec(path, args, attr)
@@ -74,8 +75,8 @@ func isUnsupported(err error) bool {
 	}
 }
 
-// moveThread puts the calling thread in a version 1 group, where its child is then born.
-// That is far quicker than to move the child, and leaves it no time outside.
+// moveThread puts the calling thread in a version 1 group, so that its next child starts there. That is
+// far quicker than moving the child, and leaves the child no time outside.
 func moveThread(dir string) error {
 	const thisThread = "0"
 	return write(dir, "tasks", thisThread)
@@ -84,7 +85,7 @@ func moveThread(dir string) error {
 // leave takes the calling thread out of one of the group's version 1 folders.
 func (g *Group) leave(folder *os.File) {
 	if err := moveThread(filepath.Dir(folder.Name())); err != nil {
-		panic(err) // to go on would be to hold every later task to this one's limit
+		panic(err) // otherwise every later task would be under this one's limit
 	}
 	if folder == g.legacy && g.Memory < leastAtStart {
 		g.capLegacy(g.Memory)

@@ -23,22 +23,22 @@ const (
 	linkXGMI                = 11
 )
 
-// amdVariables are the filters that ROCm applies, each to what the last has left.
+// amdVariables are the filters that ROCm applies. Each selects from what the one before has left.
 var amdVariables = []string{rocrVar, hipVar, visibleVar, "GPU_DEVICE_ORDINAL"}
 
 // amd is the driver of AMD's GPUs, which it knows by the files of the kernel's KFD.
 type amd struct {
-	variable string             // the one that shows a task its GPUs
+	variable string             // the variable that shows a task its GPUs
 	nodes    map[string]kfdNode // by UUID
 	gpus     []gpu
 }
 
 type kfdNode struct {
-	dir     string // in the topology
+	dir     string // its folder in KFD's topology
 	card    string // the folder of its PCI device
-	id      string // its name in the files of processes
+	id      string // the number by which the files of KFD's processes name it
 	ordinal string
-	// partition shares its card, whose own figures are therefore not its own.
+	// partition is set if it is a part of a card. The card's readings then do not describe it.
 	partition bool
 }
 
@@ -69,7 +69,7 @@ func surveyAMD(variable string) (found survey) {
 	a := &amd{variable: variable, nodes: map[string]kfdNode{}}
 	dirs := numbered(sysPath(kfdDir, "topology/nodes"))
 	sharing := map[uint64]int{}
-	siblings := map[pciDevice][]string{} // the folders of their render nodes' devices
+	siblings := map[pciDevice][]string{} // for each PCI device, the folders of its render nodes
 	for _, dir := range dirs {
 		if p := readProperties(dir); p["simd_count"] > 0 {
 			sharing[p["unique_id"]]++
@@ -79,7 +79,7 @@ func surveyAMD(variable string) (found survey) {
 	ordinals := map[string]string{} // by the name of the node's folder
 	var closed []string
 	for _, dir := range dirs {
-		p := readProperties(dir) // a device cgroup hides it
+		p := readProperties(dir) // empty if a device cgroup hides the GPU
 		render := p.render()
 		if p["simd_count"] == 0 {
 			continue
@@ -90,7 +90,7 @@ func surveyAMD(variable string) (found survey) {
 		}
 		node := kfdNode{dir: dir, card: renderDevice(render), id: readText(dir, "gpu_id"), ordinal: strconv.Itoa(len(found.gpus))}
 		uuid := fmt.Sprintf("%s%016x", cardPrefix, p["unique_id"])
-		node.partition = p["unique_id"] != 0 && sharing[p["unique_id"]] > 1 // as before Linux 6.18
+		node.partition = p["unique_id"] != 0 && sharing[p["unique_id"]] > 1 // before Linux 6.18, partitions share an id
 		if node.partition || p["unique_id"] == 0 {
 			uuid += "-" + render
 		}
@@ -146,7 +146,8 @@ func renderDevice(render string) string { return sysPath("sys/class/drm", render
 // pciDevice is a PCI address without its function.
 type pciDevice struct{ domain, slot uint64 }
 
-// pciDevice leaves out the bits of location_id in which the kernel numbers a card's partitions.
+// pciDevice returns the node's PCI device. It leaves out the bits of location_id in which the kernel
+// numbers a card's partitions.
 func (p properties) pciDevice() pciDevice { return pciDevice{p["domain"], p["location_id"] & 0xfff8} }
 
 // dividedCard takes the devices of the render nodes at one PCI address. If they are partitions,
@@ -193,7 +194,7 @@ func narrowAMD(gpus []gpu) (visible []gpu, warning string) {
 	return visible, warning
 }
 
-// show sets one filter and removes the rest, since they stack.
+// show sets one filter and removes the others, since ROCm would apply them all.
 func (a *amd) show(env []string, gpus []resource.Device) []string {
 	env = without(env, amdVariables...)
 	if len(gpus) == 0 {
@@ -211,8 +212,8 @@ func (a *amd) show(env []string, gpus []resource.Device) []string {
 
 func (*amd) follow() (stop func(), err error) { return func() {}, nil }
 
-// look reads only the kernel's files, which keep no card open.
-func (a *amd) look(_ context.Context, devices []resource.Device, apart bool) (seen []Card, _ error) {
+// sample reads only the kernel's files, so it keeps no card open.
+func (a *amd) sample(_ context.Context, devices []resource.Device, apart bool) (seen []Card, _ error) {
 	processes := numbered(sysPath(kfdDir, "proc"))
 	for _, d := range devices {
 		node, ok := a.nodes[d.UUID]

@@ -61,7 +61,7 @@ func TestCapturedCards(t *testing.T) {
 			if err := w.begin(1, resource.One, 0); err != nil {
 				t.Fatal(err)
 			}
-			w.lookAtGPUs(t.Context())
+			w.sampleGPUs(t.Context())
 			seen := w.last.Cards[0]
 			own := slices.IndexFunc(seen.Processes, func(p Process) bool { return p.Attempt == 1 })
 			if own < 0 || seen.Processes[own].Memory != c.largest || len(seen.Processes) != len(c.pids) ||

@@ -12,28 +12,28 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// standing is how a device looks to a worker that wants one, best first.
-type standing int
+// availability is how suitable a device is for a worker that wants to claim one. Lower is better.
+type availability int
 
 const (
-	inherited standing = iota // this node's tasks are running on it
-	leftByMe                  // this node had it when it was killed
+	inherited availability = iota // this node's tasks are running on it
+	leftByMe                      // this node had it when it was killed
 	unclaimed
 	leftByOther // free, but its node may come back for it
-	lent        // a personal cluster is using it for now
+	heldForNow  // a personal cluster is using it for now
 	held
 )
 
 type candidate struct {
-	device   resource.Device
-	standing standing
-	file     *os.File // nil if unclaimed
-	holder   holder
-	// outstanding means that it is inherited, but that the task's file has not been handed over.
+	device       resource.Device
+	availability availability
+	file         *os.File // nil if unclaimed
+	holder       holder
+	// outstanding is set if it is inherited, but the task's claim file has not been handed over yet.
 	outstanding bool
 }
 
-// byName yields the devices of each kind, in order of first appearance.
+// byName groups devices by kind. The names are in order of first appearance.
 func byName(devices []resource.Device) iter.Seq2[resource.Name, []resource.Device] {
 	var names []resource.Name
 	groups := map[resource.Name][]resource.Device{}
@@ -52,35 +52,35 @@ func byName(devices []resource.Device) iter.Seq2[resource.Name, []resource.Devic
 	}
 }
 
-// choose picks the best amount of candidates, or all that are not held if
-// amount is zero, and keeps their order. It reports whether there were enough.
+// choose picks the best amount of candidates, or all that are not held if amount is zero. It keeps
+// their order, and reports whether there were enough.
 func choose(candidates []candidate, amount int) (chosen []candidate, ok bool) {
-	var quota [held + 1]int
+	var counts [held + 1]int
 	for _, c := range candidates {
-		quota[c.standing]++
+		counts[c.availability]++
 	}
-	quota[held] = 0
-	wanted := cmp.Or(amount, len(candidates)) - quota[inherited]
+	counts[held] = 0
+	wanted := cmp.Or(amount, len(candidates)) - counts[inherited]
 	for s := leftByMe; s < held; s++ {
-		quota[s] = min(quota[s], max(wanted, 0))
-		wanted -= quota[s]
+		counts[s] = min(counts[s], max(wanted, 0))
+		wanted -= counts[s]
 	}
 	for _, c := range candidates {
-		if quota[c.standing] > 0 {
-			quota[c.standing]--
+		if counts[c.availability] > 0 {
+			counts[c.availability]--
 			chosen = append(chosen, c)
 		}
 	}
 	return chosen, len(chosen) >= max(amount, 1)
 }
 
-// shortage says who holds the candidates that choose could not have.
+// shortage returns the error for too few devices, which says who holds the others.
 func shortage(name resource.Name, amount int, candidates []candidate, folder string) error {
 	var holders []holder
 	addresses := map[holder][]string{}
 	free := 0
 	for _, c := range candidates {
-		if c.standing != held {
+		if c.availability != held {
 			free++
 			continue
 		}

@@ -13,9 +13,9 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// ClaimOptions say who claims, and what it holds already.
+// ClaimOptions say who claims devices, and what it holds already.
 type ClaimOptions struct {
-	// Holder is the node's name, which other workers show when they fall short.
+	// Holder is the node's name. Other workers show it when they cannot claim enough devices.
 	Holder string
 	// SkipDeclared offers declared devices without claiming them.
 	SkipDeclared bool
@@ -26,36 +26,37 @@ type ClaimOptions struct {
 	// beyond the amount. Claim takes the files over: the caller neither uses nor
 	// closes them afterwards, whether or not it succeeds.
 	Inherited []*os.File
-	// Outstanding says that an earlier run's task may have claim files that are not among
-	// those. A device that is still locked in Holder's name is then offered, and counts
-	// as taken until it comes free.
+	// Outstanding is set if a task of an earlier run may have claim files that are not in Inherited. A
+	// device that is still locked in Holder's name is then offered, and counts as taken until it comes
+	// free.
 	Outstanding bool
 }
 
-// tenure is for how long a worker claims a device that it offers.
-type tenure int
+// claimPolicy says when a worker claims a device that it offers.
+type claimPolicy int
 
 const (
-	never tenure = iota
+	never claimPolicy = iota
 	always
 	whileUsed
 )
 
-func (t tenure) claimed() bool { return t != never }
+func (t claimPolicy) claimed() bool { return t != never }
 
-// Claims are the devices that one worker offers, and its hold on them.
+// Claims are the devices that one worker offers, and its locks on them.
 //
-// A claim is a flock(2) on the device's file in the claims folder. The lock
-// belongs to the open file, so it lasts until the worker, and every process
-// that was handed the file, has closed it or died.
+// A claim is a flock(2) on the device's file in the claims folder. The lock belongs to the open file,
+// so it lasts until the worker, and every process that was handed the file, has closed it or died.
 type Claims struct {
 	// Capacity is what the node offers.
 	Capacity resource.Capacity
 
 	place claimsPlace
 	me    holder
-	// The maps go by claimFileName.
-	wanted map[string]tenure
+	// The maps are keyed by claimFileName. wanted has a policy for each device that needs a claim. Of
+	// those, files has the ones that this worker holds, and others the ones last seen held by someone
+	// else.
+	wanted map[string]claimPolicy
 	mu     sync.Mutex
 	files  map[string]*os.File
 	others map[string]holder
@@ -68,9 +69,9 @@ type Claims struct {
 func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 	claims := &Claims{
 		Capacity: inv.Capacity, place: chooseClaimsPlace(inv.claimsDir), me: currentHolder(options.Holder),
-		wanted: map[string]tenure{}, files: map[string]*os.File{}, others: map[string]holder{},
+		wanted: map[string]claimPolicy{}, files: map[string]*os.File{}, others: map[string]holder{},
 	}
-	attempt := claimAttempt{me: claims.me, patience: lockPatience, inherited: options.Inherited, outstanding: options.Outstanding, opened: slices.Clone(options.Inherited)}
+	attempt := claimAttempt{me: claims.me, limit: lockWait, inherited: options.Inherited, outstanding: options.Outstanding, opened: slices.Clone(options.Inherited)}
 	defer func() { attempt.finish(claims.files) }()
 
 	var offered []resource.Device
@@ -88,21 +89,22 @@ func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 		if err != nil {
 			return nil, err
 		}
-		picked, term := candidates, whileUsed
-		// To ask for only some is to divide the host, which takes lasting claims.
+		picked, policy := candidates, whileUsed
+		// A worker that asks for only some of the devices is dividing the host with others, which takes
+		// lasting claims.
 		if !options.Personal || 0 < amount && amount < len(devices) {
 			var enough bool
 			picked, enough = choose(candidates, amount)
 			if !enough {
 				return nil, shortage(name, amount, candidates, claims.place.path)
 			}
-			term = always
+			policy = always
 		}
 		for _, c := range picked {
-			offered, claims.wanted[claimFileName(c.device)] = append(offered, c.device), term
-			if c.standing >= lent || c.outstanding {
+			offered, claims.wanted[claimFileName(c.device)] = append(offered, c.device), policy
+			if c.availability >= heldForNow || c.outstanding {
 				claims.others[claimFileName(c.device)] = c.holder
-			} else if term == always || c.standing == inherited {
+			} else if policy == always || c.availability == inherited {
 				taken = append(taken, c)
 			}
 		}
@@ -115,12 +117,12 @@ func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 	return claims, nil
 }
 
-// offering returns the capacity of a node that has these of inv's devices. One that
-// takes whatever GPUs there are also shows those that are lost.
+// offering returns the capacity of a node that has these of inv's devices. A node that takes whatever
+// GPUs there are also lists the lost ones, so that their faults show.
 func (inv *Inventory) offering(devices []resource.Device) resource.Capacity {
 	capacity := inv.Capacity
 	for _, lost := range inv.lost {
-		if inv.amounts[resource.GPU] == 0 && inv.listed == nil && !inv.lent {
+		if inv.amounts[resource.GPU] == 0 && inv.listed == nil && !inv.provisioned {
 			before := slices.IndexFunc(devices, func(d resource.Device) bool {
 				return d.Name == resource.GPU && parseNumber(d.Address) > parseNumber(lost.Device.Address)
 			})
@@ -151,7 +153,7 @@ func (c *Claims) Release() error {
 		_ = file.Close() // LOCK_UN would unlock the tasks' copies too
 	}
 	c.files, c.wanted = nil, nil
-	folder, err := c.place.lock(lockPatience)
+	folder, err := c.place.lock(lockWait)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -161,23 +163,23 @@ func (c *Claims) Release() error {
 	return folder.sweep()
 }
 
-// claimAttempt is one try at claiming. From its first survey to its finish it has
-// the folder to itself, so workers that race see each other's claims whole.
+// claimAttempt is one try at claiming devices. It keeps the folder locked from its first survey until
+// finish, so workers that race see all of each other's claims or none.
 type claimAttempt struct {
 	me          holder
-	patience    time.Duration
+	limit       time.Duration
 	inherited   []*os.File
 	outstanding bool
 	folder      *claimsFolder
 	opened      []*os.File
 }
 
-// survey finds the standing of each device, and locks the files that are free.
+// survey finds the availability of each device, and locks the files that are free.
 func (a *claimAttempt) survey(place claimsPlace, devices []resource.Device) (candidates []candidate, err error) {
 	if a.folder == nil {
 		err = place.create()
 		if err == nil {
-			a.folder, err = place.lock(a.patience)
+			a.folder, err = place.lock(a.limit)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("cannot use the claims folder: %w; %s names another", err, claimsDirVar)
@@ -194,7 +196,7 @@ func (a *claimAttempt) survey(place claimsPlace, devices []resource.Device) (can
 }
 
 func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
-	c := candidate{device: device, standing: unclaimed}
+	c := candidate{device: device, availability: unclaimed}
 	file, err := a.folder.open(claimFileName(device))
 	if errors.Is(err, fs.ErrNotExist) {
 		return c, nil
@@ -207,7 +209,7 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 	ours := slices.IndexFunc(a.inherited, sameFileAs(file))
 	if !locked && err == nil && ours < 0 && c.holder.PID == a.me.PID && c.holder.Node == a.me.Node {
 		// This worker has let go, but a child that it is just starting has a copy of the file.
-		poll(execPatience, func() bool {
+		poll(execWait, func() bool {
 			locked, err = tryLock(file)
 			return locked || err != nil
 		})
@@ -216,25 +218,25 @@ func (a *claimAttempt) examine(device resource.Device) (candidate, error) {
 	case err != nil:
 		return c, err
 	case locked && mine:
-		c.standing = leftByMe
+		c.availability = leftByMe
 	case locked:
-		c.standing = leftByOther
+		c.availability = leftByOther
 	case ours < 0 && mine && a.outstanding:
-		c.standing, c.outstanding = inherited, true
+		c.availability, c.outstanding = inherited, true
 	default:
-		c.standing = held
+		c.availability = held
 		if c.holder.WhileUsed {
-			c.standing = lent
+			c.availability = heldForNow
 		}
 		if ours >= 0 {
-			c.standing, c.file = inherited, a.inherited[ours]
+			c.availability, c.file = inherited, a.inherited[ours]
 		}
 	}
 	return c, nil
 }
 
-// take signs the file of each candidate, making those that are missing.
-func (a *claimAttempt) take(chosen []candidate, terms map[string]tenure) (map[string]*os.File, error) {
+// take writes this worker's name into the file of each candidate, and makes the files that are missing.
+func (a *claimAttempt) take(chosen []candidate, policies map[string]claimPolicy) (map[string]*os.File, error) {
 	files := map[string]*os.File{}
 	for _, c := range chosen {
 		name := claimFileName(c.device)
@@ -245,7 +247,7 @@ func (a *claimAttempt) take(chosen []candidate, terms map[string]tenure) (map[st
 		}
 		if err == nil {
 			me := a.me
-			me.WhileUsed = terms[name] == whileUsed
+			me.WhileUsed = policies[name] == whileUsed
 			err = me.write(c.file)
 		}
 		if err != nil {
@@ -257,7 +259,7 @@ func (a *claimAttempt) take(chosen []candidate, terms map[string]tenure) (map[st
 	return files, nil
 }
 
-// finish closes every file but those kept, and only then lets the next worker in.
+// finish closes every file but those kept, and only then unlocks the folder for the next worker.
 func (a *claimAttempt) finish(kept map[string]*os.File) {
 	a.closeAllBut(kept)
 	if a.folder != nil {

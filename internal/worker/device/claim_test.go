@@ -201,10 +201,10 @@ func TestLinksInTheFolderAreNotFollowed(t *testing.T) {
 func TestOnlyAChosenFolderMayBeALink(t *testing.T) {
 	bareHost(t)
 	expect.OK(t, os.Symlink(t.TempDir(), "link"))
-	if _, err := (claimsPlace{path: "link"}).lock(lockPatience); err == nil {
+	if _, err := (claimsPlace{path: "link"}).lock(lockWait); err == nil {
 		t.Error("a link in place of the default folder was followed")
 	}
-	folder, err := claimsPlace{path: "link", chosen: true}.lock(lockPatience)
+	folder, err := claimsPlace{path: "link", chosen: true}.lock(lockWait)
 	expect.OK(t, err)
 	folder.unlock()
 }

@@ -13,15 +13,14 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// The waits for the folder are short, since a task may be waiting to start.
-const takePatience, probePatience = time.Second, 20 * time.Millisecond
+// The waits for the folder's lock are short, since a task may be waiting to start.
+const takeWait, probeWait = time.Second, 20 * time.Millisecond
 
 // ErrTaken means that another worker has a device, which is no fault of the task's.
 var ErrTaken = errors.New("another worker holds it")
 
-// take returns the locked files of those of devices that need a claim, and claims any
-// that c does not hold yet. The files stay c's own: a process that must outlast the
-// worker gets copies.
+// take returns the locked files of the devices that need a claim, and claims any that c does not hold
+// yet. The files still belong to c. A process that must outlast the worker gets copies.
 func (c *Claims) take(devices []resource.Device) (files []*os.File, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -44,7 +43,7 @@ func (c *Claims) take(devices []resource.Device) (files []*os.File, err error) {
 
 // acquire claims all of devices, or none.
 func (c *Claims) acquire(devices []resource.Device) error {
-	attempt := claimAttempt{me: c.me, patience: takePatience}
+	attempt := claimAttempt{me: c.me, limit: takeWait}
 	defer func() { attempt.finish(c.files) }()
 	candidates, err := attempt.survey(c.place, devices)
 	if errors.Is(err, errFolderBusy) {
@@ -54,7 +53,7 @@ func (c *Claims) acquire(devices []resource.Device) error {
 		return err
 	}
 	for _, candidate := range candidates {
-		if d := candidate.device; candidate.standing >= lent {
+		if d := candidate.device; candidate.availability >= heldForNow {
 			c.others[claimFileName(d)] = candidate.holder
 			err = fmt.Errorf("%w: %s", cannotClaim(d, ErrTaken), candidate.holder.describe())
 		}
@@ -80,16 +79,16 @@ func (c *Claims) drop(device resource.Device) {
 	}
 }
 
-// lends reports whether c leaves any device to others while it is not used.
-func (c *Claims) lends() bool {
+// claimsOnDemand reports whether c leaves any device to others while it is not used.
+func (c *Claims) claimsOnDemand() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Contains(slices.Collect(maps.Values(c.wanted)), whileUsed)
 }
 
-// probe finds out who holds the devices that c offers and does not hold, and claims
-// those that it is to keep. It reports whether it could look.
-func (c *Claims) probe() (looked bool) {
+// probe finds out who holds the devices that c offers and does not hold. It claims those that are free
+// and that c should always hold. It reports false if it should be tried again soon.
+func (c *Claims) probe() (complete bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var unheld []resource.Device
@@ -102,14 +101,14 @@ func (c *Claims) probe() (looked bool) {
 	if len(unheld) == 0 {
 		return true
 	}
-	// To try a lock is to take it for a moment, which nobody must see.
-	folder, err := c.place.lock(probePatience)
+	// Trying a lock takes it for a moment. Locking the folder keeps other workers from seeing that.
+	folder, err := c.place.lock(probeWait)
 	if errors.Is(err, errFolderBusy) {
 		return false
 	}
 	clear(c.others)
 	if err != nil {
-		return true // take will say why, or make the folder
+		return true // take will report the error, or make the folder
 	}
 	due := slices.DeleteFunc(unheld, func(d resource.Device) bool {
 		name := claimFileName(d)
@@ -133,7 +132,7 @@ func (f *claimsFolder) holderOf(name string) (h holder, held bool) {
 	}
 	defer file.Close()
 	if free, err := tryLock(file); free || err != nil {
-		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN) // a child that is just being started has the file too
+		_ = unix.Flock(int(file.Fd()), unix.LOCK_UN) // closing is not enough, since a child that is being started has the file too
 		return h, false
 	}
 	return readHolder(file), true

@@ -21,7 +21,7 @@ type Diagnosis struct {
 // Warning is why GPUs may be missing, with the step that mends it.
 type Warning struct{ Text, Fix string }
 
-// CardDiagnosis is of one GPU or MIG slice. Its modes are as nvidia-smi prints them.
+// CardDiagnosis describes one GPU or MIG slice. Its modes are as nvidia-smi prints them.
 type CardDiagnosis struct {
 	Device                       resource.Device
 	ComputeMode, PersistenceMode string
@@ -43,7 +43,7 @@ func (c CardDiagnosis) Remedy() string {
 
 var settingsQuery = query{flag: "--query-gpu", fields: []string{"uuid", "driver_version", modeField, "persistence_mode"}}
 
-// Diagnose looks once at the GPUs that a worker would find here. It claims nothing.
+// Diagnose examines, once, the GPUs that a worker would find here. It claims nothing.
 func Diagnose(ctx context.Context) Diagnosis {
 	inv := &Inventory{limits: defaultLimits, amdVariable: rocrVar}
 	devices := inv.findGPUs(ctx)
@@ -51,7 +51,7 @@ func Diagnose(ctx context.Context) Diagnosis {
 	if inv.driver == nil {
 		return d
 	}
-	seen, _ := inv.driver.look(ctx, devices, false) // the warnings have any failure
+	seen, _ := inv.driver.sample(ctx, devices, false) // the warnings have any failure
 	for _, device := range devices {
 		c := CardDiagnosis{Device: device}
 		if i := slices.IndexFunc(seen, func(card Card) bool { return card.Device == device }); i >= 0 {
@@ -90,5 +90,5 @@ func (n *nvidia) diagnose(ctx context.Context, d *Diagnosis) {
 }
 
 func (*amd) diagnose(_ context.Context, d *Diagnosis) {
-	d.Vendor, d.DriverVersion = "AMD", readText(sysPath("sys/module/amdgpu/version")) // the kernel's own build has none
+	d.Vendor, d.DriverVersion = "AMD", readText(sysPath("sys/module/amdgpu/version")) // the driver that is built into the kernel has no version
 }

@@ -1,5 +1,16 @@
-// Package device finds a host's CPUs, memory and devices, claims devices so that no
-// two workers on the host use the same one, and watches their health and foreign use.
+// Package device finds a host's CPUs, memory and devices, claims devices so that no two workers on the
+// host use the same one, and watches their health and their use by other programs.
+//
+// [Discover] returns an [Inventory], whose Claim returns the [Claims] of one worker. A [Monitor] then
+// keeps those in step with the worker's attempts, and samples the GPUs.
+//
+// # Where things are
+//
+//	finding     discover, declare, script, gpu, visible, host, provisioned, diagnose
+//	claiming    claim, choose, demand, folder, holder
+//	watching    monitor, poller, sample, state, foreign, grants, health, examine
+//	NVIDIA      nvidia*, smi, mig, topology, xid
+//	AMD         amd
 package device
 
 import (
@@ -29,8 +40,8 @@ type Options struct {
 
 // Inventory is what a worker found, and how it is to claim it.
 type Inventory struct {
-	// Capacity is everything, before any claim. Its devices are sorted by name,
-	// and within a name keep the order of their source.
+	// Capacity is everything that was found, before any claim. Its devices are sorted by name, and within
+	// a name keep the order of their source.
 	Capacity resource.Capacity
 	Warnings []string
 
@@ -38,16 +49,16 @@ type Inventory struct {
 	declared      map[resource.Name]bool
 	uncoordinated bool
 	claimsDir     string // spark.resources.dir
-	lent          bool   // an engine has set its size
+	provisioned   bool   // a pool's engine has set its size
 
 	limits      limits
 	amdVariable string
 	allowance   allowance
 	health      healthScript
 
-	driver  driver      // nil if no GPU is known to one
-	listed  []string    // the GPUs' addresses, unless they were found
-	lost    []Condition // of the GPUs that did not answer
+	driver  driver      // nil if no driver knows any GPU
+	listed  []string    // the GPUs' configured addresses; nil if they were discovered
+	lost    []Condition // the GPUs that did not answer
 	partial bool
 
 	gpuWarnings []Warning // those of Warnings that the search for GPUs gave
@@ -172,8 +183,8 @@ func (f *finder) names() []resource.Name {
 	return slices.Compact(names)
 }
 
-// find returns the devices of one kind from the first source that has them,
-// and that source in words.
+// find returns the devices of one kind from the first source that has them, and a description of that
+// source.
 func (f *finder) find(ctx context.Context, name resource.Name) (devices []resource.Device, source string, err error) {
 	if addresses, ok := f.declared.addresses[name]; ok {
 		return f.at(ctx, name, addresses), "--declare", nil

@@ -13,10 +13,10 @@ import (
 const (
 	// mostEvents is how many of a card's latest events are kept.
 	mostEvents = 32
-	// blameWithin is how soon after a card's error a failure is put down to it.
+	// blameWithin is how soon after a card's error a failure is blamed on it.
 	blameWithin = time.Minute
-	// examineLimit bounds how long a result waits for its devices' checks. It is above what the
-	// looks take that show a card to hang.
+	// examineLimit bounds how long a result waits for its devices' checks. It is longer than the samples
+	// that it takes to show that a card hangs.
 	examineLimit = 2 * time.Minute
 )
 
@@ -24,8 +24,8 @@ const (
 type incident struct {
 	Event
 	at      time.Time
-	attempt job.AttemptID // whose process it names, if that is known
-	shared  bool          // the card had had several attempts since the look before
+	attempt job.AttemptID // the attempt whose process it names, if that is known
+	shared  bool          // the card had had several attempts since the sample before
 }
 
 // Finding is what an attempt's devices say about its end.
@@ -35,8 +35,8 @@ type Finding struct {
 	DeviceFault bool
 }
 
-// Examine checks the devices of an attempt that has ended. When it returns, Conditions has
-// any fault that they show. A GPU that gives no answer is asked until that counts as a fault.
+// Examine checks the devices of an attempt that has ended. When it returns, Conditions has any fault
+// that they show. A GPU that gives no answer is asked again, until its silence counts as a fault.
 func (m *Monitor) Examine(ctx context.Context, ended Ended) Finding {
 	ctx, cancel := context.WithTimeout(ctx, examineLimit)
 	defer cancel()
@@ -56,7 +56,8 @@ func (m *Monitor) heardSince(began time.Time, devices []resource.Device) bool {
 	return !slices.ContainsFunc(devices, func(d resource.Device) bool { return d.UUID != "" && m.gpu[d].heard.Before(began) })
 }
 
-// explain prefers a fault of the card to one of the program, and else the first to the later.
+// explain finds the incident that best explains an attempt's end. It prefers a fault of the card to one
+// of the program, and otherwise the earliest.
 func (m *Monitor) explain(ended Ended, end time.Time) (finding Finding) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -80,8 +81,8 @@ func (m *Monitor) explain(ended Ended, end time.Time) (finding Finding) {
 	return finding
 }
 
-// incidents finds whose each of a card's events is, and leaves out those of other people's
-// programs. The process is mostly gone by now, so it is also sought in the last look's list.
+// incidents attributes each of a card's events to an attempt, and leaves out those of other people's
+// programs. The process has mostly gone by now, so it is also sought in the last sample's list.
 func (m *Monitor) incidents(card Card) (found []incident) {
 	processes := slices.Concat(card.Processes, m.listed[card.Device])
 	for _, e := range card.Events {

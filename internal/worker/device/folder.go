@@ -23,8 +23,8 @@ const (
 	defaultClaimsDir = "/tmp/allot-claims"
 	claimSuffix      = ".allot-claim"
 
-	lockPatience = 30 * time.Second
-	execPatience = 500 * time.Millisecond
+	lockWait     = 30 * time.Second
+	execWait     = 500 * time.Millisecond
 	pollInterval = 5 * time.Millisecond
 )
 
@@ -76,12 +76,11 @@ func (p claimsPlace) create() error {
 	return nil
 }
 
-// claimsFolder is the claims folder, locked. Claim files are made, tried and
-// removed only under that lock. It is on the folder itself, so that no lock
-// file is left behind.
+// claimsFolder is the claims folder, locked. Claim files are made, tried and removed only under that
+// lock. The lock is on the folder itself, so that no lock file is left behind.
 type claimsFolder struct{ dir *os.File }
 
-func (p claimsPlace) lock(patience time.Duration) (*claimsFolder, error) {
+func (p claimsPlace) lock(limit time.Duration) (*claimsFolder, error) {
 	flags := os.O_RDONLY | unix.O_DIRECTORY
 	if !p.chosen {
 		flags |= unix.O_NOFOLLOW
@@ -91,13 +90,13 @@ func (p claimsPlace) lock(patience time.Duration) (*claimsFolder, error) {
 		return nil, err
 	}
 	var locked bool
-	poll(patience, func() bool {
+	poll(limit, func() bool {
 		locked, err = tryLock(dir)
 		return locked || err != nil
 	})
 	if !locked {
 		_ = dir.Close()
-		return nil, cmp.Or(err, fmt.Errorf("%w %s locked for %s", errFolderBusy, p.path, patience))
+		return nil, cmp.Or(err, fmt.Errorf("%w %s locked for %s", errFolderBusy, p.path, limit))
 	}
 	return &claimsFolder{dir}, nil
 }
@@ -160,7 +159,7 @@ func (f *claimsFolder) sweep() error {
 func (f *claimsFolder) removeIfFree(name string) error {
 	file, err := f.open(name)
 	if err != nil {
-		return nil // what cannot be opened is no claim of ours to remove
+		return nil // a file that cannot be opened is not ours to remove
 	}
 	defer file.Close()
 	if free, err := tryLock(file); !free {
@@ -184,9 +183,9 @@ func tryLock(file *os.File) (bool, error) {
 	}
 }
 
-// poll returns once done does, or patience has run out.
-func poll(patience time.Duration, done func() bool) {
-	for deadline := time.Now().Add(patience); !done() && time.Now().Before(deadline); {
+// poll calls done until it reports true, or the time has run out.
+func poll(limit time.Duration, done func() bool) {
+	for deadline := time.Now().Add(limit); !done() && time.Now().Before(deadline); {
 		time.Sleep(pollInterval)
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// allowance is the foreign memory that a GPU may hold and still count as free. Without
-// one, no task could have the whole of a card that also drives a desktop.
+// allowance is how much memory other programs may hold on a GPU that still counts as free. Without an
+// allowance, no task could have the whole of a card that also drives a desktop.
 type allowance struct {
 	listed   resource.MiB // for all compute processes together
 	unlisted resource.MiB // for the rest, such as a display's
@@ -39,16 +39,16 @@ func (a allowance) of(device resource.Device) allowance {
 	return a
 }
 
-// strangers tells the memory on one GPU that is not its attempts' own.
+// foreignTracker works out how much memory on one GPU is not its attempts' own.
 //
-// Some memory has no known owner: in a container the driver gives pids of the host,
-// or lists no process at all. That counts as the attempts' own as far as their shares
-// go, unless it was there while the GPU had no attempts, or its pid has outlasted them.
-type strangers struct {
-	// suspects has, for each pid of no known owner, the attempts that the GPU had when it came.
+// Some memory has no known owner: in a container the driver gives pids of the host, or lists no process
+// at all. Such memory counts as the attempts' own as far as their shares go, unless it was there while
+// the GPU had no attempts, or its pid has outlasted them.
+type foreignTracker struct {
+	// suspects has, for each pid of no known owner, the attempts that the GPU had when that pid appeared.
 	suspects map[int][]job.AttemptID
-	unlisted resource.MiB // the least since the GPU last had no attempts
-	grown    int          // for how many looks in a row it has been more, by a process's worth
+	unlisted resource.MiB // the least memory of no listed process since the GPU last had no attempts
+	grown    int          // for how many samples in a row such memory has been a process's worth above that
 }
 
 const (
@@ -58,23 +58,25 @@ const (
 	mostReserved resource.MiB = 768
 )
 
-// hiding asks for two looks, since one may catch a process as it ends.
-func (s *strangers) hiding() bool { return s.grown >= 2 }
+// hiding reports whether the driver seems to leave a process out of its list. That takes two samples,
+// since one may catch a process as it ends.
+func (tracker *foreignTracker) hiding() bool { return tracker.grown >= 2 }
 
-// follow returns the pids of no known owner that can be none of these attempts'.
-func (s *strangers) follow(processes []Process, local map[int]bool, attempts []job.AttemptID) (outsiders []int) {
-	before := s.suspects
-	s.suspects = map[int][]job.AttemptID{}
+// follow updates suspects, and returns the pids of no known owner that cannot belong to any of these
+// attempts.
+func (tracker *foreignTracker) follow(processes []Process, local map[int]bool, attempts []job.AttemptID) (outsiders []int) {
+	before := tracker.suspects
+	tracker.suspects = map[int][]job.AttemptID{}
 	for _, p := range processes {
 		if p.Attempt != 0 || local[p.PID] {
 			continue
 		}
 		suspects, seen := before[p.PID]
-		// A sandbox may give all its processes as its first.
+		// A sandbox may report all of its processes as pid 1.
 		if !seen || p.PID == 1 && len(suspects) > 0 {
 			suspects = attempts
 		}
-		s.suspects[p.PID] = suspects
+		tracker.suspects[p.PID] = suspects
 		if !slices.ContainsFunc(suspects, func(id job.AttemptID) bool { return slices.Contains(attempts, id) }) {
 			outsiders = append(outsiders, p.PID)
 		}
@@ -82,22 +84,22 @@ func (s *strangers) follow(processes []Process, local map[int]bool, attempts []j
 	return outsiders
 }
 
-// foreignUse is the memory that strangers hold on one GPU.
+// foreignUse is the memory that other programs hold on one GPU.
 type foreignUse struct {
 	processes []Process // the largest first
 	unlisted  resource.MiB
 	total     resource.MiB // zero if it is within the allowance
 }
 
-// assess takes the attempts that may have used the card since before it was looked
-// at, with their shares. local has the pids that surely are this host's.
-func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, local map[int]bool, allowed allowance) (use foreignUse) {
-	room := map[job.AttemptID]resource.MiB{} // what each may hold unseen
+// assess returns the foreign use of a card. shares has the attempts that may have used the card during
+// the sample. local has the pids that are surely this host's.
+func (tracker *foreignTracker) assess(card Card, shares map[job.AttemptID]resource.Amount, local map[int]bool, allowed allowance) (use foreignUse) {
+	room := map[job.AttemptID]resource.MiB{} // how much memory of no known owner may still be each attempt's
 	for id, share := range shares {
 		room[id] = partOf(card.Device.Memory, share)
 	}
 	var doubtful, peers []Process
-	outsiders := s.follow(card.Processes, local, slices.Collect(maps.Keys(shares)))
+	outsiders := tracker.follow(card.Processes, local, slices.Collect(maps.Keys(shares)))
 	unlisted, matched := card.Used, map[job.AttemptID]bool{}
 	for _, p := range card.Processes {
 		p.Memory = max(p.Memory, 0)
@@ -116,7 +118,7 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 	}
 	unlisted = max(unlisted, 0)
 	if card.Used == Unknown {
-		unlisted = s.unlisted
+		unlisted = tracker.unlisted
 	}
 	for _, p := range peers {
 		covered := min(p.Memory, room[p.Host])
@@ -141,23 +143,24 @@ func (s *strangers) assess(card Card, shares map[job.AttemptID]resource.Amount, 
 			use.processes = append(use.processes, p)
 		}
 	}
-	s.unlisted = min(s.unlisted, unlisted)
+	tracker.unlisted = min(tracker.unlisted, unlisted)
 	if len(shares) == 0 {
-		s.unlisted = unlisted
+		tracker.unlisted = unlisted
 	}
-	s.grown++
-	if unlisted-s.unlisted < leastProcess {
-		s.grown = 0
+	tracker.grown++
+	if unlisted-tracker.unlisted < leastProcess {
+		tracker.grown = 0
 	}
-	use.unlisted = max(s.unlisted, unlisted-unmatchedRoom-matchedRoom)
+	use.unlisted = max(tracker.unlisted, unlisted-unmatchedRoom-matchedRoom)
 	use = use.beyond(allowed)
-	if card.Exclusive && len(use.processes) > 0 { // however small, it keeps every other process off
+	if card.Exclusive && len(use.processes) > 0 { // however small it is, it keeps every other process off the card
 		use.total = max(card.Device.Memory, 1)
 	}
 	return use
 }
 
-// beyond totals the use that counts. What is allowed is still named, unless it may be the driver's own.
+// beyond sets the total to the use that counts against the card. Use within the allowance is still
+// named, unless it may be the driver's own.
 func (u foreignUse) beyond(allowed allowance) foreignUse {
 	slices.SortStableFunc(u.processes, func(a, b Process) int { return cmp.Compare(b.Memory, a.Memory) })
 	var listed resource.MiB
@@ -175,12 +178,13 @@ func (u foreignUse) beyond(allowed allowance) foreignUse {
 	return u
 }
 
-// mpsServer works for the tasks, though it is none of theirs.
+// mpsServer is the name of a process that works for the tasks, though it belongs to none of them.
 const mpsServer = "nvidia-cuda-mps-server"
 
 func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }
 
-// share rounds up to thousandths. Of a GPU of unknown size, any use is all.
+// share returns the part of the card that is in foreign use, rounded up to thousandths. If the card's
+// size is unknown, any use takes all of it.
 func (u foreignUse) share(device resource.Device) resource.Amount {
 	const steps = 1000
 	switch {
@@ -223,8 +227,8 @@ func ownerOf(pid int) string {
 		return ""
 	}
 	uid := strconv.Itoa(int(info.Sys().(*syscall.Stat_t).Uid))
-	if account, err := user.LookupId(uid); err == nil {
-		return " of " + account.Username
+	if owner, err := user.LookupId(uid); err == nil {
+		return " of " + owner.Username
 	}
 	return " of user " + uid
 }

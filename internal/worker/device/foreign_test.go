@@ -10,14 +10,14 @@ import (
 
 func TestStrangers(t *testing.T) {
 	const colleague, task, outside = 1, 2, 3
-	type look struct {
+	type sample struct {
 		halves    int // attempts, numbered from 1
 		processes []Process
 		unlisted  resource.MiB
 		want      resource.MiB
 	}
 	own := func(size resource.MiB) Process { return Process{PID: task, Memory: size, Attempt: 1} }
-	for name, looks := range map[string][]look{
+	for name, samples := range map[string][]sample{
 		"a colleague":                      {{0, []Process{{PID: colleague, Memory: 9000}}, 0, 9000}},
 		"beside a task that has not begun": {{1, []Process{{PID: colleague, Memory: 3000}}, 0, 3000}},
 		"our own, even beyond its share":   {{1, []Process{own(9000)}, 0, 0}},
@@ -39,10 +39,10 @@ func TestStrangers(t *testing.T) {
 		},
 		"unlisted, and there first": {{0, nil, 4000, 4000}, {1, nil, 4000, 4000}, {1, nil, 9000, 4000}, {1, nil, 100, 0}, {1, nil, 5000, 0}},
 	} {
-		var s strangers
+		var tracker foreignTracker
 		device := resource.Device{Memory: 10_000}
 		allowed, _ := parseAllowance("")
-		for i, l := range looks {
+		for i, l := range samples {
 			card, shares := Card{Device: device, Used: l.unlisted, Processes: l.processes}, map[job.AttemptID]resource.Amount{}
 			for _, p := range l.processes {
 				card.Used += max(p.Memory, 0)
@@ -50,8 +50,8 @@ func TestStrangers(t *testing.T) {
 			for id := range l.halves {
 				shares[job.AttemptID(id+1)] = resource.One / 2
 			}
-			if got := s.assess(card, shares, map[int]bool{colleague: true, task: true}, allowed.of(device)); got.total != l.want {
-				t.Errorf("%s, look %d: %+v, want %d", name, i+1, got, l.want)
+			if got := tracker.assess(card, shares, map[int]bool{colleague: true, task: true}, allowed.of(device)); got.total != l.want {
+				t.Errorf("%s, sample %d: %+v, want %d", name, i+1, got, l.want)
 			}
 		}
 	}
@@ -60,12 +60,12 @@ func TestStrangers(t *testing.T) {
 // A GPU that always has work is never seen idle.
 func TestPidThatOutlastsTheAttemptsIsForeign(t *testing.T) {
 	for pid, want := range map[int]resource.MiB{4242: 9000, 1: 0} {
-		var s strangers
+		var tracker foreignTracker
 		card := Card{Device: resource.Device{Memory: 10_000}, Used: 9000, Processes: []Process{{PID: pid, Memory: 9000}}}
-		look := func(id job.AttemptID) resource.MiB {
-			return s.assess(card, map[job.AttemptID]resource.Amount{id: resource.One}, nil, allowance{}).total
+		sample := func(id job.AttemptID) resource.MiB {
+			return tracker.assess(card, map[job.AttemptID]resource.Amount{id: resource.One}, nil, allowance{}).total
 		}
-		wantEqual(t, []resource.MiB{0, 0, want, want}, []resource.MiB{look(1), look(1), look(2), look(3)})
+		wantEqual(t, []resource.MiB{0, 0, want, want}, []resource.MiB{sample(1), sample(1), sample(2), sample(3)})
 	}
 }
 
@@ -74,7 +74,7 @@ func TestAllowance(t *testing.T) {
 	for text, want := range map[string]resource.Amount{"": resource.One * 3 / 8, "0": resource.One * 3 / 8, "3Gi": 0} {
 		allowed, err := parseAllowance(text)
 		expect.OK(t, err)
-		if got := new(strangers).assess(card, nil, nil, allowed.of(card.Device)).share(card.Device); got != want {
+		if got := new(foreignTracker).assess(card, nil, nil, allowed.of(card.Device)).share(card.Device); got != want {
 			t.Errorf("with %q the foreign use is %s, want %s", text, got, want)
 		}
 	}

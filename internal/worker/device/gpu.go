@@ -29,10 +29,11 @@ func readText(parts ...string) string {
 
 // driver is one vendor's GPUs on this host.
 type driver interface {
-	// look leaves out the devices of which it learns nothing, and its error says why. It adds the
-	// processes on any other GPUs, unless apart is set: then it touches no GPU but these.
-	look(ctx context.Context, devices []resource.Device, apart bool) ([]Card, error)
-	// follow has the looks take in the errors that the kernel logs, until stop is called.
+	// sample returns the state of some devices. It leaves out those of which it learns nothing, and its
+	// error says why. It adds the processes on any other GPUs, unless apart is set: then it touches no GPU
+	// but these.
+	sample(ctx context.Context, devices []resource.Device, apart bool) ([]Card, error)
+	// follow has later samples include the errors that the kernel logs, until stop is called.
 	follow() (stop func(), err error)
 	// diagnose adds what only this driver knows.
 	diagnose(ctx context.Context, d *Diagnosis)
@@ -43,17 +44,17 @@ type driver interface {
 // gpu is a whole GPU or a slice, which this process may open.
 type gpu struct {
 	resource.Device
-	// ordinal is the number of its card for a task, and card that card's UUID.
+	// ordinal is the number by which a task knows its card, and card is that card's UUID.
 	ordinal, card string
 	// fault is why it did not answer.
 	fault string
-	// undivided is a card in MIG mode without slices, which has a number and nothing else.
+	// undivided is set for a card in MIG mode without slices, which takes up a number but offers nothing.
 	undivided bool
-	// integrated is a CPU's built-in graphics.
+	// integrated is set for a CPU's built-in graphics.
 	integrated bool
 }
 
-// survey is what a driver shows.
+// survey is what one driver finds on the host.
 type survey struct {
 	driver driver // nil if there are no GPUs
 	gpus   []gpu
@@ -75,9 +76,9 @@ func closedFiles(paths []string) Warning {
 	}
 }
 
-// surveyGPUs prefers NVIDIA's, since AMD's beside them are mostly part of the CPU, and
-// such a one does not take their place while their driver is down. A broken driver must not keep
-// a host's CPUs out of service, so it never fails.
+// surveyGPUs returns the GPUs of one vendor. It prefers NVIDIA's, since an AMD GPU beside them is
+// mostly a part of the CPU. Such an integrated GPU does not take their place while their driver is
+// down. It never fails, since a broken driver must not keep a host's CPUs out of service.
 func (inv *Inventory) surveyGPUs(ctx context.Context) survey {
 	found := surveyNVIDIA(ctx, inv.limits)
 	if len(found.gpus) > 0 {
@@ -156,7 +157,7 @@ func (inv *Inventory) warn(warning Warning) {
 	inv.Warnings, inv.gpuWarnings = append(inv.Warnings, warning.Text), append(inv.gpuWarnings, warning)
 }
 
-// link keeps the links whose ends have addresses.
+// link adds the links whose ends are both offered, under the addresses of those ends.
 func (inv *Inventory) link(links []resource.Link, addresses map[string]string) {
 	for _, l := range links {
 		l.A, l.B = addresses[l.A], addresses[l.B]
@@ -169,7 +170,7 @@ func (inv *Inventory) link(links []resource.Link, addresses map[string]string) {
 // Partial reports whether a driver failed, wholly or for one GPU, so that [Inventory.Again] may find more.
 func (inv *Inventory) Partial() bool { return inv.partial }
 
-// Again asks the drivers anew. It returns nil unless more GPUs answer than did before.
+// Again repeats the search for GPUs. It returns nil unless more GPUs answer than did before.
 func (inv *Inventory) Again(ctx context.Context) *Inventory {
 	next := *inv
 	next.Warnings, next.gpuWarnings, next.lost, next.Capacity.Links = nil, nil, nil, nil
@@ -197,8 +198,8 @@ func (inv *Inventory) answering() (count int) {
 	return count
 }
 
-// mayOpen asks the kernel, which heeds device cgroups too. To open the file would
-// wake its GPU, and can hang if that is sick.
+// mayOpen reports whether this process may open a device file, which device cgroups can forbid too. It
+// does not try, since opening the file would wake its GPU, and can hang if that is faulty.
 func mayOpen(path string) bool {
 	err := unix.Access(path, unix.R_OK|unix.W_OK)
 	return !errors.Is(err, os.ErrPermission) && !errors.Is(err, os.ErrNotExist)

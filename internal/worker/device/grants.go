@@ -11,7 +11,7 @@ import (
 // Grant is what an attempt was given.
 type Grant struct {
 	Devices []resource.Device
-	Share   resource.Amount // of each GPU among them
+	Share   resource.Amount // its share of each GPU among them
 	// Gang is the same for all members of one gang, and empty for any other task.
 	Gang string
 }
@@ -30,8 +30,8 @@ func (g grants) on(d resource.Device) map[job.AttemptID]resource.Amount {
 	return shares
 }
 
-// gangShares has, by gang and device, the most that the gang's members have had of it together.
-// A member that ends first leaves its peers' memory on its card, so its share is remembered.
+// gangShares has, by gang and device, the largest share that the gang's members have had together. A
+// member that ends first leaves its peers' memory on its card, so its share is remembered.
 type gangShares map[string]map[resource.Device]resource.Amount
 
 // update takes in the attempts that run, and forgets the gangs that have none.
@@ -57,11 +57,11 @@ func (known gangShares) update(running grants) {
 	maps.Copy(known, now)
 }
 
-// mostContext is the most that CUDA takes of a card for a process that has only touched it,
-// as programs do that count the cards or reach a peer. It is a third of this with lazy loading.
+// mostContext is the most memory that CUDA takes on a card for a process that has only touched it, as
+// programs do that count the cards or reach a peer. With lazy loading it takes a third of this.
 const mostContext resource.MiB = 1536
 
-// markPeers finds the processes that are on a card of their own gang, though not on their own.
+// markPeers sets Host for each process that is on the card of another member of its gang.
 func markPeers(card Card, given grants) {
 	owners := given.on(card.Device)
 	for i, p := range card.Processes {
@@ -108,7 +108,7 @@ func intruders(card Card, given grants, gangs gangShares) (found []job.AttemptID
 	return found
 }
 
-// partOf rounds up.
+// partOf returns a share of some memory, rounded up.
 func partOf(memory resource.MiB, share resource.Amount) resource.MiB {
 	return resource.MiB(ceilDiv(int64(memory)*int64(share), int64(resource.One)))
 }

@@ -43,8 +43,8 @@ func newHealthScript(path, interval string, bounds limits) (script healthScript,
 	return script, nil
 }
 
-// run returns the faults that the script names. If it fails and names none, nothing
-// is known: a fault ends tasks, which a slip in a script must not.
+// run returns the faults that the script names. If the script fails and names none, known is false: a
+// fault ends tasks, which a mistake in a script must not do.
 func (s healthScript) run(ctx context.Context, devices []resource.Device) (faults map[resource.Device]string, known bool, trouble error) {
 	output, err := s.limits.run(ctx, s.path)
 	faults, unread := parseFaults(string(output.stdout), devices)

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// holder is the content of a claim file. It serves messages and preferences
-// only: the lock decides who holds a device, and any user can write the file.
+// holder is the content of a claim file. It is used only for messages and preferences, since any user
+// can write the file. The lock decides who holds a device.
 type holder struct {
 	Node string `json:"node"`
 	User string `json:"user"`
@@ -25,8 +25,8 @@ type holder struct {
 
 func currentHolder(node string) holder {
 	me := holder{Node: node, User: strconv.Itoa(os.Getuid()), PID: os.Getpid()}
-	if account, err := user.Current(); err == nil {
-		me.User = account.Username
+	if owner, err := user.Current(); err == nil {
+		me.User = owner.Username
 	}
 	return me
 }
@@ -50,7 +50,7 @@ func (h holder) write(file *os.File) error {
 	if err != nil {
 		return err
 	}
-	// To empty the file first would have ext4 write it to disk as it is closed.
+	// Truncate afterwards. Emptying the file first would make ext4 write it to disk as it is closed.
 	if err := file.Truncate(int64(written)); err != nil {
 		return err
 	}

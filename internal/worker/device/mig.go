@@ -16,7 +16,7 @@ type slice struct {
 
 var profileMemory = lazy.Regexp(`g\.(\d{1,4})gb`)
 
-// nominalMemory is the size in its profile's name, which is rounded up; or zero.
+// nominalMemory returns the size in the profile's name, which is rounded up, or zero if it has none.
 func (s slice) nominalMemory() resource.MiB {
 	if m := profileMemory().FindStringSubmatch(s.profile); m != nil {
 		return resource.MiB(parseNumber(m[1])) << 10
@@ -29,7 +29,8 @@ var computeProfile = lazy.Regexp(`^([1-9])c\.([1-9])g\.`)
 // shared reports whether s is one of several compute instances in the same memory.
 func (s slice) shared() bool { return computeProfile().MatchString(s.profile) }
 
-// partOf divides the memory that a slice reports, if it is shared, as the compute is divided.
+// partOf returns the slice's part of the memory that it reports. Shared memory is divided in the same
+// ratio as the compute.
 func (s slice) partOf(memory resource.MiB) resource.MiB {
 	if m := computeProfile().FindStringSubmatch(s.profile); m != nil && m[1] < m[2] {
 		return memory * resource.MiB(parseNumber(m[1])) / resource.MiB(parseNumber(m[2]))
@@ -42,7 +43,7 @@ type sliceState struct {
 	processes   []Process
 }
 
-// askSlices returns a card's slices by index. No query has them, only the full report.
+// askSlices returns a card's slices by index. It reads the full XML report, since no query has them.
 func (s *smi) askSlices(ctx context.Context, uuid string) map[int]sliceState {
 	return parseSlices(s.run(ctx, "-q", "-x", "-i", uuid).stdout)
 }

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	busyLookPause, idleLookPause   = time.Second, 2 * time.Second
-	maxLookPause                   = 10 * time.Second
-	busyProbePause, idleProbePause = 100 * time.Millisecond, 2 * time.Second
+	busySamplePause, idleSamplePause = time.Second, 2 * time.Second
+	maxSamplePause                   = 10 * time.Second
+	busyProbePause, idleProbePause   = 100 * time.Millisecond, 2 * time.Second
 	// recheckLimit bounds how long a worker's start waits for the checks.
 	recheckLimit = 10 * time.Second
-	// maxReason is in runes, and well within what a server takes.
+	// maxReason bounds a reason, in runes. It is well within what a server accepts.
 	maxReason = 240
 )
 
@@ -28,9 +28,9 @@ const (
 type Condition struct {
 	Device  resource.Device
 	Fault   string          // why it is unfit, if it is
-	Drain   string          // why it is to take no more tasks, if so
-	Foreign resource.Amount // what is in use outside this node
-	Holder  string          // by whom, even if it is too little to count
+	Drain   string          // why it should take no more tasks, if so
+	Foreign resource.Amount // the share that is in use outside this node
+	Holder  string          // who uses it, even if that is too little to count
 	// Exclusive is set if it takes one process at a time.
 	Exclusive bool
 }
@@ -40,12 +40,15 @@ type Watcher interface {
 	// Owner returns the attempt that has a process, if any, and whether pid surely means that process here.
 	Owner(pid int) (attempt job.AttemptID, local bool)
 	Sampled(Sample)
-	// Changed says that the conditions may have.
+	// Changed is called when the conditions may have changed.
 	Changed()
 }
 
-// Monitor keeps a node's claims in step with its attempts, and knows the condition of
-// its devices. It is safe for concurrent use, and only Recheck and Examine wait for a driver or script.
+// Monitor keeps a node's claims in step with its attempts, and knows the condition of its devices. It
+// is safe for concurrent use, and only Recheck and Examine wait for a driver or script.
+//
+// running and began have the same keys, and users counts the attempts in running that have each device.
+// A device that is claimed only while it is used is dropped when its count falls to zero.
 type Monitor struct {
 	inventory *Inventory
 	claims    *Claims
@@ -53,46 +56,46 @@ type Monitor struct {
 	log       *slog.Logger
 	offered   map[resource.Device]resource.Device // by name and address, and by name and UUID
 
-	gpus, script, holders *patrol
+	gpus, script, holders *poller
 	rest                  time.Duration
-	// These belong to the rounds of gpus.
-	strangers map[resource.Device]*strangers
-	listed    map[resource.Device][]Process // at the last look
-	gangs     gangShares
+	// Only the poller gpus uses these.
+	foreign map[resource.Device]*foreignTracker
+	listed  map[resource.Device][]Process // the processes in the last sample
+	gangs   gangShares
 
-	mu       sync.Mutex
-	running  grants
-	began    map[job.AttemptID]time.Time
-	ended    grants // since the look that is under way began; nil between looks
-	users    map[resource.Device]int
-	visits   map[resource.Device]int       // how many attempts it has had since its last look
-	seen     map[resource.Device]Condition // by the driver
-	gpu      map[resource.Device]gpuHistory
-	scripted map[resource.Device]string
-	drained  []resource.Device // by an operator
+	mu          sync.Mutex
+	running     grants
+	began       map[job.AttemptID]time.Time
+	ended       grants // the attempts that have ended during the present sample; nil between samples
+	users       map[resource.Device]int
+	recentUsers map[resource.Device]int       // how many attempts each has had since its last sample
+	seen        map[resource.Device]Condition // what the driver last said
+	gpu         map[resource.Device]gpuHistory
+	scripted    map[resource.Device]string
+	drained     []resource.Device // the devices that an operator has drained
 }
 
-// NewMonitor does nothing until it is Run.
+// NewMonitor returns a monitor, which checks nothing until Run is called.
 func NewMonitor(inventory *Inventory, claims *Claims, watcher Watcher, log *slog.Logger) *Monitor {
 	m := &Monitor{
 		inventory: inventory, claims: claims, watcher: watcher, log: log,
-		offered: map[resource.Device]resource.Device{}, strangers: map[resource.Device]*strangers{},
+		offered: map[resource.Device]resource.Device{}, foreign: map[resource.Device]*foreignTracker{},
 		rest: restTime, listed: map[resource.Device][]Process{}, gangs: gangShares{}, gpu: map[resource.Device]gpuHistory{},
-		running: grants{}, began: map[job.AttemptID]time.Time{}, users: map[resource.Device]int{}, visits: map[resource.Device]int{},
+		running: grants{}, began: map[job.AttemptID]time.Time{}, users: map[resource.Device]int{}, recentUsers: map[resource.Device]int{},
 		seen: map[resource.Device]Condition{},
 	}
 	for _, d := range claims.Capacity.Devices {
 		m.offered[resource.Device{Name: d.Name, Address: d.Address}], m.offered[resource.Device{Name: d.Name, UUID: d.UUID}] = d, d
-		m.strangers[d] = new(strangers)
+		m.foreign[d] = new(foreignTracker)
 	}
 	for _, lost := range inventory.lost {
 		m.seen[lost.Device] = lost
 	}
-	m.gpus, m.script, m.holders = newPatrol(m.lookAtGPUs), newPatrol(m.runScript), newPatrol(m.probeClaims)
+	m.gpus, m.script, m.holders = newPoller(m.sampleGPUs), newPoller(m.runScript), newPoller(m.probeClaims)
 	return m
 }
 
-// Run watches from the first Recheck on, until ctx ends.
+// Run watches the devices until ctx ends. The checks of their health begin with the first Recheck.
 func (m *Monitor) Run(ctx context.Context) {
 	for _, d := range m.claims.Capacity.Devices {
 		m.mu.Lock()
@@ -109,14 +112,14 @@ func (m *Monitor) Run(ctx context.Context) {
 		}
 	}
 	m.holders.ask()
-	var patrols sync.WaitGroup
-	for _, p := range []*patrol{m.gpus, m.script, m.holders} {
-		patrols.Go(func() { p.run(ctx) })
+	var pollers sync.WaitGroup
+	for _, p := range []*poller{m.gpus, m.script, m.holders} {
+		pollers.Go(func() { p.run(ctx) })
 	}
-	if m.claims.lends() {
+	if m.claims.claimsOnDemand() {
 		noticeClaims(ctx, m.claims.place.path, func() { m.holders.ask() })
 	}
-	patrols.Wait()
+	pollers.Wait()
 }
 
 // Recheck returns once the health of the devices has been checked anew, or that has taken too long.
@@ -127,7 +130,7 @@ func (m *Monitor) Recheck(ctx context.Context) {
 }
 
 // await returns once each check has made a new round, or ctx has ended.
-func (*Monitor) await(ctx context.Context, checks ...*patrol) {
+func (*Monitor) await(ctx context.Context, checks ...*poller) {
 	var rounds []<-chan struct{}
 	for _, check := range checks {
 		rounds = append(rounds, check.ask())
@@ -164,7 +167,7 @@ func (m *Monitor) Begin(id job.AttemptID, grant Grant) ([]*os.File, error) {
 	return files, nil
 }
 
-// Adopt takes note, before Run, of an attempt that an earlier worker began.
+// Adopt takes note of an attempt that an earlier worker began.
 func (m *Monitor) Adopt(id job.AttemptID, grant Grant) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -175,7 +178,7 @@ func (m *Monitor) enter(id job.AttemptID, grant Grant) {
 	m.running[id], m.began[id] = grant, time.Now()
 	for _, d := range grant.Devices {
 		m.users[d]++
-		m.visits[d]++
+		m.recentUsers[d]++
 	}
 }
 
@@ -228,7 +231,7 @@ func (m *Monitor) Conditions() (conditions []Condition) {
 	return conditions
 }
 
-// tidy makes a reason of what others have written.
+// tidy makes text from a driver or a script fit to be sent as a reason.
 func tidy(text string) string {
 	runes := []rune(strings.ReplaceAll(text, "\x00", "?")) // this also mends bad UTF-8
 	if len(runes) > maxReason {
@@ -239,16 +242,16 @@ func tidy(text string) string {
 
 func (m *Monitor) probeClaims(context.Context) time.Duration {
 	before := m.claims.holders()
-	looked := m.claims.probe()
+	complete := m.claims.probe()
 	after := m.claims.holders()
 	if !maps.Equal(before, after) {
-		m.gpus.ask() // the memory of those who have left is free too
+		m.gpus.ask() // the memory of the workers that have left is free too
 		m.watcher.Changed()
 	}
 	switch {
-	case len(after) > 0 || !looked:
+	case len(after) > 0 || !complete:
 		return busyProbePause
-	case m.claims.lends():
+	case m.claims.claimsOnDemand():
 		return idleProbePause
 	}
 	return 0
@@ -260,7 +263,7 @@ func (m *Monitor) runScript(ctx context.Context) time.Duration {
 		return 0
 	}
 	faults, known, trouble := script.run(ctx, m.claims.Capacity.Devices)
-	m.complain(ctx, m.script, trouble)
+	m.logTrouble(ctx, m.script, trouble)
 	if known {
 		m.mu.Lock()
 		m.scripted = faults
@@ -270,8 +273,8 @@ func (m *Monitor) runScript(ctx context.Context) time.Duration {
 	return script.interval
 }
 
-// complain logs a check's trouble when it begins, and when it ends.
-func (m *Monitor) complain(ctx context.Context, check *patrol, trouble error) {
+// logTrouble logs a check's trouble when it begins, and when it ends.
+func (m *Monitor) logTrouble(ctx context.Context, check *poller, trouble error) {
 	was := check.troubled
 	check.troubled = trouble != nil
 	switch {

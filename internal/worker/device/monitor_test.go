@@ -48,7 +48,7 @@ func (*watched) Owner(pid int) (job.AttemptID, bool) {
 // want makes a round of each check, and expects conditions that begin as given.
 func (w *watched) want(starts ...string) {
 	w.t.Helper()
-	w.lookAtGPUs(w.t.Context())
+	w.sampleGPUs(w.t.Context())
 	w.runScript(w.t.Context())
 	w.probeClaims(w.t.Context())
 	var got []string
@@ -162,8 +162,8 @@ func TestGPUThatHangsAloneIsWithdrawn(t *testing.T) {
 	host.Change(func(s *smitest.State) { s.Cards[0].Hang = true })
 	limit := &w.inventory.driver.(*nvidia).limits.time
 	// The limit grows until this machine is quick enough for it.
-	for *limit = 200 * time.Millisecond; len(w.Conditions()) == 0 && *limit < lookLimit; *limit += *limit / 2 {
-		w.lookAtGPUs(t.Context())
+	for *limit = 200 * time.Millisecond; len(w.Conditions()) == 0 && *limit < sampleLimit; *limit += *limit / 2 {
+		w.sampleGPUs(t.Context())
 	}
 	if got := w.Conditions(); len(got) != 1 || got[0].Device.Address != "0" || !strings.Contains(got[0].Fault, "hangs") {
 		t.Errorf("the conditions are %+v", got)
@@ -173,7 +173,7 @@ func TestGPUThatHangsAloneIsWithdrawn(t *testing.T) {
 	w.want("0: nvidia-smi hangs")
 	host.Change(func(s *smitest.State) { s.Cards[0].Hang = false })
 	for range 10 {
-		w.lookAtGPUs(t.Context())
+		w.sampleGPUs(t.Context())
 		if len(w.Conditions()) == 0 {
 			return
 		}
@@ -181,13 +181,13 @@ func TestGPUThatHangsAloneIsWithdrawn(t *testing.T) {
 	t.Errorf("it has not returned: %+v", w.Conditions())
 }
 
-func TestGPUThatHangsAndIsNotOfferedHoldsUpOneLook(t *testing.T) {
+func TestGPUThatHangsAndIsNotOfferedDelaysOneSample(t *testing.T) {
 	host := installSMI(t, smitest.Cards(2)...)
 	t.Setenv(visibleVar, "1")
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
 	host.Change(func(s *smitest.State) { s.Cards[0].Hang = true })
 	n := w.inventory.driver.(*nvidia)
-	for n.limits.time = 200 * time.Millisecond; n.otherHung.IsZero() && n.limits.time < lookLimit; n.limits.time *= 2 {
+	for n.limits.time = 200 * time.Millisecond; n.otherHung.IsZero() && n.limits.time < sampleLimit; n.limits.time *= 2 {
 		w.want()
 	}
 	n.limits.time = time.Hour
@@ -200,7 +200,7 @@ func TestRunThatCannotBeKilledIsNotRepeated(t *testing.T) {
 	n, exit := newNVIDIA(defaultLimits), make(chan error, 1)
 	n.stuck["-L"] = exit
 	if r := n.run(t.Context(), "-L"); !r.hung() {
-		t.Errorf("it ran, and %s", r.printed)
+		t.Errorf("it ran, and %s", r.programOutput)
 	}
 	exit <- nil
 	expect.OK(t, n.run(t.Context(), "-L").trouble())
@@ -229,14 +229,14 @@ func TestDriverThatListsNoProcessHidesTheTasks(t *testing.T) {
 	host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = 400 })
 	w.want()
 	expect.OK(t, w.begin(1, resource.One/2, 0))
-	for i, look := range []struct {
+	for i, sample := range []struct {
 		unlisted int
 		hidden   bool
 	}{{400, false}, {400, false}, {9000, false}, {9000, true}} {
-		host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = look.unlisted })
+		host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = sample.unlisted })
 		w.want()
-		if w.last.Cards[0].Hidden != look.hidden {
-			t.Errorf("look %d: %+v", i+1, w.last.Cards[0])
+		if w.last.Cards[0].Hidden != sample.hidden {
+			t.Errorf("sample %d: %+v", i+1, w.last.Cards[0])
 		}
 	}
 }
@@ -297,11 +297,11 @@ func TestWorkerWaitsForWhatAPersonalClusterUses(t *testing.T) {
 	inventory := discover(t, Options{Declare: []string{"gpu=2"}})
 	personal := watch(t, inventory, ClaimOptions{Holder: "p", Personal: true})
 	expect.OK(t, personal.begin(1, resource.One, 0))
-	standing := watch(t, inventory, ClaimOptions{Holder: "s"})
-	wantAddresses(t, standing.claims.Capacity, addresses{"gpu": {"0", "1"}})
-	standing.want("0: 1 by the personal cluster")
+	availability := watch(t, inventory, ClaimOptions{Holder: "s"})
+	wantAddresses(t, availability.claims.Capacity, addresses{"gpu": {"0", "1"}})
+	availability.want("0: 1 by the personal cluster")
 	personal.End(1)
-	standing.want()
+	availability.want()
 	personal.want(`0: 1 by node "s"`, `1: 1 by node "s"`)
 }
 
@@ -367,7 +367,7 @@ func FuzzHealthScript(f *testing.F) {
 
 func TestPatrolAnswersOnlyWithARoundThatBeganLater(t *testing.T) {
 	began, finish := make(chan struct{}), make(chan struct{})
-	p := newPatrol(func(context.Context) time.Duration {
+	p := newPoller(func(context.Context) time.Duration {
 		began <- struct{}{}
 		<-finish
 		return 0

@@ -8,12 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// noticePause gathers the claims of a run of brief tasks.
+// noticePause lets one call cover the claims of a run of brief tasks.
 const noticePause = 20 * time.Millisecond
 
-// noticeClaims calls signed soon after any claim in a folder is signed, until ctx ends.
-// It only makes races rare, so it gives up if the kernel has no watch to spare.
-func noticeClaims(ctx context.Context, folder string, signed func()) {
+// noticeClaims calls changed soon after any claim file in a folder is written, until ctx ends. That
+// only makes races between workers rarer, so it gives up if the kernel has no watch to spare.
+func noticeClaims(ctx context.Context, folder string, changed func()) {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
 		return
@@ -28,6 +28,6 @@ func noticeClaims(ctx context.Context, folder string, signed func()) {
 		if _, err := events.Read(buffer); err != nil {
 			return
 		}
-		signed()
+		changed()
 	}
 }

@@ -20,7 +20,7 @@ var identityQuery = query{flag: "--query-gpu", fields: []string{"uuid", "index",
 
 // card is one NVIDIA board.
 type card struct {
-	index            int // nvidia-smi's
+	index            int // its index in nvidia-smi
 	uuid, bus, model string
 	memory           resource.MiB
 	mig              bool
@@ -33,11 +33,11 @@ type card struct {
 	numa     bool
 	preVolta bool
 
-	// The rest belongs to the looks.
-	uncorrected *int // ECC errors at the last; nil until the driver has given a count
-	unremapped  bool // by remapQuery
+	// Only sample uses the fields below.
+	uncorrected *int // the count of ECC errors at the last sample; nil until the driver has given one
+	unremapped  bool // remapQuery has shown a failure to remap memory
 	logged      loggedHealth
-	events      []Event // from the kernel's log, and not yet passed on
+	events      []Event // read from the kernel's log, and not yet passed on
 }
 
 const voltaCapability = 7
@@ -97,7 +97,7 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 		n.otherHung = time.Now()
 	}
 	n.noteOrder(rows)
-	n.limits.time = min(n.limits.time, lookLimit)
+	n.limits.time = min(n.limits.time, sampleLimit)
 	found.driver, found.links = n, parseTopology(string(matrix.stdout), ordinals)
 	found.partial = found.partial || all.err != nil
 	found.expected = len(cards) > 0 || found.partial && mayHaveNVIDIA()
@@ -142,7 +142,8 @@ func (n *nvidia) askIdentities(ctx context.Context) (all reply, alone []reply) {
 	return all, alone
 }
 
-// gather returns every card of which there is any sign, by index, and the rows of those that answer.
+// gather returns every card of which there is any sign, sorted by index, and the rows of those that
+// answer.
 func gather(all, listing reply, alone []reply, files []deviceFile) (_ []*card, rows []row) {
 	cards := parseListing(string(listing.stdout))
 	replies := append(slices.Clone(alone), all, listing)
@@ -195,7 +196,8 @@ func sameUUID(cards map[int]*card, index int, uuid string) bool {
 	return false
 }
 
-// loseCard keeps a lost card's place. Older drivers do not give its index, but leave a gap.
+// loseCard records a lost card, so that it keeps its index. Older drivers do not give that index, but
+// leave a gap.
 func loseCard(cards map[int]*card, l loss, files []deviceFile) {
 	for _, c := range cards {
 		if c.bus == l.bus && (l.bus != "" || c.fault != "") {
@@ -232,7 +234,7 @@ func parseListing(text string) map[int]*card {
 	return cards
 }
 
-// admit returns what a card offers: itself, or its slices.
+// admit registers a card, and returns what it offers: itself, or its slices.
 func (n *nvidia) admit(ctx context.Context, c *card, ordinal string) (gpus []gpu) {
 	whole := gpu{
 		Device:  resource.Device{Name: resource.GPU, Address: ordinal, UUID: c.uuid, Model: c.model, Memory: c.memory},

@@ -50,7 +50,7 @@ func (f deviceFile) onlineAsNUMA(model string) bool {
 	return numaModel().MatchString(model)
 }
 
-// mayHaveNVIDIA is false only if the kernel lists the PCI devices, and none is an NVIDIA GPU.
+// mayHaveNVIDIA reports false only if the kernel lists the PCI devices, and none is an NVIDIA GPU.
 func mayHaveNVIDIA() bool {
 	const vendor, displayClass = "0x10de", "0x03"
 	devices, _ := filepath.Glob(sysPath("sys/bus/pci/devices/*")) // the pattern is well formed
@@ -59,8 +59,8 @@ func mayHaveNVIDIA() bool {
 	})
 }
 
-// underWSL reports whether GPUs are reached through Windows, which keeps their memory. The
-// driver then gives no process's use, and its pids may be of another namespace.
+// underWSL reports whether GPUs are reached through Windows, which manages their memory. The driver
+// then gives no process's use, and its pids may be of another namespace.
 func underWSL() bool {
 	_, err := os.Stat(sysPath("dev/dxg"))
 	return err == nil

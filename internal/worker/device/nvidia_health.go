@@ -29,7 +29,7 @@ const (
 	rebootFault = "the driver says that the host needs a reboot"
 )
 
-// healthIn takes no value that is merely missing for a fault.
+// healthIn returns the health that a card's row shows. A value that is merely missing is not a fault.
 func healthIn(r row) Health {
 	values := slices.Collect(maps.Values(r))
 	if slices.Contains(values, "[GPU is lost]") || r["memory.used"] == "[Unknown Error]" && r["utilization.gpu"] == "[Unknown Error]" {
@@ -46,7 +46,8 @@ func healthIn(r row) Health {
 	if r.yes(remapField) {
 		health = Health{Fault: remapFault, AwaitsReset: true}
 	}
-	// Where the driver gives advice, it has judged the error: most end one program and no more.
+	// A driver that gives advice has judged the error already. Most such errors end one program and leave
+	// the card usable.
 	if count := r.number(uncorrectedField); count > 0 {
 		reason := fmt.Sprintf("it has had uncorrectable ECC errors (%d) since its last reset", count)
 		switch {
@@ -62,7 +63,8 @@ func healthIn(r row) Health {
 	return health
 }
 
-// healthAfter follows a recovery action, as nvidia-smi or the kernel's log spells it.
+// healthAfter returns the health that a recovery action implies, as nvidia-smi or the kernel's log
+// words it.
 func healthAfter(action string) Health {
 	switch words := strings.Fields(strings.ToLower(action)); {
 	case slices.Contains(words, "drain"):
@@ -80,7 +82,7 @@ func (h Health) or(other Health) Health {
 	return Health{cmp.Or(h.Fault, other.Fault), cmp.Or(h.Drain, other.Drain), h.AwaitsReset || other.AwaitsReset}
 }
 
-// stateIn reads a card's row, and remembers what the next one is compared with.
+// stateIn reads a card's row. It remembers the count of ECC errors, to notice new ones in the next row.
 func (c *card) stateIn(r row) Card {
 	state := Card{Health: healthIn(r), Exclusive: r[modeField] == exclusiveMode, Used: r.size("memory.used"), Utilisation: r.number("utilization.gpu")}
 	if c.numa {
@@ -100,7 +102,8 @@ const remapPause = time.Minute
 
 var remapQuery = query{flag: "--query-remapped-rows", fields: []string{"gpu_uuid", remapField}}
 
-// askRemapping serves the drivers that have remapField only in a table of its own.
+// askRemapping checks for failed remapping, on the drivers that have remapField only in a query of its
+// own.
 func (n *nvidia) askRemapping(ctx context.Context, uuids []string, together bool) {
 	if !n.lacks(stateQuery, remapField) || time.Since(n.remapAsked) < remapPause {
 		return

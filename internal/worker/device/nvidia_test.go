@@ -321,7 +321,7 @@ func FuzzNvidiaSMI(f *testing.F) {
 	f.Add("<nvidia_smi_log><gpu><mig_devices><mig_device><index>0</index></mig_device></mig_devices></gpu></nvidia_smi_log>", "MIG-")
 	f.Fuzz(func(t *testing.T, text, list string) {
 		t.Setenv("PATH", "")
-		answer := reply{printed: printed{stdout: []byte(text)}}
+		answer := reply{programOutput: programOutput{stdout: []byte(text)}}
 		answer.rows, _ = parseRows(text, identityQuery.fields)
 		n := newNVIDIA(defaultLimits)
 		var gpus []gpu

@@ -166,7 +166,7 @@ func TestKilledWorkerIsFreedWhenItsTasksEnd(t *testing.T) {
 
 	expect.OK(t, worker.lifeline.Close())
 	var claims *Claims
-	poll(lockPatience, func() bool {
+	poll(lockWait, func() bool {
 		claims, err = everything.Claim(ClaimOptions{Holder: "b"})
 		return err == nil
 	})

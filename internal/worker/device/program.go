@@ -25,8 +25,8 @@ const lingerTime = 2 * time.Second
 
 var errOverdue = errors.New("it did not finish")
 
-// printed is the start of a program's output.
-type printed struct {
+// programOutput is the start of what a program has printed.
+type programOutput struct {
 	stdout, stderr []byte
 	took           time.Duration
 	// exit is set if the program outlived SIGKILL, and holds a value once it has gone.
@@ -34,7 +34,7 @@ type printed struct {
 }
 
 // String quotes enough of p to show what went wrong.
-func (p printed) String() string {
+func (p programOutput) String() string {
 	stdout, stderr := excerpt(p.stdout), excerpt(p.stderr)
 	switch {
 	case stdout == "" && stderr == "":
@@ -62,12 +62,12 @@ func excerpt(text []byte) string {
 	}
 }
 
-// quote prefers backquotes, in which JSON stays readable.
+// quote quotes text, with backquotes if it can, since JSON stays readable in those.
 func quote(text []byte) string { return fmt.Sprintf("%#q", text) }
 
 // run runs a program in a process group of its own, and kills whatever is left
 // of the group before it returns. The output is valid with any error.
-func (l limits) run(ctx context.Context, path string, args ...string) (printed, error) {
+func (l limits) run(ctx context.Context, path string, args ...string) (programOutput, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, l.time, fmt.Errorf("%w within the limit of %s", errOverdue, l.time))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
@@ -82,7 +82,7 @@ func (l limits) run(ctx context.Context, path string, args ...string) (printed, 
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.WaitDelay = lingerTime
 	if err := cmd.Start(); err != nil {
-		return printed{}, err
+		return programOutput{}, err
 	}
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
@@ -107,7 +107,7 @@ func (l limits) run(ctx context.Context, path string, args ...string) (printed, 
 	} else if errors.Is(err, exec.ErrWaitDelay) {
 		err = nil // it succeeded, and only left a child holding its output open
 	}
-	return printed{stdout.bytes(), stderr.bytes(), time.Since(began), unkilled}, err
+	return programOutput{stdout.bytes(), stderr.bytes(), time.Since(began), unkilled}, err
 }
 
 // cappedBuffer keeps the first limit bytes written to it, and calls overflow

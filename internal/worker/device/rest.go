@@ -9,8 +9,8 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// restTime is how long a GPU that someone may be about to reset goes without a look. The
-// driver refuses to reset a card that any program has open, even nvidia-smi.
+// restTime is the pause between samples of a GPU that someone may be about to reset. The driver refuses
+// to reset a card that any program has open, even nvidia-smi.
 const restTime = 30 * time.Second
 
 // SetDrained replaces the list of the devices that an operator has drained.
@@ -23,9 +23,9 @@ func (m *Monitor) SetDrained(devices []resource.Device) {
 	}
 }
 
-// dueForALook returns the GPUs to look at now, and whether it has left any to rest: those
-// without attempts that are drained or await a reset.
-func (m *Monitor) dueForALook() (due []resource.Device, resting bool) {
+// dueForSample returns the GPUs to sample now, and whether it has left any out to rest. A GPU rests if
+// it has no attempts, and is drained or awaits a reset.
+func (m *Monitor) dueForSample() (due []resource.Device, resting bool) {
 	var rested []resource.Device
 	m.mu.Lock()
 	for _, d := range m.claims.Capacity.Devices {

@@ -1,62 +1,98 @@
 package device
 
 import (
-	"github.com/allot/allot/internal/model/job"
-	"github.com/allot/allot/internal/model/resource"
+	"context"
+	"maps"
+	"slices"
+	"time"
 )
 
-// Unknown stands for a reading that the driver did not give.
-const Unknown = -1
-
-// Sample is one look at a host's GPUs.
-type Sample struct {
-	// Cards leaves out the GPUs of which nothing could be learnt this time. After those that
-	// the node offers come any others that have processes, of which only those are known.
-	Cards []Card
+// gpuHistory is what past samples have shown of one GPU, besides its condition.
+type gpuHistory struct {
+	heard       time.Time // when the last sample began that learnt anything of it
+	idle        bool      // it had no attempts during that sample
+	awaitsReset bool
+	incidents   []incident // only the latest ones
 }
 
-// Card is the state of one GPU or MIG slice.
-type Card struct {
-	Device resource.Device // as the node offers it
-	Health
-	Exclusive   bool         // it takes one process at a time
-	Used        resource.MiB // by all processes, listed or not; or Unknown
-	Utilisation int          // in percent, of the whole card; or Unknown
-	Processes   []Process
-	// Hidden is set if Processes may lack the attempts' own: the driver gave no list, or
-	// memory that no listed process holds has grown since the card was idle.
-	Hidden bool
-	// Intruders are the attempts that use it though they were not given it.
-	Intruders []job.AttemptID
+// sampleGPUs samples the GPUs that are due, and returns the pause before the next sample.
+func (m *Monitor) sampleGPUs(ctx context.Context) time.Duration {
+	gpus, resting := m.dueForSample()
+	switch {
+	case len(gpus) == 0 && resting:
+		return idleSamplePause
+	case len(gpus) == 0:
+		return 0
+	}
+	began := time.Now()
+	m.mu.Lock()
+	m.ended = grants{}
+	m.mu.Unlock()
+	cards, trouble := m.inventory.driver.sample(ctx, gpus, resting)
+	m.logTrouble(ctx, m.gpus, trouble)
+	if ctx.Err() != nil {
+		return 0
+	}
+	local := map[int]bool{}
+	for _, card := range cards {
+		for i, p := range card.Processes {
+			card.Processes[i].Attempt, local[p.PID] = m.watcher.Owner(p.PID)
+		}
+	}
+	given := m.endSample()
+	m.gangs.update(given)
+	for i := range cards {
+		card := &cards[i]
+		markPeers(*card, given)
+		card.Intruders = intruders(*card, given, m.gangs)
+		if slices.Contains(gpus, card.Device) {
+			m.takeIn(card, given, local, began)
+		}
+	}
+	m.watcher.Changed()
+	m.watcher.Sampled(Sample{cards})
 
-	Events []Event // since the last look
+	pause := idleSamplePause
+	if len(given) > 0 || slices.ContainsFunc(m.Conditions(), func(c Condition) bool { return c.Fault != "" || c.Foreign > 0 }) {
+		pause = busySamplePause
+	}
+	return max(pause, min(2*time.Since(began), maxSamplePause))
 }
 
-// Health is a card's fitness for work. Its zero value is a card that is well.
-type Health struct {
-	Fault string // why it is unfit, even for the tasks that are on it
-	Drain string // why it is to take no more tasks, though those on it may finish
-	// AwaitsReset is set if it answers, and only a reset or a reboot will make it well.
-	AwaitsReset bool
+// takeIn updates what is known of one of the node's GPUs, from a sample that began at the given time.
+func (m *Monitor) takeIn(card *Card, given grants, local map[int]bool, began time.Time) {
+	d := card.Device
+	shares := given.on(d)
+	foreign := m.foreign[d].assess(*card, shares, local, m.inventory.allowance.of(d))
+	now := Condition{Device: d, Fault: card.Fault, Drain: card.Drain, Foreign: foreign.share(d), Holder: foreign.holder(local), Exclusive: card.Exclusive}
+	incidents := m.incidents(*card)
+	m.listed[d] = card.Processes
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i := range incidents {
+		incidents[i].shared = m.recentUsers[d] > 1
+	}
+	m.recentUsers[d] = m.users[d]
+	was := m.seen[d]
+	if card.Hidden && card.Used == Unknown { // nothing is known of its use
+		now.Foreign, now.Holder = was.Foreign, was.Holder
+	}
+	if was.Drain == "" && now.Drain != "" {
+		incidents = append(incidents, incident{Event: Event{What: "to be drained: " + now.Drain, OfCard: true}, at: time.Now()})
+	}
+	incidents = append(m.gpu[d].incidents, incidents...)
+	m.seen[d] = now
+	m.gpu[d] = gpuHistory{began, len(shares) == 0, card.AwaitsReset, incidents[max(len(incidents)-mostEvents, 0):]}
+	card.Hidden = card.Hidden || m.foreign[d].hiding()
 }
 
-// Event is an error on a card, which may explain why a task fails.
-type Event struct {
-	What string
-	PID  int // or Unknown
-	// OfCard is set if the card was at fault, and not the program.
-	OfCard bool
-}
-
-// Process is one process's hold on a card.
-type Process struct {
-	// PID is as the driver gives it, perhaps from another pid namespace. Never signal it.
-	PID    int
-	Name   string
-	Memory resource.MiB // or Unknown
-	// Attempt is zero unless the process is known to belong to an attempt that runs on this node.
-	Attempt job.AttemptID
-
-	// Host is set if the card was given not to Attempt, but to this other member of its gang.
-	Host job.AttemptID
+// endSample returns the grants of the attempts that have run at any time during a sample.
+func (m *Monitor) endSample() grants {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	given := m.ended
+	maps.Copy(given, m.running)
+	m.ended = nil
+	return given
 }

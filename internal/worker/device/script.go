@@ -15,8 +15,8 @@ import (
 	"github.com/allot/allot/internal/compat/spark"
 )
 
-// runScript returns the addresses that request's discovery script prints, and
-// the script in words.
+// runScript returns the addresses that request's discovery script prints, and a description of the
+// script.
 func (f *finder) runScript(ctx context.Context, request spark.Request) (addresses []string, source string, err error) {
 	script := "discovery script " + request.Script
 	// An absolute path keeps a bare name from being looked up in PATH.

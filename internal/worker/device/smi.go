@@ -42,7 +42,7 @@ type smi struct {
 
 // reply is what one run printed, and how it ended.
 type reply struct {
-	printed
+	programOutput
 	err  error
 	rows []row
 	// remarks are the lines that are not rows.
@@ -51,7 +51,7 @@ type reply struct {
 
 func (r reply) hung() bool { return errors.Is(r.err, errOverdue) }
 
-// trouble is nil if all went well.
+// trouble returns the run's error with what it printed, or nil if it succeeded.
 func (r reply) trouble() error {
 	if r.err == nil {
 		return nil
@@ -59,10 +59,11 @@ func (r reply) trouble() error {
 	if len(r.rows) > 0 {
 		r.stdout = []byte(strings.Join(r.remarks, "\n"))
 	}
-	return fmt.Errorf("%w; %s", r.err, r.printed)
+	return fmt.Errorf("%w; %s", r.err, r.programOutput)
 }
 
-// driverless reports the manual's code for a host whose driver is not loaded.
+// driverless reports whether the run exited with the code that the manual gives for a driver that is
+// not loaded.
 func (r reply) driverless() bool {
 	exit, ok := errors.AsType[*exec.ExitError](r.err)
 	return ok && exit.ExitCode() == 9
@@ -70,7 +71,8 @@ func (r reply) driverless() bool {
 
 func (r reply) text() string { return string(r.stdout) + "\n" + string(r.stderr) }
 
-// run does not repeat a run that is stuck in the driver, lest they pile up.
+// run runs nvidia-smi, unless an earlier run with the same arguments is stuck in the driver. Such runs
+// would otherwise pile up.
 func (s *smi) run(ctx context.Context, args ...string) reply {
 	key := strings.Join(args, " ")
 	s.mu.Lock()
@@ -83,7 +85,7 @@ func (s *smi) run(ctx context.Context, args ...string) reply {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stuck[key] = output.exit
-	return reply{printed: output, err: err}
+	return reply{programOutput: output, err: err}
 }
 
 // query is a table that nvidia-smi prints. Its first field is a card's UUID. Values
@@ -101,7 +103,7 @@ func (s *smi) lacks(q query, field string) bool {
 	return slices.Contains(s.lacking, q.flag+field)
 }
 
-// fieldsOf returns those to ask this driver for.
+// fieldsOf returns the fields of a query that this driver may know.
 func (s *smi) fieldsOf(q query) (fields []string) {
 	for _, field := range q.fields {
 		fields = append(fields, field)
@@ -114,8 +116,8 @@ func (s *smi) fieldsOf(q query) (fields []string) {
 
 var unknownField = lazy.Regexp(`([\w.]+)\W? is not a valid field`)
 
-// ask runs a query, for one card if id is set. A driver refuses the whole of it for
-// one field that it does not know, so that is left out from then on.
+// ask runs a query, for one card if id is set. A driver refuses a whole query if it does not know one
+// field, so that field is left out from then on.
 func (s *smi) ask(ctx context.Context, q query, id string) reply {
 	for {
 		fields := s.fieldsOf(q)
@@ -135,8 +137,8 @@ func (s *smi) ask(ctx context.Context, q query, id string) reply {
 	}
 }
 
-// askEach asks about each card alone, by UUID or index, all at once: one that is lost
-// or hangs can spoil the answer for all.
+// askEach asks about each card by itself, by UUID or index, in parallel. In a single query, one card
+// that is lost or hangs can spoil the answer for all.
 func (s *smi) askEach(ctx context.Context, q query, ids []string) []reply {
 	replies := make([]reply, len(ids))
 	var asking sync.WaitGroup
@@ -147,7 +149,7 @@ func (s *smi) askEach(ctx context.Context, q query, ids []string) []reply {
 	return replies
 }
 
-// askAbout asks about some cards: in one run about all, if together is set.
+// askAbout asks about some cards. If together is set, it uses one query about all cards.
 func (s *smi) askAbout(ctx context.Context, q query, uuids []string, together bool) []reply {
 	if together && len(uuids) > 0 {
 		return []reply{s.ask(ctx, q, "")}
@@ -155,7 +157,7 @@ func (s *smi) askAbout(ctx context.Context, q query, uuids []string, together bo
 	return s.askEach(ctx, q, uuids)
 }
 
-// soleFault is the fault of a card that gave this reply, and no row, while others answered.
+// soleFault returns the fault of a card that gave this reply, with no row, while others answered.
 func (r reply) soleFault() string {
 	if r.hung() {
 		return "nvidia-smi hangs for this GPU alone"
@@ -166,7 +168,7 @@ func (r reply) soleFault() string {
 // row has values by the names of their fields.
 type row map[string]string
 
-// rowStart is a UUID, or a remark in its place.
+// rowStart matches the start of a row: a UUID, or a remark in its place.
 var rowStart = lazy.Regexp(`^\s*([-\w/]+|\[[^,]*\])\s*,`)
 
 func parseRows(text string, fields []string) (rows []row, remarks []string) {
@@ -188,7 +190,7 @@ func parseRows(text string, fields []string) (rows []row, remarks []string) {
 	return rows, remarks
 }
 
-// text returns nothing for a value that is only a remark, such as [N/A].
+// text returns a field's value, or nothing if that is only a remark such as [N/A].
 func (r row) text(field string) string {
 	if value := r[field]; !strings.HasPrefix(value, "[") && value != "N/A" {
 		return value
@@ -203,7 +205,7 @@ func (r row) yes(field string) bool { return r[field] == "Yes" || r.number(field
 
 func (r row) size(field string) resource.MiB { return resource.MiB(r.number(field)) }
 
-// parseNumber ignores a unit, and returns Unknown for anything but a number.
+// parseNumber reads a number and ignores any unit after it. It returns Unknown for anything else.
 func parseNumber(text string) int {
 	digits, _, _ := strings.Cut(strings.TrimSpace(text), " ")
 	n, err := strconv.ParseUint(digits, 10, 31)

@@ -12,7 +12,8 @@ import (
 // paths are the ways through PCIe that `nvidia-smi topo -m` names, the worst first.
 var paths = []string{"SYS", "NODE", "PHB", "PXB", "PIX"}
 
-// perLane is the quality of each of a direct link's lanes, and above that of any way through PCIe.
+// perLane is the quality that each lane of a direct link adds. It is above that of any way through
+// PCIe.
 const perLane = 10
 
 // DescribeLink returns a link's quality in words.
@@ -23,7 +24,8 @@ func DescribeLink(link resource.Link) string {
 	return "PCIe, " + paths[link.Quality]
 }
 
-// linkQuality is zero for the worst way, and for any that it does not know.
+// linkQuality returns the quality of an entry in the matrix. That is zero for the worst way, and for an
+// unknown one.
 func linkQuality(entry string) int {
 	if bonded, ok := strings.CutPrefix(entry, "NV"); ok {
 		return perLane * min(max(parseNumber(bonded), 0), 1000)

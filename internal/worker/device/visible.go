@@ -12,7 +12,8 @@ import (
 
 const visibleVar = "CUDA_VISIBLE_DEVICES"
 
-// keepVisible applies one of this process's variables, which the drivers' own listings ignore.
+// keepVisible returns the GPUs that one of this process's variables leaves visible. The drivers' own
+// listings ignore those variables.
 func keepVisible(gpus []gpu, variable string) (visible []gpu, warning string) {
 	list, set := os.LookupEnv(variable)
 	if !set {
@@ -50,8 +51,8 @@ func selectGPUs(gpus []gpu, list string) (selected []gpu, fault string) {
 	return selected, ""
 }
 
-// gpusNamed finds a card, or all its slices, by its number or by a prefix of its
-// UUID and no other's. It finds one slice by a prefix of its own.
+// gpusNamed returns the GPUs that one entry of a list names. A card's number, or an unambiguous prefix
+// of its UUID, names the card or all its slices. A prefix of a slice's UUID names that slice.
 func gpusNamed(gpus []gpu, entry string) (named []gpu) {
 	bySlice := strings.HasPrefix(entry, slicePrefix)
 	for _, g := range gpus {
@@ -65,7 +66,7 @@ func gpusNamed(gpus []gpu, entry string) (named []gpu) {
 	return named
 }
 
-// renumber returns GPUs as the next filter sees them.
+// renumber numbers GPUs from zero, as the next filter sees them.
 func renumber(gpus []gpu) []gpu {
 	gpus = slices.Clone(gpus)
 	for i := range gpus {
@@ -84,7 +85,7 @@ func (f *finder) warnIfNotVisible(addresses []string, source string) {
 	}
 }
 
-// Show returns a task's environment, with the variables that show it just the GPUs at the given addresses.
+// Show sets the variables that show a task just the GPUs at the given addresses.
 func (inv *Inventory) Show(env, addresses []string) []string {
 	if inv.driver == nil {
 		return env

@@ -34,15 +34,16 @@ func parseXids(records string) (xids []xid) {
 	return xids
 }
 
-// Xids by the immediate action that NVIDIA's Xid catalogue gives for them.
+// These are the Xids, grouped by the immediate action that NVIDIA's Xid catalogue gives for them.
 var (
-	// Reset the card, restart the machine, or check its power cables.
+	// For these, the action is to reset the card, restart the machine, or check its power cables.
 	fatalXids = []int{46, 54, 62, 64, 79, 95, 109, 110, 119, 120, 136, 140, 143, 151, 155, 156, 158}
-	// A double-bit error in memory, and a failed NVLink: reset the card once the work that survived is done.
+	// These are a double-bit error in memory and a failed NVLink. The card is reset once the work that
+	// survived is done.
 	drainingXids = []int{48, 74}
 	// These follow another Xid or a kill, or only report on upkeep.
 	incidentalXids = []int{45, 63, 92, 93, 106, 107, 121, 157, 160, 161, 162, 163, 164, 165}
-	// The commonest of a program's own faults. The driver's text for them is mostly registers.
+	// These are the commonest of a program's own faults. The driver's text for them is mostly registers.
 	programXids = map[int]string{
 		13: "an exception in a kernel, such as an index out of range",
 		31: "an access to a bad address",
@@ -90,15 +91,16 @@ func (x xid) String() string {
 	return fmt.Sprintf("Xid %d (%.100s)", x.code, x.detail)
 }
 
-// xidHold is how long an Xid withdraws a card of which the driver itself says nothing. The log
-// does not record a reset, so after that the card is tried again.
-const xidHold = 10 * time.Minute
+// xidTimeout is how long an Xid withdraws a card of which the driver itself says nothing. The log does
+// not record a reset, so after that the card is tried again.
+const xidTimeout = 10 * time.Minute
 
 // loggedHealth is what the kernel's log has said of one card.
 type loggedHealth struct {
 	health Health
 	until  time.Time
-	// confirmed is set once the driver has said as much, so that it will also say when that is over.
+	// confirmed is set once the driver has reported the fault too. The driver will then also show when it
+	// is over.
 	confirmed bool
 }
 
@@ -109,7 +111,7 @@ func (l *loggedHealth) add(x xid, now time.Time) (events []Event) {
 	case x.action() == "None":
 		*l = loggedHealth{}
 	case health != Health{}:
-		l.health, l.until = l.health.or(health), now.Add(xidHold)
+		l.health, l.until = l.health.or(health), now.Add(xidTimeout)
 	}
 	if !ofCard && (x.code == recoveryXid || slices.Contains(incidentalXids, x.code)) {
 		return nil
@@ -133,7 +135,7 @@ type kernelLog struct {
 	partial string // the start of a line, from a file that stands for the log
 }
 
-// openKernelLog needs CAP_SYSLOG where kernel.dmesg_restrict is set.
+// openKernelLog opens the log at its end. That needs CAP_SYSLOG where kernel.dmesg_restrict is set.
 func openKernelLog() (*kernelLog, error) {
 	path := sysPath("dev/kmsg")
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
@@ -150,7 +152,7 @@ func openKernelLog() (*kernelLog, error) {
 
 func (k *kernelLog) close() { _ = unix.Close(k.fd) } // it was only read
 
-// xids returns those that have come since the last call. It never waits.
+// xids returns the Xids that were logged since the last call. It never waits.
 func (k *kernelLog) xids() (xids []xid) {
 	const (
 		longestRecord = 8 << 10

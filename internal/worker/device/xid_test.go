@@ -31,7 +31,7 @@ func (w *watched) examine() Finding {
 	var rounds sync.WaitGroup
 	defer rounds.Wait()
 	defer cancel()
-	for _, check := range []*patrol{w.gpus, w.script} {
+	for _, check := range []*poller{w.gpus, w.script} {
 		rounds.Go(func() { check.run(ctx) })
 	}
 	return w.Examine(ctx, w.End(1))
@@ -73,7 +73,7 @@ func TestCardReturnsAfterAnXid(t *testing.T) {
 			l.add(xid{code: recoveryXid, detail: "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)"}, now)
 		},
 		"the driver has asked for a reset, and no longer does": func(l *loggedHealth) { l.join(healthAfter("Reset"), now) },
-		"it has been quiet for long":                           func(l *loggedHealth) { l.join(Health{}, now.Add(xidHold+time.Second)) },
+		"it has been quiet for long":                           func(l *loggedHealth) { l.join(Health{}, now.Add(xidTimeout+time.Second)) },
 	} {
 		var l loggedHealth
 		l.add(fatal, now)
@@ -127,7 +127,7 @@ func TestWhatACardSaysOfAFailure(t *testing.T) {
 	}
 }
 
-// One look does not show a card that merely fails to answer to be at fault.
+// One sample does not show a card that merely fails to answer to be at fault.
 func TestFaultIsKnownBeforeTheFailureIsReported(t *testing.T) {
 	host := installSMI(t, smitest.Cards(2)...)
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
@@ -144,10 +144,10 @@ func TestCardThatMayBeResetIsLeftAlone(t *testing.T) {
 	cards[0].Recovery = "Drain and Reset"
 	host := installSMI(t, cards...)
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
-	// touched makes a look, and returns the cards that it opened.
+	// touched takes a sample, and returns the cards that it opened.
 	touched := func() (places []int) {
 		host.Runs()
-		w.lookAtGPUs(t.Context())
+		w.sampleGPUs(t.Context())
 		runs := host.Runs()
 		for i, card := range cards {
 			if slices.ContainsFunc(runs, func(run string) bool { return !strings.Contains(run, " -i ") || strings.HasSuffix(run, card.UUID) }) {

@@ -33,7 +33,8 @@ const (
 type MPS struct {
 	Answers bool
 	Pipes   string // its folder
-	// MultiUser is set if it serves all users at once. Otherwise one's client waits until another's have ended.
+	// MultiUser is set if it serves all users at once. Otherwise one user's client waits until another
+	// user's have ended.
 	MultiUser bool
 	// Owner is the only user whom it serves, if it does not run as root.
 	Owner string
@@ -74,8 +75,8 @@ func (m *MPS) inspectDaemon() {
 	m.MultiUser = slices.ContainsFunc(args, func(arg string) bool { return strings.TrimLeft(arg, "-") == "multiuser-server" })
 	if uid := info.Sys().(*syscall.Stat_t).Uid; uid != 0 {
 		m.Owner = strconv.Itoa(int(uid))
-		if account, err := user.LookupId(m.Owner); err == nil {
-			m.Owner = account.Username
+		if owner, err := user.LookupId(m.Owner); err == nil {
+			m.Owner = owner.Username
 		}
 	}
 }
@@ -98,9 +99,9 @@ func (r Route) wouldWait() bool {
 	return r.Owner != "" && other(r.Owner) || !r.MultiUser && slices.ContainsFunc(r.Clients, other)
 }
 
-// direct sends a task to the daemon or past it, unless the task names a folder itself, and
-// reports whether it will be a client. Only a share gains anything by that, and clients
-// suffer each other's faults.
+// direct decides whether a task goes through the daemon, unless the task names a daemon's folder
+// itself. It reports whether the task will be a client. A task with a whole card bypasses the daemon if
+// it can, since it would gain nothing, and clients suffer from each other's faults.
 func (r Route) direct(env *taskenv.Env, share resource.Amount) bool {
 	if folder, _ := env.Lookup(mpsPipes); folder == noMPS { // it was submitted from another task
 		env.Unset(mpsPipes)
@@ -113,7 +114,8 @@ func (r Route) direct(env *taskenv.Env, share resource.Amount) bool {
 	return folder == r.Pipes
 }
 
-// nameByUUID is for clients, since a daemon that was started on some of the cards renumbers them.
+// nameByUUID names a client's GPUs by UUID, since a daemon that was started on only some of the cards
+// renumbers them.
 func nameByUUID(env *taskenv.Env, visible []string, offered []resource.Device) {
 	cards := make([]string, len(visible))
 	for i, address := range visible {
@@ -124,8 +126,9 @@ func nameByUUID(env *taskenv.Env, visible []string, offered []resource.Device) {
 	}
 }
 
-// limitClient sets a client's limits, and reports whether the one on memory is allot's. That
-// names the card by its place among those that the task sees: drivers ignore a UUID there.
+// limitClient sets a client's limits, unless it has its own, and reports whether it set the one on
+// memory. That limit names the card by its position among those that the task sees, since drivers
+// ignore a UUID there.
 func limitClient(env *taskenv.Env, place int, share resource.Amount, allowed resource.MiB) bool {
 	const percent = resource.One / 100
 	env.SetDefault(taskenv.MPSThreads, strconv.Itoa(int((share+percent-1)/percent)))

@@ -8,9 +8,9 @@ import (
 	"github.com/allot/allot/internal/worker/device"
 )
 
-// Read returns an attempt's part of a card. It is never charged for a process that
-// is not known to be its own. stranger says whether one is known not to be.
-func Read(card *device.Card, attempt job.AttemptID, stranger func(pid int) bool) *wire.GPUReading {
+// Read returns an attempt's part of a card. The attempt is never charged for a process that is not
+// known to be its own. isForeign reports whether a process is known not to be.
+func Read(card *device.Card, attempt job.AttemptID, isForeign func(pid int) bool) *wire.GPUReading {
 	reading := &wire.GPUReading{Address: card.Device.Address, Uuid: card.Device.UUID, Intruding: slices.Contains(card.Intruders, attempt)}
 	var used int64
 	alone, doubtful := true, card.Hidden
@@ -20,7 +20,7 @@ func Read(card *device.Card, attempt job.AttemptID, stranger func(pid int) bool)
 			doubtful = doubtful || p.Memory <= 0
 		} else {
 			alone = false
-			doubtful = doubtful || p.Attempt == 0 && !stranger(p.PID)
+			doubtful = doubtful || p.Attempt == 0 && !isForeign(p.PID)
 		}
 	}
 	if used > 0 || !doubtful {

@@ -1,5 +1,5 @@
-// Package gpushare holds a task to its share of a GPU: by settings that frameworks and
-// NVIDIA's MPS read as they start, and by a watch on its memory.
+// Package gpushare keeps a task within its share of a GPU. It sets the variables that frameworks and
+// NVIDIA's MPS read as they start, and watches the task's GPU memory.
 package gpushare
 
 import (
@@ -18,9 +18,9 @@ const contextMemory resource.MiB = 512
 // sharedSlice matches the model of a MIG slice whose memory is other slices' too.
 var sharedSlice = lazy.Regexp(` MIG \dc\.`)
 
-// Settle completes a launch with what only its node knows: what its share comes
-// to on its card, how it is held, and the variables for that, unless it has its own.
-// visible has the addresses of the GPUs that the task sees.
+// Settle completes a launch with what only its node knows: how much memory its share comes to on its
+// card, and how that is enforced. It sets the variables for that, unless the task has its own. visible
+// has the addresses of the GPUs that the task sees.
 func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []resource.Device, route Route) {
 	limits := launch.GetLimits()
 	first := slices.IndexFunc(launch.Devices, func(d *wire.Device) bool { return d.Name == string(resource.GPU) })
@@ -29,7 +29,7 @@ func Settle(launch *wire.Launch, env *taskenv.Env, visible []string, offered []r
 		return
 	}
 	card := find(offered, launch.Devices[first])
-	// To the nearest, since a third is stored as a little less.
+	// Round to the nearest MiB, since a third is stored as a little less.
 	allowed := (card.Memory*resource.MiB(share) + resource.MiB(resource.One/2)) / resource.MiB(resource.One)
 	limits.GpuMemoryMib, limits.Gpu = int64(allowed), allotv1.Enforcement_ENFORCEMENT_ADVISORY
 	if launch.Rendezvous != nil {

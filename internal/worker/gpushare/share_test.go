@@ -134,11 +134,11 @@ const (
 	stranger       = 77 // a pid that is known to be no task's
 )
 
-// follow gives a watch one look at card 1 each second, and says when it warned and ended.
-func follow(share resource.Amount, looks ...[]device.Process) (warned []int, ended int, use *allotv1.Use) {
+// follow gives a watch one sample of card 1 each second, and says when it warned and ended.
+func follow(share resource.Amount, samples ...[]device.Process) (warned []int, ended int, use *allotv1.Use) {
 	w, use := NewWatch(settled("1", share, "", Route{})), new(allotv1.Use)
 	elsewhere := device.Card{Device: offered[1], Processes: []device.Process{{Attempt: own, Memory: 24000}}}
-	for second, processes := range looks {
+	for second, processes := range samples {
 		card := device.Card{Device: offered[2], Utilisation: 10 * second, Processes: processes}
 		known := func(pid int) bool { return pid == stranger }
 		warning, ending := w.Observe([]*wire.GPUReading{Read(&card, own, known), Read(&elsewhere, own, known)}, time.Duration(second)*time.Second)
@@ -149,25 +149,25 @@ func follow(share resource.Amount, looks ...[]device.Process) (warned []int, end
 			ended = second
 		}
 	}
-	w.Report(use, time.Duration(len(looks))*time.Second)
+	w.Report(use, time.Duration(len(samples))*time.Second)
 	return warned, ended, use
 }
 
 func TestWatch(t *testing.T) {
-	type look = []device.Process
+	type sample = []device.Process
 	var (
-		exact   = look{{Attempt: own, Memory: 20480}}
-		over    = look{{Attempt: own, Memory: 15000}, {Attempt: own, Memory: 15000}}
-		crowded = look{{Attempt: own, Memory: 100}, {Attempt: neighbour, Memory: 30000}, {PID: stranger, Memory: 9000}}
-		foreign = look{{PID: stranger, Memory: 39000}}
-		outside = look{{PID: 4242, Memory: 39000}}
-		unknown = look{{Attempt: own, Memory: device.Unknown}}
+		exact   = sample{{Attempt: own, Memory: 20480}}
+		over    = sample{{Attempt: own, Memory: 15000}, {Attempt: own, Memory: 15000}}
+		crowded = sample{{Attempt: own, Memory: 100}, {Attempt: neighbour, Memory: 30000}, {PID: stranger, Memory: 9000}}
+		foreign = sample{{PID: stranger, Memory: 39000}}
+		outside = sample{{PID: 4242, Memory: 39000}}
+		unknown = sample{{Attempt: own, Memory: device.Unknown}}
 	)
-	long := func(l look) []look { return []look{l, l, l, l, l, l, l} }
+	long := func(l sample) []sample { return []sample{l, l, l, l, l, l, l} }
 	for _, c := range []struct {
 		name    string
 		share   resource.Amount
-		looks   []look
+		samples []sample
 		warned  []int
 		ended   int
 		peak    int64
@@ -175,15 +175,15 @@ func TestWatch(t *testing.T) {
 		held    allotv1.Enforcement
 	}{
 		{"at its share", half, long(exact), nil, 0, 20480, new(int32(30)), watched},
-		{"over, in two processes", half, append([]look{nil}, long(over)...), []int{1}, 6, 30000, new(int32(40)), watched},
-		{"back in time", half, []look{over, over, over, over, exact, over, over, over, over}, []int{0}, 0, 30000, new(int32(40)), watched},
+		{"over, in two processes", half, append([]sample{nil}, long(over)...), []int{1}, 6, 30000, new(int32(40)), watched},
+		{"back in time", half, []sample{over, over, over, over, exact, over, over, over, over}, []int{0}, 0, 30000, new(int32(40)), watched},
 		{"beside the greedy", half, append(long(crowded), exact), nil, 0, 20480, nil, watched},
 		{"idle beside a stranger", half, long(foreign), nil, 0, 0, nil, watched},
-		{"pids of another namespace", half, append([]look{nil}, long(outside)...), nil, 0, 0, nil, advisory},
+		{"pids of another namespace", half, append([]sample{nil}, long(outside)...), nil, 0, 0, nil, advisory},
 		{"memory not given", half, long(unknown), nil, 0, 0, new(int32(30)), advisory},
-		{"a whole card", resource.One, long(look{{Attempt: own, Memory: 41000}}), nil, 0, 41000, new(int32(30)), advisory},
+		{"a whole card", resource.One, long(sample{{Attempt: own, Memory: 41000}}), nil, 0, 41000, new(int32(30)), advisory},
 	} {
-		warned, ended, use := follow(c.share, c.looks...)
+		warned, ended, use := follow(c.share, c.samples...)
 		if !cmp.Equal(warned, c.warned) || ended != c.ended || use.PeakGpuMemoryMib != c.peak || !cmp.Equal(use.GpuPercent, c.percent) ||
 			use.Gpu != c.held || (use.Warning != "") != (warned != nil) {
 			t.Errorf("%s: warned at %v and ended at %d, with %v", c.name, warned, ended, use)

@@ -15,7 +15,7 @@ import (
 const (
 	// Patience is how long a task may stay over its share after the warning.
 	Patience = 5 * time.Second
-	// blindAfter is when an attempt of which nothing has been heard is no longer called watched.
+	// blindAfter is the age at which an attempt with no readings is no longer reported as watched.
 	blindAfter = 30 * time.Second
 )
 
@@ -26,11 +26,12 @@ type Watch struct {
 	devices []*wire.Device
 
 	peak            resource.MiB
-	seen, blinded   bool // whether any reading has told its memory, or has failed to
+	seen, blinded   bool // some reading has given its memory; some reading has failed to
 	over, intruding breach
-	warning         string // the latest
+	warning         string // the latest warning
 
-	// Of the readings in which it had a process, those in which it was alone on the card.
+	// busy counts the readings in which it had a process. alone counts those in which it was alone on the
+	// card, and percents adds up their utilisation.
 	busy, alone, percents int
 }
 
@@ -40,8 +41,8 @@ type breach struct {
 	since           time.Duration
 }
 
-// follow takes in whether a look has found the breach. It says to warn the first time, and to
-// end the attempt once the breach has lasted for [Patience].
+// follow takes in whether a sample has found the breach. It says to warn the first time, and to end the
+// attempt once the breach has lasted for [Patience].
 func (b *breach) follow(found bool, age time.Duration) (warn, end bool) {
 	if found && !b.lasting {
 		b.since = age
@@ -52,13 +53,13 @@ func (b *breach) follow(found bool, age time.Duration) (warn, end bool) {
 	return warn, found && age-b.since >= Patience
 }
 
-// NewWatch takes a launch that [Settle] has completed.
+// NewWatch returns the watch for a launch that [Settle] has completed.
 func NewWatch(launch *wire.Launch) *Watch {
 	return &Watch{limits: launch.GetLimits(), devices: launch.GetDevices()}
 }
 
-// Observe takes in one look at the node's cards. It returns a warning the first time
-// that the attempt is over its share or on another card, and why it must end once it has stayed so.
+// Observe takes in one sample of the node's cards. It returns a warning the first time that the attempt
+// is over its share or on another card. If that lasts, it returns why the attempt must end.
 func (w *Watch) Observe(readings []*wire.GPUReading, age time.Duration) (warning, ending string) {
 	var intrusion *wire.GPUReading
 	for _, r := range readings {
@@ -130,7 +131,7 @@ func (w *Watch) judgeIntrusion(r *wire.GPUReading, age time.Duration) (warning, 
 func (w *Watch) Report(use *allotv1.Use, age time.Duration) {
 	use.Gpu, use.GpuMemoryLimitMib = w.limits.GetGpu(), w.limits.GetGpuMemoryMib()
 	use.PeakGpuMemoryMib, use.Warning = int64(w.peak), w.warning
-	// Until it has been seen to use some, a process that cannot be matched may be its own.
+	// Until the attempt has been seen to use some memory, a process that cannot be matched may be its own.
 	if use.Gpu == allotv1.Enforcement_ENFORCEMENT_WATCHED && (w.blinded && w.peak == 0 || !w.seen && age > blindAfter) {
 		use.Gpu = allotv1.Enforcement_ENFORCEMENT_ADVISORY
 	}

@@ -1,12 +1,12 @@
 package headroom
 
-// Memory is a level in bytes. Cached files count as free, since the kernel takes
-// them back before it kills, and so does swap that may be used.
+// Memory is a level in bytes. Cached files count as free, since the kernel takes them back before it
+// kills anything. So does swap that may be used.
 type Memory struct {
 	Level
 
-	// Fatal says that at the limit the kernel kills the calling process along with its
-	// victim. Kubernetes arranges that for a container, with memory.oom.group.
+	// Fatal is set if at the limit the kernel kills the calling process along with its victim. Kubernetes
+	// arranges that for a container, with memory.oom.group.
 	Fatal bool
 }
 
@@ -31,7 +31,8 @@ func (g Gauge) Memory() Memory {
 // Kills counts the processes that the kernel has killed for memory, on the whole machine.
 func (g Gauge) Kills() int64 { return sum(read(g.proc, "vmstat"), "oom_kill") }
 
-// groupMemory reads a cgroup of either version. A limit beyond the machine's total is none.
+// groupMemory returns the level of a cgroup of either version. A limit beyond the machine's total
+// counts as none.
 func groupMemory(dir string, total, freeSwap int64) Level {
 	if limit := number(read(dir, "memory.max")); 0 < limit && limit < total {
 		cached := sum(read(dir, "memory.stat"), "active_file", "inactive_file", "slab_reclaimable")

@@ -14,7 +14,8 @@ import (
 // Pids returns the level of processes and threads that has the least room.
 func (g Gauge) Pids() Level {
 	tightest := Level{Used: g.threads(), Limit: g.machinePids()}
-	// No user has more threads than the machine, and that is far cheaper to know.
+	// No user has more threads than the machine, whose count is far cheaper to read. So the user's own are
+	// counted only if that bound looks tight.
 	if user := (Level{Used: tightest.Used, Limit: userPids()}); os.Getuid() != 0 && user.tighter(tightest) {
 		if user.Below(2) {
 			user.Used = g.threadsOf(os.Getuid())
@@ -66,7 +67,7 @@ func lower(a, b int64) int64 {
 	return min(a, b)
 }
 
-// threads counts the machine's, which loadavg gives as in "0.1 0.2 0.3 RUNNING/ALL 456".
+// threads counts the machine's threads, which loadavg gives as in "0.1 0.2 0.3 RUNNING/ALL 456".
 func (g Gauge) threads() int64 {
 	_, rest, _ := strings.Cut(read(g.proc, "loadavg"), "/")
 	all, _, _ := strings.Cut(rest, " ")
@@ -74,7 +75,7 @@ func (g Gauge) threads() int64 {
 }
 
 func (g Gauge) threadsOf(uid int) (total int64) {
-	const dots = 2                   // a folder has a link for each folder in it, and these
+	const dots = 2                   // a folder has one link for each folder in it, and two more
 	entries, _ := os.ReadDir(g.proc) // without them nothing is known to be in use
 	for _, entry := range entries {
 		var threads unix.Stat_t

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	patience = 5 * time.Second
+	commandWait = 5 * time.Second
 	// firstUserID is where ordinary users begin. logind leaves the IPC of those below alone.
 	firstUserID = 1000
 )
@@ -41,7 +41,7 @@ type Worker struct {
 	root string // stands for / in tests
 }
 
-// settings are logind's own, as it applies them.
+// settings are logind's settings, as it applies them.
 type settings struct {
 	removeIPC, kill       bool
 	killOnly, killExclude []string
@@ -106,7 +106,8 @@ func parseSettings(printed string) (settings, error) {
 	return settings{removeIPC: lines[0] == "b true", kill: lines[1] == "b true", killOnly: names(lines[2]), killExclude: names(lines[3])}, nil
 }
 
-// kills follows logind.conf(5), where root is excluded unless another list of users is.
+// kills reports whether logind kills a user's processes at logout. As logind.conf(5) says, root is
+// excluded unless KillExcludeUsers is set.
 func (s settings) kills(user unixuser.User) bool {
 	switch {
 	case slices.Contains(s.killExclude, user.Name), len(s.killExclude) == 0 && user.UID == 0:
@@ -119,7 +120,7 @@ func (s settings) kills(user unixuser.User) bool {
 
 // run returns what a command printed, with env added to its environment.
 func run(ctx context.Context, env []string, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, commandWait)
 	defer cancel()
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)

@@ -12,14 +12,15 @@ import (
 	"github.com/allot/allot/internal/base/unixuser"
 )
 
-// dropIn lasts until the next boot. One in /etc whose name sorts later overrides it.
+// dropIn is a settings file that lasts until the next boot. A file in /etc whose name sorts later
+// overrides it.
 const (
 	dropIn     = "run/systemd/logind.conf.d/50-allot.conf"
 	dropInText = "# From allot's worker: a logout must not delete the shared memory of running tasks.\n[Login]\nRemoveIPC=no\n"
 )
 
-// OutliveLogout makes the calling process and its future tasks safe from a logout, and
-// changes nothing where they are. It returns what it changed or could not, for the user.
+// OutliveLogout makes the calling process and its future tasks safe from a logout, and changes nothing
+// if they already are. It returns notes for the user on what it changed, or could not.
 func OutliveLogout(ctx context.Context) (notes []string) {
 	self, err := unixuser.Self()
 	if err != nil {
@@ -31,7 +32,7 @@ func OutliveLogout(ctx context.Context) (notes []string) {
 func (w Worker) protect(ctx context.Context) (notes []string) {
 	exposure, err := w.Exposure(ctx)
 	if err != nil {
-		return nil // there is no logind to fear
+		return nil // logind does not run, so a logout does no harm
 	}
 	step := func(done string, do func(context.Context) error) bool {
 		err := do(ctx)
@@ -67,7 +68,8 @@ func (w Worker) keepIPC(ctx context.Context) error {
 	return err
 }
 
-// linger keeps the user's service manager and IPC when they have no session. By default users may ask that for themselves.
+// linger has logind keep the user's service manager and IPC when they have no session. By default users
+// may ask for that themselves.
 func (w Worker) linger(ctx context.Context) error {
 	_, err := run(ctx, nil, "loginctl", "--no-ask-password", "enable-linger", fmt.Sprint(w.User.UID))
 	return err
@@ -83,7 +85,7 @@ func (w Worker) leaveSession(ctx context.Context) error {
 		return err
 	}
 	// The call returns once the move is queued.
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, commandWait)
 	defer cancel()
 	for !slices.Contains(w.units(), scope) {
 		if !pace.Sleep(ctx, 10*time.Millisecond) {

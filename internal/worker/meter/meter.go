@@ -20,17 +20,18 @@ type kib int64
 
 func (k kib) roundUp() resource.MiB { return resource.MiB((k + 1023) >> 10) }
 
-// Meter adds up one attempt. It is safe for concurrent use.
+// Meter adds up what one attempt uses. It is safe for concurrent use.
 type Meter struct {
 	mu      sync.Mutex
-	reaped  time.Duration // the CPU time of those that have been waited for
-	seen    time.Duration // with that of the others, at the last look
-	peak    kib           // of all together, at any look
-	largest kib           // the most that one had resident, which no gap between looks hides
-	mapped  kib           // the most of that which was seen to be files
+	reaped  time.Duration // the CPU time of the processes that have been waited for
+	seen    time.Duration // the CPU time of all processes at the last sample
+	peak    kib           // the most memory that all held together at any sample
+	largest kib           // the most that one process had resident, which the kernel tracks between samples too
+	mapped  kib           // the most resident memory of one process that was seen to be files
 }
 
-// Reaped takes in what wait4(2) says of a child, and so of all that the child waited for.
+// Reaped takes in what wait4(2) says of a child, which includes the processes that the child waited
+// for.
 func (m *Meter) Reaped(usage *unix.Rusage) {
 	resident := kib(usage.Maxrss)
 	own := isOwn(resident)
@@ -47,8 +48,8 @@ var starter struct {
 	peak kib
 }
 
-// isOwn reports whether a child's peak says anything about it. It is born with
-// the peak of the process that started it.
+// isOwn reports whether a child's peak memory is its own. A child starts out with the peak of the
+// process that started it, so only a higher one says anything.
 func isOwn(resident kib) bool {
 	const slack = 2 << 10 // the kernel's counts are loose
 	starter.Lock()
@@ -59,8 +60,9 @@ func isOwn(resident kib) bool {
 	return resident > starter.peak+slack
 }
 
-// Look measures the living descendants, and returns them. It may block for as long as one of them does.
-func (m *Meter) Look() Family {
+// Sample measures the living descendants, and returns them. It may block for as long as one of them is
+// stuck.
+func (m *Meter) Sample() Family {
 	m.mu.Lock()
 	cpu, peak := m.reaped, m.peak
 	m.mu.Unlock()
@@ -74,8 +76,8 @@ func (m *Meter) Look() Family {
 		cpu += cpuTime(read(pid, "stat"))
 	}
 	if len(pids) > 1 && held > peak {
-		// That sum counts a shared page for each process. The exact one is dear, and
-		// still counts twice while a child of vfork borrows its parent's memory.
+		// That sum counts a shared page once for each process. The exact sum is costly, and still counts
+		// memory twice while a child of vfork uses its parent's.
 		held = min(held, proportional(pids))
 		if held > peak {
 			time.Sleep(vforkTime)
@@ -91,22 +93,22 @@ func (m *Meter) Look() Family {
 
 const vforkTime = 20 * time.Millisecond
 
-// Seen returns the most memory that any look has found.
+// Seen returns the most memory that any sample has found.
 func (m *Meter) Seen() resource.MiB {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.peak.roundUp()
 }
 
-// Peak adds to Seen what the kernel knows of processes that have ended. It is zero for
-// an attempt that was both too brief to be seen and too small to show.
+// Peak returns Seen, or more if the kernel reported more for a process that has ended. It is zero for
+// an attempt that was too brief to be sampled and too small to show.
 func (m *Meter) Peak() resource.MiB {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return max(m.peak, m.largest-m.mapped).roundUp()
 }
 
-// CPUTime returns user and system time, as of the last look or ending.
+// CPUTime returns user and system time, as of the last sample or exit.
 func (m *Meter) CPUTime() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()

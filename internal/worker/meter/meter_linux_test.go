@@ -29,7 +29,7 @@ func TestProcessesAddUp(t *testing.T) {
 	start(t, `for i in 1 2 3; do dd if=/dev/zero bs=20M count=1 2>/dev/null | sleep 600 & done; echo; wait`)
 	var m Meter
 	for deadline := time.Now().Add(time.Minute); m.Seen() < 60 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		m.Look()
+		m.Sample()
 	}
 	if got := m.Peak(); got < 60 || got > 70 {
 		t.Errorf("three processes of 20Mi hold %s", got)
@@ -39,7 +39,7 @@ func TestProcessesAddUp(t *testing.T) {
 func TestForksCountTheirSharedPagesOnce(t *testing.T) {
 	start(t, `x=$(printf %08000000d 0); for i in 1 2 3 4 5 6 7 8 9 10; do (sleep 600; :) & done; echo; wait`)
 	var m Meter
-	m.Look()
+	m.Sample()
 	if m.Seen() < 7 || m.Seen() > 45 {
 		t.Errorf("eleven processes that share 8 MB hold %s", m.Seen())
 	}

@@ -33,7 +33,7 @@ func numbers(dir string) (ids []int) {
 // Family is the pids of a process's descendants, parents first.
 type Family []int
 
-// Descendants lists those of a process, with the dead that have not been waited for.
+// Descendants lists a process's descendants, with the dead ones that have not been waited for.
 func Descendants(ancestor int) Family {
 	children := listedChildren
 	if _, err := os.Stat(fmt.Sprintf("/proc/self/task/%d/children", os.Getpid())); err != nil {
@@ -42,7 +42,7 @@ func Descendants(ancestor int) Family {
 	pids, found := []int{ancestor}, map[int]bool{ancestor: true}
 	for i := 0; i < len(pids); i++ {
 		for _, child := range children(pids[i]) {
-			if !found[child] { // an orphan may move as the lists are read
+			if !found[child] { // a process may be reparented while the lists are read
 				pids, found[child] = append(pids, child), true
 			}
 		}
@@ -50,7 +50,7 @@ func Descendants(ancestor int) Family {
 	return pids[1:]
 }
 
-// Threads counts the pids that they take.
+// Threads counts the family's threads, each of which takes a pid.
 func (f Family) Threads() (total int64) {
 	for _, pid := range f {
 		total += statSum(read(pid, "stat"), 20, 20)
@@ -58,7 +58,7 @@ func (f Family) Threads() (total int64) {
 	return total
 }
 
-// Memory returns what they hold now.
+// Memory returns the memory that the family holds now.
 func (f Family) Memory() resource.MiB {
 	if len(f) == 1 {
 		return private(read(f[0], "status")).roundUp()
@@ -111,7 +111,8 @@ func private(status string) kib {
 	return size(status, "VmRSS") - size(status, "RssFile") + size(status, "VmSwap")
 }
 
-// proportional divides each shared page among those that share it.
+// proportional returns the memory of some processes, with each shared page divided among those that
+// share it.
 func proportional(pids []int) (total kib) {
 	for _, pid := range pids {
 		held := private(read(pid, "status"))

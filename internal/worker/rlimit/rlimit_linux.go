@@ -10,8 +10,8 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// neverLower is the floor of the limits with which a login node keeps heavy work off
-// itself. On a worker they would end a training, or break RDMA.
+// neverLower is the floor for the limits that login nodes set to keep heavy work off themselves. On a
+// worker those would end a training run, or break RDMA.
 const neverLower = unix.RLIM_INFINITY
 
 // kinds has each limit's number, and the floor below which Use does not lower it. The
@@ -33,8 +33,8 @@ var kinds = map[job.ProcessLimit]struct {
 
 // Inherited returns the soft limits with which this process was started. Callers share the map.
 var Inherited = sync.OnceValue(func() map[job.ProcessLimit]uint64 {
-	// Go raises its own limit on open files as it starts, and does not tell the first
-	// value. It puts that back before an exec, though, even one that must fail. That works once.
+	// Go raises its own limit on open files as it starts, and does not expose the original. It does put
+	// the original back before an exec, even one that is bound to fail. That works only once.
 	raised := get(unix.RLIMIT_NOFILE)
 	_ = syscall.Exec("", nil, nil)
 	defer set(unix.RLIMIT_NOFILE, raised)
@@ -58,7 +58,7 @@ func Use(wanted map[string]uint64) (restore func()) {
 		own := get(kind.resource)
 		soft = min(max(soft, min(kind.floor, own.Cur)), own.Max)
 		if kind.resource == unix.RLIMIT_NOFILE && soft == own.Max-1 {
-			soft = own.Max // Go would take it for the value that it set itself, and undo it in the child
+			soft = own.Max // Go would take Max-1 for the value that it set itself, and undo it in the child
 		}
 		if soft != own.Cur {
 			former[kind.resource] = own
@@ -77,8 +77,8 @@ func get(resource int) (limit unix.Rlimit) {
 	return limit
 }
 
-// set changes a soft limit, which cannot fail within the hard one. unix.Setrlimit would
-// make Go forget the limit on open files that it gives other children.
+// set changes a soft limit, which cannot fail within the hard one. It avoids unix.Setrlimit, which
+// would make Go forget the limit on open files that it gives other children.
 func set(resource int, limit unix.Rlimit) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_PRLIMIT64, 0, uintptr(resource), uintptr(unsafe.Pointer(&limit)), 0, 0, 0)
 }

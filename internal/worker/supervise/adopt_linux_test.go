@@ -67,7 +67,7 @@ func TestAdoptionRacesWithExit(t *testing.T) {
 		link, status, _, err := r.folder.Adopt(t.Context(), r.link.ID)
 		complete := true
 		if errors.Is(err, ErrGone) {
-			status, complete = r.folder.Remains(r.link.ID)
+			status, complete = r.folder.SavedResults(r.link.ID)
 		} else {
 			expect.OK(t, err)
 			link.conn.close()
@@ -78,7 +78,7 @@ func TestAdoptionRacesWithExit(t *testing.T) {
 	}
 }
 
-func TestOrphan(t *testing.T) {
+func TestSupervisorWithoutAWorker(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
 		terms  *wire.Terms
@@ -100,7 +100,7 @@ func TestOrphan(t *testing.T) {
 			r.awaitExit()
 			wantGone(t, pids)
 			expect.Eventually(t, "the claim is freed", func() bool { return !held() })
-			status, complete := r.folder.Remains(r.link.ID)
+			status, complete := r.folder.SavedResults(r.link.ID)
 			var left []wire.Ending
 			for _, ended := range status.Ended {
 				left = append(left, ended.Result.Ending)
@@ -112,7 +112,7 @@ func TestOrphan(t *testing.T) {
 	}
 }
 
-func TestIdleOrphanLeavesNothing(t *testing.T) {
+func TestIdleSupervisorWithoutAWorkerLeavesNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.link.Release()
@@ -122,7 +122,7 @@ func TestIdleOrphanLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestOrphanKeepsResultsThatItCannotWrite(t *testing.T) {
+func TestSupervisorKeepsResultsThatItCannotWrite(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	expect.OK(t, os.Mkdir(r.folder.draft(r.link.ID), 0o700))

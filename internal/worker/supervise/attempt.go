@@ -19,40 +19,44 @@ import (
 // maxNote bounds a note, which may quote a task's arguments.
 const maxNote = 1 << 10
 
-// attempt is what a supervisor holds of the attempt that it runs.
+// attempt is the state of the attempt that a supervisor runs.
+//
+// It is running while killer is nil, and being ended from then on. In either state it may be paused.
+// While it runs, alarm is set for the time limit or its warning. While it is being ended, alarm is set
+// for the killer's next round.
 type attempt struct {
-	id     int64
-	gang   bool
-	door   *door      // of another user's gang member
-	port   int32      // the rendezvous port, if it was chosen here
-	claims []*os.File // of devices
-	held   *os.File   // the reservation of port
-	output *output
-	limits *limits
-	pid    int
-	exits  chan exit
+	id          int64
+	gang        bool
+	listener    *barrierListener // nil unless it is a gang's member that runs as another user
+	port        int32            // the rendezvous port, if it was chosen here
+	claims      []*os.File       // the claim files of its devices
+	reservation *os.File         // keeps other supervisors from choosing its port
+	output      *output
+	limits      *limits
+	pid         int
+	exits       chan exit
 
 	devices []*wire.Device
 	granted *wire.Limits
 
 	spool   tasklog.Folder
-	command command // the first process's
+	command command // the command of its first process
 	umask   *uint32
 	streams streams
 
-	began        time.Time
-	limit, grace time.Duration
-	warning      warning
-	catchesTerm  bool // its first process has been seen to
-	alarm        *time.Timer
-	onDisconnect job.OnDisconnect
-	pausedAt     time.Time     // zero unless it is paused
-	pausedFor    time.Duration // by the pauses that have ended
-	resumedAt    time.Time     // when the last of those ended
-	excusedUntil time.Time     // a failure before then is put down to a pause
-	killer       *killer       // nil until it is being ended
-	trouble      string        // why it cannot be ended, once that is known
-	result       *wire.Result  // the first ending stands
+	began           time.Time
+	limit, grace    time.Duration
+	warning         warning
+	catchesTerm     bool // its first process has been seen to handle SIGTERM
+	alarm           *time.Timer
+	onDisconnect    job.OnDisconnect
+	pausedAt        time.Time     // zero unless it is paused
+	pausedFor       time.Duration // the total length of the pauses that have ended
+	resumedAt       time.Time     // when the last of those ended
+	blamePauseUntil time.Time     // a failure before this time is blamed on a pause
+	killer          *killer       // nil until it is being ended
+	trouble         string        // why it cannot be ended, once that is known
+	result          *wire.Result  // once it has an ending, a later reason to stop does not change that
 }
 
 func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder) *attempt {
@@ -93,15 +97,15 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 	if err := a.prepare(launch, user, facts); err != nil {
 		return err
 	}
-	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cage, launch.ProcessLimits}
+	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cgroup, launch.ProcessLimits}
 	var (
 		files   stdio
 		release func()
 	)
 	if launch.GetPiped() {
-		a.openOutlet()
+		a.openPiped()
 	}
-	// Pipes too must be the user's, or the task could not open /dev/stdout.
+	// The pipes must belong to the user too, or the task could not open /dev/stdout.
 	if err := user.do(func() (err error) {
 		if launch.GetStdin() {
 			files, release, err = a.openConsole(launch)
@@ -117,7 +121,7 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 	if err != nil {
 		return err
 	}
-	go reap(a.pid, a.exits, &a.limits.meter, &a.streams.guests)
+	go reap(a.pid, a.exits, &a.limits.meter, &a.streams.execs)
 	a.watchLimit()
 	return nil
 }
@@ -131,7 +135,7 @@ func useUmask(umask *uint32) (restore func()) {
 	return func() { unix.Umask(former) }
 }
 
-// launchCode is a shell's exit code for a failure to launch.
+// launchCode returns the exit code that a shell gives for a failure to launch.
 func launchCode(err error) int32 {
 	if errors.Is(err, errNotFound) {
 		return ExitNotFound
@@ -139,8 +143,8 @@ func launchCode(err error) int32 {
 	return ExitCannotRun
 }
 
-// fail concludes an attempt that could not be launched. If that is no fault of the task,
-// it prints nothing, so that the output of its next attempt is all that there is.
+// fail concludes an attempt that could not be launched. If the task is not at fault, nothing is
+// printed, so that its log has only the output of its next attempt.
 func (a *attempt) fail(err error) {
 	if errors.Is(err, errLateLaunch) {
 		a.setEnding(wire.Ending_ENDING_ABANDONED, err.Error())
@@ -154,7 +158,7 @@ func (a *attempt) fail(err error) {
 	a.conclude(wire.Ending_ENDING_EXITED, err.Error())
 }
 
-// amend applies a later order.
+// amend applies a later order, which stops the attempt or changes its time limit or grace.
 func (a *attempt) amend(order *wire.Order) {
 	a.grace = order.GetGrace().AsDuration()
 	if order.Launch == nil {
@@ -200,18 +204,18 @@ func (a *attempt) stop(ending wire.Ending, why string) {
 			c.tidying = ending == wire.Ending_ENDING_EXITED
 		}
 		if a.paused() {
-			a.killer.postpone(-time.Since(a.pausedAt)) // resume adds the whole pause
+			a.killer.postpone(-time.Since(a.pausedAt)) // resume will add the whole pause, with the part that has passed
 		}
 		a.hangUpShells()
 		a.alarm.Reset(a.killer.next())
 	}
 }
 
-// conclude sets the ending, and tells the task's output why.
+// conclude sets the ending, and prints the reason in the task's output.
 func (a *attempt) conclude(ending wire.Ending, why string) {
 	a.setEnding(ending, why)
 	if why != "" {
-		a.output.remark(a.result.Note)
+		a.output.printNote(a.result.Note)
 	}
 }
 
@@ -222,7 +226,7 @@ func (a *attempt) setEnding(ending wire.Ending, why string) {
 	a.result.Ending, a.result.Note = ending, strings.ToValidUTF8(why, "?")
 }
 
-// wake handles the alarm. Once, it returns why the attempt cannot be ended.
+// wake handles the alarm. If the attempt's processes cannot be killed, one call returns why.
 func (a *attempt) wake() (trouble string) {
 	if a.paused() && !a.killer.killsNow() {
 		return "" // resume sets the alarm again
@@ -236,20 +240,21 @@ func (a *attempt) wake() (trouble string) {
 		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
 		return ""
 	}
-	a.killer.holdForClient(a.awaitsClient())
+	a.killer.extendForClient(a.awaitsClient())
 	if !time.Now().Before(a.killer.killAt) {
-		a.limits.cage.KillAll()
+		a.limits.cgroup.KillAll()
 	}
 	trouble = a.killer.persist()
 	if trouble != "" {
 		a.trouble = trouble
-		a.output.remark(trouble)
+		a.output.printNote(trouble)
 	}
 	a.alarm.Reset(a.killer.next())
 	return trouble
 }
 
-// awaitsClient reports whether the task's output is held up by a client for which it may wait.
+// awaitsClient reports whether the task's output is blocked by a slow client, and the task is still
+// allowed to wait for it.
 func (a *attempt) awaitsClient() bool {
 	return a.output.waiting.Load() > 0 && !a.streams.hurried && (a.limit == 0 || a.runTime() < a.limit)
 }
@@ -262,12 +267,12 @@ func (a *attempt) exited(e exit) {
 	case a.killer == nil:
 		a.stop(a.ownEnding())
 	case !e.alone:
-		a.killer.roundAt = time.Time{} // it is the turn of what it has left
+		a.killer.roundAt = time.Time{} // signal the processes that it has left behind at once
 		a.alarm.Reset(0)
 	}
 }
 
-// close gives up all that the attempt held. Its processes must be gone.
+// close releases everything that the attempt held, and returns its result. Its processes must be gone.
 func (a *attempt) close() *wire.Ended {
 	a.alarm.Stop()
 	a.streams.close()
@@ -275,11 +280,11 @@ func (a *attempt) close() *wire.Ended {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}
 	closeAll(a.claims)
-	if a.door != nil {
-		a.door.Close()
+	if a.listener != nil {
+		a.listener.Close()
 	}
-	if a.held != nil {
-		a.held.Close()
+	if a.reservation != nil {
+		a.reservation.Close()
 	}
 	a.result.EndTime = timestamppb.Now()
 	printed := a.output.printed()

@@ -6,13 +6,14 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// barrier numbers one attempt's calls, and has one at a time out with the server.
-// Its methods return what the worker must now be told, if anything.
+// barrier numbers one attempt's calls at its gang's barrier. At most one call is with the server at a
+// time. Its methods return the call that the worker must now be told of, or nil.
 type barrier struct {
 	count  int32
 	call   *wire.BarrierCall // not yet answered
 	client *conn
-	// A member may call again while its withdrawal is still on the way.
+	// A member may call again while the withdrawal of its last call is still unanswered. The new call
+	// waits here.
 	next       *wire.BarrierCall
 	nextClient *conn
 }
@@ -75,5 +76,5 @@ func (b *barrier) close() {
 	*b = barrier{}
 }
 
-// refuse answers a client, whose connection is closed when it hangs up.
+// refuse answers a client with a failure. The connection is closed when the client hangs up.
 func refuse(client *conn, why string) { client.send(&wire.BarrierAnswer{Failure: why}) }

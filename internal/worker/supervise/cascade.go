@@ -8,11 +8,12 @@ import (
 )
 
 const (
-	// lastCall is how long before SIGKILL every process has had SIGTERM, unless the grace is short.
-	lastCall = time.Second
+	// finalNotice is how long before SIGKILL every process has had SIGTERM, unless the grace is short.
+	finalNotice = time.Second
 	// readerWait is how long the reader of a pipe has to end at EOF, unless the grace is short.
 	readerWait = 3 * time.Second
-	// rankPause is less than a process of PyTorch's size takes to exit.
+	// rankPause is the time between checks on a launcher's ranks. A process of PyTorch's size takes longer
+	// than that to exit.
 	rankPause = 5 * time.Millisecond
 )
 
@@ -20,33 +21,34 @@ const (
 type turn int
 
 const (
-	atLastCall turn = iota
+	atEnd turn = iota
 	atHalfTime
 	atOnce
 )
 
-// cascade sends SIGTERM through a task from the top down, once to each process, so that a
-// program which saves its state has its helpers for as long as it needs them.
+// cascade sends SIGTERM through a task from the top down, once to each process. A program that saves
+// its state so keeps its helper processes for as long as it needs them.
 //
-// The first process is signalled at once, and any other as soon as its parent has exited.
-// The children of a process that lives on get their turns from [turnOf]. Even then a process
-// waits if it reads a pipe, has been warned, or launches ranks.
+// The first process is signalled at once, and any other as soon as its parent has exited. The children
+// of a process that keeps running get their turns from [turnOf]. Even when its turn has come, a process
+// is spared while it reads a pipe, has notice left after a warning, or is a launcher whose ranks still
+// run. At the turn atEnd, nothing is spared.
 type cascade struct {
 	first int
 	began time.Time
-	stdin pipeID // the task's own, which is no pipeline
+	stdin pipeID // the task's own stdin, which does not count as a pipeline
 
-	tidying  bool // the task has exited by itself, so the readers of its pipes have all the grace
-	draining bool // in the last round, such a reader had no writer left and was given time
+	tidying  bool // the task exited by itself, so the readers of its pipes get the whole grace
+	draining bool // in the last round, such a reader was spared though its pipe had no writer
 
 	turns     map[int]turn
-	detached  map[int]bool // had no parent in the task to begin with
+	detached  map[int]bool // the processes that had already lost their parents when the grace began
 	signalled map[int]bool
 	ends      map[pipeID]time.Time // when each pipe was found without a writer
-	launchers map[int][]process    // those that wait, with their ranks
+	launchers map[int][]process    // the launchers that are being spared, with their ranks
 
-	warned map[int]bool  // have had the job's warning signal as the grace began
-	notice time.Duration // how long the job wants between that and SIGTERM
+	warned map[int]bool  // the processes that had the job's warning signal as the grace began
+	notice time.Duration // how long the job wants between that warning and SIGTERM
 }
 
 func newCascade(first int) *cascade {
@@ -73,14 +75,14 @@ func (c *cascade) due(t turn, killAt time.Time) time.Time {
 	case atHalfTime:
 		return c.began.Add(grace / 2)
 	default:
-		return killAt.Add(-min(lastCall, grace/10))
+		return killAt.Add(-min(finalNotice, grace/10))
 	}
 }
 
 // round signals the processes whose time has come, and reports whether there were any.
 func (c *cascade) round(killAt time.Time) (signalled bool) {
 	t, now := readTree(), time.Now()
-	firstLives, last := t.has(c.first), !now.Before(c.due(atLastCall, killAt))
+	firstLives, last := t.has(c.first), !now.Before(c.due(atEnd, killAt))
 	firstRound := c.launchers == nil
 	c.launchers, c.draining = map[int][]process{}, false
 	for _, p := range t.all {
@@ -98,7 +100,8 @@ func (c *cascade) round(killAt time.Time) (signalled bool) {
 		if !last && (now.Before(c.timeOf(p, killAt)) || c.awaitsEOF(t, p, killAt) || c.awaitsRanks(t, p)) {
 			continue
 		}
-		// The children were listed before, so what a handler starts is spared until the last call.
+		// The children were listed before the signal, so any process that a handler starts is spared until
+		// atEnd.
 		for _, child := range t.children[p.pid] {
 			c.advance(child, turnOf(child, p))
 		}
@@ -111,26 +114,27 @@ func (c *cascade) round(killAt time.Time) (signalled bool) {
 
 func (c *cascade) advance(p process, t turn) { c.turns[p.pid] = max(c.turns[p.pid], t) }
 
-// turnOf says when a child gets SIGTERM, should its parent outlive its own.
+// turnOf says when a child gets SIGTERM if its parent is still running after its own SIGTERM.
 func turnOf(child, parent process) turn {
 	switch shell := parent.isShell(); {
 	case parent.ignored.has(unix.SIGTERM), shell && child.inForeground():
-		return atOnce // nothing can pass it on
+		return atOnce // the parent cannot pass the signal on
 	case !shell && child.isHelper():
-		return atLastCall
+		return atEnd
 	}
-	return atHalfTime // it may have been passed on, and a second one could cut the save short
+	return atHalfTime // the parent may have passed it on, and a second one could cut a save short
 }
 
-// timeOf returns when p's turn comes. One that was warned has its notice first, as far as the grace allows.
+// timeOf returns when p's turn comes. A process that was warned has its notice first, as far as the
+// grace allows.
 func (c *cascade) timeOf(p process, killAt time.Time) time.Time {
 	at := c.due(c.turns[p.pid], killAt)
 	if !c.warned[p.pid] {
 		return at
 	}
-	latest := atLastCall
+	latest := atEnd
 	if p.caught.has(unix.SIGTERM) {
-		latest = atHalfTime // it may save on either
+		latest = atHalfTime // it may save on the warning or on SIGTERM, so leave time for both
 	}
 	noticed := slices.MinFunc([]time.Time{c.began.Add(c.notice), c.due(latest, killAt)}, time.Time.Compare)
 	return slices.MaxFunc([]time.Time{at, noticed}, time.Time.Compare)
@@ -151,8 +155,8 @@ func (c *cascade) awaitsEOF(t *tree, p process, killAt time.Time) bool {
 	return c.tidying || time.Since(c.ends[pipe]) < min(readerWait, killAt.Sub(c.began)/4)
 }
 
-// awaitsRanks reports whether p is a launcher whose ranks still run, or could pass SIGTERM
-// on to one. Those below it are then signalled in its place.
+// awaitsRanks reports whether p is a launcher whose ranks still run, or a wrapper that could pass
+// SIGTERM on to such a launcher. The processes below p are then signalled in its place.
 func (c *cascade) awaitsRanks(t *tree, p process) bool {
 	below := t.ranks(p)
 	switch {
@@ -161,7 +165,8 @@ func (c *cascade) awaitsRanks(t *tree, p process) bool {
 		saves := func(rank process) bool { return rank.caught.has(unix.SIGTERM) }
 		dies := func(rank process) bool { return !saves(rank) && !c.signalled[rank.pid] && !c.warned[rank.pid] }
 		if slices.ContainsFunc(below, saves) && slices.ContainsFunc(below, dies) {
-			p.signal(unix.SIGSTOP) // for the reason that watchRanks has, which could come too late
+			// Pause the launcher before it sees a rank die and kills the others. watchRanks could come too late.
+			p.signal(unix.SIGSTOP)
 		}
 	case p.caught.has(unix.SIGTERM) && t.wrapsLauncher(p):
 		below = t.children[p.pid]
@@ -174,9 +179,9 @@ func (c *cascade) awaitsRanks(t *tree, p process) bool {
 
 func (c *cascade) watching() bool { return len(c.launchers) > 0 }
 
-// watchRanks reports whether all of some launcher's ranks have ended. It pauses a launcher
-// one of whose ranks is failing, since that would end the others, which may be saving.
-// Until then a launcher runs, because torchrun serves its ranks' key-value store.
+// watchRanks reports whether all the ranks of some launcher have ended. It pauses a launcher when one
+// of its ranks is failing, since the launcher would otherwise kill the others while they save. Until
+// then the launcher must run, because torchrun serves its ranks' key-value store.
 func (c *cascade) watchRanks() (ended bool) {
 	for launcher, ranks := range c.launchers {
 		living, failing := false, false

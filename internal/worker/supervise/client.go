@@ -58,7 +58,7 @@ func (a address) barrier(ctx context.Context, value string) ([]string, error) {
 	case err == nil && answer.Failure == "":
 		return answer.Values, nil
 	case err == nil && ctx.Err() != nil:
-		return nil, fmt.Errorf("%w: %s", context.Cause(ctx), answer.Failure) // who was missing
+		return nil, fmt.Errorf("%w: %s", context.Cause(ctx), answer.Failure) // the failure names the members that were missing
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case err != nil:

@@ -33,8 +33,8 @@ type command struct {
 	args, env []string
 	dir       string
 	user      identity
-	cage      *cgroup.Group
-	rlimits   map[string]uint64 // the submitter's
+	cgroup    *cgroup.Group
+	rlimits   map[string]uint64 // the submitter's soft limits
 }
 
 func (c command) start(files stdio) (pid int, err error) {
@@ -51,9 +51,9 @@ func (c command) start(files stdio) (pid int, err error) {
 	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err}}
 	attr.Sys = &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal}
 	defer rlimit.Use(c.rlimits)()
-	pid, err = forkExec(path, c.args, attr, c.user.credential, c.cage)
+	pid, err = forkExec(path, c.args, attr, c.user.credential, c.cgroup)
 	if errors.Is(err, unix.ENOEXEC) {
-		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential, c.cage)
+		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential, c.cgroup)
 	}
 	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter was %w; check its #! line, also for a Windows line ending", errNotFound)
@@ -64,7 +64,8 @@ func (c command) start(files stdio) (pid int, err error) {
 	return pid, nil
 }
 
-// likelyMeant returns a hint to append if name, which is no program, looks like a common slip.
+// likelyMeant returns a hint for an error message, if a name that is not a program looks like a common
+// mistake.
 func likelyMeant(name string) string {
 	switch extension := strings.ToLower(filepath.Ext(name)); {
 	case strings.ContainsAny(name, " |;"):
@@ -133,7 +134,8 @@ func checkDir(dir string) error {
 	return nil
 }
 
-// within joins without cleaning, since ".." after a symbolic link is the kernel's to resolve.
+// within joins dir and a relative path without cleaning the result, since only the kernel can resolve
+// ".." after a symbolic link.
 func within(dir, path string) string {
 	if dir == "" || filepath.IsAbs(path) {
 		return path

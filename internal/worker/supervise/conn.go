@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	// maxMessage is far beyond any launch, so that one too large to run fails as a launch.
+	// maxMessage is far larger than any launch that could run. An oversized launch therefore fails with an
+	// explanation, rather than breaking the connection.
 	maxMessage = 1 << 30
 	// maxRights is the most descriptors that Linux passes at once.
 	maxRights = 253
@@ -29,7 +30,7 @@ type conn struct {
 	raw    syscall.RawConn
 	in     *bufio.Reader
 	rights *rightsReader
-	limit  int64 // of a message that it receives
+	limit  int64 // the size of the largest message that it accepts
 
 	mu       sync.Mutex
 	outbox   []packet
@@ -48,7 +49,8 @@ func newConn(c net.Conn) *conn {
 	return &conn{socket: socket, raw: raw, in: bufio.NewReader(rights), rights: rights, limit: maxMessage}
 }
 
-// newGuardedConn is for a peer of another user, who may send no files and little else.
+// newGuardedConn returns a conn for a peer of another user, who may send only small messages and no
+// files.
 func newGuardedConn(socket net.Conn, limit int64) *conn {
 	c := newConn(socket)
 	c.limit, c.rights.control = limit, nil // the kernel drops files for which there is no room
@@ -66,8 +68,8 @@ func (c *conn) takeFiles() []*os.File {
 	return files
 }
 
-// send queues m, with files that must stay open meanwhile. If it cannot be
-// delivered, the sending side is shut.
+// send queues m and some files, which must stay open until they are sent. If they cannot be delivered,
+// the sending side is shut.
 func (c *conn) send(m proto.Message, files ...*os.File) {
 	var frame bytes.Buffer
 	_, _ = protodelim.MarshalTo(&frame, m) // these messages have no invalid values
@@ -93,7 +95,7 @@ func (c *conn) backedUp() bool {
 	return len(c.outbox) > 0
 }
 
-// finish lets the peer read to the end, after all that has been sent.
+// finish shuts the sending side once everything that is queued has been sent.
 func (c *conn) finish() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -161,7 +163,7 @@ func (r *rightsReader) Read(p []byte) (int, error) {
 	}
 	messages, err := unix.ParseSocketControlMessage(r.control[:controlled])
 	for _, message := range messages {
-		fds, _ := unix.ParseUnixRights(&message) // nothing else is asked for
+		fds, _ := unix.ParseUnixRights(&message) // the socket receives no other kind of control message
 		for _, fd := range fds {
 			r.files = append(r.files, os.NewFile(uintptr(fd), "claim"))
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// recentOutput is how much a client sees of what was printed before it took over.
+// recentOutput is how much earlier output a client is shown when it attaches.
 const recentOutput = 64 << 10
 
 var (
@@ -20,21 +20,22 @@ var (
 	errBusy  = duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_TAKEN, Message: "another client is attached"}
 )
 
-// terminalQuery matches what makes a terminal answer: its identity, status, modes, size,
-// colours and capabilities. The answer to an old one would be typed into the shell.
+// terminalQuery matches the escape sequences that make a terminal answer with its identity, status,
+// modes, size, colours or capabilities. They are removed from replayed output, since the answer would
+// be typed into the shell.
 var terminalQuery = lazy.Regexp(`\x1b\[(?:[>=?]?[\d;]*(?:[cn]|\$p)|\?u|>0?q|1[4689]t)|\x1b\][\d;]+\?(?:\a|\x1b\\)|\x1bP[+$]q[^\x1b]*\x1b\\`)
 
-// console is the stdin and output of an interactive task, which one stream has at a
-// time. The first stream exists before its client comes, so that it misses nothing.
+// console is the stdin and output of an interactive task. One stream has it at a time. The first stream
+// exists before its client comes, so that the client misses nothing.
 type console struct {
 	attempt *attempt
 	input   *input
-	holder  string // the stream's name; empty until a client has come
+	stream  string // the name of that stream; empty until a client has come
 	end     *duplex.End
-	feeding sync.Mutex // a stream's input goes before its successor's
+	feeding sync.Mutex // makes a stream's input go before that of its successor
 }
 
-// openConsole returns the task's descriptors, which release closes once it has its own.
+// openConsole returns the descriptors of an interactive task.
 func (a *attempt) openConsole(launch *wire.Launch) (files stdio, release func(), err error) {
 	c := &console{attempt: a}
 	if launch.Terminal {
@@ -53,14 +54,14 @@ func (a *attempt) openConsole(launch *wire.Launch) (files stdio, release func(),
 	return files, release, nil
 }
 
-// open returns the end of the named stream. A terminal goes to the latest client,
-// but a pipe is not taken from one that is there.
+// open returns the end of the named stream. A new client takes a terminal over, but is refused a pipe
+// while another client is attached.
 func (c *console) open(opening *allotv1.Opening) (*duplex.End, error) {
 	switch {
-	case opening.Stream == c.holder:
+	case opening.Stream == c.stream:
 	case opening.Resume:
 		return nil, errTaken
-	case c.holder == "":
+	case c.stream == "":
 	case c.input.slave == nil && c.end.Err() == nil && c.end.Unlinked() == 0:
 		return nil, errBusy
 	default:
@@ -68,10 +69,10 @@ func (c *console) open(opening *allotv1.Opening) (*duplex.End, error) {
 		c.begin()
 		former.Close(errTaken)
 	}
-	if c.holder != "" {
+	if c.stream != "" {
 		c.input.redraw()
 	}
-	c.holder = opening.Stream
+	c.stream = opening.Stream
 	return c.end, nil
 }
 
@@ -100,7 +101,7 @@ func (c *console) begin() {
 	}()
 }
 
-// lastOutput returns an unbroken run of a log that leads to its end, from the start of a line if it can.
+// lastOutput returns the last part of a log, without gaps. It begins at the start of a line if it can.
 func lastOutput(spool tasklog.Folder, id job.AttemptID, end int64) (chunks []tasklog.Chunk) {
 	log := spool.Reader(id, max(end-recentOutput, 0))
 	defer log.Close()
@@ -120,9 +121,9 @@ func lastOutput(spool tasklog.Folder, id job.AttemptID, end int64) (chunks []tas
 	return chunks
 }
 
-// logged returns how much of the end of the output the log is sure to keep, so that
-// a client can have it from there. A record of one byte takes eighteen, and a log's
-// end has less than half of its room.
+// logged returns how many of the output's last bytes the log is sure to keep, so that a client can read
+// them there. In the worst case a byte of output takes eighteen in the log, and the log gives its end
+// less than half of its limit.
 func (a *attempt) logged() int64 {
 	a.output.mu.Lock()
 	defer a.output.mu.Unlock()

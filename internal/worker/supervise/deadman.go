@@ -9,25 +9,25 @@ import (
 // maxCovered bounds the descriptors that a task with many process groups costs.
 const maxCovered = 256
 
-// deadman has the kernel kill an attempt's process groups at the moment that the
-// supervisor dies, so that they go even if no worker is left to sweep them up.
+// deadman is a dead man's switch. It has the kernel kill an attempt's process groups at the moment that
+// the supervisor dies, even if no worker is left to clean up.
 //
-// The supervisor holds both ends of a pipe for each group, with the group as their
-// owner and SIGKILL as their signal (see F_SETSIG in fcntl(2)). Its death closes one
-// end, and the kernel tells the other's owner. That takes no privilege and no process,
-// and the task sees nothing of it. The kernel remembers the group itself and not its
-// number, so a stranger who is given that number later is safe.
+// The supervisor holds both ends of a pipe for each group, with the group as their owner and SIGKILL as
+// their signal (see F_SETSIG in fcntl(2)). When it dies, one end closes, and the kernel signals the
+// owner of the other. That takes no privilege and no process, and the task sees nothing of it. The
+// kernel remembers the group itself and not its number, so an unrelated process that gets that number
+// later is safe.
 type deadman struct {
 	pipes [][2]int
-	armed int // so many of the first pipes have an owner
+	armed int // how many of the pipes, from the first on, have an owner
 }
 
-// cover makes groups the ones to kill. Of too many, it takes the first.
+// cover replaces the process groups to kill. If there are too many, it takes the first ones.
 func (d *deadman) cover(groups ...int) {
 	groups = groups[:min(len(groups), maxCovered)]
 	for len(d.pipes) < len(groups) {
 		pipe, err := killingPipe()
-		if err != nil { // the next look tries again
+		if err != nil { // the next sample tries again
 			groups = groups[:len(d.pipes)]
 			break
 		}

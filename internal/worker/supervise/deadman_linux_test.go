@@ -17,7 +17,7 @@ func TestTaskDiesWithItsSupervisorAndNoSweep(t *testing.T) {
 		groups int // each prints a pid
 	}{
 		"a script's child":          {`sh -c 'echo $$; exec sleep 600'; true`, 1},
-		"orphans in other sessions": {stubborn + "echo $$; sleep 600", 3},
+		"daemons in other sessions": {stubborn + "echo $$; sleep 600", 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -26,7 +26,7 @@ func TestTaskDiesWithItsSupervisorAndNoSweep(t *testing.T) {
 			r.want(r.run(r.order("true")), exited, 0)
 			r.start(r.script(test.script))
 			pids, spared := r.pids(test.groups), neighbour.pids(1)[0]
-			// Each report follows a look, and the second's began after the pids were printed.
+			// Each report follows a sample, and the second's began after the pids were printed.
 			r.adopt()
 			for range 2 {
 				r.until(func(s *wire.Status) bool { return s.Use != nil })

@@ -25,7 +25,7 @@ func IsNodeFault(err error) bool {
 		return true
 	}
 	switch errno, _ := errors.AsType[unix.Errno](err); errno {
-	case unix.EAGAIN, unix.ENOMEM, unix.ENOBUFS, unix.EMFILE, unix.ENFILE: // it has run out
+	case unix.EAGAIN, unix.ENOMEM, unix.ENOBUFS, unix.EMFILE, unix.ENFILE: // the node has run out of something
 		return true
 	case unix.EIO, unix.ESTALE, unix.ENOTCONN, unix.EHOSTDOWN, unix.ETIMEDOUT: // a disk or a mount is broken
 		return true
@@ -34,11 +34,11 @@ func IsNodeFault(err error) bool {
 	}
 }
 
-// blamesNode adds to IsNodeFault what only the attempt knows.
+// blamesNode is [IsNodeFault] with what only the attempt knows: its cgroup and its spool's disk.
 func (a *attempt) blamesNode(err error) bool {
 	switch {
-	case errors.Is(err, unix.ENOMEM) && a.limits.cage.Killed() == cgroup.AtLimit:
-		return false // it asked for too little to start in
+	case errors.Is(err, unix.ENOMEM) && a.limits.cgroup.Killed() == cgroup.AtLimit:
+		return false // the task asked for too little memory to start in
 	case errors.Is(err, unix.ENOSPC):
 		// The disk of an output file is its submitter's choice, and may be full for every node.
 		return IsNodeFault(err) || tasklog.CheckReserve(a.spool.Path) != nil

@@ -16,10 +16,11 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// ID names a supervisor, and marks its descendants.
+// ID names a supervisor. It is also the mark that the supervisor's descendants carry.
 type ID uint64
 
-// newID is too large to be a limit that anyone meant, and short of "unlimited".
+// newID returns a random id. As a value of RLIMIT_LOCKS it is too large to be a limit that anyone
+// meant, and less than "unlimited".
 func newID() ID { return 1<<61 | rand.N[ID](1<<61) }
 
 func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
@@ -59,8 +60,8 @@ func (f Folder) List() ([]ID, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	// One reading could miss a supervisor that trades its socket for results
-	// meanwhile. Results stay, so a second reading has it.
+	// One reading could miss a supervisor that writes its results and removes its socket meanwhile. The
+	// results stay, so a second reading finds it.
 	var ids []ID
 	for range 2 {
 		names, err := dir.Readdirnames(0)
@@ -80,9 +81,9 @@ func (f Folder) List() ([]ID, error) {
 	return slices.Compact(ids), nil
 }
 
-// Remains returns the results that a supervisor left when it went. Unless they
-// are complete, it may have begun other attempts, and their processes may live on.
-func (f Folder) Remains(id ID) (status *wire.Status, complete bool) {
+// SavedResults returns the results that a supervisor wrote before it went. If they are not complete, it
+// may have begun other attempts, whose processes may still run.
+func (f Folder) SavedResults(id ID) (status *wire.Status, complete bool) {
 	_, err := os.Lstat(f.socket(id))
 	exited := errors.Is(err, fs.ErrNotExist)
 	status = new(wire.Status)
@@ -98,7 +99,7 @@ func (f Folder) Remains(id ID) (status *wire.Status, complete bool) {
 
 // Forget removes the files and cgroups of a supervisor that has gone.
 func (f Folder) Forget(id ID) error {
-	return errors.Join(f.destroyCages(id), os.RemoveAll(f.cages(id)), os.RemoveAll(f.record(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
+	return errors.Join(f.destroyCgroups(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
 }
 
 // Clear removes all that supervisors have left. None may be running.
@@ -106,9 +107,9 @@ func (f Folder) Clear() error {
 	return errors.Join(os.RemoveAll(f.supervisors()), os.RemoveAll(f.Spool().Path))
 }
 
-// leave writes a supervisor's results. It need not sync: a worker does not trust
-// its memory across a reboot.
-func (f Folder) leave(id ID, ended []*wire.Ended) error {
+// saveResults writes a supervisor's results. It need not sync, since a worker begins a new incarnation
+// after a reboot.
+func (f Folder) saveResults(id ID, ended []*wire.Ended) error {
 	data, err := proto.Marshal(&wire.Status{Ended: ended})
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ func (f Folder) Dial(ctx context.Context, id ID, opening *wire.Opening) (duplex.
 	return newFrames(newConn(socket)), nil
 }
 
-// frames is a conn as a duplex.Link, whose Send waits for the peer.
+// frames adapts a conn to [duplex.Link]. Unlike conn.send, its Send waits for the peer.
 type frames struct {
 	*conn
 

@@ -25,7 +25,7 @@ func identify(submitter string, terms *wire.Terms) (identity, error) {
 	}
 	user, err := unixuser.Lookup(submitter)
 	if err != nil && !errors.Is(err, unixuser.ErrUnknown) {
-		err = BlameNode(err) // its name service does not answer
+		err = BlameNode(err) // the node's name service does not answer
 	}
 	if err != nil {
 		return identity{}, fmt.Errorf("this node cannot run the task as its submitter: %w", err)
@@ -37,8 +37,8 @@ func identify(submitter string, terms *wire.Terms) (identity, error) {
 	return identity{user.Name, user.Home, credential}, nil
 }
 
-// do calls f with the user's rights, and no others. Goroutines that f starts have
-// the supervisor's.
+// do calls f with the user's rights and no others. Goroutines that f starts have the supervisor's
+// rights.
 func (i identity) do(f func() error) error {
 	if i.credential == nil {
 		return f()

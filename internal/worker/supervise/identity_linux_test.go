@@ -57,7 +57,7 @@ func TestSearchPassesOverWhatOnlyRootCouldRun(t *testing.T) {
 	r.want(r.run(order), exited, 2)
 }
 
-func TestDoorIsClosedToProcessesOutsideTheAttempt(t *testing.T) {
+func TestBarrierListenerRefusesProcessesOutsideTheAttempt(t *testing.T) {
 	r := newSharedRig(t)
 	order := asNobody(r.script("echo $" + taskenv.Supervisor + "; exec sleep 600"))
 	order.Launch.Rendezvous = &wire.Rendezvous{Host: "localhost", Port: 1}

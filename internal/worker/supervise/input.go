@@ -18,20 +18,20 @@ import (
 // eofAgain is how often a terminal whose input has ended is given another Ctrl-D.
 const eofAgain = 250 * time.Millisecond
 
-// stdio is a process's first three descriptors. A supervisor's own stdin is /dev/null.
+// stdio is the first three descriptors for a new process. An in of zero is the supervisor's own stdin,
+// which is /dev/null.
 type stdio struct {
 	in, out, err uintptr
-	terminal     bool // they are one terminal, which is to control the process
+	terminal     bool // all three are one terminal, which becomes the controlling terminal
 }
 
 // input is the supervisor's end of a process's stdin: a pipe, or a terminal's master.
 type input struct {
 	file  *os.File
-	slave *os.File // of a terminal; while it is open, reading the master does not fail
+	slave *os.File // nil for a pipe; kept open so that reading the master does not fail
 }
 
-// openPipes adds a stdin to what openOutput returns. Once a process has its own
-// descriptors, release closes these.
+// openPipes adds a pipe for stdin to the descriptors that openOutput returns.
 func openPipes(openOutput func() (stdout, stderr uintptr, release func(), err error)) (_ *input, _ stdio, release func(), _ error) {
 	stdout, stderr, releaseOutput, err := openOutput()
 	if err != nil {
@@ -45,7 +45,7 @@ func openPipes(openOutput func() (stdout, stderr uintptr, release func(), err er
 	return &input{file: w}, stdio{in: r.Fd(), out: stdout, err: stderr}, func() { releaseOutput(); r.Close() }, nil
 }
 
-// openTerminal returns a terminal whose output p takes.
+// openTerminal opens a terminal, and has p read its output.
 func openTerminal(size *allotv1.TerminalSize, p *pumps) (*input, stdio, error) {
 	master, slave, err := openPseudoTerminal()
 	if err != nil {
@@ -57,7 +57,7 @@ func openTerminal(size *allotv1.TerminalSize, p *pumps) (*input, stdio, error) {
 	return in, stdio{slave.Fd(), slave.Fd(), slave.Fd(), true}, nil
 }
 
-// feed passes on what a stream brings, until that or the process's stdin has ended.
+// feed copies a stream's input to the process's stdin, until either ends.
 func (in *input) feed(from *duplex.End) {
 	if _, err := from.WriteTo(in.file); err != nil {
 		return
@@ -66,7 +66,8 @@ func (in *input) feed(from *duplex.End) {
 		in.file.Close()
 		return
 	}
-	// A terminal has no end, only a key that ends one read, and that a change of mode loses.
+	// A terminal has no EOF. Ctrl-D ends only one read, and is lost if the program changes the terminal's
+	// mode, so it is sent again and again.
 	for {
 		if _, err := in.file.Write([]byte{'D' - '@'}); err != nil {
 			return
@@ -82,7 +83,7 @@ func (in *input) feed(from *duplex.End) {
 func (in *input) resize(size *allotv1.TerminalSize) {
 	cells := func(n, usual uint32) uint16 { return uint16(min(cmp.Or(n, usual), math.MaxUint16)) }
 	control(in.file, func(fd int) {
-		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: cells(size.GetColumns(), 80), Row: cells(size.GetRows(), 24)}) // a pipe has none
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: cells(size.GetColumns(), 80), Row: cells(size.GetRows(), 24)}) // fails for a pipe, which has no size
 	})
 }
 
@@ -102,7 +103,8 @@ func (in *input) close() {
 	}
 }
 
-// takeSize takes a terminal's first size out of env, where it would hide every later one.
+// takeSize takes a terminal's first size out of env. Left there, it would hide every later resize from
+// the program.
 func takeSize(env []string) (size *allotv1.TerminalSize, rest []string) {
 	size = new(allotv1.TerminalSize)
 	for _, variable := range env {

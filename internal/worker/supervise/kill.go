@@ -16,21 +16,21 @@ const (
 	// Rounds of signals come quickly at first, and then ever more slowly.
 	firstPause = 2 * time.Millisecond
 	lastPause  = time.Second
-	// patience is how long a process may outlive SIGKILL before that is reported.
-	patience = 5 * time.Second
+	// killWait is how long a process may outlive SIGKILL before that is reported.
+	killWait = 5 * time.Second
 )
 
-// killer ends a supervisor's descendants. During the grace they get SIGTERM one by one,
-// as its cascade decides. After that it sends SIGKILL to whole process groups, which
-// the kernel does at once even as they fork.
+// killer ends a supervisor's descendants. Until killAt they get SIGTERM one by one, as its cascade
+// decides. After that it sends SIGKILL to whole process groups, which reaches every member even as they
+// fork.
 type killer struct {
 	killAt     time.Time
 	cascade    *cascade // nil if there is no grace
 	killing    bool
-	pause      time.Duration // between rounds
+	pause      time.Duration // the present pause between rounds
 	roundAt    time.Time     // when the grace's next round is due
-	lookedAt   time.Time     // when holdForClient was last called
-	complained bool
+	extendedAt time.Time     // when extendForClient was last called
+	reported   bool
 }
 
 // terminate begins to end the task whose first process has that pid. Without a grace it
@@ -53,26 +53,26 @@ func (k *killer) hurry(grace time.Duration) {
 	}
 }
 
-// postpone moves what is left of the grace past a pause.
+// postpone lengthens the grace by the length of a pause.
 func (k *killer) postpone(pause time.Duration) {
 	if k.cascade != nil {
 		k.killAt, k.cascade.began = k.killAt.Add(pause), k.cascade.began.Add(pause)
 	}
 }
 
-// holdForClient stops the grace's clock while the reader of a pipe, such as tee, has the
-// last of the task's output and cannot pass it on, because the client is slow.
-func (k *killer) holdForClient(waiting bool) {
+// extendForClient stops the grace's clock while the reader of a pipe, such as tee, has the last of the
+// task's output and cannot pass it on because the client is slow.
+func (k *killer) extendForClient(waiting bool) {
 	if waiting && k.cascade != nil && k.cascade.draining {
-		k.postpone(min(time.Since(k.lookedAt), lastPause))
+		k.postpone(min(time.Since(k.extendedAt), lastPause))
 	}
-	k.lookedAt = time.Now()
+	k.extendedAt = time.Now()
 }
 
 // killsNow reports whether there is nothing left to send but SIGKILL. The killer may be nil.
 func (k *killer) killsNow() bool { return k != nil && (k.cascade == nil || k.killing) }
 
-// next says how soon persist is due.
+// next returns the time until persist should be called again.
 func (k *killer) next() time.Duration {
 	if k.killing {
 		return k.pause
@@ -91,16 +91,17 @@ func (k *killer) sendTerms() {
 	}
 	k.pause = min(k.pause+k.pause/2, lastPause)
 	if signalled := k.cascade.round(k.killAt); signalled {
-		// What they leave is looked for soon, but a task that forks for ever must not keep the rounds quick.
+		// Check soon for the children that those processes leave behind. The bound grows with time, so that a
+		// task that forks for ever cannot keep the rounds quick.
 		k.pause = min(k.pause, firstPause+time.Since(k.cascade.began)/50)
 	}
 	k.roundAt = time.Now().Add(k.pause)
-	if lastCall := k.cascade.due(atLastCall, k.killAt); time.Until(lastCall) > 0 && lastCall.Before(k.roundAt) {
-		k.roundAt = lastCall
+	if lastTurn := k.cascade.due(atEnd, k.killAt); time.Until(lastTurn) > 0 && lastTurn.Before(k.roundAt) {
+		k.roundAt = lastTurn
 	}
 }
 
-// persist sends another round of signals. Once, it returns why they do not work.
+// persist sends another round of signals. If they have no effect for long, one call returns why.
 func (k *killer) persist() (trouble string) {
 	overdue := time.Since(k.killAt)
 	if overdue < 0 {
@@ -113,8 +114,8 @@ func (k *killer) persist() (trouble string) {
 	} else {
 		halt(isChild, target)
 	}
-	if err := killAll(isChild, target); err != nil && overdue > patience && !k.complained {
-		k.complained = true
+	if err := killAll(isChild, target); err != nil && overdue > killWait && !k.reported {
+		k.reported = true
 		return fmt.Sprintf("the task's devices are withheld until all its processes are gone: %v", err)
 	}
 	return ""
@@ -122,7 +123,7 @@ func (k *killer) persist() (trouble string) {
 
 func isChild(p process) bool { return p.parent == os.Getpid() }
 
-// target is the argument to kill(2) that reaches p with its group, but never the caller.
+// target returns the argument to kill(2) that reaches p with its process group, but never the caller.
 func target(p process) int {
 	if p.group <= 1 || p.group == unix.Getpgrp() {
 		return p.pid
@@ -130,9 +131,9 @@ func target(p process) int {
 	return -p.group
 }
 
-// halt stops a family that has outlasted a round of SIGKILL. A task that forks without
-// end takes each pid as soon as a kill frees it, but a stopped process keeps its pid and
-// can make no more.
+// halt sends SIGSTOP to a family of processes, until no new ones appear. That pauses a task, and it
+// also defeats one that forks without end: such a task takes each pid as soon as a kill frees it, but a
+// stopped process keeps its pid and can make no more.
 func halt(root func(process) bool, target func(process) int) {
 	const maxRounds = 100
 	stopped := map[int]bool{}
@@ -152,7 +153,7 @@ func halt(root func(process) bool, target func(process) int) {
 // killAll sends SIGKILL to a family. It returns nil if it found them all dead already.
 func killAll(root func(process) bool, target func(process) int) (survivor error) {
 	err := family(root, func(p process) {
-		_ = unix.Kill(target(p), unix.SIGKILL) // a group hides a refusal, which the next call shows
+		_ = unix.Kill(target(p), unix.SIGKILL) // a kill of a group hides a refusal, which the next call shows
 		if p.dead() {
 			return
 		}
@@ -165,37 +166,38 @@ func killAll(root func(process) bool, target func(process) int) (survivor error)
 	return errors.Join(err, survivor)
 }
 
-// Sweep kills what is left of the task of a supervisor that was killed. It returns
-// nil once all of that is gone, and calls complain if that takes long.
-func (f Folder) Sweep(ctx context.Context, id ID, complain func(error)) error {
-	began, complained := time.Now(), false
-	// Anyone can put the mark on a process of their own, in a group that another leads.
-	spareStrangers := func(p process) int {
+// Sweep kills what is left of the task of a supervisor that was killed. It returns nil once all of that
+// is gone, and calls warn once if that takes long.
+func (f Folder) Sweep(ctx context.Context, id ID, warn func(error)) error {
+	began, reported := time.Now(), false
+	// Anyone can put the mark on a process of their own, in a process group that someone else leads. Such
+	// a group is not killed as a whole.
+	ownTarget := func(p process) int {
 		if _, led := readProcess(p.group); led && !marked(p.group, id) {
 			return p.pid
 		}
 		return target(p)
 	}
 	isMarked := func(p process) bool { return marked(p.pid, id) }
-	// One look can miss a process that is born as its parent dies.
-	const looks = 3
+	// One scan can miss a process that is born as its parent dies.
+	const scans = 3
 	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {
-		err := errors.Join(f.destroyCages(id), killAll(isMarked, spareStrangers))
+		err := errors.Join(f.destroyCgroups(id), killAll(isMarked, ownTarget))
 		clean++
 		if err != nil {
 			clean = 0
-		} else if clean == looks {
+		} else if clean == scans {
 			return nil
 		}
-		if err != nil && !complained && time.Since(began) > patience {
-			complained = true
-			complain(err)
+		if err != nil && !reported && time.Since(began) > killWait {
+			reported = true
+			warn(err)
 		}
 		if !pace.Sleep(ctx, pause) {
 			return context.Cause(ctx)
 		}
 		if err != nil {
-			halt(isMarked, spareStrangers)
+			halt(isMarked, ownTarget)
 		}
 	}
 }

@@ -22,7 +22,7 @@ import (
 const (
 	stopped  = wire.Ending_ENDING_STOPPED
 	timedOut = wire.Ending_ENDING_TIMED_OUT
-	// stubborn leaves two orphans that ignore SIGTERM, in sessions of their own
+	// stubborn leaves two daemons that ignore SIGTERM, in sessions of their own
 	// and with empty environments. Each prints its pid.
 	stubborn = `for i in 1 2; do (setsid env -i sh -c 'trap "" TERM; echo $$; exec sleep 600' &); done; `
 	awaitGo  = `until [ -e go ]; do sleep 0.01; done; `
@@ -70,7 +70,7 @@ func TestSweepAfterTheSupervisorIsKilled(t *testing.T) {
 	pids, spared := r.pids(3), neighbour.pids(1)[0]
 	expect.OK(t, unix.Kill(r.pid, unix.SIGKILL))
 	r.awaitExit()
-	if _, complete := r.folder.Remains(r.link.ID); complete {
+	if _, complete := r.folder.SavedResults(r.link.ID); complete {
 		t.Error("a killed supervisor passes for one that exited")
 	}
 	expect.OK(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
@@ -160,8 +160,8 @@ func TestUnkillableProcessWithholdsTheResult(t *testing.T) {
 	r.start(r.order(self, "become-nobody"), file)
 	pid := r.pids(1)[0]
 	file.Close()
-	for _, cage := range r.cages() { // through which it could be killed after all
-		expect.OK(t, os.WriteFile(filepath.Join(filepath.Dir(cage), "cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
+	for _, group := range r.cgroups() { // through which it could be killed after all
+		expect.OK(t, os.WriteFile(filepath.Join(filepath.Dir(group), "cgroup.procs"), []byte(strconv.Itoa(pid)), 0))
 	}
 	r.stop(0)
 	status := r.until(func(s *wire.Status) bool { return s.Trouble != "" || len(s.Ended) > 0 })

@@ -19,15 +19,15 @@ var (
 
 // lease is the time for which the server is sure not to replace the attempt.
 type lease struct {
-	end     time.Duration // by Uptime
-	granted time.Duration // the end that the server last gave, which is earlier while that is down
+	end     time.Duration // a reading of Uptime
+	granted time.Duration // the end that the server last gave; it is before end while the server is down
 	alarm   *time.Timer   // fires when enforceLease is due
 }
 
 func (l *lease) left() time.Duration { return l.end - Uptime() }
 
-// outlastsOthers reports whether the lease holds only because the server is seen to be down.
-// Those of other machines have then ended, and their tasks are paused.
+// outlastsOthers reports whether the lease holds only because the server is seen to be down. The leases
+// of other machines have then ended, and their tasks are paused.
 func (l *lease) outlastsOthers() bool { return l.left() > 0 && l.granted <= Uptime() }
 
 // renewIfServerIsDown extends the lease while the server, on this machine, does not run.
@@ -60,7 +60,7 @@ func (s *supervisor) enforceLease() {
 	if a.onDisconnect == job.PauseOnDisconnect {
 		s.lease.renewIfServerIsDown(s.terms)
 		if a.gang && s.lease.outlastsOthers() {
-			a.excuseFor(s.terms.GetLease().AsDuration()) // it may be waiting for a member that is paused
+			a.blamePauseFor(s.terms.GetLease().AsDuration()) // it may be waiting for a member that is paused
 		}
 	}
 	left, next := s.lease.left(), min(leaseCheck, max(s.terms.GetLease().AsDuration()/8, time.Millisecond))
@@ -77,12 +77,13 @@ func (s *supervisor) enforceLease() {
 	s.lease.alarm.Reset(next)
 }
 
-// pauseOverdue pauses an attempt whose lease ended that long ago. One that is being stopped
-// first has the time that the server waits for it.
+// pauseOverdue pauses an attempt whose lease ended some time ago. An attempt that is being stopped may
+// first use as much of its grace as the server waits for.
 func (s *supervisor) pauseOverdue(a *attempt, overdue time.Duration) {
 	length := s.terms.GetLease().AsDuration()
-	if s.worker == nil && time.Since(s.orphanedAt) >= length/2 && !a.paused() {
-		// Its worker is unlikely to come and renew the lease, and this is its last chance to save its work.
+	if s.worker == nil && time.Since(s.workerLostAt) >= length/2 && !a.paused() {
+		// The worker is unlikely to come back and renew the lease, so this is the task's last chance to save
+		// its work.
 		s.abandon("its worker was away as its node's lease ended")
 	}
 	if a.killer != nil && !a.paused() && overdue < job.GraceAfterLease(a.grace, length) {

@@ -41,7 +41,7 @@ func TestLeaseEndsWithoutAWorker(t *testing.T) {
 	r.link.Release()
 	r.awaitExit()
 	wantGone(t, pids)
-	status, _ := r.folder.Remains(r.link.ID)
+	status, _ := r.folder.SavedResults(r.link.ID)
 	r.want(status.Ended[0].Result, wire.Ending_ENDING_ABANDONED, 143)
 }
 

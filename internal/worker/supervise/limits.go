@@ -16,35 +16,35 @@ import (
 )
 
 const (
-	// A brief task is never looked at. Looks grow rarer with age, and with their cost.
-	firstLook            = 50 * time.Millisecond
+	// A brief task is never sampled. Samples grow rarer with a task's age, and with their cost.
+	firstSample          = 50 * time.Millisecond
 	watchPause, maxPause = 200 * time.Millisecond, 2 * time.Second
 	meterPause           = time.Second
 	pausePerCost         = 20
 	// Reports of use so far grow rarer with age too.
 	maxReportPause = 15 * time.Second
-	// shareGrace bounds the grace of an attempt that holds its neighbour's GPU memory.
+	// shareGrace bounds the grace of an attempt that is ended for taking its neighbour's GPU memory.
 	shareGrace = 5 * time.Second
 
 	exitKilled = 128 + int32(unix.SIGKILL)
 )
 
-// limits hold an attempt to its request, and measure what it uses.
+// limits keep an attempt within its request, and measure what it uses.
 type limits struct {
 	asked  cgroup.Limits
-	cage   *cgroup.Group // nil until it is launched
+	cgroup *cgroup.Group // nil until it is launched
 	meter  meter.Meter
 	gpus   *gpushare.Watch
-	killed bool   // for its memory, by the supervisor
-	excess string // why else the supervisor killed it for its use, if it did
+	killed bool   // the supervisor killed it for exceeding its memory
+	excess string // why the supervisor killed it, if that was for using up something else
 
-	looker     *time.Timer
-	looked     chan look
-	reportedAt time.Duration // the attempt's age; zero until the first report
+	sampler    *time.Timer
+	sampled    chan sample
+	reportedAt time.Duration // the attempt's age at the last report of its use; zero before the first
 }
 
-// look is what the supervisor needs to know of one look at an attempt's processes.
-type look struct {
+// sample is what the supervisor needs to know from one measurement of an attempt's processes.
+type sample struct {
 	cost   time.Duration
 	groups []int // their process groups
 }
@@ -52,33 +52,34 @@ type look struct {
 func newLimits(launch *wire.Launch) *limits {
 	asked := launch.GetLimits()
 	l := &limits{
-		asked:  cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())},
-		gpus:   gpushare.NewWatch(launch),
-		looked: make(chan look, 1),
+		asked:   cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())},
+		gpus:    gpushare.NewWatch(launch),
+		sampled: make(chan sample, 1),
 	}
-	l.looker = time.AfterFunc(firstLook, func() {
+	l.sampler = time.AfterFunc(firstSample, func() {
 		began := time.Now()
-		groups := groupsOf(l.meter.Look())
-		l.looked <- look{time.Since(began), groups}
+		groups := groupsOf(l.meter.Sample())
+		l.sampled <- sample{time.Since(began), groups}
 	})
 	return l
 }
 
-func (l *limits) watchesMemory() bool { return l.asked.Memory > 0 && !l.cage.LimitsMemory() }
+func (l *limits) watchesMemory() bool { return l.asked.Memory > 0 && !l.cgroup.LimitsMemory() }
 
-// review acts on a look, and returns the attempt's use so far if that is due.
-func (a *attempt) review(cost time.Duration) *allotv1.Use {
+// enforceLimits acts on a sample and schedules the next. It returns the attempt's use so far if a
+// report is due.
+func (a *attempt) enforceLimits(cost time.Duration) *allotv1.Use {
 	l, age := a.limits, time.Since(a.began)
 	pause := meterPause
 	if l.watchesMemory() {
 		pause = watchPause
 	}
-	l.looker.Reset(min(max(min(age, pause), pausePerCost*cost), maxPause))
-	if l.watchesMemory() && l.meter.Seen() > l.asked.Memory || l.cage.LimitsMemory() && l.cage.Killed() == cgroup.AtLimit {
+	l.sampler.Reset(min(max(min(age, pause), pausePerCost*cost), maxPause))
+	if l.watchesMemory() && l.meter.Seen() > l.asked.Memory || l.cgroup.LimitsMemory() && l.cgroup.Killed() == cgroup.AtLimit {
 		a.killForMemory()
 	}
-	if l.cage.OutOfPids() {
-		a.killForExcess(fmt.Sprintf("it was killed for reaching %d processes and threads, the most that one task may have on this node", l.cage.Pids))
+	if l.cgroup.OutOfPids() {
+		a.killForExcess(fmt.Sprintf("it was killed for reaching %d processes and threads, the most that one task may have on this node", l.cgroup.Pids))
 	}
 	if age < l.reportedAt+min(l.reportedAt, maxReportPause) {
 		return nil
@@ -87,8 +88,8 @@ func (a *attempt) review(cost time.Duration) *allotv1.Use {
 	return a.use()
 }
 
-// observeGPUs acts on a look at the node's cards, and returns the attempt's use
-// so far if it has been warned.
+// observeGPUs acts on a sample of the node's cards. It returns the attempt's use so far if that has led
+// to a warning.
 func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 	warning, ending := a.limits.gpus.Observe(readings, time.Since(a.began))
 	if ending != "" {
@@ -98,11 +99,12 @@ func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 	if warning == "" {
 		return nil
 	}
-	a.output.remark(warning)
+	a.output.printNote(warning)
 	return a.use()
 }
 
-// killForMemory gives no grace, as the kernel gives none. The note waits for the final peak.
+// killForMemory kills the attempt without a grace, as the kernel would. completeResult writes the note,
+// once the final peak is known.
 func (a *attempt) killForMemory() {
 	if a.killer == nil {
 		a.limits.killed, a.killer = true, &killer{killAt: time.Now(), pause: firstPause}
@@ -127,9 +129,9 @@ func (a *attempt) hurry(grace time.Duration) {
 
 func (l *limits) peak() resource.MiB {
 	switch {
-	case !l.cage.LimitsMemory():
+	case !l.cgroup.LimitsMemory():
 		return l.meter.Peak()
-	case l.cage.Killed() == cgroup.AtLimit:
+	case l.cgroup.Killed() == cgroup.AtLimit:
 		return l.asked.Memory
 	}
 	return min(l.meter.Peak(), l.asked.Memory)
@@ -138,10 +140,10 @@ func (l *limits) peak() resource.MiB {
 func (a *attempt) use() *allotv1.Use {
 	l := a.limits
 	use := &allotv1.Use{CpuTime: durationpb.New(l.meter.CPUTime()), PeakMemoryMib: int64(l.peak()), Cpus: allotv1.Enforcement_ENFORCEMENT_ADVISORY}
-	if l.cage.WeighsCPUs() {
+	if l.cgroup.WeighsCPUs() {
 		use.Cpus = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 	}
-	if l.cage.LimitsMemory() {
+	if l.cgroup.LimitsMemory() {
 		use.Memory = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 	} else if l.watchesMemory() {
 		use.Memory = allotv1.Enforcement_ENFORCEMENT_WATCHED
@@ -150,11 +152,11 @@ func (a *attempt) use() *allotv1.Use {
 	return use
 }
 
-// account completes the result of an attempt whose processes are gone. It reports
-// whether its cgroup is as good as new.
-func (a *attempt) account() (pristine bool) {
+// completeResult adds the use, and any limit that ended it, to the result of an attempt whose processes
+// are gone. It reports whether the cgroup can be used for another attempt.
+func (a *attempt) completeResult() (reusable bool) {
 	l, result := a.limits, a.result
-	brief := l.looker.Stop() && l.reportedAt == 0
+	brief := l.sampler.Stop() && l.reportedAt == 0
 	if a.pid == 0 {
 		return false
 	}
@@ -162,15 +164,15 @@ func (a *attempt) account() (pristine bool) {
 	peak := resource.MiB(result.Use.PeakMemoryMib)
 	exited := result.Ending == wire.Ending_ENDING_EXITED
 	switch {
-	// Version 1 kills one process alone, and a script may have gone on without it.
-	case l.killed || exited && l.asked.Memory > 0 && l.cage.Killed() == cgroup.AtLimit:
+	// A cgroup of version 1 kills only one process, and a script may have gone on without it.
+	case l.killed || exited && l.asked.Memory > 0 && l.cgroup.Killed() == cgroup.AtLimit:
 		result.ExitCode = new(exitKilled)
 		a.conclude(wire.Ending_ENDING_OVER_LIMIT, fmt.Sprintf(
 			"it ran out of memory and was killed: its peak was %s, and it asked for %s; ask for more with --memory", peak, l.asked.Memory))
 	case l.excess != "":
 		result.ExitCode = new(exitKilled)
 		a.conclude(wire.Ending_ENDING_OVER_LIMIT, l.excess)
-	case exited && result.GetExitCode() != 0 && l.cage.Killed() == cgroup.Shortage:
+	case exited && result.GetExitCode() != 0 && l.cgroup.Killed() == cgroup.Shortage:
 		a.conclude(wire.Ending_ENDING_EXITED, fmt.Sprintf("the node ran out of memory, and the kernel killed a process of the task; its peak was %s", peak))
 	}
 	return brief && a.killer == nil && l.asked.Memory == 0 && result.GetExitCode() == 0

@@ -28,7 +28,7 @@ func (r *rig) within100Mi(script string) *wire.Order {
 	return order
 }
 
-func (r *rig) cages() []string {
+func (r *rig) cgroups() []string {
 	return slices.DeleteFunc(cgroup.Find().Paths(r.link.ID.String()), func(path string) bool {
 		_, err := os.Stat(path)
 		return err != nil
@@ -38,7 +38,7 @@ func (r *rig) cages() []string {
 func TestUseIsEachAttemptsOwn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	// The work is an orphan's, which nobody but the supervisor waits for.
+	// The work is a reparented process's, which nobody but the supervisor waits for.
 	large := r.run(r.script("(" + fill("200M") + " 3>&1 &) | cat")).Use
 	small := r.run(r.order("true")).Use
 	if large.PeakMemoryMib < 190 || large.PeakMemoryMib > 220 || small.PeakMemoryMib > 4 {
@@ -52,7 +52,7 @@ func TestUseIsEachAttemptsOwn(t *testing.T) {
 	}
 }
 
-func TestKernelHoldsTheMemoryLimit(t *testing.T) {
+func TestKernelEnforcesTheMemoryLimit(t *testing.T) {
 	if !cgroup.Find().LimitsMemory() {
 		t.Skip("needs a memory cgroup")
 	}
@@ -77,7 +77,7 @@ func TestCgroupsGoWithTheirSupervisor(t *testing.T) {
 	r.want(r.run(r.order("true")), exited, 0)
 	r.link.Release()
 	r.awaitExit()
-	if left := r.cages(); len(left) > 0 {
+	if left := r.cgroups(); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
 }
@@ -87,7 +87,7 @@ func TestCgroupCatchesWhatHasShedTheMark(t *testing.T) {
 	r := newRig(t)
 	r.start(r.within100Mi(`(setsid sh -c 'echo $$; exec sleep 600' &); exec sleep 600`))
 	hidden := r.pids(1)
-	if len(r.cages()) == 0 {
+	if len(r.cgroups()) == 0 {
 		t.Skip("needs a cgroup")
 	}
 	expect.OK(t, unix.Prlimit(hidden[0], unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}, nil))
@@ -99,7 +99,7 @@ func TestCgroupCatchesWhatHasShedTheMark(t *testing.T) {
 	r.awaitExit()
 	expect.OK(t, r.folder.Sweep(t.Context(), r.link.ID, func(err error) { t.Log(err) }))
 	expect.Eventually(t, "it is gone", func() bool { return !alive(hidden[0]) })
-	if left := r.cages(); len(left) > 0 {
+	if left := r.cgroups(); len(left) > 0 {
 		t.Errorf("%v is left", left)
 	}
 }
@@ -111,11 +111,11 @@ func TestUseSoFarOutlivesTheWorker(t *testing.T) {
 	order.Launch.Devices = []*wire.Device{{Name: "gpu", Address: "1"}}
 	order.Launch.Limits = &wire.Limits{GpuShare: 5e8, GpuMemoryMib: 1000}
 	r.start(order)
-	look := func(attempt, mib int64) {
+	sample := func(attempt, mib int64) {
 		r.link.Send(&wire.Directive{Gpus: &wire.GPULook{Attempt: attempt, Readings: []*wire.GPUReading{{Address: "1", MemoryMib: &mib}}}})
 	}
-	look(r.attempt+1, 9999)
-	look(r.attempt, 1500)
+	sample(r.attempt+1, 9999)
+	sample(r.attempt, 1500)
 	r.until(func(s *wire.Status) bool { return s.Use.GetWarning() != "" })
 	if status, _ := r.adopt(); status.Use.GetPeakGpuMemoryMib() != 1500 || status.Use.GetWarning() == "" {
 		t.Errorf("the next worker is told %v", status)

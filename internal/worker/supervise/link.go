@@ -20,7 +20,7 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// ErrGone means that a supervisor has exited or was killed. [Folder.Remains] says which.
+// ErrGone means that a supervisor has exited or was killed. [Folder.SavedResults] says which.
 var ErrGone = errors.New("the supervisor has gone")
 
 // Link is a worker's connection to one supervisor.
@@ -45,8 +45,9 @@ func (f Folder) Spawn() (*Link, error) {
 }
 
 func (f Folder) spawn(id ID) (*Link, error) {
-	// The socket gets its name once the supervisor runs, and before it is told
-	// anything. So wherever this process is killed, the next worker draws the right conclusion.
+	// The socket gets its final name after the supervisor has started, and before the supervisor is told
+	// anything. So whenever this process is killed, the next worker can tell whether an attempt may have
+	// begun.
 	listener, err := unixsock.Listen(f.draft(id))
 	if err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func (f Folder) spawn(id ID) (*Link, error) {
 	return &Link{ID: id, conn: newConn(socket), child: child}, nil
 }
 
-// isSecret picks out what a task of the worker's own user must not find in /proc.
+// isSecret picks out the variables that a task of the worker's own user must not find in /proc.
 func isSecret(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	return name == auth.TokenVariable || name == auth.StoreVariable || name == "PGPASSWORD"
@@ -119,7 +120,7 @@ func (f Folder) Adopt(ctx context.Context, id ID) (*Link, *wire.Status, []*os.Fi
 	return &Link{ID: id, conn: c}, status, c.takeFiles(), nil
 }
 
-// orGone tells a supervisor's absence from trouble in reaching it.
+// orGone returns ErrGone if err shows that the supervisor is absent, rather than hard to reach.
 func orGone(err error) error {
 	for _, absence := range []error{fs.ErrNotExist, syscall.ECONNREFUSED, syscall.ECONNRESET, io.EOF, io.ErrUnexpectedEOF} {
 		if errors.Is(err, absence) {
@@ -129,7 +130,7 @@ func orGone(err error) error {
 	return fmt.Errorf("adopting a supervisor: %w", err)
 }
 
-// Send never waits. The claims must stay open while the link is in use.
+// Send queues a directive, and never waits. The claims must stay open while the link is in use.
 func (l *Link) Send(d *wire.Directive, claims ...*os.File) { l.conn.send(d, claims...) }
 
 // Receive returns the next status. It fails once the supervisor has gone or, after

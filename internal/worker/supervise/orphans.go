@@ -10,19 +10,20 @@ import (
 	"github.com/allot/allot/internal/base/pace"
 )
 
-// orphanPause is far longer than this process takes to wait for a child of its own.
-const orphanPause = 10 * time.Second
+// zombiePause is far longer than this process takes to wait for a child that it started.
+const zombiePause = 10 * time.Second
 
-// ReapOrphans does the duty of a container's first process, if this is one, until ctx ends.
-func ReapOrphans(ctx context.Context) {
+// ReapZombies waits for the dead processes that are reparented to this one, until ctx ends. It does
+// nothing unless this is a container's first process.
+func ReapZombies(ctx context.Context) {
 	if os.Getpid() == 1 {
-		reapOrphans(ctx, orphanPause)
+		reapZombies(ctx, zombiePause)
 	}
 }
 
-// reapOrphans takes only the children that stay dead for a pause, and so leaves
-// their exit status to those who started the others.
-func reapOrphans(ctx context.Context, pause time.Duration) {
+// reapZombies waits only for children that have been dead for a whole pause. The code that started any
+// other child thus still gets its exit status.
+func reapZombies(ctx context.Context, pause time.Duration) {
 	var earlier map[int]bool
 	for pace.Sleep(ctx, pause) {
 		dead := map[int]bool{}

@@ -12,23 +12,23 @@ import (
 	"github.com/allot/allot/internal/protocol/duplex"
 )
 
-// announceAfter lets one message to the worker stand for many writes, and a
-// brief task's result for all of them.
+// announceAfter is the delay before the worker hears of new output. One message then covers many
+// writes, and a brief task needs none but its result.
 const announceAfter = 10 * time.Millisecond
 
 // output takes an attempt's stdout and stderr to its spool, or to a file of the user's.
 type output struct {
-	waiting atomic.Int32 // how many of its streams wait for the client
+	waiting atomic.Int32 // how many of stdout and stderr are waiting for the client
 
-	file   *os.File // the user's, if that is a regular file
-	pumps  pumps
-	due    *time.Timer // fires when the worker should hear of new output
-	outlet *outlet     // nil unless the task is piped
+	file  *os.File // the user's output file, if that is a regular file
+	pumps pumps
+	due   *time.Timer  // fires when the worker should hear of new output
+	piped *pipedStream // nil unless the task is piped
 
 	mu         sync.Mutex
 	spool      *tasklog.Appender
 	offset     int64
-	reader     *duplex.End // the console's or the outlet's, if there is one
+	reader     *duplex.End // the stream of the console or the piped client; nil if there is neither
 	announcing bool
 	dropped    error
 }
@@ -39,7 +39,7 @@ func newOutput(spool *tasklog.Appender) *output {
 	return o
 }
 
-// open returns the task's descriptors, which release closes once it has its own.
+// open returns the task's stdout and stderr: the file at path or, without a path, pipes to the spool.
 func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(), err error) {
 	if path != "" {
 		file, err := openOutput(within(dir, path))
@@ -55,14 +55,14 @@ func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(),
 	return o.pumps.pipes()
 }
 
-// take is write for the task's own output, which waits for the client of an interactive or piped task.
+// take writes the task's own output, and then waits for the client of an interactive or piped task.
 func (o *output) take(stderr bool, data []byte) {
 	reader := o.write(stderr, data)
 	o.waiting.Add(1)
 	defer o.waiting.Add(-1)
 	switch {
-	case o.outlet != nil:
-		o.outlet.awaitRoom(reader)
+	case o.piped != nil:
+		o.piped.awaitRoom(reader)
 	case reader != nil:
 		_ = reader.AwaitRoom() // once the client has left, the log alone has the output
 	}
@@ -81,8 +81,8 @@ func (o *output) write(stderr bool, data []byte) (reader *duplex.End) {
 	return reader
 }
 
-// remark puts a line of allot's own on the task's stderr.
-func (o *output) remark(text string) {
+// printNote puts a line of allot's own on the task's stderr.
+func (o *output) printNote(text string) {
 	line := []byte("allot: " + text + "\n")
 	if o.file != nil {
 		_, _ = o.file.Write(line) // the result's note has it too
@@ -107,7 +107,7 @@ func (o *output) announced() {
 	o.announcing = false
 }
 
-// printed counts the bytes so far, with any that the spool could not take.
+// printed returns how many bytes have been written so far, with any that the spool could not take.
 func (o *output) printed() int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()

@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// Owner returns the supervisor whose task has the process that a GPU's driver calls
-// pid, or zero. It reports whether the answer is sure.
+// Owner returns the supervisor whose task has a process, or zero. pid is as a GPU's driver gives it,
+// perhaps from another namespace, so Owner also reports whether its answer is sure.
 func Owner(pid int) (id ID, sure bool) {
 	if foreignPids() && !usesDriver(pid) {
 		return 0, false
@@ -20,7 +20,7 @@ func Owner(pid int) (id ID, sure bool) {
 		if !exists {
 			return 0, false
 		}
-		// A process that has shed the mark still descends from its supervisor.
+		// A process that has changed its own mark still descends from one that has it.
 		if id := markOf(pid); id != 0 {
 			return id, true
 		}
@@ -29,7 +29,7 @@ func Owner(pid int) (id ID, sure bool) {
 	return 0, true
 }
 
-// maxDepth ends a walk that reused pids have made a loop of.
+// maxDepth ends a walk up the parents that has become a loop because pids were reused.
 const maxDepth = 256
 
 func markOf(pid int) ID {
@@ -45,8 +45,8 @@ func markOf(pid int) ID {
 
 const amdDriver = "/dev/kfd"
 
-// foreignPids reports whether a GPU's driver may give pids of another namespace,
-// which here are other processes' or nobody's.
+// foreignPids reports whether a GPU's driver may give pids of another namespace. In this one they would
+// name other processes, or none.
 var foreignPids = sync.OnceValue(func() bool {
 	const firstNamespace = 0xEFFFFFFC // PROC_PID_INIT_INO
 	var driver, namespace syscall.Stat_t

@@ -11,17 +11,18 @@ import (
 )
 
 const (
-	// orderlyPause bounds the wait for parents to stop, well within the server's margin.
+	// orderlyPause bounds the wait for parents to stop before their children. It is well within the margin
+	// that the server leaves after a lease.
 	orderlyPause = 400 * time.Millisecond
 	// wakeFor is how long after a pause a process that stops itself is woken again.
 	wakeFor = 5 * time.Second
-	// maxAftermath bounds the time after a pause in which a failure is put down to it.
+	// maxAftermath bounds the time after a pause in which a failure is blamed on the pause.
 	maxAftermath = 5 * time.Minute
 )
 
 func (a *attempt) paused() bool { return !a.pausedAt.IsZero() }
 
-// runTime is the attempt's age without its pauses. It is what the time limit counts.
+// runTime returns the attempt's age without its pauses, which is what the time limit counts.
 func (a *attempt) runTime() time.Duration {
 	if a.paused() {
 		return a.pausedAt.Sub(a.began) - a.pausedFor
@@ -35,7 +36,7 @@ func (a *attempt) pause() {
 	if !a.paused() {
 		stopParentsFirst()
 		a.pausedAt = time.Now()
-		a.output.remark("paused, since its node has lost touch with the server")
+		a.output.printNote("paused, since its node has lost touch with the server")
 	}
 	halt(isChild, target)
 }
@@ -75,9 +76,9 @@ func continueChildrenFirst(chosen func(process) bool) {
 	}
 }
 
-// resume ends a pause, unless the attempt is to be killed as it is. It is called again
-// and again while the lease lasts, since a wrapper such as script or sudo stops itself when
-// it reads that its child had stopped.
+// resume ends a pause, unless the attempt is to be killed without running again. It is called
+// repeatedly while the lease lasts, since a wrapper such as script or sudo stops itself when it learns
+// that its child had stopped.
 func (a *attempt) resume() {
 	if !a.paused() && time.Since(a.resumedAt) < wakeFor {
 		continueChildrenFirst(process.stopped)
@@ -88,8 +89,8 @@ func (a *attempt) resume() {
 	pause := time.Since(a.pausedAt)
 	a.pausedAt, a.pausedFor = time.Time{}, a.pausedFor+pause
 	a.resumedAt = time.Now()
-	a.excuseFor(a.pausedFor)
-	a.output.remark("going on after a pause of " + job.FormatDuration(pause.Round(time.Second)))
+	a.blamePauseFor(a.pausedFor)
+	a.output.printNote("going on after a pause of " + job.FormatDuration(pause.Round(time.Second)))
 	continueChildrenFirst(func(process) bool { return true })
 	if a.killer == nil {
 		a.watchLimit()
@@ -99,13 +100,13 @@ func (a *attempt) resume() {
 	a.alarm.Reset(0)
 }
 
-// excuseFor has a failure within that time from now put down to a pause.
-func (a *attempt) excuseFor(aftermath time.Duration) {
-	a.excusedUntil = time.Now().Add(min(aftermath, maxAftermath))
+// blamePauseFor has any failure within that time from now blamed on a pause.
+func (a *attempt) blamePauseFor(aftermath time.Duration) {
+	a.blamePauseUntil = time.Now().Add(min(aftermath, maxAftermath))
 }
 
-// failedOfPause reports whether the attempt has failed so soon after a pause that the pause
-// is the likely cause. The task's own timeouts and those of its peers do not stand still.
+// failedOfPause reports whether the attempt has failed so soon after a pause that the pause is the
+// likely cause. The task's own timeouts, and those of its peers, keep running during a pause.
 func (a *attempt) failedOfPause() bool {
-	return a.result.GetExitCode() != 0 && time.Now().Before(a.excusedUntil)
+	return a.result.GetExitCode() != 0 && time.Now().Before(a.blamePauseUntil)
 }

@@ -80,7 +80,7 @@ func TestFailureJustAfterAPauseIsNotTheTasks(t *testing.T) {
 		resumedAgo time.Duration
 		want       wire.Ending
 	}{{124, 0, wire.Ending_ENDING_ABANDONED}, {0, 0, exited}, {124, time.Hour, exited}} {
-		a := &attempt{excusedUntil: time.Now().Add(maxAftermath - c.resumedAgo), result: &wire.Result{ExitCode: &c.code}}
+		a := &attempt{blamePauseUntil: time.Now().Add(maxAftermath - c.resumedAgo), result: &wire.Result{ExitCode: &c.code}}
 		if got, _ := a.ownEnding(); got != c.want {
 			t.Errorf("%+v: it is %v", c, got)
 		}
@@ -100,7 +100,7 @@ func TestGangMemberBesideAServerThatIsDownIsExcusedOnceOthersArePaused(t *testin
 		s.attempt = &attempt{gang: c.gang, onDisconnect: job.PauseOnDisconnect, result: &wire.Result{ExitCode: new(int32(1))}}
 		s.enforceLease()
 		if s.attempt.failedOfPause() != c.excused {
-			t.Errorf("%+v: it is excused until %v", c, s.attempt.excusedUntil)
+			t.Errorf("%+v: it is excused until %v", c, s.attempt.blamePauseUntil)
 		}
 	}
 }

@@ -22,7 +22,8 @@ func sparePids() {
 	}
 }
 
-// pidsPerAttempt is the limit of an attempt's cgroup, which leaves its neighbours a quarter.
+// pidsPerAttempt returns the limit on pids for an attempt's cgroup. It leaves a quarter of the node's
+// pids to the other attempts.
 func pidsPerAttempt() int64 {
 	most := headroom.NewGauge().PidLimit()
 	return most - most/4

@@ -88,7 +88,7 @@ func (t *tree) keepOutputsOpen() {
 		for _, fd := range []int{unix.Stdout, unix.Stderr} {
 			link := descriptorLink(p.pid, fd)
 			if pipe, _ := pipeAt(link); pipe.anonymous() && !kept[pipe] && t.reads(pipe) {
-				if end, err := openPipe(link, pipe); err == nil { // or else it has gone
+				if end, err := openPipe(link, pipe); err == nil { // otherwise the process has gone
 					kept[pipe] = true
 					go standInForReader(end, pipe)
 				}

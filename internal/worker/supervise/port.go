@@ -15,8 +15,8 @@ const (
 	lastPort  = 29999
 )
 
-// reservePort chooses a port that is free now. No other supervisor on this host,
-// whoever runs it, will choose it until the reservation is closed.
+// reservePort chooses a port that is free now. No other supervisor on this host, of any user, will
+// choose it until the reservation is closed.
 func reservePort() (port int32, reservation *os.File, err error) {
 	var low, high int
 	if text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"); err == nil {

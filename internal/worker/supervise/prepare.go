@@ -17,7 +17,7 @@ func (a *attempt) prepare(message *wire.Launch, user identity, facts launch.Supe
 	}
 	if rendezvous := message.Rendezvous; rendezvous != nil {
 		if rendezvous.Port == 0 {
-			a.port, a.held, err = reservePort()
+			a.port, a.reservation, err = reservePort()
 			if err != nil {
 				return err
 			}
@@ -25,14 +25,15 @@ func (a *attempt) prepare(message *wire.Launch, user identity, facts launch.Supe
 		facts.Port = cmp.Or(rendezvous.Port, a.port)
 	}
 	facts.ReservePort = func() (port int32, err error) {
-		port, a.held, err = reservePort()
+		port, a.reservation, err = reservePort()
 		return port, err
 	}
 	return user.do(func() error { return facts.Complete(message) })
 }
 
-// prepareDir makes up to the last toMake folders of dir, and checks that it can be entered.
-// Those above must be there, or results could go to a node that lacks the shared disk.
+// prepareDir makes up to the last toMake folders of dir, and checks that dir can be entered. The
+// folders above those must exist. Otherwise a node that lacks the shared disk would keep the results on
+// its own.
 func prepareDir(dir string, toMake int) error {
 	if toMake > 0 {
 		above := dir

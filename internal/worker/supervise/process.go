@@ -78,9 +78,8 @@ func descends(pid int) bool {
 // marked reports whether a process bears a supervisor's mark.
 func marked(pid int, id ID) bool { return markOf(pid) == id }
 
-// family calls visit for each process that is a root or descends from one. It
-// begins with the youngest, and does not wait for the whole list, to have a chance
-// against a process that keeps moving to a new pid.
+// family calls visit for each process that is a root or descends from one. It begins with the youngest
+// and visits as it scans, so that it has a chance to catch a process that keeps moving to a new pid.
 func family(root func(process) bool, visit func(process)) error {
 	proc, err := os.Open("/proc")
 	if err != nil {
@@ -90,13 +89,13 @@ func family(root func(process) bool, visit func(process)) error {
 	names, err := proc.Readdirnames(0)
 
 	member := map[int]bool{0: false, os.Getpid(): false}
-	var judge func(pid int) bool
-	judge = func(pid int) bool {
-		if verdict, judged := member[pid]; judged {
-			return verdict
+	var check func(pid int) bool
+	check = func(pid int) bool {
+		if isMember, judged := member[pid]; judged {
+			return isMember
 		}
 		member[pid] = false
-		if p, ok := readProcess(pid); ok && (root(p) || judge(p.parent)) {
+		if p, ok := readProcess(pid); ok && (root(p) || check(p.parent)) {
 			member[pid] = true
 			visit(p)
 		}
@@ -104,7 +103,7 @@ func family(root func(process) bool, visit func(process)) error {
 	}
 	for _, name := range slices.Backward(names) {
 		if pid, err := strconv.Atoi(name); err == nil {
-			judge(pid)
+			check(pid)
 		}
 	}
 	return err

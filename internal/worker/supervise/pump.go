@@ -23,7 +23,7 @@ type pumps struct {
 	running sync.WaitGroup
 }
 
-// pipes returns a stdout and a stderr, which release closes once a process has its own.
+// pipes returns a stdout and a stderr that lead to the sink.
 func (p *pumps) pipes() (stdout, stderr uintptr, release func(), err error) {
 	r, out, err := pipe()
 	if err != nil {
@@ -39,7 +39,7 @@ func (p *pumps) pipes() (stdout, stderr uintptr, release func(), err error) {
 	return uintptr(out), uintptr(diagnostics), func() { unix.Close(out); unix.Close(diagnostics) }, nil
 }
 
-// start takes over a file that does not block.
+// start reads r in the background, and takes over closing it. r must be non-blocking.
 func (p *pumps) start(r *os.File, stderr bool) {
 	p.sources = append(p.sources, r)
 	p.running.Go(func() {
@@ -55,8 +55,8 @@ func (p *pumps) start(r *os.File, stderr bool) {
 	})
 }
 
-// drain takes what a pipe holds without waiting for its end, which may never come:
-// a task can pass its stdout to a stranger, as ssh does to a shared connection.
+// drain takes what a pipe holds without waiting for EOF, which may never come: a task can pass its
+// stdout to an outside process, as ssh does with a shared connection.
 func (p *pumps) drain(r *os.File, stderr bool, buf []byte) {
 	control(r, func(fd int) {
 		for total := 0; total < maxPipe; {
@@ -70,7 +70,7 @@ func (p *pumps) drain(r *os.File, stderr bool, buf []byte) {
 	})
 }
 
-// interrupt has the pumps take what there is, and no more.
+// interrupt has the pumps take what the pipes hold now, and then end.
 func (p *pumps) interrupt() {
 	for _, r := range p.sources {
 		_ = r.SetReadDeadline(time.Unix(1, 0)) // pipes and terminals have deadlines
@@ -85,7 +85,8 @@ func (p *pumps) stop() {
 	p.sources = nil
 }
 
-// control calls f unless the file is closed. Unlike File.Fd, it leaves deadlines working.
+// control calls f with a file's descriptor, unless the file is closed. Unlike File.Fd, it leaves
+// deadlines working.
 func control(file *os.File, f func(fd int)) {
 	if raw, err := file.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })

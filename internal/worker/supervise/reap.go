@@ -8,14 +8,14 @@ import (
 	"github.com/allot/allot/internal/worker/meter"
 )
 
-// exit says that the first process has exited, and whether all the others have.
+// exit says that the task's first process has exited. alone is set if all the others have too.
 type exit struct {
 	code  int32
 	alone bool
 }
 
-// reap waits for every child, orphans included, until there is none.
-func reap(first int, exits chan<- exit, measured *meter.Meter, beside *guests) {
+// reap waits for every child, reparented ones included, until there is none.
+func reap(first int, exits chan<- exit, measured *meter.Meter, execs *execSessions) {
 	var code int32
 	for options := 0; ; {
 		var status unix.WaitStatus
@@ -31,10 +31,10 @@ func reap(first int, exits chan<- exit, measured *meter.Meter, beside *guests) {
 			exits <- exit{code, false}
 			options = 0
 		case pid == first:
-			beside.close()
+			execs.close()
 			code, first, options = exitCode(status), -1, unix.WNOHANG
 		default:
-			beside.reaped(pid, exitCode(status))
+			execs.reaped(pid, exitCode(status))
 		}
 	}
 }

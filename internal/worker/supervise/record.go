@@ -18,7 +18,8 @@ func (f Folder) Record(id ID, attempts []job.AttemptID) error {
 	if err != nil {
 		return err
 	}
-	// Every task pays for this. So it overwrites in place, and Recorded ignores what is left of a longer one.
+	// Every task pays for this write, so it overwrites the file in place. Recorded ignores what is left of
+	// a longer record.
 	file, err := os.OpenFile(f.record(id), os.O_WRONLY|os.O_CREATE, 0o600)
 	if err == nil {
 		_, err = file.Write(append(text, '\n'))

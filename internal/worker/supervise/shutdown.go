@@ -10,37 +10,37 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// A machine that shuts down, systemd as it stops a unit, and Slurm as it ends a job all send
-// SIGTERM to a task and to its supervisor, in any order. A task that exits just before its
-// supervisor has the signal must not pass for one that ended by itself. So its result is held
-// back for a moment, which is the longer the less that costs and the likelier a signal was the cause.
+// A machine that shuts down, systemd as it stops a unit, and Slurm as it ends a job all send SIGTERM to
+// a task and to its supervisor, in any order. A task that exits just before its supervisor has the
+// signal must not be reported as having ended by itself. So its result is delayed for a moment. The
+// delay is longer where it costs less, and where a signal is the likelier cause.
 const (
-	holdPerAge    = 100 // a hundredth of the attempt's age
-	maxHold       = time.Second
-	signalledHold = 500 * time.Millisecond
+	delayPerAge    = 100 // a hundredth of the attempt's age
+	maxDelay       = time.Second
+	signalledDelay = 500 * time.Millisecond
 	// Nobody waits for the result without a worker, and a shutdown stops the worker first.
-	unattendedHold = 3 * time.Second
+	workerlessDelay = 3 * time.Second
 )
 
 const terminatedNote = "its supervisor got SIGTERM, as when the machine shuts down"
 
-// holdFor returns how long to hold back the result of an attempt that has ended by itself.
-func (s *supervisor) holdFor(a *attempt) time.Duration {
+// resultDelay returns how long to delay the result of an attempt that has ended by itself.
+func (s *supervisor) resultDelay(a *attempt) time.Duration {
 	age := time.Since(a.began)
-	hold := min(age/holdPerAge, maxHold)
+	delay := min(age/delayPerAge, maxDelay)
 	switch killedBy := unix.Signal(a.result.GetExitCode() - 128); {
 	case a.pid == 0:
 		return 0
 	case s.worker == nil:
-		return unattendedHold
+		return workerlessDelay
 	case killedBy == unix.SIGTERM, killedBy == unix.SIGKILL, killedBy == unix.SIGHUP:
-		return max(hold, signalledHold)
+		return max(delay, signalledDelay)
 	case a.catchesTerm:
-		return max(hold, min(age, signalledHold))
-	case age < firstLook:
+		return max(delay, min(age, signalledDelay))
+	case age < firstSample:
 		return 0
 	}
-	return hold
+	return delay
 }
 
 // noteHandler finds out whether the first process could exit on SIGTERM with a code of its choice.
@@ -51,26 +51,27 @@ func (a *attempt) noteHandler() {
 	}
 }
 
-// hold keeps back the result of the attempt that has just been closed, if it is in doubt.
-func (s *supervisor) hold(a *attempt, ended *wire.Ended) {
-	s.held = ended
-	if hold := s.holdFor(a); hold > 0 && ended.Result.Ending == wire.Ending_ENDING_EXITED && !s.leaving {
-		s.holdOver = time.After(hold)
+// delayResult publishes the result of the attempt that has just been closed, after a delay if a
+// shutdown may have caused it.
+func (s *supervisor) delayResult(a *attempt, ended *wire.Ended) {
+	s.delayed = ended
+	if delay := s.resultDelay(a); delay > 0 && ended.Result.Ending == wire.Ending_ENDING_EXITED && !s.leaving {
+		s.delayOver = time.After(delay)
 	} else {
 		s.publish()
 	}
 }
 
-// publish reports the result that is held, if there is one.
+// publish reports the delayed result, if there is one.
 func (s *supervisor) publish() {
-	ended := s.held
+	ended := s.delayed
 	if ended == nil {
 		return
 	}
 	if result := ended.Result; result.Ending == wire.Ending_ENDING_EXITED && (s.terminated || s.termPending()) {
 		result.Ending, result.Note = wire.Ending_ENDING_ABANDONED, terminatedNote
 	}
-	s.held, s.holdOver = nil, nil
+	s.delayed, s.delayOver = nil, nil
 	s.ended = append(s.ended, ended)
 	s.tell(&wire.Status{Ended: []*wire.Ended{ended}})
 }

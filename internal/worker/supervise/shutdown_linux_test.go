@@ -47,8 +47,8 @@ func TestResultWithoutAWorkerWaitsForALateSIGTERM(t *testing.T) {
 	expect.Eventually(t, "the task is reaped", func() bool { return unix.Kill(task, 0) != nil })
 	expect.OK(t, unix.Kill(r.pid, unix.SIGTERM))
 	r.awaitExit()
-	remains, _ := r.folder.Remains(r.link.ID)
-	r.want(remains.Ended[0].Result, wire.Ending_ENDING_ABANDONED, 0)
+	saved, _ := r.folder.SavedResults(r.link.ID)
+	r.want(saved.Ended[0].Result, wire.Ending_ENDING_ABANDONED, 0)
 }
 
 func TestTaskThatIsSignalledAloneEndsByItself(t *testing.T) {

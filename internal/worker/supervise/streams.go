@@ -20,8 +20,8 @@ import (
 const (
 	// maxStreams bounds the commands and connections of one attempt, and so a supervisor's memory.
 	maxStreams = 128
-	// lastWords is how long streams may delay the result of an attempt whose processes are gone.
-	lastWords = 2 * time.Second
+	// streamWait is how long streams may delay the result of an attempt whose processes are gone.
+	streamWait = 2 * time.Second
 	// dialTime bounds the wait for a port whose backlog is full.
 	dialTime = 10 * time.Second
 )
@@ -30,23 +30,23 @@ var errEnded = duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_ENDED, Mes
 
 // streams are what clients have open to one attempt.
 type streams struct {
-	console *console // nil unless the task is interactive
-	outlet  *outlet  // nil unless it is piped
-	guests  guests
+	console *console     // nil unless the task is interactive
+	piped   *pipedStream // nil unless it is piped
+	execs   execSessions
 
-	settled chan struct{} // set once the processes are gone, and closed once the streams are too
-	hurry   func()        // set with settled
+	settled chan struct{} // set once the processes are gone, and closed once the streams have ended too
+	hurry   func()        // limits the wait for the console's client; set together with settled
 	hurried bool
 
 	mu    sync.Mutex
-	named map[string]*duplex.End // but for the console's
+	named map[string]*duplex.End // the exec sessions and the connections to ports
 }
 
 // connect serves a worker's connection for a stream.
 func (s *supervisor) connect(opening *wire.Opening, link duplex.Link) {
 	a := s.attempt
 	if a == nil || a.id != opening.GetStream().GetAttempt() {
-		link.Close() // it has ended or is on its way, and the server knows which
+		link.Close() // the attempt has ended or has not begun, and the server knows which
 		return
 	}
 	end, err := a.open(opening)
@@ -65,8 +65,8 @@ func (s *supervisor) connect(opening *wire.Opening, link duplex.Link) {
 func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
 	s, wanted := &a.streams, opening.Stream
 	if wanted.Command == nil && wanted.Port == 0 {
-		if s.outlet != nil {
-			return s.outlet.open(wanted)
+		if s.piped != nil {
+			return s.piped.open(wanted)
 		}
 		if s.console == nil {
 			return nil, errors.New("the task was started without -i, so it has no stdin to attach to")
@@ -90,22 +90,22 @@ func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
 		s.named = map[string]*duplex.End{}
 	}
 	s.named[wanted.Stream] = end
-	go s.keep(wanted.Stream, end, opening.Patience.AsDuration())
+	go s.expire(wanted.Stream, end, opening.Patience.AsDuration())
 	if wanted.Command != nil {
-		a.host(wanted.Command, end)
+		a.exec(wanted.Command, end)
 	} else {
 		go forward(a.command.user, uint16(wanted.Port), end)
 	}
 	return end, nil
 }
 
-// keep forgets a stream once it is closed, and closes it if its client stays away.
-func (s *streams) keep(name string, end *duplex.End, patience time.Duration) {
+// expire closes a stream if its client stays away for too long, and forgets it once it is closed.
+func (s *streams) expire(name string, end *duplex.End, limit time.Duration) {
 	for end.Err() == nil {
 		select {
 		case <-end.Done():
-		case <-time.After(patience - end.Unlinked()):
-			if end.Unlinked() >= patience {
+		case <-time.After(limit - end.Unlinked()):
+			if end.Unlinked() >= limit {
 				end.Close(duplex.HangUp{})
 			}
 		}
@@ -115,7 +115,8 @@ func (s *streams) keep(name string, end *duplex.End, patience time.Duration) {
 	delete(s.named, name)
 }
 
-// forward joins end to a port on this host's loopback. The socket is the user's, for services and firewalls that ask.
+// forward connects end to a port on this host's loopback. The socket belongs to the task's user, since
+// some services and firewalls check that.
 func forward(user identity, port uint16, end *duplex.End) {
 	var conn net.Conn
 	if err := user.do(func() (err error) {
@@ -133,22 +134,22 @@ func forward(user identity, port uint16, end *duplex.End) {
 	_ = end.Bridge(conn.(*net.TCPConn)) // the client sees what went wrong
 }
 
-// hangUpShells helps SIGTERM along, as an attempt is ended.
+// hangUpShells sends SIGHUP to the attempt's interactive shells, which ignore SIGTERM.
 func (a *attempt) hangUpShells() {
 	if c := a.streams.console; c != nil && c.input.slave != nil && a.result.ExitCode == nil {
 		hangUpShell(a.pid)
 	}
-	a.streams.guests.each(func(g *guest) {
-		if g.input.slave != nil {
-			hangUpShell(g.pid)
+	a.streams.execs.each(func(session *execSession) {
+		if session.input.slave != nil {
+			hangUpShell(session.pid)
 		}
 	})
 }
 
 // hasten limits the wait for the client that reads the output, since the attempt has been told to end.
 func (s *streams) hasten() {
-	if s.outlet != nil {
-		s.outlet.hurried.Store(true)
+	if s.piped != nil {
+		s.piped.hurried.Store(true)
 	}
 	s.hurried = true
 	if s.hurry != nil {
@@ -156,11 +157,11 @@ func (s *streams) hasten() {
 	}
 }
 
-// settle lets the streams deliver their rest, once the attempt's processes are gone.
-// It reports whether there is none to wait for; otherwise streams.settled says when.
+// settle lets the streams deliver their remaining data, once the attempt's processes are gone. It
+// reports true if there is nothing to wait for. Otherwise streams.settled is closed when they are done.
 //
-// The console's client is waited for like the reader of a pipe, up to the time limit.
-// One that is away is not, if it can have the rest from the log.
+// The console's client is waited for like the reader of a pipe, up to the time limit. A client that is
+// away is not waited for if it can read the rest from the log.
 func (a *attempt) settle() bool {
 	s := &a.streams
 	s.mu.Lock()
@@ -168,15 +169,15 @@ func (a *attempt) settle() bool {
 	s.mu.Unlock()
 	deadline := a.began.Add(cmp.Or(a.limit, job.MaxDuration))
 	var flush func()
-	if s.outlet != nil {
-		flush = s.outlet.drain(a.logged, deadline)
+	if s.piped != nil {
+		flush = s.piped.drain(a.logged, deadline)
 	}
 	if flush == nil && s.console == nil && len(others) == 0 {
 		return true
 	}
 	a.alarm.Stop()
 	closeSoon := func(ends ...*duplex.End) {
-		time.AfterFunc(lastWords, func() {
+		time.AfterFunc(streamWait, func() {
 			for _, end := range ends {
 				end.Close(errEnded)
 			}
@@ -210,8 +211,8 @@ func (a *attempt) settle() bool {
 }
 
 func (s *streams) close() {
-	if s.outlet != nil {
-		s.outlet.end.Close(errEnded)
+	if s.piped != nil {
+		s.piped.end.Close(errEnded)
 	}
 	if c := s.console; c != nil {
 		c.end.Close(errEnded)

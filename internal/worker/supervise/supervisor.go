@@ -17,28 +17,31 @@ import (
 )
 
 // supervisor is the state of a supervisor process. It belongs to the goroutine in run.
+//
+// nextWorker is set only while worker is, and workerTimeout only while worker is not. A result goes
+// from attempt to delayed and then to ended, where it stays until the worker says to forget it.
 type supervisor struct {
 	folder Folder
 	id     ID
 	terms  *wire.Terms
 
-	worker     *conn            // nil without one
-	heir       *conn            // the next worker, while the last is still being read
-	former     *conn            // the last worker, who may be waiting to see this process exit
-	orphaned   <-chan time.Time // set without a worker, and fires after a lease
-	orphanedAt time.Time        // when the last worker went
-	leaving    bool             // exit as soon as there is no attempt
-	terminated bool             // it has had SIGTERM
+	worker        *conn            // nil while it has no worker
+	nextWorker    *conn            // a worker that waits to adopt it, while the last one's messages are still being read
+	lastWorker    *conn            // the worker that has just gone, which may be waiting to see this process exit
+	workerTimeout <-chan time.Time // fires a lease after the worker has gone
+	workerLostAt  time.Time        // when the last worker went
+	leaving       bool             // exit as soon as there is no attempt
+	terminated    bool             // it has had SIGTERM
 
 	lease   lease
-	cages   *cages
+	cgroups *cgroups
 	deadman deadman
 	attempt *attempt // nil when idle
 	ended   []*wire.Ended
 	barrier barrier
 
-	held     *wire.Ended // the last result, until it is clear that no shutdown caused it
-	holdOver <-chan time.Time
+	delayed   *wire.Ended // the last result, until it is clear that no shutdown caused it
+	delayOver <-chan time.Time
 
 	directives chan directive // closed at the end of the worker's connection
 	requests   chan request
@@ -61,7 +64,7 @@ func newSupervisor(folder Folder, id ID) *supervisor {
 		folder:    folder,
 		id:        id,
 		lease:     lease{alarm: stoppedTimer()},
-		cages:     newCages(folder, id),
+		cgroups:   newCgroups(folder, id),
 		requests:  make(chan request),
 		hangUps:   make(chan *conn),
 		terminate: make(chan os.Signal, 1),
@@ -71,15 +74,15 @@ func newSupervisor(folder Folder, id ID) *supervisor {
 func (s *supervisor) run() error {
 	for {
 		s.step()
-		if s.attempt == nil && (s.worker == nil && s.held == nil || s.leaving) {
+		if s.attempt == nil && (s.worker == nil && s.delayed == nil || s.leaving) {
 			// On a full disk the results stay here, for a worker that comes within the lease.
 			if err := s.leave(); err == nil || s.leaving {
 				return err
 			}
 		}
-		if s.former != nil {
-			s.former.close()
-			s.former = nil
+		if s.lastWorker != nil {
+			s.lastWorker.close()
+			s.lastWorker = nil
 		}
 	}
 }
@@ -89,23 +92,23 @@ func (s *supervisor) step() {
 	var (
 		exits            <-chan exit
 		alarm, outputDue <-chan time.Time
-		looked           <-chan look
+		sampled          <-chan sample
 		settled          <-chan struct{}
 	)
 	a := s.attempt
 	if a != nil {
-		exits, alarm, outputDue, looked = a.exits, a.alarm.C, a.output.due.C, a.limits.looked
+		exits, alarm, outputDue, sampled = a.exits, a.alarm.C, a.output.due.C, a.limits.sampled
 		settled = a.streams.settled
 	}
 	select {
 	case d, connected := <-s.directives:
 		if connected {
-			s.obey(d)
+			s.handleDirective(d)
 		} else {
 			s.loseWorker()
 		}
 	case r := <-s.requests:
-		s.admit(r)
+		s.handleRequest(r)
 	case client := <-s.hangUps:
 		s.relay(s.barrier.hangUp(client))
 	case e := <-exits:
@@ -119,10 +122,10 @@ func (s *supervisor) step() {
 		if trouble := a.wake(); trouble != "" {
 			s.tell(&wire.Status{Running: a.id, Trouble: trouble})
 		}
-	case look := <-looked:
-		s.deadman.cover(look.groups...)
+	case sample := <-sampled:
+		s.deadman.cover(sample.groups...)
 		a.noteHandler()
-		s.report(a.review(look.cost))
+		s.report(a.enforceLimits(sample.cost))
 	case <-outputDue:
 		a.output.announced()
 		if s.worker != nil && !s.worker.backedUp() {
@@ -132,17 +135,17 @@ func (s *supervisor) step() {
 		}
 	case <-s.lease.alarm.C:
 		s.enforceLease()
-	case <-s.orphaned:
+	case <-s.workerTimeout:
 		s.leaving = true
 		s.abandon(fmt.Sprintf("its worker was away for %v", s.terms.GetLease().AsDuration()))
 	case <-s.terminate:
 		s.handleTerm()
-	case <-s.holdOver:
+	case <-s.delayOver:
 		s.publish()
 	}
 }
 
-func (s *supervisor) obey(d directive) {
+func (s *supervisor) handleDirective(d directive) {
 	if d.LeaseEnd != nil {
 		s.lease.granted = d.LeaseEnd.AsDuration()
 		s.lease.end = s.lease.granted
@@ -187,7 +190,7 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 		s.tell(&wire.Status{Running: a.id, Port: a.port})
 	}
 	if limits := order.GetLaunch().GetLimits(); limits.GetMemoryMib() > 0 || limits.GetGpuMemoryMib() > 0 {
-		s.report(a.use()) // how they are held; the others wait for a look, which a brief task never gets
+		s.report(a.use()) // tells how the limits are enforced; other tasks report at their first sample
 	}
 }
 
@@ -204,14 +207,14 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 	case user.credential == nil:
 		facts.Address = address{a.id, s.folder.socket(s.id)}.String()
 	case a.gang:
-		a.door, err = openDoor(int(user.credential.Uid))
+		a.listener, err = listenForBarrier(int(user.credential.Uid))
 		if err != nil {
 			return err
 		}
-		go a.door.serve(func(c *conn, call *wire.BarrierCall) { s.attend(request{&wire.Request{Call: call}, c}) })
-		facts.Address = address{a.id, a.door.Addr().String()}.String()
+		go a.listener.serve(func(c *conn, call *wire.BarrierCall) { s.dispatch(request{&wire.Request{Call: call}, c}) })
+		facts.Address = address{a.id, a.listener.Addr().String()}.String()
 	}
-	a.limits.cage, err = s.cages.take(a.limits.asked)
+	a.limits.cgroup, err = s.cgroups.take(a.limits.asked)
 	if err != nil {
 		return BlameNode(err)
 	}
@@ -220,15 +223,15 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 
 // finish reports the attempt, whose processes are all gone.
 func (s *supervisor) finish() {
-	if pristine := s.attempt.account(); !pristine {
-		s.cages.discard()
+	if reusable := s.attempt.completeResult(); !reusable {
+		s.cgroups.discard()
 	}
 	a := s.attempt
 	ended := a.close()
 	s.attempt = nil
 	s.deadman.cover()
 	s.barrier.close()
-	s.hold(a, ended)
+	s.delayResult(a, ended)
 }
 
 func (s *supervisor) abandon(why string) {
@@ -237,7 +240,8 @@ func (s *supervisor) abandon(why string) {
 	}
 }
 
-// tell drops the status if there is no worker. The next one gets a full status.
+// tell sends a status to the worker. Without a worker it drops the status, since the next worker gets a
+// full one.
 func (s *supervisor) tell(status *wire.Status) {
 	if s.worker != nil {
 		s.worker.send(status)
@@ -265,7 +269,7 @@ func (s *supervisor) serve(c *conn) {
 
 	directives := make(chan directive)
 	s.worker, s.directives = c, directives
-	s.heir, s.orphaned, s.leaving = nil, nil, s.terminated
+	s.nextWorker, s.workerTimeout, s.leaving = nil, nil, s.terminated
 	go func() {
 		defer close(directives)
 		for {
@@ -286,41 +290,41 @@ func (s *supervisor) loseWorker() {
 	s.directives = nil
 	switch {
 	case s.terms.GetEphemeral():
-		// The connection stays open, so that its end tells a worker that all is over.
+		// The connection stays open until this process exits, which is how a worker learns that it has.
 		s.leaving = true
 		if a := s.attempt; a != nil {
 			a.amend(&wire.Order{Grace: durationpb.New(0)})
 		}
-	case s.heir != nil:
+	case s.nextWorker != nil:
 		s.worker.close()
-		s.serve(s.heir)
+		s.serve(s.nextWorker)
 	default:
-		s.former, s.worker = s.worker, nil
-		s.orphanedAt, s.orphaned = time.Now(), time.After(s.terms.GetLease().AsDuration())
+		s.lastWorker, s.worker = s.worker, nil
+		s.workerLostAt, s.workerTimeout = time.Now(), time.After(s.terms.GetLease().AsDuration())
 	}
 }
 
 // leave puts the results on disk, and then removes the socket.
 func (s *supervisor) leave() error {
 	s.publish()
-	s.cages.discard()
+	s.cgroups.discard()
 	if len(s.ended) > 0 && !s.terms.GetEphemeral() {
-		if err := s.folder.leave(s.id, s.ended); err != nil {
+		if err := s.folder.saveResults(s.id, s.ended); err != nil {
 			return fmt.Errorf("leaving results: %w", err)
 		}
 	}
-	return errors.Join(os.RemoveAll(s.folder.cages(s.id)), os.RemoveAll(s.folder.record(s.id)), os.RemoveAll(s.folder.socket(s.id)))
+	return errors.Join(os.RemoveAll(s.folder.cgroupsFile(s.id)), os.RemoveAll(s.folder.record(s.id)), os.RemoveAll(s.folder.socket(s.id)))
 }
 
-func (s *supervisor) admit(r request) {
+func (s *supervisor) handleRequest(r request) {
 	switch a := s.attempt; {
 	case r.Adopt && s.worker == nil:
 		s.serve(r.from)
 	case r.Adopt:
-		if s.heir != nil {
-			s.heir.close() // workers take turns, so this one has died
+		if s.nextWorker != nil {
+			s.nextWorker.close() // only one worker runs at a time, so the one that was waiting has died
 		}
-		s.heir = r.from
+		s.nextWorker = r.from
 	case r.Opening != nil:
 		s.connect(r.Opening, newFrames(r.from))
 	case a == nil || r.Call.GetAttempt() != a.id:
@@ -341,21 +345,22 @@ func (s *supervisor) accept(listener net.Listener) {
 			time.Sleep(time.Second) // out of descriptors, for now
 			continue
 		}
-		go s.greet(newConn(socket))
+		go s.authenticate(newConn(socket))
 	}
 }
 
-func (s *supervisor) greet(c *conn) {
+func (s *supervisor) authenticate(c *conn) {
 	r := request{new(wire.Request), c}
 	if peer, err := unixsock.Peer(c.socket); err != nil || peer.UID != os.Geteuid() || c.receive(r.Request) != nil {
 		c.close()
 		return
 	}
-	s.attend(r)
+	s.dispatch(r)
 }
 
-// attend passes a request on and, if it is a task's, returns once that has hung up.
-func (s *supervisor) attend(r request) {
+// dispatch passes a request to the main loop. For a task's request, it returns once the task has hung
+// up.
+func (s *supervisor) dispatch(r request) {
 	s.requests <- r
 	if !r.Adopt && r.Opening == nil {
 		_ = r.from.receive(new(wire.Request)) // a task says no more, so this waits for it to go

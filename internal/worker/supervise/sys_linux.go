@@ -14,14 +14,15 @@ import (
 	"github.com/allot/allot/internal/worker/cgroup"
 )
 
-// While a supervisor forks, Go's monitor thread wakes every few microseconds, which
-// on a busy machine costs as much as the fork. Slack on its timers calms it.
+// While a supervisor forks, Go's monitor thread wakes every few microseconds, which on a busy machine
+// costs as much as the fork. Timer slack makes it wake less often.
 const (
 	supervisorSlack = time.Millisecond
 	usualSlack      = 50 * time.Microsecond
 )
 
-// setSlack applies to the calling thread, and to what it starts from now on.
+// setSlack sets the timer slack of the calling thread, and of the threads and processes that it starts
+// from now on.
 func setSlack(slack time.Duration) {
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) // only speed depends on it
 }
@@ -47,7 +48,7 @@ func becomeSupervisor(id ID) error {
 }
 
 // forkExec starts a process that dies if the supervisor does.
-func forkExec(path string, args []string, attr syscall.ProcAttr, credential *syscall.Credential, cage *cgroup.Group) (pid int, err error) {
+func forkExec(path string, args []string, attr syscall.ProcAttr, credential *syscall.Credential, group *cgroup.Group) (pid int, err error) {
 	// The child inherits the slack and the signal mask of the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -56,12 +57,12 @@ func forkExec(path string, args []string, attr syscall.ProcAttr, credential *sys
 		return 0, err
 	}
 	attr.Sys.Pdeathsig, attr.Sys.Credential = unix.SIGKILL, credential
-	return cage.ForkExec(path, args, &attr)
+	return group.ForkExec(path, args, &attr)
 }
 
-// assume gives the calling thread alone, which must be locked, a user's effective
-// ids, and so takes root's powers from it. The real ids stay, so that the user
-// cannot signal it.
+// assume gives the calling thread, which must be locked, a user's effective ids, and so takes root's
+// powers from it. Other threads are unaffected. The real ids stay, so that the user cannot signal the
+// process.
 func assume(user *syscall.Credential) (restore func(), err error) {
 	uid, gid := unix.Geteuid(), unix.Getegid()
 	groups, err := unix.Getgroups()
@@ -72,12 +73,12 @@ func assume(user *syscall.Credential) (restore func(), err error) {
 	for i, id := range user.Groups {
 		theirs[i] = int(id)
 	}
-	if err := unix.Setgroups(theirs); err != nil { // unlike package syscall's, it is for one thread
+	if err := unix.Setgroups(theirs); err != nil { // unlike syscall.Setgroups, this affects only one thread
 		return nil, os.NewSyscallError("setgroups", err)
 	}
 	restore = func() {
 		if err := errors.Join(setEffective(unix.SYS_SETRESUID, uid), setEffective(unix.SYS_SETRESGID, gid), unix.Setgroups(groups)); err != nil {
-			panic(err) // to go on would be to run as who knows whom
+			panic(err) // it is unsafe to go on with unknown rights
 		}
 	}
 	err = errors.Join(setEffective(unix.SYS_SETRESGID, int(user.Gid)), setEffective(unix.SYS_SETRESUID, int(user.Uid)))
@@ -121,7 +122,7 @@ func killingPipe() (ends [2]int, err error) {
 		return ends, os.NewSyscallError("pipe", err)
 	}
 	for _, fd := range ends {
-		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1) // the least, since all of a user's pipes have a budget
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1) // the smallest size, since all of a user's pipes share a budget
 		_, signalErr := unix.FcntlInt(uintptr(fd), unix.F_SETSIG, int(unix.SIGKILL))
 		_, flagErr := unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_ASYNC)
 		err = errors.Join(err, signalErr, flagErr)
@@ -154,7 +155,8 @@ func bind(family int, address unix.Sockaddr) (*os.File, error) {
 	return os.NewFile(uintptr(fd), "socket"), nil
 }
 
-// isFIFO asks only the kernel's cache, so that a hung mount cannot hold it up.
+// isFIFO reports whether path is a named pipe. It asks only the kernel's cache, so that a hung mount
+// cannot block it.
 func isFIFO(path string) bool {
 	var stat unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat)

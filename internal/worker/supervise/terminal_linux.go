@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openPseudoTerminal returns a master that has deadlines, which the usual libraries' lack.
+// openPseudoTerminal opens a terminal whose master supports deadlines, which those of the usual
+// libraries do not.
 func openPseudoTerminal() (master, slave *os.File, err error) {
 	master, err = os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	if err != nil {

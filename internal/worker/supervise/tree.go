@@ -11,17 +11,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// tree is one look at a task's living processes. It tells the parts that they play,
-// which decide who is signalled when.
+// tree is the living processes of a task at one moment. It tells the parts that they play, which decide
+// when each is signalled.
 type tree struct {
 	all      []process // parents before their children
 	children map[int][]process
-	ends     map[pipeEnd][]int // who has each open; nil until a pipe is asked about
+	ends     map[pipeEnd][]int // the processes that have each end open; nil until a pipe is asked about
 }
 
 func readTree() *tree {
 	t := &tree{children: map[int][]process{}}
-	_ = family(isChild, func(p process) { // a failure that lasts is reported with SIGKILL
+	_ = family(isChild, func(p process) { // a lasting failure is reported when SIGKILL is due
 		if !p.dead() {
 			t.all = append(t.all, p)
 			t.children[p.parent] = append(t.children[p.parent], p)
@@ -39,12 +39,10 @@ func (t *tree) within(pid, top int) bool {
 	return pid == top || slices.ContainsFunc(t.children[top], func(child process) bool { return t.within(pid, child.pid) })
 }
 
-// ranks returns the children of a launcher that must not get a signal before they do,
-// and nothing for any other process.
-//
-// torchrun and timeout pass SIGTERM on to whole process groups, which ends a trainer's
-// data loaders under it. The death of torch.multiprocessing.spawn's caller sends SIGINT
-// to its ranks.
+// ranks returns the children of p if p is a launcher that must not get a signal before they do, and
+// otherwise nothing. torchrun and timeout pass SIGTERM on to whole process groups, which kills a
+// trainer's data loaders while it saves. When the caller of torch.multiprocessing.spawn dies, its ranks
+// get SIGINT.
 func (t *tree) ranks(p process) []process {
 	children := t.children[p.pid]
 	switch {
@@ -61,7 +59,7 @@ func (t *tree) ranks(p process) []process {
 	})
 }
 
-// wrapsLauncher reports whether p is a shell, or has one child alone, with a launcher below it.
+// wrapsLauncher reports whether p has a launcher below it, and is a shell or has only one child.
 func (t *tree) wrapsLauncher(p process) bool {
 	children := t.children[p.pid]
 	if len(children) == 0 || len(children) > 1 && !p.isShell() {
@@ -72,14 +70,16 @@ func (t *tree) wrapsLauncher(p process) bool {
 
 var shells = []string{"sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "ksh93", "mksh"}
 
-// isShell goes by the program, since a script's process bears the script's name.
+// isShell reports whether p runs a shell. It checks the executable, since a script's process has the
+// script's name.
 func (p process) isShell() bool {
 	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.pid)) // it may have gone
 	return slices.Contains(shells, filepath.Base(strings.TrimSuffix(program, " (deleted)")))
 }
 
-// inForeground reports whether a script's shell, which is p's parent, waits for p before
-// it runs any trap. POSIX has it start the others, those with &, deaf to SIGINT and SIGQUIT.
+// inForeground reports whether p's parent, a shell that runs a script, waits for p before it runs any
+// trap. POSIX has the shell start background commands with SIGINT and SIGQUIT ignored, which tells them
+// apart.
 func (p process) inForeground() bool {
 	return !p.ignored.has(unix.SIGINT) && !p.ignored.has(unix.SIGQUIT)
 }
@@ -90,8 +90,8 @@ func (p process) isHelper() bool {
 	return p.flags&flagForkNoExec != 0 || strings.Contains(p.commandLine(), "from multiprocessing.")
 }
 
-// commandLine gives up after a while: the kernel reads it from the process's memory,
-// which a hung mount or driver may have locked.
+// commandLine returns p's command line, or nothing if that takes long. The kernel reads it from the
+// process's memory, which a hung mount or driver may have locked.
 func (p process) commandLine() string {
 	read := make(chan []byte, 1)
 	go func() {
@@ -107,5 +107,5 @@ func (p process) commandLine() string {
 }
 
 func (p process) signal(signal unix.Signal) {
-	_ = unix.Kill(p.pid, signal) // it may have gone, and a refusal is reported with SIGKILL
+	_ = unix.Kill(p.pid, signal) // it may have gone, and a refusal is reported when SIGKILL is due
 }

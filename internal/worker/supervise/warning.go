@@ -13,18 +13,19 @@ import (
 // gangSkew is how much later than another a gang's member may have begun, and so be warned.
 const gangSkew = 10 * time.Second
 
-// taskRunners handle signals for ends of their own, and pass no warning on. On SIGUSR1,
-// make prints its debugging output and xargs runs one more command at a time.
+// taskRunners handle signals for purposes of their own, and pass no warning on. On SIGUSR1, make prints
+// its debugging output and xargs runs one more command at a time.
 var taskRunners = []string{"make", "gmake", "xargs"}
 
-// warning is the signal that a job wants ahead of its end.
+// warning is the signal that a job wants ahead of its end. The time limit can change while an attempt
+// runs, so it remembers which limit it has warned of.
 type warning struct {
 	signal unix.Signal   // zero for none
-	notice time.Duration // how long ahead
+	notice time.Duration // how long before the end it is sent
 
-	triedFor time.Duration // the time limit of which it has been sent, or had no taker
-	heardFor time.Duration // the time limit of which a process has had it
-	heardBy  map[int]bool  // those processes
+	triedFor time.Duration // the time limit for which it was last due, whether or not a process handled it
+	heardFor time.Duration // the time limit for which a process last received it
+	heardBy  map[int]bool  // the processes that received it then
 }
 
 func newWarning(w *wire.Warning) warning {
@@ -48,7 +49,7 @@ func (a *attempt) warnOfLimit() {
 	}
 }
 
-// warnOfStop sends the warning as the grace begins. Those who take it get SIGTERM later.
+// warnOfStop sends the warning as the grace begins. The processes that handle it get SIGTERM later.
 func (a *attempt) warnOfStop() {
 	if c := a.killer.cascade; c != nil && a.warning.signal != 0 {
 		c.warned, c.notice = a.warn("ahead of SIGTERM"), a.warning.notice
@@ -74,35 +75,35 @@ func (a *attempt) keepNotice() {
 
 func (a *attempt) warn(when string) (warned map[int]bool) {
 	t, name := readTree(), unix.SignalName(a.warning.signal)
-	var takers []process
+	var handlers []process
 	for _, p := range t.all {
 		if p.pid == a.pid {
-			takers = t.takers(p, a.warning.signal)
+			handlers = t.handlers(p, a.warning.signal)
 		}
 	}
-	if len(takers) == 0 {
-		a.output.remark(fmt.Sprintf("%s was not sent %s, since no process of the task handles it", name, when))
+	if len(handlers) == 0 {
+		a.output.printNote(fmt.Sprintf("%s was not sent %s, since no process of the task handles it", name, when))
 		return nil
 	}
-	a.output.remark(fmt.Sprintf("sending %s %s", name, when))
+	a.output.printNote(fmt.Sprintf("sending %s %s", name, when))
 	warned = map[int]bool{}
-	for _, p := range takers {
+	for _, p := range handlers {
 		p.signal(a.warning.signal)
 		warned[p.pid] = true
 	}
 	return warned
 }
 
-// takers returns the topmost processes, from p down, that handle a signal. Any other
-// would die of it, and a wrapper would take the program below with it.
-func (t *tree) takers(p process, signal unix.Signal) []process {
-	below := func(wanted func(process) bool) (takers []process) {
+// handlers returns the topmost processes, from p down, that handle a signal. Any other process would
+// die of the signal, and a wrapper would take the program below with it.
+func (t *tree) handlers(p process, signal unix.Signal) []process {
+	below := func(wanted func(process) bool) (handlers []process) {
 		for _, child := range t.children[p.pid] {
 			if wanted(child) {
-				takers = append(takers, t.takers(child, signal)...)
+				handlers = append(handlers, t.handlers(child, signal)...)
 			}
 		}
-		return takers
+		return handlers
 	}
 	every := func(process) bool { return true }
 	if !p.caught.has(signal) || slices.Contains(taskRunners, p.name) || len(t.ranks(p)) > 0 || t.wrapsLauncher(p) {
@@ -111,19 +112,20 @@ func (t *tree) takers(p process, signal unix.Signal) []process {
 	if !p.isShell() {
 		return []process{p}
 	}
-	// Bash catches SIGINT of its own accord, and with a trap on EXIT every fatal signal, only to
-	// die of it. Nobody traps SIGVTALRM, which so gives that away.
+	// Bash catches SIGINT by itself, and with a trap on EXIT it catches every fatal signal, but only to
+	// die of it. No script traps SIGVTALRM, so a handler for that reveals such a shell.
 	if signal == unix.SIGINT || p.caught.has(unix.SIGVTALRM) {
-		if takers := below(every); len(takers) > 0 {
-			return takers
+		if handlers := below(every); len(handlers) > 0 {
+			return handlers
 		}
 	}
-	// Its trap waits for a command in the foreground, and so cannot pass the signal on to that.
+	// A shell runs its trap only after the foreground command has ended, so it cannot pass the signal on
+	// to that command.
 	return append(below(process.inForeground), p)
 }
 
-// ownEnding says how an attempt has ended whose first process has exited by itself. After
-// a warning that is no success, whatever the exit code: it may only have saved its work.
+// ownEnding returns the ending of an attempt whose first process has exited by itself. An exit after a
+// warning is not a success, whatever the code, since the task may only have saved its work.
 func (a *attempt) ownEnding() (_ wire.Ending, why string) {
 	if limit := a.warning.heardFor; limit > 0 && (limit == a.limit || a.runTime() < limit) {
 		return wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("it exited after the warning of its time limit of %v", limit)

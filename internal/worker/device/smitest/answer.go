@@ -190,7 +190,8 @@ func (c Card) amend(r row) row {
 	return r
 }
 
-// processes includes those on its slices, which the tool lists under the card.
+// processes returns the card's living processes with those on its slices, which the tool lists under
+// the card.
 func (c Card) processes() []Process {
 	all := living(c.Processes)
 	for _, slice := range c.Slices {
@@ -219,7 +220,7 @@ func (p Process) name() string {
 	return cmp.Or(p.Name, "python")
 }
 
-// topology underlines its header even into a pipe, as the tool does.
+// topology prints the matrix of links. It underlines the header even into a pipe, as the tool does.
 func (s State) topology(out io.Writer, cards []indexed) {
 	fmt.Fprint(out, "\t\x1b[4m")
 	for _, c := range cards {

@@ -8,32 +8,32 @@ import (
 	"github.com/allot/allot/internal/base/pace"
 )
 
-// patrol runs rounds of one check, one at a time.
-type patrol struct {
-	// round returns the pause before the next, or zero if there is to be none unasked.
+// poller runs rounds of one check, one at a time.
+type poller struct {
+	// round returns the pause before the next round, or zero if that should wait to be asked for.
 	round func(context.Context) time.Duration
 	asked pace.Signal
-	// troubled is for round alone to use.
+	// troubled is set while the check fails. Only round uses it.
 	troubled bool
 
 	mu   sync.Mutex
 	next chan struct{} // closed at the end of the next round to begin
 }
 
-func newPatrol(round func(context.Context) time.Duration) *patrol {
-	return &patrol{round: round, asked: pace.NewSignal(), next: make(chan struct{})}
+func newPoller(round func(context.Context) time.Duration) *poller {
+	return &poller{round: round, asked: pace.NewSignal(), next: make(chan struct{})}
 }
 
 // ask returns a channel that is closed once a round has been made that began after the call.
-func (p *patrol) ask() <-chan struct{} {
+func (p *poller) ask() <-chan struct{} {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.asked.Raise()
 	return p.next
 }
 
-// run makes its first round when it is asked to.
-func (p *patrol) run(ctx context.Context) {
+// run makes rounds until ctx ends. The first waits to be asked for.
+func (p *poller) run(ctx context.Context) {
 	var due <-chan time.Time
 	for {
 		select {

@@ -21,11 +21,11 @@ func TestChildrenThatNobodyWaitsForAreReaped(t *testing.T) {
 		}
 		return
 	}
-	orphan := exec.Command("true")
-	expect.OK(t, orphan.Start())
-	go reapOrphans(t.Context(), 10*time.Millisecond)
+	zombie := exec.Command("true")
+	expect.OK(t, zombie.Start())
+	go reapZombies(t.Context(), 10*time.Millisecond)
 	expect.Eventually(t, "the zombie has gone", func() bool {
-		_, exists := readProcess(orphan.Process.Pid)
+		_, exists := readProcess(zombie.Process.Pid)
 		return !exists
 	})
 }

@@ -12,16 +12,16 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// fit makes a borrowed worker offer exactly the size that its engine has lent it,
-// since what it finds may be the whole host's.
+// fit makes a provisioned worker offer exactly the size that its engine has given it, since what it
+// finds may be the whole host's.
 //
-// An engine that shows the worker only its own devices has done the claiming. Where
-// there are more, the worker claims its part of them as any other does.
+// An engine that shows the worker only its own devices has done the claiming. Where the worker sees
+// more, it claims its part of them as any other worker does.
 func (inv *Inventory) fit(size resource.Request) error {
 	found := maps.Collect(byName(inv.Capacity.Devices))
 	inv.Capacity.CPUs, inv.Capacity.Memory, inv.Capacity.Devices = size.CPUs, size.Memory, nil
 	isolated := true
-	inv.lent = true
+	inv.provisioned = true
 	for _, wanted := range size.Devices {
 		name, count := wanted.Name, wanted.Amount.Wholes()
 		devices := found[name]
@@ -42,7 +42,7 @@ func (inv *Inventory) fit(size resource.Request) error {
 	return inv.Capacity.Validate()
 }
 
-// DiscoverLoan is Discover for a worker that was borrowed at a size.
+// DiscoverProvisioned is [Discover] for a worker that a pool has provisioned with a given size.
 func DiscoverLoan(ctx context.Context, options Options, size resource.Request) (*Inventory, error) {
 	inventory, err := Discover(ctx, options)
 	if err != nil {
@@ -62,7 +62,7 @@ func discoverable(name resource.Name) bool {
 func presumed(name resource.Name, count int) []string {
 	visible, err := spark.SplitAddresses(os.Getenv(visibleVar))
 	if name != resource.GPU || err != nil || len(visible) == 0 {
-		visible, _ = ParseDeclared(name, strconv.Itoa(count)) // a count in range
+		visible, _ = ParseDeclared(name, strconv.Itoa(count)) // the count is in range, so this cannot fail
 	}
 	return visible
 }

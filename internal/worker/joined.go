@@ -11,19 +11,19 @@ import (
 	"github.com/allot/allot/internal/worker/supervise"
 )
 
-// conversation is a session that has joined. Each of listen, speak and keepTime
-// has a goroutine, and returns why it stopped.
-type conversation struct {
+// joinedSession is a session after its handshake. Each of its three loops runs in a goroutine of its
+// own, and returns why it stopped.
+type joinedSession struct {
 	node    *node
 	stream  *stream
-	due     pace.Signal // a renewal
+	due     pace.Signal // raised when the lease should be renewed
 	tunnels *tunnel.Mux
 
 	mu    sync.Mutex
 	lease *Lease
 }
 
-func (c *conversation) listen() error {
+func (c *joinedSession) receiveLoop() error {
 	for {
 		m, err := c.stream.Receive()
 		if err != nil {
@@ -40,8 +40,9 @@ func (c *conversation) listen() error {
 	}
 }
 
-// speak sends what there is to say. What comes up during one send goes in the next.
-func (c *conversation) speak(ctx context.Context) error {
+// sendLoop sends whatever the node has to tell the server. News that arrives during one send is batched
+// into the next.
+func (c *joinedSession) sendLoop(ctx context.Context) error {
 	for {
 		m := c.node.next()
 		if m == nil {
@@ -67,14 +68,15 @@ func (c *conversation) speak(ctx context.Context) error {
 	}
 }
 
-func (c *conversation) renew() int64 {
+func (c *joinedSession) renew() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.lease.Renew(supervise.Uptime())
 }
 
-// keepTime stands apart from speak, which a dead connection can block.
-func (c *conversation) keepTime(ctx context.Context) error {
+// renewLoop asks for a renewal at each interval, and fails once the server has been quiet for too long.
+// It is separate from sendLoop, which a dead connection can block.
+func (c *joinedSession) renewLoop(ctx context.Context) error {
 	ticker := time.NewTicker(c.lease.Interval())
 	defer ticker.Stop()
 	for {

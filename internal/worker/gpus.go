@@ -18,7 +18,8 @@ import (
 
 const mpsPause = 10 * time.Second
 
-// prepareCgroups comes before the worker has any child.
+// prepareCgroups readies the worker's cgroup, and logs which requests can be enforced. It must run
+// before the worker has any child.
 func prepareCgroups(log *slog.Logger) {
 	parent, err := cgroup.Prepare()
 	cpus, memory := job.Advisory, job.Watched
@@ -35,7 +36,7 @@ func prepareCgroups(log *slog.Logger) {
 	log.Info("how tasks are held to their requests")
 }
 
-// followMPS keeps n.mps current until stop is called. The first answer is in when it returns.
+// followMPS keeps n.mps current until stop is called. It returns after the first probe.
 func (n *node) followMPS(ctx context.Context) (stop func()) {
 	if !slices.ContainsFunc(n.claims.Capacity.Devices, func(d resource.Device) bool { return d.UUID != "" }) {
 		return func() {}
@@ -62,8 +63,8 @@ func (n *node) followMPS(ctx context.Context) (stop func()) {
 }
 
 // attemptUnder returns the attempt that a supervisor runs, or zero. The caller holds the lock.
-func (p *pool) attemptUnder(id supervise.ID) job.AttemptID {
-	for s := range p.live {
+func (set *supervisorSet) attemptUnder(id supervise.ID) job.AttemptID {
+	for s := range set.live {
 		if s.id == id {
 			return s.running
 		}
@@ -71,26 +72,26 @@ func (p *pool) attemptUnder(id supervise.ID) job.AttemptID {
 	return 0
 }
 
-// measureGPUs tells each busy supervisor what its attempt uses of each card. The
-// supervisor judges, since it knows the share even if this worker has only adopted it.
-// The caller holds the lock.
+// measureGPUs tells each busy supervisor what its attempt uses of each card. The supervisor compares
+// that with the share, which it knows even if this worker has only adopted it. The caller holds the
+// lock.
 func (n *node) measureGPUs(sample device.Sample) {
-	strangers := map[int]bool{}
+	foreign := map[int]bool{}
 	for _, card := range sample.Cards {
 		for _, p := range card.Processes {
 			if p.Attempt == 0 {
-				_, strangers[p.PID] = supervise.Owner(p.PID)
+				_, foreign[p.PID] = supervise.Owner(p.PID)
 			}
 		}
 	}
-	for s := range n.pool.live {
+	for s := range n.supervisors.live {
 		if s.running == 0 {
 			continue
 		}
-		look := &wire.GPULook{Attempt: int64(s.running)}
+		readings := &wire.GPULook{Attempt: int64(s.running)}
 		for i := range sample.Cards {
-			look.Readings = append(look.Readings, gpushare.Read(&sample.Cards[i], s.running, func(pid int) bool { return strangers[pid] }))
+			readings.Readings = append(readings.Readings, gpushare.Read(&sample.Cards[i], s.running, func(pid int) bool { return foreign[pid] }))
 		}
-		n.pool.send(s, &wire.Directive{Gpus: look})
+		n.supervisors.send(s, &wire.Directive{Gpus: readings})
 	}
 }

@@ -12,7 +12,7 @@ func loanOf(gpus int) resource.Request {
 	return resource.Request{CPUs: resource.One / 2, Memory: 100}.WithDevice(resource.GPU, resource.Whole(gpus))
 }
 
-// offered returns what a borrowed worker has claimed.
+// offered returns what a provisioned worker has claimed.
 func offered(t *testing.T, size resource.Request) addresses {
 	t.Helper()
 	inventory, err := DiscoverLoan(t.Context(), Options{}, size)
@@ -24,7 +24,7 @@ func offered(t *testing.T, size resource.Request) addresses {
 	return addressesIn(claims.Capacity)
 }
 
-func TestBorrowedWorkersThatSeeTheWholeHostShareItOut(t *testing.T) {
+func TestProvisionedWorkersThatSeeTheWholeHostShareItOut(t *testing.T) {
 	installSMI(t, smitest.Cards(4)...)
 	wantEqual(t, addresses{}, offered(t, loanOf(0)))
 	wantEqual(t, addresses{"gpu": {"0", "1"}}, offered(t, loanOf(2)))
@@ -33,14 +33,14 @@ func TestBorrowedWorkersThatSeeTheWholeHostShareItOut(t *testing.T) {
 	expect.Error(t, err, "was lent 5 GPUs, but finds 4")
 }
 
-func TestBorrowedWorkersThatSeeOnlyTheirOwnClaimNothing(t *testing.T) {
+func TestProvisionedWorkersThatSeeOnlyTheirOwnClaimNothing(t *testing.T) {
 	installSMI(t, smitest.Cards(2)...)
 	for range 2 {
 		wantEqual(t, addresses{"gpu": {"0", "1"}}, offered(t, loanOf(2)))
 	}
 }
 
-func TestABorrowedWorkerWithoutNvidiaSMI(t *testing.T) {
+func TestAProvisionedWorkerWithoutNvidiaSMI(t *testing.T) {
 	bareHost(t)
 	wantEqual(t, addresses{"gpu": {"0", "1"}, "fpga": {"0"}}, offered(t, loanOf(2).WithDevice("fpga", resource.One)))
 	t.Setenv(visibleVar, "2,3")

@@ -14,10 +14,11 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// lookLimit bounds each run of nvidia-smi after discovery.
-const lookLimit = 15 * time.Second
+// sampleLimit bounds each run of nvidia-smi after discovery.
+const sampleLimit = 15 * time.Second
 
-// retryTogether is how long cards are asked one by one after another has hung.
+// retryTogether is how long cards are asked one by one after a card that is not sampled has hung a
+// query.
 const retryTogether = 10 * time.Minute
 
 // fatalMisses is how many times in a row a card must fail alone to be withdrawn.
@@ -32,13 +33,13 @@ var (
 	processQuery = query{flag: "--query-compute-apps", fields: []string{"gpu_uuid", "pid", "used_memory", "process_name"}}
 )
 
-// nvidia is the driver of NVIDIA's cards. One look runs at a time.
+// nvidia is the driver of NVIDIA's cards. One sample runs at a time.
 type nvidia struct {
 	smi
 	cards  map[string]*card // by their UUIDs, and those of their slices
 	sliced bool             // some card is in MIG mode
-	misses map[*card]int    // how many times in a row it has failed while others answered
-	// otherHung is when a card that is not looked at last hung a question about all.
+	misses map[*card]int    // how many times in a row each card has failed while others answered
+	// otherHung is when a card that is not sampled last hung a query about all cards.
 	otherHung  time.Time
 	remapAsked time.Time
 	wsl        bool
@@ -65,7 +66,7 @@ func (n *nvidia) follow() (stop func(), err error) {
 	}, nil
 }
 
-func (n *nvidia) look(ctx context.Context, devices []resource.Device, apart bool) ([]Card, error) {
+func (n *nvidia) sample(ctx context.Context, devices []resource.Device, apart bool) ([]Card, error) {
 	var cards []*card
 	for _, d := range devices {
 		if c := n.cards[d.UUID]; c != nil && !slices.Contains(cards, c) {
@@ -113,9 +114,9 @@ func (n *nvidia) look(ctx context.Context, devices []resource.Device, apart bool
 	return append(seen, n.otherCards(cards, processes)...), trouble
 }
 
-// askStates returns the state of each card that answers or is shown to be at fault,
-// and the UUIDs of those that answer. A failure of the whole driver shows no card
-// to be: after an upgrade, say, the tasks that run are fine.
+// askStates returns the state of each card that answers or is shown to be at fault, and the UUIDs of
+// those that answer. A failure of the whole driver is no card's fault: after an upgrade, say, the
+// running tasks are fine.
 func (n *nvidia) askStates(ctx context.Context, cards []*card, apart bool) (states map[*card]Card, answered []string, trouble error) {
 	states = map[*card]Card{}
 	var rows []row
@@ -132,7 +133,7 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card, apart bool) (stat
 		return true
 	}
 
-	// While one card hangs, so does every question about all.
+	// While one card hangs, so does every query about all cards.
 	var all reply
 	switch {
 	case len(n.misses) > 0 || time.Since(n.otherHung) <= retryTogether:
@@ -158,9 +159,9 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card, apart bool) (stat
 		rows = append(rows, r.rows...)
 		if c := n.cards[silent[i]]; !hear(c, r) {
 			if prompt && all.hung() && r.hung() {
-				n.misses[c]++ // it was the cause of that too
+				n.misses[c]++ // this card also hung the query about all
 			}
-			if fault := n.judge(c, r, prompt); fault != "" {
+			if fault := n.faultOf(c, r, prompt); fault != "" {
 				states[c] = unanswered(fault)
 			}
 		}
@@ -178,8 +179,8 @@ func (n *nvidia) askStates(ctx context.Context, cards []*card, apart bool) (stat
 	return states, answered, trouble
 }
 
-// askSick gives withdrawn cards little longer than the others took, so that one that
-// hangs does not hold up the watch on the rest.
+// askSick asks about withdrawn cards. It gives them little more time than the others took, so that one
+// that hangs does not delay the samples of the rest.
 func (n *nvidia) askSick(ctx context.Context, uuids []string, others []reply) []reply {
 	limit := n.limits.time
 	for _, r := range others {
@@ -201,8 +202,8 @@ func (c *card) lossIn(r reply) string {
 	return ""
 }
 
-// judge returns the fault, if any, of a card whose own query gave no row.
-func (n *nvidia) judge(c *card, r reply, othersAnswer bool) (fault string) {
+// faultOf returns the fault, if any, of a card whose own query gave no row.
+func (n *nvidia) faultOf(c *card, r reply, othersAnswer bool) (fault string) {
 	switch losses := parseLosses(r.text()); {
 	case len(losses) > 0 && (losses[0].bus == "" || c.bus == "" || othersAnswer):
 		return losses[0].fault()
@@ -255,7 +256,8 @@ func (n *nvidia) otherCards(asked []*card, processes map[string][]Process) (othe
 	return others
 }
 
-// placesOfOthers returns rows for the cards that were not asked about, and had their numbers when they last were.
+// placesOfOthers returns rows for the cards that were not asked about, and that still had their first
+// numbers when they last were.
 func (n *nvidia) placesOfOthers(asked []*card) (rows []row) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -288,8 +290,8 @@ func (n *nvidia) noteOrder(rows []row) {
 	}
 }
 
-// show leaves numbers where they are sure to mean the same to CUDA, since some
-// programs fail on UUIDs.
+// show names a task's GPUs by UUID if their numbers may mean other cards to CUDA. Otherwise it leaves
+// the numbers, since some programs fail on UUIDs.
 func (n *nvidia) show(env []string, gpus []resource.Device) []string {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -1,0 +1,59 @@
+package supervise
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/allot/allot/internal/worker/cgroup"
+)
+
+// cgroups gives a supervisor's attempts their cgroups, which are named for its id. After a brief
+// attempt the cgroup is used again, since making a new one would be a large part of the next task's
+// cost.
+type cgroups struct {
+	parent  cgroup.Parent
+	name    string
+	pids    int64 // the limit on each attempt's pids
+	current *cgroup.Group
+}
+
+// newCgroups writes the paths of the future cgroups to a file. If this supervisor is killed, the worker
+// that cleans up may itself be in another cgroup, and could not work them out.
+func newCgroups(folder Folder, id ID) *cgroups {
+	c := &cgroups{parent: cgroup.Find(), name: id.String(), pids: pidsPerAttempt()}
+	if paths := c.parent.Paths(c.name); len(paths) > 0 {
+		// If this fails, that worker can still find the processes by their mark (see markOf).
+		_ = os.WriteFile(folder.cgroupsFile(id), []byte(strings.Join(paths, "\n")), 0o600)
+	}
+	return c
+}
+
+func (c *cgroups) take(limits cgroup.Limits) (_ *cgroup.Group, err error) {
+	limits.Pids = c.pids
+	if c.current == nil || c.current.Limits != limits {
+		c.discard()
+		c.current, err = c.parent.New(c.name, limits)
+	}
+	return c.current, err
+}
+
+func (c *cgroups) discard() {
+	_ = c.current.Remove() // it may have a foreign process in it; the next worker to start removes it
+	c.current = nil
+}
+
+func (f Folder) cgroupsFile(id ID) string {
+	return filepath.Join(f.supervisors(), id.String()+".cgroups")
+}
+
+// destroyCgroups kills the processes in a killed supervisor's cgroups, and fails until the cgroups are
+// gone.
+func (f Folder) destroyCgroups(id ID) (err error) {
+	paths, _ := os.ReadFile(f.cgroupsFile(id)) // it may have had none
+	for path := range strings.SplitSeq(string(paths), "\n") {
+		err = errors.Join(err, cgroup.Destroy(path))
+	}
+	return err
+}

@@ -1,0 +1,157 @@
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/protocol/duplex"
+)
+
+// execSessions are the commands that clients run beside a task. Like the task they are the supervisor's
+// children, so they share its limits and end with it.
+type execSessions struct {
+	mu     sync.Mutex
+	byPID  map[int]*execSession
+	closed bool // the task's first process has exited
+}
+
+type execSession struct {
+	pid    int
+	input  *input
+	pumps  pumps
+	exited chan int32
+}
+
+func (all *execSessions) close() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.closed = true
+}
+
+// reaped takes in the exit of any child of the supervisor other than the task's first process.
+func (all *execSessions) reaped(pid int, code int32) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if session := all.byPID[pid]; session != nil {
+		delete(all.byPID, pid)
+		session.exited <- code
+	}
+}
+
+// each calls f for every session that is running.
+func (all *execSessions) each(f func(*execSession)) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, session := range all.byPID {
+		f(session)
+	}
+}
+
+// exec runs a command beside the task, with end as its stdin and output.
+func (a *attempt) exec(request *allotv1.Command, end *duplex.End) {
+	session := &execSession{exited: make(chan int32, 1)}
+	session.pumps.sink = func(stderr bool, data []byte) {
+		end.Put(stderr, data)
+		_ = end.AwaitRoom() // output for a client that has left is dropped
+	}
+	err := a.startExec(session, request)
+	if errors.Is(err, errEnded) {
+		end.Close(errEnded)
+	}
+	if err != nil {
+		end.Put(true, fmt.Appendf(nil, "allot: %v\n", err))
+		session.finish(end, launchCode(err))
+		return
+	}
+	end.OnResize = session.input.resize
+	go session.input.feed(end)
+	go func() {
+		select {
+		case code := <-session.exited:
+			session.finish(end, code)
+		case <-end.Done():
+			a.streams.execs.each(func(running *execSession) {
+				if running == session {
+					hangUp(session.pid)
+				}
+			})
+			session.finish(end, <-session.exited)
+		}
+	}()
+}
+
+func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err error) {
+	c := a.command
+	c.args = request.Args
+	if len(c.args) == 0 {
+		c.args = []string{c.shell()}
+	}
+	if request.Terminal != nil {
+		_, c.env = takeSize(c.env)
+		if request.Term != "" {
+			c.env = override(c.env, []string{"TERM=" + request.Term})
+		}
+	}
+	defer useUmask(a.umask)()
+	files, release := stdio{}, func() {}
+	if err := c.user.do(func() (err error) {
+		err = checkDir(c.dir)
+		if err == nil && request.Terminal != nil {
+			session.input, files, err = openTerminal(request.Terminal, &session.pumps)
+		} else if err == nil {
+			session.input, files, release, err = openPipes(session.pumps.pipes)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	defer release()
+
+	// Holding the lock makes sure that the process is registered before it can be reaped, and that none
+	// starts after the task has exited.
+	all := &a.streams.execs
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.closed {
+		return errEnded
+	}
+	session.pid, err = c.start(files)
+	if err != nil {
+		return err
+	}
+	if all.byPID == nil {
+		all.byPID = map[int]*execSession{}
+	}
+	all.byPID[session.pid] = session
+	return nil
+}
+
+// finish sends the rest of the output, and the exit code.
+func (session *execSession) finish(end *duplex.End, code int32) {
+	session.pumps.interrupt()
+	end.Unbind()
+	session.pumps.stop()
+	if session.input != nil {
+		session.input.close()
+	}
+	end.Finish(code)
+}
+
+// shell returns the task's SHELL if this host has that program, or else bash, or else sh.
+func (c command) shell() string {
+	shells := []string{"bash"}
+	if i := slices.IndexFunc(c.env, func(v string) bool { return strings.HasPrefix(v, "SHELL=") }); i >= 0 {
+		shells = slices.Insert(shells, 0, strings.TrimPrefix(c.env[i], "SHELL="))
+	}
+	for _, shell := range shells {
+		c.args = []string{shell}
+		if c.user.do(func() error { _, err := c.find(); return err }) == nil {
+			return shell
+		}
+	}
+	return "/bin/sh"
+}
