@@ -69,3 +69,11 @@ func flagError(cmd *cobra.Command, err error) error {
 func usageError(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w (see `%s --help`)", err, cmd.CommandPath())
 }
+
+// newParentCommand returns a command that only holds subcommands, and prints its help if none is named.
+func newParentCommand(name, short string, subcommands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: takesNothing}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(subcommands...)
+	return cmd
+}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -36,27 +37,27 @@ where Enter ~ . detaches. Elsewhere Ctrl-C does. Neither ends the job.`,
 		}
 		console, signals := newConsole(), catchSignals()
 		api.OnOutage = noteOutages(console)
-		if stages := found.Spec.Stages; len(stages) == 1 && (stages[0].Stdin || stages[0].Terminal) {
-			// Nothing on stdin must not end the task's.
-			how := interaction{stdin: !stdinIsNull(), terminal: stages[0].Terminal}
-			f := tether(ctx, api, console, id, &style, how, true)
-			return f.untie(f.accompany(signals))
-		}
-		place, err := api.Rejoin(ctx, id)
-		if err != nil {
-			return err
-		}
-		f := newFollower(api, console, &allotv1.WatchJobRequest{Job: id, Follow: true}, &style)
-		f.job.Store(found.Job)
-		f.resume(place)
-		return f.start(ctx).accompany(signals)
+		return newFollower(api, console, ref{job: id}.watchRequest(), &style).attach(ctx, found, signals)
 	}
 	return cmd
 }
 
-// accompany is observe that ends as `run` does.
-func (f *follower) accompany(signals <-chan os.Signal) error {
-	if err := f.observe(signals); err != nil {
+// attach rejoins a job that is under way, prints its recent output and what follows, and returns what `run`
+// would exit with. An interactive job gets this command's stdin and terminal. A signal only detaches.
+func (f *follower) attach(ctx context.Context, found *allotv1.GetJobResponse, signals <-chan os.Signal) error {
+	if stages := found.Spec.Stages; len(stages) == 1 && (stages[0].Stdin || stages[0].Terminal) {
+		// Passing /dev/null on would close the task's stdin.
+		f.interact(interaction{stdin: !stdinIsNull(), terminal: stages[0].Terminal}, true)
+		defer f.remote.close()
+	} else {
+		place, err := f.api.Rejoin(ctx, f.request.Job)
+		if err != nil {
+			return err
+		}
+		f.job.Store(found.Job)
+		f.resume(place)
+	}
+	if err := f.start(ctx).observe(signals); err != nil {
 		return err
 	}
 	return f.conclude()

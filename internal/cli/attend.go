@@ -18,6 +18,23 @@ const cancelPatience = 10 * time.Second
 
 var errUnfinished = errors.New("the server stopped reporting before the job had ended")
 
+// foreground follows the job that this command has just submitted as spec, and returns what `run` exits with.
+// See awaitOrCancel for what signals do. canDetach is false if the job cannot outlive the command.
+func (f *follower) foreground(ctx context.Context, spec *job.Spec, how interaction, signals <-chan os.Signal, canDetach bool) error {
+	if how.wanted() {
+		f.interact(interaction{stdin: true, terminal: how.terminal}, false)
+		defer f.remote.close()
+	} else {
+		f.transcript.damage.submitted(spec)
+		// Only spark-submit follows one task. Its caller would take an error for a failed application, and run it again.
+		f.transcript.damage.restartsExpected = f.request.GetTask() != nil
+	}
+	if spec.Stages[0].Piped {
+		f.piped = &pipedReader{follower: f}
+	}
+	return f.start(ctx).attend(ctx, signals, canDetach)
+}
+
 // attend stays with a job that this command submitted, and returns the job's
 // exit code. An interrupt cancels it, a second kills it, and a third gives up.
 // A hang-up or a closed stdout detaches or, if the job cannot outlive the
@@ -85,11 +102,11 @@ func (f *follower) cancel(ctx context.Context, signals <-chan os.Signal, force b
 // that is 0 and the output is not whole, an error.
 func (f *follower) conclude() error {
 	f.summarise()
-	exit, damage := exitOf(f.job.Load()), f.transcript.damage.ofRun()
-	if exit != nil && damage != nil {
-		f.tell("%s", damage)
+	code, incomplete := exitOf(f.job.Load()), f.transcript.damage.ofRun()
+	if code != nil && incomplete != nil {
+		f.tell("%s", incomplete)
 	}
-	return cmp.Or(exit, damage)
+	return cmp.Or(code, incomplete)
 }
 
 // summarise says how the job ended, unless the transcript has said it all.

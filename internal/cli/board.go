@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -9,9 +8,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/lazy"
@@ -35,8 +31,12 @@ type board struct {
 	detailed bool
 }
 
-// watch draws until the user quits or a signal comes, and leaves the terminal as it was.
-func (b *board) watch(looks <-chan look) error {
+// showLive draws until the user quits or a signal comes, and leaves the terminal as it was.
+func showLive(nodes []*allotv1.Node, detail bool, looks <-chan look) error {
+	b := &board{nodes: nodes}
+	if detail {
+		b.detail = &detail
+	}
 	signals, keys := make(chan os.Signal, 8), make(chan string)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT)
 	defer signal.Stop(signals)
@@ -48,7 +48,7 @@ func (b *board) watch(looks <-chan look) error {
 	enter()
 	defer leave()
 	for last := ""; ; {
-		_, rows, _ := term.GetSize(unix.Stdout)
+		_, rows := stdoutSize()
 		if frame := b.frame(newPicture(), rows); frame != last {
 			fmt.Print(frame)
 			last = frame
@@ -96,7 +96,7 @@ var keyPattern = lazy.Regexp(`\x1b[\[O][\d;]*[A-Za-z~]|(?s:.)`)
 
 // readKeys sends each key that is typed, if stdin is a terminal.
 func readKeys(keys chan<- string) {
-	for typed := make([]byte, 256); term.IsTerminal(unix.Stdin); {
+	for typed := make([]byte, 256); stdinIsTerminal(); {
 		n, err := os.Stdin.Read(typed)
 		if err != nil {
 			return
@@ -133,8 +133,8 @@ func (b *board) press(key string) {
 
 // frame returns what redraws a screen of so many rows.
 func (b *board) frame(p picture, rows int) string {
-	const ownRows, usualRows = 3, 24
-	b.page = max(cmp.Or(rows, usualRows)-ownRows, 1)
+	const ownRows = 3 // the summary, the legend and the status
+	b.page = max(rows-ownRows, 1)
 	b.detailed = linesInDetail(b.nodes) <= b.page
 	if b.detail != nil {
 		b.detailed = *b.detail

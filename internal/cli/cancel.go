@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"cmp"
-
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -28,28 +25,17 @@ It returns at once; ` + "`allot wait`" + ` waits until the processes are gone.`,
 		if err != nil {
 			return err
 		}
-		jobs := []jobView{}
-		var result error
-		for _, target := range targets {
+		return applyToEach(cmd, targets, *asJSON, func(target ref) (jobView, error) {
 			answer, err := api.CancelJob(cmd.Context(), &allotv1.CancelJobRequest{Job: target.job, Task: target.task, Force: *force})
-			if connect.CodeOf(err) == connect.CodeUnavailable {
-				return err
-			} else if err != nil {
-				// One mistake does not spare the rest.
-				note(cmd, "%s", describe(err))
-				result = exitCode(1)
-				continue
+			if err != nil {
+				return jobView{}, err
 			}
 			j := viewJob(answer.GetJob())
-			jobs = append(jobs, j)
 			if target.task == nil && j.State.Ended() && j.State != job.Cancelled {
 				note(cmd, "job %d had already %s", j.ID, j.State)
 			}
-		}
-		if *asJSON {
-			return cmp.Or(printJSON(cmd, jobs), result)
-		}
-		return result
+			return j, nil
+		})
 	}
 	return cmd
 }

@@ -30,3 +30,14 @@ func noteOtherServer(cmd *cobra.Command, h home.Home) {
 		note(cmd, "warning: other commands use the saved login to %s, not this server, until `allot logout`", address)
 	}
 }
+
+// withClient turns run into a command's RunE, and passes it a client of the user's server.
+func withClient(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		api, err := dial()
+		if err != nil {
+			return err
+		}
+		return run(cmd, api, args)
+	}
+}

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"net/http"
 	"os/signal"
 	"syscall"
@@ -43,22 +42,14 @@ until Ctrl-C, so that the browser need not trust the server's certificate.`,
 	asJSON := addJSONFlag(cmd)
 	printLink := func(scheme, host string, link *allotv1.CreateLinkResponse) error {
 		view := signInView{web.Link(scheme, host, link.GetSecret()), convert.TimeFromAPI(link.GetExpireTime())}
-		if *asJSON {
-			return printJSON(cmd, view)
-		}
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), view.URL)
-		return err
+		return printResult(cmd, *asJSON, view, view.URL+"\n")
 	}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		if *serve || *port != 0 {
 			return relayDashboard(cmd, api, int(*port), printLink)
 		}
 		return linkToServer(cmd, api, printLink)
-	}
+	})
 	return cmd
 }
 

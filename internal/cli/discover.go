@@ -72,7 +72,7 @@ func newDiscoverCommand() *cobra.Command {
 func viewCapacity(capacity resource.Capacity) discoveryView {
 	view := discoveryView{report.Amount(capacity.CPUs), capacity.Memory, map[resource.Name][]deviceView{}, nil}
 	for _, d := range capacity.Devices {
-		view.Devices[d.Name] = append(view.Devices[d.Name], deviceView{d.Address, d.Model, d.Memory, d.UUID})
+		view.Devices[d.Name] = append(view.Devices[d.Name], deviceView{Address: d.Address, Model: d.Model, MemoryMiB: d.Memory, UUID: d.UUID})
 	}
 	for _, link := range capacity.Links {
 		view.Links = append(view.Links, linkView(link))

@@ -79,7 +79,7 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 	view := dryRunView{Total: spec.Tasks()}
 	answer, failure := rehearse(ctx, api, spec)
 	if r.tree != nil {
-		view.Snapshot = &snapshotView{r.tree.Files(), r.tree.Size()}
+		view.Snapshot = &snapshotView{Files: r.tree.Files(), Bytes: r.tree.Size()}
 		if failure == nil {
 			failure = checkSnapshotSize(ctx, api, r.tree)
 		}
@@ -111,7 +111,6 @@ func rehearse(ctx context.Context, api *client.Client, spec *job.Spec) (*allotv1
 		return nil, err
 	}
 	answer, err := api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec)})
-	err = orTooOld(err, "a dry run")
 	if connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
 		return nil, fmt.Errorf("the job would be refused: %w", err)
 	}
@@ -177,7 +176,8 @@ func (v dryRunView) writeText(out io.Writer, spec *job.Spec) error {
 			subject += " of stage " + wait.Stage
 		}
 		fate := "wait"
-		if i := spec.StageIndex(wait.Stage); i >= 0 && spec.Stages[i].Immediate && int(wait.Tasks) == spec.Stages[i].Tasks() && wait.Reason != string(state.Dependency) {
+		i := spec.StageIndex(wait.Stage)
+		if i >= 0 && spec.Stages[i].Immediate && int(wait.Tasks) == spec.Stages[i].Tasks() && wait.Reason != string(state.Dependency) {
 			fate = "fail rather than wait"
 		}
 		fmt.Fprintln(out, because(fmt.Sprintf("%s would %s (%s)", subject, fate, wait.Reason), wait.Message))
@@ -200,7 +200,7 @@ func writeTasks(out io.Writer, spec *job.Spec) error {
 			}
 			task := planTask(stage, ordinal)
 			params := mapped(stage.Sweep.Params(ordinal), func(p job.Param) string { return p.Name + "=" + shellWord(p.Value) })
-			rows = append(rows, []string{name, strconv.Itoa(task.Task), task.Role, strings.Join(params, " "), task.Cwd, task.Output, strings.Join(mapped(task.Command, shellWord), " ")})
+			rows = append(rows, []string{name, strconv.Itoa(task.Task), task.Role, strings.Join(params, " "), task.Cwd, task.Output, shellCommand(task.Command)})
 		}
 	}
 	for column := range slices.Backward(rows[0]) {

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allot/allot/internal/base/pace"
+
 	"golang.org/x/sys/unix"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -40,11 +42,7 @@ type follower struct {
 	broken chan error
 }
 
-// follow starts to watch, until the stream or ctx ends. A nil style leaves the output out.
-func follow(ctx context.Context, api *client.Client, console *console, request *allotv1.WatchJobRequest, style *outputStyle) *follower {
-	return newFollower(api, console, request, style).start(ctx)
-}
-
+// newFollower returns a follower that has yet to be started. With a nil style it prints no output of the job.
 func newFollower(api *client.Client, console *console, request *allotv1.WatchJobRequest, style *outputStyle) *follower {
 	f := &follower{api: api, console: console, request: request, done: make(chan error, 1), broken: make(chan error, 1)}
 	request.Output = style != nil
@@ -130,60 +128,56 @@ func (f *follower) breaks(err error) {
 
 // showProgress keeps a bar on the terminal for a job of many tasks.
 func (f *follower) showProgress(ctx context.Context) {
-	every(ctx, tick, func() {
+	for pace.Sleep(ctx, tick) {
 		job := f.job.Load()
 		counts, bar := convert.CountsFromAPI(job.GetCounts()), ""
 		if width := statusWidth(); width > 0 && counts.Total() > 1 && f.request.GetTask() == nil {
 			bar = progressBar(counts, time.Since(job.GetSubmitTime().AsTime()), width)
 		}
 		f.console.setStatus(bar)
-	})
+	}
 }
 
 // explainWaits says why nothing of the job runs, and again when the reason changes.
 func (f *follower) explainWaits(ctx context.Context) {
 	var told string
-	every(ctx, moment, func() {
+	for pace.Sleep(ctx, moment) {
 		if counts := f.job.Load().GetCounts(); counts.GetRunning() > 0 || counts.GetWaiting() == 0 {
 			told = ""
-			return
+			continue
 		}
 		answer, err := f.api.ExplainJob(ctx, &allotv1.ExplainJobRequest{Job: f.request.GetJob()})
 		if err != nil || len(answer.GetWaits()) == 0 || answer.GetJob().GetCounts().GetRunning() > 0 {
-			return // the watch reports errors
+			continue // the watch reports errors
 		}
 		if wait := answer.GetWaits()[0]; wait.GetReason() != told {
 			told = wait.GetReason()
 			f.console.note("job %d waits: %s", f.request.GetJob(), wait.GetMessage())
 		}
-	})
+	}
 }
 
 // noticeClosedPipe finds out that stdout's reader has gone even if the job is
 // silent. It is in no hurry, so that a job about to end still gives its exit code.
 func (f *follower) noticeClosedPipe(ctx context.Context) {
 	closed := false
-	every(ctx, moment/2, func() {
+	for pace.Sleep(ctx, moment/2) {
 		if closed {
 			f.breaks(syscall.EPIPE)
 		}
 		fds := []unix.PollFd{{Fd: int32(unix.Stdout)}}
 		_, _ = unix.Poll(fds, 0)
 		closed = f.transcript != nil && fds[0].Revents&unix.POLLERR != 0 && stdoutIsPipe()
-	})
+	}
 }
 
-func every(ctx context.Context, interval time.Duration, do func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			do()
-		}
-	}
+// lastJobState returns the job as the server last reported it, or nil before the first report.
+func (f *follower) lastJobState() *allotv1.Job { return f.job.Load() }
+
+// printedSoFar returns how many attempts a finished watch has met, whether any of them had output, and an error
+// if some of that output is missing.
+func (f *follower) printedSoFar() (attempts int, hadOutput bool, incomplete error) {
+	return f.transcript.attempts, f.transcript.printed, f.transcript.damage.ofLog()
 }
 
 // observe waits for the end of a watch that has no hold on the job: a signal

@@ -61,22 +61,17 @@ local port is LOCAL, or else PORT if that is free, or else any.`,
 		},
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		f := &forwarder{console: newConsole(), leaving: make(chan struct{})}
-		f.ports, err = parsePorts(args[1])
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ports, err := parsePorts(args[1])
 		if err != nil {
 			return err
 		}
-		f.api, f.target, err = dialRef(cmd.Context(), args[0])
+		api, target, err := dialRef(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
-		return f.run(cmd.Context(), func(address *net.TCPAddr) error {
-			if *asJSON {
-				return printJSON(cmd, forwardView{address.String(), address.Port})
-			}
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), address)
-			return err
+		return forwardPort(cmd.Context(), api, target, ports, func(address *net.TCPAddr) error {
+			return printResult(cmd, *asJSON, forwardView{address.String(), address.Port}, address.String()+"\n")
 		})
 	}
 	return cmd
@@ -95,7 +90,10 @@ func parsePorts(text string) (ports, error) {
 	return ports{int(from), int(to), exact}, nil
 }
 
-func (f *forwarder) run(ctx context.Context, announce func(*net.TCPAddr) error) error {
+// forwardPort makes a task's port reachable on this machine's loopback, until the task ends or a signal
+// comes. It waits for the task to run, and calls announce with the local address once it listens.
+func forwardPort(ctx context.Context, api *client.Client, target ref, ports ports, announce func(*net.TCPAddr) error) error {
+	f := &forwarder{api: api, console: newConsole(), target: target, ports: ports, leaving: make(chan struct{})}
 	if err := f.api.CheckReach(ctx, f.target.job); err != nil {
 		return err
 	}
@@ -103,7 +101,7 @@ func (f *forwarder) run(ctx context.Context, announce func(*net.TCPAddr) error) 
 	defer stop()
 	f.api.OnOutage = noteOutages(f.console)
 	signals, failed := catchSignals(), make(chan error, 1)
-	watch := follow(ctx, f.api, f.console, &allotv1.WatchJobRequest{Job: f.target.job, Task: f.target.task, Follow: true}, nil)
+	watch := newFollower(api, f.console, target.watchRequest(), nil).start(ctx)
 	var serving atomic.Bool
 	go func() {
 		failed <- f.serve(ctx, watch, func(address *net.TCPAddr) error {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"github.com/allot/allot/internal/model/job"
 )
@@ -51,7 +50,7 @@ func (i interaction) apply(spec *job.Spec, style outputStyle) error {
 // warnOfUnreadInput warns once if stdin, which the command will not read, has data or
 // comes to have any. It takes none of it. The caller looks a last time with finish.
 func warnOfUnreadInput(console *console, remedy string) (finish func()) {
-	if term.IsTerminal(unix.Stdin) {
+	if stdinIsTerminal() {
 		return func() {}
 	}
 	warn := sync.OnceFunc(func() { console.note("warning: stdin is not passed on: %s", remedy) })

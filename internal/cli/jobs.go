@@ -3,6 +3,8 @@ package cli
 import (
 	"strconv"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -23,11 +25,7 @@ func newJobsCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&request.IncludeEnded, "all", "a", false, "list those that have ended too")
 	cmd.Flags().BoolVar(&request.Mine, "mine", false, "list only your own")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		list, err := api.AllJobs(cmd.Context(), &request)
 		if err != nil {
 			return err
@@ -49,7 +47,7 @@ func newJobsCommand() *cobra.Command {
 				belowRoot(j.Queue), j.status(), j.length(), j.Counts.String())
 		}
 		return table.Flush()
-	}
+	})
 	return cmd
 }
 

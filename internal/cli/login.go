@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -76,8 +78,8 @@ func readToken(cmd *cobra.Command) (*auth.Token, error) {
 	}
 	var text []byte
 	var err error
-	if stdin := int(os.Stdin.Fd()); term.IsTerminal(stdin) {
-		text, err = promptSecret(cmd, stdin)
+	if stdinIsTerminal() {
+		text, err = promptSecret(cmd.ErrOrStderr(), "token: ")
 	} else {
 		text, err = textfile.Decode(os.Stdin, "stdin", maxTokenInput)
 	}
@@ -91,16 +93,16 @@ func readToken(cmd *cobra.Command) (*auth.Token, error) {
 }
 
 // promptSecret reads a line without echo, and leaves the terminal as it was even after Ctrl-C.
-func promptSecret(cmd *cobra.Command, terminal int) ([]byte, error) {
-	before, err := term.MakeRaw(terminal)
+func promptSecret(out io.Writer, prompt string) ([]byte, error) {
+	before, err := term.MakeRaw(unix.Stdin)
 	if err != nil {
 		return nil, err
 	}
-	defer term.Restore(terminal, before) //nolint:errcheck // nothing more can be done for it
+	defer term.Restore(unix.Stdin, before) //nolint:errcheck // nothing more can be done for it
 	line, err := term.NewTerminal(struct {
 		io.Reader
 		io.Writer
-	}{os.Stdin, cmd.ErrOrStderr()}, "").ReadPassword("token: ")
+	}{os.Stdin, out}, "").ReadPassword(prompt)
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}

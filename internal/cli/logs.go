@@ -36,14 +36,14 @@ If any output is missing, it says how much and exits with 1.`,
 			request.Job, request.Task = target.job, target.task
 			console, signals := newConsole(), catchSignals()
 			api.OnOutage = noteOutages(console)
-			f := follow(cmd.Context(), api, console, &request, &style)
+			f := newFollower(api, console, &request, &style).start(cmd.Context())
 			if err := f.observe(signals); err != nil {
 				return err
 			}
-			switch err := f.transcript.damage.ofLog(); {
-			case err != nil || f.transcript.printed:
+			switch attempts, hadOutput, err := f.printedSoFar(); {
+			case err != nil || hadOutput:
 				return err
-			case f.transcript.attempts > 0:
+			case attempts > 0:
 				return noteOutputPaths(cmd, api, target)
 			case request.GetAttemptNumber() > 0:
 				return fmt.Errorf("%s has no attempt %d", target, request.GetAttemptNumber())

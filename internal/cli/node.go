@@ -18,14 +18,9 @@ import (
 const drainPoll = 500 * time.Millisecond
 
 func newNodeCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "node",
-		Short:   "Drain, resume or remove a node, or drain one of its devices",
-		Example: "  allot node drain gpu7 --reason 'new driver' && ssh gpu7 reboot\n  allot node resume gpu7",
-		Args:    takesNothing,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newDrainCommand(), newResumeCommand(), newRemoveCommand())
+	cmd := newParentCommand("node", "Drain, resume or remove a node, or drain one of its devices",
+		newDrainCommand(), newResumeCommand(), newRemoveCommand())
+	cmd.Example = "  allot node drain gpu7 --reason 'new driver' && ssh gpu7 reboot\n  allot node resume gpu7"
 	return cmd
 }
 
@@ -47,11 +42,7 @@ Ctrl-C ends only the waiting.`,
 	device := addDeviceFlag(cmd, "drain")
 	noWait := cmd.Flags().Bool("no-wait", false, "return at once")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 		request.Name = args[0]
 		if device.given() {
 			return device.drain(cmd, api, &request, !*noWait, *asJSON)
@@ -71,7 +62,7 @@ Ctrl-C ends only the waiting.`,
 			}
 		}
 		return reportNode(cmd, node, *asJSON)
-	}
+	})
 	return cmd
 }
 
@@ -117,11 +108,7 @@ func newResumeCommand() *cobra.Command {
 	}
 	device := addDeviceFlag(cmd, "resume")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 		if device.given() {
 			return device.resume(cmd, api, args[0], *asJSON)
 		}
@@ -130,7 +117,7 @@ func newResumeCommand() *cobra.Command {
 			return err
 		}
 		return reportNode(cmd, answer.GetNode(), *asJSON)
-	}
+	})
 	return cmd
 }
 
@@ -144,12 +131,9 @@ worker is connected, or the node has tasks.`,
 		Args:    takes("a node", 1),
 	}
 	force := cmd.Flags().Bool("force", false, "count its tasks as lost, and have its worker kill them and end")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, err := dial()
-		if err == nil {
-			_, err = api.RemoveNode(cmd.Context(), &allotv1.RemoveNodeRequest{Name: args[0], Force: *force})
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+		_, err := api.RemoveNode(cmd.Context(), &allotv1.RemoveNodeRequest{Name: args[0], Force: *force})
 		return err
-	}
+	})
 	return cmd
 }

@@ -7,9 +7,9 @@ import (
 	"path"
 	"slices"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/resource"
@@ -66,25 +66,21 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 	bars := cmd.Flags().Bool("bars", false, "draw bars even off a terminal; --bars=false prints the table")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the picture up to date or, off a terminal, print it again at each change")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, patterns []string) error {
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, patterns []string) error {
 		if !cmd.Flags().Changed("bars") {
-			*bars = term.IsTerminal(unix.Stdout) && (*watch || !*devices)
+			*bars = stdoutIsTerminal() && (*watch || !*devices)
 		}
 		show := func(out io.Writer, nodes []*allotv1.Node) error {
 			switch {
 			case *asJSON:
 				return report.JSON(out, mapped(nodes, viewNode))
 			case *bars:
-				return drawNodes(out, nodes, *devices || linesInDetail(nodes) <= mostInDetail)
+				return drawNodes(out, nodes, *devices)
 			case *devices:
 				return listDevices(out, mapped(nodes, viewNode))
 			default:
 				return listNodes(out, mapped(nodes, viewNode))
 			}
-		}
-		api, err := dial()
-		if err != nil {
-			return err
 		}
 		list, err := api.ListNodes(cmd.Context(), &allotv1.ListNodesRequest{})
 		if err != nil {
@@ -97,11 +93,7 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 		}
 		switch nodes := matching(list.GetNodes(), patterns); {
 		case *watch && *bars && !*asJSON && stdoutIsScreen():
-			b := &board{nodes: nodes}
-			if *devices {
-				b.detail = devices
-			}
-			return b.watch(keepLooking(cmd.Context(), api, patterns))
+			return showLive(nodes, *devices, keepLooking(cmd.Context(), api, patterns))
 		case *watch:
 			return printChanges(cmd, look{nodes: nodes}, keepLooking(cmd.Context(), api, patterns), show)
 		case len(nodes) == 0 && !*asJSON:
@@ -110,7 +102,7 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 		default:
 			return show(cmd.OutOrStdout(), nodes)
 		}
-	}
+	})
 	return cmd
 }
 

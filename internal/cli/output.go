@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -19,6 +20,37 @@ func addJSONFlag(cmd *cobra.Command) *bool {
 // printJSON writes a command's result to stdout.
 func printJSON[T any](cmd *cobra.Command, result T) error {
 	return report.JSON(cmd.OutOrStdout(), result)
+}
+
+// printResult writes a command's result to stdout: as JSON if that is wanted, and otherwise as the given text.
+func printResult[T any](cmd *cobra.Command, asJSON bool, result T, text string) error {
+	if asJSON {
+		return printJSON(cmd, result)
+	}
+	_, err := fmt.Fprint(cmd.OutOrStdout(), text)
+	return err
+}
+
+// applyToEach calls apply for each job or task, and prints the list of its results if JSON is wanted.
+// A failure is noted and makes the command exit with 1, but the remaining targets are still tried,
+// unless the server is unavailable.
+func applyToEach[T any](cmd *cobra.Command, targets []ref, asJSON bool, apply func(ref) (T, error)) (failure error) {
+	results := []T{}
+	for _, target := range targets {
+		switch result, err := apply(target); {
+		case connect.CodeOf(err) == connect.CodeUnavailable:
+			return err
+		case err != nil:
+			note(cmd, "%s", describe(err))
+			failure = exitCode(1)
+		default:
+			results = append(results, result)
+		}
+	}
+	if asJSON {
+		return cmp.Or(printJSON(cmd, results), failure)
+	}
+	return failure
 }
 
 // note writes allot's own words to stderr.

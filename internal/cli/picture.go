@@ -8,9 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
@@ -36,12 +33,12 @@ type picture struct {
 
 // newPicture returns one that suits stdout.
 func newPicture() picture {
-	width, _, _ := term.GetSize(unix.Stdout)
-	return picture{painter(stdoutIsScreen() && os.Getenv("NO_COLOR") == ""), cmp.Or(max(width, 0), defaultWidth)}
+	width, _ := stdoutSize()
+	return picture{painter(stdoutIsScreen() && os.Getenv("NO_COLOR") == ""), width}
 }
 
 // stdoutIsScreen reports whether stdout obeys escape sequences.
-func stdoutIsScreen() bool { return term.IsTerminal(unix.Stdout) && terminalType() != "dumb" }
+func stdoutIsScreen() bool { return stdoutIsTerminal() && terminalType() != "dumb" }
 
 // linesInDetail returns how many lines draw makes with detail.
 func linesInDetail(nodes []*allotv1.Node) int {
@@ -201,6 +198,7 @@ func summarise(nodes []*allotv1.Node) string {
 }
 
 func drawNodes(out io.Writer, nodes []*allotv1.Node, detail bool) error {
+	detail = detail || linesInDetail(nodes) <= mostInDetail
 	lines := append(newPicture().draw(nodes, detail), "", summarise(nodes))
 	if linesInDetail(nodes) > len(nodes) {
 		lines = append(lines, barLegend)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -50,11 +52,7 @@ func newPoolsCommand() *cobra.Command {
 	}
 	workers := cmd.Flags().Bool("workers", false, "list each borrowed worker")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		list, err := api.ListPools(cmd.Context(), &allotv1.ListPoolsRequest{})
 		if err != nil {
 			return err
@@ -70,7 +68,7 @@ func newPoolsCommand() *cobra.Command {
 		default:
 			return listPools(cmd.OutOrStdout(), pools)
 		}
-	}
+	})
 	return cmd
 }
 

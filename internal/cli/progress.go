@@ -15,15 +15,16 @@ import (
 )
 
 const (
-	barCells     = 24
-	defaultWidth = 80
+	barCells      = 24
+	defaultWidth  = 80
+	defaultHeight = 24
 )
 
 // newConsole returns the process's own console.
 func newConsole() *console {
 	return &console{
 		writers: [2]io.Writer{os.Stdout, os.Stderr},
-		shared:  term.IsTerminal(unix.Stdout) && term.IsTerminal(unix.Stderr),
+		shared:  stdoutIsTerminal() && stderrIsTerminal(),
 	}
 }
 

@@ -22,14 +22,7 @@ import (
 )
 
 func newQueueCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "queue",
-		Short: "Check a file of queues",
-		Args:  takesNothing,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newQueueCheckCommand())
-	return cmd
+	return newParentCommand("queue", "Check a file of queues", newQueueCheckCommand())
 }
 
 func newQueueCheckCommand() *cobra.Command {
@@ -65,9 +58,7 @@ FILE is a capacity-scheduler.xml, a server file or a queue file. Without
 			return printJSON(cmd, check.forJSON())
 		}
 		err = check.print(cmd.OutOrStdout())
-		for _, warning := range check.warnings {
-			note(cmd, "warning: %s", report.Text(warning))
-		}
+		warn(cmd, mapped(check.warnings, report.Text))
 		return err
 	}
 	return cmd
@@ -202,10 +193,7 @@ func (c queueCheck) forJSON() queueCheckJSON {
 }
 
 func (c queueCheck) print(out io.Writer) error {
-	paths := make([]string, len(c.tree.Queues))
-	for i, q := range c.tree.Queues {
-		paths[i] = q.Path
-	}
+	paths := mapped(c.tree.Queues, func(q *queue.Queue) string { return q.Path })
 	table := report.NewTable(out, "QUEUE", "CAPACITY", "LIMIT", "SETTINGS")
 	if c.shares != nil {
 		table = report.NewTable(out, "QUEUE", "CAPACITY", "GUARANTEE", "LIMIT", "SETTINGS")

@@ -5,6 +5,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -19,11 +21,7 @@ func newQueuesCommand() *cobra.Command {
 	}
 	asJSON := addJSONFlag(cmd)
 	partition := cmd.Flags().String("partition", "", "show only this `partition`")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		response, err := api.ListQueues(cmd.Context(), &allotv1.ListQueuesRequest{})
 		if err != nil {
 			return err
@@ -39,7 +37,7 @@ func newQueuesCommand() *cobra.Command {
 			return printJSON(cmd, queuesJSON(queues))
 		}
 		return printQueues(cmd.OutOrStdout(), queues)
-	}
+	})
 	return cmd
 }
 
@@ -95,10 +93,7 @@ func printQueues(out io.Writer, queues []*allotv1.Queue) error {
 
 func printPartitionQueues(out io.Writer, queues []*allotv1.Queue) error {
 	queues = depthFirst(queues)
-	paths := make([]string, len(queues))
-	for i, q := range queues {
-		paths[i] = q.GetPath()
-	}
+	paths := mapped(queues, (*allotv1.Queue).GetPath)
 	table := report.NewTable(out, "QUEUE", "GUARANTEE", "LIMIT", "USED", "BORROWED", "RUNNING", "WAITING")
 	for i, label := range treeLabels(paths) {
 		q := queues[i]

@@ -46,6 +46,11 @@ func (r ref) String() string {
 	return "task " + r.id()
 }
 
+// watchRequest returns the request that follows r until it has ended.
+func (r ref) watchRequest() *allotv1.WatchJobRequest {
+	return &allotv1.WatchJobRequest{Job: r.job, Task: r.task, Follow: true}
+}
+
 // taskOf returns the shortest name for the task that an attempt of the job ran.
 func taskOf(job *allotv1.Job, attempt *allotv1.Attempt) ref {
 	task := &allotv1.TaskRef{Index: attempt.GetTask()}

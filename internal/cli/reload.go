@@ -3,6 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	allotv1 "github.com/allot/allot/api/allot/v1"
 )
 
@@ -14,11 +16,7 @@ func newReloadCommand() *cobra.Command {
 		Args:  takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		answer, err := api.Reload(cmd.Context(), &allotv1.ReloadRequest{})
 		if err != nil {
 			return err
@@ -28,6 +26,6 @@ func newReloadCommand() *cobra.Command {
 		}
 		warn(cmd, answer.GetWarnings())
 		return nil
-	}
+	})
 	return cmd
 }

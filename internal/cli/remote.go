@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/protocol/duplex"
@@ -42,11 +40,11 @@ type remote struct {
 
 func newRemote(api *client.Client, console *console, how interaction, leaves func(error)) *remote {
 	r := &remote{interaction: how, api: api, console: console, leaves: leaves, screen: newScreen(os.Stdout), carried: make(chan struct{})}
-	if how.terminal && term.IsTerminal(unix.Stdout) {
+	if how.terminal && stdoutIsTerminal() {
 		console.writers[stdout] = r.screen
 	}
-	if how.terminal && term.IsTerminal(unix.Stderr) {
-		console.writers[stderr] = noteWriter{os.Stderr, &r.tty}
+	if how.terminal && stderrIsTerminal() {
+		console.writers[stderr] = noteWriter{Writer: os.Stderr, terminal: &r.tty}
 	}
 	return r
 }
@@ -144,7 +142,7 @@ func followSize(stream *client.Stream) {
 
 func (r *remote) sendInput(stream *client.Stream) {
 	var keys escape
-	typed, buffer := term.IsTerminal(unix.Stdin), make([]byte, duplex.MaxData)
+	typed, buffer := stdinIsTerminal(), make([]byte, duplex.MaxData)
 	for {
 		n, err := os.Stdin.Read(buffer)
 		data, out := buffer[:n], false
@@ -158,7 +156,7 @@ func (r *remote) sendInput(stream *client.Stream) {
 		case err == nil && stream.AwaitRoom() == nil:
 			continue
 		case err == nil:
-		case typed && (r.terminal || !term.IsTerminal(unix.Stdin)): // a terminal that hangs up reads as ended
+		case typed && (r.terminal || !stdinIsTerminal()): // a terminal that hangs up reads as ended
 			r.leaves(signalled(syscall.SIGHUP))
 		case errors.Is(err, io.EOF):
 			stream.Finish(0)

@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 
-	"connectrpc.com/connect"
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -38,26 +36,13 @@ them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
 				return fmt.Errorf("rm takes whole jobs, not %s", target)
 			}
 		}
-		removed := []removalView{}
-		var result error
-		for _, target := range targets {
+		return applyToEach(cmd, targets, *asJSON, func(target ref) (removalView, error) {
 			answer, err := api.RemoveJobFiles(cmd.Context(), &allotv1.RemoveJobFilesRequest{Job: target.job})
-			switch {
-			case connect.CodeOf(err) == connect.CodeUnavailable:
-				return err
-			case err != nil: // one mistake does not spare the rest
-				note(cmd, "%s", describe(err))
-				result = exitCode(1)
-			case *asJSON:
-				removed = append(removed, removalView{target.job, answer.GetFreedBytes()})
-			default:
+			if err == nil && !*asJSON {
 				note(cmd, "freed %s of job %d", workdir.FormatSize(answer.GetFreedBytes()), target.job)
 			}
-		}
-		if *asJSON {
-			return cmp.Or(printJSON(cmd, removed), result)
-		}
-		return result
+			return removalView{target.job, answer.GetFreedBytes()}, err
+		})
 	}
 	return cmd
 }

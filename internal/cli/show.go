@@ -181,9 +181,10 @@ func describeResources(resources *allotv1.Resources) string {
 var plainWord = lazy.Regexp(`^[\pL\pN_@%+=:,./{}-]+$`)
 
 // quote returns a command so that its arguments can be told apart.
-func quote(command []string) string {
-	return shorten(strings.Join(mapped(command, shellWord), " "), maxShownCommand)
-}
+func quote(command []string) string { return shorten(shellCommand(command), maxShownCommand) }
+
+// shellCommand returns a command as one would type it, with quotes around the arguments that need them.
+func shellCommand(command []string) string { return strings.Join(mapped(command, shellWord), " ") }
 
 func shellWord(word string) string {
 	if plainWord().MatchString(word) {

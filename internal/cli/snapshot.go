@@ -7,8 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"connectrpc.com/connect"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config/jobfile"
@@ -54,16 +52,9 @@ func scanSnapshot(ctx context.Context, spec *job.Spec) (*workdir.Tree, error) {
 func checkSnapshotSize(ctx context.Context, api *client.Client, tree *workdir.Tree) error {
 	limit, err := api.GetSnapshotLimit(ctx, new(allotv1.GetSnapshotLimitRequest))
 	if err != nil {
-		return orTooOld(err, "snapshots")
+		return err
 	}
 	return tree.CheckSize(limit.GetBytes())
-}
-
-func orTooOld(err error, feature string) error {
-	if connect.CodeOf(err) == connect.CodeUnimplemented {
-		return fmt.Errorf("the server is too old for %s: upgrade it", feature)
-	}
-	return err
 }
 
 // uploadSnapshot sends the job's snapshot, if it has one, and names it in spec. The

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
@@ -44,9 +42,9 @@ type sparkRoleView struct {
 	Restart   string             `json:"restart"`
 }
 
-func printSparkDryRun(cmd *cobra.Command, app *spark.Application, spec *job.Spec, asJSON bool) error {
+func printSparkDryRun(out io.Writer, app *spark.Application, spec *job.Spec, asJSON bool) error {
 	if !asJSON {
-		return writeSparkDryRun(cmd.OutOrStdout(), app, spec)
+		return writeSparkDryRun(out, app, spec)
 	}
 	stage := spec.Stages[0]
 	roles := mapped(stage.Roles, func(role job.Role) sparkRoleView {
@@ -56,7 +54,7 @@ func printSparkDryRun(cmd *cobra.Command, app *spark.Application, spec *job.Spec
 		}
 		return view
 	})
-	return printJSON(cmd, sparkDryRunView{
+	return report.JSON(out, sparkDryRunView{
 		Slots: app.Slots.Count, Limiting: app.Slots.Limiting, Executors: app.Executors,
 		ExecutorMemory: app.Executor.Heap, MemoryOverhead: app.Executor.Overhead, Idle: plainAmounts(app.Idle),
 		Job:      sparkJobView{spec.Name, spec.Queue, stage.Partition, spec.Priority, stage.Gang, roles},
@@ -67,11 +65,7 @@ func printSparkDryRun(cmd *cobra.Command, app *spark.Application, spec *job.Spec
 func plainAmounts(vector resource.Vector) map[string]float64 {
 	amounts := map[string]float64{}
 	for name, amount := range vector {
-		if name == resource.Memory {
-			amounts["memory_mib"] = float64(amount)
-		} else {
-			amounts[string(name)] = amount.Float()
-		}
+		amounts[jsonResourceName(name)] = amountNumber(name, amount)
 	}
 	return amounts
 }

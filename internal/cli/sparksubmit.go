@@ -103,7 +103,7 @@ func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
 		if missing != nil {
 			warn(s.cmd, []string{missing.Error()})
 		}
-		return printSparkDryRun(s.cmd, app, spec, s.style.asJSON)
+		return printSparkDryRun(s.cmd.OutOrStdout(), app, spec, s.style.asJSON)
 	}
 	s.tree, err = scanSnapshot(ctx, spec)
 	if err != nil {

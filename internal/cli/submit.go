@@ -7,8 +7,6 @@ import (
 	"os"
 
 	"connectrpc.com/connect"
-	"golang.org/x/sys/unix"
-	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
@@ -28,8 +26,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		archive.Close()
 		return err
 	}
-	piped := r.wantsPipe(spec)
-	spec.Stages[0].Piped = piped
+	spec.Stages[0].Piped = r.wantsPipe(spec)
 	// A submission under way gets time to finish, so that it can be cancelled.
 	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
 	id, err := submitJob(submitting, api, spec, archive)
@@ -40,29 +37,17 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		return fmt.Errorf("interrupted with no answer from the server; `allot jobs` shows whether it has the job: %w", err)
 	case err != nil:
 		return err
-	case r.detach && r.style.asJSON:
-		return printJSON(r.cmd, map[string]int64{"id": id})
 	case r.detach:
-		_, err := fmt.Fprintln(r.cmd.OutOrStdout(), id)
-		return err
-	case r.how.wanted():
-		f := tether(ctx, api, r.console, id, &r.style, interaction{stdin: true, terminal: r.how.terminal}, false)
-		return f.untie(f.attend(ctx, signals, !r.local))
+		return printResult(r.cmd, r.style.asJSON, map[string]int64{"id": id}, fmt.Sprintln(id))
 	}
 	f := newFollower(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
-	f.transcript.damage.submitted(spec)
-	// Whoever calls spark-submit takes an error for a failed application, and would run it once more.
-	f.transcript.damage.restartsExpected = r.watched != nil
-	if piped {
-		f.piped = &pipedReader{follower: f}
-	}
-	return f.start(ctx).attend(ctx, signals, !r.local)
+	return f.foreground(ctx, spec, r.how, signals, !r.local)
 }
 
 // wantsPipe reports whether the job is one task whose every byte this command is to
 // pass to a file or a pipe. A terminal only shows output, and holds no task up.
 func (r *runner) wantsPipe(spec *job.Spec) bool {
-	return !r.detach && !r.how.wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.IsTerminal(unix.Stdout)
+	return !r.detach && !r.how.wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !stdoutIsTerminal()
 }
 
 func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *workdir.Archive) (int64, error) {

@@ -62,6 +62,21 @@ func (w noteWriter) Write(text []byte) (int, error) {
 	return len(text), err
 }
 
+// stdinIsTerminal reports whether stdin is a terminal.
+func stdinIsTerminal() bool { return term.IsTerminal(unix.Stdin) }
+
+// stdoutIsTerminal reports whether stdout is a terminal.
+func stdoutIsTerminal() bool { return term.IsTerminal(unix.Stdout) }
+
+// stderrIsTerminal reports whether stderr is a terminal.
+func stderrIsTerminal() bool { return term.IsTerminal(unix.Stderr) }
+
+// stdoutSize returns the size of stdout's terminal, or 80 by 24 if that is not known.
+func stdoutSize() (columns, rows int) {
+	columns, rows, _ = term.GetSize(unix.Stdout)
+	return cmp.Or(max(columns, 0), defaultWidth), cmp.Or(max(rows, 0), defaultHeight)
+}
+
 // terminalSize has zeros if there is no terminal.
 func terminalSize() *allotv1.TerminalSize {
 	for _, fd := range []int{unix.Stdin, unix.Stdout, unix.Stderr} {
@@ -75,7 +90,7 @@ func terminalSize() *allotv1.TerminalSize {
 // atTerminal reports whether the command has a terminal to itself, in the foreground.
 func atTerminal() bool {
 	group, err := unix.IoctlGetInt(unix.Stdin, unix.TIOCGPGRP)
-	return err == nil && group == unix.Getpgrp() && term.IsTerminal(unix.Stdout) && term.IsTerminal(unix.Stderr)
+	return err == nil && group == unix.Getpgrp() && stdoutIsTerminal() && stderrIsTerminal()
 }
 
 func terminalType() string { return cmp.Or(os.Getenv("TERM"), "dumb") }

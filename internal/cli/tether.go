@@ -13,13 +13,11 @@ import (
 
 var errStarted = errors.New("the job has started")
 
-// tether starts to follow an interactive job, with this command's stdin and terminal
-// as the task's. Unless it rejoins, it must see all output. The caller must call untie.
-func tether(ctx context.Context, api *client.Client, console *console, id int64, style *outputStyle, how interaction, rejoins bool) *follower {
-	f := newFollower(api, console, &allotv1.WatchJobRequest{Job: id, Follow: true}, style)
-	f.remote = newRemote(api, console, how, f.breaks)
+// interact makes this command's stdin and terminal the task's, once the follower is started. A follower that
+// rejoins starts with the recent output; any other prints all of it. The caller must close f.remote.
+func (f *follower) interact(how interaction, rejoins bool) {
+	f.remote = newRemote(f.api, f.console, how, f.breaks)
 	f.prelude = func(ctx context.Context) error { return f.converse(ctx, rejoins) }
-	return f.start(ctx)
 }
 
 // converse has the task's stream for as long as that lasts. It leaves the cursor
@@ -80,10 +78,4 @@ func (f *follower) resume(place *allotv1.RejoinResponse) {
 	for _, attempt := range place.Attempts {
 		f.transcript.resume(attempt, place.Cursor.Offsets[attempt.Id])
 	}
-}
-
-// untie restores the terminal, and passes on the command's result.
-func (f *follower) untie(result error) error {
-	f.remote.close()
-	return result
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -19,14 +21,8 @@ import (
 )
 
 func newTokenCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "token",
-		Short: "Give users and workers access, and take it back",
-		Args:  takesNothing,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
-	cmd.AddCommand(newTokenCreateCommand(), newTokenListCommand(), newTokenRevokeCommand(), newTokenAuthorityCommand())
-	return cmd
+	return newParentCommand("token", "Give users and workers access, and take it back",
+		newTokenCreateCommand(), newTokenListCommand(), newTokenRevokeCommand(), newTokenAuthorityCommand())
 }
 
 type tokenView struct {
@@ -108,13 +104,9 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			view := viewToken(created.GetToken())
-			view.Token = created.GetText()
-			return printJSON(cmd, view)
-		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), created.GetText())
-		return err
+		view := viewToken(created.GetToken())
+		view.Token = created.GetText()
+		return printResult(cmd, *asJSON, view, view.Token+"\n")
 	}
 	return cmd
 }
@@ -122,11 +114,7 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 func newTokenListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: takesNothing}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		list, err := api.ListTokens(cmd.Context(), &allotv1.ListTokensRequest{})
 		if err != nil {
 			return err
@@ -148,7 +136,7 @@ func newTokenListCommand() *cobra.Command {
 			table.Row(t.ID, t.Kind, cmp.Or(t.User, "-"), t.State, t.Created.Local().Format(time.DateTime), expires, t.Note)
 		}
 		return table.Flush()
-	}
+	})
 	return cmd
 }
 
@@ -162,11 +150,7 @@ underscores; a whole token will do too.`,
 		Args: takes("a token, by its id in `allot token list`", math.MaxInt),
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
 		revoked := []tokenView{}
 		var failures []error
 		for i, id := range args {
@@ -185,7 +169,7 @@ underscores; a whole token will do too.`,
 			failures = append(failures, printJSON(cmd, revoked))
 		}
 		return errors.Join(failures...)
-	}
+	})
 	return cmd
 }
 
@@ -197,20 +181,13 @@ func newTokenAuthorityCommand() *cobra.Command {
 		Args:    takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		api, err := dial()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		authority, err := api.GetAuthority(cmd.Context(), &allotv1.GetAuthorityRequest{})
 		if err != nil {
 			return err
 		}
-		if *asJSON {
-			return printJSON(cmd, map[string]string{"certificate": authority.GetCertificate(), "name": authority.GetName()})
-		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), authority.GetCertificate())
-		return err
-	}
+		certificate := authority.GetCertificate()
+		return printResult(cmd, *asJSON, map[string]string{"certificate": certificate, "name": authority.GetName()}, certificate)
+	})
 	return cmd
 }

@@ -71,7 +71,7 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 }
 
 func waitFor(ctx context.Context, api *client.Client, console *console, signals <-chan os.Signal, target ref) (endView, error) {
-	f := follow(ctx, api, console, &allotv1.WatchJobRequest{Job: target.job, Task: target.task, Follow: true}, nil)
+	f := newFollower(api, console, target.watchRequest(), nil).start(ctx)
 	if err := f.observe(signals); err != nil {
 		return endView{}, err
 	}
@@ -82,12 +82,12 @@ func waitFor(ctx context.Context, api *client.Client, console *console, signals 
 		}
 		return end, err
 	}
-	j := viewJob(f.job.Load())
+	j := viewJob(f.lastJobState())
 	if j.ExitCode == nil {
 		return endView{}, errUnfinished
 	}
 	if j.State != job.Succeeded {
-		console.note("%s", summaryWithCause(ctx, api, f.job.Load()))
+		console.note("%s", summaryWithCause(ctx, api, f.lastJobState()))
 	}
 	return endView{ID: j.ID, State: j.State, ExitCode: int(*j.ExitCode)}, nil
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -54,11 +53,7 @@ func newWhyCommand() *cobra.Command {
 		} else if j.State == job.Failed {
 			view.Message = "nothing waits: " + summaryWithCause(cmd.Context(), api, answer.GetJob())
 		}
-		if *asJSON {
-			return printJSON(cmd, view)
-		}
-		_, err = io.WriteString(cmd.OutOrStdout(), view.text(j))
-		return err
+		return printResult(cmd, *asJSON, view, view.text(j))
 	}
 	return cmd
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/allot/allot/internal/base/pace"
+
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -53,7 +55,7 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 			s.OnLink(err)
 		}
 		if nodeAway {
-			sleep(ctx, try)
+			pace.Sleep(ctx, backoff.Delay(try-1))
 		} else {
 			c.pause(ctx, try, err)
 		}

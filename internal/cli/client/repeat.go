@@ -18,10 +18,10 @@ const (
 	// refusedPatience is how long it waits while servers say that they cannot
 	// serve, which is enough for another to take the lead.
 	refusedPatience = 10 * time.Second
-
-	firstPause = 20 * time.Millisecond
-	maxPause   = 500 * time.Millisecond
 )
+
+// backoff gives the pauses between the tries of one outage.
+var backoff = pace.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 
 // repeating makes a call again while the server is busy or, if that is safe, out of reach.
 func (c *Client) repeating(call connect.UnaryFunc) connect.UnaryFunc {
@@ -79,16 +79,11 @@ func (c *Client) lost(ctx context.Context, err error) bool {
 
 // pause waits before the given try, and reports false if ctx ended first.
 func (c *Client) pause(ctx context.Context, try int, cause error) bool {
-	if !sleep(ctx, try) {
+	if !pace.Sleep(ctx, backoff.Delay(try-1)) {
 		return false
 	}
 	if c.OnOutage != nil && !busy(cause) {
 		c.OnOutage(ctx, try, cause)
 	}
 	return true
-}
-
-// sleep is pause without OnOutage.
-func sleep(ctx context.Context, try int) bool {
-	return pace.Sleep(ctx, min(firstPause<<min(try-1, 10), maxPause))
 }
