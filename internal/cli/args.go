@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/allot/allot/internal/base/suggest"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 )
 
 // takes accepts from one to most arguments. What says what the first is.
@@ -39,7 +41,7 @@ func takesNothing(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 || !cmd.HasAvailableSubCommands() {
 		return takesAtMost(0)(cmd, args)
 	}
-	names := mapped(cmd.Commands(), (*cobra.Command).Name)
+	names := view.Map(cmd.Commands(), (*cobra.Command).Name)
 	return usageError(cmd, fmt.Errorf("unknown command %q: `%s` has %s", args[0], cmd.CommandPath(), strings.Join(names, ", ")))
 }
 
@@ -76,4 +78,15 @@ func newParentCommand(name, short string, subcommands ...*cobra.Command) *cobra.
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.AddCommand(subcommands...)
 	return cmd
+}
+
+// withClient turns run into a command's RunE, and passes it a client of the user's server.
+func withClient(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		api, err := client.Dial()
+		if err != nil {
+			return err
+		}
+		return run(cmd, api, args)
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 )
 
@@ -16,22 +18,22 @@ It returns at once; ` + "`allot wait`" + ` waits until the processes are gone.`,
 		Example: `  allot cancel last
   allot cancel 3 5-8 12.0-9
   allot cancel --force 12.fit.2`,
-		Args: takesJobs(maxRefs),
+		Args: takesJobs(client.MaxRefs),
 	}
 	force := cmd.Flags().Bool("force", false, "kill at once, with no grace")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, targets, err := dialRefs(cmd.Context(), args)
+		api, targets, err := client.DialRefs(cmd.Context(), args)
 		if err != nil {
 			return err
 		}
-		return applyToEach(cmd, targets, *asJSON, func(target ref) (jobView, error) {
-			answer, err := api.CancelJob(cmd.Context(), &allotv1.CancelJobRequest{Job: target.job, Task: target.task, Force: *force})
+		return applyToEach(cmd, targets, *asJSON, func(target client.Ref) (view.Job, error) {
+			answer, err := api.CancelJob(cmd.Context(), &allotv1.CancelJobRequest{Job: target.Job, Task: target.Task, Force: *force})
 			if err != nil {
-				return jobView{}, err
+				return view.Job{}, err
 			}
-			j := viewJob(answer.GetJob())
-			if target.task == nil && j.State.Ended() && j.State != job.Cancelled {
+			j := view.NewJob(answer.GetJob())
+			if target.Task == nil && j.State.Ended() && j.State != job.Cancelled {
 				note(cmd, "job %d had already %s", j.ID, j.State)
 			}
 			return j, nil

@@ -41,8 +41,8 @@ until Ctrl-C, so that the browser need not trust the server's certificate.`,
 	port := cmd.Flags().Uint16("port", 0, "serve on this `PORT`, not on any free one; implies --serve")
 	asJSON := addJSONFlag(cmd)
 	printLink := func(scheme, host string, link *allotv1.CreateLinkResponse) error {
-		view := signInView{web.Link(scheme, host, link.GetSecret()), convert.TimeFromAPI(link.GetExpireTime())}
-		return printResult(cmd, *asJSON, view, view.URL+"\n")
+		v := signInView{web.Link(scheme, host, link.GetSecret()), convert.TimeFromAPI(link.GetExpireTime())}
+		return printResult(cmd, *asJSON, v, v.URL+"\n")
 	}
 	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		if *serve || *port != 0 {

@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
@@ -12,23 +14,16 @@ import (
 )
 
 type discoveryView struct {
-	CPUs      report.Amount                  `json:"cpus"`
-	MemoryMiB resource.MiB                   `json:"memory_mib"`
-	Devices   map[resource.Name][]deviceView `json:"devices"`
-	Links     []linkView                     `json:"links,omitempty"`
+	CPUs      report.Amount                   `json:"cpus"`
+	MemoryMiB resource.MiB                    `json:"memory_mib"`
+	Devices   map[resource.Name][]view.Device `json:"devices"`
+	Links     []linkView                      `json:"links,omitempty"`
 }
 
 type linkView struct {
 	A       string `json:"a"`
 	B       string `json:"b"`
 	Quality int    `json:"quality"`
-}
-
-type deviceView struct {
-	Address   string       `json:"address"`
-	Model     string       `json:"model"`
-	MemoryMiB resource.MiB `json:"memory_mib"`
-	UUID      string       `json:"uuid,omitempty"`
 }
 
 func newDiscoverCommand() *cobra.Command {
@@ -46,7 +41,7 @@ func newDiscoverCommand() *cobra.Command {
 	sparkName := cmd.Flags().String("spark", "", "print the devices of this `name` as a Spark discovery script does")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, stop := untilStopped(cmd.Context())
+		ctx, stop := exit.UntilStopped(cmd.Context())
 		defer stop()
 		inventory, err := device.Discover(ctx, cluster.flags.Devices)
 		if err != nil {
@@ -70,24 +65,24 @@ func newDiscoverCommand() *cobra.Command {
 }
 
 func viewCapacity(capacity resource.Capacity) discoveryView {
-	view := discoveryView{report.Amount(capacity.CPUs), capacity.Memory, map[resource.Name][]deviceView{}, nil}
+	v := discoveryView{report.Amount(capacity.CPUs), capacity.Memory, map[resource.Name][]view.Device{}, nil}
 	for _, d := range capacity.Devices {
-		view.Devices[d.Name] = append(view.Devices[d.Name], deviceView{Address: d.Address, Model: d.Model, MemoryMiB: d.Memory, UUID: d.UUID})
+		v.Devices[d.Name] = append(v.Devices[d.Name], view.Device{Address: d.Address, Model: d.Model, MemoryMiB: d.Memory, UUID: d.UUID})
 	}
 	for _, link := range capacity.Links {
-		view.Links = append(view.Links, linkView(link))
+		v.Links = append(v.Links, linkView(link))
 	}
-	return view
+	return v
 }
 
 func listCapacity(out io.Writer, capacity resource.Capacity) error {
 	table := report.NewTable(out)
 	table.Row("cpus", capacity.CPUs.String())
-	table.Row("memory", briefMemory(capacity.Memory))
+	table.Row("memory", view.BriefMemory(capacity.Memory))
 	for _, d := range capacity.Devices {
 		var memory string
 		if d.Memory > 0 {
-			memory = briefMemory(d.Memory)
+			memory = view.BriefMemory(d.Memory)
 		}
 		var uuid string
 		if d.UUID != d.Address {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/internal/cli/doctor"
+	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/protocol/report"
 )
 
@@ -30,7 +31,7 @@ break jobs. Its JSON holds no secret, and suits a bug report.`,
 			err = listFindings(cmd.OutOrStdout(), found)
 		}
 		if err == nil && !found.OK {
-			return exitCode(1)
+			return exit.Code(1)
 		}
 		return err
 	}

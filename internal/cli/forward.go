@@ -1,42 +1,14 @@
 package cli
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"net"
-	"os"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
-	"github.com/allot/allot/internal/protocol/duplex"
+	"github.com/allot/allot/internal/cli/follow"
 )
-
-// forwarder makes a task's port reachable on this machine's loopback.
-type forwarder struct {
-	api     *client.Client
-	console *console
-	target  ref
-	ports   ports
-
-	mu        sync.Mutex
-	complaint string        // the latest
-	open      atomic.Int32  // connections, and streams that are being carried
-	leaving   chan struct{} // closed once the user has had enough
-}
-
-type ports struct {
-	local, remote int
-	exact         bool // the user named the local one
-}
 
 // forwardView is where a forwarded port can be reached.
 type forwardView struct {
@@ -62,181 +34,17 @@ local port is LOCAL, or else PORT if that is free, or else any.`,
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ports, err := parsePorts(args[1])
+		ports, err := follow.ParsePorts(args[1])
 		if err != nil {
 			return err
 		}
-		api, target, err := dialRef(cmd.Context(), args[0])
+		api, target, err := client.DialRef(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
-		return forwardPort(cmd.Context(), api, target, ports, func(address *net.TCPAddr) error {
+		return follow.Forward(cmd.Context(), api, target, ports, func(address *net.TCPAddr) error {
 			return printResult(cmd, *asJSON, forwardView{address.String(), address.Port}, address.String()+"\n")
 		})
 	}
 	return cmd
-}
-
-func parsePorts(text string) (ports, error) {
-	local, remote, exact := strings.Cut(strings.TrimSpace(text), ":")
-	if !exact {
-		remote = local
-	}
-	from, fromErr := strconv.ParseUint(local, 10, 16)
-	to, toErr := strconv.ParseUint(remote, 10, 16)
-	if fromErr != nil || toErr != nil || to == 0 {
-		return ports{}, fmt.Errorf("%q is not PORT or LOCAL:PORT, with numbers from 1 to 65535; only the task's own host can be reached", text)
-	}
-	return ports{int(from), int(to), exact}, nil
-}
-
-// forwardPort makes a task's port reachable on this machine's loopback, until the task ends or a signal
-// comes. It waits for the task to run, and calls announce with the local address once it listens.
-func forwardPort(ctx context.Context, api *client.Client, target ref, ports ports, announce func(*net.TCPAddr) error) error {
-	f := &forwarder{api: api, console: newConsole(), target: target, ports: ports, leaving: make(chan struct{})}
-	if err := f.api.CheckReach(ctx, f.target.job); err != nil {
-		return err
-	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	f.api.OnOutage = noteOutages(f.console)
-	signals, failed := catchSignals(), make(chan error, 1)
-	watch := newFollower(api, f.console, target.watchRequest(), nil).start(ctx)
-	var serving atomic.Bool
-	go func() {
-		failed <- f.serve(ctx, watch, func(address *net.TCPAddr) error {
-			serving.Store(true)
-			return announce(address)
-		})
-	}()
-	select {
-	case err := <-failed:
-		return err
-	case sig := <-signals:
-		close(f.leaving) // or the task would keep each connection for this client's return
-		f.awaitConnections()
-		return signalled(sig)
-	case err := <-watch.done:
-		if err == nil && !serving.Load() {
-			return fmt.Errorf("%s has ended", f.target)
-		} else if err != nil {
-			return err
-		}
-	}
-	f.console.note("%s has ended", f.target)
-	f.awaitConnections()
-	return nil
-}
-
-// awaitConnections gives the last words, either way, a moment to arrive.
-func (f *forwarder) awaitConnections() {
-	for began := time.Now(); f.open.Load() > 0 && time.Since(began) < moment; {
-		time.Sleep(tick / 10)
-	}
-}
-
-func (f *forwarder) serve(ctx context.Context, watch *follower, announce func(*net.TCPAddr) error) error {
-	attempt, task, err := chooseAttempt(ctx, f.api, f.console, f.target)
-	for errors.Is(err, errNotRunning) && ctx.Err() == nil {
-		time.Sleep(tick)
-		if watch.job.Load().GetCounts().GetRunning() > 0 {
-			attempt, task, err = chooseAttempt(ctx, f.api, f.console, f.target)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	listener, err := f.listen(ctx, attempt.GetNode())
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	address := listener.Addr().(*net.TCPAddr)
-	f.console.note("forwarding %s to port %d of %s, on %s; Ctrl-C stops", address, f.ports.remote, f.target, attempt.GetNode())
-	if err := announce(address); err != nil {
-		return err
-	}
-	for {
-		conn, err := listener.AcceptTCP()
-		if err != nil {
-			f.complain(err)
-			time.Sleep(time.Second) // out of descriptors, for now
-			continue
-		}
-		f.spawn(func() { f.complain(f.carry(ctx, task, conn)) })
-	}
-}
-
-func (f *forwarder) spawn(work func()) {
-	f.open.Add(1)
-	go func() {
-		defer f.open.Add(-1)
-		work()
-	}()
-}
-
-// listen never takes the port that a task on this machine has yet to bind, which
-// would also lead every connection back here.
-func (f *forwarder) listen(ctx context.Context, node string) (*net.TCPListener, error) {
-	address := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: f.ports.local}
-	if f.ports.local == f.ports.remote {
-		nodes, err := f.api.ListNodes(ctx, new(allotv1.ListNodesRequest))
-		if err != nil {
-			return nil, err
-		}
-		here := slices.ContainsFunc(nodes.Nodes, func(n *allotv1.Node) bool { return n.Name == node && isThisHost(n.Host) })
-		if here && f.ports.exact {
-			return nil, fmt.Errorf("the task runs on this machine, where port %d is its own: name another local port, or none", f.ports.remote)
-		} else if here {
-			address.Port = 0
-		}
-	}
-	listener, err := net.ListenTCP("tcp", address)
-	if err != nil && !f.ports.exact {
-		address.Port = 0
-		return net.ListenTCP("tcp", address)
-	}
-	return listener, err
-}
-
-func isThisHost(host string) bool {
-	name, _ := os.Hostname()
-	addresses, _ := net.InterfaceAddrs()
-	return host == name || host == "localhost" || slices.ContainsFunc(addresses, func(address net.Addr) bool {
-		network, ok := address.(*net.IPNet)
-		return ok && network.IP.Equal(net.ParseIP(host))
-	})
-}
-
-// carry joins one connection to the task's attempt of the moment.
-func (f *forwarder) carry(ctx context.Context, task ref, conn *net.TCPConn) error {
-	attempt, _, err := chooseAttempt(ctx, f.api, f.console, task)
-	if err != nil {
-		return errors.Join(err, conn.Close())
-	}
-	stream := client.NewStream(task.job, &allotv1.Opening{Attempt: attempt.GetId(), Port: int32(f.ports.remote)})
-	f.spawn(func() { f.api.Carry(ctx, stream) })
-	go func() {
-		select {
-		case <-f.leaving:
-			stream.Close(duplex.HangUp{})
-		case <-stream.Done():
-		}
-	}()
-	if err := stream.Bridge(conn); duplex.CauseOf(err) == allotv1.HangUpCause_HANG_UP_CAUSE_FAILED {
-		return err
-	}
-	return nil
-}
-
-// complain does not repeat itself, since a browser tries again and again.
-func (f *forwarder) complain(err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if err == nil {
-		f.complaint = ""
-	} else if text := describe(err); text != f.complaint {
-		f.complaint = text
-		f.console.note("a connection failed: %s", text)
-	}
 }

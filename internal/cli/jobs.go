@@ -3,11 +3,11 @@ package cli
 import (
 	"strconv"
 
-	"github.com/allot/allot/internal/cli/client"
-
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/protocol/report"
 )
 
@@ -30,7 +30,7 @@ func newJobsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		jobs := mapped(list, viewJob)
+		jobs := view.Map(list, view.NewJob)
 		switch {
 		case *asJSON:
 			return printJSON(cmd, jobs)
@@ -43,17 +43,10 @@ func newJobsCommand() *cobra.Command {
 		}
 		table := report.NewTable(cmd.OutOrStdout(), "JOB", "NAME", "USER", "QUEUE", "STATE", "TIME", "TASKS")
 		for _, j := range jobs {
-			table.Row(strconv.FormatInt(j.ID, 10), shorten(j.Name, maxListedName), j.User,
-				belowRoot(j.Queue), j.status(), j.length(), j.Counts.String())
+			table.Row(strconv.FormatInt(j.ID, 10), view.Shorten(j.Name, maxListedName), j.User,
+				view.BelowRoot(j.Queue), j.Status(), j.Length(), j.Counts.String())
 		}
 		return table.Flush()
 	})
 	return cmd
-}
-
-func shorten(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:most-3]) + "..."
-	}
-	return text
 }

@@ -3,18 +3,15 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/textfile"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/term"
 	"github.com/allot/allot/internal/protocol/auth"
 )
 
@@ -78,8 +75,8 @@ func readToken(cmd *cobra.Command) (*auth.Token, error) {
 	}
 	var text []byte
 	var err error
-	if stdinIsTerminal() {
-		text, err = promptSecret(cmd.ErrOrStderr(), "token: ")
+	if term.StdinIsTerminal() {
+		text, err = term.ReadSecret(cmd.ErrOrStderr(), "token: ")
 	} else {
 		text, err = textfile.Decode(os.Stdin, "stdin", maxTokenInput)
 	}
@@ -90,37 +87,4 @@ func readToken(cmd *cobra.Command) (*auth.Token, error) {
 		return nil, errors.New("no token was given: an administrator makes one with `allot token create --user NAME`")
 	}
 	return auth.ParseToken(string(text))
-}
-
-// promptSecret reads a line without echo, and leaves the terminal as it was even after Ctrl-C.
-func promptSecret(out io.Writer, prompt string) ([]byte, error) {
-	before, err := term.MakeRaw(unix.Stdin)
-	if err != nil {
-		return nil, err
-	}
-	defer term.Restore(unix.Stdin, before) //nolint:errcheck // nothing more can be done for it
-	line, err := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{os.Stdin, out}, "").ReadPassword(prompt)
-	if errors.Is(err, io.EOF) {
-		err = nil
-	}
-	return []byte(line), err
-}
-
-func newLogoutCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "logout",
-		Short: "Forget the saved login",
-		Long:  "Remove the saved login. Its token stays good until it expires or is revoked.",
-		Args:  takesNothing,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			forgotten, err := client.ForgetLogin()
-			if err == nil && !forgotten {
-				note(cmd, "no login was saved")
-			}
-			return err
-		},
-	}
 }

@@ -8,12 +8,15 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/follow"
+	"github.com/allot/allot/internal/cli/term"
 )
 
 func newLogsCommand() *cobra.Command {
 	var (
 		request allotv1.WatchJobRequest
-		style   outputStyle
+		style   follow.Style
 	)
 	cmd := &cobra.Command{
 		Use:   "logs JOB[.TASK]",
@@ -29,18 +32,18 @@ If any output is missing, it says how much and exits with 1.`,
 			if cmd.Flags().Changed("attempt") && request.GetAttemptNumber() < 1 {
 				return errors.New("--attempt counts from 1")
 			}
-			api, target, err := dialRef(cmd.Context(), args[0])
+			api, target, err := client.DialRef(cmd.Context(), args[0])
 			if err != nil {
 				return err
 			}
-			request.Job, request.Task = target.job, target.task
-			console, signals := newConsole(), catchSignals()
-			api.OnOutage = noteOutages(console)
-			f := newFollower(api, console, &request, &style).start(cmd.Context())
-			if err := f.observe(signals); err != nil {
+			request.Job, request.Task = target.Job, target.Task
+			console, signals := term.NewConsole(), exit.CatchSignals()
+			api.OnOutage = follow.NoteOutages(console)
+			f := follow.New(api, console, &request, &style).Start(cmd.Context())
+			if err := f.Wait(signals); err != nil {
 				return err
 			}
-			switch attempts, hadOutput, err := f.printedSoFar(); {
+			switch attempts, hadOutput, err := f.Printed(); {
 			case err != nil || hadOutput:
 				return err
 			case attempts > 0:
@@ -55,15 +58,15 @@ If any output is missing, it says how much and exits with 1.`,
 	}
 	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on until the job or the task has ended")
 	cmd.Flags().Int32Var(&request.AttemptNumber, "attempt", 0, "only the attempts with this `number`, from 1")
-	style.bind(cmd.Flags())
+	style.BindFlags(cmd.Flags())
 	return cmd
 }
 
 // noteOutputPaths explains an empty log by where the output went instead.
-func noteOutputPaths(cmd *cobra.Command, api *client.Client, target ref) error {
-	found, err := api.GetJob(cmd.Context(), &allotv1.GetJobRequest{Job: target.job})
+func noteOutputPaths(cmd *cobra.Command, api *client.Client, target client.Ref) error {
+	found, err := api.GetJob(cmd.Context(), &allotv1.GetJobRequest{Job: target.Job})
 	for _, stage := range found.GetSpec().GetStages() {
-		if wanted := target.task.GetStage(); stage.GetOutput() != "" && (wanted == "" || wanted == stage.GetName()) {
+		if wanted := target.Task.GetStage(); stage.GetOutput() != "" && (wanted == "" || wanted == stage.GetName()) {
 			note(cmd, "the output goes to %s", stage.GetOutput())
 		}
 	}

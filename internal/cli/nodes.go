@@ -1,53 +1,19 @@
 package cli
 
 import (
+	"bytes"
 	"fmt"
 	"io"
-	"maps"
-	"path"
-	"slices"
-
-	"github.com/allot/allot/internal/cli/client"
 
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/model/resource"
-	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/cli/chart"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/protocol/report"
 )
-
-type nodeView struct {
-	Name          string                      `json:"name"`
-	State         string                      `json:"state"`
-	Reason        string                      `json:"reason"`
-	Connected     bool                        `json:"connected"`
-	Users         []string                    `json:"users"`
-	Host          string                      `json:"host"`
-	Partition     string                      `json:"partition"`
-	Pool          string                      `json:"pool"`
-	Version       string                      `json:"version"`
-	Labels        map[string]string           `json:"labels"`
-	CPUs          report.Amount               `json:"cpus"`
-	FreeCPUs      report.Amount               `json:"free_cpus"`
-	MemoryMiB     resource.MiB                `json:"memory_mib"`
-	FreeMemoryMiB resource.MiB                `json:"free_memory_mib"`
-	Attempts      int32                       `json:"attempts"`
-	Devices       map[string][]nodeDeviceView `json:"devices"`
-}
-
-type nodeDeviceView struct {
-	deviceView
-	Free    report.Amount `json:"free"`
-	State   string        `json:"state"`
-	Reason  string        `json:"reason"`
-	Foreign report.Amount `json:"foreign"`
-	Holder  string        `json:"holder"`
-	Jobs    []int64       `json:"jobs"`
-	HeldFor []int64       `json:"held_for"`
-
-	withdrawn bool
-}
 
 func newNodesCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -56,7 +22,7 @@ func newNodesCommand() *cobra.Command {
 		Long: `Show the nodes, or those named; * in a name stands for anything.
 
 On a terminal each GPU is a bar, divided among its tasks:
-  ` + barLegend + `
+  ` + chart.Legend + `
 A large cluster gets one line for each node. Elsewhere the output is a table.`,
 		Example: `  allot nodes --watch
   allot nodes 'rack1-*'
@@ -68,18 +34,18 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, patterns []string) error {
 		if !cmd.Flags().Changed("bars") {
-			*bars = stdoutIsTerminal() && (*watch || !*devices)
+			*bars = term.StdoutIsTerminal() && (*watch || !*devices)
 		}
 		show := func(out io.Writer, nodes []*allotv1.Node) error {
 			switch {
 			case *asJSON:
-				return report.JSON(out, mapped(nodes, viewNode))
+				return report.JSON(out, view.Map(nodes, view.NewNode))
 			case *bars:
-				return drawNodes(out, nodes, *devices)
+				return chart.Write(out, nodes, *devices)
 			case *devices:
-				return listDevices(out, mapped(nodes, viewNode))
+				return view.WriteDevices(out, view.Map(nodes, view.NewNode))
 			default:
-				return listNodes(out, mapped(nodes, viewNode))
+				return view.WriteNodes(out, view.Map(nodes, view.NewNode))
 			}
 		}
 		list, err := api.ListNodes(cmd.Context(), &allotv1.ListNodesRequest{})
@@ -87,15 +53,15 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 			return err
 		}
 		for _, pattern := range patterns {
-			if !*watch && len(matching(list.GetNodes(), []string{pattern})) == 0 {
+			if !*watch && len(client.MatchNodes(list.GetNodes(), []string{pattern})) == 0 {
 				return fmt.Errorf("no node is named %q", pattern)
 			}
 		}
-		switch nodes := matching(list.GetNodes(), patterns); {
-		case *watch && *bars && !*asJSON && stdoutIsScreen():
-			return showLive(nodes, *devices, keepLooking(cmd.Context(), api, patterns))
+		switch nodes := client.MatchNodes(list.GetNodes(), patterns); {
+		case *watch && *bars && !*asJSON && term.StdoutTakesEscapes():
+			return chart.ShowLive(nodes, *devices, client.PollNodes(cmd.Context(), api, patterns))
 		case *watch:
-			return printChanges(cmd, look{nodes: nodes}, keepLooking(cmd.Context(), api, patterns), show)
+			return printChanges(cmd, client.NodeList{Nodes: nodes}, client.PollNodes(cmd.Context(), api, patterns), show)
 		case len(nodes) == 0 && !*asJSON:
 			note(cmd, "there are no nodes; `allot worker` adds one")
 			return nil
@@ -106,43 +72,27 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 	return cmd
 }
 
-// matching returns the nodes whose names match any of the patterns, or all if there are none.
-func matching(nodes []*allotv1.Node, patterns []string) []*allotv1.Node {
-	return slices.DeleteFunc(slices.Clone(nodes), func(n *allotv1.Node) bool {
-		return len(patterns) > 0 && !slices.ContainsFunc(patterns, func(pattern string) bool {
-			matches, _ := path.Match(pattern, n.GetName()) // one that is malformed is just a name
-			return matches || pattern == n.GetName()
-		})
-	})
-}
-
-func viewNode(n *allotv1.Node) nodeView {
-	view := nodeView{
-		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(), Pool: n.GetPool(), Version: n.GetVersion(),
-		Reason: n.GetReason(), Connected: n.GetConnected(), Users: append([]string{}, n.GetUsers()...),
-		CPUs: report.Amount(amountOf(n.GetCpus())), FreeCPUs: report.Amount(amountOf(n.GetFreeCpus())),
-		MemoryMiB: resource.MiB(n.GetMemoryMib()), FreeMemoryMiB: resource.MiB(n.GetFreeMemoryMib()),
-		Attempts: n.GetAttempts(), Labels: map[string]string{}, Devices: map[string][]nodeDeviceView{},
+// printChanges writes what show makes of the nodes, each time that this has changed.
+func printChanges(cmd *cobra.Command, first client.NodeList, lists <-chan client.NodeList, show func(io.Writer, []*allotv1.Node) error) error {
+	var last []byte
+	for l, away := first, false; ; l, away = <-lists, l.Err != nil {
+		var text bytes.Buffer
+		switch {
+		case l.Refused():
+			return l.Err
+		case l.Err != nil && !away:
+			note(cmd, "waiting for the server: %s", client.ErrorText(l.Err))
+		case l.Err == nil:
+			if err := show(&text, l.Nodes); err != nil {
+				return err
+			}
+			if bytes.Equal(text.Bytes(), last) {
+				continue
+			}
+			if _, err := cmd.OutOrStdout().Write(text.Bytes()); err != nil {
+				return err
+			}
+			last = text.Bytes()
+		}
 	}
-	maps.Copy(view.Labels, n.GetLabels())
-	for _, d := range n.GetDevices() {
-		view.Devices[d.GetName()] = append(view.Devices[d.GetName()], viewDevice(d, n.GetState()))
-	}
-	return view
-}
-
-func viewDevice(d *allotv1.Device, nodeState string) nodeDeviceView {
-	view := nodeDeviceView{
-		deviceView: deviceView{d.GetAddress(), d.GetModel(), resource.MiB(d.GetMemoryMib()), d.GetUuid()},
-		Free:       report.Amount(amountOf(d.GetFree())), State: nodeState, Reason: d.GetReason(),
-		Foreign: report.Amount(amountOf(d.GetForeign())), Holder: d.GetHolder(),
-		Jobs: append([]int64{}, d.GetJobs()...), HeldFor: append([]int64{}, d.GetHeldFor()...),
-		withdrawn: d.GetState() != "" && d.GetState() != string(state.DeviceReady),
-	}
-	if view.withdrawn {
-		view.State = d.GetState()
-	} else if len(view.HeldFor) > 0 {
-		view.State = "held"
-	}
-	return view
 }

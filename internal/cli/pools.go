@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/cli/client"
-
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/protocol/convert"
@@ -57,7 +57,7 @@ func newPoolsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		switch pools := mapped(list.GetPools(), viewPool); {
+		switch pools := view.Map(list.GetPools(), viewPool); {
 		case *asJSON:
 			return printJSON(cmd, pools)
 		case len(pools) == 0:
@@ -73,24 +73,24 @@ func newPoolsCommand() *cobra.Command {
 }
 
 func viewPool(p *allotv1.Pool) poolView {
-	view := poolView{
+	v := poolView{
 		Name: p.GetName(), Engine: p.GetEngine(), Partition: p.GetPartition(), State: p.GetState(), Reason: p.GetReason(),
 		RetryAt: convert.TimeFromAPI(p.GetRetryTime()), MaxWorkers: p.GetMaxWorkers(), Worker: map[string]report.Amount{},
-		Workers: mapped(p.GetWorkers(), func(w *allotv1.PoolWorker) poolWorkerView {
+		Workers: view.Map(p.GetWorkers(), func(w *allotv1.PoolWorker) poolWorkerView {
 			return poolWorkerView{w.GetName(), w.GetState(), w.GetReason(), w.GetAttempts(), convert.TimeFromAPI(w.GetAskTime())}
 		}),
 	}
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(p.GetWorker())) {
-		amount := amountOf(p.GetWorker()[name])
+		amount := view.AmountOf(p.GetWorker()[name])
 		if name == string(resource.Memory) {
-			view.Worker["memory_mib"], parts = report.Amount(amount), append(parts, name+"="+resource.MiB(amount.Wholes()).String())
+			v.Worker["memory_mib"], parts = report.Amount(amount), append(parts, name+"="+resource.MiB(amount.Wholes()).String())
 		} else {
-			view.Worker[name], parts = report.Amount(amount), append(parts, name+"="+amount.String())
+			v.Worker[name], parts = report.Amount(amount), append(parts, name+"="+amount.String())
 		}
 	}
-	view.size = strings.Join(parts, ",")
-	return view
+	v.size = strings.Join(parts, ",")
+	return v
 }
 
 // count returns how many of p's workers are in one of states.

@@ -2,15 +2,13 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"slices"
-
-	"github.com/allot/allot/internal/cli/client"
 
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/protocol/report"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 )
 
 func newQueuesCommand() *cobra.Command {
@@ -34,108 +32,9 @@ func newQueuesCommand() *cobra.Command {
 			}
 		}
 		if *asJSON {
-			return printJSON(cmd, queuesJSON(queues))
+			return printJSON(cmd, view.NewQueues(queues))
 		}
-		return printQueues(cmd.OutOrStdout(), queues)
+		return view.WriteQueues(cmd.OutOrStdout(), queues)
 	})
 	return cmd
-}
-
-type queueJSON struct {
-	Path         string       `json:"path"`
-	Partition    string       `json:"partition"`
-	Leaf         bool         `json:"leaf"`
-	Draining     bool         `json:"draining"`
-	Guarantee    queueAmounts `json:"guarantee"`
-	Limit        queueAmounts `json:"limit"`
-	Used         queueAmounts `json:"used"`
-	Borrowed     queueAmounts `json:"borrowed"`
-	Waiting      queueAmounts `json:"waiting"`
-	RunningTasks int64        `json:"running_tasks"`
-	WaitingTasks int64        `json:"waiting_tasks"`
-}
-
-func queuesJSON(queues []*allotv1.Queue) []queueJSON {
-	list := []queueJSON{}
-	for _, q := range queues {
-		amounts := func(a queueAmounts) queueAmounts { return a.forJSON(q.GetLimit()) }
-		list = append(list, queueJSON{
-			Path: q.GetPath(), Partition: q.GetPartition(), Leaf: q.GetLeaf(), Draining: q.GetDraining(),
-			Guarantee: amounts(q.GetGuarantee()), Limit: amounts(q.GetLimit()), Used: amounts(q.GetUsed()),
-			Borrowed: amounts(q.GetBorrowed()), Waiting: amounts(q.GetWaiting()),
-			RunningTasks: q.GetRunningTasks(), WaitingTasks: q.GetWaitingTasks(),
-		})
-	}
-	return list
-}
-
-// printQueues writes one tree for each partition.
-func printQueues(out io.Writer, queues []*allotv1.Queue) error {
-	for first := true; len(queues) > 0; first = false {
-		partition := queues[0].GetPartition()
-		end := slices.IndexFunc(queues, func(q *allotv1.Queue) bool { return q.GetPartition() != partition })
-		if end < 0 {
-			end = len(queues)
-		}
-		if !first {
-			fmt.Fprintln(out)
-		}
-		if partition != "" {
-			fmt.Fprintf(out, "Partition %s:\n", report.Text(partition))
-		}
-		if err := printPartitionQueues(out, queues[:end]); err != nil {
-			return err
-		}
-		queues = queues[end:]
-	}
-	return nil
-}
-
-func printPartitionQueues(out io.Writer, queues []*allotv1.Queue) error {
-	queues = depthFirst(queues)
-	paths := mapped(queues, (*allotv1.Queue).GetPath)
-	table := report.NewTable(out, "QUEUE", "GUARANTEE", "LIMIT", "USED", "BORROWED", "RUNNING", "WAITING")
-	for i, label := range treeLabels(paths) {
-		q := queues[i]
-		if q.GetDraining() {
-			label += " (draining)"
-		}
-		limit := queueAmounts(q.GetLimit()).String()
-		if i > 0 && limit == queueAmounts(queues[0].GetLimit()).String() {
-			limit = "all"
-		}
-		waiting := report.Number(int(q.GetWaitingTasks()))
-		if q.GetWaitingTasks() > 0 {
-			waiting += " (" + queueAmounts(q.GetWaiting()).String() + ")"
-		}
-		table.Row(label, queueAmounts(q.GetGuarantee()).String(), limit, queueAmounts(q.GetUsed()).String(),
-			queueAmounts(q.GetBorrowed()).String(), report.Number(int(q.GetRunningTasks())), waiting)
-	}
-	return table.Flush()
-}
-
-// depthFirst puts each queue among its parent's others, as a draining one may not be.
-func depthFirst(queues []*allotv1.Queue) []*allotv1.Queue {
-	listed := map[string]bool{}
-	children := map[string][]*allotv1.Queue{}
-	for _, q := range queues {
-		parent := parentPath(q.GetPath())
-		if !listed[parent] {
-			parent = ""
-		}
-		listed[q.GetPath()] = true
-		children[parent] = append(children[parent], q)
-	}
-	var ordered []*allotv1.Queue
-	var visit func(parent string)
-	visit = func(parent string) {
-		below := children[parent]
-		delete(children, parent)
-		for _, q := range below {
-			ordered = append(ordered, q)
-			visit(q.GetPath())
-		}
-	}
-	visit("")
-	return ordered
 }

@@ -3,9 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/cli/client"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
 )
 
 func newReloadCommand() *cobra.Command {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/protocol/report"
 )
@@ -20,7 +21,7 @@ func newRetryCommand() *cobra.Command {
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, id, err := dialJob(cmd.Context(), args[0])
+		api, id, err := client.DialJob(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/files/workdir"
 )
 
@@ -23,25 +24,25 @@ func newRmCommand() *cobra.Command {
 them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
 		Example: `  allot rm last
   allot rm 3 5-8`,
-		Args: takesJobs(maxRefs),
+		Args: takesJobs(client.MaxRefs),
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, targets, err := dialRefs(cmd.Context(), args)
+		api, targets, err := client.DialRefs(cmd.Context(), args)
 		if err != nil {
 			return err
 		}
 		for _, target := range targets {
-			if target.task != nil {
+			if target.Task != nil {
 				return fmt.Errorf("rm takes whole jobs, not %s", target)
 			}
 		}
-		return applyToEach(cmd, targets, *asJSON, func(target ref) (removalView, error) {
-			answer, err := api.RemoveJobFiles(cmd.Context(), &allotv1.RemoveJobFilesRequest{Job: target.job})
+		return applyToEach(cmd, targets, *asJSON, func(target client.Ref) (removalView, error) {
+			answer, err := api.RemoveJobFiles(cmd.Context(), &allotv1.RemoveJobFilesRequest{Job: target.Job})
 			if err == nil && !*asJSON {
-				note(cmd, "freed %s of job %d", workdir.FormatSize(answer.GetFreedBytes()), target.job)
+				note(cmd, "freed %s of job %d", workdir.FormatSize(answer.GetFreedBytes()), target.Job)
 			}
-			return removalView{target.job, answer.GetFreedBytes()}, err
+			return removalView{target.Job, answer.GetFreedBytes()}, err
 		})
 	}
 	return cmd

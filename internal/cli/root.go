@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/worker/supervise"
 )
@@ -25,12 +27,12 @@ func Main() int {
 	if err == nil {
 		return 0
 	}
-	if code, ok := errors.AsType[exitCode](err); ok {
+	if code, ok := errors.AsType[exit.Code](err); ok {
 		return int(code)
 	}
-	note(cmd, "%s", describe(err))
+	note(cmd, "%s", client.ErrorText(err))
 	if _, ok := cmd.Annotations[passesExitCode]; ok {
-		return exitOwnError
+		return exit.OwnError
 	}
 	return 1
 }
@@ -85,3 +87,6 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 		root.AddCommand(cmd)
 	}
 }
+
+// passesExitCode is the annotation of commands that exit with a task's code.
+const passesExitCode = "passes-exit-code"

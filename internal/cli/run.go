@@ -13,7 +13,11 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/follow"
 	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
@@ -24,7 +28,7 @@ import (
 
 type runner struct {
 	cmd     *cobra.Command
-	console *console
+	console *term.Console
 
 	file    string
 	detach  bool
@@ -32,8 +36,8 @@ type runner struct {
 	dry     bool
 	tree    *workdir.Tree    // of the job's snapshot, if it has one
 	watched *allotv1.TaskRef // the task whose output is printed; nil for all
-	style   outputStyle
-	how     interaction
+	style   follow.Style
+	how     follow.Interaction
 	job     *jobfile.Flags
 	cluster *clusterFlags
 }
@@ -66,8 +70,8 @@ tasks failed, and with 125 for an error of its own.`,
 	flags.StringVarP(&r.file, "file", "f", "", "the job `file`, or - for stdin; flags override its keys")
 	flags.BoolVarP(&r.detach, "detach", "d", false, "print only the job's id, and return")
 	flags.BoolVar(&r.dry, "dry-run", false, "print the tasks and whether they could start now, and submit nothing")
-	r.how.bind(flags)
-	r.style.bind(flags)
+	r.how.BindFlags(flags)
+	r.style.BindFlags(flags)
 	r.job = jobfile.BindFlags(flags)
 	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
 	flags.AddFlagSet(r.cluster.set)
@@ -91,11 +95,11 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
-	r.console = newConsole()
-	if r.detach && r.how.wanted() {
-		defer warnOfUnreadInput(r.console, "after -d, `allot attach` does that")()
-	} else if !r.how.wanted() {
-		defer warnOfUnreadInput(r.console, "add -i for that")()
+	r.console = term.NewConsole()
+	if r.detach && r.how.Wanted() {
+		defer term.WarnOfUnreadInput(r.console, "after -d, `allot attach` does that")()
+	} else if !r.how.Wanted() {
+		defer term.WarnOfUnreadInput(r.console, "add -i for that")()
 	}
 	if r.local {
 		return r.runLocal(ctx, spec)
@@ -105,7 +109,7 @@ func (r *runner) run(ctx context.Context, command []string) error {
 
 // runOnServer runs the job on the user's server, which it starts if need be.
 func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
-	api, err := dial()
+	api, err := client.Dial()
 	if err != nil {
 		return err
 	}
@@ -116,21 +120,21 @@ func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
 	if err != nil {
 		return err
 	}
-	r.greet(api, started)
-	api.OnOutage = r.reviving(api)
-	return r.submit(ctx, api, spec, catchSignals())
+	r.noteStarted(api, started)
+	api.OnOutage = r.restartOnOutage(api)
+	return r.submit(ctx, api, spec, exit.CatchSignals())
 }
 
 func (r *runner) load(command []string) (*job.Spec, error) {
 	r.job.Command, r.job.Stdin = command, r.cmd.InOrStdin()
-	if r.how.wanted() {
+	if r.how.Wanted() {
 		r.job.Stdin = nil
 	}
 	spec, err := jobfile.Load(r.file, r.job)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.how.apply(spec, r.style); err != nil {
+	if err := r.how.Apply(spec, r.style); err != nil {
 		return nil, err
 	}
 	spec.Environ = os.Environ()   // from which Main has withdrawn allot's secrets
@@ -142,7 +146,7 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
 	home.Anchor(spec.Environ, spec.Dir)
-	warn(r.cmd, mapped(spec.Warnings(), report.Text))
+	warn(r.cmd, view.Map(spec.Warnings(), report.Text))
 	return spec, nil
 }
 
@@ -155,8 +159,8 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	if r.local { // else it stands in for the cluster of a bare `up`
 		flags.Partition = spec.Stages[0].Partition
 	}
-	signals := catchSignals()
-	starting, started := untilSignal(ctx, signals, 0)
+	signals := exit.CatchSignals()
+	starting, started := exit.UntilSignal(ctx, signals, 0)
 	cluster, err := local.StartThrowaway(starting, flags, newLog(r.cmd, slog.LevelError))
 	if interrupt := started(); err != nil {
 		return cmp.Or(interrupt, err)
@@ -174,21 +178,38 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	return cmp.Or(cluster.Discard(), err)
 }
 
-// greet tells of a cluster that this command has started, if it has.
-func (r *runner) greet(api *client.Client, started *local.Started) {
+// noteStarted tells of a cluster that this command has started, if it has.
+func (r *runner) noteStarted(api *client.Client, started *local.Started) {
 	switch {
 	case started == nil:
 		return
-	case started.Revived:
-		r.console.note("the server in %s had died; started it again", api.Address.Home)
+	case started.Restarted:
+		r.console.Note("the server in %s had died; started it again", api.Address.Home)
 	default:
-		r.console.note("started a server in the background; `allot down` stops it")
+		r.console.Note("started a server in the background; `allot down` stops it")
 	}
 	if home.StandsIn() {
-		r.console.note("warning: the machine's server in %s is stopped, so this one is your own; once that is back, reach this one with %s=%s",
+		r.console.Note("warning: the machine's server in %s is stopped, so this one is your own; once that is back, reach this one with %s=%s",
 			home.MachineWide, home.Variable, api.Address.Home)
 	}
 	for _, warning := range started.Warnings {
-		r.console.note("warning: %s", warning)
+		r.console.Note("warning: %s", warning)
+	}
+}
+
+// restartOnOutage returns what brings the home's background cluster back if it dies.
+func (r *runner) restartOnOutage(api *client.Client) func(context.Context, int, error) {
+	const restartEvery = 20 // calls to the lost server, between tries to restart it
+	noteOutage := follow.NoteOutages(r.console)
+	return func(ctx context.Context, try int, cause error) {
+		noteOutage(ctx, try, cause)
+		if try%restartEvery != 1 {
+			return
+		}
+		started, err := local.Restart(ctx, api.Address.Home)
+		if err != nil && try == 1 && ctx.Err() == nil {
+			r.console.Note("the server has died, and did not start again: %s", client.ErrorText(err))
+		}
+		r.noteStarted(api, started)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -12,12 +13,16 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/server/store"
 )
 
 func newServerCommand() *cobra.Command {
@@ -87,7 +92,7 @@ func (f serverFlags) over(settings config.Server) config.Server {
 }
 
 func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.Logger) error {
-	ctx, stop := untilStopped(ctx)
+	ctx, stop := exit.UntilStopped(ctx)
 	defer stop()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -113,7 +118,7 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 	if err := cmp.Or(err, h.CreateForServer()); err != nil {
 		return err
 	}
-	local.HeedMemoryLimits()
+	local.ApplyMemoryLimits()
 	s, err := local.OpenServer(ctx, options)
 	if err != nil {
 		return err
@@ -131,9 +136,32 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 	return s.Serve(ctx)
 }
 
-// untilStopped returns a context that SIGINT or SIGTERM ends. A second such signal ends the process.
-func untilStopped(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
+func newBackupCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy the server's SQLite database to a new file",
+		Long: `Copy the database in ALLOT_HOME as of one moment, whether or not its server runs.
+Run it on the server's machine, as the server's user. The copy holds jobs'
+environments and the certificate authority's key, but no output or snapshots.`,
+		Example: "  allot server backup allot-monday.db",
+		Args:    takes("the file to write", 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := exit.UntilStopped(cmd.Context())
+			defer stop()
+			h, err := home.Default()
+			if err != nil {
+				return err
+			}
+			switch err := unix.Access(h.Database(), unix.R_OK); {
+			case errors.Is(err, fs.ErrPermission):
+				return fmt.Errorf("you may not read %s: run this as the server's user", h.Database())
+			case errors.Is(err, fs.ErrNotExist):
+				return fmt.Errorf("there is no SQLite database in %s: set %s to the server's home or, if it uses PostgreSQL, run pg_dump", h, home.Variable)
+			}
+			if _, err := os.Stat(h.Database() + "-wal"); err != nil && client.New(client.InHome(h)).Probe(ctx) == nil {
+				note(cmd, "warning: the server in %s does not have this database open; if it uses PostgreSQL, run pg_dump", h)
+			}
+			return store.Backup(ctx, h.Database(), args[0])
+		},
+	}
 }

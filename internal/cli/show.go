@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
-	"github.com/allot/allot/internal/base/lazy"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
@@ -29,8 +29,8 @@ const (
 )
 
 type showView struct {
-	jobView
-	Attempts []measuredView `json:"attempts"`
+	view.Job
+	Attempts []view.MeasuredAttempt `json:"attempts"`
 }
 
 func newShowCommand() *cobra.Command {
@@ -49,12 +49,12 @@ some that run; --all and --json list every one.`,
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		api, target, err := dialRef(ctx, args[0])
+		api, target, err := client.DialRef(ctx, args[0])
 		if err != nil {
 			return err
 		}
 		// The job comes first: if it has ended, so have the attempts that follow.
-		found, err := api.GetJob(ctx, &allotv1.GetJobRequest{Job: target.job})
+		found, err := api.GetJob(ctx, &allotv1.GetJobRequest{Job: target.Job})
 		if err != nil {
 			return err
 		}
@@ -62,19 +62,19 @@ some that run; --all and --json list every one.`,
 		if err != nil {
 			return err
 		}
-		measured := viewMeasured(found, attempts)
+		measured := view.NewMeasuredAttempts(found, attempts)
 		if *asJSON {
-			return printJSON(cmd, showView{viewJob(found.GetJob()), measured})
+			return printJSON(cmd, showView{view.NewJob(found.GetJob()), measured})
 		}
 		out := cmd.OutOrStdout()
 		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showAttempts(out, found.GetJob(), attempts)); err != nil {
 			return err
 		}
-		if err := showUse(out, measured, complete && target.task == nil && found.GetJob().ExitCode != nil); err != nil {
+		if err := view.WriteUse(out, measured, complete && target.Task == nil && found.GetJob().ExitCode != nil); err != nil {
 			return err
 		}
 		if !complete {
-			note(cmd, "there are more attempts: `allot show --all %s` lists them", target.id())
+			note(cmd, "there are more attempts: `allot show --all %s` lists them", target.ID())
 		}
 		return nil
 	}
@@ -82,8 +82,8 @@ some that run; --all and --json list every one.`,
 }
 
 // attemptsToShow returns all attempts if they are few or wanted, and else the most telling.
-func attemptsToShow(ctx context.Context, api *client.Client, target ref, all bool) (attempts []*allotv1.Attempt, complete bool, err error) {
-	request := &allotv1.ListAttemptsRequest{Job: target.job, Task: target.task}
+func attemptsToShow(ctx context.Context, api *client.Client, target client.Ref, all bool) (attempts []*allotv1.Attempt, complete bool, err error) {
+	request := &allotv1.ListAttemptsRequest{Job: target.Job, Task: target.Task}
 	if all {
 		attempts, err = api.AllAttempts(ctx, request)
 		return attempts, true, err
@@ -111,7 +111,7 @@ func attemptsToShow(ctx context.Context, api *client.Client, target ref, all boo
 }
 
 func showJob(out io.Writer, message *allotv1.Job) error {
-	j := viewJob(message)
+	j := view.NewJob(message)
 	table := report.NewTable(out)
 	row := func(name, value string) {
 		if value != "" {
@@ -120,7 +120,7 @@ func showJob(out io.Writer, message *allotv1.Job) error {
 	}
 	row("job", strconv.FormatInt(j.ID, 10))
 	row("name", j.Name)
-	row("state", j.status())
+	row("state", j.Status())
 	row("note", j.Note)
 	if j.ExitCode != nil {
 		row("exit code", strconv.Itoa(int(*j.ExitCode)))
@@ -134,7 +134,7 @@ func showJob(out io.Writer, message *allotv1.Job) error {
 	}
 	row("submitted", j.Submitted.Local().Format(time.DateTime))
 	if !j.Started.IsZero() {
-		row("time", j.length())
+		row("time", j.Length())
 	}
 	return table.Flush()
 }
@@ -143,7 +143,7 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 	fmt.Fprintln(out)
 	table := report.NewTable(out, "STAGE", "STATE", "TASKS", "EACH ASKS", "COMMAND")
 	var notes []string
-	for i, stage := range viewJob(found.GetJob()).Stages {
+	for i, stage := range view.NewJob(found.GetJob()).Stages {
 		spec := found.GetSpec().GetStages()[i]
 		if len(spec.GetRoles()) == 0 {
 			table.Row(stage.Name, string(stage.State), stage.Counts.String(), describeResources(spec.GetResources()), quote(spec.GetCommand()))
@@ -154,7 +154,7 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 			table.Row("  "+role.GetName(), "", report.Number(max(1, int(role.GetTasks()))), describeResources(role.GetResources()), quote(role.GetCommand()))
 		}
 		if stage.Note != "" && stage.Note != found.GetJob().GetNote() {
-			notes = append(notes, because("stage "+stage.Name, stage.Note)+"\n")
+			notes = append(notes, view.Because("stage "+stage.Name, stage.Note)+"\n")
 		}
 	}
 	if err := table.Flush(); err != nil {
@@ -178,20 +178,8 @@ func describeResources(resources *allotv1.Resources) string {
 	return strings.Join(parts, " ")
 }
 
-var plainWord = lazy.Regexp(`^[\pL\pN_@%+=:,./{}-]+$`)
-
 // quote returns a command so that its arguments can be told apart.
-func quote(command []string) string { return shorten(shellCommand(command), maxShownCommand) }
-
-// shellCommand returns a command as one would type it, with quotes around the arguments that need them.
-func shellCommand(command []string) string { return strings.Join(mapped(command, shellWord), " ") }
-
-func shellWord(word string) string {
-	if plainWord().MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-}
+func quote(command []string) string { return view.Shorten(view.ShellCommand(command), maxShownCommand) }
 
 func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) error {
 	if len(attempts) == 0 {
@@ -200,11 +188,11 @@ func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) er
 	fmt.Fprintln(out)
 	table := report.NewTable(out, "TASK", "ATTEMPT", "NODE", "DEVICES", "OUTCOME", "EXIT", "TIME", "NOTE")
 	for _, attempt := range attempts {
-		a, code := viewAttempt(attempt), "-"
+		a, code := view.NewTimedAttempt(attempt), "-"
 		if a.ExitCode != nil {
 			code = strconv.Itoa(*a.ExitCode)
 		}
-		table.Row(taskOf(j, attempt).id(), strconv.Itoa(a.Attempt.Attempt), a.Node, cmp.Or(a.Devices.String(), "-"), string(a.Outcome), code, a.length(), a.Note)
+		table.Row(client.TaskOf(j, attempt).ID(), strconv.Itoa(a.Attempt.Attempt), a.Node, cmp.Or(a.Devices.String(), "-"), string(a.Outcome), code, a.Length(), a.Note)
 	}
 	return table.Flush()
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim"
 	"github.com/allot/allot/internal/sim/scenario"
@@ -49,7 +50,7 @@ own cluster's past as a scenario.`,
 		if err != nil {
 			return err
 		}
-		warn(cmd, mapped(loaded.Warnings, report.Text))
+		warn(cmd, view.Map(loaded.Warnings, report.Text))
 		if change != (scenario.Change{}) {
 			return compare(cmd, loaded, change, *asJSON)
 		}
@@ -70,7 +71,7 @@ func compare(cmd *cobra.Command, loaded *scenario.Scenario, change scenario.Chan
 	if err != nil {
 		return err
 	}
-	warn(cmd, mapped(changed.Warnings, report.Text))
+	warn(cmd, view.Map(changed.Warnings, report.Text))
 	comparison, err := sim.Compare(loaded, changed, changes, sim.Options{Attempts: asJSON})
 	if err != nil {
 		return err

@@ -16,8 +16,9 @@ import (
 	"github.com/spf13/pflag"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/compat/spark"
-	"github.com/allot/allot/internal/compat/spark/member"
 	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/model/job"
 )
@@ -60,7 +61,7 @@ cancels the job. ` + "`allot logs JOB.1`" + ` has the first executor's output.`,
 	flags.BoolVar(&s.version, "version", false, "print Spark's version")
 	flags.BoolVar(&s.dryRun, "dry-run", false, "show the job, an executor's task slots and what would be idle, and submit nothing")
 	flags.BoolVarP(&s.detach, "detach", "d", false, "print only the job's id, and return")
-	flags.BoolVar(&s.style.asJSON, "json", false, "print JSON")
+	flags.BoolVar(&s.style.JSON, "json", false, "print JSON")
 	all := pflag.NewFlagSet("job", pflag.ContinueOnError)
 	s.job = jobfile.BindFlags(all)
 	for _, name := range sparkJobFlags {
@@ -103,14 +104,14 @@ func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
 		if missing != nil {
 			warn(s.cmd, []string{missing.Error()})
 		}
-		return printSparkDryRun(s.cmd.OutOrStdout(), app, spec, s.style.asJSON)
+		return view.WriteSparkDryRun(s.cmd.OutOrStdout(), app, spec, s.style.JSON)
 	}
 	s.tree, err = scanSnapshot(ctx, spec)
 	if err != nil {
 		return err
 	}
 	s.detach = s.detach || app.Detach
-	s.console = newConsole()
+	s.console = term.NewConsole()
 	return s.runOnServer(ctx, spec)
 }
 
@@ -152,20 +153,4 @@ func (s *sparkSubmitter) printVersion(install spark.Install) error {
 	cmd := exec.Command(install.Program("spark-submit"), "--version")
 	cmd.Env, cmd.Stdout, cmd.Stderr = install.Env.Entries(), s.cmd.OutOrStdout(), s.cmd.ErrOrStderr()
 	return cmd.Run()
-}
-
-func newSparkMemberCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:                spark.MemberCommand + " ROLE [APPLICATION [ARG...]]",
-		Hidden:             true,
-		DisableFlagParsing: true,
-		Args:               cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			code, err := member.Run(cmd.Context(), args[0], args[1:])
-			if err != nil || code == 0 {
-				return err
-			}
-			return exitCode(code)
-		},
-	}
 }

@@ -1,19 +1,31 @@
 package cli
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"syscall"
 
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/follow"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/config/jobfile"
+	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/launch"
 )
 
 // submit hands the job in and, unless told to detach, stays with it.
@@ -28,7 +40,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	}
 	spec.Stages[0].Piped = r.wantsPipe(spec)
 	// A submission under way gets time to finish, so that it can be cancelled.
-	submitting, submitted := untilSignal(ctx, signals, cancelPatience)
+	submitting, submitted := exit.UntilSignal(ctx, signals, follow.CancelTimeout)
 	id, err := submitJob(submitting, api, spec, archive)
 	archive.Close()
 	interrupt := submitted()
@@ -38,16 +50,16 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	case err != nil:
 		return err
 	case r.detach:
-		return printResult(r.cmd, r.style.asJSON, map[string]int64{"id": id}, fmt.Sprintln(id))
+		return printResult(r.cmd, r.style.JSON, map[string]int64{"id": id}, fmt.Sprintln(id))
 	}
-	f := newFollower(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
-	return f.foreground(ctx, spec, r.how, signals, !r.local)
+	f := follow.New(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
+	return f.Foreground(ctx, spec, r.how, signals, !r.local)
 }
 
 // wantsPipe reports whether the job is one task whose every byte this command is to
 // pass to a file or a pipe. A terminal only shows output, and holds no task up.
 func (r *runner) wantsPipe(spec *job.Spec) bool {
-	return !r.detach && !r.how.wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !stdoutIsTerminal()
+	return !r.detach && !r.how.Wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.StdoutIsTerminal()
 }
 
 func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *workdir.Archive) (int64, error) {
@@ -65,7 +77,7 @@ func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive 
 func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error {
 	for i, id := range spec.AfterJobs {
 		if id == jobfile.LastJob {
-			last, err := lastJobOf(ctx, api)
+			last, err := client.LastJob(ctx, api)
 			if err != nil {
 				return err
 			}
@@ -73,4 +85,132 @@ func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error 
 		}
 	}
 	return nil
+}
+
+// dryRunOn asks api's server or, where `run` would start a new one, one like it that does not last.
+func (r *runner) dryRunOn(ctx context.Context, api *client.Client, spec *job.Spec) error {
+	if len(spec.AfterJobs) == 0 && local.WouldStartFresh(ctx, api) {
+		r.console.Note("no server is running, so this is for the one that `allot run` would start on this machine")
+		return r.runLocal(ctx, spec)
+	}
+	return r.dryRun(ctx, api, spec, nil)
+}
+
+// dryRun prints the job's tasks whatever the server says, and fails if `run` would.
+func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
+	if signals != nil { // they are caught, for the sake of a cluster to remove
+		var done func() error
+		ctx, done = exit.UntilSignal(ctx, signals, 0)
+		defer done() //nolint:errcheck // an interrupted run fails by itself
+	}
+	v := view.DryRun{Total: spec.Tasks()}
+	answer, failure := requestDryRun(ctx, api, spec)
+	if r.tree != nil {
+		v.Snapshot = &view.Snapshot{Files: r.tree.Files(), Bytes: r.tree.Size()}
+		if failure == nil {
+			failure = checkSnapshotSize(ctx, api, r.tree)
+		}
+	}
+	v.Accepted = failure == nil
+	if v.Accepted {
+		v.Queue, v.StartNow = answer.GetQueue(), int(answer.GetStartNow())
+	} else {
+		v.Error, answer = client.ErrorText(failure), nil
+	}
+	v.Waits = view.Map(answer.GetWaits(), view.NewWait)
+	out := bufio.NewWriter(r.cmd.OutOrStdout())
+	var err error
+	if r.style.JSON {
+		err = v.WriteJSON(ctx, out, spec)
+	} else {
+		err = v.WriteText(out, spec)
+	}
+	err = errors.Join(err, out.Flush())
+	if errors.Is(err, syscall.EPIPE) {
+		return failure // whoever reads has had enough
+	}
+	return errors.Join(failure, err)
+}
+
+// requestDryRun asks what would become of a job that was submitted now.
+func requestDryRun(ctx context.Context, api *client.Client, spec *job.Spec) (*allotv1.RehearseJobResponse, error) {
+	if err := resolveLast(ctx, api, spec); err != nil {
+		return nil, err
+	}
+	answer, err := api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec)})
+	if connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
+		return nil, fmt.Errorf("the job would be refused: %w", err)
+	}
+	return answer, err
+}
+
+// largeSnapshot is the size from which an upload is announced, and preceded by a
+// look whether the job would be refused.
+const largeSnapshot = 16 << 20
+
+// scanSnapshot lists what a job's snapshot would hold, or returns nil if it asks for none.
+func scanSnapshot(ctx context.Context, spec *job.Spec) (*workdir.Tree, error) {
+	if spec.Snapshot != jobfile.TakeSnapshot {
+		return nil, nil
+	}
+	spec.Snapshot = ""
+	never := []string{string(home.MachineWide)}
+	if h, err := home.Default(); err == nil {
+		never = append(never, string(h))
+	}
+	if login, err := home.LoginFile(); err == nil {
+		never = append(never, login)
+	}
+	tree, err := workdir.Scan(ctx, spec.Dir, never...)
+	if err != nil {
+		return nil, fmt.Errorf("cannot take the snapshot: %w", err)
+	}
+	for i := range spec.Stages {
+		stage := &spec.Stages[i]
+		switch dir, inside := launch.CwdInCopy(spec, stage.Cwd); {
+		case inside && !stage.MakesCwd() && !tree.HasFolder(dir):
+			return nil, fmt.Errorf("cwd %q is not in the snapshot: there is no such folder, or git ignores it", stage.Cwd)
+		case !inside && !filepath.IsAbs(stage.Cwd):
+			return nil, fmt.Errorf("cwd %q leads out of the snapshot: submit from a directory that holds it, or give an absolute path to run outside the copy", stage.Cwd)
+		}
+	}
+	return tree, nil
+}
+
+func checkSnapshotSize(ctx context.Context, api *client.Client, tree *workdir.Tree) error {
+	limit, err := api.GetSnapshotLimit(ctx, new(allotv1.GetSnapshotLimitRequest))
+	if err != nil {
+		return err
+	}
+	return tree.CheckSize(limit.GetBytes())
+}
+
+// uploadSnapshot sends the job's snapshot, if it has one, and names it in spec. The
+// caller closes the archive.
+func (r *runner) uploadSnapshot(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) (archive *workdir.Archive, err error) {
+	if r.tree == nil {
+		return nil, nil
+	}
+	ctx, done := exit.UntilSignal(ctx, signals, 0)
+	defer func() { err = cmp.Or(done(), err) }()
+	if err := checkSnapshotSize(ctx, api, r.tree); err != nil {
+		return nil, err
+	}
+	large := r.tree.Size() >= largeSnapshot
+	if large {
+		if _, err := requestDryRun(ctx, api, spec); err != nil {
+			return nil, err
+		}
+	}
+	archive, err = r.tree.Pack(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("cannot take the snapshot: %w", err)
+	}
+	spec.Snapshot = string(archive.Digest)
+	err = api.Upload(ctx, archive, func() {
+		if large {
+			r.console.Note("uploading a snapshot of %s", workdir.FormatSize(archive.Size))
+		}
+	})
+	return archive, err
 }

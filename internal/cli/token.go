@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/cli/client"
-
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/protocol/convert"
@@ -38,7 +38,7 @@ type tokenView struct {
 }
 
 func viewToken(token *allotv1.Token) tokenView {
-	view := tokenView{
+	v := tokenView{
 		ID:      token.GetId(),
 		Kind:    strings.ToLower(strings.TrimPrefix(token.GetKind().String(), "TOKEN_KIND_")),
 		User:    token.GetUser(),
@@ -49,12 +49,12 @@ func viewToken(token *allotv1.Token) tokenView {
 		Revoked: convert.TimeFromAPI(token.GetRevokeTime()),
 	}
 	switch {
-	case !view.Revoked.IsZero():
-		view.State = "revoked"
-	case !view.Expires.IsZero() && time.Now().After(view.Expires):
-		view.State = "expired"
+	case !v.Revoked.IsZero():
+		v.State = "revoked"
+	case !v.Expires.IsZero() && time.Now().After(v.Expires):
+		v.State = "expired"
 	}
-	return view
+	return v
 }
 
 func newTokenCreateCommand() *cobra.Command {
@@ -96,7 +96,7 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 			}
 			request.Lifetime = durationpb.New(lifetime)
 		}
-		api, err := dial()
+		api, err := client.Dial()
 		if err != nil {
 			return err
 		}
@@ -104,9 +104,9 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 		if err != nil {
 			return err
 		}
-		view := viewToken(created.GetToken())
-		view.Token = created.GetText()
-		return printResult(cmd, *asJSON, view, view.Token+"\n")
+		v := viewToken(created.GetToken())
+		v.Token = created.GetText()
+		return printResult(cmd, *asJSON, v, v.Token+"\n")
 	}
 	return cmd
 }
@@ -119,7 +119,7 @@ func newTokenListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		tokens := mapped(list.GetTokens(), viewToken)
+		tokens := view.Map(list.GetTokens(), viewToken)
 		switch {
 		case *asJSON:
 			return printJSON(cmd, tokens)
@@ -160,7 +160,7 @@ underscores; a whole token will do too.`,
 			answer, err := api.RevokeToken(cmd.Context(), &allotv1.RevokeTokenRequest{Id: strings.ToLower(strings.TrimSpace(id))})
 			if err != nil {
 				// It is not repeated, since it may be most of a token.
-				failures = append(failures, fmt.Errorf("argument %d: %s", i+1, describe(err)))
+				failures = append(failures, fmt.Errorf("argument %d: %s", i+1, client.ErrorText(err)))
 				continue
 			}
 			revoked = append(revoked, viewToken(answer.GetToken()))

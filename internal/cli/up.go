@@ -1,10 +1,11 @@
 package cli
 
 import (
-	"log/slog"
+	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/files/home"
 )
@@ -38,7 +39,7 @@ died comes back with those that it had.`,
 				return err
 			case started == nil:
 				note(cmd, "already up in %s", h)
-			case started.Revived:
+			case started.Restarted:
 				warn(cmd, started.Warnings)
 				note(cmd, "up again in %s with its last flags, as node %s", h, started.Node)
 			default:
@@ -53,14 +54,15 @@ died comes back with those that it had.`,
 	return cmd
 }
 
-// newDaemonCommand is the process that `up` leaves behind.
-func newDaemonCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:    local.DaemonCommand,
-		Hidden: true,
-		Args:   takesNothing,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return local.Daemon(cmd.Context(), newLog(cmd, slog.LevelInfo))
-		},
+// noteOtherServer warns if other commands will not use the server in h.
+func noteOtherServer(cmd *cobra.Command, h home.Home) {
+	switch address, err := client.Find(); {
+	case err != nil:
+		note(cmd, "warning: other commands will not find this server: %s", err)
+	case address.Socket == h.Socket():
+	case os.Getenv(client.ServerVariable) != "":
+		note(cmd, "warning: other commands use %s=%s, not this server", client.ServerVariable, address)
+	default:
+		note(cmd, "warning: other commands use the saved login to %s, not this server, until `allot logout`", address)
 	}
 }

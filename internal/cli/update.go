@@ -9,6 +9,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 )
 
@@ -51,7 +53,7 @@ func newUpdateCommand() *cobra.Command {
 		if proto.Size(request) == 0 {
 			return errors.New("there is nothing to change: give --priority, --queue, --time, --pause or --resume")
 		}
-		api, id, err := dialJob(cmd.Context(), args[0])
+		api, id, err := client.DialJob(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
@@ -60,7 +62,7 @@ func newUpdateCommand() *cobra.Command {
 		if err != nil || !*asJSON {
 			return err
 		}
-		return printJSON(cmd, viewJob(answer.GetJob()))
+		return printJSON(cmd, view.NewJob(answer.GetJob()))
 	}
 	return cmd
 }

@@ -16,6 +16,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim"
@@ -79,7 +80,7 @@ A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 		if err != nil {
 			return err
 		}
-		api, err := dial()
+		api, err := client.Dial()
 		if err != nil {
 			return err
 		}
@@ -93,17 +94,17 @@ A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 		if retention := usage.GetRetention(); retention != nil {
 			note(cmd, "warning: jobs that ended more than %s ago may have been removed, and then do not count", job.FormatDuration(retention.AsDuration()))
 		}
-		view := usageView{
+		v := usageView{
 			Since: usage.GetPeriod().GetSince().AsTime(), Until: usage.GetPeriod().GetUntil().AsTime(),
-			Rows: mapped(usage.GetRows(), viewUsage), Total: viewUsage(usage.GetTotal()), columns: columns,
+			Rows: view.Map(usage.GetRows(), viewUsage), Total: viewUsage(usage.GetTotal()), columns: columns,
 		}
 		switch {
 		case *asJSON:
-			return printJSON(cmd, view)
+			return printJSON(cmd, v)
 		case *asCSV:
-			return view.writeCSV(cmd.OutOrStdout())
+			return v.writeCSV(cmd.OutOrStdout())
 		default:
-			return view.writeTable(cmd.OutOrStdout())
+			return v.writeTable(cmd.OutOrStdout())
 		}
 	}
 	return cmd
@@ -116,8 +117,8 @@ func periodFromFlags(cmd *cobra.Command) (*allotv1.Period, error) {
 		if !flag.Changed {
 			return nil
 		}
-		moment, err := parseMoment(flag.Value.String(), now, name == "until")
-		*into = timestamppb.New(moment)
+		at, err := parseTime(flag.Value.String(), now, name == "until")
+		*into = timestamppb.New(at)
 		if err != nil {
 			return fmt.Errorf("--%s: %w", name, err)
 		}
@@ -127,7 +128,7 @@ func periodFromFlags(cmd *cobra.Command) (*allotv1.Period, error) {
 }
 
 func parseGrouping(by []string) (_ allotv1.Grouping, columns []string, _ error) {
-	words := mapped(by, func(word string) string { return strings.ToLower(strings.TrimSpace(word)) })
+	words := view.Map(by, func(word string) string { return strings.ToLower(strings.TrimSpace(word)) })
 	slices.Sort(words)
 	switch strings.Join(slices.Compact(words), ",") {
 	case "user":
@@ -178,7 +179,7 @@ func (r usageRow) waits(format func(sim.Seconds) string, none string) []string {
 	if r.Waits == 0 {
 		return []string{none, none, none, none}
 	}
-	return mapped([]sim.Seconds{r.MeanWait, r.MedianWait, r.P95Wait, r.MaxWait}, format)
+	return view.Map([]sim.Seconds{r.MeanWait, r.MedianWait, r.P95Wait, r.MaxWait}, format)
 }
 
 func (v usageView) writeTable(out io.Writer) error {
@@ -189,13 +190,13 @@ func (v usageView) writeTable(out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "From %s.\n\n", period)
-	table := report.NewTable(out, append(mapped(v.columns, strings.ToUpper), "JOBS", "ATTEMPTS", "GPU-HOURS", "CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX")...)
+	table := report.NewTable(out, append(view.Map(v.columns, strings.ToUpper), "JOBS", "ATTEMPTS", "GPU-HOURS", "CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX")...)
 	add := func(names []string, r usageRow) {
 		table.Row(slices.Concat(names, []string{report.Number(r.Jobs), report.Number(r.Attempts), briefHours(r.GPUHours), briefHours(r.CPUHours)},
 			r.waits(sim.Seconds.String, "-"))...)
 	}
 	for _, r := range v.Rows {
-		r.Queue = belowRoot(r.Queue)
+		r.Queue = view.BelowRoot(r.Queue)
 		add(r.names(), r)
 	}
 	if len(v.Rows) > 1 {
@@ -216,8 +217,46 @@ func (v usageView) writeCSV(out io.Writer) error {
 	hours := func(hours float64) string { return strconv.FormatFloat(hours, 'f', 6, 64) }
 	records := [][]string{slices.Concat(v.columns, []string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"})}
 	for _, r := range v.Rows {
-		records = append(records, slices.Concat(mapped(r.names(), report.Cell),
+		records = append(records, slices.Concat(view.Map(r.names(), report.Cell),
 			[]string{strconv.Itoa(r.Jobs), strconv.Itoa(r.Attempts), hours(r.GPUHours), hours(r.CPUHours), strconv.Itoa(r.Waits)}, r.waits(seconds, "")))
 	}
 	return csv.NewWriter(out).WriteAll(records)
+}
+
+// parseTime reads a time, or a span before now. A day or a month stands for its
+// start or, if end is set, for its end. A time without a zone is in that of now.
+func parseTime(text string, now time.Time, end bool) (time.Time, error) {
+	written := strings.ToUpper(strings.Join(strings.Fields(text), "T"))
+	switch written {
+	case "NOW":
+		return now, nil
+	case "TODAY":
+		written = now.Format(time.DateOnly)
+	case "YESTERDAY":
+		written = now.AddDate(0, 0, -1).Format(time.DateOnly)
+	}
+	for _, form := range []struct {
+		layout, before string
+		months, days   int
+	}{
+		{layout: "2006-1", months: 1},
+		{layout: "2006-1-2", days: 1},
+		{layout: "2006-1-2T15:04"},
+		{layout: "2006-1-2T15:04:05"},
+		{layout: "2006-1-2T15:04Z07:00"},
+		{layout: "2006-1-2T15:04:05Z07:00"},
+		{layout: "2006-1-2T15:04", before: now.Format("2006-1-2T")},
+		{layout: "2006-1-2T15:04:05", before: now.Format("2006-1-2T")},
+	} {
+		if at, err := time.ParseInLocation(form.layout, form.before+written, now.Location()); err == nil && end {
+			return at.AddDate(0, form.months, form.days), nil
+		} else if err == nil {
+			return at, nil
+		}
+	}
+	span, err := job.ParseDuration(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), "ago"))
+	if err != nil {
+		return now, fmt.Errorf("%q is not a time: write a span such as 7d or 12h, today, yesterday, 2025-03, 2025-03-14, 2025-03-14T09:30 or 09:30", text)
+	}
+	return now.Add(-span), nil
 }

@@ -3,12 +3,17 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/follow"
+	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 )
 
@@ -31,24 +36,24 @@ func newWaitCommand() *cobra.Command {
 several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 		Example: `  allot wait last
   allot wait 3 5-8 12.0`,
-		Args:        takesJobs(maxRefs),
+		Args:        takesJobs(client.MaxRefs),
 		Annotations: map[string]string{passesExitCode: ""},
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		api, targets, err := dialRefs(ctx, args)
+		api, targets, err := client.DialRefs(ctx, args)
 		if err != nil {
 			return err
 		}
 		// A mistake in a later one is reported now, not after the first has ended.
 		for _, target := range targets[1:] {
-			if _, err := api.ListAttempts(ctx, &allotv1.ListAttemptsRequest{Job: target.job, Task: target.task, Limit: 1}); err != nil {
+			if _, err := api.ListAttempts(ctx, &allotv1.ListAttemptsRequest{Job: target.Job, Task: target.Task, Limit: 1}); err != nil {
 				return err
 			}
 		}
-		console, signals := newConsole(), catchSignals()
-		api.OnOutage = noteOutages(console)
+		console, signals := term.NewConsole(), exit.CatchSignals()
+		api.OnOutage = follow.NoteOutages(console)
 		ends := make([]endView, len(targets))
 		var result error
 		for i, target := range targets {
@@ -56,10 +61,10 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 			if err != nil {
 				return err
 			}
-			if code := exitCode(ends[i].ExitCode); code != 0 && len(targets) == 1 {
+			if code := exit.Code(ends[i].ExitCode); code != 0 && len(targets) == 1 {
 				result = code
 			} else if code != 0 {
-				result = exitCode(1)
+				result = exit.Code(1)
 			}
 		}
 		if *asJSON {
@@ -70,38 +75,38 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 	return cmd
 }
 
-func waitFor(ctx context.Context, api *client.Client, console *console, signals <-chan os.Signal, target ref) (endView, error) {
-	f := newFollower(api, console, target.watchRequest(), nil).start(ctx)
-	if err := f.observe(signals); err != nil {
+func waitFor(ctx context.Context, api *client.Client, console *term.Console, signals <-chan os.Signal, target client.Ref) (endView, error) {
+	f := follow.New(api, console, target.WatchRequest(), nil).Start(ctx)
+	if err := f.Wait(signals); err != nil {
 		return endView{}, err
 	}
-	if target.task != nil {
+	if target.Task != nil {
 		end, err := endOfTask(ctx, api, target)
 		if err == nil && end.State != job.Succeeded {
-			console.note("%s %s", target, cmp.Or(end.failure, verb(end.State)))
+			console.Note("%s %s", target, cmp.Or(end.failure, view.Verb(end.State)))
 		}
 		return end, err
 	}
-	j := viewJob(f.lastJobState())
+	j := view.NewJob(f.Job())
 	if j.ExitCode == nil {
-		return endView{}, errUnfinished
+		return endView{}, follow.ErrUnfinished
 	}
 	if j.State != job.Succeeded {
-		console.note("%s", summaryWithCause(ctx, api, f.lastJobState()))
+		console.Note("%s", summaryWithCause(ctx, api, f.Job()))
 	}
 	return endView{ID: j.ID, State: j.State, ExitCode: int(*j.ExitCode)}, nil
 }
 
 // endOfTask judges a task that has ended by its last attempt. One that had none,
 // or was to have another, has been cancelled.
-func endOfTask(ctx context.Context, api *client.Client, target ref) (endView, error) {
-	end := endView{ID: target.job, Stage: target.task.GetStage(), Task: new(target.task.GetIndex()), State: job.Cancelled, ExitCode: 1}
-	attempts, err := api.AllAttempts(ctx, &allotv1.ListAttemptsRequest{Job: target.job, Task: target.task})
+func endOfTask(ctx context.Context, api *client.Client, target client.Ref) (endView, error) {
+	end := endView{ID: target.Job, Stage: target.Task.GetStage(), Task: new(target.Task.GetIndex()), State: job.Cancelled, ExitCode: 1}
+	attempts, err := api.AllAttempts(ctx, &allotv1.ListAttemptsRequest{Job: target.Job, Task: target.Task})
 	if err != nil || len(attempts) == 0 {
 		return end, err
 	}
 	attempt := attempts[len(attempts)-1]
-	last := viewAttempt(attempt)
+	last := view.NewTimedAttempt(attempt)
 	if last.ExitCode != nil {
 		end.ExitCode = max(*last.ExitCode, 1)
 	}
@@ -109,8 +114,32 @@ func endOfTask(ctx context.Context, api *client.Client, target ref) (endView, er
 	case job.OutcomeSucceeded:
 		end.State, end.ExitCode = job.Succeeded, 0
 	case job.OutcomeFailed:
-		end.State, end.failure = job.Failed, because(failedWith(attempt), attempt.GetNote())
+		end.State, end.failure = job.Failed, view.Because(view.FailedWith(attempt), attempt.GetNote())
 	default:
 	}
 	return end, nil
+}
+
+// summaryWithCause is summary for a user who has not seen the attempts end. It
+// adds what the last of a failed job's failures died of, if the server says.
+func summaryWithCause(ctx context.Context, api *client.Client, ended *allotv1.Job) string {
+	j := view.NewJob(ended)
+	if j.State != job.Failed {
+		return view.Summary(j)
+	}
+	request := &allotv1.ListAttemptsRequest{Job: j.ID, NewestFirst: true, Limit: 1}
+	oneTask := j.Counts.Total() == 1
+	if !oneTask {
+		request.Outcomes = []allotv1.Outcome{allotv1.Outcome_OUTCOME_FAILED}
+	}
+	list, err := api.ListAttempts(ctx, request)
+	if err != nil || len(list.GetAttempts()) == 0 || list.GetAttempts()[0].GetOutcome() != allotv1.Outcome_OUTCOME_FAILED {
+		return view.Summary(j)
+	}
+	last := list.GetAttempts()[0]
+	cause := view.Because(view.FailedWith(last), last.GetNote())
+	if oneTask {
+		return fmt.Sprintf("job %d %s", j.ID, cause)
+	}
+	return fmt.Sprintf("%s\n  %s %s", view.Summary(j), client.TaskOf(ended, last), cause)
 }

@@ -7,22 +7,17 @@ import (
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/report"
 )
 
 // whyView leads with the most telling wait. If nothing waits, its reason is the job's state.
 type whyView struct {
-	Reason  string     `json:"reason"`
-	Message string     `json:"message"`
-	Waits   []waitView `json:"waits"`
-}
-
-type waitView struct {
-	Stage   string `json:"stage"`
-	Tasks   int64  `json:"tasks"`
-	Reason  string `json:"reason"`
-	Message string `json:"message"`
+	Reason  string      `json:"reason"`
+	Message string      `json:"message"`
+	Waits   []view.Wait `json:"waits"`
 }
 
 func newWhyCommand() *cobra.Command {
@@ -34,7 +29,7 @@ func newWhyCommand() *cobra.Command {
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, id, err := dialJob(cmd.Context(), args[0])
+		api, id, err := client.DialJob(cmd.Context(), args[0])
 		if err != nil {
 			return err
 		}
@@ -42,23 +37,23 @@ func newWhyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		j := viewJob(answer.GetJob())
-		view := whyView{
+		j := view.NewJob(answer.GetJob())
+		v := whyView{
 			Reason:  string(j.State),
-			Message: because(fmt.Sprintf("nothing waits: job %d %s", id, verb(j.State)), j.Note),
-			Waits:   mapped(answer.GetWaits(), viewWait),
+			Message: view.Because(fmt.Sprintf("nothing waits: job %d %s", id, view.Verb(j.State)), j.Note),
+			Waits:   view.Map(answer.GetWaits(), view.NewWait),
 		}
-		if len(view.Waits) > 0 {
-			view.Reason, view.Message = view.Waits[0].Reason, view.Waits[0].Message
+		if len(v.Waits) > 0 {
+			v.Reason, v.Message = v.Waits[0].Reason, v.Waits[0].Message
 		} else if j.State == job.Failed {
-			view.Message = "nothing waits: " + summaryWithCause(cmd.Context(), api, answer.GetJob())
+			v.Message = "nothing waits: " + summaryWithCause(cmd.Context(), api, answer.GetJob())
 		}
-		return printResult(cmd, *asJSON, view, view.text(j))
+		return printResult(cmd, *asJSON, v, v.text(j))
 	}
 	return cmd
 }
 
-func (v whyView) text(j jobView) string {
+func (v whyView) text(j view.Job) string {
 	if len(v.Waits) == 0 {
 		return v.Message + "\n"
 	}
@@ -68,16 +63,12 @@ func (v whyView) text(j jobView) string {
 		if len(j.Stages) > 1 {
 			subject = "stage " + wait.Stage
 		}
-		if j.Counts.total() > 1 {
+		if j.Counts.Total() > 1 {
 			subject += " has " + report.Count(int(wait.Tasks), "task") + " waiting"
 		} else {
 			subject += " waits"
 		}
-		fmt.Fprintln(&text, because(fmt.Sprintf("%s (%s)", subject, wait.Reason), wait.Message))
+		fmt.Fprintln(&text, view.Because(fmt.Sprintf("%s (%s)", subject, wait.Reason), wait.Message))
 	}
 	return text.String()
-}
-
-func viewWait(w *allotv1.Wait) waitView {
-	return waitView{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage()}
 }

@@ -2,21 +2,35 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/worker"
+	"github.com/allot/allot/internal/worker/device"
 	"github.com/allot/allot/internal/worker/logind"
 )
 
 func newWorkerCommand() *cobra.Command {
 	cluster := newClusterFlags().worker().shared()
-	var borrowed *loanFlags
+	var provisioned *provisionFlags
 	cmd := &cobra.Command{
 		Use:   "worker",
 		Short: "Run a worker in the foreground",
@@ -34,12 +48,12 @@ tasks and those of --allow-users, all as itself.`,
 		flags, err := cluster.parsed()
 		if err != nil {
 			return err
-		} else if borrowed.size != "" {
-			return borrowed.run(cmd, flags, log)
+		} else if provisioned.size != "" {
+			return provisioned.run(cmd, flags, log)
 		}
-		ctx, stop := untilStopped(cmd.Context())
+		ctx, stop := exit.UntilStopped(cmd.Context())
 		defer stop()
-		api, err := dial()
+		api, err := client.Dial()
 		if err != nil {
 			return err
 		}
@@ -65,6 +79,95 @@ tasks and those of --allow-users, all as itself.`,
 		return worker.Run(ctx, settings)
 	})
 	cmd.Flags().AddFlagSet(cluster.set)
-	borrowed = addLoanFlags(cmd)
+	provisioned = addProvisionFlags(cmd)
 	return cmd
+}
+
+// provisionFlags are those that a pool gives to the workers that it borrows. Nobody types them.
+type provisionFlags struct {
+	size, until string
+	settings    worker.Loan
+}
+
+func addProvisionFlags(cmd *cobra.Command) *provisionFlags {
+	f, set := new(provisionFlags), cmd.Flags()
+	set.StringVar(&f.size, "borrowed", "", "offer exactly this `size`: cpus=2,memory=4Gi,gpu=1")
+	set.BoolVar(&f.settings.AsWorker, "as-worker", false, "run every task as the worker's own user")
+	set.BoolVar(&f.settings.Container, "container", false, "give tasks the worker's environment and directory")
+	set.StringVar(&f.until, "until", "", "the `time` at which the engine ends the worker")
+	set.DurationVar(&f.settings.GiveUpAfter, "give-up-after", 10*time.Minute, "exit after this `time` without word from the server")
+	for _, name := range []string{"borrowed", "as-worker", "container", "until", "give-up-after"} {
+		set.Lookup(name).Hidden = true
+	}
+	return f
+}
+
+// run is a borrowed worker, whose files are its own and go with it.
+func (f *provisionFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Logger) (err error) {
+	// An engine may signal more than once, and kills when it has waited enough.
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	if err := auth.ConcealProcess(); err != nil {
+		return err
+	}
+	size, err := device.Declared(resource.Request{}, strings.Split(f.size, ","))
+	if err != nil {
+		return fmt.Errorf("--borrowed: %w", err)
+	}
+	f.settings.Until, err = parseUntil(f.until, time.Now())
+	if err != nil {
+		return err
+	}
+	address, err := client.Find()
+	if err != nil {
+		return err
+	}
+	inventory, err := device.DiscoverLoan(ctx, flags.Devices, size)
+	if err != nil {
+		return err
+	}
+	logWarnings(log, inventory.Warnings)
+	dir, err := makeProvisionedFolder()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	go local.ReturnMemory(context.WithoutCancel(ctx))
+	return worker.Run(ctx, worker.Config{
+		StateDir: dir, Name: flags.NodeName, Host: flags.Host, Labels: flags.Labels,
+		Inventory: inventory, Ephemeral: true, Loan: &f.settings,
+		Client: client.New(address).Worker(), Release: version.String(), Log: log,
+	})
+}
+
+func makeProvisionedFolder() (string, error) {
+	parent := os.Getenv(home.Variable)
+	if parent != "" {
+		if err := os.MkdirAll(parent, 0o700); err != nil {
+			return "", err
+		}
+		// A pod's volume is open to all, so a task of another user could swap the folder.
+		if info, err := os.Stat(parent); err == nil && info.Mode()&0o002 != 0 {
+			_ = os.Chmod(parent, info.Mode()|os.ModeSticky) // one who is not root has no other users' tasks
+		}
+	}
+	return os.MkdirTemp(parent, "allot-borrowed-")
+}
+
+// parseUntil reads a time in RFC 3339, in Unix seconds, or from now.
+func parseUntil(text string, now time.Time) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if seconds, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return time.Unix(seconds, 0), nil
+	}
+	if left, err := job.ParseDuration(text); err == nil {
+		return now.Add(left), nil
+	}
+	until, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		return until, fmt.Errorf("--until %q: write 2030-01-31T12:00:00Z, Unix seconds, or a time from now such as 2h", text)
+	}
+	return until, nil
 }

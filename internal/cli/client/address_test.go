@@ -103,7 +103,7 @@ func TestAPlantedSocketIsToldFromASharedOne(t *testing.T) {
 		expect.Value(0, os.Mkdir(filepath.Dir(socket), 0o755))
 		listener := expect.Value(unixsock.Listen(socket))
 		expect.Value(0, errors.Join(os.Chmod(dir, mode), os.Chown(filepath.Dir(socket), 1_234_567, -1)))
-		if err := checkUnplanted(socket); (err != nil) != planted {
+		if err := checkOwnership(socket); (err != nil) != planted {
 			t.Errorf("in a folder of mode %s: %v", mode, err)
 		}
 		_ = listener.Close()

@@ -45,10 +45,10 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 		case s.Err() != nil:
 			return
 		case connect.CodeOf(err) == connect.CodeFailedPrecondition:
-			s.Close(duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_ENDED, Message: messageOf(err)})
+			s.Close(duplex.HangUp{Cause: allotv1.HangUpCause_HANG_UP_CAUSE_ENDED, Message: ErrorText(err)})
 			return
 		case !nodeAway && !busy(err) && !c.lost(ctx, err):
-			s.Close(duplex.Failure(errors.New(messageOf(err))))
+			s.Close(duplex.Failure(errors.New(ErrorText(err))))
 			return
 		}
 		if s.OnLink != nil {
@@ -60,13 +60,6 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 			c.pause(ctx, try, err)
 		}
 	}
-}
-
-func messageOf(err error) string {
-	if failure, ok := errors.AsType[*connect.Error](err); ok {
-		return failure.Message()
-	}
-	return err.Error()
 }
 
 // link makes one call, and returns why it ended.

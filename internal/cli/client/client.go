@@ -3,6 +3,9 @@ package client
 
 import (
 	"context"
+	"errors"
+	"net/http"
+	"strings"
 	"time"
 
 	"connectrpc.com/connect"
@@ -39,15 +42,15 @@ type Client struct {
 // New returns a client, which connects when it is first used.
 func New(address Address) *Client {
 	c := &Client{Address: address, route: newRoute(address), terms: jobTerms{byJob: map[int64]string{}}}
-	repeating := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.repeating), connect.UnaryInterceptorFunc(c.terms.intercept))
-	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, repeating)
-	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, repeating)
-	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, repeating)
-	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, repeating)
-	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, repeating)
-	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, repeating)
-	c.UsageServiceClient = allotv1.NewUsageServiceClient(c.route, baseURL, repeating)
-	c.attachments = allotv1.NewAttachServiceClient(c.route, baseURL, repeating)
+	retrying := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.retrying), connect.UnaryInterceptorFunc(c.terms.intercept))
+	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, retrying)
+	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, retrying)
+	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, retrying)
+	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, retrying)
+	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, retrying)
+	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, retrying)
+	c.UsageServiceClient = allotv1.NewUsageServiceClient(c.route, baseURL, retrying)
+	c.attachments = allotv1.NewAttachServiceClient(c.route, baseURL, retrying)
 	return c
 }
 
@@ -69,7 +72,7 @@ func (c *Client) Worker() wire.WorkerServiceClient {
 // Probe returns nil if a server listens, whether or not it leads.
 func (c *Client) Probe(ctx context.Context) error {
 	if c.Address.Socket == "" {
-		if _, err := c.route.seek(ctx); !c.route.reached.Load() {
+		if _, err := c.route.findLeader(ctx); !c.route.reached.Load() {
 			return err
 		}
 		return nil
@@ -83,3 +86,35 @@ func (c *Client) Probe(ctx context.Context) error {
 
 // Close drops the connections that no call is using.
 func (c *Client) Close() { c.route.transport.CloseIdleConnections() }
+
+// Leader returns the HOST:PORT of the server that leads. The address must have hosts.
+func (c *Client) Leader(ctx context.Context) (string, error) { return c.route.choose(ctx) }
+
+// Anonymous returns a way to the leader that checks its certificate against the
+// token, and does not send the token.
+func (c *Client) Anonymous() http.RoundTripper {
+	r := newRoute(c.Address)
+	r.address.Token = nil
+	return anonymous{r}
+}
+
+type anonymous struct{ *route }
+
+func (a anonymous) RoundTrip(request *http.Request) (*http.Response, error) { return a.Do(request) }
+
+// Dial returns a client of the server that the environment names. It starts none.
+func Dial() (*Client, error) {
+	address, err := Find()
+	if err != nil {
+		return nil, err
+	}
+	return New(address), nil
+}
+
+// ErrorText returns an error's text without the protocol's name for its code.
+func ErrorText(err error) string {
+	if failure, ok := errors.AsType[*connect.Error](err); ok {
+		return strings.Replace(err.Error(), failure.Error(), failure.Message(), 1)
+	}
+	return err.Error()
+}

@@ -65,8 +65,8 @@ func newRoute(address Address) *route {
 	return r
 }
 
-func (r *route) pingAfter(quiet, patience time.Duration) {
-	r.transport.HTTP2.SendPingTimeout, r.transport.HTTP2.PingTimeout = quiet, patience
+func (r *route) pingAfter(quiet, timeout time.Duration) {
+	r.transport.HTTP2.SendPingTimeout, r.transport.HTTP2.PingTimeout = quiet, timeout
 }
 
 func dialHost(ctx context.Context, network, host string) (net.Conn, error) {
@@ -138,12 +138,12 @@ func (r *route) choose(ctx context.Context) (string, error) {
 	if known := r.leader.Load(); known != nil && time.Now().Before(known.until) {
 		return known.host, nil
 	}
-	return r.seek(ctx)
+	return r.findLeader(ctx)
 }
 
-// seek asks all servers at once, so that a silent one delays nothing. It fails
+// findLeader asks all servers at once, so that a silent one delays nothing. It fails
 // once each has failed or denied that it leads.
-func (r *route) seek(ctx context.Context) (string, error) {
+func (r *route) findLeader(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type answer struct {

@@ -21,7 +21,7 @@ func (a Address) dialSocket(ctx context.Context) (net.Conn, error) {
 	conn, err := unixsock.Dial(ctx, a.Socket)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, a.vacant()
+		return nil, a.noServerError()
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("you may not reach %s: a folder on the way is closed to you", a.Socket)
 	case err != nil:
@@ -32,7 +32,7 @@ func (a Address) dialSocket(ctx context.Context) (net.Conn, error) {
 	}
 	resolved, err := filepath.EvalSymlinks(a.Socket)
 	if err == nil {
-		err = cmp.Or(checkUnplanted(a.Socket), checkUnplanted(resolved))
+		err = cmp.Or(checkOwnership(a.Socket), checkOwnership(resolved))
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -43,10 +43,10 @@ func (a Address) dialSocket(ctx context.Context) (net.Conn, error) {
 
 func trusted(uid int) bool { return uid == 0 || uid == os.Geteuid() }
 
-// checkUnplanted returns an error if some part of path is another user's, and lies
+// checkOwnership returns an error if some part of path is another user's, and lies
 // in a folder such as /tmp, where anybody could have put it. That user would be
 // handed the caller's environment.
-func checkUnplanted(path string) error {
+func checkOwnership(path string) error {
 	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
 		entry, err := os.Lstat(path)
 		if err != nil {
@@ -63,7 +63,7 @@ func checkUnplanted(path string) error {
 	return nil
 }
 
-func (a Address) vacant() error {
+func (a Address) noServerError() error {
 	switch {
 	case a.Home == "":
 		return fmt.Errorf("%w at %s, which %s names", ErrNoServer, a.Socket, ServerVariable)

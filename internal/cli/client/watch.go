@@ -18,7 +18,7 @@ func (c *Client) Watch(ctx context.Context, request *allotv1.WatchJobRequest, ha
 	proto.Merge(cursor, request.GetCursor())
 	for try := 1; ; try++ {
 		calling, call := connect.NewClientContext(ctx)
-		c.terms.state(request.GetJob(), call.RequestHeader())
+		c.terms.send(request.GetJob(), call.RequestHeader())
 		stream, err := c.WatchJob(calling, request)
 		if err == nil {
 			for stream.Receive() {

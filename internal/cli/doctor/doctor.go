@@ -56,16 +56,16 @@ type Report struct {
 func Examine(ctx context.Context) Report {
 	var gpus gpuFacts
 	var machine []Finding
-	var looking sync.WaitGroup
+	var gathering sync.WaitGroup
 	runsTasks := runtime.GOOS == "linux"
 	if runsTasks {
-		looking.Go(func() { gpus = gatherGPUs(ctx) })
+		gathering.Go(func() { gpus = gatherGPUs(ctx) })
 	}
 	server := gatherServer(ctx)
 	if runsTasks {
 		machine = findWorker(ctx, server).examine(ctx)
 	}
-	looking.Wait()
+	gathering.Wait()
 	if runsTasks {
 		gpus.addWithdrawals(server.nodes)
 		machine = append(gpus.judge(), machine...)

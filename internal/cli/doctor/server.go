@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	serverPatience = 10 * time.Second
+	serverTimeout = 10 * time.Second
 	// maxSkew allows for the server's time being given in whole seconds.
 	maxSkew = 5 * time.Second
 )
@@ -38,7 +38,7 @@ func gatherServer(ctx context.Context) (s serverFacts) {
 	if s.err != nil {
 		return s
 	}
-	ctx, cancel := context.WithTimeout(ctx, serverPatience)
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	api := client.New(s.address)
 	defer api.Close()

@@ -17,32 +17,32 @@ import (
 
 // Started describes a background cluster that a call has started.
 type Started struct {
-	Greeting
-	Revived bool // it had died, and has the flags that it had then
+	Startup
+	Restarted bool // it had died, and has the flags that it had then
 }
 
 // Up starts a cluster in the background, and returns once its worker has
 // joined. It returns nil if one runs already. Nil flags accept any running
 // cluster, and bring back one that died as it was.
 func Up(ctx context.Context, h home.Home, flags *Flags) (*Started, error) {
-	t, err := takeTurn(ctx, h)
+	l, err := lockHome(ctx, h)
 	if err != nil {
 		return nil, err
 	}
-	defer t.end()
+	defer l.unlock()
 	switch {
-	case t.pid != 0 && t.record == nil:
+	case l.pid != 0 && l.record == nil:
 		return nil, fmt.Errorf("`allot server` is running in %s: give it a worker with `allot worker`", h)
-	case t.pid != 0 && flags != nil && !reflect.DeepEqual(*flags, t.record.Flags):
+	case l.pid != 0 && flags != nil && !reflect.DeepEqual(*flags, l.record.Flags):
 		return nil, fmt.Errorf("a cluster with other flags is already up in %s: stop it first with `allot down`", h)
-	case t.pid != 0:
+	case l.pid != 0:
 		return nil, nil
 	case flags != nil:
-		return t.spawn(newRecord(*flags))
-	case t.record != nil:
-		return t.revive()
+		return l.spawn(newRecord(*flags))
+	case l.record != nil:
+		return l.restart()
 	default:
-		return t.spawn(newRecord(Flags{}))
+		return l.spawn(newRecord(Flags{}))
 	}
 }
 
@@ -72,23 +72,23 @@ func Ensure(ctx context.Context, api *client.Client) (*Started, error) {
 	return started, api.Probe(ctx)
 }
 
-// Revive brings back h's background cluster if it has died, and otherwise returns nil.
-func Revive(ctx context.Context, h home.Home) (*Started, error) {
+// Restart brings back h's background cluster if it has died, and otherwise returns nil.
+func Restart(ctx context.Context, h home.Home) (*Started, error) {
 	if h == "" || h.UsedByServer() {
 		return nil, nil
 	}
 	if r, err := loadRecord(h); r == nil {
 		return nil, err
 	}
-	t, err := takeTurn(ctx, h)
+	l, err := lockHome(ctx, h)
 	if err != nil {
 		return nil, err
 	}
-	defer t.end()
-	if t.pid != 0 || t.record == nil {
+	defer l.unlock()
+	if l.pid != 0 || l.record == nil {
 		return nil, nil
 	}
-	return t.revive()
+	return l.restart()
 }
 
 // Down stops h's server, waits until its process has gone, and reports whether
@@ -97,29 +97,29 @@ func Down(ctx context.Context, h home.Home, force bool) (bool, error) {
 	if _, err := os.Stat(string(h)); errors.Is(err, os.ErrNotExist) {
 		return false, nil
 	}
-	t, err := takeTurn(ctx, h)
+	l, err := lockHome(ctx, h)
 	if err != nil {
 		return false, err
 	}
-	defer t.end()
-	if t.pid == 0 && t.record != nil {
+	defer l.unlock()
+	if l.pid == 0 && l.record != nil {
 		// Tasks may have outlived the crash, and only their worker can end them.
-		if _, err := t.revive(); err != nil {
+		if _, err := l.restart(); err != nil {
 			return false, fmt.Errorf("the cluster has died, and must be up to end its tasks: %w", err)
 		}
-		if err := t.look(ctx); err != nil {
+		if err := l.refresh(ctx); err != nil {
 			return false, err
 		}
 	}
-	if t.pid == 0 {
+	if l.pid == 0 {
 		return false, nil
 	}
-	if _, err := t.api.Shutdown(ctx, &allotv1.ShutdownRequest{Force: force}); err != nil {
+	if _, err := l.api.Shutdown(ctx, &allotv1.ShutdownRequest{Force: force}); err != nil {
 		return false, err
 	}
-	t.api.Close()
+	l.api.Close()
 	err = Forget(h)
-	for running(t.pid) {
+	for running(l.pid) {
 		if !pause(ctx) {
 			return true, ctx.Err()
 		}
@@ -127,8 +127,8 @@ func Down(ctx context.Context, h home.Home, force bool) (bool, error) {
 	return true, err
 }
 
-// turn is the sole right to start or stop a home's background cluster.
-type turn struct {
+// lockedHome is the sole right to start or stop a home's background cluster.
+type lockedHome struct {
 	home   home.Home
 	lock   *os.File
 	api    *client.Client
@@ -138,7 +138,7 @@ type turn struct {
 
 func lockPath(h home.Home) string { return filepath.Join(string(h), "up.lock") }
 
-func takeTurn(ctx context.Context, h home.Home) (*turn, error) {
+func lockHome(ctx context.Context, h home.Home) (*lockedHome, error) {
 	if err := h.Create(); err != nil {
 		return nil, err
 	}
@@ -146,16 +146,16 @@ func takeTurn(ctx context.Context, h home.Home) (*turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &turn{home: h, lock: lock, api: client.New(client.InHome(h))}
+	l := &lockedHome{home: h, lock: lock, api: client.New(client.InHome(h))}
 	err = acquire(ctx, lock, unix.LOCK_EX)
 	if err == nil {
-		err = t.look(ctx)
+		err = l.refresh(ctx)
 	}
 	if err != nil {
-		t.end()
+		l.unlock()
 		return nil, err
 	}
-	return t, nil
+	return l, nil
 }
 
 // acquire takes a flock itself, not through a library, because the new process
@@ -171,29 +171,39 @@ func acquire(ctx context.Context, lock *os.File, mode int) error {
 	}
 }
 
-func (t *turn) look(ctx context.Context) error {
-	server, err := t.api.GetServer(ctx, &allotv1.GetServerRequest{})
+func (l *lockedHome) refresh(ctx context.Context) error {
+	server, err := l.api.GetServer(ctx, &allotv1.GetServerRequest{})
 	if err != nil {
 		// A server that was dying as it was asked is gone by now.
-		if !pause(ctx) || !errors.Is(t.api.Probe(ctx), client.ErrNoServer) {
+		if !pause(ctx) || !errors.Is(l.api.Probe(ctx), client.ErrNoServer) {
 			return err
 		}
 	}
-	t.pid = int(server.GetPid())
-	t.record, err = loadRecord(t.home)
+	l.pid = int(server.GetPid())
+	l.record, err = loadRecord(l.home)
 	return err
 }
 
-func (t *turn) revive() (*Started, error) {
-	started, err := t.spawn(*t.record)
+func (l *lockedHome) restart() (*Started, error) {
+	started, err := l.spawn(*l.record)
 	if err != nil {
 		return nil, fmt.Errorf("%w (with the flags of the last `allot up`; give it others to change them)", err)
 	}
-	started.Revived = true
+	started.Restarted = true
 	return started, nil
 }
 
-func (t *turn) end() {
-	t.api.Close()
-	_ = t.lock.Close()
+func (l *lockedHome) unlock() {
+	l.api.Close()
+	_ = l.lock.Close()
+}
+
+// WouldStartFresh reports whether Ensure would start a cluster with no flags.
+func WouldStartFresh(ctx context.Context, api *client.Client) bool {
+	h := api.Address.Home
+	if h == "" || h.UsedByServer() || !errors.Is(api.Probe(ctx), client.ErrNoServer) {
+		return false
+	}
+	r, err := loadRecord(h)
+	return r == nil && err == nil
 }

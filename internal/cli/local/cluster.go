@@ -24,8 +24,8 @@ import (
 	"github.com/allot/allot/internal/worker/logind"
 )
 
-// handover is how long a server that is on its way out may keep the home from the next.
-const handover = 2 * time.Second
+// handoverTimeout is how long a server that is on its way out may keep the home from the next.
+const handoverTimeout = 2 * time.Second
 
 // Flags is what users say about a cluster.
 type Flags struct {
@@ -66,15 +66,15 @@ func (f Flags) ServerOptions(h home.Home, log *slog.Logger) (server.Options, err
 	return server.Options{Home: h, Settings: settings, Reload: load, Log: log}, err
 }
 
-// Greeting is what a cluster has to say once its worker has joined.
-type Greeting struct {
+// Startup is what a cluster has to say once its worker has joined.
+type Startup struct {
 	Node     string
 	Warnings []string
 }
 
 // Cluster is a server and a worker within this process. It ends when either does.
 type Cluster struct {
-	Greeting
+	Startup
 	server     *server.Server
 	stopWorker context.CancelFunc
 	done       chan struct{}
@@ -88,9 +88,9 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 	if err != nil {
 		return nil, err
 	}
-	var protections []string
+	var logoutWarnings []string
 	if !ephemeral { // whose tasks end with their caller anyway
-		protections = logind.OutliveLogout(ctx)
+		logoutWarnings = logind.OutliveLogout(ctx)
 	}
 	options.Throwaway = ephemeral && options.Settings.Store == ""
 	api := client.New(client.InHome(h))
@@ -99,7 +99,7 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 		return nil, err
 	}
 	c := &Cluster{done: make(chan struct{})}
-	c.Warnings = slices.Concat(options.Settings.Warnings, settings.Inventory.Warnings, protections)
+	c.Warnings = slices.Concat(options.Settings.Warnings, settings.Inventory.Warnings, logoutWarnings)
 	c.server, err = OpenServer(ctx, options)
 	if err != nil {
 		return nil, err
@@ -125,7 +125,7 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 
 // OpenServer is server.Open, but gives a predecessor that is exiting the time to go.
 func OpenServer(ctx context.Context, options server.Options) (*server.Server, error) {
-	deadline := time.Now().Add(handover)
+	deadline := time.Now().Add(handoverTimeout)
 	for {
 		s, err := server.Open(ctx, options)
 		if !errors.Is(err, server.ErrRunning) || time.Now().After(deadline) || !pause(ctx) {

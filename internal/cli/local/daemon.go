@@ -34,12 +34,12 @@ const (
 
 // reply is what a daemon tells the process that started it.
 type reply struct {
-	Greeting
+	Startup
 	Error string
 }
 
 // spawn starts a daemon, and waits until its worker has joined or it has exited.
-func (t *turn) spawn(r record) (*Started, error) {
+func (l *lockedHome) spawn(r record) (*Started, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -48,7 +48,7 @@ func (t *turn) spawn(r record) (*Started, error) {
 	if err != nil {
 		return nil, err
 	}
-	log, err := home.OpenLogFile(t.home.LogFile())
+	log, err := home.OpenLogFile(l.home.LogFile())
 	if err != nil {
 		return nil, err
 	}
@@ -62,9 +62,9 @@ func (t *turn) spawn(r record) (*Started, error) {
 	withholdInheritedFiles()
 	daemon := exec.Command(self, DaemonCommand)
 	daemon.Dir = "/"
-	daemon.Env = append(r.environ(), home.Variable+"="+string(t.home))
+	daemon.Env = append(r.environ(), home.Variable+"="+string(l.home))
 	daemon.Stdin, daemon.Stdout, daemon.Stderr = bytes.NewReader(input), log, log
-	daemon.ExtraFiles = []*os.File{replyEnd, t.lock}
+	daemon.ExtraFiles = []*os.File{replyEnd, l.lock}
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := errors.Join(daemon.Start(), replyEnd.Close()); err != nil {
 		return nil, err
@@ -72,14 +72,14 @@ func (t *turn) spawn(r record) (*Started, error) {
 
 	var answer reply
 	if err := json.NewDecoder(replies).Decode(&answer); err != nil {
-		return nil, fmt.Errorf("the server ended as it started (%w): see %s", cmp.Or(daemon.Wait(), err), t.home.LogFile())
+		return nil, fmt.Errorf("the server ended as it started (%w): see %s", cmp.Or(daemon.Wait(), err), l.home.LogFile())
 	}
 	if answer.Error != "" {
 		_ = daemon.Wait()
 		return nil, errors.New(answer.Error)
 	}
 	go func() { _ = daemon.Wait() }() // should it end before this process, it leaves no zombie
-	return &Started{Greeting: answer.Greeting}, nil
+	return &Started{Startup: answer.Startup}, nil
 }
 
 // withholdInheritedFiles keeps this process's descriptors from its children. A
@@ -118,17 +118,17 @@ func Daemon(ctx context.Context, log *slog.Logger) error {
 		_ = json.NewEncoder(replies).Encode(reply{Error: err.Error()})
 		return err
 	}
-	_ = json.NewEncoder(replies).Encode(reply{Greeting: cluster.Greeting}) // the starter may have gone
+	_ = json.NewEncoder(replies).Encode(reply{Startup: cluster.Startup}) // the starter may have gone
 	_ = replies.Close()
 	_ = syscall.Close(lockFD)
 
 	go ReturnMemory(ctx)
 	h := home.Home(os.Getenv(home.Variable))
-	patrol := time.NewTicker(homeCheck)
-	defer patrol.Stop()
+	ticker := time.NewTicker(homeCheck)
+	defer ticker.Stop()
 	for {
 		select {
-		case <-patrol.C:
+		case <-ticker.C:
 			// Nothing could reach it to stop it, and it would keep its devices.
 			if _, err := os.Stat(string(h)); errors.Is(err, os.ErrNotExist) {
 				return errors.Join(err, cluster.Stop())

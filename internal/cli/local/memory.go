@@ -19,10 +19,10 @@ const (
 	leastGarbage = 4 << 20
 )
 
-// HeedMemoryLimits has garbage collected before it takes this process to the limit of its
+// ApplyMemoryLimits has garbage collected before it takes this process to the limit of its
 // cgroup or of ulimit -d. Go's runtime knows of neither, and lets the heap grow to twice
 // what is in use. GOMEMLIMIT wins if it is lower.
-func HeedMemoryLimits() {
+func ApplyMemoryLimits() {
 	limit := uint64(cgroup.OwnCeiling().Memory) << 20
 	var data syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_DATA, &data) == nil && (limit == 0 || data.Cur < limit) {
@@ -37,14 +37,14 @@ func HeedMemoryLimits() {
 // this process falls idle, until ctx ends. Go's runtime would take minutes.
 func ReturnMemory(ctx context.Context) {
 	var heap runtime.MemStats
-	var atLook, atReturn uint64
+	var atLastCheck, atReturn uint64
 	for pace.Sleep(ctx, idleTime) {
 		runtime.ReadMemStats(&heap)
 		// A collection costs in proportion to the heap.
-		if heap.TotalAlloc-atLook < idleBytes && heap.TotalAlloc-atReturn > max(leastGarbage, heap.HeapAlloc/8) {
+		if heap.TotalAlloc-atLastCheck < idleBytes && heap.TotalAlloc-atReturn > max(leastGarbage, heap.HeapAlloc/8) {
 			debug.FreeOSMemory()
 			atReturn = heap.TotalAlloc
 		}
-		atLook = heap.TotalAlloc
+		atLastCheck = heap.TotalAlloc
 	}
 }

@@ -1,0 +1,133 @@
+package follow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/view"
+	"github.com/allot/allot/internal/model/job"
+)
+
+// CancelTimeout is how long an interrupted `run` tries to reach its server.
+const CancelTimeout = 10 * time.Second
+
+var ErrUnfinished = errors.New("the server stopped reporting before the job had ended")
+
+// Foreground follows the job that this command has just submitted as spec, and returns what `run` exits with.
+// See awaitOrCancel for what signals do. canDetach is false if the job cannot outlive the command.
+func (f *Follower) Foreground(ctx context.Context, spec *job.Spec, how Interaction, signals <-chan os.Signal, canDetach bool) error {
+	if how.Wanted() {
+		f.interact(Interaction{Stdin: true, Terminal: how.Terminal}, false)
+		defer f.stdio.close()
+	} else {
+		f.printer.integrity.submitted(spec)
+		// Only spark-submit follows one task. Its caller would take an error for a failed application, and run it again.
+		f.printer.integrity.restartsExpected = f.request.GetTask() != nil
+	}
+	if spec.Stages[0].Piped {
+		f.piped = &pipedReader{Follower: f}
+	}
+	return f.Start(ctx).awaitOrCancel(ctx, signals, canDetach)
+}
+
+// awaitOrCancel stays with a job that this command submitted, and returns the job's
+// exit code. An interrupt cancels it, a second kills it, and a third gives up.
+// A hang-up or a closed stdout detaches or, if the job cannot outlive the
+// command, cancels.
+func (f *Follower) awaitOrCancel(ctx context.Context, signals <-chan os.Signal, canDetach bool) error {
+	var (
+		cancels int
+		left    error // why the user is no longer there
+		broken  = f.broken
+	)
+	for {
+		var interrupt error
+		select {
+		case err := <-f.done:
+			if err != nil {
+				return err
+			}
+			return cmp.Or(left, f.conclude())
+		case err := <-broken:
+			left, broken = exit.BrokenStdout(err), nil
+		case sig := <-signals:
+			// Ctrl-C at a terminal that has lost its job is meant for some program there.
+			if sig == syscall.SIGHUP || sig == syscall.SIGINT && f.stdio != nil && f.stdio.Terminal && f.stdio.disconnected() {
+				left = exit.Signalled(sig)
+			} else {
+				interrupt = exit.Signalled(sig)
+			}
+		}
+		switch {
+		case interrupt == nil && canDetach:
+			return f.detach(left)
+		case interrupt == nil && cancels > 0:
+			continue
+		case cancels == 2:
+			return interrupt
+		}
+		if err := f.cancel(ctx, signals, cancels > 0); err != nil {
+			return err
+		}
+		cancels++
+	}
+}
+
+func (f *Follower) cancel(ctx context.Context, signals <-chan os.Signal, force bool) error {
+	ctx, stop := context.WithTimeout(ctx, CancelTimeout)
+	defer stop()
+	id := f.request.GetJob()
+	if _, err := f.api.CancelJob(ctx, &allotv1.CancelJobRequest{Job: id, Force: force}); err != nil {
+		return fmt.Errorf("job %d was not cancelled, and may go on: %w", id, err)
+	}
+	// Wrappers such as timeout deliver one interrupt twice, which must not force.
+	select {
+	case <-signals:
+	default:
+	}
+	if force {
+		f.note("killing job %d", id)
+	} else {
+		f.note("cancelling job %d; interrupt again to kill it at once", id)
+	}
+	return nil
+}
+
+// conclude says how the job ended, and returns what to exit with: the job's code or, if
+// that is 0 and the output is not whole, an error.
+func (f *Follower) conclude() error {
+	f.summarise()
+	code, incomplete := exitOf(f.job.Load()), f.printer.integrity.checkRun()
+	if code != nil && incomplete != nil {
+		f.note("%s", incomplete)
+	}
+	return cmp.Or(code, incomplete)
+}
+
+// summarise says how the job ended, unless the transcript has said it all.
+func (f *Follower) summarise() {
+	j := view.NewJob(f.job.Load())
+	if j.Counts.Total() == 1 && (j.State == job.Succeeded || j.State == job.Failed && f.printer.failedLast) {
+		return
+	}
+	f.note("%s", view.Summary(j))
+}
+
+// exitOf returns what `run` and `wait` exit with for a job that has ended.
+func exitOf(j *allotv1.Job) error {
+	switch {
+	case j == nil || j.ExitCode == nil:
+		return ErrUnfinished
+	case j.GetExitCode() == 0:
+		return nil
+	default:
+		return exit.Code(j.GetExitCode())
+	}
+}

@@ -1,0 +1,70 @@
+package follow
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"testing"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/model/job"
+)
+
+// replay feeds a transcript with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
+func replay(attempts string, stages ...job.Stage) *integrity {
+	t := newPrinter(&term.Console{Writers: [2]io.Writer{io.Discard, io.Discard}}, client.Ref{Job: 1}, Style{})
+	t.integrity.submitted(&job.Spec{Stages: stages})
+	for id, text := range strings.Fields(attempts) {
+		parts := strings.Split(text, ":")
+		task, _ := strconv.ParseInt(parts[0], 10, 64)
+		size, _ := strconv.Atoi(parts[1])
+		attempt := &allotv1.Attempt{Id: int64(id), Task: task, Outcome: allotv1.Outcome(allotv1.Outcome_value["OUTCOME_"+parts[2]])}
+		t.started(attempt)
+		if size > 0 {
+			t.output(&allotv1.Output{Attempt: attempt.Id, Data: make([]byte, size)})
+		}
+		t.output(&allotv1.Output{Attempt: attempt.Id, Offset: int64(size), Stderr: true, Data: []byte("allot: a warning\n")})
+		t.ended(attempt)
+	}
+	return &t.integrity
+}
+
+func TestOnlyARestartThatNobodyAskedForDamagesARun(t *testing.T) {
+	for attempts, want := range map[string]int64{
+		"0:5:EVICTED 0:9:SUCCEEDED":                                        5,
+		"0:5:EVICTED 0:0:EVICTED 0:2:LOST 0:9:SUCCEEDED":                   7,
+		"0:0:EVICTED 0:9:SUCCEEDED":                                        0,
+		"0:5:EVICTED 0:0:SUCCEEDED":                                        0,
+		"0:5:EVICTED 1:9:SUCCEEDED":                                        0,
+		"0:5:FAILED 0:9:SUCCEEDED":                                         0,
+		"0:5:REQUEUED 0:9:SUCCEEDED":                                       0,
+		"0:5:CANCELLED 1:3:SUCCEEDED 2:0:LOST 0:9:SUCCEEDED 1:9:SUCCEEDED": 8, // a gang
+		"0:0:LOST 0:5:SUCCEEDED 1:0:REQUEUED 0:9:SUCCEEDED":                0,
+		"0:5:CANCELLED 1:0:FAILED 0:9:SUCCEEDED":                           0,
+	} {
+		d := replay(attempts)
+		if d.repeated != want || (d.checkRun() != nil) != (want > 0) {
+			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, d.repeated, want, d.checkRun())
+		}
+	}
+}
+
+func TestAnotherTryAfterAFailureIsAskedForOnlyByRetries(t *testing.T) {
+	for retries, want := range []int64{5, 0} {
+		if d := replay("0:5:FAILED 0:9:SUCCEEDED", job.Stage{Retries: retries}); d.repeated != want {
+			t.Errorf("with %d retries %d bytes are repeated, want %d", retries, d.repeated, want)
+		}
+	}
+}
+
+func TestALogIsWholeWithEveryAttemptButNotWithALostEnd(t *testing.T) {
+	if err := replay("0:5:EVICTED 0:0:LOST 0:9:SUCCEEDED").checkLog(); err != nil {
+		t.Error(err)
+	}
+	if err := replay("0:5:LOST 0:9:SUCCEEDED").checkLog(); !strings.Contains(fmt.Sprint(err), "1 lost attempt") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/base/atomicfile"
+	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/compat/spark/member"
+	"github.com/allot/allot/internal/pool/kubernetes"
+)
+
+// newDaemonCommand is the process that `up` leaves behind.
+func newDaemonCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    local.DaemonCommand,
+		Hidden: true,
+		Args:   takesNothing,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return local.Daemon(cmd.Context(), newLog(cmd, slog.LevelInfo))
+		},
+	}
+}
+
+func newSparkMemberCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                spark.MemberCommand + " ROLE [APPLICATION [ARG...]]",
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			code, err := member.Run(cmd.Context(), args[0], args[1:])
+			if err != nil || code == 0 {
+				return err
+			}
+			return exit.Code(code)
+		},
+	}
+}
+
+// newCopySelfCommand is a pod's init container, whose image has no cp.
+func newCopySelfCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    kubernetes.CopyCommand + " PATH",
+		Short:  "Copy this program to PATH, for every user to run",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			return atomicfile.CopyProgram(args[0], self)
+		},
+	}
+}

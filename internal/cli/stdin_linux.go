@@ -1,6 +1,0 @@
-package cli
-
-import "golang.org/x/sys/unix"
-
-// bytesToRead is the ioctl FIONREAD.
-const bytesToRead = unix.TIOCINQ

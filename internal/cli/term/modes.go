@@ -1,0 +1,89 @@
+package term
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/allot/allot/internal/base/lazy"
+)
+
+// usualModes are xterm's private modes that make a terminal unfit for a shell, as a shell needs them.
+var usualModes = map[int]bool{
+	1:  false,                           // application cursor keys
+	25: true,                            // the cursor shows
+	47: false, 1047: false, 1049: false, // the alternate screen
+	1000: false, 1002: false, 1003: false, 1006: false, // mouse reports
+	1004: false, // focus reports
+	2004: false, // bracketed paste
+}
+
+// plainText resets the keypad, the scrolling region (which moves the cursor) and the colours.
+const plainText = "\x1b>\x1b7\x1b[r\x1b8\x1b[0m"
+
+// longestSwitch bounds a sequence that two writes may share.
+const longestSwitch = 64
+
+var modeSwitch = lazy.Regexp(`\x1b\[\?([\d;]+)([hl])`)
+
+// ModeTracker passes a remote terminal's output on, and remembers which modes that has
+// switched, since a program that is cut off cannot switch them back.
+type ModeTracker struct {
+	to io.Writer
+
+	mu       sync.Mutex
+	switched map[int]bool // to their present values
+	last     []byte       // the end of the output so far
+	restored bool         // the modes are the usual ones for now
+}
+
+func NewModeTracker(to io.Writer) *ModeTracker {
+	return &ModeTracker{to: to, switched: map[int]bool{}}
+}
+
+func (s *ModeTracker) Write(output []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.restored {
+		s.restored = false
+		s.set(s.switched)
+	}
+	text := slices.Concat(s.last, output) // to see a switch twice does no harm
+	for _, match := range modeSwitch().FindAllSubmatch(text, -1) {
+		for number := range bytes.SplitSeq(match[1], []byte(";")) {
+			mode, _ := strconv.Atoi(string(number))
+			if usual, known := usualModes[mode]; known && usual != (match[2][0] == 'h') {
+				s.switched[mode] = !usual
+			} else {
+				delete(s.switched, mode)
+			}
+		}
+	}
+	s.last = text[max(len(text)-longestSwitch, 0):]
+	return s.to.Write(output)
+}
+
+// Restore gives the terminal its usual modes, until the next output.
+func (s *ModeTracker) Restore() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.restored && len(s.switched) > 0 {
+		s.restored = true
+		_, _ = io.WriteString(s.to, plainText) // it may have hung up
+		s.set(usualModes)
+	}
+}
+
+func (s *ModeTracker) set(values map[int]bool) {
+	for _, mode := range slices.Sorted(maps.Keys(s.switched)) {
+		letter := 'l'
+		if values[mode] {
+			letter = 'h'
+		}
+		fmt.Fprintf(s.to, "\x1b[?%d%c", mode, letter)
+	}
+}

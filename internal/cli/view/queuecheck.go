@@ -1,0 +1,148 @@
+package view
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
+)
+
+// QueueCheck is a tree as it would divide one partition.
+type QueueCheck struct {
+	tree      *queue.Tree
+	partition string
+	shares    []queue.Share // nil if the partition's size is not known
+	Warnings  []string
+}
+
+func NewQueueCheck(queues config.Queues, partition string, total resource.Vector) QueueCheck {
+	check := QueueCheck{tree: queues.Tree, partition: partition, Warnings: append([]string{}, queues.Warnings...)}
+	if total != nil {
+		check.shares = queues.Tree.Divide(partition, total)
+		check.Warnings = append(check.Warnings, queues.WarningsFor(partition, total)...)
+	}
+	if !slices.ContainsFunc(check.tree.Queues[1:], func(q *queue.Queue) bool { return check.tree.MayUse(q, partition) }) {
+		check.Warnings = append(check.Warnings, fmt.Sprintf("no queue may use the partition %q", partition))
+	}
+	return check
+}
+
+type (
+	QueueCheckJSON struct {
+		Queues     map[string]checkedQueueJSON `json:"queues"`
+		Partitions []string                    `json:"partitions,omitempty"`
+		Warnings   []string                    `json:"warnings"`
+	}
+	checkedQueueJSON struct {
+		Capacity  map[string]termJSON `json:"capacity"`
+		Guarantee queueAmounts        `json:"guarantee,omitempty"`
+		Limit     queueAmounts        `json:"limit,omitempty"`
+		Settings  []string            `json:"settings,omitempty"`
+	}
+	termJSON struct {
+		Type  string  `json:"type"`
+		Value float64 `json:"value"`
+	}
+)
+
+func (c QueueCheck) ForJSON() QueueCheckJSON {
+	names := c.tree.Resources()
+	if c.shares != nil {
+		names = slices.AppendSeq(names, maps.Keys(c.shares[0].Limit))
+	}
+	all := queueAmounts{}
+	for _, name := range names {
+		all[string(name)] = 0
+	}
+	result := QueueCheckJSON{map[string]checkedQueueJSON{}, c.tree.Partitions(), c.Warnings}
+	for _, q := range c.tree.Queues {
+		entry := checkedQueueJSON{Capacity: map[string]termJSON{}, Settings: queueSettings(q)}
+		if capacity := c.tree.Allotment(q, c.partition).Capacity; len(capacity) > 0 {
+			for _, name := range names {
+				amount, _ := capacity.Term(name)
+				value := amount.Value.Float()
+				if amount.Kind == queue.Absolute {
+					value = amountNumber(name, amount.Value)
+				}
+				entry.Capacity[jsonResourceName(name)] = termJSON{amount.Kind.String(), value}
+			}
+			// A vector's own name for it, since a percentage or a weight is not in MiB.
+			entry.Capacity[string(resource.Memory)] = entry.Capacity[jsonResourceName(resource.Memory)]
+		}
+		if c.shares != nil {
+			entry.Guarantee = newQueueAmounts(c.shares[q.Index].Guarantee).forJSON(all)
+			entry.Limit = newQueueAmounts(c.shares[q.Index].Limit).forJSON(all)
+		}
+		result.Queues[q.Path] = entry
+	}
+	return result
+}
+
+func (c QueueCheck) WriteText(out io.Writer) error {
+	paths := Map(c.tree.Queues, func(q *queue.Queue) string { return q.Path })
+	table := report.NewTable(out, "QUEUE", "CAPACITY", "LIMIT", "SETTINGS")
+	if c.shares != nil {
+		table = report.NewTable(out, "QUEUE", "CAPACITY", "GUARANTEE", "LIMIT", "SETTINGS")
+	}
+	for i, label := range treeLabels(paths) {
+		q := c.tree.Queues[i]
+		asked := c.tree.Allotment(q, c.partition)
+		amounts := []string{vectorCell(asked.Limit)}
+		if c.shares != nil {
+			amounts = []string{newQueueAmounts(c.shares[i].Guarantee).String(), newQueueAmounts(c.shares[i].Limit).String()}
+		}
+		table.Row(slices.Concat([]string{label, vectorCell(asked.Capacity)}, amounts, []string{strings.Join(queueSettings(q), ", ")})...)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(c.tree.Queues, func(q *queue.Queue) bool { return q.IsLeaf() && q.UserLimitFactor == resource.One }) {
+		fmt.Fprintln(out, "\nWith user_limit_factor=1, which is YARN's default, one user alone cannot borrow beyond the guarantee.")
+	}
+	if named := c.tree.Partitions(); len(named) > 0 && c.partition == "" {
+		fmt.Fprintf(out, "\nSee the other partitions with --partition: %s\n", report.Text(strings.Join(named, ", ")))
+	}
+	return nil
+}
+
+func vectorCell(v queue.Vector) string {
+	if len(v) == 0 {
+		return "-"
+	}
+	return v.String()
+}
+
+// queueSettings lists how q differs from a queue without settings, by the keys of a server file.
+func queueSettings(q *queue.Queue) []string {
+	var settings []string
+	add := func(set bool, setting string) {
+		if set {
+			settings = append(settings, setting)
+		}
+	}
+	count := func(key string, n int) { add(n != 0, fmt.Sprintf("%s=%d", key, n)) }
+	add(q.Stopped, "stopped")
+	count("max_running_jobs", q.MaxRunningJobs)
+	if !q.IsLeaf() {
+		return settings
+	}
+	add(q.Order != queue.Fair, string(q.Order))
+	add(q.PreemptByPriority, "preempt_by_priority")
+	add(q.DisablePreemption, "disable_preemption")
+	add(q.UserLimitFactor != 0, "user_limit_factor="+q.UserLimitFactor.String())
+	count("min_user_percent", q.MinUserPercent)
+	count("max_jobs", q.MaxJobs)
+	count("max_jobs_per_user", q.MaxJobsPerUser)
+	count("default_priority", int(q.DefaultPriority))
+	add(q.DefaultPartition != "", "default_partition="+q.DefaultPartition)
+	add(q.MaxGrace != 0, "max_grace="+job.FormatDuration(q.MaxGrace))
+	add(q.Lifetime != 0, "lifetime="+job.FormatDuration(q.Lifetime))
+	return settings
+}

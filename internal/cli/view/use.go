@@ -1,0 +1,180 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/client"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
+)
+
+// MeasuredAttempt is an attempt with its use beside its request.
+type MeasuredAttempt struct {
+	TimedAttempt
+	Request requestView `json:"request"`
+	Use     *useView    `json:"use"` // nil if it never began, was lost, or has only just begun
+	Limits  limitsView  `json:"limits"`
+	Warning string      `json:"warning,omitempty"`
+
+	id string
+}
+
+type requestView struct {
+	CPUs      report.Amount `json:"cpus"`
+	Memory    resource.MiB  `json:"memory_mib,omitempty"`
+	GPU       report.Amount `json:"gpu,omitempty"`
+	GPUMemory resource.MiB  `json:"gpu_memory_mib,omitempty"` // on each card
+}
+
+type useView struct {
+	CPUSeconds    float64      `json:"cpu_s"`
+	PeakMemory    resource.MiB `json:"peak_memory_mib,omitempty"`
+	PeakGPUMemory resource.MiB `json:"peak_gpu_memory_mib,omitempty"`
+	GPUPercent    *int         `json:"gpu_percent,omitempty"`
+}
+
+type limitsView struct {
+	CPUs   job.Enforcement `json:"cpus,omitempty"`
+	Memory job.Enforcement `json:"memory,omitempty"`
+	GPU    job.Enforcement `json:"gpu,omitempty"`
+}
+
+func NewMeasuredAttempts(found *allotv1.GetJobResponse, attempts []*allotv1.Attempt) []MeasuredAttempt {
+	return Map(attempts, func(a *allotv1.Attempt) MeasuredAttempt {
+		asked, use := resourcesOf(found.GetSpec(), a), convert.UseFromAPI(a.GetUse())
+		cpus, _ := resource.ParseAmount(cmp.Or(asked.GetCpus(), "1")) // the server has accepted it
+		v := MeasuredAttempt{
+			TimedAttempt: NewTimedAttempt(a), id: client.TaskOf(found.GetJob(), a).ID(), Warning: use.Warning,
+			Request: requestView{CPUs: report.Amount(cpus), Memory: resource.MiB(asked.GetMemoryMib()), GPUMemory: use.GPUMemoryLimit},
+			Limits:  limitsView{use.CPUs, use.Memory, use.GPU},
+		}
+		for _, grant := range v.Devices {
+			if grant.Name == resource.GPU {
+				v.Request.GPU += report.Amount(grant.Amount)
+			}
+		}
+		if a.GetUse() != nil {
+			v.Use = &useView{use.CPUTime.Seconds(), use.PeakMemory, use.PeakGPUMemory, use.GPUPercent}
+		}
+		return v
+	})
+}
+
+func resourcesOf(spec *allotv1.JobSpec, a *allotv1.Attempt) *allotv1.Resources {
+	for _, stage := range spec.GetStages() {
+		if stage.GetName() != a.GetStage() {
+			continue
+		}
+		rank := a.GetTask()
+		for _, role := range stage.GetRoles() {
+			rank -= max(1, int64(role.GetTasks()))
+			if rank < 0 {
+				return role.GetResources()
+			}
+		}
+		return stage.GetResources()
+	}
+	return nil
+}
+
+// WriteUse gives advice only if the attempts are all that the job has.
+func WriteUse(out io.Writer, attempts []MeasuredAttempt, advise bool) error {
+	attempts = slices.DeleteFunc(slices.Clone(attempts), func(a MeasuredAttempt) bool { return a.Use == nil })
+	if len(attempts) == 0 {
+		return nil
+	}
+	header := []string{"USED BY", "CPU TIME", "CPUS", "PEAK MEMORY", "PEAK GPU MEMORY", "GPU BUSY"}
+	if !slices.ContainsFunc(attempts, func(a MeasuredAttempt) bool { return a.Request.GPU > 0 }) {
+		header = header[:len(header)-2]
+	}
+	fmt.Fprintln(out)
+	table := report.NewTable(out, header...)
+	for _, a := range attempts {
+		cpuTime, busy := time.Duration(a.Use.CPUSeconds*float64(time.Second)), "-"
+		if a.Use.GPUPercent != nil {
+			busy = strconv.Itoa(*a.Use.GPUPercent) + "%"
+		}
+		table.Row([]string{a.who(), report.Duration(cpuTime), a.cpus(), a.memory(), a.gpuMemory(), busy}[:len(header)]...)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	for _, a := range attempts {
+		if a.Warning != "" {
+			fmt.Fprintf(out, "warning for %s: %s\n", a.who(), report.Text(a.Warning))
+		}
+	}
+	if advise {
+		adviseShares(out, attempts)
+	}
+	return nil
+}
+
+func (a MeasuredAttempt) who() string {
+	if a.Attempt.Attempt > 1 {
+		return fmt.Sprintf("task %s, attempt %d", a.id, a.Attempt.Attempt)
+	}
+	return "task " + a.id
+}
+
+func (a MeasuredAttempt) cpus() string {
+	length := cmp.Or(a.Ended, time.Now()).Sub(a.Started)
+	return fmt.Sprintf("%.2f of %s, %s", a.Use.CPUSeconds/max(length, time.Millisecond).Seconds(), resource.Amount(a.Request.CPUs), a.Limits.CPUs)
+}
+
+func (a MeasuredAttempt) memory() string {
+	if a.Request.Memory == 0 {
+		return measuredMemory(a.Use.PeakMemory) + ", no limit"
+	}
+	return fmt.Sprintf("%s of %s, %s", measuredMemory(a.Use.PeakMemory), a.Request.Memory, a.Limits.Memory)
+}
+
+func (a MeasuredAttempt) gpuMemory() string {
+	switch {
+	case a.Request.GPU == 0:
+		return "-"
+	case a.Request.GPUMemory == 0:
+		return fmt.Sprintf("%s, %s", measuredMemory(a.Use.PeakGPUMemory), a.Limits.GPU)
+	case a.Use.PeakGPUMemory == 0:
+		return fmt.Sprintf("- of %s, %s", measuredMemory(a.Request.GPUMemory), a.Limits.GPU)
+	}
+	return fmt.Sprintf("%s of %s (%.2f of a card), %s", measuredMemory(a.Use.PeakGPUMemory), measuredMemory(a.Request.GPUMemory), a.peakShare(), a.Limits.GPU)
+}
+
+// peakShare is the part of a card that it filled. Its request's memory must be known.
+func (a MeasuredAttempt) peakShare() float64 {
+	return min(resource.Amount(a.Request.GPU), resource.One).Float() * float64(a.Use.PeakGPUMemory) / float64(a.Request.GPUMemory)
+}
+
+// adviseShares names each stage that succeeded in much less of a GPU than it asked for.
+func adviseShares(out io.Writer, attempts []MeasuredAttempt) {
+	const headroom, steps, worthwhile = 1.1, 20, 0.75
+	var stages []string
+	enough := map[string]float64{}
+	for _, a := range attempts {
+		if _, met := enough[a.Stage]; !met {
+			stages = append(stages, a.Stage)
+		}
+		asked, need := resource.Amount(a.Request.GPU), math.Inf(1)
+		if a.Outcome == job.OutcomeSucceeded && asked <= resource.One && a.Use.PeakGPUMemory > 0 && a.Request.GPUMemory > 0 {
+			if share := math.Ceil(a.peakShare()*headroom*steps) / steps; share <= worthwhile*asked.Float() {
+				need = share
+			}
+		}
+		enough[a.Stage] = max(enough[a.Stage], need)
+	}
+	for _, stage := range stages {
+		if share := enough[stage]; share < 1 {
+			fmt.Fprintf(out, "stage %s: for its memory, --gpu %v would have done\n", report.Text(stage), share)
+		}
+	}
+}
