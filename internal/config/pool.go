@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -41,9 +40,10 @@ type Pool struct {
 }
 
 var (
-	poolKeys = yamlkeys.NewKeySet("name", "engine", "worker", "spark_properties", "worker_args", "max_workers", "partition",
-		"run_as", "submitters", "idle", "start_timeout", "give_up_after", "server_url").With(engines.Names()...).
-		Refusing("belongs under worker, as in worker: {cpus: 16, memory: 64Gi, gpu: 2}", "cpu", "cpus", "memory", "gpu", "gpus", "gpu_model", "gpu_memory")
+	poolKeys = new(poolDraft).table().Keys().With(engines.Names()...).
+			Refusing("belongs under worker, as in worker: {cpus: 16, memory: 64Gi, gpu: 2}",
+			"cpu", "cpus", "memory", "gpu", "gpus", "gpu_model", "gpu_memory")
+	parseRunAs = yamlkeys.Choice(map[string]bool{"submitter": false, "worker": true}, "write submitter or worker")
 	// A pool's name begins those of its workers, which engines need to be DNS labels.
 	poolName = lazy.Regexp(`^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$`)
 )
@@ -71,44 +71,38 @@ func (s *Server) readPools(v yamlkeys.Value) {
 type poolDraft struct {
 	Pool
 
-	core     state.Pool
-	traits   pool.Traits
-	offer    resource.Request // what a worker's node has
-	gpu      resource.Device  // the model and memory of its GPUs
-	warnings []string
+	core        state.Pool
+	traits      pool.Traits
+	offer       resource.Request // what a worker's node has
+	gpu         resource.Device  // the model and memory of its GPUs
+	giveUpAfter time.Duration    // how long a worker goes on without a server
+	warnings    []string
+}
+
+// table lists the keys of a pool, bound to d. Those without a reader depend on other keys,
+// and are left to readEngine and readWorker.
+func (d *poolDraft) table() yamlkeys.Table {
+	return yamlkeys.Table{
+		yamlkeys.Parsed("name", &d.Name, parsePoolName),
+		{Name: "engine"}, {Name: "worker"}, {Name: "spark_properties"}, {Name: "worker_args"},
+		{Name: "max_workers", Read: func(v yamlkeys.Value) { d.Policy.MaxWorkers = v.Integer(0, maxPoolWorkers) }},
+		yamlkeys.Into("partition", &d.Partition, readPoolPartition),
+		yamlkeys.Parsed("run_as", &d.AsWorker, parseRunAs),
+		{Name: "submitters", Read: func(v yamlkeys.Value) { d.core.Submitters = new(readACL(v)) }},
+		yamlkeys.Into("idle", &d.Policy.Idle, yamlkeys.Value.Duration),
+		yamlkeys.Parsed("start_timeout", &d.Policy.StartTimeout, parseWait),
+		yamlkeys.Parsed("give_up_after", &d.giveUpAfter, parseWait),
+		yamlkeys.Into("server_url", &d.ServerURL, readServerURL),
+	}
 }
 
 func readPool(item yamlkeys.Value) *poolDraft {
-	d := &poolDraft{Pool: Pool{Policy: pool.Policy{Idle: 5 * time.Minute, StartTimeout: 10 * time.Minute}}}
+	d := &poolDraft{Pool: Pool{Policy: pool.Policy{Idle: 5 * time.Minute, StartTimeout: 10 * time.Minute}}, giveUpAfter: 10 * time.Minute}
 	given := item.Fields(poolKeys)
 	if item.Node.Kind != yaml.MappingNode && !yamlkeys.IsBlank(item.Node) {
 		return d
 	}
-	giveUpAfter := 10 * time.Minute
-	for _, field := range given {
-		switch field.Key {
-		case "name":
-			d.Name = yamlkeys.Parse(field, parsePoolName)
-		case "max_workers":
-			d.Policy.MaxWorkers = field.Integer(0, maxPoolWorkers)
-		case "partition":
-			if text, _ := field.Text(); text != "" || yamlkeys.IsBlank(field.Node) {
-				d.Partition = field.Word()
-			}
-		case "run_as":
-			d.AsWorker = yamlkeys.Parse(field, parseRunAs)
-		case "submitters":
-			d.core.Submitters = new(readACL(field))
-		case "idle":
-			d.Policy.Idle = field.Duration()
-		case "start_timeout":
-			d.Policy.StartTimeout = readPatience(field)
-		case "give_up_after":
-			giveUpAfter = readPatience(field)
-		case "server_url":
-			d.ServerURL = readServerURL(field)
-		}
-	}
+	d.table().Read(given)
 	for _, key := range []string{"name", "max_workers"} {
 		if !given.Has(key) {
 			item.Failf("a pool needs the key %s", key)
@@ -122,7 +116,7 @@ func readPool(item yamlkeys.Value) *poolDraft {
 	}
 	d.readEngine(item, given)
 	d.readWorker(item, given)
-	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+giveUpAfter.String())
+	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+d.giveUpAfter.String())
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
 	switch user, named := d.workersUser(item); {
 	case d.AsWorker && user == "root" && !named && given.Has("submitters"): // one complaint about run_as at a time
@@ -199,27 +193,18 @@ func parseEngineName(text string) (string, error) {
 
 func parsePoolName(text string) (string, error) {
 	if !poolName().MatchString(text) {
-		return "", fmt.Errorf("%q cannot begin the names of pods and jobs: use up to 40 lower-case letters, digits and inner hyphens, starting with a letter", text)
+		return "", fmt.Errorf("%q cannot begin the names of pods and jobs: "+
+			"use up to 40 lower-case letters, digits and inner hyphens, starting with a letter", text)
 	}
 	return text, nil
 }
 
-func parseRunAs(text string) (asWorker bool, err error) {
-	asWorker = strings.EqualFold(text, "worker")
-	if !asWorker && !strings.EqualFold(text, "submitter") {
-		return false, errors.New("write submitter or worker")
+// readPoolPartition reads a partition's name, or "" in quotes for the unnamed one.
+func readPoolPartition(v yamlkeys.Value) string {
+	if v.Verbatim() == "" && !yamlkeys.IsBlank(v.Node) {
+		return ""
 	}
-	return asWorker, nil
-}
-
-// readPatience returns a time to wait, which is too short if nothing could happen in it.
-func readPatience(v yamlkeys.Value) time.Duration {
-	before := v.Source.Failures
-	wait := v.Duration()
-	if v.Source.Failures == before && wait < time.Second {
-		v.Failf("%s: the least is 1s", v.Key)
-	}
-	return wait
+	return v.Word()
 }
 
 // readServerURL returns a value for ALLOT_SERVER.

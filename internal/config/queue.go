@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"math"
 	"strings"
 	"time"
@@ -15,15 +14,41 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
+// table lists the keys of a queue, bound to spec.
+func (r *queueReader) table(spec *queue.Spec) yamlkeys.Table {
+	return yamlkeys.Table{
+		yamlkeys.Into("name", &spec.Name, yamlkeys.Value.Word),
+		yamlkeys.Into("capacity", &spec.Capacity, r.vector),
+		yamlkeys.Into("limit", &spec.Limit, r.vector),
+		{Name: "queues"},
+		{Name: "partitions", Read: func(v yamlkeys.Value) { spec.Partitions = yamlkeys.Map(v, r.allotment) }},
+		{Name: "allowed_partitions", Read: func(v yamlkeys.Value) { spec.AllowedPartitions = append([]string{}, v.Words()...) }},
+		yamlkeys.Into("default_partition", &spec.DefaultPartition, yamlkeys.Value.Verbatim),
+		yamlkeys.Parsed("state", &spec.Stopped, parseStopped),
+		{Name: "submitters", Read: func(v yamlkeys.Value) { spec.Submitters = new(readACL(v)) }},
+		yamlkeys.Into("admins", &spec.Admins, readACL),
+		yamlkeys.Parsed("order", &spec.Order, parseOrder),
+		yamlkeys.Into("preempt_by_priority", &spec.PreemptByPriority, yamlkeys.Value.Boolean),
+		yamlkeys.Into("disable_preemption", &spec.DisablePreemption, yamlkeys.Value.Boolean),
+		{Name: "default_priority", Read: func(v yamlkeys.Value) { spec.DefaultPriority = int32(v.Integer(math.MinInt32, math.MaxInt32)) }},
+		yamlkeys.Into("max_grace", &spec.MaxGrace, positiveOrNone(parseMaxGrace)),
+		yamlkeys.Into("lifetime", &spec.Lifetime, positiveOrNone(job.ParseDuration)),
+		yamlkeys.Into("max_jobs", &spec.MaxJobs, readJobLimit),
+		yamlkeys.Into("max_jobs_per_user", &spec.MaxJobsPerUser, readJobLimit),
+		yamlkeys.Into("max_running_jobs", &spec.MaxRunningJobs, readJobLimit),
+		yamlkeys.Into("user_limit_factor", &spec.UserLimitFactor, positiveOrNone(resource.ParseAmount)),
+		{Name: "min_user_percent", Read: func(v yamlkeys.Value) { spec.MinUserPercent = countOrNone(v, 100) }},
+	}
+}
+
 var (
-	allotmentKeys = yamlkeys.NewKeySet("capacity", "limit")
-	queueKeys     = yamlkeys.NewKeySet("name", "capacity", "limit", "queues",
-		"partitions", "allowed_partitions", "default_partition", "state", "submitters", "admins",
-		"order", "preempt_by_priority", "disable_preemption", "default_priority", "max_grace", "lifetime",
-		"max_jobs", "max_jobs_per_user", "max_running_jobs", "user_limit_factor", "min_user_percent").
-		Refusing("is written limit here", "maximum-capacity", "max_capacity", "max").
-		Refusing("is written capacity here", "guarantee", "weight", "quota").
-		Refusing("is written queues here", "children")
+	queueKeys = new(queueReader).table(&queue.Spec{}).Keys().
+			Refusing("is written limit here", "maximum-capacity", "max_capacity", "max").
+			Refusing("is written capacity here", "guarantee", "weight", "quota").
+			Refusing("is written queues here", "children")
+
+	parseStopped = yamlkeys.Choice(map[string]bool{"running": false, "stopped": true}, "write running or stopped")
+	parseOrder   = yamlkeys.Choice(map[string]queue.Order{"fair": queue.Fair, "fifo": queue.FIFO}, "%q is neither fair nor fifo")
 )
 
 // queueReader reads one tree of queues.
@@ -67,80 +92,23 @@ func (r *queueReader) queue(v yamlkeys.Value, inherited queue.Policy, depth int)
 		return spec
 	}
 	all := v.Fields(queueKeys)
-	for _, field := range all {
-		switch field.Key {
-		case "name":
-			spec.Name = field.Word()
-		case "capacity":
-			spec.Capacity = r.vector(field)
-		case "limit":
-			spec.Limit = r.vector(field)
-		case "partitions":
-			spec.Partitions = r.partitions(field)
-		case "allowed_partitions":
-			spec.AllowedPartitions = append([]string{}, field.Words()...)
-		case "state":
-			spec.Stopped = yamlkeys.Parse(field, parseStopped)
-		case "submitters":
-			spec.Submitters = new(readACL(field))
-		case "admins":
-			spec.Admins = readACL(field)
-		default:
-			readQueuePolicy(field, &spec.Policy)
-		}
-	}
+	r.table(&spec).Read(all)
 	if children, ok := all.Get("queues"); ok {
 		spec.Children = r.queues(children, spec.Policy, depth+1)
 	}
 	return spec
 }
 
-func readQueuePolicy(field yamlkeys.Value, policy *queue.Policy) {
-	switch field.Key {
-	case "order":
-		policy.Order = yamlkeys.Parse(field, queue.ParseOrder)
-	case "preempt_by_priority":
-		policy.PreemptByPriority = field.Boolean()
-	case "disable_preemption":
-		policy.DisablePreemption = field.Boolean()
-	case "default_priority":
-		policy.DefaultPriority = int32(field.Integer(math.MinInt32, math.MaxInt32))
-	case "default_partition":
-		policy.DefaultPartition, _ = field.Text()
-	case "max_jobs":
-		policy.MaxJobs = countOrNone(field, math.MaxInt32)
-	case "max_jobs_per_user":
-		policy.MaxJobsPerUser = countOrNone(field, math.MaxInt32)
-	case "max_running_jobs":
-		policy.MaxRunningJobs = countOrNone(field, math.MaxInt32)
-	case "min_user_percent":
-		policy.MinUserPercent = countOrNone(field, 100)
-	case "user_limit_factor":
-		policy.UserLimitFactor = positiveOrNone(field, resource.ParseAmount)
-	case "lifetime":
-		policy.Lifetime = positiveOrNone(field, job.ParseDuration)
-	case "max_grace":
-		policy.MaxGrace = positiveOrNone(field, func(text string) (time.Duration, error) {
-			grace, err := job.ParseDuration(text)
-			return max(grace, time.Millisecond), err // a Policy takes zero for no limit
-		})
-	}
+func parseMaxGrace(text string) (time.Duration, error) {
+	grace, err := job.ParseDuration(text)
+	return max(grace, time.Millisecond), err // a Policy takes zero for no limit
 }
 
-func (r *queueReader) partitions(v yamlkeys.Value) map[string]queue.Allotment {
-	partitions := map[string]queue.Allotment{}
-	for _, partition := range v.Entries() {
-		var a queue.Allotment
-		for _, field := range partition.Fields(allotmentKeys) {
-			if field.Key == "capacity" {
-				a.Capacity = r.vector(field)
-			} else {
-				a.Limit = r.vector(field)
-			}
-		}
-		partitions[partition.Key] = a
-	}
-	return partitions
+// allotment reads what a queue has of one partition.
+func (r *queueReader) allotment(v yamlkeys.Value) (a queue.Allotment) {
+	table := yamlkeys.Table{yamlkeys.Into("capacity", &a.Capacity, r.vector), yamlkeys.Into("limit", &a.Limit, r.vector)}
+	table.Read(v.Fields(table.Keys()))
+	return a
 }
 
 var bareMemoryPattern = lazy.Regexp(`(?i)[\[,]\s*memory\s*=\s*([\d.]*[1-9][\d.]*)\s*[,\]]`)
@@ -194,14 +162,6 @@ func readACL(v yamlkeys.Value) (acl queue.ACL) {
 	return acl
 }
 
-func parseStopped(text string) (bool, error) {
-	stopped := strings.EqualFold(text, "stopped")
-	if !stopped && !strings.EqualFold(text, "running") {
-		return false, errors.New("write running or stopped")
-	}
-	return stopped, nil
-}
-
 // isNone reports whether v lifts a limit that its queue would inherit.
 func isNone(v yamlkeys.Value) bool { return strings.EqualFold(v.Node.Value, "none") }
 
@@ -212,15 +172,14 @@ func countOrNone(v yamlkeys.Value, most int) int {
 	return v.Integer(1, most)
 }
 
-func positiveOrNone[T ~int64](v yamlkeys.Value, parse func(string) (T, error)) T {
-	if isNone(v) {
-		return 0
-	}
-	return yamlkeys.Parse(v, func(text string) (T, error) {
-		n, err := parse(text)
-		if err == nil && n == 0 {
-			err = errors.New("0 would let nothing run: write none for no limit")
+func readJobLimit(v yamlkeys.Value) int { return countOrNone(v, math.MaxInt32) }
+
+// positiveOrNone returns a reader of a limit above zero. It reads none as zero.
+func positiveOrNone[T ~int64](parse func(string) (T, error)) func(yamlkeys.Value) T {
+	return func(v yamlkeys.Value) T {
+		if isNone(v) {
+			return 0
 		}
-		return n, err
-	})
+		return yamlkeys.Parse(v, yamlkeys.AtLeast(parse, 1, "0 would let nothing run: write none for no limit"))
+	}
 }

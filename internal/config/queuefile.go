@@ -3,7 +3,6 @@ package config
 import (
 	"bytes"
 	"fmt"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,11 +30,6 @@ func queuesOf(tree *queue.Tree, warnings []string) Queues {
 
 // queueTreeKeys stand at the top of a server file, or of its queue_file.
 var queueTreeKeys = []string{"queues", "queue_mappings", "queue_mappings_override", "max_running_jobs_per_user"}
-
-var (
-	queueFileKeys    = yamlkeys.NewKeySet(queueTreeKeys...)
-	queueMappingKeys = yamlkeys.NewKeySet("user", "group", "queue")
-)
 
 // LoadQueues reads the queues of a capacity-scheduler.xml, a queue file, a server
 // file or a scenario.
@@ -99,7 +93,7 @@ func readQueues(top yamlkeys.Fields) Queues {
 		if path == "" {
 			return unset
 		}
-		queues, err := loadQueues(path, queueFileKeys)
+		queues, err := loadQueues(path, yamlkeys.NewKeySet(queueTreeKeys...))
 		file.Fail(err)
 		if err != nil {
 			return unset
@@ -124,28 +118,21 @@ func readQueues(top yamlkeys.Fields) Queues {
 }
 
 func readQueueOptions(top yamlkeys.Fields) (options queue.Options) {
-	for _, field := range top {
-		switch field.Key {
-		case "queue_mappings":
-			for _, item := range field.List() {
-				options.Mappings = append(options.Mappings, readQueueMapping(item))
-			}
-		case "queue_rules":
-			options.Rules = yamlkeys.Parse(field, parseQueueRules)
-		case "queue_mappings_override":
-			options.MappingsOverride = field.Boolean()
-		case "max_running_jobs_per_user":
-			options.MaxRunningJobs = map[string]int{}
-			if field.Node.Kind != yaml.MappingNode {
-				options.MaxRunningJobs[queue.Anyone] = countOrNone(field, math.MaxInt32)
-				continue
-			}
-			for _, user := range field.Entries() {
-				options.MaxRunningJobs[user.Key] = countOrNone(user, math.MaxInt32)
-			}
-		}
-	}
+	yamlkeys.Table{
+		{Name: "queue_mappings", Read: func(v yamlkeys.Value) { options.Mappings = yamlkeys.Each(v.List(), readQueueMapping) }},
+		yamlkeys.Parsed("queue_rules", &options.Rules, parseQueueRules),
+		yamlkeys.Into("queue_mappings_override", &options.MappingsOverride, yamlkeys.Value.Boolean),
+		yamlkeys.Into("max_running_jobs_per_user", &options.MaxRunningJobs, readJobLimitsByUser),
+	}.Read(top)
 	return options
+}
+
+// readJobLimitsByUser reads one limit for every user, or a mapping from users to their limits.
+func readJobLimitsByUser(v yamlkeys.Value) map[string]int {
+	if v.Node.Kind != yaml.MappingNode {
+		return map[string]int{queue.Anyone: readJobLimit(v)}
+	}
+	return yamlkeys.Map(v, readJobLimit)
 }
 
 // QueueRules names the ways to divide a tree, so that a scenario can hold one that was read from XML.
@@ -161,15 +148,11 @@ func parseQueueRules(text string) (queue.Rules, error) {
 
 func readQueueMapping(v yamlkeys.Value) queue.Mapping {
 	m := queue.Mapping{Where: v.Where()}
-	for _, field := range v.Fields(queueMappingKeys) {
-		switch field.Key {
-		case "user":
-			m.User = field.Word()
-		case "group":
-			m.Group = strings.TrimPrefix(field.Word(), "@")
-		case "queue":
-			m.Queue = field.Word()
-		}
+	table := yamlkeys.Table{
+		yamlkeys.Into("user", &m.User, yamlkeys.Value.Word),
+		{Name: "group", Read: func(v yamlkeys.Value) { m.Group = strings.TrimPrefix(v.Word(), "@") }},
+		yamlkeys.Into("queue", &m.Queue, yamlkeys.Value.Word),
 	}
+	table.Read(v.Fields(table.Keys()))
 	return m
 }

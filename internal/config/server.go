@@ -52,12 +52,32 @@ type Server struct {
 	Warnings []string
 }
 
-var (
-	serverKeys = yamlkeys.NewKeySet("listen", "tls", "admins", "groups", "store", "retention", "history_budget", "log_dir", "log_limit", "log_budget",
-		"snapshot_dir", "snapshot_limit", "snapshot_budget", "job_memory_limit", "job_memory_budget",
-		"placement", "lease", "detached_limit", "hold_after").With(queueTreeKeys...).With("queue_file", "pools")
-	tlsKeys = yamlkeys.NewKeySet("cert", "key")
-)
+// table lists the keys of a server file that stand for one setting each, bound to s.
+func (s *Server) table() yamlkeys.Table {
+	return yamlkeys.Table{
+		yamlkeys.Parsed("listen", &s.Listen, ParseListen),
+		{Name: "tls", Read: s.readTLS},
+		yamlkeys.Into("admins", &s.Admins, yamlkeys.Value.Names),
+		{Name: "groups", Read: func(v yamlkeys.Value) { s.Groups = yamlkeys.Map(v, yamlkeys.Value.Names) }},
+		yamlkeys.Parsed("store", &s.Store, ParseStore),
+		yamlkeys.Parsed("retention", &s.Retention, parseRetention),
+		yamlkeys.Parsed("history_budget", &s.HistoryBudget, parseSize),
+		yamlkeys.Into("log_dir", &s.LogDir, yamlkeys.Value.AbsoluteFile),
+		yamlkeys.Parsed("log_limit", &s.LogLimit, parseSize),
+		yamlkeys.Parsed("log_budget", &s.LogBudget, parseSize),
+		yamlkeys.Into("snapshot_dir", &s.SnapshotDir, yamlkeys.Value.AbsoluteFile),
+		yamlkeys.Parsed("snapshot_limit", &s.SnapshotLimit, parseSize),
+		yamlkeys.Parsed("snapshot_budget", &s.SnapshotBudget, parseSize),
+		yamlkeys.Parsed("job_memory_limit", &s.JobMemoryLimit, parseSize),
+		yamlkeys.Parsed("job_memory_budget", &s.JobMemoryBudget, parseSize),
+		yamlkeys.Parsed("placement", &s.Sched.Placement, ParsePlacement),
+		yamlkeys.Parsed("lease", &s.Sched.Lease, parseLease),
+		yamlkeys.Parsed("detached_limit", &s.DetachedLimit, parseWait),
+		yamlkeys.Parsed("hold_after", &s.Sched.HoldAfter, ParseHoldAfter),
+	}
+}
+
+var serverKeys = new(Server).table().Keys().With(queueTreeKeys...).With("queue_file", "pools")
 
 // ScenarioKeys are the keys of a scenario, which is a server file with nodes and jobs.
 var ScenarioKeys = serverKeys.With("nodes", "jobs", "until", "queue_rules")
@@ -65,8 +85,8 @@ var ScenarioKeys = serverKeys.With("nodes", "jobs", "until", "queue_rules")
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
 	return Server{
-		Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: tasklog.DefaultLimit, DetachedLimit: 10 * time.Minute, SnapshotLimit: workdir.DefaultLimit,
-		JobMemoryLimit: 256 << 20, JobMemoryBudget: 512 << 20,
+		Sched: sched.DefaultConfig(), Retention: 90 * 24 * time.Hour, LogLimit: tasklog.DefaultLimit, SnapshotLimit: workdir.DefaultLimit,
+		DetachedLimit: 10 * time.Minute, JobMemoryLimit: 256 << 20, JobMemoryBudget: 512 << 20,
 	}
 }
 
@@ -100,65 +120,19 @@ func ReadServer(top yamlkeys.Fields) Server {
 	server := DefaultServer()
 	queues := readQueues(top)
 	server.Sched.Queues, server.Warnings = queues.Tree, queues.Warnings
-	for _, field := range top {
-		switch field.Key {
-		case "pools":
-			server.readPools(field)
-		case "placement":
-			server.Sched.Placement = yamlkeys.Parse(field, ParsePlacement)
-		case "lease":
-			server.Sched.Lease = yamlkeys.Parse(field, parseLease)
-		case "hold_after":
-			server.Sched.HoldAfter = yamlkeys.Parse(field, ParseHoldAfter)
-		case "detached_limit":
-			server.DetachedLimit = yamlkeys.Parse(field, parseDetachedLimit)
-		case "log_limit":
-			server.LogLimit = yamlkeys.Parse(field, parseSize)
-		case "log_budget":
-			server.LogBudget = yamlkeys.Parse(field, parseSize)
-		case "log_dir":
-			server.LogDir = field.AbsoluteFile()
-		case "snapshot_limit":
-			server.SnapshotLimit = yamlkeys.Parse(field, parseSize)
-		case "snapshot_budget":
-			server.SnapshotBudget = yamlkeys.Parse(field, parseSize)
-		case "snapshot_dir":
-			server.SnapshotDir = field.AbsoluteFile()
-		case "job_memory_limit":
-			server.JobMemoryLimit = yamlkeys.Parse(field, parseSize)
-		case "job_memory_budget":
-			server.JobMemoryBudget = yamlkeys.Parse(field, parseSize)
-		case "retention":
-			server.Retention = yamlkeys.Parse(field, parseRetention)
-		case "history_budget":
-			server.HistoryBudget = yamlkeys.Parse(field, parseSize)
-		case "store":
-			server.Store = yamlkeys.Parse(field, ParseStore)
-		case "listen":
-			server.Listen = yamlkeys.Parse(field, ParseListen)
-		case "tls":
-			server.TLSCert, server.TLSKey = readTLS(field)
-		case "admins":
-			server.Admins = field.Names()
-		case "groups":
-			server.Groups = map[string][]string{}
-			for _, group := range field.Entries() {
-				server.Groups[group.Key] = group.Names()
-			}
-		}
-	}
+	append(server.table(), yamlkeys.Key{Name: "pools", Read: server.readPools}).Read(top)
 	return server
 }
 
-func readTLS(v yamlkeys.Value) (cert, key string) {
-	files := v.Fields(tlsKeys)
+func (s *Server) readTLS(v yamlkeys.Value) {
+	files := v.Fields(yamlkeys.NewKeySet("cert", "key"))
 	certField, hasCert := files.Get("cert")
 	keyField, hasKey := files.Get("key")
 	if !hasCert || !hasKey {
 		v.Failf("tls takes both cert and key")
-		return "", ""
+		return
 	}
-	return certField.AbsoluteFile(), keyField.AbsoluteFile()
+	s.TLSCert, s.TLSKey = certField.AbsoluteFile(), keyField.AbsoluteFile()
 }
 
 // ParseListen reads an address to listen on, whose host may be empty.
@@ -200,7 +174,7 @@ func ParsePlacement(text string) (place.Policy, error) {
 	if yamlkeys.Fold(text) == yamlkeys.Fold(string(place.RoundRobin)) {
 		return place.RoundRobin, nil
 	}
-	return place.ParsePolicy(text)
+	return parsePolicy(text)
 }
 
 // ParseHoldAfter reads a time, or never, which turns holds off.
@@ -211,29 +185,13 @@ func ParseHoldAfter(text string) (time.Duration, error) {
 	return job.ParseDuration(text)
 }
 
-func parseLease(text string) (time.Duration, error) {
-	lease, err := job.ParseDuration(text)
-	if err == nil && lease == 0 {
-		return 0, errors.New("a lease of 0 would lose a node's attempts whenever its worker reconnects")
-	}
-	return lease, err
-}
-
-func parseDetachedLimit(text string) (time.Duration, error) {
-	limit, err := job.ParseDuration(text)
-	if err == nil && limit < time.Second {
-		return 0, errors.New("the least is 1s")
-	}
-	return limit, err
-}
-
-func parseSize(text string) (int64, error) {
-	limit, err := resource.ParseBytes(text)
-	if err == nil && limit < 1<<10 {
-		return 0, errors.New("the least is 1Ki")
-	}
-	return limit, err
-}
+var (
+	parsePolicy = yamlkeys.Choice(map[string]place.Policy{"pack": place.Pack, "round-robin": place.RoundRobin},
+		"%q is not a placement policy: choose pack or round-robin")
+	parseLease = yamlkeys.AtLeast(job.ParseDuration, 1, "a lease of 0 would lose a node's attempts whenever its worker reconnects")
+	parseWait  = yamlkeys.AtLeast(job.ParseDuration, time.Second, "the least is 1s")
+	parseSize  = yamlkeys.AtLeast(resource.ParseBytes, 1<<10, "the least is 1Ki")
+)
 
 // GroupsByUser returns the groups of each user in s.Groups, sorted by name.
 func (s Server) GroupsByUser() map[string][]string {

@@ -45,9 +45,9 @@ type Driver struct {
 	wake              pace.Signal
 	changed, retryNow atomic.Bool
 
-	engine      Engine // nil until it has been opened
-	used        bool   // a worker has ever been asked of it
-	outages     int    // in a row
+	engine      Engine       // nil until it has been opened
+	used        bool         // a worker has ever been asked of it
+	outages     pace.Backoff // the pauses between listings that fail
 	listAt      time.Time
 	accepted    bool // the engine has accepted a worker, or a dry run of one, since the last Retry
 	checkAt     time.Time
@@ -57,7 +57,10 @@ type Driver struct {
 
 // NewDriver returns a driver for an engine, of which a worker may have been asked if it is used.
 func NewDriver(cluster Cluster, provisioner *Provisioner, used bool, log *slog.Logger) *Driver {
-	return &Driver{cluster: cluster, provisioner: provisioner, used: used, log: log, now: time.Now, wake: pace.NewSignal()}
+	return &Driver{
+		cluster: cluster, provisioner: provisioner, used: used, log: log, now: time.Now, wake: pace.NewSignal(),
+		outages: pace.Backoff{First: time.Second, Max: listEmptyEvery},
+	}
 }
 
 // Wake brings the next round forward. It never blocks.
@@ -86,14 +89,12 @@ func (d *Driver) Run(ctx context.Context) error {
 		if retired, err := d.round(ctx); retired || err != nil {
 			return err
 		}
-		gap := time.After(roundGap)
-		select {
-		case <-d.wake:
-		case <-time.After(roundEvery):
-		case <-ctx.Done():
+		if !pace.Sleep(ctx, roundGap) {
+			return ctx.Err()
 		}
 		select {
-		case <-gap:
+		case <-d.wake:
+		case <-time.After(roundEvery - roundGap):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -152,12 +153,12 @@ func (d *Driver) list(ctx context.Context) {
 			d.log.Warn("cannot reach the pool's engine; the server keeps trying", "error", err)
 		}
 		d.provisioner.Unreachable(err)
-		d.listAt = d.now().Add(doubled(firstPause, d.outages, listEmptyEvery))
-		d.outages++
+		d.listAt = d.now().Add(d.outages.Next())
 		return
 	}
 	d.provisioner.Listed(statuses)
-	d.outages, d.listAt = 0, d.now().Add(listEvery)
+	d.outages.Reset()
+	d.listAt = d.now().Add(listEvery)
 	if d.provisioner.Empty() {
 		d.listAt = d.now().Add(listEmptyEvery)
 	}

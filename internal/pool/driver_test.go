@@ -154,7 +154,7 @@ func TestAWorkerThatHasServedEndsTheBackOff(t *testing.T) {
 	w.engine.room = 0
 	w.submit(1, false)
 	w.pass(2 * time.Second)
-	if w.report.RetryAt.Sub(w.now) != firstPause {
+	if w.report.RetryAt.Sub(w.now) != failureBackoff.First {
 		t.Errorf("the pause is %s", w.report.RetryAt.Sub(w.now))
 	}
 }

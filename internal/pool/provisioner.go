@@ -5,13 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/model/state"
 )
 
+// failureBackoff gives the pause after a failure, during which nothing is provisioned.
+var failureBackoff = pace.Backoff{First: time.Second, Max: 2 * time.Minute}
+
 const (
-	// After a failure nothing is borrowed for a pause, which doubles with each further one.
-	firstPause = time.Second
-	lastPause  = 2 * time.Minute
 	// steadyAfter is how long a worker must have served to show that its engine is well.
 	steadyAfter = 30 * time.Second
 	// rejoinWait is how long a worker that has joined and has no tasks may stay away.
@@ -122,14 +123,14 @@ type instance struct {
 func NewProvisioner(instances []Instance, newName func() string) *Provisioner {
 	p := &Provisioner{newName: newName}
 	for _, stored := range instances {
-		p.add(stored)
-		p.instances[len(p.instances)-1].inherited = true
+		p.add(stored, true)
 	}
 	return p
 }
 
-func (p *Provisioner) add(stored Instance) {
-	p.instances = append(p.instances, &instance{Instance: stored, status: Status{Name: stored.Name, Phase: Pending}})
+// add tracks a worker that is pending for all that is known.
+func (p *Provisioner) add(stored Instance, inherited bool) {
+	p.instances = append(p.instances, &instance{Instance: stored, status: Status{Name: stored.Name, Phase: Pending}, inherited: inherited})
 }
 
 // Listed takes in what the engine has. No Start may have been under way as it was asked.
@@ -229,7 +230,7 @@ func (p *Provisioner) observeNodes(now time.Time, view View) {
 		}
 		switch {
 		case node.Connected:
-			w.missingSince = (time.Time{})
+			w.missingSince = time.Time{}
 			if w.Asked.After(p.failedAt) && now.Sub(w.joinedAt) >= steadyAfter {
 				p.failures = 0
 			}
@@ -270,7 +271,7 @@ func (p *Provisioner) provision(now time.Time, view View, sets []int) (asked []I
 			name := p.newName()
 			set = cmp.Or(set, name)
 			asked = append(asked, Instance{name, set, now})
-			p.add(asked[len(asked)-1])
+			p.add(asked[len(asked)-1], false)
 		}
 	}
 	return asked
@@ -281,7 +282,7 @@ func (p *Provisioner) retryAt() time.Time {
 	if p.failures == 0 {
 		return time.Time{}
 	}
-	return p.failedAt.Add(doubled(firstPause, p.failures-1, lastPause))
+	return p.failedAt.Add(failureBackoff.Delay(p.failures - 1))
 }
 
 // ResetBackoff ends the pause after a failure.
@@ -319,8 +320,4 @@ func sum(sizes []int) (total int) {
 		total += size
 	}
 	return total
-}
-
-func doubled(pause time.Duration, times int, most time.Duration) time.Duration {
-	return min(pause<<min(times, 20), most)
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/allot/allot/internal/model/job"
-	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim/scenario"
 )
@@ -63,13 +62,7 @@ func (c *Comparison) figures() [][]string {
 	for _, outcome := range []job.Outcome{job.OutcomeEvicted, job.OutcomeLost} {
 		count("attempts "+string(outcome), before.Attempts[outcome], after.Attempts[outcome])
 	}
-	present := resource.Vector{}
-	for _, summary := range []Summary{before, after} {
-		for name := range summary.Utilisation {
-			present.Add(name, 1)
-		}
-	}
-	for _, name := range present.Names() {
+	for _, name := range resourceNames(before, after) {
 		rows = append(rows, []string{string(name) + " utilisation", percent(before.Utilisation[name].Mean), percent(after.Utilisation[name].Mean)})
 	}
 	return rows

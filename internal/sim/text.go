@@ -61,13 +61,19 @@ func tally[Key ~string](noun string, keys []Key, counts map[Key]int) string {
 
 func percent(fraction float64) string { return fmt.Sprintf("%.1f%%", 100*fraction) }
 
-func (s Summary) utilisationRows() [][]string {
+// resourceNames returns the resources that any of the summaries has, in the order in which they are shown.
+func resourceNames(summaries ...Summary) []resource.Name {
 	present := resource.Vector{}
-	for name := range s.Utilisation {
-		present.Add(name, 1)
+	for _, summary := range summaries {
+		for name := range summary.Utilisation {
+			present.Add(name, 1)
+		}
 	}
-	var rows [][]string
-	for _, name := range present.Names() {
+	return present.Names()
+}
+
+func (s Summary) utilisationRows() (rows [][]string) {
+	for _, name := range resourceNames(s) {
 		used := s.Utilisation[name]
 		rows = append(rows, []string{string(name), percent(used.Mean), percent(used.Peak), percent(used.Final)})
 	}

@@ -24,7 +24,7 @@ func (s *StageDraft) readEnv(v yamlkeys.Value) {
 			unset[name] = true
 			continue
 		}
-		text, _ := entry.Text()
+		text := entry.Verbatim()
 		if earlier, set := env[name]; set || unset[name] {
 			var err error
 			text, err = job.Compose(name, text, earlier)

@@ -25,7 +25,8 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	}
 	gpu := resource("gpu", "G", "gpu=", "the `amount` of GPU for each task: a fraction of one, such as 0.25 or 1/3, or a whole number")
 	set.VarPF(gpu.Value, "gpus", "", "the same as --gpu").Hidden = true
-	resource("gpu-memory", "", GPUMemoryKey+"=", "in place of a fraction, the `size` of GPU memory for each task; with whole GPUs, the least that each must have")
+	resource("gpu-memory", "", GPUMemoryKey+"=",
+		"in place of a fraction, the `size` of GPU memory for each task; with whole GPUs, the least that each must have")
 	resource("cpus", "", "cpus=", "the `amount` of CPUs for each task (default 1)")
 	resource("memory", "", "memory=", "the `size` of memory for each task, such as 4Gi")
 	resource("resource", "", "", "another device for each task, as `NAME=AMOUNT`")

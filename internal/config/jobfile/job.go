@@ -127,9 +127,7 @@ func (r *Reader) Read(at yamlkeys.Value, flags yamlkeys.Fields) *Draft {
 	if hasMatrix {
 		draft.applyMatrixFlag(matrix, slices.ContainsFunc(sweepKeys, overrides.Has))
 	}
-	for i := range draft.StageDrafts {
-		draft.Stages = append(draft.Stages, draft.StageDrafts[i].Stage)
-	}
+	draft.Stages = yamlkeys.Each(draft.StageDrafts, func(s StageDraft) job.Stage { return s.Stage })
 	return draft
 }
 

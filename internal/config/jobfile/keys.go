@@ -1,10 +1,8 @@
 package jobfile
 
 import (
-	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/job"
@@ -53,7 +51,8 @@ var jobKeys = []jobKey{
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Count = yamlkeys.Parse(v, parseTasks) }},
 	{name: "array", form: yamlkeys.OneValue, help: "run a task for each of these `indices`, such as 0-99:2%10",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Array = readArray(v) }},
-	{name: "matrix", form: yamlkeys.Axes, help: "run a task for each combination of `NAME=A,B,...`; {NAME} is its value, and brackets and quotes hold their commas",
+	{name: "matrix", form: yamlkeys.Axes,
+		help:  "run a task for each combination of `NAME=A,B,...`; {NAME} is its value, and brackets and quotes hold their commas",
 		stage: (*StageDraft).readMatrix},
 	{name: "each_line", form: yamlkeys.OneValue, help: "run a task for each line of a `file`, or of stdin with -; {line} is the line",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Lines = s.reader.lines(v) }},
@@ -85,12 +84,14 @@ var jobKeys = []jobKey{
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Time = v.Duration() }},
 	{name: "grace", form: yamlkeys.OneValue, help: "the `time` between SIGTERM and SIGKILL (default 30s)",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Grace = v.Duration() }},
-	{name: "signal", form: yamlkeys.OneValue, help: "warn a task with this `signal`, such as USR1@90s: that long before its time limit, and as an eviction begins",
+	{name: "signal", form: yamlkeys.OneValue,
+		help:  "warn a task with this `signal`, such as USR1@90s: that long before its time limit, and as an eviction begins",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Signal = yamlkeys.Parse(v, job.ParseSignal) }},
 	{name: "on_timeout", form: yamlkeys.OneValue, help: "the `action` at the time limit: fail (default), or requeue to run again and spend no retry",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.RequeueOnTimeout = yamlkeys.Parse(v, parseOnTimeout) }},
-	{name: "on_disconnect", form: yamlkeys.OneValue, help: "the `action` on a node that is cut off for its lease: pause (default), stop, or continue beside a replacement",
-		stage: func(s *StageDraft, v yamlkeys.Value) { s.OnDisconnect = yamlkeys.Parse(v, job.ParseOnDisconnect) }},
+	{name: "on_disconnect", form: yamlkeys.OneValue,
+		help:  "the `action` on a node that is cut off for its lease: pause (default), stop, or continue beside a replacement",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.OnDisconnect = yamlkeys.Parse(v, parseOnDisconnect) }},
 
 	{name: "preemptible", form: yamlkeys.OnOff, help: "may be evicted for a queue's guarantee; on unless --preemptible=false",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Preemptible = v.Boolean() }},
@@ -136,16 +137,14 @@ func newJobGrammar() Grammar {
 		Top:   base.With(slices.Concat(all, []string{"stages"})...),
 		Stage: stage.With(ofStage...),
 		Role: stage.Refusing("is the same for all roles: move it to the stage", ofStage...).
-			With("name", "command", "tasks", "resources", "leader", "restart"),
+			With(roleTable(&job.Role{}).Names()...),
 	}
 }
 
-func parseOnTimeout(text string) (requeue bool, err error) {
-	switch strings.ToLower(text) {
-	case "requeue":
-		return true, nil
-	case "fail":
-		return false, nil
-	}
-	return false, fmt.Errorf("%q is neither fail nor requeue", text)
-}
+var (
+	parseOnTimeout    = yamlkeys.Choice(map[string]bool{"fail": false, "requeue": true}, "%q is neither fail nor requeue")
+	parseRestart      = yamlkeys.Choice(map[string]bool{"gang": false, "alone": true}, "%q is not a way to restart: choose alone or gang")
+	parseOnDisconnect = yamlkeys.Choice(map[string]job.OnDisconnect{
+		"pause": job.PauseOnDisconnect, "stop": job.StopOnDisconnect, "continue": job.ContinueOnDisconnect,
+	}, "%q is not one of pause, stop and continue")
+)

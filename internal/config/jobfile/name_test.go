@@ -11,7 +11,7 @@ func TestOnlyAProgramNamesAJob(t *testing.T) {
 	for word, want := range map[string]string{
 		"sh":                             "sh",
 		"/bin/sh":                        "sh",
-		"name.go":                     "name.go",
+		"name.go":                        "name.go",
 		"./on/the/node/train.py":         "train.py",
 		"HF_TOKEN=secret":                "job",
 		"AWS_KEY=abc/secret":             "job",

@@ -1,7 +1,6 @@
 package jobfile
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,22 +70,7 @@ func (s *StageDraft) readRoles() {
 	for _, item := range s.roles.List() {
 		role := job.Role{Tasks: 1, Resources: s.Resources}
 		given := item.Fields(s.reader.Grammar.Role)
-		for _, field := range given {
-			switch field.Key {
-			case "name":
-				role.Name = field.Word()
-			case "command":
-				role.Command = readCommand(field)
-			case "tasks":
-				role.Tasks = yamlkeys.Parse(field, parseTasks)
-			case "resources":
-				role.Resources = readRequest(job.DefaultRequest(), field)
-			case "leader":
-				role.Leader = field.Boolean()
-			case "restart":
-				role.RestartAlone = yamlkeys.Parse(field, parseRestart)
-			}
-		}
+		roleTable(&role).Read(given)
 		if !given.Has("name") {
 			item.Failf("a role needs a name")
 		}
@@ -94,14 +78,16 @@ func (s *StageDraft) readRoles() {
 	}
 }
 
-func parseRestart(text string) (alone bool, err error) {
-	switch strings.ToLower(text) {
-	case "alone":
-		return true, nil
-	case "gang":
-		return false, nil
+// roleTable lists the keys of a role, bound to role.
+func roleTable(role *job.Role) yamlkeys.Table {
+	return yamlkeys.Table{
+		yamlkeys.Into("name", &role.Name, yamlkeys.Value.Word),
+		yamlkeys.Into("command", &role.Command, readCommand),
+		yamlkeys.Parsed("tasks", &role.Tasks, parseTasks),
+		{Name: "resources", Read: func(v yamlkeys.Value) { role.Resources = readRequest(job.DefaultRequest(), v) }},
+		yamlkeys.Into("leader", &role.Leader, yamlkeys.Value.Boolean),
+		yamlkeys.Parsed("restart", &role.RestartAlone, parseRestart),
 	}
-	return false, fmt.Errorf("%q is not a way to restart: choose alone or gang", text)
 }
 
 // readResources reads a whole request from a file, or changes the named
@@ -125,12 +111,7 @@ func readCommand(v yamlkeys.Value) []string {
 			return nil
 		}
 	}
-	var command []string
-	for _, item := range v.Items() {
-		argument, _ := item.Text()
-		command = append(command, argument)
-	}
-	return command
+	return yamlkeys.Each(v.Items(), yamlkeys.Value.Verbatim)
 }
 
 // asArguments returns the YAML list that does what a shell would with line.

@@ -47,21 +47,14 @@ func (s *StageDraft) readMatrix(v yamlkeys.Value) {
 	if len(entries) == 0 && v.Source.Failures == before {
 		v.Failf("matrix is empty: write, say, matrix: {lr: [0.1, 0.01]}")
 	}
-	for _, entry := range entries {
-		s.Sweep.Matrix = append(s.Sweep.Matrix, readAxis(entry))
-	}
+	s.Sweep.Matrix = append(s.Sweep.Matrix, yamlkeys.Each(entries, readAxis)...)
 }
 
 func readAxis(v yamlkeys.Value) job.Axis {
 	if yamlkeys.IsPlain(v.Node) && strings.Contains(v.Node.Value, ",") {
 		v.Failf("write %s: [%s] for several values, or put one value in quotes", v.Key, v.Node.Value)
 	}
-	axis := job.Axis{Name: v.Key}
-	for _, item := range v.Items() {
-		text, _ := item.Text()
-		axis.Values = append(axis.Values, text)
-	}
-	return axis
+	return job.Axis{Name: v.Key, Values: yamlkeys.Each(v.Items(), yamlkeys.Value.Verbatim)}
 }
 
 // lines returns the lines that are not blank in the file that v names.

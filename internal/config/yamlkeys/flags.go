@@ -122,9 +122,5 @@ func textNode(text string) *yaml.Node {
 }
 
 func ListNode(texts []string) *yaml.Node {
-	list := &yaml.Node{Kind: yaml.SequenceNode}
-	for _, text := range texts {
-		list.Content = append(list.Content, textNode(text))
-	}
-	return list
+	return &yaml.Node{Kind: yaml.SequenceNode, Content: Each(texts, textNode)}
 }

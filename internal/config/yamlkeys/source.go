@@ -78,10 +78,7 @@ func (s *Source) Failf(line int, format string, args ...any) {
 func (s *Source) Err() error {
 	shown := slices.Clone(s.mistakes[:min(len(s.mistakes), maxMistakesShown)])
 	slices.SortStableFunc(shown, func(a, b mistake) int { return cmp.Compare(a.line, b.line) })
-	var errs []error
-	for _, m := range shown {
-		errs = append(errs, errors.New(m.text))
-	}
+	errs := Each(shown, func(m mistake) error { return errors.New(m.text) })
 	if len(s.mistakes) > len(shown) {
 		errs = append(errs, errors.New(s.place(0)+"there are more mistakes than these"))
 	}

@@ -28,10 +28,8 @@ type Value struct {
 }
 
 func (v Value) Child(node *yaml.Node, key string, line int) Value {
-	return Value{Source: v.Source, Node: followAlias(node), Key: key, Line: line, Flag: v.Flag}
+	return Value{Source: v.Source, Node: cmp.Or(node.Alias, node), Key: key, Line: line, Flag: v.Flag}
 }
-
-func followAlias(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
 
 func IsPlain(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Style == 0 }
 func IsBlank(node *yaml.Node) bool { return IsPlain(node) && node.Value == "" }
@@ -82,6 +80,12 @@ func (v Value) Text() (string, bool) {
 	return "", false
 }
 
+// Verbatim is Text for a caller that can go on with "" after a mistake.
+func (v Value) Verbatim() string {
+	text, _ := v.Text()
+	return text
+}
+
 // Parse returns what parse makes of a scalar that is not empty, without the
 // spaces around it.
 func Parse[T any](v Value, parse func(string) (T, error)) T {
@@ -103,17 +107,12 @@ func (v Value) Word() string {
 	return Parse(v, func(text string) (string, error) { return text, nil })
 }
 
-func (v Value) Boolean() bool {
-	return Parse(v, func(text string) (bool, error) {
-		switch strings.ToLower(text) {
-		case "true", "yes", "on", "1":
-			return true, nil
-		case "false", "no", "off", "0":
-			return false, nil
-		}
-		return false, fmt.Errorf("%q is neither true nor false", text)
-	})
-}
+var parseBoolean = Choice(map[string]bool{
+	"true": true, "yes": true, "on": true, "1": true, "false": false, "no": false, "off": false, "0": false,
+}, "%q is neither true nor false")
+
+// Boolean reads true, yes, on or 1, and their opposites, in any letter case.
+func (v Value) Boolean() bool { return Parse(v, parseBoolean) }
 
 // Integer returns a whole decimal number from least to most.
 func (v Value) Integer(least, most int) int {
@@ -164,11 +163,7 @@ func (v Value) List() []Value {
 		}
 		return nil
 	}
-	items := make([]Value, len(v.Node.Content))
-	for i, node := range v.Node.Content {
-		items[i] = v.Child(node, v.Key, node.Line)
-	}
-	return items
+	return Each(v.Node.Content, func(node *yaml.Node) Value { return v.Child(node, v.Key, node.Line) })
 }
 
 // Items returns the items of a list, or v as the only one if it is not a list.
@@ -274,7 +269,7 @@ func MergeTexts(base map[string]string, v Value) map[string]string {
 		if merged == nil {
 			merged = map[string]string{}
 		}
-		merged[entry.Key], _ = entry.Text()
+		merged[entry.Key] = entry.Verbatim()
 		if IsNull(entry.Node) {
 			delete(merged, entry.Key)
 		}

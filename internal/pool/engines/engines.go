@@ -54,11 +54,8 @@ func newRow[S interface{ Traits() pool.Traits }, E pool.Engine](
 }
 
 // Names returns the engines' names, as the server file has them.
-func Names() (names []string) {
-	for _, engine := range new(Settings).table() {
-		names = append(names, engine.name)
-	}
-	return names
+func Names() []string {
+	return yamlkeys.Each(new(Settings).table(), func(engine row) string { return engine.name })
 }
 
 // Read reads a block, which may be blank. Its key must be one of Names.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/internal/pool"
@@ -18,7 +19,8 @@ type cache struct {
 	mu       sync.Mutex
 	pods     map[string]pod
 	stopping map[string]bool // the pods that the pool has itself deleted
-	watching bool
+
+	watching atomic.Bool // the watch is alive, so pods is current
 
 	close func() // ends the watch, and waits for that
 }
@@ -41,7 +43,8 @@ func (c *cache) follow(ctx context.Context, from *api, since string, changed fun
 		return err
 	}
 	var reader sync.WaitGroup
-	c.watching, c.close = true, func() { end(); reader.Wait() }
+	c.watching.Store(true)
+	c.close = func() { end(); reader.Wait() }
 	reader.Go(func() {
 		defer events.Close()
 		c.read(events, changed)
@@ -65,9 +68,7 @@ func (c *cache) read(events io.Reader, changed func()) {
 			changed()
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.watching = false
+	c.watching.Store(false)
 }
 
 // update reports whether the pool would see a difference. A pod that another has
@@ -110,12 +111,6 @@ func (c *cache) get(name string) (pod, bool) {
 	defer c.mu.Unlock()
 	p, known := c.pods[name]
 	return p, known
-}
-
-func (c *cache) isCurrent() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.watching
 }
 
 func (c *cache) statuses(now time.Time) (all []pool.Status) {

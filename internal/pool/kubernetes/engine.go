@@ -106,7 +106,7 @@ func (e *Engine) Stop(ctx context.Context, name string) error {
 
 // List answers from the watch while that lasts, and else lists the pods and watches again.
 func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
-	if !e.cache.isCurrent() {
+	if !e.cache.watching.Load() {
 		err := e.refresh(ctx)
 		e.failed = err != nil
 		if e.failed {

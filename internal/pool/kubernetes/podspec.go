@@ -61,17 +61,12 @@ func podJSON(v yamlkeys.Value, asText bool) (encoded json.RawMessage) {
 	var err error
 	switch {
 	case v.Node.Kind == yaml.MappingNode:
-		object := map[string]json.RawMessage{}
-		for _, entry := range v.Entries() {
-			object[entry.Key] = podJSON(entry, asText || slices.Contains(podTextKeys, entry.Key))
-		}
-		encoded, err = json.Marshal(object)
+		encoded, err = json.Marshal(yamlkeys.Map(v, func(entry yamlkeys.Value) json.RawMessage {
+			return podJSON(entry, asText || slices.Contains(podTextKeys, entry.Key))
+		}))
 	case v.Node.Kind == yaml.SequenceNode:
-		items := []json.RawMessage{}
-		for _, item := range v.List() {
-			items = append(items, podJSON(item, asText))
-		}
-		encoded, err = json.Marshal(items)
+		items := yamlkeys.Each(v.List(), func(item yamlkeys.Value) json.RawMessage { return podJSON(item, asText) })
+		encoded, err = json.Marshal(append([]json.RawMessage{}, items...)) // an empty list must not become null
 	case yamlkeys.IsNull(v.Node) || yamlkeys.IsBlank(v.Node):
 		encoded = json.RawMessage("null")
 	default:
@@ -83,7 +78,7 @@ func podJSON(v yamlkeys.Value, asText bool) (encoded json.RawMessage) {
 
 // scalarJSON reads a scalar as kubectl does, for which yes is true and 0440 is octal.
 func scalarJSON(v yamlkeys.Value, asText bool) (json.RawMessage, error) {
-	text, _ := v.Text()
+	text := v.Verbatim()
 	switch tag := v.Node.ShortTag(); {
 	case asText || !yamlkeys.IsPlain(v.Node):
 	case slices.Contains([]string{"true", "yes", "on", "false", "no", "off"}, strings.ToLower(text)):

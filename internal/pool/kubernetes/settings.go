@@ -7,7 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/base/lazy"
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/pool"
@@ -41,34 +42,21 @@ const (
 	initContainer   = "allot"
 )
 
-var settingsKeys = yamlkeys.NewKeySet("kubeconfig", "context", "namespace", "image", "allot_image",
-	"resource_names", "labels", "annotations", "pod_spec")
-
 // ReadSettings reads a pool's kubernetes block.
 func ReadSettings(block yamlkeys.Value) (settings Settings) {
-	given := block.Fields(settingsKeys)
-	for _, field := range given {
-		switch field.Key {
-		case "kubeconfig":
-			settings.Kubeconfig = field.AbsoluteFile()
-		case "context":
-			settings.Context = field.Word()
-		case "namespace":
-			settings.Namespace = yamlkeys.Parse(field, parseNamespace)
-		case "image":
-			settings.Image = field.Word()
-		case "allot_image":
-			settings.AllotImage = field.Word()
-		case "resource_names":
-			settings.ResourceNames = readResourceNames(field)
-		case "labels":
-			settings.Labels = readPodMetadata(field)
-		case "annotations":
-			settings.Annotations = readPodMetadata(field)
-		case "pod_spec":
-			settings.PodSpec = readPodSpec(field)
-		}
+	table := yamlkeys.Table{
+		yamlkeys.Into("kubeconfig", &settings.Kubeconfig, yamlkeys.Value.AbsoluteFile),
+		yamlkeys.Into("context", &settings.Context, yamlkeys.Value.Word),
+		yamlkeys.Parsed("namespace", &settings.Namespace, parseNamespace),
+		yamlkeys.Into("image", &settings.Image, yamlkeys.Value.Word),
+		yamlkeys.Into("allot_image", &settings.AllotImage, yamlkeys.Value.Word),
+		yamlkeys.Into("resource_names", &settings.ResourceNames, readResourceNames),
+		yamlkeys.Into("labels", &settings.Labels, readPodMetadata),
+		yamlkeys.Into("annotations", &settings.Annotations, readPodMetadata),
+		yamlkeys.Into("pod_spec", &settings.PodSpec, readPodSpec),
 	}
+	given := block.Fields(table.Keys())
+	table.Read(given)
 	if !given.Has("image") {
 		block.Failf("kubernetes needs image, in which tasks run")
 	}
@@ -78,11 +66,9 @@ func ReadSettings(block yamlkeys.Value) (settings Settings) {
 	return settings
 }
 
-var namespaceName = lazy.Regexp(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
-
 func parseNamespace(text string) (string, error) {
 	name := strings.ToLower(text)
-	if !namespaceName().MatchString(name) {
+	if len(validation.IsDNS1123Label(name)) > 0 {
 		return "", fmt.Errorf("%q is not up to 63 letters, digits and inner hyphens", text)
 	}
 	return name, nil
@@ -107,12 +93,10 @@ func readResourceNames(v yamlkeys.Value) map[resource.Name]string {
 }
 
 func readPodMetadata(v yamlkeys.Value) map[string]string {
-	texts := map[string]string{}
-	for _, entry := range v.Entries() {
+	return yamlkeys.Map(v, func(entry yamlkeys.Value) string {
 		if strings.HasPrefix(entry.Key, "allot/") {
 			entry.Failf("%s: names that begin with allot/ are allot's own", entry.Key)
 		}
-		texts[entry.Key], _ = entry.Text()
-	}
-	return texts
+		return entry.Verbatim()
+	})
 }

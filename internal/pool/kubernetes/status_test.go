@@ -113,11 +113,11 @@ func FuzzWatchEvents(f *testing.F) {
 	f.Add(`{"type": "ERROR", "object": {"status": "Failure"}}`)
 	f.Fuzz(func(t *testing.T, events string) {
 		c, told := newCache(nil), false
-		c.watching = true
+		c.watching.Store(true)
 		c.read(strings.NewReader(events), func() { told = true })
 		statuses := c.statuses(time.Now())
-		if c.isCurrent() || told != (len(statuses) > 0) {
-			t.Errorf("at the stream's end: current %t, told %t, with %v", c.isCurrent(), told, statuses)
+		if c.watching.Load() || told != (len(statuses) > 0) {
+			t.Errorf("at the stream's end: current %t, told %t, with %v", c.watching.Load(), told, statuses)
 		}
 		for _, status := range statuses {
 			if status.Phase == pool.Ended && status.Reason == "" {

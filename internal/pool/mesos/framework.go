@@ -294,7 +294,9 @@ func (f *framework) fill(o offer, now time.Time) (launched []taskInfo) {
 			r.launches++
 			info := newTaskInfo(f.settings, r.Worker, room.until)
 			info.TaskID, info.AgentID, info.Resources = id{fmt.Sprintf("%s.%d", r.Name, r.launches)}, o.AgentID, taken
-			f.tasks[info.TaskID.Value] = &task{agent: o.AgentID, phase: pool.Pending, reason: "launched on " + o.Hostname, unreconciled: true, request: r}
+			f.tasks[info.TaskID.Value] = &task{
+				agent: o.AgentID, phase: pool.Pending, reason: "launched on " + o.Hostname, unreconciled: true, request: r,
+			}
 			launched = append(launched, info)
 			return true
 		})

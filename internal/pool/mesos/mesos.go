@@ -3,7 +3,6 @@
 package mesos
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,10 +21,6 @@ import (
 )
 
 const (
-	// Pauses double from the first, between subscriptions and between questions about a task.
-	firstPause        = 250 * time.Millisecond
-	maxSubscribePause = 15 * time.Second
-	maxReconcilePause = time.Minute
 	reconcileAllEvery = 15 * time.Minute
 
 	// earlyOfferWait is time for the pool to look at work that came just before an offer.
@@ -61,19 +56,17 @@ var (
 
 // New returns an engine that is subscribing, under the framework id that host remembers.
 func New(settings Settings, host pool.Host) (*Engine, error) {
+	var err error
 	if settings.User == "" {
-		self, err := unixuser.Self()
-		if err != nil {
-			return nil, err
-		}
+		var self unixuser.User
+		self, err = unixuser.Self()
 		settings.User = self.Name
 	}
-	if settings.AllotPath == "" {
-		var err error
+	if err == nil && settings.AllotPath == "" {
 		settings.AllotPath, err = os.Executable()
-		if err != nil {
-			return nil, err
-		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	f, err := newFramework(settings, "allot-"+host.Cluster+"-"+host.Pool, host.Storage.Load())
 	if err != nil {
@@ -151,34 +144,31 @@ func (e *Engine) whileSubscribed(ctx context.Context, do func()) (err error) {
 
 // run subscribes again whenever anything fails, which voids all offers and has every task reconciled.
 func (e *Engine) run(ctx context.Context) {
-	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, maxSubscribePause) {
+	backoff := pace.Backoff{First: 250 * time.Millisecond, Max: 15 * time.Second}
+	for ctx.Err() == nil {
 		s, err := e.subscribe(ctx)
 		if err == nil {
 			began := time.Now()
 			err = s.wrap(s.fail(e.serve(s)))
-			if time.Since(began) > maxSubscribePause {
-				pause = firstPause
+			if time.Since(began) > backoff.Max {
+				backoff.Reset()
 			}
 		}
-		refused := cmp.Or(asRefusal(err), &refusal{})
+		refused, isRefusal := errors.AsType[*refusal](err)
 		e.locked(func() {
 			e.current, e.fault = nil, err
-			if refused.Message == frameworkRemoved {
+			if isRefusal && refused.Message == frameworkRemoved {
 				e.framework.removed()
 			}
 		})
-		if refused.Message == frameworkFailedOver { // by a server that has taken over, so this one is about to stop
-			pause = maxSubscribePause
+		pause := backoff.Next()
+		if isRefusal && refused.Message == frameworkFailedOver { // by a server that has taken over, so this one is about to stop
+			pause = backoff.Max
 		}
 		e.setTried()
 		e.host.Changed()
 		pace.Sleep(ctx, pause)
 	}
-}
-
-func asRefusal(err error) *refusal {
-	refused, _ := errors.AsType[*refusal](err)
-	return refused
 }
 
 func (c *client) wrap(err error) error {
@@ -201,10 +191,10 @@ func (e *Engine) subscribe(ctx context.Context) (*subscription, error) {
 		}
 		c := &client{e.transport, *master, e.settings.Principal, secret}
 		s, err := c.subscribe(ctx, message)
-		switch {
+		switch _, isRefusal := errors.AsType[*refusal](err); {
 		case err == nil:
 			return s, nil
-		case asRefusal(err) != nil: // by the leader, to which the others would only redirect
+		case isRefusal: // by the leader, to which the others would only redirect
 			return nil, c.wrap(err)
 		}
 		faults = append(faults, c.wrap(err).Error())
@@ -224,8 +214,8 @@ func (e *Engine) readSecret() (string, error) {
 // serve answers events until the subscription fails.
 func (e *Engine) serve(s *subscription) error {
 	e.locked(func() { e.framework.subscribed(s.frameworkID) })
-	pause := 4 * firstPause
-	askAgain, askAll := time.NewTimer(pause), time.NewTicker(reconcileAllEvery)
+	backoff := pace.Backoff{First: time.Second, Max: time.Minute}
+	askAgain, askAll := time.NewTimer(backoff.Next()), time.NewTicker(reconcileAllEvery)
 	defer askAgain.Stop()
 	defer askAll.Stop()
 	var earlyUntil <-chan time.Time // nil unless offers are early
@@ -252,8 +242,7 @@ func (e *Engine) serve(s *subscription) error {
 			e.locked(func() { e.framework.early, earlyUntil = false, nil })
 		case <-askAgain.C:
 			e.locked(e.framework.reconcilePending)
-			pause = min(2*pause, maxReconcilePause)
-			askAgain.Reset(pause)
+			askAgain.Reset(backoff.Next())
 		case <-askAll.C:
 			e.locked(e.framework.reconcileAll)
 		case <-e.wake:

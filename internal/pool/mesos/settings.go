@@ -35,47 +35,26 @@ func (s Settings) Traits() pool.Traits {
 	return pool.Traits{HostUser: true, User: s.User, OverheadProperty: "spark.mesos.executor.memoryOverhead"}
 }
 
-var settingsKeys = yamlkeys.NewKeySet("master", "principal", "secret_file", "role", "attributes", "failover_timeout",
-	"user", "allot_path", "allot_uri", "image").
-	Refusing("takes its list under the key master", "masters").
-	Refusing("takes its list under the key role", "roles").
-	Refusing("does not belong in this file: put it in a file of its own, and name that in secret_file", "secret", "password")
-
 // ReadSettings reads a pool's mesos block.
 func ReadSettings(block yamlkeys.Value) Settings {
 	settings := Settings{FailoverTimeout: 7 * 24 * time.Hour}
-	given := block.Fields(settingsKeys)
-	for _, field := range given {
-		switch field.Key {
-		case "master":
-			for _, word := range field.Words() {
-				master, err := parseMaster(word)
-				field.Fail(err)
-				settings.Masters = append(settings.Masters, master)
-			}
-		case "principal":
-			settings.Principal = field.Word()
-		case "secret_file":
-			settings.SecretFile = field.AbsoluteFile()
-		case "role":
-			settings.Roles = slices.Compact(slices.Sorted(slices.Values(field.Words())))
-		case "attributes":
-			settings.Attributes = map[string][]string{}
-			for _, attribute := range field.Entries() {
-				settings.Attributes[attribute.Key] = attribute.Words()
-			}
-		case "failover_timeout":
-			settings.FailoverTimeout = yamlkeys.Parse(field, parseFailoverTimeout)
-		case "user":
-			settings.User = field.Word()
-		case "allot_path":
-			settings.AllotPath = yamlkeys.Parse(field, pool.ParseRemotePath)
-		case "allot_uri":
-			settings.AllotURI = field.Word()
-		case "image":
-			settings.Image = field.Word()
-		}
+	table := yamlkeys.Table{
+		yamlkeys.Into("master", &settings.Masters, readMasters),
+		yamlkeys.Into("principal", &settings.Principal, yamlkeys.Value.Word),
+		yamlkeys.Into("secret_file", &settings.SecretFile, yamlkeys.Value.AbsoluteFile),
+		{Name: "role", Read: func(v yamlkeys.Value) { settings.Roles = slices.Compact(slices.Sorted(slices.Values(v.Words()))) }},
+		{Name: "attributes", Read: func(v yamlkeys.Value) { settings.Attributes = yamlkeys.Map(v, yamlkeys.Value.Words) }},
+		yamlkeys.Parsed("failover_timeout", &settings.FailoverTimeout, parseFailoverTimeout),
+		yamlkeys.Into("user", &settings.User, yamlkeys.Value.Word),
+		yamlkeys.Parsed("allot_path", &settings.AllotPath, pool.ParseRemotePath),
+		yamlkeys.Into("allot_uri", &settings.AllotURI, yamlkeys.Value.Word),
+		yamlkeys.Into("image", &settings.Image, yamlkeys.Value.Word),
 	}
+	given := block.Fields(table.Keys().
+		Refusing("takes its list under the key master", "masters").
+		Refusing("takes its list under the key role", "roles").
+		Refusing("does not belong in this file: put it in a file of its own, and name that in secret_file", "secret", "password"))
+	table.Read(given)
 	if len(settings.Roles) == 0 {
 		settings.Roles = []string{"*"}
 	}
@@ -90,6 +69,14 @@ func ReadSettings(block yamlkeys.Value) Settings {
 		block.Failf("image needs allot_uri, from which agents fetch allot, or allot_path if the image has it")
 	}
 	return settings
+}
+
+func readMasters(v yamlkeys.Value) []string {
+	return yamlkeys.Each(v.Words(), func(word string) string {
+		master, err := parseMaster(word)
+		v.Fail(err)
+		return master
+	})
 }
 
 // parseMaster reads HOST, HOST:PORT or a URL, also as Spark writes it. It never
@@ -113,10 +100,5 @@ func parseMaster(text string) (string, error) {
 	return (&url.URL{Scheme: master.Scheme, Host: master.Host}).String(), nil
 }
 
-func parseFailoverTimeout(text string) (time.Duration, error) {
-	timeout, err := job.ParseDuration(text)
-	if err == nil && timeout < time.Minute {
-		return 0, errors.New("the least is 1m, since Mesos kills every worker once the server has been away this long")
-	}
-	return timeout, err
-}
+var parseFailoverTimeout = yamlkeys.AtLeast(job.ParseDuration, time.Minute,
+	"the least is 1m, since Mesos kills every worker once the server has been away this long")

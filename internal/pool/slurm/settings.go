@@ -33,51 +33,30 @@ func (s Settings) Traits() pool.Traits {
 	return pool.Traits{Queued: true, Lifetime: s.Time, HostUser: true, User: s.User, DefaultsMemory: true}
 }
 
-var settingsKeys = yamlkeys.NewKeySet("partition", "account", "qos", "constraint", "gpu_type", "time", "sbatch_args",
-	"user", "allot_path", "setup", "output", "poll")
-
 // ReadSettings reads a pool's slurm block.
 func ReadSettings(block yamlkeys.Value) Settings {
 	settings := Settings{Poll: 5 * time.Second}
-	for _, field := range block.Fields(settingsKeys) {
-		switch field.Key {
-		case "partition":
-			settings.Partition = strings.Join(field.Words(), ",")
-		case "account":
-			settings.Account = field.Word()
-		case "qos":
-			settings.QOS = field.Word()
-		case "constraint":
-			settings.Constraint = field.Word()
-		case "gpu_type":
-			settings.GPUType = field.Word()
-		case "time":
-			settings.Time = yamlkeys.Parse(field, parseAllocationTime)
-		case "sbatch_args":
-			for _, item := range field.Items() {
-				settings.SbatchArgs = append(settings.SbatchArgs, yamlkeys.Parse(item, parseSbatchArg))
-			}
-		case "user":
-			settings.User = field.Word()
-		case "allot_path":
-			settings.AllotPath = yamlkeys.Parse(field, pool.ParseRemotePath)
-		case "setup":
-			settings.Setup, _ = field.Text()
-		case "output":
-			settings.Output = yamlkeys.Parse(field, pool.ParseRemotePath)
-		case "poll":
-			settings.Poll = yamlkeys.Parse(field, job.ParseDuration)
-		}
+	table := yamlkeys.Table{
+		{Name: "partition", Read: func(v yamlkeys.Value) { settings.Partition = strings.Join(v.Words(), ",") }},
+		yamlkeys.Into("account", &settings.Account, yamlkeys.Value.Word),
+		yamlkeys.Into("qos", &settings.QOS, yamlkeys.Value.Word),
+		yamlkeys.Into("constraint", &settings.Constraint, yamlkeys.Value.Word),
+		yamlkeys.Into("gpu_type", &settings.GPUType, yamlkeys.Value.Word),
+		yamlkeys.Parsed("time", &settings.Time, parseAllocationTime),
+		{Name: "sbatch_args", Read: func(v yamlkeys.Value) { settings.SbatchArgs = yamlkeys.Each(v.Items(), readSbatchArg) }},
+		yamlkeys.Into("user", &settings.User, yamlkeys.Value.Word),
+		yamlkeys.Parsed("allot_path", &settings.AllotPath, pool.ParseRemotePath),
+		yamlkeys.Into("setup", &settings.Setup, yamlkeys.Value.Verbatim),
+		yamlkeys.Parsed("output", &settings.Output, pool.ParseRemotePath),
+		yamlkeys.Into("poll", &settings.Poll, yamlkeys.Value.Duration),
 	}
+	table.Read(block.Fields(table.Keys()))
 	return settings
 }
 
 // parseAllocationTime rounds up to a minute, as Slurm does.
 func parseAllocationTime(text string) (time.Duration, error) {
-	limit, err := job.ParseDuration(text)
-	if err == nil && limit == 0 {
-		return 0, errors.New("the least is 1m; leave the key out for the partition's default")
-	}
+	limit, err := yamlkeys.AtLeast(job.ParseDuration, 1, "the least is 1m; leave the key out for the partition's default")(text)
 	return (limit + time.Minute - 1).Truncate(time.Minute), err
 }
 
@@ -86,6 +65,8 @@ var reservedSbatchOptions = []string{
 	"job-name", "array", "clusters", "nodes", "ntasks", "export", "export-file", "get-user-env",
 	"requeue", "test-only", "uid", "wait", "wrap",
 }
+
+func readSbatchArg(v yamlkeys.Value) string { return yamlkeys.Parse(v, parseSbatchArg) }
 
 // parseSbatchArg takes only long options, since sbatch would read a bare word as the script's path.
 func parseSbatchArg(text string) (string, error) {

@@ -51,7 +51,8 @@ func drawPlot(contenders []contender, r row) []byte {
 	fmt.Fprintf(&svg, `<text x="60" y="22" font-weight="bold">GPU left idle although asked for, in %% of the cluster (%s trace)</text>`+"\n", r.name)
 	svg.WriteString(`<text x="300" y="342" text-anchor="middle">offered load, in % of the GPUs</text>` + "\n")
 	for stranded := 0.0; stranded <= mostStranded; stranded += 2 {
-		fmt.Fprintf(&svg, `<path d="M60 %.0f H540" stroke="#ddd"/><text x="52" y="%.0f" text-anchor="end">%.0f</text>`+"\n", y(stranded), y(stranded)+4, stranded)
+		fmt.Fprintf(&svg, `<path d="M60 %.0f H540" stroke="#ddd"/><text x="52" y="%.0f" text-anchor="end">%.0f</text>`+"\n",
+			y(stranded), y(stranded)+4, stranded)
 	}
 	for load := 90; load <= fullLoad; load += 10 {
 		fmt.Fprintf(&svg, `<text x="%d" y="320" text-anchor="middle">%d</text>`+"\n", x(load), load)

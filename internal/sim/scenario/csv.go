@@ -52,11 +52,7 @@ func readHeader(reader *csv.Reader) []string {
 	if err != nil {
 		return nil
 	}
-	names := make([]string, len(cells))
-	for i, cell := range cells {
-		names[i] = yamlkeys.Fold(strings.TrimSpace(cell))
-	}
-	return names
+	return yamlkeys.Each(cells, func(cell string) string { return yamlkeys.Fold(strings.TrimSpace(cell)) })
 }
 
 // readRows calls read for each row below the header.

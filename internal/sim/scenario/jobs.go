@@ -74,10 +74,7 @@ func jobOf(j *jobfile.Draft) Job {
 	ofJob := readRuns(j.Given, Runs{Never})
 	for _, stage := range j.StageDrafts {
 		ofStage := readRuns(stage.Given, ofJob)
-		var byRole []Runs
-		for _, given := range stage.RoleGiven {
-			byRole = append(byRole, readRuns(given, ofStage))
-		}
+		byRole := yamlkeys.Each(stage.RoleGiven, func(given yamlkeys.Fields) Runs { return readRuns(given, ofStage) })
 		if byRole == nil {
 			byRole = []Runs{ofStage}
 		}
@@ -91,10 +88,7 @@ func readRuns(given yamlkeys.Fields, inherited Runs) Runs {
 	if !ok {
 		return inherited
 	}
-	var runs Runs
-	for _, item := range field.Items() {
-		runs = append(runs, yamlkeys.Parse(item, parseTimeOrNever))
-	}
+	runs := yamlkeys.Each(field.Items(), func(item yamlkeys.Value) time.Duration { return yamlkeys.Parse(item, parseTimeOrNever) })
 	if len(runs) == 0 {
 		field.Failf("runs has no value")
 	}

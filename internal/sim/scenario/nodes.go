@@ -43,7 +43,23 @@ type Node struct {
 // presence is when a node is there.
 type presence struct{ at, until time.Duration }
 
-var nodeKeys = yamlkeys.NewKeySet("name", "count", "resources", "gpu_model", jobfile.GPUMemoryKey, "labels", "partition", "users", "at", "until").
+// table lists the keys of a node, bound to n and to the number of its copies. The keys that
+// describe GPUs have no reader, since they must wait for resources.
+func (n *Node) table(count *int) yamlkeys.Table {
+	return yamlkeys.Table{
+		yamlkeys.Into("name", &n.Name, yamlkeys.Value.Word),
+		{Name: "count", Read: func(v yamlkeys.Value) { *count = v.Integer(0, maxScenarioNodes) }},
+		{Name: "resources", Read: n.readCapacity},
+		{Name: "gpu_model"}, {Name: jobfile.GPUMemoryKey},
+		{Name: "labels", Read: func(v yamlkeys.Value) { n.Labels = yamlkeys.MergeTexts(nil, v) }},
+		yamlkeys.Into("partition", &n.Partition, yamlkeys.Value.Word),
+		yamlkeys.Into("users", &n.Users, yamlkeys.Value.Names),
+		yamlkeys.Into("at", &n.At, yamlkeys.Value.Duration),
+		yamlkeys.Parsed("until", &n.Until, parseTimeOrNever),
+	}
+}
+
+var nodeKeys = new(Node).table(nil).Keys().
 	Refusing("belongs under resources, as in resources: {cpus: 64, gpu: 8}", "cpu", "cpus", "memory", "gpu", "gpus")
 
 // readNodes adds the node, or the count of them, that given describes.
@@ -51,31 +67,9 @@ func (r *scenarioReader) readNodes(at yamlkeys.Value, given yamlkeys.Fields, def
 	node := Node{Until: Never, AmpleCPUs: true, AmpleMemory: true}
 	node.Name, node.Capacity = defaultName, resource.Capacity{CPUs: ampleCPUs, Memory: ampleMemory}
 	count, before := 1, at.Source.Failures
-	for _, field := range given {
-		switch field.Key {
-		case "name":
-			node.Name = field.Word()
-		case "count":
-			count = field.Integer(0, maxScenarioNodes)
-		case "resources":
-			node.readCapacity(field)
-		case "users":
-			node.Users = field.Names()
-		case "labels":
-			node.Labels = yamlkeys.MergeTexts(nil, field)
-		case "partition":
-			node.Partition = field.Word()
-		case "at":
-			node.At = field.Duration()
-		case "until":
-			node.Until = yamlkeys.Parse(field, parseTimeOrNever)
-		}
-	}
+	node.table(&count).Read(given)
 	if field, ok := given.Get("gpu_model"); ok {
-		node.describeGPUs(field, func(d *resource.Device, v yamlkeys.Value) {
-			text, _ := v.Text()
-			d.Model = strings.TrimSpace(text)
-		})
+		node.describeGPUs(field, func(d *resource.Device, v yamlkeys.Value) { d.Model = strings.TrimSpace(v.Verbatim()) })
 	}
 	if field, ok := given.Get(jobfile.GPUMemoryKey); ok {
 		node.describeGPUs(field, func(d *resource.Device, v yamlkeys.Value) { d.Memory = yamlkeys.Parse(v, resource.ParseMiB) })
@@ -181,6 +175,7 @@ func (r *scenarioReader) addPoolNodes(at yamlkeys.Value) {
 				return
 			}
 		}
-		r.Warnings = append(r.Warnings, fmt.Sprintf("pool %s is simulated at its max_workers of %d throughout, with no wait for its engine", p.Name, p.MaxWorkers))
+		r.Warnings = append(r.Warnings, fmt.Sprintf("pool %s is simulated at its max_workers of %d throughout, with no wait for its engine",
+			p.Name, p.MaxWorkers))
 	}
 }

@@ -193,19 +193,17 @@ func (r *scenarioReader) readFile(in input, flags *Flags) error {
 
 func (r *scenarioReader) readTop(top yamlkeys.Fields) {
 	r.Server, r.Until = config.ReadServer(top), Never
-	for _, field := range top {
-		switch field.Key {
-		case "until":
-			r.Until = yamlkeys.Parse(field, parseTimeOrNever)
-		case "nodes":
-			for i, item := range field.List() {
-				r.readNodes(item, item.Fields(nodeKeys), fmt.Sprintf("node%d", i+1))
-			}
-		case "pools":
-			r.addPoolNodes(field)
-		case "jobs":
-			r.Jobs = readScenarioJobs(field.List())
-		}
+	yamlkeys.Table{
+		yamlkeys.Parsed("until", &r.Until, parseTimeOrNever),
+		{Name: "nodes", Read: r.readNodeList},
+		{Name: "pools", Read: r.addPoolNodes},
+		{Name: "jobs", Read: func(v yamlkeys.Value) { r.Jobs = readScenarioJobs(v.List()) }},
+	}.Read(top)
+}
+
+func (r *scenarioReader) readNodeList(list yamlkeys.Value) {
+	for i, item := range list.List() {
+		r.readNodes(item, item.Fields(nodeKeys), fmt.Sprintf("node%d", i+1))
 	}
 }
 

@@ -6,9 +6,11 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config/yamlkeys"
 )
 
@@ -17,31 +19,24 @@ func InFolder(t *testing.T, files map[string]string) {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	for path, text := range files {
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		expect.OK(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		expect.OK(t, os.WriteFile(path, []byte(text), 0o600))
 	}
 }
 
 // ExpectMistakes checks that err has one line for each of want, which begins with it.
 func ExpectMistakes(t *testing.T, err error, want ...string) {
 	t.Helper()
-	got := strings.Split(fmt.Sprint(err), "\n")
-	matches := len(got) == len(want)
-	for i := 0; matches && i < len(want); i++ {
-		matches = strings.HasPrefix(got[i], want[i])
-	}
-	if !matches {
+	if !slices.EqualFunc(strings.Split(fmt.Sprint(err), "\n"), want, strings.HasPrefix) {
 		t.Errorf("got\n%v\nwant\n%s", err, strings.Join(want, "\n"))
 	}
 }
 
+var fileKeys = regexp.MustCompile("eachline|queuefile|sparkproperties")
+
 // SkipIfItNamesAFile keeps a fuzzed text from opening paths of its own making.
 func SkipIfItNamesAFile(t *testing.T, text string) {
-	if folded := yamlkeys.Fold(text); strings.Contains(folded, "eachline") || strings.Contains(folded, "queuefile") || strings.Contains(folded, "sparkproperties") {
+	if fileKeys.MatchString(yamlkeys.Fold(text)) {
 		t.Skip()
 	}
 }

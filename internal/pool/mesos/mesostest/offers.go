@@ -121,7 +121,8 @@ func (m *Master) newOffer(a *agent, resources Resources) (offerID string, descri
 	offerID = m.next("offer-")
 	m.offers[offerID] = &offer{agent: a, resources: resources, open: true}
 	allocation := object{"role": m.framework.Roles[0]}
-	listed := []object{{"name": "ports", "type": "RANGES", "ranges": object{"range": []object{{"begin": 31000, "end": 32000}}}, "allocation_info": allocation}}
+	ports := object{"range": []object{{"begin": 31000, "end": 32000}}}
+	listed := []object{{"name": "ports", "type": "RANGES", "ranges": ports, "allocation_info": allocation}}
 	for _, key := range slices.Sorted(maps.Keys(resources)) {
 		name, role, reserved := strings.Cut(strings.TrimSuffix(key, ")"), "(")
 		resource := object{"name": name, "type": "SCALAR", "scalar": object{"value": resources[key]}, "allocation_info": allocation}
