@@ -14,28 +14,35 @@ import (
 
 const (
 	callTimeout = 20 * time.Second
-	// A round follows the last after roundGap if the driver is woken, and else after roundEvery.
+	// A round begins roundEvery after the last one, or as soon as roundGap after it if the driver is
+	// woken.
 	roundGap   = 200 * time.Millisecond
 	roundEvery = time.Second
-	// An engine without workers is still listed, since a Start that failed may yet bear fruit.
+	// The engine is listed every listEvery while it has workers. Without any it is still listed, every
+	// listEmptyEvery, since a Start that failed may yet create one.
 	listEvery      = 3 * time.Second
 	listEmptyEvery = 30 * time.Second
 	// A dry run that failed is repeated after checkEvery, until one passes or a worker starts.
 	checkEvery = time.Minute
-	// abandonAfter is how long a retired engine that does not answer is asked for leftovers.
+	// abandonAfter is how long the driver of a retired pool keeps trying an engine that does not answer.
 	abandonAfter = 24 * time.Hour
 )
 
-// Cluster is the server, as a Driver needs it.
+// Cluster is what a Driver needs of the server.
 type Cluster interface {
-	// Open returns the engine, which is to call changed as its Host's.
+	// Open returns the pool's engine. It passes changed on as Host.Changed.
 	Open(changed func()) (Engine, error)
-	// Apply calls decide while the cluster stands still, and carries out and stores the
-	// decision. It returns a worker for each new loan. After an error no worker is started.
+	// Apply calls decide while nothing else changes the cluster, and then carries out and stores the
+	// decision. It returns one Worker for each of Decision.Provision, in the same order. After an error no
+	// worker is started.
 	Apply(ctx context.Context, decide func(View) (Decision, Report)) ([]Worker, error)
 }
 
-// Driver carries out a Ledger's decisions. Only it waits for the engine.
+// Driver runs a Provisioner against an Engine, in rounds: it lists the engine's workers, asks for a
+// decision, and then stops and starts workers. It is the only caller of the engine, so a slow engine
+// holds up nothing else.
+//
+// Wake and Retry may be called from any goroutine. Everything else belongs to the one in Run.
 type Driver struct {
 	cluster     Cluster
 	provisioner *Provisioner
@@ -46,16 +53,17 @@ type Driver struct {
 	changed, retryNow atomic.Bool
 
 	engine      Engine       // nil until it has been opened
-	used        bool         // a worker has ever been asked of it
+	used        bool         // a worker has been asked of the engine, by this server or an earlier one
 	outages     pace.Backoff // the pauses between listings that fail
 	listAt      time.Time
 	accepted    bool // the engine has accepted a worker, or a dry run of one, since the last Retry
 	checkAt     time.Time
-	unsureUntil time.Time // a Start that timed out may still take effect
-	emptyAt     time.Time // since when it has been retiring without loans
+	unsureUntil time.Time // until then, a Start that timed out may still take effect
+	emptyAt     time.Time // since when the pool has been retiring without instances
 }
 
-// NewDriver returns a driver for an engine, of which a worker may have been asked if it is used.
+// NewDriver returns a driver that has not opened its engine yet. Set used if a worker may ever have
+// been asked of that engine: the driver then keeps looking for leftovers when the pool retires.
 func NewDriver(cluster Cluster, provisioner *Provisioner, used bool, log *slog.Logger) *Driver {
 	return &Driver{
 		cluster: cluster, provisioner: provisioner, used: used, log: log, now: time.Now, wake: pace.NewSignal(),
@@ -66,7 +74,7 @@ func NewDriver(cluster Cluster, provisioner *Provisioner, used bool, log *slog.L
 // Wake brings the next round forward. It never blocks.
 func (d *Driver) Wake() { d.wake.Raise() }
 
-// Retry ends any pause after a failure, whose cause may have been mended.
+// Retry ends any pause after a failure. The server calls it when the cause may have been mended.
 func (d *Driver) Retry() {
 	d.retryNow.Store(true)
 	d.engineChanged()
@@ -77,7 +85,8 @@ func (d *Driver) engineChanged() {
 	d.Wake()
 }
 
-// Run returns nil once the pool has retired and left nothing behind, and otherwise why it cannot go on for now.
+// Run does rounds until the pool has retired and left nothing behind, and then returns nil. Otherwise
+// it returns the error that stopped it, and may be called again.
 func (d *Driver) Run(ctx context.Context) error {
 	defer func() {
 		if d.engine != nil {
@@ -101,6 +110,7 @@ func (d *Driver) Run(ctx context.Context) error {
 	}
 }
 
+// round lists, decides, stops and starts once. It reports whether the pool has retired.
 func (d *Driver) round(ctx context.Context) (retired bool, err error) {
 	if d.retryNow.Swap(false) {
 		d.provisioner.ResetBackoff()
@@ -179,8 +189,9 @@ func (d *Driver) start(ctx context.Context, instances []Instance, workers []Work
 	}
 }
 
-// check has a mistake in the pool's settings show before any work waits for the pool. It
-// asks only while the pool has no worker, since those would count against a quota.
+// check asks the engine for a dry run, so that a mistake in the pool's settings shows before any work
+// waits for the pool. It asks only while the pool has no workers, since those would count against a
+// quota.
 func (d *Driver) check(ctx context.Context, size Size) {
 	checker, checks := d.engine.(Checker)
 	if !checks || d.accepted || !d.provisioner.listed || !d.provisioner.Empty() || d.now().Before(d.checkAt) {
@@ -192,10 +203,11 @@ func (d *Driver) check(ctx context.Context, size Size) {
 	}
 	d.provisioner.Checked(err)
 	d.accepted, d.checkAt = err == nil, d.now().Add(checkEvery)
-	d.Wake() // to report it
+	d.Wake() // the next round reports the result
 }
 
-// stop leaves the rest for the next round if the engine is slow.
+// stop asks the engine to stop the leftovers that are due. If the engine is slow, it leaves the rest
+// for the next round.
 func (d *Driver) stop(ctx context.Context) {
 	began := d.now()
 	for _, name := range d.provisioner.ToStop(began) {
@@ -207,7 +219,9 @@ func (d *Driver) stop(ctx context.Context) {
 	}
 }
 
-// retire reports whether an engine that has no loans can be forgotten.
+// retire is called in each round of a retiring pool that has no instances. It reports whether the pool
+// can be forgotten: either the engine has nothing of it left, or the engine cannot be reached and is
+// given up.
 func (d *Driver) retire(ctx context.Context, justListed bool) bool {
 	if d.emptyAt.IsZero() {
 		d.emptyAt = d.now()
@@ -234,6 +248,7 @@ func (d *Driver) retire(ctx context.Context, justListed bool) bool {
 
 var errNoAnswer = fmt.Errorf("the engine did not answer within %s", job.FormatDuration(callTimeout))
 
+// call makes one call to the engine, under callTimeout.
 func call(ctx context.Context, f func(context.Context) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, errNoAnswer)
 	defer cancel()

@@ -1,5 +1,25 @@
-// Package pool decides when to borrow workers from an engine and when to return
-// them. The packages below it only talk to their engines.
+// Package pool provisions workers from an engine (Kubernetes, Mesos or Slurm) while work waits, and
+// removes them when they are idle. Users call this borrowing.
+//
+// The core says how many workers the waiting work needs. A [Provisioner] turns that into decisions,
+// with no clock or I/O (provisioner.go, remove.go, leftover.go, report.go). A [Driver] carries them out
+// through an [Engine]. The packages below this one only talk to their engines.
+//
+// # Adding an engine
+//
+// This file is the whole contract, and package slurm is the smallest example. Write a package below
+// this one that has:
+//
+//   - a type Settings, for the engine's block in a server file. It is stored as JSON, so give each
+//     field a tag, and never change a tag that has been released.
+//   - func ReadSettings(block yamlkeys.Value) Settings, which reads that block with a yamlkeys.Table.
+//     The block may be blank.
+//   - a method Settings.Traits, which returns its [Traits].
+//   - func New(Settings, [Host]) (*Engine, error), whose result is an [Engine], and where it can be
+//     also a [Checker], a [Limiter] or a [Retirer].
+//
+// Then add it to the table in package engines. The server file, the server and the command line all
+// find it there.
 package pool
 
 import (
@@ -13,14 +33,13 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// Engine starts and stops one pool's workers. It decides nothing and retries
-// nothing: its caller compares List with what it wants, and calls again, with
-// back-off. Calls come one at a time, each with a deadline. An error is shown to
-// users as it is, so it carries the engine's own message.
+// Engine starts and stops one pool's workers. It decides nothing and retries nothing: the Driver
+// compares List with what it wants, and calls again, with back-off. Calls come one at a time, each with
+// a deadline. An error is shown to users as it is, so it should carry the engine's own message.
 type Engine interface {
-	// Start asks for a worker, whose name has never been used before. Once it has
-	// returned nil, List has that worker. After an error the worker is stopped, in
-	// case it was made after all.
+	// Start asks for a worker, whose name has never been used before. It need not wait for the worker to
+	// run, but once it has returned nil, List must have that worker. After an error the Driver calls Stop,
+	// in case the worker was created after all.
 	Start(ctx context.Context, worker Worker) error
 
 	// Stop ends a worker in any phase, and removes all that was made for it. It need
@@ -28,39 +47,40 @@ type Engine interface {
 	// name is no error.
 	Stop(ctx context.Context, name string) error
 
-	// List returns this pool's workers in this cluster, those that an earlier server
-	// started included. One that it leaves out is taken to be gone, so it fails if it
-	// cannot tell.
+	// List returns this pool's workers in this cluster, including those that an earlier server started. A
+	// worker that it leaves out is taken to be gone, so it must fail if it cannot tell.
 	List(ctx context.Context) ([]Status, error)
 
-	// Close leaves the workers running, for the next server to adopt.
+	// Close frees what the Engine holds. It leaves the workers running, for the next server to adopt.
 	Close()
 }
 
-// Retirer is an Engine that leaves something behind besides workers.
+// Retirer is an Engine that creates something besides workers, such as a Mesos framework.
 type Retirer interface {
-	// Retire removes that, when the pool has left the server file and List is empty.
+	// Retire removes what the Engine has created. It is called when the pool has left the server file and
+	// List is empty.
 	Retire(ctx context.Context) error
 }
 
 // Limiter is an Engine that decides for itself how long a worker may live.
 type Limiter interface {
-	// Lifetime returns the longest that it grants to a worker of the last List, or zero
-	// if it has not said. It does not wait.
+	// Lifetime returns the longest time that the engine has granted to a worker of the last List, or zero
+	// if it has not said. It must not block.
 	Lifetime() time.Duration
 }
 
-// Checker is an Engine that can try a request out.
+// Checker is an Engine that can do a dry run of Start.
 type Checker interface {
 	// Check returns why Start would refuse a worker of this size, and starts nothing.
 	Check(ctx context.Context, size Size) error
 }
 
-// Grace is how long an engine is asked to wait for a worker that it takes back, where it
-// can be asked. The worker leaves as soon as its tasks have used their own grace.
+// Grace is the time that an engine should allow a worker between telling it to stop and killing it,
+// where that can be set. The worker leaves sooner, as soon as its tasks have used their own grace.
 const Grace = 5 * time.Minute
 
-// Traits are what the reader of a pool must know of its engine.
+// Traits are the facts about an engine that are needed to read the rest of a pool's settings. The zero
+// value suits an engine that starts containers at once, and keeps them without a time limit.
 type Traits struct {
 	Queued   bool          // see Policy.Queued
 	Lifetime time.Duration // the longest that a worker lives; zero for no limit
@@ -71,20 +91,21 @@ type Traits struct {
 	// DefaultsMemory says that a worker need not ask for memory, since the engine has a
 	// default of its own or counts none.
 	DefaultsMemory bool
-	// OverheadProperty is set if a worker asks for more memory than it offers. It is the
-	// Spark property that gives the difference.
+	// OverheadProperty is set if a worker asks the engine for more memory than it offers to tasks. It
+	// names the Spark property that gives the difference.
 	OverheadProperty string
 }
 
 // Worker is a worker to start.
 type Worker struct {
-	// Name is its node's name, and a DNS label: lower-case letters, digits and
-	// hyphens, 63 at most.
+	// Name is the name of the worker's node. It is a DNS label: lower-case letters, digits and hyphens, 63
+	// at most.
 	Name string
 	// Size is what to ask the engine for.
 	Size Size
-	// Args follow the path of allot on the command line, and begin with "worker". An
-	// engine adds --container if tasks run in an image, and --until if it limits time.
+	// Args follow the path of allot on the command line, and begin with "worker". An engine adds
+	// --container if tasks run in an image, and --until with a time in RFC 3339 if it will end the worker
+	// then.
 	Args []string
 	// Env is added to the worker's environment. It holds the token, so it is never put
 	// on a command line. The worker keeps its files in a folder that it makes in
@@ -125,30 +146,30 @@ type Status struct {
 	// Dead says that the engine has seen its processes end. A worker that has Ended and is
 	// not Dead is only out of reach, and its tasks may still run.
 	Dead bool
-	// Shortage is set if it is Dead for what it used.
+	// Shortage is set if the worker is Dead because it ran out of memory or disk.
 	Shortage state.Shortage
 }
 
-// Host is what the server gives an engine. A constructor takes it with the engine's
-// settings, does not wait for the network, and is called again if it fails.
+// Host is what the server gives to an engine's constructor, along with the engine's settings. The
+// constructor must not wait for the network, and is called again later if it fails.
 type Host struct {
 	Pool string // a DNS label of at most 40 characters
 	// Cluster is 12 hexadecimal digits, the same for all servers of one store. An engine
 	// marks its workers with Cluster and Pool, and touches no others.
 	Cluster string
 	Storage Storage
-	// Changed has List called soon, where otherwise it is called every few seconds while
-	// there are workers. It never blocks.
+	// Changed asks for List to be called soon. An engine need not call it, since List is called every few
+	// seconds anyway while there are workers. It never blocks.
 	Changed func()
 	Log     *slog.Logger
 }
 
-// Storage is a short text that outlasts restarts and failovers. It is safe for
-// concurrent use.
+// Storage keeps one short text for a pool's engine across restarts and failovers of the server. It is
+// safe for concurrent use.
 type Storage interface {
-	// Load returns what was last remembered for the pool, or nothing.
+	// Load returns the text that was last saved, or "".
 	Load() string
-	// Save returns once text is stored.
+	// Save replaces the text, and returns once it is stored.
 	Save(ctx context.Context, text string) error
 }
 

@@ -8,18 +8,21 @@ import (
 // stopAgainAfter is how often an engine is told to stop a worker that it still has.
 const stopAgainAfter = 3 * time.Second
 
-// leftover is a worker that is no loan. It is known until it has been stopped and its engine does not list it.
+// leftover is a worker that the engine may have although it is not one of the pool's instances: it was
+// removed, or it was never stored. It is tracked until it has been stopped and the engine no longer
+// lists it.
 type leftover struct {
 	Status
 	listed  bool
 	stopped bool
 	tried   time.Time
-	err     error // of the last try
+	err     error // the result of the last Stop
 }
 
 func (s *leftover) alive() bool { return s.listed && s.Phase != Ended }
 
-// listLeftovers takes those of statuses that are in unclaimed.
+// listLeftovers updates the leftovers from a listing. unmatched holds those of statuses that belong to
+// no instance, and is emptied.
 func (p *Provisioner) listLeftovers(statuses []Status, unmatched map[string]Status) {
 	p.leftovers = slices.DeleteFunc(p.leftovers, func(s *leftover) bool {
 		status, found := unmatched[s.Name]
@@ -50,7 +53,7 @@ func (p *Provisioner) ToStop(now time.Time) (names []string) {
 	return names
 }
 
-// Stopped takes in how a Stop went.
+// Stopped records the result of an Engine.Stop.
 func (p *Provisioner) Stopped(now time.Time, name string, err error) {
 	for _, s := range p.leftovers {
 		if s.Name == name {
@@ -59,5 +62,5 @@ func (p *Provisioner) Stopped(now time.Time, name string, err error) {
 	}
 }
 
-// Empty reports whether there is no worker to watch.
+// Empty reports whether there is neither an instance nor a leftover.
 func (p *Provisioner) Empty() bool { return len(p.instances)+len(p.leftovers) == 0 }

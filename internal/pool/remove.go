@@ -10,11 +10,13 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// This file is a Ledger's reasons to return a worker.
+// This file has a Provisioner's reasons to remove a worker.
 
-// reasons says of some loans why they are to end.
+// reasons maps the instances that are to be removed to the reason for each.
 type reasons map[*instance]string
 
+// remove adds the ending instances to a decision, and makes leftovers of those that the engine may
+// have.
 func (p *Provisioner) remove(d *Decision, ending reasons) {
 	p.instances = slices.DeleteFunc(p.instances, func(w *instance) bool {
 		why, ends := ending[w]
@@ -28,8 +30,9 @@ func (p *Provisioner) remove(d *Decision, ending reasons) {
 	})
 }
 
-// failed finds the workers that have ended or never came. One that never came takes
-// the rest of its set with it, but for those that have found other work.
+// failed finds the workers that have ended or have not joined in time, and starts the back-off. A
+// worker that never joined takes the rest of its set with it, except for those that have found other
+// work.
 func (p *Provisioner) failed(now time.Time, view View) reasons {
 	ending, broken := reasons{}, map[string]string{}
 	failure := ""
@@ -42,7 +45,7 @@ func (p *Provisioner) failed(now time.Time, view View) reasons {
 		if w.joinedAt.IsZero() {
 			broken[w.Set] = why
 		}
-		// A request may have ended with its server, which says nothing of the engine.
+		// An inherited request may have ended with its server, which says nothing about the engine's health.
 		if !w.inherited && (w.joinedAt.IsZero() || now.Sub(w.joinedAt) < steadyAfter && !w.node.Drained) {
 			failure = cmp.Or(failure, why)
 		}
@@ -58,6 +61,7 @@ func (p *Provisioner) failed(now time.Time, view View) reasons {
 	return ending
 }
 
+// failure returns why a worker has failed, or "".
 func (w *instance) failure(now time.Time, timeout time.Duration) string {
 	switch {
 	case w.status.Phase == Ended:
@@ -86,7 +90,7 @@ func (p *Provisioner) surplus(now time.Time, view View, excess int) reasons {
 	}
 	ending := reasons{}
 	for _, w := range slices.Backward(p.instances) {
-		// One that has just begun to run is about to join.
+		// A worker that has just begun to run is kept, since it is about to join.
 		if len(ending) < excess && w.awaited() && (w.status.Phase == Pending && p.listed || w.late(now) || view.Retiring) {
 			ending[w] = "it is no longer wanted"
 		}
@@ -94,7 +98,7 @@ func (p *Provisioner) surplus(now time.Time, view View, excess int) reasons {
 	return ending
 }
 
-// unneeded finds the workers without tasks that are not to get any.
+// unneeded finds the workers that have joined, have no tasks, and are not to get any.
 func (p *Provisioner) unneeded(now time.Time, view View, idle []state.IdleNode) reasons {
 	idleSince := map[string]time.Time{}
 	for _, node := range idle {
@@ -108,7 +112,7 @@ func (p *Provisioner) unneeded(now time.Time, view View, idle []state.IdleNode) 
 		}
 		switch {
 		case w.awaited() || w.node.Tasks > 0:
-		case w.node.Reclaimed && !view.Retiring: // its engine is about to say why
+		case w.node.Reclaimed && !view.Retiring: // wait for the engine, which is about to say why
 		case w.node.Drained || view.Retiring:
 			ending[w] = "it is drained"
 		case isIdle && now.Sub(since) >= view.Idle:

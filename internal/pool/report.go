@@ -20,10 +20,10 @@ const (
 	Retiring   State = "retiring" // it has left the server file, and is returning its workers
 )
 
-// WorkerState is where a borrowed worker stands.
+// WorkerState is where a provisioned worker stands.
 type WorkerState string
 
-// The states of a borrowed worker.
+// The states of a provisioned worker.
 const (
 	WorkerPending   WorkerState = "pending"  // its engine has not started it
 	WorkerStarting  WorkerState = "starting" // it runs, and has not joined
@@ -33,7 +33,7 @@ const (
 	WorkerReturning WorkerState = "returning"
 )
 
-// Report is a ledger as users see it.
+// Report is the state of a Provisioner as users see it.
 type Report struct {
 	state.Supply // its Note is the reason for State
 
@@ -51,10 +51,10 @@ type WorkerReport struct {
 	State  WorkerState
 	Reason string
 	Tasks  int
-	Asked  time.Time // zero once it is being returned
+	Asked  time.Time // zero once it is being removed
 }
 
-// Report describes the ledger as of its last decision.
+// Report describes the pool as of the last decision.
 func (p *Provisioner) Report(now time.Time) Report {
 	r := Report{Supply: p.Supply(now), Held: p.Held()}
 	r.State, _ = p.state(now)
@@ -78,7 +78,8 @@ func (p *Provisioner) Report(now time.Time) Report {
 	return r
 }
 
-// state comes with the engine's own words: why it fails, or why a worker is pending.
+// state returns the pool's state, with a reason in the engine's own words: why it fails, or why a
+// worker is pending.
 func (p *Provisioner) state(now time.Time) (state State, reason string) {
 	state = Ready
 	for _, w := range p.instances {
@@ -91,7 +92,7 @@ func (p *Provisioner) state(now time.Time) (state State, reason string) {
 		return Failing, p.obstacle.Error()
 	case p.outage != "":
 		return Failing, p.outage
-	case p.failure != "" && !strings.Contains(p.failure, reason): // a later try has come further
+	case p.failure != "" && !strings.Contains(p.failure, reason): // a later try is pending for another reason
 		return Failing, reason + "; before that: " + p.failure
 	case p.failure != "" && (p.wanted > 0 || now.Before(p.retryAt().Add(roundEvery))):
 		return Failing, p.failure

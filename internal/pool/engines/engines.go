@@ -1,5 +1,6 @@
-// Package engines lists the engines that a pool may name. A new engine needs a package
-// of its own and, here, a field of Settings and a row of the table.
+// Package engines is the one list of the engines that a pool may name. To add an engine, write the
+// package that package pool's comment describes, and give it a field in Settings and a row in
+// Settings.table.
 package engines
 
 import (
@@ -13,15 +14,16 @@ import (
 	"github.com/allot/allot/internal/pool/slurm"
 )
 
-// Settings are those of a pool's engine: one field is set. They are stored as JSON,
-// so that a pool that has left the file can still return its workers.
+// Settings are the settings of a pool's engine. At most one field is set. They are stored as JSON, so
+// that a pool that has left the server file can still stop its workers.
 type Settings struct {
 	Kubernetes *kubernetes.Settings `json:"kubernetes,omitempty"`
 	Mesos      *mesos.Settings      `json:"mesos,omitempty"`
 	Slurm      *slurm.Settings      `json:"slurm,omitempty"`
 }
 
-// table returns a row for each engine, which reads into and from s.
+// table returns a row for each engine: its name in the server file, its field of s, the reader of its
+// block, and its constructor.
 func (s *Settings) table() []row {
 	return []row{
 		newRow("kubernetes", &s.Kubernetes, kubernetes.ReadSettings, kubernetes.New),
@@ -58,7 +60,8 @@ func Names() []string {
 	return yamlkeys.Each(new(Settings).table(), func(engine row) string { return engine.name })
 }
 
-// Read reads a block, which may be blank. Its key must be one of Names.
+// Read reads an engine's block of a server file, which may be blank. The block's key must be one of
+// Names.
 func Read(block yamlkeys.Value) (Settings, pool.Traits) {
 	var settings Settings
 	traits := settings.table()[slices.Index(Names(), block.Key)].read(block)

@@ -22,11 +22,12 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
 
-// api makes every call that a pool needs, and so says what its role must allow.
+// api makes every call to Kubernetes that a pool needs, so its methods show what the pool's role must
+// allow.
 type api struct {
 	client             *rest.RESTClient
 	context, namespace string
-	selector           string // of the pool's pods
+	selector           string // the label selector of the pool's pods
 }
 
 func connect(settings Settings, selector string, log *slog.Logger) (*api, error) {
@@ -50,7 +51,8 @@ func connect(settings Settings, selector string, log *slog.Logger) (*api, error)
 	return &api{client, cmp.Or(settings.Context, file.CurrentContext), namespace, selector}, nil
 }
 
-// newClient takes a mark for the processes of its credential plugin.
+// newClient returns a client for the core API. The processes of its credential plugin get mark in their
+// environment, so that they can be found and killed.
 func newClient(access *rest.Config, mark string, log *slog.Logger) (*rest.RESTClient, error) {
 	core := schema.GroupVersion{Version: "v1"}
 	errorsOnly := runtime.NewScheme()
@@ -88,7 +90,8 @@ func (a *api) call(ctx context.Context, doing string, request *rest.Request, res
 	return nil
 }
 
-// create has the API server refuse a field that it does not know, which it would drop.
+// create returns a request to create an object. It has the API server refuse an unknown field, which it
+// would otherwise drop silently.
 func (a *api) create(kind string, wanted manifest) *rest.Request {
 	return withJSON(a.request("POST", kind).Param("fieldValidation", "Strict"), encode(wanted))
 }
@@ -111,8 +114,8 @@ func (a *api) dryRun(ctx context.Context, kind string, wanted manifest) error {
 	return a.call(ctx, "a dry run of creating "+kind, a.create(kind, wanted).Param("dryRun", "All"), nil)
 }
 
-// checkNamespace fails if there is no such namespace, which to a listing looks empty.
-// A dry run needs no right to read namespaces.
+// checkNamespace fails if the namespace does not exist. A listing cannot show that, since a missing
+// namespace looks empty. It uses a dry run, which needs no right to read namespaces.
 func (a *api) checkNamespace(ctx context.Context) error {
 	err := a.dryRun(ctx, "secrets", emptySecret)
 	if apierrors.IsNotFound(err) {
@@ -121,8 +124,9 @@ func (a *api) checkNamespace(ctx context.Context) error {
 	return nil
 }
 
-// returnGrace is shorter than a pod's own, since the server has given up the tasks of a worker
-// that it returns, and a pod on a lost node counts against its pool until its grace is over.
+// returnGrace is the grace of a pod that the pool deletes. It is shorter than the pod's own for two
+// reasons: the server has already given up that worker's tasks, and a pod on a lost node counts against
+// its pool until its grace is over.
 const returnGrace = 30 * time.Second
 
 func (a *api) deletePod(ctx context.Context, p pod) error {
@@ -153,7 +157,8 @@ func (a *api) listPods(ctx context.Context, fields string) (found podList, err e
 	return found, err
 }
 
-// watchLife bounds how long a watch that has silently died can be believed.
+// watchLife is how long one watch lasts. It bounds the time for which a watch that has silently died is
+// trusted.
 const watchLife = 5 * time.Minute
 
 // watchPods returns the stream of what has happened to the pool's pods since a listing.
@@ -162,7 +167,7 @@ func (a *api) watchPods(ctx context.Context, since string) (io.ReadCloser, error
 		Param("resourceVersion", since).Param("timeoutSeconds", fmt.Sprint(watchLife.Seconds())).Stream(ctx)
 }
 
-// warnings logs what the API server warns of, but not again for each pod.
+// warnings logs the API server's warnings, without repeating the same one for each pod.
 type warnings struct {
 	log  *slog.Logger
 	last string

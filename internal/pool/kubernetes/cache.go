@@ -13,8 +13,8 @@ import (
 	"github.com/allot/allot/internal/pool"
 )
 
-// cache is one listing of a pool's pods, kept current by one watch. A watch that
-// ends, has expired or makes no sense is never resumed: a new mirror takes over.
+// cache is one listing of a pool's pods, kept current by one watch. A watch that ends, expires or
+// cannot be decoded is never resumed: a new listing and a new cache take over.
 type cache struct {
 	mu       sync.Mutex
 	pods     map[string]pod
@@ -33,7 +33,8 @@ func newCache(listed []pod) *cache {
 	return c
 }
 
-// follow starts the watch, for which ctx bounds only the wait.
+// follow starts a watch from the resource version since. ctx bounds only the wait for the watch to
+// begin.
 func (c *cache) follow(ctx context.Context, from *api, since string, changed func()) error {
 	life, end := context.WithTimeout(context.WithoutCancel(ctx), watchLife)
 	defer context.AfterFunc(ctx, end)()
@@ -52,8 +53,8 @@ func (c *cache) follow(ctx context.Context, from *api, since string, changed fun
 	return nil
 }
 
-// read does not call changed at the end, or a server that ends every watch at once
-// would be asked again without a pause.
+// read applies a watch's events until the stream ends. It does not call changed at the end, or else an
+// API server that ends every watch at once would be asked again without a pause.
 func (c *cache) read(events io.Reader, changed func()) {
 	for decoder := json.NewDecoder(events); ; {
 		var event struct {
@@ -71,8 +72,8 @@ func (c *cache) read(events io.Reader, changed func()) {
 	c.watching.Store(false)
 }
 
-// update reports whether the pool would see a difference. A pod that another has
-// deleted stays until it is stopped, so that the pool learns the reason.
+// update stores a pod, and reports whether its status has changed. A pod that someone else has deleted
+// stays in the cache until the pool stops it, so that the pool learns the reason.
 func (c *cache) update(p pod) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -90,7 +91,7 @@ func (c *cache) dropIfDone(name string) {
 	}
 }
 
-// add adds a new pod, unless the watch was quicker.
+// add stores a pod that has just been created, unless the watch has already delivered it.
 func (c *cache) add(p pod) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -26,14 +26,14 @@ type Engine struct {
 	settings   Settings
 	host       pool.Host
 	api        *api
-	failed     bool // the last listing did, so the kubeconfig is read again
+	failed     bool // the last listing failed, so the kubeconfig is read again
 	cache      *cache
 	watchError string // why pods cannot be watched, as last logged
 }
 
 var _ pool.Checker = (*Engine)(nil)
 
-// New reads the kubeconfig, and calls nobody.
+// New reads the kubeconfig. It makes no call to the cluster.
 func New(settings Settings, host pool.Host) (*Engine, error) {
 	e := &Engine{settings: settings, host: host, cache: newCache(nil)}
 	if err := e.connect(); err != nil {
@@ -66,7 +66,7 @@ func (e *Engine) Start(ctx context.Context, worker pool.Worker) error {
 	return e.api.createSecret(ctx, newSecret(made, worker.Env, e.labels()))
 }
 
-// Check tries out both of Start's calls.
+// Check does a dry run of both of Start's calls.
 func (e *Engine) Check(ctx context.Context, size pool.Size) error {
 	wanted, err := newPod(e.settings, pool.Worker{Name: e.host.Pool + "-check", Size: size}, e.labels(), time.Now())
 	if err != nil {
@@ -129,7 +129,8 @@ func (e *Engine) refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The pool stays where its pods are, whatever `kubectl config use-context` does next.
+	// Pin the context and the namespace, so that a later `kubectl config use-context` cannot move the pool
+	// away from its pods.
 	e.settings.Context, e.settings.Namespace = e.api.context, e.api.namespace
 	e.cache.close()
 	e.cache = newCache(found.Items)
@@ -137,7 +138,7 @@ func (e *Engine) refresh(ctx context.Context) error {
 	return nil
 }
 
-// noteWatch logs, once, why a watch was refused. Without one every List asks anew.
+// noteWatch logs, once, why a watch was refused. Without a watch, every List asks the API server.
 func (e *Engine) noteWatch(err error) {
 	if err == nil || errors.Is(err, context.Canceled) || apierrors.IsResourceExpired(err) || err.Error() == e.watchError {
 		return

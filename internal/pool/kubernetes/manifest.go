@@ -18,7 +18,7 @@ import (
 // CopyCommand is the command by which allot copies itself to the path that follows.
 const CopyCommand = "copy-self"
 
-// Where a pod has allot, and the worker's files.
+// The paths in a pod of allot's binary and of the worker's files.
 const (
 	binDir  = "/.allot/bin"
 	binary  = binDir + "/allot"
@@ -38,7 +38,7 @@ type manifest struct {
 // emptySecret is for dry runs.
 var emptySecret = manifest{APIVersion: "v1", Kind: "Secret", Metadata: metav1.ObjectMeta{GenerateName: "allot-"}}
 
-// What allot writes of a pod's spec.
+// The parts of a pod's spec that allot writes.
 type (
 	podSpec struct {
 		RestartPolicy                 string      `json:"restartPolicy"`
@@ -133,14 +133,15 @@ func newPod(settings Settings, worker pool.Worker, own map[string]string, now ti
 	}, nil
 }
 
-// adjustFor sets what follows from pod_spec, before that is merged in.
+// adjustFor sets the fields that depend on the user's pod_spec, which is given as patch and merged in
+// later.
 func (s *podSpec) adjustFor(patch json.RawMessage, now time.Time) {
 	var merged podSpec
 	if json.Unmarshal(merge("spec", encode(s), patch), &merged) != nil || len(merged.Containers) == 0 {
 		return // the API server will say what is wrong
 	}
-	// A quota or a LimitRange asks the same of every container. A pod takes the
-	// larger of the two containers' amounts, not their sum.
+	// A quota or a LimitRange makes the same demands of every container, so the init container copies the
+	// worker's resources. That costs nothing: a pod takes the larger of the two amounts, not their sum.
 	worker := merged.Containers[0].Resources
 	s.InitContainers[0].Resources = resources{worker.Requests.withoutDevices(), worker.Limits.withoutDevices()}
 	// The deadline counts from the pod's start, so this errs on the early side.
@@ -155,7 +156,8 @@ func (q quantities) withoutDevices() quantities {
 	return q
 }
 
-// sizeOf sets no limit on CPUs, which in allot are a weight.
+// sizeOf returns the requests and limits of a worker's container. It sets no limit on CPUs, which in
+// allot are a weight.
 func sizeOf(size pool.Size, names map[resource.Name]string) (resources, error) {
 	const milli = resource.One / 1000
 	r := resources{quantities{"cpu": encode(fmt.Sprintf("%dm", (size.CPUs+milli-1)/milli))}, quantities{}}
@@ -181,7 +183,8 @@ func sizeOf(size pool.Size, names map[resource.Name]string) (resources, error) {
 
 func environment(worker pool.Worker) []variable {
 	env := []variable{{Name: home.Variable, Value: homeDir}}
-	// CUDA's images set this to all, which shows a pod that asked for none every GPU of its node.
+	// CUDA's images set this variable to all, which would show every GPU of the node to a pod that asked
+	// for none.
 	if !slices.ContainsFunc(worker.Size.Devices, func(d pool.Devices) bool { return d.Name == resource.GPU && d.Count > 0 }) {
 		env = append(env, variable{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
 	}

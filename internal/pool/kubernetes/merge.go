@@ -13,8 +13,8 @@ var mergeKeys = map[string]string{
 	"containers": "name", "initContainers": "name", "volumes": "name", "env": "name", "volumeMounts": "mountPath",
 }
 
-// alternatives are the lists whose items hold one of several sources, and so are
-// replaced whole.
+// alternatives are the lists in which each item names exactly one of several kinds of source. Merging
+// two such items could name two, so an item is replaced whole.
 var alternatives = []string{"env", "volumes"}
 
 // merge lays patch over base, which stands under key. Objects merge field by field,
@@ -51,7 +51,7 @@ func mergeItems(key string, base, patch []object) []object {
 	for _, item := range patch {
 		i := slices.IndexFunc(base, func(other object) bool { return item[id] != nil && bytes.Equal(item[id], other[id]) })
 		if item[id] == nil && (key == "containers" || key == "initContainers") {
-			i = 0 // allot's own
+			i = 0 // a container without a name is allot's own
 		}
 		switch {
 		case i < 0:
@@ -71,7 +71,7 @@ func decode[T any](text json.RawMessage, into *T) bool {
 	return !isNull(text) && json.Unmarshal(text, into) == nil
 }
 
-// encode is for this package's own types, which always have an encoding.
+// encode returns the JSON of one of this package's own types, which cannot fail to encode.
 func encode[T any](value T) json.RawMessage {
 	text, err := json.Marshal(value)
 	if err != nil {

@@ -20,8 +20,8 @@ const pluginVariable = "ALLOT_PLUGIN_OF"
 // processMark tells this process's plugins from those of another server on the host.
 var processMark = sync.OnceValue(rand.Text)
 
-// deadlineTransport makes a request end with its context. client-go gets credentials without
-// one, under a lock that all later requests wait for, so a plugin that hangs must be killed.
+// deadlineTransport makes a request end with its context. client-go runs a credential plugin without a
+// context, under a lock that all later requests wait for, so a plugin that hangs must be killed.
 type deadlineTransport struct {
 	next http.RoundTripper
 	mark string // the value of pluginVariable
@@ -57,7 +57,7 @@ func (d deadlineTransport) RoundTrip(request *http.Request) (*http.Response, err
 	return nil, fmt.Errorf("the kubeconfig gave no credentials in time (does its plugin wait for a login?): %w", ctx.Err())
 }
 
-// killMarked ends a plugin with its children, any of which may hold its output open.
+// killMarked kills a plugin together with its children, since any of them may hold its output open.
 func killMarked(mark string) {
 	entry := []byte("\x00" + pluginVariable + "=" + mark + "\x00")
 	paths, _ := filepath.Glob("/proc/[0-9]*/environ")

@@ -10,7 +10,8 @@ import (
 	"github.com/allot/allot/internal/config/yamlkeys"
 )
 
-// readPodSpec refuses only what would break the worker. The API server judges the rest.
+// readPodSpec returns the key pod_spec as JSON. It refuses only what would break the worker, and leaves
+// the API server to judge the rest.
 func readPodSpec(v yamlkeys.Value) json.RawMessage {
 	if yamlkeys.IsBlank(v.Node) {
 		return nil
@@ -32,7 +33,8 @@ func readPodSpec(v yamlkeys.Value) json.RawMessage {
 	return podJSON(v, false)
 }
 
-// checkContainers checks a list in which allot's container has the name own, or none.
+// checkContainers checks a list of containers. An item with the name own, or with no name, changes
+// allot's container.
 func checkContainers(list yamlkeys.Value, own string) {
 	if yamlkeys.IsNull(list.Node) || yamlkeys.IsBlank(list.Node) {
 		list.Failf("%s has no value", list.Key)
@@ -52,7 +54,8 @@ func checkContainers(list yamlkeys.Value, own string) {
 	}
 }
 
-// podTextKeys hold only text, though it often looks like a number or a boolean.
+// podTextKeys are the keys of a pod's spec whose values are always text, although they often look like
+// numbers or booleans.
 var podTextKeys = []string{"args", "command", "matchLabels", "nodeSelector", "value", "values"}
 
 // podJSON returns a part of a pod's spec as JSON. With asText, no scalar in it is a

@@ -30,7 +30,7 @@ type pod struct {
 	gone bool // the API server no longer has it
 }
 
-// cause is how Kubernetes explains anything.
+// cause is the reason and the message with which Kubernetes explains a state.
 type cause struct{ Reason, Message string }
 
 type condition struct {
@@ -52,11 +52,11 @@ type termination struct {
 }
 
 const (
-	// overdue is how long past its grace a deleted pod is taken to be out of reach. One
-	// on a lost node stays in the API until the node is removed.
+	// overdue is how long after the end of its grace a deleted pod is taken to be out of reach. A pod on a
+	// lost node stays in the API until the node is removed.
 	overdue = time.Minute
-	// secretDue is how long after a pod its Secret may come. It never does if the server
-	// died between the two.
+	// secretDue is how long a pod may wait for its Secret. The Secret never comes if the server died
+	// between creating the two.
 	secretDue = 20 * time.Second
 	// killed is the exit code of a container that got SIGKILL.
 	killed = 128 + 9
@@ -69,9 +69,11 @@ func (p pod) status(now time.Time) pool.Status {
 	case p.gone, p.Status.Phase == "Succeeded", p.Status.Phase == "Failed", p.workerEnd() != nil && !p.awaitsPhase():
 		status.Phase, status.Reason = pool.Ended, cmp.Or(status.Reason, p.Status.String(), p.exit(), p.Status.Phase)
 		if end := p.workerEnd(); end != nil {
-			// The phase proves nothing, since the control plane also fails the pods of a node that it has lost.
+			// Only the container's state shows that the worker is dead. The pod's phase does not, since the
+			// control plane also fails the pods of a node that it has lost.
 			status.Dead = end.Reason != "ContainerStatusUnknown"
-			// containerd says OOMKilled of a container in which any process ever was, however it ends.
+			// containerd reports OOMKilled if any process in the container was ever killed for memory, however
+			// the container ends. So the exit code must agree.
 			if end.Reason == "OOMKilled" && end.ExitCode == killed && p.disruption() == "" {
 				status.Shortage = state.OutOfMemory
 			}
@@ -91,15 +93,15 @@ func (p pod) status(now time.Time) pool.Status {
 	return status
 }
 
-// awaitsPhase reports whether all containers have ended, and the phase has yet to follow.
-// The kubelet says why it has evicted a pod only together with that.
+// awaitsPhase reports whether all containers have ended while the phase is still Running. It is worth
+// waiting for the phase, since only with it does the kubelet say why it has evicted a pod.
 func (p pod) awaitsPhase() bool {
 	runs := func(c containerStatus) bool { return c.State.Terminated == nil }
 	return p.Status.Phase == "Running" && p.disruption() == "" && !slices.ContainsFunc(p.Status.ContainerStatuses, runs)
 }
 
-// evictedFor returns the shortage, if any, for which the kubelet has killed the pod. Only its
-// message tells: see pkg/kubelet/eviction/helpers.go in Kubernetes.
+// evictedFor returns the shortage, if any, for which the kubelet has killed the pod. Only the kubelet's
+// message says which: see pkg/kubelet/eviction/helpers.go in Kubernetes.
 func (p pod) evictedFor() state.Shortage {
 	says := func(start string) bool { return strings.HasPrefix(p.Status.Message, start) }
 	switch {
@@ -114,8 +116,8 @@ func (p pod) evictedFor() state.Shortage {
 	return ""
 }
 
-// disruption comes before all other reasons: an evicted worker exits cleanly, and its
-// pod has then Succeeded.
+// disruption says why the pod was evicted or deleted, or returns "". It comes before all other reasons,
+// because an evicted worker exits cleanly, and its pod's phase is then Succeeded.
 func (p pod) disruption() string {
 	reason := p.condition("DisruptionTarget", "True")
 	if reason == "" && (p.gone || p.Metadata.DeletionTimestamp != nil) {
@@ -133,7 +135,8 @@ func (p pod) condition(kind, status string) string {
 	return ""
 }
 
-// workerEnd is how the worker's container ended, or nil. The phase does not show that while a sidecar runs on.
+// workerEnd returns how the worker's container ended, or nil if it has not. The pod's phase does not
+// show that while a sidecar runs on.
 func (p pod) workerEnd() *termination {
 	for _, c := range p.Status.ContainerStatuses {
 		if c.Name == workerContainer {

@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/internal/pool"
 )
 
-// milli is a scalar as Mesos reckons it: in thousandths.
+// milli is an amount in thousandths, which is the precision of Mesos's scalars.
 type milli int64
 
 const (
@@ -53,11 +53,12 @@ const minUptime = 10 * time.Minute
 // A candidate is the room that an offer has left for workers.
 type candidate struct {
 	portions []portion // reserved ones first, since nobody else can use those
-	left     []milli   // of each
+	left     []milli   // what remains of each portion
 	until    time.Time // when the agent goes down for maintenance; zero if none is planned
 }
 
-// newCandidate fails if the offer's agent will not do for any worker.
+// newCandidate returns the room in an offer. It fails if the offer's agent is unfit for any worker,
+// because of its attributes or its maintenance.
 func newCandidate(o offer, attributes map[string][]string, now time.Time) (*candidate, error) {
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		if !slices.ContainsFunc(o.Attributes, func(a attribute) bool { return a.Name == name && a.isOneOf(attributes[name]) }) {

@@ -19,15 +19,16 @@ const (
 	streamHeader  = "Mesos-Stream-Id"
 
 	maxRedirects = 5
-	// These two are as the API's guide advises.
+	// callTimeout and missedHeartbeats have the values that the API's guide advises.
 	callTimeout      = 75 * time.Second
 	missedHeartbeats = 5
-	// A master answers SUBSCRIBE at once, and there may be others to try.
+	// subscribeTimeout is shorter, since a master answers SUBSCRIBE at once, and there may be other
+	// masters to try.
 	subscribeTimeout = 20 * time.Second
 )
 
-// client speaks to one master. It has no http.Client, which would drop the
-// credentials on a redirect, and fail on a bare host:port.
+// client speaks to one master. It uses the transport directly, because an http.Client would drop the
+// credentials on a redirect, and fail on a redirect to a bare host:port.
 type client struct {
 	transport         *http.Transport
 	master            url.URL
@@ -54,7 +55,7 @@ func (c *client) post(ctx context.Context, message call, streamID string) (*http
 	return c.transport.RoundTrip(request)
 }
 
-// rejection passes on the master's own words.
+// rejection returns an error for a call that was not accepted, with the master's own words.
 func rejection(message call, response *http.Response) error {
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 500))
 	words := strings.Join(strings.Fields(strings.ToValidUTF8(string(text), "?")), " ")
@@ -107,7 +108,7 @@ type subscription struct {
 	frameworkID id
 	events      chan event // closed when the stream ends
 
-	ctx    context.Context // its cause says why that was
+	ctx    context.Context // its cause says why the stream ended
 	cancel context.CancelCauseFunc
 }
 
@@ -136,12 +137,13 @@ func (c *client) subscribe(ctx context.Context, message call) (*subscription, er
 	return s, nil
 }
 
-// read passes events on, and lets silence fire if there is none for patience.
+// read passes events on until the stream ends. The timer silence, which cancels the subscription, fires
+// if no event comes within timeout.
 func (s *subscription) read(records *bufio.Reader, silence *time.Timer, timeout time.Duration) {
 	defer close(s.events)
 	silence.Stop()
 	for {
-		if timeout > 0 { // else the master sends no heartbeats
+		if timeout > 0 { // zero means that the master sends no heartbeats
 			silence.Reset(timeout)
 		}
 		next, err := readEvent(records)
@@ -158,7 +160,7 @@ func (s *subscription) read(records *bufio.Reader, silence *time.Timer, timeout 
 	}
 }
 
-// readEvent returns an ERROR event as a *refusal.
+// readEvent reads the next event. It returns an ERROR event as an error of the type *refusal.
 func readEvent(records *bufio.Reader) (next event, err error) {
 	record, err := readRecord(records)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -175,13 +177,13 @@ func readEvent(records *bufio.Reader) (next event, err error) {
 	return next, nil
 }
 
-// fail ends the subscription, and returns the first reason that there was to.
+// fail ends the subscription with err, and returns the cause of its end, which may be an earlier error.
 func (s *subscription) fail(err error) error {
 	s.cancel(err)
 	return context.Cause(s.ctx)
 }
 
-// send returns once the master has received a call, which it may yet lose.
+// send returns once the master has received a call. The master may still lose it without acting on it.
 func (s *subscription) send(ctx context.Context, message call) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -13,30 +13,31 @@ import (
 	"github.com/allot/allot/internal/pool"
 )
 
-// How long the master is not to offer the same again, in seconds. More than was
-// declined comes through, and REVIVE forgets both.
+// How long, in seconds, the master is asked not to offer the same resources again: those of a declined
+// offer, and those left over from an accepted one. A larger offer still comes through, and REVIVE
+// clears both filters.
 const (
 	refuseDeclined = 120
 	refuseLeftover = 5
 )
 
-// framework is what a pool has asked of Mesos and what has come of it. It does no
-// I/O: events go in, and calls come out of plan.
+// framework is the state of one pool in Mesos: the workers that wait for an offer, and the tasks that
+// have been launched. It does no I/O. Events go into handle, and calls come out of plan.
 type framework struct {
 	settings Settings
 	name     string
 	id       id // empty until a master has given one
 
-	waiting []*request       // for an offer, the oldest first
+	waiting []*request       // the workers that wait for an offer, the oldest first
 	tasks   map[string]*task // by task id
 
-	// These last as long as one subscription.
+	// The fields below are reset with each subscription.
 	offers     []offer
-	early      bool // they came while no worker waited, and are not to be answered yet
+	early      bool // the offers came while no worker waited, and are not to be answered yet
 	calls      []call
 	suppressed bool
 	revive     bool   // a worker has begun to wait, and may fit what was declined
-	mismatch   string // why the last offer would not do
+	mismatch   string // why the last offer did not fit
 }
 
 // A request is a worker and how often it has been launched.
@@ -80,7 +81,8 @@ func newFramework(settings Settings, name, stored string) (*framework, error) {
 	return f, nil
 }
 
-// encodeState must be stored before the calls of plan are made.
+// encodeState returns the framework's storedState as JSON. It must be saved before the calls of plan
+// are made, so that no task is launched that the next server would not know.
 func (f *framework) encodeState() string {
 	m := storedState{FrameworkID: f.id.Value, Agents: map[string]string{}}
 	for taskID, t := range f.tasks {
@@ -92,7 +94,8 @@ func (f *framework) encodeState() string {
 	return string(text)
 }
 
-// subscribeCall asks for no offers. plan revives them if a worker waits.
+// subscribeCall returns the SUBSCRIBE call, with offers suppressed. plan revives them if a worker
+// waits.
 func (f *framework) subscribeCall() call {
 	return call{Type: "SUBSCRIBE", FrameworkID: f.id, Subscribe: &subscribe{
 		SuppressedRoles: f.settings.Roles,
@@ -123,7 +126,7 @@ func (f *framework) removed() {
 	}
 }
 
-// reconcileAll asks after every task that either side knows.
+// reconcileAll asks the master for the state of every task that either side knows.
 func (f *framework) reconcileAll() {
 	for _, t := range f.tasks {
 		t.unreconciled = !t.terminal
@@ -132,7 +135,8 @@ func (f *framework) reconcileAll() {
 	f.calls = append(f.calls, call{Type: "RECONCILE", Reconcile: &reconcile{}})
 }
 
-// reconcilePending asks again. A new leader is silent about a task until its agent is back.
+// reconcilePending asks again about the tasks for which no answer has come. A new leader is silent
+// about a task until that task's agent is back.
 func (f *framework) reconcilePending() {
 	var unreconciled []taskRef
 	for _, taskID := range slices.Sorted(maps.Keys(f.tasks)) {
@@ -149,8 +153,8 @@ func (f *framework) start(r *request) {
 	f.waiting, f.revive = append(f.waiting, r), true
 }
 
-// stop forgets a worker that has ended. If one that was only out of reach comes
-// back, the master tells of it, and it is listed again.
+// stop withdraws a worker that waits, or has its task killed. A task that has ended is forgotten. If it
+// was only out of reach and comes back, the master sends an update, and it is listed again.
 func (f *framework) stop(name string) {
 	f.waiting = slices.DeleteFunc(f.waiting, func(r *request) bool { return r.Name == name })
 	for taskID, t := range f.tasks {

@@ -45,8 +45,8 @@ type Engine struct {
 	mu        sync.Mutex
 	framework *framework
 	current   *subscription // nil while there is none
-	fault     error         // and then the reason
-	listed    []pool.Status // when the host was last told of a change
+	fault     error         // why there is no subscription
+	listed    []pool.Status // the workers as they were when the host was last told of a change
 }
 
 var (
@@ -54,7 +54,8 @@ var (
 	_ pool.Retirer = (*Engine)(nil)
 )
 
-// New returns an engine that is subscribing, under the framework id that host remembers.
+// New returns an engine that subscribes in the background, under the framework id in the host's Storage
+// if there is one.
 func New(settings Settings, host pool.Host) (*Engine, error) {
 	var err error
 	if settings.User == "" {
@@ -95,7 +96,7 @@ func (e *Engine) Stop(_ context.Context, name string) error {
 	return nil
 }
 
-// List fails while there is no subscription.
+// List returns the waiting workers and the tasks. It fails while there is no subscription.
 func (e *Engine) List(ctx context.Context) (list []pool.Status, err error) {
 	err = e.whileSubscribed(ctx, func() { list = e.framework.list() })
 	return list, err
@@ -127,6 +128,8 @@ func (e *Engine) locked(do func()) {
 	do()
 }
 
+// whileSubscribed waits for the first try at subscribing. It then calls do under the lock, or returns
+// why there is no subscription.
 func (e *Engine) whileSubscribed(ctx context.Context, do func()) (err error) {
 	select {
 	case <-e.tried:
@@ -142,7 +145,8 @@ func (e *Engine) whileSubscribed(ctx context.Context, do func()) (err error) {
 	return err
 }
 
-// run subscribes again whenever anything fails, which voids all offers and has every task reconciled.
+// run keeps the engine subscribed until ctx ends. It subscribes again, with back-off, whenever anything
+// fails. That voids all offers, and has every task reconciled.
 func (e *Engine) run(ctx context.Context) {
 	backoff := pace.Backoff{First: 250 * time.Millisecond, Max: 15 * time.Second}
 	for ctx.Err() == nil {
@@ -162,7 +166,7 @@ func (e *Engine) run(ctx context.Context) {
 			}
 		})
 		pause := backoff.Next()
-		if isRefusal && refused.Message == frameworkFailedOver { // by a server that has taken over, so this one is about to stop
+		if isRefusal && refused.Message == frameworkFailedOver { // another server has taken over, so this one is about to stop
 			pause = backoff.Max
 		}
 		e.setTried()
@@ -171,6 +175,7 @@ func (e *Engine) run(ctx context.Context) {
 	}
 }
 
+// wrap adds the master's address to an error.
 func (c *client) wrap(err error) error {
 	return fmt.Errorf("the Mesos master %s: %w", c.master.Host, err)
 }
@@ -194,7 +199,7 @@ func (e *Engine) subscribe(ctx context.Context) (*subscription, error) {
 		switch _, isRefusal := errors.AsType[*refusal](err); {
 		case err == nil:
 			return s, nil
-		case isRefusal: // by the leader, to which the others would only redirect
+		case isRefusal: // the leader has refused, and the others would only redirect to it
 			return nil, c.wrap(err)
 		}
 		faults = append(faults, c.wrap(err).Error())
@@ -230,7 +235,7 @@ func (e *Engine) serve(s *subscription) error {
 			}
 			e.locked(func() {
 				e.framework.handle(next)
-				for range len(s.events) { // one may rescind an offer that has just come
+				for range len(s.events) { // a later event may rescind an offer that has just come
 					e.framework.handle(<-s.events)
 				}
 				if e.framework.early && earlyUntil == nil {

@@ -36,7 +36,7 @@ type refusal struct {
 
 func (r *refusal) Error() string { return r.Message }
 
-// The refusals that mean more than their text.
+// The refusals that the engine acts on, rather than only showing them.
 const (
 	frameworkRemoved    = "Framework has been removed"
 	frameworkFailedOver = "Framework failed over"
@@ -54,8 +54,8 @@ type offer struct {
 	} `json:"unavailability"`
 }
 
-// A portion is Mesos's Resource: some of one resource, under one reservation. What
-// says whose it is goes back in a launch untouched.
+// A portion is Mesos's Resource: some of one resource, under one reservation. The fields that say whose
+// it is are sent back unchanged in a launch.
 type portion struct {
 	Name   string  `json:"name"`
 	Type   string  `json:"type"`

@@ -18,7 +18,8 @@ import (
 func sbatchArgs(settings Settings, jobName string, size pool.Size) []string {
 	args := []string{
 		"--parsable", "--job-name=" + jobName, "--nodes=1", "--ntasks=1", "--chdir=/",
-		// The job gets the file's variables and none of sbatch's own. Slurm 26.05 drops the file's without ALL.
+		// The job gets the variables of the export file, which is descriptor 3, and none of sbatch's own.
+		// Without ALL, Slurm 26.05 drops the file's variables too.
 		"--export-file=3", "--export=ALL",
 		"--no-requeue", // a worker's name and token serve once
 		"--output=" + cmp.Or(settings.Output, os.DevNull),
@@ -54,13 +55,14 @@ func sbatchArgs(settings Settings, jobName string, size pool.Size) []string {
 // exitNoEnd is the script's exit code if it cannot learn when its allocation ends.
 const exitNoEnd = 75
 
-// scriptFormat takes the command, the pool's setup, and exitNoEnd.
+// scriptFormat is the batch script. Its verbs take the command, the pool's setup, and exitNoEnd.
 //
-// The command comes first, since sbatch reads #SBATCH lines only up to there. The
-// script finds its own end, since a site may grant another limit than was asked for;
-// before Slurm 23.02 only squeue has it.
-// Libraries that see SLURM_ variables take each task for the job's only rank. The
-// worker replaces the shell, so that no other process has its token.
+//   - The command comes first, since sbatch reads #SBATCH lines only up to there.
+//   - The script looks up when its allocation ends, since a site may grant another limit than was asked
+//     for. Before Slurm 23.02 only squeue knows it.
+//   - It unsets the SLURM_ variables, since libraries that see them take each task for the job's only
+//     rank.
+//   - The worker replaces the shell, so that no other process has its token.
 const scriptFormat = `#!/bin/bash
 set -e
 allot_command=(%s)
@@ -82,7 +84,8 @@ done
 exec "${allot_command[@]}"
 `
 
-// script holds no secret, since Slurm shows it to operators and to the job's own tasks.
+// script returns a worker's batch script. It holds no secret, since Slurm shows it to operators and to
+// the job's own tasks.
 func script(settings Settings, args []string) string {
 	words := []string{quote(settings.AllotPath)}
 	for _, arg := range args {
@@ -91,7 +94,8 @@ func script(settings Settings, args []string) string {
 	return fmt.Sprintf(scriptFormat, strings.Join(words, " "), strings.ReplaceAll(settings.Setup, "\r\n", "\n"), exitNoEnd)
 }
 
-// sbatch refuses a script with DOS line breaks, and looks for directives on every line.
+// escapes also takes line breaks out of a word, since sbatch refuses a script with DOS line breaks, and
+// looks for directives on every line.
 var escapes = strings.NewReplacer(`'`, `'\''`, "\r", `'$'\r''`, "\n", `'$'\n''`)
 
 // quote makes text one word to bash, on one line.
@@ -101,7 +105,7 @@ func quote(text string) string { return "'" + escapes.Replace(text) + "'" }
 // of the server's environment describes another machine, and may hold its secrets.
 func jobEnvironment(user submitter, worker map[string]string) string {
 	env := map[string]string{"HOME": user.Home, "USER": user.Name, "LOGNAME": user.Name}
-	for _, name := range append([]string{"PATH", "LD_LIBRARY_PATH"}, slurmSettings...) { // to run squeue
+	for _, name := range append([]string{"PATH", "LD_LIBRARY_PATH"}, slurmSettings...) { // the script needs these to run squeue
 		if value, set := os.LookupEnv(name); set {
 			env[name] = value
 		}

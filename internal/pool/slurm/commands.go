@@ -40,8 +40,8 @@ func newSubmitter(name string) (submitter, error) {
 // slurmSettings are the variables that tell Slurm's commands where their cluster is.
 var slurmSettings = []string{"SLURM_CONF", "SLURM_CONF_SERVER"}
 
-// isWithheld reports whether one of the server's variables would change what a command
-// does, as SQUEUE_PARTITION would hide jobs, or holds a secret that is none of Slurm's business.
+// isWithheld reports whether one of the server's environment variables is kept from Slurm's commands.
+// Some would change what a command does, as SQUEUE_PARTITION would hide jobs, and others hold secrets.
 func isWithheld(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
 	family, _, _ := strings.Cut(name, "_")
@@ -51,8 +51,8 @@ func isWithheld(entry string) bool {
 	return slices.Contains([]string{"SBATCH", "SQUEUE", "SCANCEL", "ALLOT", "PGPASSWORD"}, family)
 }
 
-// run returns what a command printed, or its own words if it fails. It may read
-// input on stdin, and files from descriptor 3 on. The end of ctx kills it.
+// run returns what a command printed, or an error with the command's own words if it fails. The command
+// gets input on stdin, and files from descriptor 3 on. The end of ctx kills it.
 func (s submitter) run(ctx context.Context, program string, args []string, input string, files ...*os.File) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
@@ -70,7 +70,7 @@ func (s submitter) run(ctx context.Context, program string, args []string, input
 	case ctx.Err() != nil:
 		return "", errors.New(strings.TrimSuffix(program+" did not answer in time: "+words, ": "))
 	case words != "":
-		return "", errors.New(words) // which name the command
+		return "", errors.New(words) // Slurm's messages already name the command
 	}
 	return "", fmt.Errorf("running %s: %w", program, err)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/allot/allot/internal/pool"
 )
 
-// queueFormat has squeue print each field whole, with a bar after it. The reason
-// may hold anything, and the names of the user's other jobs too.
+// queueFormat has squeue print each field whole, with a bar between fields. The reason comes last
+// because it may hold anything, as may the names of the user's other jobs.
 const queueFormat = "Name:0|,JobID:0|,State:0|,exit_code:0|,TimeLimit:0|,Reason:0"
 
 // batchJob is a worker's job as squeue lists it.
@@ -24,8 +24,8 @@ type batchJob struct {
 	limit         time.Duration // zero if it is not set yet
 }
 
-// parseQueue returns the jobs whose names are a worker's and suffix. It fails on one
-// that it cannot read, since a job that is left out is taken to be gone.
+// parseQueue returns the jobs whose names end in suffix. It fails on such a job if it cannot read its
+// line, since a job that is left out is taken to be gone.
 func parseQueue(text, suffix string) ([]batchJob, error) {
 	var jobs []batchJob
 	for line := range strings.Lines(text) {
@@ -67,7 +67,8 @@ func parseLimit(text string) time.Duration {
 	return max(limit, 0)
 }
 
-// phase takes a state that it does not know for one in which the job holds its room.
+// phase returns the job's phase. An unknown state counts as Running, since the job may still hold its
+// room.
 func (j batchJob) phase() pool.Phase {
 	switch j.state {
 	case "PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT":
@@ -92,13 +93,13 @@ func (j batchJob) status(output string) pool.Status {
 		return status
 	}
 	status.Reason = fmt.Sprintf("Slurm job %s is %s", j.id, j.state)
-	if j.reason != "" && j.reason != "None" && j.state != "CANCELLED" { // which keeps its reason to wait
+	if j.reason != "" && j.reason != "None" && j.state != "CANCELLED" { // a cancelled job still shows why it was waiting
 		status.Reason += " (" + j.reason + ")"
 	}
 	switch code := j.exit.ExitStatus(); {
 	case j.state != "FAILED" || j.exit == 0:
 		return status
-	case j.exit.Signaled(): // which Slurm calls a JobLaunchFailure
+	case j.exit.Signaled(): // Slurm calls this a JobLaunchFailure
 		status.Reason += fmt.Sprintf(", killed by signal %d", j.exit.Signal())
 	case code == 126 || code == 127:
 		status.Reason += fmt.Sprintf(", with exit code %d: the node cannot run allot_path or a command of setup", code)

@@ -54,13 +54,14 @@ func ReadSettings(block yamlkeys.Value) Settings {
 	return settings
 }
 
-// parseAllocationTime rounds up to a minute, as Slurm does.
+// parseAllocationTime reads the key time, and rounds it up to a minute, as Slurm does.
 func parseAllocationTime(text string) (time.Duration, error) {
 	limit, err := yamlkeys.AtLeast(job.ParseDuration, 1, "the least is 1m; leave the key out for the partition's default")(text)
 	return (limit + time.Minute - 1).Truncate(time.Minute), err
 }
 
-// reservedSbatchOptions would hide a job from allot, or make it other than one worker.
+// reservedSbatchOptions may not stand in sbatch_args. Each would hide a job from allot, or make it
+// something other than one worker.
 var reservedSbatchOptions = []string{
 	"job-name", "array", "clusters", "nodes", "ntasks", "export", "export-file", "get-user-env",
 	"requeue", "test-only", "uid", "wait", "wrap",

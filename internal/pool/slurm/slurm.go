@@ -18,10 +18,10 @@ import (
 type Engine struct {
 	settings Settings
 	user     submitter
-	suffix   string // follows a worker's name in its job's
+	suffix   string // what follows a worker's name in the name of its job
 
 	jobs     []batchJob // as last listed
-	listedAt time.Time  // zero if they have been changed since
+	listedAt time.Time  // zero if a job has been submitted or cancelled since
 	hidden   map[string]bool
 }
 
@@ -64,7 +64,7 @@ func (e *Engine) submit(ctx context.Context, worker pool.Worker, options ...stri
 	defer environment.Close()
 	go func() {
 		defer w.Close()
-		_, _ = w.WriteString(jobEnvironment(e.user, worker.Env)) // fails only if sbatch has
+		_, _ = w.WriteString(jobEnvironment(e.user, worker.Env)) // this fails only if sbatch has failed too
 	}()
 	args := append(sbatchArgs(e.settings, worker.Name+e.suffix, worker.Size), options...)
 	_, err = e.user.run(ctx, "sbatch", args, script(e.settings, worker.Args), environment)
@@ -74,7 +74,7 @@ func (e *Engine) submit(ctx context.Context, worker pool.Worker, options ...stri
 	return err
 }
 
-// Stop cancels by name, which also finds a job whose sbatch timed out.
+// Stop cancels a job by its name, which also finds a job whose sbatch timed out.
 func (e *Engine) Stop(ctx context.Context, name string) error {
 	if i := slices.IndexFunc(e.jobs, func(j batchJob) bool { return j.worker == name }); i >= 0 {
 		switch job := e.jobs[i]; {
@@ -90,7 +90,7 @@ func (e *Engine) Stop(ctx context.Context, name string) error {
 	return err
 }
 
-// List asks the controller once a poll, and after each change.
+// List asks the controller at most once in Settings.Poll, and again after each Start or Stop.
 func (e *Engine) List(ctx context.Context) ([]pool.Status, error) {
 	if time.Since(e.listedAt) >= e.settings.Poll {
 		if err := e.refresh(ctx); err != nil {

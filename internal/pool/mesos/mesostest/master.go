@@ -20,15 +20,17 @@ import (
 
 const streamHeader = "Mesos-Stream-Id"
 
-// object is part of an event.
+// object is a JSON object in an event.
 type object map[string]any
 
 func id(value string) object { return object{"value": value} }
 
 // Options are a master's and its agents' flags.
 type Options struct {
-	Principal, Secret string  // if set, every call must bear them
-	Heartbeat         float64 // the seconds that it announces; it sends none, so a short time is a silent master
+	Principal, Secret string // if set, every call must bear them
+	// Heartbeat is the interval, in seconds, that the master announces. It sends no further heartbeats, so
+	// a short interval makes it a master that has fallen silent.
+	Heartbeat float64
 	// AgentEnv, if set, has agents really run each task's command, in this environment.
 	AgentEnv []string
 }
@@ -123,7 +125,7 @@ func (m *Master) Suppressed() bool {
 	return m.stream != nil && m.suppressed
 }
 
-// Lose has the next call of a type received, and not acted on.
+// Lose makes the master accept the next call of a type, and then not act on it.
 func (m *Master) Lose(callType string) {
 	defer m.lock()()
 	m.losing = callType
@@ -252,7 +254,7 @@ func (m *Master) receive(r *http.Request, body []byte) (s *stream, err error) {
 		err = errors.New("a SUBSCRIBE has a stream id")
 	case call.Type == "SUBSCRIBE":
 		s, err = m.subscribe(call)
-	case slices.Contains(m.oldStreams, streamID): // no fault, since the news may be on its way
+	case slices.Contains(m.oldStreams, streamID): // not a fault: the framework may not know yet that its stream has ended
 		return nil, errNotSubscribed
 	case m.stream == nil || streamID != m.stream.id:
 		err = fmt.Errorf("the stream id %q is not the framework's", streamID)

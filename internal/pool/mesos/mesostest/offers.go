@@ -14,7 +14,7 @@ import (
 // Resources are scalars by name: "cpus" is unreserved, and "cpus(a)" is reserved for the role a.
 type Resources map[string]float64
 
-// minus reports whether r holds all of other.
+// minus returns what is left of r after other, and reports whether r holds all of other.
 func (r Resources) minus(other Resources) (rest Resources, ok bool) {
 	rest, ok = maps.Clone(r), true
 	for name, amount := range other {
@@ -33,7 +33,7 @@ type Agent struct {
 	Resources   Resources
 	Attributes  map[string]string
 	Maintenance time.Time // when it goes down, if that is planned
-	// Rescinds has its next offer rescinded just as an ACCEPT of it arrives.
+	// Rescinds makes the master rescind the agent's next offer just as an ACCEPT of it arrives.
 	Rescinds bool
 }
 
@@ -53,7 +53,7 @@ type offer struct {
 	open, rescinded bool
 }
 
-// AddAgents has the master offer what is free on them, whenever the framework allows it.
+// AddAgents adds agents. The master offers what is free on them whenever the framework allows it.
 func (m *Master) AddAgents(agents ...Agent) {
 	defer m.lock()()
 	for _, a := range agents {

@@ -54,7 +54,7 @@ func (m *Master) named(name string, do func(*task)) {
 // Evict kills a task, as the draining of its agent does.
 func (m *Master) Evict(name string) { m.named(name, func(t *task) { m.kill(t.info.TaskRef) }) }
 
-// Fail has a task that runs no process end with a message.
+// Fail ends a task that runs no process, with the given reason and message.
 func (m *Master) Fail(name, reason, message string) {
 	m.named(name, func(t *task) { m.end(t, "TASK_FAILED", reason, message) })
 }
@@ -67,7 +67,7 @@ func (m *Master) SetReachable(name string, reachable bool) {
 	})
 }
 
-// SetSilent has reconciliation pass over a task.
+// SetSilent says whether the master leaves a task out of its answers to RECONCILE.
 func (m *Master) SetSilent(name string, silent bool) {
 	m.named(name, func(t *task) { t.silent = silent })
 }
