@@ -26,7 +26,7 @@ const (
 	maxPoolWorkers = 10_000
 )
 
-// Pool is one item of a server file's pools. The core's part of it is in Server.Sched.
+// Pool is one item of a server file's pools. What the core needs of it is in Server.Sched.Pools.
 type Pool struct {
 	Name      string
 	Partition string
@@ -44,7 +44,7 @@ var (
 			Refusing("belongs under worker, as in worker: {cpus: 16, memory: 64Gi, gpu: 2}",
 			"cpu", "cpus", "memory", "gpu", "gpus", "gpu_model", "gpu_memory")
 	parseRunAs = yamlkeys.Choice(map[string]bool{"submitter": false, "worker": true}, "write submitter or worker")
-	// A pool's name begins those of its workers, which engines need to be DNS labels.
+	// A pool's name is the start of its workers' names, which engines need to be DNS labels.
 	poolName = lazy.Regexp(`^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$`)
 )
 
@@ -119,20 +119,20 @@ func readPool(item yamlkeys.Value) *poolDraft {
 	d.Args = append(d.Args, "--borrowed="+describeOffer(d.offer), "--give-up-after="+d.giveUpAfter.String())
 	d.core.Name, d.core.Partition, d.core.MaxWorkers = d.Name, d.Partition, d.Policy.MaxWorkers
 	switch user, named := d.workersUser(item); {
-	case d.AsWorker && user == "root" && !named && given.Has("submitters"): // one complaint about run_as at a time
+	case d.AsWorker && user == "root" && !named && given.Has("submitters"): // a missing submitters was reported above
 		field, _ := given.Get("run_as")
 		field.Failf("run_as: worker would run every submitter's tasks as root on the engine's machines, since the server is root: "+
 			"add user: NAME to the %s block, or user: root if that is meant", d.Engine.Name())
 	case d.AsWorker:
 		d.Args = append(d.Args, "--as-worker")
-	case user != "" && user != "root": // who can be nobody else
+	case user != "" && user != "root": // a worker that is not root can run tasks only as its own user
 		d.core.Users = []string{user}
 	}
 	return d
 }
 
-// workersUser returns whom the engine runs workers as, or nothing if that is not known,
-// and whether the pool names that user.
+// workersUser returns the Unix user that the engine runs workers as, or "" if that is not known, and
+// whether the pool's settings name that user.
 func (d *poolDraft) workersUser(item yamlkeys.Value) (user string, named bool) {
 	if !d.traits.HostUser {
 		return "", false
@@ -146,7 +146,8 @@ func (d *poolDraft) workersUser(item yamlkeys.Value) (user string, named bool) {
 	return self.Name, false
 }
 
-// readEngine takes the engine from its key, or else from the one block that there is.
+// readEngine reads the engine's block. The engine is the one that the key engine names, or else the one
+// whose block is there.
 func (d *poolDraft) readEngine(item yamlkeys.Value, given yamlkeys.Fields) {
 	name := ""
 	if field, named := given.Get("engine"); named {

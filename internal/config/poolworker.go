@@ -22,7 +22,7 @@ var poolsOwnFlags = map[string]string{
 	"borrowed": "worker", "as-worker": "run_as", "give-up-after": "give_up_after",
 }
 
-// readWorker finds what to ask the engine for, and what a worker then offers.
+// readWorker finds the size to ask the engine for, and what a worker of that size offers to tasks.
 func (d *poolDraft) readWorker(item yamlkeys.Value, given yamlkeys.Fields) {
 	before := item.Source.Failures
 	shape, hasShape := given.Get("worker")
@@ -76,7 +76,7 @@ func (d *poolDraft) readWorker(item yamlkeys.Value, given yamlkeys.Fields) {
 	}
 }
 
-// readShape lays the worker key over the offer.
+// readShape lays the resources under the key worker over the offer.
 func (d *poolDraft) readShape(v yamlkeys.Value) {
 	for _, entry := range v.EntriesBy(func(key string) string {
 		name, _ := resource.ParseName(key)
@@ -109,7 +109,9 @@ func (d *poolDraft) readShape(v yamlkeys.Value) {
 	}
 }
 
-// readExecutor makes the offer that of Spark's executor. On Mesos the overhead is the worker's own.
+// readExecutor reads a file of Spark properties, and makes a worker offer what one executor needs. If
+// the engine has an OverheadProperty, as Mesos does, the overhead is kept for the worker itself and is
+// not offered.
 func (d *poolDraft) readExecutor(v yamlkeys.Value) spark.Size {
 	path := v.File()
 	conf, err := spark.LoadConf(path, nil)
@@ -135,7 +137,7 @@ func (d *poolDraft) readExecutor(v yamlkeys.Value) spark.Size {
 	return size
 }
 
-// discoveryFlags have a worker find devices as an executor would.
+// discoveryFlags returns the flags that make a worker find its devices as a Spark executor would.
 func discoveryFlags(request spark.Request, count int) []string {
 	prefix := fmt.Sprintf("--conf=%s.resource.%s.", spark.Worker, request.Spelling)
 	amount := prefix + "amount=" + strconv.Itoa(count)
@@ -148,7 +150,8 @@ func discoveryFlags(request spark.Request, count int) []string {
 	return nil
 }
 
-// readWorkerArgs takes from the flags what the core must know before a worker has joined.
+// readWorkerArgs reads the key worker_args. From its flags it takes the devices and labels, which the
+// core must know before a worker has joined.
 func (d *poolDraft) readWorkerArgs(v yamlkeys.Value) {
 	var args []string
 	for _, item := range v.Items() {

@@ -57,8 +57,8 @@ type queueReader struct {
 	count    int
 }
 
-// root returns the queue above those in list. A lone queue named root is that
-// queue itself, so that a file can give settings to all.
+// root returns the root queue, whose children are those in list. If the list holds only a queue named
+// root, that is the root itself, so that a file can give settings to all queues.
 func (r *queueReader) root(list yamlkeys.Value) queue.Spec {
 	root := queue.Spec{Where: list.Where(), Children: r.queues(list, queue.Policy{}, 0)}
 	if len(root.Children) != 1 || root.Children[0].Name != queue.RootName {
@@ -74,7 +74,8 @@ func (r *queueReader) root(list yamlkeys.Value) queue.Spec {
 func (r *queueReader) queues(list yamlkeys.Value, inherited queue.Policy, depth int) []queue.Spec {
 	var specs []queue.Spec
 	for _, item := range list.List() {
-		// One more of each leaves room for the root, and lets queue.New name the limit.
+		// Stop just past the limits. The margin leaves room for the root, and lets queue.New report which
+		// limit was passed.
 		r.count++
 		if r.count > queue.MaxQueues+2 || depth > queue.MaxDepth+1 {
 			break
@@ -86,7 +87,7 @@ func (r *queueReader) queues(list yamlkeys.Value, inherited queue.Policy, depth 
 
 func (r *queueReader) queue(v yamlkeys.Value, inherited queue.Policy, depth int) queue.Spec {
 	spec := queue.Spec{Policy: inherited, Where: v.Where()}
-	spec.MaxRunningJobs = 0 // the parent's covers this queue already
+	spec.MaxRunningJobs = 0 // not inherited: the parent's limit already covers this queue
 	if v.Node.Kind == yaml.ScalarNode {
 		spec.Name = v.Word()
 		return spec

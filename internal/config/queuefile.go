@@ -19,8 +19,8 @@ import (
 // Queues is a tree of queues as a file gives it.
 type Queues struct {
 	Tree     *queue.Tree
-	Warnings []string // those that hold on any cluster
-	// WarningsFor returns where the file does not fit a partition that holds total.
+	Warnings []string // the warnings that hold on any cluster
+	// WarningsFor returns warnings about where the file does not fit a partition with the given total.
 	WarningsFor func(partition string, total resource.Vector) []string
 }
 
@@ -70,6 +70,7 @@ func loadQueues(path string, keys yamlkeys.KeySet) (Queues, error) {
 	return queues, src.Err()
 }
 
+// IsXML reports whether a file is XML, by its extension or its first character.
 func IsXML(path string, text []byte) bool {
 	return strings.EqualFold(filepath.Ext(path), ".xml") || bytes.HasPrefix(bytes.TrimSpace(text), []byte("<"))
 }
@@ -135,7 +136,8 @@ func readJobLimitsByUser(v yamlkeys.Value) map[string]int {
 	return yamlkeys.Map(v, readJobLimit)
 }
 
-// QueueRules names the ways to divide a tree, so that a scenario can hold one that was read from XML.
+// QueueRules holds the values of a scenario's key queue_rules, indexed by queue.Rules. The key says how
+// a tree is divided, so that a scenario can hold a tree that was read from YARN's XML.
 var QueueRules = []string{queue.Native: "allot", queue.LegacyYARN: "yarn-legacy", queue.VectorYARN: "yarn"}
 
 func parseQueueRules(text string) (queue.Rules, error) {

@@ -1,5 +1,8 @@
-// Package config reads the server file and queue files. Package jobfile reads job files,
-// and both are built on package yamlkeys.
+// Package config reads the server file and queue files.
+//
+// Each kind of mapping has one table of its keys: the server's in server.go, a queue's in queue.go and
+// a pool's in pool.go. A new key needs a row there. Each engine reads its own block of a pool: see
+// package pool. Package jobfile reads job files, and all of them are built on package yamlkeys.
 package config
 
 import (
@@ -34,18 +37,18 @@ type Server struct {
 
 	Store     string        // a PostgreSQL URL; empty for SQLite in the home
 	Retention time.Duration // how long a job is kept once it has ended; zero for ever
-	LogDir    string        // empty for the home's
+	LogDir    string        // empty for a folder in the home
 	LogLimit  int64         // the bytes of output that are stored for one attempt
-	LogBudget int64         // and for all attempts together; zero for a default that suits the disk
+	LogBudget int64         // the bytes for all attempts together; zero for a default that suits the disk
 
 	HistoryBudget int64 // the bytes that ended jobs take in the database; zero for a default that suits the disk
 
 	SnapshotDir    string // empty for a folder in LogDir or the home
 	SnapshotLimit  int64  // the bytes of one snapshot
-	SnapshotBudget int64  // and of all together; zero for a default that suits the disk
+	SnapshotBudget int64  // the bytes of all snapshots together; zero for a default that suits the disk
 
 	JobMemoryLimit  int64 // the bytes of the server's memory that one user's waiting and running jobs may take
-	JobMemoryBudget int64 // and those of all users
+	JobMemoryBudget int64 // the same, for all users together
 
 	DetachedLimit time.Duration // how long an interactive job runs with nobody attached
 
@@ -109,13 +112,11 @@ func parseServer(path string, text []byte) (Server, error) {
 		return Server{}, err
 	}
 	server := ReadServer(root.Fields(serverKeys))
-	if err := src.Err(); err != nil {
-		return Server{}, err
-	}
-	return server, nil
+	return server, src.Err()
 }
 
-// ReadServer reads those of top that are serverKeys.
+// ReadServer reads the keys of a server file that are among top, and passes over any others. It records
+// mistakes in their Source.
 func ReadServer(top yamlkeys.Fields) Server {
 	server := DefaultServer()
 	queues := readQueues(top)

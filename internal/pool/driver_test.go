@@ -213,12 +213,12 @@ func TestWorkersServeOnWhileTheEngineIsOutOfReach(t *testing.T) {
 	}
 }
 
-func TestARestartAdoptsLoansAndStopsStrays(t *testing.T) {
+func TestARestartAdoptsInstancesAndStopsLeftovers(t *testing.T) {
 	w := newWorld(t, usual)
 	w.submit(2, false)
 	w.pass(time.Second)
 	w.boot("w1")
-	w.engine.workers["stray"] = &Status{Name: "stray", Phase: Running}
+	w.engine.workers["leftover"] = &Status{Name: "leftover", Phase: Running}
 	w.restart()
 	w.pass(time.Minute)
 	w.engineHas("w1", "w2")

@@ -15,8 +15,8 @@
 //   - func ReadSettings(block yamlkeys.Value) Settings, which reads that block with a yamlkeys.Table.
 //     The block may be blank.
 //   - a method Settings.Traits, which returns its [Traits].
-//   - func New(Settings, [Host]) (*Engine, error), whose result is an [Engine], and where it can be
-//     also a [Checker], a [Limiter] or a [Retirer].
+//   - func New(Settings, [Host]) (*Engine, error), whose result is an [Engine], and may also be a
+//     [Checker], a [Limiter] or a [Retirer].
 //
 // Then add it to the table in package engines. The server file, the server and the command line all
 // find it there.

@@ -59,7 +59,7 @@ func TestNothingLeaksUnderFaults(t *testing.T) {
 		e.room, e.listErr, e.stopErr, e.halfStarts, e.slowStops = w.policy.MaxWorkers, nil, nil, false, false
 		for deadline := w.now.Add(20 * time.Minute); slices.ContainsFunc(jobs, w.core.Knows) || len(e.workers)+len(w.stored)+len(w.core.Nodes()) > 0; {
 			if w.now.After(deadline) {
-				t.Fatalf("left: workers %v, loans %v, report %+v", e.names(), w.stored, w.report)
+				t.Fatalf("left: workers %v, instances %v, report %+v", e.names(), w.stored, w.report)
 			}
 			w.bootAll()
 			w.finishAll()

@@ -210,7 +210,7 @@ func (e *fakeEngine) Start(_ context.Context, worker Worker) error {
 
 func (e *fakeEngine) Stop(_ context.Context, name string) error {
 	if e.world.isStored(name) {
-		e.world.t.Fatalf("stopped %s, which is still a loan", name)
+		e.world.t.Fatalf("stopped %s, which is still an instance", name)
 	}
 	if e.stopErr == nil && !e.slowStops {
 		delete(e.workers, name)

@@ -18,11 +18,11 @@ const (
 	terminated = 128 + 15 // the exit code of a process that SIGTERM ends
 )
 
-// attempt is one that is running.
+// attempt is an attempt that is running.
 type attempt struct {
 	node    *scenario.Node
 	request resource.Request
-	row     int // in Result.Attempts, if they are kept
+	row     int // its index in Result.Attempts, if they are kept
 }
 
 // ending is when and how an attempt will end, unless it has ended before.
@@ -71,7 +71,8 @@ func (s *simulation) endAttempts() {
 	}
 }
 
-// obey does what a worker would. Starts need no order: the records have told of them.
+// obey carries out an order as a worker would. It passes over orders to start, since observeAttempt has
+// already seen each start in the records.
 func (s *simulation) obey(order state.Order) {
 	switch record := order.Attempt; {
 	case record.DesiredOutcome != "":
@@ -123,7 +124,7 @@ func (s *simulation) start(record state.AttemptRecord) {
 		runs = max(runs-j.saved[taskID{record.Stage, record.Ordinal}], 0)
 	}
 	switch {
-	case runs == scenario.Never && stage.RequeueOnTimeout: // its slices would have no end
+	case runs == scenario.Never && stage.RequeueOnTimeout: // it would be requeued for ever, so let it simply run
 	case stage.Time > 0 && stage.Time < runs:
 		heap.Push(&s.endings, ending{s.now + stage.Time, record.ID, sched.TimedOut})
 	case runs != scenario.Never:

@@ -77,7 +77,8 @@ func (c *Comparison) waits() [][]string {
 		waitRows("queue ", before.ByQueue, after.ByQueue), waitRows("user ", before.ByUser, after.ByUser), waitRows("", before.BySize, after.BySize))
 }
 
-// waitRows pairs groups by name. A split into one group says nothing that "all" does not.
+// waitRows returns a row for each group, pairing before and after by name. It returns none for a single
+// group, which would only repeat the row "all".
 func waitRows(prefix string, before, after []WaitGroup) (rows [][]string) {
 	var names []string
 	pairs := map[string][2]WaitGroup{}

@@ -89,7 +89,7 @@ func TestAnotherFile(t *testing.T) {
 		{"pool.yaml", "pools: [{name: lent, engine: slurm, max_workers: 3, worker: {cpus: 1}}]", []string{"nodes 5 7\n"}},
 		{"idle.yaml", "retention: 1d", []string{"idle.yaml says nothing that a simulation uses"}},
 		{"empty.yaml", "", []string{"there are no queues"}},
-		{"slip.yaml", "queus: [a]", []string{`slip.yaml:1: unknown key "queus"`}},
+		{"typo.yaml", "queus: [a]", []string{`typo.yaml:1: unknown key "queus"`}},
 	} {
 		text, _ := compare(t, changeFile(t, c.name, c.text))
 		says(t, text, c.want...)

@@ -1,5 +1,8 @@
-// Package sim runs allot's core on a virtual clock, in the part of its server
-// and its workers. It does no I/O, and a scenario always gives the same result.
+// Package sim runs allot's core on a virtual clock, playing the part of its server and its workers. It
+// does no I/O, and a scenario always gives the same result.
+//
+// sim.go and attempt.go are the loop of events. usage.go and waits.go measure, and result.go, text.go
+// and compare.go report. Package scenario reads the input.
 package sim
 
 import (
@@ -36,7 +39,7 @@ type simulation struct {
 	groups  map[string][]string // by user
 
 	now        time.Duration
-	idleRounds int // in this instant, since a task last ran to its end
+	idleRounds int // rounds in this instant since a task last ran to its end
 
 	nodeEvents []nodeEvent // still to come, in order
 	nodes      map[string]*scenario.Node
@@ -65,7 +68,8 @@ type simJob struct {
 
 	row   *Job            // its part of the result
 	ready []time.Duration // when each stage stopped waiting for others, or scenario.Never
-	// saved is the work that requeued attempts have done, from which the next goes on.
+	// saved is how much of each task's work its requeued attempts have done. The next attempt goes on from
+	// there.
 	saved map[taskID]time.Duration
 }
 
@@ -125,7 +129,7 @@ func newSimulation(input *scenario.Scenario, options Options) *simulation {
 	return s
 }
 
-// round is one turn of the server's loop. An instant has as many as it needs.
+// round is one turn of the server's loop. One instant may take several rounds.
 func (s *simulation) round(now time.Duration) error {
 	s.idleRounds++
 	if now > s.now {

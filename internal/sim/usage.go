@@ -16,7 +16,7 @@ type usage struct {
 
 type meter struct {
 	offered, used         resource.Amount
-	offeredTime, usedTime float64 // their integrals
+	offeredTime, usedTime float64 // the integrals of offered and used over time
 	peak                  float64
 }
 

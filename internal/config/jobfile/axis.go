@@ -13,8 +13,9 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// splitValues splits what --matrix gives an axis at the commas that are outside brackets
-// and quotes. Quotes around a whole value are taken off. An empty value needs them.
+// splitValues splits the text that --matrix gives an axis into its values, at the commas that are
+// outside brackets and quotes. Quotes around a whole value are taken off, and an empty value must be
+// written in quotes.
 func splitValues(text string) (values []string, err error) {
 	for more := true; more; {
 		length, err := valueLength(text)
@@ -78,8 +79,9 @@ func unquote(value string) string {
 	return value
 }
 
-// applyMatrixFlag gives each axis of --matrix to the stages that have it. A new axis goes
-// to the stages that have its placeholder, or to a job's only stage.
+// applyMatrixFlag gives each axis of --matrix to the stages that already have it. A new axis goes to
+// the stages that use its placeholder, or to a job's only stage. Unless keepsTasks is set, those stages
+// lose their count of tasks and their array.
 func (j *Draft) applyMatrixFlag(flag yamlkeys.Value, keepsTasks bool) {
 	for _, entry := range flag.Entries() {
 		axis := readAxis(entry)
@@ -119,10 +121,8 @@ func (j *Draft) stagesThat(match func(*StageDraft) bool) (stages []*StageDraft) 
 }
 
 func (j *Draft) axisNames() (names []string) {
-	for i := range j.StageDrafts {
-		for _, axis := range j.StageDrafts[i].Sweep.Matrix {
-			names = append(names, axis.Name)
-		}
+	for _, s := range j.StageDrafts {
+		names = append(names, yamlkeys.Each(s.Sweep.Matrix, func(axis job.Axis) string { return axis.Name })...)
 	}
 	return names
 }

@@ -39,7 +39,8 @@ func (s *StageDraft) readEnv(v yamlkeys.Value) {
 	}
 }
 
-// extendEarlier has the NAME=VALUE of an --env build on the last of those before it that has the same name.
+// extendEarlier returns the NAME=VALUE of an --env flag, composed with the last earlier --env of the
+// same name. That lets two flags both extend PATH.
 func extendEarlier(pair string, before []string) (string, error) {
 	name, text, _ := strings.Cut(pair, "=")
 	for _, other := range slices.Backward(before) {

@@ -1,4 +1,8 @@
 // Package jobfile reads job files, and the flags that stand for their keys.
+//
+// The table jobKeys in keys.go has one row for each key: its flag, its help and its reader. A new key
+// needs a row there. Reader.Read in job.go lays a job's layers over each other: the top of the file,
+// each stage's own keys, and the flags. The other files read the larger keys.
 package jobfile
 
 import (
@@ -15,14 +19,15 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// LastJob stands in Spec.AfterJobs for the word last. The caller of LoadJob
-// replaces it with the user's latest job.
+// LastJob stands in Spec.AfterJobs for the word last. The caller of Load replaces it with the user's
+// latest job.
 const LastJob job.ID = -1
 
-// TakeSnapshot stands in Spec.Snapshot for `snapshot: true`. The caller of LoadJob
-// replaces it with the digest of the one that it takes.
+// TakeSnapshot stands in Spec.Snapshot for `snapshot: true`. The caller of Load takes a snapshot, and
+// replaces this with its digest.
 const TakeSnapshot = "take"
 
+// The path that means standard input, its name in messages, and the name of a job's only stage.
 const (
 	StdinPath        = "-"
 	StdinName        = "stdin"
@@ -52,7 +57,7 @@ func Load(path string, flags *Flags) (*job.Spec, error) {
 type Reader struct {
 	Grammar   Grammar
 	stdin     io.Reader           // nil once it has been read
-	lineFiles map[string][]string // by path, so that stages share them
+	lineFiles map[string][]string // the files of each_line by path, so that stages share them
 }
 
 // Draft is a job that is being read.
@@ -61,7 +66,7 @@ type Draft struct {
 
 	at            yamlkeys.Value
 	Given         yamlkeys.Fields // the top of the file, then the flags
-	AfterJobValue yamlkeys.Value  // unread, since only a scenario knows jobs by name
+	AfterJobValue yamlkeys.Value  // left for the caller to read, since only a scenario knows jobs by name
 	StageDrafts   []StageDraft
 }
 
@@ -131,7 +136,8 @@ func (r *Reader) Read(at yamlkeys.Value, flags yamlkeys.Fields) *Draft {
 	return draft
 }
 
-// takeOwn reads the job's own keys, and returns the rest.
+// takeOwn reads the keys that belong to the job as a whole, and returns those that belong to its
+// stages.
 func (j *Draft) takeOwn(all yamlkeys.Fields) (rest yamlkeys.Fields) {
 	for _, field := range all {
 		if read := jobKeysByName[field.Key].job; read != nil {
@@ -168,6 +174,7 @@ func readStages(list yamlkeys.Value, defaults StageDraft) []StageDraft {
 	return stages
 }
 
+// AfterJobWords returns the jobs that after_job names, as they were typed.
 func (j *Draft) AfterJobWords() []string {
 	if j.AfterJobValue.Node == nil {
 		return nil
@@ -189,6 +196,7 @@ func parseJobID(text string) (job.ID, error) {
 	return job.ID(id), nil
 }
 
+// FileStem returns a file's name without its folder and its extension.
 func FileStem(path string) string {
 	return strings.TrimSuffix(filepath.Base(path), filepath.Ext(path))
 }

@@ -12,15 +12,17 @@ import (
 type jobKey struct {
 	name string
 	form yamlkeys.Form
-	help string // of the flag; a word in backquotes names its value
+	help string // the flag's help, in which a word in backquotes names its value
 
 	extend func(text string, earlier []string) (string, error) // see yamlkeys.Flag
 
-	// A key with both readers is the job's at the top of a file and as a flag.
+	// The readers of the key, as the whole job's and as a stage's. A key that has both is the job's at the
+	// top of a file and as a flag, and the stage's within a stage.
 	job   func(*Draft, yamlkeys.Value)
 	stage func(*StageDraft, yamlkeys.Value)
 }
 
+// jobKeys lists the keys of a job file, in the order in which messages list them.
 var jobKeys = []jobKey{
 	{name: "name", form: yamlkeys.OneValue, help: "the job's `name` (default: from its file or its command)",
 		job:   func(j *Draft, v yamlkeys.Value) { j.Name = v.Word() },
@@ -120,6 +122,7 @@ func indexJobKeys() map[string]jobKey {
 // Grammar is the keys of each level of a job.
 type Grammar struct{ Top, Stage, Role yamlkeys.KeySet }
 
+// FileGrammar is the grammar of a job file. A scenario adds keys of its own to it.
 var FileGrammar = newJobGrammar()
 
 func newJobGrammar() Grammar {

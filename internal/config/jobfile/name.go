@@ -42,4 +42,6 @@ func isProgramHere(word string) bool {
 	return notOnPath == nil || noFile == nil
 }
 
+// IsPlainWord reports whether word has none of the characters that mark an assignment, a URL or a
+// command line.
 func IsPlainWord(word string) bool { return !strings.ContainsAny(word, "=:;,?&|@ \t\r\n") }

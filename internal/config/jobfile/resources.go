@@ -5,10 +5,11 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 )
 
-// GPUMemoryKey stands among resources, but names no device.
+// GPUMemoryKey is a key under resources that names no device.
 const GPUMemoryKey = "gpu_memory"
 
-// Resources returns the entries of a mapping of resources, each under its resource.Name or gpuMemoryKey.
+// Resources returns the entries of a mapping of resources. The Key of each is its resource.Name, or
+// GPUMemoryKey.
 func Resources(v yamlkeys.Value) []yamlkeys.Value {
 	entries := v.EntriesBy(func(key string) string {
 		if yamlkeys.Fold(key) == yamlkeys.Fold(GPUMemoryKey) {

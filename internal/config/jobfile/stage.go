@@ -18,7 +18,7 @@ type StageDraft struct {
 
 	reader    *Reader
 	at        yamlkeys.Value
-	Given     yamlkeys.Fields   // of every layer so far
+	Given     yamlkeys.Fields   // the fields of every layer so far
 	roles     yamlkeys.Value    // unread until the command and resources that roles inherit are known
 	RoleGiven []yamlkeys.Fields // parallel to Roles
 }
@@ -43,12 +43,13 @@ func (s *StageDraft) read(layer yamlkeys.Fields) {
 	}
 }
 
-// finish lays the flags over s, all but --matrix.
+// finish reads the stage's roles, and then lays the flags over it, all but --matrix.
 func (s *StageDraft) finish(flags yamlkeys.Fields) {
 	if s.roles.Node != nil {
 		s.readRoles()
 	}
-	// A matrix or lines stay, so that their placeholders never lose their values.
+	// A flag for the sweep replaces a count or an array. A matrix or lines stay, so that their
+	// placeholders never lose their values.
 	if slices.ContainsFunc(sweepKeys, flags.Has) {
 		s.Sweep.Count, s.Sweep.Array = 0, job.Array{}
 	}

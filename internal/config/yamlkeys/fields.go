@@ -16,6 +16,7 @@ type KeySet struct {
 	refusal map[string]string // by folded key: why it does not belong
 }
 
+// NewKeySet returns the set of the named keys.
 func NewKeySet(names ...string) KeySet { return KeySet{}.With(names...) }
 
 // With returns k and more keys.
@@ -28,8 +29,8 @@ func (k KeySet) With(names ...string) KeySet {
 	return k
 }
 
-// Refusing returns k with a message for keys that are no misspellings but do
-// not belong. The reason follows the key in a sentence.
+// Refusing returns k with a message for keys that are not typos but do not belong here. The message is
+// the key followed by reason.
 func (k KeySet) Refusing(reason string, names ...string) KeySet {
 	refusal := map[string]string{}
 	maps.Copy(refusal, k.refusal)
@@ -42,6 +43,7 @@ func (k KeySet) Refusing(reason string, names ...string) KeySet {
 
 var keySeparators = strings.NewReplacer("-", "", "_", "", " ", "")
 
+// Fold returns a key in lower case and without separators, so that all its spellings compare equal.
 func Fold(key string) string { return keySeparators.Replace(strings.ToLower(key)) }
 
 // Fields are the values of a mapping with known keys, in order, each under the
@@ -58,14 +60,15 @@ func (f Fields) Get(key string) (Value, bool) {
 	return Value{}, false
 }
 
+// Has reports whether the key was given.
 func (f Fields) Has(key string) bool {
 	_, ok := f.Get(key)
 	return ok
 }
 
-// Fields returns those values of a mapping whose keys are in keys, and records
-// a mistake for each other. A key that is null, as programs write JSON, is absent,
-// but cwd: ~ is the user's home.
+// Fields returns the values of a mapping whose keys are in keys, and records a mistake for each other
+// key. A key whose value is null counts as absent, since programs that write JSON mean it so. The
+// exception is cwd: ~, which is the user's home.
 func (v Value) Fields(keys KeySet) Fields {
 	entries := v.EntriesBy(Fold)
 	known := entries[:0]
@@ -82,8 +85,8 @@ func (v Value) Fields(keys KeySet) Fields {
 	return known
 }
 
-// synonyms are other tools' words for allot's keys, folded. They are too far from
-// them to be found as misspellings.
+// synonyms maps other tools' words, folded, to allot's keys. They differ too much from the keys to be
+// found as typos.
 var synonyms = map[string]string{
 	"cmd": "command", "args": "command", "run": "command", "script": "command",
 	"retry": "retries", "maxretries": "retries", "timelimit": "time", "maxfails": "max_failures",

@@ -15,7 +15,7 @@ type Form int
 const (
 	NoFlag     Form = iota
 	OneValue        // a scalar; the last one given wins
-	OnOff           // as oneValue, and true if given alone
+	OnOff           // as OneValue, and true if given alone
 	ManyValues      // a list
 	Pairs           // a mapping, from KEY=VALUE; the last one given for a key wins
 	Axes            // a mapping of lists, from KEY=A,B
@@ -27,7 +27,7 @@ type Flag struct {
 	Shorthand string
 	Key       string
 	Form      Form
-	Prefix    string // of each text: --gpu 1 is --resource gpu=1
+	Prefix    string // put before each text: --gpu 1 is --resource gpu=1
 
 	// Split divides the values of a key, in the form Axes.
 	Split func(text string) ([]string, error)
@@ -41,6 +41,7 @@ type Flag struct {
 // of its key, so that one reader serves both.
 type Flags []*Flag
 
+// Bind adds a flag to k and to set.
 func (k *Flags) Bind(set *pflag.FlagSet, flag Flag, help string) *pflag.Flag {
 	*k = append(*k, &flag)
 	bound := set.VarPF(&flag, flag.Name, flag.Shorthand, help)
@@ -121,6 +122,7 @@ func textNode(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}
 }
 
+// ListNode returns a YAML list of texts.
 func ListNode(texts []string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.SequenceNode, Content: Each(texts, textNode)}
 }

@@ -1,6 +1,9 @@
-// Package yamlkeys reads YAML files whose keys are known, and the flags that stand for
-// those keys. It reports every mistake that it can find in one go, each with its file,
-// line and cause.
+// Package yamlkeys reads YAML files whose keys are known, and the flags that stand for those keys. It
+// reports every mistake that it can find in one go, each with its file, line and cause.
+//
+// A [Source] parses a file into a [Value], and collects the mistakes that readers find in it. A
+// [KeySet] says which keys a mapping may have, and a [Table] also binds each key to where its value
+// goes. [Flags] turn a command line into Values, so that one reader serves both.
 package yamlkeys
 
 import (
@@ -25,8 +28,8 @@ const MaxFileBytes = 16 << 20
 
 const maxMistakesShown = 20
 
-// Source is one YAML file, and the mistakes found in it so far. Readers record
-// a mistake and go on, so what they return means nothing unless err is nil.
+// Source is one YAML file, and the mistakes found in it so far. Readers record a mistake and go on, so
+// what they return means nothing unless Err returns nil.
 type Source struct {
 	Name  string
 	dir   string // what paths in the file are relative to
@@ -35,8 +38,8 @@ type Source struct {
 	root     *yaml.Node
 	aliased  map[*yaml.Node]bool // the anchors that are in use
 	mistakes []mistake           // the first few, without repeats
-	listed   []string            // the keys that a message has listed last
-	Failures int                 // how many were found in all
+	listed   []string            // the keys that a message listed last, which the next does not repeat
+	Failures int                 // how many mistakes were found in all; a reader compares it before and after a part
 }
 
 type mistake struct {
@@ -44,6 +47,8 @@ type mistake struct {
 	text string
 }
 
+// NewSource returns a source for the file at path, which may be empty if there are only flags. Aliases
+// may add up to limit bytes to the file.
 func NewSource(path string, limit int64) *Source {
 	return &Source{Name: path, dir: filepath.Dir(path), limit: limit, aliased: map[*yaml.Node]bool{}}
 }
@@ -63,6 +68,7 @@ func (s *Source) place(line int) string {
 // Full reports whether s has more mistakes than Err shows, so that a reader may stop.
 func (s *Source) Full() bool { return len(s.mistakes) > maxMistakesShown }
 
+// Record adds a mistake whose text already names its place. The line only orders the mistakes.
 func (s *Source) Record(line int, text string) {
 	s.Failures++
 	if found := (mistake{line, text}); !s.Full() && !slices.Contains(s.mistakes, found) {
@@ -70,6 +76,7 @@ func (s *Source) Record(line int, text string) {
 	}
 }
 
+// Failf records a mistake on a line, or in the whole file if line is zero.
 func (s *Source) Failf(line int, format string, args ...any) {
 	s.Record(line, s.place(line)+fmt.Sprintf(format, args...))
 }
@@ -85,8 +92,7 @@ func (s *Source) Err() error {
 	return errors.Join(errs...)
 }
 
-// Parse returns the one document in text, which is blank if there is none. The
-// error is that of s.err.
+// Parse returns the one document in text, which is blank if there is none. Its error is that of Err.
 func (s *Source) Parse(text []byte) (Value, error) {
 	root := &yaml.Node{Kind: yaml.ScalarNode}
 	loader, err := yaml.NewLoader(bytes.NewReader(joinSurrogates(text)))
@@ -113,8 +119,8 @@ func (s *Source) Parse(text []byte) (Value, error) {
 
 var jsonEscape = lazy.Regexp(`\\\\|(?i:\\ud[89ab]..\\ud[c-f]..)`)
 
-// joinSurrogates spells out the one kind of escape that JSON has and YAML lacks:
-// the pair for a character past U+FFFF.
+// joinSurrogates replaces the one kind of escape that JSON has and YAML lacks, the surrogate pair for a
+// character past U+FFFF, with that character.
 func joinSurrogates(text []byte) []byte {
 	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
 		return text
@@ -169,6 +175,7 @@ func syntaxHint(text []byte, line string) string {
 	return ""
 }
 
+// LineOf returns a line of text, counting from 1, or "".
 func LineOf(text []byte, number int) string {
 	for line := range bytes.Lines(text) {
 		number--
@@ -179,8 +186,8 @@ func LineOf(text []byte, number int) string {
 	return ""
 }
 
-// checkAliases refuses a file whose aliases, written out, would add more than
-// its size limit, so that readers may follow them without care.
+// checkAliases refuses a file whose aliases, written out, would add more than its size limit, or would
+// never end. Readers can then follow aliases without counting.
 func (s *Source) checkAliases(root *yaml.Node) {
 	const nodeBytes = 16
 	var added int64

@@ -17,8 +17,8 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// Value is a part of a file, or what a flag says, with the place to blame for a
-// mistake in it. Its methods record mistakes in src and return zero values.
+// Value is a part of a file, or what a flag says, with the place to name in a message about it. After a
+// mistake, its methods record that in Source and return zero values.
 type Value struct {
 	Source *Source
 	Node   *yaml.Node // never an alias
@@ -27,13 +27,18 @@ type Value struct {
 	Flag   string // the flag that gave it, such as --gpu; empty in a file
 }
 
+// Child returns the value of a node within v, following an alias.
 func (v Value) Child(node *yaml.Node, key string, line int) Value {
 	return Value{Source: v.Source, Node: cmp.Or(node.Alias, node), Key: key, Line: line, Flag: v.Flag}
 }
 
+// IsPlain reports whether a node is a scalar without quotes or a tag.
 func IsPlain(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Style == 0 }
+
+// IsBlank reports whether nothing at all was typed for a node.
 func IsBlank(node *yaml.Node) bool { return IsPlain(node) && node.Value == "" }
 
+// IsNull reports whether a node is null or ~, without quotes.
 func IsNull(node *yaml.Node) bool {
 	return IsPlain(node) && (node.Value == "~" || strings.EqualFold(node.Value, "null"))
 }
@@ -47,6 +52,7 @@ func (v Value) Sprintf(format string, args ...any) string {
 	return v.Source.place(v.Line) + text
 }
 
+// Failf records a mistake at the place of v.
 func (v Value) Failf(format string, args ...any) {
 	v.Source.Record(v.Line, v.Sprintf(format, args...))
 }
@@ -119,6 +125,7 @@ func (v Value) Integer(least, most int) int {
 	return Parse(v, func(text string) (int, error) { return ParseInteger(text, least, most) })
 }
 
+// ParseInteger reads a whole number from least to most.
 func ParseInteger(text string, least, most int) (int, error) {
 	n, whole := WholeNumber(text)
 	if !whole || n < float64(least) || n > float64(most) {
@@ -188,7 +195,8 @@ func (v Value) Words() []string {
 	return words
 }
 
-// Names is words for users and groups. Two with only a space between them would pass for one that nobody has.
+// Names is Words for users and groups. It refuses two names with only a space between them, which would
+// otherwise pass for one name that nobody has.
 func (v Value) Names() []string {
 	names := v.Words()
 	for _, name := range names {
@@ -204,8 +212,8 @@ func (v Value) Entries() []Value {
 	return v.EntriesBy(func(key string) string { return key })
 }
 
-// EntriesBy is entries for keys that are the same if they have the same
-// identity. A mapping's own keys come before, and win over, those merged by <<.
+// EntriesBy is Entries for a mapping in which two keys are the same if they have the same identity. A
+// mapping's own keys come before, and win over, those merged by <<.
 func (v Value) EntriesBy(identity func(key string) string) []Value {
 	type origin struct {
 		mapping *yaml.Node
@@ -250,6 +258,7 @@ func (v Value) EntriesBy(identity func(key string) string) []Value {
 	return entries
 }
 
+// Duration returns a time with its unit, such as 90s.
 func (v Value) Duration() time.Duration { return Parse(v, job.ParseDuration) }
 
 // Where returns "file:line".

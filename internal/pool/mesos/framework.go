@@ -195,7 +195,7 @@ func (f *framework) handle(e event) {
 	}
 }
 
-// phaseOf also reports whether a task in that state can never run again.
+// phaseOf returns the phase of a task in a Mesos state, and whether it can never run again.
 func phaseOf(state string) (phase pool.Phase, terminal bool) {
 	switch state {
 	case "TASK_STAGING", "TASK_STARTING":
@@ -208,7 +208,7 @@ func phaseOf(state string) (phase pool.Phase, terminal bool) {
 	return pool.Running, false
 }
 
-// update takes a status, which may be a repeat, or be of a task that nobody knows.
+// update applies a task's status, which may be a repeat, or be of an unknown task.
 func (f *framework) update(status taskStatus) {
 	if len(status.UUID) > 0 {
 		f.calls = append(f.calls, call{Type: "ACKNOWLEDGE", Acknowledge: &taskRef{status.TaskID, status.AgentID, status.UUID}})
@@ -221,7 +221,7 @@ func (f *framework) update(status taskStatus) {
 	case !known:
 		t = &task{agent: status.AgentID}
 		f.tasks[status.TaskID.Value] = t
-	case status.Reason == "REASON_INVALID_OFFERS" && t.request != nil: // rescinded as it was accepted
+	case status.Reason == "REASON_INVALID_OFFERS" && t.request != nil: // its offer was rescinded as it was accepted
 		delete(f.tasks, status.TaskID.Value)
 		f.start(t.request)
 		return
@@ -236,7 +236,7 @@ func (f *framework) update(status taskStatus) {
 	}
 }
 
-// shortages has the reasons of a task that was ended for passing a limit.
+// shortages maps Mesos's reasons for ending a task that has passed a limit.
 var shortages = map[string]state.Shortage{
 	"REASON_CONTAINER_LIMITATION_MEMORY": state.OutOfMemory,
 	"REASON_CONTAINER_LIMITATION_DISK":   state.OutOfDisk,

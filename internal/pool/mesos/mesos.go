@@ -1,4 +1,4 @@
-// Package mesos borrows workers from Apache Mesos, as a framework on the v1
+// Package mesos provisions workers from Apache Mesos, as a framework on the v1
 // scheduler HTTP API. Each worker is one long-lived Mesos task.
 package mesos
 
@@ -23,7 +23,8 @@ import (
 const (
 	reconcileAllEvery = 15 * time.Minute
 
-	// earlyOfferWait is time for the pool to look at work that came just before an offer.
+	// earlyOfferWait is how long an offer is kept if it comes while no worker waits. That gives
+	// the pool time to look at work that came just before it.
 	earlyOfferWait = 500 * time.Millisecond
 
 	maxSecretBytes = 64 << 10

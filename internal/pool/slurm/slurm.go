@@ -1,4 +1,4 @@
-// Package slurm borrows workers from Slurm as batch jobs, through sbatch, squeue
+// Package slurm provisions workers from Slurm as batch jobs, through sbatch, squeue
 // and scancel. It stores nothing: a job's name says whose worker it is.
 package slurm
 

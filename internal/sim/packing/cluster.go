@@ -9,7 +9,7 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// machine is what is free on one node, in the benchmark's own books.
+// machine is what is free on one node. The benchmark counts this itself, apart from any policy.
 type machine struct {
 	spec    state.NodeSpec
 	model   string
@@ -61,8 +61,8 @@ type placement struct {
 	release func() // if set, tells the policy that the task has left
 }
 
-// book takes the placement from its machine, or with sign -1 gives it back.
-func (p placement) book(sign int) {
+// allocate subtracts the placement from what is free on its machine, or with sign -1 adds it back.
+func (p placement) allocate(sign int) {
 	m, s := p.machine, p.shape
 	m.version++
 	m.cpus -= s.cpus * resource.Amount(sign)
@@ -75,7 +75,7 @@ func (p placement) book(sign int) {
 // policy places a task, or returns a placement with no machine.
 type policy func(*shape) placement
 
-// cluster has a policy place tasks, and checks every answer against its own books.
+// cluster has a policy place tasks, and checks every answer against its own count of what is free.
 type cluster struct {
 	machines  []*machine
 	policy    policy
@@ -116,7 +116,7 @@ func (c *cluster) arrive(s *shape) (placement, error) {
 		return p, nil
 	}
 	suited := p.machine.suits(s)
-	p.book(+1)
+	p.allocate(+1)
 	if !suited || slices.Min(p.machine.gpus) < 0 || s.gpu.Share()*resource.Amount(len(p.gpus)) != s.gpu.Amount {
 		return p, errors.New("placed a task where it does not fit")
 	}
@@ -128,7 +128,7 @@ func (c *cluster) leave(p placement) {
 	if p.machine == nil {
 		return
 	}
-	p.book(-1)
+	p.allocate(-1)
 	c.allocated -= p.shape.gpu.Amount
 	c.freed++
 	if p.release != nil {

@@ -13,11 +13,11 @@ const (
 	churnArrivals = 60_000 // of which the second half is measured
 )
 
-// score is in percent throughout.
+// score is how well a policy did. Every figure is a percentage.
 type score struct {
-	allocated    [fullLoad + 1]float64 // GPU, by offered load
+	allocated    [fullLoad + 1]float64 // the GPU that is allocated, by offered load
 	firstFailure float64               // the load at which a task that fits an empty node first fails
-	multiGPU     float64               // placed, of the multi-GPU tasks offered up to 100% load
+	multiGPU     float64               // the multi-GPU tasks that were placed, of those offered up to 100% load
 	churn        float64               // GPU allocated, on average, while tasks come and go
 }
 

@@ -32,7 +32,7 @@ func firstFit(_ *trace, machines []*machine) policy {
 type rating struct {
 	score   float64
 	gpus    []int
-	version int // of the machine, plus one
+	version int // the machine's version when it was rated, plus one
 }
 
 // highestScore takes the machine that rate scores highest, and the first among equals.
@@ -60,8 +60,8 @@ func highestScore(t *trace, machines []*machine, rate func(*machine, *shape) rat
 	}
 }
 
-// bestFit is the paper's: the least of CPUs left over 128 plus GPUs left over 8, as a
-// score from 0 to 100, and then the tightest GPU.
+// bestFit is the paper's best fit. It takes the machine with the least left over, counted as CPUs / 128
+// plus GPUs / 8 and scored from 0 to 100, and on it the tightest GPU.
 func bestFit(t *trace, machines []*machine) policy {
 	return highestScore(t, machines, func(m *machine, s *shape) rating {
 		left := ((m.cpus-s.cpus).Float()/128 + (m.freeGPU()-s.gpu.Amount).Float()/8) / 2
@@ -75,8 +75,8 @@ func bestFit(t *trace, machines []*machine) policy {
 	})
 }
 
-// fgd is Fragmentation Gradient Descent: the greatest fall in the free GPU that a
-// random task could not use, as a score from 0 to 100.
+// fgd is Fragmentation Gradient Descent. It takes the placement that most reduces the free GPU that a
+// random task could not use, scored from 0 to 100.
 func fgd(t *trace, machines []*machine) policy {
 	mix := typicalTasks(t)
 	return highestScore(t, machines, func(m *machine, s *shape) rating {
@@ -90,7 +90,7 @@ func fgd(t *trace, machines []*machine) policy {
 		for _, gpus := range choices {
 			after := *m
 			after.gpus = slices.Clone(m.gpus)
-			placement{shape: s, machine: &after, gpus: gpus}.book(+1)
+			placement{shape: s, machine: &after, gpus: gpus}.allocate(+1)
 			if score := math.Floor(100 / (1 + math.Exp(unusable(&after, mix)-before))); score > best.score {
 				best = rating{score: score, gpus: gpus}
 			}

@@ -16,8 +16,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// row is the current row of a CSV file. Like a value, it records mistakes in
-// src and goes on.
+// row is the current row of a CSV file. Like a yamlkeys.Value, it records mistakes in src and goes on.
 type row struct {
 	src     *yamlkeys.Source
 	columns map[string]int // by folded name

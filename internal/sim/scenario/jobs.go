@@ -20,10 +20,11 @@ type Job struct {
 	At    time.Duration
 	User  string
 	After []int    // the jobs that it waits for, by index in Scenario.Jobs
-	Runs  [][]Runs // by stage, and as Stage.AllRoles
+	Runs  [][]Runs // by stage, and then by role as in Stage.AllRoles
 }
 
-// Runs is how long some tasks run, or Never. Its items are spread evenly over them.
+// Runs holds the running times, or Never, of the tasks of one role. The tasks are divided evenly among
+// its items.
 type Runs []time.Duration
 
 // Of returns the time of the task at a position among so many.

@@ -24,7 +24,7 @@ const (
 	maxScenarioCPUs    = 2_000_000_000
 )
 
-// What a node has if it names no CPUs or no memory: more than its tasks will ask for.
+// A node that names no CPUs or no memory gets these, which are more than its tasks will ask for.
 const (
 	ampleCPUs   = 10_000 * resource.One
 	ampleMemory = resource.MaxNodeMemory
@@ -36,7 +36,7 @@ type Node struct {
 
 	At    time.Duration
 	Until time.Duration // or Never
-	// The scenario gave no figure, so Capacity holds one that is out of the way.
+	// These are set if the scenario gave no figure. Capacity then holds one that is too large to matter.
 	AmpleCPUs, AmpleMemory bool
 }
 

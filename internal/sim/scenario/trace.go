@@ -24,7 +24,7 @@ const (
 type traceFormat struct {
 	name         string
 	columns      []string // those that it must have
-	alternatives bool     // the files of this kind in one folder are not parts of one trace
+	alternatives bool     // several files of this kind in one folder are alternatives, not parts of one trace
 	read         func(*scenarioReader, *row)
 }
 

@@ -20,7 +20,7 @@ import (
 // Change is how a second scenario differs from a first.
 type Change struct {
 	File string // a queue file, a server file or a scenario, whose keys replace the first's
-	GPUs int    // to add
+	GPUs int    // how many GPUs to add
 }
 
 // With returns s as a change makes it, and a phrase for each thing that changed.
@@ -45,7 +45,7 @@ func (s *Scenario) With(change Change) (_ *Scenario, phrases []string, err error
 	return changed, phrases, nil
 }
 
-// overlay replaces what a file has keys for, and returns those keys.
+// overlay replaces the parts of s for which the file at path has keys, and returns those keys.
 func (s *Scenario) overlay(path string) (keys []string, err error) {
 	text, err := textfile.Read(path, MaxBytes)
 	if err != nil {
@@ -100,8 +100,9 @@ func (s *Scenario) overlay(path string) (keys []string, err error) {
 	return keys, nil
 }
 
-// replacePools takes the pools of other, whose nodes are all borrowed. A scenario of
-// the past has a pool's workers as plain nodes, under the names that they have there.
+// replacePools replaces the pools of s, and their nodes, with those of other, which has no nodes but
+// its pools'. A scenario made from the history lists a pool's workers as plain nodes, so those are
+// recognised by their names, POOL-NUMBER.
 func (s *Scenario) replacePools(other *Scenario) {
 	replaced := func(node Node) bool {
 		return node.Pool != "" || slices.ContainsFunc(other.Pools, func(p config.Pool) bool {
@@ -113,7 +114,7 @@ func (s *Scenario) replacePools(other *Scenario) {
 	s.Nodes, s.Sched.Pools = append(slices.DeleteFunc(slices.Clone(s.Nodes), replaced), other.Nodes...), other.Sched.Pools
 }
 
-// addGPUs adds copies of the usual node, of which the last may be a part.
+// addGPUs adds copies of the usual node. The last copy may be only a part of one.
 func (s *Scenario) addGPUs(gpus int) (phrase string, err error) {
 	model := s.usualNode()
 	if model == nil {

@@ -123,7 +123,6 @@ type Call struct {
 		SuppressedRoles []string      `json:"suppressed_roles"`
 	}
 	Accept, Decline   *Answer
-	Revive, Suppress  *struct{ Roles []string }
 	Kill, Acknowledge *TaskRef
 	Reconcile         *struct{ Tasks []TaskRef }
 }
