@@ -184,7 +184,7 @@ func (p *player) command(l line) {
 	switch l.words[0] {
 	case "set":
 		cfg := p.cfg
-		read(l, "placement", &cfg.Placement, place.ParsePolicy)
+		read(l, "placement", &cfg.Placement, func(text string) (place.Policy, error) { return place.Policy(text), nil })
 		read(l, "hold_after", &cfg.HoldAfter, time.ParseDuration)
 		p.Reconfigure(cfg)
 	case "queue":

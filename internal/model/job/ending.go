@@ -2,7 +2,6 @@ package job
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,15 +16,6 @@ const (
 	StopOnDisconnect                         // stop it when the node's lease ends
 	ContinueOnDisconnect                     // let it run, although it may overlap its replacement
 )
-
-// ParseOnDisconnect reads the value of the key on_disconnect.
-func ParseOnDisconnect(text string) (OnDisconnect, error) {
-	at := slices.Index([]string{"pause", "stop", "continue"}, strings.ToLower(text))
-	if at < 0 {
-		return 0, fmt.Errorf("%q is not one of pause, stop and continue", text)
-	}
-	return OnDisconnect(at), nil
-}
 
 // GraceAfterLease returns how long after its node's lease has ended an attempt that pauses on
 // disconnection may still run, if it is being stopped. The server waits that out.

@@ -3,8 +3,6 @@
 package queue
 
 import (
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/model/resource"
@@ -24,15 +22,6 @@ const (
 	Fair Order = "fair" // users take turns, each by priority and then by age
 	FIFO Order = "fifo" // by priority, then by age
 )
-
-// ParseOrder reads an order's name in any letter case.
-func ParseOrder(text string) (Order, error) {
-	order := Order(strings.ToLower(strings.TrimSpace(text)))
-	if order != Fair && order != FIFO {
-		return "", fmt.Errorf("%q is neither %s nor %s", text, Fair, FIFO)
-	}
-	return order, nil
-}
 
 // Policy is how a queue treats its jobs, with inheritance already applied. In
 // each limit, zero means none.

@@ -1,11 +1,6 @@
 // Package place indexes what is free on each node, and chooses where a request goes.
 package place
 
-import (
-	"fmt"
-	"strings"
-)
-
 // Policy chooses among the nodes and devices on which a request fits.
 type Policy string
 
@@ -17,12 +12,3 @@ const (
 	// first device, in the string order of addresses, that has room.
 	RoundRobin Policy = "round-robin"
 )
-
-// ParsePolicy reads a policy's name in any letter case.
-func ParsePolicy(text string) (Policy, error) {
-	policy := Policy(strings.ToLower(strings.TrimSpace(text)))
-	if policy != Pack && policy != RoundRobin {
-		return "", fmt.Errorf("%q is not a placement policy: choose %s or %s", text, Pack, RoundRobin)
-	}
-	return policy, nil
-}
