@@ -92,9 +92,10 @@ func (w *world) schedule() {
 	w.core.Schedule()
 	for _, attempt := range w.core.Ready().Attempts {
 		delete(w.running, attempt.ID)
-		if attempt.Outcome == job.OutcomeRunning {
+		switch attempt.Outcome {
+		case job.OutcomeRunning:
 			w.running[attempt.ID] = attempt.Node
-		} else if attempt.Outcome == job.OutcomeFailed {
+		case job.OutcomeFailed:
 			w.t.Fatalf("an attempt failed: %s", attempt.Note)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 // Form is how a flag's texts become YAML.
 type Form int
 
+// The forms. NoFlag is for a key that has no flag.
 const (
 	NoFlag     Form = iota
 	OneValue        // a scalar; the last one given wins
@@ -62,6 +63,7 @@ func (k Flags) Fields(src *Source) Fields {
 	return given
 }
 
+// Set checks a text from the command line, and keeps it.
 func (f *Flag) Set(text string) error {
 	text = f.Prefix + text
 	if (f.Form == Pairs || f.Form == Axes) && strings.Index(text, "=") < 1 {
@@ -90,6 +92,7 @@ func (f *Flag) String() string {
 	return ""
 }
 
+// Type implements pflag.Value.
 func (f *Flag) Type() string {
 	if f.Form == OnOff {
 		return "bool"
