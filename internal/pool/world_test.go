@@ -97,6 +97,7 @@ func (w *world) schedule() {
 			w.running[attempt.ID] = attempt.Node
 		case job.OutcomeFailed:
 			w.t.Fatalf("an attempt failed: %s", attempt.Note)
+		default:
 		}
 	}
 }
