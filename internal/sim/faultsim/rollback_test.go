@@ -63,6 +63,11 @@ func (w *world) rollBack() {
 	w.promises.cancelled = w.promises.cancelled[:r.cancelled]
 	maps.DeleteFunc(w.promises.jobs, func(_ string, id job.ID) bool { return w.disk.Jobs[id].ID == 0 })
 	w.noteLosses(old)
+	for _, h := range w.hosts {
+		if w.disk.Nodes[h.name].Drained {
+			w.resume(h.name) // the operator notices that a resume may have been lost
+		}
+	}
 }
 
 func (w *world) noteLosses(old *disk) {

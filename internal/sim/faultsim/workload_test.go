@@ -160,7 +160,7 @@ func (w *world) cancel() {
 		_ = l.Core.Cancel(id, force) // it may have ended
 		return func() {
 			w.logf("client", "job %d is cancelled", id)
-			if l.store.epoch > w.rolledBackAt {
+			if _, lost := w.lost.Jobs[id]; !lost && l.store.epoch > w.rolledBackAt {
 				w.promises.cancelled = append(w.promises.cancelled, id)
 			}
 			w.auditPromises()
