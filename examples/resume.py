@@ -1,6 +1,6 @@
 """A training that saves a checkpoint when it is told to stop, and resumes from it.
 
-    allot run --gpu 1 --time 1m --signal USR1@50s --on-timeout requeue -- python examples/resume.py model.pt
+    allot run --gpu 1 --time 1m --signal USR1@45s --on-timeout requeue -- python examples/resume.py model.pt
 
 It uses its GPU if that is a real one, and otherwise the CPU.
 """
