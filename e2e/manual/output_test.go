@@ -15,12 +15,16 @@ var varying = regexp.MustCompile(strings.Join([]string{
 	`up in \S+`,                                                // allot's home
 }, "|"))
 
+// waitNote matches the note that a command prints if it happens to find its job with nothing running.
+var waitNote = regexp.MustCompile(`(?m)^allot: job \d+ waits: .*$`)
+
 // matches reports whether a command printed what its block shows. The pages call their reader u1.
 func (b block) matches(shown []string, printed, user string) bool {
 	masks := []*regexp.Regexp{varying, regexp.MustCompile(`\b(u1|` + regexp.QuoteMeta(user) + `)\b`)}
 	if b.has("varies") {
 		masks = slices.Insert(masks, 0, regexp.MustCompile(b.marks["varies"]))
 	}
+	printed = waitNote.ReplaceAllString(printed, "")
 	want, got := stableLines(shown, masks), stableLines(strings.Split(printed, "\n"), masks)
 	switch {
 	case b.has("any-order"):
@@ -65,6 +69,7 @@ func TestOnlyWhatVariesMayDifferFromThePage(t *testing.T) {
 		{"", "1  u1  running  3.4s", "1 me running 1m2s\n", true},
 		{"", "1  u1  running  3.4s", "1 me waiting 3.4s\n", false},
 		{"", "1  u2  running", "1 me running\n", false},
+		{"", "", "allot: job 3 waits: is tried again in 1s\n", true},
 		{"", "", "a warning\n", false},
 		{"", "a\n...\nd", "a\nb\nc\nd\n", true},
 		{"", "a\n...\nd", "a\nb\nc\n", false},
