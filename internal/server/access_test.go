@@ -21,6 +21,8 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/gate"
+	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -68,7 +70,7 @@ func (f *fixture) whoAmI() (*allotv1.GetServerResponse, error) {
 }
 
 func (f *fixture) joinAs(node string) (*worker, error) {
-	return f.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, offer(1, "ledger"))
+	return f.tryJoin(&wire.Hello{Protocol: wire.Protocol, Node: node}, offer(1, "incarnation"))
 }
 
 func TestTheCallerIsTheSocketsPeer(t *testing.T) {
@@ -111,7 +113,7 @@ func TestTokensOutlastARestartAndAreStoredHashed(t *testing.T) {
 	f.restart()
 	expect.Equal(t, "user", expect.Value(f.holding(kept).whoAmI()).User, "u1")
 	refused(t, expect.ErrorOf(f.holding(revoked).whoAmI()), connect.CodeUnauthenticated, "has been revoked")
-	expect.Equal(t, "stored", expect.Value(view(f.ctx, f.server.store, func(r store.Reader) (store.Token, error) { return r.Token(string(kept.ID)) })).Hash, kept.Hash())
+	expect.Equal(t, "stored", expect.Value(rpc.View(f.ctx, f.server.store, func(r store.Reader) (store.Token, error) { return r.Token(string(kept.ID)) })).Hash, kept.Hash())
 
 	forged := auth.NewToken(kept.Pin)
 	forged.ID = kept.ID
@@ -235,17 +237,17 @@ func TestWhatASpecShows(t *testing.T) {
 func TestSecretsInASubmittersEnvironment(t *testing.T) {
 	t.Setenv("PGPASSWORD", "the server's")
 	environ := []string{"A=1", "ALLOT_TOKEN=t", "ALLOT_STORE=s", "PGPASSWORD=the server's", "PGPASSWORD=mine"}
-	expect.Equal(t, "an administrator's", slices.DeleteFunc(slices.Clone(environ), caller{admin: true}.mustNotPass), []string{"A=1", "PGPASSWORD=mine"})
-	expect.Equal(t, "a user's", slices.DeleteFunc(environ, caller{}.mustNotPass), []string{"A=1", "PGPASSWORD=the server's", "PGPASSWORD=mine"})
+	expect.Equal(t, "an administrator's", slices.DeleteFunc(slices.Clone(environ), gate.Caller{Admin: true}.IsServerSecret), []string{"A=1", "PGPASSWORD=mine"})
+	expect.Equal(t, "a user's", slices.DeleteFunc(environ, gate.Caller{}.IsServerSecret), []string{"A=1", "PGPASSWORD=the server's", "PGPASSWORD=mine"})
 }
 
 func TestOnlyKnownCallersLearnTheCauseOfAnOutage(t *testing.T) {
 	f := newFixture(t)
 	token := f.token(userToken, "u1")
-	outage := absence(errors.New("db.example refuses"))
+	outage := unavailableError(errors.New("db.example refuses"))
 	told := func(state *tls.ConnectionState, token *auth.Token) bool {
 		r := &http.Request{TLS: state, Header: http.Header{"Authorization": {"Bearer " + token.Reveal()}}}
-		return strings.Contains(f.server.door.discreet(r, outage).Error(), "db.example")
+		return strings.Contains(f.server.gate.RedactOutage(r, outage).Error(), "db.example")
 	}
 	stranger := auth.NewToken(token.Pin)
 	expect.Equal(t, "told: on the socket, with a token, without", []bool{told(nil, stranger), told(new(tls.ConnectionState), token), told(new(tls.ConnectionState), stranger)}, []bool{true, true, false})

@@ -56,7 +56,7 @@ func TestRefusedSubmissionsLeaveNothing(t *testing.T) {
 		refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: specOf(c.spec)})), c.code, c.text)
 	}
 	refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{})), connect.CodeInvalidArgument, "stage")
-	huge := &allotv1.SubmitJobRequest{IdempotencyKey: strings.Repeat("x", int(submissions.bodyBytes))}
+	huge := &allotv1.SubmitJobRequest{IdempotencyKey: strings.Repeat("x", 64<<20)}
 	refused(t, expect.ErrorOf(f.SubmitJob(f.ctx, huge)), connect.CodeResourceExhausted, "")
 	expect.Equal(t, "jobs", len(expect.Value(f.ListJobs(f.ctx, &allotv1.ListJobsRequest{IncludeEnded: true})).Jobs), 0)
 }
@@ -68,7 +68,7 @@ func TestNoReplyHoldsTheEnvironmentAndNoTokenIsStored(t *testing.T) {
 	if strings.Contains(response.String(), "secret") {
 		t.Errorf("got %v", response)
 	}
-	stored, _, err := f.server.store.JobSnapshot(job.ID(id))
+	stored, _, err := f.server.store.LoadJob(job.ID(id))
 	expect.OK(t, err)
 	expect.Equal(t, "stored", stored.Spec.Environ, []string{"A=secret"})
 	checkEnv(t, f.join("n", offer(1, "l")).order().Launch.Env, "A=secret B=secret")

@@ -56,7 +56,7 @@ func TestOverview(t *testing.T) {
 
 func TestTailOutput(t *testing.T) {
 	f := newFixture(t)
-	w := f.join("n", offer(1, "ledger"))
+	w := f.join("n", offer(1, "incarnation"))
 	id, other := f.submit(tasks(1)), f.submit(tasks(1))
 	attempt := w.order().Attempt
 	tail := func(offset, wantStart int64, wantText string, wantComplete bool) {
@@ -74,7 +74,7 @@ func TestTailOutput(t *testing.T) {
 	w.settle()
 	tail(-1, 0, "hello", false)
 	tail(3, 3, "lo", false)
-	flood := strings.Repeat("x", tailBytes)
+	flood := strings.Repeat("x", 256<<10) // as much as one reply shows
 	w.print(attempt, 5, flood)
 	w.report(exited(attempt, 0))
 	tail(3, 5, flood, true)
@@ -83,18 +83,9 @@ func TestTailOutput(t *testing.T) {
 
 func TestAttemptsFromTheNewest(t *testing.T) {
 	f := newFixture(t)
-	f.join("n", offer(5, "ledger"))
+	f.join("n", offer(5, "incarnation"))
 	id := f.submit(tasks(5))
 	all := f.attempts(id)
 	page := expect.Value(f.ListAttempts(f.ctx, &allotv1.ListAttemptsRequest{Job: id, NewestFirst: true, Before: all[4].Id, Limit: 2}))
 	expect.Equal(t, "page", page, &allotv1.ListAttemptsResponse{Attempts: []*allotv1.Attempt{all[3], all[2]}, More: true})
-}
-
-func TestJSONCarriesTextThatIsNotUTF8(t *testing.T) {
-	spec := func(text string) *allotv1.JobSpec {
-		return &allotv1.JobSpec{Name: text, Stages: []*allotv1.StageSpec{{Command: []string{"é", text}, Require: map[string]string{text: text}}}}
-	}
-	latin := spec("caf\xe9")
-	expect.Equal(t, "sent", specOf(string(expect.Value(jsonCodec("json").Marshal(latin)))), spec("caf\ufffd"))
-	expect.Equal(t, "the original", latin.Stages[0].Command[1], "caf\xe9")
 }

@@ -33,7 +33,7 @@ func TestARetryTakesItsOwnersEnvironmentOnceTheJobsIsErased(t *testing.T) {
 	expect.OK(t, retry(owner, "A=later", "ALLOT_TOKEN=t"))
 	f.restart()
 	checkEnv(t, f.join("n", offer(1, "l")).order().Launch.Env, "A=later")
-	stored, _, err := f.server.store.JobSnapshot(1)
+	stored, _, err := f.server.store.LoadJob(1)
 	expect.OK(t, err)
 	expect.Equal(t, "stored", stored.Spec.Environ, []string{"A=later"})
 }

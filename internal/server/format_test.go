@@ -11,10 +11,11 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// formatToken is u1's in testdata/format-1.db, and good for nothing else.
+// formatToken is u1's in testdata/schema-5.db, and good for nothing else.
 const formatToken = "allot1_esjjayty_5652men2ezygp4dmlzvys3ixnvxvgs7b5laexx6rhrrxhyrejhl2lyd3gilmtcdaetuc3g2f3coq6kuhztm4yshwvfqwy3dpoqxgs3twmfwgszc3hmmrs"
 
-// Every later release must carry on from this file, so it is never made anew. On
+// The first release (349ba0a) migrated this file from an earlier schema to its own, and last wrote
+// it. Every later release must carry on from it, so it is never made anew. On
 // node n, of three CPUs, u1 has these jobs:
 //
 //  1. succeeded, with an idempotency key;
@@ -22,10 +23,10 @@ const formatToken = "allot1_esjjayty_5652men2ezygp4dmlzvys3ixnvxvgs7b5laexx6rhrr
 //  3. a gang in attempts 4 and 5, whose rank 0 waits at the barrier;
 //  4. waits for three CPUs, with a hold;
 //  5. three tasks that wait behind that hold.
-func TestADatabaseOfFormat1CarriesOn(t *testing.T) {
+func TestADatabaseOfTheFirstReleaseCarriesOn(t *testing.T) {
 	f := newFixture(t, func(o *Options) {
 		o.Settings.Retention = 0
-		expect.OK(t, os.WriteFile(o.Home.Database(), expect.Value(os.ReadFile("testdata/format-1.db")), 0o600))
+		expect.OK(t, os.WriteFile(o.Home.Database(), expect.Value(os.ReadFile("testdata/schema-5.db")), 0o600))
 	})
 	owner := client.New(client.Address{Socket: f.options.Home.Socket(), Token: expect.Value(auth.ParseToken(formatToken))})
 	expect.Equal(t, "the job of a repeated key", expect.Value(owner.SubmitJob(f.ctx, &allotv1.SubmitJobRequest{Spec: tasks(1), IdempotencyKey: "key"})).Job, 1)

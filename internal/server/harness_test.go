@@ -11,6 +11,8 @@ import (
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/expect"
@@ -135,8 +137,8 @@ type worker struct {
 	acknowledged map[int64]bool
 }
 
-func offer(cpus int, ledger string, attempts ...int64) *wire.Join {
-	return &wire.Join{Host: "host", Cpus: int64(resource.Whole(cpus)), Incarnation: ledger, Attempts: attempts}
+func offer(cpus int, incarnation string, attempts ...int64) *wire.Join {
+	return &wire.Join{Host: "host", Cpus: int64(resource.Whole(cpus)), Incarnation: incarnation, Attempts: attempts}
 }
 
 func (f *fixture) tryJoin(hello *wire.Hello, join *wire.Join) (*worker, error) {
@@ -228,4 +230,19 @@ func (w *worker) report(results ...*wire.Result) {
 func (w *worker) settle() {
 	w.t.Helper()
 	w.report(exited(1<<40, 0))
+}
+
+// procedures returns every method of the API and of the workers' protocol, by its path.
+func procedures() map[string]protoreflect.MethodDescriptor {
+	all := map[string]protoreflect.MethodDescriptor{}
+	for file := range protoregistry.GlobalFiles.RangeFiles {
+		for i := range file.Services().Len() {
+			service := file.Services().Get(i)
+			for j := range service.Methods().Len() {
+				method := service.Methods().Get(j)
+				all["/"+string(service.FullName())+"/"+string(method.Name())] = method
+			}
+		}
+	}
+	return all
 }

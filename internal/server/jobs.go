@@ -2,214 +2,257 @@ package server
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/compat/spark"
+	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
-	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/server/gate"
+	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
 )
 
-// The most that one reply lists.
-const (
-	maxJobs     = 1_000
-	maxAttempts = 10_000
-)
-
-// api implements allotv1.AllotServiceHandler, whose comments are the contract.
-type api struct{ *Server }
-
-func (a api) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*allotv1.ListJobsResponse, error) {
-	limit := pageSize(request.Limit, maxJobs)
-	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Search: request.Search, Queue: request.Queue, Limit: limit + 1}
-	for _, value := range request.States {
-		state := convert.StateFromAPI(value)
-		if state == "" {
-			return nil, errorf(connect.CodeInvalidArgument, "%s is not a state", value)
-		}
-		filter.States = append(filter.States, state)
-		filter.IncludeEnded = slices.ContainsFunc(filter.States, job.State.Ended)
-	}
-	if request.Mine {
-		filter.Owner = requestOf(ctx).caller.Name
-	}
-	found, err := view(ctx, a.store, func(r store.Reader) ([]store.Job, error) { return r.Jobs(filter) })
+func (s backend) Submit(ctx context.Context, submission sched.Submission) (id job.ID, _ error) {
+	release, err := s.pinSnapshot(submission.Owner.Name, submission.Spec)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	response := &allotv1.ListJobsResponse{More: len(found) > limit}
-	for i := range min(limit, len(found)) {
-		response.Jobs = append(response.Jobs, visible(jobToAPI(&found[i]), a.controls(ctx, &found[i])))
-	}
-	return response, nil
-}
-
-func (a api) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allotv1.GetJobResponse, error) {
-	return view(ctx, a.store, func(r store.Reader) (*allotv1.GetJobResponse, error) {
-		found, err := findJob(r, job.ID(request.Job))
-		if err != nil {
-			return nil, err
-		}
-		spec, err := r.Spec(found.ID)
-		if err != nil {
-			return nil, err
-		}
-		controlled := a.controls(ctx, found)
-		return &allotv1.GetJobResponse{Job: visible(jobToAPI(found), controlled), Spec: visible(convert.SpecToAPI(spec), controlled), Controlled: controlled}, nil
-	})
-}
-
-func (a api) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequest) (*allotv1.ListAttemptsResponse, error) {
-	limit := pageSize(request.Limit, maxAttempts)
-	filter := store.AttemptFilter{
-		Job: job.ID(request.Job), After: job.AttemptID(request.After), Before: job.AttemptID(request.Before),
-		Limit: limit + 1, NewestFirst: request.NewestFirst,
-	}
-	for _, value := range request.Outcomes {
-		outcome := convert.OutcomeFromAPI(value)
-		if outcome == "" {
-			return nil, errorf(connect.CodeInvalidArgument, "%s is not an outcome", value)
-		}
-		filter.Outcomes = append(filter.Outcomes, outcome)
-	}
-	var err error
-	filter.Task, _, err = a.findTask(ctx, filter.Job, request.Task)
-	if err != nil {
-		return nil, err
-	}
-	return view(ctx, a.store, func(r store.Reader) (*allotv1.ListAttemptsResponse, error) {
-		owner, err := findJob(r, filter.Job)
-		if err != nil {
-			return nil, err
-		}
-		found, err := r.Attempts(filter)
-		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
-		controlled := a.controls(ctx, owner)
-		for i := range min(limit, len(found)) {
-			response.Attempts = append(response.Attempts, visible(a.loop.live.withUse(attemptToAPI(owner, &found[i])), controlled))
-		}
-		return response, err
-	})
-}
-
-func (a api) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRequest) (*allotv1.ExplainJobResponse, error) {
-	var found *store.Job
-	var waits []state.Wait
-	err := a.loop.inspect(ctx, func(l *loop) (err error) {
-		found, err = findJob(l.store.Reader, job.ID(request.Job))
-		if err == nil && l.core.Knows(found.ID) {
-			waits, err = l.core.Why(found.ID)
-		}
-		return refusal(err)
-	})
-	if err != nil {
-		return nil, err
-	}
-	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), a.controls(ctx, found))}
-	for _, wait := range waits {
-		response.Waits = append(response.Waits, &allotv1.Wait{Stage: wait.Stage, Tasks: int64(wait.Tasks), Reason: string(wait.Reason), Message: wait.Message})
-	}
-	return response, nil
-}
-
-// view reads one value from the store.
-func view[T any](ctx context.Context, st *store.Store, read func(store.Reader) (T, error)) (value T, err error) {
-	err = st.View(ctx, func(r store.Reader) error {
-		value, err = read(r)
+	defer release()
+	cost := chargeFor(submission.Owner.Name, submission.Spec)
+	err = s.loop.change(ctx, func(l *loop) (err error) {
+		id, err = l.submit(submission, cost)
 		return err
 	})
-	return value, storeFailure(err)
+	return id, err
 }
 
-func pageSize(asked int32, most int) int {
-	if asked <= 0 {
-		return most
+func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err error) {
+	id, err = l.leader.Submitted(submission.Owner.Name, submission.Key)
+	if id != 0 || err != nil {
+		return id, rpc.StoreError(err)
 	}
-	return min(int(asked), most)
+	if l.stopping() {
+		return 0, connect.NewError(connect.CodeUnavailable, unavailableError(nil))
+	}
+	if err := l.workload.check(cost); err != nil {
+		return 0, err
+	}
+	submission.Ended, err = l.endedStates(submission.Spec.AfterJobs)
+	if err != nil {
+		return 0, err
+	}
+	for _, awaited := range submission.Spec.AfterJobs {
+		if l.core.Knows(awaited) || submission.Ended[awaited].Ended() {
+			continue
+		}
+		// The core cannot tell a job that has been removed from one that never was.
+		if _, err := l.store.Job(awaited); errors.Is(err, store.ErrRemoved) {
+			return 0, rpc.Errorf(connect.CodeFailedPrecondition, "nothing can come after a job whose result is gone: %w", err)
+		}
+		break
+	}
+	id, err = l.leader.Submit(submission)
+	if err != nil {
+		return 0, rpc.CoreError(err)
+	}
+	l.workload.set(id, cost)
+	return id, nil
 }
 
-func (a api) findSpec(ctx context.Context, id job.ID) (*job.Spec, error) {
-	return view(ctx, a.store, func(r store.Reader) (*job.Spec, error) {
-		if _, err := findJob(r, id); err != nil {
-			return nil, err
+// endedStates tells the core what became of those of the jobs that it has forgotten.
+func (l *loop) endedStates(ids []job.ID) (map[job.ID]job.State, error) {
+	ended, err := l.store.EndedStates(slices.DeleteFunc(slices.Clone(ids), l.core.Knows))
+	return ended, rpc.StoreError(err)
+}
+
+func (s backend) DryRun(ctx context.Context, submission sched.Submission) (result sched.DryRunResult, err error) {
+	cost := chargeFor(submission.Owner.Name, submission.Spec)
+	err = s.loop.inspect(ctx, func(l *loop) (err error) {
+		if err := l.workload.check(cost); err != nil {
+			return err
 		}
-		return r.Spec(id)
+		submission.Ended, err = l.endedStates(submission.Spec.AfterJobs)
+		if err == nil {
+			result, err = l.core.DryRun(submission)
+		}
+		return rpc.CoreError(err)
+	})
+	return result, err
+}
+
+func (s backend) Explain(ctx context.Context, id job.ID) (found *store.Job, waits []state.Wait, err error) {
+	err = s.loop.inspect(ctx, func(l *loop) (err error) {
+		found, err = rpc.FindJob(l.store.Reader, id)
+		if err == nil && l.core.Knows(id) {
+			waits, err = l.core.Why(id)
+		}
+		return rpc.CoreError(err)
+	})
+	return found, waits, err
+}
+
+// changeJob applies events to the core, and returns the job as it stands once they are stored.
+func (l *loop) changeJob(ctx context.Context, id job.ID, apply func(*loop) error) (changed *store.Job, err error) {
+	err = l.call(ctx, &input{
+		apply: func(l *loop) error { return rpc.CoreError(apply(l)) },
+		inspect: func(l *loop) (err error) {
+			changed, err = rpc.FindJob(l.store.Reader, id)
+			return err
+		},
+	})
+	return changed, err
+}
+
+func (s backend) Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool) (*store.Job, error) {
+	return s.loop.changeJob(ctx, id, func(l *loop) error {
+		switch {
+		case !l.core.Knows(id):
+			return nil
+		case task != nil:
+			return l.core.CancelTask(id, task.Stage, int(task.Index), force)
+		}
+		return l.core.Cancel(id, force)
 	})
 }
 
-// findTask returns the task that ref names and its stage, or nils if ref is nil.
-func (a api) findTask(ctx context.Context, id job.ID, ref *allotv1.TaskRef) (*store.TaskKey, *job.Stage, error) {
-	if ref == nil {
-		return nil, nil, nil
-	}
-	spec, err := a.findSpec(ctx, id)
-	if err != nil {
-		return nil, nil, err
-	}
-	position := spec.StageIndex(ref.Stage)
-	switch {
-	case ref.Stage == "" && len(spec.Stages) == 1:
-		position = 0
-	case ref.Stage == "":
-		return nil, nil, errorf(connect.CodeInvalidArgument, "job %d has several stages, so name one, as in %d.%s.%d", id, id, spec.Stages[0].Name, ref.Index)
-	case position < 0:
-		names := make([]string, len(spec.Stages))
-		for i := range spec.Stages {
-			names[i] = spec.Stages[i].Name
+func (s backend) Update(ctx context.Context, id job.ID, change sched.Change) (*store.Job, error) {
+	return s.loop.changeJob(ctx, id, func(l *loop) error {
+		if !l.core.Knows(id) {
+			return rpc.Errorf(connect.CodeFailedPrecondition, "job %d has ended", id)
 		}
-		return nil, nil, errorf(connect.CodeNotFound, "job %d has no stage %q, only %s", id, ref.Stage, strings.Join(names, ", "))
+		return l.core.Update(id, change)
+	})
+}
+
+func (s backend) Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.Caller, environ []string) (tasks int, _ error) {
+	keepSnapshot, release, err := s.pinForRetry(ctx, id, spec)
+	if err != nil {
+		return 0, err
 	}
-	stage := &spec.Stages[position]
-	ordinal, exists := stage.Ordinal(int(ref.Index))
+	defer release()
+	_, err = s.loop.changeJob(ctx, id, func(l *loop) error {
+		if err := keepSnapshot(l); err != nil {
+			return err
+		}
+		ended, err := l.endedStates(spec.AfterJobs)
+		if err != nil {
+			return err
+		}
+		if l.core.Knows(id) {
+			tasks, err = l.core.Retry(id, nil, ended)
+		} else {
+			tasks, err = l.retryEnded(id, ended, who, environ)
+		}
+		return err
+	})
+	return tasks, err
+}
+
+// retryEnded brings a job back from the store, with environ if its own has been erased.
+func (l *loop) retryEnded(id job.ID, ended map[job.ID]job.State, who gate.Caller, environ []string) (tasks int, err error) {
+	past, erased, err := l.store.LoadJob(id)
+	if err != nil {
+		return 0, rpc.StoreError(err)
+	}
+	if erased {
+		if err := replaceEnvironment(past, who, environ); err != nil {
+			return 0, err
+		}
+	}
+	cost := chargeForStored(past)
+	if err := l.workload.check(cost); err != nil {
+		return 0, err
+	}
+	tasks, err = l.core.Retry(id, past, ended)
+	if err != nil {
+		return 0, err
+	}
+	l.workload.set(id, cost)
+	if erased {
+		l.store.RenewEnvironment(id)
+	}
+	return tasks, nil
+}
+
+// replaceEnvironment gives a job whose environment has been erased that of the caller who
+// retries it. It must be the owner's, since the job's tasks can print it.
+func replaceEnvironment(past *state.StoredJob, who gate.Caller, environ []string) error {
+	const erased = "job %d ended over a week ago, so its environment has been erased"
+	isSpark := slices.ContainsFunc(past.Spec.Stages[0].Roles, func(role job.Role) bool {
+		return strings.Contains(strings.Join(role.Command, " "), spark.MemberCommand)
+	})
 	switch {
-	case exists:
-		return &store.TaskKey{Stage: position, Ordinal: ordinal}, stage, nil
-	case len(spec.Stages) > 1:
-		return nil, nil, errorf(connect.CodeNotFound, "stage %s of job %d has no task %d", stage.Name, id, ref.Index)
+	case past.State == job.Succeeded: // the core says that there is nothing to retry
+		return nil
+	case isSpark:
+		return rpc.Errorf(connect.CodeFailedPrecondition, erased+", and its Spark settings with it: submit it again", past.ID)
+	case !slices.ContainsFunc(past.Spec.Stages, func(stage job.Stage) bool { return !stage.CleanEnv }):
+		return nil
+	case who.Name != past.Owner.Name:
+		return rpc.Errorf(connect.CodeFailedPrecondition, erased+": only %s can retry it, with their present one", past.ID, past.Owner.Name)
+	case len(environ) == 0:
+		return rpc.Errorf(connect.CodeFailedPrecondition, erased+": send one with the request, as today's `allot retry` does", past.ID)
 	}
-	return nil, nil, errorf(connect.CodeNotFound, "job %d has no task %d", id, ref.Index)
+	past.Spec.Environ = slices.DeleteFunc(environ, who.IsServerSecret)
+	return rpc.WithCode(connect.CodeInvalidArgument, past.Spec.Validate())
 }
 
-func jobToAPI(j *store.Job) *allotv1.Job {
-	message := &allotv1.Job{
-		Id:         int64(j.ID),
-		Name:       j.Name,
-		User:       j.Owner.Name,
-		Queue:      j.Queue,
-		Priority:   j.Priority,
-		Paused:     j.Paused,
-		State:      convert.StateToAPI(j.State),
-		Note:       j.Note,
-		SubmitTime: convert.TimeToAPI(j.Submitted),
-		StartTime:  convert.TimeToAPI(j.Started),
-		EndTime:    convert.TimeToAPI(j.Ended),
+func (s backend) RemoveFiles(ctx context.Context, id job.ID) (int64, error) {
+	var (
+		last    job.AttemptID
+		archive workdir.Key
+	)
+	// Within the loop no retry is under way, and a later one makes only later attempts.
+	err := s.loop.inspect(ctx, func(l *loop) (err error) {
+		if l.core.Knows(id) {
+			return rpc.Errorf(connect.CodeFailedPrecondition, "job %d has not ended: `allot cancel %[1]d` ends it", id)
+		}
+		last, err = l.store.LastAttempt(id)
+		if err != nil {
+			return rpc.StoreError(err)
+		}
+		archive, err = l.store.ArchiveOf(id)
+		switch {
+		case errors.Is(err, store.ErrNotFound):
+			return nil
+		case err != nil:
+			return rpc.StoreError(err)
+		}
+		return rpc.StoreError(l.store.ReleaseArchive(id))
+	})
+	if err != nil {
+		return 0, err
 	}
-	if j.State.Ended() {
-		message.ExitCode = new(int32(j.ExitCode))
+	freed, err := s.removeLogs(ctx, id, last)
+	if err == nil && archive != "" {
+		var size int64
+		size, err = s.archives.Drop(archive, func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		freed += size
 	}
-	if j.Time != nil {
-		message.Time = durationpb.New(*j.Time)
-	}
-	var counts job.Counts
-	for i := range j.Stages {
-		stage := &j.Stages[i]
-		counts = counts.Plus(stage.Counts)
-		message.Stages = append(message.Stages, &allotv1.Stage{
-			Name:   stage.Name,
-			State:  convert.StateToAPI(stage.State),
-			Note:   stage.Note,
-			Counts: convert.CountsToAPI(stage.Counts),
-		})
-	}
-	message.Counts = convert.CountsToAPI(counts)
-	return message
+	return freed, rpc.WithCode(connect.CodeInternal, err)
 }
 
-func attemptToAPI(j *store.Job, attempt *state.AttemptRecord) *allotv1.Attempt {
-	return convert.AttemptToAPI(attempt, j.Stages[attempt.Stage].Name)
+// removeLogs removes those of a job's attempts up to the last, and returns what they took.
+func (s *Server) removeLogs(ctx context.Context, id job.ID, last job.AttemptID) (freed int64, _ error) {
+	logs := s.logs()
+	for filter := (store.AttemptFilter{Job: id, Before: last + 1, Limit: 1000}); ; {
+		page, err := rpc.View(ctx, s.store, func(r store.Reader) ([]state.AttemptRecord, error) { return r.Attempts(filter) })
+		if err != nil || len(page) == 0 {
+			return freed, err
+		}
+		for i := range page {
+			filter.After = page[i].ID
+			freed += logs.Size(page[i].ID)
+			if err := logs.Remove(page[i].ID); err != nil {
+				return freed, err
+			}
+		}
+	}
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/gate"
 )
 
 // overTLS sends every request to host, with an Authorization header unless that is empty.
@@ -49,8 +50,8 @@ func tlsClient(host string, pin auth.Pin, authorization string) *http.Client {
 }
 
 // newLimitedFixture is newSecureFixture with other limits.
-func newLimitedFixture(t *testing.T, adjust func(*limits)) *fixture {
-	changed := defaultLimits
+func newLimitedFixture(t *testing.T, adjust func(*gate.Limits)) *fixture {
+	changed := gate.DefaultLimits
 	adjust(&changed)
 	return newFixture(t, func(o *Options) { o.Settings.Listen, o.limits = "127.0.0.1:0", &changed })
 }
@@ -78,12 +79,7 @@ func silence() io.Reader {
 	return r
 }
 
-func (f *fixture) held(holder, what string) int64 {
-	q := &f.server.door.quotas
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.held[quota{holder, what}]
-}
+func (f *fixture) held(holder, what string) int64 { return f.server.gate.InUse(holder, what) }
 
 func says(t *testing.T, got, want string) {
 	t.Helper()
@@ -147,15 +143,15 @@ func TestSlowUploadsHoldUpOnlyTheirOwnKind(t *testing.T) {
 }
 
 func TestABodyThatNeverComesIsGivenUp(t *testing.T) {
-	f := newLimitedFixture(t, func(l *limits) { l.stall = 500 * time.Millisecond })
+	f := newLimitedFixture(t, func(l *gate.Limits) { l.Stall = 500 * time.Millisecond })
 	f.holding(f.token(userToken, "u1")).post(f.ctx, "SubmitJob", silence(), 100)
 	expect.OK(t, f.ctx.Err())
 	f.eventually("its room is free", func() bool { return f.held("u1", "submissions") == 0 })
 }
 
 func TestAStuckReaderIsDroppedAndAnIdleStreamIsNot(t *testing.T) {
-	f := newLimitedFixture(t, func(l *limits) { l.stall = 2 * time.Second })
-	w := f.join("n", offer(1, "ledger"))
+	f := newLimitedFixture(t, func(l *gate.Limits) { l.Stall = 2 * time.Second })
+	w := f.join("n", offer(1, "incarnation"))
 	stuck, idle := f.holding(f.token(adminToken, "stuck")), f.holding(f.token(userToken, "idle"))
 	id := f.submit(tasks(1))
 	w.order()
@@ -177,7 +173,7 @@ func TestStreamsAreBoundedForEachUser(t *testing.T) {
 	request := &allotv1.WatchJobRequest{Job: user.submit(tasks(1)), Follow: true}
 	ctx, hangUp := context.WithCancel(f.ctx)
 	defer hangUp()
-	for range streams.atOnce {
+	for range 512 { // the limit for one user
 		if stream := expect.Value(user.WatchJob(ctx, request)); !stream.Receive() {
 			t.Fatal(stream.Err())
 		}
@@ -194,8 +190,8 @@ func TestStreamsAreBoundedForEachUser(t *testing.T) {
 	expect.OK(t, <-watched)
 }
 
-func TestStrangersConnectionsAreBounded(t *testing.T) {
-	f := newLimitedFixture(t, func(l *limits) { l.strangers, l.introduction = 4, time.Hour })
+func TestAnonymousConnectionsAreBounded(t *testing.T) {
+	f := newLimitedFixture(t, func(l *gate.Limits) { l.Anonymous, l.AnonymousTime = 4, time.Hour })
 	known := expect.Value(f.holding(f.token(workerToken, "")).joinAs("n"))
 	var silent []net.Conn
 	for range 10 {
@@ -211,7 +207,7 @@ func TestStrangersConnectionsAreBounded(t *testing.T) {
 }
 
 func TestAStrangerCannotStayByAskingWhoLeads(t *testing.T) {
-	f := newLimitedFixture(t, func(l *limits) { l.introduction = 2 * time.Second })
+	f := newLimitedFixture(t, func(l *gate.Limits) { l.AnonymousTime = 2 * time.Second })
 	config := f.token(userToken, "u1").Pin.ClientConfig()
 	config.NextProtos = nil
 	conn := expect.Value(tls.Dial("tcp", f.tlsHost(), config))
@@ -233,7 +229,7 @@ func awaitClose(t *testing.T, conn net.Conn) {
 }
 
 func TestConnectionsAreBoundedForEachUser(t *testing.T) {
-	f := newLimitedFixture(t, func(l *limits) { l.connections = 2 })
+	f := newLimitedFixture(t, func(l *gate.Limits) { l.Connections = 2 })
 	token := f.token(userToken, "u1")
 	first := f.holding(token)
 	expect.Value(first.whoAmI())
@@ -267,7 +263,7 @@ func BenchmarkIdleWorkers(b *testing.B) {
 		var sessions []*connect.BidiStreamForClientSimple[wire.WorkerMessage, wire.ServerMessage]
 		for i := range workers {
 			session := expect.Value(service.Session(ctx))
-			for _, message := range []*wire.WorkerMessage{{Hello: &wire.Hello{Protocol: wire.Protocol, Node: fmt.Sprint("n", i)}}, {Join: offer(1, "ledger")}} {
+			for _, message := range []*wire.WorkerMessage{{Hello: &wire.Hello{Protocol: wire.Protocol, Node: fmt.Sprint("n", i)}}, {Join: offer(1, "incarnation")}} {
 				expect.Value(message, session.Send(message))
 				expect.Value(session.Receive())
 			}
@@ -287,15 +283,4 @@ func memoryInUse() uint64 {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return stats.HeapAlloc + stats.StackInuse
-}
-
-func FuzzProtoCost(f *testing.F) {
-	f.Add(expect.Value(proto.Marshal(&allotv1.SubmitJobRequest{Spec: specOf(`{"afterJobs": [1, 2], "stages": [{"env": {"a": "b"}, "lines": ["x"]}, {}]}`)})))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		request := new(allotv1.SubmitJobRequest)
-		cost := protoCost(data, request.ProtoReflect().Descriptor())
-		if proto.Unmarshal(data, request) == nil && cost < int64(200*len(request.Spec.GetStages())+8*len(request.Spec.GetAfterJobs())) {
-			t.Errorf("%v costs only %d", request, cost)
-		}
-	})
 }

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
@@ -14,7 +15,9 @@ import (
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/leader"
+	"github.com/allot/allot/internal/server/live"
 	"github.com/allot/allot/internal/server/metrics"
+	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -31,12 +34,11 @@ type loop struct {
 	err    error
 
 	// These are safe for any goroutine.
-	live       *liveAttempts
-	inherited  map[string][]job.AttemptID // by node, those that ran as the term began
-	watchers   *watchers
-	attendance *attendance
-	stepBegan  atomic.Pointer[time.Time] // nil between batches
-	surveyor   surveyor
+	live      *live.Attempts
+	inherited map[string][]job.AttemptID // by node, those that ran as the term began
+	watchers  *live.Watchers
+	idleJobs  *live.IdleJobs
+	stepBegan atomic.Pointer[time.Time] // nil between batches
 
 	leader   *leader.Leader
 	core     *sched.Scheduler // the engine's
@@ -58,27 +60,23 @@ type input struct {
 }
 
 func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics *metrics.Metrics) (*loop, error) {
-	snapshot, err := st.Load()
+	stored, err := st.Load()
 	if err != nil {
 		return nil, fmt.Errorf("loading the stored jobs: %w", err)
 	}
-	live := newLiveAttempts()
-	for i := range snapshot.Jobs {
-		live.update(snapshot.Jobs[i].Attempts)
-	}
 	l := &loop{
-		inputs:     make(chan *input, maxBatch),
-		ended:      make(chan struct{}),
-		live:       live,
-		inherited:  attemptsByNode(snapshot),
-		watchers:   newWatchers(),
-		attendance: newAttendance(snapshot),
-		store:      st,
-		workload:   newWorkload(snapshot.Jobs, settings),
-		log:        log,
-		recorder:   metrics.BeginTerm(snapshot, log),
+		inputs:    make(chan *input, maxBatch),
+		ended:     make(chan struct{}),
+		live:      live.NewAttempts(stored.Jobs),
+		inherited: attemptsByNode(stored),
+		watchers:  live.NewWatchers(),
+		idleJobs:  live.NewIdleJobs(stored.Jobs),
+		store:     st,
+		workload:  newWorkload(stored.Jobs, settings),
+		log:       log,
+		recorder:  metrics.BeginTerm(stored, log),
 	}
-	l.leader = leader.New(engineStore{l}, settings.Sched, wallTime(), snapshot)
+	l.leader = leader.New(l, settings.Sched, wallTime(), stored)
 	l.core = l.leader.Core
 	return l, nil
 }
@@ -129,10 +127,7 @@ func (l *loop) post(ctx context.Context, in *input) error {
 
 // endedError says why the loop has ended, once it has.
 func (l *loop) endedError() error {
-	if l.err != nil {
-		return connect.NewError(connect.CodeUnavailable, absence(l.err))
-	}
-	return errClosing()
+	return connect.NewError(connect.CodeUnavailable, unavailableError(l.err))
 }
 
 func (l *loop) run(ctx context.Context) error {
@@ -180,7 +175,7 @@ func (l *loop) step(batch []*input) error {
 	l.stepBegan.Store(&began)
 	defer l.stepBegan.Store(nil)
 	l.core.Advance(wallTime())
-	l.reclaimLapsed()
+	l.reclaimReturned()
 	l.cancelOvergrown()
 	for _, in := range batch {
 		if in.apply != nil {
@@ -196,7 +191,7 @@ func (l *loop) step(batch []*input) error {
 		return err
 	}
 	l.recorder.Record(&ready, decided.Sub(began), time.Since(decided))
-	l.watchers.notify(&ready)
+	l.watchers.Notify(&ready)
 	l.pools.notify(&ready)
 	for _, in := range batch {
 		if in.inspect != nil && in.err == nil {
@@ -209,20 +204,51 @@ func (l *loop) step(batch []*input) error {
 	return nil
 }
 
-// save stores a batch, of which nobody has yet been told.
-func (l *loop) save(ready *state.Ready) error {
+// Save stores a batch, of which nobody has yet been told. With JobByKey, it makes the loop a leader.Store.
+func (l *loop) Save(ready *state.Ready) error {
 	for i := range ready.Attempts {
 		if record := &ready.Attempts[i]; record.Outcome != job.OutcomeRunning {
-			if live := l.live.get(record.ID); live != nil {
-				record.Printed = live.printed.Load()
+			if attempt := l.live.Get(record.ID); attempt != nil {
+				record.Printed = attempt.Printed.Load()
 			}
 		}
 	}
 	if err := l.store.Save(ready); err != nil {
 		return err
 	}
-	l.attendance.notice(ready)
+	l.idleJobs.Update(ready)
 	l.workload.notice(ready)
-	l.live.update(ready.Attempts)
+	l.live.Update(ready.Attempts)
 	return nil
+}
+
+func (l *loop) JobByKey(user, key string) (job.ID, error) {
+	id, err := l.store.JobByKey(user, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return 0, nil
+	}
+	return id, err
+}
+
+// attemptsByNode lists the attempts that a term finds running.
+func attemptsByNode(stored state.Stored) map[string][]job.AttemptID {
+	byNode := map[string][]job.AttemptID{}
+	for i := range stored.Jobs {
+		for _, attempt := range stored.Jobs[i].Attempts {
+			byNode[attempt.Node] = append(byNode[attempt.Node], attempt.ID)
+		}
+	}
+	return byNode
+}
+
+// reconfigure applies new settings. A worker learns its lease and its log limit
+// as it joins, so one that has old ones is made to join again.
+func (l *loop) reconfigure(settings config.Server) {
+	l.core.Reconfigure(settings.Sched)
+	l.workload.configure(&settings)
+	for _, transport := range l.leader.Transports() {
+		if s := transport.(*session); s.lease != settings.Sched.Lease || s.output.logs.Limit != settings.LogLimit {
+			s.Close(rpc.Errorf(connect.CodeUnavailable, "the server's settings have changed"))
+		}
+	}
 }

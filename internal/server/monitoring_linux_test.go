@@ -12,6 +12,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/server/gate"
 )
 
 func (f *fixture) get(client *http.Client, path string) (status int, body string) {
@@ -26,7 +27,7 @@ func (f *fixture) get(client *http.Client, path string) (status int, body string
 
 func (f *fixture) wantMetrics(lines ...string) {
 	f.t.Helper()
-	_, body := f.get(f.http, metricsPath)
+	_, body := f.get(f.http, gate.MetricsPath)
 	for _, line := range lines {
 		if !strings.Contains(body, "\n"+line+"\n") {
 			name, _, _ := strings.Cut(strings.Replace(line, "{", " ", 1), " ")
@@ -44,7 +45,7 @@ func TestWhoMayReadMetrics(t *testing.T) {
 		} else if name == "worker token" {
 			want = http.StatusForbidden
 		}
-		if status, body := f.get(client, metricsPath); status != want || strings.Contains(body, "allot_queue_tasks") != (want == http.StatusOK) {
+		if status, body := f.get(client, gate.MetricsPath); status != want || strings.Contains(body, "allot_queue_tasks") != (want == http.StatusOK) {
 			t.Errorf("%s got %d, want %d: %.200s", name, status, want, body)
 		}
 		if status, body := f.get(client, healthPath); status != http.StatusOK || body != "leading\n" {
@@ -57,7 +58,7 @@ func TestMetricsFollowAJobAcrossARestart(t *testing.T) {
 	f := newFixture(t)
 	f.submit(tasks(3))
 	f.wantMetrics(`allot_jobs{queue="root.default",state="waiting"} 1`, `allot_job_wait_seconds_count{queue="root.default"} 0`, `allot_commit_duration_seconds_count 1`)
-	w := f.join("n", offer(2, "ledger"))
+	w := f.join("n", offer(2, "incarnation"))
 	first, second := w.order(), w.order()
 	f.wantMetrics(
 		`allot_server_state{state="leading"} 1`,
@@ -70,7 +71,7 @@ func TestMetricsFollowAJobAcrossARestart(t *testing.T) {
 	)
 
 	f.restart()
-	w = f.join("n", offer(2, "ledger", first.Attempt, second.Attempt))
+	w = f.join("n", offer(2, "incarnation", first.Attempt, second.Attempt))
 	w.report(exited(first.Attempt, 0), exited(second.Attempt, 3))
 	third := w.order()
 	for third.Attempt <= second.Attempt { // orders may be repeated
@@ -99,7 +100,7 @@ func TestHealthWithALostDatabase(t *testing.T) {
 		status, body := f.get(stranger, healthPath)
 		return status == http.StatusServiceUnavailable && body == "failing\n"
 	})
-	_, body := f.get(stranger, metricsPath)
+	_, body := f.get(stranger, gate.MetricsPath)
 	if !strings.Contains(body, `allot_server_state{state="failing"} 1`) || strings.Count(body, "# TYPE") != 1 {
 		t.Errorf("a stranger read:\n%s", body)
 	}

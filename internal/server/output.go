@@ -1,12 +1,27 @@
 package server
 
 import (
+	"path/filepath"
 	"strings"
 
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
 )
+
+// logs returns the attempts' output, for this term. It lies under the store's id,
+// since a new store numbers its attempts anew.
+func (s *Server) logs() tasklog.Folder {
+	settings, st := s.settings.Load(), s.store
+	return tasklog.Folder{
+		Path:  filepath.Join(s.folders.logs.path, st.ID()),
+		Limit: settings.LogLimit,
+		Admit: func(bytes int64) error {
+			s.logBytes.Add(bytes)
+			return st.Err() // a successor may be writing the same log
+		},
+	}
+}
 
 // outputWriter stores the output that comes over one session. Output that cannot
 // be stored, as on a full disk, is dropped with a note, and holds nothing up.
@@ -29,8 +44,8 @@ func newOutputWriter(s *Server) *outputWriter {
 // received says how much output is stored of those of the attempts that run on the node.
 func (w *outputWriter) received(node string, attempts []int64) (all []*wire.Received) {
 	for _, id := range attempts {
-		if attempt := w.server.loop.live.get(job.AttemptID(id)); attempt != nil && attempt.node == node && attempt.printed.Load() > 0 {
-			all = append(all, &wire.Received{Attempt: id, Offset: attempt.printed.Load()})
+		if attempt := w.server.loop.live.Get(job.AttemptID(id)); attempt != nil && attempt.Node == node && attempt.Printed.Load() > 0 {
+			all = append(all, &wire.Received{Attempt: id, Offset: attempt.Printed.Load()})
 		}
 	}
 	return all
@@ -41,8 +56,8 @@ func (w *outputWriter) received(node string, attempts []int64) (all []*wire.Rece
 func (w *outputWriter) write(node string, output []*wire.Output) {
 	for i, piece := range output {
 		id := job.AttemptID(piece.Attempt)
-		attempt := w.server.loop.live.get(id)
-		if attempt == nil || attempt.node != node {
+		attempt := w.server.loop.live.Get(id)
+		if attempt == nil || attempt.Node != node {
 			continue
 		}
 		log := w.open[id]
@@ -58,10 +73,10 @@ func (w *outputWriter) write(node string, output []*wire.Output) {
 			return
 		}
 		w.check(id, err)
-		attempt.printed.Store(max(attempt.printed.Load(), chunk.End()))
+		attempt.Printed.Store(max(attempt.Printed.Load(), chunk.End()))
 		if i == len(output)-1 || output[i+1].Attempt != piece.Attempt {
 			w.check(id, log.Close()) // a cluster runs more attempts than a process has descriptors
-			w.server.loop.watchers.notifyOutput(attempt.job)
+			w.server.loop.watchers.NotifyOutput(attempt.Job)
 		}
 	}
 }

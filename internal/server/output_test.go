@@ -7,6 +7,7 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/api"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -23,7 +24,7 @@ func TestADeposedLeaderDoesNotTellWatchersToSkipOutput(t *testing.T) {
 	writer := newOutputWriter(f.server)
 	f.server.store.Fail(store.ErrStandby)
 	writer.write("n", []*wire.Output{{Attempt: attempt, Offset: 6, Data: []byte("last\n")}})
-	expect.Equal(t, "what watchers take for printed", f.server.loop.live.get(job.AttemptID(attempt)).printed.Load(), 6)
+	expect.Equal(t, "what watchers take for printed", f.server.loop.live.Get(job.AttemptID(attempt)).Printed.Load(), 6)
 }
 
 func TestBytesThatAWorkerLacksAreCounted(t *testing.T) {
@@ -45,7 +46,7 @@ func TestBytesThatAWorkerLacksAreCounted(t *testing.T) {
 			}
 		}
 	}
-	expect.Equal(t, "output", output, []*allotv1.Output{{Attempt: attempt, Data: []byte("text")}, {Attempt: attempt, Offset: 10, Loss: whyOutputIsGone}})
+	expect.Equal(t, "output", output, []*allotv1.Output{{Attempt: attempt, Data: []byte("text")}, {Attempt: attempt, Offset: 10, Loss: api.WhyOutputIsGone}})
 }
 
 func TestANoisyUserLosesOnlyTheirOwnOutput(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/internal/pool"
 	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/server/metrics"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -24,17 +25,17 @@ import (
 // source. The old one retires: its nodes are drained, and its engine is asked, under
 // the old settings, until it has nothing left.
 type pools struct {
-	sources []*source
-	loans   map[string]*loan      // by node
-	lapsed  map[string]sched.Loss // nodes that are loans no more but must outlast their lease, with why
-	run     func(*source)         // starts its driver
+	sources  []*source
+	workers  map[string]*poolWorker // by node
+	returned map[string]sched.Loss  // nodes that are loans no more but must outlast their lease, with why
+	run      func(*source)          // starts its driver
 }
 
 type engineOpener func(engines.Settings, pool.Host) (pool.Engine, error)
 
-// loan is a borrowed worker.
-type loan struct {
-	store.Loan
+// poolWorker is a borrowed worker.
+type poolWorker struct {
+	store.PoolWorker
 
 	source  *source
 	refusal string // why it may not join
@@ -47,16 +48,16 @@ func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error 
 	if err != nil {
 		return err
 	}
-	loans, err := l.store.Loans()
+	workers, err := l.store.PoolWorkers()
 	if err != nil {
 		return err
 	}
-	l.pools = pools{loans: map[string]*loan{}, lapsed: map[string]sched.Loss{}, run: func(src *source) { drivers.Go(func() { src.run(ctx, s) }) }}
+	l.pools = pools{workers: map[string]*poolWorker{}, returned: map[string]sched.Loss{}, run: func(src *source) { drivers.Go(func() { src.run(ctx, s) }) }}
 	for _, row := range rows {
-		l.addSource(row, loans)
+		l.addSource(row, workers)
 	}
 	for _, node := range l.core.Nodes() {
-		if node.Pool != "" && l.pools.loans[node.Name] == nil {
+		if node.Pool != "" && l.pools.workers[node.Name] == nil {
 			l.reclaim(node.Name, sched.Loss{Note: fmt.Sprintf("node %s went back to its engine", node.Name)})
 		}
 	}
@@ -64,14 +65,14 @@ func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error 
 }
 
 // addSource takes those of loans that are the source's.
-func (l *loop) addSource(row store.Source, loans []store.Loan) *source {
+func (l *loop) addSource(row store.Source, workers []store.PoolWorker) *source {
 	src := &source{Source: row, log: l.log.With("pool", row.Pool), report: pool.Report{State: pool.Connecting}}
 	if err := json.Unmarshal([]byte(row.Engine), &src.engine); err != nil {
 		src.log.Error("cannot read the stored settings of the pool's engine", "error", err)
 	}
-	for _, stored := range loans {
+	for _, stored := range workers {
 		if stored.Pool == row.Pool && stored.Generation == row.Generation {
-			l.pools.loans[stored.Node] = &loan{Loan: stored, source: src}
+			l.pools.workers[stored.Node] = &poolWorker{PoolWorker: stored, source: src}
 			src.adopted = append(src.adopted, pool.Instance{Name: stored.Node, Set: stored.Set, Asked: stored.Asked})
 		}
 	}
@@ -99,7 +100,7 @@ func (l *loop) applyPools(settings []config.Pool) error {
 		}
 		src.driver.Retry()
 	}
-	for name := range l.pools.loans {
+	for name := range l.pools.workers {
 		l.drainIfRetiring(name)
 	}
 	return nil
@@ -147,7 +148,7 @@ func (p *pools) asGranted(settings sched.Config) sched.Config {
 }
 
 func (l *loop) drainIfRetiring(node string) {
-	if w := l.pools.loans[node]; w != nil && w.source.settings == nil {
+	if w := l.pools.workers[node]; w != nil && w.source.settings == nil {
 		_ = l.core.Drain(node, false, "its pool has changed or gone") // it may not have joined
 	}
 }
@@ -155,14 +156,14 @@ func (l *loop) drainIfRetiring(node string) {
 // reclaim removes the node of a loan that has ended, now or in a later step.
 func (l *loop) reclaim(node string, loss sched.Loss) {
 	if l.leader.Reclaim(node, loss, wallTime()) {
-		delete(l.pools.lapsed, node)
+		delete(l.pools.returned, node)
 	} else {
-		l.pools.lapsed[node] = loss
+		l.pools.returned[node] = loss
 	}
 }
 
-func (l *loop) reclaimLapsed() {
-	for node, loss := range l.pools.lapsed {
+func (l *loop) reclaimReturned() {
+	for node, loss := range l.pools.returned {
 		l.reclaim(node, loss)
 	}
 }
@@ -180,4 +181,27 @@ func (p *pools) notify(ready *state.Ready) {
 			src.driver.Wake()
 		}
 	}
+}
+
+// statuses returns the server file's pools, and then those that have left it and are retiring. A source that
+// has a successor adds only its workers.
+func (p *pools) statuses(settings []state.Pool) (all []metrics.Pool) {
+	for _, configured := range settings {
+		all = append(all, metrics.Pool{Pool: configured})
+	}
+	for _, src := range p.sources {
+		at := slices.IndexFunc(all, func(p metrics.Pool) bool { return p.Name == src.Pool })
+		if at < 0 {
+			at, all = len(all), append(all, metrics.Pool{Pool: state.Pool{Name: src.Pool, Partition: src.Partition}, State: pool.Retiring})
+		}
+		status := &all[at]
+		if src.settings != nil {
+			status.State, status.RetryAt = src.report.State, src.report.RetryAt
+		}
+		if src.settings != nil || status.State == pool.Retiring {
+			status.Engine, status.Note = src.engine.Name(), src.report.Note
+		}
+		status.Workers = append(status.Workers, src.report.Workers...)
+	}
+	return all
 }

@@ -2,14 +2,12 @@ package server
 
 import (
 	"context"
-	"maps"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -18,7 +16,6 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -91,45 +88,34 @@ queues: [{name: a, capacity: 1w, admins: ["@leads"]}, {name: b, capacity: 1w, ad
 func TestEveryMethodAsEveryCaller(t *testing.T) {
 	f := newSecureFixture(t, rulesFile)
 	callers := f.callers()
-	w := f.join("n", offer(1, "ledger"))
+	w := f.join("n", offer(1, "incarnation"))
 	spec := tasks(1)
 	spec.Queue = "a"
 	f.holding(f.token(userToken, "owner")).submit(spec)
 	w.order() // it runs to the end, so no Shutdown succeeds
 
-	procedures := []string{metricsPath} // see TestWhoMayReadMetrics
-	for path := range f.server.services() {
-		methods := expect.Value(protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Trim(path, "/")))).(protoreflect.ServiceDescriptor).Methods()
-		for i := range methods.Len() {
-			method := methods.Get(i)
-			procedure := path + string(method.Name())
-			procedures = append(procedures, procedure)
-			if permitted[method.Name()] == nil {
-				t.Errorf("%s is not in this test's table", procedure)
-			}
-			for request, allowed := range permitted[method.Name()] {
-				for name, client := range callers {
-					want := "permission_denied"
-					if slices.Contains(allowed, name) {
-						want = "let in"
-					} else if slices.Contains(unknown, name) {
-						want = "unauthenticated"
-					}
-					if err := callMethod(f.ctx, client, procedure, method, request); verdict(err) != want {
-						t.Errorf("%s %s as %s: %v, want %s", procedure, request, name, err, want)
-					}
+	for procedure, method := range procedures() { // for /metrics, see TestWhoMayReadMetrics
+		if permitted[method.Name()] == nil {
+			t.Errorf("%s is not in this test's table", procedure)
+		}
+		for request, allowed := range permitted[method.Name()] {
+			for name, client := range callers {
+				want := "permission_denied"
+				if slices.Contains(allowed, name) {
+					want = "let in"
+				} else if slices.Contains(unknown, name) {
+					want = "unauthenticated"
+				}
+				if err := callMethod(f.ctx, client, procedure, method, request); admission(err) != want {
+					t.Errorf("%s %s as %s: %v, want %s", procedure, request, name, err, want)
 				}
 			}
 		}
 	}
-	expect.Equal(t, "procedures with rules", slices.Sorted(maps.Keys(rules)), slices.Sorted(slices.Values(procedures)))
+	expect.Equal(t, "methods tried", len(procedures()), len(permitted))
 }
 
-func TestAMethodWithoutARuleIsDenied(t *testing.T) {
-	refused(t, expect.ErrorOf(caller{admin: true}.ruleFor("/allot.v1.AllotService/New")), connect.CodeUnimplemented, "no method")
-}
-
-func verdict(err error) string {
+func admission(err error) string {
 	switch code := connect.CodeOf(err); {
 	case err == nil, connect.IsWireError(err) && (code == connect.CodeInvalidArgument || code == connect.CodeNotFound || code == connect.CodeFailedPrecondition):
 		return "let in"

@@ -1,8 +1,16 @@
-// Package server is the loop around the core, and the API that feeds it.
+// Package server runs a cluster's leader: the loop around the core, its terms, workers' sessions and upkeep.
 //
-// One goroutine owns the core and writes the store; see loop. Handlers run beside
-// it. They read the store and the logs by themselves, and hand the loop only what
-// needs the core.
+// One goroutine owns the core and writes the store; see loop. Package gate admits requests, and package api
+// handles them beside the loop. What they need of the core they ask through the methods of backend.
+//
+// Where things are:
+//
+//	the process    server, settings, folders, health
+//	leading        term, loop, shutdown
+//	for clients    jobs, nodes, snapshots, workload
+//	for workers    session, output, snapshots
+//	pools          pools, source, poolworker
+//	tidying up     upkeep
 package server
 
 import (
@@ -13,19 +21,23 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/allot/allot/internal/base/unixsock"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/protocol/presence"
+	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/metrics"
 	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/server/web"
 )
+
+// flushTime is how long the last frames of a closing server's streams have to leave.
+const flushTime = 200 * time.Millisecond
 
 // ErrRunning is wrapped by Open's error if another server has the home.
 var ErrRunning = home.ErrLocked
@@ -40,7 +52,7 @@ type Options struct {
 	// Throwaway says that the home is new and temporary, so what a crash leaves of it must hold no environment.
 	Throwaway bool
 
-	limits  *limits      // nil for the defaults
+	limits  *gate.Limits // nil for the defaults
 	engines engineOpener // nil for the real ones
 }
 
@@ -53,26 +65,26 @@ type Server struct {
 	db         *store.Database
 	folders    folders
 	listeners  []net.Listener
-	door       door
-	loopback   *loopback
+	gate       *gate.Gate
 	openEngine engineOpener
 
 	presence     presence.Address // empty if it is not announced
 	announcement io.Closer
 
-	settings  atomic.Pointer[settings]
+	settings  atomic.Pointer[config.Server]
 	reread    func() (config.Server, error)
 	reloading sync.Mutex
 
-	logBytes atomic.Int64          // at least what the logs take
-	absence  atomic.Pointer[error] // why there is no term
+	logBytes    atomic.Int64          // at least what the logs take
+	unavailable atomic.Pointer[error] // why there is no term
 
 	// Each request holds handling for reading. Between terms it is locked, and only
 	// then do the fields below change.
 	handling sync.RWMutex
 	store    *store.Store
 	loop     *loop
-	shelf    *workdir.Store
+	handler  http.Handler // admits a request and serves it
+	archives *workdir.Store
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
 	// overdue ends when they have had their time.
@@ -88,7 +100,6 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 		log:     cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 		metrics: metrics.New(),
 		reread:  options.Reload,
-		door:    door{limits: *cmp.Or(options.limits, &defaultLimits)},
 	}
 	s.openEngine = options.engines
 	if s.openEngine == nil {
@@ -109,6 +120,7 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 			return nil, errors.Join(err, s.release())
 		}
 	}
+	s.gate = gate.New(s.db, *cmp.Or(options.limits, &gate.DefaultLimits), s.home.DashboardPort(), s.log)
 	s.announcePresence()
 	s.adopt(options.Settings)
 	err = s.findFolders(ctx)
@@ -119,7 +131,7 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 		err = s.beginTerm(ctx)
 	}
 	if errors.Is(err, store.ErrStandby) {
-		s.excuse(err)
+		s.setUnavailable(err)
 	} else if err != nil {
 		s.stopListening()
 		return nil, errors.Join(err, s.release())
@@ -152,7 +164,7 @@ func (s *Server) release() error {
 }
 
 func (s *Server) listen(ctx context.Context) error {
-	socket, err := listenUnix(s.home.Socket())
+	socket, err := gate.ListenUnix(s.home.Socket())
 	if err != nil {
 		return err
 	}
@@ -160,7 +172,7 @@ func (s *Server) listen(ctx context.Context) error {
 	if s.settings.Load().Listen == "" {
 		return nil
 	}
-	secure, err := s.listenTLS(ctx)
+	secure, err := s.gate.ListenTLS(ctx)
 	if err == nil {
 		s.listeners = append(s.listeners, secure)
 	}
@@ -173,26 +185,13 @@ func (s *Server) stopListening() {
 	}
 }
 
-func listenUnix(path string) (net.Listener, error) {
-	listener, err := unixsock.Listen(path)
-	if err != nil {
-		return nil, err
-	}
-	// Whoever can reach the socket may ask; identify decides, and says why not.
-	if err := os.Chmod(path, 0o666); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return listener, nil
-}
-
 // Serve runs until ctx ends or a client calls Shutdown, and then returns nil.
 // Tasks go on running. It outlasts any failure of the database but a newer schema.
 func (s *Server) Serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	front := s.newHTTPServer()
-	s.loopback = s.newLoopback()
-	if err := s.loopback.resume(ctx); err != nil {
+	front := s.gate.NewServer(s.tellState(web.Pages(s.withinTerm())))
+	if err := s.gate.ServeLoopback(ctx, front.Handler); err != nil {
 		s.log.Warn("open dashboards need a new link", "error", err)
 	}
 	served := make(chan error, len(s.listeners))
@@ -205,7 +204,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	s.log.Info("serving", "socket", s.home.Socket())
 
 	err := s.lead(ctx)
-	s.absence.Store(new(absence(nil)))
+	s.unavailable.Store(new(unavailableError(nil)))
 	s.stopListening()
 	if s.loop != nil && s.endTerm() {
 		flush, stop := context.WithTimeout(context.Background(), flushTime)
@@ -213,7 +212,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		stop()
 	}
 	_ = front.Close()
-	_ = s.loopback.front.Close()
+	s.gate.CloseLoopback()
 	for range s.listeners {
 		if cause := <-served; !errors.Is(cause, http.ErrServerClosed) && !errors.Is(cause, net.ErrClosed) {
 			err = errors.Join(err, cause)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -19,7 +20,9 @@ import (
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/tunnel"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/leader"
+	"github.com/allot/allot/internal/server/rpc"
 )
 
 // maxQueuedBytes is how far a worker's messages may run ahead of the loop.
@@ -38,8 +41,7 @@ type session struct {
 	lease   time.Duration
 	release string // of its worker
 
-	tunnels    *tunnel.Mux
-	hasTunnels bool // its worker has; set before it joins
+	tunnels *tunnel.Mux
 
 	output    *outputWriter
 	filled    pace.Signal // there is something to send
@@ -53,7 +55,7 @@ func (s *session) Close(cause error) { s.cancel(cause) }
 
 // Session serves a worker until either side gives up.
 func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]) error {
-	request := requestOf(ctx)
+	request := gate.RequestOf(ctx)
 	ctx, cancel := context.WithCancelCause(ctx)
 	s := &session{
 		server:    w.Server,
@@ -68,11 +70,11 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 		released:  make(chan struct{}),
 	}
 	var helpers sync.WaitGroup
-	helpers.Go(func() { s.guard(ctx, request.control) })
+	helpers.Go(func() { s.watchdog(ctx, request.Control) })
 	err := s.open(ctx)
 	if err == nil {
-		helpers.Go(func() { s.Close(s.speak(ctx)) })
-		err = s.listen(ctx)
+		helpers.Go(func() { s.Close(s.sendLoop(ctx)) })
+		err = s.receiveLoop(ctx)
 	}
 	s.Close(err)
 	err = context.Cause(ctx)
@@ -84,9 +86,9 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 	return err
 }
 
-// guard closes the session after a lease of silence or with the server, and then
+// watchdog closes the session after a lease of silence or with the server, and then
 // interrupts whatever it is blocked in.
-func (s *session) guard(ctx context.Context, control *http.ResponseController) {
+func (s *session) watchdog(ctx context.Context, control *http.ResponseController) {
 	// Silence is counted in ticks, of which a server that was paused sees only one,
 	// so that it does not blame workers for its own absence.
 	const ticksPerLease = 8
@@ -98,14 +100,15 @@ func (s *session) guard(ctx context.Context, control *http.ResponseController) {
 		case <-s.server.closing:
 			s.Close(s.server.loop.endedError())
 		case <-ticker.C:
+			silent++
 			if s.heard.Take() {
 				silent = 0
-			} else if silent++; silent >= ticksPerLease {
-				s.Close(errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
+			} else if silent >= ticksPerLease {
+				s.Close(rpc.Errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
 			}
 		}
 	}
-	_ = control.SetWriteDeadline(time.Now().Add(drainTime))
+	_ = control.SetWriteDeadline(time.Now().Add(gate.DrainTime))
 	_ = control.SetReadDeadline(time.Now())
 }
 
@@ -139,9 +142,10 @@ func (s *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ledger := message.GetJoin().GetIncarnation()
-	s.Vet = func(node *state.NodeSpec) error { return s.server.vet(node, ledger, requestOf(ctx).caller.key) }
-	s.hasTunnels = message.GetJoin().GetTunnels()
+	incarnation := message.GetJoin().GetIncarnation()
+	s.Vet = func(node *state.NodeSpec) error {
+		return s.server.checkPoolWorker(node, incarnation, gate.RequestOf(ctx).Caller)
+	}
 	s.Begun = s.begun(message.GetJoin().GetAttempts())
 	var replaced *session
 	err = s.server.loop.change(ctx, func(l *loop) (err error) {
@@ -159,19 +163,19 @@ func (s *session) open(ctx context.Context) error {
 
 func (s *session) admit(ctx context.Context, hello *wire.Hello) error {
 	if hello == nil {
-		return errorf(connect.CodeInvalidArgument, "a session opens with hello")
+		return rpc.Errorf(connect.CodeInvalidArgument, "a session opens with hello")
 	}
 	if err := wire.CheckProtocol(hello, version.String()); err != nil {
-		return withCode(connect.CodeFailedPrecondition, err)
+		return rpc.WithCode(connect.CodeFailedPrecondition, err)
 	}
 	if err := leader.CheckName(hello.Node); err != nil {
-		return withCode(connect.CodeInvalidArgument, err)
+		return rpc.WithCode(connect.CodeInvalidArgument, err)
 	}
-	return s.server.authorizeWorker(ctx, hello.Node)
+	return s.server.gate.AuthorizeWorker(ctx, hello.Node)
 }
 
-// speak empties the outbox whenever it is filled, and a last time when ctx ends.
-func (s *session) speak(ctx context.Context) error {
+// sendLoop empties the outbox whenever it is filled, and a last time when ctx ends.
+func (s *session) sendLoop(ctx context.Context) error {
 	for {
 		select {
 		case <-s.filled:
@@ -188,8 +192,8 @@ func (s *session) speak(ctx context.Context) error {
 	}
 }
 
-// listen stores the worker's output and delivers its packets itself, and passes all else to the loop.
-func (s *session) listen(ctx context.Context) error {
+// receiveLoop stores the worker's output and delivers its packets itself, and passes all else to the loop.
+func (s *session) receiveLoop(ctx context.Context) error {
 	for queued := 0; ctx.Err() == nil; {
 		message, err := s.receive()
 		if err != nil {
@@ -197,7 +201,7 @@ func (s *session) listen(ctx context.Context) error {
 		}
 		s.tunnels.Deliver(message.Packets, nil)
 		s.output.write(s.Node, message.Output)
-		s.server.loop.live.measured(s.Node, message.Uses)
+		s.server.loop.live.SetUse(s.Node, message.Uses)
 		message.Output, message.Uses, message.Packets = nil, nil, nil
 		for _, result := range message.Results {
 			s.output.finish(result)
@@ -238,4 +242,45 @@ func (s *session) leave(ctx context.Context, cause error) {
 		l.leave(s, cause)
 		return nil
 	}})
+}
+
+// begun returns those of a node's attempts from earlier terms that its worker does not
+// list, although there is output of them. The store has lost their ends.
+func (s *session) begun(listed []int64) (ids []job.AttemptID) {
+	listed = slices.Sorted(slices.Values(listed))
+	for _, id := range s.server.loop.inherited[s.Node] {
+		if _, known := slices.BinarySearch(listed, int64(id)); known || s.server.loop.live.Get(id) == nil {
+			continue
+		}
+		log := s.output.logs.Reader(id, 0)
+		if _, err := log.Next(); err == nil {
+			ids = append(ids, id)
+		}
+		log.Close()
+	}
+	return ids
+}
+
+// join gives a node to a session, and returns the session that it replaces, if any.
+func (l *loop) join(s *session, join *wire.Join) (*session, error) {
+	old, err := l.leader.Join(s.Session, join)
+	if err != nil {
+		return nil, err
+	}
+	l.drainIfRetiring(s.Node)
+	node, _ := l.core.Node(s.Node)
+	l.log.Info("node joined", "node", s.Node, "offers", node.Capacity.Vector().String())
+	if old == nil {
+		return nil, nil
+	}
+	return old.Transport.(*session), nil
+}
+
+func (l *loop) leave(s *session, cause error) {
+	if l.leader.Leave(s.Session, s.lastHeard.Round(0)) {
+		if errors.Is(cause, io.EOF) || errors.Is(cause, context.Canceled) {
+			cause = errors.New("the connection was closed")
+		}
+		l.log.Info("node disconnected", "node", s.Node, "reason", cause)
+	}
 }

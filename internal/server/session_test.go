@@ -128,7 +128,7 @@ func TestAWorkerThatHangsUpFreesItsName(t *testing.T) {
 	f := newFixture(t)
 	f.join("n", offer(1, "l")).hangUp()
 	f.eventually("down", func() bool { return f.nodeState() == "down" })
-	f.join("n", offer(1, "another ledger"))
+	f.join("n", offer(1, "another incarnation"))
 	expect.Equal(t, "node", f.nodeState(), "ready")
 }
 

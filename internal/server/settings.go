@@ -8,13 +8,6 @@ import (
 	"github.com/allot/allot/internal/config"
 )
 
-// settings is one version of the server file.
-type settings struct {
-	config.Server
-
-	groupsByUser map[string][]string
-}
-
 // Reload applies the server file anew, with work running, and logs what came of
 // it. If the file is at fault, nothing changes.
 func (s *Server) Reload() {
@@ -33,7 +26,7 @@ func (s *Server) reload(ctx context.Context) (warnings []string, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("the settings stay as they were: %w", err)
 	}
-	fresh.Warnings = append(fresh.Warnings, keepFixed(&fresh, &s.settings.Load().Server)...)
+	fresh.Warnings = append(fresh.Warnings, keepFixed(&fresh, s.settings.Load())...)
 	if s.handling.TryRLock() {
 		defer s.handling.RUnlock()
 		err = s.loop.change(ctx, func(l *loop) error {
@@ -52,7 +45,8 @@ func (s *Server) reload(ctx context.Context) (warnings []string, err error) {
 }
 
 func (s *Server) adopt(fresh config.Server) {
-	s.settings.Store(&settings{fresh, fresh.GroupsByUser()})
+	s.settings.Store(&fresh)
+	s.gate.Configure(&fresh)
 	for _, warning := range fresh.Warnings {
 		s.log.Warn("check the settings", "warning", warning)
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -11,10 +12,22 @@ import (
 
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/server/rpc"
 )
 
 // killTime is how long a forced shutdown waits for the tasks that it kills.
 const killTime = 10 * time.Second
+
+func (s backend) Shutdown(ctx context.Context, force bool) error {
+	if err := s.loop.change(ctx, func(l *loop) error { return l.shutDown(force) }); err != nil {
+		return err
+	}
+	<-s.closing
+	if s.loop.err != nil {
+		return s.loop.endedError()
+	}
+	return nil
+}
 
 // shutDown makes the loop start nothing more, and end once no task runs and nothing is borrowed.
 func (l *loop) shutDown(force bool) error {
@@ -23,11 +36,11 @@ func (l *loop) shutDown(force bool) error {
 		if n > 1 {
 			subject = strconv.Itoa(n) + " tasks are"
 		}
-		return errorf(connect.CodeFailedPrecondition, "%s still running: wait, or cancel what runs with --force", subject)
+		return rpc.Errorf(connect.CodeFailedPrecondition, "%s still running: wait, or cancel what runs with --force", subject)
 	}
 	busy := map[job.ID]bool{}
-	for attempt := range l.live.all() {
-		busy[attempt.job] = true
+	for attempt := range l.live.All() {
+		busy[attempt.Job] = true
 	}
 	for _, id := range slices.Sorted(maps.Keys(busy)) {
 		// A job may have ended earlier in this batch.
@@ -50,8 +63,8 @@ func (l *loop) mayStop() bool {
 	if !l.stopping() {
 		return false
 	}
-	for attempt := range l.live.all() {
-		if l.leader.Session(attempt.node) != nil {
+	for attempt := range l.live.All() {
+		if l.leader.Session(attempt.Node) != nil {
 			return !time.Now().Before(l.stopBy)
 		}
 	}

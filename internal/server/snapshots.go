@@ -7,16 +7,17 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"path/filepath"
 	"time"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/gate"
+	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -26,62 +27,55 @@ const (
 	maxUploadLife = time.Hour
 )
 
-var (
-	uploads   = callClass{"uploads", 2 * workdir.ChunkBytes, 16} // with room for base64
-	downloads = callClass{"downloads", calls.bodyBytes, 1024}
-)
-
-// newShelf returns the snapshots of a store.
-func (s *Server) newShelf(st *store.Store) *workdir.Store {
-	return &workdir.Store{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
-}
-
-type snapshotService struct{ *Server }
-
-func (s snapshotService) GetSnapshotLimit(context.Context, *allotv1.GetSnapshotLimitRequest) (*allotv1.GetSnapshotLimitResponse, error) {
-	return &allotv1.GetSnapshotLimitResponse{Bytes: s.settings.Load().SnapshotLimit}, nil
-}
-
-func (s snapshotService) UploadSnapshot(ctx context.Context, request *allotv1.UploadSnapshotRequest) (*allotv1.UploadSnapshotResponse, error) {
-	digest, err := workdir.ParseDigest(request.Digest)
-	switch limit := s.settings.Load().SnapshotLimit; {
-	case err != nil:
-		return nil, withCode(connect.CodeInvalidArgument, err)
-	case request.Size > limit:
-		return nil, errorf(connect.CodeInvalidArgument, "a snapshot of %s is over the server's snapshot_limit of %s", workdir.FormatSize(request.Size), workdir.FormatSize(limit))
-	case request.Size <= 0 || request.Offset < 0 || request.Offset > request.Size-int64(len(request.Data)):
-		return nil, errorf(connect.CodeInvalidArgument, "%d bytes at offset %d are not within a snapshot of %d", len(request.Data), request.Offset, request.Size)
-	}
-	upload := workdir.Upload{User: requestOf(ctx).caller.Name, Digest: digest, Size: request.Size, Offset: request.Offset, Data: request.Data}
-	if err := s.shelf.Reserve(upload, s.snapshotBudget(ctx)); errors.Is(err, workdir.ErrNoRoom) {
-		return nil, withCode(connect.CodeFailedPrecondition, err)
+func (s backend) Upload(ctx context.Context, upload workdir.Upload) (int64, error) {
+	if err := s.archives.Reserve(upload, s.snapshotBudget(ctx)); errors.Is(err, workdir.ErrNoRoom) {
+		return 0, rpc.WithCode(connect.CodeFailedPrecondition, err)
 	} else if err != nil {
-		return nil, withCode(connect.CodeUnavailable, err)
+		return 0, rpc.WithCode(connect.CodeUnavailable, err)
 	}
-	received, err := s.shelf.Add(ctx, upload)
+	received, err := s.archives.Add(ctx, upload)
 	switch {
 	case errors.Is(err, workdir.ErrDamaged):
-		return nil, withCode(connect.CodeDataLoss, err)
+		return 0, rpc.WithCode(connect.CodeDataLoss, err)
 	case err != nil:
-		return nil, withCode(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
+		return 0, rpc.WithCode(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
 	}
-	return &allotv1.UploadSnapshotResponse{Received: received}, nil
+	return received, nil
 }
 
-// holdSnapshot keeps a submission's snapshot, if it names one, until release.
-func (s *Server) holdSnapshot(user string, spec *job.Spec) (release func(), err error) {
+// pinSnapshot keeps a submission's snapshot, if it names one, until release.
+func (s *Server) pinSnapshot(user string, spec *job.Spec) (release func(), err error) {
 	if spec.Snapshot == "" {
 		return func() {}, nil
 	}
 	digest, err := workdir.ParseDigest(spec.Snapshot)
 	if err != nil {
-		return nil, withCode(connect.CodeInvalidArgument, err)
+		return nil, rpc.WithCode(connect.CodeInvalidArgument, err)
 	}
-	release, err = s.shelf.Hold(workdir.KeyOf(user, digest))
+	release, err = s.archives.Hold(workdir.KeyOf(user, digest))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
+		return nil, rpc.Errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
 	}
-	return release, withCode(connect.CodeInternal, err)
+	return release, rpc.WithCode(connect.CodeInternal, err)
+}
+
+// pinForRetry keeps a job's snapshot, if it has one, until release. It refuses a retry
+// whose attempts would all fail for want of it. The retry must call keep within the loop.
+func (s *Server) pinForRetry(ctx context.Context, id job.ID, spec *job.Spec) (keep func(*loop) error, release func(), _ error) {
+	if spec.Snapshot == "" {
+		return func(*loop) error { return nil }, func() {}, nil
+	}
+	found, err := rpc.ViewJob(ctx, s.store, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	key := workdir.KeyOf(found.Owner.Name, workdir.Digest(spec.Snapshot))
+	release, err = s.archives.Hold(key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, rpc.Errorf(connect.CodeFailedPrecondition,
+			"the snapshot of job %d is gone, by `allot rm` or to keep within snapshot_budget: submit any job from the same files, and then retry this one", id)
+	}
+	return func(l *loop) error { return rpc.StoreError(l.store.KeepArchive(id, key)) }, release, rpc.WithCode(connect.CodeInternal, err)
 }
 
 func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArchiveRequest, stream *connect.ServerStream[wire.FetchArchiveResponse]) error {
@@ -89,11 +83,11 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 	if err != nil {
 		return err
 	}
-	file, err := w.shelf.Open(key)
+	file, err := w.archives.Open(key)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errorf(connect.CodeNotFound, "the server does not have it: its file was removed; submit any job from the same files, and then retry this one")
+		return rpc.Errorf(connect.CodeNotFound, "the server does not have it: its file was removed; submit any job from the same files, and then retry this one")
 	} else if err != nil {
-		return withCode(connect.CodeDataLoss, err)
+		return rpc.WithCode(connect.CodeDataLoss, err)
 	}
 	defer file.Close()
 	piece := make([]byte, workdir.ChunkBytes/8) // a thousand workers may ask at once
@@ -102,7 +96,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 		if n == 0 && errors.Is(err, io.EOF) {
 			return nil
 		} else if n == 0 {
-			return withCode(connect.CodeDataLoss, err)
+			return rpc.WithCode(connect.CodeDataLoss, err)
 		}
 		if err := stream.Send(&wire.FetchArchiveResponse{Data: piece[:n]}); err != nil {
 			return err
@@ -114,20 +108,17 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 
 // archiveFor returns the snapshot of an attempt that runs on a node of the caller's.
 func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (workdir.Key, error) {
-	credential, borrowed := socketCredential, ""
-	if key := requestOf(ctx).caller.key; key != nil {
-		credential, borrowed = key.ID, key.node
-	}
-	none := errorf(connect.CodeNotFound, "this worker runs no attempt %d with a snapshot", id)
-	attempt := s.loop.live.get(id)
+	credential, poolNode := gate.RequestOf(ctx).Caller.Credential()
+	none := rpc.Errorf(connect.CodeNotFound, "this worker runs no attempt %d with a snapshot", id)
+	attempt := s.loop.live.Get(id)
 	if attempt == nil {
 		return "", none
 	}
-	key, err := view(ctx, s.store, func(r store.Reader) (workdir.Key, error) {
-		if holder, err := r.NodeCredential(attempt.node); attempt.node != borrowed && (err != nil || holder != credential) {
+	key, err := rpc.View(ctx, s.store, func(r store.Reader) (workdir.Key, error) {
+		if holder, err := r.NodeCredential(attempt.Node); attempt.Node != poolNode && (err != nil || holder != credential) {
 			return "", cmp.Or(err, none)
 		}
-		return r.ArchiveOf(attempt.job)
+		return r.ArchiveOf(attempt.Job)
 	})
 	if errors.Is(err, store.ErrNotFound) {
 		return "", none
@@ -148,8 +139,8 @@ func (w workerService) ReviewArchives(ctx context.Context, request *wire.ReviewA
 }
 
 func (s *Server) usesArchive(ctx context.Context, key workdir.Key) (bool, error) {
-	used, err := view(ctx, s.store, func(r store.Reader) (bool, error) { return r.UsesArchive(key) })
-	return used, cmp.Or(err, storeFailure(s.store.Err())) // a successor may have jobs by now
+	used, err := rpc.View(ctx, s.store, func(r store.Reader) (bool, error) { return r.UsesArchive(key) })
+	return used, cmp.Or(err, rpc.StoreError(s.store.Err())) // a successor may have jobs by now
 }
 
 func (s *Server) uploadLife() time.Duration {
@@ -171,7 +162,17 @@ func (s *Server) sweepSnapshots(ctx context.Context) {
 			return nil
 		}
 		last, lastBudget = time.Now(), budget
-		err := s.shelf.Sweep(last.Add(-s.uploadLife()), func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
-		return errors.Join(err, s.shelf.Trim(s.snapshotBudget(ctx)))
+		err := s.archives.Sweep(last.Add(-s.uploadLife()), func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		return errors.Join(err, s.archives.Trim(s.snapshotBudget(ctx)))
 	})
+}
+
+func (s *Server) snapshotBudget(ctx context.Context) workdir.Budget {
+	return workdir.Budget{
+		Bytes: cmp.Or(s.settings.Load().SnapshotBudget, tasklog.DefaultBudget(s.archives.Path, usualBudget)),
+		Uses: func() (map[workdir.Key]workdir.Use, error) {
+			uses, err := rpc.View(ctx, s.store, store.Reader.ArchiveUses)
+			return uses, cmp.Or(err, rpc.StoreError(s.store.Err())) // a successor may have jobs by now
+		},
+	}
 }

@@ -86,11 +86,7 @@ func (src *source) Save(_ context.Context, text string) error {
 
 func (src *source) Apply(ctx context.Context, decide func(pool.View) (pool.Decision, pool.Report)) (workers []pool.Worker, err error) {
 	s := src.server
-	keys, err := s.keyring(ctx)
-	if err != nil {
-		return nil, err
-	}
-	anchor, unpinned := s.anchor(ctx)
+	anchor, unpinned := s.gate.Anchor(ctx)
 	err = s.loop.change(ctx, func(l *loop) error {
 		if !l.stopping() {
 			l.core.Schedule() // so that nothing is borrowed for work that can start
@@ -109,7 +105,7 @@ func (src *source) Apply(ctx context.Context, decide func(pool.View) (pool.Decis
 				l.core.Reconfigure(l.pools.asGranted(s.settings.Load().Sched))
 			}
 		}
-		tokens, err := l.carryOut(src, decision, keys, anchor.Pin())
+		tokens, err := l.carryOut(src, decision, anchor.Pin())
 		for i, token := range tokens {
 			name := decision.Provision[i].Name
 			workers = append(workers, pool.Worker{
@@ -151,7 +147,7 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 			view.Elsewhere += other.report.Held
 		}
 	}
-	for name, w := range p.loans {
+	for name, w := range p.workers {
 		if w.source != src {
 			continue
 		}
@@ -167,37 +163,30 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 }
 
 // carryOut stores a decision, and returns the token of each new loan.
-func (l *loop) carryOut(src *source, decision pool.Decision, keys *keyring, pin auth.Pin) (tokens []*auth.Token, err error) {
+func (l *loop) carryOut(src *source, decision pool.Decision, pin auth.Pin) (tokens []*auth.Token, err error) {
 	if len(decision.Provision)+len(decision.Remove) == 0 {
 		return nil, nil
 	}
-	var begun, ended []store.Loan
+	var begun, ended []store.PoolWorker
 	for _, asked := range decision.Provision {
-		token := auth.NewToken(pin)
-		for keys.find(string(token.ID)) != nil {
-			token = auth.NewToken(pin)
-		}
-		stored := store.Loan{
-			Node: asked.Name, Pool: src.Pool, Generation: src.Generation, Set: asked.Set, Asked: asked.Asked,
-			TokenID: string(token.ID), TokenHash: token.Hash(),
-		}
-		keys.lend(stored)
-		l.pools.loans[asked.Name] = &loan{Loan: stored, source: src}
+		stored := store.PoolWorker{Node: asked.Name, Pool: src.Pool, Generation: src.Generation, Set: asked.Set, Asked: asked.Asked}
+		token := src.server.gate.IssuePoolToken(&stored, pin)
+		l.pools.workers[asked.Name] = &poolWorker{PoolWorker: stored, source: src}
 		begun, tokens = append(begun, stored), append(tokens, token)
 		src.log.Info("borrowing a worker", "node", asked.Name)
 	}
 	for _, returned := range decision.Remove {
-		ended = append(ended, l.pools.loans[returned.Name].Loan)
+		ended = append(ended, l.pools.workers[returned.Name].PoolWorker)
 	}
-	if err := l.store.ChangeLoans(begun, ended); err != nil {
+	if err := l.store.ChangePoolWorkers(begun, ended); err != nil {
 		return nil, err
 	}
 	for i, returned := range decision.Remove {
 		src.log.Info("returning a worker", "node", returned.Name, "reason", returned.Why)
 		note := fmt.Sprintf("node %s went back to its engine: %s", returned.Name, returned.Why)
 		l.reclaim(returned.Name, sched.Loss{Note: note, Ended: returned.Dead, Shortage: returned.Shortage})
-		keys.withdraw(ended[i])
-		delete(l.pools.loans, returned.Name)
+		src.server.gate.RevokePoolToken(ended[i])
+		delete(l.pools.workers, returned.Name)
 	}
 	return tokens, nil
 }

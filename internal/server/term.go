@@ -1,16 +1,22 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/server/api"
+	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -26,6 +32,13 @@ const (
 	steadyTime = 10 * time.Second
 )
 
+// backend is the current term as the handlers see it. See api.Backend for the contract of its methods.
+type backend struct{ *Server }
+
+func (s backend) Logs() tasklog.Folder                         { return s.logs() }
+func (s backend) Err() error                                   { return s.loop.endedError() }
+func (s backend) Reload(ctx context.Context) ([]string, error) { return s.reload(ctx) }
+
 // beginTerm lets requests in, if this server can lead.
 func (s *Server) beginTerm(ctx context.Context) error {
 	if err := s.folders.check(); err != nil { // a mount may have gone while it stood by
@@ -35,17 +48,24 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := st.TallyJobs(s.home.LastJob()); err != nil {
+	if err := cmp.Or(st.TrackLastJob(s.home.LastJob()), s.gate.BeginTerm(st)); err != nil {
 		return errors.Join(err, st.Resign())
 	}
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	l, err := newLoop(st, &s.settings.Load().Server, s.log, s.metrics)
+	l, err := newLoop(st, s.settings.Load(), s.log, s.metrics)
 	if err != nil {
 		return errors.Join(err, st.Resign())
 	}
 	s.store, s.loop, s.closing = st, l, make(chan struct{})
-	s.shelf = s.newShelf(st)
+	s.archives = &workdir.Store{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
+	handlers := &api.Handlers{
+		Backend: backend{s}, Gate: s.gate, Store: st, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
+		Settings: &s.settings, Log: s.log, Closing: s.closing,
+	}
+	mux := handlers.Mux(workerService{s})
+	mux.HandleFunc("GET "+gate.MetricsPath, s.serveMetrics)
+	s.handler = s.gate.Admit(mux)
 	s.overdue, s.interrupt = context.WithCancel(context.Background())
 	s.handling.Unlock()
 	return nil
@@ -62,7 +82,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.enforceLogBudget(ctx) })
 	chores.Go(func() { s.sweepSnapshots(ctx) })
 	chores.Go(func() { s.eraseEnvironments(ctx) })
-	chores.Go(func() { s.endDeserted(ctx) })
+	chores.Go(func() { s.cancelIdleJobs(ctx) })
 	if err := s.beginPools(ctx, &chores); err != nil {
 		s.store.Fail(err) // which the loop's first step reports
 	}
@@ -75,7 +95,7 @@ func (s *Server) endTerm() (busy bool) {
 	busy = !s.handling.TryLock()
 	if busy {
 		close(s.closing)
-		defer time.AfterFunc(drainTime, s.interrupt).Stop()
+		defer time.AfterFunc(gate.DrainTime, s.interrupt).Stop()
 		s.handling.Lock()
 	}
 	s.interrupt()
@@ -89,7 +109,8 @@ func (s *Server) endTerm() (busy bool) {
 // lead serves one term after another until the server is to stop. The last one,
 // if it has not failed, is left for the caller to end.
 func (s *Server) lead(ctx context.Context) error {
-	for pause := standbyPause; ; {
+	backoff := pace.Backoff{First: 2 * standbyPause, Max: maxFailurePause}
+	for {
 		var err error
 		if s.loop == nil {
 			err = s.beginTerm(ctx)
@@ -100,22 +121,23 @@ func (s *Server) lead(ctx context.Context) error {
 			if err == nil {
 				return nil
 			}
-			s.excuse(err)
+			s.setUnavailable(err)
 			s.endTerm()
 			if time.Since(began) > steadyTime {
-				pause = standbyPause
+				backoff.Reset()
 			}
 		}
+		pause := standbyPause
 		switch {
 		case errors.Is(err, store.ErrNewer):
 			return err
 		case errors.Is(err, store.ErrStandby):
-			pause = standbyPause
+			backoff.Reset()
 		default:
-			pause = min(2*pause, maxFailurePause)
+			pause = backoff.Next()
 		}
 		if ctx.Err() == nil {
-			s.excuse(err)
+			s.setUnavailable(err)
 		}
 		if !pace.Sleep(ctx, pause) {
 			return nil
@@ -123,11 +145,11 @@ func (s *Server) lead(ctx context.Context) error {
 	}
 }
 
-// excuse sets what requests are refused with between terms, and logs it if it is news.
-func (s *Server) excuse(cause error) {
-	excuse := absence(cause)
-	switch last := s.absence.Swap(&excuse); {
-	case last != nil && (*last).Error() == excuse.Error() && s.loop == nil:
+// setUnavailable sets what requests are refused with between terms, and logs it if it is news.
+func (s *Server) setUnavailable(cause error) {
+	reason := unavailableError(cause)
+	switch last := s.unavailable.Swap(&reason); {
+	case last != nil && (*last).Error() == reason.Error() && s.loop == nil:
 	case errors.Is(cause, store.ErrStandby):
 		s.log.Info("standing by", "database", s.db.String())
 	default:
@@ -135,8 +157,8 @@ func (s *Server) excuse(cause error) {
 	}
 }
 
-// absence words for clients why a server does not lead.
-func absence(cause error) error {
+// unavailableError words for clients why a server does not lead.
+func unavailableError(cause error) error {
 	switch {
 	case cause == nil:
 		return errors.New("the server is shutting down")
@@ -146,12 +168,12 @@ func absence(cause error) error {
 	return fmt.Errorf("the server cannot store anything for now, and keeps trying: %w", cause)
 }
 
-// gate lets a request through to next only within a term, and keeps it from holding up the next.
-func (s *Server) gate(next http.Handler) http.Handler {
+// withinTerm lets a request through only within a term, and keeps it from holding up the next.
+func (s *Server) withinTerm() http.Handler {
 	refusals := connect.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !s.handling.TryRLock() {
-			_ = refusals.Write(w, r, connect.NewError(connect.CodeUnavailable, s.door.discreet(r, *s.absence.Load())))
+			_ = refusals.Write(w, r, connect.NewError(connect.CodeUnavailable, s.gate.RedactOutage(r, *s.unavailable.Load())))
 			return
 		}
 		defer s.handling.RUnlock()
@@ -170,6 +192,6 @@ func (s *Server) gate(next http.Handler) http.Handler {
 				<-interrupted // w is not to be used once the handler has returned
 			}
 		}()
-		next.ServeHTTP(w, r.WithContext(ctx))
+		s.handler.ServeHTTP(w, r.WithContext(ctx))
 	})
 }

@@ -3,34 +3,18 @@ package server
 import (
 	"cmp"
 	"context"
-	"path/filepath"
+	"fmt"
 	"time"
 
 	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
 )
 
 // upkeepEvery is how often the server looks whether there is anything to remove.
 const upkeepEvery = time.Second
-
-// logs returns the attempts' output, for this term. It lies under the store's id,
-// since a new store numbers its attempts anew.
-func (s *Server) logs() tasklog.Folder {
-	settings, st := s.settings.Load(), s.store
-	return tasklog.Folder{
-		Path:  filepath.Join(s.folders.logs.path, st.ID()),
-		Limit: settings.LogLimit,
-		Admit: func(bytes int64) error {
-			s.logBytes.Add(bytes)
-			return st.Err() // a successor may be writing the same log
-		},
-	}
-}
-
-// whyOutputIsGone lists for users what can have become of bytes that a log lacks.
-const whyOutputIsGone = "they were removed to keep within log_budget or by `allot rm`, or a worker's or the server's disk was full"
 
 // repeat calls chore until ctx ends, and logs each new failure of it.
 func (s *Server) repeat(ctx context.Context, what string, chore func() error) {
@@ -85,9 +69,149 @@ func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (m
 		return more, err
 	}
 	before := time.Now().Add(-retention)
-	expired, err := view(ctx, s.store, func(r store.Reader) ([]job.ID, error) { return r.Expired(before) })
+	expired, err := rpc.View(ctx, s.store, func(r store.Reader) ([]job.ID, error) { return r.Expired(before) })
 	if err != nil || len(expired) == 0 {
 		return false, err
 	}
 	return true, s.loop.inspect(ctx, func(l *loop) error { return l.store.Expire(before) })
+}
+
+// usualBudget is the default for logs and for snapshots, each, on a disk that is large enough.
+const usualBudget = 20 << 30
+
+// enforceLogBudget measures the logs as a term begins, and again whenever what has
+// been written since could have taken them past the budget.
+func (s *Server) enforceLogBudget(ctx context.Context) {
+	measured, byDefault := false, tasklog.DefaultBudget(s.logs().Path, usualBudget)
+	s.repeat(ctx, "old output", func() error {
+		budget := cmp.Or(s.settings.Load().LogBudget, byDefault)
+		if measured && s.logBytes.Load() <= budget {
+			return nil
+		}
+		s.logBytes.Store(0)
+		left, err := s.logs().Trim(ctx, budget, func(ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
+			s.log.Info("removing output of whoever holds most, to keep within log_budget", "bytes", budget)
+			return s.store.LogOwners(ctx, ids)
+		})
+		s.logBytes.Add(left)
+		measured = true
+		return err
+	})
+}
+
+// historyBudget returns the bytes that ended jobs may take in the database.
+func (s *Server) historyBudget() int64 {
+	settings := s.settings.Load()
+	if settings.Store != "" { // PostgreSQL's disk cannot be seen from here
+		return cmp.Or(settings.HistoryBudget, usualBudget/2)
+	}
+	return cmp.Or(settings.HistoryBudget, tasklog.DefaultBudget(string(s.home), usualBudget)/2)
+}
+
+// bulkyInput is a size of spec and environment that few jobs reach.
+const bulkyInput = 256 << 10
+
+// surplusJobs returns the ended jobs to remove for the rest to take at most goal. Of one
+// user's, those come first that cost the usage report least for the room that they free.
+func (s *Server) surplusJobs(ctx context.Context, goal int64) ([]job.ID, error) {
+	var (
+		held            tasklog.Holdings[job.ID]
+		bulky, ordinary []store.EndedJob
+	)
+	err := s.store.EachEndedJob(ctx, func(j store.EndedJob) {
+		switch {
+		case !j.Ran:
+			held.Add(j.Owner, j.ID, j.Bytes)
+		case j.Input >= bulkyInput:
+			bulky = append(bulky, j)
+		default:
+			ordinary = append(ordinary, j)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, j := range append(bulky, ordinary...) {
+		held.Add(j.Owner, j.ID, j.Bytes)
+	}
+	return held.Take(goal), nil
+}
+
+// trimHistory expires ended jobs until a tenth of the budget is free, and reports whether there were any.
+func (s *Server) trimHistory(ctx context.Context, budget int64) (trimmed bool, _ error) {
+	surplus, err := s.surplusJobs(ctx, budget-budget/10)
+	trimmed = len(surplus) > 0
+	if trimmed {
+		s.log.Info("removing ended jobs of whoever holds most, to keep within history_budget", "bytes", budget, "jobs", len(surplus))
+	}
+	for err == nil && len(surplus) > 0 {
+		err = s.loop.inspect(ctx, func(l *loop) (err error) {
+			surplus, err = l.store.ExpireSome(surplus)
+			return err
+		})
+	}
+	return trimmed, err
+}
+
+// eraseEvery is how often old environments are looked for, and how long the files may keep
+// an erased one while more are being erased. A scrub slows the commits that follow it.
+const eraseEvery = time.Minute
+
+// eraseEnvironments erases the environments that have had their week, and scrubs the
+// database once erasures have paused, as well as when the term begins.
+func (s *Server) eraseEnvironments(ctx context.Context) {
+	var (
+		looked, scrubbedAt time.Time
+		seen, scrubbed     int64 = 0, -1 // counts of erasures
+	)
+	s.repeat(ctx, "old environments", func() error {
+		if time.Since(looked) > eraseEvery {
+			if err := s.expireEnvironments(ctx); err != nil {
+				return err
+			}
+			looked = time.Now()
+		}
+		erasures := s.store.Erasures()
+		paused := erasures == seen
+		seen = erasures
+		if erasures == scrubbed || !paused && time.Since(scrubbedAt) < eraseEvery {
+			return nil
+		}
+		done, err := s.store.Scrub(ctx)
+		if done {
+			scrubbed, scrubbedAt = erasures, time.Now()
+		}
+		return err
+	})
+}
+
+func (s *Server) expireEnvironments(ctx context.Context) error {
+	for now := time.Now(); ; {
+		expired, err := rpc.View(ctx, s.store, func(r store.Reader) ([]job.ID, error) { return r.ExpiredEnvironments(now) })
+		if err != nil || len(expired) == 0 {
+			return err
+		}
+		if err := s.loop.inspect(ctx, func(l *loop) error { return l.store.ExpireEnvironments(now) }); err != nil {
+			return err
+		}
+	}
+}
+
+// cancelIdleJobs cancels the interactive jobs that have been left alone.
+func (s *Server) cancelIdleJobs(ctx context.Context) {
+	s.repeat(ctx, "deserted jobs", func() error {
+		limit := s.settings.Load().DetachedLimit
+		for _, id := range s.loop.idleJobs.TakeExpired(limit) {
+			note := fmt.Sprintf("nobody was attached to it for %s", job.FormatDuration(limit))
+			if err := s.loop.change(ctx, func(l *loop) error {
+				if !l.core.Knows(id) {
+					return nil
+				}
+				return l.core.CancelFor(id, false, note)
+			}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }

@@ -10,45 +10,11 @@ import (
 	"sync"
 	"testing"
 
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/gate"
 )
-
-func TestEveryFieldOfAJobIsClassed(t *testing.T) {
-	fields := 0
-	seen := map[protoreflect.Name]bool{}
-	var check func(protoreflect.MessageDescriptor)
-	check = func(message protoreflect.MessageDescriptor) {
-		if seen[message.Name()] {
-			return
-		}
-		seen[message.Name()] = true
-		for i := range message.Fields().Len() {
-			field := message.Fields().Get(i)
-			fields++
-			if _, classed := visibilityOf(field); !classed {
-				t.Errorf("say in visibility.go who may see %s", field.FullName())
-			}
-			if describesJob(field) {
-				check(field.Message())
-			}
-		}
-	}
-	for _, root := range []proto.Message{&allotv1.Job{}, &allotv1.JobSpec{}, &allotv1.Attempt{}, &allotv1.Wait{}} {
-		check(root.ProtoReflect().Descriptor())
-	}
-	classed := 0
-	for _, classes := range visibilities {
-		for _, names := range classes {
-			classed += len(names)
-		}
-	}
-	expect.Equal(t, "classed names, each of a field of its own", classed, fields)
-}
 
 type lockedLog struct {
 	mu   sync.Mutex
@@ -98,10 +64,10 @@ func TestNoWayOutShowsAnotherUserWhatWasTyped(t *testing.T) {
 		defer response.Body.Close()
 		shown[path+body] = string(expect.Value(io.ReadAll(response.Body)))
 	}
-	ask(http.MethodGet, metricsPath, "")
+	ask(http.MethodGet, gate.MetricsPath, "")
 	for id := range int64(3) {
-		for procedure, rule := range rules {
-			if rule.audience != workers {
+		for procedure := range procedures() {
+			if !strings.Contains(procedure, wire.WorkerServiceName) {
 				ask(http.MethodPost, procedure, fmt.Sprintf(`{"job": %d, "includeEnded": true}`, id+1))
 			}
 		}

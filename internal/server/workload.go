@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/server/rpc"
 )
 
 // What the core and the loop keep beside a job's spec, in bytes. A test holds the sum against the heap.
@@ -68,13 +69,13 @@ func (w *workload) check(c charge) error {
 	}
 	switch {
 	case c.bytes > limit:
-		return errorf(connect.CodeResourceExhausted, "it would take %s of the server's memory, and job_memory_limit allows one user %s: split it",
+		return rpc.Errorf(connect.CodeResourceExhausted, "it would take %s of the server's memory, and job_memory_limit allows one user %s: split it",
 			size(c.bytes), size(limit))
 	case held+c.bytes > limit:
-		return errorf(connect.CodeResourceExhausted, "the waiting and running jobs of %s take %s of the server's memory, and with this one's %s would pass job_memory_limit, %s: "+
+		return rpc.Errorf(connect.CodeResourceExhausted, "the waiting and running jobs of %s take %s of the server's memory, and with this one's %s would pass job_memory_limit, %s: "+
 			"wait for some to end, or cancel some. Many tasks take far less as one job with --array", c.user, size(held), size(c.bytes), size(limit))
 	case w.total+c.bytes > room:
-		return errorf(connect.CodeResourceExhausted, "all users' waiting and running jobs take %s of the server's memory, which leaves no room for this one's %s "+
+		return rpc.Errorf(connect.CodeResourceExhausted, "all users' waiting and running jobs take %s of the server's memory, which leaves no room for this one's %s "+
 			"in job_memory_budget, %s: try again when some have ended", size(w.total), size(c.bytes), size(budget))
 	}
 	return nil

@@ -15,7 +15,9 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/metrics"
 	"github.com/allot/allot/internal/server/store"
@@ -58,7 +60,7 @@ func TestTheEndOfTheBudgetIsForThoseWhoHoldLittle(t *testing.T) {
 func TestFailedTasksCannotOutgrowTheLimit(t *testing.T) {
 	const room = 8 // for the records of so many tasks
 	f := newFixture(t, func(o *Options) {
-		spec := expect.Value(checkSubmission(&allotv1.SubmitJobRequest{Spec: tasks(1000)}))
+		spec := validSpec(tasks(1000))
 		o.Settings.JobMemoryLimit = chargeFor("", spec).bytes + room*taskCost + taskCost/2
 		o.Settings.JobMemoryBudget = 64 << 10
 	})
@@ -112,7 +114,7 @@ func TestAChargeCoversWhatAJobTakesOfTheHeap(t *testing.T) {
 			stage, decoded := c.stage(n), new(allotv1.JobSpec)
 			stage.Command = []string{"x"}
 			expect.OK(t, proto.Unmarshal(expect.Value(proto.Marshal(&allotv1.JobSpec{Stages: []*allotv1.StageSpec{stage}})), decoded))
-			spec := expect.Value(checkSubmission(&allotv1.SubmitJobRequest{Spec: decoded}))
+			spec := validSpec(decoded)
 			expect.Value(l.submit(sched.Submission{Owner: queue.User{Name: "u"}, Spec: spec}, chargeFor("u", spec)))
 		}
 		expect.OK(t, l.step(nil))
@@ -122,4 +124,10 @@ func TestAChargeCoversWhatAJobTakesOfTheHeap(t *testing.T) {
 		expect.OK(t, st.Resign())
 		expect.OK(t, db.Close())
 	}
+}
+
+// validSpec reads a spec as the handler of a submission does.
+func validSpec(message *allotv1.JobSpec) *job.Spec {
+	spec := expect.Value(convert.SpecFromAPI(message))
+	return expect.Value(spec, spec.Validate())
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/allot/allot/internal/sched"
 )
 
-// Store keeps an engine's records.
+// Store keeps an leader's records.
 type Store interface {
 	// Save stores all of ready's records durably, or none. After an error it is not
 	// known which. Even with no records, it fails once another server leads.
@@ -27,24 +27,24 @@ type Store interface {
 
 // Leader serves one term of leadership. Only Open is safe for concurrent use.
 type Leader struct {
-	// Core takes the events that Engine has no method for.
+	// Core takes the events that Leader has no method for.
 	Core *sched.Scheduler
 
 	store Store
-	roster
+	registry
 
 	submitted map[submissionKey]job.ID // in this batch, and so not yet in the store
-	addressed []*Session               // those with mail from this batch
+	addressed []*Session               // those with pending from this batch
 }
 
 type submissionKey struct{ user, key string }
 
-// New goes on from what the store holds, which is snapshot.
-func New(store Store, config sched.Config, now time.Time, snapshot state.Stored) *Leader {
+// New goes on from what the store holds, which is stored.
+func New(store Store, config sched.Config, now time.Time, stored state.Stored) *Leader {
 	return &Leader{
-		Core:      sched.Restore(config, now, snapshot),
+		Core:      sched.Restore(config, now, stored),
 		store:     store,
-		roster:    roster{sessions: map[string]*Session{}, lastJoined: map[string]int64{}},
+		registry:  registry{sessions: map[string]*Session{}, lastJoined: map[string]int64{}},
 		submitted: map[submissionKey]job.ID{},
 	}
 }
@@ -70,7 +70,7 @@ func (l *Leader) Submit(submission sched.Submission) (job.ID, error) {
 }
 
 // Commit stores what the batch has changed, and then fills the sessions' outboxes.
-// After an error the core is ahead of the store, so the engine must be dropped.
+// After an error the core is ahead of the store, so the leader must be dropped.
 func (l *Leader) Commit() (state.Ready, error) {
 	ready := l.Core.Ready()
 	// A batch without records is saved too. Else a server that had been deposed would
@@ -92,14 +92,14 @@ func (l *Leader) deliver(ready *state.Ready) {
 	}
 	for i := range ready.Orders {
 		if s := l.sessions[ready.Orders[i].Attempt.Node]; s != nil {
-			mail := l.mailFor(s)
-			mail.orders = append(mail.orders, ready.Orders[i])
+			pending := l.pendingFor(s)
+			pending.orders = append(pending.orders, ready.Orders[i])
 		}
 	}
 	for _, answer := range ready.Answers {
 		if s := l.sessions[answer.Node]; s != nil {
-			mail := l.mailFor(s)
-			mail.answers = append(mail.answers, answer)
+			pending := l.pendingFor(s)
+			pending.answers = append(pending.answers, answer)
 		}
 	}
 	for _, s := range l.addressed {
@@ -109,9 +109,9 @@ func (l *Leader) deliver(ready *state.Ready) {
 	l.addressed = l.addressed[:0]
 }
 
-func (l *Leader) mailFor(s *Session) *parcel {
-	if s.mail == nil {
-		s.mail, l.addressed = new(parcel), append(l.addressed, s)
+func (l *Leader) pendingFor(s *Session) *update {
+	if s.pending == nil {
+		s.pending, l.addressed = new(update), append(l.addressed, s)
 	}
-	return s.mail
+	return s.pending
 }

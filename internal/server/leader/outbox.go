@@ -18,8 +18,8 @@ const (
 	messageBytes = 1 << 20
 )
 
-// parcel is what a worker is to be told, in this order.
-type parcel struct {
+// update is what a worker is to be told, in this order.
+type update struct {
 	renewed      int64
 	drains       *wire.Drains // nil if they are as they were
 	orders       []state.Order
@@ -28,7 +28,7 @@ type parcel struct {
 }
 
 // size counts what p holds, in units of about an order's memory.
-func (p *parcel) size() int {
+func (p *update) size() int {
 	const valuesPerOrder = 16
 	size := len(p.orders) + len(p.acknowledged)
 	for _, answer := range p.answers {
@@ -37,17 +37,17 @@ func (p *parcel) size() int {
 	return size
 }
 
-// outbox takes parcels from the engine at once, however slowly its worker reads.
+// outbox takes parcels from the leader at once, however slowly its worker reads.
 type outbox struct {
 	mu      sync.Mutex
-	unsent  *parcel
+	unsent  *update
 	size    int // of unsent
 	overrun bool
 }
 
 // add reports whether there was room. Once there was not, there never is, since
 // what a worker is told must have no gap.
-func (o *outbox) add(p *parcel) bool {
+func (o *outbox) add(p *update) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	u := o.unsent
@@ -68,7 +68,7 @@ func (o *outbox) add(p *parcel) bool {
 	return !o.overrun
 }
 
-func (o *outbox) take() (p *parcel) {
+func (o *outbox) take() (p *update) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	p, o.unsent, o.size = o.unsent, nil, 0
@@ -76,7 +76,7 @@ func (o *outbox) take() (p *parcel) {
 }
 
 // send uses one message, unless p is large.
-func (p *parcel) send(encode func(*state.Order) *wire.Order, send func(*wire.ServerMessage) error) error {
+func (p *update) send(encode func(*state.Order) *wire.Order, send func(*wire.ServerMessage) error) error {
 	message, size := &wire.ServerMessage{Renewed: p.renewed, Drains: p.drains}, 0
 	makeRoom := func(part proto.Message) (err error) {
 		if size >= messageBytes {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
@@ -55,8 +57,8 @@ func nodeFromWire(name string, join *wire.Join) (state.NodeSpec, error) {
 		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib), UUID: d.Uuid, Unified: d.Unified})
 		texts = append(texts, d.Address, d.Model, d.Uuid)
 	}
-	node.Capacity.Links = linksFromWire(join.Links)
 	for _, link := range join.Links {
+		node.Capacity.Links = append(node.Capacity.Links, resource.Link{A: link.A, B: link.B, Quality: int(link.Quality)})
 		texts = append(texts, link.A, link.B)
 	}
 	for _, text := range texts {
@@ -115,4 +117,27 @@ func resultFromWire(message *wire.Result) sched.Result {
 // clip returns the start of a worker's text, less any bytes that are not UTF-8.
 func clip(text string, maxBytes int) string {
 	return strings.ToValidUTF8(text[:min(len(text), maxBytes)], "")
+}
+
+// UseFromWire returns what a worker says of an attempt's use, fit to be kept.
+func UseFromWire(message *allotv1.Use) job.Use {
+	use := convert.UseFromAPI(message)
+	use.Warning = strings.Clone(clip(use.Warning, maxTextBytes))
+	return use
+}
+
+// conditionsFromWire mends what it would refuse in a join: a sick node must not lose its session for saying so.
+func conditionsFromWire(message *wire.Conditions) sched.Conditions {
+	mend := func(text string) string { return strings.ReplaceAll(clip(text, maxTextBytes), "\x00", "") }
+	conditions := sched.Conditions{Unfit: mend(message.Unfit)}
+	for _, c := range message.Devices[:min(len(message.Devices), resource.MaxNodeDevices)] {
+		conditions.Devices = append(conditions.Devices, sched.DeviceCondition{
+			Name: resource.Name(c.Name), Address: c.Address, Fault: mend(c.Fault), Drain: mend(c.Drain), Exclusive: c.Exclusive,
+			Foreign: max(resource.Amount(c.Foreign), 0), Holder: mend(c.Holder),
+		})
+	}
+	for _, stuck := range message.Stuck[:min(len(message.Stuck), maxStuck)] {
+		conditions.Stuck = append(conditions.Stuck, sched.Stuck{Attempt: job.AttemptID(stuck.Attempt), Reason: mend(stuck.Reason)})
+	}
+	return conditions
 }

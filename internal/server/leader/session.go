@@ -17,11 +17,11 @@ import (
 	"github.com/allot/allot/internal/sched"
 )
 
-// Transport is a worker's connection. The engine calls it, so it must not block.
+// Transport is a worker's connection. The leader calls it, so it must not block.
 type Transport interface {
 	// Wake says that the session has something to Send.
 	Wake()
-	// Close ends the connection, after which the engine expects a Leave.
+	// Close ends the connection, after which the leader expects a Leave.
 	Close(cause error)
 }
 
@@ -43,27 +43,27 @@ type Session struct {
 	drained     []resource.Device // as its worker was last told
 	toldDrains  bool
 	encode      func(*state.Order) *wire.Order
-	mail        *parcel // to be posted once this batch is stored
+	pending     *update // to be posted once this batch is stored
 	outbox      outbox
 }
 
-// roster knows which session speaks for each node.
-type roster struct {
+// registry knows which session speaks for each node.
+type registry struct {
 	opened     atomic.Int64
 	sessions   map[string]*Session
 	lastJoined map[string]int64 // the number of the session, which may have left
 }
 
 // Open begins a session. Call it before the worker is welcomed.
-func (r *roster) Open(node string, lease time.Duration, transport Transport) *Session {
+func (r *registry) Open(node string, lease time.Duration, transport Transport) *Session {
 	return &Session{Node: node, Lease: lease, Transport: transport, encode: launch.Order, number: r.opened.Add(1)}
 }
 
 // Session returns the session that has joined as a node, or nil.
-func (r *roster) Session(node string) *Session { return r.sessions[node] }
+func (r *registry) Session(node string) *Session { return r.sessions[node] }
 
 // Transports lists those of the sessions that have joined, in no order.
-func (r *roster) Transports() (all []Transport) {
+func (r *registry) Transports() (all []Transport) {
 	for _, s := range r.sessions {
 		all = append(all, s.Transport)
 	}
@@ -91,7 +91,7 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 		// It was held up on the way. Its worker has given up on it, and its report is out of date.
 		return nil, errorf(connect.CodeUnavailable, "node %s has joined in a later session", s.Node)
 	case old != nil && old.incarnation != join.Incarnation:
-		l.mailFor(old) // if its host has restarted, even an empty message breaks the connection
+		l.pendingFor(old) // if its host has restarted, even an empty message breaks the connection
 		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
 	}
 	for _, id := range s.Begun {
@@ -160,7 +160,7 @@ func (l *Leader) Hear(s *Session, message *wire.WorkerMessage) {
 		_ = l.Core.Recall(s.Node) // a session's node is known
 	}
 	if message.Renewal != 0 {
-		l.mailFor(s).renewed = message.Renewal
+		l.pendingFor(s).renewed = message.Renewal
 	}
 	for _, port := range message.Ports {
 		if port.Port > 0 && port.Port <= maxPort {
@@ -176,22 +176,22 @@ func (l *Leader) Hear(s *Session, message *wire.WorkerMessage) {
 	}
 	for _, result := range message.Results {
 		l.Core.Finish(s.Node, job.AttemptID(result.Attempt), resultFromWire(result))
-		mail := l.mailFor(s)
-		mail.acknowledged = append(mail.acknowledged, result.Attempt)
+		pending := l.pendingFor(s)
+		pending.acknowledged = append(pending.acknowledged, result.Attempt)
 	}
 }
 
-// post moves the session's mail to its outbox.
+// post moves the session's pending to its outbox.
 func (s *Session) post() {
-	if s.outbox.add(s.mail) {
+	if s.outbox.add(s.pending) {
 		s.Transport.Wake()
 	} else {
 		s.Transport.Close(errorf(connect.CodeResourceExhausted, "the worker does not read what it is sent"))
 	}
-	s.mail = nil
+	s.pending = nil
 }
 
-// Send empties the session's outbox into send. It may run beside the engine.
+// Send empties the session's outbox into send. It may run beside the leader.
 func (s *Session) Send(send func(*wire.ServerMessage) error) error {
 	if p := s.outbox.take(); p != nil {
 		return p.send(s.encode, send)
@@ -201,4 +201,24 @@ func (s *Session) Send(send func(*wire.ServerMessage) error) error {
 
 func errorf(code connect.Code, format string, args ...any) error {
 	return connect.NewError(code, fmt.Errorf(format, args...))
+}
+
+// tellDrains tells a node's worker which devices an operator has drained, if that is news to it.
+func (l *Leader) tellDrains(s *Session, node *state.NodeRecord) {
+	var drained []resource.Device
+	for _, d := range node.Capacity.Devices {
+		isIt := func(drain state.DeviceDrain) bool { return drain.Device.Is(d) }
+		if node.Drained || slices.ContainsFunc(node.DrainedDevices, isIt) {
+			drained = append(drained, d)
+		}
+	}
+	if s.toldDrains && slices.Equal(drained, s.drained) {
+		return
+	}
+	s.drained, s.toldDrains = drained, true
+	message := new(wire.Drains)
+	for _, d := range drained {
+		message.Devices = append(message.Devices, &wire.Device{Name: string(d.Name), Address: d.Address, Uuid: d.UUID})
+	}
+	l.pendingFor(s).drains = message
 }

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -24,7 +25,10 @@ type Cluster struct {
 type Pool struct {
 	state.Pool
 
-	State   pool.State
+	State   pool.State // empty while a server that is shutting down retires it
+	Engine  string
+	Note    string // why it is in that state
+	RetryAt time.Time
 	Workers []pool.WorkerReport
 }
 
@@ -178,7 +182,7 @@ func (g gauges) pools(pools []Pool) {
 	workers := g.vec("allot_pool_workers", "Borrowed workers.", "pool", "state")
 	most := g.vec("allot_pool_max_workers", "The most workers that a pool may borrow.", "pool")
 	for _, p := range pools {
-		count(state, poolStates, p.State, p.Name)
+		count(state, poolStates, cmp.Or(p.State, pool.Connecting), p.Name)
 		most.WithLabelValues(p.Name).Set(float64(p.MaxWorkers))
 		declare(workers, workerStates, p.Name)
 		for _, w := range p.Workers {

@@ -41,7 +41,7 @@ type Metrics struct {
 	registry *prometheus.Registry
 
 	terms              prometheus.Counter
-	decisions, commits prometheus.Histogram
+	decisions, commits prometheus.Observer
 
 	// By queue:
 	jobWaits, taskWaits            *prometheus.HistogramVec
@@ -60,14 +60,11 @@ func New() *Metrics {
 	histogram := func(name, help string, buckets []float64, labels ...string) *prometheus.HistogramVec {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
 	}
-	loopHistogram := func(name, help string) prometheus.Histogram {
-		return with.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: loopBuckets})
-	}
 	return &Metrics{
 		registry:        registry,
 		terms:           counter("allot_terms_total", "Times that this server has begun to lead.").WithLabelValues(),
-		decisions:       loopHistogram("allot_decision_duration_seconds", "Time to apply one batch of events and schedule."),
-		commits:         loopHistogram("allot_commit_duration_seconds", "Time to store one batch that has changed something."),
+		decisions:       histogram("allot_decision_duration_seconds", "Time to apply one batch of events and schedule.", loopBuckets).WithLabelValues(),
+		commits:         histogram("allot_commit_duration_seconds", "Time to store one batch that has changed something.", loopBuckets).WithLabelValues(),
 		jobWaits:        histogram("allot_job_wait_seconds", "Time from a job's submission to its first attempt.", waitBuckets, "queue"),
 		taskWaits:       histogram("allot_task_wait_seconds", "Time from a job's submission to each task's first attempt.", waitBuckets, "queue"),
 		jobsSubmitted:   counter("allot_jobs_submitted_total", "Jobs accepted.", "queue"),

@@ -42,18 +42,18 @@ type queueSeries struct {
 	attemptsEnded       map[job.Outcome]prometheus.Counter
 }
 
-// BeginTerm returns the recorder of a term that goes on from snapshot.
-func (m *Metrics) BeginTerm(snapshot state.Stored, log *slog.Logger) *Recorder {
+// BeginTerm returns the recorder of a term that goes on from stored.
+func (m *Metrics) BeginTerm(stored state.Stored, log *slog.Logger) *Recorder {
 	m.terms.Inc()
 	r := &Recorder{
-		metrics: m, log: log, lastJob: snapshot.LastJob, lastAttempt: snapshot.LastAttempt,
+		metrics: m, log: log, lastJob: stored.LastJob, lastAttempt: stored.LastAttempt,
 		jobs: map[job.ID]liveJob{}, nodes: map[string]nodeTrouble{}, queues: map[string]*queueSeries{},
 	}
-	for i := range snapshot.Jobs {
-		r.remember(&snapshot.Jobs[i].JobRecord)
+	for i := range stored.Jobs {
+		r.remember(&stored.Jobs[i].JobRecord)
 	}
-	for i := range snapshot.Nodes {
-		r.nodes[snapshot.Nodes[i].Name] = troubleOf(&snapshot.Nodes[i])
+	for i := range stored.Nodes {
+		r.nodes[stored.Nodes[i].Name] = troubleOf(&stored.Nodes[i])
 	}
 	return r
 }

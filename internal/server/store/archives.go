@@ -24,3 +24,27 @@ func (r Reader) UsesArchive(key workdir.Key) (bool, error) {
 	users, err := values[job.ID](r.conn, "SELECT job FROM archives WHERE name = $1 LIMIT 1", string(key))
 	return len(users) > 0, err
 }
+
+// ArchiveUses returns the snapshots of the jobs that are still kept.
+func (r Reader) ArchiveUses() (map[workdir.Key]workdir.Use, error) {
+	uses := map[workdir.Key]workdir.Use{}
+	var (
+		name, user string
+		state      job.State
+	)
+	const query = "SELECT archives.name, jobs.owner, jobs.state FROM archives JOIN jobs ON jobs.id = archives.job"
+	return uses, r.conn.query(query, nil, []any{&name, &user, &state}, func() {
+		key := workdir.Key(name)
+		uses[key] = workdir.Use{User: user, Live: uses[key].Live || !state.Ended()}
+	})
+}
+
+// ReleaseArchive notes that a job no longer keeps its snapshot.
+func (s *Store) ReleaseArchive(id job.ID) error {
+	return s.write(batch{{"DELETE FROM archives WHERE job = $1", []any{id}}})
+}
+
+// KeepArchive undoes ReleaseArchive, if that was called.
+func (s *Store) KeepArchive(id job.ID, key workdir.Key) error {
+	return s.write(batch{{"INSERT INTO archives (job, name) VALUES ($1, $2) ON CONFLICT (job) DO NOTHING", []any{id, string(key)}}})
+}

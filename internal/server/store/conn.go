@@ -134,8 +134,8 @@ func (c *conn) transact(begin string, work func() error) error {
 	return err
 }
 
-// visit runs a query, and scans each row into the fields of a new record.
-func visit[R any](q querier, fields func(*R) []any, use func(R), query string, args ...any) error {
+// scanEach runs a query, and scans each row into the fields of a new record.
+func scanEach[R any](q querier, fields func(*R) []any, use func(R), query string, args ...any) error {
 	var record, zero R
 	return q.query(query, args, fields(&record), func() {
 		use(record)
@@ -144,7 +144,7 @@ func visit[R any](q querier, fields func(*R) []any, use func(R), query string, a
 }
 
 func collect[R any](q querier, fields func(*R) []any, query string, args ...any) (records []R, err error) {
-	err = visit(q, fields, func(record R) { records = append(records, record) }, query, args...)
+	err = scanEach(q, fields, func(record R) { records = append(records, record) }, query, args...)
 	return records, err
 }
 

@@ -235,7 +235,7 @@ func FuzzSurveyWAL(f *testing.F) {
 	killed, _, _ := images(f)
 	f.Add(killed[walSuffix][:walHeaderSize+2*(walFrameHeader+4096)])
 	f.Fuzz(func(t *testing.T, wal []byte) {
-		s, err := surveyWAL(bytes.NewReader(wal))
+		s, err := scanWAL(bytes.NewReader(wal))
 		if err == nil && (s.kept > s.intact || s.followed > s.lastCommit || max(s.intact, s.written, s.lastCommit) > int64(len(wal))) {
 			t.Errorf("%+v in a log of %d bytes", s, len(wal))
 		}

@@ -42,12 +42,12 @@ type backend interface {
 	// dial returns a connection, whose statements fail once ctx has ended.
 	dial(ctx context.Context) (*conn, error)
 	// acquire makes this server the only one to lead, or returns ErrStandby.
-	acquire(ctx context.Context) (tenure, error)
+	acquire(ctx context.Context) (leadership, error)
 	close() error
 }
 
-// tenure is one server's hold on a database.
-type tenure interface {
+// leadership is one server's hold on a database.
+type leadership interface {
 	// keep maintains the hold until ctx ends, or returns how it was lost.
 	keep(ctx context.Context) error
 	// held costs no I/O, and returns an error once the hold may have passed on.

@@ -72,7 +72,7 @@ func encodeEnvironment(environ []string) ([]byte, error) {
 func (s *Store) eachEnvironment(use func(job.ID, []string), clauses string, args ...any) error {
 	var damage error
 	fields := func(e *storedSpec) []any { return []any{&e.job, &e.checksum, &e.encoded} }
-	err := visit(s, fields, func(e storedSpec) {
+	err := scanEach(s, fields, func(e storedSpec) {
 		var message allotv1.JobSpec
 		var err error
 		intact := crc32.ChecksumIEEE(e.encoded) == e.checksum
@@ -117,4 +117,4 @@ func (s *Store) Erasures() int64 { return s.erasures.Load() }
 
 // Scrub removes erased environments from the database's files, as far as that kind of
 // database allows. It reports false if a reader kept it from doing so for now.
-func (s *Store) Scrub(ctx context.Context) (bool, error) { return s.tenure.scrub(ctx, s) }
+func (s *Store) Scrub(ctx context.Context) (bool, error) { return s.leadership.scrub(ctx, s) }

@@ -49,7 +49,7 @@ func testEnvironments(t *testing.T, location string) {
 	same(t, "after it", []job.ID{4}, keptEnvironments(s))
 	same(t, "scrubbed", true, expect.Value(s.Scrub(t.Context())))
 
-	past, erased, err := s.JobSnapshot(2)
+	past, erased, err := s.LoadJob(2)
 	expect.OK(t, err)
 	same(t, "erased", true, erased && past.Spec.Environ == nil)
 	all[1].Jobs[0].Spec.Environ = []string{"NEW=1"}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/allot/allot/internal/files/tasklog"
-	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 )
 
@@ -39,21 +38,27 @@ func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
 		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(attempts.note) + COALESCE(octet_length(measured_use), 0) + $3), 0) FROM attempts WHERE job = jobs.id)
 		FROM jobs WHERE id > $1 AND NOT ` + isLive + " ORDER BY id LIMIT $2"
 	var j EndedJob
-	for rows := jobsPerStep; rows == jobsPerStep; {
+	args := func() []any { return []any{j.ID, jobsPerStep, rowBytes} }
+	return s.scanInSteps(ctx, query, jobsPerStep, args, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
+		j.Bytes += j.Input + jobRowBytes
+		use(j)
+	})
+}
+
+// scanInSteps repeats a query, each time in a view of its own, until it returns fewer than step rows. It calls
+// args before each, so that the query can go on from the last row that was read into targets.
+func (s *Store) scanInSteps(ctx context.Context, query string, step int, args func() []any, targets []any, scanned func()) (err error) {
+	for rows := step; rows == step && err == nil; {
 		rows = 0
-		err := s.View(ctx, func(r Reader) error {
-			return r.conn.query(query, []any{j.ID, jobsPerStep, rowBytes}, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
+		err = s.View(ctx, func(r Reader) error {
+			return r.conn.query(query, args(), targets, func() {
 				rows++
-				j.Bytes += j.Input + jobRowBytes
-				use(j)
+				scanned()
 			})
 		})
 		err = cmp.Or(err, ctx.Err())
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	return err
 }
 
 // Written returns about how many bytes this term has stored, whether or not they replaced others.
@@ -94,21 +99,12 @@ func (s *Store) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.Att
 	)
 	ids = slices.Sorted(slices.Values(ids))
 	owners := make(map[job.AttemptID]tasklog.Owner, len(ids))
-	for rows := step; rows == step; {
-		rows = 0
-		err := s.View(ctx, func(r Reader) error {
-			return r.conn.query(query, []any{of, id, step}, []any{&of, &id, &outcome, &state, &user}, func() {
-				rows++
-				if _, wanted := slices.BinarySearch(ids, id); wanted {
-					owners[id] = tasklog.Owner{User: user, Phase: phaseOf(outcome, state)}
-				}
-			})
-		})
-		if err != nil {
-			return nil, err
+	err := s.scanInSteps(ctx, query, step, func() []any { return []any{of, id, step} }, []any{&of, &id, &outcome, &state, &user}, func() {
+		if _, wanted := slices.BinarySearch(ids, id); wanted {
+			owners[id] = tasklog.Owner{User: user, Phase: phaseOf(outcome, state)}
 		}
-	}
-	return owners, s.Err() // a successor may have begun attempts that this term knows nothing of
+	})
+	return owners, cmp.Or(err, s.Err()) // a successor may have begun attempts that this term knows nothing of
 }
 
 func phaseOf(attempt job.Outcome, of job.State) tasklog.Phase {
@@ -119,28 +115,4 @@ func phaseOf(attempt job.Outcome, of job.State) tasklog.Phase {
 		return tasklog.JobEnded
 	}
 	return tasklog.AttemptEnded
-}
-
-// ArchiveUses returns the snapshots of the jobs that are still kept.
-func (r Reader) ArchiveUses() (map[workdir.Key]workdir.Use, error) {
-	uses := map[workdir.Key]workdir.Use{}
-	var (
-		name, user string
-		state      job.State
-	)
-	const query = "SELECT archives.name, jobs.owner, jobs.state FROM archives JOIN jobs ON jobs.id = archives.job"
-	return uses, r.conn.query(query, nil, []any{&name, &user, &state}, func() {
-		key := workdir.Key(name)
-		uses[key] = workdir.Use{User: user, Live: uses[key].Live || !state.Ended()}
-	})
-}
-
-// ReleaseArchive notes that a job no longer keeps its snapshot.
-func (s *Store) ReleaseArchive(id job.ID) error {
-	return s.write(batch{{"DELETE FROM archives WHERE job = $1", []any{id}}})
-}
-
-// KeepArchive undoes ReleaseArchive, if that was called.
-func (s *Store) KeepArchive(id job.ID, key workdir.Key) error {
-	return s.write(batch{{"INSERT INTO archives (job, name) VALUES ($1, $2) ON CONFLICT (job) DO NOTHING", []any{id, string(key)}}})
 }

@@ -16,24 +16,24 @@ import (
 )
 
 // Load returns what the core needs to carry on: all but the jobs that have ended.
-func (s *Store) Load() (snapshot state.Stored, err error) {
-	snapshot = state.Stored{LastJob: s.last.job, LastAttempt: s.last.attempt}
-	snapshot.Nodes, err = nodes.list(s, "ORDER BY seq")
+func (s *Store) Load() (stored state.Stored, err error) {
+	stored = state.Stored{LastJob: s.last.job, LastAttempt: s.last.attempt}
+	stored.Nodes, err = nodes.list(s, "ORDER BY seq")
 	if err != nil {
-		return snapshot, err
+		return stored, err
 	}
-	snapshot.Holds, err = holds.list(s, "ORDER BY id")
+	stored.Holds, err = holds.list(s, "ORDER BY id")
 	if err != nil {
-		return snapshot, err
+		return stored, err
 	}
 	const live = "WHERE " + isLive + " ORDER BY id"
-	snapshot.Jobs, err = s.snapshots(live)
+	stored.Jobs, err = s.storedJobs(live)
 	if err != nil {
-		return snapshot, err
+		return stored, err
 	}
 	lacking := map[job.ID]*job.Spec{}
-	for i := range snapshot.Jobs {
-		lacking[snapshot.Jobs[i].ID] = snapshot.Jobs[i].Spec
+	for i := range stored.Jobs {
+		lacking[stored.Jobs[i].ID] = stored.Jobs[i].Spec
 	}
 	err = s.eachEnvironment(func(id job.ID, environ []string) {
 		lacking[id].Environ = environ
@@ -42,31 +42,31 @@ func (s *Store) Load() (snapshot state.Stored, err error) {
 	if err == nil && len(lacking) > 0 {
 		err = damagedSpec(slices.Min(slices.Collect(maps.Keys(lacking))))
 	}
-	return snapshot, err
+	return stored, err
 }
 
-// JobSnapshot returns all that the core needs to take a job up again, and whether its
+// LoadJob returns all that the core needs to take a job up again, and whether its
 // environment has been erased.
-func (s *Store) JobSnapshot(id job.ID) (_ *state.StoredJob, erased bool, _ error) {
-	snapshot, err := first(s.snapshots("WHERE id = $1", id))
+func (s *Store) LoadJob(id job.ID) (_ *state.StoredJob, erased bool, _ error) {
+	stored, err := first(s.storedJobs("WHERE id = $1", id))
 	if err != nil {
 		return nil, false, err
 	}
 	erased = true
-	err = s.eachEnvironment(func(_ job.ID, environ []string) { snapshot.Spec.Environ, erased = environ, false }, "WHERE job = $1", id)
-	return &snapshot, erased, err
+	err = s.eachEnvironment(func(_ job.ID, environ []string) { stored.Spec.Environ, erased = environ, false }, "WHERE job = $1", id)
+	return &stored, erased, err
 }
 
-// snapshots returns the jobs that the clauses select, without their environments, in one
+// storedJobs returns the jobs that the clauses select, without their environments, in one
 // query for each table.
-func (r Reader) snapshots(clauses string, args ...any) ([]state.StoredJob, error) {
+func (r Reader) storedJobs(clauses string, args ...any) ([]state.StoredJob, error) {
 	found, err := r.jobsWithStages(clauses, args...)
 	if err != nil {
 		return nil, err
 	}
-	snapshots, byID := make([]state.StoredJob, len(found)), map[job.ID]*state.StoredJob{}
+	loaded, byID := make([]state.StoredJob, len(found)), map[job.ID]*state.StoredJob{}
 	for i := range found {
-		j := &snapshots[i]
+		j := &loaded[i]
 		j.JobRecord, byID[found[i].ID] = found[i].JobRecord, j
 		for _, stage := range found[i].Stages {
 			j.Stages = append(j.Stages, stage.StageRecord)
@@ -84,12 +84,12 @@ func (r Reader) snapshots(clauses string, args ...any) ([]state.StoredJob, error
 	if err := specs.each(r.conn, func(s storedSpec) { byID[s.job].Spec, _ = s.decode() }, "WHERE "+selected, args...); err != nil {
 		return nil, err
 	}
-	for i := range snapshots {
-		if snapshots[i].Spec == nil {
-			return nil, damagedSpec(snapshots[i].ID)
+	for i := range loaded {
+		if loaded[i].Spec == nil {
+			return nil, damagedSpec(loaded[i].ID)
 		}
 	}
-	return snapshots, nil
+	return loaded, nil
 }
 
 // Spec returns a job as it was submitted, without its Environ.

@@ -13,8 +13,8 @@ type Source struct {
 	Used       bool   // it has ever had a loan
 }
 
-// Loan is a borrowed worker. Its token is good for as long as it is stored.
-type Loan struct {
+// PoolWorker is a borrowed worker. Its token is good for as long as it is stored.
+type PoolWorker struct {
 	Node       string
 	Pool       string
 	Generation int
@@ -40,27 +40,29 @@ var sources = newTable("pool_sources",
 	},
 )
 
-var loans = newTable("pool_loans",
-	[]column[Loan]{
-		{"node", func(r *Loan) any { return &r.Node }},
+var poolWorkers = newTable("pool_loans",
+	[]column[PoolWorker]{
+		{"node", func(r *PoolWorker) any { return &r.Node }},
 	},
-	[]column[Loan]{
-		{"pool", func(r *Loan) any { return &r.Pool }},
-		{"generation", func(r *Loan) any { return &r.Generation }},
-		{"set_name", func(r *Loan) any { return &r.Set }},
-		{"token_id", func(r *Loan) any { return &r.TokenID }},
-		{"token_hash", func(r *Loan) any { return &r.TokenHash }},
+	[]column[PoolWorker]{
+		{"pool", func(r *PoolWorker) any { return &r.Pool }},
+		{"generation", func(r *PoolWorker) any { return &r.Generation }},
+		{"set_name", func(r *PoolWorker) any { return &r.Set }},
+		{"token_id", func(r *PoolWorker) any { return &r.TokenID }},
+		{"token_hash", func(r *PoolWorker) any { return &r.TokenHash }},
 	},
-	[]column[Loan]{
-		{"asked", func(r *Loan) any { return instant{&r.Asked} }},
+	[]column[PoolWorker]{
+		{"asked", func(r *PoolWorker) any { return instant{&r.Asked} }},
 	},
 )
 
 // Sources returns every source.
 func (r Reader) Sources() ([]Source, error) { return sources.list(r.conn, "ORDER BY pool, generation") }
 
-// Loans returns every loan, the oldest first.
-func (r Reader) Loans() ([]Loan, error) { return loans.list(r.conn, "ORDER BY asked, node") }
+// PoolWorkers returns every loan, the oldest first.
+func (r Reader) PoolWorkers() ([]PoolWorker, error) {
+	return poolWorkers.list(r.conn, "ORDER BY asked, node")
+}
 
 // SaveSource stores a new source, or the Memory of one that is stored.
 func (s *Store) SaveSource(source Source) error {
@@ -76,11 +78,11 @@ func (s *Store) DeleteSource(source Source) error {
 	return s.write(b)
 }
 
-// ChangeLoans stores new loans of one source, and forgets those that have ended.
-func (s *Store) ChangeLoans(begun, ended []Loan) error {
+// ChangePoolWorkers stores new loans of one source, and forgets those that have ended.
+func (s *Store) ChangePoolWorkers(begun, ended []PoolWorker) error {
 	var b batch
-	loans.save(&b, ended, func(*Loan) bool { return true })
-	loans.save(&b, begun, nil)
+	poolWorkers.save(&b, ended, func(*PoolWorker) bool { return true })
+	poolWorkers.save(&b, begun, nil)
 	if len(begun) > 0 {
 		b.add("UPDATE pool_sources SET used = TRUE WHERE pool = $1 AND generation = $2", &begun[0].Pool, &begun[0].Generation)
 	}

@@ -10,14 +10,14 @@ import (
 
 func testPoolRecords(t *testing.T, location string) {
 	old, current := Source{"p", 0, "", "{}", "a", "", false}, Source{"p", 1, "part", `{"slurm":{}}`, "b", "", false}
-	kept, returned := Loan{"p-a", "p", 1, "p-a", time.Unix(1, 2), "id", []byte{0, 0xff}}, Loan{"p-b", "p", 1, "p-a", time.Unix(3, 4), "other", []byte{1}}
+	kept, returned := PoolWorker{"p-a", "p", 1, "p-a", time.Unix(1, 2), "id", []byte{0, 0xff}}, PoolWorker{"p-b", "p", 1, "p-a", time.Unix(3, 4), "other", []byte{1}}
 	reopen(t, location, func(s *Store) {
-		expect.OK(t, errors.Join(s.SaveSource(old), s.SaveSource(current), s.ChangeLoans([]Loan{kept, returned}, nil)))
+		expect.OK(t, errors.Join(s.SaveSource(old), s.SaveSource(current), s.ChangePoolWorkers([]PoolWorker{kept, returned}, nil)))
 		current.Memory = "framework"
-		expect.OK(t, errors.Join(s.SaveSource(current), s.ChangeLoans(nil, []Loan{returned}), s.DeleteSource(old)))
+		expect.OK(t, errors.Join(s.SaveSource(current), s.ChangePoolWorkers(nil, []PoolWorker{returned}), s.DeleteSource(old)))
 	})
 	s := newStore(t, location)
 	current.Used = true
 	same(t, "sources", []Source{current}, expect.Value(s.Sources()))
-	same(t, "loans", []Loan{kept}, expect.Value(s.Loans()))
+	same(t, "loans", []PoolWorker{kept}, expect.Value(s.PoolWorkers()))
 }

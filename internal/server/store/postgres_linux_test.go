@@ -97,7 +97,7 @@ func TestOnPostgreSQL(t *testing.T) {
 			for range 2 {
 				reopen(t, location, func(s *Store) {
 					snapshot := expect.Value(s.Load())
-					same(t, "the last job", 2*jobLeap, snapshot.LastJob)
+					same(t, "the last job", 2*jobGap, snapshot.LastJob)
 					same(t, "the ledger", "", snapshot.Nodes[0].Incarnation)
 					same(t, "attempts go on beyond the lost one", true, snapshot.LastAttempt >= lost)
 					fails(t, "the lost job", expect.ErrorOf(s.Job(8)), ErrRemoved)

@@ -30,7 +30,7 @@ const (
 
 var errSilent = fmt.Errorf("%w: this server was paused, or PostgreSQL did not answer, for %s", ErrUnavailable, leadTime)
 
-// postgresLock is a tenure of the leader's lock.
+// postgresLock is a leadership of the leader's lock.
 type postgresLock struct {
 	*postgres
 
@@ -38,7 +38,7 @@ type postgresLock struct {
 	until   atomic.Pointer[time.Time]
 }
 
-func (p *postgres) acquire(ctx context.Context) (_ tenure, err error) {
+func (p *postgres) acquire(ctx context.Context) (_ leadership, err error) {
 	if p.candidate == nil {
 		config := p.config.Copy()
 		config.RuntimeParams["idle_session_timeout"] = fmt.Sprint(lockTime.Milliseconds())

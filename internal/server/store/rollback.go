@@ -13,9 +13,9 @@ import (
 // replica that lags. Logs, workers, clients and users' own files then still hold ids
 // that the store has forgotten. This file keeps those ids from being given out again.
 
-// jobLeap is how many job numbers are passed over, at least, when the database is
+// jobGap is how many job numbers are passed over, at least, when the database is
 // another copy than before, and it is not known how many jobs that lacks.
-const jobLeap = 100_000
+const jobGap = 100_000
 
 // attemptBase returns the id after which a new term numbers its attempts: the time in
 // microseconds, which no earlier term can have counted up to. It stays below 2^53.
@@ -43,7 +43,7 @@ func (s *Store) TermOf(id job.ID, earlier func(job.ID) (*Job, error)) (string, e
 
 // checkOrigin leaps over job numbers if the last term led another copy of the database.
 func (s *Store) checkOrigin() error {
-	origin, err := s.tenure.origin(s.writer)
+	origin, err := s.leadership.origin(s.writer)
 	if err != nil {
 		return err
 	}
@@ -52,21 +52,21 @@ func (s *Store) checkOrigin() error {
 		return err
 	}
 	if stored != "" {
-		if err := s.skipJobs((s.last.job/jobLeap+2)*jobLeap, "the database is a promoted replica or a restored dump"); err != nil {
+		if err := s.skipJobs((s.last.job/jobGap+2)*jobGap, "the database is a promoted replica or a restored dump"); err != nil {
 			return err
 		}
 	}
 	return s.write(batch{{"UPDATE store SET origin = $1", []any{origin}}})
 }
 
-// TallyJobs notes the highest job number in a file from now on, and first passes over
+// TrackLastJob notes the highest job number in a file from now on, and first passes over
 // the numbers that the file knows of and the store does not. Call it before Load.
-func (s *Store) TallyJobs(path string) error {
-	jobs, given, err := openTally(path, s.ID())
+func (s *Store) TrackLastJob(path string) error {
+	jobs, given, err := openCounter(path, s.ID())
 	if err != nil {
 		return err
 	}
-	s.jobTally = jobs
+	s.jobCounter = jobs
 	if job.ID(given) > s.last.job {
 		if err := s.skipJobs(job.ID(given), "the store has gone back to an earlier state"); err != nil {
 			return err

@@ -185,7 +185,7 @@ var holds = newTable("holds",
 		{"stage", func(r *hold) any { return &r.Stage }},
 		{"member", func(r *hold) any { return &r.Member }},
 		{"claim", func(r *hold) any { return &r.Nomination }},
-		{"seats", func(r *hold) any { return seats.of(&r.Placements) }},
+		{"seats", func(r *hold) any { return placements.of(&r.Placements) }},
 		{"since", func(r *hold) any { return instant{&r.Since} }},
 	},
 )

@@ -41,8 +41,8 @@ func (s *Store) Save(ready *state.Ready) error {
 	submitted := last.job > s.last.job
 	s.last = last
 	clear(s.renewed)
-	if submitted && s.jobTally != nil {
-		return s.jobTally.set(int64(last.job))
+	if submitted && s.jobCounter != nil {
+		return s.jobCounter.set(int64(last.job))
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ import (
 
 const salvageAdvice = "restore it from a backup, or salvage it with the .recover command of sqlite3"
 
-// sqliteFile is a database that one server has to itself, so it is its own tenure.
+// sqliteFile is a database that one server has to itself, so it is its own leadership.
 // Each term opens and checks the files anew.
 type sqliteFile struct {
 	path string
@@ -31,8 +31,8 @@ type sqliteFile struct {
 	db    *sql.DB                // nil between terms
 	files map[string]fs.FileInfo // those that the term writes to, by path
 
-	commits int64  // as in the table store
-	synced  *tally // of commits
+	commits int64        // as in the table store
+	synced  *counterFile // of commits
 }
 
 func (f *sqliteFile) String() string { return f.path }
@@ -72,7 +72,7 @@ func (f *sqliteFile) connect(ctx context.Context) error {
 	}
 	err = checkAndMigrate(ctx, db, f.path)
 	if err == nil {
-		err = f.takeUp(ctx, db)
+		err = f.markInUse(ctx, db)
 	}
 	if err == nil {
 		f.db = db
@@ -126,7 +126,7 @@ func (f *sqliteFile) dial(ctx context.Context) (*conn, error) {
 	}, nil
 }
 
-func (f *sqliteFile) acquire(ctx context.Context) (tenure, error) { return f, f.connect(ctx) }
+func (f *sqliteFile) acquire(ctx context.Context) (leadership, error) { return f, f.connect(ctx) }
 
 func (f *sqliteFile) keep(ctx context.Context) error {
 	<-ctx.Done()

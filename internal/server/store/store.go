@@ -24,15 +24,15 @@ const readers = 4
 type Store struct {
 	Reader
 
-	database *Database
-	tenure   tenure
-	epoch    int64
-	base     counters // as the term began
-	last     counters
-	jobTally *tally          // nil without TallyJobs
-	renewed  map[job.ID]bool // see RenewEnvironment
-	erasures atomic.Int64
-	written  atomic.Int64
+	database   *Database
+	leadership leadership
+	epoch      int64
+	base       counters // as the term began
+	last       counters
+	jobCounter *counterFile    // nil without TrackLastJob
+	renewed    map[job.ID]bool // see RenewEnvironment
+	erasures   atomic.Int64
+	written    atomic.Int64
 
 	term   context.Context
 	end    context.CancelCauseFunc
@@ -52,18 +52,18 @@ type counters struct {
 // Lead begins a term, or returns ErrStandby. It migrates an older store, and
 // never creates one. The last term must have resigned.
 func (d *Database) Lead(ctx context.Context) (*Store, error) {
-	tenure, err := d.backend.acquire(ctx)
+	leadership, err := d.backend.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{database: d, tenure: tenure, renewed: map[job.ID]bool{}, idle: make(chan *conn, readers)}
+	s := &Store{database: d, leadership: leadership, renewed: map[job.ID]bool{}, idle: make(chan *conn, readers)}
 	s.Reader = Reader{s}
 	for range readers {
 		s.idle <- nil
 	}
 	s.term, s.end = context.WithCancelCause(context.Background())
-	s.keeper.Go(func() { s.fail(tenure.keep(s.term)) })
-	defer context.AfterFunc(ctx, func() { s.fail(context.Cause(ctx)) })()
+	s.keeper.Go(func() { s.Fail(leadership.keep(s.term)) })
+	defer context.AfterFunc(ctx, func() { s.Fail(context.Cause(ctx)) })()
 	if err := s.begin(); err != nil {
 		return nil, errors.Join(err, s.Resign())
 	}
@@ -81,7 +81,7 @@ func (s *Store) begin() (err error) {
 	} else if id != s.database.id {
 		return fmt.Errorf("%s now holds another store: put the right one back, or restart the server to use this one", s.database)
 	}
-	if err := s.tenure.prepare(s.term, s.writer); err != nil {
+	if err := s.leadership.prepare(s.term, s.writer); err != nil {
 		return err
 	}
 	s.epoch, err = s.storedEpoch()
@@ -115,19 +115,16 @@ func (s *Store) Epoch() int64 { return s.epoch }
 // Done is closed once the term is known to be over.
 func (s *Store) Done() <-chan struct{} { return s.term.Done() }
 
-// Fail ends the term, for a cause that its server cannot work around.
-func (s *Store) Fail(cause error) { s.fail(cause) }
-
 // Err says why the term is over, or is nil. It costs no I/O.
 func (s *Store) Err() error {
-	if err := s.tenure.held(); err != nil {
-		s.fail(err)
+	if err := s.leadership.held(); err != nil {
+		s.Fail(err)
 	}
 	return context.Cause(s.term)
 }
 
-// fail ends the term, if it has not ended.
-func (s *Store) fail(cause error) {
+// Fail ends the term for a cause that its server cannot work around, unless it has already ended.
+func (s *Store) Fail(cause error) {
 	if !errors.Is(cause, ErrStandby) && !errors.Is(cause, ErrUnavailable) {
 		cause = fmt.Errorf("%w: %w", ErrUnavailable, cause)
 	}
@@ -138,16 +135,16 @@ func (s *Store) fail(cause error) {
 func (s *Store) confirm() error {
 	switch epoch, err := s.storedEpoch(); {
 	case err != nil:
-		s.fail(err)
+		s.Fail(err)
 	case epoch != s.epoch:
-		s.fail(ErrStandby)
+		s.Fail(ErrStandby)
 	}
 	return s.Err()
 }
 
 // Resign ends the term, waits for the Views that are running, and lets another server lead.
 func (s *Store) Resign() error {
-	s.fail(errors.New("this server has resigned"))
+	s.Fail(errors.New("this server has resigned"))
 	s.keeper.Wait()
 	var err error
 	for range readers {
@@ -155,7 +152,7 @@ func (s *Store) Resign() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return errors.Join(err, s.jobTally.close(), s.writer.close(), s.tenure.release())
+	return errors.Join(err, s.jobCounter.close(), s.writer.close(), s.leadership.release())
 }
 
 // View calls read with a Reader that sees one committed state throughout.
@@ -191,7 +188,7 @@ func (s *Store) query(query string, args, targets []any, scanned func()) error {
 	}
 	err := s.writer.query(query, args, targets, scanned)
 	if errors.Is(err, ErrUnavailable) {
-		s.fail(err)
+		s.Fail(err)
 	}
 	return err
 }
@@ -210,7 +207,7 @@ func (s *Store) write(b batch) error {
 	if err := s.Err(); err != nil {
 		return err
 	}
-	switch err := s.tenure.commit(s.writer, append(batch{{fence, []any{s.epoch}}}, b...)); {
+	switch err := s.leadership.commit(s.writer, append(batch{{fence, []any{s.epoch}}}, b...)); {
 	case err == nil:
 		s.written.Add(b.size())
 		if slices.ContainsFunc(b, func(st statement) bool { return st.sql == deleteEnvironment }) {
@@ -218,9 +215,9 @@ func (s *Store) write(b batch) error {
 		}
 		return nil
 	case strings.Contains(err.Error(), fenceConstraint):
-		s.fail(ErrStandby)
+		s.Fail(ErrStandby)
 	default:
-		s.fail(err)
+		s.Fail(err)
 	}
 	return s.Err()
 }

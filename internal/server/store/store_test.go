@@ -203,7 +203,7 @@ func testLoadLeavesHistoryBehind(t *testing.T, location string) {
 	expect.OK(t, s.Save(ready))
 
 	same(t, "snapshot", state.Stored{LastJob: 7, LastAttempt: 8}, loaded(s, 8))
-	past, _, err := s.JobSnapshot(7)
+	past, _, err := s.LoadJob(7)
 	expect.OK(t, err)
 	same(t, "job", &state.StoredJob{JobRecord: ready.Jobs[0], Stages: ready.Stages}, past)
 	same(t, "attempt", ready.Attempts[0], expect.Value(s.Attempt(7, 8)))
@@ -359,9 +359,9 @@ func TestFrequentQueriesUseTheirIndexes(t *testing.T) {
 		{"jobs_by_owner", func(r Reader) { expect.Value(r.Jobs(JobFilter{Limit: 1, Owner: "u", IncludeEnded: true})) }},
 		{"jobs_by_key", func(r Reader) { expect.Value(r.JobByKey("u", "k")) }},
 		{"jobs_by_end", func(r Reader) { expect.Value(r.Expired(time.Now())) }},
-		{"attempts_running", func(r Reader) { expect.Value(r.snapshots("WHERE " + isLive + " ORDER BY id")) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.storedJobs("WHERE " + isLive + " ORDER BY id")) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.RunningAttempts(1)) }},
-		{"attempts_running", func(r Reader) { expect.Value(r.snapshots("WHERE id = $1", 1)) }},
+		{"attempts_running", func(r Reader) { expect.Value(r.storedJobs("WHERE id = $1", 1)) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.TaskEnded(j, TaskKey{})) }},
 		{"attempts_running", func(r Reader) { expect.Value(r.Attempts(AttemptFilter{Outcomes: []job.Outcome{job.OutcomeRunning}})) }},
 	} {

@@ -64,7 +64,7 @@ func (t *table[R]) save(b *batch, records []R, deleted func(*R) bool) {
 
 // each calls use with the records that the clauses after FROM select.
 func (t *table[R]) each(q querier, use func(R), clauses string, args ...any) error {
-	return visit(q, t.fields, use, t.selectSQL+clauses, args...)
+	return scanEach(q, t.fields, use, t.selectSQL+clauses, args...)
 }
 
 // list returns the records that the clauses select.

@@ -121,7 +121,7 @@ func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 		expect.OK(t, restored.Save(readyOf(filled(1))))
 	})
 	snapshot := expect.Value(newStore(t, target).Load())
-	same(t, "the ledger at the next start", filled(1).Nodes, snapshot.Nodes)
+	same(t, "the incarnation at the next start", filled(1).Nodes, snapshot.Nodes)
 }
 
 func TestABackupReplacesNothingAndLeavesNothingHalfDone(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 )
@@ -129,7 +130,7 @@ type storedDrain struct {
 	Note   string      `json:"note"`
 }
 
-type storedSeat struct {
+type storedPlacement struct {
 	Node    string        `json:"node"`
 	Devices []storedGrant `json:"devices"`
 }
@@ -153,9 +154,9 @@ var (
 			return state.DeviceDrain{Device: resource.Grant(d.Device), Note: d.Note}
 		},
 	}
-	seats = form[state.Placement, storedSeat]{
-		func(s state.Placement) storedSeat { return storedSeat{s.Node, grants.storeAll(s.Devices)} },
-		func(s storedSeat) state.Placement {
+	placements = form[state.Placement, storedPlacement]{
+		func(s state.Placement) storedPlacement { return storedPlacement{s.Node, grants.storeAll(s.Devices)} },
+		func(s storedPlacement) state.Placement {
 			return state.Placement{Node: s.Node, Devices: grants.loadAll(s.Devices)}
 		},
 	}
@@ -172,4 +173,33 @@ func fromJSON[T any](src any, value *T) error {
 		return err
 	}
 	return json.Unmarshal([]byte(text.String), value)
+}
+
+// use is an attempt's measured use as JSON, and NULL if there is none.
+type use struct{ field *job.Use }
+
+type storedUse struct {
+	CPUTime        time.Duration   `json:"cpu_ns,omitempty"`
+	PeakMemory     resource.MiB    `json:"memory_mib,omitempty"`
+	PeakGPUMemory  resource.MiB    `json:"gpu_memory_mib,omitempty"`
+	GPUMemoryLimit resource.MiB    `json:"gpu_limit_mib,omitempty"`
+	GPUPercent     *int            `json:"gpu_percent,omitempty"`
+	CPUs           job.Enforcement `json:"cpus,omitempty"`
+	Memory         job.Enforcement `json:"memory,omitempty"`
+	GPU            job.Enforcement `json:"gpu,omitempty"`
+	Warning        string          `json:"warning,omitempty"`
+}
+
+func (v use) Value() (driver.Value, error) {
+	if *v.field == (job.Use{}) {
+		return nil, nil
+	}
+	return toJSON(storedUse(*v.field))
+}
+
+func (v use) Scan(src any) error {
+	if src == nil {
+		return nil
+	}
+	return fromJSON(src, (*storedUse)(v.field))
 }

@@ -30,8 +30,8 @@ const (
 	walFrameHeader = 24
 )
 
-// walSurvey is what a log holds. Positions are offsets in bytes.
-type walSurvey struct {
+// walScan is what a log holds. Positions are offsets in bytes.
+type walScan struct {
 	salt      []byte // marks the frames of the log's present pass through the file
 	frameSize int64
 
@@ -57,31 +57,31 @@ func checkWAL(database string, log *slog.Logger) error {
 	if err != nil || info.Size() <= walHeaderSize {
 		return err
 	}
-	survey, err := surveyWAL(bufio.NewReaderSize(file, 1<<16))
+	scan, err := scanWAL(bufio.NewReaderSize(file, 1<<16))
 	if err != nil {
 		return err
 	}
 	// A power cut may store a commit's last frame without its first, so a hole in
 	// the last commit is damage only if that commit was synced. The index knows.
-	synced := survey.lastCommit
+	synced := scan.lastCommit
 	if index, err := os.ReadFile(database + indexSuffix); err == nil {
-		synced = survey.syncedByIndex(index)
+		synced = scan.syncedByIndex(index)
 	}
 	switch {
-	case survey.salt == nil, max(survey.followed, synced) > survey.kept:
+	case scan.salt == nil, max(scan.followed, synced) > scan.kept:
 		return fmt.Errorf("%s is %w at byte %d, and stored work lay beyond: restore a backup or, to give that work up, copy the folder and run: truncate -s %d %[1]q && rm -f %[5]q %[6]q",
-			path, ErrDamaged, survey.intact, survey.kept, database+indexSuffix, database+syncedSuffix)
-	case survey.written > survey.kept:
-		log.Warn("dropping the torn end of the write-ahead log", "file", path, "from_byte", survey.kept)
+			path, ErrDamaged, scan.intact, scan.kept, database+indexSuffix, database+syncedSuffix)
+	case scan.written > scan.kept:
+		log.Warn("dropping the torn end of the write-ahead log", "file", path, "from_byte", scan.kept)
 	}
 	return nil
 }
 
-// takeUp marks a database as in use, unless it lacks commits that were synced: a log
+// markInUse marks a database as in use, unless it lacks commits that were synced: a log
 // that was deleted, or cut together with its index, leaves no other trace. A backup, or a
 // copy of a database that was closed, is expected to lack some. Its nodes get new ledgers,
 // so that an attempt which ended since counts as lost rather than as never begun.
-func (f *sqliteFile) takeUp(ctx context.Context, db *sql.DB) (err error) {
+func (f *sqliteFile) markInUse(ctx context.Context, db *sql.DB) (err error) {
 	var id string
 	var inUse, isBackup bool
 	err = db.QueryRowContext(ctx, "SELECT id, commits, in_use, is_backup FROM store").Scan(&id, &f.commits, &inUse, &isBackup)
@@ -91,7 +91,7 @@ func (f *sqliteFile) takeUp(ctx context.Context, db *sql.DB) (err error) {
 		return err
 	}
 	var synced int64
-	f.synced, synced, err = openTally(f.path+syncedSuffix, id)
+	f.synced, synced, err = openCounter(f.path+syncedSuffix, id)
 	if err != nil {
 		return err
 	}
@@ -117,18 +117,18 @@ func (f *sqliteFile) takeUp(ctx context.Context, db *sql.DB) (err error) {
 	return err
 }
 
-// surveyWAL reads a whole log. If its header is bad, the survey is zero.
-func surveyWAL(r io.Reader) (walSurvey, error) {
+// scanWAL reads a whole log. If its header is bad, the scan is zero.
+func scanWAL(r io.Reader) (walScan, error) {
 	header := make([]byte, walHeaderSize)
 	if _, err := io.ReadFull(r, header); err != nil {
-		return walSurvey{}, err
+		return walScan{}, err
 	}
 	magic, pageSize := binary.BigEndian.Uint32(header), binary.BigEndian.Uint32(header[8:])
 	sum := walChecksum{bigEndian: magic&1 == 1}
 	if magic&^1 != walMagic || pageSize > 1<<16 || bits.OnesCount32(pageSize) != 1 || !sum.add(header[:24]).matches(header[24:]) {
-		return walSurvey{}, nil
+		return walScan{}, nil
 	}
-	s := walSurvey{salt: header[16:24], frameSize: walFrameHeader + int64(pageSize), intact: walHeaderSize, kept: walHeaderSize}
+	s := walScan{salt: header[16:24], frameSize: walFrameHeader + int64(pageSize), intact: walHeaderSize, kept: walHeaderSize}
 	frame := make([]byte, s.frameSize)
 	for start := int64(walHeaderSize); ; start += s.frameSize {
 		n, err := io.ReadFull(r, frame)
@@ -152,7 +152,7 @@ func surveyWAL(r io.Reader) (walSurvey, error) {
 
 // syncedByIndex returns how far the log had been synced by the word of its index,
 // which SQLite updates after each sync. One left from an earlier pass says nothing.
-func (s *walSurvey) syncedByIndex(index []byte) int64 {
+func (s *walScan) syncedByIndex(index []byte) int64 {
 	if len(index) < 40 || !bytes.Equal(index[32:40], s.salt) {
 		return 0
 	}

@@ -1,0 +1,197 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/server/gate"
+	"github.com/allot/allot/internal/server/rpc"
+	"github.com/allot/allot/internal/server/store"
+)
+
+// The most that one reply lists.
+const (
+	maxJobs     = 1_000
+	maxAttempts = 10_000
+)
+
+func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*allotv1.ListJobsResponse, error) {
+	limit := pageSize(request.Limit, maxJobs)
+	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Search: request.Search, Queue: request.Queue, Limit: limit + 1}
+	for _, value := range request.States {
+		state := convert.StateFromAPI(value)
+		if state == "" {
+			return nil, rpc.Errorf(connect.CodeInvalidArgument, "%s is not a state", value)
+		}
+		filter.States = append(filter.States, state)
+		filter.IncludeEnded = slices.ContainsFunc(filter.States, job.State.Ended)
+	}
+	if request.Mine {
+		filter.Owner = gate.RequestOf(ctx).Caller.Name
+	}
+	found, err := rpc.View(ctx, h.Store, func(r store.Reader) ([]store.Job, error) { return r.Jobs(filter) })
+	if err != nil {
+		return nil, err
+	}
+	response := &allotv1.ListJobsResponse{More: len(found) > limit}
+	for i := range min(limit, len(found)) {
+		response.Jobs = append(response.Jobs, visible(jobToAPI(&found[i]), h.Gate.Controls(ctx, &found[i])))
+	}
+	return response, nil
+}
+
+func (h *Handlers) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allotv1.GetJobResponse, error) {
+	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.GetJobResponse, error) {
+		found, err := rpc.FindJob(r, job.ID(request.Job))
+		if err != nil {
+			return nil, err
+		}
+		spec, err := r.Spec(found.ID)
+		if err != nil {
+			return nil, err
+		}
+		controlled := h.Gate.Controls(ctx, found)
+		return &allotv1.GetJobResponse{Job: visible(jobToAPI(found), controlled), Spec: visible(convert.SpecToAPI(spec), controlled), Controlled: controlled}, nil
+	})
+}
+
+func (h *Handlers) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequest) (*allotv1.ListAttemptsResponse, error) {
+	limit := pageSize(request.Limit, maxAttempts)
+	filter := store.AttemptFilter{
+		Job: job.ID(request.Job), After: job.AttemptID(request.After), Before: job.AttemptID(request.Before),
+		Limit: limit + 1, NewestFirst: request.NewestFirst,
+	}
+	for _, value := range request.Outcomes {
+		outcome := convert.OutcomeFromAPI(value)
+		if outcome == "" {
+			return nil, rpc.Errorf(connect.CodeInvalidArgument, "%s is not an outcome", value)
+		}
+		filter.Outcomes = append(filter.Outcomes, outcome)
+	}
+	var err error
+	filter.Task, _, err = h.findTask(ctx, filter.Job, request.Task)
+	if err != nil {
+		return nil, err
+	}
+	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.ListAttemptsResponse, error) {
+		owner, err := rpc.FindJob(r, filter.Job)
+		if err != nil {
+			return nil, err
+		}
+		found, err := r.Attempts(filter)
+		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
+		controlled := h.Gate.Controls(ctx, owner)
+		for i := range min(limit, len(found)) {
+			response.Attempts = append(response.Attempts, visible(h.Attempts.WithUse(attemptToAPI(owner, &found[i])), controlled))
+		}
+		return response, err
+	})
+}
+
+func (h *Handlers) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRequest) (*allotv1.ExplainJobResponse, error) {
+	found, waits, err := h.Backend.Explain(ctx, job.ID(request.Job))
+	if err != nil {
+		return nil, err
+	}
+	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), h.Gate.Controls(ctx, found))}
+	for _, wait := range waits {
+		response.Waits = append(response.Waits, &allotv1.Wait{Stage: wait.Stage, Tasks: int64(wait.Tasks), Reason: string(wait.Reason), Message: wait.Message})
+	}
+	return response, nil
+}
+
+func pageSize(asked int32, most int) int {
+	if asked <= 0 {
+		return most
+	}
+	return min(int(asked), most)
+}
+
+func (h *Handlers) findSpec(ctx context.Context, id job.ID) (*job.Spec, error) {
+	return rpc.View(ctx, h.Store, func(r store.Reader) (*job.Spec, error) {
+		if _, err := rpc.FindJob(r, id); err != nil {
+			return nil, err
+		}
+		return r.Spec(id)
+	})
+}
+
+// findTask returns the task that ref names and its stage, or nils if ref is nil.
+func (h *Handlers) findTask(ctx context.Context, id job.ID, ref *allotv1.TaskRef) (*store.TaskKey, *job.Stage, error) {
+	if ref == nil {
+		return nil, nil, nil
+	}
+	spec, err := h.findSpec(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	position := spec.StageIndex(ref.Stage)
+	switch {
+	case ref.Stage == "" && len(spec.Stages) == 1:
+		position = 0
+	case ref.Stage == "":
+		return nil, nil, rpc.Errorf(connect.CodeInvalidArgument, "job %d has several stages, so name one, as in %d.%s.%d", id, id, spec.Stages[0].Name, ref.Index)
+	case position < 0:
+		names := make([]string, len(spec.Stages))
+		for i := range spec.Stages {
+			names[i] = spec.Stages[i].Name
+		}
+		return nil, nil, rpc.Errorf(connect.CodeNotFound, "job %d has no stage %q, only %s", id, ref.Stage, strings.Join(names, ", "))
+	}
+	stage := &spec.Stages[position]
+	ordinal, exists := stage.Ordinal(int(ref.Index))
+	switch {
+	case exists:
+		return &store.TaskKey{Stage: position, Ordinal: ordinal}, stage, nil
+	case len(spec.Stages) > 1:
+		return nil, nil, rpc.Errorf(connect.CodeNotFound, "stage %s of job %d has no task %d", stage.Name, id, ref.Index)
+	}
+	return nil, nil, rpc.Errorf(connect.CodeNotFound, "job %d has no task %d", id, ref.Index)
+}
+
+func jobToAPI(j *store.Job) *allotv1.Job {
+	message := &allotv1.Job{
+		Id:         int64(j.ID),
+		Name:       j.Name,
+		User:       j.Owner.Name,
+		Queue:      j.Queue,
+		Priority:   j.Priority,
+		Paused:     j.Paused,
+		State:      convert.StateToAPI(j.State),
+		Note:       j.Note,
+		SubmitTime: convert.TimeToAPI(j.Submitted),
+		StartTime:  convert.TimeToAPI(j.Started),
+		EndTime:    convert.TimeToAPI(j.Ended),
+	}
+	if j.State.Ended() {
+		message.ExitCode = new(int32(j.ExitCode))
+	}
+	if j.Time != nil {
+		message.Time = durationpb.New(*j.Time)
+	}
+	var counts job.Counts
+	for i := range j.Stages {
+		stage := &j.Stages[i]
+		counts = counts.Plus(stage.Counts)
+		message.Stages = append(message.Stages, &allotv1.Stage{
+			Name:   stage.Name,
+			State:  convert.StateToAPI(stage.State),
+			Note:   stage.Note,
+			Counts: convert.CountsToAPI(stage.Counts),
+		})
+	}
+	message.Counts = convert.CountsToAPI(counts)
+	return message
+}
+
+func attemptToAPI(j *store.Job, attempt *state.AttemptRecord) *allotv1.Attempt {
+	return convert.AttemptToAPI(attempt, j.Stages[attempt.Stage].Name)
+}

@@ -1,0 +1,154 @@
+package gate
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"connectrpc.com/connect"
+
+	"github.com/allot/allot/internal/base/unixsock"
+	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/model/queue"
+	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/server/rpc"
+	"github.com/allot/allot/internal/server/web"
+)
+
+// Caller is who makes a request.
+type Caller struct {
+	queue.User // a worker or a scraper has none
+
+	Admin   bool
+	worker  bool
+	scraper bool     // it holds a metrics token
+	key     *key     // nil for the socket's peer
+	browser *browser // nil but for a browser
+}
+
+// String names the caller in messages, and tells callers apart for their limits.
+func (c Caller) String() string {
+	if c.worker || c.scraper {
+		return c.key.Kind + " token " + c.key.ID
+	}
+	return c.Name
+}
+
+// IsServerSecret reports whether an entry of c's environment is a secret of allot's.
+// PGPASSWORD is a user's own affair, unless an administrator submits from the shell
+// that started the server. To compare it for others would let them try guesses.
+func (c Caller) IsServerSecret(entry string) bool {
+	name, value, _ := strings.Cut(entry, "=")
+	return name == auth.TokenVariable || name == auth.StoreVariable || name == "PGPASSWORD" && c.Admin && value == os.Getenv(name)
+}
+
+// Credential returns what a worker has shown: its token's id, or a name that all workers on the socket share.
+// For a pool's worker it also returns the one node that the token is good for.
+func (c Caller) Credential() (id, poolNode string) {
+	if c.key == nil {
+		return socketCredential, ""
+	}
+	return c.key.ID, c.key.node
+}
+
+// TokenEnded reports whether the caller's token has been revoked or has expired since it was shown.
+func (c Caller) TokenEnded() bool { return c.key != nil && c.key.err() != nil }
+
+// peer is the Unix user at the other end of a connection, with their Unix groups.
+type peer struct {
+	queue.User
+
+	uid, gid int
+}
+
+func peerOf(conn net.Conn) (peer, error) {
+	socket, ok := conn.(*net.UnixConn)
+	if !ok {
+		return peer{}, rpc.Errorf(connect.CodeUnauthenticated, "this call needs a token: set %s, or send the header Authorization: Bearer TOKEN", auth.TokenVariable)
+	}
+	credentials, err := unixsock.Peer(socket)
+	if err != nil {
+		return peer{}, rpc.Errorf(connect.CodeUnauthenticated, "the server cannot tell who is calling: %w", err)
+	}
+	return unixPeer(credentials.UID, credentials.GID)
+}
+
+func unixPeer(uid, gid int) (peer, error) {
+	found, err := unixuser.LookupID(uid)
+	if errors.Is(err, unixuser.ErrUnknown) {
+		found, err = unixuser.User{Name: strconv.Itoa(uid), Groups: []string{strconv.Itoa(gid)}}, nil
+	}
+	return peer{queue.User{Name: found.Name, Groups: found.Groups}, uid, gid}, rpc.WithCode(connect.CodeUnavailable, err)
+}
+
+// identify returns the holder of the request's token or session or, if it has none, the socket's peer.
+func (g *Gate) identify(r *http.Request) (Caller, error) {
+	if secret, fromBrowser := web.Secret(r); fromBrowser {
+		return g.identifyBrowser(r, secret)
+	}
+	settings := g.settings.Load()
+	header := r.Header.Get("Authorization")
+	if header == "" {
+		p, err := connectionOf(r.Context()).peer()
+		if err != nil {
+			return Caller{}, err
+		}
+		return settings.peerCaller(p), nil
+	}
+	key, err := g.keys.Load().check(header)
+	if err != nil {
+		return Caller{}, err
+	}
+	return settings.holderOf(key)
+}
+
+func (s *settings) peerCaller(p peer) Caller {
+	return s.complete(Caller{User: p.User, Admin: p.uid == 0 || p.uid == os.Geteuid()})
+}
+
+func (s *settings) holderOf(key *key) (_ Caller, err error) {
+	switch key.Kind {
+	case workerKind:
+		return Caller{worker: true, key: key}, nil
+	case metricsKind:
+		return Caller{scraper: true, key: key}, nil
+	}
+	who := Caller{User: queue.User{Name: key.User}, Admin: key.Admin, key: key}
+	if s.Groups == nil {
+		who.Groups, err = key.unixGroups()
+	}
+	return s.complete(who), rpc.WithCode(connect.CodeUnavailable, err)
+}
+
+// RedactOutage cuts the cause of an outage, which names the database, down to its first
+// clause, unless the caller is on the socket or had a good token in the last term.
+func (g *Gate) RedactOutage(r *http.Request, outage error) error {
+	if keys := g.keys.Load(); keys != nil {
+		if _, err := keys.check(r.Header.Get("Authorization")); err == nil {
+			return outage
+		}
+	}
+	if _, fromBrowser := web.Secret(r); r.TLS == nil && !fromBrowser {
+		return outage
+	}
+	clause, _, _ := strings.Cut(outage.Error(), ": ")
+	return errors.New(clause)
+}
+
+// complete adds what the server file says of a user.
+func (s *settings) complete(who Caller) Caller {
+	if s.Groups != nil {
+		who.Groups = s.groupsByUser[who.Name]
+	}
+	who.Admin = who.Admin || slices.ContainsFunc(s.Admins, func(entry string) bool {
+		if group, isGroup := strings.CutPrefix(entry, "@"); isGroup {
+			return slices.Contains(who.Groups, group)
+		}
+		return entry == who.Name
+	})
+	return who
+}

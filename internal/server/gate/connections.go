@@ -1,0 +1,95 @@
+package gate
+
+import (
+	"container/list"
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// connections bounds what strangers can hold: a connection stays only once it has
+// carried a known caller's request, and then counts against that caller.
+type connections struct {
+	mu        sync.Mutex
+	open      map[net.Conn]*connection
+	anonymous list.List // of *connection, the oldest first
+}
+
+type connection struct {
+	conn net.Conn
+	peer func() (peer, error)
+
+	// While it is a stranger's:
+	place    *list.Element
+	deadline *time.Timer
+	// And after:
+	release func()
+}
+
+type connectionKey struct{}
+
+func connectionOf(ctx context.Context) *connection { return ctx.Value(connectionKey{}).(*connection) }
+
+// accept closes the oldest stranger's connection if there is no room, since a
+// caller who has a token shows it within moments.
+func (cs *connections) accept(ctx context.Context, conn net.Conn, limits Limits) context.Context {
+	c := &connection{conn: conn, peer: sync.OnceValues(func() (peer, error) { return peerOf(conn) })}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.anonymous.Len() >= limits.Anonymous {
+		oldest := cs.anonymous.Front().Value.(*connection)
+		cs.unlist(oldest)
+		oldest.drop()
+	}
+	cs.open[conn] = c
+	c.place, c.deadline = cs.anonymous.PushBack(c), time.AfterFunc(limits.AnonymousTime, c.drop)
+	return context.WithValue(ctx, connectionKey{}, c)
+}
+
+// assign counts a stranger's connection against a caller, if take finds room.
+func (cs *connections) assign(c *connection, take func() (release func(), err error)) (err error) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if c.place == nil {
+		return nil
+	}
+	c.release, err = take()
+	if err == nil {
+		cs.unlist(c)
+	}
+	return err
+}
+
+func (cs *connections) changed(conn net.Conn, state http.ConnState) {
+	if state != http.StateClosed {
+		return
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c := cs.open[conn]
+	delete(cs.open, conn)
+	if c.place != nil {
+		cs.unlist(c)
+	}
+	if c.release != nil {
+		c.release()
+	}
+}
+
+func (cs *connections) unlist(c *connection) {
+	cs.anonymous.Remove(c.place)
+	c.deadline.Stop()
+	c.place = nil
+}
+
+// drop closes the connection without the last words of TLS, which could block.
+func (c *connection) drop() {
+	conn := c.conn
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	_ = conn.Close()
+}

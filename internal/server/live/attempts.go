@@ -1,0 +1,103 @@
+// Package live is what a leader knows of running work beside its core and its store: how far each attempt
+// has printed, who watches a job, and how long an interactive job has been left alone.
+//
+// All of it is safe for concurrent use, so that sessions and handlers need not go through the loop. None of
+// it is stored: each term begins anew.
+package live
+
+import (
+	"iter"
+	"sync"
+	"sync/atomic"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/leader"
+)
+
+// Attempts are those that the store has as running. They let output bypass
+// the loop, which alone changes the set.
+type Attempts struct {
+	mu   sync.RWMutex
+	byID map[job.AttemptID]*Attempt
+}
+
+type Attempt struct {
+	Job  job.ID
+	Node string
+	// Printed is the offset after the output that this process has stored. It spares
+	// Watchers a look at each log.
+	Printed atomic.Int64
+	use     atomic.Pointer[job.Use] // so far; nil until its worker has said
+}
+
+// NewAttempts returns the attempts that a term finds running.
+func NewAttempts(stored []state.StoredJob) *Attempts {
+	l := &Attempts{byID: map[job.AttemptID]*Attempt{}}
+	for i := range stored {
+		l.Update(stored[i].Attempts)
+	}
+	return l
+}
+
+func (l *Attempts) Update(records []state.AttemptRecord) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range records {
+		switch record := &records[i]; {
+		case record.Outcome != job.OutcomeRunning:
+			delete(l.byID, record.ID)
+		case l.byID[record.ID] == nil:
+			l.byID[record.ID] = &Attempt{Job: record.Job, Node: record.Node}
+		}
+	}
+}
+
+// Get returns nil for an attempt that is not running.
+func (l *Attempts) Get(id job.AttemptID) *Attempt {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.byID[id]
+}
+
+// Printed returns the offset after an attempt's stored output, or zero if it is not running.
+func (l *Attempts) Printed(id job.AttemptID) int64 {
+	if attempt := l.Get(id); attempt != nil {
+		return attempt.Printed.Load()
+	}
+	return 0
+}
+
+func (l *Attempts) All() iter.Seq[*Attempt] {
+	return func(yield func(*Attempt) bool) {
+		l.mu.RLock()
+		defer l.mu.RUnlock()
+		for _, attempt := range l.byID {
+			if !yield(attempt) {
+				return
+			}
+		}
+	}
+}
+
+// SetUse ignores attempts that are not running on the node.
+func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) {
+	for _, report := range uses {
+		if attempt := l.Get(job.AttemptID(report.Attempt)); attempt != nil && attempt.Node == node {
+			attempt.use.Store(new(leader.UseFromWire(report.Use)))
+		}
+	}
+}
+
+// WithUse gives a running attempt its use so far.
+func (l *Attempts) WithUse(message *allotv1.Attempt) *allotv1.Attempt {
+	if attempt := l.Get(job.AttemptID(message.Id)); attempt != nil && message.Use == nil {
+		if use := attempt.use.Load(); use != nil {
+			message.Use = convert.UseToAPI(*use)
+		}
+	}
+	return message
+}
