@@ -17,7 +17,7 @@ import (
 // next leader. So the first server leaves a mark in each folder and records it in the
 // store, and no server starts or leads unless it sees the marks.
 
-// folders are where a server keeps its files. They are found as it opens.
+// folders are where a server keeps its files. They are chosen once, in Open.
 type folders struct{ logs, snapshots folder }
 
 type folder struct {
@@ -53,15 +53,15 @@ func (s *Server) findFolders(ctx context.Context) error {
 	return nil
 }
 
-// share makes f the folder of all the store's servers. Unless the settings have chosen
-// one, a server uses the first server's if it can reach that.
+// share makes f the folder of all the store's servers. The first server records its own folder in the
+// store. A later one uses that same path if it can reach it, unless its settings have chosen a folder.
 func (s *Server) share(ctx context.Context, f *folder, chosen bool) error {
 	led, err := s.db.HasLeader(ctx)
 	if err != nil {
 		return err
 	}
 	record, err := s.db.Secret(ctx, f.key, func() ([]byte, error) {
-		if led && !chosen { // by a release that left no mark, so nothing says where its files are
+		if led && !chosen { // the leader is of a release that left no mark, so nothing says where its files are
 			return nil, fmt.Errorf("the server that leads keeps the %s in its own home, so a failover would lose them: "+
 				"set %s on every server to a folder that all share, and move that server's there", f.holds, f.key)
 		}
@@ -92,7 +92,8 @@ func (s *Server) share(ctx context.Context, f *folder, chosen bool) error {
 	return f.check()
 }
 
-// check returns why a leader could not serve what the store's earlier leaders have stored.
+// check returns an error if a leader with these folders could not serve what earlier leaders have
+// stored.
 func (f folders) check() error { return cmp.Or(f.logs.check(), f.snapshots.check()) }
 
 func (f folder) check() error {

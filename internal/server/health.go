@@ -21,7 +21,8 @@ const (
 	stallTime = 30 * time.Second
 )
 
-// state gives the loop and the store nothing to do, since anybody may ask for it.
+// state returns how the server stands. It uses neither the loop nor the store, since anybody may ask
+// for it.
 func (s *Server) state() metrics.State {
 	if !s.handling.TryRLock() {
 		if errors.Is(*s.unavailable.Load(), store.ErrStandby) {
@@ -49,7 +50,7 @@ func (s *Server) tellState(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		w.Header().Set("Connection", "close") // a stranger's would be dropped, perhaps amid the next request
+		w.Header().Set("Connection", "close") // an anonymous connection would soon be dropped, perhaps amid the next request
 		w.Header().Set("Cache-Control", "no-store")
 		if r.URL.Path == gate.MetricsPath {
 			metrics.ServeState(w, r, state)
@@ -62,7 +63,8 @@ func (s *Server) tellState(next http.Handler) http.Handler {
 	})
 }
 
-// serveMetrics only copies within the loop, and adds up outside it.
+// serveMetrics answers a scrape of the leader. The loop only copies its state, and the sums are made
+// outside it.
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	survey, err := backend{s}.Survey(r.Context(), api.Nodes|api.Queues|api.Pools|api.Jobs)
 	if err != nil {

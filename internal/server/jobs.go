@@ -66,7 +66,7 @@ func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err 
 	return id, nil
 }
 
-// endedStates tells the core what became of those of the jobs that it has forgotten.
+// endedStates reads from the store how those of the jobs ended that the core has forgotten.
 func (l *loop) endedStates(ids []job.ID) (map[job.ID]job.State, error) {
 	ended, err := l.store.EndedStates(slices.DeleteFunc(slices.Clone(ids), l.core.Knows))
 	return ended, rpc.StoreError(err)
@@ -155,7 +155,8 @@ func (s backend) Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.
 	return tasks, err
 }
 
-// retryEnded brings a job back from the store, with environ if its own has been erased.
+// retryEnded brings back from the store a job that has ended, and retries it. It uses environ if the
+// job's own environment has been erased.
 func (l *loop) retryEnded(id job.ID, ended map[job.ID]job.State, who gate.Caller, environ []string) (tasks int, err error) {
 	past, erased, err := l.store.LoadJob(id)
 	if err != nil {
@@ -181,8 +182,8 @@ func (l *loop) retryEnded(id job.ID, ended map[job.ID]job.State, who gate.Caller
 	return tasks, nil
 }
 
-// replaceEnvironment gives a job whose environment has been erased that of the caller who
-// retries it. It must be the owner's, since the job's tasks can print it.
+// replaceEnvironment gives a job whose environment has been erased the environment of the caller who
+// retries it. The caller must be the owner, since the job's tasks can print it.
 func replaceEnvironment(past *state.StoredJob, who gate.Caller, environ []string) error {
 	const erased = "job %d ended over a week ago, so its environment has been erased"
 	isSpark := slices.ContainsFunc(past.Spec.Stages[0].Roles, func(role job.Role) bool {
@@ -209,7 +210,7 @@ func (s backend) RemoveFiles(ctx context.Context, id job.ID) (int64, error) {
 		last    job.AttemptID
 		archive workdir.Key
 	)
-	// Within the loop no retry is under way, and a later one makes only later attempts.
+	// No retry is under way while the loop runs this, and a later retry makes only attempts after last.
 	err := s.loop.inspect(ctx, func(l *loop) (err error) {
 		if l.core.Knows(id) {
 			return rpc.Errorf(connect.CodeFailedPrecondition, "job %d has not ended: `allot cancel %[1]d` ends it", id)
@@ -239,7 +240,7 @@ func (s backend) RemoveFiles(ctx context.Context, id job.ID) (int64, error) {
 	return freed, rpc.WithCode(connect.CodeInternal, err)
 }
 
-// removeLogs removes those of a job's attempts up to the last, and returns what they took.
+// removeLogs removes the logs of a job's attempts up to last, and returns the bytes that they took.
 func (s *Server) removeLogs(ctx context.Context, id job.ID, last job.AttemptID) (freed int64, _ error) {
 	logs := s.logs()
 	for filter := (store.AttemptFilter{Job: id, Before: last + 1, Limit: 1000}); ; {

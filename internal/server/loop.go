@@ -21,13 +21,16 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// maxBatch bounds the inputs that wait for the loop, and so those of one commit.
-// It is small since a commit wakes its sessions all at once, and other requests
-// then wait for the processor behind them.
+// maxBatch bounds the inputs that wait for the loop, and so the inputs of one commit. It is small
+// because a commit wakes all of its sessions at once, and other requests then wait behind them for a
+// processor.
 const maxBatch = 256
 
-// loop takes the inputs that have gathered, steps the core, commits once, and
-// only then lets anything be known. It never waits for a client or a worker.
+// loop is the one goroutine that owns the core and writes the store. Each step applies the inputs that
+// have gathered, schedules, and commits once. Only then is any client or worker told. The loop never
+// waits for either.
+//
+// Other goroutines reach it through change, inspect and post.
 type loop struct {
 	inputs chan *input
 	ended  chan struct{} // closed when run returns; err is then set
@@ -35,13 +38,14 @@ type loop struct {
 
 	// These are safe for any goroutine.
 	live      *live.Attempts
-	inherited map[string][]job.AttemptID // by node, those that ran as the term began
+	inherited map[string][]job.AttemptID // by node, the attempts that ran as the term began; it never changes
 	watchers  *live.Watchers
 	idleJobs  *live.IdleJobs
 	stepBegan atomic.Pointer[time.Time] // nil between batches
 
+	// The rest belong to the loop's goroutine.
 	leader   *leader.Leader
-	core     *sched.Scheduler // the engine's
+	core     *sched.Scheduler // short for leader.Core
 	store    *store.Store
 	log      *slog.Logger
 	pools    pools
@@ -55,7 +59,7 @@ type loop struct {
 type input struct {
 	apply   func(*loop) error // gives the core its events
 	inspect func(*loop) error // runs after the commit, unless apply failed
-	done    chan error        // has room for the error of either
+	done    chan error        // receives the error of either, and has room for it
 	err     error
 }
 
@@ -81,8 +85,8 @@ func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics
 	return l, nil
 }
 
-// wallTime has no monotonic reading, so that it compares with stored times as
-// it does with fresh ones.
+// wallTime returns the time without a monotonic reading, so that it compares with stored times as it
+// does with fresh ones.
 func wallTime() time.Time { return time.Now().Round(0) }
 
 // change applies events to the core, and returns once their effects are stored.
@@ -95,8 +99,8 @@ func (l *loop) inspect(ctx context.Context, inspect func(*loop) error) error {
 	return l.call(ctx, &input{inspect: inspect})
 }
 
-// call heeds ctx only until the input is queued, so that the input's functions
-// never run after it has returned.
+// call queues an input and waits for its result. It heeds ctx only until the input is queued, so that
+// the input's functions never run after it has returned.
 func (l *loop) call(ctx context.Context, in *input) error {
 	in.done = make(chan error, 1)
 	if err := l.post(ctx, in); err != nil {
@@ -125,7 +129,7 @@ func (l *loop) post(ctx context.Context, in *input) error {
 	}
 }
 
-// endedError says why the loop has ended, once it has.
+// endedError says why the loop has ended. Call it only once it has.
 func (l *loop) endedError() error {
 	return connect.NewError(connect.CodeUnavailable, unavailableError(l.err))
 }
@@ -222,6 +226,7 @@ func (l *loop) Save(ready *state.Ready) error {
 	return nil
 }
 
+// JobByKey returns the job that a user submitted under a key, or zero.
 func (l *loop) JobByKey(user, key string) (job.ID, error) {
 	id, err := l.store.JobByKey(user, key)
 	if errors.Is(err, store.ErrNotFound) {
@@ -241,8 +246,8 @@ func attemptsByNode(stored state.Stored) map[string][]job.AttemptID {
 	return byNode
 }
 
-// reconfigure applies new settings. A worker learns its lease and its log limit
-// as it joins, so one that has old ones is made to join again.
+// reconfigure applies new settings. A worker learns its lease and its log limit only as it joins, so a
+// worker that has old values is disconnected, and joins again.
 func (l *loop) reconfigure(settings config.Server) {
 	l.core.Reconfigure(settings.Sched)
 	l.workload.configure(&settings)

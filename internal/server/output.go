@@ -9,8 +9,8 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// logs returns the attempts' output, for this term. It lies under the store's id,
-// since a new store numbers its attempts anew.
+// logs returns the folder of the attempts' output, for this term. It lies under the store's id, since a
+// new store numbers its attempts anew.
 func (s *Server) logs() tasklog.Folder {
 	settings, st := s.settings.Load(), s.store
 	return tasklog.Folder{
@@ -34,14 +34,15 @@ type outputWriter struct {
 type openLog struct {
 	*tasklog.Appender
 
-	failure error // the first
+	failure error // the first error in storing this log
 }
 
 func newOutputWriter(s *Server) *outputWriter {
 	return &outputWriter{s, s.logs(), map[job.AttemptID]*openLog{}}
 }
 
-// received says how much output is stored of those of the attempts that run on the node.
+// received says how much output is stored for each of the attempts that run on the node, so that its
+// worker can send the rest.
 func (w *outputWriter) received(node string, attempts []int64) (all []*wire.Received) {
 	for _, id := range attempts {
 		if attempt := w.server.loop.live.Get(job.AttemptID(id)); attempt != nil && attempt.Node == node && attempt.Printed.Load() > 0 {
@@ -51,8 +52,8 @@ func (w *outputWriter) received(node string, attempts []int64) (all []*wire.Rece
 	return all
 }
 
-// write ignores output of attempts that are not running on the node. A piece with no
-// data says that the worker lacks the bytes before its offset.
+// write appends output to the attempts' logs, and ignores attempts that are not running on the node. A
+// piece with no data says that the worker lacks the bytes before its offset.
 func (w *outputWriter) write(node string, output []*wire.Output) {
 	for i, piece := range output {
 		id := job.AttemptID(piece.Attempt)
@@ -68,8 +69,8 @@ func (w *outputWriter) write(node string, output []*wire.Output) {
 		chunk := tasklog.Chunk{Offset: piece.Offset, Stderr: piece.Stderr, Data: piece.Data}
 		err := log.Append(chunk)
 		if err != nil && w.server.store.Err() != nil {
-			// The term is over, and the next leader will be sent these bytes. To count
-			// them as printed would tell watchers that they are lost, and to skip them.
+			// The term is over, and the next leader will be sent these bytes. If they counted as printed,
+			// watchers would take them for lost and skip them.
 			return
 		}
 		w.check(id, err)
@@ -88,7 +89,7 @@ func (w *outputWriter) check(id job.AttemptID, err error) {
 	}
 }
 
-// finish ends an attempt's log, and notes in its result if that is incomplete.
+// finish closes an attempt's log. If the log is incomplete, it says so in the result's note.
 func (w *outputWriter) finish(result *wire.Result) {
 	id := job.AttemptID(result.Attempt)
 	log := w.open[id]

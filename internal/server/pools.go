@@ -19,21 +19,21 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// pools is what one term has borrowed. It belongs to the loop.
+// pools holds the workers that engines have provided in this term. It belongs to the loop.
 //
-// A change to what a pool's workers are, or to where they come from, begins a new
-// source. The old one retires: its nodes are drained, and its engine is asked, under
-// the old settings, until it has nothing left.
+// A change to what a pool's workers are, or to where they come from, begins a new source. The old
+// source retires: its nodes are drained, and its engine is polled under the old settings until it has
+// no workers left.
 type pools struct {
 	sources  []*source
 	workers  map[string]*poolWorker // by node
-	returned map[string]sched.Loss  // nodes that are loans no more but must outlast their lease, with why
-	run      func(*source)          // starts its driver
+	returned map[string]sched.Loss  // nodes whose workers have gone back to their engines but whose leases must still run out, with why
+	run      func(*source)          // starts a source's driver
 }
 
 type engineOpener func(engines.Settings, pool.Host) (pool.Engine, error)
 
-// poolWorker is a borrowed worker.
+// poolWorker is a worker that has been provisioned for a pool. It may not have joined yet.
 type poolWorker struct {
 	store.PoolWorker
 
@@ -41,7 +41,8 @@ type poolWorker struct {
 	refusal string // why it may not join
 }
 
-// beginPools goes on with what is stored. The loop does not run yet.
+// beginPools restores the stored sources and workers, and starts their drivers. The loop does not run
+// yet.
 func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error {
 	l := s.loop
 	rows, err := l.store.Sources()
@@ -64,7 +65,7 @@ func (s *Server) beginPools(ctx context.Context, drivers *sync.WaitGroup) error 
 	return l.applyPools(s.settings.Load().Pools)
 }
 
-// addSource takes those of loans that are the source's.
+// addSource adds a source, with those of the workers that belong to it.
 func (l *loop) addSource(row store.Source, workers []store.PoolWorker) *source {
 	src := &source{Source: row, log: l.log.With("pool", row.Pool), report: pool.Report{State: pool.Connecting}}
 	if err := json.Unmarshal([]byte(row.Engine), &src.engine); err != nil {
@@ -134,8 +135,8 @@ func (l *loop) sourceFor(settings *config.Pool) (*source, error) {
 	return l.addSource(row, nil), nil
 }
 
-// asGranted shortens each pool's Lifetime to what its engine grants. Otherwise worker
-// after worker would be borrowed for a task that none lasts long enough for.
+// asGranted shortens each pool's Lifetime to what its engine grants. Otherwise one worker after another
+// would be provisioned for a task that none lasts long enough for.
 func (p *pools) asGranted(settings sched.Config) sched.Config {
 	settings.Pools = slices.Clone(settings.Pools)
 	for _, src := range p.sources {
@@ -153,7 +154,8 @@ func (l *loop) drainIfRetiring(node string) {
 	}
 }
 
-// reclaim removes the node of a loan that has ended, now or in a later step.
+// reclaim removes the node of a worker that has gone back to its engine, now or, if its lease must
+// first run out, in a later step.
 func (l *loop) reclaim(node string, loss sched.Loss) {
 	if l.leader.Reclaim(node, loss, wallTime()) {
 		delete(l.pools.returned, node)

@@ -12,8 +12,9 @@ import (
 	"github.com/allot/allot/internal/server/rpc"
 )
 
-// checkPoolWorker puts a borrowed worker's node where its pool says, whatever the worker does,
-// and keeps other workers from its name. It runs in the loop.
+// checkPoolWorker is a session's Vet, and runs in the loop. It gives the node of a pool's worker the
+// pool's partition, labels and users, whatever the worker reports. It keeps other workers from taking
+// that node's name.
 func (s *Server) checkPoolWorker(node *state.NodeSpec, incarnation string, who gate.Caller) error {
 	_, poolNode := who.Credential()
 	settings := s.settings.Load().Sched.Pools
@@ -26,14 +27,14 @@ func (s *Server) checkPoolWorker(node *state.NodeSpec, incarnation string, who g
 	case !hasPoolToken:
 		return gate.NameOwnedError(node.Name, "pool "+w.Pool)
 	}
-	// An engine may show the token to others. They do not know the incarnation, which the worker
-	// drew at random, and a borrowed worker is never started again.
+	// An engine may show the token to other people. They do not know the incarnation, which the worker
+	// drew at random. A pool's worker is never started again, so another incarnation is an impostor.
 	if known, err := s.loop.core.Node(node.Name); err == nil && known.Incarnation != "" && known.Incarnation != incarnation {
 		return rpc.Errorf(connect.CodePermissionDenied, "another process has already joined with this borrowed worker's token")
 	}
 	node.Pool, node.Partition = w.Pool, w.source.Partition
 	if w.source.settings == nil {
-		return nil // it is drained
+		return nil // its source is retiring, so the node is drained and need meet no promise
 	}
 	promised := settings[slices.IndexFunc(settings, func(p state.Pool) bool { return p.Name == w.Pool })]
 	w.refusal = shortfall(node, &promised)
@@ -45,8 +46,9 @@ func (s *Server) checkPoolWorker(node *state.NodeSpec, incarnation string, who g
 	return nil
 }
 
-// shortfall says how a node differs from what the core has counted on, which would
-// have it borrow more and more. It gives GPUs that are not described the pool's description.
+// shortfall says how a node falls short of its pool's description, or returns nothing. The core counts
+// on that description, so with such nodes the pool would grow without ever helping. GPUs that have no
+// model or memory are given the pool's.
 func shortfall(node *state.NodeSpec, promised *state.Pool) string {
 	users := promised.Users
 	if acl := promised.Submitters; users == nil && acl != nil && !acl.IsOpen() && len(acl.Groups) == 0 {

@@ -49,14 +49,15 @@ type Options struct {
 	// Reload reads the settings again. It is nil if they come from no file.
 	Reload func() (config.Server, error)
 	Log    *slog.Logger // nil for none
-	// Throwaway says that the home is new and temporary, so what a crash leaves of it must hold no environment.
+	// Throwaway says that the home is new and temporary. Environments are then encrypted, so that a crash
+	// leaves none readable.
 	Throwaway bool
 
 	limits  *gate.Limits // nil for the defaults
 	engines engineOpener // nil for the real ones
 }
 
-// Server has a home's lock and socket, and leads its database whenever it can.
+// Server holds a home's lock and socket, and leads its database whenever it can.
 type Server struct {
 	home       home.Home
 	log        *slog.Logger
@@ -75,11 +76,11 @@ type Server struct {
 	reread    func() (config.Server, error)
 	reloading sync.Mutex
 
-	logBytes    atomic.Int64          // at least what the logs take
-	unavailable atomic.Pointer[error] // why there is no term
+	logBytes    atomic.Int64          // an upper bound on the bytes that the logs take
+	unavailable atomic.Pointer[error] // what requests are refused with between terms
 
-	// Each request holds handling for reading. Between terms it is locked, and only
-	// then do the fields below change.
+	// Each request holds handling for reading. Between terms it is locked for writing, and only then do
+	// the fields below change.
 	handling sync.RWMutex
 	store    *store.Store
 	loop     *loop
@@ -87,13 +88,13 @@ type Server struct {
 	archives *workdir.Store
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
-	// overdue ends when they have had their time.
+	// overdue ends, by interrupt, when the requests of a term that is over have had their time to finish.
 	overdue   context.Context
 	interrupt context.CancelFunc
 }
 
-// Open takes the home, restores its state unless another server leads, and listens.
-// Connections wait until Serve, which the caller must call, since it also closes the server.
+// Open locks the home, restores its state unless another server leads, and listens. Connections wait
+// until Serve. The caller must call Serve, since that is also what closes the server.
 func Open(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{
 		home:    options.Home,
@@ -139,8 +140,8 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 	return s, nil
 }
 
-// announcePresence lets this machine's workers tell when the server is down, and so spare
-// their tasks a pause. That holds only if no standby can take over.
+// announcePresence lets this machine's workers tell when the server is down, so that they need not
+// pause their tasks when their lease runs out. That is safe only if no standby can take over.
 func (s *Server) announcePresence() {
 	if s.db.Shared() {
 		return
@@ -154,7 +155,7 @@ func (s *Server) announcePresence() {
 	s.presence, s.announcement = address, announcement
 }
 
-// release gives up the database, and only then shows that the server has gone.
+// release closes the database, and only then lets workers and other servers see that this one has gone.
 func (s *Server) release() error {
 	err := s.db.Close()
 	if s.announcement != nil {
@@ -185,8 +186,8 @@ func (s *Server) stopListening() {
 	}
 }
 
-// Serve runs until ctx ends or a client calls Shutdown, and then returns nil.
-// Tasks go on running. It outlasts any failure of the database but a newer schema.
+// Serve runs until ctx ends or a client calls Shutdown, and then returns nil. Tasks go on running. The
+// only failure of the database that ends it is a newer schema.
 func (s *Server) Serve(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -30,8 +30,8 @@ const maxQueuedBytes = 64 << 10
 
 type workerService struct{ *Server }
 
-// session is one connection of one worker, and its engine.Transport. Its handler's
-// goroutine receives, a second one sends, and a third interrupts both when it is closed.
+// session is one connection of one worker, and its leader.Transport. The handler's goroutine receives,
+// a second one sends, and a watchdog interrupts both when the session is closed.
 type session struct {
 	*leader.Session // nil until hello
 
@@ -39,7 +39,7 @@ type session struct {
 	stream  *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
 	cancel  context.CancelCauseFunc
 	lease   time.Duration
-	release string // of its worker
+	release string // its worker's version
 
 	tunnels *tunnel.Mux
 
@@ -86,11 +86,11 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 	return err
 }
 
-// watchdog closes the session after a lease of silence or with the server, and then
-// interrupts whatever it is blocked in.
+// watchdog closes the session when the worker has been silent for a lease, or when the term ends. Once
+// the session is closed, it interrupts any read or write that is blocked.
 func (s *session) watchdog(ctx context.Context, control *http.ResponseController) {
-	// Silence is counted in ticks, of which a server that was paused sees only one,
-	// so that it does not blame workers for its own absence.
+	// Silence is counted in ticks. A server that was paused sees only one tick, so it does not blame
+	// workers for its own absence.
 	const ticksPerLease = 8
 	ticker := time.NewTicker(max(s.lease/ticksPerLease, time.Millisecond))
 	defer ticker.Stop()
@@ -121,7 +121,8 @@ func (s *session) receive() (*wire.WorkerMessage, error) {
 	return message, err
 }
 
-// open goes through hello, welcome, join and joined.
+// open performs the handshake: the worker's hello, the server's welcome, the worker's join, and the
+// server's joined.
 func (s *session) open(ctx context.Context) error {
 	message, err := s.receive()
 	if err != nil {
@@ -192,7 +193,8 @@ func (s *session) sendLoop(ctx context.Context) error {
 	}
 }
 
-// receiveLoop stores the worker's output and delivers its packets itself, and passes all else to the loop.
+// receiveLoop reads the worker's messages. It stores output, notes measurements and delivers tunnels'
+// packets by itself, and passes all else to the loop.
 func (s *session) receiveLoop(ctx context.Context) error {
 	for queued := 0; ctx.Err() == nil; {
 		message, err := s.receive()
@@ -235,7 +237,7 @@ func (s *session) leave(ctx context.Context, cause error) {
 		return
 	}
 	if s.lease != s.server.settings.Load().Sched.Lease {
-		s.lastHeard = time.Now() // it was not told to speak as often as the new lease asks
+		s.lastHeard = time.Now() // the worker was not told to report as often as the new lease asks
 	}
 	// This fails only if the loop has ended, and the next server grants a fresh lease.
 	_ = s.server.loop.post(ctx, &input{apply: func(l *loop) error {
@@ -244,8 +246,9 @@ func (s *session) leave(ctx context.Context, cause error) {
 	}})
 }
 
-// begun returns those of a node's attempts from earlier terms that its worker does not
-// list, although there is output of them. The store has lost their ends.
+// begun returns the node's attempts from earlier terms that have output although the worker does not
+// list them. They have run and ended, and the store has lost their ends by going back to an earlier
+// state.
 func (s *session) begun(listed []int64) (ids []job.AttemptID) {
 	listed = slices.Sorted(slices.Values(listed))
 	for _, id := range s.server.loop.inherited[s.Node] {

@@ -52,7 +52,8 @@ func (s *Server) adopt(fresh config.Server) {
 	}
 }
 
-// keepFixed leaves in force the settings that take a restart, and warns of those that fresh would change.
+// keepFixed undoes in fresh the changes to settings that need a restart, and returns a warning for
+// each.
 func keepFixed(fresh, current *config.Server) (warnings []string) {
 	keep := func(key string, fresh *string, current string) {
 		if *fresh != current {

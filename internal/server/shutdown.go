@@ -29,7 +29,8 @@ func (s backend) Shutdown(ctx context.Context, force bool) error {
 	return nil
 }
 
-// shutDown makes the loop start nothing more, and end once no task runs and nothing is borrowed.
+// shutDown makes the loop start nothing more, and end once no task runs and the pools have no workers.
+// With force, it cancels the jobs that run.
 func (l *loop) shutDown(force bool) error {
 	if n := l.core.Running(); n > 0 && !force {
 		subject := "1 task is"
@@ -57,8 +58,8 @@ func (l *loop) shutDown(force bool) error {
 
 func (l *loop) stopping() bool { return !l.stopBy.IsZero() }
 
-// mayStop does not wait for attempts on nodes that are away. Their orders to stop
-// are stored, for the next server to give.
+// mayStop reports whether a shutdown has finished or run out of time. It does not wait for attempts on
+// nodes that are away: their orders to stop are stored, for the next server to give.
 func (l *loop) mayStop() bool {
 	if !l.stopping() {
 		return false

@@ -21,7 +21,7 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// An upload waits for its job as long as the retention, within these bounds.
+// A snapshot that no job uses yet is kept for as long as the retention, within these bounds.
 const (
 	minUploadLife = 2 * time.Second
 	maxUploadLife = time.Hour
@@ -43,7 +43,8 @@ func (s backend) Upload(ctx context.Context, upload workdir.Upload) (int64, erro
 	return received, nil
 }
 
-// pinSnapshot keeps a submission's snapshot, if it names one, until release.
+// pinSnapshot keeps a submission's snapshot, if it names one, from being removed until release is
+// called.
 func (s *Server) pinSnapshot(user string, spec *job.Spec) (release func(), err error) {
 	if spec.Snapshot == "" {
 		return func() {}, nil
@@ -59,8 +60,9 @@ func (s *Server) pinSnapshot(user string, spec *job.Spec) (release func(), err e
 	return release, rpc.WithCode(connect.CodeInternal, err)
 }
 
-// pinForRetry keeps a job's snapshot, if it has one, until release. It refuses a retry
-// whose attempts would all fail for want of it. The retry must call keep within the loop.
+// pinForRetry keeps a job's snapshot, if it has one, from being removed until release is called. If the
+// snapshot is gone, it refuses the retry, whose attempts would all fail. The retry must call keep
+// within the loop, to record that the job uses it again.
 func (s *Server) pinForRetry(ctx context.Context, id job.ID, spec *job.Spec) (keep func(*loop) error, release func(), _ error) {
 	if spec.Snapshot == "" {
 		return func(*loop) error { return nil }, func() {}, nil
@@ -106,7 +108,8 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 	return ctx.Err()
 }
 
-// archiveFor returns the snapshot of an attempt that runs on a node of the caller's.
+// archiveFor returns the key of an attempt's snapshot, if the attempt runs on a node that belongs to
+// the caller.
 func (s *Server) archiveFor(ctx context.Context, id job.AttemptID) (workdir.Key, error) {
 	credential, poolNode := gate.RequestOf(ctx).Caller.Credential()
 	none := rpc.Errorf(connect.CodeNotFound, "this worker runs no attempt %d with a snapshot", id)

@@ -25,8 +25,8 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// source is a pool under one version of its settings. It is its driver's
-// pool.Cluster, and its engine's pool.Memory.
+// source is a pool under one version of its settings. It is its driver's pool.Cluster, and its engine's
+// pool.Storage.
 type source struct {
 	store.Source
 
@@ -36,7 +36,7 @@ type source struct {
 	driver  *pool.Driver
 	server  *Server // set by run
 
-	// These are the loop's.
+	// These belong to the loop.
 	settings *config.Pool // nil once it is retiring
 	report   pool.Report
 	lifetime time.Duration // the longest that its engine has granted since the last reload
@@ -58,7 +58,7 @@ func (src *source) run(ctx context.Context, s *Server) {
 			return
 		}
 	}
-	_ = s.loop.change(ctx, func(l *loop) error { return l.forget(src) }) // else the next term does
+	_ = s.loop.change(ctx, func(l *loop) error { return l.forget(src) }) // if this fails, the next term forgets it
 }
 
 func (src *source) Open(changed func()) (pool.Engine, error) {
@@ -89,7 +89,7 @@ func (src *source) Apply(ctx context.Context, decide func(pool.View) (pool.Decis
 	anchor, unpinned := s.gate.Anchor(ctx)
 	err = s.loop.change(ctx, func(l *loop) error {
 		if !l.stopping() {
-			l.core.Schedule() // so that nothing is borrowed for work that can start
+			l.core.Schedule() // so that no worker is provisioned for work that can start
 		}
 		view, address := l.pools.view(src, l.core), ""
 		if src.settings != nil {
@@ -118,7 +118,7 @@ func (src *source) Apply(ctx context.Context, decide func(pool.View) (pool.Decis
 	return workers, err
 }
 
-// serverAddress returns how a borrowed worker reaches the server.
+// serverAddress returns the address at which a pool's worker reaches the server.
 func serverAddress(configured, listen string) (string, error) {
 	switch {
 	case listen == "" && !strings.HasPrefix(configured, "unix:"):
@@ -162,7 +162,8 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 	return view
 }
 
-// carryOut stores a decision, and returns the token of each new loan.
+// carryOut stores a driver's decision, removes the nodes that it gives back, and returns the token of
+// each new worker.
 func (l *loop) carryOut(src *source, decision pool.Decision, pin auth.Pin) (tokens []*auth.Token, err error) {
 	if len(decision.Provision)+len(decision.Remove) == 0 {
 		return nil, nil

@@ -20,13 +20,13 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// A server leads in terms. Each restores a core from the store, and ends when a
-// write fails or another server takes over. Between terms it refuses every request.
+// A server leads in terms. Each term restores a core from the store, and ends when a write fails or
+// another server takes over. Between terms the server refuses every request.
 
 const (
 	// standbyPause is how often a standby asks to lead.
 	standbyPause = 100 * time.Millisecond
-	// maxFailurePause is what that grows to while terms keep failing.
+	// maxFailurePause is the longest pause between terms that keep failing.
 	maxFailurePause = 2 * time.Second
 	// steadyTime is how long a term must last for its failure to count as a new one.
 	steadyTime = 10 * time.Second
@@ -39,9 +39,9 @@ func (s backend) Logs() tasklog.Folder                         { return s.logs()
 func (s backend) Err() error                                   { return s.loop.endedError() }
 func (s backend) Reload(ctx context.Context) ([]string, error) { return s.reload(ctx) }
 
-// beginTerm lets requests in, if this server can lead.
+// beginTerm tries to lead. If it can, it restores the core and lets requests in.
 func (s *Server) beginTerm(ctx context.Context) error {
-	if err := s.folders.check(); err != nil { // a mount may have gone while it stood by
+	if err := s.folders.check(); err != nil { // a mount may have gone while the server stood by
 		return err
 	}
 	st, err := s.db.Lead(ctx)
@@ -71,7 +71,8 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	return nil
 }
 
-// serveTerm returns why the term failed, or nil if the server is to stop. Requests are then still to be drained.
+// serveTerm runs the loop, the upkeep and the pools' drivers. It returns why the term failed, or nil if
+// the server is to stop. In both cases the caller must then call endTerm.
 func (s *Server) serveTerm(ctx context.Context) error {
 	s.log.Info("leading", "database", s.db.String(), "epoch", s.store.Epoch())
 	ctx, cancel := context.WithCancel(ctx)
@@ -84,13 +85,13 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.eraseEnvironments(ctx) })
 	chores.Go(func() { s.cancelIdleJobs(ctx) })
 	if err := s.beginPools(ctx, &chores); err != nil {
-		s.store.Fail(err) // which the loop's first step reports
+		s.store.Fail(err) // the loop's first step reports it
 	}
 	return s.loop.run(ctx)
 }
 
-// endTerm lets the requests in progress send their last words, and lets no more
-// in. It reports whether there were any.
+// endTerm lets no more requests in, gives those in progress a short time to finish, and resigns. It
+// reports whether any were in progress.
 func (s *Server) endTerm() (busy bool) {
 	busy = !s.handling.TryLock()
 	if busy {
@@ -145,7 +146,8 @@ func (s *Server) lead(ctx context.Context) error {
 	}
 }
 
-// setUnavailable sets what requests are refused with between terms, and logs it if it is news.
+// setUnavailable sets the error with which requests are refused between terms, and logs its cause
+// unless that is unchanged.
 func (s *Server) setUnavailable(cause error) {
 	reason := unavailableError(cause)
 	switch last := s.unavailable.Swap(&reason); {
@@ -157,7 +159,8 @@ func (s *Server) setUnavailable(cause error) {
 	}
 }
 
-// unavailableError words for clients why a server does not lead.
+// unavailableError says for clients why a server does not lead. A nil cause means that it is shutting
+// down.
 func unavailableError(cause error) error {
 	switch {
 	case cause == nil:
@@ -168,7 +171,8 @@ func unavailableError(cause error) error {
 	return fmt.Errorf("the server cannot store anything for now, and keeps trying: %w", cause)
 }
 
-// withinTerm lets a request through only within a term, and keeps it from holding up the next.
+// withinTerm returns a handler that serves requests only within a term. It interrupts a request that
+// outlasts its term, so that the next term can begin.
 func (s *Server) withinTerm() http.Handler {
 	refusals := connect.NewErrorWriter()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

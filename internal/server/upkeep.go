@@ -27,15 +27,16 @@ func (s *Server) repeat(ctx context.Context, what string, chore func() error) {
 	}
 }
 
-// enforceRetention removes old jobs with their output, and those that pass the history's
-// budget. It measures them for each new budget, and whenever a tenth of it has been written.
+// enforceRetention removes, with their output, the jobs that are older than the retention or that
+// exceed the history's budget. It measures the history when the budget changes, and whenever a tenth of
+// the budget has been written.
 func (s *Server) enforceRetention(ctx context.Context) {
 	var (
 		last            time.Time
 		budget, written int64 // at the last measurement
 	)
 	s.repeat(ctx, "old jobs", func() error {
-		var failure error // which does not hold up the retention
+		var failure error // a failure to trim does not hold up the retention
 		if b, w := s.historyBudget(), s.store.Written(); b != budget || w-written > b/10 {
 			var trimmed bool
 			trimmed, failure = s.trimHistory(ctx, b)
@@ -43,7 +44,7 @@ func (s *Server) enforceRetention(ctx context.Context) {
 				budget, written = b, w
 			}
 			if trimmed {
-				last = time.Time{} // their rows go at once
+				last = time.Time{} // so that their rows are purged at once
 			}
 		}
 		retention := s.settings.Load().Retention
@@ -56,7 +57,7 @@ func (s *Server) enforceRetention(ctx context.Context) {
 			if more, err := s.removeSomeJobs(ctx, retention); err != nil || !more {
 				return cmp.Or(err, failure)
 			}
-			if !pace.Sleep(ctx, time.Since(began)) { // the loop has the database for at least half of the time
+			if !pace.Sleep(ctx, time.Since(began)) { // leaves the database to the loop for at least half of the time
 				return nil
 			}
 		}
@@ -76,7 +77,7 @@ func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (m
 	return true, s.loop.inspect(ctx, func(l *loop) error { return l.store.Expire(before) })
 }
 
-// usualBudget is the default for logs and for snapshots, each, on a disk that is large enough.
+// usualBudget is the default budget for logs, and also for snapshots, on a disk that is large enough.
 const usualBudget = 20 << 30
 
 // enforceLogBudget measures the logs as a term begins, and again whenever what has
@@ -111,8 +112,9 @@ func (s *Server) historyBudget() int64 {
 // bulkyInput is a size of spec and environment that few jobs reach.
 const bulkyInput = 256 << 10
 
-// surplusJobs returns the ended jobs to remove for the rest to take at most goal. Of one
-// user's, those come first that cost the usage report least for the room that they free.
+// surplusJobs returns the ended jobs to remove so that the rest take at most goal. Among one user's
+// jobs, the first to go are those that the usage report misses least for the room that they free: those
+// that never ran, and then the bulky ones.
 func (s *Server) surplusJobs(ctx context.Context, goal int64) ([]job.ID, error) {
 	var (
 		held            tasklog.Holdings[job.ID]
@@ -157,8 +159,8 @@ func (s *Server) trimHistory(ctx context.Context, budget int64) (trimmed bool, _
 // an erased one while more are being erased. A scrub slows the commits that follow it.
 const eraseEvery = time.Minute
 
-// eraseEnvironments erases the environments that have had their week, and scrubs the
-// database once erasures have paused, as well as when the term begins.
+// eraseEnvironments erases the environments that have outlasted store.EnvironmentLife. It scrubs the
+// database when the term begins, and whenever erasures have paused.
 func (s *Server) eraseEnvironments(ctx context.Context) {
 	var (
 		looked, scrubbedAt time.Time

@@ -12,13 +12,14 @@ import (
 	"github.com/allot/allot/internal/server/rpc"
 )
 
-// What the core and the loop keep beside a job's spec, in bytes. A test holds the sum against the heap.
+// These are the bytes that the core and the loop keep beside a job's spec. A test compares their sum
+// with the heap.
 const (
 	jobCost    = 1 << 10
-	stageCost  = 3 << 10 // with a shape of its own
-	memberCost = 64      // of a gang
-	taskCost   = 256     // of a task with a record of its own
-	entryCost  = 96      // of a map, beyond its key and value
+	stageCost  = 3 << 10 // for a stage that has a shape of its own
+	memberCost = 64      // for each member of a gang
+	taskCost   = 256     // for each task with a record of its own
+	entryCost  = 96      // for each entry of a map, beyond its key and value
 )
 
 // The last 1/reserveShare of the budget is for users who hold at most 1/modestShare of it,
@@ -28,24 +29,25 @@ const (
 	modestShare  = 256
 )
 
-// workload bounds the memory that jobs take in the server until they end. It belongs to the loop.
+// workload bounds the memory that jobs take in the server until they end. It belongs to the loop. Each
+// entry of byUser is the sum of that user's charges in byJob, and total is the sum of all.
 type workload struct {
 	limit, budget int64 // for one user, and for all
 
 	byJob     map[job.ID]charge
 	byUser    map[string]int64
 	total     int64
-	overgrown []job.ID // to be cancelled
+	overgrown []job.ID // jobs that the next step is to cancel
 }
 
-// charge is the memory that one job is reckoned to take.
+// charge is an estimate of the memory that one job takes.
 type charge struct {
 	user   string
 	bytes  int64
 	growth int64 // the part of bytes that is for records of its tasks
 }
 
-// newWorkload takes on all stored jobs, whatever the limits are now.
+// newWorkload charges for all stored jobs, even if they exceed today's limits.
 func newWorkload(stored []state.StoredJob, settings *config.Server) *workload {
 	w := &workload{byJob: map[job.ID]charge{}, byUser: map[string]int64{}}
 	w.configure(settings)
@@ -99,8 +101,9 @@ func (w *workload) release(id job.ID) {
 	}
 }
 
-// notice gives back the room of the jobs that a batch has ended, and charges for its failed
-// tasks, which the core keeps until their job ends. A few of those never cost a job its life.
+// notice takes in a stored batch. It releases the charges of the jobs that have ended, and charges for
+// failed tasks, which the core keeps until their job ends. A job is marked for cancelling only if its
+// own failed tasks take a real share of the budget.
 func (w *workload) notice(ready *state.Ready) {
 	for i := range ready.Jobs {
 		if ready.Jobs[i].State.Ended() {

@@ -52,7 +52,8 @@ type Backend interface {
 	RemoveFiles(context.Context, job.ID) (freed int64, err error)
 	// Upload stores a piece of a snapshot, and returns how many of its bytes the server now has.
 	Upload(context.Context, workdir.Upload) (received int64, err error)
-	// OpenTunnel opens a stream to the worker of a node.
+	// OpenTunnel opens a stream to the worker of a node. It returns tunnel.ErrClosed if that worker is not
+	// connected.
 	OpenTunnel(ctx context.Context, node string, opening *allotv1.Opening) (*tunnel.Tunnel, error)
 
 	// Survey looks at some parts of the cluster, all at one moment.
@@ -105,8 +106,9 @@ func (h *Handlers) Mux(workers wire.WorkerServiceHandler) *http.ServeMux {
 	return mux
 }
 
-// checkTerm refuses a request that is meant for another job of the same number, and else
-// names the job's term in reply; see wire.JobTermHeader.
+// checkTerm refuses a request that is meant for another job of the same number, as one can be after the
+// database has been restored from a backup. Otherwise it names the job's term in reply; see
+// wire.JobTermHeader. The store's part in this is in its rollback.go.
 func (h *Handlers) checkTerm(ctx context.Context, id job.ID, request, reply http.Header) error {
 	term, err := h.Store.TermOf(id, func(id job.ID) (*store.Job, error) { return rpc.ViewJob(ctx, h.Store, id) })
 	if err != nil {

@@ -22,14 +22,16 @@ import (
 
 const (
 	maxStreamName = 64
-	// recentBytes is how much output a client that rejoins is shown, of all attempts
-	// together, but at least recentEach of each.
+	// recentBytes is how much output a client that rejoins is shown, of all attempts together. It is shown
+	// at least recentEach bytes of each attempt.
 	recentBytes = 64 << 10
 	recentEach  = 1 << 10
 )
 
 type attachStream = connect.BidiStream[allotv1.AttachRequest, allotv1.AttachResponse]
 
+// Attach connects a client to a task's terminal, or to a command or port beside it. The server keeps
+// nothing of the stream: see package duplex.
 func (h *Handlers) Attach(ctx context.Context, stream *attachStream) error {
 	first, err := stream.Receive()
 	if err != nil {
@@ -51,8 +53,9 @@ func (h *Handlers) Attach(ctx context.Context, stream *attachStream) error {
 	return err
 }
 
-// admitOpening returns the node of the attempt, if the caller may reach into it.
-// A queue's administrators may not: that would let them act as its users.
+// admitOpening checks the first message of a stream, and returns the node of its attempt if the caller
+// may reach into that attempt. A queue's administrators may not, since that would let them act as its
+// users.
 func (h *Handlers) admitOpening(ctx context.Context, id job.ID, opening *allotv1.Opening) (string, error) {
 	found, err := rpc.ViewJob(ctx, h.Store, id)
 	if err != nil {
@@ -72,8 +75,8 @@ func (h *Handlers) admitOpening(ctx context.Context, id job.ID, opening *allotv1
 	return attempt.Node, nil
 }
 
-// relay passes frames both ways. It always reads the caller's, so that they never fill
-// the window of a connection that its other calls share.
+// relay passes frames both ways between a client and a tunnel. It never stops reading the client's
+// frames, so that they cannot fill the window of a connection that the client's other calls share.
 func (h *Handlers) relay(ctx context.Context, stream *attachStream, t *tunnel.Tunnel) error {
 	request := gate.RequestOf(ctx)
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -82,7 +85,7 @@ func (h *Handlers) relay(ctx context.Context, stream *attachStream, t *tunnel.Tu
 	helpers.Go(func() {
 		message, err := stream.Receive()
 		for ; err == nil; message, err = stream.Receive() {
-			_ = t.Send(message.Frame) // Receive says that the tunnel is closed
+			_ = t.Send(message.Frame) // if the tunnel is closed, t.Receive reports that
 		}
 		cancel(err)
 	})
@@ -93,7 +96,7 @@ func (h *Handlers) relay(ctx context.Context, stream *attachStream, t *tunnel.Tu
 			cancel(h.Backend.Err())
 		}
 		if request.Caller.TokenEnded() {
-			_ = t.Send(duplex.HangUp{}.Frame()) // it will not be back
+			_ = t.Send(duplex.HangUp{}.Frame()) // the client cannot come back without its token
 		}
 		t.Close()
 		_ = request.Control.SetReadDeadline(time.Now())
@@ -111,6 +114,7 @@ func (h *Handlers) relay(ctx context.Context, stream *attachStream, t *tunnel.Tu
 	return nil
 }
 
+// Rejoin returns a cursor from which a client that attaches again is shown a job's recent output.
 func (h *Handlers) Rejoin(ctx context.Context, request *allotv1.RejoinRequest) (*allotv1.RejoinResponse, error) {
 	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.RejoinResponse, error) {
 		found, err := rpc.FindJob(r, job.ID(request.Job))

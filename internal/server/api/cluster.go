@@ -19,7 +19,7 @@ import (
 	"github.com/allot/allot/internal/server/rpc"
 )
 
-// maxDrainReason is in bytes.
+// maxDrainReason is the most bytes in the reason for a drain.
 const maxDrainReason = 1 << 10
 
 // Parts select what a Survey looks at, since the loop waits while it does.
@@ -68,6 +68,7 @@ func convertAll[Status, Message any](statuses []Status, toAPI func(*Status) *Mes
 	return messages
 }
 
+// ListNodes returns every node.
 func (h *Handlers) ListNodes(ctx context.Context, _ *allotv1.ListNodesRequest) (*allotv1.ListNodesResponse, error) {
 	survey, err := h.Backend.Survey(ctx, Nodes)
 	if err != nil {
@@ -76,6 +77,7 @@ func (h *Handlers) ListNodes(ctx context.Context, _ *allotv1.ListNodesRequest) (
 	return &allotv1.ListNodesResponse{Nodes: convertAll(survey.Nodes, survey.nodeToAPI)}, nil
 }
 
+// ListQueues returns every queue.
 func (h *Handlers) ListQueues(ctx context.Context, _ *allotv1.ListQueuesRequest) (*allotv1.ListQueuesResponse, error) {
 	survey, err := h.Backend.Survey(ctx, Queues)
 	if err != nil {
@@ -84,6 +86,7 @@ func (h *Handlers) ListQueues(ctx context.Context, _ *allotv1.ListQueuesRequest)
 	return &allotv1.ListQueuesResponse{Queues: convertAll(survey.Queues, convert.QueueToAPI)}, nil
 }
 
+// ListPools returns every pool, with its workers.
 func (h *Handlers) ListPools(ctx context.Context, _ *allotv1.ListPoolsRequest) (*allotv1.ListPoolsResponse, error) {
 	survey, err := h.Backend.Survey(ctx, Pools)
 	if err != nil {
@@ -114,45 +117,53 @@ func (h *Handlers) drain(ctx context.Context, target Target, evict bool, reason,
 	return convert.NodeToAPI(&node), err
 }
 
+// DrainNode takes a node out of service.
 func (h *Handlers) DrainNode(ctx context.Context, request *allotv1.DrainNodeRequest) (*allotv1.DrainNodeResponse, error) {
 	node, err := h.drain(ctx, Target{Node: request.Name}, request.Evict, request.Reason, "node drained", slog.String("node", request.Name))
 	return &allotv1.DrainNodeResponse{Node: node}, err
 }
 
+// DrainDevice takes one device out of service.
 func (h *Handlers) DrainDevice(ctx context.Context, request *allotv1.DrainDeviceRequest) (*allotv1.DrainDeviceResponse, error) {
 	node, err := h.drain(ctx, deviceTarget(request.Node, request.Name, request.Address), request.Evict, request.Reason,
 		"device drained", slog.String("node", request.Node), slog.String("device", request.Name+" "+request.Address))
 	return &allotv1.DrainDeviceResponse{Node: node}, err
 }
 
+// ResumeNode puts a node back in service.
 func (h *Handlers) ResumeNode(ctx context.Context, request *allotv1.ResumeNodeRequest) (*allotv1.ResumeNodeResponse, error) {
 	node, err := h.Backend.Resume(ctx, Target{Node: request.Name})
 	h.audit(ctx, err, "node resumed", slog.String("node", request.Name))
 	return &allotv1.ResumeNodeResponse{Node: convert.NodeToAPI(&node)}, err
 }
 
+// ResumeDevice puts one device back in service.
 func (h *Handlers) ResumeDevice(ctx context.Context, request *allotv1.ResumeDeviceRequest) (*allotv1.ResumeDeviceResponse, error) {
 	node, err := h.Backend.Resume(ctx, deviceTarget(request.Node, request.Name, request.Address))
 	h.audit(ctx, err, "device resumed", slog.String("node", request.Node), slog.String("device", request.Name+" "+request.Address))
 	return &allotv1.ResumeDeviceResponse{Node: convert.NodeToAPI(&node)}, err
 }
 
+// RemoveNode forgets a node.
 func (h *Handlers) RemoveNode(ctx context.Context, request *allotv1.RemoveNodeRequest) (*allotv1.RemoveNodeResponse, error) {
 	err := h.Backend.RemoveNode(ctx, request.Name, request.Force)
 	h.audit(ctx, err, "node removed", slog.String("node", request.Name), slog.Bool("force", request.Force))
 	return &allotv1.RemoveNodeResponse{}, err
 }
 
+// GetServer describes the server, and says whom it takes the caller for.
 func (*Handlers) GetServer(ctx context.Context, _ *allotv1.GetServerRequest) (*allotv1.GetServerResponse, error) {
 	who := gate.RequestOf(ctx).Caller
 	return &allotv1.GetServerResponse{Version: version.String(), Pid: int32(os.Getpid()), User: who.Name, Groups: who.Groups, Admin: who.Admin}, nil
 }
 
+// Reload applies the server file anew.
 func (h *Handlers) Reload(ctx context.Context, _ *allotv1.ReloadRequest) (*allotv1.ReloadResponse, error) {
 	warnings, err := h.Backend.Reload(ctx)
 	return &allotv1.ReloadResponse{Warnings: warnings}, rpc.WithCode(connect.CodeFailedPrecondition, err)
 }
 
+// Shutdown stops the server.
 func (h *Handlers) Shutdown(ctx context.Context, request *allotv1.ShutdownRequest) (*allotv1.ShutdownResponse, error) {
 	return &allotv1.ShutdownResponse{}, h.Backend.Shutdown(ctx, request.Force)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/server/rpc"
 )
 
+// CancelJob stops a job, or one of its tasks.
 func (h *Handlers) CancelJob(ctx context.Context, request *allotv1.CancelJobRequest) (*allotv1.CancelJobResponse, error) {
 	id := job.ID(request.Job)
 	if _, _, err := h.findTask(ctx, id, request.Task); err != nil {
@@ -26,6 +27,7 @@ func (h *Handlers) CancelJob(ctx context.Context, request *allotv1.CancelJobRequ
 	return &allotv1.CancelJobResponse{Job: jobToAPI(changed)}, nil
 }
 
+// RetryJob runs again the tasks of a job that did not succeed.
 func (h *Handlers) RetryJob(ctx context.Context, request *allotv1.RetryJobRequest) (*allotv1.RetryJobResponse, error) {
 	id := job.ID(request.Job)
 	spec, err := h.findSpec(ctx, id)
@@ -37,6 +39,7 @@ func (h *Handlers) RetryJob(ctx context.Context, request *allotv1.RetryJobReques
 	return &allotv1.RetryJobResponse{Tasks: int64(tasks)}, err
 }
 
+// UpdateJob changes a job's priority, queue or time limit, or pauses it.
 func (h *Handlers) UpdateJob(ctx context.Context, request *allotv1.UpdateJobRequest) (*allotv1.UpdateJobResponse, error) {
 	id := job.ID(request.Job)
 	change := sched.Change{Priority: request.Priority, Queue: request.Queue, Paused: request.Paused}
@@ -54,6 +57,7 @@ func (h *Handlers) UpdateJob(ctx context.Context, request *allotv1.UpdateJobRequ
 	return &allotv1.UpdateJobResponse{Job: jobToAPI(changed)}, nil
 }
 
+// RemoveJobFiles removes the output and the snapshot of a job that has ended.
 func (h *Handlers) RemoveJobFiles(ctx context.Context, request *allotv1.RemoveJobFilesRequest) (*allotv1.RemoveJobFilesResponse, error) {
 	freed, err := h.Backend.RemoveFiles(ctx, job.ID(request.Job))
 	h.auditJob(ctx, err, job.ID(request.Job), "rm")

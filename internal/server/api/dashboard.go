@@ -122,7 +122,8 @@ func troubled(node *state.NodeStatus) bool {
 		slices.ContainsFunc(node.Devices, func(d state.DeviceStatus) bool { return d.State != state.DeviceReady || d.Foreign > 0 })
 }
 
-// mentions takes text in lower case.
+// mentions reports whether text, which must be in lower case, is part of anything that the dashboard
+// shows of a node.
 func mentions(node *state.NodeStatus, text string) bool {
 	has := func(word string) bool { return strings.Contains(strings.ToLower(word), text) }
 	return slices.ContainsFunc([]string{node.Name, node.Partition, node.Pool, string(node.State)}, has) ||
@@ -131,6 +132,7 @@ func mentions(node *state.NodeStatus, text string) bool {
 		})
 }
 
+// GetOverview returns the cluster's totals, with its queues or a page of its nodes.
 func (h *Handlers) GetOverview(ctx context.Context, request *allotv1.GetOverviewRequest) (*allotv1.GetOverviewResponse, error) {
 	cluster, err := h.overviews.get(ctx, h.Backend)
 	if err != nil {
@@ -164,8 +166,10 @@ func (h *Handlers) GetOverview(ctx context.Context, request *allotv1.GetOverview
 	return response, err
 }
 
+// TailOutput returns the latest part of an attempt's output.
 func (h *Handlers) TailOutput(ctx context.Context, request *allotv1.TailOutputRequest) (*allotv1.TailOutputResponse, error) {
-	// Output is stored before its attempt's end, so a log read after this is complete if that has come.
+	// An attempt's output is stored before its end. So if this record shows an end, the log that is read
+	// next is complete.
 	attempt, err := rpc.View(ctx, h.Store, func(r store.Reader) (state.AttemptRecord, error) {
 		found, err := r.Attempt(job.ID(request.Job), job.AttemptID(request.Attempt))
 		if errors.Is(err, store.ErrNotFound) {

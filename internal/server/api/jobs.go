@@ -17,12 +17,13 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// The most that one reply lists.
+// These are the most items that one reply lists.
 const (
 	maxJobs     = 1_000
 	maxAttempts = 10_000
 )
 
+// ListJobs returns a page of jobs, the newest first.
 func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*allotv1.ListJobsResponse, error) {
 	limit := pageSize(request.Limit, maxJobs)
 	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Search: request.Search, Queue: request.Queue, Limit: limit + 1}
@@ -48,6 +49,7 @@ func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsReques
 	return response, nil
 }
 
+// GetJob returns a job and its spec, as far as the caller may see them.
 func (h *Handlers) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allotv1.GetJobResponse, error) {
 	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.GetJobResponse, error) {
 		found, err := rpc.FindJob(r, job.ID(request.Job))
@@ -63,6 +65,7 @@ func (h *Handlers) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (
 	})
 }
 
+// ListAttempts returns a page of a job's attempts.
 func (h *Handlers) ListAttempts(ctx context.Context, request *allotv1.ListAttemptsRequest) (*allotv1.ListAttemptsResponse, error) {
 	limit := pageSize(request.Limit, maxAttempts)
 	filter := store.AttemptFilter{
@@ -96,6 +99,7 @@ func (h *Handlers) ListAttempts(ctx context.Context, request *allotv1.ListAttemp
 	})
 }
 
+// ExplainJob says why a job's tasks wait.
 func (h *Handlers) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRequest) (*allotv1.ExplainJobResponse, error) {
 	found, waits, err := h.Backend.Explain(ctx, job.ID(request.Job))
 	if err != nil {

@@ -22,6 +22,7 @@ const (
 	maxAfterJobs = 10_000 // the loop looks each one up
 )
 
+// SubmitJob accepts a job, and answers once it is stored.
 func (h *Handlers) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequest) (*allotv1.SubmitJobResponse, error) {
 	spec, err := checkSubmission(request)
 	if err != nil {
@@ -33,6 +34,7 @@ func (h *Handlers) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequ
 	return &allotv1.SubmitJobResponse{Job: int64(id)}, err
 }
 
+// RehearseJob is a dry run of SubmitJob.
 func (h *Handlers) RehearseJob(ctx context.Context, request *allotv1.RehearseJobRequest) (*allotv1.RehearseJobResponse, error) {
 	spec, err := checkSubmission(&allotv1.SubmitJobRequest{Spec: request.Spec})
 	if err != nil {
@@ -71,10 +73,12 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 	return spec, spec.ValidateCommands()
 }
 
+// GetSnapshotLimit returns the size of the largest snapshot that the server takes.
 func (h *Handlers) GetSnapshotLimit(context.Context, *allotv1.GetSnapshotLimitRequest) (*allotv1.GetSnapshotLimitResponse, error) {
 	return &allotv1.GetSnapshotLimitResponse{Bytes: h.Settings.Load().SnapshotLimit}, nil
 }
 
+// UploadSnapshot stores one piece of a working directory's snapshot.
 func (h *Handlers) UploadSnapshot(ctx context.Context, request *allotv1.UploadSnapshotRequest) (*allotv1.UploadSnapshotResponse, error) {
 	digest, err := workdir.ParseDigest(request.Digest)
 	switch limit := h.Settings.Load().SnapshotLimit; {

@@ -20,6 +20,7 @@ import (
 
 const defaultPeriod = 30 * 24 * time.Hour
 
+// GetUsage sums what jobs were given within a period.
 func (h *Handlers) GetUsage(ctx context.Context, request *allotv1.GetUsageRequest) (*allotv1.GetUsageResponse, error) {
 	now := time.Now()
 	period, err := periodOf(request.Period, now)
@@ -54,6 +55,7 @@ var groupings = map[allotv1.Grouping]func(history.Group) history.Group{
 	allotv1.Grouping_GROUPING_QUEUE:       func(g history.Group) history.Group { return history.Group{Queue: g.Queue} },
 }
 
+// GetScenario streams a period's jobs as a file for `allot simulate`.
 func (h *Handlers) GetScenario(ctx context.Context, request *allotv1.GetScenarioRequest, stream *connect.ServerStream[allotv1.GetScenarioResponse]) error {
 	now := time.Now()
 	period, err := periodOf(request.Period, now)
@@ -108,8 +110,8 @@ func (h *Handlers) walk(ctx context.Context, period history.Period, now time.Tim
 	return 0, ctx.Err()
 }
 
-// retentionWithin returns how far back all jobs are kept, if the retention or the history's
-// budget may have removed some of the period, or else zero.
+// retentionWithin returns how far back all jobs are still kept, if the retention or the history's
+// budget may have removed some of the period's jobs. Otherwise it returns zero.
 func (h *Handlers) retentionWithin(ctx context.Context, period history.Period, now time.Time) (time.Duration, error) {
 	retention := h.Settings.Load().Retention
 	removed, err := rpc.View(ctx, h.Store, store.Reader.RemovedUntil)

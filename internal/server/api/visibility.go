@@ -11,9 +11,9 @@ import (
 type visibility int
 
 const (
-	toControllers visibility = iota // its owner, and the administrators of its queue and of the server
+	toControllers visibility = iota // the job's owner, and the administrators of its queue and of the server
 	toAll
-	keysToControllers // a map, whose values nobody is shown
+	keysToControllers // for a map: controllers see its keys, and nobody sees its values
 	toNobody
 )
 
@@ -71,7 +71,7 @@ var visibilityByField = sync.OnceValue(func() map[fieldName]visibility {
 	return byField
 })
 
-// visibilityOf treats a field that has no class as the controllers' alone.
+// visibilityOf returns a field's class. A field that has none is shown only to controllers.
 func visibilityOf(field protoreflect.FieldDescriptor) (_ visibility, classed bool) {
 	class, classed := visibilityByField()[fieldName{field.ContainingMessage().Name(), field.Name()}]
 	return class, classed

@@ -24,8 +24,8 @@ const WhyOutputIsGone = "they were removed to keep within log_budget or by `allo
 
 const (
 	watchPage     = 1000      // attempts read at once
-	turnBytes     = 64 << 10  // of one attempt's output, before the next has its turn
-	responseBytes = 256 << 10 // at which a response is sent without waiting for more
+	turnBytes     = 64 << 10  // bytes of one attempt's output that are sent before the next has its turn
+	responseBytes = 256 << 10 // the size at which a response is sent without waiting for more
 	eventBytes    = 128       // what an event counts as, apart from its output
 
 	// A stream that has caught up rests before its next pass, so that a busy job
@@ -34,9 +34,12 @@ const (
 	maxRest = 500 * time.Millisecond
 )
 
-// watch is one WatchJob stream. It works in passes, each of which reads what is
-// new in the store and then in the logs. An attempt's output is stored before its
-// end, so a log read after that end is complete.
+// watch is one WatchJob stream. It works in passes, each of which reads what is new in the store and
+// then in the logs. An attempt's output is stored before its end, so a log read after that end is
+// complete.
+//
+// An attempt moves from the store (selected by filter) to backlog, then to open, and is dropped once
+// its end has been sent. Attempts keep the order of their ids in both lists.
 type watch struct {
 	handlers *Handlers
 	request  *allotv1.WatchJobRequest
@@ -47,7 +50,7 @@ type watch struct {
 	job     *store.Job
 	over    bool                  // no attempt follows those now in the store
 	filter  store.AttemptFilter   // selects the attempts not yet read
-	more    bool                  // it may select some now
+	more    bool                  // filter may select some attempts now
 	ceiling job.AttemptID         // the last attempt that is wanted
 	backlog []state.AttemptRecord // read, but not yet announced
 	open    []*openAttempt        // announced, but not yet finished with
@@ -61,13 +64,16 @@ type watch struct {
 type openAttempt struct {
 	state.AttemptRecord
 
-	log     *tasklog.Reader
-	printed int64 // Attempt.Printed before the latest read, or without follow the first
+	log *tasklog.Reader
+	// printed is how far the attempt had printed before the latest read of its log or, if the stream does
+	// not follow, before the first.
+	printed int64
 	unread  bool
 }
 
 func (a *openAttempt) ended() bool { return a.Outcome != job.OutcomeRunning }
 
+// WatchJob streams a job's changes and, if asked, its attempts' output.
 func (h *Handlers) WatchJob(ctx context.Context, request *allotv1.WatchJobRequest, stream *connect.ServerStream[allotv1.WatchJobResponse]) error {
 	id := job.ID(request.Job)
 	if err := h.checkTerm(ctx, id, stream.Conn().RequestHeader(), stream.ResponseHeader()); err != nil {
@@ -100,7 +106,7 @@ func (h *Handlers) WatchJob(ctx context.Context, request *allotv1.WatchJobReques
 		return rpc.StoreError(err)
 	}
 	if err := w.run(ctx, sub); err != nil {
-		return cmp.Or(context.Cause(ctx), err) // such as the end of the caller's token
+		return cmp.Or(context.Cause(ctx), err) // the cause may be that the caller's token has ended
 	}
 	return nil
 }

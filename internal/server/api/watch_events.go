@@ -37,7 +37,8 @@ func (w *watch) advance() (busy bool, err error) {
 	return true, nil
 }
 
-// serveOpen gives each open attempt a turn or, without follow, the first.
+// serveOpen gives each open attempt a turn at sending output. If the stream does not follow, it stops
+// at the first that has more to send.
 func (w *watch) serveOpen() (unread, blocking bool, err error) {
 	for _, attempt := range w.open {
 		if err := w.serve(attempt); err != nil {
@@ -93,7 +94,8 @@ func (w *watch) serve(a *openAttempt) error {
 	return nil
 }
 
-// reportLoss speaks up if a log that has been read to its end is shorter than what was printed.
+// reportLoss tells the client of lost output, if a log that has been read to its end is shorter than
+// what was printed.
 func (w *watch) reportLoss(a *openAttempt) error {
 	printed := max(a.printed, a.Printed)
 	if a.log.Offset() >= printed {

@@ -34,7 +34,7 @@ func (g *Gate) Admit(next http.Handler) http.Handler {
 		}
 		control := http.NewResponseController(w)
 		refuse := func(err error) {
-			g.log.Debug("call refused", "from", r.RemoteAddr, "error", err) // as any stranger's can be
+			g.log.Debug("call refused", "from", r.RemoteAddr, "error", err) // only for debugging, since anybody can cause it
 			_ = control.SetReadDeadline(time.Now().Add(DrainTime))
 			_ = control.SetWriteDeadline(time.Now().Add(g.limits.Stall))
 			_ = refusals.Write(w, r, err)
@@ -63,7 +63,7 @@ func (g *Gate) Admit(next http.Handler) http.Handler {
 			defer unbind()
 		}
 		r = r.WithContext(ctx)
-		if rule.call == sessions { // which keep their own time, by the lease
+		if rule.call == sessions { // a worker's session has no deadlines but its lease
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -96,7 +96,7 @@ func (g *Gate) HandlerOptions(first connect.Interceptor) connect.HandlerOption {
 		connect.WithCodec(protoCodec{}),
 		connect.WithCodec(jsonCodec("json")),
 		connect.WithCodec(jsonCodec("json; charset=utf-8")),
-		connect.WithCompression("gzip", nil, nil), // a small request could unpack to any size
+		connect.WithCompression("gzip", nil, nil), // turns gzip off, since a small request could unpack to any size
 		connect.WithInterceptors(first),
 		connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
 			rule := rules[spec.Procedure]
@@ -118,7 +118,7 @@ type deadlineWriter struct {
 	stall   time.Duration
 
 	mu     sync.Mutex
-	final  bool // the deadline is final
+	final  bool // the deadline is not to be moved again
 	closed bool // the handler has returned, and control must not be used
 }
 
@@ -143,8 +143,8 @@ func (w *deadlineWriter) setDeadline(deadline time.Time, final bool) {
 	}
 }
 
-// shortenAfter leaves the response, once ctx has ended, only the time
-// for last words. The handler must call stop before it returns.
+// shortenAfter gives the response only DrainTime more, once ctx has ended. The handler must call stop
+// before it returns.
 func (w *deadlineWriter) shortenAfter(ctx context.Context) (stop func()) {
 	unwatch := context.AfterFunc(ctx, func() { w.setDeadline(time.Now().Add(DrainTime), true) })
 	return func() {

@@ -25,8 +25,8 @@ const (
 	sessionLife = 7 * 24 * time.Hour
 )
 
-// BrowserProcedures are the procedures that a session may call, where the rules let its
-// user. None runs a command or makes a credential.
+// BrowserProcedures are the procedures that a browser's session may call, where the rules also allow
+// its user. None of them runs a command or makes a credential.
 var BrowserProcedures = []string{
 	allotv1.AllotServiceGetServerProcedure,
 	allotv1.AllotServiceListJobsProcedure,
@@ -47,12 +47,12 @@ type browser struct {
 	route route
 }
 
-// route is how a browser reaches the server. A secret is good only by the way that it
-// was made for, so it is of no use to whoever takes over a loopback port and is sent it.
-// The zero value is the TLS listener.
+// route is how a browser reaches the server. It goes into the hash of a secret, so a secret is good
+// only on the route that it was made for, and is of no use to whoever takes over a loopback port and is
+// sent it. The zero value is the TLS listener.
 type route struct {
 	loopback string // the address on which the server listens
-	uid      string // the uid that the connection to it belongs to
+	uid      string // the Unix user who has the browser's end of the connection
 	relayKey string
 }
 
@@ -124,6 +124,7 @@ func (v *browser) mayCall(procedure string) bool {
 	return !v.SignedIn && procedure == allotv1.DashboardServiceSignInProcedure || v.SignedIn && slices.Contains(BrowserProcedures, procedure)
 }
 
+// CreateLink makes the secret of a link that signs a browser in, once, as the caller.
 func (g *Gate) CreateLink(ctx context.Context, request *allotv1.CreateLinkRequest) (*allotv1.CreateLinkResponse, error) {
 	who, now := RequestOf(ctx).Caller, time.Now()
 	link := store.BrowserSession{User: who.Name, Created: now, Expires: now.Add(linkLife)}
@@ -148,6 +149,7 @@ func (g *Gate) CreateLink(ctx context.Context, request *allotv1.CreateLinkReques
 	return response, rpc.StoreError(g.store.BeginBrowserSession(link, ""))
 }
 
+// SignIn uses up the link that the browser has shown, and returns the secret of a new session.
 func (g *Gate) SignIn(ctx context.Context, _ *allotv1.SignInRequest) (*allotv1.SignInResponse, error) {
 	link := RequestOf(ctx).Caller.browser
 	if link == nil {
@@ -168,6 +170,7 @@ func (g *Gate) SignIn(ctx context.Context, _ *allotv1.SignInRequest) (*allotv1.S
 	return &allotv1.SignInResponse{Secret: secret}, nil
 }
 
+// SignOut ends the session that the browser has shown.
 func (g *Gate) SignOut(ctx context.Context, _ *allotv1.SignOutRequest) (*allotv1.SignOutResponse, error) {
 	session := RequestOf(ctx).Caller.browser
 	if session == nil {

@@ -21,13 +21,13 @@ import (
 
 // Caller is who makes a request.
 type Caller struct {
-	queue.User // a worker or a scraper has none
+	queue.User // empty for a worker or a scraper
 
 	Admin   bool
 	worker  bool
 	scraper bool     // it holds a metrics token
-	key     *key     // nil for the socket's peer
-	browser *browser // nil but for a browser
+	key     *key     // nil for a Unix user on the socket
+	browser *browser // nil unless the request comes from the dashboard
 }
 
 // String names the caller in messages, and tells callers apart for their limits.
@@ -38,9 +38,10 @@ func (c Caller) String() string {
 	return c.Name
 }
 
-// IsServerSecret reports whether an entry of c's environment is a secret of allot's.
-// PGPASSWORD is a user's own affair, unless an administrator submits from the shell
-// that started the server. To compare it for others would let them try guesses.
+// IsServerSecret reports whether an entry of the caller's environment is a secret of allot's, which
+// must not reach tasks. PGPASSWORD is normally a user's own, but an administrator may submit from the
+// shell that started the server. It is compared with the server's only for administrators, since others
+// could use that to try guesses.
 func (c Caller) IsServerSecret(entry string) bool {
 	name, value, _ := strings.Cut(entry, "=")
 	return name == auth.TokenVariable || name == auth.StoreVariable || name == "PGPASSWORD" && c.Admin && value == os.Getenv(name)
@@ -139,7 +140,7 @@ func (g *Gate) RedactOutage(r *http.Request, outage error) error {
 	return errors.New(clause)
 }
 
-// complete adds what the server file says of a user.
+// complete adds the groups and the rights that the server file gives a user.
 func (s *settings) complete(who Caller) Caller {
 	if s.Groups != nil {
 		who.Groups = s.groupsByUser[who.Name]

@@ -11,10 +11,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// Two bytes on the wire can be a message of hundreds in memory. These codecs
-// reckon that before they decode, and refuse a message that would swell too far.
+// Two bytes on the wire can become a message of hundreds of bytes in memory. These codecs estimate that
+// cost before they decode, and refuse a message that would expand too far.
 
-// What decoding costs in bytes, roughly.
+// These are rough costs of decoding, in bytes.
 const (
 	valueCost    = 16
 	fieldCost    = 8
@@ -50,8 +50,8 @@ func (protoCodec) Unmarshal(data []byte, into any) error {
 	return proto.Unmarshal(data, message)
 }
 
-// protoCost stops at the first fault, as decoding will. No request's type holds
-// itself, so the recursion is shallow.
+// protoCost estimates the memory that data takes once decoded. It stops at the first fault, as decoding
+// will. No request's type contains itself, so the recursion is shallow.
 func protoCost(data []byte, message protoreflect.MessageDescriptor) int64 {
 	fields := message.Fields()
 	cost := int64(2*valueCost + fieldCost*fields.Len())

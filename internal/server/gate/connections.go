@@ -10,8 +10,9 @@ import (
 	"time"
 )
 
-// connections bounds what strangers can hold: a connection stays only once it has
-// carried a known caller's request, and then counts against that caller.
+// connections bounds what unknown callers can hold. A connection is anonymous until it has carried a
+// known caller's request, and is dropped if that takes too long. From then on it counts against that
+// caller.
 type connections struct {
 	mu        sync.Mutex
 	open      map[net.Conn]*connection
@@ -22,10 +23,10 @@ type connection struct {
 	conn net.Conn
 	peer func() (peer, error)
 
-	// While it is a stranger's:
+	// These are set while the connection is anonymous.
 	place    *list.Element
 	deadline *time.Timer
-	// And after:
+	// release is set once it counts against a caller.
 	release func()
 }
 
@@ -33,8 +34,8 @@ type connectionKey struct{}
 
 func connectionOf(ctx context.Context) *connection { return ctx.Value(connectionKey{}).(*connection) }
 
-// accept closes the oldest stranger's connection if there is no room, since a
-// caller who has a token shows it within moments.
+// accept begins to track a new connection. If there is no room, it closes the oldest anonymous one,
+// since a caller who has a token shows it within moments.
 func (cs *connections) accept(ctx context.Context, conn net.Conn, limits Limits) context.Context {
 	c := &connection{conn: conn, peer: sync.OnceValues(func() (peer, error) { return peerOf(conn) })}
 	cs.mu.Lock()
@@ -49,7 +50,8 @@ func (cs *connections) accept(ctx context.Context, conn net.Conn, limits Limits)
 	return context.WithValue(ctx, connectionKey{}, c)
 }
 
-// assign counts a stranger's connection against a caller, if take finds room.
+// assign counts an anonymous connection against a caller, if take finds room. It does nothing to one
+// that is already assigned.
 func (cs *connections) assign(c *connection, take func() (release func(), err error)) (err error) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
@@ -85,7 +87,7 @@ func (cs *connections) unlist(c *connection) {
 	c.place = nil
 }
 
-// drop closes the connection without the last words of TLS, which could block.
+// drop closes the connection without TLS's closing alert, whose write could block.
 func (c *connection) drop() {
 	conn := c.conn
 	if secure, ok := conn.(*tls.Conn); ok {

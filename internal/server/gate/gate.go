@@ -77,7 +77,7 @@ const (
 	DrainTime = 2 * time.Second
 	// idleTime is how long a connection may have no request.
 	idleTime = 2 * time.Minute
-	// A connection is pinged after pingTime without a word, and closed after as long again.
+	// A connection is pinged after pingTime of silence, and closed after as long again.
 	pingTime = 30 * time.Second
 
 	maxHeaderBytes = 16 << 10
@@ -104,7 +104,8 @@ func (g *Gate) NewServer(handler http.Handler) *http.Server {
 	}
 }
 
-// httpLog keeps out of the log the failures that any stranger can cause.
+// httpLog passes net/http's messages to the server's log. Failures that anybody can cause are logged
+// only for debugging.
 type httpLog struct{ log *slog.Logger }
 
 func (h httpLog) Write(line []byte) (int, error) {

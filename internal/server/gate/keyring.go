@@ -31,11 +31,11 @@ type keyring struct {
 	keys sync.Map // of *key, by id
 }
 
-// key is the server's half of a token.
+// key is what the server keeps of a token: its hash, and whether it is still good.
 type key struct {
 	store.Token
 
-	node string // if set, it is a borrowed worker's, and good for that node alone
+	node string // if set, the token is a pool's worker's, and good for that node alone
 
 	// valid ends, with an error for the token's holder, when the token is revoked.
 	valid  context.Context
@@ -104,7 +104,7 @@ func newKey(token store.Token) *key {
 	return k
 }
 
-// find returns nil if no token has the id.
+// find returns the key of the token with an id, or nil if there is none.
 func (r *keyring) find(id string) *key {
 	found, _ := r.keys.Load(id)
 	k, _ := found.(*key)
@@ -128,7 +128,7 @@ func (r *keyring) check(header string) (*key, error) {
 	return k, k.err()
 }
 
-// err says why the token is good no longer, if it is not.
+// err returns an error if the token has been revoked or has expired.
 func (k *key) err() error {
 	if k.valid.Err() == nil && !k.Expires.IsZero() && !time.Now().Before(k.Expires) {
 		return k.expiry()
@@ -140,7 +140,7 @@ func (k *key) expiry() error {
 	return rpc.Errorf(connect.CodeUnauthenticated, "token %s expired at %s", k.ID, k.Expires.UTC().Format(time.RFC3339))
 }
 
-// bound returns a context that also ends with the token, and has k.err as its cause.
+// bound returns a context that also ends when the token does, with k.err as its cause.
 func (k *key) bound(ctx context.Context) (_ context.Context, release func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	unwatch := context.AfterFunc(k.valid, func() { cancel(context.Cause(k.valid)) })
@@ -151,7 +151,8 @@ func (k *key) bound(ctx context.Context) (_ context.Context, release func()) {
 	return ctx, func() { expiry.Stop(); unwatch(); cancel(nil) }
 }
 
-// unixGroups returns none for a user who has no account on the server's machine.
+// unixGroups returns the groups of the token's user on the server's machine, or none if there is no
+// such Unix user.
 func (k *key) unixGroups() ([]string, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

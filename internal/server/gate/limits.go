@@ -15,33 +15,34 @@ import (
 // streams cannot keep them from cancelling a job.
 type callClass struct {
 	name      string
-	bodyBytes int64 // of a request or, in a session or an attachment, of each message
-	atOnce    int64 // for one caller
+	bodyBytes int64 // the limit for a request or, in a session or an attachment, for each message
+	atOnce    int64 // how many such calls one caller may have in progress
 }
 
 var (
 	calls       = callClass{"calls", 16 << 10, 128}
 	submissions = callClass{"submissions", 64 << 20, 128}           // with room for the largest job file and its each_line file
 	streams     = callClass{"streams", 1 << 20, 512}                // with room for a cursor
-	attachments = callClass{"shells and connections", 1 << 20, 200} // with room for a command, and on one connection
+	attachments = callClass{"shells and connections", 1 << 20, 200} // with room for a command; few enough for one connection
 	uploads     = callClass{"uploads", 2 * workdir.ChunkBytes, 16}  // with room for base64
 	downloads   = callClass{"downloads", calls.bodyBytes, 1024}
 	reports     = callClass{"reports of usage", calls.bodyBytes, 4} // few at once, since each reads much of the store
 	sessions    = callClass{"sessions", 8 << 20, 20_000}
 )
 
-// Limits are those of the server's bounds that tests shrink.
+// Limits are those of the gate's bounds that tests shrink.
 type Limits struct {
-	Anonymous     int           // connections on which no caller is known yet
+	Anonymous     int           // how many connections may have no known caller yet
 	AnonymousTime time.Duration // how long each of those may stay
-	Connections   int64         // of one user
-	Stall         time.Duration // for a request's body to arrive, or a write to leave
+	Connections   int64         // how many connections one user may have
+	Stall         time.Duration // how long a request's body may take to arrive, or a write to leave
 }
 
+// DefaultLimits are the limits of a real server.
 var DefaultLimits = Limits{Anonymous: 2048, AnonymousTime: 10 * time.Second, Connections: 1024, Stall: time.Minute}
 
-// The memory that requests may need, as requestMemory reckons it. Small requests
-// do not count towards the total, so that they pass whatever others are doing.
+// These bound the memory that submissions in progress may need, as requestMemory estimates it. Small
+// requests do not count towards the total, so that they pass whatever others are doing.
 var (
 	callerMemory = requestMemory(submissions.bodyBytes) + 64<<20
 	totalMemory  = 2 * callerMemory
@@ -51,7 +52,7 @@ const smallRequest = 256 << 10
 
 func requestMemory(bodyBytes int64) int64 { return bodyBytes + decodedLimit(bodyBytes) }
 
-// limiter counts what callers hold.
+// limiter counts the calls, connections and memory that each caller has in use.
 type limiter struct {
 	mu   sync.Mutex
 	held map[limitKey]int64

@@ -23,7 +23,8 @@ func ListenUnix(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Whoever can reach the socket may ask; identify decides, and says why not.
+	// Anybody who can reach the socket may connect. Admit decides on each request, and says why it
+	// refuses.
 	if err := os.Chmod(path, 0o666); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
@@ -41,8 +42,8 @@ type certificates struct {
 	files    string // the state of the operator's files when they were last read
 }
 
-// ListenTLS listens on the settings' address. A token that pins the server's own
-// authority stays good after the operator has brought a certificate.
+// ListenTLS listens on the settings' address. It shows the operator's certificate, if there is one,
+// except to clients whose tokens pin the server's own authority. Those tokens therefore stay good.
 func (g *Gate) ListenTLS(ctx context.Context) (net.Listener, error) {
 	own, err := g.ownAuthority(ctx)
 	if err != nil {
@@ -69,7 +70,7 @@ func (g *Gate) ListenTLS(ctx context.Context) (net.Listener, error) {
 	}), nil
 }
 
-// Anchor returns what a new token pins.
+// Anchor returns the authority that a new token pins: the operator's, or else the server's own.
 func (g *Gate) Anchor(ctx context.Context) (auth.Anchor, error) {
 	switch operator, err := g.operatorCertificate(); {
 	case err != nil:
@@ -101,8 +102,8 @@ func (g *Gate) ownAuthority(ctx context.Context) (*auth.Authority, error) {
 	return c.own, err
 }
 
-// operatorCertificate returns nil if the settings name none. It reads the files
-// again when they change, and keeps the last good ones while they are at fault.
+// operatorCertificate returns the certificate that the settings name, or nil if they name none. It
+// reads the files again when they change, and keeps the last good certificate while they are at fault.
 func (g *Gate) operatorCertificate() (*auth.OperatorCertificate, error) {
 	settings := g.settings.Load()
 	if settings.TLSCert == "" {

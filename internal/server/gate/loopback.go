@@ -16,11 +16,11 @@ import (
 // closed until a link is asked for.
 type loopback struct {
 	front *http.Server
-	// file has the port, and the time of the last link, so that sessions outlast a restart.
+	// file holds the port, and was last written with the last link. It lets sessions outlast a restart.
 	file string
 
 	mu       sync.Mutex
-	listener net.Listener // which front closes
+	listener net.Listener // nil until the port is open; front closes it
 }
 
 // ServeLoopback has handler answer on the loopback port, once that is open. It opens the port of the last
@@ -40,7 +40,7 @@ func (g *Gate) ServeLoopback(ctx context.Context, handler http.Handler) error {
 // CloseLoopback closes the loopback port and its connections.
 func (g *Gate) CloseLoopback() { _ = g.loopback.front.Close() }
 
-// open returns the address for a new link: the last one, unless that has been taken.
+// open returns the address for a new link. It listens on the last port if it can, and else on any.
 func (l *loopback) open(ctx context.Context) (string, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// socketCredential is what workers without a token share. No token has it as its id.
+// socketCredential is the credential that all workers without a token share. No token has it as its id.
 const socketCredential = "socket"
 
 // AuthorizeWorker returns an error unless the caller may speak for a node. A name
@@ -46,6 +46,7 @@ func (g *Gate) AuthorizeWorker(ctx context.Context, node string) error {
 	return rpc.StoreError(g.store.BindNode(node, credential))
 }
 
+// NameOwnedError refuses a worker a name that belongs to somebody else.
 func NameOwnedError(node, holder string) error {
 	return rpc.Errorf(connect.CodePermissionDenied, "the name %s belongs to %s: choose another with --node-name, or have an administrator run `allot node remove %s`", node, holder, node)
 }

@@ -20,11 +20,11 @@ type audience int
 
 const (
 	users           audience = iota + 1
-	owners                   // of the job that the request names, with administrators of the server or its queue
+	owners                   // the owner of the job that the request names, and administrators of the server or its queue
 	ownersForOutput          // owners if the request asks for output, else users
 	admins
 	monitors // users, and metrics tokens
-	workers  // with administrators on the socket
+	workers  // worker tokens, and administrators on the socket
 )
 
 // rule is all that is checked before a procedure's handler runs.
@@ -33,14 +33,14 @@ type rule struct {
 	call     callClass
 }
 
-// rules has every procedure that may be called.
+// rules has every procedure that may be called. One that is missing here is refused.
 var rules = map[string]rule{
 	MetricsPath: {monitors, calls},
 
 	allotv1.AllotServiceSubmitJobProcedure:      {users, submissions}, // the core applies the queue's ACL
 	allotv1.AllotServiceRehearseJobProcedure:    {users, submissions},
 	allotv1.AllotServiceListJobsProcedure:       {users, calls},
-	allotv1.AllotServiceGetJobProcedure:         {users, calls}, // see visibilities
+	allotv1.AllotServiceGetJobProcedure:         {users, calls}, // see api.visibilities
 	allotv1.AllotServiceListAttemptsProcedure:   {users, calls},
 	allotv1.AllotServiceExplainJobProcedure:     {users, calls},
 	allotv1.AllotServiceWatchJobProcedure:       {ownersForOutput, streams},
@@ -54,7 +54,7 @@ var rules = map[string]rule{
 	allotv1.AllotServiceReloadProcedure:         {admins, calls},
 	allotv1.AllotServiceShutdownProcedure:       {admins, calls},
 
-	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see admitOpening
+	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see api's admitOpening
 	allotv1.AttachServiceRejoinProcedure: {owners, calls},
 
 	allotv1.DashboardServiceCreateLinkProcedure:  {users, calls},
@@ -82,13 +82,13 @@ var rules = map[string]rule{
 	allotv1.SnapshotServiceGetSnapshotLimitProcedure: {users, calls},
 	allotv1.SnapshotServiceUploadSnapshotProcedure:   {users, uploads},
 
-	wire.WorkerServiceFetchArchiveProcedure:   {workers, downloads}, // see archiveFor
+	wire.WorkerServiceFetchArchiveProcedure:   {workers, downloads}, // see server's archiveFor
 	wire.WorkerServiceReviewArchivesProcedure: {workers, downloads},
 	wire.WorkerServiceSessionProcedure:        {workers, sessions}, // see AuthorizeWorker
 }
 
-// ruleFor returns a procedure's rule if c may call it, as far as that can be
-// told without the request's body. The rest is ownerCheck's.
+// ruleFor returns a procedure's rule if c may call it, as far as that can be told without the request's
+// body. What depends on the job that a request names is left to ownerCheck.
 func (c Caller) ruleFor(procedure string) (rule, error) {
 	r, known := rules[procedure]
 	switch {

@@ -20,7 +20,8 @@ import (
 
 const maxTokenText = 256 // bytes of a user's name, or of a note
 
-// userName cannot be taken for a flag, a group, everybody, or two names.
+// userName matches the names that a token's user may have. None can be taken for a flag, a group,
+// everybody, or two names.
 var userName = lazy.Regexp(`^[\pL\pN_][\pL\pM\pN_.@$\\+-]*$`)
 
 // storedKinds gives each of the API's kinds of token its name in the store.
@@ -31,6 +32,7 @@ var storedKinds = map[allotv1.TokenKind]string{
 	allotv1.TokenKind_TOKEN_KIND_METRICS: metricsKind,
 }
 
+// CreateToken makes a token. Its secret is in the reply and nowhere else.
 func (g *Gate) CreateToken(ctx context.Context, request *allotv1.CreateTokenRequest) (*allotv1.CreateTokenResponse, error) {
 	record, err := describeToken(request)
 	if err != nil {
@@ -77,6 +79,7 @@ func describeToken(request *allotv1.CreateTokenRequest) (store.Token, error) {
 	return record, nil
 }
 
+// ListTokens returns every token but those of pools' workers.
 func (g *Gate) ListTokens(ctx context.Context, _ *allotv1.ListTokensRequest) (*allotv1.ListTokensResponse, error) {
 	records, err := rpc.View(ctx, g.store, store.Reader.Tokens)
 	response := new(allotv1.ListTokensResponse)
@@ -86,6 +89,7 @@ func (g *Gate) ListTokens(ctx context.Context, _ *allotv1.ListTokensRequest) (*a
 	return response, err
 }
 
+// RevokeToken ends a token, and with it the calls that are using it.
 func (g *Gate) RevokeToken(ctx context.Context, request *allotv1.RevokeTokenRequest) (*allotv1.RevokeTokenResponse, error) {
 	k := g.keys.Load().find(request.Id)
 	if k == nil || k.node != "" {
@@ -98,11 +102,12 @@ func (g *Gate) RevokeToken(ctx context.Context, request *allotv1.RevokeTokenRequ
 		k.revoke()
 		g.log.Info("token revoked", "token", k.ID, "by", RequestOf(ctx).Caller.Name)
 	}
-	// The token may have been the caller's own.
+	// The token may have been the caller's own, in which case ctx has just ended.
 	record, err := rpc.View(context.WithoutCancel(ctx), g.store, func(r store.Reader) (store.Token, error) { return r.Token(k.ID) })
 	return &allotv1.RevokeTokenResponse{Token: tokenToAPI(record)}, err
 }
 
+// GetAuthority returns the certificate that new tokens pin.
 func (g *Gate) GetAuthority(ctx context.Context, _ *allotv1.GetAuthorityRequest) (*allotv1.GetAuthorityResponse, error) {
 	anchor, err := g.Anchor(ctx)
 	if err != nil {

@@ -124,11 +124,12 @@ func describeNode(node state.NodeSpec) nodeEntry {
 	return entry
 }
 
-// describeQueue leaves out what q would inherit.
+// describeQueue returns the entry of a queue and those below it, without the keys that it would inherit
+// anyway.
 func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.Name) queueEntry {
 	spec := q.Division()
 	allotment := func(a queue.Allotment) allotmentEntry {
-		return allotmentEntry{spellOut(a.Capacity, resources), spellOut(a.Limit, resources)}
+		return allotmentEntry{formatVector(a.Capacity, resources), spellOut(a.Limit, resources)}
 	}
 	inherited.MaxRunningJobs = 0
 	entry := queueEntry{
@@ -155,8 +156,9 @@ func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.
 	return entry
 }
 
-// spellOut returns a vector's text, in which a term for all other resources is one for each.
-func spellOut(v queue.Vector, resources []resource.Name) string {
+// formatVector returns a vector's text. A term for all other resources becomes a term for each, unless
+// it is a share that stands alone.
+func formatVector(v queue.Vector, resources []resource.Name) string {
 	if len(v) == 0 {
 		return ""
 	}

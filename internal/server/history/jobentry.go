@@ -83,7 +83,7 @@ func describeStage(j *Job, stage *job.Stage, ran *runs) stageKeys {
 	if j.Time != nil {
 		limit = *j.Time
 	}
-	if limit > 0 { // which a task's attempts together, or its grace, can outlast
+	if limit > 0 { // a task's attempts together, or its grace, can outlast the limit
 		keys.Time = job.FormatDuration(max(limit, slices.Max(times)))
 	}
 	for _, role := range stage.Roles {

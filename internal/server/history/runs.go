@@ -9,17 +9,17 @@ import (
 // maxRuns is how many times a scenario lists for one stage. No gang has more members.
 const maxRuns = job.MaxGangMembers
 
-// runs gathers how long a stage's tasks ran. Each has a slot, which in a large
-// stage it shares with its neighbours.
+// runs gathers how long a stage's tasks ran. Each task has a slot. In a stage of more than maxRuns
+// tasks, neighbours share one.
 type runs struct {
-	tasks int // that may have started
+	tasks int // how many tasks may have started
 	slots []slot
 }
 
 type slot struct {
 	attempts int
-	worked   time.Duration // by attempts that were neither evicted nor lost
-	cut      time.Duration // by the longest of the others
+	worked   time.Duration // the total time of the attempts that were neither evicted nor lost
+	cut      time.Duration // the time of the longest attempt that was
 }
 
 func (r *runs) add(ordinal int, outcome job.Outcome, ran time.Duration) {

@@ -30,7 +30,7 @@ type Scenario struct {
 	text  bytes.Buffer // not yet taken
 	taken int
 
-	zero     time.Time                // what the file's times count from
+	zero     time.Time                // the moment from which the file's times count
 	arrivals map[job.ID]time.Duration // of the jobs in the file
 	groups   map[string][]string      // by user, as at their first job in the file
 	unrun    int                      // tasks that still wait
@@ -95,7 +95,7 @@ func (s *Scenario) Begin(j *Job) {
 
 // Attempt implements Visitor.
 func (s *Scenario) Attempt(a *state.AttemptRecord) {
-	if a.Started.Before(s.submitted) { // a retry has renewed that
+	if a.Started.Before(s.submitted) { // a retry has renewed the job's time of submission
 		s.submitted = a.Started
 	}
 	if a.Outcome == job.OutcomeRunning {
@@ -135,8 +135,9 @@ func (s *Scenario) End() error {
 	return s.write(lines[jobEntry]{entry})
 }
 
-// queueOf returns the queue as the user named it, so that another tree treats the job as
-// it would have, or else a path, if that name would not lead to where the job ran.
+// queueOf returns the queue for a job's entry. That is the name as the user gave it, so that a
+// simulation with other queues routes the job as it would have been. If that name would not lead to
+// where the job ran, it is the queue's path.
 func (s *Scenario) queueOf(j *Job) string {
 	user := queue.User{Name: j.Owner.Name}
 	if _, seen := s.groups[user.Name]; s.private && !seen {

@@ -31,9 +31,9 @@ type Usage struct {
 	sums    map[Group]*Sum
 
 	job     *Job
-	counted bool              // the job, in its sums
-	lastEnd []time.Time       // of each stage's attempts so far
-	ready   map[int]time.Time // of the stages that have started
+	counted bool              // the job has been counted in its sums
+	lastEnd []time.Time       // for each stage, the latest end of its attempts so far
+	ready   map[int]time.Time // caches readyAt for the stages that have started
 }
 
 // NewUsage returns a Usage that has a sum for each result of groupOf.

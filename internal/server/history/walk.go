@@ -1,4 +1,5 @@
-// Package history reads the store's past: as sums of use, and as a scenario.
+// Package history reads past jobs from the store. A Walk shows them to a Visitor: Usage sums them for a
+// report, and Scenario writes them as a file for the simulator.
 package history
 
 import (
@@ -30,8 +31,8 @@ type Job struct {
 	Released time.Time
 }
 
-// Visitor is told of each job in turn, by id, and between Begin and End of the
-// job's attempts in the order of start. One that still runs has Ended set to now.
+// Visitor is told of each job in turn, in the order of ids. Between Begin and End it is told of the
+// job's attempts, in the order in which they started. An attempt that still runs has Ended set to now.
 type Visitor interface {
 	Begin(*Job)
 	Attempt(*state.AttemptRecord)
@@ -45,9 +46,9 @@ type Walk struct {
 	now     time.Time
 	visitor Visitor
 
-	lastJob     job.ID // of those that have been fetched
+	lastJob     job.ID // the highest id that has been fetched
 	pending     []store.Job
-	begun       bool // pending[0]
+	begun       bool // the visitor has been told of pending[0]
 	lastAttempt job.AttemptID
 }
 
@@ -56,7 +57,7 @@ func NewWalk(period Period, now time.Time, visitor Visitor) *Walk {
 	return &Walk{period: period, now: now, visitor: visitor}
 }
 
-// Step goes on for a while, and reports whether more is left.
+// Step reads about stepRows rows, and reports whether more are left.
 func (w *Walk) Step(r store.Reader) (more bool, err error) {
 	for room := stepRows; room > 0; room -= jobRows {
 		if len(w.pending) == 0 {

@@ -2,10 +2,10 @@
 // core, the server's side of the worker protocol, and the rule that nothing is
 // told before it is stored. The server and the fault simulation both repeat:
 //
-//	e.Core.Advance(now)
-//	e.Join(...), e.Hear(...), e.Submit(...), e.Core.Cancel(...), ... // any number of events
-//	e.Core.Schedule()
-//	e.Commit() // and only then reply to clients
+//	l.Core.Advance(now)
+//	l.Join(...), l.Hear(...), l.Submit(...), l.Core.Cancel(...), ... // any number of events
+//	l.Core.Schedule()
+//	l.Commit() // and only then reply to clients
 package leader
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/allot/allot/internal/sched"
 )
 
-// Store keeps an leader's records.
+// Store keeps a leader's records.
 type Store interface {
 	// Save stores all of ready's records durably, or none. After an error it is not
 	// known which. Even with no records, it fails once another server leads.
@@ -34,12 +34,12 @@ type Leader struct {
 	registry
 
 	submitted map[submissionKey]job.ID // in this batch, and so not yet in the store
-	addressed []*Session               // those with pending from this batch
+	addressed []*Session               // the sessions that have an update pending from this batch
 }
 
 type submissionKey struct{ user, key string }
 
-// New goes on from what the store holds, which is stored.
+// New returns a leader that goes on from what the store holds.
 func New(store Store, config sched.Config, now time.Time, stored state.Stored) *Leader {
 	return &Leader{
 		Core:      sched.Restore(config, now, stored),
@@ -60,7 +60,7 @@ func (l *Leader) Submitted(user, key string) (job.ID, error) {
 	return l.store.JobByKey(user, key)
 }
 
-// Submit accepts a job that has not been Submitted.
+// Submit accepts a new job. The caller must first have checked its key with Submitted.
 func (l *Leader) Submit(submission sched.Submission) (job.ID, error) {
 	id, err := l.Core.Submit(submission)
 	if err == nil {

@@ -11,14 +11,15 @@ import (
 )
 
 const (
-	// maxUnsent bounds the orders, answers and acknowledgements behind which more may
-	// wait. A worker that is owed more loses its session, and is told anew as it joins.
+	// maxUnsent bounds the orders, answers and acknowledgements that may wait in an outbox when more
+	// arrive. A worker that falls further behind loses its session, and is told everything anew as it
+	// joins.
 	maxUnsent = 1 << 15
 	// messageBytes is the size at which a message is sent without waiting for more.
 	messageBytes = 1 << 20
 )
 
-// update is what a worker is to be told, in this order.
+// update is what a worker is to be told. The fields are sent in this order.
 type update struct {
 	renewed      int64
 	drains       *wire.Drains // nil if they are as they were
@@ -37,7 +38,8 @@ func (p *update) size() int {
 	return size
 }
 
-// outbox takes parcels from the leader at once, however slowly its worker reads.
+// outbox queues the updates for one worker, so that the leader never waits, however slowly the worker
+// reads.
 type outbox struct {
 	mu      sync.Mutex
 	unsent  *update
@@ -45,7 +47,7 @@ type outbox struct {
 	overrun bool
 }
 
-// add reports whether there was room. Once there was not, there never is, since
+// add queues an update, and reports whether there was room. After one refusal it refuses all, since
 // what a worker is told must have no gap.
 func (o *outbox) add(p *update) bool {
 	o.mu.Lock()
@@ -75,7 +77,7 @@ func (o *outbox) take() (p *update) {
 	return p
 }
 
-// send uses one message, unless p is large.
+// send encodes the update as one message or, if it is large, as several.
 func (p *update) send(encode func(*state.Order) *wire.Order, send func(*wire.ServerMessage) error) error {
 	message, size := &wire.ServerMessage{Renewed: p.renewed, Drains: p.drains}, 0
 	makeRoom := func(part proto.Message) (err error) {

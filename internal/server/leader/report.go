@@ -16,7 +16,7 @@ import (
 	"github.com/allot/allot/internal/sched"
 )
 
-// The limits on what a worker reports, since the server keeps it.
+// These limit what a worker may report, since the server keeps it.
 const (
 	maxNameBytes = 253     // as of a host
 	maxTextBytes = 1 << 10 // of a label and the like
@@ -126,7 +126,8 @@ func UseFromWire(message *allotv1.Use) job.Use {
 	return use
 }
 
-// conditionsFromWire mends what it would refuse in a join: a sick node must not lose its session for saying so.
+// conditionsFromWire reads a node's health. It clips texts and lists that are too long instead of
+// refusing them, since a sick node must not lose its session for saying so.
 func conditionsFromWire(message *wire.Conditions) sched.Conditions {
 	mend := func(text string) string { return strings.ReplaceAll(clip(text, maxTextBytes), "\x00", "") }
 	conditions := sched.Conditions{Unfit: mend(message.Unfit)}

@@ -34,13 +34,13 @@ type Session struct {
 	Outdated bool
 	// Vet, if set before Join, may change or refuse what the worker offers.
 	Vet func(*state.NodeSpec) error
-	// Begun, if set before Join, are attempts that are known to have begun on the node. One that
-	// the worker does not list has ended in a history that the store has lost.
+	// Begun, if set before Join, are attempts that are known to have begun on the node. If the worker does
+	// not list one, it has ended, and the store has lost that end by going back to an earlier state.
 	Begun []job.AttemptID
 
-	number      int64 // rises in the order of opening
+	number      int64 // sessions that are opened later have higher numbers
 	incarnation string
-	drained     []resource.Device // as its worker was last told
+	drained     []resource.Device // the devices that its worker was last told are drained
 	toldDrains  bool
 	encode      func(*state.Order) *wire.Order
 	pending     *update // to be posted once this batch is stored
@@ -51,7 +51,7 @@ type Session struct {
 type registry struct {
 	opened     atomic.Int64
 	sessions   map[string]*Session
-	lastJoined map[string]int64 // the number of the session, which may have left
+	lastJoined map[string]int64 // for each node, the number of the last session to join, which may have left
 }
 
 // Open begins a session. Call it before the worker is welcomed.
@@ -62,7 +62,7 @@ func (r *registry) Open(node string, lease time.Duration, transport Transport) *
 // Session returns the session that has joined as a node, or nil.
 func (r *registry) Session(node string) *Session { return r.sessions[node] }
 
-// Transports lists those of the sessions that have joined, in no order.
+// Transports returns the transports of the sessions that have joined, in no order.
 func (r *registry) Transports() (all []Transport) {
 	for _, s := range r.sessions {
 		all = append(all, s.Transport)
@@ -88,10 +88,11 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 	old := l.sessions[s.Node]
 	switch {
 	case s.number < l.lastJoined[s.Node]:
-		// It was held up on the way. Its worker has given up on it, and its report is out of date.
+		// This join was delayed on the way. Its worker has since opened another session, so its report is out
+		// of date.
 		return nil, errorf(connect.CodeUnavailable, "node %s has joined in a later session", s.Node)
 	case old != nil && old.incarnation != join.Incarnation:
-		l.pendingFor(old) // if its host has restarted, even an empty message breaks the connection
+		l.pendingFor(old) // probes the old connection: if its host has restarted, even an empty message breaks it
 		return nil, errorf(connect.CodeAlreadyExists, "another worker is connected as node %s: give this one a different --node-name", s.Node)
 	}
 	for _, id := range s.Begun {
@@ -127,8 +128,8 @@ func (l *Leader) Remove(node string) {
 	l.Core.Remove(node)
 }
 
-// Reclaim is Remove for a borrowed node. It reports false if the node must first
-// outlast its lease, and is then to be called again.
+// Reclaim is Remove for a pool's node. It reports false if the node must first outlast its lease, and
+// is then to be called again.
 func (l *Leader) Reclaim(node string, loss sched.Loss, now time.Time) (gone bool) {
 	connected := l.sessions[node] != nil
 	l.dismiss(node)
@@ -181,7 +182,7 @@ func (l *Leader) Hear(s *Session, message *wire.WorkerMessage) {
 	}
 }
 
-// post moves the session's pending to its outbox.
+// post moves the session's pending update to its outbox.
 func (s *Session) post() {
 	if s.outbox.add(s.pending) {
 		s.Transport.Wake()
@@ -191,7 +192,8 @@ func (s *Session) post() {
 	s.pending = nil
 }
 
-// Send empties the session's outbox into send. It may run beside the leader.
+// Send empties the session's outbox into send. Unlike the leader's methods, it may be called from
+// another goroutine.
 func (s *Session) Send(send func(*wire.ServerMessage) error) error {
 	if p := s.outbox.take(); p != nil {
 		return p.send(s.encode, send)

@@ -18,20 +18,21 @@ import (
 	"github.com/allot/allot/internal/server/leader"
 )
 
-// Attempts are those that the store has as running. They let output bypass
-// the loop, which alone changes the set.
+// Attempts are the attempts that the store has as running. Only the loop changes the set. Sessions use
+// it to store output and measurements without going through the loop.
 type Attempts struct {
 	mu   sync.RWMutex
 	byID map[job.AttemptID]*Attempt
 }
 
+// Attempt is a running attempt. Its Job and Node never change.
 type Attempt struct {
 	Job  job.ID
 	Node string
-	// Printed is the offset after the output that this process has stored. It spares
-	// Watchers a look at each log.
+	// Printed is the offset after the output that this process has stored. It spares streams a look at
+	// each log.
 	Printed atomic.Int64
-	use     atomic.Pointer[job.Use] // so far; nil until its worker has said
+	use     atomic.Pointer[job.Use] // its measured use so far; nil until its worker has reported some
 }
 
 // NewAttempts returns the attempts that a term finds running.
@@ -43,6 +44,7 @@ func NewAttempts(stored []state.StoredJob) *Attempts {
 	return l
 }
 
+// Update takes in attempts' records that have been stored.
 func (l *Attempts) Update(records []state.AttemptRecord) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -56,7 +58,7 @@ func (l *Attempts) Update(records []state.AttemptRecord) {
 	}
 }
 
-// Get returns nil for an attempt that is not running.
+// Get returns an attempt, or nil if it is not running.
 func (l *Attempts) Get(id job.AttemptID) *Attempt {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -71,6 +73,7 @@ func (l *Attempts) Printed(id job.AttemptID) int64 {
 	return 0
 }
 
+// All iterates over the running attempts, in no order.
 func (l *Attempts) All() iter.Seq[*Attempt] {
 	return func(yield func(*Attempt) bool) {
 		l.mu.RLock()
@@ -83,7 +86,8 @@ func (l *Attempts) All() iter.Seq[*Attempt] {
 	}
 }
 
-// SetUse ignores attempts that are not running on the node.
+// SetUse notes what a worker has measured so far, and ignores attempts that are not running on its
+// node. It is not stored, so the worker reports it again in each session.
 func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) {
 	for _, report := range uses {
 		if attempt := l.Get(job.AttemptID(report.Attempt)); attempt != nil && attempt.Node == node {
@@ -92,7 +96,7 @@ func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) {
 	}
 }
 
-// WithUse gives a running attempt its use so far.
+// WithUse adds to a running attempt's message its use so far, and returns the message.
 func (l *Attempts) WithUse(message *allotv1.Attempt) *allotv1.Attempt {
 	if attempt := l.Get(job.AttemptID(message.Id)); attempt != nil && message.Use == nil {
 		if use := attempt.use.Load(); use != nil {

@@ -19,9 +19,10 @@ type IdleJobs struct {
 
 type attachments struct {
 	streams int
-	since   time.Time // when the last one left
+	since   time.Time // when the last stream ended, or else when the job was first seen to run
 }
 
+// NewIdleJobs begins to track the interactive jobs that a term finds running.
 func NewIdleJobs(stored []state.StoredJob) *IdleJobs {
 	a := &IdleJobs{jobs: map[job.ID]*attachments{}}
 	for i := range stored {
@@ -53,7 +54,7 @@ func (a *IdleJobs) Update(ready *state.Ready) {
 	}
 }
 
-// Attach counts a stream of any kind until detach is called.
+// Attach counts a job as in use by a stream of any kind, until detach is called.
 func (a *IdleJobs) Attach(id job.ID) (detach func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -70,7 +71,7 @@ func (a *IdleJobs) Attach(id job.ID) (detach func()) {
 	}
 }
 
-// TakeExpired returns the jobs that nobody has been attached to for so long, and forgets them.
+// TakeExpired returns the jobs that nobody has been attached to for limit, and forgets them.
 func (a *IdleJobs) TakeExpired(limit time.Duration) (expired []job.ID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -10,21 +10,24 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// Watchers tells streams that their job has news, but not what: they read that
-// for themselves, so a slow one holds nobody up and queues nothing.
+// Watchers tells streams that their job has changed, but not how. Each stream reads that for itself, so
+// a slow one holds nobody up and has nothing queued for it.
 type Watchers struct {
 	mu    sync.Mutex
 	byJob map[job.ID][]*Subscription
 }
 
+// Subscription is how one stream learns that its job has changed.
 type Subscription struct {
 	News   pace.Signal // there are new records, or there is new output
 	Ended  pace.Signal // the job has ended
 	Stored atomic.Bool // there are new records
 }
 
+// NewWatchers returns a set with no subscriptions.
 func NewWatchers() *Watchers { return &Watchers{byJob: map[job.ID][]*Subscription{}} }
 
+// Subscribe announces a job's changes until cancel is called.
 func (w *Watchers) Subscribe(id job.ID) (_ *Subscription, cancel func()) {
 	sub := &Subscription{News: pace.NewSignal(), Ended: pace.NewSignal()}
 	w.mu.Lock()

@@ -21,7 +21,7 @@ type Cluster struct {
 	Pools  []Pool
 }
 
-// Pool is a pool's settings, and how borrowing from it goes.
+// Pool is a pool's settings and its present state.
 type Pool struct {
 	state.Pool
 
@@ -106,8 +106,8 @@ func (g gauges) nodes(nodes []state.NodeStatus) {
 	}
 }
 
-// offers returns the partitions that have nodes or pools, and the kinds of device in each.
-// A job can name others, which must not become labels.
+// offers returns the partitions that have nodes or pools, and the kinds of device in each. A job can
+// name other partitions and devices, which must not become labels.
 func (c *Cluster) offers() map[string]map[resource.Name]bool {
 	offers := map[string]map[resource.Name]bool{"": {resource.GPU: true}}
 	add := func(partition string, capacity resource.Capacity) {

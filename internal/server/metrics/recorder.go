@@ -32,7 +32,7 @@ type liveJob struct {
 
 type nodeTrouble struct{ down, aside bool }
 
-// queueSeries spares each attempt the search for its series.
+// queueSeries holds a queue's series, so that they need not be looked up by label for each attempt.
 type queueSeries struct {
 	path                string
 	jobWaits, taskWaits prometheus.Observer
@@ -42,7 +42,7 @@ type queueSeries struct {
 	attemptsEnded       map[job.Outcome]prometheus.Counter
 }
 
-// BeginTerm returns the recorder of a term that goes on from stored.
+// BeginTerm returns the recorder of a term that goes on from what is stored.
 func (m *Metrics) BeginTerm(stored state.Stored, log *slog.Logger) *Recorder {
 	m.terms.Inc()
 	r := &Recorder{
@@ -101,7 +101,8 @@ func (r *Recorder) remember(j *state.JobRecord) liveJob {
 	return live
 }
 
-// setback is a number of one job's attempts that were taken from it in one batch.
+// setback is a run of one job's attempts that were evicted or lost alike in one batch. It makes one
+// line of the log.
 type setback struct {
 	first *state.AttemptRecord
 	count int
@@ -176,7 +177,7 @@ func (r *Recorder) noteNode(n *state.NodeRecord) {
 	}
 }
 
-// reason is left out of a line if there is none.
+// reason returns a note as an attribute of a log line, or nothing if the note is empty.
 func reason(note string) slog.Attr {
 	if note == "" {
 		return slog.Attr{}
@@ -184,8 +185,8 @@ func reason(note string) slog.Attr {
 	return slog.String("reason", job.Unquoted(note))
 }
 
-// reasonUnless leaves out the note of a failure, which can name its job's program and paths.
-// The log often has more readers than the job.
+// reasonUnless is reason for a note that may be private. A failure's note can name its job's program
+// and paths, and the log often has more readers than the job.
 func reasonUnless(private bool, note string) slog.Attr {
 	if private {
 		return slog.Attr{}
@@ -193,7 +194,7 @@ func reasonUnless(private bool, note string) slog.Attr {
 	return reason(note)
 }
 
-// seriesOf starts all of a queue's series with its first job, so that the first
+// seriesOf returns a queue's series. It creates them all with the queue's first job, so that the first
 // eviction or failure shows as an increase.
 func (r *Recorder) seriesOf(path string) *queueSeries {
 	if q := r.queues[path]; q != nil {
@@ -229,7 +230,7 @@ type Jobs struct {
 	Oldest           time.Time // the earliest submission of those that have yet to start
 }
 
-// Jobs has an entry for each queue that has had a job in this term.
+// Jobs counts the jobs that have not ended, for each queue that has had one in this term.
 func (r *Recorder) Jobs() map[string]Jobs {
 	byQueue := make(map[string]Jobs, len(r.queues))
 	for path := range r.queues {

@@ -20,7 +20,7 @@ func Errorf(code connect.Code, format string, args ...any) error {
 	return connect.NewError(code, fmt.Errorf(format, args...))
 }
 
-// WithCode gives err a code, unless it has one or is the end of a context.
+// WithCode gives err a code, unless it is nil, has one already, or is the end of a context.
 func WithCode(code connect.Code, err error) error {
 	_, coded := errors.AsType[*connect.Error](err)
 	if err == nil || coded || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {

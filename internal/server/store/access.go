@@ -13,7 +13,7 @@ type Token struct {
 
 	Created time.Time
 	Expires time.Time // zero for never
-	Revoked time.Time // zero unless it is
+	Revoked time.Time // zero unless it has been revoked
 }
 
 var tokens = newTable("tokens",

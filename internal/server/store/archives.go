@@ -6,7 +6,7 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// addArchive notes the archive that a new job uses, if it has a snapshot.
+// addArchive notes which snapshot a new job uses, if any. An archive is the file that holds a snapshot.
 func (b *batch) addArchive(record *state.JobRecord) {
 	if digest := workdir.Digest(record.Spec.Snapshot); digest != "" {
 		b.add("INSERT INTO archives (job, name) VALUES ($1, $2)", record.ID, string(workdir.KeyOf(record.Owner.Name, digest)))

@@ -7,10 +7,10 @@ const maxBrowserSessions = 100
 
 // BrowserSession is a link to the dashboard or, once that is used, a browser's session.
 type BrowserSession struct {
-	Hash     string // of its secret, and of the way by which it must come
+	Hash     string // of its secret, and of the route by which the browser must come
 	SignedIn bool
 
-	// Whoever asked for the link: a token's holder, or else a Unix user.
+	// These say who asked for the link: a token's holder, or else a Unix user.
 	User     string
 	Token    string
 	UID, GID int
@@ -34,12 +34,13 @@ var browserSessions = newTable("visits",
 	},
 )
 
-// BrowserSession returns a visit, which may have expired.
+// BrowserSession returns the link or session with a hash. It may have expired.
 func (r Reader) BrowserSession(hash string) (BrowserSession, error) {
 	return browserSessions.get(r.conn, "WHERE hash = $1", hash)
 }
 
-// BeginBrowserSession stores a visit in place of the one whose hash is replaced, if there is one.
+// BeginBrowserSession stores a link or session. It deletes the one whose hash is replaced, those that
+// have expired, and the user's oldest if there are too many.
 func (s *Store) BeginBrowserSession(session BrowserSession, replaced string) error {
 	b := batch{
 		{"DELETE FROM visits WHERE hash = $1 OR expires < $2", []any{replaced, instant{&session.Created}}},
@@ -49,7 +50,7 @@ func (s *Store) BeginBrowserSession(session BrowserSession, replaced string) err
 	return s.write(b)
 }
 
-// EndBrowserSession forgets a visit.
+// EndBrowserSession deletes a link or session.
 func (s *Store) EndBrowserSession(hash string) error {
 	return s.write(batch{{"DELETE FROM visits WHERE hash = $1", []any{hash}}})
 }

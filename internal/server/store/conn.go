@@ -12,7 +12,7 @@ type querier interface {
 	query(query string, args, targets []any, scanned func()) error
 }
 
-// statement is SQL with its arguments. A batch is those of one transaction.
+// A statement is SQL with its arguments, and a batch is the statements of one transaction.
 type (
 	statement struct {
 		sql  string

@@ -17,7 +17,8 @@ type counterFile struct {
 	store string // the id of the store that it counts for
 }
 
-// openCounter creates the file if need be. The count is zero unless it is of this store.
+// openCounter opens the file, and creates it if need be. The count is zero unless the file was written
+// for this store.
 func openCounter(path, store string) (_ *counterFile, count int64, err error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -33,7 +34,8 @@ func openCounter(path, store string) (_ *counterFile, count int64, err error) {
 	return &counterFile{file, store}, count, nil
 }
 
-// set writes as many bytes each time, so that only the first needs room on the disk.
+// set writes the count. It always writes the same number of bytes, so that only the first write needs
+// room on the disk.
 func (t *counterFile) set(count int64) error {
 	_, err := t.file.WriteAt(fmt.Appendf(nil, "%s %019d\n", t.store, count), 0)
 	return err

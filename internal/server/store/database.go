@@ -1,5 +1,17 @@
-// Package store keeps the core's records in SQLite or PostgreSQL. Only connecting,
-// leading, committing and the migrations differ; both run the same queries.
+// Package store keeps the core's records in SQLite or PostgreSQL. Only connecting, leading, committing
+// and the migrations differ; both run the same queries.
+//
+// A Database is open for as long as its server runs. Lead gives a Store, which lasts for one term.
+//
+// Where things are:
+//
+//	opening and leading   database, store, migrate, rollback, counter
+//	SQLite                sqlite, wal, backup
+//	PostgreSQL            postgres, postgres_lock
+//	records as rows       rows, table, value, text, conn
+//	the core's state      save, load, read, environments
+//	other records         access, browser, pool, archives
+//	removing              retention, holdings
 package store
 
 import (
@@ -21,7 +33,7 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrRemoved says that a job has outlasted the retention, or was lost in a rollback.
 	ErrRemoved = errors.New("removed")
-	// ErrDamaged comes with where a database is damaged, and what to do.
+	// ErrDamaged is wrapped in a message that says where the database is damaged, and what to do.
 	ErrDamaged = errors.New("damaged")
 	// ErrNewer says that a later release has written the database.
 	ErrNewer = errors.New("run the newer allot that wrote it")
@@ -46,11 +58,11 @@ type backend interface {
 	close() error
 }
 
-// leadership is one server's hold on a database.
+// leadership is one server's exclusive right to write a database.
 type leadership interface {
-	// keep maintains the hold until ctx ends, or returns how it was lost.
+	// keep maintains that right until ctx ends, or returns how it was lost.
 	keep(ctx context.Context) error
-	// held costs no I/O, and returns an error once the hold may have passed on.
+	// held returns an error once the right may have passed to another server. It does no I/O.
 	held() error
 	// prepare makes the database ready for writer, and migrates it.
 	prepare(ctx context.Context, writer *conn) error
@@ -154,7 +166,7 @@ type schema struct {
 	stored   int64 // the database's version
 }
 
-// readSchema refuses a database that a later release has migrated.
+// readSchema reads a database's version, and refuses one that a later release has migrated.
 func readSchema(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder, name string) (schema, error) {
 	files, err := fs.Sub(migrations, "migrations/"+folder)
 	if err != nil {

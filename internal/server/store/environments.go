@@ -16,9 +16,9 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// A submitter's environment holds keys, so it is kept only while the job may need it.
-// Its row goes in the commit in which the job succeeds, or EnvironmentLife after any
-// other end. Scrub then removes what the database's files still have of it.
+// A submitter's environment can hold secrets, so it is kept only while the job may need it. Its row is
+// deleted in the commit in which the job succeeds, or EnvironmentLife after any other end. Scrub then
+// removes what the database's files still have of it.
 
 // EnvironmentLife is how long a job that failed or was cancelled keeps its environment.
 const EnvironmentLife = 7 * 24 * time.Hour
@@ -41,8 +41,8 @@ func (d *Database) SealEnvironments() error {
 	return err
 }
 
-// saveEnvironment adds what a job's new state means for its environment. With fresh,
-// the store has none for the job yet.
+// saveEnvironment adds the statements that store, expire or delete a job's environment, as its new
+// state requires. With fresh, the store has none for the job yet.
 func (s *Store) saveEnvironment(b *batch, record *state.JobRecord, fresh bool) error {
 	if record.State == job.Succeeded {
 		b.add(deleteEnvironment, record.ID)

@@ -9,9 +9,10 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// This file says whose the stored files and records are, for the budgets that they count against.
+// This file works out which user each stored record and log belongs to, and how large it is, for the
+// budgets that they count against.
 
-// What rows are reckoned to take with their indexes, beside their values of any length.
+// These are estimates of what a row takes with its indexes, apart from its values of variable length.
 const (
 	jobRowBytes = 1 << 10
 	rowBytes    = 128
@@ -23,10 +24,11 @@ type EndedJob struct {
 	Owner string
 	Ran   bool
 	Input int64 // the bytes of its spec and environment
-	Bytes int64 // and of all its rows, Input included
+	Bytes int64 // the bytes of all its rows, Input included
 }
 
-// EachEndedJob calls use with the ended jobs by id, in steps that each hold nothing up.
+// EachEndedJob calls use with the ended jobs by id. It reads in short steps, so as to hold up no other
+// reader.
 func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
 	const query = `SELECT id, owner, EXISTS (SELECT 1 FROM attempts WHERE job = jobs.id),
 		(SELECT COALESCE(SUM(octet_length(spec)), 0) FROM specs WHERE job = jobs.id) +
@@ -64,10 +66,10 @@ func (s *Store) scanInSteps(ctx context.Context, query string, step int, args fu
 // Written returns about how many bytes this term has stored, whether or not they replaced others.
 func (s *Store) Written() int64 { return s.written.Load() }
 
-// size reckons the bytes that b stores.
+// size estimates the bytes that b stores.
 func (b *batch) size() (bytes int64) {
 	for _, st := range *b {
-		bytes += 2 * rowBytes // with its values in JSON
+		bytes += 2 * rowBytes // twice, to allow for its values in JSON
 		for _, arg := range st.args {
 			switch arg := arg.(type) {
 			case []byte:
@@ -82,8 +84,8 @@ func (b *batch) size() (bytes int64) {
 	return bytes
 }
 
-// LogOwners returns the owner of each of the attempts whose job is still kept. Attempts have
-// no index by id alone, so it walks through them all, in steps that each hold nothing up.
+// LogOwners returns the owner of each of the attempts whose job is still kept. Attempts have no index
+// by id alone, so it reads through them all, in short steps.
 func (s *Store) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
 	const (
 		step  = 10_000

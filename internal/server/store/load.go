@@ -101,7 +101,7 @@ func (r Reader) Spec(id job.ID) (*job.Spec, error) {
 	return stored.decode()
 }
 
-// A spec can swell tenfold as it is decoded, so large ones take turns.
+// A spec can grow tenfold as it is decoded, so only one larger than this is decoded at a time.
 const largeSpec = 1 << 20
 
 var decodingLarge sync.Mutex

@@ -16,8 +16,8 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// goMigrations are those that SQL cannot express. Like the others they never change,
-// so they have their own statements.
+// goMigrations are the migrations that SQL cannot express. Like the others they must never change, so
+// they have their own statements rather than this package's tables.
 func goMigrations() []*goose.Migration {
 	return []*goose.Migration{goose.NewGoMigration(7, &goose.GoFunc{RunTx: splitEnvironments}, nil)}
 }
@@ -84,8 +84,9 @@ func splitEnvironment(id job.ID, spec *allotv1.JobSpec, state job.State, ended t
 	return b, err
 }
 
-// namedByMistake reports whether a job has the default name of schema 5, the end of its
-// command's first word, although that word is an assignment, a whole command line or a URL.
+// namedByMistake reports whether a job has a default name that may give away private text. Under schema
+// 5 the default was the end of the command's first word, even if that word was an assignment, a whole
+// command line or a URL.
 func namedByMistake(spec *allotv1.JobSpec) bool {
 	if len(spec.Stages) == 0 || len(spec.Stages[0].Command) == 0 {
 		return false

@@ -80,7 +80,7 @@ func testMigrationOfSchema5(t *testing.T, location string) {
 			id, old.name, string(old.state), instant{&old.ended}))
 	}
 	expect.Value(db.ExecContext(t.Context(), "DELETE FROM jobs WHERE id = 5; DELETE FROM specs WHERE job = 5"))
-	expect.Value(db.ExecContext(t.Context(), `INSERT INTO nodes (name, seq, host, partition_name, labels, cpus, memory_mib, devices, incarnation, lease, down, users, drained, note)
+	expect.Value(db.ExecContext(t.Context(), `INSERT INTO nodes (name, seq, host, partition_name, labels, cpus, memory_mib, devices, ledger, lease, down, users, drained, note)
 		VALUES ('n', 1, 'h', '', '{}', 1, 1, '[]', 'incarnation', 1, FALSE, '[]', FALSE, '')`))
 	expect.OK(t, db.Close())
 

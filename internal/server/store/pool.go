@@ -7,13 +7,14 @@ type Source struct {
 	Pool       string
 	Generation int // tells it from the pool's other sources
 	Partition  string
-	Engine     string // its settings, as JSON
-	Recipe     string // changes with whatever else makes its workers what they are
-	Memory     string // the engine's own
-	Used       bool   // it has ever had a loan
+	Engine     string // the engine's settings, as JSON
+	Recipe     string // a hash of the other settings that shape its workers
+	Memory     string // what the engine has saved for itself
+	Used       bool   // it has ever had a worker
 }
 
-// PoolWorker is a borrowed worker. Its token is good for as long as it is stored.
+// PoolWorker is a worker that has been provisioned for a pool. Its token is good for as long as it is
+// stored.
 type PoolWorker struct {
 	Node       string
 	Pool       string
@@ -59,7 +60,7 @@ var poolWorkers = newTable("pool_loans",
 // Sources returns every source.
 func (r Reader) Sources() ([]Source, error) { return sources.list(r.conn, "ORDER BY pool, generation") }
 
-// PoolWorkers returns every loan, the oldest first.
+// PoolWorkers returns the workers of all pools, the oldest first.
 func (r Reader) PoolWorkers() ([]PoolWorker, error) {
 	return poolWorkers.list(r.conn, "ORDER BY asked, node")
 }
@@ -71,14 +72,14 @@ func (s *Store) SaveSource(source Source) error {
 	return s.write(b)
 }
 
-// DeleteSource forgets a source that has no loans.
+// DeleteSource forgets a source that has no workers.
 func (s *Store) DeleteSource(source Source) error {
 	var b batch
 	sources.save(&b, []Source{source}, func(*Source) bool { return true })
 	return s.write(b)
 }
 
-// ChangePoolWorkers stores new loans of one source, and forgets those that have ended.
+// ChangePoolWorkers stores the new workers of one source, and forgets those that have ended.
 func (s *Store) ChangePoolWorkers(begun, ended []PoolWorker) error {
 	var b batch
 	poolWorkers.save(&b, ended, func(*PoolWorker) bool { return true })

@@ -17,7 +17,7 @@ import (
 
 const (
 	connectTime = 5 * time.Second
-	// statementTime is far more than a statement takes. It ends one whose connection has gone silent.
+	// statementTime is far more than any statement takes. It ends one whose connection has gone silent.
 	statementTime = time.Minute
 )
 
@@ -63,7 +63,8 @@ func (p *postgres) String() string {
 	return fmt.Sprintf("the PostgreSQL database %q at %s:%d", cmp.Or(p.config.Database, p.config.User), p.config.Host, p.config.Port)
 }
 
-// open leaves an older schema as it is, since an older server may still lead.
+// open checks the database, and creates the tables if it is empty. It does not migrate an older schema,
+// since an older server may still lead.
 func (p *postgres) open(ctx context.Context) error {
 	c, err := p.dial(ctx)
 	if err != nil {
@@ -120,8 +121,8 @@ func (p *postgres) dial(ctx context.Context) (*conn, error) {
 	}, nil
 }
 
-// unreachable puts the failures of all hosts on one line. It does not wrap them,
-// lest a timeout be taken for the end of the caller's own context.
+// unreachable returns ErrUnavailable with the failures of all hosts on one line. It does not wrap them,
+// so that a timeout is not taken for the end of the caller's own context.
 func unreachable(err error) error {
 	return fmt.Errorf("%w: %s", ErrUnavailable, strings.Join(strings.Fields(err.Error()), " "))
 }

@@ -12,16 +12,17 @@ import (
 	"github.com/allot/allot/internal/base/pace"
 )
 
-// The advisory locks, which belong to one database and end with their sessions.
+// These are the advisory locks. Each belongs to one database, and is freed when its session ends.
 const (
 	lockSpace   = 0x616c6c6f // "allo"
-	leaderLock  = 1          // on a connection that carries nothing but beats
+	leaderLock  = 1          // the leader holds it, on a connection that carries nothing but heartbeats
 	writerLock  = 2          // marks the leader's writing connection
-	creatorLock = 3          // while a server looks for the tables, or creates them
+	creatorLock = 3          // held while a server looks for the tables, or creates them
 )
 
-// PostgreSQL ends a session that has not beaten for lockTime, and so frees its lock.
-// The leader gives up sooner, counting from when it sent its last answered beat.
+// The leader sends a heartbeat every beatEvery. PostgreSQL ends a session that has sent none for
+// lockTime, and so frees its lock. The leader gives up sooner: leadTime after it sent the last
+// heartbeat that was answered.
 const (
 	beatEvery = 250 * time.Millisecond
 	leadTime  = 3 * time.Second
@@ -30,7 +31,8 @@ const (
 
 var errSilent = fmt.Errorf("%w: this server was paused, or PostgreSQL did not answer, for %s", ErrUnavailable, leadTime)
 
-// postgresLock is a leadership of the leader's lock.
+// postgresLock is the leadership of a PostgreSQL database, which lasts while its session holds
+// leaderLock.
 type postgresLock struct {
 	*postgres
 
@@ -58,7 +60,8 @@ func (p *postgres) acquire(ctx context.Context) (_ leadership, err error) {
 	} else if !locked {
 		return nil, ErrStandby
 	}
-	// The last leader may be paused within a write, and would hold the epoch's row for as long.
+	// The last leader may be paused within a write, and would keep the epoch's row locked for as long. So
+	// its writing connection is ended.
 	if _, err := p.candidate.Exec(ctx, endLastWriter, lockSpace, writerLock); err != nil {
 		p.dropCandidate()
 		return nil, unreachable(err)
@@ -145,8 +148,9 @@ func (l *postgresLock) release() error {
 	return nil
 }
 
-// origin changes when a replica is promoted, which begins a timeline, and when a dump
-// is restored, which makes the tables anew, in the same installation or another.
+// origin identifies this copy of the database. It changes when a replica is promoted, which begins a
+// timeline. It also changes when a dump is restored, which makes the tables anew, in the same
+// installation or another.
 func (l *postgresLock) origin(writer *conn) (string, error) {
 	const query = `SELECT system_identifier || '/' || substr(pg_walfile_name(pg_current_wal_lsn()), 1, 8) || '/' || 'store'::regclass::oid
 		FROM pg_control_system()`

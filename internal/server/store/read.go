@@ -14,11 +14,13 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// These repeat the conditions of partial indexes, which serve only queries that do.
+// These repeat the conditions of partial indexes. Such an index serves only a query that repeats its
+// condition.
 const (
 	isLive = "state IN ('waiting', 'running')"
 	hasKey = "idempotency_key <> ''"
-	// The job is $1. Asked for more than ids, SQLite would walk all its attempts.
+	// runningIDs takes the job as $1. It selects only ids, since for more columns SQLite would walk all
+	// the job's attempts.
 	runningIDs = "SELECT id FROM attempts WHERE job = $1 AND outcome = 'running'"
 	isRunning  = "id IN (" + runningIDs + ")"
 )
@@ -72,7 +74,7 @@ func (r Reader) Jobs(filter JobFilter) ([]Job, error) {
 	where.add("id < $%d", cmp.Or(filter.Before, math.MaxInt64))
 	switch {
 	case !filter.IncludeEnded && filter.Owner != "":
-		where.add(isLive+" AND owner || '' = $%d", filter.Owner) // spares a walk through the owner's history
+		where.add(isLive+" AND owner || '' = $%d", filter.Owner) // the || keeps the index on owner, and so the owner's whole history, from being used
 	case !filter.IncludeEnded:
 		where.terms = append(where.terms, isLive)
 	case filter.Owner != "":
@@ -93,7 +95,8 @@ func (r Reader) Jobs(filter JobFilter) ([]Job, error) {
 
 var likeEscapes = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
 
-// distinct returns values as arguments, in a way that makes few statements to prepare.
+// distinct returns values as arguments, sorted and without repeats, so that there are few statements to
+// prepare.
 func distinct[T cmp.Ordered](values []T) (args []any) {
 	for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {
 		args = append(args, value)
@@ -239,8 +242,8 @@ func (c *conditions) page(order string, limit int) (clauses string, args []any) 
 	return fmt.Sprintf("WHERE %s ORDER BY %s LIMIT $%d", strings.Join(c.terms, " AND "), order, len(args)), args
 }
 
-// JobsDuring returns, by id, some of the jobs above after that had not ended by
-// since, and were there before until.
+// JobsDuring returns, by id, at most limit jobs with ids above after that had not ended by since, and
+// had been submitted before until.
 func (r Reader) JobsDuring(since, until time.Time, after job.ID, limit int) ([]Job, error) {
 	// A retry can renew a job's time of submission.
 	const firstStart = "(SELECT started FROM attempts WHERE job = jobs.id ORDER BY attempts.id LIMIT 1)"

@@ -7,8 +7,8 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// A job is removed in two moves. Expire takes its own row, after which nobody finds
-// it. Purge then takes the rest, which can be millions of rows, a few at a time.
+// A job is removed in two phases. Expire deletes its own row, after which nobody finds it. Purge then
+// deletes the rest, which can be millions of rows, a few at a time.
 const (
 	jobsPerStep  = 100
 	rowsPerStep  = 500
@@ -30,8 +30,8 @@ func (s *Store) Expire(before time.Time) error {
 	return err
 }
 
-// ExpireSome begins to remove the first few of the jobs, but for any that has been
-// retried, and returns the rest. It is for the goroutine that calls Save.
+// ExpireSome begins to remove the first few of the jobs, except any that has been retried, and returns
+// the rest. It is for the goroutine that calls Save.
 func (s *Store) ExpireSome(ids []job.ID) (rest []job.ID, _ error) {
 	const noteEnd = `UPDATE store SET removed_until = COALESCE((SELECT ended FROM jobs
 		WHERE jobs.id = $1 AND ended > removed_until AND EXISTS (SELECT 1 FROM attempts WHERE job = $1)), removed_until)`

@@ -13,13 +13,13 @@ import (
 // replica that lags. Logs, workers, clients and users' own files then still hold ids
 // that the store has forgotten. This file keeps those ids from being given out again.
 
-// jobGap is how many job numbers are passed over, at least, when the database is
-// another copy than before, and it is not known how many jobs that lacks.
+// jobGap is the least number of job ids that are skipped when the database is another copy than before.
+// How many jobs that copy lacks is not known.
 const jobGap = 100_000
 
-// attemptBase returns the id after which a new term numbers its attempts: the time in
-// microseconds, which no earlier term can have counted up to. It stays below 2^53.
-// If the clock is behind the stored ids, a random leap does nearly as well.
+// attemptBase returns the id after which a new term numbers its attempts. That is the time in
+// microseconds, which no earlier term can have counted up to, and which stays below 2^53. If the clock
+// is behind the stored ids, a random gap does nearly as well.
 func attemptBase(stored job.AttemptID, now time.Time) job.AttemptID {
 	if clock := job.AttemptID(now.UnixMicro()); clock > stored {
 		return clock
@@ -27,8 +27,8 @@ func attemptBase(stored job.AttemptID, now time.Time) job.AttemptID {
 	return stored + 1 + job.AttemptID(rand.Uint32())
 }
 
-// TermOf names the term in which a job was submitted. Two jobs that have had one
-// number, in this store or another, differ in it.
+// TermOf names the term in which a job was submitted, which tells apart two jobs that have had the same
+// id, in this store or another. It calls earlier only for a job from before this term.
 func (s *Store) TermOf(id job.ID, earlier func(job.ID) (*Job, error)) (string, error) {
 	term := int64(s.base.attempt)
 	if id <= s.base.job {
@@ -41,7 +41,7 @@ func (s *Store) TermOf(id job.ID, earlier func(job.ID) (*Job, error)) (string, e
 	return fmt.Sprintf("%s/%d", s.ID(), term), nil
 }
 
-// checkOrigin leaps over job numbers if the last term led another copy of the database.
+// checkOrigin skips job ids if the last term led another copy of the database.
 func (s *Store) checkOrigin() error {
 	origin, err := s.leadership.origin(s.writer)
 	if err != nil {
@@ -59,8 +59,8 @@ func (s *Store) checkOrigin() error {
 	return s.write(batch{{"UPDATE store SET origin = $1", []any{origin}}})
 }
 
-// TrackLastJob notes the highest job number in a file from now on, and first passes over
-// the numbers that the file knows of and the store does not. Call it before Load.
+// TrackLastJob keeps the highest job id in a file from now on. First it skips the ids that the file
+// knows of and the store does not. Call it before Load.
 func (s *Store) TrackLastJob(path string) error {
 	jobs, given, err := openCounter(path, s.ID())
 	if err != nil {
@@ -75,8 +75,8 @@ func (s *Store) TrackLastJob(path string) error {
 	return jobs.set(int64(s.last.job))
 }
 
-// skipJobs gives up the job numbers through last. Nodes get new ledgers, so that an attempt
-// whose end the store has forgotten counts as lost, rather than as never begun.
+// skipJobs gives up the job ids through last. It also forgets the nodes' incarnations, so that an
+// attempt whose end the store has forgotten counts as lost, rather than as never begun.
 func (s *Store) skipJobs(last job.ID, cause string) error {
 	var b batch
 	b.add("INSERT INTO skipped_jobs (first_job, last_job) VALUES ($1, $2)", s.last.job+1, last)
@@ -90,7 +90,8 @@ func (s *Store) skipJobs(last job.ID, cause string) error {
 	return nil
 }
 
-// missingJob tells a job that has been removed or lost from one that never was.
+// missingJob returns the error for a job that has no row: ErrRemoved if it has been removed or lost,
+// and ErrNotFound if it never existed.
 func (r Reader) missingJob(id job.ID) error {
 	last, err := first(values[job.ID](r.conn, "SELECT last_job FROM store"))
 	if err != nil {

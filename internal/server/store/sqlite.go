@@ -21,7 +21,7 @@ import (
 
 const salvageAdvice = "restore it from a backup, or salvage it with the .recover command of sqlite3"
 
-// sqliteFile is a database that one server has to itself, so it is its own leadership.
+// sqliteFile is a database that one server has to itself, so it is both the backend and the leadership.
 // Each term opens and checks the files anew.
 type sqliteFile struct {
 	path string
@@ -31,8 +31,8 @@ type sqliteFile struct {
 	db    *sql.DB                // nil between terms
 	files map[string]fs.FileInfo // those that the term writes to, by path
 
-	commits int64        // as in the table store
-	synced  *counterFile // of commits
+	commits int64        // the count of commits, as in the table named store
+	synced  *counterFile // the same count, kept outside the database
 }
 
 func (f *sqliteFile) String() string { return f.path }
@@ -106,7 +106,8 @@ func checkAndMigrate(ctx context.Context, db *sql.DB, path string) error {
 	return migrate(ctx, db, path)
 }
 
-// dial gives statements no context: all are short, and one that can be cancelled costs a goroutine.
+// dial returns a connection whose statements have no context. All are short, and one that can be
+// cancelled costs a goroutine.
 func (f *sqliteFile) dial(ctx context.Context) (*conn, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -155,7 +156,7 @@ func (f *sqliteFile) commit(writer *conn, b batch) error {
 		}
 		return writer.exec("UPDATE store SET commits = commits + 1")
 	})
-	// SQLite goes on writing to a file that has been deleted.
+	// SQLite would go on writing to a file that has been deleted, so check that the files are still there.
 	for path, opened := range f.files {
 		if now, statErr := os.Stat(path); err == nil && (statErr != nil || !os.SameFile(opened, now)) {
 			return fmt.Errorf("%s has been moved, deleted or replaced", path)
@@ -198,7 +199,8 @@ func (f *sqliteFile) close() error {
 	if db == nil {
 		return nil
 	}
-	// If this fails, as on a full disk, only an older copy taken now would be taken for damage.
+	// This can fail, as on a full disk. The only harm is that a copy of the database made now would look
+	// damaged if it were restored later.
 	_, _ = db.ExecContext(context.Background(), "UPDATE store SET in_use = FALSE")
 	return errors.Join(db.Close(), f.synced.close())
 }
@@ -211,7 +213,7 @@ func openSQLite(path string) (*sql.DB, error) {
 	return openWith(path, url.Values{"_pragma": {"busy_timeout(5000)", "journal_mode(WAL)", "synchronous(FULL)", "secure_delete(ON)", "journal_size_limit(16777216)"}})
 }
 
-// openWith never creates a file.
+// openWith opens an SQLite file with the given options. It never creates one.
 func openWith(path string, options url.Values) (*sql.DB, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {

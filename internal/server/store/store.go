@@ -193,8 +193,8 @@ func (s *Store) query(query string, args, targets []any, scanned func()) error {
 	return err
 }
 
-// fence opens each write. In any other epoch it breaks fenceConstraint, and with
-// that the transaction. It also locks the row, so no term begins until the commit.
+// fence is the first statement of each write. If another term has begun, it violates fenceConstraint,
+// which aborts the transaction. It also locks the epoch's row, so no term can begin until the commit.
 const (
 	fence           = "UPDATE store SET epoch = CASE WHEN epoch = $1 THEN epoch ELSE -1 END"
 	fenceConstraint = "epoch_is_current"

@@ -21,8 +21,8 @@ type table[R any] struct {
 	selectSQL, upsertSQL, deleteSQL string
 }
 
-// newTable takes the columns of the key, those that are written only with a new
-// row, and those that change.
+// newTable builds a table's statements from three groups of columns: the key, those that are written
+// only with a new row, and those that change.
 func newTable[R any](name string, key, fixed, changing []column[R]) *table[R] {
 	list := func(columns []column[R], format, separator string) string {
 		items := make([]string, len(columns))
@@ -51,7 +51,8 @@ func (t *table[R]) fields(record *R) []any {
 	return fields
 }
 
-// save adds the statements that store records, or delete those that deleted picks, if it is given.
+// save adds to b a statement for each record. It deletes the records for which deleted, if given,
+// reports true, and inserts or updates the others.
 func (t *table[R]) save(b *batch, records []R, deleted func(*R) bool) {
 	for i := range records {
 		if fields := t.fields(&records[i]); deleted != nil && deleted(&records[i]) {

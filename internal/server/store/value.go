@@ -11,7 +11,8 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// The types here wrap a pointer to a field that SQL has no type for.
+// The types in this file let a field be written and scanned although SQL has no type for it. Each wraps
+// a pointer to the field.
 
 // instant is a time as nanoseconds since 1970, and NULL for the zero time.
 type instant struct{ field *time.Time }

@@ -23,7 +23,7 @@ import (
 const (
 	walSuffix    = "-wal"
 	indexSuffix  = "-shm"
-	syncedSuffix = "-synced" // allot's own: a tally of commits
+	syncedSuffix = "-synced" // allot's own file, which counts the commits
 
 	walMagic       = 0x377f0682 // the low bit is set if checksums are big-endian
 	walHeaderSize  = 32
@@ -61,8 +61,8 @@ func checkWAL(database string, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	// A power cut may store a commit's last frame without its first, so a hole in
-	// the last commit is damage only if that commit was synced. The index knows.
+	// A power cut may store a commit's last frame without its first, so a hole in the last commit is
+	// damage only if that commit was synced. The log's index says whether it was.
 	synced := scan.lastCommit
 	if index, err := os.ReadFile(database + indexSuffix); err == nil {
 		synced = scan.syncedByIndex(index)
@@ -77,10 +77,12 @@ func checkWAL(database string, log *slog.Logger) error {
 	return nil
 }
 
-// markInUse marks a database as in use, unless it lacks commits that were synced: a log
-// that was deleted, or cut together with its index, leaves no other trace. A backup, or a
-// copy of a database that was closed, is expected to lack some. Its nodes get new ledgers,
-// so that an attempt which ended since counts as lost rather than as never begun.
+// markInUse marks a database as in use, unless it lacks commits that were synced. The count of commits
+// is the only trace of a log that was deleted, or cut together with its index.
+//
+// A backup, or a copy of a database that was closed, is expected to lack some commits. Its nodes'
+// incarnations are forgotten, so that an attempt which has ended since counts as lost rather than as
+// never begun.
 func (f *sqliteFile) markInUse(ctx context.Context, db *sql.DB) (err error) {
 	var id string
 	var inUse, isBackup bool
@@ -150,8 +152,8 @@ func scanWAL(r io.Reader) (walScan, error) {
 	}
 }
 
-// syncedByIndex returns how far the log had been synced by the word of its index,
-// which SQLite updates after each sync. One left from an earlier pass says nothing.
+// syncedByIndex returns how far the log had been synced according to its index, which SQLite updates
+// after each sync. It returns zero for an index left from an earlier pass through the file.
 func (s *walScan) syncedByIndex(index []byte) int64 {
 	if len(index) < 40 || !bytes.Equal(index[32:40], s.salt) {
 		return 0
@@ -159,7 +161,7 @@ func (s *walScan) syncedByIndex(index []byte) int64 {
 	return walHeaderSize + s.frameSize*int64(binary.NativeEndian.Uint32(index[16:]))
 }
 
-// walChecksum runs on from the header through every frame.
+// walChecksum is SQLite's running checksum, which covers the header and then every frame.
 type walChecksum struct {
 	bigEndian bool
 	a, b      uint32

@@ -23,7 +23,8 @@ func Guard(next http.Handler) http.Handler {
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		secret, _ := Secret(r)
 		r.Header.Set("Authorization", Scheme+" "+secret)
-		// Any port will do, since ssh may have forwarded another. A site whose name was made to lead here has its own.
+		// Any port will do, since ssh may have forwarded another. A site that has pointed its own name at the
+		// loopback (DNS rebinding) is refused by that name.
 		switch host := (&url.URL{Host: r.Host}).Hostname(); {
 		case !slices.Contains([]string{"127.0.0.1", "::1", "localhost"}, strings.ToLower(host)):
 			http.Error(w, "the dashboard answers only as 127.0.0.1 or localhost", http.StatusForbidden)
@@ -41,7 +42,7 @@ func Relay(server http.RoundTripper, key string) http.Handler {
 		Transport: server,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(&url.URL{Scheme: "http", Host: "allot"})
-			// Here, since a request can have the proxy drop any header by naming it in Connection.
+			// The headers are set here, after the proxy has dropped those that the request names in Connection.
 			r.Out.Header.Set("Authorization", r.In.Header.Get("Authorization"))
 			r.Out.Header.Set(RelayHeader, key)
 		},

@@ -17,7 +17,7 @@ import (
 var files embed.FS
 
 const (
-	// Scheme is that of a browser's Authorization header.
+	// Scheme is the scheme of a browser's Authorization header.
 	Scheme = "Session"
 	// RelayHeader carries the key that ties a session to one run of Relay.
 	RelayHeader = "Allot-Relay"
