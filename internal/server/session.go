@@ -28,6 +28,7 @@ import (
 // maxQueuedBytes is how far a worker's messages may run ahead of the loop.
 const maxQueuedBytes = 64 << 10
 
+// workerService implements wire.WorkerServiceHandler. Its calls about snapshots are in snapshots.go.
 type workerService struct{ *Server }
 
 // session is one connection of one worker, and its leader.Transport. The handler's goroutine receives,

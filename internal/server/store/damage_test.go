@@ -119,7 +119,7 @@ func TestALogThatHasLostSyncedCommitsIsRefused(t *testing.T) {
 		expect.OK(t, os.Remove(path+syncedSuffix))
 		expect.OK(t, failureToStart(t, path))
 		if len(rest) > 0 {
-			fails(t, name+", and no tally", failureToStart(t, cut.with(syncedSuffix, nil).write(t)), ErrDamaged)
+			fails(t, name+", and no counter", failureToStart(t, cut.with(syncedSuffix, nil).write(t)), ErrDamaged)
 		}
 	}
 }

@@ -81,12 +81,12 @@ func testMigrationOfSchema5(t *testing.T, location string) {
 	}
 	expect.Value(db.ExecContext(t.Context(), "DELETE FROM jobs WHERE id = 5; DELETE FROM specs WHERE job = 5"))
 	expect.Value(db.ExecContext(t.Context(), `INSERT INTO nodes (name, seq, host, partition_name, labels, cpus, memory_mib, devices, ledger, lease, down, users, drained, note)
-		VALUES ('n', 1, 'h', '', '{}', 1, 1, '[]', 'incarnation', 1, FALSE, '[]', FALSE, '')`))
+		VALUES ('n', 1, 'h', '', '{}', 1, 1, '[]', 'ledger', 1, FALSE, '[]', FALSE, '')`))
 	expect.OK(t, db.Close())
 
 	s := newStore(t, location)
 	node := expect.Value(s.Load()).Nodes[0]
-	same(t, "the node's ledger", "ledger", node.Incarnation)
+	same(t, "the node's incarnation", "ledger", node.Incarnation)
 	same(t, "its worker is outdated", true, node.Outdated)
 	same(t, "kept", []job.ID{1, 2}, keptEnvironments(s))
 	same(t, "that of the waiting job", []string{secretOf(1)}, expect.Value(s.Load()).Jobs[0].Spec.Environ)

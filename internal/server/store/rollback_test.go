@@ -12,15 +12,15 @@ import (
 )
 
 func TestARestoredCopyGivesNoIDOutAgain(t *testing.T) {
-	path, tally := newPath(t), filepath.Join(t.TempDir(), "last-job")
+	path, counter := newPath(t), filepath.Join(t.TempDir(), "last-job")
 	reopen(t, path, func(s *Store) {
-		expect.OK(t, s.TrackLastJob(tally))
+		expect.OK(t, s.TrackLastJob(counter))
 		expect.OK(t, s.Save(readyOf(filled(1))))
 	})
 	copied := expect.Value(os.ReadFile(path))
 	var lost job.AttemptID
 	reopen(t, path, func(s *Store) {
-		expect.OK(t, s.TrackLastJob(tally))
+		expect.OK(t, s.TrackLastJob(counter))
 		snapshot := expect.Value(s.Load())
 		same(t, "the last job after a mere restart", 7, snapshot.LastJob)
 		same(t, "the nodes after a mere restart", filled(1).Nodes, snapshot.Nodes)
@@ -32,7 +32,7 @@ func TestARestoredCopyGivesNoIDOutAgain(t *testing.T) {
 
 	expect.OK(t, os.WriteFile(path, copied, 0o600))
 	s := newStore(t, path)
-	expect.OK(t, s.TrackLastJob(tally))
+	expect.OK(t, s.TrackLastJob(counter))
 	snapshot := expect.Value(s.Load())
 	same(t, "the last job", 8, snapshot.LastJob)
 	same(t, "the ledger", "", snapshot.Nodes[0].Incarnation)
@@ -44,7 +44,7 @@ func TestARestoredCopyGivesNoIDOutAgain(t *testing.T) {
 	}
 
 	other := newStore(t, newPath(t))
-	expect.OK(t, other.TrackLastJob(tally))
+	expect.OK(t, other.TrackLastJob(counter))
 	same(t, "the last job of another store", 0, expect.Value(other.Load()).LastJob)
 }
 
