@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -212,9 +213,7 @@ func (l *loop) step(batch []*input) error {
 func (l *loop) Save(ready *state.Ready) error {
 	for i := range ready.Attempts {
 		if record := &ready.Attempts[i]; record.Outcome != job.OutcomeRunning {
-			if attempt := l.live.Get(record.ID); attempt != nil {
-				record.Printed = attempt.Printed.Load()
-			}
+			record.Printed = cmp.Or(l.live.Printed(record.ID), record.Printed)
 		}
 	}
 	if err := l.store.Save(ready); err != nil {

@@ -3,10 +3,12 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/allot/allot/internal/config"
@@ -97,7 +99,9 @@ func (l *loop) applyPools(settings []config.Pool) error {
 	for _, src := range l.pools.sources {
 		src.settings, src.lifetime = current[src], 0
 		if src.driver == nil {
-			l.pools.run(src.withDriver())
+			newName := func() string { return src.Pool + "-" + strings.ToLower(rand.Text()[:8]) }
+			src.driver, src.remembered = pool.NewDriver(src, pool.NewProvisioner(src.adopted, newName), src.Used, src.log), src.Memory
+			l.pools.run(src)
 		}
 		src.driver.Retry()
 	}

@@ -116,15 +116,13 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.lock.Close())
 	}
-	if options.Throwaway {
-		if err := s.db.SealEnvironments(); err != nil {
-			return nil, errors.Join(err, s.release())
-		}
-	}
 	s.gate = gate.New(s.db, *cmp.Or(options.limits, &gate.DefaultLimits), s.home.DashboardPort(), s.log)
 	s.announcePresence()
 	s.adopt(options.Settings)
 	err = s.findFolders(ctx)
+	if err == nil && options.Throwaway {
+		err = s.db.SealEnvironments()
+	}
 	if err == nil {
 		err = s.listen(ctx)
 	}

@@ -40,7 +40,7 @@ func (l *loop) shutDown(force bool) error {
 		return rpc.Errorf(connect.CodeFailedPrecondition, "%s still running: wait, or cancel what runs with --force", subject)
 	}
 	busy := map[job.ID]bool{}
-	for attempt := range l.live.All() {
+	for attempt := range l.live.All {
 		busy[attempt.Job] = true
 	}
 	for _, id := range slices.Sorted(maps.Keys(busy)) {
@@ -64,7 +64,7 @@ func (l *loop) mayStop() bool {
 	if !l.stopping() {
 		return false
 	}
-	for attempt := range l.live.All() {
+	for attempt := range l.live.All {
 		if l.leader.Session(attempt.Node) != nil {
 			return !time.Now().Before(l.stopBy)
 		}

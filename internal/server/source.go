@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -43,12 +42,6 @@ type source struct {
 
 	remembering sync.Mutex
 	remembered  string
-}
-
-func (src *source) withDriver() *source {
-	newName := func() string { return src.Pool + "-" + strings.ToLower(rand.Text()[:8]) }
-	src.driver, src.remembered = pool.NewDriver(src, pool.NewProvisioner(src.adopted, newName), src.Used, src.log), src.Memory
-	return src
 }
 
 func (src *source) run(ctx context.Context, s *Server) {

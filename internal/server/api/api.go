@@ -5,7 +5,7 @@
 //
 // Where things are:
 //
-//	jobs        submit, jobs, control, visibility
+//	jobs        submit, jobs, visibility
 //	output      watch, watch_store, watch_events, attach
 //	cluster     cluster, dashboard, usage
 package api

@@ -64,7 +64,8 @@ func (h *Handlers) admitOpening(ctx context.Context, id job.ID, opening *allotv1
 	attempt := h.Attempts.Get(job.AttemptID(opening.GetAttempt()))
 	switch who := gate.RequestOf(ctx).Caller; {
 	case !who.Admin && who.Name != found.Owner.Name:
-		return "", rpc.Errorf(connect.CodePermissionDenied, "job %d belongs to %s: only its owner or an administrator of the server may attach, exec or forward", id, found.Owner.Name)
+		return "", rpc.Errorf(connect.CodePermissionDenied,
+			"job %d belongs to %s: only its owner or an administrator of the server may attach, exec or forward", id, found.Owner.Name)
 	case opening.GetStream() == "" || len(opening.Stream) > maxStreamName:
 		return "", rpc.Errorf(connect.CodeInvalidArgument, "the first message needs an opening that names its stream, in at most %d bytes", maxStreamName)
 	case opening.Port < 0 || opening.Port > math.MaxUint16 || opening.Port != 0 && opening.Command != nil:

@@ -84,16 +84,15 @@ func visible[M proto.Message](message M, controlled bool) M {
 }
 
 func conceal(message protoreflect.Message, controlled bool) {
-	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+	for field, value := range message.Range {
 		switch class, _ := visibilityOf(field); {
 		case class == toNobody, class != toAll && !controlled:
 			message.Clear(field)
 		case class == keysToControllers:
 			keys := message.NewField(field).Map() // the message shares its maps with the spec
-			value.Map().Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
+			for key := range value.Map().Range {
 				keys.Set(key, keys.NewValue())
-				return true
-			})
+			}
 			message.Set(field, protoreflect.ValueOfMap(keys))
 		case !describesJob(field):
 		case field.IsList():
@@ -103,8 +102,7 @@ func conceal(message protoreflect.Message, controlled bool) {
 		default:
 			conceal(value.Message(), controlled)
 		}
-		return true
-	})
+	}
 }
 
 // describesJob reports whether a field holds messages of allot's own, whose fields have classes in turn.

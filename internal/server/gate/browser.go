@@ -62,8 +62,8 @@ func (w route) hash(secret string) string {
 }
 
 func routeOf(r *http.Request) route {
-	if conn, ok := connectionOf(r.Context()).conn.(*loopbackConn); ok {
-		return route{loopback: conn.LocalAddr().String(), uid: conn.uid()}
+	if c := connectionOf(r.Context()); c.loopbackUID != nil {
+		return route{loopback: c.conn.LocalAddr().String(), uid: c.loopbackUID()}
 	}
 	return route{relayKey: r.Header.Get(web.RelayHeader)}
 }

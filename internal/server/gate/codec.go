@@ -102,15 +102,8 @@ func (jsonCodec) Unmarshal(data []byte, into any) error {
 // Without it, one user's Latin-1 argument would fail a list for everybody.
 func asUTF8(message proto.Message) proto.Message {
 	message = proto.Clone(message)
-	mendMessage(message.ProtoReflect())
+	mend(protoreflect.ValueOfMessage(message.ProtoReflect()))
 	return message
-}
-
-func mendMessage(message protoreflect.Message) {
-	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		message.Set(field, mend(value))
-		return true
-	})
 }
 
 func mend(value protoreflect.Value) protoreflect.Value {
@@ -118,17 +111,18 @@ func mend(value protoreflect.Value) protoreflect.Value {
 	case string:
 		return protoreflect.ValueOfString(strings.ToValidUTF8(v, "\ufffd"))
 	case protoreflect.Message:
-		mendMessage(v)
+		for field, inner := range v.Range {
+			v.Set(field, mend(inner))
+		}
 	case protoreflect.List:
 		for i := range v.Len() {
 			v.Set(i, mend(v.Get(i)))
 		}
 	case protoreflect.Map:
 		var keys []protoreflect.MapKey
-		v.Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
+		for key := range v.Range {
 			keys = append(keys, key)
-			return true
-		})
+		}
 		for _, key := range keys {
 			entry := v.Get(key)
 			v.Clear(key)

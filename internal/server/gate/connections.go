@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/allot/allot/internal/server/web"
 )
 
 // connections bounds what unknown callers can hold. A connection is anonymous until it has carried a
@@ -22,6 +24,8 @@ type connections struct {
 type connection struct {
 	conn net.Conn
 	peer func() (peer, error)
+	// loopbackUID returns the Unix user at the other end. It is nil except on the dashboard's loopback port.
+	loopbackUID func() string
 
 	// These are set while the connection is anonymous.
 	place    *list.Element
@@ -38,6 +42,9 @@ func connectionOf(ctx context.Context) *connection { return ctx.Value(connection
 // since a caller who has a token shows it within moments.
 func (cs *connections) accept(ctx context.Context, conn net.Conn, limits Limits) context.Context {
 	c := &connection{conn: conn, peer: sync.OnceValues(func() (peer, error) { return peerOf(conn) })}
+	if _, plain := conn.(*net.TCPConn); plain { // the other listeners are TLS and the socket
+		c.loopbackUID = sync.OnceValue(func() string { return web.PeerUID(conn) })
+	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	if cs.anonymous.Len() >= limits.Anonymous {

@@ -5,7 +5,7 @@
 //
 //	connections   listeners, loopback, connections
 //	requests      admit, rules, limits, codec
-//	callers       caller, keyring, tokens, browser, nodenames
+//	callers       caller, keyring, tokens, browser
 //
 // The calls that make and end credentials are served here too: the token service, and the dashboard's signing in.
 package gate

@@ -63,23 +63,7 @@ func (l *loopback) listen(ctx context.Context, port int) error {
 	listener, err := web.Listen(ctx, port)
 	if err == nil {
 		l.listener = listener
-		go func() { _ = l.front.Serve(loopbackListener{listener}) }()
+		go func() { _ = l.front.Serve(listener) }()
 	}
 	return err
-}
-
-type loopbackListener struct{ net.Listener }
-
-type loopbackConn struct {
-	net.Conn
-
-	uid func() string
-}
-
-func (l loopbackListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &loopbackConn{conn, sync.OnceValue(func() string { return web.PeerUID(conn) })}, nil
 }

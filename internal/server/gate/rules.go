@@ -129,7 +129,8 @@ func (o ownerCheck) check(ctx context.Context, request JobRequest) error {
 	if err != nil || o.Controls(ctx, found) {
 		return err
 	}
-	return rpc.Errorf(connect.CodePermissionDenied, "job %d belongs to %s: only its owner or an administrator of %s may change it or read its output", found.ID, found.Owner.Name, found.Queue)
+	return rpc.Errorf(connect.CodePermissionDenied,
+		"job %d belongs to %s: only its owner or an administrator of %s may change it or read its output", found.ID, found.Owner.Name, found.Queue)
 }
 
 func (r rule) checksOwner() bool { return r.audience == owners || r.audience == ownersForOutput }

@@ -129,7 +129,7 @@ func describeNode(node state.NodeSpec) nodeEntry {
 func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.Name) queueEntry {
 	spec := q.Division()
 	allotment := func(a queue.Allotment) allotmentEntry {
-		return allotmentEntry{formatVector(a.Capacity, resources), spellOut(a.Limit, resources)}
+		return allotmentEntry{formatVector(a.Capacity, resources), formatVector(a.Limit, resources)}
 	}
 	inherited.MaxRunningJobs = 0
 	entry := queueEntry{

@@ -54,7 +54,9 @@ func nodeFromWire(name string, join *wire.Join) (state.NodeSpec, error) {
 		texts = append(texts, key, value)
 	}
 	for _, d := range join.Devices {
-		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib), UUID: d.Uuid, Unified: d.Unified})
+		node.Capacity.Devices = append(node.Capacity.Devices, resource.Device{
+			Name: resource.Name(d.Name), Address: d.Address, Model: d.Model, Memory: resource.MiB(d.MemoryMib), UUID: d.Uuid, Unified: d.Unified,
+		})
 		texts = append(texts, d.Address, d.Model, d.Uuid)
 	}
 	for _, link := range join.Links {

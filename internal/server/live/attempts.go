@@ -6,7 +6,6 @@
 package live
 
 import (
-	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -74,14 +73,12 @@ func (l *Attempts) Printed(id job.AttemptID) int64 {
 }
 
 // All iterates over the running attempts, in no order.
-func (l *Attempts) All() iter.Seq[*Attempt] {
-	return func(yield func(*Attempt) bool) {
-		l.mu.RLock()
-		defer l.mu.RUnlock()
-		for _, attempt := range l.byID {
-			if !yield(attempt) {
-				return
-			}
+func (l *Attempts) All(yield func(*Attempt) bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, attempt := range l.byID {
+		if !yield(attempt) {
+			return
 		}
 	}
 }

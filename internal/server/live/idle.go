@@ -25,16 +25,13 @@ type attachments struct {
 // NewIdleJobs begins to track the interactive jobs that a term finds running.
 func NewIdleJobs(stored []state.StoredJob) *IdleJobs {
 	a := &IdleJobs{jobs: map[job.ID]*attachments{}}
+	interactive := func(stage job.Stage) bool { return stage.Interactive() }
 	for i := range stored {
-		if j := &stored[i]; len(j.Attempts) > 0 && isInteractive(j.Spec) {
+		if j := &stored[i]; len(j.Attempts) > 0 && slices.ContainsFunc(j.Spec.Stages, interactive) {
 			a.jobs[j.ID] = &attachments{since: time.Now()}
 		}
 	}
 	return a
-}
-
-func isInteractive(spec *job.Spec) bool {
-	return slices.ContainsFunc(spec.Stages, func(stage job.Stage) bool { return stage.Interactive() })
 }
 
 // Update takes in the starts and ends of a batch.

@@ -8,7 +8,7 @@
 //	opening and leading   database, store, migrate, rollback, counter
 //	SQLite                sqlite, wal, backup
 //	PostgreSQL            postgres, postgres_lock
-//	records as rows       rows, table, value, text, conn
+//	records as rows       rows, table, value, conn
 //	the core's state      save, load, read, environments
 //	other records         access, browser, pool, archives
 //	removing              retention, holdings

@@ -74,9 +74,7 @@ func (s *Store) SaveSource(source Source) error {
 
 // DeleteSource forgets a source that has no workers.
 func (s *Store) DeleteSource(source Source) error {
-	var b batch
-	sources.save(&b, []Source{source}, func(*Source) bool { return true })
-	return s.write(b)
+	return s.write(batch{{sources.deleteSQL, []any{source.Pool, source.Generation}}})
 }
 
 // ChangePoolWorkers stores the new workers of one source, and forgets those that have ended.
