@@ -13,7 +13,7 @@
 //	skip REASON    the block cannot run here
 //	exits CODE     its commands exit with that code
 //	any-order      the lines of output may come in any order
-//	last-line      only the last line of output is compared
+//	last-line      of the output that is shown, only the last line must be printed
 //	varies REGEXP  what matches may differ
 //
 // A block of another language than console needs one of the first three.

@@ -31,7 +31,7 @@ func (b block) matches(shown []string, printed, user string) bool {
 		slices.Sort(want)
 		slices.Sort(got)
 	case b.has("last-line"):
-		want = []string{"...", want[len(want)-1]}
+		want = []string{"...", want[len(want)-1], "..."}
 	}
 	return linesMatch(want, got)
 }
