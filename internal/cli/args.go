@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,7 +16,8 @@ import (
 	"github.com/allot/allot/internal/cli/view"
 )
 
-// takes accepts from one to most arguments. What says what the first is.
+// takes accepts at least one argument, and no more than most. If there is none, the error asks the user
+// to name what.
 func takes(what string, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
@@ -36,7 +38,8 @@ func takesAtMost(most int) cobra.PositionalArgs {
 	}
 }
 
-// takesNothing is also for a command that has commands below it, none of which was named.
+// takesNothing accepts no arguments. For a command with subcommands, it reports an argument as an
+// unknown subcommand.
 func takesNothing(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 || !cmd.HasAvailableSubCommands() {
 		return takesAtMost(0)(cmd, args)
@@ -45,7 +48,8 @@ func takesNothing(cmd *cobra.Command, args []string) error {
 	return usageError(cmd, fmt.Errorf("unknown command %q: `%s` has %s", args[0], cmd.CommandPath(), strings.Join(names, ", ")))
 }
 
-// flagError adds to an unknown flag the one that was likely meant.
+// flagError turns a mistake in the flags into a usage error. For an unknown flag it suggests the one
+// that was probably meant.
 func flagError(cmd *cobra.Command, err error) error {
 	unknown, ok := errors.AsType[*pflag.NotExistError](err)
 	if !ok {
@@ -80,13 +84,29 @@ func newParentCommand(name, short string, subcommands ...*cobra.Command) *cobra.
 	return cmd
 }
 
-// withClient turns run into a command's RunE, and passes it a client of the user's server.
-func withClient(run func(*cobra.Command, *client.Client, []string) error) func(*cobra.Command, []string) error {
+// with turns run into a command's RunE. It first calls find, such as client.Dial, and passes the result on.
+func with[T any](find func() (T, error), run func(*cobra.Command, T, []string) error) runFunc {
 	return func(cmd *cobra.Command, args []string) error {
-		api, err := client.Dial()
+		found, err := find()
 		if err != nil {
 			return err
 		}
-		return run(cmd, api, args)
+		return run(cmd, found, args)
 	}
 }
+
+// withJobs turns run into the RunE of a command whose arguments name jobs or tasks. dial is one of
+// client.DialRefs, client.DialRef and client.DialJob.
+func withJobs[T any](
+	dial func(context.Context, []string) (*client.Client, T, error), run func(*cobra.Command, *client.Client, T) error,
+) runFunc {
+	return func(cmd *cobra.Command, args []string) error {
+		api, named, err := dial(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return run(cmd, api, named)
+	}
+}
+
+type runFunc = func(*cobra.Command, []string) error

@@ -23,12 +23,8 @@ where Enter ~ . detaches. Elsewhere Ctrl-C does. Neither ends the job.`,
 		Annotations: map[string]string{passesExitCode: ""},
 	}
 	style.BindFlags(cmd.Flags())
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = withJobs(client.DialJob, func(cmd *cobra.Command, api *client.Client, id int64) error {
 		ctx := cmd.Context()
-		api, id, err := client.DialJob(ctx, args[0])
-		if err != nil {
-			return err
-		}
 		if err := api.CheckReach(ctx, id); err != nil {
 			return err
 		}
@@ -39,6 +35,6 @@ where Enter ~ . detaches. Elsewhere Ctrl-C does. Neither ends the job.`,
 		console, signals := term.NewConsole(), exit.CatchSignals()
 		api.OnOutage = follow.NoteOutages(console)
 		return follow.New(api, console, client.Ref{Job: id}.WatchRequest(), &style).Attach(ctx, found, signals)
-	}
+	})
 	return cmd
 }

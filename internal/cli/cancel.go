@@ -22,11 +22,7 @@ It returns at once; ` + "`allot wait`" + ` waits until the processes are gone.`,
 	}
 	force := cmd.Flags().Bool("force", false, "kill at once, with no grace")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, targets, err := client.DialRefs(cmd.Context(), args)
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withJobs(client.DialRefs, func(cmd *cobra.Command, api *client.Client, targets []client.Ref) error {
 		return applyToEach(cmd, targets, *asJSON, func(target client.Ref) (view.Job, error) {
 			answer, err := api.CancelJob(cmd.Context(), &allotv1.CancelJobRequest{Job: target.Job, Task: target.Task, Force: *force})
 			if err != nil {
@@ -38,6 +34,6 @@ It returns at once; ` + "`allot wait`" + ` waits until the processes are gone.`,
 			}
 			return j, nil
 		})
-	}
+	})
 	return cmd
 }

@@ -30,16 +30,19 @@ func (c *clusterFlags) worker() *clusterFlags {
 	c.set.StringVar(&devices.ResourcesFile, "resources-file", "", "a `file` that lists devices, in Spark's JSON")
 	c.set.StringVar(&devices.PropertiesFile, "properties-file", "", "a `file` of Spark's spark.worker.* settings")
 	c.set.StringArrayVar(&devices.Conf, "conf", nil, "one of Spark's spark.worker.* settings, as `KEY=VALUE`")
-	c.set.StringVar(&devices.ForeignAllowance, "foreign-allowance", "", "the `size` that others may hold on a GPU before it offers less (default: 512Mi, and 2Gi for a display)")
+	c.set.StringVar(&devices.ForeignAllowance, "foreign-allowance", "",
+		"the `size` that others may hold on a GPU before it offers less (default: 512Mi, and 2Gi for a display)")
 	c.set.StringVar(&devices.AMDVariable, "amd-variable", "", "the `variable` that shows a task its AMD GPUs (default: ROCR_VISIBLE_DEVICES)")
 	c.set.StringVar(&c.flags.NodeName, "node-name", "", "the node's `name` (default: the host's)")
 	c.set.StringArrayVar(&c.labels, "label", nil, "a label that jobs can require of the node, as `KEY=VALUE`")
 	return c
 }
 
-// shared adds the worker flags that `run` lacks, since it shares its node with nobody.
+// shared adds the worker flags that matter only on a node that others use too. `run --local` does not
+// have them.
 func (c *clusterFlags) shared() *clusterFlags {
-	c.set.StringVar(&c.flags.Host, "host", "", "the `address` at which a gang's other members reach this node (default: the one from which it reaches the server)")
+	c.set.StringVar(&c.flags.Host, "host", "",
+		"the `address` at which a gang's other members reach this node (default: the one from which it reaches the server)")
 	c.set.StringArrayVar(&c.users, "allow-users", nil, "run only the tasks of these `users` and of the worker's own (default: everyone's if it is root)")
 	c.set.StringVar(&c.flags.Devices.HealthScript, "health-script", "", "a `program` that prints a line for each unfit device, such as: gpu 2 its fan has stopped")
 	c.set.StringVar(&c.flags.Devices.HealthInterval, "health-interval", "", "the `time` between runs of the health script (default: 30s)")

@@ -46,7 +46,8 @@ func addCompletions(cmd *cobra.Command) {
 	}
 }
 
-// fromServer starts no server, and offers nothing if none answers.
+// fromServer returns a completion function that gets its words from list. It starts no server, and
+// offers nothing if none answers.
 func fromServer(list func(context.Context, *client.Client) []cobra.Completion) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTime)
@@ -75,7 +76,7 @@ func nodeNames(ctx context.Context, api *client.Client) []cobra.Completion {
 
 func leafQueues(ctx context.Context, api *client.Client) (paths []cobra.Completion) {
 	list, _ := api.ListQueues(ctx, &allotv1.ListQueuesRequest{})
-	seen := map[string]bool{} // in another partition
+	seen := map[string]bool{} // a queue is listed once for each partition
 	for _, q := range list.GetQueues() {
 		if path := view.BelowRoot(q.GetPath()); q.GetLeaf() && !seen[path] {
 			seen[path], paths = true, append(paths, report.Text(path))

@@ -44,7 +44,7 @@ until Ctrl-C, so that the browser need not trust the server's certificate.`,
 		v := signInView{web.Link(scheme, host, link.GetSecret()), convert.TimeFromAPI(link.GetExpireTime())}
 		return printResult(cmd, *asJSON, v, v.URL+"\n")
 	}
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		if *serve || *port != 0 {
 			return relayDashboard(cmd, api, int(*port), printLink)
 		}

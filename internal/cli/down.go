@@ -17,16 +17,12 @@ run. Jobs that wait, and all history, are there again after the next ` + "`allot
 		Args:    takesNothing,
 	}
 	force := cmd.Flags().Bool("force", false, "cancel the jobs that have tasks running, and kill those at once")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		h, err := home.Default()
-		if err != nil {
-			return err
-		}
+	cmd.RunE = with(home.Default, func(cmd *cobra.Command, h home.Home, _ []string) error {
 		stopped, err := local.Down(cmd.Context(), h, *force)
 		if err == nil && !stopped {
 			note(cmd, "no server is running in %s", h)
 		}
 		return err
-	}
+	})
 	return cmd
 }

@@ -3,6 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/internal/cli/client"
+
 	"github.com/allot/allot/internal/cli/follow"
 	"github.com/allot/allot/internal/cli/term"
 )
@@ -36,7 +38,11 @@ command does. At a terminal it gets a terminal, unless -i or --tty=false is give
 			how.Terminal = term.InForeground()
 		}
 		how.Stdin = how.Wanted() || flags.NArg() == 0
-		return follow.Exec(cmd.Context(), args[0], flags.Args(), how)
+		api, target, err := client.DialRef(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		return follow.Exec(cmd.Context(), api, target, flags.Args(), how)
 	}
 	return cmd
 }

@@ -38,7 +38,7 @@ local port is LOCAL, or else PORT if that is free, or else any.`,
 		if err != nil {
 			return err
 		}
-		api, target, err := client.DialRef(cmd.Context(), args[0])
+		api, target, err := client.DialRef(cmd.Context(), args)
 		if err != nil {
 			return err
 		}

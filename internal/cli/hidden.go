@@ -14,7 +14,7 @@ import (
 	"github.com/allot/allot/internal/pool/kubernetes"
 )
 
-// newDaemonCommand is the process that `up` leaves behind.
+// newDaemonCommand returns the command of the background process that `up` starts.
 func newDaemonCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    local.DaemonCommand,
@@ -42,7 +42,7 @@ func newSparkMemberCommand() *cobra.Command {
 	}
 }
 
-// newCopySelfCommand is a pod's init container, whose image has no cp.
+// newCopySelfCommand returns the command of a pod's init container, whose image has no cp.
 func newCopySelfCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    kubernetes.CopyCommand + " PATH",

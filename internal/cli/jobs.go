@@ -25,7 +25,7 @@ func newJobsCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&request.IncludeEnded, "all", "a", false, "list those that have ended too")
 	cmd.Flags().BoolVar(&request.Mine, "mine", false, "list only your own")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		list, err := api.AllJobs(cmd.Context(), &request)
 		if err != nil {
 			return err

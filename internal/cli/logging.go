@@ -18,8 +18,9 @@ func newLog(cmd *cobra.Command, level slog.Level) *slog.Logger {
 	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 }
 
-// runLogged makes run the work of cmd, and gives cmd the flags of the log that run is passed.
-// With JSON, the error that ends the command is a record too, so that every line parses.
+// runLogged sets cmd's RunE to call run with a logger, and adds the flags that configure the logger.
+// With --log-format json, the error that ends the command is logged as a record too, so that every line
+// parses.
 func runLogged(cmd *cobra.Command, run func(*slog.Logger) error) {
 	formats, levels := []string{"text", "json"}, []string{"debug", "info", "warn", "error"}
 	format := cmd.Flags().String("log-format", "text", "the `format` of the log on stderr: text or json")
@@ -39,7 +40,7 @@ func runLogged(cmd *cobra.Command, run func(*slog.Logger) error) {
 		default:
 			return fmt.Errorf("--log-format %q: write text or json", *format)
 		}
-		slog.SetDefault(log) // for what libraries have to say
+		slog.SetDefault(log) // libraries log through the default
 		klog.SetSlogLogger(log)
 		log.Info("starting", "command", cmd.Name(), "version", version.String())
 		err := run(log)

@@ -32,7 +32,7 @@ If any output is missing, it says how much and exits with 1.`,
 			if cmd.Flags().Changed("attempt") && request.GetAttemptNumber() < 1 {
 				return errors.New("--attempt counts from 1")
 			}
-			api, target, err := client.DialRef(cmd.Context(), args[0])
+			api, target, err := client.DialRef(cmd.Context(), args)
 			if err != nil {
 				return err
 			}
@@ -62,7 +62,7 @@ If any output is missing, it says how much and exits with 1.`,
 	return cmd
 }
 
-// noteOutputPaths explains an empty log by where the output went instead.
+// noteOutputPaths explains an empty log by naming the files that the output went to instead.
 func noteOutputPaths(cmd *cobra.Command, api *client.Client, target client.Ref) error {
 	found, err := api.GetJob(cmd.Context(), &allotv1.GetJobRequest{Job: target.Job})
 	for _, stage := range found.GetSpec().GetStages() {

@@ -19,7 +19,7 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// drainPoll is how often a waiting drain asks after its node.
+// drainPoll is how often `node drain` asks whether the node has drained.
 const drainPoll = 500 * time.Millisecond
 
 func newNodeCommand() *cobra.Command {
@@ -47,36 +47,32 @@ Ctrl-C ends only the waiting.`,
 	device := addDeviceFlag(cmd, "drain")
 	noWait := cmd.Flags().Bool("no-wait", false, "return at once")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, args []string) error {
 		request.Name = args[0]
-		if device.given() {
-			return device.drain(cmd, api, &request, !*noWait, *asJSON)
-		}
-		answer, err := api.DrainNode(cmd.Context(), &request)
+		answer, err := device.drain(cmd.Context(), api, &request)
 		if err != nil {
 			return err
 		}
 		node := answer.GetNode()
-		if !*noWait && isDraining(node) {
-			note(cmd, "waiting for the tasks on node %s to end: %d now", node.GetName(), node.GetAttempts())
-			node, err = awaitNode(cmd.Context(), api, node, isDraining)
+		if status := device.status(node); status.draining && !*noWait {
+			note(cmd, "waiting for the tasks on %s to end: %d now", status.subject, status.tasks)
+			node, err = awaitDrained(cmd.Context(), api, node, device)
 			if err != nil {
 				return err
-			} else if node.GetState() != string(state.NodeDrained) {
-				return fmt.Errorf("node %s was resumed before it had drained", node.GetName())
+			} else if device.status(node).resumed {
+				return fmt.Errorf("%s was resumed before it had drained", status.subject)
 			}
 		}
-		return reportNode(cmd, node, *asJSON)
+		return device.report(cmd, node, *asJSON)
 	})
 	return cmd
 }
 
-func isDraining(node *allotv1.Node) bool { return node.GetState() == string(state.NodeDraining) }
-
-// awaitNode outlasts an outage of the server.
-func awaitNode(ctx context.Context, api *client.Client, node *allotv1.Node, draining func(*allotv1.Node) bool) (*allotv1.Node, error) {
+// awaitDrained polls the node until it, or its device, is no longer draining, and returns it as it is then.
+// It keeps polling through an outage of the server.
+func awaitDrained(ctx context.Context, api *client.Client, node *allotv1.Node, device *deviceFlag) (*allotv1.Node, error) {
 	name := node.GetName()
-	for draining(node) {
+	for device.status(node).draining {
 		time.Sleep(drainPoll)
 		list, err := api.ListNodes(ctx, &allotv1.ListNodesRequest{})
 		if connect.CodeOf(err) == connect.CodeUnavailable {
@@ -85,7 +81,7 @@ func awaitNode(ctx context.Context, api *client.Client, node *allotv1.Node, drai
 			return nil, err
 		}
 		i := slices.IndexFunc(list.GetNodes(), func(n *allotv1.Node) bool { return n.GetName() == name })
-		if i < 0 && node.GetPool() != "" { // a borrowed worker is returned as soon as it is empty
+		if i < 0 && node.GetPool() != "" { // a pool returns its worker as soon as that is empty
 			node.State, node.Attempts = string(state.NodeDrained), 0
 			break
 		} else if i < 0 {
@@ -94,14 +90,6 @@ func awaitNode(ctx context.Context, api *client.Client, node *allotv1.Node, drai
 		node = list.GetNodes()[i]
 	}
 	return node, nil
-}
-
-func reportNode(cmd *cobra.Command, node *allotv1.Node, asJSON bool) error {
-	if asJSON {
-		return printJSON(cmd, view.NewNode(node))
-	}
-	note(cmd, "node %s is %s", node.GetName(), node.GetState())
-	return nil
 }
 
 func newResumeCommand() *cobra.Command {
@@ -113,15 +101,12 @@ func newResumeCommand() *cobra.Command {
 	}
 	device := addDeviceFlag(cmd, "resume")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
-		if device.given() {
-			return device.resume(cmd, api, args[0], *asJSON)
-		}
-		answer, err := api.ResumeNode(cmd.Context(), &allotv1.ResumeNodeRequest{Name: args[0]})
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, args []string) error {
+		answer, err := device.resume(cmd.Context(), api, args[0])
 		if err != nil {
 			return err
 		}
-		return reportNode(cmd, answer.GetNode(), *asJSON)
+		return device.report(cmd, answer.GetNode(), *asJSON)
 	})
 	return cmd
 }
@@ -136,14 +121,14 @@ worker is connected, or the node has tasks.`,
 		Args:    takes("a node", 1),
 	}
 	force := cmd.Flags().Bool("force", false, "count its tasks as lost, and have its worker kill them and end")
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, args []string) error {
 		_, err := api.RemoveNode(cmd.Context(), &allotv1.RemoveNodeRequest{Name: args[0], Force: *force})
 		return err
 	})
 	return cmd
 }
 
-// deviceFlag narrows `node drain` and `node resume` to one device.
+// deviceFlag narrows `node drain` and `node resume` to one device. If it is not given, its methods act on the whole node.
 type deviceFlag struct {
 	name    resource.Name
 	address string
@@ -184,42 +169,48 @@ func (f *deviceFlag) in(node *allotv1.Node) *allotv1.Device {
 	return nil
 }
 
-func (f *deviceFlag) drain(cmd *cobra.Command, api *client.Client, request *allotv1.DrainNodeRequest, wait, asJSON bool) error {
-	answer, err := api.DrainDevice(cmd.Context(), &allotv1.DrainDeviceRequest{
+// nodeResponse is the response to draining or resuming a node or a device.
+type nodeResponse interface{ GetNode() *allotv1.Node }
+
+func (f *deviceFlag) drain(ctx context.Context, api *client.Client, request *allotv1.DrainNodeRequest) (nodeResponse, error) {
+	if !f.given() {
+		return api.DrainNode(ctx, request)
+	}
+	return api.DrainDevice(ctx, &allotv1.DrainDeviceRequest{
 		Node: request.Name, Name: string(f.name), Address: f.address, Evict: request.Evict, Reason: request.Reason,
 	})
-	if err != nil {
-		return err
-	}
-	node := answer.GetNode()
-	busy := func(node *allotv1.Node) bool {
-		d := f.in(node)
-		return len(d.GetShares()) > 0 && d.GetState() != string(state.DeviceReady) && node.GetState() != string(state.NodeDrained)
-	}
-	if wait && busy(node) {
-		note(cmd, "waiting for the tasks on %s of node %s to end: %d now", f, node.GetName(), len(f.in(node).GetShares()))
-		node, err = awaitNode(cmd.Context(), api, node, busy)
-		if err != nil {
-			return err
-		} else if f.in(node).GetState() == string(state.DeviceReady) {
-			return fmt.Errorf("%s of node %s was resumed before it had drained", f, node.GetName())
-		}
-	}
-	return f.report(cmd, node, asJSON)
 }
 
-func (f *deviceFlag) resume(cmd *cobra.Command, api *client.Client, node string, asJSON bool) error {
-	answer, err := api.ResumeDevice(cmd.Context(), &allotv1.ResumeDeviceRequest{Node: node, Name: string(f.name), Address: f.address})
-	if err != nil {
-		return err
+func (f *deviceFlag) resume(ctx context.Context, api *client.Client, node string) (nodeResponse, error) {
+	if !f.given() {
+		return api.ResumeNode(ctx, &allotv1.ResumeNodeRequest{Name: node})
 	}
-	return f.report(cmd, answer.GetNode(), asJSON)
+	return api.ResumeDevice(ctx, &allotv1.ResumeDeviceRequest{Node: node, Name: string(f.name), Address: f.address})
+}
+
+// drainStatus is how far the drain of a node or a device has come.
+type drainStatus struct {
+	subject, state string // "gpu 2 of node a", "drained"
+	tasks          int
+	draining       bool
+	resumed        bool // once it is no longer draining: somebody ended the drain
+}
+
+func (f *deviceFlag) status(node *allotv1.Node) drainStatus {
+	subject, drained := "node "+node.GetName(), node.GetState() == string(state.NodeDrained)
+	if !f.given() {
+		return drainStatus{subject, node.GetState(), int(node.GetAttempts()), node.GetState() == string(state.NodeDraining), !drained}
+	}
+	d := f.in(node)
+	tasks, ready := len(d.GetShares()), d.GetState() == string(state.DeviceReady)
+	return drainStatus{f.String() + " of " + subject, cmp.Or(d.GetState(), "gone"), tasks, tasks > 0 && !ready && !drained, ready}
 }
 
 func (f *deviceFlag) report(cmd *cobra.Command, node *allotv1.Node, asJSON bool) error {
 	if asJSON {
 		return printJSON(cmd, view.NewNode(node))
 	}
-	note(cmd, "%s of node %s is %s", f, node.GetName(), cmp.Or(f.in(node).GetState(), "gone"))
+	status := f.status(node)
+	note(cmd, "%s is %s", status.subject, status.state)
 	return nil
 }

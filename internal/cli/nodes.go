@@ -32,7 +32,7 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 	bars := cmd.Flags().Bool("bars", false, "draw bars even off a terminal; --bars=false prints the table")
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the picture up to date or, off a terminal, print it again at each change")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, patterns []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, patterns []string) error {
 		if !cmd.Flags().Changed("bars") {
 			*bars = term.StdoutIsTerminal() && (*watch || !*devices)
 		}
@@ -72,7 +72,7 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 	return cmd
 }
 
-// printChanges writes what show makes of the nodes, each time that this has changed.
+// printChanges prints each list of nodes with show, unless the text is the same as the last.
 func printChanges(cmd *cobra.Command, first client.NodeList, lists <-chan client.NodeList, show func(io.Writer, []*allotv1.Node) error) error {
 	var last []byte
 	for l, away := first, false; ; l, away = <-lists, l.Err != nil {

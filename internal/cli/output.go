@@ -54,7 +54,7 @@ func applyToEach[T any](cmd *cobra.Command, targets []client.Ref, asJSON bool, a
 	return failure
 }
 
-// note writes allot's own words to stderr.
+// note prints a message of allot's own on stderr.
 func note(cmd *cobra.Command, format string, args ...any) {
 	fmt.Fprint(cmd.ErrOrStderr(), term.FormatNote(format, args...))
 }

@@ -52,7 +52,7 @@ func newPoolsCommand() *cobra.Command {
 	}
 	workers := cmd.Flags().Bool("workers", false, "list each borrowed worker")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		list, err := api.ListPools(cmd.Context(), &allotv1.ListPoolsRequest{})
 		if err != nil {
 			return err

@@ -74,7 +74,7 @@ func parseCluster(items []string) (resource.Vector, error) {
 		}
 		amount, err := queue.ParseTerm(name, value)
 		if err == nil && strings.EqualFold(strings.TrimSpace(written), string(resource.Memory)) {
-			_, err = resource.ParseMiB(value) // only memory-mb has a unit in its name
+			_, err = resource.ParseMiB(value) // memory needs a unit; only memory-mb has one in its name
 		}
 		if _, repeated := total[name]; err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)

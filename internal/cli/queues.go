@@ -19,7 +19,7 @@ func newQueuesCommand() *cobra.Command {
 	}
 	asJSON := addJSONFlag(cmd)
 	partition := cmd.Flags().String("partition", "", "show only this `partition`")
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		response, err := api.ListQueues(cmd.Context(), &allotv1.ListQueuesRequest{})
 		if err != nil {
 			return err

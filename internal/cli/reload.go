@@ -15,7 +15,7 @@ func newReloadCommand() *cobra.Command {
 		Args:  takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		answer, err := api.Reload(cmd.Context(), &allotv1.ReloadRequest{})
 		if err != nil {
 			return err

@@ -13,18 +13,16 @@ import (
 
 func newRetryCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "retry JOB",
-		Short:   "Run again the tasks of a job that failed or were cancelled",
-		Long:    "Run again the tasks that failed or were cancelled, under the same job id.\nThose that succeeded stay as they are. A job that ended over a week ago takes\nyour present environment, since its own has been erased.",
+		Use:   "retry JOB",
+		Short: "Run again the tasks of a job that failed or were cancelled",
+		Long: `Run again the tasks that failed or were cancelled, under the same job id.
+Those that succeeded stay as they are. A job that ended over a week ago takes
+your present environment, since its own has been erased.`,
 		Example: "  allot retry last && allot wait last",
 		Args:    takesJobs(1),
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, id, err := client.DialJob(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withJobs(client.DialJob, func(cmd *cobra.Command, api *client.Client, id int64) error {
 		environ := os.Environ()
 		if dir, err := os.Getwd(); err == nil {
 			home.Anchor(environ, dir)
@@ -38,6 +36,6 @@ func newRetryCommand() *cobra.Command {
 		}
 		note(cmd, "job %d will run %s again", id, report.Count(int(answer.GetTasks()), "task"))
 		return nil
-	}
+	})
 	return cmd
 }

@@ -27,11 +27,7 @@ them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
 		Args: takesJobs(client.MaxRefs),
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, targets, err := client.DialRefs(cmd.Context(), args)
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withJobs(client.DialRefs, func(cmd *cobra.Command, api *client.Client, targets []client.Ref) error {
 		for _, target := range targets {
 			if target.Task != nil {
 				return fmt.Errorf("rm takes whole jobs, not %s", target)
@@ -44,6 +40,6 @@ them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
 			}
 			return removalView{target.Job, answer.GetFreedBytes()}, err
 		})
-	}
+	})
 	return cmd
 }

@@ -1,5 +1,18 @@
-// Package cli is allot's command line: flags in, tables or JSON out. Results go
-// to stdout, and allot's own words to stderr.
+// Package cli is allot's command line: flags in, tables or JSON out. Results go to stdout, and allot's
+// own messages to stderr.
+//
+// Each command has a file named after it, which includes its subcommands; root lists them all, and
+// hidden has those that only allot runs. Commands share args, clusterflags, logging and output, and
+// `run` and `spark-submit` share submit. The rest is in the packages below:
+//
+//	client  finds the server and calls it; parses JOB.TASK
+//	view    turns the API's messages into JSON, tables and phrases
+//	chart   draws GPUs as bars, once or live
+//	follow  stays connected to a job: output, stdin, exec and ports
+//	term    the user's terminal, and the console that output shares
+//	exit    exit codes, and the signals that end a command
+//	local   a server with one worker on this machine
+//	doctor  the checks of `allot doctor`
 package cli
 
 import (
@@ -53,13 +66,15 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetVersionTemplate("allot {{.Version}}\n")
 	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
-		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(), newRetryCommand(), newUpdateCommand(), newRmCommand(), newBarrierCommand())
+		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(),
+		newRetryCommand(), newUpdateCommand(), newRmCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())
 	addGroup(root, "Look at jobs:",
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand(), newDashboardCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
-		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(), newUsageCommand(), newDiscoverCommand(), newDoctorCommand(), newSimulateCommand())
+		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(),
+		newUsageCommand(), newDiscoverCommand(), newDoctorCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
 	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand())
 	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {
@@ -68,7 +83,7 @@ once, divides machines among teams, and says why anything waits.`,
 	return root
 }
 
-// otherNames are what users of other tools would call a command. Each gets a suggestion.
+// otherNames are what users of other tools would call a command. Typing one suggests the command.
 var otherNames = map[string][]string{
 	"run":    {"submit"},
 	"cancel": {"kill", "stop", "delete"},

@@ -26,6 +26,8 @@ import (
 	"github.com/allot/allot/internal/worker/rlimit"
 )
 
+// runner holds the flags of `allot run`, and carries the command out. Its methods that submit the job
+// are in submit.go.
 type runner struct {
 	cmd     *cobra.Command
 	console *term.Console
@@ -34,7 +36,7 @@ type runner struct {
 	detach  bool
 	local   bool
 	dry     bool
-	tree    *workdir.Tree    // of the job's snapshot, if it has one
+	tree    *workdir.Tree    // the files of the job's snapshot; nil if it has none
 	watched *allotv1.TaskRef // the task whose output is printed; nil for all
 	style   follow.Style
 	how     follow.Interaction
@@ -113,8 +115,12 @@ func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
 	if err != nil {
 		return err
 	}
-	if r.dry {
-		return r.dryRunOn(ctx, api, spec)
+	if r.dry && len(spec.AfterJobs) == 0 && local.WouldStartFresh(ctx, api) {
+		// A dry run must leave no server behind, so it asks a throw-away cluster with the same settings.
+		r.console.Note("no server is running, so this is for the one that `allot run` would start on this machine")
+		return r.runLocal(ctx, spec)
+	} else if r.dry {
+		return r.dryRun(ctx, api, spec, nil)
 	}
 	started, err := local.Ensure(ctx, api)
 	if err != nil {
@@ -137,7 +143,7 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	if err := r.how.Apply(spec, r.style); err != nil {
 		return nil, err
 	}
-	spec.Environ = os.Environ()   // from which Main has withdrawn allot's secrets
+	spec.Environ = os.Environ()   // Main has removed allot's secrets from it
 	umask := syscall.Umask(0o077) // it can only be read by setting it
 	syscall.Umask(umask)
 	spec.Umask, spec.ProcessLimits = new(uint32(umask)), rlimit.Inherited()
@@ -156,7 +162,7 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	if err != nil {
 		return err
 	}
-	if r.local { // else it stands in for the cluster of a bare `up`
+	if r.local { // without --local this is a dry run, for the cluster that a bare `up` would start
 		flags.Partition = spec.Stages[0].Partition
 	}
 	signals := exit.CatchSignals()
@@ -178,7 +184,7 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	return cmp.Or(cluster.Discard(), err)
 }
 
-// noteStarted tells of a cluster that this command has started, if it has.
+// noteStarted tells the user that this command has started a cluster, unless started is nil.
 func (r *runner) noteStarted(api *client.Client, started *local.Started) {
 	switch {
 	case started == nil:
@@ -197,7 +203,8 @@ func (r *runner) noteStarted(api *client.Client, started *local.Started) {
 	}
 }
 
-// restartOnOutage returns what brings the home's background cluster back if it dies.
+// restartOnOutage returns a client's OnOutage that notes the outage, and restarts the home's background
+// cluster if it has died.
 func (r *runner) restartOnOutage(api *client.Client) func(context.Context, int, error) {
 	const restartEvery = 20 // calls to the lost server, between tries to restart it
 	noteOutage := follow.NoteOutages(r.console)

@@ -50,7 +50,8 @@ a token can also reach it over TLS. Flags take the place of the file's keys.`,
 	})
 	cmd.Flags().AddFlagSet(cluster.set)
 	cmd.Flags().StringVar(&given.listen, "listen", "", "also serve over TLS on this `HOST:PORT`")
-	cmd.Flags().StringVar(&given.store, "store", "", "keep state in the PostgreSQL database at this `URL` (default: "+auth.StoreVariable+", or else SQLite in the home)")
+	cmd.Flags().StringVar(&given.store, "store", "",
+		"keep state in the PostgreSQL database at this `URL` (default: "+auth.StoreVariable+", or else SQLite in the home)")
 	cmd.AddCommand(newBackupCommand())
 	return cmd
 }
@@ -112,7 +113,7 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 			return given.over(fresh), err
 		}
 	}
-	if options.Settings.Store != "" { // whose password may be in the environment
+	if options.Settings.Store != "" { // the database's password may be in the environment
 		err = auth.ConcealProcess()
 	}
 	if err := cmp.Or(err, h.CreateForServer()); err != nil {
@@ -145,13 +146,9 @@ Run it on the server's machine, as the server's user. The copy holds jobs'
 environments and the certificate authority's key, but no output or snapshots.`,
 		Example: "  allot server backup allot-monday.db",
 		Args:    takes("the file to write", 1),
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: with(home.Default, func(cmd *cobra.Command, h home.Home, args []string) error {
 			ctx, stop := exit.UntilStopped(cmd.Context())
 			defer stop()
-			h, err := home.Default()
-			if err != nil {
-				return err
-			}
 			switch err := unix.Access(h.Database(), unix.R_OK); {
 			case errors.Is(err, fs.ErrPermission):
 				return fmt.Errorf("you may not read %s: run this as the server's user", h.Database())
@@ -162,6 +159,6 @@ environments and the certificate authority's key, but no output or snapshots.`,
 				note(cmd, "warning: the server in %s does not have this database open; if it uses PostgreSQL, run pg_dump", h)
 			}
 			return store.Backup(ctx, h.Database(), args[0])
-		},
+		}),
 	}
 }

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// maxShownAttempts is the most attempts that `show` lists unasked.
+	// maxShownAttempts is the most attempts that `show` lists without --all.
 	maxShownAttempts = 40
 	maxShownCommand  = 100
 )
@@ -47,13 +47,10 @@ some that run; --all and --json list every one.`,
 	}
 	all := cmd.Flags().BoolP("all", "a", false, "list every attempt")
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = withJobs(client.DialRef, func(cmd *cobra.Command, api *client.Client, target client.Ref) error {
 		ctx := cmd.Context()
-		api, target, err := client.DialRef(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		// The job comes first: if it has ended, so have the attempts that follow.
+		// The job is fetched before its attempts, so that one shown as ended never has an attempt shown as
+		// running.
 		found, err := api.GetJob(ctx, &allotv1.GetJobRequest{Job: target.Job})
 		if err != nil {
 			return err
@@ -77,11 +74,12 @@ some that run; --all and --json list every one.`,
 			note(cmd, "there are more attempts: `allot show --all %s` lists them", target.ID())
 		}
 		return nil
-	}
+	})
 	return cmd
 }
 
-// attemptsToShow returns all attempts if they are few or wanted, and else the most telling.
+// attemptsToShow returns all attempts if they are few, or if all is set. Otherwise it returns some that
+// went wrong and some that run, and complete is false.
 func attemptsToShow(ctx context.Context, api *client.Client, target client.Ref, all bool) (attempts []*allotv1.Attempt, complete bool, err error) {
 	request := &allotv1.ListAttemptsRequest{Job: target.Job, Task: target.Task}
 	if all {
@@ -151,7 +149,8 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 			table.Row(stage.Name, string(stage.State), stage.Counts.String())
 		}
 		for _, role := range spec.GetRoles() {
-			table.Row("  "+role.GetName(), "", report.Number(max(1, int(role.GetTasks()))), describeResources(role.GetResources()), quote(role.GetCommand()))
+			table.Row("  "+role.GetName(), "", report.Number(max(1, int(role.GetTasks()))),
+				describeResources(role.GetResources()), quote(role.GetCommand()))
 		}
 		if stage.Note != "" && stage.Note != found.GetJob().GetNote() {
 			notes = append(notes, view.Because("stage "+stage.Name, stage.Note)+"\n")
@@ -178,7 +177,7 @@ func describeResources(resources *allotv1.Resources) string {
 	return strings.Join(parts, " ")
 }
 
-// quote returns a command so that its arguments can be told apart.
+// quote returns a command as one would type it, shortened to fit a table.
 func quote(command []string) string { return view.Shorten(view.ShellCommand(command), maxShownCommand) }
 
 func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) error {
@@ -192,7 +191,8 @@ func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) er
 		if a.ExitCode != nil {
 			code = strconv.Itoa(*a.ExitCode)
 		}
-		table.Row(client.TaskOf(j, attempt).ID(), strconv.Itoa(a.Attempt.Attempt), a.Node, cmp.Or(a.Devices.String(), "-"), string(a.Outcome), code, a.Length(), a.Note)
+		table.Row(client.TaskOf(j, attempt).ID(), strconv.Itoa(a.Attempt.Attempt), a.Node,
+			cmp.Or(a.Devices.String(), "-"), string(a.Outcome), code, a.Length(), a.Note)
 	}
 	return table.Flush()
 }

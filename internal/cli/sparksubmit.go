@@ -117,7 +117,8 @@ func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
 
 var errNoApplication = errors.New("there is no application to run: give a jar, a Python file or an R file after the flags")
 
-// findApplication refuses an application that is a local path, and not there.
+// findApplication returns an error if there is no application, or if it is a local path that does not
+// exist.
 func findApplication(command []string) error {
 	if len(command) == 0 {
 		return errNoApplication
@@ -131,7 +132,8 @@ func findApplication(command []string) error {
 }
 
 func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, command []string) (*job.Spec, error) {
-	// The flags are read as for a job of one command, which names it too.
+	// The flags are loaded as for a job of one command. That command is the application, which gives the
+	// job its default name.
 	spec, err := s.load([]string{slices.Concat(command, []string{"spark"})[0]})
 	if err != nil {
 		return nil, err
@@ -140,7 +142,8 @@ func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, c
 	if err != nil {
 		return nil, err
 	}
-	spec.Environ = append(spec.Environ, spark.HomeVariable+"="+install.Home, spark.PlanVariable+"="+plan) // the last of a name counts
+	// If a variable is set twice, the later value counts.
+	spec.Environ = append(spec.Environ, spark.HomeVariable+"="+install.Home, spark.PlanVariable+"="+plan)
 	spec.Name = cmp.Or(strings.ToValidUTF8(app.Name[:min(len(app.Name), job.MaxNameBytes)], ""), spec.Name)
 	spec.Queue, spec.Priority = app.Queue, cmp.Or(spec.Priority, app.Priority)
 	stage := &spec.Stages[0]

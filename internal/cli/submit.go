@@ -17,7 +17,6 @@ import (
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/follow"
-	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/cli/term"
 	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/config/jobfile"
@@ -28,7 +27,7 @@ import (
 	"github.com/allot/allot/internal/protocol/launch"
 )
 
-// submit hands the job in and, unless told to detach, stays with it.
+// submit submits the job and, unless told to detach, follows it to its end.
 func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
 	if r.dry {
 		return r.dryRun(ctx, api, spec, signals)
@@ -39,7 +38,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		return err
 	}
 	spec.Stages[0].Piped = r.wantsPipe(spec)
-	// A submission under way gets time to finish, so that it can be cancelled.
+	// After a signal, a submission under way gets time to finish, so that its job can be cancelled.
 	submitting, submitted := exit.UntilSignal(ctx, signals, follow.CancelTimeout)
 	id, err := submitJob(submitting, api, spec, archive)
 	archive.Close()
@@ -56,8 +55,9 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	return f.Foreground(ctx, spec, r.how, signals, !r.local)
 }
 
-// wantsPipe reports whether the job is one task whose every byte this command is to
-// pass to a file or a pipe. A terminal only shows output, and holds no task up.
+// wantsPipe reports whether the job is one task whose every byte this command is to pass to a file or a
+// pipe. Such a task waits for its reader. Output that is only shown on a terminal never makes a task
+// wait.
 func (r *runner) wantsPipe(spec *job.Spec) bool {
 	return !r.detach && !r.how.Wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.StdoutIsTerminal()
 }
@@ -87,22 +87,12 @@ func resolveLast(ctx context.Context, api *client.Client, spec *job.Spec) error 
 	return nil
 }
 
-// dryRunOn asks api's server or, where `run` would start a new one, one like it that does not last.
-func (r *runner) dryRunOn(ctx context.Context, api *client.Client, spec *job.Spec) error {
-	if len(spec.AfterJobs) == 0 && local.WouldStartFresh(ctx, api) {
-		r.console.Note("no server is running, so this is for the one that `allot run` would start on this machine")
-		return r.runLocal(ctx, spec)
-	}
-	return r.dryRun(ctx, api, spec, nil)
-}
-
-// dryRun prints the job's tasks whatever the server says, and fails if `run` would.
+// dryRun prints the job's tasks and what the server would do with them. If the job would be refused, it
+// still prints the tasks, and then fails. signals is nil unless the caller has caught them, to remove a
+// throw-away cluster.
 func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
-	if signals != nil { // they are caught, for the sake of a cluster to remove
-		var done func() error
-		ctx, done = exit.UntilSignal(ctx, signals, 0)
-		defer done() //nolint:errcheck // an interrupted run fails by itself
-	}
+	ctx, done := exit.UntilSignal(ctx, signals, 0)
+	defer done() //nolint:errcheck // an interrupted run fails by itself
 	v := view.DryRun{Total: spec.Tasks()}
 	answer, failure := requestDryRun(ctx, api, spec)
 	if r.tree != nil {
@@ -127,12 +117,12 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 	}
 	err = errors.Join(err, out.Flush())
 	if errors.Is(err, syscall.EPIPE) {
-		return failure // whoever reads has had enough
+		return failure // the reader has closed the pipe, as head does
 	}
 	return errors.Join(failure, err)
 }
 
-// requestDryRun asks what would become of a job that was submitted now.
+// requestDryRun asks the server what would become of the job if it were submitted now.
 func requestDryRun(ctx context.Context, api *client.Client, spec *job.Spec) (*allotv1.RehearseJobResponse, error) {
 	if err := resolveLast(ctx, api, spec); err != nil {
 		return nil, err
@@ -144,8 +134,8 @@ func requestDryRun(ctx context.Context, api *client.Client, spec *job.Spec) (*al
 	return answer, err
 }
 
-// largeSnapshot is the size from which an upload is announced, and preceded by a
-// look whether the job would be refused.
+// largeSnapshot is the size from which an upload is announced, and preceded by a dry run, so that a job
+// that would be refused costs no upload.
 const largeSnapshot = 16 << 20
 
 // scanSnapshot lists what a job's snapshot would hold, or returns nil if it asks for none.

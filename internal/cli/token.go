@@ -114,7 +114,7 @@ hash. With ALLOT_SERVER, it is all that its holder needs.`,
 func newTokenListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List the tokens, without their secrets", Args: takesNothing}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		list, err := api.ListTokens(cmd.Context(), &allotv1.ListTokensRequest{})
 		if err != nil {
 			return err
@@ -150,7 +150,7 @@ underscores; a whole token will do too.`,
 		Args: takes("a token, by its id in `allot token list`", math.MaxInt),
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, args []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, args []string) error {
 		revoked := []tokenView{}
 		var failures []error
 		for i, id := range args {
@@ -159,7 +159,7 @@ underscores; a whole token will do too.`,
 			}
 			answer, err := api.RevokeToken(cmd.Context(), &allotv1.RevokeTokenRequest{Id: strings.ToLower(strings.TrimSpace(id))})
 			if err != nil {
-				// It is not repeated, since it may be most of a token.
+				// The message does not repeat the argument, which may be most of a token.
 				failures = append(failures, fmt.Errorf("argument %d: %s", i+1, client.ErrorText(err)))
 				continue
 			}
@@ -181,7 +181,7 @@ func newTokenAuthorityCommand() *cobra.Command {
 		Args:    takesNothing,
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = withClient(func(cmd *cobra.Command, api *client.Client, _ []string) error {
+	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
 		authority, err := api.GetAuthority(cmd.Context(), &allotv1.GetAuthorityRequest{})
 		if err != nil {
 			return err

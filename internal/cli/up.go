@@ -21,11 +21,7 @@ died comes back with those that it had.`,
 		Example: `  allot up
   allot up --declare gpu=4 --declare cpus=16 --config server.yaml`,
 		Args: takesNothing,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			h, err := home.Default()
-			if err != nil {
-				return err
-			}
+		RunE: with(home.Default, func(cmd *cobra.Command, h home.Home, _ []string) error {
 			var wanted *local.Flags
 			if cluster.given() != "" {
 				flags, err := cluster.parsed()
@@ -48,7 +44,7 @@ died comes back with those that it had.`,
 			}
 			noteOtherServer(cmd, h)
 			return nil
-		},
+		}),
 	}
 	cmd.Flags().AddFlagSet(cluster.set)
 	return cmd

@@ -53,7 +53,7 @@ func newUpdateCommand() *cobra.Command {
 		if proto.Size(request) == 0 {
 			return errors.New("there is nothing to change: give --priority, --queue, --time, --pause or --resume")
 		}
-		api, id, err := client.DialJob(cmd.Context(), args[0])
+		api, id, err := client.DialJob(cmd.Context(), args)
 		if err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ type usageView struct {
 	Rows  []usageRow `json:"rows"`
 	Total usageRow   `json:"total"`
 
-	columns []string // that say whose a row is
+	columns []string // what the rows are grouped by: user, queue, or both
 }
 
 type usageRow struct {
@@ -141,7 +141,8 @@ func parseGrouping(by []string) (_ allotv1.Grouping, columns []string, _ error) 
 	return 0, nil, fmt.Errorf("--by %q: write user, queue or user,queue", strings.Join(by, ","))
 }
 
-// printScenario prints nothing unless all of it has come, since a part would pass for a whole.
+// printScenario prints the period as a scenario. It prints nothing until all of it has arrived, since a
+// part would pass for the whole.
 func printScenario(cmd *cobra.Command, api *client.Client, period *allotv1.Period) error {
 	stream, err := api.GetScenario(cmd.Context(), &allotv1.GetScenarioRequest{Period: period})
 	if err != nil {
@@ -169,12 +170,13 @@ func viewUsage(u *allotv1.Usage) usageRow {
 	}
 }
 
-// names returns whose row it is.
+// names returns the row's user and queue, as far as the rows are grouped by them.
 func (r usageRow) names() []string {
 	return slices.DeleteFunc([]string{r.User, r.Queue}, func(name string) bool { return name == "" })
 }
 
-// waits returns a cell for each figure of the waits, which is none if there are no waits.
+// waits returns the cells for the mean, median, 95th percentile and longest wait. If there were no
+// waits, each is the text none.
 func (r usageRow) waits(format func(sim.Seconds) string, none string) []string {
 	if r.Waits == 0 {
 		return []string{none, none, none, none}
@@ -190,7 +192,8 @@ func (v usageView) writeTable(out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "From %s.\n\n", period)
-	table := report.NewTable(out, append(view.Map(v.columns, strings.ToUpper), "JOBS", "ATTEMPTS", "GPU-HOURS", "CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX")...)
+	table := report.NewTable(out, append(view.Map(v.columns, strings.ToUpper),
+		"JOBS", "ATTEMPTS", "GPU-HOURS", "CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX")...)
 	add := func(names []string, r usageRow) {
 		table.Row(slices.Concat(names, []string{report.Number(r.Jobs), report.Number(r.Attempts), briefHours(r.GPUHours), briefHours(r.CPUHours)},
 			r.waits(sim.Seconds.String, "-"))...)
@@ -215,7 +218,8 @@ func briefHours(hours float64) string {
 func (v usageView) writeCSV(out io.Writer) error {
 	seconds := func(s sim.Seconds) string { return strconv.FormatFloat(time.Duration(s).Seconds(), 'f', 3, 64) }
 	hours := func(hours float64) string { return strconv.FormatFloat(hours, 'f', 6, 64) }
-	records := [][]string{slices.Concat(v.columns, []string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"})}
+	records := [][]string{slices.Concat(v.columns,
+		[]string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"})}
 	for _, r := range v.Rows {
 		records = append(records, slices.Concat(view.Map(r.names(), report.Cell),
 			[]string{strconv.Itoa(r.Jobs), strconv.Itoa(r.Attempts), hours(r.GPUHours), hours(r.CPUHours), strconv.Itoa(r.Waits)}, r.waits(seconds, "")))
@@ -223,8 +227,8 @@ func (v usageView) writeCSV(out io.Writer) error {
 	return csv.NewWriter(out).WriteAll(records)
 }
 
-// parseTime reads a time, or a span before now. A day or a month stands for its
-// start or, if end is set, for its end. A time without a zone is in that of now.
+// parseTime reads a time, or a span before now. A day or a month stands for its start or, if end is
+// set, for its end. A time without a zone is taken to be in now's zone.
 func parseTime(text string, now time.Time, end bool) (time.Time, error) {
 	written := strings.ToUpper(strings.Join(strings.Fields(text), "T"))
 	switch written {

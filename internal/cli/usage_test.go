@@ -7,7 +7,7 @@ import (
 
 var someTime = time.Date(2025, time.March, 14, 12, 0, 0, 0, time.FixedZone("", 3600))
 
-func TestMoments(t *testing.T) {
+func TestParseTime(t *testing.T) {
 	for text, want := range map[string][2]string{
 		"2025-02":                   {"02-01 00:00:00", "03-01 00:00:00"},
 		" 2025-2-28 ":               {"02-28 00:00:00", "03-01 00:00:00"},
@@ -38,7 +38,7 @@ func TestMoments(t *testing.T) {
 	}
 }
 
-func FuzzMoment(f *testing.F) {
+func FuzzParseTime(f *testing.F) {
 	for _, seed := range []string{"2025-03", "2025-03-01T09:30Z", "7d ago", "9:30"} {
 		f.Add(seed)
 	}

@@ -25,7 +25,7 @@ type endView struct {
 	State    job.State `json:"state"`
 	ExitCode int       `json:"exit_code"`
 
-	failure string // of a task that failed, as a predicate
+	failure string // for a failed task, the words that say how: "failed with exit code 3"
 }
 
 func newWaitCommand() *cobra.Command {
@@ -40,13 +40,10 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 		Annotations: map[string]string{passesExitCode: ""},
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = withJobs(client.DialRefs, func(cmd *cobra.Command, api *client.Client, targets []client.Ref) error {
 		ctx := cmd.Context()
-		api, targets, err := client.DialRefs(ctx, args)
-		if err != nil {
-			return err
-		}
-		// A mistake in a later one is reported now, not after the first has ended.
+		// Check the later arguments now, so that a mistake is not reported only after the first job has
+		// ended.
 		for _, target := range targets[1:] {
 			if _, err := api.ListAttempts(ctx, &allotv1.ListAttemptsRequest{Job: target.Job, Task: target.Task, Limit: 1}); err != nil {
 				return err
@@ -54,14 +51,15 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 		}
 		console, signals := term.NewConsole(), exit.CatchSignals()
 		api.OnOutage = follow.NoteOutages(console)
-		ends := make([]endView, len(targets))
+		var ends []endView
 		var result error
-		for i, target := range targets {
-			ends[i], err = waitFor(ctx, api, console, signals, target)
+		for _, target := range targets {
+			end, err := waitFor(ctx, api, console, signals, target)
 			if err != nil {
 				return err
 			}
-			if code := exit.Code(ends[i].ExitCode); code != 0 && len(targets) == 1 {
+			ends = append(ends, end)
+			if code := exit.Code(end.ExitCode); code != 0 && len(targets) == 1 {
 				result = code
 			} else if code != 0 {
 				result = exit.Code(1)
@@ -71,7 +69,7 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 			return cmp.Or(printJSON(cmd, ends), result)
 		}
 		return result
-	}
+	})
 	return cmd
 }
 
@@ -97,8 +95,8 @@ func waitFor(ctx context.Context, api *client.Client, console *term.Console, sig
 	return endView{ID: j.ID, State: j.State, ExitCode: int(*j.ExitCode)}, nil
 }
 
-// endOfTask judges a task that has ended by its last attempt. One that had none,
-// or was to have another, has been cancelled.
+// endOfTask returns how a task ended, going by its last attempt. A task that had no attempt, or was due
+// another, has been cancelled.
 func endOfTask(ctx context.Context, api *client.Client, target client.Ref) (endView, error) {
 	end := endView{ID: target.Job, Stage: target.Task.GetStage(), Task: new(target.Task.GetIndex()), State: job.Cancelled, ExitCode: 1}
 	attempts, err := api.AllAttempts(ctx, &allotv1.ListAttemptsRequest{Job: target.Job, Task: target.Task})
@@ -120,8 +118,8 @@ func endOfTask(ctx context.Context, api *client.Client, target client.Ref) (endV
 	return end, nil
 }
 
-// summaryWithCause is summary for a user who has not seen the attempts end. It
-// adds what the last of a failed job's failures died of, if the server says.
+// summaryWithCause is view.Summary for a user who has not seen the attempts end. For a failed job it
+// adds why the last failed attempt failed, if the server knows.
 func summaryWithCause(ctx context.Context, api *client.Client, ended *allotv1.Job) string {
 	j := view.NewJob(ended)
 	if j.State != job.Failed {

@@ -13,7 +13,8 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
-// whyView leads with the most telling wait. If nothing waits, its reason is the job's state.
+// whyView is the result of `allot why`. Reason and Message are those of the first wait, which is the
+// most telling. If nothing waits, Reason is the job's state.
 type whyView struct {
 	Reason  string      `json:"reason"`
 	Message string      `json:"message"`
@@ -28,11 +29,7 @@ func newWhyCommand() *cobra.Command {
 		Args:    takesJobs(1),
 	}
 	asJSON := addJSONFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		api, id, err := client.DialJob(cmd.Context(), args[0])
-		if err != nil {
-			return err
-		}
+	cmd.RunE = withJobs(client.DialJob, func(cmd *cobra.Command, api *client.Client, id int64) error {
 		answer, err := api.ExplainJob(cmd.Context(), &allotv1.ExplainJobRequest{Job: id})
 		if err != nil {
 			return err
@@ -49,7 +46,7 @@ func newWhyCommand() *cobra.Command {
 			v.Message = "nothing waits: " + summaryWithCause(cmd.Context(), api, answer.GetJob())
 		}
 		return printResult(cmd, *asJSON, v, v.text(j))
-	}
+	})
 	return cmd
 }
 

@@ -83,7 +83,7 @@ tasks and those of --allow-users, all as itself.`,
 	return cmd
 }
 
-// provisionFlags are those that a pool gives to the workers that it borrows. Nobody types them.
+// provisionFlags are the hidden flags that a pool gives to the workers that it provisions.
 type provisionFlags struct {
 	size, until string
 	settings    worker.Loan
@@ -102,9 +102,10 @@ func addProvisionFlags(cmd *cobra.Command) *provisionFlags {
 	return f
 }
 
-// run is a borrowed worker, whose files are its own and go with it.
+// run runs a provisioned worker, in a temporary folder that it removes when it ends.
 func (f *provisionFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Logger) (err error) {
-	// An engine may signal more than once, and kills when it has waited enough.
+	// An engine may signal more than once, so a second signal does not end the process. The engine kills
+	// it when it has waited enough.
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	if err := auth.ConcealProcess(); err != nil {
@@ -146,9 +147,10 @@ func makeProvisionedFolder() (string, error) {
 		if err := os.MkdirAll(parent, 0o700); err != nil {
 			return "", err
 		}
-		// A pod's volume is open to all, so a task of another user could swap the folder.
+		// Anybody can write to a pod's volume, so without the sticky bit another user's task could swap the
+		// folder.
 		if info, err := os.Stat(parent); err == nil && info.Mode()&0o002 != 0 {
-			_ = os.Chmod(parent, info.Mode()|os.ModeSticky) // one who is not root has no other users' tasks
+			_ = os.Chmod(parent, info.Mode()|os.ModeSticky) // this can fail only for a non-root worker, which runs no other user's tasks
 		}
 	}
 	return os.MkdirTemp(parent, "allot-borrowed-")

@@ -10,7 +10,8 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// fill is a character and its colour. The character alone says what it stands for.
+// fill is the character and the colour with which a segment of a bar is drawn. The character alone says
+// what the segment stands for, so that bars can be read without colour.
 type fill struct {
 	glyph  string
 	colour string // the parameters of an SGR sequence
@@ -24,15 +25,17 @@ var (
 	freeFill    = fill{".", "2"}
 )
 
+// Legend explains the characters of the bars.
 const Legend = "# = tasks  x foreign use  h held  ! faulty  - out of service  . free"
 
-// taskFill tells a task from its neighbour by the character, and a job from the next by the colour.
+// taskFill returns the fill of the task at a position in a bar. Neighbouring tasks differ in character,
+// and consecutive jobs in colour.
 func taskFill(position int, job int64) fill {
 	colours := [...]string{"7;32", "7;36", "7;34"}
 	return fill{"#="[position%2 : position%2+1], colours[job%int64(len(colours))]}
 }
 
-// painter colours text, or leaves it plain.
+// painter colours text if it is true, and leaves it plain if it is false.
 type painter bool
 
 func (p painter) paint(colour, text string) string {
@@ -42,14 +45,14 @@ func (p painter) paint(colour, text string) string {
 	return fmt.Sprintf("\x1b[%sm%s\x1b[0m", colour, text)
 }
 
-// segment is some of a device.
+// segment is a part of a device, as one stretch of its bar.
 type segment struct {
 	fill   fill
 	amount resource.Amount
 }
 
-// divide returns a device's parts: one for each task, then its foreign use, then the rest.
-// With merged, all tasks make one part.
+// divide returns a device's segments: one for each task, then its foreign use, then the unused rest. If
+// merged is set, all tasks make one segment.
 func divide(node *allotv1.Node, d *allotv1.Device, merged bool) (segments []segment) {
 	rest := resource.One
 	for i, share := range d.GetShares() {
@@ -63,13 +66,13 @@ func divide(node *allotv1.Node, d *allotv1.Device, merged bool) (segments []segm
 	if foreign := view.AmountOf(d.GetForeign()); foreign > 0 {
 		segments, rest = append(segments, segment{foreignFill, foreign}), rest-foreign
 	}
-	if rest >= resource.One/1000 { // three thirds leave a little
+	if rest >= resource.One/1000 { // three thirds, each rounded down, leave a crumb that is not worth showing
 		segments = append(segments, segment{restFill(node, d), rest})
 	}
 	return segments
 }
 
-// restFill says what becomes of the part of a device that nothing uses.
+// restFill returns the fill for the unused part of a device: faulty, out of service, held or free.
 func restFill(node *allotv1.Node, d *allotv1.Device) fill {
 	switch shown := state.DeviceState(d.GetState()); {
 	case shown == state.DeviceFaulty:
@@ -82,8 +85,9 @@ func restFill(node *allotv1.Node, d *allotv1.Device) fill {
 	return freeFill
 }
 
-// bar draws a device in so many cells, at least three. Each part has a cell at
-// least. Where the device is full, the closing bracket gives way to a hold or a fault.
+// bar draws a device in the given number of cells, which is at least three. Each segment gets at least
+// one cell. A full device has no unused part to show that it is held, faulty or out of service, so that
+// character takes the place of the closing bracket.
 func (p painter) bar(node *allotv1.Node, d *allotv1.Device, cells int) string {
 	segments := divide(node, d, false)
 	if len(segments) > cells {

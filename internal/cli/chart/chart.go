@@ -1,3 +1,5 @@
+// Package chart draws the nodes for `allot nodes`, with each device as a bar that is divided among its
+// tasks. Write prints the chart once, and ShowLive keeps it up to date on a full screen.
 package chart
 
 import (
@@ -19,20 +21,21 @@ const (
 	wideBar      = 24
 	narrowestBar = 4
 	widestInRow  = 12
-	maxNamedJobs = 4  // beside one bar
-	maxNodeName  = 30 // in a line of bars
-	// mostInDetail is how many nodes and devices get a line each, unless the user says.
+	maxNamedJobs = 4  // the most jobs that are named beside one bar
+	maxNodeName  = 30 // the longest name at the start of a row of bars
+	// mostInDetail is the most lines for which Write chooses detail by itself.
 	mostInDetail = 72
 )
 
-// renderer draws nodes as lines of text, in which no user's text can act on a terminal.
+// renderer draws nodes as lines of text. It escapes all text that comes from users, so that none can
+// control the terminal.
 type renderer struct {
 	painter
 
 	width int
 }
 
-// newRenderer returns one that suits stdout.
+// newRenderer returns a renderer for stdout's width, which uses colour if stdout can show it.
 func newRenderer() renderer {
 	width, _ := term.StdoutSize()
 	return renderer{painter(term.StdoutTakesEscapes() && os.Getenv("NO_COLOR") == ""), width}
@@ -47,7 +50,8 @@ func linesInDetail(nodes []*allotv1.Node) int {
 	return lines
 }
 
-// draw gives a line to each device or, without detail, to each node, in the order of their names.
+// draw returns the chart's lines, with the nodes in the order of their names. With detail each device
+// has a line, and without it each node has.
 func (p renderer) draw(nodes []*allotv1.Node, detail bool) (lines []string) {
 	nodes = slices.SortedFunc(slices.Values(nodes), func(a, b *allotv1.Node) int { return report.CompareNames(a.GetName(), b.GetName()) })
 	if !detail {
@@ -91,7 +95,7 @@ func (p renderer) heading(n *allotv1.Node) string {
 	return p.paint("1", report.Text(n.GetName())) + "  " + report.Text(strings.Join(facts, "  "))
 }
 
-// caption says in words what a device's bar shows, with what is amiss first.
+// caption says in words what a device's bar shows. Problems come first.
 func caption(n *allotv1.Node, d *allotv1.Device) string {
 	var said []string
 	if shown := d.GetState(); shown != "" && shown != string(state.DeviceReady) {
@@ -104,7 +108,8 @@ func caption(n *allotv1.Node, d *allotv1.Device) string {
 		said = append(said, view.Because(view.Brief(view.AmountOf(d.GetForeign()))+" foreign", d.GetHolder()))
 	}
 	for _, id := range d.GetJobs()[:min(len(d.GetJobs()), maxNamedJobs)] {
-		said = append(said, describeShares(slices.DeleteFunc(slices.Clone(d.GetShares()), func(s *allotv1.DeviceShare) bool { return s.GetJob() != id }), id))
+		shares := slices.DeleteFunc(slices.Clone(d.GetShares()), func(s *allotv1.DeviceShare) bool { return s.GetJob() != id })
+		said = append(said, describeShares(shares, id))
 	}
 	if more := len(d.GetJobs()) - maxNamedJobs; more > 0 {
 		said = append(said, report.Count(more, "more job"))
@@ -189,6 +194,8 @@ func summarise(nodes []*allotv1.Node) string {
 	return text
 }
 
+// Write prints the chart, with a summary and the legend. Each device gets a line of its own if detail
+// is set, or if the cluster is small.
 func Write(out io.Writer, nodes []*allotv1.Node, detail bool) error {
 	detail = detail || linesInDetail(nodes) <= mostInDetail
 	lines := append(newRenderer().draw(nodes, detail), "", summarise(nodes))

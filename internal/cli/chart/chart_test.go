@@ -34,7 +34,7 @@ func busyNode() *allotv1.Node {
 	return n
 }
 
-func TestThePicture(t *testing.T) {
+func TestChart(t *testing.T) {
 	nodes := []*allotv1.Node{busyNode(), {Name: "o", State: "down", Devices: []*allotv1.Device{gpuWith("0")}}}
 	p := renderer{width: 72}
 	want := []string{
@@ -76,7 +76,7 @@ func TestColourAddsNothingAndNamesNoEscapes(t *testing.T) {
 	}
 }
 
-func TestABoardOfManyNodesScrolls(t *testing.T) {
+func TestALiveChartOfManyNodesScrolls(t *testing.T) {
 	b := &liveView{}
 	for i := range 2000 {
 		n := busyNode()

@@ -22,18 +22,21 @@ const (
 	leaveScreen = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l"
 )
 
-// liveView is the picture of the nodes on a whole screen, of which it shows what fits.
+// liveView is the state of the full-screen chart, which shows as many lines as fit and scrolls through
+// the rest.
 type liveView struct {
 	nodes  []*allotv1.Node
 	outage error
-	detail *bool // nil for as much as fits
+	detail *bool // the user's choice; nil for detail whenever it fits the screen
 	top    int   // the first line that is shown
 
-	page     int // how many were, last time
+	page     int // how many lines of the chart the last frame had room for
 	detailed bool
 }
 
-// ShowLive draws until the user quits or a signal comes, and leaves the terminal as it was.
+// ShowLive draws the nodes on the whole screen, and again for each new list, until the user quits or a
+// signal comes. It leaves the terminal as it was, also while it is suspended. If detail is not set, it
+// starts with detail only where that fits.
 func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) error {
 	b := &liveView{nodes: nodes}
 	if detail {
@@ -68,10 +71,10 @@ func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) 
 			switch key {
 			case "q", "Q", "\x04":
 				return nil
-			case "\x03": // a raw terminal makes no signals
+			case "\x03": // Ctrl-C, which a raw terminal does not turn into a signal
 				return exit.Signalled(syscall.SIGINT)
 			case "\x1a":
-				_ = syscall.Kill(0, syscall.SIGTSTP) // to the whole job, as the terminal would
+				_ = syscall.Kill(0, syscall.SIGTSTP) // to the whole process group, as the terminal would for Ctrl-Z
 			}
 			b.handleKey(key)
 		case sig := <-signals:
@@ -112,7 +115,7 @@ func (b *liveView) handleKey(key string) {
 		b.top = math.MaxInt
 	case "d":
 		b.detail = new(!b.detailed)
-		if all := linesInDetail(b.nodes); b.detailed { // so that about the same nodes stay in sight
+		if all := linesInDetail(b.nodes); b.detailed { // keep about the same nodes in sight
 			b.top = b.top * len(b.nodes) / max(all, 1)
 		} else {
 			b.top = b.top * all / max(len(b.nodes), 1)
@@ -120,7 +123,7 @@ func (b *liveView) handleKey(key string) {
 	}
 }
 
-// frame returns what redraws a screen of so many rows.
+// frame returns the text and escape sequences that redraw a screen with the given number of rows.
 func (b *liveView) frame(p renderer, rows int) string {
 	const ownRows = 3 // the summary, the legend and the status
 	b.page = max(rows-ownRows, 1)

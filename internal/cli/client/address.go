@@ -20,15 +20,15 @@ const ServerVariable = "ALLOT_SERVER"
 
 const defaultPort = "7420"
 
-// Address says where a server is expected, and as whom to call it.
+// Address says where to find a server, and which token to call it with.
 type Address struct {
 	Socket string
 	Hosts  []string    // in place of Socket: the HOST:PORT of each server that may lead
-	Token  *auth.Token // Hosts need one
-	Home   home.Home   // set if nothing else named the socket
+	Token  *auth.Token // required with Hosts
+	Home   home.Home   // set if the socket is this home's own, and was not named by the user
 }
 
-// InHome returns the address of the server that has h.
+// InHome returns the address of the server whose home is h.
 func InHome(h home.Home) Address { return Address{Socket: h.Socket(), Home: h} }
 
 // String returns the address as ParseAddress reads it.
@@ -51,11 +51,12 @@ func Find() (Address, error) {
 	switch {
 	case err == nil:
 		address.Token = token
-	case errors.Is(err, auth.ErrNotToken) && address.Socket != "": // which needs none
+	case errors.Is(err, auth.ErrNotToken) && address.Socket != "": // a socket needs no token
 	case given != "":
 		return address, fmt.Errorf("%s: %w", auth.TokenVariable, err)
 	case address.Token == nil:
-		// The pin keeps a saved token from the servers of any other cluster.
+		// The saved token is safe to try with any address, since its pin makes the handshake with another
+		// cluster's server fail before the token is sent.
 		saved, err := loadLogin()
 		if saved == nil {
 			return address, cmp.Or(err, fmt.Errorf("%s needs a token: set %s, or run `allot login`", address, auth.TokenVariable))

@@ -20,18 +20,20 @@ type Stream struct {
 
 	Job     int64
 	Opening *allotv1.Opening
-	// OnLink, if set, is told nil when the stream gets through, and the cause of each try that fails.
+	// OnLink, if set, is called with nil each time that the stream connects, and with the cause each time
+	// that it fails to.
 	OnLink func(lost error)
 }
 
-// NewStream returns one that leads where opening says, and names it.
+// NewStream returns a stream to what opening describes, and gives it a random name. Carry connects it.
 func NewStream(job int64, opening *allotv1.Opening) *Stream {
 	opening.Stream = rand.Text()
 	return &Stream{End: duplex.New(0), Job: job, Opening: opening}
 }
 
-// Carry links a stream to its attempt, again whenever the link breaks, until either
-// end has closed it. If that cannot be, or ctx ends, it closes the stream with the reason.
+// Carry connects a stream to its attempt, and reconnects whenever the connection breaks, until either
+// end has closed the stream. If the server refuses for good, or ctx ends, it closes the stream with the
+// reason.
 func (c *Client) Carry(ctx context.Context, s *Stream) {
 	for try := 1; ; try++ {
 		err := c.link(ctx, s, func() {
@@ -62,7 +64,8 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 	}
 }
 
-// link makes one call, and returns why it ended.
+// link runs the stream over one Attach call, and returns why that ended. It calls opened when the first
+// frame arrives.
 func (c *Client) link(ctx context.Context, s *Stream, opened func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -71,7 +74,8 @@ func (c *Client) link(ctx context.Context, s *Stream, opened func()) error {
 		return err
 	}
 	defer call.CloseResponse() //nolint:errcheck // the call has already ended
-	// HTTP/2 heeds ctx only when it is not waiting for more to send.
+	// Go's HTTP/2 client does not notice the end of ctx while it waits for more of the request, so the
+	// request is closed too.
 	context.AfterFunc(ctx, func() { _ = call.CloseRequest() })
 	if err := call.Send(&allotv1.AttachRequest{Job: s.Job, Opening: s.Opening}); err != nil && !errors.Is(err, io.EOF) {
 		return err
@@ -79,7 +83,7 @@ func (c *Client) link(ctx context.Context, s *Stream, opened func()) error {
 	return s.Run(&attachment{call, cancel, opened})
 }
 
-// attachment is a call as a duplex.Link.
+// attachment adapts an Attach call to a duplex.Link.
 type attachment struct {
 	call   *connect.BidiStreamForClientSimple[allotv1.AttachRequest, allotv1.AttachResponse]
 	cancel func()
@@ -101,14 +105,17 @@ func (a *attachment) Receive() (*allotv1.Frame, error) {
 
 func (a *attachment) Close() { a.cancel() }
 
-// Rejoin says where to take up a job's output.
+// Rejoin returns a job's running attempts, and the cursor from which a watch prints their recent
+// output.
 func (c *Client) Rejoin(ctx context.Context, job int64) (*allotv1.RejoinResponse, error) {
 	return c.attachments.Rejoin(ctx, &allotv1.RejoinRequest{Job: job})
 }
 
-// CheckReach returns why the caller may not reach into a job, if they may not.
+// CheckReach returns an error if the caller may not attach to a job, run commands in it or forward its
+// ports.
 func (c *Client) CheckReach(ctx context.Context, job int64) error {
-	// No attempt has the id zero, and the server looks for it only after it has let the caller in.
+	// The probe asks for attempt zero, which never exists. The server says that it has ended only after
+	// checking the caller's rights.
 	probe := NewStream(job, new(allotv1.Opening))
 	c.Carry(ctx, probe)
 	if duplex.CauseOf(probe.Err()) == allotv1.HangUpCause_HANG_UP_CAUSE_ENDED {

@@ -1,4 +1,9 @@
 // Package client finds a server and calls it, across restarts and changes of leader.
+//
+// Dial finds the server's address in the environment or a saved login (address, login). Requests go
+// over a Unix socket (socket), or over TLS to whichever server leads (route), and are repeated where
+// that is safe (retry). A Ref is a job or a task as users type it (ref). The other files wrap calls
+// that take more than one request.
 package client
 
 import (
@@ -14,7 +19,7 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// baseURL has a host only because a URL needs one: the route decides who answers.
+// baseURL has a host only because a URL needs one. The route decides which server gets a request.
 const baseURL = "http://allot"
 
 // Client calls one cluster. Until it has reached a server once, a call fails at
@@ -29,9 +34,9 @@ type Client struct {
 	allotv1.SnapshotServiceClient
 	allotv1.UsageServiceClient
 	Address Address
-	// OnOutage, if set before the first call, runs before each new try at a
-	// server that has gone. It counts the tries of one outage from 1, and is given
-	// the last one's error.
+	// OnOutage, if set before the first call, runs before each new try at a server that has become
+	// unreachable. It is passed the number of the try, counted from 1 in each outage, and the error of the
+	// one before.
 	OnOutage func(ctx context.Context, try int, cause error)
 
 	route       *route
@@ -59,8 +64,8 @@ func New(address Address) *Client {
 func (c *Client) Worker() wire.WorkerServiceClient {
 	route := newRoute(c.Address)
 	route.transport.DisableKeepAlives = true
-	// Thousands of workers that all leave a busy server only make it busier. So they
-	// wait longer than a command does, and longest where there is no other to go to.
+	// If thousands of workers all give up on a busy server, their reconnecting only makes it busier. So
+	// they wait longer for a ping than a command does, and longest if there is no other server to go to.
 	if len(c.Address.Hosts) > 1 {
 		route.pingAfter(3*time.Second, 4*time.Second)
 	} else if len(c.Address.Hosts) == 1 {
@@ -90,8 +95,8 @@ func (c *Client) Close() { c.route.transport.CloseIdleConnections() }
 // Leader returns the HOST:PORT of the server that leads. The address must have hosts.
 func (c *Client) Leader(ctx context.Context) (string, error) { return c.route.choose(ctx) }
 
-// Anonymous returns a way to the leader that checks its certificate against the
-// token, and does not send the token.
+// Anonymous returns a transport to the leader that checks its certificate against the token's pin, but
+// does not send the token. The dashboard's relay uses it for a browser's requests.
 func (c *Client) Anonymous() http.RoundTripper {
 	r := newRoute(c.Address)
 	r.address.Token = nil
@@ -102,7 +107,7 @@ type anonymous struct{ *route }
 
 func (a anonymous) RoundTrip(request *http.Request) (*http.Response, error) { return a.Do(request) }
 
-// Dial returns a client of the server that the environment names. It starts none.
+// Dial returns a client of the server that Find names. It neither connects nor starts a server.
 func Dial() (*Client, error) {
 	address, err := Find()
 	if err != nil {
@@ -111,7 +116,7 @@ func Dial() (*Client, error) {
 	return New(address), nil
 }
 
-// ErrorText returns an error's text without the protocol's name for its code.
+// ErrorText returns an error's text for users, without the name of the RPC's status code.
 func ErrorText(err error) string {
 	if failure, ok := errors.AsType[*connect.Error](err); ok {
 		return strings.Replace(err.Error(), failure.Error(), failure.Message(), 1)

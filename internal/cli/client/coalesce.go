@@ -30,7 +30,7 @@ func (c coalescing) Do(request *http.Request) (*http.Response, error) {
 type messageReader struct {
 	io.ReadCloser
 
-	left int // of the current message
+	left int // the bytes of the current message that are still to be read
 }
 
 func (m *messageReader) Read(p []byte) (n int, err error) {

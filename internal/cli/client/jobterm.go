@@ -10,7 +10,9 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// jobTerms holds a client to the jobs that it first met under their numbers; see wire.JobTermHeader.
+// jobTerms remembers the term that the server reported for each job, and sends it with later requests.
+// The server can thus refuse a request if the job's number has since been given to another job; see
+// wire.JobTermHeader.
 type jobTerms struct {
 	mu    sync.Mutex
 	byJob map[int64]string

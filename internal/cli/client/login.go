@@ -19,7 +19,7 @@ type savedLogin struct {
 	Token  string `json:"token"`
 }
 
-// loadLogin returns nil if none is saved.
+// loadLogin returns the saved login, or nil if there is none.
 func loadLogin() (*Address, error) {
 	path, err := home.LoginFile()
 	if err != nil {
@@ -41,8 +41,8 @@ func loadLogin() (*Address, error) {
 	return &address, nil
 }
 
-// SaveLogin makes Find return address from now on, and says in which file, which
-// only this user can read.
+// SaveLogin makes Find return address from now on. It returns the path of the file, which only this
+// user can read.
 func SaveLogin(address Address) (string, error) {
 	path, err := home.LoginFile()
 	if err != nil {

@@ -13,25 +13,27 @@ import (
 )
 
 const (
-	// A watch rests between looks for restTime, or for restFactor times as long as the last took.
+	// Between polls, PollNodes pauses for pollPauseFactor times as long as the last one took, within these
+	// bounds. That keeps the load on the server of a large cluster low.
 	minPollPause    = time.Second
 	pollPauseFactor = 10
 	maxPollPause    = 5 * time.Second
 )
 
-// NodeList is the nodes at one time, or why they cannot be had.
+// NodeList is the result of one poll: the nodes, or the error that kept them from being listed.
 type NodeList struct {
 	Nodes []*allotv1.Node
 	Err   error
 }
 
-// Refused reports whether the server has refused, as opposed to being away.
+// Refused reports whether the server has refused the caller, so that further polls are of no use.
 func (l NodeList) Refused() bool {
 	code := connect.CodeOf(l.Err)
 	return code == connect.CodeUnauthenticated || code == connect.CodePermissionDenied
 }
 
-// PollNodes sends the nodes that match again and again, until ctx ends.
+// PollNodes lists the nodes that match the patterns again and again until ctx ends, and sends each
+// result. It sets api.OnOutage, to report an outage while a call is still being retried.
 func PollNodes(ctx context.Context, api *Client, patterns []string) <-chan NodeList {
 	lists := make(chan NodeList)
 	send := func(l NodeList) {
@@ -56,7 +58,7 @@ func PollNodes(ctx context.Context, api *Client, patterns []string) <-chan NodeL
 func MatchNodes(nodes []*allotv1.Node, patterns []string) []*allotv1.Node {
 	return slices.DeleteFunc(slices.Clone(nodes), func(n *allotv1.Node) bool {
 		return len(patterns) > 0 && !slices.ContainsFunc(patterns, func(pattern string) bool {
-			matches, _ := path.Match(pattern, n.GetName()) // one that is malformed is just a name
+			matches, _ := path.Match(pattern, n.GetName()) // a malformed pattern is taken as a plain name
 			return matches || pattern == n.GetName()
 		})
 	})

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,10 +13,11 @@ import (
 	"github.com/allot/allot/internal/base/lazy"
 )
 
-// MaxRefs bounds what ranges expand to, since each takes a call of its own.
+// MaxRefs is the most jobs and tasks that one command's ranges may expand to, since each takes a call
+// of its own.
 const MaxRefs = 10_000
 
-// lastJob stands for the caller's newest job until resolve has run.
+// lastJob stands for the caller's newest job, until DialRefs has looked that up.
 const lastJob = 0
 
 var refPattern = lazy.Regexp(`^(?:((?i:last))|(\d+)(?:-(\d+))?)(?:\.(?:([^.]+)\.)?(\d+)(?:-(\d+))?)?$`)
@@ -96,16 +98,13 @@ func parseRefs(args ...string) ([]Ref, error) {
 	return refs, nil
 }
 
-// span is the numbers from first to last, with both.
+// span is a range of numbers that includes both ends.
 type span struct{ first, last int64 }
 
 func parseSpan(first, last string) (span, error) {
-	if last == "" {
-		last = first
-	}
 	const bits = 62 // so that counting past the last cannot overflow
 	from, fromErr := strconv.ParseInt(first, 10, bits)
-	to, toErr := strconv.ParseInt(last, 10, bits)
+	to, toErr := strconv.ParseInt(cmp.Or(last, first), 10, bits)
 	switch {
 	case fromErr != nil || toErr != nil:
 		return span{}, errors.New("the number is too large")
@@ -115,7 +114,8 @@ func parseSpan(first, last string) (span, error) {
 	return span{from, to}, nil
 }
 
-// DialRefs returns a client and what args name, with `last` looked up.
+// DialRefs returns a client of a running server, and the jobs and tasks that args name, with `last`
+// looked up.
 func DialRefs(ctx context.Context, args []string) (*Client, []Ref, error) {
 	refs, err := parseRefs(args...)
 	if err != nil {
@@ -128,44 +128,37 @@ func DialRefs(ctx context.Context, args []string) (*Client, []Ref, error) {
 	if err := api.Probe(ctx); err != nil {
 		return nil, nil, err
 	}
-	return api, refs, resolveRefs(ctx, api, refs)
+	last := sync.OnceValues(func() (int64, error) { return LastJob(ctx, api) })
+	for i := range refs {
+		if refs[i].Job == lastJob {
+			refs[i].Job, err = last()
+		}
+	}
+	return api, refs, err
 }
 
-// DialRef is dialRefs for a command that takes one job or task.
-func DialRef(ctx context.Context, arg string) (*Client, Ref, error) {
-	api, refs, err := DialRefs(ctx, []string{arg})
+// DialRef is DialRefs for a command that takes one job or task, as its first argument.
+func DialRef(ctx context.Context, args []string) (*Client, Ref, error) {
+	api, refs, err := DialRefs(ctx, args[:1])
 	switch {
 	case err != nil:
 		return nil, Ref{}, err
 	case len(refs) > 1:
-		return nil, Ref{}, fmt.Errorf("%s names several, but this command takes one", arg)
+		return nil, Ref{}, fmt.Errorf("%s names several, but this command takes one", args[0])
 	}
 	return api, refs[0], nil
 }
 
-// DialJob is dialRefs for a command that takes one whole job.
-func DialJob(ctx context.Context, arg string) (*Client, int64, error) {
-	api, target, err := DialRef(ctx, arg)
+// DialJob is DialRefs for a command that takes one whole job, as its first argument.
+func DialJob(ctx context.Context, args []string) (*Client, int64, error) {
+	api, target, err := DialRef(ctx, args)
 	if err == nil && target.Task != nil {
-		return nil, 0, fmt.Errorf("%s is a task, but this command takes a whole job: write %d", arg, target.Job)
+		return nil, 0, fmt.Errorf("%s is a task, but this command takes a whole job: write %d", args[0], target.Job)
 	}
 	return api, target.Job, err
 }
 
-func resolveRefs(ctx context.Context, api *Client, refs []Ref) error {
-	last := sync.OnceValues(func() (int64, error) { return LastJob(ctx, api) })
-	for i := range refs {
-		if refs[i].Job == lastJob {
-			var err error
-			refs[i].Job, err = last()
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
+// LastJob returns the id of the caller's newest job.
 func LastJob(ctx context.Context, api *Client) (int64, error) {
 	list, err := api.ListJobs(ctx, &allotv1.ListJobsRequest{IncludeEnded: true, Mine: true, Limit: 1})
 	if err != nil {

@@ -15,19 +15,20 @@ import (
 const (
 	// outageTimeout is how long a call waits for a server that has gone. A watch waits for ever.
 	outageTimeout = time.Minute
-	// refusalTimeout is how long it waits while servers say that they cannot
-	// serve, which is enough for another to take the lead.
+	// refusalTimeout is how long a call waits while servers answer that they cannot serve. It is long
+	// enough for another to take the lead.
 	refusalTimeout = 10 * time.Second
 )
 
 // backoff gives the pauses between the tries of one outage.
 var backoff = pace.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}
 
-// retrying makes a call again while the server is busy or, if that is safe, out of reach.
+// retrying is an interceptor that repeats a call while the server is busy. It also repeats an
+// idempotent call while the server is unreachable.
 func (c *Client) retrying(call connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
 		began := time.Now()
-		answering := began // since when every try has had an answer
+		answering := began // the time since which a server has answered every try
 		for try := 1; ; try++ {
 			response, err := call(ctx, request)
 			if !connect.IsWireError(err) || busy(err) {
@@ -55,14 +56,14 @@ func idempotent(request connect.AnyRequest) bool {
 	case *allotv1.RetryJobRequest, *allotv1.ShutdownRequest, *allotv1.CreateTokenRequest:
 		return false
 	case *allotv1.GetServerRequest:
-		return false // it asks who is there now
+		return false // callers want to know which server is there now
 	default:
 		return true
 	}
 }
 
-// lost reports whether err says that a server, once reached, has gone, as
-// opposed to its having answered with a refusal.
+// lost reports whether err means that a server which was reached before has become unavailable, and not
+// that it has refused the call.
 func (c *Client) lost(ctx context.Context, err error) bool {
 	if err == nil || ctx.Err() != nil || !c.route.reached.Load() {
 		return false
@@ -71,13 +72,14 @@ func (c *Client) lost(ctx context.Context, err error) bool {
 	case connect.CodeUnavailable, connect.CodeCanceled:
 		return true
 	case connect.CodeUnknown, connect.CodeInternal, connect.CodeInvalidArgument:
-		return !connect.IsWireError(err) // what a reply that breaks off is reported as
+		return !connect.IsWireError(err) // Connect gives these codes to a reply that breaks off
 	default:
 		return false
 	}
 }
 
-// pause waits before the given try, and reports false if ctx ended first.
+// pause waits after the given try has failed, and then calls OnOutage unless the server was merely
+// busy. It reports false if ctx ended first.
 func (c *Client) pause(ctx context.Context, try int, cause error) bool {
 	if !pace.Sleep(ctx, backoff.Delay(try-1)) {
 		return false

@@ -21,14 +21,16 @@ import (
 )
 
 const (
-	// connectTime bounds a dial, and then a handshake.
+	// connectTime is the time limit of a dial, and again of the TLS handshake.
 	connectTime = 5 * time.Second
-	// A server is pinged after quietTime without a word, and given up pingTime later.
+	// A server that has sent nothing for quietTime is pinged, and its connection is dropped if it does not
+	// answer within pingTime.
 	quietTime = 2 * time.Second
 	pingTime  = 2 * time.Second
-	// leadTime is how long a server that has said that it leads is believed.
+	// leadTime is how long requests go to a server that has said that it leads, before all are asked
+	// again.
 	leadTime = 500 * time.Millisecond
-	// pollTime lies between questions to a standby, while another server has yet to answer.
+	// pollTime is the pause before a standby is asked again, while another server has yet to answer.
 	pollTime = 100 * time.Millisecond
 )
 
@@ -122,8 +124,8 @@ func (r *route) send(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// failure makes a wrong certificate as final as a server's refusal, unless the
-// right one has been seen: then it is an outage like any other.
+// failure turns a wrong certificate into a refusal, which is not retried. Once the right certificate
+// has been seen, a wrong one counts as an outage like any other.
 func (r *route) failure(err error) error {
 	if errors.Is(err, auth.ErrWrongServer) && !r.reached.Load() {
 		return connect.NewWireError(connect.CodeUnauthenticated, err)
@@ -141,8 +143,8 @@ func (r *route) choose(ctx context.Context) (string, error) {
 	return r.findLeader(ctx)
 }
 
-// findLeader asks all servers at once, so that a silent one delays nothing. It fails
-// once each has failed or denied that it leads.
+// findLeader returns the host that leads. It asks all servers at once, so that a silent one delays
+// nothing, and fails once each has failed or denied that it leads.
 func (r *route) findLeader(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

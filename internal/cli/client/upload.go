@@ -12,19 +12,21 @@ import (
 	"github.com/allot/allot/internal/files/workdir"
 )
 
-// Upload returns once the server has an archive on its disk. It sends only what the
-// server lacks, and calls announce once if that is anything.
+// Upload returns once the server has an archive on its disk. It sends only what the server lacks, and
+// calls announce once if there is anything to send.
 func (c *Client) Upload(ctx context.Context, archive *workdir.Archive, announce func()) error {
 	announce = sync.OnceFunc(announce)
 	err := c.upload(ctx, archive, announce)
-	if connect.CodeOf(err) == connect.CodeDataLoss { // a power cut had spoilt the beginning, which is gone now
+	// The server has found the part that it already had to be damaged, as after a power cut, and has
+	// dropped it.
+	if connect.CodeOf(err) == connect.CodeDataLoss {
 		return c.upload(ctx, archive, announce)
 	}
 	return err
 }
 
-// Submit is SubmitJob for a job whose snapshot, if it has one, has been uploaded. It
-// uploads that again if the server lacks it, as one may that has taken over since.
+// Submit is SubmitJob for a job whose snapshot, if it has one, has been uploaded. If the server lacks
+// the snapshot, as a new leader may, Submit uploads it again.
 func (c *Client) Submit(ctx context.Context, request *allotv1.SubmitJobRequest, archive *workdir.Archive) (*allotv1.SubmitJobResponse, error) {
 	accepted, err := c.SubmitJob(ctx, request)
 	if archive == nil || connect.CodeOf(err) != connect.CodeNotFound {

@@ -12,12 +12,14 @@ import (
 	"github.com/allot/allot/internal/files/home"
 )
 
-// Below these a folder is as good as full, or will be soon.
+// A folder with less than fullBytes or fullInodes free counts as full, and one with less than lowBytes
+// gets a warning.
 const (
 	fullBytes  = 100 << 20
 	fullInodes = 1000
 	lowBytes   = 2 << 30
-	// smallShm is well above the 64 MiB that containers get.
+	// smallShm is the size of /dev/shm below which there is a warning. It is well above the 64 MiB that
+	// containers get.
 	smallShm = 512 << 20
 )
 
@@ -38,7 +40,7 @@ func measure(path string, mustWrite bool) disk {
 		d.err = unix.Statfs(path, &stat)
 	}
 	if d.err == nil && mustWrite {
-		d.err = unix.Access(path+"/", unix.W_OK|unix.X_OK) // the slash refuses a file
+		d.err = unix.Access(path+"/", unix.W_OK|unix.X_OK) // the slash makes this fail for a plain file
 	}
 	block := uint64(stat.Bsize)
 	d.size, d.free, d.inMemory = stat.Blocks*block, stat.Bavail*block, isInMemory(&stat)
@@ -46,7 +48,8 @@ func measure(path string, mustWrite bool) disk {
 	return d
 }
 
-// examineDisks takes whether this process is the user who writes to the home.
+// examineDisks checks the home, the temporary folder and /dev/shm. It tests for the right to write to
+// the home only if isOwner says that this process runs as the worker's user.
 func examineDisks(h home.Home, isOwner bool) []Finding {
 	state := found("disk", Fail, "there is no folder for allot's state").fix("set " + home.Variable)
 	if h != "" {
@@ -55,7 +58,7 @@ func examineDisks(h home.Home, isOwner bool) []Finding {
 	return []Finding{state, examineTemp(os.TempDir()), measure("/dev/shm", false).judgeShm()}
 }
 
-// examineTemp wants the folder itself, since programs do not make it.
+// examineTemp checks the temporary folder, which must itself exist, since programs do not create it.
 func examineTemp(path string) Finding {
 	d := measure(path, true)
 	if d.err == nil {
@@ -64,7 +67,8 @@ func examineTemp(path string) Finding {
 	return d.judge("tmp", "TMPDIR")
 }
 
-// judge takes the variable that would name another folder.
+// judge says whether the folder can be written to and has room. The fix names variable, which selects
+// another folder.
 func (d disk) judge(check, variable string) Finding {
 	step := "free some room there, or set " + variable + " to a folder on another disk"
 	switch {

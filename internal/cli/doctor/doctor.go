@@ -1,6 +1,5 @@
-// Package doctor says what will hold on this machine, and the step that mends what will
-// not. It changes nothing. Each subject has a function that gathers its facts, and one
-// that judges them.
+// Package doctor checks what would break or weaken jobs on this machine, and says how to mend it. It
+// changes nothing. Each subject has a function that gathers its facts, and one that judges them.
 package doctor
 
 import (
@@ -79,7 +78,7 @@ func Examine(ctx context.Context) Report {
 	return r
 }
 
-// read returns nothing for a file that this machine lacks.
+// read returns a file's text, or "" if it cannot be read.
 func read(path string) string {
 	text, _ := os.ReadFile(path)
 	return string(text)

@@ -18,10 +18,10 @@ const fabricManager = "nvidia-fabricmanager"
 type gpuFacts struct {
 	device.Diagnosis
 
-	mps bool // its daemon answers
+	mps bool // the MPS daemon answers
 	// fabricIdle says that the machine has NVSwitches, and systemd does not run their manager.
 	fabricIdle bool
-	// withdrawn has the server's record of each card that it does not offer, by UUID.
+	// withdrawn has, by UUID, the server's record of each card that takes no tasks.
 	withdrawn map[string]*allotv1.Device
 }
 
@@ -35,8 +35,8 @@ func gatherGPUs(ctx context.Context) gpuFacts {
 	return facts
 }
 
-// addWithdrawals takes in what no one look at the driver shows: an earlier Xid, a health
-// script's verdict, or an operator's drain.
+// addWithdrawals records the cards that the server has out of service. It knows causes that a single
+// query of the driver does not show: an earlier Xid, a health script's report, or an operator's drain.
 func (g *gpuFacts) addWithdrawals(nodes []*allotv1.Node) {
 	g.withdrawn = map[string]*allotv1.Device{}
 	for _, node := range nodes {
@@ -66,7 +66,8 @@ func (g gpuFacts) judge() []Finding {
 func (g gpuFacts) judgeDriver() (findings []Finding) {
 	switch {
 	case len(g.Cards) > 0:
-		findings = append(findings, found("driver", OK, "%s %s, with %s", g.Vendor, cmp.Or(g.DriverVersion, "of an unknown version"), report.Count(len(g.Cards), "GPU")))
+		findings = append(findings, found("driver", OK, "%s %s, with %s",
+			g.Vendor, cmp.Or(g.DriverVersion, "of an unknown version"), report.Count(len(g.Cards), "GPU")))
 	case len(g.Warnings) == 0:
 		findings = append(findings, found("driver", OK, "no GPU is visible here"))
 	}
@@ -82,7 +83,8 @@ func (g gpuFacts) judgeDriver() (findings []Finding) {
 
 func (g gpuFacts) judgeCard(card device.CardDiagnosis) Finding {
 	check, model := "gpu "+card.Device.Address, cmp.Or(card.Device.Model, "an unknown model")
-	// nvidia-smi's numbers need not be CUDA's.
+	// Commands name the card by UUID where possible, since nvidia-smi may number cards differently from
+	// CUDA.
 	id := cmp.Or(card.Device.UUID, card.Device.Address)
 	shareable, remedy := "sudo nvidia-smi --id="+id+" --compute-mode=DEFAULT", "reboot the machine"
 	if g.Vendor == "NVIDIA" {

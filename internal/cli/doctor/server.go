@@ -19,17 +19,18 @@ import (
 
 const (
 	serverTimeout = 10 * time.Second
-	// maxSkew allows for the server's time being given in whole seconds.
+	// maxSkew is the difference between clocks that is tolerated. It allows for the server's time being
+	// given in whole seconds.
 	maxSkew = 5 * time.Second
 )
 
 type serverFacts struct {
 	address client.Address
-	// unstarted says that none runs, and that the first `allot run` would start one.
+	// unstarted says that no server runs, and that the first `allot run` would start one.
 	unstarted bool
 	err       error
-	about     *allotv1.GetServerResponse // nil if it was not reached
-	skew      time.Duration              // the least by which its clock and this machine's differ
+	about     *allotv1.GetServerResponse // nil if the server was not reached
+	skew      time.Duration              // a lower bound on how far its clock is from this machine's
 	nodes     []*allotv1.Node            // nil for a caller who may not list them
 }
 
@@ -55,7 +56,8 @@ func gatherServer(ctx context.Context) (s serverFacts) {
 	asked := time.Now()
 	s.about, s.err = api.GetServer(callCtx, &allotv1.GetServerRequest{})
 	header := call.ResponseHeader()
-	// A worker's token is good, though it may not make this call.
+	// A worker's token may not make this call, but the refusal shows that it is valid, and carries the
+	// server's version and time.
 	if refusal, ok := errors.AsType[*connect.Error](s.err); ok && refusal.Code() == connect.CodePermissionDenied {
 		header = refusal.Meta()
 		s.about, s.err = &allotv1.GetServerResponse{Version: cmp.Or(header.Get(version.Header), "an older release")}, nil
@@ -66,7 +68,7 @@ func gatherServer(ctx context.Context) (s serverFacts) {
 	if answered, err := http.ParseTime(header.Get("Date")); err == nil {
 		s.skew = max(asked.Sub(answered), time.Until(answered), 0)
 	}
-	list, _ := api.ListNodes(ctx, &allotv1.ListNodesRequest{}) // a worker's token may not
+	list, _ := api.ListNodes(ctx, &allotv1.ListNodesRequest{}) // this fails for a worker's token
 	s.nodes = list.GetNodes()
 	return s
 }
@@ -108,7 +110,8 @@ func (s serverFacts) remedy() string {
 	return "check ALLOT_SERVER and ALLOT_TOKEN or the saved login, that the server runs with `listen`, and that its port is open"
 }
 
-// judgeClock takes whether the kernel says that something keeps the clock right.
+// judgeClock compares the clock with the server's if that was reached. Otherwise it goes by
+// synchronized, which says whether the kernel reports that something keeps the clock right.
 func judgeClock(synchronized bool, server serverFacts) Finding {
 	const step = "sudo timedatectl set-ntp true, here and on the server"
 	switch {

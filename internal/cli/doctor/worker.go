@@ -22,8 +22,8 @@ import (
 
 const workerUnit = "allot-worker"
 
-// worker is the process whose surroundings tasks inherit: this machine's worker or, while
-// none is known, this process, in place of one that is started from the same shell.
+// worker is the process whose cgroup, limits and session tasks inherit. It is this machine's worker if
+// one is found. Otherwise it is this process, which stands in for a worker started from the same shell.
 type worker struct {
 	pid  int
 	kind workerKind
@@ -39,7 +39,7 @@ const (
 )
 
 func findWorker(ctx context.Context, server serverFacts) worker {
-	own, _ := home.Default() // without one there is no folder to examine
+	own, _ := home.Default() // if there is no home, examineDisks reports that
 	pid := int(server.about.GetPid())
 	if server.address.Socket != "" && strings.HasSuffix(read(fmt.Sprintf("/proc/%d/cmdline", pid)), "\x00"+local.DaemonCommand+"\x00") {
 		return worker{pid, background, own}
@@ -51,7 +51,7 @@ func findWorker(ctx context.Context, server serverFacts) worker {
 	return worker{os.Getpid(), unstarted, own}
 }
 
-// unitProperty returns nothing where systemd does not answer.
+// unitProperty returns a property of a systemd service, or "" if systemd does not answer.
 func unitProperty(ctx context.Context, unit, property string) string {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
@@ -71,7 +71,8 @@ func (w worker) examine(ctx context.Context) []Finding {
 	return append(findings, examineDisks(w.home, owner.UID == os.Geteuid())...)
 }
 
-// owner takes the user from the status file, since the folder of a process that hides its token is root's.
+// owner returns the user whom the worker runs as. It reads /proc/PID/status, since /proc/PID itself
+// belongs to root once a process has hidden its token.
 func (w worker) owner() unixuser.User {
 	owner := unixuser.User{UID: os.Geteuid()}
 	if _, rest, ok := strings.Cut(read(fmt.Sprintf("/proc/%d/status", w.pid)), "\nUid:"); ok {
@@ -144,12 +145,13 @@ func (w worker) judgeLogout(exposure logind.Exposure, unknown error, owner unixu
 	return finding
 }
 
-// judgeLimits reads /proc/PID/limits.
+// judgeLimits checks the limits that tasks inherit, given the text of /proc/PID/limits. Locked memory
+// matters only with RDMA.
 func (w worker) judgeLimits(limits string, rdma bool) Finding {
 	var shown, low, settings []string
 	for _, limit := range []struct {
 		row, unit, item string
-		column          int // 0 is the soft limit. A process may raise that for open files, as allot does.
+		column          int // 0 for the soft limit; 1 for the hard one, which counts for open files since allot raises the soft one
 		least           uint64
 		wanted          string
 		matters         bool

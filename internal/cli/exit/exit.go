@@ -1,3 +1,5 @@
+// Package exit has the ways in which a command ends: exit codes, which travel as errors, and the
+// signals that stop it.
 package exit
 
 import (
@@ -10,10 +12,11 @@ import (
 	"time"
 )
 
-// OwnError is how `run` and `wait` tell allot's errors from a task's.
+// OwnError is the exit code for an error of allot's own, in commands such as `run` and `wait` that
+// otherwise exit with a task's code.
 const OwnError = 125
 
-// Code is an error that ends allot with that code, and with no more words.
+// Code is an error that makes allot exit with that code, without printing a message.
 type Code int
 
 func (c Code) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
@@ -21,6 +24,8 @@ func (c Code) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 // Signalled returns the code that a shell gives a process ended by sig.
 func Signalled(sig os.Signal) Code { return Code(128 + sig.(syscall.Signal)) }
 
+// BrokenStdout returns what to exit with after a write to stdout has failed: SIGPIPE's code for a
+// closed pipe, and otherwise err.
 func BrokenStdout(err error) error {
 	if errors.Is(err, syscall.EPIPE) {
 		return Signalled(syscall.SIGPIPE)
@@ -28,21 +33,21 @@ func BrokenStdout(err error) error {
 	return err
 }
 
-// CatchSignals returns the signals by which a user or a terminal ends a
-// command. From now on a write to a closed pipe is an error, not the end.
+// CatchSignals returns a channel of the signals by which a user or a terminal ends a command. From then
+// on, a write to a closed pipe returns an error and does not kill the process.
 func CatchSignals() chan os.Signal {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+	if !signal.Ignored(syscall.SIGHUP) { // nohup has it ignored
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	return signals
 }
 
-// UntilSignal returns a context that ends some time after a signal, and a
-// function that stops listening. That returns the signal's exit code if one
-// came, and leaves the signal to be received again.
+// UntilSignal returns a context that ends delay after a signal is received, and a function that stops
+// listening. If a signal came, that function returns its exit code and puts it back in the channel for
+// the next receiver. signals may be nil.
 func UntilSignal(ctx context.Context, signals chan os.Signal, delay time.Duration) (context.Context, func() error) {
 	ctx, stop := context.WithCancel(ctx)
 	caught := make(chan os.Signal, 1)

@@ -18,17 +18,20 @@ import (
 	"github.com/allot/allot/internal/protocol/duplex"
 )
 
-// Interaction is what -i and -t ask for.
+// Interaction is what the flags -i and -t ask for: this command's stdin, and a terminal, for a remote
+// process.
 type Interaction struct{ Stdin, Terminal bool }
 
+// BindFlags adds -i and -t to flags.
 func (i *Interaction) BindFlags(flags *pflag.FlagSet) {
 	flags.BoolVarP(&i.Stdin, "stdin", "i", false, "pass stdin on, as an exact pipe")
 	flags.BoolVarP(&i.Terminal, "tty", "t", false, "give it a terminal; implies -i")
 }
 
+// Wanted reports whether either flag was given.
 func (i Interaction) Wanted() bool { return i.Stdin || i.Terminal }
 
-// Apply makes a job interactive, if that is wanted.
+// Apply makes a job interactive if that is wanted, or returns why it cannot be.
 func (i Interaction) Apply(spec *job.Spec, style Style) error {
 	stage := &spec.Stages[0]
 	switch {
@@ -74,15 +77,17 @@ func (f *Follower) Attach(ctx context.Context, found *allotv1.GetJobResponse, si
 
 var errStarted = errors.New("the job has started")
 
-// interact makes this command's stdin and terminal the task's, once the follower is started. A follower that
-// rejoins starts with the recent output; any other prints all of it. The caller must close f.remote.
+// interact makes this command's stdin and terminal the task's, once the follower is started. A follower
+// that rejoins starts with the recent output; any other prints all of it. The caller must close
+// f.stdio.
 func (f *Follower) interact(how Interaction, rejoins bool) {
 	f.stdio = newStdio(f.api, f.console, how, f.reportBroken)
 	f.beforeLog = func(ctx context.Context) error { return f.streamInteractively(ctx, rejoins) }
 }
 
-// streamInteractively has the task's stream for as long as that lasts. It leaves the cursor
-// where the log takes over, since the two have the same offsets.
+// streamInteractively waits for the task to start, and then exchanges input and output with it until
+// its stream ends. The stream and the log count the same offsets, so it leaves the watch's cursor where
+// the log is to take over.
 func (f *Follower) streamInteractively(ctx context.Context, rejoins bool) error {
 	id := f.request.Job
 	if err := f.api.Watch(ctx, &allotv1.WatchJobRequest{Job: id, Follow: true}, func(response *allotv1.WatchJobResponse) error {
@@ -118,22 +123,22 @@ func (f *Follower) streamInteractively(ctx context.Context, rejoins bool) error 
 		f.flush()
 	}
 	f.request.Cursor.Offsets[attempt] = out.offset
-	f.stdio.modes.Restore() // or allot's last notes would vanish with an alternate screen
+	f.stdio.modes.Restore() // otherwise allot's last notes could vanish with an alternate screen
 
 	switch cause := duplex.CauseOf(err); {
 	case cause == allotv1.HangUpCause_HANG_UP_CAUSE_ENDED:
-		time.AfterFunc(term.ShortWait, f.stdio.raw.Close) // should the server keep the rest waiting
+		time.AfterFunc(term.ShortWait, f.stdio.raw.Close) // in case the server is slow to send the rest
 		return nil
 	case cause == allotv1.HangUpCause_HANG_UP_CAUSE_TAKEN && rejoins && !f.stdio.linked.Load():
 		f.console.Note("%s to job %d's stdin, so this one only follows the output", err, id)
 		return nil
 	case cause == allotv1.HangUpCause_HANG_UP_CAUSE_UNSPECIFIED:
-		<-ctx.Done() // this end has hung up, and the command is on its way out
+		<-ctx.Done() // this end has hung up, and the command is about to exit
 	}
 	return fmt.Errorf("detached from job %d: %w", id, err)
 }
 
-// resume makes the watch go on from a place.
+// resume makes the watch start at place's cursor, in the middle of place's attempts.
 func (f *Follower) resume(place *allotv1.RejoinResponse) {
 	f.request.Cursor, f.printer.job = place.Cursor, f.job.Load()
 	for _, attempt := range place.Attempts {

@@ -14,11 +14,9 @@ import (
 	"github.com/allot/allot/internal/protocol/convert"
 )
 
-func Exec(ctx context.Context, name string, args []string, how Interaction) error {
-	api, target, err := client.DialRef(ctx, name)
-	if err != nil {
-		return err
-	}
+// Exec runs a command, or a shell if there is none, beside a running task of target. It returns the
+// command's exit code as an error, or nil for 0.
+func Exec(ctx context.Context, api *client.Client, target client.Ref, args []string, how Interaction) error {
 	console := term.NewConsole()
 	attempt, _, err := chooseAttempt(ctx, api, console, target)
 	if err != nil {
@@ -56,7 +54,8 @@ func Exec(ctx context.Context, name string, args []string, how Interaction) erro
 	return err
 }
 
-// printStream returns the command's exit code, once all its output is printed.
+// printStream prints a remote command's output until it ends, and returns its exit code as an error, or
+// nil for 0.
 func printStream(console *term.Console, from *client.Stream) error {
 	for {
 		piece, err := from.Read()
@@ -81,8 +80,8 @@ func printStream(console *term.Console, from *client.Stream) error {
 // errNotRunning is wrapped by chooseAttempt's error if nothing runs.
 var errNotRunning = errors.New("is not running")
 
-// chooseAttempt returns the running attempt of a task, or that of a job's which
-// started first, and the task's name.
+// chooseAttempt returns the running attempt of a task, and the task's name. For a whole job it chooses
+// the running attempt that started first.
 func chooseAttempt(ctx context.Context, api *client.Client, console *term.Console, target client.Ref) (*allotv1.Attempt, client.Ref, error) {
 	running, err := api.ListAttempts(ctx, &allotv1.ListAttemptsRequest{
 		Job: target.Job, Task: target.Task, Outcomes: []allotv1.Outcome{allotv1.Outcome_OUTCOME_RUNNING}, Limit: 1,

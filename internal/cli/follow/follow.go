@@ -1,3 +1,10 @@
+// Package follow keeps a command connected to a job that runs on the cluster.
+//
+// A Follower watches a job until it ends (follow), either for the command that submitted it, which can
+// cancel it (foreground), or for one that joins later (attach). It prints output from the log (printer,
+// lines) or straight from the supervisor (pipe), and checks that none is missing or repeated
+// (integrity). Interactive jobs and Exec (exec) pass stdin and the terminal on (stdio). Forward
+// connects a local port to a task's (forward).
 package follow
 
 import (
@@ -22,13 +29,14 @@ import (
 // pollInterval is how often the progress bar is redrawn, and other things are polled.
 const pollInterval = 200 * time.Millisecond
 
-// Follower watches one job or task for the user.
+// Follower watches one job or task for the user. Start it and then Wait, or call Foreground or Attach,
+// which do both. At most one of stdio and piped is set, and either needs a printer.
 type Follower struct {
 	api     *client.Client
 	console *term.Console
 	request *allotv1.WatchJobRequest
 	printer *printer // nil if output is not wanted
-	// For an interactive job: see tether.
+	// These are set by interact, for an interactive job. beforeLog runs before the log is read.
 	stdio     *stdio
 	beforeLog func(context.Context) error
 	piped     *pipedReader // nil unless the job is piped
@@ -36,7 +44,8 @@ type Follower struct {
 	job atomic.Pointer[allotv1.Job]
 	// done receives the result of the watch.
 	done chan error
-	// broken receives why stdout is of no more use. The watch goes on.
+	// broken receives the error once stdout cannot be written, or the user has left an interactive job.
+	// The watch goes on.
 	broken chan error
 }
 
@@ -50,6 +59,7 @@ func New(api *client.Client, console *term.Console, request *allotv1.WatchJobReq
 	return f
 }
 
+// Start begins to watch in the background, until the job or ctx ends. It returns f.
 func (f *Follower) Start(ctx context.Context) *Follower {
 	go func() { f.done <- f.watch(ctx) }()
 	return f
@@ -136,7 +146,8 @@ func (f *Follower) showProgress(ctx context.Context) {
 	}
 }
 
-// explainWaits says why nothing of the job runs, and again when the reason changes.
+// explainWaits tells the user why the job waits whenever none of its tasks runs. It repeats that only
+// if the reason changes.
 func (f *Follower) explainWaits(ctx context.Context) {
 	var told string
 	for pace.Sleep(ctx, term.ShortWait) {
@@ -155,8 +166,8 @@ func (f *Follower) explainWaits(ctx context.Context) {
 	}
 }
 
-// noticeClosedPipe finds out that stdout's reader has gone even if the job is
-// silent. It is in no hurry, so that a job about to end still gives its exit code.
+// noticeClosedPipe finds out that stdout's reader has gone, even if the job prints nothing. It reports
+// that one poll late, so that a job that is about to end still gives its exit code.
 func (f *Follower) noticeClosedPipe(ctx context.Context) {
 	closed := false
 	for pace.Sleep(ctx, term.ShortWait/2) {
@@ -178,8 +189,8 @@ func (f *Follower) Printed() (attempts int, hadOutput bool, incomplete error) {
 	return f.printer.attempts, f.printer.printed, f.printer.integrity.checkLog()
 }
 
-// Wait waits for the end of a watch that has no hold on the job: a signal
-// or a closed stdout only ends the command.
+// Wait waits for the watch to end. A signal or a closed stdout ends the waiting, and leaves the job
+// running.
 func (f *Follower) Wait(signals <-chan os.Signal) error {
 	select {
 	case err := <-f.done:
@@ -191,7 +202,8 @@ func (f *Follower) Wait(signals <-chan os.Signal) error {
 	}
 }
 
-// detach says that the job goes on, and returns why.
+// detach disconnects from the job, and tells the user if it goes on. It passes why back, for the
+// command to exit with.
 func (f *Follower) detach(why error) error {
 	if f.stdio != nil {
 		f.stdio.close()

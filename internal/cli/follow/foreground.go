@@ -18,6 +18,7 @@ import (
 // CancelTimeout is how long an interrupted `run` tries to reach its server.
 const CancelTimeout = 10 * time.Second
 
+// ErrUnfinished says that a watch ended before its job had.
 var ErrUnfinished = errors.New("the server stopped reporting before the job had ended")
 
 // Foreground follows the job that this command has just submitted as spec, and returns what `run` exits with.
@@ -37,14 +38,13 @@ func (f *Follower) Foreground(ctx context.Context, spec *job.Spec, how Interacti
 	return f.Start(ctx).awaitOrCancel(ctx, signals, canDetach)
 }
 
-// awaitOrCancel stays with a job that this command submitted, and returns the job's
-// exit code. An interrupt cancels it, a second kills it, and a third gives up.
-// A hang-up or a closed stdout detaches or, if the job cannot outlive the
-// command, cancels.
+// awaitOrCancel waits for a job that this command submitted, and returns the job's exit code. A first
+// interrupt cancels the job, a second kills it, and a third stops waiting. A hang-up or a closed stdout
+// detaches or, if the job cannot outlive the command, cancels it.
 func (f *Follower) awaitOrCancel(ctx context.Context, signals <-chan os.Signal, canDetach bool) error {
 	var (
 		cancels int
-		left    error // why the user is no longer there
+		left    error // the hang-up or the closed stdout, once there has been one
 		broken  = f.broken
 	)
 	for {
@@ -58,7 +58,8 @@ func (f *Follower) awaitOrCancel(ctx context.Context, signals <-chan os.Signal, 
 		case err := <-broken:
 			left, broken = exit.BrokenStdout(err), nil
 		case sig := <-signals:
-			// Ctrl-C at a terminal that has lost its job is meant for some program there.
+			// While a terminal session is disconnected, Ctrl-C was probably meant for a program within it. So it
+			// detaches, and does not cancel the job.
 			if sig == syscall.SIGHUP || sig == syscall.SIGINT && f.stdio != nil && f.stdio.Terminal && f.stdio.disconnected() {
 				left = exit.Signalled(sig)
 			} else {
@@ -87,7 +88,8 @@ func (f *Follower) cancel(ctx context.Context, signals <-chan os.Signal, force b
 	if _, err := f.api.CancelJob(ctx, &allotv1.CancelJobRequest{Job: id, Force: force}); err != nil {
 		return fmt.Errorf("job %d was not cancelled, and may go on: %w", id, err)
 	}
-	// Wrappers such as timeout deliver one interrupt twice, which must not force.
+	// Wrappers such as timeout deliver one interrupt twice. The copy is dropped, or it would kill the job
+	// at once.
 	select {
 	case <-signals:
 	default:
@@ -111,7 +113,8 @@ func (f *Follower) conclude() error {
 	return cmp.Or(code, incomplete)
 }
 
-// summarise says how the job ended, unless the transcript has said it all.
+// summarise says how the job ended, unless it has one task that succeeded or whose failure the printer
+// has just noted.
 func (f *Follower) summarise() {
 	j := view.NewJob(f.job.Load())
 	if j.Counts.Total() == 1 && (j.State == job.Succeeded || j.State == job.Failed && f.printer.failedLast) {

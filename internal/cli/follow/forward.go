@@ -28,16 +28,18 @@ type forwarder struct {
 	ports   Ports
 
 	mu          sync.Mutex
-	lastFailure string        // the latest
-	open        atomic.Int32  // connections, and streams that are being carried
-	leaving     chan struct{} // closed once the user has had enough
+	lastFailure string        // the text of the last failure that was noted
+	open        atomic.Int32  // how many connections and streams are open
+	leaving     chan struct{} // closed once the user has stopped the command
 }
 
+// Ports are the local and the remote port of a forward.
 type Ports struct {
 	local, remote int
-	exact         bool // the user named the local one
+	exact         bool // the user chose the local port, so no other will do
 }
 
+// ParsePorts reads PORT or LOCAL:PORT.
 func ParsePorts(text string) (Ports, error) {
 	local, remote, exact := strings.Cut(strings.TrimSpace(text), ":")
 	if !exact {
@@ -74,7 +76,7 @@ func Forward(ctx context.Context, api *client.Client, target client.Ref, ports P
 	case err := <-failed:
 		return err
 	case sig := <-signals:
-		close(f.leaving) // or the task would keep each connection for this client's return
+		close(f.leaving) // hang up, or the task would keep each connection open for this client's return
 		f.awaitConnections()
 		return exit.Signalled(sig)
 	case err := <-watch.done:
@@ -89,7 +91,7 @@ func Forward(ctx context.Context, api *client.Client, target client.Ref, ports P
 	return nil
 }
 
-// awaitConnections gives the last words, either way, a moment to arrive.
+// awaitConnections waits briefly for the open connections to end, so that their last bytes arrive.
 func (f *forwarder) awaitConnections() {
 	for began := time.Now(); f.open.Load() > 0 && time.Since(began) < term.ShortWait; {
 		time.Sleep(pollInterval / 10)
@@ -121,7 +123,7 @@ func (f *forwarder) serve(ctx context.Context, watch *Follower, announce func(*n
 		conn, err := listener.AcceptTCP()
 		if err != nil {
 			f.noteFailure(err)
-			time.Sleep(time.Second) // out of descriptors, for now
+			time.Sleep(time.Second) // it has probably run out of file descriptors, which passes
 			continue
 		}
 		f.spawn(func() { f.noteFailure(f.carry(ctx, task, conn)) })
@@ -136,8 +138,8 @@ func (f *forwarder) spawn(work func()) {
 	}()
 }
 
-// listen never takes the port that a task on this machine has yet to bind, which
-// would also lead every connection back here.
+// listen opens the local port. If the task runs on this machine, it avoids the task's own port: the
+// task may have yet to bind it, and every connection would be forwarded back to this listener.
 func (f *forwarder) listen(ctx context.Context, node string) (*net.TCPListener, error) {
 	address := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: f.ports.local}
 	if f.ports.local == f.ports.remote {
@@ -169,7 +171,7 @@ func isThisHost(host string) bool {
 	})
 }
 
-// carry joins one connection to the task's attempt of the moment.
+// carry forwards one connection to whichever attempt of the task is running now.
 func (f *forwarder) carry(ctx context.Context, task client.Ref, conn *net.TCPConn) error {
 	attempt, _, err := chooseAttempt(ctx, f.api, f.console, task)
 	if err != nil {
@@ -190,7 +192,8 @@ func (f *forwarder) carry(ctx context.Context, task client.Ref, conn *net.TCPCon
 	return nil
 }
 
-// noteFailure does not repeat itself, since a browser tries again and again.
+// noteFailure tells the user why a connection failed, unless the one before failed in the same way,
+// since a browser tries again and again. A nil error stands for a connection that worked.
 func (f *forwarder) noteFailure(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -12,21 +12,23 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
-// integrity is how a transcript differs from what its tasks would print in one undisturbed run.
+// integrity tracks how the printed output differs from what the tasks would print in one undisturbed
+// run. It is whole if missing, cutShort and repeated are all zero.
 type integrity struct {
-	missing  int64 // bytes that were printed, and are not in it
+	missing  int64 // bytes that tasks wrote, and that were not printed
 	cutShort int   // attempts that had printed and were lost with no result, so that more may be missing
 	repeated int64 // bytes of attempts whose task printed again after a restart that nobody asked for
 
-	// earlier has the last attempt that printed, of each task that may yet start again.
+	// earlier has, for each task that may yet start again, its last attempt that printed something.
 	earlier map[taskKey]earlierAttempt
-	// disturbed says of each stage whether its latest setback was an eviction or a loss,
-	// and not a failure or a time limit. That is then why a gang's other members start again.
+	// disturbed says for each stage whether its latest setback was an eviction or a loss, and not a
+	// failure or a time limit. If it was, the restart of a gang's other members counts as one that nobody
+	// asked for.
 	disturbed map[string]bool
-	// noRetries has the stages that are known to have asked for none. A task of theirs
-	// that fails starts again only if the failure is put down to its node.
+	// noRetries has the stages that are known to have asked for no retries. A failed task of such a stage
+	// starts again only if the failure is blamed on its node.
 	noRetries map[string]bool
-	// restartsExpected says that only missing bytes count, and nothing that a restart does.
+	// restartsExpected says that only missing bytes count against the output, and restarts do not.
 	restartsExpected bool
 }
 
@@ -44,7 +46,7 @@ func newIntegrity() integrity {
 	return integrity{earlier: map[taskKey]earlierAttempt{}, disturbed: map[string]bool{}, noRetries: map[string]bool{}}
 }
 
-// submitted takes in what the user asked for.
+// submitted records which of a job's stages have asked for retries.
 func (d *integrity) submitted(spec *job.Spec) {
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
@@ -52,8 +54,8 @@ func (d *integrity) submitted(spec *job.Spec) {
 	}
 }
 
-// ownBytes counts a chunk without the lines that a supervisor adds to stderr, such as
-// its warning of an eviction. Those are not output that a restart could repeat.
+// ownBytes returns the size of a chunk without the lines that a supervisor adds to stderr, such as its
+// warning of an eviction. Those are not output that a restart could repeat.
 func ownBytes(chunk *allotv1.Output) int64 {
 	own := len(chunk.GetData())
 	if chunk.GetStderr() {
@@ -66,7 +68,7 @@ func ownBytes(chunk *allotv1.Output) int64 {
 	return int64(own)
 }
 
-// ended takes in an attempt of which so many bytes were shown.
+// ended records the end of an attempt, of whose own output shown bytes were printed.
 func (d *integrity) ended(attempt *allotv1.Attempt, shown int64) {
 	if d.restartsExpected {
 		return
@@ -85,13 +87,15 @@ func (d *integrity) ended(attempt *allotv1.Attempt, shown int64) {
 	if outcome == job.OutcomeLost && attempt.ExitCode == nil {
 		d.cutShort++
 	}
-	// Only in a gang does a task that has succeeded start again, so a vast array is not remembered.
+	// A task that has succeeded starts again only in a gang. Those with an index beyond any gang's are not
+	// remembered, which bounds the memory for a large array.
 	if outcome != job.OutcomeSucceeded || attempt.GetTask() < job.MaxGangMembers {
 		d.earlier[taskKey{attempt.GetStage(), attempt.GetTask()}] = earlierAttempt{outcome, shown}
 	}
 }
 
-// startedPrinting takes in that an attempt has begun to print.
+// startedPrinting records an attempt's first output. The output of its task's earlier attempt then
+// counts as repeated, unless the user asked for the restart.
 func (d *integrity) startedPrinting(attempt *allotv1.Attempt) {
 	task := taskKey{attempt.GetStage(), attempt.GetTask()}
 	earlier := d.earlier[task]
@@ -111,10 +115,11 @@ func (d *integrity) startedPrinting(attempt *allotv1.Attempt) {
 	}
 }
 
-// checkLog returns why stored output is not whole, or nil. A log is meant to hold every attempt.
+// checkLog returns an error if some stored output is missing. Restarts do not count, since a log is
+// meant to hold every attempt.
 func (d *integrity) checkLog() error { return notWhole(d.gaps()) }
 
-// checkRun returns why the output is not that of one run of each task, or nil.
+// checkRun returns an error unless the output is that of exactly one run of each task.
 func (d *integrity) checkRun() error {
 	faults := d.gaps()
 	if d.repeated > 0 {

@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// replay feeds a transcript with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
+// replay feeds a printer with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
 func replay(attempts string, stages ...job.Stage) *integrity {
 	t := newPrinter(&term.Console{Writers: [2]io.Writer{io.Discard, io.Discard}}, client.Ref{Job: 1}, Style{})
 	t.integrity.submitted(&job.Spec{Stages: stages})
@@ -32,7 +32,7 @@ func replay(attempts string, stages ...job.Stage) *integrity {
 	return &t.integrity
 }
 
-func TestOnlyARestartThatNobodyAskedForDamagesARun(t *testing.T) {
+func TestOnlyARestartThatNobodyAskedForMakesARunIncomplete(t *testing.T) {
 	for attempts, want := range map[string]int64{
 		"0:5:EVICTED 0:9:SUCCEEDED":                                        5,
 		"0:5:EVICTED 0:0:EVICTED 0:2:LOST 0:9:SUCCEEDED":                   7,

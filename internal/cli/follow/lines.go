@@ -10,10 +10,10 @@ const maxHeldLine = 1 << 20
 // lets progress meters through.
 type lineWriter struct {
 	emit   func([]byte)
-	prefix []byte // for each line
+	prefix []byte // written before each line
 
 	held []byte
-	last byte // the last one emitted
+	last byte // the last byte that was emitted
 	open bool // the start of the present line has been emitted
 }
 

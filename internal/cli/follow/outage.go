@@ -14,7 +14,8 @@ import (
 // notedTry is the try, within one outage of the server, at which the user is told of it.
 const notedTry = 3
 
-// NoteOutages makes api say when it waits for a server that has gone, or cannot serve.
+// NoteOutages returns a client's OnOutage that tells the user when it waits for a server that has gone,
+// or cannot serve.
 func NoteOutages(console *term.Console) func(context.Context, int, error) {
 	var last atomic.Int64 // calls that lose the server together share one note
 	return func(_ context.Context, try int, cause error) {

@@ -3,7 +3,6 @@ package follow
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,12 +14,12 @@ import (
 	"github.com/allot/allot/internal/protocol/duplex"
 )
 
-// A piped task's output comes in two ways, under the same offsets. A watch reads it from
-// the log, which is all that a brief task needs. The stream from its supervisor has no
-// cap and makes the task wait for this command, so it takes over as soon as it is open.
+// A piped task's output can be read in two ways, which count the same offsets. A watch reads it from
+// the log, which is all that a brief task needs. A stream from the task's supervisor has no limit on
+// its size, and makes the task wait for this command, so it takes over as soon as it is open.
 
 const (
-	// The stream is opened this long after the first output, or at once after so many bytes.
+	// The stream is opened pipeAfter after the first output, or as soon as there have been pipeAfterBytes.
 	pipeAfter      = 100 * time.Millisecond
 	pipeAfterBytes = duplex.Window / 4
 )
@@ -31,11 +30,11 @@ var errPipeIsReady = errors.New("the stream takes over from the log")
 type pipe struct {
 	*client.Stream
 
-	urgent   pace.Signal   // open it now
+	urgent   pace.Signal   // raised to have the stream opened without delay
 	answered chan struct{} // closed once it is open, or never will be
 	carried  chan struct{} // closed once the supervisor has been told of a hang-up, or cannot be
-	open     bool          // set with answered
-	start    int64         // the offset of its first byte; set with answered
+	open     bool          // whether it opened; valid once answered is closed
+	start    int64         // the offset of its first byte; valid once answered is closed
 }
 
 // pipedReader reads the output of a job of one piped task.
@@ -45,17 +44,15 @@ type pipedReader struct {
 	pipe      atomic.Pointer[pipe] // nil while there is none
 	exhausted int64                // the attempt for which no new stream is to be opened
 
-	mu        sync.Mutex
-	interrupt func() // ends the current watch
+	interrupt atomic.Pointer[context.CancelFunc] // ends the current watch
 }
 
-// readLogOrPipe takes turns between the log and the stream, until the job has ended.
+// readLogOrPipe reads from the stream whenever that is ready, and otherwise from the log, until the job
+// has ended.
 func (r *pipedReader) readLogOrPipe(ctx context.Context) error {
 	for {
 		watching, interrupt := context.WithCancel(ctx)
-		r.mu.Lock()
-		r.interrupt = interrupt
-		r.mu.Unlock()
+		r.interrupt.Store(&interrupt)
 		err := errPipeIsReady
 		if !r.pipeIsReady() {
 			err = r.readLog(watching, func(event *allotv1.WatchEvent) error { return r.take(ctx, event) })
@@ -72,7 +69,7 @@ func (r *pipedReader) readLogOrPipe(ctx context.Context) error {
 	}
 }
 
-// take prints an event from the log, unless the stream can do better.
+// take prints an event from the log, or returns errPipeIsReady if the stream is to take over.
 func (r *pipedReader) take(ctx context.Context, event *allotv1.WatchEvent) error {
 	if r.pipeIsReady() && event.GetEnded() == nil {
 		return errPipeIsReady
@@ -91,8 +88,8 @@ func (r *pipedReader) take(ctx context.Context, event *allotv1.WatchEvent) error
 	return nil
 }
 
-// ensurePipe sees to a stream for the chunk's attempt. If the log lacks bytes before the
-// chunk, it waits to learn whether the stream has any of them.
+// ensurePipe opens a stream for the chunk's attempt if there is none. If the log lacks bytes before the
+// chunk, it waits to learn whether the stream has any of them, and then returns errPipeIsReady if so.
 func (r *pipedReader) ensurePipe(ctx context.Context, chunk *allotv1.Output) error {
 	p := r.pipe.Load()
 	if p == nil {
@@ -115,14 +112,14 @@ func (r *pipedReader) ensurePipe(ctx context.Context, chunk *allotv1.Output) err
 	return errPipeIsReady
 }
 
-// openPipe opens a stream in the background, where a stdout that is full does not hold it up.
+// openPipe opens a stream in the background, so that a blocked write to stdout does not delay it.
 func (r *pipedReader) openPipe(ctx context.Context, attempt int64) *pipe {
 	p := &pipe{
 		Stream: client.NewStream(r.request.Job, &allotv1.Opening{Attempt: attempt}),
 		urgent: pace.NewSignal(), answered: make(chan struct{}), carried: make(chan struct{}),
 	}
 	p.OnLink = func(lost error) {
-		if connect.CodeOf(lost) == connect.CodeResourceExhausted { // the user has too many, and the log must do
+		if connect.CodeOf(lost) == connect.CodeResourceExhausted { // the user has too many streams, so use only the log
 			p.Close(duplex.HangUp{})
 		}
 	}
@@ -140,16 +137,15 @@ func (r *pipedReader) openPipe(ctx context.Context, attempt int64) *pipe {
 	go func() {
 		p.start, p.open = p.Start()
 		close(p.answered)
-		r.mu.Lock()
-		defer r.mu.Unlock()
 		if p.open {
-			r.interrupt()
+			(*r.interrupt.Load())()
 		}
 	}()
 	return p
 }
 
-// pipeIsReady reports whether there is a stream, and all before its start has been dealt with.
+// pipeIsReady reports whether a stream is open, and all output before its start has been printed or
+// reported missing.
 func (r *pipedReader) pipeIsReady() bool {
 	p := r.pipe.Load()
 	if p == nil {
@@ -163,7 +159,7 @@ func (r *pipedReader) pipeIsReady() bool {
 	}
 }
 
-// readPipe prints what the stream brings beyond what the log has brought, until it ends.
+// readPipe prints the stream until it ends, skipping the bytes that the log has already brought.
 func (r *pipedReader) readPipe() {
 	p := r.pipe.Load()
 	attempt := p.Opening.Attempt
@@ -176,13 +172,14 @@ func (r *pipedReader) readPipe() {
 		}
 	}
 	r.pipe.Store(nil)
-	// A supervisor that stopped waiting during an outage gives a new stream.
+	// The stream fails if the supervisor stopped waiting for it during an outage, and a new one can then
+	// be opened. After any other end, the log has the rest.
 	if duplex.CauseOf(err) != allotv1.HangUpCause_HANG_UP_CAUSE_FAILED {
 		r.exhausted = attempt
 	}
 }
 
-// hangUp lets the task go on without this command.
+// hangUp closes the stream, so that the task no longer waits for this command.
 func (r *pipedReader) hangUp() {
 	if p := r.pipe.Load(); p != nil {
 		p.Close(duplex.HangUp{})

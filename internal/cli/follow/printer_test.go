@@ -10,7 +10,7 @@ import (
 	"github.com/allot/allot/internal/cli/term"
 )
 
-func TestRemarkOnAFailureNamesOnlyAFailingExitCode(t *testing.T) {
+func TestNoteOnAFailureNamesOnlyAFailingExitCode(t *testing.T) {
 	for code, want := range map[int32]string{
 		143: "allot: task 1.0 failed with exit code 143: out of time\n",
 		0:   "allot: task 1.0 failed: out of time\n",

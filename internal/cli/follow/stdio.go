@@ -20,7 +20,7 @@ import (
 	"github.com/allot/allot/internal/protocol/duplex"
 )
 
-// errEscaped ends a command whose user has typed the way out.
+// errEscaped ends a command whose user has typed the escape sequence, Enter ~ and a dot.
 const errEscaped = exit.Code(0)
 
 // stdio joins this command's stdin and terminal to a process on a worker.
@@ -29,14 +29,14 @@ type stdio struct {
 
 	api     *client.Client
 	console *term.Console
-	// onLeave is told why the user is there no longer.
+	// onLeave is called with the reason when the user leaves, or stdin fails.
 	onLeave func(error)
 
 	raw     term.RawMode
 	modes   *term.ModeTracker
-	stream  atomic.Pointer[client.Stream] // nil until it starts
+	stream  atomic.Pointer[client.Stream] // nil before start and after close
 	carried chan struct{}
-	linked  atomic.Bool // ever
+	linked  atomic.Bool // the stream has connected at least once
 	lost    atomic.Bool // the link has been down for a while
 }
 
@@ -51,12 +51,13 @@ func newStdio(api *client.Client, console *term.Console, how Interaction, leaves
 	return r
 }
 
-// start carries a stream until it is closed. The caller reads it.
+// start connects a stream and keeps it connected until it is closed. It sends the input; the caller
+// reads the output.
 func (r *stdio) start(ctx context.Context, stream *client.Stream) {
 	r.stream.Store(stream)
 	if r.Terminal {
 		quit := make(chan os.Signal, 1)
-		signal.Notify(quit, syscall.SIGQUIT) // which would leave the terminal raw
+		signal.Notify(quit, syscall.SIGQUIT) // dying of it would leave the terminal raw
 		go func() { r.onLeave(exit.Signalled(<-quit)) }()
 		r.raw.Set(true)
 		followSize(stream)
@@ -68,8 +69,9 @@ func (r *stdio) start(ctx context.Context, stream *client.Stream) {
 	}()
 }
 
-// linkWatcher begins to read stdin once there is somewhere to send it. While the link is
-// down for long, it gives the user their terminal back.
+// linkWatcher returns the stream's OnLink, which begins to send stdin when the stream first connects.
+// While the connection is down for longer than term.ShortWait, it takes the terminal out of raw mode,
+// so that Ctrl-C works.
 func (r *stdio) linkWatcher(stream *client.Stream) func(error) {
 	var (
 		mu    sync.Mutex
@@ -169,11 +171,11 @@ func (r *stdio) sendInput(stream *client.Stream) {
 	}
 }
 
-// disconnected reports whether the stream once got through, and has not for a while.
+// disconnected reports whether the stream was connected once, and has now been down for a while.
 func (r *stdio) disconnected() bool { return r.linked.Load() && r.lost.Load() }
 
-// close restores the terminal and hangs up, unless that has been done. It gives the
-// other end a moment to hear of it.
+// close restores the terminal and hangs up, unless that has been done. It waits briefly for the hang-up
+// to reach the other end.
 func (r *stdio) close() {
 	stream := r.stream.Swap(nil)
 	r.raw.Close()

@@ -18,12 +18,12 @@ import (
 // Started describes a background cluster that a call has started.
 type Started struct {
 	Startup
-	Restarted bool // it had died, and has the flags that it had then
+	Restarted bool // the cluster had died, and was started with its previous flags
 }
 
-// Up starts a cluster in the background, and returns once its worker has
-// joined. It returns nil if one runs already. Nil flags accept any running
-// cluster, and bring back one that died as it was.
+// Up starts a cluster in the background, and returns once its worker has joined. It returns nil if one
+// runs already. With nil flags it accepts any running cluster, and restarts one that has died with its
+// previous flags.
 func Up(ctx context.Context, h home.Home, flags *Flags) (*Started, error) {
 	l, err := lockHome(ctx, h)
 	if err != nil {
@@ -46,8 +46,8 @@ func Up(ctx context.Context, h home.Home, flags *Flags) (*Started, error) {
 	}
 }
 
-// Ensure returns once api's server can take a job. If none runs in api's home
-// it does Up, unless `allot server` has used that home.
+// Ensure returns once api's server can take a job. If none runs in api's home it calls Up, unless
+// `allot server` has used that home.
 func Ensure(ctx context.Context, api *client.Client) (*Started, error) {
 	h := api.Address.Home
 	err := api.Probe(ctx)
@@ -55,7 +55,8 @@ func Ensure(ctx context.Context, api *client.Client) (*Started, error) {
 		return nil, err
 	}
 	if err == nil {
-		// The server may be starting, without its worker yet, or stopping.
+		// The server may be stopping, or starting and still without its worker. Whoever does either holds the
+		// lock.
 		if lock, err := os.Open(lockPath(h)); err == nil {
 			_ = acquire(ctx, lock, unix.LOCK_SH)
 			_ = lock.Close()
@@ -127,12 +128,14 @@ func Down(ctx context.Context, h home.Home, force bool) (bool, error) {
 	return true, err
 }
 
-// lockedHome is the sole right to start or stop a home's background cluster.
+// lockedHome is a home whose up.lock this process holds, which gives it the sole right to start or stop
+// the background cluster. A record with a pid of zero means that the cluster has died, and a pid with
+// no record means that `allot server` runs.
 type lockedHome struct {
 	home   home.Home
 	lock   *os.File
 	api    *client.Client
-	pid    int // of the server; zero if none runs
+	pid    int // the server's; zero if none runs
 	record *record
 }
 
@@ -158,8 +161,8 @@ func lockHome(ctx context.Context, h home.Home) (*lockedHome, error) {
 	return l, nil
 }
 
-// acquire takes a flock itself, not through a library, because the new process
-// must inherit it: a start then stays whole even if the starter is killed.
+// acquire waits for a flock on the file. It does not use gofrs/flock, which hides its file: the daemon
+// must inherit the lock, so that no second start can begin even if the starter is killed.
 func acquire(ctx context.Context, lock *os.File, mode int) error {
 	for {
 		if err := unix.Flock(int(lock.Fd()), mode|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
@@ -174,7 +177,7 @@ func acquire(ctx context.Context, lock *os.File, mode int) error {
 func (l *lockedHome) refresh(ctx context.Context) error {
 	server, err := l.api.GetServer(ctx, &allotv1.GetServerRequest{})
 	if err != nil {
-		// A server that was dying as it was asked is gone by now.
+		// If the server was dying as it was asked, it is gone after a pause, and counts as not running.
 		if !pause(ctx) || !errors.Is(l.api.Probe(ctx), client.ErrNoServer) {
 			return err
 		}

@@ -1,5 +1,8 @@
-// Package local runs a server with one worker on this machine: in the
-// background for `allot up`, or within the caller for `allot run --local`.
+// Package local runs a server with one worker on this machine: in the background for `allot up`, or
+// within the caller for `allot run --local`.
+//
+// A Cluster is the pair within one process (cluster). Up, Ensure and Down control a background process
+// that runs one (background, daemon), and keep its flags so that it can be restarted (record).
 package local
 
 import (
@@ -24,10 +27,10 @@ import (
 	"github.com/allot/allot/internal/worker/logind"
 )
 
-// handoverTimeout is how long a server that is on its way out may keep the home from the next.
+// handoverTimeout is how long a new server waits for one that is exiting to release the home.
 const handoverTimeout = 2 * time.Second
 
-// Flags is what users say about a cluster.
+// Flags are the settings of a cluster that come from the command line. They are stored in up.json.
 type Flags struct {
 	Config     string // the server file's absolute path; empty for the defaults
 	Devices    device.Options
@@ -66,7 +69,7 @@ func (f Flags) ServerOptions(h home.Home, log *slog.Logger) (server.Options, err
 	return server.Options{Home: h, Settings: settings, Reload: load, Log: log}, err
 }
 
-// Startup is what a cluster has to say once its worker has joined.
+// Startup is what a cluster reports once its worker has joined.
 type Startup struct {
 	Node     string
 	Warnings []string
@@ -81,15 +84,15 @@ type Cluster struct {
 	err        error
 }
 
-// start returns once the worker has joined. If it fails, nothing is left
-// running. The cluster outlives ctx, which bounds only the start.
+// start starts a cluster, and returns once its worker has joined. If it fails, nothing is left running.
+// The cluster outlives ctx, which bounds only the start.
 func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *slog.Logger) (*Cluster, error) {
 	options, err := flags.ServerOptions(h, log)
 	if err != nil {
 		return nil, err
 	}
 	var logoutWarnings []string
-	if !ephemeral { // whose tasks end with their caller anyway
+	if !ephemeral { // an ephemeral cluster's tasks end with its caller anyway
 		logoutWarnings = logind.OutliveLogout(ctx)
 	}
 	options.Throwaway = ephemeral && options.Settings.Store == ""
@@ -123,7 +126,7 @@ func start(ctx context.Context, h home.Home, flags Flags, ephemeral bool, log *s
 	}
 }
 
-// OpenServer is server.Open, but gives a predecessor that is exiting the time to go.
+// OpenServer is server.Open, but waits for a previous server that is still exiting.
 func OpenServer(ctx context.Context, options server.Options) (*server.Server, error) {
 	deadline := time.Now().Add(handoverTimeout)
 	for {
@@ -134,7 +137,8 @@ func OpenServer(ctx context.Context, options server.Options) (*server.Server, er
 	}
 }
 
-// run keeps the server until the worker has gone, so that it hears the worker's last words.
+// run runs the server and the worker until either ends. The server stops last, so that it receives the
+// worker's final reports.
 func (c *Cluster) run(workerCtx context.Context, settings worker.Config, api *client.Client) {
 	serverCtx, stopServer := context.WithCancel(context.WithoutCancel(workerCtx))
 	served := make(chan error)
@@ -166,7 +170,7 @@ type Throwaway struct {
 	Home home.Home
 }
 
-// StartThrowaway returns once the worker has joined.
+// StartThrowaway starts a cluster in a new temporary folder, and returns once its worker has joined.
 func StartThrowaway(ctx context.Context, flags Flags, log *slog.Logger) (*Throwaway, error) {
 	dir, err := os.MkdirTemp("", "allot-local-")
 	if err != nil {
@@ -188,7 +192,7 @@ func (t *Throwaway) Discard() error {
 	return errors.Join(t.Stop(), os.RemoveAll(string(t.Home)))
 }
 
-// pause waits a moment before a condition is checked again, and reports false if ctx ended.
+// pause waits briefly before a condition is checked again, and reports false if ctx ended.
 func pause(ctx context.Context) bool {
 	return pace.Sleep(ctx, 5*time.Millisecond)
 }

@@ -26,10 +26,10 @@ const DaemonCommand = "daemon"
 // homeCheck is how often a daemon makes sure that its home is still there.
 const homeCheck = time.Second
 
-// A daemon reads its record on stdin, and inherits these.
+// A daemon reads its record on stdin, and inherits these file descriptors.
 const (
-	replyFD = 3 + iota // for its reply
-	lockFD             // its starter's turn, which it keeps until it has replied
+	replyFD = 3 + iota // where it writes its reply
+	lockFD             // the home's lock, which it keeps until it has replied
 )
 
 // reply is what a daemon tells the process that started it.
@@ -78,7 +78,7 @@ func (l *lockedHome) spawn(r record) (*Started, error) {
 		_ = daemon.Wait()
 		return nil, errors.New(answer.Error)
 	}
-	go func() { _ = daemon.Wait() }() // should it end before this process, it leaves no zombie
+	go func() { _ = daemon.Wait() }() // reap it, should it end before this process
 	return &Started{Startup: answer.Startup}, nil
 }
 
@@ -129,11 +129,11 @@ func Daemon(ctx context.Context, log *slog.Logger) error {
 	for {
 		select {
 		case <-ticker.C:
-			// Nothing could reach it to stop it, and it would keep its devices.
+			// Once the home is gone, nothing can reach the daemon to stop it, and it would keep its devices.
 			if _, err := os.Stat(string(h)); errors.Is(err, os.ErrNotExist) {
 				return errors.Join(err, cluster.Stop())
 			}
-			_ = rotateLog(h.LogFile()) // the old file still takes the messages, and the next patrol tries again
+			_ = rotateLog(h.LogFile()) // on failure the old file stays in use, and the next tick tries again
 		case <-hangups:
 			cluster.server.Reload()
 		case <-ctx.Done():
@@ -161,7 +161,7 @@ func (r record) start(ctx context.Context, log *slog.Logger) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Discovery needs the folder only for relative paths, and names any that it misses.
+	// Discovery needs the folder only for relative paths, and reports any that it cannot find.
 	_ = os.Chdir(r.Dir)
 	cluster, err := start(ctx, h, r.Flags, false, log)
 	if err != nil {

@@ -15,13 +15,13 @@ const (
 	// A process is idle if it allocates less than idleBytes in idleTime.
 	idleTime  = 5 * time.Second
 	idleBytes = 256 << 10
-	// leastGarbage is the least that is worth a collection.
+	// leastGarbage is the fewest allocated bytes that make a collection worthwhile.
 	leastGarbage = 4 << 20
 )
 
-// ApplyMemoryLimits has garbage collected before it takes this process to the limit of its
-// cgroup or of ulimit -d. Go's runtime knows of neither, and lets the heap grow to twice
-// what is in use. GOMEMLIMIT wins if it is lower.
+// ApplyMemoryLimits makes the garbage collector run before this process reaches the memory limit of its
+// cgroup or of ulimit -d. Go's runtime knows of neither, and lets the heap grow to twice what is in
+// use. GOMEMLIMIT wins if it is lower.
 func ApplyMemoryLimits() {
 	limit := uint64(cgroup.OwnCeiling().Memory) << 20
 	var data syscall.Rlimit
@@ -33,8 +33,8 @@ func ApplyMemoryLimits() {
 	}
 }
 
-// ReturnMemory gives the system back what a burst of work has left, each time that
-// this process falls idle, until ctx ends. Go's runtime would take minutes.
+// ReturnMemory returns freed memory to the system each time that this process falls idle after a burst
+// of work, until ctx ends. Go's runtime would take minutes to do so.
 func ReturnMemory(ctx context.Context) {
 	var heap runtime.MemStats
 	var atLastCheck, atReturn uint64

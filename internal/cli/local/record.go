@@ -19,9 +19,9 @@ var deviceVariables = []string{
 	"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ALLOT_CLAIMS_DIR", "ALLOT_SYSROOT",
 }
 
-// record is how a background cluster was started. It lies in the home from `up`
-// until `down`, so one that is found with no server running means a crash, and
-// says how to bring back the node that running tasks are on.
+// record is how a background cluster was started. It is stored in the home from `up` until `down`, so
+// finding one with no server running means a crash. It then says how to bring back the node that
+// running tasks are on.
 type record struct {
 	Flags Flags
 	Dir   string            // what relative paths start from
@@ -29,7 +29,7 @@ type record struct {
 }
 
 func newRecord(flags Flags) record {
-	dir, _ := os.Getwd() // a folder that is gone holds no relative paths either
+	dir, _ := os.Getwd() // if the folder is gone, no relative path can work anyway
 	r := record{Flags: flags, Dir: dir, Env: map[string]string{}}
 	for _, name := range deviceVariables {
 		if value, ok := os.LookupEnv(name); ok {
@@ -53,7 +53,7 @@ func (r record) environ() []string {
 
 func recordPath(h home.Home) string { return filepath.Join(string(h), "up.json") }
 
-// loadRecord returns nil if h has none.
+// loadRecord returns h's record, or nil if it has none.
 func loadRecord(h home.Home) (*record, error) {
 	text, err := os.ReadFile(recordPath(h))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -76,7 +76,7 @@ func (r record) save(h home.Home) error {
 	return atomicfile.WritePrivate(recordPath(h), text)
 }
 
-// Forget notes that no background cluster should come back in h.
+// Forget removes h's record, so that no background cluster is restarted there.
 func Forget(h home.Home) error {
 	if err := os.Remove(recordPath(h)); !errors.Is(err, fs.ErrNotExist) {
 		return err

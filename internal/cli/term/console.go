@@ -14,6 +14,7 @@ import (
 // Stream is one of a process's two outputs.
 type Stream int
 
+// The two outputs.
 const (
 	Stdout Stream = iota
 	Stderr
@@ -33,15 +34,15 @@ type Console struct {
 	Writers [2]io.Writer
 	Shared  bool // both streams show on one terminal
 
-	pending []byte // for the stream `next`; one buffer keeps the order between the two
+	pending []byte // unwritten bytes for the stream next; a single buffer keeps the order between the streams
 	next    Stream
 	midLine [2]bool
 	status  string // what the status line should say
-	shown   string // what it does say
+	shown   string // what the status line says now
 	err     error  // the first failure to write stdout
 }
 
-// Write queues data, to go out no later than the next flush.
+// Write queues data, which goes out no later than the next Flush.
 func (c *Console) Write(to Stream, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,8 +61,8 @@ func (c *Console) Note(format string, args ...any) {
 	c.draw()
 }
 
-// WithTimeout calls use, but does not wait long for a console that is stuck behind a
-// full pipe: signals must be answered and connections mended even then.
+// WithTimeout calls use, and waits for it no longer than ShortWait. The console can be stuck behind a
+// full pipe, and signals must be answered and connections restored even then.
 func (*Console) WithTimeout(use func()) {
 	done := make(chan struct{})
 	go func() {
@@ -83,7 +84,7 @@ func (c *Console) SetStatus(text string) {
 	c.draw()
 }
 
-// Flush writes what is queued, and reports whether stdout has ever failed.
+// Flush writes what is queued, and returns the first error that writing to stdout has ever had.
 func (c *Console) Flush() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -142,6 +143,8 @@ func NewConsole() *Console {
 	}
 }
 
+// FormatNote returns a message of allot's own as it is printed: after "allot: ", with control
+// characters escaped, and with a final newline.
 func FormatNote(format string, args ...any) string {
 	text := strings.ReplaceAll(strings.TrimSpace(fmt.Sprintf(format, args...)), "\t", "  ")
 	return "allot: " + report.Lines(text) + "\n"

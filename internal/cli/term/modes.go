@@ -12,7 +12,8 @@ import (
 	"github.com/allot/allot/internal/base/lazy"
 )
 
-// usualModes are xterm's private modes that make a terminal unfit for a shell, as a shell needs them.
+// usualModes has the private modes of xterm that can make a terminal unfit for a shell, each with the
+// value that a shell needs.
 var usualModes = map[int]bool{
 	1:  false,                           // application cursor keys
 	25: true,                            // the cursor shows
@@ -25,22 +26,24 @@ var usualModes = map[int]bool{
 // plainText resets the keypad, the scrolling region (which moves the cursor) and the colours.
 const plainText = "\x1b>\x1b7\x1b[r\x1b8\x1b[0m"
 
-// longestSwitch bounds a sequence that two writes may share.
+// longestSwitch is how many bytes of output are kept, to find an escape sequence that is split between
+// two writes.
 const longestSwitch = 64
 
 var modeSwitch = lazy.Regexp(`\x1b\[\?([\d;]+)([hl])`)
 
-// ModeTracker passes a remote terminal's output on, and remembers which modes that has
-// switched, since a program that is cut off cannot switch them back.
+// ModeTracker passes a remote terminal's output on, and remembers which modes the output has switched.
+// A program that is cut off cannot switch them back, so Restore does.
 type ModeTracker struct {
 	to io.Writer
 
 	mu       sync.Mutex
-	switched map[int]bool // to their present values
+	switched map[int]bool // the modes that differ from usualModes, with their values
 	last     []byte       // the end of the output so far
-	restored bool         // the modes are the usual ones for now
+	restored bool         // Restore has undone switched, and the next Write applies it again
 }
 
+// NewModeTracker returns a tracker that writes to a terminal in its usual modes.
 func NewModeTracker(to io.Writer) *ModeTracker {
 	return &ModeTracker{to: to, switched: map[int]bool{}}
 }
@@ -52,7 +55,7 @@ func (s *ModeTracker) Write(output []byte) (int, error) {
 		s.restored = false
 		s.set(s.switched)
 	}
-	text := slices.Concat(s.last, output) // to see a switch twice does no harm
+	text := slices.Concat(s.last, output) // seeing a switch twice does no harm
 	for _, match := range modeSwitch().FindAllSubmatch(text, -1) {
 		for number := range bytes.SplitSeq(match[1], []byte(";")) {
 			mode, _ := strconv.Atoi(string(number))
@@ -73,7 +76,7 @@ func (s *ModeTracker) Restore() {
 	defer s.mu.Unlock()
 	if !s.restored && len(s.switched) > 0 {
 		s.restored = true
-		_, _ = io.WriteString(s.to, plainText) // it may have hung up
+		_, _ = io.WriteString(s.to, plainText) // the terminal may have hung up
 		s.set(usualModes)
 	}
 }

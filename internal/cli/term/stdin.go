@@ -13,15 +13,15 @@ import (
 	"github.com/allot/allot/internal/base/lazy"
 )
 
-// WarnOfUnreadInput warns once if stdin, which the command will not read, has data or
-// comes to have any. It takes none of it. The caller looks a last time with finish.
+// WarnOfUnreadInput warns once if stdin, which the command will not read, has data now or later. It
+// consumes none of it. The caller calls finish before it exits, which checks one last time.
 func WarnOfUnreadInput(console *Console, remedy string) (finish func()) {
 	if StdinIsTerminal() {
 		return func() {}
 	}
 	warn := sync.OnceFunc(func() { console.Note("warning: stdin is not passed on: %s", remedy) })
 	look := func() {
-		// A file's rest may overflow the kernel's 32 bits.
+		// The count can be negative, since the rest of a large file overflows the kernel's 32 bits.
 		if waiting, err := unix.IoctlGetInt(unix.Stdin, bytesToRead); err == nil && waiting != 0 {
 			warn()
 		}
@@ -64,7 +64,7 @@ func ReadSecret(out io.Writer, prompt string) ([]byte, error) {
 
 var keyPattern = lazy.Regexp(`\x1b[\[O][\d;]*[A-Za-z~]|(?s:.)`)
 
-// ReadKeys sends each key that is typed, if stdin is a terminal.
+// ReadKeys sends each key that is typed, as a character or an escape sequence, if stdin is a terminal.
 func ReadKeys(keys chan<- string) {
 	for typed := make([]byte, 256); StdinIsTerminal(); {
 		n, err := os.Stdin.Read(typed)
@@ -77,10 +77,11 @@ func ReadKeys(keys chan<- string) {
 	}
 }
 
-// EscapeFilter finds ssh's way out among the keys: ~. at the start of a line. There ~~ types one ~.
+// EscapeFilter finds ssh's escape sequence among typed keys: ~. at the start of a line. In that place,
+// ~~ types one ~.
 type EscapeFilter struct{ midLine, tilde bool }
 
-// Filter returns the keys to pass on, and whether the user wants out after them.
+// Filter returns the keys to pass on, and whether the escape sequence followed them.
 func (e *EscapeFilter) Filter(keys []byte) (passed []byte, out bool) {
 	for _, key := range keys {
 		switch {

@@ -1,3 +1,6 @@
+// Package term deals with the user's terminal: what kind it is and raw mode (terminal), typed input
+// (stdin), the modes that a remote program leaves behind (modes), and the console that tasks' output
+// shares with allot's notes and a progress bar (console, progress).
 package term
 
 import (
@@ -13,14 +16,15 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 )
 
-// RawMode is the user's own, while a remote one stands in for it. It is safe for concurrent use.
+// RawMode switches the terminal on stdin into raw mode and back. Its zero value is ready, and it is
+// safe for concurrent use.
 type RawMode struct {
 	mu     sync.Mutex
-	cooked *term.State // set while it is raw
+	cooked *term.State // the settings to restore; nil unless the terminal is raw
 	closed bool
 }
 
-// Set does nothing if stdin is no terminal.
+// Set turns raw mode on or off. It does nothing if stdin is not a terminal, or after Close.
 func (t *RawMode) Set(raw bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -28,11 +32,12 @@ func (t *RawMode) Set(raw bool) {
 	case raw && t.cooked == nil && !t.closed:
 		t.cooked, _ = term.MakeRaw(unix.Stdin)
 	case !raw && t.cooked != nil:
-		_ = term.Restore(unix.Stdin, t.cooked) // it may have hung up
+		_ = term.Restore(unix.Stdin, t.cooked) // the terminal may have hung up
 		t.cooked = nil
 	}
 }
 
+// IsOn reports whether the terminal is raw.
 func (t *RawMode) IsOn() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -47,7 +52,8 @@ func (t *RawMode) Close() {
 	t.Set(false)
 }
 
-// NoteWriter keeps allot's own lines straight on a raw terminal.
+// NoteWriter ends allot's own lines with CRLF while the terminal is raw, so that each starts at the
+// left edge.
 type NoteWriter struct {
 	io.Writer
 
@@ -80,7 +86,7 @@ func StdoutSize() (columns, rows int) {
 	return cmp.Or(max(columns, 0), defaultWidth), cmp.Or(max(rows, 0), defaultHeight)
 }
 
-// Size has zeros if there is no terminal.
+// Size returns the size of the terminal on stdin, stdout or stderr, or zeros if there is none.
 func Size() *allotv1.TerminalSize {
 	for _, fd := range []int{unix.Stdin, unix.Stdout, unix.Stderr} {
 		if columns, rows, err := term.GetSize(fd); err == nil {
@@ -90,17 +96,20 @@ func Size() *allotv1.TerminalSize {
 	return new(allotv1.TerminalSize)
 }
 
-// InForeground reports whether the command has a terminal to itself, in the foreground.
+// InForeground reports whether stdin, stdout and stderr are all a terminal, and the command is in its
+// foreground.
 func InForeground() bool {
 	group, err := unix.IoctlGetInt(unix.Stdin, unix.TIOCGPGRP)
 	return err == nil && group == unix.Getpgrp() && StdoutIsTerminal() && StderrIsTerminal()
 }
 
+// Type returns TERM, or "dumb" if that is not set.
 func Type() string { return cmp.Or(os.Getenv("TERM"), "dumb") }
 
 // StdoutTakesEscapes reports whether stdout obeys escape sequences.
 func StdoutTakesEscapes() bool { return StdoutIsTerminal() && Type() != "dumb" }
 
+// StdoutIsPipe reports whether stdout is a pipe.
 func StdoutIsPipe() bool {
 	info, err := os.Stdout.Stat()
 	return err == nil && info.Mode().Type() == os.ModeNamedPipe

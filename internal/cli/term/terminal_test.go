@@ -48,7 +48,7 @@ func FuzzEscapeIsTheSameKeyByKey(f *testing.F) {
 	})
 }
 
-func TestScreenUndoesOnlyWhatIsLeftSwitched(t *testing.T) {
+func TestModeTrackerUndoesOnlyWhatIsLeftSwitched(t *testing.T) {
 	const output = "\x1b[?2004hprompt\x1b[?2004l\x1b[?1049h\x1b[?25l\x1b[?1006;1000h\x1b[?7l"
 	for split := range len(output) {
 		var shown strings.Builder
@@ -66,7 +66,7 @@ func TestScreenUndoesOnlyWhatIsLeftSwitched(t *testing.T) {
 	}
 }
 
-func FuzzScreenPassesAllOnAndThenRestores(f *testing.F) {
+func FuzzModeTrackerPassesAllOnAndThenRestores(f *testing.F) {
 	f.Add("\x1b[?1049h\x1b[?25l", "\x1b[?1006;1000h\x1b[?99999999999999999999;;l")
 	f.Fuzz(func(t *testing.T, first, second string) {
 		var shown strings.Builder

@@ -17,13 +17,14 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
-// A job of more than allTasksShown tasks shows only the ends of each stage.
+// For a job of more than allTasksShown tasks, the table shows only the first and last endTasksShown of
+// each stage.
 const (
 	allTasksShown = 1000
 	endTasksShown = 5
 )
 
-// DryRun is all of a dry run but its tasks.
+// DryRun is the result of `run --dry-run`. Its methods add the tasks, from the job's spec.
 type DryRun struct {
 	Accepted bool      `json:"accepted"`
 	Error    string    `json:"error,omitempty"`
@@ -34,6 +35,7 @@ type DryRun struct {
 	Snapshot *Snapshot `json:"snapshot,omitempty"`
 }
 
+// Snapshot is the size of the snapshot that a job would upload.
 type Snapshot struct {
 	Files int   `json:"files"`
 	Bytes int64 `json:"bytes"`
@@ -68,7 +70,8 @@ func planTask(stage *job.Stage, ordinal int) plannedTask {
 	return task
 }
 
-// WriteJSON adds the tasks to the view one at a time, since there can be millions.
+// WriteJSON writes the dry run with a list of all tasks. It encodes them one at a time, since there can
+// be millions.
 func (v DryRun) WriteJSON(ctx context.Context, out io.Writer, spec *job.Spec) error {
 	var text bytes.Buffer
 	if err := report.JSON(&text, v); err != nil {
@@ -84,7 +87,7 @@ func (v DryRun) WriteJSON(ctx context.Context, out io.Writer, spec *job.Spec) er
 			_, writeErr := fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(text.Bytes()))
 			separator = ","
 			if err != nil || writeErr != nil || ctx.Err() != nil {
-				return errors.Join(err, ctx.Err()) // the caller's flush has writeErr
+				return errors.Join(err, ctx.Err()) // the caller gets writeErr when it flushes
 			}
 		}
 	}
@@ -92,6 +95,7 @@ func (v DryRun) WriteJSON(ctx context.Context, out io.Writer, spec *job.Spec) er
 	return err
 }
 
+// WriteText writes a table of the tasks, how many could start now, and why the others would wait.
 func (v DryRun) WriteText(out io.Writer, spec *job.Spec) error {
 	if err := writeTasks(out, spec); err != nil {
 		return err

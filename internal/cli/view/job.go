@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -30,6 +31,7 @@ type Job struct {
 	period
 }
 
+// Stage is one stage of a Job.
 type Stage struct {
 	Name   string    `json:"name"`
 	State  job.State `json:"state"`
@@ -37,6 +39,7 @@ type Stage struct {
 	Counts Counts    `json:"counts"`
 }
 
+// Counts is how many tasks are in each state.
 type Counts struct {
 	Waiting   int `json:"waiting"`
 	Running   int `json:"running"`
@@ -45,17 +48,19 @@ type Counts struct {
 	Cancelled int `json:"cancelled"`
 }
 
+// TimedAttempt is an attempt with the times at which it started and ended.
 type TimedAttempt struct {
 	report.Attempt[job.ID]
 	period
 }
 
-// period is when something ran. Each end is zero until it has come.
+// period is when a job or an attempt ran. Each time is zero until it has come.
 type period struct {
 	Started time.Time `json:"started,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
 }
 
+// NewJob returns the view of a job.
 func NewJob(j *allotv1.Job) Job {
 	return Job{
 		ID: j.GetId(), Name: j.GetName(), User: j.GetUser(), Queue: j.GetQueue(),
@@ -73,6 +78,7 @@ func newCounts(counts *allotv1.Counts) Counts {
 	return Counts(convert.CountsFromAPI(counts))
 }
 
+// NewTimedAttempt returns the view of an attempt.
 func NewTimedAttempt(a *allotv1.Attempt) TimedAttempt {
 	v := TimedAttempt{
 		report.Attempt[job.ID]{
@@ -90,6 +96,7 @@ func NewTimedAttempt(a *allotv1.Attempt) TimedAttempt {
 	return v
 }
 
+// Total returns the number of tasks in all states.
 func (c Counts) Total() int { return job.Counts(c).Total() }
 
 // String returns the counts that are not zero: "2 running, 1,200 succeeded".
@@ -110,14 +117,10 @@ func (c Counts) String() string {
 
 // Length returns how long it ran, or has run so far.
 func (p period) Length() string {
-	switch {
-	case p.Started.IsZero():
+	if p.Started.IsZero() {
 		return "-"
-	case p.Ended.IsZero():
-		return report.Duration(time.Since(p.Started))
-	default:
-		return report.Duration(p.Ended.Sub(p.Started))
 	}
+	return report.Duration(cmp.Or(p.Ended, time.Now()).Sub(p.Started))
 }
 
 // Status returns the state, and whether starts are paused.
@@ -128,7 +131,8 @@ func (j Job) Status() string {
 	return string(j.State)
 }
 
-// Verb says in a sentence what a job, a stage or a task in this state does or did.
+// Verb returns the words that follow a job, a stage or a task in this state in a sentence, such as "is
+// running".
 func Verb(state job.State) string {
 	switch state {
 	case job.Waiting, job.Running:
@@ -158,7 +162,8 @@ func Summary(j Job) string {
 	return text
 }
 
-// FailedWith is the predicate for an attempt that failed.
+// FailedWith returns "failed with exit code 3" for a failed attempt, or only "failed" if its code is 0
+// or unknown.
 func FailedWith(attempt *allotv1.Attempt) string {
 	if code := attempt.GetExitCode(); code != 0 {
 		return fmt.Sprintf("failed with exit code %d", code)
@@ -166,6 +171,7 @@ func FailedWith(attempt *allotv1.Attempt) string {
 	return "failed"
 }
 
+// Wait is why some tasks of a stage wait.
 type Wait struct {
 	Stage   string `json:"stage"`
 	Tasks   int64  `json:"tasks"`
@@ -173,6 +179,7 @@ type Wait struct {
 	Message string `json:"message"`
 }
 
+// NewWait returns the view of a wait.
 func NewWait(w *allotv1.Wait) Wait {
 	return Wait{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage()}
 }

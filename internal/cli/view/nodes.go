@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
+// Node is a node as commands print it.
 type Node struct {
 	Name          string                  `json:"name"`
 	State         string                  `json:"state"`
@@ -47,6 +48,7 @@ type nodeDevice struct {
 	withdrawn bool
 }
 
+// Device is a device's hardware, without its use.
 type Device struct {
 	Address   string       `json:"address"`
 	Model     string       `json:"model"`
@@ -54,6 +56,7 @@ type Device struct {
 	UUID      string       `json:"uuid,omitempty"`
 }
 
+// NewNode returns the view of a node.
 func NewNode(n *allotv1.Node) Node {
 	v := Node{
 		Name: n.GetName(), State: n.GetState(), Host: n.GetHost(), Partition: n.GetPartition(), Pool: n.GetPool(), Version: n.GetVersion(),
@@ -85,6 +88,8 @@ func newNodeDevice(d *allotv1.Device, nodeState string) nodeDevice {
 	return v
 }
 
+// WriteNodes prints a table of the nodes, followed by the reason for each node or device that is out of
+// service.
 func WriteNodes(out io.Writer, nodes []Node) error {
 	table := report.NewTable(out, "NODE", "STATE", "PARTITION", "TASKS", "FREE CPUS", "FREE MEMORY", "FREE DEVICES", "USERS", "VERSION", "LABELS")
 	for _, n := range nodes {
@@ -115,7 +120,7 @@ func WriteNodes(out io.Writer, nodes []Node) error {
 	return nil
 }
 
-// noteDevices prints a line for each device that has less to give than its node's state implies.
+// noteDevices prints a line for each device that is out of service or in foreign use.
 func noteDevices(out io.Writer, nodes []Node) {
 	for _, n := range nodes {
 		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
@@ -134,12 +139,14 @@ func noteDevices(out io.Writer, nodes []Node) {
 	}
 }
 
+// WriteDevices prints a table with a row for each device of the nodes.
 func WriteDevices(out io.Writer, nodes []Node) error {
 	table := report.NewTable(out, "NODE", "DEVICE", "MODEL", "STATE", "FREE", "JOBS", "HELD FOR")
 	for _, n := range nodes {
 		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
 			for _, d := range n.Devices[name] {
-				table.Row(n.Name, name+" "+d.Address, cmp.Or(d.Model, "-"), d.State, Brief(resource.Amount(d.Free)), cmp.Or(JobList(d.Jobs), "-"), cmp.Or(JobList(d.HeldFor), "-"))
+				table.Row(n.Name, name+" "+d.Address, cmp.Or(d.Model, "-"), d.State,
+					Brief(resource.Amount(d.Free)), cmp.Or(JobList(d.Jobs), "-"), cmp.Or(JobList(d.HeldFor), "-"))
 			}
 		}
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
-// QueueCheck is a tree as it would divide one partition.
+// QueueCheck is the result of `queue check`: how a tree of queues would divide one partition, and what
+// looks wrong.
 type QueueCheck struct {
 	tree      *queue.Tree
 	partition string
@@ -22,6 +23,8 @@ type QueueCheck struct {
 	Warnings  []string
 }
 
+// NewQueueCheck divides a partition among the queues. total is what the partition holds, or nil if that
+// is not known.
 func NewQueueCheck(queues config.Queues, partition string, total resource.Vector) QueueCheck {
 	check := QueueCheck{tree: queues.Tree, partition: partition, Warnings: append([]string{}, queues.Warnings...)}
 	if total != nil {
@@ -35,6 +38,7 @@ func NewQueueCheck(queues config.Queues, partition string, total resource.Vector
 }
 
 type (
+	// QueueCheckJSON is a QueueCheck in JSON.
 	QueueCheckJSON struct {
 		Queues     map[string]checkedQueueJSON `json:"queues"`
 		Partitions []string                    `json:"partitions,omitempty"`
@@ -52,6 +56,7 @@ type (
 	}
 )
 
+// ForJSON returns the check as --json prints it.
 func (c QueueCheck) ForJSON() QueueCheckJSON {
 	names := c.tree.Resources()
 	if c.shares != nil {
@@ -73,7 +78,7 @@ func (c QueueCheck) ForJSON() QueueCheckJSON {
 				}
 				entry.Capacity[jsonResourceName(name)] = termJSON{amount.Kind.String(), value}
 			}
-			// A vector's own name for it, since a percentage or a weight is not in MiB.
+			// Memory is also given under its plain name, since a percentage or a weight is not in MiB.
 			entry.Capacity[string(resource.Memory)] = entry.Capacity[jsonResourceName(resource.Memory)]
 		}
 		if c.shares != nil {
@@ -85,6 +90,7 @@ func (c QueueCheck) ForJSON() QueueCheckJSON {
 	return result
 }
 
+// WriteText prints the queues as a tree, without the warnings.
 func (c QueueCheck) WriteText(out io.Writer) error {
 	paths := Map(c.tree.Queues, func(q *queue.Queue) string { return q.Path })
 	table := report.NewTable(out, "QUEUE", "CAPACITY", "LIMIT", "SETTINGS")

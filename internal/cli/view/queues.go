@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
+// Queue is a queue of one partition, as `allot queues --json` prints it.
 type Queue struct {
 	Path         string       `json:"path"`
 	Partition    string       `json:"partition"`
@@ -28,6 +29,7 @@ type Queue struct {
 	WaitingTasks int64        `json:"waiting_tasks"`
 }
 
+// NewQueues returns the views of the queues.
 func NewQueues(queues []*allotv1.Queue) []Queue {
 	list := []Queue{}
 	for _, q := range queues {
@@ -87,7 +89,8 @@ func printPartitionQueues(out io.Writer, queues []*allotv1.Queue) error {
 	return table.Flush()
 }
 
-// depthFirst puts each queue among its parent's others, as a draining one may not be.
+// depthFirst returns the queues with each one after its parent and among its siblings. The server may
+// list a draining queue elsewhere.
 func depthFirst(queues []*allotv1.Queue) []*allotv1.Queue {
 	listed := map[string]bool{}
 	children := map[string][]*allotv1.Queue{}
@@ -131,8 +134,8 @@ func amountNumber(name resource.Name, amount resource.Amount) float64 {
 	return amount.Float()
 }
 
-// forJSON returns a under the names that JSON uses, with a zero for each of
-// those in all that it lacks.
+// forJSON returns the amounts under the names that JSON uses. It adds a zero for CPUs, memory and each
+// resource of all, where a has none.
 func (a queueAmounts) forJSON(all queueAmounts) queueAmounts {
 	named := queueAmounts{"cpus": 0, "memory_mib": 0}
 	for _, amounts := range []queueAmounts{all, a} {

@@ -42,6 +42,8 @@ type sparkRole struct {
 	Restart   string             `json:"restart"`
 }
 
+// WriteSparkDryRun prints the job that a Spark application would be, an executor's task slots, and what
+// would be left idle.
 func WriteSparkDryRun(out io.Writer, app *spark.Application, spec *job.Spec, asJSON bool) error {
 	if !asJSON {
 		return writeSparkText(out, app, spec)

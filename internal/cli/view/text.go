@@ -1,3 +1,6 @@
+// Package view turns the API's messages into what commands print: structs whose JSON is documented,
+// tables, and phrases. It calls no server. A view that is short and serves one command stays in that
+// command's file.
 package view
 
 import (
@@ -37,7 +40,7 @@ func measuredMemory(size resource.MiB) string {
 	return fmt.Sprintf("%.1fGi", float64(size)/1024)
 }
 
-// AmountOf recovers the exact amount behind a number of the API.
+// AmountOf returns the exact amount that a floating-point number of the API stands for.
 func AmountOf(number float64) resource.Amount {
 	return resource.Amount(math.Round(number * float64(resource.One)))
 }
@@ -49,7 +52,8 @@ func jsonResourceName(name resource.Name) string {
 	return string(name)
 }
 
-// Map returns f of each item. It is never nil, so JSON shows none as [].
+// Map returns the result of f for each item. The slice is never nil, so that JSON shows an empty one as
+// [].
 func Map[From, To any](items []From, f func(From) To) []To {
 	results := make([]To, len(items))
 	for i, item := range items {
@@ -58,6 +62,7 @@ func Map[From, To any](items []From, f func(From) To) []To {
 	return results
 }
 
+// Shorten cuts text to at most the given number of characters, ending it with "..." if it was longer.
 func Shorten(text string, most int) string {
 	if runes := []rune(text); len(runes) > most {
 		return string(runes[:most-3]) + "..."
@@ -76,6 +81,7 @@ func Because(sentence, note string) string {
 // BelowRoot returns a queue's path as users type it.
 func BelowRoot(path string) string { return strings.TrimPrefix(path, queue.RootName+".") }
 
+// JobList returns jobs' ids with commas between them.
 func JobList(ids []int64) string {
 	return strings.Join(Map(ids, func(id int64) string { return strconv.FormatInt(id, 10) }), ",")
 }

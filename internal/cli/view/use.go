@@ -17,7 +17,7 @@ import (
 	"github.com/allot/allot/internal/protocol/report"
 )
 
-// MeasuredAttempt is an attempt with its use beside its request.
+// MeasuredAttempt is an attempt with what it used beside what it asked for.
 type MeasuredAttempt struct {
 	TimedAttempt
 	Request requestView `json:"request"`
@@ -48,6 +48,7 @@ type limitsView struct {
 	GPU    job.Enforcement `json:"gpu,omitempty"`
 }
 
+// NewMeasuredAttempts returns the views of some attempts of the job that was found.
 func NewMeasuredAttempts(found *allotv1.GetJobResponse, attempts []*allotv1.Attempt) []MeasuredAttempt {
 	return Map(attempts, func(a *allotv1.Attempt) MeasuredAttempt {
 		asked, use := resourcesOf(found.GetSpec(), a), convert.UseFromAPI(a.GetUse())
@@ -86,7 +87,8 @@ func resourcesOf(spec *allotv1.JobSpec, a *allotv1.Attempt) *allotv1.Resources {
 	return nil
 }
 
-// WriteUse gives advice only if the attempts are all that the job has.
+// WriteUse prints a table of what the attempts used. If advise is set, it suggests smaller shares of a
+// GPU, which is sound only if these are all the attempts of an ended job.
 func WriteUse(out io.Writer, attempts []MeasuredAttempt, advise bool) error {
 	attempts = slices.DeleteFunc(slices.Clone(attempts), func(a MeasuredAttempt) bool { return a.Use == nil })
 	if len(attempts) == 0 {
@@ -147,10 +149,12 @@ func (a MeasuredAttempt) gpuMemory() string {
 	case a.Use.PeakGPUMemory == 0:
 		return fmt.Sprintf("- of %s, %s", measuredMemory(a.Request.GPUMemory), a.Limits.GPU)
 	}
-	return fmt.Sprintf("%s of %s (%.2f of a card), %s", measuredMemory(a.Use.PeakGPUMemory), measuredMemory(a.Request.GPUMemory), a.peakShare(), a.Limits.GPU)
+	return fmt.Sprintf("%s of %s (%.2f of a card), %s",
+		measuredMemory(a.Use.PeakGPUMemory), measuredMemory(a.Request.GPUMemory), a.peakShare(), a.Limits.GPU)
 }
 
-// peakShare is the part of a card that it filled. Its request's memory must be known.
+// peakShare returns the fraction of a card's memory that the attempt used at its peak.
+// Request.GPUMemory must not be zero.
 func (a MeasuredAttempt) peakShare() float64 {
 	return min(resource.Amount(a.Request.GPU), resource.One).Float() * float64(a.Use.PeakGPUMemory) / float64(a.Request.GPUMemory)
 }
