@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -51,10 +52,7 @@ own cluster's past as a scenario.`,
 			return err
 		}
 		warn(cmd, view.Map(loaded.Warnings, report.Text))
-		if change != (scenario.Change{}) {
-			return compare(cmd, loaded, change, *asJSON)
-		}
-		result, err := sim.Run(loaded, sim.Options{Attempts: *asJSON})
+		result, err := simulate(cmd, loaded, change, sim.Options{Attempts: *asJSON})
 		if err != nil {
 			return err
 		}
@@ -66,18 +64,18 @@ own cluster's past as a scenario.`,
 	return cmd
 }
 
-func compare(cmd *cobra.Command, loaded *scenario.Scenario, change scenario.Change, asJSON bool) error {
+// simulation is the result of one run, or the comparison of two.
+type simulation interface{ WriteText(io.Writer) error }
+
+// simulate runs a scenario or, if there is a change, compares it with and without that.
+func simulate(cmd *cobra.Command, loaded *scenario.Scenario, change scenario.Change, options sim.Options) (simulation, error) {
+	if change == (scenario.Change{}) {
+		return sim.Run(loaded, options)
+	}
 	changed, changes, err := loaded.With(change)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	warn(cmd, view.Map(changed.Warnings, report.Text))
-	comparison, err := sim.Compare(loaded, changed, changes, sim.Options{Attempts: asJSON})
-	if err != nil {
-		return err
-	}
-	if asJSON {
-		return printJSON(cmd, comparison)
-	}
-	return comparison.WriteText(cmd.OutOrStdout())
+	return sim.Compare(loaded, changed, changes, options)
 }

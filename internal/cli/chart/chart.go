@@ -52,19 +52,19 @@ func linesInDetail(nodes []*allotv1.Node) int {
 
 // draw returns the chart's lines, with the nodes in the order of their names. With detail each device
 // has a line, and without it each node has.
-func (p renderer) draw(nodes []*allotv1.Node, detail bool) (lines []string) {
+func (r renderer) draw(nodes []*allotv1.Node, detail bool) (lines []string) {
 	nodes = slices.SortedFunc(slices.Values(nodes), func(a, b *allotv1.Node) int { return report.CompareNames(a.GetName(), b.GetName()) })
 	if !detail {
-		return p.drawRows(nodes)
+		return r.drawRows(nodes)
 	}
 	for _, n := range nodes {
-		lines = append(lines, p.heading(n))
+		lines = append(lines, r.heading(n))
 		widest := 0
 		for _, d := range n.GetDevices() {
 			widest = max(widest, report.Columns(deviceLabel(d)))
 		}
 		for _, d := range n.GetDevices() {
-			lines = append(lines, fmt.Sprintf("  %s %s %s", padded(deviceLabel(d), widest), p.bar(n, d, wideBar), report.Text(caption(n, d))))
+			lines = append(lines, fmt.Sprintf("  %s %s %s", padded(deviceLabel(d), widest), r.bar(n, d, wideBar), report.Text(caption(n, d))))
 		}
 	}
 	return lines
@@ -76,7 +76,7 @@ func padded(text string, width int) string {
 	return text + strings.Repeat(" ", max(width-report.Columns(text), 0))
 }
 
-func (p renderer) heading(n *allotv1.Node) string {
+func (r renderer) heading(n *allotv1.Node) string {
 	facts := []string{view.Because(n.GetState(), n.GetReason())}
 	if n.GetPartition() != "" {
 		facts = append(facts, "in "+n.GetPartition())
@@ -92,7 +92,7 @@ func (p renderer) heading(n *allotv1.Node) string {
 	if n.GetVersion() != "" {
 		facts = append(facts, n.GetVersion())
 	}
-	return p.paint("1", report.Text(n.GetName())) + "  " + report.Text(strings.Join(facts, "  "))
+	return r.paint("1", report.Text(n.GetName())) + "  " + report.Text(strings.Join(facts, "  "))
 }
 
 // caption says in words what a device's bar shows. Problems come first.
@@ -140,7 +140,7 @@ func describeShares(shares []*allotv1.DeviceShare, id int64) string {
 }
 
 // drawRows sets each node's devices side by side, on more lines if they need them.
-func (p renderer) drawRows(nodes []*allotv1.Node) (lines []string) {
+func (r renderer) drawRows(nodes []*allotv1.Node) (lines []string) {
 	label := func(n *allotv1.Node) string {
 		name := report.Text(view.Shorten(n.GetName(), maxNodeName))
 		if n.GetState() != string(state.NodeReady) {
@@ -152,7 +152,7 @@ func (p renderer) drawRows(nodes []*allotv1.Node) (lines []string) {
 	for _, n := range nodes {
 		widest, most = max(widest, report.Columns(label(n))), max(most, len(n.GetDevices()))
 	}
-	room := p.width - widest - len(" ")
+	room := r.width - widest - len(" ")
 	cells := min(max(room/most-len("[]"), narrowestBar), widestInRow)
 	for _, n := range nodes {
 		start := padded(label(n), widest) + " "
@@ -160,7 +160,7 @@ func (p renderer) drawRows(nodes []*allotv1.Node) (lines []string) {
 			lines = append(lines, start+"no devices, "+report.Count(int(n.GetAttempts()), "task"))
 		}
 		for some := range slices.Chunk(n.GetDevices(), max(room/(cells+len("[]")), 1)) {
-			lines = append(lines, start+strings.Join(view.Map(some, func(d *allotv1.Device) string { return p.bar(n, d, cells) }), ""))
+			lines = append(lines, start+strings.Join(view.Map(some, func(d *allotv1.Device) string { return r.bar(n, d, cells) }), ""))
 			start = padded("", widest+1)
 		}
 	}

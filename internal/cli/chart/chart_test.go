@@ -36,7 +36,7 @@ func busyNode() *allotv1.Node {
 
 func TestChart(t *testing.T) {
 	nodes := []*allotv1.Node{busyNode(), {Name: "o", State: "down", Devices: []*allotv1.Device{gpuWith("0")}}}
-	p := renderer{width: 72}
+	r := renderer{width: 72}
 	want := []string{
 		"n  ready  9 tasks  free: 0/8 CPUs, 0Mi/2Gi",
 		"  gpu 0 [........................] free",
@@ -53,7 +53,7 @@ func TestChart(t *testing.T) {
 		"o down [------]",
 		"2 nodes, 9 GPUs: 3.251 in use, 0.25 foreign, 0.5 held, 1 faulty, 2 out of service, 1.999 free",
 	}
-	if diff := cmp.Diff(want, slices.Concat(p.draw(nodes, true), p.draw(nodes, false), []string{summarise(nodes)})); diff != "" {
+	if diff := cmp.Diff(want, slices.Concat(r.draw(nodes, true), r.draw(nodes, false), []string{summarise(nodes)})); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -77,17 +77,17 @@ func TestColourAddsNothingAndNamesNoEscapes(t *testing.T) {
 }
 
 func TestALiveChartOfManyNodesScrolls(t *testing.T) {
-	b := &liveView{}
+	v := &liveView{}
 	for i := range 2000 {
 		n := busyNode()
 		n.Name = fmt.Sprint("n-", 1999-i)
-		b.nodes = append(b.nodes, n)
+		v.nodes = append(v.nodes, n)
 	}
 	for _, step := range []struct{ key, want string }{
 		{"k", "lines 1-21 of 2000"}, {" ", "lines 22-42 of"}, {"\x1b[B", "\x1b[Kn-42 "}, {"d", "\x1b[Kn-22  ready"}, {"d", "lines 23-43 of 2000"}, {"G", "\x1b[Kn-1999 "}, {"j", "lines 1980-2000"},
 	} {
-		b.handleKey(step.key)
-		if frame := b.frame(renderer{width: 80}, 24); strings.Count(frame, "\n") != 23 || !strings.Contains(frame, step.want) {
+		v.handleKey(step.key)
+		if frame := v.frame(renderer{width: 80}, 24); strings.Count(frame, "\n") != 23 || !strings.Contains(frame, step.want) {
 			t.Errorf("after %q there is no %q in %q", step.key, step.want, frame)
 		}
 	}

@@ -38,9 +38,9 @@ type liveView struct {
 // signal comes. It leaves the terminal as it was, also while it is suspended. If detail is not set, it
 // starts with detail only where that fits.
 func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) error {
-	b := &liveView{nodes: nodes}
+	v := &liveView{nodes: nodes}
 	if detail {
-		b.detail = &detail
+		v.detail = &detail
 	}
 	signals, keys := make(chan os.Signal, 8), make(chan string)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT)
@@ -54,7 +54,7 @@ func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) 
 	defer leave()
 	for last := ""; ; {
 		_, rows := term.StdoutSize()
-		if frame := b.frame(newRenderer(), rows); frame != last {
+		if frame := v.frame(newRenderer(), rows); frame != last {
 			fmt.Print(frame)
 			last = frame
 		}
@@ -63,9 +63,9 @@ func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) 
 			if l.Refused() {
 				return l.Err
 			}
-			b.outage = l.Err
+			v.outage = l.Err
 			if l.Err == nil {
-				b.nodes = l.Nodes
+				v.nodes = l.Nodes
 			}
 		case key := <-keys:
 			switch key {
@@ -76,7 +76,7 @@ func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) 
 			case "\x1a":
 				_ = syscall.Kill(0, syscall.SIGTSTP) // to the whole process group, as the terminal would for Ctrl-Z
 			}
-			b.handleKey(key)
+			v.handleKey(key)
 		case sig := <-signals:
 			last = ""
 			switch sig {
@@ -99,48 +99,48 @@ func ShowLive(nodes []*allotv1.Node, detail bool, lists <-chan client.NodeList) 
 	}
 }
 
-func (b *liveView) handleKey(key string) {
+func (v *liveView) handleKey(key string) {
 	switch key {
 	case "j", "\r", "\x1b[B":
-		b.top++
+		v.top++
 	case "k", "\x1b[A":
-		b.top--
+		v.top--
 	case " ", "\x1b[6~":
-		b.top += b.page
+		v.top += v.page
 	case "b", "\x1b[5~":
-		b.top -= b.page
+		v.top -= v.page
 	case "g", "\x1b[H", "\x1b[1~":
-		b.top = 0
+		v.top = 0
 	case "G", "\x1b[F", "\x1b[4~":
-		b.top = math.MaxInt
+		v.top = math.MaxInt
 	case "d":
-		b.detail = new(!b.detailed)
-		if all := linesInDetail(b.nodes); b.detailed { // keep about the same nodes in sight
-			b.top = b.top * len(b.nodes) / max(all, 1)
+		v.detail = new(!v.detailed)
+		if all := linesInDetail(v.nodes); v.detailed { // keep about the same nodes in sight
+			v.top = v.top * len(v.nodes) / max(all, 1)
 		} else {
-			b.top = b.top * all / max(len(b.nodes), 1)
+			v.top = v.top * all / max(len(v.nodes), 1)
 		}
 	}
 }
 
 // frame returns the text and escape sequences that redraw a screen with the given number of rows.
-func (b *liveView) frame(p renderer, rows int) string {
+func (v *liveView) frame(r renderer, rows int) string {
 	const ownRows = 3 // the summary, the legend and the status
-	b.page = max(rows-ownRows, 1)
-	b.detailed = linesInDetail(b.nodes) <= b.page
-	if b.detail != nil {
-		b.detailed = *b.detail
+	v.page = max(rows-ownRows, 1)
+	v.detailed = linesInDetail(v.nodes) <= v.page
+	if v.detail != nil {
+		v.detailed = *v.detail
 	}
-	all := p.draw(b.nodes, b.detailed)
-	b.top = max(min(b.top, len(all)-b.page), 0)
-	shown := make([]string, b.page)
+	all := r.draw(v.nodes, v.detailed)
+	v.top = max(min(v.top, len(all)-v.page), 0)
+	shown := make([]string, v.page)
 	status := "q quits, d switches detail"
-	if count := copy(shown, all[b.top:]); count < len(all) {
-		status = fmt.Sprintf("lines %d-%d of %d: arrows and space scroll, %s", b.top+1, b.top+count, len(all), status)
+	if count := copy(shown, all[v.top:]); count < len(all) {
+		status = fmt.Sprintf("lines %d-%d of %d: arrows and space scroll, %s", v.top+1, v.top+count, len(all), status)
 	}
-	if b.outage != nil {
-		status = p.paint(faultyFill.colour, "out of date, waiting for the server: "+report.Text(client.ErrorText(b.outage)))
+	if v.outage != nil {
+		status = r.paint(faultyFill.colour, "out of date, waiting for the server: "+report.Text(client.ErrorText(v.outage)))
 	}
-	lines := slices.Concat([]string{p.paint("1", summarise(b.nodes))}, shown, []string{Legend, status})
+	lines := slices.Concat([]string{r.paint("1", summarise(v.nodes))}, shown, []string{Legend, status})
 	return "\x1b[H\x1b[K" + strings.Join(lines, "\r\n\x1b[K")
 }

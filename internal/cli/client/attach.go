@@ -20,7 +20,7 @@ type Stream struct {
 
 	Job     int64
 	Opening *allotv1.Opening
-	// OnLink, if set, is called with nil each time that the stream connects, and with the cause each time
+	// OnLink is called with nil each time that the stream connects, and with the cause each time
 	// that it fails to.
 	OnLink func(lost error)
 }
@@ -28,7 +28,7 @@ type Stream struct {
 // NewStream returns a stream to what opening describes, and gives it a random name. Carry connects it.
 func NewStream(job int64, opening *allotv1.Opening) *Stream {
 	opening.Stream = rand.Text()
-	return &Stream{End: duplex.New(0), Job: job, Opening: opening}
+	return &Stream{End: duplex.New(0), Job: job, Opening: opening, OnLink: func(error) {}}
 }
 
 // Carry connects a stream to its attempt, and reconnects whenever the connection breaks, until either
@@ -38,9 +38,7 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 	for try := 1; ; try++ {
 		err := c.link(ctx, s, func() {
 			s.Opening.Resume, try = true, 1
-			if s.OnLink != nil {
-				s.OnLink(nil)
-			}
+			s.OnLink(nil)
 		})
 		nodeAway := connect.CodeOf(err) == connect.CodeAborted || errors.Is(err, io.EOF)
 		switch {
@@ -53,9 +51,7 @@ func (c *Client) Carry(ctx context.Context, s *Stream) {
 			s.Close(duplex.Failure(errors.New(ErrorText(err))))
 			return
 		}
-		if s.OnLink != nil {
-			s.OnLink(err)
-		}
+		s.OnLink(err)
 		if nodeAway {
 			pace.Sleep(ctx, backoff.Delay(try-1))
 		} else {

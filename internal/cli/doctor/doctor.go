@@ -63,9 +63,7 @@ func Examine(ctx context.Context) Report {
 	server := gatherServer(ctx)
 	if runsTasks {
 		machine = findWorker(ctx, server).examine(ctx)
-	}
-	gathering.Wait()
-	if runsTasks {
+		gathering.Wait()
 		gpus.addWithdrawals(server.nodes)
 		machine = append(gpus.judge(), machine...)
 	}

@@ -38,19 +38,19 @@ func Exec(ctx context.Context, api *client.Client, target client.Ref, args []str
 		}
 	}
 	api.OnOutage = NoteOutages(console)
-	r := newStdio(api, console, how, end)
+	s := newStdio(api, console, how, end)
 	if !how.Stdin {
 		stream.Finish(0)
 		defer term.WarnOfUnreadInput(console, "add -i for that")()
 	}
-	r.start(ctx, stream)
+	s.start(ctx, stream)
 	go func() { end(printStream(console, stream)) }()
 	select {
 	case err = <-results:
 	case sig := <-signals:
 		err = exit.Signalled(sig)
 	}
-	r.close()
+	s.close()
 	return err
 }
 

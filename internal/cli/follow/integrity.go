@@ -47,10 +47,10 @@ func newIntegrity() integrity {
 }
 
 // submitted records which of a job's stages have asked for retries.
-func (d *integrity) submitted(spec *job.Spec) {
+func (in *integrity) submitted(spec *job.Spec) {
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
-		d.noRetries[stage.Name] = stage.Retries == 0 && !stage.Gang
+		in.noRetries[stage.Name] = stage.Retries == 0 && !stage.Gang
 	}
 }
 
@@ -69,47 +69,47 @@ func ownBytes(chunk *allotv1.Output) int64 {
 }
 
 // ended records the end of an attempt, of whose own output shown bytes were printed.
-func (d *integrity) ended(attempt *allotv1.Attempt, shown int64) {
-	if d.restartsExpected {
+func (in *integrity) ended(attempt *allotv1.Attempt, shown int64) {
+	if in.restartsExpected {
 		return
 	}
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
 	switch outcome {
 	case job.OutcomeEvicted, job.OutcomeLost:
-		d.disturbed[attempt.GetStage()] = true
+		in.disturbed[attempt.GetStage()] = true
 	case job.OutcomeFailed, job.OutcomeRequeued:
-		d.disturbed[attempt.GetStage()] = false
+		in.disturbed[attempt.GetStage()] = false
 	default:
 	}
 	if shown == 0 {
 		return
 	}
 	if outcome == job.OutcomeLost && attempt.ExitCode == nil {
-		d.cutShort++
+		in.cutShort++
 	}
 	// A task that has succeeded starts again only in a gang. Those with an index beyond any gang's are not
 	// remembered, which bounds the memory for a large array.
 	if outcome != job.OutcomeSucceeded || attempt.GetTask() < job.MaxGangMembers {
-		d.earlier[taskKey{attempt.GetStage(), attempt.GetTask()}] = earlierAttempt{outcome, shown}
+		in.earlier[taskKey{attempt.GetStage(), attempt.GetTask()}] = earlierAttempt{outcome, shown}
 	}
 }
 
 // startedPrinting records an attempt's first output. The output of its task's earlier attempt then
 // counts as repeated, unless the user asked for the restart.
-func (d *integrity) startedPrinting(attempt *allotv1.Attempt) {
+func (in *integrity) startedPrinting(attempt *allotv1.Attempt) {
 	task := taskKey{attempt.GetStage(), attempt.GetTask()}
-	earlier := d.earlier[task]
-	delete(d.earlier, task)
+	earlier := in.earlier[task]
+	delete(in.earlier, task)
 	switch earlier.outcome {
 	case job.OutcomeEvicted, job.OutcomeLost:
-		d.repeated += earlier.shown
+		in.repeated += earlier.shown
 	case job.OutcomeFailed:
-		if d.noRetries[task.stage] {
-			d.repeated += earlier.shown
+		if in.noRetries[task.stage] {
+			in.repeated += earlier.shown
 		}
 	case job.OutcomeCancelled, job.OutcomeSucceeded:
-		if d.disturbed[task.stage] {
-			d.repeated += earlier.shown
+		if in.disturbed[task.stage] {
+			in.repeated += earlier.shown
 		}
 	default:
 	}
@@ -117,23 +117,23 @@ func (d *integrity) startedPrinting(attempt *allotv1.Attempt) {
 
 // checkLog returns an error if some stored output is missing. Restarts do not count, since a log is
 // meant to hold every attempt.
-func (d *integrity) checkLog() error { return notWhole(d.gaps()) }
+func (in *integrity) checkLog() error { return notWhole(in.gaps()) }
 
 // checkRun returns an error unless the output is that of exactly one run of each task.
-func (d *integrity) checkRun() error {
-	faults := d.gaps()
-	if d.repeated > 0 {
-		faults = append(faults, fmt.Sprintf("%d bytes were printed before a restart and may be repeated (`allot logs --attempt N` prints one attempt)", d.repeated))
+func (in *integrity) checkRun() error {
+	faults := in.gaps()
+	if in.repeated > 0 {
+		faults = append(faults, fmt.Sprintf("%d bytes were printed before a restart and may be repeated (`allot logs --attempt N` prints one attempt)", in.repeated))
 	}
 	return notWhole(faults)
 }
 
-func (d *integrity) gaps() (faults []string) {
-	if d.missing > 0 {
-		faults = append(faults, fmt.Sprintf("%d bytes are missing", d.missing))
+func (in *integrity) gaps() (faults []string) {
+	if in.missing > 0 {
+		faults = append(faults, fmt.Sprintf("%d bytes are missing", in.missing))
 	}
-	if d.cutShort > 0 {
-		faults = append(faults, fmt.Sprintf("the last bytes of %s may never have left the node", report.Count(d.cutShort, "lost attempt")))
+	if in.cutShort > 0 {
+		faults = append(faults, fmt.Sprintf("the last bytes of %s may never have left the node", report.Count(in.cutShort, "lost attempt")))
 	}
 	return faults
 }

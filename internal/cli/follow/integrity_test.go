@@ -45,17 +45,17 @@ func TestOnlyARestartThatNobodyAskedForMakesARunIncomplete(t *testing.T) {
 		"0:0:LOST 0:5:SUCCEEDED 1:0:REQUEUED 0:9:SUCCEEDED":                0,
 		"0:5:CANCELLED 1:0:FAILED 0:9:SUCCEEDED":                           0,
 	} {
-		d := replay(attempts)
-		if d.repeated != want || (d.checkRun() != nil) != (want > 0) {
-			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, d.repeated, want, d.checkRun())
+		in := replay(attempts)
+		if in.repeated != want || (in.checkRun() != nil) != (want > 0) {
+			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, in.repeated, want, in.checkRun())
 		}
 	}
 }
 
 func TestAnotherTryAfterAFailureIsAskedForOnlyByRetries(t *testing.T) {
 	for retries, want := range []int64{5, 0} {
-		if d := replay("0:5:FAILED 0:9:SUCCEEDED", job.Stage{Retries: retries}); d.repeated != want {
-			t.Errorf("with %d retries %d bytes are repeated, want %d", retries, d.repeated, want)
+		if in := replay("0:5:FAILED 0:9:SUCCEEDED", job.Stage{Retries: retries}); in.repeated != want {
+			t.Errorf("with %d retries %d bytes are repeated, want %d", retries, in.repeated, want)
 		}
 	}
 }

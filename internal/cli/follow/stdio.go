@@ -41,38 +41,38 @@ type stdio struct {
 }
 
 func newStdio(api *client.Client, console *term.Console, how Interaction, leaves func(error)) *stdio {
-	r := &stdio{Interaction: how, api: api, console: console, onLeave: leaves, modes: term.NewModeTracker(os.Stdout), carried: make(chan struct{})}
+	s := &stdio{Interaction: how, api: api, console: console, onLeave: leaves, modes: term.NewModeTracker(os.Stdout), carried: make(chan struct{})}
 	if how.Terminal && term.StdoutIsTerminal() {
-		console.Writers[term.Stdout] = r.modes
+		console.Writers[term.Stdout] = s.modes
 	}
 	if how.Terminal && term.StderrIsTerminal() {
-		console.Writers[term.Stderr] = term.NoteWriter{Writer: os.Stderr, Raw: &r.raw}
+		console.Writers[term.Stderr] = term.NoteWriter{Writer: os.Stderr, Raw: &s.raw}
 	}
-	return r
+	return s
 }
 
 // start connects a stream and keeps it connected until it is closed. It sends the input; the caller
 // reads the output.
-func (r *stdio) start(ctx context.Context, stream *client.Stream) {
-	r.stream.Store(stream)
-	if r.Terminal {
+func (s *stdio) start(ctx context.Context, stream *client.Stream) {
+	s.stream.Store(stream)
+	if s.Terminal {
 		quit := make(chan os.Signal, 1)
 		signal.Notify(quit, syscall.SIGQUIT) // dying of it would leave the terminal raw
-		go func() { r.onLeave(exit.Signalled(<-quit)) }()
-		r.raw.Set(true)
+		go func() { s.onLeave(exit.Signalled(<-quit)) }()
+		s.raw.Set(true)
 		followSize(stream)
 	}
-	stream.OnLink = r.linkWatcher(stream)
+	stream.OnLink = s.linkWatcher(stream)
 	go func() {
-		defer close(r.carried)
-		r.api.Carry(ctx, stream)
+		defer close(s.carried)
+		s.api.Carry(ctx, stream)
 	}()
 }
 
 // linkWatcher returns the stream's OnLink, which begins to send stdin when the stream first connects.
 // While the connection is down for longer than term.ShortWait, it takes the terminal out of raw mode,
 // so that Ctrl-C works.
-func (r *stdio) linkWatcher(stream *client.Stream) func(error) {
+func (s *stdio) linkWatcher(stream *client.Stream) func(error) {
 	var (
 		mu    sync.Mutex
 		cause error
@@ -84,11 +84,11 @@ func (r *stdio) linkWatcher(stream *client.Stream) func(error) {
 		if cause == nil || stream.Err() != nil {
 			return
 		}
-		wasRaw := r.raw.IsOn()
-		r.lost.Store(true)
-		r.raw.Set(false)
+		wasRaw := s.raw.IsOn()
+		s.lost.Store(true)
+		s.raw.Set(false)
 		reason := cause
-		r.console.WithTimeout(func() { r.noteLoss(stream.Job, reason, wasRaw) })
+		s.console.WithTimeout(func() { s.noteLoss(stream.Job, reason, wasRaw) })
 	}
 	return func(lost error) {
 		mu.Lock()
@@ -104,27 +104,27 @@ func (r *stdio) linkWatcher(stream *client.Stream) func(error) {
 			timer.Stop()
 			timer = nil
 		}
-		if r.lost.Swap(false) && r.Terminal {
-			r.raw.Set(true)
-			if r.raw.IsOn() && r.linked.Load() {
-				r.console.WithTimeout(func() { r.console.Note("connected again") })
+		if s.lost.Swap(false) && s.Terminal {
+			s.raw.Set(true)
+			if s.raw.IsOn() && s.linked.Load() {
+				s.console.WithTimeout(func() { s.console.Note("connected again") })
 			}
 		}
-		if !r.linked.Swap(true) && r.Stdin {
-			go r.sendInput(stream)
+		if !s.linked.Swap(true) && s.Stdin {
+			go s.sendInput(stream)
 		}
 	}
 }
 
-func (r *stdio) noteLoss(job int64, cause error, wasRaw bool) {
+func (s *stdio) noteLoss(job int64, cause error, wasRaw bool) {
 	switch nodeAway := connect.CodeOf(cause) == connect.CodeAborted; {
-	case nodeAway && !r.linked.Load():
-		r.console.Note("waiting for job %d's node to start it, or to come back", job)
+	case nodeAway && !s.linked.Load():
+		s.console.Note("waiting for job %d's node to start it, or to come back", job)
 	case wasRaw:
-		r.modes.Restore()
-		r.console.Note("lost the connection to job %d; waiting for it to come back, or for Ctrl-C", job)
+		s.modes.Restore()
+		s.console.Note("lost the connection to job %d; waiting for it to come back, or for Ctrl-C", job)
 	case nodeAway:
-		r.console.Note("%s; waiting for it to come back", client.ErrorText(cause))
+		s.console.Note("%s; waiting for it to come back", client.ErrorText(cause))
 	}
 }
 
@@ -144,49 +144,49 @@ func followSize(stream *client.Stream) {
 	}()
 }
 
-func (r *stdio) sendInput(stream *client.Stream) {
+func (s *stdio) sendInput(stream *client.Stream) {
 	var keys term.EscapeFilter
 	typed, buffer := term.StdinIsTerminal(), make([]byte, duplex.MaxData)
 	for {
 		n, err := os.Stdin.Read(buffer)
 		data, out := buffer[:n], false
-		if typed && r.Terminal {
+		if typed && s.Terminal {
 			data, out = keys.Filter(data)
 		}
 		stream.Put(false, data)
 		switch {
 		case out:
-			r.onLeave(errEscaped)
+			s.onLeave(errEscaped)
 		case err == nil && stream.AwaitRoom() == nil:
 			continue
 		case err == nil:
-		case typed && (r.Terminal || !term.StdinIsTerminal()): // a terminal that hangs up reads as ended
-			r.onLeave(exit.Signalled(syscall.SIGHUP))
+		case typed && (s.Terminal || !term.StdinIsTerminal()): // a terminal that hangs up reads as ended
+			s.onLeave(exit.Signalled(syscall.SIGHUP))
 		case errors.Is(err, io.EOF):
 			stream.Finish(0)
 		default:
-			r.onLeave(fmt.Errorf("reading stdin: %w", err))
+			s.onLeave(fmt.Errorf("reading stdin: %w", err))
 		}
 		return
 	}
 }
 
 // disconnected reports whether the stream was connected once, and has now been down for a while.
-func (r *stdio) disconnected() bool { return r.linked.Load() && r.lost.Load() }
+func (s *stdio) disconnected() bool { return s.linked.Load() && s.lost.Load() }
 
 // close restores the terminal and hangs up, unless that has been done. It waits briefly for the hang-up
 // to reach the other end.
-func (r *stdio) close() {
-	stream := r.stream.Swap(nil)
-	r.raw.Close()
+func (s *stdio) close() {
+	stream := s.stream.Swap(nil)
+	s.raw.Close()
 	if stream == nil {
 		return
 	}
 	stream.Close(duplex.HangUp{})
-	r.console.WithTimeout(func() {
-		r.modes.Restore()
-		if !r.lost.Load() {
-			<-r.carried
+	s.console.WithTimeout(func() {
+		s.modes.Restore()
+		if !s.lost.Load() {
+			<-s.carried
 		}
 	})
 }

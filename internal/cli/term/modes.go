@@ -48,45 +48,45 @@ func NewModeTracker(to io.Writer) *ModeTracker {
 	return &ModeTracker{to: to, switched: map[int]bool{}}
 }
 
-func (s *ModeTracker) Write(output []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.restored {
-		s.restored = false
-		s.set(s.switched)
+func (m *ModeTracker) Write(output []byte) (int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.restored {
+		m.restored = false
+		m.set(m.switched)
 	}
-	text := slices.Concat(s.last, output) // seeing a switch twice does no harm
+	text := slices.Concat(m.last, output) // seeing a switch twice does no harm
 	for _, match := range modeSwitch().FindAllSubmatch(text, -1) {
 		for number := range bytes.SplitSeq(match[1], []byte(";")) {
 			mode, _ := strconv.Atoi(string(number))
 			if usual, known := usualModes[mode]; known && usual != (match[2][0] == 'h') {
-				s.switched[mode] = !usual
+				m.switched[mode] = !usual
 			} else {
-				delete(s.switched, mode)
+				delete(m.switched, mode)
 			}
 		}
 	}
-	s.last = text[max(len(text)-longestSwitch, 0):]
-	return s.to.Write(output)
+	m.last = text[max(len(text)-longestSwitch, 0):]
+	return m.to.Write(output)
 }
 
 // Restore gives the terminal its usual modes, until the next output.
-func (s *ModeTracker) Restore() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.restored && len(s.switched) > 0 {
-		s.restored = true
-		_, _ = io.WriteString(s.to, plainText) // the terminal may have hung up
-		s.set(usualModes)
+func (m *ModeTracker) Restore() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.restored && len(m.switched) > 0 {
+		m.restored = true
+		_, _ = io.WriteString(m.to, plainText) // the terminal may have hung up
+		m.set(usualModes)
 	}
 }
 
-func (s *ModeTracker) set(values map[int]bool) {
-	for _, mode := range slices.Sorted(maps.Keys(s.switched)) {
+func (m *ModeTracker) set(values map[int]bool) {
+	for _, mode := range slices.Sorted(maps.Keys(m.switched)) {
 		letter := 'l'
 		if values[mode] {
 			letter = 'h'
 		}
-		fmt.Fprintf(s.to, "\x1b[?%d%c", mode, letter)
+		fmt.Fprintf(m.to, "\x1b[?%d%c", mode, letter)
 	}
 }

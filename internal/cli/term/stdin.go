@@ -20,22 +20,22 @@ func WarnOfUnreadInput(console *Console, remedy string) (finish func()) {
 		return func() {}
 	}
 	warn := sync.OnceFunc(func() { console.Note("warning: stdin is not passed on: %s", remedy) })
-	look := func() {
+	check := func() {
 		// The count can be negative, since the rest of a large file overflows the kernel's 32 bits.
 		if waiting, err := unix.IoctlGetInt(unix.Stdin, bytesToRead); err == nil && waiting != 0 {
 			warn()
 		}
 	}
-	look() // so that the warning comes before any output
+	check() // so that the warning comes before any output
 	go func() {
 		for {
 			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdin), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
-				look()
+				check()
 				return
 			}
 		}
 	}()
-	return look
+	return check
 }
 
 // StdinIsNull reports whether stdin is /dev/null.

@@ -25,31 +25,31 @@ type RawMode struct {
 }
 
 // Set turns raw mode on or off. It does nothing if stdin is not a terminal, or after Close.
-func (t *RawMode) Set(raw bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (r *RawMode) Set(raw bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	switch {
-	case raw && t.cooked == nil && !t.closed:
-		t.cooked, _ = term.MakeRaw(unix.Stdin)
-	case !raw && t.cooked != nil:
-		_ = term.Restore(unix.Stdin, t.cooked) // the terminal may have hung up
-		t.cooked = nil
+	case raw && r.cooked == nil && !r.closed:
+		r.cooked, _ = term.MakeRaw(unix.Stdin)
+	case !raw && r.cooked != nil:
+		_ = term.Restore(unix.Stdin, r.cooked) // the terminal may have hung up
+		r.cooked = nil
 	}
 }
 
 // IsOn reports whether the terminal is raw.
-func (t *RawMode) IsOn() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.cooked != nil
+func (r *RawMode) IsOn() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.cooked != nil
 }
 
 // Close restores the terminal for good.
-func (t *RawMode) Close() {
-	t.mu.Lock()
-	t.closed = true
-	t.mu.Unlock()
-	t.Set(false)
+func (r *RawMode) Close() {
+	r.mu.Lock()
+	r.closed = true
+	r.mu.Unlock()
+	r.Set(false)
 }
 
 // NoteWriter ends allot's own lines with CRLF while the terminal is raw, so that each starts at the

@@ -52,13 +52,13 @@ func TestModeTrackerUndoesOnlyWhatIsLeftSwitched(t *testing.T) {
 	const output = "\x1b[?2004hprompt\x1b[?2004l\x1b[?1049h\x1b[?25l\x1b[?1006;1000h\x1b[?7l"
 	for split := range len(output) {
 		var shown strings.Builder
-		s := NewModeTracker(&shown)
-		s.Restore()
-		fmt.Fprint(s, output[:split])
-		fmt.Fprint(s, output[split:])
-		s.Restore()
-		s.Restore()
-		fmt.Fprint(s, "more")
+		m := NewModeTracker(&shown)
+		m.Restore()
+		fmt.Fprint(m, output[:split])
+		fmt.Fprint(m, output[split:])
+		m.Restore()
+		m.Restore()
+		fmt.Fprint(m, "more")
 		want := output + plainText + "\x1b[?25h\x1b[?1000l\x1b[?1006l\x1b[?1049l" + "\x1b[?25l\x1b[?1000h\x1b[?1006h\x1b[?1049hmore"
 		if shown.String() != want {
 			t.Fatalf("split at %d: %q, want %q", split, shown.String(), want)
@@ -70,15 +70,15 @@ func FuzzModeTrackerPassesAllOnAndThenRestores(f *testing.F) {
 	f.Add("\x1b[?1049h\x1b[?25l", "\x1b[?1006;1000h\x1b[?99999999999999999999;;l")
 	f.Fuzz(func(t *testing.T, first, second string) {
 		var shown strings.Builder
-		s := NewModeTracker(&shown)
-		fmt.Fprint(s, first)
-		fmt.Fprint(s, second)
+		m := NewModeTracker(&shown)
+		fmt.Fprint(m, first)
+		fmt.Fprint(m, second)
 		if shown.String() != first+second {
 			t.Errorf("it showed %q", shown.String())
 		}
 		after := NewModeTracker(io.Discard)
-		after.switched, s.to = maps.Clone(s.switched), after
-		s.Restore()
+		after.switched, m.to = maps.Clone(m.switched), after
+		m.Restore()
 		if len(after.switched) > 0 {
 			t.Errorf("it left %v", after.switched)
 		}
