@@ -112,11 +112,17 @@ func TestDownEndsTasksThatOutlivedACrash(t *testing.T) {
 }
 
 func TestForcedDownEndsAnAttachedRun(t *testing.T) {
-	s := harness.New(t)
-	run := s.Start("run", "sh", "-c", `trap "" TERM; echo ready; exec sleep 600`).Says("ready")
-	s.Allot("down", "--force")
-	run.Exits(137).Says("job 1 was cancelled")
-	s.AssertNothingRuns()
+	// After so much output, the client reads from the task's stream and no longer watches the job.
+	const task = `trap "" TERM; seq 500000; echo ready; exec sleep 600`
+	for name, command := range map[string][]string{"piped": {"run"}, "interactive": {"run", "-i"}} {
+		t.Run(name, func(t *testing.T) {
+			s := harness.New(t)
+			run := s.Start(append(command, "sh", "-c", task)...).Says("ready")
+			s.Allot("down", "--force")
+			run.Exits(137).Says("job 1 was cancelled")
+			s.AssertNothingRuns()
+		})
+	}
 }
 
 func TestHangupReloadsTheServerFile(t *testing.T) {

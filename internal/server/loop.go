@@ -53,7 +53,8 @@ type loop struct {
 	workload *workload
 	recorder *metrics.Recorder
 
-	stopBy time.Time // set once a shutdown is accepted
+	stopBy time.Time     // set once a shutdown is accepted
+	linger time.Duration // how long the server goes on answering once the loop has stopped
 }
 
 // input is work for the loop's goroutine. Any of its fields may be nil.

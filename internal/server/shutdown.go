@@ -18,6 +18,10 @@ import (
 // killTime is how long a forced shutdown waits for the tasks that it kills.
 const killTime = 10 * time.Second
 
+// lingerTime is how long the server goes on answering after it has killed tasks. A client that is attached
+// to a task asks for the job's result only once the task has ended, and would otherwise find no server.
+const lingerTime = 2 * time.Second
+
 func (s backend) Shutdown(ctx context.Context, force bool) error {
 	if err := s.loop.change(ctx, func(l *loop) error { return l.shutDown(force) }); err != nil {
 		return err
@@ -42,6 +46,7 @@ func (l *loop) shutDown(force bool) error {
 	busy := map[job.ID]bool{}
 	for attempt := range l.live.All {
 		busy[attempt.Job] = true
+		l.linger = lingerTime
 	}
 	for _, id := range slices.Sorted(maps.Keys(busy)) {
 		// A job may have ended earlier in this batch.

@@ -87,7 +87,11 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	if err := s.beginPools(ctx, &chores); err != nil {
 		s.store.Fail(err) // the loop's first step reports it
 	}
-	return s.loop.run(ctx)
+	if err := s.loop.run(ctx); err != nil {
+		return err
+	}
+	pace.Sleep(ctx, s.loop.linger)
+	return nil
 }
 
 // endTerm lets no more requests in, gives those in progress a short time to finish, and resigns. It
