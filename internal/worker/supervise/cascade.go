@@ -60,8 +60,8 @@ func newCascade(first int) *cascade {
 	t := readTree()
 	t.keepOutputsOpen()
 	for _, p := range t.all {
-		if isChild(p) && p.pid != first {
-			c.detached[p.pid] = true
+		if isChild(p) && p.PID != first {
+			c.detached[p.PID] = true
 		}
 	}
 	return c
@@ -86,13 +86,13 @@ func (c *cascade) round(killAt time.Time) (signalled bool) {
 	firstRound := c.launchers == nil
 	c.launchers, c.draining = map[int][]process{}, false
 	for _, p := range t.all {
-		if firstRound && p.state == "T" {
+		if firstRound && p.State == "T" {
 			p.signal(unix.SIGCONT) // its parent may need it in order to finish
 		}
 		switch {
-		case c.signalled[p.pid]:
+		case c.signalled[p.PID]:
 			continue
-		case c.detached[p.pid] && firstLives:
+		case c.detached[p.PID] && firstLives:
 			c.advance(p, atHalfTime) // a daemon that the first process may still need
 		case isChild(p):
 			c.advance(p, atOnce)
@@ -102,22 +102,22 @@ func (c *cascade) round(killAt time.Time) (signalled bool) {
 		}
 		// The children were listed before the signal, so any process that a handler starts is spared until
 		// atEnd.
-		for _, child := range t.children[p.pid] {
+		for _, child := range t.children[p.PID] {
 			c.advance(child, turnOf(child, p))
 		}
 		p.signal(unix.SIGTERM)
 		p.signal(unix.SIGCONT)
-		c.signalled[p.pid], signalled = true, true
+		c.signalled[p.PID], signalled = true, true
 	}
 	return signalled
 }
 
-func (c *cascade) advance(p process, t turn) { c.turns[p.pid] = max(c.turns[p.pid], t) }
+func (c *cascade) advance(p process, t turn) { c.turns[p.PID] = max(c.turns[p.PID], t) }
 
 // turnOf says when a child gets SIGTERM if its parent is still running after its own SIGTERM.
 func turnOf(child, parent process) turn {
 	switch shell := parent.isShell(); {
-	case parent.ignored.has(unix.SIGTERM), shell && child.inForeground():
+	case parent.Ignored.Has(unix.SIGTERM), shell && child.inForeground():
 		return atOnce // the parent cannot pass the signal on
 	case !shell && child.isHelper():
 		return atEnd
@@ -128,12 +128,12 @@ func turnOf(child, parent process) turn {
 // timeOf returns when p's turn comes. A process that was warned has its notice first, as far as the
 // grace allows.
 func (c *cascade) timeOf(p process, killAt time.Time) time.Time {
-	at := c.due(c.turns[p.pid], killAt)
-	if !c.warned[p.pid] {
+	at := c.due(c.turns[p.PID], killAt)
+	if !c.warned[p.PID] {
 		return at
 	}
 	latest := atEnd
-	if p.caught.has(unix.SIGTERM) {
+	if p.Caught.Has(unix.SIGTERM) {
 		latest = atHalfTime // it may save on the warning or on SIGTERM, so leave time for both
 	}
 	noticed := slices.MinFunc([]time.Time{c.began.Add(c.notice), c.due(latest, killAt)}, time.Time.Compare)
@@ -142,7 +142,7 @@ func (c *cascade) timeOf(p process, killAt time.Time) time.Time {
 
 // awaitsEOF reports whether p reads a pipe that is still being written, or was until a moment ago.
 func (c *cascade) awaitsEOF(t *tree, p process, killAt time.Time) bool {
-	pipe, piped := stdinOf(p.pid)
+	pipe, piped := stdinOf(p.PID)
 	switch {
 	case !piped || pipe == c.stdin:
 		return false
@@ -161,15 +161,15 @@ func (c *cascade) awaitsRanks(t *tree, p process) bool {
 	below := t.ranks(p)
 	switch {
 	case len(below) > 0:
-		c.launchers[p.pid] = below
-		saves := func(rank process) bool { return rank.caught.has(unix.SIGTERM) }
-		dies := func(rank process) bool { return !saves(rank) && !c.signalled[rank.pid] && !c.warned[rank.pid] }
+		c.launchers[p.PID] = below
+		saves := func(rank process) bool { return rank.Caught.Has(unix.SIGTERM) }
+		dies := func(rank process) bool { return !saves(rank) && !c.signalled[rank.PID] && !c.warned[rank.PID] }
 		if slices.ContainsFunc(below, saves) && slices.ContainsFunc(below, dies) {
 			// Pause the launcher before it sees a rank die and kills the others. watchRanks could come too late.
 			p.signal(unix.SIGSTOP)
 		}
-	case p.caught.has(unix.SIGTERM) && t.wrapsLauncher(p):
-		below = t.children[p.pid]
+	case p.Caught.Has(unix.SIGTERM) && t.wrapsLauncher(p):
+		below = t.children[p.PID]
 	}
 	for _, child := range below {
 		c.advance(child, atOnce)
@@ -186,7 +186,7 @@ func (c *cascade) watchRanks() (ended bool) {
 	for launcher, ranks := range c.launchers {
 		living, failing := false, false
 		for _, rank := range ranks {
-			p, exists := readProcess(rank.pid)
+			p, exists := readProcess(rank.PID)
 			living, failing = living || exists && !p.dead(), failing || p.failing()
 		}
 		if !living {

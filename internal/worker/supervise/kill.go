@@ -121,14 +121,14 @@ func (k *killer) persist() (trouble string) {
 	return ""
 }
 
-func isChild(p process) bool { return p.parent == os.Getpid() }
+func isChild(p process) bool { return p.Parent == os.Getpid() }
 
 // target returns the argument to kill(2) that reaches p with its process group, but never the caller.
 func target(p process) int {
-	if p.group <= 1 || p.group == unix.Getpgrp() {
-		return p.pid
+	if p.Group <= 1 || p.Group == unix.Getpgrp() {
+		return p.PID
 	}
-	return -p.group
+	return -p.Group
 }
 
 // halt sends SIGSTOP to a family of processes, until no new ones appear. That pauses a task, and it
@@ -140,8 +140,8 @@ func halt(root func(process) bool, target func(process) int) {
 	for range maxRounds {
 		before := len(stopped)
 		_ = family(root, func(p process) { // killAll reports a failure
-			if !stopped[p.pid] && !p.dead() && unix.Kill(target(p), unix.SIGSTOP) == nil {
-				stopped[p.pid] = true
+			if !stopped[p.PID] && !p.dead() && unix.Kill(target(p), unix.SIGSTOP) == nil {
+				stopped[p.PID] = true
 			}
 		})
 		if len(stopped) == before {
@@ -157,7 +157,7 @@ func killAll(root func(process) bool, target func(process) int) (survivor error)
 		if p.dead() {
 			return
 		}
-		if err := unix.Kill(p.pid, unix.SIGKILL); errors.Is(err, unix.EPERM) {
+		if err := unix.Kill(p.PID, unix.SIGKILL); errors.Is(err, unix.EPERM) {
 			survivor = fmt.Errorf("%v may not be killed: %w", p, err)
 		} else if survivor == nil {
 			survivor = fmt.Errorf("%v outlives SIGKILL", p)
@@ -173,12 +173,12 @@ func (f Folder) Sweep(ctx context.Context, id ID, warn func(error)) error {
 	// Anyone can put the mark on a process of their own, in a process group that someone else leads. Such
 	// a group is not killed as a whole.
 	ownTarget := func(p process) int {
-		if _, led := readProcess(p.group); led && !marked(p.group, id) {
-			return p.pid
+		if _, led := readProcess(p.Group); led && !marked(p.Group, id) {
+			return p.PID
 		}
 		return target(p)
 	}
-	isMarked := func(p process) bool { return marked(p.pid, id) }
+	isMarked := func(p process) bool { return marked(p.PID, id) }
 	// One scan can miss a process that is born as its parent dies.
 	const scans = 3
 	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {
@@ -204,7 +204,7 @@ func (f Folder) Sweep(ctx context.Context, id ID, warn func(error)) error {
 
 // hangUpShell sends SIGHUP to the leader of a terminal if it ignores SIGTERM, as interactive shells do.
 func hangUpShell(pid int) {
-	if p, exists := readProcess(pid); exists && p.ignored.has(unix.SIGTERM) {
+	if p, exists := readProcess(pid); exists && p.Ignored.Has(unix.SIGTERM) {
 		hangUp(pid)
 	}
 }

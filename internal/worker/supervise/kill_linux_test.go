@@ -186,7 +186,7 @@ func FuzzParseStat(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, name, rubbish string) {
 		parseStat(1, rubbish)
-		want := process{pid: 9, name: name, state: "S", parent: 4, group: 5, flags: 9, threads: 20, ignored: 33, caught: 34, status: 52}
+		want := process{PID: 9, Name: name, State: "S", Parent: 4, Group: 5, Flags: 9, Threads: 20, Ignored: 33, Caught: 34, Status: 52}
 		if got, _ := parseStat(9, "9 ("+name+") S"+string(numbers)+"\n"); got != want {
 			t.Errorf("got %#v", got)
 		}

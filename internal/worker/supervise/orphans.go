@@ -28,9 +28,9 @@ func reapZombies(ctx context.Context, pause time.Duration) {
 	for pace.Sleep(ctx, pause) {
 		dead := map[int]bool{}
 		_ = family(isChild, func(p process) { // the next round tries again
-			dead[p.pid] = isChild(p) && p.dead()
-			if dead[p.pid] && earlier[p.pid] {
-				_, _ = unix.Wait4(p.pid, nil, unix.WNOHANG, nil)
+			dead[p.PID] = isChild(p) && p.dead()
+			if dead[p.PID] && earlier[p.PID] {
+				_, _ = unix.Wait4(p.PID, nil, unix.WNOHANG, nil)
 			}
 		})
 		earlier = dead

@@ -24,7 +24,7 @@ func Owner(pid int) (id ID, sure bool) {
 		if id := markOf(pid); id != 0 {
 			return id, true
 		}
-		pid = p.parent
+		pid = p.Parent
 	}
 	return 0, true
 }

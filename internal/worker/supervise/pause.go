@@ -51,10 +51,10 @@ func stopParentsFirst() {
 			p.signal(unix.SIGSTOP)
 		}
 		for _, p := range generation {
-			for len(t.children[p.pid]) > 0 && runs(p.pid) && time.Now().Before(deadline) {
+			for len(t.children[p.PID]) > 0 && runs(p.PID) && time.Now().Before(deadline) {
 				time.Sleep(time.Millisecond)
 			}
-			next = append(next, t.children[p.pid]...)
+			next = append(next, t.children[p.PID]...)
 		}
 		generation = next
 	}
@@ -65,7 +65,7 @@ func runs(pid int) bool {
 	return exists && !p.dead() && !p.stopped()
 }
 
-func (p process) stopped() bool { return p.state == "T" }
+func (p process) stopped() bool { return p.State == "T" }
 
 // continueChildrenFirst undoes stopParentsFirst for the processes that are chosen.
 func continueChildrenFirst(chosen func(process) bool) {

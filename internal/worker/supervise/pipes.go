@@ -44,8 +44,8 @@ func (t *tree) holders(end pipeEnd) []int {
 	if t.ends == nil {
 		t.ends = map[pipeEnd][]int{}
 		for _, p := range t.all {
-			for _, open := range openEnds(p.pid) {
-				t.ends[open] = append(t.ends[open], p.pid)
+			for _, open := range openEnds(p.PID) {
+				t.ends[open] = append(t.ends[open], p.PID)
 			}
 		}
 	}
@@ -72,7 +72,7 @@ func openEnds(pid int) (ends []pipeEnd) {
 
 // feeds reports whether a process of the task can write to a pipe, other than reader and its descendants.
 func (t *tree) feeds(pipe pipeID, reader process) bool {
-	return slices.ContainsFunc(t.holders(pipeEnd{pipe, forWriting}), func(writer int) bool { return !t.within(writer, reader.pid) })
+	return slices.ContainsFunc(t.holders(pipeEnd{pipe, forWriting}), func(writer int) bool { return !t.within(writer, reader.PID) })
 }
 
 func (t *tree) reads(pipe pipeID) bool { return len(t.holders(pipeEnd{pipe, forReading})) > 0 }
@@ -82,11 +82,11 @@ func (t *tree) reads(pipe pipeID) bool { return len(t.holders(pipeEnd{pipe, forR
 func (t *tree) keepOutputsOpen() {
 	kept := map[pipeID]bool{}
 	for _, p := range t.all {
-		if !p.caught.has(unix.SIGTERM) {
+		if !p.Caught.Has(unix.SIGTERM) {
 			continue
 		}
 		for _, fd := range []int{unix.Stdout, unix.Stderr} {
-			link := descriptorLink(p.pid, fd)
+			link := descriptorLink(p.PID, fd)
 			if pipe, _ := pipeAt(link); pipe.anonymous() && !kept[pipe] && t.reads(pipe) {
 				if end, err := openPipe(link, pipe); err == nil { // otherwise the process has gone
 					kept[pipe] = true

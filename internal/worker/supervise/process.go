@@ -12,13 +12,13 @@ import (
 
 // process is what /proc/PID/stat says of a process.
 type process struct {
-	pid, parent, group int
-	name               string
-	state              string
-	threads            int
-	flags              uint64
-	ignored, caught    signalSet
-	status             int // as wait(2) will give it, once the process is exiting
+	PID, Parent, Group int
+	Name               string
+	State              string
+	Threads            int
+	Flags              uint64
+	Ignored, Caught    signalSet
+	Status             int // as wait(2) will give it, once the process is exiting
 }
 
 // The kernel's flags of a process, from include/linux/sched.h.
@@ -30,16 +30,16 @@ const (
 // signalSet has a bit for each of the signals 1 to 31.
 type signalSet uint64
 
-func (s signalSet) has(signal unix.Signal) bool { return s&(1<<(signal-1)) != 0 }
+func (s signalSet) Has(signal unix.Signal) bool { return s&(1<<(signal-1)) != 0 }
 
 // failing reports whether it has begun to exit with an error, or to die of a signal.
-func (p process) failing() bool { return p.flags&flagExiting != 0 && p.status != 0 }
+func (p process) failing() bool { return p.Flags&flagExiting != 0 && p.Status != 0 }
 
 // dead reports whether it only waits to be reaped. A zombie's other threads may still run.
-func (p process) dead() bool { return (p.state == "Z" || p.state == "X") && p.threads <= 1 }
+func (p process) dead() bool { return (p.State == "Z" || p.State == "X") && p.Threads <= 1 }
 
 func (p process) String() string {
-	return fmt.Sprintf("process %d (%q, in state %s)", p.pid, p.name, p.state)
+	return fmt.Sprintf("process %d (%q, in state %s)", p.PID, p.Name, p.State)
 }
 
 // parseStat reads the fields that proc_pid_stat(5) numbers 2 to 5, 9, 20, 33, 34 and 52.
@@ -50,16 +50,16 @@ func parseStat(pid int, stat string) (p process, ok bool) {
 	if open < 0 || shut < open || len(fields) < 32 {
 		return process{}, false
 	}
-	p = process{pid: pid, name: stat[open+1 : shut], state: fields[0]}
-	p.parent, _ = strconv.Atoi(fields[1])
-	p.group, _ = strconv.Atoi(fields[2])
-	p.flags, _ = strconv.ParseUint(fields[6], 10, 64)
-	p.threads, _ = strconv.Atoi(fields[17])
+	p = process{PID: pid, Name: stat[open+1 : shut], State: fields[0]}
+	p.Parent, _ = strconv.Atoi(fields[1])
+	p.Group, _ = strconv.Atoi(fields[2])
+	p.Flags, _ = strconv.ParseUint(fields[6], 10, 64)
+	p.Threads, _ = strconv.Atoi(fields[17])
 	ignored, _ := strconv.ParseUint(fields[30], 10, 64)
 	caught, _ := strconv.ParseUint(fields[31], 10, 64)
-	p.ignored, p.caught = signalSet(ignored), signalSet(caught)
+	p.Ignored, p.Caught = signalSet(ignored), signalSet(caught)
 	if len(fields) > 49 {
-		p.status, _ = strconv.Atoi(fields[49])
+		p.Status, _ = strconv.Atoi(fields[49])
 	}
 	return p, true
 }
@@ -72,7 +72,7 @@ func readProcess(pid int) (p process, exists bool) {
 // descends reports whether this process is an ancestor of pid.
 func descends(pid int) bool {
 	p, ok := readProcess(pid)
-	return ok && (isChild(p) || descends(p.parent))
+	return ok && (isChild(p) || descends(p.Parent))
 }
 
 // marked reports whether a process bears a supervisor's mark.
@@ -95,7 +95,7 @@ func family(root func(process) bool, visit func(process)) error {
 			return isMember
 		}
 		member[pid] = false
-		if p, ok := readProcess(pid); ok && (root(p) || check(p.parent)) {
+		if p, ok := readProcess(pid); ok && (root(p) || check(p.Parent)) {
 			member[pid] = true
 			visit(p)
 		}

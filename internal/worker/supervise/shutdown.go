@@ -47,7 +47,7 @@ func (s *supervisor) resultDelay(a *attempt) time.Duration {
 func (a *attempt) noteHandler() {
 	if !a.catchesTerm {
 		first, _ := readProcess(a.pid) // it may have gone
-		a.catchesTerm = first.caught.has(unix.SIGTERM)
+		a.catchesTerm = first.Caught.Has(unix.SIGTERM)
 	}
 }
 

@@ -24,19 +24,19 @@ func readTree() *tree {
 	_ = family(isChild, func(p process) { // a lasting failure is reported when SIGKILL is due
 		if !p.dead() {
 			t.all = append(t.all, p)
-			t.children[p.parent] = append(t.children[p.parent], p)
+			t.children[p.Parent] = append(t.children[p.Parent], p)
 		}
 	})
 	return t
 }
 
 func (t *tree) has(pid int) bool {
-	return slices.ContainsFunc(t.all, func(p process) bool { return p.pid == pid })
+	return slices.ContainsFunc(t.all, func(p process) bool { return p.PID == pid })
 }
 
 // within reports whether pid is top or descends from it.
 func (t *tree) within(pid, top int) bool {
-	return pid == top || slices.ContainsFunc(t.children[top], func(child process) bool { return t.within(pid, child.pid) })
+	return pid == top || slices.ContainsFunc(t.children[top], func(child process) bool { return t.within(pid, child.PID) })
 }
 
 // ranks returns the children of p if p is a launcher that must not get a signal before they do, and
@@ -44,24 +44,24 @@ func (t *tree) within(pid, top int) bool {
 // trainer's data loaders while it saves. When the caller of torch.multiprocessing.spawn dies, its ranks
 // get SIGINT.
 func (t *tree) ranks(p process) []process {
-	children := t.children[p.pid]
+	children := t.children[p.PID]
 	switch {
 	case len(children) == 0:
 		return nil
-	case p.name == "pt_elastic", p.name == "torchrun", p.name == "timeout": // the first is torchrun's name since PyTorch 2.4
-		return slices.DeleteFunc(slices.Clone(children), func(child process) bool { return child.ignored.has(unix.SIGTERM) && child.isHelper() })
-	case p.caught.has(unix.SIGTERM), p.ignored.has(unix.SIGTERM):
+	case p.Name == "pt_elastic", p.Name == "torchrun", p.Name == "timeout": // the first is torchrun's name since PyTorch 2.4
+		return slices.DeleteFunc(slices.Clone(children), func(child process) bool { return child.Ignored.Has(unix.SIGTERM) && child.isHelper() })
+	case p.Caught.Has(unix.SIGTERM), p.Ignored.Has(unix.SIGTERM):
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(children), func(child process) bool {
-		return !child.caught.has(unix.SIGTERM) || child.name == "pt_data_worker" || child.flags&flagForkNoExec != 0 ||
+		return !child.Caught.Has(unix.SIGTERM) || child.Name == "pt_data_worker" || child.Flags&flagForkNoExec != 0 ||
 			!strings.Contains(child.commandLine(), "--multiprocessing-fork")
 	})
 }
 
 // wrapsLauncher reports whether p has a launcher below it, and is a shell or has only one child.
 func (t *tree) wrapsLauncher(p process) bool {
-	children := t.children[p.pid]
+	children := t.children[p.PID]
 	if len(children) == 0 || len(children) > 1 && !p.isShell() {
 		return false
 	}
@@ -73,7 +73,7 @@ var shells = []string{"sh", "bash", "dash", "ash", "busybox", "zsh", "ksh", "ksh
 // isShell reports whether p runs a shell. It checks the executable, since a script's process has the
 // script's name.
 func (p process) isShell() bool {
-	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.pid)) // it may have gone
+	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.PID)) // it may have gone
 	return slices.Contains(shells, filepath.Base(strings.TrimSuffix(program, " (deleted)")))
 }
 
@@ -81,13 +81,13 @@ func (p process) isShell() bool {
 // trap. POSIX has the shell start background commands with SIGINT and SIGQUIT ignored, which tells them
 // apart.
 func (p process) inForeground() bool {
-	return !p.ignored.has(unix.SIGINT) && !p.ignored.has(unix.SIGQUIT)
+	return !p.Ignored.Has(unix.SIGINT) && !p.Ignored.Has(unix.SIGQUIT)
 }
 
 // isHelper reports whether p is a part of its parent's program, as a data loader is:
 // a copy of it, or a process of Python's multiprocessing.
 func (p process) isHelper() bool {
-	return p.flags&flagForkNoExec != 0 || strings.Contains(p.commandLine(), "from multiprocessing.")
+	return p.Flags&flagForkNoExec != 0 || strings.Contains(p.commandLine(), "from multiprocessing.")
 }
 
 // commandLine returns p's command line, or nothing if that takes long. The kernel reads it from the
@@ -95,7 +95,7 @@ func (p process) isHelper() bool {
 func (p process) commandLine() string {
 	read := make(chan []byte, 1)
 	go func() {
-		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.pid)) // it may have gone
+		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID)) // it may have gone
 		read <- line
 	}()
 	select {
@@ -107,5 +107,5 @@ func (p process) commandLine() string {
 }
 
 func (p process) signal(signal unix.Signal) {
-	_ = unix.Kill(p.pid, signal) // it may have gone, and a refusal is reported when SIGKILL is due
+	_ = unix.Kill(p.PID, signal) // it may have gone, and a refusal is reported when SIGKILL is due
 }

@@ -77,7 +77,7 @@ func (a *attempt) warn(when string) (warned map[int]bool) {
 	t, name := readTree(), unix.SignalName(a.warning.signal)
 	var handlers []process
 	for _, p := range t.all {
-		if p.pid == a.pid {
+		if p.PID == a.pid {
 			handlers = t.handlers(p, a.warning.signal)
 		}
 	}
@@ -89,7 +89,7 @@ func (a *attempt) warn(when string) (warned map[int]bool) {
 	warned = map[int]bool{}
 	for _, p := range handlers {
 		p.signal(a.warning.signal)
-		warned[p.pid] = true
+		warned[p.PID] = true
 	}
 	return warned
 }
@@ -98,7 +98,7 @@ func (a *attempt) warn(when string) (warned map[int]bool) {
 // die of the signal, and a wrapper would take the program below with it.
 func (t *tree) handlers(p process, signal unix.Signal) []process {
 	below := func(wanted func(process) bool) (handlers []process) {
-		for _, child := range t.children[p.pid] {
+		for _, child := range t.children[p.PID] {
 			if wanted(child) {
 				handlers = append(handlers, t.handlers(child, signal)...)
 			}
@@ -106,7 +106,7 @@ func (t *tree) handlers(p process, signal unix.Signal) []process {
 		return handlers
 	}
 	every := func(process) bool { return true }
-	if !p.caught.has(signal) || slices.Contains(taskRunners, p.name) || len(t.ranks(p)) > 0 || t.wrapsLauncher(p) {
+	if !p.Caught.Has(signal) || slices.Contains(taskRunners, p.Name) || len(t.ranks(p)) > 0 || t.wrapsLauncher(p) {
 		return below(every)
 	}
 	if !p.isShell() {
@@ -114,7 +114,7 @@ func (t *tree) handlers(p process, signal unix.Signal) []process {
 	}
 	// Bash catches SIGINT by itself, and with a trap on EXIT it catches every fatal signal, but only to
 	// die of it. No script traps SIGVTALRM, so a handler for that reveals such a shell.
-	if signal == unix.SIGINT || p.caught.has(unix.SIGVTALRM) {
+	if signal == unix.SIGINT || p.Caught.Has(unix.SIGVTALRM) {
 		if handlers := below(every); len(handlers) > 0 {
 			return handlers
 		}
