@@ -185,7 +185,7 @@ func (a *adoption) reach(s *supervisor) {
 	}
 	if a.over {
 		// The supervisor's own copies keep the devices locked, and the worker claims them as they come free.
-		closeAll(claims)
+		supervise.CloseAll(claims)
 	} else {
 		a.claims = append(a.claims, claims...)
 	}
@@ -210,12 +210,6 @@ func lastOf(attempts []job.AttemptID) job.AttemptID {
 		return 0
 	}
 	return attempts[len(attempts)-1]
-}
-
-func closeAll(files []*os.File) {
-	for _, file := range files {
-		file.Close()
-	}
 }
 
 // end stops waiting for the silent supervisors. If kill is set, it first kills them, and waits until

@@ -54,7 +54,7 @@ func (a *archives) unpack(ctx context.Context, want workdir.Copy) error {
 func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) error {
 	request := &wire.FetchArchiveRequest{Attempt: int64(id)}
 	var warned time.Time
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+	for backoff := reconnect; ; {
 		err := a.resume(ctx, request, w)
 		failure, fromCall := errors.AsType[*connect.Error](err)
 		if !fromCall {
@@ -67,7 +67,7 @@ func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) err
 			warned = time.Now()
 			a.log.Warn("cannot fetch a snapshot; the worker keeps trying", "attempt", id, "error", err)
 		}
-		if !pace.Sleep(ctx, pause) {
+		if !backoff.Wait(ctx) {
 			return ctx.Err()
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -64,13 +65,11 @@ func newCopies(n *node) *copies {
 
 // open keeps the last worker's copies that are in use, and removes the others.
 func (c *copies) open() {
-	running := func(id job.AttemptID) bool {
-		return c.node.supervisors.byAttempt[id] != nil && c.node.supervisors.byAttempt[id].running == id
-	}
 	for _, dir := range c.list() {
 		number, _, _ := strings.Cut(filepath.Base(dir), "-")
-		if id, _ := strconv.ParseInt(number, 10, 64); running(job.AttemptID(id)) {
-			c.made[job.AttemptID(id)] = append(c.made[job.AttemptID(id)], dir)
+		parsed, _ := strconv.ParseInt(number, 10, 64)
+		if id := job.AttemptID(parsed); c.node.supervisors.runner(id) != nil {
+			c.made[id] = append(c.made[id], dir)
 		} else {
 			c.background.Go(func() { c.remove(dir) })
 		}
@@ -139,12 +138,8 @@ func (c *copies) create(ctx context.Context, id job.AttemptID, launch *wire.Laun
 // refusesWrites reports whether an error comes from a disk that takes no more data. An archive can
 // cause such an error only by its size.
 func refusesWrites(err error) bool {
-	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-	case syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, syscall.EACCES, syscall.EPERM:
-		return true
-	default:
-		return false
-	}
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return slices.Contains([]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, syscall.EACCES, syscall.EPERM}, errno)
 }
 
 // place returns the folder for a submitter's copies, and their owner, who is the user that will run the

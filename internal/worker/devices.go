@@ -20,9 +20,6 @@ import (
 	"github.com/allot/allot/internal/worker/supervise"
 )
 
-// The pauses between searches for the GPUs that a driver failed to show.
-const firstSearch, lastSearch = 2 * time.Second, 30 * time.Second
-
 // devices connects a node to its [device.Monitor]. It is guarded by the node's lock.
 type devices struct {
 	node    *node
@@ -83,8 +80,10 @@ func (d *devices) watch(ctx context.Context) (_ context.Context, stop func() *de
 	}
 }
 
+// searchAgain looks for the GPUs that a driver failed to show, until it finds more or ctx ends.
 func searchAgain(ctx context.Context, inventory *device.Inventory) *device.Inventory {
-	for pause := firstSearch; pace.Sleep(ctx, pause); pause = min(2*pause, lastSearch) {
+	backoff := pace.Backoff{First: 2 * time.Second, Max: 30 * time.Second}
+	for backoff.Wait(ctx) {
 		if better := inventory.Again(ctx); better != nil && ctx.Err() == nil {
 			return better
 		}
@@ -112,7 +111,6 @@ func (d *devices) join(join *wire.Join) {
 		join.Links = append(join.Links, &wire.Link{A: link.A, B: link.B, Quality: int32(link.Quality)})
 	}
 	d.refresh()
-	join.Conditions = d.report().Devices
 }
 
 // report returns the devices' conditions for a message to the server, and counts them as told.

@@ -160,15 +160,6 @@ func (f *fitness) changed() {
 	f.node.wake.Raise()
 }
 
-// admit returns nil if an order may start, and otherwise its result. The server may have sent the order
-// before it heard that the node is unfit.
-func (f *fitness) admit(order *wire.Order) *wire.Result {
-	if why := f.unfit(); why != "" {
-		return &wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_NODE_FAULT, Note: why}
-	}
-	return nil
-}
-
 // failedLaunch is the result of an attempt that the worker could not hand to a supervisor.
 func failedLaunch(id job.AttemptID, err error) *wire.Result {
 	result := &wire.Result{Attempt: int64(id), Ending: wire.Ending_ENDING_NODE_FAULT, Note: strings.ToValidUTF8(fmt.Sprintf("%.1000s", err), "?")}
@@ -196,19 +187,12 @@ func (f *fitness) observe(status *wire.Status) {
 	}
 }
 
-func (f *fitness) join(join *wire.Join) {
-	join.MaxAttempts, join.Unfit, join.Stuck = f.maxAttempts, f.unfit(), f.listStuck()
-}
-
 // report returns the node's conditions for a message to the server, and counts them as told.
-func (f *fitness) complete(conditions *wire.Conditions) *wire.Conditions {
-	conditions.Unfit, conditions.Stuck = f.unfit(), f.listStuck()
-	return conditions
-}
-
-func (f *fitness) listStuck() (stuck []*wire.Stuck) {
+func (f *fitness) report() *wire.Conditions {
+	conditions := f.node.devices.report()
+	conditions.Unfit = f.unfit()
 	for _, id := range slices.Sorted(maps.Keys(f.stuck)) {
-		stuck = append(stuck, &wire.Stuck{Attempt: int64(id), Reason: f.stuck[id]})
+		conditions.Stuck = append(conditions.Stuck, &wire.Stuck{Attempt: int64(id), Reason: f.stuck[id]})
 	}
-	return stuck
+	return conditions
 }

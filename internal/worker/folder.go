@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/allot/allot/internal/base/atomicfile"
+	"github.com/allot/allot/internal/worker/proc"
 	"github.com/allot/allot/internal/worker/supervise"
 )
 
@@ -147,11 +150,7 @@ func (f *folder) renew(store string) error {
 		return err
 	}
 	// No sync is needed: whatever a reboot leaves of this file has an old boot id.
-	draft := f.statePath() + ".draft"
-	if err := os.WriteFile(draft, data, 0o600); err != nil {
-		return err
-	}
-	if err := os.Rename(draft, f.statePath()); err != nil {
+	if err := atomicfile.WriteVia(f.statePath()+".draft", f.statePath(), data); err != nil {
 		return err
 	}
 	f.state = renewed
@@ -161,11 +160,7 @@ func (f *folder) renew(store string) error {
 // bootID returns the kernel's boot id. Where there is none it returns a new value each time, as if the
 // machine had rebooted.
 func bootID() string {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return rand.Text()
-	}
-	return strings.TrimSpace(string(id))
+	return cmp.Or(strings.TrimSpace(proc.ReadFile("/proc/sys/kernel/random/boot_id")), rand.Text())
 }
 
 func (f *folder) unlock(remove bool) error {

@@ -2,39 +2,18 @@ package worker
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/base/pace"
-	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/wire"
-	"github.com/allot/allot/internal/worker/cgroup"
 	"github.com/allot/allot/internal/worker/device"
 	"github.com/allot/allot/internal/worker/gpushare"
 	"github.com/allot/allot/internal/worker/supervise"
 )
 
 const mpsPause = 10 * time.Second
-
-// prepareCgroups readies the worker's cgroup, and logs which requests can be enforced. It must run
-// before the worker has any child.
-func prepareCgroups(log *slog.Logger) {
-	parent, err := cgroup.Prepare()
-	cpus, memory := job.Advisory, job.Watched
-	if parent.WeighsCPUs() {
-		cpus = job.Enforced
-	}
-	if parent.LimitsMemory() {
-		memory = job.Enforced
-	}
-	log = log.With("cpus", cpus, "memory", memory)
-	if err != nil {
-		log = log.With("cgroup2", err)
-	}
-	log.Info("how tasks are held to their requests")
-}
 
 // followMPS keeps n.mps current until stop is called. It returns after the first probe.
 func (n *node) followMPS(ctx context.Context) (stop func()) {
@@ -60,16 +39,6 @@ func (n *node) followMPS(ctx context.Context) (stop func()) {
 		}
 	}()
 	return stop
-}
-
-// attemptUnder returns the attempt that a supervisor runs, or zero. The caller holds the lock.
-func (set *supervisorSet) attemptUnder(id supervise.ID) job.AttemptID {
-	for s := range set.live {
-		if s.id == id {
-			return s.running
-		}
-	}
-	return 0
 }
 
 // measureGPUs tells each busy supervisor what its attempt uses of each card. The supervisor compares

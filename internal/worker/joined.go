@@ -5,6 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/duplex"
+
 	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/protocol/tunnel"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -58,8 +61,7 @@ func (c *joinedSession) sendLoop(ctx context.Context) error {
 			}
 		}
 		m.Packets = c.tunnels.Take()
-		if len(c.due) > 0 {
-			<-c.due
+		if c.due.Take() {
 			m.Renewal = c.renew()
 		}
 		if err := c.stream.Send(m); err != nil {
@@ -92,5 +94,20 @@ func (c *joinedSession) renewLoop(ctx context.Context) error {
 			return errQuiet
 		}
 		c.due.Raise()
+	}
+}
+
+// relay connects a tunnel to the supervisor of its attempt. If the attempt is not running, relay only
+// closes the tunnel: its order may be on the way, and the client tries again.
+func (n *node) relay(t *tunnel.Tunnel, opening *wire.Opening) {
+	defer t.Close()
+	n.mu.Lock()
+	s := n.supervisors.runner(job.AttemptID(opening.GetStream().GetAttempt()))
+	n.mu.Unlock()
+	if s == nil {
+		return
+	}
+	if link, err := n.folder.Dial(context.Background(), s.id, opening); err == nil {
+		duplex.Splice(t, link)
 	}
 }

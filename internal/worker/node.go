@@ -3,11 +3,9 @@ package worker
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/allot/allot/internal/base/pace"
@@ -20,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/device"
 	"github.com/allot/allot/internal/worker/gpushare"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // closeWait bounds how long a worker that is ending waits for its supervisors, in case one is stuck.
@@ -41,7 +40,8 @@ type node struct {
 
 	mu          sync.Mutex // guards the fields below; never held while waiting for a peer
 	reconciler  *Reconciler
-	provisioned *provisioned // nil unless a pool has provisioned the worker
+	container   *launch.Container // nil unless tasks get the environment of the worker's container
+	provisioned *provisioned      // nil unless a pool has provisioned the worker
 	supervisors *supervisorSet
 	mps         gpushare.MPS
 	copies      *copies
@@ -84,9 +84,7 @@ func (n *node) open(ctx context.Context) error {
 		return n.folder.renew(n.folder.state.Store)
 	})
 	if err != nil {
-		for _, file := range inherited {
-			file.Close()
-		}
+		supervise.CloseAll(inherited)
 		return err
 	}
 	n.mu.Lock()
@@ -176,10 +174,11 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	join := &wire.Join{
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
-		Incarnation: n.folder.state.Incarnation, Attempts: n.reconciler.Join(), Tunnels: true,
+		Incarnation: n.folder.state.Incarnation, Attempts: n.reconciler.Join(), MaxAttempts: n.fitness.maxAttempts,
 	}
 	n.devices.join(join)
-	n.fitness.join(join)
+	conditions := n.fitness.report()
+	join.Conditions, join.Unfit, join.Stuck = conditions.Devices, conditions.Unfit, conditions.Stuck
 	n.provisioned.join(join)
 	return join
 }
@@ -228,12 +227,13 @@ func (n *node) receive(m *wire.ServerMessage) {
 
 // start hands an attempt to a supervisor. snapshotDir is its copy of its job's snapshot, if it has one.
 func (n *node) start(order *wire.Order, snapshotDir string) {
-	if refusal := n.fitness.admit(order); refusal != nil {
-		n.supervisors.report(refusal)
+	// The server may have sent the order before it heard that the node is unfit.
+	if why := n.fitness.unfit(); why != "" {
+		n.supervisors.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_NODE_FAULT, Note: why})
 		return
 	}
 	launch.Worker{
-		Container: n.provisioned.container(), SnapshotDir: snapshotDir,
+		Container: n.container, SnapshotDir: snapshotDir,
 		ShowGPUs: n.cfg.Inventory.Show,
 		LimitGPU: func(env *taskenv.Env, gpus []string) {
 			gpushare.Settle(order.Launch, env, gpus, n.claims.Capacity.Devices, n.devices.route(order.Launch))
@@ -278,43 +278,7 @@ func (n *node) next() *wire.WorkerMessage {
 		return m
 	}
 	if !n.devices.told {
-		return &wire.WorkerMessage{Conditions: n.fitness.complete(n.devices.report())}
+		return &wire.WorkerMessage{Conditions: n.fitness.report()}
 	}
 	return n.reconciler.Next(n.readSpool)
-}
-
-func (n *node) readSpool(id job.AttemptID, offset int64) (tasklog.Chunk, bool) {
-	tail := n.tails[id]
-	if tail == nil || tail.Offset() != offset {
-		n.closeTail(id)
-		tail = n.folder.Spool().Reader(id, offset)
-		n.tails[id] = tail
-	}
-	chunk, err := tail.Next()
-	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM) {
-		// Closing the readers frees a descriptor for the next try.
-		for id := range n.tails {
-			n.closeTail(id)
-		}
-		n.reread.Reset(rereadPause)
-		return tasklog.Chunk{}, true
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		n.log.Error("cannot read an attempt's output", "attempt", id, "error", err)
-	}
-	return chunk, err == nil
-}
-
-func (n *node) closeTail(id job.AttemptID) {
-	if tail := n.tails[id]; tail != nil {
-		tail.Close()
-		delete(n.tails, id)
-	}
-}
-
-func (n *node) removeSpool(id job.AttemptID) {
-	n.closeTail(id)
-	if err := n.folder.Spool().Remove(id); err != nil {
-		n.log.Error("cannot remove an attempt's spool", "attempt", id, "error", err)
-	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/headroom"
 	"github.com/allot/allot/internal/worker/meter"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Each threshold is reached when less than one nth of a limit is free. See [headroom.Level.Below].
@@ -223,21 +224,20 @@ func (p *pressure) end(id job.AttemptID, why string) {
 func (p *pressure) awaitsAnEnd() bool {
 	p.node.mu.Lock()
 	defer p.node.mu.Unlock()
-	s := p.node.supervisors.byAttempt[p.ending]
-	return s != nil && s.running == p.ending && time.Since(p.endedAt) < dyingTime
+	return p.node.supervisors.runner(p.ending) != nil && time.Since(p.endedAt) < dyingTime
 }
 
 // mark makes some processes the kernel's first victims, or undoes that. Their children inherit the
 // mark.
 func mark(family meter.Family, victim bool) {
-	usual, _ := os.ReadFile("/proc/self/oom_score_adj") // the value with which tasks start
+	usual := proc.ReadFile("/proc/self/oom_score_adj") // the value with which tasks start
 	for _, pid := range family {
 		path := fmt.Sprintf("/proc/%d/oom_score_adj", pid)
 		// The process may have gone, or be another user's.
 		if victim {
 			_ = os.WriteFile(path, []byte(firstVictim), 0)
-		} else if now, _ := os.ReadFile(path); string(now) == firstVictim {
-			_ = os.WriteFile(path, usual, 0)
+		} else if proc.ReadFile(path) == firstVictim {
+			_ = os.WriteFile(path, []byte(usual), 0)
 		}
 	}
 }

@@ -55,8 +55,7 @@ type provisioned struct {
 	Loan
 
 	node    *node
-	first   bool              // the worker is its container's first process, so the engine signals no other
-	image   *launch.Container // nil unless its tasks get the container's environment
+	first   bool // the worker is its container's first process, so the engine signals no other
 	giveUp  *time.Timer
 	orders  map[int64]*durationpb.Duration // the grace of each attempt that has not ended
 	delayed int                            // how many results are being delayed
@@ -78,8 +77,12 @@ func (n *node) beginProvisioned(ctx context.Context) (_ context.Context, conclud
 	})
 	if p.Container {
 		dir, _ := os.Getwd() // without one, tasks run in /
-		p.image = &launch.Container{Dir: dir, Env: taskenv.Parse(os.Environ())}
-		p.image.Env.Unset(p.withheld()...)
+		n.container = &launch.Container{Dir: dir, Env: taskenv.Parse(os.Environ())}
+		// These variables are meant for the worker, and must not reach its tasks.
+		n.container.Env.Unset("ALLOT_SERVER", auth.TokenVariable, home.Variable)
+		if !p.AsWorker {
+			n.container.Env.Unset("HOME", "USER", "LOGNAME")
+		}
 	}
 	n.provisioned = p
 	if p.AsWorker {
@@ -100,23 +103,6 @@ func (n *node) beginProvisioned(ctx context.Context) (_ context.Context, conclud
 		}
 		return cmp.Or(context.Cause(lasting), err)
 	}
-}
-
-// withheld names the variables in a container that are meant for the worker, and must not reach its
-// tasks.
-func (p *provisioned) withheld() []string {
-	names := []string{"ALLOT_SERVER", auth.TokenVariable, home.Variable}
-	if !p.AsWorker {
-		names = append(names, "HOME", "USER", "LOGNAME")
-	}
-	return names
-}
-
-func (p *provisioned) container() *launch.Container {
-	if p == nil {
-		return nil
-	}
-	return p.image
 }
 
 // leave stops every attempt, and returns once the server has their results or has had time enough to.
@@ -172,21 +158,15 @@ func (p *provisioned) receive(m *wire.ServerMessage) {
 	if p == nil {
 		return
 	}
+	self := p.node.self
 	for _, order := range m.Orders {
 		switch {
 		case order.Launch == nil:
 		case p.leaving:
 			order.Launch, order.Note = nil, recalledNote
-		default:
-			p.adapt(order.Launch)
+		case p.AsWorker, self.UID == 0 && order.Launch.User == "root": // an image need not have a name for root
+			order.Launch.User = self.Name
 		}
-	}
-}
-
-func (p *provisioned) adapt(launch *wire.Launch) {
-	// An image need not have a name for root.
-	if self := p.node.self; p.AsWorker || self.UID == 0 && launch.User == "root" {
-		launch.User = self.Name
 	}
 }
 

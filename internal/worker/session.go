@@ -7,7 +7,11 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
+	"net/http/httptrace"
+	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -19,8 +23,7 @@ import (
 )
 
 const (
-	firstRetry = 10 * time.Millisecond
-	lastRetry  = 500 * time.Millisecond
+
 	// handshakeWait bounds the time from dialling to having joined.
 	handshakeWait = 10 * time.Second
 	// remindAfter is how often an outage is logged, since its cause may change.
@@ -28,6 +31,9 @@ const (
 	// nameWait gives the server time to notice that the last worker of the same name has gone.
 	nameWait = 2 * time.Second
 )
+
+// reconnect has the pauses between tries to reach the server.
+var reconnect = pace.Backoff{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}
 
 var (
 	// errNameTaken tells Run to try the next default name.
@@ -57,7 +63,7 @@ type sessions struct {
 // cure.
 func (s *sessions) run(ctx context.Context) error {
 	var refusedSince time.Time
-	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+	for backoff := reconnect; ; {
 		began := time.Now()
 		err := s.session(ctx)
 		if _, changed := errors.AsType[otherStore](err); changed || errors.Is(err, errRemoved) || ctx.Err() != nil {
@@ -85,10 +91,10 @@ func (s *sessions) run(ctx context.Context) error {
 			s.warned = time.Now()
 			s.cfg.Log.Warn("no connection to the server; the worker keeps trying", "error", err)
 		}
-		if time.Since(began) > lastRetry {
-			pause = firstRetry
+		if time.Since(began) > backoff.Max {
+			backoff.Reset()
 		}
-		if !pace.Sleep(ctx, pause/2+rand.N(pause/2)) {
+		if pause := backoff.Next(); !pace.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return ctx.Err()
 		}
 	}
@@ -200,4 +206,25 @@ func (s *sessions) announce() {
 		s.cfg.Joined(s.folder.name)
 	}
 	s.joined, s.warned = true, time.Time{}
+}
+
+// route is this machine's end of its connection to the server.
+type route struct{ local atomic.Pointer[net.TCPAddr] }
+
+func (r *route) trace(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		if address, ok := info.Conn.LocalAddr().(*net.TCPAddr); ok {
+			r.local.Store(address)
+		}
+	}})
+}
+
+// host returns the address at which others should reach this machine. It prefers the one on the
+// server's network, since the machine's name need not resolve elsewhere.
+func (r *route) host() string {
+	if address := r.local.Load(); address != nil && address.IP.IsGlobalUnicast() {
+		return address.IP.String()
+	}
+	name, _ := os.Hostname() // Run has checked it
+	return name
 }

@@ -2,18 +2,14 @@ package worker
 
 import (
 	"context"
-	"os/exec"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/allot/allot/internal/worker/logind"
 )
 
-const (
-	// systemdWait bounds the question to systemd, which is busy as it shuts down.
-	systemdWait = 5 * time.Second
-	// shutdownPause is the time between checks on the attempts that are being stopped.
-	shutdownPause = 50 * time.Millisecond
-)
+// shutdownPause is the time between checks on the attempts that are being stopped.
+const shutdownPause = 50 * time.Millisecond
 
 const shutdownNote = "the machine is shutting down"
 
@@ -40,7 +36,7 @@ func (n *node) outlastShutdown(ctx context.Context) (_ context.Context, stop fun
 // the machine is. Left running, they would get SIGTERM only once the network and its mounts
 // had gone, too late to save anything.
 func (n *node) yieldToShutdown() {
-	if len(n.awaitedSupervisors(0)) == 0 || !machineIsStopping() {
+	if len(n.awaitedSupervisors(0)) == 0 || !logind.MachineIsStopping() {
 		return
 	}
 	n.log.Info("the machine is shutting down, so the tasks are being stopped, and will run again")
@@ -73,11 +69,4 @@ func (n *node) awaitedSupervisors(waited time.Duration) (pids []int) {
 		}
 	}
 	return pids
-}
-
-func machineIsStopping() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), systemdWait)
-	defer cancel()
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // it fails in every state but running
-	return strings.TrimSpace(string(state)) == "stopping"
 }

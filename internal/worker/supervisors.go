@@ -125,7 +125,10 @@ func (set *supervisorSet) start(order *wire.Order, claims []*os.File) {
 	var err error
 	if last := len(set.idle) - 1; last >= 0 {
 		s, set.idle = set.idle[last], set.idle[:last]
-	} else if s, err = set.spawn(); err != nil {
+	} else {
+		s, err = set.spawn()
+	}
+	if err != nil {
 		set.failLaunch(id, err)
 		return
 	}
@@ -354,8 +357,25 @@ func (set *supervisorSet) close(ctx context.Context, kill bool) error {
 	}()
 	select {
 	case <-done:
-		return context.Cause(ctx)
 	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	return context.Cause(ctx) // even after done, since a silent supervisor may have outlasted ctx
+}
+
+// attemptUnder returns the attempt that a supervisor runs, or zero. The caller holds the lock.
+func (set *supervisorSet) attemptUnder(id supervise.ID) job.AttemptID {
+	for s := range set.live {
+		if s.id == id {
+			return s.running
+		}
+	}
+	return 0
+}
+
+// runner returns the supervisor that runs an attempt now, or nil.
+func (set *supervisorSet) runner(id job.AttemptID) *supervisor {
+	if s := set.byAttempt[id]; s != nil && s.running == id {
+		return s
+	}
+	return nil
 }

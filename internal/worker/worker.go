@@ -42,7 +42,9 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/cgroup"
 	"github.com/allot/allot/internal/worker/device"
 )
 
@@ -159,4 +161,22 @@ func unlessStopped(ctx context.Context, err error) error {
 		return err
 	}
 	return nil
+}
+
+// prepareCgroups readies the worker's cgroup, and logs which requests can be enforced. It must run
+// before the worker has any child.
+func prepareCgroups(log *slog.Logger) {
+	parent, err := cgroup.Prepare()
+	cpus, memory := job.Advisory, job.Watched
+	if parent.WeighsCPUs() {
+		cpus = job.Enforced
+	}
+	if parent.LimitsMemory() {
+		memory = job.Enforced
+	}
+	log = log.With("cpus", cpus, "memory", memory)
+	if err != nil {
+		log = log.With("cgroup2", err)
+	}
+	log.Info("how tasks are held to their requests")
 }

@@ -18,6 +18,15 @@ func WritePrivate(path string, data []byte) error {
 	})
 }
 
+// WriteVia writes a private file under the name draft, and then renames it to path. It does not
+// wait for the disk. A crash may leave the draft behind, which the caller knows how to find.
+func WriteVia(draft, path string, data []byte) error {
+	if err := os.WriteFile(draft, data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
+}
+
 // CopyProgram copies the program at from to path, where every user can run it, whatever the umask. The
 // file that it replaces may be running. The copy is not synced to the disk.
 func CopyProgram(path, from string) error {

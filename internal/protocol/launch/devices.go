@@ -35,7 +35,7 @@ func (a *assembly) grantDevices() {
 
 // showGPUs names the GPUs that a task sees in the way that this node's driver needs.
 func (a *assembly) showGPUs() {
-	a.env = taskenv.Parse(a.worker.ShowGPUs(a.env.Entries(), a.gpus()))
+	a.worker.ShowGPUs(a.env, a.gpus())
 }
 
 // gpus returns the addresses of the task's GPUs.

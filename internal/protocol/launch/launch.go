@@ -66,7 +66,8 @@ func (a *assembly) describeProcess() {
 	launch.User, launch.Umask = t.Owner.Name, t.Spec.Umask
 	launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
 	launch.Piped = t.stage.Piped && !launch.Stdin && t.stage.Output == ""
-	launch.Limits = limitsToWire(t.role.Resources, t.attempt.Devices)
+	request := t.role.Resources
+	launch.Limits = &wire.Limits{Cpus: int64(request.CPUs), MemoryMib: int64(request.Memory), GpuShare: int64(gpuShare(t.attempt.Devices))}
 	if signal := t.stage.Signal; signal.Name != "" {
 		launch.Warning = &wire.Warning{Signal: signal.Name, Before: durationpb.New(signal.Before)}
 	}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/taskenv"
-	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const threadsVariable = "OMP_NUM_THREADS"
@@ -20,10 +19,6 @@ var (
 func fitsShare(name, value string, share resource.Amount) bool {
 	fraction, err := resource.ParseAmount(value)
 	return (name == taskenv.JAXFraction || name == taskenv.JAXOldFraction) && err == nil && fraction <= share
-}
-
-func limitsToWire(request resource.Request, grants []resource.Grant) *wire.Limits {
-	return &wire.Limits{Cpus: int64(request.CPUs), MemoryMib: int64(request.Memory), GpuShare: int64(gpuShare(grants))}
 }
 
 func gpuShare(grants []resource.Grant) resource.Amount {

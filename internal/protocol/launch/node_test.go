@@ -41,7 +41,7 @@ func (j journey) travel(t *testing.T) (*wire.Launch, error) {
 	members := slices.Repeat([]state.Member{on("a", "h", j.devices)}, 2)
 	launch := launchToWire(attempt, &state.Launch{Spec: spec, Members: members}, j.image != "")
 
-	worker := Worker{ShowGPUs: func(env, _ []string) []string { return env }}
+	worker := Worker{ShowGPUs: func(*taskenv.Env, []string) {}}
 	worker.LimitGPU = func(env *taskenv.Env, gpus []string) { gpushare.Settle(launch, env, gpus, nil, gpushare.Route{}) }
 	if j.image != "" {
 		worker.Container = &Container{Env: taskenv.Parse(strings.Fields(j.image)), Dir: "/app"}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Ceiling is the most that a process's cgroups let it use. Zero is no limit.
@@ -17,7 +17,9 @@ type Ceiling struct {
 }
 
 // OwnCeiling returns the tightest limits of the calling process's cgroups, and of those above them.
-func OwnCeiling() Ceiling { return ceilingOf(read("/proc/self/mountinfo"), read("/proc/self/cgroup")) }
+func OwnCeiling() Ceiling {
+	return ceilingOf(proc.ReadFile("/proc/self/mountinfo"), proc.ReadFile("/proc/self/cgroup"))
+}
 
 func ceilingOf(mountinfo, membership string) (c Ceiling) {
 	for _, controller := range []string{"", "cpu", "memory"} {
@@ -29,7 +31,7 @@ func ceilingOf(mountinfo, membership string) (c Ceiling) {
 // Ancestry lists the folders whose limits on a controller bind the calling process,
 // from its own cgroup upwards, in either version.
 func Ancestry(controller string) []string {
-	mountinfo, membership := read("/proc/self/mountinfo"), read("/proc/self/cgroup")
+	mountinfo, membership := proc.ReadFile("/proc/self/mountinfo"), proc.ReadFile("/proc/self/cgroup")
 	return ancestry(cmp.Or(folderOf(mountinfo, membership, controller), folderOf(mountinfo, membership, "")))
 }
 
@@ -44,11 +46,15 @@ func ancestry(dir string) (dirs []string) {
 // climb tightens c to the limits in some cgroups, of either version.
 func (c *Ceiling) climb(dirs []string) {
 	for _, dir := range dirs {
-		quota, period, _ := strings.Cut(read(dir, "cpu.max")+read(dir, "cpu.cfs_quota_us")+" "+read(dir, "cpu.cfs_period_us"), " ")
-		if quota, period := positive(quota), positive(period); quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
+		// Version 2 has both numbers in cpu.max, and version 1 has a file for each.
+		text := proc.ReadFile(dir, "cpu.max") + proc.ReadFile(dir, "cpu.cfs_quota_us") + " " + proc.ReadFile(dir, "cpu.cfs_period_us")
+		first, second, _ := strings.Cut(text, " ")
+		quota, period := proc.Number(first), proc.Number(second)
+		if quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
 			tighten(&c.CPUs, resource.Amount(quota*1000/period)*(resource.One/1000))
 		}
-		if limit := positive(read(dir, "memory.max") + read(dir, "memory.limit_in_bytes")); limit>>20 <= int64(resource.MaxNodeMemory) {
+		limit := proc.Number(proc.ReadFile(dir, "memory.max") + proc.ReadFile(dir, "memory.limit_in_bytes"))
+		if limit>>20 <= int64(resource.MaxNodeMemory) {
 			tighten(&c.Memory, resource.MiB(limit>>20))
 		}
 	}
@@ -57,12 +63,6 @@ func (c *Ceiling) climb(dirs []string) {
 func inHierarchy(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, "cgroup.procs"))
 	return err == nil
-}
-
-// positive returns zero for "max" and -1, which mean no limit.
-func positive(text string) int64 {
-	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-	return max(n, 0)
 }
 
 func tighten[N ~int64](limit *N, to N) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 const (
@@ -42,7 +43,7 @@ func FuzzLocate(f *testing.F) {
 	f.Add(hybridMounts, "4:memory:/m\n0::/../x\n")
 	f.Fuzz(func(t *testing.T, mountinfo, membership string) {
 		locate(mountinfo, membership)
-		counter(mountinfo, membership)
+		proc.Sum(mountinfo, membership)
 		if dir, _ := locate(unifiedMount, membership); dir != "" && !strings.HasPrefix(dir+"/", "/sys/fs/cgroup/") {
 			t.Errorf("%q is outside the mount", dir)
 		}
@@ -106,11 +107,11 @@ func TestOnlyTheChildIsInTheGroup(t *testing.T) {
 			t.Errorf("%s holds %v, want %d", path, got, child.Pid)
 		}
 	}
-	if got := read(paths[0], "cpu.weight"); g.WeighsCPUs() != (got == "300\n") {
+	if got := proc.ReadFile(paths[0], "cpu.weight"); g.WeighsCPUs() != (got == "300\n") {
 		t.Errorf("the weight is %q", got)
 	}
 	last := paths[len(paths)-1]
-	if got := read(last, "memory.max") + read(last, "memory.limit_in_bytes"); g.LimitsMemory() != (got == "16777216\n") {
+	if got := proc.ReadFile(last, "memory.max") + proc.ReadFile(last, "memory.limit_in_bytes"); g.LimitsMemory() != (got == "16777216\n") {
 		t.Errorf("the limit is %q", got)
 	}
 	destroy(t, paths)
@@ -177,7 +178,7 @@ func TestPidsAreLimited(t *testing.T) {
 		t.Error("a new group is out of pids")
 	}
 	if state, err := start(t, g, "for i in $(seq 20); do sleep 600 & done").Wait(); err != nil || state.Success() || !g.OutOfPids() {
-		t.Errorf("got %v, %v, with %q pids", state, err, read(g.counted, "pids.current"))
+		t.Errorf("got %v, %v, with %q pids", state, err, proc.ReadFile(g.counted, "pids.current"))
 	}
 	g.KillAll()
 	for deadline := time.Now().Add(time.Minute); len(members(g.counted)) > 0; time.Sleep(5 * time.Millisecond) {

@@ -7,12 +7,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 const (
@@ -119,12 +121,10 @@ func create(parent, name string) (*os.File, error) {
 
 // onlyShortage returns err if it says that the kernel has run out of something.
 func onlyShortage(err error) error {
-	switch errno, _ := errors.AsType[unix.Errno](err); errno {
-	case unix.ENOMEM, unix.ENOSPC, unix.EMFILE, unix.ENFILE:
+	if errno, _ := errors.AsType[unix.Errno](err); slices.Contains([]unix.Errno{unix.ENOMEM, unix.ENOSPC, unix.EMFILE, unix.ENFILE}, errno) {
 		return err
-	default:
-		return nil
 	}
+	return nil
 }
 
 func (g *Group) capPids(folder *os.File) {
@@ -153,10 +153,10 @@ func (g *Group) LimitsMemory() bool { return g != nil && g.capped }
 // OutOfPids reports whether the group has been refused a process or a thread, and is
 // at or near its limit. A refusal alone may be due to a cgroup above.
 func (g *Group) OutOfPids() bool {
-	if g == nil || g.counted == "" || counter(read(g.counted, "pids.events"), "max") == 0 {
+	if g == nil || g.counted == "" || proc.Sum(proc.ReadFile(g.counted, "pids.events"), "max") == 0 {
 		return false
 	}
-	return positive(read(g.counted, "pids.current")) >= g.Pids-g.Pids/8
+	return proc.Number(proc.ReadFile(g.counted, "pids.current")) >= g.Pids-g.Pids/8
 }
 
 // KillAll sends SIGKILL to all of the group's processes, however fast they fork. The
@@ -190,12 +190,12 @@ func (g *Group) Killed() Kill {
 	case g == nil:
 	case g.legacy != nil:
 		dir := g.legacy.Name()
-		kills = counter(read(dir, "memory.oom_control"), "oom_kill")
-		reached = kills > 0 && strings.Trim(read(dir, "memory.failcnt")+read(dir, "memory.memsw.failcnt"), "0\n") != ""
+		kills = proc.Sum(proc.ReadFile(dir, "memory.oom_control"), "oom_kill")
+		reached = kills > 0 && strings.Trim(proc.ReadFile(dir, "memory.failcnt")+proc.ReadFile(dir, "memory.memsw.failcnt"), "0\n") != ""
 	case g.unified != nil:
 		dir := g.unified.Name()
-		kills = counter(read(dir, "memory.events"), "oom_kill")
-		reached = kills > 0 && counter(read(dir, "memory.events.local"), "oom") > 0
+		kills = proc.Sum(proc.ReadFile(dir, "memory.events"), "oom_kill")
+		reached = kills > 0 && proc.Sum(proc.ReadFile(dir, "memory.events.local"), "oom") > 0
 	}
 	switch {
 	case reached:

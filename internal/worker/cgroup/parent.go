@@ -9,10 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 const (
@@ -31,14 +32,14 @@ type Parent struct {
 
 // Find looks at the calling process's cgroups, and changes nothing.
 func Find() Parent {
-	mountinfo, membership := read("/proc/self/mountinfo"), read("/proc/self/cgroup")
+	mountinfo, membership := proc.ReadFile("/proc/self/mountinfo"), proc.ReadFile("/proc/self/cgroup")
 	unified, legacy := locate(mountinfo, membership)
 	if filepath.Base(unified) == prefix+workerLeaf {
 		unified = filepath.Dir(unified)
 	}
 	var p Parent
 	if writable(unified, "cgroup.procs") {
-		enabled := strings.Fields(read(unified, "cgroup.subtree_control"))
+		enabled := strings.Fields(proc.ReadFile(unified, "cgroup.subtree_control"))
 		p = Parent{unified: unified, cpu: slices.Contains(enabled, "cpu"), memory: slices.Contains(enabled, "memory")}
 		p.pids = slices.Contains(enabled, "pids")
 	}
@@ -119,12 +120,6 @@ func writable(dir, file string) bool {
 	return dir != "" && unix.Access(dir, unix.W_OK) == nil && unix.Access(filepath.Join(dir, file), unix.W_OK) == nil
 }
 
-// read returns nothing for a file that this kernel lacks, or whose group has gone.
-func read(path ...string) string {
-	text, _ := os.ReadFile(filepath.Join(path...))
-	return string(text)
-}
-
 func write(dir, file, value string) error {
 	fd, err := unix.Open(filepath.Join(dir, file), unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
@@ -137,18 +132,4 @@ func write(dir, file, value string) error {
 	return nil
 }
 
-// counter returns the number after key in a file of keys and numbers, or zero.
-func counter(text, key string) int64 {
-	_, rest, _ := strings.Cut("\n"+text, "\n"+key+" ")
-	line, _, _ := strings.Cut(rest, "\n")
-	n, _ := strconv.ParseInt(line, 10, 64)
-	return n
-}
-
-func members(dir string) (pids []int) {
-	for word := range strings.FieldsSeq(read(dir, "cgroup.procs")) {
-		pid, _ := strconv.Atoi(word)
-		pids = append(pids, pid)
-	}
-	return pids
-}
+func members(dir string) []int { return proc.Ints(strings.Fields(proc.ReadFile(dir, "cgroup.procs"))) }

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Prepare readies a worker's cgroup for its supervisors' groups, and destroys the groups that killed
@@ -39,7 +41,7 @@ func Prepare() (Parent, error) {
 
 func enableControllers(dir string) error {
 	var wanted []string
-	for name := range strings.FieldsSeq(read(dir, "cgroup.controllers")) {
+	for name := range strings.FieldsSeq(proc.ReadFile(dir, "cgroup.controllers")) {
 		if name == "cpu" || name == "memory" || name == "pids" {
 			wanted = append(wanted, "+"+name)
 		}
@@ -50,7 +52,7 @@ func enableControllers(dir string) error {
 	case !delegated(dir):
 		return fmt.Errorf("systemd has not delegated %s to the worker", dir)
 	}
-	if isRoot := read(dir, "cgroup.type") == ""; !isRoot {
+	if isRoot := proc.ReadFile(dir, "cgroup.type") == ""; !isRoot {
 		if err := vacate(dir); err != nil {
 			return err
 		}
@@ -100,4 +102,37 @@ func vacate(dir string) error {
 		}
 	}
 	return nil
+}
+
+// Grant says which limits a worker's cgroups can enforce.
+type Grant struct {
+	CPU, Memory, Pids bool
+	// Unified says that the machine's controllers are in version 2, and Own that the worker may arrange its cgroup there.
+	Unified, Own bool
+}
+
+// Inspect returns the grant of a worker that runs as uid, and changes nothing. For the
+// calling process it returns what [Prepare] would get.
+func Inspect(pid, uid int) Grant {
+	mountinfo, membership := proc.ReadFile("/proc/self/mountinfo"), proc.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	unified, legacy := locate(mountinfo, membership)
+	g := Grant{Unified: unified != "" && legacy == ""}
+	isRoot := unified != "" && proc.ReadFile(unified, "cgroup.type") == ""
+	var controllers string
+	switch {
+	case filepath.Base(unified) == prefix+workerLeaf:
+		g.Own, controllers = true, proc.ReadFile(filepath.Dir(unified), "cgroup.subtree_control")
+	case pid == os.Getpid() && writable(unified, "cgroup.procs") && delegated(unified):
+		_, err := ownMembers(unified)
+		g.Own, controllers = err == nil || isRoot, proc.ReadFile(unified, "cgroup.controllers")
+	case isRoot:
+		g.Own, controllers = uid == 0, proc.ReadFile(unified, "cgroup.subtree_control")
+	}
+	has := func(controller string) bool {
+		dir := folderOf(mountinfo, membership, controller)
+		inLegacy := controller != "cpu" && uid == 0 && dir != "" && (os.Geteuid() != 0 || writable(dir, "tasks"))
+		return inLegacy || g.Own && slices.Contains(strings.Fields(controllers), controller)
+	}
+	g.CPU, g.Memory, g.Pids = has("cpu"), has("memory"), has("pids")
+	return g
 }

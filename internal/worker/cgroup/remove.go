@@ -42,20 +42,16 @@ func (p Parent) Tidy() {
 	for _, dir := range p.folders() {
 		entries, _ := os.ReadDir(dir) // the next worker tries again
 		for _, entry := range entries {
-			if path := filepath.Join(dir, entry.Name()); isGroup(path) {
-				tidy(path)
+			path := filepath.Join(dir, entry.Name())
+			if !isGroup(path) {
+				continue
+			}
+			if folder, err := lock(path); err == nil {
+				_ = Destroy(path) // if its processes are still dying, the next worker removes it
+				folder.Close()
 			}
 		}
 	}
-}
-
-func tidy(path string) {
-	folder, err := lock(path)
-	if err != nil {
-		return
-	}
-	defer folder.Close()
-	_ = Destroy(path) // if its processes are still dying, the next worker removes it
 }
 
 // isGroup reports whether a path ends in a name that [Parent.New] takes.

@@ -6,7 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // ForkExec is [syscall.ForkExec] for a process that is in the group from its first instruction.
@@ -67,12 +70,8 @@ func (g *Group) tryEntry() error {
 // isUnsupported picks out the answers of clone3(2) that will never change: those of
 // Linux before 5.7, of a sandbox's filter, and of a cgroup that takes no processes of ours.
 func isUnsupported(err error) bool {
-	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-	case syscall.ENOSYS, syscall.E2BIG, syscall.EINVAL, syscall.EPERM, syscall.EACCES, syscall.EBADF, syscall.EOPNOTSUPP:
-		return true
-	default:
-		return false
-	}
+	errno, _ := errors.AsType[unix.Errno](err)
+	return slices.Contains([]unix.Errno{unix.ENOSYS, unix.E2BIG, unix.EINVAL, unix.EPERM, unix.EACCES, unix.EBADF, unix.EOPNOTSUPP}, errno)
 }
 
 // moveThread puts the calling thread in a version 1 group, so that its next child starts there. That is

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
 const (
@@ -195,19 +196,16 @@ func narrowAMD(gpus []gpu) (visible []gpu, warning string) {
 }
 
 // show sets one filter and removes the others, since ROCm would apply them all.
-func (a *amd) show(env []string, gpus []resource.Device) []string {
-	env = without(env, amdVariables...)
+func (a *amd) show(env *taskenv.Env, gpus []resource.Device) {
+	env.Unset(amdVariables...)
 	if len(gpus) == 0 {
-		env = append(env, visibleVar+"=")
-		if a.variable == visibleVar {
-			return env
-		}
+		env.Set(visibleVar, "")
 	}
 	ordinals := make([]string, len(gpus))
 	for i, d := range gpus {
 		ordinals[i] = cmp.Or(a.nodes[d.UUID].ordinal, d.Address)
 	}
-	return append(env, a.variable+"="+strings.Join(ordinals, ","))
+	env.Set(a.variable, strings.Join(ordinals, ","))
 }
 
 func (*amd) follow() (stop func(), err error) { return func() {}, nil }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -34,22 +33,15 @@ type candidate struct {
 }
 
 // byName groups devices by kind. The names are in order of first appearance.
-func byName(devices []resource.Device) iter.Seq2[resource.Name, []resource.Device] {
-	var names []resource.Name
-	groups := map[resource.Name][]resource.Device{}
+func byName(devices []resource.Device) (names []resource.Name, groups map[resource.Name][]resource.Device) {
+	groups = map[resource.Name][]resource.Device{}
 	for _, device := range devices {
 		if groups[device.Name] == nil {
 			names = append(names, device.Name)
 		}
 		groups[device.Name] = append(groups[device.Name], device)
 	}
-	return func(yield func(resource.Name, []resource.Device) bool) {
-		for _, name := range names {
-			if !yield(name, groups[name]) {
-				return
-			}
-		}
-	}
+	return names, groups
 }
 
 // choose picks the best amount of candidates, or all that are not held if amount is zero. It keeps

@@ -76,8 +76,9 @@ func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 
 	var offered []resource.Device
 	var taken []candidate
-	for name, devices := range byName(inv.Capacity.Devices) {
-		amount := inv.amounts[name]
+	names, groups := byName(inv.Capacity.Devices)
+	for _, name := range names {
+		devices, amount := groups[name], inv.amounts[name]
 		if inv.uncoordinated {
 			offered = append(offered, devices...)
 			continue

@@ -6,8 +6,8 @@
 //
 // # Where things are
 //
-//	finding     discover, declare, script, gpu, visible, host, provisioned, diagnose
-//	claiming    claim, choose, demand, folder, holder
+//	finding     discover, declare, script, gpu, visible, provisioned, diagnose
+//	claiming    claim, choose, demand, folder
 //	watching    monitor, poller, sample, state, foreign, grants, health, examine
 //	NVIDIA      nvidia*, smi, mig, topology, xid
 //	AMD         amd
@@ -18,8 +18,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/allot/allot/internal/worker/cgroup"
 
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/model/resource"
@@ -237,4 +240,19 @@ func At(name resource.Name, addresses []string) []resource.Device {
 		devices[i] = resource.Device{Name: name, Address: address}
 	}
 	return devices
+}
+
+// hostSize returns the CPUs and memory within this process's affinity and cgroups.
+func hostSize() (cpus resource.Amount, memory resource.MiB, err error) {
+	cpus = resource.Whole(runtime.NumCPU())
+	memory, err = hostMemory()
+	ceiling := cgroup.OwnCeiling()
+	if ceiling.CPUs > 0 {
+		// With less than one CPU no ordinary task would fit, though any can run.
+		cpus = min(cpus, max(ceiling.CPUs, resource.One))
+	}
+	if ceiling.Memory > 0 {
+		memory = min(memory, ceiling.Memory)
+	}
+	return cpus, memory, err
 }

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // sysrootVar names a folder to stand for / wherever GPU drivers have their files.
@@ -22,10 +24,7 @@ func sysPath(parts ...string) string {
 }
 
 // readText returns nothing for a file of the kernel's that is absent or refuses.
-func readText(parts ...string) string {
-	text, _ := os.ReadFile(filepath.Join(parts...))
-	return strings.TrimSpace(string(text))
-}
+func readText(parts ...string) string { return strings.TrimSpace(proc.ReadFile(parts...)) }
 
 // driver is one vendor's GPUs on this host.
 type driver interface {
@@ -37,8 +36,8 @@ type driver interface {
 	follow() (stop func(), err error)
 	// diagnose adds what only this driver knows.
 	diagnose(ctx context.Context, d *Diagnosis)
-	// show returns a task's environment, changed to show it just these GPUs.
-	show(env []string, gpus []resource.Device) []string
+	// show changes a task's environment to show it just these GPUs.
+	show(env *taskenv.Env, gpus []resource.Device)
 }
 
 // gpu is a whole GPU or a slice, which this process may open.

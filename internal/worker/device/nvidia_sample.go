@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
 // sampleLimit bounds each run of nvidia-smi after discovery.
@@ -292,15 +293,15 @@ func (n *nvidia) noteOrder(rows []row) {
 
 // show names a task's GPUs by UUID if their numbers may mean other cards to CUDA. Otherwise it leaves
 // the numbers, since some programs fail on UUIDs.
-func (n *nvidia) show(env []string, gpus []resource.Device) []string {
+func (n *nvidia) show(env *taskenv.Env, gpus []resource.Device) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if !slices.ContainsFunc(gpus, func(d resource.Device) bool { return d.UUID != "" && (n.sliced || !n.inOrder[d.UUID]) }) {
-		return env
+		return
 	}
 	uuids := make([]string, len(gpus))
 	for i, d := range gpus {
 		uuids[i] = cmp.Or(d.UUID, d.Address)
 	}
-	return append(without(env, visibleVar), visibleVar+"="+strings.Join(uuids, ","))
+	env.Set(visibleVar, strings.Join(uuids, ","))
 }

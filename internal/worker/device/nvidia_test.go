@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/worker/device/smitest"
 )
 
@@ -56,7 +57,9 @@ func wantEqual[T any](t *testing.T, want, got T) {
 
 // shown returns the variables that a task on these addresses gets, beginning as a server's.
 func shown(inventory *Inventory, list ...string) []string {
-	return inventory.Show([]string{visibleVar + "=" + strings.Join(list, ",")}, list)
+	env := taskenv.Parse([]string{visibleVar + "=" + strings.Join(list, ",")})
+	inventory.Show(env, list)
+	return env.Entries()
 }
 
 func TestNvidiaGPUs(t *testing.T) {

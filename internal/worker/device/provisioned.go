@@ -3,7 +3,6 @@ package device
 import (
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -18,7 +17,7 @@ import (
 // An engine that shows the worker only its own devices has done the claiming. Where the worker sees
 // more, it claims its part of them as any other worker does.
 func (inv *Inventory) fit(size resource.Request) error {
-	found := maps.Collect(byName(inv.Capacity.Devices))
+	_, found := byName(inv.Capacity.Devices)
 	inv.Capacity.CPUs, inv.Capacity.Memory, inv.Capacity.Devices = size.CPUs, size.Memory, nil
 	isolated := true
 	inv.provisioned = true

@@ -8,9 +8,10 @@ import (
 	"strings"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
-const visibleVar = "CUDA_VISIBLE_DEVICES"
+const visibleVar = taskenv.VisibleGPUs
 
 // keepVisible returns the GPUs that one of this process's variables leaves visible. The drivers' own
 // listings ignore those variables.
@@ -86,9 +87,9 @@ func (f *finder) warnIfNotVisible(addresses []string, source string) {
 }
 
 // Show sets the variables that show a task just the GPUs at the given addresses.
-func (inv *Inventory) Show(env, addresses []string) []string {
+func (inv *Inventory) Show(env *taskenv.Env, addresses []string) {
 	if inv.driver == nil {
-		return env
+		return
 	}
 	gpus := At(resource.GPU, addresses)
 	for _, d := range inv.Capacity.Devices {
@@ -96,12 +97,5 @@ func (inv *Inventory) Show(env, addresses []string) []string {
 			gpus[i] = d
 		}
 	}
-	return inv.driver.show(env, gpus)
-}
-
-func without(env []string, variables ...string) []string {
-	return slices.DeleteFunc(env, func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains(variables, name)
-	})
+	inv.driver.show(env, gpus)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 const (
@@ -64,10 +65,8 @@ func ProbeMPS(ctx context.Context) MPS {
 
 // inspectDaemon finds out whom the daemon serves, if its process can be seen from here.
 func (m *MPS) inspectDaemon() {
-	pid, _ := os.ReadFile(filepath.Join(m.Pipes, mpsControl+".pid")) // without it nothing below is found
-	dir := "/proc/" + strings.TrimSpace(string(pid))
-	line, _ := os.ReadFile(dir + "/cmdline")
-	args := strings.Split(string(line), "\x00")
+	dir := "/proc/" + strings.TrimSpace(proc.ReadFile(m.Pipes, mpsControl+".pid"))
+	args := strings.Split(proc.ReadFile(dir, "cmdline"), "\x00")
 	info, err := os.Stat(dir)
 	if err != nil || filepath.Base(args[0]) != mpsControl {
 		return

@@ -4,13 +4,10 @@
 package headroom
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/allot/allot/internal/worker/cgroup"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Level is the use of something under one limit. The zero Level has no limit.
@@ -29,7 +26,7 @@ func (l Level) tighter(other Level) bool {
 
 // Gauge reads levels. Limits are read anew each time, since an operator may change them.
 type Gauge struct {
-	proc                     string
+	procDir                  string
 	memoryGroups, pidsGroups []string // from the process's own upwards
 }
 
@@ -37,30 +34,10 @@ type Gauge struct {
 func NewGauge() Gauge {
 	having := func(controller string, files ...string) []string {
 		return slices.DeleteFunc(cgroup.Ancestry(controller), func(dir string) bool {
-			return !slices.ContainsFunc(files, func(file string) bool { return read(dir, file) != "" })
+			return !slices.ContainsFunc(files, func(file string) bool { return proc.ReadFile(dir, file) != "" })
 		})
 	}
-	return Gauge{proc: "/proc", memoryGroups: having("memory", "memory.max", "memory.limit_in_bytes"), pidsGroups: having("pids", "pids.max")}
+	return Gauge{procDir: "/proc", memoryGroups: having("memory", "memory.max", "memory.limit_in_bytes"), pidsGroups: having("pids", "pids.max")}
 }
 
-// read returns nothing for a file that this kernel lacks.
-func read(dir, file string) string {
-	text, _ := os.ReadFile(filepath.Join(dir, file))
-	return string(text)
-}
-
-// number returns zero for "max", and for nothing.
-func number(text string) int64 {
-	n, _ := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-	return max(n, 0)
-}
-
-// sum adds up the numbers after some keys, in a file with a key and a number on each line.
-func sum(text string, keys ...string) (total int64) {
-	for line := range strings.Lines(text) {
-		if fields := strings.Fields(line); len(fields) > 1 && slices.Contains(keys, fields[0]) {
-			total += number(fields[1])
-		}
-	}
-	return total
-}
+func number(dir, file string) int64 { return proc.Number(proc.ReadFile(dir, file)) }

@@ -22,7 +22,7 @@ func gaugeOf(t *testing.T, files map[string]string) Gauge {
 		}
 	}
 	groups := []string{filepath.Join(dir, "inner"), filepath.Join(dir, "outer")}
-	return Gauge{proc: dir, memoryGroups: groups, pidsGroups: groups}
+	return Gauge{procDir: dir, memoryGroups: groups, pidsGroups: groups}
 }
 
 func TestMemory(t *testing.T) {
@@ -61,14 +61,4 @@ func TestPids(t *testing.T) {
 	g := gaugeOf(t, map[string]string{"inner/pids.max": "200\n", "inner/pids.current": "10\n", "outer/pids.max": "400\n", "outer/pids.current": "390\n"})
 	expect.Equal(t, "the least room", g.Pids(), Level{390, 400})
 	expect.Equal(t, "the lowest limits", []int64{g.PidLimit(), g.UserPidLimit()}, []int64{200, 800})
-}
-
-func FuzzLevels(f *testing.F) {
-	f.Add("MemTotal: 12 kB\nMemAvailable:\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		sum(text, "MemTotal:", "MemAvailable:")
-		if number(text) < 0 {
-			t.Errorf("%q is negative", text)
-		}
-	})
 }

@@ -5,10 +5,13 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Pids returns the level of processes and threads that has the least room.
@@ -25,8 +28,8 @@ func (g Gauge) Pids() Level {
 		}
 	}
 	for _, dir := range g.pidsGroups {
-		if limit := number(read(dir, "pids.max")); limit > 0 {
-			if level := (Level{Used: number(read(dir, "pids.current")), Limit: limit}); level.tighter(tightest) {
+		if limit := number(dir, "pids.max"); limit > 0 {
+			if level := (Level{Used: number(dir, "pids.current"), Limit: limit}); level.tighter(tightest) {
 				tightest = level
 			}
 		}
@@ -38,7 +41,7 @@ func (g Gauge) Pids() Level {
 func (g Gauge) PidLimit() int64 {
 	limit := g.UserPidLimit()
 	for _, dir := range g.pidsGroups {
-		limit = lower(limit, number(read(dir, "pids.max")))
+		limit = lower(limit, number(dir, "pids.max"))
 	}
 	return limit
 }
@@ -47,7 +50,7 @@ func (g Gauge) PidLimit() int64 {
 func (g Gauge) UserPidLimit() int64 { return lower(g.machinePids(), userPids()) }
 
 func (g Gauge) machinePids() int64 {
-	return lower(number(read(g.proc, "sys/kernel/pid_max")), number(read(g.proc, "sys/kernel/threads-max")))
+	return lower(number(g.procDir, "sys/kernel/pid_max"), number(g.procDir, "sys/kernel/threads-max"))
 }
 
 // userPids returns RLIMIT_NPROC, which binds every user but root.
@@ -69,17 +72,16 @@ func lower(a, b int64) int64 {
 
 // threads counts the machine's threads, which loadavg gives as in "0.1 0.2 0.3 RUNNING/ALL 456".
 func (g Gauge) threads() int64 {
-	_, rest, _ := strings.Cut(read(g.proc, "loadavg"), "/")
-	all, _, _ := strings.Cut(rest, " ")
-	return number(all)
+	_, rest, _ := strings.Cut(proc.ReadFile(g.procDir, "loadavg"), "/")
+	return proc.Number(rest)
 }
 
 func (g Gauge) threadsOf(uid int) (total int64) {
-	const dots = 2                   // a folder has one link for each folder in it, and two more
-	entries, _ := os.ReadDir(g.proc) // without them nothing is known to be in use
-	for _, entry := range entries {
+	const dots = 2                  // a folder has one link for each folder in it, and two more
+	pids, _ := proc.List(g.procDir) // without them nothing is known to be in use
+	for _, pid := range pids {
 		var threads unix.Stat_t
-		if number(entry.Name()) > 0 && unix.Stat(filepath.Join(g.proc, entry.Name(), "task"), &threads) == nil && int(threads.Uid) == uid {
+		if unix.Stat(filepath.Join(g.procDir, strconv.Itoa(pid), "task"), &threads) == nil && int(threads.Uid) == uid {
 			total += int64(threads.Nlink) - dots
 		}
 	}

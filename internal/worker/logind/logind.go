@@ -1,5 +1,6 @@
 // Package logind keeps a user's logout from harming their tasks on a machine that
-// systemd-logind manages. It speaks to systemd through busctl, loginctl and systemctl.
+// systemd-logind manages. It also tells
+// whether the machine is shutting down. It speaks to systemd through busctl, loginctl and systemctl.
 package logind
 
 import (
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 const (
@@ -79,8 +81,7 @@ func (w Worker) Exposure(ctx context.Context) (Exposure, error) {
 
 // units returns the path of the cgroup in which systemd has the worker.
 func (w Worker) units() (units []string) {
-	membership, _ := os.ReadFile(w.path("proc", fmt.Sprint(w.PID), "cgroup")) // without it there is no systemd
-	for line := range strings.Lines(string(membership)) {
+	for line := range strings.Lines(proc.ReadFile(w.path("proc", fmt.Sprint(w.PID), "cgroup"))) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if len(fields) == 3 && (fields[1] == "name=systemd" || fields[0] == "0" && units == nil) {
 			units = strings.Split(fields[2], "/")
@@ -118,7 +119,13 @@ func (s settings) kills(user unixuser.User) bool {
 	return s.kill
 }
 
-// run returns what a command printed, with env added to its environment.
+// MachineIsStopping reports whether systemd is shutting the machine down.
+func MachineIsStopping() bool {
+	state, _ := run(context.Background(), nil, "systemctl", "is-system-running") // it fails in every state but running
+	return strings.TrimSpace(state) == "stopping"
+}
+
+// run runs a command with env added to its environment. It returns what that printed, even if it fails.
 func run(ctx context.Context, env []string, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandWait)
 	defer cancel()
@@ -127,7 +134,7 @@ func run(ctx context.Context, env []string, program string, args ...string) (str
 	cmd.Env, cmd.Stderr, cmd.WaitDelay = append(os.Environ(), env...), &stderr, time.Second
 	printed, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s: %w: %s", program, err, bytes.TrimSpace(stderr.Bytes()))
+		err = fmt.Errorf("%s: %w: %s", program, err, bytes.TrimSpace(stderr.Bytes()))
 	}
-	return string(printed), nil
+	return string(printed), err
 }

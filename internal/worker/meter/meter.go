@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // kib is a size in the unit of /proc.
@@ -55,7 +56,7 @@ func isOwn(resident kib) bool {
 	starter.Lock()
 	defer starter.Unlock()
 	if resident > starter.peak+slack {
-		starter.peak = size(read(os.Getpid(), "status"), "VmHWM")
+		starter.peak = size(proc.Read(os.Getpid(), "status"), "VmHWM:")
 	}
 	return resident > starter.peak+slack
 }
@@ -70,10 +71,11 @@ func (m *Meter) Sample() Family {
 	var held, mapped kib
 	pids := Descendants(os.Getpid())
 	for _, pid := range pids {
-		status := read(pid, "status")
+		status := proc.Read(pid, "status")
 		held += private(status)
-		mapped = max(mapped, size(status, "RssFile"))
-		cpu += cpuTime(read(pid, "stat"))
+		mapped = max(mapped, size(status, "RssFile:"))
+		stat, _ := proc.ReadStat(pid)
+		cpu += stat.CPUTime
 	}
 	if len(pids) > 1 && held > peak {
 		// That sum counts a shared page once for each process. The exact sum is costly, and still counts

@@ -2,7 +2,6 @@ package meter
 
 import (
 	"bufio"
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -55,17 +54,4 @@ func TestBothWaysFindTheSameChildren(t *testing.T) {
 	if got := append(search(os.Getpid()), slices.Sorted(slices.Values(search(all[0])))...); !slices.Equal(got, append(all[:1:1], slices.Sorted(slices.Values(all[1:]))...)) {
 		t.Errorf("the search found %v, and the lists %v", got, all)
 	}
-}
-
-func FuzzProcFiles(f *testing.F) {
-	f.Add("a) 1 (b", "\nVmRSS: -1 kB")
-	f.Fuzz(func(t *testing.T, name, rubbish string) {
-		statSum(rubbish, 4, 17)
-		if size(rubbish, "VmRSS") < 0 {
-			t.Error("a size is negative")
-		}
-		if got := cpuTime(fmt.Sprintf("9 (%s) S 4 5 6 7 8 9 10 11 12 13 100 200 300 400 18", name)); got != 10*time.Second {
-			t.Errorf("got %v", got)
-		}
-	})
 }

@@ -35,7 +35,7 @@ func TestAdoptionReturnsResultsAndClaims(t *testing.T) {
 	file.Close()
 
 	status, claims := r.adopt()
-	closeAll(claims)
+	CloseAll(claims)
 	if status.Running != 3 || !status.Printed || !slices.Equal(attempts(status), []int64{2}) || len(claims) != devices || !held() {
 		t.Errorf("got %v with %d claims; held: %v", status, len(claims), held())
 	}

@@ -98,25 +98,22 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 		return err
 	}
 	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cgroup, launch.ProcessLimits}
-	var (
-		files   stdio
-		release func()
-	)
+	var files stdio
 	if launch.GetPiped() {
 		a.openPiped()
 	}
 	// The pipes must belong to the user too, or the task could not open /dev/stdout.
 	if err := user.do(func() (err error) {
 		if launch.GetStdin() {
-			files, release, err = a.openConsole(launch)
+			files, err = a.openConsole(launch)
 		} else {
-			files.out, files.err, release, err = a.output.open(launch.GetDir(), launch.GetOutput())
+			files, err = a.output.open(launch.GetDir(), launch.GetOutput())
 		}
 		return err
 	}); err != nil {
 		return err
 	}
-	defer release()
+	defer files.release()
 	a.pid, err = a.command.start(files)
 	if err != nil {
 		return err
@@ -279,13 +276,11 @@ func (a *attempt) close() *wire.Ended {
 	if err := a.output.close(); err != nil {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}
-	closeAll(a.claims)
+	CloseAll(a.claims)
 	if a.listener != nil {
 		a.listener.Close()
 	}
-	if a.reservation != nil {
-		a.reservation.Close()
-	}
+	a.reservation.Close() // does nothing if it is nil
 	a.result.EndTime = timestamppb.Now()
 	printed := a.output.printed()
 	return &wire.Ended{Result: a.result, Port: a.port, Printed: printed > 0, PrintedBytes: printed}

@@ -2,10 +2,8 @@ package supervise
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
-	"time"
 
 	"github.com/allot/allot/internal/base/unixsock"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -38,17 +36,10 @@ func listenForBarrier(uid int) (*barrierListener, error) {
 // must return when its caller has hung up.
 func (l *barrierListener) serve(handle func(*conn, *wire.BarrierCall)) {
 	places := make(chan struct{}, maxCallers)
-	for {
-		socket, err := l.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(time.Second) // out of descriptors, for now
-			continue
-		}
-		if len(places) == cap(places) || !l.admits(socket) {
+	acceptEach(l, func(socket net.Conn) {
+		if len(places) == cap(places) || !l.admits(socket.(*net.UnixConn)) {
 			socket.Close()
-			continue
+			return
 		}
 		places <- struct{}{}
 		go func() {
@@ -60,7 +51,7 @@ func (l *barrierListener) serve(handle func(*conn, *wire.BarrierCall)) {
 			}
 			handle(c, request.Call)
 		}()
-	}
+	})
 }
 
 func (l *barrierListener) admits(socket *net.UnixConn) bool {

@@ -3,10 +3,10 @@ package supervise
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/allot/allot/internal/worker/cgroup"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // cgroups gives a supervisor's attempts their cgroups, which are named for its id. After a brief
@@ -44,15 +44,10 @@ func (c *cgroups) discard() {
 	c.current = nil
 }
 
-func (f Folder) cgroupsFile(id ID) string {
-	return filepath.Join(f.supervisors(), id.String()+".cgroups")
-}
-
 // destroyCgroups kills the processes in a killed supervisor's cgroups, and fails until the cgroups are
 // gone.
 func (f Folder) destroyCgroups(id ID) (err error) {
-	paths, _ := os.ReadFile(f.cgroupsFile(id)) // it may have had none
-	for path := range strings.SplitSeq(string(paths), "\n") {
+	for path := range strings.SplitSeq(proc.ReadFile(f.cgroupsFile(id)), "\n") {
 		err = errors.Join(err, cgroup.Destroy(path))
 	}
 	return err

@@ -143,15 +143,6 @@ func within(dir, path string) string {
 	return strings.TrimSuffix(dir, "/") + "/" + path
 }
 
-// override returns env with the given variables in place of any of the same name.
-func override(env, with []string) []string {
-	for _, variable := range with {
-		prefix := variable[:strings.IndexByte(variable, '=')+1]
-		env = slices.DeleteFunc(env, func(v string) bool { return strings.HasPrefix(v, prefix) })
-	}
-	return append(env, with...)
-}
-
 // openOutput opens a file for a task to append to, making its folder if need be.
 func openOutput(path string) (*os.File, error) {
 	if dir, _ := filepath.Split(path); dir != "" {

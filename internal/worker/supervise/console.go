@@ -36,22 +36,21 @@ type console struct {
 }
 
 // openConsole returns the descriptors of an interactive task.
-func (a *attempt) openConsole(launch *wire.Launch) (files stdio, release func(), err error) {
+func (a *attempt) openConsole(launch *wire.Launch) (files stdio, err error) {
 	c := &console{attempt: a}
 	if launch.Terminal {
 		var size *allotv1.TerminalSize
 		size, a.command.env = takeSize(a.command.env)
-		release = func() {}
 		c.input, files, err = openTerminal(size, &a.output.pumps)
 	} else {
-		c.input, files, release, err = openPipes(func() (uintptr, uintptr, func(), error) { return a.output.open(launch.Dir, launch.Output) })
+		c.input, files, err = openPipes(func() (stdio, error) { return a.output.open(launch.Dir, launch.Output) })
 	}
 	if err != nil {
-		return stdio{}, nil, err
+		return stdio{}, err
 	}
 	a.streams.console = c
 	c.begin()
-	return files, release, nil
+	return files, nil
 }
 
 // open returns the end of the named stream. A new client takes a terminal over, but is refused a pipe

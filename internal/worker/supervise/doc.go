@@ -7,7 +7,7 @@
 //	the process   main, supervisor, conn, link, folder
 //	launching     attempt, prepare, command, identity, port, cgroups, fault
 //	gangs         barrier, barrierlistener, client
-//	limits        limits, pids, lease, pause
+//	limits        limits, lease, pause
 //	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, owner
 //	streams       streams, console, piped, exec, input, output, pump
 //

@@ -1,14 +1,14 @@
 package supervise
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/protocol/duplex"
+	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
 // execSessions are the commands that clients run beside a task. Like the task they are the supervisor's
@@ -91,25 +91,27 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 		c.args = []string{c.shell()}
 	}
 	if request.Terminal != nil {
-		_, c.env = takeSize(c.env)
+		env := taskenv.Parse(c.env)
+		env.Unset("COLUMNS", "LINES") // they would hide the terminal's size
 		if request.Term != "" {
-			c.env = override(c.env, []string{"TERM=" + request.Term})
+			env.Set("TERM", request.Term)
 		}
+		c.env = env.Entries()
 	}
 	defer useUmask(a.umask)()
-	files, release := stdio{}, func() {}
+	var files stdio
 	if err := c.user.do(func() (err error) {
 		err = checkDir(c.dir)
 		if err == nil && request.Terminal != nil {
 			session.input, files, err = openTerminal(request.Terminal, &session.pumps)
 		} else if err == nil {
-			session.input, files, release, err = openPipes(session.pumps.pipes)
+			session.input, files, err = openPipes(session.pumps.pipes)
 		}
 		return err
 	}); err != nil {
 		return err
 	}
-	defer release()
+	defer files.release()
 
 	// Holding the lock makes sure that the process is registered before it can be reaped, and that none
 	// starts after the task has exited.
@@ -132,9 +134,7 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 
 // finish sends the rest of the output, and the exit code.
 func (session *execSession) finish(end *duplex.End, code int32) {
-	session.pumps.interrupt()
-	end.Unbind()
-	session.pumps.stop()
+	session.pumps.stopInto(end)
 	if session.input != nil {
 		session.input.close()
 	}
@@ -143,11 +143,8 @@ func (session *execSession) finish(end *duplex.End, code int32) {
 
 // shell returns the task's SHELL if this host has that program, or else bash, or else sh.
 func (c command) shell() string {
-	shells := []string{"bash"}
-	if i := slices.IndexFunc(c.env, func(v string) bool { return strings.HasPrefix(v, "SHELL=") }); i >= 0 {
-		shells = slices.Insert(shells, 0, strings.TrimPrefix(c.env[i], "SHELL="))
-	}
-	for _, shell := range shells {
+	own, _ := taskenv.Parse(c.env).Lookup("SHELL")
+	for _, shell := range []string{cmp.Or(own, "bash"), "bash"} {
 		c.args = []string{shell}
 		if c.user.do(func() error { _, err := c.find(); return err }) == nil {
 			return shell

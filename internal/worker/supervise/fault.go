@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -21,17 +22,14 @@ func BlameNode(err error) error { return nodeFault{err} }
 // may well start elsewhere or later. Anything else, such as a missing program or
 // permission, is the task's.
 func IsNodeFault(err error) bool {
-	if _, marked := errors.AsType[nodeFault](err); marked || errors.Is(err, cgroup.ErrEntry) {
-		return true
-	}
-	switch errno, _ := errors.AsType[unix.Errno](err); errno {
-	case unix.EAGAIN, unix.ENOMEM, unix.ENOBUFS, unix.EMFILE, unix.ENFILE: // the node has run out of something
-		return true
-	case unix.EIO, unix.ESTALE, unix.ENOTCONN, unix.EHOSTDOWN, unix.ETIMEDOUT: // a disk or a mount is broken
-		return true
-	default:
-		return false
-	}
+	_, marked := errors.AsType[nodeFault](err)
+	errno, _ := errors.AsType[unix.Errno](err)
+	return marked || errors.Is(err, cgroup.ErrEntry) || slices.Contains(nodeErrnos, errno)
+}
+
+var nodeErrnos = []unix.Errno{
+	unix.EAGAIN, unix.ENOMEM, unix.ENOBUFS, unix.EMFILE, unix.ENFILE, // the node has run out of something
+	unix.EIO, unix.ESTALE, unix.ENOTCONN, unix.EHOSTDOWN, unix.ETIMEDOUT, // a disk or a mount is broken
 }
 
 // blamesNode is [IsNodeFault] with what only the attempt knows: its cgroup and its spool's disk.

@@ -1,6 +1,8 @@
 package supervise
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"math/rand/v2"
@@ -9,6 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/allot/allot/internal/base/atomicfile"
+	"github.com/allot/allot/internal/model/job"
 
 	"google.golang.org/protobuf/proto"
 
@@ -46,35 +51,33 @@ func (f Folder) Spool() tasklog.Folder {
 	return tasklog.Folder{Path: filepath.Join(string(f), "spool")}
 }
 
-func (f Folder) supervisors() string  { return filepath.Join(string(f), "supervisors") }
-func (f Folder) socket(id ID) string  { return filepath.Join(f.supervisors(), id.String()+".sock") }
-func (f Folder) results(id ID) string { return filepath.Join(f.supervisors(), id.String()+".results") }
-func (f Folder) draft(id ID) string   { return filepath.Join(f.supervisors(), id.String()+".draft") }
+func (f Folder) supervisors() string { return filepath.Join(string(f), "supervisors") }
+
+func (f Folder) file(id ID, suffix string) string {
+	return filepath.Join(f.supervisors(), id.String()+suffix)
+}
+
+func (f Folder) socket(id ID) string      { return f.file(id, ".sock") }
+func (f Folder) results(id ID) string     { return f.file(id, ".results") }
+func (f Folder) draft(id ID) string       { return f.file(id, ".draft") }
+func (f Folder) record(id ID) string      { return f.file(id, ".attempts") }
+func (f Folder) cgroupsFile(id ID) string { return f.file(id, ".cgroups") }
 
 // List returns the supervisors that run, were killed, or left results.
 func (f Folder) List() ([]ID, error) {
-	dir, err := os.Open(f.supervisors())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
 	// One reading could miss a supervisor that writes its results and removes its socket meanwhile. The
 	// results stay, so a second reading finds it.
 	var ids []ID
 	for range 2 {
-		names, err := dir.Readdirnames(0)
-		if err != nil {
+		entries, err := os.ReadDir(f.supervisors())
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		for _, name := range names {
+		for _, entry := range entries {
+			name := entry.Name()
 			if id, err := parseID(strings.TrimSuffix(name, filepath.Ext(name))); err == nil {
 				ids = append(ids, id)
 			}
-		}
-		if _, err := dir.Seek(0, 0); err != nil {
-			return nil, err
 		}
 	}
 	slices.Sort(ids)
@@ -99,7 +102,8 @@ func (f Folder) SavedResults(id ID) (status *wire.Status, complete bool) {
 
 // Forget removes the files and cgroups of a supervisor that has gone.
 func (f Folder) Forget(id ID) error {
-	return errors.Join(f.destroyCgroups(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)), os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
+	return errors.Join(f.destroyCgroups(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)),
+		os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
 }
 
 // Clear removes all that supervisors have left. None may be running.
@@ -114,8 +118,32 @@ func (f Folder) saveResults(id ID, ended []*wire.Ended) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(f.draft(id), data, 0o600); err != nil {
+	return atomicfile.WriteVia(f.draft(id), f.results(id), data)
+}
+
+// Record writes down the attempts that a supervisor has, or is about to be given. If that
+// fails there is no record, rather than an old one.
+func (f Folder) Record(id ID, attempts []job.AttemptID) error {
+	text, err := json.Marshal(attempts)
+	if err != nil {
 		return err
 	}
-	return os.Rename(f.draft(id), f.results(id))
+	// Every task pays for this write, so it overwrites the file in place. Recorded ignores what is left of
+	// a longer record.
+	file, err := os.OpenFile(f.record(id), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err == nil {
+		_, err = file.Write(append(text, '\n'))
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(f.record(id)))
+	}
+	return nil
+}
+
+// Recorded returns what Record last wrote, and whether there is a record.
+func (f Folder) Recorded(id ID) (attempts []job.AttemptID, recorded bool) {
+	text, _ := os.ReadFile(f.record(id)) // a missing file has no record in it
+	recorded = json.NewDecoder(bytes.NewReader(text)).Decode(&attempts) == nil
+	return attempts, recorded
 }

@@ -187,8 +187,7 @@ func (r *rig) awaitExit() {
 }
 
 func alive(pid int) bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	p, ok := parseStat(pid, string(stat))
+	p, ok := readProcess(pid)
 	return ok && !p.dead()
 }
 

@@ -22,7 +22,8 @@ const eofAgain = 250 * time.Millisecond
 // which is /dev/null.
 type stdio struct {
 	in, out, err uintptr
-	terminal     bool // all three are one terminal, which becomes the controlling terminal
+	terminal     bool   // all three are one terminal, which becomes the controlling terminal
+	release      func() // closes the supervisor's copies, once the process has its own
 }
 
 // input is the supervisor's end of a process's stdin: a pipe, or a terminal's master.
@@ -32,17 +33,17 @@ type input struct {
 }
 
 // openPipes adds a pipe for stdin to the descriptors that openOutput returns.
-func openPipes(openOutput func() (stdout, stderr uintptr, release func(), err error)) (_ *input, _ stdio, release func(), _ error) {
-	stdout, stderr, releaseOutput, err := openOutput()
+func openPipes(openOutput func() (stdio, error)) (*input, stdio, error) {
+	output, err := openOutput()
 	if err != nil {
-		return nil, stdio{}, nil, err
+		return nil, stdio{}, err
 	}
 	r, w, err := os.Pipe()
 	if err != nil {
-		releaseOutput()
-		return nil, stdio{}, nil, err
+		output.release()
+		return nil, stdio{}, err
 	}
-	return &input{file: w}, stdio{in: r.Fd(), out: stdout, err: stderr}, func() { releaseOutput(); r.Close() }, nil
+	return &input{file: w}, stdio{in: r.Fd(), out: output.out, err: output.err, release: func() { output.release(); r.Close() }}, nil
 }
 
 // openTerminal opens a terminal, and has p read its output.
@@ -54,7 +55,7 @@ func openTerminal(size *allotv1.TerminalSize, p *pumps) (*input, stdio, error) {
 	in := &input{master, slave}
 	in.resize(size)
 	p.start(master, false)
-	return in, stdio{slave.Fd(), slave.Fd(), slave.Fd(), true}, nil
+	return in, stdio{slave.Fd(), slave.Fd(), slave.Fd(), true, func() {}}, nil
 }
 
 // feed copies a stream's input to the process's stdin, until either ends.
@@ -98,9 +99,7 @@ func (in *input) redraw() {
 
 func (in *input) close() {
 	in.file.Close()
-	if in.slave != nil {
-		in.slave.Close()
-	}
+	in.slave.Close() // does nothing if it is nil
 }
 
 // takeSize takes a terminal's first size out of env. Left there, it would hide every later resize from

@@ -169,26 +169,9 @@ func TestUnkillableProcessWithholdsTheResult(t *testing.T) {
 		t.Fatalf("got %v; the claim is held: %v", status, held())
 	}
 	full, claims := r.adopt()
-	closeAll(claims)
+	CloseAll(claims)
 	expect.Equal(t, "what the next worker is told", full.Trouble, status.Trouble)
 	expect.OK(t, unix.Kill(pid, unix.SIGKILL))
 	r.want(r.result(), stopped, 137)
 	expect.Eventually(t, "the claim is freed", func() bool { return !held() })
-}
-
-func FuzzParseStat(f *testing.F) {
-	own, _ := os.ReadFile("/proc/self/stat")
-	f.Add("a) Z 1 (b", string(own))
-	f.Add("", ")(")
-	var numbers []byte // each field holds its own number
-	for field := 4; field <= 52; field++ {
-		numbers = append(numbers, " "+strconv.Itoa(field)...)
-	}
-	f.Fuzz(func(t *testing.T, name, rubbish string) {
-		parseStat(1, rubbish)
-		want := process{PID: 9, Name: name, State: "S", Parent: 4, Group: 5, Flags: 9, Threads: 20, Ignored: 33, Caught: 34, Status: 52}
-		if got, _ := parseStat(9, "9 ("+name+") S"+string(numbers)+"\n"); got != want {
-			t.Errorf("got %#v", got)
-		}
-	})
 }

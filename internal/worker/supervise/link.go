@@ -62,7 +62,7 @@ func (f Folder) spawn(id ID) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll([]*os.File{ours, theirs})
+	defer CloseAll([]*os.File{ours, theirs})
 	crashLog, err := home.OpenLogFile(filepath.Join(string(f), "supervisors.log"))
 	if err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func (f Folder) Adopt(ctx context.Context, id ID) (*Link, *wire.Status, []*os.Fi
 	for status.GetPid() == 0 {
 		if err := c.receive(status); err != nil {
 			c.close()
-			closeAll(c.takeFiles())
+			CloseAll(c.takeFiles())
 			return nil, nil, nil, orGone(err)
 		}
 	}

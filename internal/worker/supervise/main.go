@@ -6,9 +6,10 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Command is the first argument of a supervisor process. A program that runs a
@@ -51,7 +52,7 @@ func setUp(args []string) (*supervisor, error) {
 	if err != nil {
 		return nil, err
 	}
-	closeAll([]*os.File{listening, connected})
+	CloseAll([]*os.File{listening, connected})
 	if err := errors.Join(closeInherited(), becomeSupervisor(id)); err != nil {
 		return nil, err
 	}
@@ -63,16 +64,15 @@ func setUp(args []string) (*supervisor, error) {
 	s := newSupervisor(Folder(args[0]), id)
 	signal.Notify(s.terminate, unix.SIGTERM)
 	s.serve(newConn(worker))
-	go s.accept(listener)
+	go acceptEach(listener, func(socket net.Conn) { go s.authenticate(newConn(socket)) })
 	return s, nil
 }
 
 // closeInherited closes whatever the worker's own parent left open, which would
 // otherwise reach every task.
 func closeInherited() error {
-	entries, err := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
+	fds, err := proc.List("/proc/self/fd")
+	for _, fd := range fds {
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			unix.Close(fd)
 		}

@@ -20,17 +20,17 @@ const announceAfter = 10 * time.Millisecond
 type output struct {
 	waiting atomic.Int32 // how many of stdout and stderr are waiting for the client
 
-	file  *os.File // the user's output file, if that is a regular file
-	pumps pumps
-	due   *time.Timer  // fires when the worker should hear of new output
-	piped *pipedStream // nil unless the task is piped
+	file       *os.File // the user's output file, if that is a regular file
+	pumps      pumps
+	due        *time.Timer  // fires when the worker should hear of new output
+	announcing atomic.Bool  // due is set, or its firing has not been handled yet
+	piped      *pipedStream // nil unless the task is piped
 
-	mu         sync.Mutex
-	spool      *tasklog.Appender
-	offset     int64
-	reader     *duplex.End // the stream of the console or the piped client; nil if there is neither
-	announcing bool
-	dropped    error
+	mu      sync.Mutex
+	spool   *tasklog.Appender
+	offset  int64
+	reader  *duplex.End // the stream of the console or the piped client; nil if there is neither
+	dropped error
 }
 
 func newOutput(spool *tasklog.Appender) *output {
@@ -40,19 +40,19 @@ func newOutput(spool *tasklog.Appender) *output {
 }
 
 // open returns the task's stdout and stderr: the file at path or, without a path, pipes to the spool.
-func (o *output) open(dir, path string) (stdout, stderr uintptr, release func(), err error) {
-	if path != "" {
-		file, err := openOutput(within(dir, path))
-		if err != nil {
-			return 0, 0, nil, fmt.Errorf("cannot open the output file %q: %w", path, err)
-		}
-		release = func() { file.Close() }
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
-			o.file, release = file, func() {}
-		}
-		return file.Fd(), file.Fd(), release, nil
+func (o *output) open(dir, path string) (stdio, error) {
+	if path == "" {
+		return o.pumps.pipes()
 	}
-	return o.pumps.pipes()
+	file, err := openOutput(within(dir, path))
+	if err != nil {
+		return stdio{}, fmt.Errorf("cannot open the output file %q: %w", path, err)
+	}
+	release := func() { file.Close() }
+	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+		o.file, release = file, func() {}
+	}
+	return stdio{out: file.Fd(), err: file.Fd(), release: release}, nil
 }
 
 // take writes the task's own output, and then waits for the client of an interactive or piped task.
@@ -92,19 +92,9 @@ func (o *output) printNote(text string) {
 }
 
 func (o *output) announceSoon() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if !o.announcing {
-		o.announcing = true
+	if !o.announcing.Swap(true) {
 		o.due.Reset(announceAfter)
 	}
-}
-
-// announced says that due has fired.
-func (o *output) announced() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.announcing = false
 }
 
 // printed returns how many bytes have been written so far, with any that the spool could not take.
@@ -117,9 +107,7 @@ func (o *output) printed() int64 {
 // close stores what is left in the pipes, and returns why any output was dropped.
 func (o *output) close() error {
 	o.pumps.stop()
-	if o.file != nil {
-		o.file.Close()
-	}
+	o.file.Close() // does nothing if it is nil
 	o.due.Stop()
 	return cmp.Or(o.dropped, o.spool.Close())
 }

@@ -3,10 +3,11 @@ package supervise
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Owner returns the supervisor whose task has a process, or zero. pid is as a GPU's driver gives it,
@@ -32,15 +33,13 @@ func Owner(pid int) (id ID, sure bool) {
 // maxDepth ends a walk up the parents that has become a loop because pids were reused.
 const maxDepth = 256
 
+// markOf returns the id of the supervisor whose mark a process has, or zero. The package comment explains marks.
 func markOf(pid int) ID {
-	limits, _ := os.ReadFile(fmt.Sprintf("/proc/%d/limits", pid)) // it may have gone
-	_, rest, _ := strings.Cut(string(limits), "Max file locks")
-	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
-	mark, _ := strconv.ParseUint(soft, 10, 64)
-	if mark>>61 != 1 { // see newID
-		return 0
+	_, soft, _ := strings.Cut(proc.Read(pid, "limits"), "Max file locks")
+	if mark := ID(proc.Number(soft)); mark>>61 == 1 { // see newID
+		return mark
 	}
-	return ID(mark)
+	return 0
 }
 
 const amdDriver = "/dev/kfd"
@@ -55,10 +54,9 @@ var foreignPids = sync.OnceValue(func() bool {
 })
 
 func usesDriver(pid int) bool {
-	dir := fmt.Sprintf("/proc/%d/fd/", pid)
-	entries, _ := os.ReadDir(dir) // it may have gone, or be another user's
-	for _, entry := range entries {
-		if target, _ := os.Readlink(dir + entry.Name()); strings.HasPrefix(target, "/dev/nvidia") || target == amdDriver {
+	fds, _ := proc.List(fmt.Sprintf("/proc/%d/fd", pid)) // it may have gone, or be another user's
+	for _, fd := range fds {
+		if target, _ := os.Readlink(descriptorLink(pid, fd)); strings.HasPrefix(target, "/dev/nvidia") || target == amdDriver {
 			return true
 		}
 	}

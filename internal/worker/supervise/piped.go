@@ -75,9 +75,7 @@ func (p *pipedStream) givesUp(end *duplex.End, began time.Time) bool {
 // bytes.
 func (p *pipedStream) drain(logged func() int64, deadline time.Time) (flush func()) {
 	end, began := p.end, time.Now()
-	p.output.pumps.interrupt()
-	end.Unbind()
-	p.output.pumps.stop()
+	p.output.pumps.stopInto(end)
 	mayLeave := logged()
 	over := func() bool {
 		inLog := end.Unconsumed() <= mayLeave

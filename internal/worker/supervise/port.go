@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // Rendezvous ports lie above most services, and below Kubernetes' node ports.
@@ -19,9 +21,7 @@ const (
 // choose it until the reservation is closed.
 func reservePort() (port int32, reservation *os.File, err error) {
 	var low, high int
-	if text, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"); err == nil {
-		_, _ = fmt.Sscan(string(text), &low, &high) // an unknown range is empty
-	}
+	_, _ = fmt.Sscan(proc.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"), &low, &high) // an unknown range is empty
 	// The kernel may hand a port in its own range to any connection, so those are a last resort.
 	const count = lastPort - firstPort + 1
 	start := rand.N(count)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/protocol/duplex"
 )
 
 // maxPipe is the most that a pipe holds, unless root has raised the limit.
@@ -24,19 +25,19 @@ type pumps struct {
 }
 
 // pipes returns a stdout and a stderr that lead to the sink.
-func (p *pumps) pipes() (stdout, stderr uintptr, release func(), err error) {
+func (p *pumps) pipes() (stdio, error) {
 	r, out, err := pipe()
 	if err != nil {
-		return 0, 0, nil, err
+		return stdio{}, err
 	}
 	p.start(r, false)
 	r, diagnostics, err := pipe()
 	if err != nil {
 		unix.Close(out)
-		return 0, 0, nil, err
+		return stdio{}, err
 	}
 	p.start(r, true)
-	return uintptr(out), uintptr(diagnostics), func() { unix.Close(out); unix.Close(diagnostics) }, nil
+	return stdio{out: uintptr(out), err: uintptr(diagnostics), release: func() { unix.Close(out); unix.Close(diagnostics) }}, nil
 }
 
 // start reads r in the background, and takes over closing it. r must be non-blocking.
@@ -77,11 +78,18 @@ func (p *pumps) interrupt() {
 	}
 }
 
+// stopInto is stop for a sink that writes to end. It lets end take the rest without waiting for the client.
+func (p *pumps) stopInto(end *duplex.End) {
+	p.interrupt()
+	end.Unbind()
+	p.stop()
+}
+
 // stop returns once the sink has all that was written so far.
 func (p *pumps) stop() {
 	p.interrupt()
 	p.running.Wait()
-	closeAll(p.sources)
+	CloseAll(p.sources)
 	p.sources = nil
 }
 

@@ -186,9 +186,7 @@ func (a *attempt) settle() bool {
 	closeSoon(others...)
 	settled := make(chan struct{})
 	if c := s.console; c != nil {
-		a.output.pumps.interrupt()
-		c.end.Unbind()
-		a.output.pumps.stop()
+		a.output.pumps.stopInto(c.end)
 		end, logged := c.end, a.logged()
 		s.hurry = sync.OnceFunc(func() { closeSoon(end) })
 		if s.hurried {

@@ -3,7 +3,6 @@ package supervise
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"time"
@@ -127,7 +126,7 @@ func (s *supervisor) step() {
 		a.noteHandler()
 		s.report(a.enforceLimits(sample.cost))
 	case <-outputDue:
-		a.output.announced()
+		a.output.announcing.Store(false)
 		if s.worker != nil && !s.worker.backedUp() {
 			s.tell(&wire.Status{Running: a.id, Printed: true, PrintedBytes: a.output.printed()})
 		} else if s.worker != nil {
@@ -275,7 +274,7 @@ func (s *supervisor) serve(c *conn) {
 		for {
 			d := directive{Directive: new(wire.Directive)}
 			if c.receive(d.Directive) != nil {
-				closeAll(c.takeFiles())
+				CloseAll(c.takeFiles())
 				return
 			}
 			if d.Start != nil {
@@ -335,17 +334,6 @@ func (s *supervisor) handleRequest(r request) {
 		refuse(r.from, "the value is too large")
 	default:
 		s.relay(s.barrier.arrive(r.from, r.Call))
-	}
-}
-
-func (s *supervisor) accept(listener net.Listener) {
-	for {
-		socket, err := listener.Accept()
-		if err != nil {
-			time.Sleep(time.Second) // out of descriptors, for now
-			continue
-		}
-		go s.authenticate(newConn(socket))
 	}
 }
 

@@ -34,3 +34,5 @@ func Uptime() time.Duration { return time.Duration(time.Now().UnixNano()) }
 func isFIFO(string) bool { return false }
 
 func openPipe(string, pipeID) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+func openPseudoTerminal() (master, slave *os.File, err error) { return nil, nil, errNeedsLinux }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // tree is the living processes of a task at one moment. It tells the parts that they play, which decide
@@ -93,14 +95,11 @@ func (p process) isHelper() bool {
 // commandLine returns p's command line, or nothing if that takes long. The kernel reads it from the
 // process's memory, which a hung mount or driver may have locked.
 func (p process) commandLine() string {
-	read := make(chan []byte, 1)
-	go func() {
-		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", p.PID)) // it may have gone
-		read <- line
-	}()
+	read := make(chan string, 1)
+	go func() { read <- proc.Read(p.PID, "cmdline") }()
 	select {
 	case line := <-read:
-		return string(line)
+		return line
 	case <-time.After(time.Second):
 		return ""
 	}

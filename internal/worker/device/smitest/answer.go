@@ -28,17 +28,19 @@ type indexed struct {
 }
 
 func (s State) answer(out io.Writer, args []string) int {
-	if s.Replay != nil {
-		return s.Replay.answer(out, args)
-	}
-	if s.Broken != "" {
-		fmt.Fprintln(out, s.Broken)
-		return exitNoDriver
-	}
 	var id string
 	if i := slices.Index(args, "-i"); i >= 0 && i+1 < len(args) {
 		id = args[i+1]
 		args = slices.Delete(args, i, i+2)
+	}
+	line := strings.Join(args, " ")
+	query, plain := strings.CutSuffix(line, " --format=csv,noheader,nounits")
+	if s.Replay != nil {
+		return s.Replay.answer(out, query) // each captured machine has one card
+	}
+	if s.Broken != "" {
+		fmt.Fprintln(out, s.Broken)
+		return exitNoDriver
 	}
 	var cards []indexed
 	for i, c := range s.Cards {
@@ -58,7 +60,6 @@ func (s State) answer(out io.Writer, args []string) int {
 		return exitOther
 	}
 
-	line := strings.Join(args, " ")
 	if line == "-L" {
 		return list(out, cards)
 	}
@@ -75,7 +76,6 @@ func (s State) answer(out io.Writer, args []string) int {
 		fmt.Fprintln(out, "No devices were found")
 		return exitNotFound
 	}
-	query, plain := strings.CutSuffix(line, " --format=csv,noheader,nounits")
 	switch kind, fields, _ := strings.Cut(query, "="); {
 	case line == "topo -m":
 		s.topology(out, cards)

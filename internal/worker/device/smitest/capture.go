@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 )
 
@@ -46,12 +45,7 @@ func (c Capture) Table(query string) (fields []string, rows []map[string]string)
 }
 
 // answer replays a command. The captures have no XML report, so that is refused.
-func (c Capture) answer(out io.Writer, args []string) int {
-	if i := slices.Index(args, "-i"); i >= 0 { // each machine has one card
-		args = slices.Delete(args, i, i+2)
-	}
-	line := strings.Join(args, " ")
-	query, _ := strings.CutSuffix(line, " --format=csv,noheader,nounits")
+func (c Capture) answer(out io.Writer, query string) int {
 	switch kind, asked, _ := strings.Cut(query, "="); kind {
 	case "-L":
 		fmt.Fprint(out, c.unmasked(c.section("capabilities :: list (-L)")))

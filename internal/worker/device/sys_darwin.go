@@ -1,6 +1,8 @@
 package device
 
 import (
+	"context"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/model/resource"
@@ -10,3 +12,5 @@ func hostMemory() (resource.MiB, error) {
 	bytes, err := unix.SysctlUint64("hw.memsize")
 	return resource.MiB(bytes >> 20), err
 }
+
+func noticeClaims(context.Context, string, func()) {}

@@ -1,5 +1,0 @@
-package device
-
-import "context"
-
-func noticeClaims(context.Context, string, func()) {}
