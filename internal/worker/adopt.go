@@ -167,8 +167,11 @@ func (a *adoption) reach(s *supervisor) {
 		err = nil
 		status, complete = set.folder.SavedResults(s.id)
 		if !complete {
-			attempts, _ := set.folder.Recorded(s.id)
-			err = set.sweep(a.ctx, s.id, lastOf(attempts))
+			var last job.AttemptID
+			if attempts, _ := set.folder.Recorded(s.id); len(attempts) > 0 {
+				last = attempts[len(attempts)-1]
+			}
+			err = set.sweep(a.ctx, s.id, last)
 		}
 	}
 	if err != nil {
@@ -203,13 +206,6 @@ func (a *adoption) reach(s *supervisor) {
 	if set.closed && set.live[s] {
 		set.release(s)
 	}
-}
-
-func lastOf(attempts []job.AttemptID) job.AttemptID {
-	if len(attempts) == 0 {
-		return 0
-	}
-	return attempts[len(attempts)-1]
 }
 
 // end stops waiting for the silent supervisors. If kill is set, it first kills them, and waits until

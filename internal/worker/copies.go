@@ -169,13 +169,7 @@ func (c *copies) amend(order *wire.Order) bool {
 	return p != nil
 }
 
-// observe removes the copies of attempts that have ended.
-func (c *copies) observe(status *wire.Status) {
-	for _, ended := range status.Ended {
-		c.release(job.AttemptID(ended.GetResult().GetAttempt()))
-	}
-}
-
+// release removes the copies of an attempt that has ended.
 func (c *copies) release(id job.AttemptID) {
 	for _, dir := range c.made[id] {
 		c.background.Go(func() { c.remove(dir) })

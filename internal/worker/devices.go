@@ -26,6 +26,7 @@ type devices struct {
 	monitor *device.Monitor                // nil until the devices are claimed
 	adopted map[job.AttemptID]*wire.Status // the adopted attempts, kept until there is a monitor
 	ctx     context.Context                // nil until watch is called
+	better  *device.Inventory              // set by watch if it finds more GPUs; read only after its watchers have ended
 
 	conditions []device.Condition
 	told       bool // the server has had the node's present conditions in this session
@@ -53,19 +54,20 @@ func (d *devices) adopt(status *wire.Status) {
 	d.noteMPSUser(id, limits)
 }
 
-// watch starts the monitor, and returns once the devices have had their first check. The context that
-// it returns ends early if more GPUs are found. stop then returns the new inventory, with which the
-// worker should start again.
-func (d *devices) watch(ctx context.Context) (_ context.Context, stop func() *device.Inventory) {
+// watch adds the monitor to watchers, until ctx ends, and returns once the devices have had their
+// first check. The context that it returns ends early if more GPUs are found. The worker should then
+// start again with d.better.
+func (d *devices) watch(ctx context.Context, watchers *sync.WaitGroup) context.Context {
 	n := d.node
 	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	var better *device.Inventory
-	watching.Go(func() { d.monitor.Run(ctx) })
+	watchers.Go(func() {
+		defer cancel()
+		d.monitor.Run(ctx)
+	})
 	// An ephemeral worker does not search, since it could not start again without ending its attempts.
 	if n.cfg.Inventory.Partial() && !n.cfg.Ephemeral {
-		watching.Go(func() {
-			better = searchAgain(ctx, n.cfg.Inventory)
+		watchers.Go(func() {
+			d.better = searchAgain(ctx, n.cfg.Inventory)
 			cancel()
 		})
 	}
@@ -73,11 +75,7 @@ func (d *devices) watch(ctx context.Context) (_ context.Context, stop func() *de
 	d.ctx = ctx
 	n.mu.Unlock()
 	d.monitor.Recheck(ctx)
-	return ctx, func() *device.Inventory {
-		cancel()
-		watching.Wait()
-		return better
-	}
+	return ctx
 }
 
 // searchAgain looks for the GPUs that a driver failed to show, until it finds more or ctx ends.
@@ -132,14 +130,6 @@ func (d *devices) takesOneAttempt(c device.Condition) bool {
 	return c.Exclusive && (!d.node.mps.Answers || c.Device.IsSlice())
 }
 
-// setDrained tells the monitor which GPUs an operator has drained. drains is nil if they have not
-// changed.
-func (d *devices) setDrained(drains *wire.Drains) {
-	if drains != nil {
-		d.monitor.SetDrained(d.resolve(drains.Devices))
-	}
-}
-
 // route gathers the facts that decide whether a launch goes through MPS.
 func (d *devices) route(launch *wire.Launch) gpushare.Route {
 	n := d.node
@@ -181,8 +171,8 @@ func (d *devices) refresh() {
 			log.Info("a device is well again")
 		}
 	}
-	d.conditions, d.told = conditions, false
-	n.wake.Raise()
+	d.conditions = conditions
+	n.conditionsChanged()
 }
 
 func conditionOf(offered resource.Device, conditions []device.Condition) device.Condition {
@@ -266,10 +256,10 @@ func (d *devices) Owner(pid int) (job.AttemptID, bool) {
 }
 
 // Sampled implements device.Watcher.
-func (d *devices) Sampled(sample device.Sample) {
+func (d *devices) Sampled(cards []device.Card) {
 	d.node.mu.Lock()
 	defer d.node.mu.Unlock()
-	d.node.measureGPUs(sample)
+	d.node.measureGPUs(cards)
 }
 
 // Changed implements device.Watcher.

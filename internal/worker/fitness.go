@@ -54,9 +54,9 @@ func newFitness(n *node) *fitness {
 	return &fitness{node: n, gauge: headroom.NewGauge(), faulted: pace.NewSignal(), started: pace.NewSignal(), stuck: map[job.AttemptID]string{}}
 }
 
-// watch checks the node once, and then keeps checking in the background until stop is called. Call it
+// watch checks the node once, and adds to watchers the checks that go on until ctx ends. Call it
 // without the lock, after the devices are claimed.
-func (f *fitness) watch(ctx context.Context) (stop func()) {
+func (f *fitness) watch(ctx context.Context, watchers *sync.WaitGroup) {
 	var files unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files) // cannot fail
 	pids := f.gauge.PidLimit()
@@ -64,20 +64,14 @@ func (f *fitness) watch(ctx context.Context) (stop func()) {
 	const blockedThreads = 16
 	headroom.ReserveThreads(int(min(int64(runtime.GOMAXPROCS(0)+blockedThreads), pids/16)))
 
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
 	f.checkDisk(ctx)
 	f.checkPids(f.gauge.Pids())
-	watching.Go(func() { (&pressure{fitness: f}).watch(ctx) })
-	watching.Go(func() {
+	watchers.Go(func() { (&pressure{fitness: f}).watch(ctx) })
+	watchers.Go(func() {
 		for waitFor(ctx, f.faulted, diskPause) {
 			f.checkDisk(ctx)
 		}
 	})
-	return func() {
-		cancel()
-		watching.Wait()
-	}
 }
 
 // waitFor waits until a signal is raised or a pause has passed. It reports false if ctx has ended.
@@ -149,16 +143,10 @@ func (f *fitness) set(reason *string, why string) {
 	default:
 		f.node.log.Warn("the node takes no work for now", "reason", after)
 	}
-	f.changed()
+	f.node.conditionsChanged()
 }
 
 func (f *fitness) unfit() string { return cmp.Or(f.shutdown, f.disk, f.pids) }
-
-// changed arranges for the node's conditions to go to the server, ahead of any result.
-func (f *fitness) changed() {
-	f.node.devices.told = false
-	f.node.wake.Raise()
-}
 
 // failedLaunch is the result of an attempt that the worker could not hand to a supervisor.
 func failedLaunch(id job.AttemptID, err error) *wire.Result {
@@ -173,7 +161,7 @@ func failedLaunch(id job.AttemptID, err error) *wire.Result {
 func (f *fitness) observe(status *wire.Status) {
 	if status.Trouble != "" {
 		f.stuck[job.AttemptID(status.Running)] = status.Trouble
-		f.changed()
+		f.node.conditionsChanged()
 	}
 	for _, ended := range status.Ended {
 		f.victim.explain(ended.GetResult(), f.gauge)
@@ -182,7 +170,7 @@ func (f *fitness) observe(status *wire.Status) {
 		}
 		if id := job.AttemptID(ended.GetResult().GetAttempt()); f.stuck[id] != "" {
 			delete(f.stuck, id)
-			f.changed()
+			f.node.conditionsChanged()
 		}
 	}
 }

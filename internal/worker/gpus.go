@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/allot/allot/internal/base/pace"
@@ -13,40 +14,38 @@ import (
 	"github.com/allot/allot/internal/worker/supervise"
 )
 
+// mpsPause is the time between probes of the MPS daemon.
 const mpsPause = 10 * time.Second
 
-// followMPS keeps n.mps current until stop is called. It returns after the first probe.
-func (n *node) followMPS(ctx context.Context) (stop func()) {
+// followMPS keeps n.mps current until ctx ends. It returns after the first probe.
+func (n *node) followMPS(ctx context.Context, watchers *sync.WaitGroup) {
 	if !slices.ContainsFunc(n.claims.Capacity.Devices, func(d resource.Device) bool { return d.UUID != "" }) {
-		return func() {}
+		return
 	}
-	ctx, stop = context.WithCancel(ctx)
 	probe := func() {
 		mps := gpushare.ProbeMPS(ctx)
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if mps.Answers != n.mps.Answers && ctx.Err() == nil {
 			n.log.Info("the MPS daemon has come or gone", "answers", mps.Answers)
-			n.devices.told = false // it decides how many attempts an exclusive card takes
-			n.wake.Raise()
+			n.conditionsChanged() // it decides how many attempts an exclusive card takes
 		}
 		n.mps = mps
 	}
 	probe()
-	go func() {
+	watchers.Go(func() {
 		for pace.Sleep(ctx, mpsPause) {
 			probe()
 		}
-	}()
-	return stop
+	})
 }
 
 // measureGPUs tells each busy supervisor what its attempt uses of each card. The supervisor compares
 // that with the share, which it knows even if this worker has only adopted it. The caller holds the
 // lock.
-func (n *node) measureGPUs(sample device.Sample) {
+func (n *node) measureGPUs(cards []device.Card) {
 	foreign := map[int]bool{}
-	for _, card := range sample.Cards {
+	for _, card := range cards {
 		for _, p := range card.Processes {
 			if p.Attempt == 0 {
 				_, foreign[p.PID] = supervise.Owner(p.PID)
@@ -58,8 +57,8 @@ func (n *node) measureGPUs(sample device.Sample) {
 			continue
 		}
 		readings := &wire.GPULook{Attempt: int64(s.running)}
-		for i := range sample.Cards {
-			readings.Readings = append(readings.Readings, gpushare.Read(&sample.Cards[i], s.running, func(pid int) bool { return foreign[pid] }))
+		for i := range cards {
+			readings.Readings = append(readings.Readings, gpushare.Read(&cards[i], s.running, func(pid int) bool { return foreign[pid] }))
 		}
 		n.supervisors.send(s, &wire.Directive{Gpus: readings})
 	}

@@ -5,10 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/duplex"
-
-	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/protocol/tunnel"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/supervise"

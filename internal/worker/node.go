@@ -195,7 +195,9 @@ func (n *node) receive(m *wire.ServerMessage) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.provisioned.receive(m)
-	n.devices.setDrained(m.Drains)
+	if m.Drains != nil { // they have changed
+		n.devices.monitor.SetDrained(n.devices.resolve(m.Drains.Devices))
+	}
 	effects := n.reconciler.Receive(m)
 	for _, order := range effects.Start {
 		n.provisioned.started(order)
@@ -258,10 +260,18 @@ func (n *node) observe(status *wire.Status) {
 }
 
 func (n *node) pass(status *wire.Status) {
-	n.copies.observe(status)
+	for _, ended := range status.Ended {
+		n.copies.release(job.AttemptID(ended.GetResult().GetAttempt()))
+	}
 	n.provisioned.observe(status)
 	n.reconciler.Observe(status)
 	n.wakeIfPending()
+}
+
+// conditionsChanged has the node's conditions sent to the server, ahead of any result.
+func (n *node) conditionsChanged() {
+	n.devices.told = false
+	n.wake.Raise()
 }
 
 func (n *node) wakeIfPending() {

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -80,17 +81,12 @@ func (p *pressure) watch(ctx context.Context) {
 		}
 		memory := p.gauge.Memory()
 		p.relieveMemory(memory)
-		going = waitFor(ctx, nil, min(max(time.Duration(memory.Free()/fillRate)*time.Millisecond, leastPause(memory)), busyPause))
+		least := shortestPause
+		if !memory.Fatal {
+			least *= 5 // only the kernel's choice of victim is at stake, and a node may stay nearly full for days
+		}
+		going = pace.Sleep(ctx, min(max(time.Duration(memory.Free()/fillRate)*time.Millisecond, least), busyPause))
 	}
-}
-
-// leastPause returns the shortest pause between checks. That is longer where only the kernel's choice
-// of victim is at stake, since a node may stay nearly full for days.
-func leastPause(memory headroom.Memory) time.Duration {
-	if memory.Fatal {
-		return shortestPause
-	}
-	return 5 * shortestPause
 }
 
 func (p *pressure) busy() bool {

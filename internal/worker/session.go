@@ -23,7 +23,6 @@ import (
 )
 
 const (
-
 	// handshakeWait bounds the time from dialling to having joined.
 	handshakeWait = 10 * time.Second
 	// remindAfter is how often an outage is logged, since its cause may change.

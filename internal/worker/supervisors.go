@@ -280,7 +280,8 @@ func (set *supervisorSet) sweep(ctx context.Context, id supervise.ID, attempt jo
 		if attempt != 0 {
 			set.mu.Lock()
 			defer set.mu.Unlock()
-			set.observe(&wire.Status{Running: int64(attempt), Trouble: fmt.Sprintf("its supervisor died, and its devices are withheld until all its processes are gone: %v", err)})
+			trouble := fmt.Sprintf("its supervisor died, and its devices are withheld until all its processes are gone: %v", err)
+			set.observe(&wire.Status{Running: int64(attempt), Trouble: trouble})
 		}
 	})
 }

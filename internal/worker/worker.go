@@ -41,6 +41,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"sync"
 
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -120,25 +121,25 @@ func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 		if err != nil {
 			return err
 		}
-		var better *device.Inventory
 		err = s.node.open(ctx)
 		if err == nil {
 			yielding, yielded := s.node.outlastShutdown(ctx)
 			lasting, conclude := s.node.beginProvisioned(yielding)
-			stop := s.node.followMPS(ctx)
-			stopFitness := s.node.fitness.watch(lasting)
-			watched, stopWatching := s.node.devices.watch(lasting)
+			background, stop := context.WithCancel(lasting)
+			var watchers sync.WaitGroup
+			s.node.followMPS(background, &watchers)
+			s.node.fitness.watch(background, &watchers)
+			watched := s.node.devices.watch(background, &watchers)
 			err = conclude(s.run(watched))
 			yielded()
-			better = stopWatching()
-			stopFitness()
 			stop()
+			watchers.Wait()
 		}
 		if errors.Is(err, errRemoved) {
 			return errors.Join(err, s.node.discard(ctx, ""))
 		}
 		other, changed := errors.AsType[otherStore](err)
-		if !changed && better != nil && ctx.Err() == nil {
+		if better := s.node.devices.better; !changed && better != nil && ctx.Err() == nil {
 			cfg.Log.Info("more GPUs answer now, so the worker joins anew")
 			cfg.Inventory, err = better, s.node.close()
 			if err != nil {

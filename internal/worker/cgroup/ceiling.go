@@ -2,9 +2,10 @@ package cgroup
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/worker/proc"
@@ -22,8 +23,22 @@ func OwnCeiling() Ceiling {
 }
 
 func ceilingOf(mountinfo, membership string) (c Ceiling) {
+	var dirs []string
 	for _, controller := range []string{"", "cpu", "memory"} {
-		c.climb(ancestry(folderOf(mountinfo, membership, controller)))
+		dirs = append(dirs, ancestry(folderOf(mountinfo, membership, controller))...)
+	}
+	for _, dir := range dirs {
+		// Version 2 has both numbers in cpu.max, and version 1 has a file for each.
+		text := proc.ReadFile(dir, "cpu.max") + proc.ReadFile(dir, "cpu.cfs_quota_us") + " " + proc.ReadFile(dir, "cpu.cfs_period_us")
+		first, second, _ := strings.Cut(text, " ")
+		quota, period := proc.Number(first), proc.Number(second)
+		if quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
+			c.CPUs = Tighter(c.CPUs, resource.Amount(quota*1000/period)*(resource.One/1000))
+		}
+		limit := proc.Number(proc.ReadFile(dir, "memory.max") + proc.ReadFile(dir, "memory.limit_in_bytes"))
+		if limit>>20 <= int64(resource.MaxNodeMemory) {
+			c.Memory = Tighter(c.Memory, resource.MiB(limit>>20))
+		}
 	}
 	return c
 }
@@ -43,30 +58,14 @@ func ancestry(dir string) (dirs []string) {
 	return dirs
 }
 
-// climb tightens c to the limits in some cgroups, of either version.
-func (c *Ceiling) climb(dirs []string) {
-	for _, dir := range dirs {
-		// Version 2 has both numbers in cpu.max, and version 1 has a file for each.
-		text := proc.ReadFile(dir, "cpu.max") + proc.ReadFile(dir, "cpu.cfs_quota_us") + " " + proc.ReadFile(dir, "cpu.cfs_period_us")
-		first, second, _ := strings.Cut(text, " ")
-		quota, period := proc.Number(first), proc.Number(second)
-		if quota > 0 && period > 0 && quota/period < int64(resource.MaxNodeCPUs.Wholes()) {
-			tighten(&c.CPUs, resource.Amount(quota*1000/period)*(resource.One/1000))
-		}
-		limit := proc.Number(proc.ReadFile(dir, "memory.max") + proc.ReadFile(dir, "memory.limit_in_bytes"))
-		if limit>>20 <= int64(resource.MaxNodeMemory) {
-			tighten(&c.Memory, resource.MiB(limit>>20))
-		}
-	}
-}
-
 func inHierarchy(dir string) bool {
-	_, err := os.Stat(filepath.Join(dir, "cgroup.procs"))
-	return err == nil
+	return unix.Access(filepath.Join(dir, "cgroup.procs"), unix.F_OK) == nil
 }
 
-func tighten[N ~int64](limit *N, to N) {
-	if to > 0 && (*limit == 0 || to < *limit) {
-		*limit = to
+// Tighter returns the lower of two limits, where zero means no limit.
+func Tighter[N ~int64](a, b N) N {
+	if a <= 0 || b <= 0 {
+		return max(a, b)
 	}
+	return min(a, b)
 }

@@ -112,6 +112,7 @@ func mounted(mountinfo, kind, option, group string) (dir string) {
 	return dir
 }
 
+// unescape undoes the escapes in mountinfo's paths.
 func unescape(path string) string {
 	return strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace(path)
 }

@@ -51,7 +51,7 @@ func TestCapturedCards(t *testing.T) {
 			wantEqual(t, []resource.Device{card}, inventory.Capacity.Devices)
 			w := watch(t, inventory, ClaimOptions{})
 			w.want()
-			wantEqual(t, c.idle, w.last.Cards[0].Used)
+			wantEqual(t, c.idle, w.last[0].Used)
 
 			host.Change(func(s *smitest.State) { s.Replay.Phase = "load" })
 			w.want(fmt.Sprintf("0: %s by pid %s", c.foreign, c.pids[0]))
@@ -62,7 +62,7 @@ func TestCapturedCards(t *testing.T) {
 				t.Fatal(err)
 			}
 			w.sampleGPUs(t.Context())
-			seen := w.last.Cards[0]
+			seen := w.last[0]
 			own := slices.IndexFunc(seen.Processes, func(p Process) bool { return p.Attempt == 1 })
 			if own < 0 || seen.Processes[own].Memory != c.largest || len(seen.Processes) != len(c.pids) ||
 				seen.Used != c.used || seen.Utilisation != c.utilisation || seen.Hidden || seen.Health != (Health{}) {
@@ -88,7 +88,7 @@ func TestCapturedSlices(t *testing.T) {
 	for _, phase := range []string{"idle", "load"} {
 		host.Change(func(s *smitest.State) { s.Replay.Phase = phase })
 		w.want()
-		for _, card := range w.last.Cards {
+		for _, card := range w.last {
 			if card.Used != Unknown || card.Utilisation != Unknown || !card.Hidden {
 				t.Errorf("%s: %+v", phase, card)
 			}

@@ -41,8 +41,6 @@ const (
 	whileUsed
 )
 
-func (t claimPolicy) claimed() bool { return t != never }
-
 // Claims are the devices that one worker offers, and its locks on them.
 //
 // A claim is a flock(2) on the device's file in the claims folder. The lock belongs to the open file,
@@ -71,7 +69,8 @@ func (inv *Inventory) Claim(options ClaimOptions) (*Claims, error) {
 		Capacity: inv.Capacity, place: chooseClaimsPlace(inv.claimsDir), me: currentHolder(options.Holder),
 		wanted: map[string]claimPolicy{}, files: map[string]*os.File{}, others: map[string]holder{},
 	}
-	attempt := claimAttempt{me: claims.me, limit: lockWait, inherited: options.Inherited, outstanding: options.Outstanding, opened: slices.Clone(options.Inherited)}
+	attempt := claimAttempt{me: claims.me, limit: lockWait, outstanding: options.Outstanding}
+	attempt.inherited, attempt.opened = options.Inherited, slices.Clone(options.Inherited)
 	defer func() { attempt.finish(claims.files) }()
 
 	var offered []resource.Device

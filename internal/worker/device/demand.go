@@ -26,7 +26,7 @@ func (c *Claims) take(devices []resource.Device) (files []*os.File, err error) {
 	defer c.mu.Unlock()
 	missing := slices.DeleteFunc(slices.Clone(devices), func(d resource.Device) bool {
 		name := claimFileName(d)
-		return c.files[name] != nil || !c.wanted[name].claimed()
+		return c.files[name] != nil || c.wanted[name] == never
 	})
 	if len(missing) > 0 {
 		if err := c.acquire(missing); err != nil {
@@ -94,7 +94,7 @@ func (c *Claims) probe() (complete bool) {
 	var unheld []resource.Device
 	for _, d := range c.Capacity.Devices {
 		name := claimFileName(d)
-		if c.files[name] == nil && c.wanted[name].claimed() {
+		if c.files[name] == nil && c.wanted[name] != never {
 			unheld = append(unheld, d)
 		}
 	}

@@ -22,10 +22,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/worker/cgroup"
-
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/worker/cgroup"
 )
 
 // Options are the worker flags that bear on discovery, as typed.

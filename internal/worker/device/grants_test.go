@@ -58,5 +58,5 @@ func TestIntruderOnACardThatTheNodeDoesNotOffer(t *testing.T) {
 	expect.OK(t, w.begin(1, resource.One, 0))
 	host.Change(func(s *smitest.State) { s.Cards[0].Processes = []smitest.Process{{PID: os.Getpid(), MiB: 9000}} })
 	w.want()
-	wantEqual(t, []job.AttemptID{1}, w.last.Cards[1].Intruders)
+	wantEqual(t, []job.AttemptID{1}, w.last[1].Intruders)
 }

@@ -125,7 +125,7 @@ func TestWSL(t *testing.T) {
 	expect.OK(t, w.begin(1, resource.One/2, 0))
 	host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = 20000 })
 	w.want()
-	if card := w.last.Cards[0]; !card.Hidden || len(card.Processes) > 0 {
+	if card := w.last[0]; !card.Hidden || len(card.Processes) > 0 {
 		t.Errorf("got %+v", card)
 	}
 }

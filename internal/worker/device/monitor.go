@@ -39,7 +39,9 @@ type Condition struct {
 type Watcher interface {
 	// Owner returns the attempt that has a process, if any, and whether pid surely means that process here.
 	Owner(pid int) (attempt job.AttemptID, local bool)
-	Sampled(Sample)
+	// Sampled is given the GPUs of which a sample has learnt anything. Those that the node offers come
+	// first. Any others that have processes follow, with nothing known but those processes.
+	Sampled([]Card)
 	// Changed is called when the conditions may have changed.
 	Changed()
 }

@@ -21,7 +21,7 @@ import (
 type watched struct {
 	*Monitor
 	t    *testing.T
-	last Sample
+	last []Card
 }
 
 func watch(t *testing.T, inventory *Inventory, options ClaimOptions) *watched {
@@ -35,7 +35,7 @@ func watch(t *testing.T, inventory *Inventory, options ClaimOptions) *watched {
 	return w
 }
 
-func (w *watched) Sampled(sample Sample) { w.last = sample }
+func (w *watched) Sampled(sample []Card) { w.last = sample }
 func (*watched) Changed()                {}
 
 func (*watched) Owner(pid int) (job.AttemptID, bool) {
@@ -216,7 +216,7 @@ func TestSampleAndForeignUse(t *testing.T) {
 	wantEqual(t, Card{
 		Device: w.claims.Capacity.Devices[0], Used: 20000, Utilisation: 70,
 		Processes: []Process{{PID: own.PID, Name: own.Name, Memory: 20000, Attempt: 1}},
-	}, w.last.Cards[0])
+	}, w.last[0])
 
 	// What a task takes of an idle card that it was not given is nobody's share.
 	host.Change(func(s *smitest.State) { s.Cards[1].Processes = []smitest.Process{own} })
@@ -235,8 +235,8 @@ func TestDriverThatListsNoProcessHidesTheTasks(t *testing.T) {
 	}{{400, false}, {400, false}, {9000, false}, {9000, true}} {
 		host.Change(func(s *smitest.State) { s.Cards[0].Unlisted = sample.unlisted })
 		w.want()
-		if w.last.Cards[0].Hidden != sample.hidden {
-			t.Errorf("sample %d: %+v", i+1, w.last.Cards[0])
+		if w.last[0].Hidden != sample.hidden {
+			t.Errorf("sample %d: %+v", i+1, w.last[0])
 		}
 	}
 }

@@ -66,7 +66,8 @@ func surveyNVIDIA(ctx context.Context, bounds limits) (found survey) {
 	if err := all.trouble(); err != nil {
 		found.warnings = []Warning{{fmt.Sprintf("%s failed, so GPUs may be missing: %v", nvidiaSMI, err), mendDriver}}
 	} else if len(all.remarks) > 0 {
-		found.warnings = []Warning{{fmt.Sprintf("%s printed lines that are not GPUs: %s", nvidiaSMI, excerpt([]byte(strings.Join(all.remarks, "\n")))), mendDriver}}
+		lines := excerpt([]byte(strings.Join(all.remarks, "\n")))
+		found.warnings = []Warning{{fmt.Sprintf("%s printed lines that are not GPUs: %s", nvidiaSMI, lines), mendDriver}}
 	}
 
 	files := deviceFiles()

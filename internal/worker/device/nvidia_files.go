@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 const nvidiaProcDir = "proc/driver/nvidia/gpus"
@@ -61,10 +63,7 @@ func mayHaveNVIDIA() bool {
 
 // underWSL reports whether GPUs are reached through Windows, which manages their memory. The driver
 // then gives no process's use, and its pids may be of another namespace.
-func underWSL() bool {
-	_, err := os.Stat(sysPath("dev/dxg"))
-	return err == nil
-}
+func underWSL() bool { return unix.Access(sysPath("dev/dxg"), unix.F_OK) == nil }
 
 // closedPath returns the path of the file if it is known to be closed to this process.
 func (f deviceFile) closedPath() string {

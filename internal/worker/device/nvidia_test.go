@@ -133,7 +133,7 @@ func TestSlicesInOneMemoryDivideIt(t *testing.T) {
 	w := watch(t, discover(t, Options{}), ClaimOptions{})
 	w.want()
 	for i, want := range []resource.MiB{6656, 13312} {
-		if card := w.last.Cards[i]; card.Device.Memory != want || card.Used != Unknown {
+		if card := w.last[i]; card.Device.Memory != want || card.Used != Unknown {
 			t.Errorf("got %+v, want %s, and no use that may be the other's", card, want)
 		}
 	}

@@ -24,7 +24,7 @@ func (inv *Inventory) fit(size resource.Request) error {
 	for _, wanted := range size.Devices {
 		name, count := wanted.Name, wanted.Amount.Wholes()
 		devices := found[name]
-		if len(devices) == 0 && !discoverable(name) {
+		if len(devices) == 0 && (name != resource.GPU || findSMI() == "") {
 			devices, inv.declared[name] = At(name, presumed(name, count)), true
 			inv.Warnings = append(inv.Warnings, fmt.Sprintf("nothing lists this worker's %ss, so it takes its engine's word for them", name.Noun()))
 		}
@@ -51,10 +51,6 @@ func DiscoverLoan(ctx context.Context, options Options, size resource.Request) (
 		return nil, fmt.Errorf("%w%s", err, strings.Join(append([]string{""}, inventory.Warnings...), "; "))
 	}
 	return inventory, nil
-}
-
-func discoverable(name resource.Name) bool {
-	return name == resource.GPU && findSMI() != ""
 }
 
 // presumed returns the addresses of devices that nothing lists.

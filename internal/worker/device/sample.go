@@ -54,7 +54,7 @@ func (m *Monitor) sampleGPUs(ctx context.Context) time.Duration {
 		}
 	}
 	m.watcher.Changed()
-	m.watcher.Sampled(Sample{cards})
+	m.watcher.Sampled(cards)
 
 	pause := idleSamplePause
 	if len(given) > 0 || slices.ContainsFunc(m.Conditions(), func(c Condition) bool { return c.Fault != "" || c.Foreign > 0 }) {

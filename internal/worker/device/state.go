@@ -8,13 +8,6 @@ import (
 // Unknown stands for a reading that the driver did not give.
 const Unknown = -1
 
-// Sample is the state of a host's GPUs at one moment.
-type Sample struct {
-	// Cards leaves out the GPUs of which nothing could be learnt this time. The GPUs that the node offers
-	// come first. Any others that have processes follow, with nothing known but those processes.
-	Cards []Card
-}
-
 // Card is the state of one GPU or MIG slice.
 type Card struct {
 	Device resource.Device // as the node offers it

@@ -7,12 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/allot/allot/internal/model/job"
-	"github.com/allot/allot/internal/worker/device"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/device"
 )
 
 const (

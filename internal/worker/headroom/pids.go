@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/worker/cgroup"
 	"github.com/allot/allot/internal/worker/proc"
 )
 
@@ -41,16 +42,16 @@ func (g Gauge) Pids() Level {
 func (g Gauge) PidLimit() int64 {
 	limit := g.UserPidLimit()
 	for _, dir := range g.pidsGroups {
-		limit = lower(limit, number(dir, "pids.max"))
+		limit = cgroup.Tighter(limit, number(dir, "pids.max"))
 	}
 	return limit
 }
 
 // UserPidLimit is PidLimit without the cgroups: the most that one user could have on the machine.
-func (g Gauge) UserPidLimit() int64 { return lower(g.machinePids(), userPids()) }
+func (g Gauge) UserPidLimit() int64 { return cgroup.Tighter(g.machinePids(), userPids()) }
 
 func (g Gauge) machinePids() int64 {
-	return lower(number(g.procDir, "sys/kernel/pid_max"), number(g.procDir, "sys/kernel/threads-max"))
+	return cgroup.Tighter(number(g.procDir, "sys/kernel/pid_max"), number(g.procDir, "sys/kernel/threads-max"))
 }
 
 // userPids returns RLIMIT_NPROC, which binds every user but root.
@@ -60,14 +61,6 @@ func userPids() int64 {
 		return 0
 	}
 	return int64(limit.Cur)
-}
-
-// lower returns the lower of two limits, where zero is none.
-func lower(a, b int64) int64 {
-	if a == 0 || b == 0 {
-		return max(a, b)
-	}
-	return min(a, b)
 }
 
 // threads counts the machine's threads, which loadavg gives as in "0.1 0.2 0.3 RUNNING/ALL 456".

@@ -12,16 +12,15 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/unixsock"
 	"github.com/allot/allot/internal/protocol/duplex"
 	"github.com/allot/allot/internal/protocol/wire"
-
-	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/encoding/protodelim"
-	"google.golang.org/protobuf/proto"
 )
 
 const (

@@ -6,10 +6,10 @@
 //
 //	the process   main, supervisor, conn, link, folder
 //	launching     attempt, prepare, command, identity, port, cgroups, fault
-//	gangs         barrier, barrierlistener, client
+//	gangs         barrier, client
 //	limits        limits, lease, pause
-//	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, owner
-//	streams       streams, console, piped, exec, input, output, pump
+//	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, process
+//	streams       streams, console, piped, exec, input, output
 //
 // # Supervisors
 //

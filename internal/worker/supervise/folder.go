@@ -12,12 +12,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/allot/allot/internal/base/atomicfile"
-	"github.com/allot/allot/internal/model/job"
-
 	"google.golang.org/protobuf/proto"
 
+	"github.com/allot/allot/internal/base/atomicfile"
 	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
 )
 

@@ -83,8 +83,9 @@ func (in *input) feed(from *duplex.End) {
 
 func (in *input) resize(size *allotv1.TerminalSize) {
 	cells := func(n, usual uint32) uint16 { return uint16(min(cmp.Or(n, usual), math.MaxUint16)) }
+	window := unix.Winsize{Col: cells(size.GetColumns(), 80), Row: cells(size.GetRows(), 24)}
 	control(in.file, func(fd int) {
-		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: cells(size.GetColumns(), 80), Row: cells(size.GetRows(), 24)}) // fails for a pipe, which has no size
+		_ = unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &window) // fails for a pipe, which has no size
 	})
 }
 

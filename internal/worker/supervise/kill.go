@@ -173,12 +173,12 @@ func (f Folder) Sweep(ctx context.Context, id ID, warn func(error)) error {
 	// Anyone can put the mark on a process of their own, in a process group that someone else leads. Such
 	// a group is not killed as a whole.
 	ownTarget := func(p process) int {
-		if _, led := readProcess(p.Group); led && !marked(p.Group, id) {
+		if _, led := readProcess(p.Group); led && markOf(p.Group) != id {
 			return p.PID
 		}
 		return target(p)
 	}
-	isMarked := func(p process) bool { return marked(p.PID, id) }
+	isMarked := func(p process) bool { return markOf(p.PID) == id }
 	// One scan can miss a process that is born as its parent dies.
 	const scans = 3
 	for clean, pause := 0, firstPause; ; pause = min(pause+pause/2, lastPause) {

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/allot/allot/internal/worker/headroom"
-
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -14,6 +12,7 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/cgroup"
 	"github.com/allot/allot/internal/worker/gpushare"
+	"github.com/allot/allot/internal/worker/headroom"
 	"github.com/allot/allot/internal/worker/meter"
 )
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // pipeID is what /proc calls a pipe: "pipe:[4711]", or the path of a named one.
@@ -53,14 +55,13 @@ func (t *tree) holders(end pipeEnd) []int {
 }
 
 func openEnds(pid int) (ends []pipeEnd) {
-	dir := fmt.Sprintf("/proc/%d/fd/", pid)
-	entries, _ := os.ReadDir(dir) // it may have gone
-	for _, entry := range entries {
-		pipe, ok := pipeAt(dir + entry.Name())
+	fds, _ := proc.List(fmt.Sprintf("/proc/%d/fd", pid)) // it may have gone
+	for _, fd := range fds {
+		pipe, ok := pipeAt(descriptorLink(pid, fd))
 		if !ok {
 			continue
 		}
-		info, err := entry.Info()
+		info, err := os.Lstat(descriptorLink(pid, fd))
 		for _, mode := range []fs.FileMode{forReading, forWriting} {
 			if err == nil && info.Mode()&mode != 0 {
 				ends = append(ends, pipeEnd{pipe, mode})

@@ -6,10 +6,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/allot/allot/internal/base/pace"
-
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/worker/meter"
 )
 

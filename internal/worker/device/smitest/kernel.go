@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/allot/allot/internal/base/expect"
 )
 
 // InstallKFD writes below root the kernel's files for a CPU and n idle AMD GPUs. GPU i
@@ -29,9 +31,7 @@ func InstallKFD(tb testing.TB, root string, n int) {
 	}
 	for name, text := range files {
 		path := filepath.Join(root, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
-			tb.Fatal(err)
-		}
+		expect.OK(tb, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)))
 	}
 }
 
@@ -46,9 +46,7 @@ func InstallKernelLog(tb testing.TB, root string) (log func(card int, text strin
 		err := os.MkdirAll(filepath.Dir(path), 0o755)
 		file, opening := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 		_, writing := fmt.Fprintf(file, "4,%d,%d,-;%s\n", records, 1_000_000*records, message)
-		if err := errors.Join(err, opening, writing, file.Close()); err != nil {
-			tb.Fatal(err)
-		}
+		expect.OK(tb, errors.Join(err, opening, writing, file.Close()))
 	}
 	add("nvidia: loading out-of-tree module taints kernel.")
 	return func(card int, text string) {

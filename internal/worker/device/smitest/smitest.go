@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/allot/allot/internal/base/expect"
 )
 
 // State is all that the stand-in knows.
@@ -99,7 +101,7 @@ func Install(tb testing.TB, cards ...Card) *Host {
 	tb.Helper()
 	h := &Host{Dir: tb.TempDir(), tb: tb}
 	self, err := os.Executable()
-	h.check(err)
+	expect.OK(h.tb, err)
 	h.point(self)
 	h.Change(func(s *State) { s.Cards = cards })
 	return h
@@ -110,7 +112,7 @@ func (h *Host) Share() {
 	h.tb.Helper()
 	program, err := os.ReadFile("/proc/self/exe")
 	path := filepath.Join(h.Dir, command)
-	h.check(errors.Join(err, os.WriteFile(path, program, 0o755), os.Chmod(h.Dir, 0o755), os.Chmod(filepath.Dir(h.Dir), 0o755)))
+	expect.OK(h.tb, errors.Join(err, os.WriteFile(path, program, 0o755), os.Chmod(h.Dir, 0o755), os.Chmod(filepath.Dir(h.Dir), 0o755)))
 	h.point(path)
 }
 
@@ -118,7 +120,7 @@ func (h *Host) point(program string) {
 	quote := func(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 	// Under the race detector a program would wait a second before it exits.
 	script := fmt.Sprintf("#!/bin/sh\nGORACE=atexit_sleep_ms=0 exec %s %s %s \"$@\"\n", quote(program), command, quote(filepath.Join(h.Dir, stateFile)))
-	h.check(os.WriteFile(filepath.Join(h.Dir, "nvidia-smi"), []byte(script), 0o755))
+	expect.OK(h.tb, os.WriteFile(filepath.Join(h.Dir, "nvidia-smi"), []byte(script), 0o755))
 }
 
 // Change takes effect, all at once, in the runs that begin after it.
@@ -127,7 +129,7 @@ func (h *Host) Change(change func(*State)) {
 	change(&h.state)
 	text, err := json.Marshal(h.state)
 	path := filepath.Join(h.Dir, stateFile)
-	h.check(errors.Join(err, os.WriteFile(path+".new", text, 0o644), os.Rename(path+".new", path)))
+	expect.OK(h.tb, errors.Join(err, os.WriteFile(path+".new", text, 0o644), os.Rename(path+".new", path)))
 }
 
 // Runs returns the arguments of each run since the last call.
@@ -135,15 +137,8 @@ func (h *Host) Runs() []string {
 	h.tb.Helper()
 	path := filepath.Join(h.Dir, runsFile)
 	text, err := os.ReadFile(path)
-	h.check(errors.Join(err, os.Truncate(path, 0)))
+	expect.OK(h.tb, errors.Join(err, os.Truncate(path, 0)))
 	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
-}
-
-func (h *Host) check(err error) {
-	h.tb.Helper()
-	if err != nil {
-		h.tb.Fatal(err)
-	}
 }
 
 // Main does not return if this process was started as the stand-in.
