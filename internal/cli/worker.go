@@ -86,7 +86,7 @@ tasks and those of --allow-users, all as itself.`,
 // provisionFlags are the hidden flags that a pool gives to the workers that it provisions.
 type provisionFlags struct {
 	size, until string
-	settings    worker.Loan
+	settings    worker.Provisioned
 }
 
 func addProvisionFlags(cmd *cobra.Command) *provisionFlags {
@@ -123,7 +123,7 @@ func (f *provisionFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Lo
 	if err != nil {
 		return err
 	}
-	inventory, err := device.DiscoverLoan(ctx, flags.Devices, size)
+	inventory, err := device.DiscoverProvisioned(ctx, flags.Devices, size)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (f *provisionFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Lo
 	go local.ReturnMemory(context.WithoutCancel(ctx))
 	return worker.Run(ctx, worker.Config{
 		StateDir: dir, Name: flags.NodeName, Host: flags.Host, Labels: flags.Labels,
-		Inventory: inventory, Ephemeral: true, Loan: &f.settings,
+		Inventory: inventory, Ephemeral: true, Provisioned: &f.settings,
 		Client: client.New(address).Worker(), Release: version.String(), Log: log,
 	})
 }

@@ -37,7 +37,7 @@ const recalledNote = "the engine took its worker back"
 // Provisioned describes a worker that a pool has provisioned from an engine. Such a worker is also
 // Ephemeral. When its context ends, it stops its attempts with their grace, and reports none as having
 // ended by itself.
-type Loan struct {
+type Provisioned struct {
 	// AsWorker runs the tasks of every user as the worker's own.
 	AsWorker bool
 	// Container gives tasks this process's environment and directory, in place of their submitter's.
@@ -52,7 +52,7 @@ type Loan struct {
 // provisioned is the state of a provisioned worker. Its methods are called with the node's lock held,
 // and do nothing on nil.
 type provisioned struct {
-	Loan
+	Provisioned
 
 	node    *node
 	first   bool // the worker is its container's first process, so the engine signals no other
@@ -67,11 +67,11 @@ type provisioned struct {
 // until the worker has stopped its attempts and reported them. conclude takes the error that ended the
 // sessions, and returns the one to show.
 func (n *node) beginProvisioned(ctx context.Context) (_ context.Context, conclude func(error) error) {
-	if n.cfg.Loan == nil {
+	if n.cfg.Provisioned == nil {
 		return ctx, func(err error) error { return err }
 	}
 	lasting, end := context.WithCancelCause(context.WithoutCancel(ctx))
-	p := &provisioned{Loan: *n.cfg.Loan, node: n, first: os.Getpid() == 1, orders: map[int64]*durationpb.Duration{}}
+	p := &provisioned{Provisioned: *n.cfg.Provisioned, node: n, first: os.Getpid() == 1, orders: map[int64]*durationpb.Duration{}}
 	p.giveUp = time.AfterFunc(p.GiveUpAfter, func() {
 		end(fmt.Errorf("gave up after %s without word from the server", job.FormatDuration(p.GiveUpAfter)))
 	})

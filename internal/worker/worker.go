@@ -73,7 +73,7 @@ type Config struct {
 	// Ephemeral ends the attempts when the worker ends, even if it is killed.
 	Ephemeral bool
 	// Provisioned is set if a pool has provisioned the worker.
-	Loan *Loan
+	Provisioned *Provisioned
 
 	Client wire.WorkerServiceClient
 	// Release is allot's version, for the server's messages.

@@ -42,7 +42,7 @@ func (inv *Inventory) fit(size resource.Request) error {
 }
 
 // DiscoverProvisioned is [Discover] for a worker that a pool has provisioned with a given size.
-func DiscoverLoan(ctx context.Context, options Options, size resource.Request) (*Inventory, error) {
+func DiscoverProvisioned(ctx context.Context, options Options, size resource.Request) (*Inventory, error) {
 	inventory, err := Discover(ctx, options)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ func loanOf(gpus int) resource.Request {
 // offered returns what a provisioned worker has claimed.
 func offered(t *testing.T, size resource.Request) addresses {
 	t.Helper()
-	inventory, err := DiscoverLoan(t.Context(), Options{}, size)
+	inventory, err := DiscoverProvisioned(t.Context(), Options{}, size)
 	expect.OK(t, err)
 	claims, err := inventory.Claim(ClaimOptions{Holder: "borrowed"})
 	expect.OK(t, err)
@@ -29,7 +29,7 @@ func TestProvisionedWorkersThatSeeTheWholeHostShareItOut(t *testing.T) {
 	wantEqual(t, addresses{}, offered(t, loanOf(0)))
 	wantEqual(t, addresses{"gpu": {"0", "1"}}, offered(t, loanOf(2)))
 	wantEqual(t, addresses{"gpu": {"2", "3"}}, offered(t, loanOf(2)))
-	_, err := DiscoverLoan(t.Context(), Options{}, loanOf(5))
+	_, err := DiscoverProvisioned(t.Context(), Options{}, loanOf(5))
 	expect.Error(t, err, "was lent 5 GPUs, but finds 4")
 }
 
