@@ -30,7 +30,7 @@ const (
 
 func TestEveryDescendantIsGoneBeforeTheResult(t *testing.T) {
 	t.Parallel()
-	const grace = 50 * time.Millisecond
+	const grace = time.Second // a busy machine must have time to send SIGTERM
 	for name, test := range map[string]struct {
 		end    func(*rig)
 		ending wire.Ending
