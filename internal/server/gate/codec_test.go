@@ -5,9 +5,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"google.golang.org/protobuf/encoding/protojson"
+
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/expect"
-	"google.golang.org/protobuf/encoding/protojson"
 )
 
 func FuzzProtoCost(f *testing.F) {

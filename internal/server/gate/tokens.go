@@ -56,7 +56,7 @@ func (g *Gate) CreateToken(ctx context.Context, request *allotv1.CreateTokenRequ
 func describeToken(request *allotv1.CreateTokenRequest) (store.Token, error) {
 	record := store.Token{
 		Kind: storedKinds[request.Kind], Admin: request.Kind == allotv1.TokenKind_TOKEN_KIND_ADMIN,
-		User: request.User, Note: request.Note, Created: time.Now(),
+		User: request.User, Note: request.Note, Created: time.Now().Round(0), // it expires by the wall clock, as stored ones do
 	}
 	switch {
 	case record.Kind == "":
