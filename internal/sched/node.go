@@ -21,6 +21,7 @@ type Report struct {
 	Incarnation string
 	Attempts    []job.AttemptID // running, or ended with a result not yet acknowledged
 	Lease       time.Duration   // as the worker was told, which may differ from the setting after a reload
+	LeaseEnded  bool            // its last lease has ended, so its attempts may be paused
 	// Conditions are as in Observe.
 	Conditions Conditions
 }
@@ -42,6 +43,7 @@ type node struct {
 	lostWhileLeaving []*task // until its engine says why it took the node back
 
 	reportedIncarnation string // stored only once it has answered a roll call, so that a restart calls it again
+	staysPaused         bool   // its attempts are not ordered, and so not resumed, until the roll call ends
 	awaitsRollCall      bool   // it is ready, but other nodes have yet to answer
 
 	quickFailures []quickFailure
@@ -97,6 +99,7 @@ func (s *Scheduler) Join(spec state.NodeSpec, report Report) error {
 	if !s.rollCall.absent[n.Name] {
 		n.Incarnation = report.Incarnation
 	}
+	n.staysPaused = len(s.rollCall.absent) > 0 && (n.staysPaused || report.LeaseEnded)
 	s.observe(n, report.Conditions)
 	for _, a := range n.attemptsByID() {
 		s.order(a)

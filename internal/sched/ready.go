@@ -118,7 +118,7 @@ func (s *Scheduler) drainOrders() []state.Order {
 		case a.Outcome != job.OutcomeRunning:
 			continue
 		case a.DesiredOutcome != "":
-		case !st.life.mayLaunch(a):
+		case !st.life.mayLaunch(a) || a.node.staysPaused:
 			continue
 		default:
 			if launches[st] == nil {

@@ -92,8 +92,8 @@ func (a *attempt) outcomeOnLeavingNode(note string) (job.Outcome, string) {
 	return job.OutcomeFailed, fmt.Sprintf("it has lost %d workers; the time before, %s", t.shortages+1, t.lastShortage)
 }
 
-// Recall drains a node whose worker says that its engine is taking it back.
-func (s *Scheduler) Recall(name string) error { return s.Drain(name, false, RecallNote) }
+// BeginReclaim drains a node whose worker says that its engine is taking it back.
+func (s *Scheduler) BeginReclaim(name string) error { return s.Drain(name, false, ReclaimNote) }
 
-// RecallNote is the note of a node that has been through Recall.
-const RecallNote = "its engine is taking it back"
+// ReclaimNote is the note that BeginReclaim gives a node.
+const ReclaimNote = "its engine is taking it back"

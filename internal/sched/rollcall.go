@@ -9,6 +9,7 @@ import (
 // waiting. To keep those from running twice, the core then holds a roll call: no node gets work until
 // every node that was up has joined and ended its orphans, or has been silent for so long that it has
 // paused them.
+// Nor is a paused attempt resumed before then, since it may have a forgotten replacement.
 
 const rollCallNote = "the database has gone back to an earlier state, and nothing starts until the other nodes have reported what they run"
 
@@ -53,6 +54,12 @@ func (s *Scheduler) endRollCall() {
 			if n.awaitsRollCall {
 				n.awaitsRollCall = false
 				n.syncOpen()
+			}
+			if n.staysPaused {
+				n.staysPaused = false
+				for _, a := range n.attemptsByID() {
+					s.order(a)
+				}
 			}
 		}
 	}

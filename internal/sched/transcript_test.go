@@ -25,7 +25,7 @@ import (
 //	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
 //	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [incarnation=I] [knows=ID,ID]
 //	     [cards=SIZE,SIZE] [uuids=U,U] [links=A-B:QUALITY,...] [pool=NAME] [until=D]
-//	     [memory=SIZE] [unified] [max_attempts=N] [outdated]
+//	     [memory=SIZE] [unified] [max_attempts=N] [outdated] [lease-ended]
 //	observe NODE [ADDRESS=faulty|drain|exclusive|AMOUNT]... [unfit] [stuck=ID]
 //	 drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
 //	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory|out-of-disk]
@@ -279,7 +279,7 @@ func (l line) node() state.NodeSpec {
 }
 
 func (p *player) join(l line) {
-	spec, report := l.node(), Report{Incarnation: cmp.Or(l.keys["incarnation"], firstIncarnation)}
+	spec, report := l.node(), Report{Incarnation: cmp.Or(l.keys["incarnation"], firstIncarnation), LeaseEnded: l.has("lease-ended")}
 	spec.Pool = l.keys["pool"]
 	if l.keys["until"] != "" {
 		spec.Until = epoch.Add(must(time.ParseDuration(l.keys["until"])))

@@ -53,7 +53,7 @@ func (s *Server) pinSnapshot(user string, spec *job.Spec) (release func(), err e
 	if err != nil {
 		return nil, rpc.WithCode(connect.CodeInvalidArgument, err)
 	}
-	release, err = s.archives.Hold(workdir.KeyOf(user, digest))
+	release, err = s.archives.Retain(workdir.KeyOf(user, digest))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, rpc.Errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
 	}
@@ -72,7 +72,7 @@ func (s *Server) pinForRetry(ctx context.Context, id job.ID, spec *job.Spec) (ke
 		return nil, nil, err
 	}
 	key := workdir.KeyOf(found.Owner.Name, workdir.Digest(spec.Snapshot))
-	release, err = s.archives.Hold(key)
+	release, err = s.archives.Retain(key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, rpc.Errorf(connect.CodeFailedPrecondition,
 			"the snapshot of job %d is gone, by `allot rm` or to keep within snapshot_budget: submit any job from the same files, and then retry this one", id)

@@ -146,7 +146,7 @@ func (p *pools) view(src *source, core *sched.Scheduler) pool.View {
 		}
 		if node, err := core.Node(name); err == nil {
 			drained := node.State == state.NodeDraining || node.State == state.NodeDrained
-			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Reclaimed: node.Note == sched.RecallNote, Tasks: node.Attempts}
+			view.Nodes[name] = pool.Node{Connected: node.Connected, Drained: drained, Reclaimed: node.Note == sched.ReclaimNote, Tasks: node.Attempts}
 		}
 		if w.refusal != "" {
 			view.Refused[name] = w.refusal

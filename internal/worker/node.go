@@ -175,6 +175,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
 		Incarnation: n.folder.state.Incarnation, Attempts: n.reconciler.Join(), MaxAttempts: n.fitness.maxAttempts,
+		LeaseEnded: n.supervisors.leaseEnd.AsDuration() <= supervise.Uptime(),
 	}
 	n.devices.join(join)
 	conditions := n.fitness.report()

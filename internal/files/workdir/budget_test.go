@@ -45,7 +45,7 @@ func (b *budgeted) submit(user, letter string, size int, live bool) {
 	b.Helper()
 	expect.OK(b, b.upload(user, letter, size))
 	key := b.keys[letter]
-	release := expect.Value(b.store.Hold(key))
+	release := expect.Value(b.store.Retain(key))
 	b.uses[key] = Use{user, live}
 	release()
 	b.stored++

@@ -139,9 +139,9 @@ func verify(archive *os.File, digest Digest) error {
 
 func touch(path string) error { return os.Chtimes(path, time.Time{}, time.Now()) }
 
-// Hold keeps an archive from being removed until release is called. By then the caller must have stored
+// Retain keeps an archive from being removed until release is called. By then the caller must have stored
 // a live job that uses the archive.
-func (s *Store) Hold(key Key) (release func(), err error) {
+func (s *Store) Retain(key Key) (release func(), err error) {
 	s.sweeping.RLock()
 	whole, _ := key.paths(s.Path)
 	if err := touch(whole); err != nil {

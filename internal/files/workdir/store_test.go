@@ -22,7 +22,7 @@ func TestStore(t *testing.T) {
 		return store.Add(t.Context(), Upload{user, digest, size, offset, piece})
 	}
 	has := func(user string) bool {
-		release, err := store.Hold(KeyOf(user, digest))
+		release, err := store.Retain(KeyOf(user, digest))
 		if err == nil {
 			release()
 		}

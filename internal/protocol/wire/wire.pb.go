@@ -588,8 +588,6 @@ type Join struct {
 	Attempts []int64 `protobuf:"varint,8,rep,packed,name=attempts" json:"attempts,omitempty"`
 	// The only users whose tasks it runs, sorted; empty for all.
 	Users []string `protobuf:"bytes,9,rep,name=users" json:"users,omitempty"`
-	// It understands packets.
-	Tunnels bool `protobuf:"varint,10,opt,name=tunnels" json:"tunnels,omitempty"`
 	// The worker runs in a container. Its tasks get the worker's own environment and directory, so a
 	// launch has only what the job names.
 	Container bool `protobuf:"varint,11,opt,name=container" json:"container,omitempty"`
@@ -600,8 +598,10 @@ type Join struct {
 	// The most attempts that the worker can run at once; zero for no limit.
 	MaxAttempts int32 `protobuf:"varint,15,opt,name=max_attempts,json=maxAttempts" json:"max_attempts,omitempty"`
 	// These two are as in Conditions.
-	Unfit         string   `protobuf:"bytes,16,opt,name=unfit" json:"unfit,omitempty"`
-	Stuck         []*Stuck `protobuf:"bytes,17,rep,name=stuck" json:"stuck,omitempty"`
+	Unfit string   `protobuf:"bytes,16,opt,name=unfit" json:"unfit,omitempty"`
+	Stuck []*Stuck `protobuf:"bytes,17,rep,name=stuck" json:"stuck,omitempty"`
+	// The last lease that the worker knows of has ended, so its attempts may be paused.
+	LeaseEnded    bool `protobuf:"varint,18,opt,name=lease_ended,json=leaseEnded" json:"lease_ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -699,13 +699,6 @@ func (x *Join) GetUsers() []string {
 	return nil
 }
 
-func (x *Join) GetTunnels() bool {
-	if x != nil {
-		return x.Tunnels
-	}
-	return false
-}
-
 func (x *Join) GetContainer() bool {
 	if x != nil {
 		return x.Container
@@ -753,6 +746,13 @@ func (x *Join) GetStuck() []*Stuck {
 		return x.Stuck
 	}
 	return nil
+}
+
+func (x *Join) GetLeaseEnded() bool {
+	if x != nil {
+		return x.LeaseEnded
+	}
+	return false
 }
 
 type Device struct {
@@ -2500,7 +2500,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x12\x1a\n" +
-	"\bpresence\x18\x04 \x01(\tR\bpresence\"\x89\x05\n" +
+	"\bpresence\x18\x04 \x01(\tR\bpresence\"\x96\x05\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -2511,9 +2511,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\adevices\x18\x06 \x03(\v2\x12.allot.wire.DeviceR\adevices\x12 \n" +
 	"\vincarnation\x18\a \x01(\tR\vincarnation\x12\x1a\n" +
 	"\battempts\x18\b \x03(\x03R\battempts\x12\x14\n" +
-	"\x05users\x18\t \x03(\tR\x05users\x12\x18\n" +
-	"\atunnels\x18\n" +
-	" \x01(\bR\atunnels\x12\x1c\n" +
+	"\x05users\x18\t \x03(\tR\x05users\x12\x1c\n" +
 	"\tcontainer\x18\v \x01(\bR\tcontainer\x120\n" +
 	"\x05until\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12&\n" +
 	"\x05links\x18\r \x03(\v2\x10.allot.wire.LinkR\x05links\x125\n" +
@@ -2522,10 +2520,13 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"conditions\x12!\n" +
 	"\fmax_attempts\x18\x0f \x01(\x05R\vmaxAttempts\x12\x14\n" +
 	"\x05unfit\x18\x10 \x01(\tR\x05unfit\x12'\n" +
-	"\x05stuck\x18\x11 \x03(\v2\x11.allot.wire.StuckR\x05stuck\x1a9\n" +
+	"\x05stuck\x18\x11 \x03(\v2\x11.allot.wire.StuckR\x05stuck\x12\x1f\n" +
+	"\vlease_ended\x18\x12 \x01(\bR\n" +
+	"leaseEnded\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\n" +
+	"\x10\v\"\x99\x01\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +

@@ -101,7 +101,10 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 		}
 	}
 	conditions := conditionsFromWire(&wire.Conditions{Devices: join.Conditions, Unfit: join.Unfit, Stuck: join.Stuck})
-	report := sched.Report{Incarnation: join.Incarnation, Lease: s.Lease, Attempts: convert.Numbers[job.AttemptID](join.Attempts), Conditions: conditions}
+	report := sched.Report{
+		Incarnation: join.Incarnation, Attempts: convert.Numbers[job.AttemptID](join.Attempts),
+		Lease: s.Lease, LeaseEnded: join.LeaseEnded, Conditions: conditions,
+	}
 	if err := l.Core.Join(node, report); err != nil {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
@@ -158,7 +161,7 @@ func (l *Leader) Hear(s *Session, message *wire.WorkerMessage) {
 		l.Core.Observe(s.Node, conditionsFromWire(message.Conditions))
 	}
 	if message.Leaving {
-		_ = l.Core.Recall(s.Node) // a session's node is known
+		_ = l.Core.BeginReclaim(s.Node) // a session's node is known
 	}
 	if message.Renewal != 0 {
 		l.pendingFor(s).renewed = message.Renewal

@@ -106,6 +106,7 @@ type node struct {
 	length     time.Duration // of the lease; zero until welcomed
 	joinSent   time.Duration
 	lease      *worker.Lease // nil until joined
+	leaseEnd   time.Duration // of the latest session
 	speaking   bool
 }
 
@@ -206,6 +207,7 @@ func (n *node) receive(c *connection, m *wire.ServerMessage) {
 func (n *node) join() *wire.Join {
 	h := n.host
 	join := &wire.Join{Host: h.name, Cpus: int64(resource.Whole(hostCPUs)), Users: h.users, Incarnation: fmt.Sprint(h.incarnation), Attempts: n.reconciler.Join()}
+	join.LeaseEnded = n.leaseEnd <= h.uptime()
 	for i := range h.gpus {
 		join.Devices = append(join.Devices, &wire.Device{Name: string(resource.GPU), Address: fmt.Sprint(i)})
 	}
@@ -230,6 +232,7 @@ func (n *node) renew(c *connection) {
 }
 
 func (n *node) extendLease() {
+	n.leaseEnd = n.lease.End()
 	for _, s := range n.host.supervisors {
 		n.passLease(s)
 	}
