@@ -1,6 +1,6 @@
 // Package faultsim is a test: a seeded simulation of a whole cluster under faults.
 //
-// The core, the server's engine and the worker's decisions are the real ones, and
+// The core, the server's leader step and the worker's decisions are the real ones, and
 // exchange real wire messages. Connections, the database, supervisors, processes
 // and clocks are simulated, in one thread. A seed picks the cluster, the queues,
 // the workload and the mix of faults, reboots and rollbacks of the database among them.
