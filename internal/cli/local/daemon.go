@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/worker/proc"
 )
 
 // DaemonCommand is the argument that makes allot call Daemon.
@@ -95,8 +96,8 @@ func withholdInheritedFiles() {
 
 // running reports whether a process exists, other than as a zombie.
 func running(pid int) bool {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return err == nil && !bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z"))
+	stat, exists := proc.ReadStat(pid)
+	return exists && stat.State != "Z"
 }
 
 // Daemon is the background process that Up starts. It runs until `allot down`
