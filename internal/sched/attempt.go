@@ -253,12 +253,12 @@ func (s *Scheduler) lose(attempts []*attempt, note string) {
 	}
 	// Ending one member stops the rest of its gang. The outcomes are saved first, so that the other lost
 	// members stay lost.
-	verdicts := make([]state.AttemptRecord, len(attempts))
+	saved := make([]state.AttemptRecord, len(attempts))
 	for i, a := range attempts {
-		verdicts[i] = a.AttemptRecord
+		saved[i] = a.AttemptRecord
 	}
 	for i, a := range attempts {
-		s.end(a, verdicts[i].DesiredOutcome, verdicts[i].Note, s.now, 0)
+		s.end(a, saved[i].DesiredOutcome, saved[i].Note, s.now, 0)
 	}
 }
 

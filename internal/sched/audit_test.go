@@ -84,7 +84,7 @@ func (h *harness) audit() {
 		h.auditNode(n)
 	}
 	for _, p := range h.partitions {
-		h.auditAccounts(p)
+		h.auditQuotas(p)
 		h.auditTotal(p)
 		h.expect(len(p.holds) <= maxHolds, "there are %d holds", len(p.holds))
 	}
@@ -221,7 +221,7 @@ func (h *harness) auditNode(n *node) {
 	h.expect(n.state != state.NodeDown || len(n.attempts)+len(n.holds) == 0, "node %s is down, but has work", n.Name)
 }
 
-func (h *harness) auditAccounts(p *partition) {
+func (h *harness) auditQuotas(p *partition) {
 	for _, above := range p.quotas {
 		for _, q := range append(inOrder(above.users), above) {
 			var used, reserved amounts
@@ -278,7 +278,7 @@ func (h *harness) auditStage(st *stage) {
 func (h *harness) auditRest(d *demand) {
 	sh := d.shape
 	if len(sh.need.Parts) > 1 || sh.gang != nil {
-		return // seating several roles is a heuristic
+		return // placing several roles is a heuristic
 	}
 	part := sh.need.Parts[0]
 	fits := func(withHolds bool) bool {

@@ -14,7 +14,7 @@ import (
 
 // turnover ends one task at a time on a full cluster, the oldest first, and lets
 // the core fill the room. Each step is a millisecond on the core's clock, so that
-// reviews run as they would at a thousand events a second.
+// preemption passes run as they would at a thousand events a second.
 type turnover struct {
 	*Scheduler
 	b       *testing.B

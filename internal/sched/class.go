@@ -45,7 +45,7 @@ type demandClass struct {
 // classKey is everything, apart from its place in the order, that decides whether a demand can start.
 type classKey struct {
 	shape                 *shape
-	occupancy             time.Duration
+	occupancy             time.Duration // see demand.occupancy
 	backfill, preemptible bool
 }
 
@@ -98,6 +98,7 @@ func (s *Scheduler) dequeue(d *demand) {
 	}
 }
 
+// headChanged moves a class to the place of its new head, which has yet to be tried.
 func (s *Scheduler) headChanged(class *demandClass) {
 	class.sortKey = class.head().sortKey
 	class.markUntried()
@@ -143,6 +144,7 @@ func (class *demandClass) relink() {
 	class.branch.relink()
 }
 
+// unpark makes the next dispatch try the classes that q's limit has blocked.
 func (s *Scheduler) unpark(q *quota) {
 	for _, class := range q.parked {
 		if class.parkedOn == q && class.demands.Len() > 0 {

@@ -36,9 +36,9 @@ type sortKey struct {
 	stage, member int
 }
 
-func (t sortKey) compare(other sortKey) int {
-	return cmp.Or(cmp.Compare(other.priority, t.priority), cmp.Compare(t.job, other.job),
-		cmp.Compare(t.stage, other.stage), cmp.Compare(t.member, other.member))
+func (key sortKey) compare(other sortKey) int {
+	return cmp.Or(cmp.Compare(other.priority, key.priority), cmp.Compare(key.job, other.job),
+		cmp.Compare(key.stage, other.stage), cmp.Compare(key.member, other.member))
 }
 
 func (d *demand) Before(other *demand) bool { return d.sortKey.compare(other.sortKey) < 0 }

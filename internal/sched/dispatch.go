@@ -9,11 +9,11 @@ import (
 
 // Dispatch starts all the work that can start without evicting anything.
 //
-// When a dispatch ends, no class can start. So the next one need only try the classes that are untried,
-// and those that may fit on a node that has been freed since. To find the latter it computes an upper
-// bound on the room of the freed nodes, and descends the tree of branches, skipping each subtree whose
-// lower bound does not fit within that. The cost of a decision therefore grows with the depth of the
-// tree, and not with the number of waiting tasks.
+// When a dispatch ends, no class can start. So the next one need only try the classes that have changed
+// (demandClass.untried), and those that may fit on a freed node, which is one that has gained room since.
+// To find the latter it computes an upper bound on the room of the freed nodes. It then descends the tree
+// of waiting classes (serviceorder.go), and skips each subtree whose least need exceeds that bound. The
+// cost of a decision therefore grows with the depth of the tree, and not with the number of waiting tasks.
 
 const (
 	// With at most fewFreed freed nodes, their bound is recomputed after every start. With more that would
@@ -44,12 +44,12 @@ func (n *node) markFreed() {
 // dispatchPass is the state of one dispatch.
 type dispatchPass struct {
 	*partition
-	divided         bool  // the queues have guarantees
-	boundsEpoch     int64 // the epoch in which the freed room was last bounded
-	starts          int   // attempts started since then
-	passedOver      int
-	holdersPriority int32 // the lowest priority of any demand with a hold
-	skipped         []*demandClass
+	hasGuarantees   bool           // some queue has a guarantee
+	boundsEpoch     int64          // the epoch in which the freed room was last bounded
+	starts          int            // how many starts there have been since then
+	passedOver      int            // how often next has stepped over a blocked class
+	holdersPriority int32          // the lowest priority of any demand with a hold
+	skipped         []*demandClass // unlinked from the tree until unskip
 }
 
 // dispatch starts all that can start in p, in the order of service.
@@ -58,27 +58,29 @@ func (s *Scheduler) dispatch(p *partition) {
 	s.computeShares(p)
 	s.refreshHolds(p)
 	p.epoch++
-	ps := dispatchPass{partition: p, divided: s.cfg.Queues.HasGuarantees()}
-	for class := ps.next(); class != nil; class = ps.next() {
-		known := class.blocked()
-		if !known && s.tryStart(class) {
-			ps.starts++
+	pass := dispatchPass{partition: p, hasGuarantees: s.cfg.Queues.HasGuarantees()}
+	for class := pass.next(); class != nil; class = pass.next() {
+		wasBlocked := class.blocked()
+		if !wasBlocked && s.tryStart(class) {
+			pass.starts++
 			if len(p.freed) <= fewFreed {
-				ps.boundFreedRoom()
+				pass.boundFreedRoom()
 			}
 			continue
 		}
-		class.skipped = known && !class.untried
+		// The class cannot start. If next returned it although it was known to be blocked and had not
+		// changed, then maxPassedOver has been reached, and the class is unlinked.
+		class.skipped = wasBlocked && !class.untried
 		if class.skipped {
-			ps.skipped = append(ps.skipped, class)
+			pass.skipped = append(pass.skipped, class)
 		}
 		class.untried, class.failedIn = false, p.epoch
 		class.relink()
-		if ps.starts > 0 {
-			ps.boundFreedRoom()
+		if pass.starts > 0 {
+			pass.boundFreedRoom()
 		}
 	}
-	ps.unskip()
+	pass.unskip()
 	for _, n := range p.freed {
 		n.freed = false
 	}
@@ -86,21 +88,21 @@ func (s *Scheduler) dispatch(p *partition) {
 }
 
 // boundFreedRoom computes, for each resource class, upper bounds on the room of the freed nodes.
-func (ps *dispatchPass) boundFreedRoom() {
-	ps.starts = 0
-	ps.holdersPriority = math.MaxInt32
-	for _, h := range ps.holds {
-		ps.holdersPriority = min(ps.holdersPriority, h.demand.sortKey.priority)
+func (pass *dispatchPass) boundFreedRoom() {
+	pass.starts = 0
+	pass.holdersPriority = math.MaxInt32
+	for _, h := range pass.holds {
+		pass.holdersPriority = min(pass.holdersPriority, h.demand.sortKey.priority)
 	}
-	for _, rc := range ps.resourceClasses {
+	for _, rc := range pass.resourceClasses {
 		rc.room, rc.heldRoom = place.Bound{}, place.Bound{}
-		for _, n := range ps.freed {
+		for _, n := range pass.freed {
 			if len(n.holds) == 0 {
 				rc.room = rc.room.Max(n.resources.Spare(rc.device))
 				continue
 			}
-			// If a holder may fit here now, then so may larger work that is served before it and outranks its
-			// hold. All that is free then counts, held or not.
+			// If the demand of a hold on this node may fit now, then so may larger work that is served before
+			// it and outranks its hold. All that is free then counts, held or not.
 			holderFits := func(h *hold) bool {
 				return h.demand.shape.lowerBound.Within(n.resources.Vacancy(h.demand.shape.resourceClass.device))
 			}
@@ -114,42 +116,43 @@ func (ps *dispatchPass) boundFreedRoom() {
 	}
 }
 
-// mayStart reports whether any of the classes that a summary describes might start. It leaves out work
-// that outranks a hold only through its queue's guarantee; the preemption pass serves that.
-func (ps *dispatchPass) mayStart(rc *resourceClass, w *summary) bool {
-	return w.untried || w.lowerBound.Within(rc.room) || (w.mayBackfill || w.priority > ps.holdersPriority) && w.lowerBound.Within(rc.heldRoom)
+// mayStart reports whether any of the classes that a summary describes might start: one is untried, or
+// may fit in the freed room, or may fit in held room and be allowed to use it. It leaves out work that
+// outranks a hold only through its queue's guarantee; the preemption pass serves that.
+func (pass *dispatchPass) mayStart(rc *resourceClass, sum *summary) bool {
+	return sum.untried || sum.lowerBound.Within(rc.room) || (sum.mayBackfill || sum.priority > pass.holdersPriority) && sum.lowerBound.Within(rc.heldRoom)
 }
 
 // next returns the first class in the order of service that is worth trying, or that must be skipped
 // because too many have been passed over. It returns nil when the dispatch is done.
-func (ps *dispatchPass) next() (first *demandClass) {
-	if ps.boundsEpoch != ps.epoch {
-		ps.boundsEpoch = ps.epoch
-		ps.boundFreedRoom()
-		ps.unskip()
+func (pass *dispatchPass) next() (first *demandClass) {
+	if pass.boundsEpoch != pass.epoch {
+		pass.boundsEpoch = pass.epoch
+		pass.boundFreedRoom()
+		pass.unskip()
 	}
 	accept := func(class *demandClass) bool {
 		if class.untried || !class.blocked() {
 			return true
 		}
-		ps.passedOver++
-		return ps.passedOver > maxPassedOver
+		pass.passedOver++
+		return pass.passedOver > maxPassedOver
 	}
 	// Work within a guarantee goes before all work that borrows. Otherwise the borrower would start, only
 	// to be evicted at once.
-	if ps.divided {
-		first = ps.firstBy((*branch).firstUnderGuarantee, accept)
+	if pass.hasGuarantees {
+		first = pass.firstBy((*branch).firstUnderGuarantee, accept)
 	}
 	if first == nil {
-		first = ps.firstBy((*branch).first, accept)
+		first = pass.firstBy((*branch).first, accept)
 	}
 	return first
 }
 
 // firstBy runs search in the tree of each resource class, and returns the result that is served first.
-func (ps *dispatchPass) firstBy(search func(*branch, func(*summary) bool, func(*demandClass) bool) *demandClass, accept func(*demandClass) bool) (first *demandClass) {
-	for _, rc := range ps.resourceClasses {
-		class := search(rc.root, func(w *summary) bool { return ps.mayStart(rc, w) }, accept)
+func (pass *dispatchPass) firstBy(search func(*branch, func(*summary) bool, func(*demandClass) bool) *demandClass, accept func(*demandClass) bool) (first *demandClass) {
+	for _, rc := range pass.resourceClasses {
+		class := search(rc.root, func(sum *summary) bool { return pass.mayStart(rc, sum) }, accept)
 		if class != nil && (first == nil || compareService(class.head(), first.head()) < 0) {
 			first = class
 		}
@@ -157,12 +160,13 @@ func (ps *dispatchPass) firstBy(search func(*branch, func(*summary) bool, func(*
 	return first
 }
 
-func (ps *dispatchPass) unskip() {
-	for _, class := range ps.skipped {
+// unskip links the skipped classes into the tree again.
+func (pass *dispatchPass) unskip() {
+	for _, class := range pass.skipped {
 		class.skipped = false
 		class.relink()
 	}
-	ps.skipped = nil
+	pass.skipped = nil
 }
 
 // blocked reports whether this class, or another with the same shape, has failed to fit in this epoch.
@@ -173,7 +177,7 @@ func (class *demandClass) blocked() bool {
 
 // tryStart starts the head of a class if it can, and reports whether it did. It tries the head's own
 // hold, then spare room, then held room that it may use. If a limit blocks the head, the class is
-// parked.
+// parked: it leaves the tree until that limit may have headroom again.
 func (s *Scheduler) tryStart(class *demandClass) bool {
 	d, sh := class.head(), class.shape
 	if !s.feasible(sh) {
@@ -193,6 +197,7 @@ func (s *Scheduler) tryStart(class *demandClass) bool {
 		s.start(d, own.placements, own)
 		return true
 	}
+	// Round-robin placement begins at the first node again in each round of scheduling.
 	if d.cursorRound != s.round {
 		d.cursor, d.cursorRound = place.Cursor{}, s.round
 	}
@@ -207,6 +212,7 @@ func (s *Scheduler) tryStart(class *demandClass) bool {
 			return false
 		}
 	}
+	// A class that is served without its hold is not starving, so its wait for the next hold begins anew.
 	if own == nil || !slices.ContainsFunc(placements, own.touches) {
 		class.servedAt = s.now
 	}

@@ -20,13 +20,24 @@
 // that, and gives holds to those that have been blocked for long, so that smaller work
 // cannot starve them. Package place chooses the nodes and devices for both.
 //
-// "Room" means free resources, and "spare" room is free and not held.
+// # Words
+//
+//	room        free resources; "spare" room is free and not held
+//	start       one serving of a demand: a task, or a whole gang
+//	shape       what one start needs: amounts, and constraints on the nodes
+//	load        the total amounts of one start, or of one attempt
+//	quota       a queue's usage, guarantee and limit in one partition; below a leaf, each user
+//	            has one too, and partition.quotas[0] is the root's
+//	backfill    to use held room without delaying the holder; as a noun, work that accepts
+//	            eviction in return for that
+//	nomination  a hold on room that eviction is clearing
 //
 // # Where things are
 //
+//	the whole    scheduler, timer, errors
 //	jobs         submit, admission, job, stage, task, attempt, control, retry
 //	lifecycles   lifecycle, independent, gang, barrier
-//	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health
+//	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health, traits
 //	queues       queues, quota, limit, amounts
 //	dispatch     demand, shape, class, serviceorder, dispatch
 //	holds        hold, holdgrant, backfill

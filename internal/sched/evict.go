@@ -13,12 +13,16 @@ import (
 // three cases:
 //   - the preemptor fits within its queue's guarantee, and the victims' queue is borrowing;
 //   - its leaf preempts by priority, and the victims are in that leaf with a lower priority;
-//   - the victims are backfill, and the preemptor has a hold or is in their leaf.
+//   - the victims are backfill, and the preemptor has a hold, or is in their leaf and fits its guarantee.
 //
-// Each pass first works out which guarantee every running unit is charged to (guarantee.go). Then, for
-// each preemptor, it lists the units that it may evict, and finds the cheapest set that makes it fit
-// (evictplan.go). The victims are told to stop, and the preemptor gets a nomination: a hold on the
-// freed placements that nothing can take from it.
+// Work is evicted in units: a single task, or a whole gang. Each pass first charges every running unit
+// to a guarantee (guarantee.go): its leaf's if that has room, or else the nearest ancestor's that has.
+// The deeper that queue is in the tree, the better the unit is protected. A unit that is charged to the
+// root, at depth zero, is wholly borrowed.
+//
+// Then, for each preemptor, the pass lists the units that it may evict, and finds the cheapest set that
+// makes it fit (evictplan.go). The victims are told to stop, and the preemptor gets a nomination: a hold
+// on the freed placements that nothing can take from it.
 //
 // Eviction cannot loop. Rank running work by the depth of the guarantee that it is charged to, and then
 // by priority. Each plan adds work at some rank, and removes none at that rank or above. So the list of
@@ -31,7 +35,7 @@ type eviction struct {
 	running   []*evictionUnit // in the order in which guarantees are charged
 	cheapest  []*evictionUnit // those that can be evicted, the cheapest first
 	stopping  []*attempt      // already ending, so their room costs nothing
-	borrowing map[*quota]bool
+	borrowing map[*quota]bool // the queues with a unit that is charged above them
 }
 
 // preempt evicts for each blocked demand that is entitled to, in the order of service.
@@ -79,8 +83,8 @@ func (class *demandClass) firstWithoutNomination() *demand {
 	return nil
 }
 
-// mayPreempt is a quick test of whether any running work could be a victim of d, or any hold could
-// yield to it.
+// mayPreempt is a quick test of whether any running work could be a victim of d. It checks the three
+// cases in turn: a lower priority, backfill, and work in other leaves while a guarantee has room for d.
 func (s *Scheduler) mayPreempt(d *demand) bool {
 	p, leaf := d.shape.partition, d.quota.parent
 	if d.stage.spec.Backfill {
@@ -122,9 +126,9 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 		}
 	}
 	for _, u := range e.running {
-		// Priorities can be compared only within a leaf, so each is replaced by its rank there.
+		// Priorities can be compared only within a leaf, so each is replaced by its position among those there.
 		u.cost.depth, u.cost.notBackfill = u.chargedTo.depth, !u.backfill()
-		u.cost.rank, _ = slices.BinarySearch(priorities[[2]*quota{u.leaf, u.chargedTo}], u.priority)
+		u.cost.priority, _ = slices.BinarySearch(priorities[[2]*quota{u.leaf, u.chargedTo}], u.priority)
 		// A second is added to the age, so that of two units that have just started the smaller is cheaper.
 		u.cost.lost = u.load.guaranteeTerms()[0].amount.Float() * (s.now.Sub(u.first().Started) + time.Second).Seconds()
 		// An attempt on a node that is away cannot be told to stop.
@@ -175,13 +179,13 @@ func (e *eviction) nominate(d *demand) bool {
 		e.evict(u.first(), causes[i])
 		e.stopping = append(e.stopping, u.attempts...)
 	}
-	// Work that was already stopping may have a long grace, and is in the way too. If a limit blocks d,
-	// any stopping work may be what fills that limit.
-	inTheWayStill := nomination.blockers(d.latestEnd)
+	// Work that was already stopping may be in the way too, with a long grace, which is now cut short. If
+	// a limit blocks d, any stopping work may be what fills that limit.
+	blockers := nomination.blockers(d.latestEnd)
 	if _, limited := e.limitOn(d, nomination); limited {
-		inTheWayStill = e.stopping
+		blockers = e.stopping
 	}
-	for _, a := range inTheWayStill {
+	for _, a := range blockers {
 		if a.stopping() {
 			e.boundGrace(a)
 		}
@@ -193,23 +197,24 @@ func (e *eviction) nominate(d *demand) bool {
 // that has room for d.
 func (e *eviction) candidates(d *demand, guaranteeDepth int) (candidates []*evictionUnit) {
 	leaf := d.quota.parent
-	matches := map[*quota]bool{}
+	guaranteedAt := map[*quota]bool{}
 	mayEvict := func(u *evictionUnit) bool {
 		switch {
 		case u.backfill() && (d.ordinaryHold() != nil || u.leaf == leaf && guaranteeDepth == leaf.depth):
 			return true
 		case u.leaf != leaf:
-			// The other queue must be borrowing at the level where its path parts from d's. A unit that is
-			// charged to its guarantee is tried last, and goes only if keepsGuaranteedWork allows.
+			// At the level where the two paths part, d must fit a guarantee and the other queue must be
+			// borrowing. A unit that is charged to that queue's guarantee is tried last, and is evicted only
+			// if keepsGuaranteedWork allows.
 			_, theirs := diverge(leaf, u.leaf)
 			return !u.nonPreemptible && guaranteeDepth >= theirs.depth && e.borrowing[theirs] && (u.chargedTo.depth < theirs.depth || e.borrowing[u.chargedTo])
 		case !leaf.queue.PreemptByPriority || u.priority >= d.sortKey.priority || !u.first().stage.spec.Preemptible:
 			return false
 		}
-		if _, known := matches[u.chargedTo]; !known {
-			matches[u.chargedTo] = e.wouldBeGuaranteed(d, u.chargedTo)
+		if _, known := guaranteedAt[u.chargedTo]; !known {
+			guaranteedAt[u.chargedTo] = e.wouldBeGuaranteed(d, u.chargedTo)
 		}
-		return matches[u.chargedTo]
+		return guaranteedAt[u.chargedTo]
 	}
 	for _, u := range e.cheapest {
 		if !u.first().stopping() && mayEvict(u) {
@@ -221,7 +226,7 @@ func (e *eviction) candidates(d *demand, guaranteeDepth int) (candidates []*evic
 
 // wouldBeGuaranteed reports whether d would be charged to q's guarantee, ahead of the lower priorities
 // in its leaf. If guaranteed work were evicted for work that must borrow, another queue could evict the
-// newcomer, the first work would return, and so on for ever.
+// borrower, the guaranteed work would return, and so on for ever.
 func (e *eviction) wouldBeGuaranteed(d *demand, q *quota) bool {
 	if q.parent == nil || !e.cfg.Queues.HasGuarantees() {
 		return true

@@ -18,16 +18,16 @@ type plan struct {
 }
 
 // cost is the price of evicting some units. Costs are compared by the highest rank among the victims,
-// and then by the total of work lost. A unit's rank is its first three fields.
+// and then by the total of work lost. Rank is decided by notBackfill, then depth, then priority.
 type cost struct {
 	depth       int     // of the guarantee that it is charged to
 	notBackfill bool    // backfill is cheaper than anything else
-	rank        int     // of the priority, among those of its leaf
+	priority    int     // its position among the priorities of its leaf, the lowest first
 	lost        float64 // size multiplied by age
 }
 
 func (c cost) compareRank(other cost) int {
-	return cmp.Or(trueFirst(other.notBackfill, c.notBackfill), cmp.Compare(c.depth, other.depth), cmp.Compare(c.rank, other.rank))
+	return cmp.Or(trueFirst(other.notBackfill, c.notBackfill), cmp.Compare(c.depth, other.depth), cmp.Compare(c.priority, other.priority))
 }
 
 func (c cost) compare(other cost) int {
@@ -55,13 +55,13 @@ func (e *eviction) cheapestPlan(d *demand, inTheWay []*hold, candidates []*evict
 	if own != nil {
 		inTheWay = append(slices.Clone(inTheWay), own)
 	}
-	t := &whatIf{shape: d.shape, allowed: func() bool {
+	w := &whatIf{shape: d.shape, allowed: func() bool {
 		_, limited := e.limitOn(d, own)
 		return !limited && (!guaranteed || d.quota.parent.hasRoomFor(d))
 	}}
 	withoutHolds(inTheWay, func() {
 		for range maxPlans {
-			p := e.plan(t, candidates)
+			p := e.plan(w, candidates)
 			if p.placements != nil && (!ok || p.cost.compare(best.cost) < 0) && e.keepsGuaranteedWork(d, p.victims) {
 				best, ok = p, true
 			}
@@ -74,17 +74,17 @@ func (e *eviction) cheapestPlan(d *demand, inTheWay []*hold, candidates []*evict
 	return best, ok
 }
 
-// plan returns the plan that takes what is already stopping, and then the candidates in order. Its
-// placements are nil if the shape does not fit even without them all.
-func (e *eviction) plan(t *whatIf, candidates []*evictionUnit) (p plan) {
+// plan returns the plan that uses the room of what is already stopping, and then evicts the candidates
+// in order. Its placements are nil if the shape does not fit even with all of them gone.
+func (e *eviction) plan(w *whatIf, candidates []*evictionUnit) (p plan) {
 	var needed []int
-	p.placements, needed = t.makeRoom(func(yield func([]*attempt) bool) {
+	p.placements, needed = w.makeRoom(func(yield func([]*attempt) bool) {
 		for more, i := yield(e.stopping), 0; more && i < len(candidates); i++ {
 			more = yield(candidates[i].attempts)
 		}
 	})
 	for _, i := range needed {
-		if i > 0 {
+		if i > 0 { // group 0 is the work that is already stopping
 			p.victims, p.cost = append(p.victims, candidates[i-1]), p.cost.plus(candidates[i-1].cost)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // gang is the lifecycle of a stage whose tasks start, fail and are evicted together. It is a
-// state machine, and every transition is in this file:
+// state machine, and every transition until the stage ends is in this file:
 //
 //	from        event                                               to
 //	waiting     all members are placed                              forming
@@ -18,13 +18,15 @@ import (
 //	running     a member succeeds, or is to be replaced alone       running
 //	running     a member fails with retries left, is lost, is       restarting
 //	            requeued or is evicted
-//	running     a member fails with no retry left, the leader       stopping
-//	            succeeds, or the gang is cancelled
+//	running     a member fails with no retry left, a member of      stopping
+//	            the leader role succeeds, or the gang is cancelled
+//	running     the last member succeeds                            the stage ends
 //	restarting  the last member has stopped                         waiting
 //	stopping    a member's interruption explains the failure        restarting
 //	stopping    the last member has stopped                         the stage ends
 //
-// A forming gang reacts to its members' ends as a running one does.
+// A forming gang reacts to its members' ends as a running one does. An interruption is an end that is no
+// fault of the task's, such as the loss of its node. The lifecycle interface describes the methods.
 type gang struct {
 	s  *Scheduler
 	st *stage
@@ -96,7 +98,7 @@ func (g *gang) begin(d *demand, placements []place.Placement) {
 	s, st := g.s, g.st
 	begin := func(rank, number int, placement place.Placement) {
 		t := st.task(rank)
-		// PassedValue stays, since another member may ask for the last round again.
+		// The barrier's PassedValue is kept, since another member may ask for its last round again.
 		t.Attempts, t.Barrier = number, state.BarrierRecord{PassedValue: t.Barrier.PassedValue}
 		s.moveTask(st, t, job.Running)
 		t.Placement = s.newAttempt(d, rank, number, placement).Placement
@@ -194,7 +196,8 @@ func (g *gang) react(a *attempt, t *task) {
 	}
 }
 
-// restart stops the members that run with the given outcome, and has all wait to start together.
+// restart stops the running members, which get the given outcome, and makes all members wait to start
+// together.
 func (g *gang) restart(outcome job.Outcome, note string) {
 	s, st := g.s, g.st
 	if g.phase() == stopping || g.phase() == restarting {
@@ -248,8 +251,9 @@ func (g *gang) lastFailedOn() *node {
 // refundFailure does nothing: the member's failure has already restarted or ended the whole gang.
 func (*gang) refundFailure(*task) {}
 
-// refundRetry is needed because the healthy members often notice an interruption, fail, and
-// report that before the interrupted member's node does.
+// refundRetry gives back the retry that a member's failure has just spent, or restarts the gang if that
+// failure was stopping it. The healthy members often notice an interruption, fail, and report that
+// before the interrupted member's node does.
 func (g *gang) refundRetry() bool {
 	st := g.st
 	if !st.failureCounted || st.job.DesiredState != "" {

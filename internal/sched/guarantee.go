@@ -69,7 +69,7 @@ func (s *Scheduler) newEvictionUnit(a *attempt, grouped map[*attempt]bool) *evic
 // children have taken, and so on to the root.
 func chargeGuarantees(units []*evictionUnit) []*quota {
 	charged := make([]*quota, len(units))
-	paid := map[*quota]amounts{}
+	taken := map[*quota]amounts{}
 	deepest := 0
 	for i, u := range units {
 		charged[i], deepest = u.leaf, max(deepest, u.leaf.depth)
@@ -80,14 +80,14 @@ func chargeGuarantees(units []*evictionUnit) []*quota {
 			if q.depth != depth {
 				continue
 			}
-			if !u.load.guaranteeTerms().within(q.guarantee, paid[q], q.nominated) {
+			if !u.load.guaranteeTerms().within(q.guarantee, taken[q], q.nominated) {
 				charged[i] = q.parent
 				continue
 			}
 			for ; q.parent != nil; q = q.parent {
-				sum := paid[q]
+				sum := taken[q]
 				sum.add(u.load, 1)
-				paid[q] = sum
+				taken[q] = sum
 			}
 		}
 	}

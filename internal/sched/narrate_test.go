@@ -15,7 +15,7 @@ func taskName(spec *job.Spec, a state.AttemptRecord) string {
 	return fmt.Sprintf("%d.%d", a.Job, a.Index)
 }
 
-func describeSeat(placement state.Placement) string {
+func describePlacement(placement state.Placement) string {
 	words := []string{placement.Node}
 	for _, g := range placement.Devices {
 		words = append(words, fmt.Sprintf("%s%s=%s", g.Name, g.Address, g.Amount))
@@ -39,7 +39,7 @@ func (h *harness) narrate(ready state.Ready) string {
 	for _, a := range ready.Attempts {
 		switch before, known := h.store.Attempts[a.ID]; {
 		case !known:
-			say("start %s on %s", name(a), describeSeat(a.Placement))
+			say("start %s on %s", name(a), describePlacement(a.Placement))
 		case a.Outcome != job.OutcomeRunning && a.Note != before.Note:
 			say("%s %s: %s", a.Outcome, name(a), a.Note)
 		case a.Outcome != job.OutcomeRunning:
@@ -60,7 +60,7 @@ func (h *harness) narrate(ready state.Ready) string {
 		if _, known := h.store.Holds[hold.ID]; !hold.Deleted && !known {
 			var placements []string
 			for _, placement := range hold.Placements {
-				placements = append(placements, describeSeat(placement))
+				placements = append(placements, describePlacement(placement))
 			}
 			say("%s for job %d: %s", map[bool]string{false: "hold", true: "nomination"}[hold.Nomination], hold.Job, strings.Join(placements, ", "))
 		}

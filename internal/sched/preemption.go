@@ -7,7 +7,8 @@ import "time"
 const preemptionInterval = 100 * time.Millisecond
 
 // preemptionPass evicts and grants holds for the work that dispatch could not start. It reports whether
-// it ran. If it is due but the last was too recent, it sets a timer instead.
+// it ran. If it is due but the last was too recent, it sets a timer instead, unless an immediate job
+// needs its answer now. The timer does nothing itself: it only makes the owner call Schedule again.
 func (s *Scheduler) preemptionPass(p *partition) bool {
 	if !p.preemptionDue || len(p.overdue) == 0 && (!s.queues.preempts || len(p.classes) == 0) {
 		return false

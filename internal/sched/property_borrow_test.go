@@ -91,17 +91,17 @@ func (w *world) returnAll() {
 	}
 }
 
-// rehearse expects a submission to be refused, or to begin, as its rehearsal said.
-func (w *world) rehearse(t *rapid.T) {
+// dryRun expects a submission to be refused, or to begin, as its dry run said.
+func (w *world) dryRun(t *rapid.T) {
 	spec := &job.Spec{Queue: drawLeaf(t, w.cfg), Stages: []job.Stage{drawStage(t, "first")}}
 	spec.Stages[0].Immediate = false
-	result, foretold := w.DryRun(Submission{Owner: queue.User{Name: "u1"}, Spec: spec})
+	result, dryErr := w.DryRun(Submission{Owner: queue.User{Name: "u1"}, Spec: spec})
 	ready := w.step()
-	w.expect(len(ready.Jobs)+len(ready.Stages)+len(ready.Attempts) == 0, "a rehearsal changed something: %+v", ready)
+	w.expect(len(ready.Jobs)+len(ready.Stages)+len(ready.Attempts) == 0, "a dry run changed something: %+v", ready)
 	id, err := w.submit("u1", spec)
-	w.expect(fmt.Sprint(foretold) == fmt.Sprint(err), "the rehearsal gave %v, and the submission %v", foretold, err)
+	w.expect(fmt.Sprint(dryErr) == fmt.Sprint(err), "the dry run gave %v, and the submission %v", dryErr, err)
 	w.step()
 	if err == nil && result.Stages[0].Starting > 0 {
-		w.expect(w.jobs[id].running > 0, "job %d has not begun, against its rehearsal", id)
+		w.expect(w.jobs[id].running > 0, "job %d has not begun, against its dry run", id)
 	}
 }

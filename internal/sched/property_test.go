@@ -217,7 +217,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"operator": w.operate,
 		"devices":  w.tamper,
 		"borrow":   w.borrow,
-		"rehearse": w.rehearse,
+		"rehearse": w.dryRun,
 	}
 }
 

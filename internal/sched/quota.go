@@ -180,15 +180,15 @@ func (q *quota) borrowed() amounts {
 
 // diverge returns the ancestors of two quotas that are children of their deepest common ancestor.
 // Neither quota may be the other or lie below it.
-func diverge(q, b *quota) (*quota, *quota) {
-	for q.depth > b.depth {
-		q = q.parent
+func diverge(a, b *quota) (*quota, *quota) {
+	for a.depth > b.depth {
+		a = a.parent
 	}
-	for b.depth > q.depth {
+	for b.depth > a.depth {
 		b = b.parent
 	}
-	for q.parent != b.parent {
-		q, b = q.parent, b.parent
+	for a.parent != b.parent {
+		a, b = a.parent, b.parent
 	}
-	return q, b
+	return a, b
 }

@@ -195,12 +195,12 @@ func (up *scaleUp) grow(placer *place.Shape, sources []*poolScaleUp) []place.Pla
 	if enough < len(addedNodes) {
 		placements = placer.Find(new(place.Cursor))
 	}
-	seated, sets := map[*place.Node]bool{}, map[*poolScaleUp]int{}
+	chosen, sets := map[*place.Node]bool{}, map[*poolScaleUp]int{}
 	for _, placement := range placements {
-		seated[placement.Node] = true
+		chosen[placement.Node] = true
 	}
 	for _, n := range addedNodes {
-		n.SetOpen(seated[n.Node])
+		n.SetOpen(chosen[n.Node])
 		switch {
 		case !n.Open():
 			n.source.unused = append(n.source.unused, n.Node)

@@ -11,8 +11,8 @@ import (
 	"github.com/allot/allot/internal/sched/place"
 )
 
-// resourceClass is the set of resources by which some requests are compared with guarantees: their
-// kinds of device or, without devices, CPUs and memory. A queue has a different dominant share in each
+// resourceClass groups the requests that count against guarantees in the same resources: their kinds of
+// device or, for requests without devices, CPUs and memory. A queue has a different dominant share in each
 // resource class, so each has its own tree of branches.
 type resourceClass struct {
 	dims   []dimension
@@ -60,14 +60,15 @@ type branch struct {
 // summary describes a set of classes, so that a search can rule them all out at once.
 type summary struct {
 	lowerBound     place.Bound // every one of them needs at least this
-	smallest       size
-	untried        bool
-	priority       int32 // the highest
-	mayBackfill    bool  // some may backfill
-	underGuarantee bool  // some guarantee may have room for one
+	smallest       size        // the least load of any, for comparing with guarantees
+	untried        bool        // some are untried
+	priority       int32       // the highest
+	mayBackfill    bool        // some may backfill
+	underGuarantee bool        // some guarantee may have room for one
 }
 
-// size is a load in the first two dimensions of its resource class. Few have more.
+// size is a load in the first two dimensions of its resource class. Only a request for three or more
+// kinds of device has further ones.
 type size [2]resource.Amount
 
 func (rc *resourceClass) size(l load) (s size) {
@@ -77,11 +78,11 @@ func (rc *resourceClass) size(l load) (s size) {
 	return s
 }
 
-func (w summary) Merge(other summary) summary {
-	smallest := size{min(w.smallest[0], other.smallest[0]), min(w.smallest[1], other.smallest[1])}
+func (sum summary) Merge(other summary) summary {
+	smallest := size{min(sum.smallest[0], other.smallest[0]), min(sum.smallest[1], other.smallest[1])}
 	return summary{
-		lowerBound: w.lowerBound.Min(other.lowerBound), smallest: smallest, priority: max(w.priority, other.priority),
-		untried: w.untried || other.untried, mayBackfill: w.mayBackfill || other.mayBackfill, underGuarantee: w.underGuarantee || other.underGuarantee,
+		lowerBound: sum.lowerBound.Min(other.lowerBound), smallest: smallest, priority: max(sum.priority, other.priority),
+		untried: sum.untried || other.untried, mayBackfill: sum.mayBackfill || other.mayBackfill, underGuarantee: sum.underGuarantee || other.underGuarantee,
 	}
 }
 
@@ -140,7 +141,7 @@ func (b *branch) firstUnderGuarantee(wanted func(*summary) bool, accept func(*de
 	if b.shareKey.underGuarantee {
 		return b.first(wanted, func(class *demandClass) bool { return class.head().guaranteeDepth() > 0 && accept(class) })
 	}
-	b.branches.Search(func(w *summary) bool { return w.underGuarantee && wanted(w) }, func(child *branch) bool {
+	b.branches.Search(func(sum *summary) bool { return sum.underGuarantee && wanted(sum) }, func(child *branch) bool {
 		found = child.firstUnderGuarantee(wanted, accept)
 		return found == nil
 	})
@@ -169,8 +170,8 @@ func (b *branch) first(wanted func(*summary) bool, accept func(*demandClass) boo
 type shareKey struct {
 	underGuarantee bool
 	share          share
-	turn           int64
-	seq            int
+	turn           int64 // when the quota last started something
+	seq            int   // breaks ties
 }
 
 func (q *quota) shareKey(rc *resourceClass, request size) shareKey {

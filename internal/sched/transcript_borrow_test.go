@@ -84,7 +84,7 @@ func (p *player) showWish(pool string) {
 	p.audit()
 }
 
-func (p *player) showRehearsal(sub Submission) {
+func (p *player) showDryRun(sub Submission) {
 	result, err := p.DryRun(sub)
 	p.report(err)
 	for _, st := range result.Stages {

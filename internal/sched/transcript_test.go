@@ -30,7 +30,7 @@ import (
 //	 drain-gpu NODE ADDRESS [evict], resume-gpu NODE ADDRESS
 //	pool NAME [node keys] [max=N] [life=D] [submitters=U,U], supply NAME [coming=N] [stalled], reclaim NODE [ended] [out-of-memory|out-of-disk]
 //	disconnect NAME, drain NAME [evict], resume NAME, remove NAME, restart, roll-back, wait DURATION
-//	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" only rehearses
+//	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" makes it a dry run
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], orphan NODE ID, port TASK PORT
 //	node-fault TASK, device-fault TASK
 //	arrive TASK CALL VALUE, withdraw TASK CALL
@@ -164,7 +164,7 @@ func (p *player) flush(next string) {
 	}
 	if p.job != nil && next != "stage" && next != "role" {
 		if p.dry {
-			p.showRehearsal(*p.job)
+			p.showDryRun(*p.job)
 		} else {
 			_, err := p.submit(p.job.Owner.Name, p.job.Spec)
 			p.report(err)

@@ -21,45 +21,45 @@ type whatIf struct {
 // makeRoom releases groups of attempts in the order given until the shape fits. Then it puts back, last
 // first, every group that the shape does not need gone. It returns the shape's placements, or nil, and
 // the positions of the groups that must go.
-func (t *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Placement, needed []int) {
-	t.tally = t.shape.placer.Tally()
+func (w *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Placement, needed []int) {
+	w.tally = w.shape.placer.Tally()
 	var gone [][]*attempt
-	fits := t.fits()
+	fits := w.fits()
 	for group := range groups {
 		if fits {
 			break
 		}
-		t.move(group, -1)
-		gone, fits = append(gone, group), t.fits()
+		w.move(group, -1)
+		gone, fits = append(gone, group), w.fits()
 	}
 	for i, group := range slices.Backward(gone) {
-		t.move(group, +1)
-		if fits && !t.fits() {
-			t.move(group, -1)
+		w.move(group, +1)
+		if fits && !w.fits() {
+			w.move(group, -1)
 			needed = append(needed, i)
 		}
 	}
 	if fits {
-		placements = t.shape.placer.Find(new(place.Cursor))
+		placements = w.shape.placer.Find(new(place.Cursor))
 	}
 	for _, i := range needed {
-		t.move(gone[i], +1)
+		w.move(gone[i], +1)
 	}
 	return placements, needed
 }
 
-func (t *whatIf) fits() bool { return t.tally.Fits() && (t.allowed == nil || t.allowed()) }
+func (w *whatIf) fits() bool { return w.tally.Fits() && (w.allowed == nil || w.allowed()) }
 
 // move releases a group with sign -1, and allocates it again with +1.
-func (t *whatIf) move(group []*attempt, sign int) {
+func (w *whatIf) move(group []*attempt, sign int) {
 	for _, a := range group {
 		if sign < 0 {
 			a.placement.Release()
 		} else {
 			a.placement.Allocate()
 		}
-		t.tally.Recount(a.placement.Node)
-		if t.allowed != nil {
+		w.tally.Recount(a.placement.Node)
+		if w.allowed != nil {
 			a.addToQuotas(sign)
 		}
 	}

@@ -106,7 +106,7 @@ func findAndCheck(c *Cluster, part Part) ([]Placement, error) {
 	return placements, nil
 }
 
-func TestRolesAreSeatedInAnotherOrderIfTheFirstFails(t *testing.T) {
+func TestRolesArePlacedInAnotherOrderIfTheFirstFails(t *testing.T) {
 	c := NewCluster(Pack)
 	addNode(c, 8, map[resource.Name]int{resource.GPU: 1})
 	addNode(c, 2, map[resource.Name]int{resource.GPU: 2})

@@ -81,7 +81,7 @@ func (s *store) Save(ready *state.Ready) error {
 	return nil
 }
 
-// writeBehind lets the engine go on before its records are durable.
+// writeBehind lets the leader go on before its records are durable.
 func (s *store) writeBehind(ready *state.Ready) {
 	s.behind = append(s.behind, ready)
 	s.w.after(s.owner, 5*ms, func() {

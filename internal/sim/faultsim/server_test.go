@@ -16,7 +16,7 @@ import (
 
 var errSilent = errors.New("silent for a lease")
 
-// server is a server for as long as it believes that it leads: the real engine
+// server is a server for as long as it believes that it leads: the real leader
 // inside a simulated loop.
 type server struct {
 	actor
@@ -132,7 +132,7 @@ func (l *server) mayCrash() bool {
 	return true
 }
 
-// session is the server's end of a connection, and the engine's Transport.
+// session is the server's end of a connection, and the leader's Transport.
 type session struct {
 	*leader.Session // nil until hello
 

@@ -87,20 +87,20 @@ func TestFailureJustAfterAPauseIsNotTheTasks(t *testing.T) {
 	}
 }
 
-func TestGangMemberBesideAServerThatIsDownIsExcusedOnceOthersArePaused(t *testing.T) {
+func TestGangMemberBesideAServerThatIsDownBlamesThePauseOnceOthersArePaused(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		gang    bool
 		granted time.Duration
-		excused bool
+		blamed  bool
 	}{{true, -time.Second, true}, {true, time.Hour, false}, {false, -time.Second, false}} {
 		s := &supervisor{lease: lease{alarm: stoppedTimer()}}
 		s.terms = &wire.Terms{Lease: durationpb.New(10 * time.Hour), Presence: string(presence.Of(rand.Text()))}
 		s.lease.end, s.lease.granted = Uptime()+time.Hour, Uptime()+c.granted
 		s.attempt = &attempt{gang: c.gang, onDisconnect: job.PauseOnDisconnect, result: &wire.Result{ExitCode: new(int32(1))}}
 		s.enforceLease()
-		if s.attempt.failedOfPause() != c.excused {
-			t.Errorf("%+v: it is excused until %v", c, s.attempt.blamePauseUntil)
+		if s.attempt.failedOfPause() != c.blamed {
+			t.Errorf("%+v: it blames the pause until %v", c, s.attempt.blamePauseUntil)
 		}
 	}
 }
