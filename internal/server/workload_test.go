@@ -78,6 +78,9 @@ func TestFailedTasksCannotOutgrowTheLimit(t *testing.T) {
 
 // This test is not parallel, since it reads the heap.
 func TestAChargeCoversWhatAJobTakesOfTheHeap(t *testing.T) {
+	if testing.Short() {
+		t.Skip("short runs are those under the race detector, whose allocations are larger")
+	}
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
