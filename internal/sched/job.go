@@ -169,11 +169,12 @@ func (s *Scheduler) endJob(j *jobState) {
 	j.State, j.ExitCode, j.Ended = job.Succeeded, 0, s.now
 	if culprit := j.culprit(); culprit != nil {
 		j.State, j.ExitCode = culprit.State, culprit.jobExitCode()
-		if j.DesiredState != "" {
+		switch {
+		case j.DesiredState != "":
 			j.State = j.DesiredState
-		} else if len(j.stages) == 1 {
+		case len(j.stages) == 1:
 			j.Note = culprit.Note
-		} else {
+		default:
 			j.Note = fmt.Sprintf("stage %s %s: %s", culprit.spec.Name, pastTense(culprit.State), culprit.Note)
 		}
 	}
