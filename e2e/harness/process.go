@@ -54,7 +54,7 @@ func (s *Sandbox) Launch(cmd *exec.Cmd) *Process {
 	s.Check(cmd.Start())
 	p := &Process{cmd, cmd.Process.Pid, s, filepath.Base(out.Name()), make(chan struct{})}
 	go func() { _ = cmd.Wait(); close(p.Exited) }()
-	s.Cleanup(func() { _ = cmd.Process.Kill() }) // one that holds a secret hides its environment from killSandbox
+	s.Cleanup(func() { _ = cmd.Process.Kill() }) // one that holds a secret hides its environment from KillSandbox
 	return p
 }
 

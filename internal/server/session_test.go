@@ -117,8 +117,8 @@ func TestASilentWorkerLosesItsAttempts(t *testing.T) {
 	f.options.Settings.Sched.Lease = time.Hour
 	f.restart()
 	w = f.join("n", offer(1, "l", attempt))
-	if stray := w.order(); stray.Attempt != attempt || stray.Launch != nil {
-		t.Fatalf("the lost attempt was not stopped first: %v", stray)
+	if orphan := w.order(); orphan.Attempt != attempt || orphan.Launch != nil {
+		t.Fatalf("the lost attempt was not stopped first: %v", orphan)
 	}
 	w.report(stopped(attempt))
 	checkEnv(t, w.order().Launch.Env, "ALLOT_ATTEMPT=2")

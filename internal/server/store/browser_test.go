@@ -9,12 +9,12 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 )
 
-func testVisits(t *testing.T, location string) {
+func testBrowserSessions(t *testing.T, location string) {
 	s := newStore(t, location)
 	begin := func(hash, user string, at int64, replaced string) BrowserSession {
-		visit := BrowserSession{Hash: hash, SignedIn: true, User: user, UID: 7, GID: 8, Created: time.Unix(at, 0), Expires: time.Unix(at+1000, 0)}
-		expect.OK(t, s.BeginBrowserSession(visit, replaced))
-		return visit
+		begun := BrowserSession{Hash: hash, SignedIn: true, User: user, UID: 7, GID: 8, Created: time.Unix(at, 0), Expires: time.Unix(at+1000, 0)}
+		expect.OK(t, s.BeginBrowserSession(begun, replaced))
+		return begun
 	}
 	begin("expired", "v", 1, "")
 	begin("link", "v", 1000, "")
@@ -28,7 +28,7 @@ func testVisits(t *testing.T, location string) {
 	same(t, "the oldest that stays", "u", expect.Value(s.BrowserSession("1")).User)
 	for _, hash := range []string{"expired", "link", "ended", "0"} {
 		if _, err := s.BrowserSession(hash); !errors.Is(err, ErrNotFound) {
-			t.Errorf("visit %q: %v", hash, err)
+			t.Errorf("session %q: %v", hash, err)
 		}
 	}
 }

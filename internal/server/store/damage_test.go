@@ -79,9 +79,9 @@ func start(t *testing.T, path string) (jobs int, logged string, err error) {
 		return 0, "", err
 	}
 	s := lead(t, d)
-	snapshot, err := s.Load()
+	stored, err := s.Load()
 	expect.OK(t, errors.Join(s.Resign(), d.Close()))
-	return len(snapshot.Jobs), log.String(), err
+	return len(stored.Jobs), log.String(), err
 }
 
 func TestATornLastCommitIsRecovered(t *testing.T) {

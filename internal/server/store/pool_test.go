@@ -19,5 +19,5 @@ func testPoolRecords(t *testing.T, location string) {
 	s := newStore(t, location)
 	current.Used = true
 	same(t, "sources", []Source{current}, expect.Value(s.Sources()))
-	same(t, "loans", []PoolWorker{kept}, expect.Value(s.PoolWorkers()))
+	same(t, "the workers", []PoolWorker{kept}, expect.Value(s.PoolWorkers()))
 }

@@ -88,18 +88,18 @@ func TestOnPostgreSQL(t *testing.T) {
 			goBack := keep(location)
 			var lost job.AttemptID
 			reopen(t, location, func(s *Store) {
-				snapshot := expect.Value(s.Load())
-				same(t, "the last job after a mere restart", 7, snapshot.LastJob)
-				lost = snapshot.LastAttempt + 1
+				stored := expect.Value(s.Load())
+				same(t, "the last job after a mere restart", 7, stored.LastJob)
+				lost = stored.LastAttempt + 1
 				expect.OK(t, s.Save(submission(8, "u", "", job.Waiting)))
 			})
 			goBack()
 			for range 2 {
 				reopen(t, location, func(s *Store) {
-					snapshot := expect.Value(s.Load())
-					same(t, "the last job", 2*jobGap, snapshot.LastJob)
-					same(t, "the ledger", "", snapshot.Nodes[0].Incarnation)
-					same(t, "attempts go on beyond the lost one", true, snapshot.LastAttempt >= lost)
+					stored := expect.Value(s.Load())
+					same(t, "the last job", 2*jobGap, stored.LastJob)
+					same(t, "the incarnation", "", stored.Nodes[0].Incarnation)
+					same(t, "attempts go on beyond the lost one", true, stored.LastAttempt >= lost)
 					fails(t, "the lost job", expect.ErrorOf(s.Job(8)), ErrRemoved)
 				})
 			}

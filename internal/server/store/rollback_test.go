@@ -21,10 +21,10 @@ func TestARestoredCopyGivesNoIDOutAgain(t *testing.T) {
 	var lost job.AttemptID
 	reopen(t, path, func(s *Store) {
 		expect.OK(t, s.TrackLastJob(counter))
-		snapshot := expect.Value(s.Load())
-		same(t, "the last job after a mere restart", 7, snapshot.LastJob)
-		same(t, "the nodes after a mere restart", filled(1).Nodes, snapshot.Nodes)
-		lost = snapshot.LastAttempt + 1
+		stored := expect.Value(s.Load())
+		same(t, "the last job after a mere restart", 7, stored.LastJob)
+		same(t, "the nodes after a mere restart", filled(1).Nodes, stored.Nodes)
+		lost = stored.LastAttempt + 1
 		ready := submission(8, "u", "", job.Running)
 		ready.Attempts = []attempt{{Job: 8, ID: lost}}
 		expect.OK(t, s.Save(ready))
@@ -33,11 +33,11 @@ func TestARestoredCopyGivesNoIDOutAgain(t *testing.T) {
 	expect.OK(t, os.WriteFile(path, copied, 0o600))
 	s := newStore(t, path)
 	expect.OK(t, s.TrackLastJob(counter))
-	snapshot := expect.Value(s.Load())
-	same(t, "the last job", 8, snapshot.LastJob)
-	same(t, "the ledger", "", snapshot.Nodes[0].Incarnation)
-	if snapshot.LastAttempt < lost {
-		t.Errorf("attempts go on from %d, and %d was given out", snapshot.LastAttempt, lost)
+	stored := expect.Value(s.Load())
+	same(t, "the last job", 8, stored.LastJob)
+	same(t, "the incarnation", "", stored.Nodes[0].Incarnation)
+	if stored.LastAttempt < lost {
+		t.Errorf("attempts go on from %d, and %d was given out", stored.LastAttempt, lost)
 	}
 	if _, err := s.Job(8); err == nil || !strings.Contains(err.Error(), "restore or a failover") {
 		t.Errorf("the lost job: %v", err)

@@ -91,8 +91,8 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"a newer schema is refused":      testANewerSchemaIsRefused,
 		"another store is not led":       testAnotherStoreIsNotLed,
 		"tokens, bindings and secrets":   testAccessRecords,
-		"visits":                         testVisits,
-		"pools and loans":                testPoolRecords,
+		"browser sessions":               testBrowserSessions,
+		"pools and their workers":        testPoolRecords,
 		"expired jobs go in small steps": testRetention,
 		"ended jobs are measured":        testEndedJobs,
 		"environments are erased":        testEnvironments,
@@ -140,7 +140,7 @@ func (f *filler) fill(v reflect.Value) {
 	}
 }
 
-// filled returns a snapshot of one live job with one record of each kind. Only
+// filled returns a stored state of one live job with one record of each kind. Only
 // their keys are the same for each seed.
 func filled(seed int64) state.Stored {
 	var s state.Stored
@@ -165,9 +165,9 @@ func filled(seed int64) state.Stored {
 
 // loaded is Load, without the leap that a term makes beyond lastAttempt.
 func loaded(s *Store, lastAttempt job.AttemptID) state.Stored {
-	snapshot := expect.Value(s.Load())
-	snapshot.LastAttempt = min(snapshot.LastAttempt, lastAttempt)
-	return snapshot
+	stored := expect.Value(s.Load())
+	stored.LastAttempt = min(stored.LastAttempt, lastAttempt)
+	return stored
 }
 
 func readyOf(s state.Stored) *state.Ready {
@@ -202,7 +202,7 @@ func testLoadLeavesHistoryBehind(t *testing.T, location string) {
 	ready.Tasks[0].Deleted, ready.Nodes[0].Deleted, ready.Holds[0].Deleted = true, true, true
 	expect.OK(t, s.Save(ready))
 
-	same(t, "snapshot", state.Stored{LastJob: 7, LastAttempt: 8}, loaded(s, 8))
+	same(t, "the stored state", state.Stored{LastJob: 7, LastAttempt: 8}, loaded(s, 8))
 	past, _, err := s.LoadJob(7)
 	expect.OK(t, err)
 	same(t, "job", &state.StoredJob{JobRecord: ready.Jobs[0], Stages: ready.Stages}, past)
@@ -270,7 +270,7 @@ func testALargeBatchIsStored(t *testing.T, location string) {
 		ready.Jobs, ready.Stages, ready.Attempts = append(ready.Jobs, j.JobRecord), append(ready.Stages, j.Stages...), append(ready.Attempts, j.Attempts...)
 	}
 	expect.OK(t, s.Save(ready))
-	same(t, "snapshot", want, loaded(s, want.LastAttempt))
+	same(t, "the stored state", want, loaded(s, want.LastAttempt))
 }
 
 func testJobs(t *testing.T, location string) {
@@ -420,13 +420,13 @@ func benchmarkSave(b *testing.B, newLocation func() string) {
 			ready := submission(1, "u", "", job.Running)
 			expect.OK(b, s.Save(ready))
 			ready.Jobs, ready.Attempts = nil, make([]attempt, 2*n)
-			seat := state.Placement{Node: "n", Devices: []resource.Grant{{Name: "gpu", Address: "0", Amount: resource.One / 4}}}
+			placement := state.Placement{Node: "n", Devices: []resource.Grant{{Name: "gpu", Address: "0", Amount: resource.One / 4}}}
 			for first := 1; b.Loop(); first += n {
 				ready.Stages[0].Next = first
 				now := time.Now()
 				for i := range ready.Attempts {
 					outcome := []job.Outcome{job.OutcomeSucceeded, job.OutcomeRunning}[i/n]
-					ready.Attempts[i] = attempt{ID: job.AttemptID(first + i), Job: 1, Placement: seat, Outcome: outcome, Started: now}
+					ready.Attempts[i] = attempt{ID: job.AttemptID(first + i), Job: 1, Placement: placement, Outcome: outcome, Started: now}
 				}
 				expect.OK(b, s.Save(ready))
 			}

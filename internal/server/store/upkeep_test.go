@@ -45,8 +45,8 @@ func testRetention(t *testing.T, location string) {
 	for _, table := range []string{"specs", "stages", "tasks", "attempts"} {
 		same(t, table, []job.ID{1, 2}, expect.Value(values[job.ID](s, "SELECT job FROM "+table+" ORDER BY job")))
 	}
-	snapshot := loaded(s, 40_000)
-	same(t, "the ids given out", []int{4, 40_000}, []int{int(snapshot.LastJob), int(snapshot.LastAttempt)})
+	stored := loaded(s, 40_000)
+	same(t, "the ids given out", []int{4, 40_000}, []int{int(stored.LastJob), int(stored.LastAttempt)})
 }
 
 func testEndedJobs(t *testing.T, location string) {
@@ -110,18 +110,18 @@ func TestABackupIsOneCommitOfARunningStore(t *testing.T) {
 	same(t, "files", 1, len(expect.Value(os.ReadDir(filepath.Dir(target)))))
 
 	reopen(t, target, func(restored *Store) {
-		snapshot := expect.Value(restored.Load())
+		stored := expect.Value(restored.Load())
 		same(t, "id", s.ID(), restored.ID())
-		same(t, "jobs", int(snapshot.LastJob-6), len(snapshot.Jobs))
-		same(t, "the first job", filled(1).Jobs[0], snapshot.Jobs[0])
-		same(t, "the ledger", "", snapshot.Nodes[0].Incarnation)
-		if snapshot.LastAttempt <= s.last.attempt {
-			t.Errorf("attempts go on from %d, which the original may have given out", snapshot.LastAttempt)
+		same(t, "jobs", int(stored.LastJob-6), len(stored.Jobs))
+		same(t, "the first job", filled(1).Jobs[0], stored.Jobs[0])
+		same(t, "the incarnation", "", stored.Nodes[0].Incarnation)
+		if stored.LastAttempt <= s.last.attempt {
+			t.Errorf("attempts go on from %d, which the original may have given out", stored.LastAttempt)
 		}
 		expect.OK(t, restored.Save(readyOf(filled(1))))
 	})
-	snapshot := expect.Value(newStore(t, target).Load())
-	same(t, "the incarnation at the next start", filled(1).Nodes, snapshot.Nodes)
+	stored := expect.Value(newStore(t, target).Load())
+	same(t, "the incarnation at the next start", filled(1).Nodes, stored.Nodes)
 }
 
 func TestABackupReplacesNothingAndLeavesNothingHalfDone(t *testing.T) {
