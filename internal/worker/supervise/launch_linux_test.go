@@ -86,8 +86,12 @@ func TestTaskInheritsNothing(t *testing.T) {
 		t.Errorf("descriptors: %q", stdout)
 	}
 	r.run(r.order("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"))
-	if stdout, _ := r.output(); stdout != "SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000\n" {
-		t.Errorf("signals: %q", stdout)
+	// The C library keeps signals 32 and 33 to itself, and its posix_spawn, which make uses, leaves them ignored.
+	const reserved = 1<<(32-1) | 1<<(33-1)
+	var blocked, ignored uint64
+	masks, _ := r.output()
+	if _, err := fmt.Sscanf(masks, "SigBlk:\t%x\nSigIgn:\t%x\n", &blocked, &ignored); err != nil || blocked != 0 || ignored&^reserved != 0 {
+		t.Errorf("signals: %q", masks)
 	}
 	order := r.order("env")
 	order.Launch.Env = []string{"A=1", "ALLOT_BIN=stale"}
