@@ -99,7 +99,7 @@ func (s *Scheduler) Join(spec state.NodeSpec, report Report) error {
 	if !s.rollCall.absent[n.Name] {
 		n.Incarnation = report.Incarnation
 	}
-	n.staysPaused = len(s.rollCall.absent) > 0 && (n.staysPaused || report.LeaseEnded)
+	n.staysPaused = s.rollCall.underWay() && (n.staysPaused || report.LeaseEnded)
 	s.observe(n, report.Conditions)
 	for _, a := range n.attemptsByID() {
 		s.order(a)

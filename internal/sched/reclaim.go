@@ -37,15 +37,15 @@ func (s *Scheduler) Reclaim(name string, loss Loss) (gone bool) {
 	if loss.Shortage != "" {
 		s.failForShortage(n, loss)
 	}
-	exclusive := func(a *attempt) bool { return a.stage.spec.Fenced() }
-	if loss.Ended || !slices.ContainsFunc(n.attempts, exclusive) {
+	fenced := func(a *attempt) bool { return a.stage.spec.Fenced() }
+	if loss.Ended || !slices.ContainsFunc(n.attempts, fenced) {
 		s.remove(n, note)
 		return true
 	}
 	if !n.Drained {
 		s.changeAvailability(n, func() { n.Drained, n.Note = true, note })
 	}
-	s.lose(slices.DeleteFunc(n.attemptsByID(), exclusive), note)
+	s.lose(slices.DeleteFunc(n.attemptsByID(), fenced), note)
 	return false
 }
 
@@ -53,7 +53,6 @@ func (s *Scheduler) Reclaim(name string, loss Loss) (gone bool) {
 // or they would kill one worker after another. Of several, the culprit is not known,
 // so only a task that has been present at maxShortages such deaths fails.
 func (s *Scheduler) failForShortage(n *node, loss Loss) {
-	const killed = 128 + 9
 	for _, t := range n.lostWhileLeaving {
 		t.shortages, t.lastShortage = t.shortages+1, loss.explain()
 	}
@@ -75,7 +74,7 @@ func (s *Scheduler) failForShortage(n *node, loss Loss) {
 		if a.stopping() {
 			outcome = a.DesiredOutcome
 		}
-		a.ExitCode = new(killed)
+		a.ExitCode = new(job.ExitKilled)
 		s.end(a, outcome, loss.explain(), s.now, 0)
 		a.stage.failureCounted = false // the loss of its gang's other members must not refund this failure
 	}

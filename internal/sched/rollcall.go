@@ -19,6 +19,8 @@ type rollCall struct {
 	deadline timer
 }
 
+func (r *rollCall) underWay() bool { return len(r.absent) > 0 }
+
 // beginRollCall starts a roll call of the nodes that are up and have no incarnation. The store erases
 // the incarnations when it notices a rollback.
 func (s *Scheduler) beginRollCall(nodes []state.NodeRecord) {
@@ -29,7 +31,7 @@ func (s *Scheduler) beginRollCall(nodes []state.NodeRecord) {
 			s.rollCall.absent[n.Name], lease = true, max(lease, n.Lease)
 		}
 	}
-	if len(s.rollCall.absent) > 0 {
+	if s.rollCall.underWay() {
 		wait := withClockMargin(lease + job.GraceAfterLease(job.MaxDuration, lease))
 		s.timers.set(&s.rollCall.deadline, s.now.Add(wait), s.endRollCall)
 	}
@@ -37,11 +39,11 @@ func (s *Scheduler) beginRollCall(nodes []state.NodeRecord) {
 
 // becomeReady is called once a node has joined and has no orphans left.
 func (s *Scheduler) becomeReady(n *node) {
-	calling := len(s.rollCall.absent) > 0
+	calling := s.rollCall.underWay()
 	delete(s.rollCall.absent, n.Name)
 	n.Incarnation, n.awaitsRollCall = n.reportedIncarnation, calling
 	s.setState(n, state.NodeReady)
-	if calling && len(s.rollCall.absent) == 0 {
+	if calling && !s.rollCall.underWay() {
 		s.endRollCall()
 	}
 }

@@ -41,7 +41,7 @@ func (s *Server) findFolders(ctx context.Context) error {
 	if snapshots.path == "" {
 		snapshots.path = filepath.Join(cmp.Or(settings.LogDir, string(s.home)), "snapshots")
 	}
-	if settings.Store != "" {
+	if s.db.Shared() {
 		if err := s.share(ctx, &logs, settings.LogDir != ""); err != nil {
 			return err
 		}

@@ -103,7 +103,7 @@ func (s *Server) enforceLogBudget(ctx context.Context) {
 // historyBudget returns the bytes that ended jobs may take in the database.
 func (s *Server) historyBudget() int64 {
 	settings := s.settings.Load()
-	if settings.Store != "" { // PostgreSQL's disk cannot be seen from here
+	if s.db.Shared() { // PostgreSQL's disk cannot be seen from here
 		return cmp.Or(settings.HistoryBudget, usualBudget/2)
 	}
 	return cmp.Or(settings.HistoryBudget, tasklog.DefaultBudget(string(s.home), usualBudget)/2)

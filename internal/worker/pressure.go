@@ -13,7 +13,6 @@ import (
 	"github.com/allot/allot/internal/worker/headroom"
 	"github.com/allot/allot/internal/worker/meter"
 	"github.com/allot/allot/internal/worker/proc"
-	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // Each threshold is reached when less than one nth of a limit is free. See [headroom.Level.Below].
@@ -164,7 +163,7 @@ type victim struct {
 // explain adds the likely cause to the result of a victim that the kernel has killed. Its supervisor
 // can know that cause only if it has a cgroup.
 func (v victim) explain(result *wire.Result, gauge headroom.Gauge) {
-	if result.GetAttempt() == int64(v.attempt) && result.GetExitCode() == supervise.ExitKilled && result.Note == "" && gauge.Kills() > v.kills {
+	if result.GetAttempt() == int64(v.attempt) && result.GetExitCode() == job.ExitKilled && result.Note == "" && gauge.Kills() > v.kills {
 		result.Note = "the node ran out of memory, and the kernel killed the task, which was furthest beyond its request; ask for more with --memory"
 	}
 }

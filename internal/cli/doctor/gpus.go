@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/worker/device"
 	"github.com/allot/allot/internal/worker/gpushare"
@@ -41,7 +42,7 @@ func (g *gpuFacts) addWithdrawals(nodes []*allotv1.Node) {
 	g.withdrawn = map[string]*allotv1.Device{}
 	for _, node := range nodes {
 		for _, d := range node.GetDevices() {
-			if node.GetConnected() && d.GetUuid() != "" && d.GetState() != "ready" {
+			if node.GetConnected() && d.GetUuid() != "" && d.GetState() != string(state.DeviceReady) {
 				g.withdrawn[d.GetUuid()] = d
 			}
 		}
@@ -97,7 +98,7 @@ func (g gpuFacts) judgeCard(card device.CardDiagnosis) Finding {
 		return found(check, Fail, "%s is faulty: %s", model, card.Fault).fix(remedy)
 	case card.Drain != "":
 		return found(check, Warn, "%s takes no new task: %s", model, card.Drain).fix(remedy)
-	case withdrawn.GetState() == "faulty":
+	case withdrawn.GetState() == string(state.DeviceFaulty):
 		return found(check, Fail, "%s is faulty, says its worker: %s", model, withdrawn.GetReason()).
 			fix("mend that, by a reset of the card or a reboot if it is an Xid, then restart the worker")
 	case withdrawn != nil:

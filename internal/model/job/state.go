@@ -29,6 +29,9 @@ const (
 	OutcomeRequeued  Outcome = "requeued" // at its time limit, as on_timeout asks
 )
 
+// ExitKilled is the exit code of a process that got SIGKILL, as a shell reports it.
+const ExitKilled = 128 + 9
+
 // Counts is the number of tasks in each state.
 type Counts struct {
 	Waiting, Running, Succeeded, Failed, Cancelled int

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/pool"
 )
@@ -58,8 +59,6 @@ const (
 	// secretDue is how long a pod may wait for its Secret. The Secret never comes if the server died
 	// between creating the two.
 	secretDue = 20 * time.Second
-	// killed is the exit code of a container that got SIGKILL.
-	killed = 128 + 9
 )
 
 func (p pod) status(now time.Time) pool.Status {
@@ -74,7 +73,7 @@ func (p pod) status(now time.Time) pool.Status {
 			status.Dead = end.Reason != "ContainerStatusUnknown"
 			// containerd reports OOMKilled if any process in the container was ever killed for memory, however
 			// the container ends. So the exit code must agree.
-			if end.Reason == "OOMKilled" && end.ExitCode == killed && p.disruption() == "" {
+			if end.Reason == "OOMKilled" && end.ExitCode == job.ExitKilled && p.disruption() == "" {
 				status.Shortage = state.OutOfMemory
 			}
 		}

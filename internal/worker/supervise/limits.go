@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/cgroup"
@@ -26,9 +27,6 @@ const (
 	maxReportPause = 15 * time.Second
 	// shareGrace bounds the grace of an attempt that is ended for taking its neighbour's GPU memory.
 	shareGrace = 5 * time.Second
-
-	// ExitKilled is the exit code of a process that died of SIGKILL.
-	ExitKilled = 128 + int32(unix.SIGKILL)
 )
 
 // limits keep an attempt within its request, and measure what it uses.
@@ -168,11 +166,11 @@ func (a *attempt) completeResult() (reusable bool) {
 	switch {
 	// A cgroup of version 1 kills only one process, and a script may have gone on without it.
 	case l.killed || exited && l.asked.Memory > 0 && l.cgroup.Killed() == cgroup.AtLimit:
-		result.ExitCode = new(ExitKilled)
+		result.ExitCode = new(int32(job.ExitKilled))
 		a.conclude(wire.Ending_ENDING_OVER_LIMIT, fmt.Sprintf(
 			"it ran out of memory and was killed: its peak was %s, and it asked for %s; ask for more with --memory", peak, l.asked.Memory))
 	case l.excess != "":
-		result.ExitCode = new(ExitKilled)
+		result.ExitCode = new(int32(job.ExitKilled))
 		a.conclude(wire.Ending_ENDING_OVER_LIMIT, l.excess)
 	case exited && result.GetExitCode() != 0 && l.cgroup.Killed() == cgroup.Shortage:
 		a.conclude(wire.Ending_ENDING_EXITED, fmt.Sprintf("the node ran out of memory, and the kernel killed a process of the task; its peak was %s", peak))
