@@ -85,7 +85,16 @@ func (p *Process) Stdout() string { return p.Sandbox.Read(p.name) }
 func (p *Process) Stderr() string { return p.Sandbox.Read(p.name + ".err") }
 
 func (p *Process) String() string {
-	return fmt.Sprintf("%q\nstdout: %.4000s\nstderr: %.4000s", p.Args[1:], p.Stdout(), p.Stderr())
+	return fmt.Sprintf("%q\nstdout: %s\nstderr: %s", p.Args[1:], abridge(p.Stdout()), abridge(p.Stderr()))
+}
+
+// abridge keeps both ends of a long output, since the cause of a failure is usually printed last.
+func abridge(output string) string {
+	const end = 4000
+	if len(output) <= 2*end {
+		return output
+	}
+	return output[:end] + "\n...\n" + output[len(output)-end:]
 }
 
 // Signal sends a signal to the process.

@@ -26,3 +26,4 @@ class Model(lightning.LightningModule):
 sizes = dict(zip(["devices", "num_nodes"], map(int, sys.argv[1:])))
 trainer = lightning.Trainer(accelerator="cpu", strategy="ddp", max_steps=1, barebones=True, **sizes)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 1)))
+torch.distributed.destroy_process_group()  # Lightning does this by itself only for NCCL
