@@ -20,7 +20,7 @@ import (
 )
 
 func (s backend) Submit(ctx context.Context, submission sched.Submission) (id job.ID, _ error) {
-	release, err := s.pinSnapshot(submission.Owner.Name, submission.Spec)
+	release, err := s.pinSnapshot(ctx, submission.Owner.Name, submission.Spec)
 	if err != nil {
 		return 0, err
 	}
@@ -234,7 +234,7 @@ func (s backend) RemoveFiles(ctx context.Context, id job.ID) (int64, error) {
 	freed, err := s.removeLogs(ctx, id, last)
 	if err == nil && archive != "" {
 		var size int64
-		size, err = s.archives.Drop(archive, func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		size, err = s.archives.Drop(ctx, archive, func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
 		freed += size
 	}
 	return freed, rpc.WithCode(connect.CodeInternal, err)

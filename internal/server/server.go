@@ -5,7 +5,7 @@
 //
 // Where things are:
 //
-//	the process    server, settings, folders, health
+//	the process    server, settings, folders, storage, health
 //	leading        term, loop, shutdown
 //	for clients    jobs, nodes, snapshots, workload
 //	for workers    session, output, snapshots

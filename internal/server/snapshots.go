@@ -28,7 +28,7 @@ const (
 )
 
 func (s backend) Upload(ctx context.Context, upload workdir.Upload) (int64, error) {
-	if err := s.archives.Reserve(upload, s.snapshotBudget(ctx)); errors.Is(err, workdir.ErrNoRoom) {
+	if err := s.archives.Reserve(ctx, upload, s.snapshotBudget(ctx)); errors.Is(err, workdir.ErrNoRoom) {
 		return 0, rpc.WithCode(connect.CodeFailedPrecondition, err)
 	} else if err != nil {
 		return 0, rpc.WithCode(connect.CodeUnavailable, err)
@@ -38,14 +38,14 @@ func (s backend) Upload(ctx context.Context, upload workdir.Upload) (int64, erro
 	case errors.Is(err, workdir.ErrDamaged):
 		return 0, rpc.WithCode(connect.CodeDataLoss, err)
 	case err != nil:
-		return 0, rpc.WithCode(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
+		return 0, storageError(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
 	}
 	return received, nil
 }
 
 // pinSnapshot keeps a submission's snapshot, if it names one, from being removed until release is
 // called.
-func (s *Server) pinSnapshot(user string, spec *job.Spec) (release func(), err error) {
+func (s *Server) pinSnapshot(ctx context.Context, user string, spec *job.Spec) (release func(), err error) {
 	if spec.Snapshot == "" {
 		return func() {}, nil
 	}
@@ -53,11 +53,11 @@ func (s *Server) pinSnapshot(user string, spec *job.Spec) (release func(), err e
 	if err != nil {
 		return nil, rpc.WithCode(connect.CodeInvalidArgument, err)
 	}
-	release, err = s.archives.Retain(workdir.KeyOf(user, digest))
+	release, err = s.archives.Retain(ctx, workdir.KeyOf(user, digest))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, rpc.Errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
 	}
-	return release, rpc.WithCode(connect.CodeInternal, err)
+	return release, storageError(connect.CodeInternal, err)
 }
 
 // pinForRetry keeps a job's snapshot, if it has one, from being removed until release is called. If the
@@ -72,12 +72,12 @@ func (s *Server) pinForRetry(ctx context.Context, id job.ID, spec *job.Spec) (ke
 		return nil, nil, err
 	}
 	key := workdir.KeyOf(found.Owner.Name, workdir.Digest(spec.Snapshot))
-	release, err = s.archives.Retain(key)
+	release, err = s.archives.Retain(ctx, key)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, rpc.Errorf(connect.CodeFailedPrecondition,
 			"the snapshot of job %d is gone, by `allot rm` or to keep within snapshot_budget: submit any job from the same files, and then retry this one", id)
 	}
-	return func(l *loop) error { return rpc.StoreError(l.store.KeepArchive(id, key)) }, release, rpc.WithCode(connect.CodeInternal, err)
+	return func(l *loop) error { return rpc.StoreError(l.store.KeepArchive(id, key)) }, release, storageError(connect.CodeInternal, err)
 }
 
 func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArchiveRequest, stream *connect.ServerStream[wire.FetchArchiveResponse]) error {
@@ -85,25 +85,24 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 	if err != nil {
 		return err
 	}
-	file, err := w.archives.Open(key)
+	file, err := w.archives.Open(ctx, key, request.Offset)
 	if errors.Is(err, fs.ErrNotExist) {
 		return rpc.Errorf(connect.CodeNotFound, "the server does not have it: its file was removed; submit any job from the same files, and then retry this one")
 	} else if err != nil {
-		return rpc.WithCode(connect.CodeDataLoss, err)
+		return storageError(connect.CodeDataLoss, err)
 	}
 	defer file.Close()
 	piece := make([]byte, workdir.ChunkBytes/8) // a thousand workers may ask at once
-	for offset := request.Offset; ctx.Err() == nil; {
-		n, err := file.ReadAt(piece, offset)
+	for ctx.Err() == nil {
+		n, err := io.ReadFull(file, piece)
 		if n == 0 && errors.Is(err, io.EOF) {
 			return nil
 		} else if n == 0 {
-			return rpc.WithCode(connect.CodeDataLoss, err)
+			return storageError(connect.CodeDataLoss, err)
 		}
 		if err := stream.Send(&wire.FetchArchiveResponse{Data: piece[:n]}); err != nil {
 			return err
 		}
-		offset += int64(n)
 	}
 	return ctx.Err()
 }
@@ -165,8 +164,8 @@ func (s *Server) sweepSnapshots(ctx context.Context) {
 			return nil
 		}
 		last, lastBudget = time.Now(), budget
-		err := s.archives.Sweep(last.Add(-s.uploadLife()), func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
-		return errors.Join(err, s.archives.Trim(s.snapshotBudget(ctx)))
+		err := s.archives.Sweep(ctx, last.Add(-s.uploadLife()), func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
+		return errors.Join(err, s.archives.Trim(ctx, s.snapshotBudget(ctx)))
 	})
 }
 

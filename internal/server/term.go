@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -58,7 +57,8 @@ func (s *Server) beginTerm(ctx context.Context) error {
 		return errors.Join(err, st.Resign())
 	}
 	s.store, s.loop, s.closing = st, l, make(chan struct{})
-	s.archives = &workdir.Store{Path: filepath.Join(s.folders.snapshots.path, st.ID())}
+	snapshots := s.snapshotShelf()
+	s.archives = &workdir.Store{Blobs: snapshots, Path: snapshots.drafts}
 	handlers := &api.Handlers{
 		Backend: backend{s}, Gate: s.gate, Store: st, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
 		Settings: &s.settings, Log: s.log, Closing: s.closing,

@@ -1,10 +1,9 @@
 package workdir
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/allot/allot/internal/files/tasklog"
@@ -42,7 +41,7 @@ type reservation struct {
 //
 // So that nobody can shut the others out, a user's live archives may take only half of the room that
 // the other users' live archives leave. A user's only live archive may take all of that room.
-func (s *Store) Reserve(u Upload, budget Budget) error {
+func (s *Store) Reserve(ctx context.Context, u Upload, budget Budget) error {
 	key := KeyOf(u.User, u.Digest)
 	if s.renewReservation(key, u.Size) {
 		return nil
@@ -52,7 +51,7 @@ func (s *Store) Reserve(u Upload, budget Budget) error {
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
 	delete(s.reserved, key)
-	if err := s.makeRoom(key, u, budget); err != nil {
+	if err := s.makeRoom(ctx, key, u, budget); err != nil {
 		return err
 	}
 	if s.reserved == nil {
@@ -80,8 +79,8 @@ func (s *Store) endReservation(key Key) {
 	delete(s.reserved, key)
 }
 
-func (s *Store) makeRoom(key Key, u Upload, budget Budget) error {
-	c, err := s.survey(budget, key, u.Size)
+func (s *Store) makeRoom(ctx context.Context, key Key, u Upload, budget Budget) error {
+	c, err := s.survey(ctx, budget, key, u.Size)
 	if err != nil || c.uses[key].Live {
 		return err
 	}
@@ -96,21 +95,21 @@ func (s *Store) makeRoom(key Key, u Upload, budget Budget) error {
 			ErrNoRoom, FormatSize(budget.Bytes), FormatSize(u.Size), FormatSize(mine), FormatSize(c.needed.Total()-mine))
 	}
 	c.owned.Pin(u.User, u.Size)
-	return s.shrink(c, budget.Bytes)
+	return s.shrink(ctx, c, budget.Bytes)
 }
 
 // Trim brings a store back within its budget, for example after the budget was lowered. It chooses what
 // to remove as Reserve does.
-func (s *Store) Trim(budget Budget) error {
+func (s *Store) Trim(ctx context.Context, budget Budget) error {
 	s.sweeping.Lock()
 	defer s.sweeping.Unlock()
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
-	c, err := s.survey(budget, "", 0)
+	c, err := s.survey(ctx, budget, "", 0)
 	if err != nil {
 		return err
 	}
-	return s.shrink(c, budget.Bytes)
+	return s.shrink(ctx, c, budget.Bytes)
 }
 
 // contents sorts a store's files, which it knows by name, by who needs them. Every file counts in either
@@ -124,14 +123,14 @@ type contents struct {
 
 // survey returns the store's contents, without the archive that is coming and will take so many bytes.
 // The result is empty if the store would still be at most half full, since no limit can apply then.
-func (s *Store) survey(budget Budget, coming Key, bytes int64) (*contents, error) {
+func (s *Store) survey(ctx context.Context, budget Budget, coming Key, bytes int64) (*contents, error) {
 	c := new(contents)
-	files, err := list(s.Path)
+	files, err := s.list(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, file := range files {
-		bytes += file.Size()
+		bytes += file.Size
 	}
 	for key, r := range s.reserved {
 		if time.Since(r.renewed) > reservationLife {
@@ -155,28 +154,28 @@ func (s *Store) survey(budget Budget, coming Key, bytes int64) (*contents, error
 		need(r.user, r.size)
 	}
 	for _, file := range files {
-		key := keyOfFile(file.Name())
+		key := keyOfFile(file.Name)
 		r, reserved := s.reserved[key]
 		switch use, used := c.uses[key]; {
 		case key == coming:
 		case reserved:
-			need(r.user, max(file.Size()-r.size, 0)) // the file may be larger than the client said
+			need(r.user, max(file.Size-r.size, 0)) // the file may be larger than the client said
 		case use.Live:
-			need(use.User, file.Size())
+			need(use.User, file.Size)
 		case used:
-			c.owned.Add(use.User, file.Name(), file.Size())
+			c.owned.Add(use.User, file.Name, file.Size)
 		default:
-			c.unreferenced.Add("", file.Name(), file.Size())
+			c.unreferenced.Add("", file.Name, file.Size)
 		}
 	}
 	return c, nil
 }
 
 // shrink removes unreferenced files, the oldest first, and then archives of ended jobs, until the rest is within budget.
-func (s *Store) shrink(c *contents, budget int64) (err error) {
+func (s *Store) shrink(ctx context.Context, c *contents, budget int64) (err error) {
 	unreferenced := c.unreferenced.Take(budget - c.owned.Total())
 	for _, name := range append(unreferenced, c.owned.Take(budget)...) {
-		err = errors.Join(err, unlessGone(os.Remove(filepath.Join(s.Path, name))))
+		err = errors.Join(err, s.remove(ctx, name))
 	}
 	return err
 }

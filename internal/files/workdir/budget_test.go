@@ -7,7 +7,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/allot/allot/internal/base/expect"
 )
@@ -16,15 +15,14 @@ import (
 type budgeted struct {
 	*testing.T
 
-	store  *Store
-	bytes  int64
-	uses   map[Key]Use
-	keys   map[string]Key
-	stored int64
+	store *Store
+	bytes int64
+	uses  map[Key]Use
+	keys  map[string]Key
 }
 
 func newBudgeted(t *testing.T, bytes int64) *budgeted {
-	return &budgeted{T: t, store: &Store{Path: t.TempDir()}, bytes: bytes, uses: map[Key]Use{}, keys: map[string]Key{}}
+	return &budgeted{T: t, store: newStore(t), bytes: bytes, uses: map[Key]Use{}, keys: map[string]Key{}}
 }
 
 func (b *budgeted) budget() Budget {
@@ -35,7 +33,7 @@ func (b *budgeted) upload(user, letter string, size int) error {
 	data := []byte(strings.Repeat(letter, size))
 	u := Upload{User: user, Digest: Digest(fmt.Sprintf("%x", sha256.Sum256(data))), Size: int64(size), Data: data}
 	b.keys[letter] = KeyOf(user, u.Digest)
-	if err := b.store.Reserve(u, b.budget()); err != nil {
+	if err := b.store.Reserve(b.Context(), u, b.budget()); err != nil {
 		return err
 	}
 	return expect.ErrorOf(b.store.Add(b.Context(), u))
@@ -45,12 +43,9 @@ func (b *budgeted) submit(user, letter string, size int, live bool) {
 	b.Helper()
 	expect.OK(b, b.upload(user, letter, size))
 	key := b.keys[letter]
-	release := expect.Value(b.store.Retain(key))
+	release := expect.Value(b.store.Retain(b.Context(), key))
 	b.uses[key] = Use{user, live}
 	release()
-	b.stored++
-	whole, _ := key.paths(b.store.Path)
-	expect.OK(b, os.Chtimes(whole, time.Time{}, time.Unix(b.stored, 0)))
 }
 
 func (b *budgeted) kept() (letters string) {
@@ -78,10 +73,10 @@ func TestAnUploadTakesItsRoomFromWhoeverHoldsMost(t *testing.T) {
 
 	delete(b.uses, b.keys["f"])
 	b.bytes = 90
-	expect.OK(t, b.store.Trim(b.budget()))
+	expect.OK(t, b.store.Trim(t.Context(), b.budget()))
 	expect.Equal(t, "once one has no job", b.kept(), "abeg")
 	b.bytes = 1
-	expect.OK(t, b.store.Trim(b.budget()))
+	expect.OK(t, b.store.Trim(t.Context(), b.budget()))
 	expect.Equal(t, "within no budget at all", b.kept(), "b")
 }
 

@@ -13,16 +13,22 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/expect"
+	"github.com/allot/allot/internal/files/blob"
 )
+
+func newStore(t *testing.T) *Store {
+	path := filepath.Join(t.TempDir(), "snapshots", "store")
+	return &Store{Blobs: blob.Folder(path), Path: path}
+}
 
 func TestStore(t *testing.T) {
 	digest, data := pack(t, build(t, `files a`))
-	store, size := &Store{Path: filepath.Join(t.TempDir(), "snapshots", "store")}, int64(len(data))
+	store, size := newStore(t), int64(len(data))
 	add := func(user string, offset int64, piece []byte) (int64, error) {
 		return store.Add(t.Context(), Upload{user, digest, size, offset, piece})
 	}
 	has := func(user string) bool {
-		release, err := store.Retain(KeyOf(user, digest))
+		release, err := store.Retain(t.Context(), KeyOf(user, digest))
 		if err == nil {
 			release()
 		}
@@ -47,9 +53,9 @@ func TestStore(t *testing.T) {
 	expect.Value(add("unused", 0, data))
 	expect.Value(add("broken off", 0, data[:1]))
 	used := func(key Key) (bool, error) { return key == KeyOf("u1", digest), nil }
-	expect.OK(t, store.Sweep(time.Now().Add(-time.Hour), used))
+	expect.OK(t, store.Sweep(t.Context(), time.Now().Add(-time.Hour), used))
 	expect.Equal(t, "files while they are new", len(expect.Value(list(store.Path))), 3)
-	expect.OK(t, store.Sweep(time.Now().Add(time.Hour), used))
+	expect.OK(t, store.Sweep(t.Context(), time.Now().Add(time.Hour), used))
 	expect.Equal(t, "files once they are old", len(expect.Value(list(store.Path))), 1)
 	expect.Equal(t, "there for its job", has("u1"), true)
 }

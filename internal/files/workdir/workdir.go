@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+
+	"github.com/allot/allot/internal/files/blob"
 )
 
 // DefaultLimit is the size of the largest archive that a server takes, unless told otherwise.
@@ -40,7 +42,7 @@ func KeyOf(user string, digest Digest) Key {
 	return Key(hex.EncodeToString(sum[:]))
 }
 
-const partSuffix = ".part"
+const partSuffix = blob.DraftSuffix
 
 // paths returns the archive's path in a folder, and the path that it has there while it is incomplete.
 func (k Key) paths(folder string) (whole, part string) {
