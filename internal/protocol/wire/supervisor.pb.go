@@ -516,7 +516,9 @@ type Status struct {
 	// With printed: how much the running attempt has printed, whether or not its spool could take it.
 	PrintedBytes int64 `protobuf:"varint,11,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
 	// In a full status: what the running attempt asked for.
-	Limits        *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
+	Limits *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
+	// What the running attempt has reported, if that is news.
+	Numbers       *Numbers `protobuf:"bytes,13,opt,name=numbers" json:"numbers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -635,6 +637,13 @@ func (x *Status) GetLimits() *Limits {
 	return nil
 }
 
+func (x *Status) GetNumbers() *Numbers {
+	if x != nil {
+		return x.Numbers
+	}
+	return nil
+}
+
 type Ended struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *Result                `protobuf:"bytes,1,opt,name=result" json:"result,omitempty"`
@@ -642,7 +651,9 @@ type Ended struct {
 	// The attempt may have a spool.
 	Printed bool `protobuf:"varint,3,opt,name=printed" json:"printed,omitempty"`
 	// How many bytes the attempt printed, whether or not its spool could take them.
-	PrintedBytes  int64 `protobuf:"varint,4,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
+	PrintedBytes int64 `protobuf:"varint,4,opt,name=printed_bytes,json=printedBytes" json:"printed_bytes,omitempty"`
+	// Unset if the attempt reported nothing.
+	Numbers       *Numbers `protobuf:"bytes,5,opt,name=numbers" json:"numbers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -705,12 +716,19 @@ func (x *Ended) GetPrintedBytes() int64 {
 	return 0
 }
 
+func (x *Ended) GetNumbers() *Numbers {
+	if x != nil {
+		return x.Numbers
+	}
+	return nil
+}
+
 var File_protocol_wire_supervisor_proto protoreflect.FileDescriptor
 
 const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"\x1eprotocol/wire/supervisor.proto\x12\n" +
-	"allot.wire\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x18protocol/wire/wire.proto\"{\n" +
+	"allot.wire\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bprotocol/wire/numbers.proto\x1a\x18protocol/wire/wire.proto\"{\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05adopt\x18\x01 \x01(\bR\x05adopt\x12+\n" +
 	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12-\n" +
@@ -746,7 +764,7 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
 	"\x04home\x18\x06 \x01(\tR\x04home\x12\x1a\n" +
-	"\bpresence\x18\a \x01(\tR\bpresence\"\x8f\x03\n" +
+	"\bpresence\x18\a \x01(\tR\bpresence\"\xbe\x03\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -760,12 +778,14 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\tgpu_share\x18\n" +
 	" \x01(\x03R\bgpuShare\x12#\n" +
 	"\rprinted_bytes\x18\v \x01(\x03R\fprintedBytes\x12*\n" +
-	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\"\x86\x01\n" +
+	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x12-\n" +
+	"\anumbers\x18\r \x01(\v2\x13.allot.wire.NumbersR\anumbers\"\xb5\x01\n" +
 	"\x05Ended\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.allot.wire.ResultR\x06result\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
 	"\aprinted\x18\x03 \x01(\bR\aprinted\x12#\n" +
-	"\rprinted_bytes\x18\x04 \x01(\x03R\fprintedBytesB>Z5github.com/allot/allot/internal/protocol/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"\rprinted_bytes\x18\x04 \x01(\x03R\fprintedBytes\x12-\n" +
+	"\anumbers\x18\x05 \x01(\v2\x13.allot.wire.NumbersR\anumbersB>Z5github.com/allot/allot/internal/protocol/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_protocol_wire_supervisor_proto_rawDescOnce sync.Once
@@ -797,7 +817,8 @@ var file_protocol_wire_supervisor_proto_goTypes = []any{
 	(*v1.Use)(nil),              // 13: allot.v1.Use
 	(*Device)(nil),              // 14: allot.wire.Device
 	(*Limits)(nil),              // 15: allot.wire.Limits
-	(*Result)(nil),              // 16: allot.wire.Result
+	(*Numbers)(nil),             // 16: allot.wire.Numbers
+	(*Result)(nil),              // 17: allot.wire.Result
 }
 var file_protocol_wire_supervisor_proto_depIdxs = []int32{
 	8,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
@@ -816,12 +837,14 @@ var file_protocol_wire_supervisor_proto_depIdxs = []int32{
 	13, // 13: allot.wire.Status.use:type_name -> allot.v1.Use
 	14, // 14: allot.wire.Status.devices:type_name -> allot.wire.Device
 	15, // 15: allot.wire.Status.limits:type_name -> allot.wire.Limits
-	16, // 16: allot.wire.Ended.result:type_name -> allot.wire.Result
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	16, // 16: allot.wire.Status.numbers:type_name -> allot.wire.Numbers
+	17, // 17: allot.wire.Ended.result:type_name -> allot.wire.Result
+	16, // 18: allot.wire.Ended.numbers:type_name -> allot.wire.Numbers
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_supervisor_proto_init() }
@@ -829,6 +852,7 @@ func file_protocol_wire_supervisor_proto_init() {
 	if File_protocol_wire_supervisor_proto != nil {
 		return
 	}
+	file_protocol_wire_numbers_proto_init()
 	file_protocol_wire_wire_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -115,7 +115,9 @@ type WorkerMessage struct {
 	Leaving bool `protobuf:"varint,10,opt,name=leaving" json:"leaving,omitempty"`
 	// Set when the node's conditions have changed. They are handled before the other fields, so that
 	// results are judged by them.
-	Conditions    *Conditions `protobuf:"bytes,11,opt,name=conditions" json:"conditions,omitempty"`
+	Conditions *Conditions `protobuf:"bytes,11,opt,name=conditions" json:"conditions,omitempty"`
+	// They too are handled before the results. The latest are repeated in each session.
+	Numbers       []*Numbers `protobuf:"bytes,12,rep,name=numbers" json:"numbers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -223,6 +225,13 @@ func (x *WorkerMessage) GetLeaving() bool {
 func (x *WorkerMessage) GetConditions() *Conditions {
 	if x != nil {
 		return x.Conditions
+	}
+	return nil
+}
+
+func (x *WorkerMessage) GetNumbers() []*Numbers {
+	if x != nil {
+		return x.Numbers
 	}
 	return nil
 }
@@ -2461,7 +2470,7 @@ var File_protocol_wire_wire_proto protoreflect.FileDescriptor
 const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x18protocol/wire/wire.proto\x12\n" +
-	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd3\x03\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bprotocol/wire/numbers.proto\"\x82\x04\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -2476,7 +2485,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	" \x01(\bR\aleaving\x126\n" +
 	"\n" +
 	"conditions\x18\v \x01(\v2\x16.allot.wire.ConditionsR\n" +
-	"conditions\"\x80\x03\n" +
+	"conditions\x12-\n" +
+	"\anumbers\x18\f \x03(\v2\x13.allot.wire.NumbersR\anumbers\"\x80\x03\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -2725,12 +2735,13 @@ var file_protocol_wire_wire_proto_goTypes = []any{
 	(*ReviewArchivesResponse)(nil), // 31: allot.wire.ReviewArchivesResponse
 	nil,                            // 32: allot.wire.Join.LabelsEntry
 	nil,                            // 33: allot.wire.Launch.ProcessLimitsEntry
-	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 35: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 36: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 37: allot.v1.Use
-	(*v1.Frame)(nil),               // 38: allot.v1.Frame
-	(*v1.Opening)(nil),             // 39: allot.v1.Opening
+	(*Numbers)(nil),                // 34: allot.wire.Numbers
+	(*durationpb.Duration)(nil),    // 35: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 36: google.protobuf.Timestamp
+	(v1.Enforcement)(0),            // 37: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 38: allot.v1.Use
+	(*v1.Frame)(nil),               // 39: allot.v1.Frame
+	(*v1.Opening)(nil),             // 40: allot.v1.Opening
 }
 var file_protocol_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
@@ -2742,54 +2753,55 @@ var file_protocol_wire_wire_proto_depIdxs = []int32{
 	26, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
 	19, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
 	10, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
-	6,  // 9: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	13, // 10: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	25, // 11: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	4,  // 12: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	26, // 13: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
-	3,  // 14: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
-	8,  // 15: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	34, // 16: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	32, // 17: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	8,  // 18: allot.wire.Join.devices:type_name -> allot.wire.Device
-	35, // 19: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
-	9,  // 20: allot.wire.Join.links:type_name -> allot.wire.Link
-	12, // 21: allot.wire.Join.conditions:type_name -> allot.wire.Condition
-	11, // 22: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
-	12, // 23: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
-	11, // 24: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
-	14, // 25: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	34, // 26: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	34, // 27: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	8,  // 28: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	20, // 29: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	18, // 30: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	17, // 31: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	15, // 32: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	16, // 33: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
-	33, // 34: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
-	34, // 35: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	36, // 36: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	37, // 37: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 38: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	35, // 39: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	37, // 40: allot.wire.Result.use:type_name -> allot.v1.Use
-	27, // 41: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	38, // 42: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	39, // 43: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	34, // 44: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	34, // 45: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 46: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	28, // 47: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	30, // 48: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 49: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	29, // 50: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	31, // 51: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	49, // [49:52] is the sub-list for method output_type
-	46, // [46:49] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	34, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
+	6,  // 10: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	13, // 11: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	25, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	4,  // 13: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	26, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	3,  // 15: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
+	8,  // 16: allot.wire.Drains.devices:type_name -> allot.wire.Device
+	35, // 17: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	32, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	8,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
+	36, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	9,  // 21: allot.wire.Join.links:type_name -> allot.wire.Link
+	12, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
+	11, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
+	12, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
+	11, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
+	14, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	35, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	35, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	8,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	20, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	18, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	17, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	15, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
+	16, // 34: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
+	33, // 35: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
+	35, // 36: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	37, // 37: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	38, // 38: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 39: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	36, // 40: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	38, // 41: allot.wire.Result.use:type_name -> allot.v1.Use
+	27, // 42: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	39, // 43: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	40, // 44: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	35, // 45: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	35, // 46: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 47: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	28, // 48: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	30, // 49: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 50: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	29, // 51: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	31, // 52: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	50, // [50:53] is the sub-list for method output_type
+	47, // [47:50] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_wire_proto_init() }
@@ -2797,6 +2809,7 @@ func file_protocol_wire_wire_proto_init() {
 	if File_protocol_wire_wire_proto != nil {
 		return
 	}
+	file_protocol_wire_numbers_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
