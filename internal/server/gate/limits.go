@@ -27,6 +27,7 @@ var (
 	uploads     = callClass{"uploads", 2 * workdir.ChunkBytes, 16}  // with room for base64
 	downloads   = callClass{"downloads", calls.bodyBytes, 1024}
 	reports     = callClass{"reports of usage", calls.bodyBytes, 4} // few at once, since each reads much of the store
+	tables      = callClass{"reads of results", calls.bodyBytes, 4} // few at once, since each may hold a row for every task
 	sessions    = callClass{"sessions", 8 << 20, 20_000}
 )
 

@@ -65,6 +65,11 @@ var rules = map[string]rule{
 
 	allotv1.PoolServiceListPoolsProcedure: {users, calls},
 
+	allotv1.ResultServiceListResultsProcedure:   {owners, tables},
+	allotv1.ResultServiceExportResultsProcedure: {owners, tables},
+	allotv1.ResultServiceGetTaskProcedure:       {owners, calls},
+	allotv1.ResultServiceListSeriesProcedure:    {owners, tables},
+
 	allotv1.UsageServiceGetUsageProcedure:    {users, reports},
 	allotv1.UsageServiceGetScenarioProcedure: {users, reports}, // see history.NewScenario
 
