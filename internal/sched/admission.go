@@ -32,11 +32,11 @@ func (s *Scheduler) jobLimits(j *jobState) (jobLimits []*jobLimit) {
 	return jobLimits
 }
 
-// seekAdmission admits j or makes it wait at its first limit. A job that still awaits another job does
+// seekAdmission admits j or makes it wait at its first limit. A job that is blocked does
 // neither. One that has started, or was admitted before, is admitted whatever the limits say.
 func (s *Scheduler) seekAdmission(j *jobState) {
 	switch jobLimits := s.jobLimits(j); {
-	case len(j.Awaits) > 0:
+	case j.blocked():
 	case len(jobLimits) == 0 || !j.Started.IsZero() || j.readmit:
 		j.admit(jobLimits)
 	default:

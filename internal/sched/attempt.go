@@ -52,17 +52,23 @@ type attempt struct {
 	state.AttemptRecord
 	dirty
 	setIndex
-	stage     *stage
-	role      *role
-	node      *node
-	placement place.Placement
-	load      load
-	quota     *quota
-	declined  bool // its worker never began it
-	ordered   bool // the next Ready has an Order for it
+	stage          *stage
+	role           *role
+	node           *node
+	placement      place.Placement
+	load           load
+	quota          *quota
+	declined       bool // its worker never began it
+	askedToRequeue bool // by its user, and not by its time limit; not stored
+	ordered        bool // the next Ready has an Order for it
 }
 
 func (a *attempt) stopping() bool { return a.DesiredOutcome != "" }
+
+// endsTask reports whether a was interrupted, and its stage forbids running it again.
+func (a *attempt) endsTask() bool {
+	return a.stage.spec.NoRequeue && !a.declined && (a.Outcome == job.OutcomeEvicted || a.Outcome == job.OutcomeLost)
+}
 
 // deadline returns when a is sure to have ended by its time limit.
 func (a *attempt) deadline() time.Time {
@@ -212,6 +218,10 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		countLoss(maxLaunchFaults, "to faults of its devices")
 	case result.Ending == Abandoned && (!a.stopping() || refunded) && !a.node.leaving() && ended.Sub(a.Started) < quickFailureWithin:
 		countLoss(maxAbandoned, "soon after its start")
+	case outcome == job.OutcomeRequeued && a.askedToRequeue && ended.Sub(a.Started) < quickFailureWithin:
+		t := a.stage.task(a.Ordinal)
+		t.quickRequeues++
+		delay = backoff(t.quickRequeues)
 	case outcome == job.OutcomeLost && a.node.leaving():
 		outcome, note = a.outcomeOnLeavingNode(note)
 	}
@@ -222,10 +232,11 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 }
 
 // outcomeOf returns the outcome of a result. An order to stop decides it, unless the
-// attempt had ended by itself before the order came.
+// attempt had ended by itself before the order came. A task that requeues itself and then exits is
+// requeued all the same.
 func (a *attempt) outcomeOf(result Result) (job.Outcome, string) {
 	switch {
-	case result.Ending == Exited && result.ExitCode != nil && *result.ExitCode == 0:
+	case result.Ending == Exited && result.ExitCode != nil && *result.ExitCode == 0 && a.DesiredOutcome != job.OutcomeRequeued:
 		return job.OutcomeSucceeded, result.Note
 	case a.stopping() && (result.Ending != Exited || a.DesiredOutcome != job.OutcomeCancelled):
 		return a.DesiredOutcome, a.Note
@@ -289,6 +300,9 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	failedBefore := st.Counts.Failed
 	st.life.ended(a, delay)
 	s.learnFrom(a)
+	if outcome == job.OutcomeSucceeded {
+		s.releaseCounterparts(st.job, a.Index)
+	}
 	if st.Counts.Failed > failedBefore && !st.job.State.Ended() {
 		s.checkMaxFailures(st)
 	}

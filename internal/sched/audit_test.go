@@ -41,6 +41,11 @@ func (h *harness) auditReady(ready state.Ready) {
 		h.expect(live.node.schedulable(), "attempt %d started on a node that is %s", a.ID, live.node.state)
 		h.expect(live.node.MaxAttempts == 0 || len(live.node.attempts) <= live.node.MaxAttempts, "attempt %d is one too many for its node", a.ID)
 		h.expect(h.mayRun(live.node, live.stage), "attempt %d started on a node that does not suit it", a.ID)
+		for _, other := range live.node.attempts {
+			alone := live.stage.spec.Exclusive || live.stage.spec.OnePerNode && other.stage == live.stage
+			h.expect(other == live || !alone, "attempt %d shares its node with attempt %d", a.ID, other.ID)
+		}
+		h.auditConditions(live)
 		for _, at := range live.placement.Devices {
 			device, state := live.node.Capacity.Devices[at], live.node.device(at)
 			left := newRecount(live.node).takeAttempts(live.node)[resource.Grant{Name: device.Name, Address: device.Address}]
@@ -64,11 +69,22 @@ func (h *harness) auditReady(ready state.Ready) {
 	}
 }
 
+// auditConditions checks that nothing that a's job still waits for, by the stored records, forbids a's start.
+func (h *harness) auditConditions(a *attempt) {
+	j := a.stage.job
+	h.expect(len(j.Awaits) == 0 && !h.now.Before(j.NotBefore), "attempt %d started before its job might", a.ID)
+	for _, before := range j.followed {
+		h.expect(a.stage.matched(a.Ordinal, before) || a.Number > 1, "attempt %d started before its counterpart succeeded", a.ID)
+	}
+}
+
 // mayRun reports whether n is for st's user, has its labels, and will outlast its time limit.
 func (h *harness) mayRun(n *node, st *stage) bool {
 	user, pl := st.job.Owner, n.pool()
 	return (len(n.Users) == 0 || slices.Contains(n.Users, user.Name)) && (len(st.spec.Require) == 0 || maps.Equal(st.spec.Require, n.Labels)) &&
 		(n.Pool == "" || pl != nil && (pl.Submitters == nil || pl.Submitters.Admits(user))) &&
+		(len(st.spec.Nodes) == 0 || slices.Contains(st.spec.Nodes, n.Name)) && !slices.Contains(st.spec.ExcludeNodes, n.Name) &&
+		(!st.spec.Exclusive || n.Capacity.CPUs == st.roles[0].Resources.CPUs && resource.Whole(len(n.Capacity.Devices)) == st.roles[0].Resources.Device(resource.GPU)) &&
 		(!n.Outdated || !st.spec.NeedsCurrentWorker()) &&
 		(n.Until.IsZero() || st.timeLimit() == 0 || !h.now.Add(st.timeLimit()).After(n.Until))
 }
@@ -266,7 +282,7 @@ func (h *harness) auditStage(st *stage) {
 	}
 	h.expect(counts == st.Counts, "job %d counts %+v, but has %+v", st.Job, st.Counts, counts)
 	h.expect(st.State.Ended() == (counts.Waiting+counts.Running == 0), "a stage of job %d is %s with %+v", st.Job, st.State, counts)
-	most := st.spec.Sweep.Array.MaxRunning
+	most := st.spec.Sweep.AtOnce()
 	h.expect(most == 0 || counts.Running <= most, "job %d runs more than its array allows", st.Job)
 	if counts.Waiting > 0 {
 		_, message := h.explain(st)
@@ -289,7 +305,11 @@ func (h *harness) auditRest(d *demand) {
 				left.takeHolds(n)
 			}
 			if n.schedulable() && h.mayRun(n, d.stage) {
-				slots += left.slots(n, *d.stage.role(max(0, d.sortKey.member)), sh.placer.Spread != place.SharedDevices)
+				here := left.slots(n, *d.stage.role(max(0, d.sortKey.member)), sh.placer.Spread != place.SharedDevices)
+				if d.stage.spec.OnePerNode {
+					here = min(here, 1)
+				}
+				slots += here
 			}
 		}
 		return slots >= part.Count

@@ -39,6 +39,29 @@ func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force boo
 	return nil
 }
 
+// Requeue stops the running attempts of a job, or of one of its elements (see job.Spec.Elements). Their
+// tasks wait again, and spend no retry.
+func (s *Scheduler) Requeue(id job.ID, element *int, note string) error {
+	j, err := s.liveJob(id)
+	switch {
+	case err != nil:
+		return err
+	case element != nil && (*element < 0 || *element >= j.Spec.Elements()):
+		return notFound("job %d has no element %d", id, *element)
+	case j.stages[0].spec.Interactive():
+		return conflict("job %d is interactive, and is never started again", id)
+	}
+	for _, st := range j.stages {
+		for _, a := range inOrder(st.running) {
+			if element == nil || j.Spec.IsArray() && a.Ordinal == *element || !j.Spec.IsArray() && a.Stage == *element {
+				a.askedToRequeue = true
+				st.life.requeue(a, note)
+			}
+		}
+	}
+	return nil
+}
+
 func (s *Scheduler) killAll(st *stage) {
 	for _, a := range inOrder(st.running) {
 		s.kill(a)

@@ -35,7 +35,8 @@
 // # Where things are
 //
 //	the whole    scheduler, timer, errors
-//	jobs         submit, admission, job, stage, task, attempt, control, retry
+//	jobs         submit, admission, job, stage, task, attempt, control, retry, exclusive
+//	conditions   dependency, follow
 //	lifecycles   lifecycle, independent, gang, barrier
 //	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health, traits
 //	queues       queues, quota, limit, amounts

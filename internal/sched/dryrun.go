@@ -29,7 +29,12 @@ func (s *Scheduler) DryRun(sub Submission) (DryRunResult, error) {
 		return DryRunResult{}, err
 	}
 	j.leaf = s.leaf(j.Queue)
-	j.Awaits = slices.DeleteFunc(j.Awaits, func(id job.ID) bool { return sub.Ended[id] == job.Succeeded })
+	j.Awaits = slices.DeleteFunc(j.Awaits, func(id job.ID) bool {
+		v, _ := s.judgeAll(j, s.lookUp(id, sub.Ended))
+		return v == met
+	})
+	s.awaitTime(j)
+	defer s.timers.stop(&j.begin)
 	jobLimits := s.jobLimits(j)
 	if at := slices.IndexFunc(jobLimits, (*jobLimit).full); at >= 0 {
 		j.waitsAt = jobLimits[at]
@@ -40,7 +45,7 @@ func (s *Scheduler) DryRun(sub Submission) (DryRunResult, error) {
 	defer tried.undo()
 	result := DryRunResult{Queue: j.Queue}
 	for _, st := range j.stages {
-		st.open = len(j.Awaits) == 0 && len(st.after) == 0
+		st.open = !j.blocked() && len(st.after) == 0
 		result.Stages = append(result.Stages, s.dryRunStage(st, &tried))
 	}
 	return result, nil

@@ -25,7 +25,7 @@ import (
 //	stopping    a member's interruption explains the failure        restarting
 //	stopping    the last member has stopped                         the stage ends
 //
-// A forming gang reacts to its members' ends as a running one does. An interruption is an end that is no
+// With NoRequeue, a loss or an eviction leads to stopping. A forming gang reacts to its members' ends as a running one does. An interruption is an end that is no
 // fault of the task's, such as the loss of its node. The lifecycle interface describes the methods.
 type gang struct {
 	s  *Scheduler
@@ -178,7 +178,7 @@ func (g *gang) react(a *attempt, t *task) {
 			t.NotBefore = s.now.Add(backoff(t.Failures))
 		}
 		s.moveTask(st, t, job.Waiting)
-	case !a.role.RestartAlone && (!failed || st.Gang.Failures < st.spec.Retries):
+	case !a.role.RestartAlone && !a.endsTask() && (!failed || st.Gang.Failures < st.spec.Retries):
 		if failed {
 			st.Gang.Failures++
 			st.failureCounted = true
@@ -217,7 +217,16 @@ func (g *gang) restart(outcome job.Outcome, note string) {
 func (g *gang) evictedWith(*attempt) []*attempt { return inOrder(g.st.running) }
 
 func (g *gang) evict(_ *attempt, note string) {
+	if g.st.spec.NoRequeue && g.phase() != restarting {
+		g.s.stopStageAs(g.st, job.Failed, job.OutcomeEvicted, note)
+		return
+	}
 	g.restart(job.OutcomeEvicted, note)
+	g.s.updateStage(g.st)
+}
+
+func (g *gang) requeue(_ *attempt, note string) {
+	g.restart(job.OutcomeRequeued, note)
 	g.s.updateStage(g.st)
 }
 
@@ -256,7 +265,7 @@ func (*gang) refundFailure(*task) {}
 // before the interrupted member's node does.
 func (g *gang) refundRetry() bool {
 	st := g.st
-	if !st.failureCounted || st.job.DesiredState != "" {
+	if !st.failureCounted || st.job.DesiredState != "" || st.spec.NoRequeue {
 		return false
 	}
 	st.failureCounted = false

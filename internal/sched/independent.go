@@ -23,10 +23,14 @@ func (*independent) refundRetry() bool                 { return false }
 
 func (in *independent) starts() int {
 	st := in.st
-	if most := st.spec.Sweep.Array.MaxRunning; most > 0 {
-		return min(st.Counts.Waiting-st.delayed, most-st.Counts.Running)
+	ready := st.Counts.Waiting - st.delayed
+	if len(st.job.followed) > 0 {
+		ready = st.due.Len()
 	}
-	return st.Counts.Waiting - st.delayed
+	if most := st.spec.Sweep.AtOnce(); most > 0 {
+		return min(ready, most-st.Counts.Running)
+	}
+	return ready
 }
 
 func (in *independent) begin(d *demand, placements []place.Placement) {
@@ -76,6 +80,8 @@ func (in *independent) ended(a *attempt, delay time.Duration) {
 		next = job.Cancelled
 	case st.spec.Interactive() && !a.declined:
 		next, st.DesiredState, st.Note = job.Failed, job.Failed, "its task was "+string(a.Outcome)+", and an interactive task is never started again"
+	case a.endsTask():
+		next = job.Failed
 	case a.Outcome == job.OutcomeFailed:
 		t.Failures++
 		delay = backoff(t.Failures)
@@ -88,6 +94,8 @@ func (in *independent) ended(a *attempt, delay time.Duration) {
 }
 
 func (in *independent) evict(a *attempt, note string) { in.s.stop(a, job.OutcomeEvicted, note) }
+
+func (in *independent) requeue(a *attempt, note string) { in.s.stop(a, job.OutcomeRequeued, note) }
 
 func (in *independent) cancel(ordinal int, force bool) {
 	s, st := in.s, in.st

@@ -19,9 +19,14 @@ type jobState struct {
 	state.JobRecord
 	dirty
 	stages     []*stage
-	unfinished int         // stages that have not ended
-	running    int         // attempts that have not ended
-	dependants []*jobState // the jobs that await this one
+	unfinished int // stages that have not ended
+	running    int // attempts that have not ended
+
+	// See dependency.go and follow.go.
+	dependants          []*jobState                 // the jobs that await this one
+	watched             bool                        // some of them may need less than its end
+	conditions          map[job.ID][]job.Dependency // its own, by job; filled in when they are first needed
+	followed, followers []*jobState
 
 	// These are set between bind and unbind.
 	leaf     *queueState
@@ -30,6 +35,7 @@ type jobState struct {
 	waitsAt  *jobLimit // where it waits to be admitted
 	entry    ordered.Entry[*jobState, ordered.None]
 	lifetime timer
+	begin    timer // until NotBefore
 }
 
 func newJobState(record state.JobRecord, stages []*stage) *jobState {
@@ -75,6 +81,9 @@ func (s *Scheduler) bind(j *jobState) {
 			s.stopJob(j, job.Failed, fmt.Sprintf("it reached the lifetime of queue %s, %s", j.Queue, job.FormatDuration(limit)))
 		})
 	}
+	if len(j.Awaits) == 0 {
+		s.awaitTime(j)
+	}
 	s.seekAdmission(j)
 	for _, st := range j.stages {
 		for _, a := range inOrder(st.running) {
@@ -95,6 +104,7 @@ func (s *Scheduler) unbind(j *jobState) {
 	}
 	s.endAdmission(j)
 	s.timers.stop(&j.lifetime)
+	s.timers.stop(&j.begin)
 	j.leaf.jobs--
 	j.leaf.jobsOf[j.Owner.Name]--
 	if j.leaf.jobsOf[j.Owner.Name] == 0 {
@@ -103,47 +113,22 @@ func (s *Scheduler) unbind(j *jobState) {
 	j.leaf = nil
 }
 
-// await makes j wait for those of its Awaits that have not ended. ended has the final states of those
-// that are no longer in memory.
-func (s *Scheduler) await(j *jobState, ended map[job.ID]job.State) {
-	for _, id := range slices.Clone(j.Awaits) {
-		switch before := s.jobs[id]; {
-		case before == nil:
-			s.dependencyEnded(j, id, ended[id])
-		case before.State.Ended():
-			s.dependencyEnded(j, id, before.State)
-		default:
-			before.dependants = append(before.dependants, j)
-		}
-	}
-}
-
-// dependencyEnded tells j how a job that it awaits has ended.
-func (s *Scheduler) dependencyEnded(j *jobState, id job.ID, state job.State) {
-	switch {
-	case j.State.Ended() || !slices.Contains(j.Awaits, id):
-	case state != job.Succeeded:
-		s.stopJob(j, job.Cancelled, fmt.Sprintf("it comes after job %d, which %s", id, pastTense(state)))
-	default:
-		j.Awaits = without(slices.Clone(j.Awaits), id)
-		s.changes.jobs.mark(j)
-		if len(j.Awaits) == 0 {
-			s.seekAdmission(j)
-			s.openStages(j.stages)
-		}
-	}
-}
-
 // stopJob makes j start nothing more and stops its attempts. The job ends in the desired state once
 // they have ended.
 func (s *Scheduler) stopJob(j *jobState, desired job.State, note string) {
-	if j.DesiredState != "" {
-		return
+	s.stopStages(j, desired, note, func(*stage) bool { return true })
+}
+
+// stopStages is stopJob for only the chosen stages. The first desired state stays.
+func (s *Scheduler) stopStages(j *jobState, desired job.State, note string, chosen func(*stage) bool) {
+	if j.DesiredState == "" {
+		j.DesiredState, j.Note = desired, note
+		s.changes.jobs.mark(j)
 	}
-	j.DesiredState, j.Note = desired, note
-	s.changes.jobs.mark(j)
 	for _, st := range j.stages {
-		s.stopStage(st, job.Cancelled, note)
+		if chosen(st) {
+			s.stopStage(st, job.Cancelled, note)
+		}
 	}
 }
 
@@ -181,17 +166,17 @@ func (s *Scheduler) endJob(j *jobState) {
 	s.changes.jobs.mark(j)
 	s.unbind(j)
 	j.readmit = false
-	dependants := j.dependants
-	j.dependants = nil
-	for _, dependant := range dependants {
-		s.dependencyEnded(dependant, j.ID, j.State)
-	}
+	s.reviewDependants(j)
+	s.dismissFollowers(j)
 }
 
 // culprit returns the stage that best explains why j did not succeed, or nil if it did.
 func (j *jobState) culprit() *stage {
-	for _, state := range []job.State{job.Failed, job.Cancelled} {
-		if i := slices.IndexFunc(j.stages, func(st *stage) bool { return st.State == state && st.blockedBy() == nil }); i >= 0 {
+	for _, explains := range []func(*stage) bool{
+		func(st *stage) bool { return st.State == job.Failed },
+		func(st *stage) bool { return st.wentWrong() && !slices.ContainsFunc(st.after, (*stage).wentWrong) },
+	} {
+		if i := slices.IndexFunc(j.stages, explains); i >= 0 {
 			return j.stages[i]
 		}
 	}

@@ -30,6 +30,8 @@ type lifecycle interface {
 	evictedWith(a *attempt) []*attempt
 	// evict stops those attempts, so that their tasks wait again and spend no retry.
 	evict(a *attempt, note string)
+	// requeue is like evict, at the user's own request.
+	requeue(a *attempt, note string)
 	// cancel ends one task that has not ended. With force, it gives no grace.
 	cancel(ordinal int, force bool)
 	// retriable returns how many tasks `allot retry` would run again, and whether those

@@ -93,9 +93,12 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	stage.Preemptible = stage.Backfill || !sometimes(t, "pinned")
 	stage.WaitForNodes, stage.RequeueOnTimeout = sometimes(t, "wait for nodes"), sometimes(t, "requeue")
 	stage.OnDisconnect = job.OnDisconnect(rapid.IntRange(0, 2).Draw(t, "on disconnect"))
-	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled") {
+	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled", "chosen nodes") {
 	case "gang":
-		stage.Gang = true
+		stage.Gang, stage.OnePerNode, stage.NoRequeue = true, sometimes(t, "one per node"), sometimes(t, "no requeue")
+	case "chosen nodes":
+		stage.Nodes, stage.ExcludeNodes = oneOf(t, "nodes", nil, []string{"n0", "n1"}), oneOf(t, "excluded", nil, []string{"n0"})
+		stage.Exclusive, stage.NoRequeue, stage.Sweep.MaxRunning = rapid.Bool().Draw(t, "exclusive"), sometimes(t, "no requeue"), oneOf(t, "max running", 0, 1)
 	case "roles":
 		stage.Gang, stage.Sweep = true, job.Sweep{}
 		stage.Roles = []job.Role{
@@ -169,13 +172,35 @@ func (w *world) submitRandom(t *rapid.T) {
 	if sometimes(t, "pipeline") {
 		second := drawStage(t, "second")
 		second.After = oneOf(t, "after", []string{"first"}, nil)
+		if second.After != nil {
+			second.When = drawWhen(t)
+		}
 		spec.Stages, spec.MaxFailures = append(spec.Stages, second), oneOf(t, "max failures", 0, 1)
 	}
 	if sometimes(t, "dependant") {
-		spec.AfterJobs = []job.ID{w.drawJobID(t)}
+		spec.AfterJobs, spec.When = []job.ID{w.drawJobID(t), w.drawJobID(t)}, drawWhen(t)
+	} else if sometimes(t, "dependencies") {
+		w.drawDependencies(t, spec)
 	}
 	id, err := w.submit(oneOf(t, "user", "u1", "u2"), spec)
 	t.Logf("job %d: %v; %s, priority %d, %+v", id, err, spec.Queue, *spec.Priority, spec.Stages)
+}
+
+func drawWhen(t *rapid.T) job.When {
+	return oneOf(t, "when", job.WhenSuccess, job.WhenFailure, job.WhenAlways)
+}
+
+func (w *world) drawDependencies(t *rapid.T, spec *job.Spec) {
+	for range rapid.IntRange(0, 2).Draw(t, "dependencies") {
+		d := job.Dependency{Job: w.drawJobID(t), Element: oneOf(t, "element", nil, nil, new(0), new(1))}
+		d.On = oneOf(t, "on", job.OnSuccess, job.OnFailure, job.OnEnd, job.OnStart, job.OnEachSuccess, job.OnEachSuccess)
+		if d.On == job.OnStart {
+			d.Delay = oneOf(t, "delay", 0, time.Minute)
+		}
+		spec.Dependencies = append(spec.Dependencies, d)
+	}
+	spec.AnyDependency, spec.Singleton = sometimes(t, "any"), sometimes(t, "singleton")
+	spec.NotBefore = oneOf(t, "begin", time.Time{}, w.now.Add(time.Minute))
 }
 
 // finish reports a result as a worker would, after the port if one is due.
@@ -222,7 +247,9 @@ func (w *world) actions() map[string]func(*rapid.T) {
 }
 
 func (w *world) meddle(t *rapid.T) {
-	switch id := w.drawJobID(t); oneOf(t, "how", "cancel", "cancel task", "retry", "retry", "priority", "queue", "pause", "time") {
+	switch id := w.drawJobID(t); oneOf(t, "how", "cancel", "cancel task", "retry", "retry", "priority", "queue", "pause", "time", "requeue") {
+	case "requeue":
+		_ = w.Requeue(id, oneOf(t, "element", nil, new(0)), "on request")
 	case "cancel":
 		_ = w.Cancel(id, sometimes(t, "force"))
 	case "cancel task":

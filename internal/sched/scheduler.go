@@ -51,6 +51,7 @@ type Scheduler struct {
 	lastHold    state.HoldID
 
 	relaxed       []*jobLimit // limits that may have room for a waiting job
+	progressed    []*jobState // jobs whose dependants must be reviewed
 	immediate     []*stage    // stages that must start in this round, or fail
 	changingOffer []*node     // may have a nextOffer
 	rollCall      rollCall
@@ -95,7 +96,8 @@ func (s *Scheduler) Schedule() {
 	s.round++
 	s.applyNextOffers()
 	s.pruneIfOvergrown()
-	for again := true; again; again = s.failImmediate() {
+	for again := true; again; again = s.failImmediate() || len(s.progressed) > 0 {
+		s.reviewProgress()
 		s.admit()
 		for _, p := range s.partitions {
 			s.dispatch(p)

@@ -3,6 +3,7 @@ package sched
 import (
 	"encoding/binary"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
@@ -42,7 +43,8 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 
 // stageNeed returns what one start of a stage must place in p, given its time limit.
 func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
-	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}}
+	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}, OnePerNode: spec.OnePerNode}
+	need.Nodes, need.ExcludeNodes, need.WholeNode = spec.Nodes, spec.ExcludeNodes, spec.Exclusive
 	if s.namedUsers[user.Name] {
 		need.User = user.Name // users whom no node names may all use the same nodes, and so share shapes
 	}
@@ -86,7 +88,7 @@ func appendKey(key []byte, need place.Need) []byte {
 			key = binary.AppendVarint(append(append(key, d.Name...), ' '), int64(d.Amount))
 		}
 	}
-	return need.AppendKey(append(key, 0))
+	return need.AppendKey(strconv.AppendBool(append(key, 0), need.OnePerNode))
 }
 
 func (s *Scheduler) openShape(p *partition, need place.Need) *shape {

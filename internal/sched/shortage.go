@@ -134,6 +134,9 @@ func describeNeed(need place.Need) string {
 		}
 		parts = append(parts, fmt.Sprintf("%d %s of %s", part.Count, slots, describePart(part)))
 	}
+	if need.OnePerNode {
+		return strings.Join(parts, ", plus ") + ", each on a node of its own"
+	}
 	return strings.Join(parts, ", plus ")
 }
 

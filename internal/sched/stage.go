@@ -22,7 +22,7 @@ type stage struct {
 	roles      []role
 	after      []*stage
 	dependants []*stage
-	open       bool // every stage and job that it comes after has succeeded
+	open       bool // its conditions on other stages, and its job's on other jobs, have been met
 
 	tasks          map[int]*task // by ordinal; only those that have a TaskRecord
 	due            ordered.Tree[*task, ordered.None]
@@ -59,14 +59,43 @@ func (st *stage) role(ordinal int) *role {
 	return &st.roles[at]
 }
 
-// blockedBy returns a stage that st comes after and that has not succeeded, or nil.
+// blockedBy returns a stage that st comes after and that has not ended, or nil.
 func (st *stage) blockedBy() *stage {
 	for _, before := range st.after {
-		if before.State != job.Succeeded {
+		if !before.State.Ended() {
 			return before
 		}
 	}
 	return nil
+}
+
+// wentWrong reports whether st has failed, or was cancelled other than by being skipped.
+func (st *stage) wentWrong() bool {
+	return st.State == job.Failed || st.State == job.Cancelled && !st.Skipped
+}
+
+// mayOpen reports whether st's conditions are met. It cancels st if they no longer can be.
+func (s *Scheduler) mayOpen(st *stage) bool {
+	wrong := slices.IndexFunc(st.after, (*stage).wentWrong)
+	skipped := slices.IndexFunc(st.after, func(before *stage) bool { return before.Skipped })
+	switch when := st.spec.When; {
+	case when == job.WhenSuccess && wrong >= 0:
+		before := st.after[wrong]
+		s.stopStage(st, job.Cancelled, fmt.Sprintf("it comes after stage %s, which %s", before.spec.Name, pastTense(before.State)))
+	case st.blockedBy() != nil:
+	case when == job.WhenSuccess && skipped >= 0:
+		s.skip(st, "it comes after stage "+st.after[skipped].spec.Name+", which was skipped")
+	case when == job.WhenFailure && wrong < 0:
+		s.skip(st, "it runs only after a failure, and there was none")
+	default:
+		return !st.job.blocked()
+	}
+	return false
+}
+
+func (s *Scheduler) skip(st *stage, note string) {
+	st.Skipped = true
+	s.stopStage(st, job.Cancelled, note)
 }
 
 // active reports whether st may start its waiting tasks.
@@ -74,11 +103,11 @@ func (st *stage) active() bool {
 	return st.open && st.DesiredState == "" && st.job.admitted && !st.job.Paused
 }
 
-// openStages marks as open those of the stages whose dependencies have all succeeded, and queues their
-// demands.
+// openStages marks as open those of the stages whose conditions are met, or once were, and queues their
+// demands. It cancels those whose conditions no longer can be.
 func (s *Scheduler) openStages(stages []*stage) {
 	for _, st := range stages {
-		if st.open || st.State.Ended() || len(st.job.Awaits) > 0 || st.blockedBy() != nil {
+		if st.open || st.State.Ended() || st.Since.IsZero() && !s.mayOpen(st) {
 			continue
 		}
 		st.open = true
@@ -119,6 +148,11 @@ func (s *Scheduler) failImmediate() (failed bool) {
 // stopStage makes st start nothing more and stops its attempts. The stage ends in the desired state
 // once they have ended.
 func (s *Scheduler) stopStage(st *stage, desired job.State, note string) {
+	s.stopStageAs(st, desired, job.OutcomeCancelled, note)
+}
+
+// stopStageAs is stopStage with a chosen outcome for the attempts.
+func (s *Scheduler) stopStageAs(st *stage, desired job.State, outcome job.Outcome, note string) {
 	st.failureCounted = false
 	if st.State.Ended() || st.DesiredState != "" {
 		return
@@ -131,7 +165,7 @@ func (s *Scheduler) stopStage(st *stage, desired job.State, note string) {
 	}
 	st.Counts.Move(st.Counts.Waiting, job.Waiting, job.Cancelled)
 	for _, a := range inOrder(st.running) {
-		s.stop(a, job.OutcomeCancelled, note)
+		s.stop(a, outcome, note)
 	}
 	s.updateStage(st)
 }
@@ -143,6 +177,7 @@ func (s *Scheduler) updateStage(st *stage) {
 		return
 	}
 	s.changes.stages.mark(st)
+	s.noteProgress(st.job)
 	switch {
 	case st.Counts.Running > 0:
 		st.State = job.Running
@@ -171,13 +206,7 @@ func (s *Scheduler) endStage(st *stage) {
 	if st.history != nil {
 		st.history.stage = nil // nodes' quickFailures may keep the history for longer
 	}
-	if st.State == job.Succeeded {
-		s.openStages(st.dependants)
-	} else {
-		for _, dependant := range st.dependants {
-			s.stopStage(dependant, job.Cancelled, fmt.Sprintf("it comes after stage %s, which %s", st.spec.Name, pastTense(st.State)))
-		}
-	}
+	s.openStages(st.dependants)
 	st.job.unfinished--
 	s.updateJob(st.job)
 }
@@ -192,13 +221,14 @@ func countNote(n, total int, singular, plural string) string {
 	return fmt.Sprintf("%d of %d tasks %s", n, total, plural)
 }
 
-// checkMaxFailures gives up on st or its job once enough tasks have failed for good.
+// checkMaxFailures gives up on st or its job once enough tasks have failed for good. The stages that are
+// meant to follow a failure still run.
 func (s *Scheduler) checkMaxFailures(st *stage) {
 	const note = "it reached max_failures, %d"
-	if most := st.job.Spec.MaxFailures; most > 0 && st.job.counts().Failed >= most {
+	if most := st.job.Spec.MaxFailures; most > 0 && st.job.counts().Failed >= most && st.job.DesiredState == "" {
 		s.stopStage(st, job.Failed, fmt.Sprintf(note, most))
 		if !st.job.State.Ended() {
-			s.stopJob(st.job, job.Failed, fmt.Sprintf(note, most))
+			s.stopStages(st.job, job.Failed, fmt.Sprintf(note, most), func(other *stage) bool { return other.spec.When == job.WhenSuccess })
 		}
 	}
 	if most := st.spec.MaxFailures; most > 0 && st.Counts.Failed >= most {

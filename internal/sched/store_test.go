@@ -5,18 +5,17 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/model/state/statetest"
 )
 
 type memoryStore struct{ statetest.Store }
 
-func (m *memoryStore) ended() map[job.ID]job.State {
-	states := map[job.ID]job.State{}
+func (m *memoryStore) ended() Ended {
+	states := Ended{}
 	for id, j := range m.Jobs {
 		if j.State.Ended() {
-			states[id] = j.State
+			states[id] = m.Job(id)
 		}
 	}
 	return states

@@ -3,7 +3,6 @@ package sched
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
@@ -16,9 +15,7 @@ type Submission struct {
 	Key   string // stored with the job
 	Owner queue.User
 	Spec  *job.Spec
-	// Ended gives the final state of those of Spec.AfterJobs that the scheduler
-	// no longer Knows.
-	Ended map[job.ID]job.State
+	Ended Ended
 }
 
 // Submit accepts a job whole, or refuses it. It does not check that the job has commands, since a
@@ -28,7 +25,7 @@ func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
 	if err != nil {
 		return 0, err
 	}
-	s.lastJob = j.ID
+	s.lastJob = j.Spec.LastID(j.ID)
 	for _, st := range j.stages {
 		s.changes.stages.mark(st)
 	}
@@ -43,18 +40,25 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	awaits := distinct(slices.Clone(spec.AfterJobs))
-	if err := s.checkAwaits(awaits, sub.Ended); err != nil {
+	awaits := spec.AwaitedJobs()
+	if err := s.checkConditions(spec, awaits, sub.Ended); err != nil {
 		return nil, err
 	}
-	leaf, err := s.route(spec.Queue, sub.Owner, spec)
+	leaf, err := s.cfg.Queues.Route(spec.Queue, sub.Owner)
+	if err == nil {
+		spec, err = s.withWholeNodes(spec, leaf, sub.Owner)
+	}
+	if err == nil {
+		err = s.checkLeaf(leaf, sub.Owner, spec)
+	}
 	if err != nil {
 		return nil, err
 	}
 
 	record := state.JobRecord{
 		ID: s.lastJob + 1, Key: sub.Key, Owner: sub.Owner, Spec: spec,
-		Queue: leaf.Path, Priority: leaf.DefaultPriority, Awaits: awaits, State: job.Waiting, Submitted: s.now,
+		Queue: leaf.Path, Priority: leaf.DefaultPriority, Paused: spec.Paused, State: job.Waiting, Submitted: s.now,
+		Awaits: awaits, AwaitsFailure: spec.When == job.WhenFailure, NotBefore: spec.NotBefore,
 	}
 	if spec.Priority != nil {
 		record.Priority = *spec.Priority
@@ -64,49 +68,46 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 		counts := job.Counts{Waiting: spec.Stages[i].Tasks()}
 		stages[i] = s.newStage(state.StageRecord{Job: record.ID, Stage: i, State: job.Waiting, Counts: counts}, &spec.Stages[i])
 	}
-	return newJobState(record, stages), nil
+	j := newJobState(record, stages)
+	s.awaitNamesake(j)
+	return j, nil
 }
 
 // enter makes a job live.
-func (s *Scheduler) enter(j *jobState, ended map[job.ID]job.State) {
+func (s *Scheduler) enter(j *jobState, ended Ended) {
 	s.jobs[j.ID] = j
 	s.bind(j)
 	s.openStages(j.stages)
 	s.await(j, ended)
 }
 
-func (s *Scheduler) checkAwaits(awaits []job.ID, ended map[job.ID]job.State) error {
-	for _, id := range awaits {
-		if !s.Knows(id) && !ended[id].Ended() {
-			return fmt.Errorf("it comes after job %d, but there is no such job", id)
-		}
-	}
-	return nil
-}
-
-// route returns the named leaf, if that takes one more job of the user's, and
-// could ever run this one.
+// route returns the named leaf, if checkLeaf accepts it.
 func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.Queue, error) {
 	leaf, err := s.cfg.Queues.Route(name, user)
 	if err != nil {
 		return nil, err
 	}
+	return leaf, s.checkLeaf(leaf, user, spec)
+}
+
+// checkLeaf refuses a job unless leaf takes one more of the user's, and could ever run this one.
+func (s *Scheduler) checkLeaf(leaf *queue.Queue, user queue.User, spec *job.Spec) error {
 	state := s.queues.all[leaf.Index]
 	if most := leaf.MaxJobs; most > 0 && state.jobs >= most {
-		return nil, fmt.Errorf("queue %s has reached its limit of %d waiting or running jobs", leaf.Path, most)
+		return fmt.Errorf("queue %s has reached its limit of %d waiting or running jobs", leaf.Path, most)
 	}
 	if most := leaf.MaxJobsPerUser; most > 0 && state.jobsOf[user.Name] >= most {
-		return nil, fmt.Errorf("queue %s lets one user have %d waiting or running jobs, and %s has that many", leaf.Path, most, user.Name)
+		return fmt.Errorf("queue %s lets one user have %d waiting or running jobs, and %s has that many", leaf.Path, most, user.Name)
 	}
 	for i := range spec.Stages {
 		stage := &spec.Stages[i]
 		if err := s.checkStage(stage, leaf, user); err != nil && len(spec.Stages) > 1 {
-			return nil, fmt.Errorf("stage %s: %w", stage.Name, err)
+			return fmt.Errorf("stage %s: %w", stage.Name, err)
 		} else if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return leaf, nil
+	return nil
 }
 
 // checkStage refuses a stage that could never run in leaf.

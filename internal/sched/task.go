@@ -27,6 +27,7 @@ type task struct {
 
 	// These are not stored.
 	suspiciousLosses int // losses that it may have caused itself
+	quickRequeues    int // requeues soon after a start, which could go on for ever
 	shortages        int // workers that ran out of something, and had stopped it before their engine said so
 	lastShortage     string
 	failedQuickly    bool // its last attempt was a quick failure

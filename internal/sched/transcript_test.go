@@ -34,7 +34,7 @@ import (
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], orphan NODE ID, port TASK PORT
 //	node-fault TASK, device-fault TASK
 //	arrive TASK CALL VALUE, withdraw TASK CALL
-//	cancel JOB|TASK [force], retry JOB, update JOB [keys]
+//	cancel JOB|TASK [force], retry JOB, requeue JOB [element=N], update JOB [keys]
 //
 // A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB...", "want POOL..." and "queues" only look.
 func TestTranscripts(t *testing.T) {
@@ -214,7 +214,7 @@ func (p *player) command(l line) {
 		p.pass(must(time.ParseDuration(l.words[1])))
 	case "job", "stage", "role":
 		p.addToJob(l)
-	case "cancel", "retry", "update":
+	case "cancel", "retry", "update", "requeue":
 		p.control(l)
 	default:
 		p.work(l)
@@ -323,8 +323,43 @@ func (l line) stage(name string) job.Stage {
 	case !l.has("pauses"):
 		st.OnDisconnect = job.ContinueOnDisconnect
 	}
-	st.Stdin = l.has("stdin")
+	st.Stdin, st.OnePerNode, st.Exclusive, st.NoRequeue = l.has("stdin"), l.has("one-per-node"), l.has("whole-node"), l.has("no-requeue")
+	read(l, "max_running", &st.Sweep.MaxRunning, strconv.Atoi)
+	read(l, "nodes", &st.Nodes, list)
+	read(l, "exclude", &st.ExcludeNodes, list)
+	if len(st.After) > 0 {
+		st.When = whens[l.keys["when"]]
+	}
 	return st
+}
+
+var (
+	whens  = map[string]job.When{"failure": job.WhenFailure, "always": job.WhenAlways}
+	events = map[string]job.Event{"ok": job.OnSuccess, "notok": job.OnFailure, "end": job.OnEnd, "start": job.OnStart, "each": job.OnEachSuccess}
+)
+
+// readConditions reads after_job=ID,ID when=W, on=EVENT:ID[_ELEMENT][+DELAY],... and begin=D.
+func (l line) readConditions(spec *job.Spec) {
+	var ids, conditions []string
+	read(l, "after_job", &ids, list)
+	read(l, "on", &conditions, list)
+	for _, id := range ids {
+		spec.AfterJobs, spec.When = append(spec.AfterJobs, job.ID(must(strconv.Atoi(id)))), whens[l.keys["when"]]
+	}
+	for _, text := range conditions {
+		event, rest, _ := strings.Cut(text, ":")
+		rest, delay, _ := strings.Cut(rest, "+")
+		id, element, hasElement := strings.Cut(rest, "_")
+		d := job.Dependency{Job: job.ID(must(strconv.Atoi(id))), On: events[event], Delay: must(time.ParseDuration(cmp.Or(delay, "0")))}
+		if hasElement {
+			d.Element = new(must(strconv.Atoi(element)))
+		}
+		spec.Dependencies = append(spec.Dependencies, d)
+	}
+	if text, ok := l.keys["begin"]; ok {
+		spec.NotBefore = epoch.Add(must(time.ParseDuration(text)))
+	}
+	spec.Name, spec.AnyDependency, spec.Singleton, spec.NumberTasks = l.keys["name"], l.has("any"), l.has("singleton"), l.has("numbered")
 }
 
 func (p *player) addToJob(l line) {
@@ -333,9 +368,7 @@ func (p *player) addToJob(l line) {
 		spec := &job.Spec{Queue: l.keys["queue"], Stages: []job.Stage{l.stage("main")}}
 		read(l, "priority", &spec.Priority, pointer(priority))
 		read(l, "max_failures", &spec.MaxFailures, strconv.Atoi)
-		if id, ok := l.keys["after_job"]; ok {
-			spec.AfterJobs = []job.ID{job.ID(must(strconv.Atoi(id)))}
-		}
+		l.readConditions(spec)
 		p.job, p.dry = &Submission{Owner: queue.User{Name: "u1"}, Spec: spec}, l.has("dry")
 		if user, ok := l.keys["user"]; ok {
 			p.job.Owner.Name = user
@@ -357,6 +390,10 @@ func (p *player) control(l line) {
 	case l.words[0] == "retry":
 		_, err := p.retry(id)
 		p.report(err)
+	case l.words[0] == "requeue":
+		var element *int
+		read(l, "element", &element, pointer(strconv.Atoi))
+		p.report(p.Requeue(id, element, "it was requeued on request"))
 	case l.words[0] == "update":
 		var change Change
 		read(l, "priority", &change.Priority, pointer(priority))

@@ -45,17 +45,21 @@ func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 		return reason, message
 	}
 	switch j := st.job; {
-	case len(j.Awaits) > 0:
-		return state.Dependency, "needs " + listOf("job", j.Awaits) + " to succeed first"
-	case !st.open:
+	case j.blocked():
+		return s.explainBlocked(j)
+	case !st.open && st.spec.When == job.WhenSuccess:
 		return state.Dependency, "needs stage " + st.blockedBy().spec.Name + " to succeed first"
+	case !st.open:
+		return state.Dependency, "needs stage " + st.blockedBy().spec.Name + " to end first"
 	case j.Paused:
 		return state.Paused, "starts nothing until the job is resumed"
 	case !j.admitted:
 		return state.QueueLimit, fmt.Sprintf("needs another job to end first: %s may run %d at once", j.waitsAt.owner, j.waitsAt.most)
 	case st.Gang.Restarting:
 		return state.RetryDelay, fmt.Sprintf("starts again as a whole once its members have stopped; %d still run", len(st.running))
-	case st.spec.Sweep.Array.MaxRunning == 0 || st.delayed == st.Counts.Waiting:
+	case len(j.followed) > 0 && st.due.Len() == 0:
+		return state.Dependency, fmt.Sprintf("needs the task with the same index in job %d to succeed first", j.followed[0].ID)
+	case st.spec.Sweep.AtOnce() == 0 || st.delayed == st.Counts.Waiting:
 		next := never
 		for _, t := range st.tasks {
 			if t.delay.isSet() {
@@ -64,7 +68,7 @@ func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 		}
 		return state.RetryDelay, "is tried again in " + s.until(next)
 	}
-	return state.Behind, fmt.Sprintf("is behind its own tasks: the array lets %d run at once", st.spec.Sweep.Array.MaxRunning)
+	return state.Behind, fmt.Sprintf("is behind its own tasks: %d may run at once", st.spec.Sweep.AtOnce())
 }
 
 func (s *Scheduler) explainDemand(d *demand) (state.Reason, string) {

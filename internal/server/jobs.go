@@ -44,12 +44,12 @@ func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err 
 	if err := l.workload.check(cost); err != nil {
 		return 0, err
 	}
-	submission.Ended, err = l.endedStates(submission.Spec.AfterJobs)
+	submission.Ended, err = l.endedJobs(submission.Spec)
 	if err != nil {
 		return 0, err
 	}
-	for _, awaited := range submission.Spec.AfterJobs {
-		if l.core.Knows(awaited) || submission.Ended[awaited].Ended() {
+	for _, awaited := range submission.Spec.AwaitedJobs() {
+		if l.core.Knows(awaited) || submission.Ended[awaited] != nil {
 			continue
 		}
 		// The core cannot tell a job that has been removed from one that never was.
@@ -66,10 +66,25 @@ func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err 
 	return id, nil
 }
 
-// endedStates reads from the store how those of the jobs ended that the core has forgotten.
-func (l *loop) endedStates(ids []job.ID) (map[job.ID]job.State, error) {
-	ended, err := l.store.EndedStates(slices.DeleteFunc(slices.Clone(ids), l.core.Knows))
-	return ended, rpc.StoreError(err)
+// endedJobs reads from the store the jobs that spec waits for and that the core has forgotten.
+func (l *loop) endedJobs(spec *job.Spec) (sched.Ended, error) {
+	states, err := l.store.EndedStates(slices.DeleteFunc(spec.AwaitedJobs(), l.core.Knows))
+	if err != nil {
+		return nil, rpc.StoreError(err)
+	}
+	ended := sched.Ended{}
+	for id, final := range states {
+		ended[id] = &state.StoredJob{JobRecord: state.JobRecord{ID: id, State: final}}
+	}
+	for _, d := range spec.Dependencies {
+		if past := ended[d.Job]; past != nil && past.Spec == nil {
+			ended[d.Job], _, err = l.store.LoadJob(d.Job)
+			if err != nil {
+				return nil, rpc.StoreError(err)
+			}
+		}
+	}
+	return ended, nil
 }
 
 func (s backend) DryRun(ctx context.Context, submission sched.Submission) (result sched.DryRunResult, err error) {
@@ -78,7 +93,7 @@ func (s backend) DryRun(ctx context.Context, submission sched.Submission) (resul
 		if err := l.workload.check(cost); err != nil {
 			return err
 		}
-		submission.Ended, err = l.endedStates(submission.Spec.AfterJobs)
+		submission.Ended, err = l.endedJobs(submission.Spec)
 		if err == nil {
 			result, err = l.core.DryRun(submission)
 		}
@@ -141,7 +156,7 @@ func (s backend) Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.
 		if err := keepSnapshot(l); err != nil {
 			return err
 		}
-		ended, err := l.endedStates(spec.AfterJobs)
+		ended, err := l.endedJobs(spec)
 		if err != nil {
 			return err
 		}
@@ -157,7 +172,7 @@ func (s backend) Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.
 
 // retryEnded brings back from the store a job that has ended, and retries it. It uses environ if the
 // job's own environment has been erased.
-func (l *loop) retryEnded(id job.ID, ended map[job.ID]job.State, who gate.Caller, environ []string) (tasks int, err error) {
+func (l *loop) retryEnded(id job.ID, ended sched.Ended, who gate.Caller, environ []string) (tasks int, err error) {
 	past, erased, err := l.store.LoadJob(id)
 	if err != nil {
 		return 0, rpc.StoreError(err)

@@ -203,7 +203,7 @@ func (s *simulation) submit(j *simJob) {
 func (s *simulation) submission(j *simJob) (sched.Submission, error) {
 	submission := sched.Submission{Owner: queue.User{Name: j.User, Groups: s.groups[j.User]}, Spec: j.Spec}
 	if len(j.After) > 0 {
-		submission.Spec, submission.Ended = new(*j.Spec), map[job.ID]job.State{}
+		submission.Spec, submission.Ended = new(*j.Spec), sched.Ended{}
 	}
 	for _, index := range j.After {
 		awaited := s.jobs[index].row
@@ -212,7 +212,7 @@ func (s *simulation) submission(j *simJob) (sched.Submission, error) {
 		}
 		submission.Spec.AfterJobs = append(submission.Spec.AfterJobs, awaited.ID)
 		if awaited.State.Ended() {
-			submission.Ended[awaited.ID] = awaited.State
+			submission.Ended[awaited.ID] = &state.StoredJob{JobRecord: state.JobRecord{ID: awaited.ID, State: awaited.State}}
 		}
 	}
 	return submission, nil

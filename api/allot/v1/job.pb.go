@@ -23,6 +23,61 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// When says which ends of the work before it let a stage or a job run.
+type When int32
+
+const (
+	// The same as success.
+	When_WHEN_UNSPECIFIED When = 0
+	When_WHEN_SUCCESS     When = 1
+	// Some of that work failed or was cancelled.
+	When_WHEN_FAILURE When = 2
+	When_WHEN_ALWAYS  When = 3
+)
+
+// Enum value maps for When.
+var (
+	When_name = map[int32]string{
+		0: "WHEN_UNSPECIFIED",
+		1: "WHEN_SUCCESS",
+		2: "WHEN_FAILURE",
+		3: "WHEN_ALWAYS",
+	}
+	When_value = map[string]int32{
+		"WHEN_UNSPECIFIED": 0,
+		"WHEN_SUCCESS":     1,
+		"WHEN_FAILURE":     2,
+		"WHEN_ALWAYS":      3,
+	}
+)
+
+func (x When) Enum() *When {
+	p := new(When)
+	*p = x
+	return p
+}
+
+func (x When) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (When) Descriptor() protoreflect.EnumDescriptor {
+	return file_allot_v1_job_proto_enumTypes[0].Descriptor()
+}
+
+func (When) Type() protoreflect.EnumType {
+	return &file_allot_v1_job_proto_enumTypes[0]
+}
+
+func (x When) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use When.Descriptor instead.
+func (When) EnumDescriptor() ([]byte, []int) {
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{0}
+}
+
 // OnDisconnect is what a node that is cut off from its server does with a running task.
 type OnDisconnect int32
 
@@ -64,11 +119,11 @@ func (x OnDisconnect) String() string {
 }
 
 func (OnDisconnect) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[0].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[1].Descriptor()
 }
 
 func (OnDisconnect) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[0]
+	return &file_allot_v1_job_proto_enumTypes[1]
 }
 
 func (x OnDisconnect) Number() protoreflect.EnumNumber {
@@ -77,7 +132,7 @@ func (x OnDisconnect) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OnDisconnect.Descriptor instead.
 func (OnDisconnect) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{0}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
 }
 
 // OnTimeout is what becomes of a task that reaches its time limit.
@@ -116,11 +171,11 @@ func (x OnTimeout) String() string {
 }
 
 func (OnTimeout) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[1].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[2].Descriptor()
 }
 
 func (OnTimeout) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[1]
+	return &file_allot_v1_job_proto_enumTypes[2]
 }
 
 func (x OnTimeout) Number() protoreflect.EnumNumber {
@@ -129,7 +184,7 @@ func (x OnTimeout) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use OnTimeout.Descriptor instead.
 func (OnTimeout) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 // State is where a job or a stage stands.
@@ -175,11 +230,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[2].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[3].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[2]
+	return &file_allot_v1_job_proto_enumTypes[3]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -188,7 +243,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 // Outcome is what became of an attempt.
@@ -202,7 +257,7 @@ const (
 	Outcome_OUTCOME_CANCELLED   Outcome = 4
 	Outcome_OUTCOME_EVICTED     Outcome = 5
 	Outcome_OUTCOME_LOST        Outcome = 6
-	// It reached its time limit, and its task runs again.
+	// It reached its time limit or was requeued on request, and its task runs again.
 	Outcome_OUTCOME_REQUEUED Outcome = 7
 )
 
@@ -241,11 +296,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_allot_v1_job_proto_enumTypes[3].Descriptor()
+	return file_allot_v1_job_proto_enumTypes[4].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_allot_v1_job_proto_enumTypes[3]
+	return &file_allot_v1_job_proto_enumTypes[4]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -254,7 +309,68 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{4}
+}
+
+// Event is what the condition waits for.
+type Dependency_Event int32
+
+const (
+	// The same as success.
+	Dependency_EVENT_UNSPECIFIED Dependency_Event = 0
+	Dependency_EVENT_SUCCESS     Dependency_Event = 1
+	Dependency_EVENT_FAILURE     Dependency_Event = 2
+	Dependency_EVENT_END         Dependency_Event = 3
+	Dependency_EVENT_START       Dependency_Event = 4
+	// Each task of an array waits for the success of the task with the same index.
+	Dependency_EVENT_EACH_SUCCESS Dependency_Event = 5
+)
+
+// Enum value maps for Dependency_Event.
+var (
+	Dependency_Event_name = map[int32]string{
+		0: "EVENT_UNSPECIFIED",
+		1: "EVENT_SUCCESS",
+		2: "EVENT_FAILURE",
+		3: "EVENT_END",
+		4: "EVENT_START",
+		5: "EVENT_EACH_SUCCESS",
+	}
+	Dependency_Event_value = map[string]int32{
+		"EVENT_UNSPECIFIED":  0,
+		"EVENT_SUCCESS":      1,
+		"EVENT_FAILURE":      2,
+		"EVENT_END":          3,
+		"EVENT_START":        4,
+		"EVENT_EACH_SUCCESS": 5,
+	}
+)
+
+func (x Dependency_Event) Enum() *Dependency_Event {
+	p := new(Dependency_Event)
+	*p = x
+	return p
+}
+
+func (x Dependency_Event) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Dependency_Event) Descriptor() protoreflect.EnumDescriptor {
+	return file_allot_v1_job_proto_enumTypes[5].Descriptor()
+}
+
+func (Dependency_Event) Type() protoreflect.EnumType {
+	return &file_allot_v1_job_proto_enumTypes[5]
+}
+
+func (x Dependency_Event) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Dependency_Event.Descriptor instead.
+func (Dependency_Event) EnumDescriptor() ([]byte, []int) {
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{1, 0}
 }
 
 // JobSpec is a job as submitted. Its fields are the keys of a job file.
@@ -278,7 +394,19 @@ type JobSpec struct {
 	// The submitter's soft limits, by their names in prlimit(1), such as "nofile". 2^64-1 is unlimited.
 	ProcessLimits map[string]uint64 `protobuf:"bytes,11,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Which rules for placeholders and env a stored spec was written for. A request need not set it.
-	Revision      int32 `protobuf:"varint,12,opt,name=revision" json:"revision,omitempty"`
+	Revision int32 `protobuf:"varint,12,opt,name=revision" json:"revision,omitempty"`
+	// Which ends of after_jobs let the job run.
+	When When `protobuf:"varint,13,opt,name=when,enum=allot.v1.When" json:"when,omitempty"`
+	// Further conditions. All must be met or, with any_dependency, one.
+	Dependencies  []*Dependency `protobuf:"bytes,14,rep,name=dependencies" json:"dependencies,omitempty"`
+	AnyDependency bool          `protobuf:"varint,15,opt,name=any_dependency,json=anyDependency" json:"any_dependency,omitempty"`
+	// The job also waits for its user's earlier jobs of the same name to end.
+	Singleton bool                   `protobuf:"varint,16,opt,name=singleton" json:"singleton,omitempty"`
+	NotBefore *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=not_before,json=notBefore" json:"not_before,omitempty"`
+	// The job is paused as it is submitted.
+	Paused bool `protobuf:"varint,18,opt,name=paused" json:"paused,omitempty"`
+	// Each element (see Dependency) has a job number of its own: the job's, plus the element's position.
+	NumberTasks   bool `protobuf:"varint,19,opt,name=number_tasks,json=numberTasks" json:"number_tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -397,12 +525,134 @@ func (x *JobSpec) GetRevision() int32 {
 	return 0
 }
 
+func (x *JobSpec) GetWhen() When {
+	if x != nil {
+		return x.When
+	}
+	return When_WHEN_UNSPECIFIED
+}
+
+func (x *JobSpec) GetDependencies() []*Dependency {
+	if x != nil {
+		return x.Dependencies
+	}
+	return nil
+}
+
+func (x *JobSpec) GetAnyDependency() bool {
+	if x != nil {
+		return x.AnyDependency
+	}
+	return false
+}
+
+func (x *JobSpec) GetSingleton() bool {
+	if x != nil {
+		return x.Singleton
+	}
+	return false
+}
+
+func (x *JobSpec) GetNotBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NotBefore
+	}
+	return nil
+}
+
+func (x *JobSpec) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *JobSpec) GetNumberTasks() bool {
+	if x != nil {
+		return x.NumberTasks
+	}
+	return false
+}
+
+// Dependency is one condition on another job.
+type Dependency struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// If set, the condition is on one element alone, counted from 0. The elements of a job are its tasks if it
+	// is one stage and no gang, and otherwise its stages.
+	Element *int32           `protobuf:"varint,2,opt,name=element" json:"element,omitempty"`
+	On      Dependency_Event `protobuf:"varint,3,opt,name=on,enum=allot.v1.Dependency_Event" json:"on,omitempty"`
+	// After a start.
+	Delay         *durationpb.Duration `protobuf:"bytes,4,opt,name=delay" json:"delay,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Dependency) Reset() {
+	*x = Dependency{}
+	mi := &file_allot_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Dependency) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Dependency) ProtoMessage() {}
+
+func (x *Dependency) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
+func (*Dependency) Descriptor() ([]byte, []int) {
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Dependency) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *Dependency) GetElement() int32 {
+	if x != nil && x.Element != nil {
+		return *x.Element
+	}
+	return 0
+}
+
+func (x *Dependency) GetOn() Dependency_Event {
+	if x != nil {
+		return x.On
+	}
+	return Dependency_EVENT_UNSPECIFIED
+}
+
+func (x *Dependency) GetDelay() *durationpb.Duration {
+	if x != nil {
+		return x.Delay
+	}
+	return nil
+}
+
 // StageSpec is many tasks of one command or, as a gang with roles, of several.
 type StageSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If it is unset in a job of one stage, the name is "main".
 	Name      string     `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	After     []string   `protobuf:"bytes,2,rep,name=after" json:"after,omitempty"`
+	When      When       `protobuf:"varint,33,opt,name=when,enum=allot.v1.When" json:"when,omitempty"`
 	Command   []string   `protobuf:"bytes,3,rep,name=command" json:"command,omitempty"`
 	Resources *Resources `protobuf:"bytes,4,opt,name=resources" json:"resources,omitempty"`
 	// At most one of tasks, array, matrix and lines says which tasks there are. With none of them, there
@@ -414,12 +664,22 @@ type StageSpec struct {
 	Lines  []string `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
 	// Placeholders are replaced within ${...} too. This is set on jobs that an earlier release stored
 	// under that rule.
-	ReplacesInShell bool              `protobuf:"varint,50,opt,name=replaces_in_shell,json=replacesInShell" json:"replaces_in_shell,omitempty"`
-	Gang            bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
-	Roles           []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
-	Partition       string            `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
-	Require         map[string]string `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	GpuModels       []string          `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
+	ReplacesInShell bool `protobuf:"varint,50,opt,name=replaces_in_shell,json=replacesInShell" json:"replaces_in_shell,omitempty"`
+	// The most tasks that run at once.
+	MaxRunning int32             `protobuf:"varint,34,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
+	Gang       bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
+	Roles      []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
+	Partition  string            `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
+	Require    map[string]string `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	GpuModels  []string          `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
+	// If set, the only nodes that it may run on.
+	Nodes        []string `protobuf:"bytes,35,rep,name=nodes" json:"nodes,omitempty"`
+	ExcludeNodes []string `protobuf:"bytes,36,rep,name=exclude_nodes,json=excludeNodes" json:"exclude_nodes,omitempty"`
+	// No two members of the gang share a node.
+	OnePerNode bool `protobuf:"varint,37,opt,name=one_per_node,json=onePerNode" json:"one_per_node,omitempty"`
+	// Each task has a node to itself. As the job is submitted, its request grows to all the CPUs and devices
+	// of the commonest size of node that suits it.
+	Exclusive bool `protobuf:"varint,38,opt,name=exclusive" json:"exclusive,omitempty"`
 	// A value that names its own variable, as $NAME or ${NAME}, extends it.
 	Env map[string]string `protobuf:"bytes,14,rep,name=env" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Variables that its tasks do not get.
@@ -450,15 +710,17 @@ type StageSpec struct {
 	Piped bool `protobuf:"varint,31,opt,name=piped" json:"piped,omitempty"`
 	// A warning signal, such as "USR1@90s". It is sent that long before the time limit, and when an
 	// eviction or a drain begins.
-	Signal        string    `protobuf:"bytes,29,opt,name=signal" json:"signal,omitempty"`
-	OnTimeout     OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
+	Signal    string    `protobuf:"bytes,29,opt,name=signal" json:"signal,omitempty"`
+	OnTimeout OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
+	// A task that is evicted or lost fails, and does not run again.
+	NoRequeue     bool `protobuf:"varint,39,opt,name=no_requeue,json=noRequeue" json:"no_requeue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StageSpec) Reset() {
 	*x = StageSpec{}
-	mi := &file_allot_v1_job_proto_msgTypes[1]
+	mi := &file_allot_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -470,7 +732,7 @@ func (x *StageSpec) String() string {
 func (*StageSpec) ProtoMessage() {}
 
 func (x *StageSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[1]
+	mi := &file_allot_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -483,7 +745,7 @@ func (x *StageSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageSpec.ProtoReflect.Descriptor instead.
 func (*StageSpec) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *StageSpec) GetName() string {
@@ -498,6 +760,13 @@ func (x *StageSpec) GetAfter() []string {
 		return x.After
 	}
 	return nil
+}
+
+func (x *StageSpec) GetWhen() When {
+	if x != nil {
+		return x.When
+	}
+	return When_WHEN_UNSPECIFIED
 }
 
 func (x *StageSpec) GetCommand() []string {
@@ -549,6 +818,13 @@ func (x *StageSpec) GetReplacesInShell() bool {
 	return false
 }
 
+func (x *StageSpec) GetMaxRunning() int32 {
+	if x != nil {
+		return x.MaxRunning
+	}
+	return 0
+}
+
 func (x *StageSpec) GetGang() bool {
 	if x != nil {
 		return x.Gang
@@ -582,6 +858,34 @@ func (x *StageSpec) GetGpuModels() []string {
 		return x.GpuModels
 	}
 	return nil
+}
+
+func (x *StageSpec) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *StageSpec) GetExcludeNodes() []string {
+	if x != nil {
+		return x.ExcludeNodes
+	}
+	return nil
+}
+
+func (x *StageSpec) GetOnePerNode() bool {
+	if x != nil {
+		return x.OnePerNode
+	}
+	return false
+}
+
+func (x *StageSpec) GetExclusive() bool {
+	if x != nil {
+		return x.Exclusive
+	}
+	return false
 }
 
 func (x *StageSpec) GetEnv() map[string]string {
@@ -724,6 +1028,13 @@ func (x *StageSpec) GetOnTimeout() OnTimeout {
 	return OnTimeout_ON_TIMEOUT_UNSPECIFIED
 }
 
+func (x *StageSpec) GetNoRequeue() bool {
+	if x != nil {
+		return x.NoRequeue
+	}
+	return false
+}
+
 // RoleSpec is one kind of member in a gang.
 type RoleSpec struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -740,7 +1051,7 @@ type RoleSpec struct {
 
 func (x *RoleSpec) Reset() {
 	*x = RoleSpec{}
-	mi := &file_allot_v1_job_proto_msgTypes[2]
+	mi := &file_allot_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1063,7 @@ func (x *RoleSpec) String() string {
 func (*RoleSpec) ProtoMessage() {}
 
 func (x *RoleSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[2]
+	mi := &file_allot_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +1076,7 @@ func (x *RoleSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoleSpec.ProtoReflect.Descriptor instead.
 func (*RoleSpec) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RoleSpec) GetName() string {
@@ -821,7 +1132,7 @@ type Axis struct {
 
 func (x *Axis) Reset() {
 	*x = Axis{}
-	mi := &file_allot_v1_job_proto_msgTypes[3]
+	mi := &file_allot_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1144,7 @@ func (x *Axis) String() string {
 func (*Axis) ProtoMessage() {}
 
 func (x *Axis) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[3]
+	mi := &file_allot_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1157,7 @@ func (x *Axis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Axis.ProtoReflect.Descriptor instead.
 func (*Axis) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Axis) GetName() string {
@@ -883,7 +1194,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_allot_v1_job_proto_msgTypes[4]
+	mi := &file_allot_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -895,7 +1206,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[4]
+	mi := &file_allot_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -908,7 +1219,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Resources) GetCpus() string {
@@ -960,7 +1271,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_allot_v1_job_proto_msgTypes[5]
+	mi := &file_allot_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1283,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[5]
+	mi := &file_allot_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1296,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Counts) GetWaiting() int64 {
@@ -1051,7 +1362,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_allot_v1_job_proto_msgTypes[6]
+	mi := &file_allot_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1374,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[6]
+	mi := &file_allot_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1387,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Job) GetId() int64 {
@@ -1197,7 +1508,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_allot_v1_job_proto_msgTypes[7]
+	mi := &file_allot_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1520,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[7]
+	mi := &file_allot_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1533,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Stage) GetName() string {
@@ -1280,7 +1591,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_allot_v1_job_proto_msgTypes[8]
+	mi := &file_allot_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1603,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[8]
+	mi := &file_allot_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1616,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attempt) GetId() int64 {
@@ -1411,7 +1722,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_allot_v1_job_proto_msgTypes[9]
+	mi := &file_allot_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1734,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[9]
+	mi := &file_allot_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1747,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Grant) GetName() string {
@@ -1464,7 +1775,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\x03\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\x05\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1479,27 +1790,56 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\bsnapshot\x18\n" +
 	" \x01(\tR\bsnapshot\x12K\n" +
 	"\x0eprocess_limits\x18\v \x03(\v2$.allot.v1.JobSpec.ProcessLimitsEntryR\rprocessLimits\x12\x1a\n" +
-	"\brevision\x18\f \x01(\x05R\brevision\x1a@\n" +
+	"\brevision\x18\f \x01(\x05R\brevision\x12\"\n" +
+	"\x04when\x18\r \x01(\x0e2\x0e.allot.v1.WhenR\x04when\x128\n" +
+	"\fdependencies\x18\x0e \x03(\v2\x14.allot.v1.DependencyR\fdependencies\x12%\n" +
+	"\x0eany_dependency\x18\x0f \x01(\bR\ranyDependency\x12\x1c\n" +
+	"\tsingleton\x18\x10 \x01(\bR\tsingleton\x129\n" +
+	"\n" +
+	"not_before\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x12\x16\n" +
+	"\x06paused\x18\x12 \x01(\bR\x06paused\x12!\n" +
+	"\fnumber_tasks\x18\x13 \x01(\bR\vnumberTasks\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf8\t\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x9a\x02\n" +
+	"\n" +
+	"Dependency\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1f\n" +
+	"\aelement\x18\x02 \x01(\x05B\x05\xaa\x01\x02\b\x01R\aelement\x12*\n" +
+	"\x02on\x18\x03 \x01(\x0e2\x1a.allot.v1.Dependency.EventR\x02on\x12/\n" +
+	"\x05delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05delay\"|\n" +
+	"\x05Event\x12\x15\n" +
+	"\x11EVENT_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rEVENT_SUCCESS\x10\x01\x12\x11\n" +
+	"\rEVENT_FAILURE\x10\x02\x12\r\n" +
+	"\tEVENT_END\x10\x03\x12\x0f\n" +
+	"\vEVENT_START\x10\x04\x12\x16\n" +
+	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xd7\v\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05after\x18\x02 \x03(\tR\x05after\x12\x18\n" +
+	"\x05after\x18\x02 \x03(\tR\x05after\x12\"\n" +
+	"\x04when\x18! \x01(\x0e2\x0e.allot.v1.WhenR\x04when\x12\x18\n" +
 	"\acommand\x18\x03 \x03(\tR\acommand\x121\n" +
 	"\tresources\x18\x04 \x01(\v2\x13.allot.v1.ResourcesR\tresources\x12\x14\n" +
 	"\x05tasks\x18\x05 \x01(\x03R\x05tasks\x12\x14\n" +
 	"\x05array\x18\x06 \x01(\tR\x05array\x12&\n" +
 	"\x06matrix\x18\a \x03(\v2\x0e.allot.v1.AxisR\x06matrix\x12\x14\n" +
 	"\x05lines\x18\b \x03(\tR\x05lines\x12*\n" +
-	"\x11replaces_in_shell\x182 \x01(\bR\x0freplacesInShell\x12\x12\n" +
+	"\x11replaces_in_shell\x182 \x01(\bR\x0freplacesInShell\x12\x1f\n" +
+	"\vmax_running\x18\" \x01(\x05R\n" +
+	"maxRunning\x12\x12\n" +
 	"\x04gang\x18\t \x01(\bR\x04gang\x12(\n" +
 	"\x05roles\x18\n" +
 	" \x03(\v2\x12.allot.v1.RoleSpecR\x05roles\x12\x1c\n" +
 	"\tpartition\x18\v \x01(\tR\tpartition\x12:\n" +
 	"\arequire\x18\f \x03(\v2 .allot.v1.StageSpec.RequireEntryR\arequire\x12\x1d\n" +
 	"\n" +
-	"gpu_models\x18\r \x03(\tR\tgpuModels\x12.\n" +
+	"gpu_models\x18\r \x03(\tR\tgpuModels\x12\x14\n" +
+	"\x05nodes\x18# \x03(\tR\x05nodes\x12#\n" +
+	"\rexclude_nodes\x18$ \x03(\tR\fexcludeNodes\x12 \n" +
+	"\fone_per_node\x18% \x01(\bR\n" +
+	"onePerNode\x12\x1c\n" +
+	"\texclusive\x18& \x01(\bR\texclusive\x12.\n" +
 	"\x03env\x18\x0e \x03(\v2\x1c.allot.v1.StageSpec.EnvEntryR\x03env\x12\x1b\n" +
 	"\tunset_env\x18  \x03(\tR\bunsetEnv\x12\x1b\n" +
 	"\tclean_env\x18\x0f \x01(\bR\bcleanEnv\x12\x10\n" +
@@ -1520,7 +1860,9 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x05piped\x18\x1f \x01(\bR\x05piped\x12\x16\n" +
 	"\x06signal\x18\x1d \x01(\tR\x06signal\x122\n" +
 	"\n" +
-	"on_timeout\x18\x1e \x01(\x0e2\x13.allot.v1.OnTimeoutR\tonTimeout\x1a:\n" +
+	"on_timeout\x18\x1e \x01(\x0e2\x13.allot.v1.OnTimeoutR\tonTimeout\x12\x1d\n" +
+	"\n" +
+	"no_requeue\x18' \x01(\bR\tnoRequeue\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -1596,7 +1938,12 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x05Grant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
-	"\x06amount\x18\x03 \x01(\x01R\x06amount*z\n" +
+	"\x06amount\x18\x03 \x01(\x01R\x06amount*Q\n" +
+	"\x04When\x12\x14\n" +
+	"\x10WHEN_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fWHEN_SUCCESS\x10\x01\x12\x10\n" +
+	"\fWHEN_FAILURE\x10\x02\x12\x0f\n" +
+	"\vWHEN_ALWAYS\x10\x03*z\n" +
 	"\fOnDisconnect\x12\x1d\n" +
 	"\x19ON_DISCONNECT_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ON_DISCONNECT_CONTINUE\x10\x01\x12\x16\n" +
@@ -1635,64 +1982,73 @@ func file_allot_v1_job_proto_rawDescGZIP() []byte {
 	return file_allot_v1_job_proto_rawDescData
 }
 
-var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_allot_v1_job_proto_goTypes = []any{
-	(OnDisconnect)(0),             // 0: allot.v1.OnDisconnect
-	(OnTimeout)(0),                // 1: allot.v1.OnTimeout
-	(State)(0),                    // 2: allot.v1.State
-	(Outcome)(0),                  // 3: allot.v1.Outcome
-	(*JobSpec)(nil),               // 4: allot.v1.JobSpec
-	(*StageSpec)(nil),             // 5: allot.v1.StageSpec
-	(*RoleSpec)(nil),              // 6: allot.v1.RoleSpec
-	(*Axis)(nil),                  // 7: allot.v1.Axis
-	(*Resources)(nil),             // 8: allot.v1.Resources
-	(*Counts)(nil),                // 9: allot.v1.Counts
-	(*Job)(nil),                   // 10: allot.v1.Job
-	(*Stage)(nil),                 // 11: allot.v1.Stage
-	(*Attempt)(nil),               // 12: allot.v1.Attempt
-	(*Grant)(nil),                 // 13: allot.v1.Grant
-	nil,                           // 14: allot.v1.JobSpec.ProcessLimitsEntry
-	nil,                           // 15: allot.v1.StageSpec.RequireEntry
-	nil,                           // 16: allot.v1.StageSpec.EnvEntry
-	nil,                           // 17: allot.v1.Resources.DevicesEntry
-	(*durationpb.Duration)(nil),   // 18: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*Use)(nil),                   // 20: allot.v1.Use
+	(When)(0),                     // 0: allot.v1.When
+	(OnDisconnect)(0),             // 1: allot.v1.OnDisconnect
+	(OnTimeout)(0),                // 2: allot.v1.OnTimeout
+	(State)(0),                    // 3: allot.v1.State
+	(Outcome)(0),                  // 4: allot.v1.Outcome
+	(Dependency_Event)(0),         // 5: allot.v1.Dependency.Event
+	(*JobSpec)(nil),               // 6: allot.v1.JobSpec
+	(*Dependency)(nil),            // 7: allot.v1.Dependency
+	(*StageSpec)(nil),             // 8: allot.v1.StageSpec
+	(*RoleSpec)(nil),              // 9: allot.v1.RoleSpec
+	(*Axis)(nil),                  // 10: allot.v1.Axis
+	(*Resources)(nil),             // 11: allot.v1.Resources
+	(*Counts)(nil),                // 12: allot.v1.Counts
+	(*Job)(nil),                   // 13: allot.v1.Job
+	(*Stage)(nil),                 // 14: allot.v1.Stage
+	(*Attempt)(nil),               // 15: allot.v1.Attempt
+	(*Grant)(nil),                 // 16: allot.v1.Grant
+	nil,                           // 17: allot.v1.JobSpec.ProcessLimitsEntry
+	nil,                           // 18: allot.v1.StageSpec.RequireEntry
+	nil,                           // 19: allot.v1.StageSpec.EnvEntry
+	nil,                           // 20: allot.v1.Resources.DevicesEntry
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
+	(*Use)(nil),                   // 23: allot.v1.Use
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
-	5,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
-	14, // 1: allot.v1.JobSpec.process_limits:type_name -> allot.v1.JobSpec.ProcessLimitsEntry
-	8,  // 2: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
-	7,  // 3: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
-	6,  // 4: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
-	15, // 5: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
-	16, // 6: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
-	18, // 7: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
-	18, // 8: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
-	0,  // 9: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
-	1,  // 10: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
-	8,  // 11: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	17, // 12: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	2,  // 13: allot.v1.Job.state:type_name -> allot.v1.State
-	9,  // 14: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	11, // 15: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	19, // 16: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	19, // 17: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	19, // 18: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	18, // 19: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	2,  // 20: allot.v1.Stage.state:type_name -> allot.v1.State
-	9,  // 21: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	13, // 22: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	3,  // 23: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	19, // 24: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	19, // 25: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	20, // 26: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	8,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
+	17, // 1: allot.v1.JobSpec.process_limits:type_name -> allot.v1.JobSpec.ProcessLimitsEntry
+	0,  // 2: allot.v1.JobSpec.when:type_name -> allot.v1.When
+	7,  // 3: allot.v1.JobSpec.dependencies:type_name -> allot.v1.Dependency
+	21, // 4: allot.v1.JobSpec.not_before:type_name -> google.protobuf.Timestamp
+	5,  // 5: allot.v1.Dependency.on:type_name -> allot.v1.Dependency.Event
+	22, // 6: allot.v1.Dependency.delay:type_name -> google.protobuf.Duration
+	0,  // 7: allot.v1.StageSpec.when:type_name -> allot.v1.When
+	11, // 8: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
+	10, // 9: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
+	9,  // 10: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
+	18, // 11: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
+	19, // 12: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
+	22, // 13: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
+	22, // 14: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
+	1,  // 15: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
+	2,  // 16: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
+	11, // 17: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	20, // 18: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	3,  // 19: allot.v1.Job.state:type_name -> allot.v1.State
+	12, // 20: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	14, // 21: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	21, // 22: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	21, // 23: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	21, // 24: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	22, // 25: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	3,  // 26: allot.v1.Stage.state:type_name -> allot.v1.State
+	12, // 27: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	16, // 28: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	4,  // 29: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	21, // 30: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	21, // 31: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	23, // 32: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -1706,8 +2062,8 @@ func file_allot_v1_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_job_proto_rawDesc), len(file_allot_v1_job_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   14,
+			NumEnums:      6,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

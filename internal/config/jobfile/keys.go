@@ -33,6 +33,9 @@ var jobKeys = []jobKey{
 		job: func(j *Draft, v yamlkeys.Value) { j.Priority = new(int32(v.Integer(math.MinInt32, math.MaxInt32))) }},
 	{name: "after_job", form: yamlkeys.ManyValues, help: "wait until these `jobs` have succeeded: numbers, or last",
 		job: func(j *Draft, v yamlkeys.Value) { j.AfterJobValue = v }},
+	{name: "when", form: yamlkeys.OneValue, help: "the `end` of --after-job on which to run: success (default), failure or always",
+		job:   func(j *Draft, v yamlkeys.Value) { j.When = yamlkeys.Parse(v, parseWhen) },
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.When = yamlkeys.Parse(v, parseWhen) }},
 	{name: "max_failures", form: yamlkeys.OneValue, help: "give up after this `number` of failed tasks",
 		job:   func(j *Draft, v yamlkeys.Value) { j.MaxFailures = v.Integer(0, job.MaxTasks) },
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.MaxFailures = v.Integer(0, job.MaxTasks) }},
@@ -58,6 +61,8 @@ var jobKeys = []jobKey{
 		stage: (*StageDraft).readMatrix},
 	{name: "each_line", form: yamlkeys.OneValue, help: "run a task for each line of a `file`, or of stdin with -; {line} is the line",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.Lines = s.reader.lines(v) }},
+	{name: "max_running", form: yamlkeys.OneValue, help: "run at most this `number` of tasks at once",
+		stage: func(s *StageDraft, v yamlkeys.Value) { s.Sweep.MaxRunning = v.Integer(1, job.MaxTasks) }},
 	{name: "gang", form: yamlkeys.OnOff, help: "start all tasks together or not at all",
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.Gang = v.Boolean() }},
 
@@ -150,4 +155,7 @@ var (
 	parseOnDisconnect = yamlkeys.Choice(map[string]job.OnDisconnect{
 		"pause": job.PauseOnDisconnect, "stop": job.StopOnDisconnect, "continue": job.ContinueOnDisconnect,
 	}, "%q is not one of pause, stop and continue")
+	parseWhen = yamlkeys.Choice(map[string]job.When{
+		"success": job.WhenSuccess, "failure": job.WhenFailure, "always": job.WhenAlways,
+	}, "%q is not one of success, failure and always")
 )

@@ -23,13 +23,22 @@ type Spec struct {
 	Name        string
 	Queue       string   // empty leaves the choice to the queue tree
 	Priority    *int32   // higher goes first; nil takes the queue's default
-	AfterJobs   []ID     // jobs that must succeed first
+	AfterJobs   []ID     // jobs that must end first
+	When        When     // which ends of AfterJobs let it run
 	MaxFailures int      // failed tasks after which the job gives up; zero for never
 	Environ     []string // the submitter's environment, as NAME=VALUE
 	Dir         string   // the submitter's working directory
 	Umask       *uint32  // the submitter's; nil leaves the worker's
 	Snapshot    string   // if set, the digest of the copy of Dir in which each attempt starts
 	Stages      []Stage
+
+	Dependencies  []Dependency // further conditions, one by one
+	AnyDependency bool         // one of Dependencies is enough
+	Singleton     bool         // it also waits for its user's earlier jobs of the same name to end
+	NotBefore     time.Time    // if set, it starts nothing earlier
+	Paused        bool         // it is paused as it is submitted
+	// NumberTasks gives each of its Elements a job number of its own: the job's, plus the element's position.
+	NumberTasks bool
 
 	// ProcessLimits are the submitter's soft limits. One that is absent is left as the worker has it.
 	ProcessLimits map[ProcessLimit]uint64
@@ -39,7 +48,8 @@ type Spec struct {
 // NewStage returns one with the defaults.
 type Stage struct {
 	Name  string
-	After []string // stages that must succeed first
+	After []string // stages that must end first
+	When  When     // which ends of After let it run
 
 	Command   []string
 	Resources resource.Request
@@ -50,6 +60,11 @@ type Stage struct {
 	Partition string
 	Require   map[string]string // labels that a node must have
 	GPUModels []string          // any one of these, as whole words of a GPU's model
+
+	Nodes        []string // if set, the only nodes that it may run on
+	ExcludeNodes []string
+	OnePerNode   bool // no two members of its gang share a node
+	Exclusive    bool // each task has a node to itself; on submission, its request grows to that node's size
 
 	Env      map[string]string // see SplitAtSelf for a value that names its own variable
 	UnsetEnv []string          // variables that its tasks do not get
@@ -70,6 +85,7 @@ type Stage struct {
 	Signal           Signal // sent ahead of the time limit, and as an eviction or a drain begins
 	RequeueOnTimeout bool   // at its time limit a task waits to run again, and spends no retry
 	OnDisconnect     OnDisconnect
+	NoRequeue        bool // a task that is evicted or lost fails, and does not run again
 
 	Preemptible  bool // may be evicted for a guarantee
 	Backfill     bool // may run on held devices, and be evicted when they are needed

@@ -13,6 +13,8 @@ type Sweep struct {
 	Matrix []Axis   // every combination, the last axis varying fastest
 	Lines  []string // one task for each
 
+	MaxRunning int // tasks at once; zero for no limit
+
 	// ReplacesInShell makes placeholders be replaced within ${...} too. Only jobs that an earlier release
 	// stored have it set.
 	ReplacesInShell bool
@@ -45,6 +47,15 @@ func (s Sweep) Len() int {
 		return product
 	}
 	return max(s.Count, 1)
+}
+
+// AtOnce returns how many tasks may run at once, by MaxRunning and by the array's own limit. It is zero
+// for no limit.
+func (s Sweep) AtOnce() int {
+	if s.MaxRunning > 0 && s.Array.MaxRunning > 0 {
+		return min(s.MaxRunning, s.Array.MaxRunning)
+	}
+	return max(s.MaxRunning, s.Array.MaxRunning)
 }
 
 // Params returns the line or the matrix values of the task with the given ordinal.

@@ -93,6 +93,9 @@ func (s *Spec) validateOwnKeys() (key string, err error) {
 	case s.MaxFailures < 0:
 		return "max_failures", errors.New("max_failures cannot be negative")
 	}
+	if key, err := s.validateDependencies(); err != nil {
+		return key, err
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.ProcessLimits)) {
 		if !slices.Contains(ProcessLimits, name) {
 			return "process_limits", fmt.Errorf("%q is not one of the process limits %v", name, ProcessLimits)
@@ -121,6 +124,10 @@ func (s *Stage) validate() (key string, err error) {
 		return "retries", errors.New("retries cannot be negative")
 	case s.MaxFailures < 0:
 		return "max_failures", errors.New("max_failures cannot be negative")
+	case s.Sweep.MaxRunning < 0:
+		return "max_running", errors.New("max_running cannot be negative")
+	case s.When != WhenSuccess && len(s.After) == 0:
+		return "when", errors.New("when says which end of the stages in after lets this one run, so it needs after")
 	case s.Time < 0 || s.Time > MaxDuration:
 		return "time", fmt.Errorf("time must lie between 0 and %s", FormatDuration(MaxDuration))
 	case s.Grace < 0 || s.Grace > MaxDuration:
@@ -159,6 +166,10 @@ func (s *Stage) validate() (key string, err error) {
 		return "gang", fmt.Errorf("a gang of %d members is more than the limit of 10,000", s.Tasks())
 	case s.Gang && s.Sweep.Array.MaxRunning > 0:
 		return "array", errors.New("a gang starts all at once, so its array cannot have a % limit")
+	case s.Gang && s.Sweep.MaxRunning > 0:
+		return "max_running", errors.New("a gang starts all at once, so it cannot have max_running")
+	case (s.OnePerNode || s.NoRequeue) && slices.ContainsFunc(s.Roles, func(role Role) bool { return role.RestartAlone }):
+		return "roles", errors.New("a role that restarts alone goes with neither one_per_node nor no_requeue")
 	}
 	return "", nil
 }

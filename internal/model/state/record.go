@@ -22,7 +22,10 @@ type JobRecord struct {
 	Priority int32
 	Time     *time.Duration // if set, replaces the time limit of every stage
 	Paused   bool
-	Awaits   []job.ID // those of Spec.AfterJobs that have not succeeded
+
+	Awaits        []job.ID  // the jobs that it still waits for, in order
+	AwaitsFailure bool      // it runs only after a failure, and those that it has awaited so far succeeded
+	NotBefore     time.Time // if set, it starts nothing earlier
 
 	State        job.State // running while any attempt is
 	DesiredState job.State // if set, the job is being stopped, and ends in this state
@@ -44,6 +47,7 @@ type StageRecord struct {
 	Note         string    // why it was stopped
 	ExitCode     int       // of its last attempt to end or, in a gang with a leader, the leader's
 	Counts       job.Counts
+	Skipped      bool // it was cancelled because nothing before it failed, which is no failure itself
 
 	// Next is the lowest ordinal from which no task has been started. A task below it that has neither a
 	// TaskRecord nor a running attempt has succeeded.

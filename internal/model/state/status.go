@@ -88,6 +88,7 @@ type Reason string
 // The reasons, in the order in which they are looked for.
 const (
 	Dependency     Reason = "dependency"
+	BeginTime      Reason = "begin-time"
 	Paused         Reason = "paused"
 	RetryDelay     Reason = "retry-delay"
 	NoNodes        Reason = "no-nodes"

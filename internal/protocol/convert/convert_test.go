@@ -37,12 +37,15 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 	full := job.Spec{
 		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", Umask: new(uint32(0)),
 		ProcessLimits: map[job.ProcessLimit]uint64{job.StackLimit: math.MaxUint64},
+		Dependencies:  []job.Dependency{{Job: 2, Element: new(0), On: job.OnStart, Delay: time.Minute}},
+		When:          job.WhenFailure, AnyDependency: true, Singleton: true, NotBefore: time.Unix(9, 1), Paused: true, NumberTasks: true,
 		Stages: []job.Stage{{
 			Name: "s", After: []string{"r"}, Command: []string{"c", "", "\xfe"}, Resources: request, Gang: true,
 			Sweep: job.Sweep{
 				Count: 5, Array: job.Array{Ranges: []job.Range{{First: 1, Last: 10, Step: 2}, {First: 0, Last: 0, Step: 1}}, MaxRunning: 6},
-				Matrix: []job.Axis{{Name: "lr", Values: []string{"1"}}}, Lines: []string{"l"}, ReplacesInShell: true,
+				Matrix: []job.Axis{{Name: "lr", Values: []string{"1"}}}, Lines: []string{"l"}, ReplacesInShell: true, MaxRunning: 2,
 			},
+			When: job.WhenAlways, Nodes: []string{"a"}, ExcludeNodes: []string{"b"}, OnePerNode: true, Exclusive: true, NoRequeue: true,
 			Roles:     []job.Role{{Name: "w", Command: []string{"d"}, Tasks: 7, Resources: request, Leader: true, RestartAlone: true}},
 			Partition: "p", Require: map[string]string{"k": "v"}, GPUModels: []string{"A100"},
 			Env: map[string]string{"E": "\xfd"}, UnsetEnv: []string{"U"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true, Piped: true,

@@ -34,9 +34,11 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 		Umask:       spec.Umask,
 		Snapshot:    spec.Snapshot,
 		Revision:    specRevision,
+		NumberTasks: spec.NumberTasks,
 
 		ProcessLimits: rekeyed[string](spec.ProcessLimits),
 	}
+	writeConditions(message, spec)
 	for i := range spec.Stages {
 		message.Stages = append(message.Stages, stageToAPI(&spec.Stages[i]))
 	}
@@ -54,11 +56,15 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 		Environ:     message.GetEnviron(),
 		Dir:         message.GetDir(),
 		Snapshot:    message.GetSnapshot(),
+		NumberTasks: message.GetNumberTasks(),
 
 		ProcessLimits: rekeyed[job.ProcessLimit](message.GetProcessLimits()),
 	}
 	if message != nil {
 		spec.Priority, spec.Umask = message.Priority, message.Umask
+	}
+	if err := readConditions(spec, message); err != nil {
+		return nil, err
 	}
 	for _, m := range message.GetStages() {
 		stage, err := stageFromAPI(m)
@@ -77,6 +83,13 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 	message := &allotv1.StageSpec{
 		Name:           stage.Name,
 		After:          stage.After,
+		When:           whens[stage.When],
+		MaxRunning:     clamp(stage.Sweep.MaxRunning),
+		Nodes:          stage.Nodes,
+		ExcludeNodes:   stage.ExcludeNodes,
+		OnePerNode:     stage.OnePerNode,
+		Exclusive:      stage.Exclusive,
+		NoRequeue:      stage.NoRequeue,
 		Command:        stage.Command,
 		Resources:      requestToAPI(stage.Resources),
 		Tasks:          int64(stage.Sweep.Count),
@@ -134,6 +147,11 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 	stage = job.Stage{
 		Name:           message.Name,
 		After:          message.After,
+		Nodes:          message.Nodes,
+		ExcludeNodes:   message.ExcludeNodes,
+		OnePerNode:     message.OnePerNode,
+		Exclusive:      message.Exclusive,
+		NoRequeue:      message.NoRequeue,
 		Command:        message.Command,
 		Sweep:          job.Sweep{Count: int(message.Tasks), Lines: message.Lines, ReplacesInShell: message.ReplacesInShell},
 		Gang:           message.Gang,
@@ -157,6 +175,11 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		Backfill:       message.Backfill,
 		Immediate:      message.Immediate,
 		WaitForNodes:   message.WaitForNodes,
+	}
+	stage.Sweep.MaxRunning = int(message.MaxRunning)
+	stage.When, err = choiceFromAPI[job.When]("when", whens, message.When)
+	if err != nil {
+		return stage, err
 	}
 	if err := readEnding(&stage, message); err != nil {
 		return stage, err
@@ -185,7 +208,7 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 	return stage, err
 }
 
-var onDisconnects = [...]allotv1.OnDisconnect{
+var onDisconnects = []allotv1.OnDisconnect{
 	job.PauseOnDisconnect:    allotv1.OnDisconnect_ON_DISCONNECT_PAUSE,
 	job.StopOnDisconnect:     allotv1.OnDisconnect_ON_DISCONNECT_STOP,
 	job.ContinueOnDisconnect: allotv1.OnDisconnect_ON_DISCONNECT_CONTINUE,
@@ -193,14 +216,13 @@ var onDisconnects = [...]allotv1.OnDisconnect{
 
 // readEnding sets the keys that say how a stage's attempts are ended.
 func readEnding(stage *job.Stage, message *allotv1.StageSpec) (err error) {
-	choice := slices.Index(onDisconnects[:], cmp.Or(message.OnDisconnect, allotv1.OnDisconnect_ON_DISCONNECT_PAUSE))
-	if choice < 0 {
-		return fmt.Errorf("on_disconnect has no value %d", message.OnDisconnect)
+	stage.OnDisconnect, err = choiceFromAPI[job.OnDisconnect]("on_disconnect", onDisconnects, message.OnDisconnect)
+	if err != nil {
+		return err
 	}
 	if allotv1.OnTimeout_name[int32(message.OnTimeout)] == "" {
 		return fmt.Errorf("on_timeout has no value %d", message.OnTimeout)
 	}
-	stage.OnDisconnect = job.OnDisconnect(choice)
 	stage.RequeueOnTimeout = message.OnTimeout == allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
 	if message.Signal != "" {
 		stage.Signal, err = job.ParseSignal(message.Signal)
@@ -249,6 +271,15 @@ func requestFromAPI(message *allotv1.Resources) (request resource.Request, err e
 		}
 	}
 	return request, nil
+}
+
+// choiceFromAPI returns the position of an enum's value among the choices. An unset value is the first.
+func choiceFromAPI[Choice ~int, Enum ~int32](key string, choices []Enum, value Enum) (Choice, error) {
+	at := slices.Index(choices, cmp.Or(value, choices[0]))
+	if at < 0 {
+		return 0, fmt.Errorf("%s has no value %d", key, value)
+	}
+	return Choice(at), nil
 }
 
 // Numbers converts a list of ids, to or from the plain numbers of a message.

@@ -14,8 +14,11 @@ import (
 
 // Constraints say which nodes and GPUs will do.
 type Constraints struct {
-	Labels    map[string]string // a node must have all of these
-	GPUModels []string          // a GPU's model must hold one of these, as whole words in any case
+	Labels       map[string]string // a node must have all of these
+	GPUModels    []string          // a GPU's model must hold one of these, as whole words in any case
+	Nodes        []string          // if set, a node must have one of these names
+	ExcludeNodes []string
+	WholeNode    bool // a node must have no more CPUs or devices than one task asks for
 	// User is the tasks' owner. It may be empty for a user whom no Offer names.
 	User  string
 	Pools []string      // those whose workers will do
@@ -27,7 +30,7 @@ type Constraints struct {
 	NeedsCurrentWorker bool
 }
 
-// String returns the labels and models in words, or nothing if there are none.
+// String says in words what the user asked of a node, or nothing.
 func (c Constraints) String() string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(c.Labels)) {
@@ -35,6 +38,15 @@ func (c Constraints) String() string {
 	}
 	if len(c.GPUModels) > 0 {
 		parts = append(parts, "a GPU of model "+strings.Join(c.GPUModels, " or "))
+	}
+	if len(c.Nodes) > 0 {
+		parts = append(parts, "the name "+strings.Join(c.Nodes, " or "))
+	}
+	if len(c.ExcludeNodes) > 0 {
+		parts = append(parts, "a name other than "+strings.Join(c.ExcludeNodes, " or "))
+	}
+	if c.WholeNode {
+		parts = append(parts, "just that size")
 	}
 	return strings.Join(parts, " and ")
 }
@@ -45,12 +57,29 @@ type filter struct {
 	Constraints
 	devices   []resource.Name
 	gpuMemory resource.MiB // the least that a GPU must have
+	size      string       // with WholeNode, the SizeKey of the nodes
+}
+
+// SizeKey returns a key that is the same for capacities with the same amounts of CPUs and devices.
+func SizeKey(capacity resource.Capacity) string { return sizeKey(capacity.Vector()) }
+
+func sizeKey(amounts resource.Vector) string {
+	delete(amounts, resource.Memory)
+	return fmt.Sprint(amounts)
+}
+
+// singlesOutNodes reports whether c can tell apart two nodes of one class.
+func (c Constraints) singlesOutNodes() bool {
+	return len(c.Nodes) > 0 || len(c.ExcludeNodes) > 0 || c.WholeNode
 }
 
 func newFilter(constraints Constraints, request resource.Request) filter {
 	f := filter{Constraints: constraints, gpuMemory: request.GPUMemory}
 	for _, d := range request.Devices {
 		f.devices = append(f.devices, d.Name)
+	}
+	if f.WholeNode {
+		f.size = sizeKey(request.Vector())
 	}
 	f.SparesSlices = f.SparesSlices && request.Device(resource.GPU) > resource.One
 	if request.Device(resource.GPU) == 0 {
@@ -67,11 +96,14 @@ func (c Constraints) AppendKey(key []byte) []byte {
 	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker {
 		key = fmt.Appendf(key, "%q%d%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker)
 	}
+	if c.singlesOutNodes() {
+		key = fmt.Appendf(key, "%q%q%t", c.Nodes, c.ExcludeNodes, c.WholeNode)
+	}
 	return append(append(key, 0), c.User...)
 }
 
 func (f filter) key() string {
-	key := binary.AppendVarint(nil, int64(f.gpuMemory))
+	key := binary.AppendVarint([]byte(f.size), int64(f.gpuMemory))
 	for _, name := range f.devices {
 		key = append(append(key, name...), ' ')
 	}
@@ -82,6 +114,9 @@ func (f filter) key() string {
 // those on n that will do. It reports whether n passes.
 func (f filter) match(n *Node) ([][]int, bool) {
 	if !f.Admits(&n.Offer) || f.NeedsCurrentWorker && n.Outdated {
+		return nil, false
+	}
+	if len(f.Nodes) > 0 && !slices.Contains(f.Nodes, n.Name) || slices.Contains(f.ExcludeNodes, n.Name) || f.WholeNode && SizeKey(n.Capacity) != f.size {
 		return nil, false
 	}
 	for name, want := range f.Labels {

@@ -23,10 +23,13 @@ func (s *Shape) findGang() []Placement {
 	if s.Spread != SharedDevices {
 		g.shared = map[deviceRef]int{}
 	}
+	if s.onePerNode {
+		g.taken = map[*Node]bool{}
+	}
 	defer g.undo()
 
 	order := s.largestFirst()
-	if s.cluster.policy == Pack && len(order) > 1 && g.onOneNode(order) {
+	if s.cluster.policy == Pack && len(order) > 1 && !s.onePerNode && g.onOneNode(order) {
 		return slices.Clone(g.placements)
 	}
 	for range min(len(order), maxPartOrders) {
@@ -115,6 +118,9 @@ func (g *gangSearch) onFewestNodes(i int) {
 func (g *gangSearch) roomiest(p *part, want int) (best *Node) {
 	g.cluster.refresh()
 	most := 0
+	if g.onePerNode {
+		want = 1
+	}
 	p.index.tree.Search(
 		func(r *room) bool { return g.slotsAtMost(p, r, want) > most },
 		func(l *listing) bool {
@@ -170,6 +176,9 @@ func (g *gangSearch) add(i int, placement Placement) {
 	placement.Hold()
 	g.placements[g.parts[i].first+g.placed[i]] = placement
 	g.placed[i]++
+	if g.taken != nil {
+		g.taken[placement.Node] = true
+	}
 	if g.shared != nil {
 		for _, at := range placement.Devices {
 			g.shared[deviceRef{placement.Node, at}]++
@@ -185,5 +194,6 @@ func (g *gangSearch) undo() {
 	}
 	clear(g.placed)
 	clear(g.shared)
+	clear(g.taken)
 	g.nodes = nil
 }

@@ -74,7 +74,8 @@ func (s *Shape) Observe() {
 // handles reports whether the packer places p. Best fit is used instead if the cluster has no GPU to
 // strand, if p asks for other devices, or if what p takes depends on the node.
 func (pk *packer) handles(p *part) bool {
-	return pk.installed.GPUs > 0 && pk.unified == 0 && !p.byCard && (len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
+	return pk.installed.GPUs > 0 && pk.unified == 0 && !p.byCard && !p.index.singlesOutNodes() &&
+		(len(p.Request.Devices) == 0 || len(p.Request.Devices) == 1 && p.forPricing.GPUs > 0)
 }
 
 // refresh makes a new forecast when the demand or the cluster has moved on.

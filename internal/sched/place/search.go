@@ -10,6 +10,7 @@ import (
 type search struct {
 	*Shape
 	shared map[deviceRef]int // how many of the gang's members are on each device so far
+	taken  map[*Node]bool    // the nodes of its members so far, if each needs its own
 }
 
 type deviceRef struct {
@@ -54,8 +55,11 @@ func (s search) after(p *part, seq int64) (placement Placement, ok bool) {
 
 // slots returns how many members of p fit on l's node, counting up to most.
 func (s search) slots(p *part, l *listing, most int) int {
-	if l == nil || !l.node.available() {
+	if l == nil || !l.node.available() || s.taken[l.node] {
 		return 0
+	}
+	if s.onePerNode {
+		most = min(most, 1)
 	}
 	spare := &l.node.spare
 	most = times(times(min(most, spare.tasks), spare.cpus, p.Request.CPUs), spare.memory, p.memoryOn(l.node))

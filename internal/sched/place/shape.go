@@ -10,7 +10,8 @@ import (
 // Need is what must be placed in one decision: a task, or a whole gang.
 type Need struct {
 	Constraints
-	Parts []Part
+	Parts      []Part
+	OnePerNode bool // no two members share a node
 	// Excludes, if set, reports whether a device must not be used for a fraction.
 	Excludes func(node *Node, position int) bool
 }
@@ -38,10 +39,11 @@ const (
 type Shape struct {
 	Spread Spread // SharedDevices at first
 
-	cluster  *Cluster
-	parts    []part
-	members  int
-	excludes func(node *Node, position int) bool
+	cluster    *Cluster
+	parts      []part
+	members    int
+	onePerNode bool
+	excludes   func(node *Node, position int) bool
 }
 
 type part struct {
@@ -76,7 +78,7 @@ func (p *part) fractional() bool { return p.device%resource.One != 0 }
 
 // Open prepares need for placing. Close the Shape when it is no longer wanted.
 func (c *Cluster) Open(need Need) *Shape {
-	s := &Shape{Spread: SharedDevices, cluster: c, excludes: need.Excludes}
+	s := &Shape{Spread: SharedDevices, cluster: c, onePerNode: need.OnePerNode, excludes: need.Excludes}
 	for _, p := range need.Parts {
 		byCard := p.LeastShare > 0 && p.LeastShare < p.Request.Device(resource.GPU)
 		if byCard {
@@ -141,6 +143,16 @@ func (p *part) fits(r *room) bool {
 // keepsApart reports whether two members may not share a device that d asks for.
 func (s *Shape) keepsApart(d resource.DeviceRequest) bool {
 	return d.Amount < resource.One && (s.Spread == DistinctDevices || s.Spread == DistinctGPUs && d.Name == resource.GPU)
+}
+
+// FitsAlone reports whether each member by itself would fit on an empty node with that offer.
+func (n Need) FitsAlone(offer Offer) bool {
+	c := NewCluster(RoundRobin)
+	c.Add(offer, 1).SetOpen(true)
+	return !slices.ContainsFunc(n.Parts, func(p Part) bool {
+		p.Count = 1
+		return !c.Open(Need{Constraints: n.Constraints, Parts: []Part{p}}).Fits()
+	})
 }
 
 // Fractional reports whether any member asks for part of a device.

@@ -17,10 +17,7 @@ import (
 	"github.com/allot/allot/internal/server/rpc"
 )
 
-const (
-	maxKeyBytes  = 256
-	maxAfterJobs = 10_000 // the loop looks each one up
-)
+const maxKeyBytes = 256
 
 // SubmitJob accepts a job, and answers once it is stored.
 func (h *Handlers) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequest) (*allotv1.SubmitJobResponse, error) {
@@ -62,8 +59,6 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 		return nil, err
 	case len(request.IdempotencyKey) > maxKeyBytes:
 		return nil, fmt.Errorf("an idempotency key of %d bytes is more than the limit of %d", len(request.IdempotencyKey), maxKeyBytes)
-	case len(spec.AfterJobs) > maxAfterJobs:
-		return nil, fmt.Errorf("%d jobs to wait for are more than the limit of 10,000", len(spec.AfterJobs))
 	case spec.Dir != "" && !filepath.IsAbs(spec.Dir):
 		return nil, fmt.Errorf("the working directory %q is not an absolute path", spec.Dir)
 	}

@@ -38,7 +38,10 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	},
 	"Wait": {toAll: {"stage", "tasks", "reason", "message"}},
 	"JobSpec": {
-		toAll:         {"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision"},
+		toAll: {
+			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision",
+			"when", "dependencies", "any_dependency", "singleton", "not_before", "paused", "number_tasks",
+		},
 		toControllers: {"dir", "umask", "snapshot", "process_limits"},
 		toNobody:      {"environ"},
 	},
@@ -47,14 +50,16 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 			"name", "after", "resources", "tasks", "array", "gang", "roles", "partition", "require", "gpu_models",
 			"clean_env", "replaces_in_shell", "retries", "chose_no_retries", "max_failures", "time", "grace", "signal", "on_timeout", "on_disconnect",
 			"preemptible", "backfill", "immediate", "wait_for_nodes", "stdin", "terminal", "piped",
+			"when", "max_running", "nodes", "exclude_nodes", "one_per_node", "exclusive", "no_requeue",
 		},
 		toControllers:     {"command", "matrix", "unset_env", "cwd", "output"},
 		keysToControllers: {"env"},
 		toNobody:          {"lines"},
 	},
-	"RoleSpec":  {toAll: {"name", "tasks", "resources", "leader", "restart_alone"}, toControllers: {"command"}},
-	"Axis":      {toControllers: {"name", "values"}},
-	"Resources": {toAll: {"cpus", "memory_mib", "devices", "gpu_memory_mib", "chose_one_cpu"}},
+	"Dependency": {toAll: {"job", "element", "on", "delay"}},
+	"RoleSpec":   {toAll: {"name", "tasks", "resources", "leader", "restart_alone"}, toControllers: {"command"}},
+	"Axis":       {toControllers: {"name", "values"}},
+	"Resources":  {toAll: {"cpus", "memory_mib", "devices", "gpu_memory_mib", "chose_one_cpu"}},
 }
 
 type fieldName struct{ message, field protoreflect.Name }

@@ -94,7 +94,7 @@ func describeStage(j *Job, stage *job.Stage, ran *runs) stageKeys {
 		return keys
 	}
 	keys.Resources, keys.Runs = describeRequest(stage.Resources), formatAll(times, job.FormatDuration)
-	if most := stage.Sweep.Array.MaxRunning; most > 0 {
+	if most := stage.Sweep.AtOnce(); most > 0 {
 		keys.Array = fmt.Sprintf("0-%d%%%d", tasks-1, most)
 	} else if tasks > 1 {
 		keys.Tasks = tasks

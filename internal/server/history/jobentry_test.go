@@ -27,6 +27,8 @@ func TestEntriesHaveTheKeysOfAJobFile(t *testing.T) {
 	leftOut := []string{
 		"command", "env", "clean_env", "cwd", "output", "snapshot", // only the owner may see these
 		"matrix", "each_line", // written as a number of tasks
+		"max_running",                                                                              // written as an array's limit
+		"when",                                                                                     // a replay has only the work that ran, and all of it succeeds
 		"retries", "max_failures", "restart", "signal", "on_timeout", "on_disconnect", "immediate", // a replayed task runs once, to its end
 	}
 	for _, level := range []struct {

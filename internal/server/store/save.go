@@ -27,7 +27,7 @@ func (s *Store) Save(ready *state.Ready) error {
 
 	last := s.last
 	for i := range ready.Jobs {
-		last.job = max(last.job, ready.Jobs[i].ID)
+		last.job = max(last.job, ready.Jobs[i].Spec.LastID(ready.Jobs[i].ID))
 	}
 	for i := range ready.Attempts {
 		last.attempt = max(last.attempt, ready.Attempts[i].ID)

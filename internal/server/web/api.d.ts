@@ -48,6 +48,12 @@ declare namespace api {
     failed?: string;
     cancelled?: string;
   }
+  interface Dependency {
+    job?: string;
+    element?: number;
+    on?: Event;
+    delay?: string;
+  }
   interface Device {
     name: string;
     address: string;
@@ -143,6 +149,13 @@ declare namespace api {
     snapshot?: string;
     processLimits?: Record<string, string>;
     revision?: number;
+    when?: When;
+    dependencies?: Dependency[];
+    anyDependency?: boolean;
+    singleton?: boolean;
+    notBefore?: string;
+    paused?: boolean;
+    numberTasks?: boolean;
   }
   interface ListAttemptsRequest {
     job?: string;
@@ -264,6 +277,7 @@ declare namespace api {
   interface StageSpec {
     name?: string;
     after?: string[];
+    when?: When;
     command?: string[];
     resources?: Resources;
     tasks?: string;
@@ -271,11 +285,16 @@ declare namespace api {
     matrix?: Axis[];
     lines?: string[];
     replacesInShell?: boolean;
+    maxRunning?: number;
     gang?: boolean;
     roles?: RoleSpec[];
     partition?: string;
     require?: Record<string, string>;
     gpuModels?: string[];
+    nodes?: string[];
+    excludeNodes?: string[];
+    onePerNode?: boolean;
+    exclusive?: boolean;
     env?: Record<string, string>;
     unsetEnv?: string[];
     cleanEnv?: boolean;
@@ -296,6 +315,7 @@ declare namespace api {
     piped?: boolean;
     signal?: string;
     onTimeout?: OnTimeout;
+    noRequeue?: boolean;
   }
   interface TailOutputRequest {
     job?: string;
@@ -343,8 +363,10 @@ declare namespace api {
     message?: string;
   }
   type Enforcement = "ENFORCEMENT_ENFORCED" | "ENFORCEMENT_WATCHED" | "ENFORCEMENT_ADVISORY";
+  type Event = "EVENT_SUCCESS" | "EVENT_FAILURE" | "EVENT_END" | "EVENT_START" | "EVENT_EACH_SUCCESS";
   type OnDisconnect = "ON_DISCONNECT_CONTINUE" | "ON_DISCONNECT_STOP" | "ON_DISCONNECT_PAUSE";
   type OnTimeout = "ON_TIMEOUT_FAIL" | "ON_TIMEOUT_REQUEUE";
   type Outcome = "OUTCOME_RUNNING" | "OUTCOME_SUCCEEDED" | "OUTCOME_FAILED" | "OUTCOME_CANCELLED" | "OUTCOME_EVICTED" | "OUTCOME_LOST" | "OUTCOME_REQUEUED";
   type State = "STATE_WAITING" | "STATE_RUNNING" | "STATE_SUCCEEDED" | "STATE_FAILED" | "STATE_CANCELLED";
+  type When = "WHEN_SUCCESS" | "WHEN_FAILURE" | "WHEN_ALWAYS";
 }

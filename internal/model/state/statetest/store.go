@@ -44,7 +44,7 @@ func put[K comparable, V any](m *map[K]V, key K, value V, deleted bool) {
 func (s *Store) Save(ready *state.Ready) {
 	for _, r := range ready.Jobs {
 		put(&s.Jobs, r.ID, r, false)
-		s.LastJob = max(s.LastJob, r.ID)
+		s.LastJob = max(s.LastJob, r.Spec.LastID(r.ID))
 	}
 	for _, r := range ready.Stages {
 		put(&s.Stages, Key{r.Job, r.Stage, 0}, r, false)
