@@ -370,7 +370,7 @@ func (x Dependency_Event) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Dependency_Event.Descriptor instead.
 func (Dependency_Event) EnumDescriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{1, 0}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{2, 0}
 }
 
 // JobSpec is a job as submitted. Its fields are the keys of a job file.
@@ -406,7 +406,8 @@ type JobSpec struct {
 	// The job is paused as it is submitted.
 	Paused bool `protobuf:"varint,18,opt,name=paused" json:"paused,omitempty"`
 	// Each element (see Dependency) has a job number of its own: the job's, plus the element's position.
-	NumberTasks   bool `protobuf:"varint,19,opt,name=number_tasks,json=numberTasks" json:"number_tasks,omitempty"`
+	NumberTasks   bool    `protobuf:"varint,19,opt,name=number_tasks,json=numberTasks" json:"number_tasks,omitempty"`
+	Notify        *Notify `protobuf:"bytes,20,opt,name=notify" json:"notify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -574,6 +575,77 @@ func (x *JobSpec) GetNumberTasks() bool {
 	return false
 }
 
+func (x *JobSpec) GetNotify() *Notify {
+	if x != nil {
+		return x.Notify
+	}
+	return nil
+}
+
+// Notify says at which moments a job's owner is sent a message.
+type Notify struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When its first task starts.
+	Start bool `protobuf:"varint,1,opt,name=start" json:"start,omitempty"`
+	// However it ends.
+	End bool `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
+	// When it fails, or allot cancels it.
+	Failure       bool `protobuf:"varint,3,opt,name=failure" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notify) Reset() {
+	*x = Notify{}
+	mi := &file_allot_v1_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notify) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notify) ProtoMessage() {}
+
+func (x *Notify) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notify.ProtoReflect.Descriptor instead.
+func (*Notify) Descriptor() ([]byte, []int) {
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Notify) GetStart() bool {
+	if x != nil {
+		return x.Start
+	}
+	return false
+}
+
+func (x *Notify) GetEnd() bool {
+	if x != nil {
+		return x.End
+	}
+	return false
+}
+
+func (x *Notify) GetFailure() bool {
+	if x != nil {
+		return x.Failure
+	}
+	return false
+}
+
 // Dependency is one condition on another job.
 type Dependency struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -590,7 +662,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_allot_v1_job_proto_msgTypes[1]
+	mi := &file_allot_v1_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +674,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[1]
+	mi := &file_allot_v1_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +687,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{1}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Dependency) GetJob() int64 {
@@ -720,7 +792,7 @@ type StageSpec struct {
 
 func (x *StageSpec) Reset() {
 	*x = StageSpec{}
-	mi := &file_allot_v1_job_proto_msgTypes[2]
+	mi := &file_allot_v1_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +804,7 @@ func (x *StageSpec) String() string {
 func (*StageSpec) ProtoMessage() {}
 
 func (x *StageSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[2]
+	mi := &file_allot_v1_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +817,7 @@ func (x *StageSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StageSpec.ProtoReflect.Descriptor instead.
 func (*StageSpec) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{2}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *StageSpec) GetName() string {
@@ -1051,7 +1123,7 @@ type RoleSpec struct {
 
 func (x *RoleSpec) Reset() {
 	*x = RoleSpec{}
-	mi := &file_allot_v1_job_proto_msgTypes[3]
+	mi := &file_allot_v1_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1135,7 @@ func (x *RoleSpec) String() string {
 func (*RoleSpec) ProtoMessage() {}
 
 func (x *RoleSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[3]
+	mi := &file_allot_v1_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1148,7 @@ func (x *RoleSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RoleSpec.ProtoReflect.Descriptor instead.
 func (*RoleSpec) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{3}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RoleSpec) GetName() string {
@@ -1132,7 +1204,7 @@ type Axis struct {
 
 func (x *Axis) Reset() {
 	*x = Axis{}
-	mi := &file_allot_v1_job_proto_msgTypes[4]
+	mi := &file_allot_v1_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1216,7 @@ func (x *Axis) String() string {
 func (*Axis) ProtoMessage() {}
 
 func (x *Axis) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[4]
+	mi := &file_allot_v1_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1229,7 @@ func (x *Axis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Axis.ProtoReflect.Descriptor instead.
 func (*Axis) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{4}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Axis) GetName() string {
@@ -1194,7 +1266,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_allot_v1_job_proto_msgTypes[5]
+	mi := &file_allot_v1_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1278,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[5]
+	mi := &file_allot_v1_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1291,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{5}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Resources) GetCpus() string {
@@ -1271,7 +1343,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_allot_v1_job_proto_msgTypes[6]
+	mi := &file_allot_v1_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1355,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[6]
+	mi := &file_allot_v1_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1368,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{6}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Counts) GetWaiting() int64 {
@@ -1362,7 +1434,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_allot_v1_job_proto_msgTypes[7]
+	mi := &file_allot_v1_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1446,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[7]
+	mi := &file_allot_v1_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1459,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{7}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Job) GetId() int64 {
@@ -1508,7 +1580,7 @@ type Stage struct {
 
 func (x *Stage) Reset() {
 	*x = Stage{}
-	mi := &file_allot_v1_job_proto_msgTypes[8]
+	mi := &file_allot_v1_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1520,7 +1592,7 @@ func (x *Stage) String() string {
 func (*Stage) ProtoMessage() {}
 
 func (x *Stage) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[8]
+	mi := &file_allot_v1_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1533,7 +1605,7 @@ func (x *Stage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stage.ProtoReflect.Descriptor instead.
 func (*Stage) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{8}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Stage) GetName() string {
@@ -1591,7 +1663,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_allot_v1_job_proto_msgTypes[9]
+	mi := &file_allot_v1_job_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1603,7 +1675,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[9]
+	mi := &file_allot_v1_job_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1616,7 +1688,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Attempt) GetId() int64 {
@@ -1722,7 +1794,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_allot_v1_job_proto_msgTypes[10]
+	mi := &file_allot_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1734,7 +1806,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_job_proto_msgTypes[10]
+	mi := &file_allot_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1747,7 +1819,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_allot_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_allot_v1_job_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grant) GetName() string {
@@ -1775,7 +1847,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xee\x05\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\x06\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1798,10 +1870,15 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"not_before\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x12\x16\n" +
 	"\x06paused\x18\x12 \x01(\bR\x06paused\x12!\n" +
-	"\fnumber_tasks\x18\x13 \x01(\bR\vnumberTasks\x1a@\n" +
+	"\fnumber_tasks\x18\x13 \x01(\bR\vnumberTasks\x12(\n" +
+	"\x06notify\x18\x14 \x01(\v2\x10.allot.v1.NotifyR\x06notify\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x9a\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"J\n" +
+	"\x06Notify\x12\x14\n" +
+	"\x05start\x18\x01 \x01(\bR\x05start\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end\x12\x18\n" +
+	"\afailure\x18\x03 \x01(\bR\afailure\"\x9a\x02\n" +
 	"\n" +
 	"Dependency\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1f\n" +
@@ -1983,7 +2060,7 @@ func file_allot_v1_job_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_v1_job_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_allot_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_allot_v1_job_proto_goTypes = []any{
 	(When)(0),                     // 0: allot.v1.When
 	(OnDisconnect)(0),             // 1: allot.v1.OnDisconnect
@@ -1992,63 +2069,65 @@ var file_allot_v1_job_proto_goTypes = []any{
 	(Outcome)(0),                  // 4: allot.v1.Outcome
 	(Dependency_Event)(0),         // 5: allot.v1.Dependency.Event
 	(*JobSpec)(nil),               // 6: allot.v1.JobSpec
-	(*Dependency)(nil),            // 7: allot.v1.Dependency
-	(*StageSpec)(nil),             // 8: allot.v1.StageSpec
-	(*RoleSpec)(nil),              // 9: allot.v1.RoleSpec
-	(*Axis)(nil),                  // 10: allot.v1.Axis
-	(*Resources)(nil),             // 11: allot.v1.Resources
-	(*Counts)(nil),                // 12: allot.v1.Counts
-	(*Job)(nil),                   // 13: allot.v1.Job
-	(*Stage)(nil),                 // 14: allot.v1.Stage
-	(*Attempt)(nil),               // 15: allot.v1.Attempt
-	(*Grant)(nil),                 // 16: allot.v1.Grant
-	nil,                           // 17: allot.v1.JobSpec.ProcessLimitsEntry
-	nil,                           // 18: allot.v1.StageSpec.RequireEntry
-	nil,                           // 19: allot.v1.StageSpec.EnvEntry
-	nil,                           // 20: allot.v1.Resources.DevicesEntry
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(*Use)(nil),                   // 23: allot.v1.Use
+	(*Notify)(nil),                // 7: allot.v1.Notify
+	(*Dependency)(nil),            // 8: allot.v1.Dependency
+	(*StageSpec)(nil),             // 9: allot.v1.StageSpec
+	(*RoleSpec)(nil),              // 10: allot.v1.RoleSpec
+	(*Axis)(nil),                  // 11: allot.v1.Axis
+	(*Resources)(nil),             // 12: allot.v1.Resources
+	(*Counts)(nil),                // 13: allot.v1.Counts
+	(*Job)(nil),                   // 14: allot.v1.Job
+	(*Stage)(nil),                 // 15: allot.v1.Stage
+	(*Attempt)(nil),               // 16: allot.v1.Attempt
+	(*Grant)(nil),                 // 17: allot.v1.Grant
+	nil,                           // 18: allot.v1.JobSpec.ProcessLimitsEntry
+	nil,                           // 19: allot.v1.StageSpec.RequireEntry
+	nil,                           // 20: allot.v1.StageSpec.EnvEntry
+	nil,                           // 21: allot.v1.Resources.DevicesEntry
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*Use)(nil),                   // 24: allot.v1.Use
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
-	8,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
-	17, // 1: allot.v1.JobSpec.process_limits:type_name -> allot.v1.JobSpec.ProcessLimitsEntry
+	9,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
+	18, // 1: allot.v1.JobSpec.process_limits:type_name -> allot.v1.JobSpec.ProcessLimitsEntry
 	0,  // 2: allot.v1.JobSpec.when:type_name -> allot.v1.When
-	7,  // 3: allot.v1.JobSpec.dependencies:type_name -> allot.v1.Dependency
-	21, // 4: allot.v1.JobSpec.not_before:type_name -> google.protobuf.Timestamp
-	5,  // 5: allot.v1.Dependency.on:type_name -> allot.v1.Dependency.Event
-	22, // 6: allot.v1.Dependency.delay:type_name -> google.protobuf.Duration
-	0,  // 7: allot.v1.StageSpec.when:type_name -> allot.v1.When
-	11, // 8: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
-	10, // 9: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
-	9,  // 10: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
-	18, // 11: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
-	19, // 12: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
-	22, // 13: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
-	22, // 14: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
-	1,  // 15: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
-	2,  // 16: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
-	11, // 17: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	20, // 18: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	3,  // 19: allot.v1.Job.state:type_name -> allot.v1.State
-	12, // 20: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	14, // 21: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	21, // 22: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	21, // 23: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	21, // 24: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	22, // 25: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	3,  // 26: allot.v1.Stage.state:type_name -> allot.v1.State
-	12, // 27: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	16, // 28: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	4,  // 29: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	21, // 30: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	21, // 31: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	23, // 32: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	8,  // 3: allot.v1.JobSpec.dependencies:type_name -> allot.v1.Dependency
+	22, // 4: allot.v1.JobSpec.not_before:type_name -> google.protobuf.Timestamp
+	7,  // 5: allot.v1.JobSpec.notify:type_name -> allot.v1.Notify
+	5,  // 6: allot.v1.Dependency.on:type_name -> allot.v1.Dependency.Event
+	23, // 7: allot.v1.Dependency.delay:type_name -> google.protobuf.Duration
+	0,  // 8: allot.v1.StageSpec.when:type_name -> allot.v1.When
+	12, // 9: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
+	11, // 10: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
+	10, // 11: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
+	19, // 12: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
+	20, // 13: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
+	23, // 14: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
+	23, // 15: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
+	1,  // 16: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
+	2,  // 17: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
+	12, // 18: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	21, // 19: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	3,  // 20: allot.v1.Job.state:type_name -> allot.v1.State
+	13, // 21: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	15, // 22: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	22, // 23: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	22, // 24: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	22, // 25: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	23, // 26: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	3,  // 27: allot.v1.Stage.state:type_name -> allot.v1.State
+	13, // 28: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	17, // 29: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	4,  // 30: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	22, // 31: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	22, // 32: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	24, // 33: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -2063,7 +2142,7 @@ func file_allot_v1_job_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_job_proto_rawDesc), len(file_allot_v1_job_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

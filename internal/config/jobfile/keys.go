@@ -39,6 +39,8 @@ var jobKeys = []jobKey{
 	{name: "max_failures", form: yamlkeys.OneValue, help: "give up after this `number` of failed tasks",
 		job:   func(j *Draft, v yamlkeys.Value) { j.MaxFailures = v.Integer(0, job.MaxTasks) },
 		stage: func(s *StageDraft, v yamlkeys.Value) { s.MaxFailures = v.Integer(0, job.MaxTasks) }},
+	{name: "notify", form: yamlkeys.ManyValues, help: "send you a message at these `moments` of the job: end, failure or start",
+		job: func(j *Draft, v yamlkeys.Value) { j.Notify = readNotify(v) }},
 	{name: "snapshot", form: yamlkeys.OnOff, help: "upload this directory, less what git ignores, and start each attempt in a copy",
 		job: func(j *Draft, v yamlkeys.Value) {
 			j.Snapshot = ""

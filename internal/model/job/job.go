@@ -30,6 +30,7 @@ type Spec struct {
 	Dir         string   // the submitter's working directory
 	Umask       *uint32  // the submitter's; nil leaves the worker's
 	Snapshot    string   // if set, the digest of the copy of Dir in which each attempt starts
+	Notify      Notify
 	Stages      []Stage
 
 	Dependencies  []Dependency // further conditions, one by one

@@ -37,6 +37,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 	full := job.Spec{
 		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", Umask: new(uint32(0)),
 		ProcessLimits: map[job.ProcessLimit]uint64{job.StackLimit: math.MaxUint64},
+		Notify:        job.Notify{Start: true, End: true, Failure: true},
 		Dependencies:  []job.Dependency{{Job: 2, Element: new(0), On: job.OnStart, Delay: time.Minute}},
 		When:          job.WhenFailure, AnyDependency: true, Singleton: true, NotBefore: time.Unix(9, 1), Paused: true, NumberTasks: true,
 		Stages: []job.Stage{{

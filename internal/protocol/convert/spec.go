@@ -38,6 +38,9 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 
 		ProcessLimits: rekeyed[string](spec.ProcessLimits),
 	}
+	if n := spec.Notify; n != (job.Notify{}) {
+		message.Notify = &allotv1.Notify{Start: n.Start, End: n.End, Failure: n.Failure}
+	}
 	writeConditions(message, spec)
 	for i := range spec.Stages {
 		message.Stages = append(message.Stages, stageToAPI(&spec.Stages[i]))
@@ -62,6 +65,9 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 	}
 	if message != nil {
 		spec.Priority, spec.Umask = message.Priority, message.Umask
+	}
+	if n := message.GetNotify(); n != nil {
+		spec.Notify = job.Notify{Start: n.Start, End: n.End, Failure: n.Failure}
 	}
 	if err := readConditions(spec, message); err != nil {
 		return nil, err

@@ -40,7 +40,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"JobSpec": {
 		toAll: {
 			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision",
-			"when", "dependencies", "any_dependency", "singleton", "not_before", "paused", "number_tasks",
+			"when", "dependencies", "any_dependency", "singleton", "not_before", "paused", "number_tasks", "notify",
 		},
 		toControllers: {"dir", "umask", "snapshot", "process_limits"},
 		toNobody:      {"environ"},
@@ -56,6 +56,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 		keysToControllers: {"env"},
 		toNobody:          {"lines"},
 	},
+	"Notify":     {toAll: {"start", "end", "failure"}},
 	"Dependency": {toAll: {"job", "element", "on", "delay"}},
 	"RoleSpec":   {toAll: {"name", "tasks", "resources", "leader", "restart_alone"}, toControllers: {"command"}},
 	"Axis":       {toControllers: {"name", "values"}},

@@ -156,6 +156,7 @@ declare namespace api {
     notBefore?: string;
     paused?: boolean;
     numberTasks?: boolean;
+    notify?: Notify;
   }
   interface ListAttemptsRequest {
     job?: string;
@@ -205,6 +206,11 @@ declare namespace api {
     users?: string[];
     pool?: string;
     version?: string;
+  }
+  interface Notify {
+    start?: boolean;
+    end?: boolean;
+    failure?: boolean;
   }
   interface Output {
     attempt?: string;
