@@ -195,7 +195,13 @@ type Opening struct {
 	Resume  bool     `protobuf:"varint,3,opt,name=resume" json:"resume,omitempty"`
 	Command *Command `protobuf:"bytes,4,opt,name=command" json:"command,omitempty"`
 	// A TCP port on the loopback of the attempt's host.
-	Port          int32 `protobuf:"varint,5,opt,name=port" json:"port,omitempty"`
+	Port int32 `protobuf:"varint,5,opt,name=port" json:"port,omitempty"`
+	// The last three take the place of a command or a port, in an allocation of Slurm's.
+	Step   *StepRequest   `protobuf:"bytes,6,opt,name=step" json:"step,omitempty"`
+	Signal *SignalRequest `protobuf:"bytes,7,opt,name=signal" json:"signal,omitempty"`
+	// The caller is the srun or salloc for which the allocation is held. The stream brings the Allocation,
+	// which ends with the exit code that the caller sends.
+	Own           bool `protobuf:"varint,8,opt,name=own" json:"own,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -265,6 +271,27 @@ func (x *Opening) GetPort() int32 {
 	return 0
 }
 
+func (x *Opening) GetStep() *StepRequest {
+	if x != nil {
+		return x.Step
+	}
+	return nil
+}
+
+func (x *Opening) GetSignal() *SignalRequest {
+	if x != nil {
+		return x.Signal
+	}
+	return nil
+}
+
+func (x *Opening) GetOwn() bool {
+	if x != nil {
+		return x.Own
+	}
+	return false
+}
+
 // Command is a command to run beside a task.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -273,7 +300,9 @@ type Command struct {
 	// If set, the command gets a terminal of this size.
 	Terminal *TerminalSize `protobuf:"bytes,2,opt,name=terminal" json:"terminal,omitempty"`
 	// The terminal's TERM.
-	Term          string `protobuf:"bytes,3,opt,name=term" json:"term,omitempty"`
+	Term string `protobuf:"bytes,3,opt,name=term" json:"term,omitempty"`
+	// Set if the command is a task of a step.
+	Task          *StepTask `protobuf:"bytes,4,opt,name=task" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -327,6 +356,13 @@ func (x *Command) GetTerm() string {
 		return x.Term
 	}
 	return ""
+}
+
+func (x *Command) GetTask() *StepTask {
+	if x != nil {
+		return x.Task
+	}
+	return nil
 }
 
 type TerminalSize struct {
@@ -646,23 +682,27 @@ var File_allot_v1_attach_proto protoreflect.FileDescriptor
 
 const file_allot_v1_attach_proto_rawDesc = "" +
 	"\n" +
-	"\x15allot/v1/attach.proto\x12\ballot.v1\x1a\x12allot/v1/job.proto\x1a\x16allot/v1/service.proto\"u\n" +
+	"\x15allot/v1/attach.proto\x12\ballot.v1\x1a\x12allot/v1/job.proto\x1a\x16allot/v1/service.proto\x1a\x14allot/v1/slurm.proto\"u\n" +
 	"\rAttachRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12+\n" +
 	"\aopening\x18\x02 \x01(\v2\x11.allot.v1.OpeningR\aopening\x12%\n" +
 	"\x05frame\x18\x03 \x01(\v2\x0f.allot.v1.FrameR\x05frame\"7\n" +
 	"\x0eAttachResponse\x12%\n" +
-	"\x05frame\x18\x01 \x01(\v2\x0f.allot.v1.FrameR\x05frame\"\x94\x01\n" +
+	"\x05frame\x18\x01 \x01(\v2\x0f.allot.v1.FrameR\x05frame\"\x82\x02\n" +
 	"\aOpening\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x16\n" +
 	"\x06resume\x18\x03 \x01(\bR\x06resume\x12+\n" +
 	"\acommand\x18\x04 \x01(\v2\x11.allot.v1.CommandR\acommand\x12\x12\n" +
-	"\x04port\x18\x05 \x01(\x05R\x04port\"e\n" +
+	"\x04port\x18\x05 \x01(\x05R\x04port\x12)\n" +
+	"\x04step\x18\x06 \x01(\v2\x15.allot.v1.StepRequestR\x04step\x12/\n" +
+	"\x06signal\x18\a \x01(\v2\x17.allot.v1.SignalRequestR\x06signal\x12\x10\n" +
+	"\x03own\x18\b \x01(\bR\x03own\"\x8d\x01\n" +
 	"\aCommand\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x122\n" +
 	"\bterminal\x18\x02 \x01(\v2\x16.allot.v1.TerminalSizeR\bterminal\x12\x12\n" +
-	"\x04term\x18\x03 \x01(\tR\x04term\"<\n" +
+	"\x04term\x18\x03 \x01(\tR\x04term\x12&\n" +
+	"\x04task\x18\x04 \x01(\v2\x12.allot.v1.StepTaskR\x04task\"<\n" +
 	"\fTerminalSize\x12\x18\n" +
 	"\acolumns\x18\x01 \x01(\rR\acolumns\x12\x12\n" +
 	"\x04rows\x18\x02 \x01(\rR\x04rows\"\xf5\x01\n" +
@@ -717,29 +757,35 @@ var file_allot_v1_attach_proto_goTypes = []any{
 	(*HangUp)(nil),         // 7: allot.v1.HangUp
 	(*RejoinRequest)(nil),  // 8: allot.v1.RejoinRequest
 	(*RejoinResponse)(nil), // 9: allot.v1.RejoinResponse
-	(*Cursor)(nil),         // 10: allot.v1.Cursor
-	(*Attempt)(nil),        // 11: allot.v1.Attempt
+	(*StepRequest)(nil),    // 10: allot.v1.StepRequest
+	(*SignalRequest)(nil),  // 11: allot.v1.SignalRequest
+	(*StepTask)(nil),       // 12: allot.v1.StepTask
+	(*Cursor)(nil),         // 13: allot.v1.Cursor
+	(*Attempt)(nil),        // 14: allot.v1.Attempt
 }
 var file_allot_v1_attach_proto_depIdxs = []int32{
 	3,  // 0: allot.v1.AttachRequest.opening:type_name -> allot.v1.Opening
 	6,  // 1: allot.v1.AttachRequest.frame:type_name -> allot.v1.Frame
 	6,  // 2: allot.v1.AttachResponse.frame:type_name -> allot.v1.Frame
 	4,  // 3: allot.v1.Opening.command:type_name -> allot.v1.Command
-	5,  // 4: allot.v1.Command.terminal:type_name -> allot.v1.TerminalSize
-	5,  // 5: allot.v1.Frame.size:type_name -> allot.v1.TerminalSize
-	7,  // 6: allot.v1.Frame.hang_up:type_name -> allot.v1.HangUp
-	0,  // 7: allot.v1.HangUp.cause:type_name -> allot.v1.HangUpCause
-	10, // 8: allot.v1.RejoinResponse.cursor:type_name -> allot.v1.Cursor
-	11, // 9: allot.v1.RejoinResponse.attempts:type_name -> allot.v1.Attempt
-	1,  // 10: allot.v1.AttachService.Attach:input_type -> allot.v1.AttachRequest
-	8,  // 11: allot.v1.AttachService.Rejoin:input_type -> allot.v1.RejoinRequest
-	2,  // 12: allot.v1.AttachService.Attach:output_type -> allot.v1.AttachResponse
-	9,  // 13: allot.v1.AttachService.Rejoin:output_type -> allot.v1.RejoinResponse
-	12, // [12:14] is the sub-list for method output_type
-	10, // [10:12] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 4: allot.v1.Opening.step:type_name -> allot.v1.StepRequest
+	11, // 5: allot.v1.Opening.signal:type_name -> allot.v1.SignalRequest
+	5,  // 6: allot.v1.Command.terminal:type_name -> allot.v1.TerminalSize
+	12, // 7: allot.v1.Command.task:type_name -> allot.v1.StepTask
+	5,  // 8: allot.v1.Frame.size:type_name -> allot.v1.TerminalSize
+	7,  // 9: allot.v1.Frame.hang_up:type_name -> allot.v1.HangUp
+	0,  // 10: allot.v1.HangUp.cause:type_name -> allot.v1.HangUpCause
+	13, // 11: allot.v1.RejoinResponse.cursor:type_name -> allot.v1.Cursor
+	14, // 12: allot.v1.RejoinResponse.attempts:type_name -> allot.v1.Attempt
+	1,  // 13: allot.v1.AttachService.Attach:input_type -> allot.v1.AttachRequest
+	8,  // 14: allot.v1.AttachService.Rejoin:input_type -> allot.v1.RejoinRequest
+	2,  // 15: allot.v1.AttachService.Attach:output_type -> allot.v1.AttachResponse
+	9,  // 16: allot.v1.AttachService.Rejoin:output_type -> allot.v1.RejoinResponse
+	15, // [15:17] is the sub-list for method output_type
+	13, // [13:15] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_attach_proto_init() }
@@ -749,6 +795,7 @@ func file_allot_v1_attach_proto_init() {
 	}
 	file_allot_v1_job_proto_init()
 	file_allot_v1_service_proto_init()
+	file_allot_v1_slurm_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -785,7 +785,9 @@ type StageSpec struct {
 	Signal    string    `protobuf:"bytes,29,opt,name=signal" json:"signal,omitempty"`
 	OnTimeout OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
 	// A task that is evicted or lost fails, and does not run again.
-	NoRequeue     bool `protobuf:"varint,39,opt,name=no_requeue,json=noRequeue" json:"no_requeue,omitempty"`
+	NoRequeue bool `protobuf:"varint,39,opt,name=no_requeue,json=noRequeue" json:"no_requeue,omitempty"`
+	// Set if the stage is an allocation of Slurm's.
+	Slurm         *SlurmSpec `protobuf:"bytes,70,opt,name=slurm" json:"slurm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1105,6 +1107,13 @@ func (x *StageSpec) GetNoRequeue() bool {
 		return x.NoRequeue
 	}
 	return false
+}
+
+func (x *StageSpec) GetSlurm() *SlurmSpec {
+	if x != nil {
+		return x.Slurm
+	}
+	return nil
 }
 
 // RoleSpec is one kind of member in a gang.
@@ -1847,7 +1856,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\x06\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\x06\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1891,7 +1900,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\rEVENT_FAILURE\x10\x02\x12\r\n" +
 	"\tEVENT_END\x10\x03\x12\x0f\n" +
 	"\vEVENT_START\x10\x04\x12\x16\n" +
-	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xd7\v\n" +
+	"\x12EVENT_EACH_SUCCESS\x10\x05\"\x82\f\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\"\n" +
@@ -1939,7 +1948,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"on_timeout\x18\x1e \x01(\x0e2\x13.allot.v1.OnTimeoutR\tonTimeout\x12\x1d\n" +
 	"\n" +
-	"no_requeue\x18' \x01(\bR\tnoRequeue\x1a:\n" +
+	"no_requeue\x18' \x01(\bR\tnoRequeue\x12)\n" +
+	"\x05slurm\x18F \x01(\v2\x13.allot.v1.SlurmSpecR\x05slurm\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
@@ -2086,7 +2096,8 @@ var file_allot_v1_job_proto_goTypes = []any{
 	nil,                           // 21: allot.v1.Resources.DevicesEntry
 	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*Use)(nil),                   // 24: allot.v1.Use
+	(*SlurmSpec)(nil),             // 24: allot.v1.SlurmSpec
+	(*Use)(nil),                   // 25: allot.v1.Use
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
 	9,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
@@ -2107,27 +2118,28 @@ var file_allot_v1_job_proto_depIdxs = []int32{
 	23, // 15: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
 	1,  // 16: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
 	2,  // 17: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
-	12, // 18: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	21, // 19: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	3,  // 20: allot.v1.Job.state:type_name -> allot.v1.State
-	13, // 21: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	15, // 22: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	22, // 23: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	22, // 24: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	22, // 25: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	23, // 26: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	3,  // 27: allot.v1.Stage.state:type_name -> allot.v1.State
-	13, // 28: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	17, // 29: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	4,  // 30: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	22, // 31: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	22, // 32: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	24, // 33: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	24, // 18: allot.v1.StageSpec.slurm:type_name -> allot.v1.SlurmSpec
+	12, // 19: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	21, // 20: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	3,  // 21: allot.v1.Job.state:type_name -> allot.v1.State
+	13, // 22: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	15, // 23: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	22, // 24: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	22, // 25: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	22, // 26: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	23, // 27: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	3,  // 28: allot.v1.Stage.state:type_name -> allot.v1.State
+	13, // 29: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	17, // 30: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	4,  // 31: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	22, // 32: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	22, // 33: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	25, // 34: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -2135,6 +2147,7 @@ func file_allot_v1_job_proto_init() {
 	if File_allot_v1_job_proto != nil {
 		return
 	}
+	file_allot_v1_slurm_proto_init()
 	file_allot_v1_use_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

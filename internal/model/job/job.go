@@ -92,6 +92,8 @@ type Stage struct {
 	Backfill     bool // may run on held devices, and be evicted when they are needed
 	Immediate    bool // fails if it cannot begin as soon as it is ready
 	WaitForNodes bool // is accepted although no known node could run it
+
+	Slurm *Slurm // set if it is an allocation of Slurm's
 }
 
 // Role is one kind of member in a gang. Ranks run through the roles in order.
@@ -147,7 +149,7 @@ func (s *Stage) Replacements() int {
 
 // NeedsCurrentWorker reports whether a worker of the release before would run s wrongly.
 func (s *Stage) NeedsCurrentWorker() bool {
-	return s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd()
+	return s.Slurm != nil || s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd()
 }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that

@@ -28,10 +28,10 @@ func (s *Stage) Sweeps() bool {
 	return sweep.Count+len(sweep.Array.Ranges)+len(sweep.Matrix)+len(sweep.Lines)+len(s.Roles) > 0
 }
 
-// Placeholders returns the placeholders of a task's arguments and env. A stage without a sweep has
-// none, so that a program's own braces are left alone.
+// Placeholders returns the placeholders of a task's arguments and env. An allocation, or a stage without
+// a sweep, has none, so that a program's own braces are left alone.
 func (s *Stage) Placeholders(ordinal int) Placeholders {
-	if !s.Sweeps() {
+	if !s.Sweeps() || s.Slurm != nil {
 		return Placeholders{}
 	}
 	return s.sweepPlaceholders(ordinal)

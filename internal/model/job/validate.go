@@ -145,6 +145,9 @@ func (s *Stage) validate() (key string, err error) {
 	if err := s.validateEnv(); err != nil {
 		return "env", err
 	}
+	if err := s.validateSlurm(); err != nil {
+		return "slurm", err
+	}
 	if key, err := s.Sweep.validate(); err != nil {
 		return key, err
 	}

@@ -126,6 +126,7 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		OnTimeout:      allotv1.OnTimeout_ON_TIMEOUT_FAIL,
 
 		ReplacesInShell: stage.Sweep.ReplacesInShell,
+		Slurm:           SlurmToAPI(stage.Slurm),
 	}
 	if stage.RequeueOnTimeout {
 		message.OnTimeout = allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
@@ -188,6 +189,10 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		return stage, err
 	}
 	if err := readEnding(&stage, message); err != nil {
+		return stage, err
+	}
+	stage.Slurm, err = SlurmFromAPI(message.Slurm)
+	if err != nil {
 		return stage, err
 	}
 	if message.Grace != nil {

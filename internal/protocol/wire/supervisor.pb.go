@@ -34,7 +34,9 @@ type Request struct {
 	Call *BarrierCall `protobuf:"bytes,2,opt,name=call" json:"call,omitempty"`
 	// A worker opens a stream. Frames of allot.v1 follow in both directions, and the supervisor sends the
 	// first.
-	Opening       *Opening `protobuf:"bytes,3,opt,name=opening" json:"opening,omitempty"`
+	Opening *Opening `protobuf:"bytes,3,opt,name=opening" json:"opening,omitempty"`
+	// A process of this attempt, which is an allocation's, wants to call the server. HTTP/2 follows.
+	Relay         int64 `protobuf:"varint,10,opt,name=relay" json:"relay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -88,6 +90,13 @@ func (x *Request) GetOpening() *Opening {
 		return x.Opening
 	}
 	return nil
+}
+
+func (x *Request) GetRelay() int64 {
+	if x != nil {
+		return x.Relay
+	}
+	return 0
 }
 
 // Directive is from worker to supervisor, and is handled in the order of its fields.
@@ -728,11 +737,13 @@ var File_protocol_wire_supervisor_proto protoreflect.FileDescriptor
 const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\n" +
 	"\x1eprotocol/wire/supervisor.proto\x12\n" +
-	"allot.wire\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bprotocol/wire/numbers.proto\x1a\x18protocol/wire/wire.proto\"{\n" +
+	"allot.wire\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bprotocol/wire/numbers.proto\x1a\x18protocol/wire/wire.proto\"\x91\x01\n" +
 	"\aRequest\x12\x14\n" +
 	"\x05adopt\x18\x01 \x01(\bR\x05adopt\x12+\n" +
 	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12-\n" +
-	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\"\xde\x02\n" +
+	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\x12\x14\n" +
+	"\x05relay\x18\n" +
+	" \x01(\x03R\x05relay\"\xde\x02\n" +
 	"\tDirective\x12'\n" +
 	"\x05terms\x18\x01 \x01(\v2\x11.allot.wire.TermsR\x05terms\x12\x16\n" +
 	"\x06forget\x18\x02 \x03(\x03R\x06forget\x12'\n" +

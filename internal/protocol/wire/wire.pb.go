@@ -1253,7 +1253,9 @@ type Launch struct {
 	// How many folders at the end of dir are to be made if they are missing.
 	DirsToMake int32 `protobuf:"varint,20,opt,name=dirs_to_make,json=dirsToMake" json:"dirs_to_make,omitempty"`
 	// Set if the attempt keeps files, or has inputs.
-	Files         *Files `protobuf:"bytes,30,opt,name=files" json:"files,omitempty"`
+	Files *Files `protobuf:"bytes,30,opt,name=files" json:"files,omitempty"`
+	// Set if the attempt is a node of an allocation of Slurm's.
+	Batch         *Batch `protobuf:"bytes,40,opt,name=batch" json:"batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1435,6 +1437,13 @@ func (x *Launch) GetFiles() *Files {
 	return nil
 }
 
+func (x *Launch) GetBatch() *Batch {
+	if x != nil {
+		return x.Batch
+	}
+	return nil
+}
+
 // Files says what a worker does about an attempt's files; see WorkerFileService.
 type Files struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1516,6 +1525,70 @@ func (x *Files) GetInputs() bool {
 	return false
 }
 
+// Batch is one node's part in an allocation.
+type Batch struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Allocation *v1.Allocation         `protobuf:"bytes,1,opt,name=allocation" json:"allocation,omitempty"`
+	// The node's position in the allocation. The first is the leader.
+	Position int32 `protobuf:"varint,2,opt,name=position" json:"position,omitempty"`
+	// The script, for which the launch has a name and arguments. Without one, the attempt only holds its
+	// node.
+	Script        string `protobuf:"bytes,3,opt,name=script" json:"script,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Batch) Reset() {
+	*x = Batch{}
+	mi := &file_protocol_wire_wire_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Batch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Batch) ProtoMessage() {}
+
+func (x *Batch) ProtoReflect() protoreflect.Message {
+	mi := &file_protocol_wire_wire_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Batch.ProtoReflect.Descriptor instead.
+func (*Batch) Descriptor() ([]byte, []int) {
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Batch) GetAllocation() *v1.Allocation {
+	if x != nil {
+		return x.Allocation
+	}
+	return nil
+}
+
+func (x *Batch) GetPosition() int32 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Batch) GetScript() string {
+	if x != nil {
+		return x.Script
+	}
+	return ""
+}
+
 // Warning is a signal that a task gets ahead of its end.
 type Warning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1528,7 +1601,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[15]
+	mi := &file_protocol_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1540,7 +1613,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[15]
+	mi := &file_protocol_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1553,7 +1626,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Warning) GetSignal() string {
@@ -1581,7 +1654,7 @@ type Extension struct {
 
 func (x *Extension) Reset() {
 	*x = Extension{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	mi := &file_protocol_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1666,7 @@ func (x *Extension) String() string {
 func (*Extension) ProtoMessage() {}
 
 func (x *Extension) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	mi := &file_protocol_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1679,7 @@ func (x *Extension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extension.ProtoReflect.Descriptor instead.
 func (*Extension) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Extension) GetName() string {
@@ -1634,7 +1707,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	mi := &file_protocol_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1719,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	mi := &file_protocol_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1732,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1698,7 +1771,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[18]
+	mi := &file_protocol_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1783,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[18]
+	mi := &file_protocol_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1796,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1786,7 +1859,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[19]
+	mi := &file_protocol_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1871,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[19]
+	mi := &file_protocol_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1884,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1839,7 +1912,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[20]
+	mi := &file_protocol_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +1924,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[20]
+	mi := &file_protocol_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +1937,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1891,7 +1964,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[21]
+	mi := &file_protocol_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +1976,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[21]
+	mi := &file_protocol_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +1989,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -1946,7 +2019,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[22]
+	mi := &file_protocol_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2031,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[22]
+	mi := &file_protocol_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2044,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -2022,7 +2095,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[23]
+	mi := &file_protocol_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2034,7 +2107,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[23]
+	mi := &file_protocol_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2047,7 +2120,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -2114,7 +2187,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[24]
+	mi := &file_protocol_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2199,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[24]
+	mi := &file_protocol_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2212,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -2183,7 +2256,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[25]
+	mi := &file_protocol_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2195,7 +2268,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[25]
+	mi := &file_protocol_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2208,7 +2281,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -2253,7 +2326,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[26]
+	mi := &file_protocol_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2338,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[26]
+	mi := &file_protocol_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2351,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -2320,7 +2393,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[27]
+	mi := &file_protocol_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2332,7 +2405,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[27]
+	mi := &file_protocol_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2345,7 +2418,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{27}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -2372,7 +2445,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[28]
+	mi := &file_protocol_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2457,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[28]
+	mi := &file_protocol_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2470,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{28}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -2423,7 +2496,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[29]
+	mi := &file_protocol_wire_wire_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2508,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[29]
+	mi := &file_protocol_wire_wire_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2521,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{29}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -2467,7 +2540,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[30]
+	mi := &file_protocol_wire_wire_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2552,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[30]
+	mi := &file_protocol_wire_wire_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2565,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{30}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2513,7 +2586,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[31]
+	mi := &file_protocol_wire_wire_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2525,7 +2598,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[31]
+	mi := &file_protocol_wire_wire_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2538,7 +2611,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{31}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2560,7 +2633,7 @@ var File_protocol_wire_wire_proto protoreflect.FileDescriptor
 const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x18protocol/wire/wire.proto\x12\n" +
-	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bprotocol/wire/numbers.proto\"\x82\x04\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bprotocol/wire/numbers.proto\"\x82\x04\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -2662,7 +2735,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xd9\x06\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\x82\a\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2690,7 +2763,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x0eprocess_limits\x18\x13 \x03(\v2%.allot.wire.Launch.ProcessLimitsEntryR\rprocessLimits\x12 \n" +
 	"\fdirs_to_make\x18\x14 \x01(\x05R\n" +
 	"dirsToMake\x12'\n" +
-	"\x05files\x18\x1e \x01(\v2\x11.allot.wire.FilesR\x05files\x1a@\n" +
+	"\x05files\x18\x1e \x01(\v2\x11.allot.wire.FilesR\x05files\x12'\n" +
+	"\x05batch\x18( \x01(\v2\x11.allot.wire.BatchR\x05batch\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"{\n" +
@@ -2699,7 +2773,13 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x18\n" +
 	"\aoutputs\x18\x03 \x03(\tR\aoutputs\x12\x18\n" +
 	"\aresumes\x18\x04 \x01(\bR\aresumes\x12\x16\n" +
-	"\x06inputs\x18\x05 \x01(\bR\x06inputs\"T\n" +
+	"\x06inputs\x18\x05 \x01(\bR\x06inputs\"q\n" +
+	"\x05Batch\x124\n" +
+	"\n" +
+	"allocation\x18\x01 \x01(\v2\x14.allot.v1.AllocationR\n" +
+	"allocation\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x05R\bposition\x12\x16\n" +
+	"\x06script\x18\x03 \x01(\tR\x06script\"T\n" +
 	"\aWarning\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x121\n" +
 	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\"5\n" +
@@ -2796,7 +2876,7 @@ func file_protocol_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_protocol_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_protocol_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_protocol_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_protocol_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
@@ -2814,93 +2894,97 @@ var file_protocol_wire_wire_proto_goTypes = []any{
 	(*Order)(nil),                  // 13: allot.wire.Order
 	(*Launch)(nil),                 // 14: allot.wire.Launch
 	(*Files)(nil),                  // 15: allot.wire.Files
-	(*Warning)(nil),                // 16: allot.wire.Warning
-	(*Extension)(nil),              // 17: allot.wire.Extension
-	(*Snapshot)(nil),               // 18: allot.wire.Snapshot
-	(*Limits)(nil),                 // 19: allot.wire.Limits
-	(*UseSoFar)(nil),               // 20: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 21: allot.wire.Rendezvous
-	(*Port)(nil),                   // 22: allot.wire.Port
-	(*Output)(nil),                 // 23: allot.wire.Output
-	(*Result)(nil),                 // 24: allot.wire.Result
-	(*BarrierCall)(nil),            // 25: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 26: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 27: allot.wire.Packet
-	(*Opening)(nil),                // 28: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 29: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 30: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 31: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 32: allot.wire.ReviewArchivesResponse
-	nil,                            // 33: allot.wire.Join.LabelsEntry
-	nil,                            // 34: allot.wire.Launch.ProcessLimitsEntry
-	(*Numbers)(nil),                // 35: allot.wire.Numbers
-	(*durationpb.Duration)(nil),    // 36: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 37: google.protobuf.Timestamp
-	(v1.Enforcement)(0),            // 38: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 39: allot.v1.Use
-	(*v1.Frame)(nil),               // 40: allot.v1.Frame
-	(*v1.Opening)(nil),             // 41: allot.v1.Opening
+	(*Batch)(nil),                  // 16: allot.wire.Batch
+	(*Warning)(nil),                // 17: allot.wire.Warning
+	(*Extension)(nil),              // 18: allot.wire.Extension
+	(*Snapshot)(nil),               // 19: allot.wire.Snapshot
+	(*Limits)(nil),                 // 20: allot.wire.Limits
+	(*UseSoFar)(nil),               // 21: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 22: allot.wire.Rendezvous
+	(*Port)(nil),                   // 23: allot.wire.Port
+	(*Output)(nil),                 // 24: allot.wire.Output
+	(*Result)(nil),                 // 25: allot.wire.Result
+	(*BarrierCall)(nil),            // 26: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 27: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 28: allot.wire.Packet
+	(*Opening)(nil),                // 29: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 30: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 31: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 32: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 33: allot.wire.ReviewArchivesResponse
+	nil,                            // 34: allot.wire.Join.LabelsEntry
+	nil,                            // 35: allot.wire.Launch.ProcessLimitsEntry
+	(*Numbers)(nil),                // 36: allot.wire.Numbers
+	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 38: google.protobuf.Timestamp
+	(*v1.Allocation)(nil),          // 39: allot.v1.Allocation
+	(v1.Enforcement)(0),            // 40: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 41: allot.v1.Use
+	(*v1.Frame)(nil),               // 42: allot.v1.Frame
+	(*v1.Opening)(nil),             // 43: allot.v1.Opening
 }
 var file_protocol_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	7,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	22, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	23, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	25, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	24, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	27, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	20, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	23, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	24, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	26, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	25, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	28, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	21, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
 	10, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
-	35, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
+	36, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
 	6,  // 10: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
 	13, // 11: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	26, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	27, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
 	4,  // 13: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	27, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	28, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
 	3,  // 15: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
 	8,  // 16: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	36, // 17: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	33, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	37, // 17: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	34, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
 	8,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
-	37, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	38, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
 	9,  // 21: allot.wire.Join.links:type_name -> allot.wire.Link
 	12, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
 	11, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
 	12, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
 	11, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
 	14, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	36, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	36, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	37, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	37, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
 	8,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	21, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	19, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	18, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	16, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	17, // 34: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
-	34, // 35: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
+	22, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	20, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	19, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	17, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
+	18, // 34: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
+	35, // 35: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
 	15, // 36: allot.wire.Launch.files:type_name -> allot.wire.Files
-	36, // 37: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	38, // 38: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	39, // 39: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 40: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	37, // 41: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	39, // 42: allot.wire.Result.use:type_name -> allot.v1.Use
-	28, // 43: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	40, // 44: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	41, // 45: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	36, // 46: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	36, // 47: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 48: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	29, // 49: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	31, // 50: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 51: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	30, // 52: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	32, // 53: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	51, // [51:54] is the sub-list for method output_type
-	48, // [48:51] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	16, // 37: allot.wire.Launch.batch:type_name -> allot.wire.Batch
+	39, // 38: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
+	37, // 39: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	40, // 40: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	41, // 41: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 42: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	38, // 43: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	41, // 44: allot.wire.Result.use:type_name -> allot.v1.Use
+	29, // 45: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	42, // 46: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	43, // 47: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	37, // 48: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	37, // 49: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 50: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	30, // 51: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	32, // 52: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 53: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	31, // 54: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	33, // 55: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	53, // [53:56] is the sub-list for method output_type
+	50, // [50:53] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_wire_proto_init() }
@@ -2915,7 +2999,7 @@ func file_protocol_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocol_wire_wire_proto_rawDesc), len(file_protocol_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   34,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
