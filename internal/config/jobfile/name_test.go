@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/allot/allot/internal/base/expect"
@@ -23,5 +24,24 @@ func TestOnlyAProgramNamesAJob(t *testing.T) {
 	} {
 		spec := &job.Spec{Stages: []job.Stage{{Command: []string{word, "x"}}}}
 		expect.Equal(t, word, DefaultName("", spec, isProgramHere), want)
+	}
+}
+
+func TestAScriptNamesItsJob(t *testing.T) {
+	for command, want := range map[string]string{
+		"python train.py --config other.py":                 "train.py",
+		"/venv/bin/python3.12 -u src/train.py":              "train.py",
+		"python -m lab.train --config other.py":             "lab.train",
+		"python -m torch.distributed.run --nnodes 2 ddp.py": "ddp.py",
+		"torchrun --nproc-per-node 4 ddp.py":                "ddp.py",
+		"env TOKEN=secret.py uv run python train.py":        "train.py",
+		"bash run.sh":                            "run.sh",
+		"sh -c secret.sh":                        "sh",
+		"python https://user:secret@host/run.py": "python",
+		"python secret":                          "python",
+		"cat notes.py":                           "cat",
+	} {
+		spec := &job.Spec{Stages: []job.Stage{{Command: strings.Fields(command)}}}
+		expect.Equal(t, command, DefaultName("", spec, IsPlainWord), want)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/allot/allot/internal/base/sheet"
 	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/job"
@@ -34,10 +35,21 @@ var traceFormats = []*traceFormat{
 	{"Microsoft ITP trace", []string{"job_id", "submission_time", "duration", "num_gpu"}, false, (*scenarioReader).readITPJob},
 }
 
+// newTraceSheet returns the table in text, whose header is the row with the most columns of any trace.
+func newTraceSheet(text []byte) *sheet.Sheet {
+	known := map[string]bool{}
+	for _, format := range traceFormats {
+		for _, column := range format.columns {
+			known[yamlkeys.Fold(column)] = true
+		}
+	}
+	return sheet.New(text, func(name string) bool { return known[yamlkeys.Fold(name)] })
+}
+
 // recogniseTrace returns the format whose columns text's header has.
 func recogniseTrace(text []byte) (*traceFormat, error) {
-	const longestHeader = 64 << 10
-	header := readHeader(newCSVReader(text[:min(len(text), longestHeader)]))
+	table := newTraceSheet(text)
+	header := yamlkeys.Each(table.Header, yamlkeys.Fold)
 	var expected []string
 	for _, format := range traceFormats {
 		if !slices.ContainsFunc(format.columns, func(column string) bool { return !slices.Contains(header, yamlkeys.Fold(column)) }) {
@@ -45,13 +57,13 @@ func recogniseTrace(text []byte) (*traceFormat, error) {
 		}
 		expected = append(expected, fmt.Sprintf("%s (%s)", strings.Join(format.columns, ","), format.name))
 	}
-	return nil, fmt.Errorf("the first row, %.80q, is not the header of a trace: it needs, with commas between them, the columns %s",
-		strings.TrimSpace(yamlkeys.LineOf(text, 1)), strings.Join(expected, " or "))
+	return nil, fmt.Errorf("the row %.80q is not the header of a trace: it needs the columns %s",
+		strings.Join(table.Header, string(table.Separator)), strings.Join(expected, " or "))
 }
 
 func (r *scenarioReader) readTrace(in input) error {
 	src := yamlkeys.NewSource(in.path, MaxBytes)
-	readRows(src, in.text, func(row *row) { in.format.read(r, row) })
+	readRows(src, newTraceSheet(in.text), func(row *row) { in.format.read(r, row) })
 	return src.Err()
 }
 

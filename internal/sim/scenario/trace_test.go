@@ -22,9 +22,13 @@ whole,1000,1024,2,1000,,LS,Running,20,,20
 
 func TestAlibabaTrace(t *testing.T) {
 	for name, save := range map[string]func(string) string{
-		"clean":    func(text string) string { return text },
-		"Windows":  func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") + ",,,,\r\n" },
-		"typed":    strings.NewReplacer(",", " , ", "cpu_milli", "CPU Milli").Replace,
+		"clean":   func(text string) string { return text },
+		"Windows": func(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") + ",,,,\r\n" },
+		"typed":   strings.NewReplacer(",", " , ", "cpu_milli", "CPU Milli").Replace,
+		"European": func(text string) string {
+			return "Trace, 2023\n" + strings.NewReplacer(",", ";", "1024", "1024,0").Replace(text)
+		},
+		"tabs":     strings.NewReplacer(",", "\t").Replace,
 		"exported": strings.NewReplacer("\n", "\r", "32000", "3.2E+04", "1024", "1024.0").Replace,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -64,6 +68,7 @@ func TestMistakesInTraces(t *testing.T) {
 		"nodes.csv":    nodeList + "n0,1,1,0,\nTotal,1,1,0,\n",
 		"header.csv":   itpHeader,
 		"other.csv":    "job_id;duration\n",
+		"points.csv":   "job_id;submission_time;duration;num_gpu\na;0;1.500;1\n",
 		"lists/a.csv":  podList,
 		"lists/b.csv":  podList,
 		"empty/README": "",
@@ -72,14 +77,15 @@ func TestMistakesInTraces(t *testing.T) {
 	for args, want := range map[string][]string{
 		"rows.csv": {
 			`rows.csv:2: submission_time: "x" is not a number of seconds`, `rows.csv:4: duration: "NaN" is not`,
-			"rows.csv:5: the row has 3 fields, and the header 4", `rows.csv:6: num_gpu: "0.5" is not a whole number`,
+			"rows.csv:5: the row has 3 fields, and the header on line 1 has 4", `rows.csv:6: num_gpu: "0.5" is not a whole number`,
 			"rows.csv:6: job_id is empty", `rows.csv:7: extraneous or missing "`,
 		},
 		"pods.csv nodes.csv": {
 			"pods.csv:5: gpu_milli must be", "pods.csv:6: deletion_time is before", "pods.csv:7: a task must ask for something",
 			"nodes.csv:4: two nodes are named n0", "nodes.csv:5: a row of totals",
 		},
-		"other.csv":         {`other.csv: the first row, "job_id;duration", is not the header of a trace`},
+		"other.csv":         {`other.csv: the row "job_id;duration" is not the header of a trace`},
+		"points.csv":        {"points.csv:2: duration: in a file with semicolons, 1.500 may be"},
 		"header.csv":        {"header.csv: there are no rows"},
 		"itp.csv":           {"a trace needs a cluster"},
 		"itp.csv --nodes 3": {"--nodes: say what each node has"},
