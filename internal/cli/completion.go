@@ -63,7 +63,7 @@ func ownJobs(ctx context.Context, api *client.Client) []cobra.Completion {
 	list, _ := api.ListJobs(ctx, &allotv1.ListJobsRequest{Mine: true, IncludeEnded: true, Limit: completedJobs})
 	return view.Map(list.GetJobs(), func(j *allotv1.Job) cobra.Completion {
 		v := view.NewJob(j)
-		return cobra.CompletionWithDesc(strconv.FormatInt(v.ID, 10), v.Status()+", "+report.Text(view.Shorten(v.Name, maxListedName)))
+		return cobra.CompletionWithDesc(strconv.FormatInt(v.ID, 10), v.Status()+", "+report.Text(view.Shorten(v.Name, view.MaxListedName)))
 	})
 }
 

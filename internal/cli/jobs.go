@@ -1,52 +1,80 @@
 package cli
 
 import (
-	"strconv"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/base/suggest"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/view"
-	"github.com/allot/allot/internal/protocol/report"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/convert"
 )
 
-// maxListedName is how much of a job's name a table shows.
-const maxListedName = 40
-
 func newJobsCommand() *cobra.Command {
-	var request allotv1.ListJobsRequest
+	request := allotv1.ListJobsRequest{Activity: true}
 	cmd := &cobra.Command{
-		Use:     "jobs",
-		Short:   "List the jobs that wait or run",
-		Example: "  allot jobs --all --mine",
-		Args:    takesNothing,
+		Use:   "jobs",
+		Short: "List the jobs that wait or run",
+		Long: `List jobs, with the GPUs and nodes that each holds now, and the reason why its
+tasks wait. ` + "`allot why JOB`" + ` explains that reason.`,
+		Example: `  allot jobs --all --mine
+  allot jobs --queue vision --state waiting`,
+		Args: takesNothing,
 	}
-	cmd.Flags().BoolVarP(&request.IncludeEnded, "all", "a", false, "list those that have ended too")
-	cmd.Flags().BoolVar(&request.Mine, "mine", false, "list only your own")
+	flags := cmd.Flags()
+	flags.BoolVarP(&request.IncludeEnded, "all", "a", false, "list those that have ended too")
+	flags.BoolVar(&request.Mine, "mine", false, "list only your own")
+	flags.StringVarP(&request.User, "user", "u", "", "list only those of the user with this `name`")
+	flags.StringVarP(&request.Queue, "queue", "q", "", "list only those in this `queue`, or below it")
+	states := flags.StringSlice("state", nil, "list only those in these `states`: waiting, running, succeeded, failed or cancelled")
+	cmd.MarkFlagsMutuallyExclusive("mine", "user")
 	asJSON := addJSONFlag(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+		request.States, err = parseStates(*states)
+		return err
+	}
 	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
-		list, err := api.AllJobs(cmd.Context(), &request)
+		list, activities, err := api.AllJobs(cmd.Context(), &request)
 		if err != nil {
 			return err
 		}
-		jobs := view.Map(list, view.NewJob)
+		jobs := view.Map(list, func(j *allotv1.Job) view.ListedJob { return view.NewListedJob(j, activities[j.GetId()]) })
 		switch {
 		case *asJSON:
 			return printJSON(cmd, jobs)
-		case len(jobs) == 0 && request.GetIncludeEnded():
-			note(cmd, "there are no jobs")
-			return nil
 		case len(jobs) == 0:
-			note(cmd, "no job waits or runs; --all lists those that have ended")
+			note(cmd, "%s", explainEmptyList(&request))
 			return nil
 		}
-		table := report.NewTable(cmd.OutOrStdout(), "JOB", "NAME", "USER", "QUEUE", "STATE", "TIME", "TASKS")
-		for _, j := range jobs {
-			table.Row(strconv.FormatInt(j.ID, 10), view.Shorten(j.Name, maxListedName), j.User,
-				view.BelowRoot(j.Queue), j.Status(), j.Length(), j.Counts.String())
-		}
-		return table.Flush()
+		return view.WriteJobs(cmd.OutOrStdout(), jobs)
 	})
 	return cmd
+}
+
+func parseStates(words []string) (states []allotv1.State, _ error) {
+	known := view.Map([]job.State{job.Waiting, job.Running, job.Succeeded, job.Failed, job.Cancelled}, func(s job.State) string { return string(s) })
+	for _, word := range words {
+		word = strings.ToLower(strings.TrimSpace(word))
+		state := convert.StateToAPI(job.State(word))
+		if state == allotv1.State_STATE_UNSPECIFIED {
+			return nil, fmt.Errorf("--state: %q is not one of %s%s", word, strings.Join(known, ", "), suggest.Hint(word, known))
+		}
+		states = append(states, state)
+	}
+	return states, nil
+}
+
+func explainEmptyList(request *allotv1.ListJobsRequest) string {
+	such := ""
+	if request.GetMine() || request.GetUser() != "" || request.GetQueue() != "" || len(request.GetStates()) > 0 {
+		such = "such "
+	}
+	if request.GetIncludeEnded() || len(request.GetStates()) > 0 {
+		return "there are no " + such + "jobs"
+	}
+	return "no " + such + "job waits or runs; --all lists those that have ended"
 }

@@ -17,6 +17,7 @@ func newLogsCommand() *cobra.Command {
 	var (
 		request allotv1.WatchJobRequest
 		style   follow.Style
+		tail    int32
 	)
 	cmd := &cobra.Command{
 		Use:   "logs JOB[.TASK]",
@@ -25,12 +26,18 @@ func newLogsCommand() *cobra.Command {
 apart. With -f it goes on until the job ends; Ctrl-C then only stops following.
 If any output is missing, it says how much and exits with 1.`,
 		Example: `  allot logs -f last
+  allot logs --tail 1 --prefix 12
   allot logs 12.3 --attempt 2
   allot logs 12.sweep.0`,
 		Args: takesJobs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("attempt") && request.GetAttemptNumber() < 1 {
 				return errors.New("--attempt counts from 1")
+			}
+			if tail < 0 {
+				return errors.New("--tail takes a number of lines, from 0")
+			} else if cmd.Flags().Changed("tail") {
+				request.Tail = &tail
 			}
 			api, target, err := client.DialRef(cmd.Context(), args)
 			if err != nil {
@@ -58,6 +65,7 @@ If any output is missing, it says how much and exits with 1.`,
 	}
 	cmd.Flags().BoolVarP(&request.Follow, "follow", "f", false, "go on until the job or the task has ended")
 	cmd.Flags().Int32Var(&request.AttemptNumber, "attempt", 0, "only the attempts with this `number`, from 1")
+	cmd.Flags().Int32VarP(&tail, "tail", "n", 0, "only this `number` of last lines of each attempt, and with -f all that follows")
 	style.BindFlags(cmd.Flags())
 	return cmd
 }

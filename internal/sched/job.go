@@ -77,7 +77,7 @@ func (s *Scheduler) bind(j *jobState) {
 	j.leaf.jobs++
 	j.leaf.jobsOf[j.Owner.Name]++
 	if limit := j.leaf.Lifetime; limit > 0 {
-		s.timers.set(&j.lifetime, j.Submitted.Add(limit), func() {
+		s.timers.set(&j.lifetime, j.Queued().Add(limit), func() {
 			s.stopJob(j, job.Failed, fmt.Sprintf("it reached the lifetime of queue %s, %s", j.Queue, job.FormatDuration(limit)))
 		})
 	}

@@ -25,10 +25,7 @@ func (s *Scheduler) Retry(id job.ID, past *state.StoredJob, ended Ended) (int, e
 
 	wasLive := !j.State.Ended()
 	if !wasLive {
-		if s.leaf(j.Queue).Lifetime > 0 {
-			j.Submitted = s.now
-		}
-		j.State, j.Started, j.Ended = job.Waiting, time.Time{}, time.Time{}
+		j.State, j.Retried, j.Started, j.Ended = job.Waiting, s.now, time.Time{}, time.Time{}
 		j.Awaits, j.AwaitsFailure = j.stillAwaited(), j.AwaitsFailure && len(j.Awaits) > 0
 		s.awaitNamesake(j)
 	}

@@ -41,6 +41,8 @@ const (
 	AllotServiceListJobsProcedure = "/allot.v1.AllotService/ListJobs"
 	// AllotServiceGetJobProcedure is the fully-qualified name of the AllotService's GetJob RPC.
 	AllotServiceGetJobProcedure = "/allot.v1.AllotService/GetJob"
+	// AllotServiceRecallJobProcedure is the fully-qualified name of the AllotService's RecallJob RPC.
+	AllotServiceRecallJobProcedure = "/allot.v1.AllotService/RecallJob"
 	// AllotServiceListAttemptsProcedure is the fully-qualified name of the AllotService's ListAttempts
 	// RPC.
 	AllotServiceListAttemptsProcedure = "/allot.v1.AllotService/ListAttempts"
@@ -78,6 +80,8 @@ type AllotServiceClient interface {
 	RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error)
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
+	// RecallJob returns a spec that submits a job again. Only the job's owner may call it.
+	RecallJob(context.Context, *RecallJobRequest) (*RecallJobResponse, error)
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
 	// WatchJob streams a job's progress and output, and can be resumed.
 	WatchJob(context.Context, *WatchJobRequest) (*connect.ServerStreamForClient[WatchJobResponse], error)
@@ -132,6 +136,12 @@ func NewAllotServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			httpClient,
 			baseURL+AllotServiceGetJobProcedure,
 			connect.WithSchema(allotServiceMethods.ByName("GetJob")),
+			connect.WithClientOptions(opts...),
+		),
+		recallJob: connect.NewClient[RecallJobRequest, RecallJobResponse](
+			httpClient,
+			baseURL+AllotServiceRecallJobProcedure,
+			connect.WithSchema(allotServiceMethods.ByName("RecallJob")),
 			connect.WithClientOptions(opts...),
 		),
 		listAttempts: connect.NewClient[ListAttemptsRequest, ListAttemptsResponse](
@@ -215,6 +225,7 @@ type allotServiceClient struct {
 	rehearseJob    *connect.Client[RehearseJobRequest, RehearseJobResponse]
 	listJobs       *connect.Client[ListJobsRequest, ListJobsResponse]
 	getJob         *connect.Client[GetJobRequest, GetJobResponse]
+	recallJob      *connect.Client[RecallJobRequest, RecallJobResponse]
 	listAttempts   *connect.Client[ListAttemptsRequest, ListAttemptsResponse]
 	watchJob       *connect.Client[WatchJobRequest, WatchJobResponse]
 	explainJob     *connect.Client[ExplainJobRequest, ExplainJobResponse]
@@ -259,6 +270,15 @@ func (c *allotServiceClient) ListJobs(ctx context.Context, req *ListJobsRequest)
 // GetJob calls allot.v1.AllotService.GetJob.
 func (c *allotServiceClient) GetJob(ctx context.Context, req *GetJobRequest) (*GetJobResponse, error) {
 	response, err := c.getJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RecallJob calls allot.v1.AllotService.RecallJob.
+func (c *allotServiceClient) RecallJob(ctx context.Context, req *RecallJobRequest) (*RecallJobResponse, error) {
+	response, err := c.recallJob.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -378,6 +398,8 @@ type AllotServiceHandler interface {
 	RehearseJob(context.Context, *RehearseJobRequest) (*RehearseJobResponse, error)
 	ListJobs(context.Context, *ListJobsRequest) (*ListJobsResponse, error)
 	GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error)
+	// RecallJob returns a spec that submits a job again. Only the job's owner may call it.
+	RecallJob(context.Context, *RecallJobRequest) (*RecallJobResponse, error)
 	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
 	// WatchJob streams a job's progress and output, and can be resumed.
 	WatchJob(context.Context, *WatchJobRequest, *connect.ServerStream[WatchJobResponse]) error
@@ -428,6 +450,12 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 		AllotServiceGetJobProcedure,
 		svc.GetJob,
 		connect.WithSchema(allotServiceMethods.ByName("GetJob")),
+		connect.WithHandlerOptions(opts...),
+	)
+	allotServiceRecallJobHandler := connect.NewUnaryHandlerSimple(
+		AllotServiceRecallJobProcedure,
+		svc.RecallJob,
+		connect.WithSchema(allotServiceMethods.ByName("RecallJob")),
 		connect.WithHandlerOptions(opts...),
 	)
 	allotServiceListAttemptsHandler := connect.NewUnaryHandlerSimple(
@@ -512,6 +540,8 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 			allotServiceListJobsHandler.ServeHTTP(w, r)
 		case AllotServiceGetJobProcedure:
 			allotServiceGetJobHandler.ServeHTTP(w, r)
+		case AllotServiceRecallJobProcedure:
+			allotServiceRecallJobHandler.ServeHTTP(w, r)
 		case AllotServiceListAttemptsProcedure:
 			allotServiceListAttemptsHandler.ServeHTTP(w, r)
 		case AllotServiceWatchJobProcedure:
@@ -559,6 +589,10 @@ func (UnimplementedAllotServiceHandler) ListJobs(context.Context, *ListJobsReque
 
 func (UnimplementedAllotServiceHandler) GetJob(context.Context, *GetJobRequest) (*GetJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.GetJob is not implemented"))
+}
+
+func (UnimplementedAllotServiceHandler) RecallJob(context.Context, *RecallJobRequest) (*RecallJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.RecallJob is not implemented"))
 }
 
 func (UnimplementedAllotServiceHandler) ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error) {

@@ -293,8 +293,12 @@ type ListJobsRequest struct {
 	States []State `protobuf:"varint,5,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
 	// Only jobs with this text in their name or their user's name. The case of ASCII letters is ignored.
 	Search string `protobuf:"bytes,6,opt,name=search" json:"search,omitempty"`
-	// Only jobs in the queue with this path, or below it.
-	Queue         string `protobuf:"bytes,7,opt,name=queue" json:"queue,omitempty"`
+	// Only jobs in this queue, or below it. It is a path, or a name that only one queue has.
+	Queue string `protobuf:"bytes,7,opt,name=queue" json:"queue,omitempty"`
+	// Only the jobs of the user with this name. It has no effect with mine.
+	User string `protobuf:"bytes,8,opt,name=user" json:"user,omitempty"`
+	// Also say what each job holds, and why it waits.
+	Activity      bool `protobuf:"varint,9,opt,name=activity" json:"activity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -378,12 +382,28 @@ func (x *ListJobsRequest) GetQueue() string {
 	return ""
 }
 
+func (x *ListJobsRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ListJobsRequest) GetActivity() bool {
+	if x != nil {
+		return x.Activity
+	}
+	return false
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The newest first.
 	Jobs []*Job `protobuf:"bytes,1,rep,name=jobs" json:"jobs,omitempty"`
 	// Whether there are older jobs than these.
-	More          bool `protobuf:"varint,2,opt,name=more" json:"more,omitempty"`
+	More bool `protobuf:"varint,2,opt,name=more" json:"more,omitempty"`
+	// If the request asks for it: by id, for each job that has not ended.
+	Activities    map[int64]*Activity `protobuf:"bytes,3,rep,name=activities" json:"activities,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -432,6 +452,181 @@ func (x *ListJobsResponse) GetMore() bool {
 	return false
 }
 
+func (x *ListJobsResponse) GetActivities() map[int64]*Activity {
+	if x != nil {
+		return x.Activities
+	}
+	return nil
+}
+
+// Activity is what a job's running attempts hold, and why its other tasks wait.
+type Activity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Gpus  float64                `protobuf:"fixed64,1,opt,name=gpus" json:"gpus,omitempty"`
+	Nodes []string               `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	// The first of the waits that ExplainJob gives. Unset if no task waits.
+	Wait          *Wait `protobuf:"bytes,3,opt,name=wait" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Activity) Reset() {
+	*x = Activity{}
+	mi := &file_allot_v1_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Activity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Activity) ProtoMessage() {}
+
+func (x *Activity) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Activity.ProtoReflect.Descriptor instead.
+func (*Activity) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Activity) GetGpus() float64 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *Activity) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Activity) GetWait() *Wait {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+type RecallJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// Only the tasks that failed or were cancelled, and the stages that come after theirs.
+	Failed        bool `protobuf:"varint,2,opt,name=failed" json:"failed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecallJobRequest) Reset() {
+	*x = RecallJobRequest{}
+	mi := &file_allot_v1_service_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecallJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecallJobRequest) ProtoMessage() {}
+
+func (x *RecallJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecallJobRequest.ProtoReflect.Descriptor instead.
+func (*RecallJobRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RecallJobRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *RecallJobRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
+type RecallJobResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	// All of it but environ.
+	Spec          *JobSpec `protobuf:"bytes,2,opt,name=spec" json:"spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecallJobResponse) Reset() {
+	*x = RecallJobResponse{}
+	mi := &file_allot_v1_service_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecallJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecallJobResponse) ProtoMessage() {}
+
+func (x *RecallJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecallJobResponse.ProtoReflect.Descriptor instead.
+func (*RecallJobResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RecallJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *RecallJobResponse) GetSpec() *JobSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
 type GetJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -441,7 +636,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[7]
+	mi := &file_allot_v1_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -453,7 +648,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[7]
+	mi := &file_allot_v1_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -466,7 +661,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{7}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetJobRequest) GetJob() int64 {
@@ -490,7 +685,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[8]
+	mi := &file_allot_v1_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -502,7 +697,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[8]
+	mi := &file_allot_v1_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -515,7 +710,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{8}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -559,7 +754,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[9]
+	mi := &file_allot_v1_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +766,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[9]
+	mi := &file_allot_v1_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +779,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{9}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListAttemptsRequest) GetJob() int64 {
@@ -648,7 +843,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[10]
+	mi := &file_allot_v1_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +855,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[10]
+	mi := &file_allot_v1_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +868,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{10}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -704,13 +899,15 @@ type WatchJobRequest struct {
 	Cursor *Cursor `protobuf:"bytes,5,opt,name=cursor" json:"cursor,omitempty"`
 	// Only attempts with this number; zero for all.
 	AttemptNumber int32 `protobuf:"varint,6,opt,name=attempt_number,json=attemptNumber" json:"attempt_number,omitempty"`
+	// Of each attempt that has started before this call, send only so many last lines, and what follows.
+	Tail          *int32 `protobuf:"varint,20,opt,name=tail" json:"tail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchJobRequest) Reset() {
 	*x = WatchJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[11]
+	mi := &file_allot_v1_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +919,7 @@ func (x *WatchJobRequest) String() string {
 func (*WatchJobRequest) ProtoMessage() {}
 
 func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[11]
+	mi := &file_allot_v1_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +932,7 @@ func (x *WatchJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobRequest.ProtoReflect.Descriptor instead.
 func (*WatchJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{11}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchJobRequest) GetJob() int64 {
@@ -780,6 +977,13 @@ func (x *WatchJobRequest) GetAttemptNumber() int32 {
 	return 0
 }
 
+func (x *WatchJobRequest) GetTail() int32 {
+	if x != nil && x.Tail != nil {
+		return *x.Tail
+	}
+	return 0
+}
+
 // Cursor is how far a client has read. The client works it out from the events that it has received.
 type Cursor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -793,7 +997,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_allot_v1_service_proto_msgTypes[12]
+	mi := &file_allot_v1_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -805,7 +1009,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[12]
+	mi := &file_allot_v1_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -818,7 +1022,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{12}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Cursor) GetLastAttempt() int64 {
@@ -846,7 +1050,7 @@ type WatchJobResponse struct {
 
 func (x *WatchJobResponse) Reset() {
 	*x = WatchJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[13]
+	mi := &file_allot_v1_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +1062,7 @@ func (x *WatchJobResponse) String() string {
 func (*WatchJobResponse) ProtoMessage() {}
 
 func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[13]
+	mi := &file_allot_v1_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +1075,7 @@ func (x *WatchJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchJobResponse.ProtoReflect.Descriptor instead.
 func (*WatchJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{13}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchJobResponse) GetEvents() []*WatchEvent {
@@ -903,7 +1107,7 @@ type WatchEvent struct {
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_allot_v1_service_proto_msgTypes[14]
+	mi := &file_allot_v1_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1119,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[14]
+	mi := &file_allot_v1_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1132,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{14}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchEvent) GetEvent() isWatchEvent_Event {
@@ -997,14 +1201,16 @@ type Output struct {
 	Stderr bool   `protobuf:"varint,3,opt,name=stderr" json:"stderr,omitempty"`
 	Data   []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
 	// If set, there is no data, and this says why the server lacks the bytes just before offset.
-	Loss          string `protobuf:"bytes,5,opt,name=loss" json:"loss,omitempty"`
+	Loss string `protobuf:"bytes,5,opt,name=loss" json:"loss,omitempty"`
+	// If set, there is no data, and the bytes before offset are left out as the request's tail asks.
+	Skipped       bool `protobuf:"varint,6,opt,name=skipped" json:"skipped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_allot_v1_service_proto_msgTypes[15]
+	mi := &file_allot_v1_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1222,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[15]
+	mi := &file_allot_v1_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1235,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{15}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -1067,6 +1273,13 @@ func (x *Output) GetLoss() string {
 	return ""
 }
 
+func (x *Output) GetSkipped() bool {
+	if x != nil {
+		return x.Skipped
+	}
+	return false
+}
+
 type ExplainJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -1076,7 +1289,7 @@ type ExplainJobRequest struct {
 
 func (x *ExplainJobRequest) Reset() {
 	*x = ExplainJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[16]
+	mi := &file_allot_v1_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1301,7 @@ func (x *ExplainJobRequest) String() string {
 func (*ExplainJobRequest) ProtoMessage() {}
 
 func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[16]
+	mi := &file_allot_v1_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1314,7 @@ func (x *ExplainJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainJobRequest.ProtoReflect.Descriptor instead.
 func (*ExplainJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{16}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ExplainJobRequest) GetJob() int64 {
@@ -1122,7 +1335,7 @@ type ExplainJobResponse struct {
 
 func (x *ExplainJobResponse) Reset() {
 	*x = ExplainJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[17]
+	mi := &file_allot_v1_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1347,7 @@ func (x *ExplainJobResponse) String() string {
 func (*ExplainJobResponse) ProtoMessage() {}
 
 func (x *ExplainJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[17]
+	mi := &file_allot_v1_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1360,7 @@ func (x *ExplainJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainJobResponse.ProtoReflect.Descriptor instead.
 func (*ExplainJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{17}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ExplainJobResponse) GetJob() *Job {
@@ -1178,7 +1391,7 @@ type Wait struct {
 
 func (x *Wait) Reset() {
 	*x = Wait{}
-	mi := &file_allot_v1_service_proto_msgTypes[18]
+	mi := &file_allot_v1_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1403,7 @@ func (x *Wait) String() string {
 func (*Wait) ProtoMessage() {}
 
 func (x *Wait) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[18]
+	mi := &file_allot_v1_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1416,7 @@ func (x *Wait) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Wait.ProtoReflect.Descriptor instead.
 func (*Wait) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{18}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Wait) GetStage() string {
@@ -1243,7 +1456,7 @@ type RemoveJobFilesRequest struct {
 
 func (x *RemoveJobFilesRequest) Reset() {
 	*x = RemoveJobFilesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[19]
+	mi := &file_allot_v1_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1255,7 +1468,7 @@ func (x *RemoveJobFilesRequest) String() string {
 func (*RemoveJobFilesRequest) ProtoMessage() {}
 
 func (x *RemoveJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[19]
+	mi := &file_allot_v1_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1268,7 +1481,7 @@ func (x *RemoveJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{19}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RemoveJobFilesRequest) GetJob() int64 {
@@ -1288,7 +1501,7 @@ type RemoveJobFilesResponse struct {
 
 func (x *RemoveJobFilesResponse) Reset() {
 	*x = RemoveJobFilesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[20]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1513,7 @@ func (x *RemoveJobFilesResponse) String() string {
 func (*RemoveJobFilesResponse) ProtoMessage() {}
 
 func (x *RemoveJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[20]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1526,7 @@ func (x *RemoveJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{20}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RemoveJobFilesResponse) GetFreedBytes() int64 {
@@ -1336,7 +1549,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[21]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1348,7 +1561,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[21]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1361,7 +1574,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CancelJobRequest) GetJob() int64 {
@@ -1394,7 +1607,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1619,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1632,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1441,7 +1654,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1666,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1679,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RetryJobRequest) GetJob() int64 {
@@ -1493,7 +1706,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1718,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1731,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RetryJobResponse) GetTasks() int64 {
@@ -1543,7 +1756,7 @@ type UpdateJobRequest struct {
 
 func (x *UpdateJobRequest) Reset() {
 	*x = UpdateJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1555,7 +1768,7 @@ func (x *UpdateJobRequest) String() string {
 func (*UpdateJobRequest) ProtoMessage() {}
 
 func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1568,7 +1781,7 @@ func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobRequest.ProtoReflect.Descriptor instead.
 func (*UpdateJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UpdateJobRequest) GetJob() int64 {
@@ -1615,7 +1828,7 @@ type UpdateJobResponse struct {
 
 func (x *UpdateJobResponse) Reset() {
 	*x = UpdateJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +1840,7 @@ func (x *UpdateJobResponse) String() string {
 func (*UpdateJobResponse) ProtoMessage() {}
 
 func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +1853,7 @@ func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobResponse.ProtoReflect.Descriptor instead.
 func (*UpdateJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateJobResponse) GetJob() *Job {
@@ -1658,7 +1871,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1670,7 +1883,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1683,7 +1896,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 type ListNodesResponse struct {
@@ -1695,7 +1908,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1920,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1933,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1738,7 +1951,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1750,7 +1963,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1763,7 +1976,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 type ListQueuesResponse struct {
@@ -1776,7 +1989,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1788,7 +2001,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,7 +2014,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -1819,7 +2032,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +2044,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +2057,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 type GetServerResponse struct {
@@ -1861,7 +2074,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2086,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +2099,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -1932,7 +2145,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2157,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2170,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 type ReloadResponse struct {
@@ -1969,7 +2182,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1981,7 +2194,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1994,7 +2207,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReloadResponse) GetWarnings() []string {
@@ -2014,7 +2227,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[35]
+	mi := &file_allot_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2239,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[35]
+	mi := &file_allot_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2252,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -2057,7 +2270,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[36]
+	mi := &file_allot_v1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2282,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[36]
+	mi := &file_allot_v1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,7 +2295,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{39}
 }
 
 var File_allot_v1_service_proto protoreflect.FileDescriptor
@@ -2103,7 +2316,7 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x13RehearseJobResponse\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tstart_now\x18\x02 \x01(\x03R\bstartNow\x12$\n" +
-	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xcf\x01\n" +
+	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xff\x01\n" +
 	"\x0fListJobsRequest\x12#\n" +
 	"\rinclude_ended\x18\x01 \x01(\bR\fincludeEnded\x12\x12\n" +
 	"\x04mine\x18\x02 \x01(\bR\x04mine\x12\x16\n" +
@@ -2111,10 +2324,28 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x05limit\x18\x04 \x01(\x05R\x05limit\x12'\n" +
 	"\x06states\x18\x05 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12\x16\n" +
 	"\x06search\x18\x06 \x01(\tR\x06search\x12\x14\n" +
-	"\x05queue\x18\a \x01(\tR\x05queue\"I\n" +
+	"\x05queue\x18\a \x01(\tR\x05queue\x12\x12\n" +
+	"\x04user\x18\b \x01(\tR\x04user\x12\x1a\n" +
+	"\bactivity\x18\t \x01(\bR\bactivity\"\xe8\x01\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.allot.v1.JobR\x04jobs\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"!\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12J\n" +
+	"\n" +
+	"activities\x18\x03 \x03(\v2*.allot.v1.ListJobsResponse.ActivitiesEntryR\n" +
+	"activities\x1aQ\n" +
+	"\x0fActivitiesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x03R\x03key\x12(\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.allot.v1.ActivityR\x05value:\x028\x01\"X\n" +
+	"\bActivity\x12\x12\n" +
+	"\x04gpus\x18\x01 \x01(\x01R\x04gpus\x12\x14\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\"\n" +
+	"\x04wait\x18\x03 \x01(\v2\x0e.allot.v1.WaitR\x04wait\"<\n" +
+	"\x10RecallJobRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
+	"\x06failed\x18\x02 \x01(\bR\x06failed\"[\n" +
+	"\x11RecallJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\x12%\n" +
+	"\x04spec\x18\x02 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\"!\n" +
 	"\rGetJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\"x\n" +
 	"\x0eGetJobResponse\x12\x1f\n" +
@@ -2133,14 +2364,15 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\fnewest_first\x18\a \x01(\bR\vnewestFirst\"Y\n" +
 	"\x14ListAttemptsResponse\x12-\n" +
 	"\battempts\x18\x01 \x03(\v2\x11.allot.v1.AttemptR\battempts\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\xcb\x01\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xe6\x01\n" +
 	"\x0fWatchJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x16\n" +
 	"\x06output\x18\x03 \x01(\bR\x06output\x12\x16\n" +
 	"\x06follow\x18\x04 \x01(\bR\x06follow\x12(\n" +
 	"\x06cursor\x18\x05 \x01(\v2\x10.allot.v1.CursorR\x06cursor\x12%\n" +
-	"\x0eattempt_number\x18\x06 \x01(\x05R\rattemptNumber\"\xa0\x01\n" +
+	"\x0eattempt_number\x18\x06 \x01(\x05R\rattemptNumber\x12\x19\n" +
+	"\x04tail\x18\x14 \x01(\x05B\x05\xaa\x01\x02\b\x01R\x04tail\"\xa0\x01\n" +
 	"\x06Cursor\x12!\n" +
 	"\flast_attempt\x18\x01 \x01(\x03R\vlastAttempt\x127\n" +
 	"\aoffsets\x18\x02 \x03(\v2\x1d.allot.v1.Cursor.OffsetsEntryR\aoffsets\x1a:\n" +
@@ -2155,13 +2387,14 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\astarted\x18\x01 \x01(\v2\x11.allot.v1.AttemptH\x00R\astarted\x12*\n" +
 	"\x06output\x18\x02 \x01(\v2\x10.allot.v1.OutputH\x00R\x06output\x12)\n" +
 	"\x05ended\x18\x03 \x01(\v2\x11.allot.v1.AttemptH\x00R\x05endedB\a\n" +
-	"\x05event\"z\n" +
+	"\x05event\"\x94\x01\n" +
 	"\x06Output\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\bR\x06stderr\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x12\n" +
-	"\x04loss\x18\x05 \x01(\tR\x04loss\"%\n" +
+	"\x04loss\x18\x05 \x01(\tR\x04loss\x12\x18\n" +
+	"\askipped\x18\x06 \x01(\bR\askipped\"%\n" +
 	"\x11ExplainJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\"[\n" +
 	"\x12ExplainJobResponse\x12\x1f\n" +
@@ -2214,12 +2447,13 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"'\n" +
 	"\x0fShutdownRequest\x12\x14\n" +
 	"\x05force\x18\x01 \x01(\bR\x05force\"\x12\n" +
-	"\x10ShutdownResponse2\xf6\b\n" +
+	"\x10ShutdownResponse2\xbc\t\n" +
 	"\fAllotService\x12D\n" +
 	"\tSubmitJob\x12\x1a.allot.v1.SubmitJobRequest\x1a\x1b.allot.v1.SubmitJobResponse\x12J\n" +
 	"\vRehearseJob\x12\x1c.allot.v1.RehearseJobRequest\x1a\x1d.allot.v1.RehearseJobResponse\x12A\n" +
 	"\bListJobs\x12\x19.allot.v1.ListJobsRequest\x1a\x1a.allot.v1.ListJobsResponse\x12;\n" +
-	"\x06GetJob\x12\x17.allot.v1.GetJobRequest\x1a\x18.allot.v1.GetJobResponse\x12M\n" +
+	"\x06GetJob\x12\x17.allot.v1.GetJobRequest\x1a\x18.allot.v1.GetJobResponse\x12D\n" +
+	"\tRecallJob\x12\x1a.allot.v1.RecallJobRequest\x1a\x1b.allot.v1.RecallJobResponse\x12M\n" +
 	"\fListAttempts\x12\x1d.allot.v1.ListAttemptsRequest\x1a\x1e.allot.v1.ListAttemptsResponse\x12C\n" +
 	"\bWatchJob\x12\x19.allot.v1.WatchJobRequest\x1a\x1a.allot.v1.WatchJobResponse0\x01\x12G\n" +
 	"\n" +
@@ -2247,7 +2481,7 @@ func file_allot_v1_service_proto_rawDescGZIP() []byte {
 	return file_allot_v1_service_proto_rawDescData
 }
 
-var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_allot_v1_service_proto_goTypes = []any{
 	(*TaskRef)(nil),                // 0: allot.v1.TaskRef
 	(*SubmitJobRequest)(nil),       // 1: allot.v1.SubmitJobRequest
@@ -2256,110 +2490,121 @@ var file_allot_v1_service_proto_goTypes = []any{
 	(*RehearseJobResponse)(nil),    // 4: allot.v1.RehearseJobResponse
 	(*ListJobsRequest)(nil),        // 5: allot.v1.ListJobsRequest
 	(*ListJobsResponse)(nil),       // 6: allot.v1.ListJobsResponse
-	(*GetJobRequest)(nil),          // 7: allot.v1.GetJobRequest
-	(*GetJobResponse)(nil),         // 8: allot.v1.GetJobResponse
-	(*ListAttemptsRequest)(nil),    // 9: allot.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil),   // 10: allot.v1.ListAttemptsResponse
-	(*WatchJobRequest)(nil),        // 11: allot.v1.WatchJobRequest
-	(*Cursor)(nil),                 // 12: allot.v1.Cursor
-	(*WatchJobResponse)(nil),       // 13: allot.v1.WatchJobResponse
-	(*WatchEvent)(nil),             // 14: allot.v1.WatchEvent
-	(*Output)(nil),                 // 15: allot.v1.Output
-	(*ExplainJobRequest)(nil),      // 16: allot.v1.ExplainJobRequest
-	(*ExplainJobResponse)(nil),     // 17: allot.v1.ExplainJobResponse
-	(*Wait)(nil),                   // 18: allot.v1.Wait
-	(*RemoveJobFilesRequest)(nil),  // 19: allot.v1.RemoveJobFilesRequest
-	(*RemoveJobFilesResponse)(nil), // 20: allot.v1.RemoveJobFilesResponse
-	(*CancelJobRequest)(nil),       // 21: allot.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),      // 22: allot.v1.CancelJobResponse
-	(*RetryJobRequest)(nil),        // 23: allot.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),       // 24: allot.v1.RetryJobResponse
-	(*UpdateJobRequest)(nil),       // 25: allot.v1.UpdateJobRequest
-	(*UpdateJobResponse)(nil),      // 26: allot.v1.UpdateJobResponse
-	(*ListNodesRequest)(nil),       // 27: allot.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 28: allot.v1.ListNodesResponse
-	(*ListQueuesRequest)(nil),      // 29: allot.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),     // 30: allot.v1.ListQueuesResponse
-	(*GetServerRequest)(nil),       // 31: allot.v1.GetServerRequest
-	(*GetServerResponse)(nil),      // 32: allot.v1.GetServerResponse
-	(*ReloadRequest)(nil),          // 33: allot.v1.ReloadRequest
-	(*ReloadResponse)(nil),         // 34: allot.v1.ReloadResponse
-	(*ShutdownRequest)(nil),        // 35: allot.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 36: allot.v1.ShutdownResponse
-	nil,                            // 37: allot.v1.Cursor.OffsetsEntry
-	(*JobSpec)(nil),                // 38: allot.v1.JobSpec
-	(State)(0),                     // 39: allot.v1.State
-	(*Job)(nil),                    // 40: allot.v1.Job
-	(Outcome)(0),                   // 41: allot.v1.Outcome
-	(*Attempt)(nil),                // 42: allot.v1.Attempt
-	(*durationpb.Duration)(nil),    // 43: google.protobuf.Duration
-	(*Node)(nil),                   // 44: allot.v1.Node
-	(*Queue)(nil),                  // 45: allot.v1.Queue
+	(*Activity)(nil),               // 7: allot.v1.Activity
+	(*RecallJobRequest)(nil),       // 8: allot.v1.RecallJobRequest
+	(*RecallJobResponse)(nil),      // 9: allot.v1.RecallJobResponse
+	(*GetJobRequest)(nil),          // 10: allot.v1.GetJobRequest
+	(*GetJobResponse)(nil),         // 11: allot.v1.GetJobResponse
+	(*ListAttemptsRequest)(nil),    // 12: allot.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),   // 13: allot.v1.ListAttemptsResponse
+	(*WatchJobRequest)(nil),        // 14: allot.v1.WatchJobRequest
+	(*Cursor)(nil),                 // 15: allot.v1.Cursor
+	(*WatchJobResponse)(nil),       // 16: allot.v1.WatchJobResponse
+	(*WatchEvent)(nil),             // 17: allot.v1.WatchEvent
+	(*Output)(nil),                 // 18: allot.v1.Output
+	(*ExplainJobRequest)(nil),      // 19: allot.v1.ExplainJobRequest
+	(*ExplainJobResponse)(nil),     // 20: allot.v1.ExplainJobResponse
+	(*Wait)(nil),                   // 21: allot.v1.Wait
+	(*RemoveJobFilesRequest)(nil),  // 22: allot.v1.RemoveJobFilesRequest
+	(*RemoveJobFilesResponse)(nil), // 23: allot.v1.RemoveJobFilesResponse
+	(*CancelJobRequest)(nil),       // 24: allot.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),      // 25: allot.v1.CancelJobResponse
+	(*RetryJobRequest)(nil),        // 26: allot.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),       // 27: allot.v1.RetryJobResponse
+	(*UpdateJobRequest)(nil),       // 28: allot.v1.UpdateJobRequest
+	(*UpdateJobResponse)(nil),      // 29: allot.v1.UpdateJobResponse
+	(*ListNodesRequest)(nil),       // 30: allot.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 31: allot.v1.ListNodesResponse
+	(*ListQueuesRequest)(nil),      // 32: allot.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),     // 33: allot.v1.ListQueuesResponse
+	(*GetServerRequest)(nil),       // 34: allot.v1.GetServerRequest
+	(*GetServerResponse)(nil),      // 35: allot.v1.GetServerResponse
+	(*ReloadRequest)(nil),          // 36: allot.v1.ReloadRequest
+	(*ReloadResponse)(nil),         // 37: allot.v1.ReloadResponse
+	(*ShutdownRequest)(nil),        // 38: allot.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 39: allot.v1.ShutdownResponse
+	nil,                            // 40: allot.v1.ListJobsResponse.ActivitiesEntry
+	nil,                            // 41: allot.v1.Cursor.OffsetsEntry
+	(*JobSpec)(nil),                // 42: allot.v1.JobSpec
+	(State)(0),                     // 43: allot.v1.State
+	(*Job)(nil),                    // 44: allot.v1.Job
+	(Outcome)(0),                   // 45: allot.v1.Outcome
+	(*Attempt)(nil),                // 46: allot.v1.Attempt
+	(*durationpb.Duration)(nil),    // 47: google.protobuf.Duration
+	(*Node)(nil),                   // 48: allot.v1.Node
+	(*Queue)(nil),                  // 49: allot.v1.Queue
 }
 var file_allot_v1_service_proto_depIdxs = []int32{
-	38, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
-	38, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
-	18, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
-	39, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
-	40, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
-	40, // 5: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	38, // 6: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
-	0,  // 7: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	41, // 8: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	42, // 9: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
-	0,  // 10: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
-	12, // 11: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	37, // 12: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
-	14, // 13: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	40, // 14: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	42, // 15: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
-	15, // 16: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	42, // 17: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	40, // 18: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
-	18, // 19: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
-	0,  // 20: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	40, // 21: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	43, // 22: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	40, // 23: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	44, // 24: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	45, // 25: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
-	1,  // 26: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
-	3,  // 27: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
-	5,  // 28: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
-	7,  // 29: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
-	9,  // 30: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
-	11, // 31: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
-	16, // 32: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	21, // 33: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	23, // 34: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	25, // 35: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	19, // 36: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
-	27, // 37: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	29, // 38: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	31, // 39: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	33, // 40: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	35, // 41: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 42: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 43: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
-	6,  // 44: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	8,  // 45: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	10, // 46: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	13, // 47: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	17, // 48: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	22, // 49: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	24, // 50: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	26, // 51: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	20, // 52: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
-	28, // 53: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	30, // 54: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	32, // 55: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	34, // 56: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	36, // 57: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	42, // [42:58] is the sub-list for method output_type
-	26, // [26:42] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	42, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
+	42, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
+	21, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
+	43, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
+	44, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
+	40, // 5: allot.v1.ListJobsResponse.activities:type_name -> allot.v1.ListJobsResponse.ActivitiesEntry
+	21, // 6: allot.v1.Activity.wait:type_name -> allot.v1.Wait
+	44, // 7: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
+	42, // 8: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
+	44, // 9: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	42, // 10: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	0,  // 11: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
+	45, // 12: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	46, // 13: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	0,  // 14: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
+	15, // 15: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
+	41, // 16: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	17, // 17: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
+	44, // 18: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	46, // 19: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	18, // 20: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
+	46, // 21: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	44, // 22: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	21, // 23: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
+	0,  // 24: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
+	44, // 25: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	47, // 26: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	44, // 27: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	48, // 28: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	49, // 29: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	7,  // 30: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
+	1,  // 31: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
+	3,  // 32: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
+	5,  // 33: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
+	10, // 34: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
+	8,  // 35: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
+	12, // 36: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
+	14, // 37: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
+	19, // 38: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
+	24, // 39: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	26, // 40: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	28, // 41: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	22, // 42: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
+	30, // 43: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	32, // 44: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	34, // 45: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	36, // 46: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	38, // 47: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 48: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 49: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 50: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	11, // 51: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	9,  // 52: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
+	13, // 53: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	16, // 54: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	20, // 55: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	25, // 56: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	27, // 57: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	29, // 58: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	23, // 59: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
+	31, // 60: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	33, // 61: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	35, // 62: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	37, // 63: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	39, // 64: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	48, // [48:65] is the sub-list for method output_type
+	31, // [31:48] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_service_proto_init() }
@@ -2369,7 +2614,7 @@ func file_allot_v1_service_proto_init() {
 	}
 	file_allot_v1_cluster_proto_init()
 	file_allot_v1_job_proto_init()
-	file_allot_v1_service_proto_msgTypes[14].OneofWrappers = []any{
+	file_allot_v1_service_proto_msgTypes[17].OneofWrappers = []any{
 		(*WatchEvent_Started)(nil),
 		(*WatchEvent_Output)(nil),
 		(*WatchEvent_Ended)(nil),
@@ -2380,7 +2625,7 @@ func file_allot_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_service_proto_rawDesc), len(file_allot_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

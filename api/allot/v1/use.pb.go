@@ -97,7 +97,9 @@ type Use struct {
 	Memory     Enforcement `protobuf:"varint,7,opt,name=memory,enum=allot.v1.Enforcement" json:"memory,omitempty"`
 	Gpu        Enforcement `protobuf:"varint,8,opt,name=gpu,enum=allot.v1.Enforcement" json:"gpu,omitempty"`
 	// Set if it has been over its share of a GPU.
-	Warning       string `protobuf:"bytes,9,opt,name=warning" json:"warning,omitempty"`
+	Warning string `protobuf:"bytes,9,opt,name=warning" json:"warning,omitempty"`
+	// For an attempt that still runs: how long it had run when cpu_time was measured.
+	Age           *durationpb.Duration `protobuf:"bytes,10,opt,name=age" json:"age,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,11 +197,18 @@ func (x *Use) GetWarning() string {
 	return ""
 }
 
+func (x *Use) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
 var File_allot_v1_use_proto protoreflect.FileDescriptor
 
 const file_allot_v1_use_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\x88\x03\n" +
+	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb5\x03\n" +
 	"\x03Use\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12&\n" +
 	"\x0fpeak_memory_mib\x18\x02 \x01(\x03R\rpeakMemoryMib\x12-\n" +
@@ -210,7 +219,9 @@ const file_allot_v1_use_proto_rawDesc = "" +
 	"\x04cpus\x18\x06 \x01(\x0e2\x15.allot.v1.EnforcementR\x04cpus\x12-\n" +
 	"\x06memory\x18\a \x01(\x0e2\x15.allot.v1.EnforcementR\x06memory\x12'\n" +
 	"\x03gpu\x18\b \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\x12\x18\n" +
-	"\awarning\x18\t \x01(\tR\awarning*w\n" +
+	"\awarning\x18\t \x01(\tR\awarning\x12+\n" +
+	"\x03age\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x03age*w\n" +
 	"\vEnforcement\x12\x1b\n" +
 	"\x17ENFORCEMENT_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ENFORCEMENT_ENFORCED\x10\x01\x12\x17\n" +
@@ -241,11 +252,12 @@ var file_allot_v1_use_proto_depIdxs = []int32{
 	0, // 1: allot.v1.Use.cpus:type_name -> allot.v1.Enforcement
 	0, // 2: allot.v1.Use.memory:type_name -> allot.v1.Enforcement
 	0, // 3: allot.v1.Use.gpu:type_name -> allot.v1.Enforcement
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	2, // 4: allot.v1.Use.age:type_name -> google.protobuf.Duration
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_use_proto_init() }

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -9,19 +10,21 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 )
 
-// AllJobs returns the jobs on every page of ListJobs, the oldest first.
-func (c *Client) AllJobs(ctx context.Context, request *allotv1.ListJobsRequest) ([]*allotv1.Job, error) {
+// AllJobs returns the jobs on every page of ListJobs, the oldest first, and their activities.
+func (c *Client) AllJobs(ctx context.Context, request *allotv1.ListJobsRequest) ([]*allotv1.Job, map[int64]*allotv1.Activity, error) {
 	request = proto.CloneOf(request)
 	var jobs []*allotv1.Job
+	activities := map[int64]*allotv1.Activity{}
 	for {
 		page, err := c.ListJobs(ctx, request)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		jobs = append(jobs, page.GetJobs()...)
+		maps.Copy(activities, page.GetActivities())
 		if !page.GetMore() {
 			slices.Reverse(jobs)
-			return jobs, nil
+			return jobs, activities, nil
 		}
 		request.Before = jobs[len(jobs)-1].GetId()
 	}

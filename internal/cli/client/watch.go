@@ -16,13 +16,14 @@ func (c *Client) Watch(ctx context.Context, request *allotv1.WatchJobRequest, ha
 	request = proto.CloneOf(request)
 	cursor := &allotv1.Cursor{Offsets: map[int64]int64{}}
 	proto.Merge(cursor, request.GetCursor())
+	answered := false
 	for try := 1; ; try++ {
 		calling, call := connect.NewClientContext(ctx)
 		c.terms.send(request.GetJob(), call.RequestHeader())
 		stream, err := c.WatchJob(calling, request)
 		if err == nil {
 			for stream.Receive() {
-				try = 1
+				try, answered = 1, true
 				c.terms.learn(request.GetJob(), stream.ResponseHeader())
 				advance(cursor, stream.Msg().GetEvents())
 				if err := handle(stream.Msg()); err != nil {
@@ -37,6 +38,9 @@ func (c *Client) Watch(ctx context.Context, request *allotv1.WatchJobRequest, ha
 			return err
 		}
 		request.Cursor = proto.CloneOf(cursor)
+		if request.GetFollow() && answered {
+			request.Tail = nil // it would cut the attempts that start during the break
+		}
 	}
 }
 

@@ -135,6 +135,10 @@ func (p *printer) resume(attempt *allotv1.Attempt, offset int64) {
 
 func (p *printer) output(chunk *allotv1.Output) {
 	out := p.open[chunk.GetAttempt()]
+	if chunk.GetSkipped() {
+		out.offset = chunk.GetOffset()
+		return
+	}
 	missing := max(chunk.GetOffset()-out.offset, 0)
 	p.integrity.missing += missing
 	if chunk.GetLoss() != "" {

@@ -37,6 +37,7 @@ type requestView struct {
 
 type useView struct {
 	CPUSeconds    float64      `json:"cpu_s"`
+	MeanCPUs      float64      `json:"mean_cpus"`
 	PeakMemory    resource.MiB `json:"peak_memory_mib,omitempty"`
 	PeakGPUMemory resource.MiB `json:"peak_gpu_memory_mib,omitempty"`
 	GPUPercent    *int         `json:"gpu_percent,omitempty"`
@@ -64,7 +65,9 @@ func NewMeasuredAttempts(found *allotv1.GetJobResponse, attempts []*allotv1.Atte
 			}
 		}
 		if a.GetUse() != nil {
-			v.Use = &useView{use.CPUTime.Seconds(), use.PeakMemory, use.PeakGPUMemory, use.GPUPercent}
+			length := cmp.Or(use.Age, cmp.Or(v.Ended, time.Now()).Sub(v.Started))
+			mean := use.CPUTime.Seconds() / max(length, time.Millisecond).Seconds()
+			v.Use = &useView{use.CPUTime.Seconds(), mean, use.PeakMemory, use.PeakGPUMemory, use.GPUPercent}
 		}
 		return v
 	})
@@ -129,8 +132,7 @@ func (a MeasuredAttempt) who() string {
 }
 
 func (a MeasuredAttempt) cpus() string {
-	length := cmp.Or(a.Ended, time.Now()).Sub(a.Started)
-	return fmt.Sprintf("%.2f of %s, %s", a.Use.CPUSeconds/max(length, time.Millisecond).Seconds(), resource.Amount(a.Request.CPUs), a.Limits.CPUs)
+	return fmt.Sprintf("%.2f of %s, %s", a.Use.MeanCPUs, resource.Amount(a.Request.CPUs), a.Limits.CPUs)
 }
 
 func (a MeasuredAttempt) memory() string {

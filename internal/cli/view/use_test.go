@@ -48,3 +48,13 @@ func TestUseStandsBesideItsRolesRequest(t *testing.T) {
 		}
 	}
 }
+
+func TestARunningAttemptsMeanIsOfTheTimeThatWasMeasured(t *testing.T) {
+	running := &allotv1.Attempt{
+		StartTime: timestamppb.New(time.Now().Add(-time.Minute)),
+		Use:       &allotv1.Use{CpuTime: durationpb.New(60 * time.Second), Age: durationpb.New(30 * time.Second)},
+	}
+	if mean := NewMeasuredAttempts(nil, []*allotv1.Attempt{running})[0].Use.MeanCPUs; mean != 2 {
+		t.Errorf("the mean is %v CPUs, not 2", mean)
+	}
+}

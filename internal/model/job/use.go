@@ -20,6 +20,7 @@ const (
 // Use is what an attempt was measured to use. Zero stands for not measured.
 type Use struct {
 	CPUTime        time.Duration
+	Age            time.Duration // of a running attempt, when CPUTime was measured
 	PeakMemory     resource.MiB
 	PeakGPUMemory  resource.MiB
 	GPUMemoryLimit resource.MiB

@@ -53,7 +53,7 @@ func (t *Tree) CheckMapping(m Mapping) error {
 	if fixed == "" {
 		return nil
 	}
-	_, err := t.find(strings.TrimSuffix(fixed, "."))
+	_, err := t.Find(strings.TrimSuffix(fixed, "."))
 	return err
 }
 
@@ -117,14 +117,15 @@ func (t *Tree) mapped(target string, user User) *Queue {
 }
 
 func (t *Tree) leaf(name string) (*Queue, error) {
-	q, err := t.find(name)
+	q, err := t.Find(name)
 	if err == nil && !q.IsLeaf() {
 		return nil, fmt.Errorf("queue %s is %w, and jobs go in leaves: choose %s", q.Path, ErrParent, choices(leavesBelow(q)))
 	}
 	return q, err
 }
 
-func (t *Tree) find(name string) (*Queue, error) {
+// Find returns the one queue that a user may mean by a path or a name.
+func (t *Tree) Find(name string) (*Queue, error) {
 	switch found := t.candidates(name); len(found) {
 	case 0:
 		return nil, unknownError{t, name}

@@ -33,8 +33,17 @@ type JobRecord struct {
 	ExitCode     int       // what `allot run` exits with, once the job has ended
 
 	Submitted time.Time
-	Started   time.Time // zero until its first attempt
+	Retried   time.Time // when a retry last brought it back from its end; zero if none has
+	Started   time.Time // zero until its first attempt since then
 	Ended     time.Time // zero until it ends
+}
+
+// Queued returns when the job last began to wait: at its submission, or at a retry after its end.
+func (j *JobRecord) Queued() time.Time {
+	if j.Retried.IsZero() {
+		return j.Submitted
+	}
+	return j.Retried
 }
 
 // StageRecord is the durable state of a stage. Its key is Job and Stage.

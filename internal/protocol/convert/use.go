@@ -26,6 +26,9 @@ func UseToAPI(use job.Use) *allotv1.Use {
 		Cpus: enforcement(enforcements, use.CPUs), Memory: enforcement(enforcements, use.Memory), Gpu: enforcement(enforcements, use.GPU),
 		Warning: use.Warning,
 	}
+	if use.Age > 0 {
+		message.Age = durationpb.New(use.Age)
+	}
 	if use.GPUPercent != nil {
 		message.GpuPercent = new(clamp(*use.GPUPercent))
 	}
@@ -42,7 +45,7 @@ func UseFromAPI(message *allotv1.Use) job.Use {
 		CPUTime: max(message.CpuTime.AsDuration(), 0), PeakMemory: size(message.PeakMemoryMib),
 		PeakGPUMemory: size(message.PeakGpuMemoryMib), GPUMemoryLimit: size(message.GpuMemoryLimitMib),
 		CPUs: wordOf(enforcements, message.Cpus), Memory: wordOf(enforcements, message.Memory), GPU: wordOf(enforcements, message.Gpu),
-		Warning: message.Warning,
+		Warning: message.Warning, Age: max(message.Age.AsDuration(), 0),
 	}
 	if message.GpuPercent != nil {
 		use.GPUPercent = new(min(max(int(*message.GpuPercent), 0), 100))

@@ -5,8 +5,8 @@
 //
 // Where things are:
 //
-//	jobs        submit, jobs, visibility
-//	output      watch, watch_store, watch_events, attach
+//	jobs        submit, recall, jobs, activity, visibility
+//	output      watch, watch_store, watch_events, watch_tail, attach
 //	cluster     cluster, dashboard, usage
 package api
 
@@ -42,6 +42,8 @@ type Backend interface {
 	DryRun(context.Context, sched.Submission) (sched.DryRunResult, error)
 	// Explain returns a job, and why its tasks wait.
 	Explain(context.Context, job.ID) (*store.Job, []state.Wait, error)
+	// Waits returns the first of Explain's waits for each of the jobs that has any.
+	Waits(context.Context, []job.ID) (map[job.ID]state.Wait, error)
 	// Cancel stops a job or, if task is not nil, that task of it. It returns the job as it then stands.
 	Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool) (*store.Job, error)
 	// Update changes a job that has not ended, and returns it as it then stands.

@@ -11,6 +11,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/sched"
@@ -28,7 +29,12 @@ const (
 // ListJobs returns a page of jobs, the newest first.
 func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsRequest) (*allotv1.ListJobsResponse, error) {
 	limit := pageSize(request.Limit, maxJobs)
-	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Search: request.Search, Queue: request.Queue, Limit: limit + 1}
+	filter := store.JobFilter{IncludeEnded: request.IncludeEnded, Before: job.ID(request.Before), Search: request.Search, Owner: request.User, Limit: limit + 1}
+	var err error
+	filter.Queue, err = h.queuePath(request.Queue)
+	if err != nil {
+		return nil, err
+	}
 	for _, value := range request.States {
 		state := convert.StateFromAPI(value)
 		if state == "" {
@@ -48,7 +54,23 @@ func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsReques
 	for i := range min(limit, len(found)) {
 		response.Jobs = append(response.Jobs, visible(jobToAPI(&found[i]), h.Gate.Controls(ctx, &found[i])))
 	}
-	return response, nil
+	if request.Activity {
+		response.Activities, err = h.activities(ctx, response.Jobs)
+	}
+	return response, err
+}
+
+// queuePath returns the path of the queue that a user has named, if any. A whole path stands as it is,
+// since jobs outlast their queues.
+func (h *Handlers) queuePath(name string) (string, error) {
+	if name == "" || strings.HasPrefix(name, queue.RootName+".") {
+		return name, nil
+	}
+	found, err := h.Settings.Load().Sched.Queues.Find(name)
+	if err != nil {
+		return "", rpc.CoreError(err)
+	}
+	return found.Path, nil
 }
 
 // GetJob returns a job and its spec, as far as the caller may see them.
@@ -109,7 +131,7 @@ func (h *Handlers) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRe
 	}
 	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), h.Gate.Controls(ctx, found))}
 	for _, wait := range waits {
-		response.Waits = append(response.Waits, &allotv1.Wait{Stage: wait.Stage, Tasks: int64(wait.Tasks), Reason: string(wait.Reason), Message: wait.Message})
+		response.Waits = append(response.Waits, waitToAPI(wait))
 	}
 	return response, nil
 }

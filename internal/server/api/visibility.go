@@ -33,7 +33,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	},
 	"Grant": {toAll: {"name", "address", "amount"}},
 	"Use": {
-		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "cpus", "memory", "gpu"},
+		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "age", "cpus", "memory", "gpu"},
 		toControllers: {"warning"},
 	},
 	"Wait": {toAll: {"stage", "tasks", "reason", "message"}},

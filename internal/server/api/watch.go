@@ -52,6 +52,7 @@ type watch struct {
 	filter  store.AttemptFilter   // selects the attempts not yet read
 	more    bool                  // filter may select some attempts now
 	ceiling job.AttemptID         // the last attempt that is wanted
+	present job.AttemptID         // the last attempt that had started when the stream began
 	backlog []state.AttemptRecord // read, but not yet announced
 	open    []*openAttempt        // announced, but not yet finished with
 

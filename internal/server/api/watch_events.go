@@ -21,7 +21,7 @@ func (w *watch) advance() (busy bool, err error) {
 		for err == nil && !blocking && len(w.backlog) > 0 {
 			attempt := w.newOpenAttempt(w.backlog[0], 0)
 			w.backlog = w.backlog[1:]
-			err = w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Started{Started: attemptToAPI(w.job, &attempt.AttemptRecord)}})
+			err = w.announce(attempt)
 			if err == nil {
 				err = w.serve(attempt)
 			}

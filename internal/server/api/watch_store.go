@@ -32,11 +32,12 @@ func (w *watch) begin(r store.Reader) (err error) {
 		}
 		w.open = append(w.open, w.newOpenAttempt(record, offsets[id]))
 	}
+	w.present, err = r.LastAttempt(w.job.ID)
+	if err != nil {
+		return err
+	}
 	if !w.request.Follow {
-		w.ceiling, err = r.LastAttempt(w.job.ID)
-		if err != nil {
-			return err
-		}
+		w.ceiling = w.present
 	}
 	return w.refresh(r)
 }

@@ -40,7 +40,8 @@ var rules = map[string]rule{
 	allotv1.AllotServiceSubmitJobProcedure:      {users, submissions}, // the core applies the queue's ACL
 	allotv1.AllotServiceRehearseJobProcedure:    {users, submissions},
 	allotv1.AllotServiceListJobsProcedure:       {users, calls},
-	allotv1.AllotServiceGetJobProcedure:         {users, calls}, // see api.visibilities
+	allotv1.AllotServiceGetJobProcedure:         {users, calls},        // see api.visibilities
+	allotv1.AllotServiceRecallJobProcedure:      {owners, submissions}, // its handler refuses administrators
 	allotv1.AllotServiceListAttemptsProcedure:   {users, calls},
 	allotv1.AllotServiceExplainJobProcedure:     {users, calls},
 	allotv1.AllotServiceWatchJobProcedure:       {ownersForOutput, streams},

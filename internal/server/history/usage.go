@@ -89,10 +89,20 @@ func (u *Usage) Attempt(a *state.AttemptRecord) {
 		sum.GPUHours += gpus.Float() * max(hours, 0)
 		sum.CPUHours += cpus.Float() * max(hours, 0)
 		if waited {
-			sum.Waits.Add(max(a.Started.Sub(u.readyAt(a.Stage)), 0))
+			sum.Waits.Add(u.waitOf(a))
 		}
 	}
 	u.counted = true
+}
+
+// waitOf returns how long a task waited for its first attempt. The time for which its job had ended,
+// before a retry, is no wait.
+func (u *Usage) waitOf(a *state.AttemptRecord) time.Duration {
+	ready := u.readyAt(a.Stage)
+	if !a.Started.Before(u.job.Retried) {
+		ready = later(ready, u.job.Retried)
+	}
+	return max(a.Started.Sub(ready), 0)
 }
 
 // readyAt returns when a stage that has started had nothing left to wait for but

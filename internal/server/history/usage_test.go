@@ -131,3 +131,13 @@ func BenchmarkUsage(b *testing.B) {
 		})
 	}
 }
+
+func TestTheTimeBeforeARetryIsNoWait(t *testing.T) {
+	p := newPast(t)
+	p.job("{user: ada, tasks: 2}", "root.a", 0, 310).Retried = at(300)
+	p.ran(0, 0, 2, 10)
+	p.ran(0, 1, 302, 310)
+	p.save()
+	_, total := p.usage(0, 400)
+	same(t, "waits", minutes(2, 2, 2, 2, 2), total.Waits)
+}

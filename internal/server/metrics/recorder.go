@@ -26,7 +26,7 @@ type Recorder struct {
 
 type liveJob struct {
 	queue            *queueSeries
-	submitted        time.Time
+	queued           time.Time
 	started, running bool
 }
 
@@ -83,20 +83,20 @@ func (r *Recorder) Record(ready *state.Ready, deciding, committing time.Duration
 }
 
 func (r *Recorder) noteJob(j *state.JobRecord, submitted bool) {
-	was, known := r.jobs[j.ID] // a job that is retried is neither known nor submitted
+	was := r.jobs[j.ID]
 	live := r.remember(j)
 	if submitted {
 		r.lastJob = max(r.lastJob, j.ID)
 		live.queue.submitted.Inc()
 		r.log.Info("job submitted", "job", j.ID, "name", j.Spec.Name, "user", j.Owner.Name, "queue", j.Queue)
 	}
-	if live.started && !was.started && (known || submitted) {
-		live.queue.jobWaits.Observe(j.Started.Sub(j.Submitted).Seconds())
+	if live.started && !was.started {
+		live.queue.jobWaits.Observe(j.Started.Sub(j.Queued()).Seconds())
 	}
 }
 
 func (r *Recorder) remember(j *state.JobRecord) liveJob {
-	live := liveJob{queue: r.seriesOf(j.Queue), submitted: j.Submitted, started: !j.Started.IsZero(), running: j.State == job.Running}
+	live := liveJob{queue: r.seriesOf(j.Queue), queued: j.Queued(), started: !j.Started.IsZero(), running: j.State == job.Running}
 	r.jobs[j.ID] = live
 	return live
 }
@@ -122,7 +122,7 @@ func (r *Recorder) noteAttempts(attempts []state.AttemptRecord) {
 			r.lastAttempt = max(r.lastAttempt, a.ID)
 			j.queue.started.Inc()
 			if a.Number == 1 {
-				j.queue.taskWaits.Observe(a.Started.Sub(j.submitted).Seconds())
+				j.queue.taskWaits.Observe(a.Started.Sub(j.queued).Seconds())
 			}
 			if verbose {
 				r.log.Debug("attempt started", "attempt", a.ID, "job", a.Job, "task", a.Index, "node", a.Node)
@@ -243,8 +243,8 @@ func (r *Recorder) Jobs() map[string]Jobs {
 		} else {
 			jobs.Waiting++
 		}
-		if !j.started && (jobs.Oldest.IsZero() || j.submitted.Before(jobs.Oldest)) {
-			jobs.Oldest = j.submitted
+		if !j.started && (jobs.Oldest.IsZero() || j.queued.Before(jobs.Oldest)) {
+			jobs.Oldest = j.queued
 		}
 		byQueue[j.queue.path] = jobs
 	}

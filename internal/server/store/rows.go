@@ -41,6 +41,7 @@ var jobs = newTable("jobs",
 	},
 	[]column[Job]{
 		{"submitted", func(r *Job) any { return instant{&r.Submitted} }},
+		{"retried", func(r *Job) any { return instant{&r.Retried} }},
 		{"queue", func(r *Job) any { return &r.Queue }},
 		{"priority", func(r *Job) any { return &r.Priority }},
 		{"time_limit", func(r *Job) any { return &r.Time }},

@@ -183,6 +183,7 @@ type use struct{ field *job.Use }
 
 type storedUse struct {
 	CPUTime        time.Duration   `json:"cpu_ns,omitempty"`
+	Age            time.Duration   `json:"age_ns,omitempty"`
 	PeakMemory     resource.MiB    `json:"memory_mib,omitempty"`
 	PeakGPUMemory  resource.MiB    `json:"gpu_memory_mib,omitempty"`
 	GPUMemoryLimit resource.MiB    `json:"gpu_limit_mib,omitempty"`

@@ -14,6 +14,11 @@ declare namespace api {
     "Dashboard/SignOut": { request: SignOutRequest; response: SignOutResponse };
     "Dashboard/SignIn": { request: SignInRequest; response: SignInResponse };
   }
+  interface Activity {
+    gpus?: number;
+    nodes?: string[];
+    wait?: Wait;
+  }
   interface Attempt {
     id: string;
     job?: string;
@@ -179,10 +184,13 @@ declare namespace api {
     states?: State[];
     search?: string;
     queue?: string;
+    user?: string;
+    activity?: boolean;
   }
   interface ListJobsResponse {
     jobs?: Job[];
     more?: boolean;
+    activities?: Record<string, Activity>;
   }
   interface ListPoolsRequest {
   }
@@ -218,6 +226,7 @@ declare namespace api {
     stderr?: boolean;
     data?: string;
     loss?: string;
+    skipped?: boolean;
   }
   interface Pool {
     name: string;
@@ -274,6 +283,26 @@ declare namespace api {
   }
   interface SignOutResponse {
   }
+  interface SlurmSpec {
+    script?: string;
+    tasks?: number;
+    tasksPerNode?: number;
+    cpusPerTask?: number;
+    gpusPerTask?: number;
+    input?: string;
+    output?: string;
+    error?: string;
+    openMode?: string;
+    signalShell?: boolean;
+    partition?: string;
+    account?: string;
+    qos?: string;
+    constraint?: string;
+    comment?: string;
+    variables?: Record<string, string>;
+    array?: string;
+    ordinal?: number;
+  }
   interface Stage {
     name: string;
     state: State;
@@ -322,6 +351,7 @@ declare namespace api {
     signal?: string;
     onTimeout?: OnTimeout;
     noRequeue?: boolean;
+    slurm?: SlurmSpec;
   }
   interface TailOutputRequest {
     job?: string;
@@ -361,6 +391,7 @@ declare namespace api {
     memory?: Enforcement;
     gpu?: Enforcement;
     warning?: string;
+    age?: string;
   }
   interface Wait {
     stage?: string;

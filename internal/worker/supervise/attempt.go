@@ -234,7 +234,7 @@ func (a *attempt) wake() (trouble string) {
 		return ""
 	}
 	if a.killer == nil {
-		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %v was reached", a.limit))
+		a.stop(wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("the time limit of %s was reached", job.FormatDuration(a.limit)))
 		return ""
 	}
 	a.killer.extendForClient(a.awaitsClient())

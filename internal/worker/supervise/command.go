@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/protocol/launch"
 	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/worker/cgroup"
 	"github.com/allot/allot/internal/worker/rlimit"
@@ -41,12 +42,15 @@ func (c command) start(files stdio) (pid int, err error) {
 	if len(c.args) == 0 {
 		return 0, errNoCommand
 	}
-	var path string
+	var path, hint string
 	if err := c.user.do(func() (err error) {
 		path, err = c.find()
+		if err != nil {
+			hint = likelyMeant(c.args[0], c.dir)
+		}
 		return err
 	}); err != nil {
-		return 0, fmt.Errorf("cannot run %q: %w%s", c.args[0], err, likelyMeant(c.args[0]))
+		return 0, fmt.Errorf("cannot run %q: %w%s", c.args[0], err, hint)
 	}
 	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err}}
 	attr.Sys = &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal}
@@ -66,8 +70,10 @@ func (c command) start(files stdio) (pid int, err error) {
 
 // likelyMeant returns a hint for an error message, if a name that is not a program looks like a common
 // mistake.
-func likelyMeant(name string) string {
-	switch extension := strings.ToLower(filepath.Ext(name)); {
+func likelyMeant(name, dir string) string {
+	switch extension, how := strings.ToLower(filepath.Ext(name)), launch.HowToRun(name, dir); {
+	case how != "":
+		return "; " + how
 	case strings.ContainsAny(name, " |;"):
 		return "; allot uses no shell, so give each argument by itself, or use sh -c"
 	case strings.HasPrefix(name, "–"), strings.HasPrefix(name, "—"):

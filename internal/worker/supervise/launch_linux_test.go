@@ -42,6 +42,7 @@ func TestLaunch(t *testing.T) {
 		{name: "no PATH", args: []string{"true"}, env: []string{}},
 		{name: "no #!", args: []string{"./plain", "x"}, stdout: "plain x\n"},
 		{name: "unknown", args: []string{"tool"}, code: 127, note: `cannot run "tool": command not found`},
+		{name: "a file that is there", args: []string{"plain"}, code: 127, note: "write `./plain`"},
 		{name: "missing", args: []string{"./tool"}, code: 127, note: "file not found"},
 		{name: "not executable", args: []string{"tool"}, env: []string{"PATH=shadow"}, code: 126, note: "shadow/tool: permission denied"},
 		{name: "a folder", args: []string{"./bin"}, code: 126, note: "is a directory"},

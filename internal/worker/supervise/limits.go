@@ -40,6 +40,7 @@ type limits struct {
 
 	sampler    *time.Timer
 	sampled    chan sample
+	sampledAt  time.Duration // the attempt's age at the last sample
 	reportedAt time.Duration // the attempt's age at the last report of its use; zero before the first
 }
 
@@ -70,6 +71,7 @@ func (l *limits) watchesMemory() bool { return l.asked.Memory > 0 && !l.cgroup.L
 // report is due.
 func (a *attempt) enforceLimits(cost time.Duration) *allotv1.Use {
 	l, age := a.limits, time.Since(a.began)
+	l.sampledAt = age
 	pause := meterPause
 	if l.watchesMemory() {
 		pause = watchPause
@@ -85,7 +87,7 @@ func (a *attempt) enforceLimits(cost time.Duration) *allotv1.Use {
 		return nil
 	}
 	l.reportedAt = age
-	return a.use()
+	return a.useSoFar()
 }
 
 // observeGPUs acts on a sample of the node's cards. It returns the attempt's use so far if that has led
@@ -100,7 +102,7 @@ func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 		return nil
 	}
 	a.output.printNote(warning)
-	return a.use()
+	return a.useSoFar()
 }
 
 // killForMemory kills the attempt without a grace, as the kernel would. completeResult writes the note,
@@ -149,6 +151,13 @@ func (a *attempt) use() *allotv1.Use {
 		use.Memory = allotv1.Enforcement_ENFORCEMENT_WATCHED
 	}
 	l.gpus.Report(use, time.Since(a.began))
+	return use
+}
+
+// useSoFar adds the age that the CPU time belongs to, since a report stands for a while.
+func (a *attempt) useSoFar() *allotv1.Use {
+	use := a.use()
+	use.Age = durationpb.New(a.limits.sampledAt)
 	return use
 }
 

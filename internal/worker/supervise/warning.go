@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
@@ -44,7 +45,7 @@ func (w *warning) dueAt(limit time.Duration) (age time.Duration, pending bool) {
 // warnOfLimit sends the warning of the time limit.
 func (a *attempt) warnOfLimit() {
 	a.warning.triedFor = a.limit
-	if warned := a.warn(fmt.Sprintf("ahead of the time limit of %v", a.limit)); len(warned) > 0 {
+	if warned := a.warn("ahead of the time limit of " + job.FormatDuration(a.limit)); len(warned) > 0 {
 		a.warning.heardFor, a.warning.heardBy = a.limit, warned
 	}
 }
@@ -128,7 +129,7 @@ func (t *tree) handlers(p process, signal unix.Signal) []process {
 // warning is not a success, whatever the code, since the task may only have saved its work.
 func (a *attempt) ownEnding() (_ wire.Ending, why string) {
 	if limit := a.warning.heardFor; limit > 0 && (limit == a.limit || a.runTime() < limit) {
-		return wire.Ending_ENDING_TIMED_OUT, fmt.Sprintf("it exited after the warning of its time limit of %v", limit)
+		return wire.Ending_ENDING_TIMED_OUT, "it exited after the warning of its time limit of " + job.FormatDuration(limit)
 	}
 	if a.failedOfPause() {
 		return wire.Ending_ENDING_ABANDONED, "it failed just after its own or its gang's pause, which may have outlasted a timeout"

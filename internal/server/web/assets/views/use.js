@@ -25,7 +25,7 @@ function requestOf(spec, attempt) {
 export function useCard(spec, attempt) {
   const { use } = attempt;
   const asked = requestOf(spec, attempt);
-  const cpus = use && parseFloat(use.cpuTime ?? "0") / Math.max(0.001, length(attempt) / 1000);
+  const cpus = use && parseFloat(use.cpuTime ?? "0") / Math.max(0.001, parseFloat(use.age ?? "0") || length(attempt) / 1000);
   const hasGPU = attempt.devices?.some(({ name }) => name === "gpu");
   return card("Use and request", null,
     h("dl.use", null,

@@ -1,0 +1,60 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/report"
+)
+
+// A table shows so much of a job's name, and so many of its nodes.
+const (
+	MaxListedName  = 40
+	maxListedNodes = 2
+)
+
+// ListedJob is a job with what it holds now, and why it waits.
+type ListedJob struct {
+	Job
+	GPUs  report.Amount `json:"gpus"`
+	Nodes []string      `json:"nodes"`
+	Wait  *Wait         `json:"wait,omitempty"`
+}
+
+// NewListedJob returns the view of a job in a list. activity is nil for one that has ended.
+func NewListedJob(j *allotv1.Job, activity *allotv1.Activity) ListedJob {
+	v := ListedJob{Job: NewJob(j), GPUs: report.Amount(AmountOf(activity.GetGpus())), Nodes: append([]string{}, activity.GetNodes()...)}
+	if wait := activity.GetWait(); wait != nil {
+		v.Wait = new(NewWait(wait))
+	}
+	return v
+}
+
+// WriteJobs prints a table of jobs.
+func WriteJobs(out io.Writer, jobs []ListedJob) error {
+	table := report.NewTable(out, "JOB", "NAME", "USER", "QUEUE", "STATE", "TIME", "GPUS", "NODES", "REASON", "TASKS")
+	for _, j := range jobs {
+		gpus, reason := "-", "-"
+		if j.GPUs > 0 {
+			gpus = Brief(resource.Amount(j.GPUs))
+		}
+		if j.Wait != nil {
+			reason = j.Wait.Reason
+		}
+		table.Row(strconv.FormatInt(j.ID, 10), Shorten(j.Name, MaxListedName), j.User, BelowRoot(j.Queue), j.Status(), j.Length(),
+			gpus, briefNodes(j.Nodes), reason, j.Counts.String())
+	}
+	return table.Flush()
+}
+
+func briefNodes(names []string) string {
+	if len(names) > maxListedNodes {
+		return fmt.Sprintf("%s,+%d", names[0], len(names)-1)
+	}
+	return cmp.Or(strings.Join(names, ","), "-")
+}
