@@ -217,6 +217,9 @@ func (l *loop) Save(ready *state.Ready) error {
 			record.Printed = cmp.Or(l.live.Printed(record.ID), record.Printed)
 		}
 	}
+	if err := l.store.AddNumbers(l.live.TakeNumbers(ready.Attempts)); err != nil {
+		return err
+	}
 	if err := l.store.Save(ready); err != nil {
 		return err
 	}

@@ -194,8 +194,8 @@ func (s *session) sendLoop(ctx context.Context) error {
 	}
 }
 
-// receiveLoop reads the worker's messages. It stores output, notes measurements and delivers tunnels'
-// packets by itself, and passes all else to the loop.
+// receiveLoop reads the worker's messages. It stores output, notes measurements and numbers, and delivers
+// tunnels' packets by itself, and passes all else to the loop.
 func (s *session) receiveLoop(ctx context.Context) error {
 	for queued := 0; ctx.Err() == nil; {
 		message, err := s.receive()
@@ -205,12 +205,13 @@ func (s *session) receiveLoop(ctx context.Context) error {
 		s.tunnels.Deliver(message.Packets, nil)
 		s.output.write(s.Node, message.Output)
 		s.server.loop.live.SetUse(s.Node, message.Uses)
-		message.Output, message.Uses, message.Packets = nil, nil, nil
+		numbersDue := s.server.loop.live.SetNumbers(s.Node, message.Numbers)
+		message.Output, message.Uses, message.Numbers, message.Packets = nil, nil, nil, nil
 		for _, result := range message.Results {
 			s.output.finish(result)
 		}
 		size := proto.Size(message)
-		if size == 0 {
+		if size == 0 && !numbersDue {
 			continue
 		}
 		hear := &input{apply: func(l *loop) error {

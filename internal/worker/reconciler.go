@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
@@ -13,7 +15,7 @@ import (
 )
 
 const (
-	// messageBudget bounds the output and barrier values in one message, and so
+	// messageBudget bounds the output, numbers and barrier values in one message, and so
 	// how long a result or a renewal of the lease can wait behind them.
 	messageBudget = 256 << 10
 	// turnBudget is how much of a message one attempt may fill before the next has its turn, if there are
@@ -42,8 +44,10 @@ type attempt struct {
 	call    *wire.BarrierCall // not yet answered
 	user    string            // empty if it was begun by an earlier worker
 	printed bool
-	length  int64        // the output's length as its supervisor last reported it; the spool may have less
-	use     *allotv1.Use // what it has used so far
+	length  int64            // the output's length as its supervisor last reported it; the spool may have less
+	use     *allotv1.Use     // what it has used so far
+	last    *wire.LastValues // what it has reported so far
+	history *wire.History
 	result  *wire.Result
 	session progress
 }
@@ -53,6 +57,7 @@ type progress struct {
 	due                     bool
 	confirmed               bool  // the server has sent an order for it
 	port, call, use, result bool  // each is set once its present value has been sent
+	last, history           bool  // likewise
 	offset                  int64 // where the next output to send begins
 	caughtUp                bool  // all the output in the spool has been sent
 }
@@ -124,13 +129,25 @@ func (r *Reconciler) Observe(status *wire.Status) {
 		if status.Use != nil {
 			a.use, a.session.use = status.Use, false
 		}
+		a.takeNumbers(status.Numbers)
 	}
 	for _, ended := range status.Ended {
 		a := r.learn(ended.GetResult().GetAttempt(), ended.Port, ended.Printed)
 		a.length = max(a.length, ended.PrintedBytes)
 		if a.result == nil {
 			a.result, a.call = ended.Result, nil
+			a.takeNumbers(ended.Numbers)
 		}
+	}
+}
+
+// takeNumbers takes in what the attempt has reported, unless that is nil.
+func (a *attempt) takeNumbers(numbers *wire.Numbers) {
+	if numbers.GetLast() != nil {
+		a.last, a.session.last = numbers.Last, false
+	}
+	if numbers.GetHistory() != nil {
+		a.history, a.session.history = numbers.History, false
 	}
 }
 
@@ -230,7 +247,7 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 	for _, a := range r.due {
 		switch {
 		case r.attempts[a.id] != a:
-		case budget <= 0 && (a.hasCall() || a.hasOutput()):
+		case budget <= 0 && (a.hasCall() || a.hasOutput() || a.hasNumbers()):
 			passedOver = append(passedOver, a)
 		default:
 			budget -= a.takeTurn(m, spool, max(messageBudget/len(r.due), turnBudget))
@@ -241,14 +258,15 @@ func (r *Reconciler) Next(spool Spool) *wire.WorkerMessage {
 		}
 	}
 	r.due = slices.Concat(passedOver, served)
-	if len(m.Ports)+len(m.Output)+len(m.Calls)+len(m.Results)+len(m.Uses) == 0 {
+	if len(m.Ports)+len(m.Output)+len(m.Calls)+len(m.Results)+len(m.Uses)+len(m.Numbers) == 0 {
 		return nil
 	}
 	return m
 }
 
-func (a *attempt) hasCall() bool   { return a.call != nil && !a.session.call }
-func (a *attempt) hasOutput() bool { return a.printed && !a.session.caughtUp }
+func (a *attempt) hasCall() bool    { return a.call != nil && !a.session.call }
+func (a *attempt) hasNumbers() bool { return a.last != nil && !a.session.last }
+func (a *attempt) hasOutput() bool  { return a.printed && !a.session.caughtUp }
 
 // takeTurn adds the attempt's news to m, with about turn bytes of output at most. It returns how much
 // of the message's budget that took.
@@ -275,6 +293,14 @@ func (a *attempt) takeTurn(m *wire.WorkerMessage, spool Spool, turn int) (cost i
 	if a.hasCall() {
 		m.Calls, s.call = append(m.Calls, a.call), true
 		cost += len(a.call.Value)
+	}
+	if a.hasNumbers() {
+		numbers := &wire.Numbers{Attempt: id, Last: a.last}
+		if !s.history {
+			numbers.History = a.history
+		}
+		m.Numbers, s.last, s.history = append(m.Numbers, numbers), true, true
+		cost += proto.Size(numbers)
 	}
 	if a.use != nil && a.result == nil && !s.use {
 		m.Uses, s.use = append(m.Uses, &wire.UseSoFar{Attempt: id, Use: a.use}), true

@@ -46,13 +46,17 @@ type task struct {
 	nested       bool             // it has inherited the environment of another task
 }
 
-// launchToWire takes the server's steps.
-func launchToWire(attempt *state.AttemptRecord, launch *state.Launch, container bool) *wire.Launch {
+func newTask(attempt *state.AttemptRecord, launch *state.Launch, container bool) *task {
 	stage := &launch.Spec.Stages[attempt.Stage]
-	a := assembly{launch: new(wire.Launch), task: &task{
+	return &task{
 		Launch: launch, attempt: attempt, stage: stage, role: stage.RoleOf(attempt.Ordinal),
 		placeholders: stage.Placeholders(attempt.Ordinal), container: container,
-	}}
+	}
+}
+
+// launchToWire takes the server's steps.
+func launchToWire(attempt *state.AttemptRecord, launch *state.Launch, container bool) *wire.Launch {
+	a := assembly{launch: new(wire.Launch), task: newTask(attempt, launch, container)}
 	a.takeSteps(onServer)
 	return a.launch
 }

@@ -36,6 +36,7 @@ type Supervisor struct {
 	User, Home string // of the Unix user who runs the task; empty if unknown
 	Binary     string // the path of allot
 	Address    string // the value of taskenv.Supervisor; empty if the task has no way to it
+	Report     string // the value of taskenv.Report
 	Port       int32  // of a gang's rendezvous
 	// ReservePort finds a free port for a task that is in no gang, and keeps it from others.
 	ReservePort func() (int32, error)
@@ -84,6 +85,9 @@ func (a *assembly) nameUser() {
 // nameSupervisor tells a task how to reach allot.
 func (a *assembly) nameSupervisor() {
 	a.env.Set("ALLOT_BIN", a.supervisor.Binary)
+	if a.supervisor.Report != "" {
+		a.env.Set(taskenv.Report, a.supervisor.Report)
+	}
 	if a.supervisor.Address != "" {
 		a.env.Set(taskenv.Supervisor, a.supervisor.Address)
 	}

@@ -15,6 +15,8 @@ const (
 	SnapshotDir = "ALLOT_SNAPSHOT_DIR"
 	// Supervisor tells a task how to reach its supervisor, as ATTEMPT:SOCKET.
 	Supervisor = "ALLOT_SUPERVISOR"
+	// Report holds the path of the file to which a task appends its numbers.
+	Report = "ALLOT_REPORT"
 	// VisibleGPUs lists the GPUs that CUDA shows a process.
 	VisibleGPUs = "CUDA_VISIBLE_DEVICES"
 )

@@ -1,8 +1,9 @@
 // Package live is what a leader knows of running work beside its core and its store: how far each attempt
-// has printed, who watches a job, and how long an interactive job has been left alone.
+// has printed, what it has last reported, who watches a job, and how long an interactive job has been left
+// alone.
 //
-// All of it is safe for concurrent use, so that sessions and handlers need not go through the loop. None of
-// it is stored: each term begins anew.
+// All of it is safe for concurrent use, so that sessions and handlers need not go through the loop. Each
+// term begins anew.
 package live
 
 import (
@@ -15,13 +16,15 @@ import (
 	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/server/leader"
+	"github.com/allot/allot/internal/server/store"
 )
 
 // Attempts are the attempts that the store has as running. Only the loop changes the set. Sessions use
 // it to store output and measurements without going through the loop.
 type Attempts struct {
-	mu   sync.RWMutex
-	byID map[job.AttemptID]*Attempt
+	mu       sync.RWMutex
+	byID     map[job.AttemptID]*Attempt
+	unstored map[job.AttemptID]*wire.History // until the loop takes them
 }
 
 // Attempt is a running attempt. Its Job and Node never change.
@@ -31,12 +34,14 @@ type Attempt struct {
 	// Printed is the offset after the output that this process has stored. It spares streams a look at
 	// each log.
 	Printed atomic.Int64
-	use     atomic.Pointer[job.Use] // its measured use so far; nil until its worker has reported some
+	use     atomic.Pointer[job.Use]         // its measured use so far; nil until its worker has reported some
+	last    atomic.Pointer[wire.LastValues] // what it has reported; likewise
+	task    store.TaskKey
 }
 
 // NewAttempts returns the attempts that a term finds running.
 func NewAttempts(stored []state.StoredJob) *Attempts {
-	l := &Attempts{byID: map[job.AttemptID]*Attempt{}}
+	l := &Attempts{byID: map[job.AttemptID]*Attempt{}, unstored: map[job.AttemptID]*wire.History{}}
 	for i := range stored {
 		l.Update(stored[i].Attempts)
 	}
@@ -52,7 +57,7 @@ func (l *Attempts) Update(records []state.AttemptRecord) {
 		case record.Outcome != job.OutcomeRunning:
 			delete(l.byID, record.ID)
 		case l.byID[record.ID] == nil:
-			l.byID[record.ID] = &Attempt{Job: record.Job, Node: record.Node}
+			l.byID[record.ID] = &Attempt{Job: record.Job, Node: record.Node, task: store.TaskKey{Stage: record.Stage, Ordinal: record.Ordinal}}
 		}
 	}
 }

@@ -37,7 +37,9 @@ func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
 		(SELECT COUNT(*) * 4096 FROM environments WHERE job = jobs.id) + -- the padding
 		(SELECT COALESCE(SUM(octet_length(stages.name) + octet_length(stages.note) + $3), 0) FROM stages WHERE job = jobs.id) +
 		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(barrier_waiting_value) + octet_length(barrier_passed_value) + $3), 0) FROM tasks WHERE job = jobs.id) +
-		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(attempts.note) + COALESCE(octet_length(measured_use), 0) + $3), 0) FROM attempts WHERE job = jobs.id)
+		(SELECT COALESCE(SUM(octet_length(devices) + octet_length(attempts.note) + COALESCE(octet_length(measured_use), 0) +
+			COALESCE(octet_length(last_values), 0) + $3), 0) FROM attempts WHERE job = jobs.id) +
+		(SELECT COALESCE(SUM(octet_length(history) + $3), 0) FROM series WHERE job = jobs.id)
 		FROM jobs WHERE id > $1 AND NOT ` + isLive + " ORDER BY id LIMIT $2"
 	var j EndedJob
 	args := func() []any { return []any{j.ID, jobsPerStep, rowBytes} }

@@ -97,6 +97,10 @@ func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (fo
 	}
 	var b batch
 	attempts.save(&b, oldAttempts, func(*attempt) bool { return true })
+	for i := range oldAttempts {
+		old := &oldAttempts[i]
+		b.add(deleteSeries, old.Job, old.Stage, old.Ordinal, old.ID)
+	}
 	tasks.save(&b, oldTasks, func(*task) bool { return true })
 	for _, id := range expired {
 		for _, table := range []string{"stages", "specs", "archives", "expired_jobs"} {

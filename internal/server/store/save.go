@@ -13,10 +13,11 @@ import (
 // Save stores all of ready's records or none, and returns once they are on disk.
 // Even without records, it succeeds only if no other server had begun to lead.
 func (s *Store) Save(ready *state.Ready) error {
-	if !ready.HasRecords() {
+	if !ready.HasRecords() && len(s.numbers) == 0 {
 		return s.confirm()
 	}
-	var b batch
+	b := s.numbers
+	s.numbers = nil
 	if err := s.addJobs(&b, ready); err != nil {
 		return err
 	}

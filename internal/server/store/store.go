@@ -31,6 +31,7 @@ type Store struct {
 	last       counters
 	jobCounter *counterFile    // nil without TrackLastJob
 	renewed    map[job.ID]bool // see RenewEnvironment
+	numbers    batch           // see AddNumbers
 	erasures   atomic.Int64
 	written    atomic.Int64
 
