@@ -406,7 +406,10 @@ type JobSpec struct {
 	// The job is paused as it is submitted.
 	Paused bool `protobuf:"varint,18,opt,name=paused" json:"paused,omitempty"`
 	// Each element (see Dependency) has a job number of its own: the job's, plus the element's position.
-	NumberTasks   bool    `protobuf:"varint,19,opt,name=number_tasks,json=numberTasks" json:"number_tasks,omitempty"`
+	NumberTasks bool `protobuf:"varint,19,opt,name=number_tasks,json=numberTasks" json:"number_tasks,omitempty"`
+	// An earlier job of the same user, whose work this one completes. A stage's inputs are those of its
+	// namesake in that job, with this job's tasks in place of the same tasks there.
+	InputsFrom    int64   `protobuf:"varint,40,opt,name=inputs_from,json=inputsFrom" json:"inputs_from,omitempty"`
 	Notify        *Notify `protobuf:"bytes,20,opt,name=notify" json:"notify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -575,6 +578,13 @@ func (x *JobSpec) GetNumberTasks() bool {
 	return false
 }
 
+func (x *JobSpec) GetInputsFrom() int64 {
+	if x != nil {
+		return x.InputsFrom
+	}
+	return 0
+}
+
 func (x *JobSpec) GetNotify() *Notify {
 	if x != nil {
 		return x.Notify
@@ -727,13 +737,17 @@ type StageSpec struct {
 	When      When       `protobuf:"varint,33,opt,name=when,enum=allot.v1.When" json:"when,omitempty"`
 	Command   []string   `protobuf:"bytes,3,rep,name=command" json:"command,omitempty"`
 	Resources *Resources `protobuf:"bytes,4,opt,name=resources" json:"resources,omitempty"`
-	// At most one of tasks, array, matrix and lines says which tasks there are. With none of them, there
-	// is one task.
+	// At most one of tasks, array, matrix, lines and columns says which tasks there are. With none of them,
+	// there is one task.
 	Tasks int64 `protobuf:"varint,5,opt,name=tasks" json:"tasks,omitempty"`
 	// In Slurm's notation: "0-99:2%10".
 	Array  string   `protobuf:"bytes,6,opt,name=array" json:"array,omitempty"`
 	Matrix []*Axis  `protobuf:"bytes,7,rep,name=matrix" json:"matrix,omitempty"`
 	Lines  []string `protobuf:"bytes,8,rep,name=lines" json:"lines,omitempty"`
+	// A table, with a task for each row. All columns are of one length.
+	Columns []*Axis `protobuf:"bytes,60,rep,name=columns" json:"columns,omitempty"`
+	// If set, only the tasks with these indices run, written as for array.
+	Only string `protobuf:"bytes,61,opt,name=only" json:"only,omitempty"`
 	// Placeholders are replaced within ${...} too. This is set on jobs that an earlier release stored
 	// under that rule.
 	ReplacesInShell bool `protobuf:"varint,50,opt,name=replaces_in_shell,json=replacesInShell" json:"replaces_in_shell,omitempty"`
@@ -883,6 +897,20 @@ func (x *StageSpec) GetLines() []string {
 		return x.Lines
 	}
 	return nil
+}
+
+func (x *StageSpec) GetColumns() []*Axis {
+	if x != nil {
+		return x.Columns
+	}
+	return nil
+}
+
+func (x *StageSpec) GetOnly() string {
+	if x != nil {
+		return x.Only
+	}
+	return ""
 }
 
 func (x *StageSpec) GetReplacesInShell() bool {
@@ -1202,7 +1230,7 @@ func (x *RoleSpec) GetRestartAlone() bool {
 	return false
 }
 
-// Axis is one parameter of a matrix.
+// Axis is one parameter of a matrix, or one column of a table.
 type Axis struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -1433,8 +1461,10 @@ type Job struct {
 	Counts     *Counts                `protobuf:"bytes,10,opt,name=counts" json:"counts,omitempty"`
 	Stages     []*Stage               `protobuf:"bytes,11,rep,name=stages" json:"stages,omitempty"`
 	SubmitTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=submit_time,json=submitTime" json:"submit_time,omitempty"`
-	StartTime  *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
-	EndTime    *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
+	// When a retry last brought the job back from its end. start_time is then the first start since.
+	RetryTime *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=retry_time,json=retryTime" json:"retry_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
+	EndTime   *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
 	// If an update has set it, this replaces the time limit of every stage.
 	Time          *durationpb.Duration `protobuf:"bytes,15,opt,name=time" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1551,6 +1581,13 @@ func (x *Job) GetStages() []*Stage {
 func (x *Job) GetSubmitTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.SubmitTime
+	}
+	return nil
+}
+
+func (x *Job) GetRetryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryTime
 	}
 	return nil
 }
@@ -1856,7 +1893,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x98\x06\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x06\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -1879,7 +1916,9 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"not_before\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x12\x16\n" +
 	"\x06paused\x18\x12 \x01(\bR\x06paused\x12!\n" +
-	"\fnumber_tasks\x18\x13 \x01(\bR\vnumberTasks\x12(\n" +
+	"\fnumber_tasks\x18\x13 \x01(\bR\vnumberTasks\x12\x1f\n" +
+	"\vinputs_from\x18( \x01(\x03R\n" +
+	"inputsFrom\x12(\n" +
 	"\x06notify\x18\x14 \x01(\v2\x10.allot.v1.NotifyR\x06notify\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1900,7 +1939,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\rEVENT_FAILURE\x10\x02\x12\r\n" +
 	"\tEVENT_END\x10\x03\x12\x0f\n" +
 	"\vEVENT_START\x10\x04\x12\x16\n" +
-	"\x12EVENT_EACH_SUCCESS\x10\x05\"\x82\f\n" +
+	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xc0\f\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\"\n" +
@@ -1910,7 +1949,9 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x05tasks\x18\x05 \x01(\x03R\x05tasks\x12\x14\n" +
 	"\x05array\x18\x06 \x01(\tR\x05array\x12&\n" +
 	"\x06matrix\x18\a \x03(\v2\x0e.allot.v1.AxisR\x06matrix\x12\x14\n" +
-	"\x05lines\x18\b \x03(\tR\x05lines\x12*\n" +
+	"\x05lines\x18\b \x03(\tR\x05lines\x12(\n" +
+	"\acolumns\x18< \x03(\v2\x0e.allot.v1.AxisR\acolumns\x12\x12\n" +
+	"\x04only\x18= \x01(\tR\x04only\x12*\n" +
 	"\x11replaces_in_shell\x182 \x01(\bR\x0freplacesInShell\x12\x1f\n" +
 	"\vmax_running\x18\" \x01(\x05R\n" +
 	"maxRunning\x12\x12\n" +
@@ -1981,7 +2022,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x03 \x01(\x03R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x04 \x01(\x03R\x06failed\x12\x1c\n" +
-	"\tcancelled\x18\x05 \x01(\x03R\tcancelled\"\x97\x04\n" +
+	"\tcancelled\x18\x05 \x01(\x03R\tcancelled\"\xd2\x04\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -1997,6 +2038,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x06stages\x18\v \x03(\v2\x0f.allot.v1.StageR\x06stages\x12;\n" +
 	"\vsubmit_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"submitTime\x129\n" +
+	"\n" +
+	"retry_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x129\n" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12-\n" +
@@ -2111,35 +2154,37 @@ var file_allot_v1_job_proto_depIdxs = []int32{
 	0,  // 8: allot.v1.StageSpec.when:type_name -> allot.v1.When
 	12, // 9: allot.v1.StageSpec.resources:type_name -> allot.v1.Resources
 	11, // 10: allot.v1.StageSpec.matrix:type_name -> allot.v1.Axis
-	10, // 11: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
-	19, // 12: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
-	20, // 13: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
-	23, // 14: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
-	23, // 15: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
-	1,  // 16: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
-	2,  // 17: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
-	24, // 18: allot.v1.StageSpec.slurm:type_name -> allot.v1.SlurmSpec
-	12, // 19: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	21, // 20: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	3,  // 21: allot.v1.Job.state:type_name -> allot.v1.State
-	13, // 22: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	15, // 23: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	22, // 24: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	22, // 25: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	22, // 26: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	23, // 27: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	3,  // 28: allot.v1.Stage.state:type_name -> allot.v1.State
-	13, // 29: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	17, // 30: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	4,  // 31: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	22, // 32: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	22, // 33: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	25, // 34: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	11, // 11: allot.v1.StageSpec.columns:type_name -> allot.v1.Axis
+	10, // 12: allot.v1.StageSpec.roles:type_name -> allot.v1.RoleSpec
+	19, // 13: allot.v1.StageSpec.require:type_name -> allot.v1.StageSpec.RequireEntry
+	20, // 14: allot.v1.StageSpec.env:type_name -> allot.v1.StageSpec.EnvEntry
+	23, // 15: allot.v1.StageSpec.time:type_name -> google.protobuf.Duration
+	23, // 16: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
+	1,  // 17: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
+	2,  // 18: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
+	24, // 19: allot.v1.StageSpec.slurm:type_name -> allot.v1.SlurmSpec
+	12, // 20: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	21, // 21: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	3,  // 22: allot.v1.Job.state:type_name -> allot.v1.State
+	13, // 23: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	15, // 24: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	22, // 25: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	22, // 26: allot.v1.Job.retry_time:type_name -> google.protobuf.Timestamp
+	22, // 27: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	22, // 28: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	23, // 29: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	3,  // 30: allot.v1.Stage.state:type_name -> allot.v1.State
+	13, // 31: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	17, // 32: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	4,  // 33: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	22, // 34: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	22, // 35: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	25, // 36: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }

@@ -8,6 +8,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -140,7 +141,7 @@ func (f *Follower) showProgress(ctx context.Context) {
 		job := f.job.Load()
 		counts, bar := convert.CountsFromAPI(job.GetCounts()), ""
 		if width := term.StatusWidth(); width > 0 && counts.Total() > 1 && f.request.GetTask() == nil {
-			bar = term.ProgressBar(counts, time.Since(job.GetSubmitTime().AsTime()), width)
+			bar = term.ProgressBar(counts, time.Since(cmp.Or(job.GetRetryTime(), job.GetSubmitTime()).AsTime()), width)
 		}
 		f.console.SetStatus(bar)
 	}

@@ -31,6 +31,7 @@ type Spec struct {
 	Umask       *uint32  // the submitter's; nil leaves the worker's
 	Snapshot    string   // if set, the digest of the copy of Dir in which each attempt starts
 	Notify      Notify
+	InputsFrom  ID // if set, the earlier job whose work this one completes; see Remainder
 	Stages      []Stage
 
 	Dependencies  []Dependency // further conditions, one by one
@@ -180,18 +181,18 @@ func (s *Stage) RoleOf(ordinal int) Role {
 }
 
 // Index returns the number by which users know the task with the given ordinal.
-// The two differ only in an array.
+// The two differ only if an array or Sweep.Only lists the indices.
 func (s *Stage) Index(ordinal int) int {
-	if len(s.Sweep.Array.Ranges) > 0 {
-		return s.Sweep.Array.index(ordinal)
+	if listed := s.Sweep.listed(); len(listed.Ranges) > 0 {
+		return listed.index(ordinal)
 	}
 	return ordinal
 }
 
 // Ordinal is the inverse of Index. It reports whether there is such a task.
 func (s *Stage) Ordinal(index int) (int, bool) {
-	if len(s.Sweep.Array.Ranges) > 0 {
-		return s.Sweep.Array.ordinal(index)
+	if listed := s.Sweep.listed(); len(listed.Ranges) > 0 {
+		return listed.ordinal(index)
 	}
 	return index, index >= 0 && index < s.Tasks()
 }

@@ -25,7 +25,7 @@ type Placeholders struct {
 // Sweeps reports whether s names a sweep key, even if that is only `tasks: 1`.
 func (s *Stage) Sweeps() bool {
 	sweep := &s.Sweep
-	return sweep.Count+len(sweep.Array.Ranges)+len(sweep.Matrix)+len(sweep.Lines)+len(s.Roles) > 0
+	return sweep.Count+len(sweep.Array.Ranges)+len(sweep.Matrix)+len(sweep.Lines)+len(sweep.Columns)+len(s.Roles) > 0
 }
 
 // Placeholders returns the placeholders of a task's arguments and env. An allocation, or a stage without

@@ -151,6 +151,9 @@ func (s *Stage) validate() (key string, err error) {
 	if key, err := s.Sweep.validate(); err != nil {
 		return key, err
 	}
+	if err := s.validateOnly(); err != nil {
+		return "only", err
+	}
 	if len(s.Roles) > 0 {
 		if err := s.validateRoles(); err != nil {
 			return "roles", err
@@ -223,9 +226,9 @@ func (s *Stage) validateRoles() error {
 // keys returns the job file's keys for the fields of s that are set.
 func (s Sweep) keys() []string {
 	var keys []string
-	for i, size := range []int{s.Count, len(s.Array.Ranges), len(s.Matrix), len(s.Lines)} {
+	for i, size := range []int{s.Count, len(s.Array.Ranges), len(s.Matrix), len(s.Lines), len(s.Columns)} {
 		if size != 0 {
-			keys = append(keys, []string{"tasks", "array", "matrix", "each_line"}[i])
+			keys = append(keys, []string{"tasks", "array", "matrix", "each_line", "each_row"}[i])
 		}
 	}
 	return keys
@@ -241,28 +244,58 @@ func (s Sweep) validate() (key string, err error) {
 	case s.Count < 0:
 		return "tasks", errors.New("tasks must be at least 1")
 	}
-	err = errors.Join(s.Array.validate(), validateMatrix(s.Matrix), refuseNUL("a line", s.Lines...))
-	if err == nil && s.Len() > MaxTasks {
+	s.Only = Array{}
+	err = errors.Join(s.Array.validate(), validateAxes("matrix", s.Matrix), validateAxes("each_row", s.Columns), refuseNUL("a line", s.Lines...))
+	switch {
+	case err != nil:
+	case s.Len() > MaxTasks:
 		err = tooManyTasks(s.Len())
+	case slices.ContainsFunc(s.Columns, func(column Axis) bool { return len(column.Values) != s.Len() }):
+		err = errors.New("each_row: the columns differ in length")
 	}
 	return keys[0], err
 }
 
-func validateMatrix(matrix []Axis) error {
+func (s *Stage) validateOnly() error {
+	only, whole := s.Sweep.Only, s.Sweep
+	whole.Only = Array{}
+	switch {
+	case len(only.Ranges) == 0:
+		return nil
+	case s.Gang:
+		return errors.New("a gang runs whole, so it cannot have only")
+	case len(whole.Array.Ranges) > 0:
+		return errors.New("array and only each list indices: keep one")
+	case only.MaxRunning > 0:
+		return errors.New("only takes no % limit: use max_running")
+	}
+	if err := only.validate(); err != nil {
+		return err
+	}
+	for _, r := range only.Ranges {
+		if last := r.First + (r.len()-1)*r.Step; last >= whole.Len() {
+			return fmt.Errorf("only: there is no task %d, since the last is %d", last, whole.Len()-1)
+		}
+	}
+	return nil
+}
+
+// validateAxes checks the axes or the columns that stand under a key.
+func validateAxes(key string, axes []Axis) error {
 	seen := map[string]string{}
-	for _, axis := range matrix {
+	for _, axis := range axes {
 		variable := ParamVariable(axis.Name)
 		switch {
 		case !axisNamePattern.MatchString(axis.Name):
-			return fmt.Errorf("matrix: %q is not a name: use letters, digits, - and _", axis.Name)
+			return fmt.Errorf("%s: %q is not a name: use letters, digits, - and _", key, axis.Name)
 		case axis.Name == IndexParam:
-			return errors.New("matrix: {index} is the task's own number, so choose another name")
+			return fmt.Errorf("%s: {index} is the task's own number, so choose another name", key)
 		case seen[variable] != "":
-			return fmt.Errorf("matrix: %s and %s would both set %s", seen[variable], axis.Name, variable)
+			return fmt.Errorf("%s: %s and %s would both set %s", key, seen[variable], axis.Name, variable)
 		case len(axis.Values) == 0:
-			return fmt.Errorf("matrix: %s has no values", axis.Name)
+			return fmt.Errorf("%s: %s has no values", key, axis.Name)
 		}
-		if err := refuseNUL("a matrix value", axis.Values...); err != nil {
+		if err := refuseNUL("a value of "+key, axis.Values...); err != nil {
 			return err
 		}
 		seen[variable] = axis.Name

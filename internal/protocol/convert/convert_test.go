@@ -35,7 +35,7 @@ func unsetFields(v reflect.Value, path string) (unset []string) {
 func TestEveryFieldOfASpecSurvives(t *testing.T) {
 	request := resource.Request{CPUs: resource.One / 3, Memory: 512, GPUMemory: 64, ChoseOneCPU: true, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
 	full := job.Spec{
-		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", Umask: new(uint32(0)),
+		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", InputsFrom: 1, Umask: new(uint32(0)),
 		ProcessLimits: map[job.ProcessLimit]uint64{job.StackLimit: math.MaxUint64},
 		Notify:        job.Notify{Start: true, End: true, Failure: true},
 		Dependencies:  []job.Dependency{{Job: 2, Element: new(0), On: job.OnStart, Delay: time.Minute}},
@@ -45,6 +45,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Sweep: job.Sweep{
 				Count: 5, Array: job.Array{Ranges: []job.Range{{First: 1, Last: 10, Step: 2}, {First: 0, Last: 0, Step: 1}}, MaxRunning: 6},
 				Matrix: []job.Axis{{Name: "lr", Values: []string{"1"}}}, Lines: []string{"l"}, ReplacesInShell: true, MaxRunning: 2,
+				Columns: []job.Axis{{Name: "seed", Values: []string{"2"}}}, Only: job.Array{Ranges: []job.Range{{First: 1, Last: 3, Step: 2}}, MaxRunning: 1},
 			},
 			When: job.WhenAlways, Nodes: []string{"a"}, ExcludeNodes: []string{"b"}, OnePerNode: true, Exclusive: true, NoRequeue: true,
 			Roles:     []job.Role{{Name: "w", Command: []string{"d"}, Tasks: 7, Resources: request, Leader: true, RestartAlone: true}},

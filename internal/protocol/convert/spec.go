@@ -33,6 +33,7 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 		Dir:         spec.Dir,
 		Umask:       spec.Umask,
 		Snapshot:    spec.Snapshot,
+		InputsFrom:  int64(spec.InputsFrom),
 		Revision:    specRevision,
 		NumberTasks: spec.NumberTasks,
 
@@ -59,6 +60,7 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 		Environ:     message.GetEnviron(),
 		Dir:         message.GetDir(),
 		Snapshot:    message.GetSnapshot(),
+		InputsFrom:  job.ID(message.GetInputsFrom()),
 		NumberTasks: message.GetNumberTasks(),
 
 		ProcessLimits: rekeyed[job.ProcessLimit](message.GetProcessLimits()),
@@ -101,6 +103,9 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		Tasks:          int64(stage.Sweep.Count),
 		Array:          stage.Sweep.Array.String(),
 		Lines:          stage.Sweep.Lines,
+		Matrix:         axesToAPI(stage.Sweep.Matrix),
+		Columns:        axesToAPI(stage.Sweep.Columns),
+		Only:           stage.Sweep.Only.String(),
 		Gang:           stage.Gang,
 		Partition:      stage.Partition,
 		Require:        stage.Require,
@@ -133,9 +138,6 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 	}
 	if stage.Time != 0 {
 		message.Time = durationpb.New(stage.Time)
-	}
-	for _, axis := range stage.Sweep.Matrix {
-		message.Matrix = append(message.Matrix, &allotv1.Axis{Name: axis.Name, Values: axis.Values})
 	}
 	for _, role := range stage.Roles {
 		message.Roles = append(message.Roles, &allotv1.RoleSpec{
@@ -204,9 +206,13 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 			return stage, err
 		}
 	}
-	for _, axis := range message.Matrix {
-		stage.Sweep.Matrix = append(stage.Sweep.Matrix, job.Axis{Name: axis.Name, Values: axis.Values})
+	if message.Only != "" {
+		stage.Sweep.Only, err = job.ParseArray(message.Only)
+		if err != nil {
+			return stage, err
+		}
 	}
+	stage.Sweep.Matrix, stage.Sweep.Columns = axesFromAPI(message.Matrix), axesFromAPI(message.Columns)
 	for _, m := range message.Roles {
 		role := job.Role{Name: m.Name, Command: m.Command, Tasks: cmp.Or(int(m.Tasks), 1), Leader: m.Leader, RestartAlone: m.RestartAlone}
 		role.Resources, err = requestFromAPI(m.Resources)
@@ -217,6 +223,20 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 	}
 	stage.Resources, err = requestFromAPI(message.Resources)
 	return stage, err
+}
+
+func axesToAPI(axes []job.Axis) (messages []*allotv1.Axis) {
+	for _, axis := range axes {
+		messages = append(messages, &allotv1.Axis{Name: axis.Name, Values: axis.Values})
+	}
+	return messages
+}
+
+func axesFromAPI(messages []*allotv1.Axis) (axes []job.Axis) {
+	for _, message := range messages {
+		axes = append(axes, job.Axis{Name: message.Name, Values: message.Values})
+	}
+	return axes
 }
 
 var onDisconnects = []allotv1.OnDisconnect{

@@ -75,7 +75,7 @@ const whyCard = (job, waits) =>
 
 /** @param {api.Job} job @param {api.JobSpec} spec */
 function facts(job, spec) {
-  const waited = span({ startTime: job.submitTime, endTime: job.startTime ?? job.endTime });
+  const waited = span({ startTime: job.retryTime ?? job.submitTime, endTime: job.startTime ?? job.endTime });
   const stages = job.stages.map((stage, i) => {
     /** @type {api.RoleSpec[]} */
     const roles = spec.stages[i].roles ?? [{ command: spec.stages[i].command, resources: spec.stages[i].resources }];
@@ -97,7 +97,7 @@ function facts(job, spec) {
       figure("User", job.user),
       figure("Queue", queueName(job.queue), job.priority && `priority ${number(job.priority)}`),
       figure("Submitted", moment(job.submitTime)),
-      figure("Waited", duration(waited[1] - waited[0])),
+      figure("Waited", duration(waited[1] - waited[0]), job.retryTime && "since its retry"),
       figure("Ran for", job.startTime ? duration(length(job)) : "–", job.exitCode !== undefined && `exit code ${job.exitCode}`)),
     table("Stages", ["Stage", "State", "Tasks succeeded", "Each task asks for", "Command"], stages));
 }
