@@ -25,6 +25,7 @@ const (
 // Fleet is workers that speak the real protocol, and run nothing.
 type Fleet struct {
 	LongestTask time.Duration
+	Report      func(attempt int64) *wire.Numbers // if set, what each attempt reports as it ends
 	Completed   atomic.Int64
 	Dropped     atomic.Pointer[error] // why the first session ended
 }
@@ -96,13 +97,23 @@ func (w *standInWorker) serve() {
 			if w.LongestTask == 0 {
 				instant = append(instant, result)
 			} else {
-				time.AfterFunc(rand.N(w.LongestTask), func() { w.send(&wire.WorkerMessage{Results: []*wire.Result{result}}) })
+				time.AfterFunc(rand.N(w.LongestTask), func() { w.finish(result) })
 			}
 		}
 		if len(instant) > 0 {
-			w.send(&wire.WorkerMessage{Results: instant})
+			w.finish(instant...)
 		}
 	}
+}
+
+func (w *standInWorker) finish(results ...*wire.Result) {
+	m := &wire.WorkerMessage{Results: results}
+	if w.Report != nil {
+		for _, result := range results {
+			m.Numbers = append(m.Numbers, w.Report(result.Attempt))
+		}
+	}
+	w.send(m)
 }
 
 // InParallel calls do n times, several at once, and fails the test on an error.

@@ -32,6 +32,7 @@ type attempt struct {
 	claims      []*os.File       // the claim files of its devices
 	reservation *os.File         // keeps other supervisors from choosing its port
 	output      *output
+	reports     *reports
 	limits      *limits
 	pid         int
 	exits       chan exit
@@ -60,6 +61,7 @@ type attempt struct {
 }
 
 func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder) *attempt {
+	reports := new(reports)
 	return &attempt{
 		id:      order.Attempt,
 		gang:    order.GetLaunch().GetRendezvous() != nil,
@@ -68,7 +70,8 @@ func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder) *att
 		granted: order.GetLaunch().GetLimits(),
 		spool:   spool,
 		output:  newOutput(spool.Appender(job.AttemptID(order.Attempt))),
-		limits:  newLimits(order.GetLaunch()),
+		reports: reports,
+		limits:  newLimits(order.GetLaunch(), reports),
 		exits:   make(chan exit),
 		began:   time.Now(),
 		limit:   order.GetTimeLimit().AsDuration(),
@@ -283,5 +286,5 @@ func (a *attempt) close() *wire.Ended {
 	a.reservation.Close() // does nothing if it is nil
 	a.result.EndTime = timestamppb.Now()
 	printed := a.output.printed()
-	return &wire.Ended{Result: a.result, Port: a.port, Printed: printed > 0, PrintedBytes: printed}
+	return &wire.Ended{Result: a.result, Port: a.port, Printed: printed > 0, PrintedBytes: printed, Numbers: a.reports.all(a.id)}
 }

@@ -7,6 +7,7 @@
 //	the process   main, supervisor, conn, link, folder
 //	launching     attempt, prepare, command, identity, port, cgroups, fault
 //	gangs         barrier, client
+//	numbers       reports, reportfolder
 //	limits        limits, lease, pause
 //	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, process
 //	streams       streams, console, piped, exec, input, output

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/allot/allot/internal/base/atomicfile"
@@ -42,6 +44,7 @@ func parseID(text string) (ID, error) {
 //	supervisors/ID.attempts the attempts that its worker has given it
 //	supervisors/ID.cgroups  where its attempts' cgroups are
 //	supervisors.log         their stderr, empty unless one crashes
+//	reports/ID/             where its attempt's $ALLOT_REPORT is
 //	spool/                  attempts' output
 type Folder string
 
@@ -101,13 +104,13 @@ func (f Folder) SavedResults(id ID) (status *wire.Status, complete bool) {
 
 // Forget removes the files and cgroups of a supervisor that has gone.
 func (f Folder) Forget(id ID) error {
-	return errors.Join(f.destroyCgroups(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)),
+	return errors.Join(f.destroyCgroups(id), f.removeReports(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)),
 		os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
 }
 
 // Clear removes all that supervisors have left. None may be running.
 func (f Folder) Clear() error {
-	return errors.Join(os.RemoveAll(f.supervisors()), os.RemoveAll(f.Spool().Path))
+	return errors.Join(os.RemoveAll(f.supervisors()), os.RemoveAll(f.reports()), os.RemoveAll(f.Spool().Path))
 }
 
 // saveResults writes a supervisor's results. It need not sync, since a worker begins a new incarnation
@@ -129,15 +132,25 @@ func (f Folder) Record(id ID, attempts []job.AttemptID) error {
 	}
 	// Every task pays for this write, so it overwrites the file in place. Recorded ignores what is left of
 	// a longer record.
-	file, err := os.OpenFile(f.record(id), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err == nil {
-		_, err = file.Write(append(text, '\n'))
-		err = errors.Join(err, file.Close())
-	}
-	if err != nil {
-		return errors.Join(err, os.RemoveAll(f.record(id)))
+	path := f.record(id)
+	if err := overwrite(path, append(text, '\n')); err != nil {
+		return errors.Join(&fs.PathError{Op: "write", Path: path, Err: err}, os.RemoveAll(path))
 	}
 	return nil
+}
+
+// overwrite writes data at the start of a file, in three system calls. An os.File would add five, in trying
+// to poll it.
+func overwrite(path string, data []byte) error {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	n, err := unix.Write(fd, data)
+	if err == nil && n < len(data) {
+		err = io.ErrShortWrite
+	}
+	return errors.Join(err, unix.Close(fd))
 }
 
 // Recorded returns what Record last wrote, and whether there is a record.

@@ -97,7 +97,8 @@ func TestTaskInheritsNothing(t *testing.T) {
 	order := r.order("env")
 	order.Launch.Env = []string{"A=1", "ALLOT_BIN=stale"}
 	r.run(order)
-	want := fmt.Sprintf("A=1\nALLOT_BIN=/bin/allot\n%s=3:%s\n", taskenv.Supervisor, r.folder.socket(r.link.ID))
+	want := fmt.Sprintf("A=1\nALLOT_BIN=/bin/allot\nALLOT_REPORT=%s/%s/report.jsonl\n%s=3:%s\n",
+		r.folder.reports(), r.link.ID, taskenv.Supervisor, r.folder.socket(r.link.ID))
 	if stdout, _ := r.output(); stdout != want {
 		t.Errorf("environment: %q, want %q", stdout, want)
 	}

@@ -50,7 +50,9 @@ type sample struct {
 	groups []int // their process groups
 }
 
-func newLimits(launch *wire.Launch) *limits {
+// newLimits begins to sample an attempt. Each sample also reads its reports, which so need no timer or
+// thread of their own.
+func newLimits(launch *wire.Launch, reports *reports) *limits {
 	asked := launch.GetLimits()
 	l := &limits{
 		asked:   cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())},
@@ -60,7 +62,9 @@ func newLimits(launch *wire.Launch) *limits {
 	l.sampler = time.AfterFunc(firstSample, func() {
 		began := time.Now()
 		groups := groupsOf(l.meter.Sample())
-		l.sampled <- sample{time.Since(began), groups}
+		cost := time.Since(began)
+		reports.poll()
+		l.sampled <- sample{cost, groups}
 	})
 	return l
 }

@@ -39,6 +39,8 @@ type supervisor struct {
 	ended   []*wire.Ended
 	barrier barrier
 
+	reportFolders *reportFolders
+
 	delayed   *wire.Ended // the last result, until it is clear that no shutdown caused it
 	delayOver <-chan time.Time
 
@@ -60,13 +62,14 @@ type request struct {
 
 func newSupervisor(folder Folder, id ID) *supervisor {
 	return &supervisor{
-		folder:    folder,
-		id:        id,
-		lease:     lease{alarm: stoppedTimer()},
-		cgroups:   newCgroups(folder, id),
-		requests:  make(chan request),
-		hangUps:   make(chan *conn),
-		terminate: make(chan os.Signal, 1),
+		folder:        folder,
+		id:            id,
+		lease:         lease{alarm: stoppedTimer()},
+		cgroups:       newCgroups(folder, id),
+		reportFolders: newReportFolders(folder, id),
+		requests:      make(chan request),
+		hangUps:       make(chan *conn),
+		terminate:     make(chan os.Signal, 1),
 	}
 }
 
@@ -112,6 +115,9 @@ func (s *supervisor) step() {
 		s.relay(s.barrier.hangUp(client))
 	case e := <-exits:
 		a.exited(e)
+		if e.alone {
+			s.closeReports(a) // first, so that its notes reach the streams
+		}
 		if e.alone && a.settle() {
 			s.finish()
 		}
@@ -125,6 +131,7 @@ func (s *supervisor) step() {
 		s.deadman.cover(sample.groups...)
 		a.noteHandler()
 		s.report(a.enforceLimits(sample.cost))
+		s.tellNumbers()
 	case <-outputDue:
 		a.output.announcing.Store(false)
 		if s.worker != nil && !s.worker.backedUp() {
@@ -201,7 +208,7 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 	if a.onDisconnect != job.ContinueOnDisconnect && s.lease.left() <= 0 {
 		return errLateLaunch
 	}
-	facts := launch.Supervisor{User: user.name, Home: user.home, Binary: s.terms.GetBinary()}
+	facts := launch.Supervisor{User: user.name, Home: user.home, Binary: s.terms.GetBinary(), Report: s.openReports(a, user)}
 	switch {
 	case user.credential == nil:
 		facts.Address = address{a.id, s.folder.socket(s.id)}.String()
@@ -263,6 +270,7 @@ func (s *supervisor) serve(c *conn) {
 		status.Running, status.Port, status.Printed, status.Call = a.id, a.port, status.PrintedBytes > 0, s.barrier.call
 		status.Use, status.Devices, status.GpuShare, claims = a.use(), a.devices, a.granted.GetGpuShare(), a.claims
 		status.Limits, status.Trouble = a.granted, a.trouble
+		status.Numbers = a.reports.all(a.id)
 	}
 	c.send(status, claims...)
 
@@ -307,6 +315,7 @@ func (s *supervisor) loseWorker() {
 func (s *supervisor) leave() error {
 	s.publish()
 	s.cgroups.discard()
+	_ = s.folder.removeReports(s.id) // the worker tries again, and logs a failure
 	if len(s.ended) > 0 && !s.terms.GetEphemeral() {
 		if err := s.folder.saveResults(s.id, s.ended); err != nil {
 			return fmt.Errorf("leaving results: %w", err)
