@@ -23,10 +23,10 @@ func (s backend) Survey(ctx context.Context, parts api.Parts) (*api.Survey, erro
 		began := time.Now()
 		if parts&api.Nodes != 0 {
 			survey.Nodes = l.core.Nodes()
-			survey.Releases = make(map[string]string, len(survey.Nodes))
+			survey.Workers = make(map[string]api.Worker, len(survey.Nodes))
 			for _, transport := range l.leader.Transports() {
 				joined := transport.(*session)
-				survey.Releases[joined.Node] = joined.release
+				survey.Workers[joined.Node] = joined.worker
 			}
 		}
 		if parts&api.Queues != 0 {

@@ -20,6 +20,7 @@ import (
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/tunnel"
 	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/server/api"
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/leader"
 	"github.com/allot/allot/internal/server/rpc"
@@ -36,11 +37,11 @@ type workerService struct{ *Server }
 type session struct {
 	*leader.Session // nil until hello
 
-	server  *Server
-	stream  *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
-	cancel  context.CancelCauseFunc
-	lease   time.Duration
-	release string // its worker's version
+	server *Server
+	stream *connect.BidiStream[wire.WorkerMessage, wire.ServerMessage]
+	cancel context.CancelCauseFunc
+	lease  time.Duration
+	worker api.Worker // what its worker has said of itself
 
 	tunnels *tunnel.Mux
 
@@ -134,7 +135,7 @@ func (s *session) open(ctx context.Context) error {
 	}
 	s.Session = s.server.loop.leader.Open(message.Hello.Node, s.lease, s)
 	s.Outdated = message.Hello.Protocol < wire.Protocol
-	s.release = fmt.Sprintf("%.100s", message.Hello.Release)
+	s.worker.Release = fmt.Sprintf("%.100s", message.Hello.Release)
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
 	welcome.Presence = string(s.server.presence)
 	if err := s.stream.Send(&wire.ServerMessage{Welcome: welcome}); err != nil {
@@ -144,6 +145,7 @@ func (s *session) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.worker.Fence = leader.FenceFromWire(message.GetJoin().GetFence())
 	incarnation := message.GetJoin().GetIncarnation()
 	s.Vet = func(node *state.NodeSpec) error {
 		return s.server.checkPoolWorker(node, incarnation, gate.RequestOf(ctx).Caller)

@@ -48,7 +48,9 @@ type Node struct {
 	// The pool that has borrowed it, if one has.
 	Pool string `protobuf:"bytes,15,opt,name=pool" json:"pool,omitempty"`
 	// The release of allot that its worker runs; empty while that is not connected.
-	Version       string `protobuf:"bytes,16,opt,name=version" json:"version,omitempty"`
+	Version string `protobuf:"bytes,16,opt,name=version" json:"version,omitempty"`
+	// Unset unless its worker is connected, and has GPUs that a driver knows.
+	Fence         *Fence `protobuf:"bytes,20,opt,name=fence" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +195,13 @@ func (x *Node) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *Node) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
 }
 
 // Device is one addressed unit of a named resource.
@@ -552,7 +561,7 @@ var File_allot_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16allot/v1/cluster.proto\x12\ballot.v1\"\x8b\x04\n" +
+	"\x16allot/v1/cluster.proto\x12\ballot.v1\x1a\x12allot/v1/use.proto\"\xb2\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x12\n" +
@@ -571,7 +580,8 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\x06reason\x18\r \x01(\tR\x06reason\x12\x14\n" +
 	"\x05users\x18\x0e \x03(\tR\x05users\x12\x12\n" +
 	"\x04pool\x18\x0f \x01(\tR\x04pool\x12\x18\n" +
-	"\aversion\x18\x10 \x01(\tR\aversion\x1a9\n" +
+	"\aversion\x18\x10 \x01(\tR\aversion\x12%\n" +
+	"\x05fence\x18\x14 \x01(\v2\x0f.allot.v1.FenceR\x05fence\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\x02\n" +
@@ -651,21 +661,23 @@ var file_allot_v1_cluster_proto_goTypes = []any{
 	nil,                 // 7: allot.v1.Queue.UsedEntry
 	nil,                 // 8: allot.v1.Queue.BorrowedEntry
 	nil,                 // 9: allot.v1.Queue.WaitingEntry
+	(*Fence)(nil),       // 10: allot.v1.Fence
 }
 var file_allot_v1_cluster_proto_depIdxs = []int32{
-	4, // 0: allot.v1.Node.labels:type_name -> allot.v1.Node.LabelsEntry
-	1, // 1: allot.v1.Node.devices:type_name -> allot.v1.Device
-	2, // 2: allot.v1.Device.shares:type_name -> allot.v1.DeviceShare
-	5, // 3: allot.v1.Queue.guarantee:type_name -> allot.v1.Queue.GuaranteeEntry
-	6, // 4: allot.v1.Queue.limit:type_name -> allot.v1.Queue.LimitEntry
-	7, // 5: allot.v1.Queue.used:type_name -> allot.v1.Queue.UsedEntry
-	8, // 6: allot.v1.Queue.borrowed:type_name -> allot.v1.Queue.BorrowedEntry
-	9, // 7: allot.v1.Queue.waiting:type_name -> allot.v1.Queue.WaitingEntry
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	4,  // 0: allot.v1.Node.labels:type_name -> allot.v1.Node.LabelsEntry
+	1,  // 1: allot.v1.Node.devices:type_name -> allot.v1.Device
+	10, // 2: allot.v1.Node.fence:type_name -> allot.v1.Fence
+	2,  // 3: allot.v1.Device.shares:type_name -> allot.v1.DeviceShare
+	5,  // 4: allot.v1.Queue.guarantee:type_name -> allot.v1.Queue.GuaranteeEntry
+	6,  // 5: allot.v1.Queue.limit:type_name -> allot.v1.Queue.LimitEntry
+	7,  // 6: allot.v1.Queue.used:type_name -> allot.v1.Queue.UsedEntry
+	8,  // 7: allot.v1.Queue.borrowed:type_name -> allot.v1.Queue.BorrowedEntry
+	9,  // 8: allot.v1.Queue.waiting:type_name -> allot.v1.Queue.WaitingEntry
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_cluster_proto_init() }
@@ -673,6 +685,7 @@ func file_allot_v1_cluster_proto_init() {
 	if File_allot_v1_cluster_proto != nil {
 		return
 	}
+	file_allot_v1_use_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

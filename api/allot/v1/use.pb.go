@@ -99,7 +99,9 @@ type Use struct {
 	// Set if it has been over its share of a GPU.
 	Warning string `protobuf:"bytes,9,opt,name=warning" json:"warning,omitempty"`
 	// For an attempt that still runs: how long it had run when cpu_time was measured.
-	Age           *durationpb.Duration `protobuf:"bytes,10,opt,name=age" json:"age,omitempty"`
+	Age *durationpb.Duration `protobuf:"bytes,10,opt,name=age" json:"age,omitempty"`
+	// Unset unless its node has GPUs that a driver knows.
+	Fence         *Fence `protobuf:"bytes,15,opt,name=fence" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,11 +206,73 @@ func (x *Use) GetAge() *durationpb.Duration {
 	return nil
 }
 
+func (x *Use) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
+// Fence says how tasks are kept from opening the GPUs that they were not given. One of its fields is set.
+type Fence struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "cgroup v1", "cgroup v2" or, in an image, "mounts".
+	Kind string `protobuf:"bytes,1,opt,name=kind" json:"kind,omitempty"`
+	// Why there is no fence.
+	Lack          string `protobuf:"bytes,2,opt,name=lack" json:"lack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fence) Reset() {
+	*x = Fence{}
+	mi := &file_allot_v1_use_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fence) ProtoMessage() {}
+
+func (x *Fence) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_use_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fence.ProtoReflect.Descriptor instead.
+func (*Fence) Descriptor() ([]byte, []int) {
+	return file_allot_v1_use_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Fence) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Fence) GetLack() string {
+	if x != nil {
+		return x.Lack
+	}
+	return ""
+}
+
 var File_allot_v1_use_proto protoreflect.FileDescriptor
 
 const file_allot_v1_use_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xb5\x03\n" +
+	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xdc\x03\n" +
 	"\x03Use\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12&\n" +
 	"\x0fpeak_memory_mib\x18\x02 \x01(\x03R\rpeakMemoryMib\x12-\n" +
@@ -221,7 +285,11 @@ const file_allot_v1_use_proto_rawDesc = "" +
 	"\x03gpu\x18\b \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\x12\x18\n" +
 	"\awarning\x18\t \x01(\tR\awarning\x12+\n" +
 	"\x03age\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\x03age*w\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x03age\x12%\n" +
+	"\x05fence\x18\x0f \x01(\v2\x0f.allot.v1.FenceR\x05fence\"/\n" +
+	"\x05Fence\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04lack\x18\x02 \x01(\tR\x04lack*w\n" +
 	"\vEnforcement\x12\x1b\n" +
 	"\x17ENFORCEMENT_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14ENFORCEMENT_ENFORCED\x10\x01\x12\x17\n" +
@@ -241,23 +309,25 @@ func file_allot_v1_use_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_v1_use_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_v1_use_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
+var file_allot_v1_use_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_allot_v1_use_proto_goTypes = []any{
 	(Enforcement)(0),            // 0: allot.v1.Enforcement
 	(*Use)(nil),                 // 1: allot.v1.Use
-	(*durationpb.Duration)(nil), // 2: google.protobuf.Duration
+	(*Fence)(nil),               // 2: allot.v1.Fence
+	(*durationpb.Duration)(nil), // 3: google.protobuf.Duration
 }
 var file_allot_v1_use_proto_depIdxs = []int32{
-	2, // 0: allot.v1.Use.cpu_time:type_name -> google.protobuf.Duration
+	3, // 0: allot.v1.Use.cpu_time:type_name -> google.protobuf.Duration
 	0, // 1: allot.v1.Use.cpus:type_name -> allot.v1.Enforcement
 	0, // 2: allot.v1.Use.memory:type_name -> allot.v1.Enforcement
 	0, // 3: allot.v1.Use.gpu:type_name -> allot.v1.Enforcement
-	2, // 4: allot.v1.Use.age:type_name -> google.protobuf.Duration
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3, // 4: allot.v1.Use.age:type_name -> google.protobuf.Duration
+	2, // 5: allot.v1.Use.fence:type_name -> allot.v1.Fence
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_use_proto_init() }
@@ -271,7 +341,7 @@ func file_allot_v1_use_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_use_proto_rawDesc), len(file_allot_v1_use_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   1,
+			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -27,5 +27,12 @@ type Use struct {
 	GPUPercent     *int
 
 	CPUs, Memory, GPU Enforcement
+	Fence             Fence
 	Warning           string
+}
+
+// Fence says how an attempt is kept from opening the GPUs that it was not given. At most one field is set.
+type Fence struct {
+	Kind string `json:"kind,omitempty"` // such as "cgroup v2"
+	Lack string `json:"lack,omitempty"` // why there is none
 }

@@ -143,7 +143,7 @@ func TestQueuesCountMemoryInMiB(t *testing.T) {
 
 func TestUse(t *testing.T) {
 	use := job.Use{
-		CPUTime: 1, Age: 5, PeakMemory: 2, PeakGPUMemory: 3, GPUMemoryLimit: 4, GPUPercent: new(0),
+		CPUTime: 1, Age: 5, PeakMemory: 2, PeakGPUMemory: 3, GPUMemoryLimit: 4, GPUPercent: new(0), Fence: job.Fence{Kind: "k", Lack: "l"},
 		CPUs: job.Advisory, Memory: job.Enforced, GPU: job.Watched, Warning: "w",
 	}
 	if diff := cmp.Diff(use, UseFromAPI(UseToAPI(use))); diff != "" {

@@ -26,6 +26,9 @@ func UseToAPI(use job.Use) *allotv1.Use {
 		Cpus: enforcement(enforcements, use.CPUs), Memory: enforcement(enforcements, use.Memory), Gpu: enforcement(enforcements, use.GPU),
 		Warning: use.Warning,
 	}
+	if use.Fence != (job.Fence{}) {
+		message.Fence = &allotv1.Fence{Kind: use.Fence.Kind, Lack: use.Fence.Lack}
+	}
 	if use.Age > 0 {
 		message.Age = durationpb.New(use.Age)
 	}
@@ -45,10 +48,15 @@ func UseFromAPI(message *allotv1.Use) job.Use {
 		CPUTime: max(message.CpuTime.AsDuration(), 0), PeakMemory: size(message.PeakMemoryMib),
 		PeakGPUMemory: size(message.PeakGpuMemoryMib), GPUMemoryLimit: size(message.GpuMemoryLimitMib),
 		CPUs: wordOf(enforcements, message.Cpus), Memory: wordOf(enforcements, message.Memory), GPU: wordOf(enforcements, message.Gpu),
-		Warning: message.Warning, Age: max(message.Age.AsDuration(), 0),
+		Warning: message.Warning, Age: max(message.Age.AsDuration(), 0), Fence: FenceFromAPI(message.Fence),
 	}
 	if message.GpuPercent != nil {
 		use.GPUPercent = new(min(max(int(*message.GpuPercent), 0), 100))
 	}
 	return use
+}
+
+// FenceFromAPI reads a message, which may be nil.
+func FenceFromAPI(message *allotv1.Fence) job.Fence {
+	return job.Fence{Kind: message.GetKind(), Lack: message.GetLack()}
 }

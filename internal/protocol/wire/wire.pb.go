@@ -610,7 +610,9 @@ type Join struct {
 	Unfit string   `protobuf:"bytes,16,opt,name=unfit" json:"unfit,omitempty"`
 	Stuck []*Stuck `protobuf:"bytes,17,rep,name=stuck" json:"stuck,omitempty"`
 	// The last lease that the worker knows of has ended, so its attempts may be paused.
-	LeaseEnded    bool `protobuf:"varint,18,opt,name=lease_ended,json=leaseEnded" json:"lease_ended,omitempty"`
+	LeaseEnded bool `protobuf:"varint,18,opt,name=lease_ended,json=leaseEnded" json:"lease_ended,omitempty"`
+	// Unset unless the node has GPUs that a driver knows.
+	Fence         *v1.Fence `protobuf:"bytes,50,opt,name=fence" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -762,6 +764,13 @@ func (x *Join) GetLeaseEnded() bool {
 		return x.LeaseEnded
 	}
 	return false
+}
+
+func (x *Join) GetFence() *v1.Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
 }
 
 type Device struct {
@@ -1255,7 +1264,12 @@ type Launch struct {
 	// Set if the attempt keeps files, or has inputs.
 	Files *Files `protobuf:"bytes,30,opt,name=files" json:"files,omitempty"`
 	// Set if the attempt is a node of an allocation of Slurm's.
-	Batch         *Batch `protobuf:"bytes,40,opt,name=batch" json:"batch,omitempty"`
+	Batch *Batch `protobuf:"bytes,40,opt,name=batch" json:"batch,omitempty"`
+	// The addresses of the GPUs that the other members of its gang have on this node. They are within its
+	// fence too.
+	PeerGpus []string `protobuf:"bytes,50,rep,name=peer_gpus,json=peerGpus" json:"peer_gpus,omitempty"`
+	// The node adds this, if it has GPUs that a driver knows.
+	Fence         *Fence `protobuf:"bytes,51,opt,name=fence" json:"fence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1444,6 +1458,20 @@ func (x *Launch) GetBatch() *Batch {
 	return nil
 }
 
+func (x *Launch) GetPeerGpus() []string {
+	if x != nil {
+		return x.PeerGpus
+	}
+	return nil
+}
+
+func (x *Launch) GetFence() *Fence {
+	if x != nil {
+		return x.Fence
+	}
+	return nil
+}
+
 // Files says what a worker does about an attempt's files; see WorkerFileService.
 type Files struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1589,6 +1617,139 @@ func (x *Batch) GetScript() string {
 	return ""
 }
 
+// Fence keeps an attempt from the GPUs that it was not given.
+type Fence struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Status *v1.Fence              `protobuf:"bytes,1,opt,name=status" json:"status,omitempty"`
+	// The device files of the GPUs within the fence, and of all others. Files that every GPU needs are in
+	// neither list. Both are empty if the status says that there is no fence.
+	Open   []*DeviceFile `protobuf:"bytes,2,rep,name=open" json:"open,omitempty"`
+	Closed []*DeviceFile `protobuf:"bytes,3,rep,name=closed" json:"closed,omitempty"`
+	// The attempt's cgroup is to refuse the closed files.
+	ByCgroup      bool `protobuf:"varint,4,opt,name=by_cgroup,json=byCgroup" json:"by_cgroup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fence) Reset() {
+	*x = Fence{}
+	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fence) ProtoMessage() {}
+
+func (x *Fence) ProtoReflect() protoreflect.Message {
+	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fence.ProtoReflect.Descriptor instead.
+func (*Fence) Descriptor() ([]byte, []int) {
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Fence) GetStatus() *v1.Fence {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+func (x *Fence) GetOpen() []*DeviceFile {
+	if x != nil {
+		return x.Open
+	}
+	return nil
+}
+
+func (x *Fence) GetClosed() []*DeviceFile {
+	if x != nil {
+		return x.Closed
+	}
+	return nil
+}
+
+func (x *Fence) GetByCgroup() bool {
+	if x != nil {
+		return x.ByCgroup
+	}
+	return false
+}
+
+// DeviceFile is a character device. Its path need not exist yet.
+type DeviceFile struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path" json:"path,omitempty"`
+	Major         uint32                 `protobuf:"varint,2,opt,name=major" json:"major,omitempty"`
+	Minor         uint32                 `protobuf:"varint,3,opt,name=minor" json:"minor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceFile) Reset() {
+	*x = DeviceFile{}
+	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceFile) ProtoMessage() {}
+
+func (x *DeviceFile) ProtoReflect() protoreflect.Message {
+	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceFile.ProtoReflect.Descriptor instead.
+func (*DeviceFile) Descriptor() ([]byte, []int) {
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DeviceFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DeviceFile) GetMajor() uint32 {
+	if x != nil {
+		return x.Major
+	}
+	return 0
+}
+
+func (x *DeviceFile) GetMinor() uint32 {
+	if x != nil {
+		return x.Minor
+	}
+	return 0
+}
+
 // Warning is a signal that a task gets ahead of its end.
 type Warning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1601,7 +1762,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	mi := &file_protocol_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1774,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	mi := &file_protocol_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1787,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Warning) GetSignal() string {
@@ -1654,7 +1815,7 @@ type Extension struct {
 
 func (x *Extension) Reset() {
 	*x = Extension{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	mi := &file_protocol_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1827,7 @@ func (x *Extension) String() string {
 func (*Extension) ProtoMessage() {}
 
 func (x *Extension) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	mi := &file_protocol_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1840,7 @@ func (x *Extension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extension.ProtoReflect.Descriptor instead.
 func (*Extension) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Extension) GetName() string {
@@ -1707,7 +1868,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[18]
+	mi := &file_protocol_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1719,7 +1880,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[18]
+	mi := &file_protocol_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1732,7 +1893,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1771,7 +1932,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[19]
+	mi := &file_protocol_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1783,7 +1944,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[19]
+	mi := &file_protocol_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1796,7 +1957,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -1859,7 +2020,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[20]
+	mi := &file_protocol_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2032,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[20]
+	mi := &file_protocol_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2045,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -1912,7 +2073,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[21]
+	mi := &file_protocol_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2085,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[21]
+	mi := &file_protocol_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2098,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -1964,7 +2125,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[22]
+	mi := &file_protocol_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2137,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[22]
+	mi := &file_protocol_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2150,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -2019,7 +2180,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[23]
+	mi := &file_protocol_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2031,7 +2192,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[23]
+	mi := &file_protocol_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2044,7 +2205,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -2095,7 +2256,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[24]
+	mi := &file_protocol_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2268,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[24]
+	mi := &file_protocol_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2281,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -2187,7 +2348,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[25]
+	mi := &file_protocol_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2360,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[25]
+	mi := &file_protocol_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2373,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -2256,7 +2417,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[26]
+	mi := &file_protocol_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2268,7 +2429,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[26]
+	mi := &file_protocol_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2281,7 +2442,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -2326,7 +2487,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[27]
+	mi := &file_protocol_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2338,7 +2499,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[27]
+	mi := &file_protocol_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2351,7 +2512,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{27}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -2393,7 +2554,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[28]
+	mi := &file_protocol_wire_wire_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2405,7 +2566,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[28]
+	mi := &file_protocol_wire_wire_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2418,7 +2579,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{28}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -2445,7 +2606,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[29]
+	mi := &file_protocol_wire_wire_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2457,7 +2618,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[29]
+	mi := &file_protocol_wire_wire_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2470,7 +2631,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{29}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -2496,7 +2657,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[30]
+	mi := &file_protocol_wire_wire_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2669,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[30]
+	mi := &file_protocol_wire_wire_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2682,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{30}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -2540,7 +2701,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[31]
+	mi := &file_protocol_wire_wire_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2552,7 +2713,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[31]
+	mi := &file_protocol_wire_wire_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2565,7 +2726,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{31}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2586,7 +2747,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[32]
+	mi := &file_protocol_wire_wire_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2598,7 +2759,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[32]
+	mi := &file_protocol_wire_wire_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2772,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{32}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2673,7 +2834,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x12\x1a\n" +
-	"\bpresence\x18\x04 \x01(\tR\bpresence\"\x96\x05\n" +
+	"\bpresence\x18\x04 \x01(\tR\bpresence\"\xbd\x05\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -2695,7 +2856,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05unfit\x18\x10 \x01(\tR\x05unfit\x12'\n" +
 	"\x05stuck\x18\x11 \x03(\v2\x11.allot.wire.StuckR\x05stuck\x12\x1f\n" +
 	"\vlease_ended\x18\x12 \x01(\bR\n" +
-	"leaseEnded\x1a9\n" +
+	"leaseEnded\x12%\n" +
+	"\x05fence\x182 \x01(\v2\x0f.allot.v1.FenceR\x05fence\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\n" +
@@ -2735,7 +2897,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\x82\a\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xc8\a\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2764,7 +2926,9 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\fdirs_to_make\x18\x14 \x01(\x05R\n" +
 	"dirsToMake\x12'\n" +
 	"\x05files\x18\x1e \x01(\v2\x11.allot.wire.FilesR\x05files\x12'\n" +
-	"\x05batch\x18( \x01(\v2\x11.allot.wire.BatchR\x05batch\x1a@\n" +
+	"\x05batch\x18( \x01(\v2\x11.allot.wire.BatchR\x05batch\x12\x1b\n" +
+	"\tpeer_gpus\x182 \x03(\tR\bpeerGpus\x12'\n" +
+	"\x05fence\x183 \x01(\v2\x11.allot.wire.FenceR\x05fence\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"{\n" +
@@ -2779,7 +2943,17 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"allocation\x18\x01 \x01(\v2\x14.allot.v1.AllocationR\n" +
 	"allocation\x12\x1a\n" +
 	"\bposition\x18\x02 \x01(\x05R\bposition\x12\x16\n" +
-	"\x06script\x18\x03 \x01(\tR\x06script\"T\n" +
+	"\x06script\x18\x03 \x01(\tR\x06script\"\xa9\x01\n" +
+	"\x05Fence\x12'\n" +
+	"\x06status\x18\x01 \x01(\v2\x0f.allot.v1.FenceR\x06status\x12*\n" +
+	"\x04open\x18\x02 \x03(\v2\x16.allot.wire.DeviceFileR\x04open\x12.\n" +
+	"\x06closed\x18\x03 \x03(\v2\x16.allot.wire.DeviceFileR\x06closed\x12\x1b\n" +
+	"\tby_cgroup\x18\x04 \x01(\bR\bbyCgroup\"L\n" +
+	"\n" +
+	"DeviceFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05major\x18\x02 \x01(\rR\x05major\x12\x14\n" +
+	"\x05minor\x18\x03 \x01(\rR\x05minor\"T\n" +
 	"\aWarning\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x121\n" +
 	"\x06before\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06before\"5\n" +
@@ -2876,7 +3050,7 @@ func file_protocol_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_protocol_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_protocol_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_protocol_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_protocol_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
@@ -2895,96 +3069,104 @@ var file_protocol_wire_wire_proto_goTypes = []any{
 	(*Launch)(nil),                 // 14: allot.wire.Launch
 	(*Files)(nil),                  // 15: allot.wire.Files
 	(*Batch)(nil),                  // 16: allot.wire.Batch
-	(*Warning)(nil),                // 17: allot.wire.Warning
-	(*Extension)(nil),              // 18: allot.wire.Extension
-	(*Snapshot)(nil),               // 19: allot.wire.Snapshot
-	(*Limits)(nil),                 // 20: allot.wire.Limits
-	(*UseSoFar)(nil),               // 21: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 22: allot.wire.Rendezvous
-	(*Port)(nil),                   // 23: allot.wire.Port
-	(*Output)(nil),                 // 24: allot.wire.Output
-	(*Result)(nil),                 // 25: allot.wire.Result
-	(*BarrierCall)(nil),            // 26: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 27: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 28: allot.wire.Packet
-	(*Opening)(nil),                // 29: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 30: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 31: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 32: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 33: allot.wire.ReviewArchivesResponse
-	nil,                            // 34: allot.wire.Join.LabelsEntry
-	nil,                            // 35: allot.wire.Launch.ProcessLimitsEntry
-	(*Numbers)(nil),                // 36: allot.wire.Numbers
-	(*durationpb.Duration)(nil),    // 37: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 38: google.protobuf.Timestamp
-	(*v1.Allocation)(nil),          // 39: allot.v1.Allocation
-	(v1.Enforcement)(0),            // 40: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 41: allot.v1.Use
-	(*v1.Frame)(nil),               // 42: allot.v1.Frame
-	(*v1.Opening)(nil),             // 43: allot.v1.Opening
+	(*Fence)(nil),                  // 17: allot.wire.Fence
+	(*DeviceFile)(nil),             // 18: allot.wire.DeviceFile
+	(*Warning)(nil),                // 19: allot.wire.Warning
+	(*Extension)(nil),              // 20: allot.wire.Extension
+	(*Snapshot)(nil),               // 21: allot.wire.Snapshot
+	(*Limits)(nil),                 // 22: allot.wire.Limits
+	(*UseSoFar)(nil),               // 23: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 24: allot.wire.Rendezvous
+	(*Port)(nil),                   // 25: allot.wire.Port
+	(*Output)(nil),                 // 26: allot.wire.Output
+	(*Result)(nil),                 // 27: allot.wire.Result
+	(*BarrierCall)(nil),            // 28: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 29: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 30: allot.wire.Packet
+	(*Opening)(nil),                // 31: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 32: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 33: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 34: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 35: allot.wire.ReviewArchivesResponse
+	nil,                            // 36: allot.wire.Join.LabelsEntry
+	nil,                            // 37: allot.wire.Launch.ProcessLimitsEntry
+	(*Numbers)(nil),                // 38: allot.wire.Numbers
+	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
+	(*v1.Fence)(nil),               // 41: allot.v1.Fence
+	(*v1.Allocation)(nil),          // 42: allot.v1.Allocation
+	(v1.Enforcement)(0),            // 43: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 44: allot.v1.Use
+	(*v1.Frame)(nil),               // 45: allot.v1.Frame
+	(*v1.Opening)(nil),             // 46: allot.v1.Opening
 }
 var file_protocol_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
 	7,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	23, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	24, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	26, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	25, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	28, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	21, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	25, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	26, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	28, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	27, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	30, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	23, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
 	10, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
-	36, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
+	38, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
 	6,  // 10: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
 	13, // 11: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	27, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	29, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
 	4,  // 13: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	28, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	30, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
 	3,  // 15: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
 	8,  // 16: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	37, // 17: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	34, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	39, // 17: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	36, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
 	8,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
-	38, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	40, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
 	9,  // 21: allot.wire.Join.links:type_name -> allot.wire.Link
 	12, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
 	11, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
-	12, // 24: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
-	11, // 25: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
-	14, // 26: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	37, // 27: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	37, // 28: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	8,  // 29: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	22, // 30: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	20, // 31: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	19, // 32: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	17, // 33: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	18, // 34: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
-	35, // 35: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
-	15, // 36: allot.wire.Launch.files:type_name -> allot.wire.Files
-	16, // 37: allot.wire.Launch.batch:type_name -> allot.wire.Batch
-	39, // 38: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
-	37, // 39: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	40, // 40: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	41, // 41: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 42: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	38, // 43: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	41, // 44: allot.wire.Result.use:type_name -> allot.v1.Use
-	29, // 45: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	42, // 46: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	43, // 47: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	37, // 48: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	37, // 49: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 50: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	30, // 51: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	32, // 52: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 53: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	31, // 54: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	33, // 55: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	53, // [53:56] is the sub-list for method output_type
-	50, // [50:53] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	41, // 24: allot.wire.Join.fence:type_name -> allot.v1.Fence
+	12, // 25: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
+	11, // 26: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
+	14, // 27: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	39, // 28: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	39, // 29: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	8,  // 30: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	24, // 31: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	22, // 32: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	21, // 33: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	19, // 34: allot.wire.Launch.warning:type_name -> allot.wire.Warning
+	20, // 35: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
+	37, // 36: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
+	15, // 37: allot.wire.Launch.files:type_name -> allot.wire.Files
+	16, // 38: allot.wire.Launch.batch:type_name -> allot.wire.Batch
+	17, // 39: allot.wire.Launch.fence:type_name -> allot.wire.Fence
+	42, // 40: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
+	41, // 41: allot.wire.Fence.status:type_name -> allot.v1.Fence
+	18, // 42: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
+	18, // 43: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
+	39, // 44: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	43, // 45: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	44, // 46: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 47: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	40, // 48: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	44, // 49: allot.wire.Result.use:type_name -> allot.v1.Use
+	31, // 50: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	45, // 51: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	46, // 52: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	39, // 53: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	39, // 54: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 55: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	32, // 56: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	34, // 57: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 58: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	33, // 59: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	35, // 60: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	58, // [58:61] is the sub-list for method output_type
+	55, // [55:58] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_wire_proto_init() }
@@ -2999,7 +3181,7 @@ func file_protocol_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocol_wire_wire_proto_rawDesc), len(file_protocol_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

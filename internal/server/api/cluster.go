@@ -38,13 +38,20 @@ const (
 type Survey struct {
 	metrics.Cluster
 
-	Releases map[string]string // the version of each connected node's worker
-	Took     time.Duration     // how long it held up the loop
+	Workers map[string]Worker // those that are connected, by node
+	Took    time.Duration     // how long it held up the loop
+}
+
+// Worker is what a connected worker has said of itself, and the core has no use for.
+type Worker struct {
+	Release string
+	Fence   *allotv1.Fence
 }
 
 func (s *Survey) nodeToAPI(status *state.NodeStatus) *allotv1.Node {
 	node := convert.NodeToAPI(status)
-	node.Version = s.Releases[status.Name]
+	worker := s.Workers[status.Name]
+	node.Version, node.Fence = worker.Release, worker.Fence
 	return node
 }
 

@@ -125,7 +125,16 @@ func clip(text string, maxBytes int) string {
 func UseFromWire(message *allotv1.Use) job.Use {
 	use := convert.UseFromAPI(message)
 	use.Warning = strings.Clone(clip(use.Warning, maxTextBytes))
+	use.Fence = convert.FenceFromAPI(FenceFromWire(message.GetFence()))
 	return use
+}
+
+// FenceFromWire returns what a worker says of a fence, fit to be kept. It returns nil for nil.
+func FenceFromWire(message *allotv1.Fence) *allotv1.Fence {
+	if message == nil {
+		return nil
+	}
+	return &allotv1.Fence{Kind: strings.Clone(clip(message.Kind, maxTextBytes)), Lack: strings.Clone(clip(message.Lack, maxTextBytes))}
 }
 
 // conditionsFromWire reads a node's health. It clips texts and lists that are too long instead of

@@ -191,6 +191,7 @@ type storedUse struct {
 	CPUs           job.Enforcement `json:"cpus,omitempty"`
 	Memory         job.Enforcement `json:"memory,omitempty"`
 	GPU            job.Enforcement `json:"gpu,omitempty"`
+	Fence          job.Fence       `json:"fence,omitzero"`
 	Warning        string          `json:"warning,omitempty"`
 }
 
