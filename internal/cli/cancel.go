@@ -16,7 +16,7 @@ import (
 
 func newCancelCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "cancel {JOB[.TASK]... | --mine}",
+		Use:   "cancel JOB[.TASK]...",
 		Short: "End jobs or tasks",
 		Long: `Send SIGTERM to every process of the jobs or tasks, and SIGKILL after their grace.
 It returns at once; ` + "`allot wait`" + ` waits until the processes are gone.`,

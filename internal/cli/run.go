@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,7 @@ import (
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/worker/rlimit"
 )
@@ -70,14 +72,20 @@ tasks failed, and with 125 for an error of its own.`,
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
 	flags.StringVarP(&r.file, "file", "f", "", "the job `file`, or - for stdin; flags override its keys")
+	r.bindJobFlags()
+	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
+	flags.AddFlagSet(r.cluster.set)
+	return r.cmd
+}
+
+// bindJobFlags adds the flags that `run` and `rerun` share.
+func (r *runner) bindJobFlags() {
+	flags := r.cmd.Flags()
 	flags.BoolVarP(&r.detach, "detach", "d", false, "print only the job's id, and return")
 	flags.BoolVar(&r.dry, "dry-run", false, "print the tasks and whether they could start now, and submit nothing")
 	r.how.BindFlags(flags)
 	r.style.BindFlags(flags)
 	r.job = jobfile.BindFlags(flags)
-	flags.BoolVar(&r.local, "local", false, "use a throw-away cluster that ends with the command; the flags below describe it")
-	flags.AddFlagSet(r.cluster.set)
-	return r.cmd
 }
 
 func (r *runner) run(ctx context.Context, command []string) error {
@@ -93,6 +101,7 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
+	r.warnOfBareFile(spec)
 	r.tree, err = scanSnapshot(ctx, spec)
 	if err != nil {
 		return err
@@ -132,28 +141,52 @@ func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
 }
 
 func (r *runner) load(command []string) (*job.Spec, error) {
-	r.job.Command, r.job.Stdin = command, r.cmd.InOrStdin()
-	if r.how.Wanted() {
-		r.job.Stdin = nil
-	}
+	r.setCommand(command)
 	spec, err := jobfile.Load(r.file, r.job)
 	if err != nil {
 		return nil, err
 	}
+	spec.Dir, err = os.Getwd()
+	if err != nil {
+		return nil, fmt.Errorf("finding the directory for the job: %w", err)
+	}
+	return spec, r.complete(spec)
+}
+
+// setCommand gives the job's flags their command and, unless the task is to read it, stdin.
+func (r *runner) setCommand(command []string) {
+	r.job.Command, r.job.Stdin = command, r.cmd.InOrStdin()
+	if r.how.Wanted() {
+		r.job.Stdin = nil
+	}
+}
+
+// complete adds to a job what it inherits from this process, and warns of likely mistakes in it.
+func (r *runner) complete(spec *job.Spec) error {
 	if err := r.how.Apply(spec, r.style); err != nil {
-		return nil, err
+		return err
 	}
 	spec.Environ = os.Environ()   // Main has removed allot's secrets from it
 	umask := syscall.Umask(0o077) // it can only be read by setting it
 	syscall.Umask(umask)
 	spec.Umask, spec.ProcessLimits = new(uint32(umask)), rlimit.Inherited()
-	spec.Dir, err = os.Getwd()
-	if err != nil {
-		return nil, fmt.Errorf("finding the directory for the job: %w", err)
-	}
-	home.Anchor(spec.Environ, spec.Dir)
+	here, _ := os.Getwd() // without one, no relative path means anything
+	home.Anchor(spec.Environ, here)
 	warn(r.cmd, view.Map(spec.Warnings(), report.Text))
-	return spec, nil
+	return nil
+}
+
+// warnOfBareFile warns of a command that names a file here, but would not start it. Its task says the same,
+// though perhaps only after hours of waiting. It is no error, since a node may have a program of that name.
+func (r *runner) warnOfBareFile(spec *job.Spec) {
+	stage := &spec.Stages[0]
+	word := stage.RoleOf(0).Command[0]
+	if _, err := exec.LookPath(word); err == nil || stage.Cwd != "" {
+		return
+	}
+	if how := launch.HowToRun(word, spec.Dir); how != "" {
+		note(r.cmd, "warning: %s", report.Text(word+" is not a program here; "+how))
+	}
 }
 
 // runLocal runs the job on a cluster within this process.

@@ -80,9 +80,9 @@ func unquote(value string) string {
 }
 
 // applyMatrixFlag gives each axis of --matrix to the stages that already have it. A new axis goes to
-// the stages that use its placeholder, or to a job's only stage. Unless keepsTasks is set, those stages
-// lose their count of tasks and their array.
-func (j *Draft) applyMatrixFlag(flag yamlkeys.Value, keepsTasks bool) {
+// the stages that use its placeholder, or to a job's only stage. Unless other flags have given them,
+// those stages lose their count of tasks, their array and their choice of only some tasks.
+func (j *Draft) applyMatrixFlag(flag yamlkeys.Value, others yamlkeys.Fields) {
 	for _, entry := range flag.Entries() {
 		axis := readAxis(entry)
 		takers := j.stagesThat(func(s *StageDraft) bool { return s.axisIndex(axis.Name) >= 0 })
@@ -93,7 +93,10 @@ func (j *Draft) applyMatrixFlag(flag yamlkeys.Value, keepsTasks bool) {
 			flag.Failf("no stage has the axis %s, or uses {%[1]s}%s", axis.Name, suggest.Hint(axis.Name, j.axisNames()))
 		}
 		for _, s := range takers {
-			if !keepsTasks {
+			if !others.Has("only") {
+				s.Sweep.Only = job.Array{}
+			}
+			if !slices.ContainsFunc(sweepKeys, others.Has) {
 				s.Sweep.Count, s.Sweep.Array = 0, job.Array{}
 			}
 			s.Sweep.Matrix = slices.Clone(s.Sweep.Matrix)

@@ -2,6 +2,7 @@ package jobfile
 
 import (
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -47,3 +48,13 @@ func (f *Flags) fields(src *yamlkeys.Source) yamlkeys.Fields {
 }
 
 func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }
+
+// SweepFlag returns a flag that was given and that says which tasks to run, or "".
+func (f *Flags) SweepFlag() string {
+	for _, given := range f.flags.Fields(nil) {
+		if slices.Contains(sweepKeys, given.Key) || given.Key == "only" {
+			return given.Flag
+		}
+	}
+	return ""
+}

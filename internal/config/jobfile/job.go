@@ -1,8 +1,8 @@
 // Package jobfile reads job files, and the flags that stand for their keys.
 //
-// The table jobKeys in keys.go has one row for each key: its flag, its help and its reader. A new key
-// needs a row there. Reader.Read in job.go lays a job's layers over each other: the top of the file,
-// each stage's own keys, and the flags. The other files read the larger keys.
+// The table jobKeys in keys.go has one row for each key: its flag, its help, its reader and its writer.
+// A new key needs a row there. Reader.Read in job.go lays a job's layers over each other: the top of the file,
+// each stage's own keys, and the flags. Write in write.go is its inverse. The other files read the larger keys.
 package jobfile
 
 import (
@@ -53,11 +53,26 @@ func Load(path string, flags *Flags) (*job.Spec, error) {
 	return reader.parse(path, text, flags)
 }
 
+// Revise returns the valid job that flags make of an earlier one, as they would of its file. It takes
+// spec over.
+func Revise(spec *job.Spec, flags *Flags) (*job.Spec, error) {
+	reader := &Reader{Grammar: FileGrammar, stdin: flags.Stdin}
+	src := yamlkeys.NewSource("", yamlkeys.MaxFileBytes)
+	given := flags.fields(src)
+	draft := &Draft{Spec: *spec, at: yamlkeys.Value{Source: src}, Given: given}
+	for _, stage := range spec.Stages {
+		draft.StageDrafts = append(draft.StageDrafts, StageDraft{Stage: stage, reader: reader, at: draft.at})
+	}
+	draft.override(given)
+	return draft.conclude()
+}
+
 // Reader reads the jobs of one file.
 type Reader struct {
-	Grammar   Grammar
-	stdin     io.Reader           // nil once it has been read
-	lineFiles map[string][]string // the files of each_line by path, so that stages share them
+	Grammar    Grammar
+	stdin      io.Reader           // nil once it has been read
+	sweepFiles map[string][]byte   // the files of each_line and each_row, by path
+	lineFiles  map[string][]string // the lines of the former, by name, so that stages share them
 }
 
 // Draft is a job that is being read.
@@ -92,22 +107,29 @@ func (r *Reader) parse(path string, text []byte, flags *Flags) (*job.Spec, error
 		return nil, err
 	}
 	draft := r.Read(root, flags.fields(src))
-	for _, word := range draft.AfterJobWords() {
-		id, err := parseJobID(word)
-		draft.AfterJobValue.Fail(err)
-		draft.AfterJobs = append(draft.AfterJobs, id)
-	}
 	if draft.Name == "" {
 		draft.Name = DefaultName(path, &draft.Spec, isProgramHere)
 	}
-	if src.Failures == 0 {
-		draft.FailAtKey(draft.Validate())
-		draft.FailAtKey(draft.ValidateCommands())
+	return draft.conclude()
+}
+
+// conclude returns the job, or the mistakes in it.
+func (j *Draft) conclude() (*job.Spec, error) {
+	if j.AfterJobValue.Node != nil {
+		j.AfterJobs = yamlkeys.Each(j.AfterJobWords(), func(word string) job.ID {
+			id, err := parseJobID(word)
+			j.AfterJobValue.Fail(err)
+			return id
+		})
 	}
-	if err := src.Err(); err != nil {
+	if j.at.Source.Failures == 0 {
+		j.FailAtKey(j.Validate())
+		j.FailAtKey(j.ValidateCommands())
+	}
+	if err := j.at.Source.Err(); err != nil {
 		return nil, err
 	}
-	return new(draft.Spec), nil
+	return new(j.Spec), nil
 }
 
 // Read reads a job in layers: the stage keys at its top, then each stage's own,
@@ -117,23 +139,27 @@ func (r *Reader) Read(at yamlkeys.Value, flags yamlkeys.Fields) *Draft {
 	draft := &Draft{at: at, Given: slices.Concat(top, flags)}
 	defaults := StageDraft{Stage: job.NewStage(DefaultStageName), reader: r, at: at}
 	defaults.apply(draft.takeOwn(top))
-	overrides := draft.takeOwn(flags)
-
 	if stages, ok := top.Get("stages"); ok {
 		draft.StageDrafts = readStages(stages, defaults)
 	} else {
 		draft.StageDrafts = []StageDraft{defaults}
 	}
+	draft.override(flags)
+	return draft
+}
+
+// override lays the flags over the job and each of its stages.
+func (j *Draft) override(flags yamlkeys.Fields) {
+	overrides := j.takeOwn(flags)
 	matrix, hasMatrix := overrides.Get("matrix")
 	overrides = slices.DeleteFunc(overrides, func(flag yamlkeys.Value) bool { return flag.Key == "matrix" })
-	for i := range draft.StageDrafts {
-		draft.StageDrafts[i].finish(overrides)
+	for i := range j.StageDrafts {
+		j.StageDrafts[i].finish(overrides)
 	}
 	if hasMatrix {
-		draft.applyMatrixFlag(matrix, slices.ContainsFunc(sweepKeys, overrides.Has))
+		j.applyMatrixFlag(matrix, overrides)
 	}
-	draft.Stages = yamlkeys.Each(draft.StageDrafts, func(s StageDraft) job.Stage { return s.Stage })
-	return draft
+	j.Stages = yamlkeys.Each(j.StageDrafts, func(s StageDraft) job.Stage { return s.Stage })
 }
 
 // takeOwn reads the keys that belong to the job as a whole, and returns those that belong to its

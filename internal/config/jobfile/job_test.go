@@ -242,7 +242,7 @@ func TestEachLine(t *testing.T) {
 func TestFilesPastTheLimit(t *testing.T) {
 	_, err := loadJobWith("-", strings.Repeat("#", yamlkeys.MaxFileBytes+1))
 	yamltest.ExpectMistakes(t, err, "stdin is larger than the limit of 16 MiB")
-	_, err = loadJobWith("", strings.Repeat("a\n", maxLinesBytes/2+1), "--each-line=-", "a")
+	_, err = loadJobWith("", strings.Repeat("a\n", maxSweepBytes/2+1), "--each-line=-", "a")
 	yamltest.ExpectMistakes(t, err, "--each-line: stdin is larger than the limit of 16 MiB")
 }
 
@@ -375,4 +375,8 @@ func TestMistakesInFlags(t *testing.T) {
 		_, err := loadJobWith("", "", strings.Fields(args)...)
 		yamltest.ExpectMistakes(t, err, want)
 	}
+}
+
+func TestADefaultMaxRunningCapsAStagesOwnSweep(t *testing.T) {
+	expect.Equal(t, "at once", mustLoadJob(t, "{max_running: 2, stages: [{command: [a], tasks: 9}]}").Stages[0].Sweep.AtOnce(), 2)
 }

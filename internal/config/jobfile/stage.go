@@ -20,13 +20,14 @@ type StageDraft struct {
 	at        yamlkeys.Value
 	Given     yamlkeys.Fields   // the fields of every layer so far
 	roles     yamlkeys.Value    // unread until the command and resources that roles inherit are known
+	rows      yamlkeys.Value    // unread until the command is known
 	RoleGiven []yamlkeys.Fields // parallel to Roles
 }
 
 // apply lays the fields of a file over s.
 func (s *StageDraft) apply(layer yamlkeys.Fields) {
 	if layer.Has("roles") || slices.ContainsFunc(sweepKeys, layer.Has) {
-		s.Sweep = job.Sweep{}
+		s.Sweep, s.rows = job.Sweep{MaxRunning: s.Sweep.MaxRunning}, yamlkeys.Value{}
 	}
 	if layer.Has("roles") {
 		s.Gang = true
@@ -48,12 +49,15 @@ func (s *StageDraft) finish(flags yamlkeys.Fields) {
 	if s.roles.Node != nil {
 		s.readRoles()
 	}
-	// A flag for the sweep replaces a count or an array. A matrix or lines stay, so that their
+	// A flag for the sweep replaces a count or an array. A matrix, lines or rows stay, so that their
 	// placeholders never lose their values.
 	if slices.ContainsFunc(sweepKeys, flags.Has) {
-		s.Sweep.Count, s.Sweep.Array = 0, job.Array{}
+		s.Sweep.Count, s.Sweep.Array, s.Sweep.Only = 0, job.Array{}, job.Array{}
 	}
 	s.read(flags)
+	if s.rows.Node != nil {
+		s.Sweep.Columns = s.readRows(s.rows)
+	}
 	if len(s.Roles) > 0 {
 		for i := range s.Roles {
 			if s.Roles[i].Command == nil || flags.Has("command") {

@@ -11,8 +11,8 @@ import (
 	"github.com/allot/allot/internal/model/job"
 )
 
-// maxLinesBytes is the limit on the size of the file of each_line.
-const maxLinesBytes = 16 << 20
+// maxSweepBytes is the limit on the size of the file of each_line or each_row.
+const maxSweepBytes = 16 << 20
 
 func parseTasks(text string) (int, error) {
 	n, whole := yamlkeys.WholeNumber(text)
@@ -57,30 +57,47 @@ func readAxis(v yamlkeys.Value) job.Axis {
 	return job.Axis{Name: v.Key, Values: yamlkeys.Each(v.Items(), yamlkeys.Value.Verbatim)}
 }
 
-// lines returns the lines that are not blank in the file that v names.
-func (r *Reader) lines(v yamlkeys.Value) []string {
+// sweepFile returns the text of the file that v names, and its name for messages. It reads each file once,
+// since several stages may name it, and it may be stdin.
+func (r *Reader) sweepFile(v yamlkeys.Value) (name string, text []byte, ok bool) {
 	path, name := StdinPath, StdinName
 	if v.Word() != StdinPath {
 		path = v.File()
 		name = path
 	}
-	if lines, read := r.lineFiles[path]; read || path == "" {
+	if text, read := r.sweepFiles[path]; read || path == "" {
+		return name, text, read
+	}
+	text, err := r.readFile(path, maxSweepBytes)
+	if err != nil {
+		v.Fail(err)
+		return name, nil, false
+	}
+	if r.sweepFiles == nil {
+		r.sweepFiles, r.lineFiles = map[string][]byte{}, map[string][]string{}
+	}
+	r.sweepFiles[path] = text
+	return name, text, true
+}
+
+// lines returns the lines that v lists, or those that are not blank in the file that it names.
+func (r *Reader) lines(v yamlkeys.Value) []string {
+	if v.Node.Kind == yaml.SequenceNode && len(v.Node.Content) > 0 {
+		return yamlkeys.Each(v.List(), yamlkeys.Value.Verbatim)
+	}
+	name, text, ok := r.sweepFile(v)
+	if lines, split := r.lineFiles[name]; split || !ok {
 		return lines
 	}
-	text, err := r.readFile(path, maxLinesBytes)
 	var lines []string
 	for line := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if strings.TrimSpace(line) != "" {
 			lines = append(lines, line)
 		}
 	}
-	if err == nil && len(lines) == 0 {
-		err = fmt.Errorf("%s has no lines, so there would be no tasks", name)
+	if len(lines) == 0 {
+		v.Fail(fmt.Errorf("%s has no lines, so there would be no tasks", name))
 	}
-	v.Fail(err)
-	if r.lineFiles == nil {
-		r.lineFiles = map[string][]string{}
-	}
-	r.lineFiles[path] = lines
+	r.lineFiles[name] = lines
 	return lines
 }

@@ -74,6 +74,11 @@ func (v Value) Text() (string, bool) {
 	switch {
 	case node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!"):
 		v.Failf("YAML reads %s as a tag: put the text in quotes", node.Tag)
+	case node.Kind == yaml.ScalarNode && node.Tag == "!!binary": // how YAML holds bytes that are not UTF-8
+		var text string
+		err := node.Decode(&text)
+		v.Fail(err)
+		return text, err == nil
 	case node.Kind == yaml.ScalarNode:
 		return node.Value, true
 	case node.Kind == yaml.SequenceNode:

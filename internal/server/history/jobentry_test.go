@@ -25,8 +25,8 @@ func yamlKeys(entry reflect.Type) (keys []string) {
 // A new key of job files fails this test until it is written to scenarios, or listed as left out.
 func TestEntriesHaveTheKeysOfAJobFile(t *testing.T) {
 	leftOut := []string{
-		"command", "env", "clean_env", "cwd", "output", "snapshot", "notify", // these concern only the owner
-		"matrix", "each_line", // written as a number of tasks
+		"command", "env", "clean_env", "cwd", "output", "snapshot", "inputs_from", "notify", // these concern only the owner
+		"matrix", "each_line", "each_row", "only", // written as a number of tasks
 		"max_running",                                                                              // written as an array's limit
 		"when",                                                                                     // a replay has only the work that ran, and all of it succeeds
 		"retries", "max_failures", "restart", "signal", "on_timeout", "on_disconnect", "immediate", // a replayed task runs once, to its end

@@ -32,7 +32,7 @@ func ExpectMistakes(t *testing.T, err error, want ...string) {
 	}
 }
 
-var fileKeys = regexp.MustCompile("eachline|queuefile|sparkproperties")
+var fileKeys = regexp.MustCompile("eachline|eachrow|queuefile|sparkproperties")
 
 // SkipIfItNamesAFile keeps a fuzzed text from opening paths of its own making.
 func SkipIfItNamesAFile(t *testing.T, text string) {

@@ -1,0 +1,202 @@
+package jobfile
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v4"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/allot/allot/internal/config/yamlkeys"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/convert"
+)
+
+// Write returns a job file that Load reads as spec, with only the keys that differ from their defaults.
+// Lines and rows stand in the file itself.
+func Write(spec *job.Spec) ([]byte, error) {
+	top := writeKeys(spec, &job.Spec{}, func(key jobKey) func(*job.Spec) *yaml.Node { return key.writeJob })
+	stages := yamlkeys.Each(spec.Stages, writeStage)
+	if len(stages) == 1 && fitsAtTop(stages[0]) {
+		top.Content = append(top.Content, stages[0].Content...)
+	} else {
+		put(top, "stages", &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
+	}
+	return yaml.Dump(top, yaml.WithIndent(2), yaml.WithLineWidth(-1), yaml.WithUnicode(true))
+}
+
+// Describes reports whether a file that Write has made says all that spec does, apart from what `run`
+// adds. It does not if the job was submitted in another way, with settings that have no key.
+func Describes(file []byte, spec *job.Spec) bool {
+	read, err := (&Reader{Grammar: FileGrammar}).parse("", file, &Flags{})
+	if err != nil {
+		return false
+	}
+	read.Environ, read.Dir, read.Umask, read.ProcessLimits, read.Snapshot = spec.Environ, spec.Dir, spec.Umask, spec.ProcessLimits, spec.Snapshot
+	read.Stages[0].Piped = spec.Stages[0].Piped
+	return proto.Equal(convert.SpecToAPI(read), convert.SpecToAPI(spec))
+}
+
+// writeKeys returns a mapping of the keys whose writers give something else for value than for unset.
+func writeKeys[T any](value, unset *T, writerOf func(jobKey) func(*T) *yaml.Node) *yaml.Node {
+	mapping := &yaml.Node{Kind: yaml.MappingNode}
+	for _, key := range jobKeys {
+		if write := writerOf(key); write != nil {
+			if node := write(value); !reflect.DeepEqual(node, write(unset)) {
+				put(mapping, key.name, node)
+			}
+		}
+	}
+	return mapping
+}
+
+func writeStage(stage job.Stage) *yaml.Node {
+	writerOf := func(key jobKey) func(*job.Stage) *yaml.Node { return key.writeStage }
+	return writeKeys(&stage, new(job.NewStage(DefaultStageName)), writerOf)
+}
+
+// fitsAtTop reports whether none of a stage's keys would be taken for the job's at the top of a file.
+func fitsAtTop(stage *yaml.Node) bool {
+	for pair := range slices.Chunk(stage.Content, 2) {
+		if jobKeysByName[pair[0].Value].job != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func put(mapping *yaml.Node, key string, value *yaml.Node) {
+	mapping.Content = append(mapping.Content, text(key), value)
+}
+
+// text returns a scalar that is read back as value. The library adds the quotes that YAML's syntax needs.
+func text(value string) *yaml.Node {
+	node := &yaml.Node{Kind: yaml.ScalarNode, Value: value}
+	hidden := func(r rune) bool { return !unicode.IsPrint(r) }
+	if utf8.ValidString(value) && (yamlkeys.IsBlank(node) || yamlkeys.IsNull(node) || value == "<<" || strings.ContainsFunc(value, hidden)) {
+		node.Style = yaml.DoubleQuotedStyle
+	}
+	return node
+}
+
+func number[N ~int | ~int32 | ~int64](n N) *yaml.Node { return text(strconv.FormatInt(int64(n), 10)) }
+
+func boolean(b bool) *yaml.Node { return text(strconv.FormatBool(b)) }
+
+// optional writes a number that may be unset.
+func optional(n *int32) *yaml.Node {
+	if n == nil {
+		return nil
+	}
+	return number(*n)
+}
+
+// choice writes the word that stands for value.
+func choice[T comparable](words map[string]T, value T) *yaml.Node {
+	for word, meaning := range words {
+		if meaning == value {
+			return text(word)
+		}
+	}
+	return nil
+}
+
+// list writes items on one line.
+func list[T any](items []T, write func(T) *yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.SequenceNode, Style: yaml.FlowStyle, Content: yamlkeys.Each(items, write)}
+}
+
+// longList writes items on a line each.
+func longList[T any](items []T, write func(T) *yaml.Node) *yaml.Node {
+	return &yaml.Node{Kind: yaml.SequenceNode, Content: yamlkeys.Each(items, write)}
+}
+
+func shortMapping() *yaml.Node { return &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle} }
+
+func pairs(texts map[string]string) *yaml.Node {
+	mapping := &yaml.Node{Kind: yaml.MappingNode}
+	for _, key := range slices.Sorted(maps.Keys(texts)) {
+		put(mapping, key, text(texts[key]))
+	}
+	return mapping
+}
+
+func writeEnv(s *job.Stage) *yaml.Node {
+	mapping := pairs(s.Env)
+	for _, name := range s.UnsetEnv {
+		put(mapping, name, &yaml.Node{Kind: yaml.ScalarNode, Value: "null"})
+	}
+	return mapping
+}
+
+func writeRequest(request resource.Request) *yaml.Node {
+	mapping := shortMapping()
+	if request.NamesCPUs() {
+		put(mapping, string(resource.CPUs), text(request.CPUs.String()))
+	}
+	if request.Memory > 0 {
+		put(mapping, string(resource.Memory), text(request.Memory.String()))
+	}
+	for _, device := range request.Devices {
+		put(mapping, string(device.Name), text(device.Amount.String()))
+	}
+	if request.GPUMemory > 0 {
+		put(mapping, GPUMemoryKey, text(request.GPUMemory.String()))
+	}
+	return mapping
+}
+
+func writeRole(role job.Role) *yaml.Node {
+	mapping := &yaml.Node{Kind: yaml.MappingNode}
+	put(mapping, "name", text(role.Name))
+	put(mapping, "command", list(role.Command, text))
+	put(mapping, "tasks", number(role.Tasks))
+	put(mapping, "resources", writeRequest(role.Resources))
+	if role.Leader {
+		put(mapping, "leader", boolean(true))
+	}
+	if role.RestartAlone {
+		put(mapping, "restart", choice(restartWords, true))
+	}
+	return mapping
+}
+
+func writeMatrix(s *job.Stage) *yaml.Node {
+	mapping := &yaml.Node{Kind: yaml.MappingNode}
+	for _, axis := range s.Sweep.Matrix {
+		put(mapping, axis.Name, list(axis.Values, text))
+	}
+	return mapping
+}
+
+func writeRows(s *job.Stage) *yaml.Node {
+	rows := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, column := range s.Sweep.Columns {
+		for i, value := range column.Values {
+			if i == len(rows.Content) {
+				rows.Content = append(rows.Content, shortMapping())
+			}
+			put(rows.Content[i], column.Name, text(value))
+		}
+	}
+	return rows
+}
+
+// writeRetries writes a zero that was chosen, since it differs from none.
+func writeRetries(s *job.Stage) *yaml.Node {
+	if s.Retries == 0 && !s.ChoseNoRetries {
+		return nil
+	}
+	return number(s.Retries)
+}
+
+func writeNotify(s *job.Spec) *yaml.Node {
+	wanted := map[string]bool{"start": s.Notify.Start, "end": s.Notify.End, "failure": s.Notify.Failure}
+	return list(slices.DeleteFunc(slices.Sorted(maps.Keys(wanted)), func(word string) bool { return !wanted[word] }), text)
+}
