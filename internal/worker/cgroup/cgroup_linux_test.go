@@ -69,6 +69,7 @@ func newGroup(t *testing.T, limits Limits) (g *Group, paths []string) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	paths = slices.DeleteFunc(paths, func(path string) bool { return filepath.Dir(path) == parent.legacyDevices }) // only a fence makes that
 	t.Cleanup(func() { destroy(t, paths) })
 	return g, paths
 }

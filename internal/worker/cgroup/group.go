@@ -40,17 +40,22 @@ var ErrEntry = errors.New("cannot enter the task's cgroup")
 type Group struct {
 	Limits
 
+	parent Parent
+	name   string
 	// The group's folder in each hierarchy, locked; nil where it has none.
-	unified, legacy, legacyPids *os.File
+	unified, legacy, legacyPids, legacyDevices *os.File
 
 	weighed, capped bool
 	counted         string // the folder that has the limit on pids, if one does
+
+	denied []Device
+	filter *os.File // the program that denies them, if one does; a Filters owns it
 }
 
 // New makes as much of a group as this process is allowed to. name must be 16 hexadecimal digits. New
 // fails only if the kernel is short of something, which may pass.
 func (p Parent) New(name string, limits Limits) (*Group, error) {
-	g := &Group{Limits: limits}
+	g := &Group{Limits: limits, parent: p, name: name}
 	if err := g.create(p, name); err != nil {
 		_ = g.Remove() // if this fails, the next worker to start removes it
 		return nil, fmt.Errorf("cannot make the task's cgroup: %w", err)
@@ -211,7 +216,7 @@ func (g *Group) Remove() error {
 	if g == nil {
 		return nil
 	}
-	return cmp.Or(drop(&g.unified), drop(&g.legacy), drop(&g.legacyPids))
+	return cmp.Or(drop(&g.unified), drop(&g.legacy), drop(&g.legacyPids), drop(&g.legacyDevices))
 }
 
 func drop(folder **os.File) error {

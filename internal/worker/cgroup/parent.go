@@ -1,8 +1,8 @@
-// Package cgroup limits attempts' CPU weight, memory and pids with Linux's control groups. It makes
-// groups only below the calling process's own, and does without whatever it may not have.
+// Package cgroup limits attempts' CPU weight, memory, pids and devices with Linux's control groups. It
+// makes groups only below the calling process's own, and does without whatever it may not have.
 //
 // Version 2 ("unified") gives a weight, both limits and a sure way to find every process, as far as its
-// controllers reach. Version 1 ("legacy") is used only for memory and pids.
+// controllers reach. Version 1 ("legacy") is used only for memory, pids and devices.
 package cgroup
 
 import (
@@ -28,6 +28,7 @@ type Parent struct {
 	cpu, memory, pids bool   // the controllers that unified gives its children
 	legacy            string // version 1's memory hierarchy
 	legacyPids        string // version 1's pids hierarchy
+	legacyDevices     string // version 1's devices hierarchy
 }
 
 // Find looks at the calling process's cgroups, and changes nothing.
@@ -48,6 +49,9 @@ func Find() Parent {
 	}
 	if dir := folderOf(mountinfo, membership, "pids"); dir != legacy && writable(dir, "tasks") {
 		p.legacyPids = dir
+	}
+	if dir := folderOf(mountinfo, membership, "devices"); dir != legacy && dir != p.legacyPids && writable(dir, "tasks") {
+		p.legacyDevices = dir
 	}
 	return p
 }
@@ -70,7 +74,7 @@ func (p Parent) Paths(name string) (paths []string) {
 }
 
 func (p Parent) folders() []string {
-	return slices.DeleteFunc([]string{p.unified, p.legacyPids, p.legacy}, func(dir string) bool { return dir == "" })
+	return slices.DeleteFunc([]string{p.unified, p.legacyDevices, p.legacyPids, p.legacy}, func(dir string) bool { return dir == "" })
 }
 
 // locate returns the folders of a process's cgroups, given its files mountinfo and cgroup.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -16,23 +17,19 @@ import (
 // attr.Sys must be set.
 //
 // A fork that fails is not tried again outside the group. The exception is a kernel or a sandbox that
-// can start no process at all in a version 2 group. There the process runs without one, and the Group
-// no longer reports the limits that it has lost.
+// can start no process at all in a version 2 group. There the process runs without one, unless that is
+// its fence, and the Group no longer reports the limits that it has lost.
 func (g *Group) ForkExec(path string, args []string, attr *syscall.ProcAttr) (pid int, err error) {
 	if g == nil {
 		return syscall.ForkExec(path, args, attr)
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	for _, folder := range []*os.File{g.legacyPids, g.legacy} {
-		if folder == nil {
-			continue
-		}
-		if err := moveThread(folder.Name()); err != nil {
-			return 0, fmt.Errorf("%w: %w", ErrEntry, err)
-		}
-		defer g.leave(folder)
+	leave, err := g.enterLegacy()
+	if err != nil {
+		return 0, err
 	}
+	defer leave()
 	if g.unified == nil {
 		return syscall.ForkExec(path, args, attr)
 	}
@@ -44,7 +41,7 @@ func (g *Group) ForkExec(path string, args []string, attr *syscall.ProcAttr) (pi
 	switch refusal := g.tryEntry(); {
 	case refusal == nil:
 		return 0, err
-	case !errors.Is(err, refusal) || !isUnsupported(refusal):
+	case !errors.Is(err, refusal) || !isUnsupported(refusal) || g.filter != nil:
 		return 0, fmt.Errorf("%w: %w", ErrEntry, refusal)
 	}
 	if g.counted == g.unified.Name() {
@@ -54,6 +51,48 @@ func (g *Group) ForkExec(path string, args []string, attr *syscall.ProcAttr) (pi
 	g.weighed, g.capped = false, g.capped && g.legacy != nil
 	attr.Sys.UseCgroupFD = false
 	return syscall.ForkExec(path, args, attr)
+}
+
+// Start is [exec.Cmd.Start] for a process behind the group's fence. cmd.SysProcAttr must be set. Like an
+// ordinary user's task, the process lacks CAP_SYS_ADMIN, to which drivers show more.
+func (g *Group) Start(cmd *exec.Cmd) error {
+	if g.filter != nil {
+		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(g.unified.Fd())
+	}
+	started := make(chan error)
+	go func() {
+		// The thread cannot regain the capability, so it stays locked, and ends with this goroutine.
+		runtime.LockOSThread()
+		_ = unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_ADMIN, 0, 0, 0) // a container's root may have neither it nor this right
+		leave, err := g.enterLegacy()
+		if err == nil {
+			err = cmd.Start()
+			leave()
+		}
+		started <- err
+	}()
+	return <-started
+}
+
+// enterLegacy puts the calling thread, which must be locked, in the group's version 1 folders.
+func (g *Group) enterLegacy() (leave func(), err error) {
+	var entered []*os.File
+	leave = func() {
+		for _, folder := range slices.Backward(entered) {
+			g.leave(folder)
+		}
+	}
+	for _, folder := range []*os.File{g.legacyDevices, g.legacyPids, g.legacy} {
+		if folder == nil {
+			continue
+		}
+		if err := moveThread(folder.Name()); err != nil {
+			leave()
+			return nil, fmt.Errorf("%w: %w", ErrEntry, err)
+		}
+		entered = append(entered, folder)
+	}
+	return leave, nil
 }
 
 // tryEntry returns why no process can be born in the version 2 group, or nil if one

@@ -38,6 +38,7 @@ type kfdNode struct {
 	dir     string // its folder in KFD's topology
 	card    string // the folder of its PCI device
 	id      string // the number by which the files of KFD's processes name it
+	render  string // the name of its render node
 	ordinal string
 	// partition is set if it is a part of a card. The card's readings then do not describe it.
 	partition bool
@@ -89,7 +90,7 @@ func surveyAMD(variable string) (found survey) {
 			closed = append(closed, shut[0])
 			continue
 		}
-		node := kfdNode{dir: dir, card: renderDevice(render), id: readText(dir, "gpu_id"), ordinal: strconv.Itoa(len(found.gpus))}
+		node := kfdNode{dir: dir, render: render, card: renderDevice(render), id: readText(dir, "gpu_id"), ordinal: strconv.Itoa(len(found.gpus))}
 		uuid := fmt.Sprintf("%s%016x", cardPrefix, p["unique_id"])
 		node.partition = p["unique_id"] != 0 && sharing[p["unique_id"]] > 1 // before Linux 6.18, partitions share an id
 		if node.partition || p["unique_id"] == 0 {
@@ -195,17 +196,32 @@ func narrowAMD(gpus []gpu) (visible []gpu, warning string) {
 	return visible, warning
 }
 
-// show sets one filter and removes the others, since ROCm would apply them all.
 func (a *amd) show(env *taskenv.Env, gpus []resource.Device) {
-	env.Unset(amdVariables...)
-	if len(gpus) == 0 {
-		env.Set(visibleVar, "")
-	}
 	ordinals := make([]string, len(gpus))
 	for i, d := range gpus {
 		ordinals[i] = cmp.Or(a.nodes[d.UUID].ordinal, d.Address)
 	}
-	env.Set(a.variable, strings.Join(ordinals, ","))
+	a.filter(env, ordinals)
+}
+
+// filter sets one variable and removes the others, since ROCm would apply them all.
+func (a *amd) filter(env *taskenv.Env, names []string) {
+	env.Unset(amdVariables...)
+	if len(names) == 0 {
+		env.Set(visibleVar, "")
+	}
+	env.Set(a.variable, strings.Join(names, ","))
+}
+
+// mapFiles gives each GPU its render node, by which KFD too decides who may use it.
+func (a *amd) mapFiles() *fileMap {
+	m := newFileMap()
+	for _, g := range a.gpus {
+		render := a.nodes[g.UUID].render
+		file, err := statFile(sysPath("dev/dri", render))
+		m.add(g.UUID, withFiles([]File{file}, graphicsFiles(renderDevice(render))), err)
+	}
+	return m
 }
 
 func (*amd) follow() (stop func(), err error) { return func() {}, nil }

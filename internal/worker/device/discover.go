@@ -9,6 +9,7 @@
 //	finding     discover, declare, script, gpu, visible, provisioned, diagnose
 //	claiming    claim, choose, demand, folder
 //	watching    monitor, poller, sample, state, foreign, grants, health, examine
+//	fencing     fence, proof
 //	NVIDIA      nvidia*, smi, mig, topology, xid
 //	AMD         amd
 package device
@@ -38,6 +39,7 @@ type Options struct {
 	ForeignAllowance string // a size
 	HealthScript     string
 	HealthInterval   string
+	NoFence          bool
 }
 
 // Inventory is what a worker found, and how it is to claim it.
@@ -57,8 +59,11 @@ type Inventory struct {
 	amdVariable string
 	allowance   allowance
 	health      healthScript
+	unfenced    bool
 
 	driver  driver      // nil if no driver knows any GPU
+	gpus    []gpu       // all that the driver knows, offered or not, in the host's order
+	files   *fileMap    // nil without a driver
 	listed  []string    // the GPUs' configured addresses; nil if they were discovered
 	lost    []Condition // the GPUs that did not answer
 	partial bool
@@ -136,6 +141,7 @@ func (inv *Inventory) configureWatching(options Options, bounds limits) (err err
 	if choices := amdVariables[:3]; !slices.Contains(choices, inv.amdVariable) {
 		return fmt.Errorf("--amd-variable %q: write one of %s", options.AMDVariable, strings.Join(choices, ", "))
 	}
+	inv.unfenced = options.NoFence
 	inv.allowance, err = parseAllowance(options.ForeignAllowance)
 	if err != nil {
 		return fmt.Errorf("--foreign-allowance: %w", err)

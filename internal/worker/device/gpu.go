@@ -38,6 +38,12 @@ type driver interface {
 	diagnose(ctx context.Context, d *Diagnosis)
 	// show changes a task's environment to show it just these GPUs.
 	show(env *taskenv.Env, gpus []resource.Device)
+	// filter changes a task's environment to show it just the GPUs with these numbers or UUIDs.
+	filter(env *taskenv.Env, names []string)
+	// mapFiles finds the GPUs' device files.
+	mapFiles() *fileMap
+	// listBehind returns the UUIDs of the GPUs that a process gets if start begins it, in their order.
+	listBehind(ctx context.Context, start starter, files *fileMap) ([]string, error)
 }
 
 // gpu is a whole GPU or a slice, which this process may open.
@@ -145,7 +151,10 @@ func (inv *Inventory) identifyGPUs(ctx context.Context, listed []string) []resou
 }
 
 func (inv *Inventory) note(found survey) survey {
-	inv.driver, inv.partial = found.driver, found.partial
+	inv.driver, inv.partial, inv.gpus, inv.files = found.driver, found.partial, found.gpus, nil
+	if found.driver != nil {
+		inv.files = found.driver.mapFiles()
+	}
 	for _, warning := range found.warnings {
 		inv.warn(warning)
 	}

@@ -12,6 +12,7 @@ import (
 type slice struct {
 	index         int
 	uuid, profile string
+	instance      instance // empty until the card's full report has been read
 }
 
 var profileMemory = lazy.Regexp(`g\.(\d{1,4})gb`)
@@ -41,6 +42,7 @@ func (s slice) partOf(memory resource.MiB) resource.MiB {
 type sliceState struct {
 	total, used resource.MiB
 	processes   []Process
+	instance    instance
 }
 
 // askSlices returns a card's slices by index. It reads the full XML report, since no query has them.
@@ -74,7 +76,7 @@ func parseSlices(text []byte) map[int]sliceState {
 	}
 	states := map[int]sliceState{}
 	for _, s := range report.Slices {
-		state := sliceState{total: resource.MiB(parseNumber(s.Total)), used: resource.MiB(parseNumber(s.Used))}
+		state := sliceState{instance: s.instance, total: resource.MiB(parseNumber(s.Total)), used: resource.MiB(parseNumber(s.Used))}
 		for _, p := range report.Processes {
 			if pid := parseNumber(p.PID); p.instance == s.instance && pid > 0 {
 				state.processes = append(state.processes, Process{PID: pid, Name: p.Name, Memory: resource.MiB(parseNumber(p.Memory))})

@@ -250,8 +250,8 @@ func (n *nvidia) admit(ctx context.Context, c *card, ordinal string) (gpus []gpu
 		return []gpu{whole}
 	}
 	states := n.askSlices(ctx, c.uuid)
-	for _, s := range c.slices {
-		n.cards[s.uuid] = c
+	for i, s := range c.slices {
+		n.cards[s.uuid], c.slices[i].instance = c, states[s.index].instance
 		memory := s.partOf(cmp.Or(max(states[s.index].total, 0), s.nominalMemory()))
 		gpus = append(gpus, gpu{
 			Device:  resource.Device{Name: resource.GPU, Address: s.uuid, UUID: s.uuid, Model: c.model + " MIG " + s.profile, Memory: memory},

@@ -68,6 +68,11 @@ func quote(text []byte) string { return fmt.Sprintf("%#q", text) }
 // run runs a program in a process group of its own, and kills whatever is left
 // of the group before it returns. The output is valid with any error.
 func (l limits) run(ctx context.Context, path string, args ...string) (programOutput, error) {
+	return l.runBy(ctx, (*exec.Cmd).Start, path, args...)
+}
+
+// runBy is run for a program that start begins.
+func (l limits) runBy(ctx context.Context, start starter, path string, args ...string) (programOutput, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, l.time, fmt.Errorf("%w within the limit of %s", errOverdue, l.time))
 	defer cancel()
 	ctx, abort := context.WithCancelCause(ctx)
@@ -81,7 +86,7 @@ func (l limits) run(ctx context.Context, path string, args ...string) (programOu
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.WaitDelay = lingerTime
-	if err := cmd.Start(); err != nil {
+	if err := start(cmd); err != nil {
 		return programOutput{}, err
 	}
 	exited := make(chan error, 1)

@@ -88,14 +88,18 @@ func (f *finder) warnIfNotVisible(addresses []string, source string) {
 
 // Show sets the variables that show a task just the GPUs at the given addresses.
 func (inv *Inventory) Show(env *taskenv.Env, addresses []string) {
-	if inv.driver == nil {
-		return
+	if inv.driver != nil {
+		inv.driver.show(env, inv.gpusAt(addresses))
 	}
+}
+
+// gpusAt returns the GPUs at some addresses, with all that is known of them.
+func (inv *Inventory) gpusAt(addresses []string) []resource.Device {
 	gpus := At(resource.GPU, addresses)
 	for _, d := range inv.Capacity.Devices {
 		if i := slices.Index(gpus, resource.Device{Name: d.Name, Address: d.Address}); i >= 0 {
 			gpus[i] = d
 		}
 	}
-	inv.driver.show(env, gpus)
+	return gpus
 }

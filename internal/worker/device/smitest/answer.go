@@ -43,7 +43,7 @@ func (s State) answer(out io.Writer, args []string) int {
 		return exitNoDriver
 	}
 	var cards []indexed
-	for i, c := range s.Cards {
+	for i, c := range reachable(s.Cards) {
 		if id == "" || id == c.UUID || id == strconv.Itoa(i) {
 			cards = append(cards, indexed{c, i})
 		}
@@ -241,6 +241,9 @@ func (s State) topology(out io.Writer, cards []indexed) {
 	fmt.Fprint(out, "NIC0\t", strings.Repeat("SYS\t", len(cards)), " X \t\t\t\t\n\nLegend:\n\n  X    = Self\n  NV#  = a set of # NVLinks\n\nNIC Legend:\n\n  NIC0: mlx5_0\n\n")
 }
 
+// firstInstance is the id of the GPU instance of a card's first slice.
+const firstInstance = 7
+
 // describe prints the part of the XML report that is about slices.
 func describe(out io.Writer, cards []indexed) {
 	fmt.Fprintln(out, `<?xml version="1.0" ?>`+"\n"+`<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">`+"\n<nvidia_smi_log>")
@@ -248,7 +251,7 @@ func describe(out io.Writer, cards []indexed) {
 		fmt.Fprintf(out, "<gpu id=\"0000%s\">\n<mig_devices>\n", c.bus())
 		var processes strings.Builder
 		for i, slice := range c.Slices {
-			instance := fmt.Sprintf("<gpu_instance_id>%d</gpu_instance_id><compute_instance_id>0</compute_instance_id>", 7+i)
+			instance := fmt.Sprintf("<gpu_instance_id>%d</gpu_instance_id><compute_instance_id>0</compute_instance_id>", firstInstance+i)
 			fmt.Fprintf(out, "<mig_device><index>%d</index>%s<fb_memory_usage><total>%d MiB</total><used>%d MiB</used></fb_memory_usage></mig_device>\n",
 				i, instance, slice.MiB, held(living(slice.Processes)))
 			for _, p := range living(slice.Processes) {

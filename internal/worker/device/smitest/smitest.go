@@ -52,6 +52,8 @@ type Card struct {
 	Fails string
 	// Says replaces the values of fields, by their names in a query: "memory.used": "[N/A]".
 	Says map[string]string
+	// File, if set, hides the card from a caller who may not open it.
+	File string
 }
 
 // Slice is a MIG device.
@@ -59,6 +61,8 @@ type Slice struct {
 	UUID, Profile string
 	MiB           int
 	Processes     []Process
+	// Files hide the slice from a caller who may not open them all.
+	Files []string
 }
 
 // Process is listed for as long as it lives.
