@@ -786,10 +786,12 @@ type StepTask struct {
 	// The GPUs that it sees, as in StepNode.
 	Gpus []int32 `protobuf:"varint,4,rep,packed,name=gpus" json:"gpus,omitempty"`
 	// Files that take the place of the stream.
-	Input         string `protobuf:"bytes,5,opt,name=input" json:"input,omitempty"`
-	Output        string `protobuf:"bytes,6,opt,name=output" json:"output,omitempty"`
-	Error         string `protobuf:"bytes,7,opt,name=error" json:"error,omitempty"`
-	Append        bool   `protobuf:"varint,8,opt,name=append" json:"append,omitempty"`
+	Input  string `protobuf:"bytes,5,opt,name=input" json:"input,omitempty"`
+	Output string `protobuf:"bytes,6,opt,name=output" json:"output,omitempty"`
+	Error  string `protobuf:"bytes,7,opt,name=error" json:"error,omitempty"`
+	Append bool   `protobuf:"varint,8,opt,name=append" json:"append,omitempty"`
+	// If set, the step runs in a container of this image, which its tasks on a node share.
+	Image         *Image `protobuf:"bytes,20,opt,name=image" json:"image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -887,6 +889,13 @@ func (x *StepTask) GetAppend() bool {
 	return false
 }
 
+func (x *StepTask) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
 // SignalRequest sends a signal to processes of an allocation on one node. The stream ends once it has.
 type SignalRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -971,7 +980,7 @@ var File_allot_v1_slurm_proto protoreflect.FileDescriptor
 
 const file_allot_v1_slurm_proto_rawDesc = "" +
 	"\n" +
-	"\x14allot/v1/slurm.proto\x12\ballot.v1\"\xdf\x04\n" +
+	"\x14allot/v1/slurm.proto\x12\ballot.v1\x1a\x14allot/v1/image.proto\"\xdf\x04\n" +
 	"\tSlurmSpec\x12\x16\n" +
 	"\x06script\x18\x01 \x01(\tR\x06script\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x05R\x05tasks\x12$\n" +
@@ -1048,7 +1057,7 @@ const file_allot_v1_slurm_proto_rawDesc = "" +
 	"\bposition\x18\x01 \x01(\x05R\bposition\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\x05R\x04gpus\x12\x14\n" +
-	"\x05ranks\x18\x04 \x03(\x05R\x05ranks\"\xcc\x01\n" +
+	"\x05ranks\x18\x04 \x03(\x05R\x05ranks\"\xf3\x01\n" +
 	"\bStepTask\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\x05R\x04step\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x18\n" +
@@ -1058,7 +1067,8 @@ const file_allot_v1_slurm_proto_rawDesc = "" +
 	"\x05input\x18\x05 \x01(\tR\x05input\x12\x16\n" +
 	"\x06output\x18\x06 \x01(\tR\x06output\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x16\n" +
-	"\x06append\x18\b \x01(\bR\x06append\"\x8f\x01\n" +
+	"\x06append\x18\b \x01(\bR\x06append\x12%\n" +
+	"\x05image\x18\x14 \x01(\v2\x0f.allot.v1.ImageR\x05image\"\x8f\x01\n" +
 	"\rSignalRequest\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\bR\x05shell\x12\x1f\n" +
@@ -1091,19 +1101,21 @@ var file_allot_v1_slurm_proto_goTypes = []any{
 	(*StepTask)(nil),      // 7: allot.v1.StepTask
 	(*SignalRequest)(nil), // 8: allot.v1.SignalRequest
 	nil,                   // 9: allot.v1.SlurmSpec.VariablesEntry
+	(*Image)(nil),         // 10: allot.v1.Image
 }
 var file_allot_v1_slurm_proto_depIdxs = []int32{
-	9, // 0: allot.v1.SlurmSpec.variables:type_name -> allot.v1.SlurmSpec.VariablesEntry
-	2, // 1: allot.v1.Allocation.array:type_name -> allot.v1.ArrayTask
-	3, // 2: allot.v1.Allocation.nodes:type_name -> allot.v1.AllocatedNode
-	0, // 3: allot.v1.Allocation.spec:type_name -> allot.v1.SlurmSpec
-	1, // 4: allot.v1.Step.allocation:type_name -> allot.v1.Allocation
-	6, // 5: allot.v1.Step.nodes:type_name -> allot.v1.StepNode
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	9,  // 0: allot.v1.SlurmSpec.variables:type_name -> allot.v1.SlurmSpec.VariablesEntry
+	2,  // 1: allot.v1.Allocation.array:type_name -> allot.v1.ArrayTask
+	3,  // 2: allot.v1.Allocation.nodes:type_name -> allot.v1.AllocatedNode
+	0,  // 3: allot.v1.Allocation.spec:type_name -> allot.v1.SlurmSpec
+	1,  // 4: allot.v1.Step.allocation:type_name -> allot.v1.Allocation
+	6,  // 5: allot.v1.Step.nodes:type_name -> allot.v1.StepNode
+	10, // 6: allot.v1.StepTask.image:type_name -> allot.v1.Image
+	7,  // [7:7] is the sub-list for method output_type
+	7,  // [7:7] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_slurm_proto_init() }
@@ -1111,6 +1123,7 @@ func file_allot_v1_slurm_proto_init() {
 	if File_allot_v1_slurm_proto != nil {
 		return
 	}
+	file_allot_v1_image_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

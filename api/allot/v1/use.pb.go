@@ -101,7 +101,9 @@ type Use struct {
 	// For an attempt that still runs: how long it had run when cpu_time was measured.
 	Age *durationpb.Duration `protobuf:"bytes,10,opt,name=age" json:"age,omitempty"`
 	// Unset unless its node has GPUs that a driver knows.
-	Fence         *Fence `protobuf:"bytes,15,opt,name=fence" json:"fence,omitempty"`
+	Fence *Fence `protobuf:"bytes,15,opt,name=fence" json:"fence,omitempty"`
+	// Set while a running attempt waits for its image: how far that has come.
+	Pull          string `protobuf:"bytes,20,opt,name=pull" json:"pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +215,13 @@ func (x *Use) GetFence() *Fence {
 	return nil
 }
 
+func (x *Use) GetPull() string {
+	if x != nil {
+		return x.Pull
+	}
+	return ""
+}
+
 // Fence says how tasks are kept from opening the GPUs that they were not given. One of its fields is set.
 type Fence struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -272,7 +281,7 @@ var File_allot_v1_use_proto protoreflect.FileDescriptor
 
 const file_allot_v1_use_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xdc\x03\n" +
+	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf0\x03\n" +
 	"\x03Use\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12&\n" +
 	"\x0fpeak_memory_mib\x18\x02 \x01(\x03R\rpeakMemoryMib\x12-\n" +
@@ -286,7 +295,8 @@ const file_allot_v1_use_proto_rawDesc = "" +
 	"\awarning\x18\t \x01(\tR\awarning\x12+\n" +
 	"\x03age\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\x03age\x12%\n" +
-	"\x05fence\x18\x0f \x01(\v2\x0f.allot.v1.FenceR\x05fence\"/\n" +
+	"\x05fence\x18\x0f \x01(\v2\x0f.allot.v1.FenceR\x05fence\x12\x12\n" +
+	"\x04pull\x18\x14 \x01(\tR\x04pull\"/\n" +
 	"\x05Fence\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04lack\x18\x02 \x01(\tR\x04lack*w\n" +

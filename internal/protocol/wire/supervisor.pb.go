@@ -415,7 +415,10 @@ type Terms struct {
 	User string `protobuf:"bytes,5,opt,name=user" json:"user,omitempty"`
 	Home string `protobuf:"bytes,6,opt,name=home" json:"home,omitempty"`
 	// The server's presence, if the worker has seen it up on this machine.
-	Presence      string `protobuf:"bytes,7,opt,name=presence" json:"presence,omitempty"`
+	Presence string `protobuf:"bytes,7,opt,name=presence" json:"presence,omitempty"`
+	// The folder of the cache of images, and its budget in bytes. Empty if the node runs no images.
+	ImageCache    string `protobuf:"bytes,20,opt,name=image_cache,json=imageCache" json:"image_cache,omitempty"`
+	ImageBudget   int64  `protobuf:"varint,21,opt,name=image_budget,json=imageBudget" json:"image_budget,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +500,20 @@ func (x *Terms) GetPresence() string {
 		return x.Presence
 	}
 	return ""
+}
+
+func (x *Terms) GetImageCache() string {
+	if x != nil {
+		return x.ImageCache
+	}
+	return ""
+}
+
+func (x *Terms) GetImageBudget() int64 {
+	if x != nil {
+		return x.ImageBudget
+	}
+	return 0
 }
 
 // Status is from supervisor to worker. The first on a connection is full: it tells
@@ -767,7 +784,7 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"memory_mib\x18\x03 \x01(\x03B\x05\xaa\x01\x02\b\x01R\tmemoryMib\x12\x1f\n" +
 	"\apercent\x18\x04 \x01(\x05B\x05\xaa\x01\x02\b\x01R\apercent\x12\x12\n" +
 	"\x04uuid\x18\x05 \x01(\tR\x04uuid\x12\x1c\n" +
-	"\tintruding\x18\x06 \x01(\bR\tintruding\"\xcf\x01\n" +
+	"\tintruding\x18\x06 \x01(\bR\tintruding\"\x93\x02\n" +
 	"\x05Terms\x12/\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x02 \x01(\x03R\blogLimit\x12\x16\n" +
@@ -775,7 +792,10 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\tephemeral\x18\x04 \x01(\bR\tephemeral\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12\x12\n" +
 	"\x04home\x18\x06 \x01(\tR\x04home\x12\x1a\n" +
-	"\bpresence\x18\a \x01(\tR\bpresence\"\xbe\x03\n" +
+	"\bpresence\x18\a \x01(\tR\bpresence\x12\x1f\n" +
+	"\vimage_cache\x18\x14 \x01(\tR\n" +
+	"imageCache\x12!\n" +
+	"\fimage_budget\x18\x15 \x01(\x03R\vimageBudget\"\xbe\x03\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +

@@ -612,7 +612,9 @@ type Join struct {
 	// The last lease that the worker knows of has ended, so its attempts may be paused.
 	LeaseEnded bool `protobuf:"varint,18,opt,name=lease_ended,json=leaseEnded" json:"lease_ended,omitempty"`
 	// Unset unless the node has GPUs that a driver knows.
-	Fence         *v1.Fence `protobuf:"bytes,50,opt,name=fence" json:"fence,omitempty"`
+	Fence *v1.Fence `protobuf:"bytes,50,opt,name=fence" json:"fence,omitempty"`
+	// The node can run tasks in images.
+	RunsImages    bool `protobuf:"varint,60,opt,name=runs_images,json=runsImages" json:"runs_images,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -771,6 +773,13 @@ func (x *Join) GetFence() *v1.Fence {
 		return x.Fence
 	}
 	return nil
+}
+
+func (x *Join) GetRunsImages() bool {
+	if x != nil {
+		return x.RunsImages
+	}
+	return false
 }
 
 type Device struct {
@@ -1269,7 +1278,11 @@ type Launch struct {
 	// fence too.
 	PeerGpus []string `protobuf:"bytes,50,rep,name=peer_gpus,json=peerGpus" json:"peer_gpus,omitempty"`
 	// The node adds this, if it has GPUs that a driver knows.
-	Fence         *Fence `protobuf:"bytes,51,opt,name=fence" json:"fence,omitempty"`
+	Fence *Fence `protobuf:"bytes,51,opt,name=fence" json:"fence,omitempty"`
+	// Set if the attempt runs in an image.
+	Image *v1.Image `protobuf:"bytes,60,opt,name=image" json:"image,omitempty"`
+	// With image: its program starts only once all members of its gang have the image.
+	AwaitsGang    bool `protobuf:"varint,61,opt,name=awaits_gang,json=awaitsGang" json:"awaits_gang,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1470,6 +1483,20 @@ func (x *Launch) GetFence() *Fence {
 		return x.Fence
 	}
 	return nil
+}
+
+func (x *Launch) GetImage() *v1.Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *Launch) GetAwaitsGang() bool {
+	if x != nil {
+		return x.AwaitsGang
+	}
+	return false
 }
 
 // Files says what a worker does about an attempt's files; see WorkerFileService.
@@ -2794,7 +2821,7 @@ var File_protocol_wire_wire_proto protoreflect.FileDescriptor
 const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"\x18protocol/wire/wire.proto\x12\n" +
-	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bprotocol/wire/numbers.proto\"\x82\x04\n" +
+	"allot.wire\x1a\x15allot/v1/attach.proto\x1a\x14allot/v1/image.proto\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1bprotocol/wire/numbers.proto\"\x82\x04\n" +
 	"\rWorkerMessage\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.allot.wire.HelloR\x05hello\x12$\n" +
 	"\x04join\x18\x02 \x01(\v2\x10.allot.wire.JoinR\x04join\x12&\n" +
@@ -2834,7 +2861,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05store\x18\x01 \x01(\tR\x05store\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x03 \x01(\x03R\blogLimit\x12\x1a\n" +
-	"\bpresence\x18\x04 \x01(\tR\bpresence\"\xbd\x05\n" +
+	"\bpresence\x18\x04 \x01(\tR\bpresence\"\xde\x05\n" +
 	"\x04Join\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x124\n" +
@@ -2857,7 +2884,9 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05stuck\x18\x11 \x03(\v2\x11.allot.wire.StuckR\x05stuck\x12\x1f\n" +
 	"\vlease_ended\x18\x12 \x01(\bR\n" +
 	"leaseEnded\x12%\n" +
-	"\x05fence\x182 \x01(\v2\x0f.allot.v1.FenceR\x05fence\x1a9\n" +
+	"\x05fence\x182 \x01(\v2\x0f.allot.v1.FenceR\x05fence\x12\x1f\n" +
+	"\vruns_images\x18< \x01(\bR\n" +
+	"runsImages\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01J\x04\b\n" +
@@ -2897,7 +2926,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xc8\a\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\x90\b\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -2928,7 +2957,10 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05files\x18\x1e \x01(\v2\x11.allot.wire.FilesR\x05files\x12'\n" +
 	"\x05batch\x18( \x01(\v2\x11.allot.wire.BatchR\x05batch\x12\x1b\n" +
 	"\tpeer_gpus\x182 \x03(\tR\bpeerGpus\x12'\n" +
-	"\x05fence\x183 \x01(\v2\x11.allot.wire.FenceR\x05fence\x1a@\n" +
+	"\x05fence\x183 \x01(\v2\x11.allot.wire.FenceR\x05fence\x12%\n" +
+	"\x05image\x18< \x01(\v2\x0f.allot.v1.ImageR\x05image\x12\x1f\n" +
+	"\vawaits_gang\x18= \x01(\bR\n" +
+	"awaitsGang\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"{\n" +
@@ -3094,11 +3126,12 @@ var file_protocol_wire_wire_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
 	(*v1.Fence)(nil),               // 41: allot.v1.Fence
-	(*v1.Allocation)(nil),          // 42: allot.v1.Allocation
-	(v1.Enforcement)(0),            // 43: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 44: allot.v1.Use
-	(*v1.Frame)(nil),               // 45: allot.v1.Frame
-	(*v1.Opening)(nil),             // 46: allot.v1.Opening
+	(*v1.Image)(nil),               // 42: allot.v1.Image
+	(*v1.Allocation)(nil),          // 43: allot.v1.Allocation
+	(v1.Enforcement)(0),            // 44: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 45: allot.v1.Use
+	(*v1.Frame)(nil),               // 46: allot.v1.Frame
+	(*v1.Opening)(nil),             // 47: allot.v1.Opening
 }
 var file_protocol_wire_wire_proto_depIdxs = []int32{
 	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
@@ -3141,32 +3174,33 @@ var file_protocol_wire_wire_proto_depIdxs = []int32{
 	15, // 37: allot.wire.Launch.files:type_name -> allot.wire.Files
 	16, // 38: allot.wire.Launch.batch:type_name -> allot.wire.Batch
 	17, // 39: allot.wire.Launch.fence:type_name -> allot.wire.Fence
-	42, // 40: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
-	41, // 41: allot.wire.Fence.status:type_name -> allot.v1.Fence
-	18, // 42: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
-	18, // 43: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
-	39, // 44: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	43, // 45: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	44, // 46: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 47: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	40, // 48: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	44, // 49: allot.wire.Result.use:type_name -> allot.v1.Use
-	31, // 50: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	45, // 51: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	46, // 52: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	39, // 53: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	39, // 54: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 55: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	32, // 56: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	34, // 57: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 58: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	33, // 59: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	35, // 60: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	58, // [58:61] is the sub-list for method output_type
-	55, // [55:58] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	42, // 40: allot.wire.Launch.image:type_name -> allot.v1.Image
+	43, // 41: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
+	41, // 42: allot.wire.Fence.status:type_name -> allot.v1.Fence
+	18, // 43: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
+	18, // 44: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
+	39, // 45: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	44, // 46: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	45, // 47: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 48: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	40, // 49: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	45, // 50: allot.wire.Result.use:type_name -> allot.v1.Use
+	31, // 51: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	46, // 52: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	47, // 53: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	39, // 54: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	39, // 55: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 56: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	32, // 57: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	34, // 58: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 59: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	33, // 60: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	35, // 61: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	59, // [59:62] is the sub-list for method output_type
+	56, // [56:59] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_wire_proto_init() }
