@@ -3,6 +3,7 @@ package pools
 import (
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -58,6 +59,9 @@ func TestATaskInAContainerGetsTheImagesEnvironment(t *testing.T) {
 			t.Errorf("has %q is not %t:\n%s", text, want, printed)
 		}
 	}
+	_, dir, _ := strings.Cut(printed, "\nin ")
+	dir, _, _ = strings.Cut(dir, "\n")
+	s.WantShown("1.0", `directory: +`+regexp.QuoteMeta(dir)+`\n`)
 	if got := s.Allot("run", "--partition", "lent", "--cwd", "/usr", "pwd"); got != "/usr\n" {
 		t.Errorf("ran in %q", got)
 	}

@@ -67,10 +67,10 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(),
-		newRetryCommand(), newUpdateCommand(), newRmCommand(), newBarrierCommand())
+		newRetryCommand(), newUpdateCommand(), newRmCommand(), newReportCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())
 	addGroup(root, "Look at jobs:",
-		newJobsCommand(), newShowCommand(), newLogsCommand(), newWhyCommand(), newDashboardCommand())
+		newJobsCommand(), newShowCommand(), newLogsCommand(), newResultsCommand(), newWhyCommand(), newDashboardCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(),

@@ -19,6 +19,7 @@ import (
 	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/report"
 )
 
@@ -30,7 +31,23 @@ const (
 
 type showView struct {
 	view.Job
+	Task     *taskView              `json:"task,omitempty"`
 	Attempts []view.MeasuredAttempt `json:"attempts"`
+}
+
+// taskView is the one task that `show` was asked about.
+type taskView struct {
+	report.Result
+	Command    []string `json:"command"`
+	Dir        string   `json:"dir"`
+	InSnapshot bool     `json:"in_snapshot"`
+}
+
+func newTaskView(task *allotv1.GetTaskResponse) *taskView {
+	if task == nil {
+		return nil
+	}
+	return &taskView{report.NewResult(task.GetResult()), task.GetCommand(), task.GetDir(), task.GetInSnapshot()}
 }
 
 func newShowCommand() *cobra.Command {
@@ -40,7 +57,8 @@ func newShowCommand() *cobra.Command {
 		Long: `Show a job's state, its stages, and its attempts with their nodes, devices and exit
 codes. What each used stands beside what it asked for, and whether that limit is
 enforced, watched or advisory. Of many attempts it lists some that went wrong and
-some that run; --all and --json list every one.`,
+some that run; --all and --json list every one. For a task it adds its
+parameters, its real command and directory, and what it has reported.`,
 		Example: `  allot show last
   allot show 12.3 --json`,
 		Args: takesJobs(1),
@@ -55,16 +73,20 @@ some that run; --all and --json list every one.`,
 		if err != nil {
 			return err
 		}
+		task, err := taskToShow(ctx, api, target, found)
+		if err != nil {
+			return err
+		}
 		attempts, complete, err := attemptsToShow(ctx, api, target, *all || *asJSON)
 		if err != nil {
 			return err
 		}
 		measured := view.NewMeasuredAttempts(found, attempts)
 		if *asJSON {
-			return printJSON(cmd, showView{view.NewJob(found.GetJob()), measured})
+			return printJSON(cmd, showView{view.NewJob(found.GetJob()), newTaskView(task), measured})
 		}
 		out := cmd.OutOrStdout()
-		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showAttempts(out, found.GetJob(), attempts)); err != nil {
+		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showTask(out, target, task), showAttempts(out, found.GetJob(), attempts)); err != nil {
 			return err
 		}
 		if err := view.WriteUse(out, measured, complete && target.Task == nil && found.GetJob().ExitCode != nil); err != nil {
@@ -76,6 +98,14 @@ some that run; --all and --json list every one.`,
 		return nil
 	})
 	return cmd
+}
+
+// taskToShow returns the task that target names, or nil if it names a job or the caller may not see the task.
+func taskToShow(ctx context.Context, api *client.Client, target client.Ref, found *allotv1.GetJobResponse) (*allotv1.GetTaskResponse, error) {
+	if target.Task == nil || !found.GetControlled() {
+		return nil, nil
+	}
+	return api.GetTask(ctx, &allotv1.GetTaskRequest{Job: target.Job, Task: target.Task})
 }
 
 // attemptsToShow returns all attempts if they are few, or if all is set. Otherwise it returns some that
@@ -163,6 +193,31 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 	return err
 }
 
+func showTask(out io.Writer, target client.Ref, task *allotv1.GetTaskResponse) error {
+	if task == nil {
+		return nil
+	}
+	result, dir := task.GetResult(), task.GetDir()
+	if task.GetInSnapshot() {
+		dir += " (a copy, from the snapshot)"
+	}
+	fmt.Fprintln(out)
+	table := report.NewTable(out)
+	for _, row := range [][2]string{
+		{"task", target.ID() + ", " + string(convert.StateFromAPI(result.GetState()))},
+		{"parameters", view.Params(result.GetParams())},
+		{"command", view.ShellCommand(task.GetCommand())},
+		{"directory", dir},
+		{"values", view.Values(result.GetValues())},
+		{"reports", result.GetNote()},
+	} {
+		if row[1] != "" {
+			table.Row(row[0]+":", row[1])
+		}
+	}
+	return table.Flush()
+}
+
 func describeResources(resources *allotv1.Resources) string {
 	parts := []string{"cpus=" + cmp.Or(resources.GetCpus(), "1")}
 	if memory := resource.MiB(resources.GetMemoryMib()); memory > 0 {
@@ -191,7 +246,7 @@ func showAttempts(out io.Writer, j *allotv1.Job, attempts []*allotv1.Attempt) er
 		if a.ExitCode != nil {
 			code = strconv.Itoa(*a.ExitCode)
 		}
-		table.Row(client.TaskOf(j, attempt).ID(), strconv.Itoa(a.Attempt.Attempt), a.Node,
+		table.Row(view.WithParams(client.TaskOf(j, attempt).ID(), attempt.GetParams()), strconv.Itoa(a.Attempt.Attempt), a.Node,
 			cmp.Or(a.Devices.String(), "-"), string(a.Outcome), code, a.Length(), a.Note)
 	}
 	return table.Flush()

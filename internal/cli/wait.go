@@ -19,12 +19,14 @@ import (
 
 // endView is how a job or a task that was waited for ended.
 type endView struct {
-	ID       int64     `json:"id"`
-	Stage    string    `json:"stage,omitempty"`
-	Task     *int64    `json:"task,omitempty"`
-	State    job.State `json:"state"`
-	ExitCode int       `json:"exit_code"`
+	ID       int64             `json:"id"`
+	Stage    string            `json:"stage,omitempty"`
+	Task     *int64            `json:"task,omitempty"`
+	Params   map[string]string `json:"params,omitempty"`
+	State    job.State         `json:"state"`
+	ExitCode int               `json:"exit_code"`
 
+	params  []*allotv1.Param
 	failure string // for a failed task, the words that say how: "failed with exit code 3"
 }
 
@@ -81,7 +83,7 @@ func waitFor(ctx context.Context, api *client.Client, console *term.Console, sig
 	if target.Task != nil {
 		end, err := endOfTask(ctx, api, target)
 		if err == nil && end.State != job.Succeeded {
-			console.Note("%s %s", target, cmp.Or(end.failure, view.Verb(end.State)))
+			console.Note("%s %s", view.WithParams(target.String(), end.params), cmp.Or(end.failure, view.Verb(end.State)))
 		}
 		return end, err
 	}
@@ -105,6 +107,7 @@ func endOfTask(ctx context.Context, api *client.Client, target client.Ref) (endV
 	}
 	attempt := attempts[len(attempts)-1]
 	last := view.NewTimedAttempt(attempt)
+	end.Params, end.params = last.Params, attempt.GetParams()
 	if last.ExitCode != nil {
 		end.ExitCode = max(*last.ExitCode, 1)
 	}
@@ -139,5 +142,5 @@ func summaryWithCause(ctx context.Context, api *client.Client, ended *allotv1.Jo
 	if oneTask {
 		return fmt.Sprintf("job %d %s", j.ID, cause)
 	}
-	return fmt.Sprintf("%s\n  %s %s", view.Summary(j), client.TaskOf(ended, last), cause)
+	return fmt.Sprintf("%s\n  %s %s", view.Summary(j), view.WithParams(client.TaskOf(ended, last).String(), last.GetParams()), cause)
 }

@@ -48,6 +48,7 @@ type attempt struct {
 	use     *allotv1.Use     // what it has used so far
 	last    *wire.LastValues // what it has reported so far
 	history *wire.History
+	dir     string // see TellDir
 	result  *wire.Result
 	session progress
 }
@@ -138,6 +139,15 @@ func (r *Reconciler) Observe(status *wire.Status) {
 			a.result, a.call = ended.Result, nil
 			a.takeNumbers(ended.Numbers)
 		}
+	}
+}
+
+// TellDir has the server told where an attempt starts, together with its numbers. It is for a directory
+// that the server cannot work out.
+func (r *Reconciler) TellDir(id job.AttemptID, dir string) {
+	if a := r.attempts[id]; a != nil {
+		a.dir, a.last = dir, new(wire.LastValues)
+		r.enqueue(a)
 	}
 }
 
@@ -295,7 +305,7 @@ func (a *attempt) takeTurn(m *wire.WorkerMessage, spool Spool, turn int) (cost i
 		cost += len(a.call.Value)
 	}
 	if a.hasNumbers() {
-		numbers := &wire.Numbers{Attempt: id, Last: a.last}
+		numbers := &wire.Numbers{Attempt: id, Last: &wire.LastValues{Values: a.last.Values, Note: a.last.Note, Dir: a.dir}}
 		if !s.history {
 			numbers.History = a.history
 		}

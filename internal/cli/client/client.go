@@ -30,6 +30,7 @@ type Client struct {
 	allotv1.DashboardServiceClient
 	allotv1.NodeServiceClient
 	allotv1.PoolServiceClient
+	allotv1.ResultServiceClient
 	allotv1.TokenServiceClient
 	allotv1.SnapshotServiceClient
 	allotv1.UsageServiceClient
@@ -52,6 +53,7 @@ func New(address Address) *Client {
 	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, retrying)
 	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, retrying)
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, retrying)
+	c.ResultServiceClient = allotv1.NewResultServiceClient(c.route, baseURL, retrying)
 	c.TokenServiceClient = allotv1.NewTokenServiceClient(c.route, baseURL, retrying)
 	c.SnapshotServiceClient = allotv1.NewSnapshotServiceClient(c.route, baseURL, retrying)
 	c.UsageServiceClient = allotv1.NewUsageServiceClient(c.route, baseURL, retrying)

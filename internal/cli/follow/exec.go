@@ -99,7 +99,7 @@ func chooseAttempt(ctx context.Context, api *client.Client, console *term.Consol
 		return nil, client.Ref{}, err
 	case running.More:
 		chosen := client.TaskOf(found.Job, running.Attempts[0])
-		console.Note("job %d runs several tasks; this is %s", target.Job, chosen)
+		console.Note("job %d runs several tasks; this is %s", target.Job, view.WithParams(chosen.String(), running.Attempts[0].GetParams()))
 		return running.Attempts[0], chosen, nil
 	case state.Ended():
 		return nil, client.Ref{}, fmt.Errorf("%s %w: the job %s", target, errNotRunning, view.Verb(state))

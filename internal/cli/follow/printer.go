@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 )
 
 // maxAttemptNotes bounds the notes on single attempts, so that a job that fails
@@ -30,7 +32,7 @@ type Style struct {
 
 // BindFlags adds --prefix and --json to flags.
 func (s *Style) BindFlags(flags *pflag.FlagSet) {
-	flags.BoolVar(&s.prefix, "prefix", false, "start each line of output with its task")
+	flags.BoolVar(&s.prefix, "prefix", false, "start each line of output with its task and parameters")
 	flags.BoolVar(&s.JSON, "json", false, "print each line of output as a JSON object")
 }
 
@@ -64,12 +66,13 @@ type attemptOutput struct {
 
 // lineView is a line of output in JSON.
 type lineView struct {
-	Job     int64  `json:"job"`
-	Stage   string `json:"stage"`
-	Task    int64  `json:"task"`
-	Attempt int32  `json:"attempt"`
-	Stream  string `json:"stream"`
-	Text    string `json:"text"`
+	Job     int64             `json:"job"`
+	Stage   string            `json:"stage"`
+	Task    int64             `json:"task"`
+	Params  map[string]string `json:"params,omitempty"`
+	Attempt int32             `json:"attempt"`
+	Stream  string            `json:"stream"`
+	Text    string            `json:"text"`
 }
 
 func newPrinter(console *term.Console, target client.Ref, style Style) *printer {
@@ -125,7 +128,7 @@ func (p *printer) resume(attempt *allotv1.Attempt, offset int64) {
 		case p.JSON:
 			lines.emit = func(text []byte) { p.writeJSON(attempt, to, text) }
 		case p.prefix:
-			lines.prefix = fmt.Appendf(nil, "[%s] ", client.TaskOf(p.job, attempt).ID())
+			lines.prefix = fmt.Appendf(nil, "[%s] ", strings.TrimSpace(client.TaskOf(p.job, attempt).ID()+" "+view.BriefParams(attempt.GetParams())))
 		}
 	}
 	p.open[attempt.GetId()] = out
@@ -177,7 +180,7 @@ func (p *printer) output(chunk *allotv1.Output) {
 }
 
 func (p *printer) writeJSON(attempt *allotv1.Attempt, from term.Stream, text []byte) {
-	v := lineView{attempt.GetJob(), attempt.GetStage(), attempt.GetTask(), attempt.GetNumber(), from.String(), ""}
+	v := lineView{attempt.GetJob(), attempt.GetStage(), attempt.GetTask(), report.Params(attempt.GetParams()), attempt.GetNumber(), from.String(), ""}
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
@@ -217,6 +220,7 @@ func (p *printer) note(attempt *allotv1.Attempt, predicate string) {
 	if convert.CountsFromAPI(p.job.GetCounts()).Total() == 1 {
 		subject = client.Ref{Job: attempt.GetJob()}.String()
 	}
+	subject = view.WithParams(subject, attempt.GetParams())
 	if attempt.GetNumber() > 1 {
 		subject = fmt.Sprintf("attempt %d of %s", attempt.GetNumber(), subject)
 	}

@@ -51,6 +51,7 @@ type Counts struct {
 // TimedAttempt is an attempt with the times at which it started and ended.
 type TimedAttempt struct {
 	report.Attempt[job.ID]
+	Params map[string]string `json:"params"`
 	period
 }
 
@@ -88,6 +89,7 @@ func NewTimedAttempt(a *allotv1.Attempt) TimedAttempt {
 				return resource.Grant{Name: resource.Name(g.GetName()), Address: g.GetAddress(), Amount: AmountOf(g.GetAmount())}
 			}),
 		},
+		report.Params(a.GetParams()),
 		period{convert.TimeFromAPI(a.GetStartTime()), convert.TimeFromAPI(a.GetEndTime())},
 	}
 	if a.ExitCode != nil {

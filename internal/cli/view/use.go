@@ -25,7 +25,8 @@ type MeasuredAttempt struct {
 	Limits  limitsView  `json:"limits"`
 	Warning string      `json:"warning,omitempty"`
 
-	id string
+	id     string
+	params []*allotv1.Param
 }
 
 type requestView struct {
@@ -55,7 +56,7 @@ func NewMeasuredAttempts(found *allotv1.GetJobResponse, attempts []*allotv1.Atte
 		asked, use := resourcesOf(found.GetSpec(), a), convert.UseFromAPI(a.GetUse())
 		cpus, _ := resource.ParseAmount(cmp.Or(asked.GetCpus(), "1")) // the server has accepted it
 		v := MeasuredAttempt{
-			TimedAttempt: NewTimedAttempt(a), id: client.TaskOf(found.GetJob(), a).ID(), Warning: use.Warning,
+			TimedAttempt: NewTimedAttempt(a), id: client.TaskOf(found.GetJob(), a).ID(), params: a.GetParams(), Warning: use.Warning,
 			Request: requestView{CPUs: report.Amount(cpus), Memory: resource.MiB(asked.GetMemoryMib()), GPUMemory: use.GPUMemoryLimit},
 			Limits:  limitsView{use.CPUs, use.Memory, use.GPU},
 		}
@@ -126,9 +127,9 @@ func WriteUse(out io.Writer, attempts []MeasuredAttempt, advise bool) error {
 
 func (a MeasuredAttempt) who() string {
 	if a.Attempt.Attempt > 1 {
-		return fmt.Sprintf("task %s, attempt %d", a.id, a.Attempt.Attempt)
+		return fmt.Sprintf("task %s, attempt %d", WithParams(a.id, a.params), a.Attempt.Attempt)
 	}
-	return "task " + a.id
+	return "task " + WithParams(a.id, a.params)
 }
 
 func (a MeasuredAttempt) cpus() string {

@@ -90,7 +90,9 @@ type LastValues struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Values []*v1.Value            `protobuf:"bytes,1,rep,name=values" json:"values,omitempty"`
 	// What was skipped, and why.
-	Note          string `protobuf:"bytes,2,opt,name=note" json:"note,omitempty"`
+	Note string `protobuf:"bytes,2,opt,name=note" json:"note,omitempty"`
+	// Where the attempt started, if only its node can know that, as in a container.
+	Dir           string `protobuf:"bytes,3,opt,name=dir" json:"dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -135,6 +137,13 @@ func (x *LastValues) GetValues() []*v1.Value {
 func (x *LastValues) GetNote() string {
 	if x != nil {
 		return x.Note
+	}
+	return ""
+}
+
+func (x *LastValues) GetDir() string {
+	if x != nil {
+		return x.Dir
 	}
 	return ""
 }
@@ -193,11 +202,12 @@ const file_protocol_wire_numbers_proto_rawDesc = "" +
 	"\aNumbers\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12*\n" +
 	"\x04last\x18\x02 \x01(\v2\x16.allot.wire.LastValuesR\x04last\x12-\n" +
-	"\ahistory\x18\x03 \x01(\v2\x13.allot.wire.HistoryR\ahistory\"I\n" +
+	"\ahistory\x18\x03 \x01(\v2\x13.allot.wire.HistoryR\ahistory\"[\n" +
 	"\n" +
 	"LastValues\x12'\n" +
 	"\x06values\x18\x01 \x03(\v2\x0f.allot.v1.ValueR\x06values\x12\x12\n" +
-	"\x04note\x18\x02 \x01(\tR\x04note\"3\n" +
+	"\x04note\x18\x02 \x01(\tR\x04note\x12\x10\n" +
+	"\x03dir\x18\x03 \x01(\tR\x03dir\"3\n" +
 	"\aHistory\x12(\n" +
 	"\x06series\x18\x01 \x03(\v2\x10.allot.v1.SeriesR\x06seriesB>Z5github.com/allot/allot/internal/protocol/wire\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 

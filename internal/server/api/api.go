@@ -6,6 +6,7 @@
 // Where things are:
 //
 //	jobs        submit, recall, jobs, activity, visibility
+//	results     results
 //	output      watch, watch_store, watch_events, watch_tail, attach
 //	cluster     cluster, dashboard, usage
 package api
@@ -101,6 +102,7 @@ func (h *Handlers) Mux(workers wire.WorkerServiceHandler) *http.ServeMux {
 	mux.Handle(allotv1.NewDashboardServiceHandler(dashboardService{h, h.Gate}, options))
 	mux.Handle(allotv1.NewNodeServiceHandler(h, options))
 	mux.Handle(allotv1.NewPoolServiceHandler(h, options))
+	mux.Handle(allotv1.NewResultServiceHandler(h, options))
 	mux.Handle(allotv1.NewSnapshotServiceHandler(h, options))
 	mux.Handle(allotv1.NewTokenServiceHandler(h.Gate, options))
 	mux.Handle(allotv1.NewUsageServiceHandler(h, options))

@@ -118,7 +118,7 @@ func (h *Handlers) relay(ctx context.Context, stream *attachStream, t *tunnel.Tu
 // Rejoin returns a cursor from which a client that attaches again is shown a job's recent output.
 func (h *Handlers) Rejoin(ctx context.Context, request *allotv1.RejoinRequest) (*allotv1.RejoinResponse, error) {
 	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.RejoinResponse, error) {
-		found, err := rpc.FindJob(r, job.ID(request.Job))
+		found, spec, err := findJobAndSpec(r, job.ID(request.Job))
 		if err != nil {
 			return nil, err
 		}
@@ -141,7 +141,7 @@ func (h *Handlers) Rejoin(ctx context.Context, request *allotv1.RejoinRequest) (
 			}
 			record.Printed = cmp.Or(h.Attempts.Printed(id), record.Printed)
 			response.Cursor.Offsets[int64(id)] = max(record.Printed-int64(max(recentBytes/len(ids), recentEach)), 0)
-			response.Attempts = append(response.Attempts, attemptToAPI(found, &record))
+			response.Attempts = append(response.Attempts, attemptToAPI(spec, &record))
 		}
 		return response, nil
 	})

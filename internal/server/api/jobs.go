@@ -76,11 +76,7 @@ func (h *Handlers) queuePath(name string) (string, error) {
 // GetJob returns a job and its spec, as far as the caller may see them.
 func (h *Handlers) GetJob(ctx context.Context, request *allotv1.GetJobRequest) (*allotv1.GetJobResponse, error) {
 	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.GetJobResponse, error) {
-		found, err := rpc.FindJob(r, job.ID(request.Job))
-		if err != nil {
-			return nil, err
-		}
-		spec, err := r.Spec(found.ID)
+		found, spec, err := findJobAndSpec(r, job.ID(request.Job))
 		if err != nil {
 			return nil, err
 		}
@@ -109,7 +105,7 @@ func (h *Handlers) ListAttempts(ctx context.Context, request *allotv1.ListAttemp
 		return nil, err
 	}
 	return rpc.View(ctx, h.Store, func(r store.Reader) (*allotv1.ListAttemptsResponse, error) {
-		owner, err := rpc.FindJob(r, filter.Job)
+		owner, spec, err := findJobAndSpec(r, filter.Job)
 		if err != nil {
 			return nil, err
 		}
@@ -117,7 +113,7 @@ func (h *Handlers) ListAttempts(ctx context.Context, request *allotv1.ListAttemp
 		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
 		controlled := h.Gate.Controls(ctx, owner)
 		for i := range min(limit, len(found)) {
-			response.Attempts = append(response.Attempts, visible(h.Attempts.WithUse(attemptToAPI(owner, &found[i])), controlled))
+			response.Attempts = append(response.Attempts, visible(h.Attempts.WithUse(attemptToAPI(spec, &found[i])), controlled))
 		}
 		return response, err
 	})
@@ -145,11 +141,18 @@ func pageSize(asked int32, most int) int {
 
 func (h *Handlers) findSpec(ctx context.Context, id job.ID) (*job.Spec, error) {
 	return rpc.View(ctx, h.Store, func(r store.Reader) (*job.Spec, error) {
-		if _, err := rpc.FindJob(r, id); err != nil {
-			return nil, err
-		}
-		return r.Spec(id)
+		_, spec, err := findJobAndSpec(r, id)
+		return spec, err
 	})
+}
+
+func findJobAndSpec(r store.Reader, id job.ID) (*store.Job, *job.Spec, error) {
+	found, err := rpc.FindJob(r, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	spec, err := r.Spec(id)
+	return found, spec, err
 }
 
 // findTask returns the task that ref names and its stage, or nils if ref is nil.
@@ -161,6 +164,11 @@ func (h *Handlers) findTask(ctx context.Context, id job.ID, ref *allotv1.TaskRef
 	if err != nil {
 		return nil, nil, err
 	}
+	return taskIn(spec, id, ref)
+}
+
+// taskIn returns the task of a job that ref names, and its stage.
+func taskIn(spec *job.Spec, id job.ID, ref *allotv1.TaskRef) (*store.TaskKey, *job.Stage, error) {
 	position := spec.StageIndex(ref.Stage)
 	switch {
 	case ref.Stage == "" && len(spec.Stages) == 1:
@@ -220,8 +228,10 @@ func jobToAPI(j *store.Job) *allotv1.Job {
 	return message
 }
 
-func attemptToAPI(j *store.Job, attempt *state.AttemptRecord) *allotv1.Attempt {
-	return convert.AttemptToAPI(attempt, j.Stages[attempt.Stage].Name)
+func attemptToAPI(spec *job.Spec, attempt *state.AttemptRecord) *allotv1.Attempt {
+	stage := &spec.Stages[attempt.Stage]
+	message := convert.AttemptToAPI(attempt, stage.Name)
+	return message
 }
 
 // CancelJob stops a job, or one of its tasks.

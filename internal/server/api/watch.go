@@ -48,6 +48,7 @@ type watch struct {
 	inGang   bool // the one task that is watched is a gang's member
 
 	job     *store.Job
+	spec    *job.Spec             // nil unless output is wanted
 	over    bool                  // no attempt follows those now in the store
 	filter  store.AttemptFilter   // selects the attempts not yet read
 	more    bool                  // filter may select some attempts now

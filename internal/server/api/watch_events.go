@@ -78,7 +78,7 @@ func (w *watch) serve(a *openAttempt) error {
 			}
 			a.unread = false
 			if a.ended() {
-				return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Ended{Ended: attemptToAPI(w.job, &a.AttemptRecord)}})
+				return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Ended{Ended: attemptToAPI(w.spec, &a.AttemptRecord)}})
 			}
 			return nil
 		case err != nil:

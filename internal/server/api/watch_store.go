@@ -22,6 +22,10 @@ func (w *watch) begin(r store.Reader) (err error) {
 	if !w.request.Output {
 		return w.refresh(r)
 	}
+	w.spec, err = r.Spec(w.job.ID)
+	if err != nil {
+		return err
+	}
 	offsets := w.request.Cursor.GetOffsets()
 	for _, id := range slices.Sorted(maps.Keys(offsets)) {
 		record, err := r.Attempt(w.job.ID, job.AttemptID(id))

@@ -15,7 +15,7 @@ import (
 // announce emits an attempt's start. If only its last lines are wanted, it moves on to them, and says so
 // in the same response, so that a stream which is resumed never goes back before them.
 func (w *watch) announce(a *openAttempt) error {
-	started := &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Started{Started: attemptToAPI(w.job, &a.AttemptRecord)}}
+	started := &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Started{Started: attemptToAPI(w.spec, &a.AttemptRecord)}}
 	if w.request.Tail == nil || a.ID > w.present {
 		return w.emit(0, started)
 	}

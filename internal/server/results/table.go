@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/base/suggest"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/launch"
 	"github.com/allot/allot/internal/protocol/numbers"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/server/live"
@@ -49,6 +50,7 @@ type task struct {
 	runTime  time.Duration
 	values   []*allotv1.Value
 	note     string
+	dir      string // of the last attempt, if its node has told it
 }
 
 // Read returns the table of the named stages of a job or, without names, of all. r must see one state
@@ -85,13 +87,15 @@ func Read(r store.Reader, running *live.Attempts, id job.ID, stages []string) (*
 	return t, nil
 }
 
-// ReadTask returns the row of one task of a job, and the number of its last attempt, or zero.
-func ReadTask(r store.Reader, running *live.Attempts, found *store.Job, spec *job.Spec, key store.TaskKey) (row *allotv1.TaskResult, attempts int, _ error) {
+// ReadTask returns the row of one task of a job, with what the task runs.
+func ReadTask(r store.Reader, running *live.Attempts, found *store.Job, spec *job.Spec, key store.TaskKey) (*allotv1.GetTaskResponse, error) {
 	st := newStage(found, spec, key.Stage)
 	if err := fill(r, running, found.ID, &key, map[int]*stage{key.Stage: st}); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	return st.row(key.Ordinal), st.task(key.Ordinal).attempts, nil
+	t := st.task(key.Ordinal)
+	preview := launch.PreviewOf(spec, found.ID, key.Stage, key.Ordinal, max(t.attempts, 1))
+	return &allotv1.GetTaskResponse{Result: st.row(key.Ordinal), Command: preview.Command, Dir: cmp.Or(t.dir, preview.Dir), InSnapshot: preview.InSnapshot}, nil
 }
 
 func newStage(found *store.Job, spec *job.Spec, position int) *stage {
@@ -137,7 +141,7 @@ func (t *task) add(attempt *store.AttemptResult, running *live.Attempts, now tim
 			last, values = fresh, slices.Clone(fresh.Values)
 		}
 	}
-	t.attempts, t.exitCode = attempt.Number, attempt.ExitCode
+	t.attempts, t.exitCode, t.dir = attempt.Number, attempt.ExitCode, last.GetDir()
 	t.runTime += max(0, cmp.Or(attempt.Ended, now).Sub(attempt.Started))
 	t.values, t.note = numbers.Overlay(t.values, values), cmp.Or(last.GetNote(), t.note)
 	return err

@@ -1,0 +1,73 @@
+package client
+
+import (
+	"context"
+	"slices"
+
+	"connectrpc.com/connect"
+
+	allotv1 "github.com/allot/allot/api/allot/v1"
+)
+
+// Results is a job's table of results.
+type Results struct {
+	Header *allotv1.ResultsHeader
+	Rows   []*allotv1.TaskResult
+}
+
+// AllResults returns what ExportResults sends. If the stream breaks it begins again, so that the rows are
+// all of one moment.
+func (c *Client) AllResults(ctx context.Context, request *allotv1.ExportResultsRequest) (results Results, err error) {
+	export := c.retrying(func(ctx context.Context, _ connect.AnyRequest) (connect.AnyResponse, error) {
+		results = Results{}
+		calling, call := connect.NewClientContext(ctx)
+		c.terms.send(request.GetJob(), call.RequestHeader())
+		stream, err := c.ExportResults(calling, request)
+		if err != nil {
+			return nil, err
+		}
+		defer stream.Close()
+		for stream.Receive() {
+			if header := stream.Msg().GetHeader(); header != nil {
+				results.Header = header
+			}
+			results.Rows = append(results.Rows, stream.Msg().GetResults()...)
+		}
+		return nil, stream.Err()
+	})
+	_, err = export(ctx, connect.NewRequest(request))
+	return results, err
+}
+
+// TaskResults returns the table that has only one task's row.
+func (c *Client) TaskResults(ctx context.Context, task Ref) (Results, error) {
+	found, err := c.GetTask(ctx, &allotv1.GetTaskRequest{Job: task.Job, Task: task.Task})
+	if err != nil {
+		return Results{}, err
+	}
+	row, header := found.GetResult(), &allotv1.ResultsHeader{Tasks: 1}
+	for _, param := range row.GetParams() {
+		header.Params = append(header.Params, param.GetName())
+	}
+	for _, value := range row.GetValues() {
+		header.Values = append(header.Values, value.GetName())
+	}
+	return Results{header, []*allotv1.TaskResult{row}}, nil
+}
+
+// AllSeries returns the series of each of a job's rows, in their order.
+func (c *Client) AllSeries(ctx context.Context, job int64, rows []*allotv1.TaskResult) (all []*allotv1.TaskSeries, _ error) {
+	const atOnce = 32 // so that a request stays small with the longest names of stages
+	for some := range slices.Chunk(rows, atOnce) {
+		request := &allotv1.ListSeriesRequest{Job: job}
+		for _, row := range some {
+			request.Tasks = append(request.Tasks, &allotv1.TaskRef{Stage: row.GetStage(), Index: row.GetTask()})
+		}
+		page, err := c.ListSeries(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, page.GetTasks()...)
+	}
+	return all, nil
+}
