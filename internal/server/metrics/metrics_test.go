@@ -50,6 +50,8 @@ func TestEachEventCountsOnce(t *testing.T) {
 	r := m.BeginTerm(state.Stored{}, slog.New(slog.NewTextHandler(&log, nil)))
 	type attempts = []state.AttemptRecord
 	began := epoch.Add(time.Minute)
+	retried := jobIn(job.Running, epoch.Add(time.Hour))
+	retried[0].Retried = epoch.Add(time.Hour - 5*time.Second)
 	down := []state.NodeRecord{{NodeSpec: state.NodeSpec{Name: "n"}, Down: true}}
 	for _, ready := range []state.Ready{
 		{Jobs: jobIn(job.Waiting, time.Time{})},
@@ -59,7 +61,7 @@ func TestEachEventCountsOnce(t *testing.T) {
 		{Jobs: jobIn(job.Waiting, began), Attempts: attempts{attempt(1, 1, job.OutcomeEvicted, time.Minute), attempt(2, 1, job.OutcomeEvicted, time.Minute)}},
 		{Nodes: down, Attempts: attempts{attempt(3, 2, job.OutcomeLost, time.Hour)}},
 		{Nodes: down, Jobs: jobIn(job.Cancelled, began)},
-		{Jobs: jobIn(job.Running, began), Attempts: attempts{attempt(4, 3, job.OutcomeRunning, time.Hour)}}, // retried
+		{Jobs: retried, Attempts: attempts{attempt(4, 3, job.OutcomeRunning, time.Hour)}},
 	} {
 		r.Record(&ready, time.Second, 2*time.Second)
 	}
@@ -69,7 +71,7 @@ func TestEachEventCountsOnce(t *testing.T) {
 		`allot_jobs_submitted_total{queue="root.a"} 1`,
 		`allot_jobs_ended_total{queue="root.a",state="cancelled"} 1`,
 		`allot_jobs{queue="root.a",state="running"} 1`,
-		`allot_job_wait_seconds_sum{queue="root.a"} 60`,
+		`allot_job_wait_seconds_sum{queue="root.a"} 65`,
 		`allot_task_wait_seconds_sum{queue="root.a"} 120`,
 		`allot_longest_wait_seconds{queue="root.a"} 0`,
 		`allot_attempts_started_total{queue="root.a"} 4`,
