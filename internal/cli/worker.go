@@ -137,7 +137,7 @@ func (f *provisionFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Lo
 	return worker.Run(ctx, worker.Config{
 		StateDir: dir, Name: flags.NodeName, Host: flags.Host, Labels: flags.Labels,
 		Inventory: inventory, Ephemeral: true, Provisioned: &f.settings,
-		Client: client.New(address).Worker(), Release: version.String(), Log: log,
+		Client: client.New(address).Worker(), Files: client.New(address).WorkerFiles(), Release: version.String(), Log: log,
 	})
 }
 

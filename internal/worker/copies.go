@@ -16,8 +16,10 @@ import (
 	"syscall"
 
 	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/files/kept"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/supervise"
 )
@@ -25,23 +27,30 @@ import (
 // publicCopies is where root puts the copies of other users, who cannot enter a worker's folder.
 const publicCopies = "/var/cache/allot/copies"
 
-// copies gives each attempt of a job with a snapshot its own copy of that snapshot. It keeps the
-// attempt's order back until the copy is ready. Until then the rest of the worker, and any later
-// worker, sees an attempt that has not begun.
+// copies gives each attempt the folders that it starts with: its own copy of its job's snapshot, with the
+// files of its task's earlier attempts, and its stage's inputs. It keeps the attempt's order back until
+// they are ready. Until then the rest of the worker, and any later worker, sees an attempt that has not
+// begun. From then on, a folder with files to keep is the keeper's.
 //
-// The node's lock is held for every call but stop and close.
+// The node's lock is held for every call but stop and close, and those that take a context.
 type copies struct {
 	node        *node
 	archives    *archives
-	own, public string // the parent folders of the copies, which are named ATTEMPT-RANDOM
+	transfers   *transfers
+	keeper      *keeper
+	inputs      *inputs
+	own, public string // the parent folders of the copies, which are named ATTEMPT-RANDOM, and of the inputs
 
 	waiting map[job.AttemptID]*preparation
-	made    map[job.AttemptID][]string
+	made    map[job.AttemptID][]string // the copies that go as soon as their attempts end
 
 	ctx        context.Context
 	cancel     context.CancelFunc
 	background sync.WaitGroup
 }
+
+// taskFolders are the folders that an attempt starts with. Either may be empty.
+type taskFolders struct{ snapshot, inputs string }
 
 type preparation struct {
 	order  *wire.Order // the attempt's latest order
@@ -60,21 +69,40 @@ func newCopies(n *node) *copies {
 		made:     map[job.AttemptID][]string{},
 	}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.transfers, c.inputs = newTransfers(n.cfg.Files, n.log), newInputs(c)
+	c.keeper = newKeeper(c, workplaces(filepath.Join(folder, "workplaces")))
 	return c
 }
 
-// open keeps the last worker's copies that are in use, and removes the others.
+// open keeps the last worker's folders that are in use or have files to keep, and removes the others.
 func (c *copies) open() {
+	var running []job.AttemptID
+	for id := range c.node.supervisors.byAttempt {
+		if c.node.supervisors.runner(id) != nil {
+			running = append(running, id)
+		}
+	}
 	for _, dir := range c.list() {
-		number, _, _ := strings.Cut(filepath.Base(dir), "-")
-		parsed, _ := strconv.ParseInt(number, 10, 64)
-		if id := job.AttemptID(parsed); c.node.supervisors.runner(id) != nil {
-			c.made[id] = append(c.made[id], dir)
-		} else {
+		switch name := filepath.Base(dir); {
+		case strings.HasPrefix(name, inputsPrefix) && len(running) > 0:
+			c.inputs.inherit(dir, running)
+		case c.keeper.holds(dir):
+		case slices.Contains(running, attemptOfName(name)):
+			c.made[attemptOfName(name)] = append(c.made[attemptOfName(name)], dir)
+		default:
 			c.background.Go(func() { c.remove(dir) })
 		}
 	}
+	c.keeper.recoverLost()
 	c.background.Go(func() { c.archives.review(c.ctx) })
+	c.background.Go(func() { c.keeper.review(c.ctx) })
+}
+
+// attemptOfName returns the attempt whose number begins a file's name, or zero.
+func attemptOfName(name string) job.AttemptID {
+	number, _, _ := strings.Cut(name, "-")
+	parsed, _ := strconv.ParseInt(number, 10, 64)
+	return job.AttemptID(parsed)
 }
 
 func (c *copies) list() (dirs []string) {
@@ -87,20 +115,32 @@ func (c *copies) list() (dirs []string) {
 	return dirs
 }
 
-// prepare makes an attempt's copy in the background, and then starts the attempt.
+// prepare readies an attempt's folders in the background, and then starts the attempt.
 func (c *copies) prepare(order *wire.Order) {
 	id := job.AttemptID(order.Attempt)
 	ctx, cancel := context.WithCancel(c.ctx)
 	p := &preparation{order, cancel}
 	c.waiting[id] = p
+	w := &workplace{Store: c.node.folder.state.Store, Job: job.ID(order.Launch.GetFiles().GetJob()), Attempt: id, User: order.Launch.User}
+	dir, globs, keeps := launch.Worker{Container: c.node.container}.Outputs(order.Launch)
+	w.Dir, w.Query = dir, kept.Query{Globs: globs, Disposable: keeps && dir == ""}
 	c.background.Go(func() {
 		defer cancel()
-		dir, err := c.create(ctx, id, order.Launch)
+		folders, err := c.ready(ctx, w, order.Launch)
+		if err == nil && keeps {
+			if err = c.keeper.saved.save(w); err != nil {
+				err = supervise.BlameNode(fmt.Errorf("cannot record where its files are: %w", err))
+			}
+		}
 		c.node.mu.Lock()
 		defer c.node.mu.Unlock()
 		delete(c.waiting, id)
-		if dir != "" {
-			c.made[id] = append(c.made[id], dir)
+		keeps = keeps && err == nil
+		if keeps {
+			c.keeper.begin(w)
+		}
+		if folders.snapshot != "" && w.TookOver == 0 && (!keeps || !w.Query.Disposable) {
+			c.made[id] = append(c.made[id], folders.snapshot)
 		}
 		switch {
 		case c.ctx.Err() != nil:
@@ -108,11 +148,61 @@ func (c *copies) prepare(order *wire.Order) {
 		case p.order.Launch == nil:
 			c.node.supervisors.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_STOPPED, Note: p.order.Note})
 		case err != nil:
-			c.node.supervisors.report(failedLaunch(id, fmt.Errorf("cannot copy the job's snapshot: %w", err)))
+			c.node.supervisors.report(failedLaunch(id, err))
 		default:
-			c.node.start(p.order, dir)
+			c.node.start(p.order, folders)
 		}
 	})
+}
+
+// ready makes an attempt's folders, and completes its workplace. It returns the copy with an error too, if
+// a partial one may need removing.
+func (c *copies) ready(ctx context.Context, w *workplace, launch *wire.Launch) (folders taskFolders, _ error) {
+	as, err := supervise.RightsOf(launch.User, c.node.self)
+	if err != nil {
+		return folders, err
+	}
+	if launch.GetFiles().GetInputs() {
+		if folders.inputs, err = c.inputs.acquire(ctx, w.ref(), launch, as); err != nil {
+			return folders, c.blame(fmt.Errorf("cannot get the files of earlier stages: %w", err))
+		}
+	}
+	const cannotResume = "cannot get the files of its earlier attempt: %w"
+	var earlier earlierFiles
+	if launch.GetFiles().GetResumes() {
+		if earlier, err = c.transfers.listEarlier(ctx, w.ref()); err != nil {
+			return folders, fmt.Errorf(cannotResume, err)
+		}
+	}
+	if left := c.keeper.leftCopy(earlier.leftBy); left != nil {
+		w.Dir, w.Query.Baseline, w.Resumed, w.TookOver = left.Dir, left.Query.Baseline, true, left.Attempt
+		folders.snapshot = left.Dir
+		return folders, nil
+	}
+	if launch.Snapshot != nil {
+		if folders.snapshot, err = c.create(ctx, w.Attempt, launch); err != nil {
+			return folders, fmt.Errorf("cannot copy the job's snapshot: %w", err)
+		}
+	}
+	if w.Query.Disposable {
+		w.Dir = folders.snapshot
+	} else if !earlier.empty() {
+		if err := as.PrepareDir(w.Dir, int(launch.DirsToMake)); err != nil {
+			return folders, err
+		}
+	}
+	if err := c.transfers.furnish(ctx, w, as, earlier); err != nil {
+		return folders, c.blame(fmt.Errorf(cannotResume, err))
+	}
+	return folders, nil
+}
+
+// blame marks a failure to write a task's files as the node's, if its disk is full.
+func (c *copies) blame(err error) error {
+	if refusesWrites(err) && !errors.Is(err, os.ErrPermission) || checkDisk(string(c.node.folder.Folder)) != nil {
+		return supervise.BlameNode(err)
+	}
+	return err
 }
 
 // create unpacks a copy and returns its folder. It returns the folder with an error too, if a partial
@@ -169,12 +259,13 @@ func (c *copies) amend(order *wire.Order) bool {
 	return p != nil
 }
 
-// release removes the copies of an attempt that has ended.
+// release removes the folders of an attempt that has ended.
 func (c *copies) release(id job.AttemptID) {
 	for _, dir := range c.made[id] {
 		c.background.Go(func() { c.remove(dir) })
 	}
 	delete(c.made, id)
+	c.inputs.release(id)
 }
 
 func (c *copies) remove(dir string) {
@@ -191,15 +282,16 @@ func (c *copies) stop() {
 	c.cancel()
 }
 
-// close waits for the removals that are under way. If all is set, it then removes every copy and
-// archive.
+// close waits for the removals that are under way. If all is set, it then removes every archive, and
+// every copy that has no files to keep.
 func (c *copies) close(all bool) {
 	c.node.mu.Lock()
 	clear(c.made) // so that no removal begins during the wait
 	c.node.mu.Unlock()
 	c.background.Wait()
 	if all {
-		for _, dir := range append(c.list(), c.archives.cache.Path) {
+		c.keeper.abandon()
+		for _, dir := range append(slices.DeleteFunc(c.list(), c.keeper.holds), c.archives.cache.Path) {
 			c.remove(dir)
 		}
 	}

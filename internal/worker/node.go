@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -152,6 +153,12 @@ func (n *node) release() error {
 	return n.claims.Release()
 }
 
+func (n *node) isStoringFiles() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.copies.keeper.storing) > 0
+}
+
 func (n *node) hasAttempts() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -205,10 +212,10 @@ func (n *node) receive(m *wire.ServerMessage) {
 		if n.self.UID == 0 && order.Launch.User != n.self.Name && !n.shared {
 			n.shareBinary()
 		}
-		if order.Launch.Snapshot != nil {
+		if order.Launch.Snapshot != nil || order.Launch.Files != nil {
 			n.copies.prepare(order)
 		} else {
-			n.start(order, "")
+			n.start(order, taskFolders{})
 		}
 	}
 	for _, order := range effects.Amend {
@@ -228,15 +235,15 @@ func (n *node) receive(m *wire.ServerMessage) {
 	n.wakeIfPending()
 }
 
-// start hands an attempt to a supervisor. snapshotDir is its copy of its job's snapshot, if it has one.
-func (n *node) start(order *wire.Order, snapshotDir string) {
+// start hands an attempt to a supervisor.
+func (n *node) start(order *wire.Order, folders taskFolders) {
 	// The server may have sent the order before it heard that the node is unfit.
 	if why := n.fitness.unfit(); why != "" {
 		n.supervisors.report(&wire.Result{Attempt: order.Attempt, Ending: wire.Ending_ENDING_NODE_FAULT, Note: why})
 		return
 	}
 	launch.Worker{
-		Container: n.container, SnapshotDir: snapshotDir,
+		Container: n.container, SnapshotDir: folders.snapshot, InputsDir: folders.inputs,
 		ShowGPUs: n.cfg.Inventory.Show,
 		LimitGPU: func(env *taskenv.Env, gpus []string) {
 			gpushare.Settle(order.Launch, env, gpus, n.claims.Capacity.Devices, n.devices.route(order.Launch))
@@ -261,10 +268,16 @@ func (n *node) observe(status *wire.Status) {
 }
 
 func (n *node) pass(status *wire.Status) {
+	n.provisioned.observe(status)
+	n.conclude(status)
+}
+
+// conclude gives the reconciler a status, less the results that wait for their attempts' files.
+func (n *node) conclude(status *wire.Status) {
+	status.Ended = slices.DeleteFunc(status.Ended, n.copies.keeper.withhold)
 	for _, ended := range status.Ended {
 		n.copies.release(job.AttemptID(ended.GetResult().GetAttempt()))
 	}
-	n.provisioned.observe(status)
 	n.reconciler.Observe(status)
 	n.wakeIfPending()
 }

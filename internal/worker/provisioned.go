@@ -121,7 +121,7 @@ func (p *provisioned) leave(ctx context.Context) {
 	n.wake.Raise()
 	for deadline := time.Now().Add(resultsWait); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 		n.mu.Lock()
-		running, done := len(p.orders)+p.delayed > 0, n.reconciler.Len() == 0
+		running, done := len(p.orders)+p.delayed+len(n.copies.keeper.storing) > 0, n.reconciler.Len() == 0
 		n.mu.Unlock()
 		if done {
 			return
@@ -203,8 +203,7 @@ func (p *provisioned) delay(ended *wire.Ended) {
 		defer n.mu.Unlock()
 		p.delayed--
 		p.reviseEnding(ended.Result)
-		n.reconciler.Observe(&wire.Status{Ended: []*wire.Ended{ended}})
-		n.wakeIfPending()
+		n.conclude(&wire.Status{Ended: []*wire.Ended{ended}})
 	})
 }
 

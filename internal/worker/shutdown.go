@@ -11,6 +11,9 @@ import (
 // shutdownPause is the time between checks on the attempts that are being stopped.
 const shutdownPause = 50 * time.Millisecond
 
+// filesWait is how long a shutdown waits for attempts' files to be stored. The rest follow after the boot.
+const filesWait = time.Minute
+
 const shutdownNote = "the machine is shutting down"
 
 // outlastShutdown returns the context for n's sessions. It outlasts ctx until yieldToShutdown has
@@ -49,6 +52,9 @@ func (n *node) yieldToShutdown() {
 				_ = syscall.Kill(pid, syscall.SIGTERM) // it may have gone
 			}
 		}
+		time.Sleep(shutdownPause)
+	}
+	for deadline := time.Now().Add(filesWait); n.isStoringFiles() && time.Now().Before(deadline); {
 		time.Sleep(shutdownPause)
 	}
 	// Once the server has the results, it can run the tasks elsewhere without waiting for the lease.

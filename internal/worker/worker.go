@@ -8,7 +8,8 @@
 //
 //	starting up     worker, folder, adopt
 //	the server      session, joined, lease
-//	attempts        reconciler, node, supervisors, copies, archives, spool, users
+//	attempts        reconciler, node, supervisors, spool, users
+//	their files     copies, archives, resume, inputs, workplace, keeper, left, transfers
 //	the machine     devices, gpus, fitness, pressure
 //	leaving         shutdown, provisioned
 //
@@ -49,7 +50,7 @@ import (
 	"github.com/allot/allot/internal/worker/device"
 )
 
-// Config describes a worker. StateDir, Inventory and Client are required.
+// Config describes a worker. StateDir, Inventory, Client and Files are required.
 type Config struct {
 	// StateDir holds a folder for each worker.
 	StateDir string
@@ -76,6 +77,7 @@ type Config struct {
 	Provisioned *Provisioned
 
 	Client wire.WorkerServiceClient
+	Files  wire.WorkerFileServiceClient
 	// Release is allot's version, for the server's messages.
 	Release string
 	Log     *slog.Logger

@@ -54,6 +54,7 @@ func (f Flags) WorkerConfig(ctx context.Context, h home.Home, api *client.Client
 		Labels:     f.Labels,
 		Inventory:  inventory,
 		Client:     api.Worker(),
+		Files:      api.WorkerFiles(),
 		Release:    version.String(),
 		Log:        log,
 	}, err

@@ -125,6 +125,9 @@ var jobKeys = []jobKey{
 	{name: "output", form: yamlkeys.OneValue, help: "append output to this `path` in place of allot's log store",
 		stage:      func(s *StageDraft, v yamlkeys.Value) { s.Output = v.Path() },
 		writeStage: func(s *job.Stage) *yaml.Node { return text(s.Output) }},
+	{name: "outputs", form: yamlkeys.ManyValues, help: "keep only the files that match these `globs`, with or without a snapshot",
+		stage:      func(s *StageDraft, v yamlkeys.Value) { s.Outputs = v.Words() },
+		writeStage: func(s *job.Stage) *yaml.Node { return list(s.Outputs, text) }},
 
 	{name: "retries", form: yamlkeys.OneValue, help: "run a failed task again, up to this `number` of times",
 		stage: func(s *StageDraft, v yamlkeys.Value) {

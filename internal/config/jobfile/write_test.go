@@ -40,6 +40,7 @@ stages:
   clean_env: true
   cwd: src
   output: out/{lr}.log
+  outputs: [runs, model.pt]
   retries: 0
   time: 1h30m
   grace: 0s

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/files/tasklog"
 )
 
@@ -20,7 +21,7 @@ type Cache struct {
 	// Budget bounds the cache's bytes, though the archive that was fetched last always stays.
 	Budget int64
 
-	fetches locks
+	fetches pace.Locks[Key]
 	checked sync.Map // the set of keys whose archives this process has verified
 	users   sync.Map // the user of each key, for the archives that this process has used
 }
@@ -57,7 +58,7 @@ func (c *Cache) Unpack(ctx context.Context, want Copy) error {
 // open returns a verified archive, which it fetches first if the cache has none.
 func (c *Cache) open(ctx context.Context, want Copy) (*os.File, error) {
 	key := KeyOf(want.User, want.Digest)
-	unlock, err := c.fetches.lock(ctx, key)
+	unlock, err := c.fetches.Lock(ctx, key)
 	if err != nil {
 		return nil, err
 	}
@@ -125,7 +126,7 @@ func (c *Cache) Keys() (keys []Key, err error) {
 
 // Remove deletes an archive from the cache, whether it is complete or not.
 func (c *Cache) Remove(ctx context.Context, key Key) error {
-	unlock, err := c.fetches.lock(ctx, key)
+	unlock, err := c.fetches.Lock(ctx, key)
 	if err != nil {
 		return err
 	}

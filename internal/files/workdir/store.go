@@ -15,19 +15,20 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/files/blob"
 	"github.com/allot/allot/internal/files/tasklog"
 )
 
 // ErrDamaged means that an archive's content does not have the digest that names it.
-var ErrDamaged = errors.New("the snapshot does not match its digest")
+var ErrDamaged = errors.New("the content does not match its digest")
 
 // Store holds a server's archives, each as a blob that is named by its key.
 type Store struct {
 	Blobs blob.Store
 	Path  string // the folder in which uploads are gathered
 
-	uploads  locks
+	uploads  pace.Locks[Key]
 	sweeping sync.RWMutex // write-locked to remove any file, and read-locked to keep files from being removed
 	asked    sync.Map     // when a client last asked for each key, if that was after its upload
 
@@ -47,7 +48,7 @@ type Upload struct {
 // Once that is the whole size, the archive has been verified and is durable.
 func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	key := KeyOf(u.User, u.Digest)
-	unlock, err := s.uploads.lock(ctx, key)
+	unlock, err := s.uploads.Lock(ctx, key)
 	if err != nil {
 		return 0, err
 	}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
+	"time"
 )
 
 // Owner is the user to whom a copy is given.
@@ -30,6 +32,8 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 		return err
 	}
 	defer root.Close()
+	// The files are dated back a little, so that even a write within the same tick of the clock shows.
+	modified := time.Now().Add(-2 * time.Second)
 	var folders []entry
 	for in := tar.NewReader(archive); ; {
 		header, err := in.Next()
@@ -52,7 +56,7 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 		case header.Typeflag == tar.TypeSymlink:
 			err = root.Symlink(header.Linkname, e.path)
 		case header.Typeflag == tar.TypeReg:
-			err = createFile(root, e, in)
+			err = createFile(root, e, in, modified)
 		default:
 			return fmt.Errorf("%q is no file, folder or symbolic link", header.Name)
 		}
@@ -71,13 +75,14 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 	return os.Lchown(dir, owner.UID, owner.GID)
 }
 
-func createFile(root *os.Root, e entry, content io.Reader) error {
+func createFile(root *os.Root, e entry, content io.Reader, modified time.Time) error {
 	file, err := root.OpenFile(e.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Chmod(e.mode), file.Close())
+	stamp := syscall.NsecToTimeval(modified.UnixNano())
+	return errors.Join(err, syscall.Futimes(int(file.Fd()), []syscall.Timeval{stamp, stamp}), file.Chmod(e.mode), file.Close())
 }
 
 // RemoveCopy is os.RemoveAll, also for folders that their owner has made read-only.

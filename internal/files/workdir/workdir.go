@@ -27,7 +27,7 @@ type Digest string
 // ParseDigest checks the form of a digest.
 func ParseDigest(text string) (Digest, error) {
 	if len(text) != 2*sha256.Size || strings.Trim(text, "0123456789abcdef") != "" {
-		return "", fmt.Errorf("the snapshot's digest %.80q is not a SHA-256 in lower-case hexadecimal", text)
+		return "", fmt.Errorf("the digest %.80q is not a SHA-256 in lower-case hexadecimal", text)
 	}
 	return Digest(text), nil
 }

@@ -73,6 +73,7 @@ type Stage struct {
 	CleanEnv bool              // leave out the submitter's environment
 	Cwd      string            // relative to Spec.Dir
 	Output   string            // a path that takes the output in place of the log store
+	Outputs  []string          // globs, relative to Cwd, that choose the files to keep
 
 	Stdin    bool // it reads what its client sends
 	Terminal bool // it runs on a terminal
@@ -150,7 +151,8 @@ func (s *Stage) Replacements() int {
 
 // NeedsCurrentWorker reports whether a worker of the release before would run s wrongly.
 func (s *Stage) NeedsCurrentWorker() bool {
-	return s.Slurm != nil || s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd()
+	return s.Slurm != nil || s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd() ||
+		len(s.Outputs) > 0 || len(s.After) > 0
 }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that

@@ -127,6 +127,9 @@ func (s *Stage) texts() []keyText {
 	for _, name := range slices.Sorted(maps.Keys(s.Env)) {
 		texts = append(texts, keyText{"env", s.Env[name]})
 	}
+	for _, glob := range s.Outputs {
+		texts = append(texts, keyText{"outputs", glob})
+	}
 	return append(texts, keyText{"cwd", s.Cwd}, keyText{"output", s.Output})
 }
 

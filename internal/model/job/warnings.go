@@ -40,7 +40,7 @@ func (s *Stage) placeholderSlips() (warnings []string) {
 	inCommands, inPaths := s.Placeholders(0).Names(), s.PathNames()
 	for _, text := range texts {
 		known := inCommands
-		if text.key == "cwd" || text.key == "output" {
+		if text.key == "cwd" || text.key == "output" || text.key == "outputs" {
 			known = inPaths
 		}
 		for word := range bracedWords(text.text, false) {
@@ -51,7 +51,7 @@ func (s *Stage) placeholderSlips() (warnings []string) {
 			if meant := nearMiss(word.name, known, used); meant != "" {
 				slip = fmt.Sprintf("{%s} in %s is not replaced: did you mean {%s}?", word.name, text.key, meant)
 			} else if s.Sweeps() && (word.name == JobParam || word.name == AttemptParam) {
-				slip = fmt.Sprintf("{%s} is replaced only in cwd and output: in %s, a task has it as ALLOT_%s", word.name, text.key, strings.ToUpper(word.name))
+				slip = fmt.Sprintf("{%s} is replaced only in cwd, output and outputs: in %s, a task has it as ALLOT_%s", word.name, text.key, strings.ToUpper(word.name))
 			}
 			if slip != "" && !slices.Contains(warnings, slip) {
 				warnings = append(warnings, slip)

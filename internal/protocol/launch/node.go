@@ -13,6 +13,8 @@ type Worker struct {
 	Container *Container
 	// SnapshotDir is the attempt's copy of its job's snapshot, if the job has one.
 	SnapshotDir string
+	// InputsDir has the files of earlier stages, if there are any such stages.
+	InputsDir string
 	// ShowGPUs sets the variables that show a task just the GPUs at some addresses.
 	ShowGPUs func(env *taskenv.Env, addresses []string)
 	// LimitGPU adds to env the variables that keep a task within its share of the GPU at some addresses.

@@ -24,6 +24,7 @@ var steps = []step{
 
 	{onWorker, (*assembly).adoptContainer},
 	{onWorker, (*assembly).enterSnapshot},
+	{onWorker, (*assembly).nameInputs},
 	{onWorker, (*assembly).showGPUs},
 	{onWorker, (*assembly).limitGPU},
 

@@ -13,6 +13,8 @@ const (
 	SubmitDir = "ALLOT_SUBMIT_DIR"
 	// SnapshotDir holds the top of an attempt's copy of its job's snapshot.
 	SnapshotDir = "ALLOT_SNAPSHOT_DIR"
+	// Inputs holds the folder with the files and the results of earlier stages.
+	Inputs = "ALLOT_INPUTS"
 	// Supervisor tells a task how to reach its supervisor, as ATTEMPT:SOCKET.
 	Supervisor = "ALLOT_SUPERVISOR"
 	// Report holds the path of the file to which a task appends its numbers.

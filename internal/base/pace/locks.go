@@ -1,14 +1,15 @@
-package workdir
+package pace
 
 import (
 	"context"
 	"sync"
 )
 
-// locks has one lock for each key. The zero value is ready.
-type locks struct{ held sync.Map }
+// Locks has one lock for each key. The zero value is ready.
+type Locks[K comparable] struct{ held sync.Map }
 
-func (l *locks) lock(ctx context.Context, key Key) (unlock func(), err error) {
+// Lock waits for a key's lock, or until ctx ends.
+func (l *Locks[K]) Lock(ctx context.Context, key K) (unlock func(), err error) {
 	mine := make(chan struct{})
 	for {
 		theirs, taken := l.held.LoadOrStore(key, mine)

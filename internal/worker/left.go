@@ -1,0 +1,137 @@
+package worker
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/wire"
+	"github.com/allot/allot/internal/worker/supervise"
+)
+
+// A copy whose files could not be stored is left on the node. It stays until its task runs here again, or
+// the server says that it has been removed with `allot rm` or has outlived its job.
+
+// leftReviewPause is how often a worker that has left copies asks whether they are still wanted.
+const leftReviewPause = 10 * time.Second
+
+func (k *keeper) leave(w *workplace) {
+	w.Left, k.left[w.Attempt] = true, w
+	if err := k.saved.save(w); err != nil { // the next worker then tries to store it again
+		k.node.log.Warn("cannot record that an attempt's files stay here", "attempt", w.Attempt, "error", err)
+	}
+	k.leaving.Raise()
+}
+
+// shelter moves a copy out of the folder of an ephemeral worker, which goes with that worker. Only the
+// goroutine that stores the copy may call it.
+func (k *keeper) shelter(w *workplace) {
+	if _, own := workdir.Within(k.own, w.Dir); !own || !k.node.cfg.Ephemeral {
+		return
+	}
+	// The worker's folder is in its home's folder of workers. Beside that home is the same file system.
+	for _, parent := range []string{os.TempDir(), filepath.Dir(filepath.Dir(k.node.cfg.StateDir))} {
+		if to := filepath.Join(parent, "allot-left-"+filepath.Base(w.Dir)); os.Rename(w.Dir, to) == nil {
+			w.Dir = to
+			return
+		}
+	}
+}
+
+// leftCopy returns the workplace that an attempt has left, or nil. It takes the lock.
+func (k *keeper) leftCopy(id job.AttemptID) *workplace {
+	k.node.mu.Lock()
+	w := k.left[id]
+	k.node.mu.Unlock()
+	if w == nil {
+		return nil
+	}
+	if _, err := os.Stat(w.Dir); err != nil {
+		return nil // its owner has taken it away
+	}
+	return w
+}
+
+// holds reports whether a folder is a copy that may have files to keep.
+func (k *keeper) holds(dir string) bool {
+	id := attemptOfName(filepath.Base(dir))
+	isIt := func(w *workplace) bool { return w.Dir == dir || w.Dir == "" && w.Attempt == id }
+	if slices.ContainsFunc(k.foreign, isIt) {
+		k.node.log.Warn("a copy with an attempt's files stays, since no server can take them; remove it by hand", "folder", dir)
+		return true
+	}
+	return slices.ContainsFunc(slices.AppendSeq(slices.Collect(maps.Values(k.active)), maps.Values(k.left)), isIt)
+}
+
+// abandon is for a worker that will never store its attempts' files, and whose background work has ended.
+// It lets go of the workplaces that have none, and says where the others are.
+func (k *keeper) abandon() {
+	for id, w := range k.active {
+		if w.Query.Disposable && k.mayHaveFiles(w) {
+			k.shelter(w)
+			k.node.log.Error("an attempt's files were not stored, and stay on this machine", "job", w.Job, "folder", w.Dir)
+		} else {
+			delete(k.active, id)
+			k.forget(w)
+		}
+	}
+}
+
+func (k *keeper) mayHaveFiles(w *workplace) bool {
+	as, err := supervise.RightsOf(w.User, k.node.self)
+	if err != nil {
+		return true
+	}
+	root, err := openRoot(as, w.Dir)
+	if err != nil {
+		return !os.IsNotExist(err)
+	}
+	defer root.Close()
+	found, err := scan(as, root, w.Query)
+	return err != nil || len(found.Files)+len(found.Unreadable) > 0
+}
+
+// review removes the left copies that are no longer wanted, until ctx ends. It asks the server nothing
+// while there are none.
+func (k *keeper) review(ctx context.Context) {
+	for ctx.Err() == nil {
+		var refs []*wire.AttemptRef
+		k.node.mu.Lock()
+		for _, w := range k.left {
+			refs = append(refs, w.ref())
+		}
+		k.node.mu.Unlock()
+		for some := range slices.Chunk(refs, keysPerReview) {
+			answer, _ := k.transfers.server.ReviewLeftFiles(ctx, &wire.ReviewLeftFilesRequest{Attempts: some}) // the next review asks again
+			k.drop(answer.GetUnwanted())
+		}
+		var again <-chan time.Time
+		leaving := k.leaving
+		if len(refs) > 0 {
+			again, leaving = time.After(leftReviewPause), nil
+		}
+		select {
+		case <-again:
+		case <-leaving:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// drop removes left copies. It takes the lock.
+func (k *keeper) drop(attempts []int64) {
+	k.node.mu.Lock()
+	defer k.node.mu.Unlock()
+	for _, id := range attempts {
+		if w := k.left[job.AttemptID(id)]; w != nil {
+			k.node.log.Info("removing an attempt's files, since its job's were removed", "job", w.Job, "folder", w.Dir)
+			delete(k.left, w.Attempt)
+			k.conclude(w, false)
+		}
+	}
+}
