@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/cli/term"
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/config/jobfile"
+	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/report"
@@ -148,7 +149,9 @@ func showAsFile(cmd *cobra.Command, api *client.Client, target client.Ref) error
 	if err != nil {
 		return err
 	}
-	if !jobfile.Describes(file, spec) {
+	if len(file) > yamlkeys.MaxFileBytes {
+		note(cmd, "warning: this is more than a job file may hold; `allot rerun %d` has no such limit", target.Job)
+	} else if !jobfile.Expressible(spec) {
 		note(cmd, "warning: job %d has settings that a job file cannot hold, such as -i or those of sbatch; `allot rerun %[1]d` keeps them", target.Job)
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "# Job %d, submitted from %s\n%s", target.Job, report.Text(spec.Dir), file)

@@ -65,7 +65,12 @@ parameters, its real command and directory, and what it has reported.`,
 	}
 	all := cmd.Flags().BoolP("all", "a", false, "list every attempt")
 	asJSON := addJSONFlag(cmd)
+	asYAML := cmd.Flags().Bool("yaml", false, "print one of your jobs as a job file")
+	cmd.MarkFlagsMutuallyExclusive("yaml", "json")
 	cmd.RunE = withJobs(client.DialRef, func(cmd *cobra.Command, api *client.Client, target client.Ref) error {
+		if *asYAML {
+			return showAsFile(cmd, api, target)
+		}
 		ctx := cmd.Context()
 		// The job is fetched before its attempts, so that one shown as ended never has an attempt shown as
 		// running.

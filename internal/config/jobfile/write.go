@@ -31,9 +31,14 @@ func Write(spec *job.Spec) ([]byte, error) {
 	return yaml.Dump(top, yaml.WithIndent(2), yaml.WithLineWidth(-1), yaml.WithUnicode(true))
 }
 
-// Describes reports whether a file that Write has made says all that spec does, apart from what `run`
-// adds. It does not if the job was submitted in another way, with settings that have no key.
-func Describes(file []byte, spec *job.Spec) bool {
+// Expressible reports whether Write says all that a job does, apart from what `run` adds. It does not if
+// the job was submitted in another way, with settings that have no key.
+func Expressible(whole *job.Spec) bool {
+	spec := withOneRow(whole)
+	file, err := Write(spec)
+	if err != nil {
+		return false
+	}
 	read, err := (&Reader{Grammar: FileGrammar}).parse("", file, &Flags{})
 	if err != nil {
 		return false
@@ -41,6 +46,17 @@ func Describes(file []byte, spec *job.Spec) bool {
 	read.Environ, read.Dir, read.Umask, read.ProcessLimits, read.Snapshot = spec.Environ, spec.Dir, spec.Umask, spec.ProcessLimits, spec.Snapshot
 	read.Stages[0].Piped = spec.Stages[0].Piped
 	return proto.Equal(convert.SpecToAPI(read), convert.SpecToAPI(spec))
+}
+
+// withOneRow returns spec with only the first of any lines or rows, since there can be millions.
+func withOneRow(spec *job.Spec) *job.Spec {
+	short := *spec
+	short.Stages = yamlkeys.Each(spec.Stages, func(s job.Stage) job.Stage {
+		s.Sweep.Only, s.Sweep.Lines = job.Array{}, s.Sweep.Lines[:min(len(s.Sweep.Lines), 1)]
+		s.Sweep.Columns = yamlkeys.Each(s.Sweep.Columns, func(c job.Axis) job.Axis { return job.Axis{Name: c.Name, Values: c.Values[:1]} })
+		return s
+	})
+	return &short
 }
 
 // writeKeys returns a mapping of the keys whose writers give something else for value than for unset.

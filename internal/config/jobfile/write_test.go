@@ -99,9 +99,9 @@ func TestEveryKeyIsWrittenAsItIsRead(t *testing.T) {
 	spec := mustLoadJob(t, written)
 	file := expect.Value(Write(spec))
 	expect.Equal(t, "the file", string(file), written)
-	expect.Equal(t, "it describes the job", Describes(file, spec), true)
+	expect.Equal(t, "it is expressible", Expressible(spec), true)
 	spec.Stages[0].Stdin = true
-	expect.Equal(t, "it describes an interactive job", Describes(file, spec), false)
+	expect.Equal(t, "an interactive job is expressible", Expressible(spec), false)
 }
 
 func TestAnOnlyStageStandsAtTheTop(t *testing.T) {
@@ -124,7 +124,7 @@ func FuzzAnyTextIsWrittenBack(f *testing.F) {
 		axes := []job.Axis{{Name: "x", Values: []string{text}}}
 		lines.Sweep.Lines, matrix.Sweep.Matrix, rows.Sweep.Columns = []string{text}, axes, axes
 		spec := &job.Spec{Name: "j", Stages: []job.Stage{lines, matrix, rows}}
-		if file := expect.Value(Write(spec)); spec.Validate() == nil && !Describes(file, spec) {
+		if file := expect.Value(Write(spec)); spec.Validate() == nil && !Expressible(spec) {
 			t.Errorf("%q is not read back from\n%s", text, file)
 		}
 	})

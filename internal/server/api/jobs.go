@@ -204,6 +204,7 @@ func jobToAPI(j *store.Job) *allotv1.Job {
 		State:      convert.StateToAPI(j.State),
 		Note:       j.Note,
 		SubmitTime: convert.TimeToAPI(j.Submitted),
+		RetryTime:  convert.TimeToAPI(j.Retried),
 		StartTime:  convert.TimeToAPI(j.Started),
 		EndTime:    convert.TimeToAPI(j.Ended),
 	}
