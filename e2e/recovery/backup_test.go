@@ -72,3 +72,42 @@ func TestAClientIsNotJoinedToAnotherJobOfItsNumber(t *testing.T) {
 		t.Errorf("the client of the old job 1: %s", following)
 	}
 }
+
+func TestAWholeBackupComesBackOnAnotherMachine(t *testing.T) {
+	s := harness.New(t)
+	s.Write("server.yaml", "log_dir: lost")
+	server := s.StartServer("--config", "server.yaml")
+	worker := s.StartWorker("n", "--declare", "cpus=4")
+	s.Allot("run", "echo", "printed")
+	s.Allot("node", "drain", "n")
+	submitSnapshot(s, "--wait-for-nodes", "cat", "file")
+	s.Allot("server", "backup", "--all", "all.tar")
+	s.Refuses(1, "never replaces", "server", "backup", "--all", "all.tar")
+	s.Refuses(1, "stop it first", "server", "restore", "all.tar")
+	worker.Crash()
+	server.Crash()
+
+	whole := s.Read("all.tar")
+	for _, damaged := range []string{"", "no backup", whole[:1024], whole[:len(whole)/2]} {
+		s.Write("damaged", damaged)
+		s.Refuses(1, "the database stays as it was", "server", "restore", "damaged")
+	}
+	s.Start("server", "restore", "all.tar").Exits(0).Says("the former database is in")
+	s.Check(os.RemoveAll(s.Path("lost")))
+	s = s.WithEnv("ALLOT_HOME=" + s.Path("new"))
+	s.Allot("server", "restore", "all.tar")
+	s.StartServer()
+	s.StartWorker("other", "--declare", "cpus=4")
+	s.WantOutput("printed\n", "logs", "1")
+	s.WantOutput("from the snapshot", "logs", "-f", "2")
+}
+
+// submitSnapshot submits a job, with run's arguments, from a folder that holds the file "file".
+func submitSnapshot(s *harness.Sandbox, args ...string) {
+	s.Helper()
+	s.Check(os.MkdirAll(s.Path("code"), 0o700))
+	s.Write("code/file", "from the snapshot")
+	cmd := s.Command(append([]string{"run", "-d", "--snapshot"}, args...)...)
+	cmd.Dir = s.Path("code")
+	s.Launch(cmd).Exits(0)
+}

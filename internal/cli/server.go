@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -13,16 +12,13 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/allot/allot/internal/base/lazy"
-	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/local"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/protocol/auth"
-	"github.com/allot/allot/internal/server/store"
 )
 
 func newServerCommand() *cobra.Command {
@@ -52,7 +48,7 @@ a token can also reach it over TLS. Flags take the place of the file's keys.`,
 	cmd.Flags().StringVar(&given.listen, "listen", "", "also serve over TLS on this `HOST:PORT`")
 	cmd.Flags().StringVar(&given.store, "store", "",
 		"keep state in the PostgreSQL database at this `URL` (default: "+auth.StoreVariable+", or else SQLite in the home)")
-	cmd.AddCommand(newBackupCommand())
+	cmd.AddCommand(newBackupCommand(), newRestoreCommand())
 	return cmd
 }
 
@@ -113,7 +109,7 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 			return given.over(fresh), err
 		}
 	}
-	if options.Settings.Store != "" { // the database's password may be in the environment
+	if options.Settings.Store != "" || options.Settings.Storage.Bucket != "" { // their passwords may be in the environment
 		err = auth.ConcealProcess()
 	}
 	if err := cmp.Or(err, h.CreateForServer()); err != nil {
@@ -135,30 +131,4 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 	}()
 	go local.ReturnMemory(ctx)
 	return s.Serve(ctx)
-}
-
-func newBackupCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Copy the server's SQLite database to a new file",
-		Long: `Copy the database in ALLOT_HOME as of one moment, whether or not its server runs.
-Run it on the server's machine, as the server's user. The copy holds jobs'
-environments and the certificate authority's key, but no output or snapshots.`,
-		Example: "  allot server backup allot-monday.db",
-		Args:    takes("the file to write", 1),
-		RunE: with(home.Default, func(cmd *cobra.Command, h home.Home, args []string) error {
-			ctx, stop := exit.UntilStopped(cmd.Context())
-			defer stop()
-			switch err := unix.Access(h.Database(), unix.R_OK); {
-			case errors.Is(err, fs.ErrPermission):
-				return fmt.Errorf("you may not read %s: run this as the server's user", h.Database())
-			case errors.Is(err, fs.ErrNotExist):
-				return fmt.Errorf("there is no SQLite database in %s: set %s to the server's home or, if it uses PostgreSQL, run pg_dump", h, home.Variable)
-			}
-			if _, err := os.Stat(h.Database() + "-wal"); err != nil && client.New(client.InHome(h)).Probe(ctx) == nil {
-				note(cmd, "warning: the server in %s does not have this database open; if it uses PostgreSQL, run pg_dump", h)
-			}
-			return store.Backup(ctx, h.Database(), args[0])
-		}),
-	}
 }

@@ -40,7 +40,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	spec.Stages[0].Piped = r.wantsPipe(spec)
 	// After a signal, a submission under way gets time to finish, so that its job can be cancelled.
 	submitting, submitted := exit.UntilSignal(ctx, signals, follow.CancelTimeout)
-	id, err := submitJob(submitting, api, spec, archive)
+	id, err := r.submitJob(submitting, api, spec, archive)
 	archive.Close()
 	interrupt := submitted()
 	switch {
@@ -62,13 +62,16 @@ func (r *runner) wantsPipe(spec *job.Spec) bool {
 	return !r.detach && !r.how.Wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.StdoutIsTerminal()
 }
 
-func submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *workdir.Archive) (int64, error) {
+func (r *runner) submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *workdir.Archive) (int64, error) {
 	if err := resolveLast(ctx, api, spec); err != nil {
 		return 0, err
 	}
 	accepted, err := api.Submit(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()}, archive)
 	if connect.IsWireError(err) {
 		return 0, fmt.Errorf("the job was refused: %w", err)
+	}
+	for _, warning := range accepted.GetWarnings() {
+		note(r.cmd, "warning: %s", warning)
 	}
 	return accepted.GetJob(), err
 }

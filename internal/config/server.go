@@ -17,6 +17,7 @@ import (
 
 	"github.com/allot/allot/internal/base/textfile"
 	"github.com/allot/allot/internal/config/yamlkeys"
+	"github.com/allot/allot/internal/files/blob/s3"
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -47,10 +48,14 @@ type Server struct {
 	SnapshotLimit  int64  // the bytes of one snapshot
 	SnapshotBudget int64  // the bytes of all snapshots together; zero for a default that suits the disk
 
+	Storage s3.Settings // where snapshots, files and ended logs go; without a bucket, they stay in their folders
+
 	JobMemoryLimit  int64 // the bytes of the server's memory that one user's waiting and running jobs may take
 	JobMemoryBudget int64 // the same, for all users together
 
 	DetachedLimit time.Duration // how long an interactive job runs with nobody attached
+
+	Notify Notify
 
 	Warnings []string
 }
@@ -71,6 +76,8 @@ func (s *Server) table() yamlkeys.Table {
 		yamlkeys.Into("snapshot_dir", &s.SnapshotDir, yamlkeys.Value.AbsoluteFile),
 		yamlkeys.Parsed("snapshot_limit", &s.SnapshotLimit, parseSize),
 		yamlkeys.Parsed("snapshot_budget", &s.SnapshotBudget, parseSize),
+		yamlkeys.Into("storage", &s.Storage, readStorage),
+		yamlkeys.Into("notify", &s.Notify, readNotify),
 		yamlkeys.Parsed("job_memory_limit", &s.JobMemoryLimit, parseSize),
 		yamlkeys.Parsed("job_memory_budget", &s.JobMemoryBudget, parseSize),
 		yamlkeys.Parsed("placement", &s.Sched.Placement, ParsePlacement),

@@ -11,11 +11,13 @@ import (
 	"path/filepath"
 
 	"github.com/allot/allot/internal/base/atomicfile"
+	"github.com/allot/allot/internal/files/home"
 )
 
 // Output and snapshots are files, which a store in PostgreSQL does not take along to the
 // next leader. So the first server leaves a mark in each folder and records it in the
-// store, and no server starts or leads unless it sees the marks.
+// store, and no server starts or leads unless it sees the marks. Servers with a
+// bucket need share no folder; see bucket.go.
 
 // folders are where a server keeps its files. They are chosen once, in Open.
 type folders struct{ logs, snapshots folder }
@@ -24,7 +26,7 @@ type folder struct {
 	key   string // the setting that names it
 	holds string // what is in it, for messages
 	path  string
-	first *folderRecord // nil unless the store is in PostgreSQL
+	first *folderRecord // nil unless servers must share it
 }
 
 // folderRecord is what a store keeps of the folder that its first server used.
@@ -36,21 +38,28 @@ type folderRecord struct {
 
 func (s *Server) findFolders(ctx context.Context) error {
 	settings := s.settings.Load()
-	logs := folder{key: "log_dir", holds: "logs", path: cmp.Or(settings.LogDir, s.home.Logs())}
-	snapshots := folder{key: "snapshot_dir", holds: "snapshots", path: settings.SnapshotDir}
-	if snapshots.path == "" {
-		snapshots.path = filepath.Join(cmp.Or(settings.LogDir, string(s.home)), "snapshots")
-	}
+	chosen := s.home.Folders(settings.LogDir, settings.SnapshotDir)
+	logs := folder{key: "log_dir", holds: "logs", path: chosen.Logs}
+	snapshots := folder{key: "snapshot_dir", holds: "snapshots", path: chosen.Snapshots}
+	hasBucket := settings.Storage.Bucket != ""
 	if s.db.Shared() {
-		if err := s.share(ctx, &logs, settings.LogDir != ""); err != nil {
-			return err
-		}
-		if err := s.share(ctx, &snapshots, settings.LogDir != "" || settings.SnapshotDir != ""); err != nil {
+		err := cmp.Or(s.share(ctx, &logs, settings.LogDir != ""), s.share(ctx, &snapshots, settings.LogDir != "" || settings.SnapshotDir != ""))
+		if hasBucket { // each server moves there whatever its own folders hold
+			logs.first, snapshots.first = nil, nil
+		} else if err != nil {
 			return err
 		}
 	}
 	s.folders = folders{logs, snapshots}
-	return nil
+	record := s.folders.paths()
+	if hasBucket {
+		record.Storage = settings.Storage.Location.String()
+	}
+	return s.home.RecordFolders(record)
+}
+
+func (f folders) paths() home.Folders {
+	return home.Folders{Logs: f.logs.path, Snapshots: f.snapshots.path}
 }
 
 // share makes f the folder of all the store's servers. The first server records its own folder in the
@@ -106,7 +115,7 @@ func (f folder) check() error {
 		return err
 	}
 	return fmt.Errorf("%s does not hold this cluster's %s, which began in %s on %s, so a failover would lose them: "+
-		"set %s to a folder on a file system that all servers share, and move the contents of that one there. "+
+		"set %s to a folder on a file system that all servers share, and move the contents of that one there, or set storage. "+
 		"If they are gone for good, make the folder and the empty file %s",
 		f.path, f.holds, f.first.Path, f.first.Host, f.key, mark)
 }

@@ -247,12 +247,17 @@ func (s backend) RemoveFiles(ctx context.Context, id job.ID) (int64, error) {
 		return 0, err
 	}
 	freed, err := s.removeLogs(ctx, id, last)
+	if err == nil && s.archiver != nil {
+		var size int64
+		size, err = s.archiver.removeJob(ctx, id, last)
+		freed += size
+	}
 	if err == nil && archive != "" {
 		var size int64
 		size, err = s.archives.Drop(ctx, archive, func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })
 		freed += size
 	}
-	return freed, rpc.WithCode(connect.CodeInternal, err)
+	return freed, rpc.StorageError(connect.CodeInternal, err)
 }
 
 // removeLogs removes the logs of a job's attempts up to last, and returns the bytes that they took.

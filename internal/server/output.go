@@ -1,7 +1,6 @@
 package server
 
 import (
-	"path/filepath"
 	"strings"
 
 	"github.com/allot/allot/internal/files/tasklog"
@@ -9,12 +8,11 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// logs returns the folder of the attempts' output, for this term. It lies under the store's id, since a
-// new store numbers its attempts anew.
+// logs returns the folder of the attempts' output, for this term.
 func (s *Server) logs() tasklog.Folder {
 	settings, st := s.settings.Load(), s.store
 	return tasklog.Folder{
-		Path:  filepath.Join(s.folders.logs.path, st.ID()),
+		Path:  s.inStore(s.folders.logs.path),
 		Limit: settings.LogLimit,
 		Admit: func(bytes int64) error {
 			s.logBytes.Add(bytes)

@@ -5,11 +5,12 @@
 //
 // Where things are:
 //
-//	the process    server, settings, folders, storage, health
+//	the process    server, settings, folders, health
 //	leading        term, loop, shutdown
 //	for clients    jobs, nodes, snapshots, workload
 //	for workers    session, output, snapshots
 //	pools          pools, source, poolworker
+//	stored bytes   storage, bucket, archiver
 //	tidying up     upkeep
 package server
 
@@ -26,6 +27,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/files/blob/s3"
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/pool/engines"
@@ -65,6 +67,8 @@ type Server struct {
 	lock       io.Closer
 	db         *store.Database
 	folders    folders
+	bucket     *s3.Bucket // nil without the setting storage
+	archiver   *archiver  // nil too then
 	listeners  []net.Listener
 	gate       *gate.Gate
 	openEngine engineOpener
@@ -120,6 +124,9 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 	s.announcePresence()
 	s.adopt(options.Settings)
 	err = s.findFolders(ctx)
+	if err == nil {
+		err = s.openBucket(ctx)
+	}
 	if err == nil && options.Throwaway {
 		err = s.db.SealEnvironments()
 	}
@@ -202,6 +209,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	s.log.Info("serving", "socket", s.home.Socket())
 
+	stopMoving := s.startMoving()
 	err := s.lead(ctx)
 	s.unavailable.Store(new(unavailableError(nil)))
 	s.stopListening()
@@ -212,6 +220,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	}
 	_ = front.Close()
 	s.gate.CloseLoopback()
+	stopMoving()
 	for range s.listeners {
 		if cause := <-served; !errors.Is(cause, http.ErrServerClosed) && !errors.Is(cause, net.ErrClosed) {
 			err = errors.Join(err, cause)

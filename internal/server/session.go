@@ -16,6 +16,7 @@ import (
 
 	"github.com/allot/allot/internal/base/pace"
 	"github.com/allot/allot/internal/base/version"
+	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/tunnel"
@@ -150,7 +151,7 @@ func (s *session) open(ctx context.Context) error {
 	s.Vet = func(node *state.NodeSpec) error {
 		return s.server.checkPoolWorker(node, incarnation, gate.RequestOf(ctx).Caller)
 	}
-	s.Begun = s.begun(message.GetJoin().GetAttempts())
+	s.Begun = s.begun(ctx, message.GetJoin().GetAttempts())
 	var replaced *session
 	err = s.server.loop.change(ctx, func(l *loop) (err error) {
 		replaced, err = l.join(s, message.Join)
@@ -253,13 +254,16 @@ func (s *session) leave(ctx context.Context, cause error) {
 // begun returns the node's attempts from earlier terms that have output although the worker does not
 // list them. They have run and ended, and the store has lost their ends by going back to an earlier
 // state.
-func (s *session) begun(listed []int64) (ids []job.AttemptID) {
+func (s *session) begun(ctx context.Context, listed []int64) (ids []job.AttemptID) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second) // an object store that is down must not keep a worker out
+	defer cancel()
 	listed = slices.Sorted(slices.Values(listed))
 	for _, id := range s.server.loop.inherited[s.Node] {
-		if _, known := slices.BinarySearch(listed, int64(id)); known || s.server.loop.live.Get(id) == nil {
+		attempt := s.server.loop.live.Get(id)
+		if _, known := slices.BinarySearch(listed, int64(id)); known || attempt == nil {
 			continue
 		}
-		log := s.output.logs.Reader(id, 0)
+		log := s.output.logs.OfJob(ctx, attempt.Job, s.server.archive()).Reader(id, 0, func() tasklog.Extent { return tasklog.Extent{Unsure: true} })
 		if _, err := log.Next(); err == nil {
 			ids = append(ids, id)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/allot/allot/internal/config"
 )
@@ -55,14 +56,19 @@ func (s *Server) adopt(fresh config.Server) {
 // keepFixed undoes in fresh the changes to settings that need a restart, and returns a warning for
 // each.
 func keepFixed(fresh, current *config.Server) (warnings []string) {
-	keep := func(key string, fresh *string, current string) {
-		if *fresh != current {
-			*fresh, warnings = current, append(warnings, key+" changes only when the server starts again")
-		}
+	return slices.Concat(
+		keep("listen", &fresh.Listen, current.Listen),
+		keep("store", &fresh.Store, current.Store),
+		keep("log_dir", &fresh.LogDir, current.LogDir),
+		keep("snapshot_dir", &fresh.SnapshotDir, current.SnapshotDir),
+		keep("storage", &fresh.Storage, current.Storage),
+	)
+}
+
+func keep[T comparable](key string, fresh *T, current T) (warnings []string) {
+	if *fresh == current {
+		return nil
 	}
-	keep("listen", &fresh.Listen, current.Listen)
-	keep("store", &fresh.Store, current.Store)
-	keep("log_dir", &fresh.LogDir, current.LogDir)
-	keep("snapshot_dir", &fresh.SnapshotDir, current.SnapshotDir)
-	return warnings
+	*fresh = current
+	return []string{key + " changes only when the server starts again"}
 }

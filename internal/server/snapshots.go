@@ -12,7 +12,6 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -38,7 +37,7 @@ func (s backend) Upload(ctx context.Context, upload workdir.Upload) (int64, erro
 	case errors.Is(err, workdir.ErrDamaged):
 		return 0, rpc.WithCode(connect.CodeDataLoss, err)
 	case err != nil:
-		return 0, storageError(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
+		return 0, rpc.StorageError(connect.CodeResourceExhausted, fmt.Errorf("the server cannot store the snapshot: %w", err))
 	}
 	return received, nil
 }
@@ -57,7 +56,7 @@ func (s *Server) pinSnapshot(ctx context.Context, user string, spec *job.Spec) (
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, rpc.Errorf(connect.CodeNotFound, "the server has no snapshot %s from %s: upload it first", digest, user)
 	}
-	return release, storageError(connect.CodeInternal, err)
+	return release, rpc.StorageError(connect.CodeInternal, err)
 }
 
 // pinForRetry keeps a job's snapshot, if it has one, from being removed until release is called. If the
@@ -77,7 +76,7 @@ func (s *Server) pinForRetry(ctx context.Context, id job.ID, spec *job.Spec) (ke
 		return nil, nil, rpc.Errorf(connect.CodeFailedPrecondition,
 			"the snapshot of job %d is gone, by `allot rm` or to keep within snapshot_budget: submit any job from the same files, and then retry this one", id)
 	}
-	return func(l *loop) error { return rpc.StoreError(l.store.KeepArchive(id, key)) }, release, storageError(connect.CodeInternal, err)
+	return func(l *loop) error { return rpc.StoreError(l.store.KeepArchive(id, key)) }, release, rpc.StorageError(connect.CodeInternal, err)
 }
 
 func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArchiveRequest, stream *connect.ServerStream[wire.FetchArchiveResponse]) error {
@@ -89,7 +88,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 	if errors.Is(err, fs.ErrNotExist) {
 		return rpc.Errorf(connect.CodeNotFound, "the server does not have it: its file was removed; submit any job from the same files, and then retry this one")
 	} else if err != nil {
-		return storageError(connect.CodeDataLoss, err)
+		return rpc.StorageError(connect.CodeDataLoss, err)
 	}
 	defer file.Close()
 	piece := make([]byte, workdir.ChunkBytes/8) // a thousand workers may ask at once
@@ -98,7 +97,7 @@ func (w workerService) FetchArchive(ctx context.Context, request *wire.FetchArch
 		if n == 0 && errors.Is(err, io.EOF) {
 			return nil
 		} else if n == 0 {
-			return storageError(connect.CodeDataLoss, err)
+			return rpc.StorageError(connect.CodeDataLoss, err)
 		}
 		if err := stream.Send(&wire.FetchArchiveResponse{Data: piece[:n]}); err != nil {
 			return err
@@ -171,7 +170,7 @@ func (s *Server) sweepSnapshots(ctx context.Context) {
 
 func (s *Server) snapshotBudget(ctx context.Context) workdir.Budget {
 	return workdir.Budget{
-		Bytes: cmp.Or(s.settings.Load().SnapshotBudget, tasklog.DefaultBudget(s.archives.Path, usualBudget)),
+		Bytes: cmp.Or(s.settings.Load().SnapshotBudget, s.defaultBudget(s.archives.Path)),
 		Uses: func() (map[workdir.Key]workdir.Use, error) {
 			uses, err := rpc.View(ctx, s.store, store.Reader.ArchiveUses)
 			return uses, cmp.Or(err, rpc.StoreError(s.store.Err())) // a successor may have jobs by now

@@ -1,16 +1,14 @@
 package server
 
 import (
-	"errors"
+	"context"
 	"path/filepath"
 
-	"connectrpc.com/connect"
-
 	"github.com/allot/allot/internal/files/blob"
-	"github.com/allot/allot/internal/server/rpc"
+	"github.com/allot/allot/internal/files/tasklog"
 )
 
-// shelf is where the term keeps one kind of blob.
+// shelf is where the server keeps one kind of blob.
 type shelf struct {
 	blob.Store
 
@@ -19,23 +17,34 @@ type shelf struct {
 	drafts string
 }
 
-// Each shelf lies under the store's id, since a new store knows nothing of an old one's blobs.
+func (s *Server) snapshotShelf() shelf { return s.shelf("snapshots", s.folders.snapshots.path) }
 
-func (s *Server) snapshotShelf() shelf { return s.shelf(s.folders.snapshots.path) }
+// fileShelf holds the files that tasks have kept.
+func (s *Server) fileShelf() shelf { return s.shelf("files", s.folders.paths().Files()) }
 
-// fileShelf holds the files that tasks have kept. It lies in the snapshots' folder, which standbys share.
-func (s *Server) fileShelf() shelf { return s.shelf(filepath.Join(s.folders.snapshots.path, "files")) }
-
-func (s *Server) shelf(folder string) shelf {
-	folder = filepath.Join(folder, s.store.ID())
-	return shelf{blob.Folder(folder), folder}
+func (s *Server) shelf(kind, folder string) shelf {
+	folder = s.inStore(folder)
+	if s.bucket == nil {
+		return shelf{blob.Folder(folder), folder}
+	}
+	return shelf{blob.Moving{From: blob.Folder(folder), To: s.bucketFolder(kind)}, folder}
 }
 
-// storageError gives a shelf's error, if there is one, the code. If the object store is unavailable, it
-// tells the caller to try again instead.
-func storageError(code connect.Code, err error) error {
-	if errors.Is(err, blob.ErrUnavailable) {
-		code = connect.CodeUnavailable
+// move takes to the bucket the blobs that were stored before there was one.
+func (s shelf) move(ctx context.Context) error {
+	if moving, ok := s.Store.(blob.Moving); ok {
+		return moving.Move(ctx)
 	}
-	return rpc.WithCode(code, err)
+	return nil
+}
+
+// inStore returns the store's share of a folder; see home.Folders.
+func (s *Server) inStore(folder string) string { return filepath.Join(folder, s.db.ID()) }
+
+// defaultBudget returns the budget of a shelf with this folder, if the settings name none.
+func (s *Server) defaultBudget(folder string) int64 {
+	if s.bucket != nil {
+		return usualBudget
+	}
+	return tasklog.DefaultBudget(folder, usualBudget)
 }

@@ -12,10 +12,13 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/files/workdir"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/server/api"
 	"github.com/allot/allot/internal/server/gate"
+	"github.com/allot/allot/internal/server/notify"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -34,9 +37,12 @@ const (
 // backend is the current term as the handlers see it. See api.Backend for the contract of its methods.
 type backend struct{ *Server }
 
-func (s backend) Logs() tasklog.Folder                         { return s.logs() }
 func (s backend) Err() error                                   { return s.loop.endedError() }
 func (s backend) Reload(ctx context.Context) ([]string, error) { return s.reload(ctx) }
+
+func (s backend) Logs(ctx context.Context, id job.ID) *tasklog.JobLogs {
+	return s.logs().OfJob(ctx, id, s.archive())
+}
 
 // beginTerm tries to lead. If it can, it restores the core and lets requests in.
 func (s *Server) beginTerm(ctx context.Context) error {
@@ -47,7 +53,7 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(st.TrackLastJob(s.home.LastJob()), s.gate.BeginTerm(st)); err != nil {
+	if err := cmp.Or(st.TrackLastJob(s.home.LastJob()), s.gate.BeginTerm(st), s.recordBucket(ctx)); err != nil {
 		return errors.Join(err, st.Resign())
 	}
 	s.reloading.Lock()
@@ -82,6 +88,9 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.enforceRetention(ctx) })
 	chores.Go(func() { s.enforceLogBudget(ctx) })
 	chores.Go(func() { s.sweepSnapshots(ctx) })
+	chores.Go(func() { s.tendArchive(ctx) })
+	notices := notify.Sender{Store: s.store, Settings: func() config.Notify { return s.settings.Load().Notify }, Log: s.log}
+	chores.Go(func() { notices.Run(ctx) })
 	chores.Go(func() { s.eraseEnvironments(ctx) })
 	chores.Go(func() { s.cancelIdleJobs(ctx) })
 	if err := s.beginPools(ctx, &chores); err != nil {

@@ -130,8 +130,10 @@ func (x *SubmitJobRequest) GetIdempotencyKey() string {
 }
 
 type SubmitJobResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// What the job asks for that this server will not do.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -171,6 +173,13 @@ func (x *SubmitJobResponse) GetJob() int64 {
 		return x.Job
 	}
 	return 0
+}
+
+func (x *SubmitJobResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
 }
 
 type RehearseJobRequest struct {
@@ -2308,9 +2317,10 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\"b\n" +
 	"\x10SubmitJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\x12'\n" +
-	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"%\n" +
+	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"A\n" +
 	"\x11SubmitJobResponse\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\";\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\";\n" +
 	"\x12RehearseJobRequest\x12%\n" +
 	"\x04spec\x18\x01 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\"n\n" +
 	"\x13RehearseJobResponse\x12\x14\n" +

@@ -21,7 +21,7 @@ var ErrUnavailable = errors.New("the object store is unavailable")
 
 // Store holds blobs by name. A name is a relative path with slashes, and never a user's text.
 //
-// For a blob that is missing, Open and Stat return an error that wraps [io/fs.ErrNotExist]. Every method
+// For a blob that is missing, Open, ReadAt and Stat return an error that wraps [io/fs.ErrNotExist]. Every method
 // may wait for the network, so none is for the server's loop. All are safe for concurrent use.
 type Store interface {
 	// Put makes the local file at path a blob, in place of any of that name. Once it returns nil, the blob is
@@ -30,6 +30,8 @@ type Store interface {
 	Put(ctx context.Context, name, path string) error
 	// Open streams a blob from offset to its end. The reader lives no longer than ctx.
 	Open(ctx context.Context, name string, offset int64) (io.ReadCloser, error)
+	// ReadAt fills into, which is not empty, from a blob at offset. It is an error if the blob ends sooner.
+	ReadAt(ctx context.Context, name string, into []byte, offset int64) error
 	// Stat describes a blob.
 	Stat(ctx context.Context, name string) (Info, error)
 	// List describes all the blobs, in no particular order.

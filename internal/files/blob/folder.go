@@ -56,6 +56,17 @@ func (f Folder) Open(_ context.Context, name string, offset int64) (io.ReadClose
 	return file, nil
 }
 
+// ReadAt implements Store.
+func (f Folder) ReadAt(ctx context.Context, name string, into []byte, offset int64) error {
+	file, err := f.Open(ctx, name, offset)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.ReadFull(file, into)
+	return err
+}
+
 // Stat implements Store.
 func (f Folder) Stat(_ context.Context, name string) (Info, error) {
 	info, err := os.Stat(f.path(name))

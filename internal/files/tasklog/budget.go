@@ -24,6 +24,7 @@ type usage struct {
 // Owner says which user a log belongs to, and how far its attempt has come.
 type Owner struct {
 	User  string
+	Job   job.ID
 	Phase Phase
 }
 

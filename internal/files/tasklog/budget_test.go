@@ -24,8 +24,8 @@ func TestTrimTakesFromWhoeverHoldsMost(t *testing.T) {
 		expect.OK(t, os.Chtimes(string(f.log(id+1)), time.Time{}, time.Unix(int64(id+1), 0)))
 	}
 	owners := owned(map[job.AttemptID]Owner{
-		1: {"quiet", JobEnded},
-		2: {"noisy", AttemptRunning}, 3: {"noisy", AttemptRunning}, 4: {"noisy", AttemptEnded}, 5: {"noisy", JobEnded},
+		1: {User: "quiet", Phase: JobEnded},
+		2: {User: "noisy", Phase: AttemptRunning}, 3: {User: "noisy", Phase: AttemptRunning}, 4: {User: "noisy", Phase: AttemptEnded}, 5: {User: "noisy", Phase: JobEnded},
 	})
 	for _, c := range []struct {
 		blocks int64
@@ -80,7 +80,7 @@ func TestTrimTakesTheOldestEndedLogsFirst(t *testing.T) {
 		{21, []job.AttemptID{1}}, // two logs would fit, but leave less than a tenth free
 		{9, nil},
 	} {
-		total, err := f.Trim(t.Context(), c.blocks*blockSize, owned(map[job.AttemptID]Owner{1: {"u", AttemptRunning}, 2: {User: "u"}, 3: {User: "u"}, 4: {User: "u"}}))
+		total, err := f.Trim(t.Context(), c.blocks*blockSize, owned(map[job.AttemptID]Owner{1: {User: "u", Phase: AttemptRunning}, 2: {User: "u"}, 3: {User: "u"}, 4: {User: "u"}}))
 		expect.OK(t, err)
 		if diff := cmp.Diff(c.want, f.List()); diff != "" || total != int64(len(c.want))*10*blockSize {
 			t.Errorf("within %d blocks, %d bytes are left (-want +got):\n%s", c.blocks, total, diff)

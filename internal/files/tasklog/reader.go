@@ -1,10 +1,10 @@
 package tasklog
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/allot/allot/internal/model/job"
@@ -12,11 +12,27 @@ import (
 
 // Reader reads one log, and can go on as it grows. It is not safe for concurrent use.
 type Reader struct {
-	log      logPath
-	offset   int64    // the log's offset of the next byte to return
-	start    int64    // the offset at which the current segment begins
-	position int64    // the position of the next record in that segment's file
-	file     *os.File // that file, if it is open
+	log      segments
+	offset   int64         // the log's offset of the next byte to return
+	start    int64         // the offset at which the current segment begins
+	position int64         // the position of the next record in that segment's file
+	file     segmentReader // that file, if it is open
+
+	// elsewhere, if set, is called at the end of log. It returns another copy that may hold more, or nil.
+	elsewhere func() (segments, error)
+}
+
+// segments is one copy of a log.
+type segments interface {
+	// starts lists where the segments begin, in order.
+	starts() ([]int64, error)
+	// open returns fs.ErrNotExist for a segment that is not there.
+	open(start int64) (segmentReader, error)
+}
+
+type segmentReader interface {
+	io.ReaderAt
+	io.Closer
 }
 
 // Reader returns a reader of the log from offset on. The log need not exist yet.
@@ -30,6 +46,21 @@ func (r *Reader) Offset() int64 { return r.offset }
 // Next returns the next output, which the caller may keep. It returns io.EOF if
 // there is no more for now.
 func (r *Reader) Next() (Chunk, error) {
+	for {
+		c, end := r.nextInCopy()
+		if !errors.Is(end, io.EOF) || r.elsewhere == nil {
+			return c, end
+		}
+		other, err := r.elsewhere()
+		if other == nil {
+			return Chunk{}, cmp.Or(err, end)
+		}
+		r.Close()
+		r.log, r.start, r.position = other, 0, 0
+	}
+}
+
+func (r *Reader) nextInCopy() (Chunk, error) {
 	for {
 		// The segments are listed before reading. A segment that has a successor is complete, so nothing can
 		// be added to it between reading it and moving on.
@@ -65,12 +96,13 @@ func (r *Reader) Close() {
 // without a gap.
 func (r *Reader) read() (joined Chunk, err error) {
 	if r.file == nil {
-		r.file, err = os.Open(r.log.segment(r.start))
+		file, err := r.log.open(r.start)
 		if errors.Is(err, fs.ErrNotExist) {
 			return Chunk{}, nil
 		} else if err != nil {
 			return Chunk{}, err
 		}
+		r.file = file
 	}
 	r.position, err = scan(r.file, r.position, func(c Chunk) bool {
 		c = c.from(r.offset)

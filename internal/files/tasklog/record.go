@@ -5,7 +5,6 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
-	"os"
 	"sync"
 )
 
@@ -50,7 +49,7 @@ func decode(b []byte) (c Chunk, ok bool) {
 
 // scan passes each valid record from position on to visit. It returns the position of the first record
 // that is not valid, or for which visit returned false. visit must not keep a chunk's data.
-func scan(file *os.File, position int64, visit func(Chunk) bool) (int64, error) {
+func scan(file io.ReaderAt, position int64, visit func(Chunk) bool) (int64, error) {
 	buf := buffers.Get().(*[maxRecord]byte)
 	defer buffers.Put(buf)
 	for {

@@ -13,6 +13,8 @@
 //	CRC-32C of the rest (4 bytes), offset (8), length (4), stream (1), data
 //
 // A record that is torn or damaged ends its segment.
+//
+// A server may move ended logs to an [Archive], and reads them through [JobLogs].
 package tasklog
 
 import (
@@ -80,6 +82,11 @@ type Folder struct {
 // Remove deletes a log, if there is one.
 func (f Folder) Remove(id job.AttemptID) error {
 	log := f.log(id)
+	// The last segment goes first, so that a reader finds a log that is too short, and never one with a false gap.
+	starts, _ := log.starts()
+	for i := len(starts) - 1; i > 0; i-- {
+		_ = os.Remove(log.segment(starts[i])) // a failure is repeated below
+	}
 	return errors.Join(os.RemoveAll(log.more()), os.RemoveAll(string(log)))
 }
 
@@ -114,6 +121,8 @@ func (p logPath) segment(start int64) string {
 	}
 	return filepath.Join(p.more(), strconv.FormatInt(start, 10))
 }
+
+func (p logPath) open(start int64) (segmentReader, error) { return os.Open(p.segment(start)) }
 
 // starts lists where the segments begin, in order. The first, which need not exist, is at zero.
 func (p logPath) starts() ([]int64, error) {

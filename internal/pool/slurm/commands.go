@@ -48,7 +48,7 @@ func isWithheld(entry string) bool {
 	if family == "SLURM" {
 		return !slices.Contains(slurmSettings, name) && name != "SLURM_JWT"
 	}
-	return slices.Contains([]string{"SBATCH", "SQUEUE", "SCANCEL", "ALLOT", "PGPASSWORD"}, family)
+	return slices.Contains([]string{"SBATCH", "SQUEUE", "SCANCEL", "ALLOT", "PGPASSWORD", "AWS"}, family)
 }
 
 // run returns what a command printed, or an error with the command's own words if it fails. The command

@@ -73,8 +73,8 @@ type Backend interface {
 	// Shutdown returns once the server has stopped scheduling. Without force, it refuses while tasks run.
 	Shutdown(ctx context.Context, force bool) error
 
-	// Logs returns the folder of the attempts' output.
-	Logs() tasklog.Folder
+	// Logs returns the output of a job's attempts, for as long as ctx lasts.
+	Logs(ctx context.Context, id job.ID) *tasklog.JobLogs
 	// Err says why the term has ended. Call it only after Handlers.Closing is closed.
 	Err() error
 }

@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
@@ -180,9 +181,11 @@ func (h *Handlers) TailOutput(ctx context.Context, request *allotv1.TailOutputRe
 	if err != nil {
 		return nil, err
 	}
-	printed := cmp.Or(h.Attempts.Printed(attempt.ID), attempt.Printed)
+	extent := tasklog.ExtentOf(&attempt)
+	extent.Printed = cmp.Or(h.Attempts.Printed(attempt.ID), extent.Printed)
+	printed := extent.Printed
 	start := max(0, request.Offset, printed-tailBytes)
-	log := h.Backend.Logs().Reader(attempt.ID, start)
+	log := h.Backend.Logs(ctx, attempt.Job).Reader(attempt.ID, start, func() tasklog.Extent { return extent })
 	defer log.Close()
 	response := &allotv1.TailOutputResponse{}
 	for log.Offset() <= start+tailBytes {
@@ -194,7 +197,7 @@ func (h *Handlers) TailOutput(ctx context.Context, request *allotv1.TailOutputRe
 			response.Complete = attempt.Outcome != job.OutcomeRunning
 			break
 		} else if err != nil {
-			return nil, rpc.Errorf(connect.CodeInternal, "reading the output of task %d: %w", attempt.Index, err)
+			return nil, readError(attempt.Index, err)
 		}
 		response.Output = append(response.Output, &allotv1.Output{Attempt: request.Attempt, Offset: chunk.Offset, Stderr: chunk.Stderr, Data: chunk.Data})
 	}

@@ -9,6 +9,7 @@ import (
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
@@ -28,7 +29,11 @@ func (h *Handlers) SubmitJob(ctx context.Context, request *allotv1.SubmitJobRequ
 	who := gate.RequestOf(ctx).Caller
 	spec.Environ = slices.DeleteFunc(spec.Environ, who.IsServerSecret)
 	id, err := h.Backend.Submit(ctx, sched.Submission{Key: request.IdempotencyKey, Owner: who.User, Spec: spec})
-	return &allotv1.SubmitJobResponse{Job: int64(id)}, err
+	response := &allotv1.SubmitJobResponse{Job: int64(id)}
+	if spec.Notify != (job.Notify{}) && h.Settings.Load().Notify.Of(who.Name) == (config.Destinations{}) {
+		response.Warnings = []string{"no message will be sent, since notify in the server file has no mail address or webhook for " + who.Name}
+	}
+	return response, err
 }
 
 // RehearseJob is a dry run of SubmitJob.

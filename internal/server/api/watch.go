@@ -44,7 +44,7 @@ type watch struct {
 	handlers *Handlers
 	request  *allotv1.WatchJobRequest
 	send     func(*allotv1.WatchJobResponse) error
-	logs     tasklog.Folder
+	logs     *tasklog.JobLogs
 	inGang   bool // the one task that is watched is a gang's member
 
 	job     *store.Job
@@ -73,6 +73,12 @@ type openAttempt struct {
 	unread  bool
 }
 
+func (a *openAttempt) extent() tasklog.Extent {
+	extent := tasklog.ExtentOf(&a.AttemptRecord)
+	extent.Printed = max(extent.Printed, a.printed)
+	return extent
+}
+
 func (a *openAttempt) ended() bool { return a.Outcome != job.OutcomeRunning }
 
 // WatchJob streams a job's changes and, if asked, its attempts' output.
@@ -88,7 +94,7 @@ func (h *Handlers) WatchJob(ctx context.Context, request *allotv1.WatchJobReques
 	w := &watch{
 		handlers: h,
 		request:  request,
-		logs:     h.Backend.Logs(),
+		logs:     h.Backend.Logs(ctx, id),
 		inGang:   stage != nil && stage.Gang,
 		ceiling:  math.MaxInt64,
 		filter: store.AttemptFilter{

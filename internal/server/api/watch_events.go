@@ -2,6 +2,7 @@ package api
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -60,7 +61,9 @@ func (w *watch) blocks(a *openAttempt) bool { return a.unread && (a.ended() || !
 func (w *watch) finished(a *openAttempt) bool { return !a.unread && (a.ended() || !w.request.Follow) }
 
 func (w *watch) newOpenAttempt(record state.AttemptRecord, offset int64) *openAttempt {
-	return &openAttempt{AttemptRecord: record, log: w.logs.Reader(record.ID, offset), printed: w.handlers.Attempts.Printed(record.ID), unread: true}
+	a := &openAttempt{AttemptRecord: record, printed: w.handlers.Attempts.Printed(record.ID), unread: true}
+	a.log = w.logs.Reader(a.ID, offset, a.extent)
+	return a
 }
 
 // serve sends one turn of an attempt's output, and its end if that is next.
@@ -82,7 +85,7 @@ func (w *watch) serve(a *openAttempt) error {
 			}
 			return nil
 		case err != nil:
-			return rpc.Errorf(connect.CodeInternal, "reading the output of task %d: %w", a.Index, err)
+			return readError(a.Index, err)
 		case !w.request.Follow && !a.ended() && a.printed > 0 && chunk.End() >= a.printed:
 			a.unread = false // do not chase a task that prints faster than the client reads
 		}
@@ -94,14 +97,18 @@ func (w *watch) serve(a *openAttempt) error {
 	return nil
 }
 
+func readError(task int, err error) error {
+	return rpc.StorageError(connect.CodeInternal, fmt.Errorf("reading the output of task %d: %w", task, err))
+}
+
 // reportLoss tells the client of lost output, if a log that has been read to its end is shorter than
 // what was printed.
 func (w *watch) reportLoss(a *openAttempt) error {
-	printed := max(a.printed, a.Printed)
+	printed := a.extent().Printed
 	if a.log.Offset() >= printed {
 		return nil
 	}
-	a.log = w.logs.Reader(a.ID, printed)
+	a.log = w.logs.Reader(a.ID, printed, a.extent)
 	loss := &allotv1.Output{Attempt: int64(a.ID), Offset: printed, Loss: WhyOutputIsGone}
 	return w.emit(0, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Output{Output: loss}})
 }

@@ -5,11 +5,8 @@ import (
 	"errors"
 	"io"
 
-	"connectrpc.com/connect"
-
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/files/tasklog"
-	"github.com/allot/allot/internal/server/rpc"
 )
 
 // announce emits an attempt's start. If only its last lines are wanted, it moves on to them, and says so
@@ -19,11 +16,11 @@ func (w *watch) announce(a *openAttempt) error {
 	if w.request.Tail == nil || a.ID > w.present {
 		return w.emit(0, started)
 	}
-	offset, err := startOfTail(func(from int64) *tasklog.Reader { return w.logs.Reader(a.ID, from) }, max(a.printed, a.Printed), int(*w.request.Tail))
+	offset, err := startOfTail(func(from int64) *tasklog.Reader { return w.logs.Reader(a.ID, from, a.extent) }, a.extent().Printed, int(*w.request.Tail))
 	if err != nil {
-		return rpc.Errorf(connect.CodeInternal, "reading the output of task %d: %w", a.Index, err)
+		return readError(a.Index, err)
 	}
-	a.log = w.logs.Reader(a.ID, offset)
+	a.log = w.logs.Reader(a.ID, offset, a.extent)
 	w.events = append(w.events, started)
 	return w.emit(eventBytes, &allotv1.WatchEvent{Event: &allotv1.WatchEvent_Output{Output: &allotv1.Output{Attempt: int64(a.ID), Offset: offset, Skipped: true}}})
 }

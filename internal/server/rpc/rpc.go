@@ -9,6 +9,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"github.com/allot/allot/internal/files/blob"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/sched"
@@ -53,6 +54,15 @@ func StoreError(err error) error {
 		return WithCode(connect.CodeUnavailable, err)
 	}
 	return WithCode(connect.CodeInternal, err)
+}
+
+// StorageError is WithCode for an error in storing or reading a blob or a log. If the object store is
+// unavailable, it tells the caller to try again instead.
+func StorageError(code connect.Code, err error) error {
+	if errors.Is(err, blob.ErrUnavailable) {
+		code = connect.CodeUnavailable
+	}
+	return WithCode(code, err)
 }
 
 // View reads one value from the store.

@@ -61,3 +61,21 @@ func copyDatabase(ctx context.Context, path, draft string) error {
 	}
 	return run(draft, "UPDATE store SET is_backup = TRUE")
 }
+
+// IDOfBackup returns the store's id in a file that Backup has made. It fails if the file is damaged.
+func IDOfBackup(ctx context.Context, path string) (id string, _ error) {
+	db, err := openWith(path, url.Values{})
+	if err != nil {
+		return "", err
+	}
+	defer db.Close()
+	var verdict string
+	const query = "SELECT id, (SELECT quick_check FROM pragma_quick_check(1)) FROM store"
+	if err := db.QueryRowContext(ctx, query).Scan(&id, &verdict); err != nil {
+		return "", fmt.Errorf("the backup holds no sound database of allot's: %w", err)
+	}
+	if verdict != "ok" {
+		return "", fmt.Errorf("the backup is %w: %s", ErrDamaged, verdict)
+	}
+	return id, nil
+}

@@ -26,6 +26,8 @@ import (
 	"strings"
 
 	"github.com/pressly/goose/v3"
+
+	"github.com/allot/allot/internal/base/pace"
 )
 
 // Errors of this package wrap these.
@@ -77,6 +79,7 @@ type leadership interface {
 
 // Database is where a store lives. Of the servers that have it open, one at a time leads.
 type Database struct {
+	noticed pace.Signal // see Store.Noticed
 	backend backend
 	id      string
 	log     *slog.Logger
@@ -87,7 +90,7 @@ type Database struct {
 // path, which the caller must have to itself. It creates the store if there is none.
 // One that is damaged or newer is refused.
 func Open(ctx context.Context, location string, log *slog.Logger) (_ *Database, err error) {
-	d := &Database{backend: &sqliteFile{path: location, log: log}, log: log}
+	d := &Database{noticed: pace.NewSignal(), backend: &sqliteFile{path: location, log: log}, log: log}
 	if strings.HasPrefix(location, "postgres://") || strings.HasPrefix(location, "postgresql://") {
 		d.backend, err = newPostgres(location)
 		if err != nil {

@@ -43,18 +43,21 @@ func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
 		FROM jobs WHERE id > $1 AND NOT ` + isLive + " ORDER BY id LIMIT $2"
 	var j EndedJob
 	args := func() []any { return []any{j.ID, jobsPerStep, rowBytes} }
-	return s.scanInSteps(ctx, query, jobsPerStep, args, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
+	return viewer(s.View).scanInSteps(ctx, query, jobsPerStep, args, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
 		j.Bytes += j.Input + jobRowBytes
 		use(j)
 	})
 }
 
+// viewer is Store.View, or Database.view.
+type viewer func(context.Context, func(Reader) error) error
+
 // scanInSteps repeats a query, each time in a view of its own, until it returns fewer than step rows. It calls
 // args before each, so that the query can go on from the last row that was read into targets.
-func (s *Store) scanInSteps(ctx context.Context, query string, step int, args func() []any, targets []any, scanned func()) (err error) {
+func (view viewer) scanInSteps(ctx context.Context, query string, step int, args func() []any, targets []any, scanned func()) (err error) {
 	for rows := step; rows == step && err == nil; {
 		rows = 0
-		err = s.View(ctx, func(r Reader) error {
+		err = view(ctx, func(r Reader) error {
 			return r.conn.query(query, args(), targets, func() {
 				rows++
 				scanned()
@@ -89,6 +92,21 @@ func (b *batch) size() (bytes int64) {
 // LogOwners returns the owner of each of the attempts whose job is still kept. Attempts have no index
 // by id alone, so it reads through them all, in short steps.
 func (s *Store) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
+	owners, err := viewer(s.View).logOwners(ctx, ids)
+	return owners, cmp.Or(err, s.Err()) // a successor may have begun attempts that this term knows nothing of
+}
+
+// LogOwners is Store.LogOwners for a standby. Its answer may be out of date, except that an attempt which has
+// ended stays so.
+func (d *Database) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
+	return viewer(d.view).logOwners(ctx, ids)
+}
+
+func (d *Database) view(ctx context.Context, read func(Reader) error) error {
+	return d.use(ctx, func(c *conn) error { return c.view(func() error { return read(Reader{c}) }) })
+}
+
+func (view viewer) logOwners(ctx context.Context, ids []job.AttemptID) (map[job.AttemptID]tasklog.Owner, error) {
 	const (
 		step  = 10_000
 		query = `SELECT attempts.job, attempts.id, attempts.outcome, jobs.state, jobs.owner FROM attempts JOIN jobs ON jobs.id = attempts.job
@@ -103,12 +121,33 @@ func (s *Store) LogOwners(ctx context.Context, ids []job.AttemptID) (map[job.Att
 	)
 	ids = slices.Sorted(slices.Values(ids))
 	owners := make(map[job.AttemptID]tasklog.Owner, len(ids))
-	err := s.scanInSteps(ctx, query, step, func() []any { return []any{of, id, step} }, []any{&of, &id, &outcome, &state, &user}, func() {
+	err := view.scanInSteps(ctx, query, step, func() []any { return []any{of, id, step} }, []any{&of, &id, &outcome, &state, &user}, func() {
 		if _, wanted := slices.BinarySearch(ids, id); wanted {
-			owners[id] = tasklog.Owner{User: user, Phase: phaseOf(outcome, state)}
+			owners[id] = tasklog.Owner{User: user, Job: of, Phase: phaseOf(outcome, state)}
 		}
 	})
-	return owners, cmp.Or(err, s.Err()) // a successor may have begun attempts that this term knows nothing of
+	return owners, err
+}
+
+// JobOwners returns who owns the ended logs of each of the jobs that is still kept.
+func (s *Store) JobOwners(ctx context.Context, ids []job.ID) (map[job.ID]tasklog.Owner, error) {
+	owners := make(map[job.ID]tasklog.Owner, len(ids))
+	for some := range slices.Chunk(ids, rowsPerStep) {
+		if err := s.View(ctx, func(r Reader) error {
+			users, err := jobColumn[string](r, "owner", some)
+			if err != nil {
+				return err
+			}
+			states, err := jobColumn[job.State](r, "state", some)
+			for id, user := range users {
+				owners[id] = tasklog.Owner{User: user, Job: id, Phase: phaseOf(job.OutcomeSucceeded, states[id])}
+			}
+			return err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	return owners, s.Err() // a successor may have jobs that this term knows nothing of
 }
 
 func phaseOf(attempt job.Outcome, of job.State) tasklog.Phase {
