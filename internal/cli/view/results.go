@@ -103,13 +103,20 @@ func (t ResultTable) begin(out io.Writer, own, values []string) (_ sheet, identi
 	}
 	s.Row(slices.Concat(task, titles("params.", params, slices.Concat(task, own)), own, titles("values.", values, slices.Concat(task, own, params)))...)
 	columns, name := positions(params), t.TaskNamer()
+	known := map[string]string{} // a sweep repeats few texts many times
+	text := func(raw string) string {
+		if _, met := known[raw]; !met {
+			known[raw] = t.text(raw)
+		}
+		return known[raw]
+	}
 	return s, func(row *allotv1.TaskResult) []string {
 		cells := t.blanks(len(params))
 		for _, param := range row.GetParams() {
-			cells[columns[param.GetName()]] = t.text(param.GetValue())
+			cells[columns[param.GetName()]] = text(param.GetValue())
 		}
 		if t.CSV {
-			return append([]string{t.text(row.GetStage()), strconv.FormatInt(row.GetTask(), 10)}, cells...)
+			return append([]string{text(row.GetStage()), strconv.FormatInt(row.GetTask(), 10)}, cells...)
 		}
 		return append([]string{name(row)}, cells...)
 	}

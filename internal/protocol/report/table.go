@@ -2,6 +2,7 @@ package report
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"io"
 	"strings"
@@ -45,13 +46,14 @@ func (t *Table) Flush() error {
 			widths[i] = max(widths[i], Columns(cell))
 		}
 	}
-	out := bufio.NewWriter(t.out)
+	out := bufio.NewWriterSize(t.out, 64<<10)
+	var line []byte
 	for _, row := range t.rows {
-		var line strings.Builder
+		line = line[:0]
 		for i, cell := range row {
-			line.WriteString(cell + strings.Repeat(" ", widths[i]-Columns(cell)+2))
+			line = append(append(line, cell...), strings.Repeat(" ", widths[i]-Columns(cell)+2)...)
 		}
-		_, _ = out.WriteString(strings.TrimRight(line.String(), " ") + "\n") // Flush reports an error
+		_, _ = out.Write(append(bytes.TrimRight(line, " "), '\n')) // Flush reports an error
 	}
 	t.rows = nil
 	return out.Flush()
@@ -59,6 +61,9 @@ func (t *Table) Flush() error {
 
 // Columns returns how wide a terminal shows text.
 func Columns(text string) int {
+	if isPlain(text) {
+		return len(text)
+	}
 	total := 0
 	for _, r := range text {
 		switch kind := width.LookupRune(r).Kind(); {

@@ -16,6 +16,9 @@ import (
 // Text escapes a user's text so that a terminal shows it on one line and interprets none of it. Control
 // characters and invalid bytes become escapes such as \x1b.
 func Text(text string) string {
+	if isPlain(text) {
+		return text
+	}
 	var safe strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
@@ -27,6 +30,16 @@ func Text(text string) string {
 		text = text[size:]
 	}
 	return safe.String()
+}
+
+// isPlain reports whether text is all printable ASCII, as most cells of a large table are.
+func isPlain(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 // Lines is Text for a message of several lines.

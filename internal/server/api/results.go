@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
@@ -50,9 +49,19 @@ func (h *Handlers) ExportResults(ctx context.Context, request *allotv1.ExportRes
 			response, size = new(allotv1.ExportResultsResponse), 0
 		}
 		response.Results = append(response.Results, row)
-		size += proto.Size(row)
+		size += roughSize(row)
 	}
 	return stream.Send(response)
+}
+
+// roughSize estimates a row's encoded size, in a fraction of the time that working it out takes.
+func roughSize(row *allotv1.TaskResult) int {
+	const fieldBytes = 32
+	size := fieldBytes*(1+len(row.Params)+len(row.Values)) + len(row.Note)
+	for _, param := range row.Params {
+		size += len(param.Value)
+	}
+	return size
 }
 
 func (h *Handlers) readResults(ctx context.Context, id job.ID, stages, sort []string) (*results.Table, error) {

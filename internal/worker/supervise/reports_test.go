@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/files/tasklog"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/numbers"
 )
 
@@ -112,4 +113,20 @@ func TestValuesAreNewsAtOnceAndTheHistoryInTime(t *testing.T) {
 	want(time.Hour+2*time.Second, false, false)
 	want(time.Hour+maxHistoryPause, true, true)
 	want(2*time.Hour, false, false)
+}
+
+// BenchmarkSilentAttempt counts what the worker's record and the supervisor's report file cost an attempt
+// that reports nothing.
+func BenchmarkSilentAttempt(b *testing.B) {
+	folder := Folder(b.TempDir())
+	expect.OK(b, os.Mkdir(folder.supervisors(), 0o700))
+	s, a := newSupervisor(folder, 1), new(attempt)
+	b.ReportAllocs()
+	for b.Loop() {
+		expect.OK(b, folder.Record(1, []job.AttemptID{1}))
+		a.reports = new(reports)
+		s.openReports(a, identity{})
+		s.closeReports(a)
+		a.reports.all(1)
+	}
 }
