@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"bytes"
 	"maps"
 	"reflect"
 	"slices"
@@ -28,7 +29,42 @@ func Write(spec *job.Spec) ([]byte, error) {
 	} else {
 		put(top, "stages", &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
 	}
-	return yaml.Dump(top, yaml.WithIndent(2), yaml.WithLineWidth(-1), yaml.WithUnicode(true))
+	return dump(top)
+}
+
+// dump returns the text of a mapping. It gives the library a list's items one at a time, since that takes
+// 200 times the size of a document in memory.
+func dump(node *yaml.Node) ([]byte, error) {
+	if node.Kind != yaml.MappingNode || node.Style == yaml.FlowStyle {
+		return dumpWhole(node)
+	}
+	var out []byte
+	for pair := range slices.Chunk(node.Content, 2) {
+		if pair[1].Kind != yaml.SequenceNode || pair[1].Style == yaml.FlowStyle {
+			entry, err := dumpWhole(&yaml.Node{Kind: yaml.MappingNode, Content: pair})
+			if err != nil {
+				return nil, err
+			}
+			out = append(out, entry...)
+			continue
+		}
+		out = append(out, pair[0].Value+":\n"...)
+		for _, item := range pair[1].Content {
+			lines, err := dump(item)
+			if err != nil {
+				return nil, err
+			}
+			margin := "- "
+			for line := range bytes.Lines(lines) {
+				out, margin = append(append(out, margin...), line...), "  "
+			}
+		}
+	}
+	return out, nil
+}
+
+func dumpWhole(node *yaml.Node) ([]byte, error) {
+	return yaml.Dump(node, yaml.WithIndent(2), yaml.WithLineWidth(-1), yaml.WithUnicode(true))
 }
 
 // Expressible reports whether Write says all that a job does, apart from what `run` adds. It does not if
