@@ -40,7 +40,7 @@ var (
 	pure        = []string{"model", "sched", "base/suggest"}
 	pureImports = []string{
 		"cmp", "encoding/binary", "errors", "fmt", "hash/fnv", "iter", "maps", "math", "math/big", "math/bits", "regexp",
-		"slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8", "github.com/agnivade/levenshtein",
+		"path", "slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8", "github.com/agnivade/levenshtein",
 	}
 	impureCalls = []string{
 		"time.Now", "time.Since", "time.Until", "time.Sleep", "time.After", "time.AfterFunc", "time.Tick", "time.NewTimer", "time.NewTicker",

@@ -69,7 +69,7 @@ func TestOnlyWhatVariesMayDifferFromThePage(t *testing.T) {
 		{"", "1  u1  running  3.4s", "1 me running 1m2s\n", true},
 		{"", "1  u1  running  3.4s", "1 me waiting 3.4s\n", false},
 		{"", "1  u2  running", "1 me running\n", false},
-		{"", "", "allot: job 3 waits: is tried again in 1s\n", true},
+		{"", "", "allot: job 3 waits: the next try is in 1s\n", true},
 		{"", "", "a warning\n", false},
 		{"", "a\n...\nd", "a\nb\nc\nd\n", true},
 		{"", "a\n...\nd", "a\nb\nc\n", false},

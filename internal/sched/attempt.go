@@ -58,9 +58,10 @@ type attempt struct {
 	placement      place.Placement
 	load           load
 	quota          *quota
-	declined       bool // its worker never began it
-	askedToRequeue bool // by its user, and not by its time limit; not stored
-	ordered        bool // the next Ready has an Order for it
+	declined       bool      // its worker never began it
+	idle           *idleness // nil while its GPUs are in use
+	askedToRequeue bool      // by its user, and not by its time limit; not stored
+	ordered        bool      // the next Ready has an Order for it
 }
 
 func (a *attempt) stopping() bool { return a.DesiredOutcome != "" }
@@ -107,6 +108,8 @@ func (s *Scheduler) newAttempt(d *demand, ordinal, number int, placement place.P
 	}}
 	s.install(a, placement)
 	s.charge(a, +1)
+	s.noteServed(a)
+	s.noteInRoom(a)
 	s.changes.attempts.mark(a)
 	s.order(a)
 	return a
@@ -163,7 +166,7 @@ func (s *Scheduler) evict(a *attempt, note string) {
 // boundGrace shortens the grace of a stopping attempt to the most that eviction allows, because other
 // work waits for its resources.
 func (s *Scheduler) boundGrace(a *attempt) {
-	if most := cmp.Or(a.stage.job.leaf.MaxGrace, DefaultEvictionGrace); a.Grace > most {
+	if most := a.stage.evictionGrace(); a.Grace > most {
 		a.Grace = most
 		s.changes.attempts.mark(a)
 		s.order(a)
@@ -287,6 +290,9 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	n.markHoldsStale()
 	n.partition.released = true
 	s.charge(a, -1)
+	s.noteServed(a)
+	s.noteInRoom(a)
+	s.forgetIdleness(a)
 	delete(s.attempts, a.ID)
 	st.job.running--
 	n.syncTotal()
@@ -307,4 +313,9 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 		s.checkMaxFailures(st)
 	}
 	s.updateStage(st)
+}
+
+// evictionGrace returns the most grace that an attempt of st gets when other work waits for its room.
+func (st *stage) evictionGrace() time.Duration {
+	return cmp.Or(st.job.leaf.MaxGrace, DefaultEvictionGrace)
 }

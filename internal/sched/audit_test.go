@@ -46,6 +46,7 @@ func (h *harness) auditReady(ready state.Ready) {
 			h.expect(other == live || !alone, "attempt %d shares its node with attempt %d", a.ID, other.ID)
 		}
 		h.auditConditions(live)
+		h.auditBookedStart(live)
 		for _, at := range live.placement.Devices {
 			device, state := live.node.Capacity.Devices[at], live.node.device(at)
 			left := newRecount(live.node).takeAttempts(live.node)[resource.Grant{Name: device.Name, Address: device.Address}]
@@ -54,6 +55,10 @@ func (h *harness) auditReady(ready state.Ready) {
 			h.expect(!state.exclusive || !shares, "attempt %d shares a device that takes one at a time", a.ID)
 			share := min(live.placement.Request.Device(resource.GPU), resource.One)
 			h.expect(share*resource.Amount(device.Memory) >= resource.Amount(live.role.Resources.GPUMemory)*resource.One, "attempt %d lacks GPU memory", a.ID)
+		}
+		for name, most := range live.quota.queue.UserLimit {
+			dim := h.dimensions.of(name)
+			h.expect(live.load.of(dim) == 0 || live.quota.used.of(dim) <= most, "attempt %d takes its user past user_limit", a.ID)
 		}
 		for above := live.quota.parent; above != nil; above = above.parent {
 			for _, t := range live.load {
@@ -85,7 +90,7 @@ func (h *harness) mayRun(n *node, st *stage) bool {
 		(n.Pool == "" || pl != nil && (pl.Submitters == nil || pl.Submitters.Admits(user))) &&
 		(len(st.spec.Nodes) == 0 || slices.Contains(st.spec.Nodes, n.Name)) && !slices.Contains(st.spec.ExcludeNodes, n.Name) &&
 		(!st.spec.Exclusive || n.Capacity.CPUs == st.roles[0].Resources.CPUs && resource.Whole(len(n.Capacity.Devices)) == st.roles[0].Resources.Device(resource.GPU)) &&
-		(!n.Outdated || !st.spec.NeedsCurrentWorker()) &&
+		(!n.Outdated || !st.job.Spec.NeedsCurrentWorker(st.spec)) &&
 		(n.Until.IsZero() || st.timeLimit() == 0 || !h.now.Add(st.timeLimit()).After(n.Until))
 }
 
@@ -93,7 +98,11 @@ func (h *harness) mayRun(n *node, st *stage) bool {
 func (h *harness) audit() {
 	h.t.Helper()
 	sameSpec := cmp.Comparer(func(a, b *job.Spec) bool { return a == b })
-	if live, stored := liveRecords(h.Scheduler), h.store.Load(); !reflect.DeepEqual(live, stored) {
+	live, stored := h.Snapshot(), h.store.Load()
+	h.auditHistory(live.Usage, stored.Usage)
+	live.Usage, stored.Usage = nil, nil
+	h.auditBookings()
+	if !reflect.DeepEqual(live, stored) {
 		h.t.Fatalf("the store differs from memory (-memory +store):\n%s", cmp.Diff(live, stored, sameSpec))
 	}
 	for _, n := range h.nodes {
@@ -304,7 +313,7 @@ func (h *harness) auditRest(d *demand) {
 			if withHolds {
 				left.takeHolds(n)
 			}
-			if n.schedulable() && h.mayRun(n, d.stage) {
+			if n.schedulable() && h.mayRun(n, d.stage) && h.takeBooked(left, n, d.stage.job) {
 				here := left.slots(n, *d.stage.role(max(0, d.sortKey.member)), sh.placer.Spread != place.SharedDevices)
 				if d.stage.spec.OnePerNode {
 					here = min(here, 1)
@@ -317,7 +326,7 @@ func (h *harness) auditRest(d *demand) {
 	reason, message := h.explainDemand(d)
 	switch reason {
 	case state.QueueLimit, state.Evicting:
-	case state.Insufficient, state.Fragmented, state.ForeignUse, state.NoNodes, state.NeverFits:
+	case state.Insufficient, state.Fragmented, state.ForeignUse, state.Booked, state.NoNodes, state.NeverFits:
 		h.expect(!fits(false), "job %d fits, although it %s", d.sortKey.job, message)
 	case state.HeldForOther:
 		h.expect(fits(false) && !fits(true), "it is not true that job %d %s", d.sortKey.job, message)

@@ -68,6 +68,9 @@ func (n *node) shownNote() string {
 	} else {
 		parts = append(parts, cmp.Or(n.unfit, n.Note))
 	}
+	if n.maintenance != nil {
+		parts = append(parts, "it is "+n.maintenance.describe())
+	}
 	if n.nextOffer != nil {
 		parts = append(parts, "its worker has new flags, which apply once the tasks that they would displace have ended")
 	}

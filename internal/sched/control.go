@@ -1,10 +1,13 @@
 package sched
 
 import (
+	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/state"
 )
 
 // Cancel ends a job. With force its attempts get no grace, even those already stopping.
@@ -35,7 +38,14 @@ func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force boo
 	if err != nil || st.taskState(ordinal).Ended() {
 		return err
 	}
-	st.life.cancel(ordinal, force)
+	st.life.cancel(ordinal, "")
+	if a := st.running[ordinal]; a != nil && force {
+		for _, stopped := range st.life.evictedWith(a) {
+			s.kill(stopped)
+		}
+	} else if force && st.DesiredState != "" {
+		s.killAll(st)
+	}
 	return nil
 }
 
@@ -108,21 +118,13 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 			return err
 		}
 	}
-	path := j.Queue
-	if change.Queue != nil {
-		path, err = s.move(j, *change.Queue)
-		if err != nil {
-			return err
-		}
+	next, err := s.changed(j, change)
+	if err != nil {
+		return err
 	}
 	s.rebind([]*jobState{j}, func() {
-		j.Queue, j.readmit = path, j.readmit && path == j.Queue
-		if change.Priority != nil {
-			j.Priority = *change.Priority
-		}
-		if change.Time != nil {
-			j.Time = new(*change.Time)
-		}
+		j.readmit = j.readmit && next.Queue == j.Queue
+		j.Queue, j.Priority, j.Time = next.Queue, next.Priority, next.Time
 		if change.Paused != nil && *change.Paused != j.Paused {
 			j.Paused = *change.Paused
 			for _, st := range j.stages {
@@ -135,6 +137,7 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 			for _, a := range inOrder(st.running) {
 				a.node.markHoldsStale()
 				s.order(a)
+				s.noteInRoom(a)
 			}
 		}
 	}
@@ -156,14 +159,35 @@ func (s *Scheduler) checkTime(j *jobState, limit time.Duration) error {
 	return nil
 }
 
-// move returns the path of the named leaf, if j may go there.
-func (s *Scheduler) move(j *jobState, name string) (string, error) {
-	leaf, err := s.cfg.Queues.Route(name, j.Owner)
-	if err == nil && leaf.Path != j.Queue {
-		leaf, err = s.route(name, j.Owner, j.Spec)
+// changed returns j's record with a new queue, priority and time limit, if the queues' rules allow them.
+func (s *Scheduler) changed(j *jobState, change Change) (next state.JobRecord, err error) {
+	next = j.JobRecord
+	leaf := j.leaf.Queue
+	if change.Queue != nil {
+		leaf, err = s.cfg.Queues.Route(*change.Queue, j.Owner)
+		if err != nil {
+			return next, err
+		}
 	}
-	if err != nil {
-		return "", err
+	if change.Priority != nil {
+		next.Priority = *change.Priority
+		err = checkPriority(leaf, next.Priority)
 	}
-	return leaf.Path, nil
+	if change.Time != nil {
+		next.Time = new(*change.Time)
+		err = cmp.Or(err, checkMaxTime(leaf, &next))
+	}
+	if err != nil || leaf.Path == j.Queue {
+		return next, err
+	}
+	next.Queue = leaf.Path
+	if next.Time == nil && !slices.ContainsFunc(j.stages, func(st *stage) bool { return st.spec.Time > 0 }) && j.Started.IsZero() {
+		if limit := cmp.Or(leaf.DefaultTime, leaf.MaxTime); limit > 0 {
+			next.Time = &limit
+		}
+	}
+	if err := s.checkLeaf(leaf, &next); err != nil {
+		return next, err
+	}
+	return next, s.checkMove(j, s.leaf(leaf.Path))
 }

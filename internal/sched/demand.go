@@ -97,7 +97,7 @@ func (s *Scheduler) newDemand(st *stage, member int) *demand {
 	p := s.partition(partitionOf(st.spec, st.job.leaf.Queue))
 	d := &demand{stage: st, sortKey: sortKey{st.job.Priority, st.Job, st.Stage, member}, quota: s.userQuota(p, st.job)}
 	if member == wholeStage {
-		d.shape = s.openShape(p, s.stageNeed(p, st.spec, st.timeLimit(), st.job.Owner))
+		d.shape = s.openShape(p, s.need(p, st))
 	} else {
 		d.shape = s.openReplacementShape(p, st, member)
 	}

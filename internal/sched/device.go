@@ -130,6 +130,7 @@ func (s *Scheduler) setDevices(n *node, states []deviceState) {
 	if recount {
 		n.removeFromTotal()
 		n.syncTotal()
+		s.noteRoomChanged(n)
 	}
 	if moved {
 		n.offerChanged()

@@ -12,7 +12,7 @@
 // A stage that has something to start makes a demand. Interchangeable demands queue in an
 // equivalence class, of which only the head competes. The classes are the leaves of a tree
 // that follows the queues, and is kept in the order of service: guarantees first, then the
-// lowest dominant share, then priority and age.
+// lowest dominant share, in which past use counts too, then priority and age.
 //
 // Schedule makes two passes over each partition. Dispatch starts whatever fits, and is
 // cheap enough to follow every batch of events. The preemption pass looks at all running
@@ -39,13 +39,15 @@
 //	conditions   dependency, follow
 //	lifecycles   lifecycle, independent, gang, barrier
 //	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health, traits
-//	queues       queues, quota, limit, amounts
+//	queues       queues, quota, limit, rules, amounts
+//	history      history, standing
+//	bookings     booking, bookingplan
 //	dispatch     demand, shape, class, serviceorder, dispatch
 //	holds        hold, holdgrant, backfill
-//	eviction     preemption, evict, evictplan, guarantee
+//	eviction     preemption, evict, evictplan, guarantee, rebalance, idle
 //	what-ifs     whatif, dryrun, scaleup, pool
 //	explaining   why, shortage, impaired, status
-//	persistence  ready, restore, prune
+//	persistence  ready, restore, snapshot, prune
 //
 // # What invalidates what
 //
@@ -82,5 +84,6 @@
 //	                              is dropped; a node, the total or a pool's
 //	                              supply changes; an eviction is planned
 //	a job's quotas, shapes and    the job is updated; the settings are reloaded;   Scheduler.rebind
-//	classes                       a node has a new trait; the core prunes
+//	classes                       a node has a new trait; a booking of its user
+//	                              closes or ends; the core prunes
 package sched

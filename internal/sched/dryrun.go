@@ -87,7 +87,7 @@ func (s *Scheduler) dryRunStart(d *demand) []place.Placement {
 	if _, limited := s.limitOn(d, nil); limited || !s.feasible(d.shape) {
 		return nil
 	}
-	if placements := d.shape.placer.Find(&d.cursor); placements != nil {
+	if placements := d.shape.find(&d.cursor); placements != nil {
 		return placements
 	}
 	return s.findOnHeld(d)
@@ -96,7 +96,7 @@ func (s *Scheduler) dryRunStart(d *demand) []place.Placement {
 // explainDryRun is explainDemand for a demand that no preemption pass has seen. It first checks whether
 // such a pass would evict for it.
 func (s *Scheduler) explainDryRun(d *demand) (state.Reason, string) {
-	if s.queues.preempts && s.isPreemptor(d) {
+	if s.mayEvict() && s.isPreemptor(d) {
 		e := s.newEviction(d.shape.partition)
 		if best, ok := e.bestPlan(d, e.outranked(d)); ok && len(best.victims) > 0 {
 			var victims []job.ID

@@ -10,10 +10,12 @@ import (
 )
 
 // Eviction makes room for a blocked demand, the preemptor, by stopping running work. It is allowed in
-// three cases:
+// these cases:
 //   - the preemptor fits within its queue's guarantee, and the victims' queue is borrowing;
 //   - its leaf preempts by priority, and the victims are in that leaf with a lower priority;
-//   - the victims are backfill, and the preemptor has a hold, or is in their leaf and fits its guarantee.
+//   - the victims are backfill, and the preemptor has a hold, or is in their leaf and fits its guarantee;
+//   - the victims are idle (idle.go), or keep the preemptor from its booked GPUs (booking.go);
+//   - the victims' users are far above the preemptor's, in a leaf that rebalances (rebalance.go).
 //
 // Work is evicted in units: a single task, or a whole gang. Each pass first charges every running unit
 // to a guarantee (guarantee.go): its leaf's if that has room, or else the nearest ancestor's that has.
@@ -27,7 +29,8 @@ import (
 // Eviction cannot loop. Rank running work by the depth of the guarantee that it is charged to, and then
 // by priority. Each plan adds work at some rank, and removes none at that rank or above. So the list of
 // amounts by rank, highest first, only ever rises in lexicographic order. Backfill ranks below
-// everything else and never evicts.
+// everything else and never evicts. Work on booked GPUs ranks above all work of other users. Idle work is
+// ended for good, and a task is rebalanced only once, so those two can disturb that order only so often.
 
 // eviction holds what one preemption pass knows about a partition's running work.
 type eviction struct {
@@ -83,12 +86,15 @@ func (class *demandClass) firstWithoutNomination() *demand {
 	return nil
 }
 
-// mayPreempt is a quick test of whether any running work could be a victim of d. It checks the three
-// cases in turn: a lower priority, backfill, and work in other leaves while a guarantee has room for d.
+// mayPreempt is a quick test of whether any running work could be a victim of d. It checks the
+// cases in turn, the last being work in other leaves while a guarantee has room for d.
 func (s *Scheduler) mayPreempt(d *demand) bool {
 	p, leaf := d.shape.partition, d.quota.parent
 	if d.stage.spec.Backfill {
 		return false
+	}
+	if d.shape.booked != nil || d.mayRebalance() || p.expired > 0 && d.shape.load.hasDevices() {
+		return true
 	}
 	for priority := range leaf.priorities {
 		if priority < d.sortKey.priority {
@@ -128,6 +134,9 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 	for _, u := range e.running {
 		// Priorities can be compared only within a leaf, so each is replaced by its position among those there.
 		u.cost.depth, u.cost.notBackfill = u.chargedTo.depth, !u.backfill()
+		if u.idle {
+			u.cost.depth = -1
+		}
 		u.cost.priority, _ = slices.BinarySearch(priorities[[2]*quota{u.leaf, u.chargedTo}], u.priority)
 		// A second is added to the age, so that of two units that have just started the smaller is cheaper.
 		u.cost.lost = u.load.guaranteeTerms()[0].amount.Float() * (s.now.Sub(u.first().Started) + time.Second).Seconds()
@@ -145,15 +154,24 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 
 // bestPlan returns the cheapest plan for one start of d. inTheWay lists the holds that d outranks.
 func (e *eviction) bestPlan(d *demand, inTheWay []*hold) (plan, bool) {
-	best, ok := e.cheapestPlan(d, inTheWay, e.candidates(d, d.guaranteeDepth()), false)
+	best, ok := e.bookedPlan(d, inTheWay)
+	terms := search{inTheWay: inTheWay, accept: func(victims []*evictionUnit) bool { return e.keepsGuaranteedWork(d, victims) }}
+	if !ok {
+		terms.candidates = e.candidates(d, d.guaranteeDepth())
+		best, ok = e.cheapestPlan(d, terms)
+	}
 	// The guarantee of d's own leaf may be filled by work that d is allowed to evict. Once that has gone,
 	// d fits the guarantee, and may evict borrowers in other queues too.
 	if leaf := d.quota.parent; !ok && !leaf.hasRoomFor(d) && d.shape.load.guaranteeTerms().within(leaf.guarantee) && e.cfg.Queues.HasGuarantees() {
 		candidates := e.candidates(d, leaf.depth)
 		slices.SortStableFunc(candidates, func(a, b *evictionUnit) int { return trueFirst(a.leaf == leaf, b.leaf == leaf) })
 		if len(candidates) > 0 && candidates[0].leaf == leaf {
-			best, ok = e.cheapestPlan(d, inTheWay, candidates, true)
+			terms.candidates, terms.guaranteed = candidates, true
+			best, ok = e.cheapestPlan(d, terms)
 		}
+	}
+	if !ok {
+		return e.rebalancePlan(d, inTheWay)
 	}
 	return best, ok
 }
@@ -168,7 +186,7 @@ func (e *eviction) nominate(d *demand) bool {
 	}
 	causes := make([]string, len(best.victims))
 	for i, u := range best.victims {
-		causes[i] = evictionCause(d, u)
+		causes[i] = evictionCause(d, u, best)
 	}
 	if own := d.ordinaryHold(); own != nil {
 		e.dropHold(own)
@@ -176,7 +194,14 @@ func (e *eviction) nominate(d *demand) bool {
 	e.dropInTheWay(inTheWay, best.placements)
 	nomination := e.newHold(d, best.placements, true)
 	for i, u := range best.victims {
-		e.evict(u.first(), causes[i])
+		if best.rebalances {
+			e.markRebalanced(u)
+		}
+		if u.endsFor(d) {
+			e.endIdle(u, d)
+		} else {
+			e.evict(u.first(), causes[i])
+		}
 		e.stopping = append(e.stopping, u.attempts...)
 	}
 	// Work that was already stopping may be in the way too, with a long grace, which is now cut short. If
@@ -200,6 +225,10 @@ func (e *eviction) candidates(d *demand, guaranteeDepth int) (candidates []*evic
 	guaranteedAt := map[*quota]bool{}
 	mayEvict := func(u *evictionUnit) bool {
 		switch {
+		case u.booking != nil && !u.booking.admits(d.stage.job):
+			return false
+		case u.endsFor(d):
+			return true
 		case u.backfill() && (d.ordinaryHold() != nil || u.leaf == leaf && guaranteeDepth == leaf.depth):
 			return true
 		case u.leaf != leaf:
@@ -241,9 +270,13 @@ func (e *eviction) wouldBeGuaranteed(d *demand, q *quota) bool {
 	return d.shape.load.guaranteeTerms().within(q.guarantee, ahead, q.nominated)
 }
 
-func evictionCause(d *demand, victim *evictionUnit) string {
+func evictionCause(d *demand, victim *evictionUnit, p plan) string {
 	j, leaf := d.stage.job, d.quota.parent
 	switch {
+	case p.booked:
+		return fmt.Sprintf("displaced by %s, which has booked GPUs on its node", j.title())
+	case p.rebalances:
+		return fmt.Sprintf("displaced by %s, whose share of queue %s is far below this user's", j.title(), leaf.queue.Path)
 	case victim.backfill():
 		return fmt.Sprintf("displaced by %s, which needs the room that it used as backfill", j.title())
 	case victim.leaf == leaf:

@@ -12,15 +12,25 @@ const maxPlans = 6
 
 // plan says where a preemptor would be placed, and which units must be evicted for that.
 type plan struct {
-	placements []place.Placement
-	victims    []*evictionUnit // a minimal set, the most costly first
-	cost       cost
+	placements         []place.Placement
+	victims            []*evictionUnit // a minimal set, the most costly first
+	cost               cost
+	booked, rebalances bool // the grounds, if they are not the usual ones
+}
+
+// search is the terms on which a plan is sought.
+type search struct {
+	placer     *place.Shape                       // nil for the demand's own
+	inTheWay   []*hold                            // the holds that the demand outranks
+	candidates []*evictionUnit                    // in the order in which to evict them
+	guaranteed bool                               // the demand must also fit its leaf's guarantee
+	accept     func(victims []*evictionUnit) bool // if set, a further test of a plan
 }
 
 // cost is the price of evicting some units. Costs are compared by the highest rank among the victims,
 // and then by the total of work lost. Rank is decided by notBackfill, then depth, then priority.
 type cost struct {
-	depth       int     // of the guarantee that it is charged to
+	depth       int     // of the guarantee that it is charged to; -1 for idle work
 	notBackfill bool    // backfill is cheaper than anything else
 	priority    int     // its position among the priorities of its leaf, the lowest first
 	lost        float64 // size multiplied by age
@@ -45,9 +55,9 @@ func (c cost) plus(other cost) cost {
 
 // cheapestPlan evicts candidates in order, as a what-if, until d fits. Many cheap victims may together
 // cost more than one that is dearer. So it then tries again without that plan's most costly victim,
-// using only candidates that each cost less than the best plan so far. If guaranteed is set, d must
-// also fit its leaf's guarantee.
-func (e *eviction) cheapestPlan(d *demand, inTheWay []*hold, candidates []*evictionUnit, guaranteed bool) (best plan, ok bool) {
+// using only candidates that each cost less than the best plan so far.
+func (e *eviction) cheapestPlan(d *demand, terms search) (best plan, ok bool) {
+	inTheWay, candidates := terms.inTheWay, terms.candidates
 	if len(candidates)+len(e.stopping)+len(inTheWay) == 0 {
 		return plan{}, false
 	}
@@ -55,14 +65,14 @@ func (e *eviction) cheapestPlan(d *demand, inTheWay []*hold, candidates []*evict
 	if own != nil {
 		inTheWay = append(slices.Clone(inTheWay), own)
 	}
-	w := &whatIf{shape: d.shape, allowed: func() bool {
+	w := &whatIf{placer: cmp.Or(terms.placer, d.shape.placer), allowed: func() bool {
 		_, limited := e.limitOn(d, own)
-		return !limited && (!guaranteed || d.quota.parent.hasRoomFor(d))
+		return !limited && (!terms.guaranteed || d.quota.parent.hasRoomFor(d))
 	}}
 	withoutHolds(inTheWay, func() {
 		for range maxPlans {
 			p := e.plan(w, candidates)
-			if p.placements != nil && (!ok || p.cost.compare(best.cost) < 0) && e.keepsGuaranteedWork(d, p.victims) {
+			if p.placements != nil && (!ok || p.cost.compare(best.cost) < 0) && (terms.accept == nil || terms.accept(p.victims)) {
 				best, ok = p, true
 			}
 			if len(p.victims) == 0 || ok && len(best.victims) == 1 {
@@ -97,10 +107,12 @@ func (e *eviction) plan(w *whatIf, candidates []*evictionUnit) (p plan) {
 // place.
 func (e *eviction) keepsGuaranteedWork(d *demand, victims []*evictionUnit) bool {
 	leaf := d.quota.parent
-	if !slices.ContainsFunc(victims, func(u *evictionUnit) bool { return !u.backfill() && u.leaf != leaf && !leaf.under(u.chargedTo) }) {
+	if !slices.ContainsFunc(victims, func(u *evictionUnit) bool {
+		return !u.backfill() && !u.idle && u.leaf != leaf && !leaf.under(u.chargedTo)
+	}) {
 		return true
 	}
-	before := slices.DeleteFunc(slices.Clone(e.running), func(u *evictionUnit) bool { return u.first().stopping() || u.backfill() })
+	before := slices.DeleteFunc(slices.Clone(e.running), func(u *evictionUnit) bool { return u.first().stopping() || u.backfill() || u.idle })
 	after := guaranteedAmounts(slices.DeleteFunc(slices.Clone(before), func(u *evictionUnit) bool { return slices.Contains(victims, u) }))
 	for t, was := range guaranteedAmounts(before) {
 		for dim, amount := range was {

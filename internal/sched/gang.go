@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -230,11 +231,8 @@ func (g *gang) requeue(_ *attempt, note string) {
 	g.s.updateStage(g.st)
 }
 
-func (g *gang) cancel(rank int, force bool) {
-	g.s.stopStage(g.st, job.Cancelled, g.st.memberName(rank)+" was cancelled")
-	if force {
-		g.s.killAll(g.st)
-	}
+func (g *gang) cancel(rank int, note string) {
+	g.s.stopStage(g.st, job.Cancelled, cmp.Or(note, g.st.memberName(rank)+" was cancelled"))
 }
 
 func (g *gang) retriable() (tasks int, whole bool) {

@@ -12,7 +12,9 @@ type evictionUnit struct {
 	leaf           *quota
 	load           load
 	priority       int32
-	nonPreemptible bool // may not be evicted for a guarantee
+	nonPreemptible bool     // may not be evicted for a guarantee
+	idle           bool     // see isIdle
+	booking        *booking // whose GPUs it uses as a member, if any
 	// chargedTo is the deepest quota whose guarantee the unit fits in: its leaf's, an ancestor's, or the
 	// root's if the unit is wholly borrowed.
 	chargedTo *quota
@@ -51,6 +53,10 @@ func (s *Scheduler) newEvictionUnit(a *attempt, grouped map[*attempt]bool) *evic
 	u.attempts = slices.DeleteFunc(st.life.evictedWith(a), func(other *attempt) bool {
 		return other.stopping() || other.node.partition != a.node.partition
 	})
+	for _, member := range u.attempts {
+		u.booking = cmp.Or(u.booking, s.bookingOf(member))
+	}
+	u.idle, u.nonPreemptible = u.isIdle(), u.nonPreemptible || u.booking != nil
 	if len(u.attempts) > 1 {
 		var sum amounts
 		for _, member := range u.attempts {

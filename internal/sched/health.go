@@ -241,16 +241,16 @@ func (s *Scheduler) awaitReturn(n *node) {
 // findAvoidingFailure places d. If the task last failed on a node that is under suspicion, it prefers
 // any other node.
 func (s *Scheduler) findAvoidingFailure(d *demand) []place.Placement {
-	st, placer := d.stage, d.shape.placer
+	st := d.stage
 	avoid := st.life.lastFailedOn()
 	if avoid == nil || !avoid.schedulable() || avoid.launchFaults == 0 && (len(avoid.quickFailures) == 0 || st.history == nil) {
-		return placer.Find(&d.cursor)
+		return d.shape.find(&d.cursor)
 	}
 	avoid.resources.SetOpen(false)
-	placements := placer.Find(&d.cursor)
+	placements := d.shape.find(&d.cursor)
 	avoid.resources.SetOpen(true)
 	if placements == nil {
-		placements = placer.Find(&d.cursor)
+		placements = d.shape.find(&d.cursor)
 	}
 	return placements
 }

@@ -262,7 +262,7 @@ func (s *Scheduler) planHoldAmong(d *demand, attempts []*attempt) []place.Placem
 		candidates[i] = candidate{s.likelyEnd(d, a).Sub(s.now), i}
 	}
 	slices.SortFunc(candidates, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.wait, b.wait), cmp.Compare(a.at, b.at)) })
-	placements, _ := (&whatIf{shape: d.shape}).makeRoom(func(yield func([]*attempt) bool) {
+	placements, _ := (&whatIf{placer: d.shape.placer}).makeRoom(func(yield func([]*attempt) bool) {
 		for _, c := range candidates {
 			if !yield(attempts[c.at : c.at+1]) {
 				return

@@ -97,7 +97,7 @@ func (in *independent) evict(a *attempt, note string) { in.s.stop(a, job.Outcome
 
 func (in *independent) requeue(a *attempt, note string) { in.s.stop(a, job.OutcomeRequeued, note) }
 
-func (in *independent) cancel(ordinal int, force bool) {
+func (in *independent) cancel(ordinal int, note string) {
 	s, st := in.s, in.st
 	a := st.running[ordinal]
 	if a == nil {
@@ -105,10 +105,7 @@ func (in *independent) cancel(ordinal int, force bool) {
 		s.updateStage(st)
 		return
 	}
-	s.stop(a, job.OutcomeCancelled, "")
-	if force {
-		s.kill(a)
-	}
+	s.stop(a, job.OutcomeCancelled, note)
 }
 
 func (in *independent) retriable() (tasks int, whole bool) {

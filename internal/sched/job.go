@@ -89,6 +89,8 @@ func (s *Scheduler) bind(j *jobState) {
 		for _, a := range inOrder(st.running) {
 			a.quota = s.userQuota(a.node.partition, j)
 			s.charge(a, +1)
+			s.watchIdleness(a)
+			s.noteInRoom(a)
 		}
 		s.syncDemands(st)
 	}

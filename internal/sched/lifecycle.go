@@ -32,8 +32,8 @@ type lifecycle interface {
 	evict(a *attempt, note string)
 	// requeue is like evict, at the user's own request.
 	requeue(a *attempt, note string)
-	// cancel ends one task that has not ended. With force, it gives no grace.
-	cancel(ordinal int, force bool)
+	// cancel ends one task that has not ended. The note may be empty.
+	cancel(ordinal int, note string)
 	// retriable returns how many tasks `allot retry` would run again, and whether those
 	// include the tasks that succeeded.
 	retriable() (tasks int, whole bool)

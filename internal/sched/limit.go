@@ -11,7 +11,7 @@ import (
 type limitKind int
 
 const (
-	queueLimit          limitKind = iota // the queue's limit
+	queueLimit          limitKind = iota // the queue's limit, or its user_limit
 	nonPreemptibleLimit                  // the leaf's guarantee, which bounds work that may not be evicted
 	userFactor                           // the most that one user may hold
 	userPortion                          // one user's part while others wait
@@ -56,7 +56,7 @@ func (s *Scheduler) limitBeside(d *demand, nominated bool, keeps func(*hold) boo
 	}
 
 	user, leaf := d.quota, d.quota.parent
-	for q := leaf; q != nil; q = q.parent {
+	for q := user; q != nil; q = q.parent {
 		for _, bound := range q.bounds {
 			if check(limitHit{kind: queueLimit, quota: q, term: term{bound.dim, d.shape.load.of(bound.dim)}, used: q.used.of(bound.dim), bound: bound.amount}, keeps) {
 				return hit, true
@@ -67,6 +67,9 @@ func (s *Scheduler) limitBeside(d *demand, nominated bool, keeps func(*hold) boo
 		return limitHit{}, false
 	}
 	policy := &leaf.queue.Policy
+	weighted := func(bound resource.Amount) resource.Amount {
+		return scaled(bound, policy.WeightOf(user.user), resource.One)
+	}
 	for _, want := range d.shape.load.guaranteeTerms() {
 		guarantee, used := leaf.guarantee.of(want.dim), user.used.of(want.dim)
 		if s.needsGuarantee(d) &&
@@ -75,12 +78,12 @@ func (s *Scheduler) limitBeside(d *demand, nominated bool, keeps func(*hold) boo
 			return hit, true
 		}
 		if policy.UserLimitFactor > 0 && guarantee > 0 &&
-			check(limitHit{kind: userFactor, quota: user, term: want, used: used, bound: scaled(guarantee, policy.UserLimitFactor, resource.One)}, keeps) {
+			check(limitHit{kind: userFactor, quota: user, term: want, used: used, bound: weighted(scaled(guarantee, policy.UserLimitFactor, resource.One))}, keeps) {
 			return hit, true
 		}
 		if policy.MinUserPercent > 0 && leaf.waiters > 1 {
 			whole := max(guarantee, leaf.used.of(want.dim)+want.amount)
-			bound := max(1, scaled(whole, resource.Amount(policy.MinUserPercent), 100), whole/resource.Amount(leaf.waiters))
+			bound := max(1, weighted(max(scaled(whole, resource.Amount(policy.MinUserPercent), 100), whole/resource.Amount(leaf.waiters))))
 			used += user.nominated.of(want.dim)
 			if used >= bound {
 				return limitHit{kind: userPortion, quota: leaf, term: want, used: used, bound: bound}, true
@@ -93,7 +96,7 @@ func (s *Scheduler) limitBeside(d *demand, nominated bool, keeps func(*hold) boo
 // everAllowed reports whether d would pass its queues' rules, were nothing else running.
 func (s *Scheduler) everAllowed(d *demand) bool {
 	leaf := d.quota.parent
-	for q := leaf; q != nil; q = q.parent {
+	for q := d.quota; q != nil; q = q.parent {
 		if slices.ContainsFunc(q.bounds, func(bound term) bool { return d.shape.load.of(bound.dim) > bound.amount }) {
 			return false
 		}
@@ -109,7 +112,7 @@ func (s *Scheduler) needsGuarantee(d *demand) bool {
 // canReserve reports whether d's load fits under every limit on its path together with what other holds
 // reserve there. Running work is ignored, since it will end.
 func (d *demand) canReserve() bool {
-	for q := d.quota.parent; q != nil; q = q.parent {
+	for q := d.quota; q != nil; q = q.parent {
 		for _, bound := range q.bounds {
 			want := d.shape.load.of(bound.dim)
 			if want > 0 && q.reserved.of(bound.dim)+want > bound.amount {

@@ -65,6 +65,16 @@ func (h *harness) narrate(ready state.Ready) string {
 			say("%s for job %d: %s", map[bool]string{false: "hold", true: "nomination"}[hold.Nomination], hold.Job, strings.Join(placements, ", "))
 		}
 	}
+	for _, b := range ready.Bookings {
+		var rooms []string
+		for _, room := range b.Rooms {
+			rooms = append(rooms, describePlacement(room))
+		}
+		say("booking %d %s: %s", b.ID, map[[2]bool]string{{}: "made", {true}: "closed", {false, true}: "ended"}[[2]bool{b.Closed, b.Deleted}], strings.Join(rooms, ", "))
+	}
+	for _, w := range ready.Idle {
+		say("warn %s: idle since %v, may end at %v", name(w.Attempt), w.Since.Sub(epoch), w.Ends.Sub(epoch))
+	}
 	for _, answer := range ready.Answers {
 		say("answer %s call %d: %v %s", name(h.store.Attempts[answer.Attempt]), answer.Call, answer.Values, answer.Failure)
 	}

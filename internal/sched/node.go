@@ -56,6 +56,7 @@ type node struct {
 
 	nextOffer *state.NodeSpec // the worker's new offer, while it has no place for attempts that run
 
+	maintenance      *booking // while that is closed
 	unfit            string
 	stuck            []Stuck
 	deviceConditions []DeviceCondition
@@ -103,6 +104,7 @@ func (s *Scheduler) Join(spec state.NodeSpec, report Report) error {
 	s.observe(n, report.Conditions)
 	for _, a := range n.attemptsByID() {
 		s.order(a)
+		s.forgetIdleness(a)
 	}
 
 	n.orphans = map[job.AttemptID]bool{}
@@ -138,15 +140,18 @@ func (n *node) schedulable() bool {
 }
 
 // cordoned reports whether n will get no work for so long that nothing should wait for it.
-func (n *node) cordoned() bool {
+func (n *node) cordoned() bool { return n.withdrawn() || n.maintenance != nil }
+
+// withdrawn reports whether n is cordoned for a reason other than a booking.
+func (n *node) withdrawn() bool {
 	return n.Drained || !n.AsideUntil.IsZero() || n.unfit != "" || n.nextOffer != nil
 }
 
 func (n *node) shownState() state.NodeState {
 	switch {
-	case (n.Drained || n.nextOffer != nil) && len(n.attempts) > 0:
+	case (n.Drained || n.maintenance != nil || n.nextOffer != nil) && len(n.attempts) > 0:
 		return state.NodeDraining
-	case n.Drained:
+	case n.Drained || n.maintenance != nil:
 		return state.NodeDrained
 	case n.cordoned() && n.state == state.NodeReady:
 		return state.NodeSetAside
@@ -171,6 +176,7 @@ func (s *Scheduler) changeAvailability(n *node, change func()) {
 		s.dropHold(n.holds[0])
 	}
 	n.syncOpen()
+	s.noteRoomChanged(n)
 	s.changes.nodes.put(n.Name, &n.NodeRecord)
 }
 
@@ -219,6 +225,7 @@ func (s *Scheduler) addNode(record state.NodeRecord) *node {
 	n.Down, s.nodes[n.Name] = true, n
 	n.enter(s.partition(n.Partition))
 	s.observeDevices(n, nil)
+	s.syncBooked(n)
 	return n
 }
 

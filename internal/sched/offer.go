@@ -78,6 +78,7 @@ func (s *Scheduler) applyNextOffer(n *node) bool {
 	}
 	s.changeAvailability(n, func() { n.state, n.Down = was, was == state.NodeDown })
 	s.observeDevices(n, n.deviceConditions)
+	s.syncBooked(n)
 	s.offersWithdrawn = true
 	return true
 }

@@ -38,6 +38,11 @@ type partition struct {
 	preemptionDue   bool
 	lastPreemption  time.Time
 	preemptionTimer timer
+	rebalanceTimer  timer
+	expired         int // attempts that have been idle for too long
+
+	excused    *quota // see excuseStarved
+	lastExcuse time.Time
 }
 
 func (s *Scheduler) findPartition(name string) *partition {

@@ -6,11 +6,14 @@ import "time"
 // at every class and every attempt, so it is too slow to follow each event.
 const preemptionInterval = 100 * time.Millisecond
 
+// mayEvict reports whether any rule in force lets waiting work evict.
+func (s *Scheduler) mayEvict() bool { return s.queues.preempts || len(s.bookings.byID) > 0 }
+
 // preemptionPass evicts and grants holds for the work that dispatch could not start. It reports whether
 // it ran. If it is due but the last was too recent, it sets a timer instead, unless an immediate job
 // needs its answer now. The timer does nothing itself: it only makes the owner call Schedule again.
 func (s *Scheduler) preemptionPass(p *partition) bool {
-	if !p.preemptionDue || len(p.overdue) == 0 && (!s.queues.preempts || len(p.classes) == 0) {
+	if !p.preemptionDue || len(p.overdue) == 0 && (!s.mayEvict() || len(p.classes) == 0) {
 		return false
 	}
 	if next := p.lastPreemption.Add(preemptionInterval); s.now.After(p.lastPreemption) && s.now.Before(next) && len(s.immediate) == 0 {
@@ -20,7 +23,7 @@ func (s *Scheduler) preemptionPass(p *partition) bool {
 		return false
 	}
 	p.preemptionDue, p.lastPreemption = false, s.now
-	if s.queues.preempts {
+	if s.mayEvict() {
 		s.preempt(p)
 	}
 	s.grantHolds(p)

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,6 +50,11 @@ func drawQueue(t *rapid.T, name string, depth int) queue.Spec {
 		return spec
 	}
 	spec.Order, spec.PreemptByPriority = oneOf(t, "order", queue.Fair, queue.FIFO), rapid.Bool().Draw(t, "by priority")
+	if sometimes(t, "user limit") {
+		spec.UserLimit, spec.UserWeights = resource.Vector{resource.GPU: resource.Whole(3)}, map[string]resource.Amount{"u2": resource.Whole(2)}
+	}
+	spec.RebalanceAfter, spec.IdleTimeout = oneOf(t, "rebalance", 0, 30*time.Second), oneOf(t, "idle", 0, 0, time.Minute)
+	spec.Priority, spec.MaxTime = oneOf[int32](t, "queue priority", 0, 0, 1), oneOf(t, "max time", 0, 0, 0, 0, 10*time.Minute)
 	if sometimes(t, "user limits") {
 		spec.UserLimitFactor, spec.MinUserPercent = resource.One, oneOf(t, "percent", 0, 25)
 	}
@@ -61,6 +67,7 @@ func drawConfig(t *rapid.T) Config {
 		queues = append(queues, drawQueue(t, name, 0))
 	}
 	cfg := configWith(t, queues...)
+	cfg.HalfLife = oneOf(t, "half-life", 5*time.Minute, 5*time.Minute, 0)
 	cfg.Placement = oneOf(t, "placement", place.Pack, place.RoundRobin)
 	if sometimes(t, "pool") {
 		pool := state.Pool{Name: "p", Worker: withCards(gpuNode("", 12, 2), 40<<10).Capacity, MaxWorkers: oneOf(t, "max workers", 1, 3)}
@@ -115,16 +122,20 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	return stage
 }
 
+// rareCauses are words from the notes of stops that the random histories must reach.
+var rareCauses = []string{"far below", "booked for other users", "maintenance", "idle"}
+
 // world is a harness with random workers and users.
 type world struct {
 	*harness
 	trace     []state.Ready
 	borrowed  int
 	evictions int
+	causes    map[string]int // of evictions, by a word of their notes
 }
 
 func newWorld(t *rapid.T) *world {
-	w := &world{harness: newHarness(t, drawConfig(t))}
+	w := &world{harness: newHarness(t, drawConfig(t)), causes: map[string]int{}}
 	w.observe = func(ready state.Ready) {
 		w.trace = append(w.trace, ready)
 		if ready.HasRecords() {
@@ -133,6 +144,11 @@ func newWorld(t *rapid.T) *world {
 		for _, a := range ready.Attempts {
 			if a.DesiredOutcome == job.OutcomeEvicted && w.store.Attempts[a.ID].DesiredOutcome == "" {
 				w.evictions++
+			}
+			for _, cause := range rareCauses {
+				if a.DesiredOutcome != "" && strings.Contains(a.Note, cause) {
+					w.causes[cause]++
+				}
 			}
 		}
 	}
@@ -238,6 +254,10 @@ func (w *world) actions() map[string]func(*rapid.T) {
 				w.Arrive(a.Node, a.ID, call, "v")
 			}
 		}),
+		"book": w.book,
+		"idle": withAttempt(func(t *rapid.T, a state.AttemptRecord) {
+			w.SetIdle(a.Node, a.ID, oneOf(t, "since", w.now, a.Started, time.Time{}))
+		}),
 		"user":     w.meddle,
 		"operator": w.operate,
 		"devices":  w.tamper,
@@ -316,7 +336,7 @@ func (w *world) checkEvictionsStop() {
 		w.pass(40 * time.Second)
 		w.step()
 	}
-	w.pass(time.Hour)
+	w.pass(2 * time.Hour)
 	steps := len(w.trace)
 	w.pass(time.Hour)
 	w.expect(len(w.trace) == steps, "with nothing happening, the scheduler keeps waking")
@@ -355,14 +375,20 @@ func (w *world) checkAllEnds() {
 }
 
 func TestInvariantsHoldWhateverHappens(t *testing.T) {
-	evictions, holds, borrowed := 0, 0, 0
+	evictions, holds, borrowed, causes := 0, 0, 0, map[string]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		t.Repeat(w.actions())
 		w.checkEvictionsStop()
 		w.checkAllEnds()
 		evictions, holds, borrowed = evictions+w.evictions, holds+int(w.lastHold), borrowed+w.borrowed
+		for cause, n := range w.causes {
+			causes[cause] += n
+		}
 	})
+	if len(causes) < len(rareCauses) {
+		t.Errorf("the workloads are too tame: they stop work only for %v", causes)
+	}
 	if evictions == 0 || holds == 0 || borrowed == 0 {
 		t.Errorf("the workloads are too tame: %d evictions, %d holds and %d borrowed workers", evictions, holds, borrowed)
 	}

@@ -45,6 +45,7 @@ func (s *Scheduler) prune() {
 		s.partitions = slices.DeleteFunc(s.partitions, func(p *partition) bool {
 			if p.isEmpty() {
 				s.timers.stop(&p.preemptionTimer)
+				s.timers.stop(&p.rebalanceTimer)
 			}
 			return p.isEmpty()
 		})
@@ -68,7 +69,10 @@ func (s *Scheduler) prune() {
 func (s *Scheduler) dropQuotas() {
 	s.queues, s.relaxed = newQueues(s.cfg.Queues), nil
 	for _, p := range s.partitions {
-		p.quotas, p.resourceClasses, p.overdue, p.preemptionDue = nil, nil, nil, true
+		p.quotas, p.resourceClasses, p.overdue, p.excused, p.preemptionDue = nil, nil, nil, nil, true
+	}
+	for _, b := range s.bookings.byID {
+		b.promisedBy = nil
 	}
 }
 

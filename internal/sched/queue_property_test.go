@@ -20,6 +20,9 @@ func TestEvictionIsJustifiedAndSparesWhatItCan(t *testing.T) {
 		w := newWorld(t)
 		cfg := w.cfg
 		cfg.HoldAfter = NoHolds
+		for _, q := range cfg.Queues.Queues {
+			q.RebalanceAfter = 0 // it has a test of its own
+		}
 		w.Reconfigure(cfg)
 		for range 12 {
 			stage := job.NewStage("main")

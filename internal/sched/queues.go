@@ -29,7 +29,7 @@ func newQueues(tree *queue.Tree) queues {
 	qs := queues{draining: map[string]*queueState{}, users: map[string]*jobLimit{}, preempts: tree.HasGuarantees()}
 	for _, q := range tree.Queues {
 		qs.add(q)
-		qs.preempts = qs.preempts || q.PreemptByPriority
+		qs.preempts = qs.preempts || q.PreemptByPriority || q.RebalanceAfter > 0 || q.IdleTimeout > 0
 	}
 	return qs
 }

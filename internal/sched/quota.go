@@ -9,8 +9,8 @@ import (
 // quota is one queue's guarantee, limit and usage in one partition. Quotas form a tree like the
 // queues', and below each leaf's quota is one for each of its users.
 //
-// A quota's used, reserved, nominated and attempts are the sums of its children's, and nominated is at
-// most reserved. used may exceed limit, but only because the limit has shrunk.
+// A quota's used, reserved, nominated and attempts are the sums of its children's, except that
+// nominated also has what a booking leaves unused. used may exceed limit, but only because the limit has shrunk.
 type quota struct {
 	queue  *queueState
 	user   string // empty in a queue's own quota
@@ -21,7 +21,7 @@ type quota struct {
 	guarantee amounts
 	weight    amounts // the divisor of its dominant share: the guarantee, or 1% of the parent's weight
 	limit     amounts
-	bounds    load // the terms of limit that are tighter than the parent's
+	bounds    load // the terms of limit that are tighter than the parent's; for a user, the leaf's user_limit
 
 	attempts  int
 	backfills int // how many of attempts are backfill
@@ -29,6 +29,8 @@ type quota struct {
 	used      amounts
 	reserved  amounts // by holds, nominations included
 	nominated amounts // by nominations
+	past      amounts // what history adds to used, in the order of service; see history.go
+	excused   bool    // its past does not count for now
 	holds     []*hold
 	turn      int64 // Scheduler.turn at its last start
 
@@ -41,7 +43,8 @@ type quota struct {
 	nonPreemptible amounts       // used by attempts that may not be evicted
 	priorities     map[int32]int // how many attempts have each, if the leaf preempts by priority
 
-	// This is used only in a user's quota.
+	// These are used only in a user's quota.
+	account *account // see accountOf
 	classes map[classKey]*demandClass
 }
 
@@ -60,20 +63,41 @@ func (s *Scheduler) queueQuota(p *partition, q *queueState) *quota {
 
 // userQuota returns the quota to which j's work in p is charged.
 func (s *Scheduler) userQuota(p *partition, j *jobState) *quota {
-	leaf := s.queueQuota(p, j.leaf)
+	return s.userQuotaIn(p, j.leaf, j.Owner.Name)
+}
+
+func (s *Scheduler) userQuotaIn(p *partition, in *queueState, user string) *quota {
+	leaf := s.queueQuota(p, in)
 	if leaf.users == nil {
 		leaf.users, leaf.priorities = map[string]*quota{}, map[int32]int{}
 	}
-	q := leaf.users[j.Owner.Name]
-	if q == nil {
-		q = &quota{
-			queue: j.leaf, user: j.Owner.Name, parent: leaf, depth: leaf.depth + 1, seq: len(leaf.users),
-			weight: p.quotas[0].weight, classes: map[classKey]*demandClass{},
-		}
-		leaf.users[q.user] = q
+	if leaf.users[user] == nil {
+		leaf.users[user] = s.newUserQuota(p, leaf, user)
 		s.madeSincePrune++
 	}
+	return leaf.users[user]
+}
+
+func (s *Scheduler) newUserQuota(p *partition, leaf *quota, user string) *quota {
+	q := &quota{
+		queue: leaf.queue, user: user, parent: leaf, depth: leaf.depth + 1, seq: len(leaf.users),
+		bounds: s.dimensions.load(leaf.queue.UserLimit), classes: map[classKey]*demandClass{},
+	}
+	q.deriveUserWeight(p)
+	if past := s.pastOf(s.accountOf(p, q)); past > 0 {
+		q.past.add(load{{s.dimensions.of(resource.GPU), past}}, 1)
+	}
 	return q
+}
+
+func (q *quota) deriveUserWeight(p *partition) {
+	q.weight = p.quotas[0].weight
+	if factor := q.queue.WeightOf(q.user); factor != resource.One {
+		q.weight = slices.Clone(q.weight)
+		for dim := range q.weight {
+			q.weight[dim] = scaled(q.weight[dim], factor, resource.One)
+		}
+	}
 }
 
 // computeShares recomputes each quota's guarantee and limit, if the partition's total has changed.
@@ -84,6 +108,8 @@ func (s *Scheduler) computeShares(p *partition) {
 	}
 	p.sharesStale = false
 	shares := s.cfg.Queues.Divide(p.name, p.total)
+	s.sumPasts(p)
+	s.syncPromises()
 	for i, q := range p.quotas {
 		q.guarantee, q.limit = nil, nil
 		if q.queue.draining {
@@ -95,15 +121,21 @@ func (s *Scheduler) computeShares(p *partition) {
 		q.deriveFromShare()
 		q.reorder()
 		for _, user := range inOrder(q.users) {
-			user.weight = p.quotas[0].weight
+			user.deriveUserWeight(p)
 			user.reorder()
 			s.unpark(user)
+			s.dropExcessHolds(user)
 		}
 		s.unpark(q)
-		// Holds that no longer fit under a limit together would block each other for ever.
-		for len(q.holds) > 0 && slices.ContainsFunc(q.bounds, func(t term) bool { return q.reserved.of(t.dim) > t.amount }) {
-			s.dropHold(q.holds[len(q.holds)-1])
-		}
+		s.dropExcessHolds(q)
+	}
+}
+
+// dropExcessHolds drops holds that no longer fit under q's limit together, since they would block each
+// other for ever.
+func (s *Scheduler) dropExcessHolds(q *quota) {
+	for len(q.holds) > 0 && slices.ContainsFunc(q.bounds, func(t term) bool { return q.reserved.of(t.dim) > t.amount }) {
+		s.dropHold(q.holds[len(q.holds)-1])
 	}
 }
 
@@ -127,6 +159,7 @@ func (q *quota) deriveFromShare() {
 // updates the order of service, and unparks classes that may now pass a limit.
 func (s *Scheduler) charge(a *attempt, sign int) {
 	a.addToQuotas(sign)
+	s.chargeHistory(a, sign)
 	leaf := a.quota.parent
 	if priority := a.stage.job.Priority; leaf.queue.PreemptByPriority {
 		leaf.priorities[priority] += sign

@@ -7,16 +7,20 @@ import (
 
 // changes is what the next Ready will report.
 type changes struct {
-	jobs     marked[*jobState]
-	stages   marked[*stage]
-	attempts marked[*attempt]
-	tasks    latest[taskKey, *state.TaskRecord]
-	nodes    latest[string, *state.NodeRecord]
-	holds    latest[state.HoldID, *state.HoldRecord]
+	jobs      marked[*jobState]
+	stages    marked[*stage]
+	attempts  marked[*attempt]
+	tasks     latest[taskKey, *state.TaskRecord]
+	nodes     latest[string, *state.NodeRecord]
+	holds     latest[state.HoldID, *state.HoldRecord]
+	bookings  latest[state.BookingID, *state.BookingRecord]
+	accounts  marked[*account]
+	forgotten []state.UsageRecord
 
 	orders  []*attempt
 	orphans []state.Order
 	answers []state.BarrierAnswer
+	idle    []state.IdleWarning
 }
 
 type taskKey struct {
@@ -88,8 +92,11 @@ func (s *Scheduler) Ready() state.Ready {
 		Tasks:    drainLatest(&c.tasks),
 		Nodes:    drainLatest(&c.nodes),
 		Holds:    drainLatest(&c.holds),
+		Bookings: drainLatest(&c.bookings),
+		Usage:    c.drainUsage(s.history.accounts),
+		Idle:     c.idle,
 	}
-	c.answers = nil
+	c.answers, c.idle = nil, nil
 	for i := range ready.Jobs {
 		if j := &ready.Jobs[i]; j.State.Ended() {
 			delete(s.jobs, j.ID)

@@ -15,6 +15,11 @@ import (
 func Restore(cfg Config, now time.Time, stored state.Stored) *Scheduler {
 	s := New(cfg, now)
 	s.lastJob, s.lastAttempt = stored.LastJob, stored.LastAttempt
+	s.restoreHistory(stored.Usage)
+	s.bookings.last = stored.LastBooking
+	for _, record := range stored.Bookings {
+		s.addBooking(record)
+	}
 	for _, record := range stored.Nodes {
 		s.lastNode = max(s.lastNode, record.Seq)
 		s.register(record.NodeSpec)
@@ -114,6 +119,9 @@ func (s *Scheduler) resolveHold(record state.HoldRecord) (d *demand, placements 
 // takes no new jobs, and those that it has go on, with no guarantee.
 func (s *Scheduler) Reconfigure(cfg Config) {
 	s.rebind(s.liveJobs(), func() {
+		if len(s.history.accounts) > 0 && cfg.HalfLife != s.cfg.HalfLife {
+			s.refreshHistory()
+		}
 		s.cfg = cfg
 		s.dropQuotas()
 		for _, p := range s.partitions {
@@ -147,6 +155,7 @@ func (s *Scheduler) rebind(jobs []*jobState, change func()) {
 	change()
 	for _, j := range jobs {
 		s.bind(j)
+		s.openStages(j.stages) // its NotBefore may have come, in this very instant
 	}
 	for _, record := range holds {
 		s.restoreHold(record)

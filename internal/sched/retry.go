@@ -81,8 +81,11 @@ func (s *Scheduler) checkRetry(j *jobState, ended Ended) (tasks int, err error) 
 			return 0, conflict("job %d comes after job %d, which %s: retry that first", j.ID, id, pastTense(before.State))
 		}
 	}
-	_, err = s.route(j.Queue, j.Owner, j.Spec)
-	return tasks, err
+	leaf, err := s.cfg.Queues.Route(j.Queue, j.Owner)
+	if err != nil {
+		return 0, err
+	}
+	return tasks, s.checkLeaf(leaf, &j.JobRecord)
 }
 
 // stillAwaited returns those of an ended job's Awaits that its conditions name. That leaves out a namesake.

@@ -14,6 +14,7 @@ type Config struct {
 	Placement place.Policy
 	Lease     time.Duration // how long a silent node keeps its attempts
 	HoldAfter time.Duration // how long a request is blocked before it earns a hold
+	HalfLife  time.Duration // of past use; zero keeps no history
 	Queues    *queue.Tree
 	Pools     []state.Pool // those of one partition are asked in this order
 }
@@ -24,7 +25,7 @@ const NoHolds time.Duration = -1
 
 // DefaultConfig returns the settings of a cluster that configures nothing.
 func DefaultConfig() Config {
-	return Config{Placement: place.Pack, Lease: 2 * time.Minute, HoldAfter: 30 * time.Second, Queues: queue.Default()}
+	return Config{Placement: place.Pack, Lease: 2 * time.Minute, HoldAfter: 30 * time.Second, HalfLife: DefaultHalfLife, Queues: queue.Default()}
 }
 
 // Scheduler is the state of one cluster. It is not safe for concurrent use. An
@@ -44,6 +45,8 @@ type Scheduler struct {
 	queues     queues
 	namedUsers map[string]bool // the users whom some node's offer has named
 	dimensions dimensions
+	history    history
+	bookings   bookings
 
 	lastJob     job.ID
 	lastAttempt job.AttemptID
@@ -74,16 +77,23 @@ func New(cfg Config, now time.Time) *Scheduler {
 		namedUsers: map[string]bool{},
 		queues:     newQueues(cfg.Queues),
 		dimensions: newDimensions(),
+		history:    history{accounts: map[state.Account]*account{}},
+		bookings:   bookings{byID: map[state.BookingID]*booking{}, on: map[string][]*booking{}},
 	}
 	s.installPools()
 	return s
 }
 
 // Advance sets the time, which never runs backwards, and fires the timers that are due.
-func (s *Scheduler) Advance(now time.Time) {
+func (s *Scheduler) Advance(now time.Time) { s.AdvanceBy(now, now.Sub(s.now)) }
+
+// AdvanceBy is Advance for an owner whose clock may be set. elapsed is the time that has really passed
+// since the last call, and only that counts in history.
+func (s *Scheduler) AdvanceBy(now time.Time, elapsed time.Duration) {
 	if now.After(s.now) {
 		s.now = now
 	}
+	s.passTime(elapsed)
 	s.timers.fire(s.now)
 }
 

@@ -165,32 +165,49 @@ func (b *branch) first(wanted func(*summary) bool, accept func(*demandClass) boo
 }
 
 // shareKey orders a quota among its siblings. First come those whose guarantee has room for their
-// smallest request, then the lowest dominant share, and then whichever has gone longest without a
-// start.
+// smallest request, then the highest priority, then the lowest dominant share, and then whichever has gone
+// longest without a start. Beyond a guarantee, that share includes history.
 type shareKey struct {
 	underGuarantee bool
+	priority       int32 // a queue's
 	share          share
 	turn           int64 // when the quota last started something
 	seq            int   // breaks ties
 }
 
 func (q *quota) shareKey(rc *resourceClass, request size) shareKey {
-	key := shareKey{underGuarantee: q.user == "" && q.parent != nil, share: share{0, 1}, turn: q.turn, seq: q.seq}
-	for i, dim := range rc.dims {
-		used, left := q.used.of(dim), q.guarantee.of(dim)-q.used.of(dim)
-		if i < len(request) && request[i] > max(0, left) {
-			key.underGuarantee = false
-		}
-		if sh := (share{used, max(1, q.weight.of(dim))}); sh.compare(key.share) > 0 {
-			key.share = sh
+	key := shareKey{underGuarantee: q.user == "" && q.parent != nil, turn: q.turn, seq: q.seq}
+	if q.user == "" {
+		key.priority = q.queue.Priority
+	}
+	for i, dim := range rc.dims[:min(len(request), len(rc.dims))] {
+		key.underGuarantee = key.underGuarantee && request[i] <= max(0, q.guarantee.of(dim)-q.used.of(dim))
+	}
+	past := q.past
+	if key.underGuarantee || q.excused {
+		past = nil
+	}
+	key.share = q.dominantShare(rc, past)
+	return key
+}
+
+// dominantShare returns the largest of q's shares of rc's resources, with past added to its use.
+func (q *quota) dominantShare(rc *resourceClass, past amounts) share {
+	most := share{0, 1}
+	for _, dim := range rc.dims {
+		if sh := (share{q.used.of(dim) + past.of(dim), max(1, q.weight.of(dim))}); sh.compare(most) > 0 {
+			most = sh
 		}
 	}
-	return key
+	return most
 }
 
 func (key shareKey) compare(other shareKey) int {
 	if key.underGuarantee != other.underGuarantee {
 		return trueFirst(key.underGuarantee, other.underGuarantee)
+	}
+	if key.priority != other.priority {
+		return cmp.Compare(other.priority, key.priority)
 	}
 	return cmp.Or(key.share.compare(other.share), cmp.Compare(key.turn, other.turn), cmp.Compare(key.seq, other.seq))
 }

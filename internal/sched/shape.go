@@ -18,7 +18,8 @@ type shape struct {
 	key           string // in partition.shapes; empty if it is not shared
 	need          place.Need
 	placer        *place.Shape
-	gang          *shape // for a replacement, its gang's shape
+	booked        *place.Shape // places it only on its user's booked GPUs; nil if there are none
+	gang          *shape       // for a replacement, its gang's shape
 	load          load
 	resourceClass *resourceClass
 	size          size
@@ -41,14 +42,14 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 	return leaf.DefaultPartition
 }
 
-// stageNeed returns what one start of a stage must place in p, given its time limit.
+// stageNeed returns what one start of a stage must place in p, given its time limit. It leaves out what
+// will pass, such as bookings.
 func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
 	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}, OnePerNode: spec.OnePerNode}
 	need.Nodes, need.ExcludeNodes, need.WholeNode = spec.Nodes, spec.ExcludeNodes, spec.Exclusive
 	if s.namedUsers[user.Name] {
 		need.User = user.Name // users whom no node names may all use the same nodes, and so share shapes
 	}
-	need.NeedsCurrentWorker = p.outdated && spec.NeedsCurrentWorker()
 	if p.expiring {
 		need.Lasts = limit
 	}
@@ -62,6 +63,14 @@ func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration
 		part.Count = tasksPerStart(spec, role)
 		need.Parts = append(need.Parts, part)
 	}
+	return need
+}
+
+// need returns what one start of st must place in p.
+func (s *Scheduler) need(p *partition, st *stage) place.Need {
+	need := s.stageNeed(p, st.spec, st.timeLimit(), st.job.Owner)
+	need.Bookings = s.bookingsOf(p, st.job)
+	need.NeedsCurrentWorker = p.outdated && st.job.Spec.NeedsCurrentWorker(st.spec)
 	return need
 }
 
@@ -106,7 +115,7 @@ func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
 // openReplacementShape returns the shape of one member of st, which keeps off
 // the other members' devices if the gang as a whole does.
 func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *shape {
-	gang := s.stageNeed(p, st.spec, st.timeLimit(), st.job.Owner)
+	gang := s.need(p, st)
 	need := place.Need{Constraints: gang.Constraints, Parts: []place.Part{p.part(st.role(rank).Role, gang.Constraints)}}
 	if !need.Fractional() {
 		return s.openShape(p, need)
@@ -124,6 +133,10 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 func (s *Scheduler) newShape(p *partition, need place.Need) *shape {
 	s.queueQuota(p, s.queues.all[0])
 	sh := &shape{partition: p, need: need, placer: p.cluster.Open(need), load: s.dimensions.ofNeed(need)}
+	if len(need.Bookings) > 0 && sh.load.hasDevices() {
+		need.OnlyBooked = true
+		sh.booked = p.cluster.Open(need)
+	}
 	sh.resourceClass = s.resourceClass(p, sh.load)
 	sh.lowerBound, sh.size = sh.placer.LowerBound(sh.resourceClass.device), sh.resourceClass.size(sh.load)
 	return sh
@@ -135,10 +148,23 @@ func (sh *shape) close() {
 		return
 	}
 	sh.placer.Close()
+	if sh.booked != nil {
+		sh.booked.Close()
+	}
 	delete(sh.partition.shapes, sh.key)
 	if sh.gang != nil {
 		sh.gang.close()
 	}
+}
+
+// find places sh in spare room, on booked GPUs if it can.
+func (sh *shape) find(cursor *place.Cursor) []place.Placement {
+	if sh.booked != nil {
+		if placements := sh.booked.Find(cursor); placements != nil {
+			return placements
+		}
+	}
+	return sh.placer.Find(cursor)
 }
 
 func (sh *shape) isGang() bool { return sh.placer.Members() > 1 }
@@ -169,6 +195,9 @@ func (s *Scheduler) feasible(sh *shape) bool {
 	if sh.gang != nil {
 		s.feasible(sh.gang)
 		sh.placer.Spread = sh.gang.placer.Spread
+	}
+	if sh.booked != nil {
+		sh.booked.Spread = sh.placer.Spread
 	}
 	return sh.isFeasible
 }

@@ -46,10 +46,7 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 	}
 	leaf, err := s.cfg.Queues.Route(spec.Queue, sub.Owner)
 	if err == nil {
-		spec, err = s.withWholeNodes(spec, leaf, sub.Owner)
-	}
-	if err == nil {
-		err = s.checkLeaf(leaf, sub.Owner, spec)
+		spec, err = s.withWholeNodes(withDefaultTime(spec, leaf), leaf, sub.Owner)
 	}
 	if err != nil {
 		return nil, err
@@ -62,6 +59,9 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 	}
 	if spec.Priority != nil {
 		record.Priority = *spec.Priority
+	}
+	if err := s.checkLeaf(leaf, &record); err != nil {
+		return nil, err
 	}
 	stages := make([]*stage, len(spec.Stages))
 	for i := range stages {
@@ -81,18 +81,12 @@ func (s *Scheduler) enter(j *jobState, ended Ended) {
 	s.await(j, ended)
 }
 
-// route returns the named leaf, if checkLeaf accepts it.
-func (s *Scheduler) route(name string, user queue.User, spec *job.Spec) (*queue.Queue, error) {
-	leaf, err := s.cfg.Queues.Route(name, user)
-	if err != nil {
-		return nil, err
-	}
-	return leaf, s.checkLeaf(leaf, user, spec)
-}
-
 // checkLeaf refuses a job unless leaf takes one more of the user's, and could ever run this one.
-func (s *Scheduler) checkLeaf(leaf *queue.Queue, user queue.User, spec *job.Spec) error {
-	state := s.queues.all[leaf.Index]
+func (s *Scheduler) checkLeaf(leaf *queue.Queue, j *state.JobRecord) error {
+	if err := cmp.Or(checkPriority(leaf, j.Priority), checkMaxTime(leaf, j)); err != nil {
+		return err
+	}
+	user, spec, state := j.Owner, j.Spec, s.queues.all[leaf.Index]
 	if most := leaf.MaxJobs; most > 0 && state.jobs >= most {
 		return fmt.Errorf("queue %s has reached its limit of %d waiting or running jobs", leaf.Path, most)
 	}
@@ -124,6 +118,15 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user queue.Us
 		if limit, bounded := limits[over]; bounded && t.amount > limit {
 			return fmt.Errorf("it can never run: it needs %s, and the limit of queue %s is %s", over.Describe(t.amount), leaf.Path, over.Format(limit))
 		}
+	}
+	for _, t := range s.dimensions.ofNeed(need) {
+		over := s.dimensions[t.dim]
+		if limit, bounded := leaf.UserLimit[over]; bounded && t.amount > limit {
+			return fmt.Errorf("it can never run: it needs %s, and queue %s lets one user hold %s", over.Describe(t.amount), leaf.Path, over.Format(limit))
+		}
+	}
+	if err := checkMaxTask(leaf, spec); err != nil {
+		return err
 	}
 	if s.isEmpty() || spec.WaitForNodes {
 		return nil

@@ -33,10 +33,12 @@ import (
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" makes it a dry run
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], orphan NODE ID, port TASK PORT
 //	node-fault TASK, device-fault TASK
+//	idle TASK, busy TASK
+//	book [from=D] for=D [gpu=N] [nodes=PATTERN] [users=U,U] [queue=Q] [maintenance] [force|own], unbook ID
 //	arrive TASK CALL VALUE, withdraw TASK CALL
 //	cancel JOB|TASK [force], retry JOB, requeue JOB [element=N], update JOB [keys]
 //
-// A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB...", "want POOL..." and "queues" only look.
+// A TASK is JOB.INDEX or JOB.STAGE.INDEX. "why JOB...", "show JOB...", "want POOL..." , "shares" and "queues" only look.
 func TestTranscripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/transcripts", func(t *testing.T, path string) {
 		p := &player{t: t}
@@ -74,6 +76,10 @@ func (p *player) run(_ *testing.T, d *datadriven.TestData) string {
 		for _, q := range p.Queues() {
 			fmt.Fprintf(&p.out, "%s guarantee=%s used=%s borrowed=%s waiting=%s draining=%v\n", q.Path,
 				q.Guarantee[resource.GPU], q.Used[resource.GPU], q.Borrowed[resource.GPU], q.Waiting[resource.GPU], q.Draining)
+		}
+	case "shares":
+		for _, s := range p.Standings() {
+			fmt.Fprintf(&p.out, "%s %s rank=%d hours=%.1f held=%s share=%.2f used=%.2f excused=%v\n", s.Queue, s.User, s.Rank, s.Hours, s.Held, s.Share, s.Used, s.Excused)
 		}
 	case "want":
 		for _, arg := range d.CmdArgs {
@@ -186,11 +192,16 @@ func (p *player) command(l line) {
 		cfg := p.cfg
 		read(l, "placement", &cfg.Placement, func(text string) (place.Policy, error) { return place.Policy(text), nil })
 		read(l, "hold_after", &cfg.HoldAfter, time.ParseDuration)
+		read(l, "half_life", &cfg.HalfLife, time.ParseDuration)
 		p.Reconfigure(cfg)
 	case "queue":
 		p.addQueue(l)
 	case "node":
 		p.join(l)
+	case "book":
+		p.book(l)
+	case "unbook":
+		p.report(p.CancelBooking(state.BookingID(l.number(1))))
 	case "disconnect":
 		p.Disconnect(l.words[1], p.now)
 	case "remove":
@@ -231,6 +242,14 @@ func (p *player) addQueue(l line) {
 	read(l, "user_percent", &spec.MinUserPercent, strconv.Atoi)
 	read(l, "max_grace", &spec.MaxGrace, time.ParseDuration)
 	read(l, "lifetime", &spec.Lifetime, time.ParseDuration)
+	read(l, "default_time", &spec.DefaultTime, time.ParseDuration)
+	read(l, "max_time", &spec.MaxTime, time.ParseDuration)
+	read(l, "rebalance_after", &spec.RebalanceAfter, time.ParseDuration)
+	read(l, "idle_timeout", &spec.IdleTimeout, time.ParseDuration)
+	read(l, "max_priority", &spec.MaxPriority, pointer(priority))
+	read(l, "priority", &spec.Priority, priority)
+	read(l, "user_gpus", &spec.UserLimit, gpus)
+	read(l, "task_gpus", &spec.MaxTask, gpus)
 	spec.PreemptByPriority, spec.DisablePreemption = l.has("by-priority"), l.has("protected")
 	if l.has("fifo") {
 		spec.Order = queue.FIFO
@@ -242,6 +261,27 @@ func (p *player) addQueue(l line) {
 		}
 	}
 	*siblings = append(*siblings, spec)
+}
+
+func gpus(text string) (resource.Vector, error) {
+	amount, err := resource.ParseAmount(text)
+	return resource.Vector{resource.GPU: amount}, err
+}
+
+func (p *player) book(l line) {
+	spec := state.BookingSpec{Nodes: l.keys["nodes"], Queue: l.keys["queue"], Maintenance: l.has("maintenance")}
+	spec.From = p.now.Add(must(time.ParseDuration(cmp.Or(l.keys["from"], "0"))))
+	spec.Until = spec.From.Add(must(time.ParseDuration(l.keys["for"])))
+	read(l, "gpu", &spec.GPUs, strconv.Atoi)
+	read(l, "users", &spec.Users.Users, list)
+	authority := Unpromised
+	if l.has("force") {
+		authority = Anything
+	} else if l.has("own") {
+		authority = OwnGuarantee
+	}
+	_, err := p.Book(spec, authority)
+	p.report(err)
 }
 
 func (l line) node() state.NodeSpec {
@@ -442,6 +482,10 @@ func (p *player) work(l line) {
 			p.Finish(a.Node, a.ID, Result{Ending: NodeFault, Note: "no space left on device"})
 		case "device-fault":
 			p.Finish(a.Node, a.ID, Result{ExitCode: new(1), DeviceFault: true, Note: "Xid 94"})
+		case "idle":
+			p.SetIdle(a.Node, a.ID, p.now)
+		case "busy":
+			p.SetIdle(a.Node, a.ID, time.Time{})
 		case "port":
 			p.SetPort(a.Node, a.ID, l.number(2))
 		case "arrive":

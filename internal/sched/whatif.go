@@ -10,7 +10,7 @@ import (
 // whatIf finds out what would fit if some attempts were gone. It releases them on the real nodes, and
 // allocates them again before it returns.
 type whatIf struct {
-	shape *shape
+	placer *place.Shape
 	// allowed, if set, is a further condition for fitting. The attempts are then taken out of their quotas
 	// too, so that it can test limits.
 	allowed func() bool
@@ -22,7 +22,7 @@ type whatIf struct {
 // first, every group that the shape does not need gone. It returns the shape's placements, or nil, and
 // the positions of the groups that must go.
 func (w *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Placement, needed []int) {
-	w.tally = w.shape.placer.Tally()
+	w.tally = w.placer.Tally()
 	var gone [][]*attempt
 	fits := w.fits()
 	for group := range groups {
@@ -40,7 +40,7 @@ func (w *whatIf) makeRoom(groups iter.Seq[[]*attempt]) (placements []place.Place
 		}
 	}
 	if fits {
-		placements = w.shape.placer.Find(new(place.Cursor))
+		placements = w.placer.Find(new(place.Cursor))
 	}
 	for _, i := range needed {
 		w.move(gone[i], +1)

@@ -39,6 +39,9 @@ func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 		if reason != state.QueueLimit && reason != state.NeverFits {
 			message += describeHindrances(demands[0].shape)
 		}
+		if slices.Contains([]state.Reason{state.Insufficient, state.Fragmented, state.Behind, state.HeldForOther}, reason) {
+			message += s.describeHistory(demands[0])
+		}
 		if rank := demands[0].sortKey.member; rank != wholeStage {
 			message = fmt.Sprintf("the replacement for %s %s", st.memberName(rank), message)
 		}
@@ -66,7 +69,7 @@ func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 				next = earlier(next, t.NotBefore)
 			}
 		}
-		return state.RetryDelay, "is tried again in " + s.until(next)
+		return state.RetryDelay, "the next try is in " + s.until(next)
 	}
 	return state.Behind, fmt.Sprintf("is behind its own tasks: %d may run at once", st.spec.Sweep.AtOnce())
 }
@@ -102,7 +105,7 @@ func (s *Scheduler) explainDemand(d *demand) (state.Reason, string) {
 			ahead = "stage " + head.stage.spec.Name
 		}
 		message = fmt.Sprintf("is behind %s, which asks for the same; it %s", ahead, message)
-		if reason != state.ForeignUse {
+		if reason != state.ForeignUse && reason != state.Booked {
 			reason = state.Behind
 		}
 	}
@@ -124,7 +127,9 @@ func (s *Scheduler) explainRoom(d *demand) (reason state.Reason, message string)
 		placements := d.shape.placer.Find(new(place.Cursor))
 		if placements == nil {
 			reason, message = describeShortage(d.shape)
-			if blocking := describeForeign(d.shape); blocking != "" {
+			if booked := s.describeBooked(d); booked != "" {
+				reason, message = state.Booked, booked
+			} else if blocking := describeForeign(d.shape); blocking != "" {
 				reason, message = state.ForeignUse, blocking
 			}
 			message += describeUnschedulable(p) + describeImpaired(d.shape, reason != state.ForeignUse)
@@ -156,7 +161,7 @@ func (s *Scheduler) describeLimit(d *demand, hit limitHit) string {
 		return fmt.Sprintf("%s; what is left in queue %s under a limit of %s is held for %s", needs, path, bound, listOf("job", distinct(holders)))
 	case hit.kind == nonPreemptibleLimit:
 		return fmt.Sprintf("%s; work that is not preemptible must fit the guarantee of queue %s, and uses %s of its %s", needs, path, used, bound)
-	case hit.kind == userFactor:
+	case hit.kind == userFactor || hit.quota.user != "":
 		return fmt.Sprintf("%s; queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.quota.user, used)
 	case hit.kind == userPortion:
 		return fmt.Sprintf("%s; while others wait, queue %s lets one user hold %s, and %s holds %s", needs, path, bound, d.quota.user, used)

@@ -42,6 +42,7 @@ type loop struct {
 	inherited map[string][]job.AttemptID // by node, the attempts that ran as the term began; it never changes
 	watchers  *live.Watchers
 	idleJobs  *live.IdleJobs
+	lastStep  time.Time                 // with its monotonic reading
 	stepBegan atomic.Pointer[time.Time] // nil between batches
 
 	// The rest belong to the loop's goroutine.
@@ -180,7 +181,8 @@ func (l *loop) step(batch []*input) error {
 	began := time.Now()
 	l.stepBegan.Store(&began)
 	defer l.stepBegan.Store(nil)
-	l.core.Advance(wallTime())
+	l.core.AdvanceBy(wallTime(), began.Sub(cmp.Or(l.lastStep, began)))
+	l.lastStep = began
 	l.reclaimReturned()
 	l.cancelOvergrown()
 	for _, in := range batch {

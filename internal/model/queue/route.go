@@ -195,3 +195,42 @@ func choices(queues []*Queue) string {
 	}
 	return strings.Join(paths[:last], ", ") + " or " + paths[last]
 }
+
+// HomeOf returns the queue to which all of those users belong, or nil. That is the one queue whose own
+// submitters name them all, or else the leaf that takes their jobs when they name none.
+func (t *Tree) HomeOf(users ACL) *Queue {
+	var members []User
+	for _, name := range users.Users {
+		members = append(members, User{Name: name})
+	}
+	for _, group := range users.Groups {
+		members = append(members, User{Groups: []string{group}})
+	}
+	naming := slices.DeleteFunc(slices.Clone(t.Queues), func(q *Queue) bool {
+		return q.submitters == nil || slices.ContainsFunc(members, func(user User) bool { return !q.submitters.names(user) })
+	})
+	if len(naming) == 1 {
+		return naming[0]
+	}
+	var home *Queue
+	for _, user := range members {
+		q, err := t.Route("", user)
+		if err != nil || home != nil && q != home {
+			return nil
+		}
+		home = q
+	}
+	return home
+}
+
+// Others returns the largest queues that are neither above q nor below it. With nil, those are the root's
+// children.
+func (t *Tree) Others(q *Queue) (others []*Queue) {
+	if q == nil {
+		return t.Queues[0].Children
+	}
+	for ; q.Parent != nil; q = q.Parent {
+		others = append(others, slices.DeleteFunc(slices.Clone(q.Parent.Children), func(sibling *Queue) bool { return sibling == q })...)
+	}
+	return others
+}

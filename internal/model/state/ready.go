@@ -9,7 +9,7 @@ import (
 
 // Ready is all that has changed since the last one. Each key is there at most
 // once, with its latest state. Store the records in one transaction, and only
-// then reply to anyone, or act on Orders and Answers.
+// then reply to anyone, or act on the rest.
 type Ready struct {
 	Jobs     []JobRecord
 	Stages   []StageRecord
@@ -17,14 +17,17 @@ type Ready struct {
 	Attempts []AttemptRecord // new ones in the order of their IDs
 	Nodes    []NodeRecord
 	Holds    []HoldRecord
+	Bookings []BookingRecord
+	Usage    []UsageRecord
 
 	Orders  []Order
 	Answers []BarrierAnswer
+	Idle    []IdleWarning
 }
 
 // HasRecords reports whether there is anything to store.
 func (r *Ready) HasRecords() bool {
-	return len(r.Jobs)+len(r.Stages)+len(r.Tasks)+len(r.Attempts)+len(r.Nodes)+len(r.Holds) > 0
+	return len(r.Jobs)+len(r.Stages)+len(r.Tasks)+len(r.Attempts)+len(r.Nodes)+len(r.Holds)+len(r.Bookings)+len(r.Usage) > 0
 }
 
 // Order tells the worker of Attempt.Node what to do about one attempt. It may be

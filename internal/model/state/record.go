@@ -83,10 +83,11 @@ type TaskRecord struct {
 	Stage   int
 	Ordinal int
 
-	State     job.State
-	Attempts  int       // started so far
-	Failures  int       // retries spent
-	NotBefore time.Time // when its back-off ends
+	State      job.State
+	Attempts   int       // started so far
+	Failures   int       // retries spent
+	NotBefore  time.Time // when its back-off ends
+	Rebalanced bool      // it has been evicted for another user's share, which happens only once
 
 	Placement Placement     // where it last ran
 	Barrier   BarrierRecord // a member's calls in its latest attempt
@@ -192,11 +193,14 @@ type HoldRecord struct {
 
 // Stored is what Restore needs: the latest record under each key.
 type Stored struct {
-	LastJob     job.ID        // the highest ever given out
-	LastAttempt job.AttemptID // the highest ever given out
-	Nodes       []NodeRecord  // by Seq
-	Jobs        []StoredJob   // those that have not ended, by ID
-	Holds       []HoldRecord  // by ID
+	LastJob     job.ID          // the highest ever given out
+	LastAttempt job.AttemptID   // the highest ever given out
+	LastBooking BookingID       // the highest ever given out
+	Nodes       []NodeRecord    // by Seq
+	Jobs        []StoredJob     // those that have not ended, by ID
+	Holds       []HoldRecord    // by ID
+	Bookings    []BookingRecord // by ID
+	Usage       []UsageRecord
 }
 
 // StoredJob is one job's records.

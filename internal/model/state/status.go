@@ -98,6 +98,7 @@ const (
 	AwaitingWorker Reason = "awaiting-worker"
 	Behind         Reason = "behind"
 	HeldForOther   Reason = "held-for-other"
+	Booked         Reason = "booked"
 	ForeignUse     Reason = "foreign-use"
 	Insufficient   Reason = "insufficient"
 	Fragmented     Reason = "fragmented"

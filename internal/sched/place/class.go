@@ -77,8 +77,10 @@ func hash(text string) uint64 {
 	return h.Sum64()
 }
 
-func (cs *nodeClasses) admit(n *Node) {
+// describe hashes all that a filter can see of n.
+func (cs *nodeClasses) describe(n *Node) {
 	n.kind = hash(fmt.Sprintf("%q%q%q%d%t", n.Labels, n.Users, n.Pool, n.Until.UnixNano(), n.Outdated))
+	n.kind, n.gpuKinds = n.kind+ordered.Scramble(uint64(n.Booked.node)), nil
 	for _, at := range slices.Backward(n.gpus) {
 		gpu := n.Capacity.Devices[at]
 		model := gpu.Model
@@ -89,7 +91,7 @@ func (cs *nodeClasses) admit(n *Node) {
 		if n.model < 0 {
 			n.model = maxModels - 1
 		}
-		n.gpuKinds = append(n.gpuKinds, hash(fmt.Sprintf("%q%d%t", model, gpu.Memory, gpu.IsSlice())))
+		n.gpuKinds = append(n.gpuKinds, hash(fmt.Sprintf("%q%d%t%d", model, gpu.Memory, gpu.IsSlice(), n.Booked.Of(at))))
 	}
 	slices.Reverse(n.gpuKinds)
 }

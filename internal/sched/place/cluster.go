@@ -54,7 +54,7 @@ func (c *Cluster) Add(offer Offer, seq int64) *Node {
 	n.gpus, n.links = n.positions[resource.GPU], newLinks(offer.Capacity)
 	n.unified = len(n.gpus) > 0 && offer.Capacity.Devices[n.gpus[0]].Unified
 	c.nodes = append(c.nodes, n)
-	c.packer.admit(n)
+	c.packer.describe(n)
 	c.packer.resize(n, +1)
 	for _, x := range c.indexes {
 		x.consider(n)

@@ -18,7 +18,9 @@ type Constraints struct {
 	GPUModels    []string          // a GPU's model must hold one of these, as whole words in any case
 	Nodes        []string          // if set, a node must have one of these names
 	ExcludeNodes []string
-	WholeNode    bool // a node must have no more CPUs or devices than one task asks for
+	WholeNode    bool        // a node must have no more CPUs or devices than one task asks for
+	Bookings     []BookingID // those whose room will do, beside what is not booked
+	OnlyBooked   bool        // a GPU must be in the room of one of Bookings
 	// User is the tasks' owner. It may be empty for a user whom no Offer names.
 	User  string
 	Pools []string      // those whose workers will do
@@ -96,6 +98,9 @@ func (c Constraints) AppendKey(key []byte) []byte {
 	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker {
 		key = fmt.Appendf(key, "%q%d%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker)
 	}
+	if len(c.Bookings) > 0 {
+		key = fmt.Appendf(key, "%d%t", c.Bookings, c.OnlyBooked)
+	}
 	if c.singlesOutNodes() {
 		key = fmt.Appendf(key, "%q%q%t", c.Nodes, c.ExcludeNodes, c.WholeNode)
 	}
@@ -113,7 +118,7 @@ func (f filter) key() string {
 // match returns, for each of the filter's kinds of device, the positions of
 // those on n that will do. It reports whether n passes.
 func (f filter) match(n *Node) ([][]int, bool) {
-	if !f.Admits(&n.Offer) || f.NeedsCurrentWorker && n.Outdated {
+	if !f.Admits(&n.Offer) || !f.mayUse(n.Booked.node) || f.NeedsCurrentWorker && n.Outdated {
 		return nil, false
 	}
 	if len(f.Nodes) > 0 && !slices.Contains(f.Nodes, n.Name) || slices.Contains(f.ExcludeNodes, n.Name) || f.WholeNode && SizeKey(n.Capacity) != f.size {
@@ -127,7 +132,7 @@ func (f filter) match(n *Node) ([][]int, bool) {
 	usable := make([][]int, len(f.devices))
 	for i, name := range f.devices {
 		for _, at := range n.positions[name] {
-			if d := &n.Capacity.Devices[at]; name != resource.GPU || f.AllowsGPU(*d, f.gpuMemory) && (!f.SparesSlices || !d.IsSlice()) {
+			if name != resource.GPU || f.allowsGPU(&n.Capacity.Devices[at], n.Booked.Of(at)) {
 				usable[i] = append(usable[i], at)
 			}
 		}
@@ -136,6 +141,10 @@ func (f filter) match(n *Node) ([][]int, bool) {
 		}
 	}
 	return usable, true
+}
+
+func (f filter) allowsGPU(gpu *resource.Device, booking BookingID) bool {
+	return f.AllowsGPU(*gpu, f.gpuMemory) && (!f.SparesSlices || !gpu.IsSlice()) && f.mayUse(booking) && (!f.OnlyBooked || booking != 0)
 }
 
 // Admits reports whether a node is open to the user at all.

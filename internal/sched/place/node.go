@@ -18,8 +18,9 @@ type Offer struct {
 	Capacity resource.Capacity
 	Pool     string    // if it is borrowed
 	Until    time.Time // if set, it takes nothing that would last beyond
-	MaxTasks int       // the most that it runs at once; zero for no limit
-	Outdated bool      // its worker is of the release before
+	Booked   Booked
+	MaxTasks int  // the most that it runs at once; zero for no limit
+	Outdated bool // its worker is of the release before
 }
 
 // Node tracks one worker's capacity and allocations. free is the capacity less what tasks have and what

@@ -26,6 +26,18 @@ func (s *Store) Load() (stored state.Stored, err error) {
 	if err != nil {
 		return stored, err
 	}
+	stored.Bookings, err = bookings.list(s, "ORDER BY id")
+	if err != nil {
+		return stored, err
+	}
+	stored.LastBooking, err = first(collect(s, func(id *state.BookingID) []any { return []any{id} }, "SELECT last_booking FROM store"))
+	if err != nil {
+		return stored, err
+	}
+	stored.Usage, err = accounts.list(s, "ORDER BY partition_name, queue, owner")
+	if err != nil {
+		return stored, err
+	}
 	const live = "WHERE " + isLive + " ORDER BY id"
 	stored.Jobs, err = s.storedJobs(live)
 	if err != nil {

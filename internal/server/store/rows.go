@@ -26,6 +26,8 @@ type (
 	attempt = state.AttemptRecord
 	node    = state.NodeRecord
 	hold    = state.HoldRecord
+	booking = state.BookingRecord
+	account = state.UsageRecord
 )
 
 var jobs = newTable("jobs",
@@ -114,6 +116,7 @@ var tasks = newTable("tasks",
 		{"attempts", func(r *task) any { return &r.Attempts }},
 		{"failures", func(r *task) any { return &r.Failures }},
 		{"not_before", func(r *task) any { return instant{&r.NotBefore} }},
+		{"rebalanced", func(r *task) any { return &r.Rebalanced }},
 		{"node", func(r *task) any { return &r.Placement.Node }},
 		{"devices", func(r *task) any { return grants.of(&r.Placement.Devices) }},
 		{"barrier_waiting", func(r *task) any { return &r.Barrier.Waiting }},
@@ -191,5 +194,43 @@ var holds = newTable("holds",
 		{"claim", func(r *hold) any { return &r.Nomination }},
 		{"seats", func(r *hold) any { return placements.of(&r.Placements) }},
 		{"since", func(r *hold) any { return instant{&r.Since} }},
+	},
+)
+
+var bookings = newTable("bookings",
+	[]column[booking]{
+		{"id", func(r *booking) any { return &r.ID }},
+	},
+	[]column[booking]{
+		{"begins", func(r *booking) any { return instant{&r.From} }},
+		{"ends", func(r *booking) any { return instant{&r.Until} }},
+		{"users", func(r *booking) any { return plain[string]().of(&r.Users.Users) }},
+		{"user_groups", func(r *booking) any { return plain[string]().of(&r.Users.Groups) }},
+		{"maintenance", func(r *booking) any { return &r.Maintenance }},
+		{"partition_name", func(r *booking) any { return &r.Partition }},
+		{"gpus", func(r *booking) any { return &r.GPUs }},
+		{"nodes", func(r *booking) any { return &r.Nodes }},
+		{"gpu_models", func(r *booking) any { return plain[string]().of(&r.GPUModels) }},
+		{"queue", func(r *booking) any { return &r.Queue }},
+		{"maker", func(r *booking) any { return &r.By }},
+		{"note", func(r *booking) any { return &r.Note }},
+	},
+	[]column[booking]{
+		{"rooms", func(r *booking) any { return placements.of(&r.Rooms) }},
+		{"closed", func(r *booking) any { return &r.Closed }},
+	},
+)
+
+var accounts = newTable("accounts",
+	[]column[account]{
+		{"partition_name", func(r *account) any { return &r.Partition }},
+		{"queue", func(r *account) any { return &r.Queue }},
+		{"owner", func(r *account) any { return &r.User }},
+	},
+	nil,
+	[]column[account]{
+		{"hours", func(r *account) any { return &r.Hours }},
+		{"held", func(r *account) any { return &r.Held }},
+		{"reckoned", func(r *account) any { return &r.At }},
 	},
 )

@@ -25,6 +25,11 @@ func (s *Store) Save(ready *state.Ready) error {
 	attempts.save(&b, ready.Attempts, nil)
 	nodes.save(&b, ready.Nodes, func(r *node) bool { return r.Deleted })
 	holds.save(&b, ready.Holds, func(r *hold) bool { return r.Deleted })
+	bookings.save(&b, ready.Bookings, func(r *booking) bool { return r.Deleted })
+	accounts.save(&b, ready.Usage, func(r *account) bool { return r.Deleted })
+	for i := range ready.Bookings {
+		b.add("UPDATE store SET last_booking = $1 WHERE last_booking < $1", ready.Bookings[i].ID)
+	}
 
 	last := s.last
 	for i := range ready.Jobs {

@@ -24,10 +24,13 @@ type Store struct {
 	Attempts map[job.AttemptID]state.AttemptRecord
 	Nodes    map[string]state.NodeRecord
 	Holds    map[state.HoldID]state.HoldRecord
+	Bookings map[state.BookingID]state.BookingRecord
+	Usage    map[state.Account]state.UsageRecord
 
 	Running     []job.AttemptID // the attempts that have not ended, in order
 	LastJob     job.ID
 	LastAttempt job.AttemptID
+	LastBooking state.BookingID
 }
 
 func put[K comparable, V any](m *map[K]V, key K, value V, deleted bool) {
@@ -62,6 +65,13 @@ func (s *Store) Save(ready *state.Ready) {
 	for _, r := range ready.Holds {
 		put(&s.Holds, r.ID, r, r.Deleted)
 	}
+	for _, r := range ready.Bookings {
+		put(&s.Bookings, r.ID, r, r.Deleted)
+		s.LastBooking = max(s.LastBooking, r.ID)
+	}
+	for _, r := range ready.Usage {
+		put(&s.Usage, r.Account, r, r.Deleted)
+	}
 	slices.Sort(s.Running)
 	s.Running = slices.DeleteFunc(slices.Compact(s.Running), func(id job.AttemptID) bool { return s.Attempts[id].Outcome != job.OutcomeRunning })
 }
@@ -92,7 +102,11 @@ func (s *Store) Job(id job.ID) *state.StoredJob {
 // Load returns what a scheduler is restored from.
 func (s *Store) Load() state.Stored {
 	stored := state.Stored{
-		LastJob: s.LastJob, LastAttempt: s.LastAttempt,
+		LastJob: s.LastJob, LastAttempt: s.LastAttempt, LastBooking: s.LastBooking,
+		Bookings: slices.SortedFunc(maps.Values(s.Bookings), func(a, b state.BookingRecord) int { return cmp.Compare(a.ID, b.ID) }),
+		Usage: slices.SortedFunc(maps.Values(s.Usage), func(a, b state.UsageRecord) int {
+			return cmp.Or(cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.User, b.User))
+		}),
 		Holds: slices.SortedFunc(maps.Values(s.Holds), func(a, b state.HoldRecord) int { return cmp.Compare(a.ID, b.ID) }),
 		Nodes: slices.SortedFunc(maps.Values(s.Nodes), func(a, b state.NodeRecord) int { return cmp.Compare(a.Seq, b.Seq) }),
 	}
