@@ -775,7 +775,13 @@ type StageSpec struct {
 	Output   string   `protobuf:"bytes,17,opt,name=output" json:"output,omitempty"`
 	// Globs, relative to the working directory, that choose the files to keep.
 	Outputs []string `protobuf:"bytes,90,rep,name=outputs" json:"outputs,omitempty"`
-	Retries int32    `protobuf:"varint,18,opt,name=retries" json:"retries,omitempty"`
+	// The image in which its tasks run. It must end with a digest, as in NAME:TAG@sha256:HEX.
+	Image string `protobuf:"bytes,100,opt,name=image" json:"image,omitempty"`
+	// With image: the host's files that its tasks see, each as SOURCE[:TARGET][:ro].
+	Mounts []string `protobuf:"bytes,101,rep,name=mounts" json:"mounts,omitempty"`
+	// With image: the directory in the container, in place of cwd. It may be relative to the image's own.
+	Workdir string `protobuf:"bytes,102,opt,name=workdir" json:"workdir,omitempty"`
+	Retries int32  `protobuf:"varint,18,opt,name=retries" json:"retries,omitempty"`
 	// Set if retries is 0 by choice, and not by default. A role that restarts alone then gets no retries
 	// either, where it would otherwise get 3.
 	ChoseNoRetries bool                 `protobuf:"varint,40,opt,name=chose_no_retries,json=choseNoRetries" json:"chose_no_retries,omitempty"`
@@ -1032,6 +1038,27 @@ func (x *StageSpec) GetOutputs() []string {
 		return x.Outputs
 	}
 	return nil
+}
+
+func (x *StageSpec) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *StageSpec) GetMounts() []string {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *StageSpec) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
 }
 
 func (x *StageSpec) GetRetries() int32 {
@@ -1948,7 +1975,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\rEVENT_FAILURE\x10\x02\x12\r\n" +
 	"\tEVENT_END\x10\x03\x12\x0f\n" +
 	"\vEVENT_START\x10\x04\x12\x16\n" +
-	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xda\f\n" +
+	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xa2\r\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\"\n" +
@@ -1981,7 +2008,10 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\tclean_env\x18\x0f \x01(\bR\bcleanEnv\x12\x10\n" +
 	"\x03cwd\x18\x10 \x01(\tR\x03cwd\x12\x16\n" +
 	"\x06output\x18\x11 \x01(\tR\x06output\x12\x18\n" +
-	"\aoutputs\x18Z \x03(\tR\aoutputs\x12\x18\n" +
+	"\aoutputs\x18Z \x03(\tR\aoutputs\x12\x14\n" +
+	"\x05image\x18d \x01(\tR\x05image\x12\x16\n" +
+	"\x06mounts\x18e \x03(\tR\x06mounts\x12\x18\n" +
+	"\aworkdir\x18f \x01(\tR\aworkdir\x12\x18\n" +
 	"\aretries\x18\x12 \x01(\x05R\aretries\x12(\n" +
 	"\x10chose_no_retries\x18( \x01(\bR\x0echoseNoRetries\x12!\n" +
 	"\fmax_failures\x18\x13 \x01(\x05R\vmaxFailures\x12-\n" +

@@ -128,6 +128,12 @@ var jobKeys = []jobKey{
 	{name: "outputs", form: yamlkeys.ManyValues, help: "keep only the files that match these `globs`, with or without a snapshot",
 		stage:      func(s *StageDraft, v yamlkeys.Value) { s.Outputs = v.Words() },
 		writeStage: func(s *job.Stage) *yaml.Node { return list(s.Outputs, text) }},
+	{name: "image", form: yamlkeys.OneValue, help: "run in this container `image`: NAME:TAG, oci:DIR or docker-archive:FILE",
+		stage:      func(s *StageDraft, v yamlkeys.Value) { s.Image.Ref = v.Word() },
+		writeStage: func(s *job.Stage) *yaml.Node { return text(s.Image.Ref) }},
+	{name: "mounts", form: yamlkeys.ManyValues, help: "show these `paths` of the host in the image, each as SOURCE[:TARGET][:ro]",
+		stage:      func(s *StageDraft, v yamlkeys.Value) { s.Image.Mounts = readMounts(v) },
+		writeStage: func(s *job.Stage) *yaml.Node { return list(yamlkeys.Each(s.Image.Mounts, job.Mount.String), text) }},
 
 	{name: "retries", form: yamlkeys.OneValue, help: "run a failed task again, up to this `number` of times",
 		stage: func(s *StageDraft, v yamlkeys.Value) {

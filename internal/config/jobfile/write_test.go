@@ -41,6 +41,8 @@ stages:
   cwd: src
   output: out/{lr}.log
   outputs: [runs, model.pt]
+  image: oci:train
+  mounts: [/data, 'cache:/cache:ro']
   retries: 0
   time: 1h30m
   grace: 0s

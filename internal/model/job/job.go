@@ -74,6 +74,7 @@ type Stage struct {
 	Cwd      string            // relative to Spec.Dir
 	Output   string            // a path that takes the output in place of the log store
 	Outputs  []string          // globs, relative to Cwd, that choose the files to keep
+	Image    Image
 
 	Stdin    bool // it reads what its client sends
 	Terminal bool // it runs on a terminal

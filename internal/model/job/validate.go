@@ -148,6 +148,9 @@ func (s *Stage) validate() (key string, err error) {
 	if err := s.validateSlurm(); err != nil {
 		return "slurm", err
 	}
+	if key, err := s.Image.validate(); err != nil {
+		return key, err
+	}
 	if err := s.validateOutputs(); err != nil {
 		return "outputs", err
 	}

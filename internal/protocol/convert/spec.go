@@ -116,6 +116,9 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		Cwd:            stage.Cwd,
 		Output:         stage.Output,
 		Outputs:        stage.Outputs,
+		Image:          stage.Image.Ref,
+		Mounts:         mountsToAPI(stage.Image.Mounts),
+		Workdir:        stage.Image.Workdir,
 		Stdin:          stage.Stdin,
 		Terminal:       stage.Terminal,
 		Piped:          stage.Piped,
@@ -193,6 +196,10 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		return stage, err
 	}
 	if err := readEnding(&stage, message); err != nil {
+		return stage, err
+	}
+	stage.Image, err = imageFromAPI(message)
+	if err != nil {
 		return stage, err
 	}
 	stage.Slurm, err = SlurmFromAPI(message.Slurm)

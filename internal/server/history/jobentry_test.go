@@ -25,7 +25,7 @@ func yamlKeys(entry reflect.Type) (keys []string) {
 // A new key of job files fails this test until it is written to scenarios, or listed as left out.
 func TestEntriesHaveTheKeysOfAJobFile(t *testing.T) {
 	leftOut := []string{
-		"command", "env", "clean_env", "cwd", "output", "outputs", "snapshot", "inputs_from", "notify", // these concern only the owner
+		"command", "env", "clean_env", "cwd", "output", "outputs", "image", "mounts", "snapshot", "inputs_from", "notify", // these concern only the owner
 		"matrix", "each_line", "each_row", "only", // written as a number of tasks
 		"max_running",                                                                              // written as an array's limit
 		"when",                                                                                     // a replay has only the work that ran, and all of it succeeds
