@@ -40,7 +40,10 @@ skipped with a note, so that it does not fail the task.`,
 			if len(values) == 0 {
 				return nil
 			}
-			return appendToFile(path, numbers.Line(values))
+			if err := appendToFile(path, numbers.Line(values)); err != nil {
+				note(cmd, "these values are lost: %v", err) // which is better than losing the task
+			}
+			return nil
 		},
 	}
 }

@@ -1738,7 +1738,9 @@ type Attempt struct {
 	EndTime   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
 	// Unset if the attempt never began, or was lost. For a running attempt, ListAttempts gives its use so
 	// far.
-	Use           *Use `protobuf:"bytes,13,opt,name=use" json:"use,omitempty"`
+	Use *Use `protobuf:"bytes,13,opt,name=use" json:"use,omitempty"`
+	// The parameters of its task.
+	Params        []*Param `protobuf:"bytes,14,rep,name=params" json:"params,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1864,6 +1866,13 @@ func (x *Attempt) GetUse() *Use {
 	return nil
 }
 
+func (x *Attempt) GetParams() []*Param {
+	if x != nil {
+		return x.Params
+	}
+	return nil
+}
+
 // Grant is a share of one addressed device.
 type Grant struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1929,7 +1938,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x06\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x14allot/v1/param.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x06\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -2088,7 +2097,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.allot.v1.StateR\x05state\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12(\n" +
-	"\x06counts\x18\x04 \x01(\v2\x10.allot.v1.CountsR\x06counts\"\xa4\x03\n" +
+	"\x06counts\x18\x04 \x01(\v2\x10.allot.v1.CountsR\x06counts\"\xcd\x03\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x03R\x03job\x12\x14\n" +
@@ -2104,7 +2113,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1f\n" +
-	"\x03use\x18\r \x01(\v2\r.allot.v1.UseR\x03use\"M\n" +
+	"\x03use\x18\r \x01(\v2\r.allot.v1.UseR\x03use\x12'\n" +
+	"\x06params\x18\x0e \x03(\v2\x0f.allot.v1.ParamR\x06params\"M\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -2181,6 +2191,7 @@ var file_allot_v1_job_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
 	(*SlurmSpec)(nil),             // 24: allot.v1.SlurmSpec
 	(*Use)(nil),                   // 25: allot.v1.Use
+	(*Param)(nil),                 // 26: allot.v1.Param
 }
 var file_allot_v1_job_proto_depIdxs = []int32{
 	9,  // 0: allot.v1.JobSpec.stages:type_name -> allot.v1.StageSpec
@@ -2220,11 +2231,12 @@ var file_allot_v1_job_proto_depIdxs = []int32{
 	22, // 34: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
 	22, // 35: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
 	25, // 36: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	26, // 37: allot.v1.Attempt.params:type_name -> allot.v1.Param
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }
@@ -2233,6 +2245,7 @@ func file_allot_v1_job_proto_init() {
 		return
 	}
 	file_allot_v1_slurm_proto_init()
+	file_allot_v1_param_proto_init()
 	file_allot_v1_use_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -232,6 +232,7 @@ func jobToAPI(j *store.Job) *allotv1.Job {
 func attemptToAPI(spec *job.Spec, attempt *state.AttemptRecord) *allotv1.Attempt {
 	stage := &spec.Stages[attempt.Stage]
 	message := convert.AttemptToAPI(attempt, stage.Name)
+	message.Params = convert.ParamsToAPI(stage, attempt.Ordinal)
 	return message
 }
 
