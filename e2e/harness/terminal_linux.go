@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"syscall"
@@ -27,9 +28,14 @@ type Screen struct {
 // StartOnScreen runs allot on a pseudo-terminal of its own.
 func (s *Sandbox) StartOnScreen(args ...string) *Screen {
 	s.Helper()
+	return s.LaunchOnScreen(s.Command(args...))
+}
+
+// LaunchOnScreen is StartOnScreen for any command.
+func (s *Sandbox) LaunchOnScreen(cmd *exec.Cmd) *Screen {
+	s.Helper()
 	master, slave := s.openTerminal()
 	c := &Screen{Master: master, slave: slave}
-	cmd := s.Command(args...)
 	cmd.Env = append(cmd.Env[:len(cmd.Env):len(cmd.Env)], "TERM=vt220", "PS1=ready> ", "SHELL=/bin/sh")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}

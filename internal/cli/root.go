@@ -9,6 +9,7 @@
 //	view    turns the API's messages into JSON, tables and phrases
 //	chart   draws GPUs as bars, once or live
 //	follow  stays connected to a job: output, stdin, exec and ports
+//	openssh answers ssh, on top of exec and ports
 //	term    the user's terminal, and the console that output shares
 //	exit    exit codes, and the signals that end a command
 //	local   a server with one worker on this machine
@@ -68,7 +69,7 @@ once, divides machines among teams, and says why anything waits.`,
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(),
 		newRetryCommand(), newUpdateCommand(), newRmCommand(), newReportCommand(), newBarrierCommand())
-	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand())
+	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand(), newSSHCommand())
 	addGroup(root, "Look at jobs:",
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newResultsCommand(), newWhyCommand(), newDashboardCommand())
 	addGroup(root, "Operate a cluster:",
@@ -76,7 +77,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(),
 		newUsageCommand(), newDiscoverCommand(), newDoctorCommand(), newSimulateCommand())
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
-	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand())
+	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand(), newSFTPServerCommand())
 	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {
 		addCompletions(root)
 	}
