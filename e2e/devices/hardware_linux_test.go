@@ -3,9 +3,12 @@
 package devices
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/allot/allot/e2e/harness"
@@ -53,4 +56,46 @@ func TestHardwareMPSHoldsATaskToItsShare(t *testing.T) {
 	}
 	b.Release()
 	modest.Exits(0)
+}
+
+// TestHardwareCardsAreCountedFromZeroBehindAFence needs root, and two or more cards that are all as the
+// first. A task holds one card, and a gang takes the others.
+func TestHardwareCardsAreCountedFromZeroBehindAFence(t *testing.T) {
+	b := hardwareBench(t)
+	b.Env = append(b.Env, "ALLOT_SYSROOT=/")
+	list, err := filepath.Abs("testdata/list_gpus.py")
+	b.Check(err)
+	cards := harness.Query[struct {
+		Devices map[string][]struct{ UUID string }
+	}](b.Sandbox, "discover").Devices["gpu"]
+	if os.Geteuid() != 0 || len(cards) < 2 {
+		t.Skip("needs root, and two cards")
+	}
+	b.Allot("up", "--declare", fmt.Sprint("cpus=", len(cards)+1))
+	if fence := fenceOfNode(b.Sandbox); fence.Kind == "" {
+		t.Fatalf("the worker has no fence: %s", fence.Lack)
+	}
+	const ask = `{ python3 "$0"; CUDA_VISIBLE_DEVICES=$ALLOT_GPU python3 "$0"; nvidia-smi -i $ALLOT_GPU --query-gpu=uuid --format=csv,noheader
+		env -u CUDA_VISIBLE_DEVICES python3 "$0"; } >$ALLOT_JOB.$ALLOT_TASK`
+	b.WantOutput("\n", "run", "env", "-u", "CUDA_VISIBLE_DEVICES", "python3", list)
+	b.Allot("run", "-d", "--gpu", "1", "sh", "-c", ask+"; "+harness.UntilReleased, list)
+	b.Allot("run", "--gang", "--tasks", strconv.Itoa(len(cards)-1), "--gpu", "1", "sh", "-c", ask, list)
+	b.Release()
+	b.Allot("wait", "2")
+	for _, id := range []string{"2", "3"} {
+		attempts := b.Show(id).Attempts
+		var within []string
+		for index, card := range cards {
+			if slices.ContainsFunc(attempts, func(a harness.Attempt) bool { return indicesOf(a)[0] == index }) {
+				within = append(within, card.UUID)
+			}
+		}
+		for task, a := range attempts {
+			want := strings.Repeat(cards[indicesOf(a)[0]].UUID+"\n", 3) + strings.Join(within, " ") + "\n"
+			if got := b.Read(fmt.Sprint(id, ".", task)); got != want {
+				t.Errorf("task %s.%d saw\n%swant\n%s", id, task, got, want)
+			}
+		}
+	}
+	b.Allot("down")
 }

@@ -17,8 +17,8 @@ type GPUHost struct {
 }
 
 // NewGPUHost returns a host that has the given cards.
-func NewGPUHost(t *testing.T, cards ...smitest.Card) *GPUHost {
-	h := &GPUHost{Sandbox: New(t), SMI: smitest.Install(t, cards...)}
+func NewGPUHost(tb testing.TB, cards ...smitest.Card) *GPUHost {
+	h := &GPUHost{Sandbox: New(tb), SMI: smitest.Install(tb, cards...)}
 	h.Env = slices.DeleteFunc(h.Env, func(entry string) bool { return strings.HasPrefix(entry, "CUDA_VISIBLE_DEVICES=") })
 	h.Env = append(h.Env, "PATH="+strings.Join([]string{h.SMI.Dir, filepath.Dir(Binary), os.Getenv("PATH")}, ":"))
 	return h

@@ -33,6 +33,7 @@ func (c *clusterFlags) worker() *clusterFlags {
 	c.set.StringVar(&devices.ForeignAllowance, "foreign-allowance", "",
 		"the `size` that others may hold on a GPU before it offers less (default: 512Mi, and 2Gi for a display)")
 	c.set.StringVar(&devices.AMDVariable, "amd-variable", "", "the `variable` that shows a task its AMD GPUs (default: ROCR_VISIBLE_DEVICES)")
+	c.set.BoolVar(&devices.NoFence, "no-fence", false, "let tasks open GPUs that they were not given, and only watch them")
 	c.set.StringVar(&c.flags.NodeName, "node-name", "", "the node's `name` (default: the host's)")
 	c.set.StringArrayVar(&c.labels, "label", nil, "a label that jobs can require of the node, as `KEY=VALUE`")
 	return c

@@ -21,6 +21,7 @@ import (
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/taskenv"
 )
 
 // sparkJobFlags are the flags of `run` that suit a Spark application.
@@ -148,6 +149,12 @@ func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, c
 	spec.Queue, spec.Priority = app.Queue, cmp.Or(spec.Priority, app.Priority)
 	stage := &spec.Stages[0]
 	stage.Command, stage.Gang, stage.Roles = nil, true, app.Roles()
+	if !app.ShareFence {
+		if stage.Env == nil {
+			stage.Env = map[string]string{}
+		}
+		stage.Env[taskenv.OwnFence] = "1"
+	}
 	stage.Partition = cmp.Or(stage.Partition, app.Partition)
 	return spec, spec.Validate()
 }

@@ -28,6 +28,7 @@ type devices struct {
 	ctx     context.Context                // nil until watch is called
 	better  *device.Inventory              // set by watch if it finds more GPUs; read only after its watchers have ended
 
+	proved     job.Fence // what cgroups can do here; it does not change once the node has joined
 	conditions []device.Condition
 	told       bool // the server has had the node's present conditions in this session
 	// mpsUsers has the user of each attempt that goes through MPS.
@@ -55,7 +56,7 @@ func (d *devices) adopt(status *wire.Status) {
 }
 
 // watch adds the monitor to watchers, until ctx ends, and returns once the devices have had their
-// first check. The context that it returns ends early if more GPUs are found. The worker should then
+// first check, and the fence its proof. The context that it returns ends early if more GPUs are found. The worker should then
 // start again with d.better.
 func (d *devices) watch(ctx context.Context, watchers *sync.WaitGroup) context.Context {
 	n := d.node
@@ -74,6 +75,7 @@ func (d *devices) watch(ctx context.Context, watchers *sync.WaitGroup) context.C
 	n.mu.Lock()
 	d.ctx = ctx
 	n.mu.Unlock()
+	d.proveFence(ctx)
 	d.monitor.Recheck(ctx)
 	return ctx
 }
@@ -100,6 +102,7 @@ func (d *devices) resolve(listed []*wire.Device) (offered []resource.Device) {
 
 func (d *devices) join(join *wire.Join) {
 	capacity := d.node.claims.Capacity
+	join.Fence = fenceStatus(d.proved)
 	for _, offered := range capacity.Devices {
 		join.Devices = append(join.Devices, &wire.Device{
 			Name: string(offered.Name), Address: offered.Address, Model: offered.Model, MemoryMib: int64(offered.Memory), Uuid: offered.UUID,

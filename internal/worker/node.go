@@ -244,7 +244,7 @@ func (n *node) start(order *wire.Order, folders taskFolders) {
 	}
 	launch.Worker{
 		Container: n.container, SnapshotDir: folders.snapshot, InputsDir: folders.inputs,
-		ShowGPUs: n.cfg.Inventory.Show,
+		ShowGPUs: n.cfg.Inventory.Show, Fence: n.devices.fence(order.Launch),
 		LimitGPU: func(env *taskenv.Env, gpus []string) {
 			gpushare.Settle(order.Launch, env, gpus, n.claims.Capacity.Devices, n.devices.route(order.Launch))
 		},

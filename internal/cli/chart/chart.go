@@ -89,6 +89,9 @@ func (r renderer) heading(n *allotv1.Node) string {
 	facts = append(facts, report.Count(int(n.GetAttempts()), "task"), fmt.Sprintf("free: %s/%s CPUs, %s/%s",
 		view.Brief(view.AmountOf(n.GetFreeCpus())), view.Brief(view.AmountOf(n.GetCpus())),
 		view.BriefMemory(resource.MiB(n.GetFreeMemoryMib())), view.BriefMemory(resource.MiB(n.GetMemoryMib()))))
+	if lack := n.GetFence().GetLack(); lack != "" {
+		facts = append(facts, view.Because("no fence", lack))
+	}
 	if n.GetVersion() != "" {
 		facts = append(facts, n.GetVersion())
 	}

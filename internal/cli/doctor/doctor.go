@@ -65,7 +65,7 @@ func Examine(ctx context.Context) Report {
 		machine = findWorker(ctx, server).examine(ctx)
 		gathering.Wait()
 		gpus.addWithdrawals(server.nodes)
-		machine = append(gpus.judge(), machine...)
+		machine = slices.Concat(gpus.judge(), judgeFence(gpus.findFence(ctx, server.nodes)), machine)
 	}
 
 	var system unix.Utsname

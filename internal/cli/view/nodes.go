@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/report"
 )
 
@@ -26,6 +28,7 @@ type Node struct {
 	Partition     string                  `json:"partition"`
 	Pool          string                  `json:"pool"`
 	Version       string                  `json:"version"`
+	Fence         job.Fence               `json:"fence,omitzero"`
 	Labels        map[string]string       `json:"labels"`
 	CPUs          report.Amount           `json:"cpus"`
 	FreeCPUs      report.Amount           `json:"free_cpus"`
@@ -63,7 +66,7 @@ func NewNode(n *allotv1.Node) Node {
 		Reason: n.GetReason(), Connected: n.GetConnected(), Users: append([]string{}, n.GetUsers()...),
 		CPUs: report.Amount(AmountOf(n.GetCpus())), FreeCPUs: report.Amount(AmountOf(n.GetFreeCpus())),
 		MemoryMiB: resource.MiB(n.GetMemoryMib()), FreeMemoryMiB: resource.MiB(n.GetFreeMemoryMib()),
-		Attempts: n.GetAttempts(), Labels: map[string]string{}, Devices: map[string][]nodeDevice{},
+		Fence: convert.FenceFromAPI(n.GetFence()), Attempts: n.GetAttempts(), Labels: map[string]string{}, Devices: map[string][]nodeDevice{},
 	}
 	maps.Copy(v.Labels, n.GetLabels())
 	for _, d := range n.GetDevices() {
@@ -120,8 +123,10 @@ func WriteNodes(out io.Writer, nodes []Node) error {
 	return nil
 }
 
-// noteDevices prints a line for each device that is out of service or in foreign use.
+// noteDevices prints a line for each device that is out of service or in foreign use, and for each
+// reason why nodes have no fence.
 func noteDevices(out io.Writer, nodes []Node) {
+	noteMissingFences(out, nodes)
 	for _, n := range nodes {
 		for _, name := range slices.Sorted(maps.Keys(n.Devices)) {
 			for _, d := range n.Devices[name] {

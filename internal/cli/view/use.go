@@ -23,6 +23,7 @@ type MeasuredAttempt struct {
 	Request requestView `json:"request"`
 	Use     *useView    `json:"use"` // nil if it never began, was lost, or has only just begun
 	Limits  limitsView  `json:"limits"`
+	Fence   job.Fence   `json:"fence,omitzero"`
 	Warning string      `json:"warning,omitempty"`
 
 	id     string
@@ -56,7 +57,7 @@ func NewMeasuredAttempts(found *allotv1.GetJobResponse, attempts []*allotv1.Atte
 		asked, use := resourcesOf(found.GetSpec(), a), convert.UseFromAPI(a.GetUse())
 		cpus, _ := resource.ParseAmount(cmp.Or(asked.GetCpus(), "1")) // the server has accepted it
 		v := MeasuredAttempt{
-			TimedAttempt: NewTimedAttempt(a), id: client.TaskOf(found.GetJob(), a).ID(), params: a.GetParams(), Warning: use.Warning,
+			TimedAttempt: NewTimedAttempt(a), id: client.TaskOf(found.GetJob(), a).ID(), params: a.GetParams(), Warning: use.Warning, Fence: use.Fence,
 			Request: requestView{CPUs: report.Amount(cpus), Memory: resource.MiB(asked.GetMemoryMib()), GPUMemory: use.GPUMemoryLimit},
 			Limits:  limitsView{use.CPUs, use.Memory, use.GPU},
 		}
@@ -119,6 +120,7 @@ func WriteUse(out io.Writer, attempts []MeasuredAttempt, advise bool) error {
 			fmt.Fprintf(out, "warning for %s: %s\n", a.who(), report.Text(a.Warning))
 		}
 	}
+	noteLacks(out, "for", attempts, func(a MeasuredAttempt) (name, lack string) { return a.who(), a.Fence.Lack })
 	if advise {
 		adviseShares(out, attempts)
 	}

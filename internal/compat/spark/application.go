@@ -35,6 +35,9 @@ type Application struct {
 	Partition string
 	Priority  *int32
 	Detach    bool // the submitter does not wait for the end
+	// ShareFence is unset if each member is to have a fence of its own, as on YARN. Only then do all the
+	// ways in which programs use an address name the same card.
+	ShareFence bool
 
 	Driver    Size
 	Executor  Size
@@ -76,6 +79,7 @@ func (a *Application) readJob(r *reader) {
 		a.Priority = new(int32(r.integer(priorityKey, math.MinInt32, ": write a whole number")))
 	}
 	a.Detach = !r.boolean(waitKey, true) && conf[deployModeKey] == "cluster"
+	a.ShareFence = r.boolean(ShareFenceKey, false)
 	r.boolean(RenumberKey, false) // the members read it, but a mistake is better reported now
 	if master, ok := conf[masterKey]; ok {
 		a.Notices = append(a.Notices, fmt.Sprintf("--master %s (%s) is replaced: the job has a Spark master of its own", master, masterKey))

@@ -11,8 +11,8 @@ import (
 // unhonoured lists the settings that have no effect under allot, and why. The first pattern that
 // matches a key applies. A pattern with no reason marks keys that do have an effect.
 var unhonoured = []struct{ patterns, why string }{
-	{RenumberKey, ""},
-	{"spark.allot.*", "allot's only key is " + RenumberKey},
+	{RenumberKey + " " + ShareFenceKey, ""},
+	{"spark.allot.*", "allot's only keys are " + RenumberKey + " and " + ShareFenceKey},
 	{"spark.dynamicAllocation.*", "a job keeps its number of executors"},
 	{"spark.shuffle.service.* spark.shuffle.push.*", "there is no external shuffle service"},
 	{superviseKey + " spark.yarn.maxAppAttempts", "a failed driver ends the job, which `allot retry` runs again"},

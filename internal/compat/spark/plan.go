@@ -25,6 +25,8 @@ const (
 	// RenumberKey hides other GPUs from a member, and tells Spark that the member's own are 0, 1 and so
 	// on.
 	RenumberKey = "spark.allot.renumberGpus"
+	// ShareFenceKey puts the members on a node behind one fence, as in any other gang.
+	ShareFenceKey = "spark.allot.shareFence"
 )
 
 // The memory of Spark's daemons. The driver has a Spark master beside it, and each executor a Spark

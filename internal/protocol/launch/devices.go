@@ -33,11 +33,6 @@ func (a *assembly) grantDevices() {
 	}
 }
 
-// showGPUs names the GPUs that a task sees in the way that this node's driver needs.
-func (a *assembly) showGPUs() {
-	a.worker.ShowGPUs(a.env, a.gpus())
-}
-
 // gpus returns the addresses of the task's GPUs.
 func (a *assembly) gpus() (list []string) {
 	for _, device := range a.launch.Devices {

@@ -37,7 +37,7 @@ var (
 		auth.TokenVariable, taskenv.Supervisor, taskenv.Report, taskenv.SnapshotDir, taskenv.Inputs,
 		"ALLOT_JOB", "ALLOT_STAGE", "ALLOT_TASK", "ALLOT_ATTEMPT", "ALLOT_NODE", "ALLOT_BIN", "ALLOT_GPU", "ALLOT_PARAM_*",
 		"ALLOT_HOSTS", "ALLOT_ROLE", "ALLOT_LOCAL_RANK", "ALLOT_LOCAL_SIZE",
-		taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+		taskenv.NodeGPUs, taskenv.OwnFence, taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
 	)
 	// ofTorch give a process its rank under torchrun, or in a gang.
 	ofTorch = named(

@@ -17,6 +17,8 @@ type Worker struct {
 	InputsDir string
 	// ShowGPUs sets the variables that show a task just the GPUs at some addresses.
 	ShowGPUs func(env *taskenv.Env, addresses []string)
+	// Fence is nil unless the task is behind one. It then takes the place of ShowGPUs.
+	Fence Fence
 	// LimitGPU adds to env the variables that keep a task within its share of the GPU at some addresses.
 	LimitGPU func(env *taskenv.Env, addresses []string)
 }

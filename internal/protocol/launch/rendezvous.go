@@ -53,6 +53,7 @@ func (a *assembly) joinGang() {
 	a.impose("LOCAL_RANK", "0")
 	a.impose("LOCAL_WORLD_SIZE", "1")
 	a.impose("MASTER_ADDR", host)
+	a.shareFence()
 }
 
 // meetingHost returns rank 0's host. If all members share that host it returns loopback, since a host's

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 )
 
@@ -16,6 +17,8 @@ type Diagnosis struct {
 	Cards         []CardDiagnosis
 	// KernelLog is why NVIDIA's Xids cannot be read, if they cannot.
 	KernelLog error
+	// ProveFence is [Inventory.ProveFence] for these cards.
+	ProveFence func(context.Context) job.Fence
 }
 
 // Warning is why GPUs may be missing, with the step that mends it.
@@ -47,7 +50,8 @@ var settingsQuery = query{flag: "--query-gpu", fields: []string{"uuid", "driver_
 func Diagnose(ctx context.Context) Diagnosis {
 	inv := &Inventory{limits: defaultLimits, amdVariable: rocrVar}
 	devices := inv.findGPUs(ctx)
-	d := Diagnosis{Warnings: inv.gpuWarnings}
+	inv.Capacity.Devices = devices
+	d := Diagnosis{Warnings: inv.gpuWarnings, ProveFence: inv.ProveFence}
 	if inv.driver == nil {
 		return d
 	}

@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/allot/allot/internal/model/resource"
+	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/cgroup"
 	"github.com/allot/allot/internal/worker/proc"
 )
@@ -17,6 +19,24 @@ type cgroups struct {
 	name    string
 	pids    int64 // the limit on each attempt's pids
 	current *cgroup.Group
+	filters cgroup.Filters
+}
+
+// confinement is what an attempt's cgroup is to keep it to.
+type confinement struct {
+	cgroup.Limits
+	denied []cgroup.Device // the GPUs' files beyond its fence
+}
+
+func confinementOf(launch *wire.Launch) confinement {
+	asked := launch.GetLimits()
+	c := confinement{Limits: cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())}}
+	if fence := launch.GetFence(); fence.GetByCgroup() {
+		for _, file := range fence.Closed {
+			c.denied = append(c.denied, cgroup.Device{Major: file.Major, Minor: file.Minor})
+		}
+	}
+	return c
 }
 
 // newCgroups writes the paths of the future cgroups to a file. If this supervisor is killed, the worker
@@ -30,11 +50,14 @@ func newCgroups(folder Folder, id ID) *cgroups {
 	return c
 }
 
-func (c *cgroups) take(limits cgroup.Limits) (_ *cgroup.Group, err error) {
-	limits.Pids = c.pids
-	if c.current == nil || c.current.Limits != limits {
+func (c *cgroups) take(wanted confinement) (_ *cgroup.Group, err error) {
+	wanted.Pids = c.pids
+	if c.current == nil || c.current.Limits != wanted.Limits {
 		c.discard()
-		c.current, err = c.parent.New(c.name, limits)
+		c.current, err = c.parent.New(c.name, wanted.Limits)
+	}
+	if err == nil {
+		err = c.current.Deny(wanted.denied, &c.filters)
 	}
 	return c.current, err
 }

@@ -31,8 +31,9 @@ const (
 
 // limits keep an attempt within its request, and measure what it uses.
 type limits struct {
-	asked  cgroup.Limits
-	cgroup *cgroup.Group // nil until it is launched
+	asked  confinement
+	fence  *allotv1.Fence // nil unless it has a GPU that a driver knows
+	cgroup *cgroup.Group  // nil until it is launched
 	meter  meter.Meter
 	gpus   *gpushare.Watch
 	killed bool   // the supervisor killed it for exceeding its memory
@@ -53,11 +54,13 @@ type sample struct {
 // newLimits begins to sample an attempt. Each sample also reads its reports, which so need no timer or
 // thread of their own.
 func newLimits(launch *wire.Launch, reports *reports) *limits {
-	asked := launch.GetLimits()
 	l := &limits{
-		asked:   cgroup.Limits{CPUs: resource.Amount(asked.GetCpus()), Memory: resource.MiB(asked.GetMemoryMib())},
+		asked:   confinementOf(launch),
 		gpus:    gpushare.NewWatch(launch),
 		sampled: make(chan sample, 1),
+	}
+	if launch.GetLimits().GetGpuShare() > 0 {
+		l.fence = launch.GetFence().GetStatus()
 	}
 	l.sampler = time.AfterFunc(firstSample, func() {
 		began := time.Now()
@@ -154,6 +157,7 @@ func (a *attempt) use() *allotv1.Use {
 	} else if l.watchesMemory() {
 		use.Memory = allotv1.Enforcement_ENFORCEMENT_WATCHED
 	}
+	use.Fence = l.fence
 	l.gpus.Report(use, time.Since(a.began))
 	return use
 }

@@ -58,6 +58,7 @@ func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) e
 	if err != nil {
 		return err
 	}
+	renumber = renumber || os.Getenv(taskenv.OwnFence) != "" // no other card has a number there
 	for i, request := range size.Devices {
 		addresses := strings.Split(m.install.Env[launch.DeviceVariable(request.Name)], ",")
 		if request.Name == resource.GPU {
@@ -75,7 +76,8 @@ func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) e
 
 // exposeGPUs returns the addresses by which Spark is to know a member's own GPUs, and changes env to
 // agree with them. Some programs use an address as CUDA's device number, and others put it in
-// CUDA_VISIBLE_DEVICES. Both ways select the same card only if no filter is set.
+// CUDA_VISIBLE_DEVICES. Both ways select the same card only if no filter is set, or the member
+// has a fence of its own.
 func exposeGPUs(env spark.Env, own []string, renumber bool) []string {
 	filter := gpuFilters[0]
 	first, _ := strconv.Atoi(os.Getenv("LOCAL_RANK"))
