@@ -68,7 +68,7 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(),
-		newRetryCommand(), newUpdateCommand(), newRmCommand(), newReportCommand(), newBarrierCommand())
+		newRetryCommand(), newRerunCommand(), newUpdateCommand(), newRmCommand(), newReportCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand(), newSSHCommand())
 	addGroup(root, "Look at jobs:",
 		newJobsCommand(), newShowCommand(), newLogsCommand(), newResultsCommand(), newWhyCommand(), newDashboardCommand())
