@@ -116,6 +116,8 @@ func (f *filler) fill(v reflect.Value) {
 	case v.Type() == reflect.TypeFor[*job.Spec](): // convert's tests cover its fields
 	case v.CanInt():
 		v.SetInt(f.n + 1<<(v.Type().Bits()-2))
+	case v.CanFloat():
+		v.SetFloat(float64(f.n) / 3)
 	case v.Kind() == reflect.Bool:
 		v.SetBool(true)
 	case v.Kind() == reflect.String:
@@ -153,6 +155,9 @@ func filled(seed int64) state.Stored {
 	}
 	s.LastJob, s.LastAttempt, s.Nodes, s.Holds, s.Jobs = 7, 8, s.Nodes[:1], s.Holds[:1], s.Jobs[:1]
 	s.Nodes[0].Name, s.Holds[0].ID = "n", 9
+	s.Bookings, s.Usage = append(s.Bookings, booking{})[:1], append(s.Usage, account{})[:1]
+	s.LastBooking, s.Bookings[0].ID, s.Usage[0].Account = 5, 5, state.Account{Partition: "p", Queue: "q", User: "u"}
+	(&filler{1}).fill(reflect.ValueOf(&s.Bookings[0].BookingSpec).Elem())
 	j := &s.Jobs[0]
 	j.Stages, j.Tasks, j.Attempts = j.Stages[:1], j.Tasks[:1], j.Attempts[:1]
 	j.ID, j.State, j.Spec = 7, job.Running, &job.Spec{Name: "j", Environ: []string{"A=\xff"}, Stages: []job.Stage{job.NewStage("a"), job.NewStage("b")}}
@@ -172,7 +177,7 @@ func loaded(s *Store, lastAttempt job.AttemptID) state.Stored {
 
 func readyOf(s state.Stored) *state.Ready {
 	j := &s.Jobs[0]
-	return &state.Ready{Jobs: []state.JobRecord{j.JobRecord}, Stages: j.Stages, Tasks: j.Tasks, Attempts: j.Attempts, Nodes: s.Nodes, Holds: s.Holds}
+	return &state.Ready{Jobs: []state.JobRecord{j.JobRecord}, Stages: j.Stages, Tasks: j.Tasks, Attempts: j.Attempts, Nodes: s.Nodes, Holds: s.Holds, Bookings: s.Bookings, Usage: s.Usage}
 }
 
 func testEveryFieldIsStored(t *testing.T, location string) {
@@ -200,9 +205,10 @@ func testLoadLeavesHistoryBehind(t *testing.T, location string) {
 	expect.OK(t, s.Save(ready))
 	ready.Jobs[0].State, ready.Attempts[0].Outcome = job.Failed, job.OutcomeFailed
 	ready.Tasks[0].Deleted, ready.Nodes[0].Deleted, ready.Holds[0].Deleted = true, true, true
+	ready.Bookings[0].Deleted, ready.Usage[0].Deleted = true, true
 	expect.OK(t, s.Save(ready))
 
-	same(t, "the stored state", state.Stored{LastJob: 7, LastAttempt: 8}, loaded(s, 8))
+	same(t, "the stored state", state.Stored{LastJob: 7, LastAttempt: 8, LastBooking: 5}, loaded(s, 8))
 	past, _, err := s.LoadJob(7)
 	expect.OK(t, err)
 	same(t, "job", &state.StoredJob{JobRecord: ready.Jobs[0], Stages: ready.Stages}, past)
