@@ -48,7 +48,8 @@ type Server struct {
 	SnapshotLimit  int64  // the bytes of one snapshot
 	SnapshotBudget int64  // the bytes of all snapshots together; zero for a default that suits the disk
 
-	Storage s3.Settings // where snapshots, files and ended logs go; without a bucket, they stay in their folders
+	Storage    s3.Settings // where snapshots, files and ended logs go; without a bucket, they stay in their folders
+	FileBudget int64       // the bytes of all the files that tasks keep; zero for SnapshotBudget, or a default that suits the disk
 
 	JobMemoryLimit  int64 // the bytes of the server's memory that one user's waiting and running jobs may take
 	JobMemoryBudget int64 // the same, for all users together
@@ -78,6 +79,7 @@ func (s *Server) table() yamlkeys.Table {
 		yamlkeys.Parsed("snapshot_budget", &s.SnapshotBudget, parseSize),
 		yamlkeys.Into("storage", &s.Storage, readStorage),
 		yamlkeys.Into("notify", &s.Notify, readNotify),
+		yamlkeys.Parsed("file_budget", &s.FileBudget, parseSize),
 		yamlkeys.Parsed("job_memory_limit", &s.JobMemoryLimit, parseSize),
 		yamlkeys.Parsed("job_memory_budget", &s.JobMemoryBudget, parseSize),
 		yamlkeys.Parsed("placement", &s.Sched.Placement, ParsePlacement),

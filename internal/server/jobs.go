@@ -252,6 +252,11 @@ func (s backend) RemoveFiles(ctx context.Context, id job.ID) (int64, error) {
 		size, err = s.archiver.removeJob(ctx, id, last)
 		freed += size
 	}
+	if err == nil {
+		var size int64
+		size, err = s.library.Remove(ctx, id, last)
+		freed += size
+	}
 	if err == nil && archive != "" {
 		var size int64
 		size, err = s.archives.Drop(ctx, archive, func(key workdir.Key) (bool, error) { return s.usesArchive(ctx, key) })

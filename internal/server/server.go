@@ -8,7 +8,7 @@
 //	the process    server, settings, folders, health
 //	leading        term, loop, shutdown
 //	for clients    jobs, nodes, snapshots, workload
-//	for workers    session, output, snapshots
+//	for workers    session, output, snapshots, files, inputs
 //	pools          pools, source, poolworker
 //	stored bytes   storage, bucket, archiver
 //	tidying up     upkeep
@@ -35,6 +35,7 @@ import (
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/metrics"
 	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/server/taskfiles"
 	"github.com/allot/allot/internal/server/web"
 )
 
@@ -90,6 +91,7 @@ type Server struct {
 	loop     *loop
 	handler  http.Handler // admits a request and serves it
 	archives *workdir.Store
+	library  *taskfiles.Library
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
 	// overdue ends, by interrupt, when the requests of a term that is over have had their time to finish.

@@ -65,11 +65,12 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	s.store, s.loop, s.closing = st, l, make(chan struct{})
 	snapshots := s.snapshotShelf()
 	s.archives = &workdir.Store{Blobs: snapshots, Path: snapshots.drafts}
+	s.library = s.newLibrary()
 	handlers := &api.Handlers{
-		Backend: backend{s}, Gate: s.gate, Store: st, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
+		Backend: backend{s}, Gate: s.gate, Store: st, Files: s.library, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
 		Settings: &s.settings, Log: s.log, Closing: s.closing,
 	}
-	mux := handlers.Mux(workerService{s})
+	mux := handlers.Mux(workerService{s}, workerService{s})
 	mux.HandleFunc("GET "+gate.MetricsPath, s.serveMetrics)
 	s.handler = s.gate.Admit(mux)
 	s.overdue, s.interrupt = context.WithCancel(context.Background())
@@ -91,6 +92,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { s.tendArchive(ctx) })
 	notices := notify.Sender{Store: s.store, Settings: func() config.Notify { return s.settings.Load().Notify }, Log: s.log}
 	chores.Go(func() { notices.Run(ctx) })
+	chores.Go(func() { s.library.Tidy(ctx) })
 	chores.Go(func() { s.eraseEnvironments(ctx) })
 	chores.Go(func() { s.cancelIdleJobs(ctx) })
 	if err := s.beginPools(ctx, &chores); err != nil {

@@ -66,6 +66,9 @@ func (s *Server) enforceRetention(ctx context.Context) {
 
 func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (more bool, err error) {
 	more, err = s.store.Purge(ctx, s.logs().Remove)
+	if more {
+		s.library.Expired()
+	}
 	if more || err != nil || retention == 0 {
 		return more, err
 	}
@@ -114,7 +117,7 @@ const bulkyInput = 256 << 10
 
 // surplusJobs returns the ended jobs to remove so that the rest take at most goal. Among one user's
 // jobs, the first to go are those that the usage report misses least for the room that they free: those
-// that never ran, and then the bulky ones.
+// that never ran, and then the bulky ones. A job that has kept files stays, since they would go with it.
 func (s *Server) surplusJobs(ctx context.Context, goal int64) ([]job.ID, error) {
 	var (
 		held            tasklog.Holdings[job.ID]
@@ -122,6 +125,8 @@ func (s *Server) surplusJobs(ctx context.Context, goal int64) ([]job.ID, error) 
 	)
 	err := s.store.EachEndedJob(ctx, func(j store.EndedJob) {
 		switch {
+		case j.HasFiles:
+			held.Pin(j.Owner, j.Bytes)
 		case !j.Ran:
 			held.Add(j.Owner, j.ID, j.Bytes)
 		case j.Input >= bulkyInput:

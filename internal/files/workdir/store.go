@@ -23,7 +23,7 @@ import (
 // ErrDamaged means that an archive's content does not have the digest that names it.
 var ErrDamaged = errors.New("the content does not match its digest")
 
-// Store holds a server's archives, each as a blob that is named by its key.
+// Store holds a server's archives, or the contents of tasks' files, each as a blob that is named by its key.
 type Store struct {
 	Blobs blob.Store
 	Path  string // the folder in which uploads are gathered
@@ -145,6 +145,11 @@ func (s *Store) Retain(ctx context.Context, key Key) (release func(), err error)
 // Open streams an archive from offset on.
 func (s *Store) Open(ctx context.Context, key Key, offset int64) (io.ReadCloser, error) {
 	return s.Blobs.Open(ctx, string(key), offset)
+}
+
+// ReadAt fills a buffer from an archive, at offset.
+func (s *Store) ReadAt(ctx context.Context, key Key, into []byte, offset int64) error {
+	return s.Blobs.ReadAt(ctx, string(key), into, offset)
 }
 
 // Sweep removes the archives, complete or not, that no client has asked for since before and that no

@@ -10,7 +10,7 @@ import (
 // describeFiles says which files a task keeps, and which it is given.
 func (a *assembly) describeFiles() {
 	t := a.task
-	keeps, inputs := t.Spec.Snapshot != "" || len(t.stage.Outputs) > 0, len(t.stage.After) > 0
+	keeps, inputs := t.Spec.Snapshot != "" || len(t.stage.Outputs) > 0, len(t.stage.After) > 0 || t.Spec.InputsFrom != 0
 	if !keeps && !inputs {
 		return
 	}

@@ -32,6 +32,7 @@ import (
 	"github.com/allot/allot/internal/server/live"
 	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/server/taskfiles"
 )
 
 // Backend is what handlers may ask of the leading server. A method that changes anything returns once the
@@ -51,7 +52,7 @@ type Backend interface {
 	Update(context.Context, job.ID, sched.Change) (*store.Job, error)
 	// Retry runs a job's failed tasks again. It uses environ if the job's own environment has been erased.
 	Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.Caller, environ []string) (tasks int, err error)
-	// RemoveFiles removes the output and the snapshot of a job that has ended.
+	// RemoveFiles removes the output, the kept files and the snapshot of a job that has ended.
 	RemoveFiles(context.Context, job.ID) (freed int64, err error)
 	// Upload stores a piece of a snapshot, and returns how many of its bytes the server now has.
 	Upload(context.Context, workdir.Upload) (received int64, err error)
@@ -84,6 +85,7 @@ type Handlers struct {
 	Backend  Backend
 	Gate     *gate.Gate
 	Store    *store.Store
+	Files    *taskfiles.Library
 	Attempts *live.Attempts
 	Watchers *live.Watchers
 	IdleJobs *live.IdleJobs
@@ -95,11 +97,12 @@ type Handlers struct {
 }
 
 // Mux returns the routes of all services, which must stand behind the gate's Admit.
-func (h *Handlers) Mux(workers wire.WorkerServiceHandler) *http.ServeMux {
+func (h *Handlers) Mux(workers wire.WorkerServiceHandler, workerFiles wire.WorkerFileServiceHandler) *http.ServeMux {
 	mux, options := http.NewServeMux(), h.Gate.HandlerOptions(connect.UnaryInterceptorFunc(h.sameJob))
 	mux.Handle(allotv1.NewAllotServiceHandler(h, options))
 	mux.Handle(allotv1.NewAttachServiceHandler(h, options))
 	mux.Handle(allotv1.NewDashboardServiceHandler(dashboardService{h, h.Gate}, options))
+	mux.Handle(allotv1.NewFileServiceHandler(h, options))
 	mux.Handle(allotv1.NewNodeServiceHandler(h, options))
 	mux.Handle(allotv1.NewPoolServiceHandler(h, options))
 	mux.Handle(allotv1.NewResultServiceHandler(h, options))
@@ -107,6 +110,7 @@ func (h *Handlers) Mux(workers wire.WorkerServiceHandler) *http.ServeMux {
 	mux.Handle(allotv1.NewTokenServiceHandler(h.Gate, options))
 	mux.Handle(allotv1.NewUsageServiceHandler(h, options))
 	mux.Handle(wire.NewWorkerServiceHandler(workers, options))
+	mux.Handle(wire.NewWorkerFileServiceHandler(workerFiles, options))
 	return mux
 }
 

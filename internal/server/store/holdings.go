@@ -20,17 +20,19 @@ const (
 
 // EndedJob is what an ended job takes in the database.
 type EndedJob struct {
-	ID    job.ID
-	Owner string
-	Ran   bool
-	Input int64 // the bytes of its spec and environment
-	Bytes int64 // the bytes of all its rows, Input included
+	ID       job.ID
+	Owner    string
+	Ran      bool
+	HasFiles bool  // it has kept files, on the server or on a node
+	Input    int64 // the bytes of its spec and environment
+	Bytes    int64 // the bytes of all its rows, Input included
 }
 
 // EachEndedJob calls use with the ended jobs by id. It reads in short steps, so as to hold up no other
 // reader.
 func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
 	const query = `SELECT id, owner, EXISTS (SELECT 1 FROM attempts WHERE job = jobs.id),
+		EXISTS (SELECT 1 FROM file_sets WHERE job = jobs.id AND (file_sets.state = 'current' AND files > 0 OR left_dir <> '')),
 		(SELECT COALESCE(SUM(octet_length(spec)), 0) FROM specs WHERE job = jobs.id) +
 		(SELECT COALESCE(SUM(octet_length(environ)), 0) FROM environments WHERE job = jobs.id),
 		octet_length(name) + octet_length(note) +
@@ -43,7 +45,7 @@ func (s *Store) EachEndedJob(ctx context.Context, use func(EndedJob)) error {
 		FROM jobs WHERE id > $1 AND NOT ` + isLive + " ORDER BY id LIMIT $2"
 	var j EndedJob
 	args := func() []any { return []any{j.ID, jobsPerStep, rowBytes} }
-	return viewer(s.View).scanInSteps(ctx, query, jobsPerStep, args, []any{&j.ID, &j.Owner, &j.Ran, &j.Input, &j.Bytes}, func() {
+	return viewer(s.View).scanInSteps(ctx, query, jobsPerStep, args, []any{&j.ID, &j.Owner, &j.Ran, &j.HasFiles, &j.Input, &j.Bytes}, func() {
 		j.Bytes += j.Input + jobRowBytes
 		use(j)
 	})

@@ -45,6 +45,7 @@ func (s *Store) ExpireSome(ids []job.ID) (rest []job.ID, _ error) {
 		b.add(noteEnd, id)
 		b.add("DELETE FROM jobs WHERE id = $1", id)
 		b.add(deleteEnvironment, id)
+		b.add(removeFileSets, id)
 		b.add("INSERT INTO expired_jobs (job) VALUES ($1)", id)
 	}
 	return ids[n:], s.write(b)

@@ -3,13 +3,11 @@ package taskfiles
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"math"
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/files/blob"
 	"github.com/allot/allot/internal/files/kept"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -102,18 +100,11 @@ func (l *Library) Read(ctx context.Context, of job.ID, owner string, digest work
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "an offset cannot be negative")
 	}
 	piece := make([]byte, min(int64(limit), size-offset))
-	content, err := l.contents.Open(ctx, key, offset)
-	if err == nil {
-		defer content.Close()
-		_, err = io.ReadFull(content, piece)
-	}
-	switch {
-	case errors.Is(err, blob.ErrUnavailable):
-		return nil, rpc.WithCode(connect.CodeUnavailable, err)
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+	err = l.contents.ReadAt(ctx, key, piece, offset)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, rpc.Errorf(connect.CodeDataLoss, "the server's storage has lost it")
 	}
-	return piece, rpc.WithCode(connect.CodeDataLoss, err)
+	return piece, rpc.StorageError(connect.CodeDataLoss, err)
 }
 
 func (l *Library) contentSize(ctx context.Context, of job.ID, id job.AttemptID, key workdir.Key) (int64, error) {

@@ -8,7 +8,6 @@ import (
 
 	"connectrpc.com/connect"
 
-	"github.com/allot/allot/internal/files/blob"
 	"github.com/allot/allot/internal/files/kept"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -136,10 +135,8 @@ func (l *Library) Upload(ctx context.Context, a Attempt, digest workdir.Digest, 
 		return received, nil
 	case errors.Is(err, workdir.ErrDamaged):
 		return 0, rpc.WithCode(connect.CodeDataLoss, err)
-	case errors.Is(err, blob.ErrUnavailable):
-		return 0, rpc.WithCode(connect.CodeUnavailable, err)
 	}
-	return 0, rpc.WithCode(connect.CodeFailedPrecondition, fmt.Errorf("the server cannot store it: %w", err))
+	return 0, rpc.StorageError(connect.CodeFailedPrecondition, fmt.Errorf("the server cannot store it: %w", err))
 }
 
 // Settlement is a worker's last word on an attempt's files.

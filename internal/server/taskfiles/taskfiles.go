@@ -2,7 +2,7 @@
 //
 // Each attempt that has files to keep has a set of them in the store. Its worker offers the set, uploads
 // the contents and settles it (receive), which makes it the task's files in place of the set before. Later
-// attempts, later stages and clients read it (read). Contents are blobs, one for each user and digest,
+// attempts, later stages and clients read it (read, plan). Contents are blobs, one for each user and digest,
 // within a budget (budget) that is kept by refusing new ones. A content goes only once no set has it
 // (remove). Nothing here runs on the server's loop.
 package taskfiles
@@ -22,6 +22,8 @@ type Library struct {
 	contents *workdir.Store
 	budget   func() int64
 	log      *slog.Logger
+
+	plans plans
 
 	stale   pace.Signal // raised when a set may have become stale
 	purging sync.Mutex  // lets one caller at a time delete stale sets
