@@ -228,14 +228,17 @@ func (s *Server) moveLeftovers(ctx context.Context) {
 	})
 }
 
-// tendArchive is a term's part. It finds the logs that earlier terms have left in the folder. Then it removes
-// from the archive those of jobs that are gone, and those that the budget has no room for.
+// tendArchive is a term's part. It has the loop report ended logs, and finds those that earlier terms have left.
+// Then it removes from the archive those of jobs that are gone, and those that the budget has no room for.
 func (s *Server) tendArchive(ctx context.Context) {
 	if s.archiver == nil {
 		return
 	}
 	s.archiver.leading.Store(true)
 	defer s.archiver.leading.Store(false)
+	if s.loop.inspect(ctx, func(l *loop) error { l.archiver = s.archiver; return nil }) != nil { // what ends before this is a leftover
+		return
+	}
 	s.persist(ctx, "older logs", func() (bool, error) { return true, s.archiver.findLeftovers(ctx, s.store.LogOwners) })
 	var (
 		measured      time.Time

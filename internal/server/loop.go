@@ -53,6 +53,7 @@ type loop struct {
 	pools    pools
 	workload *workload
 	recorder *metrics.Recorder
+	archiver *archiver // nil without a bucket; see tendArchive
 
 	stopBy time.Time     // set once a shutdown is accepted
 	linger time.Duration // how long the server goes on answering once the loop has stopped
@@ -228,6 +229,9 @@ func (l *loop) Save(ready *state.Ready) error {
 	l.idleJobs.Update(ready)
 	l.workload.notice(ready)
 	l.live.Update(ready.Attempts)
+	if l.archiver != nil {
+		l.archiver.notice(ready)
+	}
 	return nil
 }
 

@@ -70,7 +70,7 @@ func IDOfBackup(ctx context.Context, path string) (id string, _ error) {
 	}
 	defer db.Close()
 	var verdict string
-	const query = "SELECT id, (SELECT quick_check FROM pragma_quick_check(1)) FROM store"
+	const query = "SELECT id, (SELECT quick_check FROM pragma_quick_check LIMIT 1) FROM store"
 	if err := db.QueryRowContext(ctx, query).Scan(&id, &verdict); err != nil {
 		return "", fmt.Errorf("the backup holds no sound database of allot's: %w", err)
 	}

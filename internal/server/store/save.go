@@ -21,6 +21,10 @@ func (s *Store) Save(ready *state.Ready) error {
 	if err := s.addJobs(&b, ready); err != nil {
 		return err
 	}
+	noticed, err := s.addNotices(&b, ready)
+	if err != nil {
+		return err
+	}
 	tasks.save(&b, ready.Tasks, func(r *task) bool { return r.Deleted })
 	attempts.save(&b, ready.Attempts, nil)
 	nodes.save(&b, ready.Nodes, func(r *node) bool { return r.Deleted })
@@ -43,6 +47,9 @@ func (s *Store) Save(ready *state.Ready) error {
 	}
 	if err := s.write(b); err != nil {
 		return err
+	}
+	if noticed {
+		s.Noticed().Raise()
 	}
 	submitted := last.job > s.last.job
 	s.last = last
