@@ -27,7 +27,7 @@ var mayImport = map[string][]string{
 	"files":    {"base", "model"},
 	"protocol": {"base", "model", "files"},
 	"compat":   {"base", "model", "protocol"},
-	"worker":   {"base", "model", "files", "protocol", "compat/spark"},
+	"worker":   {"base", "model", "files", "protocol", "compat/spark", "compat/slurm/allocation", "compat/slurm/filename"},
 	"pool":     {"base", "model", "files", "protocol", "config/yamlkeys"},
 	"config":   {"base", "model", "files", "protocol", "sched", "compat", "pool", "worker/device"},
 	"sim":      {"base", "model", "protocol", "sched", "config", "worker/device"},

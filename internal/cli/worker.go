@@ -134,10 +134,12 @@ func (f *provisionFlags) run(cmd *cobra.Command, flags local.Flags, log *slog.Lo
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	go local.ReturnMemory(context.WithoutCancel(ctx))
+	api := client.New(address)
 	return worker.Run(ctx, worker.Config{
 		StateDir: dir, Name: flags.NodeName, Host: flags.Host, Labels: flags.Labels,
 		Inventory: inventory, Ephemeral: true, Provisioned: &f.settings,
-		Client: client.New(address).Worker(), Files: client.New(address).WorkerFiles(), Release: version.String(), Log: log,
+		Client: api.Worker(), NewTransport: func() worker.Transport { return api.Relay() },
+		Files: client.New(address).WorkerFiles(), Release: version.String(), Log: log,
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/protocol/tunnel"
@@ -105,6 +106,9 @@ func (s backend) RemoveNode(ctx context.Context, name string, force bool) error 
 
 func (s backend) OpenTunnel(ctx context.Context, node string, opening *allotv1.Opening) (t *tunnel.Tunnel, _ error) {
 	patience := durationpb.New(s.settings.Load().DetachedLimit)
+	if opening.GetCommand().GetTask() != nil {
+		patience = durationpb.New(job.MaxDuration) // a step outlasts any outage, as the job does
+	}
 	err := s.loop.inspect(ctx, func(l *loop) error {
 		joined := l.leader.Session(node)
 		if joined == nil {

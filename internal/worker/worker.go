@@ -7,7 +7,7 @@
 // # Where things are
 //
 //	starting up     worker, folder, adopt
-//	the server      session, joined, lease
+//	the server      session, joined, lease, calls
 //	attempts        reconciler, node, supervisors, spool, users
 //	their files     copies, archives, resume, inputs, workplace, keeper, left, transfers
 //	the machine     devices, gpus, fitness, pressure
@@ -77,7 +77,9 @@ type Config struct {
 	Provisioned *Provisioned
 
 	Client wire.WorkerServiceClient
-	Files  wire.WorkerFileServiceClient
+	// NewTransport, if set, returns a way to the server for the calls that an allocation makes.
+	NewTransport func() Transport
+	Files        wire.WorkerFileServiceClient
 	// Release is allot's version, for the server's messages.
 	Release string
 	Log     *slog.Logger
@@ -117,6 +119,11 @@ func Run(ctx context.Context, cfg Config) error {
 func runIn(ctx context.Context, cfg Config, folder *folder) (err error) {
 	defer func() { err = errors.Join(err, folder.unlock(cfg.Ephemeral)) }()
 	cfg.Log = cfg.Log.With("node", folder.name)
+	stopRelaying, err := relayCalls(folder.Folder, cfg.NewTransport)
+	if err != nil {
+		return err
+	}
+	defer stopRelaying()
 	s := &sessions{cfg: cfg, folder: folder}
 	for {
 		s.node, err = newNode(cfg, folder)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot/internal/files/home"
 	"github.com/allot/allot/internal/protocol/auth"
+	"github.com/allot/allot/internal/worker/supervise"
 )
 
 // ServerVariable is the environment variable that names a server.
@@ -23,16 +24,23 @@ const defaultPort = "7420"
 // Address says where to find a server, and which token to call it with.
 type Address struct {
 	Socket string
-	Hosts  []string    // in place of Socket: the HOST:PORT of each server that may lead
-	Token  *auth.Token // required with Hosts
-	Home   home.Home   // set if the socket is this home's own, and was not named by the user
+	Hosts  []string          // in place of Socket: the HOST:PORT of each server that may lead
+	Token  *auth.Token       // required with Hosts
+	Home   home.Home         // set if the socket is this home's own, and was not named by the user
+	Inside *supervise.Inside // in place of all the others: calls go through the job's supervisor
 }
 
 // InHome returns the address of the server whose home is h.
 func InHome(h home.Home) Address { return Address{Socket: h.Socket(), Home: h} }
 
+// isLocal reports whether calls go over a Unix socket.
+func (a Address) isLocal() bool { return a.Socket != "" || a.Inside != nil }
+
 // String returns the address as ParseAddress reads it.
 func (a Address) String() string {
+	if a.Inside != nil {
+		return "this job's server"
+	}
 	if a.Socket != "" {
 		return "unix://" + a.Socket
 	}
@@ -41,12 +49,17 @@ func (a Address) String() string {
 
 // Find returns the address in ALLOT_SERVER, or else the saved login's, or else
 // that of the default home. ALLOT_TOKEN takes the place of a saved token.
+//
+// Inside an allocation of Slurm's it returns the way through the supervisor, unless ALLOT_TOKEN is set.
 func Find() (Address, error) {
+	given := strings.TrimSpace(auth.Secret(auth.TokenVariable))
+	if inside := supervise.FindInside(); inside != nil && given == "" {
+		return Address{Inside: inside}, nil
+	}
 	address, err := findServer()
 	if err != nil {
 		return address, err
 	}
-	given := strings.TrimSpace(auth.Secret(auth.TokenVariable))
 	token, err := auth.ParseToken(given)
 	switch {
 	case err == nil:

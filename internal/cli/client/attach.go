@@ -35,6 +35,10 @@ func NewStream(job int64, opening *allotv1.Opening) *Stream {
 // end has closed the stream. If the server refuses for good, or ctx ends, it closes the stream with the
 // reason.
 func (c *Client) Carry(ctx context.Context, s *Stream) {
+	if in := c.Address.Inside; in != nil && in.Attempt == s.Opening.Attempt {
+		c.carryInside(ctx, s)
+		return
+	}
 	for try := 1; ; try++ {
 		err := c.link(ctx, s, func() {
 			s.Opening.Resume, try = true, 1

@@ -78,7 +78,7 @@ func (c *Client) Worker() wire.WorkerServiceClient {
 
 // Probe returns nil if a server listens, whether or not it leads.
 func (c *Client) Probe(ctx context.Context) error {
-	if c.Address.Socket == "" {
+	if !c.Address.isLocal() {
 		if _, err := c.route.findLeader(ctx); !c.route.reached.Load() {
 			return err
 		}

@@ -27,6 +27,10 @@ var backoff = pace.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millise
 // idempotent call while the server is unreachable.
 func (c *Client) retrying(call connect.UnaryFunc) connect.UnaryFunc {
 	return func(ctx context.Context, request connect.AnyRequest) (connect.AnyResponse, error) {
+		outage, refusal := outageTimeout, refusalTimeout
+		if c.Address.Inside != nil {
+			outage, refusal = insideOutageTimeout, insideOutageTimeout
+		}
 		began := time.Now()
 		answering := began // the time since which a server has answered every try
 		for try := 1; ; try++ {
@@ -35,7 +39,7 @@ func (c *Client) retrying(call connect.UnaryFunc) connect.UnaryFunc {
 				answering = time.Now()
 			}
 			again := busy(err) || c.lost(ctx, err) && idempotent(request)
-			if !again || time.Since(began) > outageTimeout || time.Since(answering) > refusalTimeout || !c.pause(ctx, try, err) {
+			if !again || time.Since(began) > outage || time.Since(answering) > refusal || !c.pause(ctx, try, err) {
 				return response, err
 			}
 		}

@@ -53,7 +53,7 @@ func newRoute(address Address) *route {
 		Protocols: new(http.Protocols), DisableCompression: true, ExpectContinueTimeout: connectTime,
 		HTTP2: &http.HTTP2Config{MaxReadFrameSize: wire.FrameBytes},
 	}}
-	if address.Socket != "" {
+	if address.isLocal() {
 		r.transport.Protocols.SetUnencryptedHTTP2(true)
 		r.transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return r.dialSocket(ctx) }
 		return r
@@ -90,7 +90,7 @@ func (r *route) dialSocket(ctx context.Context) (net.Conn, error) {
 // Do implements connect.HTTPClient.
 func (r *route) Do(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	if r.address.Socket != "" {
+	if r.address.isLocal() {
 		return r.roundTrip(request)
 	}
 	host, err := r.choose(request.Context())

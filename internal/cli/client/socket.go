@@ -18,6 +18,9 @@ import (
 var ErrNoServer = errors.New("no server is running")
 
 func (a Address) dialSocket(ctx context.Context) (net.Conn, error) {
+	if a.Inside != nil {
+		return a.Inside.DialServer(ctx)
+	}
 	conn, err := unixsock.Dial(ctx, a.Socket)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):

@@ -27,6 +27,12 @@ func Exec(ctx context.Context, api *client.Client, target client.Ref, args []str
 		command.Terminal, command.Term = term.Size(), term.Type()
 	}
 	stream := client.NewStream(target.Job, &allotv1.Opening{Attempt: attempt.GetId(), Command: command})
+	return Join(ctx, api, console, stream, how)
+}
+
+// Join carries a stream to a command, and joins that to this process's stdio. It returns the command's
+// exit code as an error, or nil for 0.
+func Join(ctx context.Context, api *client.Client, console *term.Console, stream *client.Stream, how Interaction) (err error) {
 	signals, results := exit.CatchSignals(), make(chan error, 1)
 	end := func(err error) {
 		if errors.Is(err, errEscaped) {

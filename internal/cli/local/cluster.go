@@ -46,17 +46,18 @@ type Flags struct {
 func (f Flags) WorkerConfig(ctx context.Context, h home.Home, api *client.Client, log *slog.Logger) (worker.Config, error) {
 	inventory, err := device.Discover(ctx, f.Devices)
 	return worker.Config{
-		StateDir:   h.Workers(),
-		Name:       f.NodeName,
-		Host:       f.Host,
-		AllowUsers: f.AllowUsers,
-		Partition:  f.Partition,
-		Labels:     f.Labels,
-		Inventory:  inventory,
-		Client:     api.Worker(),
-		Files:      api.WorkerFiles(),
-		Release:    version.String(),
-		Log:        log,
+		StateDir:     h.Workers(),
+		Name:         f.NodeName,
+		Host:         f.Host,
+		AllowUsers:   f.AllowUsers,
+		Partition:    f.Partition,
+		Labels:       f.Labels,
+		Inventory:    inventory,
+		Client:       api.Worker(),
+		Files:        api.WorkerFiles(),
+		NewTransport: func() worker.Transport { return api.Relay() },
+		Release:      version.String(),
+		Log:          log,
 	}, err
 }
 

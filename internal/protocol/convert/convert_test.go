@@ -53,6 +53,12 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Env: map[string]string{"E": "\xfd"}, UnsetEnv: []string{"U"}, CleanEnv: true, Cwd: "w", Output: "o", Stdin: true, Terminal: true, Piped: true,
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
 			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, OnDisconnect: job.StopOnDisconnect,
+			Outputs: []string{"*.pt"},
+			Slurm: &job.Slurm{
+				Script: "#!", Tasks: 1, TasksPerNode: 2, CPUsPerTask: 3, GPUsPerTask: 4, Input: "i", Output: "o", Error: "e", OpenMode: job.OpenAppend,
+				SignalShell: true, Partition: "p", Account: "a", QOS: "q", Constraint: "c", Comment: "m", Variables: map[string]string{"V": "v"},
+				Array: job.Array{Ranges: []job.Range{{First: 1, Last: 9, Step: 2}}, MaxRunning: 2}, Ordinal: 3,
+			},
 			Signal: job.Signal{Name: "USR1", Before: time.Second}, RequeueOnTimeout: true, ChoseNoRetries: true,
 		}},
 	}

@@ -37,7 +37,7 @@ func (a *assembly) fitToRequest() {
 			a.env.Unset(name)
 		}
 	}
-	if t.role.Resources.NamesCPUs() && (t.nested || !a.env.Has(threadsVariable)) {
+	if t.stage.Slurm == nil && t.role.Resources.NamesCPUs() && (t.nested || !a.env.Has(threadsVariable)) {
 		processes := 1
 		if slices.ContainsFunc(t.role.Command, mentionsTorchrun) { // torchrun starts a process for each GPU, and all inherit this
 			processes = max(1, len(addresses(t.attempt.Devices, resource.GPU)))

@@ -19,6 +19,8 @@ const (
 	Supervisor = "ALLOT_SUPERVISOR"
 	// Report holds the path of the file to which a task appends its numbers.
 	Report = "ALLOT_REPORT"
+	// AllocationNode holds, in an allocation of Slurm's, the position of the process's node among the job's.
+	AllocationNode = "ALLOT_ALLOCATION_NODE"
 	// VisibleGPUs lists the GPUs that CUDA shows a process.
 	VisibleGPUs = "CUDA_VISIBLE_DEVICES"
 )

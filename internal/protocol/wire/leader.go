@@ -12,6 +12,12 @@ const BusyHeader = "Retry-After"
 // request that repeats it is refused if a rollback has given the number to another job.
 const JobTermHeader = "Allot-Job-Term"
 
+// AttemptHeader names, in AttemptFormat, the job and the attempt from which a worker passes on a request.
+const (
+	AttemptHeader = "Allot-Attempt"
+	AttemptFormat = "%d/%d"
+)
+
 // FrameBytes is the largest HTTP/2 frame that either side accepts. Each frame costs several wake-ups,
 // so the default of 16 KiB makes bulk transfers slow. It cannot be much larger, since only a whole
 // frame counts as a sign of life, and a slow link must carry one within the four seconds for which a

@@ -22,7 +22,7 @@ const (
 // often hold keys and private paths. Nor are notes, which can quote such text.
 var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Job": {
-		toAll:         {"id", "name", "user", "queue", "priority", "paused", "state", "exit_code", "counts", "stages", "submit_time", "start_time", "end_time", "time"},
+		toAll:         {"id", "name", "user", "queue", "priority", "paused", "state", "exit_code", "counts", "stages", "submit_time", "start_time", "end_time", "time", "retry_time"},
 		toControllers: {"note"},
 	},
 	"Stage":  {toAll: {"name", "state", "counts"}, toControllers: {"note"}},
@@ -39,7 +39,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Wait": {toAll: {"stage", "tasks", "reason", "message"}},
 	"JobSpec": {
 		toAll: {
-			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision",
+			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision", "inputs_from",
 			"when", "dependencies", "any_dependency", "singleton", "not_before", "paused", "number_tasks", "notify",
 		},
 		toControllers: {"dir", "umask", "snapshot", "process_limits"},
@@ -49,18 +49,25 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 		toAll: {
 			"name", "after", "resources", "tasks", "array", "gang", "roles", "partition", "require", "gpu_models",
 			"clean_env", "replaces_in_shell", "retries", "chose_no_retries", "max_failures", "time", "grace", "signal", "on_timeout", "on_disconnect",
-			"preemptible", "backfill", "immediate", "wait_for_nodes", "stdin", "terminal", "piped",
+			"preemptible", "backfill", "immediate", "wait_for_nodes", "stdin", "terminal", "piped", "slurm", "only",
 			"when", "max_running", "nodes", "exclude_nodes", "one_per_node", "exclusive", "no_requeue",
 		},
-		toControllers:     {"command", "matrix", "unset_env", "cwd", "output"},
+		toControllers:     {"command", "matrix", "unset_env", "cwd", "output", "outputs"},
 		keysToControllers: {"env"},
-		toNobody:          {"lines"},
+		toNobody:          {"lines", "columns"},
 	},
 	"Notify":     {toAll: {"start", "end", "failure"}},
 	"Dependency": {toAll: {"job", "element", "on", "delay"}},
-	"RoleSpec":   {toAll: {"name", "tasks", "resources", "leader", "restart_alone"}, toControllers: {"command"}},
-	"Axis":       {toControllers: {"name", "values"}},
-	"Resources":  {toAll: {"cpus", "memory_mib", "devices", "gpu_memory_mib", "chose_one_cpu"}},
+	"SlurmSpec": {
+		toAll: {
+			"tasks", "tasks_per_node", "cpus_per_task", "gpus_per_task", "open_mode", "signal_shell",
+			"partition", "account", "qos", "constraint", "array", "ordinal",
+		},
+		toControllers: {"script", "input", "output", "error", "comment", "variables"},
+	},
+	"RoleSpec":  {toAll: {"name", "tasks", "resources", "leader", "restart_alone"}, toControllers: {"command"}},
+	"Axis":      {toControllers: {"name", "values"}},
+	"Resources": {toAll: {"cpus", "memory_mib", "devices", "gpu_memory_mib", "chose_one_cpu"}},
 }
 
 type fieldName struct{ message, field protoreflect.Name }

@@ -40,6 +40,9 @@ func (g *Gate) Admit(next http.Handler) http.Handler {
 			_ = refusals.Write(w, r, err)
 		}
 		who, err := g.identify(r)
+		if header := r.Header.Get(wire.AttemptHeader); err == nil && header != "" {
+			who, err = g.identifyRelayed(r.Context(), who, header)
+		}
 		if err == nil {
 			err = g.connections.assign(connectionOf(r.Context()), func() (func(), error) { return g.limiter.take(g.limits.connectionReservation(who)) })
 		}

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/allot/allot/internal/base/unixsock"
 	"github.com/allot/allot/internal/base/unixuser"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/server/rpc"
@@ -27,15 +29,19 @@ type Caller struct {
 
 	Admin   bool
 	worker  bool
-	scraper bool     // it holds a metrics token
-	key     *key     // nil for a Unix user on the socket
-	browser *browser // nil unless the request comes from the dashboard
+	scraper bool          // it holds a metrics token
+	key     *key          // nil for a Unix user on the socket
+	browser *browser      // nil unless the request comes from the dashboard
+	attempt job.AttemptID // set if a worker has passed the request on from this attempt; key is then the worker's
 }
 
 // String names the caller in messages, and tells callers apart for their limits.
 func (c Caller) String() string {
 	if c.worker || c.scraper {
 		return c.key.Kind + " token " + c.key.ID
+	}
+	if c.attempt != 0 {
+		return fmt.Sprintf("%s, from inside a job (attempt %d),", c.Name, c.attempt)
 	}
 	return c.Name
 }

@@ -31,6 +31,9 @@ var (
 	sessions    = callClass{"sessions", 8 << 20, 20_000}
 )
 
+// stepStreams is how many attachments an allocation may have, since each task on another node takes one.
+const stepStreams = 16_384
+
 // Limits are those of the gate's bounds that tests shrink.
 type Limits struct {
 	Anonymous     int           // how many connections may have no known caller yet
@@ -98,6 +101,9 @@ func (q *limiter) add(reservations []reservation, sign int64) {
 
 // reservations returns what a call needs, given its declared length, which is negative if unknown.
 func (c callClass) reservations(who Caller, length int64) []reservation {
+	if c == attachments && who.attempt != 0 {
+		c.atOnce = stepStreams
+	}
 	reservations := []reservation{{limitKey{who.String(), c.name}, 1, c.atOnce}}
 	if c != submissions {
 		return reservations

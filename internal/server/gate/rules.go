@@ -102,6 +102,8 @@ func (c Caller) ruleFor(procedure string) (rule, error) {
 		return r, rpc.Errorf(connect.CodeUnimplemented, "this server has no method %.200q", procedure)
 	case c.browser != nil && !c.browser.mayCall(procedure):
 		return r, rpc.Errorf(connect.CodePermissionDenied, "a dashboard's session can only look and cancel")
+	case c.attempt != 0 && (procedure == allotv1.DashboardServiceCreateLinkProcedure || procedure == allotv1.DashboardServiceSignInProcedure):
+		return r, rpc.Errorf(connect.CodePermissionDenied, "a job cannot sign in to the dashboard, since the session would outlast it")
 	case c.scraper && r.audience != monitors:
 		return r, rpc.Errorf(connect.CodePermissionDenied, "a metrics token can only read %s", MetricsPath)
 	case c.worker && r.audience != workers:
@@ -117,7 +119,7 @@ func (c Caller) ruleFor(procedure string) (rule, error) {
 // Controls reports whether the caller of a request may change a job, and read its commands and output.
 func (g *Gate) Controls(ctx context.Context, j *store.Job) bool {
 	who, tree := RequestOf(ctx).Caller, g.settings.Load().Sched.Queues
-	return who.Admin || who.Name == j.Owner.Name || tree.MayAdminister(tree.Lookup(j.Queue), who.User)
+	return who.Admin || who.Name == j.Owner.Name || who.attempt == 0 && tree.MayAdminister(tree.Lookup(j.Queue), who.User)
 }
 
 // ownerCheck is the interceptor that holds a request back unless its caller

@@ -33,6 +33,7 @@ declare namespace api {
     startTime: string;
     endTime?: string;
     use?: Use;
+    params?: Param[];
   }
   interface Axis {
     name?: string;
@@ -88,6 +89,10 @@ declare namespace api {
     job?: Job;
     waits?: Wait[];
   }
+  interface Fence {
+    kind?: string;
+    lack?: string;
+  }
   interface GetJobRequest {
     job?: string;
   }
@@ -137,6 +142,7 @@ declare namespace api {
     counts: Counts;
     stages: Stage[];
     submitTime: string;
+    retryTime?: string;
     startTime?: string;
     endTime?: string;
     time?: string;
@@ -161,6 +167,7 @@ declare namespace api {
     notBefore?: string;
     paused?: boolean;
     numberTasks?: boolean;
+    inputsFrom?: string;
     notify?: Notify;
   }
   interface ListAttemptsRequest {
@@ -214,6 +221,7 @@ declare namespace api {
     users?: string[];
     pool?: string;
     version?: string;
+    fence?: Fence;
   }
   interface Notify {
     start?: boolean;
@@ -227,6 +235,10 @@ declare namespace api {
     data?: string;
     loss?: string;
     skipped?: boolean;
+  }
+  interface Param {
+    name?: string;
+    value?: string;
   }
   interface Pool {
     name: string;
@@ -319,6 +331,8 @@ declare namespace api {
     array?: string;
     matrix?: Axis[];
     lines?: string[];
+    columns?: Axis[];
+    only?: string;
     replacesInShell?: boolean;
     maxRunning?: number;
     gang?: boolean;
@@ -335,6 +349,10 @@ declare namespace api {
     cleanEnv?: boolean;
     cwd?: string;
     output?: string;
+    outputs?: string[];
+    image?: string;
+    mounts?: string[];
+    workdir?: string;
     retries?: number;
     choseNoRetries?: boolean;
     maxFailures?: number;
@@ -392,6 +410,8 @@ declare namespace api {
     gpu?: Enforcement;
     warning?: string;
     age?: string;
+    fence?: Fence;
+    pull?: string;
   }
   interface Wait {
     stage?: string;

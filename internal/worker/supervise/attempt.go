@@ -27,10 +27,11 @@ const maxNote = 1 << 10
 type attempt struct {
 	id          int64
 	gang        bool
-	listener    *barrierListener // nil unless it is a gang's member that runs as another user
-	port        int32            // the rendezvous port, if it was chosen here
-	claims      []*os.File       // the claim files of its devices
-	reservation *os.File         // keeps other supervisors from choosing its port
+	listener    *taskListener // nil unless it is a gang's member or an allocation, and runs as another user
+	batch       *batch        // nil unless it is an allocation
+	port        int32         // the rendezvous port, if it was chosen here
+	claims      []*os.File    // the claim files of its devices
+	reservation *os.File      // keeps other supervisors from choosing its port
 	output      *output
 	reports     *reports
 	limits      *limits
@@ -107,9 +108,12 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 	}
 	// The pipes must belong to the user too, or the task could not open /dev/stdout.
 	if err := user.do(func() (err error) {
-		if launch.GetStdin() {
+		switch {
+		case a.batch != nil:
+			files, err = a.batch.open(a.output, launch.GetDir())
+		case launch.GetStdin():
 			files, err = a.openConsole(launch)
-		} else {
+		default:
 			files, err = a.output.open(launch.GetDir(), launch.GetOutput())
 		}
 		return err
@@ -171,7 +175,7 @@ func (a *attempt) amend(order *wire.Order) {
 		a.stop(wire.Ending_ENDING_STOPPED, order.Note)
 		if order.Warn {
 			a.warnOfStop()
-		} else if a.gang {
+		} else if a.gang && a.batch == nil {
 			a.keepNotice()
 		}
 	default:
@@ -202,6 +206,9 @@ func (a *attempt) stop(ending wire.Ending, why string) {
 		a.killer = terminate(a.pid, a.grace)
 		if c := a.killer.cascade; c != nil {
 			c.tidying = ending == wire.Ending_ENDING_EXITED
+		}
+		if a.batch != nil {
+			a.stopSteps(ending == wire.Ending_ENDING_STOPPED || ending == wire.Ending_ENDING_TIMED_OUT)
 		}
 		if a.paused() {
 			a.killer.postpone(-time.Since(a.pausedAt)) // resume will add the whole pause, with the part that has passed
@@ -276,6 +283,7 @@ func (a *attempt) exited(e exit) {
 func (a *attempt) close() *wire.Ended {
 	a.alarm.Stop()
 	a.streams.close()
+	a.batch.close()
 	if err := a.output.close(); err != nil {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}

@@ -49,6 +49,7 @@ type cascade struct {
 
 	warned map[int]bool  // the processes that had the job's warning signal as the grace began
 	notice time.Duration // how long the job wants between that warning and SIGTERM
+	spared []int         // the processes whose turn is atEnd, whatever becomes of their parents
 }
 
 func newCascade(first int) *cascade {
@@ -97,7 +98,7 @@ func (c *cascade) round(killAt time.Time) (signalled bool) {
 		case isChild(p):
 			c.advance(p, atOnce)
 		}
-		if !last && (now.Before(c.timeOf(p, killAt)) || c.awaitsEOF(t, p, killAt) || c.awaitsRanks(t, p)) {
+		if !last && (slices.Contains(c.spared, p.PID) || now.Before(c.timeOf(p, killAt)) || c.awaitsEOF(t, p, killAt) || c.awaitsRanks(t, p)) {
 			continue
 		}
 		// The children were listed before the signal, so any process that a handler starts is spared until

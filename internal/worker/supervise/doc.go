@@ -6,7 +6,8 @@
 //
 //	the process   main, supervisor, conn, link, folder
 //	launching     attempt, prepare, command, identity, port, cgroups, fault
-//	gangs         barrier, client
+//	gangs         barrier, client, listener
+//	allocations   allocation, steps, redirect, relay, inside
 //	numbers       reports, reportfolder
 //	limits        limits, lease, pause
 //	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, process
@@ -54,6 +55,13 @@
 // task's output goes to the spool as well, under the same offsets. So does a piped task's, whose stream
 // carries no input, and is given up if its client stays away.
 //
+// # Allocations
+//
+// An attempt that is a node of an allocation of Slurm's runs the job's script, or only holds the node.
+// The first node's supervisor keeps the ledger of steps, and each task of a step is an exec session on
+// its node. srun opens the streams to its own node over the supervisor's socket ([Inside]). Its other
+// calls go over that socket too, and the supervisor joins them to the worker, which passes them on.
+//
 // # Limits
 //
 // A task starts in whatever cgroups the supervisor may make. The supervisor samples it, and kills it if
@@ -66,8 +74,8 @@
 // A supervisor that is not root runs every task as itself. A root supervisor runs each as its
 // submitter. It checks the directory, opens the output and looks for the program on a thread that has
 // only that user's rights, and the child gives up root before it enters the directory. Such a task
-// cannot open the worker's folder, so a gang's member gets a socket of its own, which takes only
-// barrier calls, and only from the attempt's own processes.
+// cannot open the worker's folder, so a gang's member or an allocation gets a socket of its own, which
+// takes no worker's requests, and only those of the attempt's own processes.
 //
 // # Killed supervisors
 //

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
+	"sync/atomic"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/protocol/duplex"
@@ -24,6 +26,9 @@ type execSession struct {
 	input  *input
 	pumps  pumps
 	exited chan int32
+
+	task        *allotv1.StepTask // nil unless it is a task of a step
+	terminating atomic.Bool       // the task has had SIGTERM, or is about to
 }
 
 func (all *execSessions) close() {
@@ -53,7 +58,7 @@ func (all *execSessions) each(f func(*execSession)) {
 
 // exec runs a command beside the task, with end as its stdin and output.
 func (a *attempt) exec(request *allotv1.Command, end *duplex.End) {
-	session := &execSession{exited: make(chan int32, 1)}
+	session := &execSession{exited: make(chan int32, 1), task: request.Task}
 	session.pumps.sink = func(stderr bool, data []byte) {
 		end.Put(stderr, data)
 		_ = end.AwaitRoom() // output for a client that has left is dropped
@@ -72,11 +77,12 @@ func (a *attempt) exec(request *allotv1.Command, end *duplex.End) {
 	go func() {
 		select {
 		case code := <-session.exited:
+			session.tidy(end)
 			session.finish(end, code)
 		case <-end.Done():
 			a.streams.execs.each(func(running *execSession) {
 				if running == session {
-					hangUp(session.pid)
+					session.abandon()
 				}
 			})
 			session.finish(end, <-session.exited)
@@ -90,6 +96,12 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 	if len(c.args) == 0 {
 		c.args = []string{c.shell()}
 	}
+	if task := request.Task; task != nil {
+		c.dir = cmp.Or(task.Dir, c.dir)
+		if err := c.user.do(func() error { c.env = task.Env; return nil }); err != nil {
+			return err
+		}
+	}
 	if request.Terminal != nil {
 		env := taskenv.Parse(c.env)
 		env.Unset("COLUMNS", "LINES") // they would hide the terminal's size
@@ -100,6 +112,7 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 	}
 	defer useUmask(a.umask)()
 	var files stdio
+	var diagnostics *os.File
 	if err := c.user.do(func() (err error) {
 		err = checkDir(c.dir)
 		if err == nil && request.Terminal != nil {
@@ -107,11 +120,15 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 		} else if err == nil {
 			session.input, files, err = openPipes(session.pumps.pipes)
 		}
+		if err == nil && request.Task != nil {
+			files, diagnostics, err = redirect(files, c.dir, request.Task)
+		}
 		return err
 	}); err != nil {
 		return err
 	}
 	defer files.release()
+	defer diagnostics.Close() // does nothing if it is nil
 
 	// Holding the lock makes sure that the process is registered before it can be reaped, and that none
 	// starts after the task has exited.

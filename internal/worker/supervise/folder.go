@@ -43,6 +43,8 @@ func parseID(text string) (ID, error) {
 //	supervisors/ID.draft    either of those, in the making
 //	supervisors/ID.attempts the attempts that its worker has given it
 //	supervisors/ID.cgroups  where its attempts' cgroups are
+//	supervisors/ID.allocation/ its allocation's script, and Slurm's commands
+//	calls.sock              where the worker takes its allocations' calls of the server
 //	supervisors.log         their stderr, empty unless one crashes
 //	reports/ID/             where its attempt's $ALLOT_REPORT is
 //	spool/                  attempts' output
@@ -104,7 +106,7 @@ func (f Folder) SavedResults(id ID) (status *wire.Status, complete bool) {
 
 // Forget removes the files and cgroups of a supervisor that has gone.
 func (f Folder) Forget(id ID) error {
-	return errors.Join(f.destroyCgroups(id), f.removeReports(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)),
+	return errors.Join(f.destroyCgroups(id), f.removeReports(id), f.removeBatchFolders(id), os.RemoveAll(f.cgroupsFile(id)), os.RemoveAll(f.record(id)),
 		os.RemoveAll(f.results(id)), os.RemoveAll(f.draft(id)), os.RemoveAll(f.socket(id)))
 }
 

@@ -42,14 +42,14 @@ type streams struct {
 	named map[string]*duplex.End // the exec sessions and the connections to ports
 }
 
-// connect serves a worker's connection for a stream.
-func (s *supervisor) connect(opening *wire.Opening, link duplex.Link) {
+// connect serves a connection for a stream, from the process caller: the worker, or one of an allocation.
+func (s *supervisor) connect(opening *wire.Opening, link duplex.Link, caller int) {
 	a := s.attempt
 	if a == nil || a.id != opening.GetStream().GetAttempt() {
 		link.Close() // the attempt has ended or has not begun, and the server knows which
 		return
 	}
-	end, err := a.open(opening)
+	end, err := a.open(opening, caller)
 	if err != nil {
 		refusal, ok := errors.AsType[duplex.HangUp](err)
 		if !ok {
@@ -62,9 +62,9 @@ func (s *supervisor) connect(opening *wire.Opening, link duplex.Link) {
 }
 
 // open finds or begins a stream.
-func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
+func (a *attempt) open(opening *wire.Opening, caller int) (*duplex.End, error) {
 	s, wanted := &a.streams, opening.Stream
-	if wanted.Command == nil && wanted.Port == 0 {
+	if wanted.Command == nil && wanted.Port == 0 && !forBatch(wanted) {
 		if s.piped != nil {
 			return s.piped.open(wanted)
 		}
@@ -72,6 +72,10 @@ func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
 			return nil, errors.New("the task was started without -i, so it has no stdin to attach to")
 		}
 		return s.console.open(wanted)
+	}
+	most := maxStreams
+	if a.batch != nil {
+		most = maxBatchStreams
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -82,8 +86,8 @@ func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
 		return nil, errEnded
 	case wanted.Resume:
 		return nil, errors.New("the stream was closed while this client was away")
-	case len(s.named) >= maxStreams:
-		return nil, fmt.Errorf("the task has %d commands and connections, which is the most", maxStreams)
+	case len(s.named) >= most:
+		return nil, fmt.Errorf("the task has %d commands and connections, which is the most", most)
 	}
 	end := duplex.New(0)
 	if s.named == nil {
@@ -91,9 +95,12 @@ func (a *attempt) open(opening *wire.Opening) (*duplex.End, error) {
 	}
 	s.named[wanted.Stream] = end
 	go s.expire(wanted.Stream, end, opening.Patience.AsDuration())
-	if wanted.Command != nil {
+	switch {
+	case forBatch(wanted):
+		a.serveBatch(wanted, end, caller)
+	case wanted.Command != nil:
 		a.exec(wanted.Command, end)
-	} else {
+	default:
 		go forward(a.command.user, uint16(wanted.Port), end)
 	}
 	return end, nil

@@ -212,13 +212,18 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 	switch {
 	case user.credential == nil:
 		facts.Address = address{a.id, s.folder.socket(s.id)}.String()
-	case a.gang:
-		a.listener, err = listenForBarrier(int(user.credential.Uid))
+	case a.gang || message.GetBatch() != nil:
+		a.listener, err = listenForTask(int(user.credential.Uid), message.GetBatch() != nil)
 		if err != nil {
 			return err
 		}
-		go a.listener.serve(func(c *conn, call *wire.BarrierCall) { s.dispatch(request{&wire.Request{Call: call}, c}) })
+		go a.listener.serve(s.dispatch)
 		facts.Address = address{a.id, a.listener.Addr().String()}.String()
+	}
+	if message.GetBatch() != nil {
+		if err := s.beginBatch(a, message, user, &facts); err != nil {
+			return err
+		}
 	}
 	a.limits.cgroup, err = s.cgroups.take(a.limits.asked)
 	if err != nil {
@@ -334,7 +339,12 @@ func (s *supervisor) handleRequest(r request) {
 		}
 		s.nextWorker = r.from
 	case r.Opening != nil:
-		s.connect(r.Opening, newFrames(r.from))
+		peer, _ := unixsock.Peer(r.from.socket) // it was checked as the connection was accepted
+		s.connect(r.Opening, newFrames(r.from), peer.PID)
+	case r.Relay != 0 && a != nil && a.id == r.Relay && a.batch != nil:
+		go a.batch.relayCalls(r.from, s.folder, a.id)
+	case r.Relay != 0:
+		r.from.close()
 	case a == nil || r.Call.GetAttempt() != a.id:
 		refuse(r.from, "this task's attempt has ended")
 	case !a.gang:
@@ -355,11 +365,11 @@ func (s *supervisor) authenticate(c *conn) {
 	s.dispatch(r)
 }
 
-// dispatch passes a request to the main loop. For a task's request, it returns once the task has hung
-// up.
+// dispatch passes a request to the main loop. For a call of the barrier, it returns once the task has
+// hung up.
 func (s *supervisor) dispatch(r request) {
 	s.requests <- r
-	if !r.Adopt && r.Opening == nil {
+	if !r.Adopt && r.Opening == nil && r.Relay == 0 {
 		_ = r.from.receive(new(wire.Request)) // a task says no more, so this waits for it to go
 		s.hangUps <- r.from
 	}

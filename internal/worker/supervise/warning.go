@@ -75,6 +75,9 @@ func (a *attempt) keepNotice() {
 }
 
 func (a *attempt) warn(when string) (warned map[int]bool) {
+	if a.batch != nil {
+		return a.warnBatch(when)
+	}
 	t, name := readTree(), unix.SignalName(a.warning.signal)
 	var handlers []process
 	for _, p := range t.all {
@@ -126,9 +129,10 @@ func (t *tree) handlers(p process, signal unix.Signal) []process {
 }
 
 // ownEnding returns the ending of an attempt whose first process has exited by itself. An exit after a
-// warning is not a success, whatever the code, since the task may only have saved its work.
+// warning is not a success, whatever the code, since the task may only have saved its work. A
+// script for Slurm is taken at its word, as it is there.
 func (a *attempt) ownEnding() (_ wire.Ending, why string) {
-	if limit := a.warning.heardFor; limit > 0 && (limit == a.limit || a.runTime() < limit) {
+	if limit := a.warning.heardFor; limit > 0 && a.batch == nil && (limit == a.limit || a.runTime() < limit) {
 		return wire.Ending_ENDING_TIMED_OUT, "it exited after the warning of its time limit of " + job.FormatDuration(limit)
 	}
 	if a.failedOfPause() {

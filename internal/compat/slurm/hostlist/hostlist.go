@@ -105,7 +105,8 @@ func expandItem(item string, room int) ([]string, error) {
 		numbers := []string{""}
 		if opened {
 			var err error
-			if numbers, err = expandRanges(inside); err != nil {
+			numbers, err = expandRanges(inside)
+			if err != nil {
 				return nil, err
 			}
 		}
