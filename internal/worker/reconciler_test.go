@@ -321,3 +321,25 @@ func TestAttemptIsConfirmedAnewInEachSession(t *testing.T) {
 		}
 	}
 }
+
+func TestNumbersAreRepeatedInEachSessionAndHistoryOnlyThen(t *testing.T) {
+	r := NewReconciler()
+	sent := func() (note string, history bool) {
+		numbers := r.Next(nil).Numbers[0]
+		return numbers.Last.Note + numbers.Last.Dir, numbers.History != nil
+	}
+	r.Observe(&wire.Status{Running: 1, Numbers: &wire.Numbers{Last: &wire.LastValues{Note: "a"}, History: new(wire.History)}})
+	r.Observe(&wire.Status{Running: 1, Numbers: &wire.Numbers{Last: &wire.LastValues{Note: "b"}}})
+	if note, history := sent(); note != "b" || !history {
+		t.Errorf("first sent %q, %t", note, history)
+	}
+	r.TellDir(1, "/work")
+	r.Observe(&wire.Status{Running: 1, Numbers: &wire.Numbers{Last: &wire.LastValues{Note: "c"}}})
+	if note, history := sent(); note != "c/work" || history {
+		t.Errorf("then sent %q, %t", note, history)
+	}
+	r.Join()
+	if note, history := sent(); note != "c/work" || !history {
+		t.Errorf("in the next session sent %q, %t", note, history)
+	}
+}

@@ -86,6 +86,7 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"save is all or nothing":         testSaveIsAllOrNothing,
 		"jobs":                           testJobs,
 		"attempts and tasks":             testAttemptsAndTasks,
+		"numbers":                        testNumbers,
 		"a view sees one state":          testAViewSeesOneStateAndHoldsUpNoSave,
 		"an old epoch writes nothing":    testAnOldEpochWritesNothing,
 		"a newer schema is refused":      testANewerSchemaIsRefused,
