@@ -34,7 +34,7 @@ func (v variables) has(name string) bool {
 var (
 	// ofTask say which task a process is, and which GPUs are its own.
 	ofTask = named(
-		auth.TokenVariable, taskenv.Supervisor, taskenv.Report, taskenv.SnapshotDir, taskenv.Inputs,
+		auth.TokenVariable, taskenv.Supervisor, taskenv.AllocationNode, taskenv.Report, taskenv.SnapshotDir, taskenv.Inputs,
 		"ALLOT_JOB", "ALLOT_STAGE", "ALLOT_TASK", "ALLOT_ATTEMPT", "ALLOT_NODE", "ALLOT_BIN", "ALLOT_GPU", "ALLOT_PARAM_*",
 		"ALLOT_HOSTS", "ALLOT_ROLE", "ALLOT_LOCAL_RANK", "ALLOT_LOCAL_SIZE",
 		taskenv.NodeGPUs, taskenv.OwnFence, taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
@@ -79,10 +79,11 @@ func (a *assembly) inheritEnvironment() {
 		a.env = taskenv.Parse(t.Spec.Environ)
 		t.nested = a.env.Has("ALLOT_ATTEMPT")
 	}
+	keepsTorch := t.stage.Slurm != nil && !a.env.Has("RANK") // people export MASTER_PORT for sbatch to pass on
 	for _, name := range a.env.Names() {
 		if device, isShare := strings.CutSuffix(name, shareSuffix); isShare && strings.HasPrefix(name, "ALLOT_") {
 			a.env.Unset(device, name) // a device can have any name, so it is known by its share
-		} else if ofTask.has(name) || ofTorch.has(name) || isForeignRank(name) {
+		} else if ofTask.has(name) || ofTorch.has(name) && !keepsTorch || isForeignRank(name) {
 			a.env.Unset(name)
 		}
 	}

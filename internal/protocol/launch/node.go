@@ -44,6 +44,10 @@ type Supervisor struct {
 	Port       int32  // of a gang's rendezvous
 	// ReservePort finds a free port for a task that is in no gang, and keeps it from others.
 	ReservePort func() (int32, error)
+
+	// The last two are set for an allocation of Slurm's.
+	SlurmCommands  string             // a folder with srun and the like
+	NameAllocation func(*taskenv.Env) // sets Slurm's variables
 }
 
 // Complete takes the supervisor's steps, which change launch. Some look at files, so the

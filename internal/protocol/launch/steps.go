@@ -18,9 +18,10 @@ var steps = []step{
 	{onServer, (*assembly).applyJobEnv},
 	{onServer, (*assembly).nameTask},
 	{onServer, (*assembly).grantDevices},
-	{onServer, (*assembly).joinGang},
-	{onServer, (*assembly).guideTorchrun},
-	{onServer, (*assembly).guideLightning},
+	{onServer, (*assembly).describeAllocation},
+	{onServer, outsideAllocations((*assembly).joinGang)},
+	{onServer, outsideAllocations((*assembly).guideTorchrun)},
+	{onServer, outsideAllocations((*assembly).guideLightning)},
 
 	{onWorker, (*assembly).adoptContainer},
 	{onWorker, (*assembly).enterSnapshot},
@@ -32,9 +33,17 @@ var steps = []step{
 	{onSupervisor, (*assembly).nameUser},
 	{onSupervisor, (*assembly).extendNodeValues},
 	{onSupervisor, (*assembly).nameSupervisor},
-	{onSupervisor, (*assembly).namePort},
-	{onSupervisor, (*assembly).giveTorchrunAPort},
-	{onSupervisor, (*assembly).suitProgram},
+	{onSupervisor, outsideAllocations((*assembly).namePort)},
+	{onSupervisor, outsideAllocations((*assembly).giveTorchrunAPort)},
+	{onSupervisor, outsideAllocations((*assembly).suitProgram)},
+	{onSupervisor, (*assembly).enterAllocation},
+	{onSupervisor, (*assembly).offerSlurmCommands},
+
+	{forStepTask, (*assembly).takeNodeVariables},
+	{forStepTask, (*assembly).showStepGPUs},
+	{forStepTask, (*assembly).replaceMissingPlaces},
+	{forStepTask, (*assembly).nameUser},
+	{forStepTask, (*assembly).offerSlurmCommands},
 }
 
 // A step is taken by the first process that knows enough for it, as the launch goes from the server to
@@ -50,9 +59,10 @@ const (
 	onServer process = iota
 	onWorker
 	onSupervisor
+	forStepTask // on the supervisor again, for each task that srun starts in an allocation
 )
 
-// assembly is a launch in the making. Of the last three fields, only that of the
+// assembly is a launch in the making. Of task, worker and supervisor, only that of the
 // present process is set.
 type assembly struct {
 	launch *wire.Launch
@@ -62,6 +72,8 @@ type assembly struct {
 	task       *task
 	worker     *Worker
 	supervisor *Supervisor
+
+	stepTask *stepTask // set beside supervisor, for a task of srun's
 }
 
 // takeSteps takes the steps of one process.

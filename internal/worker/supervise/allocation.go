@@ -22,6 +22,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/duplex"
 	"github.com/allot/allot/internal/protocol/launch"
+	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
@@ -70,6 +71,8 @@ func (s *supervisor) beginBatch(a *attempt, message *wire.Launch, user identity,
 	if err != nil {
 		return BlameNode(fmt.Errorf("cannot make a folder for the job's script: %w", err))
 	}
+	facts.SlurmCommands = dir
+	facts.NameAllocation = func(env *taskenv.Env) { allocation.NameNode(env, b.Allocation, b.Position) }
 	b.facts = *facts
 	return nil
 }

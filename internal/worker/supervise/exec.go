@@ -98,7 +98,7 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 	}
 	if task := request.Task; task != nil {
 		c.dir = cmp.Or(task.Dir, c.dir)
-		if err := c.user.do(func() error { c.env = task.Env; return nil }); err != nil {
+		if err := c.user.do(func() error { c.env = a.batch.facts.StepEnv(c.env, task); return nil }); err != nil {
 			return err
 		}
 	}
