@@ -249,6 +249,9 @@ func (n *node) start(order *wire.Order, folders taskFolders) {
 			gpushare.Settle(order.Launch, env, gpus, n.claims.Capacity.Devices, n.devices.route(order.Launch))
 		},
 	}.Complete(order.Launch)
+	if n.container != nil && order.Launch.Snapshot == nil {
+		n.reconciler.TellDir(job.AttemptID(order.Attempt), order.Launch.Dir)
+	}
 	if claims, refusal := n.devices.claim(order); refusal != nil {
 		n.supervisors.report(refusal)
 	} else {

@@ -29,8 +29,9 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Counts": {toAll: {"waiting", "running", "succeeded", "failed", "cancelled"}},
 	"Attempt": {
 		toAll:         {"id", "job", "stage", "task", "number", "node", "devices", "outcome", "exit_code", "start_time", "end_time", "use"},
-		toControllers: {"note"},
+		toControllers: {"note", "params"},
 	},
+	"Param": {toControllers: {"name", "value"}},
 	"Grant": {toAll: {"name", "address", "amount"}},
 	"Use": {
 		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "age", "cpus", "memory", "gpu"},

@@ -58,7 +58,7 @@ func (f Folder) Spool() tasklog.Folder {
 func (f Folder) supervisors() string { return filepath.Join(string(f), "supervisors") }
 
 func (f Folder) file(id ID, suffix string) string {
-	return filepath.Join(f.supervisors(), id.String()+suffix)
+	return filepath.Join(string(f), "supervisors", id.String()+suffix)
 }
 
 func (f Folder) socket(id ID) string      { return f.file(id, ".sock") }
