@@ -90,7 +90,7 @@ func (h *harness) mayRun(n *node, st *stage) bool {
 		(n.Pool == "" || pl != nil && (pl.Submitters == nil || pl.Submitters.Admits(user))) &&
 		(len(st.spec.Nodes) == 0 || slices.Contains(st.spec.Nodes, n.Name)) && !slices.Contains(st.spec.ExcludeNodes, n.Name) &&
 		(!st.spec.Exclusive || n.Capacity.CPUs == st.roles[0].Resources.CPUs && resource.Whole(len(n.Capacity.Devices)) == st.roles[0].Resources.Device(resource.GPU)) &&
-		(!n.Outdated || !st.job.Spec.NeedsCurrentWorker(st.spec)) &&
+		(!n.Outdated || !st.job.Spec.NeedsCurrentWorker(st.spec)) && (n.RunsImages || st.spec.Image.Ref == "") &&
 		(n.Until.IsZero() || st.timeLimit() == 0 || !h.now.Add(st.timeLimit()).After(n.Until))
 }
 

@@ -235,6 +235,7 @@ func (n *node) enter(p *partition) {
 	n.resources = p.cluster.Add(offerOf(n.NodeSpec), n.Seq)
 	n.devices = nil
 	potential := offerOf(n.NodeSpec)
+	potential.RunsImages = n.RunsImages || n.Outdated
 	potential.Until, potential.Outdated = time.Time{}, false // a job may wait for the upgrade
 	if n.pool() != nil {
 		potential.Until = n.pool().endsAfter(potentialTime)

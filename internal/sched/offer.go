@@ -86,12 +86,12 @@ func (s *Scheduler) applyNextOffer(n *node) bool {
 func offerOf(spec state.NodeSpec) place.Offer {
 	return place.Offer{
 		Name: spec.Name, Labels: spec.Labels, Users: spec.Users, Capacity: spec.Capacity, Pool: spec.Pool, Until: spec.Until,
-		MaxTasks: spec.MaxAttempts, Outdated: spec.Outdated,
+		MaxTasks: spec.MaxAttempts, Outdated: spec.Outdated, RunsImages: spec.RunsImages,
 	}
 }
 
 func sameOffer(a, b state.NodeSpec) bool {
 	return a.Partition == b.Partition && maps.Equal(a.Labels, b.Labels) && slices.Equal(a.Users, b.Users) &&
 		a.Capacity.Equal(b.Capacity) && a.Pool == b.Pool && a.Until.Equal(b.Until) &&
-		a.MaxAttempts == b.MaxAttempts && a.Outdated == b.Outdated
+		a.MaxAttempts == b.MaxAttempts && a.Outdated == b.Outdated && a.RunsImages == b.RunsImages
 }

@@ -106,6 +106,7 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	case "chosen nodes":
 		stage.Nodes, stage.ExcludeNodes = oneOf(t, "nodes", nil, []string{"n0", "n1"}), oneOf(t, "excluded", nil, []string{"n0"})
 		stage.Exclusive, stage.NoRequeue, stage.Sweep.MaxRunning = rapid.Bool().Draw(t, "exclusive"), sometimes(t, "no requeue"), oneOf(t, "max running", 0, 1)
+		stage.Image.Ref = oneOf(t, "image", "", "oci:/image")
 	case "roles":
 		stage.Gang, stage.Sweep = true, job.Sweep{}
 		stage.Roles = []job.Role{
@@ -163,6 +164,7 @@ func drawNode(t *rapid.T, i int) state.NodeSpec {
 	spec := gpuNode("n"+strconv.Itoa(i), 12, oneOf(t, "gpus", 4, 4, 2, 0))
 	spec = withCards(spec, oneOf(t, "cards", []resource.MiB{40 << 10}, []resource.MiB{16 << 10, 80 << 10})...)
 	spec.MaxAttempts, spec.Outdated = oneOf(t, "max attempts", 0, 0, 3), sometimes(t, "outdated")
+	spec.RunsImages = !spec.Outdated && !sometimes(t, "runs no images")
 	if i == 2 {
 		spec.Users = []string{oneOf(t, "its user", "u1", "u2")}
 	}
@@ -345,7 +347,7 @@ func (w *world) checkEvictionsStop() {
 // checkAllEnds lets every attempt succeed, and expects only what cannot run to be left.
 func (w *world) checkAllEnds() {
 	for _, n := range w.Nodes() {
-		n.Outdated = false
+		n.Outdated, n.RunsImages = false, n.RunsImages || n.Outdated
 		w.rejoin(n.NodeSpec)
 		w.resume(w.nodes[n.Name])
 		w.setDrains(w.nodes[n.Name], nil)

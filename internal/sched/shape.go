@@ -47,6 +47,7 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
 	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}, OnePerNode: spec.OnePerNode}
 	need.Nodes, need.ExcludeNodes, need.WholeNode = spec.Nodes, spec.ExcludeNodes, spec.Exclusive
+	need.Image = spec.Image.Ref != ""
 	if s.namedUsers[user.Name] {
 		need.User = user.Name // users whom no node names may all use the same nodes, and so share shapes
 	}

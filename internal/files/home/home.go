@@ -104,6 +104,9 @@ func (h Home) Logs() string { return h.join("logs") }
 // Workers returns the parent of each local worker's own folder.
 func (h Home) Workers() string { return h.join("workers") }
 
+// Images returns the folder in which this machine's workers keep container images.
+func (h Home) Images() string { return h.join("images") }
+
 // LogFile returns the path to which a server in the background writes its own messages.
 func (h Home) LogFile() string { return h.join("allot.log") }
 

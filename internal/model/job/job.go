@@ -153,7 +153,7 @@ func (s *Stage) Replacements() int {
 // NeedsCurrentWorker reports whether a worker of the release before would run s wrongly.
 func (s *Stage) NeedsCurrentWorker() bool {
 	return s.Slurm != nil || s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd() ||
-		len(s.Outputs) > 0 || len(s.After) > 0
+		len(s.Outputs) > 0 || len(s.After) > 0 || s.Image.Ref != ""
 }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that

@@ -146,6 +146,7 @@ type NodeSpec struct {
 
 	MaxAttempts int  // the most that it can run at once; zero for no limit
 	Outdated    bool // its worker is of the release before, which cannot run every job
+	RunsImages  bool
 }
 
 // NodeRecord is the durable state of a node. Its key is Name.

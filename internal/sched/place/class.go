@@ -79,7 +79,7 @@ func hash(text string) uint64 {
 
 // describe hashes all that a filter can see of n.
 func (cs *nodeClasses) describe(n *Node) {
-	n.kind = hash(fmt.Sprintf("%q%q%q%d%t", n.Labels, n.Users, n.Pool, n.Until.UnixNano(), n.Outdated))
+	n.kind = hash(fmt.Sprintf("%q%q%q%d%t%t", n.Labels, n.Users, n.Pool, n.Until.UnixNano(), n.Outdated, n.RunsImages))
 	n.kind, n.gpuKinds = n.kind+ordered.Scramble(uint64(n.Booked.node)), nil
 	for _, at := range slices.Backward(n.gpus) {
 		gpu := n.Capacity.Devices[at]

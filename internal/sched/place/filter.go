@@ -30,6 +30,7 @@ type Constraints struct {
 	SparesSlices bool
 	// NeedsCurrentWorker keeps the tasks off outdated nodes. Where there are none, leave it unset too.
 	NeedsCurrentWorker bool
+	Image              bool // the tasks run in one
 }
 
 // String says in words what the user asked of a node, or nothing.
@@ -49,6 +50,9 @@ func (c Constraints) String() string {
 	}
 	if c.WholeNode {
 		parts = append(parts, "just that size")
+	}
+	if c.Image {
+		parts = append(parts, "the means to run images (`allot doctor` on a node gives the step)")
 	}
 	return strings.Join(parts, " and ")
 }
@@ -95,8 +99,8 @@ func (c Constraints) AppendKey(key []byte) []byte {
 	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
 		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
 	}
-	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker {
-		key = fmt.Appendf(key, "%q%d%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker)
+	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker || c.Image {
+		key = fmt.Appendf(key, "%q%d%t%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker, c.Image)
 	}
 	if len(c.Bookings) > 0 {
 		key = fmt.Appendf(key, "%d%t", c.Bookings, c.OnlyBooked)
@@ -118,7 +122,7 @@ func (f filter) key() string {
 // match returns, for each of the filter's kinds of device, the positions of
 // those on n that will do. It reports whether n passes.
 func (f filter) match(n *Node) ([][]int, bool) {
-	if !f.Admits(&n.Offer) || !f.mayUse(n.Booked.node) || f.NeedsCurrentWorker && n.Outdated {
+	if !f.Admits(&n.Offer) || !f.mayUse(n.Booked.node) || f.NeedsCurrentWorker && n.Outdated || f.Image && !n.RunsImages {
 		return nil, false
 	}
 	if len(f.Nodes) > 0 && !slices.Contains(f.Nodes, n.Name) || slices.Contains(f.ExcludeNodes, n.Name) || f.WholeNode && SizeKey(n.Capacity) != f.size {

@@ -21,6 +21,8 @@ type Offer struct {
 	Booked   Booked
 	MaxTasks int  // the most that it runs at once; zero for no limit
 	Outdated bool // its worker is of the release before
+
+	RunsImages bool
 }
 
 // Node tracks one worker's capacity and allocations. free is the capacity less what tasks have and what

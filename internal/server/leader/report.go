@@ -34,6 +34,7 @@ func nodeFromWire(name string, join *wire.Join) (state.NodeSpec, error) {
 		Host:        join.GetHost(),
 		Partition:   join.GetPartition(),
 		Labels:      join.GetLabels(),
+		RunsImages:  join.GetRunsImages(),
 		MaxAttempts: max(0, int(join.GetMaxAttempts())),
 		Until:       convert.TimeFromAPI(join.GetUntil()),
 		Users:       slices.Compact(slices.Sorted(slices.Values(join.GetUsers()))),

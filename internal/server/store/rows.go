@@ -179,6 +179,7 @@ var nodes = newTable("nodes",
 		{"max_attempts", func(r *node) any { return &r.MaxAttempts }},
 		{"outdated", func(r *node) any { return &r.Outdated }},
 		{"upgraded_after", func(r *node) any { return &r.UpgradedAfter }},
+		{"runs_images", func(r *node) any { return &r.RunsImages }},
 	},
 )
 

@@ -1,0 +1,3 @@
+-- +goose Up
+
+ALTER TABLE nodes ADD COLUMN runs_images INTEGER NOT NULL DEFAULT 0;
