@@ -17,4 +17,4 @@ command:
     }')
     parts=$("$ALLOT_BIN" barrier --timeout 1m "$part")
     pi=$(echo "$parts" | awk -F '"' '{ for (i = 2; i < NF; i += 2) sum += $i; printf "%.6f", sum }')
-    echo "rank $RANK of $WORLD_SIZE on GPU $ALLOT_GPU: my part is $part, and pi is $pi"
+    echo "rank $RANK of $WORLD_SIZE on GPU $ALLOT_NODE_GPU: my part is $part, and pi is $pi"

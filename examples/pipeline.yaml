@@ -24,7 +24,7 @@ stages:
       - |
         cd pipeline-$ALLOT_JOB
         awk '{ w -= {lr} * (w * $1 - $2) * $1 } END { printf "%.4f lr={lr} slope=%.3f\n", (w - 3) ^ 2, w }' points > fit-{index}
-        echo "fitted lr={lr} on GPU $ALLOT_GPU"
+        echo "fitted lr={lr} on GPU $ALLOT_NODE_GPU"
 
   - name: pick
     after: [fit]

@@ -29,5 +29,5 @@ command:
         vb = momentum * vb - lr * db; b += vb
       }
       printf "task %2d on GPU %s, share %s: lr=%-5s momentum=%-4s loss=%.6f\n",
-        ENVIRON["ALLOT_TASK"], ENVIRON["ALLOT_GPU"], ENVIRON["ALLOT_GPU_SHARE"], lr, momentum, loss
+        ENVIRON["ALLOT_TASK"], ENVIRON["ALLOT_NODE_GPU"], ENVIRON["ALLOT_GPU_SHARE"], lr, momentum, loss
     }

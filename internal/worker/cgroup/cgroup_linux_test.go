@@ -174,11 +174,11 @@ func TestPidsAreLimited(t *testing.T) {
 	if !Find().LimitsPids() {
 		t.Skip("needs a pids cgroup")
 	}
-	g, _ := newGroup(t, Limits{Pids: 8})
+	g, _ := newGroup(t, Limits{Pids: 32})
 	if g.OutOfPids() {
 		t.Error("a new group is out of pids")
 	}
-	if state, err := start(t, g, "for i in $(seq 20); do sleep 600 & done").Wait(); err != nil || state.Success() || !g.OutOfPids() {
+	if state, err := start(t, g, "for i in $(seq 50); do sleep 600 & done").Wait(); err != nil || state.Success() || !g.OutOfPids() {
 		t.Errorf("got %v, %v, with %q pids", state, err, proc.ReadFile(g.counted, "pids.current"))
 	}
 	g.KillAll()
