@@ -13,12 +13,15 @@
 //	term    the user's terminal, and the console that output shares
 //	exit    exit codes, and the signals that end a command
 //	local   a server with one worker on this machine
+//	slurmcmd  sbatch, squeue and the rest of Slurm's commands
 //	doctor  the checks of `allot doctor`
 package cli
 
 import (
+	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,6 +29,7 @@ import (
 	"github.com/allot/allot/internal/base/version"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/slurmcmd"
 	"github.com/allot/allot/internal/protocol/auth"
 	"github.com/allot/allot/internal/worker/supervise"
 )
@@ -36,6 +40,9 @@ func Main() int {
 		return supervise.Main()
 	}
 	auth.WithdrawSecrets()
+	if linked := slurmcmd.Find(filepath.Base(os.Args[0])); linked != nil {
+		return linked.Run(context.Background(), os.Args[1:])
+	}
 	cobra.EnableCommandSorting = false
 	cmd, err := newRootCommand().ExecuteC()
 	if err == nil {
@@ -76,6 +83,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(),
 		newUsageCommand(), newDiscoverCommand(), newDoctorCommand(), newSimulateCommand())
+	addGroup(root, "Slurm's commands:", newSlurmCommands()...)
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
 	root.AddCommand(newVersionCommand(), newDaemonCommand(), newSparkMemberCommand(), newCopySelfCommand(), newSFTPServerCommand())
 	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {

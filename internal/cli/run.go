@@ -150,6 +150,9 @@ func (r *runner) load(command []string) (*job.Spec, error) {
 	if err != nil {
 		return nil, fmt.Errorf("finding the directory for the job: %w", err)
 	}
+	if err := refuseBatchScripts(spec); err != nil {
+		return nil, err
+	}
 	return spec, r.complete(spec)
 }
 

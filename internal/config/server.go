@@ -58,6 +58,8 @@ type Server struct {
 
 	Notify Notify
 
+	Slurm Slurm
+
 	Warnings []string
 }
 
@@ -86,6 +88,7 @@ func (s *Server) table() yamlkeys.Table {
 		yamlkeys.Parsed("lease", &s.Sched.Lease, parseLease),
 		yamlkeys.Parsed("detached_limit", &s.DetachedLimit, parseWait),
 		yamlkeys.Parsed("hold_after", &s.Sched.HoldAfter, ParseHoldAfter),
+		{Name: "slurm", Read: s.Slurm.read},
 	}
 }
 

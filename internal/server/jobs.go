@@ -146,6 +146,11 @@ func (s backend) Update(ctx context.Context, id job.ID, change sched.Change) (*s
 	})
 }
 
+func (s backend) Requeue(ctx context.Context, id job.ID, element *int, note string) error {
+	_, err := s.loop.changeJob(ctx, id, func(l *loop) error { return l.core.Requeue(id, element, note) })
+	return err
+}
+
 func (s backend) Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.Caller, environ []string) (tasks int, _ error) {
 	keepSnapshot, release, err := s.pinForRetry(ctx, id, spec)
 	if err != nil {

@@ -27,6 +27,7 @@ const baseURL = "http://allot"
 // restart.
 type Client struct {
 	allotv1.AllotServiceClient
+	allotv1.BatchServiceClient
 	allotv1.DashboardServiceClient
 	allotv1.NodeServiceClient
 	allotv1.PoolServiceClient
@@ -50,6 +51,7 @@ func New(address Address) *Client {
 	c := &Client{Address: address, route: newRoute(address), terms: jobTerms{byJob: map[int64]string{}}}
 	retrying := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.retrying), connect.UnaryInterceptorFunc(c.terms.intercept))
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, retrying)
+	c.BatchServiceClient = allotv1.NewBatchServiceClient(c.route, baseURL, retrying)
 	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, retrying)
 	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, retrying)
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, retrying)

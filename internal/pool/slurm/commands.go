@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -54,8 +55,12 @@ func isWithheld(entry string) bool {
 // run returns what a command printed, or an error with the command's own words if it fails. The command
 // gets input on stdin, and files from descriptor 3 on. The end of ctx kills it.
 func (s submitter) run(ctx context.Context, program string, args []string, input string, files ...*os.File) (string, error) {
+	path, err := findProgram(program)
+	if err != nil {
+		return "", fmt.Errorf("running %s: %w", program, err)
+	}
 	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, program, args...)
+	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Dir, cmd.Env = "/", slices.DeleteFunc(os.Environ(), isWithheld)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = strings.NewReader(input), &stdout, &stderr, files
 	// Sites wrap these commands in scripts, so a timeout ends the whole group.
@@ -63,7 +68,7 @@ func (s submitter) run(ctx context.Context, program string, args []string, input
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 5 * time.Second
 
-	err := cmd.Run()
+	err = cmd.Run()
 	switch words := oneLine(stderr.String()); {
 	case err == nil:
 		return stdout.String(), nil
@@ -73,6 +78,22 @@ func (s submitter) run(ctx context.Context, program string, args []string, input
 		return "", errors.New(words) // Slurm's messages already name the command
 	}
 	return "", fmt.Errorf("running %s: %w", program, err)
+}
+
+// findProgram looks for one of Slurm's programs in PATH. It passes over the links of `allot slurm install`,
+// through which a pool would borrow its workers from allot itself.
+func findProgram(name string) (string, error) {
+	self, _ := os.Executable() // without it, the links are still known by their target's name
+	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
+		path, err := exec.LookPath(filepath.Join(dir, name))
+		if err != nil || !filepath.IsAbs(dir) {
+			continue
+		}
+		if target, err := filepath.EvalSymlinks(path); err == nil && target != self && !strings.HasPrefix(filepath.Base(target), "allot") {
+			return path, nil
+		}
+	}
+	return "", exec.ErrNotFound
 }
 
 // oneLine shortens a command's complaints to fit in a table.

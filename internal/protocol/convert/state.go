@@ -35,6 +35,11 @@ func StateToAPI(state job.State) allotv1.State { return enumOf[allotv1.State](st
 // StateFromAPI returns the state, or "" for a value that this release does not know.
 func StateFromAPI(state allotv1.State) job.State { return wordOf(states, state) }
 
+// OutcomeToAPI returns an outcome as the API has it.
+func OutcomeToAPI(outcome job.Outcome) allotv1.Outcome {
+	return enumOf[allotv1.Outcome](outcomes, outcome)
+}
+
 // OutcomeFromAPI returns the outcome, or "" for a value that this release does not know.
 func OutcomeFromAPI(outcome allotv1.Outcome) job.Outcome { return wordOf(outcomes, outcome) }
 

@@ -5,7 +5,7 @@
 //
 // Where things are:
 //
-//	jobs        submit, recall, jobs, activity, visibility
+//	jobs        submit, recall, jobs, batch, activity, visibility
 //	results     results
 //	output      watch, watch_store, watch_events, watch_tail, attach
 //	cluster     cluster, dashboard, usage
@@ -52,6 +52,8 @@ type Backend interface {
 	Update(context.Context, job.ID, sched.Change) (*store.Job, error)
 	// Retry runs a job's failed tasks again. It uses environ if the job's own environment has been erased.
 	Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.Caller, environ []string) (tasks int, err error)
+	// Requeue stops the running attempts of a job or, if element is not nil, of that element, to run them again.
+	Requeue(ctx context.Context, id job.ID, element *int, note string) error
 	// RemoveFiles removes the output, the kept files and the snapshot of a job that has ended.
 	RemoveFiles(context.Context, job.ID) (freed int64, err error)
 	// Upload stores a piece of a snapshot, and returns how many of its bytes the server now has.
@@ -91,6 +93,7 @@ type Handlers struct {
 	IdleJobs *live.IdleJobs
 	Settings *atomic.Pointer[config.Server]
 	Log      *slog.Logger
+	Personal bool            // the cluster is one user's own, as that of `allot up` is
 	Closing  <-chan struct{} // closed once the loop has ended, which tells streams to finish
 
 	overviews overviewCache
@@ -101,6 +104,7 @@ func (h *Handlers) Mux(workers wire.WorkerServiceHandler, workerFiles wire.Worke
 	mux, options := http.NewServeMux(), h.Gate.HandlerOptions(connect.UnaryInterceptorFunc(h.sameJob))
 	mux.Handle(allotv1.NewAllotServiceHandler(h, options))
 	mux.Handle(allotv1.NewAttachServiceHandler(h, options))
+	mux.Handle(allotv1.NewBatchServiceHandler(h, options))
 	mux.Handle(allotv1.NewDashboardServiceHandler(dashboardService{h, h.Gate}, options))
 	mux.Handle(allotv1.NewFileServiceHandler(h, options))
 	mux.Handle(allotv1.NewNodeServiceHandler(h, options))

@@ -58,6 +58,10 @@ var rules = map[string]rule{
 	allotv1.AttachServiceAttachProcedure: {users, attachments}, // see api's admitOpening
 	allotv1.AttachServiceRejoinProcedure: {owners, calls},
 
+	allotv1.BatchServiceGetSiteProcedure:        {users, calls},
+	allotv1.BatchServiceListJobDetailsProcedure: {users, calls}, // see api.visibilities
+	allotv1.BatchServiceRequeueJobProcedure:     {owners, calls},
+
 	allotv1.DashboardServiceCreateLinkProcedure:  {users, calls},
 	allotv1.DashboardServiceSignInProcedure:      {users, calls},
 	allotv1.DashboardServiceSignOutProcedure:     {users, calls},

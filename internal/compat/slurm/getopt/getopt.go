@@ -136,6 +136,27 @@ func Dashed(name string) string {
 	return "--" + name
 }
 
+// Summary lists the main spellings of the options, for help.
+func (t Table) Summary() string {
+	var text strings.Builder
+	width := 0
+	for _, option := range t {
+		item := Dashed(option.Name())
+		if i := slices.IndexFunc(option.spellings(), func(name string) bool { return len(name) == 1 }); i > 0 {
+			item = Dashed(option.spellings()[i]) + "|" + item
+		}
+		if width+len(item) > summaryWidth {
+			text.WriteString("\n")
+			width = 0
+		}
+		text.WriteString("  " + item)
+		width += len(item) + 2
+	}
+	return text.String()
+}
+
+const summaryWidth = 98
+
 // Text returns a Set that stores the value.
 func Text(into *string) func(string) error {
 	return func(value string) error { *into = value; return nil }

@@ -13,6 +13,7 @@ import (
 
 // Dependencies are what a job waits for.
 type Dependencies struct {
+	Text      string // as it was typed
 	On        []Dependency
 	Any       bool // one of them is enough
 	Singleton bool // the user's earlier jobs of the same name must have ended
@@ -34,6 +35,13 @@ type JobID struct {
 	Index     int
 }
 
+func (id JobID) String() string {
+	if id.IsElement {
+		return fmt.Sprintf("%d_%d", id.Number, id.Index)
+	}
+	return strconv.FormatInt(id.Number, 10)
+}
+
 // ParseJobID reads 12, 12_3 or 12_*.
 func ParseJobID(text string) (JobID, error) {
 	number, index, isElement := strings.Cut(strings.TrimSuffix(text, "_*"), "_")
@@ -52,7 +60,7 @@ func ParseJobID(text string) (JobID, error) {
 // ParseDependencies reads KIND:JOB[+MINUTES][:JOB...] and singleton, joined by commas for all of them or
 // by question marks for any.
 func ParseDependencies(text string) (Dependencies, error) {
-	all := Dependencies{Any: strings.Contains(text, "?")}
+	all := Dependencies{Text: text, Any: strings.Contains(text, "?")}
 	if all.Any && strings.Contains(text, ",") {
 		return Dependencies{}, errors.New("join the conditions with commas or with question marks, not both")
 	}

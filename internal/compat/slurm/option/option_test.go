@@ -115,7 +115,7 @@ func TestValues(t *testing.T) {
 	} {
 		expect.Equal(t, text, expect.Value(ParseFuture(text, now)).Format(time.DateTime), want)
 	}
-	expect.Equal(t, "dependencies", expect.Value(ParseDependencies("afterok:1:2_3,4,after:5+10,singleton")), Dependencies{Singleton: true, On: []Dependency{
+	expect.Equal(t, "dependencies", expect.Value(ParseDependencies("afterok:1:2_3,4,after:5+10,singleton")), Dependencies{Text: "afterok:1:2_3,4,after:5+10,singleton", Singleton: true, On: []Dependency{
 		{"afterok", JobID{Number: 1}, 0}, {"afterok", JobID{2, true, 3}, 0}, {"afterok", JobID{Number: 4}, 0}, {"after", JobID{Number: 5}, 10 * time.Minute},
 	}})
 	o := expect.Value(parse(Sbatch, "", nil, "--signal", "B:SIGUSR1@90", "--tres-per-task=cpu=4,gres/gpu:l40s=1", "--propagate=NOFILE"))

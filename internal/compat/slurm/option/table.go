@@ -21,7 +21,26 @@ type row struct {
 const all = Sbatch | Srun | Salloc
 
 func (o *Options) table(command Command) []row {
-	return slices.Concat(o.naming(), o.sizing(command), o.timing(), o.running(), o.ownOptions(), tuning(), refused())
+	return slices.Concat(o.honoured(command), tuning(), refused())
+}
+
+func (o *Options) honoured(command Command) []row {
+	return slices.Concat(o.naming(), o.sizing(command), o.timing(), o.running(), o.ownOptions())
+}
+
+// Summary lists a command's options by what allot does with them, for help.
+func Summary(command Command) string {
+	list := func(rows []row) string {
+		var table getopt.Table
+		for _, r := range rows {
+			if r.commands&command != 0 {
+				table = append(table, getopt.Option{Names: r.names})
+			}
+		}
+		return table.Summary()
+	}
+	return "Options, as in Slurm:\n" + list(new(Options).honoured(command)) +
+		"\n\nThese only tune Slurm, and get a note:\n" + list(tuning()) + "\n\nThese are refused:\n" + list(refused())
 }
 
 func (o *Options) naming() []row {
