@@ -45,7 +45,8 @@ func (w workerService) attemptOf(ctx context.Context, ref *wire.AttemptRef) (tas
 	credential, poolNode := gate.RequestOf(ctx).Caller.Credential()
 	none := rpc.Errorf(connect.CodeNotFound, "the server knows no attempt %d of this worker's", ref.GetAttempt())
 	a, err := rpc.View(ctx, w.store, func(r store.Reader) (a taskfiles.Attempt, err error) {
-		if a.AttemptRecord, err = r.Attempt(job.ID(ref.GetJob()), job.AttemptID(ref.GetAttempt())); err != nil {
+		a.AttemptRecord, err = r.Attempt(job.ID(ref.GetJob()), job.AttemptID(ref.GetAttempt()))
+		if err != nil {
 			return a, err
 		}
 		if holder, err := r.NodeCredential(a.Node); a.Node != poolNode && (err != nil || holder != credential) {

@@ -51,7 +51,8 @@ func (w workerService) ListInputs(ctx context.Context, request *wire.ListInputsR
 	var version string
 	layers, err := rpc.View(ctx, w.store, func(r store.Reader) ([]inputLayer, error) {
 		layers, err := readLayers(r, plan)
-		if version = inputsVersion(layers); err != nil || version == request.Version {
+		version = inputsVersion(layers)
+		if err != nil || version == request.Version {
 			return nil, err
 		}
 		return layers, w.readTables(r, layers)

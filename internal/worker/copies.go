@@ -128,7 +128,8 @@ func (c *copies) prepare(order *wire.Order) {
 		defer cancel()
 		folders, err := c.ready(ctx, w, order.Launch)
 		if err == nil && keeps {
-			if err = c.keeper.saved.save(w); err != nil {
+			err = c.keeper.saved.save(w)
+			if err != nil {
 				err = supervise.BlameNode(fmt.Errorf("cannot record where its files are: %w", err))
 			}
 		}
@@ -163,14 +164,16 @@ func (c *copies) ready(ctx context.Context, w *workplace, launch *wire.Launch) (
 		return folders, err
 	}
 	if launch.GetFiles().GetInputs() {
-		if folders.inputs, err = c.inputs.acquire(ctx, w.ref(), launch, as); err != nil {
+		folders.inputs, err = c.inputs.acquire(ctx, w.ref(), launch, as)
+		if err != nil {
 			return folders, c.blame(fmt.Errorf("cannot get the files of earlier stages: %w", err))
 		}
 	}
 	const cannotResume = "cannot get the files of its earlier attempt: %w"
 	var earlier earlierFiles
 	if launch.GetFiles().GetResumes() {
-		if earlier, err = c.transfers.listEarlier(ctx, w.ref()); err != nil {
+		earlier, err = c.transfers.listEarlier(ctx, w.ref())
+		if err != nil {
 			return folders, fmt.Errorf(cannotResume, err)
 		}
 	}
@@ -180,7 +183,8 @@ func (c *copies) ready(ctx context.Context, w *workplace, launch *wire.Launch) (
 		return folders, nil
 	}
 	if launch.Snapshot != nil {
-		if folders.snapshot, err = c.create(ctx, w.Attempt, launch); err != nil {
+		folders.snapshot, err = c.create(ctx, w.Attempt, launch)
+		if err != nil {
 			return folders, fmt.Errorf("cannot copy the job's snapshot: %w", err)
 		}
 	}

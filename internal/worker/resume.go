@@ -66,7 +66,8 @@ func (t *transfers) furnish(ctx context.Context, w *workplace, as supervise.Righ
 	if !w.Query.Disposable { // on a shared disk the files are there, and may be newer than those that were stored
 		return t.download(ctx, w.ref(), as, kept.Target{Root: root, Overwrite: kept.IfOlder}, slices.Concat(e.own, e.peers))
 	}
-	if w.Query.Baseline, err = takeBaseline(as, root); err != nil {
+	w.Query.Baseline, err = takeBaseline(as, root)
+	if err != nil {
 		return err
 	}
 	for _, files := range [][]placement{e.deleted, e.peers, e.own} {

@@ -105,13 +105,17 @@ func (l *Listing) add(root *os.Root, path string, stat *unix.Stat_t, matched boo
 	file := File{Path: path, Modified: time.Unix(stat.Mtim.Unix())}
 	if stat.Mode&unix.S_IFMT == unix.S_IFREG {
 		file.Size, file.Mode = stat.Size, fs.FileMode(stat.Mode).Perm()
-	} else if target, err := root.Readlink(path); err != nil {
-		return unlessGone(err)
-	} else if file.Link = relativeTarget(root.Name(), path, target); !staysWithin(path, file.Link) {
-		l.Outward = append(l.Outward, path)
-		return nil
+	} else {
+		target, err := root.Readlink(path)
+		if err != nil {
+			return unlessGone(err)
+		}
+		file.Link = relativeTarget(root.Name(), path, target)
 	}
 	switch {
+	case file.Link != "" && !staysWithin(path, file.Link):
+		l.Outward = append(l.Outward, path)
+		return nil
 	case !matched:
 		return nil
 	case len(l.Files) == MaxFiles:

@@ -74,6 +74,9 @@ func (t Target) Put(ctx context.Context, dir string, file File) (changed bool, _
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", path, err)
 	}
+	if _, err := t.Root.Lstat(path); err == nil && t.Overwrite == Never { // it has come during the download
+		return false, fmt.Errorf("%s %w", path, ErrDiffers)
+	}
 	return true, t.Root.Rename(draft, path)
 }
 

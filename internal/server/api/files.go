@@ -61,7 +61,8 @@ func (h *Handlers) SummarizeFiles(ctx context.Context, request *allotv1.Summariz
 			case set.LeftDir != "":
 				notes, summary.LeftCount = &left, summary.LeftCount+1
 			}
-			if summary.NoteCount++; len(*notes) < maxFileNotes {
+			summary.NoteCount++
+			if len(*notes) < maxFileNotes {
 				task := &allotv1.TaskRef{Index: int64(set.Index)}
 				if len(found.Stages) > 1 {
 					task.Stage = found.Stages[set.Stage].Name
@@ -85,7 +86,8 @@ func (h *Handlers) ListFiles(ctx context.Context, request *allotv1.ListFilesRequ
 		if _, err := fmt.Sscanf(request.PageToken, fileToken, &stage, &ordinal, &position); err != nil {
 			return nil, rpc.Errorf(connect.CodeInvalidArgument, "%.50q is not a page token", request.PageToken)
 		}
-		if span.Position = int(position); request.Task == nil {
+		span.Position = int(position)
+		if request.Task == nil {
 			span.From = store.TaskKey{Stage: int(stage), Ordinal: int(ordinal)}
 		}
 	}

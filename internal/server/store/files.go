@@ -181,7 +181,8 @@ func (r Reader) StaleFiles() (rows []FileRow, emptied []FileSet, _ error) {
 	sets, err := fileSets.list(r.conn, "WHERE state = 'stale' ORDER BY job, attempt LIMIT $1", jobsPerStep)
 	for _, set := range sets {
 		some, err := r.Files(set, 0, rowsPerStep-len(rows))
-		if rows = append(rows, some...); err != nil || len(rows) == rowsPerStep {
+		rows = append(rows, some...)
+		if err != nil || len(rows) == rowsPerStep {
 			return rows, emptied, err
 		}
 		emptied = append(emptied, set)

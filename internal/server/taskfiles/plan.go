@@ -79,7 +79,8 @@ func readPlan(r store.Reader, a Attempt) (Plan, error) {
 			return plan, err
 		}
 		id = found.ID
-		if spec, err = r.Spec(id); err != nil {
+		spec, err = r.Spec(id)
+		if err != nil {
 			return plan, err
 		}
 		plan.Sources = append(plan.Sources, Source{id, stagesBefore(spec, name)})

@@ -81,7 +81,8 @@ func (l *Library) Offer(ctx context.Context, a Attempt, position int, files []ke
 	var cost, replaced int64
 	set, err := rpc.View(ctx, l.store, func(r store.Reader) (store.FileSet, error) {
 		set, err := a.set(r)
-		if err = cmp.Or(err, a.checkWanted(r, set)); err != nil {
+		err = cmp.Or(err, a.checkWanted(r, set))
+		if err != nil {
 			return set, err
 		}
 		current, err := r.CurrentFileSets(a.Job, a.task(), a.task(), 1)
@@ -165,7 +166,8 @@ func (l *Library) Settle(ctx context.Context, a Attempt, s Settlement) error {
 			return set, err
 		}
 		var rows int
-		if rows, set.Files, set.Bytes, err = r.CountFiles(set, s.Rows); err == nil && rows != s.Rows {
+		rows, set.Files, set.Bytes, err = r.CountFiles(set, s.Rows)
+		if err == nil && rows != s.Rows {
 			err = rpc.Errorf(connect.CodeFailedPrecondition, "the server was offered %d of its %d files", rows, s.Rows)
 		}
 		set.State = store.SetCurrent
