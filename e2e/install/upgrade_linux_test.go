@@ -155,13 +155,12 @@ func testUpgrade(s *harness.Sandbox, store string) {
 		s.Error("the database still has the environment of a job that succeeded")
 	}
 
-	// The old worker takes old and new jobs, except one that it is too old for.
+	// The old worker takes old and new jobs, except those that it is too old for.
 	c.prints("9\n", "run", "-d", "--signal", "USR1@90s", "--time", "1h", "echo", "warned")
 	c.prints("as it was\n", "run", "echo", "as it was")
 	s.Write("mended", "")
 	c.user("key-of-a-retry", "retry", "2").Exits(0)
-	c.user("", "wait", "2").Exits(0)
-	c.prints("as submitted\nfailure\n", "logs", "2.0", "--attempt", "2")
+	s.AwaitShown("upgrade", "why", "2") // it would not keep the files in a snapshot's copy
 	if waiting := s.Show("9"); waiting.State != "waiting" || len(waiting.Attempts) > 0 {
 		s.Fatalf("a worker that is too old for a job was given it: %+v", waiting)
 	}
@@ -171,7 +170,8 @@ func testUpgrade(s *harness.Sandbox, store string) {
 	worker.Signal(syscall.SIGTERM)
 	worker.Exits(0)
 	worker = c.startWorker()
-	c.user("", "wait", "9").Exits(0)
+	c.user("", "wait", "9", "2").Exits(0)
+	c.prints("as submitted\nfailure\n", "logs", "2.0", "--attempt", "2")
 	s.Write("last", "")
 	c.user("", "wait", "3", "4", "6", "7").Exits(0)
 	if got := attached.Exits(0).Stdout(); got != "before\nafter\nas submitted\n" {

@@ -19,9 +19,10 @@ type removalView struct {
 func newRmCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm JOB...",
-		Short: "Free the stored output and snapshot of jobs that have ended",
-		Long: `Remove the logs of jobs that have ended, and their snapshots unless other jobs use
-them. The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
+		Short: "Free the stored output, kept files and snapshot of jobs that have ended",
+		Long: `Remove the logs and the kept files of jobs that have ended, those that stay on nodes
+too, and their snapshots unless other jobs use them.
+The jobs' records stay, for ` + "`allot show` and `allot usage`" + `.`,
 		Example: `  allot rm last
   allot rm 3 5-8`,
 		Args: takesJobs(client.MaxRefs),

@@ -78,7 +78,7 @@ once, divides machines among teams, and says why anything waits.`,
 		newRetryCommand(), newRerunCommand(), newUpdateCommand(), newRmCommand(), newReportCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand(), newSSHCommand())
 	addGroup(root, "Look at jobs:",
-		newJobsCommand(), newShowCommand(), newLogsCommand(), newResultsCommand(), newWhyCommand(), newDashboardCommand())
+		newJobsCommand(), newShowCommand(), newLogsCommand(), newFetchCommand(), newResultsCommand(), newWhyCommand(), newDashboardCommand())
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(),

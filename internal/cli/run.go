@@ -44,6 +44,8 @@ type runner struct {
 	how     follow.Interaction
 	job     *jobfile.Flags
 	cluster *clusterFlags
+
+	unrescued error // why the files of a --local job could not be brought out of its cluster
 }
 
 func newRunCommand() *cobra.Command {
@@ -217,6 +219,10 @@ func (r *runner) runLocal(ctx context.Context, spec *job.Spec) error {
 	err = r.submit(ctx, api, spec, signals)
 	stop()
 	api.Close()
+	if r.unrescued != nil {
+		return errors.Join(fmt.Errorf("%w; the job's files stay in its cluster: with %s=%s, run `allot up` and `allot fetch 1`",
+			r.unrescued, home.Variable, cluster.Home), cluster.Stop())
+	}
 	return cmp.Or(cluster.Discard(), err)
 }
 

@@ -60,6 +60,7 @@ several, with 1 if any did not succeed. Ctrl-C only stops the waiting.`,
 			if err != nil {
 				return err
 			}
+			noteFiles(ctx, api, console, target)
 			ends = append(ends, end)
 			if code := exit.Code(end.ExitCode); code != 0 && len(targets) == 1 {
 				result = code

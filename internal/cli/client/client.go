@@ -29,6 +29,7 @@ type Client struct {
 	allotv1.AllotServiceClient
 	allotv1.BatchServiceClient
 	allotv1.DashboardServiceClient
+	allotv1.FileServiceClient
 	allotv1.NodeServiceClient
 	allotv1.PoolServiceClient
 	allotv1.ResultServiceClient
@@ -53,6 +54,7 @@ func New(address Address) *Client {
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, retrying)
 	c.BatchServiceClient = allotv1.NewBatchServiceClient(c.route, baseURL, retrying)
 	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, retrying)
+	c.FileServiceClient = allotv1.NewFileServiceClient(c.route, baseURL, retrying)
 	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, retrying)
 	c.NodeServiceClient = allotv1.NewNodeServiceClient(c.route, baseURL, retrying)
 	c.ResultServiceClient = allotv1.NewResultServiceClient(c.route, baseURL, retrying)

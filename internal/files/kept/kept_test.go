@@ -36,13 +36,13 @@ func run(t *testing.T, root *os.Root, script string) string {
 func TestScanFindsWhatHasChanged(t *testing.T) {
 	for script, want := range map[string]string{
 		`cat a d/b >/dev/null; mkdir empty; mkfifo pipe`: "",
-		`echo 2 >a`:                       "a",
+		`echo 2 >a`:                        "a",
 		`mv a swap; mv d/b a; mv swap d/b`: "a d/b",
-		`mv d e`:                          "-d/b e/b",
-		`rm a; mkdir a; touch a/x`:        "-a a/x",
-		`ln -s $PWD/a d/l; ln -s ./d/ m`:  "d/l>../a m>d",
-		`ln -s .. up; ln -s ../../x d/up`: "!d/up !up",
-		`rm a; ln -s /etc/passwd a`:       "!a",
+		`mv d e`:                           "-d/b e/b",
+		`rm a; mkdir a; touch a/x`:         "-a a/x",
+		`ln -s $PWD/a d/l; ln -s ./d/ m`:   "d/l>../a m>d",
+		`ln -s .. up; ln -s ../../x d/up`:  "!d/up !up",
+		`rm a; ln -s /etc/passwd a`:        "!a",
 	} {
 		root := newRoot(t, `mkdir d; echo 1 >a; echo 1 >d/b; ln -s /data data; touch -t 202001010000 a d/b`)
 		baseline := expect.Value(TakeBaseline(root))

@@ -26,8 +26,10 @@ var (
 	attachments = callClass{"shells and connections", 1 << 20, 200} // with room for a command; few enough for one connection
 	uploads     = callClass{"uploads", 2 * workdir.ChunkBytes, 16}  // with room for base64
 	downloads   = callClass{"downloads", calls.bodyBytes, 1024}
-	reports     = callClass{"reports of usage", calls.bodyBytes, 4} // few at once, since each reads much of the store
-	tables      = callClass{"reads of results", calls.bodyBytes, 4} // few at once, since each may hold a row for every task
+	fileReads   = callClass{"reads of files", calls.bodyBytes, 16}
+	filePieces  = callClass{"pieces of files", 2 * workdir.ChunkBytes, 32} // for all the workers that share a token
+	reports     = callClass{"reports of usage", calls.bodyBytes, 4}        // few at once, since each reads much of the store
+	tables      = callClass{"reads of results", calls.bodyBytes, 4}        // few at once, since each may hold a row for every task
 	sessions    = callClass{"sessions", 8 << 20, 20_000}
 )
 

@@ -68,6 +68,10 @@ var rules = map[string]rule{
 	allotv1.DashboardServiceGetOverviewProcedure: {users, calls},
 	allotv1.DashboardServiceTailOutputProcedure:  {owners, calls},
 
+	allotv1.FileServiceSummarizeFilesProcedure: {owners, calls},
+	allotv1.FileServiceListFilesProcedure:      {owners, calls},
+	allotv1.FileServiceReadFileProcedure:       {owners, fileReads},
+
 	allotv1.PoolServiceListPoolsProcedure: {users, calls},
 
 	allotv1.ResultServiceListResultsProcedure:   {owners, tables},
@@ -95,6 +99,14 @@ var rules = map[string]rule{
 	wire.WorkerServiceFetchArchiveProcedure:   {workers, downloads}, // see server's archiveFor
 	wire.WorkerServiceReviewArchivesProcedure: {workers, downloads},
 	wire.WorkerServiceSessionProcedure:        {workers, sessions}, // see AuthorizeWorker
+
+	wire.WorkerFileServiceOfferFilesProcedure:       {workers, filePieces}, // for all of these, see server's attemptOf
+	wire.WorkerFileServiceUploadFileProcedure:       {workers, filePieces},
+	wire.WorkerFileServiceDownloadFileProcedure:     {workers, filePieces},
+	wire.WorkerFileServiceSettleFilesProcedure:      {workers, downloads},
+	wire.WorkerFileServiceListEarlierFilesProcedure: {workers, downloads},
+	wire.WorkerFileServiceListInputsProcedure:       {workers, downloads},
+	wire.WorkerFileServiceReviewLeftFilesProcedure:  {workers, downloads},
 }
 
 // ruleFor returns a procedure's rule if c may call it, as far as that can be told without the request's
