@@ -93,7 +93,7 @@ func findProgram(name string) (string, error) {
 			return path, nil
 		}
 	}
-	return "", exec.ErrNotFound
+	return "", &exec.Error{Name: name, Err: exec.ErrNotFound}
 }
 
 // oneLine shortens a command's complaints to fit in a table.

@@ -66,13 +66,13 @@ func TestRecordsOfAnArray(t *testing.T) {
 7_14|11|RUNNING|0:0|00:01:05|n1|0
 7_15|12|CANCELLED|0:0|00:01:05|n1|0
 7_[16,18-19%4]|13|PENDING|0:0|00:00:00|None assigned|0
-7_[17%4]|14|CANCELLED|0:0|00:00:00|None assigned|0
+7_17|14|CANCELLED|0:0|00:00:00|None assigned|0
 `)
 }
 
 func TestSelectors(t *testing.T) {
 	format := expect.Value(view.QueueFields().ParseLetters("%i"))
-	for ids, want := range map[string]string{"7_14": "7_14", "8,16": "7_11 7_[19%4]", "7_[12,18-25]": "7_12 7_[18-19%4]", "17 6 8_11": ""} {
+	for ids, want := range map[string]string{"7_14": "7_14", "8,16": "7_11 7_19", "7_[12,18-25]": "7_12 7_[18-19%4]", "17 6 8_11": ""} {
 		expect.Equal(t, ids, strings.Join(strings.Fields(queue(format, ids))[1:], " "), want)
 	}
 }

@@ -53,6 +53,11 @@ func Records(detail *allotv1.JobDetail, selectors []Selector, ungrouped bool) ([
 	default:
 		a.addGang(0, nil, detail.GetJob().GetState(), detail.GetAttempts())
 	}
+	// As in Slurm, one element that was cancelled or asked for by itself is no group.
+	for state, group := range a.groups {
+		isOne := len(group.Indices) == 1 && group.Indices[0].First == group.Indices[0].Last
+		group.Grouped = !isOne || !state.Ended() && !slices.ContainsFunc(a.selectors, func(s Selector) bool { return s.Number != id || s.Indices != nil })
+	}
 	slices.SortFunc(a.records, func(x, y *Record) int { return cmp.Compare(x.Element, y.Element) })
 	return a.records, nil
 }

@@ -46,7 +46,8 @@ func (v *View) group(r *Record) string { _, _, group := v.Account(r.Job.GetUser(
 
 // moment formats a time, or returns absent for the zero time.
 func (v *View) moment(t time.Time, absent string) string {
-	switch t = t.In(v.Now.Location()); {
+	t = t.In(v.Now.Location())
+	switch {
 	case t.IsZero():
 		return absent
 	case strings.Contains(v.TimeFormat, "%"):

@@ -180,7 +180,7 @@ func refused() (rows []row) {
 	add(all, `container= container-id= runtime= container-image= container-mounts= container-workdir= container-name= container-save=
 		container-env= container-mount-home no-container-mount-home container-remap-root no-container-remap-root
 		container-entrypoint no-container-entrypoint container-writable container-readonly`,
-		"allot starts no containers; run the container's own command, such as `apptainer exec` or `enroot start`")
+		"an allocation runs on its hosts; use `allot run --image`, or the container's own command, such as `apptainer exec`")
 	add(all, "bb= bbf=", "allot has no burst buffers")
 	add(all, "licenses|L= resources=", "allot counts only what nodes have; declare a device, and ask for it with --gres")
 	add(all, "deadline=", "allot does not drop a job for being late; --time limits how long it runs")
