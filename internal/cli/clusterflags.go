@@ -9,14 +9,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/allot/allot/internal/cli/local"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 // clusterFlags are the flags of commands that start a worker, a server, or both.
 type clusterFlags struct {
-	set    *pflag.FlagSet
-	flags  local.Flags
-	labels []string
-	users  []string
+	set         *pflag.FlagSet
+	flags       local.Flags
+	labels      []string
+	users       []string
+	imageBudget string
 }
 
 func newClusterFlags() *clusterFlags {
@@ -36,6 +38,8 @@ func (c *clusterFlags) worker() *clusterFlags {
 	c.set.BoolVar(&devices.NoFence, "no-fence", false, "let tasks open GPUs that they were not given, and only watch them")
 	c.set.StringVar(&c.flags.NodeName, "node-name", "", "the node's `name` (default: the host's)")
 	c.set.StringArrayVar(&c.labels, "label", nil, "a label that jobs can require of the node, as `KEY=VALUE`")
+	c.set.StringVar(&c.flags.Images.Path, "image-cache", "", "the `folder` for container images, on a local disk (default: in allot's home)")
+	c.set.StringVar(&c.imageBudget, "image-budget", "", "the `size` of the images that are kept (default: 200Gi, or a quarter of the disk)")
 	return c
 }
 
@@ -93,7 +97,17 @@ func (c *clusterFlags) parsed() (flags local.Flags, err error) {
 	if !isHost(flags.Host) {
 		return flags, fmt.Errorf("--host %q: write one name or IP address, with no port", flags.Host)
 	}
-	if flags.Config != "" {
+	if c.imageBudget != "" {
+		size, err := resource.ParseMiB(c.imageBudget)
+		if err != nil {
+			return flags, fmt.Errorf("--image-budget: %w", err)
+		}
+		flags.Images.Budget = int64(size) << 20
+	}
+	if flags.Images.Path != "" {
+		flags.Images.Path, err = filepath.Abs(flags.Images.Path)
+	}
+	if flags.Config != "" && err == nil {
 		flags.Config, err = filepath.Abs(flags.Config)
 	}
 	return flags, err

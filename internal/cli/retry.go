@@ -8,6 +8,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/protocol/launch"
 	"github.com/allot/allot/internal/protocol/report"
 )
 
@@ -27,6 +28,11 @@ your present environment, since its own has been erased.`,
 		if dir, err := os.Getwd(); err == nil {
 			home.Anchor(environ, dir)
 		}
+		found, err := api.GetJob(cmd.Context(), &allotv1.GetJobRequest{Job: id})
+		if err != nil {
+			return err
+		}
+		environ = launch.WithLogins(environ, client.LoginsFor(cmd.Context(), found.GetSpec()))
 		answer, err := api.RetryJob(cmd.Context(), &allotv1.RetryJobRequest{Job: id, Environ: environ})
 		if err != nil {
 			return err

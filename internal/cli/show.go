@@ -187,6 +187,9 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 			table.Row("  "+role.GetName(), "", report.Number(max(1, int(role.GetTasks()))),
 				describeResources(role.GetResources()), quote(role.GetCommand()))
 		}
+		if image := spec.GetImage(); image != "" {
+			notes = append(notes, fmt.Sprintf("stage %s runs in the image %s\n", stage.Name, report.Text(image)))
+		}
 		if stage.Note != "" && stage.Note != found.GetJob().GetNote() {
 			notes = append(notes, view.Because("stage "+stage.Name, stage.Note)+"\n")
 		}

@@ -29,6 +29,10 @@ import (
 
 // submit submits the job and, unless told to detach, follows it to its end.
 func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec, signals chan os.Signal) error {
+	pinning, pinned := exit.UntilSignal(ctx, signals, 0)
+	if err := cmp.Or(client.PinImages(pinning, spec), pinned()); err != nil {
+		return err
+	}
 	if r.dry {
 		return r.dryRun(ctx, api, spec, signals)
 	}

@@ -214,7 +214,7 @@ func replaceEnvironment(past *state.StoredJob, who gate.Caller, environ []string
 		return nil
 	case isSpark:
 		return rpc.Errorf(connect.CodeFailedPrecondition, erased+", and its Spark settings with it: submit it again", past.ID)
-	case !slices.ContainsFunc(past.Spec.Stages, func(stage job.Stage) bool { return !stage.CleanEnv }):
+	case !slices.ContainsFunc(past.Spec.Stages, func(stage job.Stage) bool { return !stage.CleanEnv || stage.Image.Ref != "" }):
 		return nil
 	case who.Name != past.Owner.Name:
 		return rpc.Errorf(connect.CodeFailedPrecondition, erased+": only %s can retry it, with their present one", past.ID, past.Owner.Name)

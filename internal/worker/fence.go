@@ -36,6 +36,9 @@ func fenceStatus(fence job.Fence) *allotv1.Fence {
 // fence gives a launch its fence, or the reason why it has none. It returns the fence, or nil.
 func (d *devices) fence(message *wire.Launch) launch.Fence {
 	status := d.proved
+	if status.Lack != "" && status.Lack != device.FenceOff && message.Image != nil {
+		status = job.Fence{Kind: "mounts"} // the container covers the closed files
+	}
 	if status.Kind == "" {
 		message.Fence = &wire.Fence{Status: fenceStatus(status)}
 		return nil

@@ -171,7 +171,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 	defer n.mu.Unlock()
 	terms := &wire.Terms{
 		Lease: welcome.Lease, LogLimit: welcome.LogLimit, Binary: n.binary, Ephemeral: n.cfg.Ephemeral,
-		User: n.self.Name, Home: n.self.Home,
+		User: n.self.Name, Home: n.self.Home, ImageCache: n.cfg.Images.Path, ImageBudget: n.cfg.Images.Budget,
 	}
 	if presence.Address(welcome.Presence).Up() {
 		terms.Presence = welcome.Presence
@@ -182,7 +182,7 @@ func (n *node) join(welcome *wire.Welcome, host string) *wire.Join {
 		Host: host, Partition: n.cfg.Partition, Labels: n.cfg.Labels, Users: n.reconciler.Users,
 		Cpus: int64(capacity.CPUs), MemoryMib: int64(capacity.Memory),
 		Incarnation: n.folder.state.Incarnation, Attempts: n.reconciler.Join(), MaxAttempts: n.fitness.maxAttempts,
-		LeaseEnded: n.supervisors.leaseEnd.AsDuration() <= supervise.Uptime(),
+		LeaseEnded: n.supervisors.leaseEnd.AsDuration() <= supervise.Uptime(), RunsImages: n.cfg.Images.Path != "",
 	}
 	n.devices.join(join)
 	conditions := n.fitness.report()

@@ -10,7 +10,7 @@
 //	the server      session, joined, lease, calls
 //	attempts        reconciler, node, supervisors, spool, users
 //	their files     copies, archives, resume, inputs, workplace, keeper, left, transfers
-//	the machine     devices, gpus, fitness, pressure
+//	the machine     devices, gpus, fitness, pressure, images
 //	leaving         shutdown, provisioned
 //
 // # Restarts
@@ -44,6 +44,7 @@ import (
 	"os"
 	"sync"
 
+	"github.com/allot/allot/internal/files/image"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/worker/cgroup"
@@ -71,6 +72,8 @@ type Config struct {
 	SkipDeclaredClaims bool
 	// Personal claims a device only while an attempt uses it.
 	Personal bool
+	// Images is the cache of images. Without a path the node runs none, and a budget of zero is the default.
+	Images image.Cache
 	// Ephemeral ends the attempts when the worker ends, even if it is killed.
 	Ephemeral bool
 	// Provisioned is set if a pool has provisioned the worker.
@@ -99,6 +102,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	prepareCgroups(cfg.Log)
+	cfg.Images = prepareImages(ctx, cfg)
 
 	names := folderPicker{stateDir: cfg.StateDir, name: cfg.Name, hostname: hostname, taken: map[string]bool{}}
 	for {

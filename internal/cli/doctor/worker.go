@@ -67,6 +67,7 @@ func (w worker) examine(ctx context.Context) []Finding {
 		w.judgeCgroups(cgroup.Inspect(w.pid, owner.UID), owner),
 		w.judgeLogout(exposure, err, owner),
 		w.judgeLimits(read(fmt.Sprintf("/proc/%d/limits", w.pid)), hasEntries("/sys/class/infiniband")),
+		w.examineImages(ctx, owner),
 	}
 	return append(findings, examineDisks(w.home, owner.UID == os.Geteuid())...)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/files/home"
+	"github.com/allot/allot/internal/files/image"
 	"github.com/allot/allot/internal/server"
 	"github.com/allot/allot/internal/worker"
 	"github.com/allot/allot/internal/worker/device"
@@ -39,6 +40,7 @@ type Flags struct {
 	Labels     map[string]string
 	Host       string
 	AllowUsers []string
+	Images     image.Cache // its path is absolute; either field may be left to its default
 }
 
 // WorkerConfig finds this host's devices, and returns the settings of a worker
@@ -53,6 +55,7 @@ func (f Flags) WorkerConfig(ctx context.Context, h home.Home, api *client.Client
 		Partition:    f.Partition,
 		Labels:       f.Labels,
 		Inventory:    inventory,
+		Images:       image.Cache{Path: cmp.Or(f.Images.Path, h.Images()), Budget: f.Images.Budget},
 		Client:       api.Worker(),
 		Files:        api.WorkerFiles(),
 		NewTransport: func() worker.Transport { return api.Relay() },

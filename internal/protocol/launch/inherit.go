@@ -34,7 +34,7 @@ func (v variables) has(name string) bool {
 var (
 	// ofTask say which task a process is, and which GPUs are its own.
 	ofTask = named(
-		auth.TokenVariable, taskenv.Supervisor, taskenv.AllocationNode, taskenv.Report, taskenv.SnapshotDir, taskenv.Inputs,
+		auth.TokenVariable, loginsVariable, taskenv.Supervisor, taskenv.AllocationNode, taskenv.Report, taskenv.SnapshotDir, taskenv.Inputs,
 		"ALLOT_JOB", "ALLOT_STAGE", "ALLOT_TASK", "ALLOT_ATTEMPT", "ALLOT_NODE", "ALLOT_BIN", "ALLOT_GPU", "ALLOT_PARAM_*",
 		"ALLOT_HOSTS", "ALLOT_ROLE", "ALLOT_LOCAL_RANK", "ALLOT_LOCAL_SIZE",
 		taskenv.NodeGPUs, taskenv.OwnFence, taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",

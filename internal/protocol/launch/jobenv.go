@@ -23,7 +23,7 @@ func (a *assembly) applyJobEnv() {
 			parts[i] = t.placeholders.Expand(parts[i])
 		}
 		former, known := a.env.Lookup(name)
-		fromNode := len(parts) > 1 && !known && (t.container || slices.Contains(userVariables, name))
+		fromNode := len(parts) > 1 && (a.launch.Image != nil || !known && (t.container || slices.Contains(userVariables, name)))
 		value, err := job.Extend(parts, former)
 		if fromNode || err != nil { // the supervisor meets the error again, and can report it
 			a.launch.Extensions = append(a.launch.Extensions, &wire.Extension{Name: name, Parts: parts})

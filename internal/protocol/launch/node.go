@@ -42,6 +42,7 @@ type Supervisor struct {
 	Address    string // the value of taskenv.Supervisor; empty if the task has no way to it
 	Report     string // the value of taskenv.Report
 	Port       int32  // of a gang's rendezvous
+	Image      *Image // nil unless the task runs in one
 	// ReservePort finds a free port for a task that is in no gang, and keeps it from others.
 	ReservePort func() (int32, error)
 
@@ -72,7 +73,7 @@ func (a *assembly) adoptContainer() {
 	}
 	a.supply("PWD", launch.Dir)
 	for _, name := range container.Env.Names() {
-		if value, _ := container.Env.Lookup(name); !isForeignRank(name) {
+		if value, _ := container.Env.Lookup(name); !isForeignRank(name) && launch.Image == nil {
 			a.supply(name, value)
 		}
 	}

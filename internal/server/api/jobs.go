@@ -125,11 +125,30 @@ func (h *Handlers) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRe
 	if err != nil {
 		return nil, err
 	}
-	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), h.Gate.Controls(ctx, found))}
+	controlled := h.Gate.Controls(ctx, found)
+	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), controlled)}
 	for _, wait := range waits {
 		response.Waits = append(response.Waits, waitToAPI(wait))
 	}
+	response.Waits = append(response.Waits, h.pullsOf(found, controlled)...)
 	return response, nil
+}
+
+// pullsOf returns a wait for each of a job's stages that has tasks whose nodes are pulling their image. To
+// the core they are running. Only a controller is told more, since a registry's words name the image.
+func (h *Handlers) pullsOf(found *store.Job, controlled bool) (waits []*allotv1.Wait) {
+	byStage := map[int]*allotv1.Wait{}
+	for _, pull := range h.Attempts.Pulls(found.ID) {
+		if byStage[pull.Stage] == nil {
+			wait := &allotv1.Wait{Stage: found.Stages[pull.Stage].Name, Reason: "pulling-image", Message: "node " + pull.Node + " needs the image"}
+			if controlled {
+				wait.Message += ": " + pull.Status
+			}
+			byStage[pull.Stage], waits = wait, append(waits, wait)
+		}
+		byStage[pull.Stage].Tasks++
+	}
+	return waits
 }
 
 func pageSize(asked int32, most int) int {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/config"
+	"github.com/allot/allot/internal/files/image"
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/convert"
@@ -70,7 +72,23 @@ func checkSubmission(request *allotv1.SubmitJobRequest) (*job.Spec, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	return spec, spec.ValidateCommands()
+	return spec, cmp.Or(spec.ValidateCommands(), checkImages(spec))
+}
+
+// checkImages refuses an image that could differ from one task to the next.
+func checkImages(spec *job.Spec) error {
+	for i := range spec.Stages {
+		text := spec.Stages[i].Image.Ref
+		if text == "" {
+			continue
+		}
+		if ref, err := image.Parse(text); err != nil {
+			return err
+		} else if !ref.Pinned() || ref.From("/") != ref {
+			return fmt.Errorf("the image %q must end with its digest, as @sha256:HEX, and any path must be absolute", text)
+		}
+	}
+	return nil
 }
 
 // GetSnapshotLimit returns the size of the largest snapshot that the server takes.

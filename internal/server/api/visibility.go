@@ -35,7 +35,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Grant": {toAll: {"name", "address", "amount"}},
 	"Use": {
 		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "age", "cpus", "memory", "gpu"},
-		toControllers: {"warning"},
+		toControllers: {"warning", "pull"},
 	},
 	"Wait": {toAll: {"stage", "tasks", "reason", "message"}},
 	"JobSpec": {
@@ -53,7 +53,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 			"preemptible", "backfill", "immediate", "wait_for_nodes", "stdin", "terminal", "piped", "slurm", "only",
 			"when", "max_running", "nodes", "exclude_nodes", "one_per_node", "exclusive", "no_requeue",
 		},
-		toControllers:     {"command", "matrix", "unset_env", "cwd", "output", "outputs"},
+		toControllers:     {"command", "matrix", "unset_env", "image", "mounts", "workdir", "cwd", "output", "outputs"},
 		keysToControllers: {"env"},
 		toNobody:          {"lines", "columns"},
 	},

@@ -7,6 +7,9 @@
 package live
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -27,14 +30,16 @@ type Attempts struct {
 	unstored map[job.AttemptID]*wire.History // until the loop takes them
 }
 
-// Attempt is a running attempt. Its Job and Node never change.
+// Attempt is a running attempt. Its Job, Stage and Node never change.
 type Attempt struct {
-	Job  job.ID
-	Node string
+	Job   job.ID
+	Stage int
+	Node  string
 	// Printed is the offset after the output that this process has stored. It spares streams a look at
 	// each log.
 	Printed atomic.Int64
 	use     atomic.Pointer[job.Use]         // its measured use so far; nil until its worker has reported some
+	pull    atomic.Pointer[string]          // as in allotv1.Use, and likewise
 	last    atomic.Pointer[wire.LastValues] // what it has reported; likewise
 	task    store.TaskKey
 }
@@ -57,7 +62,7 @@ func (l *Attempts) Update(records []state.AttemptRecord) {
 		case record.Outcome != job.OutcomeRunning:
 			delete(l.byID, record.ID)
 		case l.byID[record.ID] == nil:
-			l.byID[record.ID] = &Attempt{Job: record.Job, Node: record.Node, task: store.TaskKey{Stage: record.Stage, Ordinal: record.Ordinal}}
+			l.byID[record.ID] = &Attempt{Job: record.Job, Stage: record.Stage, Node: record.Node, task: store.TaskKey{Stage: record.Stage, Ordinal: record.Ordinal}}
 		}
 	}
 }
@@ -94,6 +99,7 @@ func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) {
 	for _, report := range uses {
 		if attempt := l.Get(job.AttemptID(report.Attempt)); attempt != nil && attempt.Node == node {
 			attempt.use.Store(new(leader.UseFromWire(report.Use)))
+			attempt.pull.Store(new(fmt.Sprintf("%.400s", report.Use.GetPull())))
 		}
 	}
 }
@@ -104,6 +110,26 @@ func (l *Attempts) WithUse(message *allotv1.Attempt) *allotv1.Attempt {
 		if use := attempt.use.Load(); use != nil {
 			message.Use = convert.UseToAPI(*use)
 		}
+		if pull := attempt.pull.Load(); pull != nil && message.Use != nil {
+			message.Use.Pull = *pull
+		}
 	}
 	return message
+}
+
+// Pull is a running attempt that still waits for its image.
+type Pull struct {
+	Stage        int
+	Node, Status string
+}
+
+// Pulls returns those of a job, by stage and node.
+func (l *Attempts) Pulls(id job.ID) (pulls []Pull) {
+	for attempt := range l.All {
+		if status := attempt.pull.Load(); attempt.Job == id && status != nil && *status != "" {
+			pulls = append(pulls, Pull{attempt.Stage, attempt.Node, *status})
+		}
+	}
+	slices.SortFunc(pulls, func(a, b Pull) int { return cmp.Or(a.Stage-b.Stage, cmp.Compare(a.Node, b.Node)) })
+	return pulls
 }

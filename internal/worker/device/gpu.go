@@ -19,9 +19,10 @@ import (
 // sysrootVar names a folder to stand for / wherever GPU drivers have their files.
 const sysrootVar = "ALLOT_SYSROOT"
 
-func sysPath(parts ...string) string {
-	return filepath.Join(cmp.Or(os.Getenv(sysrootVar), "/"), filepath.Join(parts...))
-}
+// Sysroot returns the folder that stands for / wherever GPU drivers have their files.
+func Sysroot() string { return cmp.Or(os.Getenv(sysrootVar), "/") }
+
+func sysPath(parts ...string) string { return filepath.Join(Sysroot(), filepath.Join(parts...)) }
 
 // readText returns nothing for a file of the kernel's that is absent or refuses.
 func readText(parts ...string) string { return strings.TrimSpace(proc.ReadFile(parts...)) }

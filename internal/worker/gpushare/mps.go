@@ -20,10 +20,14 @@ import (
 	"github.com/allot/allot/internal/worker/proc"
 )
 
+// The variable that names the folder in which an MPS daemon listens, and its default.
 const (
-	mpsControl      = "nvidia-cuda-mps-control"
-	mpsPipes        = "CUDA_MPS_PIPE_DIRECTORY"
-	defaultMPSPipes = "/tmp/nvidia-mps"
+	MPSPipes        = "CUDA_MPS_PIPE_DIRECTORY"
+	DefaultMPSPipes = "/tmp/nvidia-mps"
+)
+
+const (
+	mpsControl = "nvidia-cuda-mps-control"
 	// noMPS is a folder in which no daemon listens. A program that is sent there runs without MPS.
 	noMPS     = "/nonexistent"
 	probeTime = 5 * time.Second
@@ -55,7 +59,7 @@ func ProbeMPS(ctx context.Context) MPS {
 	}()
 	select {
 	case answers := <-answered:
-		mps := MPS{Answers: answers, Pipes: cmp.Or(os.Getenv(mpsPipes), defaultMPSPipes)}
+		mps := MPS{Answers: answers, Pipes: cmp.Or(os.Getenv(MPSPipes), DefaultMPSPipes)}
 		mps.inspectDaemon()
 		return mps
 	case <-ctx.Done(): // a process stuck in the driver does not die
@@ -102,14 +106,14 @@ func (r Route) wouldWait() bool {
 // itself. It reports whether the task will be a client. A task with a whole card bypasses the daemon if
 // it can, since it would gain nothing, and clients suffer from each other's faults.
 func (r Route) direct(env *taskenv.Env, share resource.Amount) bool {
-	if folder, _ := env.Lookup(mpsPipes); folder == noMPS { // it was submitted from another task
-		env.Unset(mpsPipes)
+	if folder, _ := env.Lookup(MPSPipes); folder == noMPS { // it was submitted from another task
+		env.Unset(MPSPipes)
 	}
 	if r.Exclusive || share < resource.One && !r.Unlimited && !r.wouldWait() {
-		return env.SetDefault(mpsPipes, r.Pipes)
+		return env.SetDefault(MPSPipes, r.Pipes)
 	}
-	env.SetDefault(mpsPipes, noMPS)
-	folder, _ := env.Lookup(mpsPipes)
+	env.SetDefault(MPSPipes, noMPS)
+	folder, _ := env.Lookup(MPSPipes)
 	return folder == r.Pipes
 }
 

@@ -111,7 +111,7 @@ func TestSettle(t *testing.T) {
 func TestProbeMPS(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("PATH", dir)
-	t.Setenv(mpsPipes, "/pipes")
+	t.Setenv(MPSPipes, "/pipes")
 	if mps := ProbeMPS(t.Context()); mps.Answers {
 		t.Error("a missing program answers")
 	}

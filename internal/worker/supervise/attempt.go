@@ -35,6 +35,7 @@ type attempt struct {
 	output      *output
 	reports     *reports
 	limits      *limits
+	images      *images
 	pid         int
 	exits       chan exit
 
@@ -61,7 +62,7 @@ type attempt struct {
 	result          *wire.Result  // once it has an ending, a later reason to stop does not change that
 }
 
-func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder) *attempt {
+func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder, images *images) *attempt {
 	reports := new(reports)
 	return &attempt{
 		id:      order.Attempt,
@@ -72,6 +73,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder) *att
 		spool:   spool,
 		output:  newOutput(spool.Appender(job.AttemptID(order.Attempt))),
 		reports: reports,
+		images:  images,
 		limits:  newLimits(order.GetLaunch(), reports),
 		exits:   make(chan exit),
 		began:   time.Now(),
@@ -98,10 +100,10 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 	}
 	a.umask = launch.Umask
 	defer useUmask(a.umask)()
-	if err := a.prepare(launch, user, facts); err != nil {
+	if err := a.prepare(launch, user, &facts); err != nil {
 		return err
 	}
-	a.command = command{launch.GetArgs(), launch.GetEnv(), launch.GetDir(), user, a.limits.cgroup, launch.ProcessLimits}
+	a.command = command{args: launch.Args, env: launch.Env, dir: launch.Dir, user: user, cgroup: a.limits.cgroup, rlimits: launch.ProcessLimits, binary: facts.Binary}
 	var files stdio
 	if launch.GetPiped() {
 		a.openPiped()
@@ -121,7 +123,11 @@ func (a *attempt) launch(launch *wire.Launch, user identity, facts launch.Superv
 		return err
 	}
 	defer files.release()
-	a.pid, err = a.command.start(files)
+	if launch.Image != nil {
+		a.pid, err = a.startInImage(launch, facts, files)
+	} else {
+		a.pid, err = a.command.start(files)
+	}
 	if err != nil {
 		return err
 	}
@@ -191,7 +197,7 @@ func (a *attempt) watchLimit() {
 		due = a.limit
 	}
 	a.alarm.Stop()
-	if a.limit > 0 {
+	if a.limit > 0 && !a.images.starting {
 		a.alarm.Reset(due - a.runTime())
 	}
 }
@@ -203,6 +209,7 @@ func (a *attempt) stop(ending wire.Ending, why string) {
 	}
 	if a.killer == nil {
 		a.conclude(ending, why)
+		a.images.abandonStart()
 		a.killer = terminate(a.pid, a.grace)
 		if c := a.killer.cascade; c != nil {
 			c.tidying = ending == wire.Ending_ENDING_EXITED
@@ -269,6 +276,9 @@ func (a *attempt) awaitsClient() bool {
 func (a *attempt) exited(e exit) {
 	a.result.ExitCode = &e.code
 	switch {
+	case a.killer == nil && e.alone && a.images.failure != nil:
+		a.result.ExitCode = nil
+		a.fail(a.images.failure)
 	case a.killer == nil && e.alone:
 		a.conclude(a.ownEnding())
 	case a.killer == nil:
@@ -283,6 +293,7 @@ func (a *attempt) exited(e exit) {
 func (a *attempt) close() *wire.Ended {
 	a.alarm.Stop()
 	a.streams.close()
+	a.images.close()
 	a.batch.close()
 	if err := a.output.close(); err != nil {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")

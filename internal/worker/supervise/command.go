@@ -36,11 +36,41 @@ type command struct {
 	user      identity
 	cgroup    *cgroup.Group
 	rlimits   map[string]uint64 // the submitter's soft limits
+	guide     guide             // set if it runs in a container; it then begins as a starter
+	binary    string            // allot's path for other users
 }
 
 func (c command) start(files stdio) (pid int, err error) {
+	if c.guide != nil {
+		s, pid, err := c.spawnStarter(files)
+		if err == nil {
+			go c.guide(s, c)
+		}
+		return pid, err
+	}
+	err = c.run(func(path string, args []string) (err error) {
+		pid, err = c.fork(path, args, c.attributes(files))
+		return err
+	})
+	return pid, err
+}
+
+func (c command) attributes(files stdio) syscall.ProcAttr {
+	return syscall.ProcAttr{
+		Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err},
+		Sys: &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal},
+	}
+}
+
+func (c command) fork(path string, args []string, attr syscall.ProcAttr) (pid int, err error) {
+	defer rlimit.Use(c.rlimits)()
+	return forkExec(path, args, attr, c.user.credential, c.cgroup)
+}
+
+// run finds the program as a shell would, has execute run it, and explains a failure.
+func (c command) run(execute func(path string, args []string) error) error {
 	if len(c.args) == 0 {
-		return 0, errNoCommand
+		return errNoCommand
 	}
 	var path, hint string
 	if err := c.user.do(func() (err error) {
@@ -50,22 +80,19 @@ func (c command) start(files stdio) (pid int, err error) {
 		}
 		return err
 	}); err != nil {
-		return 0, fmt.Errorf("cannot run %q: %w%s", c.args[0], err, hint)
+		return fmt.Errorf("cannot run %q: %w%s", c.args[0], err, hint)
 	}
-	attr := syscall.ProcAttr{Dir: c.dir, Env: c.env, Files: []uintptr{files.in, files.out, files.err}}
-	attr.Sys = &syscall.SysProcAttr{Setpgid: !files.terminal, Setsid: files.terminal, Setctty: files.terminal}
-	defer rlimit.Use(c.rlimits)()
-	pid, err = forkExec(path, c.args, attr, c.user.credential, c.cgroup)
+	err := execute(path, c.args)
 	if errors.Is(err, unix.ENOEXEC) {
-		pid, err = forkExec("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...), attr, c.user.credential, c.cgroup)
+		err = execute("/bin/sh", append([]string{"sh", "--", path}, c.args[1:]...))
 	}
 	if errors.Is(err, unix.ENOENT) {
 		err = fmt.Errorf("its interpreter was %w; check its #! line, also for a Windows line ending", errNotFound)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("cannot run %q: %w", c.args[0], err)
+		return fmt.Errorf("cannot run %q: %w", c.args[0], err)
 	}
-	return pid, nil
+	return nil
 }
 
 // likelyMeant returns a hint for an error message, if a name that is not a program looks like a common

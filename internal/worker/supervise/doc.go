@@ -6,6 +6,7 @@
 //
 //	the process   main, supervisor, conn, link, folder
 //	launching     attempt, prepare, command, identity, port, cgroups, fault
+//	images        images, enclosure, starter, binds, trial
 //	gangs         barrier, client, listener
 //	allocations   allocation, steps, redirect, relay, inside
 //	numbers       reports, reportfolder
@@ -38,6 +39,12 @@
 // get SIGTERM from the top down, and SIGKILL after the grace. The result comes only when the kernel
 // says that the supervisor has no child left, so neither setsid nor a double fork escapes. If a process
 // cannot be killed, the supervisor says why, withholds the result and keeps trying.
+//
+// # Images
+//
+// A supervisor pulls its attempt's image, and holds its container (see package container), so both
+// outlast the worker. The first process begins at once, as a starter that waits to become the program.
+// The time limit begins when it does.
 //
 // # Leases
 //

@@ -22,10 +22,11 @@ type execSessions struct {
 }
 
 type execSession struct {
-	pid    int
-	input  *input
-	pumps  pumps
-	exited chan int32
+	pid     int
+	input   *input
+	pumps   pumps
+	exited  chan int32
+	release func() // lets go of its step's container; nil if it has none
 
 	task        *allotv1.StepTask // nil unless it is a task of a step
 	terminating atomic.Bool       // the task has had SIGTERM, or is about to
@@ -93,7 +94,7 @@ func (a *attempt) exec(request *allotv1.Command, end *duplex.End) {
 func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err error) {
 	c := a.command
 	c.args = request.Args
-	if len(c.args) == 0 {
+	if len(c.args) == 0 && c.guide == nil { // a starter chooses among the image's shells
 		c.args = []string{c.shell()}
 	}
 	if task := request.Task; task != nil {
@@ -101,6 +102,7 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 		if err := c.user.do(func() error { c.env = a.batch.facts.StepEnv(c.env, task); return nil }); err != nil {
 			return err
 		}
+		c, session.release = a.encloseStep(c, task)
 	}
 	if request.Terminal != nil {
 		env := taskenv.Parse(c.env)
@@ -114,14 +116,16 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 	var files stdio
 	var diagnostics *os.File
 	if err := c.user.do(func() (err error) {
-		err = checkDir(c.dir)
+		if a.images.own == nil {
+			err = checkDir(c.dir)
+		}
 		if err == nil && request.Terminal != nil {
 			session.input, files, err = openTerminal(request.Terminal, &session.pumps)
 		} else if err == nil {
 			session.input, files, err = openPipes(session.pumps.pipes)
 		}
 		if err == nil && request.Task != nil {
-			files, diagnostics, err = redirect(files, c.dir, request.Task)
+			files, diagnostics, err = redirect(files, cmp.Or(request.Task.Dir, a.hostDir()), request.Task)
 		}
 		return err
 	}); err != nil {
@@ -154,6 +158,9 @@ func (session *execSession) finish(end *duplex.End, code int32) {
 	session.pumps.stopInto(end)
 	if session.input != nil {
 		session.input.close()
+	}
+	if session.release != nil {
+		session.release()
 	}
 	end.Finish(code)
 }

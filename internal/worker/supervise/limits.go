@@ -149,6 +149,7 @@ func (l *limits) peak() resource.MiB {
 func (a *attempt) use() *allotv1.Use {
 	l := a.limits
 	use := &allotv1.Use{CpuTime: durationpb.New(l.meter.CPUTime()), PeakMemoryMib: int64(l.peak()), Cpus: allotv1.Enforcement_ENFORCEMENT_ADVISORY}
+	use.Pull = a.images.status
 	if l.cgroup.WeighsCPUs() {
 		use.Cpus = allotv1.Enforcement_ENFORCEMENT_ENFORCED
 	}

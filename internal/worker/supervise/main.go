@@ -22,11 +22,31 @@ const (
 	workerFD   = 4
 )
 
-// Main is the supervisor process, and returns its exit code.
+// The second arguments of the processes that serve containers. A supervisor's is a path.
+const (
+	starterMode = "start"
+	trialMode   = "try"  // see TryImages
+	waitMode    = "wait" // see container.NewOwnerMap
+)
+
+// Main is the supervisor process, or one of those that serve containers, and returns its exit code.
 func Main() int {
+	switch args := os.Args[2:]; {
+	case len(args) == 1 && args[0] == starterMode:
+		return runStarter()
+	case len(args) == 1 && args[0] == waitMode:
+		_, _ = os.Stdin.Read(make([]byte, 1))
+		return 0
+	case len(args) == 2 && args[0] == trialMode:
+		if err := tryContainer(args[1]); err != nil {
+			fmt.Println(err)
+		}
+		return 0
+	}
 	s, err := setUp(os.Args[2:])
 	if err == nil {
 		err = s.run()
+		s.enclosures.closing.Wait()
 	}
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "allot %s: %v\n", Command, err)

@@ -10,9 +10,15 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// prepare readies an attempt's directory and port, and completes its launch.
-func (a *attempt) prepare(message *wire.Launch, user identity, facts launch.Supervisor) (err error) {
-	if err := user.do(func() error { return prepareDir(message.Dir, int(message.DirsToMake)) }); err != nil {
+// prepare readies an attempt's directory and port, and completes its launch. A launch with an image is
+// completed later, with the facts that prepare has added.
+func (a *attempt) prepare(message *wire.Launch, user identity, facts *launch.Supervisor) (err error) {
+	if err := user.do(func() error {
+		if message.Image != nil {
+			separateDirs(message)
+		}
+		return prepareDir(message.Dir, int(message.DirsToMake))
+	}); err != nil {
 		return err
 	}
 	if rendezvous := message.Rendezvous; rendezvous != nil {
@@ -27,6 +33,9 @@ func (a *attempt) prepare(message *wire.Launch, user identity, facts launch.Supe
 	facts.ReservePort = func() (port int32, err error) {
 		port, a.reservation, err = reservePort()
 		return port, err
+	}
+	if message.Image != nil {
+		return nil
 	}
 	return user.do(func() error { return facts.Complete(message) })
 }

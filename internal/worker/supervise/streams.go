@@ -45,7 +45,7 @@ type streams struct {
 // connect serves a connection for a stream, from the process caller: the worker, or one of an allocation.
 func (s *supervisor) connect(opening *wire.Opening, link duplex.Link, caller int) {
 	a := s.attempt
-	if a == nil || a.id != opening.GetStream().GetAttempt() {
+	if a == nil || a.id != opening.GetStream().GetAttempt() || a.images.starting && opening.Stream.GetCommand() != nil {
 		link.Close() // the attempt has ended or has not begun, and the server knows which
 		return
 	}

@@ -40,6 +40,7 @@ type supervisor struct {
 	barrier barrier
 
 	reportFolders *reportFolders
+	enclosures    enclosures
 
 	delayed   *wire.Ended // the last result, until it is clear that no shutdown caused it
 	delayOver <-chan time.Time
@@ -96,11 +97,12 @@ func (s *supervisor) step() {
 		alarm, outputDue <-chan time.Time
 		sampled          <-chan sample
 		settled          <-chan struct{}
+		errands          <-chan func()
 	)
 	a := s.attempt
 	if a != nil {
 		exits, alarm, outputDue, sampled = a.exits, a.alarm.C, a.output.due.C, a.limits.sampled
-		settled = a.streams.settled
+		settled, errands = a.streams.settled, a.images.errands
 	}
 	select {
 	case d, connected := <-s.directives:
@@ -121,6 +123,8 @@ func (s *supervisor) step() {
 		if e.alone && a.settle() {
 			s.finish()
 		}
+	case errand := <-errands:
+		s.runErrand(errand)
 	case <-settled:
 		s.finish()
 	case <-alarm:
@@ -183,7 +187,7 @@ func (s *supervisor) handleDirective(d directive) {
 func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 	spool := s.folder.Spool()
 	spool.Limit = s.terms.GetLogLimit()
-	a := newAttempt(order, claims, spool)
+	a := newAttempt(order, claims, spool, s.newImages(order.GetLaunch()))
 	s.attempt = a
 	if err := s.launch(a, order.GetLaunch()); err != nil {
 		a.fail(err)
