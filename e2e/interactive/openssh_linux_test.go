@@ -52,6 +52,10 @@ func TestOpenSSHRunsCommandsAndCopiesFiles(t *testing.T) {
 		t.Errorf("got %s", p)
 	}
 
+	if got := l.quietly(l.Program("sh", "-c", "ssh -F config 1.allot yes | head -n 1")); got != "y\n" {
+		t.Errorf("head printed %q", got)
+	}
+
 	data := make([]byte, 5<<20)
 	_, _ = rand.Read(data) // it never fails
 	l.Check(os.MkdirAll(l.Path("tree/deep"), 0o755))

@@ -1,11 +1,13 @@
 package openssh
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/netip"
 	"strings"
+	"syscall"
 
 	"golang.org/x/crypto/ssh"
 
@@ -38,6 +40,9 @@ type (
 		OriginPort uint32
 	}
 )
+
+// errUnread ends a command whose output the client can no longer write.
+var errUnread = duplex.HangUp{Message: "broken pipe"}
 
 // session is a channel that runs one command.
 type session struct {
@@ -84,6 +89,9 @@ func (s *session) take(request *ssh.Request) (granted, begins bool) {
 			s.end.Resize(&allotv1.TerminalSize{Columns: size.Columns, Rows: size.Rows})
 		}
 		return true, false
+	case request.Type == "eow@openssh.com" && s.end != nil:
+		s.end.Close(errUnread)
+		return true, false
 	case s.end != nil:
 		return false, false
 	case request.Type == "pty-req" && ssh.Unmarshal(request.Payload, &terminal) == nil:
@@ -104,7 +112,9 @@ func (s *session) take(request *ssh.Request) (granted, begins bool) {
 // late for is dropped.
 func (s *session) finish(channel ssh.Channel) {
 	code, err := sendOutput(channel, s.end)
-	if err != nil {
+	if errors.Is(err, errUnread) {
+		code = int32(exit.Signalled(syscall.SIGPIPE))
+	} else if err != nil {
 		fmt.Fprintf(channel.Stderr(), "allot: %v\n", err)
 		code = exit.OwnError
 	}

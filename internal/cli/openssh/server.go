@@ -27,12 +27,16 @@ type Task interface {
 	Note(err error)
 }
 
+// serverVersion begins with OpenSSH, since ssh tells no other server that its stdout has been closed.
+// Without that, `ssh HOST yes | head` would never end.
+const serverVersion = "SSH-2.0-OpenSSH_compatible allot"
+
 // Serve answers one SSH connection on stdin and stdout, until the client leaves.
 //
 // It asks for no password or key: the client is the process that started this one, and allot's server
 // decides by the user's own login whom it lets into the task.
 func Serve(key HostKey, task Task) error {
-	config := &ssh.ServerConfig{NoClientAuth: true, ServerVersion: "SSH-2.0-allot"}
+	config := &ssh.ServerConfig{NoClientAuth: true, ServerVersion: serverVersion}
 	config.AddHostKey(key.signer)
 	_, channels, requests, err := ssh.NewServerConn(stdio{}, config)
 	if errors.Is(err, io.EOF) {
