@@ -33,6 +33,7 @@ type showView struct {
 	view.Job
 	Task     *taskView              `json:"task,omitempty"`
 	Attempts []view.MeasuredAttempt `json:"attempts"`
+	Files    *view.Files            `json:"files,omitempty"`
 }
 
 // taskView is the one task that `show` was asked about.
@@ -87,8 +88,9 @@ parameters, its real command and directory, and what it has reported.`,
 			return err
 		}
 		measured := view.NewMeasuredAttempts(found, attempts)
+		files := summarizeFiles(ctx, api, target)
 		if *asJSON {
-			return printJSON(cmd, showView{view.NewJob(found.GetJob()), newTaskView(task), measured})
+			return printJSON(cmd, showView{view.NewJob(found.GetJob()), newTaskView(task), measured, files})
 		}
 		out := cmd.OutOrStdout()
 		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showTask(out, target, task), showAttempts(out, found.GetJob(), attempts)); err != nil {
@@ -96,6 +98,9 @@ parameters, its real command and directory, and what it has reported.`,
 		}
 		if err := view.WriteUse(out, measured, complete && target.Task == nil && found.GetJob().ExitCode != nil); err != nil {
 			return err
+		}
+		if lines := files.Lines(target); len(lines) > 0 {
+			fmt.Fprintf(out, "\n%s\n", strings.Join(view.Map(lines, report.Text), "\n"))
 		}
 		if !complete {
 			note(cmd, "there are more attempts: `allot show --all %s` lists them", target.ID())

@@ -56,7 +56,14 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 		return printResult(r.cmd, r.style.JSON, map[string]int64{"id": id}, fmt.Sprintln(id))
 	}
 	f := follow.New(api, r.console, &allotv1.WatchJobRequest{Job: id, Task: r.watched, Follow: true}, &r.style)
-	return f.Foreground(ctx, spec, r.how, signals, !r.local)
+	err = f.Foreground(ctx, spec, r.how, signals, !r.local)
+	switch ended := convert.StateFromAPI(f.Job().GetState()).Ended(); {
+	case r.local && spec.Snapshot != "":
+		r.unrescued = r.rescueFiles(ctx, api, client.Ref{Job: id})
+	case !r.local && ended && keepsFiles(spec):
+		noteFiles(ctx, api, r.console, client.Ref{Job: id})
+	}
+	return err
 }
 
 // wantsPipe reports whether the job is one task whose every byte this command is to pass to a file or a

@@ -18,7 +18,7 @@ import (
 // the server says that it has been removed with `allot rm` or has outlived its job.
 
 // leftReviewPause is how often a worker that has left copies asks whether they are still wanted.
-const leftReviewPause = 10 * time.Second
+const leftReviewPause = 5 * time.Second
 
 func (k *keeper) leave(w *workplace) {
 	w.Left, k.left[w.Attempt] = true, w

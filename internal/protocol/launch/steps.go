@@ -11,6 +11,7 @@ var steps = []step{
 	{onServer, (*assembly).describeProcess},
 	{onServer, (*assembly).passProcessLimits},
 	{onServer, (*assembly).chooseDirectory},
+	{onServer, (*assembly).describeFiles},
 	{onServer, (*assembly).inheritEnvironment},
 	{onServer, (*assembly).describeImage},
 	{onServer, (*assembly).leaveHostEnvironment},
