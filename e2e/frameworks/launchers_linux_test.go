@@ -19,10 +19,10 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 )
 
-// newTrainingCluster starts nodes that have so many GPUs in all, with the scripts of
-// testdata/launchers at hand and the Python of the given launcher first on PATH. It has a
-// network of its own, since PyTorch listens on every address.
-func newTrainingCluster(t *testing.T, launcher string, nodes, gpus int) *harness.Sandbox {
+// newTrainingSandbox has the scripts of testdata/launchers at hand, and the Python of the given
+// launcher first on PATH, which is its last variable. It has a network of its own, since PyTorch
+// listens on every address.
+func newTrainingSandbox(t *testing.T, launcher string) *harness.Sandbox {
 	t.Helper()
 	s := harness.New(t)
 	path, err := exec.LookPath(launcher)
@@ -34,7 +34,13 @@ func newTrainingCluster(t *testing.T, launcher string, nodes, gpus int) *harness
 	s.Check(os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET|unix.CLONE_NEWUTS)))
 	s.Check(unix.Sethostname([]byte("localhost")))
 	s.Check(s.Program("ip", "link", "set", "lo", "up").Run())
+	return s
+}
 
+// newTrainingCluster starts nodes that have so many GPUs in all, in a training sandbox.
+func newTrainingCluster(t *testing.T, launcher string, nodes, gpus int) *harness.Sandbox {
+	t.Helper()
+	s := newTrainingSandbox(t, launcher)
 	s.StartServer()
 	cards := strings.Split("0,1,2,3", ",")[:gpus]
 	for own := range slices.Chunk(cards, gpus/nodes) {

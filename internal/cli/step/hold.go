@@ -31,11 +31,12 @@ type Hold struct {
 
 // Await waits until a job that this command has submitted starts, and takes hold of it. It calls queued
 // if that takes a while. If a signal comes first, or the options allow no waiting, it cancels the job.
+// With --no-shell it only waits, and the Hold is not to be released.
 func Await(ctx context.Context, api *client.Client, id int64, o *option.Options, signals <-chan os.Signal, queued func()) (*Hold, error) {
 	h := &Hold{Job: &Job{API: api, ID: id}, Allocation: new(allotv1.Allocation)}
 	taking, stop := context.WithCancel(ctx)
 	taken := make(chan error, 1)
-	go func() { taken <- h.take(taking) }()
+	go func() { taken <- h.take(taking, !o.NoShell) }()
 	notice := time.After(noticeWait)
 	var giveUp <-chan time.Time
 	if o.Immediate && o.ImmediateWait > 0 {
@@ -69,7 +70,7 @@ func Await(ctx context.Context, api *client.Client, id int64, o *option.Options,
 	}
 }
 
-func (h *Hold) take(ctx context.Context) error {
+func (h *Hold) take(ctx context.Context, own bool) error {
 	var last *allotv1.Job
 	switch err := h.API.Watch(ctx, &allotv1.WatchJobRequest{Job: h.ID, Follow: true}, func(response *allotv1.WatchJobResponse) error {
 		last = cmp.Or(response.Job, last)
@@ -82,6 +83,8 @@ func (h *Hold) take(ctx context.Context) error {
 		return h.revoked(last)
 	case !errors.Is(err, errStarted):
 		return err
+	case !own:
+		return nil
 	}
 	leader, err := h.attemptAt(ctx, 0)
 	if err == nil {

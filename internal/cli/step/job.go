@@ -6,6 +6,7 @@
 package step
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,21 +25,29 @@ import (
 type Job struct {
 	API *client.Client
 	ID  int64
-	// Stage is the allocation's stage, or empty in a job of one. Task is set if it is one task of an array.
-	Stage string
-	Task  *allotv1.TaskRef
 
+	stage string // the allocation's; empty in a job of one stage
 	attempts map[int32]int64 // by position, as far as they are known
 }
 
-// Current returns the allocation in which this process runs, or nil.
+// NewJob returns the allocation that has these attempts, by position.
+func NewJob(api *client.Client, id int64, attempts []*allotv1.Attempt) *Job {
+	j := &Job{API: api, ID: id, attempts: map[int32]int64{}}
+	for position, attempt := range attempts {
+		j.stage, j.attempts[int32(position)] = attempt.Stage, attempt.Id
+	}
+	return j
+}
+
+// Current returns the allocation that Slurm's variables name, if this process runs in it. It needs no
+// server. Otherwise it returns nil.
 func Current(api *client.Client) *Job {
-	inside := api.Address.Inside
-	id, err := strconv.ParseInt(os.Getenv("ALLOT_JOB"), 10, 64)
-	if inside == nil || err != nil {
+	inside, own := api.Address.Inside, os.Getenv("ALLOT_JOB")
+	id, err := strconv.ParseInt(own, 10, 64)
+	if inside == nil || err != nil || own != cmp.Or(os.Getenv("SLURM_ARRAY_JOB_ID"), os.Getenv("SLURM_JOB_ID")) {
 		return nil
 	}
-	return &Job{API: api, ID: id, Stage: os.Getenv("ALLOT_STAGE"), attempts: map[int32]int64{int32(inside.Position): inside.Attempt}}
+	return &Job{API: api, ID: id, stage: os.Getenv("ALLOT_STAGE"), attempts: map[int32]int64{int32(inside.Position): inside.Attempt}}
 }
 
 // attemptAt returns the attempt on the allocation's node at a position.
@@ -46,15 +55,13 @@ func (j *Job) attemptAt(ctx context.Context, position int32) (int64, error) {
 	if attempt, known := j.attempts[position]; known {
 		return attempt, nil
 	}
-	running, err := j.API.AllAttempts(ctx, &allotv1.ListAttemptsRequest{Job: j.ID, Task: j.Task, Outcomes: []allotv1.Outcome{allotv1.Outcome_OUTCOME_RUNNING}})
+	running, err := j.API.AllAttempts(ctx, &allotv1.ListAttemptsRequest{Job: j.ID, Outcomes: []allotv1.Outcome{allotv1.Outcome_OUTCOME_RUNNING}})
 	if err != nil {
 		return 0, err
 	}
 	j.attempts = map[int32]int64{}
 	for _, attempt := range running {
-		if j.Task != nil {
-			j.attempts[0] = attempt.Id
-		} else if j.Stage == "" || j.Stage == attempt.Stage {
+		if j.stage == "" || j.stage == attempt.Stage {
 			j.attempts[int32(attempt.Task)] = attempt.Id
 		}
 	}
