@@ -31,6 +31,8 @@ type Command struct {
 // Commands lists them all.
 var Commands = []Command{
 	{"sbatch", "Submit a batch script", "[OPTION...] [SCRIPT [ARG...]]", (*call).sbatch},
+	{"srun", "Run tasks in an allocation, or in one of their own", "[OPTION...] COMMAND [ARG...]", (*call).srun},
+	{"salloc", "Hold an allocation for a command or a shell", "[OPTION...] [COMMAND [ARG...]]", (*call).salloc},
 	{"squeue", "List the jobs that wait or run", "[OPTION...]", (*call).squeue},
 	{"sacct", "List jobs, ended ones too", "[OPTION...]", (*call).sacct},
 	{"scancel", "Cancel or signal jobs", "[OPTION...] [JOB[_INDEX][.STEP]...]", (*call).scancel},
