@@ -213,6 +213,7 @@ func (a *attempt) stop(ending wire.Ending, why string) {
 		a.killer = terminate(a.pid, a.grace)
 		if c := a.killer.cascade; c != nil {
 			c.tidying = ending == wire.Ending_ENDING_EXITED
+			a.streams.execs.each(func(session *execSession) { c.noteStdin(session.pid) })
 		}
 		if a.batch != nil {
 			a.stopSteps(ending == wire.Ending_ENDING_STOPPED || ending == wire.Ending_ENDING_TIMED_OUT)

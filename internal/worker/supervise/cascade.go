@@ -34,9 +34,9 @@ const (
 // is spared while it reads a pipe, has notice left after a warning, or is a launcher whose ranks still
 // run. At the turn atEnd, nothing is spared.
 type cascade struct {
-	first int
-	began time.Time
-	stdin pipeID // the task's own stdin, which does not count as a pipeline
+	first  int
+	began  time.Time
+	stdins []pipeID // those of the task and of its exec sessions, which do not count as pipelines
 
 	tidying  bool // the task exited by itself, so the readers of its pipes get the whole grace
 	draining bool // in the last round, such a reader was spared though its pipe had no writer
@@ -57,7 +57,7 @@ func newCascade(first int) *cascade {
 		first: first, began: time.Now(),
 		turns: map[int]turn{}, detached: map[int]bool{}, signalled: map[int]bool{}, ends: map[pipeID]time.Time{},
 	}
-	c.stdin, _ = stdinOf(first)
+	c.noteStdin(first)
 	t := readTree()
 	t.keepOutputsOpen()
 	for _, p := range t.all {
@@ -66,6 +66,13 @@ func newCascade(first int) *cascade {
 		}
 	}
 	return c
+}
+
+// noteStdin takes in a process that the supervisor has started.
+func (c *cascade) noteStdin(pid int) {
+	if pipe, piped := stdinOf(pid); piped {
+		c.stdins = append(c.stdins, pipe)
+	}
 }
 
 // due returns when a turn comes, in a grace that ends at killAt.
@@ -145,7 +152,7 @@ func (c *cascade) timeOf(p process, killAt time.Time) time.Time {
 func (c *cascade) awaitsEOF(t *tree, p process, killAt time.Time) bool {
 	pipe, piped := stdinOf(p.PID)
 	switch {
-	case !piped || pipe == c.stdin:
+	case !piped || slices.Contains(c.stdins, pipe):
 		return false
 	case t.feeds(pipe, p):
 		return true
