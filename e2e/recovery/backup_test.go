@@ -79,8 +79,7 @@ func TestAWholeBackupComesBackOnAnotherMachine(t *testing.T) {
 	server := s.StartServer("--config", "server.yaml")
 	worker := s.StartWorker("n", "--declare", "cpus=4")
 	s.Allot("run", "echo", "printed")
-	s.Allot("node", "drain", "n")
-	submitSnapshot(s, "--wait-for-nodes", "cat", "file")
+	submitSnapshot(s, "--require", "late=yes", "--wait-for-nodes", "cat", "file")
 	s.Allot("server", "backup", "--all", "all.tar")
 	s.Refuses(1, "never replaces", "server", "backup", "--all", "all.tar")
 	s.Refuses(1, "stop it first", "server", "restore", "all.tar")
@@ -97,7 +96,7 @@ func TestAWholeBackupComesBackOnAnotherMachine(t *testing.T) {
 	s = s.WithEnv("ALLOT_HOME=" + s.Path("new"))
 	s.Allot("server", "restore", "all.tar")
 	s.StartServer()
-	s.StartWorker("other", "--declare", "cpus=4")
+	s.StartWorker("n", "--label", "late=yes")
 	s.WantOutput("printed\n", "logs", "1")
 	s.WantOutput("from the snapshot", "logs", "-f", "2")
 }

@@ -8,28 +8,25 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/allot/allot/e2e/harness"
+	"github.com/allot/allot/internal/files/blob"
 	"github.com/allot/allot/internal/server/store/pgtest"
 )
 
-// awaitMoved waits until a home holds no log, snapshot or file.
-func awaitMoved(s *harness.Sandbox, home string) {
+// awaitMoved waits until a home holds no snapshot or file, and no logs but those of so many running attempts.
+func awaitMoved(s *harness.Sandbox, home string, running int) {
 	s.Helper()
-	s.Await("everything in "+home+" to move to the bucket", func() bool {
-		for _, pattern := range []string{"logs/*/*/*", "snapshots/*/*", "snapshots/*/*/*", "snapshots/*/*/*/*"} {
-			paths, _ := filepath.Glob(s.Path(filepath.Join(home, pattern)))
-			for _, path := range paths {
-				if info, err := os.Stat(path); err == nil && !info.IsDir() {
-					return false
-				}
-			}
-		}
-		return true
-	})
+	count := func(folder string) int {
+		files, err := blob.Folder(s.Path(filepath.Join(home, folder))).List(s.Context())
+		s.Check(err)
+		return len(slices.DeleteFunc(files, func(file blob.Info) bool { return strings.HasPrefix(file.Name, "mark-") }))
+	}
+	s.Await("everything in "+home+" to move to the bucket", func() bool { return count("logs") == running && count("snapshots") == 0 })
 }
 
 func TestAStandbyWithNoSharedDiskServesAllFromTheBucket(t *testing.T) {
@@ -45,8 +42,8 @@ func TestAStandbyWithNoSharedDiskServesAllFromTheBucket(t *testing.T) {
 	s.Write("weights", string(model))
 	submitSnapshot(f.Sandbox, "cp", s.Path("weights"), "model")
 	f.Allot("wait", "3")
-	submitSnapshot(f.Sandbox, "--after-job", "1", "--require", "late=yes", "--wait-for-nodes", "cat", "file")
-	awaitMoved(s, "server-0")
+	submitSnapshot(f.Sandbox, "--require", "late=yes", "--wait-for-nodes", "cat", "file")
+	awaitMoved(s, "server-0", 1)
 	if packs := objects.Count("logs/2/*"); packs == 0 || packs > 10 {
 		t.Errorf("the logs of 50 tasks take %d objects", packs)
 	}
@@ -65,12 +62,13 @@ func TestAStandbyWithNoSharedDiskServesAllFromTheBucket(t *testing.T) {
 	}
 	task.AssertUntouched()
 	f.WantOutput(task.Run.Stdout(), "logs", "1")
+	awaitMoved(s, "server-1", 0)
 	f.WithEnv("ALLOT_TOKEN="+strings.TrimSpace(f.Allot("token", "create", "--worker"))).Start("worker", "--node-name", "late", "--label", "late=yes")
 	f.WantOutput("from the snapshot", "logs", "-f", "4")
 
 	f.Refuses(1, "missing", "logs", "5")
 	f.On(2, "server", "--config", "server.yaml").Says("standing by")
-	awaitMoved(s, "server-2")
+	awaitMoved(s, "server-2", 0)
 	f.WantOutput("stranded\n", "logs", "5")
 }
 
@@ -94,7 +92,7 @@ func TestAHomeMovesToABucketAndOutlastsItsOutage(t *testing.T) {
 	objects.Down.Store(false)
 	s.Write("server.yaml", objects.Setting)
 	server = s.StartServer("--config", "server.yaml")
-	awaitMoved(s, "home")
+	awaitMoved(s, "home", 0)
 	s.WantOutput(numbers, "logs", "1")
 	s.WantOutput("500000\n", "logs", "--tail", "1", "1")
 
@@ -109,7 +107,7 @@ func TestAHomeMovesToABucketAndOutlastsItsOutage(t *testing.T) {
 	server = s.StartServer("--config", "server.yaml")
 	objects.Down.Store(false)
 	s.Allot("wait", "3")
-	awaitMoved(s, "home")
+	awaitMoved(s, "home", 0)
 	s.WantOutput("during\n", "logs", "4")
 	s.Allot("fetch", "2", "fetched")
 	s.Allot("fetch", "3", "fetched")
