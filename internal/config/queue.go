@@ -2,6 +2,7 @@ package config
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,7 +31,16 @@ func (r *queueReader) table(spec *queue.Spec) yamlkeys.Table {
 		yamlkeys.Parsed("order", &spec.Order, parseOrder),
 		yamlkeys.Into("preempt_by_priority", &spec.PreemptByPriority, yamlkeys.Value.Boolean),
 		yamlkeys.Into("disable_preemption", &spec.DisablePreemption, yamlkeys.Value.Boolean),
-		{Name: "default_priority", Read: func(v yamlkeys.Value) { spec.DefaultPriority = int32(v.Integer(math.MinInt32, math.MaxInt32)) }},
+		yamlkeys.Into("priority", &spec.Priority, readPriority),
+		yamlkeys.Into("default_priority", &spec.DefaultPriority, readPriority),
+		yamlkeys.Into("max_priority", &spec.MaxPriority, readMaxPriority),
+		yamlkeys.Into("default_time", &spec.DefaultTime, positiveOrNone(job.ParseDuration)),
+		yamlkeys.Into("max_time", &spec.MaxTime, positiveOrNone(job.ParseDuration)),
+		yamlkeys.Into("rebalance_after", &spec.RebalanceAfter, positiveOrNone(job.ParseDuration)),
+		yamlkeys.Into("idle_timeout", &spec.IdleTimeout, positiveOrNone(job.ParseDuration)),
+		yamlkeys.Into("max_task", &spec.MaxTask, r.amounts),
+		yamlkeys.Into("user_limit", &spec.UserLimit, r.amounts),
+		yamlkeys.Into("user_weights", &spec.UserWeights, readUserWeights),
 		yamlkeys.Into("max_grace", &spec.MaxGrace, positiveOrNone(parseMaxGrace)),
 		yamlkeys.Into("lifetime", &spec.Lifetime, positiveOrNone(job.ParseDuration)),
 		yamlkeys.Into("max_jobs", &spec.MaxJobs, readJobLimit),
@@ -45,7 +55,8 @@ var (
 	queueKeys = new(queueReader).table(&queue.Spec{}).Keys().
 			Refusing("is written limit here", "maximum-capacity", "max_capacity", "max").
 			Refusing("is written capacity here", "guarantee", "weight", "quota").
-			Refusing("is written queues here", "children")
+			Refusing("is written queues here", "children").
+			Refusing("is a key of the server file, the same for all queues", "half_life")
 
 	parseStopped = yamlkeys.Choice(map[string]bool{"running": false, "stopped": true}, "write running or stopped")
 	parseOrder   = yamlkeys.Choice(map[string]queue.Order{"fair": queue.Fair, "fifo": queue.FIFO}, "%q is neither fair nor fifo")
@@ -88,16 +99,66 @@ func (r *queueReader) queues(list yamlkeys.Value, inherited queue.Policy, depth 
 func (r *queueReader) queue(v yamlkeys.Value, inherited queue.Policy, depth int) queue.Spec {
 	spec := queue.Spec{Policy: inherited, Where: v.Where()}
 	spec.MaxRunningJobs = 0 // not inherited: the parent's limit already covers this queue
+	spec.Priority = 0       // nor is this: it ranks a queue among its siblings
+	var given yamlkeys.Fields
 	if v.Node.Kind == yaml.ScalarNode {
 		spec.Name = v.Word()
-		return spec
+	} else {
+		given = v.Fields(queueKeys)
 	}
-	all := v.Fields(queueKeys)
-	r.table(&spec).Read(all)
-	if children, ok := all.Get("queues"); ok {
+	r.table(&spec).Read(given)
+	boundDefaults(&spec.Policy, given)
+	if children, ok := given.Get("queues"); ok {
 		spec.Children = r.queues(children, spec.Policy, depth+1)
 	}
+	if field, ok := given.Get("rebalance_after"); ok && spec.RebalanceAfter > 0 && !hasFairLeaf(spec) {
+		field.Failf("rebalance_after evens out users, which takes order: fair, and here the order is fifo")
+	}
+	if len(spec.Children) == 0 && spec.Order == queue.FIFO {
+		spec.RebalanceAfter = 0 // its parent's is meant for the fair leaves
+	}
 	return spec
+}
+
+// boundDefaults refuses a default that a queue gives above its maximum. One that it only inherits is
+// lowered to that maximum.
+func boundDefaults(p *queue.Policy, given yamlkeys.Fields) {
+	if p.MaxTime > 0 && p.DefaultTime > p.MaxTime {
+		if field, ok := given.Get("default_time"); ok {
+			field.Failf("default_time is %s, which is above the queue's max_time, %s", job.FormatDuration(p.DefaultTime), job.FormatDuration(p.MaxTime))
+		}
+		p.DefaultTime = p.MaxTime
+	}
+	if p.MaxPriority != nil && p.DefaultPriority > *p.MaxPriority {
+		if field, ok := given.Get("default_priority"); ok {
+			field.Failf("default_priority is %d, which is above the queue's max_priority, %d", p.DefaultPriority, *p.MaxPriority)
+		}
+		p.DefaultPriority = *p.MaxPriority
+	}
+}
+
+func hasFairLeaf(spec queue.Spec) bool {
+	return len(spec.Children) == 0 && spec.Order != queue.FIFO || slices.ContainsFunc(spec.Children, hasFairLeaf)
+}
+
+func readPriority(v yamlkeys.Value) int32 { return int32(v.Integer(math.MinInt32, math.MaxInt32)) }
+
+func readMaxPriority(v yamlkeys.Value) *int32 {
+	if isNone(v) {
+		return nil
+	}
+	return new(readPriority(v))
+}
+
+func readUserWeights(v yamlkeys.Value) map[string]resource.Amount {
+	if isNone(v) {
+		return nil
+	}
+	weights := yamlkeys.Map(v, func(weight yamlkeys.Value) resource.Amount { return yamlkeys.Parse(weight, resource.ParseAmount) })
+	if len(weights) == 0 {
+		return nil
+	}
+	return weights
 }
 
 func parseMaxGrace(text string) (time.Duration, error) {
@@ -135,6 +196,22 @@ func (r *queueReader) vector(v yamlkeys.Value) queue.Vector {
 		r.warnings = append(r.warnings, v.Sprintf("memory=%s has no unit, and is read as %[1]sMi", bare[1]))
 	}
 	return vector
+}
+
+// amounts reads a vector that has neither percentages nor weights, or none.
+func (r *queueReader) amounts(v yamlkeys.Value) resource.Vector {
+	if isNone(v) {
+		return nil
+	}
+	amounts := resource.Vector{}
+	for name, term := range r.vector(v) {
+		if term.Kind != queue.Absolute {
+			v.Failf("%s takes resources with their amounts, such as [gpu=4, memory=64Gi]", v.Key)
+			break
+		}
+		amounts[name] = term.Value
+	}
+	return amounts
 }
 
 func vectorItems(v yamlkeys.Value) []string {
@@ -181,6 +258,6 @@ func positiveOrNone[T ~int64](parse func(string) (T, error)) func(yamlkeys.Value
 		if isNone(v) {
 			return 0
 		}
-		return yamlkeys.Parse(v, yamlkeys.AtLeast(parse, 1, "0 would let nothing run: write none for no limit"))
+		return yamlkeys.Parse(v, yamlkeys.AtLeast(parse, 1, "it must be above 0: write none for no limit"))
 	}
 }

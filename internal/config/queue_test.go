@@ -101,22 +101,62 @@ func TestQueueKeys(t *testing.T) {
 	}
 }
 
+func TestQueueRulesAreInherited(t *testing.T) {
+	tree := queueTreeOf(t, `
+queues:
+  - name: root
+    priority: 3
+    default_time: 4h
+    max_time: 2d
+    default_priority: 5
+    max_priority: 10
+    rebalance_after: 2h
+    idle_timeout: 1h
+    user_limit: "[gpu=4]"
+    max_task: {gpu: 2, memory: 1Gi}
+    user_weights: {ada: 2.5}
+    queues:
+      - plain
+      - {name: debug, priority: 1, max_time: 30m, max_priority: -1, order: fifo}
+      - {name: free, default_time: none, max_time: none, max_priority: none, rebalance_after: none, idle_timeout: none,
+         user_limit: none, max_task: none, user_weights: none}
+`)
+	plain := queue.Policy{
+		Order: queue.Fair, DefaultTime: 4 * time.Hour, MaxTime: 48 * time.Hour, DefaultPriority: 5, MaxPriority: new(int32(10)),
+		RebalanceAfter: 2 * time.Hour, IdleTimeout: time.Hour, UserLimit: resource.Vector{resource.GPU: resource.Whole(4)},
+		MaxTask: resource.Vector{resource.GPU: resource.Whole(2), resource.Memory: 1024}, UserWeights: map[string]resource.Amount{"ada": resource.One * 5 / 2},
+	}
+	debug := plain
+	debug.Order, debug.Priority, debug.RebalanceAfter = queue.FIFO, 1, 0
+	debug.DefaultTime, debug.MaxTime, debug.DefaultPriority, debug.MaxPriority = 30*time.Minute, 30*time.Minute, -1, new(int32(-1))
+	for name, want := range map[string]queue.Policy{"plain": plain, "debug": debug, "free": {Order: queue.Fair, DefaultPriority: 5}} {
+		if diff := cmp.Diff(want, tree.Lookup("root."+name).Policy); diff != "" {
+			t.Errorf("%s:\n%s", name, diff)
+		}
+	}
+}
+
 func TestQueueMistakes(t *testing.T) {
 	for line, want := range map[string]string{
-		"    capacity: 50nonexistingsuffix":        "is not a capacity",
-		`    capacity: "[memory-100,vcores-60]"`:   "is not a resource and its amount",
-		"    capacity: [gpu=4Gi]":                  "is not an amount",
-		"    capacity:":                            "has no value",
-		"    capacty: 1w":                          `did you mean "capacity"?`,
-		"    maximum-capacity: 50":                 "is written limit here",
-		"    limit: 2w":                            "not a weight",
-		"    order: lifo":                          "neither fair nor fifo",
-		"    state: paused":                        "running or stopped",
-		"    lifetime: 60":                         "has no unit",
-		"    user_limit_factor: 0":                 "write none",
-		"    submitters: u1 u2":                    "put commas between",
-		"  - name: a":                              "two queues named root.a",
-		"  - capacity: 1w":                         "needs a name",
+		"    capacity: 50nonexistingsuffix":             "is not a capacity",
+		`    capacity: "[memory-100,vcores-60]"`:        "is not a resource and its amount",
+		"    capacity: [gpu=4Gi]":                       "is not an amount",
+		"    capacity:":                                 "has no value",
+		"    capacty: 1w":                               `did you mean "capacity"?`,
+		"    maximum-capacity: 50":                      "is written limit here",
+		"    limit: 2w":                                 "not a weight",
+		"    order: lifo":                               "neither fair nor fifo",
+		"    state: paused":                             "running or stopped",
+		"    lifetime: 60":                              "has no unit",
+		"    user_limit_factor: 0":                      "write none",
+		"    submitters: u1 u2":                         "put commas between",
+		"    user_limit: 4":                             "such as [gpu=4",
+		"    max_task: [gpu=50%]":                       "such as [gpu=4",
+		"  - {name: b, default_time: 2h, max_time: 1h}": "above the queue's max_time, 1h",
+		"  - {name: b, max_priority: 1, queues: [{name: c, default_priority: 2}]}": "above the queue's max_priority, 1",
+		"  - {name: b, rebalance_after: 1h, order: fifo, queues: [c]}":             "the order is fifo",
+		"  - name: a":      "two queues named root.a",
+		"  - capacity: 1w": "needs a name",
 		"queue_mappings: [{user: u1, queue: zzz}]": `unknown queue "zzz"`,
 		"queue_mappings: [{queue: a}]":             "one user or one group",
 	} {

@@ -88,6 +88,7 @@ func (s *Server) table() yamlkeys.Table {
 		yamlkeys.Parsed("lease", &s.Sched.Lease, parseLease),
 		yamlkeys.Parsed("detached_limit", &s.DetachedLimit, parseWait),
 		yamlkeys.Parsed("hold_after", &s.Sched.HoldAfter, ParseHoldAfter),
+		yamlkeys.Parsed("half_life", &s.Sched.HalfLife, parseHalfLife),
 		{Name: "slurm", Read: s.Slurm.read},
 	}
 }
@@ -95,7 +96,7 @@ func (s *Server) table() yamlkeys.Table {
 var serverKeys = new(Server).table().Keys().With(queueTreeKeys...).With("queue_file", "pools")
 
 // ScenarioKeys are the keys of a scenario, which is a server file with nodes and jobs.
-var ScenarioKeys = serverKeys.With("nodes", "jobs", "until", "queue_rules")
+var ScenarioKeys = serverKeys.With("nodes", "jobs", "bookings", "until", "queue_rules")
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {
@@ -196,6 +197,18 @@ func ParseHoldAfter(text string) (time.Duration, error) {
 		return sched.NoHolds, nil
 	}
 	return job.ParseDuration(text)
+}
+
+// parseHalfLife reads a time, or off. It refuses 0, which in Slurm means the opposite: no decay.
+func parseHalfLife(text string) (time.Duration, error) {
+	if folded := yamlkeys.Fold(text); folded == "off" || folded == "none" {
+		return 0, nil
+	}
+	halfLife, err := parseWait(text)
+	if err != nil {
+		return 0, fmt.Errorf("%w; off lets no past use count", err)
+	}
+	return halfLife, nil
 }
 
 var (

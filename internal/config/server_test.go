@@ -15,6 +15,7 @@ const serverFile = `
 placement: Round-Robin
 lease: 45s
 hold-after: never
+half_life: Off
 log_limit: 2M
 groups: {research: [u1, u2], admins: u2}
 listen: ":7420"
@@ -36,6 +37,7 @@ func TestServerFile(t *testing.T) {
 	expect.Equal(t, "placement", server.Sched.Placement, place.RoundRobin)
 	expect.Equal(t, "lease", server.Sched.Lease, 45*time.Second)
 	expect.Equal(t, "hold_after", server.Sched.HoldAfter, sched.NoHolds)
+	expect.Equal(t, "half_life", server.Sched.HalfLife, 0)
 	expect.Equal(t, "log_limit", server.LogLimit, 2<<20)
 	key, _ := filepath.Abs("k.pem")
 	expect.Equal(t, "access", []string{server.Listen, server.TLSCert, server.TLSKey}, []string{":7420", "/etc/c.pem", key})
@@ -61,7 +63,7 @@ func TestEmptyServerFileHasTheDefaults(t *testing.T) {
 }
 
 func TestMistakesInServerFiles(t *testing.T) {
-	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: x\ngroups: [a]\nstore: allot.db\nretention: 0\ntls: {cert: c}"))
+	_, err := parseServer("s.yaml", []byte("placement: spread\nlease: 0s\nhold_afer: 1s\nlog_limit: 100\nlisten: x\npools: x\ngroups: [a]\nstore: allot.db\nretention: 0\ntls: {cert: c}\nhalf_life: 0s"))
 	yamltest.ExpectMistakes(t, err,
 		`s.yaml:1: placement: "spread" is not a placement policy`,
 		"s.yaml:2: lease: a lease of 0",
@@ -73,6 +75,7 @@ func TestMistakesInServerFiles(t *testing.T) {
 		"s.yaml:8: store: write postgres://",
 		"s.yaml:9: retention: the least is 1s",
 		"s.yaml:10: tls takes both cert and key",
+		"s.yaml:11: half_life: the least is 1s; off lets",
 	)
 }
 

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/model/job"
@@ -134,8 +135,10 @@ func queueSettings(q *queue.Queue) []string {
 		}
 	}
 	count := func(key string, n int) { add(n != 0, fmt.Sprintf("%s=%d", key, n)) }
+	span := func(key string, d time.Duration) { add(d != 0, key+"="+job.FormatDuration(d)) }
 	add(q.Stopped, "stopped")
 	count("max_running_jobs", q.MaxRunningJobs)
+	count("priority", int(q.Priority))
 	if !q.IsLeaf() {
 		return settings
 	}
@@ -148,7 +151,18 @@ func queueSettings(q *queue.Queue) []string {
 	count("max_jobs_per_user", q.MaxJobsPerUser)
 	count("default_priority", int(q.DefaultPriority))
 	add(q.DefaultPartition != "", "default_partition="+q.DefaultPartition)
-	add(q.MaxGrace != 0, "max_grace="+job.FormatDuration(q.MaxGrace))
-	add(q.Lifetime != 0, "lifetime="+job.FormatDuration(q.Lifetime))
+	if q.MaxPriority != nil {
+		add(true, fmt.Sprintf("max_priority=%d", *q.MaxPriority))
+	}
+	add(len(q.UserLimit) > 0, "user_limit="+queue.Amounts(q.UserLimit).String())
+	add(len(q.MaxTask) > 0, "max_task="+queue.Amounts(q.MaxTask).String())
+	weights := Map(slices.Sorted(maps.Keys(q.UserWeights)), func(user string) string { return user + "=" + q.UserWeights[user].String() })
+	add(len(weights) > 0, "user_weights=["+strings.Join(weights, ", ")+"]")
+	span("default_time", q.DefaultTime)
+	span("max_time", q.MaxTime)
+	span("rebalance_after", q.RebalanceAfter)
+	span("idle_timeout", q.IdleTimeout)
+	span("max_grace", q.MaxGrace)
+	span("lifetime", q.Lifetime)
 	return settings
 }

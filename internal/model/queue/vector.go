@@ -42,6 +42,15 @@ type Vector map[resource.Name]Term
 // Others is the entry of a Vector that stands for each resource without its own.
 const Others resource.Name = "*"
 
+// Amounts returns the Vector that has just these amounts.
+func Amounts(amounts resource.Vector) Vector {
+	v := Vector{}
+	for name, amount := range amounts {
+		v[name] = Term{Absolute, amount}
+	}
+	return v
+}
+
 // Term returns what v says about a resource, and whether it says anything.
 func (v Vector) Term(name resource.Name) (Term, bool) {
 	term, ok := v[name]

@@ -18,6 +18,7 @@ import (
 type clusterEntry struct {
 	Placement        place.Policy        `yaml:"placement"`
 	HoldAfter        string              `yaml:"hold_after"`
+	HalfLife         string              `yaml:"half_life"`
 	Rules            string              `yaml:"queue_rules,omitempty"`
 	Queues           []queueEntry        `yaml:"queues"`
 	Mappings         lines[mappingEntry] `yaml:"queue_mappings,omitempty"`
@@ -49,6 +50,7 @@ type queueEntry struct {
 	Partitions        map[string]allotmentEntry `yaml:"partitions,omitempty"`
 	AllowedPartitions *[]string                 `yaml:"allowed_partitions,omitempty,flow"`
 	DefaultPartition  *string                   `yaml:"default_partition,omitempty"`
+	UserWeights       *map[string]plain         `yaml:"user_weights,omitempty,flow"`
 	Policy            map[string]plain          `yaml:",inline"`
 	Queues            []queueEntry              `yaml:"queues,omitempty"`
 }
@@ -63,6 +65,10 @@ func describeCluster(settings sched.Config, nodes []state.NodeSpec, private bool
 	c := clusterEntry{Placement: settings.Placement, HoldAfter: job.FormatDuration(settings.HoldAfter), MaxRunningJobs: map[string]plain{}}
 	if settings.HoldAfter == sched.NoHolds {
 		c.HoldAfter = "never"
+	}
+	c.HalfLife = "off"
+	if settings.HalfLife > 0 {
+		c.HalfLife = job.FormatDuration(settings.HalfLife)
 	}
 	present := resource.Vector{}
 	for _, name := range settings.Queues.Resources() {
@@ -84,7 +90,7 @@ func describeCluster(settings sched.Config, nodes []state.NodeSpec, private bool
 	}
 	root := describeQueue(settings.Queues.Queues[0], queue.Policy{Order: queue.Fair}, present.Names())
 	root.Allotment, c.Queues = allotmentEntry{}, root.Queues
-	if len(root.Policy) > 0 || root.AllowedPartitions != nil || root.DefaultPartition != nil || c.Queues[0].Name == queue.RootName {
+	if len(root.Policy) > 0 || root.AllowedPartitions != nil || root.DefaultPartition != nil || root.UserWeights != nil || c.Queues[0].Name == queue.RootName {
 		c.Queues = []queueEntry{root}
 	}
 	if options.Rules != queue.Native {
@@ -131,7 +137,7 @@ func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.
 	allotment := func(a queue.Allotment) allotmentEntry {
 		return allotmentEntry{formatVector(a.Capacity, resources), formatVector(a.Limit, resources)}
 	}
-	inherited.MaxRunningJobs = 0
+	inherited.MaxRunningJobs, inherited.Priority = 0, 0
 	entry := queueEntry{
 		Name: q.Name, Allotment: allotment(queue.Allotment{Capacity: spec.Capacity, Limit: spec.Limit}),
 		Partitions: map[string]allotmentEntry{}, Policy: describePolicy(q.Policy),
@@ -149,6 +155,13 @@ func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.
 	}
 	if q.DefaultPartition != inherited.DefaultPartition {
 		entry.DefaultPartition = &q.DefaultPartition
+	}
+	if !maps.Equal(q.UserWeights, inherited.UserWeights) {
+		weights := map[string]plain{}
+		for user, weight := range q.UserWeights {
+			weights[user] = plain(weight.String())
+		}
+		entry.UserWeights = &weights
 	}
 	for _, child := range q.Children {
 		entry.Queues = append(entry.Queues, describeQueue(child, q.Policy, resources))
@@ -173,11 +186,23 @@ func formatVector(v queue.Vector, resources []resource.Name) string {
 }
 
 func describePolicy(p queue.Policy) map[string]plain {
+	maxPriority := plain("none")
+	if p.MaxPriority != nil {
+		maxPriority = plain(strconv.Itoa(int(*p.MaxPriority)))
+	}
 	return map[string]plain{
 		"order":               plain(p.Order),
 		"preempt_by_priority": plain(strconv.FormatBool(p.PreemptByPriority)),
 		"disable_preemption":  plain(strconv.FormatBool(p.DisablePreemption)),
 		"default_priority":    plain(strconv.Itoa(int(p.DefaultPriority))),
+		"max_priority":        maxPriority,
+		"priority":            plain(strconv.Itoa(int(p.Priority))),
+		"default_time":        limit(p.DefaultTime, job.FormatDuration),
+		"max_time":            limit(p.MaxTime, job.FormatDuration),
+		"rebalance_after":     limit(p.RebalanceAfter, job.FormatDuration),
+		"idle_timeout":        limit(p.IdleTimeout, job.FormatDuration),
+		"user_limit":          amounts(p.UserLimit),
+		"max_task":            amounts(p.MaxTask),
 		"max_jobs":            limit(p.MaxJobs, strconv.Itoa),
 		"max_jobs_per_user":   limit(p.MaxJobsPerUser, strconv.Itoa),
 		"max_running_jobs":    limit(p.MaxRunningJobs, strconv.Itoa),
@@ -186,6 +211,13 @@ func describePolicy(p queue.Policy) map[string]plain {
 		"max_grace":           limit(p.MaxGrace, job.FormatDuration),
 		"lifetime":            limit(p.Lifetime, job.FormatDuration),
 	}
+}
+
+func amounts(most resource.Vector) plain {
+	if len(most) == 0 {
+		return "none"
+	}
+	return plain(queue.Amounts(most).String())
 }
 
 func limit[T ~int | ~int64](most T, format func(T) string) plain {

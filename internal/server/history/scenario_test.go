@@ -124,6 +124,7 @@ func TestAScenarioHasTodaysCluster(t *testing.T) {
 	const text = `
 placement: round-robin
 hold_after: never
+half_life: 3d
 max_running_jobs_per_user: {"*": 3, ada: none}
 queue_mappings_override: true
 queue_mappings: [{user: "*", queue: "%user"}]
@@ -145,8 +146,17 @@ queues:
         user_limit_factor: 1.5
         max_grace: 5s
         lifetime: 2d
+        priority: 2
+        max_priority: 4
+        default_time: 1h
+        max_time: 3h
+        rebalance_after: 2h
+        idle_timeout: 20m
+        user_limit: [gpu=2, memory=1Gi]
+        max_task: [gpu=0]
+        user_weights: {"007": 0.5}
         partitions: {p: {capacity: 20%, limit: 50%}}
-        queues: [{name: x, order: fair, max_jobs: none, lifetime: none, default_partition: "", allowed_partitions: []}, y]
+        queues: [{name: x, order: fair, max_jobs: none, lifetime: none, priority: 2, user_weights: none, user_limit: none, max_priority: none, default_partition: "", allowed_partitions: []}, y]
       - {name: z, capacity: 1w, max_running_jobs: 5}
 nodes:
   - {name: mixed, resources: {cpus: 0.5, memory: 0, gpu: 2, fpga: 1}, gpu_model: [A100, ""], gpu_memory: [40Gi, 0], users: [ada]}
@@ -180,7 +190,7 @@ func sameTree(t *testing.T, what string, want, got *queue.Tree) {
 		for _, partition := range append(want.Partitions(), "", "other") {
 			for i, share := range tree.Divide(partition, total) {
 				q := tree.Queues[i]
-				all = append(all, fmt.Sprint(q.Path, partition, q.Policy, share, tree.MayUse(q, partition)))
+				all = append(all, fmt.Sprint(q.Path, partition, string(expect.Value(json.Marshal(q.Policy))), share, tree.MayUse(q, partition)))
 			}
 		}
 		options := tree.Options()

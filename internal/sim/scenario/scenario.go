@@ -51,6 +51,7 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 	f.settings.Bind(set, yamlkeys.Flag{Name: "placement", Key: "placement", Form: yamlkeys.OneValue}, "place by this `policy`: pack or round-robin")
 	f.settings.Bind(set, yamlkeys.Flag{Name: "hold-after", Key: "hold_after", Form: yamlkeys.OneValue},
 		"hold devices for a request that has been blocked for this `time`, or never")
+	f.settings.Bind(set, yamlkeys.Flag{Name: "half-life", Key: "half_life", Form: yamlkeys.OneValue}, "count past use for half after this `time`, or off")
 	f.settings.Bind(set, yamlkeys.Flag{Name: "until", Key: "until", Form: yamlkeys.OneValue}, "stop at this `time`")
 	f.nodes.Bind(set, yamlkeys.Flag{Name: "nodes", Key: "count", Form: yamlkeys.OneValue}, "add this `number` of nodes, each as --declare says")
 	f.nodes.Bind(set, yamlkeys.Flag{Name: "declare", Key: "resources", Form: yamlkeys.Pairs},

@@ -79,6 +79,8 @@ func (s *Scenario) overlay(path string) (keys []string, err error) {
 			s.Sched.Placement = other.Sched.Placement
 		case "hold_after":
 			s.Sched.HoldAfter = other.Sched.HoldAfter
+		case "half_life":
+			s.Sched.HalfLife = other.Sched.HalfLife
 		case "until":
 			s.Until = other.Until
 		case "jobs":
