@@ -53,15 +53,16 @@ func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 		return 0, err
 	}
 	defer unlock()
-	s.sweeping.RLock()
-	defer s.sweeping.RUnlock()
+	// Reading or storing a whole archive can take minutes, for which sweeping is not held. A removal that waited
+	// for it would hold up every other upload.
 	_, part := key.paths(s.Path)
 	if _, err := os.Stat(part); err != nil { // no upload has begun
 		if intact, err := s.isIntact(ctx, key, u.Digest); err != nil {
 			return 0, err
 		} else if intact {
-			s.asked.Store(key, time.Now())
-			return u.Size, nil
+			if has, err := s.ask(ctx, key); has || err != nil {
+				return u.Size, err
+			}
 		}
 	}
 	file, err := openPart(part, 0)
@@ -82,7 +83,21 @@ func (s *Store) Add(ctx context.Context, u Upload) (have int64, err error) {
 	} else if have >= u.Size {
 		err = s.Blobs.Put(ctx, string(key), part)
 	}
+	if errors.Is(err, fs.ErrNotExist) { // the upload had lain so long that it has just been swept
+		return 0, nil
+	}
 	return have, err
+}
+
+// ask reports whether the store has an archive, once any removal that is under way has ended.
+func (s *Store) ask(ctx context.Context, key Key) (has bool, _ error) {
+	s.sweeping.RLock()
+	defer s.sweeping.RUnlock()
+	if _, err := s.Blobs.Stat(ctx, string(key)); err != nil {
+		return false, unlessGone(err)
+	}
+	s.asked.Store(key, time.Now())
+	return true, nil
 }
 
 // isIntact reports whether the store has an archive with the digest. It removes one that is damaged, so

@@ -1,6 +1,7 @@
 package workdir
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -93,4 +94,26 @@ func TestCache(t *testing.T) {
 	expect.OK(t, os.Chtimes(second, time.Time{}, time.Unix(1, 0)))
 	expect.OK(t, use("u3", "third", data))
 	expect.Equal(t, "within the budget", expect.Value(cache.Keys()), slices.Sorted(slices.Values([]Key{KeyOf("u1", digest), KeyOf("u3", digest)})))
+}
+
+// slowStore calls a function in the middle of each Put.
+type slowStore struct {
+	blob.Store
+
+	meanwhile func()
+}
+
+func (s slowStore) Put(ctx context.Context, name, path string) error {
+	s.meanwhile()
+	return s.Store.Put(ctx, name, path)
+}
+
+func TestASlowPutHoldsUpNoRemoval(t *testing.T) {
+	digest, data := pack(t, build(t, `files a`))
+	store, size := newStore(t), int64(len(data))
+	expect.Value(store.Add(t.Context(), Upload{"u1", digest, size, 0, data}))
+	store.Blobs = slowStore{store.Blobs, func() {
+		expect.Equal(t, "freed", expect.Value(store.Drop(t.Context(), KeyOf("u1", digest), func(Key) (bool, error) { return false, nil })), size)
+	}}
+	expect.Equal(t, "stored", expect.Value(store.Add(t.Context(), Upload{"u2", digest, size, 0, data})), size)
 }

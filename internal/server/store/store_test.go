@@ -87,6 +87,7 @@ func runSuite(t *testing.T, newLocation func(*testing.T) string) {
 		"jobs":                           testJobs,
 		"attempts and tasks":             testAttemptsAndTasks,
 		"numbers":                        testNumbers,
+		"notices":                        testNotices,
 		"a view sees one state":          testAViewSeesOneStateAndHoldsUpNoSave,
 		"an old epoch writes nothing":    testAnOldEpochWritesNothing,
 		"a newer schema is refused":      testANewerSchemaIsRefused,
