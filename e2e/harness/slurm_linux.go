@@ -39,14 +39,19 @@ SlurmctldDebug=error
 SlurmdDebug=error
 `
 
-// StartSlurm starts a one-node Slurm, and returns its daemons' pids. It needs root, and
-// Debian's slurmctld, slurmd, slurm-client and munge. Whatever the calling goroutine
-// starts from then on is in a network of its own, with nothing but loopback.
-func (s *Sandbox) StartSlurm(moreConf string) []int {
+// IsolateNetwork puts whatever the calling goroutine starts from then on in a network of its own, with
+// nothing but loopback. It needs root.
+func (s *Sandbox) IsolateNetwork() {
 	runtime.LockOSThread() // for good, so that the thread and its namespaces end with the goroutine
 	s.Check(os.NewSyscallError("unshare", unix.Unshare(unix.CLONE_NEWNET|unix.CLONE_NEWUTS)))
 	s.Check(unix.Sethostname([]byte("localhost")))
 	s.Launch(s.Program("ip", "link", "set", "lo", "up")).Exits(0)
+}
+
+// StartSlurm calls IsolateNetwork, starts a one-node Slurm, and returns its daemons' pids. It needs
+// Debian's slurmctld, slurmd, slurm-client and munge.
+func (s *Sandbox) StartSlurm(moreConf string) []int {
+	s.IsolateNetwork()
 	// Slurm resolves no name while 127.0.0.1 is the only address.
 	s.Launch(s.Program("ip", "address", "add", "127.0.0.2/8", "dev", "lo")).Exits(0)
 
