@@ -68,7 +68,7 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	s.library = s.newLibrary()
 	handlers := &api.Handlers{
 		Backend: backend{s}, Gate: s.gate, Store: st, Files: s.library, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
-		Settings: &s.settings, Log: s.log, Closing: s.closing, Personal: !s.home.UsedByServer(),
+		Settings: &s.settings, Log: s.log, Closing: s.closing, Personal: func() bool { return !s.home.UsedByServer() },
 	}
 	mux := handlers.Mux(workerService{s}, workerService{s})
 	mux.HandleFunc("GET "+gate.MetricsPath, s.serveMetrics)

@@ -93,7 +93,7 @@ type Handlers struct {
 	IdleJobs *live.IdleJobs
 	Settings *atomic.Pointer[config.Server]
 	Log      *slog.Logger
-	Personal bool            // the cluster is one user's own, as that of `allot up` is
+	Personal func() bool     // whether the cluster is one user's own, as that of `allot up` is
 	Closing  <-chan struct{} // closed once the loop has ended, which tells streams to finish
 
 	overviews overviewCache

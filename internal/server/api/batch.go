@@ -27,7 +27,7 @@ func (h *Handlers) GetSite(ctx context.Context, _ *allotv1.GetSiteRequest) (*all
 	}
 	settings, who := h.Settings.Load(), gate.RequestOf(ctx).Caller
 	site := &allotv1.GetSiteResponse{
-		User: who.Name, Nodes: convertAll(survey.Nodes, survey.nodeToAPI), PoolSizes: map[string]int32{}, IgnoreUnknownNames: h.Personal,
+		User: who.Name, Nodes: convertAll(survey.Nodes, survey.nodeToAPI), PoolSizes: map[string]int32{}, IgnoreUnknownNames: h.Personal(),
 	}
 	if chosen := settings.Slurm.IgnoreUnknown; chosen != nil {
 		site.IgnoreUnknownNames = *chosen

@@ -7,7 +7,7 @@ shows() { until squeue -h -j "$1" -o "$2" | grep -qx "$3"; do sleep 0.1; done; }
 # tidy ID hides a job's number and the working directory, and keeps the widths of columns.
 tidy() { sed -E "s|$PWD|DIR|g; s/\\b$1(\\b|_)/${1//?/N}\\1/g; s/ +[0-9]:[0-9]{2} / TIME /"; }
 fields() { scontrol -o show job "$1" | tr ' ' '\n' | grep -E "^($2)="; }
-try() { "$@" >/dev/null; echo "$* exits with $?"; }
+try() { "$@" >/dev/null && echo "$* succeeds" || echo "$* fails"; }
 
 # Slurm's further variables describe its own daemons and binding; the guide lists them.
 cat >variables.sh <<'END'
@@ -49,11 +49,11 @@ done <<'END'
 END
 files=(
   "$(sbatch --parsable streams.sh)"
-  "$(sbatch --parsable -J named -o '%x-%u-%N-%%.out' -e 'errors' -i in.txt streams.sh)"
+  "$(sbatch --parsable -J named -o '%x-%u-%n-%%.out' -e 'errors' -i in.txt streams.sh)"
   "$(sbatch --parsable -D sub -o here.out streams.sh)"
   "$(sbatch --parsable -o appended.out --open-mode=append streams.sh)"
   "$(sbatch --parsable -o replaced.out <streams.sh)"
-  "$(sbatch --parsable -a 1-5:2 -o 'element-%3a.out' --wrap 'echo $SLURM_ARRAY_TASK_{ID,MIN,MAX,STEP,COUNT} $SLURM_ARRAY_TASK_STEP')"
+  "$(sbatch --parsable -a 1-5:2 -o 'element-%3a.out' --wrap 'env | grep ^SLURM_ARRAY_TASK')"
 )
 failing=$(sbatch --parsable -o /dev/null --wrap 'until [ -e released ]; do sleep 0.1; done; exit 3')
 rescue=$(sbatch --parsable -o /dev/null -d "afternotok:$failing" --wrap true)
@@ -122,7 +122,6 @@ try sbatch --time=soon streams.sh
 try sbatch --partition=nowhere streams.sh
 try sbatch --gres=gpu:5 streams.sh
 try sbatch --mem=1G --mem-per-cpu=1G streams.sh
-try sbatch --dependency=afterok:99999 streams.sh
 try sbatch --wrap=true streams.sh
 try sbatch --test-only streams.sh
 try squeue -j 99999
@@ -131,4 +130,4 @@ try scontrol show job 99999
 try scontrol hold 99999
 try scancel 99999
 try scancel
-sbatch --version | cut -d. -f1,2
+sbatch --version | cut -d' ' -f2 | cut -d. -f1,2

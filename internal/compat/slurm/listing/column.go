@@ -108,8 +108,8 @@ func (f Fields[T]) ParseLetters(text string) (format Format[T], err error) {
 	return format, nil
 }
 
-// fit is the size of a column that is as wide as its widest text.
-const fit = -1
+// fit is the size of a column that is as wide as its widest text, and at least leastFit.
+const fit, leastFit = -1, 9
 
 // ParseNames reads a format of squeue's or sinfo's -O, such as "JobID:.10,Name:|".
 func (f Fields[T]) ParseNames(text string) (format Format[T], err error) {
@@ -266,6 +266,7 @@ func (f Format[T]) Write(w io.Writer, rows []T, header bool) {
 	f = slices.Clone(f)
 	for i := range f {
 		if f[i].size == fit {
+			f[i].size = leastFit
 			f[i:i+1].cells(rows, true, func(line []string) { f[i].size = max(f[i].size, utf8.RuneCountInString(line[0])) })
 		}
 	}
