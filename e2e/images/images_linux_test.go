@@ -178,7 +178,8 @@ func TestATaskHasItsOwnGPUAndTheDriver(t *testing.T) {
 	l.Check(os.MkdirAll(l.Path("sysroot/usr/lib64"), 0o755))
 	l.Write("sysroot/usr/lib64/libcuda.so.580.1", "the host's\n")
 	l.Check(os.Symlink("libcuda.so.580.1", l.Path("sysroot/usr/lib64/libcuda.so.1")))
-	l.Timed(l.Program("chmod", "-R", "a+rwX", "sysroot", smi.Dir))
+	l.Timed(l.Program("chmod", "-R", "a+rwX", "sysroot"))
+	smi.Share()
 	l.Env = append(slices.DeleteFunc(l.Env, func(entry string) bool { return entry == "CUDA_VISIBLE_DEVICES=" }), "PATH="+smi.Dir+":"+os.Getenv("PATH"))
 	l.startOrdinaryWorker(capacity...) // which has no cgroup to fence with
 

@@ -47,6 +47,7 @@ type lab struct {
 	address  string // the registry's
 	registry *harness.Process
 	image    string
+	worker   *harness.Sandbox // the ordinary worker's, once it has been started
 }
 
 func newLab(t *testing.T) *lab {
@@ -93,12 +94,12 @@ var capacity = []string{"--declare", "cpus=8"}
 
 // startOrdinaryWorker starts the worker of node n as the user nobody.
 func (l *lab) startOrdinaryWorker(flags ...string) *harness.Process {
-	if _, err := os.Stat(l.Path("nobody")); err != nil {
+	if l.worker == nil {
 		l.Mkdir("nobody", 0o700)
 		l.Check(os.Chown(l.Path("nobody"), harness.NobodyID, harness.NobodyID))
+		l.worker = l.With("--worker").WithEnv("ALLOT_HOME="+l.Path("nobody/home"), "ALLOT_CLAIMS_DIR="+l.Path("nobody/claims"), "HOME="+l.Path("nobody"))
 	}
-	own := l.With("--worker").WithEnv("ALLOT_HOME="+l.Path("nobody/home"), "ALLOT_CLAIMS_DIR="+l.Path("nobody/claims"), "HOME="+l.Path("nobody"))
-	worker := own.AsUnixUser(harness.NobodyID, append([]string{"worker", "--node-name", "n"}, flags...)...)
+	worker := l.worker.AsUnixUser(harness.NobodyID, append([]string{"worker", "--node-name", "n"}, flags...)...)
 	if !harness.Await(func() bool { return l.Node("n").State == "ready" }) {
 		l.Fatalf("never joined: %s", worker)
 	}

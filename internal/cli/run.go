@@ -131,7 +131,7 @@ func (r *runner) runOnServer(ctx context.Context, spec *job.Spec) error {
 		r.console.Note("no server is running, so this is for the one that `allot run` would start on this machine")
 		return r.runLocal(ctx, spec)
 	} else if r.dry {
-		return r.dryRun(ctx, api, spec, nil)
+		return r.submit(ctx, api, spec, nil)
 	}
 	started, err := local.Ensure(ctx, api)
 	if err != nil {

@@ -4,12 +4,18 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
+	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/base/pace"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/step"
 	"github.com/allot/allot/internal/compat/slurm/listing"
 	"github.com/allot/allot/internal/compat/slurm/option"
+	"github.com/allot/allot/internal/files/image"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/launch"
 )
 
 func (c *call) srun(ctx context.Context, args []string) error {
@@ -33,12 +39,42 @@ func (c *call) srun(ctx context.Context, args []string) error {
 	if err != nil || o.TestOnly {
 		return err
 	}
+	srun.Image, err = c.stepImage(ctx, o)
+	if err != nil {
+		return err
+	}
 	srun.Signals = step.CatchSignals()
 	code, err := srun.Run(ctx)
 	if err != nil {
 		return err
 	}
 	return exit.Code(code)
+}
+
+// stepImage pins the image that a step names, or returns nil if it names none. It waits for a registry
+// that is down, since a failure would end a job that has waited its turn.
+func (c *call) stepImage(ctx context.Context, o *option.Options) (*allotv1.Image, error) {
+	wanted := o.Image
+	if wanted.Ref == "" {
+		return nil, nil
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, err
+	}
+	for backoff := (pace.Backoff{First: time.Second, Max: time.Minute}); ; {
+		pinned, login, err := client.PinImage(ctx, wanted.Ref, dir)
+		if err == nil {
+			wanted.Ref = pinned
+			return launch.ImageToAPI(wanted, login, dir), nil
+		} else if !image.IsOutage(err) {
+			return nil, err
+		}
+		c.inform("%v; trying again", err)
+		if !backoff.Wait(ctx) {
+			return nil, err
+		}
+	}
 }
 
 // runningJob returns the allocation that srun's variables or its --jobid name.

@@ -14,6 +14,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/base/textfile"
+	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/compat/slurm/hostlist"
 	"github.com/allot/allot/internal/compat/slurm/listing"
 	"github.com/allot/allot/internal/compat/slurm/option"
@@ -137,6 +138,9 @@ func (c *call) dependencies(ctx context.Context, typed []option.Dependency) (all
 
 // submit submits a job, and returns its id.
 func (c *call) submit(ctx context.Context, spec *job.Spec) (int64, error) {
+	if err := client.PinImages(ctx, spec); err != nil {
+		return 0, err
+	}
 	accepted, err := c.api.Submit(ctx, &allotv1.SubmitJobRequest{Spec: convert.SpecToAPI(spec), IdempotencyKey: rand.Text()}, nil)
 	c.note(accepted.GetWarnings()...)
 	return accepted.GetJob(), err
@@ -144,6 +148,9 @@ func (c *call) submit(ctx context.Context, spec *job.Spec) (int64, error) {
 
 // testOnly says on stderr, as Slurm does, whether a job would start now. It submits nothing.
 func (c *call) testOnly(ctx context.Context, spec *job.Spec) error {
+	if err := client.PinImages(ctx, spec); err != nil {
+		return err
+	}
 	answer, err := c.api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec)})
 	switch {
 	case err != nil:

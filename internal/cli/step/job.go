@@ -26,7 +26,7 @@ type Job struct {
 	API *client.Client
 	ID  int64
 
-	stage string // the allocation's; empty in a job of one stage
+	stage    string          // the allocation's; empty in a job of one stage
 	attempts map[int32]int64 // by position, as far as they are known
 }
 

@@ -45,6 +45,8 @@ type Srun struct {
 	Request *allotv1.StepRequest
 	// Own is set if the allocation was made for this step, and so has its environment and directory.
 	Own bool
+	// Image is set if the step names one. With Own, the allocation has it instead.
+	Image *allotv1.Image
 	// Signals are those that CatchSignals has returned.
 	Signals chan os.Signal
 
@@ -182,6 +184,7 @@ func (r *Srun) opening(ctx context.Context, t allocation.Task, files *allotv1.St
 		}
 	}
 	files.Step, files.Env, files.Extends, files.Gpus = r.step.Id, env.Entries(), r.Own, t.GPUs(r.Request)
+	files.Image = r.Image
 	attempt, err := r.Job.attemptAt(ctx, t.Node().Position)
 	return &allotv1.Opening{Attempt: attempt, Command: &allotv1.Command{Args: o.Command, Task: files}}, err
 }

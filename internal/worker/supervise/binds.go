@@ -102,12 +102,13 @@ func (a *attempt) describeContainer(s starter, wanted *allotv1.Image, entries []
 	if a.batch != nil {
 		share(a.batch.dir, true)
 	}
-	// This bind is required, since otherwise results could land in a folder of the image, and be lost.
 	switch {
+	case filepath.IsAbs(wanted.Workdir):
 	case wanted.Workdir != "":
+		share(dir, false)
 	case slices.Contains(systemDirs, filepath.Clean(dir)):
 		s.print("the working directory " + dir + " is the image's own, so what is written there will be discarded")
-	default:
+	default: // without this bind, results could land in a folder of the image, and be lost
 		c.Binds = append(c.Binds, &wire.Bind{Source: dir, Target: dir})
 	}
 	for _, text := range wanted.Mounts {

@@ -125,7 +125,7 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 			session.input, files, err = openPipes(session.pumps.pipes)
 		}
 		if err == nil && request.Task != nil {
-			files, diagnostics, err = redirect(files, cmp.Or(request.Task.Dir, a.hostDir()), request.Task)
+			files, diagnostics, err = redirect(files, a.onHost(c.dir), request.Task)
 		}
 		return err
 	}); err != nil {

@@ -1,7 +1,6 @@
 package supervise
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
@@ -153,8 +152,13 @@ func runOrExplain(s starter, c command, err error) {
 	s.dismiss(err)
 }
 
-// hostDir returns the attempt's directory as the host knows it.
-func (a *attempt) hostDir() string { return cmp.Or(a.images.hostDir, a.command.dir) }
+// onHost returns the host's name for a step's directory, which may be that of the attempt's container.
+func (a *attempt) onHost(dir string) string {
+	if a.images.own != nil && dir == a.command.dir {
+		return a.images.hostDir
+	}
+	return dir
+}
 
 // encloseStep returns the command of a step's task, changed to run in the step's image if it names one.
 // Unless release is nil, the caller must call it once the task has ended.
@@ -183,7 +187,7 @@ func (a *attempt) encloseStep(c command, task *allotv1.StepTask) (_ command, rel
 			e.close()
 		}
 	}
-	dir := cmp.Or(task.Dir, a.hostDir())
+	dir := a.onHost(c.dir)
 	c.guide = func(s starter, c command) {
 		enter := func(config image.Config) (entered command) {
 			facts := a.imageFacts(task.Image, config, dir)

@@ -70,6 +70,7 @@ type Options struct {
 	Export               Export
 	ExportFile           string
 	Propagate            []job.ProcessLimit // the limits that travel with the job
+	Image                job.Image
 
 	Help, Version, Quiet, TestOnly bool
 
@@ -91,9 +92,10 @@ type Options struct {
 	NoShell     bool
 	KillCommand string // the signal, as it was typed; empty for none
 
-	now     time.Time
-	source  source            // of the options that are being read
-	sources map[string]source // of each option that was given, by its name
+	mountsHome bool
+	now        time.Time
+	source     source            // of the options that are being read
+	sources    map[string]source // of each option that was given, by its name
 }
 
 // source is where an option was given. A later one overrides an earlier one.
@@ -152,6 +154,7 @@ func Parse(command Command, in Input) (*Options, error) {
 	if len(o.Command) > 0 && o.Command[0] == ":" || command == Srun && slices.Contains(o.Command, ":") {
 		return nil, errHeterogeneous
 	}
+	o.completeImage(in.Getenv("HOME"))
 	return o, nil
 }
 

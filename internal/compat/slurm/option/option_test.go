@@ -68,7 +68,7 @@ func TestScriptsAreReadAsMeant(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for line, want := range map[string]string{
-		"#SBATCH --container-image=x":        "job.sh:2: --container-image: not supported",
+		"#SBATCH --container-save=x":         "job.sh:2: --container-save: not supported",
 		"#SBATCH --gres=gpu:<N>":             `"gpu:<N>" is not a request`,
 		"#SBATCH --gres=gpu:-1":              `"gpu:-1" is not a request`,
 		"#SBATCH --gres=shard:2":             "--gpus=0.25",

@@ -25,7 +25,7 @@ func (o *Options) table(command Command) []row {
 }
 
 func (o *Options) honoured(command Command) []row {
-	return slices.Concat(o.naming(), o.sizing(command), o.timing(), o.running(), o.ownOptions())
+	return slices.Concat(o.naming(), o.sizing(command), o.timing(), o.running(), o.containing(), o.ownOptions())
 }
 
 // Summary lists a command's options by what allot does with them, for help.
@@ -176,11 +176,12 @@ func refused() (rows []row) {
 			rows = append(rows, row{names: name, commands: commands, set: getopt.Refuse(reason)})
 		}
 	}
-	// All but the first three are the options of the plugin Pyxis.
-	add(all, `container= container-id= runtime= container-image= container-mounts= container-workdir= container-name= container-save=
-		container-env= container-mount-home no-container-mount-home container-remap-root no-container-remap-root
-		container-entrypoint no-container-entrypoint container-writable container-readonly`,
-		"an allocation runs on its hosts; use `allot run --image`, or the container's own command, such as `apptainer exec`")
+	add(all, "container= container-id= runtime=", "name the image with --container-image")
+	// These are the options of the plugin Pyxis that containing lacks.
+	add(Salloc, "container-image= container-mounts= container-workdir=", "give it to srun")
+	add(all, "container-name= container-save=", "a container ends with its step, and its changes are discarded")
+	add(all, "container-remap-root container-readonly", "a task runs as its user, and may write in its container")
+	add(all, "container-env= container-entrypoint", "set the variables or run the entrypoint in the command, as with env NAME=VALUE")
 	add(all, "bb= bbf=", "allot has no burst buffers")
 	add(all, "licenses|L= resources=", "allot counts only what nodes have; declare a device, and ask for it with --gres")
 	add(all, "deadline=", "allot does not drop a job for being late; --time limits how long it runs")

@@ -97,7 +97,7 @@ func (b *builder) notify() job.Notify {
 // describe fills in what does not depend on the cluster.
 func (b *builder) describe() {
 	stage := &b.stage
-	stage.Time, stage.Signal, stage.Exclusive = b.Time, b.Signal, b.Exclusive
+	stage.Time, stage.Signal, stage.Exclusive, stage.Image = b.Time, b.Signal, b.Exclusive, b.Image
 	stage.NoRequeue, stage.Immediate = b.NoRequeue || b.Script == "", b.Immediate && b.ImmediateWait == 0
 	if stage.Signal.Name != "" && b.Time > 0 && stage.Signal.Before >= b.Time {
 		stage.Signal.Before = b.Time / 2
