@@ -3,6 +3,7 @@ package sched
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
@@ -60,11 +61,22 @@ type attempt struct {
 	quota          *quota
 	declined       bool      // its worker never began it
 	idle           *idleness // nil while its GPUs are in use
+	silentSince    time.Time // see SetSilent
 	askedToRequeue bool      // by its user, and not by its time limit; not stored
 	ordered        bool      // the next Ready has an Order for it
 }
 
 func (a *attempt) stopping() bool { return a.DesiredOutcome != "" }
+
+// exitedWith reports whether a exited with one of the codes.
+func (a *attempt) exitedWith(codes []int) bool {
+	return a.ExitCode != nil && slices.Contains(codes, *a.ExitCode)
+}
+
+// failedForGood reports whether a's exit code forbids a retry.
+func (a *attempt) failedForGood() bool {
+	return a.Outcome == job.OutcomeFailed && a.exitedWith(a.stage.spec.NoRetryOn)
+}
 
 // endsTask reports whether a was interrupted, and its stage forbids running it again.
 func (a *attempt) endsTask() bool {
@@ -157,8 +169,9 @@ func (s *Scheduler) kill(a *attempt) {
 
 // evict stops a, and the rest of its gang if it has one. The tasks wait again and spend no retry.
 func (s *Scheduler) evict(a *attempt, note string) {
+	victims := a.stage.life.evictedWith(a)
 	a.stage.life.evict(a, note)
-	for _, victim := range a.stage.life.evictedWith(a) {
+	for _, victim := range victims {
 		s.boundGrace(victim)
 	}
 }
@@ -190,6 +203,10 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 	}
 	outcome, note := a.outcomeOf(result)
 	a.ExitCode, a.Use, a.declined = result.ExitCode, result.Use, result.Ending == Declined || result.Ending == NodeFault
+	asksAgain := outcome == job.OutcomeFailed && result.Ending == Exited && a.exitedWith(a.stage.spec.RequeueOn)
+	if asksAgain {
+		outcome, note, a.askedToRequeue = job.OutcomeRequeued, describeExit(a)+" is in requeue_on", true
+	}
 	ended := s.now
 	if !result.Ended.IsZero() {
 		ended = later(a.Started, earlier(result.Ended, s.now))
@@ -207,7 +224,7 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		}
 	}
 	// A gang's other members often notice an interruption, and fail, before it is reported.
-	interrupted := result.DeviceFault || result.Ending == Abandoned || result.Ending == NodeFault ||
+	interrupted := asksAgain || result.DeviceFault || result.Ending == Abandoned || result.Ending == NodeFault ||
 		result.Ending == TimedOut && a.stage.spec.RequeueOnTimeout
 	refunded := interrupted && a.stage.life.refundRetry()
 	switch {
@@ -221,8 +238,11 @@ func (s *Scheduler) Finish(node string, id job.AttemptID, result Result) {
 		countLoss(maxLaunchFaults, "to faults of its devices")
 	case result.Ending == Abandoned && (!a.stopping() || refunded) && !a.node.leaving() && ended.Sub(a.Started) < quickFailureWithin:
 		countLoss(maxAbandoned, "soon after its start")
-	case outcome == job.OutcomeRequeued && a.askedToRequeue && ended.Sub(a.Started) < quickFailureWithin:
+	case outcome == job.OutcomeRequeued && a.askedToRequeue:
 		t := a.stage.task(a.Ordinal)
+		if ended.Sub(a.Started) >= quickFailureWithin {
+			t.quickRequeues = 0
+		}
 		t.quickRequeues++
 		delay = backoff(t.quickRequeues)
 	case outcome == job.OutcomeLost && a.node.leaving():
@@ -306,6 +326,9 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	failedBefore := st.Counts.Failed
 	st.life.ended(a, delay)
 	s.learnFrom(a)
+	if st.spec.StallTimeout > 0 && st.spec.Gang && len(st.running) > 0 {
+		s.stopIfStalled(st, inOrder(st.running)[0]) // a may have been the last that spoke
+	}
 	if outcome == job.OutcomeSucceeded {
 		s.releaseCounterparts(st.job, a.Index)
 	}

@@ -70,7 +70,7 @@ func (h *harness) auditReady(ready state.Ready) {
 	for key, n := range started {
 		st := h.jobs[key.job].stages[key.stage]
 		alone := slices.ContainsFunc(st.roles, func(r role) bool { return r.RestartAlone })
-		h.expect(!st.spec.Gang || alone || n == st.Counts.Total(), "%d members of job %d's gang started, not all", n, key.job)
+		h.expect(!st.spec.Gang || alone || st.elastic || n == st.Counts.Total(), "%d members of job %d's gang started, not all", n, key.job)
 	}
 }
 
@@ -283,6 +283,7 @@ func (h *harness) auditTotal(p *partition) {
 }
 
 func (h *harness) auditStage(st *stage) {
+	h.auditGang(st)
 	counts := job.Counts{Waiting: st.spec.Tasks()}
 	for ordinal := range st.spec.Tasks() {
 		state := st.taskState(ordinal)
@@ -307,7 +308,7 @@ func (h *harness) auditRest(d *demand) {
 	}
 	part := sh.need.Parts[0]
 	fits := func(withHolds bool) bool {
-		slots := 0
+		slots := map[string]int{"": 0} // by domain
 		for _, n := range sh.partition.nodes {
 			left := newRecount(n).takeAttempts(n).takeWithheld(n)
 			if withHolds {
@@ -318,10 +319,16 @@ func (h *harness) auditRest(d *demand) {
 				if d.stage.spec.OnePerNode {
 					here = min(here, 1)
 				}
-				slots += here
+				slots[n.Labels[d.stage.spec.Same]] += here
 			}
 		}
-		return slots >= part.Count
+		if same := d.stage.spec.Same; same != "" {
+			delete(slots, "")
+			if sh.need.Beside != nil {
+				return slots[sh.need.Beside[same]] >= part.Count
+			}
+		}
+		return slices.ContainsFunc(inOrder(slots), func(n int) bool { return n >= part.Count })
 	}
 	reason, message := h.explainDemand(d)
 	switch reason {

@@ -86,6 +86,8 @@ func (s *Scheduler) caller(node string, id job.AttemptID, call int) (*attempt, *
 func (st *stage) barrierFault(a *attempt, value string) string {
 	total := st.Counts.Total()
 	switch most := min(state.MaxBarrierValue, maxBarrierRound/total); {
+	case st.elastic:
+		return "an elastic gang has no barrier, since its members come and go"
 	case len(value) > most:
 		return fmt.Sprintf("a value of %d bytes is more than the limit of %d in a gang of %d", len(value), most, total)
 	case a.stopping():

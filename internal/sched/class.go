@@ -122,6 +122,7 @@ func (s *Scheduler) countClass(class *demandClass, sign int) {
 	} else {
 		delete(user.classes, class.classKey)
 		p.classes.remove(class)
+		p.mayGrow = true
 	}
 	if waited != (len(user.classes) > 0) {
 		leaf.waiters += sign

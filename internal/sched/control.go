@@ -40,7 +40,7 @@ func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force boo
 	}
 	st.life.cancel(ordinal, "")
 	if a := st.running[ordinal]; a != nil && force {
-		for _, stopped := range st.life.evictedWith(a) {
+		for _, stopped := range st.life.together(a) {
 			s.kill(stopped)
 		}
 	} else if force && st.DesiredState != "" {
@@ -93,7 +93,7 @@ func (s *Scheduler) findTask(id job.ID, stageName string, index int) (*stage, in
 		return nil, 0, notFound("job %d has no stage %q", id, stageName)
 	}
 	ordinal, ok := j.stages[at].spec.Ordinal(index)
-	if !ok {
+	if !ok || j.stages[at].taskState(ordinal) == job.Absent {
 		return nil, 0, notFound("job %d has no task %d", id, index)
 	}
 	return j.stages[at], ordinal, nil

@@ -36,6 +36,10 @@ type sortKey struct {
 	stage, member int
 }
 
+func (st *stage) sortKey(member int) sortKey {
+	return sortKey{st.job.Priority, st.Job, st.Stage, member}
+}
+
 func (key sortKey) compare(other sortKey) int {
 	return cmp.Or(cmp.Compare(other.priority, key.priority), cmp.Compare(key.job, other.job),
 		cmp.Compare(key.stage, other.stage), cmp.Compare(key.member, other.member))
@@ -95,7 +99,7 @@ func (s *Scheduler) syncDemands(st *stage) {
 
 func (s *Scheduler) newDemand(st *stage, member int) *demand {
 	p := s.partition(partitionOf(st.spec, st.job.leaf.Queue))
-	d := &demand{stage: st, sortKey: sortKey{st.job.Priority, st.Job, st.Stage, member}, quota: s.userQuota(p, st.job)}
+	d := &demand{stage: st, sortKey: st.sortKey(member), quota: s.userQuota(p, st.job)}
 	if member == wholeStage {
 		d.shape = s.openShape(p, s.need(p, st))
 	} else {

@@ -36,6 +36,7 @@ type freedRoom struct {
 func (n *node) markFreed() {
 	p := n.partition
 	p.epoch++
+	p.mayGrow = true
 	if !n.freed {
 		n.freed, p.freed = true, append(p.freed, n)
 	}

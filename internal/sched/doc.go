@@ -37,7 +37,7 @@
 //	the whole    scheduler, timer, errors
 //	jobs         submit, admission, job, stage, task, attempt, control, retry, exclusive
 //	conditions   dependency, follow
-//	lifecycles   lifecycle, independent, gang, barrier
+//	lifecycles   lifecycle, independent, gang, barrier, elastic, resize, stall
 //	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health, traits
 //	queues       queues, quota, limit, rules, amounts
 //	history      history, standing

@@ -77,10 +77,30 @@ func (s *Scheduler) dryRunStage(st *stage, tried *tentative) (r StageDryRun) {
 		tried.allocate(d, placements)
 		r.Starting, r.Tasks = r.Starting+len(placements), r.Tasks-len(placements)
 	}
-	if r.Tasks > 0 {
+	if r.Tasks > 0 && st.elastic {
+		s.dryRunExtras(st, &r, tried)
+	} else if r.Tasks > 0 {
 		r.Reason, r.Message = s.explain(st)
 	}
 	return r
+}
+
+// dryRunExtras adds the members of an elastic gang that would start beside its least.
+func (s *Scheduler) dryRunExtras(st *stage, r *StageDryRun, tried *tentative) {
+	for i := range st.roles {
+		role := &st.roles[i]
+		d := s.newDemand(st, role.end-1)
+		for range role.Initial() - role.Least() {
+			placements := s.dryRunStart(d)
+			if placements == nil {
+				r.Reason, r.Message = state.Growth, "would be added later, as room comes free"
+				break
+			}
+			tried.allocate(d, placements)
+			r.Starting, r.Tasks = r.Starting+1, r.Tasks-1
+		}
+		d.shape.close()
+	}
 }
 
 func (s *Scheduler) dryRunStart(d *demand) []place.Placement {

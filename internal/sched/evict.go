@@ -139,7 +139,13 @@ func (s *Scheduler) newEviction(p *partition) *eviction {
 		}
 		u.cost.priority, _ = slices.BinarySearch(priorities[[2]*quota{u.leaf, u.chargedTo}], u.priority)
 		// A second is added to the age, so that of two units that have just started the smaller is cheaper.
+		u.cost.notExtra = !u.extra
 		u.cost.lost = u.load.guaranteeTerms()[0].amount.Float() * (s.now.Sub(u.first().Started) + time.Second).Seconds()
+	}
+	for _, u := range e.running {
+		for _, extra := range u.extras {
+			u.cost = u.cost.plus(extra.cost)
+		}
 		// An attempt on a node that is away cannot be told to stop.
 		if !slices.ContainsFunc(u.attempts, func(a *attempt) bool { return a.node.state != state.NodeReady }) {
 			e.cheapest = append(e.cheapest, u)
@@ -184,6 +190,7 @@ func (e *eviction) nominate(d *demand) bool {
 	if !ok {
 		return false
 	}
+	slices.SortStableFunc(best.victims, func(a, b *evictionUnit) int { return trueFirst(a.extra, b.extra) })
 	causes := make([]string, len(best.victims))
 	for i, u := range best.victims {
 		causes[i] = evictionCause(d, u, best)
@@ -246,7 +253,7 @@ func (e *eviction) candidates(d *demand, guaranteeDepth int) (candidates []*evic
 		return guaranteedAt[u.chargedTo]
 	}
 	for _, u := range e.cheapest {
-		if !u.first().stopping() && mayEvict(u) {
+		if !u.first().stopping() && mayEvict(u) && !slices.ContainsFunc(u.extras, func(extra *evictionUnit) bool { return !extra.first().stopping() && !mayEvict(extra) }) {
 			candidates = append(candidates, u)
 		}
 	}

@@ -28,16 +28,18 @@ type search struct {
 }
 
 // cost is the price of evicting some units. Costs are compared by the highest rank among the victims,
-// and then by the total of work lost. Rank is decided by notBackfill, then depth, then priority.
+// and then by the total of work lost. Rank is decided by notBackfill, then depth, then priority, then notExtra.
 type cost struct {
 	depth       int     // of the guarantee that it is charged to; -1 for idle work
 	notBackfill bool    // backfill is cheaper than anything else
 	priority    int     // its position among the priorities of its leaf, the lowest first
+	notExtra    bool    // an elastic gang's extra is cheaper than work that would start over
 	lost        float64 // size multiplied by age
 }
 
 func (c cost) compareRank(other cost) int {
-	return cmp.Or(trueFirst(other.notBackfill, c.notBackfill), cmp.Compare(c.depth, other.depth), cmp.Compare(c.priority, other.priority))
+	return cmp.Or(trueFirst(other.notBackfill, c.notBackfill), cmp.Compare(c.depth, other.depth), cmp.Compare(c.priority, other.priority),
+		trueFirst(other.notExtra, c.notExtra))
 }
 
 func (c cost) compare(other cost) int {
@@ -95,8 +97,19 @@ func (e *eviction) plan(w *whatIf, candidates []*evictionUnit) (p plan) {
 	})
 	for _, i := range needed {
 		if i > 0 { // group 0 is the work that is already stopping
-			p.victims, p.cost = append(p.victims, candidates[i-1]), p.cost.plus(candidates[i-1].cost)
+			p.victims = append(p.victims, candidates[i-1])
 		}
+	}
+	taken := map[*evictionUnit]bool{}
+	for _, u := range p.victims {
+		for _, extra := range u.extras {
+			taken[extra] = true
+		}
+	}
+	p.victims = slices.DeleteFunc(p.victims, func(u *evictionUnit) bool { return taken[u] })
+	for _, u := range p.victims {
+		p.cost = p.cost.plus(u.cost)
+		p.victims = append(p.victims, slices.DeleteFunc(slices.Clone(u.extras), func(extra *evictionUnit) bool { return extra.first().stopping() })...)
 	}
 	return p
 }

@@ -26,11 +26,13 @@ import (
 //	stopping    a member's interruption explains the failure        restarting
 //	stopping    the last member has stopped                         the stage ends
 //
+// An elastic gang also gains and loses members while it runs; see elastic.go.
 // With NoRequeue, a loss or an eviction leads to stopping. A forming gang reacts to its members' ends as a running one does. An interruption is an end that is no
 // fault of the task's, such as the loss of its node. The lifecycle interface describes the methods.
 type gang struct {
 	s  *Scheduler
 	st *stage
+	growth
 }
 
 // phase is a state of a gang. It is derived from the stage's record, so it survives a restart.
@@ -58,6 +60,9 @@ func (g *gang) phase() phase {
 	return running
 }
 
+// underWay reports whether the gang is forming or running.
+func (g *gang) underWay() bool { return g.phase() == forming || g.phase() == running }
+
 // member returns the running attempt with that ID on that node and its gang, or two nils.
 func (s *Scheduler) member(node string, id job.AttemptID) (*attempt, *gang) {
 	if a := s.current(node, id); a != nil {
@@ -77,15 +82,25 @@ func (g *gang) starts() int {
 
 func (g *gang) syncReplacements(active bool) {
 	s, st := g.s, g.st
-	wanted := active && (g.phase() == forming || g.phase() == running)
+	wanted := active && g.underWay()
 	for _, d := range inOrder(st.replacements) {
 		if rank := d.sortKey.member; !wanted || !st.tasks[rank].entry.Linked() {
 			s.closeDemand(d)
 			delete(st.replacements, rank)
 		}
 	}
+	g.syncGrowth(wanted)
+	if !wanted {
+		return
+	}
+	var last *role
+	demands := 0
 	for t := range st.due.All() {
-		if wanted && st.replacements[t.Ordinal] == nil {
+		if r := st.role(t.Ordinal); r != last {
+			last, demands = r, 0
+		}
+		demands++
+		if st.replacements[t.Ordinal] == nil && !last.grows() && (!last.Elastic() || demands <= maxExtraDemands) {
 			d := s.newDemand(st, t.Ordinal)
 			st.replacements[t.Ordinal] = d
 			d.shape.placer.Observe()
@@ -112,10 +127,11 @@ func (g *gang) begin(d *demand, placements []place.Placement) {
 	for _, t := range st.tasks {
 		number = max(number, t.Attempts+1)
 	}
-	for rank, placement := range placements {
-		begin(rank, number, placement)
+	for i, rank := range st.leastRanks() {
+		begin(rank, number, placements[i])
 	}
-	st.Next, st.Gang.Port, st.failureCounted = len(placements), 0, false
+	st.Next, st.Gang.Port, st.failureCounted = st.spec.Tasks(), 0, false
+	g.beganIn, g.changed, g.shrunk, st.Gang.Grown = s.round, s.now, time.Time{}, time.Time{}
 }
 
 func (g *gang) mayLaunch(a *attempt) bool { return a.Ordinal == 0 || g.phase() != forming }
@@ -136,6 +152,10 @@ func (s *Scheduler) SetPort(node string, id job.AttemptID, port int) {
 
 func (g *gang) members() (members []state.Member) {
 	for _, t := range inOrder(g.st.tasks) {
+		if g.st.elastic && t.State != job.Running {
+			continue
+		}
+		members = append(members, make([]state.Member, t.Ordinal-len(members))...)
 		member := state.Member{Placement: t.Placement}
 		if n := g.s.nodes[t.Placement.Node]; n != nil {
 			member.Host = n.Host
@@ -152,13 +172,27 @@ func (g *gang) ended(a *attempt, delay time.Duration) {
 	t.NotBefore = s.now.Add(delay)
 	switch g.phase() {
 	case stopping:
-		s.moveTask(st, t, finalState(a.Outcome))
+		g.move(t, finalState(a.Outcome))
 	case restarting:
-		s.moveTask(st, t, job.Waiting)
 		st.Gang.Restarting = len(st.running) > 0
+		if !a.failedForGood() || t.Leaving {
+			g.move(t, job.Waiting)
+			break
+		}
+		g.fail(a, t)
 	default:
-		g.react(a, t)
+		if !g.reactElastic(a, t) {
+			g.react(a, t)
+		}
 	}
+}
+
+// move gives a member that has stopped its next state, unless it was leaving.
+func (g *gang) move(t *task, next job.State) {
+	if t.Leaving {
+		t.Leaving, next = false, job.Absent
+	}
+	g.s.moveTask(g.st, t, next)
 }
 
 // react decides what becomes of a forming or running gang, one of whose attempts has ended.
@@ -169,10 +203,17 @@ func (g *gang) react(a *attempt, t *task) {
 		s.moveTask(st, t, job.Succeeded)
 		if a.role.Leader {
 			s.stopStage(st, job.Succeeded, "the gang's leader has finished")
+		} else if a.role.Elastic() {
+			g.dismissWaiting(a.role)
 		}
+	case a.failedForGood():
+		g.fail(a, t)
 	case a.Outcome == job.OutcomeRequeued:
 		s.moveTask(st, t, job.Waiting)
 		g.restart(job.OutcomeRequeued, a.Note)
+	case failed && !a.role.RestartAlone && !a.stopping() && s.now.Sub(g.shrunk) < shrinkEcho:
+		s.moveTask(st, t, job.Waiting)
+		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+" just after the gang had shrunk, so the gang starts again")
 	case a.role.RestartAlone && (!failed || t.Failures < st.spec.Replacements()):
 		if failed {
 			t.Failures++
@@ -188,13 +229,18 @@ func (g *gang) react(a *attempt, t *task) {
 		s.moveTask(st, t, job.Waiting)
 		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+", so the gang starts again")
 	default:
-		if a.role.Leader && a.ExitCode != nil {
-			st.ExitCode = *a.ExitCode
-		}
-		s.moveTask(st, t, job.Failed)
-		s.stopStage(st, job.Failed, st.describeMemberEnd(a))
+		g.fail(a, t)
 		st.failureCounted = true
 	}
+}
+
+// fail stops the gang for good, because of a.
+func (g *gang) fail(a *attempt, t *task) {
+	if a.role.Leader && a.ExitCode != nil {
+		g.st.ExitCode = *a.ExitCode
+	}
+	g.s.moveTask(g.st, t, job.Failed)
+	g.s.stopStage(g.st, job.Failed, g.st.describeMemberEnd(a))
 }
 
 // restart stops the running members, which get the given outcome, and makes all members wait to start
@@ -209,15 +255,27 @@ func (g *gang) restart(outcome job.Outcome, note string) {
 	for _, t := range inOrder(st.tasks) {
 		if a := st.running[t.Ordinal]; a != nil {
 			s.stop(a, outcome, note)
-		} else if t.State != job.Waiting {
+		} else if t.State != job.Waiting && t.State != job.Absent {
 			s.moveTask(st, t, job.Waiting)
 		}
 	}
 }
 
-func (g *gang) evictedWith(*attempt) []*attempt { return inOrder(g.st.running) }
+func (g *gang) together(*attempt) []*attempt { return inOrder(g.st.running) }
 
-func (g *gang) evict(_ *attempt, note string) {
+func (g *gang) evictedWith(a *attempt) []*attempt {
+	if g.isExtra(a) {
+		return []*attempt{a}
+	}
+	return g.together(a)
+}
+
+func (g *gang) evict(a *attempt, note string) {
+	if g.isExtra(a) {
+		g.s.stop(a, job.OutcomeEvicted, note)
+		g.noteShrinking(a)
+		return
+	}
 	if g.st.spec.NoRequeue && g.phase() != restarting {
 		g.s.stopStageAs(g.st, job.Failed, job.OutcomeEvicted, note)
 		return
@@ -301,6 +359,8 @@ func (st *stage) describeMemberEnd(a *attempt) string {
 	switch {
 	case a.Outcome == job.OutcomeSucceeded:
 		return name + " has exited"
+	case a.DesiredOutcome == job.OutcomeFailed:
+		return a.Note // the whole gang stalled, and the note names the member to blame
 	case a.Outcome != job.OutcomeFailed:
 		return fmt.Sprintf("%s was %s", name, a.Outcome)
 	case a.Note == "":

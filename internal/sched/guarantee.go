@@ -6,15 +6,18 @@ import (
 )
 
 // evictionUnit is a set of attempts that can only be evicted together: a single task's, or all the
-// running members of a gang.
+// running members of a gang. Each extra of an elastic gang is a unit of its own, and also goes if the
+// rest of its gang does.
 type evictionUnit struct {
 	attempts       []*attempt
 	leaf           *quota
 	load           load
 	priority       int32
-	nonPreemptible bool     // may not be evicted for a guarantee
-	idle           bool     // see isIdle
-	booking        *booking // whose GPUs it uses as a member, if any
+	nonPreemptible bool // may not be evicted for a guarantee
+	idle           bool // see allIdle
+	extra          bool
+	extras         []*evictionUnit // those that go with it
+	booking        *booking        // whose GPUs it uses as a member, if any
 	// chargedTo is the deepest quota whose guarantee the unit fits in: its leaf's, an ancestor's, or the
 	// root's if the unit is wholly borrowed.
 	chargedTo *quota
@@ -27,41 +30,59 @@ func (u *evictionUnit) backfill() bool { return u.first().stage.spec.Backfill }
 
 // evictionUnits returns the work in p that is not stopping, in the order in which it is charged to
 // guarantees: work that may not be evicted first and backfill last, work with devices before other
-// work, and then by priority and by age.
+// work, and then by priority, with extras last, and by age.
 func (s *Scheduler) evictionUnits(p *partition) []*evictionUnit {
 	var units []*evictionUnit
 	grouped := map[*attempt]bool{}
 	for _, n := range p.nodes {
 		for _, a := range n.attempts {
 			if !a.stopping() && !grouped[a] {
-				units = append(units, s.newEvictionUnit(a, grouped))
+				units = append(units, s.unitsOf(a, grouped)...)
 			}
 		}
 	}
 	slices.SortFunc(units, func(a, b *evictionUnit) int {
 		return cmp.Or(trueFirst(a.nonPreemptible, b.nonPreemptible), trueFirst(b.backfill(), a.backfill()),
 			trueFirst(a.load.hasDevices(), b.load.hasDevices()),
-			cmp.Compare(b.priority, a.priority), cmp.Compare(a.first().ID, b.first().ID))
+			cmp.Compare(b.priority, a.priority), trueFirst(b.extra, a.extra), cmp.Compare(a.first().ID, b.first().ID))
 	})
 	return units
 }
 
-// newEvictionUnit returns a's unit. If that has several attempts, it adds them to grouped.
-func (s *Scheduler) newEvictionUnit(a *attempt, grouped map[*attempt]bool) *evictionUnit {
-	st, leaf := a.stage, a.quota.parent
-	u := &evictionUnit{leaf: leaf, load: a.load, priority: st.job.Priority, nonPreemptible: !st.spec.Preemptible || leaf.queue.DisablePreemption}
-	u.attempts = slices.DeleteFunc(st.life.evictedWith(a), func(other *attempt) bool {
-		return other.stopping() || other.node.partition != a.node.partition
-	})
-	for _, member := range u.attempts {
+// unitsOf returns a's unit and, in an elastic gang, a unit for each extra. If those have several attempts,
+// it adds them to grouped.
+func (s *Scheduler) unitsOf(a *attempt, grouped map[*attempt]bool) (units []*evictionUnit) {
+	elsewhere := func(other *attempt) bool { return other.stopping() || other.node.partition != a.node.partition }
+	all, extras := slices.DeleteFunc(a.stage.life.together(a), elsewhere), slices.DeleteFunc(a.stage.life.extras(), elsewhere)
+	idle := allIdle(all)
+	if len(all) > 1 {
+		for _, member := range all {
+			grouped[member] = true
+		}
+	}
+	for _, extra := range extras {
+		u := s.newEvictionUnit([]*attempt{extra}, idle)
+		u.extra, units, all = true, append(units, u), without(all, extra)
+	}
+	if len(all) == 0 {
+		return units
+	}
+	core := s.newEvictionUnit(all, idle)
+	core.extras = slices.Clip(units)
+	return append(core.extras, core)
+}
+
+func (s *Scheduler) newEvictionUnit(attempts []*attempt, idle bool) *evictionUnit {
+	st, leaf := attempts[0].stage, attempts[0].quota.parent
+	u := &evictionUnit{attempts: attempts, leaf: leaf, load: attempts[0].load, priority: st.job.Priority, idle: idle}
+	for _, member := range attempts {
 		u.booking = cmp.Or(u.booking, s.bookingOf(member))
 	}
-	u.idle, u.nonPreemptible = u.isIdle(), u.nonPreemptible || u.booking != nil
-	if len(u.attempts) > 1 {
+	u.nonPreemptible = !st.spec.Preemptible || leaf.queue.DisablePreemption || u.booking != nil
+	if len(attempts) > 1 {
 		var sum amounts
-		for _, member := range u.attempts {
+		for _, member := range attempts {
 			sum.add(member.load, 1)
-			grouped[member] = true
 		}
 		u.load = s.dimensions.load(s.dimensions.vector(sum))
 		slices.SortFunc(u.attempts, func(a, b *attempt) int { return cmp.Compare(a.ID, b.ID) })

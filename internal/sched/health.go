@@ -54,7 +54,7 @@ type quickFailure struct {
 func (s *Scheduler) learnFrom(a *attempt) {
 	st, n := a.stage, a.node
 	lasted := a.Ended.Sub(a.Started)
-	failed := a.Outcome == job.OutcomeFailed && lasted < quickFailureWithin && !a.stopping()
+	failed := a.Outcome == job.OutcomeFailed && lasted < quickFailureWithin && !a.stopping() && !a.failedForGood()
 	if t := st.tasks[a.Ordinal]; t != nil {
 		t.failedQuickly = failed
 	}

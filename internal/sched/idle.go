@@ -87,10 +87,10 @@ func (s *Scheduler) watchIdleness(a *attempt) {
 	}
 }
 
-// isIdle reports whether u has GPUs, and all of its attempts that have some are expired.
-func (u *evictionUnit) isIdle() bool {
-	return slices.ContainsFunc(u.attempts, (*attempt).expired) &&
-		!slices.ContainsFunc(u.attempts, func(a *attempt) bool { return !a.expired() && a.placement.Request.Device(resource.GPU) > 0 })
+// allIdle reports whether some of the attempts have GPUs, and all of those are expired.
+func allIdle(attempts []*attempt) bool {
+	return slices.ContainsFunc(attempts, (*attempt).expired) &&
+		!slices.ContainsFunc(attempts, func(a *attempt) bool { return !a.expired() && a.placement.Request.Device(resource.GPU) > 0 })
 }
 
 // endsFor reports whether u is idle, and d is work for which it may be ended.
@@ -108,7 +108,7 @@ func (s *Scheduler) endIdle(u *evictionUnit, d *demand) {
 	} else {
 		st.life.cancel(u.first().Ordinal, note)
 	}
-	for _, a := range u.attempts {
+	for _, a := range st.life.together(u.first()) {
 		s.boundGrace(a)
 	}
 }

@@ -18,6 +18,8 @@ func (*independent) syncReplacements(bool)             {}
 func (*independent) mayLaunch(*attempt) bool           { return true }
 func (*independent) members() []state.Member           { return nil }
 func (*independent) evictedWith(a *attempt) []*attempt { return []*attempt{a} }
+func (*independent) together(a *attempt) []*attempt    { return []*attempt{a} }
+func (*independent) extras() []*attempt                { return nil }
 func (*independent) failsAlone(*attempt) bool          { return true }
 func (*independent) refundRetry() bool                 { return false }
 
@@ -74,7 +76,7 @@ func (in *independent) ended(a *attempt, delay time.Duration) {
 	switch {
 	case a.Outcome == job.OutcomeSucceeded:
 		next = job.Succeeded
-	case a.Outcome == job.OutcomeFailed && (t.Failures >= st.spec.Retries || a.DesiredOutcome != ""):
+	case a.Outcome == job.OutcomeFailed && (t.Failures >= st.spec.Retries || a.DesiredOutcome == job.OutcomeCancelled || a.failedForGood()):
 		next = job.Failed
 	case a.DesiredOutcome == job.OutcomeCancelled || st.DesiredState != "":
 		next = job.Cancelled

@@ -26,6 +26,10 @@ type lifecycle interface {
 	// ended moves the task of an attempt that has ended to its next state. If the task
 	// runs again without spending a retry, it first waits for delay.
 	ended(a *attempt, delay time.Duration)
+	// together returns the attempts that stand or fall with a, a included, by ordinal.
+	together(a *attempt) []*attempt
+	// extras returns the attempts of an elastic gang that it gives up before it is evicted whole.
+	extras() []*attempt
 	// evictedWith returns the attempts that stop if a is evicted, a included, by ordinal.
 	evictedWith(a *attempt) []*attempt
 	// evict stops those attempts, so that their tasks wait again and spend no retry.
@@ -60,7 +64,7 @@ func (s *Scheduler) newLifecycle(st *stage) lifecycle {
 // tasksPerStart returns how many of a role's tasks are placed in one decision.
 func tasksPerStart(spec *job.Stage, role job.Role) int {
 	if spec.Gang {
-		return role.Tasks
+		return role.Least()
 	}
 	return 1
 }

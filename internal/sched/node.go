@@ -105,6 +105,7 @@ func (s *Scheduler) Join(spec state.NodeSpec, report Report) error {
 	for _, a := range n.attemptsByID() {
 		s.order(a)
 		s.forgetIdleness(a)
+		a.silentSince = time.Time{}
 	}
 
 	n.orphans = map[job.AttemptID]bool{}

@@ -41,6 +41,9 @@ type partition struct {
 	rebalanceTimer  timer
 	expired         int // attempts that have been idle for too long
 
+	growing []*gang // elastic gangs that would grow
+	mayGrow bool    // something has changed since they last tried
+
 	excused    *quota // see excuseStarved
 	lastExcuse time.Time
 }

@@ -100,9 +100,11 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	stage.Preemptible = stage.Backfill || !sometimes(t, "pinned")
 	stage.WaitForNodes, stage.RequeueOnTimeout = sometimes(t, "wait for nodes"), sometimes(t, "requeue")
 	stage.OnDisconnect = job.OnDisconnect(rapid.IntRange(0, 2).Draw(t, "on disconnect"))
-	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled", "chosen nodes") {
+	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled", "chosen nodes", "elastic", "elastic") {
 	case "gang":
 		stage.Gang, stage.OnePerNode, stage.NoRequeue = true, sometimes(t, "one per node"), sometimes(t, "no requeue")
+	case "elastic":
+		stage.Gang, stage.MinTasks = true, rapid.IntRange(1, stage.Sweep.Count).Draw(t, "least")
 	case "chosen nodes":
 		stage.Nodes, stage.ExcludeNodes = oneOf(t, "nodes", nil, []string{"n0", "n1"}), oneOf(t, "excluded", nil, []string{"n0"})
 		stage.Exclusive, stage.NoRequeue, stage.Sweep.MaxRunning = rapid.Bool().Draw(t, "exclusive"), sometimes(t, "no requeue"), oneOf(t, "max running", 0, 1)
@@ -113,6 +115,9 @@ func drawStage(t *rapid.T, name string) job.Stage {
 			{Name: "head", Tasks: 1, Resources: drawRequest(t), Leader: rapid.Bool().Draw(t, "leader")},
 			{Name: "rest", Tasks: 2, Resources: stage.Resources, RestartAlone: rapid.Bool().Draw(t, "alone")},
 		}
+		if rapid.Bool().Draw(t, "elastic role") {
+			stage.Roles[1].MinTasks, stage.Roles[1].InitialTasks = new(oneOf(t, "least", 0, 1)), oneOf(t, "initial", nil, new(1))
+		}
 	case "array":
 		stage.Sweep = job.Sweep{Array: job.Array{Ranges: []job.Range{{First: 1, Last: 9, Step: 2}}, MaxRunning: 2}}
 	case "immediate":
@@ -120,11 +125,17 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	case "labelled":
 		stage.Require = map[string]string{"rack": "1"}
 	}
+	if stage.Gang && sometimes(t, "together") {
+		stage.Same, stage.PreferSame = oneOf(t, "same", "rack", "rack", ""), oneOf(t, "prefer same", nil, []string{"rack"})
+	}
+	if sometimes(t, "exit codes") {
+		stage.NoRetryOn, stage.RequeueOn, stage.StallTimeout = []int{93}, []int{99}, time.Minute
+	}
 	return stage
 }
 
 // rareCauses are words from the notes of stops that the random histories must reach.
-var rareCauses = []string{"far below", "booked for other users", "maintenance", "idle"}
+var rareCauses = []string{"far below", "booked for other users", "maintenance", "idle", "resized", "stall_timeout"}
 
 // world is a harness with random workers and users.
 type world struct {
@@ -168,8 +179,8 @@ func drawNode(t *rapid.T, i int) state.NodeSpec {
 	if i == 2 {
 		spec.Users = []string{oneOf(t, "its user", "u1", "u2")}
 	}
-	if i == 1 {
-		spec.Labels = map[string]string{"rack": "1"}
+	if i > 0 {
+		spec.Labels = map[string]string{"rack": strconv.Itoa(i % 2)}
 	}
 	return spec
 }
@@ -238,7 +249,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		}
 	}
 	finish := withAttempt(func(t *rapid.T, a state.AttemptRecord) {
-		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}, Result{Ending: Declined},
+		w.finish(a, oneOf(t, "result", exited(0), exited(0), exited(1), exited(93), exited(99), stopped(), Result{Ending: TimedOut}, Result{Ending: Abandoned}, Result{Ending: Declined},
 			Result{Ending: NodeFault}, Result{ExitCode: new(1), DeviceFault: true}))
 	})
 	return map[string]func(*rapid.T){
@@ -256,7 +267,9 @@ func (w *world) actions() map[string]func(*rapid.T) {
 				w.Arrive(a.Node, a.ID, call, "v")
 			}
 		}),
-		"book": w.book,
+		"resize": w.resize,
+		"silent": withAttempt(func(_ *rapid.T, a state.AttemptRecord) { w.SetSilent(a.Node, a.ID, a.Started) }),
+		"book":   w.book,
 		"idle": withAttempt(func(t *rapid.T, a state.AttemptRecord) {
 			w.SetIdle(a.Node, a.ID, oneOf(t, "since", w.now, a.Started, time.Time{}))
 		}),

@@ -17,6 +17,8 @@ type changes struct {
 	accounts  marked[*account]
 	forgotten []state.UsageRecord
 
+	respecified []job.ID
+
 	orders  []*attempt
 	orphans []state.Order
 	answers []state.BarrierAnswer
@@ -96,6 +98,7 @@ func (s *Scheduler) Ready() state.Ready {
 		Usage:    c.drainUsage(s.history.accounts),
 		Idle:     c.idle,
 	}
+	ready.Respecified, c.respecified = c.respecified, nil
 	c.answers, c.idle = nil, nil
 	for i := range ready.Jobs {
 		if j := &ready.Jobs[i]; j.State.Ended() {

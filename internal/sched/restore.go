@@ -100,11 +100,12 @@ func (s *Scheduler) resolveHold(record state.HoldRecord) (d *demand, placements 
 	if d == nil || d.class == nil || s.cfg.HoldAfter == NoHolds && !record.Nomination {
 		return nil, nil, false
 	}
-	for rank, stored := range record.Placements {
-		n := s.nodes[stored.Node]
-		if record.Member != wholeStage {
-			rank = record.Member
-		}
+	ranks := []int{record.Member}
+	if record.Member == wholeStage && st.spec.Gang {
+		ranks = st.leastRanks()
+	}
+	for i, stored := range record.Placements {
+		n, rank := s.nodes[stored.Node], max(0, ranks[i])
 		placement, err := n.resources.Placement(&st.role(rank).Resources, stored.Devices)
 		if err != nil || n.partition != d.shape.partition || !d.shape.placer.Suits(n.resources) {
 			return nil, nil, false

@@ -101,7 +101,7 @@ func (s *Scheduler) renew(st *stage, whole bool) {
 	}
 	st.DesiredState, st.Note, st.ExitCode, st.Gang, st.Skipped = "", "", 0, state.GangRecord{}, false
 	for _, t := range inOrder(st.tasks) {
-		if whole || t.State == job.Failed || t.State == job.Cancelled {
+		if whole && t.State != job.Absent || t.State == job.Failed || t.State == job.Cancelled {
 			t.Failures, t.NotBefore = 0, time.Time{}
 			s.moveTask(st, t, job.Waiting)
 		}

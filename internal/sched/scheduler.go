@@ -114,6 +114,9 @@ func (s *Scheduler) Schedule() {
 			if s.preemptionPass(p) {
 				s.dispatch(p)
 			}
+			if s.grow(p) {
+				s.dispatch(p) // a user's portion grows with the leaf's use
+			}
 		}
 	}
 }

@@ -2,6 +2,8 @@ package sched
 
 import (
 	"encoding/binary"
+	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -46,6 +48,7 @@ func partitionOf(spec *job.Stage, leaf *queue.Queue) string {
 // will pass, such as bookings.
 func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration, user queue.User) place.Need {
 	need := place.Need{Constraints: place.Constraints{Labels: spec.Require, GPUModels: spec.GPUModels, SparesSlices: p.sliced}, OnePerNode: spec.OnePerNode}
+	need.HasLabel, need.Topology = spec.Same, place.Topology{Same: spec.Same, PreferSame: spec.PreferSame, Roomy: spec.Elastic()}
 	need.Nodes, need.ExcludeNodes, need.WholeNode = spec.Nodes, spec.ExcludeNodes, spec.Exclusive
 	need.Image = spec.Image.Ref != ""
 	if s.namedUsers[user.Name] {
@@ -62,7 +65,9 @@ func (s *Scheduler) stageNeed(p *partition, spec *job.Stage, limit time.Duration
 	for _, role := range spec.AllRoles() {
 		part := p.part(role, need.Constraints)
 		part.Count = tasksPerStart(spec, role)
-		need.Parts = append(need.Parts, part)
+		if part.Count > 0 {
+			need.Parts = append(need.Parts, part)
+		}
 	}
 	return need
 }
@@ -98,6 +103,9 @@ func appendKey(key []byte, need place.Need) []byte {
 			key = binary.AppendVarint(append(append(key, d.Name...), ' '), int64(d.Amount))
 		}
 	}
+	if need.Same != "" || len(need.PreferSame) > 0 {
+		key = fmt.Appendf(key, "%q%q%t%q", need.Same, need.PreferSame, need.Roomy, need.Beside)
+	}
 	return need.AppendKey(strconv.AppendBool(append(key, 0), need.OnePerNode))
 }
 
@@ -114,10 +122,17 @@ func (s *Scheduler) openShape(p *partition, need place.Need) *shape {
 }
 
 // openReplacementShape returns the shape of one member of st, which keeps off
-// the other members' devices if the gang as a whole does.
+// the other members' devices if the gang as a whole does, and keeps to the gang's domain.
 func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *shape {
 	gang := s.need(p, st)
 	need := place.Need{Constraints: gang.Constraints, Parts: []place.Part{p.part(st.role(rank).Role, gang.Constraints)}}
+	if labels := s.labelsOfGang(st); labels != nil {
+		need.Topology = place.Topology{Same: gang.Same, PreferSame: gang.PreferSame, Beside: labels}
+		if gang.Same != "" {
+			need.Labels = map[string]string{gang.Same: labels[gang.Same]}
+			maps.Copy(need.Labels, gang.Labels)
+		}
+	}
 	if !need.Fractional() {
 		return s.openShape(p, need)
 	}
@@ -129,6 +144,22 @@ func (s *Scheduler) openReplacementShape(p *partition, st *stage, rank int) *sha
 	sh := s.newShape(p, need)
 	sh.demands, sh.gang = 1, s.openShape(p, gang)
 	return sh
+}
+
+// labelsOfGang returns the labels of the node of st's lowest rank that runs, or else of the lowest that has
+// succeeded. It returns nil if there is none, or if st does not care.
+func (s *Scheduler) labelsOfGang(st *stage) map[string]string {
+	if st.spec.Same == "" && len(st.spec.PreferSame) == 0 {
+		return nil
+	}
+	for _, state := range []job.State{job.Running, job.Succeeded} {
+		for _, t := range inOrder(st.tasks) {
+			if n := s.nodes[t.Placement.Node]; t.State == state && n != nil {
+				return n.Labels
+			}
+		}
+	}
+	return nil
 }
 
 func (s *Scheduler) newShape(p *partition, need place.Need) *shape {

@@ -73,6 +73,8 @@ func describeShortage(sh *shape) (state.Reason, string) {
 			distinct = ", on distinct devices"
 		}
 		return reason, fmt.Sprintf("needs %s%s; %s", describeNeed(sh.need), distinct, describeSlots(sh.need, sh.placer.Tally()))
+	case detail != "" && sh.need.Same != "" && sh.need.Beside != nil:
+		return reason, fmt.Sprintf("%s in its gang's %s, %s", detail, sh.need.Same, sh.need.Beside[sh.need.Same])
 	case detail == "" && sh.gang != nil:
 		return reason, fmt.Sprintf("needs %s on one node, apart from the other members' devices; no node has that free", describeNeed(sh.need))
 	case detail == "":
@@ -112,17 +114,28 @@ func freeAmount(supply place.Supply) string {
 
 // describeSlots says how many of a gang's members there is room for.
 func describeSlots(need place.Need, tally *place.Tally) string {
+	there := "there is"
+	if need.Same != "" {
+		there = "the roomiest " + need.Same + " has"
+	}
 	for i, part := range need.Parts {
 		if slots := tally.Slots(i); slots < part.Count && len(need.Parts) == 1 {
-			return fmt.Sprintf("there is room for %d of %d", slots, part.Count)
+			return fmt.Sprintf("%s room for %d of %d", there, slots, part.Count)
 		} else if slots < part.Count {
-			return fmt.Sprintf("there is room for %d of the %d with %s", slots, part.Count, describePart(part))
+			return fmt.Sprintf("%s room for %d of the %d with %s", there, slots, part.Count, describePart(part))
 		}
 	}
 	return "there is room for each role, but not for all together"
 }
 
 func describeNeed(need place.Need) string {
+	if same := need.Same; same != "" && need.Beside != nil {
+		need.Same = ""
+		return fmt.Sprintf("%s in its gang's %s, %s", describeNeed(need), same, need.Beside[same])
+	} else if same != "" {
+		need.Same = ""
+		return describeNeed(need) + " within one " + same
+	}
 	if len(need.Parts) == 1 && need.Parts[0].Count == 1 {
 		return describePart(need.Parts[0])
 	}

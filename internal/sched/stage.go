@@ -20,6 +20,7 @@ type stage struct {
 	spec       *job.Stage
 	life       lifecycle
 	roles      []role
+	elastic    bool
 	after      []*stage
 	dependants []*stage
 	open       bool // its conditions on other stages, and its job's on other jobs, have been met
@@ -44,14 +45,19 @@ type role struct {
 }
 
 func (s *Scheduler) newStage(record state.StageRecord, spec *job.Stage) *stage {
-	st := &stage{StageRecord: record, spec: spec, running: map[int]*attempt{}}
+	st := &stage{StageRecord: record, running: map[int]*attempt{}}
+	s.specify(st, spec)
 	st.life = s.newLifecycle(st)
+	return st
+}
+
+func (s *Scheduler) specify(st *stage, spec *job.Stage) {
+	st.spec, st.elastic, st.roles = spec, spec.Elastic(), nil
 	end := 0
 	for _, r := range spec.AllRoles() {
 		end += r.Tasks
 		st.roles = append(st.roles, role{r, s.dimensions.ofRequest(r.Resources), end})
 	}
-	return st
 }
 
 func (st *stage) role(ordinal int) *role {

@@ -143,7 +143,7 @@ func (b *backlog) add(st *stage, loadOf func(*role) load) {
 		b.load.addAtMost(loadOf(&st.roles[0]), st.Counts.Waiting)
 		return
 	}
-	for rank := range st.Counts.Total() {
+	for rank := range st.spec.Tasks() {
 		if st.taskState(rank) == job.Waiting {
 			b.load.addAtMost(loadOf(st.role(rank)), 1)
 		}

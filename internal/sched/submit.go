@@ -3,11 +3,13 @@ package sched
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched/place"
 )
 
 // Submission is a job and who submits it.
@@ -28,6 +30,9 @@ func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
 	s.lastJob = j.Spec.LastID(j.ID)
 	for _, st := range j.stages {
 		s.changes.stages.mark(st)
+		if st.elastic {
+			s.enrol(st)
+		}
 	}
 	s.changes.jobs.mark(j)
 	s.enter(j, sub.Ended)
@@ -65,7 +70,7 @@ func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
 	}
 	stages := make([]*stage, len(spec.Stages))
 	for i := range stages {
-		counts := job.Counts{Waiting: spec.Stages[i].Tasks()}
+		counts := job.Counts{Waiting: spec.Stages[i].InitialTasks()}
 		stages[i] = s.newStage(state.StageRecord{Job: record.ID, Stage: i, State: job.Waiting, Counts: counts}, &spec.Stages[i])
 	}
 	j := newJobState(record, stages)
@@ -140,6 +145,9 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user queue.Us
 	if !s.feasible(sh) {
 		return fmt.Errorf("it can never run: it %s", s.shortfall(sh, user.Name))
 	}
+	if err := s.checkGang(p, spec, need, user); err != nil {
+		return err
+	}
 	if spec.Preemptible || !tree.HasGuarantees() {
 		return nil
 	}
@@ -148,6 +156,27 @@ func (s *Scheduler) checkStage(spec *job.Stage, leaf *queue.Queue, user queue.Us
 		if over := s.dimensions[t.dim]; t.amount > guarantee[over] {
 			return fmt.Errorf("it can never run: work that is not preemptible must fit its queue's guarantee, and it needs %s where queue %s has %s",
 				over.Describe(t.amount), leaf.Path, over.Format(guarantee[over]))
+		}
+	}
+	return nil
+}
+
+// checkGang refuses a gang that prefers a label which no node has, or that has a role of which no member
+// could ever run. need is that of the members which start together.
+func (s *Scheduler) checkGang(p *partition, spec *job.Stage, need place.Need, user queue.User) error {
+	for _, label := range spec.PreferSame {
+		if offers := p.offers(); !slices.ContainsFunc(offers, func(offer *place.Offer) bool { return offer.Labels[label] != "" }) {
+			return fmt.Errorf("prefer_same names the label %s, and none of the %d nodes%s has it", label, len(offers), p.phrase())
+		}
+	}
+	for _, role := range spec.Roles {
+		if role.Least() > 0 {
+			continue
+		}
+		sh := s.openShape(p, place.Need{Constraints: need.Constraints, Parts: []place.Part{p.part(role, need.Constraints)}})
+		defer sh.close()
+		if !s.feasible(sh) {
+			return fmt.Errorf("role %s can never run: a member %s", role.Name, s.shortfall(sh, user.Name))
 		}
 	}
 	return nil

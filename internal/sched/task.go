@@ -42,6 +42,8 @@ func (st *stage) taskState(ordinal int) job.State {
 		return st.tasks[ordinal].State
 	case st.running[ordinal] != nil:
 		return job.Running
+	case st.elastic:
+		return job.Absent
 	case ordinal < st.Next:
 		return job.Succeeded
 	case st.DesiredState != "":

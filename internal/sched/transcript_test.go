@@ -33,7 +33,7 @@ import (
 //	job [job and stage keys]; stage NAME [keys] and role NAME [keys] add to it; "dry" makes it a dry run
 //	exit TASK [CODE], time-out TASK, abandon TASK, decline TASK, obey [JOB], orphan NODE ID, port TASK PORT
 //	node-fault TASK, device-fault TASK
-//	idle TASK, busy TASK
+//	idle TASK, busy TASK, silent TASK, resize JOB tasks=N [role=R] [release=RANK] [add] [request keys]
 //	book [from=D] for=D [gpu=N] [nodes=PATTERN] [users=U,U] [queue=Q] [maintenance] [force|own], unbook ID
 //	arrive TASK CALL VALUE, withdraw TASK CALL
 //	cancel JOB|TASK [force], retry JOB, requeue JOB [element=N], update JOB [keys]
@@ -149,6 +149,8 @@ func read[T any](l line, key string, into *T, parse func(string) (T, error)) {
 
 func list(text string) ([]string, error) { return strings.Split(text, ","), nil }
 
+func numbers(text string) ([]int, error) { return []int{must(strconv.Atoi(text))}, nil }
+
 func pointer[T any](parse func(string) (T, error)) func(string) (*T, error) {
 	return func(text string) (*T, error) {
 		value, err := parse(text)
@@ -225,7 +227,7 @@ func (p *player) command(l line) {
 		p.pass(must(time.ParseDuration(l.words[1])))
 	case "job", "stage", "role":
 		p.addToJob(l)
-	case "cancel", "retry", "update", "requeue":
+	case "cancel", "retry", "update", "requeue", "resize":
 		p.control(l)
 	default:
 		p.work(l)
@@ -295,6 +297,11 @@ func (l line) node() state.NodeSpec {
 	read(l, "links", &links, list)
 	spec := gpuNode(l.words[1], cpus, gpus)
 	spec.Partition, spec.Labels = l.keys["partition"], map[string]string{"label": l.keys["label"]}
+	for pair := range strings.SplitSeq(l.keys["labels"], ",") {
+		if name, value, ok := strings.Cut(pair, ":"); ok {
+			spec.Labels[name] = value
+		}
+	}
 	read(l, "users", &spec.Users, list)
 	read(l, "max_attempts", &spec.MaxAttempts, strconv.Atoi)
 	read(l, "memory", &spec.Capacity.Memory, resource.ParseMiB)
@@ -366,6 +373,12 @@ func (l line) stage(name string) job.Stage {
 	st.Stdin, st.OnePerNode, st.Exclusive, st.NoRequeue = l.has("stdin"), l.has("one-per-node"), l.has("whole-node"), l.has("no-requeue")
 	read(l, "max_running", &st.Sweep.MaxRunning, strconv.Atoi)
 	read(l, "nodes", &st.Nodes, list)
+	read(l, "min", &st.MinTasks, strconv.Atoi)
+	read(l, "prefer", &st.PreferSame, list)
+	read(l, "no_retry_on", &st.NoRetryOn, numbers)
+	read(l, "requeue_on", &st.RequeueOn, numbers)
+	read(l, "stall", &st.StallTimeout, time.ParseDuration)
+	st.Same = l.keys["same"]
 	read(l, "exclude", &st.ExcludeNodes, list)
 	if len(st.After) > 0 {
 		st.When = whens[l.keys["when"]]
@@ -418,6 +431,8 @@ func (p *player) addToJob(l line) {
 	case "role":
 		role := job.Role{Name: l.words[1], Tasks: 1, Resources: l.request(), Leader: l.has("leader"), RestartAlone: l.has("alone")}
 		read(l, "tasks", &role.Tasks, strconv.Atoi)
+		read(l, "min", &role.MinTasks, pointer(strconv.Atoi))
+		read(l, "initial", &role.InitialTasks, pointer(strconv.Atoi))
 		st := &p.job.Spec.Stages[len(p.job.Spec.Stages)-1]
 		st.Roles = append(st.Roles, role)
 	}
@@ -430,6 +445,14 @@ func (p *player) control(l line) {
 	case l.words[0] == "retry":
 		_, err := p.retry(id)
 		p.report(err)
+	case l.words[0] == "resize":
+		to := Resizing{Role: l.keys["role"]}
+		read(l, "tasks", &to.Tasks, strconv.Atoi)
+		read(l, "release", &to.Release, numbers)
+		if l.has("add") {
+			to.Add = &job.Role{Name: to.Role, Tasks: 9, MinTasks: new(0), RestartAlone: true, Resources: l.request()}
+		}
+		p.report(p.Resize(id, to))
 	case l.words[0] == "requeue":
 		var element *int
 		read(l, "element", &element, pointer(strconv.Atoi))
@@ -484,6 +507,8 @@ func (p *player) work(l line) {
 			p.Finish(a.Node, a.ID, Result{ExitCode: new(1), DeviceFault: true, Note: "Xid 94"})
 		case "idle":
 			p.SetIdle(a.Node, a.ID, p.now)
+		case "silent":
+			p.SetSilent(a.Node, a.ID, p.now.Add(-a.stage.spec.StallTimeout))
 		case "busy":
 			p.SetIdle(a.Node, a.ID, time.Time{})
 		case "port":

@@ -42,9 +42,14 @@ func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 		if slices.Contains([]state.Reason{state.Insufficient, state.Fragmented, state.Behind, state.HeldForOther}, reason) {
 			message += s.describeHistory(demands[0])
 		}
-		if rank := demands[0].sortKey.member; rank != wholeStage {
+		if rank := demands[0].sortKey.member; rank != wholeStage && st.role(rank).Elastic() {
+			message = st.memberName(rank) + " " + message
+		} else if rank != wholeStage {
 			message = fmt.Sprintf("the replacement for %s %s", st.memberName(rank), message)
 		}
+		return reason, message
+	}
+	if reason, message := s.explainGrowth(st); reason != "" {
 		return reason, message
 	}
 	switch j := st.job; {

@@ -752,9 +752,15 @@ type StageSpec struct {
 	// under that rule.
 	ReplacesInShell bool `protobuf:"varint,50,opt,name=replaces_in_shell,json=replacesInShell" json:"replaces_in_shell,omitempty"`
 	// The most tasks that run at once.
-	MaxRunning int32             `protobuf:"varint,34,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
-	Gang       bool              `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
-	Roles      []*RoleSpec       `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
+	MaxRunning int32       `protobuf:"varint,34,opt,name=max_running,json=maxRunning" json:"max_running,omitempty"`
+	Gang       bool        `protobuf:"varint,9,opt,name=gang" json:"gang,omitempty"`
+	Roles      []*RoleSpec `protobuf:"bytes,10,rep,name=roles" json:"roles,omitempty"`
+	// If set, the gang is elastic: it runs with as few as this of its tasks.
+	MinTasks int32 `protobuf:"varint,41,opt,name=min_tasks,json=minTasks" json:"min_tasks,omitempty"`
+	// A label in which the nodes of the gang's members must agree.
+	Same string `protobuf:"bytes,42,opt,name=same" json:"same,omitempty"`
+	// Labels in which they should agree, the narrowest first.
+	PreferSame []string          `protobuf:"bytes,43,rep,name=prefer_same,json=preferSame" json:"prefer_same,omitempty"`
 	Partition  string            `protobuf:"bytes,11,opt,name=partition" json:"partition,omitempty"`
 	Require    map[string]string `protobuf:"bytes,12,rep,name=require" json:"require,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	GpuModels  []string          `protobuf:"bytes,13,rep,name=gpu_models,json=gpuModels" json:"gpu_models,omitempty"`
@@ -808,6 +814,12 @@ type StageSpec struct {
 	OnTimeout OnTimeout `protobuf:"varint,30,opt,name=on_timeout,json=onTimeout,enum=allot.v1.OnTimeout" json:"on_timeout,omitempty"`
 	// A task that is evicted or lost fails, and does not run again.
 	NoRequeue bool `protobuf:"varint,39,opt,name=no_requeue,json=noRequeue" json:"no_requeue,omitempty"`
+	// A task, or a whole gang, that neither prints nor reports for this long fails.
+	StallTimeout *durationpb.Duration `protobuf:"bytes,44,opt,name=stall_timeout,json=stallTimeout" json:"stall_timeout,omitempty"`
+	// Exit codes that fail a task at once, whatever its retries.
+	NoRetryOn []int32 `protobuf:"varint,45,rep,packed,name=no_retry_on,json=noRetryOn" json:"no_retry_on,omitempty"`
+	// Exit codes on which a task runs again, and spends no retry.
+	RequeueOn []int32 `protobuf:"varint,46,rep,packed,name=requeue_on,json=requeueOn" json:"requeue_on,omitempty"`
 	// Set if the stage is an allocation of Slurm's.
 	Slurm         *SlurmSpec `protobuf:"bytes,70,opt,name=slurm" json:"slurm,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -945,6 +957,27 @@ func (x *StageSpec) GetGang() bool {
 func (x *StageSpec) GetRoles() []*RoleSpec {
 	if x != nil {
 		return x.Roles
+	}
+	return nil
+}
+
+func (x *StageSpec) GetMinTasks() int32 {
+	if x != nil {
+		return x.MinTasks
+	}
+	return 0
+}
+
+func (x *StageSpec) GetSame() string {
+	if x != nil {
+		return x.Same
+	}
+	return ""
+}
+
+func (x *StageSpec) GetPreferSame() []string {
+	if x != nil {
+		return x.PreferSame
 	}
 	return nil
 }
@@ -1173,6 +1206,27 @@ func (x *StageSpec) GetNoRequeue() bool {
 	return false
 }
 
+func (x *StageSpec) GetStallTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.StallTimeout
+	}
+	return nil
+}
+
+func (x *StageSpec) GetNoRetryOn() []int32 {
+	if x != nil {
+		return x.NoRetryOn
+	}
+	return nil
+}
+
+func (x *StageSpec) GetRequeueOn() []int32 {
+	if x != nil {
+		return x.RequeueOn
+	}
+	return nil
+}
+
 func (x *StageSpec) GetSlurm() *SlurmSpec {
 	if x != nil {
 		return x.Slurm
@@ -1186,10 +1240,14 @@ type RoleSpec struct {
 	Name    string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Command []string               `protobuf:"bytes,2,rep,name=command" json:"command,omitempty"`
 	// The default is 1.
-	Tasks         int32      `protobuf:"varint,3,opt,name=tasks" json:"tasks,omitempty"`
-	Resources     *Resources `protobuf:"bytes,4,opt,name=resources" json:"resources,omitempty"`
-	Leader        bool       `protobuf:"varint,5,opt,name=leader" json:"leader,omitempty"`
-	RestartAlone  bool       `protobuf:"varint,6,opt,name=restart_alone,json=restartAlone" json:"restart_alone,omitempty"`
+	Tasks        int32      `protobuf:"varint,3,opt,name=tasks" json:"tasks,omitempty"`
+	Resources    *Resources `protobuf:"bytes,4,opt,name=resources" json:"resources,omitempty"`
+	Leader       bool       `protobuf:"varint,5,opt,name=leader" json:"leader,omitempty"`
+	RestartAlone bool       `protobuf:"varint,6,opt,name=restart_alone,json=restartAlone" json:"restart_alone,omitempty"`
+	// If set, the role is elastic: it runs with as few as this of its tasks.
+	MinTasks *int32 `protobuf:"varint,7,opt,name=min_tasks,json=minTasks" json:"min_tasks,omitempty"`
+	// How many members an elastic role wants until it is resized. The default is all its tasks.
+	InitialTasks  *int32 `protobuf:"varint,8,opt,name=initial_tasks,json=initialTasks" json:"initial_tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1264,6 +1322,20 @@ func (x *RoleSpec) GetRestartAlone() bool {
 		return x.RestartAlone
 	}
 	return false
+}
+
+func (x *RoleSpec) GetMinTasks() int32 {
+	if x != nil && x.MinTasks != nil {
+		return *x.MinTasks
+	}
+	return 0
+}
+
+func (x *RoleSpec) GetInitialTasks() int32 {
+	if x != nil && x.InitialTasks != nil {
+		return *x.InitialTasks
+	}
+	return 0
 }
 
 // Axis is one parameter of a matrix, or one column of a table.
@@ -1984,7 +2056,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\rEVENT_FAILURE\x10\x02\x12\r\n" +
 	"\tEVENT_END\x10\x03\x12\x0f\n" +
 	"\vEVENT_START\x10\x04\x12\x16\n" +
-	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xa2\r\n" +
+	"\x12EVENT_EACH_SUCCESS\x10\x05\"\xf3\x0e\n" +
 	"\tStageSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05after\x18\x02 \x03(\tR\x05after\x12\"\n" +
@@ -2002,7 +2074,11 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"maxRunning\x12\x12\n" +
 	"\x04gang\x18\t \x01(\bR\x04gang\x12(\n" +
 	"\x05roles\x18\n" +
-	" \x03(\v2\x12.allot.v1.RoleSpecR\x05roles\x12\x1c\n" +
+	" \x03(\v2\x12.allot.v1.RoleSpecR\x05roles\x12\x1b\n" +
+	"\tmin_tasks\x18) \x01(\x05R\bminTasks\x12\x12\n" +
+	"\x04same\x18* \x01(\tR\x04same\x12\x1f\n" +
+	"\vprefer_same\x18+ \x03(\tR\n" +
+	"preferSame\x12\x1c\n" +
 	"\tpartition\x18\v \x01(\tR\tpartition\x12:\n" +
 	"\arequire\x18\f \x03(\v2 .allot.v1.StageSpec.RequireEntryR\arequire\x12\x1d\n" +
 	"\n" +
@@ -2038,21 +2114,27 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"on_timeout\x18\x1e \x01(\x0e2\x13.allot.v1.OnTimeoutR\tonTimeout\x12\x1d\n" +
 	"\n" +
-	"no_requeue\x18' \x01(\bR\tnoRequeue\x12)\n" +
+	"no_requeue\x18' \x01(\bR\tnoRequeue\x12>\n" +
+	"\rstall_timeout\x18, \x01(\v2\x19.google.protobuf.DurationR\fstallTimeout\x12\x1e\n" +
+	"\vno_retry_on\x18- \x03(\x05R\tnoRetryOn\x12\x1d\n" +
+	"\n" +
+	"requeue_on\x18. \x03(\x05R\trequeueOn\x12)\n" +
 	"\x05slurm\x18F \x01(\v2\x13.allot.v1.SlurmSpecR\x05slurm\x1a:\n" +
 	"\fRequireEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbe\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8e\x02\n" +
 	"\bRoleSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x14\n" +
 	"\x05tasks\x18\x03 \x01(\x05R\x05tasks\x121\n" +
 	"\tresources\x18\x04 \x01(\v2\x13.allot.v1.ResourcesR\tresources\x12\x16\n" +
 	"\x06leader\x18\x05 \x01(\bR\x06leader\x12#\n" +
-	"\rrestart_alone\x18\x06 \x01(\bR\frestartAlone\"2\n" +
+	"\rrestart_alone\x18\x06 \x01(\bR\frestartAlone\x12\"\n" +
+	"\tmin_tasks\x18\a \x01(\x05B\x05\xaa\x01\x02\b\x01R\bminTasks\x12*\n" +
+	"\rinitial_tasks\x18\b \x01(\x05B\x05\xaa\x01\x02\b\x01R\finitialTasks\"2\n" +
 	"\x04Axis\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06values\x18\x02 \x03(\tR\x06values\"\x80\x02\n" +
@@ -2213,30 +2295,31 @@ var file_allot_v1_job_proto_depIdxs = []int32{
 	23, // 16: allot.v1.StageSpec.grace:type_name -> google.protobuf.Duration
 	1,  // 17: allot.v1.StageSpec.on_disconnect:type_name -> allot.v1.OnDisconnect
 	2,  // 18: allot.v1.StageSpec.on_timeout:type_name -> allot.v1.OnTimeout
-	24, // 19: allot.v1.StageSpec.slurm:type_name -> allot.v1.SlurmSpec
-	12, // 20: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
-	21, // 21: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
-	3,  // 22: allot.v1.Job.state:type_name -> allot.v1.State
-	13, // 23: allot.v1.Job.counts:type_name -> allot.v1.Counts
-	15, // 24: allot.v1.Job.stages:type_name -> allot.v1.Stage
-	22, // 25: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
-	22, // 26: allot.v1.Job.retry_time:type_name -> google.protobuf.Timestamp
-	22, // 27: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
-	22, // 28: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
-	23, // 29: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	3,  // 30: allot.v1.Stage.state:type_name -> allot.v1.State
-	13, // 31: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	17, // 32: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	4,  // 33: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	22, // 34: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	22, // 35: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	25, // 36: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	26, // 37: allot.v1.Attempt.params:type_name -> allot.v1.Param
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	23, // 19: allot.v1.StageSpec.stall_timeout:type_name -> google.protobuf.Duration
+	24, // 20: allot.v1.StageSpec.slurm:type_name -> allot.v1.SlurmSpec
+	12, // 21: allot.v1.RoleSpec.resources:type_name -> allot.v1.Resources
+	21, // 22: allot.v1.Resources.devices:type_name -> allot.v1.Resources.DevicesEntry
+	3,  // 23: allot.v1.Job.state:type_name -> allot.v1.State
+	13, // 24: allot.v1.Job.counts:type_name -> allot.v1.Counts
+	15, // 25: allot.v1.Job.stages:type_name -> allot.v1.Stage
+	22, // 26: allot.v1.Job.submit_time:type_name -> google.protobuf.Timestamp
+	22, // 27: allot.v1.Job.retry_time:type_name -> google.protobuf.Timestamp
+	22, // 28: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
+	22, // 29: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
+	23, // 30: allot.v1.Job.time:type_name -> google.protobuf.Duration
+	3,  // 31: allot.v1.Stage.state:type_name -> allot.v1.State
+	13, // 32: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	17, // 33: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	4,  // 34: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	22, // 35: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	22, // 36: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	25, // 37: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	26, // 38: allot.v1.Attempt.params:type_name -> allot.v1.Param
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }

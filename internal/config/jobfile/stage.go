@@ -89,10 +89,21 @@ func roleTable(role *job.Role) yamlkeys.Table {
 		yamlkeys.Into("name", &role.Name, yamlkeys.Value.Word),
 		yamlkeys.Into("command", &role.Command, readCommand),
 		yamlkeys.Parsed("tasks", &role.Tasks, parseTasks),
+		{Name: "min_tasks", Read: func(v yamlkeys.Value) { role.MinTasks = new(v.Integer(0, job.MaxGangMembers)) }},
 		{Name: "resources", Read: func(v yamlkeys.Value) { role.Resources = readRequest(job.DefaultRequest(), v) }},
 		yamlkeys.Into("leader", &role.Leader, yamlkeys.Value.Boolean),
 		yamlkeys.Parsed("restart", &role.RestartAlone, parseRestart),
 	}
+}
+
+func readExitCodes(v yamlkeys.Value) []int {
+	return yamlkeys.Each(v.Words(), func(word string) int {
+		code, err := strconv.Atoi(word)
+		if err != nil || code < 1 || code > 255 {
+			v.Failf("%q is not an exit code from 1 to 255", word)
+		}
+		return code
+	})
 }
 
 // readResources reads a whole request from a file, or changes the named

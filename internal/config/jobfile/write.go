@@ -209,6 +209,9 @@ func writeRole(role job.Role) *yaml.Node {
 	put(mapping, "name", text(role.Name))
 	put(mapping, "command", list(role.Command, text))
 	put(mapping, "tasks", number(role.Tasks))
+	if role.Elastic() {
+		put(mapping, "min_tasks", number(role.Least()))
+	}
 	put(mapping, "resources", writeRequest(role.Resources))
 	if role.Leader {
 		put(mapping, "leader", boolean(true))

@@ -44,6 +44,9 @@ stages:
   image: oci:train
   mounts: [/data, 'cache:/cache:ro']
   retries: 0
+  no_retry_on: [93]
+  requeue_on: [99, 140]
+  stall_timeout: 15m
   time: 1h30m
   grace: 0s
   signal: USR1@1m30s
@@ -64,9 +67,12 @@ stages:
   - name: actor
     command: [act]
     tasks: 8
+    min_tasks: 0
     resources: {}
     restart: alone
   gang: true
+  same: block
+  prefer_same: [host, rack]
 - name: count
   command: [a]
   tasks: 1

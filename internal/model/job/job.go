@@ -58,6 +58,10 @@ type Stage struct {
 	Sweep     Sweep
 	Gang      bool
 	Roles     []Role // for a gang, in place of Command, Resources and Sweep
+	MinTasks  int    // if set, the gang is elastic: it runs with as few as this of its tasks
+
+	Same       string   // a label in which the nodes of a gang's members must agree
+	PreferSame []string // labels in which they should, the narrowest first
 
 	Partition string
 	Require   map[string]string // labels that a node must have
@@ -85,6 +89,9 @@ type Stage struct {
 	MaxFailures    int           // as Spec.MaxFailures, for this stage alone
 	Time           time.Duration // for each attempt; zero for no limit
 	Grace          time.Duration
+	StallTimeout   time.Duration // for which it may neither print nor report; zero for no limit
+	NoRetryOn      []int         // exit codes that fail the task at once
+	RequeueOn      []int         // exit codes on which it runs again, and spends no retry
 
 	Signal           Signal // sent ahead of the time limit, and as an eviction or a drain begins
 	RequeueOnTimeout bool   // at its time limit a task waits to run again, and spends no retry
@@ -107,6 +114,8 @@ type Role struct {
 	Resources    resource.Request
 	Leader       bool // its exit ends the gang, with its result
 	RestartAlone bool // a failed or lost member is replaced by itself
+	MinTasks     *int // if set, the role is elastic: it runs with as few as this of its Tasks
+	InitialTasks *int // how many members an elastic role wants at first; nil for all
 }
 
 // DefaultRequest returns what a task asks for unless told otherwise.
@@ -153,7 +162,7 @@ func (s *Stage) Replacements() int {
 // NeedsCurrentWorker reports whether a worker of the release before would run s wrongly.
 func (s *Stage) NeedsCurrentWorker() bool {
 	return s.Slurm != nil || s.Signal != Signal{} || s.RequeueOnTimeout || s.editsEnv() || s.MakesCwd() ||
-		len(s.Outputs) > 0 || len(s.After) > 0 || s.Image.Ref != ""
+		len(s.Outputs) > 0 || len(s.After) > 0 || s.StallTimeout > 0 || s.Elastic() || s.Image.Ref != ""
 }
 
 // AllRoles returns s.Roles or, for a stage without any, one unnamed role that
@@ -162,7 +171,11 @@ func (s *Stage) AllRoles() []Role {
 	if len(s.Roles) > 0 {
 		return s.Roles
 	}
-	return []Role{{Command: s.Command, Tasks: s.Sweep.Len(), Resources: s.Resources}}
+	role := Role{Command: s.Command, Tasks: s.Sweep.Len(), Resources: s.Resources}
+	if s.MinTasks > 0 {
+		role.MinTasks = &s.MinTasks
+	}
+	return []Role{role}
 }
 
 // Tasks returns the number of tasks in s. Their ordinals run from zero.

@@ -10,6 +10,9 @@ const (
 	Succeeded State = "succeeded"
 	Failed    State = "failed"
 	Cancelled State = "cancelled"
+
+	// Absent is the state of a rank that its elastic gang does not want now. It is in no count.
+	Absent State = "absent"
 )
 
 // Ended reports whether s is final.
@@ -26,7 +29,7 @@ const (
 	OutcomeCancelled Outcome = "cancelled"
 	OutcomeEvicted   Outcome = "evicted"
 	OutcomeLost      Outcome = "lost"
-	OutcomeRequeued  Outcome = "requeued" // at its time limit, as on_timeout asks
+	OutcomeRequeued  Outcome = "requeued" // on request, or as on_timeout or requeue_on asks
 )
 
 // ExitKilled is the exit code of a process that got SIGKILL, as a shell reports it.
@@ -50,8 +53,12 @@ func (c Counts) Total() int { return c.Waiting + c.Running + c.Succeeded + c.Fai
 
 // Move records that n tasks went from one state to another.
 func (c *Counts) Move(n int, from, to State) {
-	*c.of(from) -= n
-	*c.of(to) += n
+	if from != Absent {
+		*c.of(from) -= n
+	}
+	if to != Absent {
+		*c.of(to) += n
+	}
 }
 
 func (c *Counts) of(state State) *int {
@@ -66,6 +73,7 @@ func (c *Counts) of(state State) *int {
 		return &c.Failed
 	case Cancelled:
 		return &c.Cancelled
+	default:
+		panic("job: no count of the state " + state)
 	}
-	panic("job: unknown state " + state)
 }

@@ -130,6 +130,8 @@ func (s *Stage) validate() (key string, err error) {
 		return "when", errors.New("when says which end of the stages in after lets this one run, so it needs after")
 	case s.Time < 0 || s.Time > MaxDuration:
 		return "time", fmt.Errorf("time must lie between 0 and %s", FormatDuration(MaxDuration))
+	case s.StallTimeout < 0 || s.StallTimeout > MaxDuration:
+		return "stall_timeout", fmt.Errorf("stall_timeout must lie between 0 and %s", FormatDuration(MaxDuration))
 	case s.Grace < 0 || s.Grace > MaxDuration:
 		return "grace", fmt.Errorf("grace must lie between 0 and %s", FormatDuration(MaxDuration))
 	case s.Signal.Name != "" && s.Time > 0 && s.Signal.Before >= s.Time:
@@ -166,6 +168,11 @@ func (s *Stage) validate() (key string, err error) {
 		}
 	} else if err := s.Resources.Validate(); err != nil {
 		return "resources", err
+	}
+	for _, check := range []func() (string, error){s.validateElastic, s.validateTopology, s.validateExitCodes} {
+		if key, err := check(); err != nil {
+			return key, err
+		}
 	}
 	switch {
 	case s.Interactive() && (s.Gang || s.Tasks() > 1):

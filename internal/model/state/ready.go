@@ -20,6 +20,8 @@ type Ready struct {
 	Bookings []BookingRecord
 	Usage    []UsageRecord
 
+	Respecified []job.ID // those of Jobs whose Spec has been replaced
+
 	Orders  []Order
 	Answers []BarrierAnswer
 	Idle    []IdleWarning

@@ -16,7 +16,7 @@ type JobRecord struct {
 	ID    job.ID
 	Key   string // the submission's idempotency key, if it had one
 	Owner queue.User
-	Spec  *job.Spec // shared, and never changed
+	Spec  *job.Spec // shared, and never changed; resizing a gang may replace it
 
 	Queue    string // the leaf's path
 	Priority int32
@@ -59,7 +59,7 @@ type StageRecord struct {
 	Skipped      bool // it was cancelled because nothing before it failed, which is no failure itself
 
 	// Next is the lowest ordinal from which no task has been started. A task below it that has neither a
-	// TaskRecord nor a running attempt has succeeded.
+	// TaskRecord nor a running attempt has succeeded. In an elastic gang, a rank without a TaskRecord is absent.
 	Next int
 	// Since is when the stage became ready or last started a task. It is zero while the stage waits for
 	// another stage or job.
@@ -70,9 +70,10 @@ type StageRecord struct {
 
 // GangRecord is the part of a StageRecord that only a gang uses.
 type GangRecord struct {
-	Failures   int  // retries spent
-	Restarting bool // its members are being stopped, to start again together
-	Port       int  // where its members meet; zero until rank 0 has chosen
+	Failures   int       // retries spent
+	Restarting bool      // its members are being stopped, to start again together
+	Port       int       // where its members meet; zero until rank 0 has chosen
+	Grown      time.Time // when members were last added to it as it ran
 }
 
 // TaskRecord is the durable state of a task that the StageRecord's counts cannot describe: a gang's
@@ -87,6 +88,7 @@ type TaskRecord struct {
 	Attempts   int       // started so far
 	Failures   int       // retries spent
 	NotBefore  time.Time // when its back-off ends
+	Leaving    bool      // it is stopping because its gang was resized, and will then be absent
 	Rebalanced bool      // it has been evicted for another user's share, which happens only once
 
 	Placement Placement     // where it last ran

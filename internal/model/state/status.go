@@ -91,6 +91,7 @@ const (
 	BeginTime      Reason = "begin-time"
 	Paused         Reason = "paused"
 	RetryDelay     Reason = "retry-delay"
+	Growth         Reason = "growth"
 	NoNodes        Reason = "no-nodes"
 	NeverFits      Reason = "never-fits"
 	QueueLimit     Reason = "queue-limit"

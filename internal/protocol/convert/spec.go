@@ -92,6 +92,11 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		Name:           stage.Name,
 		After:          stage.After,
 		When:           whens[stage.When],
+		MinTasks:       clamp(stage.MinTasks),
+		Same:           stage.Same,
+		PreferSame:     stage.PreferSame,
+		NoRetryOn:      Numbers[int32](stage.NoRetryOn),
+		RequeueOn:      Numbers[int32](stage.RequeueOn),
 		MaxRunning:     clamp(stage.Sweep.MaxRunning),
 		Nodes:          stage.Nodes,
 		ExcludeNodes:   stage.ExcludeNodes,
@@ -140,6 +145,9 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 	if stage.RequeueOnTimeout {
 		message.OnTimeout = allotv1.OnTimeout_ON_TIMEOUT_REQUEUE
 	}
+	if stage.StallTimeout != 0 {
+		message.StallTimeout = durationpb.New(stage.StallTimeout)
+	}
 	if stage.Time != 0 {
 		message.Time = durationpb.New(stage.Time)
 	}
@@ -151,6 +159,8 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 			Resources:    requestToAPI(role.Resources),
 			Leader:       role.Leader,
 			RestartAlone: role.RestartAlone,
+			MinTasks:     optional[int32](role.MinTasks),
+			InitialTasks: optional[int32](role.InitialTasks),
 		})
 	}
 	return message
@@ -161,6 +171,12 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 		Name:           message.Name,
 		After:          message.After,
 		Nodes:          message.Nodes,
+		MinTasks:       int(message.MinTasks),
+		Same:           message.Same,
+		PreferSame:     message.PreferSame,
+		StallTimeout:   message.StallTimeout.AsDuration(),
+		NoRetryOn:      Numbers[int](message.NoRetryOn),
+		RequeueOn:      Numbers[int](message.RequeueOn),
 		ExcludeNodes:   message.ExcludeNodes,
 		OnePerNode:     message.OnePerNode,
 		Exclusive:      message.Exclusive,
@@ -223,10 +239,9 @@ func stageFromAPI(message *allotv1.StageSpec) (stage job.Stage, err error) {
 	}
 	stage.Sweep.Matrix, stage.Sweep.Columns = axesFromAPI(message.Matrix), axesFromAPI(message.Columns)
 	for _, m := range message.Roles {
-		role := job.Role{Name: m.Name, Command: m.Command, Tasks: cmp.Or(int(m.Tasks), 1), Leader: m.Leader, RestartAlone: m.RestartAlone}
-		role.Resources, err = requestFromAPI(m.Resources)
+		role, err := RoleFromAPI(m)
 		if err != nil {
-			return stage, fmt.Errorf("role %s: %w", role.Name, err)
+			return stage, err
 		}
 		stage.Roles = append(stage.Roles, role)
 	}
@@ -246,6 +261,19 @@ func axesFromAPI(messages []*allotv1.Axis) (axes []job.Axis) {
 		axes = append(axes, job.Axis{Name: message.Name, Values: message.Values})
 	}
 	return axes
+}
+
+// RoleFromAPI returns the role that a message describes, with defaults for what is unset.
+func RoleFromAPI(m *allotv1.RoleSpec) (role job.Role, err error) {
+	role = job.Role{
+		Name: m.Name, Command: m.Command, Tasks: cmp.Or(int(m.Tasks), 1), Leader: m.Leader, RestartAlone: m.RestartAlone,
+		MinTasks: optional[int](m.MinTasks), InitialTasks: optional[int](m.InitialTasks),
+	}
+	role.Resources, err = requestFromAPI(m.Resources)
+	if err != nil {
+		return role, fmt.Errorf("role %s: %w", role.Name, err)
+	}
+	return role, nil
 }
 
 var onDisconnects = []allotv1.OnDisconnect{
@@ -322,13 +350,21 @@ func choiceFromAPI[Choice ~int, Enum ~int32](key string, choices []Enum, value E
 	return Choice(at), nil
 }
 
-// Numbers converts a list of ids, to or from the plain numbers of a message.
-func Numbers[To, From ~int64](from []From) []To {
+// Numbers converts a list of ids or other numbers, to or from the plain numbers of a message.
+func Numbers[To, From ~int | ~int32 | ~int64](from []From) []To {
 	var to []To
 	for _, n := range from {
 		to = append(to, To(n))
 	}
 	return to
+}
+
+// optional converts a count that may be unset.
+func optional[To, From int | int32](from *From) *To {
+	if from == nil {
+		return nil
+	}
+	return new(To(clamp(int(*from))))
 }
 
 // rekeyed converts a map's keys, to or from the plain strings of a message.

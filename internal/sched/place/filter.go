@@ -21,6 +21,7 @@ type Constraints struct {
 	WholeNode    bool        // a node must have no more CPUs or devices than one task asks for
 	Bookings     []BookingID // those whose room will do, beside what is not booked
 	OnlyBooked   bool        // a GPU must be in the room of one of Bookings
+	HasLabel     string      // if set, a node must have this label, with any value
 	// User is the tasks' owner. It may be empty for a user whom no Offer names.
 	User  string
 	Pools []string      // those whose workers will do
@@ -41,6 +42,9 @@ func (c Constraints) String() string {
 	}
 	if len(c.GPUModels) > 0 {
 		parts = append(parts, "a GPU of model "+strings.Join(c.GPUModels, " or "))
+	}
+	if c.HasLabel != "" {
+		parts = append(parts, "a label named "+c.HasLabel)
 	}
 	if len(c.Nodes) > 0 {
 		parts = append(parts, "the name "+strings.Join(c.Nodes, " or "))
@@ -96,8 +100,8 @@ func newFilter(constraints Constraints, request resource.Request) filter {
 
 // AppendKey appends bytes that are the same for equal constraints alone.
 func (c Constraints) AppendKey(key []byte) []byte {
-	if len(c.Labels) > 0 || len(c.GPUModels) > 0 {
-		key = fmt.Appendf(key, "%q%q", c.Labels, c.GPUModels)
+	if len(c.Labels) > 0 || len(c.GPUModels) > 0 || c.HasLabel != "" {
+		key = fmt.Appendf(key, "%q%q%q", c.Labels, c.GPUModels, c.HasLabel)
 	}
 	if len(c.Pools) > 0 || c.Lasts > 0 || c.SparesSlices || c.NeedsCurrentWorker || c.Image {
 		key = fmt.Appendf(key, "%q%d%t%t%t", c.Pools, c.Lasts, c.SparesSlices, c.NeedsCurrentWorker, c.Image)
@@ -126,6 +130,9 @@ func (f filter) match(n *Node) ([][]int, bool) {
 		return nil, false
 	}
 	if len(f.Nodes) > 0 && !slices.Contains(f.Nodes, n.Name) || slices.Contains(f.ExcludeNodes, n.Name) || f.WholeNode && SizeKey(n.Capacity) != f.size {
+		return nil, false
+	}
+	if _, has := n.Labels[f.HasLabel]; f.HasLabel != "" && !has {
 		return nil, false
 	}
 	for name, want := range f.Labels {

@@ -18,7 +18,7 @@ type gangSearch struct {
 	nodes      []*Node
 }
 
-func (s *Shape) findGang() []Placement {
+func (s *Shape) findGang(within domain) []Placement {
 	g := &gangSearch{search: s.newSearch(), placements: make([]Placement, s.members), placed: make([]int, len(s.parts))}
 	if s.Spread != SharedDevices {
 		g.shared = map[deviceRef]int{}
@@ -26,6 +26,7 @@ func (s *Shape) findGang() []Placement {
 	if s.onePerNode {
 		g.taken = map[*Node]bool{}
 	}
+	g.within = within
 	defer g.undo()
 
 	order := s.largestFirst()

@@ -10,7 +10,8 @@ import (
 type search struct {
 	*Shape
 	shared map[deviceRef]int // how many of the gang's members are on each device so far
-	taken  map[*Node]bool    // the nodes of its members so far, if each needs its own
+	within domain
+	taken  map[*Node]bool // the nodes of its members so far, if each needs its own
 }
 
 type deviceRef struct {
@@ -55,7 +56,7 @@ func (s search) after(p *part, seq int64) (placement Placement, ok bool) {
 
 // slots returns how many members of p fit on l's node, counting up to most.
 func (s search) slots(p *part, l *listing, most int) int {
-	if l == nil || !l.node.available() || s.taken[l.node] {
+	if l == nil || !l.node.available() || s.taken[l.node] || !s.within.has(l.node) {
 		return 0
 	}
 	if s.onePerNode {

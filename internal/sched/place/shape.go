@@ -10,7 +10,8 @@ import (
 // Need is what must be placed in one decision: a task, or a whole gang.
 type Need struct {
 	Constraints
-	Parts      []Part
+	Parts []Part
+	Topology
 	OnePerNode bool // no two members share a node
 	// Excludes, if set, reports whether a device must not be used for a fraction.
 	Excludes func(node *Node, position int) bool
@@ -43,6 +44,7 @@ type Shape struct {
 	parts      []part
 	members    int
 	onePerNode bool
+	topology   Topology
 	excludes   func(node *Node, position int) bool
 }
 
@@ -78,7 +80,7 @@ func (p *part) fractional() bool { return p.device%resource.One != 0 }
 
 // Open prepares need for placing. Close the Shape when it is no longer wanted.
 func (c *Cluster) Open(need Need) *Shape {
-	s := &Shape{Spread: SharedDevices, cluster: c, onePerNode: need.OnePerNode, excludes: need.Excludes}
+	s := &Shape{Spread: SharedDevices, cluster: c, onePerNode: need.OnePerNode, topology: need.Topology, excludes: need.Excludes}
 	for _, p := range need.Parts {
 		byCard := p.LeastShare > 0 && p.LeastShare < p.Request.Device(resource.GPU)
 		if byCard {
@@ -113,8 +115,8 @@ func (s *Shape) Suits(n *Node) bool {
 
 // Fits reports whether Find would succeed.
 func (s *Shape) Fits() bool {
-	if s.members > 1 {
-		return s.findGang() != nil
+	if s.members > 1 || s.topology.isSet() {
+		return s.Find(new(Cursor)) != nil
 	}
 	_, ok := s.newSearch().after(&s.parts[0], 0)
 	return ok
@@ -127,8 +129,11 @@ type Cursor struct{ seq int64 }
 // Find returns a placement for each member, by rank, or nil if they do not all fit in what is spare. It
 // allocates nothing.
 func (s *Shape) Find(cursor *Cursor) []Placement {
+	if s.topology.isSet() {
+		return s.findTogether()
+	}
 	if s.members > 1 {
-		return s.findGang()
+		return s.findGang(domain{})
 	}
 	if placement, ok := s.newSearch().one(&s.parts[0], cursor); ok {
 		return []Placement{placement}

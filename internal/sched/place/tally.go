@@ -6,14 +6,15 @@ import "github.com/allot/allot/internal/model/resource"
 // placements. Each step recounts one node, and does not touch the indexes.
 type Tally struct {
 	search
-	byNode []map[*Node]int // by part
-	sums   []int           // by part
+	byNode []map[*Node]int  // by part
+	sums   map[string][]int // by the value of the label that must be the same, and then by part
+	ample  int              // how many of sums have enough for each part
 }
 
 // Tally counts the slots that are spare now.
 func (s *Shape) Tally() *Tally {
 	s.cluster.refresh()
-	t := &Tally{search: s.newSearch(), sums: make([]int, len(s.parts))}
+	t := &Tally{search: s.newSearch(), sums: map[string][]int{}}
 	for i := range s.parts {
 		p := &s.parts[i]
 		t.byNode = append(t.byNode, map[*Node]int{})
@@ -36,21 +37,41 @@ func (t *Tally) count(i int, n *Node) {
 	p := &t.parts[i]
 	if slots, before := t.slots(p, n.listingIn(p.index), p.Count), t.byNode[i][n]; slots != before {
 		t.byNode[i][n] = slots
-		t.sums[i] += slots - before
+		t.add(n, i, slots-before)
 	}
 }
 
-// Slots returns how many members of a part would fit, were it the only one.
-func (t *Tally) Slots(part int) int { return t.sums[part] }
+func (t *Tally) add(n *Node, part, slots int) {
+	var name string
+	if t.topology.Same != "" {
+		name = n.Labels[t.topology.Same]
+	}
+	sums := t.sums[name]
+	if sums == nil {
+		sums = make([]int, len(t.parts))
+		t.sums[name] = sums
+	}
+	if t.enough(sums) {
+		t.ample--
+	}
+	sums[part] += slots
+	if t.enough(sums) {
+		t.ample++
+	}
+}
+
+// Slots returns how many members of a part would fit, were it the only one. For a gang that must
+// keep together, that is in the domain with the most room.
+func (t *Tally) Slots(part int) (most int) {
+	for _, sums := range t.sums {
+		most = max(most, sums[part])
+	}
+	return most
+}
 
 // Fits reports whether Find would succeed.
 func (t *Tally) Fits() bool {
-	for i := range t.parts {
-		if t.sums[i] < t.parts[i].Count {
-			return false
-		}
-	}
-	return len(t.parts) == 1 || t.Shape.Fits()
+	return t.ample > 0 && (len(t.parts) == 1 || t.Shape.Fits())
 }
 
 // Supply is how much of one resource is spare on the open nodes that suit a part.

@@ -52,6 +52,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 			"clean_env", "replaces_in_shell", "retries", "chose_no_retries", "max_failures", "time", "grace", "signal", "on_timeout", "on_disconnect",
 			"preemptible", "backfill", "immediate", "wait_for_nodes", "stdin", "terminal", "piped", "slurm", "only",
 			"when", "max_running", "nodes", "exclude_nodes", "one_per_node", "exclusive", "no_requeue",
+			"min_tasks", "same", "prefer_same", "stall_timeout", "no_retry_on", "requeue_on",
 		},
 		toControllers:     {"command", "matrix", "unset_env", "image", "mounts", "workdir", "cwd", "output", "outputs"},
 		keysToControllers: {"env"},
@@ -66,7 +67,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 		},
 		toControllers: {"script", "input", "output", "error", "comment", "variables"},
 	},
-	"RoleSpec":  {toAll: {"name", "tasks", "resources", "leader", "restart_alone"}, toControllers: {"command"}},
+	"RoleSpec":  {toAll: {"name", "tasks", "resources", "leader", "restart_alone", "min_tasks", "initial_tasks"}, toControllers: {"command"}},
 	"Axis":      {toControllers: {"name", "values"}},
 	"Resources": {toAll: {"cpus", "memory_mib", "devices", "gpu_memory_mib", "chose_one_cpu"}},
 }

@@ -30,6 +30,9 @@ type stageEntry struct {
 type stageKeys struct {
 	Gang         bool              `yaml:"gang,omitempty"`
 	Tasks        int               `yaml:"tasks,omitempty"`
+	MinTasks     int               `yaml:"min_tasks,omitempty"`
+	Same         string            `yaml:"same,omitempty"`
+	PreferSame   []string          `yaml:"prefer_same,omitempty"`
 	Array        string            `yaml:"array,omitempty"`
 	Resources    map[string]plain  `yaml:"resources,omitempty"`
 	Roles        []roleEntry       `yaml:"roles,omitempty"`
@@ -47,6 +50,7 @@ type stageKeys struct {
 type roleEntry struct {
 	Name      string           `yaml:"name"`
 	Tasks     int              `yaml:"tasks"`
+	MinTasks  *int             `yaml:"min_tasks,omitempty"`
 	Resources map[string]plain `yaml:"resources"`
 	Leader    bool             `yaml:"leader,omitempty"`
 	Runs      texts            `yaml:"runs"`
@@ -70,7 +74,7 @@ func (e *jobEntry) ran() bool { return e.Stages != nil || e.Only.Runs != nil || 
 func describeStage(j *Job, stage *job.Stage, ran *runs) stageKeys {
 	keys := stageKeys{
 		Gang: stage.Gang, Partition: stage.Partition, Require: stage.Require, GPUModel: stage.GPUModels,
-		Backfill: stage.Backfill, WaitForNodes: stage.WaitForNodes,
+		Backfill: stage.Backfill, WaitForNodes: stage.WaitForNodes, MinTasks: stage.MinTasks, Same: stage.Same, PreferSame: stage.PreferSame,
 	}
 	if !stage.Preemptible {
 		keys.Preemptible = new(false)
@@ -87,7 +91,7 @@ func describeStage(j *Job, stage *job.Stage, ran *runs) stageKeys {
 		keys.Time = job.FormatDuration(max(limit, slices.Max(times)))
 	}
 	for _, role := range stage.Roles {
-		keys.Roles = append(keys.Roles, roleEntry{role.Name, role.Tasks, describeRequest(role.Resources), role.Leader, formatAll(times[:role.Tasks], job.FormatDuration)})
+		keys.Roles = append(keys.Roles, roleEntry{role.Name, role.Tasks, role.MinTasks, describeRequest(role.Resources), role.Leader, formatAll(times[:role.Tasks], job.FormatDuration)})
 		times = times[role.Tasks:]
 	}
 	if keys.Roles != nil {

@@ -27,8 +27,9 @@ func TestEntriesHaveTheKeysOfAJobFile(t *testing.T) {
 	leftOut := []string{
 		"command", "env", "clean_env", "cwd", "output", "outputs", "image", "mounts", "snapshot", "inputs_from", "notify", // these concern only the owner
 		"matrix", "each_line", "each_row", "only", // written as a number of tasks
-		"max_running",                                                                              // written as an array's limit
-		"when",                                                                                     // a replay has only the work that ran, and all of it succeeds
+		"max_running", // written as an array's limit
+		"when",        // a replay has only the work that ran, and all of it succeeds
+		"no_retry_on", "requeue_on", "stall_timeout",
 		"retries", "max_failures", "restart", "signal", "on_timeout", "on_disconnect", "immediate", // a replayed task runs once, to its end
 	}
 	for _, level := range []struct {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"hash/crc32"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -70,15 +71,18 @@ func (s *Store) addJobs(b *batch, ready *state.Ready) error {
 		if err := s.saveEnvironment(b, &record, isNew || s.renewed[record.ID]); err != nil {
 			return err
 		}
-		if isNew {
-			submitted[record.ID] = record.Spec
+		if isNew || slices.Contains(ready.Respecified, record.ID) {
 			message := convert.SpecToAPI(record.Spec)
 			message.Environ = nil
 			encoded, err := proto.Marshal(message)
 			if err != nil {
 				return err
 			}
-			b.add("INSERT INTO specs (job, checksum, spec) VALUES ($1, $2, $3)", record.ID, crc32.ChecksumIEEE(encoded), encoded)
+			b.add("INSERT INTO specs (job, checksum, spec) VALUES ($1, $2, $3) ON CONFLICT (job) DO UPDATE SET checksum = excluded.checksum, spec = excluded.spec",
+				record.ID, crc32.ChecksumIEEE(encoded), encoded)
+		}
+		if isNew {
+			submitted[record.ID] = record.Spec
 			b.addArchive(&record)
 		}
 	}

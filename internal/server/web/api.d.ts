@@ -285,6 +285,8 @@ declare namespace api {
     resources?: Resources;
     leader?: boolean;
     restartAlone?: boolean;
+    minTasks?: number;
+    initialTasks?: number;
   }
   interface SignInRequest {
   }
@@ -337,6 +339,9 @@ declare namespace api {
     maxRunning?: number;
     gang?: boolean;
     roles?: RoleSpec[];
+    minTasks?: number;
+    same?: string;
+    preferSame?: string[];
     partition?: string;
     require?: Record<string, string>;
     gpuModels?: string[];
@@ -369,6 +374,9 @@ declare namespace api {
     signal?: string;
     onTimeout?: OnTimeout;
     noRequeue?: boolean;
+    stallTimeout?: string;
+    noRetryOn?: number[];
+    requeueOn?: number[];
     slurm?: SlurmSpec;
   }
   interface TailOutputRequest {

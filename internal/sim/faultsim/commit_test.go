@@ -65,6 +65,7 @@ func (w *world) auditOutcome(a *state.AttemptRecord) {
 		w.counts[attemptsLost]++
 	case job.OutcomeEvicted:
 		w.counts[attemptsEvicted]++
+		w.auditEviction(a)
 	default:
 	}
 }
@@ -74,6 +75,7 @@ func (w *world) auditStart(a *state.AttemptRecord, started []state.AttemptRecord
 	d, stage, queue := w.disk, w.disk.stageOf(a), w.disk.Jobs[a.Job].Queue
 	w.expect(stage.Gang || w.successes[taskOf(a)] == 0, oneOutcome, "task %v runs again after its success", taskOf(a))
 	w.expect(!d.Nodes[a.Node].Drained, withinLimits, "attempt %d starts on %s, which is drained", a.ID, a.Node)
+	w.auditBooked(a)
 	var gpus resource.Amount
 	members := 0
 	for _, id := range d.Running {
@@ -90,6 +92,12 @@ func (w *world) auditStart(a *state.AttemptRecord, started []state.AttemptRecord
 	w.expect(limit == 0 || gpus <= resource.Whole(limit), withinLimits, "%s has %s GPUs, and a limit of %d", queue, gpus, limit)
 	switch {
 	case !stage.Gang:
+	case stage.Elastic():
+		if !slices.ContainsFunc(started, func(s state.AttemptRecord) bool { return s.Job == a.Job && s.Stage == a.Stage && s.Ordinal == 0 }) {
+			w.counts[membersAdded]++
+		} else {
+			w.expect(members >= stage.MinTasks, wholeGangs, "attempt %d starts with %d members, and needs %d", a.ID, members, stage.MinTasks)
+		}
 	case members < stage.Tasks():
 		w.counts[membersReplaced]++
 		w.expect(a.Number > 1 && stage.RoleOf(a.Ordinal).RestartAlone, wholeGangs, "attempt %d starts with %d of %d members", a.ID, members, stage.Tasks())
@@ -108,6 +116,6 @@ func (w *world) auditCounts(st *state.StageRecord) {
 	for ordinal := range stage.Tasks() {
 		succeeded += w.successes[taskKey{Job: st.Job, Stage: st.Stage, Ordinal: ordinal}]
 	}
-	w.expect(st.Counts.Total() == stage.Tasks() && st.Counts.Running == running && (stage.Gang || st.Counts.Succeeded == succeeded),
+	w.expect((st.Counts.Total() == stage.Tasks() || stage.Elastic()) && st.Counts.Running == running && (stage.Gang || st.Counts.Succeeded == succeeded),
 		oneOutcome, "stage %d of job %d counts %+v, while %d run and %d have succeeded", st.Stage, st.Job, st.Counts, running, succeeded)
 }

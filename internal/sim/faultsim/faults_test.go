@@ -22,6 +22,7 @@ var allFaults = []fault{
 	(*world).partition, (*world).resetConnection, (*world).pauseWorker, (*world).crashWorker, (*world).killSupervisor,
 	(*world).crashHost, (*world).rebootHost, (*world).replaceHost, (*world).pauseLeader, (*world).deposeLeader,
 	(*world).crashLeader, (*world).forgeReports, (*world).rollBack, (*world).cancel, (*world).drain,
+	(*world).book, (*world).resize,
 }
 
 // drawFaults picks this run's mix, and spreads the faults over the storm.

@@ -33,6 +33,7 @@ func (w *world) replicate() {
 	d := *w.disk
 	d.Jobs, d.Stages, d.Tasks, d.Attempts = maps.Clone(d.Jobs), maps.Clone(d.Stages), maps.Clone(d.Tasks), maps.Clone(d.Attempts)
 	d.Nodes, d.Holds, d.Running = maps.Clone(d.Nodes), maps.Clone(d.Holds), slices.Clone(d.Running)
+	d.Bookings, d.Usage = maps.Clone(d.Bookings), maps.Clone(d.Usage)
 	w.replica = &replica{&d, maps.Clone(w.successes), len(w.promises.cancelled)}
 }
 

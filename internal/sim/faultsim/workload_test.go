@@ -29,13 +29,14 @@ func (w *world) drawCluster() {
 	for _, name := range []string{"a", "b", "c"}[:1+w.rand.IntN(3)] {
 		spec, limit := queue.Spec{Name: name, Capacity: expect.Value(queue.ParseVector(oneOf(w, "1w", "1w", "3w")))}, oneOf(w, 0, 0, maxGPUs, 6)
 		spec.Order, spec.PreemptByPriority = oneOf(w, queue.Fair, queue.FIFO), w.chance(0.5)
+		spec.RebalanceAfter = oneOf(w, 0, lease/10)
 		if limit > 0 {
 			spec.Limit = expect.Value(queue.ParseVector(fmt.Sprintf("[gpu=%d]", limit)))
 		}
 		queues, w.leaves = append(queues, spec), append(w.leaves, leaf{"root." + name, limit})
 	}
 	w.config = sched.Config{
-		Placement: oneOf(w, place.Pack, place.RoundRobin), Lease: lease, HoldAfter: lease / 2,
+		Placement: oneOf(w, place.Pack, place.RoundRobin), Lease: lease, HoldAfter: lease / 2, HalfLife: 5 * lease,
 		Queues: expect.Value(queue.New(queue.Spec{Children: queues}, queue.Options{})),
 	}
 	for i := range 1 + w.rand.IntN(4) {
@@ -60,7 +61,9 @@ func (w *world) drawStage(name string) job.Stage {
 	stage.Grace = oneOf(w, time.Second, w.config.Lease/2, 2*w.config.Lease)
 	stage.WaitForNodes, stage.Backfill = true, w.chance(0.1)
 	stage.OnDisconnect = oneOf(w, job.PauseOnDisconnect, job.PauseOnDisconnect, job.StopOnDisconnect, job.ContinueOnDisconnect)
-	switch oneOf(w, "plain", "plain", "array", "gang", "gang", "roles") {
+	switch oneOf(w, "plain", "plain", "array", "gang", "gang", "roles", "elastic") {
+	case "elastic":
+		stage.Gang, stage.Resources, stage.Sweep.Count, stage.MinTasks = true, request(one/2, one), 2+w.rand.IntN(4), 1+w.rand.IntN(2)
 	case "array":
 		stage.Sweep = job.Sweep{Array: job.Array{Ranges: []job.Range{{First: 1, Last: 11, Step: 2}}, MaxRunning: 3}}
 	case "gang":

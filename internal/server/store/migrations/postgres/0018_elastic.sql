@@ -1,0 +1,4 @@
+-- +goose Up
+
+ALTER TABLE stages ADD COLUMN gang_grown BIGINT;
+ALTER TABLE tasks ADD COLUMN leaving BOOLEAN NOT NULL DEFAULT FALSE;

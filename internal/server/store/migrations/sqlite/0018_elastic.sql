@@ -1,0 +1,4 @@
+-- +goose Up
+
+ALTER TABLE stages ADD COLUMN gang_grown INTEGER;
+ALTER TABLE tasks ADD COLUMN leaving INTEGER NOT NULL DEFAULT 0;
