@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/e2e/harness"
 	"github.com/allot/allot/internal/base/expect"
 )
 
@@ -13,7 +12,7 @@ const listener = `#!/bin/bash
 trap 'echo "task USR1"' USR1
 trap 'echo "task TERM"; sleep 0.3; echo "task saved"; exit' TERM
 echo ready
-while :; do read -rt 0.05 <> <(:); done
+while :; do sleep 0.05; done
 `
 
 // listeningScript runs a listener on each node, below a wrapper that dies of SIGTERM.
@@ -67,11 +66,10 @@ echo "job $SLURM_JOB_ID, restart ${SLURM_RESTART_COUNT:-none}"
 
 func TestTheEndOfTheScriptEndsItsSteps(t *testing.T) {
 	c := newCluster(t)
+	c.Write("listener", listener)
 	job := submit(c.Sandbox, "-N2", `
-srun sh -c 'echo $$ > pid$SLURM_PROCID; exec sleep 600' &
-until [ -s pid0 ] && [ -s pid1 ]; do sleep 0.05; done`)
-	awaitEnd(c.Sandbox, job, 0)
-	if harness.Alive(c.AwaitPid("pid0")) || harness.Alive(c.AwaitPid("pid1")) {
-		t.Error("a task has outlived its job")
-	}
+srun ./listener &
+until [ $(grep -c ready out) = 2 ]; do sleep 0.05; done`)
+	out := awaitEnd(c.Sandbox, job, 0)
+	expect.Equal(t, "the signals and the saves in\n"+out, [2]int{strings.Count(out, "task TERM"), strings.Count(out, "task saved")}, [2]int{2, 2})
 }
