@@ -23,6 +23,8 @@ srun -n2 sh -c 'exit $((SLURM_PROCID * 7))'; echo "highest $?"
 srun -n2 -K sh -c '[ $SLURM_PROCID = 1 ] && exit 3; exec sleep 600'; echo "ended $?"
 srun -n1 no-such-program; echo "missing $?"
 srun -n5 true; echo "refused $?"
+(umask 027; ulimit -Sn 200; srun -r1 -n1 sh -c 'echo $(umask) $(ulimit -Sn)')
+srun -n2 yes | head -1
 exit 5`)
 	out := strings.Replace(awaitEnd(c.Sandbox, job, 5), "n[2,1]", "n[1-2]", 1)
 	expect.Equal(t, "the output", out, `script 1 n[1-2] 4 2(x2)
@@ -38,6 +40,8 @@ highest 7
 ended 143
 missing 127
 refused 1
+0027 200
+y
 `)
 	expect.Equal(t, "a task's own file", c.Read("task-4-1"), "out 1\nerr\n")
 	for _, want := range []string{"task 1: Exited with exit code 7", "no-such-program", "More processors requested than permitted"} {

@@ -791,7 +791,10 @@ type StepTask struct {
 	Error  string `protobuf:"bytes,7,opt,name=error" json:"error,omitempty"`
 	Append bool   `protobuf:"varint,8,opt,name=append" json:"append,omitempty"`
 	// If set, the step runs in a container of this image, which its tasks on a node share.
-	Image         *Image `protobuf:"bytes,20,opt,name=image" json:"image,omitempty"`
+	Image *Image `protobuf:"bytes,20,opt,name=image" json:"image,omitempty"`
+	// srun's own, as in JobSpec. Where they are unset, the task has the allocation's.
+	Umask         *uint32           `protobuf:"varint,10,opt,name=umask" json:"umask,omitempty"`
+	ProcessLimits map[string]uint64 `protobuf:"bytes,11,rep,name=process_limits,json=processLimits" json:"process_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -892,6 +895,20 @@ func (x *StepTask) GetAppend() bool {
 func (x *StepTask) GetImage() *Image {
 	if x != nil {
 		return x.Image
+	}
+	return nil
+}
+
+func (x *StepTask) GetUmask() uint32 {
+	if x != nil && x.Umask != nil {
+		return *x.Umask
+	}
+	return 0
+}
+
+func (x *StepTask) GetProcessLimits() map[string]uint64 {
+	if x != nil {
+		return x.ProcessLimits
 	}
 	return nil
 }
@@ -1057,7 +1074,7 @@ const file_allot_v1_slurm_proto_rawDesc = "" +
 	"\bposition\x18\x01 \x01(\x05R\bposition\x12\x12\n" +
 	"\x04cpus\x18\x02 \x01(\x05R\x04cpus\x12\x12\n" +
 	"\x04gpus\x18\x03 \x03(\x05R\x04gpus\x12\x14\n" +
-	"\x05ranks\x18\x04 \x03(\x05R\x05ranks\"\xf3\x01\n" +
+	"\x05ranks\x18\x04 \x03(\x05R\x05ranks\"\xa0\x03\n" +
 	"\bStepTask\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\x05R\x04step\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x18\n" +
@@ -1068,7 +1085,13 @@ const file_allot_v1_slurm_proto_rawDesc = "" +
 	"\x06output\x18\x06 \x01(\tR\x06output\x12\x14\n" +
 	"\x05error\x18\a \x01(\tR\x05error\x12\x16\n" +
 	"\x06append\x18\b \x01(\bR\x06append\x12%\n" +
-	"\x05image\x18\x14 \x01(\v2\x0f.allot.v1.ImageR\x05image\"\x8f\x01\n" +
+	"\x05image\x18\x14 \x01(\v2\x0f.allot.v1.ImageR\x05image\x12\x1b\n" +
+	"\x05umask\x18\n" +
+	" \x01(\rB\x05\xaa\x01\x02\b\x01R\x05umask\x12L\n" +
+	"\x0eprocess_limits\x18\v \x03(\v2%.allot.v1.StepTask.ProcessLimitsEntryR\rprocessLimits\x1a@\n" +
+	"\x12ProcessLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x8f\x01\n" +
 	"\rSignalRequest\x12\x16\n" +
 	"\x06signal\x18\x01 \x01(\tR\x06signal\x12\x14\n" +
 	"\x05shell\x18\x02 \x01(\bR\x05shell\x12\x1f\n" +
@@ -1089,7 +1112,7 @@ func file_allot_v1_slurm_proto_rawDescGZIP() []byte {
 	return file_allot_v1_slurm_proto_rawDescData
 }
 
-var file_allot_v1_slurm_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_allot_v1_slurm_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_allot_v1_slurm_proto_goTypes = []any{
 	(*SlurmSpec)(nil),     // 0: allot.v1.SlurmSpec
 	(*Allocation)(nil),    // 1: allot.v1.Allocation
@@ -1101,7 +1124,8 @@ var file_allot_v1_slurm_proto_goTypes = []any{
 	(*StepTask)(nil),      // 7: allot.v1.StepTask
 	(*SignalRequest)(nil), // 8: allot.v1.SignalRequest
 	nil,                   // 9: allot.v1.SlurmSpec.VariablesEntry
-	(*Image)(nil),         // 10: allot.v1.Image
+	nil,                   // 10: allot.v1.StepTask.ProcessLimitsEntry
+	(*Image)(nil),         // 11: allot.v1.Image
 }
 var file_allot_v1_slurm_proto_depIdxs = []int32{
 	9,  // 0: allot.v1.SlurmSpec.variables:type_name -> allot.v1.SlurmSpec.VariablesEntry
@@ -1110,12 +1134,13 @@ var file_allot_v1_slurm_proto_depIdxs = []int32{
 	0,  // 3: allot.v1.Allocation.spec:type_name -> allot.v1.SlurmSpec
 	1,  // 4: allot.v1.Step.allocation:type_name -> allot.v1.Allocation
 	6,  // 5: allot.v1.Step.nodes:type_name -> allot.v1.StepNode
-	10, // 6: allot.v1.StepTask.image:type_name -> allot.v1.Image
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 6: allot.v1.StepTask.image:type_name -> allot.v1.Image
+	10, // 7: allot.v1.StepTask.process_limits:type_name -> allot.v1.StepTask.ProcessLimitsEntry
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_slurm_proto_init() }
@@ -1130,7 +1155,7 @@ func file_allot_v1_slurm_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_slurm_proto_rawDesc), len(file_allot_v1_slurm_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

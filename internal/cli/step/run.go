@@ -25,6 +25,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/duplex"
 	"github.com/allot/allot/internal/protocol/taskenv"
+	"github.com/allot/allot/internal/worker/rlimit"
 )
 
 const (
@@ -170,6 +171,7 @@ func (r *Srun) opening(ctx context.Context, t allocation.Task, files *allotv1.St
 			return nil, err
 		}
 		env.Set("PWD", files.Dir)
+		files.Umask, files.ProcessLimits = ownUmask(), ownLimits(o.Propagate)
 		if !env.Has("SLURM_JOB_ID") || o.Flagged("jobid") {
 			allocation.NameJob(env, r.step.Allocation)
 		}
@@ -187,6 +189,24 @@ func (r *Srun) opening(ctx context.Context, t allocation.Task, files *allotv1.St
 	files.Image = r.Image
 	attempt, err := r.Job.attemptAt(ctx, t.Node().Position)
 	return &allotv1.Opening{Attempt: attempt, Command: &allotv1.Command{Args: o.Command, Task: files}}, err
+}
+
+// ownUmask returns this process's umask, which can only be read by setting it.
+var ownUmask = sync.OnceValue(func() *uint32 {
+	umask := syscall.Umask(0o077)
+	syscall.Umask(umask)
+	return new(uint32(umask))
+})
+
+// ownLimits returns some of this process's soft limits, which a script may have changed for its steps.
+func ownLimits(names []job.ProcessLimit) map[string]uint64 {
+	limits := map[string]uint64{}
+	for name, soft := range rlimit.Inherited() {
+		if slices.Contains(names, name) {
+			limits[string(name)] = soft
+		}
+	}
+	return limits
 }
 
 // start starts a task, and sends it to ended once out has had all its output.
@@ -262,6 +282,10 @@ func (r *Srun) await(ctx context.Context, ended <-chan *task, broken <-chan stru
 		overdue, kill, giveUp <-chan time.Time
 		interrupted           bool
 	)
+	var timeUp <-chan time.Time
+	if limit := r.Options.Time; limit > 0 && !r.Own {
+		timeUp = time.After(limit)
+	}
 	terminate := func() {
 		if kill == nil {
 			r.signal(ctx, syscall.SIGTERM)
@@ -286,6 +310,9 @@ func (r *Srun) await(ctx context.Context, ended <-chan *task, broken <-chan stru
 			}
 		case <-overdue:
 			r.inform("First task exited %v ago", r.Options.WaitAfterFirstExit)
+			terminate()
+		case <-timeUp:
+			fmt.Fprintf(os.Stderr, "srun: error: *** STEP %d.%d CANCELLED DUE TO TIME LIMIT ***\n", r.step.Allocation.Number, r.step.Id)
 			terminate()
 		case <-broken:
 			broken = nil

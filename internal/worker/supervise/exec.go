@@ -92,13 +92,17 @@ func (a *attempt) exec(request *allotv1.Command, end *duplex.End) {
 }
 
 func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err error) {
-	c := a.command
+	c, umask := a.command, a.umask
 	c.args = request.Args
 	if len(c.args) == 0 && c.guide == nil { // a starter chooses among the image's shells
 		c.args = []string{c.shell()}
 	}
 	if task := request.Task; task != nil {
 		c.dir = cmp.Or(task.Dir, c.dir)
+		if task.ProcessLimits != nil {
+			c.rlimits = task.ProcessLimits
+		}
+		umask = cmp.Or(task.Umask, umask)
 		if err := c.user.do(func() error { c.env = a.batch.facts.StepEnv(c.env, task); return nil }); err != nil {
 			return err
 		}
@@ -112,7 +116,7 @@ func (a *attempt) startExec(session *execSession, request *allotv1.Command) (err
 		}
 		c.env = env.Entries()
 	}
-	defer useUmask(a.umask)()
+	defer useUmask(umask)()
 	var files stdio
 	var diagnostics *os.File
 	if err := c.user.do(func() (err error) {

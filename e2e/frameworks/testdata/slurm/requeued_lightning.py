@@ -29,7 +29,7 @@ class Model(lightning.LightningModule):
 
     def on_train_batch_start(self, batch: torch.Tensor, index: int) -> None:
         # Lightning saves from within its signal handler, so no rank may be inside a collective just then.
-        while self.global_step == 4 and not RESTARTED:
+        while self.global_step == 4 and not RESTARTED and not self.trainer.received_sigterm:
             pathlib.Path(f"idle-{self.global_rank}").touch()
             time.sleep(0.05)
 
