@@ -121,7 +121,7 @@ func (s Supervisor) StepEnv(own []string, task *allotv1.StepTask) []string {
 
 var (
 	// gpuLists name a task's GPUs, with an entry for each.
-	gpuLists = []string{taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", DeviceVariable(resource.GPU)}
+	gpuLists = []string{taskenv.VisibleGPUs, "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", DeviceVariable(resource.GPU), taskenv.NodeGPUs}
 	// ofNode are the variables whose values hold only on the node that set them.
 	ofNode = named(append([]string{"ALLOT_*", "CUDA_MPS_*", "SLURM_JOB_UID", "SLURM_JOB_GID", "SLURM_JOB_USER", "SLURM_JOB_GPUS"}, gpuLists...)...)
 	// ofShare are those that a node sets for a task's GPUs, unless the task has its own values.
