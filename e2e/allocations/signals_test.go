@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/e2e/harness"
 	"github.com/allot/allot/internal/base/expect"
 )
 
@@ -72,4 +73,17 @@ srun ./listener &
 until [ $(grep -c ready out) = 2 ]; do sleep 0.05; done`)
 	out := awaitEnd(c.Sandbox, job, 0)
 	expect.Equal(t, "the signals and the saves in\n"+out, [2]int{strings.Count(out, "task TERM"), strings.Count(out, "task saved")}, [2]int{2, 2})
+}
+
+func TestAKilledSrunTakesItsTasksWithIt(t *testing.T) {
+	c := newCluster(t)
+	job := submit(c.Sandbox, "-N2", `
+srun sh -c 'echo $$ > task$SLURM_PROCID; exec sleep 600' &
+echo $! > srun.pid
+`+harness.UntilReleased)
+	first, second := c.AwaitPid("task0"), c.AwaitPid("task1")
+	c.Crash(c.AwaitPid("srun.pid"))
+	c.Await("the tasks to end", func() bool { return !harness.Alive(first) && !harness.Alive(second) })
+	c.Release()
+	awaitEnd(c.Sandbox, job, 0)
 }

@@ -59,7 +59,8 @@ func (s *supervisor) beginBatch(a *attempt, message *wire.Launch, user identity,
 	a.batch = b
 	if b.Position == 0 {
 		b.Allocation.ByHost = needsHosts(b.Allocation.Nodes)
-		b.steps = newSteps(b.Allocation)
+		self := &Inside{Attempt: a.id, socket: s.folder.socket(s.id)}
+		b.steps = newSteps(b.Allocation, func(step *allotv1.Step) { b.killStep(self, step) })
 	}
 	dir, err := s.folder.makeBatchFolder(s.id, user, facts.Binary)
 	b.dir = dir

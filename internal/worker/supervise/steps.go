@@ -1,9 +1,13 @@
 package supervise
 
 import (
+	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +32,8 @@ type steps struct {
 	ledger  *allocation.Ledger // nil once the allocation is ending
 	waiting []*step            // in the order of their arrival
 	sruns   map[*step]int      // the pids of those that run on this node
+
+	kill func(*allotv1.Step) // ends a step on all its nodes
 }
 
 type step struct {
@@ -36,14 +42,14 @@ type step struct {
 	begun   *allotv1.Step
 }
 
-func newSteps(a *allotv1.Allocation) *steps {
-	return &steps{ledger: allocation.NewLedger(a), sruns: map[*step]int{}}
+func newSteps(a *allotv1.Allocation, kill func(*allotv1.Step)) *steps {
+	return &steps{ledger: allocation.NewLedger(a), sruns: map[*step]int{}, kill: kill}
 }
 
 // serve begins a step as soon as there is room for it, and ends it when its stream closes. caller is the
 // pid of the process that opened the stream.
 func (all *steps) serve(request *allotv1.StepRequest, end *duplex.End, caller int) {
-	s := &step{request: request, end: end}
+	s, local := &step{request: request, end: end}, descends(caller)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.sruns[s] = caller
@@ -58,10 +64,39 @@ func (all *steps) serve(request *allotv1.StepRequest, end *duplex.End, caller in
 		delete(all.sruns, s)
 		all.waiting = slices.DeleteFunc(all.waiting, func(other *step) bool { return other == s })
 		if s.begun != nil && all.ledger != nil {
+			if killed := local && end.Unlinked() >= insidePatience; killed {
+				go all.kill(s.begun)
+			}
 			all.ledger.End(s.begun.Id)
 			all.waiting = slices.DeleteFunc(all.waiting, func(other *step) bool { return !all.mustWait(other) })
 		}
 	}()
+}
+
+// killStep ends the tasks of an srun that was killed. Other nodes cannot tell that from an outage, so it
+// runs scancel beside the script, as a client of this supervisor would.
+func (b *batch) killStep(self *Inside, step *allotv1.Step) {
+	if len(step.Nodes) == 1 && step.Nodes[0].Position == 0 {
+		return // the streams to this node's tasks have expired too
+	}
+	target := fmt.Sprintf("%d.%d", b.Allocation.Job, step.Id)
+	if array := b.Allocation.Array; array != nil {
+		target = fmt.Sprintf("%d_%d.%d", b.Allocation.Job, array.Index, step.Id)
+	}
+	command := &allotv1.Command{Args: []string{filepath.Join(b.dir, "scancel"), "--signal=KILL", target}}
+	link, err := self.Open(context.Background(), &allotv1.Opening{Attempt: self.Attempt, Stream: rand.Text(), Command: command})
+	if err != nil {
+		return // the tasks still end with the job
+	}
+	end := duplex.New(0)
+	go end.Run(link) //nolint:errcheck // the link breaks only if the attempt has ended
+	end.Finish(0)
+	go func() { _, _ = end.WriteTo(io.Discard); end.Close(duplex.HangUp{}) }()
+	select {
+	case <-end.Done():
+	case <-b.closed:
+		end.Close(errEnded)
+	}
 }
 
 // mustWait begins or refuses a step, unless it has to wait.
