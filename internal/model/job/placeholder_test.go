@@ -61,7 +61,7 @@ func TestSlips(t *testing.T) {
 		"{lr} { lr }":                "{ lr } in command is not replaced: did you mean {lr}?",
 		"{index:03d} {index:03d}":    "{index:03d} in command is not replaced: did you mean {index}?",
 		"{sede}":                     "{sede} in command is not replaced: did you mean {seed}?",
-		"{job}":                      "{job} is replaced only in cwd and output: in command, a task has it as ALLOT_JOB",
+		"{job}":                      "{job} is replaced only in cwd, output and outputs: in command, a task has it as ALLOT_JOB",
 		"--lr ${lr}":                 "{lr} in command is not replaced within ${...}: a shell has it as $ALLOT_PARAM_LR",
 		"{index} ${OUT:-{index}}":    "{index} in command is not replaced within ${...}: a shell has it as $ALLOT_TASK",
 		"lr={lr}; ${lr} ${index}":    "",
