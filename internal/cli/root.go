@@ -82,6 +82,7 @@ once, divides machines among teams, and says why anything waits.`,
 	addGroup(root, "Operate a cluster:",
 		newUpCommand(), newDownCommand(), newServerCommand(), newWorkerCommand(), newReloadCommand(),
 		newNodesCommand(), newNodeCommand(), newQueuesCommand(), newQueueCommand(), newPoolsCommand(),
+		newSharesCommand(), newBookCommand(), newBookingsCommand(), newUnbookCommand(),
 		newUsageCommand(), newDiscoverCommand(), newDoctorCommand(), newSimulateCommand())
 	addGroup(root, "Slurm's commands:", newSlurmCommands()...)
 	addGroup(root, "Access:", newLoginCommand(), newLogoutCommand(), newTokenCommand())
@@ -101,6 +102,8 @@ var otherNames = map[string][]string{
 	"show":   {"describe", "inspect", "info", "status"},
 	"up":     {"start"},
 	"down":   {"stop"},
+	"book":   {"reserve"},
+	"shares": {"sshare", "fairshare"},
 	"nodes":  {"top", "gpus"},
 }
 

@@ -28,21 +28,24 @@ type usageView struct {
 	Rows  []usageRow `json:"rows"`
 	Total usageRow   `json:"total"`
 
-	columns []string // what the rows are grouped by: user, queue, or both
+	columns []string // what the rows are grouped by: some of day, user and queue
 }
 
 type usageRow struct {
-	User       string      `json:"user,omitempty"`
-	Queue      string      `json:"queue,omitempty"`
-	Jobs       int         `json:"jobs"`
-	Attempts   int         `json:"attempts"`
-	GPUHours   float64     `json:"gpu_hours"`
-	CPUHours   float64     `json:"cpu_hours"`
-	Waits      int         `json:"waits"`
-	MeanWait   sim.Seconds `json:"mean_wait_s"`
-	MedianWait sim.Seconds `json:"median_wait_s"`
-	P95Wait    sim.Seconds `json:"p95_wait_s"`
-	MaxWait    sim.Seconds `json:"max_wait_s"`
+	Day          string      `json:"day,omitempty"`
+	User         string      `json:"user,omitempty"`
+	Queue        string      `json:"queue,omitempty"`
+	Jobs         int         `json:"jobs"`
+	Attempts     int         `json:"attempts"`
+	GPUHours     float64     `json:"gpu_hours"`
+	BusyGPUHours float64     `json:"busy_gpu_hours"`
+	IdleGPUHours float64     `json:"idle_gpu_hours"`
+	CPUHours     float64     `json:"cpu_hours"`
+	Waits        int         `json:"waits"`
+	MeanWait     sim.Seconds `json:"mean_wait_s"`
+	MedianWait   sim.Seconds `json:"median_wait_s"`
+	P95Wait      sim.Seconds `json:"p95_wait_s"`
+	MaxWait      sim.Seconds `json:"max_wait_s"`
 }
 
 func newUsageCommand() *cobra.Command {
@@ -52,8 +55,9 @@ func newUsageCommand() *cobra.Command {
 		Long: `Sum the GPU-hours, CPU-hours and waits of a period, by user and queue.
 
 Hours are what attempts were given within the period: half a GPU for an hour is
-0.5. A wait runs from when a task has nothing left to wait for but room, to its
-first start. A gang counts once.
+0.5. BUSY and IDLE are the parts of them that were measured to be so. Days are
+those of UTC. A wait runs from when a task has nothing left to wait for but
+room, to its first start. A gang counts once.
 
 A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 2025-03-14T09:30 or 09:30. --until includes the day or month that it names.`,
@@ -64,7 +68,7 @@ A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 	}
 	cmd.Flags().String("since", "", "the `time` at which the period begins (default: 30d before its end)")
 	cmd.Flags().String("until", "", "the `time` at which it ends (default: now)")
-	by := cmd.Flags().StringSlice("by", []string{"user", "queue"}, "the `columns` that a row stands for: user, queue, or both")
+	by := cmd.Flags().StringSlice("by", []string{"user", "queue"}, "the `columns` that a row stands for: some of day, user and queue")
 	asCSV := cmd.Flags().Bool("csv", false, "print CSV")
 	asScenario := cmd.Flags().Bool("scenario", false, "print the period's jobs, with today's nodes and queues, as a file for allot simulate")
 	asJSON := addJSONFlag(cmd)
@@ -87,12 +91,15 @@ A time is a span before now (7d, 12h), today, yesterday, 2025-03, 2025-03-14,
 		if *asScenario {
 			return printScenario(cmd, api, period)
 		}
-		usage, err := api.GetUsage(cmd.Context(), &allotv1.GetUsageRequest{Period: period, By: grouping})
+		usage, err := api.GetUsage(cmd.Context(), &allotv1.GetUsageRequest{Period: period, By: grouping, Daily: slices.Contains(columns, "day")})
 		if err != nil {
 			return err
 		}
 		if retention := usage.GetRetention(); retention != nil {
-			note(cmd, "warning: jobs that ended more than %s ago may have been removed, and then do not count", job.FormatDuration(retention.AsDuration()))
+			note(cmd, "warning: jobs that ended more than %s ago may have been removed, and then their hours count but their waits do not", job.FormatDuration(retention.AsDuration()))
+		}
+		if usage.GetEstimated() {
+			note(cmd, "warning: removed jobs are summed by the day, in UTC, so the part of a day that the period cuts off is an estimate")
 		}
 		v := usageView{
 			Since: usage.GetPeriod().GetSince().AsTime(), Until: usage.GetPeriod().GetUntil().AsTime(),
@@ -127,18 +134,24 @@ func periodFromFlags(cmd *cobra.Command) (*allotv1.Period, error) {
 	return period, errors.Join(read("since", &period.Since), read("until", &period.Until))
 }
 
+// parseGrouping returns the columns that --by names, in the order in which they are shown, and the request's
+// grouping of users and queues.
 func parseGrouping(by []string) (_ allotv1.Grouping, columns []string, _ error) {
-	words := view.Map(by, func(word string) string { return strings.ToLower(strings.TrimSpace(word)) })
-	slices.Sort(words)
-	switch strings.Join(slices.Compact(words), ",") {
-	case "user":
-		return allotv1.Grouping_GROUPING_USER, []string{"user"}, nil
-	case "queue":
-		return allotv1.Grouping_GROUPING_QUEUE, []string{"queue"}, nil
-	case "queue,user", "both":
-		return allotv1.Grouping_GROUPING_UNSPECIFIED, []string{"user", "queue"}, nil
+	words := strings.Split(strings.ReplaceAll(strings.ToLower(strings.Join(by, ",")), "both", "user,queue"), ",")
+	words, known := view.Map(words, strings.TrimSpace), []string{"day", "user", "queue"}
+	if slices.ContainsFunc(words, func(word string) bool { return !slices.Contains(known, word) }) {
+		return 0, nil, fmt.Errorf("--by %q: write day, user, queue, or several with commas", strings.Join(by, ","))
 	}
-	return 0, nil, fmt.Errorf("--by %q: write user, queue or user,queue", strings.Join(by, ","))
+	columns = slices.DeleteFunc(known, func(column string) bool { return !slices.Contains(words, column) })
+	switch user, queue := slices.Contains(columns, "user"), slices.Contains(columns, "queue"); {
+	case user && queue:
+		return allotv1.Grouping_GROUPING_UNSPECIFIED, columns, nil
+	case user:
+		return allotv1.Grouping_GROUPING_USER, columns, nil
+	case queue:
+		return allotv1.Grouping_GROUPING_QUEUE, columns, nil
+	}
+	return allotv1.Grouping_GROUPING_ALL, columns, nil
 }
 
 // printScenario prints the period as a scenario. It prints nothing until all of it has arrived, since a
@@ -164,15 +177,16 @@ func printScenario(cmd *cobra.Command, api *client.Client, period *allotv1.Perio
 func viewUsage(u *allotv1.Usage) usageRow {
 	return usageRow{
 		User: u.GetUser(), Queue: u.GetQueue(), Jobs: int(u.GetJobs()), Attempts: int(u.GetAttempts()),
+		Day: u.GetDay(), BusyGPUHours: u.GetBusyGpuHours(), IdleGPUHours: u.GetIdleGpuHours(),
 		GPUHours: u.GetGpuHours(), CPUHours: u.GetCpuHours(), Waits: int(u.GetWaits()),
 		MeanWait: sim.Seconds(u.GetMeanWait().AsDuration()), MedianWait: sim.Seconds(u.GetMedianWait().AsDuration()),
 		P95Wait: sim.Seconds(u.GetP95Wait().AsDuration()), MaxWait: sim.Seconds(u.GetMaxWait().AsDuration()),
 	}
 }
 
-// names returns the row's user and queue, as far as the rows are grouped by them.
+// names returns the row's day, user and queue, as far as the rows are grouped by them.
 func (r usageRow) names() []string {
-	return slices.DeleteFunc([]string{r.User, r.Queue}, func(name string) bool { return name == "" })
+	return slices.DeleteFunc([]string{r.Day, r.User, r.Queue}, func(name string) bool { return name == "" })
 }
 
 // waits returns the cells for the mean, median, 95th percentile and longest wait. If there were no
@@ -192,10 +206,15 @@ func (v usageView) writeTable(out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "From %s.\n\n", period)
-	table := report.NewTable(out, append(view.Map(v.columns, strings.ToUpper),
-		"JOBS", "ATTEMPTS", "GPU-HOURS", "CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX")...)
+	gpuColumns := []string{"GPU-HOURS"}
+	if v.Total.BusyGPUHours+v.Total.IdleGPUHours > 0 {
+		gpuColumns = append(gpuColumns, "BUSY", "IDLE")
+	}
+	table := report.NewTable(out, slices.Concat(view.Map(v.columns, strings.ToUpper), []string{"JOBS", "ATTEMPTS"}, gpuColumns,
+		[]string{"CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX"})...)
 	add := func(names []string, r usageRow) {
-		table.Row(slices.Concat(names, []string{report.Number(r.Jobs), report.Number(r.Attempts), briefHours(r.GPUHours), briefHours(r.CPUHours)},
+		hours := append([]float64{r.GPUHours, r.BusyGPUHours, r.IdleGPUHours}[:len(gpuColumns)], r.CPUHours)
+		table.Row(slices.Concat(names, []string{report.Number(r.Jobs), report.Number(r.Attempts)}, view.Map(hours, view.BriefHours),
 			r.waits(sim.Seconds.String, "-"))...)
 	}
 	for _, r := range v.Rows {
@@ -203,26 +222,21 @@ func (v usageView) writeTable(out io.Writer) error {
 		add(r.names(), r)
 	}
 	if len(v.Rows) > 1 {
-		add([]string{"(all)", ""}[:len(v.columns)], v.Total)
+		add([]string{"(all)", "", ""}[:len(v.columns)], v.Total)
 	}
 	return table.Flush()
-}
-
-func briefHours(hours float64) string {
-	if hours > 0 && hours < 0.005 {
-		return "<0.01"
-	}
-	return strconv.FormatFloat(hours, 'f', 2, 64)
 }
 
 func (v usageView) writeCSV(out io.Writer) error {
 	seconds := func(s sim.Seconds) string { return strconv.FormatFloat(time.Duration(s).Seconds(), 'f', 3, 64) }
 	hours := func(hours float64) string { return strconv.FormatFloat(hours, 'f', 6, 64) }
 	records := [][]string{slices.Concat(v.columns,
-		[]string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"})}
+		[]string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"},
+		[]string{"busy_gpu_hours", "idle_gpu_hours"})}
 	for _, r := range v.Rows {
 		records = append(records, slices.Concat(view.Map(r.names(), report.Cell),
-			[]string{strconv.Itoa(r.Jobs), strconv.Itoa(r.Attempts), hours(r.GPUHours), hours(r.CPUHours), strconv.Itoa(r.Waits)}, r.waits(seconds, "")))
+			[]string{strconv.Itoa(r.Jobs), strconv.Itoa(r.Attempts), hours(r.GPUHours), hours(r.CPUHours), strconv.Itoa(r.Waits)}, r.waits(seconds, ""),
+			[]string{hours(r.BusyGPUHours), hours(r.IdleGPUHours)}))
 	}
 	return csv.NewWriter(out).WriteAll(records)
 }

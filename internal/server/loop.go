@@ -226,6 +226,9 @@ func (l *loop) Save(ready *state.Ready) error {
 	if err := l.store.Save(ready); err != nil {
 		return err
 	}
+	if err := l.store.AddIdleNotices(ready.Idle, wallTime()); err != nil {
+		return err
+	}
 	l.idleJobs.Update(ready)
 	l.workload.notice(ready)
 	l.live.Update(ready.Attempts)

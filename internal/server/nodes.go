@@ -39,6 +39,12 @@ func (s backend) Survey(ctx context.Context, parts api.Parts) (*api.Survey, erro
 		if parts&api.Jobs != 0 {
 			survey.Jobs = l.recorder.Jobs()
 		}
+		if parts&api.Standings != 0 {
+			survey.Standings = l.core.Standings()
+		}
+		if parts&api.Bookings != 0 {
+			survey.Bookings = l.core.Bookings()
+		}
 		survey.Took = time.Since(began)
 		return nil
 	})

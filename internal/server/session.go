@@ -207,17 +207,18 @@ func (s *session) receiveLoop(ctx context.Context) error {
 		}
 		s.tunnels.Deliver(message.Packets, nil)
 		s.output.write(s.Node, message.Output)
-		s.server.loop.live.SetUse(s.Node, message.Uses)
+		idleness := s.server.loop.live.SetUse(s.Node, message.Uses)
 		numbersDue := s.server.loop.live.SetNumbers(s.Node, message.Numbers)
 		message.Output, message.Uses, message.Numbers, message.Packets = nil, nil, nil, nil
 		for _, result := range message.Results {
 			s.output.finish(result)
 		}
 		size := proto.Size(message)
-		if size == 0 && !numbersDue {
+		if size == 0 && !numbersDue && len(idleness) == 0 {
 			continue
 		}
 		hear := &input{apply: func(l *loop) error {
+			l.leader.HearIdleness(s.Session, idleness)
 			l.leader.Hear(s.Session, message)
 			return nil
 		}}

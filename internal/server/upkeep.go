@@ -77,7 +77,9 @@ func (s *Server) removeSomeJobs(ctx context.Context, retention time.Duration) (m
 	if err != nil || len(expired) == 0 {
 		return false, err
 	}
-	return true, s.loop.inspect(ctx, func(l *loop) error { return l.store.Expire(before) })
+	return true, s.store.Expiring(func() error {
+		return s.loop.inspect(ctx, func(l *loop) error { return l.store.Expire(before) })
+	})
 }
 
 // usualBudget is the default budget for logs, and also for snapshots, on a disk that is large enough.
@@ -152,9 +154,11 @@ func (s *Server) trimHistory(ctx context.Context, budget int64) (trimmed bool, _
 		s.log.Info("removing ended jobs of whoever holds most, to keep within history_budget", "bytes", budget, "jobs", len(surplus))
 	}
 	for err == nil && len(surplus) > 0 {
-		err = s.loop.inspect(ctx, func(l *loop) (err error) {
-			surplus, err = l.store.ExpireSome(surplus)
-			return err
+		err = s.store.Expiring(func() error {
+			return s.loop.inspect(ctx, func(l *loop) (err error) {
+				surplus, err = l.store.ExpireSome(surplus)
+				return err
+			})
 		})
 	}
 	return trimmed, err

@@ -226,6 +226,9 @@ func (n *node) receive(m *wire.ServerMessage) {
 	for _, answer := range effects.Answers {
 		n.supervisors.sendTo(job.AttemptID(answer.Attempt), &wire.Directive{Answer: answer})
 	}
+	for _, warning := range m.IdleWarnings {
+		n.supervisors.sendTo(job.AttemptID(warning.Attempt), &wire.Directive{IdleWarning: warning})
+	}
 	for _, forgotten := range effects.Forget {
 		if forgotten.Printed {
 			n.removeSpool(forgotten.ID)

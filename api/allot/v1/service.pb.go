@@ -474,7 +474,10 @@ type Activity struct {
 	Gpus  float64                `protobuf:"fixed64,1,opt,name=gpus" json:"gpus,omitempty"`
 	Nodes []string               `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
 	// The first of the waits that ExplainJob gives. Unset if no task waits.
-	Wait          *Wait `protobuf:"bytes,3,opt,name=wait" json:"wait,omitempty"`
+	Wait *Wait `protobuf:"bytes,3,opt,name=wait" json:"wait,omitempty"`
+	// The GPUs of the attempts that use none of theirs just now, and the longest that one has been so.
+	IdleGpus      float64              `protobuf:"fixed64,10,opt,name=idle_gpus,json=idleGpus" json:"idle_gpus,omitempty"`
+	IdleFor       *durationpb.Duration `protobuf:"bytes,11,opt,name=idle_for,json=idleFor" json:"idle_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +529,20 @@ func (x *Activity) GetNodes() []string {
 func (x *Activity) GetWait() *Wait {
 	if x != nil {
 		return x.Wait
+	}
+	return nil
+}
+
+func (x *Activity) GetIdleGpus() float64 {
+	if x != nil {
+		return x.IdleGpus
+	}
+	return 0
+}
+
+func (x *Activity) GetIdleFor() *durationpb.Duration {
+	if x != nil {
+		return x.IdleFor
 	}
 	return nil
 }
@@ -2345,11 +2362,14 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"activities\x1aQ\n" +
 	"\x0fActivitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.allot.v1.ActivityR\x05value:\x028\x01\"X\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.allot.v1.ActivityR\x05value:\x028\x01\"\xab\x01\n" +
 	"\bActivity\x12\x12\n" +
 	"\x04gpus\x18\x01 \x01(\x01R\x04gpus\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\"\n" +
-	"\x04wait\x18\x03 \x01(\v2\x0e.allot.v1.WaitR\x04wait\"<\n" +
+	"\x04wait\x18\x03 \x01(\v2\x0e.allot.v1.WaitR\x04wait\x12\x1b\n" +
+	"\tidle_gpus\x18\n" +
+	" \x01(\x01R\bidleGpus\x124\n" +
+	"\bidle_for\x18\v \x01(\v2\x19.google.protobuf.DurationR\aidleFor\"<\n" +
 	"\x10RecallJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06failed\x18\x02 \x01(\bR\x06failed\"[\n" +
@@ -2538,9 +2558,9 @@ var file_allot_v1_service_proto_goTypes = []any{
 	(*JobSpec)(nil),                // 42: allot.v1.JobSpec
 	(State)(0),                     // 43: allot.v1.State
 	(*Job)(nil),                    // 44: allot.v1.Job
-	(Outcome)(0),                   // 45: allot.v1.Outcome
-	(*Attempt)(nil),                // 46: allot.v1.Attempt
-	(*durationpb.Duration)(nil),    // 47: google.protobuf.Duration
+	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
+	(Outcome)(0),                   // 46: allot.v1.Outcome
+	(*Attempt)(nil),                // 47: allot.v1.Attempt
 	(*Node)(nil),                   // 48: allot.v1.Node
 	(*Queue)(nil),                  // 49: allot.v1.Queue
 }
@@ -2552,69 +2572,70 @@ var file_allot_v1_service_proto_depIdxs = []int32{
 	44, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
 	40, // 5: allot.v1.ListJobsResponse.activities:type_name -> allot.v1.ListJobsResponse.ActivitiesEntry
 	21, // 6: allot.v1.Activity.wait:type_name -> allot.v1.Wait
-	44, // 7: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
-	42, // 8: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
-	44, // 9: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	42, // 10: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
-	0,  // 11: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	45, // 12: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	46, // 13: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
-	0,  // 14: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
-	15, // 15: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	41, // 16: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
-	17, // 17: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	44, // 18: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	46, // 19: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
-	18, // 20: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	46, // 21: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	44, // 22: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
-	21, // 23: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
-	0,  // 24: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	44, // 25: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	47, // 26: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	44, // 27: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	48, // 28: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	49, // 29: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
-	7,  // 30: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
-	1,  // 31: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
-	3,  // 32: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
-	5,  // 33: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
-	10, // 34: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
-	8,  // 35: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
-	12, // 36: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
-	14, // 37: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
-	19, // 38: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	24, // 39: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	26, // 40: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	28, // 41: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	22, // 42: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
-	30, // 43: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	32, // 44: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	34, // 45: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	36, // 46: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	38, // 47: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 48: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 49: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
-	6,  // 50: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	11, // 51: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	9,  // 52: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
-	13, // 53: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	16, // 54: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	20, // 55: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	25, // 56: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	27, // 57: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	29, // 58: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	23, // 59: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
-	31, // 60: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	33, // 61: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	35, // 62: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	37, // 63: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	39, // 64: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	48, // [48:65] is the sub-list for method output_type
-	31, // [31:48] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	45, // 7: allot.v1.Activity.idle_for:type_name -> google.protobuf.Duration
+	44, // 8: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
+	42, // 9: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
+	44, // 10: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	42, // 11: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	0,  // 12: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
+	46, // 13: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	47, // 14: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	0,  // 15: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
+	15, // 16: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
+	41, // 17: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	17, // 18: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
+	44, // 19: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	47, // 20: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	18, // 21: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
+	47, // 22: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	44, // 23: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	21, // 24: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
+	0,  // 25: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
+	44, // 26: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	45, // 27: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	44, // 28: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	48, // 29: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	49, // 30: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	7,  // 31: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
+	1,  // 32: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
+	3,  // 33: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
+	5,  // 34: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
+	10, // 35: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
+	8,  // 36: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
+	12, // 37: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
+	14, // 38: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
+	19, // 39: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
+	24, // 40: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	26, // 41: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	28, // 42: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	22, // 43: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
+	30, // 44: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	32, // 45: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	34, // 46: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	36, // 47: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	38, // 48: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 49: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 50: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 51: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	11, // 52: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	9,  // 53: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
+	13, // 54: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	16, // 55: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	20, // 56: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	25, // 57: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	27, // 58: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	29, // 59: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	23, // 60: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
+	31, // 61: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	33, // 62: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	35, // 63: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	37, // 64: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	39, // 65: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	49, // [49:66] is the sub-list for method output_type
+	32, // [32:49] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_service_proto_init() }

@@ -34,6 +34,9 @@ const (
 const (
 	// UsageServiceGetUsageProcedure is the fully-qualified name of the UsageService's GetUsage RPC.
 	UsageServiceGetUsageProcedure = "/allot.v1.UsageService/GetUsage"
+	// UsageServiceListStandingsProcedure is the fully-qualified name of the UsageService's
+	// ListStandings RPC.
+	UsageServiceListStandingsProcedure = "/allot.v1.UsageService/ListStandings"
 	// UsageServiceGetScenarioProcedure is the fully-qualified name of the UsageService's GetScenario
 	// RPC.
 	UsageServiceGetScenarioProcedure = "/allot.v1.UsageService/GetScenario"
@@ -43,6 +46,8 @@ const (
 type UsageServiceClient interface {
 	// GetUsage sums what attempts were given in a period, and how long tasks waited.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// ListStandings says how past use orders each queue and user among its siblings.
+	ListStandings(context.Context, *ListStandingsRequest) (*ListStandingsResponse, error)
 	// GetScenario sends a file for `allot simulate`: today's nodes and queues, and the jobs that ran in a
 	// period. The file has users' groups and the queue mappings only if the caller is an administrator.
 	GetScenario(context.Context, *GetScenarioRequest) (*connect.ServerStreamForClient[GetScenarioResponse], error)
@@ -65,6 +70,12 @@ func NewUsageServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(usageServiceMethods.ByName("GetUsage")),
 			connect.WithClientOptions(opts...),
 		),
+		listStandings: connect.NewClient[ListStandingsRequest, ListStandingsResponse](
+			httpClient,
+			baseURL+UsageServiceListStandingsProcedure,
+			connect.WithSchema(usageServiceMethods.ByName("ListStandings")),
+			connect.WithClientOptions(opts...),
+		),
 		getScenario: connect.NewClient[GetScenarioRequest, GetScenarioResponse](
 			httpClient,
 			baseURL+UsageServiceGetScenarioProcedure,
@@ -76,13 +87,23 @@ func NewUsageServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 
 // usageServiceClient implements UsageServiceClient.
 type usageServiceClient struct {
-	getUsage    *connect.Client[GetUsageRequest, GetUsageResponse]
-	getScenario *connect.Client[GetScenarioRequest, GetScenarioResponse]
+	getUsage      *connect.Client[GetUsageRequest, GetUsageResponse]
+	listStandings *connect.Client[ListStandingsRequest, ListStandingsResponse]
+	getScenario   *connect.Client[GetScenarioRequest, GetScenarioResponse]
 }
 
 // GetUsage calls allot.v1.UsageService.GetUsage.
 func (c *usageServiceClient) GetUsage(ctx context.Context, req *GetUsageRequest) (*GetUsageResponse, error) {
 	response, err := c.getUsage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ListStandings calls allot.v1.UsageService.ListStandings.
+func (c *usageServiceClient) ListStandings(ctx context.Context, req *ListStandingsRequest) (*ListStandingsResponse, error) {
+	response, err := c.listStandings.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -98,6 +119,8 @@ func (c *usageServiceClient) GetScenario(ctx context.Context, req *GetScenarioRe
 type UsageServiceHandler interface {
 	// GetUsage sums what attempts were given in a period, and how long tasks waited.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// ListStandings says how past use orders each queue and user among its siblings.
+	ListStandings(context.Context, *ListStandingsRequest) (*ListStandingsResponse, error)
 	// GetScenario sends a file for `allot simulate`: today's nodes and queues, and the jobs that ran in a
 	// period. The file has users' groups and the queue mappings only if the caller is an administrator.
 	GetScenario(context.Context, *GetScenarioRequest, *connect.ServerStream[GetScenarioResponse]) error
@@ -116,6 +139,12 @@ func NewUsageServiceHandler(svc UsageServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(usageServiceMethods.ByName("GetUsage")),
 		connect.WithHandlerOptions(opts...),
 	)
+	usageServiceListStandingsHandler := connect.NewUnaryHandlerSimple(
+		UsageServiceListStandingsProcedure,
+		svc.ListStandings,
+		connect.WithSchema(usageServiceMethods.ByName("ListStandings")),
+		connect.WithHandlerOptions(opts...),
+	)
 	usageServiceGetScenarioHandler := connect.NewServerStreamHandlerSimple(
 		UsageServiceGetScenarioProcedure,
 		svc.GetScenario,
@@ -126,6 +155,8 @@ func NewUsageServiceHandler(svc UsageServiceHandler, opts ...connect.HandlerOpti
 		switch r.URL.Path {
 		case UsageServiceGetUsageProcedure:
 			usageServiceGetUsageHandler.ServeHTTP(w, r)
+		case UsageServiceListStandingsProcedure:
+			usageServiceListStandingsHandler.ServeHTTP(w, r)
 		case UsageServiceGetScenarioProcedure:
 			usageServiceGetScenarioHandler.ServeHTTP(w, r)
 		default:
@@ -139,6 +170,10 @@ type UnimplementedUsageServiceHandler struct{}
 
 func (UnimplementedUsageServiceHandler) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.UsageService.GetUsage is not implemented"))
+}
+
+func (UnimplementedUsageServiceHandler) ListStandings(context.Context, *ListStandingsRequest) (*ListStandingsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.UsageService.ListStandings is not implemented"))
 }
 
 func (UnimplementedUsageServiceHandler) GetScenario(context.Context, *GetScenarioRequest, *connect.ServerStream[GetScenarioResponse]) error {

@@ -31,6 +31,8 @@ const (
 	Grouping_GROUPING_UNSPECIFIED Grouping = 0
 	Grouping_GROUPING_USER        Grouping = 1
 	Grouping_GROUPING_QUEUE       Grouping = 2
+	// All users and queues together.
+	Grouping_GROUPING_ALL Grouping = 3
 )
 
 // Enum value maps for Grouping.
@@ -39,11 +41,13 @@ var (
 		0: "GROUPING_UNSPECIFIED",
 		1: "GROUPING_USER",
 		2: "GROUPING_QUEUE",
+		3: "GROUPING_ALL",
 	}
 	Grouping_value = map[string]int32{
 		"GROUPING_UNSPECIFIED": 0,
 		"GROUPING_USER":        1,
 		"GROUPING_QUEUE":       2,
+		"GROUPING_ALL":         3,
 	}
 )
 
@@ -130,9 +134,11 @@ func (x *Period) GetUntil() *timestamppb.Timestamp {
 }
 
 type GetUsageRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Period        *Period                `protobuf:"bytes,1,opt,name=period" json:"period,omitempty"`
-	By            Grouping               `protobuf:"varint,2,opt,name=by,enum=allot.v1.Grouping" json:"by,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Period *Period                `protobuf:"bytes,1,opt,name=period" json:"period,omitempty"`
+	By     Grouping               `protobuf:"varint,2,opt,name=by,enum=allot.v1.Grouping" json:"by,omitempty"`
+	// Split each row by day, in UTC.
+	Daily         bool `protobuf:"varint,3,opt,name=daily" json:"daily,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -181,15 +187,25 @@ func (x *GetUsageRequest) GetBy() Grouping {
 	return Grouping_GROUPING_UNSPECIFIED
 }
 
+func (x *GetUsageRequest) GetDaily() bool {
+	if x != nil {
+		return x.Daily
+	}
+	return false
+}
+
 type GetUsageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The period that was summed, with both ends set.
 	Period *Period `protobuf:"bytes,1,opt,name=period" json:"period,omitempty"`
-	// By user, then by queue.
+	// By day, then by user, then by queue.
 	Rows  []*Usage `protobuf:"bytes,2,rep,name=rows" json:"rows,omitempty"`
 	Total *Usage   `protobuf:"bytes,3,opt,name=total" json:"total,omitempty"`
-	// Set if the period reaches back so far that jobs of it may have been removed.
-	Retention     *durationpb.Duration `protobuf:"bytes,4,opt,name=retention" json:"retention,omitempty"`
+	// Set if the period reaches back so far that jobs of it may have been removed. Those count through
+	// their daily sums, which have no waits.
+	Retention *durationpb.Duration `protobuf:"bytes,4,opt,name=retention" json:"retention,omitempty"`
+	// The period begins or ends in the midst of a daily sum, which then counts in proportion.
+	Estimated     bool `protobuf:"varint,5,opt,name=estimated" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +268,13 @@ func (x *GetUsageResponse) GetRetention() *durationpb.Duration {
 	return nil
 }
 
+func (x *GetUsageResponse) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
+}
+
 // Usage is what some jobs were given within a period.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -266,10 +289,16 @@ type Usage struct {
 	Waits int64 `protobuf:"varint,7,opt,name=waits" json:"waits,omitempty"`
 	// The time that those tasks took from being ready to that start. The percentiles are rounded to three
 	// digits.
-	MeanWait      *durationpb.Duration `protobuf:"bytes,8,opt,name=mean_wait,json=meanWait" json:"mean_wait,omitempty"`
-	MedianWait    *durationpb.Duration `protobuf:"bytes,9,opt,name=median_wait,json=medianWait" json:"median_wait,omitempty"`
-	P95Wait       *durationpb.Duration `protobuf:"bytes,10,opt,name=p95_wait,json=p95Wait" json:"p95_wait,omitempty"`
-	MaxWait       *durationpb.Duration `protobuf:"bytes,11,opt,name=max_wait,json=maxWait" json:"max_wait,omitempty"`
+	MeanWait   *durationpb.Duration `protobuf:"bytes,8,opt,name=mean_wait,json=meanWait" json:"mean_wait,omitempty"`
+	MedianWait *durationpb.Duration `protobuf:"bytes,9,opt,name=median_wait,json=medianWait" json:"median_wait,omitempty"`
+	P95Wait    *durationpb.Duration `protobuf:"bytes,10,opt,name=p95_wait,json=p95Wait" json:"p95_wait,omitempty"`
+	MaxWait    *durationpb.Duration `protobuf:"bytes,11,opt,name=max_wait,json=maxWait" json:"max_wait,omitempty"`
+	// In a daily row, such as "2027-01-05".
+	Day string `protobuf:"bytes,12,opt,name=day" json:"day,omitempty"`
+	// The parts of gpu_hours for which the cards were measured to be in use, and unused. For the rest,
+	// neither could be told.
+	BusyGpuHours  float64 `protobuf:"fixed64,13,opt,name=busy_gpu_hours,json=busyGpuHours" json:"busy_gpu_hours,omitempty"`
+	IdleGpuHours  float64 `protobuf:"fixed64,14,opt,name=idle_gpu_hours,json=idleGpuHours" json:"idle_gpu_hours,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -381,6 +410,242 @@ func (x *Usage) GetMaxWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *Usage) GetDay() string {
+	if x != nil {
+		return x.Day
+	}
+	return ""
+}
+
+func (x *Usage) GetBusyGpuHours() float64 {
+	if x != nil {
+		return x.BusyGpuHours
+	}
+	return 0
+}
+
+func (x *Usage) GetIdleGpuHours() float64 {
+	if x != nil {
+		return x.IdleGpuHours
+	}
+	return 0
+}
+
+type ListStandingsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStandingsRequest) Reset() {
+	*x = ListStandingsRequest{}
+	mi := &file_allot_v1_usage_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStandingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStandingsRequest) ProtoMessage() {}
+
+func (x *ListStandingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_usage_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStandingsRequest.ProtoReflect.Descriptor instead.
+func (*ListStandingsRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_usage_proto_rawDescGZIP(), []int{4}
+}
+
+type ListStandingsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each partition, each parent before its children, and after a leaf its users that have a history or a
+	// job. Siblings are in the order in which they would get the next GPU.
+	Standings []*Standing `protobuf:"bytes,1,rep,name=standings" json:"standings,omitempty"`
+	// Unset if past use does not count.
+	HalfLife      *durationpb.Duration `protobuf:"bytes,2,opt,name=half_life,json=halfLife" json:"half_life,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListStandingsResponse) Reset() {
+	*x = ListStandingsResponse{}
+	mi := &file_allot_v1_usage_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListStandingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListStandingsResponse) ProtoMessage() {}
+
+func (x *ListStandingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_usage_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListStandingsResponse.ProtoReflect.Descriptor instead.
+func (*ListStandingsResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_usage_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListStandingsResponse) GetStandings() []*Standing {
+	if x != nil {
+		return x.Standings
+	}
+	return nil
+}
+
+func (x *ListStandingsResponse) GetHalfLife() *durationpb.Duration {
+	if x != nil {
+		return x.HalfLife
+	}
+	return nil
+}
+
+// Standing is where a queue, or a user in a leaf, stands among its siblings.
+type Standing struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition string                 `protobuf:"bytes,1,opt,name=partition" json:"partition,omitempty"`
+	Queue     string                 `protobuf:"bytes,2,opt,name=queue" json:"queue,omitempty"`
+	// Empty for a queue.
+	User string `protobuf:"bytes,3,opt,name=user" json:"user,omitempty"`
+	// Past use, weighted by its decay.
+	GpuHours float64 `protobuf:"fixed64,4,opt,name=gpu_hours,json=gpuHours" json:"gpu_hours,omitempty"`
+	// What it holds now.
+	Gpus float64 `protobuf:"fixed64,5,opt,name=gpus" json:"gpus,omitempty"`
+	// Its due part of what it and its siblings use, from 0 to 1.
+	Share float64 `protobuf:"fixed64,6,opt,name=share" json:"share,omitempty"`
+	// Its part of their gpu_hours.
+	Used float64 `protobuf:"fixed64,7,opt,name=used" json:"used,omitempty"`
+	// From 1 for the first served. Zero for the users of a fifo leaf, who have no order.
+	Rank    int32 `protobuf:"varint,8,opt,name=rank" json:"rank,omitempty"`
+	Waiting bool  `protobuf:"varint,9,opt,name=waiting" json:"waiting,omitempty"`
+	// It has waited so long that its history is set aside for one start.
+	Excused       bool `protobuf:"varint,10,opt,name=excused" json:"excused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Standing) Reset() {
+	*x = Standing{}
+	mi := &file_allot_v1_usage_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Standing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Standing) ProtoMessage() {}
+
+func (x *Standing) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_usage_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Standing.ProtoReflect.Descriptor instead.
+func (*Standing) Descriptor() ([]byte, []int) {
+	return file_allot_v1_usage_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Standing) GetPartition() string {
+	if x != nil {
+		return x.Partition
+	}
+	return ""
+}
+
+func (x *Standing) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *Standing) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Standing) GetGpuHours() float64 {
+	if x != nil {
+		return x.GpuHours
+	}
+	return 0
+}
+
+func (x *Standing) GetGpus() float64 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *Standing) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *Standing) GetUsed() float64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *Standing) GetRank() int32 {
+	if x != nil {
+		return x.Rank
+	}
+	return 0
+}
+
+func (x *Standing) GetWaiting() bool {
+	if x != nil {
+		return x.Waiting
+	}
+	return false
+}
+
+func (x *Standing) GetExcused() bool {
+	if x != nil {
+		return x.Excused
+	}
+	return false
+}
+
 type GetScenarioRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Period        *Period                `protobuf:"bytes,1,opt,name=period" json:"period,omitempty"`
@@ -390,7 +655,7 @@ type GetScenarioRequest struct {
 
 func (x *GetScenarioRequest) Reset() {
 	*x = GetScenarioRequest{}
-	mi := &file_allot_v1_usage_proto_msgTypes[4]
+	mi := &file_allot_v1_usage_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -402,7 +667,7 @@ func (x *GetScenarioRequest) String() string {
 func (*GetScenarioRequest) ProtoMessage() {}
 
 func (x *GetScenarioRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_usage_proto_msgTypes[4]
+	mi := &file_allot_v1_usage_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -415,7 +680,7 @@ func (x *GetScenarioRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScenarioRequest.ProtoReflect.Descriptor instead.
 func (*GetScenarioRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_usage_proto_rawDescGZIP(), []int{4}
+	return file_allot_v1_usage_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetScenarioRequest) GetPeriod() *Period {
@@ -437,7 +702,7 @@ type GetScenarioResponse struct {
 
 func (x *GetScenarioResponse) Reset() {
 	*x = GetScenarioResponse{}
-	mi := &file_allot_v1_usage_proto_msgTypes[5]
+	mi := &file_allot_v1_usage_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -449,7 +714,7 @@ func (x *GetScenarioResponse) String() string {
 func (*GetScenarioResponse) ProtoMessage() {}
 
 func (x *GetScenarioResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_usage_proto_msgTypes[5]
+	mi := &file_allot_v1_usage_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -462,7 +727,7 @@ func (x *GetScenarioResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetScenarioResponse.ProtoReflect.Descriptor instead.
 func (*GetScenarioResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_usage_proto_rawDescGZIP(), []int{5}
+	return file_allot_v1_usage_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetScenarioResponse) GetText() string {
@@ -486,15 +751,17 @@ const file_allot_v1_usage_proto_rawDesc = "" +
 	"\x14allot/v1/usage.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"l\n" +
 	"\x06Period\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
-	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"_\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"u\n" +
 	"\x0fGetUsageRequest\x12(\n" +
 	"\x06period\x18\x01 \x01(\v2\x10.allot.v1.PeriodR\x06period\x12\"\n" +
-	"\x02by\x18\x02 \x01(\x0e2\x12.allot.v1.GroupingR\x02by\"\xc1\x01\n" +
+	"\x02by\x18\x02 \x01(\x0e2\x12.allot.v1.GroupingR\x02by\x12\x14\n" +
+	"\x05daily\x18\x03 \x01(\bR\x05daily\"\xdf\x01\n" +
 	"\x10GetUsageResponse\x12(\n" +
 	"\x06period\x18\x01 \x01(\v2\x10.allot.v1.PeriodR\x06period\x12#\n" +
 	"\x04rows\x18\x02 \x03(\v2\x0f.allot.v1.UsageR\x04rows\x12%\n" +
 	"\x05total\x18\x03 \x01(\v2\x0f.allot.v1.UsageR\x05total\x127\n" +
-	"\tretention\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tretention\"\x91\x03\n" +
+	"\tretention\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\tretention\x12\x1c\n" +
+	"\testimated\x18\x05 \x01(\bR\testimated\"\xef\x03\n" +
 	"\x05Usage\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x12\n" +
@@ -508,18 +775,39 @@ const file_allot_v1_usage_proto_rawDesc = "" +
 	"medianWait\x124\n" +
 	"\bp95_wait\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationR\ap95Wait\x124\n" +
-	"\bmax_wait\x18\v \x01(\v2\x19.google.protobuf.DurationR\amaxWait\">\n" +
+	"\bmax_wait\x18\v \x01(\v2\x19.google.protobuf.DurationR\amaxWait\x12\x10\n" +
+	"\x03day\x18\f \x01(\tR\x03day\x12$\n" +
+	"\x0ebusy_gpu_hours\x18\r \x01(\x01R\fbusyGpuHours\x12$\n" +
+	"\x0eidle_gpu_hours\x18\x0e \x01(\x01R\fidleGpuHours\"\x16\n" +
+	"\x14ListStandingsRequest\"\x81\x01\n" +
+	"\x15ListStandingsResponse\x120\n" +
+	"\tstandings\x18\x01 \x03(\v2\x12.allot.v1.StandingR\tstandings\x126\n" +
+	"\thalf_life\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bhalfLife\"\xf5\x01\n" +
+	"\bStanding\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\tR\tpartition\x12\x14\n" +
+	"\x05queue\x18\x02 \x01(\tR\x05queue\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1b\n" +
+	"\tgpu_hours\x18\x04 \x01(\x01R\bgpuHours\x12\x12\n" +
+	"\x04gpus\x18\x05 \x01(\x01R\x04gpus\x12\x14\n" +
+	"\x05share\x18\x06 \x01(\x01R\x05share\x12\x12\n" +
+	"\x04used\x18\a \x01(\x01R\x04used\x12\x12\n" +
+	"\x04rank\x18\b \x01(\x05R\x04rank\x12\x18\n" +
+	"\awaiting\x18\t \x01(\bR\awaiting\x12\x18\n" +
+	"\aexcused\x18\n" +
+	" \x01(\bR\aexcused\">\n" +
 	"\x12GetScenarioRequest\x12(\n" +
 	"\x06period\x18\x01 \x01(\v2\x10.allot.v1.PeriodR\x06period\"E\n" +
 	"\x13GetScenarioResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings*K\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings*]\n" +
 	"\bGrouping\x12\x18\n" +
 	"\x14GROUPING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rGROUPING_USER\x10\x01\x12\x12\n" +
-	"\x0eGROUPING_QUEUE\x10\x022\x9f\x01\n" +
+	"\x0eGROUPING_QUEUE\x10\x02\x12\x10\n" +
+	"\fGROUPING_ALL\x10\x032\xf1\x01\n" +
 	"\fUsageService\x12A\n" +
-	"\bGetUsage\x12\x19.allot.v1.GetUsageRequest\x1a\x1a.allot.v1.GetUsageResponse\x12L\n" +
+	"\bGetUsage\x12\x19.allot.v1.GetUsageRequest\x1a\x1a.allot.v1.GetUsageResponse\x12P\n" +
+	"\rListStandings\x12\x1e.allot.v1.ListStandingsRequest\x1a\x1f.allot.v1.ListStandingsResponse\x12L\n" +
 	"\vGetScenario\x12\x1c.allot.v1.GetScenarioRequest\x1a\x1d.allot.v1.GetScenarioResponse0\x01B<Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
@@ -535,41 +823,48 @@ func file_allot_v1_usage_proto_rawDescGZIP() []byte {
 }
 
 var file_allot_v1_usage_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_allot_v1_usage_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_allot_v1_usage_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_allot_v1_usage_proto_goTypes = []any{
 	(Grouping)(0),                 // 0: allot.v1.Grouping
 	(*Period)(nil),                // 1: allot.v1.Period
 	(*GetUsageRequest)(nil),       // 2: allot.v1.GetUsageRequest
 	(*GetUsageResponse)(nil),      // 3: allot.v1.GetUsageResponse
 	(*Usage)(nil),                 // 4: allot.v1.Usage
-	(*GetScenarioRequest)(nil),    // 5: allot.v1.GetScenarioRequest
-	(*GetScenarioResponse)(nil),   // 6: allot.v1.GetScenarioResponse
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*ListStandingsRequest)(nil),  // 5: allot.v1.ListStandingsRequest
+	(*ListStandingsResponse)(nil), // 6: allot.v1.ListStandingsResponse
+	(*Standing)(nil),              // 7: allot.v1.Standing
+	(*GetScenarioRequest)(nil),    // 8: allot.v1.GetScenarioRequest
+	(*GetScenarioResponse)(nil),   // 9: allot.v1.GetScenarioResponse
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_allot_v1_usage_proto_depIdxs = []int32{
-	7,  // 0: allot.v1.Period.since:type_name -> google.protobuf.Timestamp
-	7,  // 1: allot.v1.Period.until:type_name -> google.protobuf.Timestamp
+	10, // 0: allot.v1.Period.since:type_name -> google.protobuf.Timestamp
+	10, // 1: allot.v1.Period.until:type_name -> google.protobuf.Timestamp
 	1,  // 2: allot.v1.GetUsageRequest.period:type_name -> allot.v1.Period
 	0,  // 3: allot.v1.GetUsageRequest.by:type_name -> allot.v1.Grouping
 	1,  // 4: allot.v1.GetUsageResponse.period:type_name -> allot.v1.Period
 	4,  // 5: allot.v1.GetUsageResponse.rows:type_name -> allot.v1.Usage
 	4,  // 6: allot.v1.GetUsageResponse.total:type_name -> allot.v1.Usage
-	8,  // 7: allot.v1.GetUsageResponse.retention:type_name -> google.protobuf.Duration
-	8,  // 8: allot.v1.Usage.mean_wait:type_name -> google.protobuf.Duration
-	8,  // 9: allot.v1.Usage.median_wait:type_name -> google.protobuf.Duration
-	8,  // 10: allot.v1.Usage.p95_wait:type_name -> google.protobuf.Duration
-	8,  // 11: allot.v1.Usage.max_wait:type_name -> google.protobuf.Duration
-	1,  // 12: allot.v1.GetScenarioRequest.period:type_name -> allot.v1.Period
-	2,  // 13: allot.v1.UsageService.GetUsage:input_type -> allot.v1.GetUsageRequest
-	5,  // 14: allot.v1.UsageService.GetScenario:input_type -> allot.v1.GetScenarioRequest
-	3,  // 15: allot.v1.UsageService.GetUsage:output_type -> allot.v1.GetUsageResponse
-	6,  // 16: allot.v1.UsageService.GetScenario:output_type -> allot.v1.GetScenarioResponse
-	15, // [15:17] is the sub-list for method output_type
-	13, // [13:15] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	11, // 7: allot.v1.GetUsageResponse.retention:type_name -> google.protobuf.Duration
+	11, // 8: allot.v1.Usage.mean_wait:type_name -> google.protobuf.Duration
+	11, // 9: allot.v1.Usage.median_wait:type_name -> google.protobuf.Duration
+	11, // 10: allot.v1.Usage.p95_wait:type_name -> google.protobuf.Duration
+	11, // 11: allot.v1.Usage.max_wait:type_name -> google.protobuf.Duration
+	7,  // 12: allot.v1.ListStandingsResponse.standings:type_name -> allot.v1.Standing
+	11, // 13: allot.v1.ListStandingsResponse.half_life:type_name -> google.protobuf.Duration
+	1,  // 14: allot.v1.GetScenarioRequest.period:type_name -> allot.v1.Period
+	2,  // 15: allot.v1.UsageService.GetUsage:input_type -> allot.v1.GetUsageRequest
+	5,  // 16: allot.v1.UsageService.ListStandings:input_type -> allot.v1.ListStandingsRequest
+	8,  // 17: allot.v1.UsageService.GetScenario:input_type -> allot.v1.GetScenarioRequest
+	3,  // 18: allot.v1.UsageService.GetUsage:output_type -> allot.v1.GetUsageResponse
+	6,  // 19: allot.v1.UsageService.ListStandings:output_type -> allot.v1.ListStandingsResponse
+	9,  // 20: allot.v1.UsageService.GetScenario:output_type -> allot.v1.GetScenarioResponse
+	18, // [18:21] is the sub-list for method output_type
+	15, // [15:18] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_usage_proto_init() }
@@ -583,7 +878,7 @@ func file_allot_v1_usage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_usage_proto_rawDesc), len(file_allot_v1_usage_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

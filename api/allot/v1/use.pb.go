@@ -96,10 +96,15 @@ type Use struct {
 	Cpus       Enforcement `protobuf:"varint,6,opt,name=cpus,enum=allot.v1.Enforcement" json:"cpus,omitempty"`
 	Memory     Enforcement `protobuf:"varint,7,opt,name=memory,enum=allot.v1.Enforcement" json:"memory,omitempty"`
 	Gpu        Enforcement `protobuf:"varint,8,opt,name=gpu,enum=allot.v1.Enforcement" json:"gpu,omitempty"`
-	// Set if it has been over its share of a GPU.
+	// Set if it has been over its share of a GPU, or is idle and may be ended for that.
 	Warning string `protobuf:"bytes,9,opt,name=warning" json:"warning,omitempty"`
 	// For an attempt that still runs: how long it had run when cpu_time was measured.
 	Age *durationpb.Duration `protobuf:"bytes,10,opt,name=age" json:"age,omitempty"`
+	// How long its GPUs were measured to be in use by it, and unused, as a mean over its cards.
+	GpuBusyTime *durationpb.Duration `protobuf:"bytes,11,opt,name=gpu_busy_time,json=gpuBusyTime" json:"gpu_busy_time,omitempty"`
+	GpuIdleTime *durationpb.Duration `protobuf:"bytes,12,opt,name=gpu_idle_time,json=gpuIdleTime" json:"gpu_idle_time,omitempty"`
+	// For an attempt that still runs: how long none of its GPUs had been used, when this was reported.
+	GpuIdleFor *durationpb.Duration `protobuf:"bytes,13,opt,name=gpu_idle_for,json=gpuIdleFor" json:"gpu_idle_for,omitempty"`
 	// Unset unless its node has GPUs that a driver knows.
 	Fence *Fence `protobuf:"bytes,15,opt,name=fence" json:"fence,omitempty"`
 	// Set while a running attempt waits for its image: how far that has come.
@@ -208,6 +213,27 @@ func (x *Use) GetAge() *durationpb.Duration {
 	return nil
 }
 
+func (x *Use) GetGpuBusyTime() *durationpb.Duration {
+	if x != nil {
+		return x.GpuBusyTime
+	}
+	return nil
+}
+
+func (x *Use) GetGpuIdleTime() *durationpb.Duration {
+	if x != nil {
+		return x.GpuIdleTime
+	}
+	return nil
+}
+
+func (x *Use) GetGpuIdleFor() *durationpb.Duration {
+	if x != nil {
+		return x.GpuIdleFor
+	}
+	return nil
+}
+
 func (x *Use) GetFence() *Fence {
 	if x != nil {
 		return x.Fence
@@ -281,7 +307,7 @@ var File_allot_v1_use_proto protoreflect.FileDescriptor
 
 const file_allot_v1_use_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf0\x03\n" +
+	"\x12allot/v1/use.proto\x12\ballot.v1\x1a\x1egoogle/protobuf/duration.proto\"\xab\x05\n" +
 	"\x03Use\x124\n" +
 	"\bcpu_time\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12&\n" +
 	"\x0fpeak_memory_mib\x18\x02 \x01(\x03R\rpeakMemoryMib\x12-\n" +
@@ -294,7 +320,11 @@ const file_allot_v1_use_proto_rawDesc = "" +
 	"\x03gpu\x18\b \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\x12\x18\n" +
 	"\awarning\x18\t \x01(\tR\awarning\x12+\n" +
 	"\x03age\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\x03age\x12%\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x03age\x12=\n" +
+	"\rgpu_busy_time\x18\v \x01(\v2\x19.google.protobuf.DurationR\vgpuBusyTime\x12=\n" +
+	"\rgpu_idle_time\x18\f \x01(\v2\x19.google.protobuf.DurationR\vgpuIdleTime\x12;\n" +
+	"\fgpu_idle_for\x18\r \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"gpuIdleFor\x12%\n" +
 	"\x05fence\x18\x0f \x01(\v2\x0f.allot.v1.FenceR\x05fence\x12\x12\n" +
 	"\x04pull\x18\x14 \x01(\tR\x04pull\"/\n" +
 	"\x05Fence\x12\x12\n" +
@@ -332,12 +362,15 @@ var file_allot_v1_use_proto_depIdxs = []int32{
 	0, // 2: allot.v1.Use.memory:type_name -> allot.v1.Enforcement
 	0, // 3: allot.v1.Use.gpu:type_name -> allot.v1.Enforcement
 	3, // 4: allot.v1.Use.age:type_name -> google.protobuf.Duration
-	2, // 5: allot.v1.Use.fence:type_name -> allot.v1.Fence
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	3, // 5: allot.v1.Use.gpu_busy_time:type_name -> google.protobuf.Duration
+	3, // 6: allot.v1.Use.gpu_idle_time:type_name -> google.protobuf.Duration
+	3, // 7: allot.v1.Use.gpu_idle_for:type_name -> google.protobuf.Duration
+	2, // 8: allot.v1.Use.fence:type_name -> allot.v1.Fence
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_use_proto_init() }

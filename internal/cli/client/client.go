@@ -28,6 +28,7 @@ const baseURL = "http://allot"
 type Client struct {
 	allotv1.AllotServiceClient
 	allotv1.BatchServiceClient
+	allotv1.BookingServiceClient
 	allotv1.DashboardServiceClient
 	allotv1.FileServiceClient
 	allotv1.NodeServiceClient
@@ -53,6 +54,7 @@ func New(address Address) *Client {
 	retrying := connect.WithInterceptors(connect.UnaryInterceptorFunc(c.retrying), connect.UnaryInterceptorFunc(c.terms.intercept))
 	c.AllotServiceClient = allotv1.NewAllotServiceClient(c.route, baseURL, retrying)
 	c.BatchServiceClient = allotv1.NewBatchServiceClient(c.route, baseURL, retrying)
+	c.BookingServiceClient = allotv1.NewBookingServiceClient(c.route, baseURL, retrying)
 	c.DashboardServiceClient = allotv1.NewDashboardServiceClient(c.route, baseURL, retrying)
 	c.FileServiceClient = allotv1.NewFileServiceClient(c.route, baseURL, retrying)
 	c.PoolServiceClient = allotv1.NewPoolServiceClient(c.route, baseURL, retrying)

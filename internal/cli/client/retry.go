@@ -57,7 +57,8 @@ func idempotent(request connect.AnyRequest) bool {
 	switch message := request.Any().(type) {
 	case *allotv1.SubmitJobRequest:
 		return message.GetIdempotencyKey() != ""
-	case *allotv1.RetryJobRequest, *allotv1.RequeueJobRequest, *allotv1.ShutdownRequest, *allotv1.CreateTokenRequest:
+	case *allotv1.RetryJobRequest, *allotv1.RequeueJobRequest, *allotv1.ShutdownRequest, *allotv1.CreateTokenRequest,
+		*allotv1.CreateBookingRequest, *allotv1.CancelBookingRequest:
 		return false
 	case *allotv1.GetServerRequest:
 		return false // callers want to know which server is there now

@@ -21,14 +21,17 @@ const (
 // ListedJob is a job with what it holds now, and why it waits.
 type ListedJob struct {
 	Job
-	GPUs  report.Amount `json:"gpus"`
-	Nodes []string      `json:"nodes"`
-	Wait  *Wait         `json:"wait,omitempty"`
+	GPUs        report.Amount `json:"gpus"`
+	Nodes       []string      `json:"nodes"`
+	IdleGPUs    report.Amount `json:"idle_gpus,omitempty"`
+	IdleSeconds float64       `json:"idle_s,omitempty"`
+	Wait        *Wait         `json:"wait,omitempty"`
 }
 
 // NewListedJob returns the view of a job in a list. activity is nil for one that has ended.
 func NewListedJob(j *allotv1.Job, activity *allotv1.Activity) ListedJob {
 	v := ListedJob{Job: NewJob(j), GPUs: report.Amount(AmountOf(activity.GetGpus())), Nodes: append([]string{}, activity.GetNodes()...)}
+	v.IdleGPUs, v.IdleSeconds = report.Amount(AmountOf(activity.GetIdleGpus())), activity.GetIdleFor().AsDuration().Seconds()
 	if wait := activity.GetWait(); wait != nil {
 		v.Wait = new(NewWait(wait))
 	}
@@ -42,6 +45,11 @@ func WriteJobs(out io.Writer, jobs []ListedJob) error {
 		gpus, reason := "-", "-"
 		if j.GPUs > 0 {
 			gpus = Brief(resource.Amount(j.GPUs))
+		}
+		if idleFor := report.Duration(fromSeconds(j.IdleSeconds)); j.IdleGPUs > 0 && j.IdleGPUs == j.GPUs {
+			gpus += ", idle " + idleFor
+		} else if j.IdleGPUs > 0 {
+			gpus += fmt.Sprintf(", %s idle %s", Brief(resource.Amount(j.IdleGPUs)), idleFor)
 		}
 		if j.Wait != nil {
 			reason = j.Wait.Reason

@@ -43,6 +43,9 @@ type useView struct {
 	PeakMemory    resource.MiB `json:"peak_memory_mib,omitempty"`
 	PeakGPUMemory resource.MiB `json:"peak_gpu_memory_mib,omitempty"`
 	GPUPercent    *int         `json:"gpu_percent,omitempty"`
+	GPUBusy       float64      `json:"gpu_busy_s,omitempty"`
+	GPUIdle       float64      `json:"gpu_idle_s,omitempty"`
+	GPUIdleFor    float64      `json:"gpu_idle_for_s,omitempty"`
 }
 
 type limitsView struct {
@@ -69,7 +72,10 @@ func NewMeasuredAttempts(found *allotv1.GetJobResponse, attempts []*allotv1.Atte
 		if a.GetUse() != nil {
 			length := cmp.Or(use.Age, cmp.Or(v.Ended, time.Now()).Sub(v.Started))
 			mean := use.CPUTime.Seconds() / max(length, time.Millisecond).Seconds()
-			v.Use = &useView{use.CPUTime.Seconds(), mean, use.PeakMemory, use.PeakGPUMemory, use.GPUPercent}
+			v.Use = &useView{
+				use.CPUTime.Seconds(), mean, use.PeakMemory, use.PeakGPUMemory, use.GPUPercent,
+				use.GPUBusy.Seconds(), use.GPUIdle.Seconds(), use.GPUIdleFor.Seconds(),
+			}
 		}
 		return v
 	})
@@ -99,18 +105,18 @@ func WriteUse(out io.Writer, attempts []MeasuredAttempt, advise bool) error {
 	if len(attempts) == 0 {
 		return nil
 	}
-	header := []string{"USED BY", "CPU TIME", "CPUS", "PEAK MEMORY", "PEAK GPU MEMORY", "GPU BUSY"}
+	header := []string{"USED BY", "CPU TIME", "CPUS", "PEAK MEMORY", "PEAK GPU MEMORY", "GPU BUSY", "GPU IDLE"}
 	if !slices.ContainsFunc(attempts, func(a MeasuredAttempt) bool { return a.Request.GPU > 0 }) {
-		header = header[:len(header)-2]
+		header = header[:len(header)-3]
 	}
 	fmt.Fprintln(out)
 	table := report.NewTable(out, header...)
 	for _, a := range attempts {
-		cpuTime, busy := time.Duration(a.Use.CPUSeconds*float64(time.Second)), "-"
+		cpuTime, busy := fromSeconds(a.Use.CPUSeconds), "-"
 		if a.Use.GPUPercent != nil {
 			busy = strconv.Itoa(*a.Use.GPUPercent) + "%"
 		}
-		table.Row([]string{a.who(), report.Duration(cpuTime), a.cpus(), a.memory(), a.gpuMemory(), busy}[:len(header)]...)
+		table.Row([]string{a.who(), report.Duration(cpuTime), a.cpus(), a.memory(), a.gpuMemory(), busy, a.Use.idle()}[:len(header)]...)
 	}
 	if err := table.Flush(); err != nil {
 		return err
@@ -125,6 +131,18 @@ func WriteUse(out io.Writer, attempts []MeasuredAttempt, advise bool) error {
 		adviseShares(out, attempts)
 	}
 	return nil
+}
+
+func fromSeconds(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
+
+func (u *useView) idle() string {
+	switch all := report.Duration(fromSeconds(u.GPUIdle)); {
+	case u.GPUIdleFor > 0:
+		return fmt.Sprintf("%s in all, and for the last %s", all, report.Duration(fromSeconds(u.GPUIdleFor)))
+	case u.GPUBusy+u.GPUIdle > 0:
+		return all
+	}
+	return "-"
 }
 
 func (a MeasuredAttempt) who() string {

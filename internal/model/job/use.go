@@ -26,6 +26,9 @@ type Use struct {
 	GPUMemoryLimit resource.MiB
 	GPUPercent     *int
 
+	GPUBusy, GPUIdle time.Duration // how long its GPUs were in use by it, and unused, as a mean over its cards
+	GPUIdleFor       time.Duration // of a running attempt: how long none of them had been used
+
 	CPUs, Memory, GPU Enforcement
 	Fence             Fence
 	Warning           string

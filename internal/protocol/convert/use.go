@@ -1,6 +1,8 @@
 package convert
 
 import (
+	"time"
+
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -29,13 +31,20 @@ func UseToAPI(use job.Use) *allotv1.Use {
 	if use.Fence != (job.Fence{}) {
 		message.Fence = &allotv1.Fence{Kind: use.Fence.Kind, Lack: use.Fence.Lack}
 	}
-	if use.Age > 0 {
-		message.Age = durationpb.New(use.Age)
-	}
+	message.Age, message.GpuIdleFor = SpanToAPI(use.Age), SpanToAPI(use.GPUIdleFor)
+	message.GpuBusyTime, message.GpuIdleTime = SpanToAPI(use.GPUBusy), SpanToAPI(use.GPUIdle)
 	if use.GPUPercent != nil {
 		message.GpuPercent = new(clamp(*use.GPUPercent))
 	}
 	return message
+}
+
+// SpanToAPI returns a time as a message, or nil unless it is above zero.
+func SpanToAPI(span time.Duration) *durationpb.Duration {
+	if span <= 0 {
+		return nil
+	}
+	return durationpb.New(span)
 }
 
 // UseFromAPI is the inverse of UseToAPI. It brings numbers within their range.
@@ -49,6 +58,8 @@ func UseFromAPI(message *allotv1.Use) job.Use {
 		PeakGPUMemory: size(message.PeakGpuMemoryMib), GPUMemoryLimit: size(message.GpuMemoryLimitMib),
 		CPUs: wordOf(enforcements, message.Cpus), Memory: wordOf(enforcements, message.Memory), GPU: wordOf(enforcements, message.Gpu),
 		Warning: message.Warning, Age: max(message.Age.AsDuration(), 0), Fence: FenceFromAPI(message.Fence),
+		GPUBusy: max(message.GpuBusyTime.AsDuration(), 0), GPUIdle: max(message.GpuIdleTime.AsDuration(), 0),
+		GPUIdleFor: max(message.GpuIdleFor.AsDuration(), 0),
 	}
 	if message.GpuPercent != nil {
 		use.GPUPercent = new(min(max(int(*message.GpuPercent), 0), 100))

@@ -115,6 +115,7 @@ type Directive struct {
 	LeaseEnd      *durationpb.Duration `protobuf:"bytes,6,opt,name=lease_end,json=leaseEnd" json:"lease_end,omitempty"`
 	Gpus          *GPULook             `protobuf:"bytes,7,opt,name=gpus" json:"gpus,omitempty"`
 	Excess        *Excess              `protobuf:"bytes,8,opt,name=excess" json:"excess,omitempty"`
+	IdleWarning   *IdleWarning         `protobuf:"bytes,15,opt,name=idle_warning,json=idleWarning" json:"idle_warning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -201,6 +202,13 @@ func (x *Directive) GetGpus() *GPULook {
 func (x *Directive) GetExcess() *Excess {
 	if x != nil {
 		return x.Excess
+	}
+	return nil
+}
+
+func (x *Directive) GetIdleWarning() *IdleWarning {
+	if x != nil {
+		return x.IdleWarning
 	}
 	return nil
 }
@@ -324,7 +332,10 @@ type GPUReading struct {
 	Percent *int32 `protobuf:"varint,4,opt,name=percent" json:"percent,omitempty"`
 	Uuid    string `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
 	// The attempt was not given the card, and has more memory on it than a bare context takes.
-	Intruding     bool `protobuf:"varint,6,opt,name=intruding" json:"intruding,omitempty"`
+	Intruding bool `protobuf:"varint,6,opt,name=intruding" json:"intruding,omitempty"`
+	// The attempt is known to be using the card, or known not to be. Neither is set if that cannot be told.
+	Busy          bool `protobuf:"varint,7,opt,name=busy" json:"busy,omitempty"`
+	Idle          bool `protobuf:"varint,8,opt,name=idle" json:"idle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -397,6 +408,20 @@ func (x *GPUReading) GetUuid() string {
 func (x *GPUReading) GetIntruding() bool {
 	if x != nil {
 		return x.Intruding
+	}
+	return false
+}
+
+func (x *GPUReading) GetBusy() bool {
+	if x != nil {
+		return x.Busy
+	}
+	return false
+}
+
+func (x *GPUReading) GetIdle() bool {
+	if x != nil {
+		return x.Idle
 	}
 	return false
 }
@@ -760,7 +785,7 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\x04call\x18\x02 \x01(\v2\x17.allot.wire.BarrierCallR\x04call\x12-\n" +
 	"\aopening\x18\x03 \x01(\v2\x13.allot.wire.OpeningR\aopening\x12\x14\n" +
 	"\x05relay\x18\n" +
-	" \x01(\x03R\x05relay\"\xde\x02\n" +
+	" \x01(\x03R\x05relay\"\x9a\x03\n" +
 	"\tDirective\x12'\n" +
 	"\x05terms\x18\x01 \x01(\v2\x11.allot.wire.TermsR\x05terms\x12\x16\n" +
 	"\x06forget\x18\x02 \x03(\x03R\x06forget\x12'\n" +
@@ -769,13 +794,14 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\x06answer\x18\x05 \x01(\v2\x19.allot.wire.BarrierAnswerR\x06answer\x126\n" +
 	"\tlease_end\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\bleaseEnd\x12'\n" +
 	"\x04gpus\x18\a \x01(\v2\x13.allot.wire.GPULookR\x04gpus\x12*\n" +
-	"\x06excess\x18\b \x01(\v2\x12.allot.wire.ExcessR\x06excess\"6\n" +
+	"\x06excess\x18\b \x01(\v2\x12.allot.wire.ExcessR\x06excess\x12:\n" +
+	"\fidle_warning\x18\x0f \x01(\v2\x17.allot.wire.IdleWarningR\vidleWarning\"6\n" +
 	"\x06Excess\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\tR\x04note\"W\n" +
 	"\aGPULook\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x122\n" +
-	"\breadings\x18\x02 \x03(\v2\x16.allot.wire.GPUReadingR\breadings\"\xb9\x01\n" +
+	"\breadings\x18\x02 \x03(\v2\x16.allot.wire.GPUReadingR\breadings\"\xe1\x01\n" +
 	"\n" +
 	"GPUReading\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x18\n" +
@@ -784,7 +810,9 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"memory_mib\x18\x03 \x01(\x03B\x05\xaa\x01\x02\b\x01R\tmemoryMib\x12\x1f\n" +
 	"\apercent\x18\x04 \x01(\x05B\x05\xaa\x01\x02\b\x01R\apercent\x12\x12\n" +
 	"\x04uuid\x18\x05 \x01(\tR\x04uuid\x12\x1c\n" +
-	"\tintruding\x18\x06 \x01(\bR\tintruding\"\x93\x02\n" +
+	"\tintruding\x18\x06 \x01(\bR\tintruding\x12\x12\n" +
+	"\x04busy\x18\a \x01(\bR\x04busy\x12\x12\n" +
+	"\x04idle\x18\b \x01(\bR\x04idle\"\x93\x02\n" +
 	"\x05Terms\x12/\n" +
 	"\x05lease\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12\x1b\n" +
 	"\tlog_limit\x18\x02 \x01(\x03R\blogLimit\x12\x16\n" +
@@ -845,11 +873,12 @@ var file_protocol_wire_supervisor_proto_goTypes = []any{
 	(*Order)(nil),               // 10: allot.wire.Order
 	(*BarrierAnswer)(nil),       // 11: allot.wire.BarrierAnswer
 	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
-	(*v1.Use)(nil),              // 13: allot.v1.Use
-	(*Device)(nil),              // 14: allot.wire.Device
-	(*Limits)(nil),              // 15: allot.wire.Limits
-	(*Numbers)(nil),             // 16: allot.wire.Numbers
-	(*Result)(nil),              // 17: allot.wire.Result
+	(*IdleWarning)(nil),         // 13: allot.wire.IdleWarning
+	(*v1.Use)(nil),              // 14: allot.v1.Use
+	(*Device)(nil),              // 15: allot.wire.Device
+	(*Limits)(nil),              // 16: allot.wire.Limits
+	(*Numbers)(nil),             // 17: allot.wire.Numbers
+	(*Result)(nil),              // 18: allot.wire.Result
 }
 var file_protocol_wire_supervisor_proto_depIdxs = []int32{
 	8,  // 0: allot.wire.Request.call:type_name -> allot.wire.BarrierCall
@@ -861,21 +890,22 @@ var file_protocol_wire_supervisor_proto_depIdxs = []int32{
 	12, // 6: allot.wire.Directive.lease_end:type_name -> google.protobuf.Duration
 	3,  // 7: allot.wire.Directive.gpus:type_name -> allot.wire.GPULook
 	2,  // 8: allot.wire.Directive.excess:type_name -> allot.wire.Excess
-	4,  // 9: allot.wire.GPULook.readings:type_name -> allot.wire.GPUReading
-	12, // 10: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
-	8,  // 11: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
-	7,  // 12: allot.wire.Status.ended:type_name -> allot.wire.Ended
-	13, // 13: allot.wire.Status.use:type_name -> allot.v1.Use
-	14, // 14: allot.wire.Status.devices:type_name -> allot.wire.Device
-	15, // 15: allot.wire.Status.limits:type_name -> allot.wire.Limits
-	16, // 16: allot.wire.Status.numbers:type_name -> allot.wire.Numbers
-	17, // 17: allot.wire.Ended.result:type_name -> allot.wire.Result
-	16, // 18: allot.wire.Ended.numbers:type_name -> allot.wire.Numbers
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	13, // 9: allot.wire.Directive.idle_warning:type_name -> allot.wire.IdleWarning
+	4,  // 10: allot.wire.GPULook.readings:type_name -> allot.wire.GPUReading
+	12, // 11: allot.wire.Terms.lease:type_name -> google.protobuf.Duration
+	8,  // 12: allot.wire.Status.call:type_name -> allot.wire.BarrierCall
+	7,  // 13: allot.wire.Status.ended:type_name -> allot.wire.Ended
+	14, // 14: allot.wire.Status.use:type_name -> allot.v1.Use
+	15, // 15: allot.wire.Status.devices:type_name -> allot.wire.Device
+	16, // 16: allot.wire.Status.limits:type_name -> allot.wire.Limits
+	17, // 17: allot.wire.Status.numbers:type_name -> allot.wire.Numbers
+	18, // 18: allot.wire.Ended.result:type_name -> allot.wire.Result
+	17, // 19: allot.wire.Ended.numbers:type_name -> allot.wire.Numbers
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_supervisor_proto_init() }

@@ -252,7 +252,8 @@ type ServerMessage struct {
 	Received []*Received `protobuf:"bytes,7,rep,name=received" json:"received,omitempty"`
 	Packets  []*Packet   `protobuf:"bytes,8,rep,name=packets" json:"packets,omitempty"`
 	// Set after a join, and whenever the drains change.
-	Drains        *Drains `protobuf:"bytes,9,opt,name=drains" json:"drains,omitempty"`
+	Drains        *Drains        `protobuf:"bytes,9,opt,name=drains" json:"drains,omitempty"`
+	IdleWarnings  []*IdleWarning `protobuf:"bytes,15,rep,name=idle_warnings,json=idleWarnings" json:"idle_warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +351,66 @@ func (x *ServerMessage) GetDrains() *Drains {
 	return nil
 }
 
+func (x *ServerMessage) GetIdleWarnings() []*IdleWarning {
+	if x != nil {
+		return x.IdleWarnings
+	}
+	return nil
+}
+
+// IdleWarning is for the output of an attempt that may be ended for not using its GPUs. It is sent once.
+type IdleWarning struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Text          string                 `protobuf:"bytes,2,opt,name=text" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdleWarning) Reset() {
+	*x = IdleWarning{}
+	mi := &file_protocol_wire_wire_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdleWarning) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdleWarning) ProtoMessage() {}
+
+func (x *IdleWarning) ProtoReflect() protoreflect.Message {
+	mi := &file_protocol_wire_wire_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdleWarning.ProtoReflect.Descriptor instead.
+func (*IdleWarning) Descriptor() ([]byte, []int) {
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *IdleWarning) GetAttempt() int64 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *IdleWarning) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 // Drains are the node's devices that an operator has drained, alone or with the node. They replace all earlier ones.
 type Drains struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -360,7 +421,7 @@ type Drains struct {
 
 func (x *Drains) Reset() {
 	*x = Drains{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[2]
+	mi := &file_protocol_wire_wire_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -372,7 +433,7 @@ func (x *Drains) String() string {
 func (*Drains) ProtoMessage() {}
 
 func (x *Drains) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[2]
+	mi := &file_protocol_wire_wire_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -385,7 +446,7 @@ func (x *Drains) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drains.ProtoReflect.Descriptor instead.
 func (*Drains) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{2}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Drains) GetDevices() []*Device {
@@ -406,7 +467,7 @@ type Received struct {
 
 func (x *Received) Reset() {
 	*x = Received{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[3]
+	mi := &file_protocol_wire_wire_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +479,7 @@ func (x *Received) String() string {
 func (*Received) ProtoMessage() {}
 
 func (x *Received) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[3]
+	mi := &file_protocol_wire_wire_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +492,7 @@ func (x *Received) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Received.ProtoReflect.Descriptor instead.
 func (*Received) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{3}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Received) GetAttempt() int64 {
@@ -460,7 +521,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[4]
+	mi := &file_protocol_wire_wire_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -472,7 +533,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[4]
+	mi := &file_protocol_wire_wire_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -485,7 +546,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{4}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Hello) GetProtocol() int32 {
@@ -525,7 +586,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[5]
+	mi := &file_protocol_wire_wire_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +598,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[5]
+	mi := &file_protocol_wire_wire_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +611,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{5}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Welcome) GetStore() string {
@@ -621,7 +682,7 @@ type Join struct {
 
 func (x *Join) Reset() {
 	*x = Join{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[6]
+	mi := &file_protocol_wire_wire_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +694,7 @@ func (x *Join) String() string {
 func (*Join) ProtoMessage() {}
 
 func (x *Join) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[6]
+	mi := &file_protocol_wire_wire_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +707,7 @@ func (x *Join) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Join.ProtoReflect.Descriptor instead.
 func (*Join) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{6}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Join) GetHost() string {
@@ -797,7 +858,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[7]
+	mi := &file_protocol_wire_wire_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +870,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[7]
+	mi := &file_protocol_wire_wire_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +883,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{7}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Device) GetName() string {
@@ -879,7 +940,7 @@ type Link struct {
 
 func (x *Link) Reset() {
 	*x = Link{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[8]
+	mi := &file_protocol_wire_wire_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +952,7 @@ func (x *Link) String() string {
 func (*Link) ProtoMessage() {}
 
 func (x *Link) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[8]
+	mi := &file_protocol_wire_wire_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +965,7 @@ func (x *Link) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Link.ProtoReflect.Descriptor instead.
 func (*Link) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{8}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Link) GetA() string {
@@ -941,7 +1002,7 @@ type Conditions struct {
 
 func (x *Conditions) Reset() {
 	*x = Conditions{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[9]
+	mi := &file_protocol_wire_wire_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1014,7 @@ func (x *Conditions) String() string {
 func (*Conditions) ProtoMessage() {}
 
 func (x *Conditions) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[9]
+	mi := &file_protocol_wire_wire_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1027,7 @@ func (x *Conditions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Conditions.ProtoReflect.Descriptor instead.
 func (*Conditions) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{9}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Conditions) GetDevices() []*Condition {
@@ -1001,7 +1062,7 @@ type Stuck struct {
 
 func (x *Stuck) Reset() {
 	*x = Stuck{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[10]
+	mi := &file_protocol_wire_wire_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1074,7 @@ func (x *Stuck) String() string {
 func (*Stuck) ProtoMessage() {}
 
 func (x *Stuck) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[10]
+	mi := &file_protocol_wire_wire_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1087,7 @@ func (x *Stuck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stuck.ProtoReflect.Descriptor instead.
 func (*Stuck) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{10}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Stuck) GetAttempt() int64 {
@@ -1062,7 +1123,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[11]
+	mi := &file_protocol_wire_wire_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1135,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[11]
+	mi := &file_protocol_wire_wire_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1148,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{11}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Condition) GetName() string {
@@ -1160,7 +1221,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[12]
+	mi := &file_protocol_wire_wire_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1233,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[12]
+	mi := &file_protocol_wire_wire_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1246,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{12}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Order) GetAttempt() int64 {
@@ -1289,7 +1350,7 @@ type Launch struct {
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[13]
+	mi := &file_protocol_wire_wire_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1362,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[13]
+	mi := &file_protocol_wire_wire_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1375,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{13}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Launch) GetArgs() []string {
@@ -1517,7 +1578,7 @@ type Files struct {
 
 func (x *Files) Reset() {
 	*x = Files{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[14]
+	mi := &file_protocol_wire_wire_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1590,7 @@ func (x *Files) String() string {
 func (*Files) ProtoMessage() {}
 
 func (x *Files) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[14]
+	mi := &file_protocol_wire_wire_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1603,7 @@ func (x *Files) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Files.ProtoReflect.Descriptor instead.
 func (*Files) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{14}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Files) GetJob() int64 {
@@ -1595,7 +1656,7 @@ type Batch struct {
 
 func (x *Batch) Reset() {
 	*x = Batch{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[15]
+	mi := &file_protocol_wire_wire_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1607,7 +1668,7 @@ func (x *Batch) String() string {
 func (*Batch) ProtoMessage() {}
 
 func (x *Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[15]
+	mi := &file_protocol_wire_wire_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1620,7 +1681,7 @@ func (x *Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Batch.ProtoReflect.Descriptor instead.
 func (*Batch) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{15}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Batch) GetAllocation() *v1.Allocation {
@@ -1660,7 +1721,7 @@ type Fence struct {
 
 func (x *Fence) Reset() {
 	*x = Fence{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	mi := &file_protocol_wire_wire_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +1733,7 @@ func (x *Fence) String() string {
 func (*Fence) ProtoMessage() {}
 
 func (x *Fence) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[16]
+	mi := &file_protocol_wire_wire_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +1746,7 @@ func (x *Fence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fence.ProtoReflect.Descriptor instead.
 func (*Fence) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{16}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Fence) GetStatus() *v1.Fence {
@@ -1728,7 +1789,7 @@ type DeviceFile struct {
 
 func (x *DeviceFile) Reset() {
 	*x = DeviceFile{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	mi := &file_protocol_wire_wire_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1801,7 @@ func (x *DeviceFile) String() string {
 func (*DeviceFile) ProtoMessage() {}
 
 func (x *DeviceFile) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[17]
+	mi := &file_protocol_wire_wire_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1814,7 @@ func (x *DeviceFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceFile.ProtoReflect.Descriptor instead.
 func (*DeviceFile) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{17}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DeviceFile) GetPath() string {
@@ -1789,7 +1850,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[18]
+	mi := &file_protocol_wire_wire_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1801,7 +1862,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[18]
+	mi := &file_protocol_wire_wire_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1814,7 +1875,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{18}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Warning) GetSignal() string {
@@ -1842,7 +1903,7 @@ type Extension struct {
 
 func (x *Extension) Reset() {
 	*x = Extension{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[19]
+	mi := &file_protocol_wire_wire_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +1915,7 @@ func (x *Extension) String() string {
 func (*Extension) ProtoMessage() {}
 
 func (x *Extension) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[19]
+	mi := &file_protocol_wire_wire_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +1928,7 @@ func (x *Extension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extension.ProtoReflect.Descriptor instead.
 func (*Extension) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{19}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Extension) GetName() string {
@@ -1895,7 +1956,7 @@ type Snapshot struct {
 
 func (x *Snapshot) Reset() {
 	*x = Snapshot{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[20]
+	mi := &file_protocol_wire_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1907,7 +1968,7 @@ func (x *Snapshot) String() string {
 func (*Snapshot) ProtoMessage() {}
 
 func (x *Snapshot) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[20]
+	mi := &file_protocol_wire_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1920,7 +1981,7 @@ func (x *Snapshot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Snapshot.ProtoReflect.Descriptor instead.
 func (*Snapshot) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{20}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Snapshot) GetDigest() string {
@@ -1959,7 +2020,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[21]
+	mi := &file_protocol_wire_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1971,7 +2032,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[21]
+	mi := &file_protocol_wire_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1984,7 +2045,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{21}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Limits) GetCpus() int64 {
@@ -2047,7 +2108,7 @@ type UseSoFar struct {
 
 func (x *UseSoFar) Reset() {
 	*x = UseSoFar{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[22]
+	mi := &file_protocol_wire_wire_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2059,7 +2120,7 @@ func (x *UseSoFar) String() string {
 func (*UseSoFar) ProtoMessage() {}
 
 func (x *UseSoFar) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[22]
+	mi := &file_protocol_wire_wire_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2072,7 +2133,7 @@ func (x *UseSoFar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseSoFar.ProtoReflect.Descriptor instead.
 func (*UseSoFar) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{22}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *UseSoFar) GetAttempt() int64 {
@@ -2100,7 +2161,7 @@ type Rendezvous struct {
 
 func (x *Rendezvous) Reset() {
 	*x = Rendezvous{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[23]
+	mi := &file_protocol_wire_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2173,7 @@ func (x *Rendezvous) String() string {
 func (*Rendezvous) ProtoMessage() {}
 
 func (x *Rendezvous) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[23]
+	mi := &file_protocol_wire_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2186,7 @@ func (x *Rendezvous) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rendezvous.ProtoReflect.Descriptor instead.
 func (*Rendezvous) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{23}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Rendezvous) GetHost() string {
@@ -2152,7 +2213,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[24]
+	mi := &file_protocol_wire_wire_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2225,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[24]
+	mi := &file_protocol_wire_wire_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2238,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{24}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Port) GetAttempt() int64 {
@@ -2207,7 +2268,7 @@ type Output struct {
 
 func (x *Output) Reset() {
 	*x = Output{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[25]
+	mi := &file_protocol_wire_wire_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2280,7 @@ func (x *Output) String() string {
 func (*Output) ProtoMessage() {}
 
 func (x *Output) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[25]
+	mi := &file_protocol_wire_wire_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2293,7 @@ func (x *Output) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Output.ProtoReflect.Descriptor instead.
 func (*Output) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{25}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Output) GetAttempt() int64 {
@@ -2283,7 +2344,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[26]
+	mi := &file_protocol_wire_wire_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2356,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[26]
+	mi := &file_protocol_wire_wire_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2369,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{26}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Result) GetAttempt() int64 {
@@ -2375,7 +2436,7 @@ type BarrierCall struct {
 
 func (x *BarrierCall) Reset() {
 	*x = BarrierCall{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[27]
+	mi := &file_protocol_wire_wire_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2448,7 @@ func (x *BarrierCall) String() string {
 func (*BarrierCall) ProtoMessage() {}
 
 func (x *BarrierCall) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[27]
+	mi := &file_protocol_wire_wire_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2461,7 @@ func (x *BarrierCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierCall.ProtoReflect.Descriptor instead.
 func (*BarrierCall) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{27}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BarrierCall) GetAttempt() int64 {
@@ -2444,7 +2505,7 @@ type BarrierAnswer struct {
 
 func (x *BarrierAnswer) Reset() {
 	*x = BarrierAnswer{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[28]
+	mi := &file_protocol_wire_wire_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2456,7 +2517,7 @@ func (x *BarrierAnswer) String() string {
 func (*BarrierAnswer) ProtoMessage() {}
 
 func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[28]
+	mi := &file_protocol_wire_wire_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2469,7 +2530,7 @@ func (x *BarrierAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BarrierAnswer.ProtoReflect.Descriptor instead.
 func (*BarrierAnswer) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{28}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BarrierAnswer) GetAttempt() int64 {
@@ -2514,7 +2575,7 @@ type Packet struct {
 
 func (x *Packet) Reset() {
 	*x = Packet{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[29]
+	mi := &file_protocol_wire_wire_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2587,7 @@ func (x *Packet) String() string {
 func (*Packet) ProtoMessage() {}
 
 func (x *Packet) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[29]
+	mi := &file_protocol_wire_wire_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2600,7 @@ func (x *Packet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Packet.ProtoReflect.Descriptor instead.
 func (*Packet) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{29}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Packet) GetTunnel() int64 {
@@ -2581,7 +2642,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[30]
+	mi := &file_protocol_wire_wire_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2593,7 +2654,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[30]
+	mi := &file_protocol_wire_wire_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2606,7 +2667,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{30}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Opening) GetStream() *v1.Opening {
@@ -2633,7 +2694,7 @@ type FetchArchiveRequest struct {
 
 func (x *FetchArchiveRequest) Reset() {
 	*x = FetchArchiveRequest{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[31]
+	mi := &file_protocol_wire_wire_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2645,7 +2706,7 @@ func (x *FetchArchiveRequest) String() string {
 func (*FetchArchiveRequest) ProtoMessage() {}
 
 func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[31]
+	mi := &file_protocol_wire_wire_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2658,7 +2719,7 @@ func (x *FetchArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveRequest.ProtoReflect.Descriptor instead.
 func (*FetchArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{31}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FetchArchiveRequest) GetAttempt() int64 {
@@ -2684,7 +2745,7 @@ type FetchArchiveResponse struct {
 
 func (x *FetchArchiveResponse) Reset() {
 	*x = FetchArchiveResponse{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[32]
+	mi := &file_protocol_wire_wire_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2696,7 +2757,7 @@ func (x *FetchArchiveResponse) String() string {
 func (*FetchArchiveResponse) ProtoMessage() {}
 
 func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[32]
+	mi := &file_protocol_wire_wire_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2709,7 +2770,7 @@ func (x *FetchArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchArchiveResponse.ProtoReflect.Descriptor instead.
 func (*FetchArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{32}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FetchArchiveResponse) GetData() []byte {
@@ -2728,7 +2789,7 @@ type ReviewArchivesRequest struct {
 
 func (x *ReviewArchivesRequest) Reset() {
 	*x = ReviewArchivesRequest{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[33]
+	mi := &file_protocol_wire_wire_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2740,7 +2801,7 @@ func (x *ReviewArchivesRequest) String() string {
 func (*ReviewArchivesRequest) ProtoMessage() {}
 
 func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[33]
+	mi := &file_protocol_wire_wire_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2753,7 +2814,7 @@ func (x *ReviewArchivesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesRequest.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesRequest) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{33}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReviewArchivesRequest) GetKeys() []string {
@@ -2774,7 +2835,7 @@ type ReviewArchivesResponse struct {
 
 func (x *ReviewArchivesResponse) Reset() {
 	*x = ReviewArchivesResponse{}
-	mi := &file_protocol_wire_wire_proto_msgTypes[34]
+	mi := &file_protocol_wire_wire_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +2847,7 @@ func (x *ReviewArchivesResponse) String() string {
 func (*ReviewArchivesResponse) ProtoMessage() {}
 
 func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_wire_proto_msgTypes[34]
+	mi := &file_protocol_wire_wire_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2799,7 +2860,7 @@ func (x *ReviewArchivesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewArchivesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewArchivesResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{34}
+	return file_protocol_wire_wire_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ReviewArchivesResponse) GetUnused() []string {
@@ -2837,7 +2898,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\n" +
 	"conditions\x18\v \x01(\v2\x16.allot.wire.ConditionsR\n" +
 	"conditions\x12-\n" +
-	"\anumbers\x18\f \x03(\v2\x13.allot.wire.NumbersR\anumbers\"\x80\x03\n" +
+	"\anumbers\x18\f \x03(\v2\x13.allot.wire.NumbersR\anumbers\"\xbe\x03\n" +
 	"\rServerMessage\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.allot.wire.WelcomeR\awelcome\x12\x16\n" +
 	"\x06joined\x18\x02 \x01(\bR\x06joined\x12)\n" +
@@ -2847,7 +2908,11 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\arenewed\x18\x06 \x01(\x03R\arenewed\x120\n" +
 	"\breceived\x18\a \x03(\v2\x14.allot.wire.ReceivedR\breceived\x12,\n" +
 	"\apackets\x18\b \x03(\v2\x12.allot.wire.PacketR\apackets\x12*\n" +
-	"\x06drains\x18\t \x01(\v2\x12.allot.wire.DrainsR\x06drains\"6\n" +
+	"\x06drains\x18\t \x01(\v2\x12.allot.wire.DrainsR\x06drains\x12<\n" +
+	"\ridle_warnings\x18\x0f \x03(\v2\x17.allot.wire.IdleWarningR\fidleWarnings\";\n" +
+	"\vIdleWarning\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"6\n" +
 	"\x06Drains\x12,\n" +
 	"\adevices\x18\x01 \x03(\v2\x12.allot.wire.DeviceR\adevices\"<\n" +
 	"\bReceived\x12\x18\n" +
@@ -3082,125 +3147,127 @@ func file_protocol_wire_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_protocol_wire_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_protocol_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_protocol_wire_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_protocol_wire_wire_proto_goTypes = []any{
 	(Ending)(0),                    // 0: allot.wire.Ending
 	(*WorkerMessage)(nil),          // 1: allot.wire.WorkerMessage
 	(*ServerMessage)(nil),          // 2: allot.wire.ServerMessage
-	(*Drains)(nil),                 // 3: allot.wire.Drains
-	(*Received)(nil),               // 4: allot.wire.Received
-	(*Hello)(nil),                  // 5: allot.wire.Hello
-	(*Welcome)(nil),                // 6: allot.wire.Welcome
-	(*Join)(nil),                   // 7: allot.wire.Join
-	(*Device)(nil),                 // 8: allot.wire.Device
-	(*Link)(nil),                   // 9: allot.wire.Link
-	(*Conditions)(nil),             // 10: allot.wire.Conditions
-	(*Stuck)(nil),                  // 11: allot.wire.Stuck
-	(*Condition)(nil),              // 12: allot.wire.Condition
-	(*Order)(nil),                  // 13: allot.wire.Order
-	(*Launch)(nil),                 // 14: allot.wire.Launch
-	(*Files)(nil),                  // 15: allot.wire.Files
-	(*Batch)(nil),                  // 16: allot.wire.Batch
-	(*Fence)(nil),                  // 17: allot.wire.Fence
-	(*DeviceFile)(nil),             // 18: allot.wire.DeviceFile
-	(*Warning)(nil),                // 19: allot.wire.Warning
-	(*Extension)(nil),              // 20: allot.wire.Extension
-	(*Snapshot)(nil),               // 21: allot.wire.Snapshot
-	(*Limits)(nil),                 // 22: allot.wire.Limits
-	(*UseSoFar)(nil),               // 23: allot.wire.UseSoFar
-	(*Rendezvous)(nil),             // 24: allot.wire.Rendezvous
-	(*Port)(nil),                   // 25: allot.wire.Port
-	(*Output)(nil),                 // 26: allot.wire.Output
-	(*Result)(nil),                 // 27: allot.wire.Result
-	(*BarrierCall)(nil),            // 28: allot.wire.BarrierCall
-	(*BarrierAnswer)(nil),          // 29: allot.wire.BarrierAnswer
-	(*Packet)(nil),                 // 30: allot.wire.Packet
-	(*Opening)(nil),                // 31: allot.wire.Opening
-	(*FetchArchiveRequest)(nil),    // 32: allot.wire.FetchArchiveRequest
-	(*FetchArchiveResponse)(nil),   // 33: allot.wire.FetchArchiveResponse
-	(*ReviewArchivesRequest)(nil),  // 34: allot.wire.ReviewArchivesRequest
-	(*ReviewArchivesResponse)(nil), // 35: allot.wire.ReviewArchivesResponse
-	nil,                            // 36: allot.wire.Join.LabelsEntry
-	nil,                            // 37: allot.wire.Launch.ProcessLimitsEntry
-	(*Numbers)(nil),                // 38: allot.wire.Numbers
-	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
-	(*v1.Fence)(nil),               // 41: allot.v1.Fence
-	(*v1.Image)(nil),               // 42: allot.v1.Image
-	(*v1.Allocation)(nil),          // 43: allot.v1.Allocation
-	(v1.Enforcement)(0),            // 44: allot.v1.Enforcement
-	(*v1.Use)(nil),                 // 45: allot.v1.Use
-	(*v1.Frame)(nil),               // 46: allot.v1.Frame
-	(*v1.Opening)(nil),             // 47: allot.v1.Opening
+	(*IdleWarning)(nil),            // 3: allot.wire.IdleWarning
+	(*Drains)(nil),                 // 4: allot.wire.Drains
+	(*Received)(nil),               // 5: allot.wire.Received
+	(*Hello)(nil),                  // 6: allot.wire.Hello
+	(*Welcome)(nil),                // 7: allot.wire.Welcome
+	(*Join)(nil),                   // 8: allot.wire.Join
+	(*Device)(nil),                 // 9: allot.wire.Device
+	(*Link)(nil),                   // 10: allot.wire.Link
+	(*Conditions)(nil),             // 11: allot.wire.Conditions
+	(*Stuck)(nil),                  // 12: allot.wire.Stuck
+	(*Condition)(nil),              // 13: allot.wire.Condition
+	(*Order)(nil),                  // 14: allot.wire.Order
+	(*Launch)(nil),                 // 15: allot.wire.Launch
+	(*Files)(nil),                  // 16: allot.wire.Files
+	(*Batch)(nil),                  // 17: allot.wire.Batch
+	(*Fence)(nil),                  // 18: allot.wire.Fence
+	(*DeviceFile)(nil),             // 19: allot.wire.DeviceFile
+	(*Warning)(nil),                // 20: allot.wire.Warning
+	(*Extension)(nil),              // 21: allot.wire.Extension
+	(*Snapshot)(nil),               // 22: allot.wire.Snapshot
+	(*Limits)(nil),                 // 23: allot.wire.Limits
+	(*UseSoFar)(nil),               // 24: allot.wire.UseSoFar
+	(*Rendezvous)(nil),             // 25: allot.wire.Rendezvous
+	(*Port)(nil),                   // 26: allot.wire.Port
+	(*Output)(nil),                 // 27: allot.wire.Output
+	(*Result)(nil),                 // 28: allot.wire.Result
+	(*BarrierCall)(nil),            // 29: allot.wire.BarrierCall
+	(*BarrierAnswer)(nil),          // 30: allot.wire.BarrierAnswer
+	(*Packet)(nil),                 // 31: allot.wire.Packet
+	(*Opening)(nil),                // 32: allot.wire.Opening
+	(*FetchArchiveRequest)(nil),    // 33: allot.wire.FetchArchiveRequest
+	(*FetchArchiveResponse)(nil),   // 34: allot.wire.FetchArchiveResponse
+	(*ReviewArchivesRequest)(nil),  // 35: allot.wire.ReviewArchivesRequest
+	(*ReviewArchivesResponse)(nil), // 36: allot.wire.ReviewArchivesResponse
+	nil,                            // 37: allot.wire.Join.LabelsEntry
+	nil,                            // 38: allot.wire.Launch.ProcessLimitsEntry
+	(*Numbers)(nil),                // 39: allot.wire.Numbers
+	(*durationpb.Duration)(nil),    // 40: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 41: google.protobuf.Timestamp
+	(*v1.Fence)(nil),               // 42: allot.v1.Fence
+	(*v1.Image)(nil),               // 43: allot.v1.Image
+	(*v1.Allocation)(nil),          // 44: allot.v1.Allocation
+	(v1.Enforcement)(0),            // 45: allot.v1.Enforcement
+	(*v1.Use)(nil),                 // 46: allot.v1.Use
+	(*v1.Frame)(nil),               // 47: allot.v1.Frame
+	(*v1.Opening)(nil),             // 48: allot.v1.Opening
 }
 var file_protocol_wire_wire_proto_depIdxs = []int32{
-	5,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
-	7,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
-	25, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
-	26, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
-	28, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
-	27, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
-	30, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
-	23, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
-	10, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
-	38, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
-	6,  // 10: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
-	13, // 11: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
-	29, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
-	4,  // 13: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
-	30, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
-	3,  // 15: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
-	8,  // 16: allot.wire.Drains.devices:type_name -> allot.wire.Device
-	39, // 17: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
-	36, // 18: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
-	8,  // 19: allot.wire.Join.devices:type_name -> allot.wire.Device
-	40, // 20: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
-	9,  // 21: allot.wire.Join.links:type_name -> allot.wire.Link
-	12, // 22: allot.wire.Join.conditions:type_name -> allot.wire.Condition
-	11, // 23: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
-	41, // 24: allot.wire.Join.fence:type_name -> allot.v1.Fence
-	12, // 25: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
-	11, // 26: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
-	14, // 27: allot.wire.Order.launch:type_name -> allot.wire.Launch
-	39, // 28: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
-	39, // 29: allot.wire.Order.grace:type_name -> google.protobuf.Duration
-	8,  // 30: allot.wire.Launch.devices:type_name -> allot.wire.Device
-	24, // 31: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
-	22, // 32: allot.wire.Launch.limits:type_name -> allot.wire.Limits
-	21, // 33: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
-	19, // 34: allot.wire.Launch.warning:type_name -> allot.wire.Warning
-	20, // 35: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
-	37, // 36: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
-	15, // 37: allot.wire.Launch.files:type_name -> allot.wire.Files
-	16, // 38: allot.wire.Launch.batch:type_name -> allot.wire.Batch
-	17, // 39: allot.wire.Launch.fence:type_name -> allot.wire.Fence
-	42, // 40: allot.wire.Launch.image:type_name -> allot.v1.Image
-	43, // 41: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
-	41, // 42: allot.wire.Fence.status:type_name -> allot.v1.Fence
-	18, // 43: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
-	18, // 44: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
-	39, // 45: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	44, // 46: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	45, // 47: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 48: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	40, // 49: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	45, // 50: allot.wire.Result.use:type_name -> allot.v1.Use
-	31, // 51: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	46, // 52: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	47, // 53: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	39, // 54: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	39, // 55: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 56: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	32, // 57: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	34, // 58: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 59: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	33, // 60: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	35, // 61: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	59, // [59:62] is the sub-list for method output_type
-	56, // [56:59] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	6,  // 0: allot.wire.WorkerMessage.hello:type_name -> allot.wire.Hello
+	8,  // 1: allot.wire.WorkerMessage.join:type_name -> allot.wire.Join
+	26, // 2: allot.wire.WorkerMessage.ports:type_name -> allot.wire.Port
+	27, // 3: allot.wire.WorkerMessage.output:type_name -> allot.wire.Output
+	29, // 4: allot.wire.WorkerMessage.calls:type_name -> allot.wire.BarrierCall
+	28, // 5: allot.wire.WorkerMessage.results:type_name -> allot.wire.Result
+	31, // 6: allot.wire.WorkerMessage.packets:type_name -> allot.wire.Packet
+	24, // 7: allot.wire.WorkerMessage.uses:type_name -> allot.wire.UseSoFar
+	11, // 8: allot.wire.WorkerMessage.conditions:type_name -> allot.wire.Conditions
+	39, // 9: allot.wire.WorkerMessage.numbers:type_name -> allot.wire.Numbers
+	7,  // 10: allot.wire.ServerMessage.welcome:type_name -> allot.wire.Welcome
+	14, // 11: allot.wire.ServerMessage.orders:type_name -> allot.wire.Order
+	30, // 12: allot.wire.ServerMessage.answers:type_name -> allot.wire.BarrierAnswer
+	5,  // 13: allot.wire.ServerMessage.received:type_name -> allot.wire.Received
+	31, // 14: allot.wire.ServerMessage.packets:type_name -> allot.wire.Packet
+	4,  // 15: allot.wire.ServerMessage.drains:type_name -> allot.wire.Drains
+	3,  // 16: allot.wire.ServerMessage.idle_warnings:type_name -> allot.wire.IdleWarning
+	9,  // 17: allot.wire.Drains.devices:type_name -> allot.wire.Device
+	40, // 18: allot.wire.Welcome.lease:type_name -> google.protobuf.Duration
+	37, // 19: allot.wire.Join.labels:type_name -> allot.wire.Join.LabelsEntry
+	9,  // 20: allot.wire.Join.devices:type_name -> allot.wire.Device
+	41, // 21: allot.wire.Join.until:type_name -> google.protobuf.Timestamp
+	10, // 22: allot.wire.Join.links:type_name -> allot.wire.Link
+	13, // 23: allot.wire.Join.conditions:type_name -> allot.wire.Condition
+	12, // 24: allot.wire.Join.stuck:type_name -> allot.wire.Stuck
+	42, // 25: allot.wire.Join.fence:type_name -> allot.v1.Fence
+	13, // 26: allot.wire.Conditions.devices:type_name -> allot.wire.Condition
+	12, // 27: allot.wire.Conditions.stuck:type_name -> allot.wire.Stuck
+	15, // 28: allot.wire.Order.launch:type_name -> allot.wire.Launch
+	40, // 29: allot.wire.Order.time_limit:type_name -> google.protobuf.Duration
+	40, // 30: allot.wire.Order.grace:type_name -> google.protobuf.Duration
+	9,  // 31: allot.wire.Launch.devices:type_name -> allot.wire.Device
+	25, // 32: allot.wire.Launch.rendezvous:type_name -> allot.wire.Rendezvous
+	23, // 33: allot.wire.Launch.limits:type_name -> allot.wire.Limits
+	22, // 34: allot.wire.Launch.snapshot:type_name -> allot.wire.Snapshot
+	20, // 35: allot.wire.Launch.warning:type_name -> allot.wire.Warning
+	21, // 36: allot.wire.Launch.extensions:type_name -> allot.wire.Extension
+	38, // 37: allot.wire.Launch.process_limits:type_name -> allot.wire.Launch.ProcessLimitsEntry
+	16, // 38: allot.wire.Launch.files:type_name -> allot.wire.Files
+	17, // 39: allot.wire.Launch.batch:type_name -> allot.wire.Batch
+	18, // 40: allot.wire.Launch.fence:type_name -> allot.wire.Fence
+	43, // 41: allot.wire.Launch.image:type_name -> allot.v1.Image
+	44, // 42: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
+	42, // 43: allot.wire.Fence.status:type_name -> allot.v1.Fence
+	19, // 44: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
+	19, // 45: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
+	40, // 46: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	45, // 47: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	46, // 48: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	0,  // 49: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	41, // 50: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	46, // 51: allot.wire.Result.use:type_name -> allot.v1.Use
+	32, // 52: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	47, // 53: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	48, // 54: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	40, // 55: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	40, // 56: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 57: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	33, // 58: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	35, // 59: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 60: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	34, // 61: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	36, // 62: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	60, // [60:63] is the sub-list for method output_type
+	57, // [57:60] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_wire_proto_init() }
@@ -3215,7 +3282,7 @@ func file_protocol_wire_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocol_wire_wire_proto_rawDesc), len(file_protocol_wire_wire_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -4,11 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
@@ -18,13 +20,19 @@ import (
 type holding struct {
 	gpus  resource.Amount
 	nodes map[string]bool
+
+	idleGPUs resource.Amount
+	idleFor  time.Duration
 }
 
-func (h *holding) add(attempt *state.AttemptRecord) {
-	h.nodes[attempt.Node] = true
+func (h *holding) add(attempt *state.AttemptRecord, idleFor time.Duration) {
+	h.nodes[attempt.Node], h.idleFor = true, max(h.idleFor, idleFor)
 	for _, grant := range attempt.Devices {
 		if grant.Name == resource.GPU {
 			h.gpus += grant.Amount
+			if idleFor > 0 {
+				h.idleGPUs += grant.Amount
+			}
 		}
 	}
 }
@@ -48,7 +56,7 @@ func (h *Handlers) activities(ctx context.Context, jobs []*allotv1.Job) (map[int
 	err := h.Store.View(ctx, func(r store.Reader) error {
 		return r.EachRunning(live[0], live[len(live)-1], func(attempt state.AttemptRecord) {
 			if holder := held[attempt.Job]; holder != nil {
-				holder.add(&attempt)
+				holder.add(&attempt, h.Attempts.Use(attempt.ID).GPUIdleFor)
 			}
 		})
 	})
@@ -58,6 +66,7 @@ func (h *Handlers) activities(ctx context.Context, jobs []*allotv1.Job) (map[int
 	waits, err := h.Backend.Waits(ctx, waiting)
 	for id, holder := range held {
 		activity := &allotv1.Activity{Gpus: holder.gpus.Float(), Nodes: slices.SortedFunc(maps.Keys(holder.nodes), report.CompareNames)}
+		activity.IdleGpus, activity.IdleFor = holder.idleGPUs.Float(), convert.SpanToAPI(holder.idleFor)
 		if wait, waits := waits[id]; waits {
 			activity.Wait = waitToAPI(wait)
 		}

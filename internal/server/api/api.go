@@ -8,7 +8,7 @@
 //	jobs        submit, recall, jobs, batch, activity, visibility
 //	results     results
 //	output      watch, watch_store, watch_events, watch_tail, attach
-//	cluster     cluster, dashboard, usage
+//	cluster     cluster, dashboard, usage, bookings
 package api
 
 import (
@@ -71,6 +71,10 @@ type Backend interface {
 	Resume(context.Context, Target) (state.NodeStatus, error)
 	// RemoveNode forgets a node and frees its name. Without force, it refuses one that is connected or busy.
 	RemoveNode(ctx context.Context, name string, force bool) error
+	// Book accepts a booking and chooses its room.
+	Book(context.Context, state.BookingSpec, sched.Authority) (state.BookingStatus, error)
+	// CancelBooking ends a booking at once.
+	CancelBooking(context.Context, state.BookingID) error
 	// Reload applies the server file anew.
 	Reload(context.Context) (warnings []string, err error)
 	// Shutdown returns once the server has stopped scheduling. Without force, it refuses while tasks run.
@@ -105,6 +109,7 @@ func (h *Handlers) Mux(workers wire.WorkerServiceHandler, workerFiles wire.Worke
 	mux.Handle(allotv1.NewAllotServiceHandler(h, options))
 	mux.Handle(allotv1.NewAttachServiceHandler(h, options))
 	mux.Handle(allotv1.NewBatchServiceHandler(h, options))
+	mux.Handle(allotv1.NewBookingServiceHandler(h, options))
 	mux.Handle(allotv1.NewDashboardServiceHandler(dashboardService{h, h.Gate}, options))
 	mux.Handle(allotv1.NewFileServiceHandler(h, options))
 	mux.Handle(allotv1.NewNodeServiceHandler(h, options))

@@ -31,15 +31,19 @@ const (
 	Queues
 	Pools
 	Jobs
+	Standings
+	Bookings
 )
 
 // Survey is some parts of the cluster at one moment. It may be read outside the loop: all that it shares with
-// the core is nodes' specs, which the core replaces and never edits.
+// the core is nodes' and bookings' specs, which the core replaces and never edits.
 type Survey struct {
 	metrics.Cluster
 
-	Workers map[string]Worker // those that are connected, by node
-	Took    time.Duration     // how long it held up the loop
+	Standings []state.Standing
+	Bookings  []state.BookingStatus
+	Workers   map[string]Worker // those that are connected, by node
+	Took      time.Duration     // how long it held up the loop
 }
 
 // Worker is what a connected worker has said of itself, and the core has no use for.

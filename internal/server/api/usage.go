@@ -12,6 +12,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/history"
 	"github.com/allot/allot/internal/server/rpc"
@@ -31,14 +32,26 @@ func (h *Handlers) GetUsage(ctx context.Context, request *allotv1.GetUsageReques
 	if !known {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "%s is not a grouping", request.By)
 	}
-	usage := history.NewUsage(period, groupOf)
+	usage := history.NewUsage(period, func(g history.Group) history.Group {
+		group := groupOf(g)
+		if request.Daily {
+			group.Day = g.Day
+		}
+		return group
+	})
+	usage.UseSoFar = h.Attempts.Use
+	defer h.Store.HoldExpiry()()
 	retention, err := h.walk(ctx, period, now, usage, func() error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	estimated, err := rpc.View(ctx, h.Store, usage.AddRemoved)
 	if err != nil {
 		return nil, err
 	}
 	response := &allotv1.GetUsageResponse{
 		Period: &allotv1.Period{Since: timestamppb.New(period.Since), Until: timestamppb.New(period.Until)},
-		Total:  sumToAPI(usage.Total()),
+		Total:  sumToAPI(usage.Total()), Estimated: estimated,
 	}
 	for _, sum := range usage.Sums() {
 		response.Rows = append(response.Rows, sumToAPI(sum))
@@ -50,9 +63,26 @@ func (h *Handlers) GetUsage(ctx context.Context, request *allotv1.GetUsageReques
 }
 
 var groupings = map[allotv1.Grouping]func(history.Group) history.Group{
-	allotv1.Grouping_GROUPING_UNSPECIFIED: func(g history.Group) history.Group { return g },
+	allotv1.Grouping_GROUPING_UNSPECIFIED: func(g history.Group) history.Group { return history.Group{User: g.User, Queue: g.Queue} },
+	allotv1.Grouping_GROUPING_ALL:         func(history.Group) history.Group { return history.Group{} },
 	allotv1.Grouping_GROUPING_USER:        func(g history.Group) history.Group { return history.Group{User: g.User} },
 	allotv1.Grouping_GROUPING_QUEUE:       func(g history.Group) history.Group { return history.Group{Queue: g.Queue} },
+}
+
+// ListStandings says how past use orders queues and users.
+func (h *Handlers) ListStandings(ctx context.Context, _ *allotv1.ListStandingsRequest) (*allotv1.ListStandingsResponse, error) {
+	survey, err := h.Backend.Survey(ctx, Standings)
+	if err != nil {
+		return nil, err
+	}
+	return &allotv1.ListStandingsResponse{Standings: convertAll(survey.Standings, standingToAPI), HalfLife: convert.SpanToAPI(h.Settings.Load().Sched.HalfLife)}, nil
+}
+
+func standingToAPI(s *state.Standing) *allotv1.Standing {
+	return &allotv1.Standing{
+		Partition: s.Partition, Queue: s.Queue, User: s.User, GpuHours: s.Hours, Gpus: s.Held.Float(),
+		Share: s.Share, Used: s.Used, Rank: int32(s.Rank), Waiting: s.Waiting, Excused: s.Excused,
+	}
 }
 
 // GetScenario streams a period's jobs as a file for `allot simulate`.
@@ -145,8 +175,13 @@ func periodOf(message *allotv1.Period, now time.Time) (history.Period, error) {
 
 func sumToAPI(sum *history.Sum) *allotv1.Usage {
 	waits := sum.Waits.Spread()
+	day := ""
+	if !sum.Day.IsZero() {
+		day = sum.Day.Format(time.DateOnly)
+	}
 	return &allotv1.Usage{
-		User: sum.User, Queue: sum.Queue, Jobs: int64(sum.Jobs), Attempts: int64(sum.Attempts), GpuHours: sum.GPUHours, CpuHours: sum.CPUHours,
+		User: sum.User, Queue: sum.Queue, Jobs: int64(sum.Jobs), Attempts: int64(sum.Attempts), Day: day,
+		GpuHours: sum.GPU, BusyGpuHours: sum.BusyGPU, IdleGpuHours: sum.IdleGPU, CpuHours: sum.CPU,
 		Waits: int64(waits.Count), MeanWait: durationpb.New(waits.Mean), MedianWait: durationpb.New(waits.Median),
 		P95Wait: durationpb.New(waits.P95), MaxWait: durationpb.New(waits.Max),
 	}

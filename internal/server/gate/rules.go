@@ -62,6 +62,10 @@ var rules = map[string]rule{
 	allotv1.BatchServiceListJobDetailsProcedure: {users, calls}, // see api.visibilities
 	allotv1.BatchServiceRequeueJobProcedure:     {owners, calls},
 
+	allotv1.BookingServiceCreateBookingProcedure: {users, calls}, // see api's authorityFor
+	allotv1.BookingServiceListBookingsProcedure:  {users, calls},
+	allotv1.BookingServiceCancelBookingProcedure: {users, calls}, // its handler asks Administers
+
 	allotv1.DashboardServiceCreateLinkProcedure:  {users, calls},
 	allotv1.DashboardServiceSignInProcedure:      {users, calls},
 	allotv1.DashboardServiceSignOutProcedure:     {users, calls},
@@ -79,8 +83,9 @@ var rules = map[string]rule{
 	allotv1.ResultServiceGetTaskProcedure:       {owners, calls},
 	allotv1.ResultServiceListSeriesProcedure:    {owners, tables},
 
-	allotv1.UsageServiceGetUsageProcedure:    {users, reports},
-	allotv1.UsageServiceGetScenarioProcedure: {users, reports}, // see history.NewScenario
+	allotv1.UsageServiceGetUsageProcedure:      {users, reports},
+	allotv1.UsageServiceListStandingsProcedure: {users, calls},
+	allotv1.UsageServiceGetScenarioProcedure:   {users, reports}, // see history.NewScenario
 
 	allotv1.NodeServiceDrainNodeProcedure:    {admins, calls},
 	allotv1.NodeServiceResumeNodeProcedure:   {admins, calls},
@@ -134,8 +139,14 @@ func (c Caller) ruleFor(procedure string) (rule, error) {
 
 // Controls reports whether the caller of a request may change a job, and read its commands and output.
 func (g *Gate) Controls(ctx context.Context, j *store.Job) bool {
+	return RequestOf(ctx).Caller.Name == j.Owner.Name || g.Administers(ctx, j.Queue)
+}
+
+// Administers reports whether the caller of a request is an administrator of the server, or of the queue
+// with the given path.
+func (g *Gate) Administers(ctx context.Context, queue string) bool {
 	who, tree := RequestOf(ctx).Caller, g.settings.Load().Sched.Queues
-	return who.Admin || who.Name == j.Owner.Name || who.attempt == 0 && tree.MayAdminister(tree.Lookup(j.Queue), who.User)
+	return who.Admin || who.attempt == 0 && tree.MayAdminister(tree.Lookup(queue), who.User)
 }
 
 // ownerCheck is the interceptor that holds a request back unless its caller

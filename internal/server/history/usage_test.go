@@ -8,6 +8,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
+	"github.com/allot/allot/internal/server/store"
 )
 
 type row struct {
@@ -18,12 +19,12 @@ type row struct {
 }
 
 func rowOf(s *Sum) row {
-	return row{s.Group, s.Jobs, s.Attempts, s.GPUHours, s.CPUHours, s.Waits.Spread()}
+	return row{s.Group, s.Jobs, s.Attempts, s.GPU, s.CPU, s.Waits.Spread()}
 }
 
 func (p *past) usage(since, until float64) (rows []row, total row) {
 	period := Period{at(since), at(until)}
-	usage := NewUsage(period, func(g Group) Group { return g })
+	usage := NewUsage(period, func(g Group) Group { return Group{User: g.User, Queue: g.Queue} })
 	p.walk(period, usage)
 	for _, sum := range usage.Sums() {
 		rows = append(rows, rowOf(sum))
@@ -55,10 +56,10 @@ func testHours(t *testing.T, p *past) {
 
 	rows, total := p.usage(60, 180)
 	same(t, "rows", []row{
-		{Group{"ada", "root.a"}, 1, 1, 4, 8, report.Spread{}},
-		{Group{"ada", "root.b"}, 1, 1, 0.125, 0.5, minutes(1, 30, 30, 30, 30)},
-		{Group{"bo", "root.a"}, 1, 1, 0.5, 1, minutes(1, 0, 0, 0, 0)},
-		{Group{"renewed", "root.a"}, 1, 1, 0, 0.1, minutes(1, 0, 0, 0, 0)},
+		{Group{User: "ada", Queue: "root.a"}, 1, 1, 4, 8, report.Spread{}},
+		{Group{User: "ada", Queue: "root.b"}, 1, 1, 0.125, 0.5, minutes(1, 30, 30, 30, 30)},
+		{Group{User: "bo", Queue: "root.a"}, 1, 1, 0.5, 1, minutes(1, 0, 0, 0, 0)},
+		{Group{User: "renewed", Queue: "root.a"}, 1, 1, 0, 0.1, minutes(1, 0, 0, 0, 0)},
 	}, rows)
 	same(t, "total", row{Group{}, 4, 4, 4.625, 9.6, minutes(3, 10, 0, 30, 30)}, total)
 
@@ -90,7 +91,7 @@ func TestAWaitBeginsWhenOnlyRoomIsMissing(t *testing.T) {
 
 	expect.OK(t, p.store.Expire(at(150)))
 	rows, _ = p.usage(0, nowMinute)
-	same(t, "after the first job's removal", []row{{Group{"then", "q"}, 1, 1, 0, 1.55, report.Spread{}}}, rows)
+	same(t, "after the first job's removal", []row{{Group{User: "then", Queue: "q"}, 1, 1, 0, 1.55, report.Spread{}}}, rows)
 }
 
 func TestAWalkInSteps(t *testing.T) { testAWalkInSteps(t, newPast(t)) }
@@ -140,4 +141,57 @@ func TestTheTimeBeforeARetryIsNoWait(t *testing.T) {
 	p.save()
 	_, total := p.usage(0, 400)
 	same(t, "waits", minutes(2, 2, 2, 2, 2), total.Waits)
+}
+
+func TestSumsOutliveJobs(t *testing.T) { testSumsOutliveJobs(t, newPast(t)) }
+
+func testSumsOutliveJobs(t *testing.T, p *past) {
+	const day = 24 * 60
+	p.job("{user: ada, resources: {gpu: 2, cpus: 4}}", "root.a", 0, 2*day+60)
+	p.ran(0, 0, day-60, 2*day+60, 1, 1).Use = job.Use{GPUBusy: 13 * time.Hour, GPUIdle: 390 * time.Minute}
+	p.job("{user: ada, tasks: 700}", "root.a", 0, 60) // more than one step of a purge
+	for ordinal := range 700 {
+		p.ran(0, ordinal, 0, 60, 0.5)
+	}
+	p.job("{user: bo}", "root.b", 0, 0)
+	p.ran(0, 0, 0, 0)
+	p.save()
+
+	type daily struct {
+		User string
+		Day  int
+		store.Hours
+	}
+	sum := func(since, until float64) (days []daily, total *Sum, estimated bool) {
+		period := Period{at(since), at(until)}
+		usage := NewUsage(period, func(g Group) Group { return g })
+		p.walk(period, usage)
+		estimated = expect.Value(usage.AddRemoved(p.store.Reader))
+		for _, s := range usage.Sums() {
+			days = append(days, daily{s.User, s.Day.Day(), s.Hours})
+		}
+		return days, usage.Total(), estimated
+	}
+	check := func(when string) {
+		days, total, estimated := sum(0, 3*day)
+		same(t, when, []daily{
+			{"ada", 1, store.Hours{GPU: 352, BusyGPU: 1, IdleGPU: 0.5, CPU: 704}},
+			{"bo", 1, store.Hours{}},
+			{"ada", 2, store.Hours{GPU: 48, BusyGPU: 24, IdleGPU: 12, CPU: 96}},
+			{"ada", 3, store.Hours{GPU: 2, BusyGPU: 1, IdleGPU: 0.5, CPU: 4}},
+		}, days)
+		same(t, "jobs and attempts "+when, []int{3, 702}, []int{total.Jobs, total.Attempts})
+		same(t, "estimated "+when, false, estimated)
+	}
+	check("while they are kept")
+	expect.OK(t, p.store.Expire(at(3*day)))
+	for more := true; more; {
+		check("during the purge")
+		more = expect.Value(p.store.Purge(t.Context(), func(job.AttemptID) error { return nil }))
+	}
+	check("after it")
+
+	_, total, estimated := sum(day+6*60, 2*day+600)
+	same(t, "from the midst of a day", 36+2.0, total.GPU)
+	same(t, "that is an estimate", true, estimated)
 }

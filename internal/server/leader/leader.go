@@ -102,6 +102,12 @@ func (l *Leader) deliver(ready *state.Ready) {
 			pending.answers = append(pending.answers, answer)
 		}
 	}
+	for i := range ready.Idle {
+		if s := l.sessions[ready.Idle[i].Attempt.Node]; s != nil {
+			pending := l.pendingFor(s)
+			pending.idleWarnings = append(pending.idleWarnings, idleWarningToWire(&ready.Idle[i]))
+		}
+	}
 	for _, s := range l.addressed {
 		s.post()
 	}

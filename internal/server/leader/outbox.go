@@ -25,13 +25,14 @@ type update struct {
 	drains       *wire.Drains // nil if they are as they were
 	orders       []state.Order
 	answers      []state.BarrierAnswer
+	idleWarnings []*wire.IdleWarning
 	acknowledged []int64
 }
 
 // size counts what p holds, in units of about an order's memory.
 func (p *update) size() int {
 	const valuesPerOrder = 16
-	size := len(p.orders) + len(p.acknowledged)
+	size := len(p.orders) + len(p.idleWarnings) + len(p.acknowledged)
 	for _, answer := range p.answers {
 		size += 1 + len(answer.Values)/valuesPerOrder
 	}
@@ -64,6 +65,7 @@ func (o *outbox) add(p *update) bool {
 		u.drains = cmp.Or(p.drains, u.drains)
 		u.orders = append(u.orders, p.orders...)
 		u.answers = append(u.answers, p.answers...)
+		u.idleWarnings = append(u.idleWarnings, p.idleWarnings...)
 		u.acknowledged = append(u.acknowledged, p.acknowledged...)
 	}
 	o.size += p.size()
@@ -102,6 +104,6 @@ func (p *update) send(encode func(*state.Order) *wire.Order, send func(*wire.Ser
 		}
 		message.Answers = append(message.Answers, answer)
 	}
-	message.Acknowledged = p.acknowledged
+	message.IdleWarnings, message.Acknowledged = p.idleWarnings, p.acknowledged
 	return send(message)
 }

@@ -42,6 +42,7 @@ type Session struct {
 	incarnation string
 	drained     []resource.Device // the devices that its worker was last told are drained
 	toldDrains  bool
+	idle        map[job.AttemptID]bool // the attempts that its worker last said are idle
 	encode      func(*state.Order) *wire.Order
 	pending     *update // to be posted once this batch is stored
 	outbox      outbox
@@ -56,7 +57,7 @@ type registry struct {
 
 // Open begins a session. Call it before the worker is welcomed.
 func (r *registry) Open(node string, lease time.Duration, transport Transport) *Session {
-	return &Session{Node: node, Lease: lease, Transport: transport, encode: launch.Order, number: r.opened.Add(1)}
+	return &Session{Node: node, Lease: lease, Transport: transport, encode: launch.Order, number: r.opened.Add(1), idle: map[job.AttemptID]bool{}}
 }
 
 // Session returns the session that has joined as a node, or nil.
@@ -109,6 +110,7 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 		return nil, connect.NewError(connect.CodeFailedPrecondition, err)
 	}
 	if old != nil {
+		l.forgetIdleness(old)
 		old.Transport.Close(errorf(connect.CodeAborted, "node %s has connected again", s.Node))
 	}
 	s.incarnation, l.sessions[s.Node], l.lastJoined[s.Node] = join.Incarnation, s, s.number
@@ -121,6 +123,7 @@ func (l *Leader) Leave(s *Session, lastHeard time.Time) bool {
 		return false
 	}
 	delete(l.sessions, s.Node)
+	l.forgetIdleness(s)
 	l.Core.Disconnect(s.Node, lastHeard)
 	return true
 }
@@ -180,6 +183,7 @@ func (l *Leader) Hear(s *Session, message *wire.WorkerMessage) {
 	}
 	for _, result := range message.Results {
 		l.Core.Finish(s.Node, job.AttemptID(result.Attempt), resultFromWire(result))
+		delete(s.idle, job.AttemptID(result.Attempt))
 		pending := l.pendingFor(s)
 		pending.acknowledged = append(pending.acknowledged, result.Attempt)
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
@@ -94,14 +95,31 @@ func (l *Attempts) All(yield func(*Attempt) bool) {
 }
 
 // SetUse notes what a worker has measured so far, and ignores attempts that are not running on its
-// node. It is not stored, so the worker reports it again in each session.
-func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) {
+// node. It is not stored, so the worker reports it again in each session. It returns what the core must
+// hear: the attempts that are idle, or have ceased to be.
+func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) (idleness []leader.Idleness) {
 	for _, report := range uses {
 		if attempt := l.Get(job.AttemptID(report.Attempt)); attempt != nil && attempt.Node == node {
-			attempt.use.Store(new(leader.UseFromWire(report.Use)))
+			use, id := leader.UseFromWire(report.Use), job.AttemptID(report.Attempt)
+			if before := attempt.use.Swap(&use); use.GPUIdleFor > 0 {
+				idleness = append(idleness, leader.Idleness{Attempt: id, Since: time.Now().Round(0).Add(-use.GPUIdleFor)})
+			} else if before != nil && before.GPUIdleFor > 0 {
+				idleness = append(idleness, leader.Idleness{Attempt: id})
+			}
 			attempt.pull.Store(new(fmt.Sprintf("%.400s", report.Use.GetPull())))
 		}
 	}
+	return idleness
+}
+
+// Use returns what a running attempt has used so far, or nothing if its worker has not said.
+func (l *Attempts) Use(id job.AttemptID) job.Use {
+	if attempt := l.Get(id); attempt != nil {
+		if use := attempt.use.Load(); use != nil {
+			return *use
+		}
+	}
+	return job.Use{}
 }
 
 // WithUse adds to a running attempt's message its use so far, and returns the message.

@@ -31,9 +31,14 @@ func compose(n *store.Notice, user string, private bool) message {
 	line := func(label, text string) { fmt.Fprintf(&body, "%s: %s\n", label, oneLine(text)) }
 	line("User", user)
 	line("Queue", n.Queue)
-	if n.State.Ended() {
+	switch {
+	case !n.Idle.Warned.IsZero():
+		verb = "is not using its GPUs"
+		line("Idle for", between(n.Idle.Since, n.Idle.Warned))
+		line("May be ended for waiting work in", between(n.Idle.Warned, n.Idle.Ends))
+	case n.State.Ended():
 		line("Tasks", describeCounts(n.Counts))
-	} else {
+	default:
 		line("Tasks", fmt.Sprint(n.Counts.Total()))
 		line("Waited", between(n.Submitted, n.Started))
 	}

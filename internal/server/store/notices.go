@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"maps"
 	"time"
 
 	"github.com/allot/allot/internal/base/pace"
@@ -29,7 +30,7 @@ type Recipient struct {
 	Channel Channel
 }
 
-// Notice is a job as it stood at its start or its end. It outlasts a retry of the job, and its removal.
+// Notice is a job as it stood at its start, at its end or when it was found idle. It outlasts a retry of the job, and its removal.
 type Notice struct {
 	Job       job.ID     `json:"job"`
 	Name      string     `json:"name"`
@@ -41,10 +42,18 @@ type Notice struct {
 	Submitted time.Time  `json:"submitted"`
 	Started   time.Time  `json:"started"`
 	Ended     time.Time  `json:"ended"`
+	Idle      IdleNotice `json:"idle,omitzero"`
+}
+
+// IdleNotice says that a task of a running job is not using its GPUs.
+type IdleNotice struct {
+	Since  time.Time `json:"since"`
+	Warned time.Time `json:"warned"`
+	Ends   time.Time `json:"ends"` // from when it may be ended for waiting work
 }
 
 // At returns when it happened.
-func (n *Notice) At() time.Time { return cmp.Or(n.Ended, n.Started) }
+func (n *Notice) At() time.Time { return cmp.Or(n.Idle.Warned, n.Ended, n.Started) }
 
 // addNotices adds the notices that a batch gives rise to, and reports whether there are any.
 func (s *Store) addNotices(b *batch, ready *state.Ready) (added bool, _ error) {
@@ -60,18 +69,56 @@ func (s *Store) addNotices(b *batch, ready *state.Ready) (added bool, _ error) {
 			return false, err
 		}
 		for _, notice := range noticesOf(record, before, ready.Stages) {
-			content, err := json.Marshal(notice)
-			if err != nil {
+			if err := b.addNotice(record.Owner.Name, &notice); err != nil {
 				return false, err
-			}
-			for _, channel := range []Channel{Mail, Webhook} {
-				b.add("INSERT INTO notices (owner, channel, at, job, state, content) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
-					record.Owner.Name, channel, notice.At().UnixNano(), notice.Job, notice.State, content)
 			}
 			added = true
 		}
 	}
 	return added, nil
+}
+
+func (b *batch) addNotice(owner string, notice *Notice) error {
+	content, err := json.Marshal(notice)
+	for _, channel := range []Channel{Mail, Webhook} {
+		b.add("INSERT INTO notices (owner, channel, at, job, state, content) VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+			owner, channel, notice.At().UnixNano(), notice.Job, notice.State, content)
+	}
+	return err
+}
+
+// AddIdleNotices stores a notice for each warned job that asks for any message. A job gets no other until the
+// time that its last one names, however many of its tasks are idle. It is for the goroutine that calls Save.
+func (s *Store) AddIdleNotices(warnings []state.IdleWarning, now time.Time) error {
+	if len(warnings) == 0 {
+		return nil
+	}
+	maps.DeleteFunc(s.idleUntil, func(_ job.ID, until time.Time) bool { return !now.Before(until) })
+	var b batch
+	for i := range warnings {
+		warning, id := &warnings[i], warnings[i].Attempt.Job
+		if _, told := s.idleUntil[id]; told {
+			continue
+		}
+		s.idleUntil[id] = warning.Ends
+		found, jobErr := s.Job(id)
+		spec, specErr := s.Spec(id)
+		if err := cmp.Or(jobErr, specErr); err != nil {
+			return err
+		}
+		if spec.Notify == (job.Notify{}) {
+			continue
+		}
+		notice := Notice{Job: id, Name: found.Name, Queue: found.Queue, State: job.Running, Idle: IdleNotice{warning.Since, now, warning.Ends}}
+		if err := b.addNotice(warning.Owner, &notice); err != nil {
+			return err
+		}
+	}
+	if len(b) == 0 {
+		return nil
+	}
+	defer s.Noticed().Raise()
+	return s.write(b)
 }
 
 // noticesOf compares a job's new record with what is stored. stages holds the batch's new records of any job.

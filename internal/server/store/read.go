@@ -251,12 +251,12 @@ func (r Reader) JobsDuring(since, until time.Time, after job.ID, limit int) ([]J
 		after, instant{&since}, instant{&until}, limit)
 }
 
-// EachRun calls use with some of a job's attempts above after, by id. They hold
-// only which task ran, when, on what devices, and with what outcome.
-func (r Reader) EachRun(of job.ID, after job.AttemptID, limit int, use func(state.AttemptRecord)) error {
+// EachRun calls visit with some of a job's attempts above after, by id. They hold
+// only which task ran, when, on what devices, and with what outcome and use.
+func (r Reader) EachRun(of job.ID, after job.AttemptID, limit int, visit func(state.AttemptRecord)) error {
 	fields := func(a *attempt) []any {
-		return []any{&a.ID, &a.Stage, &a.Ordinal, &a.Number, grants.of(&a.Devices), &a.Outcome, instant{&a.Started}, instant{&a.Ended}}
+		return []any{&a.ID, &a.Stage, &a.Ordinal, &a.Number, grants.of(&a.Devices), &a.Outcome, instant{&a.Started}, instant{&a.Ended}, use{&a.Use}}
 	}
-	return scanEach(r.conn, fields, use,
-		"SELECT id, stage, ordinal, number, devices, outcome, started, ended FROM attempts WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3", of, after, limit)
+	return scanEach(r.conn, fields, visit,
+		"SELECT id, stage, ordinal, number, devices, outcome, started, ended, measured_use FROM attempts WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3", of, after, limit)
 }

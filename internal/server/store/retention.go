@@ -8,7 +8,7 @@ import (
 )
 
 // A job is removed in two phases. Expire deletes its own row, after which nobody finds it. Purge then
-// deletes the rest, which can be millions of rows, a few at a time.
+// deletes the rest, which can be millions of rows, a few at a time, and adds them to the daily sums.
 const (
 	jobsPerStep  = 100
 	rowsPerStep  = 500
@@ -35,6 +35,8 @@ func (s *Store) Expire(before time.Time) error {
 func (s *Store) ExpireSome(ids []job.ID) (rest []job.ID, _ error) {
 	const noteEnd = `UPDATE store SET removed_until = COALESCE((SELECT ended FROM jobs
 		WHERE jobs.id = $1 AND ended > removed_until AND EXISTS (SELECT 1 FROM attempts WHERE job = $1)), removed_until)`
+	const noteExpired = `INSERT INTO expired_jobs (job, owner, queue, first_attempt)
+		SELECT id, owner, queue, COALESCE((SELECT MIN(attempts.id) FROM attempts WHERE job = $1), 0) FROM jobs WHERE id = $1`
 	n := min(len(ids), jobsPerStep)
 	ended, err := s.EndedStates(ids[:n])
 	if err != nil || len(ended) == 0 {
@@ -43,10 +45,10 @@ func (s *Store) ExpireSome(ids []job.ID) (rest []job.ID, _ error) {
 	var b batch
 	for id := range ended {
 		b.add(noteEnd, id)
+		b.add(noteExpired, id)
 		b.add("DELETE FROM jobs WHERE id = $1", id)
 		b.add(deleteEnvironment, id)
 		b.add(removeFileSets, id)
-		b.add("INSERT INTO expired_jobs (job) VALUES ($1)", id)
 	}
 	return ids[n:], s.write(b)
 }
@@ -60,21 +62,29 @@ func (r Reader) RemovedUntil() (time.Time, error) {
 // Purge takes one small step in deleting what is left of expired jobs, and reports
 // whether there was any. It calls forget for each attempt before its row goes.
 func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (found bool, err error) {
-	const someExpired = "SELECT job FROM expired_jobs ORDER BY job LIMIT $1"
 	var (
-		expired     []job.ID
+		expired     []expiredJob
+		sums        = dailySums{}
 		oldAttempts []attempt
 		oldTasks    []task
 		specBytes   int64
 	)
 	err = s.View(ctx, func(r Reader) (err error) {
-		expired, err = values[job.ID](r.conn, someExpired, jobsPerStep)
+		expired, err = r.expiredJobs("LIMIT $1", jobsPerStep)
 		if err != nil {
 			return err
 		}
-		for i, id := range expired {
-			room := rowsPerStep - len(oldAttempts) - len(oldTasks)
-			if err := attempts.each(r.conn, func(a attempt) { oldAttempts = append(oldAttempts, a) }, "WHERE job = $1 ORDER BY id LIMIT $2", id, room); err != nil {
+		for i, j := range expired {
+			id, room := j.id, rowsPerStep-len(oldAttempts)-len(oldTasks)
+			addToSums, err := sums.adder(r, j)
+			if err != nil {
+				return err
+			}
+			take := func(a attempt) {
+				oldAttempts = append(oldAttempts, a)
+				addToSums(a)
+			}
+			if err := attempts.each(r.conn, take, "WHERE job = $1 ORDER BY id LIMIT $2", id, room); err != nil {
 				return err
 			}
 			if err := tasks.each(r.conn, func(t task) { oldTasks = append(oldTasks, t) }, "WHERE job = $1 ORDER BY stage, ordinal LIMIT $2", id, room); err != nil {
@@ -97,15 +107,16 @@ func (s *Store) Purge(ctx context.Context, forget func(job.AttemptID) error) (fo
 		err = forget(oldAttempts[i].ID)
 	}
 	var b batch
+	sums.save(&b)
 	attempts.save(&b, oldAttempts, func(*attempt) bool { return true })
 	for i := range oldAttempts {
 		old := &oldAttempts[i]
 		b.add(deleteSeries, old.Job, old.Stage, old.Ordinal, old.ID)
 	}
 	tasks.save(&b, oldTasks, func(*task) bool { return true })
-	for _, id := range expired {
+	for _, j := range expired {
 		for _, table := range []string{"stages", "specs", "archives", "expired_jobs"} {
-			b.add("DELETE FROM "+table+" WHERE job = $1", id)
+			b.add("DELETE FROM "+table+" WHERE job = $1", j.id)
 		}
 	}
 	if err != nil || len(b) == 0 {

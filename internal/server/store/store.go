@@ -29,9 +29,11 @@ type Store struct {
 	epoch      int64
 	base       counters // as the term began
 	last       counters
-	jobCounter *counterFile    // nil without TrackLastJob
-	renewed    map[job.ID]bool // see RenewEnvironment
-	numbers    batch           // see AddNumbers
+	jobCounter *counterFile         // nil without TrackLastJob
+	renewed    map[job.ID]bool      // see RenewEnvironment
+	numbers    batch                // see AddNumbers
+	idleUntil  map[job.ID]time.Time // see AddIdleNotices
+	expiring   sync.RWMutex         // see HoldExpiry
 	erasures   atomic.Int64
 	written    atomic.Int64
 
@@ -58,7 +60,7 @@ func (d *Database) Lead(ctx context.Context) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{database: d, leadership: leadership, renewed: map[job.ID]bool{}, idle: make(chan *conn, readers)}
-	s.Reader = Reader{s}
+	s.Reader, s.idleUntil = Reader{s}, map[job.ID]time.Time{}
 	for range readers {
 		s.idle <- nil
 	}

@@ -188,6 +188,9 @@ type storedUse struct {
 	PeakGPUMemory  resource.MiB    `json:"gpu_memory_mib,omitempty"`
 	GPUMemoryLimit resource.MiB    `json:"gpu_limit_mib,omitempty"`
 	GPUPercent     *int            `json:"gpu_percent,omitempty"`
+	GPUBusy        time.Duration   `json:"gpu_busy_ns,omitempty"`
+	GPUIdle        time.Duration   `json:"gpu_idle_ns,omitempty"`
+	GPUIdleFor     time.Duration   `json:"gpu_idle_for_ns,omitempty"`
 	CPUs           job.Enforcement `json:"cpus,omitempty"`
 	Memory         job.Enforcement `json:"memory,omitempty"`
 	GPU            job.Enforcement `json:"gpu,omitempty"`

@@ -163,5 +163,6 @@ func Read(card *device.Card, attempt job.AttemptID, isForeign func(pid int) bool
 	if reading.Present && alone && card.Utilisation != device.Unknown {
 		reading.Percent = new(int32(card.Utilisation))
 	}
+	reading.Busy, reading.Idle = activityOf(card, attempt)
 	return reading
 }

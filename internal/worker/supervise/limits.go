@@ -36,6 +36,7 @@ type limits struct {
 	cgroup *cgroup.Group  // nil until it is launched
 	meter  meter.Meter
 	gpus   *gpushare.Watch
+	idle   *gpushare.Idleness
 	killed bool   // the supervisor killed it for exceeding its memory
 	excess string // why the supervisor killed it, if that was for using up something else
 
@@ -57,6 +58,7 @@ func newLimits(launch *wire.Launch, reports *reports) *limits {
 	l := &limits{
 		asked:   confinementOf(launch),
 		gpus:    gpushare.NewWatch(launch),
+		idle:    gpushare.NewIdleness(launch),
 		sampled: make(chan sample, 1),
 	}
 	if launch.GetLimits().GetGpuShare() > 0 {
@@ -98,17 +100,27 @@ func (a *attempt) enforceLimits(cost time.Duration) *allotv1.Use {
 }
 
 // observeGPUs acts on a sample of the node's cards. It returns the attempt's use so far if that has led
-// to a warning.
+// to a warning, or shows that it is no longer idle.
 func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 	warning, ending := a.limits.gpus.Observe(readings, time.Since(a.began))
 	if ending != "" {
 		a.stop(wire.Ending_ENDING_OVER_LIMIT, ending)
 		a.hurry(shareGrace)
 	}
-	if warning == "" {
+	resumed := a.pid != 0 && a.limits.idle.Observe(readings, time.Since(a.began)) // waiting for an image is no idleness
+	if warning != "" {
+		a.output.printNote(warning)
+	} else if !resumed {
 		return nil
 	}
-	a.output.printNote(warning)
+	return a.useSoFar()
+}
+
+// warnOfIdleness passes on the server's warning, and returns the attempt's use so far, which has it too.
+func (a *attempt) warnOfIdleness(text string) *allotv1.Use {
+	if a.limits.idle.Warn(text) {
+		a.output.printNote("warning: " + text)
+	}
 	return a.useSoFar()
 }
 
@@ -160,6 +172,7 @@ func (a *attempt) use() *allotv1.Use {
 	}
 	use.Fence = l.fence
 	l.gpus.Report(use, time.Since(a.began))
+	l.idle.Report(use)
 	return use
 }
 
@@ -167,6 +180,7 @@ func (a *attempt) use() *allotv1.Use {
 func (a *attempt) useSoFar() *allotv1.Use {
 	use := a.use()
 	use.Age = durationpb.New(a.limits.sampledAt)
+	a.limits.idle.ReportPresent(use, time.Since(a.began))
 	return use
 }
 

@@ -176,6 +176,9 @@ func (s *supervisor) handleDirective(d directive) {
 	if a := s.attempt; a != nil && d.Gpus.GetAttempt() == a.id {
 		s.report(a.observeGPUs(d.Gpus.Readings))
 	}
+	if a := s.attempt; a != nil && d.IdleWarning.GetAttempt() == a.id {
+		s.report(a.warnOfIdleness(d.IdleWarning.Text))
+	}
 	if a := s.attempt; a != nil && d.Excess.GetAttempt() == a.id {
 		a.killForExcess(d.Excess.Note)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/moment"
 )
 
 const day = 24 * time.Hour
@@ -55,7 +56,6 @@ func ParsePast(text string, now time.Time) (time.Time, error) { return parseMome
 var (
 	namedMoments = strings.NewReplacer("MIDNIGHT", "00:00", "ELEVENSES", "11:00", "NOON", "12:00", "FIKA", "15:00", "TEATIME", "16:00", " AM", "AM", " PM", "PM")
 	dateLayouts  = []string{"2006-1-2", "1/2/06", "1.2.06", "010206", "1/2/2006", "1/2", "1.2", "0102"}
-	clockLayouts = []string{"15:04", "15:04:05", "3:04PM", "3:04:05PM", "3PM"}
 )
 
 func parseMoment(typed string, now time.Time, future bool) (time.Time, error) {
@@ -70,19 +70,19 @@ func parseMoment(typed string, now time.Time, future bool) (time.Time, error) {
 	text = strings.NewReplacer("TODAY", now.Format(time.DateOnly), "TOMORROW", now.AddDate(0, 0, 1).Format(time.DateOnly)).Replace(text)
 	text = namedMoments.Replace(text)
 
-	if clock, ok := parseAny(clockLayouts, text); ok {
-		moment := combine(now, clock, now.Location())
-		if future && moment.Before(now) {
-			moment = moment.AddDate(0, 0, 1)
+	if clock, ok := moment.ParseClock(text); ok {
+		at := combine(now, clock, now.Location())
+		if future && at.Before(now) {
+			at = at.AddDate(0, 0, 1)
 		}
-		return moment, nil
+		return at, nil
 	}
-	date, ok := parseAny(dateLayouts, text)
+	date, ok := moment.ParseAny(dateLayouts, text)
 	var clock time.Time
 	if at := strings.LastIndexAny(text, "T -"); !ok && at >= 0 {
 		var hasClock bool
-		date, ok = parseAny(dateLayouts, text[:at])
-		clock, hasClock = parseAny(clockLayouts, text[at+1:])
+		date, ok = moment.ParseAny(dateLayouts, text[:at])
+		clock, hasClock = moment.ParseClock(text[at+1:])
 		ok = ok && hasClock
 	}
 	if !ok {
@@ -95,15 +95,6 @@ func parseMoment(typed string, now time.Time, future bool) (time.Time, error) {
 		}
 	}
 	return combine(date, clock, now.Location()), nil
-}
-
-func parseAny(layouts []string, text string) (time.Time, bool) {
-	for _, layout := range layouts {
-		if parsed, err := time.Parse(layout, text); err == nil {
-			return parsed, true
-		}
-	}
-	return time.Time{}, false
 }
 
 func combine(date, clock time.Time, zone *time.Location) time.Time {
