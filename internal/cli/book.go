@@ -80,7 +80,7 @@ func setBookingTimes(spec *allotv1.BookingSpec, from, length, until string, now 
 	if err != nil {
 		return fmt.Errorf("--from: %w", err)
 	}
-	if !start.Equal(now) { // else the server's own now counts, whatever this machine's clock says
+	if !start.Equal(now) || until != "" { // else the server's own now counts, whatever this machine's clock says
 		spec.StartTime = timestamppb.New(start)
 	}
 	if length != "" {

@@ -228,17 +228,7 @@ func vectorItems(v yamlkeys.Value) []string {
 	return items
 }
 
-// readACL reads a list of users, @groups and "*".
-func readACL(v yamlkeys.Value) (acl queue.ACL) {
-	for _, word := range v.Names() {
-		if group, ok := strings.CutPrefix(word, "@"); ok {
-			acl.Groups = append(acl.Groups, group)
-		} else {
-			acl.Users = append(acl.Users, word)
-		}
-	}
-	return acl
-}
+func readACL(v yamlkeys.Value) queue.ACL { return queue.ParseACL(v.Names()) }
 
 // isNone reports whether v lifts a limit that its queue would inherit.
 func isNone(v yamlkeys.Value) bool { return strings.EqualFold(v.Node.Value, "none") }

@@ -22,6 +22,8 @@ const (
 type attempt struct {
 	node    *scenario.Node
 	request resource.Request
+	job     *Job
+	started time.Duration
 	row     int // its index in Result.Attempts, if they are kept
 }
 
@@ -49,19 +51,26 @@ func (e *endings) Pop() any {
 	return last
 }
 
-// nextEnding returns when the next attempt ends, or scenario.Never.
-func (s *simulation) nextEnding() time.Duration {
-	for len(s.endings) > 0 {
-		if _, running := s.running[s.endings[0].attempt]; running {
-			return s.endings[0].at
+// nextOf returns the time of the first of e whose attempt still runs, or scenario.Never.
+func (s *simulation) nextOf(e *endings) time.Duration {
+	for len(*e) > 0 {
+		if _, running := s.running[(*e)[0].attempt]; running {
+			return (*e)[0].at
 		}
-		heap.Pop(&s.endings)
+		heap.Pop(e)
 	}
 	return scenario.Never
 }
 
+func (s *simulation) idleAttempts() {
+	for s.nextOf(&s.idlings) <= s.now {
+		due := heap.Pop(&s.idlings).(ending)
+		s.core.SetIdle(s.running[due.attempt].node.Name, due.attempt, epoch.Add(due.at))
+	}
+}
+
 func (s *simulation) endAttempts() {
-	for s.nextEnding() <= s.now {
+	for s.nextOf(&s.endings) <= s.now {
 		due := heap.Pop(&s.endings).(ending)
 		result := sched.Result{Ending: due.how, ExitCode: new(terminated)}
 		if due.how == sched.Exited {
@@ -92,6 +101,7 @@ func (s *simulation) observeAttempt(record state.AttemptRecord) {
 		return
 	}
 	delete(s.running, record.ID)
+	s.result.Summary.GPUHours.charge(ended, s.now)
 	s.usage.use(ended.node, ended.request, -1)
 	s.result.Summary.Attempts[job.OutcomeRunning]--
 	s.result.Summary.Attempts[record.Outcome]++
@@ -115,7 +125,11 @@ func (s *simulation) start(record state.AttemptRecord) {
 		rank -= roles[role].Tasks
 	}
 	started := attempt{node: s.nodes[record.Node], request: *roles[role].Resources.Granted(record.Devices), row: len(s.result.Attempts)}
+	started.job, started.started = j.row, s.now
 	s.running[record.ID] = started
+	if j.IdleAfter != nil {
+		heap.Push(&s.idlings, ending{at: s.now + *j.IdleAfter, attempt: record.ID})
+	}
 	s.usage.use(started.node, started.request, +1)
 	s.result.Summary.Attempts[job.OutcomeRunning]++
 

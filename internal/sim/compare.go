@@ -39,6 +39,7 @@ func (c *Comparison) WriteText(w io.Writer) error {
 	if started := func(r *Result) int { return r.Summary.Waits.All.Count }; started(c.Before) != started(c.After) {
 		text.WriteString("What never started has no wait, so these are not the same tasks on both sides.\n")
 	}
+	writeList(&text, hoursRows(c.Before.Summary, c.After.Summary), "GPU-HOURS OF", "BEFORE", "AFTER")
 	writeList(&text, refusedOnly(c.After, c.Before), "REFUSED ONLY AFTER", "WHY")
 	writeList(&text, refusedOnly(c.Before, c.After), "REFUSED ONLY BEFORE", "WHY")
 	_, err := text.WriteTo(w)

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -23,6 +25,7 @@ type Result struct {
 	Attempts []Attempt `json:"attempts"` // in the order of start
 	Waiting  []Wait    `json:"waiting"`
 	Refused  []Refusal `json:"refused"`
+	Bookings []Booking `json:"bookings"`
 }
 
 // Seconds is a time, which JSON shows as a number of seconds.
@@ -43,6 +46,7 @@ type Summary struct {
 	Jobs        map[job.State]int             `json:"jobs"`
 	Attempts    map[job.Outcome]int           `json:"attempts"`
 	Utilisation map[resource.Name]Utilisation `json:"utilisation"`
+	GPUHours    GPUHours                      `json:"gpu_hours"`
 	Waits       Waits                         `json:"waits"`
 }
 
@@ -105,7 +109,7 @@ type Wait struct {
 	Message string       `json:"message"`
 }
 
-// Refusal is a job that was not accepted.
+// Refusal is a job or a booking that was not accepted.
 type Refusal struct {
 	Job     string `json:"job"`
 	Message string `json:"message"`
@@ -122,8 +126,8 @@ var (
 // newResult returns a result in which no list is null and no count is missing.
 func newResult(jobs int) Result {
 	return Result{
-		Summary: Summary{Jobs: zeroCounts(jobStates), Attempts: zeroCounts(outcomes)},
-		Jobs:    make([]Job, jobs), Attempts: []Attempt{}, Waiting: []Wait{}, Refused: []Refusal{},
+		Summary: Summary{Jobs: zeroCounts(jobStates), Attempts: zeroCounts(outcomes), GPUHours: GPUHours{map[string]float64{}, map[string]float64{}}},
+		Jobs:    make([]Job, jobs), Attempts: []Attempt{}, Waiting: []Wait{}, Refused: []Refusal{}, Bookings: []Booking{},
 	}
 }
 
@@ -146,6 +150,9 @@ func (s *simulation) finish(end time.Duration) (*Result, error) {
 	summary.End, summary.Nodes = Seconds(end), len(s.nodes)
 	for _, node := range s.nodes {
 		summary.GPUs += node.Capacity.Vector()[resource.GPU].Wholes()
+	}
+	for _, id := range slices.Sorted(maps.Keys(s.running)) {
+		summary.GPUHours.charge(s.running[id], end)
 	}
 	summary.Utilisation, summary.Waits = s.usage.summary(), s.waits.summary()
 	for _, j := range s.result.Jobs {

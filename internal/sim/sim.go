@@ -1,7 +1,7 @@
 // Package sim runs allot's core on a virtual clock, playing the part of its server and its workers. It
 // does no I/O, and a scenario always gives the same result.
 //
-// sim.go and attempt.go are the loop of events. usage.go and waits.go measure, and result.go, text.go
+// sim.go, attempt.go and bookings.go are the loop of events. usage.go, hours.go and waits.go measure, and result.go, text.go
 // and compare.go report. Package scenario reads the input.
 package sim
 
@@ -48,9 +48,12 @@ type simulation struct {
 	arrivals []*simJob // still to come, in order
 	live     map[job.ID]*simJob
 
+	bookings []listedBooking // still to be made, in order
+
 	lastAttempt job.AttemptID
 	running     map[job.AttemptID]attempt
 	endings     endings
+	idlings     endings // when attempts cease to use their GPUs
 
 	usage  usage
 	waits  waits
@@ -98,16 +101,17 @@ func Run(input *scenario.Scenario, options Options) (*Result, error) {
 
 func newSimulation(input *scenario.Scenario, options Options) *simulation {
 	s := &simulation{
-		core:    sched.New(input.Sched, epoch),
-		options: options,
-		groups:  input.GroupsByUser(),
-		nodes:   map[string]*scenario.Node{},
-		jobs:    make([]simJob, len(input.Jobs)),
-		live:    map[job.ID]*simJob{},
-		running: map[job.AttemptID]attempt{},
-		usage:   usage{meters: map[resource.Name]*meter{}},
-		waits:   waits{byQueue: groups{}, byUser: groups{}},
-		result:  newResult(len(input.Jobs)),
+		core:     sched.New(input.Sched, epoch),
+		options:  options,
+		groups:   input.GroupsByUser(),
+		nodes:    map[string]*scenario.Node{},
+		jobs:     make([]simJob, len(input.Jobs)),
+		live:     map[job.ID]*simJob{},
+		running:  map[job.AttemptID]attempt{},
+		bookings: inOrderOfMaking(input.Bookings),
+		usage:    usage{meters: map[resource.Name]*meter{}},
+		waits:    waits{byQueue: groups{}, byUser: groups{}},
+		result:   newResult(len(input.Jobs)),
 	}
 	// Departures are listed first, so that a node can leave and come back in one instant.
 	for i, node := range input.Nodes {
@@ -143,6 +147,8 @@ func (s *simulation) round(now time.Duration) error {
 	if err := s.changeNodes(); err != nil {
 		return err
 	}
+	s.idleAttempts()
+	s.makeBookings()
 	for ; len(s.arrivals) > 0 && s.arrivals[0].At <= now; s.arrivals = s.arrivals[1:] {
 		s.submit(s.arrivals[0])
 	}
@@ -153,7 +159,10 @@ func (s *simulation) round(now time.Duration) error {
 
 // nextEvent returns when the next round is due, or scenario.Never.
 func (s *simulation) nextEvent() time.Duration {
-	next := s.nextEnding()
+	next := min(s.nextOf(&s.endings), s.nextOf(&s.idlings))
+	if len(s.bookings) > 0 {
+		next = min(next, s.bookings[0].At)
+	}
 	if len(s.nodeEvents) > 0 {
 		next = min(next, s.nodeEvents[0].at)
 	}

@@ -23,6 +23,7 @@ func (r *Result) WriteText(w io.Writer) error {
 	fmt.Fprintln(&text, tally("attempt", outcomes, summary.Attempts))
 	writeTable(&text, summary.utilisationRows(), "UTILISATION", "MEAN", "PEAK", "AT THE END")
 	writeTable(&text, summary.Waits.rows(), "WAIT TO START", "COUNT", "MEAN", "MEDIAN", "P95", "MAX")
+	writeList(&text, hoursRows(summary), "USER", "GPU-HOURS")
 
 	var waiting, ended, refused [][]string
 	for _, wait := range r.Waiting {

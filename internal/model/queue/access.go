@@ -1,6 +1,9 @@
 package queue
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Anyone stands for every user, or every partition, in a list of them.
 const Anyone = "*"
@@ -9,6 +12,27 @@ const Anyone = "*"
 type ACL struct {
 	Users  []string // Anyone admits everybody
 	Groups []string
+}
+
+// ParseACL reads a list of users, @groups and "*".
+func ParseACL(words []string) (acl ACL) {
+	for _, word := range words {
+		if group, ok := strings.CutPrefix(word, "@"); ok {
+			acl.Groups = append(acl.Groups, group)
+		} else {
+			acl.Users = append(acl.Users, word)
+		}
+	}
+	return acl
+}
+
+// Words is the inverse of ParseACL.
+func (a ACL) Words() []string {
+	words := slices.Clone(a.Users)
+	for _, group := range a.Groups {
+		words = append(words, "@"+group)
+	}
+	return words
 }
 
 // IsOpen reports whether a admits everybody.

@@ -34,7 +34,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Param": {toControllers: {"name", "value"}},
 	"Grant": {toAll: {"name", "address", "amount"}},
 	"Use": {
-		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "age", "cpus", "memory", "gpu"},
+		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "gpu_busy_time", "gpu_idle_time", "gpu_idle_for", "age", "cpus", "memory", "gpu"},
 		toControllers: {"warning", "pull"},
 	},
 	"Wait": {toAll: {"stage", "tasks", "reason", "message"}},

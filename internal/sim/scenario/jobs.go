@@ -21,6 +21,8 @@ type Job struct {
 	User  string
 	After []int    // the jobs that it waits for, by index in Scenario.Jobs
 	Runs  [][]Runs // by stage, and then by role as in Stage.AllRoles
+	// IdleAfter, if set, is how long each of its attempts uses its GPUs, before it only holds them.
+	IdleAfter *time.Duration
 }
 
 // Runs holds the running times, or Never, of the tasks of one role. The tasks are divided evenly among
@@ -31,7 +33,7 @@ type Runs []time.Duration
 func (r Runs) Of(position, tasks int) time.Duration { return r[position*len(r)/tasks] }
 
 var scenarioGrammar = jobfile.Grammar{
-	Top:   jobfile.FileGrammar.Top.With("id", "at", "user", "runs"),
+	Top:   jobfile.FileGrammar.Top.With("id", "at", "user", "runs", "idle_after"),
 	Stage: jobfile.FileGrammar.Stage.With("runs"),
 	Role:  jobfile.FileGrammar.Role.With("runs"),
 }
@@ -71,6 +73,9 @@ func jobOf(j *jobfile.Draft) Job {
 	}
 	if user, ok := j.Given.Get("user"); ok {
 		result.User = user.Word()
+	}
+	if idleAfter, ok := j.Given.Get("idle_after"); ok {
+		result.IdleAfter = new(idleAfter.Duration())
 	}
 	ofJob := readRuns(j.Given, Runs{Never})
 	for _, stage := range j.StageDrafts {

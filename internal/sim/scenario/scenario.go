@@ -33,9 +33,10 @@ const Never time.Duration = math.MaxInt64
 type Scenario struct {
 	config.Server
 
-	Nodes []Node
-	Jobs  []Job
-	Until time.Duration // or Never
+	Nodes    []Node
+	Jobs     []Job
+	Bookings []Booking
+	Until    time.Duration // or Never
 }
 
 // Flags is what a command line says about a scenario.
@@ -198,6 +199,7 @@ func (r *scenarioReader) readTop(top yamlkeys.Fields) {
 		yamlkeys.Parsed("until", &r.Until, parseTimeOrNever),
 		{Name: "nodes", Read: r.readNodeList},
 		{Name: "pools", Read: r.addPoolNodes},
+		{Name: "bookings", Read: func(v yamlkeys.Value) { r.Bookings = yamlkeys.Each(v.List(), readBooking) }},
 		{Name: "jobs", Read: func(v yamlkeys.Value) { r.Jobs = readScenarioJobs(v.List()) }},
 	}.Read(top)
 }

@@ -85,6 +85,8 @@ func (s *Scenario) overlay(path string) (keys []string, err error) {
 			s.Until = other.Until
 		case "jobs":
 			s.Jobs = other.Jobs
+		case "bookings":
+			s.Bookings = other.Bookings
 		case "nodes":
 			s.Nodes, s.Sched.Pools = other.Nodes, other.Sched.Pools
 		case "pools":

@@ -72,6 +72,7 @@ func (i *Idleness) Observe(readings []*wire.GPUReading, age time.Duration) (resu
 	}
 	if i.since == 0 {
 		i.since = age
+		return i.told // the readings have had a gap
 	}
 	return false
 }
