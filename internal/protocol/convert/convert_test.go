@@ -151,7 +151,7 @@ func TestQueuesCountMemoryInMiB(t *testing.T) {
 func TestUse(t *testing.T) {
 	use := job.Use{
 		CPUTime: 1, Age: 5, PeakMemory: 2, PeakGPUMemory: 3, GPUMemoryLimit: 4, GPUPercent: new(0), Fence: job.Fence{Kind: "k", Lack: "l"},
-		CPUs: job.Advisory, Memory: job.Enforced, GPU: job.Watched, Warning: "w",
+		CPUs: job.Advisory, Memory: job.Enforced, GPU: job.Watched, Warning: "w", GPUBusy: 6, GPUIdle: 7, GPUIdleFor: 8,
 	}
 	if diff := cmp.Diff(use, UseFromAPI(UseToAPI(use))); diff != "" {
 		t.Error(diff)

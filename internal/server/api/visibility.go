@@ -34,10 +34,11 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Param": {toControllers: {"name", "value"}},
 	"Grant": {toAll: {"name", "address", "amount"}},
 	"Use": {
-		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "gpu_busy_time", "gpu_idle_time", "gpu_idle_for", "age", "cpus", "memory", "gpu"},
+		toAll:         {"cpu_time", "peak_memory_mib", "peak_gpu_memory_mib", "gpu_memory_limit_mib", "gpu_percent", "gpu_busy_time", "gpu_idle_time", "gpu_idle_for", "age", "cpus", "memory", "gpu", "fence"},
 		toControllers: {"warning", "pull"},
 	},
-	"Wait": {toAll: {"stage", "tasks", "reason", "message"}},
+	"Fence": {toAll: {"kind", "lack"}},
+	"Wait":  {toAll: {"stage", "tasks", "reason", "message"}},
 	"JobSpec": {
 		toAll: {
 			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision", "inputs_from",

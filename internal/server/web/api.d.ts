@@ -18,6 +18,8 @@ declare namespace api {
     gpus?: number;
     nodes?: string[];
     wait?: Wait;
+    idleGpus?: number;
+    idleFor?: string;
   }
   interface Attempt {
     id: string;
@@ -418,6 +420,9 @@ declare namespace api {
     gpu?: Enforcement;
     warning?: string;
     age?: string;
+    gpuBusyTime?: string;
+    gpuIdleTime?: string;
+    gpuIdleFor?: string;
     fence?: Fence;
     pull?: string;
   }
