@@ -1,13 +1,13 @@
 import { call } from "../lib/api.js";
+import { paletteSize, userColours } from "../lib/colours.js";
 import { h } from "../lib/dom.js";
 import { count, number } from "../lib/format.js";
 import { empty, figure, heading, pager, search, toggle } from "../lib/parts.js";
-import { colourOf, nodeCard } from "./node.js";
+import { nodeCard } from "./node.js";
 import { poolsCard } from "./pools.js";
 /** @import { Page } from "../lib/page.js" */
 
 const pageSize = 24;
-const namedUsers = 8;
 
 /** @param {Page} page */
 export function showCluster(page) {
@@ -26,15 +26,21 @@ export function showCluster(page) {
   ]);
 }
 
+/** holders returns each user with their GPUs, the most first. @param {api.Totals} totals */
+const holders = (totals) => Object.entries(totals.gpusByUser ?? {}).sort(([a, more], [b, less]) => less - more || (a < b ? -1 : 1));
+
+/** @param {api.Totals} totals */
+const coloursOf = (totals) => userColours(holders(totals).map(([user]) => user));
+
 /** @param {api.Totals} totals */
 function summary(totals) {
-  const users = Object.entries(totals.gpusByUser ?? {}).sort(([a, more], [b, less]) => less - more || a.localeCompare(b));
+  const [users, colourOf] = [holders(totals), coloursOf(totals)];
   /** @param {[string, number][]} some */
   const sum = (some) => some.reduce((total, [, gpus]) => total + gpus, 0);
   const { gpus: whole, foreignGpus = 0, heldGpus = 0, withdrawnGpus = 0, freeGpus = 0 } = totals;
   const parts = [
-    ...users.slice(0, namedUsers).map(([name, gpus]) => ({ kind: colourOf(name), name, gpus })),
-    { kind: "others", name: "other users", gpus: sum(users.slice(namedUsers)) },
+    ...users.slice(0, paletteSize).map(([name, gpus]) => ({ kind: colourOf(name), name, gpus })),
+    { kind: "others", name: "other users", gpus: sum(users.slice(paletteSize)) },
     { kind: "foreign", name: "foreign use", gpus: foreignGpus },
     { kind: "held", name: "held", gpus: heldGpus },
     { kind: "withdrawn", name: "out of service", gpus: withdrawnGpus },
@@ -63,7 +69,7 @@ function nodes(page, { totals, nodes = [], found = 0, jobNames = {} }, offset) {
       search("Node, model, pool or user", page.get("search"), (text) => page.set({ search: text, from: 0 })),
       pager(nodes.length > 0 && `${number(offset + 1)}–${number(offset + nodes.length)} of ${number(found)}`,
         ["Previous", offset > 0 && turn(Math.min(offset, found) - pageSize)], ["Next", offset + pageSize < found && turn(offset + pageSize)])),
-    h(".nodes", null, nodes.map((node) => nodeCard(node, jobNames))),
+    h(".nodes", null, nodes.map((node) => nodeCard(node, { jobNames, colourOf: coloursOf(totals) }))),
     !nodes.length && h(".card", null, totals.nodes
       ? empty("No node matches", `The cluster has ${count(totals.nodes, "node")}.`)
       : empty("No nodes yet", "Start one with ", h("code", null, "allot worker"), ".")));

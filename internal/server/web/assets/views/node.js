@@ -3,19 +3,10 @@ import { h } from "../lib/dom.js";
 import { number, size } from "../lib/format.js";
 import { jobLink, meter, pill, tone } from "../lib/parts.js";
 
-const paletteSize = 8;
-/** @type {Map<string, string>} */
-const colours = new Map();
+/** @typedef {{jobNames: Record<string, string>, colourOf: (user: string) => string}} Legend what a share is drawn with */
 
-/** colourOf gives out colours in turn, and a user keeps theirs for as long as the page is open. @param {string} user */
-export function colourOf(user) {
-  const colour = colours.get(user) ?? `user user-${colours.size % paletteSize}`;
-  colours.set(user, colour);
-  return colour;
-}
-
-/** @param {api.Node} node @param {Record<string, string>} jobNames */
-export function nodeCard(node, jobNames) {
+/** @param {api.Node} node @param {Legend} legend */
+export function nodeCard(node, legend) {
   const devices = node.devices ?? [];
   const kinds = Map.groupBy(devices, (device) => device.model || device.name);
   const about = kinds.size ? [...kinds].map(([kind, some]) => `${some.length} × ${kind}`) : ["no devices"];
@@ -27,7 +18,7 @@ export function nodeCard(node, jobNames) {
         h("h3", null, node.name),
         h("p.muted", null, [...about, node.partition && `partition ${node.partition}`, node.pool && `pool ${node.pool}`, node.version].filter(Boolean).join(" · "))),
       pill(node.state)),
-    h("ul.devices", null, devices.map((device) => deviceRow(node, device, jobNames))),
+    h("ul.devices", null, devices.map((device) => deviceRow(node, device, legend))),
     h("ul.remarks", null,
       node.reason && h("li", { class: tone(node.state) }, h("b", null, `Node ${node.state}`), " ", node.reason),
       devices.map(remarks)),
@@ -39,8 +30,8 @@ export function nodeCard(node, jobNames) {
 /** @param {api.Device} device */
 const nameOf = (device) => `${device.name} ${device.address}`;
 
-/** @param {api.Node} node @param {api.Device} device @param {Record<string, string>} jobNames */
-function deviceRow(node, device, jobNames) {
+/** @param {api.Node} node @param {api.Device} device @param {Legend} legend */
+function deviceRow(node, device, legend) {
   const shares = device.shares ?? [];
   const unused = 1 - shares.reduce((sum, share) => sum + share.amount, 0);
   const foreign = Math.min(device.foreign ?? 0, unused);
@@ -48,7 +39,7 @@ function deviceRow(node, device, jobNames) {
   return h("li", { key: nameOf(device) },
     h("span.address", { title: [nameOf(device), device.model, device.uuid].filter(Boolean).join("\n") }, nameOf(device)),
     h(".device", { "--parts": shares.length + 2 },
-      shares.map((share) => sharePart(share, jobNames[share.job])),
+      shares.map((share) => sharePart(share, legend)),
       foreign > 0 && part("span.foreign", foreign, "foreign", `${number(foreign)} in foreign use`),
       rest > 1e-6 && restPart(node, device, rest)));
 }
@@ -57,8 +48,9 @@ function deviceRow(node, device, jobNames) {
 const part = (selector, amount, label, title, props) =>
   h(selector, { "--part": amount, title, ...props }, h("span", { "aria-hidden": true }, label), h("span.unseen", null, title));
 
-/** @param {api.DeviceShare} share @param {string} [name] */
-function sharePart({ job, user, stage, task = "0", amount }, name) {
+/** @param {api.DeviceShare} share @param {Legend} legend */
+function sharePart({ job, user, stage, task = "0", amount }, { jobNames, colourOf }) {
+  const name = jobNames[job];
   const title = `${name ?? "job"} (job ${job}, ${stage} task ${task}) of ${user}: ${number(amount)}`;
   return part("a", amount, [h("b", null, h("bdi", null, name)), h("span.job-id", null, ` #${job}`)], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
 }
