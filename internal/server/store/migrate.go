@@ -19,7 +19,10 @@ import (
 // goMigrations are the migrations that SQL cannot express. Like the others they must never change, so
 // they have their own statements rather than this package's tables.
 func goMigrations() []*goose.Migration {
-	return []*goose.Migration{goose.NewGoMigration(7, &goose.GoFunc{RunTx: splitEnvironments}, nil)}
+	return []*goose.Migration{
+		goose.NewGoMigration(7, &goose.GoFunc{RunTx: splitEnvironments}, nil),
+		goose.NewGoMigration(20, &goose.GoFunc{RunTx: addSearchColumns}, nil),
+	}
 }
 
 // splitEnvironments takes the environment out of each spec, and keeps it only for a job
@@ -94,4 +97,44 @@ func namedByMistake(spec *allotv1.JobSpec) bool {
 	word := spec.Stages[0].Command[0]
 	name := filepath.Base(word)
 	return spec.Name == strings.ToValidUTF8(name[:min(len(name), job.MaxNameBytes)], "") && strings.ContainsAny(word, "=: \t\n")
+}
+
+// addSearchColumns gives each job its folded name and owner, and each stage the partition that its spec names.
+func addSearchColumns(ctx context.Context, tx *sql.Tx) error {
+	_, err := tx.ExecContext(ctx, `ALTER TABLE jobs ADD COLUMN search_text TEXT NOT NULL DEFAULT '';
+		ALTER TABLE stages ADD COLUMN partition_name TEXT NOT NULL DEFAULT ''`)
+	if err != nil {
+		return err
+	}
+	read, err := tx.PrepareContext(ctx, "SELECT id, name, owner, spec FROM jobs LEFT JOIN specs ON job = id WHERE id > $1 ORDER BY id LIMIT 1")
+	if err != nil {
+		return err
+	}
+	defer read.Close()
+	for id := int64(0); ; {
+		var (
+			name, owner string
+			encoded     []byte
+			spec        allotv1.JobSpec
+			b           batch
+		)
+		err := read.QueryRowContext(ctx, id).Scan(&id, &name, &owner, &encoded)
+		if errors.Is(err, sql.ErrNoRows) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		b.add("UPDATE jobs SET search_text = $2 WHERE id = $1", id, searchText(name, owner))
+		_ = proto.Unmarshal(encoded, &spec) // whoever reads it is told of any damage
+		for position, stage := range spec.Stages {
+			if stage.Partition != "" {
+				b.add("UPDATE stages SET partition_name = $3 WHERE job = $1 AND stage = $2", id, position, escape(stage.Partition))
+			}
+		}
+		for _, statement := range b {
+			if _, err := tx.ExecContext(ctx, statement.sql, statement.args...); err != nil {
+				return err
+			}
+		}
+	}
 }

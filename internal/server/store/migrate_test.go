@@ -73,13 +73,14 @@ func testMigrationOfSchema5(t *testing.T, location string) {
 	} {
 		id := int64(i + 1)
 		spec := expect.Value(proto.Marshal(&allotv1.JobSpec{
-			Name: old.name, Environ: []string{secretOf(job.ID(id))}, Stages: []*allotv1.StageSpec{{Command: []string{old.program}}},
+			Name: old.name, Environ: []string{secretOf(job.ID(id))}, Stages: []*allotv1.StageSpec{{Command: []string{old.program}, Partition: old.name}},
 		}))
 		expect.Value(db.ExecContext(t.Context(), "INSERT INTO specs VALUES ($1, $2, $3)", id, int64(crc32.ChecksumIEEE(spec)), spec))
 		expect.Value(db.ExecContext(t.Context(), "INSERT INTO jobs VALUES ($1, $2, 'u', '[]', '', 1, 'q', 0, NULL, FALSE, '[]', $3, '', '', 0, NULL, $4)",
 			id, old.name, string(old.state), instant{&old.ended}))
+		expect.Value(db.ExecContext(t.Context(), "INSERT INTO stages VALUES ($1, 0, 'main', $2, '', '', 0, 0, 0, 0, 0, 0, 0, NULL, 0, FALSE, 0)", id, string(old.state)))
 	}
-	expect.Value(db.ExecContext(t.Context(), "DELETE FROM jobs WHERE id = 5; DELETE FROM specs WHERE job = 5"))
+	expect.Value(db.ExecContext(t.Context(), "DELETE FROM jobs WHERE id = 5; DELETE FROM stages WHERE job = 5; DELETE FROM specs WHERE job = 5"))
 	expect.Value(db.ExecContext(t.Context(), `INSERT INTO nodes (name, seq, host, partition_name, labels, cpus, memory_mib, devices, ledger, lease, down, users, drained, note)
 		VALUES ('n', 1, 'h', '', '{}', 1, 1, '[]', 'ledger', 1, FALSE, '[]', FALSE, '')`))
 	expect.OK(t, db.Close())
@@ -96,6 +97,10 @@ func testMigrationOfSchema5(t *testing.T, location string) {
 		spec := expect.Value(s.Spec(id))
 		same(t, "names", []string{name, name}, []string{expect.Value(s.Job(id)).Name, spec.Name})
 		same(t, "the spec's environment", nil, spec.Environ)
+	}
+	for _, filter := range []JobFilter{{Search: "GIV U"}, {Partition: &PartitionFilter{Name: "given"}}} {
+		filter.IncludeEnded, filter.Limit = true, 9
+		same(t, "found", []Job{*expect.Value(s.Job(3))}, expect.Value(s.Jobs(filter)))
 	}
 	for id := job.ID(3); id <= 5; id++ {
 		same(t, fmt.Sprint("a file has that of job ", id), false, holdsSecret(imageAt(location), id))

@@ -63,9 +63,11 @@ type JobFilter struct {
 	Owner        string      // empty for anyone
 	Before       job.ID      // only lower ids; zero for all
 	States       []job.State // empty for all
-	Search       string      // a part of the name or of the owner's
+	Search       string      // see SearchTerms
 	Queue        string      // the path of the job's queue, or of one above it
 	Limit        int
+
+	Partition *PartitionFilter // nil for all
 }
 
 // Jobs returns jobs with their stages, the newest first.
@@ -83,8 +85,9 @@ func (r Reader) Jobs(filter JobFilter) ([]Job, error) {
 	if len(filter.States) > 0 {
 		where.addIn("state", distinct(filter.States))
 	}
-	if filter.Search != "" {
-		where.add(`(lower(name) LIKE lower($%[1]d) ESCAPE '\' OR lower(owner) LIKE lower($%[1]d) ESCAPE '\')`, "%"+likeEscapes.Replace(filter.Search)+"%")
+	where.addSearch(SearchTerms(filter.Search))
+	if filter.Partition != nil {
+		where.addPartition(filter.Partition)
 	}
 	if filter.Queue != "" {
 		where.add("substr(queue || '.', 1, length($%[1]d)) = $%[1]d", filter.Queue+".")
@@ -92,8 +95,6 @@ func (r Reader) Jobs(filter JobFilter) ([]Job, error) {
 	clauses, args := where.page("id DESC", filter.Limit)
 	return r.jobsWithStages(clauses, args...)
 }
-
-var likeEscapes = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
 
 // distinct returns values as arguments, sorted and without repeats, so that there are few statements to
 // prepare.
@@ -146,20 +147,32 @@ type TaskKey struct{ Stage, Ordinal int }
 
 // TaskEnded reports whether a task of j has reached its final state.
 func (r Reader) TaskEnded(j *Job, key TaskKey) (bool, error) {
-	stage := &j.Stages[key.Stage]
-	if stage.State.Ended() {
+	if j.Stages[key.Stage].State.Ended() {
 		return true, nil
 	}
+	found, err := r.TaskState(j, key, false)
+	return found.Ended(), err
+}
+
+// TaskState returns the state of a task of j. It must be told whether the task's stage is an elastic gang.
+func (r Reader) TaskState(j *Job, key TaskKey, elastic bool) (job.State, error) {
 	const isTask = "WHERE job = $1 AND stage = $2 AND ordinal = $3"
 	running, err := values[job.AttemptID](r.conn, "SELECT id FROM attempts "+isTask+" AND "+isRunning, j.ID, key.Stage, key.Ordinal)
 	if err != nil || len(running) > 0 {
-		return false, err
+		return job.Running, err
 	}
 	record, err := tasks.get(r.conn, isTask, j.ID, key.Stage, key.Ordinal)
-	if errors.Is(err, ErrNotFound) {
-		return key.Ordinal < stage.Next || stage.DesiredState != "", nil
+	switch stage := &j.Stages[key.Stage]; {
+	case !errors.Is(err, ErrNotFound):
+		return record.State, err
+	case elastic:
+		return job.Absent, nil
+	case key.Ordinal < stage.Next:
+		return job.Succeeded, nil
+	case stage.DesiredState != "":
+		return job.Cancelled, nil
 	}
-	return record.State.Ended(), err
+	return job.Waiting, nil
 }
 
 // Attempt returns one attempt of a job.

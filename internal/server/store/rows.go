@@ -12,13 +12,16 @@ type Job struct {
 	Name   string
 	Term   int64   // see Store.TermOf
 	Stages []Stage // by position
+
+	SearchText string // its name and its owner's, folded
 }
 
 // Stage is a stage's row.
 type Stage struct {
 	state.StageRecord
 
-	Name string
+	Name      string
+	Partition string // as its spec names it
 }
 
 type (
@@ -37,6 +40,7 @@ var jobs = newTable("jobs",
 	[]column[Job]{
 		{"name", func(r *Job) any { return &r.Name }},
 		{"owner", func(r *Job) any { return &r.Owner.Name }},
+		{"search_text", func(r *Job) any { return &r.SearchText }},
 		{"owner_groups", func(r *Job) any { return plain[string]().of(&r.Owner.Groups) }},
 		{"idempotency_key", func(r *Job) any { return &r.Key }},
 		{"term", func(r *Job) any { return &r.Term }},
@@ -84,6 +88,7 @@ var stages = newTable("stages",
 	},
 	[]column[Stage]{
 		{"name", func(r *Stage) any { return &r.Name }},
+		{"partition_name", func(r *Stage) any { return &r.Partition }},
 	},
 	[]column[Stage]{
 		{"state", func(r *Stage) any { return &r.State }},

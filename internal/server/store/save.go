@@ -66,7 +66,7 @@ func (s *Store) addJobs(b *batch, ready *state.Ready) error {
 	submitted := map[job.ID]*job.Spec{}
 	jobRows := make([]Job, len(ready.Jobs))
 	for i, record := range ready.Jobs {
-		jobRows[i] = Job{JobRecord: record, Name: record.Spec.Name, Term: int64(s.base.attempt)}
+		jobRows[i] = Job{JobRecord: record, Name: record.Spec.Name, Term: int64(s.base.attempt), SearchText: searchText(record.Spec.Name, record.Owner.Name)}
 		isNew := record.ID > s.last.job
 		if err := s.saveEnvironment(b, &record, isNew || s.renewed[record.ID]); err != nil {
 			return err
@@ -90,7 +90,8 @@ func (s *Store) addJobs(b *batch, ready *state.Ready) error {
 	for i, record := range ready.Stages {
 		stageRows[i].StageRecord = record
 		if spec := submitted[record.Job]; spec != nil {
-			stageRows[i].Name = spec.Stages[record.Stage].Name // only a new row takes it
+			stage := &spec.Stages[record.Stage]
+			stageRows[i].Name, stageRows[i].Partition = stage.Name, stage.Partition // only a new row takes them
 		}
 	}
 	jobs.save(b, jobRows, nil)

@@ -284,10 +284,13 @@ func testALargeBatchIsStored(t *testing.T, location string) {
 func testJobs(t *testing.T, location string) {
 	s := newStore(t, location)
 	queued := submission(2, "v", "k", job.Running)
-	queued.Jobs[0].Queue = "root.a"
+	queued.Jobs[0].Queue, queued.Jobs[0].Spec.Name = "root.a", "Étude 1"
+	pinned := submission(3, "u", "", job.Waiting)
+	pinned.Jobs[0].Spec.Stages[0].Partition = "lent"
+	defaults := map[string]string{"root.a": "fast"}
 	expect.OK(t, errors.Join(
 		s.Save(submission(1, "u", "k", job.Succeeded)), s.Save(queued),
-		s.Save(submission(3, "u", "", job.Waiting)), s.Save(submission(4, "u", "", job.Cancelled)),
+		s.Save(pinned), s.Save(submission(4, "u", "", job.Cancelled)),
 	))
 	for filter, want := range map[*JobFilter][]job.ID{
 		{Limit: 9}:             {3, 2},
@@ -301,6 +304,19 @@ func testJobs(t *testing.T, location string) {
 		{Limit: 9, Search: "\\"}:                                                        nil,
 		{Limit: 9, Queue: "root"}:                                                       {2},
 		{Limit: 9, Queue: "root.a"}:                                                     {2},
+		{Limit: 9, Search: " v éTUDE "}:                                                 {2},
+		{Limit: 9, Search: "étude x"}:                                                   nil,
+		{Limit: 9, Search: "ROOT.A"}:                                                    {2},
+		{Limit: 9, Search: "root/a"}:                                                    {2},
+		{Limit: 9, Search: "root"}:                                                      nil,
+		{Limit: 9, Search: "3.0"}:                                                       {3},
+		{Limit: 9, Search: "v v v v v v v étude 1"}:                                     {2},
+		{Limit: 9, IncludeEnded: true, Search: "1"}:                                     {2, 1},
+		{Limit: 9, IncludeEnded: true, Search: "Job 1"}:                                 {1},
+		{Limit: 9, Partition: &PartitionFilter{}}:                                       {2},
+		{Limit: 9, Partition: &PartitionFilter{"", defaults}}:                           nil,
+		{Limit: 9, Partition: &PartitionFilter{"fast", defaults}}:                       {2},
+		{Limit: 9, Partition: &PartitionFilter{"lent", defaults}}:                       {3},
 		{Limit: 9, Queue: "roo"}:                                                        nil,
 	} {
 		var got []job.ID
