@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -183,8 +184,10 @@ func (x *SubmitJobResponse) GetWarnings() []string {
 }
 
 type RehearseJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Spec          *JobSpec               `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Spec  *JobSpec               `protobuf:"bytes,1,opt,name=spec" json:"spec,omitempty"`
+	// Give each wait its estimate. The reply may then take a few seconds.
+	Estimate      bool `protobuf:"varint,2,opt,name=estimate" json:"estimate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -224,6 +227,13 @@ func (x *RehearseJobRequest) GetSpec() *JobSpec {
 		return x.Spec
 	}
 	return nil
+}
+
+func (x *RehearseJobRequest) GetEstimate() bool {
+	if x != nil {
+		return x.Estimate
+	}
+	return false
 }
 
 type RehearseJobResponse struct {
@@ -307,7 +317,9 @@ type ListJobsRequest struct {
 	// Only the jobs of the user with this name. It has no effect with mine.
 	User string `protobuf:"bytes,8,opt,name=user" json:"user,omitempty"`
 	// Also say what each job holds, and why it waits.
-	Activity      bool `protobuf:"varint,9,opt,name=activity" json:"activity,omitempty"`
+	Activity bool `protobuf:"varint,9,opt,name=activity" json:"activity,omitempty"`
+	// With activity, also give each wait its estimate.
+	Estimate      bool `protobuf:"varint,20,opt,name=estimate" json:"estimate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +413,13 @@ func (x *ListJobsRequest) GetUser() string {
 func (x *ListJobsRequest) GetActivity() bool {
 	if x != nil {
 		return x.Activity
+	}
+	return false
+}
+
+func (x *ListJobsRequest) GetEstimate() bool {
+	if x != nil {
+		return x.Estimate
 	}
 	return false
 }
@@ -1307,8 +1326,10 @@ func (x *Output) GetSkipped() bool {
 }
 
 type ExplainJobRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// Give each wait its estimate. The reply may then take a few seconds.
+	Estimate      bool `protobuf:"varint,2,opt,name=estimate" json:"estimate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1348,6 +1369,13 @@ func (x *ExplainJobRequest) GetJob() int64 {
 		return x.Job
 	}
 	return 0
+}
+
+func (x *ExplainJobRequest) GetEstimate() bool {
+	if x != nil {
+		return x.Estimate
+	}
+	return false
 }
 
 type ExplainJobResponse struct {
@@ -1409,8 +1437,10 @@ type Wait struct {
 	Stage string                 `protobuf:"bytes,1,opt,name=stage" json:"stage,omitempty"`
 	Tasks int64                  `protobuf:"varint,2,opt,name=tasks" json:"tasks,omitempty"`
 	// A fixed word, such as "fragmented".
-	Reason        string `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
-	Message       string `protobuf:"bytes,4,opt,name=message" json:"message,omitempty"`
+	Reason  string `protobuf:"bytes,3,opt,name=reason" json:"reason,omitempty"`
+	Message string `protobuf:"bytes,4,opt,name=message" json:"message,omitempty"`
+	// Set if the request asks for it, unless the tasks wait only for their image.
+	Estimate      *Estimate `protobuf:"bytes,5,opt,name=estimate" json:"estimate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1473,6 +1503,85 @@ func (x *Wait) GetMessage() string {
 	return ""
 }
 
+func (x *Wait) GetEstimate() *Estimate {
+	if x != nil {
+		return x.Estimate
+	}
+	return nil
+}
+
+// Estimate says when the next of a stage's waiting tasks is likely to start. It is no promise.
+type Estimate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The task is as likely to start before this as after it.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
+	// The range that should hold eight starts in ten. latest_time is unset if the range has no known end.
+	EarliestTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=earliest_time,json=earliestTime" json:"earliest_time,omitempty"`
+	LatestTime   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=latest_time,json=latestTime" json:"latest_time,omitempty"`
+	// If set, there are no times, and this says why, in words.
+	Lack          string `protobuf:"bytes,4,opt,name=lack" json:"lack,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Estimate) Reset() {
+	*x = Estimate{}
+	mi := &file_allot_v1_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Estimate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Estimate) ProtoMessage() {}
+
+func (x *Estimate) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Estimate.ProtoReflect.Descriptor instead.
+func (*Estimate) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Estimate) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Estimate) GetEarliestTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EarliestTime
+	}
+	return nil
+}
+
+func (x *Estimate) GetLatestTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LatestTime
+	}
+	return nil
+}
+
+func (x *Estimate) GetLack() string {
+	if x != nil {
+		return x.Lack
+	}
+	return ""
+}
+
 type RemoveJobFilesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -1482,7 +1591,7 @@ type RemoveJobFilesRequest struct {
 
 func (x *RemoveJobFilesRequest) Reset() {
 	*x = RemoveJobFilesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1603,7 @@ func (x *RemoveJobFilesRequest) String() string {
 func (*RemoveJobFilesRequest) ProtoMessage() {}
 
 func (x *RemoveJobFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[22]
+	mi := &file_allot_v1_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1616,7 @@ func (x *RemoveJobFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobFilesRequest.ProtoReflect.Descriptor instead.
 func (*RemoveJobFilesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RemoveJobFilesRequest) GetJob() int64 {
@@ -1527,7 +1636,7 @@ type RemoveJobFilesResponse struct {
 
 func (x *RemoveJobFilesResponse) Reset() {
 	*x = RemoveJobFilesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1539,7 +1648,7 @@ func (x *RemoveJobFilesResponse) String() string {
 func (*RemoveJobFilesResponse) ProtoMessage() {}
 
 func (x *RemoveJobFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[23]
+	mi := &file_allot_v1_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1552,7 +1661,7 @@ func (x *RemoveJobFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveJobFilesResponse.ProtoReflect.Descriptor instead.
 func (*RemoveJobFilesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveJobFilesResponse) GetFreedBytes() int64 {
@@ -1575,7 +1684,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1587,7 +1696,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[24]
+	mi := &file_allot_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1600,7 +1709,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *CancelJobRequest) GetJob() int64 {
@@ -1633,7 +1742,7 @@ type CancelJobResponse struct {
 
 func (x *CancelJobResponse) Reset() {
 	*x = CancelJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1645,7 +1754,7 @@ func (x *CancelJobResponse) String() string {
 func (*CancelJobResponse) ProtoMessage() {}
 
 func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[25]
+	mi := &file_allot_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1658,7 +1767,7 @@ func (x *CancelJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobResponse.ProtoReflect.Descriptor instead.
 func (*CancelJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CancelJobResponse) GetJob() *Job {
@@ -1680,7 +1789,7 @@ type RetryJobRequest struct {
 
 func (x *RetryJobRequest) Reset() {
 	*x = RetryJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1801,7 @@ func (x *RetryJobRequest) String() string {
 func (*RetryJobRequest) ProtoMessage() {}
 
 func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[26]
+	mi := &file_allot_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1814,7 @@ func (x *RetryJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobRequest.ProtoReflect.Descriptor instead.
 func (*RetryJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RetryJobRequest) GetJob() int64 {
@@ -1732,7 +1841,7 @@ type RetryJobResponse struct {
 
 func (x *RetryJobResponse) Reset() {
 	*x = RetryJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1744,7 +1853,7 @@ func (x *RetryJobResponse) String() string {
 func (*RetryJobResponse) ProtoMessage() {}
 
 func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[27]
+	mi := &file_allot_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1757,7 +1866,7 @@ func (x *RetryJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryJobResponse.ProtoReflect.Descriptor instead.
 func (*RetryJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *RetryJobResponse) GetTasks() int64 {
@@ -1782,7 +1891,7 @@ type UpdateJobRequest struct {
 
 func (x *UpdateJobRequest) Reset() {
 	*x = UpdateJobRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +1903,7 @@ func (x *UpdateJobRequest) String() string {
 func (*UpdateJobRequest) ProtoMessage() {}
 
 func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[28]
+	mi := &file_allot_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +1916,7 @@ func (x *UpdateJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobRequest.ProtoReflect.Descriptor instead.
 func (*UpdateJobRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateJobRequest) GetJob() int64 {
@@ -1854,7 +1963,7 @@ type UpdateJobResponse struct {
 
 func (x *UpdateJobResponse) Reset() {
 	*x = UpdateJobResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +1975,7 @@ func (x *UpdateJobResponse) String() string {
 func (*UpdateJobResponse) ProtoMessage() {}
 
 func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[29]
+	mi := &file_allot_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +1988,7 @@ func (x *UpdateJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateJobResponse.ProtoReflect.Descriptor instead.
 func (*UpdateJobResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UpdateJobResponse) GetJob() *Job {
@@ -1897,7 +2006,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2018,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[30]
+	mi := &file_allot_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2031,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 type ListNodesResponse struct {
@@ -1934,7 +2043,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2055,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2068,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1977,7 +2086,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1989,7 +2098,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2002,7 +2111,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 type ListQueuesResponse struct {
@@ -2015,7 +2124,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2136,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2149,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -2058,7 +2167,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2070,7 +2179,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2083,7 +2192,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 type GetServerResponse struct {
@@ -2100,7 +2209,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[35]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2112,7 +2221,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[35]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2125,7 +2234,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -2171,7 +2280,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[36]
+	mi := &file_allot_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2292,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[36]
+	mi := &file_allot_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2305,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 type ReloadResponse struct {
@@ -2208,7 +2317,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[37]
+	mi := &file_allot_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2220,7 +2329,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[37]
+	mi := &file_allot_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2233,7 +2342,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{37}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReloadResponse) GetWarnings() []string {
@@ -2253,7 +2362,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[38]
+	mi := &file_allot_v1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2265,7 +2374,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[38]
+	mi := &file_allot_v1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2278,7 +2387,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{38}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -2296,7 +2405,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[39]
+	mi := &file_allot_v1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2308,7 +2417,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[39]
+	mi := &file_allot_v1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2321,14 +2430,14 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{39}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{40}
 }
 
 var File_allot_v1_service_proto protoreflect.FileDescriptor
 
 const file_allot_v1_service_proto_rawDesc = "" +
 	"\n" +
-	"\x16allot/v1/service.proto\x12\ballot.v1\x1a\x16allot/v1/cluster.proto\x1a\x12allot/v1/job.proto\x1a\x1egoogle/protobuf/duration.proto\"5\n" +
+	"\x16allot/v1/service.proto\x12\ballot.v1\x1a\x16allot/v1/cluster.proto\x1a\x12allot/v1/job.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"5\n" +
 	"\aTaskRef\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x03R\x05index\"b\n" +
@@ -2337,13 +2446,14 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\"A\n" +
 	"\x11SubmitJobResponse\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\";\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"W\n" +
 	"\x12RehearseJobRequest\x12%\n" +
-	"\x04spec\x18\x01 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\"n\n" +
+	"\x04spec\x18\x01 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\x12\x1a\n" +
+	"\bestimate\x18\x02 \x01(\bR\bestimate\"n\n" +
 	"\x13RehearseJobResponse\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tstart_now\x18\x02 \x01(\x03R\bstartNow\x12$\n" +
-	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xff\x01\n" +
+	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\x9b\x02\n" +
 	"\x0fListJobsRequest\x12#\n" +
 	"\rinclude_ended\x18\x01 \x01(\bR\fincludeEnded\x12\x12\n" +
 	"\x04mine\x18\x02 \x01(\bR\x04mine\x12\x16\n" +
@@ -2353,7 +2463,8 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x06search\x18\x06 \x01(\tR\x06search\x12\x14\n" +
 	"\x05queue\x18\a \x01(\tR\x05queue\x12\x12\n" +
 	"\x04user\x18\b \x01(\tR\x04user\x12\x1a\n" +
-	"\bactivity\x18\t \x01(\bR\bactivity\"\xe8\x01\n" +
+	"\bactivity\x18\t \x01(\bR\bactivity\x12\x1a\n" +
+	"\bestimate\x18\x14 \x01(\bR\bestimate\"\xe8\x01\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.allot.v1.JobR\x04jobs\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12J\n" +
@@ -2424,17 +2535,26 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x06stderr\x18\x03 \x01(\bR\x06stderr\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x12\n" +
 	"\x04loss\x18\x05 \x01(\tR\x04loss\x12\x18\n" +
-	"\askipped\x18\x06 \x01(\bR\askipped\"%\n" +
+	"\askipped\x18\x06 \x01(\bR\askipped\"A\n" +
 	"\x11ExplainJobRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\x03R\x03job\"[\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x1a\n" +
+	"\bestimate\x18\x02 \x01(\bR\bestimate\"[\n" +
 	"\x12ExplainJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\x12$\n" +
-	"\x05waits\x18\x02 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"d\n" +
+	"\x05waits\x18\x02 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\x94\x01\n" +
 	"\x04Wait\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x14\n" +
 	"\x05tasks\x18\x02 \x01(\x03R\x05tasks\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\")\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12.\n" +
+	"\bestimate\x18\x05 \x01(\v2\x12.allot.v1.EstimateR\bestimate\"\xd7\x01\n" +
+	"\bEstimate\x129\n" +
+	"\n" +
+	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12?\n" +
+	"\rearliest_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\fearliestTime\x12;\n" +
+	"\vlatest_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"latestTime\x12\x12\n" +
+	"\x04lack\x18\x04 \x01(\tR\x04lack\")\n" +
 	"\x15RemoveJobFilesRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\"9\n" +
 	"\x16RemoveJobFilesResponse\x12\x1f\n" +
@@ -2511,7 +2631,7 @@ func file_allot_v1_service_proto_rawDescGZIP() []byte {
 	return file_allot_v1_service_proto_rawDescData
 }
 
-var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_allot_v1_service_proto_goTypes = []any{
 	(*TaskRef)(nil),                // 0: allot.v1.TaskRef
 	(*SubmitJobRequest)(nil),       // 1: allot.v1.SubmitJobRequest
@@ -2535,107 +2655,113 @@ var file_allot_v1_service_proto_goTypes = []any{
 	(*ExplainJobRequest)(nil),      // 19: allot.v1.ExplainJobRequest
 	(*ExplainJobResponse)(nil),     // 20: allot.v1.ExplainJobResponse
 	(*Wait)(nil),                   // 21: allot.v1.Wait
-	(*RemoveJobFilesRequest)(nil),  // 22: allot.v1.RemoveJobFilesRequest
-	(*RemoveJobFilesResponse)(nil), // 23: allot.v1.RemoveJobFilesResponse
-	(*CancelJobRequest)(nil),       // 24: allot.v1.CancelJobRequest
-	(*CancelJobResponse)(nil),      // 25: allot.v1.CancelJobResponse
-	(*RetryJobRequest)(nil),        // 26: allot.v1.RetryJobRequest
-	(*RetryJobResponse)(nil),       // 27: allot.v1.RetryJobResponse
-	(*UpdateJobRequest)(nil),       // 28: allot.v1.UpdateJobRequest
-	(*UpdateJobResponse)(nil),      // 29: allot.v1.UpdateJobResponse
-	(*ListNodesRequest)(nil),       // 30: allot.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 31: allot.v1.ListNodesResponse
-	(*ListQueuesRequest)(nil),      // 32: allot.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),     // 33: allot.v1.ListQueuesResponse
-	(*GetServerRequest)(nil),       // 34: allot.v1.GetServerRequest
-	(*GetServerResponse)(nil),      // 35: allot.v1.GetServerResponse
-	(*ReloadRequest)(nil),          // 36: allot.v1.ReloadRequest
-	(*ReloadResponse)(nil),         // 37: allot.v1.ReloadResponse
-	(*ShutdownRequest)(nil),        // 38: allot.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 39: allot.v1.ShutdownResponse
-	nil,                            // 40: allot.v1.ListJobsResponse.ActivitiesEntry
-	nil,                            // 41: allot.v1.Cursor.OffsetsEntry
-	(*JobSpec)(nil),                // 42: allot.v1.JobSpec
-	(State)(0),                     // 43: allot.v1.State
-	(*Job)(nil),                    // 44: allot.v1.Job
-	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
-	(Outcome)(0),                   // 46: allot.v1.Outcome
-	(*Attempt)(nil),                // 47: allot.v1.Attempt
-	(*Node)(nil),                   // 48: allot.v1.Node
-	(*Queue)(nil),                  // 49: allot.v1.Queue
+	(*Estimate)(nil),               // 22: allot.v1.Estimate
+	(*RemoveJobFilesRequest)(nil),  // 23: allot.v1.RemoveJobFilesRequest
+	(*RemoveJobFilesResponse)(nil), // 24: allot.v1.RemoveJobFilesResponse
+	(*CancelJobRequest)(nil),       // 25: allot.v1.CancelJobRequest
+	(*CancelJobResponse)(nil),      // 26: allot.v1.CancelJobResponse
+	(*RetryJobRequest)(nil),        // 27: allot.v1.RetryJobRequest
+	(*RetryJobResponse)(nil),       // 28: allot.v1.RetryJobResponse
+	(*UpdateJobRequest)(nil),       // 29: allot.v1.UpdateJobRequest
+	(*UpdateJobResponse)(nil),      // 30: allot.v1.UpdateJobResponse
+	(*ListNodesRequest)(nil),       // 31: allot.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 32: allot.v1.ListNodesResponse
+	(*ListQueuesRequest)(nil),      // 33: allot.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),     // 34: allot.v1.ListQueuesResponse
+	(*GetServerRequest)(nil),       // 35: allot.v1.GetServerRequest
+	(*GetServerResponse)(nil),      // 36: allot.v1.GetServerResponse
+	(*ReloadRequest)(nil),          // 37: allot.v1.ReloadRequest
+	(*ReloadResponse)(nil),         // 38: allot.v1.ReloadResponse
+	(*ShutdownRequest)(nil),        // 39: allot.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 40: allot.v1.ShutdownResponse
+	nil,                            // 41: allot.v1.ListJobsResponse.ActivitiesEntry
+	nil,                            // 42: allot.v1.Cursor.OffsetsEntry
+	(*JobSpec)(nil),                // 43: allot.v1.JobSpec
+	(State)(0),                     // 44: allot.v1.State
+	(*Job)(nil),                    // 45: allot.v1.Job
+	(*durationpb.Duration)(nil),    // 46: google.protobuf.Duration
+	(Outcome)(0),                   // 47: allot.v1.Outcome
+	(*Attempt)(nil),                // 48: allot.v1.Attempt
+	(*timestamppb.Timestamp)(nil),  // 49: google.protobuf.Timestamp
+	(*Node)(nil),                   // 50: allot.v1.Node
+	(*Queue)(nil),                  // 51: allot.v1.Queue
 }
 var file_allot_v1_service_proto_depIdxs = []int32{
-	42, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
-	42, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
+	43, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
+	43, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
 	21, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
-	43, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
-	44, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
-	40, // 5: allot.v1.ListJobsResponse.activities:type_name -> allot.v1.ListJobsResponse.ActivitiesEntry
+	44, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
+	45, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
+	41, // 5: allot.v1.ListJobsResponse.activities:type_name -> allot.v1.ListJobsResponse.ActivitiesEntry
 	21, // 6: allot.v1.Activity.wait:type_name -> allot.v1.Wait
-	45, // 7: allot.v1.Activity.idle_for:type_name -> google.protobuf.Duration
-	44, // 8: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
-	42, // 9: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
-	44, // 10: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	42, // 11: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	46, // 7: allot.v1.Activity.idle_for:type_name -> google.protobuf.Duration
+	45, // 8: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
+	43, // 9: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
+	45, // 10: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	43, // 11: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
 	0,  // 12: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	46, // 13: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	47, // 14: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	47, // 13: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	48, // 14: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
 	0,  // 15: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
 	15, // 16: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	41, // 17: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	42, // 17: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
 	17, // 18: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	44, // 19: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	47, // 20: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	45, // 19: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	48, // 20: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
 	18, // 21: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	47, // 22: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	44, // 23: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	48, // 22: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	45, // 23: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
 	21, // 24: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
-	0,  // 25: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	44, // 26: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	45, // 27: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	44, // 28: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	48, // 29: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	49, // 30: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
-	7,  // 31: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
-	1,  // 32: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
-	3,  // 33: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
-	5,  // 34: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
-	10, // 35: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
-	8,  // 36: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
-	12, // 37: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
-	14, // 38: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
-	19, // 39: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	24, // 40: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	26, // 41: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	28, // 42: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	22, // 43: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
-	30, // 44: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	32, // 45: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	34, // 46: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	36, // 47: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	38, // 48: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 49: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 50: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
-	6,  // 51: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	11, // 52: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	9,  // 53: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
-	13, // 54: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	16, // 55: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	20, // 56: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	25, // 57: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	27, // 58: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	29, // 59: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	23, // 60: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
-	31, // 61: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	33, // 62: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	35, // 63: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	37, // 64: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	39, // 65: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	49, // [49:66] is the sub-list for method output_type
-	32, // [32:49] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	22, // 25: allot.v1.Wait.estimate:type_name -> allot.v1.Estimate
+	49, // 26: allot.v1.Estimate.start_time:type_name -> google.protobuf.Timestamp
+	49, // 27: allot.v1.Estimate.earliest_time:type_name -> google.protobuf.Timestamp
+	49, // 28: allot.v1.Estimate.latest_time:type_name -> google.protobuf.Timestamp
+	0,  // 29: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
+	45, // 30: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	46, // 31: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	45, // 32: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	50, // 33: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	51, // 34: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	7,  // 35: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
+	1,  // 36: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
+	3,  // 37: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
+	5,  // 38: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
+	10, // 39: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
+	8,  // 40: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
+	12, // 41: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
+	14, // 42: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
+	19, // 43: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
+	25, // 44: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	27, // 45: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	29, // 46: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	23, // 47: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
+	31, // 48: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	33, // 49: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	35, // 50: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	37, // 51: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	39, // 52: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 53: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 54: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 55: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	11, // 56: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	9,  // 57: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
+	13, // 58: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	16, // 59: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	20, // 60: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	26, // 61: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	28, // 62: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	30, // 63: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	24, // 64: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
+	32, // 65: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	34, // 66: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	36, // 67: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	38, // 68: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	40, // 69: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	53, // [53:70] is the sub-list for method output_type
+	36, // [36:53] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_service_proto_init() }
@@ -2656,7 +2782,7 @@ func file_allot_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_service_proto_rawDesc), len(file_allot_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   42,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -38,7 +38,9 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 		toControllers: {"warning", "pull"},
 	},
 	"Fence": {toAll: {"kind", "lack"}},
-	"Wait":  {toAll: {"stage", "tasks", "reason", "message"}},
+	"Wait":  {toAll: {"stage", "tasks", "reason", "message", "estimate"}},
+
+	"Estimate": {toAll: {"start_time", "earliest_time", "latest_time", "lack"}},
 	"JobSpec": {
 		toAll: {
 			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision", "inputs_from",

@@ -84,8 +84,15 @@ declare namespace api {
     task?: string;
     amount: number;
   }
+  interface Estimate {
+    startTime?: string;
+    earliestTime?: string;
+    latestTime?: string;
+    lack?: string;
+  }
   interface ExplainJobRequest {
     job?: string;
+    estimate?: boolean;
   }
   interface ExplainJobResponse {
     job?: Job;
@@ -195,6 +202,7 @@ declare namespace api {
     queue?: string;
     user?: string;
     activity?: boolean;
+    estimate?: boolean;
   }
   interface ListJobsResponse {
     jobs?: Job[];
@@ -431,6 +439,7 @@ declare namespace api {
     tasks?: string;
     reason?: string;
     message?: string;
+    estimate?: Estimate;
   }
   type Enforcement = "ENFORCEMENT_ENFORCED" | "ENFORCEMENT_WATCHED" | "ENFORCEMENT_ADVISORY";
   type Event = "EVENT_SUCCESS" | "EVENT_FAILURE" | "EVENT_END" | "EVENT_START" | "EVENT_EACH_SUCCESS";
