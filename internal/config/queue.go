@@ -21,7 +21,8 @@ func (r *queueReader) table(spec *queue.Spec) yamlkeys.Table {
 		yamlkeys.Into("name", &spec.Name, yamlkeys.Value.Word),
 		yamlkeys.Into("capacity", &spec.Capacity, r.vector),
 		yamlkeys.Into("limit", &spec.Limit, r.vector),
-		{Name: "queues"},
+		{Name: "queues"}, {Name: "template"}, {Name: "parent_template"},
+		{Name: "max_queues", Read: func(v yamlkeys.Value) { spec.MaxCreated = v.Integer(1, queue.MaxQueues) }},
 		{Name: "partitions", Read: func(v yamlkeys.Value) { spec.Partitions = yamlkeys.Map(v, r.allotment) }},
 		{Name: "allowed_partitions", Read: func(v yamlkeys.Value) { spec.AllowedPartitions = append([]string{}, v.Words()...) }},
 		yamlkeys.Into("default_partition", &spec.DefaultPartition, yamlkeys.Value.Verbatim),
@@ -111,13 +112,30 @@ func (r *queueReader) queue(v yamlkeys.Value, inherited queue.Policy, depth int)
 	if children, ok := given.Get("queues"); ok {
 		spec.Children = r.queues(children, spec.Policy, depth+1)
 	}
+	spec.Template, spec.ParentTemplate = r.template(given, "template", spec.Policy, depth), r.template(given, "parent_template", spec.Policy, depth)
+	if field, ok := given.Get("max_queues"); ok && spec.Template == nil {
+		field.Failf("max_queues bounds the queues that are created on demand, which takes a template beside it")
+	}
 	if field, ok := given.Get("rebalance_after"); ok && spec.RebalanceAfter > 0 && !hasFairLeaf(spec) {
 		field.Failf("rebalance_after evens out users, which takes order: fair, and here the order is fifo")
 	}
-	if len(spec.Children) == 0 && spec.Order == queue.FIFO {
+	if isLeaf(spec) && spec.Order == queue.FIFO {
 		spec.RebalanceAfter = 0 // its parent's is meant for the fair leaves
 	}
 	return spec
+}
+
+// template reads what the queues that are created on demand are like, or returns nil.
+func (r *queueReader) template(given yamlkeys.Fields, key string, inherited queue.Policy, depth int) *queue.Spec {
+	field, ok := given.Get(key)
+	if !ok || depth > queue.MaxDepth+1 {
+		return nil
+	}
+	spec := r.queue(field, inherited, depth+1)
+	if spec.Name != "" {
+		field.Failf("%s has a queue's keys without its name, such as {capacity: 1w}", key)
+	}
+	return &spec
 }
 
 // boundDefaults refuses a default that a queue gives above its maximum. One that it only inherits is
@@ -137,8 +155,11 @@ func boundDefaults(p *queue.Policy, given yamlkeys.Fields) {
 	}
 }
 
+func isLeaf(spec queue.Spec) bool { return len(spec.Children) == 0 && spec.Template == nil }
+
 func hasFairLeaf(spec queue.Spec) bool {
-	return len(spec.Children) == 0 && spec.Order != queue.FIFO || slices.ContainsFunc(spec.Children, hasFairLeaf)
+	return isLeaf(spec) && spec.Order != queue.FIFO || slices.ContainsFunc(spec.Children, hasFairLeaf) ||
+		spec.Template != nil && hasFairLeaf(*spec.Template)
 }
 
 func readPriority(v yamlkeys.Value) int32 { return int32(v.Integer(math.MinInt32, math.MaxInt32)) }

@@ -158,7 +158,7 @@ func TestQueueMistakes(t *testing.T) {
 		"  - name: a":      "two queues named root.a",
 		"  - capacity: 1w": "needs a name",
 		"queue_mappings: [{user: u1, queue: zzz}]": `unknown queue "zzz"`,
-		"queue_mappings: [{queue: a}]":             "one user or one group",
+		"queue_mappings: [{queue: a}]":             "one user, one group or one job",
 	} {
 		_, err := parseServer("s.yaml", []byte("queues:\n  - name: a\n"+line))
 		if err == nil || !strings.HasPrefix(err.Error(), "s.yaml:3: ") || !strings.Contains(err.Error(), want) {

@@ -141,11 +141,22 @@ func readJobLimitsByUser(v yamlkeys.Value) map[string]int {
 var QueueRules = []string{queue.Native: "allot", queue.LegacyYARN: "yarn-legacy", queue.VectorYARN: "yarn"}
 
 func parseQueueRules(text string) (queue.Rules, error) {
-	at := slices.Index(QueueRules, strings.ToLower(text))
+	at, err := oneOf(QueueRules, text)
+	return queue.Rules(at), err
+}
+
+func parseFallback(text string) (queue.Fallback, error) {
+	at, err := oneOf(queue.Fallbacks, text)
+	return queue.Fallback(at), err
+}
+
+// oneOf returns the position of text among some words.
+func oneOf(words []string, text string) (int, error) {
+	at := slices.Index(words, strings.ToLower(text))
 	if at < 0 {
-		return 0, fmt.Errorf("%q is none of %s", text, strings.Join(QueueRules, ", "))
+		return 0, fmt.Errorf("%q is none of %s", text, strings.Join(words, ", "))
 	}
-	return queue.Rules(at), nil
+	return at, nil
 }
 
 func readQueueMapping(v yamlkeys.Value) queue.Mapping {
@@ -153,7 +164,12 @@ func readQueueMapping(v yamlkeys.Value) queue.Mapping {
 	table := yamlkeys.Table{
 		yamlkeys.Into("user", &m.User, yamlkeys.Value.Word),
 		{Name: "group", Read: func(v yamlkeys.Value) { m.Group = strings.TrimPrefix(v.Word(), "@") }},
+		yamlkeys.Into("job", &m.JobName, yamlkeys.Value.Verbatim),
 		yamlkeys.Into("queue", &m.Queue, yamlkeys.Value.Word),
+		yamlkeys.Into("default", &m.Default, yamlkeys.Value.Word),
+		yamlkeys.Into("refuse", &m.Refuse, yamlkeys.Value.Boolean),
+		{Name: "create", Read: func(v yamlkeys.Value) { m.NoCreate = !v.Boolean() }},
+		yamlkeys.Parsed("otherwise", &m.Otherwise, parseFallback),
 	}
 	table.Read(v.Fields(table.Keys()))
 	return m

@@ -92,7 +92,8 @@ func (s *Scheduler) checkBookingSpec(spec *state.BookingSpec) error {
 func (s *Scheduler) payerOf(spec *state.BookingSpec) (*queue.Queue, error) {
 	switch {
 	case spec.Queue != "":
-		return s.cfg.Queues.Find(spec.Queue)
+		named, err := s.cfg.Queues.Find(spec.Queue)
+		return named.Listed(), err
 	case spec.Maintenance:
 		return nil, nil
 	}

@@ -33,12 +33,12 @@ func (s *Scheduler) CancelFor(id job.ID, force bool, note string) error {
 
 // CancelTask ends one task. Cancelling a gang's member cancels the whole gang. stageName may be empty
 // in a job of one stage.
-func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force bool) error {
+func (s *Scheduler) CancelTask(id job.ID, stageName string, index int, force bool, note string) error {
 	st, ordinal, err := s.findTask(id, stageName, index)
 	if err != nil || st.taskState(ordinal).Ended() {
 		return err
 	}
-	st.life.cancel(ordinal, "")
+	st.life.cancel(ordinal, note)
 	if a := st.running[ordinal]; a != nil && force {
 		for _, stopped := range st.life.together(a) {
 			s.kill(stopped)
@@ -122,6 +122,7 @@ func (s *Scheduler) Update(id job.ID, change Change) error {
 	if err != nil {
 		return err
 	}
+	s.noteLeft(j.leaf.Queue)
 	s.rebind([]*jobState{j}, func() {
 		j.readmit = j.readmit && next.Queue == j.Queue
 		j.Queue, j.Priority, j.Time = next.Queue, next.Priority, next.Time
@@ -164,10 +165,17 @@ func (s *Scheduler) changed(j *jobState, change Change) (next state.JobRecord, e
 	next = j.JobRecord
 	leaf := j.leaf.Queue
 	if change.Queue != nil {
-		leaf, err = s.cfg.Queues.Route(*change.Queue, j.Owner)
+		leaf, err = s.cfg.Queues.RouteJob(*change.Queue, j.Owner, j.Spec.Name)
 		if err != nil {
 			return next, err
 		}
+		undo := s.ensureQueue(leaf)
+		defer func() {
+			if err != nil {
+				undo()
+			}
+		}()
+		leaf = s.cfg.Queues.Lookup(leaf.Path)
 	}
 	if change.Priority != nil {
 		next.Priority = *change.Priority

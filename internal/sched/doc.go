@@ -39,7 +39,7 @@
 //	conditions   dependency, follow
 //	lifecycles   lifecycle, independent, gang, barrier, elastic, resize, stall
 //	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health, traits
-//	queues       queues, quota, limit, rules, amounts
+//	queues       queues, created, quota, limit, rules, amounts
 //	history      history, standing
 //	bookings     booking, bookingplan
 //	dispatch     demand, shape, class, serviceorder, dispatch
@@ -85,5 +85,6 @@
 //	                              supply changes; an eviction is planned
 //	a job's quotas, shapes and    the job is updated; the settings are reloaded;   Scheduler.rebind
 //	classes                       a node has a new trait; a booking of its user
-//	                              closes or ends; the core prunes
+//	                              closes or ends; a queue is created or removed;
+//	                              the core prunes
 package sched

@@ -24,10 +24,11 @@ type StageDryRun struct {
 // DryRun refuses what Submit would refuse, and otherwise says what would start. It changes nothing.
 // Call it after Schedule.
 func (s *Scheduler) DryRun(sub Submission) (DryRunResult, error) {
-	j, err := s.nextJob(sub)
+	j, removeQueue, err := s.nextJob(sub)
 	if err != nil {
 		return DryRunResult{}, err
 	}
+	defer removeQueue()
 	j.leaf = s.leaf(j.Queue)
 	j.Awaits = slices.DeleteFunc(j.Awaits, func(id job.ID) bool {
 		v, _ := s.judgeAll(j, s.lookUp(id, sub.Ended))

@@ -12,7 +12,8 @@ import (
 
 // An elastic role has a rank for each member that it could ever have. Those that it wants now are present,
 // and the rest are absent: they are in no count. The gang starts once the least of each role fit. A member
-// beyond the least is an extra, and can be evicted or lost without the others, except for rank 0.
+// beyond the least is an extra, and can be evicted or lost without the others, except for rank 0. In a role
+// that restarts alone, the least matter only to the gang's start, and every member is an extra.
 //
 // The waiting extras of a role that restarts alone compete like any task, since adding one disturbs nobody.
 // Those of other roles make the whole training start over. So they take only room that nobody waits for,
@@ -116,15 +117,23 @@ func (g *gang) isExtra(a *attempt) bool {
 		return false
 	}
 	others, succeeded := g.st.staying(a.role)
-	return len(without(others, a))+succeeded >= a.role.Least()
+	return len(without(others, a))+succeeded >= a.role.needed()
 }
 
-// extras returns the running members that the gang would give up first: the highest ranks beyond the least.
+// needed returns how many of an elastic role's members the gang cannot go on without.
+func (r *role) needed() int {
+	if r.RestartAlone {
+		return 0
+	}
+	return r.Least()
+}
+
+// extras returns the running members that the gang would give up first: the highest ranks beyond those needed.
 func (g *gang) extras() (extras []*attempt) {
 	for i := range g.st.roles {
 		if r := &g.st.roles[i]; r.Elastic() && g.underWay() {
 			staying, succeeded := g.st.staying(r)
-			extras = append(extras, staying[min(len(staying), max(0, r.Least()-succeeded)):]...)
+			extras = append(extras, staying[min(len(staying), max(0, r.needed()-succeeded)):]...)
 		}
 	}
 	return slices.DeleteFunc(extras, func(a *attempt) bool { return a.Ordinal == 0 })
@@ -149,7 +158,7 @@ func (g *gang) reactElastic(a *attempt, t *task) bool {
 	case t.Leaving, g.finishing(a.role) && (interrupted || cameTooLate) && g.isExtra(a):
 		t.Leaving = false
 		s.moveTask(st, t, job.Absent)
-	case interrupted && (g.isExtra(a) || a.role.RestartAlone):
+	case interrupted && (g.isExtra(a) || a.role.RestartAlone && !a.endsTask()):
 		s.moveTask(st, t, job.Waiting)
 	default:
 		return false

@@ -203,8 +203,8 @@ func (s *Scheduler) sumPasts(p *partition) {
 		}
 	}
 	for _, acct := range s.history.accounts {
-		q, past := s.cfg.Queues.Lookup(acct.Queue), s.pastOf(acct)
-		if acct.Partition != p.name || q == nil || past == 0 {
+		q, past := s.cfg.Queues.Nearest(acct.Queue), s.pastOf(acct) // the past of a queue that is gone stays with its parent
+		if acct.Partition != p.name || past == 0 {
 			continue
 		}
 		leaf := p.quotas[q.Index]

@@ -166,6 +166,7 @@ func (s *Scheduler) endJob(j *jobState) {
 		}
 	}
 	s.changes.jobs.mark(j)
+	s.noteLeft(j.leaf.Queue)
 	s.unbind(j)
 	j.readmit = false
 	s.reviewDependants(j)

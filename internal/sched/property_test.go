@@ -49,6 +49,10 @@ func drawQueue(t *rapid.T, name string, depth int) queue.Spec {
 		spec.Children = []queue.Spec{drawQueue(t, name+"x", depth+1), drawQueue(t, name+"y", depth+1)}
 		return spec
 	}
+	if depth == 0 && name == "c" && rapid.Bool().Draw(t, "creates") {
+		spec.Template = new(drawQueue(t, "", 2))
+		return spec
+	}
 	spec.Order, spec.PreemptByPriority = oneOf(t, "order", queue.Fair, queue.FIFO), rapid.Bool().Draw(t, "by priority")
 	if sometimes(t, "user limit") {
 		spec.UserLimit, spec.UserWeights = resource.Vector{resource.GPU: resource.Whole(3)}, map[string]resource.Amount{"u2": resource.Whole(2)}
@@ -78,7 +82,7 @@ func drawConfig(t *rapid.T) Config {
 }
 
 func drawLeaf(t *rapid.T, cfg Config) string {
-	leaves := slices.DeleteFunc(slices.Clone(cfg.Queues.Queues), func(q *queue.Queue) bool { return !q.IsLeaf() })
+	leaves := slices.DeleteFunc(slices.Clone(cfg.Queues.With([]string{"root.c.x", "root.c.y"}).Queues), func(q *queue.Queue) bool { return !q.IsLeaf() })
 	return oneOf(t, "queue", leaves...).Path
 }
 
@@ -288,7 +292,7 @@ func (w *world) meddle(t *rapid.T) {
 	case "cancel":
 		_ = w.Cancel(id, sometimes(t, "force"))
 	case "cancel task":
-		_ = w.CancelTask(id, "first", rapid.IntRange(0, 4).Draw(t, "task"), sometimes(t, "force"))
+		_ = w.CancelTask(id, "first", rapid.IntRange(0, 4).Draw(t, "task"), sometimes(t, "force"), "")
 	case "retry":
 		_, _ = w.retry(id)
 	case "priority":

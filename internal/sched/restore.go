@@ -13,6 +13,11 @@ import (
 // Restore returns a scheduler in the stored state. Each node that was not down is away, and has a whole
 // lease in which to come back.
 func Restore(cfg Config, now time.Time, stored state.Stored) *Scheduler {
+	var inUse []string
+	for i := range stored.Jobs {
+		inUse = append(inUse, stored.Jobs[i].Queue)
+	}
+	cfg.Queues = cfg.Queues.With(inUse)
 	s := New(cfg, now)
 	s.lastJob, s.lastAttempt = stored.LastJob, stored.LastAttempt
 	s.restoreHistory(stored.Usage)
@@ -119,7 +124,13 @@ func (s *Scheduler) resolveHold(record state.HoldRecord) (d *demand, placements 
 // Reconfigure applies new settings with work running. A removed queue drains: it
 // takes no new jobs, and those that it has go on, with no guarantee.
 func (s *Scheduler) Reconfigure(cfg Config) {
-	s.rebind(s.liveJobs(), func() {
+	var inUse []string
+	live := s.liveJobs()
+	for _, j := range live {
+		inUse = append(inUse, j.Queue)
+	}
+	cfg.Queues = cfg.Queues.With(inUse)
+	s.rebind(live, func() {
 		if len(s.history.accounts) > 0 && cfg.HalfLife != s.cfg.HalfLife {
 			s.refreshHistory()
 		}

@@ -81,11 +81,16 @@ func (s *Scheduler) checkRetry(j *jobState, ended Ended) (tasks int, err error) 
 			return 0, conflict("job %d comes after job %d, which %s: retry that first", j.ID, id, pastTense(before.State))
 		}
 	}
-	leaf, err := s.cfg.Queues.Route(j.Queue, j.Owner)
+	leaf, err := s.cfg.Queues.Enter(j.Queue, j.Owner)
 	if err != nil {
 		return 0, err
 	}
-	return tasks, s.checkLeaf(leaf, &j.JobRecord)
+	undo := s.ensureQueue(leaf)
+	err = s.checkLeaf(s.leaf(leaf.Path).Queue, &j.JobRecord)
+	if err != nil {
+		undo()
+	}
+	return tasks, err
 }
 
 // stillAwaited returns those of an ended job's Awaits that its conditions name. That leaves out a namesake.

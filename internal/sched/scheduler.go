@@ -43,6 +43,7 @@ type Scheduler struct {
 	partitions []*partition
 	pools      []*pool
 	queues     queues
+	empty      emptyQueues
 	namedUsers map[string]bool // the users whom some node's offer has named
 	dimensions dimensions
 	history    history
@@ -76,6 +77,7 @@ func New(cfg Config, now time.Time) *Scheduler {
 		nodes:      map[string]*node{},
 		namedUsers: map[string]bool{},
 		queues:     newQueues(cfg.Queues),
+		empty:      emptyQueues{since: map[string]time.Time{}},
 		dimensions: newDimensions(),
 		history:    history{accounts: map[state.Account]*account{}},
 		bookings:   bookings{byID: map[state.BookingID]*booking{}, on: map[string][]*booking{}},

@@ -64,11 +64,13 @@ func (s *Scheduler) tallyStandings(p *partition) *standingTally {
 		}
 	}
 	for _, acct := range s.history.inOrder() {
-		leaf, user := s.cfg.Queues.Lookup(acct.Queue), users[acct.Account]
-		if acct.Partition != p.name || leaf == nil {
+		leaf, user := s.cfg.Queues.Nearest(acct.Queue), users[acct.Account]
+		if acct.Partition != p.name {
 			continue
 		}
-		if user == nil {
+		if user == nil && (leaf.Path != acct.Queue || !leaf.IsLeaf()) {
+			user = p.quotas[leaf.Index] // its leaf is gone, so it counts only for the queues above
+		} else if user == nil {
 			user = s.newUserQuota(p, p.quotas[leaf.Index], acct.User)
 			add(user)
 		}

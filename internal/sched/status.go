@@ -100,7 +100,7 @@ func (s *Scheduler) queueStatus(p *partition, q *quota, waiting *backlog) state.
 		return v
 	}
 	return state.QueueStatus{
-		Path: q.queue.Path, Partition: p.name, Leaf: q.queue.IsLeaf(), Draining: q.queue.draining,
+		Path: q.queue.Path, Partition: p.name, Leaf: q.queue.IsLeaf(), Draining: q.queue.draining, Stopped: q.queue.Stopped,
 		Guarantee: ofPartition(q.guarantee), Limit: ofPartition(q.limit), Used: ofPartition(q.used), Borrowed: ofPartition(q.borrowed()),
 		Waiting: ofPartition(waiting.load), RunningTasks: q.attempts, WaitingTasks: waiting.tasks,
 	}

@@ -23,7 +23,7 @@ type Submission struct {
 // Submit accepts a job whole, or refuses it. It does not check that the job has commands, since a
 // simulated one has none.
 func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
-	j, err := s.nextJob(sub)
+	j, _, err := s.nextJob(sub)
 	if err != nil {
 		return 0, err
 	}
@@ -39,24 +39,34 @@ func (s *Scheduler) Submit(sub Submission) (job.ID, error) {
 	return j.ID, nil
 }
 
-// nextJob returns the job that a submission would become, or refuses it.
-func (s *Scheduler) nextJob(sub Submission) (*jobState, error) {
+// nextJob returns the job that a submission would become, or refuses it. Its queue may have been created for
+// it, which undo takes back.
+func (s *Scheduler) nextJob(sub Submission) (j *jobState, undo func(), err error) {
 	spec := sub.Spec
 	if err := spec.Validate(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	awaits := spec.AwaitedJobs()
 	if err := s.checkConditions(spec, awaits, sub.Ended); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	leaf, err := s.cfg.Queues.Route(spec.Queue, sub.Owner)
-	if err == nil {
-		spec, err = s.withWholeNodes(withDefaultTime(spec, leaf), leaf, sub.Owner)
+	leaf, err := s.cfg.Queues.RouteJob(spec.Queue, sub.Owner, spec.Name)
+	if err != nil {
+		return nil, nil, err
 	}
+	undo = s.ensureQueue(leaf)
+	j, err = s.jobIn(s.leaf(leaf.Path).Queue, sub, awaits)
+	if err != nil {
+		undo()
+	}
+	return j, undo, err
+}
+
+func (s *Scheduler) jobIn(leaf *queue.Queue, sub Submission, awaits []job.ID) (*jobState, error) {
+	spec, err := s.withWholeNodes(withDefaultTime(sub.Spec, leaf), leaf, sub.Owner)
 	if err != nil {
 		return nil, err
 	}
-
 	record := state.JobRecord{
 		ID: s.lastJob + 1, Key: sub.Key, Owner: sub.Owner, Spec: spec,
 		Queue: leaf.Path, Priority: leaf.DefaultPriority, Paused: spec.Paused, State: job.Waiting, Submitted: s.now,

@@ -22,7 +22,7 @@ import (
 // "new" does the same on a fresh scheduler. "quiet" leaves out what happened.
 //
 //	set [placement=P] [hold_after=D]
-//	queue NAME [parent=NAME] [capacity=V] [limit=V] ...   a block's queues are the whole tree
+//	queue NAME [parent=NAME] [capacity=V] [limit=V] [creates] ...   a block's queues are the whole tree
 //	node NAME [cpus=N] [gpu=N] [model=M,M] [label=V] [partition=P] [users=U,U] [incarnation=I] [knows=ID,ID]
 //	     [cards=SIZE,SIZE] [uuids=U,U] [links=A-B:QUALITY,...] [pool=NAME] [until=D]
 //	     [memory=SIZE] [unified] [max_attempts=N] [outdated] [lease-ended]
@@ -256,6 +256,9 @@ func (p *player) addQueue(l line) {
 	if l.has("fifo") {
 		spec.Order = queue.FIFO
 	}
+	if l.has("creates") {
+		spec.Template, spec.MaxCreated = &queue.Spec{}, 2
+	}
 	siblings := &p.queues
 	for i := range p.queues {
 		if p.queues[i].Name == l.keys["parent"] {
@@ -470,7 +473,7 @@ func (p *player) control(l line) {
 		p.report(p.Cancel(id, l.has("force")))
 	default:
 		stage := strings.Join(parts[1:len(parts)-1], "")
-		p.report(p.CancelTask(id, stage, must(strconv.Atoi(parts[len(parts)-1])), l.has("force")))
+		p.report(p.CancelTask(id, stage, must(strconv.Atoi(parts[len(parts)-1])), l.has("force"), ""))
 	}
 }
 

@@ -131,7 +131,7 @@ func (s backend) Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, f
 		case !l.core.Knows(id):
 			return nil
 		case task != nil:
-			return l.core.CancelTask(id, task.Stage, int(task.Index), force)
+			return l.core.CancelTask(id, task.Stage, int(task.Index), force, "")
 		}
 		return l.core.Cancel(id, force)
 	})

@@ -126,6 +126,17 @@ func vectorCell(v queue.Vector) string {
 	return v.String()
 }
 
+func describeTemplate(q *queue.Queue) string {
+	var settings []string
+	if spec := q.Division(); len(spec.Capacity) > 0 {
+		settings = append(settings, "capacity="+spec.Capacity.String())
+	}
+	if spec := q.Division(); len(spec.Limit) > 0 {
+		settings = append(settings, "limit="+spec.Limit.String())
+	}
+	return "{" + strings.Join(append(settings, queueSettings(q)...), ", ") + "}"
+}
+
 // queueSettings lists how q differs from a queue without settings, by the keys of a server file.
 func queueSettings(q *queue.Queue) []string {
 	var settings []string
@@ -139,6 +150,13 @@ func queueSettings(q *queue.Queue) []string {
 	add(q.Stopped, "stopped")
 	count("max_running_jobs", q.MaxRunningJobs)
 	count("priority", int(q.Priority))
+	if leaf, parent := q.Templates(); leaf != nil {
+		add(true, "template="+describeTemplate(leaf))
+		if parent != nil {
+			add(true, "parent_template="+describeTemplate(parent))
+		}
+		add(q.MaxCreated != queue.DefaultMaxCreated, fmt.Sprintf("max_queues=%d", q.MaxCreated))
+	}
 	if !q.IsLeaf() {
 		return settings
 	}

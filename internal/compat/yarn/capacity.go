@@ -16,16 +16,6 @@ var (
 	allPattern      = lazy.Regexp(`^100(\.0*)?$`)
 )
 
-// indexLabels notes the node labels for which each queue has a capacity or a maximum.
-func (r *reader) indexLabels() {
-	r.labels = map[string][]string{}
-	for _, p := range r.properties {
-		if parts := labelKeyPattern().FindStringSubmatch(p.name); parts != nil {
-			r.labels[parts[1]] = append(r.labels[parts[1]], parts[2])
-		}
-	}
-}
-
 // capacities reads the vectors of the queue at path into spec.
 func (r *reader) capacities(spec *queue.Spec, path string) {
 	read := r.allotment
@@ -106,7 +96,7 @@ func legacyKind(v queue.Vector) (kind queue.Kind, uniform bool) {
 // children.
 func (r *reader) checkLegacyFamily(spec *queue.Spec, path string) {
 	zeroAllowed := r.boolean(r.get(path+".allow-zero-capacity-sum"), false)
-	if !r.legacy || len(spec.Children) == 0 {
+	if !r.legacy || len(spec.Children) == 0 || r.creates(path) {
 		return
 	}
 	kinds := map[queue.Kind]bool{}

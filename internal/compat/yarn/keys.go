@@ -20,7 +20,8 @@ type key struct {
 const (
 	leafOnly     = "it has no effect on a parent"
 	noMasters    = "allot runs no application masters"
-	noCreation   = "allot creates no queues on demand"
+	noCreation   = "no queue is created from it: see auto-queue-creation-v2.enabled and auto-create-child-queue.enabled"
+	noRemoval    = "allot removes a created queue five minutes after its last job"
 	noPriorities = "allot takes each job's priority as it is given"
 )
 
@@ -42,18 +43,18 @@ var queueKeys = []key{
 	{"acl_application_max_priority", noPriorities, "*"},
 	{"acl_submit_jobs", "YARN ignores it too: write acl_submit_applications", "*"},
 	{"acl_administer_jobs", "YARN ignores it too: write acl_administer_queue", "*"},
-	{"priority", "allot gives queues no priority", "0"},
-	{"user-settings.*.weight", "allot gives users no weights", "1"},
+	{pattern: "priority"}, {pattern: "user-settings.*.weight"}, {pattern: "intra-queue-preemption.disable_preemption"},
+	{pattern: "maximum-allocation"}, {pattern: "maximum-allocation-mb"}, {pattern: "maximum-allocation-vcores"},
 	{"ordering-policy.fair.enable-size-based-weight", "under fair, users take turns", "false"},
-	{"intra-queue-preemption.disable_preemption", "allot does not preempt within this file's leaves", "true"},
-	{"maximum-allocation", "allot bounds a task only by the queue's maximum-capacity", ""},
-	{"maximum-allocation-mb", "allot bounds a task only by the queue's maximum-capacity", "-1"},
-	{"maximum-allocation-vcores", "allot bounds a task only by the queue's maximum-capacity", "-1"},
 	{"reservable", "allot has no reservations", "false"},
 	{"reservation-*", "allot has no reservations", ""},
 	{"acl_*_reservations", "allot has no reservations", "*"},
-	{"auto-create-child-queue.*", noCreation, "false"},
-	{"auto-queue-creation-v2.*", noCreation, "false"},
+	{pattern: "auto-create-child-queue.enabled"}, {pattern: flexible + "enabled"}, {pattern: "auto-create-child-queue.management-policy*"},
+	{"auto-create-child-queue.fail-on-exceeding-parent-capacity", "a queue that does not fit is created, with what is left", "false"},
+	{flexible + "queue-auto-removal.enable", noRemoval, "true"},
+	{"auto-create-child-queue.*", noCreation, ""},
+	{flexible + "*", noCreation, ""},
+	{`\*.*` + flexible + "*", noCreation, ""},
 	{"leaf-queue-template.*", noCreation, ""},
 }
 
@@ -70,10 +71,10 @@ var globalKeys = []key{
 	{"maximum-am-resource-percent", noMasters, "0.1"},
 	{"workflow-priority-mappings", noPriorities, ""},
 	{"workflow-priority-mappings-override.enable", noPriorities, "false"},
-	{"mapping-rule-format", "allot reads only queue-mappings", "legacy"},
-	{"mapping-rule-json*", "allot reads only queue-mappings", ""},
-	{"ordering-policy.priority-utilization.*", "allot gives queues no priority", "false"},
-	{"auto-queue-creation-v2.*", noCreation, ""},
+	{pattern: "mapping-rule-format"}, {pattern: flexible + "maximum-queue-depth"},
+	{"mapping-rule-json*", "mapping-rule-format is not json", ""},
+	{"ordering-policy.priority-utilization.*", "allot evicts for a guarantee, and never for a queue's priority", "false"},
+	{flexible + "queue-expiration-time", noRemoval, "300"},
 }
 
 func findKey(keys []key, name string) (key, bool) {
@@ -96,7 +97,7 @@ func patterns(keys []key) []string {
 // explainUnused warns of each property that was not read, unless it is harmless.
 func (r *reader) explainUnused(tree *queue.Tree) {
 	for _, p := range r.properties {
-		if p.used || len(r.warnings) > queue.MaxWarnings {
+		if p.used || p.name == intraQueueSwitch || len(r.warnings) > queue.MaxWarnings {
 			continue
 		}
 		if warning := explain(tree, p); warning != "" {
@@ -116,11 +117,17 @@ func explain(tree *queue.Tree, p *property) string {
 	if q != nil {
 		keys = queueKeys
 	}
+	if p.standsFor != "" {
+		keys, rest = queueKeys, p.standsFor
+	}
 	if k, known := findKey(keys, rest); known {
 		if k.effect == "" || strings.EqualFold(strings.TrimSuffix(p.text(), ".0"), k.neutral) {
 			return ""
 		}
 		return "not honoured: " + k.effect
+	}
+	if p.standsFor != "" {
+		return "unknown key" + suggest.Hint(rest, patterns(queueKeys))
 	}
 	if q == nil {
 		if rooted, _ := owner(tree, queue.RootName+"."+name); rooted.Parent != nil {

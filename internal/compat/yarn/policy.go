@@ -23,13 +23,13 @@ func (r *reader) policy(spec *queue.Spec, path string, inherited *inheritance) {
 	spec.DisablePreemption = inherited.disablePreemption
 	spec.Lifetime = r.lifetime(path, &inherited.lifetimes)
 	spec.MaxRunningJobs = r.runningJobs(r.ownOrGlobal(path, "max-parallel-apps"))
-	if len(spec.Children) > 0 {
-		if p := r.get(path + ".ordering-policy"); p != nil && !strings.EqualFold(p.text(), "utilization") {
-			r.warn(p, "%q is ignored: a parent serves its queues by how much of their guarantees they use", p.text())
-		}
+	if len(spec.Children) > 0 || r.creates(path) {
+		r.share(spec, path, inherited)
+		r.parentOrder(r.get(path+".ordering-policy"), &inherited.sharing)
 		return
 	}
 	spec.Order = r.order(r.get(path + ".ordering-policy"))
+	r.share(spec, path, inherited)
 	spec.DefaultPriority = int32(r.integer(r.get(path+".default-application-priority"), 0))
 	spec.UserLimitFactor = r.factor(r.ownOrGlobal(path, "user-limit-factor"))
 	spec.MinUserPercent = r.percent(r.ownOrGlobal(path, "minimum-user-limit-percent"))
@@ -95,7 +95,13 @@ func (r *reader) limitJobs(spec *queue.Spec, path string, part float64) {
 		}
 		r.limitJobs(child, path+"."+child.Name, part*own)
 	}
-	if len(spec.Children) > 0 {
+	if spec.Template != nil {
+		r.limitJobs(spec.Template, path+createdLeaf, 0)
+	}
+	if spec.ParentTemplate != nil {
+		r.limitJobs(spec.ParentTemplate, path+createdParent, 0)
+	}
+	if len(spec.Children) > 0 || spec.Template != nil {
 		return
 	}
 	own := r.get(path + ".maximum-applications")

@@ -2,7 +2,6 @@ package yarn
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,16 +13,33 @@ import (
 type reader struct {
 	*configuration
 
-	err           error // the first value that could not be read
-	legacy        bool
-	labels        map[string][]string // the node labels that each queue's keys mention, by its path, with repeats
-	queues        int
-	createsQueues bool // whether YARN would create some queue's children on demand
+	err        error // the first value that could not be read
+	legacy     bool
+	queues     int
+	anyCreates bool // whether some queue has a template
+
+	// These are by a queue's path.
+	labels    map[string][]string      // the node labels that its keys mention, with repeats
+	weighted  map[string][]string      // the users who have weights
+	templates map[string][]templateKey // by the path and the kind of template
+}
+
+// index notes a property whose name holds a label, a user or a template's key.
+func (r *reader) index(name string, p *property) {
+	if parts := templateKeyPattern().FindStringSubmatch(name); parts != nil {
+		r.templates[parts[1]] = append(r.templates[parts[1]], templateKey{parts[2], p})
+	} else if parts := labelKeyPattern().FindStringSubmatch(name); parts != nil {
+		r.labels[parts[1]] = append(r.labels[parts[1]], parts[2])
+	} else if parts := weightKeyPattern().FindStringSubmatch(name); parts != nil {
+		r.weighted[parts[1]] = append(r.weighted[parts[1]], parts[2])
+	}
 }
 
 // inheritance is what a queue takes from those above it.
 type inheritance struct {
 	lifetimes
+	sharing
+	levels            int // of queues that may yet be created below it
 	stopped           bool
 	disablePreemption bool
 	defaultPartition  string
@@ -39,9 +55,12 @@ func (r *reader) tree(path string) (*queue.Tree, error) {
 		return nil, fmt.Errorf("%s: there are no queues: %sroot.queues is not set", path, prefix)
 	}
 	r.legacy = r.boolean(r.get("legacy-queue-mode.enabled"), true)
-	r.indexLabels()
+	r.labels, r.weighted, r.templates = map[string][]string{}, map[string][]string{}, map[string][]templateKey{}
+	for _, p := range r.properties {
+		r.index(p.name, p)
+	}
 	root := queue.Spec{Name: queue.RootName, Where: r.get("root.queues").where}
-	r.queue(&root, queue.RootName, inheritance{})
+	r.queue(&root, queue.RootName, inheritance{sharing: sharing{preemptsWithin: r.boolean(r.byName[intraQueueSwitch], false)}})
 	r.limitJobs(&root, queue.RootName, 1)
 	options := queue.Options{
 		Rules:            queue.VectorYARN,
@@ -58,7 +77,7 @@ func (r *reader) tree(path string) (*queue.Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Mappings = r.mappings(tree)
+	options.Mappings = r.mappings(tree, path)
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -70,7 +89,6 @@ func (r *reader) queue(spec *queue.Spec, path string, inherited inheritance) {
 	if p := r.byName[prefix+path+".capacity"]; p != nil && path != queue.RootName {
 		spec.Where = p.where
 	}
-	r.createsQueues = r.createsQueues || r.createsChildren(path)
 	r.capacities(spec, path)
 	r.state(spec, path, &inherited)
 	r.access(spec, path, &inherited)
@@ -83,6 +101,7 @@ func (r *reader) queue(spec *queue.Spec, path string, inherited inheritance) {
 		child := &spec.Children[i]
 		r.queue(child, path+"."+child.Name, inherited)
 	}
+	r.creation(spec, path, inherited)
 	r.checkLegacyFamily(spec, path)
 }
 
@@ -173,59 +192,4 @@ func (r *reader) partitions(spec *queue.Spec, path string, inherited *inheritanc
 		inherited.defaultPartition = p.text()
 	}
 	spec.DefaultPartition = inherited.defaultPartition
-}
-
-// mappings reads queue-mappings, whose fixed targets must be in the tree.
-func (r *reader) mappings(tree *queue.Tree) []queue.Mapping {
-	p := r.get("queue-mappings")
-	if p == nil {
-		return nil
-	}
-	var mappings []queue.Mapping
-	for _, item := range splitList(p.value) {
-		parts := strings.Split(strings.Join(strings.Fields(item), ""), ":")
-		if len(parts) != 3 || parts[0] != "u" && parts[0] != "g" {
-			r.warn(p, "%q is ignored: write u:USER:QUEUE or g:GROUP:QUEUE", item)
-			continue
-		}
-		m := queue.Mapping{Queue: r.staticTarget(tree, parts[2])}
-		switch {
-		case parts[0] == "g":
-			m.Group = parts[1]
-		case parts[1] == "%user":
-			m.User = queue.Anyone
-		default:
-			m.User = parts[1]
-		}
-		if err := tree.CheckMapping(m); errors.Is(err, queue.ErrUnknown) && r.createsQueues {
-			r.warn(p, "%q is ignored, since allot creates no queues on demand", item)
-			continue
-		} else if err != nil {
-			r.fail(p, "%s: %v", item, err)
-			return nil
-		}
-		mappings = append(mappings, m)
-	}
-	return mappings
-}
-
-// staticTarget returns the queue to use for a mapping's target. If YARN would create the target on
-// demand, that is the target's parent, which is a leaf in allot.
-func (r *reader) staticTarget(tree *queue.Tree, target string) string {
-	last := strings.LastIndex(target, ".")
-	if last < 0 {
-		return target
-	}
-	parent := cmp.Or(tree.Lookup(target[:last]), tree.Lookup(queue.RootName+"."+target[:last]))
-	if parent != nil && parent.IsLeaf() && r.createsChildren(parent.Path) {
-		return parent.Path
-	}
-	return target
-}
-
-func (r *reader) createsChildren(path string) bool {
-	return slices.ContainsFunc([]string{".auto-create-child-queue.enabled", ".auto-queue-creation-v2.enabled"}, func(key string) bool {
-		p := r.byName[prefix+path+key]
-		return p != nil && strings.EqualFold(p.text(), "true")
-	})
 }

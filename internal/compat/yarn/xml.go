@@ -26,6 +26,8 @@ type property struct {
 	where string // "file:line"
 	final bool
 	used  bool
+
+	standsFor string // if it is in a template that is in use, the queue's key that it gives
 }
 
 // configuration holds the properties of a file and of those it includes.

@@ -1,8 +1,9 @@
 // Package yarn reads the capacity-scheduler.xml of Hadoop YARN as a tree of queues.
 //
 // [Parse] works in three steps. xml.go and expand.go read Hadoop's format into a flat list of
-// properties. tree.go builds the queues from them, with capacity.go and vector.go for their shares and
-// policy.go for their other settings. Last, keys.go warns of each property that nothing has read.
+// properties. tree.go builds the queues from them, with capacity.go and vector.go for their shares,
+// policy.go and sharing.go for their other settings, create.go for their templates, and mappings.go.
+// Last, keys.go warns of each property that nothing has read.
 package yarn
 
 import (
@@ -84,6 +85,7 @@ func (c *configuration) warn(p *property, format string, args ...any) {
 
 func (c *configuration) warnAt(where, message string) {
 	switch {
+	case slices.Contains(c.warnings, where+": "+message): // a template's key is read for each queue that it serves
 	case len(c.warnings) < queue.MaxWarnings:
 		c.warnings = append(c.warnings, where+": "+message)
 	case len(c.warnings) == queue.MaxWarnings:

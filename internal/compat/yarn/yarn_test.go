@@ -57,11 +57,11 @@ func TestWarnings(t *testing.T) {
 		{"root.dev.ordering-policy", "utilization", ""},
 		{"root.default.maximum-capacity", "-1", ""},
 		{"maximum-am-resource-percent", "0.5", "not honoured"},
-		{"root.dev.a.maximum-allocation-mb", "2048", "not honoured"},
-		{"root.dev.user-settings.u.1.weight", "2", "not honoured"},
-		{"root.dev.a.auto-queue-creation-v2.enabled", "true", "not honoured"},
+		{"root.dev.a.priority", "2", "unless the parent's ordering-policy"},
+		{"root.dev.a.auto-queue-creation-v2.template.capacity", "2w", "no queue is created from it"},
+		{"root.*.auto-queue-creation-v2.template.capacity", "2w", "no queue is created from it"},
 		{"root.dev.a.reservable", "true", "not honoured"},
-		{"mapping-rule-format", "json", "not honoured"},
+		{"mapping-rule-format", "json", "there are no rules"},
 		{"root.dev.user-limit-factor", "3", "no effect on a parent"},
 		{"root.dev.maximum-capactiy", "75", `unknown key: did you mean "maximum-capacity"?`},
 		{"root.dev.accessible-node-labels.x.capacty", "75", `unknown key: did you mean "capacity"?`},
@@ -104,6 +104,9 @@ func TestBadValues(t *testing.T) {
 		{"root.default.queues", strings.Join(many, ","), "more than 10000 queues"},
 		{"queue-mappings", "u:u1:defaultt", `did you mean "default"?`},
 		{"queue-mappings", "u:u1:dev", "is a parent"},
+		{"mapping-rule-format", "yaml", "legacy or json"},
+		{"root.dev.maximum-allocation", "memory-mb=50%", "no amount of a resource"},
+		{"root.dev.user-settings.u1.weight", "heavy", "a number such as"},
 		{"root.default.state", "${" + prefix + "root.default.state}", "more than 20 substitutions"},
 	} {
 		_, err := Parse("c.xml", xmlOf(withTree(c.key, c.value)...))
@@ -161,7 +164,7 @@ func TestAccessAndMappings(t *testing.T) {
 	}{
 		{"", queue.User{Name: "u1"}, "root.dev.a", nil},
 		{"default", queue.User{Name: "u3", Groups: []string{"x", "ops"}}, "root.dev.a", nil},
-		{"", queue.User{Name: "u2"}, "root.default", nil},
+		{"", queue.User{Name: "u.2"}, "root.default.u_dot_2", nil},
 		{"a", queue.User{Name: "u3", Groups: []string{"devs"}}, "root.dev.a", nil},
 		{"a", queue.User{Name: "boss"}, "root.dev.a", nil},
 		{"a", queue.User{Name: "devs"}, "", queue.ErrForbidden},
@@ -243,6 +246,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(c.text, "50")
 	}
 	f.Add(string(xmlOf(withTree("queue-mappings", "u:%user:dev.%user", "root.dev.accessible-node-labels.x.capacity", "5")...)), "[memory=1Gi,vcores=5%]")
+	f.Add(string(xmlOf(withTree(slices.Concat(creating, []string{"mapping-rule-format", "json", "mapping-rule-json", rules})...)...)), "1w")
 	f.Fuzz(func(t *testing.T, text, capacity string) {
 		for _, text := range []string{text, string(xmlOf(withTree("root.dev.capacity", capacity, "root.dev.a.maximum-capacity", capacity)...))} {
 			file, err := parseAmong(map[string]string{"c.xml": text})

@@ -19,49 +19,26 @@ var (
 	ErrForbidden = errors.New("forbidden")
 )
 
-// Mapping sends the jobs of one user, or of one group, to a queue.
-type Mapping struct {
-	User  string // or Anyone
-	Group string
-	// Queue is written as for Route. A part of it may be %user, %primary_group
-	// or %secondary_group.
-	Queue string
-	Where string // "file:line", for messages; may be empty
-}
+// Route is RouteJob for a job without a name.
+func (t *Tree) Route(name string, user User) (*Queue, error) { return t.RouteJob(name, user, "") }
 
-const (
-	userVariable           = "%user"
-	primaryGroupVariable   = "%primary_group"
-	secondaryGroupVariable = "%secondary_group"
-)
-
-// CheckMapping reports why the tree could not follow m.
-func (t *Tree) CheckMapping(m Mapping) error {
-	if (m.User == "") == (m.Group == "") || m.Queue == "" {
-		return errors.New("a mapping names one user or one group, and a queue")
-	}
-	fixed, _, variable := strings.Cut(m.Queue, "%")
-	if !variable {
-		_, err := t.leaf(m.Queue)
-		return err
-	}
-	for part := range strings.SplitSeq(m.Queue, ".") {
-		if strings.Contains(part, "%") && part != userVariable && part != primaryGroupVariable && part != secondaryGroupVariable {
-			return fmt.Errorf("%q is not %s, %s or %s", part, userVariable, primaryGroupVariable, secondaryGroupVariable)
+// RouteJob returns the leaf that takes a user's job, which may be one that has yet to be created. The name
+// is a path, with or without "root.", a leaf's name if that is unique, or empty. The error says whether the
+// queue is unknown, ambiguous, stopped, a parent or forbidden.
+func (t *Tree) RouteJob(name string, user User, jobName string) (_ *Queue, err error) {
+	name = strings.TrimSpace(name)
+	if len(t.options.Mappings) > 0 && (name == "" || name == DefaultName || t.options.MappingsOverride) {
+		name, err = t.followMappings(name, user, jobName)
+		if err != nil {
+			return nil, err
 		}
 	}
-	if fixed == "" {
-		return nil
-	}
-	_, err := t.Find(strings.TrimSuffix(fixed, "."))
-	return err
+	return t.Enter(name, user)
 }
 
-// Route returns the leaf that takes a user's job. The name is a path, with or
-// without "root.", a leaf's name if that is unique, or empty. The error says
-// whether the queue is unknown, ambiguous, stopped, a parent or forbidden.
-func (t *Tree) Route(name string, user User) (*Queue, error) {
-	q, err := t.choose(strings.TrimSpace(name), user)
+// Enter is Route without the mappings.
+func (t *Tree) Enter(name string, user User) (*Queue, error) {
+	q, err := t.choose(name)
 	switch {
 	case err != nil:
 		return nil, err
@@ -69,22 +46,15 @@ func (t *Tree) Route(name string, user User) (*Queue, error) {
 		return nil, fmt.Errorf("queue %s is %w: it takes no new jobs", q.Path, ErrStopped)
 	case !t.maySubmit(q, user):
 		return nil, fmt.Errorf("queue %s is %w to %q, who is not among its submitters", q.Path, ErrForbidden, user.Name)
+	case q.Created:
+		if err := t.checkRoom(q); err != nil {
+			return nil, err
+		}
 	}
 	return q, nil
 }
 
-func (t *Tree) choose(name string, user User) (*Queue, error) {
-	if name == "" || name == DefaultName || t.options.MappingsOverride {
-		for _, m := range t.options.Mappings {
-			if m.User == Anyone || m.User != "" && m.User == user.Name || m.Group != "" && slices.Contains(user.Groups, m.Group) {
-				if q := t.mapped(m.Queue, user); q != nil {
-					return q, nil
-				}
-				name = ""
-				break
-			}
-		}
-	}
+func (t *Tree) choose(name string) (*Queue, error) {
 	if name != "" {
 		return t.leaf(name)
 	}
@@ -92,28 +62,10 @@ func (t *Tree) choose(name string, user User) (*Queue, error) {
 		return q, nil
 	}
 	leaves := leavesBelow(t.Queues[0])
-	if len(leaves) > 1 {
+	if len(leaves) > 1 || leaves[0].Created {
 		return nil, fmt.Errorf("the job names no queue, and queue %q is %w: choose %s with --queue", DefaultName, ErrUnknown, choices(leaves))
 	}
 	return leaves[0], nil
-}
-
-// mapped returns the leaf that a mapping's target means for a user, or nil.
-func (t *Tree) mapped(target string, user User) *Queue {
-	part := strings.NewReplacer(".", "_dot_").Replace
-	var primary string
-	secondaries := []string{""}
-	if len(user.Groups) > 0 {
-		primary, secondaries = user.Groups[0], slices.Concat(user.Groups[1:], secondaries)
-	}
-	for _, secondary := range secondaries {
-		name := strings.NewReplacer(userVariable, part(user.Name), primaryGroupVariable, part(primary),
-			secondaryGroupVariable, part(secondary)).Replace(target)
-		if found := t.candidates(name); len(found) == 1 && found[0].IsLeaf() {
-			return found[0]
-		}
-	}
-	return nil
 }
 
 func (t *Tree) leaf(name string) (*Queue, error) {
@@ -124,10 +76,14 @@ func (t *Tree) leaf(name string) (*Queue, error) {
 	return q, err
 }
 
-// Find returns the one queue that a user may mean by a path or a name.
+// Find returns the one queue that a user may mean by a path or a name. It may be a leaf that has yet to
+// be created.
 func (t *Tree) Find(name string) (*Queue, error) {
 	switch found := t.candidates(name); len(found) {
 	case 0:
+		if q := t.creatable(name); q != nil {
+			return q, nil
+		}
 		return nil, unknownError{t, name}
 	case 1:
 		return found[0], nil
@@ -147,7 +103,9 @@ func (e unknownError) Unwrap() error { return ErrUnknown }
 func (e unknownError) Error() string {
 	var known []string
 	for _, q := range e.tree.Queues {
-		known = append(known, q.Name, q.Path, strings.TrimPrefix(q.Path, RootName+"."))
+		if !q.Created {
+			known = append(known, q.Name, q.Path, strings.TrimPrefix(q.Path, RootName+"."))
+		}
 	}
 	hint := cmp.Or(suggest.Hint(e.name, known), ": choose "+choices(leavesBelow(e.tree.Queues[0])))
 	return fmt.Sprintf("%v queue %q%s", ErrUnknown, e.name, hint)
@@ -168,13 +126,21 @@ func (t *Tree) candidates(name string) []*Queue {
 	}
 }
 
+// leavesBelow returns the listed leaves at or below q, and the templates of those that may be created.
 func leavesBelow(q *Queue) []*Queue {
 	if q.IsLeaf() {
 		return []*Queue{q}
 	}
 	var leaves []*Queue
 	for _, child := range q.Children {
-		leaves = append(leaves, leavesBelow(child)...)
+		if !child.Created {
+			leaves = append(leaves, leavesBelow(child)...)
+		}
+	}
+	if q.leafTemplate != nil {
+		anyName := *q.leafTemplate
+		anyName.Path = q.Path + ".NAME"
+		leaves = append(leaves, &anyName)
 	}
 	return leaves
 }
@@ -196,7 +162,7 @@ func choices(queues []*Queue) string {
 	return strings.Join(paths[:last], ", ") + " or " + paths[last]
 }
 
-// HomeOf returns the queue to which all of those users belong, or nil. That is the one queue whose own
+// HomeOf returns the listed queue to which all of those users belong, or nil. That is the one queue whose own
 // submitters name them all, or else the leaf that takes their jobs when they name none.
 func (t *Tree) HomeOf(users ACL) *Queue {
 	var members []User
@@ -207,7 +173,7 @@ func (t *Tree) HomeOf(users ACL) *Queue {
 		members = append(members, User{Groups: []string{group}})
 	}
 	naming := slices.DeleteFunc(slices.Clone(t.Queues), func(q *Queue) bool {
-		return q.submitters == nil || slices.ContainsFunc(members, func(user User) bool { return !q.submitters.names(user) })
+		return q.Created || q.submitters == nil || slices.ContainsFunc(members, func(user User) bool { return !q.submitters.names(user) })
 	})
 	if len(naming) == 1 {
 		return naming[0]
@@ -215,10 +181,10 @@ func (t *Tree) HomeOf(users ACL) *Queue {
 	var home *Queue
 	for _, user := range members {
 		q, err := t.Route("", user)
-		if err != nil || home != nil && q != home {
+		if err != nil || home != nil && q.Listed() != home {
 			return nil
 		}
-		home = q
+		home = q.Listed()
 	}
 	return home
 }

@@ -40,6 +40,11 @@ type Spec struct {
 	Submitters        *ACL // nil: the parent's, and everybody at the root
 	Admins            ACL  // in addition to the parent's
 	Children          []Spec
+
+	// Template describes the leaves that are created below it on demand, and ParentTemplate the parents. Their
+	// names are ignored.
+	Template, ParentTemplate *Spec
+	MaxCreated               int // directly below it; zero for DefaultMaxCreated
 }
 
 // Allotment is what a queue asks of one partition.
@@ -102,19 +107,20 @@ func New(root Spec, options Options) (*Tree, error) {
 	if err := t.add(root, nil, 0); err != nil {
 		return nil, err
 	}
-	for _, q := range t.Queues {
+	described := slices.Concat(t.Queues, t.templates)
+	for _, q := range described {
 		if q.IsLeaf() && !q.allows(q.DefaultPartition) {
 			return nil, fmt.Errorf("%s%s may not use its default partition, %q", at(q.where), q.Path, q.DefaultPartition)
 		}
 	}
-	t.guarantees = slices.ContainsFunc(t.Queues[1:], (*Queue).divides)
-	t.resources = t.namedResources()
+	t.guarantees = slices.ContainsFunc(described[1:], (*Queue).divides)
+	t.resources = namedResources(described)
 	if len(t.resources) > MaxResources || len(t.Partitions()) > MaxPartitions {
 		return nil, fmt.Errorf("%sthe queues name more than %d resources or %d partitions, which is the limit",
 			at(root.Where), MaxResources, MaxPartitions)
 	}
 	if options.Rules == Native {
-		t.splitEvenly()
+		t.splitEvenly(described)
 	}
 	for _, m := range options.Mappings {
 		if err := t.CheckMapping(m); err != nil {
@@ -131,9 +137,9 @@ func at(where string) string {
 	return where + ": "
 }
 
-func (t *Tree) add(spec Spec, parent *Queue, depth int) error {
+func newQueue(spec Spec, parent *Queue) *Queue {
 	q := &Queue{
-		Policy: spec.Policy, Name: spec.Name, Path: spec.Name, Index: len(t.Queues), Parent: parent, Stopped: spec.Stopped,
+		Policy: spec.Policy, Name: spec.Name, Path: spec.Name, Parent: parent, Stopped: spec.Stopped,
 		where: spec.Where, plain: Allotment{spec.Capacity, spec.Limit}, partitions: spec.Partitions,
 		allowed: spec.AllowedPartitions, submitters: spec.Submitters, admins: spec.Admins,
 	}
@@ -146,20 +152,34 @@ func (t *Tree) add(spec Spec, parent *Queue, depth int) error {
 	if parent != nil {
 		q.Path = parent.Path + "." + q.Name
 		q.Stopped = q.Stopped || parent.Stopped
-		parent.Children = append(parent.Children, q)
 	}
+	return q
+}
+
+func (t *Tree) add(spec Spec, parent *Queue, depth int) error {
+	q := newQueue(spec, parent)
 	if err := t.admit(q, depth); err != nil {
 		return fmt.Errorf("%s%w", at(q.where), err)
 	}
-	t.Queues = append(t.Queues, q)
-	t.byPath[q.Path] = q
-	t.byName[q.Name] = append(t.byName[q.Name], q)
+	t.link(q)
 	for _, child := range spec.Children {
 		if err := t.add(child, q, depth+1); err != nil {
 			return err
 		}
 	}
-	return nil
+	return t.addTemplates(q, spec, depth)
+}
+
+// link enters q in the tree. A created queue is not found by its bare name, which would then mean
+// something only at times.
+func (t *Tree) link(q *Queue) {
+	q.Index, t.Queues, t.byPath[q.Path] = len(t.Queues), append(t.Queues, q), q
+	if !q.Created {
+		t.byName[q.Name] = append(t.byName[q.Name], q)
+	}
+	if q.Parent != nil {
+		q.Parent.Children = append(q.Parent.Children, q)
+	}
 }
 
 // admit returns an error if q cannot be added to the tree.
@@ -170,10 +190,16 @@ func (t *Tree) admit(q *Queue, depth int) error {
 	switch {
 	case len(t.Queues) > MaxQueues:
 		return fmt.Errorf("there are more than %d queues, which is the limit", MaxQueues)
-	case depth > MaxDepth:
-		return fmt.Errorf("%s is more than %d queues deep, which is the limit", q.Path, MaxDepth)
 	case t.byPath[q.Path] != nil:
 		return fmt.Errorf("there are two queues named %s", q.Path)
+	}
+	return checkSettings(q, depth)
+}
+
+func checkSettings(q *Queue, depth int) error {
+	switch {
+	case depth > MaxDepth:
+		return fmt.Errorf("%s is more than %d queues deep, which is the limit", q.Path, MaxDepth)
 	case q.Order != Fair && q.Order != FIFO:
 		return fmt.Errorf("%s: the order is %s or %s, not %q", q.Path, Fair, FIFO, q.Order)
 	case slices.ContainsFunc(q.allotments(), func(a Allotment) bool { return a.Limit.Has(Weight) }):
@@ -181,6 +207,9 @@ func (t *Tree) admit(q *Queue, depth int) error {
 	}
 	return nil
 }
+
+// hasOneChild reports whether q has a single child, and can get no more.
+func (q *Queue) hasOneChild() bool { return len(q.Children) == 1 && q.leafTemplate == nil }
 
 // allotments returns all that q asks for, in no fixed order.
 func (q *Queue) allotments() []Allotment {
@@ -192,7 +221,7 @@ func (q *Queue) divides() bool {
 	for _, a := range q.allotments() {
 		for name, term := range a.Capacity {
 			all := name == Others && (term.Kind == Weight && term.Value > 0 || term.Kind == Percentage && term.Value >= hundred)
-			if !all || len(q.Parent.Children) > 1 {
+			if !all || !q.Parent.hasOneChild() {
 				return true
 			}
 		}
@@ -201,9 +230,9 @@ func (q *Queue) divides() bool {
 }
 
 // namedResources returns the usual resources and all others that a vector names.
-func (t *Tree) namedResources() []resource.Name {
+func namedResources(queues []*Queue) []resource.Name {
 	named := Vector{resource.CPUs: {}, resource.Memory: {}, resource.GPU: {}}
-	for _, q := range t.Queues {
+	for _, q := range queues {
 		for _, a := range q.allotments() {
 			maps.Copy(named, a.Capacity)
 			maps.Copy(named, a.Limit)
@@ -215,12 +244,12 @@ func (t *Tree) namedResources() []resource.Name {
 // splitEvenly gives equal weights to siblings if none of them has a capacity, since their parent's
 // guarantee would otherwise serve nobody. In a tree without any guarantees, it does so only for an only
 // child.
-func (t *Tree) splitEvenly() {
+func (t *Tree) splitEvenly(parents []*Queue) {
 	equal := Vector{Others: {Weight, resource.One}}
-	for _, parent := range t.Queues {
-		named := slices.ContainsFunc(parent.Children, func(q *Queue) bool { return len(q.plain.Capacity) > 0 })
-		if !named && (t.guarantees || len(parent.Children) == 1) {
-			for _, q := range parent.Children {
+	for _, parent := range parents {
+		named := slices.ContainsFunc(parent.family(), func(q *Queue) bool { return len(q.plain.Capacity) > 0 })
+		if !named && (t.guarantees || parent.hasOneChild()) {
+			for _, q := range parent.family() {
 				q.plain.Capacity = equal
 			}
 		}

@@ -21,6 +21,11 @@ type Queue struct {
 	Children []*Queue
 	Stopped  bool // it, or a queue above it, refuses new jobs
 
+	Created    bool // on demand, and not listed in the file
+	MaxCreated int  // directly below it
+
+	leafTemplate, parentTemplate *Queue
+
 	where      string
 	plain      Allotment
 	partitions map[string]Allotment
@@ -29,8 +34,8 @@ type Queue struct {
 	admins     ACL
 }
 
-// IsLeaf reports whether q takes jobs, and has no queues below it.
-func (q *Queue) IsLeaf() bool { return len(q.Children) == 0 }
+// IsLeaf reports whether q takes jobs, and can have no queues below it.
+func (q *Queue) IsLeaf() bool { return len(q.Children) == 0 && q.leafTemplate == nil }
 
 // Tree is a valid tree of queues. In its methods the partition "" is that of
 // nodes that name none.
@@ -38,6 +43,8 @@ type Tree struct {
 	Queues []*Queue // each parent before its children, so the root is first
 
 	options    Options
+	templates  []*Queue
+	created    []string // see CreatedLeaves
 	byPath     map[string]*Queue
 	byName     map[string][]*Queue
 	resources  []resource.Name
@@ -63,7 +70,7 @@ func (t *Tree) Resources() []resource.Name { return slices.Clone(t.resources) }
 // Partitions returns the partitions for which some queue has vectors of their own.
 func (t *Tree) Partitions() []string {
 	named := map[string]Allotment{}
-	for _, q := range t.Queues {
+	for _, q := range slices.Concat(t.Queues, t.templates) {
 		maps.Copy(named, q.partitions)
 	}
 	return slices.Sorted(maps.Keys(named))

@@ -73,6 +73,7 @@ type QueueStatus struct {
 	Partition    string
 	Leaf         bool
 	Draining     bool // removed from the tree, and kept until its jobs end
+	Stopped      bool // it, or a queue above it, refuses new jobs
 	Guarantee    resource.Vector
 	Limit        resource.Vector
 	Used         resource.Vector

@@ -146,7 +146,7 @@ func (g *Gate) Controls(ctx context.Context, j *store.Job) bool {
 // with the given path.
 func (g *Gate) Administers(ctx context.Context, queue string) bool {
 	who, tree := RequestOf(ctx).Caller, g.settings.Load().Sched.Queues
-	return who.Admin || who.attempt == 0 && tree.MayAdminister(tree.Lookup(queue), who.User)
+	return who.Admin || who.attempt == 0 && tree.MayAdminister(tree.Resolve(queue), who.User)
 }
 
 // ownerCheck is the interceptor that holds a request back unless its caller

@@ -28,9 +28,25 @@ type clusterEntry struct {
 }
 
 type mappingEntry struct {
-	User  string `yaml:"user,omitempty"`
-	Group string `yaml:"group,omitempty"`
-	Queue string `yaml:"queue"`
+	User      string `yaml:"user,omitempty"`
+	Group     string `yaml:"group,omitempty"`
+	Job       string `yaml:"job,omitempty"`
+	Queue     string `yaml:"queue,omitempty"`
+	Default   string `yaml:"default,omitempty"`
+	Refuse    bool   `yaml:"refuse,omitempty"`
+	Create    *bool  `yaml:"create,omitempty"`
+	Otherwise string `yaml:"otherwise,omitempty"`
+}
+
+func describeMapping(m queue.Mapping) mappingEntry {
+	entry := mappingEntry{User: m.User, Group: m.Group, Job: m.JobName, Queue: m.Queue, Default: m.Default, Refuse: m.Refuse}
+	if m.NoCreate {
+		entry.Create = new(false)
+	}
+	if m.Otherwise != queue.ToDefault {
+		entry.Otherwise = queue.Fallbacks[m.Otherwise]
+	}
+	return entry
 }
 
 type nodeEntry struct {
@@ -45,7 +61,7 @@ type nodeEntry struct {
 }
 
 type queueEntry struct {
-	Name              string                    `yaml:"name"`
+	Name              string                    `yaml:"name,omitempty"`
 	Allotment         allotmentEntry            `yaml:",inline"`
 	Partitions        map[string]allotmentEntry `yaml:"partitions,omitempty"`
 	AllowedPartitions *[]string                 `yaml:"allowed_partitions,omitempty,flow"`
@@ -53,6 +69,9 @@ type queueEntry struct {
 	UserWeights       *map[string]plain         `yaml:"user_weights,omitempty,flow"`
 	Policy            map[string]plain          `yaml:",inline"`
 	Queues            []queueEntry              `yaml:"queues,omitempty"`
+	Template          *queueEntry               `yaml:"template,omitempty"`
+	ParentTemplate    *queueEntry               `yaml:"parent_template,omitempty"`
+	MaxQueues         int                       `yaml:"max_queues,omitempty"`
 }
 
 type allotmentEntry struct {
@@ -90,7 +109,8 @@ func describeCluster(settings sched.Config, nodes []state.NodeSpec, private bool
 	}
 	root := describeQueue(settings.Queues.Queues[0], queue.Policy{Order: queue.Fair}, present.Names())
 	root.Allotment, c.Queues = allotmentEntry{}, root.Queues
-	if len(root.Policy) > 0 || root.AllowedPartitions != nil || root.DefaultPartition != nil || root.UserWeights != nil || c.Queues[0].Name == queue.RootName {
+	if len(root.Policy) > 0 || root.AllowedPartitions != nil || root.DefaultPartition != nil || root.UserWeights != nil ||
+		root.Template != nil || c.Queues[0].Name == queue.RootName {
 		c.Queues = []queueEntry{root}
 	}
 	if options.Rules != queue.Native {
@@ -102,7 +122,7 @@ func describeCluster(settings sched.Config, nodes []state.NodeSpec, private bool
 	if private {
 		c.MappingsOverride = options.MappingsOverride
 		for _, m := range options.Mappings {
-			c.Mappings = append(c.Mappings, mappingEntry{m.User, m.Group, m.Queue})
+			c.Mappings = append(c.Mappings, describeMapping(m))
 		}
 	}
 	return c
@@ -164,8 +184,20 @@ func describeQueue(q *queue.Queue, inherited queue.Policy, resources []resource.
 		entry.UserWeights = &weights
 	}
 	for _, child := range q.Children {
-		entry.Queues = append(entry.Queues, describeQueue(child, q.Policy, resources))
+		if !child.Created {
+			entry.Queues = append(entry.Queues, describeQueue(child, q.Policy, resources))
+		}
 	}
+	template := func(template *queue.Queue) *queueEntry {
+		if template == nil {
+			return nil
+		}
+		described := describeQueue(template, q.Policy, resources)
+		described.Name = ""
+		return &described
+	}
+	leaf, parent := q.Templates()
+	entry.Template, entry.ParentTemplate, entry.MaxQueues = template(leaf), template(parent), q.MaxCreated
 	return entry
 }
 

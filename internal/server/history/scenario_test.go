@@ -127,7 +127,7 @@ hold_after: never
 half_life: 3d
 max_running_jobs_per_user: {"*": 3, ada: none}
 queue_mappings_override: true
-queue_mappings: [{user: "*", queue: "%user"}]
+queue_mappings: [{job: a b, refuse: true}, {group: g, default: z}, {user: "*", queue: "%user", create: false, otherwise: next}]
 queues:
   - name: root
     max_jobs: 9
@@ -158,6 +158,7 @@ queues:
         partitions: {p: {capacity: 20%, limit: 50%}}
         queues: [{name: x, order: fair, max_jobs: none, lifetime: none, priority: 2, user_weights: none, user_limit: none, max_priority: none, default_partition: "", allowed_partitions: []}, y]
       - {name: z, capacity: 1w, max_running_jobs: 5}
+      - {name: made, capacity: 1w, max_queues: 3, template: {order: fifo}, parent_template: {capacity: 2w, template: {limit: 50%}}}
 nodes:
   - {name: mixed, resources: {cpus: 0.5, memory: 0, gpu: 2, fpga: 1}, gpu_model: [A100, ""], gpu_memory: [40Gi, 0], users: [ada]}
   - {name: "1", resources: {cpus: 2, memory: 1Gi}, partition: p, labels: {rack: "01"}}
@@ -188,14 +189,16 @@ func sameTree(t *testing.T, what string, want, got *queue.Tree) {
 	facts := func(tree *queue.Tree) (all []string) {
 		total := resource.Vector{resource.CPUs: resource.Whole(101), resource.Memory: 256_001, resource.GPU: resource.Whole(37)}
 		for _, partition := range append(want.Partitions(), "", "other") {
+			tree := tree.With([]string{"root.made.leaf", "root.made.parent.leaf"})
 			for i, share := range tree.Divide(partition, total) {
 				q := tree.Queues[i]
-				all = append(all, fmt.Sprint(q.Path, partition, string(expect.Value(json.Marshal(q.Policy))), share, tree.MayUse(q, partition)))
+				all = append(all, fmt.Sprint(q.Path, q.MaxCreated, partition, string(expect.Value(json.Marshal(q.Policy))), share, tree.MayUse(q, partition)))
 			}
 		}
 		options := tree.Options()
 		for _, m := range options.Mappings {
-			all = append(all, fmt.Sprint(m.User, "/", m.Group, "/", m.Queue))
+			m.Where = ""
+			all = append(all, fmt.Sprintf("%+v", m))
 		}
 		return append(all, fmt.Sprint(tree.HasGuarantees(), options.MappingsOverride, options.MaxRunningJobs))
 	}

@@ -157,7 +157,7 @@ func (w *world) cancel() {
 	id, whole, force := oneOf(w, inOrder(w.promises.jobs)...), w.chance(0.5), w.chance(0.3)
 	w.request(func(l *server) func() {
 		if !whole {
-			_ = l.Core.CancelTask(id, "first", 1, force) // there may be no such task, or no longer
+			_ = l.Core.CancelTask(id, "first", 1, force, "") // there may be no such task, or no longer
 			return func() {}
 		}
 		_ = l.Core.Cancel(id, force) // it may have ended
