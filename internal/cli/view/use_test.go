@@ -42,7 +42,7 @@ func TestUseStandsBesideItsRolesRequest(t *testing.T) {
 			t.Fatal(err)
 		}
 		lines := strings.SplitAfterN(out.String(), "\n", 5)
-		const want = "30s 1.50 of 2, enforced 2714Mi of 4Gi, enforced 8860Mi of 20Gi (0.22 of a card), watched 63%"
+		const want = "30s 1.50 of 2, enforced 2714Mi of 4Gi, enforced 8860Mi of 20Gi (0.22 of a card), watched 63% -"
 		if !strings.HasSuffix(strings.Join(strings.Fields(lines[2]), " "), want) || lines[4] != c.advice {
 			t.Errorf("%s: got%s", name, out.String())
 		}

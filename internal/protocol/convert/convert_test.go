@@ -55,6 +55,7 @@ func TestEveryFieldOfASpecSurvives(t *testing.T) {
 			Retries: 8, MaxFailures: 9, Time: time.Hour, Grace: time.Second,
 			Preemptible: true, Backfill: true, Immediate: true, WaitForNodes: true, OnDisconnect: job.StopOnDisconnect,
 			Outputs: []string{"*.pt"},
+			Image:   job.Image{Ref: "oci:i", Mounts: []job.Mount{{Source: "/s", Target: "/t", ReadOnly: true}}, Workdir: "/w"},
 			Slurm: &job.Slurm{
 				Script: "#!", Tasks: 1, TasksPerNode: 2, CPUsPerTask: 3, GPUsPerTask: 4, Input: "i", Output: "o", Error: "e", OpenMode: job.OpenAppend,
 				SignalShell: true, Partition: "p", Account: "a", QOS: "q", Constraint: "c", Comment: "m", Variables: map[string]string{"V": "v"},
