@@ -46,6 +46,9 @@ const (
 	// DashboardServiceTailOutputProcedure is the fully-qualified name of the DashboardService's
 	// TailOutput RPC.
 	DashboardServiceTailOutputProcedure = "/allot.v1.DashboardService/TailOutput"
+	// DashboardServiceListGangSizesProcedure is the fully-qualified name of the DashboardService's
+	// ListGangSizes RPC.
+	DashboardServiceListGangSizesProcedure = "/allot.v1.DashboardService/ListGangSizes"
 )
 
 // DashboardServiceClient is a client for the allot.v1.DashboardService service.
@@ -61,6 +64,8 @@ type DashboardServiceClient interface {
 	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
 	// TailOutput returns at once what one attempt has printed lately.
 	TailOutput(context.Context, *TailOutputRequest) (*TailOutputResponse, error)
+	// ListGangSizes says how many members each of a job's elastic gangs has had running, over time.
+	ListGangSizes(context.Context, *ListGangSizesRequest) (*ListGangSizesResponse, error)
 }
 
 // NewDashboardServiceClient constructs a client for the allot.v1.DashboardService service. By
@@ -104,16 +109,23 @@ func NewDashboardServiceClient(httpClient connect.HTTPClient, baseURL string, op
 			connect.WithSchema(dashboardServiceMethods.ByName("TailOutput")),
 			connect.WithClientOptions(opts...),
 		),
+		listGangSizes: connect.NewClient[ListGangSizesRequest, ListGangSizesResponse](
+			httpClient,
+			baseURL+DashboardServiceListGangSizesProcedure,
+			connect.WithSchema(dashboardServiceMethods.ByName("ListGangSizes")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // dashboardServiceClient implements DashboardServiceClient.
 type dashboardServiceClient struct {
-	createLink  *connect.Client[CreateLinkRequest, CreateLinkResponse]
-	signIn      *connect.Client[SignInRequest, SignInResponse]
-	signOut     *connect.Client[SignOutRequest, SignOutResponse]
-	getOverview *connect.Client[GetOverviewRequest, GetOverviewResponse]
-	tailOutput  *connect.Client[TailOutputRequest, TailOutputResponse]
+	createLink    *connect.Client[CreateLinkRequest, CreateLinkResponse]
+	signIn        *connect.Client[SignInRequest, SignInResponse]
+	signOut       *connect.Client[SignOutRequest, SignOutResponse]
+	getOverview   *connect.Client[GetOverviewRequest, GetOverviewResponse]
+	tailOutput    *connect.Client[TailOutputRequest, TailOutputResponse]
+	listGangSizes *connect.Client[ListGangSizesRequest, ListGangSizesResponse]
 }
 
 // CreateLink calls allot.v1.DashboardService.CreateLink.
@@ -161,6 +173,15 @@ func (c *dashboardServiceClient) TailOutput(ctx context.Context, req *TailOutput
 	return nil, err
 }
 
+// ListGangSizes calls allot.v1.DashboardService.ListGangSizes.
+func (c *dashboardServiceClient) ListGangSizes(ctx context.Context, req *ListGangSizesRequest) (*ListGangSizesResponse, error) {
+	response, err := c.listGangSizes.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // DashboardServiceHandler is an implementation of the allot.v1.DashboardService service.
 type DashboardServiceHandler interface {
 	// CreateLink returns a secret with which one browser can sign in as the caller.
@@ -174,6 +195,8 @@ type DashboardServiceHandler interface {
 	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
 	// TailOutput returns at once what one attempt has printed lately.
 	TailOutput(context.Context, *TailOutputRequest) (*TailOutputResponse, error)
+	// ListGangSizes says how many members each of a job's elastic gangs has had running, over time.
+	ListGangSizes(context.Context, *ListGangSizesRequest) (*ListGangSizesResponse, error)
 }
 
 // NewDashboardServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -213,6 +236,12 @@ func NewDashboardServiceHandler(svc DashboardServiceHandler, opts ...connect.Han
 		connect.WithSchema(dashboardServiceMethods.ByName("TailOutput")),
 		connect.WithHandlerOptions(opts...),
 	)
+	dashboardServiceListGangSizesHandler := connect.NewUnaryHandlerSimple(
+		DashboardServiceListGangSizesProcedure,
+		svc.ListGangSizes,
+		connect.WithSchema(dashboardServiceMethods.ByName("ListGangSizes")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/allot.v1.DashboardService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case DashboardServiceCreateLinkProcedure:
@@ -225,6 +254,8 @@ func NewDashboardServiceHandler(svc DashboardServiceHandler, opts ...connect.Han
 			dashboardServiceGetOverviewHandler.ServeHTTP(w, r)
 		case DashboardServiceTailOutputProcedure:
 			dashboardServiceTailOutputHandler.ServeHTTP(w, r)
+		case DashboardServiceListGangSizesProcedure:
+			dashboardServiceListGangSizesHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -252,4 +283,8 @@ func (UnimplementedDashboardServiceHandler) GetOverview(context.Context, *GetOve
 
 func (UnimplementedDashboardServiceHandler) TailOutput(context.Context, *TailOutputRequest) (*TailOutputResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.DashboardService.TailOutput is not implemented"))
+}
+
+func (UnimplementedDashboardServiceHandler) ListGangSizes(context.Context, *ListGangSizesRequest) (*ListGangSizesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.DashboardService.ListGangSizes is not implemented"))
 }

@@ -714,6 +714,202 @@ func (x *TailOutputResponse) GetComplete() bool {
 	return false
 }
 
+type ListGangSizesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGangSizesRequest) Reset() {
+	*x = ListGangSizesRequest{}
+	mi := &file_allot_v1_dashboard_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGangSizesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGangSizesRequest) ProtoMessage() {}
+
+func (x *ListGangSizesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_dashboard_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGangSizesRequest.ProtoReflect.Descriptor instead.
+func (*ListGangSizesRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_dashboard_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListGangSizesRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+type ListGangSizesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By stage, and only those that have started.
+	Gangs         []*GangSizes `protobuf:"bytes,1,rep,name=gangs" json:"gangs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGangSizesResponse) Reset() {
+	*x = ListGangSizesResponse{}
+	mi := &file_allot_v1_dashboard_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGangSizesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGangSizesResponse) ProtoMessage() {}
+
+func (x *ListGangSizesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_dashboard_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGangSizesResponse.ProtoReflect.Descriptor instead.
+func (*ListGangSizesResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_dashboard_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ListGangSizesResponse) GetGangs() []*GangSizes {
+	if x != nil {
+		return x.Gangs
+	}
+	return nil
+}
+
+// GangSizes is the course of one gang's size.
+type GangSizes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stage string                 `protobuf:"bytes,1,opt,name=stage" json:"stage,omitempty"`
+	// The last 2,000 changes at most, the earliest first.
+	Sizes         []*GangSize `protobuf:"bytes,2,rep,name=sizes" json:"sizes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GangSizes) Reset() {
+	*x = GangSizes{}
+	mi := &file_allot_v1_dashboard_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GangSizes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GangSizes) ProtoMessage() {}
+
+func (x *GangSizes) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_dashboard_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GangSizes.ProtoReflect.Descriptor instead.
+func (*GangSizes) Descriptor() ([]byte, []int) {
+	return file_allot_v1_dashboard_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GangSizes) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *GangSizes) GetSizes() []*GangSize {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
+}
+
+// GangSize holds from its time until that of the next.
+type GangSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time" json:"time,omitempty"`
+	Members       int32                  `protobuf:"varint,2,opt,name=members" json:"members,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GangSize) Reset() {
+	*x = GangSize{}
+	mi := &file_allot_v1_dashboard_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GangSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GangSize) ProtoMessage() {}
+
+func (x *GangSize) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_dashboard_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GangSize.ProtoReflect.Descriptor instead.
+func (*GangSize) Descriptor() ([]byte, []int) {
+	return file_allot_v1_dashboard_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *GangSize) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *GangSize) GetMembers() int32 {
+	if x != nil {
+		return x.Members
+	}
+	return 0
+}
+
 var File_allot_v1_dashboard_proto protoreflect.FileDescriptor
 
 const file_allot_v1_dashboard_proto_rawDesc = "" +
@@ -773,7 +969,17 @@ const file_allot_v1_dashboard_proto_rawDesc = "" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\"Z\n" +
 	"\x12TailOutputResponse\x12(\n" +
 	"\x06output\x18\x01 \x03(\v2\x10.allot.v1.OutputR\x06output\x12\x1a\n" +
-	"\bcomplete\x18\x02 \x01(\bR\bcomplete2\xed\x02\n" +
+	"\bcomplete\x18\x02 \x01(\bR\bcomplete\"(\n" +
+	"\x14ListGangSizesRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\"B\n" +
+	"\x15ListGangSizesResponse\x12)\n" +
+	"\x05gangs\x18\x01 \x03(\v2\x13.allot.v1.GangSizesR\x05gangs\"K\n" +
+	"\tGangSizes\x12\x14\n" +
+	"\x05stage\x18\x01 \x01(\tR\x05stage\x12(\n" +
+	"\x05sizes\x18\x02 \x03(\v2\x12.allot.v1.GangSizeR\x05sizes\"T\n" +
+	"\bGangSize\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\amembers\x18\x02 \x01(\x05R\amembers2\xbf\x03\n" +
 	"\x10DashboardService\x12G\n" +
 	"\n" +
 	"CreateLink\x12\x1b.allot.v1.CreateLinkRequest\x1a\x1c.allot.v1.CreateLinkResponse\x12;\n" +
@@ -781,7 +987,8 @@ const file_allot_v1_dashboard_proto_rawDesc = "" +
 	"\aSignOut\x12\x18.allot.v1.SignOutRequest\x1a\x19.allot.v1.SignOutResponse\x12J\n" +
 	"\vGetOverview\x12\x1c.allot.v1.GetOverviewRequest\x1a\x1d.allot.v1.GetOverviewResponse\x12G\n" +
 	"\n" +
-	"TailOutput\x12\x1b.allot.v1.TailOutputRequest\x1a\x1c.allot.v1.TailOutputResponseB<Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
+	"TailOutput\x12\x1b.allot.v1.TailOutputRequest\x1a\x1c.allot.v1.TailOutputResponse\x12P\n" +
+	"\rListGangSizes\x12\x1e.allot.v1.ListGangSizesRequest\x1a\x1f.allot.v1.ListGangSizesResponseB<Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
 
 var (
 	file_allot_v1_dashboard_proto_rawDescOnce sync.Once
@@ -795,7 +1002,7 @@ func file_allot_v1_dashboard_proto_rawDescGZIP() []byte {
 	return file_allot_v1_dashboard_proto_rawDescData
 }
 
-var file_allot_v1_dashboard_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_allot_v1_dashboard_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_allot_v1_dashboard_proto_goTypes = []any{
 	(*CreateLinkRequest)(nil),     // 0: allot.v1.CreateLinkRequest
 	(*CreateLinkResponse)(nil),    // 1: allot.v1.CreateLinkResponse
@@ -808,36 +1015,45 @@ var file_allot_v1_dashboard_proto_goTypes = []any{
 	(*Totals)(nil),                // 8: allot.v1.Totals
 	(*TailOutputRequest)(nil),     // 9: allot.v1.TailOutputRequest
 	(*TailOutputResponse)(nil),    // 10: allot.v1.TailOutputResponse
-	nil,                           // 11: allot.v1.GetOverviewResponse.JobNamesEntry
-	nil,                           // 12: allot.v1.Totals.GpusByUserEntry
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Node)(nil),                  // 14: allot.v1.Node
-	(*Queue)(nil),                 // 15: allot.v1.Queue
-	(*Output)(nil),                // 16: allot.v1.Output
+	(*ListGangSizesRequest)(nil),  // 11: allot.v1.ListGangSizesRequest
+	(*ListGangSizesResponse)(nil), // 12: allot.v1.ListGangSizesResponse
+	(*GangSizes)(nil),             // 13: allot.v1.GangSizes
+	(*GangSize)(nil),              // 14: allot.v1.GangSize
+	nil,                           // 15: allot.v1.GetOverviewResponse.JobNamesEntry
+	nil,                           // 16: allot.v1.Totals.GpusByUserEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Node)(nil),                  // 18: allot.v1.Node
+	(*Queue)(nil),                 // 19: allot.v1.Queue
+	(*Output)(nil),                // 20: allot.v1.Output
 }
 var file_allot_v1_dashboard_proto_depIdxs = []int32{
-	13, // 0: allot.v1.CreateLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	17, // 0: allot.v1.CreateLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
 	8,  // 1: allot.v1.GetOverviewResponse.totals:type_name -> allot.v1.Totals
-	14, // 2: allot.v1.GetOverviewResponse.nodes:type_name -> allot.v1.Node
-	11, // 3: allot.v1.GetOverviewResponse.job_names:type_name -> allot.v1.GetOverviewResponse.JobNamesEntry
-	15, // 4: allot.v1.GetOverviewResponse.queues:type_name -> allot.v1.Queue
-	12, // 5: allot.v1.Totals.gpus_by_user:type_name -> allot.v1.Totals.GpusByUserEntry
-	16, // 6: allot.v1.TailOutputResponse.output:type_name -> allot.v1.Output
-	0,  // 7: allot.v1.DashboardService.CreateLink:input_type -> allot.v1.CreateLinkRequest
-	2,  // 8: allot.v1.DashboardService.SignIn:input_type -> allot.v1.SignInRequest
-	4,  // 9: allot.v1.DashboardService.SignOut:input_type -> allot.v1.SignOutRequest
-	6,  // 10: allot.v1.DashboardService.GetOverview:input_type -> allot.v1.GetOverviewRequest
-	9,  // 11: allot.v1.DashboardService.TailOutput:input_type -> allot.v1.TailOutputRequest
-	1,  // 12: allot.v1.DashboardService.CreateLink:output_type -> allot.v1.CreateLinkResponse
-	3,  // 13: allot.v1.DashboardService.SignIn:output_type -> allot.v1.SignInResponse
-	5,  // 14: allot.v1.DashboardService.SignOut:output_type -> allot.v1.SignOutResponse
-	7,  // 15: allot.v1.DashboardService.GetOverview:output_type -> allot.v1.GetOverviewResponse
-	10, // 16: allot.v1.DashboardService.TailOutput:output_type -> allot.v1.TailOutputResponse
-	12, // [12:17] is the sub-list for method output_type
-	7,  // [7:12] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	18, // 2: allot.v1.GetOverviewResponse.nodes:type_name -> allot.v1.Node
+	15, // 3: allot.v1.GetOverviewResponse.job_names:type_name -> allot.v1.GetOverviewResponse.JobNamesEntry
+	19, // 4: allot.v1.GetOverviewResponse.queues:type_name -> allot.v1.Queue
+	16, // 5: allot.v1.Totals.gpus_by_user:type_name -> allot.v1.Totals.GpusByUserEntry
+	20, // 6: allot.v1.TailOutputResponse.output:type_name -> allot.v1.Output
+	13, // 7: allot.v1.ListGangSizesResponse.gangs:type_name -> allot.v1.GangSizes
+	14, // 8: allot.v1.GangSizes.sizes:type_name -> allot.v1.GangSize
+	17, // 9: allot.v1.GangSize.time:type_name -> google.protobuf.Timestamp
+	0,  // 10: allot.v1.DashboardService.CreateLink:input_type -> allot.v1.CreateLinkRequest
+	2,  // 11: allot.v1.DashboardService.SignIn:input_type -> allot.v1.SignInRequest
+	4,  // 12: allot.v1.DashboardService.SignOut:input_type -> allot.v1.SignOutRequest
+	6,  // 13: allot.v1.DashboardService.GetOverview:input_type -> allot.v1.GetOverviewRequest
+	9,  // 14: allot.v1.DashboardService.TailOutput:input_type -> allot.v1.TailOutputRequest
+	11, // 15: allot.v1.DashboardService.ListGangSizes:input_type -> allot.v1.ListGangSizesRequest
+	1,  // 16: allot.v1.DashboardService.CreateLink:output_type -> allot.v1.CreateLinkResponse
+	3,  // 17: allot.v1.DashboardService.SignIn:output_type -> allot.v1.SignInResponse
+	5,  // 18: allot.v1.DashboardService.SignOut:output_type -> allot.v1.SignOutResponse
+	7,  // 19: allot.v1.DashboardService.GetOverview:output_type -> allot.v1.GetOverviewResponse
+	10, // 20: allot.v1.DashboardService.TailOutput:output_type -> allot.v1.TailOutputResponse
+	12, // 21: allot.v1.DashboardService.ListGangSizes:output_type -> allot.v1.ListGangSizesResponse
+	16, // [16:22] is the sub-list for method output_type
+	10, // [10:16] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_dashboard_proto_init() }
@@ -853,7 +1069,7 @@ func file_allot_v1_dashboard_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_dashboard_proto_rawDesc), len(file_allot_v1_dashboard_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

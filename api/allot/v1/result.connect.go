@@ -38,6 +38,11 @@ const (
 	// ResultServiceExportResultsProcedure is the fully-qualified name of the ResultService's
 	// ExportResults RPC.
 	ResultServiceExportResultsProcedure = "/allot.v1.ResultService/ExportResults"
+	// ResultServiceExportCSVProcedure is the fully-qualified name of the ResultService's ExportCSV RPC.
+	ResultServiceExportCSVProcedure = "/allot.v1.ResultService/ExportCSV"
+	// ResultServiceListPointsProcedure is the fully-qualified name of the ResultService's ListPoints
+	// RPC.
+	ResultServiceListPointsProcedure = "/allot.v1.ResultService/ListPoints"
 	// ResultServiceGetTaskProcedure is the fully-qualified name of the ResultService's GetTask RPC.
 	ResultServiceGetTaskProcedure = "/allot.v1.ResultService/GetTask"
 	// ResultServiceListSeriesProcedure is the fully-qualified name of the ResultService's ListSeries
@@ -47,10 +52,15 @@ const (
 
 // ResultServiceClient is a client for the allot.v1.ResultService service.
 type ResultServiceClient interface {
-	// ListResults returns a page of a job's table of results.
+	// ListResults returns a page of a job's table of results. While the job runs, a table of 10,000 rows
+	// or more can be ten seconds old.
 	ListResults(context.Context, *ListResultsRequest) (*ListResultsResponse, error)
 	// ExportResults sends the whole table, as it stood at one moment.
 	ExportResults(context.Context, *ExportResultsRequest) (*connect.ServerStreamForClient[ExportResultsResponse], error)
+	// ExportCSV sends the same table as `allot results --csv` prints it.
+	ExportCSV(context.Context, *ExportCSVRequest) (*connect.ServerStreamForClient[ExportCSVResponse], error)
+	// ListPoints sets one column of the table against another, for a plot. It is as fresh as ListResults.
+	ListPoints(context.Context, *ListPointsRequest) (*ListPointsResponse, error)
 	// GetTask returns one row of that table, with what the task runs.
 	GetTask(context.Context, *GetTaskRequest) (*GetTaskResponse, error)
 	// ListSeries returns the course of some tasks' numbers, for plots.
@@ -80,6 +90,18 @@ func NewResultServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(resultServiceMethods.ByName("ExportResults")),
 			connect.WithClientOptions(opts...),
 		),
+		exportCSV: connect.NewClient[ExportCSVRequest, ExportCSVResponse](
+			httpClient,
+			baseURL+ResultServiceExportCSVProcedure,
+			connect.WithSchema(resultServiceMethods.ByName("ExportCSV")),
+			connect.WithClientOptions(opts...),
+		),
+		listPoints: connect.NewClient[ListPointsRequest, ListPointsResponse](
+			httpClient,
+			baseURL+ResultServiceListPointsProcedure,
+			connect.WithSchema(resultServiceMethods.ByName("ListPoints")),
+			connect.WithClientOptions(opts...),
+		),
 		getTask: connect.NewClient[GetTaskRequest, GetTaskResponse](
 			httpClient,
 			baseURL+ResultServiceGetTaskProcedure,
@@ -99,6 +121,8 @@ func NewResultServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 type resultServiceClient struct {
 	listResults   *connect.Client[ListResultsRequest, ListResultsResponse]
 	exportResults *connect.Client[ExportResultsRequest, ExportResultsResponse]
+	exportCSV     *connect.Client[ExportCSVRequest, ExportCSVResponse]
+	listPoints    *connect.Client[ListPointsRequest, ListPointsResponse]
 	getTask       *connect.Client[GetTaskRequest, GetTaskResponse]
 	listSeries    *connect.Client[ListSeriesRequest, ListSeriesResponse]
 }
@@ -115,6 +139,20 @@ func (c *resultServiceClient) ListResults(ctx context.Context, req *ListResultsR
 // ExportResults calls allot.v1.ResultService.ExportResults.
 func (c *resultServiceClient) ExportResults(ctx context.Context, req *ExportResultsRequest) (*connect.ServerStreamForClient[ExportResultsResponse], error) {
 	return c.exportResults.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// ExportCSV calls allot.v1.ResultService.ExportCSV.
+func (c *resultServiceClient) ExportCSV(ctx context.Context, req *ExportCSVRequest) (*connect.ServerStreamForClient[ExportCSVResponse], error) {
+	return c.exportCSV.CallServerStream(ctx, connect.NewRequest(req))
+}
+
+// ListPoints calls allot.v1.ResultService.ListPoints.
+func (c *resultServiceClient) ListPoints(ctx context.Context, req *ListPointsRequest) (*ListPointsResponse, error) {
+	response, err := c.listPoints.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
 }
 
 // GetTask calls allot.v1.ResultService.GetTask.
@@ -137,10 +175,15 @@ func (c *resultServiceClient) ListSeries(ctx context.Context, req *ListSeriesReq
 
 // ResultServiceHandler is an implementation of the allot.v1.ResultService service.
 type ResultServiceHandler interface {
-	// ListResults returns a page of a job's table of results.
+	// ListResults returns a page of a job's table of results. While the job runs, a table of 10,000 rows
+	// or more can be ten seconds old.
 	ListResults(context.Context, *ListResultsRequest) (*ListResultsResponse, error)
 	// ExportResults sends the whole table, as it stood at one moment.
 	ExportResults(context.Context, *ExportResultsRequest, *connect.ServerStream[ExportResultsResponse]) error
+	// ExportCSV sends the same table as `allot results --csv` prints it.
+	ExportCSV(context.Context, *ExportCSVRequest, *connect.ServerStream[ExportCSVResponse]) error
+	// ListPoints sets one column of the table against another, for a plot. It is as fresh as ListResults.
+	ListPoints(context.Context, *ListPointsRequest) (*ListPointsResponse, error)
 	// GetTask returns one row of that table, with what the task runs.
 	GetTask(context.Context, *GetTaskRequest) (*GetTaskResponse, error)
 	// ListSeries returns the course of some tasks' numbers, for plots.
@@ -166,6 +209,18 @@ func NewResultServiceHandler(svc ResultServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(resultServiceMethods.ByName("ExportResults")),
 		connect.WithHandlerOptions(opts...),
 	)
+	resultServiceExportCSVHandler := connect.NewServerStreamHandlerSimple(
+		ResultServiceExportCSVProcedure,
+		svc.ExportCSV,
+		connect.WithSchema(resultServiceMethods.ByName("ExportCSV")),
+		connect.WithHandlerOptions(opts...),
+	)
+	resultServiceListPointsHandler := connect.NewUnaryHandlerSimple(
+		ResultServiceListPointsProcedure,
+		svc.ListPoints,
+		connect.WithSchema(resultServiceMethods.ByName("ListPoints")),
+		connect.WithHandlerOptions(opts...),
+	)
 	resultServiceGetTaskHandler := connect.NewUnaryHandlerSimple(
 		ResultServiceGetTaskProcedure,
 		svc.GetTask,
@@ -184,6 +239,10 @@ func NewResultServiceHandler(svc ResultServiceHandler, opts ...connect.HandlerOp
 			resultServiceListResultsHandler.ServeHTTP(w, r)
 		case ResultServiceExportResultsProcedure:
 			resultServiceExportResultsHandler.ServeHTTP(w, r)
+		case ResultServiceExportCSVProcedure:
+			resultServiceExportCSVHandler.ServeHTTP(w, r)
+		case ResultServiceListPointsProcedure:
+			resultServiceListPointsHandler.ServeHTTP(w, r)
 		case ResultServiceGetTaskProcedure:
 			resultServiceGetTaskHandler.ServeHTTP(w, r)
 		case ResultServiceListSeriesProcedure:
@@ -203,6 +262,14 @@ func (UnimplementedResultServiceHandler) ListResults(context.Context, *ListResul
 
 func (UnimplementedResultServiceHandler) ExportResults(context.Context, *ExportResultsRequest, *connect.ServerStream[ExportResultsResponse]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.ResultService.ExportResults is not implemented"))
+}
+
+func (UnimplementedResultServiceHandler) ExportCSV(context.Context, *ExportCSVRequest, *connect.ServerStream[ExportCSVResponse]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.ResultService.ExportCSV is not implemented"))
+}
+
+func (UnimplementedResultServiceHandler) ListPoints(context.Context, *ListPointsRequest) (*ListPointsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.ResultService.ListPoints is not implemented"))
 }
 
 func (UnimplementedResultServiceHandler) GetTask(context.Context, *GetTaskRequest) (*GetTaskResponse, error) {

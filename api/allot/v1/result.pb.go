@@ -340,14 +340,16 @@ type ListResultsRequest struct {
 	// Only the tasks of these stages; empty for all.
 	Stages []string `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
 	// Keys to sort by, the least first or, after "-", the greatest. A key is the name of a parameter or a
-	// value, which "params." or "values." may precede, or one of task, state, exit_code and time. Numbers
-	// come before texts, and NaN and missing values last, in either direction. Ties stay in the order of
-	// stages and tasks.
+	// value, which "params." or "values." may precede, or one of task, state, exit_code and time, which
+	// "own." may precede. Numbers come before texts, and NaN and missing values last, in either direction.
+	// Ties stay in the order of stages and tasks.
 	Sort []string `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
 	// How many rows to pass over.
 	Offset int64 `protobuf:"varint,4,opt,name=offset" json:"offset,omitempty"`
 	// The most rows to return. If it is unset or above 1,000, it is 1,000.
-	Limit         int32 `protobuf:"varint,5,opt,name=limit" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,5,opt,name=limit" json:"limit,omitempty"`
+	// Only the tasks in one of these states; empty for all.
+	States        []State `protobuf:"varint,6,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -417,10 +419,19 @@ func (x *ListResultsRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *ListResultsRequest) GetStates() []State {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
 type ListResultsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Header        *ResultsHeader         `protobuf:"bytes,1,opt,name=header" json:"header,omitempty"`
-	Results       []*TaskResult          `protobuf:"bytes,2,rep,name=results" json:"results,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Header  *ResultsHeader         `protobuf:"bytes,1,opt,name=header" json:"header,omitempty"`
+	Results []*TaskResult          `protobuf:"bytes,2,rep,name=results" json:"results,omitempty"`
+	// How many rows are in those states, on all pages.
+	Found         int64 `protobuf:"varint,3,opt,name=found" json:"found,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +478,13 @@ func (x *ListResultsResponse) GetResults() []*TaskResult {
 		return x.Results
 	}
 	return nil
+}
+
+func (x *ListResultsResponse) GetFound() int64 {
+	if x != nil {
+		return x.Found
+	}
+	return 0
 }
 
 // ExportResultsRequest has its fields as ListResultsRequest has.
@@ -583,6 +601,324 @@ func (x *ExportResultsResponse) GetResults() []*TaskResult {
 	return nil
 }
 
+// ExportCSVRequest has its fields as ListResultsRequest has.
+type ExportCSVRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	Stages        []string               `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
+	Sort          []string               `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
+	States        []State                `protobuf:"varint,4,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportCSVRequest) Reset() {
+	*x = ExportCSVRequest{}
+	mi := &file_allot_v1_result_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportCSVRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportCSVRequest) ProtoMessage() {}
+
+func (x *ExportCSVRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_result_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportCSVRequest.ProtoReflect.Descriptor instead.
+func (*ExportCSVRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ExportCSVRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *ExportCSVRequest) GetStages() []string {
+	if x != nil {
+		return x.Stages
+	}
+	return nil
+}
+
+func (x *ExportCSVRequest) GetSort() []string {
+	if x != nil {
+		return x.Sort
+	}
+	return nil
+}
+
+func (x *ExportCSVRequest) GetStates() []State {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+type ExportCSVResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The file's next bytes.
+	Data          []byte `protobuf:"bytes,1,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportCSVResponse) Reset() {
+	*x = ExportCSVResponse{}
+	mi := &file_allot_v1_result_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportCSVResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportCSVResponse) ProtoMessage() {}
+
+func (x *ExportCSVResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_result_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportCSVResponse.ProtoReflect.Descriptor instead.
+func (*ExportCSVResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ExportCSVResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type ListPointsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// These choose the tasks, as in ListResultsRequest.
+	Stages []string `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
+	States []State  `protobuf:"varint,3,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	// The columns, each named as a key of a sort is.
+	X             string `protobuf:"bytes,4,opt,name=x" json:"x,omitempty"`
+	Y             string `protobuf:"bytes,5,opt,name=y" json:"y,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPointsRequest) Reset() {
+	*x = ListPointsRequest{}
+	mi := &file_allot_v1_result_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPointsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPointsRequest) ProtoMessage() {}
+
+func (x *ListPointsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_result_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPointsRequest.ProtoReflect.Descriptor instead.
+func (*ListPointsRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListPointsRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *ListPointsRequest) GetStages() []string {
+	if x != nil {
+		return x.Stages
+	}
+	return nil
+}
+
+func (x *ListPointsRequest) GetStates() []State {
+	if x != nil {
+		return x.States
+	}
+	return nil
+}
+
+func (x *ListPointsRequest) GetX() string {
+	if x != nil {
+		return x.X
+	}
+	return ""
+}
+
+func (x *ListPointsRequest) GetY() string {
+	if x != nil {
+		return x.Y
+	}
+	return ""
+}
+
+type ListPointsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many tasks have an x, and a finite number for y.
+	Found int64 `protobuf:"varint,1,opt,name=found" json:"found,omitempty"`
+	// Those tasks, by y. Of more than 1,000, these are 1,000 at even ranks, with the first and the last.
+	Points []*Point `protobuf:"bytes,2,rep,name=points" json:"points,omitempty"`
+	// For each x, in the order of a sort, the median y of all its tasks. Empty if there are over 200.
+	Medians       []*Point `protobuf:"bytes,3,rep,name=medians" json:"medians,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPointsResponse) Reset() {
+	*x = ListPointsResponse{}
+	mi := &file_allot_v1_result_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPointsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPointsResponse) ProtoMessage() {}
+
+func (x *ListPointsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_result_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPointsResponse.ProtoReflect.Descriptor instead.
+func (*ListPointsResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListPointsResponse) GetFound() int64 {
+	if x != nil {
+		return x.Found
+	}
+	return 0
+}
+
+func (x *ListPointsResponse) GetPoints() []*Point {
+	if x != nil {
+		return x.Points
+	}
+	return nil
+}
+
+func (x *ListPointsResponse) GetMedians() []*Point {
+	if x != nil {
+		return x.Medians
+	}
+	return nil
+}
+
+// Point is a place in a plot.
+type Point struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset for a median.
+	Task *TaskRef `protobuf:"bytes,1,opt,name=task" json:"task,omitempty"`
+	// A number, if its text is a finite one. It has no name.
+	X             *Value  `protobuf:"bytes,2,opt,name=x" json:"x,omitempty"`
+	Y             float64 `protobuf:"fixed64,3,opt,name=y" json:"y,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Point) Reset() {
+	*x = Point{}
+	mi := &file_allot_v1_result_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Point) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Point) ProtoMessage() {}
+
+func (x *Point) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_result_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Point.ProtoReflect.Descriptor instead.
+func (*Point) Descriptor() ([]byte, []int) {
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Point) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *Point) GetX() *Value {
+	if x != nil {
+		return x.X
+	}
+	return nil
+}
+
+func (x *Point) GetY() float64 {
+	if x != nil {
+		return x.Y
+	}
+	return 0
+}
+
 type GetTaskRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -593,7 +929,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_allot_v1_result_proto_msgTypes[8]
+	mi := &file_allot_v1_result_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -605,7 +941,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_result_proto_msgTypes[8]
+	mi := &file_allot_v1_result_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -618,7 +954,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_result_proto_rawDescGZIP(), []int{8}
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetTaskRequest) GetJob() int64 {
@@ -650,7 +986,7 @@ type GetTaskResponse struct {
 
 func (x *GetTaskResponse) Reset() {
 	*x = GetTaskResponse{}
-	mi := &file_allot_v1_result_proto_msgTypes[9]
+	mi := &file_allot_v1_result_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +998,7 @@ func (x *GetTaskResponse) String() string {
 func (*GetTaskResponse) ProtoMessage() {}
 
 func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_result_proto_msgTypes[9]
+	mi := &file_allot_v1_result_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +1011,7 @@ func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_result_proto_rawDescGZIP(), []int{9}
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetTaskResponse) GetResult() *TaskResult {
@@ -719,7 +1055,7 @@ type ListSeriesRequest struct {
 
 func (x *ListSeriesRequest) Reset() {
 	*x = ListSeriesRequest{}
-	mi := &file_allot_v1_result_proto_msgTypes[10]
+	mi := &file_allot_v1_result_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +1067,7 @@ func (x *ListSeriesRequest) String() string {
 func (*ListSeriesRequest) ProtoMessage() {}
 
 func (x *ListSeriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_result_proto_msgTypes[10]
+	mi := &file_allot_v1_result_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +1080,7 @@ func (x *ListSeriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSeriesRequest.ProtoReflect.Descriptor instead.
 func (*ListSeriesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_result_proto_rawDescGZIP(), []int{10}
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListSeriesRequest) GetJob() int64 {
@@ -778,7 +1114,7 @@ type ListSeriesResponse struct {
 
 func (x *ListSeriesResponse) Reset() {
 	*x = ListSeriesResponse{}
-	mi := &file_allot_v1_result_proto_msgTypes[11]
+	mi := &file_allot_v1_result_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -790,7 +1126,7 @@ func (x *ListSeriesResponse) String() string {
 func (*ListSeriesResponse) ProtoMessage() {}
 
 func (x *ListSeriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_result_proto_msgTypes[11]
+	mi := &file_allot_v1_result_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -803,7 +1139,7 @@ func (x *ListSeriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSeriesResponse.ProtoReflect.Descriptor instead.
 func (*ListSeriesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_result_proto_rawDescGZIP(), []int{11}
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListSeriesResponse) GetTasks() []*TaskSeries {
@@ -826,7 +1162,7 @@ type TaskSeries struct {
 
 func (x *TaskSeries) Reset() {
 	*x = TaskSeries{}
-	mi := &file_allot_v1_result_proto_msgTypes[12]
+	mi := &file_allot_v1_result_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +1174,7 @@ func (x *TaskSeries) String() string {
 func (*TaskSeries) ProtoMessage() {}
 
 func (x *TaskSeries) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_result_proto_msgTypes[12]
+	mi := &file_allot_v1_result_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +1187,7 @@ func (x *TaskSeries) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskSeries.ProtoReflect.Descriptor instead.
 func (*TaskSeries) Descriptor() ([]byte, []int) {
-	return file_allot_v1_result_proto_rawDescGZIP(), []int{12}
+	return file_allot_v1_result_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TaskSeries) GetStage() string {
@@ -903,23 +1239,46 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\x12\x16\n" +
 	"\x06params\x18\x02 \x03(\tR\x06params\x12\x16\n" +
 	"\x06values\x18\x03 \x03(\tR\x06values\x12!\n" +
-	"\funknown_keys\x18\x04 \x03(\tR\vunknownKeys\"\x80\x01\n" +
+	"\funknown_keys\x18\x04 \x03(\tR\vunknownKeys\"\xa9\x01\n" +
 	"\x12ListResultsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06stages\x18\x02 \x03(\tR\x06stages\x12\x12\n" +
 	"\x04sort\x18\x03 \x03(\tR\x04sort\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05limit\x18\x05 \x01(\x05R\x05limit\"v\n" +
+	"\x05limit\x18\x05 \x01(\x05R\x05limit\x12'\n" +
+	"\x06states\x18\x06 \x03(\x0e2\x0f.allot.v1.StateR\x06states\"\x8c\x01\n" +
 	"\x13ListResultsResponse\x12/\n" +
 	"\x06header\x18\x01 \x01(\v2\x17.allot.v1.ResultsHeaderR\x06header\x12.\n" +
-	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\"T\n" +
+	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\x12\x14\n" +
+	"\x05found\x18\x03 \x01(\x03R\x05found\"T\n" +
 	"\x14ExportResultsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06stages\x18\x02 \x03(\tR\x06stages\x12\x12\n" +
 	"\x04sort\x18\x03 \x03(\tR\x04sort\"x\n" +
 	"\x15ExportResultsResponse\x12/\n" +
 	"\x06header\x18\x01 \x01(\v2\x17.allot.v1.ResultsHeaderR\x06header\x12.\n" +
-	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\"I\n" +
+	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\"y\n" +
+	"\x10ExportCSVRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
+	"\x06stages\x18\x02 \x03(\tR\x06stages\x12\x12\n" +
+	"\x04sort\x18\x03 \x03(\tR\x04sort\x12'\n" +
+	"\x06states\x18\x04 \x03(\x0e2\x0f.allot.v1.StateR\x06states\"'\n" +
+	"\x11ExportCSVResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x82\x01\n" +
+	"\x11ListPointsRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
+	"\x06stages\x18\x02 \x03(\tR\x06stages\x12'\n" +
+	"\x06states\x18\x03 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12\f\n" +
+	"\x01x\x18\x04 \x01(\tR\x01x\x12\f\n" +
+	"\x01y\x18\x05 \x01(\tR\x01y\"~\n" +
+	"\x12ListPointsResponse\x12\x14\n" +
+	"\x05found\x18\x01 \x01(\x03R\x05found\x12'\n" +
+	"\x06points\x18\x02 \x03(\v2\x0f.allot.v1.PointR\x06points\x12)\n" +
+	"\amedians\x18\x03 \x03(\v2\x0f.allot.v1.PointR\amedians\"[\n" +
+	"\x05Point\x12%\n" +
+	"\x04task\x18\x01 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x1d\n" +
+	"\x01x\x18\x02 \x01(\v2\x0f.allot.v1.ValueR\x01x\x12\f\n" +
+	"\x01y\x18\x03 \x01(\x01R\x01y\"I\n" +
 	"\x0eGetTaskRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\"\x8c\x01\n" +
@@ -939,10 +1298,13 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"TaskSeries\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x12\n" +
 	"\x04task\x18\x02 \x01(\x03R\x04task\x12(\n" +
-	"\x06series\x18\x03 \x03(\v2\x10.allot.v1.SeriesR\x06series2\xb8\x02\n" +
+	"\x06series\x18\x03 \x03(\v2\x10.allot.v1.SeriesR\x06series2\xc9\x03\n" +
 	"\rResultService\x12J\n" +
 	"\vListResults\x12\x1c.allot.v1.ListResultsRequest\x1a\x1d.allot.v1.ListResultsResponse\x12R\n" +
-	"\rExportResults\x12\x1e.allot.v1.ExportResultsRequest\x1a\x1f.allot.v1.ExportResultsResponse0\x01\x12>\n" +
+	"\rExportResults\x12\x1e.allot.v1.ExportResultsRequest\x1a\x1f.allot.v1.ExportResultsResponse0\x01\x12F\n" +
+	"\tExportCSV\x12\x1a.allot.v1.ExportCSVRequest\x1a\x1b.allot.v1.ExportCSVResponse0\x01\x12G\n" +
+	"\n" +
+	"ListPoints\x12\x1b.allot.v1.ListPointsRequest\x1a\x1c.allot.v1.ListPointsResponse\x12>\n" +
 	"\aGetTask\x12\x18.allot.v1.GetTaskRequest\x1a\x19.allot.v1.GetTaskResponse\x12G\n" +
 	"\n" +
 	"ListSeries\x12\x1b.allot.v1.ListSeriesRequest\x1a\x1c.allot.v1.ListSeriesResponseB<Z3github.com/allot/allot/api/allot/v1;allotv1\x92\x03\x04\b\x02 \x03b\beditionsp\xe8\a"
@@ -959,7 +1321,7 @@ func file_allot_v1_result_proto_rawDescGZIP() []byte {
 	return file_allot_v1_result_proto_rawDescData
 }
 
-var file_allot_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_allot_v1_result_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_allot_v1_result_proto_goTypes = []any{
 	(*Value)(nil),                 // 0: allot.v1.Value
 	(*Series)(nil),                // 1: allot.v1.Series
@@ -969,43 +1331,59 @@ var file_allot_v1_result_proto_goTypes = []any{
 	(*ListResultsResponse)(nil),   // 5: allot.v1.ListResultsResponse
 	(*ExportResultsRequest)(nil),  // 6: allot.v1.ExportResultsRequest
 	(*ExportResultsResponse)(nil), // 7: allot.v1.ExportResultsResponse
-	(*GetTaskRequest)(nil),        // 8: allot.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),       // 9: allot.v1.GetTaskResponse
-	(*ListSeriesRequest)(nil),     // 10: allot.v1.ListSeriesRequest
-	(*ListSeriesResponse)(nil),    // 11: allot.v1.ListSeriesResponse
-	(*TaskSeries)(nil),            // 12: allot.v1.TaskSeries
-	(*Param)(nil),                 // 13: allot.v1.Param
-	(State)(0),                    // 14: allot.v1.State
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*TaskRef)(nil),               // 16: allot.v1.TaskRef
+	(*ExportCSVRequest)(nil),      // 8: allot.v1.ExportCSVRequest
+	(*ExportCSVResponse)(nil),     // 9: allot.v1.ExportCSVResponse
+	(*ListPointsRequest)(nil),     // 10: allot.v1.ListPointsRequest
+	(*ListPointsResponse)(nil),    // 11: allot.v1.ListPointsResponse
+	(*Point)(nil),                 // 12: allot.v1.Point
+	(*GetTaskRequest)(nil),        // 13: allot.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),       // 14: allot.v1.GetTaskResponse
+	(*ListSeriesRequest)(nil),     // 15: allot.v1.ListSeriesRequest
+	(*ListSeriesResponse)(nil),    // 16: allot.v1.ListSeriesResponse
+	(*TaskSeries)(nil),            // 17: allot.v1.TaskSeries
+	(*Param)(nil),                 // 18: allot.v1.Param
+	(State)(0),                    // 19: allot.v1.State
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*TaskRef)(nil),               // 21: allot.v1.TaskRef
 }
 var file_allot_v1_result_proto_depIdxs = []int32{
-	13, // 0: allot.v1.TaskResult.params:type_name -> allot.v1.Param
-	14, // 1: allot.v1.TaskResult.state:type_name -> allot.v1.State
-	15, // 2: allot.v1.TaskResult.run_time:type_name -> google.protobuf.Duration
+	18, // 0: allot.v1.TaskResult.params:type_name -> allot.v1.Param
+	19, // 1: allot.v1.TaskResult.state:type_name -> allot.v1.State
+	20, // 2: allot.v1.TaskResult.run_time:type_name -> google.protobuf.Duration
 	0,  // 3: allot.v1.TaskResult.values:type_name -> allot.v1.Value
-	3,  // 4: allot.v1.ListResultsResponse.header:type_name -> allot.v1.ResultsHeader
-	2,  // 5: allot.v1.ListResultsResponse.results:type_name -> allot.v1.TaskResult
-	3,  // 6: allot.v1.ExportResultsResponse.header:type_name -> allot.v1.ResultsHeader
-	2,  // 7: allot.v1.ExportResultsResponse.results:type_name -> allot.v1.TaskResult
-	16, // 8: allot.v1.GetTaskRequest.task:type_name -> allot.v1.TaskRef
-	2,  // 9: allot.v1.GetTaskResponse.result:type_name -> allot.v1.TaskResult
-	16, // 10: allot.v1.ListSeriesRequest.tasks:type_name -> allot.v1.TaskRef
-	12, // 11: allot.v1.ListSeriesResponse.tasks:type_name -> allot.v1.TaskSeries
-	1,  // 12: allot.v1.TaskSeries.series:type_name -> allot.v1.Series
-	4,  // 13: allot.v1.ResultService.ListResults:input_type -> allot.v1.ListResultsRequest
-	6,  // 14: allot.v1.ResultService.ExportResults:input_type -> allot.v1.ExportResultsRequest
-	8,  // 15: allot.v1.ResultService.GetTask:input_type -> allot.v1.GetTaskRequest
-	10, // 16: allot.v1.ResultService.ListSeries:input_type -> allot.v1.ListSeriesRequest
-	5,  // 17: allot.v1.ResultService.ListResults:output_type -> allot.v1.ListResultsResponse
-	7,  // 18: allot.v1.ResultService.ExportResults:output_type -> allot.v1.ExportResultsResponse
-	9,  // 19: allot.v1.ResultService.GetTask:output_type -> allot.v1.GetTaskResponse
-	11, // 20: allot.v1.ResultService.ListSeries:output_type -> allot.v1.ListSeriesResponse
-	17, // [17:21] is the sub-list for method output_type
-	13, // [13:17] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	19, // 4: allot.v1.ListResultsRequest.states:type_name -> allot.v1.State
+	3,  // 5: allot.v1.ListResultsResponse.header:type_name -> allot.v1.ResultsHeader
+	2,  // 6: allot.v1.ListResultsResponse.results:type_name -> allot.v1.TaskResult
+	3,  // 7: allot.v1.ExportResultsResponse.header:type_name -> allot.v1.ResultsHeader
+	2,  // 8: allot.v1.ExportResultsResponse.results:type_name -> allot.v1.TaskResult
+	19, // 9: allot.v1.ExportCSVRequest.states:type_name -> allot.v1.State
+	19, // 10: allot.v1.ListPointsRequest.states:type_name -> allot.v1.State
+	12, // 11: allot.v1.ListPointsResponse.points:type_name -> allot.v1.Point
+	12, // 12: allot.v1.ListPointsResponse.medians:type_name -> allot.v1.Point
+	21, // 13: allot.v1.Point.task:type_name -> allot.v1.TaskRef
+	0,  // 14: allot.v1.Point.x:type_name -> allot.v1.Value
+	21, // 15: allot.v1.GetTaskRequest.task:type_name -> allot.v1.TaskRef
+	2,  // 16: allot.v1.GetTaskResponse.result:type_name -> allot.v1.TaskResult
+	21, // 17: allot.v1.ListSeriesRequest.tasks:type_name -> allot.v1.TaskRef
+	17, // 18: allot.v1.ListSeriesResponse.tasks:type_name -> allot.v1.TaskSeries
+	1,  // 19: allot.v1.TaskSeries.series:type_name -> allot.v1.Series
+	4,  // 20: allot.v1.ResultService.ListResults:input_type -> allot.v1.ListResultsRequest
+	6,  // 21: allot.v1.ResultService.ExportResults:input_type -> allot.v1.ExportResultsRequest
+	8,  // 22: allot.v1.ResultService.ExportCSV:input_type -> allot.v1.ExportCSVRequest
+	10, // 23: allot.v1.ResultService.ListPoints:input_type -> allot.v1.ListPointsRequest
+	13, // 24: allot.v1.ResultService.GetTask:input_type -> allot.v1.GetTaskRequest
+	15, // 25: allot.v1.ResultService.ListSeries:input_type -> allot.v1.ListSeriesRequest
+	5,  // 26: allot.v1.ResultService.ListResults:output_type -> allot.v1.ListResultsResponse
+	7,  // 27: allot.v1.ResultService.ExportResults:output_type -> allot.v1.ExportResultsResponse
+	9,  // 28: allot.v1.ResultService.ExportCSV:output_type -> allot.v1.ExportCSVResponse
+	11, // 29: allot.v1.ResultService.ListPoints:output_type -> allot.v1.ListPointsResponse
+	14, // 30: allot.v1.ResultService.GetTask:output_type -> allot.v1.GetTaskResponse
+	16, // 31: allot.v1.ResultService.ListSeries:output_type -> allot.v1.ListSeriesResponse
+	26, // [26:32] is the sub-list for method output_type
+	20, // [20:26] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_result_proto_init() }
@@ -1022,7 +1400,7 @@ func file_allot_v1_result_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_result_proto_rawDesc), len(file_allot_v1_result_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

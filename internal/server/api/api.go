@@ -30,6 +30,7 @@ import (
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/live"
+	"github.com/allot/allot/internal/server/results"
 	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
 	"github.com/allot/allot/internal/server/taskfiles"
@@ -101,6 +102,7 @@ type Handlers struct {
 	Closing  <-chan struct{} // closed once the loop has ended, which tells streams to finish
 
 	overviews overviewCache
+	tables    results.Cache
 }
 
 // Mux returns the routes of all services, which must stand behind the gate's Admit.

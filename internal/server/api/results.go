@@ -1,14 +1,19 @@
 package api
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"connectrpc.com/connect"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/numbers"
+	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/server/results"
 	"github.com/allot/allot/internal/server/rpc"
 	"github.com/allot/allot/internal/server/store"
@@ -22,12 +27,12 @@ func (h *Handlers) ListResults(ctx context.Context, request *allotv1.ListResults
 	if request.Offset < 0 {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the offset must not be negative")
 	}
-	table, err := h.readResults(ctx, job.ID(request.Job), request.Stages, request.Sort)
+	table, err := h.recentResults(ctx, job.ID(request.Job), request.Stages, request.States, request.Sort)
 	if err != nil {
 		return nil, err
 	}
 	page := table.Rows(int(min(request.Offset, job.MaxTasks)), pageSize(request.Limit, maxResults))
-	return &allotv1.ListResultsResponse{Header: table.Header(), Results: slices.Collect(page)}, nil
+	return &allotv1.ListResultsResponse{Header: table.Header(), Results: slices.Collect(page), Found: int64(table.Len())}, nil
 }
 
 // ExportResults streams all of a job's results.
@@ -36,7 +41,7 @@ func (h *Handlers) ExportResults(ctx context.Context, request *allotv1.ExportRes
 	if err := h.checkTerm(ctx, id, stream.Conn().RequestHeader(), stream.ResponseHeader()); err != nil {
 		return err
 	}
-	table, err := h.readResults(ctx, id, request.Stages, request.Sort)
+	table, err := h.currentResults(ctx, id, request.Stages, nil, request.Sort)
 	if err != nil {
 		return err
 	}
@@ -64,12 +69,78 @@ func roughSize(row *allotv1.TaskResult) int {
 	return size
 }
 
-func (h *Handlers) readResults(ctx context.Context, id job.ID, stages, sort []string) (*results.Table, error) {
-	table, err := rpc.View(ctx, h.Store, func(r store.Reader) (*results.Table, error) { return results.Read(r, h.Attempts, id, stages) })
+// ExportCSV streams a job's results as a file for a spreadsheet.
+func (h *Handlers) ExportCSV(ctx context.Context, request *allotv1.ExportCSVRequest, stream *connect.ServerStream[allotv1.ExportCSVResponse]) error {
+	table, err := h.currentResults(ctx, job.ID(request.Job), request.Stages, request.States, request.Sort)
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriterSize(csvStream{stream}, responseBytes)
+	err = report.ResultSheet{Header: table.Header()}.Write(out, table.Rows(0, table.Len()))
+	if errors.Is(err, report.ErrTooWide) {
+		return connect.NewError(connect.CodeFailedPrecondition, err)
+	}
+	return cmp.Or(err, out.Flush())
+}
+
+// csvStream sends each write as one response.
+type csvStream struct {
+	*connect.ServerStream[allotv1.ExportCSVResponse]
+}
+
+func (s csvStream) Write(data []byte) (int, error) {
+	return len(data), s.Send(&allotv1.ExportCSVResponse{Data: data})
+}
+
+// ListPoints sets one column of a job's results against another.
+func (h *Handlers) ListPoints(ctx context.Context, request *allotv1.ListPointsRequest) (*allotv1.ListPointsResponse, error) {
+	table, err := h.recentResults(ctx, job.ID(request.Job), request.Stages, request.States, nil)
 	if err != nil {
 		return nil, err
 	}
-	return table, table.Sort(sort)
+	return table.Points(request.X, request.Y)
+}
+
+// currentResults reads a table from the store, and arranges it.
+func (h *Handlers) currentResults(ctx context.Context, id job.ID, stages []string, states []allotv1.State, sort []string) (*results.Table, error) {
+	arrangement, err := arrangementOf(states, sort)
+	if err != nil {
+		return nil, err
+	}
+	table, err := h.readResults(ctx, id, stages)
+	if err != nil {
+		return nil, err
+	}
+	return table.Arrange(arrangement)
+}
+
+// recentResults is currentResults for callers that ask again and again, and so may share a large table.
+func (h *Handlers) recentResults(ctx context.Context, id job.ID, stages []string, states []allotv1.State, sort []string) (*results.Table, error) {
+	arrangement, err := arrangementOf(states, sort)
+	if err != nil {
+		return nil, err
+	}
+	found, err := rpc.ViewJob(ctx, h.Store, id)
+	if err != nil {
+		return nil, err
+	}
+	return h.tables.Get(found, stages, arrangement, func() (*results.Table, error) { return h.readResults(ctx, id, stages) })
+}
+
+func (h *Handlers) readResults(ctx context.Context, id job.ID, stages []string) (*results.Table, error) {
+	return rpc.View(ctx, h.Store, func(r store.Reader) (*results.Table, error) { return results.Read(r, h.Attempts, id, stages) })
+}
+
+func arrangementOf(states []allotv1.State, sort []string) (results.Arrangement, error) {
+	arrangement := results.Arrangement{Sort: sort}
+	for _, value := range states {
+		state := convert.StateFromAPI(value)
+		if state == "" {
+			return arrangement, rpc.Errorf(connect.CodeInvalidArgument, "%s is not a state", value)
+		}
+		arrangement.States = append(arrangement.States, state)
+	}
+	return arrangement, nil
 }
 
 // GetTask returns a task's row of results, its command and its directory.

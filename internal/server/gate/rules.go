@@ -66,11 +66,12 @@ var rules = map[string]rule{
 	allotv1.BookingServiceListBookingsProcedure:  {users, calls},
 	allotv1.BookingServiceCancelBookingProcedure: {users, calls}, // its handler asks Administers
 
-	allotv1.DashboardServiceCreateLinkProcedure:  {users, calls},
-	allotv1.DashboardServiceSignInProcedure:      {users, calls},
-	allotv1.DashboardServiceSignOutProcedure:     {users, calls},
-	allotv1.DashboardServiceGetOverviewProcedure: {users, calls},
-	allotv1.DashboardServiceTailOutputProcedure:  {owners, calls},
+	allotv1.DashboardServiceCreateLinkProcedure:    {users, calls},
+	allotv1.DashboardServiceSignInProcedure:        {users, calls},
+	allotv1.DashboardServiceSignOutProcedure:       {users, calls},
+	allotv1.DashboardServiceGetOverviewProcedure:   {users, calls},
+	allotv1.DashboardServiceListGangSizesProcedure: {users, reports},
+	allotv1.DashboardServiceTailOutputProcedure:    {owners, calls},
 
 	allotv1.FileServiceSummarizeFilesProcedure: {owners, calls},
 	allotv1.FileServiceListFilesProcedure:      {owners, calls},
@@ -80,6 +81,8 @@ var rules = map[string]rule{
 
 	allotv1.ResultServiceListResultsProcedure:   {owners, tables},
 	allotv1.ResultServiceExportResultsProcedure: {owners, tables},
+	allotv1.ResultServiceExportCSVProcedure:     {owners, tables},
+	allotv1.ResultServiceListPointsProcedure:    {owners, tables},
 	allotv1.ResultServiceGetTaskProcedure:       {owners, calls},
 	allotv1.ResultServiceListSeriesProcedure:    {owners, tables},
 

@@ -20,19 +20,32 @@ var writeTypes = flag.Bool("write-types", false, "rewrite the dashboard's api.d.
 // neverEmpty are the fields that every reply has. JSON leaves out any other that is zero or empty.
 var neverEmpty = map[protoreflect.Name][]string{
 	"Attempt":             {"id", "stage", "number", "node", "outcome", "startTime"},
+	"BookedNode":          {"name"},
+	"Booking":             {"id", "spec", "state"},
+	"BookingSpec":         {"startTime", "length"},
 	"Device":              {"name", "address", "state"},
 	"DeviceShare":         {"job", "user", "stage", "amount"},
+	"File":                {"path"},
+	"GangSize":            {"time"},
+	"GangSizes":           {"stage", "sizes"},
 	"GetJobResponse":      {"job", "spec"},
 	"GetOverviewResponse": {"totals"},
+	"GetUsageResponse":    {"period", "total"},
 	"Grant":               {"name", "address", "amount"},
 	"Job":                 {"id", "user", "queue", "state", "counts", "stages", "submitTime"},
 	"JobSpec":             {"stages"},
+	"ListResultsResponse": {"header"},
 	"Node":                {"name", "state"},
+	"Point":               {"x"},
 	"Pool":                {"name", "engine", "state", "maxWorkers"},
 	"PoolWorker":          {"state"},
 	"Queue":               {"path"},
 	"SignInResponse":      {"secret"},
 	"Stage":               {"name", "state"},
+	"Standing":            {"queue"},
+	"TaskFile":            {"task", "file"},
+	"TaskResult":          {"stage", "state"},
+	"TaskSeries":          {"stage"},
 }
 
 // The dashboard's scripts are checked against these types, so they can call only what a session may.

@@ -125,8 +125,7 @@ func TestSort(t *testing.T) {
 		s.end(s.start(ordinal, 1, line, true), job.OutcomeSucceeded, 0)
 	}
 	order := func(offset, limit int, keys string) (tasks []int64) {
-		table := s.table("fit")
-		expect.OK(t, table.Sort(strings.Split(keys, ",")))
+		table := expect.Value(s.table("fit").Arrange(Arrangement{Sort: strings.Split(keys, ",")}))
 		for row := range table.Rows(offset, limit) {
 			tasks = append(tasks, row.Task)
 		}
@@ -140,11 +139,28 @@ func TestSort(t *testing.T) {
 		expect.Equal(t, keys, order(0, 100, keys), want)
 	}
 	expect.Equal(t, "a page", order(1, 2, "loss"), []int64{1, 5})
-	expect.Error(t, s.table().Sort([]string{"los"}), `did you mean "loss"`)
+	expect.Error(t, expect.ErrorOf(s.table().Arrange(Arrangement{Sort: []string{"los"}})), `did you mean "loss"`)
 
 	running := newSweep(t, job.Running, 0, "1").table()
-	expect.OK(t, running.Sort([]string{"-loss"}))
-	expect.Equal(t, "unknown keys", running.Header().UnknownKeys, []string{"loss"})
+	expect.Equal(t, "unknown keys", expect.Value(running.Arrange(Arrangement{Sort: []string{"-loss"}})).Header().UnknownKeys, []string{"loss"})
+	expect.Equal(t, "those of the shared table", len(running.Header().UnknownKeys), 0)
+}
+
+func TestRowsAreChosenByState(t *testing.T) {
+	s := newSweep(t, job.Running, 3, "1", "2", "3", "4")
+	s.end(s.start(0, 1, `{"task": 9}`, false), job.OutcomeFailed, 3, state.TaskRecord{Job: 1, Ordinal: 0, State: job.Failed})
+	s.end(s.start(1, 1, `{"task": 8}`, false), job.OutcomeSucceeded, 0)
+	s.end(s.start(2, 1, `{"task": 7}`, false), job.OutcomeFailed, 3, state.TaskRecord{Job: 1, Ordinal: 2, State: job.Failed})
+	chosen := func(in job.State, key string) (tasks []int64) {
+		for row := range expect.Value(s.table("fit").Arrange(Arrangement{[]job.State{in}, []string{key}})).Rows(0, 9) {
+			tasks = append(tasks, row.Task)
+		}
+		return tasks
+	}
+	expect.Equal(t, "failed, by the value", chosen(job.Failed, "task"), []int64{2, 0})
+	expect.Equal(t, "failed, by the index", chosen(job.Failed, "own.task"), []int64{0, 2})
+	expect.Equal(t, "waiting", chosen(job.Waiting, "lr"), []int64{3})
+	expect.Equal(t, "cancelled", len(chosen(job.Cancelled, "lr")), 0)
 }
 
 func TestSeriesAreStoredAndGoWithTheirJob(t *testing.T) {

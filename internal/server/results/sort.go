@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/allot/allot/internal/base/suggest"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/numbers"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/server/rpc"
@@ -112,37 +114,49 @@ func (t *Table) column(name string) column {
 	case slices.Contains(t.header.Values, value):
 		return valueColumn(value)
 	}
-	return fixedColumns[name]
+	return fixedColumns[strings.TrimPrefix(name, "own.")]
 }
 
-// Sort orders the rows by some keys, as the API's ListResultsRequest describes.
-func (t *Table) Sort(keys []string) error {
+// Arrangement chooses rows and orders them, as the API's ListResultsRequest describes.
+type Arrangement struct {
+	States []job.State // empty for all
+	Sort   []string
+}
+
+func (a Arrangement) equal(b Arrangement) bool {
+	return slices.Equal(a.States, b.States) && slices.Equal(a.Sort, b.Sort)
+}
+
+// Arrange returns a table that has some of the rows of t, which must be whole, in a new order.
+func (t *Table) Arrange(a Arrangement) (*Table, error) {
 	switch {
-	case len(keys) == 0:
-		return nil
-	case len(keys) > maxKeys:
-		return rpc.Errorf(connect.CodeInvalidArgument, "a sort takes at most %d keys, not %d", maxKeys, len(keys))
+	case a.equal(Arrangement{}):
+		return t, nil
+	case len(a.Sort) > maxKeys:
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a sort takes at most %d keys, not %d", maxKeys, len(a.Sort))
 	case t.Len() > maxSortedRows:
-		return rpc.Errorf(connect.CodeInvalidArgument, "a sort takes at most %s tasks, not %s", report.Number(maxSortedRows), report.Number(t.Len()))
+		return nil, errTooLong(t.Len())
 	}
+	arranged := &Table{ended: t.ended, stages: t.stages, header: proto.CloneOf(t.header), order: make([]int, 0, t.Len())}
 	var comparisons []func(i, j int) int
-	for _, key := range keys {
+	for _, key := range a.Sort {
 		name, descending := strings.CutPrefix(key, "-")
 		switch column := t.column(name); {
 		case column != nil:
 			comparisons = append(comparisons, t.comparison(column, descending))
 		case t.ended:
 			known := slices.Concat(t.header.Values, t.header.Params, slices.Sorted(maps.Keys(fixedColumns)))
-			return rpc.Errorf(connect.CodeInvalidArgument, "no task has a parameter or a value %q to sort by%s", name, suggest.Hint(name, known))
+			return nil, rpc.Errorf(connect.CodeInvalidArgument, "no task has a parameter or a value %q to sort by%s", name, suggest.Hint(name, known))
 		default:
-			t.header.UnknownKeys = append(t.header.UnknownKeys, name)
+			arranged.header.UnknownKeys = append(arranged.header.UnknownKeys, name)
 		}
 	}
-	t.order = make([]int, t.Len())
-	for i := range t.order {
-		t.order[i] = i
+	for position := range t.Len() {
+		if st, ordinal := t.locate(position); len(a.States) == 0 || slices.Contains(a.States, st.task(ordinal).state) {
+			arranged.order = append(arranged.order, position)
+		}
 	}
-	slices.SortFunc(t.order, func(i, j int) int {
+	slices.SortFunc(arranged.order, func(i, j int) int {
 		for _, compare := range comparisons {
 			if order := compare(i, j); order != 0 {
 				return order
@@ -150,10 +164,14 @@ func (t *Table) Sort(keys []string) error {
 		}
 		return i - j
 	})
-	return nil
+	return arranged, nil
 }
 
-// comparison returns a function that compares two positions of the unsorted table by one column.
+func errTooLong(rows int) error {
+	return rpc.Errorf(connect.CodeInvalidArgument, "a sort, a filter or a plot takes at most %s tasks, not %s", report.Number(maxSortedRows), report.Number(rows))
+}
+
+// comparison returns a function that compares two positions of a whole table by one column.
 func (t *Table) comparison(column column, descending bool) func(i, j int) int {
 	cells := make([]cell, t.Len())
 	for position := range cells {
@@ -163,14 +181,17 @@ func (t *Table) comparison(column column, descending bool) func(i, j int) int {
 	if descending {
 		direction = -1
 	}
-	return func(i, j int) int {
-		switch a, b := &cells[i], &cells[j]; {
-		case a.class != b.class:
-			return cmp.Compare(a.class, b.class)
-		case a.class == classText:
-			return direction * report.CompareNames(a.text, b.text)
-		default:
-			return direction * cmp.Compare(a.number, b.number)
-		}
+	return func(i, j int) int { return cells[i].compare(&cells[j], direction) }
+}
+
+// compare takes a direction of 1 for the least first, and of -1 for the greatest.
+func (c *cell) compare(other *cell, direction int) int {
+	switch {
+	case c.class != other.class:
+		return cmp.Compare(c.class, other.class)
+	case c.class == classText:
+		return direction * report.CompareNames(c.text, other.text)
+	default:
+		return direction * cmp.Compare(c.number, other.number)
 	}
 }

@@ -27,12 +27,12 @@ import (
 )
 
 // Table is a job's results at one moment. It holds only the tasks that have started or have a record, and
-// makes each row as it is asked for.
+// makes each row as it is asked for. It never changes, so callers may share it.
 type Table struct {
 	ended  bool
 	stages []*stage // those that are in the table, in the job's order
-	header allotv1.ResultsHeader
-	order  []int // once sorted: the position that each row had before
+	header *allotv1.ResultsHeader
+	order  []int // if it is arranged: each row's position in the whole table
 }
 
 type stage struct {
@@ -64,7 +64,7 @@ func Read(r store.Reader, running *live.Attempts, id job.ID, stages []string) (*
 	if err != nil {
 		return nil, rpc.StoreError(err)
 	}
-	t, names := &Table{ended: found.State.Ended()}, []string{}
+	t, names := &Table{ended: found.State.Ended(), header: new(allotv1.ResultsHeader)}, []string{}
 	byPosition := map[int]*stage{}
 	for i := range spec.Stages {
 		names = append(names, spec.Stages[i].Name)
@@ -205,12 +205,25 @@ func (t *Table) nameColumns() {
 }
 
 // Len returns the number of rows.
-func (t *Table) Len() int { return int(t.header.Tasks) }
+func (t *Table) Len() int {
+	if t.order != nil {
+		return len(t.order)
+	}
+	return int(t.header.Tasks)
+}
 
-// Header describes the table.
-func (t *Table) Header() *allotv1.ResultsHeader { return &t.header }
+// Header describes the whole table, however it is arranged.
+func (t *Table) Header() *allotv1.ResultsHeader { return t.header }
 
-// locate returns the task at a position of the unsorted table.
+// position returns where a row is in the whole table.
+func (t *Table) position(row int) int {
+	if t.order != nil {
+		return t.order[row]
+	}
+	return row
+}
+
+// locate returns the task at a position of the whole table.
 func (t *Table) locate(position int) (_ *stage, ordinal int) {
 	st := t.stages[sort.Search(len(t.stages), func(i int) bool { return t.stages[i].first > position })-1]
 	return st, position - st.first
@@ -220,11 +233,7 @@ func (t *Table) locate(position int) (_ *stage, ordinal int) {
 func (t *Table) Rows(offset, limit int) iter.Seq[*allotv1.TaskResult] {
 	return func(yield func(*allotv1.TaskResult) bool) {
 		for i := offset; i < t.Len() && i-offset < limit; i++ {
-			position := i
-			if t.order != nil {
-				position = t.order[i]
-			}
-			if st, ordinal := t.locate(position); !yield(st.row(ordinal)) {
+			if st, ordinal := t.locate(t.position(i)); !yield(st.row(ordinal)) {
 				return
 			}
 		}

@@ -9,6 +9,17 @@ declare namespace api {
     "Allot/ExplainJob": { request: ExplainJobRequest; response: ExplainJobResponse };
     "Allot/CancelJob": { request: CancelJobRequest; response: CancelJobResponse };
     "Pool/ListPools": { request: ListPoolsRequest; response: ListPoolsResponse };
+    "Result/ListResults": { request: ListResultsRequest; response: ListResultsResponse };
+    "Result/ExportCSV": { request: ExportCSVRequest; response: ExportCSVResponse };
+    "Result/ListPoints": { request: ListPointsRequest; response: ListPointsResponse };
+    "Result/ListSeries": { request: ListSeriesRequest; response: ListSeriesResponse };
+    "File/SummarizeFiles": { request: SummarizeFilesRequest; response: SummarizeFilesResponse };
+    "File/ListFiles": { request: ListFilesRequest; response: ListFilesResponse };
+    "File/ReadFile": { request: ReadFileRequest; response: ReadFileResponse };
+    "Usage/GetUsage": { request: GetUsageRequest; response: GetUsageResponse };
+    "Usage/ListStandings": { request: ListStandingsRequest; response: ListStandingsResponse };
+    "Booking/ListBookings": { request: ListBookingsRequest; response: ListBookingsResponse };
+    "Dashboard/ListGangSizes": { request: ListGangSizesRequest; response: ListGangSizesResponse };
     "Dashboard/GetOverview": { request: GetOverviewRequest; response: GetOverviewResponse };
     "Dashboard/TailOutput": { request: TailOutputRequest; response: TailOutputResponse };
     "Dashboard/SignOut": { request: SignOutRequest; response: SignOutResponse };
@@ -40,6 +51,32 @@ declare namespace api {
   interface Axis {
     name?: string;
     values?: string[];
+  }
+  interface BookedNode {
+    name: string;
+    gpus?: string[];
+  }
+  interface Booking {
+    id: string;
+    spec: BookingSpec;
+    maker?: string;
+    state: string;
+    nodes?: BookedNode[];
+    gpus?: number;
+    gpusInUse?: number;
+    gpusMissing?: number;
+  }
+  interface BookingSpec {
+    startTime: string;
+    length: string;
+    users?: string[];
+    maintenance?: boolean;
+    gpus?: number;
+    nodes?: string[];
+    gpuModels?: string[];
+    partition?: string;
+    queue?: string;
+    note?: string;
   }
   interface CancelJobRequest {
     job?: string;
@@ -98,9 +135,41 @@ declare namespace api {
     job?: Job;
     waits?: Wait[];
   }
+  interface ExportCSVRequest {
+    job?: string;
+    stages?: string[];
+    sort?: string[];
+    states?: State[];
+  }
+  interface ExportCSVResponse {
+    data?: string;
+  }
   interface Fence {
     kind?: string;
     lack?: string;
+  }
+  interface File {
+    path: string;
+    size?: string;
+    sha256?: string;
+    mode?: number;
+    modifyTime?: string;
+    link?: string;
+  }
+  interface FileNote {
+    task?: TaskRef;
+    attempt?: number;
+    node?: string;
+    dir?: string;
+    reason?: string;
+  }
+  interface GangSize {
+    time: string;
+    members?: number;
+  }
+  interface GangSizes {
+    stage: string;
+    sizes: GangSize[];
   }
   interface GetJobRequest {
     job?: string;
@@ -132,6 +201,18 @@ declare namespace api {
     user?: string;
     groups?: string[];
     admin?: boolean;
+  }
+  interface GetUsageRequest {
+    period?: Period;
+    by?: Grouping;
+    daily?: boolean;
+  }
+  interface GetUsageResponse {
+    period: Period;
+    rows?: Usage[];
+    total: Usage;
+    retention?: string;
+    estimated?: boolean;
   }
   interface Grant {
     name: string;
@@ -192,6 +273,27 @@ declare namespace api {
     attempts?: Attempt[];
     more?: boolean;
   }
+  interface ListBookingsRequest {
+  }
+  interface ListBookingsResponse {
+    bookings?: Booking[];
+  }
+  interface ListFilesRequest {
+    job?: string;
+    task?: TaskRef;
+    pageToken?: string;
+    limit?: number;
+  }
+  interface ListFilesResponse {
+    files?: TaskFile[];
+    nextPageToken?: string;
+  }
+  interface ListGangSizesRequest {
+    job?: string;
+  }
+  interface ListGangSizesResponse {
+    gangs?: GangSizes[];
+  }
   interface ListJobsRequest {
     includeEnded?: boolean;
     mine?: boolean;
@@ -209,10 +311,49 @@ declare namespace api {
     more?: boolean;
     activities?: Record<string, Activity>;
   }
+  interface ListPointsRequest {
+    job?: string;
+    stages?: string[];
+    states?: State[];
+    x?: string;
+    y?: string;
+  }
+  interface ListPointsResponse {
+    found?: string;
+    points?: Point[];
+    medians?: Point[];
+  }
   interface ListPoolsRequest {
   }
   interface ListPoolsResponse {
     pools?: Pool[];
+  }
+  interface ListResultsRequest {
+    job?: string;
+    stages?: string[];
+    sort?: string[];
+    offset?: string;
+    limit?: number;
+    states?: State[];
+  }
+  interface ListResultsResponse {
+    header: ResultsHeader;
+    results?: TaskResult[];
+    found?: string;
+  }
+  interface ListSeriesRequest {
+    job?: string;
+    tasks?: TaskRef[];
+    names?: string[];
+  }
+  interface ListSeriesResponse {
+    tasks?: TaskSeries[];
+  }
+  interface ListStandingsRequest {
+  }
+  interface ListStandingsResponse {
+    standings?: Standing[];
+    halfLife?: string;
   }
   interface Node {
     name: string;
@@ -250,6 +391,15 @@ declare namespace api {
     name?: string;
     value?: string;
   }
+  interface Period {
+    since?: string;
+    until?: string;
+  }
+  interface Point {
+    task?: TaskRef;
+    x: Value;
+    y?: number;
+  }
   interface Pool {
     name: string;
     engine: string;
@@ -281,12 +431,27 @@ declare namespace api {
     runningTasks?: string;
     waitingTasks?: string;
   }
+  interface ReadFileRequest {
+    job?: string;
+    sha256?: string;
+    offset?: string;
+    limit?: number;
+  }
+  interface ReadFileResponse {
+    data?: string;
+  }
   interface Resources {
     cpus?: string;
     memoryMib?: string;
     devices?: Record<string, string>;
     gpuMemoryMib?: string;
     choseOneCpu?: boolean;
+  }
+  interface ResultsHeader {
+    tasks?: string;
+    params?: string[];
+    values?: string[];
+    unknownKeys?: string[];
   }
   interface RoleSpec {
     name?: string;
@@ -297,6 +462,12 @@ declare namespace api {
     restartAlone?: boolean;
     minTasks?: number;
     initialTasks?: number;
+  }
+  interface Series {
+    name?: string;
+    steps?: number[];
+    numbers?: number[];
+    counted?: boolean;
   }
   interface SignInRequest {
   }
@@ -389,6 +560,31 @@ declare namespace api {
     requeueOn?: number[];
     slurm?: SlurmSpec;
   }
+  interface Standing {
+    partition?: string;
+    queue: string;
+    user?: string;
+    gpuHours?: number;
+    gpus?: number;
+    share?: number;
+    used?: number;
+    rank?: number;
+    waiting?: boolean;
+    excused?: boolean;
+  }
+  interface SummarizeFilesRequest {
+    job?: string;
+    task?: TaskRef;
+  }
+  interface SummarizeFilesResponse {
+    files?: string;
+    bytes?: string;
+    notes?: FileNote[];
+    noteCount?: string;
+    leftCount?: string;
+    removed?: boolean;
+    expireTime?: string;
+  }
   interface TailOutputRequest {
     job?: string;
     attempt?: string;
@@ -398,9 +594,28 @@ declare namespace api {
     output?: Output[];
     complete?: boolean;
   }
+  interface TaskFile {
+    task: TaskRef;
+    file: File;
+  }
   interface TaskRef {
     stage?: string;
     index?: string;
+  }
+  interface TaskResult {
+    stage: string;
+    task?: string;
+    params?: Param[];
+    state: State;
+    exitCode?: number;
+    runTime?: string;
+    values?: Value[];
+    note?: string;
+  }
+  interface TaskSeries {
+    stage: string;
+    task?: string;
+    series?: Series[];
   }
   interface Totals {
     nodes?: number;
@@ -416,6 +631,22 @@ declare namespace api {
     heldGpus?: number;
     withdrawnGpus?: number;
     freeGpus?: number;
+  }
+  interface Usage {
+    user?: string;
+    queue?: string;
+    jobs?: string;
+    attempts?: string;
+    gpuHours?: number;
+    cpuHours?: number;
+    waits?: string;
+    meanWait?: string;
+    medianWait?: string;
+    p95Wait?: string;
+    maxWait?: string;
+    day?: string;
+    busyGpuHours?: number;
+    idleGpuHours?: number;
   }
   interface Use {
     cpuTime?: string;
@@ -434,6 +665,11 @@ declare namespace api {
     fence?: Fence;
     pull?: string;
   }
+  interface Value {
+    name?: string;
+    number?: number;
+    text?: string;
+  }
   interface Wait {
     stage?: string;
     tasks?: string;
@@ -443,6 +679,7 @@ declare namespace api {
   }
   type Enforcement = "ENFORCEMENT_ENFORCED" | "ENFORCEMENT_WATCHED" | "ENFORCEMENT_ADVISORY";
   type Event = "EVENT_SUCCESS" | "EVENT_FAILURE" | "EVENT_END" | "EVENT_START" | "EVENT_EACH_SUCCESS";
+  type Grouping = "GROUPING_USER" | "GROUPING_QUEUE" | "GROUPING_ALL";
   type OnDisconnect = "ON_DISCONNECT_CONTINUE" | "ON_DISCONNECT_STOP" | "ON_DISCONNECT_PAUSE";
   type OnTimeout = "ON_TIMEOUT_FAIL" | "ON_TIMEOUT_REQUEUE";
   type Outcome = "OUTCOME_RUNNING" | "OUTCOME_SUCCEEDED" | "OUTCOME_FAILED" | "OUTCOME_CANCELLED" | "OUTCOME_EVICTED" | "OUTCOME_LOST" | "OUTCOME_REQUEUED";
