@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"cmp"
-	"container/heap"
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
@@ -13,11 +11,6 @@ import (
 	"github.com/allot/allot/internal/sim/scenario"
 )
 
-const (
-	gangPort   = 29500
-	terminated = 128 + 15 // the exit code of a process that SIGTERM ends
-)
-
 // attempt is an attempt that is running.
 type attempt struct {
 	node    *scenario.Node
@@ -25,70 +18,6 @@ type attempt struct {
 	job     *Job
 	started time.Duration
 	row     int // its index in Result.Attempts, if they are kept
-}
-
-// ending is when and how an attempt will end, unless it has ended before.
-type ending struct {
-	at      time.Duration
-	attempt job.AttemptID
-	how     sched.Ending
-}
-
-// endings is a heap, with the earliest first.
-type endings []ending
-
-func (e endings) Len() int      { return len(e) }
-func (e endings) Swap(i, j int) { e[i], e[j] = e[j], e[i] }
-func (e *endings) Push(x any)   { *e = append(*e, x.(ending)) }
-
-func (e endings) Less(i, j int) bool {
-	return cmp.Or(cmp.Compare(e[i].at, e[j].at), cmp.Compare(e[i].attempt, e[j].attempt)) < 0
-}
-
-func (e *endings) Pop() any {
-	last := (*e)[len(*e)-1]
-	*e = (*e)[:len(*e)-1]
-	return last
-}
-
-// nextOf returns the time of the first of e whose attempt still runs, or scenario.Never.
-func (s *simulation) nextOf(e *endings) time.Duration {
-	for len(*e) > 0 {
-		if _, running := s.running[(*e)[0].attempt]; running {
-			return (*e)[0].at
-		}
-		heap.Pop(e)
-	}
-	return scenario.Never
-}
-
-func (s *simulation) idleAttempts() {
-	for s.nextOf(&s.idlings) <= s.now {
-		due := heap.Pop(&s.idlings).(ending)
-		s.core.SetIdle(s.running[due.attempt].node.Name, due.attempt, epoch.Add(due.at))
-	}
-}
-
-func (s *simulation) endAttempts() {
-	for s.nextOf(&s.endings) <= s.now {
-		due := heap.Pop(&s.endings).(ending)
-		result := sched.Result{Ending: due.how, ExitCode: new(terminated)}
-		if due.how == sched.Exited {
-			result.ExitCode, s.idleRounds = new(0), 0
-		}
-		s.core.Finish(s.running[due.attempt].node.Name, due.attempt, result)
-	}
-}
-
-// obey carries out an order as a worker would. It passes over orders to start, since observeAttempt has
-// already seen each start in the records.
-func (s *simulation) obey(order state.Order) {
-	switch record := order.Attempt; {
-	case record.DesiredOutcome != "":
-		heap.Push(&s.endings, ending{s.now, record.ID, sched.Stopped})
-	case order.Launch != nil && len(order.Launch.Members) > 0 && order.Launch.Port == 0:
-		s.core.SetPort(record.Node, record.ID, gangPort)
-	}
 }
 
 func (s *simulation) observeAttempt(record state.AttemptRecord) {
@@ -128,7 +57,7 @@ func (s *simulation) start(record state.AttemptRecord) {
 	started.job, started.started = j.row, s.now
 	s.running[record.ID] = started
 	if j.IdleAfter != nil {
-		heap.Push(&s.idlings, ending{at: s.now + *j.IdleAfter, attempt: record.ID})
+		s.loop.Idle(record.ID, s.now+*j.IdleAfter)
 	}
 	s.usage.use(started.node, started.request, +1)
 	s.result.Summary.Attempts[job.OutcomeRunning]++
@@ -140,9 +69,9 @@ func (s *simulation) start(record state.AttemptRecord) {
 	switch {
 	case runs == scenario.Never && stage.RequeueOnTimeout: // it would be requeued for ever, so let it simply run
 	case stage.Time > 0 && stage.Time < runs:
-		heap.Push(&s.endings, ending{s.now + stage.Time, record.ID, sched.TimedOut})
+		s.loop.End(record.ID, s.now+stage.Time, sched.TimedOut)
 	case runs != scenario.Never:
-		heap.Push(&s.endings, ending{s.now + runs, record.ID, sched.Exited})
+		s.loop.End(record.ID, s.now+runs, sched.Exited)
 	}
 	if record.Number == 1 && (!stage.Gang || record.Ordinal == 0) {
 		s.waits.add(s.now-min(j.ready[record.Stage], s.now), stage, j.row)

@@ -1,8 +1,7 @@
-// Package sim runs allot's core on a virtual clock, playing the part of its server and its workers. It
-// does no I/O, and a scenario always gives the same result.
+// Package sim plays a scenario through allot's core. It does no I/O, and a scenario always gives the same result.
 //
-// sim.go, attempt.go and bookings.go are the loop of events. usage.go, hours.go and waits.go measure, and result.go, text.go
-// and compare.go report. Package scenario reads the input.
+// sim.go, attempt.go and bookings.go give package play its events. usage.go, hours.go and waits.go measure, and
+// result.go, text.go and compare.go report. Package scenario reads the input.
 package sim
 
 import (
@@ -16,21 +15,17 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sim/play"
 	"github.com/allot/allot/internal/sim/scenario"
 )
-
-// horizon is where every simulation stops, so that its times cannot overflow.
-const horizon = job.MaxDuration
-
-// maxIdleRounds turns a loop in the core, such as two jobs that evict each other
-// for ever, into an error.
-const maxIdleRounds = 10_000
 
 var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Options says what a simulation records beyond its summary.
 type Options struct {
 	Attempts bool // fill Result.Attempts, which takes memory for each
+	// Watch, if set, sees what each round has changed. It must not change the core. An error ends the run.
+	Watch func(core *sched.Scheduler, now time.Time, ready *state.Ready) error
 }
 
 type simulation struct {
@@ -38,8 +33,8 @@ type simulation struct {
 	options Options
 	groups  map[string][]string // by user
 
-	now        time.Duration
-	idleRounds int // rounds in this instant since a task last ran to its end
+	loop *play.Loop
+	now  time.Duration
 
 	nodeEvents []nodeEvent // still to come, in order
 	nodes      map[string]*scenario.Node
@@ -52,8 +47,6 @@ type simulation struct {
 
 	lastAttempt job.AttemptID
 	running     map[job.AttemptID]attempt
-	endings     endings
-	idlings     endings // when attempts cease to use their GPUs
 
 	usage  usage
 	waits  waits
@@ -81,7 +74,7 @@ type taskID struct{ stage, ordinal int }
 // Run plays a scenario to its end. It fails only if the core does.
 func Run(input *scenario.Scenario, options Options) (*Result, error) {
 	s := newSimulation(input, options)
-	until := min(input.Until, horizon)
+	until := min(input.Until, play.Horizon)
 	next := time.Duration(0)
 	for next <= until {
 		if err := s.round(next); err != nil {
@@ -113,6 +106,7 @@ func newSimulation(input *scenario.Scenario, options Options) *simulation {
 		waits:    waits{byQueue: groups{}, byUser: groups{}},
 		result:   newResult(len(input.Jobs)),
 	}
+	s.loop = play.New(s.core, epoch)
 	// Departures are listed first, so that a node can leave and come back in one instant.
 	for i, node := range input.Nodes {
 		if node.Until != scenario.Never {
@@ -133,33 +127,34 @@ func newSimulation(input *scenario.Scenario, options Options) *simulation {
 	return s
 }
 
-// round is one turn of the server's loop. One instant may take several rounds.
 func (s *simulation) round(now time.Duration) error {
-	s.idleRounds++
-	if now > s.now {
-		s.idleRounds = 0
-	} else if s.idleRounds > maxIdleRounds {
-		return fmt.Errorf("the scheduler does not settle at %s, which is a fault in allot", job.FormatDuration(now))
-	}
 	s.now = now
-	s.core.Advance(epoch.Add(now))
-	s.endAttempts()
+	ready, err := s.loop.Round(now, s.arrive)
+	if err != nil {
+		return err
+	}
+	s.observe(ready)
+	if s.options.Watch == nil {
+		return nil
+	}
+	return s.options.Watch(s.core, epoch.Add(now), &ready)
+}
+
+// arrive gives the core the scenario's events that are due.
+func (s *simulation) arrive() error {
 	if err := s.changeNodes(); err != nil {
 		return err
 	}
-	s.idleAttempts()
 	s.makeBookings()
-	for ; len(s.arrivals) > 0 && s.arrivals[0].At <= now; s.arrivals = s.arrivals[1:] {
+	for ; len(s.arrivals) > 0 && s.arrivals[0].At <= s.now; s.arrivals = s.arrivals[1:] {
 		s.submit(s.arrivals[0])
 	}
-	s.core.Schedule()
-	s.observe(s.core.Ready())
 	return nil
 }
 
 // nextEvent returns when the next round is due, or scenario.Never.
 func (s *simulation) nextEvent() time.Duration {
-	next := min(s.nextOf(&s.endings), s.nextOf(&s.idlings))
+	next := s.loop.Next()
 	if len(s.bookings) > 0 {
 		next = min(next, s.bookings[0].At)
 	}
@@ -168,9 +163,6 @@ func (s *simulation) nextEvent() time.Duration {
 	}
 	if len(s.arrivals) > 0 {
 		next = min(next, s.arrivals[0].At)
-	}
-	if wake, ok := s.core.NextWake(); ok {
-		next = min(next, max(wake.Sub(epoch), s.now))
 	}
 	return next
 }
@@ -227,7 +219,7 @@ func (s *simulation) submission(j *simJob) (sched.Submission, error) {
 	return submission, nil
 }
 
-// observe takes in what the core has decided, as the store and the workers would.
+// observe takes in what the core has decided, as the store would.
 func (s *simulation) observe(ready state.Ready) {
 	if len(ready.Jobs) > 0 || len(ready.Attempts) > 0 || len(ready.Holds) > 0 {
 		s.usage.advance(s.now)
@@ -244,9 +236,6 @@ func (s *simulation) observe(ready state.Ready) {
 	}
 	for _, record := range ready.Attempts {
 		s.observeAttempt(record)
-	}
-	for _, order := range ready.Orders {
-		s.obey(order)
 	}
 	for _, record := range ready.Jobs {
 		if record.State.Ended() {

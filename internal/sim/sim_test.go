@@ -11,6 +11,7 @@ import (
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sim/play"
 	"github.com/allot/allot/internal/sim/scenario"
 )
 
@@ -95,7 +96,7 @@ jobs: [{name: a, at: 1s, tasks: 2, resources: {gpu: 1}}]`,
 		{"time stops after 100 years", `
 nodes: [{name: n, resources: {cpus: 1}}]
 jobs: [{name: a, tasks: 9, runs: 30000d}]`,
-			horizon, []string{"a.main.0 on n 0s..30000d succeeded", "a.main.1 on n 30000d.. running"}},
+			play.Horizon, []string{"a.main.0 on n 0s..30000d succeeded", "a.main.1 on n 30000d.. running"}},
 		{"time limits", `
 nodes: [{name: n}]
 jobs: [{name: over, time: 5s}, {name: just, time: 6s, runs: 6s}]`,

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,13 +19,14 @@ import (
 	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/config/yamlkeys"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/sim/play"
 )
 
 // MaxBytes is the limit on the size of a scenario file or a trace.
 const MaxBytes = 256 << 20
 
 // Never is a time that does not come.
-const Never time.Duration = math.MaxInt64
+const Never = play.Never
 
 // Scenario is a cluster and the jobs that are submitted to it. Its times count
 // from the start of the simulation.
