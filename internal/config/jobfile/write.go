@@ -23,44 +23,92 @@ import (
 // Lines and rows stand in the file itself.
 func Write(spec *job.Spec) ([]byte, error) {
 	top := writeKeys(spec, &job.Spec{}, func(key jobKey) func(*job.Spec) *yaml.Node { return key.writeJob })
-	stages := yamlkeys.Each(spec.Stages, writeStage)
+	long := longLists{}
+	stages := yamlkeys.Each(spec.Stages, long.writeStage)
 	if len(stages) == 1 && fitsAtTop(stages[0]) {
 		top.Content = append(top.Content, stages[0].Content...)
 	} else {
 		put(top, "stages", &yaml.Node{Kind: yaml.SequenceNode, Content: stages})
 	}
-	return dump(top)
+	return long.dump(top)
 }
 
-// dump returns the text of a mapping. It gives the library a list's items one at a time, since that takes
-// 200 times the size of a document in memory.
-func dump(node *yaml.Node) ([]byte, error) {
-	if node.Kind != yaml.MappingNode || node.Style == yaml.FlowStyle {
-		return dumpWhole(node)
-	}
-	var out []byte
-	for pair := range slices.Chunk(node.Content, 2) {
-		if pair[1].Kind != yaml.SequenceNode || pair[1].Style == yaml.FlowStyle {
-			entry, err := dumpWhole(&yaml.Node{Kind: yaml.MappingNode, Content: pair})
-			if err != nil {
-				return nil, err
-			}
-			out = append(out, entry...)
-			continue
+// rowsAtOnce is how many lines or rows the library is given together. It takes 200 times their size in memory.
+const rowsAtOnce = 256
+
+// longLists has the whole sweep for each list of lines or rows, whose node holds only the first of them.
+type longLists map[*yaml.Node]job.Sweep
+
+func (l longLists) writeStage(stage job.Stage) *yaml.Node {
+	whole := stage.Sweep
+	stage.Sweep = someRows(whole, 0, 1)
+	mapping := writeStage(stage)
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		if pair[0].Value == "each_line" || pair[0].Value == "each_row" {
+			l[pair[1]] = whole
 		}
-		out = append(out, pair[0].Value+":\n"...)
-		for _, item := range pair[1].Content {
-			lines, err := dump(item)
-			if err != nil {
-				return nil, err
-			}
-			margin := "- "
-			for line := range bytes.Lines(lines) {
-				out, margin = append(append(out, margin...), line...), "  "
-			}
+	}
+	return mapping
+}
+
+// someRows returns a sweep with at most n of its lines or rows, from one on.
+func someRows(s job.Sweep, from, n int) job.Sweep {
+	some := func(all []string) []string { return all[min(from, len(all)):min(from+n, len(all))] }
+	s.Lines = some(s.Lines)
+	s.Columns = yamlkeys.Each(s.Columns, func(c job.Axis) job.Axis { return job.Axis{Name: c.Name, Values: some(c.Values)} })
+	return s
+}
+
+// dump returns the text of a mapping.
+func (l longLists) dump(node *yaml.Node) (out []byte, err error) {
+	for pair := range slices.Chunk(node.Content, 2) {
+		var entry []byte
+		switch sweep, long := l[pair[1]]; {
+		case long:
+			entry, err = dumpRows(pair[0].Value, sweep)
+		case pair[1].Kind == yaml.SequenceNode && pair[1].Style != yaml.FlowStyle:
+			entry, err = l.dumpMappings(pair[0].Value, pair[1].Content)
+		default:
+			entry, err = dumpWhole(&yaml.Node{Kind: yaml.MappingNode, Content: pair})
+		}
+		if err != nil {
+			return nil, err
+		}
+		out = append(out, entry...)
+	}
+	return out, nil
+}
+
+// dumpMappings returns a key with its list of stages or roles.
+func (l longLists) dumpMappings(key string, items []*yaml.Node) ([]byte, error) {
+	out := []byte(key + ":\n")
+	for _, item := range items {
+		lines, err := l.dump(item)
+		if err != nil {
+			return nil, err
+		}
+		margin := "- "
+		for line := range bytes.Lines(lines) {
+			out, margin = append(append(out, margin...), line...), "  "
 		}
 	}
 	return out, nil
+}
+
+// dumpRows returns a key with its sweep's lines or rows.
+func dumpRows(key string, sweep job.Sweep) ([]byte, error) {
+	out, write := []byte(key+":\n"), jobKeysByName[key].writeStage
+	for from := 0; ; from += rowsAtOnce {
+		rows := write(&job.Stage{Sweep: someRows(sweep, from, rowsAtOnce)})
+		if len(rows.Content) == 0 {
+			return out, nil
+		}
+		lines, err := dumpWhole(rows)
+		if err != nil {
+			return nil, err
+		}
+		out = append(out, lines...)
+	}
 }
 
 func dumpWhole(node *yaml.Node) ([]byte, error) {
@@ -88,8 +136,8 @@ func Expressible(whole *job.Spec) bool {
 func withOneRow(spec *job.Spec) *job.Spec {
 	short := *spec
 	short.Stages = yamlkeys.Each(spec.Stages, func(s job.Stage) job.Stage {
-		s.Sweep.Only, s.Sweep.Lines = job.Array{}, s.Sweep.Lines[:min(len(s.Sweep.Lines), 1)]
-		s.Sweep.Columns = yamlkeys.Each(s.Sweep.Columns, func(c job.Axis) job.Axis { return job.Axis{Name: c.Name, Values: c.Values[:1]} })
+		s.Sweep = someRows(s.Sweep, 0, 1)
+		s.Sweep.Only = job.Array{}
 		return s
 	})
 	return &short

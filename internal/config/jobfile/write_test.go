@@ -1,6 +1,7 @@
 package jobfile
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -118,6 +119,16 @@ func TestAnOnlyStageStandsAtTheTop(t *testing.T) {
 		"stages: [{command: [a], max_failures: 1}]": "name: job\nstages:\n- max_failures: 1\n  command: [a]\n",
 	} {
 		expect.Equal(t, file, string(expect.Value(Write(mustLoadJob(t, file)))), want)
+	}
+}
+
+func TestRowsAndLinesBeyondOneBatchAreAllWritten(t *testing.T) {
+	for key, item := range map[string]string{"each_row": "- {a: %d, b: x}\n", "each_line": "- %d\n"} {
+		file := []byte("name: job\ncommand: [a]\n" + key + ":\n")
+		for i := range 2*rowsAtOnce + 1 {
+			file = fmt.Appendf(file, item, i)
+		}
+		expect.Equal(t, key, string(expect.Value(Write(mustLoadJob(t, string(file))))), string(file))
 	}
 }
 
