@@ -1,9 +1,7 @@
 package files
 
 import (
-	"crypto/sha256"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -37,16 +35,22 @@ func stopMidway(s *harness.Sandbox, p *harness.Process, pattern string, past int
 }
 
 func TestALargeFileOutlastsKillsInBoundedMemory(t *testing.T) {
-	const size, most = 150 << 20, 100 << 20
+	const size, most = 110 << 20, 100 << 20
 	const draft = "home/snapshots/files/*/*.part"
 	s := harness.New(t)
 	s.Write("server.yaml", "lease: 10m")
 	server, worker := s.StartServer("--config", "server.yaml"), s.StartWorker("n", "--declare", "cpus=1")
-	submit(s, fmt.Sprintf(`seq 30000000 | head -c %d >model; sha256sum <model; %s`, size, untilReleased))
-	s.AwaitShown("-", "logs", "1")
+	// Numbers at both ends of a hole cost little to write, and still show a piece that is out of place.
+	script := `seq 2000000 >model; truncate -s %d model; seq 100000 >>model; ln model ` + s.Path("original") + `; echo ready; ` + untilReleased
+	s.Check(os.Mkdir(s.Path("project"), 0o755))
+	cmd := s.Command("run", "--snapshot", "sh", "-c", fmt.Sprintf(script, size), s.Dir)
+	cmd.Dir = s.Path("project")
+	run := s.Launch(cmd).Says("ready")
 	s.Release()
 
 	sent := stopMidway(s, worker, draft, 0)
+	run.Says("job 1 is storing the files of 1 task: ")
+	s.AwaitShown("storing the files of 1 task: ", "show", "1")
 	server.Crash()
 	server = s.StartServer("--config", "server.yaml")
 	stopMidway(s, worker, draft, sent)
@@ -55,20 +59,14 @@ func TestALargeFileOutlastsKillsInBoundedMemory(t *testing.T) {
 		t.Errorf("the job has %s before its file was stored", state)
 	}
 	worker = s.StartWorker("n", "--declare", "cpus=1")
-	s.Allot("wait", "1")
+	run.Exits(0).Says("kept 1 file")
 	s.WantAttempts("1", "n:succeeded")
 
 	broken := s.Start("fetch", "1", "fetched")
 	stopMidway(s, broken, "fetched/.allot-part-*", 0)
 	broken.Crash()
 	fetch := s.Start("fetch", "1", "fetched").Exits(0)
-	file, err := os.Open(s.Path("fetched/model"))
-	s.Check(err)
-	defer file.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, file)
-	s.Check(err)
-	s.WantOutput(fmt.Sprintf("%x  -\n", hash.Sum(nil)), "logs", "1")
+	s.Launch(s.Program("cmp", "original", "fetched/model")).Exits(0)
 	if names := s.List("fetched"); len(names) != 1 {
 		t.Errorf("the folder has %v", names)
 	}

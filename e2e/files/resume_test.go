@@ -90,6 +90,22 @@ func TestWhatCannotBeStoredStaysOnItsNode(t *testing.T) {
 	s.Start("wait", "3").Exits(0).Says("kept 1 file")
 }
 
+func TestWhatStayedOnItsNodeIsStoredOnceThereIsRoom(t *testing.T) {
+	s := harness.New(t)
+	s.Write("server.yaml", "file_budget: 100Ki")
+	s.StartServer("--config", "server.yaml")
+	worker := s.StartWorker("n", "--declare", "cpus=1")
+	submit(s, `head -c 50000 /dev/urandom >model`)
+	submit(s, `head -c 50000 /dev/urandom >model; echo done >log`)
+	s.Start("wait", "2").Exits(0).Says("stay on node n")
+	s.Allot("rm", "1")
+	s.CrashWorker("n", worker)
+	s.StartWorker("n", "--declare", "cpus=1")
+	s.AwaitShown("kept 2 files", "show", "2")
+	wantFetched(s, "2", "log", "done\n")
+	awaitMatches(s, "home/workers/n/copies/*", 0)
+}
+
 func TestFilesGoWithTheirJob(t *testing.T) {
 	s := harness.New(t)
 	s.Write("server.yaml", "retention: 1s")

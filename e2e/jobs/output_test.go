@@ -141,6 +141,23 @@ func TestARunFailsIfAnEvictionRepeatedItsOutput(t *testing.T) {
 	}
 }
 
+func TestARunThatGoesOnAfterAnEvictionSucceeds(t *testing.T) {
+	const once = "[ -e step ] || { echo 5 >step; echo ready >&2; exec sleep 1000; }"
+	for name, args := range map[string][]string{
+		"from a shared disk": {"run", "sh", "-c", "echo begun; echo from step $(cat step); " + once},
+		"from its files":     {"run", "--outputs", "step", "sh", "-c", "echo begun; " + once},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := harness.New(t)
+			startWithTinyLogs(s)
+			run := s.Start(args...).Says("ready")
+			s.Allot("node", "drain", "n", "--evict")
+			s.Allot("node", "resume", "n")
+			run.Exits(0).Says("was evicted")
+		})
+	}
+}
+
 func TestARequeuedRunIsWhole(t *testing.T) {
 	s := harness.New(t)
 	startWithTinyLogs(s)

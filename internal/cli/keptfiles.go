@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -13,17 +12,12 @@ import (
 	"github.com/allot/allot/internal/cli/fetch"
 	"github.com/allot/allot/internal/cli/term"
 	"github.com/allot/allot/internal/cli/view"
-	"github.com/allot/allot/internal/model/job"
 )
 
 // This file has what commands other than fetch say and do about the files that a job has kept.
 
 // summaryWait bounds the wait for a server that has gone just as the job ended.
 const summaryWait = 10 * time.Second
-
-func keepsFiles(spec *job.Spec) bool {
-	return spec.Snapshot != "" || slices.ContainsFunc(spec.Stages, func(stage job.Stage) bool { return len(stage.Outputs) > 0 })
-}
 
 // summarizeFiles returns nil if there is nothing to say, or if the caller may not know it.
 func summarizeFiles(ctx context.Context, api *client.Client, of client.Ref) *view.Files {

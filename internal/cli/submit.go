@@ -60,7 +60,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 	switch ended := convert.StateFromAPI(f.Job().GetState()).Ended(); {
 	case r.local && spec.Snapshot != "":
 		r.unrescued = r.rescueFiles(ctx, api, client.Ref{Job: id})
-	case !r.local && ended && keepsFiles(spec):
+	case !r.local && ended && spec.KeepsFiles():
 		noteFiles(ctx, api, r.console, client.Ref{Job: id})
 	}
 	return err

@@ -97,6 +97,7 @@ func (w workerService) UploadFile(ctx context.Context, request *wire.UploadFileR
 	if err != nil {
 		return nil, err
 	}
+	w.library.NoteProgress(a, request.StoredBytes, request.TotalBytes)
 	received, err := w.library.Upload(ctx, a, workdir.Digest(request.Sha256), request.Offset, request.Data)
 	return &wire.UploadFileResponse{Received: received}, err
 }
@@ -171,15 +172,21 @@ func (w workerService) DownloadFile(ctx context.Context, request *wire.DownloadF
 }
 
 func (w workerService) ReviewLeftFiles(ctx context.Context, request *wire.ReviewLeftFilesRequest) (*wire.ReviewLeftFilesResponse, error) {
-	return rpc.View(ctx, w.store, func(r store.Reader) (*wire.ReviewLeftFilesResponse, error) {
-		response := new(wire.ReviewLeftFilesResponse)
-		for _, ref := range request.Attempts {
-			if removed, err := r.LeftFilesRemoved(job.ID(ref.Job), job.AttemptID(ref.Attempt)); err != nil {
-				return nil, err
-			} else if removed {
-				response.Unwanted = append(response.Unwanted, ref.Attempt)
+	response := new(wire.ReviewLeftFilesResponse)
+	for _, ref := range request.Attempts {
+		removed, err := rpc.View(ctx, w.store, func(r store.Reader) (bool, error) {
+			return r.LeftFilesRemoved(job.ID(ref.Job), job.AttemptID(ref.Attempt))
+		})
+		switch size := request.Sizes[ref.Attempt]; {
+		case err != nil:
+			return nil, err
+		case removed:
+			response.Unwanted = append(response.Unwanted, ref.Attempt)
+		case size != nil:
+			if a, err := w.attemptOf(ctx, ref); err == nil && w.library.Storable(ctx, a, size.Bytes, int(size.Changes)) {
+				response.Storable = append(response.Storable, ref.Attempt)
 			}
 		}
-		return response, nil
-	})
+	}
+	return response, nil
 }

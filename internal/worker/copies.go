@@ -177,10 +177,16 @@ func (c *copies) ready(ctx context.Context, w *workplace, launch *wire.Launch) (
 			return folders, fmt.Errorf(cannotResume, err)
 		}
 	}
-	if left := c.keeper.leftCopy(earlier.leftBy); left != nil {
-		w.Dir, w.Query.Baseline, w.Resumed, w.TookOver = left.Dir, left.Query.Baseline, true, left.Attempt
-		folders.snapshot = left.Dir
-		return folders, nil
+	if earlier.leftBy != 0 {
+		if left := c.keeper.takeLeft(earlier.leftBy); left != nil {
+			w.Dir, w.Query.Baseline, w.Resumed, w.TookOver = left.Dir, left.Query.Baseline, true, left.Attempt
+			folders.snapshot = left.Dir
+			return folders, nil
+		}
+		earlier, err = c.transfers.listEarlier(ctx, w.ref()) // the copy may have been stored just now
+		if err != nil {
+			return folders, fmt.Errorf(cannotResume, err)
+		}
 	}
 	if launch.Snapshot != nil {
 		folders.snapshot, err = c.create(ctx, w.Attempt, launch)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -26,14 +27,16 @@ const (
 	inputsLinger = 5 * time.Second
 )
 
-// inputs gives the tasks of a later stage the files and results of the earlier ones. The stage's tasks on
-// this node share one folder, so that a sweep downloads them once. It is safe for concurrent use.
+// inputs gives the tasks of a later stage the files and results of the earlier ones. No two attempts have
+// the same folder at once, so none can spoil another's. A folder that is left untouched serves the stage's
+// next attempt, and a further one is copied from it, so that a sweep downloads its inputs once for each
+// node. It is safe for concurrent use.
 type inputs struct {
 	copies *copies
-	turns  pace.Locks[stageKey] // held while a stage's folder is checked or made
+	turns  pace.Locks[stageKey] // held while one of a stage's folders is checked or made
 
 	mu      sync.Mutex
-	current map[stageKey]*inputsFolder
+	byStage map[stageKey][]*inputsFolder // those that were whole when last seen
 	held    map[job.AttemptID][]*inputsFolder
 }
 
@@ -47,25 +50,26 @@ type inputsFolder struct {
 	dir      string
 	version  string // as the server names its content
 	baseline kept.Baseline
-	users    int // the attempts that hold it, or have just done so
+
+	users  int         // the attempts that hold it; more than one only while it is copied, or if it is inherited
+	expiry *time.Timer // removes it; nil while it has users
 }
 
 func newInputs(c *copies) *inputs {
-	return &inputs{copies: c, current: map[stageKey]*inputsFolder{}, held: map[job.AttemptID][]*inputsFolder{}}
+	return &inputs{copies: c, byStage: map[stageKey][]*inputsFolder{}, held: map[job.AttemptID][]*inputsFolder{}}
 }
 
 // inherit keeps a folder of the last worker's until the attempts that may use it have ended.
 func (in *inputs) inherit(dir string, attempts []job.AttemptID) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
 	folder := &inputsFolder{dir: dir}
 	for _, id := range attempts {
 		in.hold(id, folder)
 	}
 }
 
-// hold is called with the lock held.
 func (in *inputs) hold(id job.AttemptID, folder *inputsFolder) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	folder.users++
 	in.held[id] = append(in.held[id], folder)
 }
@@ -78,56 +82,96 @@ func (in *inputs) acquire(ctx context.Context, of *wire.AttemptRef, launch *wire
 		return "", err
 	}
 	defer unlock()
-	in.mu.Lock()
-	former, known := in.current[key], ""
-	if former != nil {
-		in.hold(id, former)
+	for former, free := in.borrow(key); former != nil; former, free = in.borrow(key) {
+		dir, err := in.reuse(ctx, of, launch, as, former, free)
+		in.giveBack(former, dir == "" && err == nil)
+		if dir != "" || err != nil {
+			return dir, err
+		}
 	}
-	in.mu.Unlock()
-	if former != nil && former.isUntouched(as) {
-		known = former.version
-	}
-	listed, err := in.copies.transfers.listInputs(ctx, of, known)
-	if err != nil {
-		return "", err
-	} else if former != nil && listed.version == known {
-		return former.dir, nil
-	}
-
-	parent, owner, err := in.copies.place(launch.User)
+	listed, err := in.copies.transfers.listInputs(ctx, of, "")
 	if err != nil {
 		return "", err
 	}
-	folder := &inputsFolder{key: key, dir: filepath.Join(parent, inputsPrefix+rand.Text()[:8]), version: listed.version}
-	in.mu.Lock()
-	in.hold(id, folder)
-	in.mu.Unlock()
-	if err := cmp.Or(os.Mkdir(folder.dir, 0o700), os.Lchown(folder.dir, owner.UID, owner.GID)); err != nil {
-		return "", err
-	}
-	if err := in.fill(ctx, of, as, folder, listed); err != nil {
-		return "", err
-	}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.current[key] = folder
-	return folder.dir, nil
+	folder := &inputsFolder{key: key, version: listed.version}
+	err = in.create(id, folder, launch, as, func(root *os.Root) error {
+		return errors.Join(
+			as(func() error { return root.WriteFile(resultsFile, listed.results, 0o644) }),
+			in.copies.transfers.download(ctx, of, as, kept.Target{Root: root}, listed.files),
+		)
+	})
+	return folder.dir, err
 }
 
-func (in *inputs) fill(ctx context.Context, of *wire.AttemptRef, as supervise.Rights, folder *inputsFolder, listed listedInputs) error {
+// borrow adds a user to one of a stage's folders, if it has any. It prefers one that is free of others.
+func (in *inputs) borrow(key stageKey) (_ *inputsFolder, free bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	folders := in.byStage[key]
+	if len(folders) == 0 {
+		return nil, false
+	}
+	folder := slices.MinFunc(folders, func(a, b *inputsFolder) int { return a.users - b.users })
+	folder.users, folder.expiry = folder.users+1, nil
+	return folder, folder.users == 1
+}
+
+// reuse gives an attempt a folder that is free, or a copy of one that is not. It returns "" if the folder is
+// out of date, or has been changed.
+func (in *inputs) reuse(ctx context.Context, of *wire.AttemptRef, launch *wire.Launch, as supervise.Rights, former *inputsFolder, free bool) (string, error) {
+	id := job.AttemptID(of.Attempt)
+	if !former.isUntouched(as) {
+		return "", nil
+	}
+	if listed, err := in.copies.transfers.listInputs(ctx, of, former.version); err != nil || listed.version != former.version {
+		return "", err
+	}
+	if free {
+		in.hold(id, former)
+		return former.dir, nil
+	}
+	folder := &inputsFolder{key: former.key, version: former.version}
+	err := in.create(id, folder, launch, as, func(root *os.Root) error {
+		err := as(func() error { return kept.Copy(ctx, root, former.dir, former.baseline) })
+		if !former.isUntouched(as) { // its own task was running all the while
+			return errChanged
+		}
+		return err
+	})
+	if errors.Is(err, errChanged) {
+		in.copies.remove(folder.dir)
+		return "", nil
+	}
+	return folder.dir, err
+}
+
+// create makes a folder for an attempt, and has fill write its content.
+func (in *inputs) create(id job.AttemptID, folder *inputsFolder, launch *wire.Launch, as supervise.Rights, fill func(*os.Root) error) error {
+	parent, owner, err := in.copies.place(launch.User)
+	if err != nil {
+		return err
+	}
+	folder.dir = filepath.Join(parent, inputsPrefix+rand.Text()[:8])
+	in.hold(id, folder)
+	if err := cmp.Or(os.Mkdir(folder.dir, 0o700), os.Lchown(folder.dir, owner.UID, owner.GID)); err != nil {
+		return err
+	}
 	root, err := openRoot(as, folder.dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	err = errors.Join(
-		as(func() error { return root.WriteFile(resultsFile, listed.results, 0o644) }),
-		in.copies.transfers.download(ctx, of, as, kept.Target{Root: root}, listed.files),
-	)
-	if err == nil {
-		folder.baseline, err = takeBaseline(as, root)
+	if err := fill(root); err != nil {
+		return err
 	}
-	return err
+	folder.baseline, err = takeBaseline(as, root)
+	if err != nil {
+		return err
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.byStage[folder.key] = append(in.byStage[folder.key], folder)
+	return nil
 }
 
 // isUntouched reports whether the tasks so far have left the folder as it was.
@@ -144,26 +188,50 @@ func (f *inputsFolder) isUntouched(as supervise.Rights) bool {
 // release lets go of the inputs of an attempt that has ended, if it had any.
 func (in *inputs) release(id job.AttemptID) {
 	in.mu.Lock()
-	defer in.mu.Unlock()
-	for _, folder := range in.held[id] {
-		time.AfterFunc(inputsLinger, func() {
-			if in.drop(folder) {
-				in.copies.remove(folder.dir)
-			}
-		})
-	}
+	folders := in.held[id]
 	delete(in.held, id)
+	in.mu.Unlock()
+	for _, folder := range folders {
+		in.giveBack(folder, false)
+	}
 }
 
-// drop takes a user from a folder, and reports whether that was its last.
-func (in *inputs) drop(folder *inputsFolder) bool {
+// giveBack takes a user from a folder, which goes if it then gets no other for a while. A spoilt one gets none.
+func (in *inputs) giveBack(folder *inputsFolder, spoilt bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	folder.users--
-	if folder.users == 0 && in.current[folder.key] == folder {
-		delete(in.current, folder.key)
+	if spoilt {
+		in.withdraw(folder)
 	}
-	return folder.users == 0
+	if folder.users > 0 {
+		return
+	}
+	linger := inputsLinger
+	if !slices.Contains(in.byStage[folder.key], folder) {
+		linger = 0
+	}
+	var expiry *time.Timer
+	expiry = time.AfterFunc(linger, func() {
+		in.mu.Lock()
+		due := folder.expiry == expiry
+		if due {
+			in.withdraw(folder)
+		}
+		in.mu.Unlock()
+		if due {
+			in.copies.remove(folder.dir)
+		}
+	})
+	folder.expiry = expiry
+}
+
+// withdraw keeps a folder from being borrowed. It is called with the lock held.
+func (in *inputs) withdraw(folder *inputsFolder) {
+	in.byStage[folder.key] = slices.DeleteFunc(in.byStage[folder.key], func(other *inputsFolder) bool { return other == folder })
+	if len(in.byStage[folder.key]) == 0 {
+		delete(in.byStage, folder.key)
+	}
 }
 
 type listedInputs struct {

@@ -163,10 +163,11 @@ func (k *keeper) store(ctx context.Context, w *workplace, succeeded bool) (stays
 		return false, err
 	}
 	missed := succeeded && len(w.Query.Globs) > 0 && len(found.Files) == 0
-	if len(found.Files) == 0 && !w.Resumed && describeOmissions(found, missed) == "" {
+	if len(found.Files) == 0 && !w.Resumed && !w.Left && describeOmissions(found, missed) == "" {
 		return false, nil
 	}
-	if stored, err := k.transfers.announce(ctx, w.ref(), kept.Bytes(found.Files)); err != nil {
+	w.Bytes, w.Changes = kept.Bytes(found.Files), len(found.Files)
+	if stored, err := k.transfers.announce(ctx, w.ref(), w.Bytes); err != nil {
 		return false, err
 	} else if err := as(func() error { return found.Hash(ctx, root, w.Query.Disposable) }); err != nil || stored {
 		return len(found.Unreadable) > 0, err

@@ -14,11 +14,22 @@ import (
 	"github.com/allot/allot/internal/worker/supervise"
 )
 
-// A copy whose files could not be stored is left on the node. It stays until its task runs here again, or
-// the server says that it has been removed with `allot rm` or has outlived its job.
+// A copy whose files could not be stored is left on the node. It stays until the server can take them
+// after all, or its task runs here again, or it has been removed with `allot rm` or has outlived its job.
 
 // leftReviewPause is how often a worker that has left copies asks whether they are still wanted.
 const leftReviewPause = 5 * time.Second
+
+// maxLatePause bounds the pause between two tries to store a left copy, each of which reads all its files.
+const maxLatePause = time.Hour
+
+// lateUpload is the state of the tries to store a left copy. The node's lock guards it.
+type lateUpload struct {
+	notBefore time.Time
+	pause     time.Duration
+	cancel    context.CancelFunc // ends the try that is under way, if any
+	taken     bool               // a later attempt is about to run in the copy
+}
 
 func (k *keeper) leave(w *workplace) {
 	w.Left, k.left[w.Attempt] = true, w
@@ -43,10 +54,17 @@ func (k *keeper) shelter(w *workplace) {
 	}
 }
 
-// leftCopy returns the workplace that an attempt has left, or nil. It takes the lock.
-func (k *keeper) leftCopy(id job.AttemptID) *workplace {
+// takeLeft returns the workplace that an attempt has left, or nil, for a later attempt to run in. It takes
+// the lock.
+func (k *keeper) takeLeft(id job.AttemptID) *workplace {
 	k.node.mu.Lock()
 	w := k.left[id]
+	if w != nil {
+		w.late.taken = true
+		if w.late.cancel != nil {
+			w.late.cancel()
+		}
+	}
 	k.node.mu.Unlock()
 	if w == nil {
 		return nil
@@ -96,8 +114,8 @@ func (k *keeper) mayHaveFiles(w *workplace) bool {
 	return err != nil || len(found.Files)+len(found.Unreadable) > 0
 }
 
-// review removes the left copies that are no longer wanted, until ctx ends. It asks the server nothing
-// while there are none.
+// review removes the left copies that are no longer wanted and stores those that can be, until ctx ends. It
+// asks the server nothing while there are none.
 func (k *keeper) review(ctx context.Context) {
 	for ctx.Err() == nil {
 		var refs []*wire.AttemptRef
@@ -107,8 +125,11 @@ func (k *keeper) review(ctx context.Context) {
 		}
 		k.node.mu.Unlock()
 		for some := range slices.Chunk(refs, keysPerReview) {
-			answer, _ := k.transfers.server.ReviewLeftFiles(ctx, &wire.ReviewLeftFilesRequest{Attempts: some}) // the next review asks again
+			answer, _ := k.transfers.server.ReviewLeftFiles(ctx, &wire.ReviewLeftFilesRequest{Attempts: some, Sizes: k.sizesDue(some)}) // the next review asks again
 			k.drop(answer.GetUnwanted())
+			for _, id := range answer.GetStorable() {
+				k.storeLate(ctx, job.AttemptID(id))
+			}
 		}
 		var again <-chan time.Time
 		leaving := k.leaving
@@ -120,6 +141,52 @@ func (k *keeper) review(ctx context.Context) {
 		case <-leaving:
 		case <-ctx.Done():
 		}
+	}
+}
+
+// sizesDue returns the sizes of those left copies for which another try is due. It takes the lock.
+func (k *keeper) sizesDue(refs []*wire.AttemptRef) map[int64]*wire.LeftSize {
+	k.node.mu.Lock()
+	defer k.node.mu.Unlock()
+	sizes := map[int64]*wire.LeftSize{}
+	for _, ref := range refs {
+		if w := k.left[job.AttemptID(ref.Attempt)]; w != nil && w.Changes > 0 && time.Now().After(w.late.notBefore) {
+			sizes[ref.Attempt] = &wire.LeftSize{Bytes: w.Bytes, Changes: int32(w.Changes)}
+		}
+	}
+	return sizes
+}
+
+// storeLate tries to store a left copy, and removes it if that succeeds.
+func (k *keeper) storeLate(ctx context.Context, id job.AttemptID) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	k.node.mu.Lock()
+	w := k.left[id]
+	if w == nil || w.late.taken {
+		k.node.mu.Unlock()
+		return
+	}
+	w.late.cancel = cancel
+	try := *w
+	k.node.mu.Unlock()
+	if _, err := os.Stat(try.Dir); err != nil {
+		return // its owner has taken it away
+	}
+	stays := k.settle(ctx, &try, new(wire.Result))
+
+	k.node.mu.Lock()
+	defer k.node.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+	case stays:
+		w.Dir, w.Bytes, w.Changes = try.Dir, try.Bytes, try.Changes
+		w.late.pause = min(max(2*w.late.pause, time.Minute), maxLatePause)
+		w.late.notBefore = time.Now().Add(w.late.pause)
+	default:
+		k.node.log.Info("the files that had stayed on this node are stored", "job", w.Job, "attempt", w.Attempt)
+		delete(k.left, id)
+		k.conclude(w, false)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -123,9 +124,10 @@ func (t *transfers) offer(ctx context.Context, of *wire.AttemptRef, files []kept
 func (t *transfers) upload(ctx context.Context, of *wire.AttemptRef, as supervise.Rights, root *os.Root, files []kept.File) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(filesAtOnce)
-	sent := map[workdir.Digest]bool{}
+	sent, progress := map[workdir.Digest]bool{}, &uploadProgress{total: kept.Bytes(files)}
 	for _, file := range files {
 		if file.Size == 0 || sent[file.Digest] {
+			progress.stored.Add(file.Size)
 			continue
 		}
 		sent[file.Digest] = true
@@ -139,7 +141,7 @@ func (t *transfers) upload(ctx context.Context, of *wire.AttemptRef, as supervis
 				return err
 			}
 			defer content.Close()
-			if err := t.uploadContent(ctx, of, file, content); err != nil {
+			if err := t.uploadContent(ctx, of, file, content, progress); err != nil {
 				return fmt.Errorf("%s: %w", file.Path, err)
 			}
 			return nil
@@ -148,15 +150,23 @@ func (t *transfers) upload(ctx context.Context, of *wire.AttemptRef, as supervis
 	return group.Wait()
 }
 
+// uploadProgress counts the bytes of an attempt's files.
+type uploadProgress struct {
+	stored atomic.Int64
+	total  int64
+}
+
 // uploadContent sends what the server lacks of one file.
-func (t *transfers) uploadContent(ctx context.Context, of *wire.AttemptRef, file kept.File, content io.ReaderAt) error {
+func (t *transfers) uploadContent(ctx context.Context, of *wire.AttemptRef, file kept.File, content io.ReaderAt, progress *uploadProgress) error {
 	var offset, length int64
 	if file.Size <= smallFile {
 		length = file.Size
 	}
 	for offset < file.Size {
 		err := t.carry(ctx, of, func() error {
-			request := &wire.UploadFileRequest{Of: of, Sha256: string(file.Digest), Offset: offset, Data: make([]byte, length)}
+			request := &wire.UploadFileRequest{
+				Of: of, Sha256: string(file.Digest), Offset: offset, Data: make([]byte, length), StoredBytes: progress.stored.Load(), TotalBytes: progress.total,
+			}
 			if _, err := content.ReadAt(request.Data, offset); errors.Is(err, io.EOF) {
 				return errChanged
 			} else if err != nil {
@@ -164,6 +174,7 @@ func (t *transfers) uploadContent(ctx context.Context, of *wire.AttemptRef, file
 			}
 			answer, err := t.server.UploadFile(ctx, request)
 			if err == nil {
+				progress.stored.Add(answer.Received - offset)
 				offset, length = answer.Received, min(file.Size-answer.Received, workdir.ChunkBytes)
 			}
 			return err

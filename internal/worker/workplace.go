@@ -30,6 +30,11 @@ type workplace struct {
 	TookOver job.AttemptID
 	// Left says that the attempt has ended, and that the copy stays since not all of it was stored.
 	Left bool
+	// Bytes and Changes measure the files of a left copy, if another try could store them.
+	Bytes   int64
+	Changes int
+
+	late lateUpload
 }
 
 func (w *workplace) ref() *wire.AttemptRef {

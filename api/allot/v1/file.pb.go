@@ -115,7 +115,9 @@ type SummarizeFilesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
 	// Unset for all tasks.
-	Task          *TaskRef `protobuf:"bytes,2,opt,name=task" json:"task,omitempty"`
+	Task *TaskRef `protobuf:"bytes,2,opt,name=task" json:"task,omitempty"`
+	// Answer only with uploads, which costs the same for a job of any size.
+	OnlyUploads   bool `protobuf:"varint,3,opt,name=only_uploads,json=onlyUploads" json:"only_uploads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +166,13 @@ func (x *SummarizeFilesRequest) GetTask() *TaskRef {
 	return nil
 }
 
+func (x *SummarizeFilesRequest) GetOnlyUploads() bool {
+	if x != nil {
+		return x.OnlyUploads
+	}
+	return false
+}
+
 type SummarizeFilesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Files int64                  `protobuf:"varint,1,opt,name=files" json:"files,omitempty"`
@@ -176,7 +185,9 @@ type SummarizeFilesResponse struct {
 	// Files have been removed with RemoveJobFiles.
 	Removed bool `protobuf:"varint,6,opt,name=removed" json:"removed,omitempty"`
 	// When the server's retention will remove the files. Unset while the job runs, and if it never will.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expire_time,json=expireTime" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expire_time,json=expireTime" json:"expire_time,omitempty"`
+	// Unset if no attempt's files are on their way.
+	Uploads       *Uploads `protobuf:"bytes,8,opt,name=uploads" json:"uploads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +271,74 @@ func (x *SummarizeFilesResponse) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *SummarizeFilesResponse) GetUploads() *Uploads {
+	if x != nil {
+		return x.Uploads
+	}
+	return nil
+}
+
+// Uploads sums up the attempts whose files are on their way from their nodes.
+type Uploads struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Attempts      int64                  `protobuf:"varint,1,opt,name=attempts" json:"attempts,omitempty"`
+	Bytes         int64                  `protobuf:"varint,2,opt,name=bytes" json:"bytes,omitempty"`
+	StoredBytes   int64                  `protobuf:"varint,3,opt,name=stored_bytes,json=storedBytes" json:"stored_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Uploads) Reset() {
+	*x = Uploads{}
+	mi := &file_allot_v1_file_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Uploads) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Uploads) ProtoMessage() {}
+
+func (x *Uploads) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_file_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Uploads.ProtoReflect.Descriptor instead.
+func (*Uploads) Descriptor() ([]byte, []int) {
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Uploads) GetAttempts() int64 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
+func (x *Uploads) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Uploads) GetStoredBytes() int64 {
+	if x != nil {
+		return x.StoredBytes
+	}
+	return 0
+}
+
 // FileNote says what became of the files of an attempt that were not stored.
 type FileNote struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -276,7 +355,7 @@ type FileNote struct {
 
 func (x *FileNote) Reset() {
 	*x = FileNote{}
-	mi := &file_allot_v1_file_proto_msgTypes[3]
+	mi := &file_allot_v1_file_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +367,7 @@ func (x *FileNote) String() string {
 func (*FileNote) ProtoMessage() {}
 
 func (x *FileNote) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_file_proto_msgTypes[3]
+	mi := &file_allot_v1_file_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +380,7 @@ func (x *FileNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileNote.ProtoReflect.Descriptor instead.
 func (*FileNote) Descriptor() ([]byte, []int) {
-	return file_allot_v1_file_proto_rawDescGZIP(), []int{3}
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FileNote) GetTask() *TaskRef {
@@ -354,7 +433,7 @@ type ListFilesRequest struct {
 
 func (x *ListFilesRequest) Reset() {
 	*x = ListFilesRequest{}
-	mi := &file_allot_v1_file_proto_msgTypes[4]
+	mi := &file_allot_v1_file_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +445,7 @@ func (x *ListFilesRequest) String() string {
 func (*ListFilesRequest) ProtoMessage() {}
 
 func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_file_proto_msgTypes[4]
+	mi := &file_allot_v1_file_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,7 +458,7 @@ func (x *ListFilesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFilesRequest.ProtoReflect.Descriptor instead.
 func (*ListFilesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_file_proto_rawDescGZIP(), []int{4}
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListFilesRequest) GetJob() int64 {
@@ -421,7 +500,7 @@ type ListFilesResponse struct {
 
 func (x *ListFilesResponse) Reset() {
 	*x = ListFilesResponse{}
-	mi := &file_allot_v1_file_proto_msgTypes[5]
+	mi := &file_allot_v1_file_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +512,7 @@ func (x *ListFilesResponse) String() string {
 func (*ListFilesResponse) ProtoMessage() {}
 
 func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_file_proto_msgTypes[5]
+	mi := &file_allot_v1_file_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +525,7 @@ func (x *ListFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListFilesResponse.ProtoReflect.Descriptor instead.
 func (*ListFilesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_file_proto_rawDescGZIP(), []int{5}
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListFilesResponse) GetFiles() []*TaskFile {
@@ -473,7 +552,7 @@ type TaskFile struct {
 
 func (x *TaskFile) Reset() {
 	*x = TaskFile{}
-	mi := &file_allot_v1_file_proto_msgTypes[6]
+	mi := &file_allot_v1_file_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -485,7 +564,7 @@ func (x *TaskFile) String() string {
 func (*TaskFile) ProtoMessage() {}
 
 func (x *TaskFile) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_file_proto_msgTypes[6]
+	mi := &file_allot_v1_file_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -498,7 +577,7 @@ func (x *TaskFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskFile.ProtoReflect.Descriptor instead.
 func (*TaskFile) Descriptor() ([]byte, []int) {
-	return file_allot_v1_file_proto_rawDescGZIP(), []int{6}
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TaskFile) GetTask() *TaskRef {
@@ -529,7 +608,7 @@ type ReadFileRequest struct {
 
 func (x *ReadFileRequest) Reset() {
 	*x = ReadFileRequest{}
-	mi := &file_allot_v1_file_proto_msgTypes[7]
+	mi := &file_allot_v1_file_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +620,7 @@ func (x *ReadFileRequest) String() string {
 func (*ReadFileRequest) ProtoMessage() {}
 
 func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_file_proto_msgTypes[7]
+	mi := &file_allot_v1_file_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +633,7 @@ func (x *ReadFileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileRequest.ProtoReflect.Descriptor instead.
 func (*ReadFileRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_file_proto_rawDescGZIP(), []int{7}
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadFileRequest) GetJob() int64 {
@@ -595,7 +674,7 @@ type ReadFileResponse struct {
 
 func (x *ReadFileResponse) Reset() {
 	*x = ReadFileResponse{}
-	mi := &file_allot_v1_file_proto_msgTypes[8]
+	mi := &file_allot_v1_file_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +686,7 @@ func (x *ReadFileResponse) String() string {
 func (*ReadFileResponse) ProtoMessage() {}
 
 func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_file_proto_msgTypes[8]
+	mi := &file_allot_v1_file_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +699,7 @@ func (x *ReadFileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadFileResponse.ProtoReflect.Descriptor instead.
 func (*ReadFileResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_file_proto_rawDescGZIP(), []int{8}
+	return file_allot_v1_file_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReadFileResponse) GetData() []byte {
@@ -642,10 +721,11 @@ const file_allot_v1_file_proto_rawDesc = "" +
 	"\x04mode\x18\x04 \x01(\rR\x04mode\x12;\n" +
 	"\vmodify_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"modifyTime\x12\x12\n" +
-	"\x04link\x18\x06 \x01(\tR\x04link\"P\n" +
+	"\x04link\x18\x06 \x01(\tR\x04link\"s\n" +
 	"\x15SummarizeFilesRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
-	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\"\x83\x02\n" +
+	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12!\n" +
+	"\fonly_uploads\x18\x03 \x01(\bR\vonlyUploads\"\xb0\x02\n" +
 	"\x16SummarizeFilesResponse\x12\x14\n" +
 	"\x05files\x18\x01 \x01(\x03R\x05files\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12(\n" +
@@ -656,7 +736,12 @@ const file_allot_v1_file_proto_rawDesc = "" +
 	"left_count\x18\x05 \x01(\x03R\tleftCount\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremoved\x12;\n" +
 	"\vexpire_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\x89\x01\n" +
+	"expireTime\x12+\n" +
+	"\auploads\x18\b \x01(\v2\x11.allot.v1.UploadsR\auploads\"^\n" +
+	"\aUploads\x12\x1a\n" +
+	"\battempts\x18\x01 \x01(\x03R\battempts\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x03R\x05bytes\x12!\n" +
+	"\fstored_bytes\x18\x03 \x01(\x03R\vstoredBytes\"\x89\x01\n" +
 	"\bFileNote\x12%\n" +
 	"\x04task\x18\x01 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x05R\aattempt\x12\x12\n" +
@@ -699,41 +784,43 @@ func file_allot_v1_file_proto_rawDescGZIP() []byte {
 	return file_allot_v1_file_proto_rawDescData
 }
 
-var file_allot_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_allot_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_allot_v1_file_proto_goTypes = []any{
 	(*File)(nil),                   // 0: allot.v1.File
 	(*SummarizeFilesRequest)(nil),  // 1: allot.v1.SummarizeFilesRequest
 	(*SummarizeFilesResponse)(nil), // 2: allot.v1.SummarizeFilesResponse
-	(*FileNote)(nil),               // 3: allot.v1.FileNote
-	(*ListFilesRequest)(nil),       // 4: allot.v1.ListFilesRequest
-	(*ListFilesResponse)(nil),      // 5: allot.v1.ListFilesResponse
-	(*TaskFile)(nil),               // 6: allot.v1.TaskFile
-	(*ReadFileRequest)(nil),        // 7: allot.v1.ReadFileRequest
-	(*ReadFileResponse)(nil),       // 8: allot.v1.ReadFileResponse
-	(*timestamppb.Timestamp)(nil),  // 9: google.protobuf.Timestamp
-	(*TaskRef)(nil),                // 10: allot.v1.TaskRef
+	(*Uploads)(nil),                // 3: allot.v1.Uploads
+	(*FileNote)(nil),               // 4: allot.v1.FileNote
+	(*ListFilesRequest)(nil),       // 5: allot.v1.ListFilesRequest
+	(*ListFilesResponse)(nil),      // 6: allot.v1.ListFilesResponse
+	(*TaskFile)(nil),               // 7: allot.v1.TaskFile
+	(*ReadFileRequest)(nil),        // 8: allot.v1.ReadFileRequest
+	(*ReadFileResponse)(nil),       // 9: allot.v1.ReadFileResponse
+	(*timestamppb.Timestamp)(nil),  // 10: google.protobuf.Timestamp
+	(*TaskRef)(nil),                // 11: allot.v1.TaskRef
 }
 var file_allot_v1_file_proto_depIdxs = []int32{
-	9,  // 0: allot.v1.File.modify_time:type_name -> google.protobuf.Timestamp
-	10, // 1: allot.v1.SummarizeFilesRequest.task:type_name -> allot.v1.TaskRef
-	3,  // 2: allot.v1.SummarizeFilesResponse.notes:type_name -> allot.v1.FileNote
-	9,  // 3: allot.v1.SummarizeFilesResponse.expire_time:type_name -> google.protobuf.Timestamp
-	10, // 4: allot.v1.FileNote.task:type_name -> allot.v1.TaskRef
-	10, // 5: allot.v1.ListFilesRequest.task:type_name -> allot.v1.TaskRef
-	6,  // 6: allot.v1.ListFilesResponse.files:type_name -> allot.v1.TaskFile
-	10, // 7: allot.v1.TaskFile.task:type_name -> allot.v1.TaskRef
-	0,  // 8: allot.v1.TaskFile.file:type_name -> allot.v1.File
-	1,  // 9: allot.v1.FileService.SummarizeFiles:input_type -> allot.v1.SummarizeFilesRequest
-	4,  // 10: allot.v1.FileService.ListFiles:input_type -> allot.v1.ListFilesRequest
-	7,  // 11: allot.v1.FileService.ReadFile:input_type -> allot.v1.ReadFileRequest
-	2,  // 12: allot.v1.FileService.SummarizeFiles:output_type -> allot.v1.SummarizeFilesResponse
-	5,  // 13: allot.v1.FileService.ListFiles:output_type -> allot.v1.ListFilesResponse
-	8,  // 14: allot.v1.FileService.ReadFile:output_type -> allot.v1.ReadFileResponse
-	12, // [12:15] is the sub-list for method output_type
-	9,  // [9:12] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	10, // 0: allot.v1.File.modify_time:type_name -> google.protobuf.Timestamp
+	11, // 1: allot.v1.SummarizeFilesRequest.task:type_name -> allot.v1.TaskRef
+	4,  // 2: allot.v1.SummarizeFilesResponse.notes:type_name -> allot.v1.FileNote
+	10, // 3: allot.v1.SummarizeFilesResponse.expire_time:type_name -> google.protobuf.Timestamp
+	3,  // 4: allot.v1.SummarizeFilesResponse.uploads:type_name -> allot.v1.Uploads
+	11, // 5: allot.v1.FileNote.task:type_name -> allot.v1.TaskRef
+	11, // 6: allot.v1.ListFilesRequest.task:type_name -> allot.v1.TaskRef
+	7,  // 7: allot.v1.ListFilesResponse.files:type_name -> allot.v1.TaskFile
+	11, // 8: allot.v1.TaskFile.task:type_name -> allot.v1.TaskRef
+	0,  // 9: allot.v1.TaskFile.file:type_name -> allot.v1.File
+	1,  // 10: allot.v1.FileService.SummarizeFiles:input_type -> allot.v1.SummarizeFilesRequest
+	5,  // 11: allot.v1.FileService.ListFiles:input_type -> allot.v1.ListFilesRequest
+	8,  // 12: allot.v1.FileService.ReadFile:input_type -> allot.v1.ReadFileRequest
+	2,  // 13: allot.v1.FileService.SummarizeFiles:output_type -> allot.v1.SummarizeFilesResponse
+	6,  // 14: allot.v1.FileService.ListFiles:output_type -> allot.v1.ListFilesResponse
+	9,  // 15: allot.v1.FileService.ReadFile:output_type -> allot.v1.ReadFileResponse
+	13, // [13:16] is the sub-list for method output_type
+	10, // [10:13] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_file_proto_init() }
@@ -748,7 +835,7 @@ func file_allot_v1_file_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_file_proto_rawDesc), len(file_allot_v1_file_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

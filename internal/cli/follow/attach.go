@@ -72,7 +72,7 @@ func (f *Follower) Attach(ctx context.Context, found *allotv1.GetJobResponse, si
 	if err := f.Start(ctx).Wait(signals); err != nil {
 		return err
 	}
-	return f.conclude()
+	return f.conclude(ctx)
 }
 
 var errStarted = errors.New("the job has started")

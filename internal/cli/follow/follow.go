@@ -24,6 +24,7 @@ import (
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/protocol/convert"
 )
 
@@ -41,6 +42,8 @@ type Follower struct {
 	stdio     *stdio
 	beforeLog func(context.Context) error
 	piped     *pipedReader // nil unless the job is piped
+	// keepsFiles says that the job is known to keep files, whose uploads are then explained.
+	keepsFiles bool
 
 	job atomic.Pointer[allotv1.Job]
 	// done receives the result of the watch.
@@ -73,6 +76,9 @@ func (f *Follower) watch(ctx context.Context) error {
 		helpers.Go(func() { f.showProgress(ctx) })
 		helpers.Go(func() { f.explainWaits(ctx) })
 		helpers.Go(func() { f.noticeClosedPipe(ctx) })
+	}
+	if f.keepsFiles {
+		helpers.Go(func() { f.explainUploads(ctx) })
 	}
 	err := f.read(ctx)
 	stop()
@@ -163,6 +169,24 @@ func (f *Follower) explainWaits(ctx context.Context) {
 		if wait := answer.GetWaits()[0]; wait.GetReason() != told {
 			told = wait.GetReason()
 			f.console.Note("job %d waits: %s", f.request.GetJob(), wait.GetMessage())
+		}
+	}
+}
+
+// explainUploads tells the user, now and then, if all that the job's running tasks still do is store their files.
+func (f *Follower) explainUploads(ctx context.Context) {
+	const noteEvery = 30 * time.Second
+	var told time.Time
+	for pace.Sleep(ctx, term.ShortWait) {
+		running := f.job.Load().GetCounts().GetRunning()
+		if running == 0 || time.Since(told) < noteEvery {
+			continue
+		}
+		// The watch reports errors.
+		answer, _ := f.api.SummarizeFiles(ctx, &allotv1.SummarizeFilesRequest{Job: f.request.GetJob(), OnlyUploads: true})
+		if uploads := view.NewUploads(answer.GetUploads()); uploads != nil && uploads.Attempts >= running {
+			told = time.Now()
+			f.console.Note("job %d is %s", f.request.GetJob(), uploads)
 		}
 	}
 }

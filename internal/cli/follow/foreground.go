@@ -11,6 +11,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/exit"
+	"github.com/allot/allot/internal/cli/term"
 	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/model/job"
 )
@@ -32,6 +33,7 @@ func (f *Follower) Foreground(ctx context.Context, spec *job.Spec, how Interacti
 		// Only spark-submit follows one task. Its caller would take an error for a failed application, and run it again.
 		f.printer.integrity.restartsExpected = f.request.GetTask() != nil
 	}
+	f.keepsFiles = spec.KeepsFiles()
 	if spec.Stages[0].Piped {
 		f.piped = &pipedReader{Follower: f}
 	}
@@ -54,7 +56,7 @@ func (f *Follower) awaitOrCancel(ctx context.Context, signals <-chan os.Signal, 
 			if err != nil {
 				return err
 			}
-			return cmp.Or(left, f.conclude())
+			return cmp.Or(left, f.conclude(ctx))
 		case err := <-broken:
 			left, broken = exit.BrokenStdout(err), nil
 		case sig := <-signals:
@@ -104,13 +106,28 @@ func (f *Follower) cancel(ctx context.Context, signals <-chan os.Signal, force b
 
 // conclude says how the job ended, and returns what to exit with: the job's code or, if
 // that is 0 and the output is not whole, an error.
-func (f *Follower) conclude() error {
+func (f *Follower) conclude(ctx context.Context) error {
 	f.summarise()
-	code, incomplete := exitOf(f.job.Load()), f.printer.integrity.checkRun()
+	code, incomplete := exitOf(f.job.Load()), f.printer.integrity.checkRun(f.repeats(ctx))
 	if code != nil && incomplete != nil {
 		f.note("%s", incomplete)
 	}
 	return cmp.Or(code, incomplete)
+}
+
+// repeats returns how many bytes a restart has doubled in a file or a pipe. There are none if the job has
+// kept files: its tasks went on from those, and have only begun with the same words.
+func (f *Follower) repeats(ctx context.Context) int64 {
+	repeated := f.printer.integrity.repeats(f.job.Load().GetRetryTime() != nil)
+	if repeated == 0 || term.StdoutIsTerminal() {
+		return 0
+	}
+	ctx, stop := context.WithTimeout(ctx, CancelTimeout)
+	defer stop()
+	if kept, _ := f.api.SummarizeFiles(ctx, &allotv1.SummarizeFilesRequest{Job: f.request.GetJob()}); kept.GetFiles() > 0 {
+		return 0
+	}
+	return repeated
 }
 
 // summarise says how the job ended, unless it has one task that succeeded or whose failure the printer

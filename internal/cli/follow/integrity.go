@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -13,13 +14,14 @@ import (
 )
 
 // integrity tracks how the printed output differs from what the tasks would print in one undisturbed
-// run. It is whole if missing, cutShort and repeated are all zero.
+// run. A task that starts again and prints something else has gone on from where it was, which is no fault.
 type integrity struct {
 	missing  int64 // bytes that tasks wrote, and that were not printed
 	cutShort int   // attempts that had printed and were lost with no result, so that more may be missing
-	repeated int64 // bytes of attempts whose task printed again after a restart that nobody asked for
+	repeated int64 // bytes of stdout that were printed once more, after an eviction or a loss
+	retried  int64 // the same after a failure in a stage without retries: one of its node's, or before `allot retry`
 
-	// earlier has, for each task that may yet start again, its last attempt that printed something.
+	// earlier has, for each task that may yet start again, its last attempt that printed to stdout.
 	earlier map[taskKey]earlierAttempt
 	// disturbed says for each stage whether its latest setback was an eviction or a loss, and not a
 	// failure or a time limit. If it was, the restart of a gang's other members counts as one that nobody
@@ -39,7 +41,17 @@ type taskKey struct {
 
 type earlierAttempt struct {
 	outcome job.Outcome
-	shown   int64
+	stdout  printout
+}
+
+// printout is the length and the checksum of some output.
+type printout struct {
+	bytes int64
+	sum   uint32
+}
+
+func (p printout) with(data []byte) printout {
+	return printout{p.bytes + int64(len(data)), crc32.Update(p.sum, crc32.IEEETable, data)}
 }
 
 func newIntegrity() integrity {
@@ -55,7 +67,7 @@ func (in *integrity) submitted(spec *job.Spec) {
 }
 
 // ownBytes returns the size of a chunk without the lines that a supervisor adds to stderr, such as its
-// warning of an eviction. Those are not output that a restart could repeat.
+// warning of an eviction.
 func ownBytes(chunk *allotv1.Output) int64 {
 	own := len(chunk.GetData())
 	if chunk.GetStderr() {
@@ -68,8 +80,8 @@ func ownBytes(chunk *allotv1.Output) int64 {
 	return int64(own)
 }
 
-// ended records the end of an attempt, of whose own output shown bytes were printed.
-func (in *integrity) ended(attempt *allotv1.Attempt, shown int64) {
+// ended records the end of an attempt.
+func (in *integrity) ended(attempt *allotv1.Attempt, out *attemptOutput) {
 	if in.restartsExpected {
 		return
 	}
@@ -81,61 +93,77 @@ func (in *integrity) ended(attempt *allotv1.Attempt, shown int64) {
 		in.disturbed[attempt.GetStage()] = false
 	default:
 	}
-	if shown == 0 {
-		return
-	}
-	if outcome == job.OutcomeLost && attempt.ExitCode == nil {
+	if out.shown > 0 && outcome == job.OutcomeLost && attempt.ExitCode == nil {
 		in.cutShort++
 	}
 	// A task that has succeeded starts again only in a gang. Those with an index beyond any gang's are not
 	// remembered, which bounds the memory for a large array.
-	if outcome != job.OutcomeSucceeded || attempt.GetTask() < job.MaxGangMembers {
-		in.earlier[taskKey{attempt.GetStage(), attempt.GetTask()}] = earlierAttempt{outcome, shown}
+	if out.stdout.bytes > 0 && (outcome != job.OutcomeSucceeded || attempt.GetTask() < job.MaxGangMembers) {
+		in.earlier[taskKey{attempt.GetStage(), attempt.GetTask()}] = earlierAttempt{outcome, out.stdout}
 	}
 }
 
-// startedPrinting records an attempt's first output. The output of its task's earlier attempt then
-// counts as repeated, unless the user asked for the restart.
-func (in *integrity) startedPrinting(attempt *allotv1.Attempt) {
-	task := taskKey{attempt.GetStage(), attempt.GetTask()}
-	earlier := in.earlier[task]
-	delete(in.earlier, task)
-	switch earlier.outcome {
+// printed records an attempt's next bytes of stdout. If they complete a copy of all that its task's earlier
+// attempt had printed there, that counts as repeated, unless the user asked for the restart.
+func (in *integrity) printed(out *attemptOutput, data []byte) {
+	task := taskKey{out.attempt.GetStage(), out.attempt.GetTask()}
+	if out.stdout.bytes == 0 && len(data) > 0 {
+		out.earlier = in.earlier[task]
+		delete(in.earlier, task)
+	}
+	before, earlier := out.stdout, out.earlier.stdout
+	out.stdout = before.with(data)
+	if rest := earlier.bytes - before.bytes; rest <= 0 || rest > int64(len(data)) || before.with(data[:rest]) != earlier {
+		return
+	}
+	switch out.earlier.outcome {
 	case job.OutcomeEvicted, job.OutcomeLost:
-		in.repeated += earlier.shown
+		in.repeated += earlier.bytes
 	case job.OutcomeFailed:
 		if in.noRetries[task.stage] {
-			in.repeated += earlier.shown
+			in.retried += earlier.bytes
 		}
 	case job.OutcomeCancelled, job.OutcomeSucceeded:
 		if in.disturbed[task.stage] {
-			in.repeated += earlier.shown
+			in.repeated += earlier.bytes
 		}
 	default:
 	}
 }
 
+// repeats returns the bytes that were printed twice although nobody asked for a restart.
+func (in *integrity) repeats(userRetried bool) int64 {
+	if userRetried {
+		return in.repeated
+	}
+	return in.repeated + in.retried
+}
+
 // checkLog returns an error if some stored output is missing. Restarts do not count, since a log is
 // meant to hold every attempt.
-func (in *integrity) checkLog() error { return notWhole(in.gaps()) }
-
-// checkRun returns an error unless the output is that of exactly one run of each task.
-func (in *integrity) checkRun() error {
+func (in *integrity) checkLog() error {
 	faults := in.gaps()
-	if in.repeated > 0 {
-		faults = append(faults, fmt.Sprintf("%d bytes were printed before a restart and may be repeated (`allot logs --attempt N` prints one attempt)", in.repeated))
+	if in.cutShort > 0 {
+		faults = append(faults, fmt.Sprintf("the last bytes of %s may never have left the node", report.Count(in.cutShort, "lost attempt")))
 	}
 	return notWhole(faults)
 }
 
-func (in *integrity) gaps() (faults []string) {
-	if in.missing > 0 {
-		faults = append(faults, fmt.Sprintf("%d bytes are missing", in.missing))
+// checkRun returns an error if output is missing, or if some bytes are repeated. The end of a lost attempt
+// does not count, since the task's next attempt does that work again.
+func (in *integrity) checkRun(repeated int64) error {
+	faults := in.gaps()
+	if repeated > 0 {
+		faults = append(faults, fmt.Sprintf("%d bytes were printed before a restart and again after it (`allot logs --attempt N` prints one attempt)", repeated))
 	}
-	if in.cutShort > 0 {
-		faults = append(faults, fmt.Sprintf("the last bytes of %s may never have left the node", report.Count(in.cutShort, "lost attempt")))
+	return notWhole(faults)
+}
+
+func (in *integrity) gaps() []string {
+	if in.missing == 0 {
+		return nil
 	}
-	return faults
+	return []string{fmt.Sprintf("%d bytes are missing", in.missing)}
 }
 
 func notWhole(faults []string) error {

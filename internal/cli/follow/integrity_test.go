@@ -14,16 +14,21 @@ import (
 )
 
 // replay feeds a printer with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
+// Text in place of the number is what it prints, a byte at a time.
 func replay(attempts string, stages ...job.Stage) *integrity {
 	t := newPrinter(&term.Console{Writers: [2]io.Writer{io.Discard, io.Discard}}, client.Ref{Job: 1}, Style{})
 	t.integrity.submitted(&job.Spec{Stages: stages})
 	for id, text := range strings.Fields(attempts) {
 		parts := strings.Split(text, ":")
 		task, _ := strconv.ParseInt(parts[0], 10, 64)
-		size, _ := strconv.Atoi(parts[1])
+		size, err := strconv.Atoi(parts[1])
 		attempt := &allotv1.Attempt{Id: int64(id), Task: task, Outcome: allotv1.Outcome(allotv1.Outcome_value["OUTCOME_"+parts[2]])}
 		t.started(attempt)
-		if size > 0 {
+		if err != nil {
+			for size = 0; size < len(parts[1]); size++ {
+				t.output(&allotv1.Output{Attempt: attempt.Id, Offset: int64(size), Data: []byte{parts[1][size]}})
+			}
+		} else if size > 0 {
 			t.output(&allotv1.Output{Attempt: attempt.Id, Data: make([]byte, size)})
 		}
 		t.output(&allotv1.Output{Attempt: attempt.Id, Offset: int64(size), Stderr: true, Data: []byte("allot: a warning\n")})
@@ -35,7 +40,10 @@ func replay(attempts string, stages ...job.Stage) *integrity {
 func TestOnlyARestartThatNobodyAskedForMakesARunIncomplete(t *testing.T) {
 	for attempts, want := range map[string]int64{
 		"0:5:EVICTED 0:9:SUCCEEDED":                                        5,
-		"0:5:EVICTED 0:0:EVICTED 0:2:LOST 0:9:SUCCEEDED":                   7,
+		"0:5:EVICTED 0:0:EVICTED 0:6:LOST 0:9:SUCCEEDED":                   11,
+		"0:ab:EVICTED 0:abcd:SUCCEEDED":                                    2,
+		"0:start,1:EVICTED 0:start,2:SUCCEEDED":                            0, // it went on from a checkpoint
+		"0:start,1:LOST 0:end:SUCCEEDED":                                   0,
 		"0:0:EVICTED 0:9:SUCCEEDED":                                        0,
 		"0:5:EVICTED 0:0:SUCCEEDED":                                        0,
 		"0:5:EVICTED 1:9:SUCCEEDED":                                        0,
@@ -46,16 +54,16 @@ func TestOnlyARestartThatNobodyAskedForMakesARunIncomplete(t *testing.T) {
 		"0:5:CANCELLED 1:0:FAILED 0:9:SUCCEEDED":                           0,
 	} {
 		in := replay(attempts)
-		if in.repeated != want || (in.checkRun() != nil) != (want > 0) {
-			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, in.repeated, want, in.checkRun())
+		if in.repeated != want || (in.checkRun(in.repeats(false)) != nil) != (want > 0) {
+			t.Errorf("%s: %d bytes are repeated, want %d; %v", attempts, in.repeated, want, in.checkRun(in.repeats(false)))
 		}
 	}
 }
 
-func TestAnotherTryAfterAFailureIsAskedForOnlyByRetries(t *testing.T) {
+func TestAnotherTryAfterAFailureIsAskedForByRetriesOrRetry(t *testing.T) {
 	for retries, want := range []int64{5, 0} {
-		if in := replay("0:5:FAILED 0:9:SUCCEEDED", job.Stage{Retries: retries}); in.repeated != want {
-			t.Errorf("with %d retries %d bytes are repeated, want %d", retries, in.repeated, want)
+		if in := replay("0:5:FAILED 0:9:SUCCEEDED", job.Stage{Retries: retries}); in.repeats(false) != want || in.repeats(true) != 0 {
+			t.Errorf("with %d retries %d bytes are repeated, want %d; and %d after `allot retry`", retries, in.repeats(false), want, in.repeats(true))
 		}
 	}
 }

@@ -58,6 +58,8 @@ type attemptOutput struct {
 	attempt    *allotv1.Attempt
 	offset     int64
 	shown      int64 // the bytes that were printed, without the supervisor's lines
+	stdout     printout
+	earlier    earlierAttempt // of its task, once it has printed to stdout
 	cut        bool
 	midLine    bool          // the attempt was joined late, so the rest of its current line is left out
 	lastStderr []byte        // the latest chunk of stderr
@@ -170,12 +172,11 @@ func (p *printer) output(chunk *allotv1.Output) {
 		data, out.midLine = data[bytes.IndexByte(data, '\n')+1:], false
 	}
 	write(data)
-	own := ownBytes(chunk)
-	if out.shown == 0 && own > 0 {
-		p.integrity.startedPrinting(out.attempt)
+	if to == term.Stdout {
+		p.integrity.printed(out, data)
 	}
 	p.printed = true
-	out.shown += own
+	out.shown += ownBytes(chunk)
 	out.offset = chunk.GetOffset() + int64(len(chunk.GetData()))
 }
 
@@ -196,7 +197,7 @@ func (p *printer) ended(attempt *allotv1.Attempt) {
 	if bytes.Contains(p.open[attempt.GetId()].lastStderr, []byte(note)) {
 		note = "" // its supervisor has just said so
 	}
-	p.integrity.ended(attempt, p.open[attempt.GetId()].shown)
+	p.integrity.ended(attempt, p.open[attempt.GetId()])
 	p.close(attempt.GetId())
 	outcome := convert.OutcomeFromAPI(attempt.GetOutcome())
 	p.failedLast = outcome == job.OutcomeFailed

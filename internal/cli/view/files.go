@@ -21,6 +21,7 @@ type Files struct {
 	Removed   bool       `json:"removed,omitempty"`
 	Until     time.Time  `json:"until,omitzero"`
 	NotStored []FileNote `json:"not_stored,omitempty"`
+	Uploads   *Uploads   `json:"uploads,omitempty"`
 
 	noteCount int64
 }
@@ -35,14 +36,33 @@ type FileNote struct {
 	Reason  string `json:"reason"`
 }
 
+// Uploads is how far the files of attempts that have ended have come on their way to the server.
+type Uploads struct {
+	Attempts    int64 `json:"attempts"`
+	Bytes       int64 `json:"bytes"`
+	StoredBytes int64 `json:"stored_bytes"`
+}
+
+// NewUploads returns nil if there are none.
+func NewUploads(message *allotv1.Uploads) *Uploads {
+	if message == nil {
+		return nil
+	}
+	return &Uploads{message.GetAttempts(), message.GetBytes(), message.GetStoredBytes()}
+}
+
+func (u *Uploads) String() string {
+	return fmt.Sprintf("storing the files of %s: %s of %s", report.Count(int(u.Attempts), "task"), workdir.FormatSize(u.StoredBytes), workdir.FormatSize(u.Bytes))
+}
+
 // NewFiles returns the view of a summary, or nil if there is nothing to say.
 func NewFiles(summary *allotv1.SummarizeFilesResponse) *Files {
-	if summary.GetFiles() == 0 && summary.GetNoteCount() == 0 && !summary.GetRemoved() {
+	if summary.GetFiles() == 0 && summary.GetNoteCount() == 0 && !summary.GetRemoved() && summary.GetUploads() == nil {
 		return nil
 	}
 	f := &Files{
 		Files: summary.GetFiles(), Bytes: summary.GetBytes(), Removed: summary.GetRemoved(),
-		Until: convert.TimeFromAPI(summary.GetExpireTime()), noteCount: summary.GetNoteCount(),
+		Until: convert.TimeFromAPI(summary.GetExpireTime()), Uploads: NewUploads(summary.GetUploads()), noteCount: summary.GetNoteCount(),
 	}
 	for _, note := range summary.GetNotes() {
 		task := note.GetTask()
@@ -75,7 +95,7 @@ func (f *Files) Lines(of client.Ref) (lines []string) {
 	return append(lines, f.Notes(of)...)
 }
 
-// Notes says what could not be stored, and where that is. f may be nil.
+// Notes says what has not been stored, and where that is. f may be nil.
 func (f *Files) Notes(of client.Ref) (lines []string) {
 	if f == nil {
 		return nil
@@ -90,6 +110,9 @@ func (f *Files) Notes(of client.Ref) (lines []string) {
 	}
 	if more := f.noteCount - int64(len(lines)); more > 0 {
 		lines = append(lines, fmt.Sprintf("and so for %s more: `allot show %d.TASK` has each task's", report.Number(int(more)), of.Job))
+	}
+	if f.Uploads != nil {
+		lines = append(lines, f.Uploads.String())
 	}
 	return lines
 }

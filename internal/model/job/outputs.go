@@ -30,3 +30,8 @@ func (s *Stage) validateOutputs() error {
 	}
 	return refuseNUL("outputs", s.Outputs...)
 }
+
+// KeepsFiles reports whether any of the job's tasks keeps the files that it writes.
+func (s *Spec) KeepsFiles() bool {
+	return s.Snapshot != "" || slices.ContainsFunc(s.Stages, func(stage Stage) bool { return len(stage.Outputs) > 0 })
+}

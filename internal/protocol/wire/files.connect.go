@@ -69,7 +69,7 @@ type WorkerFileServiceClient interface {
 	// DownloadFile returns up to 1 MiB of a content that the job of a running attempt has kept.
 	DownloadFile(context.Context, *DownloadFileRequest) (*DownloadFileResponse, error)
 	// ReviewLeftFiles says which of the files that stay on a node have been removed by their owner, or have
-	// outlived their job.
+	// outlived their job, and which can now be stored.
 	ReviewLeftFiles(context.Context, *ReviewLeftFilesRequest) (*ReviewLeftFilesResponse, error)
 }
 
@@ -209,7 +209,7 @@ type WorkerFileServiceHandler interface {
 	// DownloadFile returns up to 1 MiB of a content that the job of a running attempt has kept.
 	DownloadFile(context.Context, *DownloadFileRequest) (*DownloadFileResponse, error)
 	// ReviewLeftFiles says which of the files that stay on a node have been removed by their owner, or have
-	// outlived their job.
+	// outlived their job, and which can now be stored.
 	ReviewLeftFiles(context.Context, *ReviewLeftFilesRequest) (*ReviewLeftFilesResponse, error)
 }
 

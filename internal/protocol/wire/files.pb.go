@@ -245,11 +245,14 @@ func (x *OfferFilesResponse) GetStored() bool {
 }
 
 type UploadFileRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Of            *AttemptRef            `protobuf:"bytes,1,opt,name=of" json:"of,omitempty"`
-	Sha256        string                 `protobuf:"bytes,2,opt,name=sha256" json:"sha256,omitempty"`
-	Offset        int64                  `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
-	Data          []byte                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Of     *AttemptRef            `protobuf:"bytes,1,opt,name=of" json:"of,omitempty"`
+	Sha256 string                 `protobuf:"bytes,2,opt,name=sha256" json:"sha256,omitempty"`
+	Offset int64                  `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
+	Data   []byte                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	// How far the attempt's whole upload had come before this piece, for users to see.
+	StoredBytes   int64 `protobuf:"varint,5,opt,name=stored_bytes,json=storedBytes" json:"stored_bytes,omitempty"`
+	TotalBytes    int64 `protobuf:"varint,6,opt,name=total_bytes,json=totalBytes" json:"total_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +313,20 @@ func (x *UploadFileRequest) GetData() []byte {
 		return x.Data
 	}
 	return nil
+}
+
+func (x *UploadFileRequest) GetStoredBytes() int64 {
+	if x != nil {
+		return x.StoredBytes
+	}
+	return 0
+}
+
+func (x *UploadFileRequest) GetTotalBytes() int64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
 }
 
 type UploadFileResponse struct {
@@ -810,8 +827,10 @@ func (x *DownloadFileResponse) GetData() []byte {
 }
 
 type ReviewLeftFilesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempts      []*AttemptRef          `protobuf:"bytes,1,rep,name=attempts" json:"attempts,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Attempts []*AttemptRef          `protobuf:"bytes,1,rep,name=attempts" json:"attempts,omitempty"`
+	// By attempt, for those that the worker would try to store again.
+	Sizes         map[int64]*LeftSize `protobuf:"bytes,2,rep,name=sizes" json:"sizes,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -853,16 +872,77 @@ func (x *ReviewLeftFilesRequest) GetAttempts() []*AttemptRef {
 	return nil
 }
 
-type ReviewLeftFilesResponse struct {
+func (x *ReviewLeftFilesRequest) GetSizes() map[int64]*LeftSize {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
+}
+
+type LeftSize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Unwanted      []int64                `protobuf:"varint,1,rep,packed,name=unwanted" json:"unwanted,omitempty"`
+	Bytes         int64                  `protobuf:"varint,1,opt,name=bytes" json:"bytes,omitempty"`
+	Changes       int32                  `protobuf:"varint,2,opt,name=changes" json:"changes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeftSize) Reset() {
+	*x = LeftSize{}
+	mi := &file_protocol_wire_files_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeftSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeftSize) ProtoMessage() {}
+
+func (x *LeftSize) ProtoReflect() protoreflect.Message {
+	mi := &file_protocol_wire_files_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeftSize.ProtoReflect.Descriptor instead.
+func (*LeftSize) Descriptor() ([]byte, []int) {
+	return file_protocol_wire_files_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *LeftSize) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *LeftSize) GetChanges() int32 {
+	if x != nil {
+		return x.Changes
+	}
+	return 0
+}
+
+type ReviewLeftFilesResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Unwanted []int64                `protobuf:"varint,1,rep,packed,name=unwanted" json:"unwanted,omitempty"`
+	// There is room for these, and their tasks have not run since.
+	Storable      []int64 `protobuf:"varint,2,rep,packed,name=storable" json:"storable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReviewLeftFilesResponse) Reset() {
 	*x = ReviewLeftFilesResponse{}
-	mi := &file_protocol_wire_files_proto_msgTypes[15]
+	mi := &file_protocol_wire_files_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +954,7 @@ func (x *ReviewLeftFilesResponse) String() string {
 func (*ReviewLeftFilesResponse) ProtoMessage() {}
 
 func (x *ReviewLeftFilesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_protocol_wire_files_proto_msgTypes[15]
+	mi := &file_protocol_wire_files_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,12 +967,19 @@ func (x *ReviewLeftFilesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReviewLeftFilesResponse.ProtoReflect.Descriptor instead.
 func (*ReviewLeftFilesResponse) Descriptor() ([]byte, []int) {
-	return file_protocol_wire_files_proto_rawDescGZIP(), []int{15}
+	return file_protocol_wire_files_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ReviewLeftFilesResponse) GetUnwanted() []int64 {
 	if x != nil {
 		return x.Unwanted
+	}
+	return nil
+}
+
+func (x *ReviewLeftFilesResponse) GetStorable() []int64 {
+	if x != nil {
+		return x.Storable
 	}
 	return nil
 }
@@ -917,12 +1004,15 @@ const file_protocol_wire_files_proto_rawDesc = "" +
 	"\bposition\x18\x03 \x01(\x05R\bposition\x12,\n" +
 	"\achanges\x18\x04 \x03(\v2\x12.allot.wire.ChangeR\achanges\",\n" +
 	"\x12OfferFilesResponse\x12\x16\n" +
-	"\x06stored\x18\x01 \x01(\bR\x06stored\"\x7f\n" +
+	"\x06stored\x18\x01 \x01(\bR\x06stored\"\xc3\x01\n" +
 	"\x11UploadFileRequest\x12&\n" +
 	"\x02of\x18\x01 \x01(\v2\x16.allot.wire.AttemptRefR\x02of\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"0\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12!\n" +
+	"\fstored_bytes\x18\x05 \x01(\x03R\vstoredBytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x06 \x01(\x03R\n" +
+	"totalBytes\"0\n" +
 	"\x12UploadFileResponse\x12\x1a\n" +
 	"\breceived\x18\x01 \x01(\x03R\breceived\"\xbe\x01\n" +
 	"\x12SettleFilesRequest\x12&\n" +
@@ -951,11 +1041,20 @@ const file_protocol_wire_files_proto_rawDesc = "" +
 	"\x06sha256\x18\x02 \x01(\tR\x06sha256\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\"*\n" +
 	"\x14DownloadFileResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"L\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xe1\x01\n" +
 	"\x16ReviewLeftFilesRequest\x122\n" +
-	"\battempts\x18\x01 \x03(\v2\x16.allot.wire.AttemptRefR\battempts\"5\n" +
+	"\battempts\x18\x01 \x03(\v2\x16.allot.wire.AttemptRefR\battempts\x12C\n" +
+	"\x05sizes\x18\x02 \x03(\v2-.allot.wire.ReviewLeftFilesRequest.SizesEntryR\x05sizes\x1aN\n" +
+	"\n" +
+	"SizesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x03R\x03key\x12*\n" +
+	"\x05value\x18\x02 \x01(\v2\x14.allot.wire.LeftSizeR\x05value:\x028\x01\":\n" +
+	"\bLeftSize\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x18\n" +
+	"\achanges\x18\x02 \x01(\x05R\achanges\"Q\n" +
 	"\x17ReviewLeftFilesResponse\x12\x1a\n" +
-	"\bunwanted\x18\x01 \x03(\x03R\bunwanted2\xdc\x04\n" +
+	"\bunwanted\x18\x01 \x03(\x03R\bunwanted\x12\x1a\n" +
+	"\bstorable\x18\x02 \x03(\x03R\bstorable2\xdc\x04\n" +
 	"\x11WorkerFileService\x12K\n" +
 	"\n" +
 	"OfferFiles\x12\x1d.allot.wire.OfferFilesRequest\x1a\x1e.allot.wire.OfferFilesResponse\x12K\n" +
@@ -980,7 +1079,7 @@ func file_protocol_wire_files_proto_rawDescGZIP() []byte {
 	return file_protocol_wire_files_proto_rawDescData
 }
 
-var file_protocol_wire_files_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_protocol_wire_files_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_protocol_wire_files_proto_goTypes = []any{
 	(*AttemptRef)(nil),               // 0: allot.wire.AttemptRef
 	(*Change)(nil),                   // 1: allot.wire.Change
@@ -997,42 +1096,46 @@ var file_protocol_wire_files_proto_goTypes = []any{
 	(*DownloadFileRequest)(nil),      // 12: allot.wire.DownloadFileRequest
 	(*DownloadFileResponse)(nil),     // 13: allot.wire.DownloadFileResponse
 	(*ReviewLeftFilesRequest)(nil),   // 14: allot.wire.ReviewLeftFilesRequest
-	(*ReviewLeftFilesResponse)(nil),  // 15: allot.wire.ReviewLeftFilesResponse
-	(*v1.File)(nil),                  // 16: allot.v1.File
-	(*v1.TaskFile)(nil),              // 17: allot.v1.TaskFile
+	(*LeftSize)(nil),                 // 15: allot.wire.LeftSize
+	(*ReviewLeftFilesResponse)(nil),  // 16: allot.wire.ReviewLeftFilesResponse
+	nil,                              // 17: allot.wire.ReviewLeftFilesRequest.SizesEntry
+	(*v1.File)(nil),                  // 18: allot.v1.File
+	(*v1.TaskFile)(nil),              // 19: allot.v1.TaskFile
 }
 var file_protocol_wire_files_proto_depIdxs = []int32{
-	16, // 0: allot.wire.Change.file:type_name -> allot.v1.File
+	18, // 0: allot.wire.Change.file:type_name -> allot.v1.File
 	0,  // 1: allot.wire.OfferFilesRequest.of:type_name -> allot.wire.AttemptRef
 	1,  // 2: allot.wire.OfferFilesRequest.changes:type_name -> allot.wire.Change
 	0,  // 3: allot.wire.UploadFileRequest.of:type_name -> allot.wire.AttemptRef
 	0,  // 4: allot.wire.SettleFilesRequest.of:type_name -> allot.wire.AttemptRef
 	0,  // 5: allot.wire.ListEarlierFilesRequest.of:type_name -> allot.wire.AttemptRef
 	1,  // 6: allot.wire.ListEarlierFilesResponse.own:type_name -> allot.wire.Change
-	16, // 7: allot.wire.ListEarlierFilesResponse.peers:type_name -> allot.v1.File
+	18, // 7: allot.wire.ListEarlierFilesResponse.peers:type_name -> allot.v1.File
 	0,  // 8: allot.wire.ListInputsRequest.of:type_name -> allot.wire.AttemptRef
-	17, // 9: allot.wire.ListInputsResponse.files:type_name -> allot.v1.TaskFile
+	19, // 9: allot.wire.ListInputsResponse.files:type_name -> allot.v1.TaskFile
 	0,  // 10: allot.wire.DownloadFileRequest.of:type_name -> allot.wire.AttemptRef
 	0,  // 11: allot.wire.ReviewLeftFilesRequest.attempts:type_name -> allot.wire.AttemptRef
-	2,  // 12: allot.wire.WorkerFileService.OfferFiles:input_type -> allot.wire.OfferFilesRequest
-	4,  // 13: allot.wire.WorkerFileService.UploadFile:input_type -> allot.wire.UploadFileRequest
-	6,  // 14: allot.wire.WorkerFileService.SettleFiles:input_type -> allot.wire.SettleFilesRequest
-	8,  // 15: allot.wire.WorkerFileService.ListEarlierFiles:input_type -> allot.wire.ListEarlierFilesRequest
-	10, // 16: allot.wire.WorkerFileService.ListInputs:input_type -> allot.wire.ListInputsRequest
-	12, // 17: allot.wire.WorkerFileService.DownloadFile:input_type -> allot.wire.DownloadFileRequest
-	14, // 18: allot.wire.WorkerFileService.ReviewLeftFiles:input_type -> allot.wire.ReviewLeftFilesRequest
-	3,  // 19: allot.wire.WorkerFileService.OfferFiles:output_type -> allot.wire.OfferFilesResponse
-	5,  // 20: allot.wire.WorkerFileService.UploadFile:output_type -> allot.wire.UploadFileResponse
-	7,  // 21: allot.wire.WorkerFileService.SettleFiles:output_type -> allot.wire.SettleFilesResponse
-	9,  // 22: allot.wire.WorkerFileService.ListEarlierFiles:output_type -> allot.wire.ListEarlierFilesResponse
-	11, // 23: allot.wire.WorkerFileService.ListInputs:output_type -> allot.wire.ListInputsResponse
-	13, // 24: allot.wire.WorkerFileService.DownloadFile:output_type -> allot.wire.DownloadFileResponse
-	15, // 25: allot.wire.WorkerFileService.ReviewLeftFiles:output_type -> allot.wire.ReviewLeftFilesResponse
-	19, // [19:26] is the sub-list for method output_type
-	12, // [12:19] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	17, // 12: allot.wire.ReviewLeftFilesRequest.sizes:type_name -> allot.wire.ReviewLeftFilesRequest.SizesEntry
+	15, // 13: allot.wire.ReviewLeftFilesRequest.SizesEntry.value:type_name -> allot.wire.LeftSize
+	2,  // 14: allot.wire.WorkerFileService.OfferFiles:input_type -> allot.wire.OfferFilesRequest
+	4,  // 15: allot.wire.WorkerFileService.UploadFile:input_type -> allot.wire.UploadFileRequest
+	6,  // 16: allot.wire.WorkerFileService.SettleFiles:input_type -> allot.wire.SettleFilesRequest
+	8,  // 17: allot.wire.WorkerFileService.ListEarlierFiles:input_type -> allot.wire.ListEarlierFilesRequest
+	10, // 18: allot.wire.WorkerFileService.ListInputs:input_type -> allot.wire.ListInputsRequest
+	12, // 19: allot.wire.WorkerFileService.DownloadFile:input_type -> allot.wire.DownloadFileRequest
+	14, // 20: allot.wire.WorkerFileService.ReviewLeftFiles:input_type -> allot.wire.ReviewLeftFilesRequest
+	3,  // 21: allot.wire.WorkerFileService.OfferFiles:output_type -> allot.wire.OfferFilesResponse
+	5,  // 22: allot.wire.WorkerFileService.UploadFile:output_type -> allot.wire.UploadFileResponse
+	7,  // 23: allot.wire.WorkerFileService.SettleFiles:output_type -> allot.wire.SettleFilesResponse
+	9,  // 24: allot.wire.WorkerFileService.ListEarlierFiles:output_type -> allot.wire.ListEarlierFilesResponse
+	11, // 25: allot.wire.WorkerFileService.ListInputs:output_type -> allot.wire.ListInputsResponse
+	13, // 26: allot.wire.WorkerFileService.DownloadFile:output_type -> allot.wire.DownloadFileResponse
+	16, // 27: allot.wire.WorkerFileService.ReviewLeftFiles:output_type -> allot.wire.ReviewLeftFilesResponse
+	21, // [21:28] is the sub-list for method output_type
+	14, // [14:21] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_files_proto_init() }
@@ -1046,7 +1149,7 @@ func file_protocol_wire_files_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_protocol_wire_files_proto_rawDesc), len(file_protocol_wire_files_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,16 @@ func (h *Handlers) SummarizeFiles(ctx context.Context, request *allotv1.Summariz
 		return nil, err
 	}
 	summary := new(allotv1.SummarizeFilesResponse)
+	var only *store.TaskKey
+	if request.Task != nil {
+		only = &span.From
+	}
+	if sum := h.Files.Progress(found.ID, only); sum.Attempts > 0 {
+		summary.Uploads = &allotv1.Uploads{Attempts: sum.Attempts, Bytes: sum.Bytes, StoredBytes: sum.StoredBytes}
+	}
+	if request.OnlyUploads {
+		return summary, nil
+	}
 	if retention := h.Settings.Load().Retention; retention > 0 && found.State.Ended() {
 		summary.ExpireTime = convert.TimeToAPI(found.Ended.Add(retention))
 	}
@@ -54,7 +64,7 @@ func (h *Handlers) SummarizeFiles(ctx context.Context, request *allotv1.Summariz
 			}
 			notes := &others
 			switch {
-			case set.State == store.SetOffered:
+			case set.State == store.SetOffered && set.LeftDir == "":
 				set.Note = "its files are on their way from node " + set.Node
 			case set.Note == "":
 				return

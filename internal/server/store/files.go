@@ -11,7 +11,8 @@ import (
 // SetState is where an attempt's set of files stands.
 type SetState string
 
-// A set passes through these in order, though it may never be current. A task has at most one current set.
+// A set passes through these in order, though it may never be current. One that was left on its node may be
+// offered again. A task has at most one current set.
 const (
 	SetOffered SetState = "offered" // its contents are being uploaded
 	SetCurrent SetState = "current" // it is its task's files
@@ -167,6 +168,7 @@ func (s *Store) SettleFiles(set FileSet, rows int, tookOver job.AttemptID) error
 	}
 	if tookOver != 0 {
 		b.add("UPDATE file_sets SET left_dir = '', note = ''"+ofTask+"attempt = $4", set.Job, set.Stage, set.Ordinal, tookOver)
+		b.add("UPDATE file_sets SET state = 'stale'"+ofTask+"attempt = $4 AND state = 'offered'", set.Job, set.Stage, set.Ordinal, tookOver)
 	}
 	return s.write(b)
 }

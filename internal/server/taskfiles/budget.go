@@ -20,6 +20,15 @@ func share(budget, others int64) int64 { return max(budget-others, 0) / 4 * 3 }
 // charge counts more bytes for a user, or refuses them. replaced is what will be freed once they are
 // stored. The caller holds the lock.
 func (l *Library) charge(ctx context.Context, user string, bytes, replaced int64) error {
+	err := l.findRoom(ctx, user, bytes, replaced)
+	if err == nil {
+		l.held[user] += bytes
+	}
+	return err
+}
+
+// findRoom is checkRoom, but measures the holdings first if that could change its answer.
+func (l *Library) findRoom(ctx context.Context, user string, bytes, replaced int64) error {
 	err := l.checkRoom(user, bytes, replaced)
 	if l.held == nil || err != nil && l.inexact {
 		l.held, err = rpc.View(ctx, l.store, func(r store.Reader) (map[string]int64, error) { return r.FileHoldings(pathBytes) })
@@ -28,9 +37,6 @@ func (l *Library) charge(ctx context.Context, user string, bytes, replaced int64
 			return err
 		}
 		l.inexact, err = false, l.checkRoom(user, bytes, replaced)
-	}
-	if err == nil {
-		l.held[user] += bytes
 	}
 	return err
 }

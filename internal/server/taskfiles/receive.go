@@ -24,11 +24,15 @@ type Attempt struct {
 
 func (a Attempt) task() store.TaskKey { return store.TaskKey{Stage: a.Stage, Ordinal: a.Ordinal} }
 
-// set returns the attempt's set, which is new if it has none.
+// set returns the attempt's set, which is new if it has none. One that was left on its node is open again,
+// once what had been offered of it is gone.
 func (a Attempt) set(r store.Reader) (store.FileSet, error) {
 	set, err := r.FileSet(a.Job, a.ID)
 	if errors.Is(err, store.ErrNotFound) {
 		return store.FileSet{Job: a.Job, Attempt: a.ID, TaskKey: a.task(), Index: a.Index, Number: a.Number, Node: a.Node, State: store.SetOffered}, nil
+	}
+	if set.State == store.SetGone && set.LeftDir != "" {
+		set.State = store.SetOffered
 	}
 	return set, err
 }
@@ -51,14 +55,41 @@ func (a Attempt) checkWanted(r store.Reader, set store.FileSet) error {
 }
 
 // Announce refuses an attempt's files if they could never be stored, and reports whether they have been.
-func (l *Library) Announce(ctx context.Context, a Attempt, bytes int64) (stored bool, _ error) {
-	return rpc.View(ctx, l.store, func(r store.Reader) (bool, error) {
+func (l *Library) Announce(ctx context.Context, a Attempt, bytes int64) (stored bool, err error) {
+	stored, err = rpc.View(ctx, l.store, func(r store.Reader) (bool, error) {
 		set, err := a.set(r)
 		if err != nil || set.State == store.SetCurrent {
 			return err == nil, err
 		}
 		return false, cmp.Or(a.checkWanted(r, set), l.checkTotal(bytes))
 	})
+	if err == nil && !stored {
+		l.NoteProgress(a, 0, bytes)
+	}
+	return stored, err
+}
+
+// Storable reports whether the files that an attempt has left on its node would now be taken.
+func (l *Library) Storable(ctx context.Context, a Attempt, bytes int64, paths int) bool {
+	replaced, err := rpc.View(ctx, l.store, func(r store.Reader) (int64, error) {
+		set, err := a.set(r)
+		if err := cmp.Or(err, a.checkWanted(r, set)); err != nil {
+			return 0, err
+		}
+		return a.currentBytes(r)
+	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return cmp.Or(err, l.checkTotal(bytes)) == nil && l.findRoom(ctx, a.Owner, bytes+int64(paths)*pathBytes, replaced) == nil
+}
+
+// currentBytes returns the size of the files that the attempt's would replace.
+func (a Attempt) currentBytes(r store.Reader) (int64, error) {
+	current, err := r.CurrentFileSets(a.Job, a.task(), a.task(), 1)
+	if len(current) == 0 {
+		return 0, err
+	}
+	return current[0].Bytes, err
 }
 
 // Offer notes a page of an attempt's files, which begins at a position, and makes room for their contents.
@@ -85,11 +116,9 @@ func (l *Library) Offer(ctx context.Context, a Attempt, position int, files []ke
 		if err != nil {
 			return set, err
 		}
-		current, err := r.CurrentFileSets(a.Job, a.task(), a.task(), 1)
+		replaced, err = a.currentBytes(r)
 		if err != nil {
 			return set, err
-		} else if len(current) > 0 {
-			replaced = current[0].Bytes
 		}
 		cost, err = costOf(r, rows)
 		return set, err
@@ -151,6 +180,7 @@ type Settlement struct {
 
 // Settle makes a complete set its task's files, and gives up an incomplete one.
 func (l *Library) Settle(ctx context.Context, a Attempt, s Settlement) error {
+	l.uploads.end(a.ID)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	set, err := rpc.View(ctx, l.store, func(r store.Reader) (store.FileSet, error) {

@@ -1,7 +1,7 @@
 // Package taskfiles is the server's side of the files that tasks keep.
 //
 // Each attempt that has files to keep has a set of them in the store. Its worker offers the set, uploads
-// the contents and settles it (receive), which makes it the task's files in place of the set before. Later
+// the contents and settles it (receive, uploads), which makes it the task's files in place of the set before. Later
 // attempts, later stages and clients read it (read, plan). Contents are blobs, one for each user and digest,
 // within a budget (budget) that is kept by refusing new ones. A content goes only once no set has it
 // (remove). Nothing here runs on the server's loop.
@@ -23,7 +23,8 @@ type Library struct {
 	budget   func() int64
 	log      *slog.Logger
 
-	plans plans
+	plans   plans
+	uploads uploads
 
 	stale   pace.Signal // raised when a set may have become stale
 	purging sync.Mutex  // lets one caller at a time delete stale sets
