@@ -146,6 +146,21 @@ func (s backend) Update(ctx context.Context, id job.ID, change sched.Change) (*s
 	})
 }
 
+func (s backend) Resize(ctx context.Context, id job.ID, spec *job.Spec, to sched.Resizing) (*store.Job, error) {
+	growth := growthBy(spec, to)
+	return s.loop.changeJob(ctx, id, func(l *loop) error {
+		if !l.core.Knows(id) {
+			return rpc.Errorf(connect.CodeFailedPrecondition, "job %d has ended", id)
+		}
+		if growth > 0 {
+			if err := l.workload.check(charge{user: l.workload.byJob[id].user, bytes: growth}); err != nil {
+				return err
+			}
+		}
+		return l.core.Resize(id, to)
+	})
+}
+
 func (s backend) Requeue(ctx context.Context, id job.ID, element *int, note string) error {
 	_, err := s.loop.changeJob(ctx, id, func(l *loop) error { return l.core.Requeue(id, element, note) })
 	return err

@@ -48,6 +48,7 @@ var permitted = map[protoreflect.Name]map[string][]string{
 	"RemoveJobFiles": {`{"job": 1}`: controllers},
 	"RetryJob":       {`{"job": 1}`: controllers},
 	"UpdateJob":      {`{"job": 1, "paused": false}`: controllers},
+	"ResizeJob":      {`{"job": 1, "tasks": 1}`: controllers, `{"job": 1, "add": {"name": "more"}}`: {"owner"}},
 	"Attach":         {`{"job": 1}`: append([]string{"owner"}, administrators...)},
 	"Rejoin":         {`{"job": 1}`: controllers},
 	"ListNodes":      {`{}`: anyUser},

@@ -2,6 +2,7 @@ package server
 
 import (
 	"reflect"
+	"slices"
 
 	"connectrpc.com/connect"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/rpc"
 )
 
@@ -102,12 +104,18 @@ func (w *workload) release(id job.ID) {
 }
 
 // notice takes in a stored batch. It releases the charges of the jobs that have ended, and charges for
-// failed tasks, which the core keeps until their job ends. A job is marked for cancelling only if its
-// own failed tasks take a real share of the budget.
+// enlarged gangs and for failed tasks, which the core keeps until their job ends. A job is marked for
+// cancelling only if its own failed tasks take a real share of the budget.
 func (w *workload) notice(ready *state.Ready) {
 	for i := range ready.Jobs {
-		if ready.Jobs[i].State.Ended() {
-			w.release(ready.Jobs[i].ID)
+		switch record := &ready.Jobs[i]; {
+		case record.State.Ended():
+			w.release(record.ID)
+		case slices.Contains(ready.Respecified, record.ID):
+			c := chargeFor(record.Owner.Name, record.Spec)
+			c.growth = w.byJob[record.ID].growth
+			c.bytes += c.growth
+			w.set(record.ID, c)
 		}
 	}
 	for i := range ready.Tasks {
@@ -143,6 +151,15 @@ func chargeFor(user string, spec *job.Spec) charge {
 		}
 	}
 	return charge{user: user, bytes: bytes}
+}
+
+// growthBy estimates the bytes that a resizing adds to a job. It is zero for one that shrinks it.
+func growthBy(spec *job.Spec, to sched.Resizing) int64 {
+	isNamed := func(role job.Role) bool { return role.Name == to.Role }
+	if to.Add != nil && !slices.ContainsFunc(spec.Stages, func(stage job.Stage) bool { return slices.ContainsFunc(stage.Roles, isNamed) }) {
+		return stageCost + heldBy(reflect.ValueOf(to.Add)) + memberCost*int64(min(to.Add.Tasks, job.MaxGangMembers))
+	}
+	return memberCost * int64(max(0, min(to.Tasks, job.MaxGangMembers)-spec.Tasks()))
 }
 
 func chargeForStored(stored *state.StoredJob) charge {

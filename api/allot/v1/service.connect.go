@@ -56,6 +56,8 @@ const (
 	AllotServiceRetryJobProcedure = "/allot.v1.AllotService/RetryJob"
 	// AllotServiceUpdateJobProcedure is the fully-qualified name of the AllotService's UpdateJob RPC.
 	AllotServiceUpdateJobProcedure = "/allot.v1.AllotService/UpdateJob"
+	// AllotServiceResizeJobProcedure is the fully-qualified name of the AllotService's ResizeJob RPC.
+	AllotServiceResizeJobProcedure = "/allot.v1.AllotService/ResizeJob"
 	// AllotServiceRemoveJobFilesProcedure is the fully-qualified name of the AllotService's
 	// RemoveJobFiles RPC.
 	AllotServiceRemoveJobFilesProcedure = "/allot.v1.AllotService/RemoveJobFiles"
@@ -92,6 +94,8 @@ type AllotServiceClient interface {
 	// RetryJob reruns the tasks that failed or were cancelled.
 	RetryJob(context.Context, *RetryJobRequest) (*RetryJobResponse, error)
 	UpdateJob(context.Context, *UpdateJobRequest) (*UpdateJobResponse, error)
+	// ResizeJob sets how many members an elastic gang wants. Repeating a call changes nothing.
+	ResizeJob(context.Context, *ResizeJobRequest) (*ResizeJobResponse, error)
 	// RemoveJobFiles frees the output and the snapshot of a job that has ended. Its record stays.
 	RemoveJobFiles(context.Context, *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
@@ -180,6 +184,12 @@ func NewAllotServiceClient(httpClient connect.HTTPClient, baseURL string, opts .
 			connect.WithSchema(allotServiceMethods.ByName("UpdateJob")),
 			connect.WithClientOptions(opts...),
 		),
+		resizeJob: connect.NewClient[ResizeJobRequest, ResizeJobResponse](
+			httpClient,
+			baseURL+AllotServiceResizeJobProcedure,
+			connect.WithSchema(allotServiceMethods.ByName("ResizeJob")),
+			connect.WithClientOptions(opts...),
+		),
 		removeJobFiles: connect.NewClient[RemoveJobFilesRequest, RemoveJobFilesResponse](
 			httpClient,
 			baseURL+AllotServiceRemoveJobFilesProcedure,
@@ -232,6 +242,7 @@ type allotServiceClient struct {
 	cancelJob      *connect.Client[CancelJobRequest, CancelJobResponse]
 	retryJob       *connect.Client[RetryJobRequest, RetryJobResponse]
 	updateJob      *connect.Client[UpdateJobRequest, UpdateJobResponse]
+	resizeJob      *connect.Client[ResizeJobRequest, ResizeJobResponse]
 	removeJobFiles *connect.Client[RemoveJobFilesRequest, RemoveJobFilesResponse]
 	listNodes      *connect.Client[ListNodesRequest, ListNodesResponse]
 	listQueues     *connect.Client[ListQueuesRequest, ListQueuesResponse]
@@ -335,6 +346,15 @@ func (c *allotServiceClient) UpdateJob(ctx context.Context, req *UpdateJobReques
 	return nil, err
 }
 
+// ResizeJob calls allot.v1.AllotService.ResizeJob.
+func (c *allotServiceClient) ResizeJob(ctx context.Context, req *ResizeJobRequest) (*ResizeJobResponse, error) {
+	response, err := c.resizeJob.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // RemoveJobFiles calls allot.v1.AllotService.RemoveJobFiles.
 func (c *allotServiceClient) RemoveJobFiles(ctx context.Context, req *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error) {
 	response, err := c.removeJobFiles.CallUnary(ctx, connect.NewRequest(req))
@@ -410,6 +430,8 @@ type AllotServiceHandler interface {
 	// RetryJob reruns the tasks that failed or were cancelled.
 	RetryJob(context.Context, *RetryJobRequest) (*RetryJobResponse, error)
 	UpdateJob(context.Context, *UpdateJobRequest) (*UpdateJobResponse, error)
+	// ResizeJob sets how many members an elastic gang wants. Repeating a call changes nothing.
+	ResizeJob(context.Context, *ResizeJobRequest) (*ResizeJobResponse, error)
 	// RemoveJobFiles frees the output and the snapshot of a job that has ended. Its record stays.
 	RemoveJobFiles(context.Context, *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error)
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
@@ -494,6 +516,12 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 		connect.WithSchema(allotServiceMethods.ByName("UpdateJob")),
 		connect.WithHandlerOptions(opts...),
 	)
+	allotServiceResizeJobHandler := connect.NewUnaryHandlerSimple(
+		AllotServiceResizeJobProcedure,
+		svc.ResizeJob,
+		connect.WithSchema(allotServiceMethods.ByName("ResizeJob")),
+		connect.WithHandlerOptions(opts...),
+	)
 	allotServiceRemoveJobFilesHandler := connect.NewUnaryHandlerSimple(
 		AllotServiceRemoveJobFilesProcedure,
 		svc.RemoveJobFiles,
@@ -554,6 +582,8 @@ func NewAllotServiceHandler(svc AllotServiceHandler, opts ...connect.HandlerOpti
 			allotServiceRetryJobHandler.ServeHTTP(w, r)
 		case AllotServiceUpdateJobProcedure:
 			allotServiceUpdateJobHandler.ServeHTTP(w, r)
+		case AllotServiceResizeJobProcedure:
+			allotServiceResizeJobHandler.ServeHTTP(w, r)
 		case AllotServiceRemoveJobFilesProcedure:
 			allotServiceRemoveJobFilesHandler.ServeHTTP(w, r)
 		case AllotServiceListNodesProcedure:
@@ -617,6 +647,10 @@ func (UnimplementedAllotServiceHandler) RetryJob(context.Context, *RetryJobReque
 
 func (UnimplementedAllotServiceHandler) UpdateJob(context.Context, *UpdateJobRequest) (*UpdateJobResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.UpdateJob is not implemented"))
+}
+
+func (UnimplementedAllotServiceHandler) ResizeJob(context.Context, *ResizeJobRequest) (*ResizeJobResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("allot.v1.AllotService.ResizeJob is not implemented"))
 }
 
 func (UnimplementedAllotServiceHandler) RemoveJobFiles(context.Context, *RemoveJobFilesRequest) (*RemoveJobFilesResponse, error) {

@@ -1998,6 +1998,140 @@ func (x *UpdateJobResponse) GetJob() *Job {
 	return nil
 }
 
+type ResizeJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	// stage and role may be empty if only one elastic role matches the rest.
+	Stage string `protobuf:"bytes,2,opt,name=stage" json:"stage,omitempty"`
+	Role  string `protobuf:"bytes,3,opt,name=role" json:"role,omitempty"`
+	// How many members the role is to have. Only a gang's last role can grow beyond its tasks.
+	Tasks int32 `protobuf:"varint,4,opt,name=tasks" json:"tasks,omitempty"`
+	// The ranks to give up first, in a role that restarts alone. After those go the members that wait, and
+	// then the highest ranks.
+	Release []int32 `protobuf:"varint,5,rep,packed,name=release" json:"release,omitempty"`
+	// It is appended to the stage's roles if none has that name yet. Its min_tasks must be 0, and only the
+	// job's owner may set it.
+	Add           *RoleSpec `protobuf:"bytes,6,opt,name=add" json:"add,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeJobRequest) Reset() {
+	*x = ResizeJobRequest{}
+	mi := &file_allot_v1_service_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeJobRequest) ProtoMessage() {}
+
+func (x *ResizeJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeJobRequest.ProtoReflect.Descriptor instead.
+func (*ResizeJobRequest) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ResizeJobRequest) GetJob() int64 {
+	if x != nil {
+		return x.Job
+	}
+	return 0
+}
+
+func (x *ResizeJobRequest) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *ResizeJobRequest) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *ResizeJobRequest) GetTasks() int32 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *ResizeJobRequest) GetRelease() []int32 {
+	if x != nil {
+		return x.Release
+	}
+	return nil
+}
+
+func (x *ResizeJobRequest) GetAdd() *RoleSpec {
+	if x != nil {
+		return x.Add
+	}
+	return nil
+}
+
+type ResizeJobResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           *Job                   `protobuf:"bytes,1,opt,name=job" json:"job,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeJobResponse) Reset() {
+	*x = ResizeJobResponse{}
+	mi := &file_allot_v1_service_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeJobResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeJobResponse) ProtoMessage() {}
+
+func (x *ResizeJobResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_allot_v1_service_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeJobResponse.ProtoReflect.Descriptor instead.
+func (*ResizeJobResponse) Descriptor() ([]byte, []int) {
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ResizeJobResponse) GetJob() *Job {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
 type ListNodesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2006,7 +2140,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2018,7 +2152,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[31]
+	mi := &file_allot_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2031,7 +2165,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 type ListNodesResponse struct {
@@ -2043,7 +2177,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2189,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[32]
+	mi := &file_allot_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2202,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2086,7 +2220,7 @@ type ListQueuesRequest struct {
 
 func (x *ListQueuesRequest) Reset() {
 	*x = ListQueuesRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2098,7 +2232,7 @@ func (x *ListQueuesRequest) String() string {
 func (*ListQueuesRequest) ProtoMessage() {}
 
 func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[33]
+	mi := &file_allot_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2111,7 +2245,7 @@ func (x *ListQueuesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesRequest.ProtoReflect.Descriptor instead.
 func (*ListQueuesRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 type ListQueuesResponse struct {
@@ -2124,7 +2258,7 @@ type ListQueuesResponse struct {
 
 func (x *ListQueuesResponse) Reset() {
 	*x = ListQueuesResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2136,7 +2270,7 @@ func (x *ListQueuesResponse) String() string {
 func (*ListQueuesResponse) ProtoMessage() {}
 
 func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[34]
+	mi := &file_allot_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2149,7 +2283,7 @@ func (x *ListQueuesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQueuesResponse.ProtoReflect.Descriptor instead.
 func (*ListQueuesResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListQueuesResponse) GetQueues() []*Queue {
@@ -2167,7 +2301,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[35]
+	mi := &file_allot_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2179,7 +2313,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[35]
+	mi := &file_allot_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2192,7 +2326,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 type GetServerResponse struct {
@@ -2209,7 +2343,7 @@ type GetServerResponse struct {
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[36]
+	mi := &file_allot_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2355,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[36]
+	mi := &file_allot_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2368,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -2280,7 +2414,7 @@ type ReloadRequest struct {
 
 func (x *ReloadRequest) Reset() {
 	*x = ReloadRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[37]
+	mi := &file_allot_v1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2426,7 @@ func (x *ReloadRequest) String() string {
 func (*ReloadRequest) ProtoMessage() {}
 
 func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[37]
+	mi := &file_allot_v1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2439,7 @@ func (x *ReloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadRequest.ProtoReflect.Descriptor instead.
 func (*ReloadRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{37}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{39}
 }
 
 type ReloadResponse struct {
@@ -2317,7 +2451,7 @@ type ReloadResponse struct {
 
 func (x *ReloadResponse) Reset() {
 	*x = ReloadResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[38]
+	mi := &file_allot_v1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2463,7 @@ func (x *ReloadResponse) String() string {
 func (*ReloadResponse) ProtoMessage() {}
 
 func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[38]
+	mi := &file_allot_v1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2476,7 @@ func (x *ReloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReloadResponse.ProtoReflect.Descriptor instead.
 func (*ReloadResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{38}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReloadResponse) GetWarnings() []string {
@@ -2362,7 +2496,7 @@ type ShutdownRequest struct {
 
 func (x *ShutdownRequest) Reset() {
 	*x = ShutdownRequest{}
-	mi := &file_allot_v1_service_proto_msgTypes[39]
+	mi := &file_allot_v1_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2508,7 @@ func (x *ShutdownRequest) String() string {
 func (*ShutdownRequest) ProtoMessage() {}
 
 func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[39]
+	mi := &file_allot_v1_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2521,7 @@ func (x *ShutdownRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownRequest.ProtoReflect.Descriptor instead.
 func (*ShutdownRequest) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{39}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ShutdownRequest) GetForce() bool {
@@ -2405,7 +2539,7 @@ type ShutdownResponse struct {
 
 func (x *ShutdownResponse) Reset() {
 	*x = ShutdownResponse{}
-	mi := &file_allot_v1_service_proto_msgTypes[40]
+	mi := &file_allot_v1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2417,7 +2551,7 @@ func (x *ShutdownResponse) String() string {
 func (*ShutdownResponse) ProtoMessage() {}
 
 func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_allot_v1_service_proto_msgTypes[40]
+	mi := &file_allot_v1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2430,7 +2564,7 @@ func (x *ShutdownResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShutdownResponse.ProtoReflect.Descriptor instead.
 func (*ShutdownResponse) Descriptor() ([]byte, []int) {
-	return file_allot_v1_service_proto_rawDescGZIP(), []int{40}
+	return file_allot_v1_service_proto_rawDescGZIP(), []int{42}
 }
 
 var File_allot_v1_service_proto protoreflect.FileDescriptor
@@ -2578,6 +2712,15 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x04time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04time\x12\x1d\n" +
 	"\x06paused\x18\x05 \x01(\bB\x05\xaa\x01\x02\b\x01R\x06paused\"4\n" +
 	"\x11UpdateJobResponse\x12\x1f\n" +
+	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\"\xa4\x01\n" +
+	"\x10ResizeJobRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x14\n" +
+	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x12\x14\n" +
+	"\x05tasks\x18\x04 \x01(\x05R\x05tasks\x12\x18\n" +
+	"\arelease\x18\x05 \x03(\x05R\arelease\x12$\n" +
+	"\x03add\x18\x06 \x01(\v2\x12.allot.v1.RoleSpecR\x03add\"4\n" +
+	"\x11ResizeJobResponse\x12\x1f\n" +
 	"\x03job\x18\x01 \x01(\v2\r.allot.v1.JobR\x03job\"\x12\n" +
 	"\x10ListNodesRequest\"9\n" +
 	"\x11ListNodesResponse\x12$\n" +
@@ -2597,7 +2740,8 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\bwarnings\x18\x01 \x03(\tR\bwarnings\"'\n" +
 	"\x0fShutdownRequest\x12\x14\n" +
 	"\x05force\x18\x01 \x01(\bR\x05force\"\x12\n" +
-	"\x10ShutdownResponse2\xbc\t\n" +
+	"\x10ShutdownResponse2\x82\n" +
+	"\n" +
 	"\fAllotService\x12D\n" +
 	"\tSubmitJob\x12\x1a.allot.v1.SubmitJobRequest\x1a\x1b.allot.v1.SubmitJobResponse\x12J\n" +
 	"\vRehearseJob\x12\x1c.allot.v1.RehearseJobRequest\x1a\x1d.allot.v1.RehearseJobResponse\x12A\n" +
@@ -2610,7 +2754,8 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"ExplainJob\x12\x1b.allot.v1.ExplainJobRequest\x1a\x1c.allot.v1.ExplainJobResponse\x12D\n" +
 	"\tCancelJob\x12\x1a.allot.v1.CancelJobRequest\x1a\x1b.allot.v1.CancelJobResponse\x12A\n" +
 	"\bRetryJob\x12\x19.allot.v1.RetryJobRequest\x1a\x1a.allot.v1.RetryJobResponse\x12D\n" +
-	"\tUpdateJob\x12\x1a.allot.v1.UpdateJobRequest\x1a\x1b.allot.v1.UpdateJobResponse\x12S\n" +
+	"\tUpdateJob\x12\x1a.allot.v1.UpdateJobRequest\x1a\x1b.allot.v1.UpdateJobResponse\x12D\n" +
+	"\tResizeJob\x12\x1a.allot.v1.ResizeJobRequest\x1a\x1b.allot.v1.ResizeJobResponse\x12S\n" +
 	"\x0eRemoveJobFiles\x12\x1f.allot.v1.RemoveJobFilesRequest\x1a .allot.v1.RemoveJobFilesResponse\x12D\n" +
 	"\tListNodes\x12\x1a.allot.v1.ListNodesRequest\x1a\x1b.allot.v1.ListNodesResponse\x12G\n" +
 	"\n" +
@@ -2631,7 +2776,7 @@ func file_allot_v1_service_proto_rawDescGZIP() []byte {
 	return file_allot_v1_service_proto_rawDescData
 }
 
-var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_allot_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_allot_v1_service_proto_goTypes = []any{
 	(*TaskRef)(nil),                // 0: allot.v1.TaskRef
 	(*SubmitJobRequest)(nil),       // 1: allot.v1.SubmitJobRequest
@@ -2664,104 +2809,111 @@ var file_allot_v1_service_proto_goTypes = []any{
 	(*RetryJobResponse)(nil),       // 28: allot.v1.RetryJobResponse
 	(*UpdateJobRequest)(nil),       // 29: allot.v1.UpdateJobRequest
 	(*UpdateJobResponse)(nil),      // 30: allot.v1.UpdateJobResponse
-	(*ListNodesRequest)(nil),       // 31: allot.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),      // 32: allot.v1.ListNodesResponse
-	(*ListQueuesRequest)(nil),      // 33: allot.v1.ListQueuesRequest
-	(*ListQueuesResponse)(nil),     // 34: allot.v1.ListQueuesResponse
-	(*GetServerRequest)(nil),       // 35: allot.v1.GetServerRequest
-	(*GetServerResponse)(nil),      // 36: allot.v1.GetServerResponse
-	(*ReloadRequest)(nil),          // 37: allot.v1.ReloadRequest
-	(*ReloadResponse)(nil),         // 38: allot.v1.ReloadResponse
-	(*ShutdownRequest)(nil),        // 39: allot.v1.ShutdownRequest
-	(*ShutdownResponse)(nil),       // 40: allot.v1.ShutdownResponse
-	nil,                            // 41: allot.v1.ListJobsResponse.ActivitiesEntry
-	nil,                            // 42: allot.v1.Cursor.OffsetsEntry
-	(*JobSpec)(nil),                // 43: allot.v1.JobSpec
-	(State)(0),                     // 44: allot.v1.State
-	(*Job)(nil),                    // 45: allot.v1.Job
-	(*durationpb.Duration)(nil),    // 46: google.protobuf.Duration
-	(Outcome)(0),                   // 47: allot.v1.Outcome
-	(*Attempt)(nil),                // 48: allot.v1.Attempt
-	(*timestamppb.Timestamp)(nil),  // 49: google.protobuf.Timestamp
-	(*Node)(nil),                   // 50: allot.v1.Node
-	(*Queue)(nil),                  // 51: allot.v1.Queue
+	(*ResizeJobRequest)(nil),       // 31: allot.v1.ResizeJobRequest
+	(*ResizeJobResponse)(nil),      // 32: allot.v1.ResizeJobResponse
+	(*ListNodesRequest)(nil),       // 33: allot.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),      // 34: allot.v1.ListNodesResponse
+	(*ListQueuesRequest)(nil),      // 35: allot.v1.ListQueuesRequest
+	(*ListQueuesResponse)(nil),     // 36: allot.v1.ListQueuesResponse
+	(*GetServerRequest)(nil),       // 37: allot.v1.GetServerRequest
+	(*GetServerResponse)(nil),      // 38: allot.v1.GetServerResponse
+	(*ReloadRequest)(nil),          // 39: allot.v1.ReloadRequest
+	(*ReloadResponse)(nil),         // 40: allot.v1.ReloadResponse
+	(*ShutdownRequest)(nil),        // 41: allot.v1.ShutdownRequest
+	(*ShutdownResponse)(nil),       // 42: allot.v1.ShutdownResponse
+	nil,                            // 43: allot.v1.ListJobsResponse.ActivitiesEntry
+	nil,                            // 44: allot.v1.Cursor.OffsetsEntry
+	(*JobSpec)(nil),                // 45: allot.v1.JobSpec
+	(State)(0),                     // 46: allot.v1.State
+	(*Job)(nil),                    // 47: allot.v1.Job
+	(*durationpb.Duration)(nil),    // 48: google.protobuf.Duration
+	(Outcome)(0),                   // 49: allot.v1.Outcome
+	(*Attempt)(nil),                // 50: allot.v1.Attempt
+	(*timestamppb.Timestamp)(nil),  // 51: google.protobuf.Timestamp
+	(*RoleSpec)(nil),               // 52: allot.v1.RoleSpec
+	(*Node)(nil),                   // 53: allot.v1.Node
+	(*Queue)(nil),                  // 54: allot.v1.Queue
 }
 var file_allot_v1_service_proto_depIdxs = []int32{
-	43, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
-	43, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
+	45, // 0: allot.v1.SubmitJobRequest.spec:type_name -> allot.v1.JobSpec
+	45, // 1: allot.v1.RehearseJobRequest.spec:type_name -> allot.v1.JobSpec
 	21, // 2: allot.v1.RehearseJobResponse.waits:type_name -> allot.v1.Wait
-	44, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
-	45, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
-	41, // 5: allot.v1.ListJobsResponse.activities:type_name -> allot.v1.ListJobsResponse.ActivitiesEntry
+	46, // 3: allot.v1.ListJobsRequest.states:type_name -> allot.v1.State
+	47, // 4: allot.v1.ListJobsResponse.jobs:type_name -> allot.v1.Job
+	43, // 5: allot.v1.ListJobsResponse.activities:type_name -> allot.v1.ListJobsResponse.ActivitiesEntry
 	21, // 6: allot.v1.Activity.wait:type_name -> allot.v1.Wait
-	46, // 7: allot.v1.Activity.idle_for:type_name -> google.protobuf.Duration
-	45, // 8: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
-	43, // 9: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
-	45, // 10: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
-	43, // 11: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
+	48, // 7: allot.v1.Activity.idle_for:type_name -> google.protobuf.Duration
+	47, // 8: allot.v1.RecallJobResponse.job:type_name -> allot.v1.Job
+	45, // 9: allot.v1.RecallJobResponse.spec:type_name -> allot.v1.JobSpec
+	47, // 10: allot.v1.GetJobResponse.job:type_name -> allot.v1.Job
+	45, // 11: allot.v1.GetJobResponse.spec:type_name -> allot.v1.JobSpec
 	0,  // 12: allot.v1.ListAttemptsRequest.task:type_name -> allot.v1.TaskRef
-	47, // 13: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
-	48, // 14: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
+	49, // 13: allot.v1.ListAttemptsRequest.outcomes:type_name -> allot.v1.Outcome
+	50, // 14: allot.v1.ListAttemptsResponse.attempts:type_name -> allot.v1.Attempt
 	0,  // 15: allot.v1.WatchJobRequest.task:type_name -> allot.v1.TaskRef
 	15, // 16: allot.v1.WatchJobRequest.cursor:type_name -> allot.v1.Cursor
-	42, // 17: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
+	44, // 17: allot.v1.Cursor.offsets:type_name -> allot.v1.Cursor.OffsetsEntry
 	17, // 18: allot.v1.WatchJobResponse.events:type_name -> allot.v1.WatchEvent
-	45, // 19: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
-	48, // 20: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
+	47, // 19: allot.v1.WatchJobResponse.job:type_name -> allot.v1.Job
+	50, // 20: allot.v1.WatchEvent.started:type_name -> allot.v1.Attempt
 	18, // 21: allot.v1.WatchEvent.output:type_name -> allot.v1.Output
-	48, // 22: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
-	45, // 23: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
+	50, // 22: allot.v1.WatchEvent.ended:type_name -> allot.v1.Attempt
+	47, // 23: allot.v1.ExplainJobResponse.job:type_name -> allot.v1.Job
 	21, // 24: allot.v1.ExplainJobResponse.waits:type_name -> allot.v1.Wait
 	22, // 25: allot.v1.Wait.estimate:type_name -> allot.v1.Estimate
-	49, // 26: allot.v1.Estimate.start_time:type_name -> google.protobuf.Timestamp
-	49, // 27: allot.v1.Estimate.earliest_time:type_name -> google.protobuf.Timestamp
-	49, // 28: allot.v1.Estimate.latest_time:type_name -> google.protobuf.Timestamp
+	51, // 26: allot.v1.Estimate.start_time:type_name -> google.protobuf.Timestamp
+	51, // 27: allot.v1.Estimate.earliest_time:type_name -> google.protobuf.Timestamp
+	51, // 28: allot.v1.Estimate.latest_time:type_name -> google.protobuf.Timestamp
 	0,  // 29: allot.v1.CancelJobRequest.task:type_name -> allot.v1.TaskRef
-	45, // 30: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
-	46, // 31: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
-	45, // 32: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
-	50, // 33: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
-	51, // 34: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
-	7,  // 35: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
-	1,  // 36: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
-	3,  // 37: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
-	5,  // 38: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
-	10, // 39: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
-	8,  // 40: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
-	12, // 41: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
-	14, // 42: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
-	19, // 43: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
-	25, // 44: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
-	27, // 45: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
-	29, // 46: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
-	23, // 47: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
-	31, // 48: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
-	33, // 49: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
-	35, // 50: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
-	37, // 51: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
-	39, // 52: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
-	2,  // 53: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
-	4,  // 54: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
-	6,  // 55: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
-	11, // 56: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
-	9,  // 57: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
-	13, // 58: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
-	16, // 59: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
-	20, // 60: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
-	26, // 61: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
-	28, // 62: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
-	30, // 63: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
-	24, // 64: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
-	32, // 65: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
-	34, // 66: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
-	36, // 67: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
-	38, // 68: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
-	40, // 69: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
-	53, // [53:70] is the sub-list for method output_type
-	36, // [36:53] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	47, // 30: allot.v1.CancelJobResponse.job:type_name -> allot.v1.Job
+	48, // 31: allot.v1.UpdateJobRequest.time:type_name -> google.protobuf.Duration
+	47, // 32: allot.v1.UpdateJobResponse.job:type_name -> allot.v1.Job
+	52, // 33: allot.v1.ResizeJobRequest.add:type_name -> allot.v1.RoleSpec
+	47, // 34: allot.v1.ResizeJobResponse.job:type_name -> allot.v1.Job
+	53, // 35: allot.v1.ListNodesResponse.nodes:type_name -> allot.v1.Node
+	54, // 36: allot.v1.ListQueuesResponse.queues:type_name -> allot.v1.Queue
+	7,  // 37: allot.v1.ListJobsResponse.ActivitiesEntry.value:type_name -> allot.v1.Activity
+	1,  // 38: allot.v1.AllotService.SubmitJob:input_type -> allot.v1.SubmitJobRequest
+	3,  // 39: allot.v1.AllotService.RehearseJob:input_type -> allot.v1.RehearseJobRequest
+	5,  // 40: allot.v1.AllotService.ListJobs:input_type -> allot.v1.ListJobsRequest
+	10, // 41: allot.v1.AllotService.GetJob:input_type -> allot.v1.GetJobRequest
+	8,  // 42: allot.v1.AllotService.RecallJob:input_type -> allot.v1.RecallJobRequest
+	12, // 43: allot.v1.AllotService.ListAttempts:input_type -> allot.v1.ListAttemptsRequest
+	14, // 44: allot.v1.AllotService.WatchJob:input_type -> allot.v1.WatchJobRequest
+	19, // 45: allot.v1.AllotService.ExplainJob:input_type -> allot.v1.ExplainJobRequest
+	25, // 46: allot.v1.AllotService.CancelJob:input_type -> allot.v1.CancelJobRequest
+	27, // 47: allot.v1.AllotService.RetryJob:input_type -> allot.v1.RetryJobRequest
+	29, // 48: allot.v1.AllotService.UpdateJob:input_type -> allot.v1.UpdateJobRequest
+	31, // 49: allot.v1.AllotService.ResizeJob:input_type -> allot.v1.ResizeJobRequest
+	23, // 50: allot.v1.AllotService.RemoveJobFiles:input_type -> allot.v1.RemoveJobFilesRequest
+	33, // 51: allot.v1.AllotService.ListNodes:input_type -> allot.v1.ListNodesRequest
+	35, // 52: allot.v1.AllotService.ListQueues:input_type -> allot.v1.ListQueuesRequest
+	37, // 53: allot.v1.AllotService.GetServer:input_type -> allot.v1.GetServerRequest
+	39, // 54: allot.v1.AllotService.Reload:input_type -> allot.v1.ReloadRequest
+	41, // 55: allot.v1.AllotService.Shutdown:input_type -> allot.v1.ShutdownRequest
+	2,  // 56: allot.v1.AllotService.SubmitJob:output_type -> allot.v1.SubmitJobResponse
+	4,  // 57: allot.v1.AllotService.RehearseJob:output_type -> allot.v1.RehearseJobResponse
+	6,  // 58: allot.v1.AllotService.ListJobs:output_type -> allot.v1.ListJobsResponse
+	11, // 59: allot.v1.AllotService.GetJob:output_type -> allot.v1.GetJobResponse
+	9,  // 60: allot.v1.AllotService.RecallJob:output_type -> allot.v1.RecallJobResponse
+	13, // 61: allot.v1.AllotService.ListAttempts:output_type -> allot.v1.ListAttemptsResponse
+	16, // 62: allot.v1.AllotService.WatchJob:output_type -> allot.v1.WatchJobResponse
+	20, // 63: allot.v1.AllotService.ExplainJob:output_type -> allot.v1.ExplainJobResponse
+	26, // 64: allot.v1.AllotService.CancelJob:output_type -> allot.v1.CancelJobResponse
+	28, // 65: allot.v1.AllotService.RetryJob:output_type -> allot.v1.RetryJobResponse
+	30, // 66: allot.v1.AllotService.UpdateJob:output_type -> allot.v1.UpdateJobResponse
+	32, // 67: allot.v1.AllotService.ResizeJob:output_type -> allot.v1.ResizeJobResponse
+	24, // 68: allot.v1.AllotService.RemoveJobFiles:output_type -> allot.v1.RemoveJobFilesResponse
+	34, // 69: allot.v1.AllotService.ListNodes:output_type -> allot.v1.ListNodesResponse
+	36, // 70: allot.v1.AllotService.ListQueues:output_type -> allot.v1.ListQueuesResponse
+	38, // 71: allot.v1.AllotService.GetServer:output_type -> allot.v1.GetServerResponse
+	40, // 72: allot.v1.AllotService.Reload:output_type -> allot.v1.ReloadResponse
+	42, // 73: allot.v1.AllotService.Shutdown:output_type -> allot.v1.ShutdownResponse
+	56, // [56:74] is the sub-list for method output_type
+	38, // [38:56] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_service_proto_init() }
@@ -2782,7 +2934,7 @@ func file_allot_v1_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_allot_v1_service_proto_rawDesc), len(file_allot_v1_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   43,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -51,6 +51,8 @@ type Backend interface {
 	Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool) (*store.Job, error)
 	// Update changes a job that has not ended, and returns it as it then stands.
 	Update(context.Context, job.ID, sched.Change) (*store.Job, error)
+	// Resize changes the size of an elastic gang, and returns its job as it then stands.
+	Resize(ctx context.Context, id job.ID, spec *job.Spec, to sched.Resizing) (*store.Job, error)
 	// Retry runs a job's failed tasks again. It uses environ if the job's own environment has been erased.
 	Retry(ctx context.Context, id job.ID, spec *job.Spec, who gate.Caller, environ []string) (tasks int, err error)
 	// Requeue stops the running attempts of a job or, if element is not nil, of that element, to run them again.

@@ -48,6 +48,7 @@ var rules = map[string]rule{
 	allotv1.AllotServiceCancelJobProcedure:      {owners, calls},
 	allotv1.AllotServiceRetryJobProcedure:       {owners, submissions},
 	allotv1.AllotServiceUpdateJobProcedure:      {owners, calls},
+	allotv1.AllotServiceResizeJobProcedure:      {owners, calls}, // see api's admitRole
 	allotv1.AllotServiceRemoveJobFilesProcedure: {owners, calls},
 	allotv1.AllotServiceListNodesProcedure:      {users, calls},
 	allotv1.AllotServiceListQueuesProcedure:     {users, calls},
