@@ -44,12 +44,16 @@ func TestAGangRunsFromAPrivateImage(t *testing.T) {
 func TestAllElseWorksInside(t *testing.T) {
 	eachWorker(t, func(t *testing.T, l *lab, start func() *harness.Process) {
 		worker, user := start(), l.loggedIn("nobody")
-		user.Allot(l.script(`echo inside >/tmp/own; echo '{"loss": 0.25}' >>$ALLOT_REPORT; echo $$ >pid; `+harness.UntilReleased+`; cat /app/version`, "-d")...)
+		user.Allot(l.script(`echo inside >/tmp/own; "$ALLOT_BIN" report loss=0.25; echo $$ >pid; `+harness.UntilReleased+`; cat /app/version`, "-d")...)
 		user.AwaitPid("public/pid")
 		l.CrashWorker("n", worker)
 		start()
 		user.WantOutput("inside\nyes "+l.Path("public")+"\n", "exec", "1", "sh", "-c", `cat /tmp/own; echo $FROM_IMAGE $(pwd)`)
 		user.Refuses(127, "command not found", "exec", "1", "perl")
+		user.WantOutput("inside\n", "ssh", "1", "cat /tmp/own")
+		l.Write("ssh_config", user.Allot("ssh", "--config"))
+		l.Timed(user.Program("scp", "-F", "ssh_config", "1.allot:/tmp/own", "by-scp"))
+		expect.Equal(t, "what scp brought", l.Read("by-scp"), "inside\n")
 		l.Write("public/released", "")
 		user.Allot("wait", "1")
 		user.AwaitShown("0.25", "results", "1")
@@ -80,6 +84,17 @@ stages:
 		l.Launch(run).Exits(0)
 		expect.Equal(l, "what the second stage read", l.Read("project/used"), "from the snapshot\n1\n")
 	})
+}
+
+func TestOutputsAreKeptFromAMountAndNeverLostInTheImage(t *testing.T) {
+	l := newLab(t)
+	l.StartWorker("n", capacity...)
+	user := l.loggedIn("nobody")
+	run := []string{"run", "--image", l.image, "--mounts", "public:/out", "--outputs", "model", "--cwd"}
+	user.Allot(append(run, "/out/{index}", "sh", "-c", "pwd >model")...)
+	user.Allot("fetch", "1", "fetched")
+	expect.Equal(t, "the file that came back", l.Read("fetched/model"), "/out/0\n")
+	user.Refuses(126, "its outputs would be lost", append(run, "/app/old", "touch", "model")...)
 }
 
 func TestATaskHasTheImagesEnvironmentAndOnlyItsOwnMounts(t *testing.T) {
@@ -172,7 +187,8 @@ func TestAJobWithAnImageGoesOnlyWhereItCanRun(t *testing.T) {
 	user.WantAttempts("1", "n:succeeded", "n:succeeded")
 }
 
-func TestATaskHasItsOwnGPUAndTheDriver(t *testing.T) {
+// newGPULab returns a lab whose workers find two cards with real device files, and a driver.
+func newGPULab(t *testing.T) (*lab, *smitest.Host) {
 	l, smi := newLab(t), smitest.Install(t, smitest.Cards(2)...)
 	smi.InstallDeviceFiles(l.Path("sysroot"))
 	l.Check(os.MkdirAll(l.Path("sysroot/usr/lib64"), 0o755))
@@ -181,6 +197,21 @@ func TestATaskHasItsOwnGPUAndTheDriver(t *testing.T) {
 	l.Timed(l.Program("chmod", "-R", "a+rwX", "sysroot"))
 	smi.Share()
 	l.Env = append(slices.DeleteFunc(l.Env, func(entry string) bool { return entry == "CUDA_VISIBLE_DEVICES=" }), "PATH="+smi.Dir+":"+os.Getenv("PATH"))
+	return l, smi
+}
+
+func TestAnImageIsNotFencedByFilesThatHaveFailedTheProof(t *testing.T) {
+	l, smi := newGPULab(t)
+	smi.Change(func(s *smitest.State) { s.Cards[0].File, s.Cards[1].File = s.Cards[1].File, s.Cards[0].File })
+	l.StartWorker("n", capacity...)
+	user := l.loggedIn("nobody")
+	user.Allot(l.script(`echo $CUDA_VISIBLE_DEVICES $ALLOT_NODE_GPU >$ALLOT_NODE_GPU; until [ -e 0 -a -e 1 ]; do sleep 0.05; done`, "--gpu", "1", "--tasks", "2")...)
+	expect.Equal(t, "the cards' numbers", l.Read("public/0")+l.Read("public/1"), "0 0\n1 1\n")
+	user.WantShown("1", "the driver lists GPU 1")
+}
+
+func TestATaskHasItsOwnGPUAndTheDriver(t *testing.T) {
+	l, _ := newGPULab(t)
 	l.startOrdinaryWorker(capacity...) // which has no cgroup to fence with
 
 	// No driver is behind the files, so one that may be opened fails for want of it.

@@ -36,7 +36,7 @@ func fenceStatus(fence job.Fence) *allotv1.Fence {
 // fence gives a launch its fence, or the reason why it has none. It returns the fence, or nil.
 func (d *devices) fence(message *wire.Launch) launch.Fence {
 	status := d.proved
-	if status.Lack != "" && status.Lack != device.FenceOff && message.Image != nil {
+	if message.Image != nil && device.Untried(status.Lack) {
 		status = job.Fence{Kind: "mounts"} // the container covers the closed files
 	}
 	if status.Kind == "" {

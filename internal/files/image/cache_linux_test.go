@@ -135,6 +135,14 @@ func TestADigestGivesAnotherUserNothing(t *testing.T) {
 	expect.Equal(t, "blobs sent for a second user: the configuration", r.blobs.Load(), 1)
 }
 
+func TestALayoutsManifestGivesAnotherUserNothing(t *testing.T) {
+	dir, cache, private := t.TempDir(), newCache(t), imageWith("secret")
+	ref := expect.Value(Pin(t.Context(), expect.Value(Parse(imagetest.WriteLayout(t, dir, private))), Access{}))
+	expectImage(t, cache, request(ref, "ada", ""), "secret")
+	expect.OK(t, os.Remove(filepath.Join(dir, "blobs/sha256", expect.Value(private.Manifest()).Layers[1].Digest.Hex)))
+	expect.Error(t, expect.ErrorOf(cache.Get(t.Context(), request(ref, "bob", ""))), "no such file")
+}
+
 func TestAPullWaitsForItsRegistry(t *testing.T) {
 	r, cache := startRegistry(t), newCache(t)
 	want := request(r.push(t, "v1", imageWith("x")), "ada", goodLogin)

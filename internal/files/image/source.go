@@ -122,6 +122,9 @@ func Pin(ctx context.Context, ref Ref, access Access) (Ref, error) {
 		return ref, err
 	}
 	found, err := from.describe(ctx)
+	if err == nil && ref.Kind == Layout { // only there can a user be allowed the manifest and not the layers
+		err = from.fetch(ctx, found.layers, func(layer, io.Reader) error { return nil })
+	}
 	if err != nil {
 		return ref, err
 	}

@@ -89,10 +89,11 @@ func (t *tree) apply(ctx context.Context, content io.Reader, diffID v1.Hash) err
 		} else if err != nil {
 			return err
 		}
-		if header.Size > t.limit-t.size-blockSize {
+		size := max(header.Size, 0) // an entry without content, such as a folder, can state any size
+		if size > t.limit-t.size-blockSize {
 			return tooLarge(t.limit)
 		}
-		t.size += header.Size + blockSize
+		t.size += size + blockSize
 		if err := t.add(header, entries); err != nil {
 			return fmt.Errorf("%q: %w", header.Name, err)
 		}

@@ -110,6 +110,9 @@ func FuzzUnpack(f *testing.F) {
 func TestALargeOrAlteredLayerIsRefused(t *testing.T) {
 	expect.Error(t, expect.ErrorOf(unpackBeside(t, t.TempDir(), tarOf(file("big", strings.Repeat("x", 1<<20))))), "limit of 1.0 MiB")
 	expect.Error(t, expect.ErrorOf(unpackBeside(t, t.TempDir(), tarOf(file(strings.Repeat("d/", 300)+"a", "")))), "limit of 1.0 MiB")
+	var credit bytes.Buffer
+	expect.OK(t, tar.NewWriter(&credit).WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "credit", Size: -1 << 40}))
+	expect.Error(t, expect.ErrorOf(unpackBeside(t, t.TempDir(), credit.Bytes(), tarOf(file("big", strings.Repeat("x", 1<<20))))), "limit of 1.0 MiB")
 	files := expect.Value(newTree(filepath.Join(t.TempDir(), "root"), nil, 1<<20))
 	expect.Error(t, files.apply(t.Context(), bytes.NewReader(tarOf(file("a", "2"))), digestOf(tarOf(file("a", "1")))), "does not match")
 }

@@ -41,13 +41,16 @@ func (a *assembly) chooseDirectory() {
 	if t.container {
 		launch.Dir = cwd
 	}
+	inCopy, inside := CwdInCopy(t.Spec, cwd)
+	if (t.Spec.Snapshot == "" || !inside) && a.followMount() {
+		inCopy = launch.Dir
+	}
 	if t.Spec.Snapshot == "" {
 		return
 	}
 	if launch.Output != "" && !filepath.IsAbs(launch.Output) {
 		launch.Output = filepath.Join(launch.Dir, launch.Output)
 	}
-	inCopy, _ := CwdInCopy(t.Spec, cwd)
 	launch.Snapshot = &wire.Snapshot{Digest: t.Spec.Snapshot, Cwd: inCopy}
 }
 

@@ -1,12 +1,14 @@
 package launch
 
 import (
+	"cmp"
 	"encoding/json"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -53,6 +55,33 @@ func (a *assembly) describeImage() {
 	a.launch.AwaitsGang = t.stage.Gang && !slices.ContainsFunc(t.stage.Roles, func(role job.Role) bool { return role.RestartAlone })
 }
 
+// followMount reports whether a task's directory lies in the target of a mount. If so, it becomes the
+// image's workdir, and the launch gets the host's name for it, where its output and its files are found.
+func (a *assembly) followMount() bool {
+	launch := a.launch
+	if launch.Image == nil || launch.Image.Workdir != "" {
+		return false
+	}
+	// The container has the job's directory and then the mounts. It shows the deepest, and of equals the last.
+	dir, top, deepest := launch.Dir, workingDir(a.task.Spec, ""), ""
+	if _, inside := workdir.Within(top, dir); inside {
+		deepest = top
+	}
+	for _, text := range launch.Image.Mounts {
+		mount, _ := job.ParseMount(text) // the supervisor reports a failure
+		target := filepath.Clean(cmp.Or(mount.Target, mount.Source))
+		if below, inside := workdir.Within(target, dir); inside && len(target) >= len(deepest) {
+			deepest, launch.Image.Workdir, launch.Dir = target, dir, filepath.Join(mount.Source, below)
+		}
+	}
+	if launch.Image.Workdir == "" {
+		return false
+	}
+	// The mount's source must exist, or a node that lacks the shared disk would make one on its own.
+	launch.DirsToMake = min(launch.DirsToMake, int32(strings.Count(dir[len(deepest):], "/")))
+	return true
+}
+
 // ofTerminal are all that a task in an image inherits, and then only if it has a terminal.
 var ofTerminal = named("TERM", "COLORTERM", "COLUMNS", "LINES")
 
@@ -81,6 +110,9 @@ func (i *Image) StepEnv(outside []string, commands string) []string {
 	return a.env.Entries()
 }
 
+// ofHost name folders of the host that a container is given, so an image has no say in them.
+var ofHost = named(taskenv.SubmitDir, "CUDA_MPS_PIPE_DIRECTORY")
+
 // adoptImage lays the image's variables over the inherited ones, and under the job's and allot's.
 func (a *assembly) adoptImage() {
 	image := a.supervisor.Image
@@ -101,8 +133,8 @@ func (a *assembly) adoptImage() {
 		switch {
 		case extended:
 			a.env.Set(name, value)
-		case ofTask.has(name) || isForeignRank(name):
-		case ofTorch.has(name) || slices.Contains(shareLimits, name) || name == "CUDA_DEVICE_ORDER":
+		case ofTask.has(name) || isForeignRank(name) || ofHost.has(name):
+		case strings.HasPrefix(name, "ALLOT_") || ofTorch.has(name) || slices.Contains(shareLimits, name) || name == "CUDA_DEVICE_ORDER":
 			a.supply(name, value)
 		default:
 			a.propose(name, value)

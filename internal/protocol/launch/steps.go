@@ -10,10 +10,10 @@ import (
 var steps = []step{
 	{onServer, (*assembly).describeProcess},
 	{onServer, (*assembly).passProcessLimits},
+	{onServer, (*assembly).describeImage},
 	{onServer, (*assembly).chooseDirectory},
 	{onServer, (*assembly).describeFiles},
 	{onServer, (*assembly).inheritEnvironment},
-	{onServer, (*assembly).describeImage},
 	{onServer, (*assembly).leaveHostEnvironment},
 	{onServer, (*assembly).fitToRequest},
 	{onServer, (*assembly).unbufferPython},

@@ -28,6 +28,13 @@ const (
 	FenceOff = "the worker has --no-fence"
 )
 
+// noCgroups begins the reason of a root worker that could not put up a fence to try.
+const noCgroups = "the worker cannot fence with cgroups"
+
+// Untried reports whether a fence is lacking only because this process cannot put one up. Another kind
+// may then serve. After any other lack, the cards' files or numbers are in doubt, or no fence is wanted.
+func Untried(lack string) bool { return lack == NotRoot || strings.HasPrefix(lack, noCgroups) }
+
 // starter starts a program, as [exec.Cmd.Start] does.
 type starter func(*exec.Cmd) error
 
@@ -44,7 +51,7 @@ func (inv *Inventory) ProveFence(ctx context.Context) job.Fence {
 	case os.Geteuid() != 0:
 		return job.Fence{Lack: NotRoot}
 	case parent.FenceKind() == cgroup.NoFence:
-		return job.Fence{Lack: "the worker may not make cgroups"}
+		return job.Fence{Lack: noCgroups}
 	}
 	fences, err := inv.trialFences()
 	if err == nil {
@@ -99,7 +106,7 @@ func (inv *Inventory) trialFences() ([]*Fence, error) {
 func (f *Fence) try(ctx context.Context, parent cgroup.Parent) error {
 	group, err := parent.New(fmt.Sprintf("%016x", rand.Uint64()), cgroup.Limits{})
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", noCgroups, err)
 	}
 	defer group.Remove() //nolint:errcheck // a process may be stuck in the driver; the next worker removes its group
 	var filters cgroup.Filters
@@ -109,7 +116,7 @@ func (f *Fence) try(ctx context.Context, parent cgroup.Parent) error {
 		closed = append(closed, file.Device)
 	}
 	if err := group.Deny(closed, &filters); err != nil {
-		return err
+		return fmt.Errorf("%s: %w", noCgroups, err)
 	}
 	var want []string
 	for _, g := range f.within {

@@ -3,6 +3,7 @@ package supervise
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,6 +25,8 @@ import (
 // systemDirs are never taken from the host for being a working directory, since they would hide the image.
 var systemDirs = []string{"/", "/bin", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr", "/usr/bin", "/usr/lib", "/usr/local", "/usr/local/bin", "/var"}
 
+func isSystemDir(path string) bool { return slices.Contains(systemDirs, filepath.Clean(path)) }
+
 // jobDir returns the top of a task's own files: its copy of the snapshot, or else the submitter's directory.
 func jobDir(env *taskenv.Env) string {
 	snapshot, _ := env.Lookup(taskenv.SnapshotDir)
@@ -31,27 +34,27 @@ func jobDir(env *taskenv.Env) string {
 	return cmp.Or(snapshot, submitted)
 }
 
-// separateDirs deals with a cwd that is a path of the container and not of the host: one in a mount, or
-// one that only the image can have. That becomes the image's workdir. The launch keeps a directory of the
-// host, from which its output file is found. The caller must have just the user's rights.
-func separateDirs(message *wire.Launch) {
+// separateDirs deals with a cwd that only the image can have. That becomes the image's workdir. The launch
+// keeps a directory of the host, from which its output file is found. The caller must have just the user's
+// rights.
+func separateDirs(message *wire.Launch) error {
 	top, wanted := jobDir(taskenv.Parse(message.Env)), message.Image
-	if _, own := workdir.Within(top, message.Dir); own || wanted.Workdir != "" {
-		return
+	if wanted.Workdir != "" {
+		return nil
 	}
-	for _, text := range slices.Backward(wanted.Mounts) {
-		mount, _ := job.ParseMount(text) // the plan reports a failure
-		if below, inside := workdir.Within(cmp.Or(mount.Target, mount.Source), message.Dir); inside {
-			wanted.Workdir, message.Dir = message.Dir, filepath.Join(mount.Source, below)
-			return
-		}
+	_, own := workdir.Within(top, message.Dir)
+	_, err := os.Stat(message.Dir)
+	lacking := errors.Is(err, fs.ErrNotExist) && message.DirsToMake == 0 && (!own || isSystemDir(top))
+	if (lacking || isSystemDir(message.Dir)) && len(message.GetFiles().GetOutputs()) > 0 {
+		return fmt.Errorf("its outputs would be lost, since its directory %s is the image's own: leave out cwd, or choose one in a mount", message.Dir)
 	}
-	if _, err := os.Stat(message.Dir); errors.Is(err, fs.ErrNotExist) && message.DirsToMake == 0 {
+	if lacking {
 		wanted.Workdir, message.Dir = message.Dir, top
 		if top == "" || checkDir(top) != nil {
 			message.Dir = "/"
 		}
 	}
+	return nil
 }
 
 // imageFacts returns what a launch needs to know of its image. dir is its directory on the host.
@@ -82,7 +85,7 @@ func (a *attempt) describeContainer(s starter, wanted *allotv1.Image, entries []
 		c.Hidden = append(c.Hidden, file.Path)
 	}
 	share := func(path string, readOnly bool) {
-		if filepath.IsAbs(path) && !slices.Contains(systemDirs, filepath.Clean(path)) {
+		if filepath.IsAbs(path) && !isSystemDir(path) {
 			c.Binds = append(c.Binds, &wire.Bind{Source: path, Target: path, ReadOnly: readOnly, Optional: true})
 		}
 	}
@@ -106,7 +109,7 @@ func (a *attempt) describeContainer(s starter, wanted *allotv1.Image, entries []
 	case filepath.IsAbs(wanted.Workdir):
 	case wanted.Workdir != "":
 		share(dir, false)
-	case slices.Contains(systemDirs, filepath.Clean(dir)):
+	case isSystemDir(dir):
 		s.print("the working directory " + dir + " is the image's own, so what is written there will be discarded")
 	default: // without this bind, results could land in a folder of the image, and be lost
 		c.Binds = append(c.Binds, &wire.Bind{Source: dir, Target: dir})

@@ -107,7 +107,7 @@ func (a *attempt) observeGPUs(readings []*wire.GPUReading) *allotv1.Use {
 		a.stop(wire.Ending_ENDING_OVER_LIMIT, ending)
 		a.hurry(shareGrace)
 	}
-	resumed := a.pid != 0 && a.limits.idle.Observe(readings, time.Since(a.began)) // waiting for an image is no idleness
+	resumed := !a.images.starting && a.limits.idle.Observe(readings, time.Since(a.began)) // waiting for an image is no idleness
 	if warning != "" {
 		a.output.printNote(warning)
 	} else if !resumed {

@@ -15,7 +15,9 @@ import (
 func (a *attempt) prepare(message *wire.Launch, user identity, facts *launch.Supervisor) (err error) {
 	if err := user.do(func() error {
 		if message.Image != nil {
-			separateDirs(message)
+			if err := separateDirs(message); err != nil {
+				return err
+			}
 		}
 		return prepareDir(message.Dir, int(message.DirsToMake))
 	}); err != nil {
