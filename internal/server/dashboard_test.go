@@ -49,6 +49,8 @@ func TestOverview(t *testing.T) {
 
 	expect.Equal(t, "names", all.JobNames, map[int64]string{id: "fit"})
 	overview(&allotv1.GetOverviewRequest{Offset: 1, Limit: 1}, 3, "n9")
+	expect.Equal(t, "the last page", overview(&allotv1.GetOverviewRequest{Offset: 4, Limit: 2}, 3, "n10").Offset, 2)
+	overview(&allotv1.GetOverviewRequest{Search: "FIT 1 free"}, 1, "n9")
 	overview(&allotv1.GetOverviewRequest{Troubled: true}, 1, "n10")
 	overview(&allotv1.GetOverviewRequest{Search: " m-N2"}, 1, "n2")
 	expect.Equal(t, "queues", overview(&allotv1.GetOverviewRequest{Queues: true}, 0, "").Queues, expect.Value(f.ListQueues(f.ctx, &allotv1.ListQueuesRequest{})).Queues)

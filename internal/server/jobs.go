@@ -125,15 +125,15 @@ func (l *loop) changeJob(ctx context.Context, id job.ID, apply func(*loop) error
 	return changed, err
 }
 
-func (s backend) Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool) (*store.Job, error) {
+func (s backend) Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool, note string) (*store.Job, error) {
 	return s.loop.changeJob(ctx, id, func(l *loop) error {
 		switch {
 		case !l.core.Knows(id):
 			return nil
 		case task != nil:
-			return l.core.CancelTask(id, task.Stage, int(task.Index), force, "")
+			return l.core.CancelTask(id, task.Stage, int(task.Index), force, note)
 		}
-		return l.core.Cancel(id, force)
+		return l.core.CancelFor(id, force, note)
 	})
 }
 

@@ -227,7 +227,10 @@ type Device struct {
 	Foreign float64 `protobuf:"fixed64,11,opt,name=foreign" json:"foreign,omitempty"`
 	Holder  string  `protobuf:"bytes,12,opt,name=holder" json:"holder,omitempty"`
 	// The attempts on it, the oldest first.
-	Shares        []*DeviceShare `protobuf:"bytes,13,rep,name=shares" json:"shares,omitempty"`
+	Shares []*DeviceShare `protobuf:"bytes,13,rep,name=shares" json:"shares,omitempty"`
+	// Only GetOverview sets this, if its caller may not have the device: to the users whom its node
+	// allows, or to those of a booking that has closed.
+	KeptFor       string `protobuf:"bytes,14,opt,name=kept_for,json=keptFor" json:"kept_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -353,6 +356,13 @@ func (x *Device) GetShares() []*DeviceShare {
 	return nil
 }
 
+func (x *Device) GetKeptFor() string {
+	if x != nil {
+		return x.KeptFor
+	}
+	return ""
+}
+
 // DeviceShare is one attempt's part of a device.
 type DeviceShare struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -438,14 +448,16 @@ type Queue struct {
 	Partition string                 `protobuf:"bytes,2,opt,name=partition" json:"partition,omitempty"`
 	Leaf      bool                   `protobuf:"varint,3,opt,name=leaf" json:"leaf,omitempty"`
 	// The queue has been removed from the tree, and stays until its jobs end.
-	Draining      bool               `protobuf:"varint,4,opt,name=draining" json:"draining,omitempty"`
-	Guarantee     map[string]float64 `protobuf:"bytes,5,rep,name=guarantee" json:"guarantee,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	Limit         map[string]float64 `protobuf:"bytes,6,rep,name=limit" json:"limit,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	Used          map[string]float64 `protobuf:"bytes,7,rep,name=used" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	Borrowed      map[string]float64 `protobuf:"bytes,8,rep,name=borrowed" json:"borrowed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	Waiting       map[string]float64 `protobuf:"bytes,9,rep,name=waiting" json:"waiting,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
-	RunningTasks  int64              `protobuf:"varint,10,opt,name=running_tasks,json=runningTasks" json:"running_tasks,omitempty"`
-	WaitingTasks  int64              `protobuf:"varint,11,opt,name=waiting_tasks,json=waitingTasks" json:"waiting_tasks,omitempty"`
+	Draining     bool               `protobuf:"varint,4,opt,name=draining" json:"draining,omitempty"`
+	Guarantee    map[string]float64 `protobuf:"bytes,5,rep,name=guarantee" json:"guarantee,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Limit        map[string]float64 `protobuf:"bytes,6,rep,name=limit" json:"limit,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Used         map[string]float64 `protobuf:"bytes,7,rep,name=used" json:"used,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Borrowed     map[string]float64 `protobuf:"bytes,8,rep,name=borrowed" json:"borrowed,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Waiting      map[string]float64 `protobuf:"bytes,9,rep,name=waiting" json:"waiting,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	RunningTasks int64              `protobuf:"varint,10,opt,name=running_tasks,json=runningTasks" json:"running_tasks,omitempty"`
+	WaitingTasks int64              `protobuf:"varint,11,opt,name=waiting_tasks,json=waitingTasks" json:"waiting_tasks,omitempty"`
+	// The queue, or one above it, refuses new jobs.
+	Stopped       bool `protobuf:"varint,12,opt,name=stopped" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,6 +569,13 @@ func (x *Queue) GetWaitingTasks() int64 {
 	return 0
 }
 
+func (x *Queue) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
 var File_allot_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_allot_v1_cluster_proto_rawDesc = "" +
@@ -584,7 +603,7 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\x05fence\x18\x14 \x01(\v2\x0f.allot.v1.FenceR\x05fence\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xec\x02\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -600,13 +619,14 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	" \x01(\tR\x06reason\x12\x18\n" +
 	"\aforeign\x18\v \x01(\x01R\aforeign\x12\x16\n" +
 	"\x06holder\x18\f \x01(\tR\x06holder\x12-\n" +
-	"\x06shares\x18\r \x03(\v2\x15.allot.v1.DeviceShareR\x06shares\"u\n" +
+	"\x06shares\x18\r \x03(\v2\x15.allot.v1.DeviceShareR\x06shares\x12\x19\n" +
+	"\bkept_for\x18\x0e \x01(\tR\akeptFor\"u\n" +
 	"\vDeviceShare\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05stage\x18\x03 \x01(\tR\x05stage\x12\x12\n" +
 	"\x04task\x18\x04 \x01(\x03R\x04task\x12\x16\n" +
-	"\x06amount\x18\x05 \x01(\x01R\x06amount\"\xef\x05\n" +
+	"\x06amount\x18\x05 \x01(\x01R\x06amount\"\x89\x06\n" +
 	"\x05Queue\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\tpartition\x18\x02 \x01(\tR\tpartition\x12\x12\n" +
@@ -619,7 +639,8 @@ const file_allot_v1_cluster_proto_rawDesc = "" +
 	"\awaiting\x18\t \x03(\v2\x1c.allot.v1.Queue.WaitingEntryR\awaiting\x12#\n" +
 	"\rrunning_tasks\x18\n" +
 	" \x01(\x03R\frunningTasks\x12#\n" +
-	"\rwaiting_tasks\x18\v \x01(\x03R\fwaitingTasks\x1a<\n" +
+	"\rwaiting_tasks\x18\v \x01(\x03R\fwaitingTasks\x12\x18\n" +
+	"\astopped\x18\f \x01(\bR\astopped\x1a<\n" +
 	"\x0eGuaranteeEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a8\n" +

@@ -293,12 +293,14 @@ func (*SignOutResponse) Descriptor() ([]byte, []int) {
 
 type GetOverviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only nodes with this text, in any letter case, in their name, partition, pool or state, a device's
-	// model or a task's user.
+	// Only nodes that match each of these words, in any letter case. A word is part of a node's name,
+	// partition, pool, state, label, users or device's model, or of the name or user of a job that runs
+	// there; or it is such a job's number, or LABEL=VALUE. "free", "4 free", "0.5 free", "8 cpus free" and
+	// "64Gi free" ask for what the caller could have.
 	Search string `protobuf:"bytes,1,opt,name=search" json:"search,omitempty"`
 	// Only nodes that are not ready, or have a device that is not ready or is in foreign use.
 	Troubled bool `protobuf:"varint,2,opt,name=troubled" json:"troubled,omitempty"`
-	// How many of the matching nodes to skip.
+	// How many of the matching nodes to skip. If that leaves none, the last page is returned.
 	Offset int32 `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
 	// The most nodes to return. If it is unset or above 200, it is 200.
 	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
@@ -384,7 +386,9 @@ type GetOverviewResponse struct {
 	// The names of the jobs that have shares on these nodes, by id.
 	JobNames map[int64]string `protobuf:"bytes,4,rep,name=job_names,json=jobNames" json:"job_names,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// As in ListQueuesResponse.
-	Queues        []*Queue `protobuf:"bytes,5,rep,name=queues" json:"queues,omitempty"`
+	Queues []*Queue `protobuf:"bytes,5,rep,name=queues" json:"queues,omitempty"`
+	// How many of the nodes that were found come before these.
+	Offset        int32 `protobuf:"varint,6,opt,name=offset" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -454,6 +458,13 @@ func (x *GetOverviewResponse) GetQueues() []*Queue {
 	return nil
 }
 
+func (x *GetOverviewResponse) GetOffset() int32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 // Totals sums up a cluster.
 type Totals struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -472,6 +483,8 @@ type Totals struct {
 	HeldGpus float64 `protobuf:"fixed64,11,opt,name=held_gpus,json=heldGpus" json:"held_gpus,omitempty"`
 	// GPUs that are unused, and are faulty, drained or on a node that is not ready.
 	WithdrawnGpus float64 `protobuf:"fixed64,12,opt,name=withdrawn_gpus,json=withdrawnGpus" json:"withdrawn_gpus,omitempty"`
+	// GPUs that are unused, and that the caller may not have; see Device.kept_for.
+	KeptGpus      float64 `protobuf:"fixed64,14,opt,name=kept_gpus,json=keptGpus" json:"kept_gpus,omitempty"`
 	FreeGpus      float64 `protobuf:"fixed64,13,opt,name=free_gpus,json=freeGpus" json:"free_gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -587,6 +600,13 @@ func (x *Totals) GetHeldGpus() float64 {
 func (x *Totals) GetWithdrawnGpus() float64 {
 	if x != nil {
 		return x.WithdrawnGpus
+	}
+	return 0
+}
+
+func (x *Totals) GetKeptGpus() float64 {
+	if x != nil {
+		return x.KeptGpus
 	}
 	return 0
 }
@@ -933,16 +953,17 @@ const file_allot_v1_dashboard_proto_rawDesc = "" +
 	"\btroubled\x18\x02 \x01(\bR\btroubled\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x05R\x06offset\x12\x14\n" +
 	"\x05limit\x18\x04 \x01(\x05R\x05limit\x12\x16\n" +
-	"\x06queues\x18\x05 \x01(\bR\x06queues\"\xab\x02\n" +
+	"\x06queues\x18\x05 \x01(\bR\x06queues\"\xc3\x02\n" +
 	"\x13GetOverviewResponse\x12(\n" +
 	"\x06totals\x18\x01 \x01(\v2\x10.allot.v1.TotalsR\x06totals\x12$\n" +
 	"\x05nodes\x18\x02 \x03(\v2\x0e.allot.v1.NodeR\x05nodes\x12\x14\n" +
 	"\x05found\x18\x03 \x01(\x05R\x05found\x12H\n" +
 	"\tjob_names\x18\x04 \x03(\v2+.allot.v1.GetOverviewResponse.JobNamesEntryR\bjobNames\x12'\n" +
-	"\x06queues\x18\x05 \x03(\v2\x0f.allot.v1.QueueR\x06queues\x1a;\n" +
+	"\x06queues\x18\x05 \x03(\v2\x0f.allot.v1.QueueR\x06queues\x12\x16\n" +
+	"\x06offset\x18\x06 \x01(\x05R\x06offset\x1a;\n" +
 	"\rJobNamesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfc\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x04\n" +
 	"\x06Totals\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x1f\n" +
 	"\vready_nodes\x18\x02 \x01(\x05R\n" +
@@ -959,6 +980,7 @@ const file_allot_v1_dashboard_proto_rawDesc = "" +
 	" \x01(\x01R\vforeignGpus\x12\x1b\n" +
 	"\theld_gpus\x18\v \x01(\x01R\bheldGpus\x12%\n" +
 	"\x0ewithdrawn_gpus\x18\f \x01(\x01R\rwithdrawnGpus\x12\x1b\n" +
+	"\tkept_gpus\x18\x0e \x01(\x01R\bkeptGpus\x12\x1b\n" +
 	"\tfree_gpus\x18\r \x01(\x01R\bfreeGpus\x1a=\n" +
 	"\x0fGpusByUserEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -1574,7 +1574,9 @@ type Job struct {
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=start_time,json=startTime" json:"start_time,omitempty"`
 	EndTime   *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=end_time,json=endTime" json:"end_time,omitempty"`
 	// If an update has set it, this replaces the time limit of every stage.
-	Time          *durationpb.Duration `protobuf:"bytes,15,opt,name=time" json:"time,omitempty"`
+	Time *durationpb.Duration `protobuf:"bytes,15,opt,name=time" json:"time,omitempty"`
+	// Set while the job is being stopped: the state in which it will end.
+	DesiredState  State `protobuf:"varint,16,opt,name=desired_state,json=desiredState,enum=allot.v1.State" json:"desired_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1721,13 +1723,22 @@ func (x *Job) GetTime() *durationpb.Duration {
 	return nil
 }
 
+func (x *Job) GetDesiredState() State {
+	if x != nil {
+		return x.DesiredState
+	}
+	return State_STATE_UNSPECIFIED
+}
+
 // Stage is the state of a stage.
 type Stage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	State         State                  `protobuf:"varint,2,opt,name=state,enum=allot.v1.State" json:"state,omitempty"`
-	Note          string                 `protobuf:"bytes,3,opt,name=note" json:"note,omitempty"`
-	Counts        *Counts                `protobuf:"bytes,4,opt,name=counts" json:"counts,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Name   string                 `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	State  State                  `protobuf:"varint,2,opt,name=state,enum=allot.v1.State" json:"state,omitempty"`
+	Note   string                 `protobuf:"bytes,3,opt,name=note" json:"note,omitempty"`
+	Counts *Counts                `protobuf:"bytes,4,opt,name=counts" json:"counts,omitempty"`
+	// Set while the stage is being stopped: the state in which it will end.
+	DesiredState  State `protobuf:"varint,5,opt,name=desired_state,json=desiredState,enum=allot.v1.State" json:"desired_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1790,6 +1801,13 @@ func (x *Stage) GetCounts() *Counts {
 	return nil
 }
 
+func (x *Stage) GetDesiredState() State {
+	if x != nil {
+		return x.DesiredState
+	}
+	return State_STATE_UNSPECIFIED
+}
+
 // Attempt is one run of a task on one node.
 type Attempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1812,7 +1830,12 @@ type Attempt struct {
 	// far.
 	Use *Use `protobuf:"bytes,13,opt,name=use" json:"use,omitempty"`
 	// The parameters of its task.
-	Params        []*Param `protobuf:"bytes,14,rep,name=params" json:"params,omitempty"`
+	Params []*Param `protobuf:"bytes,14,rep,name=params" json:"params,omitempty"`
+	// Set while the attempt runs after it has been told to stop: the outcome with which it will end.
+	DesiredOutcome Outcome `protobuf:"varint,15,opt,name=desired_outcome,json=desiredOutcome,enum=allot.v1.Outcome" json:"desired_outcome,omitempty"`
+	// The state that its task has now. It is set only on request, for an attempt that has ended and has
+	// not succeeded.
+	TaskState     State `protobuf:"varint,16,opt,name=task_state,json=taskState,enum=allot.v1.State" json:"task_state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1943,6 +1966,20 @@ func (x *Attempt) GetParams() []*Param {
 		return x.Params
 	}
 	return nil
+}
+
+func (x *Attempt) GetDesiredOutcome() Outcome {
+	if x != nil {
+		return x.DesiredOutcome
+	}
+	return Outcome_OUTCOME_UNSPECIFIED
+}
+
+func (x *Attempt) GetTaskState() State {
+	if x != nil {
+		return x.TaskState
+	}
+	return State_STATE_UNSPECIFIED
 }
 
 // Grant is a share of one addressed device.
@@ -2153,7 +2190,7 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x1c\n" +
 	"\tsucceeded\x18\x03 \x01(\x03R\tsucceeded\x12\x16\n" +
 	"\x06failed\x18\x04 \x01(\x03R\x06failed\x12\x1c\n" +
-	"\tcancelled\x18\x05 \x01(\x03R\tcancelled\"\xd2\x04\n" +
+	"\tcancelled\x18\x05 \x01(\x03R\tcancelled\"\x88\x05\n" +
 	"\x03Job\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
@@ -2174,12 +2211,14 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"start_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12-\n" +
-	"\x04time\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\x04time\"\x80\x01\n" +
+	"\x04time\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\x04time\x124\n" +
+	"\rdesired_state\x18\x10 \x01(\x0e2\x0f.allot.v1.StateR\fdesiredState\"\xb6\x01\n" +
 	"\x05Stage\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x0f.allot.v1.StateR\x05state\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12(\n" +
-	"\x06counts\x18\x04 \x01(\v2\x10.allot.v1.CountsR\x06counts\"\xcd\x03\n" +
+	"\x06counts\x18\x04 \x01(\v2\x10.allot.v1.CountsR\x06counts\x124\n" +
+	"\rdesired_state\x18\x05 \x01(\x0e2\x0f.allot.v1.StateR\fdesiredState\"\xb9\x04\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x03R\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\x03R\x03job\x12\x14\n" +
@@ -2196,7 +2235,10 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"start_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
 	"\bend_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1f\n" +
 	"\x03use\x18\r \x01(\v2\r.allot.v1.UseR\x03use\x12'\n" +
-	"\x06params\x18\x0e \x03(\v2\x0f.allot.v1.ParamR\x06params\"M\n" +
+	"\x06params\x18\x0e \x03(\v2\x0f.allot.v1.ParamR\x06params\x12:\n" +
+	"\x0fdesired_outcome\x18\x0f \x01(\x0e2\x11.allot.v1.OutcomeR\x0edesiredOutcome\x12.\n" +
+	"\n" +
+	"task_state\x18\x10 \x01(\x0e2\x0f.allot.v1.StateR\ttaskState\"M\n" +
 	"\x05Grant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -2307,19 +2349,23 @@ var file_allot_v1_job_proto_depIdxs = []int32{
 	22, // 28: allot.v1.Job.start_time:type_name -> google.protobuf.Timestamp
 	22, // 29: allot.v1.Job.end_time:type_name -> google.protobuf.Timestamp
 	23, // 30: allot.v1.Job.time:type_name -> google.protobuf.Duration
-	3,  // 31: allot.v1.Stage.state:type_name -> allot.v1.State
-	13, // 32: allot.v1.Stage.counts:type_name -> allot.v1.Counts
-	17, // 33: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
-	4,  // 34: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
-	22, // 35: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	22, // 36: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	25, // 37: allot.v1.Attempt.use:type_name -> allot.v1.Use
-	26, // 38: allot.v1.Attempt.params:type_name -> allot.v1.Param
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	3,  // 31: allot.v1.Job.desired_state:type_name -> allot.v1.State
+	3,  // 32: allot.v1.Stage.state:type_name -> allot.v1.State
+	13, // 33: allot.v1.Stage.counts:type_name -> allot.v1.Counts
+	3,  // 34: allot.v1.Stage.desired_state:type_name -> allot.v1.State
+	17, // 35: allot.v1.Attempt.devices:type_name -> allot.v1.Grant
+	4,  // 36: allot.v1.Attempt.outcome:type_name -> allot.v1.Outcome
+	22, // 37: allot.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	22, // 38: allot.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	25, // 39: allot.v1.Attempt.use:type_name -> allot.v1.Use
+	26, // 40: allot.v1.Attempt.params:type_name -> allot.v1.Param
+	4,  // 41: allot.v1.Attempt.desired_outcome:type_name -> allot.v1.Outcome
+	3,  // 42: allot.v1.Attempt.task_state:type_name -> allot.v1.State
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_allot_v1_job_proto_init() }

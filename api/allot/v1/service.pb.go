@@ -310,7 +310,8 @@ type ListJobsRequest struct {
 	Limit int32 `protobuf:"varint,4,opt,name=limit" json:"limit,omitempty"`
 	// Only jobs in one of these states, whatever include_ended says; empty for all.
 	States []State `protobuf:"varint,5,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
-	// Only jobs with this text in their name or their user's name. The case of ASCII letters is ignored.
+	// Only jobs that match each of these words, in any letter case. A word is part of a job's name or its
+	// user's, steps of its queue's path, or its number. "#17" and "job 17" match only by number.
 	Search string `protobuf:"bytes,6,opt,name=search" json:"search,omitempty"`
 	// Only jobs in this queue, or below it. It is a path, or a name that only one queue has.
 	Queue string `protobuf:"bytes,7,opt,name=queue" json:"queue,omitempty"`
@@ -318,6 +319,8 @@ type ListJobsRequest struct {
 	User string `protobuf:"bytes,8,opt,name=user" json:"user,omitempty"`
 	// Also say what each job holds, and why it waits.
 	Activity bool `protobuf:"varint,9,opt,name=activity" json:"activity,omitempty"`
+	// Only jobs that have a stage in this partition. If it is set and empty, that is the default one.
+	Partition *string `protobuf:"bytes,10,opt,name=partition" json:"partition,omitempty"`
 	// With activity, also give each wait its estimate.
 	Estimate      bool `protobuf:"varint,20,opt,name=estimate" json:"estimate,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -415,6 +418,13 @@ func (x *ListJobsRequest) GetActivity() bool {
 		return x.Activity
 	}
 	return false
+}
+
+func (x *ListJobsRequest) GetPartition() string {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return ""
 }
 
 func (x *ListJobsRequest) GetEstimate() bool {
@@ -791,8 +801,10 @@ type ListAttemptsRequest struct {
 	// Only attempts with one of these outcomes; empty for all.
 	Outcomes []Outcome `protobuf:"varint,5,rep,packed,name=outcomes,enum=allot.v1.Outcome" json:"outcomes,omitempty"`
 	// Only attempts with a lower id; zero for all.
-	Before        int64 `protobuf:"varint,6,opt,name=before" json:"before,omitempty"`
-	NewestFirst   bool  `protobuf:"varint,7,opt,name=newest_first,json=newestFirst" json:"newest_first,omitempty"`
+	Before      int64 `protobuf:"varint,6,opt,name=before" json:"before,omitempty"`
+	NewestFirst bool  `protobuf:"varint,7,opt,name=newest_first,json=newestFirst" json:"newest_first,omitempty"`
+	// Also give each attempt its task_state.
+	TaskStates    bool `protobuf:"varint,8,opt,name=task_states,json=taskStates" json:"task_states,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -872,6 +884,13 @@ func (x *ListAttemptsRequest) GetBefore() int64 {
 func (x *ListAttemptsRequest) GetNewestFirst() bool {
 	if x != nil {
 		return x.NewestFirst
+	}
+	return false
+}
+
+func (x *ListAttemptsRequest) GetTaskStates() bool {
+	if x != nil {
+		return x.TaskStates
 	}
 	return false
 }
@@ -2587,7 +2606,7 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x13RehearseJobResponse\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tstart_now\x18\x02 \x01(\x03R\bstartNow\x12$\n" +
-	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\x9b\x02\n" +
+	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xc0\x02\n" +
 	"\x0fListJobsRequest\x12#\n" +
 	"\rinclude_ended\x18\x01 \x01(\bR\fincludeEnded\x12\x12\n" +
 	"\x04mine\x18\x02 \x01(\bR\x04mine\x12\x16\n" +
@@ -2597,7 +2616,9 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x06search\x18\x06 \x01(\tR\x06search\x12\x14\n" +
 	"\x05queue\x18\a \x01(\tR\x05queue\x12\x12\n" +
 	"\x04user\x18\b \x01(\tR\x04user\x12\x1a\n" +
-	"\bactivity\x18\t \x01(\bR\bactivity\x12\x1a\n" +
+	"\bactivity\x18\t \x01(\bR\bactivity\x12#\n" +
+	"\tpartition\x18\n" +
+	" \x01(\tB\x05\xaa\x01\x02\b\x01R\tpartition\x12\x1a\n" +
 	"\bestimate\x18\x14 \x01(\bR\bestimate\"\xe8\x01\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.allot.v1.JobR\x04jobs\x12\x12\n" +
@@ -2628,7 +2649,7 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x04spec\x18\x02 \x01(\v2\x11.allot.v1.JobSpecR\x04spec\x12\x1e\n" +
 	"\n" +
 	"controlled\x18\x03 \x01(\bR\n" +
-	"controlled\"\xe4\x01\n" +
+	"controlled\"\x85\x02\n" +
 	"\x13ListAttemptsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x14\n" +
@@ -2636,7 +2657,9 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x05limit\x18\x04 \x01(\x05R\x05limit\x12-\n" +
 	"\boutcomes\x18\x05 \x03(\x0e2\x11.allot.v1.OutcomeR\boutcomes\x12\x16\n" +
 	"\x06before\x18\x06 \x01(\x03R\x06before\x12!\n" +
-	"\fnewest_first\x18\a \x01(\bR\vnewestFirst\"Y\n" +
+	"\fnewest_first\x18\a \x01(\bR\vnewestFirst\x12\x1f\n" +
+	"\vtask_states\x18\b \x01(\bR\n" +
+	"taskStates\"Y\n" +
 	"\x14ListAttemptsResponse\x12-\n" +
 	"\battempts\x18\x01 \x03(\v2\x11.allot.v1.AttemptR\battempts\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\"\xe6\x01\n" +

@@ -75,6 +75,9 @@ func Because(sentence, note string) string {
 	if strings.Contains(sentence, strings.TrimPrefix(note, "it ")) {
 		return sentence
 	}
+	if by, found := strings.CutPrefix(note, "cancelled by "); found && strings.HasSuffix(sentence, " cancelled") {
+		return sentence + " by " + report.Text(by)
+	}
 	return sentence + ": " + report.Text(note)
 }
 

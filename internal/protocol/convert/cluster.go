@@ -60,6 +60,7 @@ func QueueToAPI(queue *state.QueueStatus) *allotv1.Queue {
 		Partition:    queue.Partition,
 		Leaf:         queue.Leaf,
 		Draining:     queue.Draining,
+		Stopped:      queue.Stopped,
 		Guarantee:    vectorToAPI(queue.Guarantee),
 		Limit:        vectorToAPI(queue.Limit),
 		Used:         vectorToAPI(queue.Used),

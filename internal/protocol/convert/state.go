@@ -93,6 +93,9 @@ func AttemptToAPI(attempt *state.AttemptRecord, stage string) *allotv1.Attempt {
 		EndTime:   TimeToAPI(attempt.Ended),
 		Use:       UseToAPI(attempt.Use),
 	}
+	if attempt.Outcome == job.OutcomeRunning {
+		message.DesiredOutcome = enumOf[allotv1.Outcome](outcomes, attempt.DesiredOutcome)
+	}
 	if attempt.ExitCode != nil {
 		message.ExitCode = new(clamp(*attempt.ExitCode))
 	}

@@ -8,7 +8,7 @@
 //	jobs        submit, recall, jobs, batch, activity, visibility
 //	results     results
 //	output      watch, watch_store, watch_events, watch_tail, attach
-//	cluster     cluster, dashboard, usage, bookings
+//	cluster     cluster, overview, nodesearch, dashboard, usage, bookings
 package api
 
 import (
@@ -47,8 +47,8 @@ type Backend interface {
 	Explain(context.Context, job.ID) (*store.Job, []state.Wait, error)
 	// Waits returns the first of Explain's waits for each of the jobs that has any.
 	Waits(context.Context, []job.ID) (map[job.ID]state.Wait, error)
-	// Cancel stops a job or, if task is not nil, that task of it. It returns the job as it then stands.
-	Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool) (*store.Job, error)
+	// Cancel stops a job or, if task is not nil, that task of it, with a note of why. It returns the job as it then stands.
+	Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool, note string) (*store.Job, error)
 	// Update changes a job that has not ended, and returns it as it then stands.
 	Update(context.Context, job.ID, sched.Change) (*store.Job, error)
 	// Resize changes the size of an elastic gang, and returns its job as it then stands.

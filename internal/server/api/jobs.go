@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -35,6 +36,9 @@ func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsReques
 	if err != nil {
 		return nil, err
 	}
+	if request.Partition != nil {
+		filter.Partition = h.partitionFilter(*request.Partition)
+	}
 	for _, value := range request.States {
 		state := convert.StateFromAPI(value)
 		if state == "" {
@@ -60,17 +64,37 @@ func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsReques
 	return response, err
 }
 
-// queuePath returns the path of the queue that a user has named, if any. A whole path stands as it is,
-// since jobs outlast their queues.
+// queuePath returns the path of the queue that a user has named, if any. Letter case matters only where it
+// tells two queues apart. A whole path that no queue has stands as it is, since jobs outlast their queues.
 func (h *Handlers) queuePath(name string) (string, error) {
-	if name == "" || strings.HasPrefix(name, queue.RootName+".") {
+	if name == "" {
+		return "", nil
+	}
+	tree := h.Settings.Load().Sched.Queues
+	found, err := tree.Find(name)
+	if err == nil {
+		return found.Path, nil
+	}
+	alike := slices.DeleteFunc(slices.Clone(tree.Queues), func(q *queue.Queue) bool {
+		return !strings.EqualFold(q.Name, name) && !strings.EqualFold(q.Path, name) && !strings.EqualFold(q.Path, queue.RootName+"."+name)
+	})
+	switch {
+	case len(alike) == 1:
+		return alike[0].Path, nil
+	case strings.HasPrefix(name, queue.RootName+"."):
 		return name, nil
 	}
-	found, err := h.Settings.Load().Sched.Queues.Find(name)
-	if err != nil {
-		return "", rpc.CoreError(err)
+	return "", rpc.CoreError(err)
+}
+
+func (h *Handlers) partitionFilter(name string) *store.PartitionFilter {
+	filter := &store.PartitionFilter{Name: name, Defaults: map[string]string{}}
+	for _, q := range h.Settings.Load().Sched.Queues.Queues {
+		if q.DefaultPartition != "" {
+			filter.Defaults[q.Path] = q.DefaultPartition
+		}
 	}
-	return found.Path, nil
+	return filter
 }
 
 // GetJob returns a job and its spec, as far as the caller may see them.
@@ -113,7 +137,16 @@ func (h *Handlers) ListAttempts(ctx context.Context, request *allotv1.ListAttemp
 		response := &allotv1.ListAttemptsResponse{More: len(found) > limit}
 		controlled := h.Gate.Controls(ctx, owner)
 		for i := range min(limit, len(found)) {
-			response.Attempts = append(response.Attempts, visible(h.Attempts.WithUse(attemptToAPI(spec, &found[i])), controlled))
+			attempt := &found[i]
+			message := h.Attempts.WithUse(attemptToAPI(spec, attempt))
+			if request.TaskStates && attempt.Outcome != job.OutcomeRunning && attempt.Outcome != job.OutcomeSucceeded {
+				now, err := r.TaskState(owner, store.TaskKey{Stage: attempt.Stage, Ordinal: attempt.Ordinal}, spec.Stages[attempt.Stage].Elastic())
+				if err != nil {
+					return nil, err
+				}
+				message.TaskState = convert.StateToAPI(now)
+			}
+			response.Attempts = append(response.Attempts, visible(message, controlled))
 		}
 		return response, err
 	})
@@ -214,18 +247,19 @@ func taskIn(spec *job.Spec, id job.ID, ref *allotv1.TaskRef) (*store.TaskKey, *j
 
 func jobToAPI(j *store.Job) *allotv1.Job {
 	message := &allotv1.Job{
-		Id:         int64(j.ID),
-		Name:       j.Name,
-		User:       j.Owner.Name,
-		Queue:      j.Queue,
-		Priority:   j.Priority,
-		Paused:     j.Paused,
-		State:      convert.StateToAPI(j.State),
-		Note:       j.Note,
-		SubmitTime: convert.TimeToAPI(j.Submitted),
-		RetryTime:  convert.TimeToAPI(j.Retried),
-		StartTime:  convert.TimeToAPI(j.Started),
-		EndTime:    convert.TimeToAPI(j.Ended),
+		Id:           int64(j.ID),
+		Name:         j.Name,
+		User:         j.Owner.Name,
+		Queue:        j.Queue,
+		Priority:     j.Priority,
+		Paused:       j.Paused,
+		State:        convert.StateToAPI(j.State),
+		Note:         j.Note,
+		DesiredState: desiredStateToAPI(j.State, j.DesiredState),
+		SubmitTime:   convert.TimeToAPI(j.Submitted),
+		RetryTime:    convert.TimeToAPI(j.Retried),
+		StartTime:    convert.TimeToAPI(j.Started),
+		EndTime:      convert.TimeToAPI(j.Ended),
 	}
 	if j.State.Ended() {
 		message.ExitCode = new(int32(j.ExitCode))
@@ -238,14 +272,23 @@ func jobToAPI(j *store.Job) *allotv1.Job {
 		stage := &j.Stages[i]
 		counts = counts.Plus(stage.Counts)
 		message.Stages = append(message.Stages, &allotv1.Stage{
-			Name:   stage.Name,
-			State:  convert.StateToAPI(stage.State),
-			Note:   stage.Note,
-			Counts: convert.CountsToAPI(stage.Counts),
+			Name:         stage.Name,
+			State:        convert.StateToAPI(stage.State),
+			Note:         stage.Note,
+			DesiredState: desiredStateToAPI(stage.State, stage.DesiredState),
+			Counts:       convert.CountsToAPI(stage.Counts),
 		})
 	}
 	message.Counts = convert.CountsToAPI(counts)
 	return message
+}
+
+// desiredStateToAPI leaves out the desired state of what has ended, which the records keep.
+func desiredStateToAPI(now, desired job.State) allotv1.State {
+	if now.Ended() {
+		return allotv1.State_STATE_UNSPECIFIED
+	}
+	return convert.StateToAPI(desired)
 }
 
 func attemptToAPI(spec *job.Spec, attempt *state.AttemptRecord) *allotv1.Attempt {
@@ -261,7 +304,11 @@ func (h *Handlers) CancelJob(ctx context.Context, request *allotv1.CancelJobRequ
 	if _, _, err := h.findTask(ctx, id, request.Task); err != nil {
 		return nil, err
 	}
-	changed, err := h.Backend.Cancel(ctx, id, request.Task, request.Force)
+	note := "cancelled by " + gate.RequestOf(ctx).Caller.Name
+	if request.Task != nil {
+		note = fmt.Sprintf("task %d was %s", request.Task.Index, note)
+	}
+	changed, err := h.Backend.Cancel(ctx, id, request.Task, request.Force, note)
 	if err != nil {
 		return nil, err
 	}

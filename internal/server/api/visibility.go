@@ -22,13 +22,13 @@ const (
 // often hold keys and private paths. Nor are notes, which can quote such text.
 var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Job": {
-		toAll:         {"id", "name", "user", "queue", "priority", "paused", "state", "exit_code", "counts", "stages", "submit_time", "start_time", "end_time", "time", "retry_time"},
+		toAll:         {"id", "name", "user", "queue", "priority", "paused", "state", "exit_code", "counts", "stages", "submit_time", "start_time", "end_time", "time", "retry_time", "desired_state"},
 		toControllers: {"note"},
 	},
-	"Stage":  {toAll: {"name", "state", "counts"}, toControllers: {"note"}},
+	"Stage":  {toAll: {"name", "state", "counts", "desired_state"}, toControllers: {"note"}},
 	"Counts": {toAll: {"waiting", "running", "succeeded", "failed", "cancelled"}},
 	"Attempt": {
-		toAll:         {"id", "job", "stage", "task", "number", "node", "devices", "outcome", "exit_code", "start_time", "end_time", "use"},
+		toAll:         {"id", "job", "stage", "task", "number", "node", "devices", "outcome", "exit_code", "start_time", "end_time", "use", "desired_outcome", "task_state"},
 		toControllers: {"note", "params"},
 	},
 	"Param": {toControllers: {"name", "value"}},

@@ -47,6 +47,8 @@ declare namespace api {
     endTime?: string;
     use?: Use;
     params?: Param[];
+    desiredOutcome?: Outcome;
+    taskState?: State;
   }
   interface Axis {
     name?: string;
@@ -113,6 +115,7 @@ declare namespace api {
     foreign?: number;
     holder?: string;
     shares?: DeviceShare[];
+    keptFor?: string;
   }
   interface DeviceShare {
     job: string;
@@ -192,6 +195,7 @@ declare namespace api {
     found?: number;
     jobNames?: Record<string, string>;
     queues?: Queue[];
+    offset?: number;
   }
   interface GetServerRequest {
   }
@@ -236,6 +240,7 @@ declare namespace api {
     startTime?: string;
     endTime?: string;
     time?: string;
+    desiredState?: State;
   }
   interface JobSpec {
     name?: string;
@@ -268,6 +273,7 @@ declare namespace api {
     outcomes?: Outcome[];
     before?: string;
     newestFirst?: boolean;
+    taskStates?: boolean;
   }
   interface ListAttemptsResponse {
     attempts?: Attempt[];
@@ -304,6 +310,7 @@ declare namespace api {
     queue?: string;
     user?: string;
     activity?: boolean;
+    partition?: string;
     estimate?: boolean;
   }
   interface ListJobsResponse {
@@ -430,6 +437,7 @@ declare namespace api {
     waiting?: Record<string, number>;
     runningTasks?: string;
     waitingTasks?: string;
+    stopped?: boolean;
   }
   interface ReadFileRequest {
     job?: string;
@@ -503,6 +511,7 @@ declare namespace api {
     state: State;
     note?: string;
     counts?: Counts;
+    desiredState?: State;
   }
   interface StageSpec {
     name?: string;
@@ -575,6 +584,7 @@ declare namespace api {
   interface SummarizeFilesRequest {
     job?: string;
     task?: TaskRef;
+    onlyUploads?: boolean;
   }
   interface SummarizeFilesResponse {
     files?: string;
@@ -584,6 +594,7 @@ declare namespace api {
     leftCount?: string;
     removed?: boolean;
     expireTime?: string;
+    uploads?: Uploads;
   }
   interface TailOutputRequest {
     job?: string;
@@ -630,7 +641,13 @@ declare namespace api {
     foreignGpus?: number;
     heldGpus?: number;
     withdrawnGpus?: number;
+    keptGpus?: number;
     freeGpus?: number;
+  }
+  interface Uploads {
+    attempts?: string;
+    bytes?: string;
+    storedBytes?: string;
   }
   interface Usage {
     user?: string;

@@ -9,4 +9,4 @@ interface Tag {
   children: Content[];
 }
 
-type Props = Record<string, string | number | boolean | null | undefined | ((event: { target: HTMLInputElement }) => void)>;
+type Props = Record<string, string | number | boolean | null | undefined | ((event: KeyboardEvent & PointerEvent & { target: HTMLInputElement; currentTarget: HTMLElement }) => void)>;
