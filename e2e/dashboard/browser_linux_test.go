@@ -114,21 +114,55 @@ func (b *browser) open(address string) {
 
 func (b *browser) visit(route string) { b.eval("location.hash = %q", route) }
 
-// picture checks that the page fits a phone's width, and keeps screenshots if asked to.
+// holdsTexts waits until the elements that selector picks have these texts, which commas separate.
+func (b *browser) holdsTexts(selector, want string) {
+	b.Helper()
+	b.holds(fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.textContent)", selector), want)
+}
+
+// displays is like shows, but the text must be drawn in full, without hovering or scrolling sideways. It scrolls the page to the element.
+func (b *browser) displays(selector, text string) {
+	b.Helper()
+	b.holds(fmt.Sprintf(`(e => { scrollBy(0, e.getBoundingClientRect().top - 100); return %s(e) })(%s)`, inSight, withText(selector, text)), "true")
+}
+
+// inSight is a function that tells whether both ends of an element's text are on the screen, and are neither clipped nor covered.
+const inSight = `(e => { const range = new Range(); range.selectNodeContents(e); const lines = [...range.getClientRects()].filter(r => r.width > 2);
+	return lines.length > 0 && [[lines[0].left + 1, lines[0]], [lines.at(-1).right - 1, lines.at(-1)]].every(([x, r]) => e.contains(document.elementFromPoint(x, r.top + r.height / 2))) })`
+
+// search types text in place of what the view's search field has.
+func (b *browser) search(text string) {
+	b.Helper()
+	b.shows("input[type=search]", "")
+	b.eval(`(e => { e.focus(); e.select(); document.execCommand("insertText", false, %q) })(document.querySelector("input[type=search]"))`, text)
+}
+
+// atEachWidth runs steps on the smallest phone, and then on a desktop.
+func (b *browser) atEachWidth(steps func()) {
+	b.Helper()
+	for _, width := range []int64{320, 1280} {
+		b.do(chromedp.EmulateViewport(width, 800))
+		b.Logf("at %d px", width)
+		steps()
+	}
+}
+
+// picture checks that the page and its records fit each width, and keeps screenshots if asked to. It leaves the desktop's width.
 func (b *browser) picture(name string) {
 	b.Helper()
-	for _, look := range []struct {
-		name, scheme string
-		width        int64
-	}{{"narrow", "light", 390}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
-		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}})
-		b.Check(err)
-		b.do(chromedp.EmulateViewport(look.width, 800))
-		b.holds("document.documentElement.scrollWidth <= innerWidth", "true")
-		if dir := os.Getenv(picturesVariable); dir != "" {
+	for _, width := range []int64{320, 390, 1280} {
+		b.do(chromedp.EmulateViewport(width, 800))
+		b.holds(`[document.documentElement, ...document.querySelectorAll(".records .scroller")].every(e => e.scrollWidth <= e.clientWidth)`, "true")
+		dir := os.Getenv(picturesVariable)
+		if dir == "" {
+			continue
+		}
+		for _, scheme := range []string{"dark", "light"} {
+			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+			b.Check(err)
 			png, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 			b.Check(err)
-			b.Check(os.WriteFile(filepath.Join(dir, name+"-"+look.name+".png"), png, 0o644))
+			b.Check(os.WriteFile(filepath.Join(dir, fmt.Sprintf("%s-%d-%s.png", name, width, scheme)), png, 0o644))
 		}
 	}
 }

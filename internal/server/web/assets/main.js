@@ -1,8 +1,9 @@
 // Signs in, and shows the view that the address names.
-import { call, Failure, session, signIn, signOut } from "./lib/api.js";
+import { call, Failure, session, sessionKey, signIn, signOut } from "./lib/api.js";
 import { draw, frame, h } from "./lib/dom.js";
 import { sentence } from "./lib/format.js";
 import { Page } from "./lib/page.js";
+import { arrive, lastScroll, takeWanted, want } from "./lib/places.js";
 import { showCluster } from "./views/cluster.js";
 import { showJob } from "./views/job.js";
 import { showJobs } from "./views/jobs.js";
@@ -22,20 +23,27 @@ let page = null;
 /** @type {api.GetServerResponse | null} */
 let caller = null;
 
-// begin starts anew with the link in the address, or else with the session that the browser has.
-function begin() {
-  let link = location.hash.match(/^#sign-in=(\w+)/)?.[1];
-  if (link) history.replaceState(null, "", "#/");
-  else if (!session()) return showSignedOut("");
+/**
+ * begin starts anew with the link in the address, or else with the session that the browser has.
+ * @param {string} [last] the address in whose place the link was pasted
+ */
+function begin(last) {
+  let link = location.hash.match(/^#sign-in=(\w*)/)?.[1];
+  if (link !== undefined) {
+    const wanted = takeWanted();
+    history.replaceState(history.state, "", last || wanted || "#/");
+  } else if (!session()) return showSignedOut("");
+  let spent = false;
   open("", "").poll(async () => {
     try {
-      if (link) await signIn(link);
+      if (link !== undefined) await signIn(link);
     } catch (failure) {
-      if (Failure.of(failure).passing) throw failure; // else the link is spent, and the last session may do
+      if (Failure.of(failure).passing) throw failure;
+      spent = true; // and the last session may do
     }
     link = undefined;
     caller = await call("Allot/GetServer");
-    route();
+    route(spent ? `That link has been used up or has expired. You are still signed in as ${caller.user}.` : "");
   });
 }
 
@@ -47,29 +55,36 @@ function open(path, query) {
   return page;
 }
 
-function route() {
+/** @param {string} [notice] stays until it is dismissed, or the reader goes on */
+function route(notice) {
   const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)/) ?? [];
   const [pattern, show, title] = routes.find(([pattern]) => pattern.test(path)) ?? [/^/, showCluster, "Cluster"];
   const [, id] = path.match(pattern) ?? [];
   document.title = `${id ? `${title} ${id}` : title} · allot`;
-  draw(top, topBar(caller, id ? "Jobs" : title, leave));
+  const bar = topBar(caller, id ? "Jobs" : title, leave);
+  draw(top, bar, notice && h("p.notice.warn", { role: "alert" }, notice, h("button", { type: "button", onclick: () => draw(top, bar) }, "Dismiss")));
   draw(outage);
-  show(open(path, query), id);
+  const [opened, scroll] = [open(path, query), lastScroll()];
+  scrollTo(0, 0);
+  show(opened, id);
+  if (scroll) opened.loaded().then(() => opened.closed || scrollTo(0, scroll));
 }
 
 /** @param {Failure | null} failure */
 function trouble(failure) {
-  if (failure?.code === "unauthenticated") showSignedOut(sentence(failure.message));
-  else draw(outage, failure && h("p", null, `${sentence(failure.message)} What you see may be out of date. Trying again…`));
+  if (failure?.code !== "unauthenticated") return draw(outage, failure && h("p", null, `${sentence(failure.message)} What you see may be out of date. Trying again…`));
+  keepAddress();
+  showSignedOut(sentence(failure.message));
 }
 
-async function leave() {
-  try {
-    await signOut();
-    showSignedOut("You have signed out.");
-  } catch (failure) {
-    trouble(Failure.of(failure));
-  }
+/** keepAddress has the next link lead to where the reader wants to be. */
+function keepAddress() {
+  if (location.hash.startsWith("#/")) want(location.hash);
+}
+
+function leave() {
+  signOut();
+  showSignedOut("You have signed out.");
 }
 
 /** @param {string} why */
@@ -85,16 +100,20 @@ function showSignedOut(why) {
     h("p.muted", { role: "alert" }, why)));
 }
 
-addEventListener("hashchange", () => {
-  if (location.hash.startsWith("#sign-in=")) return begin();
-  if (!caller) return;
+addEventListener("hashchange", ({ oldURL }) => {
+  const last = new URL(oldURL).hash;
+  if (location.hash.startsWith("#sign-in=")) {
+    arrive();
+    return begin(last);
+  }
+  arrive(last);
+  if (!caller) return keepAddress();
   route();
   view.focus({ preventScroll: true });
-  scrollTo(0, 0);
 });
 
 // Another tab has signed in or out.
-addEventListener("storage", begin);
+addEventListener("storage", ({ key }) => (key === sessionKey || key === null) && begin());
 
 document.addEventListener("visibilitychange", () => document.hidden || page?.refresh());
 
@@ -107,4 +126,5 @@ addEventListener("keydown", (event) => {
 });
 
 draw(top, topBar());
+if (!session()) keepAddress();
 begin();

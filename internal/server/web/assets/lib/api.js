@@ -1,8 +1,9 @@
 // Calls to allot's API, in Connect's JSON. That leaves out a field that is zero or
 // empty, and writes a 64-bit number as a string.
 
-const storageKey = "allot.session";
+export const sessionKey = "allot.session";
 const patience = 30_000;
+const retryPeriod = 2000;
 
 let clockSkew = 0;
 
@@ -25,7 +26,7 @@ export class Failure extends Error {
 }
 
 /** All of a browser's tabs share one session, so that signing out in one holds for all. */
-export const session = () => localStorage.getItem(storageKey);
+export const session = () => localStorage.getItem(sessionKey);
 
 /**
  * call fails only with a Failure.
@@ -60,11 +61,22 @@ export const now = () => Date.now() + clockSkew;
 export async function signIn(link) {
   const { secret } = await call("Dashboard/SignIn", {}, link);
   const last = session();
-  localStorage.setItem(storageKey, secret);
-  if (last) await call("Dashboard/SignOut", {}, last).catch(() => {}); // it may have ended already
+  localStorage.setItem(sessionKey, secret);
+  if (last) await end(last);
 }
 
-export async function signOut() {
-  await call("Dashboard/SignOut");
-  localStorage.removeItem(storageKey);
+/** signOut forgets the session at once, whether or not the server can be told. */
+export function signOut() {
+  const secret = session();
+  localStorage.removeItem(sessionKey);
+  if (secret) end(secret);
+}
+
+/** end tells the server that a session is over. If that is away, it tries again for as long as the page is open. @param {string} secret */
+async function end(secret) {
+  try {
+    await call("Dashboard/SignOut", {}, secret);
+  } catch (failure) {
+    if (Failure.of(failure).passing) setTimeout(() => end(secret), retryPeriod); // else it has ended already
+  }
 }

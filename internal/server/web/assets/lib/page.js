@@ -18,6 +18,8 @@ export class Page {
   #outages = new Map();
   /** @type {{of: Load, message: string} | null} */
   #failure = null;
+  /** @type {Promise<void>[]} */
+  #firstLoads = [];
   closed = false;
 
   /**
@@ -57,11 +59,15 @@ export class Page {
       wake();
     };
     this.#polls.add(hurry);
+    /** @type {PromiseWithResolvers<void>} */
+    const first = Promise.withResolvers();
+    this.#firstLoads.push(first.promise);
     (async () => {
       while (!this.closed) {
         const began = performance.now();
         stale = false;
         await this.#attempt(load);
+        first.resolve();
         if (stale) continue;
         await new Promise((resolve) => {
           wake = () => resolve(null);
@@ -87,19 +93,32 @@ export class Page {
     if (!this.closed) this.#trouble(this.#outages.get(load) ?? this.#outages.values().next().value ?? null);
   }
 
+  /** loaded waits until each poll has run once, and the view has been drawn. */
+  async loaded() {
+    await Promise.all(this.#firstLoads);
+  }
+
   refresh() {
     this.#polls.forEach((hurry) => hurry());
   }
 
   /** set changes filters, and drops those that are empty. @param {Record<string, string | number | false | undefined>} changes */
   set(changes) {
+    if (this.closed) return;
     for (const [name, value] of Object.entries(changes)) {
       if (value) this.query.set(name, String(value));
       else this.query.delete(name);
     }
-    history.replaceState(null, "", `#${this.path}${this.query.size ? `?${this.query}` : ""}`);
+    history.replaceState(history.state, "", `#${this.path}${this.query.size ? `?${this.query}` : ""}`);
     this.redraw();
     this.refresh();
+  }
+
+  /** rewind goes to the newest page of a list, as when an older one has emptied. It returns false if the list is there already. */
+  rewind() {
+    if (!this.id("before")) return false;
+    this.set({ before: "" });
+    return true;
   }
 
   /** @param {string} name */

@@ -1,6 +1,6 @@
 // The pieces that several views have.
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { number, word } from "./format.js";
 /** @import { Page } from "./page.js" */
 
 /** @typedef {{key: string, class?: string, onclick?: () => void, cells: Content[]}} Row */
@@ -8,8 +8,8 @@ import { number } from "./format.js";
 const tones = {
   good: ["ready", "succeeded", "idle"],
   busy: ["running", "busy", "borrowing", "starting", "connecting"],
-  warn: ["waiting", "paused", "pending", "away", "draining", "suspect", "evicted", "requeued", "lost", "returning", "retiring"],
-  bad: ["failed", "faulty", "down", "set-aside", "failing"],
+  warn: ["waiting", "paused", "pending", "away", "draining", "suspect", "evicted", "requeued", "lost", "returning", "retiring", "cancelling", "evicting", "stopping", "stopped"],
+  bad: ["failed", "faulty", "down", "set-aside", "failing", "worker gone", "over its limit"],
 };
 
 /** @param {string} state */
@@ -17,6 +17,9 @@ export const tone = (state) => Object.entries(tones).find(([, states]) => states
 
 /** @param {string} state */
 export const pill = (state) => h("span.pill", { class: tone(state) }, state);
+
+/** stateOf returns the word for the state of a job or a stage, which may be on its way to an end. @param {api.Job | api.Stage} run */
+export const stateOf = ({ state, desiredState }) => (desiredState ? (desiredState === "STATE_CANCELLED" ? "cancelling" : "stopping") : word(state));
 
 /** @param {string} title @param {Content[]} beside */
 export const heading = (title, ...beside) => h(".heading", null, h("h1", null, title), beside);
@@ -43,11 +46,19 @@ export const jobLink = (id, ...children) => h("a", { href: `#/jobs/${id}` }, chi
 export function table(label, columns, rows) {
   /** @type {[Content, string?][]} */
   const head = columns.map((column) => (typeof column === "string" ? [column.split("|")[0], column.split("|")[1]] : [column, "chart"]));
+  const titles = head.map(([title]) => (typeof title === "string" ? title : null));
   return h(".scroller", { tabindex: 0, role: "group", "aria-label": label },
     h("table", null,
       h("thead", null, h("tr", null, head.map(([title, kind]) => h("th", { scope: "col", class: kind }, title)))),
-      h("tbody", null, rows.map(({ cells, ...props }) => h("tr", props, cells.map((cell, i) => h("td", { class: head[i][1] }, cell)))))));
+      h("tbody", null, rows.map(({ cells, ...props }) => h("tr", props, cells.map((cell, i) => h("td", { class: head[i][1], "data-label": titles[i] }, cell)))))));
 }
+
+/**
+ * records is a table that never scrolls sideways: where it would not fit, each row becomes a block, with each value beside its
+ * column's title. The class "unlabelled" leaves that title out, and "whole-row" gives a value a line of its own.
+ * @type {typeof table}
+ */
+export const records = (label, columns, rows) => h(".records", null, table(label, columns, rows));
 
 /**
  * meter draws parts, each as [class, amount], of a whole. Its text must stand beside it.
@@ -82,9 +93,12 @@ export const choice = (label, options, current, choose) =>
 export const toggle = (label, checked, change) =>
   h("label.toggle", null, h("input", { type: "checkbox", checked, onchange: (event) => change(event.target.checked) }), label);
 
+/** The most characters in a search. */
+export const maxSearch = 200;
+
 /** @param {string} label @param {string} value @param {(value: string) => void} change */
 export const search = (label, value, change) =>
-  h("input", { type: "search", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/", maxlength: 200, value, oninput: (event) => change(event.target.value) });
+  h("input", { type: "search", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/", maxlength: maxSearch, value, oninput: (event) => change(event.target.value) });
 
 /**
  * pager takes each button as [label, action]. One without an action can keep the focus, and does nothing.

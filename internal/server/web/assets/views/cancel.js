@@ -29,7 +29,7 @@ export function cancelButton(page) {
     page.redraw();
     page.refresh();
   };
-  return (job) => !job.endTime && [
+  return (job) => !job.endTime && !job.desiredState && [
     h("button.danger", { type: "button", onclick: ask }, "Cancel job"),
     h("dialog", { "aria-labelledby": "cancel-question" },
       h("h2", { id: "cancel-question" }, `Cancel job ${job.id}?`),

@@ -1,8 +1,9 @@
 import { call } from "../lib/api.js";
 import { announce, h } from "../lib/dom.js";
-import { commandLine, count, duration, length, moment, number, queueName, span, word } from "../lib/format.js";
-import { figure, pill, progress, table } from "../lib/parts.js";
-import { attemptsCard, listAttempts } from "./attempts.js";
+import { commandLine, count, duration, length, moment, number, queueName, span } from "../lib/format.js";
+import { figure, pill, progress, records, stateOf } from "../lib/parts.js";
+import { cameFrom } from "../lib/places.js";
+import { attemptsCard, listAttempts, shownAttempt } from "./attempts.js";
 import { cancelButton } from "./cancel.js";
 import { Log } from "./log.js";
 import { requestWords, useCard } from "./use.js";
@@ -24,48 +25,54 @@ export function showJob(page, id) {
 
   // The spec can be large, and never changes, so it is fetched once.
   page.poll(async () => {
-    const before = found?.job.state;
+    const before = found && stateOf(found.job);
     if (!found) found = await call("Allot/GetJob", { job: id });
     else found.job = (await call("Allot/ListJobs", { includeEnded: true, before: String(BigInt(id) + 1n), limit: 1 })).jobs?.find((job) => job.id === id) ?? found.job;
-    if (before && before !== found.job.state) announce(`Job ${id}: ${word(found.job.state)}`);
-    if (before !== found.job.state) explain();
+    if (before && before !== stateOf(found.job)) announce(`Job ${id}: ${stateOf(found.job)}`);
+    if (before !== stateOf(found.job)) explain();
   });
   const explain = page.poll(async () => {
     waits = found?.job.counts.waiting ? (await call("Allot/ExplainJob", { job: id })).waits : undefined;
   }, 2000);
   page.poll(async () => {
-    attempts = await listAttempts(page, id);
-    chosen = await current(id, attempts.attempts ?? [], page.id("attempt"), chosen);
+    const listing = await listAttempts(page, id);
+    if (!listing.attempts && page.rewind()) return;
+    [attempts, chosen] = [listing, await shownAttempt(page, id, listing.attempts ?? [], chosen)];
   });
+  /** @param {api.Attempt} attempt */
+  const choose = (attempt) => {
+    chosen = attempt;
+    page.set({ attempt: attempt.id });
+    document.querySelector(".pair > .card")?.scrollIntoView({ block: "nearest" });
+  };
 
   page.show(() => {
     if (!found) return null;
     const { job, spec, controlled } = found;
     return [
-      h("a.back", { href: "#/jobs" }, "← Jobs"),
-      h(".heading", null, h("h1", null, h("bdi", null, job.name), " ", h("span.id", null, `#${job.id}`)), pill(word(job.state)), controlled && cancel(job)),
+      backLink(),
+      h(".heading", null, h("h1", null, h("bdi", null, job.name), " ", h("span.id", null, `#${job.id}`)), pill(stateOf(job)), controlled && cancel(job)),
       job.note && h("p.notice.quiet", null, job.note),
       job.counts.waiting && waits && whyCard(job, waits),
       facts(job, spec),
-      attempts && attemptsCard(page, job, attempts, chosen),
+      attempts && attemptsCard(page, job, attempts, chosen, choose),
       chosen && h(".pair", null, log.card(found, chosen), useCard(spec, chosen)),
     ];
   });
 }
 
-/**
- * current returns the attempt whose output is shown: the one asked for, or else the first
- * that was shown, until its task has another. It need not be on the page of attempts.
- * @param {string} job
- * @param {api.Attempt[]} listed
- * @param {string} [asked]
- * @param {api.Attempt} [last]
- */
-async function current(job, listed, asked, last) {
-  const successor = last && listed.find((a) => a.stage === last.stage && a.task === last.task && a.number > last.number);
-  const id = asked || (successor ?? last ?? listed.find((a) => !a.task) ?? listed[0])?.id;
-  if (!id) return undefined;
-  return listed.find((a) => a.id === id) ?? (await call("Allot/ListAttempts", { job, after: String(BigInt(id) - 1n), limit: 1 })).attempts?.[0];
+/** backLink returns to the view that led here, as it was left, or else leads to all jobs. */
+function backLink() {
+  const from = cameFrom() ?? "";
+  const [, section] = from.match(/^#\/(\w*)(?:\?|$)/) ?? [];
+  if (section === undefined) return h("a.back", { href: "#/jobs" }, "← Jobs");
+  /** @param {MouseEvent} event */
+  const back = (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    history.back();
+  };
+  return h("a.back", { href: from, onclick: back }, `← ${section ? section.charAt(0).toUpperCase() + section.slice(1) : "Cluster"}`);
 }
 
 /** @param {api.Job} job @param {api.Wait[]} waits */
@@ -85,7 +92,7 @@ function facts(job, spec) {
       key: stage.name,
       cells: [
         [h("b", null, stage.name), spec.stages[i].gang && h("span.tag", null, "gang")],
-        h("span", { title: stage.note }, pill(word(stage.state))),
+        h("span", { title: stage.note }, pill(stateOf(stage))),
         progress(stage.counts),
         lines((role) => [roles.length > 1 && `${role.name}: `, requestWords(role.resources)]),
         lines((role) => (role.command ? h("code.prose", null, commandLine(role.command)) : h("span.muted", null, "private"))),
@@ -99,5 +106,5 @@ function facts(job, spec) {
       figure("Submitted", moment(job.submitTime)),
       figure("Waited", duration(waited[1] - waited[0]), job.retryTime && "since its retry"),
       figure("Ran for", job.startTime ? duration(length(job)) : "–", job.exitCode !== undefined && `exit code ${job.exitCode}`)),
-    table("Stages", ["Stage", "State", "Tasks succeeded", "Each task asks for", "Command"], stages));
+    records("Stages", ["Stage", "State|unlabelled", "Tasks succeeded", "Each task asks for", "Command|whole-row"], stages));
 }

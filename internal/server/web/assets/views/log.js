@@ -44,11 +44,12 @@ export class Log {
     if (!controlled) return card(title, null, empty("This output is private", `Only ${job.user} and administrators can read it.`));
     const { transcript, complete } = this.#follow(attempt);
     const { output } = spec.stages.find(({ name }) => name === attempt.stage) ?? {};
+    const { lines } = transcript;
     const silence = output ? `its output goes to ${output}` : complete ? "no output was stored" : "no output yet";
     return card(title, [!complete && h("span.pill.busy", null, "live"), h("code.muted", null, `allot logs ${task}`)],
       h(".log", { key: attempt.id, id: "log", tabindex: 0, role: "log", "aria-live": "off", "aria-label": title },
         transcript.trimmed && h(".gap", null, "earlier lines are not shown"),
-        transcript.lines.map(({ key, kind, text }) => h("div", { key, class: kind }, text)),
-        !transcript.lines.length && h(".gap", null, silence)));
+        lines.map(({ key, kind, text }) => h("div", { key, class: kind }, text)),
+        !lines.length && h(".gap", null, silence)));
   }
 }

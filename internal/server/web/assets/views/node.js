@@ -3,25 +3,41 @@ import { h } from "../lib/dom.js";
 import { number, size } from "../lib/format.js";
 import { jobLink, meter, pill, tone } from "../lib/parts.js";
 
-/** @typedef {{jobNames: Record<string, string>, colourOf: (user: string) => string}} Legend what a share is drawn with */
+/**
+ * @typedef {{jobNames: Record<string, string>, colourOf: (user: string) => string}} Legend what a share is drawn with
+ * @typedef {{kind: string, amount: number, words: string, href?: string}} Part a part of a device that no task has
+ */
+
+const meanings = new Map([
+  ["away", "It takes no work until its worker is back and in step, and keeps its tasks meanwhile."],
+  ["down", "Its worker has left or has been silent for too long, and it has no tasks."],
+  ["draining", "It takes no new work until it is resumed, and still has tasks."],
+  ["drained", "It takes no work until it is resumed."],
+  ["suspect", "Tasks have failed here, and it takes no work until it is clear whether it is the cause."],
+  ["set-aside", "It made tasks fail, or could start none. It takes no work for a while, and comes back by itself."],
+]);
+const deviceMeanings = new Map([
+  ["faulty", "no work until it is healthy"],
+  ["draining", "no new work until it is resumed"],
+  ["drained", "no work until it is resumed"],
+]);
 
 /** @param {api.Node} node @param {Legend} legend */
 export function nodeCard(node, legend) {
   const devices = node.devices ?? [];
   const kinds = Map.groupBy(devices, (device) => device.model || device.name);
   const about = kinds.size ? [...kinds].map(([kind, some]) => `${some.length} × ${kind}`) : ["no devices"];
+  const labels = Object.entries(node.labels ?? {}).map(([name, value]) => `${name}=${value}`).sort();
   const [cpus, memory] = [node.cpus ?? 0, Number(node.memoryMib ?? 0)];
   const [usedCpus, usedMemory] = [cpus - (node.freeCpus ?? 0), memory - Number(node.freeMemoryMib ?? 0)];
   return h("article.card.node", { key: node.name, "aria-label": node.name },
     h("header", null,
       h("div", null,
         h("h3", null, node.name),
-        h("p.muted", null, [...about, node.partition && `partition ${node.partition}`, node.pool && `pool ${node.pool}`, node.version].filter(Boolean).join(" · "))),
-      pill(node.state)),
+        h("p.muted", null, [...about, node.partition && `partition ${node.partition}`, node.pool && `pool ${node.pool}`, ...labels, node.version].filter(Boolean).join(" · "))),
+      h(".states", null, pill(node.state), !node.connected && pill("worker gone"))),
     h("ul.devices", null, devices.map((device) => deviceRow(node, device, legend))),
-    h("ul.remarks", null,
-      node.reason && h("li", { class: tone(node.state) }, h("b", null, `Node ${node.state}`), " ", node.reason),
-      devices.map(remarks)),
+    h("ul.remarks", null, nodeRemarks(node), devices.map(deviceRemarks)),
     h("footer", null,
       h("div", null, h("span", null, "CPUs"), `${number(usedCpus)} / ${number(cpus)}`, meter(cpus, ["quiet", usedCpus])),
       h("div", null, h("span", null, "Memory"), `${size(usedMemory)} / ${size(memory)}`, meter(memory, ["quiet", usedMemory]))));
@@ -30,47 +46,61 @@ export function nodeCard(node, legend) {
 /** @param {api.Device} device */
 const nameOf = (device) => `${device.name} ${device.address}`;
 
-/** @param {api.Node} node @param {api.Device} device @param {Legend} legend */
+/** @param {api.DeviceShare[]} shares */
+const sum = (shares) => shares.reduce((total, share) => total + share.amount, 0);
+
+/** A part can be too narrow for its words, so a divided bar has them below it too. @param {api.Node} node @param {api.Device} device @param {Legend} legend */
 function deviceRow(node, device, legend) {
   const shares = device.shares ?? [];
-  const unused = 1 - shares.reduce((sum, share) => sum + share.amount, 0);
+  const unused = 1 - sum(shares);
   const foreign = Math.min(device.foreign ?? 0, unused);
-  const rest = unused - foreign;
+  /** @type {Part[]} */
+  const others = [{ kind: "foreign", amount: foreign, words: "foreign" }, { amount: unused - foreign, ...remainder(node, device) }].filter(({ amount }) => amount > 1e-6);
   return h("li", { key: nameOf(device) },
     h("span.address", { title: [nameOf(device), device.model, device.uuid].filter(Boolean).join("\n") }, nameOf(device)),
     h(".device", { "--parts": shares.length + 2 },
       shares.map((share) => sharePart(share, legend)),
-      foreign > 0 && part("span.foreign", foreign, "foreign", `${number(foreign)} in foreign use`),
-      rest > 1e-6 && restPart(node, device, rest)));
+      others.map(({ kind, amount, words, href }) => part(href ? "a" : "span", amount, words, `${number(amount)} ${words}`, { key: kind, class: kind, href }))),
+    shares.length + others.length > 1 && h("p.caption", null,
+      [...Map.groupBy(shares, (share) => share.user)].map(([user, own]) => h("span", null, h("bdi", null, user), " ", h("b", null, number(sum(own))))),
+      others.map(({ amount, words }) => h("span", null, h("b", null, number(amount)), " ", words))));
 }
 
-/** @param {string} selector @param {number} amount @param {Content} label @param {string} title @param {Props} [props] */
+/** @param {string} selector @param {number} amount @param {Content} label @param {string} title @param {Props} props */
 const part = (selector, amount, label, title, props) =>
-  h(selector, { "--part": amount, title, ...props }, h("span", { "aria-hidden": true }, label), h("span.unseen", null, title));
+  h(selector, { "--part": amount, title, ...props }, h("span.label", { "aria-hidden": true }, h("span", null, label)), h("span.unseen", null, title));
 
 /** @param {api.DeviceShare} share @param {Legend} legend */
 function sharePart({ job, user, stage, task = "0", amount }, { jobNames, colourOf }) {
-  const name = jobNames[job];
-  const title = `${name ?? "job"} (job ${job}, ${stage} task ${task}) of ${user}: ${number(amount)}`;
-  return part("a", amount, [h("b", null, h("bdi", null, name)), h("span.job-id", null, ` #${job}`)], title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
+  const title = `${jobNames[job] ?? "job"} (job ${job}, ${stage} task ${task}) of ${user}: ${number(amount)}`;
+  const label = [h("b", null, h("bdi", null, user)), h("span.job", null, " ", h("bdi", null, jobNames[job]), ` #${job}`)];
+  return part("a", amount, label, title, { key: `${job} ${stage} ${task}`, class: colourOf(user), href: `#/jobs/${job}` });
 }
 
-/** @param {api.Node} node @param {api.Device} device @param {number} amount */
-function restPart(node, device, amount) {
-  if (device.state !== "ready") return part(device.state === "faulty" ? "span.faulty" : "span.withdrawn", amount, device.state, device.state);
-  if (node.state !== "ready") return part("span.withdrawn", amount, "", `${number(amount)} out of service`);
-  if (!device.heldFor) return part("span.free", amount, amount === 1 ? "free" : `${number(amount)}${amount < 0.25 ? "" : " free"}`, `${number(amount)} free`);
-  const held = `held for job ${device.heldFor.join(", ")}`;
-  return part("a.held", amount, held, `${number(amount)} ${held}`, { href: `#/jobs/${device.heldFor[0]}` });
+/** remainder says what the unused part of a device is to the reader. @param {api.Node} node @param {api.Device} device @returns {Omit<Part, "amount">} */
+function remainder(node, { state, keptFor, heldFor }) {
+  if (state !== "ready") return { kind: state === "faulty" ? "faulty" : "withdrawn", words: state };
+  if (node.state !== "ready") return { kind: "withdrawn", words: "out of service" };
+  if (heldFor) return { kind: "held", words: `held for job ${heldFor.join(", ")}`, href: `#/jobs/${heldFor[0]}` };
+  return keptFor ? { kind: "kept", words: `kept for ${keptFor}` } : { kind: "free", words: "free" };
 }
 
-/** remarks says what a bar has no room for. @param {api.Device} device */
-function remarks(device) {
-  /** @param {string} kind @param {Content[]} words */
-  const remark = (kind, ...words) => h("li", { class: kind }, h("b", null, nameOf(device)), " ", words);
+/** @param {string} kind @param {string} subject @param {Content[]} words */
+const remark = (kind, subject, ...words) => h("li", { class: kind }, h("b", null, subject), " ", words);
+
+/** @param {api.Node} node */
+const nodeRemarks = ({ state, reason, connected, attempts, users }) => [
+  state !== "ready" && remark(tone(state), `Node ${state}${reason ? ":" : "."}`, reason && [h("bdi", null, reason.replace(/\.$/, "")), ". "], meanings.get(state)),
+  !connected && state !== "down" && remark("bad", "Its worker is gone.", attempts && "Its tasks may still run, but are given up unless the worker is back before their lease ends."),
+  users && remark("quiet", "Only for", users.join(", ")),
+];
+
+/** deviceRemarks says what a bar has no room for. @param {api.Device} device */
+function deviceRemarks(device) {
+  const { state, reason, foreign, holder, heldFor } = device;
   return [
-    device.state !== "ready" && remark(tone(device.state), device.state, device.reason && `: ${device.reason}`),
-    device.foreign && remark("quiet", `${number(device.foreign)} in foreign use`, device.holder && `, by ${device.holder}`),
-    device.heldFor && device.shares && remark("warn", "held for", device.heldFor.map((job) => [" ", jobLink(job, `job ${job}`)]), " as it comes free"),
+    state !== "ready" && remark(tone(state), nameOf(device), state, reason && `: ${reason}`, ` (${deviceMeanings.get(state)})`),
+    foreign && remark("quiet", nameOf(device), `${number(foreign)} in foreign use`, holder && `, by ${holder}`),
+    heldFor && device.shares && remark("warn", nameOf(device), "held for", heldFor.map((job) => [" ", jobLink(job, `job ${job}`)]), " as it comes free"),
   ];
 }
