@@ -118,6 +118,25 @@ func TestATaskHasTheImagesEnvironmentAndOnlyItsOwnMounts(t *testing.T) {
 	})
 }
 
+func TestAMountFollowsTheHostsLinksAndLeavesThem(t *testing.T) {
+	l := newLab(t)
+	l.StartWorker("n", capacity...)
+	elsewhere := t.TempDir() // which is not in the container
+	l.Check(os.MkdirAll(elsewhere+"/cache/models", 0o755))
+	l.Check(os.Mkdir(elsewhere+"/runs", 0o755))
+	l.Check(os.WriteFile(elsewhere+"/labels", []byte("cat\n"), 0o644))
+	links := []string{"cache", "runs", "labels"}
+	for _, name := range links {
+		l.Check(os.Symlink(filepath.Join(elsewhere, name), l.Path(name)))
+	}
+	l.WithEnv("DOCKER_CONFIG="+l.Path("docker")).Allot("run", "--image", l.image, "--cwd", "runs", "--mounts", "labels:ro", "--mounts", "cache/models",
+		"sh", "-ec", "cat $ALLOT_SUBMIT_DIR/labels >seen; touch $ALLOT_SUBMIT_DIR/cache/models/new")
+	expect.Equal(t, "what the task read and wrote", l.Read("runs/seen")+l.Read("cache/models/new"), "cat\n")
+	for _, name := range links {
+		expect.Equal(t, "the link "+name, expect.Value(os.Readlink(l.Path(name))), filepath.Join(elsewhere, name))
+	}
+}
+
 func TestALoginIsItsOwnersAlone(t *testing.T) {
 	l := newLab(t)
 	l.StartWorker("n", capacity...)

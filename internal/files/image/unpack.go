@@ -250,7 +250,11 @@ func (t *tree) link(original, target string) error {
 	if err != nil {
 		return err
 	}
-	return os.Link(parent+"/"+name, target) // Linux does not follow a link here
+	err = os.Link(parent+"/"+name, target) // Linux does not follow a link here
+	if errors.Is(err, fs.ErrNotExist) && t.added[parent+"/"+name] {
+		return nil // it is a second name for a device, which is left out
+	}
+	return err
 }
 
 func (t *tree) own(target string) error {

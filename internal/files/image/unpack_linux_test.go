@@ -69,7 +69,7 @@ func TestALayerBringsNoDeviceOrSetIDFile(t *testing.T) {
 	root, err := unpackBeside(t, t.TempDir(), tarOf(
 		imagetest.Entry{Kind: tar.TypeReg, Name: "sudo", Mode: 0o6111, Content: "x"},
 		imagetest.Entry{Kind: tar.TypeChar, Name: "null", Mode: 0o666}, imagetest.Entry{Kind: tar.TypeBlock, Name: "disk", Mode: 0o666},
-		imagetest.Entry{Kind: tar.TypeFifo, Name: "pipe", Mode: 0o666}))
+		imagetest.Entry{Kind: tar.TypeFifo, Name: "pipe", Mode: 0o666}, imagetest.Entry{Kind: tar.TypeLink, Name: "twin", Content: "null"}))
 	expect.OK(t, err)
 	expect.Equal(t, "files", list(root), []string{"sudo -rwx--x--x x"})
 }

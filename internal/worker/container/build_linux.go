@@ -128,17 +128,18 @@ func pivot(root string) error {
 	return cmp.Or(os.NewSyscallError("umount", unix.Unmount(".", unix.MNT_DETACH)), os.Chdir("/"))
 }
 
-// attach mounts the tree, and makes its target first if that is missing.
+// attach mounts the tree, and makes its target first if that is missing. It removes nothing, since the
+// target may lie in a folder of the host.
 func (m mount) attach() error {
 	defer m.tree.Close()
 	info, err := m.tree.Stat()
 	switch {
 	case err != nil, exists(m.target):
 	case info.IsDir():
-		_ = os.Remove(m.target) // it may be a link that leads nowhere
-		err = os.MkdirAll(m.target, 0o755)
+		err = makeFolder(m.target, 0o755)
 	default:
-		err = replaceFile(m.target, nil)
+		path := destination(m.target)
+		err = cmp.Or(makeFolder(filepath.Dir(path), 0o755), unix.Mknod(path, unix.S_IFREG|0o644, 0))
 	}
 	if err != nil {
 		return err
@@ -150,10 +151,38 @@ func (m mount) attach() error {
 	return err
 }
 
+// makeFolder makes the folders that path needs in order to lead to one.
+func makeFolder(path string, mode fs.FileMode) error { return os.MkdirAll(destination(path), mode) }
+
+// destination follows the links in a path, also those that lead to nothing yet. A link of the host, such as
+// from a project to its data, mostly does that in a container.
+func destination(path string) string {
+	const maxLinks = 40 // as in Linux, which then reports the loop
+	at := "."
+	if filepath.IsAbs(path) {
+		at = "/"
+	}
+	for links := 0; path != ""; {
+		var name string
+		name, path, _ = strings.Cut(path, "/")
+		next := filepath.Join(at, name)
+		target, err := os.Readlink(next)
+		if err != nil || links == maxLinks {
+			at = next
+			continue
+		}
+		path, links = target+"/"+path, links+1
+		if filepath.IsAbs(target) {
+			at = "/"
+		}
+	}
+	return at
+}
+
 // furnish adds what an image cannot know: the host's files, the user, and the names of the driver.
 func furnish(c *wire.Container, copies map[string][]byte) error {
-	err := errors.Join(os.MkdirAll("/tmp", 0o700), os.Chmod("/tmp", 0o777|fs.ModeSticky), addUser(c.User, c.Home))
-	_ = os.MkdirAll(c.Home, 0o700) // a user may have none, or one such as /dev/null
+	err := errors.Join(makeFolder("/tmp", 0o700), os.Chmod("/tmp", 0o777|fs.ModeSticky), addUser(c.User, c.Home))
+	_ = makeFolder(c.Home, 0o700) // a user may have none, or one such as /dev/null
 	for path, text := range copies {
 		err = errors.Join(err, replaceFile(path, text))
 	}
@@ -189,7 +218,7 @@ func addUser(name, home string) error {
 // vacate makes room for a new file at path.
 func vacate(path string) error {
 	_ = os.Remove(path) // whatever stays makes the creation fail
-	return os.MkdirAll(filepath.Dir(path), 0o755)
+	return makeFolder(filepath.Dir(path), 0o755)
 }
 
 func replaceFile(path string, content []byte) error {
