@@ -237,7 +237,7 @@ func (w *walker) walk(folder string, chosen selection) error {
 
 // read returns what the selection may take of a folder's entries.
 func (w *walker) read(folder string, chosen selection) (children []child, _ error) {
-	dir, err := w.root.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	dir, err := w.root.OpenFile(folder, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NONBLOCK, 0) // Go would set and clear the last
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package workdir
 
 import (
 	"archive/tar"
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Owner is the user to whom a copy is given.
@@ -32,10 +34,10 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 		return err
 	}
 	defer root.Close()
-	// The files are dated back a little, so that even a write within the same tick of the clock shows.
-	modified := time.Now().Add(-2 * time.Second)
+	files := newFileWriter(root)
+	defer files.close()
 	var folders []entry
-	for in := tar.NewReader(archive); ; {
+	for in := tar.NewReader(bufio.NewReaderSize(archive, int(min(size, bufferBytes)))); ; {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -56,7 +58,7 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 		case header.Typeflag == tar.TypeSymlink:
 			err = root.Symlink(header.Linkname, e.path)
 		case header.Typeflag == tar.TypeReg:
-			err = createFile(root, e, in, modified)
+			err = files.create(e, in, header.Size)
 		default:
 			return fmt.Errorf("%q is no file, folder or symbolic link", header.Name)
 		}
@@ -75,14 +77,52 @@ func unpack(ctx context.Context, archive io.Reader, size int64, dir string, owne
 	return os.Lchown(dir, owner.UID, owner.GID)
 }
 
-func createFile(root *os.Root, e entry, content io.Reader, modified time.Time) error {
-	file, err := root.OpenFile(e.path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
+// bufferBytes is how much of an archive is read or written at once.
+const bufferBytes = 32 << 10
+
+// fileWriter writes an archive's regular files. Every attempt pays for each of them, so it makes few system
+// calls: it keeps the last file's folder open, and works relative to that.
+type fileWriter struct {
+	root     *os.Root
+	modified unix.Timespec
+	buffer   []byte
+
+	folder string
+	dir    *os.File // that folder, or nil
+}
+
+func newFileWriter(root *os.Root) *fileWriter {
+	// The files are dated back a little, so that even a write within the same tick of the clock shows.
+	return &fileWriter{root: root, modified: unix.NsecToTimespec(time.Now().Add(-2 * time.Second).UnixNano())}
+}
+
+func (w *fileWriter) create(e entry, content io.Reader, size int64) (err error) {
+	if folder := filepath.Dir(e.path); w.dir == nil || folder != w.folder {
+		w.close()
+		w.folder = folder
+		w.dir, err = w.root.OpenFile(folder, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
 	}
-	_, err = io.Copy(file, content)
-	stamp := syscall.NsecToTimeval(modified.UnixNano())
-	return errors.Join(err, syscall.Futimes(int(file.Fd()), []syscall.Timeval{stamp, stamp}), file.Chmod(e.mode), file.Close())
+	dir, name := int(w.dir.Fd()), filepath.Base(e.path)
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600) // O_EXCL follows no link
+	if err != nil {
+		return &fs.PathError{Op: "create", Path: e.path, Err: err}
+	}
+	file := os.NewFile(uintptr(fd), e.path)
+	if wanted := int(min(size+1, bufferBytes)); len(w.buffer) < wanted {
+		w.buffer = make([]byte, wanted)
+	}
+	_, err = io.CopyBuffer(struct{ io.Writer }{file}, content, w.buffer) // a bare File would bring a buffer of its own
+	return errors.Join(err, file.Chmod(e.mode), file.Close(), unix.UtimesNanoAt(dir, name, []unix.Timespec{w.modified, w.modified}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+func (w *fileWriter) close() {
+	if w.dir != nil {
+		w.dir.Close()
+		w.dir = nil
+	}
 }
 
 // RemoveCopy is os.RemoveAll, also for folders that their owner has made read-only.
