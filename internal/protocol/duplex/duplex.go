@@ -185,6 +185,7 @@ func (e *End) Read() (Piece, error) {
 	e.read = p.end()
 	if p.EOF {
 		e.in.drop(e.read) // no Read will follow
+		e.changed.Broadcast()
 	}
 	return p, nil
 }

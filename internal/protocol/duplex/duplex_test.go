@@ -101,6 +101,23 @@ func TestNothingIsLostOrRepeatedAcrossBrokenLinks(t *testing.T) {
 	}
 }
 
+func TestReadingTheEndAcknowledgesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 100 { // the reader and the sender wake in either order
+			a, b := New(0), New(0)
+			go join(a, b, forEver)
+			go b.Read() //nolint:errcheck // a sees the outcome
+			synctest.Wait()
+			a.Finish(0)
+			synctest.Wait()
+			if left := a.Unconsumed(); left != 0 {
+				t.Errorf("%d offsets were never acknowledged", left)
+			}
+			a.Close(HangUp{})
+		}
+	})
+}
+
 func TestAWriterWaitsForTheReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := New(0), New(0)
