@@ -18,6 +18,8 @@ var sacctmgrWidths = map[string]int{
 	"Account": 10, "Admin": 9, "Cluster": 10, "DefaultAccount": 10, "DefaultQOS": 9, "Descr": 20, "Name": 10, "Org": 20, "Partition": 10,
 	"QOS": 20, "User": 10, "Priority": 10, "Share": 9, "GrpJobs": 7, "GrpSubmit": 9, "GrpTRES": 13, "MaxJobs": 7, "MaxJobsPU": 9,
 	"MaxSubmit": 9, "MaxSubmitJobs": 9, "MaxSubmitPU": 11, "MaxTRES": 13, "MaxTRESPU": 13, "MaxWall": 11,
+	"Fairshare": 9, "Flags": 20, "GrpTRESMins": 13, "GrpWall": 11, "MaxCPUs": 8, "MaxJobsPerUser": 9, "MaxNodes": 8, "MaxSubmitJobsPerUser": 11,
+	"MaxTRESPerJob": 13, "MaxTRESPerNode": 14, "MaxTRESPerUser": 13, "MaxWallDurationPerJob": 11, "MinTRES": 13, "Preempt": 10, "UsageFactor": 11,
 }
 
 // sacctmgr lists the accounts and QOS that the caller may use, which is what tools ask before they submit.

@@ -70,6 +70,15 @@ func TestRecordsOfAnArray(t *testing.T) {
 `)
 }
 
+func TestRunningOutOfMemoryIsNoExitOfZero(t *testing.T) {
+	detail := array()
+	detail.Attempts[2].Note = "it ran out of memory and was killed"
+	var out strings.Builder
+	format := expect.Value((&View{}).AccountingFields().ParseAccounting("state,exitcode"))
+	format.WriteAccounting(&out, expect.Value(Records(detail, expect.Value(ParseSelectors("7_12")), false)), Style{Parsable: true, NoHeader: true})
+	expect.Equal(t, "sacct", out.String(), "OUT_OF_MEMORY|0:125\n")
+}
+
 func TestSelectors(t *testing.T) {
 	format := expect.Value(view.QueueFields().ParseLetters("%i"))
 	for ids, want := range map[string]string{"7_14": "7_14", "8,16": "7_11 7_19", "7_[12,18-25]": "7_12 7_[18-19%4]", "17 6 8_11": ""} {

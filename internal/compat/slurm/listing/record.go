@@ -216,6 +216,9 @@ func (r *Record) Task(index int) *allotv1.TaskRef {
 // slurm returns what the job was submitted with, which is nothing unless Slurm's commands did that.
 func (r *Record) slurm() *job.Slurm { return cmp.Or(r.Stage.Slurm, &job.Slurm{}) }
 
+// outOfMemorySignal is no signal, but what Slurm prints in the place of one.
+const outOfMemorySignal = 125
+
 // ExitCode returns the exit code of the script, and the signal that ended it.
 func (r *Record) ExitCode() (code, signal int) {
 	if len(r.Attempts) == 0 || !r.State.Ended() {
@@ -223,6 +226,8 @@ func (r *Record) ExitCode() (code, signal int) {
 	}
 	code = int(r.Attempts[0].GetExitCode())
 	switch {
+	case r.State == OutOfMemory:
+		return 0, outOfMemorySignal
 	case r.State != Failed && code > 128:
 		return 0, code - 128
 	case r.State == Failed && code == 0:

@@ -71,7 +71,12 @@ func (v *View) AccountingFields() Fields[*Record] {
 		}
 		return Cancelled.String()
 	})
-	either("ExitCode", 8, func(r *Record) string { code, _ := r.ExitCode(); return itoa(code) + ":0" }, (*Record).exitText)
+	either("ExitCode", 8, func(r *Record) string {
+		if code, _ := r.ExitCode(); r.State != OutOfMemory {
+			return itoa(code) + ":0"
+		}
+		return r.exitText()
+	}, (*Record).exitText)
 	either("DerivedExitCode", 15, constant[*Record]("0:0"), nil)
 	either("Reason", 22, v.reason, nil)
 	either("Restarts", 8, func(r *Record) string { return itoa(r.Restarts) }, nil)

@@ -229,7 +229,7 @@ func InfoFields() Fields[*Nodes] {
 		{"I", "PriorityJobFactor", "PRIO_JOB_FACTOR", "1"}, {"M", "PreemptMode", "PREEMPT_MODE", "REQUEUE"},
 		{"B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"}, {"S", "AllocNodes", "ALLOCNODES", "all"}, {"i", "Reservation", "RESERVATION", ""},
 		{"u", "User", "USER", "Unknown"}, {"U", "UserLong", "USER", "Unknown"}, {"H", "Timestamp", "TIMESTAMP", "Unknown"},
-		{"V", "Cluster", "CLUSTER", site.Cluster}, {"v", "Version", "VERSION", Version},
+		{"V", "Cluster", "CLUSTER", site.Cluster}, {"v", "Version", "VERSION", Version}, {"", "Comment", "COMMENT", null}, {"", "Extra", "EXTRA", null},
 	} {
 		fixed(f[0], f[1], f[2], f[3])
 	}

@@ -19,6 +19,13 @@ const (
 
 const null = "(null)"
 
+// inapplicable are the fields of squeue that allot has nothing for. A format that names one still works.
+const inapplicable = `tres-per-job tres-per-task tres-per-socket tres-per-step tres-bind tres-freq cpus-per-tres mem-per-tres Deadline
+	HetJobID HetJobOffset HetJobIDSet AccrueTime admin_comment system_comment AllocNodes AllocSID AssocID BoardsPerNode BurstBuffer
+	BurstBufferState ClusterFeature Container DelayBoot DerivedEC LastSchedEval MCSLabel MinTime Network NTPerBoard NTPerCore NTPerSocket
+	Origin OriginRaw PreemptTime Prefer Profile Reboot ReqSwitch ResizeTime SelectJobInfo SiblingsActive SiblingsActiveRaw SiblingsViable
+	SiblingsViableRaw SPerBoard Wait4Switch`
+
 // QueueFields returns the fields of squeue.
 func (v *View) QueueFields() Fields[*Record] {
 	var fields Fields[*Record]
@@ -75,11 +82,12 @@ func (v *View) QueueFields() Fields[*Record] {
 		return itoa(r.Started().Unix() - r.Submitted().Unix())
 	})
 
-	add("N", "NodeList", "NODELIST", (*Record).nodeList)
+	add("N", "NodeList Nodes", "NODELIST", (*Record).nodeList)
 	add("B", "BatchHost", "EXEC_HOST", func(r *Record) string { return or(r.firstNode(), "n/a") })
 	add("D", "NumNodes MaxNodes", "NODES", func(r *Record) string { return itoa(r.nodeCount()) })
 	add("C", "NumCPUs MaxCPUs", "CPUS", func(r *Record) string { return itoa(r.cpus()) })
 	add("", "NumTasks", "TASKS", func(r *Record) string { return itoa(r.taskCount()) })
+	add("", "NTPerNode", "NTASKS_PER_NODE", func(r *Record) string { return itoa(r.slurm().TasksPerNode) })
 	add("c", "MinCpus", "MIN_CPUS", func(r *Record) string { return itoa(r.minCPUs()) })
 	add("", "cpus-per-task", "CPUS_PER_TASK", func(r *Record) string { return itoa(max(r.slurm().CPUsPerTask, 1)) })
 	add("m", "MinMemory", "MIN_MEMORY", func(r *Record) string { return v.memory(r.perNode().Memory) })
@@ -108,7 +116,7 @@ func (v *View) QueueFields() Fields[*Record] {
 	fixed("J", "Threads", "THREADS_PER_CORE", "*")
 	fixed("z", "SCT", "S:C:T", "*:*:*")
 	fixed("X", "CoreSpec", "CORE_SPEC", "N/A")
-	for _, name := range []string{"tres-per-job", "tres-per-task", "tres-per-socket", "cpus-per-tres", "mem-per-tres", "Deadline", "HetJobID", "HetJobOffset"} {
+	for name := range strings.FieldsSeq(inapplicable) {
 		fixed("", name, strings.ToUpper(strings.ReplaceAll(name, "-", "_")), "N/A")
 	}
 	return fields
