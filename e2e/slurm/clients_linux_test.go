@@ -32,7 +32,8 @@ func TestDaskScalesUpAndDown(t *testing.T) {
 
 func TestSnakemakeRunsSeveralRules(t *testing.T) {
 	s := newClientSandbox(t).WithEnv("USER=root")
-	s.Launch(s.Program("snakemake", "--slurm", "--jobs=2", "--cores=2", "--scheduler=greedy")).Exits(0)
+	// Unless it is given a rate of 1 or less, Snakemake looks at its jobs every 33 s.
+	s.Launch(s.Program("snakemake", "--slurm", "--jobs=2", "--cores=2", "--scheduler=greedy", "--max-status-checks-per-second=1")).Exits(0)
 	expect.Equal(t, "the sum, the GPUs and the CPUs", s.Read("total.txt"), "13 1 2\n")
 	s.WantOutput("COMPLETED\nCOMPLETED\nCOMPLETED\n", "sacct", "-nXP", "--format=state")
 }
