@@ -120,6 +120,26 @@ func TestAGangsMembersOnANodeShareOneFence(t *testing.T) {
 	}
 }
 
+func TestAStepsTasksCountFromTheAllocationsFence(t *testing.T) {
+	cards := smitest.Cards(3)
+	h := harness.NewFencedHost(t, cards...)
+	h.Allot("up", "--declare", "cpus=8")
+	h.Allot("run", "-d", "--gpu", "1", "sh", "-c", "echo $$ >pid; "+harness.UntilReleased)
+	h.AwaitPid("pid")
+	h.Write("task.sh", "{ "+opens+"; "+sees+"; echo $ALLOT_NODE_GPU; } >task.$SLURM_PROCID")
+	h.Allot("sbatch", "--wait", "-n2", "--gpus-per-task=1", "--wrap", "srun sh task.sh")
+	held := indicesOf(h.Show("2").Attempts[0])
+	for rank, own := range held {
+		want := fmt.Sprintf("%s%s %[2]s\n%d\n", filesOf(3, held...), cards[own].UUID, own)
+		if got := h.Read(fmt.Sprint("task.", rank)); got != want {
+			t.Errorf("with GPUs %v task %d printed\n%swant\n%s", held, rank, got, want)
+		}
+	}
+	if len(held) != 2 {
+		t.Errorf("the job had GPUs %v", held)
+	}
+}
+
 func TestASliceIsFencedByItsCapabilities(t *testing.T) {
 	eachKindOfFence(t, func(t *testing.T, kind cgroup.FenceKind) {
 		cards := smitest.Cards(2)

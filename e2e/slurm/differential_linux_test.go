@@ -29,7 +29,7 @@ func TestSameAsSlurm(t *testing.T) {
 	}
 	slurm, allot := play(s, "of-slurm"), play(withLinks(s), "of-allot")
 	got, want := allot.Exits(0).Stdout(), slurm.Exits(0).Stdout()
-	if !strings.Contains(want, "SLURM_GPUS_ON_NODE=2") || !strings.Contains(want, "ExitCode=3:0") {
+	if !strings.Contains(want, "SLURM_GPUS_ON_NODE=2") || !strings.Contains(want, "3: labelled") || !strings.Contains(want, "ExitCode=3:0") {
 		t.Fatalf("Slurm did not run the jobs:\n%s", want)
 	}
 	expect.Equal(t, "allot's transcript, against Slurm's", strings.Split(got, "\n"), strings.Split(want, "\n"))

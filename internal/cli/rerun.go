@@ -16,6 +16,7 @@ import (
 	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/follow"
 	"github.com/allot/allot/internal/cli/term"
+	"github.com/allot/allot/internal/compat/slurm/request"
 	"github.com/allot/allot/internal/compat/spark"
 	"github.com/allot/allot/internal/config/jobfile"
 	"github.com/allot/allot/internal/config/yamlkeys"
@@ -72,6 +73,10 @@ func (r *rerunner) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	slurm := earlier.Stages[0].Slurm
+	if slurm != nil && len(args) > 1 {
+		return fmt.Errorf("job %d runs its copy of a batch script, and takes no other command: submit that with `allot sbatch`", id)
+	}
 	r.setCommand(args[1:])
 	spec, err := jobfile.Revise(earlier, r.job)
 	if err != nil {
@@ -80,6 +85,12 @@ func (r *rerunner) run(ctx context.Context, args []string) error {
 	if err := r.complete(spec); err != nil {
 		return err
 	}
+	if slurm != nil {
+		spec.Environ, err = request.Reexport(slurm, spec.Environ)
+		if err != nil {
+			return err
+		}
+	}
 	r.tree, err = scanSnapshot(ctx, spec)
 	if err != nil {
 		return err
@@ -87,6 +98,9 @@ func (r *rerunner) run(ctx context.Context, args []string) error {
 	r.console = term.NewConsole()
 	if r.failed && !r.dry {
 		r.console.Note("running %s of job %d again", report.Count(spec.Tasks(), "task"), id)
+	}
+	if slurm != nil {
+		r.console.Note("the script is as job %d submitted it, and its output goes to %s", id, report.Text(slurm.Output))
 	}
 	sameSnapshot := spec.Snapshot != ""
 	if sameSnapshot {

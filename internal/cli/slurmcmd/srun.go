@@ -108,7 +108,7 @@ func (c *call) srunAlone(ctx context.Context, srun *step.Srun) error {
 	} else if o.TestOnly {
 		return c.testOnly(ctx, spec)
 	}
-	spec.Environ = o.Export.Apply(spec.Environ)
+	spec.Environ = o.Export.ApplyToStep(spec.Environ)
 	srun.Signals = step.CatchSignals()
 	hold, err := c.obtain(ctx, o, spec, srun.Signals)
 	if err != nil {

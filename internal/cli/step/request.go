@@ -33,6 +33,9 @@ func Check(o *option.Options) error {
 // RequestIn returns what srun's options ask of an allocation that is already there. Most of them have
 // come from the job's variables, and those give way to its flags.
 func RequestIn(o *option.Options) (_ *allotv1.StepRequest, err error) {
+	if o.Flagged("constraint") && o.Constraint != os.Getenv("SLURM_JOB_CONSTRAINTS") && os.Getenv("SLURM_JOB_NUM_NODES") != "1" {
+		return nil, errors.New("--constraint is not supported for a step: give it to the job, or choose among the job's nodes with --nodelist")
+	}
 	request := &allotv1.StepRequest{
 		Relative: count(o.Relative), Overlap: o.Overlap, Overcommit: o.Overcommit, Cyclic: o.Distribution == "cyclic",
 	}

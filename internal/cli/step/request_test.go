@@ -1,12 +1,23 @@
 package step
 
 import (
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/compat/slurm/option"
 )
+
+func TestAStepTakesNoConstraintOfItsOwn(t *testing.T) {
+	t.Setenv("SLURM_JOB_NUM_NODES", "2")
+	t.Setenv("SLURM_JOB_CONSTRAINTS", "gpu")
+	request := func(constraint string) error {
+		return expect.ErrorOf(RequestIn(expect.Value(option.Parse(option.Srun, option.Input{Args: []string{"-C", constraint, "true"}, Getenv: os.Getenv}))))
+	}
+	expect.OK(t, request("gpu"))
+	expect.Error(t, request("a100"), "--constraint is not supported for a step")
+}
 
 func TestFlagsOverruleTheJobsSizes(t *testing.T) {
 	job := map[string]string{"SLURM_NNODES": "4", "SLURM_NTASKS": "8", "SLURM_NTASKS_PER_NODE": "2"}

@@ -165,7 +165,7 @@ func (r *Srun) inform(format string, args ...any) {
 func (r *Srun) opening(ctx context.Context, t allocation.Task, files *allotv1.StepTask) (_ *allotv1.Opening, err error) {
 	o, env := r.Options, taskenv.Parse(nil)
 	if !r.Own {
-		env = taskenv.Parse(o.Export.Apply(os.Environ()))
+		env = taskenv.Parse(o.Export.ApplyToStep(os.Environ()))
 		files.Dir, err = filepath.Abs(o.Chdir)
 		if err != nil {
 			return nil, err
@@ -185,10 +185,23 @@ func (r *Srun) opening(ctx context.Context, t allocation.Task, files *allotv1.St
 			env.Set(name, value)
 		}
 	}
-	files.Step, files.Env, files.Extends, files.Gpus = r.step.Id, env.Entries(), r.Own, t.GPUs(r.Request)
+	files.Step, files.Env, files.Extends, files.Gpus = r.step.Id, env.Entries(), r.Own, r.gpusOf(t)
 	files.Image = r.Image
 	attempt, err := r.Job.attemptAt(ctx, t.Node().Position)
 	return &allotv1.Opening{Attempt: attempt, Command: &allotv1.Command{Args: o.Command, Task: files}}, err
+}
+
+// gpusOf returns the GPUs that a task sees. As in Slurm, --ntasks-per-gpu binds each task to one, and
+// --gpu-bind overrules both that and --gpus-per-task.
+func (r *Srun) gpusOf(t allocation.Task) []int32 {
+	binding := r.Options.GPUBinding
+	if binding.Text == "" {
+		binding.TasksPerGPU = r.Options.TasksPerGPU
+	}
+	if len(r.step.Nodes) == 1 && len(t.Node().Ranks) == 1 || binding.Text == "" && r.Request.GetGpusPerTask() > 0 {
+		return t.GPUs(r.Request)
+	}
+	return binding.Choose(slices.Compact(slices.Sorted(slices.Values(t.Node().Gpus))), t.LocalID)
 }
 
 // ownUmask returns this process's umask, which can only be read by setting it.

@@ -26,6 +26,26 @@ cat >streams.sh <<'END'
 #!/bin/sh
 echo out; echo err >&2; cat; pwd
 END
+cat >steps.sh <<'END'
+#!/bin/bash
+#SBATCH --ntasks=4 --gres=gpu:4 --output=steps
+step() { echo "srun $*"; srun "$@" 2>/dev/null | sort; echo "exits with ${PIPESTATUS[0]}"; }
+step -n2 bash -c 'env | grep -E "^SLURMD?_(STEP_?ID|STEP_N|STEP_TASKS|NTASKS|NPROCS|NNODES|PROCID|LOCALID|NODEID|GTIDS|NODENAME|TASKS_PER|JOB_NAME|GPUS_ON)" | sed "s/^/$SLURM_PROCID /"'
+step -l echo labelled
+echo typed | step -n2 cat
+echo typed | step -n2 -l --input=1 sh -c '[ $SLURM_PROCID = 0 ] || cat'
+step -n3 sh -c 'exit $((SLURM_PROCID * 3))'
+step -n5 true
+step -n1 -w n9 true
+step -n1 --gpus=5 true
+step -n1 --export=ALL,OTHER=step,NEW=new --chdir=sub sh -c 'echo $OTHER $NEW $(basename $PWD)'
+srun -n2 -o 'task-%t-%n.txt' printenv SLURM_PROCID
+grep '' task-*.txt
+for binding in '' --gpus-per-task=1 --gpu-bind={single:2,'map_gpu:3,1',mask_gpu:0xc,per_task:1} \
+  '-n1 --gpu-bind=map_gpu:2' --gres=none; do
+  step $binding -l sh -c 'echo $CUDA_VISIBLE_DEVICES'
+done
+END
 echo input >in.txt
 mkdir sub
 echo kept | tee appended.out >replaced.out
@@ -71,6 +91,21 @@ echo "== files"
 for id in "${files[@]}"; do ended "$id"; done
 mv "slurm-${files[0]}.out" default.out
 grep -r '' --include='*.out' --include=errors . | sed "s|$PWD|DIR|" | sort
+
+echo "== steps"
+ended "$(sbatch --parsable steps.sh)"
+cat steps
+ended "$(sbatch --parsable -o steps --gpus=4 --ntasks-per-gpu=2 --wrap 'srun -l printenv CUDA_VISIBLE_DEVICES | sort')"
+cat steps
+# Slurm shows a task all GPUs by leaving the variable unset.
+ended "$(sbatch --parsable -o steps -n2 --gpus-per-task=2 --gpu-bind=none --wrap 'srun sh -c "echo unbound \${CUDA_VISIBLE_DEVICES-0,1,2,3}"')"
+cat steps
+ended "$(sbatch --parsable -o steps --export=ALL,OTHER=submitted --wrap 'OTHER=$OTHER-changed; srun printenv OTHER')"
+cat steps
+srun -n2 -c2 sh -c 'echo alone $SLURM_NTASKS $SLURM_CPUS_PER_TASK; exit 4'
+echo "srun exits with $?"
+salloc -n2 sh -c 'srun -l echo held | sort; exit 6'
+echo "salloc exits with $?"
 
 echo "== squeue"
 shows "$cancelled" %t R

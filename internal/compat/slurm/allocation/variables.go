@@ -95,7 +95,7 @@ func NameTask(env *taskenv.Env, t Task, request *allotv1.StepRequest) {
 	set(env, counts(tasks), "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE")
 	set(env, unlessZero(request.TasksPerNode), "SLURM_NTASKS_PER_NODE")
 	set(env, unlessZero(request.CpusPerTask), "SLURM_CPUS_PER_TASK")
-	set(env, cmp.Or(a.Nodes[0].Host, a.Nodes[0].Name), "SLURM_LAUNCH_NODE_IPADDR")
+	set(env, cmp.Or(a.Nodes[0].Host, a.Nodes[0].Name), "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST")
 	set(env, names[t.NodeID], "SLURMD_NODENAME")
 	set(env, itoa(t.NodeID), "SLURM_NODEID")
 	set(env, itoa(t.Rank), "SLURM_PROCID")

@@ -13,8 +13,8 @@ type Export struct {
 	Settings []string // NAME for the caller's value, or NAME=VALUE
 }
 
-// parseExport reads ALL, NONE, NIL or [ALL,]NAME[=VALUE],... A comma within quotes belongs to its value.
-func parseExport(text string) (Export, error) {
+// ParseExport reads ALL, NONE, NIL or [ALL,]NAME[=VALUE],... A comma within quotes belongs to its value.
+func ParseExport(text string) (Export, error) {
 	export := Export{Text: text, Only: true}
 	for _, item := range splitOutsideQuotes(text) {
 		switch strings.ToUpper(item) {
@@ -65,4 +65,14 @@ func (e Export) Apply(environ []string) []string {
 		}
 	}
 	return exported
+}
+
+// ApplyToStep is Apply for srun. There, as in Slurm, ALL keeps the caller's values. So a step sees what a
+// script has made of a variable that its job's --export had set.
+func (e Export) ApplyToStep(environ []string) []string {
+	e.Settings = slices.DeleteFunc(slices.Clone(e.Settings), func(setting string) bool {
+		name, _, _ := strings.Cut(setting, "=")
+		return !e.Only && slices.ContainsFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+	})
+	return e.Apply(environ)
 }

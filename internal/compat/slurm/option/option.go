@@ -35,7 +35,7 @@ type Options struct {
 
 	JobName, Comment                      string
 	Account, QOS, Reservation, Constraint string
-	Partitions, Clusters                  []string
+	Partitions, Clusters, Licenses        []string
 	Priority                              *int32
 
 	Nodes, MaxNodes                  int
@@ -46,6 +46,7 @@ type Options struct {
 	Gres                             []Gres // for each node
 	GPUs, GPUsPerNode                Gres   // for the whole job, and for each node
 	GPUsPerSocket, GPUsPerTask       Gres
+	GPUBinding                       GPUBinding
 	Exclusive, Overcommit            bool
 	NodeList, Exclude                string // a host list or, with a slash, a file of hosts
 	NodeFile                         string

@@ -128,8 +128,12 @@ func TestExport(t *testing.T) {
 	for text, want := range map[string]string{
 		"ALL": "A=1 B=2 SLURM_X=3", "none": "SLURM_X=3", "A,C=4": "A=1 SLURM_X=3 C=4", "B=5,ALL,'C=x,y'": "A=1 SLURM_X=3 B=5 C=x,y",
 	} {
-		got := expect.Value(parseExport(text)).Apply([]string{"A=1", "B=2", "SLURM_X=3"})
+		got := expect.Value(ParseExport(text)).Apply([]string{"A=1", "B=2", "SLURM_X=3"})
 		expect.Equal(t, text, strings.Join(got, " "), want)
+	}
+	for text, want := range map[string]string{"ALL,A=4,C=5": "A=1 C=5", "A=4": "A=4"} {
+		got := expect.Value(ParseExport(text)).ApplyToStep([]string{"A=1"})
+		expect.Equal(t, text+" for a step", strings.Join(got, " "), want)
 	}
 }
 

@@ -53,6 +53,7 @@ func (o *Options) naming() []row {
 		{"constraint|C=", all, "CONSTRAINT", getopt.Text(&o.Constraint)},
 		{"reservation=", all, "RESERVATION", getopt.Text(&o.Reservation)},
 		{"clusters|cluster|M=", all, "CLUSTERS", setList(&o.Clusters)},
+		{"licenses|L=", all, "", setList(&o.Licenses)},
 		{"priority=", all, "", getopt.Parsed(&o.Priority, parsePriority)},
 		{"nice?", all, "", getopt.Parsed(&o.Priority, parseNice)},
 	}
@@ -77,6 +78,8 @@ func (o *Options) sizing(command Command) []row {
 		{"gpus-per-socket=", all, "", getopt.Parsed(&o.GPUsPerSocket, parseGPUs)},
 		{"gpus-per-task=", all, "GPUS_PER_TASK", getopt.Parsed(&o.GPUsPerTask, parseGPUs)},
 		{"tres-per-task=", all, "TRES_PER_TASK", o.setTresPerTask},
+		{"gpu-bind=", all, "GPU_BIND", getopt.Parsed(&o.GPUBinding, parseGPUBinding)},
+		{"tres-bind=", all, "TRES_BIND", o.setTresBinding},
 		{"exclusive?", all, "EXCLUSIVE", o.setExclusive},
 		{"overcommit|O", all, "OVERCOMMIT", getopt.On(&o.Overcommit)},
 		{"nodelist|w=", all, "", getopt.Text(&o.NodeList)},
@@ -112,7 +115,7 @@ func (o *Options) running() []row {
 		{"output|o=", Sbatch | Srun, "SBATCH_OUTPUT SLURM_STDOUTMODE SRUN_OUTPUT", getopt.Text(&o.Output)},
 		{"error|e=", Sbatch | Srun, "SBATCH_ERROR SLURM_STDERRMODE SRUN_ERROR", getopt.Text(&o.Error)},
 		{"open-mode=", Sbatch | Srun, "OPEN_MODE", getopt.Parsed(&o.OpenMode, parseOpenMode)},
-		{"export=", Sbatch | Srun, "SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV", getopt.Parsed(&o.Export, parseExport)},
+		{"export=", Sbatch | Srun, "SBATCH_EXPORT SLURM_EXPORT_ENV SRUN_EXPORT_ENV", getopt.Parsed(&o.Export, ParseExport)},
 		{"export-file=", Sbatch, "", getopt.Text(&o.ExportFile)},
 		{"propagate?", Sbatch | Srun, "", getopt.Parsed(&o.Propagate, parsePropagate)},
 		{"test-only", Sbatch | Srun, "", getopt.On(&o.TestOnly)},
@@ -160,9 +163,9 @@ func tuning() (rows []row) {
 		}
 	}
 	add(all, `acctg-freq= cluster-constraint= consolidate-segments contiguous core-spec|S= cores-per-socket= cpu-freq= delay-boot=
-		extra= extra-node-info|B= gpu-bind= gpu-freq= gres-flags= hint= mcs-label= mem-bind= mem-update= network= no-kill|k?
+		extra= extra-node-info|B= gpu-freq= gres-flags= hint= mcs-label= mem-bind= mem-update= network= no-kill|k?
 		ntasks-per-core= ntasks-per-socket= oom-kill-step? oversubscribe|s power= prefer= profile= reboot resv-ports? segment=
-		spread-job spread-segments stepmgr switches= thread-spec= threads-per-core= time-min= tmp= tres-bind= wckey=`)
+		spread-job spread-segments stepmgr switches= thread-spec= threads-per-core= time-min= tmp= wckey=`)
 	add(Sbatch|Salloc, "get-user-env?")
 	add(Srun, "accel-bind= bcast-exclude= compress? cpu-bind|cpu_bind= msg-timeout= send-libs? slurmd-debug= threads|T= treewidth=")
 	add(Salloc, "bell")
@@ -183,7 +186,7 @@ func refused() (rows []row) {
 	add(all, "container-remap-root container-readonly", "a task runs as its user, and may write in its container")
 	add(all, "container-env= container-entrypoint", "set the variables or run the entrypoint in the command, as with env NAME=VALUE")
 	add(all, "bb= bbf=", "allot has no burst buffers")
-	add(all, "licenses|L= resources=", "allot counts only what nodes have; declare a device, and ask for it with --gres")
+	add(all, "resources=", "allot counts only what nodes have; declare a device, and ask for it with --gres")
 	add(all, "deadline=", "allot does not drop a job for being late; --time limits how long it runs")
 	add(all, "uid= gid=", "a job runs as the user who submits it")
 	add(Sbatch, "batch=", "the script runs on the first node; --constraint chooses among nodes")

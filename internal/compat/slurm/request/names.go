@@ -32,6 +32,7 @@ func (b *builder) resolveNames() error {
 	}
 	b.apply("--qos", b.QOS, site.QOS(b.Site, b.QOS))
 	b.apply("--reservation", b.Reservation, nil)
+	b.apply("--licenses", strings.Join(b.Licenses, ","), nil)
 	if !slices.ContainsFunc(b.Clusters, site.IsThisCluster) {
 		b.apply("--clusters", strings.Join(b.Clusters, ","), nil)
 	}

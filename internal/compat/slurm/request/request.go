@@ -119,6 +119,17 @@ func (b *builder) describe() {
 	b.spec.Environ = b.Export.Apply(b.Environ)
 }
 
+// Reexport returns the variables that a job of sbatch's gets if it is submitted again, from environ. Its
+// --export chooses among them and adds to them, as it did the first time.
+func Reexport(slurm *job.Slurm, environ []string) ([]string, error) {
+	text, given := slurm.Variables["SLURM_EXPORT_ENV"]
+	if !given {
+		return environ, nil
+	}
+	export, err := option.ParseExport(text)
+	return export.Apply(environ), err
+}
+
 func file(pattern string) string {
 	if strings.EqualFold(pattern, "none") {
 		return "/dev/null"
@@ -137,6 +148,7 @@ func (b *builder) variables() map[string]string {
 		{"gpus-per-task", "GPUS_PER_TASK", gpus(b.GPUsPerTask)},
 		{"cpus-per-gpu", "CPUS_PER_GPU", strconv.Itoa(b.CPUsPerGPU)},
 		{"ntasks-per-gpu", "NTASKS_PER_GPU", strconv.Itoa(b.TasksPerGPU)},
+		{"gpu-bind", "GPU_BIND", b.GPUBinding.Text},
 		{"overcommit", "OVERCOMMIT", "1"},
 		{"distribution", "DISTRIBUTION", b.Distribution},
 		{"export", "EXPORT_ENV", b.Export.Text},

@@ -111,8 +111,8 @@ func TestNames(t *testing.T) {
 }
 
 func TestOnlyAPersonalClusterPassesOverNames(t *testing.T) {
-	const line = "-p booster -A proj7 -q high -C volta32gb --gres=gpu:h100:2,lscratch:10 -w far1"
-	const names = "--account=proj7 --partition=booster --qos=high --nodelist=far1 --gres=lscratch the GPU type h100 --constraint=volta32gb"
+	const line = "-p booster -A proj7 -q high -L scratch,cfs -C volta32gb --gres=gpu:h100:2,lscratch:10 -w far1"
+	const names = "--account=proj7 --partition=booster --qos=high --licenses=scratch,cfs --nodelist=far1 --gres=lscratch the GPU type h100 --constraint=volta32gb"
 	_, _, err := build(line, false)
 	expect.Error(t, err, names)
 
