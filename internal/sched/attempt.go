@@ -326,8 +326,8 @@ func (s *Scheduler) end(a *attempt, outcome job.Outcome, note string, ended time
 	failedBefore := st.Counts.Failed
 	st.life.ended(a, delay)
 	s.learnFrom(a)
-	if st.spec.StallTimeout > 0 && st.spec.Gang && len(st.running) > 0 {
-		s.stopIfStalled(st, inOrder(st.running)[0]) // a may have been the last that spoke
+	if g, ok := st.life.(*gang); ok && st.spec.StallTimeout > 0 {
+		g.postponeStall()
 	}
 	if outcome == job.OutcomeSucceeded {
 		s.releaseCounterparts(st.job, a.Index)

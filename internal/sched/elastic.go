@@ -25,8 +25,8 @@ const (
 	// until the gang has been steady for maxGrowthDelay.
 	firstGrowthDelay = 20 * time.Second
 	maxGrowthDelay   = 10 * time.Minute
-	// shrinkEcho is how long after a gang has shrunk a failure is put down to that.
-	shrinkEcho = time.Minute
+	// resizeEcho is how long after a gang has shrunk or grown a failure is put down to that.
+	resizeEcho = time.Minute
 	// joinTime is how long a new member may take to find that the others have finished.
 	joinTime = 15 * time.Minute
 	// maxExtraDemands bounds the demands of one elastic role, and so its nominations.
@@ -165,6 +165,12 @@ func (g *gang) reactElastic(a *attempt, t *task) bool {
 	}
 	g.noteShrinking(a)
 	return true
+}
+
+// justResized reports whether the gang's size changed while a ran, and shortly before now.
+func (g *gang) justResized(a *attempt) bool {
+	grown := g.st.Gang.Grown
+	return g.s.now.Sub(g.shrunk) < resizeEcho || a.Started.Before(grown) && g.s.now.Sub(grown) < resizeEcho
 }
 
 func (g *gang) noteShrinking(a *attempt) {

@@ -33,6 +33,7 @@ type gang struct {
 	s  *Scheduler
 	st *stage
 	growth
+	stallCheck timer // see postponeStall
 }
 
 // phase is a state of a gang. It is derived from the stage's record, so it survives a restart.
@@ -211,9 +212,9 @@ func (g *gang) react(a *attempt, t *task) {
 	case a.Outcome == job.OutcomeRequeued:
 		s.moveTask(st, t, job.Waiting)
 		g.restart(job.OutcomeRequeued, a.Note)
-	case failed && !a.role.RestartAlone && !a.stopping() && s.now.Sub(g.shrunk) < shrinkEcho:
+	case failed && !a.role.RestartAlone && !a.stopping() && g.justResized(a):
 		s.moveTask(st, t, job.Waiting)
-		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+" just after the gang had shrunk, so the gang starts again")
+		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+" just after the gang had changed its size, so the gang starts again")
 	case a.role.RestartAlone && (!failed || t.Failures < st.spec.Replacements()):
 		if failed {
 			t.Failures++

@@ -20,9 +20,20 @@ func (s *Scheduler) SetSilent(node string, id job.AttemptID, since time.Time) {
 	}
 }
 
+// postponeStall must follow the end of a member, which is progress as much as its output was. Often only one
+// member prints, and it may exit a moment before the others.
+func (g *gang) postponeStall() {
+	s, st := g.s, g.st
+	if len(st.running) == 0 {
+		s.timers.stop(&g.stallCheck)
+		return
+	}
+	s.timers.set(&g.stallCheck, s.now.Add(st.spec.StallTimeout), func() { s.stopIfStalled(st, inOrder(st.running)[0]) })
+}
+
 // stopIfStalled looks at a and at those that would stop with it.
 func (s *Scheduler) stopIfStalled(st *stage, a *attempt) {
-	if a.silentSince.IsZero() {
+	if g, ok := st.life.(*gang); a.silentSince.IsZero() || ok && g.stallCheck.isSet() {
 		return
 	}
 	first, all := a, st.life.together(a)

@@ -97,6 +97,9 @@ func (sums dailySums) adder(r Reader, j expiredJob) (func(attempt), error) {
 		return nil, err
 	}
 	return func(a attempt) {
+		if a.Started.IsZero() {
+			return
+		}
 		var cpus resource.Amount
 		if spec != nil {
 			cpus = spec.Stages[a.Stage].RoleOf(a.Ordinal).Resources.CPUs
