@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -37,7 +38,7 @@ func (i Interaction) Apply(spec *job.Spec, style Style) error {
 	switch {
 	case !i.Wanted():
 		return nil
-	case spec.Tasks() > 1:
+	case spec.Tasks() > 1 && (len(spec.Stages) > 1 || !stage.HasSoleLeader()):
 		return fmt.Errorf("-i and -t take one task, but this job has %d", spec.Tasks())
 	case i.Terminal && stage.Output != "":
 		return errors.New("with -t the output goes to the terminal, so it cannot go to --output")
@@ -45,6 +46,7 @@ func (i Interaction) Apply(spec *job.Spec, style Style) error {
 		return errors.New("with -t the output goes to the terminal as it is, so it takes neither --prefix nor --json")
 	}
 	stage.Stdin, stage.Terminal = true, i.Terminal
+	stage.NoRequeue = stage.NoRequeue || stage.Gang
 	if i.Terminal {
 		size := term.Size()
 		env := map[string]string{"TERM": term.Type(), "COLUMNS": strconv.Itoa(int(size.Columns)), "LINES": strconv.Itoa(int(size.Rows))}
@@ -59,7 +61,7 @@ func (i Interaction) Apply(spec *job.Spec, style Style) error {
 func (f *Follower) Attach(ctx context.Context, found *allotv1.GetJobResponse, signals <-chan os.Signal) error {
 	if stages := found.Spec.Stages; len(stages) == 1 && (stages[0].Stdin || stages[0].Terminal) {
 		// Passing /dev/null on would close the task's stdin.
-		f.interact(Interaction{Stdin: !term.StdinIsNull(), Terminal: stages[0].Terminal}, true)
+		f.interact(Interaction{Stdin: !term.StdinIsNull(), Terminal: stages[0].Terminal}, stages[0].Gang, true)
 		defer f.stdio.close()
 	} else {
 		place, err := f.api.Rejoin(ctx, f.request.Job)
@@ -79,8 +81,12 @@ var errStarted = errors.New("the job has started")
 
 // interact makes this command's stdin and terminal the task's, once the follower is started. A follower
 // that rejoins starts with the recent output; any other prints all of it. The caller must close
-// f.stdio.
-func (f *Follower) interact(how Interaction, rejoins bool) {
+// f.stdio. Of a gang, only rank 0 is shown.
+func (f *Follower) interact(how Interaction, gang, rejoins bool) {
+	if gang {
+		f.request.Task = new(allotv1.TaskRef)
+		f.printer.target.Task = f.request.Task
+	}
 	f.stdio = newStdio(f.api, f.console, how, f.reportBroken)
 	f.beforeLog = func(ctx context.Context) error { return f.streamInteractively(ctx, rejoins) }
 }
@@ -102,10 +108,17 @@ func (f *Follower) streamInteractively(ctx context.Context, rejoins bool) error 
 		return err
 	}
 	place, err := f.api.Rejoin(ctx, id)
-	if err != nil || len(place.Attempts) == 0 {
+	if err != nil {
 		return err
 	}
+	if task := f.request.GetTask(); task != nil {
+		place.Attempts = slices.DeleteFunc(place.Attempts, func(a *allotv1.Attempt) bool { return a.GetTask() != task.GetIndex() })
+	}
+	if len(place.Attempts) == 0 {
+		return nil
+	}
 	attempt := place.Attempts[0].Id
+	maps.DeleteFunc(place.Cursor.Offsets, func(id, _ int64) bool { return id != attempt })
 	if !rejoins {
 		place.Cursor.Offsets[attempt] = 0
 	}

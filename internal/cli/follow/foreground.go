@@ -26,7 +26,7 @@ var ErrUnfinished = errors.New("the server stopped reporting before the job had 
 // See awaitOrCancel for what signals do. canDetach is false if the job cannot outlive the command.
 func (f *Follower) Foreground(ctx context.Context, spec *job.Spec, how Interaction, signals <-chan os.Signal, canDetach bool) error {
 	if how.Wanted() {
-		f.interact(Interaction{Stdin: true, Terminal: how.Terminal}, false)
+		f.interact(Interaction{Stdin: true, Terminal: how.Terminal}, spec.Stages[0].Gang, false)
 		defer f.stdio.close()
 	} else {
 		f.printer.integrity.submitted(spec)

@@ -51,7 +51,7 @@ func (s *Stage) validateElastic() (key string, err error) {
 		return "min_tasks", errors.New("members come and go, so an elastic gang takes tasks, and no parameters")
 	case s.MinTasks > s.Tasks():
 		return "min_tasks", fmt.Errorf("min_tasks, %d, is more than tasks, %d", s.MinTasks, s.Tasks())
-	case s.Elastic() && (s.OnePerNode || s.NoRequeue):
+	case s.Elastic() && (s.OnePerNode || s.NoRequeue && !s.Interactive()):
 		return "min_tasks", errors.New("an elastic gang goes with neither one_per_node nor no_requeue")
 	}
 	for i, role := range s.Roles {

@@ -140,8 +140,8 @@ func (s *Spec) Tasks() int {
 	return total
 }
 
-// Interactive reports whether the task of s reads from its client. Such a stage has one task, which is
-// never started again.
+// Interactive reports whether the task of s reads from its client. Such a stage has one task, or a sole
+// leader, which is never started again.
 func (s *Stage) Interactive() bool { return s.Stdin || s.Terminal }
 
 // Fenced reports whether an attempt of s must never run beside its replacement. An interactive task is

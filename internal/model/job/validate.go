@@ -175,8 +175,10 @@ func (s *Stage) validate() (key string, err error) {
 		}
 	}
 	switch {
-	case s.Interactive() && (s.Gang || s.Tasks() > 1):
-		return "tasks", errors.New("an interactive job has one task, and is no gang")
+	case s.Interactive() && (s.Gang || s.Tasks() > 1) && !s.HasSoleLeader():
+		return "tasks", errors.New("an interactive job has one task, and is no gang unless its first role is a leader of one task")
+	case s.Interactive() && s.Gang && !s.NoRequeue:
+		return "gang", errors.New("an interactive gang is never started again, so it needs no_requeue")
 	case s.Interactive() && s.Retries > 0:
 		return "retries", errors.New("an interactive task is never started again, so it takes no retries")
 	case s.Interactive() && s.RequeueOnTimeout:
@@ -187,7 +189,7 @@ func (s *Stage) validate() (key string, err error) {
 		return "array", errors.New("a gang starts all at once, so its array cannot have a % limit")
 	case s.Gang && s.Sweep.MaxRunning > 0:
 		return "max_running", errors.New("a gang starts all at once, so it cannot have max_running")
-	case (s.OnePerNode || s.NoRequeue) && slices.ContainsFunc(s.Roles, func(role Role) bool { return role.RestartAlone }):
+	case (s.OnePerNode || s.NoRequeue && !s.Interactive()) && slices.ContainsFunc(s.Roles, func(role Role) bool { return role.RestartAlone }):
 		return "roles", errors.New("a role that restarts alone goes with neither one_per_node nor no_requeue")
 	}
 	return "", nil

@@ -152,16 +152,7 @@ func stageToAPI(stage *job.Stage) *allotv1.StageSpec {
 		message.Time = durationpb.New(stage.Time)
 	}
 	for _, role := range stage.Roles {
-		message.Roles = append(message.Roles, &allotv1.RoleSpec{
-			Name:         role.Name,
-			Command:      role.Command,
-			Tasks:        clamp(role.Tasks),
-			Resources:    requestToAPI(role.Resources),
-			Leader:       role.Leader,
-			RestartAlone: role.RestartAlone,
-			MinTasks:     optional[int32](role.MinTasks),
-			InitialTasks: optional[int32](role.InitialTasks),
-		})
+		message.Roles = append(message.Roles, RoleToAPI(role))
 	}
 	return message
 }
@@ -261,6 +252,20 @@ func axesFromAPI(messages []*allotv1.Axis) (axes []job.Axis) {
 		axes = append(axes, job.Axis{Name: message.Name, Values: message.Values})
 	}
 	return axes
+}
+
+// RoleToAPI returns the message for a role.
+func RoleToAPI(role job.Role) *allotv1.RoleSpec {
+	return &allotv1.RoleSpec{
+		Name:         role.Name,
+		Command:      role.Command,
+		Tasks:        clamp(role.Tasks),
+		Resources:    requestToAPI(role.Resources),
+		Leader:       role.Leader,
+		RestartAlone: role.RestartAlone,
+		MinTasks:     optional[int32](role.MinTasks),
+		InitialTasks: optional[int32](role.InitialTasks),
+	}
 }
 
 // RoleFromAPI returns the role that a message describes, with defaults for what is unset.

@@ -68,7 +68,12 @@ func (a *assembly) describeProcess() {
 		launch.Args = append(launch.Args, t.placeholders.Expand(arg))
 	}
 	launch.User, launch.Umask = t.Owner.Name, t.Spec.Umask
-	launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
+	if t.attempt.Ordinal == 0 {
+		launch.Stdin, launch.Terminal = t.stage.Interactive(), t.stage.Terminal
+	}
+	if t.stage.ResizedBy(t.attempt.Ordinal) {
+		launch.Resizes = int64(t.attempt.Job)
+	}
 	launch.Piped = t.stage.Piped && !launch.Stdin && t.stage.Output == ""
 	request := t.role.Resources
 	launch.Limits = &wire.Limits{Cpus: int64(request.CPUs), MemoryMib: int64(request.Memory), GpuShare: int64(gpuShare(t.attempt.Devices))}

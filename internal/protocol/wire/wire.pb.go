@@ -1343,7 +1343,9 @@ type Launch struct {
 	// Set if the attempt runs in an image.
 	Image *v1.Image `protobuf:"bytes,60,opt,name=image" json:"image,omitempty"`
 	// With image: its program starts only once all members of its gang have the image.
-	AwaitsGang    bool `protobuf:"varint,61,opt,name=awaits_gang,json=awaitsGang" json:"awaits_gang,omitempty"`
+	AwaitsGang bool `protobuf:"varint,61,opt,name=awaits_gang,json=awaitsGang" json:"awaits_gang,omitempty"`
+	// The attempt's job, if the attempt may call the server to resize it.
+	Resizes       int64 `protobuf:"varint,70,opt,name=resizes" json:"resizes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1558,6 +1560,13 @@ func (x *Launch) GetAwaitsGang() bool {
 		return x.AwaitsGang
 	}
 	return false
+}
+
+func (x *Launch) GetResizes() int64 {
+	if x != nil {
+		return x.Resizes
+	}
+	return 0
 }
 
 // Files says what a worker does about an attempt's files; see WorkerFileService.
@@ -2991,7 +3000,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\x90\b\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xaa\b\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -3025,7 +3034,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05fence\x183 \x01(\v2\x11.allot.wire.FenceR\x05fence\x12%\n" +
 	"\x05image\x18< \x01(\v2\x0f.allot.v1.ImageR\x05image\x12\x1f\n" +
 	"\vawaits_gang\x18= \x01(\bR\n" +
-	"awaitsGang\x1a@\n" +
+	"awaitsGang\x12\x18\n" +
+	"\aresizes\x18F \x01(\x03R\aresizes\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"{\n" +

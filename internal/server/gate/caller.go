@@ -33,6 +33,7 @@ type Caller struct {
 	key     *key          // nil for a Unix user on the socket
 	browser *browser      // nil unless the request comes from the dashboard
 	attempt job.AttemptID // set if a worker has passed the request on from this attempt; key is then the worker's
+	resizes job.ID        // set if that attempt is no allocation's: it may only read and resize this job
 }
 
 // String names the caller in messages, and tells callers apart for their limits.

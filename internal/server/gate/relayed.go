@@ -14,8 +14,8 @@ import (
 )
 
 // identifyRelayed returns the caller of a request that a worker has passed on from an attempt. That is
-// the owner of the attempt's job, and never an administrator. The attempt must be an allocation's, and be
-// running on a node of that worker.
+// the owner of the attempt's job, and never an administrator. The attempt must be an allocation's or the
+// leader of an elastic gang, and be running on a node of that worker.
 func (g *Gate) identifyRelayed(ctx context.Context, relay Caller, header string) (Caller, error) {
 	if _, err := relay.ruleFor(wire.WorkerServiceSessionProcedure); err != nil {
 		return Caller{}, rpc.Errorf(connect.CodePermissionDenied, "only a worker may send the header %s", wire.AttemptHeader)
@@ -25,7 +25,7 @@ func (g *Gate) identifyRelayed(ctx context.Context, relay Caller, header string)
 	if _, err := fmt.Sscanf(header, wire.AttemptFormat, &id, &who.attempt); err != nil {
 		return Caller{}, rpc.Errorf(connect.CodeInvalidArgument, "the header %s names no attempt", wire.AttemptHeader)
 	}
-	owner, err := rpc.View(ctx, g.store, func(r store.Reader) (*store.Job, error) { return allocationOf(r, id, who.attempt, relay) })
+	owner, err := rpc.View(ctx, g.store, func(r store.Reader) (*store.Job, error) { return who.admitAttempt(r, id, relay) })
 	if errors.Is(err, store.ErrNotFound) {
 		return Caller{}, rpc.Errorf(connect.CodePermissionDenied, "this command was started by job %d, which no longer runs on this node", id)
 	} else if err != nil {
@@ -37,9 +37,10 @@ func (g *Gate) identifyRelayed(ctx context.Context, relay Caller, header string)
 	return who, nil
 }
 
-// allocationOf returns an attempt's job, or store.ErrNotFound unless relay may speak for that attempt.
-func allocationOf(r store.Reader, id job.ID, attemptID job.AttemptID, relay Caller) (*store.Job, error) {
-	attempt, err := r.Attempt(id, attemptID)
+// admitAttempt returns the job of c's attempt, or store.ErrNotFound unless relay may speak for that attempt.
+// It limits c to what the attempt may do.
+func (c *Caller) admitAttempt(r store.Reader, id job.ID, relay Caller) (*store.Job, error) {
+	attempt, err := r.Attempt(id, c.attempt)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,12 @@ func allocationOf(r store.Reader, id job.ID, attemptID job.AttemptID, relay Call
 	spec, err := r.Spec(id)
 	if err != nil {
 		return nil, err
-	} else if spec.Stages[attempt.Stage].Slurm == nil {
+	}
+	switch stage := &spec.Stages[attempt.Stage]; {
+	case stage.Slurm != nil:
+	case stage.ResizedBy(attempt.Ordinal):
+		c.resizes = id
+	default:
 		return nil, store.ErrNotFound
 	}
 	return rpc.FindJob(r, id)

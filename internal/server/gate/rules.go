@@ -129,6 +129,8 @@ func (c Caller) ruleFor(procedure string) (rule, error) {
 		return r, rpc.Errorf(connect.CodePermissionDenied, "a dashboard's session can only look and cancel")
 	case c.attempt != 0 && (procedure == allotv1.DashboardServiceCreateLinkProcedure || procedure == allotv1.DashboardServiceSignInProcedure):
 		return r, rpc.Errorf(connect.CodePermissionDenied, "a job cannot sign in to the dashboard, since the session would outlast it")
+	case c.resizes != 0 && procedure != allotv1.AllotServiceGetJobProcedure && procedure != allotv1.AllotServiceResizeJobProcedure:
+		return r, rpc.Errorf(connect.CodePermissionDenied, "a gang's leader can only read and resize its job")
 	case c.scraper && r.audience != monitors:
 		return r, rpc.Errorf(connect.CodePermissionDenied, "a metrics token can only read %s", MetricsPath)
 	case c.worker && r.audience != workers:
@@ -143,7 +145,11 @@ func (c Caller) ruleFor(procedure string) (rule, error) {
 
 // Controls reports whether the caller of a request may change a job, and read its commands and output.
 func (g *Gate) Controls(ctx context.Context, j *store.Job) bool {
-	return RequestOf(ctx).Caller.Name == j.Owner.Name || g.Administers(ctx, j.Queue)
+	who := RequestOf(ctx).Caller
+	if who.resizes != 0 {
+		return who.resizes == j.ID
+	}
+	return who.Name == j.Owner.Name || g.Administers(ctx, j.Queue)
 }
 
 // Administers reports whether the caller of a request is an administrator of the server, or of the queue

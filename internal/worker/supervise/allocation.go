@@ -44,9 +44,8 @@ type batch struct {
 	*wire.Batch
 
 	facts  launch.Supervisor
-	dir    string        // it has the script, and Slurm's commands
-	relays chan struct{} // has an entry for each connection to the server
-	holder *input        // the stdin of holdCommand; nil if there is a script
+	dir    string // it has the script, and Slurm's commands
+	holder *input // the stdin of holdCommand; nil if there is a script
 	orphan *time.Timer
 	steps  *steps        // nil unless the attempt is the leader
 	closed chan struct{} // closed once the attempt has ended
@@ -55,7 +54,7 @@ type batch struct {
 // beginBatch makes the files that an allocation needs on this node, and adds to facts what its launch
 // needs to know.
 func (s *supervisor) beginBatch(a *attempt, message *wire.Launch, user identity, facts *launch.Supervisor) error {
-	b := &batch{Batch: message.Batch, relays: make(chan struct{}, maxRelays), orphan: stoppedTimer(), closed: make(chan struct{})}
+	b := &batch{Batch: message.Batch, orphan: stoppedTimer(), closed: make(chan struct{})}
 	a.batch = b
 	if b.Position == 0 {
 		b.Allocation.ByHost = needsHosts(b.Allocation.Nodes)

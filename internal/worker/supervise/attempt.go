@@ -29,6 +29,7 @@ type attempt struct {
 	gang        bool
 	listener    *taskListener // nil unless it is a gang's member or an allocation, and runs as another user
 	batch       *batch        // nil unless it is an allocation
+	calls       *callRelay    // nil unless it may call the server
 	port        int32         // the rendezvous port, if it was chosen here
 	claims      []*os.File    // the claim files of its devices
 	reservation *os.File      // keeps other supervisors from choosing its port
@@ -67,6 +68,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder, imag
 	return &attempt{
 		id:      order.Attempt,
 		gang:    order.GetLaunch().GetRendezvous() != nil,
+		calls:   newCallRelay(order),
 		claims:  claims,
 		devices: order.GetLaunch().GetDevices(),
 		granted: order.GetLaunch().GetLimits(),
@@ -296,6 +298,7 @@ func (a *attempt) close() *wire.Ended {
 	a.streams.close()
 	a.images.close()
 	a.batch.close()
+	a.calls.close()
 	if err := a.output.close(); err != nil {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}

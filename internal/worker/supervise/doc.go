@@ -67,7 +67,8 @@
 // An attempt that is a node of an allocation of Slurm's runs the job's script, or only holds the node.
 // The first node's supervisor keeps the ledger of steps, and each task of a step is an exec session on
 // its node. srun opens the streams to its own node over the supervisor's socket ([Inside]). Its other
-// calls go over that socket too, and the supervisor joins them to the worker, which passes them on.
+// calls go over that socket too, and the supervisor joins them to the worker, which passes them on. The
+// leader of an elastic gang resizes it in the same way.
 //
 // # Limits
 //

@@ -24,27 +24,37 @@ import (
 // breaks only when the process dies.
 const insidePatience = 2 * time.Second
 
-// Inside is a process's way to the supervisor of the allocation in which it runs.
+// Inside is a process's way to the supervisor of the attempt in which it runs.
 type Inside struct {
 	Attempt  int64
-	Position int // of its node in the allocation
+	Position int // of its node, if the attempt is part of an allocation
 
 	socket string
 }
 
-// FindInside returns nil unless this process runs in an allocation.
-func FindInside() *Inside {
+// FindSupervisor returns nil unless this process runs in an attempt, and has a way to its supervisor.
+func FindSupervisor() *Inside {
 	number, socket, _ := strings.Cut(os.Getenv(taskenv.Supervisor), ":")
-	attempt, attemptErr := strconv.ParseInt(number, 10, 64)
-	position, positionErr := strconv.Atoi(os.Getenv(taskenv.AllocationNode))
-	if attemptErr != nil || positionErr != nil {
+	attempt, err := strconv.ParseInt(number, 10, 64)
+	if err != nil {
 		return nil
 	}
-	return &Inside{attempt, position, socket}
+	return &Inside{Attempt: attempt, socket: socket}
+}
+
+// FindInside returns nil unless this process runs in an allocation.
+func FindInside() *Inside {
+	inside := FindSupervisor()
+	position, err := strconv.Atoi(os.Getenv(taskenv.AllocationNode))
+	if inside == nil || err != nil {
+		return nil
+	}
+	inside.Position = position
+	return inside
 }
 
 // DialServer returns a connection on which the server answers HTTP/2, and takes each call for one of the
-// job's user.
+// job's user. Only an allocation, and the leader of an elastic gang, are given one.
 func (in *Inside) DialServer(ctx context.Context) (net.Conn, error) {
 	return in.dial(ctx, &wire.Request{Relay: in.Attempt})
 }

@@ -18,7 +18,8 @@ const maxCallers = 16
 type taskListener struct {
 	*net.UnixListener
 	uid int
-	// Any attempt may call the barrier. An allocation may also open streams to itself, and call the server.
+	// Any attempt may call the barrier, and ask for its relay to the server. An allocation may also open
+	// streams to itself.
 	allocation bool
 }
 
@@ -50,9 +51,9 @@ func (l *taskListener) serve(handle func(request)) {
 				c.close()
 				return
 			}
-			allowed := &wire.Request{Call: asked.Call}
+			allowed := &wire.Request{Call: asked.Call, Relay: asked.Relay}
 			if l.allocation {
-				allowed.Opening, allowed.Relay = asked.Opening, asked.Relay
+				allowed.Opening = asked.Opening
 			}
 			handle(request{allowed, c})
 		}()

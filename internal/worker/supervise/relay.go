@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/base/unixsock"
+	"github.com/allot/allot/internal/protocol/wire"
 )
 
 const (
@@ -23,12 +25,35 @@ type Caller struct{ Job, Attempt int64 }
 
 func (f Folder) callsSocket() string { return filepath.Join(string(f), "calls.sock") }
 
-// relayCalls joins a process of the allocation to the worker, and so to the server, until either hangs up
+// callRelay is an attempt's way to the server.
+type callRelay struct {
+	caller Caller
+	places chan struct{} // has an entry for each connection
+	closed chan struct{} // closed once the attempt has ended
+}
+
+// newCallRelay returns nil unless the attempt is an allocation, or may resize its gang.
+func newCallRelay(order *wire.Order) *callRelay {
+	job := cmp.Or(order.GetLaunch().GetBatch().GetAllocation().GetJob(), order.GetLaunch().GetResizes())
+	if job == 0 {
+		return nil
+	}
+	return &callRelay{Caller{job, order.Attempt}, make(chan struct{}, maxRelays), make(chan struct{})}
+}
+
+// close hangs up on the attempt's processes. The relay may be nil.
+func (r *callRelay) close() {
+	if r != nil {
+		close(r.closed)
+	}
+}
+
+// join joins a process of the attempt to the worker, and so to the server, until either hangs up
 // or the attempt ends. While there is no worker, the process waits.
-func (b *batch) relayCalls(from *conn, folder Folder, attempt int64) {
+func (r *callRelay) join(from *conn, folder Folder) {
 	select {
-	case b.relays <- struct{}{}:
-		defer func() { <-b.relays }()
+	case r.places <- struct{}{}:
+		defer func() { <-r.places }()
 	default:
 		from.close() // the client tries again
 		return
@@ -37,7 +62,7 @@ func (b *batch) relayCalls(from *conn, folder Folder, attempt int64) {
 	defer cancel()
 	go func() {
 		select {
-		case <-b.closed:
+		case <-r.closed:
 		case <-ctx.Done():
 		}
 		cancel()
@@ -51,7 +76,7 @@ func (b *batch) relayCalls(from *conn, folder Folder, attempt int64) {
 		return
 	}
 	defer worker.Close()
-	if binary.Write(worker, binary.BigEndian, Caller{b.Allocation.Job, attempt}) != nil {
+	if binary.Write(worker, binary.BigEndian, r.caller) != nil {
 		return
 	}
 	// Either side learns of a failure when its connection closes.
@@ -67,7 +92,7 @@ type CallerConn struct {
 
 type callListener struct{ net.Listener }
 
-// ListenForCalls returns the listener on which a worker takes its allocations' calls of the server. Its
+// ListenForCalls returns the listener on which a worker takes its attempts' calls of the server. Its
 // connections are of the type *CallerConn.
 func (f Folder) ListenForCalls() (net.Listener, error) {
 	listener, err := unixsock.Listen(f.callsSocket())

@@ -348,8 +348,8 @@ func (s *supervisor) handleRequest(r request) {
 	case r.Opening != nil:
 		peer, _ := unixsock.Peer(r.from.socket) // it was checked as the connection was accepted
 		s.connect(r.Opening, newFrames(r.from), peer.PID)
-	case r.Relay != 0 && a != nil && a.id == r.Relay && a.batch != nil:
-		go a.batch.relayCalls(r.from, s.folder, a.id)
+	case r.Relay != 0 && a != nil && a.id == r.Relay && a.calls != nil:
+		go a.calls.join(r.from, s.folder)
 	case r.Relay != 0:
 		r.from.close()
 	case a == nil || r.Call.GetAttempt() != a.id:
