@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -55,6 +56,9 @@ func (a *attempt) startInImage(message *wire.Launch, facts launch.Supervisor, fi
 		err := a.guideFirst(s, message, facts)
 		if err != nil {
 			a.inLoop(func() { i.failure = err })
+		}
+		if err != nil && (i.own.ctx.Err() != nil || errors.Is(err, errEnded)) {
+			s.exit(exitTerminated) // as the signal that is on its way would have it
 		}
 		s.dismiss(err)
 	}

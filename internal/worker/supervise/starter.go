@@ -19,6 +19,9 @@ import (
 // starterFD is a starter's connection to its supervisor.
 const starterFD = 3
 
+// exitTerminated is a shell's exit code for a process that SIGTERM has ended.
+const exitTerminated = 128 + int32(syscall.SIGTERM)
+
 var errStarterGone = errors.New("the process that was to start it has been killed")
 
 // starter is a supervisor's connection to a starter.
@@ -89,9 +92,14 @@ func (s starter) run(c command) error {
 // dismiss lets go of the starter. After a failure it has the starter exit as a shell would.
 func (s starter) dismiss(failure error) {
 	if failure != nil {
-		_, _ = s.ask(&wire.StarterOrder{Exit: launchCode(failure)}) // the answer is its end
+		s.exit(launchCode(failure))
 	}
 	s.conn.close()
+}
+
+// exit ends the starter, unless it has ended.
+func (s starter) exit(code int32) {
+	_, _ = s.ask(&wire.StarterOrder{Exit: code}) // the answer is its end
 }
 
 // runStarter is the starter process, and returns its exit code unless it becomes the program.
