@@ -16,6 +16,8 @@ import (
 	"github.com/allot/allot/internal/files/home"
 )
 
+const roomForJobs = "job_memory_limit: 1Gi\njob_memory_budget: 2Gi\n"
+
 // cost is what one step took. Its memory is the server's or the command's peak.
 type cost struct {
 	step   string
@@ -39,11 +41,32 @@ func BenchmarkGrowth(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
+// BenchmarkWaitingJobs reports how much the server's RSS grows for each of 40,000 jobs that wait: at its
+// peak, and once it has been idle.
+func BenchmarkWaitingJobs(b *testing.B) {
+	const jobs = 40_000
+	for b.Loop() {
+		s := harness.New(b)
+		s.Write("server.yaml", roomForJobs)
+		server := s.StartServer("--config", "server.yaml")
+		api := client.New(client.InHome(home.Home(s.Path("home"))))
+		submitJobs(s, api, 1)
+		before := s.ProcBytes(server.Pid, "status", "VmRSS")
+		submitJobs(s, api, jobs)
+		api.Close()
+		time.Sleep(settling)
+		b.ReportMetric(float64(s.ProcBytes(server.Pid, "status", "VmHWM")-before)/1e3/jobs, "peak-KB/job")
+		b.ReportMetric(float64(s.ProcBytes(server.Pid, "status", "VmRSS")-before)/1e3/jobs, "idle-KB/job")
+		server.Crash()
+	}
+	b.ReportMetric(0, "ns/op")
+}
+
 // costsOf submits n jobs to a server without workers, lists them, and restarts it.
 // A stand-in worker then runs them all, and one more job of n tasks, which is shown.
 func costsOf(b *testing.B, n int) (costs []cost) {
 	s := harness.New(b)
-	s.Write("server.yaml", "job_memory_limit: 1Gi\njob_memory_budget: 2Gi\n")
+	s.Write("server.yaml", roomForJobs)
 	server := s.StartServer("--config", "server.yaml")
 	api := client.New(client.InHome(home.Home(s.Path("home"))))
 	defer api.Close()

@@ -58,11 +58,14 @@ func (l *loop) submit(submission sched.Submission, cost charge) (id job.ID, err 
 		}
 		break
 	}
+	spec, user := submission.Spec, submission.Owner.Name
+	spec.Environ = job.ShareEnviron(spec.Environ, l.workload.environs[user])
 	id, err = l.leader.Submit(submission)
 	if err != nil {
 		return 0, rpc.CoreError(err)
 	}
 	l.workload.set(id, cost)
+	l.workload.environs[user] = spec.Environ
 	return id, nil
 }
 

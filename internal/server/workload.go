@@ -38,6 +38,7 @@ type workload struct {
 
 	byJob     map[job.ID]charge
 	byUser    map[string]int64
+	environs  map[string][]string // of the latest job of each user in byUser
 	total     int64
 	overgrown []job.ID // jobs that the next step is to cancel
 }
@@ -51,7 +52,7 @@ type charge struct {
 
 // newWorkload charges for all stored jobs, even if they exceed today's limits.
 func newWorkload(stored []state.StoredJob, settings *config.Server) *workload {
-	w := &workload{byJob: map[job.ID]charge{}, byUser: map[string]int64{}}
+	w := &workload{byJob: map[job.ID]charge{}, byUser: map[string]int64{}, environs: map[string][]string{}}
 	w.configure(settings)
 	for i := range stored {
 		w.set(stored[i].ID, chargeForStored(&stored[i]))
@@ -100,6 +101,7 @@ func (w *workload) release(id job.ID) {
 	w.byUser[c.user] -= c.bytes
 	if w.byUser[c.user] == 0 {
 		delete(w.byUser, c.user)
+		delete(w.environs, c.user)
 	}
 }
 

@@ -76,17 +76,45 @@ func TestFailedTasksCannotOutgrowTheLimit(t *testing.T) {
 	f.submit(tasks(1000))
 }
 
-// This test is not parallel, since it reads the heap.
+func heap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// This test and the next are not parallel, since they read the heap.
+func TestAUsersJobsShareTheirEnvironment(t *testing.T) {
+	const jobs, size = 200, 50_000
+	db := expect.Value(store.Open(t.Context(), filepath.Join(t.TempDir(), "db"), slog.New(slog.DiscardHandler)))
+	defer db.Close()
+	st := expect.Value(db.Lead(t.Context()))
+	start := func() *loop {
+		return expect.Value(newLoop(st, new(config.DefaultServer()), slog.New(slog.DiscardHandler), metrics.New()))
+	}
+	environ := func(n int) []string { return []string{fmt.Sprint("SEED=", n/2), "LARGE=" + strings.Repeat("x", size)} }
+	l, before := start(), heap()
+	for n := range jobs {
+		spec := validSpec(&allotv1.JobSpec{Environ: environ(n), Stages: []*allotv1.StageSpec{{Command: []string{"x"}}}})
+		expect.Value(l.submit(sched.Submission{Owner: queue.User{Name: "u"}, Spec: spec}, chargeFor("u", spec)))
+	}
+	expect.OK(t, l.step(nil))
+	restarted := start()
+	if taken := heap() - before; taken > jobs*size/2 {
+		t.Errorf("the jobs take %d bytes in two loops", taken)
+	}
+	for _, l := range []*loop{l, restarted} {
+		for n, j := range l.core.Snapshot().Jobs {
+			expect.Equal(t, "environment", environ(n), j.Spec.Environ)
+		}
+	}
+	expect.OK(t, st.Resign())
+}
+
 func TestAChargeCoversWhatAJobTakesOfTheHeap(t *testing.T) {
 	if testing.Short() {
 		t.Skip("short runs are those under the race detector, whose allocations are larger")
-	}
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
 	}
 	many := func(n int, format string) (texts []string) {
 		for i := range n {

@@ -43,12 +43,14 @@ func (s *Store) Load() (stored state.Stored, err error) {
 	if err != nil {
 		return stored, err
 	}
-	lacking := map[job.ID]*job.Spec{}
+	lacking, latest := map[job.ID]*state.StoredJob{}, map[string][]string{}
 	for i := range stored.Jobs {
-		lacking[stored.Jobs[i].ID] = stored.Jobs[i].Spec
+		lacking[stored.Jobs[i].ID] = &stored.Jobs[i]
 	}
 	err = s.eachEnvironment(func(id job.ID, environ []string) {
-		lacking[id].Environ = environ
+		j := lacking[id]
+		j.Spec.Environ = job.ShareEnviron(environ, latest[j.Owner.Name])
+		latest[j.Owner.Name] = j.Spec.Environ
 		delete(lacking, id)
 	}, "WHERE "+ofJobs(live))
 	if err == nil && len(lacking) > 0 {
