@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/internal/cli/view"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/sim"
 	"github.com/allot/allot/internal/sim/scenario"
@@ -22,12 +23,13 @@ report utilisation, waits, and what never started.
 Give a scenario file, traces, or both. A trace is a CSV file of Alibaba's GPU
 trace or of Microsoft's ITP trace, or a folder of such files.
 
-With --with or --add-gpus it runs the same jobs twice, without the change and
-with it, and sets the results side by side. "allot usage --scenario" writes your
-own cluster's past as a scenario.`,
+With --with, --add-gpus or --elastic it runs the same jobs twice, without the
+change and with it, and sets the results side by side. "allot usage --scenario"
+writes your own cluster's past as a scenario.`,
 		Example: `  allot simulate scenario.yaml --placement round-robin
   allot simulate past.yaml --with new-queues.yaml
   allot simulate past.yaml --add-gpus 8
+  allot simulate past.yaml --elastic 1/4 --checkpoint-every 30m
   allot simulate openb_node_list_gpu_node.csv openb_pod_list_default.csv
   allot simulate itp/ --nodes 176 --declare gpu=8 --hold-after never`,
 	}
@@ -35,6 +37,7 @@ own cluster's past as a scenario.`,
 	var change scenario.Change
 	cmd.Flags().StringVar(&change.File, "with", "", "compare with what this queue `file`, server file or scenario says")
 	cmd.Flags().IntVar(&change.GPUs, "add-gpus", 0, "compare with this `number` of GPUs more, on nodes like the cluster's own")
+	elastic := cmd.Flags().String("elastic", "", "compare with gangs that may run with this `part` of their members, such as 1/4")
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if len(paths) == 0 {
@@ -45,6 +48,13 @@ own cluster's past as a scenario.`,
 		}
 		if cmd.Flags().Changed("with") && change.File == "" {
 			return usageError(cmd, errors.New("--with takes a file"))
+		}
+		if cmd.Flags().Changed("elastic") {
+			part, err := resource.ParseAmount(*elastic)
+			if err != nil || part <= 0 || part >= resource.One {
+				return usageError(cmd, errors.New("--elastic takes a part between 0 and 1, such as 1/4 or 0.5"))
+			}
+			change.Elastic = part
 		}
 		flags.Stdin = cmd.InOrStdin()
 		loaded, err := scenario.Load(paths, flags)

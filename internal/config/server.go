@@ -96,7 +96,7 @@ func (s *Server) table() yamlkeys.Table {
 var serverKeys = new(Server).table().Keys().With(queueTreeKeys...).With("queue_file", "pools")
 
 // ScenarioKeys are the keys of a scenario, which is a server file with nodes and jobs.
-var ScenarioKeys = serverKeys.With("nodes", "jobs", "bookings", "until", "queue_rules")
+var ScenarioKeys = serverKeys.With("nodes", "jobs", "bookings", "until", "queue_rules", "checkpoint_every", "restart_takes")
 
 // DefaultServer returns the settings of a server that has no file.
 func DefaultServer() Server {

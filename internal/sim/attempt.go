@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
@@ -18,6 +19,8 @@ type attempt struct {
 	job     *Job
 	started time.Duration
 	row     int // its index in Result.Attempts, if they are kept
+	work    work
+	team    *team // if set, its work is that team's
 }
 
 func (s *simulation) observeAttempt(record state.AttemptRecord) {
@@ -34,11 +37,14 @@ func (s *simulation) observeAttempt(record state.AttemptRecord) {
 	s.usage.use(ended.node, ended.request, -1)
 	s.result.Summary.Attempts[job.OutcomeRunning]--
 	s.result.Summary.Attempts[record.Outcome]++
-	if j := s.live[record.Job]; j != nil && record.Outcome == job.OutcomeRequeued {
-		if j.saved == nil {
-			j.saved = map[taskID]time.Duration{}
+	if ended.team != nil {
+		s.leave(ended.team, record.ID, record.Outcome)
+	} else if j := s.live[record.Job]; j != nil && record.Outcome != job.OutcomeSucceeded {
+		ended.work.end(s.now, record.Outcome == job.OutcomeRequeued, s.recovery.CheckpointEvery)
+		if j.unfinished == nil {
+			j.unfinished = map[taskID]work{}
 		}
-		j.saved[taskID{record.Stage, record.Ordinal}] += j.Spec.Stages[record.Stage].Time
+		j.unfinished[taskID{record.Stage, record.Ordinal}] = ended.work
 	}
 	if s.options.Attempts {
 		row := &s.result.Attempts[ended.row]
@@ -55,7 +61,6 @@ func (s *simulation) start(record state.AttemptRecord) {
 	}
 	started := attempt{node: s.nodes[record.Node], request: *roles[role].Resources.Granted(record.Devices), row: len(s.result.Attempts)}
 	started.job, started.started = j.row, s.now
-	s.running[record.ID] = started
 	if j.IdleAfter != nil {
 		s.loop.Idle(record.ID, s.now+*j.IdleAfter)
 	}
@@ -63,15 +68,28 @@ func (s *simulation) start(record state.AttemptRecord) {
 	s.result.Summary.Attempts[job.OutcomeRunning]++
 
 	runs := j.Runs[record.Stage][role].Of(rank, roles[role].Tasks)
-	if runs != scenario.Never {
-		runs = max(runs-j.saved[taskID{record.Stage, record.Ordinal}], 0)
+	gpus, done := started.request.Device(resource.GPU).Float(), scenario.Never
+	if r := &roles[role]; r.Elastic() && !r.RestartAlone {
+		first := taskID{record.Stage, record.Ordinal - rank}
+		if j.teams == nil {
+			j.teams = map[taskID]*team{}
+		}
+		if j.teams[first] == nil {
+			j.teams[first] = &team{runs: slices.Max(j.Runs[record.Stage][role]), full: r.Initial(), memberGPUs: gpus}
+		}
+		started.team = j.teams[first]
+		s.join(started.team, record.ID)
+	} else {
+		started.work = j.unfinished[taskID{record.Stage, record.Ordinal}]
+		done = s.begin(&started.work, runs, gpus, 1)
 	}
+	s.running[record.ID] = started
 	switch {
 	case runs == scenario.Never && stage.RequeueOnTimeout: // it would be requeued for ever, so let it simply run
-	case stage.Time > 0 && stage.Time < runs:
+	case stage.Time > 0 && s.now+stage.Time < done:
 		s.loop.End(record.ID, s.now+stage.Time, sched.TimedOut)
-	case runs != scenario.Never:
-		s.loop.End(record.ID, s.now+runs, sched.Exited)
+	case done != scenario.Never:
+		s.loop.End(record.ID, done, sched.Exited)
 	}
 	if record.Number == 1 && (!stage.Gang || record.Ordinal == 0) {
 		s.waits.add(s.now-min(j.ready[record.Stage], s.now), stage, j.row)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 
@@ -62,6 +63,12 @@ func (c *Comparison) figures() [][]string {
 	}
 	for _, outcome := range []job.Outcome{job.OutcomeEvicted, job.OutcomeLost} {
 		count("attempts "+string(outcome), before.Attempts[outcome], after.Attempts[outcome])
+	}
+	count("GPU-hours lost", int(math.Round(before.GPUHours.Lost)), int(math.Round(after.GPUHours.Lost)))
+	if b, a := before.Turnaround, after.Turnaround; b.Gangs+a.Gangs > 0 {
+		rows = append(rows,
+			[]string{"mean turnaround of gangs", b.Gangs.String(), a.Gangs.String()},
+			[]string{"mean turnaround of others", b.Others.String(), a.Others.String()})
 	}
 	for _, name := range resourceNames(before, after) {
 		rows = append(rows, []string{string(name) + " utilisation", percent(before.Utilisation[name].Mean), percent(after.Utilisation[name].Mean)})

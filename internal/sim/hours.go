@@ -13,6 +13,8 @@ import (
 type GPUHours struct {
 	ByUser  map[string]float64 `json:"by_user"`
 	ByQueue map[string]float64 `json:"by_queue"`
+	// Lost is what went on restarts, and on work that a later attempt or another size of gang had to repeat.
+	Lost float64 `json:"lost"`
 }
 
 // charge adds an attempt that has run until end.

@@ -48,6 +48,13 @@ type Summary struct {
 	Utilisation map[resource.Name]Utilisation `json:"utilisation"`
 	GPUHours    GPUHours                      `json:"gpu_hours"`
 	Waits       Waits                         `json:"waits"`
+	Turnaround  Turnaround                    `json:"turnaround"`
+}
+
+// Turnaround is the mean time from submission to success, of the jobs that have a gang and of the others.
+type Turnaround struct {
+	Gangs  Seconds `json:"gangs_s"`
+	Others Seconds `json:"others_s"`
 }
 
 // Utilisation is the part of a resource, from 0 to 1, that was given out.
@@ -126,7 +133,7 @@ var (
 // newResult returns a result in which no list is null and no count is missing.
 func newResult(jobs int) Result {
 	return Result{
-		Summary: Summary{Jobs: zeroCounts(jobStates), Attempts: zeroCounts(outcomes), GPUHours: GPUHours{map[string]float64{}, map[string]float64{}}},
+		Summary: Summary{Jobs: zeroCounts(jobStates), Attempts: zeroCounts(outcomes), GPUHours: GPUHours{ByUser: map[string]float64{}, ByQueue: map[string]float64{}}},
 		Jobs:    make([]Job, jobs), Attempts: []Attempt{}, Waiting: []Wait{}, Refused: []Refusal{}, Bookings: []Booking{},
 	}
 }
@@ -155,6 +162,7 @@ func (s *simulation) finish(end time.Duration) (*Result, error) {
 		summary.GPUHours.charge(s.running[id], end)
 	}
 	summary.Utilisation, summary.Waits = s.usage.summary(), s.waits.summary()
+	summary.Turnaround = Turnaround{Gangs: s.meanTurnaround(true), Others: s.meanTurnaround(false)}
 	for _, j := range s.result.Jobs {
 		summary.Jobs[j.State]++
 		if s.live[j.ID] == nil {
@@ -169,4 +177,14 @@ func (s *simulation) finish(end time.Duration) (*Result, error) {
 		}
 	}
 	return new(s.result), nil
+}
+
+func (s *simulation) meanTurnaround(ofGangs bool) Seconds {
+	total, count := 0.0, 0
+	for _, j := range s.jobs {
+		if j.row.State == job.Succeeded && ofGangs == slices.ContainsFunc(j.Spec.Stages, func(stage job.Stage) bool { return stage.Gang }) {
+			total, count = total+float64(*j.row.End-j.row.At), count+1
+		}
+	}
+	return Seconds(total / float64(max(count, 1)))
 }

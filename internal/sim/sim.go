@@ -1,7 +1,8 @@
 // Package sim plays a scenario through allot's core. It does no I/O, and a scenario always gives the same result.
 //
-// sim.go, attempt.go and bookings.go give package play its events. usage.go, hours.go and waits.go measure, and
-// result.go, text.go and compare.go report. Package scenario reads the input.
+// sim.go, attempt.go and bookings.go give package play its events, and work.go says how far tasks have come.
+// usage.go, hours.go and waits.go measure, and result.go, text.go and compare.go report.
+// Package scenario reads the input.
 package sim
 
 import (
@@ -48,6 +49,9 @@ type simulation struct {
 	lastAttempt job.AttemptID
 	running     map[job.AttemptID]attempt
 
+	recovery     scenario.Recovery
+	changedTeams []*team // in this round
+
 	usage  usage
 	waits  waits
 	result Result
@@ -64,9 +68,9 @@ type simJob struct {
 
 	row   *Job            // its part of the result
 	ready []time.Duration // when each stage stopped waiting for others, or scenario.Never
-	// saved is how much of each task's work its requeued attempts have done. The next attempt goes on from
-	// there.
-	saved map[taskID]time.Duration
+
+	unfinished map[taskID]work  // of the tasks that an attempt has left so
+	teams      map[taskID]*team // by the first rank of their role
 }
 
 type taskID struct{ stage, ordinal int }
@@ -96,6 +100,7 @@ func newSimulation(input *scenario.Scenario, options Options) *simulation {
 	s := &simulation{
 		core:     sched.New(input.Sched, epoch),
 		options:  options,
+		recovery: input.Recovery,
 		groups:   input.GroupsByUser(),
 		nodes:    map[string]*scenario.Node{},
 		jobs:     make([]simJob, len(input.Jobs)),
@@ -237,6 +242,7 @@ func (s *simulation) observe(ready state.Ready) {
 	for _, record := range ready.Attempts {
 		s.observeAttempt(record)
 	}
+	s.regroup()
 	for _, record := range ready.Jobs {
 		if record.State.Ended() {
 			delete(s.live, record.ID)

@@ -21,6 +21,9 @@ func (r *Result) WriteText(w io.Writer) error {
 	fmt.Fprintf(&text, "Simulated %s on %s.\n", summary.End, report.Count(summary.Nodes, "node"))
 	fmt.Fprintln(&text, tally("job", jobStates, summary.Jobs))
 	fmt.Fprintln(&text, tally("attempt", outcomes, summary.Attempts))
+	if summary.GPUHours.Lost >= 0.05 {
+		fmt.Fprintf(&text, "%.1f GPU-hours were lost to restarts and to work done again.\n", summary.GPUHours.Lost)
+	}
 	writeTable(&text, summary.utilisationRows(), "UTILISATION", "MEAN", "PEAK", "AT THE END")
 	writeTable(&text, summary.Waits.rows(), "WAIT TO START", "COUNT", "MEAN", "MEDIAN", "P95", "MAX")
 	writeList(&text, hoursRows(summary), "USER", "GPU-HOURS")

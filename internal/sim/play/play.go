@@ -38,11 +38,12 @@ type Loop struct {
 
 	nodeOf  map[job.AttemptID]string // for each attempt that runs
 	reports reports
+	exits   map[job.AttemptID]time.Duration // as MoveExit has last set them
 }
 
 // New returns a loop for a core whose time is origin.
 func New(core *sched.Scheduler, origin time.Time) *Loop {
-	return &Loop{core: core, origin: origin, nodeOf: map[job.AttemptID]string{}}
+	return &Loop{core: core, origin: origin, nodeOf: map[job.AttemptID]string{}, exits: map[job.AttemptID]time.Duration{}}
 }
 
 // Adopt tells l of an attempt that was running before its origin.
@@ -51,6 +52,12 @@ func (l *Loop) Adopt(record *state.AttemptRecord) { l.nodeOf[record.ID] = record
 // End has an attempt end at a time, unless it is stopped before. One that has Exited succeeds.
 func (l *Loop) End(id job.AttemptID, at time.Duration, how sched.Ending) {
 	heap.Push(&l.reports, report{at: at, attempt: id, how: how})
+}
+
+// MoveExit has an attempt succeed at a time, or Never, in place of the time that an earlier call gave it.
+func (l *Loop) MoveExit(id job.AttemptID, at time.Duration) {
+	l.exits[id] = at
+	heap.Push(&l.reports, report{at: at, attempt: id, how: sched.Exited, movable: true})
 }
 
 // Idle has an attempt cease to use its GPUs at a time.
@@ -83,6 +90,7 @@ func (l *Loop) Round(now time.Duration, arrive func() error) (state.Ready, error
 			l.Adopt(record)
 		} else {
 			delete(l.nodeOf, record.ID)
+			delete(l.exits, record.ID)
 		}
 	}
 	for i := range ready.Orders {
@@ -102,8 +110,9 @@ func (l *Loop) Next() time.Duration {
 
 func (l *Loop) nextReport() time.Duration {
 	for len(l.reports) > 0 {
-		if _, running := l.nodeOf[l.reports[0].attempt]; running {
-			return l.reports[0].at
+		next := &l.reports[0]
+		if _, running := l.nodeOf[next.attempt]; running && (!next.movable || l.exits[next.attempt] == next.at) {
+			return next.at
 		}
 		heap.Pop(&l.reports)
 	}

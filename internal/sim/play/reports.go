@@ -14,6 +14,7 @@ type report struct {
 	attempt job.AttemptID
 	idles   bool         // its GPUs fall idle, and it goes on
 	how     sched.Ending // otherwise
+	movable bool         // see MoveExit
 }
 
 // reports is a heap, with the earliest first.

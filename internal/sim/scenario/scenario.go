@@ -37,6 +37,13 @@ type Scenario struct {
 	Jobs     []Job
 	Bookings []Booking
 	Until    time.Duration // or Never
+	Recovery Recovery
+}
+
+// Recovery says how tasks go on after they are interrupted.
+type Recovery struct {
+	CheckpointEvery time.Duration // or Never; zero saves all that was done
+	RestartTakes    time.Duration // before it makes progress again
 }
 
 // Flags is what a command line says about a scenario.
@@ -54,6 +61,10 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 		"hold devices for a request that has been blocked for this `time`, or never")
 	f.settings.Bind(set, yamlkeys.Flag{Name: "half-life", Key: "half_life", Form: yamlkeys.OneValue}, "count past use for half after this `time`, or off")
 	f.settings.Bind(set, yamlkeys.Flag{Name: "until", Key: "until", Form: yamlkeys.OneValue}, "stop at this `time`")
+	f.settings.Bind(set, yamlkeys.Flag{Name: "checkpoint-every", Key: "checkpoint_every", Form: yamlkeys.OneValue},
+		"tasks save their work each `time`, and go on from there after an interruption")
+	f.settings.Bind(set, yamlkeys.Flag{Name: "restart-takes", Key: "restart_takes", Form: yamlkeys.OneValue},
+		"the `time` that tasks need to get going after an interruption")
 	f.nodes.Bind(set, yamlkeys.Flag{Name: "nodes", Key: "count", Form: yamlkeys.OneValue}, "add this `number` of nodes, each as --declare says")
 	f.nodes.Bind(set, yamlkeys.Flag{Name: "declare", Key: "resources", Form: yamlkeys.Pairs},
 		"what each added node has, as `NAME=VALUE`: gpu=8, cpus=64, memory=512Gi")
@@ -194,9 +205,11 @@ func (r *scenarioReader) readFile(in input, flags *Flags) error {
 }
 
 func (r *scenarioReader) readTop(top yamlkeys.Fields) {
-	r.Server, r.Until = config.ReadServer(top), Never
+	r.Server, r.Until, r.Recovery.CheckpointEvery = config.ReadServer(top), Never, Never
 	yamlkeys.Table{
 		yamlkeys.Parsed("until", &r.Until, parseTimeOrNever),
+		yamlkeys.Parsed("checkpoint_every", &r.Recovery.CheckpointEvery, parseTimeOrNever),
+		yamlkeys.Parsed("restart_takes", &r.Recovery.RestartTakes, job.ParseDuration),
 		{Name: "nodes", Read: r.readNodeList},
 		{Name: "pools", Read: r.addPoolNodes},
 		{Name: "bookings", Read: func(v yamlkeys.Value) { r.Bookings = yamlkeys.Each(v.List(), readBooking) }},

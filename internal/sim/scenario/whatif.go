@@ -21,6 +21,8 @@ import (
 type Change struct {
 	File string // a queue file, a server file or a scenario, whose keys replace the first's
 	GPUs int    // how many GPUs to add
+	// Elastic, if set, is the part of its members with which each gang may run.
+	Elastic resource.Amount
 }
 
 // With returns s as a change makes it, and a phrase for each thing that changed.
@@ -39,6 +41,13 @@ func (s *Scenario) With(change Change) (_ *Scenario, phrases []string, err error
 		phrase, err := changed.addGPUs(change.GPUs)
 		if err != nil {
 			return nil, nil, fmt.Errorf("--add-gpus: %w", err)
+		}
+		phrases = append(phrases, phrase)
+	}
+	if change.Elastic > 0 {
+		phrase, err := changed.loosenGangs(change.Elastic)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--elastic: %w", err)
 		}
 		phrases = append(phrases, phrase)
 	}
@@ -83,6 +92,10 @@ func (s *Scenario) overlay(path string) (keys []string, err error) {
 			s.Sched.HalfLife = other.Sched.HalfLife
 		case "until":
 			s.Until = other.Until
+		case "checkpoint_every":
+			s.Recovery.CheckpointEvery = other.Recovery.CheckpointEvery
+		case "restart_takes":
+			s.Recovery.RestartTakes = other.Recovery.RestartTakes
 		case "jobs":
 			s.Jobs = other.Jobs
 		case "bookings":
