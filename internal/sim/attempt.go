@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"slices"
 	"time"
 
 	"github.com/allot/allot/internal/model/job"
@@ -75,7 +74,7 @@ func (s *simulation) start(record state.AttemptRecord) {
 			j.teams = map[taskID]*team{}
 		}
 		if j.teams[first] == nil {
-			j.teams[first] = &team{runs: slices.Max(j.Runs[record.Stage][role]), full: r.Initial(), memberGPUs: gpus}
+			j.teams[first] = &team{runs: j.Runs[record.Stage][role].Mean(), full: r.Initial(), memberGPUs: gpus}
 		}
 		started.team = j.teams[first]
 		s.join(started.team, record.ID)

@@ -32,6 +32,18 @@ type Runs []time.Duration
 // Of returns the time of the task at a position among so many.
 func (r Runs) Of(position, tasks int) time.Duration { return r[position*len(r)/tasks] }
 
+// Mean returns the time that each task takes if they share their work, or Never if one never ends.
+func (r Runs) Mean() time.Duration {
+	total := 0.0
+	for _, runs := range r {
+		if runs == Never {
+			return Never
+		}
+		total += float64(runs)
+	}
+	return time.Duration(total / float64(len(r)))
+}
+
 var scenarioGrammar = jobfile.Grammar{
 	Top:   jobfile.FileGrammar.Top.With("id", "at", "user", "runs", "idle_after"),
 	Stage: jobfile.FileGrammar.Stage.With("runs"),
