@@ -136,6 +136,7 @@ func (s *session) open(ctx context.Context) error {
 	}
 	s.Session = s.server.loop.leader.Open(message.Hello.Node, s.lease, s)
 	s.Outdated = message.Hello.Protocol < wire.Protocol
+	s.OneHost = s.server.settings.Load().Listen == ""
 	s.worker.Release = fmt.Sprintf("%.100s", message.Hello.Release)
 	welcome := &wire.Welcome{Store: s.server.store.ID(), Lease: durationpb.New(s.lease), LogLimit: s.output.logs.Limit}
 	welcome.Presence = string(s.server.presence)

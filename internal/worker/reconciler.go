@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/files/tasklog"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -44,8 +43,8 @@ type attempt struct {
 	call    *wire.BarrierCall // not yet answered
 	user    string            // empty if it was begun by an earlier worker
 	printed bool
-	length  int64            // the output's length as its supervisor last reported it; the spool may have less
-	use     *allotv1.Use     // what it has used so far
+	length  int64 // the output's length as its supervisor last reported it; the spool may have less
+	use     *wire.UseSoFar
 	last    *wire.LastValues // what it has reported so far
 	history *wire.History
 	dir     string // see TellDir
@@ -128,7 +127,7 @@ func (r *Reconciler) Observe(status *wire.Status) {
 			a.call, a.session.call = status.Call, false
 		}
 		if status.Use != nil {
-			a.use, a.session.use = status.Use, false
+			a.use, a.session.use = &wire.UseSoFar{Attempt: status.Running, Use: status.Use, SilentFor: status.SilentFor}, false
 		}
 		a.takeNumbers(status.Numbers)
 	}
@@ -313,7 +312,7 @@ func (a *attempt) takeTurn(m *wire.WorkerMessage, spool Spool, turn int) (cost i
 		cost += proto.Size(numbers)
 	}
 	if a.use != nil && a.result == nil && !s.use {
-		m.Uses, s.use = append(m.Uses, &wire.UseSoFar{Attempt: id, Use: a.use}), true
+		m.Uses, s.use = append(m.Uses, a.use), true
 	}
 	if a.result != nil && !a.hasOutput() && !s.result {
 		m.Results, s.result = append(m.Results, a.result), true

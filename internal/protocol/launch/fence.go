@@ -18,9 +18,13 @@ type Fence interface {
 }
 
 // shareFence has a gang's member fenced together with its neighbours on the node, since NCCL and CUDA's
-// IPC fail between processes that cannot open each other's cards.
+// IPC fail between processes that cannot open each other's cards. In an elastic gang each has its own,
+// since a neighbour's card may pass to somebody else while the member runs.
 func (a *assembly) shareFence() {
 	t := a.task
+	if t.stage.Elastic() {
+		a.env.Set(taskenv.OwnFence, "1")
+	}
 	if own, _ := a.env.Lookup(taskenv.OwnFence); own != "" {
 		return
 	}

@@ -51,8 +51,9 @@ func (a *assembly) describeImage() {
 	text, _ := taskenv.Parse(t.Spec.Environ).Lookup(loginsVariable)
 	_ = json.Unmarshal([]byte(text), &logins) // without a login, the registry says whether it needs one
 	a.launch.Image = ImageToAPI(t.stage.Image, logins[t.stage.Image.Ref], workingDir(t.Spec, ""))
-	// A member that is replaced by itself would wait for peers that have long begun.
-	a.launch.AwaitsGang = t.stage.Gang && !slices.ContainsFunc(t.stage.Roles, func(role job.Role) bool { return role.RestartAlone })
+	// A member that joins late, or is replaced by itself, would wait for peers that have long begun.
+	a.launch.AwaitsGang = t.stage.Gang && !t.stage.Elastic() &&
+		!slices.ContainsFunc(t.stage.Roles, func(role job.Role) bool { return role.RestartAlone })
 }
 
 // followMount reports whether a task's directory lies in the target of a mount. If so, it becomes the

@@ -33,7 +33,7 @@ func TestFilesAreKeptFromTheHostsSideOfAMount(t *testing.T) {
 			stage.Image.Mounts = append(stage.Image.Mounts, expect.Value(job.ParseMount(text)))
 		}
 		spec := &job.Spec{Dir: "/home/u", Snapshot: c.snapshot, Stages: []job.Stage{stage}}
-		launch := launchToWire(&state.AttemptRecord{Job: 1, Number: 1}, &state.Launch{Spec: spec}, false)
+		launch := launchToWire(&state.AttemptRecord{Job: 1, Number: 1}, &state.Launch{Spec: spec}, site{})
 		dir, _, _ := Worker{}.Outputs(launch)
 		expect.Equal(t, c.cwd+" with "+c.mounts, place{launch.Image.Workdir, dir, launch.DirsToMake}, c.want)
 	}

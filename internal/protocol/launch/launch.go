@@ -15,13 +15,24 @@ import (
 )
 
 // Order returns the message for an order.
-func Order(order *state.Order) *wire.Order { return orderToWire(order, false) }
+func Order(order *state.Order) *wire.Order { return orderToWire(order, site{}) }
+
+// OrderOnOneHost is Order for a server that no other host can join.
+func OrderOnOneHost(order *state.Order) *wire.Order { return orderToWire(order, site{oneHost: true}) }
 
 // OrderInContainer is Order for a node that gives tasks its own environment and directory.
 // The launch has neither the submitter's, and its directory may be relative.
-func OrderInContainer(order *state.Order) *wire.Order { return orderToWire(order, true) }
+func OrderInContainer(order *state.Order) *wire.Order {
+	return orderToWire(order, site{container: true})
+}
 
-func orderToWire(order *state.Order, container bool) *wire.Order {
+// site is what a launch depends on of the place where it runs.
+type site struct {
+	container bool // its node gives tasks its own environment and directory
+	oneHost   bool // all nodes are on the server's host
+}
+
+func orderToWire(order *state.Order, where site) *wire.Order {
 	message := &wire.Order{Attempt: int64(order.Attempt.ID), Grace: durationpb.New(order.Attempt.Grace)}
 	if order.Time > 0 {
 		message.TimeLimit = durationpb.New(order.Time)
@@ -29,7 +40,7 @@ func orderToWire(order *state.Order, container bool) *wire.Order {
 	if order.Launch == nil {
 		message.Note, message.Warn = order.Attempt.Note, order.Attempt.DesiredOutcome == job.OutcomeEvicted
 	} else {
-		message.Launch = launchToWire(&order.Attempt, order.Launch, container)
+		message.Launch = launchToWire(&order.Attempt, order.Launch, where)
 	}
 	return message
 }
@@ -37,26 +48,26 @@ func orderToWire(order *state.Order, container bool) *wire.Order {
 // task is what the server knows of an attempt.
 type task struct {
 	*state.Launch
+	site
 
 	attempt      *state.AttemptRecord
 	stage        *job.Stage
 	role         job.Role
 	placeholders job.Placeholders // of its arguments and env
-	container    bool             // its node gives tasks its own environment and directory
 	nested       bool             // it has inherited the environment of another task
 }
 
-func newTask(attempt *state.AttemptRecord, launch *state.Launch, container bool) *task {
+func newTask(attempt *state.AttemptRecord, launch *state.Launch, where site) *task {
 	stage := &launch.Spec.Stages[attempt.Stage]
 	return &task{
 		Launch: launch, attempt: attempt, stage: stage, role: stage.RoleOf(attempt.Ordinal),
-		placeholders: stage.Placeholders(attempt.Ordinal), container: container,
+		placeholders: stage.Placeholders(attempt.Ordinal), site: where,
 	}
 }
 
 // launchToWire takes the server's steps.
-func launchToWire(attempt *state.AttemptRecord, launch *state.Launch, container bool) *wire.Launch {
-	a := assembly{launch: new(wire.Launch), task: newTask(attempt, launch, container)}
+func launchToWire(attempt *state.AttemptRecord, launch *state.Launch, where site) *wire.Launch {
+	a := assembly{launch: new(wire.Launch), task: newTask(attempt, launch, where)}
 	a.takeSteps(onServer)
 	return a.launch
 }
@@ -79,6 +90,9 @@ func (a *assembly) describeProcess() {
 	launch.Limits = &wire.Limits{Cpus: int64(request.CPUs), MemoryMib: int64(request.Memory), GpuShare: int64(gpuShare(t.attempt.Devices))}
 	if signal := t.stage.Signal; signal.Name != "" {
 		launch.Warning = &wire.Warning{Signal: signal.Name, Before: durationpb.New(signal.Before)}
+	}
+	if t.stage.StallTimeout > 0 {
+		launch.StallTimeout = durationpb.New(t.stage.StallTimeout)
 	}
 	launch.StopOnDisconnect = t.stage.Fenced()
 	launch.PauseOnDisconnect = t.stage.Fenced() && t.stage.OnDisconnect == job.PauseOnDisconnect

@@ -122,7 +122,7 @@ func TestEnvironment(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spec := &job.Spec{Environ: strings.Fields(c.submitted), Stages: []job.Stage{c.stage}}
 			attempt := &state.AttemptRecord{Job: 1, Placement: state.Placement{Devices: c.devices}}
-			checkEnv(t, launchToWire(attempt, &state.Launch{Owner: queue.User{Name: "owner"}, Spec: spec}, false).Env, c.want)
+			checkEnv(t, launchToWire(attempt, &state.Launch{Owner: queue.User{Name: "owner"}, Spec: spec}, site{}).Env, c.want)
 		})
 	}
 }
@@ -134,7 +134,7 @@ func on(node, host string, grants []resource.Grant) state.Member {
 func launchOfRank(rank int, gang []state.Member) *wire.Launch {
 	stage := job.Stage{Gang: true, Roles: []job.Role{{Name: "chief", Tasks: 1}, {Name: "worker", Tasks: len(gang) - 1}}}
 	attempt := &state.AttemptRecord{Ordinal: rank, Index: rank, Placement: gang[rank].Placement}
-	return launchToWire(attempt, &state.Launch{Spec: &job.Spec{Stages: []job.Stage{stage}}, Members: gang, Port: 1234}, false)
+	return launchToWire(attempt, &state.Launch{Spec: &job.Spec{Stages: []job.Stage{stage}}, Members: gang, Port: 1234}, site{})
 }
 
 func TestRendezvous(t *testing.T) {

@@ -39,10 +39,14 @@ func (a *assembly) guideTorchrun() {
 		}
 		return
 	}
-	a.impose("PET_NNODES", itoa(len(a.task.Members)))
-	a.impose("PET_NODE_RANK", itoa(a.task.attempt.Ordinal))
 	a.impose("PET_NPROC_PER_NODE", itoa(max(1, gpus)))
 	a.impose("PET_MASTER_ADDR", a.launch.Rendezvous.Host)
+	if a.launch.Rendezvous.Elastic {
+		a.guideElasticTorchrun()
+		return
+	}
+	a.impose("PET_NNODES", itoa(len(a.task.Members)))
+	a.impose("PET_NODE_RANK", itoa(a.task.attempt.Ordinal))
 }
 
 // guideLightning has a Trainer or a Fabric span its gang. In a gang with several roles, not every

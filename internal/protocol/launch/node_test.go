@@ -39,7 +39,7 @@ func (j journey) travel(t *testing.T) (*wire.Launch, error) {
 	spec := &job.Spec{Dir: dir, Environ: strings.Fields(strings.ReplaceAll(j.submitted, "DIR/", dir+"/")), Stages: []job.Stage{j.stage}}
 	attempt := &state.AttemptRecord{Job: 7, Number: 2, Ordinal: 1, Index: 1, Placement: state.Placement{Devices: j.devices}}
 	members := slices.Repeat([]state.Member{on("a", "h", j.devices)}, 2)
-	launch := launchToWire(attempt, &state.Launch{Spec: spec, Members: members}, j.image != "")
+	launch := launchToWire(attempt, &state.Launch{Spec: spec, Members: members}, site{container: j.image != ""})
 
 	worker := Worker{ShowGPUs: func(*taskenv.Env, []string) {}}
 	worker.LimitGPU = func(env *taskenv.Env, gpus []string) { gpushare.Settle(launch, env, gpus, nil, gpushare.Route{}) }

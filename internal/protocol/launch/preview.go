@@ -18,7 +18,7 @@ type Preview struct {
 func PreviewOf(spec *job.Spec, id job.ID, position, ordinal, number int) Preview {
 	stage := &spec.Stages[position]
 	attempt := &state.AttemptRecord{Job: id, Stage: position, Ordinal: ordinal, Index: stage.Index(ordinal), Number: number}
-	a := assembly{launch: new(wire.Launch), task: newTask(attempt, &state.Launch{Spec: spec}, false)}
+	a := assembly{launch: new(wire.Launch), task: newTask(attempt, &state.Launch{Spec: spec}, site{})}
 	a.describeProcess()
 	a.chooseDirectory()
 	_, inside := CwdInCopy(spec, a.launch.Dir)

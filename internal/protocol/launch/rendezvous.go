@@ -25,8 +25,8 @@ func (a *assembly) joinGang() {
 	if !t.stage.Gang {
 		return
 	}
-	rank, host := t.attempt.Ordinal, meetingHost(t.Members)
-	a.launch.Rendezvous = &wire.Rendezvous{Host: host, Port: int32(t.Port)}
+	rank, host := t.attempt.Ordinal, t.meetingHost()
+	a.launch.Rendezvous = &wire.Rendezvous{Host: host, Port: int32(t.Port), Elastic: t.stage.Elastic()}
 
 	hosts := make([]string, len(t.Members))
 	localRank, localSize := 0, 0
@@ -56,11 +56,12 @@ func (a *assembly) joinGang() {
 	a.shareFence()
 }
 
-// meetingHost returns rank 0's host. If all members share that host it returns loopback, since a host's
-// name need not resolve.
-func meetingHost(gang []state.Member) string {
-	host := gang[0].Host
-	if slices.ContainsFunc(gang, func(other state.Member) bool { return other.Host != host }) {
+// meetingHost returns rank 0's host. If all members share that host, and any later ones must, it returns
+// loopback, since a host's name need not resolve.
+func (t *task) meetingHost() string {
+	host := t.Members[0].Host
+	mayLeaveHost := t.stage.Elastic() && !t.oneHost && len(t.stage.Nodes) != 1
+	if mayLeaveHost || slices.ContainsFunc(t.Members, func(other state.Member) bool { return other.Node != "" && other.Host != host }) {
 		return host
 	}
 	return loopback

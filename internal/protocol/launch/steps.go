@@ -41,6 +41,7 @@ var steps = []step{
 	{onSupervisor, outsideAllocations((*assembly).namePort)},
 	{onSupervisor, outsideAllocations((*assembly).giveTorchrunAPort)},
 	{onSupervisor, outsideAllocations((*assembly).suitProgram)},
+	{onSupervisor, (*assembly).meetElastically},
 	{onSupervisor, (*assembly).enterAllocation},
 	{onSupervisor, (*assembly).offerSlurmCommands},
 

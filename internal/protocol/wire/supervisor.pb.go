@@ -569,7 +569,9 @@ type Status struct {
 	// In a full status: what the running attempt asked for.
 	Limits *Limits `protobuf:"bytes,12,opt,name=limits" json:"limits,omitempty"`
 	// What the running attempt has reported, if that is news.
-	Numbers       *Numbers `protobuf:"bytes,13,opt,name=numbers" json:"numbers,omitempty"`
+	Numbers *Numbers `protobuf:"bytes,13,opt,name=numbers" json:"numbers,omitempty"`
+	// With use: as in UseSoFar.
+	SilentFor     *durationpb.Duration `protobuf:"bytes,20,opt,name=silent_for,json=silentFor" json:"silent_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -691,6 +693,13 @@ func (x *Status) GetLimits() *Limits {
 func (x *Status) GetNumbers() *Numbers {
 	if x != nil {
 		return x.Numbers
+	}
+	return nil
+}
+
+func (x *Status) GetSilentFor() *durationpb.Duration {
+	if x != nil {
+		return x.SilentFor
 	}
 	return nil
 }
@@ -823,7 +832,7 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	"\bpresence\x18\a \x01(\tR\bpresence\x12\x1f\n" +
 	"\vimage_cache\x18\x14 \x01(\tR\n" +
 	"imageCache\x12!\n" +
-	"\fimage_budget\x18\x15 \x01(\x03R\vimageBudget\"\xbe\x03\n" +
+	"\fimage_budget\x18\x15 \x01(\x03R\vimageBudget\"\xf8\x03\n" +
 	"\x06Status\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x03R\arunning\x12\x12\n" +
@@ -838,7 +847,9 @@ const file_protocol_wire_supervisor_proto_rawDesc = "" +
 	" \x01(\x03R\bgpuShare\x12#\n" +
 	"\rprinted_bytes\x18\v \x01(\x03R\fprintedBytes\x12*\n" +
 	"\x06limits\x18\f \x01(\v2\x12.allot.wire.LimitsR\x06limits\x12-\n" +
-	"\anumbers\x18\r \x01(\v2\x13.allot.wire.NumbersR\anumbers\"\xb5\x01\n" +
+	"\anumbers\x18\r \x01(\v2\x13.allot.wire.NumbersR\anumbers\x128\n" +
+	"\n" +
+	"silent_for\x18\x14 \x01(\v2\x19.google.protobuf.DurationR\tsilentFor\"\xb5\x01\n" +
 	"\x05Ended\x12*\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.allot.wire.ResultR\x06result\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
@@ -899,13 +910,14 @@ var file_protocol_wire_supervisor_proto_depIdxs = []int32{
 	15, // 15: allot.wire.Status.devices:type_name -> allot.wire.Device
 	16, // 16: allot.wire.Status.limits:type_name -> allot.wire.Limits
 	17, // 17: allot.wire.Status.numbers:type_name -> allot.wire.Numbers
-	18, // 18: allot.wire.Ended.result:type_name -> allot.wire.Result
-	17, // 19: allot.wire.Ended.numbers:type_name -> allot.wire.Numbers
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	12, // 18: allot.wire.Status.silent_for:type_name -> google.protobuf.Duration
+	18, // 19: allot.wire.Ended.result:type_name -> allot.wire.Result
+	17, // 20: allot.wire.Ended.numbers:type_name -> allot.wire.Numbers
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_supervisor_proto_init() }

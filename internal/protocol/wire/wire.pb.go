@@ -1344,6 +1344,8 @@ type Launch struct {
 	Image *v1.Image `protobuf:"bytes,60,opt,name=image" json:"image,omitempty"`
 	// With image: its program starts only once all members of its gang have the image.
 	AwaitsGang bool `protobuf:"varint,61,opt,name=awaits_gang,json=awaitsGang" json:"awaits_gang,omitempty"`
+	// If set, the supervisor says when the attempt has neither printed nor reported for so long.
+	StallTimeout *durationpb.Duration `protobuf:"bytes,71,opt,name=stall_timeout,json=stallTimeout" json:"stall_timeout,omitempty"`
 	// The attempt's job, if the attempt may call the server to resize it.
 	Resizes       int64 `protobuf:"varint,70,opt,name=resizes" json:"resizes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1560,6 +1562,13 @@ func (x *Launch) GetAwaitsGang() bool {
 		return x.AwaitsGang
 	}
 	return false
+}
+
+func (x *Launch) GetStallTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.StallTimeout
+	}
+	return nil
 }
 
 func (x *Launch) GetResizes() int64 {
@@ -2108,9 +2117,11 @@ func (x *Limits) GetMpsUser() string {
 
 // UseSoFar is what a running attempt has used. The latest is repeated in each session.
 type UseSoFar struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Attempt       int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
-	Use           *v1.Use                `protobuf:"bytes,2,opt,name=use" json:"use,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Attempt int64                  `protobuf:"varint,1,opt,name=attempt" json:"attempt,omitempty"`
+	Use     *v1.Use                `protobuf:"bytes,2,opt,name=use" json:"use,omitempty"`
+	// How long the attempt had been silent when this was reported. Unset until that is its stall_timeout.
+	SilentFor     *durationpb.Duration `protobuf:"bytes,3,opt,name=silent_for,json=silentFor" json:"silent_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2159,11 +2170,20 @@ func (x *UseSoFar) GetUse() *v1.Use {
 	return nil
 }
 
+func (x *UseSoFar) GetSilentFor() *durationpb.Duration {
+	if x != nil {
+		return x.SilentFor
+	}
+	return nil
+}
+
 type Rendezvous struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Host  string                 `protobuf:"bytes,1,opt,name=host" json:"host,omitempty"`
 	// Zero tells this member to choose a free port, and report it.
-	Port          int32 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	Port int32 `protobuf:"varint,2,opt,name=port" json:"port,omitempty"`
+	// The gang's members come and go.
+	Elastic       bool `protobuf:"varint,3,opt,name=elastic" json:"elastic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2210,6 +2230,13 @@ func (x *Rendezvous) GetPort() int32 {
 		return x.Port
 	}
 	return 0
+}
+
+func (x *Rendezvous) GetElastic() bool {
+	if x != nil {
+		return x.Elastic
+	}
+	return false
 }
 
 type Port struct {
@@ -3000,7 +3027,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xaa\b\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xea\b\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -3034,7 +3061,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x05fence\x183 \x01(\v2\x11.allot.wire.FenceR\x05fence\x12%\n" +
 	"\x05image\x18< \x01(\v2\x0f.allot.v1.ImageR\x05image\x12\x1f\n" +
 	"\vawaits_gang\x18= \x01(\bR\n" +
-	"awaitsGang\x12\x18\n" +
+	"awaitsGang\x12>\n" +
+	"\rstall_timeout\x18G \x01(\v2\x19.google.protobuf.DurationR\fstallTimeout\x12\x18\n" +
 	"\aresizes\x18F \x01(\x03R\aresizes\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -3078,14 +3106,17 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x0egpu_memory_mib\x18\x04 \x01(\x03R\fgpuMemoryMib\x12'\n" +
 	"\x03gpu\x18\x05 \x01(\x0e2\x15.allot.v1.EnforcementR\x03gpu\x12\x12\n" +
 	"\x04gang\x18\x06 \x01(\tR\x04gang\x12\x19\n" +
-	"\bmps_user\x18\a \x01(\tR\ampsUser\"E\n" +
+	"\bmps_user\x18\a \x01(\tR\ampsUser\"\x7f\n" +
 	"\bUseSoFar\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x1f\n" +
-	"\x03use\x18\x02 \x01(\v2\r.allot.v1.UseR\x03use\"4\n" +
+	"\x03use\x18\x02 \x01(\v2\r.allot.v1.UseR\x03use\x128\n" +
+	"\n" +
+	"silent_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\tsilentFor\"N\n" +
 	"\n" +
 	"Rendezvous\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x12\n" +
-	"\x04port\x18\x02 \x01(\x05R\x04port\"4\n" +
+	"\x04port\x18\x02 \x01(\x05R\x04port\x12\x18\n" +
+	"\aelastic\x18\x03 \x01(\bR\aelastic\"4\n" +
 	"\x04Port\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x03R\aattempt\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\x05R\x04port\"f\n" +
@@ -3252,32 +3283,34 @@ var file_protocol_wire_wire_proto_depIdxs = []int32{
 	17, // 39: allot.wire.Launch.batch:type_name -> allot.wire.Batch
 	18, // 40: allot.wire.Launch.fence:type_name -> allot.wire.Fence
 	43, // 41: allot.wire.Launch.image:type_name -> allot.v1.Image
-	44, // 42: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
-	42, // 43: allot.wire.Fence.status:type_name -> allot.v1.Fence
-	19, // 44: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
-	19, // 45: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
-	40, // 46: allot.wire.Warning.before:type_name -> google.protobuf.Duration
-	45, // 47: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
-	46, // 48: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
-	0,  // 49: allot.wire.Result.ending:type_name -> allot.wire.Ending
-	41, // 50: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
-	46, // 51: allot.wire.Result.use:type_name -> allot.v1.Use
-	32, // 52: allot.wire.Packet.opening:type_name -> allot.wire.Opening
-	47, // 53: allot.wire.Packet.frame:type_name -> allot.v1.Frame
-	48, // 54: allot.wire.Opening.stream:type_name -> allot.v1.Opening
-	40, // 55: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
-	40, // 56: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
-	1,  // 57: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
-	33, // 58: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
-	35, // 59: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
-	2,  // 60: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
-	34, // 61: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
-	36, // 62: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
-	60, // [60:63] is the sub-list for method output_type
-	57, // [57:60] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	40, // 42: allot.wire.Launch.stall_timeout:type_name -> google.protobuf.Duration
+	44, // 43: allot.wire.Batch.allocation:type_name -> allot.v1.Allocation
+	42, // 44: allot.wire.Fence.status:type_name -> allot.v1.Fence
+	19, // 45: allot.wire.Fence.open:type_name -> allot.wire.DeviceFile
+	19, // 46: allot.wire.Fence.closed:type_name -> allot.wire.DeviceFile
+	40, // 47: allot.wire.Warning.before:type_name -> google.protobuf.Duration
+	45, // 48: allot.wire.Limits.gpu:type_name -> allot.v1.Enforcement
+	46, // 49: allot.wire.UseSoFar.use:type_name -> allot.v1.Use
+	40, // 50: allot.wire.UseSoFar.silent_for:type_name -> google.protobuf.Duration
+	0,  // 51: allot.wire.Result.ending:type_name -> allot.wire.Ending
+	41, // 52: allot.wire.Result.end_time:type_name -> google.protobuf.Timestamp
+	46, // 53: allot.wire.Result.use:type_name -> allot.v1.Use
+	32, // 54: allot.wire.Packet.opening:type_name -> allot.wire.Opening
+	47, // 55: allot.wire.Packet.frame:type_name -> allot.v1.Frame
+	48, // 56: allot.wire.Opening.stream:type_name -> allot.v1.Opening
+	40, // 57: allot.wire.Opening.patience:type_name -> google.protobuf.Duration
+	40, // 58: allot.wire.ReviewArchivesResponse.pause:type_name -> google.protobuf.Duration
+	1,  // 59: allot.wire.WorkerService.Session:input_type -> allot.wire.WorkerMessage
+	33, // 60: allot.wire.WorkerService.FetchArchive:input_type -> allot.wire.FetchArchiveRequest
+	35, // 61: allot.wire.WorkerService.ReviewArchives:input_type -> allot.wire.ReviewArchivesRequest
+	2,  // 62: allot.wire.WorkerService.Session:output_type -> allot.wire.ServerMessage
+	34, // 63: allot.wire.WorkerService.FetchArchive:output_type -> allot.wire.FetchArchiveResponse
+	36, // 64: allot.wire.WorkerService.ReviewArchives:output_type -> allot.wire.ReviewArchivesResponse
+	62, // [62:65] is the sub-list for method output_type
+	59, // [59:62] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_protocol_wire_wire_proto_init() }

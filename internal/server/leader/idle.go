@@ -11,20 +11,23 @@ import (
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
-// Idleness is what a worker says of an attempt's GPUs.
+// Idleness is what a worker says of an attempt's GPUs and of its silence.
 type Idleness struct {
 	Attempt job.AttemptID
 	Since   time.Time // zero if one is in use, or that cannot be told
+	// SilentSince is zero unless it has neither printed nor reported for its stall_timeout.
+	SilentSince time.Time
 }
 
-// HearIdleness tells the core which of a session's attempts are idle.
+// HearIdleness tells the core which of a session's attempts are idle or silent.
 func (l *Leader) HearIdleness(s *Session, reports []Idleness) {
 	if l.sessions[s.Node] != s {
 		return
 	}
 	for _, report := range reports {
 		l.Core.SetIdle(s.Node, report.Attempt, report.Since)
-		if report.Since.IsZero() {
+		l.Core.SetSilent(s.Node, report.Attempt, report.SilentSince)
+		if report.Since.IsZero() && report.SilentSince.IsZero() {
 			delete(s.idle, report.Attempt)
 		} else {
 			s.idle[report.Attempt] = true
@@ -37,6 +40,7 @@ func (l *Leader) HearIdleness(s *Session, reports []Idleness) {
 func (l *Leader) forgetIdleness(s *Session) {
 	for _, id := range slices.Sorted(maps.Keys(s.idle)) {
 		l.Core.SetIdle(s.Node, id, time.Time{})
+		l.Core.SetSilent(s.Node, id, time.Time{})
 	}
 }
 

@@ -32,6 +32,8 @@ type Session struct {
 	Transport Transport
 	// Outdated, if set before Join, says that the worker speaks the protocol before the server's.
 	Outdated bool
+	// OneHost, if set before Join, says that no worker can join from another host than the server's.
+	OneHost bool
 	// Vet, if set before Join, may change or refuse what the worker offers.
 	Vet func(*state.NodeSpec) error
 	// Begun, if set before Join, are attempts that are known to have begun on the node. If the worker does
@@ -42,7 +44,7 @@ type Session struct {
 	incarnation string
 	drained     []resource.Device // the devices that its worker was last told are drained
 	toldDrains  bool
-	idle        map[job.AttemptID]bool // the attempts that its worker last said are idle
+	idle        map[job.AttemptID]bool // the attempts that its worker last said are idle or silent
 	encode      func(*state.Order) *wire.Order
 	pending     *update // to be posted once this batch is stored
 	outbox      outbox
@@ -85,6 +87,8 @@ func (l *Leader) Join(s *Session, join *wire.Join) (*Session, error) {
 	}
 	if join.Container {
 		s.encode = launch.OrderInContainer
+	} else if s.OneHost {
+		s.encode = launch.OrderOnOneHost
 	}
 	old := l.sessions[s.Node]
 	switch {

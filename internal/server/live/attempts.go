@@ -40,6 +40,7 @@ type Attempt struct {
 	// each log.
 	Printed atomic.Int64
 	use     atomic.Pointer[job.Use]         // its measured use so far; nil until its worker has reported some
+	idle    atomic.Bool                     // its last report said that it was idle or silent
 	pull    atomic.Pointer[string]          // as in allotv1.Use, and likewise
 	last    atomic.Pointer[wire.LastValues] // what it has reported; likewise
 	task    store.TaskKey
@@ -96,20 +97,28 @@ func (l *Attempts) All(yield func(*Attempt) bool) {
 
 // SetUse notes what a worker has measured so far, and ignores attempts that are not running on its
 // node. It is not stored, so the worker reports it again in each session. It returns what the core must
-// hear: the attempts that are idle, or have ceased to be.
+// hear: the attempts that are idle or silent, or have ceased to be.
 func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) (idleness []leader.Idleness) {
 	for _, report := range uses {
 		if attempt := l.Get(job.AttemptID(report.Attempt)); attempt != nil && attempt.Node == node {
 			use, id := leader.UseFromWire(report.Use), job.AttemptID(report.Attempt)
-			if before := attempt.use.Swap(&use); use.GPUIdleFor > 0 {
-				idleness = append(idleness, leader.Idleness{Attempt: id, Since: time.Now().Round(0).Add(-use.GPUIdleFor)})
-			} else if before != nil && before.GPUIdleFor > 0 {
-				idleness = append(idleness, leader.Idleness{Attempt: id})
+			attempt.use.Store(&use)
+			now := leader.Idleness{Attempt: id, Since: ago(use.GPUIdleFor), SilentSince: ago(report.SilentFor.AsDuration())}
+			if idle := now != (leader.Idleness{Attempt: id}); attempt.idle.Swap(idle) || idle {
+				idleness = append(idleness, now)
 			}
 			attempt.pull.Store(new(fmt.Sprintf("%.400s", report.Use.GetPull())))
 		}
 	}
 	return idleness
+}
+
+// ago returns the time that lies a span back, or the zero time for no span.
+func ago(span time.Duration) time.Time {
+	if span <= 0 {
+		return time.Time{}
+	}
+	return time.Now().Round(0).Add(-span)
 }
 
 // Use returns what a running attempt has used so far, or nothing if its worker has not said.

@@ -51,6 +51,7 @@ type attempt struct {
 	began           time.Time
 	limit, grace    time.Duration
 	warning         warning
+	silence         silence
 	catchesTerm     bool // its first process has been seen to handle SIGTERM
 	alarm           *time.Timer
 	onDisconnect    job.OnDisconnect
@@ -82,6 +83,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder, imag
 		limit:   order.GetTimeLimit().AsDuration(),
 		grace:   order.GetGrace().AsDuration(),
 		warning: newWarning(order.GetLaunch().GetWarning()),
+		silence: silence{timeout: order.GetLaunch().GetStallTimeout().AsDuration()},
 		alarm:   stoppedTimer(),
 		result:  &wire.Result{Attempt: order.Attempt},
 

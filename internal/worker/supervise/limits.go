@@ -92,7 +92,7 @@ func (a *attempt) enforceLimits(cost time.Duration) *allotv1.Use {
 	if l.cgroup.OutOfPids() {
 		a.killForExcess(fmt.Sprintf("it was killed for reaching %d processes and threads, the most that one task may have on this node", l.cgroup.Pids))
 	}
-	if age < l.reportedAt+min(l.reportedAt, maxReportPause) {
+	if changed := a.listen(); !changed && age < l.reportedAt+min(l.reportedAt, maxReportPause) {
 		return nil
 	}
 	l.reportedAt = age
@@ -213,7 +213,7 @@ func (a *attempt) completeResult() (reusable bool) {
 // report tells the worker of the running attempt's use, unless that is nil.
 func (s *supervisor) report(use *allotv1.Use) {
 	if use != nil && s.worker != nil && !s.worker.backedUp() {
-		s.tell(&wire.Status{Running: s.attempt.id, Use: use})
+		s.tell(&wire.Status{Running: s.attempt.id, Use: use, SilentFor: s.attempt.silence.toWire()})
 	}
 }
 

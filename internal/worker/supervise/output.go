@@ -22,6 +22,7 @@ const announceAfter = 10 * time.Millisecond
 // output takes an attempt's stdout and stderr to its spool, or to a file of the user's.
 type output struct {
 	waiting atomic.Int32 // how many of stdout and stderr are waiting for the client
+	taken   atomic.Int64 // the bytes that the task itself has printed to its pipes
 
 	file       *os.File // the user's output file, if that is a regular file
 	pumps      pumps
@@ -60,6 +61,7 @@ func (o *output) open(dir, path string) (stdio, error) {
 
 // take writes the task's own output, and then waits for the client of an interactive or piped task.
 func (o *output) take(stderr bool, data []byte) {
+	o.taken.Add(int64(len(data)))
 	reader := o.write(stderr, data)
 	o.waiting.Add(1)
 	defer o.waiting.Add(-1)

@@ -241,6 +241,7 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 
 // finish reports the attempt, whose processes are all gone.
 func (s *supervisor) finish() {
+	s.endSilence()
 	if reusable := s.attempt.completeResult(); !reusable {
 		s.cgroups.discard()
 	}
