@@ -234,7 +234,11 @@ func (v usageView) writeCSV(out io.Writer) error {
 		[]string{"jobs", "attempts", "gpu_hours", "cpu_hours", "waits", "mean_wait_s", "median_wait_s", "p95_wait_s", "max_wait_s"},
 		[]string{"busy_gpu_hours", "idle_gpu_hours"})}
 	for _, r := range v.Rows {
-		records = append(records, slices.Concat(view.Map(r.names(), report.Cell),
+		names := view.Map(r.names(), report.Cell)
+		if r.Day != "" {
+			names[0] = r.Day // a spreadsheet should read it as a date
+		}
+		records = append(records, slices.Concat(names,
 			[]string{strconv.Itoa(r.Jobs), strconv.Itoa(r.Attempts), hours(r.GPUHours), hours(r.CPUHours), strconv.Itoa(r.Waits)}, r.waits(seconds, ""),
 			[]string{hours(r.BusyGPUHours), hours(r.IdleGPUHours)}))
 	}
