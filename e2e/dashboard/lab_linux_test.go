@@ -128,7 +128,7 @@ func seemBusy(stream *connect.BidiStreamForClientSimple[wire.WorkerMessage, wire
 		output = fmt.Appendf(output, "epoch %2d  loss %.4f\n", epoch, 0.2+2/float64(epoch))
 	}
 	use := &allotv1.Use{
-		CpuTime: durationpb.New(9 * time.Second), PeakMemoryMib: 5900, PeakGpuMemoryMib: 18600, GpuMemoryLimitMib: 27306,
+		CpuTime: durationpb.New(9 * time.Second), PeakMemoryMib: 5900, PeakGpuMemoryMib: 18600, GpuMemoryLimitMib: 27306, GpuIdleFor: durationpb.New(40 * time.Minute),
 		Cpus: allotv1.Enforcement_ENFORCEMENT_ENFORCED, Memory: allotv1.Enforcement_ENFORCEMENT_ENFORCED, Gpu: allotv1.Enforcement_ENFORCEMENT_WATCHED,
 	}
 	for message, err := stream.Receive(); err == nil; message, err = stream.Receive() {

@@ -9,12 +9,14 @@ import { showJob } from "./views/job.js";
 import { showJobs } from "./views/jobs.js";
 import { showQueues } from "./views/queues.js";
 import { topBar } from "./views/top.js";
+import { showUsage } from "./views/usage.js";
 
 /** @type {[RegExp, (page: Page, id: string) => void, string][]} */
 const routes = [
   [/^\/jobs\/0*(\d{1,18})$/, showJob, "Job"],
   [/^\/jobs$/, showJobs, "Jobs"],
   [/^\/queues$/, showQueues, "Queues"],
+  [/^\/usage$/, showUsage, "Usage"],
 ];
 
 const [top, outage, view] = [frame("top"), frame("outage"), frame("view")];

@@ -28,6 +28,12 @@ export class Failure extends Error {
 /** All of a browser's tabs share one session, so that signing out in one holds for all. */
 export const session = () => localStorage.getItem(sessionKey);
 
+const outOfReach = () => new Failure("unavailable", "the server is out of reach");
+
+/** @param {string} procedure @param {string} type @param {BodyInit} body @param {string | null} secret @param {AbortSignal} [signal] */
+const post = (procedure, type, body, secret, signal) =>
+  fetch(`allot.v1.${procedure.replace("/", "Service/")}`, { method: "POST", headers: { "Content-Type": type, Authorization: `Session ${secret ?? ""}` }, body, signal });
+
 /**
  * call fails only with a Failure.
  * @template {keyof api.Procedures} P
@@ -38,20 +44,38 @@ export const session = () => localStorage.getItem(sessionKey);
 export async function call(procedure, request = {}, secret = session()) {
   let response, reply;
   try {
-    response = await fetch(`allot.v1.${procedure.replace("/", "Service/")}`, {
-      method: "POST",
-      headers: { "Content-Type": "application/json", Authorization: `Session ${secret ?? ""}` },
-      body: JSON.stringify(request),
-      signal: AbortSignal.timeout(patience),
-    });
+    response = await post(procedure, "application/json", JSON.stringify(request), secret, AbortSignal.timeout(patience));
     reply = await response.json();
   } catch {
-    throw new Failure("unavailable", "the server is out of reach");
+    throw outOfReach();
   }
   if (!response.ok) throw new Failure(reply.code, reply.message ?? reply.code);
   const skew = Date.parse(response.headers.get("Date") ?? "") - Date.now();
   clockSkew = Math.abs(skew) > 5000 ? skew : 0;
   return reply;
+}
+
+/**
+ * callStream is call for a procedure that sends many replies. Each message has an envelope: a byte of flags, then its length in four.
+ * @template {keyof api.Procedures} P
+ * @param {P} procedure
+ * @param {api.Procedures[P]["request"]} request
+ * @returns {AsyncGenerator<api.Procedures[P]["response"]>}
+ */
+export async function* callStream(procedure, request) {
+  const [envelopeBytes, endFlag] = [5, 2];
+  const [envelope, message] = [new DataView(new ArrayBuffer(envelopeBytes)), new Blob([JSON.stringify(request)])];
+  envelope.setUint32(1, message.size);
+  const body = await post(procedure, "application/connect+json", new Blob([envelope, message]), session())
+    .then((response) => (response.ok ? response.blob() : null), () => null);
+  for (let at = 0; body && at + envelopeBytes <= body.size; ) {
+    const next = new DataView(await body.slice(at, (at += envelopeBytes)).arrayBuffer());
+    const reply = JSON.parse(await body.slice(at, (at += next.getUint32(1))).text());
+    if (!(next.getUint8(0) & endFlag)) yield reply;
+    else if (reply.error) throw new Failure(reply.error.code, reply.error.message ?? reply.error.code);
+    else return;
+  }
+  throw outOfReach();
 }
 
 /** now returns the time by the server's clock. */

@@ -20,7 +20,7 @@ const drawn = new WeakMap();
 
 /**
  * draw makes parent's children match. One that is null or false leaves its place empty, so that the others keep theirs.
- * @param {HTMLElement} parent
+ * @param {Element} parent
  * @param {Content[]} children
  */
 export function draw(parent, ...children) {
@@ -53,11 +53,14 @@ function drawText(old, text) {
 
 /** @param {Node | undefined} old @param {Tag} tag */
 function drawTag(old, { tag, props, children }) {
-  const element = old instanceof HTMLElement ? old : document.createElement(tag);
+  const element = old instanceof HTMLElement || old instanceof SVGElement ? old : create(tag);
   draw(element, children);
   setProps(element, drawn.get(element)?.props ?? {}, props);
   return element;
 }
+
+/** @param {string} tag */
+const create = (tag) => (tag === "svg" || tag === "path" ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag));
 
 /** @param {Content[]} children @param {string} path @returns {Generator<[string, Tag | string]>} */
 function* identified(children, path) {
@@ -69,7 +72,7 @@ function* identified(children, path) {
   }
 }
 
-/** @param {HTMLElement} element @param {Props} before @param {Props} after */
+/** @param {HTMLElement | SVGElement} element @param {Props} before @param {Props} after */
 function setProps(element, before, after) {
   for (const name of Object.keys({ ...before, ...after })) {
     const value = after[name] ?? null;

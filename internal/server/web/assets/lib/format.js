@@ -75,5 +75,5 @@ export const queueName = (path) => path.replace(/^root\./, "");
 export const commandLine = (words) =>
   words.map((text) => (/^[\w@%+=:,./{}-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`)).join(" ");
 
-/** taskName is what the command line calls an attempt's task. @param {api.Job} job @param {api.Attempt} attempt */
-export const taskName = (job, attempt) => [job.id, job.stages.length > 1 && attempt.stage, attempt.task ?? "0"].filter(Boolean).join(".");
+/** taskName is what the command line calls the task of an attempt or a row. @param {api.Job} job @param {{stage: string, task?: string}} of */
+export const taskName = (job, { stage, task = "0" }) => [job.id, job.stages.length > 1 && stage, task].filter(Boolean).join(".");

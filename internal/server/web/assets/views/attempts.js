@@ -16,6 +16,12 @@ const endings = new Map([["OUTCOME_CANCELLED", "cancelling"], ["OUTCOME_EVICTED"
 /** What has become of the task of an attempt that did not succeed. @type {Map<api.State | undefined, string>} */
 const sequels = new Map([["STATE_SUCCEEDED", "succeeded later"], ["STATE_RUNNING", "running again"], ["STATE_WAITING", "will run again"]]);
 
+/** typedTask returns the task that the filter names, if it names any. @param {Page} page @param {string} job */
+export function typedTask(page, job) {
+  const [, stage, index] = page.get("task").trim().match(/^(?:(.+)\.)?(\d{1,9})$/) ?? [];
+  return index ? { stage: stage?.replace(new RegExp(`^${job}(\\.|$)`), ""), index: String(Number(index)) } : undefined;
+}
+
 /**
  * listAttempts returns the page that the filters pick or, for a task that the job lacks, a complaint.
  * @param {Page} page
@@ -23,10 +29,8 @@ const sequels = new Map([["STATE_SUCCEEDED", "succeeded later"], ["STATE_RUNNING
  * @returns {Promise<Listing>}
  */
 export async function listAttempts(page, job) {
-  const typed = page.get("task").trim();
-  const [, stage, index] = typed.match(/^(?:(.+)\.)?(\d{1,9})$/) ?? [];
-  if (typed && !index) return { complaint: "write a task as its number, or as STAGE.NUMBER" };
-  const task = index ? { stage: stage?.replace(new RegExp(`^${job}(\\.|$)`), ""), index: String(Number(index)) } : undefined;
+  const task = typedTask(page, job);
+  if (!task && page.get("task").trim()) return { complaint: "write a task as its number, or as STAGE.NUMBER" };
   try {
     return await call("Allot/ListAttempts", { job, task, outcomes: outcomes.get(page.get("outcome")), before: page.id("before"), newestFirst: true, taskStates: true, limit: pageSize });
   } catch (thrown) {

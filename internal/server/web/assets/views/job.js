@@ -5,7 +5,12 @@ import { figure, pill, progress, records, stateOf } from "../lib/parts.js";
 import { cameFrom } from "../lib/places.js";
 import { attemptsCard, listAttempts, shownAttempt } from "./attempts.js";
 import { cancelButton } from "./cancel.js";
+import { estimates } from "./estimate.js";
+import { filesCard } from "./files.js";
+import { gangSizeCards } from "./gangsize.js";
 import { Log } from "./log.js";
+import { pipelineCard } from "./pipeline.js";
+import { resultsCards } from "./results.js";
 import { requestWords, useCard } from "./use.js";
 /** @import { Listing } from "./attempts.js" */
 /** @import { Page } from "../lib/page.js" */
@@ -22,6 +27,7 @@ export function showJob(page, id) {
   let chosen;
   const log = new Log(page, id);
   const cancel = cancelButton(page);
+  const [estimate, gangSizes, results, files] = [estimates(page, id), gangSizeCards(page), resultsCards(page), filesCard(page)];
 
   // The spec can be large, and never changes, so it is fetched once.
   page.poll(async () => {
@@ -53,8 +59,11 @@ export function showJob(page, id) {
       backLink(),
       h(".heading", null, h("h1", null, h("bdi", null, job.name), " ", h("span.id", null, `#${job.id}`)), pill(stateOf(job)), controlled && cancel(job)),
       job.note && h("p.notice.quiet", null, job.note),
-      job.counts.waiting && waits && whyCard(job, waits),
+      job.counts.waiting && waits && whyCard(job, waits, estimate),
+      pipelineCard(job, spec),
       facts(job, spec),
+      gangSizes(job, spec),
+      controlled && [results(job), files(job)],
       attempts && attemptsCard(page, job, attempts, chosen, choose),
       chosen && h(".pair", null, log.card(found, chosen), useCard(spec, chosen)),
     ];
@@ -75,10 +84,10 @@ function backLink() {
   return h("a.back", { href: from, onclick: back }, `← ${section ? section.charAt(0).toUpperCase() + section.slice(1) : "Cluster"}`);
 }
 
-/** @param {api.Job} job @param {api.Wait[]} waits */
-const whyCard = (job, waits) =>
+/** @param {api.Job} job @param {api.Wait[]} waits @param {(wait: api.Wait) => Content} estimate */
+const whyCard = (job, waits, estimate) =>
   h("section.notice.warn", { "aria-label": "Why it waits" }, h("h2", null, "Why it waits"), waits.map((wait) =>
-    h("p", { key: wait.stage }, h("code", null, wait.reason), " ", h("b", null, count(wait.tasks, "task"), job.stages.length > 1 && ` of ${wait.stage}`, ": "), wait.message)));
+    h("p", { key: wait.stage }, h("code", null, wait.reason), " ", h("b", null, count(wait.tasks, "task"), job.stages.length > 1 && ` of ${wait.stage}`, ": "), wait.message, estimate(wait))));
 
 /** @param {api.Job} job @param {api.JobSpec} spec */
 function facts(job, spec) {

@@ -1,6 +1,6 @@
 import { h } from "../lib/dom.js";
 
-const sections = { Cluster: "#/", Queues: "#/queues", Jobs: "#/jobs" };
+const sections = { Cluster: "#/", Queues: "#/queues", Jobs: "#/jobs", Usage: "#/usage" };
 
 /**
  * topBar has only the name while nobody is signed in.
