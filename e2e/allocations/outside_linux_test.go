@@ -15,7 +15,7 @@ func TestSrunMakesItsOwnAllocation(t *testing.T) {
 	expect.Equal(t, "the output", harness.SortedLines(run.Exits(3).Stdout()), []string{"0: 1 1 typed", "1: 1 1 typed"})
 	c.Start("wait", "1").Exits(3)
 
-	shell := c.StartOnScreen("srun", "--pty", "--export=ALL,PS1=in-job$ ", "sh")
+	shell := c.StartOnScreen("srun", "--pty", "env", "PS1=in-job$ ", "sh")
 	shell.Expect("in-job$").Press("echo job $((SLURM_JOB_ID + 40)); stty size; exit 4\n").Expect("job 42").Expect("24 ").Ends(4)
 }
 
