@@ -39,6 +39,7 @@ func installSparkStandIn(s *harness.Sandbox) {
 	script := fmt.Sprintf("#!/bin/sh\n%s=1 exec %q", sparkVariable, self)
 	s.Write("spark/bin/spark-class", script+` "$@"`)
 	s.Write("spark/bin/spark-submit", script+` deploy.Submit "$@"`)
+	s.Write("spark/bin/pyspark", script+` deploy.Submit "$@" app.py`)
 	s.Write("spark/bin/java", "")
 	s.Env = append(s.Env, "SPARK_HOME="+s.Path("spark"), "JAVA_HOME="+s.Path("spark"))
 }

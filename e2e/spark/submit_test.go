@@ -148,19 +148,38 @@ func TestAnInterruptedSubmitLeavesNoSpark(t *testing.T) {
 	assertNoSparkIsLeft(s)
 }
 
-func TestAnEvictedApplicationRunsAgainWhole(t *testing.T) {
+func TestAnApplicationThatNeedsAllExecutorsIsEvictedWhole(t *testing.T) {
 	s := harness.New(t)
 	installSparkStandIn(s)
 	s.Write("app.py", `echo "attempt $ALLOT_ATTEMPT"; test $ALLOT_ATTEMPT = 2 || exec sleep 1000`)
 	s.Write("server.yaml", "queues: [{name: etl, capacity: 100%, preempt_by_priority: true}]")
 	s.Allot("up", "--config", "server.yaml", "--declare", "gpu=3", "--declare", "cpus=5", "--declare", "memory=16Gi")
-	submit := s.Start(slices.Concat(sparkGPUs, []string{"--queue", "etl", "app.py"})...).Says("attempt 1")
+	submit := s.Start(slices.Concat(sparkGPUs, []string{"--queue", "etl", "-c", "spark.scheduler.minRegisteredResourcesRatio=1", "app.py"})...).Says("attempt 1")
 	urgent := s.Start("run", "--queue", "etl", "--priority", "9", "--gpu", "1", "sh", "-c", "echo begun; "+harness.UntilReleased).Says("begun")
 	s.Await("the whole gang to be evicted", func() bool { return s.Show("1").Counts.Waiting == 3 })
 	assertNoSparkIsLeft(s)
 	s.Release()
 	urgent.Exits(0)
 	submit.Exits(0).Says("attempt 2")
+}
+
+func TestAnApplicationRunsWithSomeExecutorsAndOutlivesThem(t *testing.T) {
+	s := harness.New(t)
+	installSparkStandIn(s)
+	s.Write("app.py", harness.UntilReleased+`; echo "attempt $ALLOT_ATTEMPT"`)
+	s.Write("server.yaml", "queues: [{name: etl, capacity: \"[cpus=3, memory=8Gi]\"}, {name: train, capacity: \"[cpus=2, memory=8Gi, gpu=2]\"}]")
+	s.Allot("up", "--config", "server.yaml", "--declare", "gpu=2", "--declare", "cpus=5", "--declare", "memory=16Gi")
+	submit := s.Start("spark-submit", "--queue", "etl", "--num-executors", "3", "-c", "spark.executor.resource.gpu.amount=1", "app.py")
+	awaitSpark(s, "Worker-1-1")
+	awaitSpark(s, "Worker-2-1")
+	if counts := s.Show("1").Counts; counts.Running != 3 || counts.Waiting != 1 {
+		t.Fatalf("with room for two of three executors, its tasks are %+v", counts)
+	}
+	s.Allot("run", "--queue", "train", "--gpu", "2", "true")
+	awaitSpark(s, "Worker-1-2")
+	awaitSpark(s, "Worker-2-2")
+	s.Release()
+	submit.Exits(0).Says("attempt 1")
 }
 
 func TestAMasterThatFailsToStartIsReported(t *testing.T) {

@@ -7,10 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/internal/base/atomicfile"
-	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/local"
-	"github.com/allot/allot/internal/compat/spark"
-	"github.com/allot/allot/internal/compat/spark/member"
 	"github.com/allot/allot/internal/pool/kubernetes"
 )
 
@@ -22,22 +19,6 @@ func newDaemonCommand() *cobra.Command {
 		Args:   takesNothing,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return local.Daemon(cmd.Context(), newLog(cmd, slog.LevelInfo))
-		},
-	}
-}
-
-func newSparkMemberCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:                spark.MemberCommand + " ROLE [APPLICATION [ARG...]]",
-		Hidden:             true,
-		DisableFlagParsing: true,
-		Args:               cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			code, err := member.Run(cmd.Context(), args[0], args[1:])
-			if err != nil || code == 0 {
-				return err
-			}
-			return exit.Code(code)
 		},
 	}
 }

@@ -74,7 +74,7 @@ once, divides machines among teams, and says why anything waits.`,
 	root.SetVersionTemplate("allot {{.Version}}\n")
 	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
-		newRunCommand(), newSparkSubmitCommand(), newWaitCommand(), newCancelCommand(),
+		newRunCommand(), newSparkSubmitCommand(), newSparkShellCommand(), newPySparkCommand(), newWaitCommand(), newCancelCommand(),
 		newRetryCommand(), newRerunCommand(), newUpdateCommand(), newRmCommand(), newReportCommand(), newBarrierCommand())
 	addGroup(root, "Reach into running jobs:", newAttachCommand(), newExecCommand(), newForwardCommand(), newSSHCommand())
 	addGroup(root, "Look at jobs:",

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
+	"github.com/allot/allot/internal/cli/follow"
 	"github.com/allot/allot/internal/cli/term"
 	"github.com/allot/allot/internal/cli/view"
 	"github.com/allot/allot/internal/compat/spark"
@@ -33,18 +34,18 @@ var sparkJobFlags = []string{
 type sparkSubmitter struct {
 	runner
 	spark   *spark.Flags
+	shell   spark.Shell // empty for an application
 	dryRun  bool
 	version bool
 }
 
 func newSparkSubmitCommand() *cobra.Command {
-	s := &sparkSubmitter{}
-	s.watched = &allotv1.TaskRef{} // the driver
-	s.cmd = &cobra.Command{
+	return newSparkSubmitter(&cobra.Command{
 		Use:   "spark-submit [flags] APPLICATION [ARG...]",
 		Short: "Run a Spark application, with spark-submit's flags and settings",
 		Long: `Run a Spark application as one gang: a driver, and executors that are replaced if
 they fail. Each gets the cores, memory and devices that Spark's settings ask for.
+With spark.dynamicAllocation.enabled=true, executors come and go with the work.
 Spark is found through SPARK_HOME or PATH, and must be at the same path on the nodes.
 
 The driver's output is printed as it comes, and allot exits with its code. Ctrl-C
@@ -52,9 +53,15 @@ cancels the job. ` + "`allot logs JOB.1`" + ` has the first executor's output.`,
 		Example: `  allot spark-submit --queue research --num-executors 4 \
     --conf spark.executor.resource.gpu.amount=1 --conf spark.task.resource.gpu.amount=0.25 train.py
   allot spark-submit --dry-run --properties-file etl.conf --class com.example.Etl etl.jar`,
-		DisableFlagsInUseLine: true,
-		RunE:                  func(cmd *cobra.Command, args []string) error { return s.run(cmd.Context(), args) },
-	}
+	}).cmd
+}
+
+// newSparkSubmitter completes cmd with the flags that Spark's commands share.
+func newSparkSubmitter(cmd *cobra.Command) *sparkSubmitter {
+	s := &sparkSubmitter{}
+	s.cmd, s.watched = cmd, &allotv1.TaskRef{} // the driver
+	cmd.DisableFlagsInUseLine = true
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return s.run(cmd.Context(), args) }
 	flags := s.cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
@@ -68,11 +75,11 @@ cancels the job. ` + "`allot logs JOB.1`" + ` has the first executor's output.`,
 	for _, name := range sparkJobFlags {
 		flags.AddFlag(all.Lookup(name))
 	}
-	return s.cmd
+	return s
 }
 
 func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
-	if len(command) == 0 && s.cmd.Flags().NFlag() == 0 {
+	if s.shell == "" && len(command) == 0 && s.cmd.Flags().NFlag() == 0 {
 		return usageError(s.cmd, errNoApplication)
 	}
 	install, missing := spark.FindInstall()
@@ -85,11 +92,14 @@ func (s *sparkSubmitter) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
+	submission.Shell = s.shell
 	app, err := submission.Application()
 	if err != nil {
 		return err
 	}
-	missing = cmp.Or(missing, findApplication(command))
+	if s.shell == "" {
+		missing = cmp.Or(missing, findApplication(command))
+	}
 	if missing != nil && !s.dryRun {
 		return missing
 	}
@@ -133,9 +143,9 @@ func findApplication(command []string) error {
 }
 
 func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, command []string) (*job.Spec, error) {
-	// The flags are loaded as for a job of one command. That command is the application, which gives the
-	// job its default name.
-	spec, err := s.load([]string{slices.Concat(command, []string{"spark"})[0]})
+	// The flags are loaded as for a job of one command. That command is the shell or the application,
+	// which gives the job its default name.
+	spec, err := s.load([]string{cmp.Or(string(s.shell), slices.Concat(command, []string{"spark"})[0])})
 	if err != nil {
 		return nil, err
 	}
@@ -156,7 +166,10 @@ func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, c
 		stage.Env[taskenv.OwnFence] = "1"
 	}
 	stage.Partition = cmp.Or(stage.Partition, app.Partition)
-	return spec, spec.Validate()
+	if s.shell != "" {
+		s.how = follow.Interaction{Stdin: true, Terminal: term.InForeground()}
+	}
+	return spec, cmp.Or(s.how.Apply(spec, s.style), spec.Validate())
 }
 
 func (s *sparkSubmitter) printVersion(install spark.Install) error {

@@ -37,6 +37,7 @@ type sparkRole struct {
 	Name      string             `json:"name"`
 	Command   []string           `json:"command"`
 	Tasks     int                `json:"tasks"`
+	MinTasks  *int               `json:"min_tasks"`
 	Resources map[string]float64 `json:"resources"`
 	Leader    bool               `json:"leader"`
 	Restart   string             `json:"restart"`
@@ -50,14 +51,14 @@ func WriteSparkDryRun(out io.Writer, app *spark.Application, spec *job.Spec, asJ
 	}
 	stage := spec.Stages[0]
 	roles := Map(stage.Roles, func(role job.Role) sparkRole {
-		v := sparkRole{role.Name, role.Command, role.Tasks, plainAmounts(role.Resources.Vector()), role.Leader, "gang"}
+		v := sparkRole{role.Name, role.Command, role.Tasks, role.MinTasks, plainAmounts(role.Resources.Vector()), role.Leader, "gang"}
 		if role.RestartAlone {
 			v.Restart = "alone"
 		}
 		return v
 	})
 	return report.JSON(out, sparkDryRun{
-		Slots: app.Slots.Count, Limiting: app.Slots.Limiting, Executors: app.Executors,
+		Slots: app.Slots.Count, Limiting: app.Slots.Limiting, Executors: app.Executors.Initial,
 		ExecutorMemory: app.Executor.Heap, MemoryOverhead: app.Executor.Overhead, Idle: plainAmounts(app.Idle),
 		Job:      sparkJob{spec.Name, spec.Queue, stage.Partition, spec.Priority, stage.Gang, roles},
 		Warnings: append([]string{}, app.Warnings...),
@@ -80,7 +81,12 @@ func writeSparkText(out io.Writer, app *spark.Application, spec *job.Spec) error
 	facts := report.NewTable(out)
 	facts.Row("job:", spec.Name)
 	facts.Row("queue:", cmp.Or(spec.Queue, "(your default)"))
-	facts.Row("task slots:", fmt.Sprintf("%d in each executor, %d in all", app.Slots.Count, app.Slots.Count*app.Executors))
+	inAll := strconv.Itoa(app.Slots.Count * app.Executors.Most)
+	if app.Executors.Dynamic {
+		inAll = "up to " + inAll
+		facts.Row("executors:", fmt.Sprintf("%d at first, and up to %d as tasks wait", app.Executors.Initial, app.Executors.Most))
+	}
+	facts.Row("task slots:", fmt.Sprintf("%d in each executor, %s in all", app.Slots.Count, inAll))
 	facts.Row("limiting resource:", cmp.Or(string(app.Slots.Limiting), "none; --executor-cores gives more slots"))
 	facts.Row("left idle:", idle)
 	if err := facts.Flush(); err != nil {
@@ -90,7 +96,7 @@ func writeSparkText(out io.Writer, app *spark.Application, spec *job.Spec) error
 	roles := report.NewTable(out, "ROLE", "TASKS", "EACH ASKS", "MEMORY IS")
 	for i, size := range []spark.Size{app.Driver, app.Executor} {
 		role := spec.Stages[0].Roles[i]
-		roles.Row(role.Name, strconv.Itoa(role.Tasks), role.Resources.String(), memoryParts(size))
+		roles.Row(role.Name, strconv.Itoa(role.Initial()), role.Resources.String(), memoryParts(size))
 	}
 	return roles.Flush()
 }

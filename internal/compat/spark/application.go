@@ -6,9 +6,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
 )
 
@@ -18,14 +16,10 @@ const (
 	remoteKey     = "spark.remote"
 	deployModeKey = "spark.submit.deployMode"
 	superviseKey  = "spark.driver.supervise"
-	instancesKey  = "spark.executor.instances"
-	maxCoresKey   = "spark.cores.max"
 	queueKey      = "spark.yarn.queue"
 	priorityKey   = "spark.yarn.priority"
 	partitionKey  = "spark.yarn.executor.nodeLabelExpression"
 	waitKey       = "spark.yarn.submit.waitAppCompletion"
-
-	defaultExecutors = 2 // as on YARN
 )
 
 // Application is a submission that has been checked, in allot's terms.
@@ -41,7 +35,7 @@ type Application struct {
 
 	Driver    Size
 	Executor  Size
-	Executors int
+	Executors Executors
 	Slots     Slots
 	Idle      resource.Vector // what each executor leaves unused when all its slots are taken
 
@@ -99,7 +93,7 @@ func (a *Application) readSizes(r *reader) {
 	}
 	a.Driver = r.sizeOf(Driver, minHeap)
 	a.Executor = r.sizeOf(Executor, minHeap)
-	if command := a.submission.Command; len(command) > 0 && !strings.HasSuffix(command[0], ".py") {
+	if !a.submission.isPython() {
 		a.Executor.Python = 0
 	}
 	for component, size := range map[Component]Size{Driver: a.Driver, Executor: a.Executor} {
@@ -137,43 +131,4 @@ func (r *reader) setAmounts(component Component, devices []Request, amount func(
 			r.Conf[request.key(amountField)] = formatDouble(amount(request))
 		}
 	}
-}
-
-func (a *Application) readExecutors(r *reader) {
-	wanted, key := r.wantedExecutors()
-	maxCores := r.positive(maxCoresKey)
-	a.Executors = cmp.Or(wanted, defaultExecutors)
-	switch fit := maxCores / a.Executor.Cores; {
-	case maxCores == 0:
-	case fit == 0:
-		r.fail("%s is %d, but one executor has %d cores, so none could start", maxCoresKey, maxCores, a.Executor.Cores)
-	case wanted == 0:
-		a.Executors, key = fit, maxCoresKey
-	case fit < wanted:
-		a.Executors, key = fit, maxCoresKey
-		a.Warnings = append(a.Warnings, fmt.Sprintf("%s is %d, which allows only %d of the %d executors", maxCoresKey, maxCores, fit, wanted))
-	}
-	if a.Executors >= job.MaxGangMembers {
-		r.fail("%s makes %d executors, but a gang's limit is %d members, with the driver", key, a.Executors, job.MaxGangMembers)
-	}
-	r.Conf[instancesKey], r.Conf[maxCoresKey] = strconv.Itoa(a.Executors), strconv.Itoa(a.Executors*a.Executor.Cores)
-}
-
-// wantedExecutors returns the number of executors with which Spark would start, and the key that
-// sets it. The number is zero if no key does.
-func (r *reader) wantedExecutors() (wanted int, key string) {
-	dynamic := r.boolean("spark.dynamicAllocation.enabled", false)
-	keys := []string{instancesKey}
-	if dynamic {
-		keys = append(keys, "spark.dynamicAllocation.initialExecutors", "spark.dynamicAllocation.minExecutors")
-	}
-	for _, candidate := range keys {
-		if dynamic && r.Conf[candidate] == "0" {
-			continue
-		}
-		if n := r.positive(candidate); n > wanted {
-			wanted, key = n, candidate
-		}
-	}
-	return wanted, key
 }

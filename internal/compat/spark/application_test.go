@@ -95,7 +95,7 @@ func TestExecutorRole(t *testing.T) {
 		app, _ := mustApplication(t, settings)
 		role := app.Roles()[1]
 		role.Resources.Memory -= DaemonMemory
-		if got := fmt.Sprintf("%d of %s", role.Tasks, role.Resources); got != want {
+		if got := fmt.Sprintf("%d of %s", role.Initial(), role.Resources); got != want {
 			t.Errorf("%s: got %s, want %s", settings, got, want)
 		}
 	}
@@ -128,9 +128,7 @@ func TestOlderKeys(t *testing.T) {
 
 func TestUnhonouredSettings(t *testing.T) {
 	for setting, warned := range map[string]bool{
-		"dynamicAllocation.enabled=true":              true,
-		"dynamicAllocation.enabled=false":             false,
-		"dynamicAllocation.maxExecutors=9":            true,
+		"shuffle.service.enabled=false":               false,
 		"shuffle.service.enabled=true":                true,
 		"driver.host=hush":                            true,
 		"driver.resourcesFile=hush":                   true,
@@ -201,6 +199,7 @@ func TestPropertiesAreWrittenAsRead(t *testing.T) {
 func FuzzApplication(f *testing.F) {
 	f.Add("executor.cores=4 executor.resource.gpu.count=2 task.resource.gpu.amount=5e-1d cores.max=9")
 	f.Add("n=2 task.cpus=${spark.n} executor.memory=1t executor.memoryOverheadFactor=0.3 driver.resource.fpga.addresses=a,b")
+	f.Add("dynamicAllocation.enabled=true dynamicAllocation.minExecutors=3 dynamicAllocation.executorIdleTimeout=2min cores.max=2")
 	f.Fuzz(func(t *testing.T, settings string) {
 		app, err := application(settings)
 		if err != nil {

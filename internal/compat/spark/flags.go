@@ -85,7 +85,25 @@ func BindFlags(set *pflag.FlagSet) *Flags {
 type Submission struct {
 	Conf    Conf
 	Flags   []string // the flags that are passed on to Spark
-	Command []string // the application and its arguments
+	Command []string // the application and its arguments, or a shell's arguments
+	Shell   Shell    // empty for an application
+}
+
+// Shell is one of Spark's interactive shells, by the name of its script.
+type Shell string
+
+// The shells of Spark.
+const (
+	ScalaShell  Shell = "spark-shell"
+	PythonShell Shell = "pyspark"
+)
+
+// isPython reports whether the driver is in Python, as a dry run with no application may be.
+func (s Submission) isPython() bool {
+	if s.Shell != "" {
+		return s.Shell == PythonShell
+	}
+	return len(s.Command) == 0 || strings.HasSuffix(s.Command[0], ".py")
 }
 
 // Submission gathers the settings with Spark's precedence. From the highest to the lowest, that is: a

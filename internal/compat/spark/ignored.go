@@ -13,7 +13,6 @@ import (
 var unhonoured = []struct{ patterns, why string }{
 	{RenumberKey + " " + ShareFenceKey, ""},
 	{"spark.allot.*", "allot's only keys are " + RenumberKey + " and " + ShareFenceKey},
-	{"spark.dynamicAllocation.*", "a job keeps its number of executors"},
 	{"spark.shuffle.service.* spark.shuffle.push.*", "there is no external shuffle service"},
 	{superviseKey + " spark.yarn.maxAppAttempts", "a failed driver ends the job, which `allot retry` runs again"},
 	{"spark.*.resource.*.discoveryScript spark.*.resource.*.vendor spark.*.resourcesFile spark.resources.discoveryPlugin " +

@@ -16,6 +16,8 @@ const (
 	DriverRole    = "driver"
 	ExecutorRole  = "executor"
 	MemberCommand = "spark-member"
+	// ProfileMember is the first argument of MemberCommand in a ProfileRole. In the others that is the role.
+	ProfileMember = "profile"
 )
 
 // Settings that the members of the gang read.
@@ -47,22 +49,28 @@ const maxPlanBytes = 127 << 10
 
 // Plan is what the members of the gang hand to Spark. Stored jobs hold its JSON.
 type Plan struct {
-	Conf  Conf     `json:"conf"`
-	Flags []string `json:"flags"`
+	Conf   Conf     `json:"conf"`
+	Flags  []string `json:"flags"`
+	Shell  Shell    `json:"shell,omitempty"`
+	Python bool     `json:"python,omitempty"` // the driver is in Python
 }
+
+// Dynamic reports whether the application uses dynamic allocation.
+func (p Plan) Dynamic() bool { return strings.EqualFold(p.Conf[dynamicKey], "true") }
 
 // Plan returns the value of PlanVariable for one job, with a new secret.
 func (a *Application) Plan() (string, error) {
 	conf := Conf{
 		"spark.ui.port":        "0",
 		"spark.ui.killEnabled": "false", // the node's other users reach the page too
-		// Every executor has its resources already, so Spark may as well wait for all of them before its
-		// first stage.
-		"spark.scheduler.minRegisteredResourcesRatio": "1",
 	}
 	maps.Copy(conf, a.submission.Conf)
 	conf[AuthenticateKey], conf[SecretKey] = "true", rand.Text()
-	text, err := json.Marshal(Plan{conf, a.submission.Flags})
+	plan := Plan{Conf: conf, Flags: a.submission.Flags, Shell: a.submission.Shell, Python: a.submission.isPython()}
+	if plan.Shell != "" && a.Name != "" { // a shell's script gives a name, which only a later flag overrides
+		plan.Flags = append([]string{"--name", a.Name}, plan.Flags...)
+	}
+	text, err := json.Marshal(plan)
 	if len(text) > maxPlanBytes {
 		return "", fmt.Errorf("the settings take %d KiB, which is more than the limit of %d KiB", len(text)>>10, maxPlanBytes>>10)
 	}
@@ -71,17 +79,24 @@ func (a *Application) Plan() (string, error) {
 
 // Roles returns the gang that runs a.
 func (a *Application) Roles() []job.Role {
-	role := func(name string, size Size, tasks int) job.Role {
-		request := size.Request()
-		request.Memory += DaemonMemory
-		command := []string{"/bin/sh", "-c", `exec "$ALLOT_BIN" ` + MemberCommand + ` "$@"`, "sh", name}
-		return job.Role{Name: name, Command: command, Tasks: tasks, Resources: request}
-	}
-	driver, executor := role(DriverRole, a.Driver, 1), role(ExecutorRole, a.Executor, a.Executors)
+	driver, executor := newRole(DriverRole, a.Driver, 1), newRole(ExecutorRole, a.Executor, a.Executors.Most)
 	driver.Leader, executor.RestartAlone = true, true
+	if !a.Executors.Rigid {
+		executor.MinTasks = new(a.Executors.Least)
+	}
+	if a.Executors.Dynamic {
+		executor.InitialTasks = new(a.Executors.Initial)
+	}
 	const placeholder = "{" + job.IndexParam + "}"
 	for _, arg := range a.submission.Command {
 		driver.Command = append(driver.Command, strings.ReplaceAll(arg, placeholder, "{"+placeholder+"}"))
 	}
 	return []job.Role{driver, executor}
+}
+
+func newRole(name string, size Size, tasks int) job.Role {
+	request := size.Request()
+	request.Memory += DaemonMemory
+	command := []string{"/bin/sh", "-c", `exec "$ALLOT_BIN" ` + MemberCommand + ` "$@"`, "sh", name}
+	return job.Role{Name: name, Command: command, Tasks: tasks, Resources: request}
 }

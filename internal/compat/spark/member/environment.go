@@ -47,30 +47,33 @@ func (m *member) prepareEnv() {
 	}
 }
 
-// assignDevices writes a resources file with the devices that allot has granted for the keys of asker.
-// The file is for the component reader, and is named in that component's settings, conf.
-func (m *member) assignDevices(conf spark.Conf, asker, reader spark.Component) error {
-	size, err := m.plan.Conf.Size(asker)
-	if err != nil || len(size.Devices) == 0 {
-		return err
-	}
+// locate gives each of the member's devices the addresses that allot has granted, as Spark is to know them.
+func (m *member) locate(devices []spark.Request) error {
 	renumber, err := m.plan.Conf.Bool(spark.RenumberKey, false)
 	if err != nil {
 		return err
 	}
 	renumber = renumber || os.Getenv(taskenv.OwnFence) != "" // no other card has a number there
-	for i, request := range size.Devices {
+	for i, request := range devices {
 		addresses := strings.Split(m.install.Env[launch.DeviceVariable(request.Name)], ",")
 		if request.Name == resource.GPU {
 			addresses = exposeGPUs(m.install.Env, addresses, renumber)
 		}
-		size.Devices[i].Addresses = addresses
+		devices[i].Addresses = addresses
 	}
-	text, err := spark.FormatResourcesFile(reader, size.Devices)
+	return nil
+}
+
+// writeResources writes a resources file for a component, and names it in that component's settings.
+func (m *member) writeResources(conf spark.Conf, component spark.Component, devices []spark.Request) error {
+	if len(devices) == 0 {
+		return nil
+	}
+	text, err := spark.FormatResourcesFile(component, devices)
 	if err != nil {
 		return err
 	}
-	conf[reader.ResourcesFileKey()], err = m.write("resources.json", text)
+	conf[component.ResourcesFileKey()], err = m.write("resources.json", text)
 	return err
 }
 

@@ -1,37 +1,49 @@
 // Package member runs one member of a Spark application's gang, on its node. A member is either the
 // driver together with a Spark master, or a Spark worker with room for one executor.
+//
+// With dynamic allocation the driver's member also allocates (allocate, allocator). It asks the master
+// what Spark wants (remote), resizes the gang to match, and starts an executor on each new worker.
 package member
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/allot/allot/internal/compat/spark"
 )
+
+// ErrNoJob is the error of a member that was started by hand.
+var ErrNoJob = errors.New("this command is for the jobs that `allot spark-submit` makes")
 
 type member struct {
 	plan    spark.Plan
 	install spark.Install // its Env is the environment for Spark's processes
 	network network
 	dir     string // the member's own folder, which other users cannot enter
+	inShell atomic.Bool
 }
 
-// Run runs the member with the given role, and returns the exit code of its main Spark process. The
-// driver runs command, which is the application and its arguments.
-func Run(ctx context.Context, role string, command []string) (code int, err error) {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
+// Run runs a member of gang, and returns the exit code of its main Spark process. kind and args are the
+// arguments that the member's role gives to spark.MemberCommand.
+func Run(ctx context.Context, kind string, args []string, gang Gang) (code int, err error) {
 	m := &member{}
+	ctx, stop := m.stopOnSignals(ctx)
+	defer stop()
 	if err := json.Unmarshal([]byte(os.Getenv(spark.PlanVariable)), &m.plan); err != nil {
-		return 0, errors.New("this command is for the jobs that `allot spark-submit` makes")
+		return 0, ErrNoJob
 	}
 	_ = os.Unsetenv(spark.PlanVariable) // cannot fail on Unix
 	m.network, err = findNetwork()
@@ -51,13 +63,20 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 	defer os.RemoveAll(m.dir)
 	m.prepareEnv()
 
-	switch role {
+	var size spark.Size
+	switch kind {
 	case spark.DriverRole:
-		code, err = m.drive(ctx, command)
+		code, err = m.drive(ctx, args, gang)
 	case spark.ExecutorRole:
-		code, err = m.execute(ctx)
+		if size, err = m.plan.ExecutorSize(); err == nil {
+			code, err = m.execute(ctx, size)
+		}
+	case spark.ProfileMember:
+		if size.Devices, err = spark.ProfileDevices(args); err == nil {
+			code, err = m.execute(ctx, size)
+		}
 	default:
-		err = fmt.Errorf("%q is not a role in a Spark application", role)
+		err = fmt.Errorf("%q is not a role in a Spark application", kind)
 	}
 	if err != nil && ctx.Err() != nil {
 		return 128 + int(syscall.SIGTERM), nil // the member was told to stop, which is not a fault
@@ -65,47 +84,94 @@ func Run(ctx context.Context, role string, command []string) (code int, err erro
 	return code, err
 }
 
+// stopOnSignals returns a context that ends when the member is told to stop. Once a shell runs, Ctrl-C is
+// meant for that.
+func (m *member) stopOnSignals(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := context.WithCancel(parent)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)
+	go func() {
+		for sig := range signals {
+			if typed := sig == syscall.SIGINT || sig == syscall.SIGQUIT; !typed || !m.inShell.Load() {
+				stop()
+			}
+		}
+	}()
+	return ctx, stop
+}
+
 // drive runs a Spark master and the application's driver.
-func (m *member) drive(ctx context.Context, command []string) (int, error) {
+func (m *member) drive(ctx context.Context, command []string, gang Gang) (int, error) {
+	ownMaster, err := m.buildClasses(ctx, command)
+	if err != nil {
+		return 0, err
+	}
 	host := m.network.masterBinding()
-	var agent string
-	var agentErr error
-	var building sync.WaitGroup
-	building.Go(func() { agent, agentErr = m.buildExitAgent(ctx, command) })
-	master, err := m.startMaster(ctx, host)
-	building.Wait()
+	master, err := m.startMaster(ctx, host, ownMaster)
 	if err != nil {
 		return 0, err
 	}
 	defer master.kill()
-	if agentErr != nil && ctx.Err() == nil {
-		fmt.Fprintf(os.Stderr, "allot: a thread that outlives the application will keep this job running, "+
-			"since the exit agent did not compile: %v\n", agentErr)
-	} else if agent != "" {
-		m.install.Env["SPARK_SUBMIT_OPTS"] += " " + agent
-	}
 
-	conf := m.plan.Conf
-	conf["spark.driver.host"], conf["spark.driver.bindAddress"] = host, host
-	if err := m.assignDevices(conf, spark.Driver, spark.Driver); err != nil {
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	driver, err := m.driverCommand(ctx, host, command)
+	if err != nil {
 		return 0, err
+	}
+	var allocating sync.WaitGroup
+	var failure error
+	if m.plan.Dynamic() {
+		allocating.Go(func() {
+			if err := allocate(ctx, m.plan, master.remote, gang); ctx.Err() == nil {
+				failure = fmt.Errorf("the application can get no more executors: %w\n%s", err, master.logTail())
+				abort()
+			}
+		})
+	}
+	m.inShell.Store(m.plan.Shell != "")
+	code, err := run(driver)
+	abort()
+	master.kill() // it may owe an answer
+	allocating.Wait()
+	return code, cmp.Or(failure, err)
+}
+
+func (m *member) driverCommand(ctx context.Context, host string, command []string) (*exec.Cmd, error) {
+	conf := maps.Clone(m.plan.Conf)
+	conf["spark.driver.host"], conf["spark.driver.bindAddress"] = host, host
+	size, err := conf.Size(spark.Driver)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(m.locate(size.Devices), m.writeResources(conf, spark.Driver, size.Devices)); err != nil {
+		return nil, err
 	}
 	properties, err := m.writeProperties("driver.conf", conf)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	args := []string{"--master", m.network.url(host), "--deploy-mode", "client", "--properties-file", properties}
-	return run(m.command(ctx, "spark-submit", append(append(args, m.plan.Flags...), command...)))
+	driver := m.command(ctx, cmp.Or(string(m.plan.Shell), "spark-submit"), slices.Concat(args, m.plan.Flags, command))
+	if m.plan.Shell != "" {
+		driver.Stdin = os.Stdin
+	}
+	return driver, nil
 }
 
 // execute runs a Spark worker, on which the master starts one executor.
-func (m *member) execute(ctx context.Context) (int, error) {
-	size, err := m.plan.Conf.Size(spark.Executor)
-	if err != nil {
+func (m *member) execute(ctx context.Context, size spark.Size) (int, error) {
+	if err := m.locate(size.Devices); err != nil {
 		return 0, err
 	}
+	if m.plan.Dynamic() {
+		// Spark would put any profile's executor on any worker with room. So the worker offers too little for
+		// Spark to choose it, and tells the allocator which member it is.
+		size.Cores, size.Heap = 1, 1
+		size.Devices = append(size.Devices, spark.Request{Spelling: rankResource, Addresses: []string{strconv.Itoa(m.network.rank)}})
+	}
 	conf := m.daemonConf()
-	if err := m.assignDevices(conf, spark.Executor, spark.Worker); err != nil {
+	if err := m.writeResources(conf, spark.Worker, size.Devices); err != nil {
 		return 0, err
 	}
 	master, own, err := m.network.findMaster(ctx)
@@ -113,7 +179,7 @@ func (m *member) execute(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	work := filepath.Join(m.dir, "work")
-	worker, err := m.daemon(ctx, "worker.Worker", conf, "--host", own, "--port", "0", "--work-dir", work,
+	worker, err := m.daemon(ctx, "org.apache.spark.deploy.worker.Worker", conf, "--host", own, "--port", "0", "--work-dir", work,
 		"--cores", fmt.Sprint(size.Cores), "--memory", fmt.Sprintf("%dm", size.Heap), m.network.url(master))
 	if err != nil {
 		return 0, err

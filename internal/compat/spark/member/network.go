@@ -21,6 +21,7 @@ const (
 
 // network holds the addresses of a member and of the Spark master.
 type network struct {
+	rank       int
 	host       string
 	masterHost string
 	port       string // the master's port
@@ -37,7 +38,7 @@ func findNetwork() (network, error) {
 	}
 	machine, _ := os.Hostname()
 	return network{
-		host: hosts[rank], masterHost: hosts[0], port: os.Getenv("MASTER_PORT"),
+		rank: rank, host: hosts[rank], masterHost: hosts[0], port: os.Getenv("MASTER_PORT"),
 		private: os.Getenv("MASTER_ADDR") == loopback && hosts[rank] == machine,
 	}, nil
 }
