@@ -51,6 +51,23 @@ y
 	}
 }
 
+func TestALoginShellKeepsSlurmsCommands(t *testing.T) {
+	s := harness.New(t)
+	s = s.WithEnv("HOME=" + s.Dir)
+	s.Write(".bash_profile", "PATH=/usr/bin:/bin\nmodule() { echo loaded $1; }\n")
+	s.Allot("up", "--declare", "cpus=4")
+	for _, option := range []string{"-l", "--login", "-el"} {
+		s.Write("job.sh", "#!/bin/bash "+option+`
+module "$1"
+[ "$(command -v srun)" -ef "$ALLOT_BIN" ] && srun echo step
+exit 3`)
+		s.Start("sbatch", "--wait", "-o", "out", "job.sh", "a b").Exits(3)
+		if out := s.Read("out"); !strings.HasSuffix(out, "loaded a b\nstep\n") { // the machine's own profile may print
+			t.Errorf("under bash %s the script printed:\n%s", option, out)
+		}
+	}
+}
+
 func TestStepsAtOnceGetGPUsOfTheirOwn(t *testing.T) {
 	c := newCluster(t)
 	job := submit(c.Sandbox, "-N2 --ntasks-per-node=3 --gres=gpu:2", `

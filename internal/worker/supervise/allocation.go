@@ -143,7 +143,19 @@ func writeScript(dir, script string, args []string, user identity) ([]string, er
 			interpreter = append(interpreter, argument)
 		}
 	}
+	if isLoginShell(interpreter) { // its profile may reset PATH, and with it the script's folder, which has srun
+		interpreter = append(interpreter, "-c", `PATH=${0%/*}:$PATH; . "$0"`)
+	}
 	return slices.Concat(interpreter, []string{path}, args), err
+}
+
+// isLoginShell reports whether an interpreter is a Bourne shell that reads a profile, as in #!/bin/bash -l.
+func isLoginShell(interpreter []string) bool {
+	if len(interpreter) != 2 || !slices.Contains([]string{"sh", "bash", "dash", "ksh", "zsh"}, filepath.Base(interpreter[0])) {
+		return false
+	}
+	letters, isOption := strings.CutPrefix(interpreter[1], "-")
+	return letters == "-login" || isOption && !strings.HasPrefix(letters, "-") && strings.Contains(letters, "l")
 }
 
 // open returns the stdio of the attempt's first process.
