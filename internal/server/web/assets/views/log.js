@@ -10,6 +10,8 @@ export class Log {
   /** @type {{attempt: string, transcript: Transcript, complete?: boolean} | null} */
   #tail = null;
   #hurry;
+  /** Where the box was last scrolled to. The end can move on from there by itself, as when a phone is turned. */
+  #followedTo = Infinity;
 
   /** @param {Page} page @param {string} job */
   constructor(page, job) {
@@ -19,11 +21,14 @@ export class Log {
       const { output = [], complete } = await call("Dashboard/TailOutput", { job, attempt: tail.attempt, offset: String(tail.transcript.offset) });
       const box = document.getElementById("log");
       const atEnd = box && box.scrollHeight - box.scrollTop - box.clientHeight < 8;
+      const following = box && (atEnd || box.scrollTop >= this.#followedTo);
+      this.#followedTo = following ? box.scrollTop : Infinity;
       output.forEach((piece) => tail.transcript.add(piece));
       tail.complete = complete;
-      if (atEnd && output.length) {
+      if (following && (output.length || !atEnd)) {
         page.redraw();
         box.scrollTop = box.scrollHeight;
+        this.#followedTo = box.scrollTop;
       }
     }, 500);
   }
