@@ -56,11 +56,7 @@ func BenchmarkDashboard(b *testing.B) {
 	times := map[string][]float64{}
 	for b.Loop() {
 		for _, view := range views {
-			ms, err := strconv.ParseFloat(browser.eval(`new Promise(done => {
-				const began = performance.now(), look = () => %s ? setTimeout(() => done(performance.now() - began)) : requestAnimationFrame(look);
-				location.hash = %q; look() })`, withText(view.selector, view.text), view.route), 64)
-			l.Check(err)
-			times[view.name] = append(times[view.name], ms)
+			times[view.name] = append(times[view.name], browser.timed(fmt.Sprintf("location.hash = %q", view.route), view.selector, view.text))
 		}
 	}
 	b.ReportMetric(0, "ns/op")
@@ -75,4 +71,13 @@ func BenchmarkDashboard(b *testing.B) {
 		time.Sleep(seconds * time.Second)
 		b.ReportMetric((l.CPUTime(l.Server.Pid)-before).Seconds()*1e3/seconds, view.name+"-server-cpu-ms/s")
 	}
+}
+
+// timed runs a statement, and returns the milliseconds until an element that selector picks has text in it.
+func (b *browser) timed(statement, selector, text string) float64 {
+	ms, err := strconv.ParseFloat(b.eval(`new Promise(done => {
+		const began = performance.now(), look = () => %s ? setTimeout(() => done(performance.now() - began)) : requestAnimationFrame(look);
+		%s; look() })`, withText(selector, text), statement), 64)
+	b.Check(err)
+	return ms
 }

@@ -3,18 +3,10 @@
 package dashboard
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/allot/allot/e2e/harness"
-	"github.com/allot/allot/internal/cli/client"
-	"github.com/allot/allot/internal/files/home"
-	"github.com/allot/allot/internal/protocol/numbers"
-	"github.com/allot/allot/internal/protocol/wire"
 )
 
 // BenchmarkSweepPage has Chromium open, sort and page the results of 100,000 tasks with two parameters and
@@ -22,24 +14,7 @@ import (
 func BenchmarkSweepPage(b *testing.B) {
 	s := harness.New(b)
 	server := s.StartServer()
-	api := client.New(client.InHome(home.Home(s.Path("home"))))
-	defer api.Close()
-	workers := &harness.Fleet{Report: func(attempt int64) *wire.Numbers {
-		recorder := numbers.NewRecorder(func(warning string) { b.Error(warning) })
-		recorder.Add(fmt.Appendf(nil, `{"loss": %v, "accuracy": %v, "step": 200}`, rand.Float64(), rand.Float64()))
-		return &wire.Numbers{Attempt: attempt, Last: recorder.Last(), History: recorder.History()}
-	}}
-	s.Check(workers.Join(b.Context(), api.Worker(), "node"))
-	upTo := func(n int) string {
-		items := make([]string, n)
-		for i := range items {
-			items[i] = strconv.Itoa(i + 1)
-		}
-		return strings.Join(items, ",")
-	}
-	s.Allot("run", "-d", "--cpus", "0.1", "--matrix", "width="+upTo(100), "--matrix", "seed="+upTo(1000), "train", "{width}", "{seed}")
-	s.Check(s.Command("wait", "1").Run())
-
+	s.RunLargeSweep()
 	browser := newBrowser(s)
 	browser.open(s.Allot("dashboard"))
 	browser.shows("h1", "Cluster")
@@ -50,13 +25,7 @@ func BenchmarkSweepPage(b *testing.B) {
 		cpu[name] = append(cpu[name], (s.CPUTime(server.Pid)-before).Seconds()*1e3)
 	}
 	act := func(name, action, selector, text string) {
-		measure(name, func() float64 {
-			ms, err := strconv.ParseFloat(browser.eval(`new Promise(done => {
-				const began = performance.now(), look = () => %s ? setTimeout(() => done(performance.now() - began)) : requestAnimationFrame(look);
-				%s; look() })`, withText(selector, text), action), 64)
-			s.Check(err)
-			return ms
-		})
+		measure(name, func() float64 { return browser.timed(action, selector, text) })
 	}
 	open := func(name string) {
 		browser.visit("#/queues")

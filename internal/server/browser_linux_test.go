@@ -122,6 +122,14 @@ func TestASessionOnlyLooksAndCancelsAsItsUser(t *testing.T) {
 	id := f.submit(tasks(1))
 	refused(t, expect.ErrorOf(other.dashboard().TailOutput(f.ctx, &allotv1.TailOutputRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
 	refused(t, expect.ErrorOf(allotv1.NewAllotServiceClient(other, other.origin).CancelJob(f.ctx, &allotv1.CancelJobRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
+	results := allotv1.NewResultServiceClient(other, other.origin)
+	refused(t, expect.ErrorOf(results.ListResults(f.ctx, &allotv1.ListResultsRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
+	refused(t, expect.ErrorOf(results.ListPoints(f.ctx, &allotv1.ListPointsRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
+	csv := expect.Value(results.ExportCSV(f.ctx, &allotv1.ExportCSVRequest{Job: id}))
+	expect.Equal(t, "CSV came", csv.Receive(), false)
+	refused(t, csv.Err(), connect.CodePermissionDenied, "belongs to")
+	expect.OK(t, csv.Close())
+	refused(t, expect.ErrorOf(allotv1.NewFileServiceClient(other, other.origin).ReadFile(f.ctx, &allotv1.ReadFileRequest{Job: id})), connect.CodePermissionDenied, "belongs to")
 }
 
 func TestSessionsAndLinksOutlastARestart(t *testing.T) {

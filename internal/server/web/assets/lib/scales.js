@@ -18,6 +18,9 @@ const tickLabel = (value) => (Math.abs(value) >= 1e4 && Math.abs(value) < 1e15 ?
 /** bounded keeps the difference of two values finite. @param {number} value */
 const bounded = (value) => Math.max(-1e300, Math.min(1e300, value));
 
+/** @param {number} value */
+const exponent = (value) => Math.log10(value > 0 ? Math.max(1e-300, bounded(value)) : value);
+
 /** @param {number[]} values */
 const extent = (values) => (values.length ? [values.reduce((a, b) => Math.min(a, b)), values.reduce((a, b) => Math.max(a, b))].map(bounded) : [0, 1]);
 
@@ -37,7 +40,7 @@ function roundValues(low, high, leastStep = 0) {
  */
 export function linear(values, whole = values.every(Number.isInteger)) {
   let [low, high] = extent(values);
-  if (high - low <= Math.max(1e-9 * Math.abs(high), 1e-300)) {
+  if (high - low <= Math.max(1e-8 * Math.abs(high), 1e-300)) {
     const margin = Math.abs(high) > 1e-290 ? Math.abs(high) / 10 : 1;
     [low, high] = [low && low - margin, high + margin];
   }
@@ -53,14 +56,14 @@ export function linear(values, whole = values.every(Number.isInteger)) {
  * @returns {Scale}
  */
 export function logarithmic(values) {
-  const [least, most] = extent(values.filter((value) => value > 0).map(Math.log10));
+  const [least, most] = extent(values.filter((value) => value > 0).map(exponent));
   const margin = Math.max((most - least) / 25, 0.01);
   const [low, high] = [least - margin, most + margin];
   /** @param {number} value */
-  const place = (value) => (Math.log10(value) - low) / (high - low);
+  const place = (value) => (exponent(value) - low) / (high - low);
   const powers = roundValues(low, high, 1).map((power) => 10 ** power);
-  const marks = high - low > 2 ? powers : high - low > 0.8 ? powers.flatMap((power) => [power, 2 * power, 5 * power]) : roundValues(bounded(10 ** low), bounded(10 ** high) * 1.01);
-  return { place, ticks: marks.map((value) => ({ at: place(value), label: tickLabel(value) })).filter(({ at }) => at >= 0 && at <= 1) };
+  const marks = high - low > 2 ? powers : high - low > 0.8 ? powers.flatMap((power) => [power, 2 * power, 5 * power]) : roundValues(10 ** low, 10 ** high);
+  return { place, ticks: marks.map((value) => ({ at: (Math.log10(value) - low) / (high - low), label: tickLabel(value) })).filter(({ at }) => at >= 0 && at <= 1) };
 }
 
 /**

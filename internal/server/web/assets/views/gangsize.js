@@ -32,7 +32,8 @@ export function gangSizeCards(page) {
     if (!running.length || !job.startTime) return null;
     return query.ask({ job: job.id, running }, job.endTime)?.reply.gangs?.map(({ stage, sizes }) => {
       const position = job.stages.findIndex(({ name }) => name === stage);
-      const [least, most] = bounds(spec.stages[position]);
+      const [least, asked] = bounds(spec.stages[position]);
+      const most = Math.max(asked, ...sizes.map(({ members = 0 }) => members)); // it may have been resized since the spec was read
       const live = ["STATE_RUNNING", "STATE_WAITING"].includes(job.stages[position].state);
       return card(job.stages.length > 1 ? `Size of ${stage}` : "Size", h("span.muted", null, `It runs with ${number(least)} to ${count(most, "member")}`),
         drawSizes(sizes, most, live, (cursors[position] ??= new Cursor(page))));
@@ -44,7 +45,7 @@ export function gangSizeCards(page) {
 function drawSizes(sizes, most, live, cursor) {
   const times = sizes.map(({ time }) => Date.parse(time));
   const until = Math.max(times[times.length - 1], live ? now() : 0);
-  const [x, y] = [timeline(times[0], until), linear([0, most, ...sizes.map(({ members = 0 }) => members)])];
+  const [x, y] = [timeline(times[0], until), linear([0, most])];
   /** @type {Place[]} */
   const steps = sizes.flatMap(({ members = 0 }, i) => [times[i], times[i + 1] ?? until].map((time) => /** @type {Place} */ ([x.place(time), y.place(members)])));
   const { members = 0, time } = sizes[cursor.among(sizes.length)];
