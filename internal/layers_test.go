@@ -31,7 +31,7 @@ var mayImport = map[string][]string{
 	"pool":     {"base", "model", "files", "protocol", "config/yamlkeys"},
 	"config":   {"base", "model", "files", "protocol", "sched", "compat", "pool", "worker/device"},
 	"sim":      {"base", "model", "protocol", "sched", "config", "worker/device"},
-	"server":   {"base", "model", "files", "protocol", "sched", "compat/spark", "config", "pool", "sim/scenario"},
+	"server":   {"base", "model", "files", "protocol", "sched", "compat/spark", "config", "pool", "sim/scenario", "sim/forecast"},
 	"cli":      {"base", "model", "files", "protocol", "sched", "compat", "config", "pool", "server", "worker", "sim"},
 }
 

@@ -108,7 +108,7 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 	ctx, done := exit.UntilSignal(ctx, signals, 0)
 	defer done() //nolint:errcheck // an interrupted run fails by itself
 	v := view.DryRun{Total: spec.Tasks()}
-	answer, failure := requestDryRun(ctx, api, spec)
+	answer, failure := requestDryRun(ctx, api, spec, true)
 	if r.tree != nil {
 		v.Snapshot = &view.Snapshot{Files: r.tree.Files(), Bytes: r.tree.Size()}
 		if failure == nil {
@@ -137,11 +137,11 @@ func (r *runner) dryRun(ctx context.Context, api *client.Client, spec *job.Spec,
 }
 
 // requestDryRun asks the server what would become of the job if it were submitted now.
-func requestDryRun(ctx context.Context, api *client.Client, spec *job.Spec) (*allotv1.RehearseJobResponse, error) {
+func requestDryRun(ctx context.Context, api *client.Client, spec *job.Spec, estimate bool) (*allotv1.RehearseJobResponse, error) {
 	if err := resolveLast(ctx, api, spec); err != nil {
 		return nil, err
 	}
-	answer, err := api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec)})
+	answer, err := api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec), Estimate: estimate})
 	if connect.IsWireError(err) && connect.CodeOf(err) != connect.CodeUnavailable {
 		return nil, fmt.Errorf("the job would be refused: %w", err)
 	}
@@ -202,7 +202,7 @@ func (r *runner) uploadSnapshot(ctx context.Context, api *client.Client, spec *j
 	}
 	large := r.tree.Size() >= largeSnapshot
 	if large {
-		if _, err := requestDryRun(ctx, api, spec); err != nil {
+		if _, err := requestDryRun(ctx, api, spec, false); err != nil {
 			return nil, err
 		}
 	}

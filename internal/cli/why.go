@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,13 +25,13 @@ type whyView struct {
 func newWhyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "why JOB",
-		Short:   "Say why a job waits",
+		Short:   "Say why a job waits, and when it is likely to start",
 		Example: "  allot why last",
 		Args:    takesJobs(1),
 	}
 	asJSON := addJSONFlag(cmd)
 	cmd.RunE = withJobs(client.DialJob, func(cmd *cobra.Command, api *client.Client, id int64) error {
-		answer, err := api.ExplainJob(cmd.Context(), &allotv1.ExplainJobRequest{Job: id})
+		answer, err := api.ExplainJob(cmd.Context(), &allotv1.ExplainJobRequest{Job: id, Estimate: true})
 		if err != nil {
 			return err
 		}
@@ -66,6 +67,7 @@ func (v whyView) text(j view.Job) string {
 			subject += " waits"
 		}
 		fmt.Fprintln(&text, view.Because(fmt.Sprintf("%s (%s)", subject, wait.Reason), wait.Message))
+		text.WriteString(wait.EstimateLine(time.Now()))
 	}
 	return text.String()
 }

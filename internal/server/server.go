@@ -32,6 +32,7 @@ import (
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/pool/engines"
 	"github.com/allot/allot/internal/protocol/presence"
+	"github.com/allot/allot/internal/server/estimate"
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/metrics"
 	"github.com/allot/allot/internal/server/store"
@@ -92,6 +93,8 @@ type Server struct {
 	handler  http.Handler // admits a request and serves it
 	archives *workdir.Store
 	library  *taskfiles.Library
+	// estimator answers while serveTerm runs.
+	estimator *estimate.Estimator
 	// closing is closed once the loop has ended, which tells streams to finish.
 	closing chan struct{}
 	// overdue ends, by interrupt, when the requests of a term that is over have had their time to finish.

@@ -65,10 +65,10 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	s.store, s.loop, s.closing = st, l, make(chan struct{})
 	snapshots := s.snapshotShelf()
 	s.archives = &workdir.Store{Blobs: snapshots, Path: snapshots.drafts}
-	s.library = s.newLibrary()
+	s.library, s.estimator = s.newLibrary(), l.newEstimator()
 	handlers := &api.Handlers{
 		Backend: backend{s}, Gate: s.gate, Store: st, Files: s.library, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
-		Settings: &s.settings, Log: s.log, Closing: s.closing, Personal: func() bool { return !s.home.UsedByServer() },
+		Estimator: s.estimator, Settings: &s.settings, Log: s.log, Closing: s.closing, Personal: func() bool { return !s.home.UsedByServer() },
 	}
 	mux := handlers.Mux(workerService{s}, workerService{s})
 	mux.HandleFunc("GET "+gate.MetricsPath, s.serveMetrics)
@@ -94,6 +94,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 	chores.Go(func() { notices.Run(ctx) })
 	chores.Go(func() { s.library.Tidy(ctx) })
 	chores.Go(func() { s.eraseEnvironments(ctx) })
+	chores.Go(func() { s.estimator.Run(ctx) })
 	chores.Go(func() { s.cancelIdleJobs(ctx) })
 	if err := s.beginPools(ctx, &chores); err != nil {
 		s.store.Fail(err) // the loop's first step reports it

@@ -147,18 +147,9 @@ func (c *call) completeAttempts(ctx context.Context, detail *allotv1.JobDetail, 
 
 // view returns what one listing needs beside its records.
 func (c *call) view(ctx context.Context) *listing.View {
-	// Each explanation is a what-if on the server. Behind so many jobs, the reason is Priority anyway.
-	const mostExplained = 500
-	waits := map[int64][]*allotv1.Wait{}
 	return &listing.View{
 		Now: time.Now(), TimeFormat: os.Getenv("SLURM_TIME_FORMAT"),
-		Explain: func(id int64) []*allotv1.Wait {
-			if _, known := waits[id]; !known && len(waits) < mostExplained {
-				answer, _ := c.api.ExplainJob(ctx, &allotv1.ExplainJobRequest{Job: id}) // the listing is of use without it
-				waits[id] = answer.GetWaits()
-			}
-			return waits[id]
-		},
+		Explain: c.explainer(ctx, false), Estimate: c.explainer(ctx, true),
 		Account: func(name string) (uid, gid, group string) {
 			user, err := unixuser.Lookup(name)
 			if err != nil {
@@ -166,6 +157,23 @@ func (c *call) view(ctx context.Context) *listing.View {
 			}
 			return strconv.Itoa(user.UID), strconv.Itoa(user.GID), user.Groups[0]
 		},
+	}
+}
+
+// explainer returns a function that asks for each job's waits once.
+func (c *call) explainer(ctx context.Context, estimate bool) func(int64) []*allotv1.Wait {
+	// Each explanation is a what-if on the server. Behind so many jobs, the reason is Priority anyway.
+	const mostExplained = 500
+	// A server that is slow to estimate would be so for every job.
+	const patience = 10 * time.Second
+	waits, spent := map[int64][]*allotv1.Wait{}, time.Duration(0)
+	return func(id int64) []*allotv1.Wait {
+		if _, known := waits[id]; !known && len(waits) < mostExplained && (!estimate || spent < patience) {
+			began := time.Now()
+			answer, _ := c.api.ExplainJob(ctx, &allotv1.ExplainJobRequest{Job: id, Estimate: estimate}) // the listing is of use without it
+			waits[id], spent = answer.GetWaits(), spent+time.Since(began)
+		}
+		return waits[id]
 	}
 }
 

@@ -151,14 +151,18 @@ func (c *call) testOnly(ctx context.Context, spec *job.Spec) error {
 	if err := client.PinImages(ctx, spec); err != nil {
 		return err
 	}
-	answer, err := c.api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec)})
-	switch {
-	case err != nil:
+	answer, err := c.api.RehearseJob(ctx, &allotv1.RehearseJobRequest{Spec: convert.SpecToAPI(spec), Estimate: true})
+	if err != nil {
 		return fmt.Errorf("allocation failure: %w", err)
-	case answer.GetStartNow() == 0 && len(answer.GetWaits()) > 0:
+	}
+	start := time.Now()
+	if waits := answer.GetWaits(); answer.GetStartNow() == 0 && len(waits) > 0 {
+		start = convert.TimeFromAPI(waits[0].GetEstimate().GetStartTime())
+	}
+	if start.IsZero() {
 		fmt.Fprintf(os.Stderr, "%s: Job 0 would wait: %s\n", c.Name, answer.GetWaits()[0].GetMessage())
-	default:
-		fmt.Fprintf(os.Stderr, "%s: Job 0 to start at %s in partition %s\n", c.Name, time.Now().Format("2006-01-02T15:04:05"), spec.Stages[0].Slurm.Partition)
+	} else {
+		fmt.Fprintf(os.Stderr, "%s: Job 0 to start at %s in partition %s\n", c.Name, start.In(time.Local).Format("2006-01-02T15:04:05"), spec.Stages[0].Slurm.Partition)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/allot/allot/internal/files/workdir"
 	"github.com/allot/allot/internal/model/job"
@@ -116,9 +117,10 @@ func (v DryRun) WriteText(out io.Writer, spec *job.Spec) error {
 		fate := "wait"
 		i := spec.StageIndex(wait.Stage)
 		if i >= 0 && spec.Stages[i].Immediate && int(wait.Tasks) == spec.Stages[i].Tasks() && wait.Reason != string(state.Dependency) {
-			fate = "fail rather than wait"
+			fate, wait.Estimate = "fail rather than wait", nil
 		}
 		fmt.Fprintln(out, Because(fmt.Sprintf("%s would %s (%s)", subject, fate, wait.Reason), wait.Message))
+		fmt.Fprint(out, wait.EstimateLine(time.Now()))
 	}
 	return err
 }

@@ -179,9 +179,11 @@ type Wait struct {
 	Tasks   int64  `json:"tasks"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
+
+	Estimate *Estimate `json:"estimate,omitempty"`
 }
 
 // NewWait returns the view of a wait.
 func NewWait(w *allotv1.Wait) Wait {
-	return Wait{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage()}
+	return Wait{w.GetStage(), w.GetTasks(), w.GetReason(), w.GetMessage(), newEstimate(w.GetEstimate())}
 }

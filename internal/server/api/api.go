@@ -5,7 +5,7 @@
 //
 // Where things are:
 //
-//	jobs        submit, recall, jobs, batch, activity, visibility
+//	jobs        submit, recall, jobs, batch, activity, estimates, visibility
 //	results     results
 //	output      watch, watch_store, watch_events, watch_tail, attach
 //	cluster     cluster, overview, nodesearch, dashboard, usage, bookings
@@ -28,6 +28,7 @@ import (
 	"github.com/allot/allot/internal/protocol/tunnel"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/server/estimate"
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/live"
 	"github.com/allot/allot/internal/server/results"
@@ -91,17 +92,18 @@ type Backend interface {
 
 // Handlers serve the calls of one term. The exported fields are set before Mux is called, and never change.
 type Handlers struct {
-	Backend  Backend
-	Gate     *gate.Gate
-	Store    *store.Store
-	Files    *taskfiles.Library
-	Attempts *live.Attempts
-	Watchers *live.Watchers
-	IdleJobs *live.IdleJobs
-	Settings *atomic.Pointer[config.Server]
-	Log      *slog.Logger
-	Personal func() bool     // whether the cluster is one user's own, as that of `allot up` is
-	Closing  <-chan struct{} // closed once the loop has ended, which tells streams to finish
+	Backend   Backend
+	Gate      *gate.Gate
+	Store     *store.Store
+	Files     *taskfiles.Library
+	Attempts  *live.Attempts
+	Watchers  *live.Watchers
+	IdleJobs  *live.IdleJobs
+	Estimator *estimate.Estimator
+	Settings  *atomic.Pointer[config.Server]
+	Log       *slog.Logger
+	Personal  func() bool     // whether the cluster is one user's own, as that of `allot up` is
+	Closing   <-chan struct{} // closed once the loop has ended, which tells streams to finish
 
 	overviews overviewCache
 	tables    results.Cache

@@ -61,6 +61,13 @@ func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsReques
 	if request.Activity {
 		response.Activities, err = h.activities(ctx, response.Jobs)
 	}
+	if request.Estimate && err == nil {
+		var waits []jobWait
+		for id, activity := range response.Activities {
+			waits = append(waits, waitsOf(id, activity.Wait)...)
+		}
+		h.addEstimates(ctx, waits)
+	}
 	return response, err
 }
 
@@ -162,6 +169,9 @@ func (h *Handlers) ExplainJob(ctx context.Context, request *allotv1.ExplainJobRe
 	response := &allotv1.ExplainJobResponse{Job: visible(jobToAPI(found), controlled)}
 	for _, wait := range waits {
 		response.Waits = append(response.Waits, waitToAPI(wait))
+	}
+	if request.Estimate {
+		h.addEstimates(ctx, waitsOf(request.Job, response.Waits...))
 	}
 	response.Waits = append(response.Waits, h.pullsOf(found, controlled)...)
 	return response, nil

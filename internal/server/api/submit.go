@@ -18,6 +18,7 @@ import (
 	"github.com/allot/allot/internal/sched"
 	"github.com/allot/allot/internal/server/gate"
 	"github.com/allot/allot/internal/server/rpc"
+	"github.com/allot/allot/internal/sim/forecast"
 )
 
 const maxKeyBytes = 256
@@ -44,16 +45,26 @@ func (h *Handlers) RehearseJob(ctx context.Context, request *allotv1.RehearseJob
 	if err != nil {
 		return nil, connect.NewError(connect.CodeInvalidArgument, err)
 	}
-	result, err := h.Backend.DryRun(ctx, sched.Submission{Owner: gate.RequestOf(ctx).Caller.User, Spec: spec})
+	submission := sched.Submission{Owner: gate.RequestOf(ctx).Caller.User, Spec: spec}
+	result, err := h.Backend.DryRun(ctx, submission)
 	if err != nil {
 		return nil, err
 	}
 	response := &allotv1.RehearseJobResponse{Queue: result.Queue}
-	for _, stage := range result.Stages {
+	var estimates []forecast.Estimate
+	if request.Estimate && slices.ContainsFunc(result.Stages, func(stage sched.StageDryRun) bool { return stage.Reason != "" }) {
+		estimates = h.Estimator.Rehearse(ctx, submission, result)
+	}
+	for i, stage := range result.Stages {
 		response.StartNow += int64(stage.Starting)
-		if stage.Reason != "" {
-			response.Waits = append(response.Waits, &allotv1.Wait{Stage: stage.Stage, Tasks: int64(stage.Tasks), Reason: string(stage.Reason), Message: stage.Message})
+		if stage.Reason == "" {
+			continue
 		}
+		wait := waitToAPI(stage.Wait)
+		if estimates != nil {
+			wait.Estimate = estimateToAPI(estimates[i])
+		}
+		response.Waits = append(response.Waits, wait)
 	}
 	return response, nil
 }

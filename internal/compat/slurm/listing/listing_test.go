@@ -15,9 +15,10 @@ import (
 var (
 	start = time.Date(2030, 6, 15, 13, 0, 0, 0, time.UTC)
 	view  = &View{
-		Now:     start.Add(65 * time.Second),
-		Explain: func(int64) []*allotv1.Wait { return []*allotv1.Wait{{Stage: "main", Reason: "insufficient"}} },
-		Account: func(string) (uid, gid, group string) { return "1000", "1000", "ana" },
+		Now:      start.Add(65 * time.Second),
+		Estimate: func(int64) []*allotv1.Wait { return nil },
+		Explain:  func(int64) []*allotv1.Wait { return []*allotv1.Wait{{Stage: "main", Reason: "insufficient"}} },
+		Account:  func(string) (uid, gid, group string) { return "1000", "1000", "ana" },
 	}
 )
 

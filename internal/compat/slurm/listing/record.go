@@ -32,6 +32,7 @@ type Record struct {
 	Becoming allotv1.Outcome    // set while it is being stopped
 	Attempts []*allotv1.Attempt // those of its latest run, by rank; none while it waits
 	Restarts int
+	InLine   bool // it waits, and an earlier element of its array does too
 }
 
 // Records returns the records of a job, by element. detail must have all its attempts. If there are
@@ -68,6 +69,8 @@ type assembly struct {
 	selectors []Selector
 	ungrouped bool
 
+	firstWaiting int // among an array's elements
+
 	records []*Record
 	groups  map[State]*Record
 }
@@ -87,7 +90,11 @@ func (a *assembly) addTasks() {
 		ordinal, _ := stage.Ordinal(int(attempt.GetTask()))
 		latest[ordinal] = []*allotv1.Attempt{attempt}
 	}
-	for _, r := range a.detail.GetRanges() {
+	ranges := a.detail.GetRanges()
+	if at := slices.IndexFunc(ranges, func(r *allotv1.TaskRange) bool { return r.GetState() == allotv1.State_STATE_WAITING }); at >= 0 {
+		a.firstWaiting = int(ranges[at].GetFirst())
+	}
+	for _, r := range ranges {
 		for ordinal := int(r.GetFirst()); ordinal < int(r.GetFirst()+r.GetCount()); ordinal++ {
 			add(ordinal, r.GetState(), int(r.GetAttempts()), latest[ordinal]...)
 			delete(latest, ordinal)
@@ -138,6 +145,8 @@ func (a *assembly) add(element int, index *int, state allotv1.State, runs int, l
 	r := &Record{Job: a.detail.GetJob(), Spec: a.spec, Stage: &a.spec.Stages[0], Element: element, State: stateOf(state, latest), Restarts: runs}
 	if !a.spec.IsArray() {
 		r.Stage = &a.spec.Stages[element]
+	} else {
+		r.InLine = r.State == Pending && element > a.firstWaiting
 	}
 	if r.State != Pending && runs > 0 {
 		r.Attempts, r.Restarts = latest, runs-1

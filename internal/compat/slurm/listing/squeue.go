@@ -124,10 +124,14 @@ func (v *View) QueueFields() Fields[*Record] {
 
 // start returns when r began or, if it waits, when it is expected to.
 func (v *View) start(r *Record) time.Time {
-	if r.State == Pending && r.Spec.NotBefore.After(v.Now) {
+	if r.State != Pending {
+		return r.Started()
+	}
+	likely := v.likelyStart(r)
+	if likely.IsZero() && r.Spec.NotBefore.After(v.Now) {
 		return r.Spec.NotBefore
 	}
-	return r.Started()
+	return likely
 }
 
 func (r *Record) nice() int64 {

@@ -28,12 +28,23 @@ type View struct {
 	Unit       string // of all sizes: K, M, G, T or P; empty for the largest that is exact
 	// Explain says why a job waits. It is called only for a format that shows that, and may return nothing.
 	Explain func(job int64) []*allotv1.Wait
+	// Estimate is like Explain, and gives each wait its estimate. It is called only for a format that shows a start.
+	Estimate func(job int64) []*allotv1.Wait
 	// Account returns a user's uid, gid and group, as far as this machine knows them.
 	Account func(user string) (uid, gid, group string)
 }
 
-func (v *View) wait(r *Record) *allotv1.Wait {
-	waits := v.Explain(r.Job.GetId())
+func (v *View) wait(r *Record) *allotv1.Wait { return r.waitAmong(v.Explain(r.Job.GetId())) }
+
+// likelyStart returns when a pending r is likely to start, or the zero time. Only the next task of a stage has an estimate.
+func (v *View) likelyStart(r *Record) time.Time {
+	if r.InLine {
+		return time.Time{}
+	}
+	return convert.TimeFromAPI(r.waitAmong(v.Estimate(r.Job.GetId())).GetEstimate().GetStartTime())
+}
+
+func (r *Record) waitAmong(waits []*allotv1.Wait) *allotv1.Wait {
 	if i := slices.IndexFunc(waits, func(w *allotv1.Wait) bool { return w.GetStage() == r.Stage.Name }); i >= 0 {
 		return waits[i]
 	}
