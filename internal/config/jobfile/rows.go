@@ -39,6 +39,9 @@ func (s *StageDraft) readRows(v yamlkeys.Value) []job.Axis {
 	})
 	before := v.Source.Failures
 	for row, err := range table.Rows() {
+		if isTotal(row.Cells) {
+			err = errors.New("this looks like a row of totals, which would run as a task: remove it, or fill its empty cells")
+		}
 		for i, cell := range row.Cells {
 			if columns[i].Name != "" { // one without a name is a margin, or the row numbers that pandas and R write
 				columns[i].Values = append(columns[i].Values, cell)
@@ -57,6 +60,13 @@ func (s *StageDraft) readRows(v yamlkeys.Value) []job.Axis {
 		v.Fail(fmt.Errorf("%s has no rows below a header, so there would be no tasks", name))
 	}
 	return columns
+}
+
+// isTotal reports whether a row is what a spreadsheet puts below a table: the word Total, and cells for only
+// some of the columns.
+func isTotal(cells []string) bool {
+	first := slices.IndexFunc(cells, func(cell string) bool { return cell != "" })
+	return first >= 0 && strings.EqualFold(strings.TrimSuffix(cells[first], ":"), "total") && slices.Contains(cells, "")
 }
 
 func underscored(name string) string { return strings.Join(strings.Fields(name), "_") }

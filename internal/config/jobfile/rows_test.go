@@ -61,3 +61,11 @@ func FuzzRows(f *testing.F) {
 		}
 	})
 }
+
+func TestARowOfTotalsIsToldFromAValueOfThatName(t *testing.T) {
+	for row, want := range map[string]bool{"Total,,96": true, ",TOTAL:,96": true, "total,0.1,96": false, "a,total,": false} {
+		if got := isTotal(strings.Split(row, ",")); got != want {
+			t.Errorf("%s: got %v", row, got)
+		}
+	}
+}
