@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +22,12 @@ series of its numbers by step. A program can do the same by appending a line suc
 as {"loss": 0.31, "step": 200} to the file $ALLOT_REPORT. A malformed value is
 skipped with a note, so that it does not fail the task.`,
 		Example: `  allot report loss=0.31 step=200`,
+		// A stray word such as -0.5 is then a malformed value, and no unknown flag that fails the task.
+		DisableFlagParsing: true,
 		RunE: func(cmd *cobra.Command, pairs []string) error {
+			if slices.Contains(pairs, "--help") || slices.Contains(pairs, "-h") {
+				return cmd.Help()
+			}
 			path := os.Getenv(taskenv.Report)
 			if path == "" {
 				return fmt.Errorf("%s is not set: this command is for a task of `allot run`, on a worker of this release", taskenv.Report)
