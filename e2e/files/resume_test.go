@@ -106,6 +106,18 @@ func TestWhatStayedOnItsNodeIsStoredOnceThereIsRoom(t *testing.T) {
 	awaitMatches(s, "home/workers/n/copies/*", 0)
 }
 
+func TestALaterStageIsNotGivenAnOlderModelForOneThatWasNotStored(t *testing.T) {
+	s := harness.New(t)
+	s.Write("server.yaml", "file_budget: 100Ki")
+	s.StartServer("--config", "server.yaml")
+	s.StartWorker("n", "--declare", "cpus=1")
+	s.Write("job.yaml", `stages:
+- {name: fit, outputs: [model], retries: 1, command: [sh, -c, 'test -e model || { echo early >model; exit 1; }; seq 50000 >model']}
+- {name: pick, after: [fit], command: [sh, -c, 'ls $ALLOT_INPUTS']}`)
+	s.Start("run", "-f", "job.yaml").Exits(0).Says("stay on node n")
+	s.WantOutput("results.json\n", "logs", "1.pick.0")
+}
+
 func TestFilesGoWithTheirJob(t *testing.T) {
 	s := harness.New(t)
 	s.Write("server.yaml", "retention: 1s")

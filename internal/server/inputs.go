@@ -137,12 +137,26 @@ func overlay(layers []inputLayer) (iter.Seq[*allotv1.TaskResult], map[inputTask]
 	return slices.Values(rows), layerOf
 }
 
-// sendInputs sends the files of a stage's chosen tasks.
+// sendInputs sends the files of a stage's chosen tasks. A task whose last files stay on a node has none: an
+// earlier attempt's would be taken for those that its results speak of.
 func (s *Server) sendInputs(ctx context.Context, stream *inputsStream, stage store.Stage, chosen func(inputTask) bool) error {
-	return s.library.Each(ctx, taskfiles.OfStage(stage.Job, stage.Stage), func(entries []taskfiles.Entry) error {
+	span, outdated := taskfiles.OfStage(stage.Job, stage.Stage), map[store.TaskKey]bool{}
+	err := s.store.View(ctx, func(r store.Reader) error {
+		return r.EachFileSet(span.Job, span.From, span.To, func(set store.FileSet) {
+			if set.State == store.SetCurrent {
+				delete(outdated, set.TaskKey)
+			} else if set.LeftDir != "" {
+				outdated[set.TaskKey] = true
+			}
+		})
+	})
+	if err != nil {
+		return rpc.StoreError(err)
+	}
+	return s.library.Each(ctx, span, func(entries []taskfiles.Entry) error {
 		page := new(wire.ListInputsResponse)
 		for _, entry := range entries {
-			if task := (inputTask{stage.Name, int64(entry.Index)}); !entry.Deleted && chosen(task) {
+			if task := (inputTask{stage.Name, int64(entry.Index)}); !entry.Deleted && !outdated[entry.TaskKey] && chosen(task) {
 				ref := &allotv1.TaskRef{Stage: task.stage, Index: task.index}
 				page.Files = append(page.Files, &allotv1.TaskFile{Task: ref, File: convert.FileToAPI(entry.File)})
 			}
