@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/exit"
 	"github.com/allot/allot/internal/cli/fetch"
@@ -66,23 +65,21 @@ alone. If any file could not be brought, it exits with 1.`,
 		if err != nil {
 			return err
 		}
-		summary, err := api.SummarizeFiles(ctx, &allotv1.SummarizeFilesRequest{Job: target.Job, Task: target.Task})
-		if err != nil {
-			return err
-		}
 		var failure error
 		if len(listing.Files) > 0 && !*onlyList {
 			failure = fetchInto(cmd, api, console, listing, cmp.Or(append(args, "")[1], "."), *overwrite)
 		}
-		for _, line := range view.NewFiles(summary).Notes(target) {
-			console.Note("%s", line)
+		for _, source := range listing.Sources {
+			for _, line := range view.NewFiles(source.Summary).Notes(source.Ref) {
+				console.Note("%s", line)
+			}
+			if source.Summary.GetRemoved() && source.Summary.GetFiles() == 0 {
+				failure = cmp.Or(failure, fmt.Errorf("the files of %s have been removed with `allot rm`", source.Ref))
+			} else if source.Summary.GetLeftCount() > 0 && !*onlyList {
+				failure = cmp.Or(failure, error(exit.Code(1)))
+			}
 		}
-		switch {
-		case len(listing.Files) == 0 && summary.GetRemoved():
-			failure = fmt.Errorf("the files of %s have been removed with `allot rm`", target)
-		case summary.GetLeftCount() > 0 && !*onlyList:
-			failure = cmp.Or(failure, error(exit.Code(1)))
-		case len(listing.Files) == 0 && summary.GetNoteCount() == 0:
+		if failure == nil && len(listing.Files) == 0 && view.NewFiles(listing.Sources[0].Summary) == nil {
 			console.Note("%s has kept no files: a task with --snapshot or --outputs does so as each attempt ends", target)
 		}
 		if *asJSON || *onlyList {

@@ -21,7 +21,8 @@ func newResultsCommand() *cobra.Command {
 		Short: "Print each task's parameters beside the numbers that it reported",
 		Long: `Print a row for each task: its parameters, state, time, and the last value of each
 name that it gave to ` + "`allot report`" + ` or wrote to $ALLOT_REPORT. The values of running
-tasks are current. In a sort, NaN and missing values come last.`,
+tasks are current. In a sort, NaN and missing values come last. After
+` + "`allot rerun --failed`" + `, the tasks that did not run again are there too.`,
 		Example: `  allot results last --sort loss
   allot results 12 --sort -accuracy --csv > sweep.csv
   allot results 12 --series --csv > curves.csv`,
@@ -40,7 +41,7 @@ tasks are current. In a sort, NaN and missing values come last.`,
 		ctx, out := cmd.Context(), cmd.OutOrStdout()
 		var results client.Results
 		if target.Task == nil {
-			request.Job = target.Job
+			request.Job, request.WithEarlier = target.Job, true
 			results, err = api.AllResults(ctx, &request)
 		} else {
 			results, err = api.TaskResults(ctx, target)

@@ -407,9 +407,12 @@ type JobSpec struct {
 	Paused bool `protobuf:"varint,18,opt,name=paused" json:"paused,omitempty"`
 	// Each element (see Dependency) has a job number of its own: the job's, plus the element's position.
 	NumberTasks bool `protobuf:"varint,19,opt,name=number_tasks,json=numberTasks" json:"number_tasks,omitempty"`
-	// An earlier job of the same user, whose work this one completes. A stage's inputs are those of its
-	// namesake in that job, with this job's tasks in place of the same tasks there.
-	InputsFrom    int64   `protobuf:"varint,40,opt,name=inputs_from,json=inputsFrom" json:"inputs_from,omitempty"`
+	// An earlier job of the same user. A stage's inputs are those of its namesake in that job, with this
+	// job's tasks in place of the same tasks there.
+	InputsFrom int64 `protobuf:"varint,40,opt,name=inputs_from,json=inputsFrom" json:"inputs_from,omitempty"`
+	// An earlier job of the same user, some of whose tasks this one runs again, and no others. That job's
+	// other tasks stand beside this one's in `allot results` and `allot fetch`.
+	Completes     int64   `protobuf:"varint,41,opt,name=completes" json:"completes,omitempty"`
 	Notify        *Notify `protobuf:"bytes,20,opt,name=notify" json:"notify,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -581,6 +584,13 @@ func (x *JobSpec) GetNumberTasks() bool {
 func (x *JobSpec) GetInputsFrom() int64 {
 	if x != nil {
 		return x.InputsFrom
+	}
+	return 0
+}
+
+func (x *JobSpec) GetCompletes() int64 {
+	if x != nil {
+		return x.Completes
 	}
 	return 0
 }
@@ -2047,7 +2057,7 @@ var File_allot_v1_job_proto protoreflect.FileDescriptor
 
 const file_allot_v1_job_proto_rawDesc = "" +
 	"\n" +
-	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x14allot/v1/param.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x06\n" +
+	"\x12allot/v1/job.proto\x12\ballot.v1\x1a\x14allot/v1/slurm.proto\x1a\x14allot/v1/param.proto\x1a\x12allot/v1/use.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd7\x06\n" +
 	"\aJobSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05queue\x18\x02 \x01(\tR\x05queue\x12!\n" +
@@ -2072,7 +2082,8 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\x06paused\x18\x12 \x01(\bR\x06paused\x12!\n" +
 	"\fnumber_tasks\x18\x13 \x01(\bR\vnumberTasks\x12\x1f\n" +
 	"\vinputs_from\x18( \x01(\x03R\n" +
-	"inputsFrom\x12(\n" +
+	"inputsFrom\x12\x1c\n" +
+	"\tcompletes\x18) \x01(\x03R\tcompletes\x12(\n" +
 	"\x06notify\x18\x14 \x01(\v2\x10.allot.v1.NotifyR\x06notify\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

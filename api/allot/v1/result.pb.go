@@ -171,7 +171,9 @@ type TaskResult struct {
 	// Each name's last value, from whichever attempt reported it last.
 	Values []*Value `protobuf:"bytes,7,rep,name=values" json:"values,omitempty"`
 	// Says what was skipped of its reports, if anything was.
-	Note          string `protobuf:"bytes,8,opt,name=note" json:"note,omitempty"`
+	Note string `protobuf:"bytes,8,opt,name=note" json:"note,omitempty"`
+	// Set if the task is of an earlier job, which the one that was asked for completes.
+	EarlierJob    int64 `protobuf:"varint,9,opt,name=earlier_job,json=earlierJob" json:"earlier_job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -260,6 +262,13 @@ func (x *TaskResult) GetNote() string {
 		return x.Note
 	}
 	return ""
+}
+
+func (x *TaskResult) GetEarlierJob() int64 {
+	if x != nil {
+		return x.EarlierJob
+	}
+	return 0
 }
 
 // ResultsHeader describes a whole table.
@@ -489,10 +498,13 @@ func (x *ListResultsResponse) GetFound() int64 {
 
 // ExportResultsRequest has its fields as ListResultsRequest has.
 type ExportResultsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
-	Stages        []string               `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
-	Sort          []string               `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Job    int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	Stages []string               `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
+	Sort   []string               `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
+	// Give the table of the job that this one completes, if the caller may read that, with this one's tasks
+	// in place of the same tasks there.
+	WithEarlier   bool `protobuf:"varint,4,opt,name=with_earlier,json=withEarlier" json:"with_earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -546,6 +558,13 @@ func (x *ExportResultsRequest) GetSort() []string {
 		return x.Sort
 	}
 	return nil
+}
+
+func (x *ExportResultsRequest) GetWithEarlier() bool {
+	if x != nil {
+		return x.WithEarlier
+	}
+	return false
 }
 
 type ExportResultsResponse struct {
@@ -1224,7 +1243,7 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05steps\x18\x02 \x03(\x01R\x05steps\x12\x18\n" +
 	"\anumbers\x18\x03 \x03(\x01R\anumbers\x12\x18\n" +
-	"\acounted\x18\x04 \x01(\bR\acounted\"\x9d\x02\n" +
+	"\acounted\x18\x04 \x01(\bR\acounted\"\xbe\x02\n" +
 	"\n" +
 	"TaskResult\x12\x14\n" +
 	"\x05stage\x18\x01 \x01(\tR\x05stage\x12\x12\n" +
@@ -1234,7 +1253,9 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"\texit_code\x18\x05 \x01(\x05B\x05\xaa\x01\x02\b\x01R\bexitCode\x124\n" +
 	"\brun_time\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\arunTime\x12'\n" +
 	"\x06values\x18\a \x03(\v2\x0f.allot.v1.ValueR\x06values\x12\x12\n" +
-	"\x04note\x18\b \x01(\tR\x04note\"x\n" +
+	"\x04note\x18\b \x01(\tR\x04note\x12\x1f\n" +
+	"\vearlier_job\x18\t \x01(\x03R\n" +
+	"earlierJob\"x\n" +
 	"\rResultsHeader\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\x12\x16\n" +
 	"\x06params\x18\x02 \x03(\tR\x06params\x12\x16\n" +
@@ -1250,11 +1271,12 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"\x13ListResultsResponse\x12/\n" +
 	"\x06header\x18\x01 \x01(\v2\x17.allot.v1.ResultsHeaderR\x06header\x12.\n" +
 	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\x12\x14\n" +
-	"\x05found\x18\x03 \x01(\x03R\x05found\"T\n" +
+	"\x05found\x18\x03 \x01(\x03R\x05found\"w\n" +
 	"\x14ExportResultsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06stages\x18\x02 \x03(\tR\x06stages\x12\x12\n" +
-	"\x04sort\x18\x03 \x03(\tR\x04sort\"x\n" +
+	"\x04sort\x18\x03 \x03(\tR\x04sort\x12!\n" +
+	"\fwith_earlier\x18\x04 \x01(\bR\vwithEarlier\"x\n" +
 	"\x15ExportResultsResponse\x12/\n" +
 	"\x06header\x18\x01 \x01(\v2\x17.allot.v1.ResultsHeaderR\x06header\x12.\n" +
 	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\"y\n" +

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -56,18 +57,28 @@ func (c *Client) TaskResults(ctx context.Context, task Ref) (Results, error) {
 }
 
 // AllSeries returns the series of each of a job's rows, in their order.
-func (c *Client) AllSeries(ctx context.Context, job int64, rows []*allotv1.TaskResult) (all []*allotv1.TaskSeries, _ error) {
+func (c *Client) AllSeries(ctx context.Context, job int64, rows []*allotv1.TaskResult) ([]*allotv1.TaskSeries, error) {
 	const atOnce = 32 // so that a request stays small with the longest names of stages
-	for some := range slices.Chunk(rows, atOnce) {
-		request := &allotv1.ListSeriesRequest{Job: job}
-		for _, row := range some {
-			request.Tasks = append(request.Tasks, &allotv1.TaskRef{Stage: row.GetStage(), Index: row.GetTask()})
+	byJob := map[int64][]int{}
+	for i, row := range rows {
+		of := cmp.Or(row.GetEarlierJob(), job)
+		byJob[of] = append(byJob[of], i)
+	}
+	all := make([]*allotv1.TaskSeries, len(rows))
+	for of, positions := range byJob {
+		for some := range slices.Chunk(positions, atOnce) {
+			request := &allotv1.ListSeriesRequest{Job: of}
+			for _, i := range some {
+				request.Tasks = append(request.Tasks, &allotv1.TaskRef{Stage: rows[i].GetStage(), Index: rows[i].GetTask()})
+			}
+			page, err := c.ListSeries(ctx, request)
+			if err != nil {
+				return nil, err
+			}
+			for i, series := range page.GetTasks() {
+				all[some[i]] = series
+			}
 		}
-		page, err := c.ListSeries(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, page.GetTasks()...)
 	}
 	return all, nil
 }

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,47 +28,6 @@ const (
 	// Progress is redrawn on a terminal, and elsewhere noted now and then.
 	redrawEvery, noteEvery = 200 * time.Millisecond, 10 * time.Second
 )
-
-// Listing is the files of a job or a task.
-type Listing struct {
-	Job   int64
-	Files []*allotv1.TaskFile
-	// OneTask says that the files go straight into the folder, and not below STAGE/TASK.
-	OneTask bool
-}
-
-// List returns the files that a job or a task has kept.
-func List(ctx context.Context, api *client.Client, of client.Ref) (*Listing, error) {
-	found, err := api.GetJob(ctx, &allotv1.GetJobRequest{Job: of.Job})
-	if err != nil {
-		return nil, err
-	}
-	l := &Listing{Job: of.Job, OneTask: of.Task != nil || convert.CountsFromAPI(found.GetJob().GetCounts()).Total() == 1}
-	for request := (&allotv1.ListFilesRequest{Job: of.Job, Task: of.Task}); ; {
-		page, err := api.ListFiles(ctx, request)
-		l.Files = append(l.Files, page.GetFiles()...)
-		if err != nil || page.GetNextPageToken() == "" {
-			return l, err
-		}
-		request.PageToken = page.GetNextPageToken()
-	}
-}
-
-// Folder returns where a task's files go, relative to the folder of the whole listing.
-func (l *Listing) Folder(task *allotv1.TaskRef) string {
-	if l.OneTask {
-		return "."
-	}
-	return filepath.Join(task.GetStage(), strconv.FormatInt(task.GetIndex(), 10))
-}
-
-// Bytes returns the size of all the files.
-func (l *Listing) Bytes() (total int64) {
-	for _, file := range l.Files {
-		total += file.GetFile().GetSize()
-	}
-	return total
-}
 
 // Outcome is what became of a listing's files.
 type Outcome struct {
@@ -94,7 +51,7 @@ func (l *Listing) Into(ctx context.Context, api *client.Client, console *term.Co
 	var done atomic.Int64
 	target := kept.Target{Root: root, Progress: func(bytes int64) { done.Add(bytes) }}
 	target.Read = func(ctx context.Context, digest workdir.Digest, offset int64) ([]byte, error) {
-		answer, err := api.ReadFile(ctx, &allotv1.ReadFileRequest{Job: l.Job, Sha256: string(digest), Offset: offset})
+		answer, err := api.ReadFile(ctx, &allotv1.ReadFileRequest{Job: l.keptBy[digest], Sha256: string(digest), Offset: offset})
 		return answer.GetData(), err
 	}
 	if overwrite {

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 	"math"
@@ -43,7 +44,7 @@ func (t ResultTable) sheet() report.ResultSheet {
 func (t ResultTable) TaskNamer() func(*allotv1.TaskResult) string {
 	staged := slices.ContainsFunc(t.Rows, func(row *allotv1.TaskResult) bool { return row.GetStage() != jobfile.DefaultStageName })
 	return func(row *allotv1.TaskResult) string {
-		ref := client.Ref{Job: t.Job, Task: &allotv1.TaskRef{Index: row.GetTask()}}
+		ref := client.Ref{Job: cmp.Or(row.GetEarlierJob(), t.Job), Task: &allotv1.TaskRef{Index: row.GetTask()}}
 		if staged {
 			ref.Task.Stage = row.GetStage()
 		}

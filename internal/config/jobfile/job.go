@@ -60,6 +60,9 @@ func Revise(spec *job.Spec, flags *Flags) (*job.Spec, error) {
 	src := yamlkeys.NewSource("", yamlkeys.MaxFileBytes)
 	given := flags.fields(src)
 	draft := &Draft{Spec: *spec, at: yamlkeys.Value{Source: src}, Given: given}
+	if flags.SweepFlag() != "" { // its tasks are no longer some of that job's
+		draft.Completes = 0
+	}
 	for _, stage := range spec.Stages {
 		draft.StageDrafts = append(draft.StageDrafts, StageDraft{Stage: stage, reader: reader, at: draft.at})
 	}

@@ -128,7 +128,7 @@ func Expressible(whole *job.Spec) bool {
 		return false
 	}
 	read.Environ, read.Dir, read.Umask, read.ProcessLimits, read.Snapshot = spec.Environ, spec.Dir, spec.Umask, spec.ProcessLimits, spec.Snapshot
-	read.Stages[0].Piped = spec.Stages[0].Piped
+	read.Completes, read.Stages[0].Piped = spec.Completes, spec.Stages[0].Piped
 	return proto.Equal(convert.SpecToAPI(read), convert.SpecToAPI(spec))
 }
 

@@ -31,7 +31,8 @@ type Spec struct {
 	Umask       *uint32  // the submitter's; nil leaves the worker's
 	Snapshot    string   // if set, the digest of the copy of Dir in which each attempt starts
 	Notify      Notify
-	InputsFrom  ID // if set, the earlier job whose work this one completes; see Remainder
+	InputsFrom  ID // if set, the earlier job whose tasks are inputs too; see Remainder
+	Completes   ID // if set, the earlier job of which this one is the Remainder
 	Stages      []Stage
 
 	Dependencies  []Dependency // further conditions, one by one

@@ -29,7 +29,7 @@ func (s *Spec) Remainder(id ID, undone func(stage, ordinal int) bool) (*Spec, er
 	}
 
 	rest := *s
-	rest.Stages = nil
+	rest.Stages, rest.Completes = nil, id
 	for _, stage := range s.Stages {
 		if !runsAgain(stage.Name) {
 			continue

@@ -35,7 +35,7 @@ func unsetFields(v reflect.Value, path string) (unset []string) {
 func TestEveryFieldOfASpecSurvives(t *testing.T) {
 	request := resource.Request{CPUs: resource.One / 3, Memory: 512, GPUMemory: 64, ChoseOneCPU: true, Devices: []resource.DeviceRequest{{Name: "fpga", Amount: 1}, {Name: "gpu", Amount: 2 * resource.One}}}
 	full := job.Spec{
-		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", InputsFrom: 1, Umask: new(uint32(0)),
+		Name: "j", Queue: "q", Priority: new(int32(0)), AfterJobs: []job.ID{3}, MaxFailures: 4, Environ: []string{"A=\xff"}, Dir: "/d", Snapshot: "5e", InputsFrom: 1, Completes: 2, Umask: new(uint32(0)),
 		ProcessLimits: map[job.ProcessLimit]uint64{job.StackLimit: math.MaxUint64},
 		Notify:        job.Notify{Start: true, End: true, Failure: true},
 		Dependencies:  []job.Dependency{{Job: 2, Element: new(0), On: job.OnStart, Delay: time.Minute}},

@@ -8,9 +8,9 @@ import (
 // ParamsToAPI returns the parameters of the task with the given ordinal.
 func ParamsToAPI(stage *job.Stage, ordinal int) []*allotv1.Param {
 	params := stage.Sweep.Params(ordinal)
-	messages := make([]*allotv1.Param, len(params))
+	block, messages := make([]allotv1.Param, len(params)), make([]*allotv1.Param, len(params))
 	for i, param := range params {
-		messages[i] = &allotv1.Param{Name: param.Name, Value: param.Value}
+		block[i].Name, block[i].Value, messages[i] = param.Name, param.Value, &block[i]
 	}
 	return messages
 }

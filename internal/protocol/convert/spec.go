@@ -34,6 +34,7 @@ func SpecToAPI(spec *job.Spec) *allotv1.JobSpec {
 		Umask:       spec.Umask,
 		Snapshot:    spec.Snapshot,
 		InputsFrom:  int64(spec.InputsFrom),
+		Completes:   int64(spec.Completes),
 		Revision:    specRevision,
 		NumberTasks: spec.NumberTasks,
 
@@ -61,6 +62,7 @@ func SpecFromAPI(message *allotv1.JobSpec) (*job.Spec, error) {
 		Dir:         message.GetDir(),
 		Snapshot:    message.GetSnapshot(),
 		InputsFrom:  job.ID(message.GetInputsFrom()),
+		Completes:   job.ID(message.GetCompletes()),
 		NumberTasks: message.GetNumberTasks(),
 
 		ProcessLimits: rekeyed[job.ProcessLimit](message.GetProcessLimits()),

@@ -23,13 +23,15 @@ type Result struct {
 	Seconds  *float64                   `json:"time_s"` // nil until it has started
 	Values   map[string]json.RawMessage `json:"values"`
 	Note     string                     `json:"note,omitempty"`
+	// EarlierJob is set if the task did not run again in the job that was asked for.
+	EarlierJob int64 `json:"earlier_job,omitempty"`
 }
 
 // NewResult returns the JSON form of a row.
 func NewResult(row *allotv1.TaskResult) Result {
 	result := Result{
 		Stage: row.GetStage(), Task: row.GetTask(), Params: Params(row.GetParams()), State: convert.StateFromAPI(row.GetState()),
-		ExitCode: row.ExitCode, Values: make(map[string]json.RawMessage, len(row.GetValues())), Note: row.GetNote(),
+		ExitCode: row.ExitCode, Values: make(map[string]json.RawMessage, len(row.GetValues())), Note: row.GetNote(), EarlierJob: row.GetEarlierJob(),
 	}
 	if row.GetRunTime() != nil {
 		result.Seconds = new(float64(row.GetRunTime().AsDuration().Milliseconds()) / 1000)

@@ -41,7 +41,13 @@ func (h *Handlers) ExportResults(ctx context.Context, request *allotv1.ExportRes
 	if err := h.checkTerm(ctx, id, stream.Conn().RequestHeader(), stream.ResponseHeader()); err != nil {
 		return err
 	}
-	table, err := h.currentResults(ctx, id, request.Stages, nil, request.Sort)
+	mayRead := func(earlier *store.Job) bool { return request.WithEarlier && h.Gate.Controls(ctx, earlier) }
+	table, err := rpc.View(ctx, h.Store, func(r store.Reader) (*results.Table, error) {
+		return results.ReadWithEarlier(r, h.Attempts, id, request.Stages, mayRead)
+	})
+	if err == nil {
+		table, err = table.Arrange(results.Arrangement{Sort: request.Sort})
+	}
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 	"Estimate": {toAll: {"start_time", "earliest_time", "latest_time", "lack"}},
 	"JobSpec": {
 		toAll: {
-			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision", "inputs_from",
+			"name", "queue", "priority", "after_jobs", "max_failures", "stages", "revision", "inputs_from", "completes",
 			"when", "dependencies", "any_dependency", "singleton", "not_before", "paused", "number_tasks", "notify",
 		},
 		toControllers: {"dir", "umask", "snapshot", "process_limits"},

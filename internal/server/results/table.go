@@ -40,6 +40,10 @@ type stage struct {
 	record *store.Stage
 	first  int           // the position of its first row
 	tasks  map[int]*task // by ordinal
+
+	// These are set if a later job completes the stage's own; see ReadWithEarlier.
+	earlierJob job.ID
+	again      *stage // has the tasks that ran again; nil if none did
 }
 
 // task is the sum of a task's attempts.
@@ -64,6 +68,10 @@ func Read(r store.Reader, running *live.Attempts, id job.ID, stages []string) (*
 	if err != nil {
 		return nil, rpc.StoreError(err)
 	}
+	return read(r, running, found, spec, stages)
+}
+
+func read(r store.Reader, running *live.Attempts, found *store.Job, spec *job.Spec, stages []string) (*Table, error) {
 	t, names := &Table{ended: found.State.Ended(), header: new(allotv1.ResultsHeader)}, []string{}
 	byPosition := map[int]*stage{}
 	for i := range spec.Stages {
@@ -77,10 +85,10 @@ func Read(r store.Reader, running *live.Attempts, id job.ID, stages []string) (*
 	}
 	for _, name := range stages {
 		if !slices.Contains(names, name) {
-			return nil, rpc.Errorf(connect.CodeNotFound, "job %d has no stage %q%s", id, name, suggest.Hint(name, names))
+			return nil, rpc.Errorf(connect.CodeNotFound, "job %d has no stage %q%s", found.ID, name, suggest.Hint(name, names))
 		}
 	}
-	if err := fill(r, running, id, nil, byPosition); err != nil {
+	if err := fill(r, running, found.ID, nil, byPosition); err != nil {
 		return nil, err
 	}
 	t.nameColumns()
@@ -171,7 +179,7 @@ func (st *stage) row(ordinal int) *allotv1.TaskResult {
 	t := st.task(ordinal)
 	row := &allotv1.TaskResult{
 		Stage: st.spec.Name, Task: int64(st.spec.Index(ordinal)), Params: convert.ParamsToAPI(st.spec, ordinal),
-		State: convert.StateToAPI(t.state), Values: t.values, Note: t.note,
+		State: convert.StateToAPI(t.state), Values: t.values, Note: t.note, EarlierJob: int64(st.earlierJob),
 	}
 	if t.exitCode.Valid {
 		row.ExitCode = new(t.exitCode.Int32)
@@ -185,7 +193,13 @@ func (st *stage) row(ordinal int) *allotv1.TaskResult {
 // nameColumns lists the names of parameters and values in the header, in the order of the rows.
 func (t *Table) nameColumns() {
 	params, values := map[string]bool{}, map[string]bool{}
+	var all []*stage
 	for _, st := range t.stages {
+		for ; st != nil; st = st.again {
+			all = append(all, st)
+		}
+	}
+	for _, st := range all {
 		for _, param := range st.spec.Sweep.Params(0) {
 			if !params[param.Name] {
 				params[param.Name], t.header.Params = true, append(t.header.Params, param.Name)
@@ -228,7 +242,14 @@ func (t *Table) position(row int) int {
 // locate returns the task at a position of the whole table.
 func (t *Table) locate(position int) (_ *stage, ordinal int) {
 	st := t.stages[sort.Search(len(t.stages), func(i int) bool { return t.stages[i].first > position })-1]
-	return st, position - st.first
+	for ordinal = position - st.first; st.again != nil; st = st.again {
+		later, ranAgain := st.again.spec.Ordinal(st.spec.Index(ordinal))
+		if !ranAgain {
+			break
+		}
+		ordinal = later
+	}
+	return st, ordinal
 }
 
 // Rows yields at most limit rows, after the first offset.

@@ -263,6 +263,7 @@ declare namespace api {
     paused?: boolean;
     numberTasks?: boolean;
     inputsFrom?: string;
+    completes?: string;
     notify?: Notify;
   }
   interface ListAttemptsRequest {
@@ -622,6 +623,7 @@ declare namespace api {
     runTime?: string;
     values?: Value[];
     note?: string;
+    earlierJob?: string;
   }
   interface TaskSeries {
     stage: string;
