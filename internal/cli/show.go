@@ -32,6 +32,7 @@ const (
 type showView struct {
 	view.Job
 	Task     *taskView              `json:"task,omitempty"`
+	Gangs    []view.Gang            `json:"gangs,omitempty"`
 	Attempts []view.MeasuredAttempt `json:"attempts"`
 	Files    *view.Files            `json:"files,omitempty"`
 }
@@ -87,13 +88,17 @@ parameters, its real command and directory, and what it has reported.`,
 		if err != nil {
 			return err
 		}
+		gangs, err := describeGangs(ctx, api, found)
+		if err != nil {
+			return err
+		}
 		measured := view.NewMeasuredAttempts(found, attempts)
 		files := summarizeFiles(ctx, api, target)
 		if *asJSON {
-			return printJSON(cmd, showView{view.NewJob(found.GetJob()), newTaskView(task), measured, files})
+			return printJSON(cmd, showView{view.NewJob(found.GetJob()), newTaskView(task), gangs, measured, files})
 		}
 		out := cmd.OutOrStdout()
-		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found), showTask(out, target, task), showAttempts(out, found.GetJob(), attempts)); err != nil {
+		if err := errors.Join(showJob(out, found.GetJob()), showStages(out, found, gangs), showTask(out, target, task), showAttempts(out, found.GetJob(), attempts)); err != nil {
 			return err
 		}
 		if err := view.WriteUse(out, measured, complete && target.Task == nil && found.GetJob().ExitCode != nil); err != nil {
@@ -177,7 +182,7 @@ func showJob(out io.Writer, message *allotv1.Job) error {
 	return table.Flush()
 }
 
-func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
+func showStages(out io.Writer, found *allotv1.GetJobResponse, gangs []view.Gang) error {
 	fmt.Fprintln(out)
 	table := report.NewTable(out, "STAGE", "STATE", "TASKS", "EACH ASKS", "COMMAND")
 	var notes []string
@@ -189,8 +194,11 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 			table.Row(stage.Name, string(stage.State), stage.Counts.String())
 		}
 		for _, role := range spec.GetRoles() {
-			table.Row("  "+role.GetName(), "", report.Number(max(1, int(role.GetTasks()))),
-				describeResources(role.GetResources()), quote(role.GetCommand()))
+			tasks := report.Number(max(1, int(role.GetTasks())))
+			if role.MinTasks != nil {
+				tasks = report.Number(int(role.GetMinTasks())) + " to " + tasks
+			}
+			table.Row("  "+role.GetName(), "", tasks, describeResources(role.GetResources()), quote(role.GetCommand()))
 		}
 		if image := spec.GetImage(); image != "" {
 			notes = append(notes, fmt.Sprintf("stage %s runs in the image %s\n", stage.Name, report.Text(image)))
@@ -202,7 +210,7 @@ func showStages(out io.Writer, found *allotv1.GetJobResponse) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	_, err := io.WriteString(out, strings.Join(notes, ""))
+	_, err := io.WriteString(out, gangLines(gangs)+strings.Join(notes, ""))
 	return err
 }
 

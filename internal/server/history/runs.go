@@ -12,14 +12,15 @@ const maxRuns = job.MaxGangMembers
 // runs gathers how long a stage's tasks ran. Each task has a slot. In a stage of more than maxRuns
 // tasks, neighbours share one.
 type runs struct {
-	tasks int // how many tasks may have started
-	slots []slot
+	tasks   int  // how many tasks may have started
+	elastic bool // the others carry on the work of a member that is evicted or lost
+	slots   []slot
 }
 
 type slot struct {
 	attempts int
-	worked   time.Duration // the total time of the attempts that were neither evicted nor lost
-	cut      time.Duration // the time of the longest attempt that was
+	worked   time.Duration // the total time of the attempts whose work was kept
+	cut      time.Duration // the time of the longest of the others
 }
 
 func (r *runs) add(ordinal int, outcome job.Outcome, ran time.Duration) {
@@ -31,7 +32,7 @@ func (r *runs) add(ordinal int, outcome job.Outcome, ran time.Duration) {
 	}
 	s := &r.slots[ordinal*len(r.slots)/r.tasks]
 	s.attempts++
-	if outcome == job.OutcomeEvicted || outcome == job.OutcomeLost {
+	if !r.elastic && (outcome == job.OutcomeEvicted || outcome == job.OutcomeLost) {
 		s.cut = max(s.cut, ran)
 	} else {
 		s.worked += ran

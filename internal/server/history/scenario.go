@@ -88,7 +88,7 @@ func (s *Scenario) Begin(j *Job) {
 	for _, stage := range j.Stages {
 		s.stages[stage.Stage].tasks = stage.Next
 		if spec := &j.Spec.Stages[stage.Stage]; spec.Gang {
-			s.stages[stage.Stage].tasks = spec.Tasks()
+			s.stages[stage.Stage] = runs{tasks: spec.Tasks(), elastic: spec.Elastic()}
 		}
 	}
 }
