@@ -67,18 +67,20 @@ func heldGPUs(s *harness.Sandbox) (held []string) {
 const growsAndShrinks = meeting + `spark = SparkContext()
 shuffled = spark.range(1, numSlices=1).map(lambda n: (n, meet("map"))).groupByKey(1)
 shuffled.count()
-print("wide on", *sorted(spark.range(3, numSlices=3).flatMap(lambda _: gpus("wide")).collect()))
+print(spark.range(3, numSlices=3).flatMap(lambda _: gpus("wide")).count(), "tasks had a GPU")
 meet("idle")
 shuffled.count()
 `
 
 func TestRealSparkGrowsWithItsBacklogAndGivesGPUsBack(t *testing.T) {
 	s := harness.New(t)
-	startRealSpark(s)
+	s.Write("server.yaml", `queues: [{name: default, capacity: "[cpus=4, memory=12Gi, gpu=2]"}, {name: owed, capacity: "[cpus=1, memory=4Gi, gpu=1]"}]`)
+	startRealSpark(s, "--config", "server.yaml")
 	s.StartWorker("a", "--declare", "gpu=2,3,5", "--declare", "cpus=5", "--declare", "memory=16Gi")
 	s.Write("app.py", growsAndShrinks)
 	app := s.Start(slices.Concat([]string{"spark-submit"}, quickAllocation, []string{
-		"-c", "spark.dynamicAllocation.minExecutors=1", "-c", "spark.executor.resource.gpu.amount=1", "-c", "spark.task.resource.gpu.amount=1", "app.py",
+		"-c", "spark.dynamicAllocation.minExecutors=1", "-c", "spark.executor.resource.gpu.amount=1", "-c", "spark.task.resource.gpu.amount=1",
+		"-c", "spark.task.maxFailures=1", "app.py", // so an eviction must not count as one
 	})...)
 	awaitMeeting(s, app, "map", 1)
 	first := heldGPUs(s)
@@ -86,14 +88,16 @@ func TestRealSparkGrowsWithItsBacklogAndGivesGPUsBack(t *testing.T) {
 	s.Write("map.go", "")
 
 	awaitMeeting(s, app, "wide", 3)
-	other := s.Start("run", "--gpu", "2", "true").Says("job 2 waits")
+	expect.Equal(t, "the GPUs for three tasks", heldGPUs(s), []string{"2", "3", "5"})
+	s.Start("run", "--queue", "owed", "--gpu", "1", "sh", "-c", "echo begun; "+harness.UntilReleased).Says("begun")
+	other := s.Start("run", "--gpu", "1", "true").Says("job 3 waits")
 	s.Write("wide.go", "")
 	other.Exits(0)
 	awaitMeeting(s, app, "idle", 1)
 	expect.Equal(t, "the GPUs that it keeps", heldGPUs(s), first)
 
 	s.Write("idle.go", "")
-	expect.Equal(t, "stdout", app.Exits(0).Stdout(), "wide on 2 3 5\n")
+	expect.Equal(t, "stdout", app.Exits(0).Stdout(), "3 tasks had a GPU\n")
 	expect.Equal(t, "the runs of the map task, whose output two executors' leaving must not lose", s.Read("map"), "here\n")
 	assertNoSparkIsLeft(s)
 }

@@ -17,11 +17,11 @@ import (
 )
 
 // startRealSpark needs Java on PATH, and the spark-submit of a Python with pyspark.
-func startRealSpark(s *harness.Sandbox) {
+func startRealSpark(s *harness.Sandbox, serverFlags ...string) {
 	path, err := exec.LookPath("spark-submit")
 	s.Check(err)
 	s.Env = append(s.Env, "PYSPARK_PYTHON="+filepath.Join(filepath.Dir(path), "python3"))
-	s.StartServer()
+	s.StartServer(serverFlags...)
 }
 
 // lingeringThread goes on after its Spark has stopped, and leaves a thread that the JVM would wait for.
