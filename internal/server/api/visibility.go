@@ -68,7 +68,8 @@ var visibilities = map[protoreflect.Name]map[visibility][]protoreflect.Name{
 			"tasks", "tasks_per_node", "cpus_per_task", "gpus_per_task", "open_mode", "signal_shell",
 			"partition", "account", "qos", "constraint", "array", "ordinal",
 		},
-		toControllers: {"script", "input", "output", "error", "comment", "variables"},
+		toControllers:     {"script", "input", "output", "error", "comment"},
+		keysToControllers: {"variables"}, // one repeats --export, values and all
 	},
 	"RoleSpec":  {toAll: {"name", "tasks", "resources", "leader", "restart_alone", "min_tasks", "initial_tasks"}, toControllers: {"command"}},
 	"Axis":      {toControllers: {"name", "values"}},

@@ -41,3 +41,8 @@ func TestEveryFieldOfAJobIsClassed(t *testing.T) {
 	}
 	expect.Equal(t, "classed names, each of a field of its own", classed, fields)
 }
+
+func TestNobodyIsShownWhatSbatchExported(t *testing.T) {
+	spec := visible(&allotv1.SlurmSpec{Variables: map[string]string{"SLURM_EXPORT_ENV": "ALL,KEY=secret"}}, true)
+	expect.Equal(t, "the variables", spec.GetVariables(), map[string]string{"SLURM_EXPORT_ENV": ""})
+}

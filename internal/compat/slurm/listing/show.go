@@ -50,7 +50,7 @@ func (v *View) ShowJob(r *Record) (b Block) {
 	b.add("RunTime", clock(v.elapsed(r)), "TimeLimit", limitText(r, clock), "TimeMin", "N/A")
 	b.add("SubmitTime", v.moment(r.Submitted(), "Unknown"), "EligibleTime", v.moment(r.eligible(), "Unknown"))
 	b.add("StartTime", v.moment(v.start(r), "Unknown"), "EndTime", v.moment(r.expectedEnd(), "Unknown"), "Deadline", "N/A")
-	b.add("Partition", r.Partition(), "AllocNode:Sid", or(r.slurm().Variables["SLURM_SUBMIT_HOST"], null)+":0")
+	b.add("Partition", r.Partition(), "AllocNode:Sid", null+":0")
 	b.add("ReqNodeList", or(hostlist.Compress(r.Stage.Nodes), null), "ExcNodeList", or(hostlist.Compress(r.Stage.ExcludeNodes), null))
 	b.add("NodeList", r.nodeList())
 	if len(r.Attempts) > 0 {
