@@ -35,6 +35,10 @@ type fate struct {
 	lack Lack          // why not
 }
 
+// settling ends the range of a task that every play starts at once. The real core has not started it, so it waits for
+// something that plays pass over: a victim's grace, or the next review of holds, which a restored core makes at once.
+const settling = 10 * time.Minute
+
 func sumUp(fates []fate, now time.Time) Estimate {
 	slices.SortFunc(fates, func(a, b fate) int { return cmp.Or(cmp.Compare(a.wait, b.wait), cmp.Compare(a.lack, b.lack)) })
 	first, middle, last := fates[0], fates[len(fates)/2], fates[len(fates)-1]
@@ -42,7 +46,9 @@ func sumUp(fates []fate, now time.Time) Estimate {
 		return Estimate{Lack: middle.lack}
 	}
 	e := Estimate{Start: now.Add(middle.wait), Earliest: now.Add(first.wait)}
-	if last.lack == "" {
+	if last == first && last.wait < time.Second {
+		e.Latest = now.Add(settling)
+	} else if last.lack == "" {
 		e.Latest = now.Add(last.wait)
 	}
 	return e

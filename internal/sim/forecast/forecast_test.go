@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/sched"
+	"github.com/allot/allot/internal/sim/play"
 )
 
 var origin = time.Date(2030, time.January, 1, 0, 0, 0, 0, time.UTC)
@@ -188,4 +189,19 @@ func TestAForecastRepeatsAndChangesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	expect.Error(t, expect.ErrorOf(moment.Forecast(ctx, c.past)), "canceled")
+}
+
+func TestSumUp(t *testing.T) {
+	never, at := fate{play.Never, OutOfReach}, origin.Add
+	for name, c := range map[string]struct {
+		fates []fate
+		want  Estimate
+	}{
+		"three starts":    {[]fate{{wait: 3}, {wait: 1}, {wait: 2}}, Estimate{Start: at(2), Earliest: at(1), Latest: at(3)}},
+		"an open range":   {[]fate{never, {wait: 1}, {wait: 2}}, Estimate{Start: at(2), Earliest: at(1)}},
+		"mostly no start": {[]fate{never, {wait: 1}, never}, Estimate{Lack: OutOfReach}},
+		"always at once":  {[]fate{{}, {}, {}}, Estimate{Start: origin, Earliest: origin, Latest: at(settling)}},
+	} {
+		expect.Equal(t, name, sumUp(c.fates, origin), c.want)
+	}
 }
