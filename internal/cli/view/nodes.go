@@ -118,6 +118,9 @@ func WriteNodes(out io.Writer, nodes []Node) error {
 		if n.Reason != "" {
 			fmt.Fprintf(out, "%s is %s: %s\n", report.Text(n.Name), n.State, report.Text(n.Reason))
 		}
+		if !n.Connected && n.State != string(state.NodeAway) && n.State != string(state.NodeDown) {
+			fmt.Fprintf(out, "the worker of %s is gone\n", report.Text(n.Name))
+		}
 	}
 	noteDevices(out, nodes)
 	return nil

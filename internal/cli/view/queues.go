@@ -74,6 +74,8 @@ func printPartitionQueues(out io.Writer, queues []*allotv1.Queue) error {
 		q := queues[i]
 		if q.GetDraining() {
 			label += " (draining)"
+		} else if q.GetStopped() {
+			label += " (stopped)"
 		}
 		limit := queueAmounts(q.GetLimit()).String()
 		if i > 0 && limit == queueAmounts(queues[0].GetLimit()).String() {

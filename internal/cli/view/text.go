@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/allot/allot/internal/base/lazy"
+	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/protocol/report"
@@ -75,7 +76,7 @@ func Because(sentence, note string) string {
 	if strings.Contains(sentence, strings.TrimPrefix(note, "it ")) {
 		return sentence
 	}
-	if by, found := strings.CutPrefix(note, "cancelled by "); found && strings.HasSuffix(sentence, " cancelled") {
+	if by, found := strings.CutPrefix(note, job.CancelledBy); found && strings.HasSuffix(sentence, " cancelled") {
 		return sentence + " by " + report.Text(by)
 	}
 	return sentence + ": " + report.Text(note)

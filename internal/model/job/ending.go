@@ -67,3 +67,6 @@ func (s Signal) String() string {
 	}
 	return s.Name + "@" + FormatDuration(s.Before)
 }
+
+// CancelledBy comes before the user's name in the note of a job, or an attempt, that a user has cancelled.
+const CancelledBy = "cancelled by "

@@ -6,6 +6,7 @@ package launch
 
 import (
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -38,7 +39,11 @@ func orderToWire(order *state.Order, where site) *wire.Order {
 		message.TimeLimit = durationpb.New(order.Time)
 	}
 	if order.Launch == nil {
-		message.Note, message.Warn = order.Attempt.Note, order.Attempt.DesiredOutcome == job.OutcomeEvicted
+		message.Warn = order.Attempt.DesiredOutcome == job.OutcomeEvicted
+		// The note goes into the task's log. One that a user has cancelled ends with its own output.
+		if !strings.Contains(order.Attempt.Note, job.CancelledBy) {
+			message.Note = order.Attempt.Note
+		}
 	} else {
 		message.Launch = launchToWire(&order.Attempt, order.Launch, where)
 	}

@@ -314,7 +314,7 @@ func (h *Handlers) CancelJob(ctx context.Context, request *allotv1.CancelJobRequ
 	if _, _, err := h.findTask(ctx, id, request.Task); err != nil {
 		return nil, err
 	}
-	note := "cancelled by " + gate.RequestOf(ctx).Caller.Name
+	note := job.CancelledBy + gate.RequestOf(ctx).Caller.Name
 	if request.Task != nil {
 		note = fmt.Sprintf("task %d was %s", request.Task.Index, note)
 	}
