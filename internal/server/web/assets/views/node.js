@@ -56,13 +56,14 @@ function deviceRow(node, device, legend) {
   const foreign = Math.min(device.foreign ?? 0, unused);
   /** @type {Part[]} */
   const others = [{ kind: "foreign", amount: foreign, words: "foreign" }, { amount: unused - foreign, ...remainder(node, device) }].filter(({ amount }) => amount > 1e-6);
+  const byUser = Map.groupBy(shares, (share) => share.user);
   return h("li", { key: nameOf(device) },
     h("span.address", { title: [nameOf(device), device.model, device.uuid].filter(Boolean).join("\n") }, nameOf(device)),
     h(".device", { "--parts": shares.length + 2 },
       shares.map((share) => sharePart(share, legend)),
       others.map(({ kind, amount, words, href }) => part(href ? "a" : "span", amount, words, `${number(amount)} ${words}`, { key: kind, class: kind, href }))),
-    shares.length + others.length > 1 && h("p.caption", null,
-      [...Map.groupBy(shares, (share) => share.user)].map(([user, own]) => h("span", null, h("bdi", null, user), " ", h("b", null, number(sum(own))))),
+    (byUser.size + others.length > 1 || shares.some(({ amount }) => amount < 0.25)) && h("p.caption", null,
+      [...byUser].map(([user, own]) => h("span", null, h("bdi", null, user), " ", h("b", null, number(sum(own))))),
       others.map(({ amount, words }) => h("span", null, h("b", null, number(amount)), " ", words))));
 }
 
