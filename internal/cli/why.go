@@ -20,6 +20,7 @@ type whyView struct {
 	Reason  string      `json:"reason"`
 	Message string      `json:"message"`
 	Waits   []view.Wait `json:"waits"`
+	Gangs   []view.Gang `json:"gangs,omitempty"` // only if nothing waits, since a wait's message says as much
 }
 
 func newWhyCommand() *cobra.Command {
@@ -41,10 +42,19 @@ func newWhyCommand() *cobra.Command {
 			Message: view.Because(fmt.Sprintf("nothing waits: job %d %s", id, view.Verb(j.State)), j.Note),
 			Waits:   view.Map(answer.GetWaits(), view.NewWait),
 		}
-		if len(v.Waits) > 0 {
+		switch {
+		case len(v.Waits) > 0:
 			v.Reason, v.Message = v.Waits[0].Reason, v.Waits[0].Message
-		} else if j.State == job.Failed {
+		case j.State == job.Failed:
 			v.Message = "nothing waits: " + summaryWithCause(cmd.Context(), api, answer.GetJob())
+		case j.State == job.Running:
+			found, err := api.GetJob(cmd.Context(), &allotv1.GetJobRequest{Job: id})
+			if err == nil {
+				v.Gangs, err = describeGangs(cmd.Context(), api, found)
+			}
+			if err != nil {
+				return err
+			}
 		}
 		return printResult(cmd, *asJSON, v, v.text(j))
 	})
@@ -53,7 +63,7 @@ func newWhyCommand() *cobra.Command {
 
 func (v whyView) text(j view.Job) string {
 	if len(v.Waits) == 0 {
-		return v.Message + "\n"
+		return v.Message + "\n" + gangLines(v.Gangs)
 	}
 	var text strings.Builder
 	for _, wait := range v.Waits {

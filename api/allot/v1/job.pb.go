@@ -197,6 +197,8 @@ const (
 	State_STATE_SUCCEEDED   State = 3
 	State_STATE_FAILED      State = 4
 	State_STATE_CANCELLED   State = 5
+	// Only of a task: it is a rank that its elastic gang does not want. It is in no count.
+	State_STATE_ABSENT State = 6
 )
 
 // Enum value maps for State.
@@ -208,6 +210,7 @@ var (
 		3: "STATE_SUCCEEDED",
 		4: "STATE_FAILED",
 		5: "STATE_CANCELLED",
+		6: "STATE_ABSENT",
 	}
 	State_value = map[string]int32{
 		"STATE_UNSPECIFIED": 0,
@@ -216,6 +219,7 @@ var (
 		"STATE_SUCCEEDED":   3,
 		"STATE_FAILED":      4,
 		"STATE_CANCELLED":   5,
+		"STATE_ABSENT":      6,
 	}
 )
 
@@ -2267,14 +2271,15 @@ const file_allot_v1_job_proto_rawDesc = "" +
 	"\tOnTimeout\x12\x1a\n" +
 	"\x16ON_TIMEOUT_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fON_TIMEOUT_FAIL\x10\x01\x12\x16\n" +
-	"\x12ON_TIMEOUT_REQUEUE\x10\x02*\x80\x01\n" +
+	"\x12ON_TIMEOUT_REQUEUE\x10\x02*\x92\x01\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_WAITING\x10\x01\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x02\x12\x13\n" +
 	"\x0fSTATE_SUCCEEDED\x10\x03\x12\x10\n" +
 	"\fSTATE_FAILED\x10\x04\x12\x13\n" +
-	"\x0fSTATE_CANCELLED\x10\x05*\xb6\x01\n" +
+	"\x0fSTATE_CANCELLED\x10\x05\x12\x10\n" +
+	"\fSTATE_ABSENT\x10\x06*\xb6\x01\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fOUTCOME_RUNNING\x10\x01\x12\x15\n" +

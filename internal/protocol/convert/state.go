@@ -17,6 +17,7 @@ var states = []job.State{
 	allotv1.State_STATE_SUCCEEDED: job.Succeeded,
 	allotv1.State_STATE_FAILED:    job.Failed,
 	allotv1.State_STATE_CANCELLED: job.Cancelled,
+	allotv1.State_STATE_ABSENT:    job.Absent,
 }
 
 var outcomes = []job.Outcome{

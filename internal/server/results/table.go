@@ -161,9 +161,9 @@ func (st *stage) task(ordinal int) (t task) {
 		t = *held
 	}
 	switch {
-	case t.state == job.Absent, t.state == "" && st.spec.Elastic(): // the gang does not want this rank now
-		t.state = job.Cancelled
 	case t.state != "":
+	case st.spec.Elastic():
+		t.state = job.Absent
 	case ordinal < st.record.Next:
 		t.state = job.Succeeded
 	case st.record.DesiredState != "":
