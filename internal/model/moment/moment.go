@@ -5,6 +5,7 @@ package moment
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +20,8 @@ var (
 	zonedLayouts = []string{"2006-1-2T15:04Z07:00", "2006-1-2T15:04:05Z07:00", "2006-1-2T15:04Z0700", "2006-1-2T15:04:05Z0700"}
 	dateLayouts  = []string{"2006-1-2", "2006/1/2", "2 Jan 2006", "2 January 2006", "Jan 2 2006", "January 2 2006"}
 	dayLayouts   = []string{"2 Jan", "2 January", "Jan 2", "January 2"}
+
+	ordinalPattern = regexp.MustCompile(`(\d)(ST|ND|RD|TH)\b`)
 
 	errUnknown = errors.New(`is not a time: write now, +2h, "tomorrow 9:00", "fri 18:00" or "2027-01-05 09:00"`)
 )
@@ -87,17 +90,30 @@ func (r reader) read(typed string) (time.Time, error) {
 			return r.now.Add(span), nil
 		}
 	}
-	if at, ok := ParseAny(zonedLayouts, strings.Replace(text, " ", "T", 1)); ok {
+	if at, ok := ParseAny(zonedLayouts, strings.ReplaceAll(strings.Replace(text, " ", "T", 1), " ", "")); ok {
 		return at, nil
 	}
 	if rest, ok := strings.CutSuffix(text, " UTC"); ok {
 		text, r.now, r.base = rest, r.now.UTC(), r.base.UTC()
 	}
-	wall, err := r.wall(text)
+	text, zoneName := r.cutZoneName(text)
+	wall, err := r.wall(ordinalPattern.ReplaceAllString(text, "$1"))
 	if err != nil {
 		return wall, err
 	}
-	return inZone(wall, r.now.Location())
+	return inZone(wall, r.now.Location(), zoneName)
+}
+
+// cutZoneName takes off the end of text a name that the local zone has in winter or in summer, as Format
+// writes it. Other zones' names are left, since several zones share some of them.
+func (r reader) cutZoneName(text string) (rest, name string) {
+	for _, month := range []time.Month{time.January, time.July} {
+		name, _ := time.Date(r.now.Year(), month, 1, 0, 0, 0, 0, r.now.Location()).Zone()
+		if rest, ok := strings.CutSuffix(text, " "+name); ok {
+			return rest, name
+		}
+	}
+	return text, ""
 }
 
 func (r reader) wall(text string) (time.Time, error) {
@@ -164,13 +180,13 @@ func (r reader) date(words []string) (date time.Time, period time.Duration, _ er
 	return date, 0, errUnknown
 }
 
-// withYear puts a date in this year, or in the next if it went by over half a year ago. So one that has just
+// withYear gives a date the first year in which it has not gone by over a month ago. So one that has just
 // gone by is past, and not a year off.
 func withYear(date, today time.Time) (time.Time, error) {
 	in := func(year int) time.Time { return time.Date(year, date.Month(), date.Day(), 0, 0, 0, 0, time.UTC) }
-	found := in(today.Year())
-	if today.Sub(found) > 183*day {
-		found = in(today.Year() + 1)
+	found := in(today.Year() - 1)
+	for today.Sub(found) > 31*day {
+		found = in(found.Year() + 1)
 	}
 	if found.Day() != date.Day() {
 		return found, errors.New("needs a year")
@@ -194,8 +210,8 @@ func wallOf(at time.Time) time.Time {
 
 func dateOf(at time.Time) time.Time { return wallOf(at).Truncate(day) }
 
-// inZone returns the one moment at which the zone's clocks show a time.
-func inZone(wall time.Time, zone *time.Location) (time.Time, error) {
+// inZone returns the one moment at which the zone's clocks show a time, under the given name if there is one.
+func inZone(wall time.Time, zone *time.Location, name string) (time.Time, error) {
 	var found []time.Time
 	for _, near := range []time.Time{wall.Add(-day), wall.Add(day)} {
 		_, offset := near.In(zone).Zone()
@@ -203,9 +219,13 @@ func inZone(wall time.Time, zone *time.Location) (time.Time, error) {
 			found = append(found, at)
 		}
 	}
-	switch {
+	switch named := slices.IndexFunc(found, func(at time.Time) bool { return at.Format("MST") == name }); {
 	case len(found) == 0:
 		return wall, errors.New("does not exist here, since the clocks skip it: choose another time")
+	case named >= 0:
+		return found[named], nil
+	case name != "":
+		return wall, fmt.Errorf("is ambiguous, since the clocks here show %s on that day", found[0].Format("MST"))
 	case !found[0].Equal(found[len(found)-1]):
 		return wall, fmt.Errorf("is ambiguous, since the clocks show it twice: write %s or %s", found[0].Format(time.RFC3339), found[1].Format(time.RFC3339))
 	}
