@@ -93,10 +93,38 @@ func TestJSONRules(t *testing.T) {
 		`{"rules": [{"type": "group", "matches": "*", "policy": "user"}]}`:                           "rule 1: a group cannot be *",
 		`{"rules": [{"type": "user", "matches": "*", "policy": "usr"}]}`:                             `"usr" is no policy`,
 		`{"rules": [{"type": "user", "matches": "*", "policy": "user", "parentQueue": "root.dve"}]}`: `did you mean "root.dev"?`,
+		`{"rules": [{"type": "user", "matches": "*", "policy": "user", "parent": "root.dev"}]}`:      `rule 1: json: unknown field "parent"`,
 		`{"rules": [`: "unexpected end",
 	} {
 		if _, err := parseAmong(map[string]string{"c.xml": xml, "rules.json": text}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestADefaultQueueThatIsMissingFallsBack(t *testing.T) {
+	file := mustParse(t, "root.queues", "a,b", "root.a.capacity", "50", "root.b.capacity", "50", "mapping-rule-format", "json", "mapping-rule-json", `{"rules": [
+		{"type": "user", "matches": "*", "policy": "defaultQueue", "fallbackResult": "skip"},
+		{"type": "user", "matches": "u1", "policy": "setDefaultQueue", "value": "root.b"},
+		{"type": "user", "matches": "*", "policy": "defaultQueue", "fallbackResult": "reject"}]}`)
+	if q, err := file.Tree.Route("", queue.User{Name: "u1"}); err != nil || q.Path != "root.b" {
+		t.Errorf("u1: %v, %v", q, err)
+	}
+	if _, err := file.Tree.Route("", queue.User{Name: "u2"}); !errors.Is(err, queue.ErrForbidden) {
+		t.Errorf("u2: %v", err)
+	}
+}
+
+func TestMappingsByApplicationName(t *testing.T) {
+	text := strings.Replace(string(xmlOf(withTree("queue-mappings", "u:u1:default")...)), "\n",
+		`<property name="`+applicationMappingsKey+`" value="night run : a, %application:%application"/>`, 1)
+	file, err := Parse("c.xml", []byte(text))
+	if err != nil || len(file.Warnings) > 0 {
+		t.Fatal(file, err)
+	}
+	for _, c := range [][3]string{{"u1", "b", "root.default"}, {"u2", "b", "root.dev.b"}, {"u2", "night run", "root.dev.a"}, {"u2", "other", "root.default"}} {
+		if q, err := file.Tree.RouteJob("", queue.User{Name: c[0]}, c[1]); err != nil || q.Path != c[2] {
+			t.Errorf("%q: %v, %v", c, q, err)
 		}
 	}
 }

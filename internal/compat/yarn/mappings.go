@@ -1,6 +1,7 @@
 package yarn
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -16,7 +17,7 @@ import (
 func (r *reader) mappings(tree *queue.Tree, file string) []queue.Mapping {
 	switch format := r.get("mapping-rule-format"); {
 	case format == nil || strings.EqualFold(format.text(), "legacy"):
-		return r.legacyMappings(tree)
+		return append(r.legacyMappings(tree), r.applicationMappings(tree)...)
 	case strings.EqualFold(format.text(), "json"):
 		return r.jsonMappings(tree, format, file)
 	default:
@@ -45,16 +46,46 @@ func (r *reader) legacyMappings(tree *queue.Tree) (mappings []queue.Mapping) {
 		default:
 			m.User = parts[1]
 		}
-		if err := tree.CheckMapping(m); errors.Is(err, queue.ErrUnknown) && r.anyCreates {
-			r.warn(p, "%q is ignored, since that queue is not listed and cannot be created", item)
-			continue
-		} else if err != nil {
-			r.fail(p, "%s: %v", item, err)
-			return nil
+		if r.follows(tree, m, p, item) {
+			mappings = append(mappings, m)
 		}
-		mappings = append(mappings, m)
 	}
 	return mappings
+}
+
+// applicationMappingsKey lists mappings by a job's name. Unlike the scheduler's other keys, it lacks the prefix.
+const applicationMappingsKey = "yarn.scheduler.queue-placement-rules.app-name"
+
+func (r *reader) applicationMappings(tree *queue.Tree) (mappings []queue.Mapping) {
+	p := r.byName[applicationMappingsKey]
+	if p == nil {
+		return nil
+	}
+	p.used = true
+	for _, item := range splitList(p.value) {
+		name, target, found := strings.Cut(item, ":")
+		m := queue.Mapping{JobName: strings.TrimSpace(name), Queue: strings.TrimSpace(target)}
+		if m.JobName == queue.JobNameVariable {
+			m.JobName, m.User = "", queue.Anyone
+		}
+		if !found {
+			r.warn(p, "%q is ignored: write NAME:QUEUE", item)
+		} else if r.follows(tree, m, p, item) {
+			mappings = append(mappings, m)
+		}
+	}
+	return mappings
+}
+
+// follows reports whether the tree can follow m, which is an item of p. If not, it warns or fails.
+func (r *reader) follows(tree *queue.Tree, m queue.Mapping, p *property, item string) bool {
+	err := tree.CheckMapping(m)
+	if errors.Is(err, queue.ErrUnknown) && r.anyCreates {
+		r.warn(p, "%q is ignored, since that queue is not listed and cannot be created", item)
+	} else if err != nil {
+		r.fail(p, "%s: %v", item, err)
+	}
+	return err == nil
 }
 
 // rule is one of the rules in YARN's JSON.
@@ -66,8 +97,11 @@ type rule struct {
 }
 
 func (r *reader) jsonMappings(tree *queue.Tree, format *property, file string) (mappings []queue.Mapping) {
-	if legacy := r.get("queue-mappings"); legacy != nil && legacy.text() != "" {
-		r.warn(legacy, "ignored, since mapping-rule-format is json")
+	for _, legacy := range []*property{r.get("queue-mappings"), r.byName[applicationMappingsKey]} {
+		if legacy != nil && legacy.text() != "" {
+			legacy.used = true
+			r.warn(legacy, "ignored, since mapping-rule-format is json")
+		}
 	}
 	inline, named := r.get("mapping-rule-json"), r.get("mapping-rule-json-file")
 	p := cmp.Or(inline, named)
@@ -75,7 +109,7 @@ func (r *reader) jsonMappings(tree *queue.Tree, format *property, file string) (
 		r.warn(format, "there are no rules: set mapping-rule-json or mapping-rule-json-file")
 		return nil
 	}
-	var parsed struct{ Rules []rule }
+	var parsed struct{ Rules []json.RawMessage }
 	text, err := []byte(p.value), error(nil)
 	if path := p.text(); p == named && filepath.IsAbs(path) {
 		text, err = r.read(path)
@@ -91,8 +125,11 @@ func (r *reader) jsonMappings(tree *queue.Tree, format *property, file string) (
 		r.fail(p, "%v", err)
 		return nil
 	}
-	for i, rule := range parsed.Rules {
-		m, err := rule.mapping()
+	if len(parsed.Rules) == 0 {
+		r.warn(p, `there are no rules: write {"rules": [...]}`)
+	}
+	for i, written := range parsed.Rules {
+		m, err := parseRule(written)
 		if err := cmp.Or(err, tree.CheckMapping(m)); err != nil {
 			r.fail(p, "rule %d: %v", i+1, err)
 			return nil
@@ -114,7 +151,14 @@ var placements = map[string]string{
 
 var fallbacks = map[string]queue.Fallback{"": queue.ToNextMapping, "skip": queue.ToNextMapping, "placedefault": queue.ToDefault, "reject": queue.ToRefusal}
 
-func (r rule) mapping() (m queue.Mapping, err error) {
+// parseRule refuses a key that it does not know, since a misspelt one would send jobs elsewhere.
+func parseRule(text []byte) (m queue.Mapping, err error) {
+	var r rule
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&r); err != nil {
+		return m, err
+	}
 	switch kind := strings.ToLower(r.Type); {
 	case r.Matches == "":
 		return m, errors.New("matches is missing")
@@ -142,7 +186,7 @@ func (r rule) mapping() (m queue.Mapping, err error) {
 	case policy == "specified":
 		m.Queue = queue.SpecifiedVariable
 	case policy == "defaultqueue":
-		m.Queue, m.Otherwise = queue.DefaultVariable, queue.ToRefusal
+		m.Queue = queue.DefaultVariable
 	case policy == "custom" && r.CustomPlacement == "", policy == "setdefaultqueue" && r.Value == "":
 		return m, errors.New("custom needs a customPlacement, and setDefaultQueue a value")
 	case policy == "custom":
