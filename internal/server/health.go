@@ -66,7 +66,7 @@ func (s *Server) tellState(next http.Handler) http.Handler {
 // serveMetrics answers a scrape of the leader. The loop only copies its state, and the sums are made
 // outside it.
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
-	survey, err := backend{s}.Survey(r.Context(), api.Nodes|api.Queues|api.Pools|api.Jobs)
+	survey, err := backend{s}.Survey(r.Context(), api.Nodes|api.Queues|api.Pools|api.Jobs|api.Bookings)
 	if err != nil {
 		_ = connect.NewErrorWriter().Write(w, r, err)
 		return

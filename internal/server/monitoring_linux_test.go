@@ -88,6 +88,20 @@ func TestMetricsFollowAJobAcrossARestart(t *testing.T) {
 	)
 }
 
+func TestCreatedQueuesShareTheirSeries(t *testing.T) {
+	f := newSecureFixture(t, "queues: [{name: apps, template: {capacity: 1w}}]")
+	for _, queue := range []string{"apps.a", "apps.b"} {
+		spec := tasks(2)
+		spec.Queue = queue
+		f.submit(spec)
+	}
+	f.wantMetrics(
+		`allot_jobs_submitted_total{queue="root.apps.*"} 2`,
+		`allot_jobs{queue="root.apps.*",state="waiting"} 2`,
+		`allot_queue_tasks{leaf="true",partition="",queue="root.apps.*",state="waiting"} 4`,
+	)
+}
+
 func TestHealthWithALostDatabase(t *testing.T) {
 	f := newSecureFixture(t, "")
 	stranger := tlsClient(f.tlsHost(), f.token(userToken, "u1").Pin, "")

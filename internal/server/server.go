@@ -111,6 +111,7 @@ func Open(ctx context.Context, options Options) (*Server, error) {
 		metrics: metrics.New(),
 		reread:  options.Reload,
 	}
+	s.metrics.QueueLabel = func(path string) string { return s.settings.Load().Sched.Queues.Pattern(path) }
 	s.openEngine = options.engines
 	if s.openEngine == nil {
 		s.openEngine = engines.Open

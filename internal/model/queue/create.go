@@ -14,8 +14,8 @@ import (
 // DefaultMaxCreated is how many queues may be created below one parent that does not say.
 const DefaultMaxCreated = 1000
 
-// templateName stands for the name in a template's Path.
-const templateName = "*"
+// TemplateName stands for the name in a template's Path.
+const TemplateName = "*"
 
 // Templates returns what the queues that are created below q are like. Each is nil if there can be none.
 func (q *Queue) Templates() (leaf, parent *Queue) { return q.leafTemplate, q.parentTemplate }
@@ -26,6 +26,23 @@ func (q *Queue) Listed() *Queue {
 		q = q.Parent
 	}
 	return q
+}
+
+// LeafTemplates returns the templates of all the leaves that may be created.
+func (t *Tree) LeafTemplates() []*Queue {
+	return slices.DeleteFunc(slices.Clone(t.templates), func(q *Queue) bool { return !q.IsLeaf() })
+}
+
+// Pattern returns a whole path with TemplateName in place of each part that is created on demand.
+func (t *Tree) Pattern(path string) string {
+	q, created := t.Resolve(path), ""
+	if q == nil {
+		return path
+	}
+	for ; q.Created; q = q.Parent {
+		created += "." + TemplateName
+	}
+	return q.Path + created
 }
 
 // family returns q's children, and the templates of those that it may get.
@@ -47,7 +64,7 @@ func (t *Tree) addTemplates(q *Queue, spec Spec, depth int) (err error) {
 	}
 	q.MaxCreated = cmp.Or(spec.MaxCreated, DefaultMaxCreated)
 	template := func(spec Spec) (*Queue, error) {
-		spec.Name = templateName
+		spec.Name = TemplateName
 		made := newQueue(spec, q)
 		made.Created = true
 		t.templates = append(t.templates, made)

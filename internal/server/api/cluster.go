@@ -41,7 +41,6 @@ type Survey struct {
 	metrics.Cluster
 
 	Standings []state.Standing
-	Bookings  []state.BookingStatus
 	Workers   map[string]Worker // those that are connected, by node
 	Took      time.Duration     // how long it held up the loop
 }

@@ -19,6 +19,8 @@ type Cluster struct {
 	Queues []state.QueueStatus
 	Jobs   map[string]Jobs // by queue
 	Pools  []Pool
+
+	Bookings []state.BookingStatus
 }
 
 // Pool is a pool's settings and its present state.
@@ -66,9 +68,10 @@ func (g gauges) state(state State) {
 	count(g.vec("allot_server_state", "1 for the state that this server is in.", "state"), serverStates, state)
 }
 
-func (g gauges) cluster(c *Cluster, now time.Time) {
+func (g gauges) cluster(c *Cluster, queueLabel func(path string) string, now time.Time) {
 	g.nodes(c.Nodes)
-	g.queues(c.Queues, c.offers())
+	g.queues(c.Queues, queueLabel, c.offers())
+	g.bookings(c.Bookings, c.offers())
 	g.jobs(c.Jobs, now)
 	g.pools(c.Pools)
 }
@@ -127,7 +130,7 @@ func (c *Cluster) offers() map[string]map[resource.Name]bool {
 	return offers
 }
 
-func (g gauges) queues(queues []state.QueueStatus, offers map[string]map[resource.Name]bool) {
+func (g gauges) queues(queues []state.QueueStatus, label func(path string) string, offers map[string]map[resource.Name]bool) {
 	names := []string{"partition", "queue", "leaf"}
 	// Each unit has a metric of its own, so that a sum over labels means something.
 	amounts := func(name, help string) func(resource.Vector, string, []string) {
@@ -135,10 +138,10 @@ func (g gauges) queues(queues []state.QueueStatus, offers map[string]map[resourc
 		memory := g.vec("allot_queue_"+name+"_memory_bytes", "Memory "+help, names...)
 		devices := g.vec("allot_queue_"+name+"_devices", "Devices "+help, append(names, "resource")...)
 		return func(v resource.Vector, partition string, labels []string) {
-			cpus.WithLabelValues(labels...).Set(v[resource.CPUs].Float())
-			memory.WithLabelValues(labels...).Set(float64(v[resource.Memory]) * (1 << 20))
+			cpus.WithLabelValues(labels...).Add(v[resource.CPUs].Float())
+			memory.WithLabelValues(labels...).Add(float64(v[resource.Memory]) * (1 << 20))
 			for device := range offers[partition] {
-				devices.WithLabelValues(append(labels, string(device))...).Set(v[device].Float())
+				devices.WithLabelValues(append(labels, string(device))...).Add(v[device].Float())
 			}
 		}
 	}
@@ -154,14 +157,34 @@ func (g gauges) queues(queues []state.QueueStatus, offers map[string]map[resourc
 		if offers[q.Partition] == nil {
 			continue
 		}
-		labels := []string{q.Partition, q.Path, strconv.FormatBool(q.Leaf)}
+		labels := []string{q.Partition, label(q.Path), strconv.FormatBool(q.Leaf)}
 		guarantee(q.Guarantee, q.Partition, labels)
 		limit(q.Limit, q.Partition, labels)
 		used(q.Used, q.Partition, labels)
 		borrowed(q.Borrowed, q.Partition, labels)
 		waiting(q.Waiting, q.Partition, labels)
-		tasks.WithLabelValues(append(labels, "waiting")...).Set(float64(q.WaitingTasks))
-		tasks.WithLabelValues(append(labels, "running")...).Set(float64(q.RunningTasks))
+		tasks.WithLabelValues(append(labels, "waiting")...).Add(float64(q.WaitingTasks))
+		tasks.WithLabelValues(append(labels, "running")...).Add(float64(q.RunningTasks))
+	}
+}
+
+func (g gauges) bookings(bookings []state.BookingStatus, offers map[string]map[resource.Name]bool) {
+	var (
+		kept    = g.vec("allot_booked_gpus", "GPUs that bookings keep for their users now.", "partition")
+		inUse   = g.vec("allot_booked_gpus_in_use", "Those of them that their users run on.", "partition")
+		missing = g.vec("allot_booked_gpus_missing", "GPUs of present and coming bookings that have failed, with no replacement.", "partition")
+	)
+	for partition := range offers {
+		kept.WithLabelValues(partition)
+		inUse.WithLabelValues(partition)
+		missing.WithLabelValues(partition)
+	}
+	for _, b := range bookings {
+		missing.WithLabelValues(b.Partition).Add(float64(b.Missing))
+		if b.Closed && !b.Maintenance {
+			kept.WithLabelValues(b.Partition).Add(float64(b.Booked))
+			inUse.WithLabelValues(b.Partition).Add(b.InUse)
+		}
 	}
 }
 

@@ -38,6 +38,10 @@ var (
 
 // Metrics is what a server counts over all its terms.
 type Metrics struct {
+	// QueueLabel gives the label under which the queue at a path is counted. Several may share one, as those
+	// that jobs create must. It is set before any other use.
+	QueueLabel func(path string) string
+
 	registry *prometheus.Registry
 
 	terms              prometheus.Counter
@@ -61,6 +65,7 @@ func New() *Metrics {
 		return with.NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets}, labels)
 	}
 	return &Metrics{
+		QueueLabel:      func(path string) string { return path },
 		registry:        registry,
 		terms:           counter("allot_terms_total", "Times that this server has begun to lead.").WithLabelValues(),
 		decisions:       histogram("allot_decision_duration_seconds", "Time to apply one batch of events and schedule.", loopBuckets).WithLabelValues(),
@@ -79,7 +84,7 @@ func New() *Metrics {
 func (m *Metrics) Serve(w http.ResponseWriter, r *http.Request, cluster *Cluster) {
 	g := newGauges()
 	g.state(Leading)
-	g.cluster(cluster, time.Now())
+	g.cluster(cluster, m.QueueLabel, time.Now())
 	g.vec("allot_build_info", "Always 1, with the server's release.", "version").WithLabelValues(version.String()).Set(1)
 	g.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	promhttp.HandlerFor(prometheus.Gatherers{m.registry, g}, promhttp.HandlerOpts{}).ServeHTTP(w, r)

@@ -102,8 +102,9 @@ func someCluster() *Cluster {
 			{Path: "root", Used: resource.Vector{resource.Memory: 2, resource.GPU: resource.One / 2}, Waiting: resource.Vector{"invented": resource.One}},
 			{Path: "root", Partition: "invented", WaitingTasks: 1},
 		},
-		Jobs:  map[string]Jobs{"root.a": {Waiting: 1, Oldest: epoch}},
-		Pools: []Pool{{Pool: state.Pool{Name: "p", MaxWorkers: 3}, State: pool.Failing, Workers: []pool.WorkerReport{{State: pool.WorkerBusy}}}},
+		Bookings: []state.BookingStatus{{BookingRecord: state.BookingRecord{Closed: true}, Booked: 4, InUse: 1.5}, {Booked: 8, Missing: 2}},
+		Jobs:     map[string]Jobs{"root.a": {Waiting: 1, Oldest: epoch}},
+		Pools:    []Pool{{Pool: state.Pool{Name: "p", MaxWorkers: 3}, State: pool.Failing, Workers: []pool.WorkerReport{{State: pool.WorkerBusy}}}},
 	}
 }
 
@@ -120,6 +121,9 @@ func TestGauges(t *testing.T) {
 		`allot_held_devices{model="A100",partition="",resource="gpu"} 1`,
 		`allot_queue_used_memory_bytes{leaf="false",partition="",queue="root"} 2.097152e+06`,
 		`allot_queue_used_devices{leaf="false",partition="",queue="root",resource="gpu"} 0.5`,
+		`allot_booked_gpus{partition=""} 4`,
+		`allot_booked_gpus_in_use{partition=""} 1.5`,
+		`allot_booked_gpus_missing{partition=""} 2`,
 		`allot_pool_state{pool="p",state="failing"} 1`,
 		`allot_pool_workers{pool="p",state="busy"} 1`,
 	)

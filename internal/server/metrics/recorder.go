@@ -197,6 +197,7 @@ func reasonUnless(private bool, note string) slog.Attr {
 // seriesOf returns a queue's series. It creates them all with the queue's first job, so that the first
 // eviction or failure shows as an increase.
 func (r *Recorder) seriesOf(path string) *queueSeries {
+	path = r.metrics.QueueLabel(path)
 	if q := r.queues[path]; q != nil {
 		return q
 	}
