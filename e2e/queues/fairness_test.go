@@ -2,6 +2,7 @@ package queues
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -10,7 +11,7 @@ import (
 
 func TestABookingKeepsRoomThroughARestart(t *testing.T) {
 	s := harness.New(t)
-	s.Write("server.yaml", "queues: [default]")
+	s.Write("server.yaml", "queues: [default]\ngroups: {vision: [u2]}")
 	server := s.StartServer("--config", "server.yaml")
 	s.StartWorker("a-1", "--declare", "gpu=2", "--declare", "cpus=4")
 	s.Start("run", "--gpu", "2", "sh", "-c", "echo running; "+harness.UntilReleased).Says("running")
@@ -18,11 +19,12 @@ func TestABookingKeepsRoomThroughARestart(t *testing.T) {
 	s.Refuses(1, `--from: "01/02 9:00" is ambiguous`, "book", "--from", "01/02 9:00", "--for", "1h", "--gpu", "1", "--users", "u1")
 	s.Refuses(1, "which is in the past", "book", "--from", "yesterday", "--for", "1h", "--gpu", "1", "--users", "u1")
 	s.Refuses(1, "it needs 3 GPUs", "book", "--for", "1h", "--gpu", "3", "--users", "u1")
-	s.Start("book", "--from", "+2d", "--for", "1h", "--nodes", "a-*", "--maintenance").Exits(0).Says("(maintenance)")
+	s.Start("book", "--from", "+2d", "--for", "1h", "--nodes", "a-[1-1]", "--maintenance").Exits(0).Says("(maintenance)")
 	s.WantAttempts("1", "a-1:running")
 
 	s.Start("book", "--for", "1d", "--gpu", "1", "--users", "u1,@vision", "--note", "deadline").Exits(0).Says("active")
 	s.AwaitShown("booked for other users (booking 2)", "why", "1")
+	s.Start("nodes").Exits(0).Says("booking 2 keeps 1 GPU on a-1 for u1,@vision until")
 	server.Crash()
 	s.StartServer("--config", "server.yaml")
 	listed := harness.Query[[]struct {
@@ -54,13 +56,41 @@ queues: [{name: vision, capacity: 1w, submitters: "@vision", admins: u1}, {name:
 	member.Refuses(1, "may not make this booking", book("1")...)
 	admin.Refuses(1, "may not make this booking", book("1", "--queue", "speech")...)
 	admin.Refuses(1, "is guaranteed 2", book("3")...)
-	admin.Allot(book("2")...)
+	admin.Refuses(1, `did you mean "vision"?`, book("1", "--users", "@vison")...)
+	admin.Refuses(1, "write @vision", book("1", "--users", "vision")...)
+	admin.Allot("book", "--from", "+1d", "--for", "1d", "--users", "u2", "--gpu", "2") // who is in the queue by a group
 	s.Refuses(1, "from the guarantee of queue root.speech", book("1")...)
 	s.Allot(book("1", "--force", "--queue", "speech")...)
 	member.Start("bookings").Exits(0).Says("@vision")
 	member.Refuses(1, "may cancel booking 1", "unbook", "1")
 	admin.Refuses(1, "may cancel booking 2", "unbook", "2")
 	admin.Allot("unbook", "1")
+}
+
+func TestCreatedQueuesInBookingsAndSlurm(t *testing.T) {
+	s := harness.New(t)
+	server := s.StartTLSServer(`
+queues: [{name: users, capacity: 1w, admins: u1, template: {capacity: 1w, admins: u2}}, {name: default, capacity: 1w}]
+queue_mappings: [{user: "*", queue: "users.%user"}]`)
+	s.StartWorker("n", "--declare", "gpu=4", "--declare", "cpus=4")
+	above, below := server.WithToken(server.NewToken("--user", "u1")), server.WithToken(server.NewToken("--user", "u2"))
+	book := []string{"book", "--from", "+1d", "--for", "1d", "--users", "u2", "--gpu", "2", "--queue", "users.u2"}
+	below.Refuses(1, "it counts against queue root.users,", book...)
+	above.Allot(book...)
+	above.Refuses(1, "has no group", append(book, "--users", "@no-such-group-here")...)
+
+	below.Start("sacctmgr", "-nP", "show", "account").Exits(0).Says("users.u2")
+	for _, account := range []string{"users.u2", "u2", "users.other"} {
+		below.Allot("sbatch", "--hold", "--account", account, "--wrap", "true")
+	}
+	below.Refuses(1, "no such name", "sbatch", "--account", "other", "--wrap", "true")
+	var queues []string
+	for _, j := range harness.Query[[]struct{ Queue string }](s, "jobs") {
+		queues = append(queues, j.Queue)
+	}
+	if slices.Sort(queues); !slices.Equal(queues, []string{"root.users.other", "root.users.u2", "root.users.u2"}) {
+		t.Errorf("the jobs are in %q", queues)
+	}
 }
 
 func TestSharesAndUsageOutliveJobs(t *testing.T) {

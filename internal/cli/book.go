@@ -13,6 +13,7 @@ import (
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/cli/view"
+	"github.com/allot/allot/internal/compat/slurm/hostlist"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/moment"
 )
@@ -36,7 +37,7 @@ A time is now, +2h, 18:00, "tomorrow 9:00", "fri 18:00", "5 jan" or
 	length := flags.String("for", "", "its `length`, such as 2d")
 	until := flags.String("until", "", "the `time` at which it ends; a day alone is included")
 	flags.Int32Var(&spec.Gpus, "gpu", 0, "keep this `number` of whole GPUs (default: all of the nodes that --nodes matches)")
-	flags.StringSliceVar(&spec.Nodes, "nodes", nil, "only on the nodes whose names match these `patterns`")
+	flags.StringSliceVar(&spec.Nodes, "nodes", nil, "only on the nodes whose names match these `patterns`, such as 'a-*' or 'a-[1-12]'")
 	flags.StringSliceVar(&spec.GpuModels, "gpu-model", nil, "only GPUs of these `models`")
 	flags.StringVar(&spec.Partition, "partition", "", "in this `partition`")
 	flags.StringSliceVar(&spec.Users, "users", nil, "for these `users` and @groups")
@@ -56,8 +57,11 @@ A time is now, +2h, 18:00, "tomorrow 9:00", "fri 18:00", "5 jan" or
 		case spec.Gpus == 0 && len(spec.GpuModels) > 0:
 			return usageError(cmd, errors.New("--gpu-model needs --gpu, since without it whole nodes are kept"))
 		}
-		spec.Users, spec.Nodes = strings.Fields(strings.Join(spec.Users, " ")), view.Map(spec.Nodes, strings.TrimSpace)
-		spec.GpuModels = view.Map(spec.GpuModels, strings.TrimSpace)
+		nodes, err := hostlist.Expand(strings.Join(spec.Nodes, ","))
+		if err != nil {
+			return fmt.Errorf("--nodes: %w", err)
+		}
+		spec.Users, spec.Nodes, spec.GpuModels = strings.Fields(strings.Join(spec.Users, " ")), nodes, view.Map(spec.GpuModels, strings.TrimSpace)
 		return setBookingTimes(spec, *from, *length, *until, time.Now())
 	}
 	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {

@@ -106,7 +106,10 @@ func newResumeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return device.report(cmd, answer.GetNode(), *asJSON)
+		if err := device.report(cmd, answer.GetNode(), *asJSON); err != nil {
+			return err
+		}
+		return noteBookings(cmd, api, answer.GetNode())
 	})
 	return cmd
 }

@@ -66,7 +66,10 @@ A large cluster gets one line for each node. Elsewhere the output is a table.`,
 			note(cmd, "there are no nodes; `allot worker` adds one")
 			return nil
 		default:
-			return show(cmd.OutOrStdout(), nodes)
+			if err := show(cmd.OutOrStdout(), nodes); err != nil || *asJSON {
+				return err
+			}
+			return noteBookings(cmd, api, nodes...)
 		}
 	})
 	return cmd

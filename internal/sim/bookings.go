@@ -40,6 +40,9 @@ func (s *simulation) makeBookings() {
 			authority = sched.Anything
 		}
 		b.From, b.Until = epoch.Add(b.Start), epoch.Add(b.Start).Add(b.Length)
+		if home := s.queues.SharedHome(b.Users.Members(s.groups)); b.Queue == "" && !b.Maintenance && home != nil {
+			b.Queue = home.Path
+		}
 		status, err := s.core.Book(b.BookingSpec, authority)
 		if err != nil {
 			s.result.Refused = append(s.result.Refused, Refusal{Job: fmt.Sprintf("(booking %d of the file)", b.position), Message: err.Error()})

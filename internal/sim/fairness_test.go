@@ -54,6 +54,12 @@ groups: {vision: [v]}
 bookings: [{from: 2h, for: 1h, gpu: 2, users: "@vision"}, {at: 1h, for: 5h, gpu: 1, users: w}]
 jobs: [{name: other, runs: 4h, grace: 1m, resources: {gpu: 2}}, {name: member, user: v, at: 150m, runs: 10m, resources: {gpu: 2}}]`,
 			[]string{"other 0s evicted", "member 2h30m succeeded", "other 3h succeeded", "(booking 2 of the file)"}},
+		{"a booking for a member of a queue's group", `
+groups: {vision: [v]}
+queues: [{name: vision, capacity: 1w, submitters: "@vision"}, {name: default, capacity: 0}]
+bookings: [{from: 2h, until: 3h, gpu: 2, users: v}]
+jobs: [{name: other, at: 150m, runs: 1h, resources: {gpu: 2}}]`,
+			[]string{"other 3h succeeded"}},
 		{"an idle task", `
 queues: [{name: q, idle_timeout: 1h}]
 jobs: [{name: notebook, idle_after: 10m, resources: {gpu: 2}}, {name: next, at: 5h, runs: 1h, resources: {gpu: 1}}]`,

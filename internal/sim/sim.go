@@ -32,6 +32,7 @@ type Options struct {
 type simulation struct {
 	core    *sched.Scheduler
 	options Options
+	queues  *queue.Tree
 	groups  map[string][]string // by user
 
 	loop *play.Loop
@@ -101,6 +102,7 @@ func newSimulation(input *scenario.Scenario, options Options) *simulation {
 		core:     sched.New(input.Sched, epoch),
 		options:  options,
 		recovery: input.Recovery,
+		queues:   input.Sched.Queues,
 		groups:   input.GroupsByUser(),
 		nodes:    map[string]*scenario.Node{},
 		jobs:     make([]simJob, len(input.Jobs)),

@@ -5,10 +5,15 @@
 package unixuser
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
+	"os/user"
+	"slices"
 	"strconv"
+	"strings"
 )
 
 // ErrUnknown is wrapped by the error for a user whom this machine does not know.
@@ -46,6 +51,21 @@ func LookupID(uid int) (User, error) {
 		return User{}, fmt.Errorf("looking up the uid %d: %w", uid, err)
 	}
 	return found, nil
+}
+
+// IsGroup reports whether this machine knows a group of exactly this name.
+func IsGroup(ctx context.Context, name string) (bool, error) {
+	if strings.ContainsRune(name, 0) {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	groups, err := getent(ctx, "group", name)
+	if errors.Is(err, exec.ErrNotFound) {
+		_, unknown := user.LookupGroup(name)
+		return unknown == nil, nil
+	}
+	return slices.ContainsFunc(groups, func(fields []string) bool { return fields[0] == name }), err
 }
 
 // Self returns this process's user. If the machine does not know the user, their uid serves as their

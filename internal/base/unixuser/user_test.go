@@ -101,3 +101,12 @@ func TestCacheIsBriefAndKeepsNoFailure(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAnExactNameIsAGroup(t *testing.T) {
+	root, _ := Lookup("root")
+	for name, want := range map[string]bool{root.Groups[0]: true, "0": false, "--help": false, "a\x00": false, "no-such-group-here": false} {
+		if got, err := IsGroup(t.Context(), name); got != want || err != nil {
+			t.Errorf("%q: %t, %v", name, got, err)
+		}
+	}
+}

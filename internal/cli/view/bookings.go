@@ -67,3 +67,13 @@ func WriteBookings(out io.Writer, bookings []Booking) error {
 	}
 	return table.Flush()
 }
+
+// Keeps says in a sentence what b keeps from others, and for whom.
+func (b Booking) Keeps() string {
+	nodes, until := briefNodes(slices.SortedFunc(maps.Keys(b.Nodes), report.CompareNames)), moment.Format(b.Until.Local())
+	if b.Maintenance {
+		return fmt.Sprintf("booking %d keeps %s for maintenance until %s", b.ID, nodes, until)
+	}
+	return fmt.Sprintf("booking %d keeps %s on %s for %s until %s",
+		b.ID, resource.GPU.Describe(resource.Whole(int(b.GPUs))), nodes, Shorten(strings.Join(b.Users, ","), MaxListedName), until)
+}

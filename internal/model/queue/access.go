@@ -35,6 +35,18 @@ func (a ACL) Words() []string {
 	return words
 }
 
+// Members returns a's users with their groups, and for each of a's groups a user without a name who is only
+// in that.
+func (a ACL) Members(groupsByUser map[string][]string) (members []User) {
+	for _, name := range a.Users {
+		members = append(members, User{Name: name, Groups: groupsByUser[name]})
+	}
+	for _, group := range a.Groups {
+		members = append(members, User{Groups: []string{group}})
+	}
+	return members
+}
+
 // IsOpen reports whether a admits everybody.
 func (a ACL) IsOpen() bool { return slices.Contains(a.Users, Anyone) }
 

@@ -162,16 +162,12 @@ func choices(queues []*Queue) string {
 	return strings.Join(paths[:last], ", ") + " or " + paths[last]
 }
 
-// HomeOf returns the listed queue to which all of those users belong, or nil. That is the one queue whose own
-// submitters name them all, or else the leaf that takes their jobs when they name none.
-func (t *Tree) HomeOf(users ACL) *Queue {
-	var members []User
-	for _, name := range users.Users {
-		members = append(members, User{Name: name})
-	}
-	for _, group := range users.Groups {
-		members = append(members, User{Groups: []string{group}})
-	}
+// HomeOf is SharedHome for users whose groups are not known.
+func (t *Tree) HomeOf(users ACL) *Queue { return t.SharedHome(users.Members(nil)) }
+
+// SharedHome returns the listed queue to which all of those users belong, or nil. That is the one queue whose
+// own submitters name them all, or else the leaf that takes their jobs when they name none.
+func (t *Tree) SharedHome(members []User) *Queue {
 	naming := slices.DeleteFunc(slices.Clone(t.Queues), func(q *Queue) bool {
 		return q.Created || q.submitters == nil || slices.ContainsFunc(members, func(user User) bool { return !q.submitters.names(user) })
 	})

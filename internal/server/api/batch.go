@@ -47,6 +47,12 @@ func (h *Handlers) GetSite(ctx context.Context, _ *allotv1.GetSiteRequest) (*all
 			site.Queues = append(site.Queues, &allotv1.SiteQueue{Path: q.Path, DefaultPartition: q.DefaultPartition, Open: routed == q, IsDefault: usual == q})
 		}
 	}
+	if usual != nil && usual.Created {
+		site.Queues = append(site.Queues, &allotv1.SiteQueue{Path: usual.Path, DefaultPartition: usual.DefaultPartition, Open: true, IsDefault: true})
+	}
+	for _, q := range tree.LeafTemplates() {
+		site.Queues = append(site.Queues, &allotv1.SiteQueue{Path: q.Path, DefaultPartition: q.DefaultPartition})
+	}
 	for _, n := range settings.Slurm.Names {
 		site.Names = append(site.Names, &allotv1.SiteName{Kind: n.Kind, Name: n.Name, Queue: n.Queue, Partition: n.Partition, Require: n.Require, GpuModels: n.GPUModels})
 	}

@@ -24,6 +24,8 @@ import (
 const (
 	// maxBookingBytes bounds a booking's names and note together.
 	maxBookingBytes = 16 << 10
+	// maxBookingUsers bounds its users and groups, each of which may have to be looked up.
+	maxBookingUsers = 100
 	// lateness is how far a booking's start may lie behind the server's clock, and then means now.
 	lateness = 2 * time.Minute
 )
@@ -35,40 +37,57 @@ func (h *Handlers) CreateBooking(ctx context.Context, request *allotv1.CreateBoo
 		return nil, err
 	}
 	spec.By = gate.RequestOf(ctx).Caller.Name
+	spec.Queue, err = h.payerOf(ctx, &spec)
+	if err != nil {
+		return nil, err
+	}
 	authority, err := h.authorityFor(ctx, &spec, request.Force)
 	if err != nil {
 		return nil, err
 	}
 	status, err := h.Backend.Book(ctx, spec, authority)
-	h.audit(ctx, err, "booking made", slog.Int64("booking", int64(status.ID)), slog.Bool("force", request.Force))
+	h.audit(ctx, err, "booking made", slog.Int64("booking", int64(status.ID)), slog.String("queue", spec.Queue), slog.Int("gpus", status.Booked),
+		slog.Time("from", status.From), slog.Time("until", status.Until), slog.Bool("force", request.Force))
 	if err != nil {
 		return nil, err
 	}
 	return &allotv1.CreateBookingResponse{Booking: bookingToAPI(&status)}, nil
 }
 
-// authorityFor says what the caller may take for a booking. For a queue's admin it also fixes spec's queue.
-func (h *Handlers) authorityFor(ctx context.Context, spec *state.BookingSpec, force bool) (_ sched.Authority, err error) {
-	who, tree := gate.RequestOf(ctx).Caller, h.Settings.Load().Sched.Queues
+// payerOf returns the path of the listed queue whose guarantee a booking counts against, or "" for none.
+func (h *Handlers) payerOf(ctx context.Context, spec *state.BookingSpec) (string, error) {
+	members, err := h.Gate.Members(ctx, spec.Users)
+	if err != nil {
+		return "", err
+	}
+	tree := h.Settings.Load().Sched.Queues
+	payer := tree.SharedHome(members)
 	switch {
+	case spec.Queue != "":
+		payer, err = tree.Find(spec.Queue)
+	case spec.Maintenance:
+		return "", nil
+	}
+	if payer == nil {
+		return "", rpc.CoreError(err)
+	}
+	return payer.Listed().Path, nil
+}
+
+// authorityFor says what the caller may take for a booking whose queue is settled.
+func (h *Handlers) authorityFor(ctx context.Context, spec *state.BookingSpec, force bool) (sched.Authority, error) {
+	switch who := gate.RequestOf(ctx).Caller; {
 	case who.Admin && force:
 		return sched.Anything, nil
 	case who.Admin:
 		return sched.Unpromised, nil
 	case force || spec.GPUs == 0: // a guarantee of GPUs says nothing of whole nodes
 		return 0, rpc.Errorf(connect.CodePermissionDenied, "%s is not an administrator of this server, so may neither force a booking nor book whole nodes", who)
-	}
-	payer := tree.HomeOf(spec.Users)
-	if spec.Queue != "" {
-		payer, err = tree.Find(spec.Queue)
-	}
-	if err != nil {
-		return 0, rpc.CoreError(err)
-	}
-	if payer == nil || !h.Gate.Administers(ctx, payer.Path) {
+	case spec.Queue == "":
 		return 0, rpc.Errorf(connect.CodePermissionDenied, "%s may not make this booking: that takes an administrator of this server, or of the queue that --queue names", who)
+	case !h.Gate.Administers(ctx, spec.Queue):
+		return 0, rpc.Errorf(connect.CodePermissionDenied, "%s may not make this booking: it counts against queue %s, so it takes an administrator of that or of this server", who, spec.Queue)
 	}
-	spec.Queue = payer.Path
 	return sched.OwnGuarantee, nil
 }
 
@@ -110,6 +129,8 @@ func bookingSpecFromAPI(message *allotv1.BookingSpec, now time.Time) (state.Book
 	switch {
 	case proto.Size(message) > maxBookingBytes:
 		return spec, rpc.Errorf(connect.CodeInvalidArgument, "a booking's names and note take at most %d bytes together", maxBookingBytes)
+	case len(message.GetUsers()) > maxBookingUsers:
+		return spec, rpc.Errorf(connect.CodeInvalidArgument, "a booking names at most %d users and groups: put them in a group", maxBookingUsers)
 	case slices.Contains(spec.Users.Users, "") || slices.Contains(spec.Users.Groups, ""):
 		return spec, rpc.Errorf(connect.CodeInvalidArgument, "a user or a group of the booking has no name")
 	case length <= 0 || length > job.MaxDuration:

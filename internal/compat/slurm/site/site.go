@@ -57,7 +57,20 @@ func Queue(s *allotv1.GetSiteResponse, name string) (found *allotv1.SiteQueue) {
 			found = q
 		}
 	}
-	return found
+	return cmp.Or(found, createdQueue(s, name))
+}
+
+// createdQueue returns the leaf that a path would create on demand. A bare name creates none, or else any
+// other site's partition or QOS would.
+func createdQueue(s *allotv1.GetSiteResponse, path string) *allotv1.SiteQueue {
+	parts := strings.Split(AccountName(path), ".")
+	fits := func(pattern, part string) bool { return pattern == part || pattern == queue.TemplateName }
+	for _, q := range s.GetQueues() {
+		if strings.Contains(path, ".") && slices.EqualFunc(strings.Split(AccountName(q.GetPath()), "."), parts, fits) {
+			return &allotv1.SiteQueue{Path: queue.RootName + "." + AccountName(path), DefaultPartition: q.GetDefaultPartition()}
+		}
+	}
+	return nil
 }
 
 func asQueue(s *allotv1.GetSiteResponse, name string) *allotv1.SiteName {
@@ -65,7 +78,7 @@ func asQueue(s *allotv1.GetSiteResponse, name string) *allotv1.SiteName {
 	switch {
 	case q == nil:
 		return nil
-	case strings.HasSuffix(q.GetPath(), "."+name):
+	case strings.HasSuffix(q.GetPath(), "."+name) && !q.GetIsDefault():
 		return &allotv1.SiteName{Queue: name} // the server refuses it if several leaves have that name
 	}
 	return &allotv1.SiteName{Queue: q.GetPath()}
