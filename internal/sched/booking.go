@@ -55,8 +55,8 @@ func (s *Scheduler) CancelBooking(id state.BookingID) error {
 }
 
 func (s *Scheduler) endBooking(b *booking) {
-	s.setClosed(b, false)
 	s.setRooms(b, nil)
+	s.setClosed(b, false)
 	s.timers.stop(&b.timer)
 	delete(s.bookings.byID, b.ID)
 	b.Deleted = true
@@ -70,6 +70,11 @@ func (s *Scheduler) setRooms(b *booking, rooms []state.Placement) {
 		on[room.Node] = without(on[room.Node], b)
 		if len(on[room.Node]) == 0 {
 			delete(on, room.Node)
+		}
+		for _, other := range on[room.Node] {
+			if b.Closed && other.Closed {
+				s.tendAt(other, s.now) // it may get room back from b
+			}
 		}
 	}
 	for _, room := range rooms {
@@ -207,8 +212,16 @@ func (b *booking) isIntruder(a *attempt) bool {
 	if b.admits(a.stage.job) || a.stopping() && a.Grace <= a.stage.evictionGrace() || !a.deadline().After(b.From) && !a.Started.After(b.From) {
 		return false
 	}
-	positions, whole := b.positionsOn(a.node)
-	return whole || slices.ContainsFunc(a.placement.Devices, func(at int) bool { return slices.Contains(positions, at) })
+	if b.Closed && !b.Maintenance { // the next booking may have some of its room already, and start its own members there
+		return slices.Contains(a.placement.Bookings(), place.BookingID(b.ID))
+	}
+	return b.covers(a.node, a.placement)
+}
+
+// covers reports whether a placement on n is in b's room.
+func (b *booking) covers(n *node, placement place.Placement) bool {
+	positions, whole := b.positionsOn(n)
+	return whole || slices.ContainsFunc(placement.Devices, func(at int) bool { return slices.Contains(positions, at) })
 }
 
 // noteInRoom must follow the start or the end of an attempt, and a change to its time limit.

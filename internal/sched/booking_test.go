@@ -17,6 +17,9 @@ func (w *world) book(t *rapid.T) {
 		return
 	}
 	spec := state.BookingSpec{From: w.now.Add(oneOf(t, "from", 0, 20*time.Second, 3*time.Minute)), Maintenance: sometimes(t, "maintenance")}
+	if earlier := w.Bookings(); len(earlier) > 0 && rapid.Bool().Draw(t, "back to back") {
+		spec.From = earlier[0].Until
+	}
 	spec.Until = spec.From.Add(oneOf(t, "for", time.Minute, 20*time.Minute))
 	if !spec.Maintenance {
 		spec.Users, spec.GPUs = queue.ACL{Users: []string{oneOf(t, "for whom", "u1", "u2")}}, oneOf(t, "gpus", 0, 1, 2, 5)
@@ -98,6 +101,7 @@ func (h *harness) auditBookings() {
 		late := func(b state.BookingRecord) bool {
 			return h.now.Add(a.Grace).After(b.From) && a.deadline().After(b.From)
 		}
-		h.expect(a.stopping() || !h.intrudes(a, late), "attempt %d will not have left a booking's room in time", a.ID)
+		handedOn := slices.ContainsFunc(h.bookings.on[a.Node][min(1, len(h.bookings.on[a.Node])):], func(b *booking) bool { return b.Closed && !late(b.BookingRecord) })
+		h.expect(a.stopping() || handedOn || !h.intrudes(a, late), "attempt %d will not have left a booking's room in time", a.ID)
 	}
 }

@@ -30,7 +30,7 @@ const (
 )
 
 // Book accepts a booking and chooses its room, or refuses it with the cause. A From that is zero means
-// now. Without a Queue, the booking counts against the queue to which its users belong, if there is one.
+// now. Without a Queue, the booking counts against none.
 func (s *Scheduler) Book(spec state.BookingSpec, authority Authority) (state.BookingStatus, error) {
 	if spec.From.IsZero() {
 		spec.From = s.now
@@ -86,25 +86,48 @@ func (s *Scheduler) checkBookingSpec(spec *state.BookingSpec) error {
 			return fmt.Errorf("%q is not a pattern for nodes' names, such as a-*", pattern)
 		}
 	}
-	return nil
+	return s.checkNames(spec)
 }
 
 func (s *Scheduler) payerOf(spec *state.BookingSpec) (*queue.Queue, error) {
-	switch {
-	case spec.Queue != "":
-		named, err := s.cfg.Queues.Find(spec.Queue)
-		return named.Listed(), err
-	case spec.Maintenance:
+	if spec.Queue == "" {
 		return nil, nil
 	}
-	return s.cfg.Queues.HomeOf(spec.Users), nil
+	named, err := s.cfg.Queues.Find(spec.Queue)
+	return named.Listed(), err
 }
 
 func (b *booking) matches(n *node) bool {
-	return n.Pool == "" && (b.Nodes == "" || slices.ContainsFunc(strings.Split(b.Nodes, ","), func(pattern string) bool {
-		matched, _ := path.Match(strings.TrimSpace(pattern), n.Name)
-		return matched
-	}))
+	return n.Pool == "" && (b.Nodes == "" || slices.ContainsFunc(strings.Split(b.Nodes, ","), n.matches))
+}
+
+func (n *node) matches(pattern string) bool {
+	matched, _ := path.Match(strings.TrimSpace(pattern), n.Name)
+	return matched && n.Pool == ""
+}
+
+// checkNames refuses a booking that names a partition, a node or a model which the cluster lacks. A slip
+// in one of several patterns would otherwise leave a machine unbooked.
+func (s *Scheduler) checkNames(spec *state.BookingSpec) error {
+	nodes := inOrder(s.nodes)
+	if spec.Partition != "" {
+		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.Partition != spec.Partition })
+		if len(nodes) == 0 {
+			return notFound("no node is in partition %q", spec.Partition)
+		}
+	}
+	for pattern := range strings.SplitSeq(spec.Nodes, ",") {
+		if spec.Nodes != "" && !slices.ContainsFunc(nodes, func(n *node) bool { return n.matches(pattern) }) {
+			return notFound("no node of the cluster's own matches %q", strings.TrimSpace(pattern))
+		}
+	}
+	for _, model := range spec.GPUModels {
+		isModel := func(gpu resource.Device) bool { return place.Constraints{GPUModels: []string{model}}.AllowsGPU(gpu, 0) }
+		if !slices.ContainsFunc(nodes, func(n *node) bool { return slices.ContainsFunc(n.Capacity.Devices, isModel) }) {
+			return notFound("no node has a GPU of model %q", model)
+		}
+	}
+	return nil
 }
 
 // rivalsOn returns the other bookings that have some of n during b.
@@ -138,9 +161,6 @@ func (s *Scheduler) chooseNodes(b *booking) error {
 			return conflict("node %s is %s, so it cannot be promised", n.Name, n.shownState())
 		}
 		b.Rooms = append(b.Rooms, n.room(n.gpuPositions()))
-	}
-	if first == nil {
-		return notFound("no node of the cluster's own matches %q", b.Nodes)
 	}
 	if !b.Maintenance {
 		b.Partition = first.Partition

@@ -41,7 +41,7 @@
 //	nodes        node, offer, lease, rollcall, drain, reclaim, device, condition, health, traits
 //	queues       queues, created, quota, limit, rules, amounts
 //	history      history, standing
-//	bookings     booking, bookingplan
+//	bookings     booking, bookingplan, bookingahead
 //	dispatch     demand, shape, class, serviceorder, dispatch
 //	holds        hold, holdgrant, backfill
 //	eviction     preemption, evict, evictplan, guarantee, rebalance, idle

@@ -251,7 +251,7 @@ func (g *gang) growByOne() bool {
 	if _, limited := s.limitOn(d, nil); limited || !s.feasible(d.shape) {
 		return false
 	}
-	placements := d.shape.find(&d.cursor)
+	placements := s.findAvoidingBookings(d)
 	if placements == nil || g.beganIn != s.round && s.isAwaited(d, placements[0].Node) {
 		return false
 	}

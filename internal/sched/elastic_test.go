@@ -9,8 +9,11 @@ import (
 func (w *world) resize(t *rapid.T) {
 	to := Resizing{Role: oneOf(t, "role", "", "rest", "added"), Tasks: rapid.IntRange(0, 6).Draw(t, "size"), Release: oneOf(t, "release", nil, nil, []int{1})}
 	to.Add = &job.Role{Name: "added", Tasks: 2, MinTasks: new(0), RestartAlone: rapid.Bool().Draw(t, "alone"), Resources: drawRequest(t)}
+	if rapid.Bool().Draw(t, "shrink") {
+		to = Resizing{Tasks: 1}
+	}
 	for _, j := range inOrder(w.jobs) {
-		if j.stages[0].elastic && w.Resize(j.ID, to) == nil {
+		if j.stages[0].elastic && (to.Add != nil || j.running > 1) && w.Resize(j.ID, to) == nil {
 			t.Logf("job %d is resized: %+v", j.ID, to)
 			return
 		}

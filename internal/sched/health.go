@@ -244,13 +244,13 @@ func (s *Scheduler) findAvoidingFailure(d *demand) []place.Placement {
 	st := d.stage
 	avoid := st.life.lastFailedOn()
 	if avoid == nil || !avoid.schedulable() || avoid.launchFaults == 0 && (len(avoid.quickFailures) == 0 || st.history == nil) {
-		return d.shape.find(&d.cursor)
+		return s.findAvoidingBookings(d)
 	}
 	avoid.resources.SetOpen(false)
-	placements := d.shape.find(&d.cursor)
+	placements := s.findAvoidingBookings(d)
 	avoid.resources.SetOpen(true)
 	if placements == nil {
-		placements = d.shape.find(&d.cursor)
+		placements = s.findAvoidingBookings(d)
 	}
 	return placements
 }
