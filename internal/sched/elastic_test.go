@@ -4,12 +4,17 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 )
 
 func (w *world) resize(t *rapid.T) {
 	to := Resizing{Role: oneOf(t, "role", "", "rest", "added"), Tasks: rapid.IntRange(0, 6).Draw(t, "size"), Release: oneOf(t, "release", nil, nil, []int{1})}
 	to.Add = &job.Role{Name: "added", Tasks: 2, MinTasks: new(0), RestartAlone: rapid.Bool().Draw(t, "alone"), Resources: drawRequest(t)}
-	if rapid.Bool().Draw(t, "shrink") {
+	if sometimes(t, "a gang that fits") { // few of the random ones run when they are resized
+		spec := gpuJob(drawLeaf(t, w.cfg), 3, resource.One/4)
+		spec.Stages[0].Gang, spec.Stages[0].MinTasks = true, 1
+		_, _ = w.submit("u1", spec)
+		w.step()
 		to = Resizing{Tasks: 1}
 	}
 	for _, j := range inOrder(w.jobs) {

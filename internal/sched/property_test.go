@@ -104,7 +104,7 @@ func drawStage(t *rapid.T, name string) job.Stage {
 	stage.Preemptible = stage.Backfill || !sometimes(t, "pinned")
 	stage.WaitForNodes, stage.RequeueOnTimeout = sometimes(t, "wait for nodes"), sometimes(t, "requeue")
 	stage.OnDisconnect = job.OnDisconnect(rapid.IntRange(0, 2).Draw(t, "on disconnect"))
-	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled", "chosen nodes", "elastic", "elastic") {
+	switch oneOf(t, "kind", "plain", "plain", "plain", "gang", "gang", "roles", "array", "immediate", "labelled", "chosen nodes", "elastic") {
 	case "gang":
 		stage.Gang, stage.OnePerNode, stage.NoRequeue = true, sometimes(t, "one per node"), sometimes(t, "no requeue")
 	case "elastic":
