@@ -134,6 +134,10 @@ func TestASweepsPageIsItsResults(t *testing.T) {
 	b.shows("[aria-label=Results]", `to sort by`)
 	b.press("button", "Show all, unsorted")
 	b.shows(".pager", "1–10 of 12")
+
+	s.Start("rerun", "1", "--failed").Exits(3)
+	b.visit("#/jobs/2")
+	b.holdsTexts(tasks+", .footnote a", "2.11,Job 1")
 }
 
 func TestAPipelineIsDrawnAndAnElasticGangShowsItsSize(t *testing.T) {
@@ -145,9 +149,10 @@ stages:
   - {name: report, after: [fit, prepare, baseline], when: always, command: ["true"]}
   - {name: prepare, tasks: 3, command: ["true"]}
   - {name: baseline, after: [prepare], command: ["false"]}
-  - {name: fit, after: [prepare], gang: true, tasks: 4, min_tasks: 2, grace: 1ms, command: [sleep, "600"]}
+  - {name: fit, after: [prepare], gang: true, tasks: 4, min_tasks: 2, grace: 1ms, command: [sh, fit.sh]}
   - {name: clean-up, after: [fit], when: failure, command: ["true"]}
 `)
+	s.Write("fit.sh", `"$ALLOT_BIN" report loss=0.75; `+harness.UntilReleased+`; "$ALLOT_BIN" report loss=0.25; exec sleep 600`)
 	s.Allot("run", "-d", "-f", "job.yaml")
 	b := newBrowser(s)
 	b.open(s.Allot("dashboard"))
@@ -158,6 +163,11 @@ stages:
 	s.Allot("update", "1", "--tasks", "2")
 	b.shows(size+" .readout", "2 members")
 	b.shows(size, "It runs with 2 to 4 members")
+	b.choose("Stage", "fit")
+	b.holdsTexts(".results td:first-child", "1.fit.0,1.fit.1,1.fit.2,1.fit.3")
+	b.shows(".results tbody tr:first-child", "0.75")
+	s.Release()
+	b.shows(".results tbody tr:first-child", "0.25")
 	b.picture("pipeline")
 	if ranks := harness.Query[[]struct{ State string }](s, "results", "1", "--stage", "fit"); fmt.Sprint(ranks) != "[{running} {running} {cancelled} {cancelled}]" {
 		t.Errorf("the ranks' results are %v", ranks)

@@ -95,3 +95,20 @@ func TestUsageShowsWhoHeldGPUsAndWhatIsBooked(t *testing.T) {
 	b.picture("usage")
 	b.wantTextOnly()
 }
+
+func TestAWaitingJobShowsItsEstimatedStart(t *testing.T) {
+	s := harness.New(t)
+	s.Allot("up", "--declare", "gpu=1", "--declare", "cpus=4")
+	s.Allot("run", "-d", "--gpu", "1", "sleep", "600")
+	s.Allot("run", "-d", "--gpu", "1", "true")
+	b := newBrowser(s)
+	b.open(s.Allot("dashboard"))
+	b.shows("h1", "Cluster")
+	b.visit("#/jobs/2")
+	b.shows(".estimate", "No estimate of its start: neither a time limit")
+	s.Allot("update", "1", "--time", "30h")
+	b.shows(".estimate", "Estimated start: ")
+	b.holds(`/, in \d+[mhd].*, and probably between .+ and .+\.$/.test(document.querySelector(".estimate").textContent)`, "true")
+	b.atEachWidth(func() { b.displays(".estimate", "Estimated start: ") })
+	b.picture("estimate")
+}

@@ -63,7 +63,7 @@ export function showJob(page, id) {
       pipelineCard(job, spec),
       facts(job, spec),
       gangSizes(job, spec),
-      controlled && [results(job), files(job)],
+      controlled && [results(job, spec), files(job)],
       attempts && attemptsCard(page, job, attempts, chosen, choose),
       chosen && h(".pair", null, log.card(found, chosen), useCard(spec, chosen)),
     ];

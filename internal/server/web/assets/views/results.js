@@ -3,7 +3,7 @@ import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { csvContent, Downloads } from "../lib/download.js";
 import { count, duration, number, taskName, word } from "../lib/format.js";
-import { card, choice, empty, pill } from "../lib/parts.js";
+import { card, choice, empty, jobLink, pill } from "../lib/parts.js";
 import { menu } from "../lib/plot.js";
 import { complaintOf, Query, turner } from "../lib/query.js";
 import { brief } from "../lib/scales.js";
@@ -24,7 +24,7 @@ const filters = [["", "All"], ["running", "Running"], ["succeeded", "Succeeded"]
 /**
  * resultsCards returns what draws the table and its plots, if the job's tasks have parameters or values.
  * @param {Page} page
- * @returns {(job: api.Job) => Content}
+ * @returns {(job: api.Job, spec: api.JobSpec) => Content}
  */
 export function resultsCards(page) {
   const query = new Query(page, (/** @type {api.ListResultsRequest} */ request) => call("Result/ListResults", request), 1000);
@@ -32,7 +32,7 @@ export function resultsCards(page) {
   /** @param {Record<string, string>} changes */
   const arrange = (changes) => page.set({ ...changes, row: "" });
 
-  return (job) => {
+  return (job, { completes }) => {
     const tasks = Object.values(job.counts).reduce((sum, some) => sum + Number(some), 0);
     if (tasks > maxUnaskedTasks && !page.get("results")) {
       return card("Results", h("button", { type: "button", onclick: () => page.set({ results: 1 }) }, `Read those of ${count(tasks, "task")}`));
@@ -60,6 +60,7 @@ export function resultsCards(page) {
       card("Results", tools,
         complaintOf(downloads),
         rows.length ? resultsTable(page, job, columnsOf(job, header), rows, answer.request.sort?.[0] ?? "") : empty("No task matches"),
+        completes && h("p.footnote", null, "These tasks ran again. ", jobLink(completes, `Job ${completes}`), " has the rest of the sweep."),
         unshown > 0 && h("p.footnote", null, `The CSV has ${count(unshown, "more value")}.`),
         rows.some((row) => taskName(job, row) === page.get("task")) && h("p.footnote", null, `Only the files and attempts of ${page.get("task")} are shown below. `,
           h("button.plain", { type: "button", onclick: () => document.getElementById("log")?.focus() }, "Go to its output")),
