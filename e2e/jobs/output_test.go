@@ -144,7 +144,7 @@ func TestARunFailsIfAnEvictionRepeatedItsOutput(t *testing.T) {
 func TestARunThatGoesOnAfterAnEvictionSucceeds(t *testing.T) {
 	const once = "[ -e step ] || { echo 5 >step; echo ready >&2; exec sleep 1000; }"
 	for name, args := range map[string][]string{
-		"from a shared disk": {"run", "sh", "-c", "echo begun; echo from step $(cat step); " + once},
+		"from a shared disk": {"run", "sh", "-c", "echo from step $(cat step); " + once},
 		"from its files":     {"run", "--outputs", "step", "sh", "-c", "echo begun; " + once},
 	} {
 		t.Run(name, func(t *testing.T) {

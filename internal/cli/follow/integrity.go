@@ -14,7 +14,7 @@ import (
 )
 
 // integrity tracks how the printed output differs from what the tasks would print in one undisturbed
-// run. A task that starts again and prints something else has gone on from where it was, which is no fault.
+// run. A task that starts again and begins with another line has gone on from where it was, which is no fault.
 type integrity struct {
 	missing  int64 // bytes that tasks wrote, and that were not printed
 	cutShort int   // attempts that had printed and were lost with no result, so that more may be missing
@@ -44,14 +44,33 @@ type earlierAttempt struct {
 	stdout  printout
 }
 
-// printout is the length and the checksum of some output.
+// printout is the length of some output, and the length and the checksum of its first line.
 type printout struct {
-	bytes int64
-	sum   uint32
+	bytes, opening int64
+	sum            uint32
+	lineEnded      bool
 }
 
 func (p printout) with(data []byte) printout {
-	return printout{p.bytes + int64(len(data)), crc32.Update(p.sum, crc32.IEEETable, data)}
+	p.bytes += int64(len(data))
+	if !p.lineEnded {
+		line, _, ended := bytes.Cut(data, []byte("\n"))
+		p.opening, p.sum, p.lineEnded = p.opening+int64(len(line)), crc32.Update(p.sum, crc32.IEEETable, line), ended
+	}
+	return p
+}
+
+// beginsLike reports whether data, which follows p, completes a copy of the first line of earlier.
+func (p printout) beginsLike(earlier printout, data []byte) bool {
+	rest := earlier.opening - p.bytes
+	if earlier.lineEnded {
+		rest++
+	}
+	if rest <= 0 || rest > int64(len(data)) {
+		return false
+	}
+	p = p.with(data[:rest])
+	return p.opening == earlier.opening && p.sum == earlier.sum && p.lineEnded == earlier.lineEnded
 }
 
 func newIntegrity() integrity {
@@ -103,8 +122,9 @@ func (in *integrity) ended(attempt *allotv1.Attempt, out *attemptOutput) {
 	}
 }
 
-// printed records an attempt's next bytes of stdout. If they complete a copy of all that its task's earlier
-// attempt had printed there, that counts as repeated, unless the user asked for the restart.
+// printed records an attempt's next bytes of stdout. If it begins as its task's earlier attempt did, it has
+// started afresh, and all that the earlier one printed counts as repeated,
+// unless the user asked for the restart.
 func (in *integrity) printed(out *attemptOutput, data []byte) {
 	task := taskKey{out.attempt.GetStage(), out.attempt.GetTask()}
 	if out.stdout.bytes == 0 && len(data) > 0 {
@@ -113,7 +133,7 @@ func (in *integrity) printed(out *attemptOutput, data []byte) {
 	}
 	before, earlier := out.stdout, out.earlier.stdout
 	out.stdout = before.with(data)
-	if rest := earlier.bytes - before.bytes; rest <= 0 || rest > int64(len(data)) || before.with(data[:rest]) != earlier {
+	if !before.beginsLike(earlier, data) {
 		return
 	}
 	switch out.earlier.outcome {

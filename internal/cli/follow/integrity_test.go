@@ -14,12 +14,12 @@ import (
 )
 
 // replay feeds a printer with attempts such as "0:5:EVICTED": the task, the bytes that it prints, and its outcome.
-// Text in place of the number is what it prints, a byte at a time.
+// Text in place of the number is what it prints, a byte at a time, with | for a line break.
 func replay(attempts string, stages ...job.Stage) *integrity {
 	t := newPrinter(&term.Console{Writers: [2]io.Writer{io.Discard, io.Discard}}, client.Ref{Job: 1}, Style{})
 	t.integrity.submitted(&job.Spec{Stages: stages})
 	for id, text := range strings.Fields(attempts) {
-		parts := strings.Split(text, ":")
+		parts := strings.Split(strings.ReplaceAll(text, "|", "\n"), ":")
 		task, _ := strconv.ParseInt(parts[0], 10, 64)
 		size, err := strconv.Atoi(parts[1])
 		attempt := &allotv1.Attempt{Id: int64(id), Task: task, Outcome: allotv1.Outcome(allotv1.Outcome_value["OUTCOME_"+parts[2]])}
@@ -43,6 +43,8 @@ func TestOnlyARestartThatNobodyAskedForMakesARunIncomplete(t *testing.T) {
 		"0:5:EVICTED 0:0:EVICTED 0:6:LOST 0:9:SUCCEEDED":                   11,
 		"0:ab:EVICTED 0:abcd:SUCCEEDED":                                    2,
 		"0:start,1:EVICTED 0:start,2:SUCCEEDED":                            0, // it went on from a checkpoint
+		"0:head|r1|bye|:EVICTED 0:head|r7|r8|:SUCCEEDED":                   12,
+		"0:step1|a|:EVICTED 0:step10|a|:SUCCEEDED":                         0,
 		"0:start,1:LOST 0:end:SUCCEEDED":                                   0,
 		"0:0:EVICTED 0:9:SUCCEEDED":                                        0,
 		"0:5:EVICTED 0:0:SUCCEEDED":                                        0,
