@@ -182,6 +182,14 @@ func TestAnApplicationRunsWithSomeExecutorsAndOutlivesThem(t *testing.T) {
 	submit.Exits(0).Says("attempt 1")
 }
 
+func TestDynamicAllocationIsRefusedByNameWhereItsMasterDoesNotCompile(t *testing.T) {
+	s := newSparkSandbox(t, "")
+	s.Write("spark/bin/spark-class", "#!/bin/sh\necho no such class; exit 1")
+	s.Start("spark-submit", "-c", "spark.dynamicAllocation.enabled=true", "app.py").Exits(1).
+		Says("spark.dynamicAllocation.enabled cannot work with the Spark in").Says("no such class")
+	assertNoSparkIsLeft(s)
+}
+
 func TestAMasterThatFailsToStartIsReported(t *testing.T) {
 	s := newSparkSandbox(t, "")
 	s.Write("spark/bin/spark-class", "#!/bin/sh\necho UnsupportedClassVersionError; exit 3")
