@@ -94,7 +94,8 @@ func TestJSONRules(t *testing.T) {
 		`{"rules": [{"type": "user", "matches": "*", "policy": "usr"}]}`:                             `"usr" is no policy`,
 		`{"rules": [{"type": "user", "matches": "*", "policy": "user", "parentQueue": "root.dve"}]}`: `did you mean "root.dev"?`,
 		`{"rules": [{"type": "user", "matches": "*", "policy": "user", "parent": "root.dev"}]}`:      `rule 1: json: unknown field "parent"`,
-		`{"rules": [`: "unexpected end",
+		"{\"rules\": [\n{},\n]}": "line 3 of the rules is not valid JSON",
+		`{"rules": [`:            "unexpected end",
 	} {
 		if _, err := parseAmong(map[string]string{"c.xml": xml, "rules.json": text}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", text, err, want)

@@ -121,6 +121,9 @@ func (r *reader) jsonMappings(tree *queue.Tree, format *property, file string) (
 	if err == nil {
 		err = json.Unmarshal(text, &parsed)
 	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("line %d of the rules is not valid JSON: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	}
 	if err != nil {
 		r.fail(p, "%v", err)
 		return nil
