@@ -162,9 +162,6 @@ func choices(queues []*Queue) string {
 	return strings.Join(paths[:last], ", ") + " or " + paths[last]
 }
 
-// HomeOf is SharedHome for users whose groups are not known.
-func (t *Tree) HomeOf(users ACL) *Queue { return t.SharedHome(users.Members(nil)) }
-
 // SharedHome returns the listed queue to which all of those users belong, or nil. That is the one queue whose
 // own submitters name them all, or else the leaf that takes their jobs when they name none.
 func (t *Tree) SharedHome(members []User) *Queue {
