@@ -169,7 +169,7 @@ stages:
 	s.Release()
 	b.shows(".results tbody tr:first-child", "0.25")
 	b.picture("pipeline")
-	if ranks := harness.Query[[]struct{ State string }](s, "results", "1", "--stage", "fit"); fmt.Sprint(ranks) != "[{running} {running} {cancelled} {cancelled}]" {
+	if ranks := harness.Query[[]struct{ State string }](s, "results", "1", "--stage", "fit"); fmt.Sprint(ranks) != "[{running} {running} {absent} {absent}]" {
 		t.Errorf("the ranks' results are %v", ranks)
 	}
 

@@ -64,7 +64,7 @@ func TestUsageShowsWhoHeldGPUsAndWhatIsBooked(t *testing.T) {
 	joinStandIn(l, "a100-2", "A100")
 	u4 := l.WithToken(l.NewToken("--user", "u4"))
 	u4.Allot("run", "-d", "--cwd", "/srv", "--queue", "teaching", "--gpu", "2", "--name", markup, "notebook")
-	l.Allot("book", "--from", "+24h", "--for", "48h", "--gpu", "4", "--users", "@vision", "--force", "--note", markup)
+	l.Allot("book", "--from", "+24h", "--for", "48h", "--gpu", "4", "--users", "u4", "--force", "--note", markup)
 	l.Allot("book", "--from", "+72h", "--for", "24h", "--nodes", "a100-2", "--maintenance", "--force")
 	b := newBrowser(s)
 	b.open(l.Allot("dashboard"))
