@@ -44,7 +44,8 @@ type Executors struct {
 func (a *Application) readExecutors(r *reader) {
 	fit := math.MaxInt
 	if maxCores := r.positive(maxCoresKey); maxCores > 0 {
-		if fit = maxCores / a.Executor.Cores; fit == 0 {
+		fit = maxCores / a.Executor.Cores
+		if fit == 0 {
 			r.fail("%s is %d, but one executor has %d cores, so none could start", maxCoresKey, maxCores, a.Executor.Cores)
 		}
 	}

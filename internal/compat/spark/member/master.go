@@ -49,7 +49,8 @@ func (m *member) startMaster(ctx context.Context, host string, own bool) (*maste
 		env := m.install.Env
 		cmd.Env = append(cmd.Env, classPathVariable+"="+strings.TrimSuffix(m.dir+":"+env[classPathVariable], ":"),
 			fmt.Sprintf("SPARK_DRIVER_MEMORY=%dm", spark.DaemonHeap), "JAVA_TOOL_OPTIONS="+env["JAVA_TOOL_OPTIONS"]+" "+daemonOptions)
-		if started.remote, err = attachRemote(cmd); err != nil {
+		started.remote, err = attachRemote(cmd)
+		if err != nil {
 			return nil, err
 		}
 		defer cmd.ExtraFiles[0].Close()

@@ -63,25 +63,29 @@ func Run(ctx context.Context, kind string, args []string, gang Gang) (code int, 
 	defer os.RemoveAll(m.dir)
 	m.prepareEnv()
 
-	var size spark.Size
-	switch kind {
-	case spark.DriverRole:
-		code, err = m.drive(ctx, args, gang)
-	case spark.ExecutorRole:
-		if size, err = m.plan.ExecutorSize(); err == nil {
-			code, err = m.execute(ctx, size)
-		}
-	case spark.ProfileMember:
-		if size.Devices, err = spark.ProfileDevices(args); err == nil {
-			code, err = m.execute(ctx, size)
-		}
-	default:
-		err = fmt.Errorf("%q is not a role in a Spark application", kind)
-	}
+	code, err = m.runAs(ctx, kind, args, gang)
 	if err != nil && ctx.Err() != nil {
 		return 128 + int(syscall.SIGTERM), nil // the member was told to stop, which is not a fault
 	}
 	return code, err
+}
+
+func (m *member) runAs(ctx context.Context, kind string, args []string, gang Gang) (_ int, err error) {
+	var size spark.Size
+	switch kind {
+	case spark.DriverRole:
+		return m.drive(ctx, args, gang)
+	case spark.ExecutorRole:
+		size, err = m.plan.ExecutorSize()
+	case spark.ProfileMember:
+		size.Devices, err = spark.ProfileDevices(args)
+	default:
+		err = fmt.Errorf("%q is not a role in a Spark application", kind)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return m.execute(ctx, size)
 }
 
 // stopOnSignals returns a context that ends when the member is told to stop. Once a shell runs, Ctrl-C is

@@ -83,7 +83,8 @@ func (r *remote) order(orders ...string) error {
 }
 
 func (r *remote) ask(order string) (answer report, err error) {
-	if _, err = fmt.Fprintln(r.orders, order); err == nil {
+	_, err = fmt.Fprintln(r.orders, order)
+	if err == nil {
 		err = r.answers.Decode(&answer)
 	}
 	if err != nil {
