@@ -1,0 +1,67 @@
+//go:build integration
+
+package chaos
+
+import (
+	"flag"
+	"sync"
+	"testing"
+	"time"
+)
+
+var (
+	faultCount = flag.Int("faults", len(deck()), "how many kills and pauses to deal")
+	seed       = flag.Uint64("seed", 1, "chooses the faults and their order")
+	keep       = flag.String("keep", "", "a new folder, to which a cluster that fails is copied")
+)
+
+const (
+	// lanes is how many faults are under way at once.
+	lanes = 6
+	// maxTries bounds the jobs that are spent on one fault whose moment is missed.
+	maxTries = 100
+)
+
+func TestPromisesHoldThroughKillsAndPauses(t *testing.T) {
+	c, faults := newCluster(t, shortLease), make(chan fault, *faultCount)
+	for _, f := range plan(*seed, *faultCount) {
+		faults <- f
+	}
+	close(faults)
+	var dealing sync.WaitGroup
+	for range lanes {
+		dealing.Go(func() {
+			for f := range faults {
+				if t.Failed() || len(c.found()) > 0 {
+					return
+				}
+				c.dealUntilItStrikes(f)
+			}
+		})
+	}
+	dealing.Wait()
+	if t.Failed() {
+		return
+	}
+	if violations := c.audit(); len(violations) > 0 {
+		t.Fatalf("seed %d: %d violations", *seed, len(violations))
+	}
+	runs, repeats := 0, 0
+	for _, j := range c.jobs {
+		for _, r := range j.runs {
+			runs++
+			repeats += min(r.Attempt-1, 1)
+		}
+	}
+	t.Logf("seed %d: %d faults, %d jobs, %d runs, of which %d were of a later attempt", *seed, *faultCount, len(c.jobs), runs, repeats)
+}
+
+func (c *cluster) dealUntilItStrikes(f fault) {
+	for range maxTries {
+		if c.deal(f) {
+			c.Logf("%s ended %v", time.Now().Format("15:04:05.000"), f)
+			return
+		}
+	}
+	c.Errorf("never got to strike: %v", f)
+}
