@@ -102,7 +102,8 @@ func TestStuckSupervisorDoesNotHoldUpAShutdown(t *testing.T) {
 	systemdIs(s, "stopping")
 	s.StartServer(s.ShortLease())
 	worker := s.StartWorker("a")
-	s.Allot("run", "-d", "--grace", "1s", "sh", "-c", "echo $PPID > supervisor; "+harness.UntilReleased)
+	s.Allot("run", "-d", "--grace", "1s", "--on-disconnect", "continue", // under which nothing wakes the supervisor
+		"sh", "-c", "echo $PPID > supervisor; "+harness.UntilReleased)
 	s.Check(syscall.Kill(s.AwaitPid("supervisor"), syscall.SIGSTOP))
 	worker.Signal(syscall.SIGTERM)
 	worker.Exits(0).Says("left to the next worker")

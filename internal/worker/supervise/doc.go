@@ -10,7 +10,7 @@
 //	gangs         barrier, client, listener
 //	allocations   allocation, steps, redirect, relay, inside
 //	numbers       reports, reportfolder
-//	limits        limits, lease, pause
+//	limits        limits, lease, pause, waker
 //	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, process
 //	streams       streams, console, piped, exec, input, output
 //
@@ -52,7 +52,7 @@
 // for that. When the lease that the worker last passed on ends, the attempt is paused with SIGSTOP
 // until the lease is renewed or the attempt is ordered killed. An attempt whose on_disconnect is stop
 // is ended instead, with a grace that counts from the lease's end. Neither kind begins after the lease
-// has ended.
+// has ended. A supervisor that is itself stopped is woken in time by the kernel.
 //
 // # Streams
 //

@@ -22,9 +22,16 @@ type lease struct {
 	end     time.Duration // a reading of Uptime
 	granted time.Duration // the end that the server last gave; it is before end while the server is down
 	alarm   *time.Timer   // fires when enforceLease is due
+	waker   waker
 }
 
 func (l *lease) left() time.Duration { return l.end - Uptime() }
+
+// wakeBeforeEnd makes sure that the supervisor runs as the lease ends, even if it is stopped meanwhile. It
+// is woken early enough to read the renewals that may be waiting.
+func (l *lease) wakeBeforeEnd(terms *wire.Terms) {
+	l.waker.set(max(l.end-terms.GetLease().AsDuration()/4, 1))
+}
 
 // outlastsOthers reports whether the lease holds only because the server is seen to be down. The leases
 // of other machines have then ended, and their tasks are paused.
@@ -55,6 +62,7 @@ func onDisconnectOf(launch *wire.Launch) job.OnDisconnect {
 func (s *supervisor) enforceLease() {
 	a := s.attempt
 	if a == nil || a.onDisconnect == job.ContinueOnDisconnect {
+		s.lease.waker.set(0)
 		return
 	}
 	if a.onDisconnect == job.PauseOnDisconnect {
@@ -63,6 +71,7 @@ func (s *supervisor) enforceLease() {
 			a.blamePauseFor(s.terms.GetLease().AsDuration()) // it may be waiting for a member that is paused
 		}
 	}
+	s.lease.wakeBeforeEnd(s.terms)
 	left, next := s.lease.left(), min(leaseCheck, max(s.terms.GetLease().AsDuration()/8, time.Millisecond))
 	switch {
 	case left > 0:

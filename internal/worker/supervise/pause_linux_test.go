@@ -51,6 +51,19 @@ func TestPauseReachesEveryProcessAndEndsWithARenewal(t *testing.T) {
 	r.want(r.result(), exited, 0)
 }
 
+func TestStoppedSupervisorWakesToPauseItsTask(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	pids := r.startPausable(1, "echo $$; exec sleep 600")
+	r.leaseEndsIn(0)
+	r.awaitPause(pids)
+	for range 2 {
+		expect.OK(t, unix.Kill(r.pid, unix.SIGSTOP))
+		expect.OK(t, unix.Kill(pids[0], unix.SIGCONT))
+		r.awaitPause(pids)
+	}
+}
+
 func TestWrappersGoOnAfterAPause(t *testing.T) {
 	t.Parallel()
 	for name, wrapper := range map[string]string{

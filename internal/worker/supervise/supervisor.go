@@ -192,13 +192,13 @@ func (s *supervisor) start(order *wire.Order, claims []*os.File) {
 	spool.Limit = s.terms.GetLogLimit()
 	a := newAttempt(order, claims, spool, s.newImages(order.GetLaunch()))
 	s.attempt = a
+	defer s.enforceLease()
 	if err := s.launch(a, order.GetLaunch()); err != nil {
 		a.fail(err)
 		s.finish()
 		return
 	}
 	s.deadman.cover(a.pid)
-	s.enforceLease()
 	if a.port != 0 {
 		s.tell(&wire.Status{Running: a.id, Port: a.port})
 	}
@@ -212,8 +212,11 @@ func (s *supervisor) launch(a *attempt, message *wire.Launch) error {
 	if err != nil {
 		return err
 	}
-	if a.onDisconnect != job.ContinueOnDisconnect && s.lease.left() <= 0 {
-		return errLateLaunch
+	if a.onDisconnect != job.ContinueOnDisconnect {
+		s.lease.wakeBeforeEnd(s.terms)
+		if s.lease.left() <= 0 {
+			return errLateLaunch
+		}
 	}
 	facts := launch.Supervisor{User: user.name, Home: user.home, Binary: s.terms.GetBinary(), Report: s.openReports(a, user)}
 	switch {

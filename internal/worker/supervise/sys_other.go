@@ -31,6 +31,10 @@ func forkExec(string, []string, syscall.ProcAttr, *syscall.Credential, *cgroup.G
 // Uptime reads the clock of leases.
 func Uptime() time.Duration { return time.Duration(time.Now().UnixNano()) }
 
+type waker struct{}
+
+func (*waker) set(time.Duration) {}
+
 func isFIFO(string) bool { return false }
 
 func openPipe(string, pipeID) (*os.File, error) { return nil, errors.ErrUnsupported }
