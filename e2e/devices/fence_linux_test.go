@@ -168,24 +168,24 @@ func TestAnAMDCardIsFencedByItsRenderNode(t *testing.T) {
 
 func TestAFenceThatFailsItsProofIsNotUsed(t *testing.T) {
 	t.Parallel()
-	for lack, spoil := range map[string]func(*harness.GPUHost) (flags []string){
-		"behind a fence around no GPU, the driver lists GPU 1": func(h *harness.GPUHost) []string {
+	for lack, spoil := range map[string]func(*harness.GPUHost){
+		"behind a fence around no GPU, the driver lists GPU 1": func(h *harness.GPUHost) {
 			h.SMI.Change(func(s *smitest.State) { s.Cards[1].File = "" })
-			return nil
 		},
-		"behind a fence around GPU 0, the driver lists GPU 1": func(h *harness.GPUHost) []string {
+		"behind a fence around GPU 0, the driver lists GPU 1": func(h *harness.GPUHost) {
 			h.SMI.Change(func(s *smitest.State) { s.Cards[0].File, s.Cards[1].File = s.Cards[1].File, s.Cards[0].File })
-			return nil
 		},
-		"the device file of GPU 0 is not known: /proc/driver/nvidia/gpus does not give its minor number": func(h *harness.GPUHost) []string {
+		"the device file of GPU 0 is not known: /proc/driver/nvidia/gpus does not give its minor number": func(h *harness.GPUHost) {
 			h.Check(os.RemoveAll(h.Path("sysroot/proc")))
-			return nil
 		},
-		"the worker has --no-fence": func(*harness.GPUHost) []string { return []string{"--no-fence"} },
+		"the worker has --no-fence": nil,
 	} {
 		t.Run(lack[:20], func(t *testing.T) {
 			h := harness.NewFencedHost(t, smitest.Cards(2)...)
-			h.Allot(append([]string{"up", "--declare", "cpus=2"}, spoil(h)...)...)
+			if spoil != nil {
+				spoil(h)
+			}
+			h.Allot("up", "--declare", "cpus=2", fmt.Sprint("--no-fence=", spoil == nil))
 			h.Allot("run", "-d", "--gpu", "1", "sh", "-c", harness.UntilReleased)
 			printed := h.Allot("run", "--gpu", "1", "sh", "-c", opens+"; echo $CUDA_VISIBLE_DEVICES $ALLOT_GPU")
 			if want := fmt.Sprintf("%s%d %[2]d\n", filesOf(2, 0, 1), indicesOf(h.Show("2").Attempts[0])[0]); printed != want {

@@ -213,7 +213,7 @@ func (v usageView) writeTable(out io.Writer) error {
 	table := report.NewTable(out, slices.Concat(view.Map(v.columns, strings.ToUpper), []string{"JOBS", "ATTEMPTS"}, gpuColumns,
 		[]string{"CPU-HOURS", "MEAN WAIT", "MEDIAN", "P95", "MAX"})...)
 	add := func(names []string, r usageRow) {
-		hours := append([]float64{r.GPUHours, r.BusyGPUHours, r.IdleGPUHours}[:len(gpuColumns)], r.CPUHours)
+		hours := slices.Concat([]float64{r.GPUHours, r.BusyGPUHours, r.IdleGPUHours}[:len(gpuColumns)], []float64{r.CPUHours})
 		table.Row(slices.Concat(names, []string{report.Number(r.Jobs), report.Number(r.Attempts)}, view.Map(hours, view.BriefHours),
 			r.waits(sim.Seconds.String, "-"))...)
 	}

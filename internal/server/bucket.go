@@ -89,7 +89,7 @@ func (s *Server) recordBucket(ctx context.Context) error {
 	if s.bucket == nil {
 		return s.checkNoBucket(ctx) // another server may have led with one while this one stood by
 	}
-	_, err := s.db.Secret(ctx, storageRecord, func() ([]byte, error) { return []byte(s.settings.Load().Storage.Location.String()), nil })
+	_, err := s.db.Secret(ctx, storageRecord, func() ([]byte, error) { return []byte(s.settings.Load().Storage.String()), nil })
 	return err
 }
 

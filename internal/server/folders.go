@@ -53,7 +53,7 @@ func (s *Server) findFolders(ctx context.Context) error {
 	s.folders = folders{logs, snapshots}
 	record := s.folders.paths()
 	if hasBucket {
-		record.Storage = settings.Storage.Location.String()
+		record.Storage = settings.Storage.String()
 	}
 	return s.home.RecordFolders(record)
 }

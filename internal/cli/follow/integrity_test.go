@@ -25,8 +25,9 @@ func replay(attempts string, stages ...job.Stage) *integrity {
 		attempt := &allotv1.Attempt{Id: int64(id), Task: task, Outcome: allotv1.Outcome(allotv1.Outcome_value["OUTCOME_"+parts[2]])}
 		t.started(attempt)
 		if err != nil {
-			for size = 0; size < len(parts[1]); size++ {
-				t.output(&allotv1.Output{Attempt: attempt.Id, Offset: int64(size), Data: []byte{parts[1][size]}})
+			size = len(parts[1])
+			for at := range size {
+				t.output(&allotv1.Output{Attempt: attempt.Id, Offset: int64(at), Data: []byte{parts[1][at]}})
 			}
 		} else if size > 0 {
 			t.output(&allotv1.Output{Attempt: attempt.Id, Data: make([]byte, size)})

@@ -54,7 +54,7 @@ func Await(ctx context.Context, api *client.Client, id int64, o *option.Options,
 			h.Waited = true
 			queued()
 		case <-giveUp:
-			err = errors.New("Unable to allocate resources: Requested nodes are busy") //nolint:staticcheck,revive // these are Slurm's words
+			err = errors.New("Unable to allocate resources: Requested nodes are busy") //nolint:staticcheck // these are Slurm's words
 		case sig := <-signals:
 			if isTerminating(sig) {
 				err = exit.Signalled(sig)
@@ -98,7 +98,7 @@ func (h *Hold) take(ctx context.Context, own bool) error {
 }
 
 func (h *Hold) revoked(ended *allotv1.Job) error {
-	return fmt.Errorf("Job allocation %d has been revoked: %s", h.ID, cmp.Or(ended.GetNote(), "it ended before it could be used")) //nolint:staticcheck,revive // these are Slurm's words
+	return fmt.Errorf("Job allocation %d has been revoked: %s", h.ID, cmp.Or(ended.GetNote(), "it ended before it could be used")) //nolint:revive // these are Slurm's words
 }
 
 // awaitEnd returns the job once it has ended, or as it was after a short wait.

@@ -19,7 +19,7 @@ import (
 func Check(o *option.Options) error {
 	switch {
 	case len(o.Command) == 0:
-		return errors.New("No command given to execute") //nolint:staticcheck,revive // these are Slurm's words
+		return errors.New("No command given to execute") //nolint:staticcheck // these are Slurm's words
 	case o.MultiProg:
 		return errors.New("--multi-prog is not supported: run a script that chooses by $SLURM_PROCID")
 	case o.Distribution != "" && o.Distribution != "block" && o.Distribution != "cyclic":

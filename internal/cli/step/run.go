@@ -152,7 +152,7 @@ func (r *Srun) jobName() string {
 }
 
 func (r *Srun) refusal(cause error) error {
-	return fmt.Errorf("Unable to create step for job %s: %w", r.jobName(), cause) //nolint:staticcheck,revive // these are Slurm's words
+	return fmt.Errorf("Unable to create step for job %s: %w", r.jobName(), cause) //nolint:staticcheck // these are Slurm's words
 }
 
 func (r *Srun) inform(format string, args ...any) {

@@ -88,14 +88,15 @@ func (g *Gang) String() string {
 	if g.elastic {
 		text += ", and needs at least " + report.Number(g.MinTasks)
 	}
+	clauses := []string{text}
 	for _, label := range g.LabelNames() {
 		switch values := g.Labels[label]; {
 		case len(values) > maxListedValues:
-			text += fmt.Sprintf("; %s: %s and %d more", label, strings.Join(values[:maxListedValues], ", "), len(values)-maxListedValues)
+			clauses = append(clauses, fmt.Sprintf("%s: %s and %d more", label, strings.Join(values[:maxListedValues], ", "), len(values)-maxListedValues))
 		case len(values) > 0:
-			text += fmt.Sprintf("; %s: %s", label, strings.Join(values, ", "))
+			clauses = append(clauses, fmt.Sprintf("%s: %s", label, strings.Join(values, ", ")))
 		case label == g.Same:
-			text += "; all must be within one " + label
+			clauses = append(clauses, "all must be within one "+label)
 		}
 	}
 	return report.Text(text)

@@ -14,7 +14,7 @@ var someDigest = "@sha256:" + strings.Repeat("ab", 32)
 // These references are only parsed, and never resolved.
 var references = map[string]string{
 	"team/train":                               name.DefaultRegistry + "/team/train:latest",
-	" docker://registry.example/a/b:1.2\r":     "registry.example/a/b:1.2",
+	"\tdocker://registry.example/a/b:1.2\r":    "registry.example/a/b:1.2",
 	"registry.example:5000/a/b:v" + someDigest: "registry.example:5000/a/b:v" + someDigest,
 	"oci:img":                              "oci:/home/img",
 	"oci:../img:v1":                        "oci:/img:v1",

@@ -8,9 +8,12 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -128,12 +131,28 @@ func TestFaults(t *testing.T) {
 		return
 	}
 	t.Parallel()
-	for seed, failures := uint64(1), 0; seed <= *seeds && failures < 10; seed++ {
-		if err := run(seed, allFaults, "", nil, reached); err != nil {
-			failures++
-			t.Errorf("%v\nreplay with: go test ./internal/sim/faultsim -run TestFaults -v -seed %d", err, seed)
-		}
+	var (
+		runners        sync.WaitGroup
+		summing        sync.Mutex
+		last, failures atomic.Uint64
+	)
+	for range runtime.GOMAXPROCS(0) {
+		runners.Go(func() {
+			own := counts{}
+			for seed := last.Add(1); seed <= *seeds && failures.Load() < 10; seed = last.Add(1) {
+				if err := run(seed, allFaults, "", nil, own); err != nil {
+					failures.Add(1)
+					t.Errorf("%v\nreplay with: go test ./internal/sim/faultsim -run TestFaults -v -seed %d", err, seed)
+				}
+			}
+			summing.Lock()
+			defer summing.Unlock()
+			for p, n := range own {
+				reached[p] += n
+			}
+		})
 	}
+	runners.Wait()
 	for _, p := range paths {
 		t.Logf("%10d %s", reached[p], p)
 		if reached[p] == 0 && *seeds >= defaultSeeds {

@@ -23,7 +23,7 @@ import (
 // tidyPause is the time between looks at whether a task's process group is empty.
 const tidyPause = 20 * time.Millisecond
 
-var errCompleting = errors.New("Job/step already completing or completed") //nolint:staticcheck,revive // these are Slurm's words
+var errCompleting = errors.New("Job/step already completing or completed") //nolint:staticcheck // these are Slurm's words
 
 // steps are those of the allocation that an attempt leads. Each is a stream from an srun, and has its
 // resources until that closes. Its tasks are exec sessions, on whichever nodes it was given.

@@ -13,7 +13,7 @@ import (
 
 // Why a step cannot begin. They are in Slurm's words, which people search for.
 //
-//nolint:staticcheck,revive // Slurm's messages begin with a capital
+//nolint:staticcheck // Slurm's messages begin with a capital
 var (
 	ErrBusy  = errors.New("Requested nodes are busy")
 	errCPUs  = errors.New("More processors requested than permitted")

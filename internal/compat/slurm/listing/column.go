@@ -310,7 +310,7 @@ func (f Format[T]) WriteAccounting(w io.Writer, rows []T, style Style) {
 			fmt.Fprintln(w, strings.Join(line, delimiter))
 			return
 		}
-		var rule string
+		var rule strings.Builder
 		for i, c := range f {
 			text := line[i]
 			if c.size > 0 && !isHeader && utf8.RuneCountInString(text) > c.size {
@@ -318,12 +318,12 @@ func (f Format[T]) WriteAccounting(w io.Writer, rows []T, style Style) {
 			}
 			fmt.Fprint(w, c.pad(text), " ")
 			if isHeader {
-				rule += strings.Repeat("-", c.size) + " "
+				rule.WriteString(strings.Repeat("-", c.size) + " ")
 			}
 		}
 		fmt.Fprintln(w)
 		if isHeader {
-			fmt.Fprintln(w, rule)
+			fmt.Fprintln(w, rule.String())
 		}
 		isHeader = false
 	})

@@ -43,7 +43,7 @@ func parseConstraint(text string) (*term, error) {
 // parseTerms returns the expression at the start of text, or nil if that is malformed.
 func parseTerms(text string) (t *term, rest string) {
 	t, rest = parseTerm(text)
-	for own := false; t != nil && rest != "" && strings.Contains("&,|", rest[:1]); own = true {
+	for own := false; t != nil && rest != "" && strings.ContainsAny(rest[:1], "&,|"); own = true {
 		isAny := rest[0] == '|'
 		var next *term
 		next, rest = parseTerm(rest[1:])
