@@ -68,3 +68,14 @@ func TestTorchrunGrowsShrinksAndLosesANode(t *testing.T) {
 		t.Errorf("the steps and weights are %s, and %s in an unbroken run", got, want)
 	}
 }
+
+func TestExitCodesAreSeenThroughTorchrun(t *testing.T) {
+	s := harness.New(t)
+	s.Write("exit.py", "import os\nprint('ran')\nraise SystemExit(99 if os.environ['ALLOT_ATTEMPT'] == '1' else 93)\n")
+	s.Allot("up", "--declare", "cpus=2")
+	run := s.Start("run", "--gang", "--tasks", "1", "--min-tasks", "1", "--retries", "3", "--requeue-on", "99", "--no-retry-on", "93", "torchrun", "exit.py")
+	run.Exits(93).Says("exit code 99 is in requeue_on")
+	if attempts := s.Show("1").Attempts; len(attempts) != 2 {
+		t.Errorf("its attempts are %+v", attempts)
+	}
+}

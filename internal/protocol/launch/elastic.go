@@ -11,8 +11,8 @@ import (
 
 const (
 	// torchrunRestarts is how often torchrun starts its processes again after they fail, as they do when a
-	// peer goes. It is small so that a faulty script ends soon. If a change of size finds them spent, the core
-	// restarts the gang, and that costs no retry.
+	// peer goes. The supervisor ends a script that fails at once; this bounds one that fails later. If a change of
+	// size finds them spent, the core restarts the gang, and that costs no retry.
 	torchrunRestarts = 10
 	// lastCallSeconds is how long a round of torchrun's rendezvous stays open once the least size have come.
 	lastCallSeconds = 5

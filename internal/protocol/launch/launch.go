@@ -5,6 +5,7 @@
 package launch
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -98,6 +99,9 @@ func (a *assembly) describeProcess() {
 	}
 	if t.stage.StallTimeout > 0 {
 		launch.StallTimeout = durationpb.New(t.stage.StallTimeout)
+	}
+	for _, code := range slices.Concat(t.stage.NoRetryOn, t.stage.RequeueOn) {
+		launch.ChosenExitCodes = append(launch.ChosenExitCodes, int32(code))
 	}
 	launch.StopOnDisconnect = t.stage.Fenced()
 	launch.PauseOnDisconnect = t.stage.Fenced() && t.stage.OnDisconnect == job.PauseOnDisconnect

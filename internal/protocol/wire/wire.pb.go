@@ -1347,9 +1347,11 @@ type Launch struct {
 	// If set, the supervisor says when the attempt has neither printed nor reported for so long.
 	StallTimeout *durationpb.Duration `protobuf:"bytes,71,opt,name=stall_timeout,json=stallTimeout" json:"stall_timeout,omitempty"`
 	// The attempt's job, if the attempt may call the server to resize it.
-	Resizes       int64 `protobuf:"varint,70,opt,name=resizes" json:"resizes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Resizes int64 `protobuf:"varint,70,opt,name=resizes" json:"resizes,omitempty"`
+	// The codes of no_retry_on and requeue_on. The attempt ends with one of these if a process of torchrun's has.
+	ChosenExitCodes []int32 `protobuf:"varint,72,rep,packed,name=chosen_exit_codes,json=chosenExitCodes" json:"chosen_exit_codes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Launch) Reset() {
@@ -1576,6 +1578,13 @@ func (x *Launch) GetResizes() int64 {
 		return x.Resizes
 	}
 	return 0
+}
+
+func (x *Launch) GetChosenExitCodes() []int32 {
+	if x != nil {
+		return x.ChosenExitCodes
+	}
+	return nil
 }
 
 // Files says what a worker does about an attempt's files; see WorkerFileService.
@@ -3027,7 +3036,7 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"time_limit\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\ttimeLimit\x12/\n" +
 	"\x05grace\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05grace\x12\x12\n" +
 	"\x04note\x18\x05 \x01(\tR\x04note\x12\x12\n" +
-	"\x04warn\x18\x06 \x01(\bR\x04warn\"\xea\b\n" +
+	"\x04warn\x18\x06 \x01(\bR\x04warn\"\x96\t\n" +
 	"\x06Launch\x12\x12\n" +
 	"\x04args\x18\x01 \x03(\tR\x04args\x12\x10\n" +
 	"\x03env\x18\x02 \x03(\tR\x03env\x12\x10\n" +
@@ -3063,7 +3072,8 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\vawaits_gang\x18= \x01(\bR\n" +
 	"awaitsGang\x12>\n" +
 	"\rstall_timeout\x18G \x01(\v2\x19.google.protobuf.DurationR\fstallTimeout\x12\x18\n" +
-	"\aresizes\x18F \x01(\x03R\aresizes\x1a@\n" +
+	"\aresizes\x18F \x01(\x03R\aresizes\x12*\n" +
+	"\x11chosen_exit_codes\x18H \x03(\x05R\x0fchosenExitCodes\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"{\n" +

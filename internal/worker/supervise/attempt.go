@@ -74,7 +74,7 @@ func newAttempt(order *wire.Order, claims []*os.File, spool tasklog.Folder, imag
 		devices: order.GetLaunch().GetDevices(),
 		granted: order.GetLaunch().GetLimits(),
 		spool:   spool,
-		output:  newOutput(spool.Appender(job.AttemptID(order.Attempt))),
+		output:  newOutput(spool.Appender(job.AttemptID(order.Attempt)), newTorchrunWatch(order.GetLaunch())),
 		reports: reports,
 		images:  images,
 		limits:  newLimits(order.GetLaunch(), reports),
@@ -177,6 +177,7 @@ func (a *attempt) amend(order *wire.Order) {
 	a.grace = order.GetGrace().AsDuration()
 	if order.Launch == nil {
 		a.streams.hasten()
+		a.preferScriptsEnd()
 	}
 	switch {
 	case a.killer != nil:
@@ -304,6 +305,7 @@ func (a *attempt) close() *wire.Ended {
 	if err := a.output.close(); err != nil {
 		a.result.Note = strings.TrimPrefix(fmt.Sprintf("%s; some output was dropped: %v", a.result.Note, err), "; ")
 	}
+	a.output.torchrun.close(a.result)
 	CloseAll(a.claims)
 	if a.listener != nil {
 		a.listener.Close()

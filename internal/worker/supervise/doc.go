@@ -10,7 +10,7 @@
 //	gangs         barrier, client, listener
 //	allocations   allocation, steps, redirect, relay, inside
 //	numbers       reports, reportfolder
-//	limits        limits, lease, pause, waker
+//	limits        limits, lease, pause, silence, torchrun, waker
 //	ending        kill, cascade, tree, pipes, warning, reap, shutdown, deadman, process
 //	streams       streams, console, piped, exec, input, output
 //

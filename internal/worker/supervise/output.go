@@ -29,6 +29,7 @@ type output struct {
 	due        *time.Timer  // fires when the worker should hear of new output
 	announcing atomic.Bool  // due is set, or its firing has not been handled yet
 	piped      *pipedStream // nil unless the task is piped
+	torchrun   *torchrunWatch
 
 	mu      sync.Mutex
 	spool   *tasklog.Appender
@@ -37,8 +38,8 @@ type output struct {
 	dropped error
 }
 
-func newOutput(spool *tasklog.Appender) *output {
-	o := &output{spool: spool, due: stoppedTimer()}
+func newOutput(spool *tasklog.Appender, torchrun *torchrunWatch) *output {
+	o := &output{spool: spool, due: stoppedTimer(), torchrun: torchrun}
 	o.pumps.sink = o.take
 	return o
 }
@@ -55,6 +56,7 @@ func (o *output) open(dir, path string) (stdio, error) {
 	release := func() { file.Close() }
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 		o.file, release = file, func() {}
+		o.torchrun.follow(file.Name())
 	}
 	return stdio{out: file.Fd(), err: file.Fd(), release: release}, nil
 }
@@ -62,6 +64,7 @@ func (o *output) open(dir, path string) (stdio, error) {
 // take writes the task's own output, and then waits for the client of an interactive or piped task.
 func (o *output) take(stderr bool, data []byte) {
 	o.taken.Add(int64(len(data)))
+	o.torchrun.scan(stderr, data, time.Now())
 	reader := o.write(stderr, data)
 	o.waiting.Add(1)
 	defer o.waiting.Add(-1)

@@ -21,7 +21,7 @@ type reportFile struct {
 }
 
 func newReportFile(t *testing.T) reportFile {
-	f, output := reportFile{new(reports), t}, newOutput(tasklog.Folder{Path: t.TempDir()}.Appender(1))
+	f, output := reportFile{new(reports), t}, newOutput(tasklog.Folder{Path: t.TempDir()}.Appender(1), nil)
 	t.Cleanup(func() { expect.OK(t, output.close()) })
 	f.watch(filepath.Join(t.TempDir(), "report.jsonl"), identity{}, output)
 	return f

@@ -134,6 +134,7 @@ func (s *supervisor) step() {
 	case sample := <-sampled:
 		s.deadman.cover(sample.groups...)
 		a.noteHandler()
+		a.watchTorchrun(sample.groups)
 		s.report(a.enforceLimits(sample.cost))
 		s.tellNumbers()
 	case <-outputDue:
