@@ -100,19 +100,20 @@ func TestAGangsMembersOnANodeShareOneFence(t *testing.T) {
 	h := harness.NewFencedHost(t, cards...)
 	h.Allot("up", "--declare", "cpus=8")
 	h.Allot("run", "-d", "--gpu", "1", "sh", "-c", harness.UntilReleased)
-	for id, flags := range [][]string{2: nil, 3: {"--env", "ALLOT_OWN_FENCE=1"}} {
+	for id, flags := range [][]string{2: nil, 3: {"--env", "ALLOT_OWN_FENCE=1"}, 4: {"--min-tasks", "2"}} {
 		if id < 2 {
 			continue
 		}
-		script := "{ " + opens + "; " + sees + "; } >$ALLOT_JOB.$RANK"
+		script := "{ " + opens + "; " + sees + "; echo $NCCL_HOSTID; } >$ALLOT_JOB.$RANK"
 		h.Allot(slices.Concat([]string{"run", "--gang", "--tasks", "2", "--gpu", "1"}, flags, []string{"sh", "-c", script})...)
 		members := h.Show(strconv.Itoa(id)).Attempts
 		for rank, member := range members {
 			own, within := indicesOf(member), append(indicesOf(members[0]), indicesOf(members[1])...)
+			var host string // NCCL must take members that cannot open each other's cards for different hosts
 			if flags != nil {
-				within = own
+				within, host = own, fmt.Sprint(member.Node, "/", own[0])
 			}
-			want := fmt.Sprintf("%s%s %[2]s\n", filesOf(4, within...), cards[own[0]].UUID)
+			want := fmt.Sprintf("%s%s %[2]s\n%s\n", filesOf(4, within...), cards[own[0]].UUID, host)
 			if got := h.Read(fmt.Sprint(id, ".", rank)); got != want {
 				t.Errorf("%q: rank %d printed\n%swant\n%s", flags, rank, got, want)
 			}
