@@ -124,9 +124,14 @@ func (s *Store) AddIdleNotices(warnings []state.IdleWarning, now time.Time) erro
 // noticesOf compares a job's new record with what is stored. stages holds the batch's new records of any job.
 func noticesOf(record *state.JobRecord, before *Job, stages []state.StageRecord) (notices []Notice) {
 	wanted := record.Spec.Notify
-	notice := Notice{
-		Job: record.ID, Name: record.Spec.Name, Queue: record.Queue, State: job.Running,
-		Counts: job.Counts{Waiting: record.Spec.Tasks()}, Submitted: record.Submitted, Started: record.Started,
+	notice := Notice{Job: record.ID, Name: record.Spec.Name, Queue: record.Queue, State: job.Running, Submitted: record.Submitted, Started: record.Started}
+	for i := range stages {
+		if stages[i].Job == record.ID {
+			before.Stages[stages[i].Stage].Counts = stages[i].Counts
+		}
+	}
+	for i := range before.Stages {
+		notice.Counts = notice.Counts.Plus(before.Stages[i].Counts)
 	}
 	if wanted.Start && !record.Started.IsZero() && !record.Started.Equal(before.Started) {
 		notices = append(notices, notice)
@@ -135,15 +140,7 @@ func noticesOf(record *state.JobRecord, before *Job, stages []state.StageRecord)
 	if !record.State.Ended() || record.Ended.Equal(before.Ended) || !wanted.End && (!wanted.Failure || !failed) {
 		return notices
 	}
-	for i := range stages {
-		if stages[i].Job == record.ID {
-			before.Stages[stages[i].Stage].Counts = stages[i].Counts
-		}
-	}
-	notice.State, notice.ExitCode, notice.Note, notice.Ended, notice.Counts = record.State, record.ExitCode, record.Note, record.Ended, job.Counts{}
-	for i := range before.Stages {
-		notice.Counts = notice.Counts.Plus(before.Stages[i].Counts)
-	}
+	notice.State, notice.ExitCode, notice.Note, notice.Ended = record.State, record.ExitCode, record.Note, record.Ended
 	return append(notices, notice)
 }
 

@@ -36,3 +36,12 @@ func testNotices(t *testing.T, location string) {
 	expect.OK(t, s.RemoveNotices(to, now))
 	same(t, "who is still owed", []Recipient{{"u", Webhook}}, expect.Value(s.Recipients()))
 }
+
+func TestAStartNoticeCountsNoAbsentRank(t *testing.T) {
+	stage := job.NewStage("a")
+	stage.Gang, stage.Sweep.Count, stage.MinTasks = true, 8, 1
+	record := state.JobRecord{ID: 1, Spec: &job.Spec{Notify: job.Notify{Start: true}, Stages: []job.Stage{stage}}, State: job.Running, Started: time.Unix(1, 0)}
+	counts := job.Counts{Running: 2, Waiting: 1}
+	notices := noticesOf(&record, &Job{Stages: make([]Stage, 1)}, []state.StageRecord{{Job: 1, Counts: counts}})
+	expect.Equal(t, "counts", notices[0].Counts, counts)
+}
