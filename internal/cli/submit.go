@@ -70,7 +70,7 @@ func (r *runner) submit(ctx context.Context, api *client.Client, spec *job.Spec,
 // pipe. Such a task waits for its reader. Output that is only shown on a terminal never makes a task
 // wait.
 func (r *runner) wantsPipe(spec *job.Spec) bool {
-	return !r.detach && !r.how.Wanted() && spec.Tasks() == 1 && spec.Stages[0].Output == "" && !term.StdoutIsTerminal()
+	return !r.detach && !r.how.Wanted() && spec.Tasks() == 1 && !spec.Stages[0].Elastic() && spec.Stages[0].Output == "" && !term.StdoutIsTerminal()
 }
 
 func (r *runner) submitJob(ctx context.Context, api *client.Client, spec *job.Spec, archive *workdir.Archive) (int64, error) {

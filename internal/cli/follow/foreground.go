@@ -29,9 +29,10 @@ func (f *Follower) Foreground(ctx context.Context, spec *job.Spec, how Interacti
 		f.interact(Interaction{Stdin: true, Terminal: how.Terminal}, spec.Stages[0].Gang, false)
 		defer f.stdio.close()
 	} else {
-		f.printer.integrity.submitted(spec)
+		f.printer.submitted(spec)
 		// Only spark-submit follows one task. Its caller would take an error for a failed application, and run it again.
-		f.printer.integrity.restartsExpected = f.request.GetTask() != nil
+		// Whoever submits an elastic gang has asked for its restarts.
+		f.printer.integrity.restartsExpected = f.request.GetTask() != nil || len(f.printer.elastic) > 0
 	}
 	f.keepsFiles = spec.KeepsFiles()
 	if spec.Stages[0].Piped {

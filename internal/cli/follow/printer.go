@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -23,6 +24,9 @@ import (
 // maxAttemptNotes bounds the notes on single attempts, so that a job that fails
 // everywhere does not bury its own output.
 const maxAttemptNotes = 20
+
+// resizedAway begins the note of a member that its gang no longer wants.
+const resizedAway = "its gang was resized"
 
 // Style is how the user wants tasks' output printed.
 type Style struct {
@@ -51,6 +55,10 @@ type printer struct {
 	attempts   int
 	notes      int
 	failedLast bool // the last attempt to end failed, and a note has said so
+
+	firstTask taskKey
+	several   bool                 // it has met another task too, which an elastic gang's counts may no longer show
+	elastic   map[string]time.Time // for each stage that is known to be elastic, when its rank 0 last started
 }
 
 // attemptOutput is how far the output of a running attempt has been printed.
@@ -109,13 +117,34 @@ func (p *printer) finish() {
 	}
 }
 
-func (p *printer) oneTask() bool {
-	return p.target.Task != nil || convert.CountsFromAPI(p.job.GetCounts()).Total() == 1
+// submitted tells the printer what the command that submitted the job knows of it.
+func (p *printer) submitted(spec *job.Spec) {
+	p.integrity.submitted(spec)
+	p.elastic = map[string]time.Time{}
+	for i := range spec.Stages {
+		if stage := &spec.Stages[i]; stage.Elastic() {
+			p.elastic[stage.Name] = time.Time{}
+		}
+	}
+}
+
+func (p *printer) oneTask() bool { return p.target.Task != nil || p.jobIsOneTask() }
+
+func (p *printer) jobIsOneTask() bool {
+	return !p.several && convert.CountsFromAPI(p.job.GetCounts()).Total() == 1
 }
 
 func (p *printer) started(attempt *allotv1.Attempt) {
 	p.resume(attempt, 0)
-	if attempt.GetNumber() > 1 {
+	began, elastic := p.elastic[attempt.GetStage()]
+	if elastic && attempt.GetTask() == 0 {
+		began = attempt.GetStartTime().AsTime()
+		p.elastic[attempt.GetStage()] = began
+	}
+	switch {
+	case elastic && attempt.GetStartTime().AsTime().After(began):
+		p.note(attempt, "joins its gang on "+attempt.GetNode())
+	case attempt.GetNumber() > 1:
 		p.note(attempt, "starts on "+attempt.GetNode())
 	}
 }
@@ -135,6 +164,11 @@ func (p *printer) resume(attempt *allotv1.Attempt, offset int64) {
 	}
 	p.open[attempt.GetId()] = out
 	p.latest = max(p.latest, attempt.GetId())
+	if task := (taskKey{attempt.GetStage(), attempt.GetTask()}); p.attempts == 0 {
+		p.firstTask = task
+	} else if task != p.firstTask {
+		p.several = true
+	}
 	p.attempts++
 }
 
@@ -206,6 +240,10 @@ func (p *printer) ended(attempt *allotv1.Attempt) {
 		p.note(attempt, view.Because(view.FailedWith(attempt), note))
 	case job.OutcomeEvicted, job.OutcomeLost, job.OutcomeRequeued:
 		p.note(attempt, view.Because("was "+string(outcome), note))
+	case job.OutcomeCancelled:
+		if strings.HasPrefix(attempt.GetNote(), resizedAway) {
+			p.note(attempt, view.Because("has left its gang", note))
+		}
 	default:
 	}
 }
@@ -218,7 +256,7 @@ func (p *printer) close(id int64) {
 
 func (p *printer) note(attempt *allotv1.Attempt, predicate string) {
 	subject := client.TaskOf(p.job, attempt).String()
-	if convert.CountsFromAPI(p.job.GetCounts()).Total() == 1 {
+	if p.jobIsOneTask() {
 		subject = client.Ref{Job: attempt.GetJob()}.String()
 	}
 	subject = view.WithParams(subject, attempt.GetParams())

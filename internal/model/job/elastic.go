@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Elastic reports whether r's members come and go while its gang runs.
@@ -74,6 +75,8 @@ func (s *Stage) validateTopology() (key string, err error) {
 	switch {
 	case s.Same != "" && !s.Gang:
 		return "same", errors.New("same keeps the members of a gang together: add gang: true")
+	case strings.ContainsAny(s.Same, "=,"):
+		return "same", fmt.Errorf("same takes the name of one label, such as rack, and not %q", s.Same)
 	case len(s.PreferSame) > 0 && !s.Gang:
 		return "prefer_same", errors.New("prefer_same keeps the members of a gang together: add gang: true")
 	case len(s.PreferSame) > mostLevels || slices.Contains(s.PreferSame, ""):
