@@ -99,5 +99,5 @@ func (g *Gang) String() string {
 			clauses = append(clauses, "all must be within one "+label)
 		}
 	}
-	return report.Text(text)
+	return report.Text(strings.Join(clauses, "; "))
 }
