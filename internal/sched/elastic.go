@@ -25,10 +25,12 @@ const (
 	// until the gang has been steady for maxGrowthDelay.
 	firstGrowthDelay = 20 * time.Second
 	maxGrowthDelay   = 10 * time.Minute
-	// resizeEcho is how long after a gang has shrunk or grown a failure is put down to that.
+	// resizeEcho is how long after a change of size a member's end is put down to that.
 	resizeEcho = time.Minute
-	// joinTime is how long a new member may take to find that the others have finished.
+	// joinTime is how long a member may take to find that others have finished, or are gone.
 	joinTime = 15 * time.Minute
+	// firstSignalCode is the lowest exit code that says that a signal ended the process.
+	firstSignalCode = 129
 	// maxExtraDemands bounds the demands of one elastic role, and so its nominations.
 	maxExtraDemands = 16
 )
@@ -38,6 +40,7 @@ type growth struct {
 	growsIn         *partition // while it is in that partition's list
 	beganIn, grewIn int64      // rounds of scheduling
 	changed, shrunk time.Time
+	parted          time.Time // when a member that was told to stop last exited by itself
 	delay           time.Duration
 	timer           timer
 }
@@ -164,13 +167,25 @@ func (g *gang) reactElastic(a *attempt, t *task) bool {
 		return false
 	}
 	g.noteShrinking(a)
+	if a.stopping() && a.ExitCode != nil && *a.ExitCode < firstSignalCode {
+		g.parted = s.now
+	}
 	return true
 }
 
 // justResized reports whether the gang's size changed while a ran, and shortly before now.
 func (g *gang) justResized(a *attempt) bool {
 	grown := g.st.Gang.Grown
-	return g.s.now.Sub(g.shrunk) < resizeEcho || a.Started.Before(grown) && g.s.now.Sub(grown) < resizeEcho
+	return g.s.now.Sub(g.shrunk) < joinTime || a.Started.Before(grown) && g.s.now.Sub(grown) < resizeEcho
+}
+
+// exitedInSympathy reports whether a's success may only be its answer to another member's SIGTERM. Many
+// trainings agree on that signal among their ranks, save, and all exit with 0 before their work is done.
+func (g *gang) exitedInSympathy(a *attempt) bool {
+	if !a.role.grows() || a.stopping() || g.finishing(a.role) || g.s.now.Sub(g.shrunk) >= resizeEcho {
+		return false
+	}
+	return g.s.now.Sub(g.parted) < resizeEcho || slices.ContainsFunc(g.together(a), func(other *attempt) bool { return other.role == a.role && other.stopping() })
 }
 
 func (g *gang) noteShrinking(a *attempt) {

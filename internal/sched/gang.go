@@ -132,7 +132,7 @@ func (g *gang) begin(d *demand, placements []place.Placement) {
 		begin(rank, number, placements[i])
 	}
 	st.Next, st.Gang.Port, st.failureCounted = st.spec.Tasks(), 0, false
-	g.beganIn, g.changed, g.shrunk, st.Gang.Grown = s.round, s.now, time.Time{}, time.Time{}
+	g.beganIn, g.changed, g.shrunk, g.parted, st.Gang.Grown = s.round, s.now, time.Time{}, time.Time{}, time.Time{}
 }
 
 func (g *gang) mayLaunch(a *attempt) bool { return a.Ordinal == 0 || g.phase() != forming }
@@ -200,6 +200,9 @@ func (g *gang) move(t *task, next job.State) {
 func (g *gang) react(a *attempt, t *task) {
 	s, st := g.s, g.st
 	switch failed := a.Outcome == job.OutcomeFailed; {
+	case a.Outcome == job.OutcomeSucceeded && g.exitedInSympathy(a):
+		s.moveTask(st, t, job.Waiting)
+		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+" together with a member that was told to stop, so the gang starts again")
 	case a.Outcome == job.OutcomeSucceeded:
 		s.moveTask(st, t, job.Succeeded)
 		if a.role.Leader {
@@ -214,7 +217,7 @@ func (g *gang) react(a *attempt, t *task) {
 		g.restart(job.OutcomeRequeued, a.Note)
 	case failed && !a.role.RestartAlone && !a.stopping() && g.justResized(a):
 		s.moveTask(st, t, job.Waiting)
-		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+" just after the gang had changed its size, so the gang starts again")
+		g.restart(job.OutcomeCancelled, st.describeMemberEnd(a)+" after the gang had changed its size, so the gang starts again")
 	case a.role.RestartAlone && (!failed || t.Failures < st.spec.Replacements()):
 		if failed {
 			t.Failures++
