@@ -18,29 +18,30 @@ const settling = 12 * time.Second
 // BenchmarkIdle watches a server and a worker that have nothing to do, as the one
 // process of `allot up` and as two, when new and after 5,000 tasks.
 func BenchmarkIdle(b *testing.B) {
-	declared := []string{"--declare", "gpu=4", "--declare", "cpus=16"}
 	for _, cluster := range []struct {
 		name  string
 		start func(*harness.Sandbox) []int
 	}{
 		{"up", func(s *harness.Sandbox) []int {
-			s.Allot(append([]string{"up"}, declared...)...)
+			s.Allot(append([]string{"up"}, sixteenSlots...)...)
 			return []int{s.Daemon()}
 		}},
 		{"server+worker", func(s *harness.Sandbox) []int {
-			return []int{s.StartServer().Pid, s.StartWorker("a", declared...).Pid}
+			return []int{s.StartServer().Pid, s.StartWorker("a", sixteenSlots...).Pid}
 		}},
 	} {
-		b.Run(cluster.name+"/new", func(b *testing.B) {
-			s := harness.New(b)
-			reportIdleness(s, b, cluster.start(s)...)
-		})
-		b.Run(cluster.name+"/used", func(b *testing.B) {
-			s := harness.New(b)
-			pids := cluster.start(s)
-			s.Allot("run", "--gpu", "0.25", "--tasks", "5000", "echo", "{index}")
-			reportIdleness(s, b, pids...)
-		})
+		for _, build := range builds() {
+			b.Run(cluster.name+"/new/"+build.name, func(b *testing.B) {
+				s := build.sandbox(b)
+				reportIdleness(s, b, cluster.start(s)...)
+			})
+			b.Run(cluster.name+"/used/"+build.name, func(b *testing.B) {
+				s := build.sandbox(b)
+				pids := cluster.start(s)
+				s.Allot("run", "--gpu", "0.25", "--tasks", "5000", "echo", "{index}")
+				reportIdleness(s, b, pids...)
+			})
+		}
 	}
 }
 

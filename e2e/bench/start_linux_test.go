@@ -4,7 +4,6 @@ package bench
 
 import (
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,23 +27,31 @@ func BenchmarkStart(b *testing.B) {
 func benchmarkStart(b *testing.B, beforeRound, betweenClients time.Duration) {
 	s := harness.New(b)
 	s.StartSlurm(slurmForSpeed)
-	s.Allot("up", "--declare", "gpu=4", "--declare", "cpus=16")
-	var allot, srun, version, direct []time.Duration
+	var clusters []*harness.Sandbox
+	for _, build := range builds() {
+		clusters = append(clusters, build.up(b))
+	}
+	times := map[string][]time.Duration{}
+	record := func(name string, took time.Duration) { times[name] = append(times[name], took) }
 	for b.Loop() {
-		time.Sleep(beforeRound)
-		allot = append(allot, untilClock(s, s.Command(append([]string{"run", "--gpu", "0.25"}, clock...)...)))
-		time.Sleep(betweenClients)
-		srun = append(srun, untilClock(s, s.Program("srun", append([]string{"-Q", "--gres=shard:25"}, clock...)...)))
-		time.Sleep(betweenClients)
-		version = append(version, s.Timed(s.Command("version")))
-		direct = append(direct, untilClock(s, s.Program(clock[0], clock[1:]...)))
+		for i, build := range builds() {
+			c := clusters[i]
+			time.Sleep(beforeRound)
+			record(build.name, untilClock(c, c.Command(append([]string{"run", "--gpu", "0.25"}, clock...)...)))
+			time.Sleep(betweenClients)
+			record("srun", untilClock(s, s.Program("srun", append([]string{"-Q", "--gres=shard:25"}, clock...)...)))
+			time.Sleep(betweenClients)
+			record(build.name+"-version", c.Timed(c.Command("version")))
+			record("direct", untilClock(s, s.Program(clock[0], clock[1:]...)))
+		}
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(medianMillis(allot), "allot-ms")
-	b.ReportMetric(medianMillis(srun), "srun-ms")
-	b.ReportMetric(medianMillis(allot)/medianMillis(srun), "ratio")
-	b.ReportMetric(medianMillis(version), "version-ms")
-	b.ReportMetric(medianMillis(direct), "direct-ms")
+	for name, samples := range times {
+		b.ReportMetric(medianMillis(samples), name+"-ms")
+	}
+	for _, build := range builds() {
+		b.ReportMetric(medianMillis(times[build.name])/medianMillis(times["srun"]), build.name+"-ratio")
+	}
 }
 
 // untilClock runs a command that ends in clock, and returns how soon that ran.
@@ -61,9 +68,7 @@ func untilClock(s *harness.Sandbox, cmd *exec.Cmd) time.Duration {
 	return time.Unix(0, nanos).Sub(start)
 }
 
-func medianMillis(samples []time.Duration) float64 {
-	return slices.Sorted(slices.Values(samples))[len(samples)/2].Seconds() * 1e3
-}
+func medianMillis(samples []time.Duration) float64 { return median(samples).Seconds() * 1e3 }
 
 // slurmForSpeed follows processes in the cheapest way.
 const slurmForSpeed = "ProctrackType=proctrack/pgid\n"

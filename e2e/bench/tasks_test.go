@@ -11,24 +11,34 @@ import (
 	"github.com/allot/allot/e2e/harness"
 )
 
-// BenchmarkShortTasks runs 5,000 tasks on 16 slots, durably and attached, and
-// then the same commands under xargs.
+// BenchmarkShortTasks runs 5,000 tasks on 16 slots, durably and attached, and then the same commands
+// under xargs. Each iteration is one such pair for each build, and the figures are medians over the pairs.
 func BenchmarkShortTasks(b *testing.B) {
 	const tasks = 5000
-	s := harness.New(b)
-	s.Allot("up", "--declare", "gpu=4", "--declare", "cpus=16")
-	var allot, xargs time.Duration
+	var clusters []*harness.Sandbox
+	for _, build := range builds() {
+		clusters = append(clusters, build.up(b))
+	}
+	figures := map[string][]float64{}
+	record := func(unit string, value float64) { figures[unit] = append(figures[unit], value) }
 	for b.Loop() {
-		allot += s.Timed(s.Command("run", "--gpu", "0.25", "--tasks", strconv.Itoa(tasks), "/bin/true"))
+		for i, build := range builds() {
+			s := clusters[i]
+			allot := s.Timed(s.Command("run", "--gpu", "0.25", "--tasks", strconv.Itoa(tasks), "/bin/true"))
 
-		peer := s.Program("xargs", "-P16", "-n1", "/bin/true")
-		peer.Stdin = strings.NewReader(strings.Repeat("x\n", tasks))
-		xargs += s.Timed(peer)
+			peer := s.Program("xargs", "-P16", "-n1", "/bin/true")
+			peer.Stdin = strings.NewReader(strings.Repeat("x\n", tasks))
+			xargs := s.Timed(peer)
+
+			record(build.name+"-tasks/s", tasks/allot.Seconds())
+			record("xargs-tasks/s", tasks/xargs.Seconds())
+			record(build.name+"-ratio", xargs.Seconds()/allot.Seconds())
+		}
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(b.N*tasks)/allot.Seconds(), "allot-tasks/s")
-	b.ReportMetric(float64(b.N*tasks)/xargs.Seconds(), "xargs-tasks/s")
-	b.ReportMetric(xargs.Seconds()/allot.Seconds(), "ratio")
+	for unit, samples := range figures {
+		b.ReportMetric(median(samples), unit)
+	}
 }
 
 // BenchmarkMillionTasks times the whole of `allot run -d` for a job of a million

@@ -12,7 +12,7 @@ import (
 )
 
 // Command returns a command that runs allot in the sandbox, for a test to adjust before [Sandbox.Launch].
-func (s *Sandbox) Command(args ...string) *exec.Cmd { return s.Program(Binary, args...) }
+func (s *Sandbox) Command(args ...string) *exec.Cmd { return s.Program(s.Binary, args...) }
 
 // Program is command for a program other than allot.
 func (s *Sandbox) Program(name string, args ...string) *exec.Cmd {

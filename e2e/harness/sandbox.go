@@ -20,8 +20,9 @@ const UntilReleased = `until [ -e released ]; do sleep 0.05; done`
 // Sandbox is one test's folder, in which it runs allot with a home of its own.
 type Sandbox struct {
 	testing.TB
-	Dir string
-	Env []string
+	Dir    string
+	Env    []string
+	Binary string // the allot that its commands run: [Binary], unless a test sets another
 }
 
 // New returns a sandbox whose processes are killed when the test ends. It makes the test parallel.
@@ -29,7 +30,7 @@ func New(tb testing.TB) *Sandbox {
 	if t, ok := tb.(*testing.T); ok {
 		t.Parallel()
 	}
-	s := &Sandbox{TB: tb, Dir: tb.TempDir()}
+	s := &Sandbox{TB: tb, Dir: tb.TempDir(), Binary: Binary}
 	s.Check(dependOnSource())
 	s.Check(os.Mkdir(s.Path("tmp"), 0o700))
 	s.Env = append(Env(s.Dir), "TMPDIR="+s.Path("tmp"), "HOME="+s.Dir)
@@ -74,7 +75,7 @@ func (s *Sandbox) Check(err error) {
 
 // WithEnv returns the same sandbox, as seen by commands that also have these variables.
 func (s *Sandbox) WithEnv(env ...string) *Sandbox {
-	return &Sandbox{s.TB, s.Dir, slices.Concat(s.Env, env)}
+	return &Sandbox{s.TB, s.Dir, slices.Concat(s.Env, env), s.Binary}
 }
 
 // Path returns the absolute path of a file in the sandbox.
