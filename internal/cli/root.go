@@ -71,7 +71,11 @@ once, divides machines among teams, and says why anything waits.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetVersionTemplate("allot {{.Version}}\n")
+	// A template could word --version too, but any use of text/template makes the linker keep every
+	// exported method of every type.
+	if len(os.Args) > 1 && (os.Args[1] == "--version" || os.Args[1] == "-v") {
+		root.SetArgs([]string{"version"})
+	}
 	root.SetFlagErrorFunc(flagError)
 	addGroup(root, "Run jobs:",
 		newRunCommand(), newSparkSubmitCommand(), newSparkShellCommand(), newPySparkCommand(), newWaitCommand(), newCancelCommand(),
