@@ -22,7 +22,7 @@ const module = "github.com/allot/allot/internal/"
 // covers everything below it.
 var mayImport = map[string][]string{
 	"base":     {},
-	"model":    {"base/suggest"},
+	"model":    {"base/suggest", "base/lazy"},
 	"sched":    {"model"},
 	"files":    {"base", "model"},
 	"protocol": {"base", "model", "files"},

@@ -2,10 +2,11 @@ package job
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // Array is a set of task indices in Slurm's notation, such as 0-99:2%10.
@@ -17,7 +18,7 @@ type Array struct {
 // Range holds every Step-th index from First to Last, inclusive.
 type Range struct{ First, Last, Step int }
 
-var rangePattern = regexp.MustCompile(`^(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?$`)
+var rangePattern = lazy.Regexp(`^(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?$`)
 
 // ParseArray reads indices and ranges separated by commas, such as 1,3,10-20:2,
 // with an optional %N that limits how many run at once.
@@ -32,7 +33,7 @@ func ParseArray(text string) (Array, error) {
 		array.MaxRunning = n
 	}
 	for item := range strings.SplitSeq(list, ",") {
-		parts := rangePattern.FindStringSubmatch(strings.TrimSpace(item))
+		parts := rangePattern().FindStringSubmatch(strings.TrimSpace(item))
 		if parts == nil {
 			return Array{}, fmt.Errorf("array: %q is not an index of up to 9 digits, or a range such as 0-99 or 0-99:2", item)
 		}

@@ -2,10 +2,11 @@ package job
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // MaxDuration bounds every parsed time, so that sums cannot overflow.
@@ -14,9 +15,9 @@ const MaxDuration = 36500 * day
 const day = 24 * time.Hour
 
 var (
-	clockPattern = regexp.MustCompile(`^(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)$`)
-	daysPattern  = regexp.MustCompile(`^(\d+\.?\d*)d(.*)$`)
-	barePattern  = regexp.MustCompile(`^\d+\.?\d*$`)
+	clockPattern = lazy.Regexp(`^(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)$`)
+	daysPattern  = lazy.Regexp(`^(\d+\.?\d*)d(.*)$`)
+	barePattern  = lazy.Regexp(`^\d+\.?\d*$`)
 )
 
 var unitWords = strings.NewReplacer(
@@ -29,13 +30,13 @@ var unitWords = strings.NewReplacer(
 func ParseDuration(text string) (time.Duration, error) {
 	text = strings.TrimSpace(text)
 	compact := unitWords.Replace(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-	if barePattern.MatchString(compact) && compact != "0" {
+	if barePattern().MatchString(compact) && compact != "0" {
 		return 0, fmt.Errorf("the time %s has no unit: write %[1]ss, %[1]sm or %[1]sh", text)
 	}
 	days, rest := "", compact
-	if parts := clockPattern.FindStringSubmatch(compact); parts != nil {
+	if parts := clockPattern().FindStringSubmatch(compact); parts != nil {
 		days, rest = parts[1], parts[2]+"h"+parts[3]+"m"+parts[4]+"s"
-	} else if parts := daysPattern.FindStringSubmatch(compact); parts != nil {
+	} else if parts := daysPattern().FindStringSubmatch(compact); parts != nil {
 		days, rest = parts[1], "0s"+parts[2]
 	}
 	duration, err := time.ParseDuration(rest)

@@ -4,10 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // The limits on one job.
@@ -20,7 +21,7 @@ const (
 	MaxNameBytes    = 256
 )
 
-var axisNamePattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_-]*$`)
+var axisNamePattern = lazy.Regexp(`^[A-Za-z_][A-Za-z0-9_-]*$`)
 
 // Fault is a mistake in a Spec, with its place, so that a file's reader can
 // name the line.
@@ -301,7 +302,7 @@ func validateAxes(key string, axes []Axis) error {
 	for _, axis := range axes {
 		variable := ParamVariable(axis.Name)
 		switch {
-		case !axisNamePattern.MatchString(axis.Name):
+		case !axisNamePattern().MatchString(axis.Name):
 			return fmt.Errorf("%s: %q is not a name: use letters, digits, - and _", key, axis.Name)
 		case axis.Name == IndexParam:
 			return fmt.Errorf("%s: {index} is the task's own number, so choose another name", key)

@@ -5,11 +5,11 @@ package moment
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/allot/allot/internal/base/lazy"
 	"github.com/allot/allot/internal/model/job"
 )
 
@@ -21,7 +21,7 @@ var (
 	dateLayouts  = []string{"2006-1-2", "2006/1/2", "2 Jan 2006", "2 January 2006", "Jan 2 2006", "January 2 2006"}
 	dayLayouts   = []string{"2 Jan", "2 January", "Jan 2", "January 2"}
 
-	ordinalPattern = regexp.MustCompile(`(\d)(ST|ND|RD|TH)\b`)
+	ordinalPattern = lazy.Regexp(`(\d)(ST|ND|RD|TH)\b`)
 
 	errUnknown = errors.New(`is not a time: write now, +2h, "tomorrow 9:00", "fri 18:00" or "2027-01-05 09:00"`)
 )
@@ -97,7 +97,7 @@ func (r reader) read(typed string) (time.Time, error) {
 		text, r.now, r.base = rest, r.now.UTC(), r.base.UTC()
 	}
 	text, zoneName := r.cutZoneName(text)
-	wall, err := r.wall(ordinalPattern.ReplaceAllString(text, "$1"))
+	wall, err := r.wall(ordinalPattern().ReplaceAllString(text, "$1"))
 	if err != nil {
 		return wall, err
 	}

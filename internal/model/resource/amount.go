@@ -5,9 +5,10 @@ package resource
 import (
 	"fmt"
 	"math/big"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // Amount is a quantity of CPUs or devices, in billionths.
@@ -21,8 +22,8 @@ const (
 )
 
 var (
-	decimalPattern = regexp.MustCompile(`^\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$`)
-	ratioPattern   = regexp.MustCompile(`^(\d+) */ *0*([1-9]\d*)$`)
+	decimalPattern = lazy.Regexp(`^\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$`)
+	ratioPattern   = lazy.Regexp(`^(\d+) */ *0*([1-9]\d*)$`)
 )
 
 // ParseAmount reads a decimal such as 0.25 or a ratio such as 1/3. It rounds
@@ -44,13 +45,13 @@ func ParseAmount(text string) (Amount, error) {
 }
 
 func parseExact(text string) (*big.Rat, bool) {
-	if parts := ratioPattern.FindStringSubmatch(text); parts != nil {
+	if parts := ratioPattern().FindStringSubmatch(text); parts != nil {
 		// Rat.SetString would read a leading zero as octal.
 		numerator, _ := new(big.Int).SetString(parts[1], 10)
 		denominator, _ := new(big.Int).SetString(parts[2], 10)
 		return new(big.Rat).SetFrac(numerator, denominator), true
 	}
-	if !decimalPattern.MatchString(text) {
+	if !decimalPattern().MatchString(text) {
 		return nil, false
 	}
 	return new(big.Rat).SetString(text)

@@ -2,8 +2,9 @@ package resource
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
+
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // Name identifies a resource: CPUs, Memory, or a kind of device.
@@ -16,7 +17,7 @@ const (
 	GPU    Name = "gpu"
 )
 
-var deviceNamePattern = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
+var deviceNamePattern = lazy.Regexp(`^[a-z][a-z0-9_-]*$`)
 
 // maxNameBytes is checked apart from the pattern, since a bounded repeat would be slow to compile at
 // every start.
@@ -44,7 +45,7 @@ func (n Name) validateDevice() error {
 	if n == GPU {
 		return nil
 	}
-	if !n.IsDevice() || len(n) > maxNameBytes || !deviceNamePattern.MatchString(string(n)) {
+	if !n.IsDevice() || len(n) > maxNameBytes || !deviceNamePattern().MatchString(string(n)) {
 		return fmt.Errorf("%q is not a name for a device: use up to 63 lower-case letters, digits, - and _, starting with a letter", n)
 	}
 	return nil

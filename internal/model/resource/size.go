@@ -3,8 +3,9 @@ package resource
 import (
 	"fmt"
 	"math/big"
-	"regexp"
 	"strings"
+
+	"github.com/allot/allot/internal/base/lazy"
 )
 
 // MiB is a quantity of memory.
@@ -15,7 +16,7 @@ const MaxMiB MiB = 1 << 40
 
 const sizeUnits = "kmgtp"
 
-var sizePattern = regexp.MustCompile(`^([\d.]+) *(?:([` + sizeUnits + `])i?b?|b)$`)
+var sizePattern = lazy.Regexp(`^([\d.]+) *(?:([` + sizeUnits + `])i?b?|b)$`)
 
 // ParseBytes reads a size with a unit. 4G, 4g, 4GB and 4Gi all mean 4 GiB.
 // Only zero needs no unit.
@@ -27,8 +28,8 @@ func ParseBytes(text string) (int64, error) {
 		}
 		return 0, fmt.Errorf("the size %s has no unit: write %[1]sMi or %[1]sGi", text)
 	}
-	parts := sizePattern.FindStringSubmatch(strings.ToLower(text))
-	if parts == nil || !decimalPattern.MatchString(parts[1]) {
+	parts := sizePattern().FindStringSubmatch(strings.ToLower(text))
+	if parts == nil || !decimalPattern().MatchString(parts[1]) {
 		return 0, fmt.Errorf("%q is not a size: write a number and a unit, such as 512Mi or 4Gi", text)
 	}
 	value, _ := parseExact(parts[1])

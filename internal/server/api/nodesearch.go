@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/resource"
@@ -14,10 +15,10 @@ import (
 )
 
 // freePhrase matches "free", "4 free", "0.5 gpu free", "16 free cpus", "64gi free" and "free>=4".
-var freePhrase = func() *regexp.Regexp {
+var freePhrase = sync.OnceValue(func() *regexp.Regexp {
 	const amount, unit = `(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})`, `(gpus?|cpus?|gi?b?)`
 	return regexp.MustCompile(`(?:^|\s)(?:` + amount + `\s*)?(?:` + unit + `\s+)?free(?:\s*(?:>=|[:=])\s*` + amount + `)?(?:\s*` + unit + `)?(?:\s|$)`)
-}()
+})
 
 // nodeSearch is what GetOverviewRequest.search asks for. A node must meet all of it.
 type nodeSearch struct {
@@ -32,11 +33,11 @@ func parseNodeSearch(text string) (search nodeSearch) {
 	const anything = 1e-6
 	text = store.Fold(text)
 	for range 3 { // once for each thing that can be free
-		at := freePhrase.FindStringIndex(text)
+		at := freePhrase().FindStringIndex(text)
 		if at == nil {
 			break
 		}
-		phrase := freePhrase.FindStringSubmatch(text)
+		phrase := freePhrase().FindStringSubmatch(text)
 		text = text[:at[0]] + " " + text[at[1]:]
 		amount, _ := strconv.ParseFloat(cmp.Or(phrase[1], phrase[3]), 64) // zero if there is none
 		wanted := &search.memory

@@ -1,10 +1,10 @@
 package store
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/allot/allot/internal/base/lazy"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/queue"
 )
@@ -15,8 +15,8 @@ const maxSearchTerms = 8
 var (
 	likeEscapes = strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`)
 	// jobNumber matches "17" and "#17", and a task of that job, as "17.3" or "17.train.3".
-	jobNumber = regexp.MustCompile(`^#?(\d{1,18})(?:\..*)?$`)
-	jobPhrase = regexp.MustCompile(`(^|\s)job\s+#?(\d+)(\s|$)`)
+	jobNumber = lazy.Regexp(`^#?(\d{1,18})(?:\..*)?$`)
+	jobPhrase = lazy.Regexp(`(^|\s)job\s+#?(\d+)(\s|$)`)
 )
 
 // Fold returns text in the form in which searches compare it, where letter case does not matter. The
@@ -34,13 +34,13 @@ type SearchTerm struct {
 
 // SearchTerms splits what a user has typed.
 func SearchTerms(search string) (terms []SearchTerm) {
-	words := strings.Fields(jobPhrase.ReplaceAllString(Fold(search), " #$2 "))
+	words := strings.Fields(jobPhrase().ReplaceAllString(Fold(search), " #$2 "))
 	if len(words) > maxSearchTerms {
 		words = append(words[:maxSearchTerms-1], strings.Join(words[maxSearchTerms-1:], " "))
 	}
 	for _, word := range words {
 		term := SearchTerm{Text: word}
-		if number := jobNumber.FindStringSubmatch(word); number != nil {
+		if number := jobNumber().FindStringSubmatch(word); number != nil {
 			id, _ := strconv.ParseInt(number[1], 10, 64) // 18 digits always fit
 			term.Job = job.ID(id)
 			if word[0] == '#' {

@@ -1,8 +1,8 @@
 package store
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -22,24 +22,28 @@ type table[R any] struct {
 }
 
 // newTable builds a table's statements from three groups of columns: the key, those that are written
-// only with a new row, and those that change.
+// only with a new row, and those that change. Every start of the binary runs it, so it does without fmt.
 func newTable[R any](name string, key, fixed, changing []column[R]) *table[R] {
-	list := func(columns []column[R], format, separator string) string {
-		items := make([]string, len(columns))
-		for i, c := range columns {
-			items[i] = fmt.Sprintf(format, c.name, i+1)
-		}
-		return strings.Join(items, separator)
-	}
 	all := slices.Concat(key, fixed, changing)
-	names := list(all, "%[1]s", ", ")
+	names, values := make([]string, len(all)), make([]string, len(all))
+	for i, c := range all {
+		names[i], values[i] = c.name, "$"+strconv.Itoa(i+1)
+	}
+	matches, updates := make([]string, len(key)), make([]string, len(changing))
+	for i, c := range key {
+		matches[i] = c.name + " = " + values[i]
+	}
+	for i, c := range changing {
+		updates[i] = c.name + " = excluded." + c.name
+	}
+	list := func(items []string) string { return strings.Join(items, ", ") }
 	return &table[R]{
 		columns:   all,
 		keys:      len(key),
-		selectSQL: fmt.Sprintf("SELECT %s FROM %s ", names, name),
-		upsertSQL: fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s) ON CONFLICT (%s) DO UPDATE SET %s",
-			name, names, list(all, "$%[2]d", ", "), list(key, "%[1]s", ", "), list(changing, "%[1]s = excluded.%[1]s", ", ")),
-		deleteSQL: fmt.Sprintf("DELETE FROM %s WHERE %s", name, list(key, "%[1]s = $%[2]d", " AND ")),
+		selectSQL: "SELECT " + list(names) + " FROM " + name + " ",
+		upsertSQL: "INSERT INTO " + name + " (" + list(names) + ") VALUES (" + list(values) + ")" +
+			" ON CONFLICT (" + list(names[:len(key)]) + ") DO UPDATE SET " + list(updates),
+		deleteSQL: "DELETE FROM " + name + " WHERE " + strings.Join(matches, " AND "),
 	}
 }
 
