@@ -99,6 +99,7 @@ func (r *runner) run(ctx context.Context, command []string) error {
 	case !r.local && r.cluster.given() != "":
 		return fmt.Errorf("%s describes a cluster, not a job: add --local, or give it to `allot up`", r.cluster.given())
 	}
+	local.PutOffFirstCollection()
 	spec, err := r.load(command)
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -116,7 +117,7 @@ func scriptOf(command []string) string {
 }
 
 func hasDirectives(path string) bool {
-	const headBytes = 64 << 10
+	const headBytes, elfMagic = 64 << 10, "\x7fELF"
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return false // reading a pipe would use it up
 	}
@@ -125,6 +126,10 @@ func hasDirectives(path string) bool {
 		return false
 	}
 	defer file.Close()
-	head, err := textfile.Decode(io.LimitReader(file, headBytes), path, headBytes)
+	contents := bufio.NewReader(file)
+	if magic, _ := contents.Peek(len(elfMagic)); string(magic) == elfMagic {
+		return false // most commands are compiled programs, and reading one would delay its start
+	}
+	head, err := textfile.Decode(io.LimitReader(contents, headBytes), path, headBytes)
 	return err == nil && option.HasDirectives(string(head))
 }

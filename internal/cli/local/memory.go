@@ -33,6 +33,15 @@ func ApplyMemoryLimits() {
 	}
 }
 
+// PutOffFirstCollection lets the heap grow to four times the usual size, 16 MB, before it is first
+// collected. Later collections come as usual. The libraries' init has half filled the usual 4 MB, so a
+// brief command would otherwise pay for a collection that gains it nothing.
+func PutOffFirstCollection() {
+	const percent = 400
+	usual := debug.SetGCPercent(percent)
+	runtime.AddCleanup(new(*byte), func(usual int) { debug.SetGCPercent(usual) }, usual)
+}
+
 // ReturnMemory returns freed memory to the system each time that this process falls idle after a burst
 // of work, until ctx ends. Go's runtime would take minutes to do so.
 func ReturnMemory(ctx context.Context) {

@@ -3,12 +3,30 @@ package local
 import (
 	"context"
 	"runtime"
+	"runtime/metrics"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
 var garbage []byte
+
+func TestOnlyTheFirstCollectionIsPutOff(t *testing.T) {
+	percent := func() uint64 {
+		sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	usual := percent()
+	PutOffFirstCollection()
+	for collections := 0; percent() != usual; collections++ {
+		if collections == 1000 {
+			t.Fatalf("GOGC stays at %d, want %d", percent(), usual)
+		}
+		runtime.GC()
+		time.Sleep(time.Millisecond) // the cleanup has a goroutine of its own
+	}
+}
 
 func TestMemoryIsReturnedOnceAfterABurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
