@@ -45,6 +45,9 @@ type Group struct {
 	// The group's folder in each hierarchy, locked; nil where it has none.
 	unified, legacy, legacyPids, legacyDevices *os.File
 
+	// doors has the open file named tasks of each version 1 folder that a thread has moved to, by path.
+	doors map[string]*os.File
+
 	weighed, capped bool
 	counted         string // the folder that has the limit on pids, if one does
 
@@ -216,6 +219,10 @@ func (g *Group) Remove() error {
 	if g == nil {
 		return nil
 	}
+	for _, door := range g.doors {
+		door.Close()
+	}
+	g.doors = nil
 	return cmp.Or(drop(&g.unified), drop(&g.legacy), drop(&g.legacyPids), drop(&g.legacyDevices))
 }
 

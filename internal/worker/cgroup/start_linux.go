@@ -86,7 +86,7 @@ func (g *Group) enterLegacy() (leave func(), err error) {
 		if folder == nil {
 			continue
 		}
-		if err := moveThread(folder.Name()); err != nil {
+		if err := g.moveThread(folder.Name()); err != nil {
 			leave()
 			return nil, fmt.Errorf("%w: %w", ErrEntry, err)
 		}
@@ -114,15 +114,28 @@ func isUnsupported(err error) bool {
 }
 
 // moveThread puts the calling thread in a version 1 group, so that its next child starts there. That is
-// far quicker than moving the child, and leaves the child no time outside.
-func moveThread(dir string) error {
+// far quicker than moving the child, and leaves the child no time outside. The file stays open
+// for the group's next process.
+func (g *Group) moveThread(dir string) error {
 	const thisThread = "0"
-	return write(dir, "tasks", thisThread)
+	if g.doors[dir] == nil {
+		path := filepath.Join(dir, "tasks")
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0) // os.OpenFile would poll it
+		if err != nil {
+			return &os.PathError{Op: "open", Path: path, Err: err}
+		}
+		if g.doors == nil {
+			g.doors = map[string]*os.File{}
+		}
+		g.doors[dir] = os.NewFile(uintptr(fd), path)
+	}
+	_, err := g.doors[dir].WriteString(thisThread)
+	return err
 }
 
 // leave takes the calling thread out of one of the group's version 1 folders.
 func (g *Group) leave(folder *os.File) {
-	if err := moveThread(filepath.Dir(folder.Name())); err != nil {
+	if err := g.moveThread(filepath.Dir(folder.Name())); err != nil {
 		panic(err) // otherwise every later task would be under this one's limit
 	}
 	if folder == g.legacy && g.Memory < leastAtStart {

@@ -54,6 +54,21 @@ func TestRendezvousPort(t *testing.T) {
 	}
 }
 
+func TestAPortInUseInEitherFamilyIsNotReserved(t *testing.T) {
+	t.Parallel()
+	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
+		listener, err := net.Listen("tcp", address)
+		if err != nil && address == "[::1]:0" {
+			t.Skipf("this host has no IPv6: %v", err)
+		}
+		expect.OK(t, err)
+		if _, err := reserve(listener.Addr().(*net.TCPAddr).Port); !errors.Is(err, unix.EADDRINUSE) {
+			t.Errorf("reserving the port of %s: %v", listener.Addr(), err)
+		}
+		expect.OK(t, listener.Close())
+	}
+}
+
 func TestReservedPortsDiffer(t *testing.T) {
 	t.Parallel()
 	seen := map[int32]bool{}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -17,11 +19,17 @@ const (
 	lastPort  = 29999
 )
 
+// ephemeralPorts returns the range from which the kernel gives ports to connections. It is read once,
+// since every task with a GPU needs a port.
+var ephemeralPorts = sync.OnceValues(func() (low, high int) {
+	_, _ = fmt.Sscan(proc.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"), &low, &high) // an unknown range is empty
+	return low, high
+})
+
 // reservePort chooses a port that is free now. No other supervisor on this host, of any user, will
 // choose it until the reservation is closed.
 func reservePort() (port int32, reservation *os.File, err error) {
-	var low, high int
-	_, _ = fmt.Sscan(proc.ReadFile("/proc/sys/net/ipv4/ip_local_port_range"), &low, &high) // an unknown range is empty
+	low, high := ephemeralPorts()
 	// The kernel may hand a port in its own range to any connection, so those are a last resort.
 	const count = lastPort - firstPort + 1
 	start := rand.N(count)
@@ -49,20 +57,19 @@ const (
 func reserve(port int) (*os.File, error) {
 	// An abstract name needs no shared folder, lives in the port's own network
 	// namespace, and goes with its holder.
-	reservation, err := bind(unix.AF_UNIX, &unix.SockaddrUnix{Name: fmt.Sprintf("@allot-port-%d", port)})
+	reservation, err := bind(unix.AF_UNIX, &unix.SockaddrUnix{Name: "@allot-port-" + strconv.Itoa(port)})
 	if err != nil {
 		return nil, err
 	}
-	for family, address := range map[int]unix.Sockaddr{
-		unix.AF_INET:  &unix.SockaddrInet4{Port: port},
-		unix.AF_INET6: &unix.SockaddrInet6{Port: port},
-	} {
-		if probe, err := bind(family, address); err == nil {
-			probe.Close()
-		} else if errors.Is(err, unix.EADDRINUSE) {
-			reservation.Close()
-			return nil, err
-		}
+	// One socket tries the port in both families, unless the host has no IPv6.
+	probe, err := bind(unix.AF_INET6, &unix.SockaddrInet6{Port: port})
+	if err != nil && !errors.Is(err, unix.EADDRINUSE) {
+		probe, err = bind(unix.AF_INET, &unix.SockaddrInet4{Port: port})
+	}
+	probe.Close() // does nothing if it is nil
+	if errors.Is(err, unix.EADDRINUSE) {
+		reservation.Close()
+		return nil, err
 	}
 	return reservation, nil
 }

@@ -143,13 +143,16 @@ func socketPair() (a, b *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// bind takes an address without listening on it.
+// bind takes an address without listening on it. An address of IPv6 covers IPv4 too.
 func bind(family int, address unix.Sockaddr) (*os.File, error) {
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Bind(fd, address); err != nil {
+	if family == unix.AF_INET6 {
+		err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
+	}
+	if err := cmp.Or(err, unix.Bind(fd, address)); err != nil {
 		unix.Close(fd)
 		return nil, err
 	}
