@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -35,6 +36,14 @@ const (
 // peerLossCodes are what a process exits with when a collective fails: by an exception, or by NCCL's abort.
 var peerLossCodes = []int32{1, 128 + int32(unix.SIGABRT)}
 
+// peerLossWords are in the errors of gloo, NCCL and the store. A failure that follows one is no sign of a
+// broken script, however often the gang changes.
+var peerLossWords = []string{"gloo/transport", " by peer", "DistBackendError", "DistNetworkError", "DistStoreError"}
+
+func tellsOfPeerLoss(text []byte) bool {
+	return slices.ContainsFunc(peerLossWords, func(word string) bool { return bytes.Contains(text, []byte(word)) })
+}
+
 // torchrunWatch follows the failures that torchrun reports in an attempt's output. A nil one sees none.
 type torchrunWatch struct {
 	chosen   []int32 // the codes of no_retry_on and requeue_on
@@ -46,9 +55,10 @@ type torchrunWatch struct {
 	offset int64
 	groups map[int]time.Time // when each process group was last seen; torchrun gives each process its own
 
-	mu    sync.Mutex
-	tails map[bool][]byte // by whether it is stderr, the last bytes, where a report may have begun
-	last  torchrunFailure
+	mu       sync.Mutex
+	tails    map[bool][]byte // by whether it is stderr, the last bytes, where a report may have begun
+	last     torchrunFailure
+	lostPeer bool // the output has told of that since the last report
 }
 
 type torchrunFailure struct {
@@ -96,9 +106,9 @@ func (w *torchrunWatch) scan(stderr bool, data []byte, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	text := append(w.tails[stderr], data...)
-	rest := max(0, len(text)-maxReportLength)
+	rest := 0
 	for _, at := range torchrunReport().FindAllSubmatchIndex(text, -1) {
-		rest = max(rest, at[1])
+		w.lostPeer, rest = w.lostPeer || tellsOfPeerLoss(text[rest:at[0]]), at[1]
 		code, _ := strconv.ParseInt(string(text[at[2]:at[3]]), 10, 32) // the pattern admits only small numbers
 		pid, _ := strconv.Atoi(string(text[at[4]:at[5]]))
 		if _, own := w.groups[pid]; w.file != nil && !own {
@@ -111,8 +121,12 @@ func (w *torchrunWatch) scan(stderr bool, data []byte, now time.Time) {
 			w.last.inARow = 0
 		}
 		w.last = torchrunFailure{int32(code), now, w.last.inARow + 1}
+		if w.lostPeer {
+			w.last.inARow, w.lostPeer = 0, false
+		}
 	}
-	w.tails[stderr] = append(text[:0], text[rest:]...)
+	w.lostPeer = w.lostPeer || tellsOfPeerLoss(text[rest:])
+	w.tails[stderr] = append(text[:0], text[max(rest, len(text)-maxReportLength):]...)
 }
 
 // lastFailure returns the latest failure that torchrun has reported, or the zero value.

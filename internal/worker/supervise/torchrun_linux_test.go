@@ -69,10 +69,19 @@ func TestFailuresFarApartAreNoCrashLoop(t *testing.T) {
 	}
 }
 
+func TestTheLossOfPeersIsNoCrashLoop(t *testing.T) {
+	w := newTorchrunWatch(&wire.Launch{ChosenExitCodes: []int32{9}})
+	for i, before := range []string{"ImportError", "Connection closed by peer", "DistBackendError: NCCL error", "ImportError"} {
+		w.scan(true, []byte(before+"\n"), time.Now())
+		w.scan(true, []byte(failureLine(1, "5")), time.Now())
+		expect.Equal(t, before, w.lastFailure().inARow, []int{1, 0, 0, 1}[i])
+	}
+}
+
 // FuzzTorchrunReports checks that it makes no difference where the output is cut.
 func FuzzTorchrunReports(f *testing.F) {
 	for cut := range uint(200) {
-		f.Add([]byte(failureLine(1, "5")+failureLine(-127, "123456789")), cut)
+		f.Add([]byte("reset by peer"+failureLine(1, "5")+failureLine(-127, "123456789")), cut)
 	}
 	f.Fuzz(func(t *testing.T, text []byte, cut uint) {
 		launch, now := &wire.Launch{ChosenExitCodes: []int32{9}}, time.Now()
