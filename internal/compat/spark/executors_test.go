@@ -75,3 +75,9 @@ func TestProfileSize(t *testing.T) {
 		expect.Equal(t, "the request", size.Request().String(), want)
 	}
 }
+
+func TestStreamingsOwnAllocationIsNamedAsIgnored(t *testing.T) {
+	conf := Conf{"spark.streaming.dynamicAllocation.enabled": "true"}
+	want := []string{"spark.streaming.dynamicAllocation.enabled is ignored: allot follows only spark.dynamicAllocation.enabled"}
+	expect.Equal(t, "warnings", conf.dropUnhonoured(), want)
+}

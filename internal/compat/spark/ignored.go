@@ -14,6 +14,7 @@ var unhonoured = []struct{ patterns, why string }{
 	{RenumberKey + " " + ShareFenceKey, ""},
 	{"spark.allot.*", "allot's only keys are " + RenumberKey + " and " + ShareFenceKey},
 	{"spark.shuffle.service.* spark.shuffle.push.*", "there is no external shuffle service"},
+	{"spark.streaming.dynamicAllocation.*", "allot follows only spark.dynamicAllocation.enabled"},
 	{superviseKey + " spark.yarn.maxAppAttempts", "a failed driver ends the job, which `allot retry` runs again"},
 	{"spark.*.resource.*.discoveryScript spark.*.resource.*.vendor spark.*.resourcesFile spark.resources.discoveryPlugin " +
 		CoordinateKey + " " + ResourcesDirKey + " spark.executorEnv.*_VISIBLE_DEVICES", "allot's workers find the devices, and allot assigns them"},
