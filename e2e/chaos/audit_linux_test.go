@@ -43,9 +43,7 @@ func (c *cluster) audit() []violation {
 	for _, r := range harness.Query[[]record](c.Sandbox, "jobs", "--all") {
 		records[r.Name] = append(records[r.Name], r)
 	}
-	for _, j := range jobs {
-		c.locked(func() { c.auditJob(j, records[j.name]) })
-	}
+	c.locked(func() { inLanes(jobs, func(j *job) { c.auditJob(j, records[j.name]) }) })
 
 	for _, d := range c.daemons() {
 		c.end(d, syscall.SIGTERM)
@@ -58,7 +56,7 @@ func (c *cluster) audit() []violation {
 func (c *cluster) checkProcesses(mayStay func(command string) bool) {
 	for pid, command := range harness.ProcessesIn(c.Dir) {
 		if command != "" && !mayStay(command) { // it is empty if the process has just gone
-			c.locked(func() { c.violate(processLeft, strings.Fields(command)[0], "pid %d: %s", pid, command) })
+			c.violate(processLeft, strings.Fields(command)[0], "pid %d: %s", pid, command)
 		}
 	}
 }

@@ -4,14 +4,19 @@ package chaos
 
 import (
 	"flag"
-	"sync"
 	"testing"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
+
+// defaultSeed begins with few long outages, which keeps the short form short. Among them are one of the
+// server, and a kill and a pause of a worker with its supervisor.
+const defaultSeed = 1483
 
 var (
 	faultCount = flag.Int("faults", len(deck()), "how many kills and pauses to deal")
-	seed       = flag.Uint64("seed", 1, "chooses the faults and their order")
+	seed       = flag.Uint64("seed", defaultSeed, "chooses the faults and their order")
 	keep       = flag.String("keep", "", "a new folder, to which a cluster that fails is copied")
 )
 
@@ -23,23 +28,12 @@ const (
 )
 
 func TestPromisesHoldThroughKillsAndPauses(t *testing.T) {
-	c, faults := newCluster(t, shortLease), make(chan fault, *faultCount)
-	for _, f := range plan(*seed, *faultCount) {
-		faults <- f
-	}
-	close(faults)
-	var dealing sync.WaitGroup
-	for range lanes {
-		dealing.Go(func() {
-			for f := range faults {
-				if t.Failed() || len(c.found()) > 0 {
-					return
-				}
-				c.dealUntilItStrikes(f)
-			}
-		})
-	}
-	dealing.Wait()
+	c := newCluster(t, shortLease)
+	inLanes(plan(*seed, *faultCount), func(f fault) {
+		if !t.Failed() && len(c.found()) == 0 {
+			c.dealUntilItStrikes(f)
+		}
+	})
 	if t.Failed() {
 		return
 	}
@@ -64,4 +58,14 @@ func (c *cluster) dealUntilItStrikes(f fault) {
 		}
 	}
 	c.Errorf("never got to strike: %v", f)
+}
+
+// inLanes calls f for each item, in order and for several at once.
+func inLanes[T any](items []T, f func(T)) {
+	var all errgroup.Group
+	all.SetLimit(lanes)
+	for _, item := range items {
+		all.Go(func() error { f(item); return nil })
+	}
+	_ = all.Wait() // none has an error
 }

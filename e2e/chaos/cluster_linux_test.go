@@ -87,7 +87,7 @@ func (c *cluster) start(d *daemon) {
 // end sends a daemon a signal that ends it, and waits for that. It must not have ended by itself.
 func (c *cluster) end(d *daemon, signal syscall.Signal) {
 	if !harness.Alive(d.process.Pid) {
-		c.locked(func() { c.violate(daemonExited, d.name, "nobody had killed it") })
+		c.violate(daemonExited, d.name, "nobody had killed it")
 	}
 	_ = d.process.Process.Signal(signal) // it may have ended, as was just noted
 	c.awaitExit(d.process)

@@ -75,9 +75,11 @@ func (r *run) exists() bool { return !r.closed && harness.Alive(r.Pid) }
 type ledger struct {
 	address string // as bash wants it, HOST/PORT
 
-	mu         sync.Mutex // guards the fields below, and those of jobs and runs that change
-	jobs       map[string]*job
-	open       []*run // the runs whose connections have not closed
+	mu   sync.Mutex // guards jobs and open, and the fields of jobs and runs that change
+	jobs map[string]*job
+	open []*run // the runs whose connections have not closed
+
+	violating  sync.Mutex
 	violations []violation
 }
 
@@ -101,14 +103,16 @@ func (l *ledger) locked(f func()) {
 	f()
 }
 
-// violate is called with the lock held.
 func (l *ledger) violate(check check, subject, format string, args ...any) {
+	l.violating.Lock()
+	defer l.violating.Unlock()
 	l.violations = append(l.violations, violation{check, subject, fmt.Sprintf(format, args...)})
 }
 
-func (l *ledger) found() (violations []violation) {
-	l.locked(func() { violations = slices.Clone(l.violations) })
-	return violations
+func (l *ledger) found() []violation {
+	l.violating.Lock()
+	defer l.violating.Unlock()
+	return slices.Clone(l.violations)
 }
 
 // serve follows one run to its end.
