@@ -1,6 +1,7 @@
 package allocations
 
 import (
+	"io"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,4 +45,28 @@ func TestSrunJoinsARunningJob(t *testing.T) {
 	awaitOutput(c.Sandbox, "started", 2)
 	c.WantOutput("1 1 n2\n", "srun", "--jobid", job, "--overlap", "-w", "n2", "sh", "-c", "echo $SLURM_JOB_ID $SLURM_STEP_ID $ALLOT_NODE")
 	c.Refuses(1, "Requested nodes are busy", "srun", "--jobid", job, "--immediate", "true")
+}
+
+func TestWhatEndsInAnOutageIsGivenBack(t *testing.T) {
+	c := newCluster(t)
+	holding := c.Start("salloc", "sh", "-c", "echo granted; "+harness.UntilReleased+"; exit 6").Says("granted")
+	interrupted := c.Start("salloc", "sh", "-c", "echo granted; "+harness.UntilReleased).Says("granted")
+	job := submit(c.Sandbox, "", "sleep 600")
+	c.AwaitShown("running", "show", job)
+	// This srun has its task's end, and then waits for its reader.
+	step, output := c.StartPiped(nil, "srun", "--jobid", job, "-u", "sh", "-c", "echo $$ >pid; exec head -c 70000 /dev/zero")
+	pid := c.AwaitPid("pid")
+	c.Await("the step's task to end", func() bool { return !harness.Alive(pid) })
+
+	c.server.Crash()
+	c.Release()
+	go io.Copy(io.Discard, output) //nolint:errcheck // the pipe is closed as the test ends
+	holding.Says("waiting to give it back")
+	interrupted.Says("waiting to give it back").Signal(syscall.SIGINT)
+	interrupted.Exits(0)
+	c.StartServer()
+	holding.Exits(6)
+	c.Start("wait", "1").Exits(6)
+	step.Exits(0)
+	c.Allot("srun", "--jobid", job, "--immediate", "true")
 }

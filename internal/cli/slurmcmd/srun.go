@@ -139,7 +139,8 @@ func (c *call) obtain(ctx context.Context, o *option.Options, spec *job.Spec, si
 
 // release ends an allocation, and says why if something else has ended it.
 func (c *call) release(ctx context.Context, hold *step.Hold, code int) {
-	if note := hold.Release(ctx, code); note != "" {
+	delayed := func() { c.inform("job %d is out of reach; waiting to give it back", hold.ID) }
+	if note := hold.Release(ctx, code, delayed); note != "" {
 		c.complain(fmt.Errorf("job %d was stopped: %s", hold.ID, note))
 	}
 }

@@ -26,14 +26,15 @@ type Hold struct {
 	Allocation *allotv1.Allocation
 	Waited     bool // its user was told that it waited
 
-	stream *stream
+	stream  *stream
+	signals <-chan os.Signal // all since it was asked for, whoever else has acted on them
 }
 
 // Await waits until a job that this command has submitted starts, and takes hold of it. It calls queued
 // if that takes a while. If a signal comes first, or the options allow no waiting, it cancels the job.
 // With --no-shell it only waits, and the Hold is not to be released.
 func Await(ctx context.Context, api *client.Client, id int64, o *option.Options, signals <-chan os.Signal, queued func()) (*Hold, error) {
-	h := &Hold{Job: &Job{API: api, ID: id}, Allocation: new(allotv1.Allocation)}
+	h := &Hold{Job: &Job{API: api, ID: id}, Allocation: new(allotv1.Allocation), signals: CatchSignals()}
 	taking, stop := context.WithCancel(ctx)
 	taken := make(chan error, 1)
 	go func() { taken <- h.take(taking, !o.NoShell) }()
@@ -116,10 +117,9 @@ func (h *Hold) awaitEnd(ctx context.Context) (last *allotv1.Job) {
 func (h *Hold) Lost() <-chan struct{} { return h.stream.Done() }
 
 // Release ends the allocation with an exit code. If something else has ended it, such as its time limit,
-// Release returns why.
-func (h *Hold) Release(ctx context.Context, code int) (note string) {
-	h.stream.Finish(int32(code))
-	h.stream.FlushFor(leaveWait)
+// Release returns why. It calls delayed if it has to wait for the server or the node.
+func (h *Hold) Release(ctx context.Context, code int, delayed func()) (note string) {
+	h.stream.giveBack(code, h.signals, delayed)
 	leaving, stop := context.WithTimeout(ctx, leaveWait)
 	defer stop()
 	h.stream.hangUp(leaving)

@@ -13,6 +13,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -20,6 +21,9 @@ import (
 	"github.com/allot/allot/internal/cli/client"
 	"github.com/allot/allot/internal/protocol/duplex"
 )
+
+// signalPause is the time between looks for a signal, while resources cannot be given back.
+const signalPause = 100 * time.Millisecond
 
 // Job is a running allocation.
 type Job struct {
@@ -93,6 +97,24 @@ func (s *stream) hangUp(ctx context.Context) {
 	select {
 	case <-s.carried:
 	case <-ctx.Done():
+	}
+}
+
+// giveBack ends a stream that holds resources, with an exit code, and returns once the other end has read
+// that. It waits out an outage, since they would stay taken until the stream expired, and calls delayed
+// if there is one. It gives up soon if signals has had one that ends a command.
+func (s *stream) giveBack(code int, signals <-chan os.Signal, delayed func()) {
+	s.Finish(int32(code))
+	if s.FlushFor(leaveWait) {
+		return
+	}
+	delayed()
+	for !s.FlushFor(signalPause) {
+		for range len(signals) {
+			if isTerminating(<-signals) {
+				return
+			}
+		}
 	}
 }
 

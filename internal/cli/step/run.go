@@ -87,14 +87,7 @@ func (r *Srun) Run(ctx context.Context) (code int, err error) {
 		return 0, err
 	}
 	reservation := open(ctx, r.Job.API, r.Job.ID, &allotv1.Opening{Attempt: leader, Step: r.Request})
-	defer func() {
-		leaving, stop := context.WithTimeout(ctx, leaveWait)
-		defer stop()
-		for _, t := range r.tasks {
-			t.hangUp(leaving)
-		}
-		reservation.hangUp(leaving)
-	}()
+	defer r.leave(ctx, reservation, CatchSignals())
 	if err := r.awaitStep(reservation); err != nil {
 		return 0, err
 	}
@@ -107,6 +100,19 @@ func (r *Srun) Run(ctx context.Context) (code int, err error) {
 		return r.runOnTerminal(ctx, tasks)
 	}
 	return r.runPiped(ctx, tasks)
+}
+
+// leave ends the step. signals has all since it was asked for.
+func (r *Srun) leave(ctx context.Context, reservation *stream, signals <-chan os.Signal) {
+	leaving, stop := context.WithTimeout(ctx, leaveWait)
+	defer stop()
+	for _, t := range r.tasks {
+		t.hangUp(leaving)
+	}
+	if !r.Own { // otherwise the whole allocation is given back next
+		reservation.giveBack(0, signals, func() { r.inform("job %s is out of reach; waiting to end the step", r.jobName()) })
+	}
+	reservation.hangUp(leaving)
 }
 
 // awaitStep waits until the leader has given the step its resources.

@@ -46,7 +46,7 @@ func newSteps(a *allotv1.Allocation, kill func(*allotv1.Step)) *steps {
 	return &steps{ledger: allocation.NewLedger(a), sruns: map[*step]int{}, kill: kill}
 }
 
-// serve begins a step as soon as there is room for it, and ends it when its stream closes. caller is the
+// serve begins a step as soon as there is room for it, and ends it when its stream ends. caller is the
 // pid of the process that opened the stream.
 func (all *steps) serve(request *allotv1.StepRequest, end *duplex.End, caller int) {
 	s, local := &step{request: request, end: end}, descends(caller)
@@ -58,7 +58,8 @@ func (all *steps) serve(request *allotv1.StepRequest, end *duplex.End, caller in
 		end.Put(true, []byte(allocation.ErrBusy.Error()))
 	}
 	go func() {
-		<-end.Done()
+		_, _ = end.Read() // an srun sends nothing but the end of its side
+		end.Close(duplex.HangUp{})
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		delete(all.sruns, s)
