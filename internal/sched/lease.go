@@ -37,6 +37,9 @@ func (s *Scheduler) expire(n *node, lastHeard time.Time) {
 		}
 		return at.After(s.now)
 	})
+	if until := s.rollCall.deadline.at; s.rollCall.absent[n.Name] && until.After(s.now) {
+		next = earlier(next, until) // a restart would not call a node that is stored as down
+	}
 	if next.Equal(never) {
 		s.takeDown(n, note)
 		return

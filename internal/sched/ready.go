@@ -127,6 +127,8 @@ func (s *Scheduler) drainOrders() []state.Order {
 		switch {
 		case a.Outcome != job.OutcomeRunning:
 			continue
+		case a.node.staysPaused && st.spec.OnDisconnect == job.PauseOnDisconnect:
+			continue // even an order to stop would let it run, for its grace
 		case a.DesiredOutcome != "":
 		case !st.life.mayLaunch(a) || a.node.staysPaused:
 			continue

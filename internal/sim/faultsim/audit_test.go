@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"connectrpc.com/connect"
 	"github.com/google/go-cmp/cmp"
@@ -162,8 +163,8 @@ func (w *world) auditMemory(l *server) {
 	for _, nodes := range [][]state.NodeStatus{live, restored} {
 		for i := range nodes {
 			nodes[i].State, nodes[i].Connected = "", false // connections are not stored
-			if w.rolledBackAt > 0 {
-				nodes[i].Note = "" // nor is who waits for the roll call
+			if w.rolledBackAt > 0 || strings.HasSuffix(nodes[i].Note, "fare elsewhere") {
+				nodes[i].Note = "" // nor is who waits for the roll call, or who is suspect
 			}
 		}
 	}
