@@ -20,6 +20,7 @@ type Queue struct {
 	Partition    string       `json:"partition"`
 	Leaf         bool         `json:"leaf"`
 	Draining     bool         `json:"draining"`
+	Stopped      bool         `json:"stopped"`
 	Guarantee    queueAmounts `json:"guarantee"`
 	Limit        queueAmounts `json:"limit"`
 	Used         queueAmounts `json:"used"`
@@ -35,7 +36,7 @@ func NewQueues(queues []*allotv1.Queue) []Queue {
 	for _, q := range queues {
 		amounts := func(a queueAmounts) queueAmounts { return a.forJSON(q.GetLimit()) }
 		list = append(list, Queue{
-			Path: q.GetPath(), Partition: q.GetPartition(), Leaf: q.GetLeaf(), Draining: q.GetDraining(),
+			Path: q.GetPath(), Partition: q.GetPartition(), Leaf: q.GetLeaf(), Draining: q.GetDraining(), Stopped: q.GetStopped(),
 			Guarantee: amounts(q.GetGuarantee()), Limit: amounts(q.GetLimit()), Used: amounts(q.GetUsed()),
 			Borrowed: amounts(q.GetBorrowed()), Waiting: amounts(q.GetWaiting()),
 			RunningTasks: q.GetRunningTasks(), WaitingTasks: q.GetWaitingTasks(),
