@@ -135,9 +135,17 @@ func TestASweepsPageIsItsResults(t *testing.T) {
 	b.press("button", "Show all, unsorted")
 	b.shows(".pager", "1–10 of 12")
 
-	s.Start("rerun", "1", "--failed").Exits(3)
-	b.visit("#/jobs/2")
-	b.holdsTexts(tasks+", .footnote a", "2.11,Job 1")
+	s.Allot("rerun", "1", "--failed", "--", "sh", "-c", `printf '{"loss": 0.01, "step": 200}\n' >> "$ALLOT_REPORT"`)
+	b.visit("#/jobs/2?sort=values.loss")
+	b.holdsTexts(tasks+", .footnote a", "2.11,1.6,1.7,1.8,1.3,1.4,1.5,1.9,1.10,1.0,job 1")
+	b.holdsTexts(curves+" li:nth-child(-n+2) b", "0.01,0.206")
+	b.holdsTexts(comparison+" dd", "0.01 at lr=0.1, task 2.11,0.602 at lr=0.0001, task 1.2")
+	b.picture("rerun")
+	if _, got := b.downloads("button", "Download CSV"); got != s.Allot("results", "2", "--sort", "loss", "--csv") {
+		t.Errorf("the rerun's CSV is not what the command prints:\n%s", got)
+	}
+	b.press(".results td button", "1.6")
+	b.holdsTexts("h1 .id, .files td:nth-child(2)", "#1,<img src=x>.html,weights")
 }
 
 func TestAPipelineIsDrawnAndAnElasticGangShowsItsSize(t *testing.T) {

@@ -280,7 +280,9 @@ type ResultsHeader struct {
 	Params []string `protobuf:"bytes,2,rep,name=params" json:"params,omitempty"`
 	Values []string `protobuf:"bytes,3,rep,name=values" json:"values,omitempty"`
 	// The keys of the sort that name no column so far. Once the job has ended, they are refused instead.
-	UnknownKeys   []string `protobuf:"bytes,4,rep,name=unknown_keys,json=unknownKeys" json:"unknown_keys,omitempty"`
+	UnknownKeys []string `protobuf:"bytes,4,rep,name=unknown_keys,json=unknownKeys" json:"unknown_keys,omitempty"`
+	// All the job's stages, whether chosen or not. With with_earlier, they are the earliest job's.
+	Stages        []string `protobuf:"bytes,5,rep,name=stages" json:"stages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -343,6 +345,13 @@ func (x *ResultsHeader) GetUnknownKeys() []string {
 	return nil
 }
 
+func (x *ResultsHeader) GetStages() []string {
+	if x != nil {
+		return x.Stages
+	}
+	return nil
+}
+
 type ListResultsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
@@ -358,7 +367,10 @@ type ListResultsRequest struct {
 	// The most rows to return. If it is unset or above 1,000, it is 1,000.
 	Limit int32 `protobuf:"varint,5,opt,name=limit" json:"limit,omitempty"`
 	// Only the tasks in one of these states; empty for all.
-	States        []State `protobuf:"varint,6,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	States []State `protobuf:"varint,6,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	// Give the table of the job that this one completes, if the caller may read that, with this one's tasks
+	// in place of the same tasks there.
+	WithEarlier   bool `protobuf:"varint,7,opt,name=with_earlier,json=withEarlier" json:"with_earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -435,6 +447,13 @@ func (x *ListResultsRequest) GetStates() []State {
 	return nil
 }
 
+func (x *ListResultsRequest) GetWithEarlier() bool {
+	if x != nil {
+		return x.WithEarlier
+	}
+	return false
+}
+
 type ListResultsResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Header  *ResultsHeader         `protobuf:"bytes,1,opt,name=header" json:"header,omitempty"`
@@ -498,13 +517,11 @@ func (x *ListResultsResponse) GetFound() int64 {
 
 // ExportResultsRequest has its fields as ListResultsRequest has.
 type ExportResultsRequest struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Job    int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
-	Stages []string               `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
-	Sort   []string               `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
-	// Give the table of the job that this one completes, if the caller may read that, with this one's tasks
-	// in place of the same tasks there.
-	WithEarlier   bool `protobuf:"varint,4,opt,name=with_earlier,json=withEarlier" json:"with_earlier,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Job           int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
+	Stages        []string               `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
+	Sort          []string               `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
+	WithEarlier   bool                   `protobuf:"varint,4,opt,name=with_earlier,json=withEarlier" json:"with_earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -627,6 +644,7 @@ type ExportCSVRequest struct {
 	Stages        []string               `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
 	Sort          []string               `protobuf:"bytes,3,rep,name=sort" json:"sort,omitempty"`
 	States        []State                `protobuf:"varint,4,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	WithEarlier   bool                   `protobuf:"varint,5,opt,name=with_earlier,json=withEarlier" json:"with_earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -689,6 +707,13 @@ func (x *ExportCSVRequest) GetStates() []State {
 	return nil
 }
 
+func (x *ExportCSVRequest) GetWithEarlier() bool {
+	if x != nil {
+		return x.WithEarlier
+	}
+	return false
+}
+
 type ExportCSVResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The file's next bytes.
@@ -738,8 +763,9 @@ type ListPointsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   int64                  `protobuf:"varint,1,opt,name=job" json:"job,omitempty"`
 	// These choose the tasks, as in ListResultsRequest.
-	Stages []string `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
-	States []State  `protobuf:"varint,3,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	Stages      []string `protobuf:"bytes,2,rep,name=stages" json:"stages,omitempty"`
+	States      []State  `protobuf:"varint,3,rep,packed,name=states,enum=allot.v1.State" json:"states,omitempty"`
+	WithEarlier bool     `protobuf:"varint,6,opt,name=with_earlier,json=withEarlier" json:"with_earlier,omitempty"`
 	// The columns, each named as a key of a sort is.
 	X             string `protobuf:"bytes,4,opt,name=x" json:"x,omitempty"`
 	Y             string `protobuf:"bytes,5,opt,name=y" json:"y,omitempty"`
@@ -796,6 +822,13 @@ func (x *ListPointsRequest) GetStates() []State {
 		return x.States
 	}
 	return nil
+}
+
+func (x *ListPointsRequest) GetWithEarlier() bool {
+	if x != nil {
+		return x.WithEarlier
+	}
+	return false
 }
 
 func (x *ListPointsRequest) GetX() string {
@@ -881,8 +914,10 @@ type Point struct {
 	// Unset for a median.
 	Task *TaskRef `protobuf:"bytes,1,opt,name=task" json:"task,omitempty"`
 	// A number, if its text is a finite one. It has no name.
-	X             *Value  `protobuf:"bytes,2,opt,name=x" json:"x,omitempty"`
-	Y             float64 `protobuf:"fixed64,3,opt,name=y" json:"y,omitempty"`
+	X *Value  `protobuf:"bytes,2,opt,name=x" json:"x,omitempty"`
+	Y float64 `protobuf:"fixed64,3,opt,name=y" json:"y,omitempty"`
+	// As in TaskResult.
+	EarlierJob    int64 `protobuf:"varint,4,opt,name=earlier_job,json=earlierJob" json:"earlier_job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -934,6 +969,13 @@ func (x *Point) GetX() *Value {
 func (x *Point) GetY() float64 {
 	if x != nil {
 		return x.Y
+	}
+	return 0
+}
+
+func (x *Point) GetEarlierJob() int64 {
+	if x != nil {
+		return x.EarlierJob
 	}
 	return 0
 }
@@ -1255,19 +1297,21 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"\x06values\x18\a \x03(\v2\x0f.allot.v1.ValueR\x06values\x12\x12\n" +
 	"\x04note\x18\b \x01(\tR\x04note\x12\x1f\n" +
 	"\vearlier_job\x18\t \x01(\x03R\n" +
-	"earlierJob\"x\n" +
+	"earlierJob\"\x90\x01\n" +
 	"\rResultsHeader\x12\x14\n" +
 	"\x05tasks\x18\x01 \x01(\x03R\x05tasks\x12\x16\n" +
 	"\x06params\x18\x02 \x03(\tR\x06params\x12\x16\n" +
 	"\x06values\x18\x03 \x03(\tR\x06values\x12!\n" +
-	"\funknown_keys\x18\x04 \x03(\tR\vunknownKeys\"\xa9\x01\n" +
+	"\funknown_keys\x18\x04 \x03(\tR\vunknownKeys\x12\x16\n" +
+	"\x06stages\x18\x05 \x03(\tR\x06stages\"\xcc\x01\n" +
 	"\x12ListResultsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06stages\x18\x02 \x03(\tR\x06stages\x12\x12\n" +
 	"\x04sort\x18\x03 \x03(\tR\x04sort\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x14\n" +
 	"\x05limit\x18\x05 \x01(\x05R\x05limit\x12'\n" +
-	"\x06states\x18\x06 \x03(\x0e2\x0f.allot.v1.StateR\x06states\"\x8c\x01\n" +
+	"\x06states\x18\x06 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12!\n" +
+	"\fwith_earlier\x18\a \x01(\bR\vwithEarlier\"\x8c\x01\n" +
 	"\x13ListResultsResponse\x12/\n" +
 	"\x06header\x18\x01 \x01(\v2\x17.allot.v1.ResultsHeaderR\x06header\x12.\n" +
 	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\x12\x14\n" +
@@ -1279,28 +1323,32 @@ const file_allot_v1_result_proto_rawDesc = "" +
 	"\fwith_earlier\x18\x04 \x01(\bR\vwithEarlier\"x\n" +
 	"\x15ExportResultsResponse\x12/\n" +
 	"\x06header\x18\x01 \x01(\v2\x17.allot.v1.ResultsHeaderR\x06header\x12.\n" +
-	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\"y\n" +
+	"\aresults\x18\x02 \x03(\v2\x14.allot.v1.TaskResultR\aresults\"\x9c\x01\n" +
 	"\x10ExportCSVRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06stages\x18\x02 \x03(\tR\x06stages\x12\x12\n" +
 	"\x04sort\x18\x03 \x03(\tR\x04sort\x12'\n" +
-	"\x06states\x18\x04 \x03(\x0e2\x0f.allot.v1.StateR\x06states\"'\n" +
+	"\x06states\x18\x04 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12!\n" +
+	"\fwith_earlier\x18\x05 \x01(\bR\vwithEarlier\"'\n" +
 	"\x11ExportCSVResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"\x82\x01\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\xa5\x01\n" +
 	"\x11ListPointsRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x16\n" +
 	"\x06stages\x18\x02 \x03(\tR\x06stages\x12'\n" +
-	"\x06states\x18\x03 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12\f\n" +
+	"\x06states\x18\x03 \x03(\x0e2\x0f.allot.v1.StateR\x06states\x12!\n" +
+	"\fwith_earlier\x18\x06 \x01(\bR\vwithEarlier\x12\f\n" +
 	"\x01x\x18\x04 \x01(\tR\x01x\x12\f\n" +
 	"\x01y\x18\x05 \x01(\tR\x01y\"~\n" +
 	"\x12ListPointsResponse\x12\x14\n" +
 	"\x05found\x18\x01 \x01(\x03R\x05found\x12'\n" +
 	"\x06points\x18\x02 \x03(\v2\x0f.allot.v1.PointR\x06points\x12)\n" +
-	"\amedians\x18\x03 \x03(\v2\x0f.allot.v1.PointR\amedians\"[\n" +
+	"\amedians\x18\x03 \x03(\v2\x0f.allot.v1.PointR\amedians\"|\n" +
 	"\x05Point\x12%\n" +
 	"\x04task\x18\x01 \x01(\v2\x11.allot.v1.TaskRefR\x04task\x12\x1d\n" +
 	"\x01x\x18\x02 \x01(\v2\x0f.allot.v1.ValueR\x01x\x12\f\n" +
-	"\x01y\x18\x03 \x01(\x01R\x01y\"I\n" +
+	"\x01y\x18\x03 \x01(\x01R\x01y\x12\x1f\n" +
+	"\vearlier_job\x18\x04 \x01(\x03R\n" +
+	"earlierJob\"I\n" +
 	"\x0eGetTaskRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.allot.v1.TaskRefR\x04task\"\x8c\x01\n" +

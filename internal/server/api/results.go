@@ -27,7 +27,7 @@ func (h *Handlers) ListResults(ctx context.Context, request *allotv1.ListResults
 	if request.Offset < 0 {
 		return nil, rpc.Errorf(connect.CodeInvalidArgument, "the offset must not be negative")
 	}
-	table, err := h.recentResults(ctx, job.ID(request.Job), request.Stages, request.States, request.Sort)
+	table, err := h.recentResults(ctx, request, request.States, request.Sort)
 	if err != nil {
 		return nil, err
 	}
@@ -37,17 +37,10 @@ func (h *Handlers) ListResults(ctx context.Context, request *allotv1.ListResults
 
 // ExportResults streams all of a job's results.
 func (h *Handlers) ExportResults(ctx context.Context, request *allotv1.ExportResultsRequest, stream *connect.ServerStream[allotv1.ExportResultsResponse]) error {
-	id := job.ID(request.Job)
-	if err := h.checkTerm(ctx, id, stream.Conn().RequestHeader(), stream.ResponseHeader()); err != nil {
+	if err := h.checkTerm(ctx, job.ID(request.Job), stream.Conn().RequestHeader(), stream.ResponseHeader()); err != nil {
 		return err
 	}
-	mayRead := func(earlier *store.Job) bool { return request.WithEarlier && h.Gate.Controls(ctx, earlier) }
-	table, err := rpc.View(ctx, h.Store, func(r store.Reader) (*results.Table, error) {
-		return results.ReadWithEarlier(r, h.Attempts, id, request.Stages, mayRead)
-	})
-	if err == nil {
-		table, err = table.Arrange(results.Arrangement{Sort: request.Sort})
-	}
+	table, err := h.currentResults(ctx, request, nil, request.Sort)
 	if err != nil {
 		return err
 	}
@@ -77,7 +70,7 @@ func roughSize(row *allotv1.TaskResult) int {
 
 // ExportCSV streams a job's results as a file for a spreadsheet.
 func (h *Handlers) ExportCSV(ctx context.Context, request *allotv1.ExportCSVRequest, stream *connect.ServerStream[allotv1.ExportCSVResponse]) error {
-	table, err := h.currentResults(ctx, job.ID(request.Job), request.Stages, request.States, request.Sort)
+	table, err := h.currentResults(ctx, request, request.States, request.Sort)
 	if err != nil {
 		return err
 	}
@@ -100,20 +93,29 @@ func (s csvStream) Write(data []byte) (int, error) {
 
 // ListPoints sets one column of a job's results against another.
 func (h *Handlers) ListPoints(ctx context.Context, request *allotv1.ListPointsRequest) (*allotv1.ListPointsResponse, error) {
-	table, err := h.recentResults(ctx, job.ID(request.Job), request.Stages, request.States, nil)
+	table, err := h.recentResults(ctx, request, request.States, nil)
 	if err != nil {
 		return nil, err
 	}
 	return table.Points(request.X, request.Y)
 }
 
+// tableRequest is a request that names a table of results.
+type tableRequest interface {
+	GetJob() int64
+	GetStages() []string
+	GetWithEarlier() bool
+}
+
 // currentResults reads a table from the store, and arranges it.
-func (h *Handlers) currentResults(ctx context.Context, id job.ID, stages []string, states []allotv1.State, sort []string) (*results.Table, error) {
+func (h *Handlers) currentResults(ctx context.Context, request tableRequest, states []allotv1.State, sort []string) (*results.Table, error) {
 	arrangement, err := arrangementOf(states, sort)
 	if err != nil {
 		return nil, err
 	}
-	table, err := h.readResults(ctx, id, stages)
+	table, err := h.viewLineage(ctx, request, func(r store.Reader, jobs results.Lineage) (*results.Table, error) {
+		return jobs.Read(r, h.Attempts, request.GetStages())
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -121,20 +123,30 @@ func (h *Handlers) currentResults(ctx context.Context, id job.ID, stages []strin
 }
 
 // recentResults is currentResults for callers that ask again and again, and so may share a large table.
-func (h *Handlers) recentResults(ctx context.Context, id job.ID, stages []string, states []allotv1.State, sort []string) (*results.Table, error) {
+func (h *Handlers) recentResults(ctx context.Context, request tableRequest, states []allotv1.State, sort []string) (*results.Table, error) {
 	arrangement, err := arrangementOf(states, sort)
 	if err != nil {
 		return nil, err
 	}
-	found, err := rpc.ViewJob(ctx, h.Store, id)
-	if err != nil {
-		return nil, err
-	}
-	return h.tables.Get(found, stages, arrangement, func() (*results.Table, error) { return h.readResults(ctx, id, stages) })
+	stages := request.GetStages()
+	return h.viewLineage(ctx, request, func(r store.Reader, jobs results.Lineage) (*results.Table, error) {
+		return h.tables.Get(jobs, stages, arrangement, func() (*results.Table, error) { return jobs.Read(r, h.Attempts, stages) })
+	})
 }
 
-func (h *Handlers) readResults(ctx context.Context, id job.ID, stages []string) (*results.Table, error) {
-	return rpc.View(ctx, h.Store, func(r store.Reader) (*results.Table, error) { return results.Read(r, h.Attempts, id, stages) })
+// viewLineage calls read, within one view of the store, with the jobs whose tasks a request asks for.
+func (h *Handlers) viewLineage(ctx context.Context, request tableRequest, read func(store.Reader, results.Lineage) (*results.Table, error)) (*results.Table, error) {
+	return rpc.View(ctx, h.Store, func(r store.Reader) (*results.Table, error) {
+		found, err := rpc.FindJob(r, job.ID(request.GetJob()))
+		jobs := results.Lineage{found}
+		if err == nil && request.GetWithEarlier() {
+			jobs, err = results.Trace(r, found, func(earlier *store.Job) bool { return h.Gate.Controls(ctx, earlier) })
+		}
+		if err != nil {
+			return nil, err
+		}
+		return read(r, jobs)
+	})
 }
 
 func arrangementOf(states []allotv1.State, sort []string) (results.Arrangement, error) {

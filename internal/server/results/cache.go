@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/server/store"
 )
 
@@ -28,8 +27,7 @@ type Cache struct {
 }
 
 type entry struct {
-	job    job.ID
-	ended  time.Time // zero while the job runs, and later after a retry
+	of     Lineage
 	stages []string
 	expiry *time.Timer
 
@@ -39,9 +37,9 @@ type entry struct {
 	arranged    *Table
 }
 
-// Get returns an arrangement of the table of some stages of a job. It calls read for the whole table,
-// unless it has one from since the job last ended or began.
-func (c *Cache) Get(of *store.Job, stages []string, a Arrangement, read func() (*Table, error)) (*Table, error) {
+// Get returns an arrangement of the table of some stages of a lineage. It calls read for the whole table,
+// unless it has one from since each of the jobs last ended or began.
+func (c *Cache) Get(of Lineage, stages []string, a Arrangement, read func() (*Table, error)) (*Table, error) {
 	if e := c.find(of, stages); e != nil {
 		return e.arrange(a)
 	}
@@ -50,9 +48,9 @@ func (c *Cache) Get(of *store.Job, stages []string, a Arrangement, read func() (
 	if err != nil {
 		return nil, err
 	}
-	e := &entry{job: of.ID, ended: of.Ended, stages: stages, whole: whole, arranged: whole}
+	e := &entry{of: of, stages: stages, whole: whole, arranged: whole}
 	switch {
-	case whole.Len() < minCachedRows || whole.ended != of.State.Ended():
+	case whole.Len() < minCachedRows || whole.ended == slices.ContainsFunc(of, func(j *store.Job) bool { return !j.State.Ended() }):
 	case whole.ended:
 		c.keep(e, endedLife)
 	default:
@@ -61,11 +59,13 @@ func (c *Cache) Get(of *store.Job, stages []string, a Arrangement, read func() (
 	return e.arrange(a)
 }
 
-func (c *Cache) find(of *store.Job, stages []string) *entry {
+func (c *Cache) find(of Lineage, stages []string) *entry {
+	// A job's end is zero while it runs, and later after a retry.
+	unchanged := func(a, b *store.Job) bool { return a.ID == b.ID && a.Ended.Equal(b.Ended) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, e := range c.entries {
-		if e.job == of.ID && e.ended.Equal(of.Ended) && slices.Equal(e.stages, stages) {
+		if slices.EqualFunc(e.of, of, unchanged) && slices.Equal(e.stages, stages) {
 			return e
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/allot/allot/internal/base/expect"
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
-	"github.com/allot/allot/internal/server/store"
 )
 
 func TestOnlyALargeTableIsSharedAndOnlyWhileItHolds(t *testing.T) {
@@ -16,8 +15,9 @@ func TestOnlyALargeTableIsSharedAndOnlyWhileItHolds(t *testing.T) {
 	small, running, ended := newSweep(t, job.Running, 0, "1").table(), newSweep(t, job.Running, 0, rates...).table(), newSweep(t, job.Failed, 0, rates...).table()
 	synctest.Test(t, func(t *testing.T) {
 		var cache Cache
+		var earlier Lineage
 		reads := func(record state.JobRecord, table *Table, stages ...string) (read bool) {
-			arranged := expect.Value(cache.Get(&store.Job{JobRecord: record}, stages, Arrangement{Sort: []string{"-lr"}}, func() (*Table, error) {
+			arranged := expect.Value(cache.Get(append(Lineage{{JobRecord: record}}, earlier...), stages, Arrangement{Sort: []string{"-lr"}}, func() (*Table, error) {
 				read = true
 				time.Sleep(100 * time.Millisecond)
 				return table, nil
@@ -36,6 +36,11 @@ func TestOnlyALargeTableIsSharedAndOnlyWhileItHolds(t *testing.T) {
 		fails.Ended = began.Add(time.Hour)
 		expect.Equal(t, "after a retry", reads(fails, ended), true)
 		expect.Equal(t, "another job", reads(state.JobRecord{ID: 2, State: job.Failed, Ended: fails.Ended}, ended), true)
+		rerun := state.JobRecord{ID: 2, State: job.Failed, Ended: fails.Ended}
+		earlier = Lineage{{JobRecord: fails}}
+		expect.Equal(t, "with the job that it completes", []bool{reads(rerun, ended), reads(rerun, ended)}, []bool{true, false})
+		earlier = nil
+		expect.Equal(t, "for one who may not read that", reads(rerun, ended), false)
 		expect.Equal(t, "tables kept", len(cache.entries), maxCached)
 	})
 }

@@ -10,47 +10,46 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// ReadWithEarlier is Read for a job that may have run the failed tasks of another again. It returns the
-// table of the earliest such job, with each task as it last ran. It goes back no further than to a job that
-// has been removed, or that mayRead refuses.
-func ReadWithEarlier(r store.Reader, running *live.Attempts, id job.ID, stages []string, mayRead func(*store.Job) bool) (*Table, error) {
-	found, err := rpc.FindJob(r, id)
-	if err != nil {
-		return nil, err
+// Lineage is a job, then the job whose failed tasks it has run again, and so on.
+type Lineage []*store.Job
+
+// Trace returns a job's lineage. It goes back no further than to a job that has been removed, or that mayRead refuses.
+func Trace(r store.Reader, last *store.Job, mayRead func(*store.Job) bool) (Lineage, error) {
+	for l := (Lineage{last}); ; {
+		earlier, err := completedBy(r, l[len(l)-1])
+		if err != nil || earlier == nil || !mayRead(earlier) {
+			return l, rpc.StoreError(err)
+		}
+		l = append(l, earlier)
 	}
+}
+
+// Read returns the table of the named stages of the earliest job or, without names, of all. It has each task
+// as it last ran. r must see the state that the lineage is of.
+func (l Lineage) Read(r store.Reader, running *live.Attempts, stages []string) (*Table, error) {
 	var later *Table
-	for {
-		spec, err := r.Spec(found.ID)
-		if err != nil {
-			return nil, rpc.StoreError(err)
-		}
-		earlier, err := completedBy(r, found, spec)
-		if err != nil {
-			return nil, rpc.StoreError(err)
-		}
-		earliest := earlier == nil || !mayRead(earlier)
+	for i, found := range l {
 		var chosen []string
-		if earliest {
+		if i == len(l)-1 {
 			chosen = stages
 		}
-		t, err := read(r, running, found, spec, chosen)
+		t, err := read(r, running, found, chosen)
 		if err != nil {
 			return nil, err
 		}
 		if later != nil {
 			t.overlay(found.ID, later)
 		}
-		if earliest {
-			return t, nil
-		}
-		found, later = earlier, t
+		later = t
 	}
+	return later, nil
 }
 
 // completedBy returns the job that one completes, or nil if there is none.
-func completedBy(r store.Reader, later *store.Job, spec *job.Spec) (*store.Job, error) {
-	if spec.Completes <= 0 || spec.Completes >= later.ID {
-		return nil, nil
+func completedBy(r store.Reader, later *store.Job) (*store.Job, error) {
+	spec, err := r.Spec(later.ID)
+	if err != nil || spec.Completes <= 0 || spec.Completes >= later.ID {
+		return nil, err
 	}
 	earlier, err := r.Job(spec.Completes)
 	if errors.Is(err, store.ErrRemoved) || errors.Is(err, store.ErrNotFound) || err == nil && earlier.Owner.Name != later.Owner.Name {
@@ -61,7 +60,7 @@ func completedBy(r store.Reader, later *store.Job, spec *job.Spec) (*store.Job, 
 
 // overlay puts a later job's tasks in place of the same tasks of t, which is the table of job id.
 func (t *Table) overlay(id job.ID, later *Table) {
-	t.ended = later.ended
+	t.ended = t.ended && later.ended
 	for _, st := range t.stages {
 		st.earlierJob = id
 		if i := slices.IndexFunc(later.stages, func(other *stage) bool { return other.spec.Name == st.spec.Name }); i >= 0 {

@@ -44,7 +44,7 @@ func (t *Table) Points(xKey, yKey string) (*allotv1.ListPointsResponse, error) {
 		p := points[i*(len(points)-1)/max(sent-1, 1)]
 		st, ordinal := t.locate(p.position)
 		task := &allotv1.TaskRef{Stage: st.spec.Name, Index: int64(st.spec.Index(ordinal))}
-		response.Points = append(response.Points, &allotv1.Point{Task: task, X: p.x.value(), Y: p.y})
+		response.Points = append(response.Points, &allotv1.Point{Task: task, X: p.x.value(), Y: p.y, EarlierJob: int64(st.earlierJob)})
 	}
 	return response, nil
 }

@@ -41,7 +41,7 @@ type stage struct {
 	first  int           // the position of its first row
 	tasks  map[int]*task // by ordinal
 
-	// These are set if a later job completes the stage's own; see ReadWithEarlier.
+	// These are set if a later job completes the stage's own; see Lineage.
 	earlierJob job.ID
 	again      *stage // has the tasks that ran again; nil if none did
 }
@@ -64,14 +64,14 @@ func Read(r store.Reader, running *live.Attempts, id job.ID, stages []string) (*
 	if err != nil {
 		return nil, err
 	}
-	spec, err := r.Spec(id)
+	return read(r, running, found, stages)
+}
+
+func read(r store.Reader, running *live.Attempts, found *store.Job, stages []string) (*Table, error) {
+	spec, err := r.Spec(found.ID)
 	if err != nil {
 		return nil, rpc.StoreError(err)
 	}
-	return read(r, running, found, spec, stages)
-}
-
-func read(r store.Reader, running *live.Attempts, found *store.Job, spec *job.Spec, stages []string) (*Table, error) {
 	t, names := &Table{ended: found.State.Ended(), header: new(allotv1.ResultsHeader)}, []string{}
 	byPosition := map[int]*stage{}
 	for i := range spec.Stages {
@@ -83,6 +83,7 @@ func read(r store.Reader, running *live.Attempts, found *store.Job, spec *job.Sp
 			t.stages = append(t.stages, byPosition[i])
 		}
 	}
+	t.header.Stages = names
 	for _, name := range stages {
 		if !slices.Contains(names, name) {
 			return nil, rpc.Errorf(connect.CodeNotFound, "job %d has no stage %q%s", found.ID, name, suggest.Hint(name, names))

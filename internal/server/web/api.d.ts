@@ -143,6 +143,7 @@ declare namespace api {
     stages?: string[];
     sort?: string[];
     states?: State[];
+    withEarlier?: boolean;
   }
   interface ExportCSVResponse {
     data?: string;
@@ -323,6 +324,7 @@ declare namespace api {
     job?: string;
     stages?: string[];
     states?: State[];
+    withEarlier?: boolean;
     x?: string;
     y?: string;
   }
@@ -343,6 +345,7 @@ declare namespace api {
     offset?: string;
     limit?: number;
     states?: State[];
+    withEarlier?: boolean;
   }
   interface ListResultsResponse {
     header: ResultsHeader;
@@ -407,6 +410,7 @@ declare namespace api {
     task?: TaskRef;
     x: Value;
     y?: number;
+    earlierJob?: string;
   }
   interface Pool {
     name: string;
@@ -461,6 +465,7 @@ declare namespace api {
     params?: string[];
     values?: string[];
     unknownKeys?: string[];
+    stages?: string[];
   }
   interface RoleSpec {
     name?: string;
@@ -479,6 +484,7 @@ declare namespace api {
     counted?: boolean;
   }
   interface SignInRequest {
+    secret?: string;
   }
   interface SignInResponse {
     secret: string;

@@ -77,3 +77,12 @@ export const commandLine = (words) =>
 
 /** taskName is what the command line calls the task of an attempt or a row. @param {api.Job} job @param {{stage: string, task?: string}} of */
 export const taskName = (job, { stage, task = "0" }) => [job.id, job.stages.length > 1 && stage, task].filter(Boolean).join(".");
+
+/**
+ * resultName is taskName for a row or a point of a table of results, which may be of an earlier job that this one completes.
+ * @param {api.Job} job
+ * @param {api.ResultsHeader} header
+ * @param {{stage: string, task?: string, earlierJob?: string}} of
+ */
+export const resultName = (job, { stages = [] }, of) =>
+  of.earlierJob ? [of.earlierJob, stages.length > 1 && of.stage, of.task ?? "0"].filter(Boolean).join(".") : taskName(job, of);

@@ -1,7 +1,7 @@
 // A value against a parameter, over all of a sweep's tasks.
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, number, taskName } from "../lib/format.js";
+import { count, number, resultName } from "../lib/format.js";
 import { card, empty } from "../lib/parts.js";
 import { Cursor, dots, line, menu, plot } from "../lib/plot.js";
 import { complaintOf, Query } from "../lib/query.js";
@@ -25,7 +25,7 @@ export function comparisonCard(page) {
     const param = params.find((name) => name === page.get("x")) ?? params[0];
     const answer = query.ask({ ...tasks, x: `params.${param}`, y: `values.${plottedValue(page, header)}` }, job.endTime);
     return card("By parameter", menu("Parameter", params.map((name) => [name, name]), param, (x) => page.set({ x })), complaintOf(query),
-      answer && (answer.reply.points ? drawPoints(page, job, cursor, answer.request, answer.reply) : empty("No points", "No task has both this parameter and a number under this name.")));
+      answer && (answer.reply.points ? drawPoints(page, job, header, cursor, answer.request, answer.reply) : empty("No points", "No task has both this parameter and a number under this name.")));
   };
 }
 
@@ -50,8 +50,8 @@ function settingScale(points) {
 const bySetting = ({ x: a }, { x: b }) =>
   Number(a.text !== undefined) - Number(b.text !== undefined) || (a.number ?? 0) - (b.number ?? 0) || (a.text ?? "").localeCompare(b.text ?? "", "en", { numeric: true });
 
-/** @param {Page} page @param {api.Job} job @param {Cursor} cursor @param {api.ListPointsRequest} request @param {api.ListPointsResponse} reply */
-function drawPoints(page, job, cursor, request, { points: byValue = [], medians = [], found }) {
+/** @param {Page} page @param {api.Job} job @param {api.ResultsHeader} header @param {Cursor} cursor @param {api.ListPointsRequest} request @param {api.ListPointsResponse} reply */
+function drawPoints(page, job, header, cursor, request, { points: byValue = [], medians = [], found }) {
   const [param, value] = [request.x, request.y].map((key = "") => key.slice(key.indexOf(".") + 1));
   const { scale: x, across } = settingScale([...medians, ...byValue.toSorted(bySetting)]);
   const y = (page.get("log") ? logarithmic : linear)(byValue.map(({ y = 0 }) => y));
@@ -59,7 +59,7 @@ function drawPoints(page, job, cursor, request, { points: byValue = [], medians 
   const place = (point) => [across(point), y.place(point.y ?? 0)];
   const points = byValue.filter((point) => place(point).every(Number.isFinite)).sort((a, b) => across(a) - across(b));
   /** @param {api.Point} point */
-  const nameOf = ({ task }) => taskName(job, { stage: task?.stage ?? "", task: task?.index });
+  const nameOf = ({ task, earlierJob }) => resultName(job, header, { stage: task?.stage ?? "", task: task?.index, earlierJob });
   /** @param {api.Point} point */
   const words = (point) => `${brief(point.y ?? 0)} at ${param}=${setting(point)}, task ${nameOf(point)}`;
   const pointed = points.at(cursor.among(points.length));

@@ -1,7 +1,7 @@
 // The course of one value, for each task on the page of results.
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { taskName } from "../lib/format.js";
+import { resultName } from "../lib/format.js";
 import { card, empty, toggle } from "../lib/parts.js";
 import { Cursor, dots, line, menu, plot } from "../lib/plot.js";
 import { complaintOf, Query } from "../lib/query.js";
@@ -29,15 +29,16 @@ export function plottedValue(page, { values = [] }) {
  * @returns {(job: api.Job, header: api.ResultsHeader, rows: api.TaskResult[]) => Content}
  */
 export function curvesCard(page) {
-  const query = new Query(page, (/** @type {api.ListSeriesRequest} */ request) => call("Result/ListSeries", request), 3000);
+  const query = new Query(page, (/** @type {api.ListSeriesRequest[]} */ requests) => Promise.all(requests.map((request) => call("Result/ListSeries", request))), 3000);
   const cursor = new Cursor(page);
   return (job, header, rows) => {
     const value = plottedValue(page, header);
-    const answer = query.ask({ job: job.id, tasks: rows.map(({ stage, task }) => ({ stage, index: task })), names: [value] }, job.endTime);
-    const byTask = new Map(answer?.reply.tasks?.map((task) => [taskName(job, task), task.series?.[0]]));
+    const byJob = [...Map.groupBy(rows, (row) => row.earlierJob ?? job.id)];
+    const answer = query.ask(byJob.map(([job, rows]) => ({ job, tasks: rows.map(({ stage, task }) => ({ stage, index: task })), names: [value] })), job.endTime);
+    const byTask = new Map(answer?.reply.flatMap(({ tasks = [] }, i) => tasks.map(({ stage, task = "0", series }) => [`${answer.request[i].job}.${stage}.${task}`, series?.[0]])));
     const curves = rows.flatMap((row, place) => {
-      const [name, params] = [taskName(job, row), row.params?.map(({ name, value = "" }) => `${name}=${value}`).join(" ") ?? ""];
-      const { steps, numbers } = byTask.get(name) ?? {};
+      const [name, params] = [resultName(job, header, row), row.params?.map(({ name, value = "" }) => `${name}=${value}`).join(" ") ?? ""];
+      const { steps, numbers } = byTask.get(`${row.earlierJob ?? job.id}.${row.stage}.${row.task ?? "0"}`) ?? {};
       return steps && numbers ? [{ name, params, colour: seriesColour(place), steps: steps.map(Number), numbers: numbers.map(Number) }] : [];
     });
     const tools = [
@@ -46,7 +47,7 @@ export function curvesCard(page) {
     ];
     const unit = [...byTask.values()].some((series) => series && !series.counted) ? "step" : "report";
     return card("Curves", tools, complaintOf(query), answer && (curves.length
-      ? drawCurves(page, cursor, curves, answer.request.names?.[0] ?? "", unit)
+      ? drawCurves(page, cursor, curves, answer.request[0].names?.[0] ?? "", unit)
       : empty("No curve", "No task on this page has reported numbers under this name.")));
   };
 }

@@ -2,7 +2,7 @@
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { csvContent, Downloads } from "../lib/download.js";
-import { count, duration, number, taskName, word } from "../lib/format.js";
+import { count, duration, number, resultName, word } from "../lib/format.js";
 import { card, choice, empty, jobLink, pill } from "../lib/parts.js";
 import { menu } from "../lib/plot.js";
 import { complaintOf, Query, turner } from "../lib/query.js";
@@ -37,47 +37,49 @@ export function resultsCards(page) {
     if (tasks > maxUnaskedTasks && !page.get("results")) {
       return card("Results", h("button", { type: "button", onclick: () => page.set({ results: 1 }) }, `Read those of ${count(tasks, "task")}`));
     }
-    const stages = job.stages.map(({ name }) => name).filter((name) => name === page.get("stage"));
-    const chosen = { job: job.id, stages, states: states.filter((state) => word(state) === page.get("state")) };
+    const stages = page.get("stage") ? [page.get("stage")] : [];
+    const chosen = { job: job.id, withEarlier: !!completes, stages, states: states.filter((state) => word(state) === page.get("state")) };
     const sort = page.get("sort") ? [page.get("sort")] : [];
     const answer = query.ask({ ...chosen, sort, offset: page.id("row"), limit: pageSize }, job.endTime);
     if (query.complaint) {
-      const plain = h("button", { type: "button", onclick: () => arrange({ sort: "", state: "" }) }, "Show all, unsorted");
-      return card("Results", sort.length + chosen.states.length > 0 && plain, complaintOf(query));
+      const plain = h("button", { type: "button", onclick: () => arrange({ sort: "", state: "", stage: "" }) }, "Show all, unsorted");
+      return card("Results", sort.length + chosen.states.length + stages.length > 0 && plain, complaintOf(query));
     }
     if (!answer) return null;
     const { header, results: rows = [], found = 0 } = answer.reply;
     if (!header.params && !header.values && !stages.length && !page.get("results")) return null;
 
+    const [allStages, several] = [header.stages ?? [], tasks > 1 || !!completes];
     const csv = `job-${job.id}-results.csv`;
     const tools = [
-      job.stages.length > 1 && menu("Stage", [["", "All stages"], ...job.stages.map(({ name }) => [name, name])], stages[0] ?? "", (stage) => arrange({ stage, sort: "" })),
-      tasks > 1 && choice("State of tasks", filters, page.get("state"), (state) => arrange({ state })),
+      allStages.length > 1 && menu("Stage", [["", "All stages"], ...allStages.map((name) => [name, name])], stages[0] ?? "", (stage) => arrange({ stage, sort: "" })),
+      several && choice("State of tasks", filters, page.get("state"), (state) => arrange({ state })),
       h("button", { type: "button", "aria-disabled": downloads.received.has(csv), onclick: () => downloads.save(csv, csvContent({ ...chosen, sort })) }, "Download CSV"),
     ];
     const unshown = (header.values?.length ?? 0) - maxValueColumns;
     return [
       card("Results", tools,
         complaintOf(downloads),
-        rows.length ? resultsTable(page, job, columnsOf(job, header), rows, answer.request.sort?.[0] ?? "") : empty("No task matches"),
-        completes && h("p.footnote", null, "These tasks ran again. ", jobLink(completes, `Job ${completes}`), " has the rest of the sweep."),
+        rows.length ? resultsTable(page, job, header, rows, answer.request.sort?.[0] ?? "") : empty("No task matches"),
+        completes && h("p.footnote", null, `Job ${job.id} ran some tasks of `, jobLink(completes, `job ${completes}`), " again. Each task is shown as it last ran."),
         unshown > 0 && h("p.footnote", null, `The CSV has ${count(unshown, "more value")}.`),
-        rows.some((row) => taskName(job, row) === page.get("task")) && h("p.footnote", null, `Only the files and attempts of ${page.get("task")} are shown below. `,
+        rows.some((row) => !row.earlierJob && resultName(job, header, row) === page.get("task")) && h("p.footnote", null, `Only the files and attempts of ${page.get("task")} are shown below. `,
           h("button.plain", { type: "button", onclick: () => document.getElementById("log")?.focus() }, "Go to its output")),
         turner(page, "row", Number(answer.request.offset ?? 0), Number(found), pageSize)),
-      header.values && h(".plots", null, curves(job, header, rows), tasks > 1 && header.params && comparison(job, header, chosen)),
+      header.values && h(".plots", null, curves(job, header, rows), several && header.params && comparison(job, header, chosen)),
     ];
   };
 }
 
 /** @param {api.Job} job @param {api.ResultsHeader} header @returns {Column[]} */
-function columnsOf(job, { params = [], values = [] }) {
+function columnsOf(job, header) {
+  const { params = [], values = [] } = header;
   /** @param {api.Value | undefined} value */
   const valueCell = (value) => (value ? (value.text === undefined ? brief(Number(value.number ?? 0)) : textCell(value.text)) : none);
   /** @param {api.Param | undefined} param */
   const paramCell = (param) => (param ? textCell(param.value ?? "") : none);
   return [
-    { key: "own.task", title: "Task", cell: (row) => taskName(job, row) },
+    { key: "own.task", title: "Task", cell: (row) => resultName(job, header, row) },
     ...params.map((name) => ({ key: `params.${name}`, title: name, cell: (/** @type {api.TaskResult} */ row) => paramCell(row.params?.find((param) => param.name === name)) })),
     {
       key: "own.state", title: "State",
@@ -95,16 +97,21 @@ const none = h("span.muted", null, "–");
 /** @param {string} text */
 const textCell = (text) => h("bdi.cell-text", { class: text.length > 24 && "long" }, text.length > 300 ? `${text.slice(0, 300)}…` : text);
 
-/** @param {Page} page @param {api.Job} job @param {Column[]} columns @param {api.TaskResult[]} rows @param {string} sort */
-function resultsTable(page, job, columns, rows, sort) {
+/** @param {Page} page @param {api.Job} job @param {api.ResultsHeader} header @param {api.TaskResult[]} rows @param {string} sort */
+function resultsTable(page, job, header, rows, sort) {
+  const columns = columnsOf(job, header);
   const titles = columns.map(({ key, title, class: kind }) =>
     h("th", { key, scope: "col", class: kind, "aria-sort": sort === key ? "ascending" : sort === `-${key}` ? "descending" : null },
       h("button.plain", { type: "button", onclick: () => page.set({ sort: page.get("sort") === key ? `-${key}` : key, row: "" }) }, h("bdi", null, title))));
   const lines = rows.map((row, place) => {
-    const name = taskName(job, row);
+    const name = resultName(job, header, row);
     const chosen = page.get("task") === name;
     const [first, ...cells] = columns.map(({ cell }) => cell(row));
-    return h("tr", { key: name, class: chosen && "chosen", onclick: () => page.set({ task: !chosen && name, attempt: "", before: "", outcome: "" }) },
+    const choose = () => {
+      if (row.earlierJob) location.hash = `#/jobs/${row.earlierJob}?${new URLSearchParams({ task: name })}`; // which has its files and output
+      else page.set({ task: !chosen && name, attempt: "", before: "", outcome: "" });
+    };
+    return h("tr", { key: name, class: chosen && "chosen", onclick: choose },
       h("td", null, h("button.plain", { type: "button", "aria-pressed": chosen, title: "Show only its files, attempts and output" },
         row.values && h("i.swatch", { class: seriesColour(place) }), first)),
       cells.map((cell, i) => h("td", { class: columns[i + 1].class }, cell)));
