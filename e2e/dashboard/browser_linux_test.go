@@ -106,10 +106,11 @@ func (b *browser) press(selector, text string) {
 	b.do(chromedp.KeyEvent("\r"))
 }
 
-// open goes to an address, as if it were pasted.
+// open goes to an address, as if it were pasted. The page's scripts come after it has loaded, so it waits until they have taken a link from there.
 func (b *browser) open(address string) {
 	b.Helper()
 	b.do(chromedp.Navigate("about:blank"), chromedp.Navigate(strings.TrimSpace(address)))
+	b.holds(`location.hash.startsWith("#sign-in=")`, "false")
 }
 
 func (b *browser) visit(route string) { b.eval("location.hash = %q", route) }

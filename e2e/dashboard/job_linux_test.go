@@ -27,6 +27,7 @@ func TestDashboardOnAWorkstation(t *testing.T) {
 	b.saysWhoCancels()
 	b.saysThatALinkIsSpent(link)
 	b.signsOutAndInAgain()
+	b.signsInThoughTheAnswerIsLost()
 }
 
 // start submits a job, and opens its page.
@@ -154,4 +155,15 @@ func (b *browser) signsOutAndInAgain() {
 		b.shows("h1", "#2")
 		b.holds("location.hash", address)
 	})
+}
+
+func (b *browser) signsInThoughTheAnswerIsLost() {
+	b.press("button", "Sign out")
+	b.eval(`(send => window.fetch = async (address, options) => {
+		const response = await send(address, options);
+		if (address.endsWith("SignIn") && response.ok) { window.lost = true; throw new TypeError("lost") }
+		return response })(fetch)`)
+	b.eval("location.href = %q", strings.TrimSpace(b.Allot("dashboard")))
+	b.shows("h1", "#2")
+	b.holds(`[window.lost, document.querySelector("#top [role=alert]")]`, "true,")
 }

@@ -85,6 +85,21 @@ func TestALinkSignsInOnceAndDoesNothingElse(t *testing.T) {
 	expect.Equal(t, "sessions", sessions.Load(), 1)
 }
 
+func TestABrowserMayChooseALongAndNewSecret(t *testing.T) {
+	f := newFixture(t)
+	link, other := f.localLink(), expect.Value(f.localLink().signIn())
+	signIn := func(secret string) error {
+		return expect.ErrorOf(link.dashboard().SignIn(f.ctx, &allotv1.SignInRequest{Secret: secret}))
+	}
+	refused(t, signIn("short"), connect.CodeInvalidArgument, "at least 26")
+	refused(t, signIn(other.secret), connect.CodeInvalidArgument, "must be new")
+	session := link
+	session.secret = strings.Repeat("s", 26)
+	expect.OK(t, signIn(session.secret))
+	expect.Value(session.whoAmI())
+	refused(t, signIn(session.secret), connect.CodeUnauthenticated, "used up")
+}
+
 func TestLinksAndSessionsEnd(t *testing.T) {
 	f := newSecureFixture(t, "")
 	token := f.token(userToken, "u1")

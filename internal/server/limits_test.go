@@ -220,6 +220,23 @@ func TestAStrangerCannotStayByAskingWhoLeads(t *testing.T) {
 	awaitClose(t, conn)
 }
 
+func TestABrowserHasLongerToLoadTheDashboardButNotForEver(t *testing.T) {
+	const loadingTime = 3 * time.Second
+	f := newLimitedFixture(t, func(l *gate.Limits) { l.AnonymousTime, l.LoadingTime = 2*time.Second, loadingTime })
+	config := f.token(userToken, "u1").Pin.ClientConfig()
+	config.NextProtos = nil
+	dialled := time.Now()
+	conn := expect.Value(tls.Dial("tcp", f.tlsHost(), config))
+	defer conn.Close()
+	go func() {
+		for expect.ErrorOf(io.WriteString(conn, "GET /assets/start.js HTTP/1.1\r\nHost: allot\r\n\r\n")) == nil {
+			time.Sleep(50 * time.Millisecond)
+		}
+	}()
+	awaitClose(t, conn)
+	expect.Equal(t, "it stayed for the longer time", time.Since(dialled) >= loadingTime, true)
+}
+
 func awaitClose(t *testing.T, conn net.Conn) {
 	t.Helper()
 	expect.OK(t, conn.SetReadDeadline(time.Now().Add(time.Minute)))

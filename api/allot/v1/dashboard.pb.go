@@ -140,7 +140,10 @@ func (x *CreateLinkResponse) GetOwnAuthority() bool {
 }
 
 type SignInRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The new session's secret, of at least 26 random characters. If it is empty, the server makes one. A caller
+	// that gives it still has its session if the response is lost, when the link is already used up.
+	Secret        string `protobuf:"bytes,1,opt,name=secret" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -173,6 +176,13 @@ func (x *SignInRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use SignInRequest.ProtoReflect.Descriptor instead.
 func (*SignInRequest) Descriptor() ([]byte, []int) {
 	return file_allot_v1_dashboard_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SignInRequest) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
 }
 
 type SignInResponse struct {
@@ -942,8 +952,9 @@ const file_allot_v1_dashboard_proto_rawDesc = "" +
 	"\vexpire_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12\x1a\n" +
 	"\bloopback\x18\x03 \x01(\tR\bloopback\x12#\n" +
-	"\rown_authority\x18\x04 \x01(\bR\fownAuthority\"\x0f\n" +
-	"\rSignInRequest\"(\n" +
+	"\rown_authority\x18\x04 \x01(\bR\fownAuthority\"'\n" +
+	"\rSignInRequest\x12\x16\n" +
+	"\x06secret\x18\x01 \x01(\tR\x06secret\"(\n" +
 	"\x0eSignInResponse\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\tR\x06secret\"\x10\n" +
 	"\x0eSignOutRequest\"\x11\n" +

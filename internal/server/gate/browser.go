@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -23,6 +24,8 @@ import (
 const (
 	linkLife    = 10 * time.Minute
 	sessionLife = 7 * 24 * time.Hour
+
+	minSecretLength = 26 // as from rand.Text
 )
 
 // BrowserProcedures are the procedures that a browser's session may call, where the rules also allow
@@ -161,10 +164,14 @@ func (g *Gate) CreateLink(ctx context.Context, request *allotv1.CreateLinkReques
 }
 
 // SignIn uses up the link that the browser has shown, and returns the secret of a new session.
-func (g *Gate) SignIn(ctx context.Context, _ *allotv1.SignInRequest) (*allotv1.SignInResponse, error) {
+func (g *Gate) SignIn(ctx context.Context, request *allotv1.SignInRequest) (*allotv1.SignInResponse, error) {
 	link := RequestOf(ctx).Caller.browser
 	if link == nil {
 		return nil, rpc.Errorf(connect.CodeFailedPrecondition, "only a link from `allot dashboard` signs in")
+	}
+	secret := cmp.Or(request.Secret, rand.Text())
+	if len(secret) < minSecretLength {
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a session's secret needs at least %d characters", minSecretLength)
 	}
 	g.signingIn.Lock()
 	defer g.signingIn.Unlock()
@@ -172,8 +179,11 @@ func (g *Gate) SignIn(ctx context.Context, _ *allotv1.SignInRequest) (*allotv1.S
 	if err != nil {
 		return nil, err
 	}
-	secret, now := rand.Text(), time.Now()
+	now := time.Now()
 	session.Hash, session.SignedIn, session.Created, session.Expires = link.route.hash(secret), true, now, now.Add(sessionLife)
+	if _, err := g.findSession(ctx, session.Hash); err == nil {
+		return nil, rpc.Errorf(connect.CodeInvalidArgument, "a session's secret must be new")
+	}
 	if err := g.store.BeginBrowserSession(session, link.Hash); err != nil {
 		return nil, rpc.StoreError(err)
 	}

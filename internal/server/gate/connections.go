@@ -22,8 +22,9 @@ type connections struct {
 }
 
 type connection struct {
-	conn net.Conn
-	peer func() (peer, error)
+	conn     net.Conn
+	accepted time.Time
+	peer     func() (peer, error)
 	// loopbackUID returns the Unix user at the other end. It is nil except on the dashboard's loopback port.
 	loopbackUID func() string
 
@@ -41,7 +42,7 @@ func connectionOf(ctx context.Context) *connection { return ctx.Value(connection
 // accept begins to track a new connection. If there is no room, it closes the oldest anonymous one,
 // since a caller who has a token shows it within moments.
 func (cs *connections) accept(ctx context.Context, conn net.Conn, limits Limits) context.Context {
-	c := &connection{conn: conn, peer: sync.OnceValues(func() (peer, error) { return peerOf(conn) })}
+	c := &connection{conn: conn, accepted: time.Now(), peer: sync.OnceValues(func() (peer, error) { return peerOf(conn) })}
 	if _, plain := conn.(*net.TCPConn); plain { // the other listeners are TLS and the socket
 		c.loopbackUID = sync.OnceValue(func() string { return web.PeerUID(conn) })
 	}
@@ -55,6 +56,15 @@ func (cs *connections) accept(ctx context.Context, conn net.Conn, limits Limits)
 	cs.open[conn] = c
 	c.place, c.deadline = cs.anonymous.PushBack(c), time.AfterFunc(limits.AnonymousTime, c.drop)
 	return context.WithValue(ctx, connectionKey{}, c)
+}
+
+// prolong lets a connection stay anonymous for a time, which counts from when it was accepted.
+func (cs *connections) prolong(c *connection, life time.Duration) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if c.place != nil {
+		c.deadline.Reset(life - time.Since(c.accepted))
+	}
 }
 
 // assign counts an anonymous connection against a caller, if take finds room. It does nothing to one

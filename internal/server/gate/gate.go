@@ -24,6 +24,7 @@ import (
 	"github.com/allot/allot/internal/config"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/server/web"
 )
 
 // Gate lasts as long as its server. What needs the store may be used only within a term.
@@ -90,7 +91,12 @@ func (g *Gate) NewServer(handler http.Handler) *http.Server {
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true) // on the socket
 	return &http.Server{
-		Handler:           handler,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if web.IsPage(r) { // a browser can show its session only once it has all the pages' files
+				g.connections.prolong(connectionOf(r.Context()), g.limits.LoadingTime)
+			}
+			handler.ServeHTTP(w, r)
+		}),
 		Protocols:         &protocols,
 		ReadHeaderTimeout: g.limits.AnonymousTime,
 		IdleTimeout:       idleTime,

@@ -40,12 +40,13 @@ const stepStreams = 16_384
 type Limits struct {
 	Anonymous     int           // how many connections may have no known caller yet
 	AnonymousTime time.Duration // how long each of those may stay
+	LoadingTime   time.Duration // the same, for one that is loading the dashboard
 	Connections   int64         // how many connections one user may have
 	Stall         time.Duration // how long a request's body may take to arrive, or a write to leave
 }
 
 // DefaultLimits are the limits of a real server.
-var DefaultLimits = Limits{Anonymous: 2048, AnonymousTime: 10 * time.Second, Connections: 1024, Stall: time.Minute}
+var DefaultLimits = Limits{Anonymous: 2048, AnonymousTime: 10 * time.Second, LoadingTime: 2 * time.Minute, Connections: 1024, Stall: time.Minute}
 
 // These bound the memory that submissions in progress may need, as requestMemory estimates it. Small
 // requests do not count towards the total, so that they pass whatever others are doing.

@@ -28,7 +28,7 @@ func Guard(next http.Handler) http.Handler {
 		switch host := (&url.URL{Host: r.Host}).Hostname(); {
 		case !slices.Contains([]string{"127.0.0.1", "::1", "localhost"}, strings.ToLower(host)):
 			http.Error(w, "the dashboard answers only as 127.0.0.1 or localhost", http.StatusForbidden)
-		case isPage(r), r.Method == http.MethodPost && strings.HasPrefix(r.URL.Path, "/allot.v1."):
+		case IsPage(r), r.Method == http.MethodPost && strings.HasPrefix(r.URL.Path, "/allot.v1."):
 			next.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)

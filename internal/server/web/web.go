@@ -43,7 +43,8 @@ func Secret(r *http.Request) (secret string, found bool) {
 	return secret, true
 }
 
-func isPage(r *http.Request) bool {
+// IsPage reports whether a request is for one of the dashboard's files.
+func IsPage(r *http.Request) bool {
 	return (r.Method == http.MethodGet || r.Method == http.MethodHead) &&
 		(r.URL.Path == "/" || strings.HasPrefix(r.URL.Path, "/assets/") && !strings.HasSuffix(r.URL.Path, "/"))
 }
@@ -52,7 +53,7 @@ func isPage(r *http.Request) bool {
 func Pages(next http.Handler) http.Handler {
 	pages := http.FileServerFS(files)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !isPage(r) {
+		if !IsPage(r) {
 			next.ServeHTTP(w, r)
 			return
 		}

@@ -1,5 +1,5 @@
 // Signs in, and shows the view that the address names.
-import { call, Failure, session, sessionKey, signIn, signOut } from "./lib/api.js";
+import { call, Failure, newSecret, session, sessionKey, signIn, signOut } from "./lib/api.js";
 import { draw, frame, h } from "./lib/dom.js";
 import { sentence } from "./lib/format.js";
 import { Page } from "./lib/page.js";
@@ -35,10 +35,11 @@ function begin(last) {
     const wanted = takeWanted();
     history.replaceState(history.state, "", last || wanted || "#/");
   } else if (!session()) return showSignedOut("");
+  const secret = newSecret();
   let spent = false;
   open("", "").poll(async () => {
     try {
-      if (link !== undefined) await signIn(link);
+      if (link !== undefined) await signIn(link, secret);
     } catch (failure) {
       if (Failure.of(failure).passing) throw failure;
       spent = true; // and the last session may do

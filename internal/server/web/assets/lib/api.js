@@ -81,9 +81,21 @@ export async function* callStream(procedure, request) {
 /** now returns the time by the server's clock. */
 export const now = () => Date.now() + clockSkew;
 
-/** signIn ends the session that it replaces, which nothing could sign out of afterwards. @param {string} link */
-export async function signIn(link) {
-  const { secret } = await call("Dashboard/SignIn", {}, link);
+/** newSecret makes the secret for a session. */
+export const newSecret = () => [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
+/**
+ * signIn may be repeated with the same secret. It ends the session that it replaces, which nothing could sign out of afterwards.
+ * @param {string} link
+ * @param {string} secret
+ */
+export async function signIn(link, secret) {
+  try {
+    await call("Dashboard/SignIn", { secret }, link);
+  } catch (failure) {
+    if (Failure.of(failure).code !== "unauthenticated") throw failure;
+    await call("Allot/GetServer", {}, secret); // the link may have been used up by a call of this page whose answer was lost
+  }
   const last = session();
   localStorage.setItem(sessionKey, secret);
   if (last) await end(last);
