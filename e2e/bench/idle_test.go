@@ -55,12 +55,14 @@ func reportIdleness(s *harness.Sandbox, b *testing.B, pids ...int) {
 		time.Sleep(watch)
 	}
 	cpu, wakeUps := activity(s, pids)
-	var pss int64
+	var pss, anonymous int64
 	for _, pid := range pids {
 		pss += s.ProcBytes(pid, "smaps_rollup", "Pss")
+		anonymous += s.ProcBytes(pid, "smaps_rollup", "Pss_Anon") // the rest is pages of the binary
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(pss)/1e6, "pss-MB")
+	b.ReportMetric(float64(anonymous)/1e6, "anonymous-MB")
 	b.ReportMetric(float64(len(pids)), "processes")
 	b.ReportMetric(float64(wakeUps-wakeUpsBefore)/b.Elapsed().Seconds(), "wake-ups/s")
 	b.ReportMetric((cpu-cpuBefore).Seconds()*1e3/b.Elapsed().Seconds(), "cpu-ms/s")
