@@ -86,7 +86,12 @@ func (g *Group) enterLegacy() (leave func(), err error) {
 		if folder == nil {
 			continue
 		}
-		if err := g.moveThread(folder.Name()); err != nil {
+		// The way out is opened first, since leaving must not fail for want of a descriptor.
+		_, err := g.door(filepath.Dir(folder.Name()))
+		if err == nil {
+			err = g.moveThread(folder.Name())
+		}
+		if err != nil {
 			leave()
 			return nil, fmt.Errorf("%w: %w", ErrEntry, err)
 		}
@@ -114,23 +119,30 @@ func isUnsupported(err error) bool {
 }
 
 // moveThread puts the calling thread in a version 1 group, so that its next child starts there. That is
-// far quicker than moving the child, and leaves the child no time outside. The file stays open
-// for the group's next process.
+// far quicker than moving the child, and leaves the child no time outside.
 func (g *Group) moveThread(dir string) error {
 	const thisThread = "0"
+	door, err := g.door(dir)
+	if err == nil {
+		_, err = door.WriteString(thisThread)
+	}
+	return err
+}
+
+// door returns the file through which a thread enters a version 1 group. It stays open until g is removed.
+func (g *Group) door(dir string) (*os.File, error) {
 	if g.doors[dir] == nil {
 		path := filepath.Join(dir, "tasks")
 		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0) // os.OpenFile would poll it
 		if err != nil {
-			return &os.PathError{Op: "open", Path: path, Err: err}
+			return nil, &os.PathError{Op: "open", Path: path, Err: err}
 		}
 		if g.doors == nil {
 			g.doors = map[string]*os.File{}
 		}
 		g.doors[dir] = os.NewFile(uintptr(fd), path)
 	}
-	_, err := g.doors[dir].WriteString(thisThread)
-	return err
+	return g.doors[dir], nil
 }
 
 // leave takes the calling thread out of one of the group's version 1 folders.
