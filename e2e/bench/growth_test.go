@@ -44,9 +44,15 @@ func BenchmarkGrowth(b *testing.B) {
 // BenchmarkWaitingJobs reports how much the server's RSS grows for each of 40,000 jobs that wait: at its
 // peak, and once it has been idle.
 func BenchmarkWaitingJobs(b *testing.B) {
+	for _, build := range builds() {
+		b.Run(build.name, func(b *testing.B) { benchmarkWaitingJobs(b, build) })
+	}
+}
+
+func benchmarkWaitingJobs(b *testing.B, bd build) {
 	const jobs = 40_000
 	for b.Loop() {
-		s := harness.New(b)
+		s := bd.sandbox(b)
 		s.Write("server.yaml", roomForJobs)
 		server := s.StartServer("--config", "server.yaml")
 		api := client.New(client.InHome(home.Home(s.Path("home"))))
@@ -92,10 +98,10 @@ func costsOf(b *testing.B, n int) (costs []cost) {
 
 	ctx, stop := context.WithCancel(b.Context())
 	defer stop()
-	workers := new(harness.Fleet)
+	fleet := new(harness.Fleet)
 	ofServer("run", func() {
-		s.Check(workers.Join(ctx, api.Worker(), "node"))
-		s.Await("every job to have run", func() bool { return workers.Completed.Load() >= int64(n) })
+		s.Check(fleet.Join(ctx, api.Worker(), "node"))
+		s.Await("every job to have run", func() bool { return fleet.Completed.Load() >= int64(n) })
 	})
 	array := strings.TrimSpace(s.Allot("run", "-d", "--gpu", "0.25", "--tasks", strconv.Itoa(n), "train"))
 	s.Allot("wait", array)

@@ -23,16 +23,16 @@ import (
 )
 
 const (
-	// handshakeWait bounds the time from dialling to having joined.
-	handshakeWait = 10 * time.Second
+	// HandshakeWait bounds the time from dialling to having joined.
+	HandshakeWait = 10 * time.Second
 	// remindAfter is how often an outage is logged, since its cause may change.
 	remindAfter = time.Minute
 	// nameWait gives the server time to notice that the last worker of the same name has gone.
 	nameWait = 2 * time.Second
 )
 
-// reconnect has the pauses between tries to reach the server.
-var reconnect = pace.Backoff{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}
+// Reconnect has the pauses between tries to reach the server.
+var Reconnect = pace.Backoff{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}
 
 var (
 	// errNameTaken tells Run to try the next default name.
@@ -62,7 +62,7 @@ type sessions struct {
 // cure.
 func (s *sessions) run(ctx context.Context) error {
 	var refusedSince time.Time
-	for backoff := reconnect; ; {
+	for backoff := Reconnect; ; {
 		began := time.Now()
 		err := s.session(ctx)
 		if _, changed := errors.AsType[otherStore](err); changed || errors.Is(err, errRemoved) || ctx.Err() != nil {
@@ -113,7 +113,7 @@ func (s *sessions) session(ctx context.Context) (err error) {
 			err = errQuiet
 		}
 	}()
-	slow := time.AfterFunc(handshakeWait, func() { cancel(errQuiet) })
+	slow := time.AfterFunc(HandshakeWait, func() { cancel(errQuiet) })
 	defer slow.Stop()
 	var route route
 	// net/http keeps to the frame size that it knows when the body begins. The header makes the body wait
