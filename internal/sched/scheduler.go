@@ -60,6 +60,7 @@ type Scheduler struct {
 	changingOffer []*node     // may have a nextOffer
 	rollCall      rollCall
 	changes       changes
+	surveys       surveys // see WhyEach
 
 	// See prune.go.
 	entriesAfterPrune int

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -33,11 +34,48 @@ func (s *Scheduler) Why(id job.ID) ([]state.Wait, error) {
 	return waits, nil
 }
 
+// WhyEach yields what Why says of each of the jobs, which is nothing for one that has ended. It visits the
+// nodes once for each shape rather than for each job, so the core must get no event meanwhile.
+func (s *Scheduler) WhyEach(ids []job.ID) iter.Seq2[job.ID, []state.Wait] {
+	return func(yield func(job.ID, []state.Wait) bool) {
+		s.surveys = surveys{map[*shape]string{}, map[shortageKey]state.Wait{}}
+		defer func() { s.surveys = surveys{} }()
+		for _, id := range ids {
+			if waits, _ := s.Why(id); !yield(id, waits) {
+				return
+			}
+		}
+	}
+}
+
+// surveys are the parts of explanations that take a visit to every node. Outside WhyEach the maps are nil.
+type surveys struct {
+	hindrances map[*shape]string
+	shortages  map[shortageKey]state.Wait
+}
+
+type shortageKey struct {
+	shape  *shape
+	booked string // what describeBooked says
+}
+
+// surveyOnce returns what survey does, and keeps that in known unless known is nil.
+func surveyOnce[K comparable, V any](known map[K]V, key K, survey func(K) V) V {
+	found, ok := known[key]
+	if !ok {
+		found = survey(key)
+		if known != nil {
+			known[key] = found
+		}
+	}
+	return found
+}
+
 func (s *Scheduler) explain(st *stage) (state.Reason, string) {
 	if demands := st.demands(); len(demands) > 0 {
 		reason, message := s.explainDemand(demands[0])
 		if reason != state.QueueLimit && reason != state.NeverFits {
-			message += describeHindrances(demands[0].shape)
+			message += surveyOnce(s.surveys.hindrances, demands[0].shape, describeHindrances)
 		}
 		if slices.Contains([]state.Reason{state.Insufficient, state.Fragmented, state.Behind, state.HeldForOther}, reason) {
 			message += s.describeHistory(demands[0])
@@ -131,13 +169,8 @@ func (s *Scheduler) explainRoom(d *demand) (reason state.Reason, message string)
 	withoutHolds(all, func() {
 		placements := d.shape.placer.Find(new(place.Cursor))
 		if placements == nil {
-			reason, message = describeShortage(d.shape)
-			if booked := s.describeBooked(d); booked != "" {
-				reason, message = state.Booked, booked
-			} else if blocking := describeForeign(d.shape); blocking != "" {
-				reason, message = state.ForeignUse, blocking
-			}
-			message += describeUnschedulable(p) + describeImpaired(d.shape, reason != state.ForeignUse)
+			shortage := surveyOnce(s.surveys.shortages, shortageKey{d.shape, s.describeBooked(d)}, explainShortage)
+			reason, message = shortage.Reason, shortage.Message
 			return
 		}
 		var holders []job.ID
@@ -150,6 +183,18 @@ func (s *Scheduler) explainRoom(d *demand) (reason state.Reason, message string)
 		message = fmt.Sprintf("needs %s; enough is free, but it is held for %s", describeNeed(d.shape.need), listOf("job", distinct(holders)))
 	})
 	return reason, message
+}
+
+// explainShortage gives the reason and the message for a shape that fits nowhere, whatever is held.
+func explainShortage(key shortageKey) state.Wait {
+	reason, message := describeShortage(key.shape)
+	if key.booked != "" {
+		reason, message = state.Booked, key.booked
+	} else if blocking := describeForeign(key.shape); blocking != "" {
+		reason, message = state.ForeignUse, blocking
+	}
+	message += describeUnschedulable(key.shape.partition) + describeImpaired(key.shape, reason != state.ForeignUse)
+	return state.Wait{Reason: reason, Message: message}
 }
 
 func (s *Scheduler) describeLimit(d *demand, hit limitHit) string {
