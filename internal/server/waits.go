@@ -8,23 +8,30 @@ import (
 	"github.com/allot/allot/internal/model/state"
 )
 
-// explainingTurn is about the longest that a list of jobs holds up the loop at a time.
-const explainingTurn = 2 * time.Millisecond
+// explainingTurn is about the longest that a list of jobs holds up the loop at a time, after the turn's first
+// job. That one is not counted, since it pays for a look at the nodes which the others may share.
+const explainingTurn = 5 * time.Millisecond
 
 func (s backend) Waits(ctx context.Context, ids []job.ID) (map[job.ID]state.Wait, error) {
 	found := map[job.ID]state.Wait{}
-	for len(ids) > 0 {
+	for {
 		err := s.loop.inspect(ctx, func(l *loop) error {
-			for began := time.Now(); len(ids) > 0 && time.Since(began) < explainingTurn; ids = ids[1:] {
-				if waits, _ := l.core.Why(ids[0]); len(waits) > 0 { // it fails for a job that has just ended
-					found[ids[0]] = waits[0]
+			var began time.Time
+			for id, waits := range l.core.WhyEach(ids) {
+				ids = ids[1:]
+				if len(waits) > 0 {
+					found[id] = waits[0]
+				}
+				if began.IsZero() {
+					began = time.Now()
+				} else if time.Since(began) > explainingTurn {
+					break
 				}
 			}
 			return nil
 		})
-		if err != nil {
-			return nil, err
+		if err != nil || len(ids) == 0 {
+			return found, err
 		}
 	}
-	return found, nil
 }

@@ -79,16 +79,19 @@ func Columns(text string) int {
 
 // CompareNames orders names as people expect: numbers in them compare by value, so gpu-2 comes before gpu-10.
 func CompareNames(a, b string) int {
-	const digits = "0123456789"
+	isDigit := func(r rune) bool { return '0' <= r && r <= '9' }
 	x, y, order := a, b, 0
 	for order == 0 && x != "" && y != "" {
-		restX, restY := strings.TrimLeft(x, digits), strings.TrimLeft(y, digits)
-		if len(restX) == len(x) || len(restY) == len(y) {
+		if !isDigit(rune(x[0])) || !isDigit(rune(y[0])) {
 			order, x, y = cmp.Compare(x[0], y[0]), x[1:], y[1:]
 			continue
 		}
+		restX, restY := strings.TrimLeftFunc(x, isDigit), strings.TrimLeftFunc(y, isDigit)
 		m, n := strings.TrimLeft(x[:len(x)-len(restX)], "0"), strings.TrimLeft(y[:len(y)-len(restY)], "0")
 		order, x, y = cmp.Or(cmp.Compare(len(m), len(n)), strings.Compare(m, n)), restX, restY
 	}
-	return cmp.Or(order, cmp.Compare(len(x), len(y)), strings.Compare(a, b))
+	if order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(len(x), len(y)), strings.Compare(a, b))
 }

@@ -12,27 +12,41 @@ import (
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/report"
-	"github.com/allot/allot/internal/server/rpc"
-	"github.com/allot/allot/internal/server/store"
+	"github.com/allot/allot/internal/server/live"
 )
 
 // holding is what the running attempts of one job have.
 type holding struct {
 	gpus  resource.Amount
-	nodes map[string]bool
+	nodes []string
 
 	idleGPUs resource.Amount
 	idleFor  time.Duration
 }
 
-func (h *holding) add(attempt *state.AttemptRecord, idleFor time.Duration) {
-	h.nodes[attempt.Node], h.idleFor = true, max(h.idleFor, idleFor)
-	for _, grant := range attempt.Devices {
-		if grant.Name == resource.GPU {
-			h.gpus += grant.Amount
-			if idleFor > 0 {
-				h.idleGPUs += grant.Amount
-			}
+// add counts an attempt. Those of one node must come together.
+func (h *holding) add(attempt *live.Attempt) {
+	if len(h.nodes) == 0 || h.nodes[len(h.nodes)-1] != attempt.Node {
+		h.nodes = append(h.nodes, attempt.Node)
+	}
+	h.gpus += attempt.GPUs
+	if idleFor := attempt.Use().GPUIdleFor; idleFor > 0 {
+		h.idleGPUs, h.idleFor = h.idleGPUs+attempt.GPUs, max(h.idleFor, idleFor)
+	}
+}
+
+// addAttempts adds the running attempts to their jobs' holdings. It goes node by node, so that the names are
+// sorted once for all the jobs.
+func (h *Handlers) addAttempts(held map[job.ID]*holding) {
+	byNode := map[string][]*live.Attempt{}
+	for _, attempt := range slices.Collect(h.Attempts.All) { // the loop waits while All runs
+		if held[attempt.Job] != nil {
+			byNode[attempt.Node] = append(byNode[attempt.Node], attempt)
+		}
+	}
+	for _, node := range slices.SortedFunc(maps.Keys(byNode), report.CompareNames) {
+		for _, attempt := range byNode[node] {
+			held[attempt.Job].add(attempt)
 		}
 	}
 }
@@ -43,36 +57,30 @@ func (h *Handlers) activities(ctx context.Context, jobs []*allotv1.Job) (map[int
 	held := map[job.ID]*holding{}
 	for _, j := range jobs {
 		if j.ExitCode == nil {
-			held[job.ID(j.Id)] = &holding{nodes: map[string]bool{}}
+			held[job.ID(j.Id)] = new(holding)
 		}
 		if j.Counts.Waiting > 0 {
 			waiting = append(waiting, job.ID(j.Id))
 		}
 	}
-	activities, live := map[int64]*allotv1.Activity{}, slices.Sorted(maps.Keys(held))
-	if len(live) == 0 {
+	activities := map[int64]*allotv1.Activity{}
+	if len(held) == 0 {
 		return activities, nil
 	}
-	err := h.Store.View(ctx, func(r store.Reader) error {
-		return r.EachRunning(live[0], live[len(live)-1], func(attempt state.AttemptRecord) {
-			if holder := held[attempt.Job]; holder != nil {
-				holder.add(&attempt, h.Attempts.Use(attempt.ID).GPUIdleFor)
-			}
-		})
-	})
-	if err != nil {
-		return nil, rpc.StoreError(err)
-	}
 	waits, err := h.Backend.Waits(ctx, waiting)
+	if err != nil {
+		return nil, err
+	}
+	h.addAttempts(held)
 	for id, holder := range held {
-		activity := &allotv1.Activity{Gpus: holder.gpus.Float(), Nodes: slices.SortedFunc(maps.Keys(holder.nodes), report.CompareNames)}
+		activity := &allotv1.Activity{Gpus: holder.gpus.Float(), Nodes: holder.nodes}
 		activity.IdleGpus, activity.IdleFor = holder.idleGPUs.Float(), convert.SpanToAPI(holder.idleFor)
 		if wait, waits := waits[id]; waits {
 			activity.Wait = waitToAPI(wait)
 		}
 		activities[int64(id)] = activity
 	}
-	return activities, err
+	return activities, nil
 }
 
 func waitToAPI(wait state.Wait) *allotv1.Wait {

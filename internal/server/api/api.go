@@ -46,7 +46,8 @@ type Backend interface {
 	DryRun(context.Context, sched.Submission) (sched.DryRunResult, error)
 	// Explain returns a job, and why its tasks wait.
 	Explain(context.Context, job.ID) (*store.Job, []state.Wait, error)
-	// Waits returns the first of Explain's waits for each of the jobs that has any.
+	// Waits returns the first of Explain's waits for each of the jobs that has any. Even with no jobs it
+	// passes through the loop, so Attempts then has all that the store had before the call.
 	Waits(context.Context, []job.ID) (map[job.ID]state.Wait, error)
 	// Cancel stops a job or, if task is not nil, that task of it, with a note of why. It returns the job as it then stands.
 	Cancel(ctx context.Context, id job.ID, task *allotv1.TaskRef, force bool, note string) (*store.Job, error)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -77,7 +76,7 @@ func (o *overview) runningJobs(ctx context.Context, s *store.Store) (_ runningJo
 
 func readRunningJobs(r store.Reader) (runningJobs, error) {
 	nodes := map[job.ID][]string{}
-	if err := r.EachRunning(0, math.MaxInt64, func(a state.AttemptRecord) { nodes[a.Job] = append(nodes[a.Job], a.Node) }); err != nil {
+	if err := r.EachRunning(func(a state.AttemptRecord) { nodes[a.Job] = append(nodes[a.Job], a.Node) }); err != nil {
 		return nil, err
 	}
 	texts, err := r.SearchTexts(slices.Collect(maps.Keys(nodes)))

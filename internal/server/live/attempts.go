@@ -16,6 +16,7 @@ import (
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/wire"
@@ -31,11 +32,12 @@ type Attempts struct {
 	unstored map[job.AttemptID]*wire.History // until the loop takes them
 }
 
-// Attempt is a running attempt. Its Job, Stage and Node never change.
+// Attempt is a running attempt. Its Job, Stage, Node and GPUs never change.
 type Attempt struct {
 	Job   job.ID
 	Stage int
 	Node  string
+	GPUs  resource.Amount
 	// Printed is the offset after the output that this process has stored. It spares streams a look at
 	// each log.
 	Printed atomic.Int64
@@ -44,6 +46,24 @@ type Attempt struct {
 	pull    atomic.Pointer[string]          // as in allotv1.Use, and likewise
 	last    atomic.Pointer[wire.LastValues] // what it has reported; likewise
 	task    store.TaskKey
+}
+
+func newAttempt(record *state.AttemptRecord) *Attempt {
+	a := &Attempt{Job: record.Job, Stage: record.Stage, Node: record.Node, task: store.TaskKey{Stage: record.Stage, Ordinal: record.Ordinal}}
+	for _, grant := range record.Devices {
+		if grant.Name == resource.GPU {
+			a.GPUs += grant.Amount
+		}
+	}
+	return a
+}
+
+// Use returns what the attempt has used so far, or nothing if its worker has not said.
+func (a *Attempt) Use() job.Use {
+	if use := a.use.Load(); use != nil {
+		return *use
+	}
+	return job.Use{}
 }
 
 // NewAttempts returns the attempts that a term finds running.
@@ -64,7 +84,7 @@ func (l *Attempts) Update(records []state.AttemptRecord) {
 		case record.Outcome != job.OutcomeRunning:
 			delete(l.byID, record.ID)
 		case l.byID[record.ID] == nil:
-			l.byID[record.ID] = &Attempt{Job: record.Job, Stage: record.Stage, Node: record.Node, task: store.TaskKey{Stage: record.Stage, Ordinal: record.Ordinal}}
+			l.byID[record.ID] = newAttempt(record)
 		}
 	}
 }
@@ -124,9 +144,7 @@ func ago(span time.Duration) time.Time {
 // Use returns what a running attempt has used so far, or nothing if its worker has not said.
 func (l *Attempts) Use(id job.AttemptID) job.Use {
 	if attempt := l.Get(id); attempt != nil {
-		if use := attempt.use.Load(); use != nil {
-			return *use
-		}
+		return attempt.Use()
 	}
 	return job.Use{}
 }
