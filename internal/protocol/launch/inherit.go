@@ -76,7 +76,7 @@ func (a *assembly) inheritEnvironment() {
 		return
 	}
 	if !t.stage.CleanEnv {
-		a.env = taskenv.Parse(t.Spec.Environ)
+		a.env.Reset(t.Spec.Environ)
 		t.nested = a.env.Has("ALLOT_ATTEMPT")
 	}
 	keepsTorch := t.stage.Slurm != nil && !a.env.Has("RANK") // people export MASTER_PORT for sbatch to pass on

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/allot/allot/internal/model/job"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/taskenv"
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
@@ -71,10 +73,15 @@ func newTask(attempt *state.AttemptRecord, launch *state.Launch, where site) *ta
 	}
 }
 
+// spareEnvs are empty. A new Env for each launch would be a third of all that a busy server allocates.
+var spareEnvs = sync.Pool{New: func() any { return taskenv.Parse(nil) }}
+
 // launchToWire takes the server's steps.
 func launchToWire(attempt *state.AttemptRecord, launch *state.Launch, where site) *wire.Launch {
-	a := assembly{launch: new(wire.Launch), task: newTask(attempt, launch, where)}
+	a := assembly{launch: new(wire.Launch), env: spareEnvs.Get().(*taskenv.Env), task: newTask(attempt, launch, where)}
 	a.takeSteps(onServer)
+	a.env.Reset(nil)
+	spareEnvs.Put(a.env)
 	return a.launch
 }
 

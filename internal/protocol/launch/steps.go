@@ -84,7 +84,9 @@ type assembly struct {
 
 // takeSteps takes the steps of one process.
 func (a *assembly) takeSteps(where process) {
-	a.env = taskenv.Parse(a.launch.Env)
+	if a.env == nil {
+		a.env = taskenv.Parse(a.launch.Env)
+	}
 	for _, step := range steps {
 		if step.where == where {
 			step.take(a)

@@ -39,12 +39,20 @@ type Env struct {
 func Parse(entries []string) *Env {
 	const room = 32 // spare capacity for the variables that allot adds
 	env := &Env{entries: make([]string, 0, len(entries)+room), positions: make(map[string]int, len(entries)+room)}
+	env.Reset(entries)
+	return env
+}
+
+// Reset makes e what Parse would return, in the memory that it has.
+func (e *Env) Reset(entries []string) {
+	clear(e.entries)
+	clear(e.positions)
+	e.entries = e.entries[:0]
 	for _, entry := range entries {
 		if name, _, ok := strings.Cut(entry, "="); ok && name != "" {
-			env.put(name, entry)
+			e.put(name, entry)
 		}
 	}
-	return env
 }
 
 // Entries returns the variables as NAME=VALUE.
