@@ -95,8 +95,9 @@ type Server struct {
 	library  *taskfiles.Library
 	// estimator answers while serveTerm runs.
 	estimator *estimate.Estimator
-	// closing is closed once the loop has ended, which tells streams to finish.
-	closing chan struct{}
+	// closing ends, by beginClosing, once the loop has ended. That tells streams to finish.
+	closing      context.Context
+	beginClosing context.CancelFunc
 	// overdue ends, by interrupt, when the requests of a term that is over have had their time to finish.
 	overdue   context.Context
 	interrupt context.CancelFunc

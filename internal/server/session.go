@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -72,47 +73,56 @@ func (w workerService) Session(ctx context.Context, stream *connect.BidiStream[w
 		lastHeard: time.Now(),
 		released:  make(chan struct{}),
 	}
-	var helpers sync.WaitGroup
-	helpers.Go(func() { s.watchdog(ctx, request.Control) })
+	var sender sync.WaitGroup
+	interrupted := s.startWatchdog(ctx, request.Control)
 	err := s.open(ctx)
 	if err == nil {
-		helpers.Go(func() { s.Close(s.sendLoop(ctx)) })
+		sender.Go(func() { s.Close(s.sendLoop(ctx)) })
 		err = s.receiveLoop(ctx)
 	}
 	s.Close(err)
 	err = context.Cause(ctx)
 	s.leave(context.WithoutCancel(ctx), err)
-	helpers.Wait()
+	sender.Wait()
+	<-interrupted // the response is not to be used once the handler has returned
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
 }
 
-// watchdog closes the session when the worker has been silent for a lease, or when the term ends. Once
-// the session is closed, it interrupts any read or write that is blocked.
-func (s *session) watchdog(ctx context.Context, control *http.ResponseController) {
+// startWatchdog closes the session when the worker has been silent for a lease, or when the term ends. Once
+// the session is closed, it interrupts any read or write that is blocked, and closes done. It has no
+// goroutine of its own, since a server may have thousands of sessions.
+func (s *session) startWatchdog(ctx context.Context, control *http.ResponseController) (done <-chan struct{}) {
 	// Silence is counted in ticks. A server that was paused sees only one tick, so it does not blame
 	// workers for its own absence.
 	const ticksPerLease = 8
-	ticker := time.NewTicker(max(s.lease/ticksPerLease, time.Millisecond))
-	defer ticker.Stop()
-	for silent := 0; ctx.Err() == nil; {
-		select {
-		case <-ctx.Done():
-		case <-s.server.closing:
-			s.Close(s.server.loop.endedError())
-		case <-ticker.C:
-			silent++
-			if s.heard.Take() {
-				silent = 0
-			} else if silent >= ticksPerLease {
-				s.Close(rpc.Errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
-			}
+	tick, silent := max(s.lease/ticksPerLease, time.Millisecond), 0
+	var ticker *time.Timer
+	ticker = time.AfterFunc(math.MaxInt64, func() {
+		silent++
+		if s.heard.Take() {
+			silent = 0
+		} else if silent >= ticksPerLease {
+			s.Close(rpc.Errorf(connect.CodeDeadlineExceeded, "the worker was silent for its lease of %s", job.FormatDuration(s.lease)))
 		}
-	}
-	_ = control.SetWriteDeadline(time.Now().Add(gate.DrainTime))
-	_ = control.SetReadDeadline(time.Now())
+		if ctx.Err() == nil {
+			ticker.Reset(tick)
+		}
+	})
+	ticker.Reset(tick) // only now that the variable is set
+
+	l, interrupted := s.server.loop, make(chan struct{})
+	leaveTerm := context.AfterFunc(s.server.closing, func() { s.Close(l.endedError()) })
+	context.AfterFunc(ctx, func() {
+		defer close(interrupted)
+		ticker.Stop()
+		leaveTerm()
+		_ = control.SetWriteDeadline(time.Now().Add(gate.DrainTime))
+		_ = control.SetReadDeadline(time.Now())
+	})
+	return interrupted
 }
 
 func (s *session) receive() (*wire.WorkerMessage, error) {

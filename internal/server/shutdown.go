@@ -26,7 +26,7 @@ func (s backend) Shutdown(ctx context.Context, force bool) error {
 	if err := s.loop.change(ctx, func(l *loop) error { return l.shutDown(force) }); err != nil {
 		return err
 	}
-	<-s.closing
+	<-s.closing.Done()
 	if s.loop.err != nil {
 		return s.loop.endedError()
 	}

@@ -62,13 +62,14 @@ func (s *Server) beginTerm(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, st.Resign())
 	}
-	s.store, s.loop, s.closing = st, l, make(chan struct{})
+	s.store, s.loop = st, l
+	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	snapshots := s.snapshotShelf()
 	s.archives = &workdir.Store{Blobs: snapshots, Path: snapshots.drafts}
 	s.library, s.estimator = s.newLibrary(), l.newEstimator()
 	handlers := &api.Handlers{
 		Backend: backend{s}, Gate: s.gate, Store: st, Files: s.library, Attempts: l.live, Watchers: l.watchers, IdleJobs: l.idleJobs,
-		Estimator: s.estimator, Settings: &s.settings, Log: s.log, Closing: s.closing, Personal: func() bool { return !s.home.UsedByServer() },
+		Estimator: s.estimator, Settings: &s.settings, Log: s.log, Closing: s.closing.Done(), Personal: func() bool { return !s.home.UsedByServer() },
 	}
 	mux := handlers.Mux(workerService{s}, workerService{s})
 	mux.HandleFunc("GET "+gate.MetricsPath, s.serveMetrics)
@@ -111,7 +112,7 @@ func (s *Server) serveTerm(ctx context.Context) error {
 func (s *Server) endTerm() (busy bool) {
 	busy = !s.handling.TryLock()
 	if busy {
-		close(s.closing)
+		s.beginClosing()
 		defer time.AfterFunc(gate.DrainTime, s.interrupt).Stop()
 		s.handling.Lock()
 	}
