@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"reflect"
 )
 
 // querier runs a query, and calls scanned each time that it has read a row into targets.
@@ -73,19 +74,28 @@ func (c *conn) run(query string, args []any, use func(context.Context, *sql.Stmt
 func encode(args []any) (encoded []any, err error) {
 	encoded = make([]any, len(args))
 	for i, arg := range args {
-		switch arg := arg.(type) {
-		case string:
-			encoded[i] = escape(arg)
-		case *string:
-			encoded[i] = escape(*arg)
-		default:
-			encoded[i], err = driver.DefaultParameterConverter.ConvertValue(arg)
-			if err != nil {
-				return nil, err
-			}
+		encoded[i], err = encodeValue(arg)
+		if err != nil {
+			return nil, err
 		}
 	}
 	return encoded, nil
+}
+
+func encodeValue(arg any) (driver.Value, error) {
+	switch arg := arg.(type) {
+	case string:
+		return escape(arg), nil
+	case *string:
+		return escape(*arg), nil
+	case driver.Valuer:
+		return arg.Value()
+	}
+	// Most fields are integers, and the library's converter would copy each one twice.
+	if field := reflect.Indirect(reflect.ValueOf(arg)); field.CanInt() {
+		return field.Int(), nil
+	}
+	return driver.DefaultParameterConverter.ConvertValue(arg)
 }
 
 func (c *conn) exec(query string, args ...any) error {
