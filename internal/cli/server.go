@@ -130,5 +130,6 @@ func serve(ctx context.Context, flags local.Flags, given serverFlags, log *slog.
 		}
 	}()
 	go local.ReturnMemory(ctx)
+	go local.LimitHeapGrowth(ctx)
 	return s.Serve(ctx)
 }

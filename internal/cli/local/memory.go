@@ -2,8 +2,10 @@ package local
 
 import (
 	"context"
+	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"syscall"
 	"time"
 
@@ -17,6 +19,8 @@ const (
 	idleBytes = 256 << 10
 	// leastGarbage is the fewest allocated bytes that make a collection worthwhile.
 	leastGarbage = 4 << 20
+	// largeHeap is about what 4,000 workers or 80,000 waiting jobs take.
+	largeHeap = 256 << 20
 )
 
 // ApplyMemoryLimits makes the garbage collector run before this process reaches the memory limit of its
@@ -40,6 +44,25 @@ func PutOffFirstCollection() {
 	const percent = 400
 	usual := debug.SetGCPercent(percent)
 	runtime.AddCleanup(new(*byte), func(usual int) { debug.SetGCPercent(usual) }, usual)
+}
+
+// LimitHeapGrowth lets a heap of more than largeHeap grow by half between collections, instead of doubling,
+// until ctx ends. GOGC wins if it is set.
+func LimitHeapGrowth(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	for wasLarge := false; pace.Sleep(ctx, idleTime); {
+		metrics.Read(live)
+		large := live[0].Value.Uint64() > largeHeap
+		if large {
+			debug.SetGCPercent(50)
+		} else if wasLarge {
+			debug.SetGCPercent(100)
+		}
+		wasLarge = large
+	}
 }
 
 // ReturnMemory returns freed memory to the system each time that this process falls idle after a burst
