@@ -24,8 +24,9 @@ const (
 	session = `localStorage.getItem("allot.session")`
 )
 
-// openOnTwoJobs signs in to a cluster of one GPU, which job 1 has while job 2 waits for it. It also returns the link that it used.
-func openOnTwoJobs(t *testing.T) (*browser, string) {
+// The cluster has one GPU, which job 1 has while job 2 waits for it. Each step leaves it as the next needs it. They share
+// one browser, which takes long to start.
+func TestDashboardOnOneGPU(t *testing.T) {
 	s := harness.New(t)
 	s.Allot("up", "--declare", "gpu=1", "--declare", "cpus=4")
 	s.Allot("run", "-d", "--gpu", "1", "--name", markup, "--env", "KEY=hush-hush", "sh", "-c", "exec sleep 600", markup, "caf\xe9")
@@ -40,7 +41,12 @@ func openOnTwoJobs(t *testing.T) (*browser, string) {
 	b.shows(".device a", markup)
 	b.holds("location.hash + document.cookie", "#/")
 	b.eval("window.loadedOnce = true")
-	return b, link
+
+	b.findsAJobAndSaysWhyItWaits()
+	b.cancelsAJobOnceThatIsConfirmed()
+	b.followsALogThroughARestartOfTheServer()
+	b.keepsTheSessionUntilSignOut(link)
+	b.keepsOneSessionForAllTabs()
 }
 
 // wantTextOnly checks that the page has not been loaded again, and has shown the markup as text.
@@ -49,8 +55,7 @@ func (b *browser) wantTextOnly() {
 	b.holds(`[window.loadedOnce, window.ran, document.querySelectorAll("main script, main img").length]`, "true,,0")
 }
 
-func TestDashboardFindsAJobAndSaysWhyItWaits(t *testing.T) {
-	b, _ := openOnTwoJobs(t)
+func (b *browser) findsAJobAndSaysWhyItWaits() {
 	b.press("nav a", "Jobs")
 	b.shows("td a", markup)
 	b.eval(`dispatchEvent(new KeyboardEvent("keydown", {key: "/"}))`) // chromedp would type it even so
@@ -64,8 +69,7 @@ func TestDashboardFindsAJobAndSaysWhyItWaits(t *testing.T) {
 	b.wantTextOnly()
 }
 
-func TestDashboardCancelsAJobOnceThatIsConfirmed(t *testing.T) {
-	b, _ := openOnTwoJobs(t)
+func (b *browser) cancelsAJobOnceThatIsConfirmed() {
 	b.visit("#/jobs/1")
 	b.shows("h1", markup)
 	b.shows("td code", markup+"' 'caf\ufffd'")
@@ -78,14 +82,12 @@ func TestDashboardCancelsAJobOnceThatIsConfirmed(t *testing.T) {
 	b.holds("document.activeElement.id", "view")
 	b.wantTextOnly()
 	if state := b.Show("1").State; state != "cancelled" {
-		t.Errorf("job 1 is %s", state)
+		b.Errorf("job 1 is %s", state)
 	}
 }
 
-func TestDashboardFollowsALogThroughARestartOfTheServer(t *testing.T) {
-	b, _ := openOnTwoJobs(t)
+func (b *browser) followsALogThroughARestartOfTheServer() {
 	s := b.Sandbox
-	s.Allot("cancel", "1")
 	b.visit("#/jobs/2")
 	b.shows(".heading .pill", "running")
 	b.shows("#log .stdout", markup)
@@ -107,8 +109,7 @@ func TestDashboardFollowsALogThroughARestartOfTheServer(t *testing.T) {
 	b.wantTextOnly()
 }
 
-func TestDashboardSessionLastsUntilSignOutAndItsLinkWorksOnce(t *testing.T) {
-	b, link := openOnTwoJobs(t)
+func (b *browser) keepsTheSessionUntilSignOut(link string) {
 	b.visit("#/jobs/2")
 	b.do(chromedp.Reload())
 	b.shows("h1", "train")
@@ -120,8 +121,23 @@ func TestDashboardSessionLastsUntilSignOutAndItsLinkWorksOnce(t *testing.T) {
 	b.open(link)
 	b.shows("main", "used up")
 	if secret := strings.TrimSpace(link[strings.Index(link, "=")+1:]); strings.Contains(b.Read("home/allot.log"), secret) {
-		t.Error("the link is in the server's log")
+		b.Error("the link is in the server's log")
 	}
+}
+
+func (b *browser) keepsOneSessionForAllTabs() {
+	b.open(b.Allot("dashboard"))
+	b.shows(".caller", "Sign out")
+	b.visit("#/jobs/2")
+	first, other := b.eval(session), &browser{Sandbox: b.Sandbox}
+	other.ctx, _ = chromedp.NewContext(b.ctx)
+	b.Check(chromedp.Do(other.ctx, chromedp.Navigate(strings.TrimSpace(b.Allot("dashboard")))))
+	other.shows("h1", "Cluster")
+	other.holds(fmt.Sprintf(`fetch("allot.v1.AllotService/GetServer", {method: "POST", body: "{}",
+		headers: {"Content-Type": "application/json", Authorization: "Session %s"}}).then(r => r.status)`, first), "401")
+	b.shows("h1", "train")
+	other.press("button", "Sign out")
+	b.shows("h1", "Sign in")
 }
 
 func TestDashboardWatchesAJobFromWaitingToDone(t *testing.T) {
@@ -148,20 +164,6 @@ func TestDashboardWatchesAJobFromWaitingToDone(t *testing.T) {
 	s.Allot("run", "--output", "kept.txt", "echo", "hello")
 	b.visit("#/jobs/002?attempt=x&before=-1&outcome=constructor")
 	b.shows("#log", "its output goes to kept.txt")
-}
-
-func TestDashboardKeepsOneSessionForAllOfABrowsersTabs(t *testing.T) {
-	b, _ := openOnTwoJobs(t)
-	b.visit("#/jobs/2")
-	first, other := b.eval(session), &browser{Sandbox: b.Sandbox}
-	other.ctx, _ = chromedp.NewContext(b.ctx)
-	b.Check(chromedp.Do(other.ctx, chromedp.Navigate(strings.TrimSpace(b.Allot("dashboard")))))
-	other.shows("h1", "Cluster")
-	other.holds(fmt.Sprintf(`fetch("allot.v1.AllotService/GetServer", {method: "POST", body: "{}",
-		headers: {"Content-Type": "application/json", Authorization: "Session %s"}}).then(r => r.status)`, first), "401")
-	b.shows("h1", "train")
-	other.press("button", "Sign out")
-	b.shows("h1", "Sign in")
 }
 
 func TestDashboardLetsARemoteUserOnlyLook(t *testing.T) {
@@ -246,6 +248,7 @@ func TestDashboardFindsOneTaskAmongMany(t *testing.T) {
 	const tasks = `[...document.querySelectorAll(".attempt button")].map(e => e.textContent)`
 	b.visit("#/jobs/1")
 	b.shows(".heading .pill", "failed")
+	b.shows("#log", "task 3")
 	b.press("button", "Older")
 	b.holds(tasks, "1.1,1.0")
 	b.do(chromedp.SendKeys(chromedp.CSS(".task-field input"), "1.7"))

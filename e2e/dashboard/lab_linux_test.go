@@ -65,6 +65,7 @@ func TestDashboardDrawsALab(t *testing.T) {
 		return fmt.Sprintf("(e => (e.offsetWidth / e.parentNode.offsetWidth).toFixed(1))(%s)", withText(selector, text))
 	}
 	b.holds(fmt.Sprintf("[%s, %s, %s]", share(".device a", "pretrain"), share(".device a", "lr-sweep"), share(".device .foreign", "")), "1.0,0.3,0.6")
+	b.shows(".figure", "29and 1 waiting")
 	b.picture("cluster")
 	b.do(chromedp.Click(chromedp.CSS(".toggle")))
 	const names = `[...document.querySelectorAll("h3")].map(e => e.textContent)`

@@ -146,6 +146,23 @@ func TestASweepsPageIsItsResults(t *testing.T) {
 	}
 	b.press(".results td button", "1.6")
 	b.holdsTexts("h1 .id, .files td:nth-child(2)", "#1,<img src=x>.html,weights")
+
+	b.showsOddNamesAsTheyAre()
+}
+
+func (b *browser) showsOddNamesAsTheyAre() {
+	const reversed = "a\u202egnp.exe"
+	long := strings.Repeat("é", 125) + ".svg"
+	run := b.Command("run", "--snapshot", "--name", reversed, "--matrix", "constructor="+strings.Repeat("p", 300), "touch", " ", reversed, long)
+	run.Dir = b.Path("project")
+	b.Launch(run).Exits(0)
+	b.visit("#/jobs/3")
+	b.holdsTexts("h1 bdi, .files button", `a\u202egnp.exe," ",a\u202egnp.exe,`+long)
+	b.holds(`document.querySelector(".results tbody tr").offsetHeight < 100`, "true")
+	if name, _ := b.downloads(".files button", long); !strings.HasPrefix(name, "3.0-é") || !strings.HasSuffix(name, "é.svg") {
+		b.Errorf("downloaded as %s", name)
+	}
+	b.picture("odd-names")
 }
 
 func TestAPipelineIsDrawnAndAnElasticGangShowsItsSize(t *testing.T) {

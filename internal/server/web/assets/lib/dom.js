@@ -27,7 +27,7 @@ export function draw(parent, ...children) {
   const old = new Map([...parent.childNodes].map((node) => [drawn.get(node)?.id, node]));
   const nodes = [];
   for (const [id, child] of identified(children, "")) {
-    const node = typeof child === "string" ? drawText(old.get(id), child) : drawTag(old.get(id), child);
+    const node = typeof child === "string" ? drawText(old.get(id), unambiguous(child)) : drawTag(old.get(id), child);
     old.delete(id);
     drawn.set(node, { id, props: typeof child === "string" ? {} : child.props });
     nodes.push(node);
@@ -43,6 +43,12 @@ export function draw(parent, ...children) {
     else parent.insertBefore(node, next);
   }
 }
+
+/**
+ * unambiguous spells out the characters that reorder text, as the command line does. With them a file named "gnp.exe" could read as "exe.png".
+ * @param {string} text
+ */
+const unambiguous = (text) => text.replace(/\p{Bidi_Control}/gu, (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 /** @param {Node | undefined} old @param {string} text */
 function drawText(old, text) {

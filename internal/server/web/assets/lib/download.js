@@ -36,7 +36,7 @@ export class Downloads {
         this.#page.redraw();
       }
       const href = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
-      Object.assign(document.createElement("a"), { href, download: name }).click();
+      Object.assign(document.createElement("a"), { href, download: fitting(name) }).click();
       URL.revokeObjectURL(href);
       announce(`Downloaded ${name}`);
     } catch (thrown) {
@@ -46,6 +46,14 @@ export class Downloads {
       this.#page.redraw();
     }
   }
+}
+
+/** fitting cuts the middle out of a name that a file system could refuse, for the browser would then save nothing. @param {string} name */
+function fitting(name) {
+  const [maxBytes, letters] = [200, [...name]];
+  if (new Blob([name]).size <= maxBytes) return name;
+  const kept = maxBytes / 8; // at each end, of up to four bytes each
+  return `${letters.slice(0, kept).join("")}…${letters.slice(-kept).join("")}`;
 }
 
 /** @param {string} base64 */

@@ -42,7 +42,7 @@ export async function listAttempts(page, job) {
 
 /**
  * shownAttempt returns the attempt whose output is shown. One that was asked for need not be among those listed. Else it is the one that
- * was shown last, until its task has another or the filters leave it out.
+ * was shown last, until its task has another or the filters leave it out. At first it is one whose task has failed, if any has.
  * @param {Page} page
  * @param {string} job
  * @param {api.Attempt[]} listed
@@ -51,10 +51,16 @@ export async function listAttempts(page, job) {
 export async function shownAttempt(page, job, listed, last) {
   const filtered = outcomes.has(page.get("outcome")) || page.get("task") || page.id("before");
   const latest = last && listed.find((a) => a.stage === last.stage && a.task === last.task && a.number >= last.number);
-  const first = filtered ? listed.find((a) => a.taskState !== "STATE_SUCCEEDED") : (last ?? listed.find((a) => !a.task));
+  const first = filtered ? listed.find((a) => a.taskState !== "STATE_SUCCEEDED") : (last ?? (listed.length ? await lastFailure(job) : undefined) ?? listed.find((a) => !a.task));
   const id = page.id("attempt") ?? (latest ?? first ?? listed[0])?.id;
   if (!id) return undefined;
   return listed.find((a) => a.id === id) ?? (await call("Allot/ListAttempts", { job, after: String(BigInt(id) - 1n), limit: 1 })).attempts?.[0];
+}
+
+/** lastFailure looks among the newest failures for one that its task has not got over. @param {string} job */
+async function lastFailure(job) {
+  const { attempts } = await call("Allot/ListAttempts", { job, outcomes: ["OUTCOME_FAILED"], newestFirst: true, taskStates: true, limit: pageSize });
+  return attempts?.find((a) => a.taskState === "STATE_FAILED");
 }
 
 /** @param {Page} page @param {api.Job} job @param {Listing} listing @param {api.Attempt | undefined} chosen @param {(attempt: api.Attempt) => void} choose */

@@ -51,7 +51,7 @@ function summary(totals) {
     h("dl.figures", null,
       figure("GPUs in use", number(sum(users)), `of ${number(totals.gpus)}`),
       figure("CPUs in use", number(totals.usedCpus), `of ${number(totals.cpus)}`),
-      figure("Tasks running", number(totals.runningTasks), `${number(totals.waitingTasks)} waiting`),
+      figure("Tasks running", number(totals.runningTasks), `and ${number(totals.waitingTasks)} waiting`),
       figure("Nodes ready", number(totals.readyNodes), `of ${number(totals.nodes)}`)),
     whole && h(".division", null,
       h(".whole", { "aria-hidden": true }, parts.map(({ kind, name, gpus }) => h("i", { key: kind + name, class: kind, title: name, "--part": gpus / whole }))),

@@ -67,7 +67,7 @@ const nameOf = (job, { stage = "", index } = {}) => taskName(job, { stage, task:
 
 /** @param {api.Job} job @param {api.TaskFile} file @param {Downloads} downloads */
 function fileRow(job, { task, file }, downloads) {
-  const [owner, path] = [nameOf(job, task), h("bdi", null, file.path)];
+  const [owner, path] = [nameOf(job, task), h("bdi", null, /^\s|\s$|[^\S ]/.test(file.path) ? JSON.stringify(file.path) : file.path)]; // quoted if it has spaces that would not show
   const name = `${owner}-${file.path.replaceAll("/", "-")}`;
   const received = downloads.received.get(name);
   let cell;
