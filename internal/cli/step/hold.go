@@ -99,7 +99,7 @@ func (h *Hold) take(ctx context.Context, own bool) error {
 }
 
 func (h *Hold) revoked(ended *allotv1.Job) error {
-	return fmt.Errorf("Job allocation %d has been revoked: %s", h.ID, cmp.Or(ended.GetNote(), "it ended before it could be used")) //nolint:revive // these are Slurm's words
+	return fmt.Errorf("Job allocation %d has been revoked: %s", h.ID, cmp.Or(ended.GetNote(), "it ended before it could be used"))
 }
 
 // awaitEnd returns the job once it has ended, or as it was after a short wait.

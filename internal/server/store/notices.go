@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/base/pace"
@@ -136,7 +137,7 @@ func noticesOf(record *state.JobRecord, before *Job, stages []state.StageRecord)
 	if wanted.Start && !record.Started.IsZero() && !record.Started.Equal(before.Started) {
 		notices = append(notices, notice)
 	}
-	failed := record.State == job.Failed || record.DesiredState == job.Cancelled && record.Note != "" // a user's cancel has no note
+	failed := record.State == job.Failed || record.DesiredState == job.Cancelled && record.Note != "" && !strings.HasPrefix(record.Note, job.CancelledBy)
 	if !record.State.Ended() || record.Ended.Equal(before.Ended) || !wanted.End && (!wanted.Failure || !failed) {
 		return notices
 	}

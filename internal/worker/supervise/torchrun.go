@@ -105,8 +105,8 @@ func (w *torchrunWatch) scan(stderr bool, data []byte, now time.Time) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	text := append(w.tails[stderr], data...)
-	rest := 0
+	w.tails[stderr] = append(w.tails[stderr], data...)
+	text, rest := w.tails[stderr], 0
 	for _, at := range torchrunReport().FindAllSubmatchIndex(text, -1) {
 		w.lostPeer, rest = w.lostPeer || tellsOfPeerLoss(text[rest:at[0]]), at[1]
 		code, _ := strconv.ParseInt(string(text[at[2]:at[3]]), 10, 32) // the pattern admits only small numbers
