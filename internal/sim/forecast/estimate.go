@@ -22,6 +22,7 @@ const (
 	OutOfReach Lack = "more work comes before it than the forecast plays through"
 	NotNeeded  Lack = "it does not run if the work before it succeeds"
 	Paused     Lack = "the job is paused"
+	AfterStuck Lack = "it comes after work that is paused, or that no node can run"
 	UpToEngine Lack = "it is up to the pool's engine when a worker comes"
 	NoNode     Lack = "nothing tells when a node will be able to run it"
 	NotYet     Lack = "the server is still working it out, so ask again in a moment"

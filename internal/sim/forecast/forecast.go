@@ -3,7 +3,8 @@
 // the same input always gives the same result.
 //
 // past.go is what is remembered of a job, and runtimes.go draws from that. front.go bounds the waiting
-// jobs that are played, arrivals.go adds those to come, and future.go is one play. estimate.go sums up.
+// jobs that are played, arrivals.go adds those to come, and future.go is one play. stuck.go finds
+// what a play could never have started, and estimate.go sums up.
 package forecast
 
 import (

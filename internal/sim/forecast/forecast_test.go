@@ -137,6 +137,28 @@ func TestWhatNeedsNoRunTime(t *testing.T) {
 	expect.Equal(t, "a paused job", c.estimate(c.submit(paused)), Estimate{Lack: Paused})
 }
 
+func TestWhatComesAfterStuckWorkSaysSo(t *testing.T) {
+	c := newCluster(t, 1)
+	after := func(jobs ...job.ID) job.ID {
+		submission := training("u1", 1, time.Hour)
+		submission.Spec.AfterJobs = jobs
+		return c.submit(submission)
+	}
+	paused, pipeline := training("u1", 1, time.Hour), training("u1", 2, time.Hour)
+	paused.Spec.Paused = true
+	last := job.NewStage("last")
+	last.After = []string{"main"}
+	pipeline.Spec.Stages[0].WaitForNodes, pipeline.Spec.Stages[0].Gang = true, true
+	pipeline.Spec.Stages = append(pipeline.Spec.Stages, last)
+	endless, tooLarge := c.submit(training("u1", 1, 0)), c.submit(pipeline)
+
+	expect.Equal(t, "two jobs after a paused one", c.estimate(after(after(c.submit(paused)))), Estimate{Lack: AfterStuck})
+	expect.Equal(t, "after a job that fits no node", c.estimate(after(endless, tooLarge)), Estimate{Lack: AfterStuck})
+	expect.Equal(t, "after a job without a limit", c.estimate(after(endless)), Estimate{Lack: NoBasis})
+	f := expect.Value(Capture(c.Scheduler, c.now).Forecast(t.Context(), c.past))
+	expect.Equal(t, "after a stage that fits no node", f.estimates[stageID{tooLarge, "last"}], Estimate{Lack: AfterStuck})
+}
+
 func TestADryRunIsEstimatedForItsFirstTaskThatWaits(t *testing.T) {
 	c := newCluster(t, 2)
 	c.remember("u1", 50, time.Hour, job.OutcomeSucceeded)

@@ -88,8 +88,15 @@ func (f *future) play(ctx context.Context, proposed *sched.Submission) error {
 			return err
 		}
 	}
+	stuck := map[stageID]bool{}
+	if lack == NoBasis {
+		stuck = f.behindStuckWork()
+	}
 	for id := range f.asked {
 		f.fates[id] = fate{play.Never, lack}
+		if stuck[id] {
+			f.fates[id] = fate{play.Never, AfterStuck}
+		}
 	}
 	return nil
 }
