@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -14,9 +13,9 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// freePhrase matches "free", "4 free", "0.5 gpu free", "16 free cpus", "64gi free" and "free>=4".
+// freePhrase matches "free", "4 free", "0.5 gpu free", "1/3 free", "16 free cpus", "64gi free" and "free>=4".
 var freePhrase = sync.OnceValue(func() *regexp.Regexp {
-	const amount, unit = `(\d{1,9}(?:\.\d{1,9})?|\.\d{1,9})`, `(gpus?|cpus?|gi?b?)`
+	const amount, unit = `(\d{1,9}(?:[./]\d{1,9})?|\.\d{1,9})`, `(gpus?|cpus?|gi?b?)`
 	return regexp.MustCompile(`(?:^|\s)(?:` + amount + `\s*)?(?:` + unit + `\s+)?free(?:\s*(?:>=|[:=])\s*` + amount + `)?(?:\s*` + unit + `)?(?:\s|$)`)
 })
 
@@ -39,7 +38,10 @@ func parseNodeSearch(text string) (search nodeSearch) {
 		}
 		phrase := freePhrase().FindStringSubmatch(text)
 		text = text[:at[0]] + " " + text[at[1]:]
-		amount, _ := strconv.ParseFloat(cmp.Or(phrase[1], phrase[3]), 64) // zero if there is none
+		amount, err := resource.ParseAmount(cmp.Or(phrase[1], phrase[3], "0"))
+		if err != nil {
+			amount = resource.MaxAmount // which no node has
+		}
 		wanted := &search.memory
 		switch unit := cmp.Or(phrase[2], phrase[4], "gpu"); strings.TrimSuffix(unit, "s") {
 		case "gpu":
@@ -47,7 +49,7 @@ func parseNodeSearch(text string) (search nodeSearch) {
 		case "cpu":
 			wanted = &search.cpus
 		}
-		*wanted = max(*wanted, amount, anything)
+		*wanted = max(*wanted, amount.Float(), anything)
 	}
 	search.terms = store.SearchTerms(text)
 	return search

@@ -28,10 +28,10 @@ func searched(text, user string) bool {
 func TestNodeSearch(t *testing.T) {
 	for want, texts := range map[bool][]string{
 		true: {
-			"", "FREE", "2 free", "2 GPUs free", "2\tfree gpus", "free>=2", "free: 2", "a100 2 free", "h100 0.25 free", "h100 free", "16 free cpus", "64Gi free",
+			"", "FREE", "2 free", "2 GPUs free", "2\tfree gpus", "free>=2", "free: 2", "a100 2 free", "h100 0.25 free", "h100 1/4 free", "h100 free", "16 free cpus", "64Gi free",
 			"2 free 16 cpus free 64 GB free", "free 16 cpus free", "freeway", "rack=R12", "rack", "77", "#77", "Job 77", "ÉTUDE  Ada", "bo",
 		},
-		false: {"3 free", "free:3", "h100 1 free", "h100 .5 free", "t4 free", "17 cpus free", "65g free", "rack=r1", "#9", "job 7", "étude eve", "3 free a100"},
+		false: {"3 free", "free:3", "h100 1 free", "h100 .5 free", "h100 1/3 free", "1/0 free", "999999999 free", "t4 free", "17 cpus free", "65g free", "rack=r1", "#9", "job 7", "étude eve", "3 free a100"},
 	} {
 		for _, text := range texts {
 			if searched(text, "ada") != want {
