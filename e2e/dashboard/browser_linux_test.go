@@ -151,7 +151,7 @@ func (b *browser) atEachWidth(steps func()) {
 // picture checks that the page and its records fit each width, and keeps screenshots if asked to. It leaves the desktop's width.
 func (b *browser) picture(name string) {
 	b.Helper()
-	for _, width := range []int64{320, 390, 1280} {
+	for _, width := range []int64{320, 390, 1024, 1280} {
 		b.do(chromedp.EmulateViewport(width, 800))
 		b.holds(`[document.documentElement, ...document.querySelectorAll(".records .scroller")].every(e => e.scrollWidth <= e.clientWidth)`, "true")
 		dir := os.Getenv(picturesVariable)

@@ -65,6 +65,7 @@ func (b *browser) drawsWhatATerminalWould() {
 		`"2top\n\rlow\x1b", "1a\n", "2[A\rTOP"`:               "a,TOP,low",
 		`"1x\ny\nz\n\x1b[2F\x1b[Jw\n"`:                        "x,w",
 		`"1\x1b[999999999Aab\bc\x1b[999999999B\x1b(B\x1b[1m"`: "ac",
+		`"2top\n\rlow\x1b[A\r   \r\n\r   \r\x1b[Anote\n"`:     "note",
 		`"1gone\x1b[2K\rkept\x1b[K\r\n"`:                      "kept",
 	} {
 		b.holds(fmt.Sprintf(`import("./assets/lib/transcript.js").then(({Transcript}) => {

@@ -85,7 +85,10 @@ func TestDashboardDrawsALab(t *testing.T) {
 	b.shows(".use", "18.2 GiB of 26.7 GiB")
 	b.picture("job")
 
-	submit("u4", "teaching", "crumbs", "--gpu 0.001 --tasks 300 --cpus 0.01 --memory 1Mi --gpu-model A100")
+	submit("u4", "teaching", "crumbs"+strings.Repeat("_and_more", 8), "--gpu 0.001 --tasks 300 --cpus 0.01 --memory 1Mi --gpu-model A100")
+	b.press("nav a", "Jobs")
+	b.shows("td", "crumbs")
+	b.picture("long-name")
 	b.visit("#/jobs/9")
 	b.shows("td", "0.001 GPUs")
 	b.press("nav a", "Cluster")
@@ -93,8 +96,10 @@ func TestDashboardDrawsALab(t *testing.T) {
 	b.holds(`[...document.querySelectorAll(".device")].every(e => e.lastChild.getBoundingClientRect().right < e.getBoundingClientRect().right + 3)`, "true")
 
 	for i := range 23 {
-		joinStandIn(l, fmt.Sprint("spare-", i+1), a100)
+		joinStandIn(l, fmt.Sprint("spare-", i+1), []string{"T4", a100}[min(i, 1)])
 	}
+	submit("a.long.user.name", "vision", "quarters", "--gpu 0.25 --tasks 4 --gpu-model T4")
+	b.atEachWidth(func() { b.displays("[aria-label=spare-1] .caption span", "a.long.user.name 1") })
 	b.shows(".pager", "1–24 of 26")
 	b.press("button", "Next")
 	b.holds(names, "spare-22,spare-23")

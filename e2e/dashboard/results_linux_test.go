@@ -93,6 +93,7 @@ func TestASweepsPageIsItsResults(t *testing.T) {
 		b.press("[aria-label=Results] .pager button", "Next")
 		b.holdsTexts(tasks, "1.2,1.11")
 		b.shows(".results tr:last-child", "NaN")
+		b.holds(`[...document.querySelectorAll(".results td button")].map(e => getComputedStyle(e, "::after").content.includes("✗"))`, "false,true")
 		b.press(".results th button", "loss")
 		b.holdsTexts(tasks, "1.2,1.1,1.0,1.10,1.9,1.5,1.4,1.3,1.8,1.7")
 		b.press(".results th button", "Ran for") // and not the value that is named time
@@ -148,6 +149,17 @@ func TestASweepsPageIsItsResults(t *testing.T) {
 	b.holdsTexts("h1 .id, .files td:nth-child(2)", "#1,<img src=x>.html,weights")
 
 	b.showsOddNamesAsTheyAre()
+	b.plotsANumberRatherThanAText()
+}
+
+func (b *browser) plotsANumberRatherThanAText() {
+	b.Allot("run", "--matrix", "lr=1,2", "sh", "-c", `"$ALLOT_BIN" report best=model.pt score={lr}`)
+	for _, address := range []string{"#/jobs/4", "#/jobs/4?sort=values.best"} {
+		b.visit(address)
+		b.holdsTexts(".plots .readout p", "score at report 1,score by lr")
+	}
+	b.choose("Value", "best")
+	b.shows("[aria-label=Curves]", "No curve")
 }
 
 func (b *browser) showsOddNamesAsTheyAre() {
@@ -175,7 +187,7 @@ stages:
   - {name: prepare, tasks: 3, command: ["true"]}
   - {name: baseline, after: [prepare], command: ["false"]}
   - {name: fit, after: [prepare], gang: true, tasks: 4, min_tasks: 2, grace: 1ms, command: [sh, fit.sh]}
-  - {name: clean-up, after: [fit], when: failure, command: ["true"]}
+  - {name: clean-up-scratch, after: [fit], when: failure, command: ["true"]}
 `)
 	s.Write("fit.sh", `"$ALLOT_BIN" report loss=0.75; `+harness.UntilReleased+`; "$ALLOT_BIN" report loss=0.25; exec sleep 600`)
 	s.Allot("run", "-d", "-f", "job.yaml")
@@ -200,13 +212,13 @@ stages:
 
 	b.atEachWidth(func() {
 		b.holds(`[...document.querySelectorAll(".graph li")].map(li => [...li.querySelectorAll("b, .pill, .tag")].map(e => e.textContent).join(" ")).sort()`,
-			"baseline failed,clean-up waiting on failure,fit running,prepare succeeded,report waiting always")
+			"baseline failed,clean-up-scratch waiting on failure,fit running,prepare succeeded,report waiting always")
 		// These are the stages at the ends of each edge. That from prepare to report has two parts, since it passes a layer.
 		b.holds(`[...document.querySelectorAll(".edge")].map(edge => [0, edge.getTotalLength()].map(length => {
 			const {x, y} = edge.getPointAtLength(length).matrixTransform(edge.getScreenCTM());
 			return [...document.querySelectorAll(".graph li")].find(li => (r => x > r.left - 2 && x < r.right + 2 && y > r.top - 2 && y < r.bottom + 2)(li.getBoundingClientRect()))?.firstChild.textContent
-		}).join(">")).sort()`, ">report,baseline>report,fit>clean-up,fit>report,prepare>,prepare>baseline,prepare>fit")
-		b.displays(".graph b", "clean-up")
+		}).join(">")).sort()`, ">report,baseline>report,fit>clean-up-scratch,fit>report,prepare>,prepare>baseline,prepare>fit")
+		b.displays(".graph b", "clean-up-scratch")
 		b.steer("Members over time", kb.Home)
 		b.displays(size+" .readout p", "4 members")
 		b.steer("Members over time", kb.End)

@@ -31,7 +31,7 @@ export const card = (title, tools, ...body) =>
 /** @param {string} title @param {Content[]} advice */
 export const empty = (title, ...advice) => h(".empty", null, h("strong", null, title), h("p", null, advice));
 
-/** @param {string} label @param {string} value @param {Content} [note] */
+/** @param {string} label @param {Content} value @param {Content} [note] */
 export const figure = (label, value, note) => h(".figure", null, h("dt", null, label), h("dd", null, h("b", null, value), h("small", null, note)));
 
 /** @param {string} id @param {Content[]} children */
@@ -73,7 +73,7 @@ export function progress(counts = {}) {
   const parts = /** @type {const} */ (["succeeded", "failed", "cancelled", "running", "waiting"]).map((state) => ({ state, tasks: Number(counts[state] ?? 0) }));
   const total = parts.reduce((sum, { tasks }) => sum + tasks, 0);
   const words = parts.filter(({ tasks }) => tasks).map(({ state, tasks }) => `${number(tasks)} ${state}`).join(", ");
-  return h(".progress", { role: "img", title: words, "aria-label": words },
+  return h(".progress.tasks", { role: "img", title: words, "aria-label": words },
     meter(total, ...parts.slice(0, -1).map(({ state, tasks }) => /** @type {[string, number]} */ ([tone(state), tasks]))),
     h("span", null, `${number(counts.succeeded)} / ${number(total)}`));
 }

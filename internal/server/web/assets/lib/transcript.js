@@ -118,6 +118,5 @@ class Screen {
       this.#rows.unshift(...this.#finished.splice(at, 1));
       lines--;
     }
-    this.#atStart = false;
   }
 }

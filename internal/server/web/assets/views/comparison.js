@@ -15,15 +15,15 @@ const fewSettings = 7;
 
 /**
  * @param {Page} page
- * @returns {(job: api.Job, header: api.ResultsHeader, tasks: api.ListPointsRequest) => Content}
+ * @returns {(job: api.Job, header: api.ResultsHeader, rows: api.TaskResult[], tasks: api.ListPointsRequest) => Content}
  */
 export function comparisonCard(page) {
   const query = new Query(page, (/** @type {api.ListPointsRequest} */ request) => call("Result/ListPoints", request), 3000);
   const cursor = new Cursor(page);
-  return (job, header, tasks) => {
+  return (job, header, rows, tasks) => {
     const { params = [] } = header;
     const param = params.find((name) => name === page.get("x")) ?? params[0];
-    const answer = query.ask({ ...tasks, x: `params.${param}`, y: `values.${plottedValue(page, header)}` }, job.endTime);
+    const answer = query.ask({ ...tasks, x: `params.${param}`, y: `values.${plottedValue(page, header, rows)}` }, job.endTime);
     return card("By parameter", menu("Parameter", params.map((name) => [name, name]), param, (x) => page.set({ x })), complaintOf(query),
       answer && (answer.reply.points ? drawPoints(page, job, header, cursor, answer.request, answer.reply) : empty("No points", "No task has both this parameter and a number under this name.")));
   };

@@ -16,12 +16,16 @@ export const seriesColour = (place) => `series-${place}`;
 
 /**
  * plottedValue returns the value that the plots show: the one that was chosen, or that the table is sorted by, or else the first number.
+ * One that the rows have only as text, such as a checkpoint's name, must be chosen.
  * @param {Page} page
  * @param {api.ResultsHeader} header
+ * @param {api.TaskResult[]} rows
  */
-export function plottedValue(page, { values = [] }) {
-  const wishes = [page.get("y"), page.get("sort").match(/^-?values\.(.*)/s)?.[1], "loss", ...values.filter((name) => !["step", "epoch"].includes(name))];
-  return wishes.find((name) => name && values.includes(name)) ?? values[0];
+export function plottedValue(page, { values = [] }, rows) {
+  const cells = Map.groupBy(rows.flatMap((row) => row.values ?? []), ({ name }) => name);
+  const guesses = [page.get("sort").match(/^-?values\.(.*)/s)?.[1], "loss", ...values.filter((name) => !["step", "epoch"].includes(name))];
+  const numbers = [...guesses, ...values].filter((name) => !cells.get(name)?.every(({ text }) => text !== undefined));
+  return [page.get("y"), ...numbers].find((name) => name && values.includes(name)) ?? values[0];
 }
 
 /**
@@ -32,7 +36,7 @@ export function curvesCard(page) {
   const query = new Query(page, (/** @type {api.ListSeriesRequest[]} */ requests) => Promise.all(requests.map((request) => call("Result/ListSeries", request))), 3000);
   const cursor = new Cursor(page);
   return (job, header, rows) => {
-    const value = plottedValue(page, header);
+    const value = plottedValue(page, header, rows);
     const byJob = [...Map.groupBy(rows, (row) => row.earlierJob ?? job.id)];
     const answer = query.ask(byJob.map(([job, rows]) => ({ job, tasks: rows.map(({ stage, task }) => ({ stage, index: task })), names: [value] })), job.endTime);
     const byTask = new Map(answer?.reply.flatMap(({ tasks = [] }, i) => tasks.map(({ stage, task = "0", series }) => [`${answer.request[i].job}.${stage}.${task}`, series?.[0]])));

@@ -111,7 +111,7 @@ function facts(job, spec) {
   return h("section.card", { "aria-label": "Summary" },
     h("dl.figures.small", null,
       figure("User", job.user),
-      figure("Queue", queueName(job.queue), job.priority && `priority ${number(job.priority)}`),
+      figure("Queue", queueName(job.queue).split(/(?<=\.)/).map((part) => [part, h("wbr")]), job.priority && `priority ${number(job.priority)}`),
       figure("Submitted", moment(job.submitTime)),
       figure("Waited", duration(waited[1] - waited[0]), job.retryTime && "since its retry"),
       figure("Ran for", job.startTime ? duration(length(job)) : "–", job.exitCode !== undefined && `exit code ${job.exitCode}`)),

@@ -49,6 +49,9 @@ const nameOf = (device) => `${device.name} ${device.address}`;
 /** @param {api.DeviceShare[]} shares */
 const sum = (shares) => shares.reduce((total, share) => total + share.amount, 0);
 
+/** tooNarrow tells whether a share lacks room for its user's name on the smallest phone, where a bar has 28 letters. @param {api.DeviceShare} share */
+const tooNarrow = ({ user, amount }) => amount < 0.25 || user.length + 2 > 28 * amount;
+
 /** A part can be too narrow for its words, so a divided bar has them below it too. @param {api.Node} node @param {api.Device} device @param {Legend} legend */
 function deviceRow(node, device, legend) {
   const shares = device.shares ?? [];
@@ -62,7 +65,7 @@ function deviceRow(node, device, legend) {
     h(".device", { "--parts": shares.length + 2 },
       shares.map((share) => sharePart(share, legend)),
       others.map(({ kind, amount, words, href }) => part(href ? "a" : "span", amount, words, `${number(amount)} ${words}`, { key: kind, class: kind, href }))),
-    (byUser.size + others.length > 1 || shares.some(({ amount }) => amount < 0.25)) && h("p.caption", null,
+    (byUser.size + others.length > 1 || shares.some(tooNarrow)) && h("p.caption", null,
       [...byUser].map(([user, own]) => h("span", null, h("bdi", null, user), " ", h("b", null, number(sum(own))))),
       others.map(({ amount, words }) => h("span", null, h("b", null, number(amount)), " ", words))));
 }

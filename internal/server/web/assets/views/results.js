@@ -66,7 +66,7 @@ export function resultsCards(page) {
         rows.some((row) => !row.earlierJob && resultName(job, header, row) === page.get("task")) && h("p.footnote", null, `Only the files and attempts of ${page.get("task")} are shown below. `,
           h("button.plain", { type: "button", onclick: () => document.getElementById("log")?.focus() }, "Go to its output")),
         turner(page, "row", Number(answer.request.offset ?? 0), Number(found), pageSize)),
-      header.values && h(".plots", null, curves(job, header, rows), several && header.params && comparison(job, header, chosen)),
+      header.values && h(".plots", null, curves(job, header, rows), several && header.params && comparison(job, header, rows, chosen)),
     ];
   };
 }
@@ -112,7 +112,7 @@ function resultsTable(page, job, header, rows, sort) {
       else page.set({ task: !chosen && name, attempt: "", before: "", outcome: "" });
     };
     return h("tr", { key: name, class: chosen && "chosen", onclick: choose },
-      h("td", null, h("button.plain", { type: "button", "aria-pressed": chosen, title: "Show only its files, attempts and output" },
+      h("td", null, h("button.plain", { type: "button", class: row.state === "STATE_FAILED" && "bad", "aria-pressed": chosen, title: "Show only its files, attempts and output" },
         row.values && h("i.swatch", { class: seriesColour(place) }), first)),
       cells.map((cell, i) => h("td", { class: columns[i + 1].class }, cell)));
   });
