@@ -122,12 +122,15 @@ func TestASweepsPageIsItsResults(t *testing.T) {
 	}
 	b.press(".results td button", "1.6")
 	b.holdsTexts(".files td:nth-child(2)", "<img src=x>.html,weights")
-	if name, got := b.downloads(".files button", ".html"); !strings.HasSuffix(name, ".html") || got != "<script>localStorage.clear()</script>6\n" {
-		t.Errorf("downloaded %s: %q", name, got)
-	}
-	if name, got := b.downloads(".files button", "weights"); name != "1.6-weights" || len(got) != 1_288_895 || !slices.Equal(strings.Fields(got)[199_998:], []string{"199999", "200000"}) {
-		t.Errorf("downloaded %d bytes as %s", len(got), name)
-	}
+	b.atEachWidth(func() {
+		b.displays(".files button", "weights")
+		if name, got := b.downloads(".files button", ".html"); !strings.HasSuffix(name, ".html") || got != "<script>localStorage.clear()</script>6\n" {
+			t.Errorf("downloaded %s: %q", name, got)
+		}
+		if name, got := b.downloads(".files button", "weights"); name != "1.6-weights" || len(got) != 1_288_895 || !slices.Equal(strings.Fields(got)[199_998:], []string{"199999", "200000"}) {
+			t.Errorf("downloaded %d bytes as %s", len(got), name)
+		}
+	})
 	b.holds(session+" !== null", "true")
 	b.wantTextOnly()
 
