@@ -46,6 +46,7 @@ func (h *Handlers) CreateBooking(ctx context.Context, request *allotv1.CreateBoo
 		return nil, err
 	}
 	status, err := h.Backend.Book(ctx, spec, authority)
+	h.Estimator.Outdate()
 	h.audit(ctx, err, "booking made", slog.Int64("booking", int64(status.ID)), slog.String("queue", spec.Queue), slog.Int("gpus", status.Booked),
 		slog.Time("from", status.From), slog.Time("until", status.Until), slog.Bool("force", request.Force))
 	if err != nil {
@@ -115,6 +116,7 @@ func (h *Handlers) CancelBooking(ctx context.Context, request *allotv1.CancelBoo
 		return nil, rpc.Errorf(connect.CodePermissionDenied, "only an administrator of this server, or of its queue, may cancel booking %d", found.ID)
 	}
 	err = h.Backend.CancelBooking(ctx, found.ID)
+	h.Estimator.Outdate()
 	h.audit(ctx, err, "booking cancelled", slog.Int64("booking", request.Id))
 	return &allotv1.CancelBookingResponse{Booking: bookingToAPI(found)}, err
 }

@@ -322,6 +322,7 @@ func (h *Handlers) CancelJob(ctx context.Context, request *allotv1.CancelJobRequ
 	if err != nil {
 		return nil, err
 	}
+	h.Estimator.Outdate()
 	h.auditJob(ctx, nil, id, "cancel")
 	return &allotv1.CancelJobResponse{Job: jobToAPI(changed)}, nil
 }
@@ -352,6 +353,7 @@ func (h *Handlers) UpdateJob(ctx context.Context, request *allotv1.UpdateJobRequ
 	if err != nil {
 		return nil, err
 	}
+	h.Estimator.Outdate()
 	h.auditJob(ctx, nil, id, "update")
 	return &allotv1.UpdateJobResponse{Job: jobToAPI(changed)}, nil
 }

@@ -46,6 +46,8 @@ type Estimator struct {
 	log    *slog.Logger
 	turns  chan turn
 	latest atomic.Pointer[edition]
+	// changes counts the calls of Outdate.
+	changes atomic.Int64
 }
 
 // turn is work for the Estimator's goroutine. It returns the rest that it has earned.
@@ -56,6 +58,7 @@ type edition struct {
 	forecast *forecast.Forecast
 	lack     forecast.Lack // if set, there is no forecast
 	until    time.Time
+	changes  int64         // how many it has seen
 	replaced chan struct{} // closed once there is a later edition
 }
 
@@ -78,6 +81,10 @@ func (e *Estimator) Run(ctx context.Context) {
 	}
 }
 
+// Outdate has those who ask from now on wait for a new forecast. Call it after a change whose effect its maker will look for.
+// If their patience ends first, they get the old one.
+func (e *Estimator) Outdate() { e.changes.Add(1) }
+
 // Question is one of a job's waits.
 type Question struct {
 	Job job.ID
@@ -88,11 +95,11 @@ type Question struct {
 func (e *Estimator) Ask(ctx context.Context, questions []Question) []forecast.Estimate {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	latest := e.latest.Load()
+	latest, changes := e.latest.Load(), e.changes.Load()
 	fresh := time.Now().Before(latest.until)
 	// The next edition may have been begun before the question arose. The one after it cannot have been.
 	for range 2 {
-		if answers, complete := latest.answer(questions); complete && fresh {
+		if answers, complete := latest.answer(questions); complete && fresh && latest.changes >= changes {
 			return answers
 		}
 		if !e.awaitNext(ctx, latest) {
@@ -139,7 +146,7 @@ func (e *Estimator) replace(ctx context.Context, old *edition) (rest time.Durati
 	if e.latest.Load() != old {
 		return 0
 	}
-	next := &edition{replaced: make(chan struct{})}
+	next := &edition{changes: e.changes.Load(), replaced: make(chan struct{})}
 	next.lack, rest = e.work(ctx, maxWork, func(ctx context.Context, m *forecast.Moment, past []*forecast.Past) (err error) {
 		next.forecast, err = m.Forecast(ctx, past)
 		return err

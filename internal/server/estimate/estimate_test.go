@@ -81,6 +81,19 @@ func TestAskersShareAForecastUntilItIsOldOrLacksTheirJob(t *testing.T) {
 	})
 }
 
+func TestAChangeIsSeenByTheNextAsker(t *testing.T) {
+	for work, want := range map[time.Duration]int64{time.Second: 2, 4 * time.Second: 1} { // the longer rests beyond an asker's patience
+		s := &source{work: work}
+		with(t, s, func(t *testing.T, e *Estimator, ask func(job.ID) forecast.Lack) {
+			ask(1)
+			e.Outdate()
+			expect.Equal(t, "the answer", ask(1), forecast.NoBasis)
+			ask(1)
+			expect.Equal(t, "forecasts", s.captures.Load(), want)
+		})
+	}
+}
+
 func TestAFloodTakesAQuarterOfTheTime(t *testing.T) {
 	s := &source{work: time.Second}
 	with(t, s, func(t *testing.T, e *Estimator, ask func(job.ID) forecast.Lack) {
