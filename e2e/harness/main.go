@@ -20,6 +20,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -42,6 +43,12 @@ func InProject(name string) string { return filepath.Join(root, name) }
 func Main(m *testing.M) {
 	smitest.Main()
 	ActAs(janitorVariable, cleanUp)
+	// nohup and a script's & leave these ignored, which programs inherit. A handler is not inherited.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
 	if err := runTests(m); err != nil {
 		log.Fatal(err)
 	}
