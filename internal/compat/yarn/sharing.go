@@ -55,7 +55,7 @@ func (r *reader) parentOrder(p *property, s *sharing) {
 	case strings.EqualFold(p.text(), "utilization"), strings.EqualFold(p.text(), "priority-utilization"):
 		s.ranksChildren = !strings.EqualFold(p.text(), "utilization")
 	default:
-		r.warn(p, "%q is ignored: a parent's order is utilization or priority-utilization", p.text())
+		r.warn(p, "%q is ignored for a parent, whose order is utilization or priority-utilization", p.text())
 	}
 }
 
