@@ -61,7 +61,12 @@ func TestTorchrunGrowsShrinksAndLosesANode(t *testing.T) {
 
 	s.Write("last-step", strconv.Itoa(began+2000))
 	s.Allot("wait", "1")
-	s.WantAttempts("1", s.Show("1").Attempts[0].Node+":succeeded", second.Node+":lost", "c:evicted", "c:evicted")
+	attempts := s.Show("1").Attempts
+	want := []string{attempts[0].Node + ":succeeded", second.Node + ":lost", "c:evicted", "c:evicted"}
+	if len(attempts) > len(want) { // a success within a minute of the eviction is not trusted, and runs once more
+		want = append(want, want[0])
+	}
+	s.WantAttempts("1", want...)
 
 	s.Launch(s.Program("torchrun", "--standalone", "--local-addr", "127.0.0.1", "train.py")).Exits(0)
 	if got, want := s.Read("weights-0"), s.Read("weights-unbroken"); got == "" || got != want {
