@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -29,15 +30,13 @@ type ObjectStore struct {
 // StartObjectStore returns once the store takes objects. It needs weed on the PATH.
 func (s *Sandbox) StartObjectStore() *ObjectStore {
 	s.Helper()
-	const key, secret = "test-key", "test-secret"
-	address := s.startSeaweed(key, secret)
-	client, err := minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(key, secret, ""), Region: "us-east-1", MaxRetries: 1})
+	address, client, err := s.startSeaweed()
+	// It is told its eight ports, and exits if another test has taken one of them meanwhile.
+	for tries := 1; err != nil && tries < 3; tries++ {
+		s.Log(err)
+		address, client, err = s.startSeaweed()
+	}
 	s.Check(err)
-	s.Await("SeaweedFS to take an object", func() bool {
-		_ = client.MakeBucket(s.Context(), "lab", minio.MakeBucketOptions{}) // it may be there from the last try
-		_, err := client.PutObject(s.Context(), "lab", "probe", strings.NewReader("x"), 1, minio.PutObjectOptions{})
-		return err == nil
-	})
 	store := &ObjectStore{s: s, client: client}
 	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address})
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -47,14 +46,16 @@ func (s *Sandbox) StartObjectStore() *ObjectStore {
 		forward.ServeHTTP(w, r)
 	}))
 	s.Cleanup(proxy.Close)
-	s.Write("s3-keys", fmt.Sprintf("[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", key, secret))
+	s.Write("s3-keys", fmt.Sprintf("[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", s3Key, s3Secret))
 	store.Setting = fmt.Sprintf("storage: {url: 's3://lab/allot', endpoint: '%s', credentials_file: s3-keys}\n", proxy.URL)
 	return store
 }
 
-// startSeaweed returns the address of its S3 gateway.
-func (s *Sandbox) startSeaweed(key, secret string) (address string) {
-	s.Check(os.Mkdir(s.Path("weed"), 0o700))
+const s3Key, s3Secret = "test-key", "test-secret"
+
+// startSeaweed returns the address of its S3 gateway once that takes objects, or an error if it has exited.
+func (s *Sandbox) startSeaweed() (address string, client *minio.Client, err error) {
+	s.Check(errors.Join(os.RemoveAll(s.Path("weed")), os.Mkdir(s.Path("weed"), 0o700)))
 	args := []string{
 		"server", "-dir=weed", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
 		"-master.volumeSizeLimitMB=1000", "-volume.max=100", "-volume.minFreeSpace=100MiB",
@@ -73,8 +74,21 @@ func (s *Sandbox) startSeaweed(key, secret string) (address string) {
 	for _, listener := range held {
 		s.Check(listener.Close())
 	}
-	s.Launch(s.WithEnv("AWS_ACCESS_KEY_ID="+key, "AWS_SECRET_ACCESS_KEY="+secret).Program("weed", args...))
-	return address
+	weed := s.Launch(s.WithEnv("AWS_ACCESS_KEY_ID="+s3Key, "AWS_SECRET_ACCESS_KEY="+s3Secret).Program("weed", args...))
+	client, err = minio.New(address, &minio.Options{Creds: credentials.NewStaticV4(s3Key, s3Secret, ""), Region: "us-east-1", MaxRetries: 1})
+	s.Check(err)
+	s.Await("SeaweedFS to take an object", func() bool {
+		select {
+		case <-weed.Exited:
+			err = fmt.Errorf("SeaweedFS has exited: %s", weed)
+			return true
+		default:
+		}
+		_ = client.MakeBucket(s.Context(), "lab", minio.MakeBucketOptions{}) // it may be there from the last try
+		_, err = client.PutObject(s.Context(), "lab", "probe", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+		return err == nil
+	})
+	return address, client, err
 }
 
 // Count returns how many objects match a pattern, below the folder of any one of allot's stores.
