@@ -33,10 +33,11 @@ type Demand struct {
 	tasks float64
 	gpus  float64 // the GPUs asked for in all; the fields below count parts of it
 
-	fractions    [steps]float64 // tasks, by their thousandths of a GPU
-	cpus, memory ratios
-	wide         []weighted[Request] // for several GPUs, the heaviest first
-	bound        []weighted[Models]  // the requests that name their models
+	fractions            [steps]float64      // tasks, by their thousandths of a GPU
+	cpus, memory         ratios              // for each GPU
+	taskCPUs, taskMemory ratios              // for each task of at most one GPU
+	wide                 []weighted[Request] // for several GPUs, the heaviest first
+	bound                []weighted[Models]  // the requests that name their models
 
 	holes       *holes
 	sinceSolved float64 // fractional tasks seen since the holes were last priced
@@ -59,6 +60,10 @@ func (d *Demand) Add(r Request, tasks int) {
 	d.tasks, d.gpus = d.tasks+n, d.gpus+gpus
 	d.cpus.add(r.CPUs/r.GPUs, gpus)
 	d.memory.add(r.Memory/r.GPUs, gpus)
+	if r.GPUs <= 1 {
+		d.taskCPUs.add(r.CPUs, gpus)
+		d.taskMemory.add(r.Memory, gpus)
+	}
 	switch {
 	case r.GPUs < 1:
 		d.fractions[min(max(1, step(r.GPUs)), steps-1)] += n
@@ -94,10 +99,10 @@ func (d *Demand) Forget(tasks int) {
 		return
 	}
 	d.tasks, d.gpus, d.whenSolved = d.tasks*keep, d.gpus*keep, d.whenSolved*keep
-	for _, weights := range [][]float64{d.fractions[:], d.cpus.gpus[:], d.cpus.perNeed[:], d.memory.gpus[:], d.memory.perNeed[:]} {
-		for i := range weights {
-			weights[i] = fade(weights[i], keep)
-		}
+	fadeEach(d.fractions[:], keep)
+	for _, r := range []*ratios{&d.cpus, &d.memory, &d.taskCPUs, &d.taskMemory} {
+		fadeEach(r.gpus[:], keep)
+		fadeEach(r.perNeed[:], keep)
 	}
 	d.wide, d.bound = fadeAll(d.wide, keep), fadeAll(d.bound, keep)
 }
@@ -109,6 +114,12 @@ func fade(weight, keep float64) float64 {
 		return 0
 	}
 	return weight
+}
+
+func fadeEach(weights []float64, keep float64) {
+	for i := range weights {
+		weights[i] = fade(weights[i], keep)
+	}
 }
 
 func fadeAll[T comparable](list []weighted[T], keep float64) []weighted[T] {

@@ -13,14 +13,27 @@ const (
 	// likely to be the last whole one. In larger clusters that counts for less.
 	wholeGPUs = 8.0
 	// cpuStarvedWeight and memoryStarvedWeight keep enough of each beside free GPUs.
-	cpuStarvedWeight    = 0.35
+	cpuStarvedWeight    = 0.5
 	memoryStarvedWeight = 0.15
+	// crampedWeight keeps enough of each beside free GPUs for one more task to fit at all.
+	crampedWeight = 0.3
 	// wideRoomWeight protects nodes that have room for a multi-GPU task, when such nodes are scarce.
-	wideRoomWeight = 0.1
+	wideRoomWeight = 0.15
 	// emptyingWeight steers tasks away from a node that will soon have such room.
-	emptyingWeight = 3.0
+	emptyingWeight = 6.0
 	// scarceModelWeight keeps tasks that could run anywhere off the models that others need.
 	scarceModelWeight = 0.6
+)
+
+const (
+	// wideMargin makes room for multi-GPU tasks fully scarce while there is still twice what they are likely to need.
+	wideMargin = 2
+	// maxPressure bounds a model's price, in units of scarceModelWeight.
+	maxPressure = 3
+	// A rare request may come only after the few nodes that could take it have gone to tasks that could run anywhere. So these parts
+	// of the demand are expected without having been seen: for the roomiest node whole, and for each model.
+	unseenForRoomiest = 0.003
+	unseenForModel    = 0.005
 )
 
 // Node is what is free on one node.
@@ -53,10 +66,11 @@ func WholeGPUs(n int) GPUs { return GPUs{Wholes: n, usable: float64(n)} }
 
 // Forecast values the states of nodes. It does not change.
 type Forecast struct {
-	holes        *holes
-	breaking     float64 // the loss in breaking a whole GPU
-	cpus, memory *shortfall
-	wide         []wideRoom
+	holes                *holes
+	breaking             float64    // the loss in breaking a whole GPU
+	cpus, memory         *shortfall // for each GPU
+	taskCPUs, taskMemory *shortfall // for each task of at most one GPU
+	wide                 []wideRoom
 }
 
 // wideRoom is the value of a node's having room for one kind of multi-GPU request.
@@ -84,20 +98,14 @@ func (d *Demand) Forecast(installed Request, nodes iter.Seq[Node]) *Forecast {
 	return &Forecast{
 		holes: d.holes, breaking: min(1, wholeGPUs/installed.GPUs),
 		cpus: cpus.shortfall(total), memory: memory.shortfall(total), wide: d.wideRooms(total, nodes),
+		taskCPUs: d.taskCPUs.shortfall(total), taskMemory: d.taskMemory.shortfall(total),
 	}
 }
 
 // wideRooms values room for each multi-GPU request by its scarcity: the GPUs that
 // such requests are likely to want of those still free, over the room left for them.
 func (d *Demand) wideRooms(total float64, nodes iter.Seq[Node]) []wideRoom {
-	wide, widest := slices.Clone(d.wide), 0
-	for n := range nodes {
-		widest = max(widest, n.Installed)
-	}
-	if widest > 1 {
-		// One imaginary request keeps the first real tasks off the largest nodes.
-		wide = append(wide, weighted[Request]{Request{GPUs: float64(widest), Models: AnyModel}, 1})
-	}
+	wide := slices.Concat(d.wide, unseenWide(total, nodes))
 	rooms := make([]wideRoom, len(wide))
 	for i, w := range wide {
 		rooms[i] = wideRoom{gpus: int(w.kind.GPUs), cpus: w.kind.CPUs, models: w.kind.Models}
@@ -111,11 +119,32 @@ func (d *Demand) wideRooms(total float64, nodes iter.Seq[Node]) []wideRoom {
 	}
 	for i, w := range wide {
 		share := w.gpus / total
-		scarcity := min(1, share*float64(wholes)/(w.kind.GPUs*float64(slots[i]+1)))
+		scarcity := min(1, wideMargin*share*float64(wholes)/(w.kind.GPUs*float64(slots[i]+1)))
 		rooms[i].perSlot = wideRoomWeight * scarcity * w.kind.GPUs
 		rooms[i].emptying = emptyingWeight * scarcity * w.kind.GPUs * share
 	}
 	return rooms
+}
+
+// unseenWide returns two imaginary requests for a whole node. One keeps the first real tasks off the widest
+// nodes. The other leaves those of them that have most CPUs until last.
+func unseenWide(total float64, nodes iter.Seq[Node]) []weighted[Request] {
+	widest, mostCPUs := 0, 0.0
+	for n := range nodes {
+		if n.Installed > widest {
+			widest, mostCPUs = n.Installed, 0
+		}
+		if n.GPUs.Wholes == widest {
+			mostCPUs = max(mostCPUs, n.CPUs)
+		}
+	}
+	if widest <= 1 {
+		return nil
+	}
+	return []weighted[Request]{
+		{Request{GPUs: float64(widest), Models: AnyModel}, 1},
+		{Request{GPUs: float64(widest), CPUs: 0.9 * mostCPUs, Models: AnyModel}, unseenForRoomiest * total},
+	}
 }
 
 func (r *wideRoom) slots(n *Node) int {
@@ -148,7 +177,8 @@ func (f *Forecast) starved(n *Node) float64 {
 	if usable < 1.0/steps {
 		return 0
 	}
-	return usable * (cpuStarvedWeight*f.cpus.at(n.CPUs/usable) + memoryStarvedWeight*f.memory.at(n.Memory/usable))
+	cramped := max(f.taskCPUs.above(n.CPUs), f.taskMemory.above(n.Memory))
+	return usable * (cpuStarvedWeight*f.cpus.at(n.CPUs/usable) + memoryStarvedWeight*f.memory.at(n.Memory/usable) + crampedWeight*cramped)
 }
 
 // roomForWide returns the credit that n gets for having, or nearly having, room for multi-GPU tasks.
@@ -167,9 +197,12 @@ func (f *Forecast) roomForWide(n *Node) (credit float64) {
 
 // ModelPrices sets the extra loss in taking one GPU of each model, given how many
 // of each are free. It rises as the requests that name a model outgrow its part of
-// what is free.
+// what is free. Once any request names a model, the last few GPUs of every model are dear.
 func (d *Demand) ModelPrices(free, prices []float64) {
 	clear(prices)
+	if len(d.bound) == 0 {
+		return
+	}
 	var allFree float64
 	for _, gpus := range free {
 		allFree += gpus
@@ -184,7 +217,7 @@ func (d *Demand) ModelPrices(free, prices []float64) {
 			prices[model] += pressure * float64(set.kind>>model&1)
 		}
 	}
-	for model, pressure := range prices {
-		prices[model] = scarceModelWeight * min(1, pressure)
+	for model, gpus := range free {
+		prices[model] = scarceModelWeight * min(maxPressure, prices[model]+unseenForModel*allFree/(gpus+1))
 	}
 }

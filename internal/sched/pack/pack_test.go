@@ -79,7 +79,39 @@ func TestAModelThatRequestsNameGetsDear(t *testing.T) {
 	d.ModelPrices([]float64{100, 100}, prices)
 	plenty := prices[1]
 	d.ModelPrices([]float64{100, 5}, prices)
-	if prices[0] != 0 || plenty <= 0 || prices[1] <= plenty {
+	if prices[0] > plenty/10 || plenty <= 0 || prices[1] <= plenty {
 		t.Errorf("the named model costs %v, then %v, and the other %v", plenty, prices[1], prices[0])
+	}
+}
+
+func TestTheLastGPUsOfAnyModelAreDearOnceRequestsNameModels(t *testing.T) {
+	var d Demand
+	d.Add(Request{GPUs: 1, Models: AnyModel}, 1000)
+	free, prices := []float64{1000, 1000, 2}, make([]float64, 3)
+	d.ModelPrices(free, prices)
+	if slices.Max(prices) != 0 {
+		t.Errorf("no request names a model, and they cost %v", prices)
+	}
+	d.Add(Request{GPUs: 1, Models: 1 << 1}, 10)
+	d.ModelPrices(free, prices)
+	if prices[2] < 10*prices[1] {
+		t.Errorf("the models cost %v", prices)
+	}
+}
+
+func TestTheRoomiestNodeIsBrokenLast(t *testing.T) {
+	var d Demand
+	d.Add(Request{GPUs: 1, Models: AnyModel}, 1000)
+	plain := Node{Model: 1, Installed: 8, CPUs: 96, GPUs: WholeGPUs(8)}
+	roomy := plain
+	roomy.CPUs = 128
+	f := d.Forecast(Request{GPUs: 808}, slices.Values(append(slices.Repeat([]Node{plain}, 100), roomy)))
+	breaking := func(n Node) float64 {
+		before := f.Loss(&n)
+		n.GPUs = WholeGPUs(7)
+		return f.Loss(&n) - before
+	}
+	if breaking(roomy) < breaking(plain)+0.1 {
+		t.Errorf("a GPU of the roomy node costs %v, and of a plain one %v", breaking(roomy), breaking(plain))
 	}
 }

@@ -2,7 +2,7 @@ package pack
 
 import "math"
 
-// ratios is a histogram of how much of one resource, CPUs or memory, requests need for each GPU. It has
+// ratios is a histogram of how much of one resource, CPUs or memory, requests need for each GPU or each task. It has
 // eight buckets for each doubling, from 1/64 up.
 type ratios struct {
 	gpus    [ratioBuckets]float64
@@ -42,4 +42,9 @@ func (r ratios) shortfall(total float64) *shortfall {
 func (s *shortfall) at(have float64) float64 {
 	i := bucket(have)
 	return max(0, s.gpus[i]-have*s.perNeed[i])
+}
+
+// above returns the part of the demand that needs more than have.
+func (s *shortfall) above(have float64) float64 {
+	return s.gpus[min(bucket(have)+1, ratioBuckets-1)]
 }

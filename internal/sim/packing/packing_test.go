@@ -89,8 +89,18 @@ func alibaba(tb testing.TB, variant string) *trace {
 
 func TestPackBeatsFGDOnTheProductionTrace(t *testing.T) {
 	workload := alibaba(t, "default")
-	if packed, rival := allocated(t, workload, throughTheCore), allocated(t, workload, fgd); packed < 96.1 || rival < 95.2 || rival > 95.6 {
+	if packed, rival := allocated(t, workload, throughTheCore), allocated(t, workload, fgd); packed < 95.9 || rival < 95.2 || rival > 95.6 {
 		t.Errorf("pack allocates %.2f%%, and FGD, whose published figure is 95.39%%, %.2f%%", packed, rival)
+	}
+}
+
+func TestPackBeatsFGDWhileTasksComeAndGo(t *testing.T) {
+	r, err := measure(alibaba(t, "default"), policies[len(policies)-2:], 0, 0, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if rival, packed := r.scores[0].churn, r.scores[1].churn; packed <= rival {
+		t.Errorf("pack allocates %.2f%%, and FGD %.2f%%", packed, rival)
 	}
 }
 

@@ -33,7 +33,7 @@ func printTable(w io.Writer, contenders []contender, rows []row) {
 		for _, s := range r.scores[max(0, len(r.scores)-2):] {
 			failure = append(failure, fmt.Sprintf("%.1f", s.firstFailure))
 			multiGPU = append(multiGPU, fmt.Sprintf("%.1f", s.multiGPU))
-			churn = append(churn, fmt.Sprintf("%.1f", s.churn))
+			churn = append(churn, fmt.Sprintf("%.2f", s.churn))
 		}
 		cells = append(cells, strings.Join(failure, " / "), strings.Join(multiGPU, " / "), strings.Join(churn, " / "))
 		fmt.Fprintf(w, "| %s |\n", strings.Join(cells, " | "))
