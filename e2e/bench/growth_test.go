@@ -54,6 +54,9 @@ func benchmarkWaitingJobs(b *testing.B, bd build) {
 	for b.Loop() {
 		s := bd.sandbox(b)
 		s.Write("server.yaml", roomForJobs)
+		if bd.binary != harness.Binary {
+			s.Write("server.yaml", "") // the last release has no such limits
+		}
 		server := s.StartServer("--config", "server.yaml")
 		api := client.New(client.InHome(home.Home(s.Path("home"))))
 		submitJobs(s, api, 1)

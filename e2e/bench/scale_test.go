@@ -69,11 +69,13 @@ func (c *largeCluster) checkResults() (waiting int) {
 // A task counts once its result is acknowledged, and so stored.
 //
 // Tasks that end at once are reported eight to a message. Those that last up to a millisecond
-// for each worker are reported singly, and could reach 16,000 a second at most.
+// for each worker are reported singly, and could reach 16,000 a second at most. Both overload a small
+// machine. Paced tasks last six times as long.
 func BenchmarkLargeCluster(b *testing.B) {
 	for _, build := range builds() {
 		b.Run("instant/"+build.name, func(b *testing.B) { benchmarkLargeCluster(b, build, 0) })
 		b.Run("staggered/"+build.name, func(b *testing.B) { benchmarkLargeCluster(b, build, time.Duration(*workers)*time.Millisecond) })
+		b.Run("paced/"+build.name, func(b *testing.B) { benchmarkLargeCluster(b, build, time.Duration(*workers)*6*time.Millisecond) })
 	}
 }
 

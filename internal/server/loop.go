@@ -22,10 +22,10 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// maxBatch bounds the inputs that wait for the loop, and so the inputs of one commit. It is small
-// because a commit wakes all of its sessions at once, and other requests then wait behind them for a
-// processor.
-const maxBatch = 256
+// maxBatch bounds the inputs that wait for the loop, and so the inputs of one commit. Workers may fill only
+// half of it, so that a user's request never queues behind thousands of them. It is small because a commit
+// wakes all of its sessions at once, and other requests then wait behind them for a processor.
+const maxBatch = 512
 
 // loop is the one goroutine that owns the core and writes the store. Each step applies the inputs that
 // have gathered, schedules, and commits once. Only then is any client or worker told. The loop never
@@ -33,9 +33,10 @@ const maxBatch = 256
 //
 // Other goroutines reach it through change, inspect and post.
 type loop struct {
-	inputs chan *input
-	ended  chan struct{} // closed when run returns; err is then set
-	err    error
+	inputs      chan *input
+	workerSlots chan struct{} // holds a value for each of the inputs that is from a worker
+	ended       chan struct{} // closed when run returns; err is then set
+	err         error
 
 	// These are safe for any goroutine.
 	live      *live.Attempts
@@ -65,6 +66,8 @@ type input struct {
 	inspect func(*loop) error // runs after the commit, unless apply failed
 	done    chan error        // receives the error of either, and has room for it
 	err     error
+
+	fromWorker bool
 }
 
 func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics *metrics.Metrics) (*loop, error) {
@@ -73,16 +76,17 @@ func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics
 		return nil, fmt.Errorf("loading the stored jobs: %w", err)
 	}
 	l := &loop{
-		inputs:    make(chan *input, maxBatch),
-		ended:     make(chan struct{}),
-		live:      live.NewAttempts(stored.Jobs),
-		inherited: attemptsByNode(stored),
-		watchers:  live.NewWatchers(),
-		idleJobs:  live.NewIdleJobs(stored.Jobs),
-		store:     st,
-		workload:  newWorkload(stored.Jobs, settings),
-		log:       log,
-		recorder:  metrics.BeginTerm(stored, log),
+		inputs:      make(chan *input, maxBatch),
+		workerSlots: make(chan struct{}, maxBatch/2),
+		ended:       make(chan struct{}),
+		live:        live.NewAttempts(stored.Jobs),
+		inherited:   attemptsByNode(stored),
+		watchers:    live.NewWatchers(),
+		idleJobs:    live.NewIdleJobs(stored.Jobs),
+		store:       st,
+		workload:    newWorkload(stored.Jobs, settings),
+		log:         log,
+		recorder:    metrics.BeginTerm(stored, log),
 	}
 	l.leader = leader.New(l, settings.Sched, wallTime(), stored)
 	l.core = l.leader.Core
@@ -123,8 +127,28 @@ func (l *loop) call(ctx context.Context, in *input) error {
 
 // post queues an input without waiting for its result.
 func (l *loop) post(ctx context.Context, in *input) error {
+	if in.fromWorker {
+		if err := sendToLoop(ctx, l, l.workerSlots, struct{}{}); err != nil {
+			return err
+		}
+	}
+	err := sendToLoop(ctx, l, l.inputs, in)
+	if err != nil {
+		l.freeSlot(in)
+	}
+	return err
+}
+
+func (l *loop) freeSlot(in *input) {
+	if in.fromWorker {
+		<-l.workerSlots
+	}
+}
+
+// sendToLoop sends on one of the loop's channels, unless the loop or ctx ends first.
+func sendToLoop[T any](ctx context.Context, l *loop, channel chan<- T, value T) error {
 	select {
-	case l.inputs <- in:
+	case channel <- value:
 		return nil
 	case <-l.ended:
 		return l.endedError()
@@ -153,6 +177,9 @@ func (l *loop) run(ctx context.Context) error {
 		}
 		for range len(l.inputs) {
 			batch = append(batch, <-l.inputs)
+		}
+		for _, in := range batch {
+			l.freeSlot(in)
 		}
 		l.err = l.step(batch)
 		if l.err != nil {

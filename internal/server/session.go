@@ -164,10 +164,10 @@ func (s *session) open(ctx context.Context) error {
 	}
 	s.Begun = s.begun(ctx, message.GetJoin().GetAttempts())
 	var replaced *session
-	err = s.server.loop.change(ctx, func(l *loop) (err error) {
+	err = s.server.loop.call(ctx, &input{fromWorker: true, apply: func(l *loop) (err error) {
 		replaced, err = l.join(s, message.Join)
 		return err
-	})
+	}})
 	if err != nil {
 		return err
 	}
@@ -228,7 +228,7 @@ func (s *session) receiveLoop(ctx context.Context) error {
 		if size == 0 && !numbersDue && len(idleness) == 0 {
 			continue
 		}
-		hear := &input{apply: func(l *loop) error {
+		hear := &input{fromWorker: true, apply: func(l *loop) error {
 			l.leader.HearIdleness(s.Session, idleness)
 			l.leader.Hear(s.Session, message)
 			return nil
@@ -257,7 +257,7 @@ func (s *session) leave(ctx context.Context, cause error) {
 		s.lastHeard = time.Now() // the worker was not told to report as often as the new lease asks
 	}
 	// This fails only if the loop has ended, and the next server grants a fresh lease.
-	_ = s.server.loop.post(ctx, &input{apply: func(l *loop) error {
+	_ = s.server.loop.post(ctx, &input{fromWorker: true, apply: func(l *loop) error {
 		l.leave(s, cause)
 		return nil
 	}})
