@@ -46,7 +46,7 @@ func PutOffFirstCollection() {
 	runtime.AddCleanup(new(*byte), func(usual int) { debug.SetGCPercent(usual) }, usual)
 }
 
-// LimitHeapGrowth lets a heap of more than largeHeap grow by half between collections, instead of doubling,
+// LimitHeapGrowth lets a heap of more than largeHeap grow by a third between collections, instead of doubling,
 // until ctx ends. GOGC wins if it is set.
 func LimitHeapGrowth(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
@@ -57,7 +57,7 @@ func LimitHeapGrowth(ctx context.Context) {
 		metrics.Read(live)
 		large := live[0].Value.Uint64() > largeHeap
 		if large {
-			debug.SetGCPercent(50)
+			debug.SetGCPercent(33)
 		} else if wasLarge {
 			debug.SetGCPercent(100)
 		}
