@@ -39,8 +39,11 @@ func ApplyMemoryLimits() {
 
 // PutOffFirstCollection lets the heap grow to four times the usual size, 16 MB, before it is first
 // collected. Later collections come as usual. The libraries' init has half filled the usual 4 MB, so a
-// brief command would otherwise pay for a collection that gains it nothing.
+// brief command would otherwise pay for a collection that gains it nothing. GOGC wins if it is set.
 func PutOffFirstCollection() {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
 	const percent = 400
 	usual := debug.SetGCPercent(percent)
 	runtime.AddCleanup(new(*byte), func(usual int) { debug.SetGCPercent(usual) }, usual)
