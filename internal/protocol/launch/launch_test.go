@@ -127,6 +127,19 @@ func TestEnvironment(t *testing.T) {
 	}
 }
 
+// The server puts environments together in memory that it uses again.
+func TestOneLaunchLeavesNothingToTheNext(t *testing.T) {
+	envOf := func(spec *job.Spec) []string {
+		return launchToWire(new(state.AttemptRecord), &state.Launch{Spec: spec}, site{}).Env
+	}
+	for range 20 { // a pool may drop what it is given
+		first := envOf(&job.Spec{Environ: []string{"SECRET=1"}, Stages: []job.Stage{{Env: map[string]string{"KEY": "2"}}}})
+		checkEnv(t, envOf(&job.Spec{Stages: []job.Stage{{CleanEnv: true}}}), "SECRET KEY")
+		checkEnv(t, envOf(&job.Spec{Environ: []string{"OTHER=3"}, Stages: []job.Stage{{}}}), "SECRET KEY OTHER=3")
+		checkEnv(t, first, "SECRET=1 KEY=2 OTHER")
+	}
+}
+
 func on(node, host string, grants []resource.Grant) state.Member {
 	return state.Member{Placement: state.Placement{Node: node, Devices: grants}, Host: host}
 }
