@@ -12,6 +12,9 @@ const (
 	// wholeGPUs is the size of cluster up to which splitting a whole GPU counts as losing it, since it is
 	// likely to be the last whole one. In larger clusters that counts for less.
 	wholeGPUs = 8.0
+	// fewGPUs is the size of cluster up to which the widest nodes stay empty while any other has room, whatever the demand.
+	// There are too few of them for another to fall empty soon.
+	fewGPUs = 64
 	// cpuStarvedWeight and memoryStarvedWeight keep enough of each beside free GPUs.
 	cpuStarvedWeight    = 0.5
 	memoryStarvedWeight = 0.15
@@ -71,6 +74,7 @@ type Forecast struct {
 	cpus, memory         *shortfall // for each GPU
 	taskCPUs, taskMemory *shortfall // for each task of at most one GPU
 	wide                 []wideRoom
+	sparing              int // in a small cluster, the GPUs of its widest nodes
 }
 
 // wideRoom is the value of a node's having room for one kind of multi-GPU request.
@@ -95,11 +99,17 @@ func (d *Demand) Forecast(installed Request, nodes iter.Seq[Node]) *Forecast {
 	if d.holes == nil || d.sinceSolved > d.whenSolved/4 {
 		d.holes, d.whenSolved, d.sinceSolved = priceHoles(&d.fractions), d.whenSolved+d.sinceSolved, 0
 	}
-	return &Forecast{
+	f := &Forecast{
 		holes: d.holes, breaking: min(1, wholeGPUs/installed.GPUs),
 		cpus: cpus.shortfall(total), memory: memory.shortfall(total), wide: d.wideRooms(total, nodes),
 		taskCPUs: d.taskCPUs.shortfall(total), taskMemory: d.taskMemory.shortfall(total),
 	}
+	if installed.GPUs <= fewGPUs {
+		for n := range nodes {
+			f.sparing = max(f.sparing, n.Installed)
+		}
+	}
+	return f
 }
 
 // wideRooms values room for each multi-GPU request by its scarcity: the GPUs that
@@ -185,6 +195,9 @@ func (f *Forecast) starved(n *Node) float64 {
 func (f *Forecast) roomForWide(n *Node) (credit float64) {
 	if n.GPUs.Wholes == 0 {
 		return 0
+	}
+	if n.GPUs.Wholes == f.sparing && f.sparing > 1 {
+		credit = 2 * emptyingWeight * float64(f.sparing) // more than the terms below can come to
 	}
 	for i := range f.wide {
 		if r := &f.wide[i]; n.Installed >= r.gpus && n.Model&r.models != 0 {
