@@ -155,7 +155,7 @@ func (s *sparkSubmitter) jobFor(app *spark.Application, install spark.Install, c
 	}
 	// If a variable is set twice, the later value counts.
 	spec.Environ = append(spec.Environ, spark.HomeVariable+"="+install.Home, spark.PlanVariable+"="+plan)
-	spec.Name = cmp.Or(strings.ToValidUTF8(app.Name[:min(len(app.Name), job.MaxNameBytes)], ""), spec.Name)
+	spec.Name = cmp.Or(strings.ToValidUTF8(app.Name[:min(len(app.Name), job.MaxNameBytes)], ""), string(s.shell), spec.Name)
 	spec.Queue, spec.Priority = app.Queue, cmp.Or(spec.Priority, app.Priority)
 	stage := &spec.Stages[0]
 	stage.Command, stage.Gang, stage.Roles = nil, true, app.Roles()
