@@ -37,7 +37,7 @@ type Fleet struct {
 
 	Started   atomic.Int64 // attempts
 	Completed atomic.Int64 // results that were acknowledged
-	Stopped   atomic.Int64 // orders to stop an attempt
+	Stopped   atomic.Int64 // orders to stop an attempt that has not ended
 	Rejoined  atomic.Int64 // joins after a worker's first
 	Lapsed    atomic.Int64 // leases that ended before they were renewed
 
@@ -50,6 +50,7 @@ type standInWorker struct {
 	*Fleet
 	service wire.WorkerServiceClient
 	name    string
+	redial  worker.Redial
 
 	mu       sync.Mutex
 	attempts map[int64]*wire.Result // those not yet acknowledged; nil for one that runs
@@ -69,21 +70,16 @@ func (f *Fleet) Join(ctx context.Context, service wire.WorkerServiceClient, name
 
 // run opens one session after another, and says on first whether the first one joined.
 func (w *standInWorker) run(ctx context.Context, first chan<- error) {
+	began := time.Now()
 	err := w.session(ctx, func() { first <- nil })
 	if w.lease == nil {
 		first <- err
 		return
 	}
-	w.Dropped.CompareAndSwap(nil, &err)
-	for backoff := worker.Reconnect; ; {
-		if pause := backoff.Next(); !pace.Sleep(ctx, pause/2+rand.N(pause/2)) {
-			return
-		}
-		began := time.Now()
-		_ = w.session(ctx, func() { w.Rejoined.Add(1) })
-		if time.Since(began) > backoff.Max {
-			backoff.Reset()
-		}
+	w.Dropped.CompareAndSwap(nil, new(err))
+	for pace.Sleep(ctx, w.redial.Pause(time.Since(began), err)) {
+		began = time.Now()
+		err = w.session(ctx, func() { w.Rejoined.Add(1) })
 	}
 }
 
@@ -104,6 +100,7 @@ func (w *standInWorker) session(ctx context.Context, joined func()) error {
 		return err
 	}
 	slow.Stop()
+	w.redial.Joined(w.lease)
 	joined()
 	go w.renew(ctx, cancel, w.lease)
 	for {
@@ -182,10 +179,12 @@ func (w *standInWorker) hear(m *wire.ServerMessage) (instant []int64) {
 		w.lease.Confirm(m.Renewed, supervise.Uptime())
 	}
 	for _, order := range m.Orders {
-		if _, known := w.attempts[order.Attempt]; order.Launch == nil {
+		switch result, known := w.attempts[order.Attempt]; {
+		case result != nil: // it has ended, and a server that crashed may have stored that without saying so
+		case order.Launch == nil:
 			w.Stopped.Add(1)
 			instant = append(instant, order.Attempt)
-		} else if !known {
+		case !known:
 			w.Started.Add(1)
 			w.attempts[order.Attempt] = nil
 			if id := order.Attempt; w.LongestTask == 0 {

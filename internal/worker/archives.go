@@ -54,7 +54,7 @@ func (a *archives) unpack(ctx context.Context, want workdir.Copy) error {
 func (a *archives) fetch(ctx context.Context, id job.AttemptID, w io.Writer) error {
 	request := &wire.FetchArchiveRequest{Attempt: int64(id)}
 	var warned time.Time
-	for backoff := Reconnect; ; {
+	for backoff := retries; ; {
 		err := a.resume(ctx, request, w)
 		failure, fromCall := errors.AsType[*connect.Error](err)
 		if !fromCall {

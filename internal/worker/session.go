@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/http/httptrace"
 	"os"
@@ -31,9 +30,6 @@ const (
 	nameWait = 2 * time.Second
 )
 
-// Reconnect has the pauses between tries to reach the server.
-var Reconnect = pace.Backoff{First: 10 * time.Millisecond, Max: 500 * time.Millisecond}
-
 var (
 	// errNameTaken tells Run to try the next default name.
 	errNameTaken = errors.New("the node's name is taken")
@@ -54,6 +50,7 @@ type sessions struct {
 	cfg    Config
 	folder *folder
 	node   *node
+	redial Redial
 	joined bool      // some session has joined
 	warned time.Time // when the current outage was last logged
 }
@@ -62,7 +59,7 @@ type sessions struct {
 // cure.
 func (s *sessions) run(ctx context.Context) error {
 	var refusedSince time.Time
-	for backoff := Reconnect; ; {
+	for {
 		began := time.Now()
 		err := s.session(ctx)
 		if _, changed := errors.AsType[otherStore](err); changed || errors.Is(err, errRemoved) || ctx.Err() != nil {
@@ -90,10 +87,7 @@ func (s *sessions) run(ctx context.Context) error {
 			s.warned = time.Now()
 			s.cfg.Log.Warn("no connection to the server; the worker keeps trying", "error", err)
 		}
-		if time.Since(began) > backoff.Max {
-			backoff.Reset()
-		}
-		if pause := backoff.Next(); !pace.Sleep(ctx, pause/2+rand.N(pause/2)) {
+		if !pace.Sleep(ctx, s.redial.Pause(time.Since(began), err)) {
 			return ctx.Err()
 		}
 	}
@@ -138,6 +132,7 @@ func (s *sessions) session(ctx context.Context) (err error) {
 		return err
 	}
 	slow.Stop()
+	s.redial.Joined(lease)
 	s.announce()
 	c := &joinedSession{node: s.node, stream: stream, due: pace.NewSignal(), lease: lease, tunnels: tunnel.NewMux()}
 	defer c.tunnels.Close()

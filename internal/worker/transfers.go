@@ -57,7 +57,7 @@ func (r refusal) Error() string { return r.cause.Message() }
 // persist makes a call until it succeeds or is refused, or ctx ends.
 func (t *transfers) persist(ctx context.Context, of *wire.AttemptRef, call func() error) error {
 	answering, warned := time.Now(), time.Time{}
-	for backoff := Reconnect; ; {
+	for backoff := retries; ; {
 		err := call()
 		failure, fromCall := errors.AsType[*connect.Error](err)
 		switch {
