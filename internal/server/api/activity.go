@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
@@ -11,7 +9,6 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
-	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/server/live"
 )
 
@@ -35,22 +32,6 @@ func (h *holding) add(attempt *live.Attempt) {
 	}
 }
 
-// addAttempts adds the running attempts to their jobs' holdings. It goes node by node, so that the names are
-// sorted once for all the jobs.
-func (h *Handlers) addAttempts(held map[job.ID]*holding) {
-	byNode := map[string][]*live.Attempt{}
-	for _, attempt := range slices.Collect(h.Attempts.All) { // the loop waits while All runs
-		if held[attempt.Job] != nil {
-			byNode[attempt.Node] = append(byNode[attempt.Node], attempt)
-		}
-	}
-	for _, node := range slices.SortedFunc(maps.Keys(byNode), report.CompareNames) {
-		for _, attempt := range byNode[node] {
-			held[attempt.Job].add(attempt)
-		}
-	}
-}
-
 // activities returns what each of the jobs that has not ended holds, and why it waits.
 func (h *Handlers) activities(ctx context.Context, jobs []*allotv1.Job) (map[int64]*allotv1.Activity, error) {
 	var waiting []job.ID
@@ -71,7 +52,11 @@ func (h *Handlers) activities(ctx context.Context, jobs []*allotv1.Job) (map[int
 	if err != nil {
 		return nil, err
 	}
-	h.addAttempts(held)
+	for attempt := range h.Attempts.NodeByNode {
+		if holder := held[attempt.Job]; holder != nil {
+			holder.add(attempt)
+		}
+	}
 	for id, holder := range held {
 		activity := &allotv1.Activity{Gpus: holder.gpus.Float(), Nodes: holder.nodes}
 		activity.IdleGpus, activity.IdleFor = holder.idleGPUs.Float(), convert.SpanToAPI(holder.idleFor)

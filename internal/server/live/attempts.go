@@ -9,6 +9,7 @@ package live
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
+	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/server/leader"
 	"github.com/allot/allot/internal/server/store"
@@ -29,6 +31,7 @@ import (
 type Attempts struct {
 	mu       sync.RWMutex
 	byID     map[job.AttemptID]*Attempt
+	byNode   map[string][]*Attempt           // the same ones; a node that has none is left out
 	unstored map[job.AttemptID]*wire.History // until the loop takes them
 }
 
@@ -46,6 +49,7 @@ type Attempt struct {
 	pull    atomic.Pointer[string]          // as in allotv1.Use, and likewise
 	last    atomic.Pointer[wire.LastValues] // what it has reported; likewise
 	task    store.TaskKey
+	at      int // its index among its node's in byNode
 }
 
 func newAttempt(record *state.AttemptRecord) *Attempt {
@@ -68,7 +72,7 @@ func (a *Attempt) Use() job.Use {
 
 // NewAttempts returns the attempts that a term finds running.
 func NewAttempts(stored []state.StoredJob) *Attempts {
-	l := &Attempts{byID: map[job.AttemptID]*Attempt{}, unstored: map[job.AttemptID]*wire.History{}}
+	l := &Attempts{byID: map[job.AttemptID]*Attempt{}, byNode: map[string][]*Attempt{}, unstored: map[job.AttemptID]*wire.History{}}
 	for i := range stored {
 		l.Update(stored[i].Attempts)
 	}
@@ -80,13 +84,32 @@ func (l *Attempts) Update(records []state.AttemptRecord) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := range records {
-		switch record := &records[i]; {
-		case record.Outcome != job.OutcomeRunning:
-			delete(l.byID, record.ID)
-		case l.byID[record.ID] == nil:
-			l.byID[record.ID] = newAttempt(record)
+		record := &records[i]
+		switch known, running := l.byID[record.ID], record.Outcome == job.OutcomeRunning; {
+		case running && known == nil:
+			l.add(record.ID, newAttempt(record))
+		case !running && known != nil:
+			l.remove(record.ID, known)
 		}
 	}
+}
+
+func (l *Attempts) add(id job.AttemptID, a *Attempt) {
+	others := l.byNode[a.Node]
+	l.byID[id], l.byNode[a.Node], a.at = a, append(others, a), len(others)
+}
+
+func (l *Attempts) remove(id job.AttemptID, a *Attempt) {
+	delete(l.byID, id)
+	all := l.byNode[a.Node]
+	last := len(all) - 1
+	if last == 0 {
+		delete(l.byNode, a.Node)
+		return
+	}
+	all[last].at = a.at
+	all[a.at] = all[last]
+	l.byNode[a.Node] = slices.Delete(all, last, last+1)
 }
 
 // Get returns an attempt, or nil if it is not running.
@@ -115,19 +138,39 @@ func (l *Attempts) All(yield func(*Attempt) bool) {
 	}
 }
 
+// NodeByNode iterates over the running attempts in the order of their nodes' names. Unlike All, it does not
+// hold up the loop, so it may or may not yield an attempt that starts or ends meanwhile.
+func (l *Attempts) NodeByNode(yield func(*Attempt) bool) {
+	l.mu.RLock()
+	nodes := slices.AppendSeq(make([]string, 0, len(l.byNode)), maps.Keys(l.byNode))
+	l.mu.RUnlock()
+	slices.SortFunc(nodes, report.CompareNames)
+	var ofNode []*Attempt
+	for _, node := range nodes {
+		l.mu.RLock()
+		ofNode = append(ofNode[:0], l.byNode[node]...)
+		l.mu.RUnlock()
+		for _, attempt := range ofNode {
+			if !yield(attempt) {
+				return
+			}
+		}
+	}
+}
+
 // SetUse notes what a worker has measured so far, and ignores attempts that are not running on its
 // node. It is not stored, so the worker reports it again in each session. It returns what the core must
 // hear: the attempts that are idle or silent, or have ceased to be.
 func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) (idleness []leader.Idleness) {
-	for _, report := range uses {
-		if attempt := l.Get(job.AttemptID(report.Attempt)); attempt != nil && attempt.Node == node {
-			use, id := leader.UseFromWire(report.Use), job.AttemptID(report.Attempt)
+	for _, soFar := range uses {
+		if attempt := l.Get(job.AttemptID(soFar.Attempt)); attempt != nil && attempt.Node == node {
+			use, id := leader.UseFromWire(soFar.Use), job.AttemptID(soFar.Attempt)
 			attempt.use.Store(&use)
-			now := leader.Idleness{Attempt: id, Since: ago(use.GPUIdleFor), SilentSince: ago(report.SilentFor.AsDuration())}
+			now := leader.Idleness{Attempt: id, Since: ago(use.GPUIdleFor), SilentSince: ago(soFar.SilentFor.AsDuration())}
 			if idle := now != (leader.Idleness{Attempt: id}); attempt.idle.Swap(idle) || idle {
 				idleness = append(idleness, now)
 			}
-			attempt.pull.Store(new(fmt.Sprintf("%.400s", report.Use.GetPull())))
+			attempt.pull.Store(new(fmt.Sprintf("%.400s", soFar.Use.GetPull())))
 		}
 	}
 	return idleness
