@@ -172,11 +172,16 @@ func (s *Stage) AllRoles() []Role {
 	if len(s.Roles) > 0 {
 		return s.Roles
 	}
+	return []Role{s.soleRole()}
+}
+
+// soleRole stands apart so that AllRoles is small enough to inline, and then allocates nothing.
+func (s *Stage) soleRole() Role {
 	role := Role{Command: s.Command, Tasks: s.Sweep.Len(), Resources: s.Resources}
 	if s.MinTasks > 0 {
 		role.MinTasks = &s.MinTasks
 	}
-	return []Role{role}
+	return role
 }
 
 // Tasks returns the number of tasks in s. Their ordinals run from zero.
