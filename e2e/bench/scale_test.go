@@ -124,8 +124,8 @@ func benchmarkRejoin(b *testing.B, bd build) {
 		all := c.Rejoined.Load() + int64(*workers)
 		c.server.Crash()
 		c.server = c.Start("server", "--listen", c.address)
-		if !harness.Await(func() bool { return c.Rejoined.Load() >= all }) {
-			b.Fatalf("%d workers never came back", all-c.Rejoined.Load())
+		if !harness.Await(func() bool { return c.Rejoined.Load() >= all && c.Connected.Load() == int64(*workers) }) {
+			b.Fatalf("only %d workers came back", c.Connected.Load())
 		}
 		cpu += c.CPUTime(c.server.Pid)
 	}

@@ -38,6 +38,7 @@ type Fleet struct {
 	Started   atomic.Int64 // attempts
 	Completed atomic.Int64 // results that were acknowledged
 	Stopped   atomic.Int64 // orders to stop an attempt that has not ended
+	Connected atomic.Int64 // workers whose session has joined, and not yet ended
 	Rejoined  atomic.Int64 // joins after a worker's first
 	Lapsed    atomic.Int64 // leases that ended before they were renewed
 
@@ -101,6 +102,8 @@ func (w *standInWorker) session(ctx context.Context, joined func()) error {
 	}
 	slow.Stop()
 	w.redial.Joined(w.lease)
+	w.Connected.Add(1)
+	defer w.Connected.Add(-1)
 	joined()
 	go w.renew(ctx, cancel, w.lease)
 	for {
