@@ -2,7 +2,6 @@
 package version
 
 import (
-	"cmp"
 	"runtime/debug"
 	"sync"
 )
@@ -16,7 +15,12 @@ var stamp string
 
 // String returns a release's version, or else the module's as the Go toolchain recorded
 // it: a tag, a pseudo-version that names the commit, or "(devel)".
-func String() string { return cmp.Or(stamp, ofModule()) }
+func String() string {
+	if stamp != "" {
+		return stamp
+	}
+	return ofModule()
+}
 
 // ofModule is read once, since that parses the list of all dependencies.
 var ofModule = sync.OnceValue(func() string {
