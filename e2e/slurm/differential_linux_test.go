@@ -5,12 +5,16 @@ package slurm
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/allot/allot/e2e/harness"
 	"github.com/allot/allot/internal/base/expect"
 )
+
+// stepWait matches what srun says if Slurm is still clearing one step away as the next begins.
+var stepWait = regexp.MustCompile(`(?m)^srun: (Job \d+ step creation \w+ disabled, retrying.*|Step created for job \d+)\n`)
 
 // TestSameAsSlurm gives one script of commands to a real Slurm and to an allot with the same node.
 func TestSameAsSlurm(t *testing.T) {
@@ -28,7 +32,7 @@ func TestSameAsSlurm(t *testing.T) {
 		return s.Launch(cmd)
 	}
 	slurm, allot := play(s, "of-slurm"), play(withLinks(s), "of-allot")
-	got, want := allot.Exits(0).Stdout(), slurm.Exits(0).Stdout()
+	got, want := allot.Exits(0).Stdout(), stepWait.ReplaceAllString(slurm.Exits(0).Stdout(), "")
 	if !strings.Contains(want, "SLURM_GPUS_ON_NODE=2") || !strings.Contains(want, "3: labelled") || !strings.Contains(want, "ExitCode=3:0") {
 		t.Fatalf("Slurm did not run the jobs:\n%s", want)
 	}

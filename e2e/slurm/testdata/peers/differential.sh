@@ -7,8 +7,6 @@ shows() { until squeue -h -j "$1" -o "$2" | grep -qx "$3"; do sleep 0.1; done; }
 # tidy ID hides a job's number and the working directory, and keeps the widths of columns.
 tidy() { sed -E "s|$PWD|DIR|g; s/\\b$1(\\b|_)/${1//?/N}\\1/g; s/ +[0-9]:[0-9]{2} / TIME /"; }
 fields() { scontrol -o show job "$1" | tr ' ' '\n' | grep -E "^($2)="; }
-# Slurm may still be clearing one step away as the next begins, and srun then says that it waits.
-steps() { grep -Eiv '^srun: .*step creat' steps; }
 try() { "$@" >/dev/null && echo "$* succeeds" || echo "$* fails"; }
 
 # Slurm's further variables describe its own daemons and binding; the guide lists them.
@@ -96,14 +94,14 @@ grep -r '' --include='*.out' --include=errors . | sed "s|$PWD|DIR|" | sort
 
 echo "== steps"
 ended "$(sbatch --parsable steps.sh)"
-steps
+cat steps
 ended "$(sbatch --parsable -o steps --gpus=4 --ntasks-per-gpu=2 --wrap 'srun -l printenv CUDA_VISIBLE_DEVICES | sort')"
-steps
+cat steps
 # Slurm shows a task all GPUs by leaving the variable unset.
 ended "$(sbatch --parsable -o steps -n2 --gpus-per-task=2 --gpu-bind=none --wrap 'srun sh -c "echo unbound \${CUDA_VISIBLE_DEVICES-0,1,2,3}"')"
-steps
+cat steps
 ended "$(sbatch --parsable -o steps --export=ALL,OTHER=submitted --wrap 'OTHER=$OTHER-changed; srun printenv OTHER')"
-steps
+cat steps
 srun -n2 -c2 sh -c 'echo alone $SLURM_NTASKS $SLURM_CPUS_PER_TASK; exit 4'
 echo "srun exits with $?"
 salloc -n2 sh -c 'srun -l echo held | sort; exit 6'
