@@ -12,7 +12,7 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-var beside = flag.String("beside", "", "the absolute `path`, ending in /allot, of another build for the benchmarks that can to measure too")
+var beside = flag.String("beside", "", "the absolute `path`, ending in /allot, of another build to measure too, in the benchmarks that compare builds")
 
 // build is an allot to measure. Its name goes into the names of its figures.
 type build struct{ name, binary string }
