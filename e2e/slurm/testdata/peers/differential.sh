@@ -5,7 +5,8 @@ exec 2>/dev/null
 ended() { while squeue -h -j "$1" | grep -q .; do sleep 0.1; done; }
 shows() { until squeue -h -j "$1" -o "$2" | grep -qx "$3"; do sleep 0.1; done; }
 # tidy ID hides a job's number and the working directory, and keeps the widths of columns.
-tidy() { sed -E "s|$PWD|DIR|g; s/\\b$1(\\b|_)/${1//?/N}\\1/g; s/ +[0-9]:[0-9]{2} / TIME /"; }
+# The time goes first, since its seconds may equal the number.
+tidy() { sed -E "s|$PWD|DIR|g; s/ +[0-9]:[0-9]{2} / TIME /; s/\\b$1(\\b|_)/${1//?/N}\\1/g"; }
 fields() { scontrol -o show job "$1" | tr ' ' '\n' | grep -E "^($2)="; }
 try() { "$@" >/dev/null && echo "$* succeeds" || echo "$* fails"; }
 
