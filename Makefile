@@ -19,6 +19,9 @@ concurrent = $(shell go list -f '{{.ImportPath}} {{.Imports}}' ./internal/... | 
 test-race: ## Run the concurrent packages' tests under the race detector. Needs a C compiler.
 	CGO_ENABLED=1 go test -race -short $(concurrent)
 
+# A cached finding names the file of the checkout that it was made in, and golangci-lint reads that file for
+# its nolint comments. Under -trimpath all checkouts would share their findings, so each path has its own cache.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/golangci-lint$(CURDIR)
 lint: ## Check the Go, the protobuf and the dashboard's scripts. Needs golangci-lint, buf and tsc.
 	go vet -tags integration,hardware ./...
 	golangci-lint run
