@@ -124,6 +124,7 @@ func (c *copies) prepare(order *wire.Order) {
 	w := &workplace{Store: c.node.folder.state.Store, Job: job.ID(order.Launch.GetFiles().GetJob()), Attempt: id, User: order.Launch.User}
 	dir, globs, keeps := launch.Worker{Container: c.node.container}.Outputs(order.Launch)
 	w.Dir, w.Query = dir, kept.Query{Globs: globs, Disposable: keeps && dir == ""}
+	w.Follower = order.Launch.GetFiles().GetFollower()
 	c.background.Go(func() {
 		defer cancel()
 		folders, err := c.ready(ctx, w, order.Launch)

@@ -100,6 +100,17 @@ func Scan(root *os.Root, q Query) (*Listing, error) {
 	return l, nil
 }
 
+// Unmatched returns those of the globs that choose none of the files. A deletion does not count.
+func (l *Listing) Unmatched(globs []string) (unmatched []string) {
+	for _, glob := range globs {
+		chosen := selectGlobs([]string{glob})
+		if !slices.ContainsFunc(l.Files, func(file File) bool { return !file.Deleted && chosen.takes(file.Path) }) {
+			unmatched = append(unmatched, glob)
+		}
+	}
+	return unmatched
+}
+
 // add lists a file or a link. One that no glob matches itself lies on a glob's way.
 func (l *Listing) add(root *os.Root, path string, stat *unix.Stat_t, matched bool) error {
 	file := File{Path: path, Modified: time.Unix(stat.Mtim.Unix())}

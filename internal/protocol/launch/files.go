@@ -15,6 +15,7 @@ func (a *assembly) describeFiles() {
 		return
 	}
 	a.launch.Files = &wire.Files{Job: int64(t.attempt.Job), Stage: t.stage.Name, Resumes: keeps && t.attempt.Number > 1, Inputs: inputs}
+	a.launch.Files.Follower = t.stage.Gang && t.attempt.Ordinal > 0
 	paths := t.stage.PathPlaceholders(t.attempt.Ordinal, t.attempt.Job, t.attempt.Number)
 	for _, glob := range t.stage.Outputs {
 		a.launch.Files.Outputs = append(a.launch.Files.Outputs, paths.Expand(glob))

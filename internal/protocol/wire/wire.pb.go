@@ -1598,7 +1598,9 @@ type Files struct {
 	// The task has had an attempt before, and starts with the files of that.
 	Resumes bool `protobuf:"varint,4,opt,name=resumes" json:"resumes,omitempty"`
 	// The stage comes after others, and gets their files.
-	Inputs        bool `protobuf:"varint,5,opt,name=inputs" json:"inputs,omitempty"`
+	Inputs bool `protobuf:"varint,5,opt,name=inputs" json:"inputs,omitempty"`
+	// The task is a member of a gang, and not the first. So it may well write none of the outputs.
+	Follower      bool `protobuf:"varint,6,opt,name=follower" json:"follower,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1664,6 +1666,13 @@ func (x *Files) GetResumes() bool {
 func (x *Files) GetInputs() bool {
 	if x != nil {
 		return x.Inputs
+	}
+	return false
+}
+
+func (x *Files) GetFollower() bool {
+	if x != nil {
+		return x.Follower
 	}
 	return false
 }
@@ -3076,13 +3085,14 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x11chosen_exit_codes\x18H \x03(\x05R\x0fchosenExitCodes\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"{\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x97\x01\n" +
 	"\x05Files\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x18\n" +
 	"\aoutputs\x18\x03 \x03(\tR\aoutputs\x12\x18\n" +
 	"\aresumes\x18\x04 \x01(\bR\aresumes\x12\x16\n" +
-	"\x06inputs\x18\x05 \x01(\bR\x06inputs\"q\n" +
+	"\x06inputs\x18\x05 \x01(\bR\x06inputs\x12\x1a\n" +
+	"\bfollower\x18\x06 \x01(\bR\bfollower\"q\n" +
 	"\x05Batch\x124\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x14.allot.v1.AllocationR\n" +

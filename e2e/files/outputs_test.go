@@ -1,0 +1,78 @@
+package files
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/allot/allot/e2e/harness"
+)
+
+func wantKept(s *harness.Sandbox, of string, want ...string) {
+	s.Helper()
+	var got []string
+	for _, file := range harness.Query[[]struct{ Path string }](s, "fetch", of, "--list") {
+		got = append(got, file.Path)
+	}
+	if !slices.Equal(got, want) {
+		s.Errorf("%s has kept %v, want %v", of, got, want)
+	}
+}
+
+func TestASlipInOutputsLosesNoResult(t *testing.T) {
+	s := harness.New(t)
+	s.StartServer()
+	s.StartWorker("n", "--declare", "cpus=2")
+	const train = `echo weights >model.pt; echo done >log`
+
+	submit(s, train, "--outputs", "modle.pt")
+	s.Start("wait", "1").Exits(0).Says("it wrote no file for modle.pt in its outputs, so all that it wrote is kept")
+	wantFetched(s, "1", "model.pt", "weights\n")
+
+	submit(s, train, "--outputs", "log", "--outputs", "*.pth")
+	s.Start("wait", "2").Exits(0).Says("no file for *.pth in")
+	wantKept(s, "2", "log", "model.pt")
+
+	// Neither a file that came with the snapshot nor its deletion is a result.
+	submit(s, train+"; rm given", "--outputs", "given")
+	s.Allot("wait", "3")
+	wantFetched(s, "3", "model.pt", "weights\n")
+
+	// A task that fails may not have come to write them.
+	submit(s, train+"; exit 1", "--outputs", "log", "--outputs", "final.pt")
+	s.Start("wait", "4").Exits(1)
+	wantKept(s, "4", "log")
+
+	submit(s, `touch scratch; test $RANK = 1 || echo weights >model.pt`, "--gang", "--tasks", "2", "--outputs", "model.pt")
+	s.Allot("wait", "5")
+	wantKept(s, "5", "main/0/model.pt")
+	if shown := s.Allot("show", "5"); strings.Contains(shown, "no file") {
+		t.Errorf("a member that need not write the model is blamed:\n%s", shown)
+	}
+	awaitMatches(s, "home/workers/n/copies/*", 0)
+}
+
+func TestWhatASlipInOutputsLeavesOutStaysOnItsNodeIfThereIsNoRoom(t *testing.T) {
+	s := harness.New(t)
+	s.Write("server.yaml", "file_budget: 100Ki")
+	s.StartServer("--config", "server.yaml")
+	worker := s.StartWorker("n", "--declare", "cpus=1")
+	submit(s, `head -c 90000 /dev/urandom >model.pt; echo done >log`, "--outputs", "log", "--outputs", "modle.pt")
+	s.Start("wait", "1").Exits(0).Says("stay on node n").Says("no file for modle.pt in its outputs, and ")
+	s.CrashWorker("n", worker)
+	s.StartWorker("n", "--declare", "cpus=1")
+	submit(s, "true")
+	s.Allot("wait", "2")
+	s.AwaitShown("kept 1 file", "show", "1")
+	awaitMatches(s, "home/workers/n/copies/*/model.pt", 1)
+	s.Allot("rm", "1")
+	awaitMatches(s, "home/workers/n/copies/*", 0)
+
+	// With nothing else to store, all of it is stored once there is room.
+	submit(s, `head -c 50000 /dev/urandom >other`)
+	submit(s, `head -c 50000 /dev/urandom >model.pt`, "--outputs", "modle.pt")
+	s.Start("wait", "4").Exits(0).Says("stay on node n")
+	s.Allot("rm", "3")
+	s.AwaitShown("kept 1 file", "show", "4")
+	wantKept(s, "4", "model.pt")
+}
