@@ -38,6 +38,9 @@ tasks wait. ` + "`allot why JOB`" + ` explains that reason.`,
 		return err
 	}
 	cmd.RunE = with(client.Dial, func(cmd *cobra.Command, api *client.Client, _ []string) error {
+		if !*asJSON {
+			request.MaxNodes = view.MaxListedNodes
+		}
 		list, activities, err := api.AllJobs(cmd.Context(), &request)
 		if err != nil {
 			return err

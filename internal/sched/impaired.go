@@ -53,9 +53,9 @@ func (d impaired) String() string {
 }
 
 // describeForeign explains the wait if foreign use is all that keeps sh from fitting. Otherwise it
-// returns "".
-func describeForeign(sh *shape) string {
-	taken := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !d.usedByOthers() })
+// returns "". devices are those impaired for sh.
+func describeForeign(sh *shape, devices []impaired) string {
+	taken := slices.DeleteFunc(slices.Clone(devices), func(d impaired) bool { return !d.usedByOthers() })
 	if len(taken) == 0 {
 		return ""
 	}
@@ -72,10 +72,10 @@ func describeForeign(sh *shape) string {
 	return fmt.Sprintf("needs %s; %s", describeNeed(sh.need), listImpaired(taken))
 }
 
-// describeImpaired returns a sentence to append that lists the impaired devices that sh could use, or
-// "". Those in foreign use are listed only if foreign is set.
-func describeImpaired(sh *shape, foreign bool) string {
-	devices := slices.DeleteFunc(impairedFor(sh), func(d impaired) bool { return !foreign && d.usedByOthers() })
+// describeImpaired returns a sentence to append that lists the devices, or "". Those in foreign use are
+// listed only if foreign is set.
+func describeImpaired(all []impaired, foreign bool) string {
+	devices := slices.DeleteFunc(slices.Clone(all), func(d impaired) bool { return !foreign && d.usedByOthers() })
 	if len(devices) == 0 {
 		return ""
 	}

@@ -188,12 +188,13 @@ func (s *Scheduler) explainRoom(d *demand) (reason state.Reason, message string)
 // explainShortage gives the reason and the message for a shape that fits nowhere, whatever is held.
 func explainShortage(key shortageKey) state.Wait {
 	reason, message := describeShortage(key.shape)
+	devices := impairedFor(key.shape)
 	if key.booked != "" {
 		reason, message = state.Booked, key.booked
-	} else if blocking := describeForeign(key.shape); blocking != "" {
+	} else if blocking := describeForeign(key.shape, devices); blocking != "" {
 		reason, message = state.ForeignUse, blocking
 	}
-	message += describeUnschedulable(key.shape.partition) + describeImpaired(key.shape, reason != state.ForeignUse)
+	message += describeUnschedulable(key.shape.partition) + describeImpaired(devices, reason != state.ForeignUse)
 	return state.Wait{Reason: reason, Message: message}
 }
 

@@ -31,9 +31,10 @@ const maxBatch = 512
 // have gathered, schedules, and commits once. Only then is any client or worker told. The loop never
 // waits for either.
 //
-// Other goroutines reach it through change, inspect and post.
+// Other goroutines reach it through change, inspect, glance and post.
 type loop struct {
 	inputs      chan *input
+	glances     chan *input
 	workerSlots chan struct{} // holds a value for each of the inputs that is from a worker
 	ended       chan struct{} // closed when run returns; err is then set
 	err         error
@@ -67,7 +68,7 @@ type input struct {
 	done    chan error        // receives the error of either, and has room for it
 	err     error
 
-	fromWorker bool
+	fromWorker, glance bool
 }
 
 func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics *metrics.Metrics) (*loop, error) {
@@ -77,6 +78,7 @@ func newLoop(st *store.Store, settings *config.Server, log *slog.Logger, metrics
 	}
 	l := &loop{
 		inputs:      make(chan *input, maxBatch),
+		glances:     make(chan *input, maxBatch),
 		workerSlots: make(chan struct{}, maxBatch/2),
 		ended:       make(chan struct{}),
 		live:        live.NewAttempts(stored.Jobs),
@@ -107,6 +109,12 @@ func (l *loop) inspect(ctx context.Context, inspect func(*loop) error) error {
 	return l.call(ctx, &input{inspect: inspect})
 }
 
+// glance is like inspect, but may be answered by a step that is already under way. On a busy server that
+// halves the wait. No commit then confirms that the server still leads, so look must change nothing.
+func (l *loop) glance(ctx context.Context, look func(*loop) error) error {
+	return l.call(ctx, &input{inspect: look, glance: true})
+}
+
 // call queues an input and waits for its result. It heeds ctx only until the input is queued, so that
 // the input's functions never run after it has returned.
 func (l *loop) call(ctx context.Context, in *input) error {
@@ -127,6 +135,9 @@ func (l *loop) call(ctx context.Context, in *input) error {
 
 // post queues an input without waiting for its result.
 func (l *loop) post(ctx context.Context, in *input) error {
+	if in.glance {
+		return sendToLoop(ctx, l, l.glances, in)
+	}
 	if in.fromWorker {
 		if err := sendToLoop(ctx, l, l.workerSlots, struct{}{}); err != nil {
 			return err
@@ -170,6 +181,8 @@ func (l *loop) run(ctx context.Context) error {
 	for ctx.Err() == nil && !l.mayStop() {
 		select {
 		case in := <-l.inputs:
+			batch = append(batch, in)
+		case in := <-l.glances:
 			batch = append(batch, in)
 		case <-alarm.C:
 		case <-l.store.Done(): // the step fails with the cause
@@ -230,14 +243,21 @@ func (l *loop) step(batch []*input) error {
 	l.watchers.Notify(&ready)
 	l.pools.notify(&ready)
 	for _, in := range batch {
-		if in.inspect != nil && in.err == nil {
-			in.err = in.inspect(l)
-		}
-		if in.done != nil {
-			in.done <- in.err
-		}
+		l.answer(in)
+	}
+	for range len(l.glances) {
+		l.answer(<-l.glances)
 	}
 	return nil
+}
+
+func (l *loop) answer(in *input) {
+	if in.inspect != nil && in.err == nil {
+		in.err = in.inspect(l)
+	}
+	if in.done != nil {
+		in.done <- in.err
+	}
 }
 
 // Save stores a batch, of which nobody has yet been told. With JobByKey, it makes the loop a leader.Store.

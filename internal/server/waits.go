@@ -15,7 +15,7 @@ const explainingTurn = 5 * time.Millisecond
 func (s backend) Waits(ctx context.Context, ids []job.ID) (map[job.ID]state.Wait, error) {
 	found := map[job.ID]state.Wait{}
 	for {
-		err := s.loop.inspect(ctx, func(l *loop) error {
+		err := s.loop.glance(ctx, func(l *loop) error {
 			var began time.Time
 			for id, waits := range l.core.WhyEach(ids) {
 				ids = ids[1:]

@@ -322,7 +322,9 @@ type ListJobsRequest struct {
 	// Only jobs that have a stage in this partition. If it is set and empty, that is the default one.
 	Partition *string `protobuf:"bytes,10,opt,name=partition" json:"partition,omitempty"`
 	// With activity, also give each wait its estimate.
-	Estimate      bool `protobuf:"varint,20,opt,name=estimate" json:"estimate,omitempty"`
+	Estimate bool `protobuf:"varint,20,opt,name=estimate" json:"estimate,omitempty"`
+	// With activity, a job on more nodes than this names only the first. Zero is no limit.
+	MaxNodes      int32 `protobuf:"varint,21,opt,name=max_nodes,json=maxNodes" json:"max_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -434,6 +436,13 @@ func (x *ListJobsRequest) GetEstimate() bool {
 	return false
 }
 
+func (x *ListJobsRequest) GetMaxNodes() int32 {
+	if x != nil {
+		return x.MaxNodes
+	}
+	return 0
+}
+
 type ListJobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The newest first.
@@ -501,7 +510,9 @@ func (x *ListJobsResponse) GetActivities() map[int64]*Activity {
 type Activity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Gpus  float64                `protobuf:"fixed64,1,opt,name=gpus" json:"gpus,omitempty"`
-	Nodes []string               `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	// In order; see the request's max_nodes.
+	Nodes     []string `protobuf:"bytes,2,rep,name=nodes" json:"nodes,omitempty"`
+	NodeCount int32    `protobuf:"varint,4,opt,name=node_count,json=nodeCount" json:"node_count,omitempty"`
 	// The first of the waits that ExplainJob gives. Unset if no task waits.
 	Wait *Wait `protobuf:"bytes,3,opt,name=wait" json:"wait,omitempty"`
 	// The GPUs of the attempts that use none of theirs just now, and the longest that one has been so.
@@ -553,6 +564,13 @@ func (x *Activity) GetNodes() []string {
 		return x.Nodes
 	}
 	return nil
+}
+
+func (x *Activity) GetNodeCount() int32 {
+	if x != nil {
+		return x.NodeCount
+	}
+	return 0
 }
 
 func (x *Activity) GetWait() *Wait {
@@ -2606,7 +2624,7 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\x13RehearseJobResponse\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
 	"\tstart_now\x18\x02 \x01(\x03R\bstartNow\x12$\n" +
-	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xc0\x02\n" +
+	"\x05waits\x18\x03 \x03(\v2\x0e.allot.v1.WaitR\x05waits\"\xdd\x02\n" +
 	"\x0fListJobsRequest\x12#\n" +
 	"\rinclude_ended\x18\x01 \x01(\bR\fincludeEnded\x12\x12\n" +
 	"\x04mine\x18\x02 \x01(\bR\x04mine\x12\x16\n" +
@@ -2619,7 +2637,8 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"\bactivity\x18\t \x01(\bR\bactivity\x12#\n" +
 	"\tpartition\x18\n" +
 	" \x01(\tB\x05\xaa\x01\x02\b\x01R\tpartition\x12\x1a\n" +
-	"\bestimate\x18\x14 \x01(\bR\bestimate\"\xe8\x01\n" +
+	"\bestimate\x18\x14 \x01(\bR\bestimate\x12\x1b\n" +
+	"\tmax_nodes\x18\x15 \x01(\x05R\bmaxNodes\"\xe8\x01\n" +
 	"\x10ListJobsResponse\x12!\n" +
 	"\x04jobs\x18\x01 \x03(\v2\r.allot.v1.JobR\x04jobs\x12\x12\n" +
 	"\x04more\x18\x02 \x01(\bR\x04more\x12J\n" +
@@ -2628,10 +2647,12 @@ const file_allot_v1_service_proto_rawDesc = "" +
 	"activities\x1aQ\n" +
 	"\x0fActivitiesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\x03R\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.allot.v1.ActivityR\x05value:\x028\x01\"\xab\x01\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.allot.v1.ActivityR\x05value:\x028\x01\"\xca\x01\n" +
 	"\bActivity\x12\x12\n" +
 	"\x04gpus\x18\x01 \x01(\x01R\x04gpus\x12\x14\n" +
-	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\"\n" +
+	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12\x1d\n" +
+	"\n" +
+	"node_count\x18\x04 \x01(\x05R\tnodeCount\x12\"\n" +
 	"\x04wait\x18\x03 \x01(\v2\x0e.allot.v1.WaitR\x04wait\x12\x1b\n" +
 	"\tidle_gpus\x18\n" +
 	" \x01(\x01R\bidleGpus\x124\n" +

@@ -62,7 +62,7 @@ func WriteBookings(out io.Writer, bookings []Booking) error {
 			gpus += fmt.Sprintf(", %d missing", b.Missing)
 		}
 		table.Row(strconv.FormatInt(b.ID, 10), b.State, moment.Format(b.From.Local()), moment.Format(b.Until.Local()),
-			cmp.Or(Shorten(strings.Join(b.Users, ","), MaxListedName), "(maintenance)"), gpus, briefNodes(slices.SortedFunc(maps.Keys(b.Nodes), report.CompareNames)),
+			cmp.Or(Shorten(strings.Join(b.Users, ","), MaxListedName), "(maintenance)"), gpus, b.briefNodes(),
 			cmp.Or(BelowRoot(b.Queue), "-"), b.By, cmp.Or(Shorten(b.Note, MaxListedName), "-"))
 	}
 	return table.Flush()
@@ -70,10 +70,14 @@ func WriteBookings(out io.Writer, bookings []Booking) error {
 
 // Keeps says in a sentence what b keeps from others, and for whom.
 func (b Booking) Keeps() string {
-	nodes, until := briefNodes(slices.SortedFunc(maps.Keys(b.Nodes), report.CompareNames)), moment.Format(b.Until.Local())
+	nodes, until := b.briefNodes(), moment.Format(b.Until.Local())
 	if b.Maintenance {
 		return fmt.Sprintf("booking %d keeps %s for maintenance until %s", b.ID, nodes, until)
 	}
 	return fmt.Sprintf("booking %d keeps %s on %s for %s until %s",
 		b.ID, resource.GPU.Describe(resource.Whole(int(b.GPUs))), nodes, Shorten(strings.Join(b.Users, ","), MaxListedName), until)
+}
+
+func (b Booking) briefNodes() string {
+	return briefNodes(slices.SortedFunc(maps.Keys(b.Nodes), report.CompareNames), len(b.Nodes))
 }

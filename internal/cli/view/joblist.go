@@ -15,7 +15,7 @@ import (
 // A table shows so much of a job's name, and so many of its nodes.
 const (
 	MaxListedName  = 40
-	maxListedNodes = 2
+	MaxListedNodes = 2
 )
 
 // ListedJob is a job with what it holds now, and why it waits.
@@ -26,12 +26,15 @@ type ListedJob struct {
 	IdleGPUs    report.Amount `json:"idle_gpus,omitempty"`
 	IdleSeconds float64       `json:"idle_s,omitempty"`
 	Wait        *Wait         `json:"wait,omitempty"`
+
+	nodeCount int // for a table, Nodes may have only the first
 }
 
 // NewListedJob returns the view of a job in a list. activity is nil for one that has ended.
 func NewListedJob(j *allotv1.Job, activity *allotv1.Activity) ListedJob {
 	v := ListedJob{Job: NewJob(j), GPUs: report.Amount(AmountOf(activity.GetGpus())), Nodes: append([]string{}, activity.GetNodes()...)}
 	v.IdleGPUs, v.IdleSeconds = report.Amount(AmountOf(activity.GetIdleGpus())), activity.GetIdleFor().AsDuration().Seconds()
+	v.nodeCount = int(activity.GetNodeCount())
 	if wait := activity.GetWait(); wait != nil {
 		v.Wait = new(NewWait(wait))
 	}
@@ -55,14 +58,15 @@ func WriteJobs(out io.Writer, jobs []ListedJob) error {
 			reason = j.Wait.Reason
 		}
 		table.Row(strconv.FormatInt(j.ID, 10), Shorten(j.Name, MaxListedName), j.User, BelowRoot(j.Queue), j.Status(), j.Length(),
-			gpus, briefNodes(j.Nodes), reason, j.Counts.String())
+			gpus, briefNodes(j.Nodes, j.nodeCount), reason, j.Counts.String())
 	}
 	return table.Flush()
 }
 
-func briefNodes(names []string) string {
-	if len(names) > maxListedNodes {
-		return fmt.Sprintf("%s,+%d", names[0], len(names)-1)
+// briefNodes lists count nodes. If they are many, it needs only the first one's name.
+func briefNodes(names []string, count int) string {
+	if count > MaxListedNodes {
+		return fmt.Sprintf("%s,+%d", names[0], count-1)
 	}
 	return cmp.Or(strings.Join(names, ","), "-")
 }

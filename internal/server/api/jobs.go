@@ -59,7 +59,7 @@ func (h *Handlers) ListJobs(ctx context.Context, request *allotv1.ListJobsReques
 		response.Jobs = append(response.Jobs, visible(jobToAPI(&found[i]), h.Gate.Controls(ctx, &found[i])))
 	}
 	if request.Activity {
-		response.Activities, err = h.activities(ctx, response.Jobs)
+		response.Activities, err = h.activities(ctx, response.Jobs, int(request.MaxNodes))
 	}
 	if request.Estimate && err == nil {
 		var waits []jobWait

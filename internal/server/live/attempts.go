@@ -9,7 +9,6 @@ package live
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,7 +19,6 @@ import (
 	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
 	"github.com/allot/allot/internal/protocol/convert"
-	"github.com/allot/allot/internal/protocol/report"
 	"github.com/allot/allot/internal/protocol/wire"
 	"github.com/allot/allot/internal/server/leader"
 	"github.com/allot/allot/internal/server/store"
@@ -31,7 +29,7 @@ import (
 type Attempts struct {
 	mu       sync.RWMutex
 	byID     map[job.AttemptID]*Attempt
-	byNode   map[string][]*Attempt           // the same ones; a node that has none is left out
+	byJob    map[job.ID]*tally               // of the same ones; a job that has none is left out
 	unstored map[job.AttemptID]*wire.History // until the loop takes them
 }
 
@@ -49,7 +47,6 @@ type Attempt struct {
 	pull    atomic.Pointer[string]          // as in allotv1.Use, and likewise
 	last    atomic.Pointer[wire.LastValues] // what it has reported; likewise
 	task    store.TaskKey
-	at      int // its index among its node's in byNode
 }
 
 func newAttempt(record *state.AttemptRecord) *Attempt {
@@ -72,7 +69,7 @@ func (a *Attempt) Use() job.Use {
 
 // NewAttempts returns the attempts that a term finds running.
 func NewAttempts(stored []state.StoredJob) *Attempts {
-	l := &Attempts{byID: map[job.AttemptID]*Attempt{}, byNode: map[string][]*Attempt{}, unstored: map[job.AttemptID]*wire.History{}}
+	l := &Attempts{byID: map[job.AttemptID]*Attempt{}, byJob: map[job.ID]*tally{}, unstored: map[job.AttemptID]*wire.History{}}
 	for i := range stored {
 		l.Update(stored[i].Attempts)
 	}
@@ -92,24 +89,6 @@ func (l *Attempts) Update(records []state.AttemptRecord) {
 			l.remove(record.ID, known)
 		}
 	}
-}
-
-func (l *Attempts) add(id job.AttemptID, a *Attempt) {
-	others := l.byNode[a.Node]
-	l.byID[id], l.byNode[a.Node], a.at = a, append(others, a), len(others)
-}
-
-func (l *Attempts) remove(id job.AttemptID, a *Attempt) {
-	delete(l.byID, id)
-	all := l.byNode[a.Node]
-	last := len(all) - 1
-	if last == 0 {
-		delete(l.byNode, a.Node)
-		return
-	}
-	all[last].at = a.at
-	all[a.at] = all[last]
-	l.byNode[a.Node] = slices.Delete(all, last, last+1)
 }
 
 // Get returns an attempt, or nil if it is not running.
@@ -138,26 +117,6 @@ func (l *Attempts) All(yield func(*Attempt) bool) {
 	}
 }
 
-// NodeByNode iterates over the running attempts in the order of their nodes' names. Unlike All, it does not
-// hold up the loop, so it may or may not yield an attempt that starts or ends meanwhile.
-func (l *Attempts) NodeByNode(yield func(*Attempt) bool) {
-	l.mu.RLock()
-	nodes := slices.AppendSeq(make([]string, 0, len(l.byNode)), maps.Keys(l.byNode))
-	l.mu.RUnlock()
-	slices.SortFunc(nodes, report.CompareNames)
-	var ofNode []*Attempt
-	for _, node := range nodes {
-		l.mu.RLock()
-		ofNode = append(ofNode[:0], l.byNode[node]...)
-		l.mu.RUnlock()
-		for _, attempt := range ofNode {
-			if !yield(attempt) {
-				return
-			}
-		}
-	}
-}
-
 // SetUse notes what a worker has measured so far, and ignores attempts that are not running on its
 // node. It is not stored, so the worker reports it again in each session. It returns what the core must
 // hear: the attempts that are idle or silent, or have ceased to be.
@@ -169,6 +128,7 @@ func (l *Attempts) SetUse(node string, uses []*wire.UseSoFar) (idleness []leader
 			now := leader.Idleness{Attempt: id, Since: ago(use.GPUIdleFor), SilentSince: ago(soFar.SilentFor.AsDuration())}
 			if idle := now != (leader.Idleness{Attempt: id}); attempt.idle.Swap(idle) || idle {
 				idleness = append(idleness, now)
+				l.noteIdleness(id)
 			}
 			attempt.pull.Store(new(fmt.Sprintf("%.400s", soFar.Use.GetPull())))
 		}

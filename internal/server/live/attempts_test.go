@@ -1,12 +1,18 @@
 package live
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"reflect"
+	"slices"
 	"testing"
+	"time"
 
 	allotv1 "github.com/allot/allot/api/allot/v1"
 	"github.com/allot/allot/internal/model/job"
+	"github.com/allot/allot/internal/model/resource"
 	"github.com/allot/allot/internal/model/state"
+	"github.com/allot/allot/internal/protocol/convert"
 	"github.com/allot/allot/internal/protocol/wire"
 )
 
@@ -20,31 +26,48 @@ func TestUseSoFarIsItsOwnNodesToGive(t *testing.T) {
 	}
 }
 
-func TestNodeByNodeYieldsEachRunningAttemptOnceInOrder(t *testing.T) {
+func TestAJobsHoldingFollowsItsAttempts(t *testing.T) {
+	const attempts = 24
 	random, live := rand.New(rand.NewPCG(1, 2)), NewAttempts(nil)
-	nodes := []string{"n2", "n9", "n10"}
-	var running [3][4]bool // by node; a slot's number is the id of its attempt and its job
-	for range 500 {
-		node, slot := random.IntN(3), random.IntN(4)
-		record := state.AttemptRecord{ID: job.AttemptID(4*node + slot), Job: job.ID(4*node + slot), Placement: state.Placement{Node: nodes[node]}}
-		running[node][slot] = random.IntN(2) == 0
-		record.Outcome = job.OutcomeSucceeded
-		if running[node][slot] {
-			record.Outcome = job.OutcomeRunning
-		}
-		live.Update([]state.AttemptRecord{record})
-
-		var yielded [3][4]bool
-		var lastNode job.ID
-		for attempt := range live.NodeByNode {
-			node, slot := attempt.Job/4, attempt.Job%4
-			if yielded[node][slot] || node < lastNode {
-				t.Fatalf("attempt %d comes twice, or after those of %s", attempt.Job, nodes[lastNode])
+	jobOf := func(id job.AttemptID) job.ID { return job.ID(id % 2) }
+	nodeOf := func(id job.AttemptID) string { return fmt.Sprint("n", id%5) }
+	idleFor := map[job.AttemptID]time.Duration{} // of those that run
+	for range 2000 {
+		id := job.AttemptID(random.IntN(attempts))
+		record := state.AttemptRecord{ID: id, Job: jobOf(id), Outcome: job.OutcomeRunning}
+		record.Node, record.Devices = nodeOf(id), []resource.Grant{{Name: resource.GPU, Amount: resource.One / 4}}
+		switch idle, running := idleFor[id]; random.IntN(3) {
+		case 0:
+			idleFor[id] = idle
+			live.Update([]state.AttemptRecord{record})
+		case 1:
+			delete(idleFor, id)
+			record.Outcome = job.OutcomeSucceeded
+			live.Update([]state.AttemptRecord{record})
+		default:
+			idle = time.Duration(random.IntN(3)) * time.Minute
+			live.SetUse(record.Node, []*wire.UseSoFar{{Attempt: int64(id), Use: convert.UseToAPI(job.Use{GPUIdleFor: idle})}})
+			if running {
+				idleFor[id] = idle
 			}
-			yielded[node][slot], lastNode = true, node
 		}
-		if yielded != running {
-			t.Fatalf("got %v, want %v", yielded, running)
+
+		var want Holding
+		for other, idle := range idleFor {
+			if jobOf(other) != record.Job {
+				continue
+			}
+			want.GPUs, want.Nodes = want.GPUs+resource.One/4, append(want.Nodes, nodeOf(other))
+			if idle > 0 {
+				want.IdleGPUs, want.IdleFor = want.IdleGPUs+resource.One/4, max(want.IdleFor, idle)
+			}
+		}
+		got := live.Holding(record.Job)
+		slices.Sort(got.Nodes)
+		slices.Sort(want.Nodes)
+		want.Nodes = slices.Compact(want.Nodes)
+		if !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	}
 }

@@ -28,6 +28,7 @@ declare namespace api {
   interface Activity {
     gpus?: number;
     nodes?: string[];
+    nodeCount?: number;
     wait?: Wait;
     idleGpus?: number;
     idleFor?: string;
@@ -314,6 +315,7 @@ declare namespace api {
     activity?: boolean;
     partition?: string;
     estimate?: boolean;
+    maxNodes?: number;
   }
   interface ListJobsResponse {
     jobs?: Job[];

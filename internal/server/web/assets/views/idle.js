@@ -11,7 +11,7 @@ async function idleJobs() {
   const found = [];
   for (let before, more = true; more; ) {
     /** @type {api.ListJobsResponse} */
-    const list = await call("Allot/ListJobs", { states: ["STATE_RUNNING"], activity: true, before });
+    const list = await call("Allot/ListJobs", { states: ["STATE_RUNNING"], activity: true, maxNodes: 1, before });
     for (const job of list.jobs ?? []) {
       const { gpus, idleGpus, idleFor = "0" } = list.activities?.[job.id] ?? {};
       if (idleGpus) found.push({ job, gpus, idleGpus, idleFor: 1000 * parseFloat(idleFor) });
