@@ -13,10 +13,16 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// freePhrase matches "free", "4 free", "0.5 gpu free", "1/3 free", "16 free cpus", "64gi free" and "free>=4".
+// freePhrase matches a phrase with its amount first, as in "4 free", "0.5 gpu free", "16 free cpus" and "4x h100 free",
+// or one with any amount last, as in "free", "free 64gi" and "free>=4".
 var freePhrase = sync.OnceValue(func() *regexp.Regexp {
-	const amount, unit = `(\d{1,9}(?:[./]\d{1,9})?|\.\d{1,9})`, `(gpus?|cpus?|gi?b?)`
-	return regexp.MustCompile(`(?:^|\s)(?:` + amount + `\s*)?(?:` + unit + `\s+)?free(?:\s*(?:>=|[:=])\s*` + amount + `)?(?:\s*` + unit + `)?(?:\s|$)`)
+	const (
+		amount = `(?P<amount>\d{1,9}(?:[./]\d{1,9})?|\.\d{1,9})`
+		unit   = `(?P<unit>gpus?|cpus?|gi?b?)`
+		first  = amount + `(?:x?\s+(?P<term>[a-z]\S*)\s)??\s*(?:` + unit + `\s+)?free`
+		last   = `(?:` + unit + `\s+)?free(?:(?:\s*(?:>=|[:=])\s*|\s+)` + amount + `)?`
+	)
+	return regexp.MustCompile(`(?:^|\s)(?:` + first + `|` + last + `)(?:\s*` + unit + `)?(?:\s|$)`)
 })
 
 // nodeSearch is what GetOverviewRequest.search asks for. A node must meet all of it.
@@ -30,20 +36,25 @@ type nodeSearch struct {
 
 func parseNodeSearch(text string) (search nodeSearch) {
 	const anything = 1e-6
-	text = store.Fold(text)
+	text = store.FoldSearch(text)
 	for range 3 { // once for each thing that can be free
-		at := freePhrase().FindStringIndex(text)
+		at := freePhrase().FindStringSubmatchIndex(text)
 		if at == nil {
 			break
 		}
-		phrase := freePhrase().FindStringSubmatch(text)
-		text = text[:at[0]] + " " + text[at[1]:]
-		amount, err := resource.ParseAmount(cmp.Or(phrase[1], phrase[3], "0"))
+		parts := map[string]string{}
+		for i, name := range freePhrase().SubexpNames() {
+			if at[2*i] >= 0 {
+				parts[name] = text[at[2*i]:at[2*i+1]]
+			}
+		}
+		text = text[:at[0]] + " " + parts["term"] + " " + text[at[1]:]
+		amount, err := resource.ParseAmount(cmp.Or(parts["amount"], "0"))
 		if err != nil {
 			amount = resource.MaxAmount // which no node has
 		}
 		wanted := &search.memory
-		switch unit := cmp.Or(phrase[2], phrase[4], "gpu"); strings.TrimSuffix(unit, "s") {
+		switch unit := cmp.Or(parts["unit"], "gpu"); strings.TrimSuffix(unit, "s") {
 		case "gpu":
 			wanted = &search.gpus
 		case "cpu":

@@ -32,9 +32,12 @@ type SearchTerm struct {
 	Job  job.ID // the job that it may name; zero for none
 }
 
+// FoldSearch folds what a user has typed, and writes "job 17" as the one word "#17".
+func FoldSearch(search string) string { return jobPhrase().ReplaceAllString(Fold(search), " #$2 ") }
+
 // SearchTerms splits what a user has typed.
 func SearchTerms(search string) (terms []SearchTerm) {
-	words := strings.Fields(jobPhrase().ReplaceAllString(Fold(search), " #$2 "))
+	words := strings.Fields(FoldSearch(search))
 	if len(words) > maxSearchTerms {
 		words = append(words[:maxSearchTerms-1], strings.Join(words[maxSearchTerms-1:], " "))
 	}
