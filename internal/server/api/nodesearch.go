@@ -13,17 +13,31 @@ import (
 	"github.com/allot/allot/internal/server/store"
 )
 
-// freePhrase matches a phrase with its amount first, as in "4 free", "0.5 gpu free", "16 free cpus" and "4x h100 free",
-// or one with any amount last, as in "free", "free 64gi" and "free>=4".
+// freePhrase matches "free", "4 free", "0.5 gpu free", "1/3 free", "16 free cpus", "64gi free" and "free>=4".
 var freePhrase = sync.OnceValue(func() *regexp.Regexp {
-	const (
-		amount = `(?P<amount>\d{1,9}(?:[./]\d{1,9})?|\.\d{1,9})`
-		unit   = `(?P<unit>gpus?|cpus?|gi?b?)`
-		first  = amount + `(?:x?\s+(?P<term>[a-z]\S*)\s)??\s*(?:` + unit + `\s+)?free`
-		last   = `(?:` + unit + `\s+)?free(?:(?:\s*(?:>=|[:=])\s*|\s+)` + amount + `)?`
-	)
-	return regexp.MustCompile(`(?:^|\s)(?:` + first + `|` + last + `)(?:\s*` + unit + `)?(?:\s|$)`)
+	const amount, unit = `(\d{1,9}(?:[./]\d{1,9})?|\.\d{1,9})`, `(gpus?|cpus?|gi?b?)`
+	return regexp.MustCompile(`(?:^|\s)(?:` + amount + `\s*)?(?:` + unit + `\s+)?free(?:\s*(?:>=|[:=])\s*` + amount + `)?(?:\s*` + unit + `)?(?:\s|$)`)
 })
+
+// few is an amount that could be a node's GPUs. A larger number is more likely a model, as in "free 4090".
+const few = `(\d\d?(?:[./]\d{1,9})?|\.\d{1,9})`
+
+var (
+	amountLast   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(^|\s)free\s+` + few + `(\s|$)`) })
+	modelBetween = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(^|\s)` + few + `x?\s+([a-z]+\d\S*)\s+(?:gpus?\s+)?free(\s|$)`)
+	})
+)
+
+// rephrase turns "free 2" and "4x h100 free" into what freePhrase reads. Where several things are to be
+// free, it is not clear which of them an amount belongs to, so such a text stays as it is.
+func rephrase(text string) string {
+	if strings.Count(text, "free") != 1 {
+		return text
+	}
+	text = modelBetween().ReplaceAllString(text, "$1$3 $2 free$4")
+	return amountLast().ReplaceAllString(text, "${1}free:$2$3")
+}
 
 // nodeSearch is what GetOverviewRequest.search asks for. A node must meet all of it.
 type nodeSearch struct {
@@ -36,25 +50,20 @@ type nodeSearch struct {
 
 func parseNodeSearch(text string) (search nodeSearch) {
 	const anything = 1e-6
-	text = store.FoldSearch(text)
+	text = rephrase(store.FoldSearch(text))
 	for range 3 { // once for each thing that can be free
-		at := freePhrase().FindStringSubmatchIndex(text)
+		at := freePhrase().FindStringIndex(text)
 		if at == nil {
 			break
 		}
-		parts := map[string]string{}
-		for i, name := range freePhrase().SubexpNames() {
-			if at[2*i] >= 0 {
-				parts[name] = text[at[2*i]:at[2*i+1]]
-			}
-		}
-		text = text[:at[0]] + " " + parts["term"] + " " + text[at[1]:]
-		amount, err := resource.ParseAmount(cmp.Or(parts["amount"], "0"))
+		phrase := freePhrase().FindStringSubmatch(text)
+		text = text[:at[0]] + " " + text[at[1]:]
+		amount, err := resource.ParseAmount(cmp.Or(phrase[1], phrase[3], "0"))
 		if err != nil {
 			amount = resource.MaxAmount // which no node has
 		}
 		wanted := &search.memory
-		switch unit := cmp.Or(parts["unit"], "gpu"); strings.TrimSuffix(unit, "s") {
+		switch unit := cmp.Or(phrase[2], phrase[4], "gpu"); strings.TrimSuffix(unit, "s") {
 		case "gpu":
 			wanted = &search.gpus
 		case "cpu":
