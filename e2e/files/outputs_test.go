@@ -49,30 +49,35 @@ func TestASlipInOutputsLosesNoResult(t *testing.T) {
 	if shown := s.Allot("show", "5"); strings.Contains(shown, "no file") {
 		t.Errorf("a member that need not write the model is blamed:\n%s", shown)
 	}
+	submit(s, `touch shard$RANK`, "--gang", "--tasks", "2", "--outputs", "shrad{index}")
+	s.Allot("wait", "6")
+	wantKept(s, "6", "main/0/shard0", "main/1/shard1")
 	awaitMatches(s, "home/workers/n/copies/*", 0)
 }
 
-func TestWhatASlipInOutputsLeavesOutStaysOnItsNodeIfThereIsNoRoom(t *testing.T) {
+func TestALinkAmongTheOutputsIsKeptWithWhatItLeadsTo(t *testing.T) {
+	s := harness.New(t)
+	s.StartServer()
+	s.StartWorker("n", "--declare", "cpus=1")
+	const links = `mkdir e8 e9; echo weights | tee e8/model >e9/model; ln -s e9 best; ln -s best latest; ln -s given config; ln -s loop loop`
+	submit(s, links+"; exit 1", "--outputs", "latest", "--outputs", "config", "--outputs", "loop")
+	s.Start("wait", "1").Exits(1)
+	wantKept(s, "1", "best", "config", "e9/model", "latest", "loop")
+	wantFetched(s, "1", "latest/model", "weights\n")
+}
+
+func TestWhatASlipInOutputsLeavesOutStaysOnItsNodeUntilThereIsRoom(t *testing.T) {
 	s := harness.New(t)
 	s.Write("server.yaml", "file_budget: 100Ki")
 	s.StartServer("--config", "server.yaml")
 	worker := s.StartWorker("n", "--declare", "cpus=1")
-	submit(s, `head -c 90000 /dev/urandom >model.pt; echo done >log`, "--outputs", "log", "--outputs", "modle.pt")
-	s.Start("wait", "1").Exits(0).Says("stay on node n").Says("no file for modle.pt in its outputs, and ")
+	submit(s, `head -c 50000 /dev/urandom >other`)
+	submit(s, `head -c 50000 /dev/urandom >model.pt; echo done >log`, "--outputs", "log", "--outputs", "modle.pt")
+	s.Start("wait", "2").Exits(0).Says("stay on node n").Says("no file for modle.pt in its outputs")
 	s.CrashWorker("n", worker)
 	s.StartWorker("n", "--declare", "cpus=1")
-	submit(s, "true")
-	s.Allot("wait", "2")
-	s.AwaitShown("kept 1 file", "show", "1")
-	awaitMatches(s, "home/workers/n/copies/*/model.pt", 1)
 	s.Allot("rm", "1")
+	s.AwaitShown("kept 2 files", "show", "2")
+	wantKept(s, "2", "log", "model.pt")
 	awaitMatches(s, "home/workers/n/copies/*", 0)
-
-	// With nothing else to store, all of it is stored once there is room.
-	submit(s, `head -c 50000 /dev/urandom >other`)
-	submit(s, `head -c 50000 /dev/urandom >model.pt`, "--outputs", "modle.pt")
-	s.Start("wait", "4").Exits(0).Says("stay on node n")
-	s.Allot("rm", "3")
-	s.AwaitShown("kept 1 file", "show", "4")
-	wantKept(s, "4", "model.pt")
 }

@@ -124,7 +124,11 @@ func (c *copies) prepare(order *wire.Order) {
 	w := &workplace{Store: c.node.folder.state.Store, Job: job.ID(order.Launch.GetFiles().GetJob()), Attempt: id, User: order.Launch.User}
 	dir, globs, keeps := launch.Worker{Container: c.node.container}.Outputs(order.Launch)
 	w.Dir, w.Query = dir, kept.Query{Globs: globs, Disposable: keeps && dir == ""}
-	w.Follower = order.Launch.GetFiles().GetFollower()
+	for i, glob := range globs {
+		if !slices.Contains(order.Launch.GetFiles().GetOptionalOutputs(), int32(i)) {
+			w.Expected = append(w.Expected, glob)
+		}
+	}
 	c.background.Go(func() {
 		defer cancel()
 		folders, err := c.ready(ctx, w, order.Launch)

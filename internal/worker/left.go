@@ -110,7 +110,7 @@ func (k *keeper) mayHaveFiles(w *workplace) bool {
 		return !os.IsNotExist(err)
 	}
 	defer root.Close()
-	found, err := scan(as, root, w.Query)
+	found, err := scan(as, root, w.everything()) // a glob may be mistyped
 	return err != nil || len(found.Files)+len(found.Unreadable) > 0
 }
 

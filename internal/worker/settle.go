@@ -36,15 +36,7 @@ func (k *keeper) settle(ctx context.Context, w *workplace, result *wire.Result) 
 	return true
 }
 
-// choice is what is to be stored of a workplace.
-type choice struct {
-	*kept.Listing
-	as   supervise.Rights
-	root *os.Root
-	note string // for the user, if a glob has matched nothing
-}
-
-// store makes an attempt's files its task's. stays says that the copy has others that could not be stored.
+// store makes an attempt's files its task's. stays says that some could not be read, although the rest were stored.
 func (k *keeper) store(ctx context.Context, w *workplace) (stays bool, _ error) {
 	as, err := supervise.RightsOf(w.User, k.node.self)
 	if err != nil {
@@ -61,71 +53,58 @@ func (k *keeper) store(ctx context.Context, w *workplace) (stays bool, _ error) 
 	if err != nil {
 		return false, err
 	}
-	chosen := choice{Listing: found, as: as, root: root}
-	if w.Succeeded && !w.Follower {
-		chosen.note = describePaths(found.Unmatched(w.Query.Globs), "it wrote no file for %s in its outputs")
+	var unmatched []string
+	if w.Succeeded {
+		unmatched = found.Unmatched(w.Expected)
 	}
-	if w.Partial != "" {
-		chosen.note = w.Partial
-	} else if chosen.note != "" && w.Query.Disposable {
-		return k.storeAll(ctx, w, chosen)
+	if len(unmatched) == 0 {
+		return k.send(ctx, w, as, root, found, "")
 	}
-	return k.send(ctx, w, chosen)
-}
-
-// storeAll is for a copy in which a glob has matched nothing. The file that was meant may have another name,
-// and would go with the copy, so all that has changed is stored. If that cannot be, then what did match is
-// stored, and the copy stays.
-func (k *keeper) storeAll(ctx context.Context, w *workplace, matched choice) (stays bool, err error) {
-	all, query := matched, w.Query
-	query.Globs = nil
-	all.Listing, err = scan(all.as, all.root, query)
+	slip := fmt.Sprintf("it wrote no file for %.400s in its outputs", strings.Join(unmatched, " or "))
+	if !w.Query.Disposable {
+		return k.send(ctx, w, as, root, found, slip)
+	}
+	// The file that was meant may have another name, and would go with the copy.
+	all, err := scan(as, root, w.everything())
 	if err == nil {
-		if len(all.Files) > len(matched.Files) {
-			all.note += ", so all that it wrote is kept"
+		note := slip
+		if len(all.Files) > len(found.Files) {
+			note += ", so all that it wrote is kept"
 		}
-		stays, err = k.send(ctx, w, all)
+		stays, err = k.send(ctx, w, as, root, all, note)
 	}
-	switch {
-	case err == nil || ctx.Err() != nil:
-		return stays, err
-	case len(matched.Files) == 0 || errors.Is(err, errChanged):
-		return false, fmt.Errorf("%s, and %w", matched.note, err)
+	if err != nil {
+		return false, fmt.Errorf("%s, and %w", slip, err)
 	}
-	matched.note = fmt.Sprintf("%s, and %.500s", matched.note, err)
-	w.Partial = matched.note
-	if err := k.saved.save(w); err != nil { // or a later worker might take what is stored for all of it
-		return false, err
-	}
-	return k.send(ctx, w, matched)
+	return stays, nil
 }
 
-// send stores the chosen files. It asks the server nothing if there are none, and were none.
-func (k *keeper) send(ctx context.Context, w *workplace, c choice) (stays bool, _ error) {
-	if len(c.Files) == 0 && !w.Resumed && !w.Left && c.describe() == "" {
+// send stores the files that were found, with a note for the user. It asks the server nothing if there are
+// none, and were none.
+func (k *keeper) send(ctx context.Context, w *workplace, as supervise.Rights, root *os.Root, found *kept.Listing, note string) (stays bool, _ error) {
+	if len(found.Files) == 0 && !w.Resumed && !w.Left && describeOmissions(found, note) == "" {
 		return false, nil
 	}
-	incomplete := func() bool { return w.Partial != "" || len(c.Unreadable) > 0 }
-	w.Bytes, w.Changes = kept.Bytes(c.Files), len(c.Files)
+	w.Bytes, w.Changes = kept.Bytes(found.Files), len(found.Files)
 	if stored, err := k.transfers.announce(ctx, w.ref(), w.Bytes); err != nil {
 		return false, err
-	} else if err := c.as(func() error { return c.Hash(ctx, c.root, w.Query.Disposable) }); err != nil || stored {
-		return incomplete(), err
+	} else if err := as(func() error { return found.Hash(ctx, root, w.Query.Disposable) }); err != nil || stored {
+		return len(found.Unreadable) > 0, err
 	}
-	if err := k.transfers.offer(ctx, w.ref(), c.Files); err != nil {
+	if err := k.transfers.offer(ctx, w.ref(), found.Files); err != nil {
 		return false, err
 	}
-	if err := k.transfers.upload(ctx, w.ref(), c.as, c.root, c.Files); err != nil {
+	if err := k.transfers.upload(ctx, w.ref(), as, root, found.Files); err != nil {
 		return false, err
 	}
 	request := &wire.SettleFilesRequest{
-		Of: w.ref(), Complete: true, Changes: int32(len(c.Files)), Note: c.describe(), TookOver: int64(w.TookOver),
+		Of: w.ref(), Complete: true, Changes: int32(len(found.Files)), Note: describeOmissions(found, note), TookOver: int64(w.TookOver),
 	}
-	if incomplete() {
+	if len(found.Unreadable) > 0 {
 		k.shelter(w)
 		request.LeftDir = w.Dir
 	}
-	return incomplete(), k.transfers.settle(ctx, request)
+	return request.LeftDir != "", k.transfers.settle(ctx, request)
 }
 
 func scan(as supervise.Rights, root *os.Root, query kept.Query) (found *kept.Listing, err error) {
@@ -136,12 +115,12 @@ func scan(as supervise.Rights, root *os.Root, query kept.Query) (found *kept.Lis
 	return found, err
 }
 
-// describe says what a user might look for among the files in vain.
-func (c choice) describe() string {
+// describeOmissions says what a user might look for among the files in vain, and ends with a note, if any.
+func describeOmissions(found *kept.Listing, last string) string {
 	notes := []string{
-		describePaths(c.Unreadable, "its user may not read %s"),
-		describePaths(c.Outward, "a link that leads out of its folder is not kept: %s"),
-		c.note,
+		describePaths(found.Unreadable, "its user may not read %s"),
+		describePaths(found.Outward, "a link that leads out of its folder is not kept: %s"),
+		last,
 	}
 	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
 }

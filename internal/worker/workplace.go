@@ -24,12 +24,9 @@ type workplace struct {
 	Dir     string
 	Query   kept.Query // Disposable says that Dir is a copy of a snapshot
 
-	// Follower says that the task is a gang's member that need not write any of the outputs.
-	Follower bool
-	// Succeeded says that the attempt has ended well, so a glob that matches nothing is probably a slip.
+	// Expected are the globs that should each match a file, if the attempt has Succeeded.
+	Expected  []string
 	Succeeded bool
-	// Partial says why only the files that match are stored, although a glob has matched nothing.
-	Partial string
 	// Resumed says that the task has kept files before, which this attempt's replace even if it has none.
 	Resumed bool
 	// TookOver is the earlier attempt that had left this copy, if any.
@@ -41,6 +38,13 @@ type workplace struct {
 	Changes int
 
 	late lateUpload
+}
+
+// everything is the query for all that has changed, whatever the globs say.
+func (w *workplace) everything() kept.Query {
+	query := w.Query
+	query.Globs = nil
+	return query
 }
 
 func (w *workplace) ref() *wire.AttemptRef {

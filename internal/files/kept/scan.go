@@ -86,6 +86,11 @@ func Scan(root *os.Root, q Query) (*Listing, error) {
 		return nil, err
 	}
 	l.Unreadable = w.unreadable
+	if q.Disposable {
+		if err := l.addTargets(root, q); err != nil {
+			return nil, err
+		}
+	}
 	for path := range q.Baseline {
 		hidden := func(folder string) bool { return strings.HasPrefix(path, folder+"/") }
 		if !seen[path] && chosen.takes(path) && !slices.ContainsFunc(l.Unreadable, hidden) {
@@ -97,6 +102,7 @@ func Scan(root *os.Root, q Query) (*Listing, error) {
 	}
 	slices.SortFunc(l.Files, func(a, b File) int { return strings.Compare(a.Path, b.Path) })
 	slices.Sort(l.Outward)
+	l.Outward = slices.Compact(l.Outward)
 	return l, nil
 }
 

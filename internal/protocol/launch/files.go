@@ -15,10 +15,13 @@ func (a *assembly) describeFiles() {
 		return
 	}
 	a.launch.Files = &wire.Files{Job: int64(t.attempt.Job), Stage: t.stage.Name, Resumes: keeps && t.attempt.Number > 1, Inputs: inputs}
-	a.launch.Files.Follower = t.stage.Gang && t.attempt.Ordinal > 0
 	paths := t.stage.PathPlaceholders(t.attempt.Ordinal, t.attempt.Job, t.attempt.Number)
-	for _, glob := range t.stage.Outputs {
-		a.launch.Files.Outputs = append(a.launch.Files.Outputs, paths.Expand(glob))
+	for i, glob := range t.stage.Outputs {
+		own := paths.Expand(glob)
+		a.launch.Files.Outputs = append(a.launch.Files.Outputs, own)
+		if t.stage.Gang && t.attempt.Ordinal > 0 && own == t.stage.PathPlaceholders(0, t.attempt.Job, t.attempt.Number).Expand(glob) {
+			a.launch.Files.OptionalOutputs = append(a.launch.Files.OptionalOutputs, int32(i))
+		}
 	}
 }
 

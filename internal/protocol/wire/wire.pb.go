@@ -1599,10 +1599,10 @@ type Files struct {
 	Resumes bool `protobuf:"varint,4,opt,name=resumes" json:"resumes,omitempty"`
 	// The stage comes after others, and gets their files.
 	Inputs bool `protobuf:"varint,5,opt,name=inputs" json:"inputs,omitempty"`
-	// The task is a member of a gang, and not the first. So it may well write none of the outputs.
-	Follower      bool `protobuf:"varint,6,opt,name=follower" json:"follower,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The positions of those outputs that it need not write, since another member of its gang may.
+	OptionalOutputs []int32 `protobuf:"varint,6,rep,packed,name=optional_outputs,json=optionalOutputs" json:"optional_outputs,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Files) Reset() {
@@ -1670,11 +1670,11 @@ func (x *Files) GetInputs() bool {
 	return false
 }
 
-func (x *Files) GetFollower() bool {
+func (x *Files) GetOptionalOutputs() []int32 {
 	if x != nil {
-		return x.Follower
+		return x.OptionalOutputs
 	}
-	return false
+	return nil
 }
 
 // Batch is one node's part in an allocation.
@@ -3085,14 +3085,14 @@ const file_protocol_wire_wire_proto_rawDesc = "" +
 	"\x11chosen_exit_codes\x18H \x03(\x05R\x0fchosenExitCodes\x1a@\n" +
 	"\x12ProcessLimitsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x97\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa6\x01\n" +
 	"\x05Files\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\x03R\x03job\x12\x14\n" +
 	"\x05stage\x18\x02 \x01(\tR\x05stage\x12\x18\n" +
 	"\aoutputs\x18\x03 \x03(\tR\aoutputs\x12\x18\n" +
 	"\aresumes\x18\x04 \x01(\bR\aresumes\x12\x16\n" +
-	"\x06inputs\x18\x05 \x01(\bR\x06inputs\x12\x1a\n" +
-	"\bfollower\x18\x06 \x01(\bR\bfollower\"q\n" +
+	"\x06inputs\x18\x05 \x01(\bR\x06inputs\x12)\n" +
+	"\x10optional_outputs\x18\x06 \x03(\x05R\x0foptionalOutputs\"q\n" +
 	"\x05Batch\x124\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x14.allot.v1.AllocationR\n" +
