@@ -173,15 +173,21 @@ func (c *busyCluster) showsQueuesAndPoolsInFull() {
 func (c *busyCluster) keepsThePlace() {
 	for _, width := range []int64{320, 1280} {
 		c.do(chromedp.EmulateViewport(width, 400))
-		for _, from := range [][3]string{{"#/jobs?search=%C3%A9tude", "td a", "← Jobs"}, {"#/?search=100", ".device a", "← Cluster"}} {
-			c.visit(from[0])
-			for _, back := range []func(){func() { c.press("a", from[2]) }, func() { c.eval("history.back()") }} {
-				c.displays(from[1]+" bdi", "Étude-b")
+		for _, from := range []struct{ route, link, back, card string }{
+			{"#/jobs?search=%C3%A9tude", "td a", "← Jobs", ""},
+			{"#/?search=100", ".device a", "← Cluster", "Pools"},
+		} {
+			c.visit(from.route)
+			if from.card != "" { // it is loaded apart, and would push the links down once their place has been noted
+				c.shows(".card h2", from.card)
+			}
+			for _, back := range []func(){func() { c.press("a", from.back) }, func() { c.eval("history.back()") }} {
+				c.displays(from.link+" bdi", "Étude-b")
 				place := c.eval("[location.hash, scrollY]")
 				if strings.HasSuffix(place, ",0") {
 					c.Fatalf("the page has not scrolled: %s", place)
 				}
-				c.eval("%s.click()", withText(from[1], "Étude-b"))
+				c.eval("%s.click()", withText(from.link, "Étude-b"))
 				c.shows("h1", "#2")
 				c.holds("scrollY", "0")
 				back()
