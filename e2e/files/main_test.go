@@ -13,6 +13,15 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestScripts(t *testing.T) { harness.RunScripts(t) }
 
+// startWithLittleRoom starts a server that has room for 100 KiB of files, and its worker n.
+func startWithLittleRoom(t *testing.T) (_ *harness.Sandbox, worker *harness.Process) {
+	t.Helper()
+	s := harness.New(t)
+	s.Write("server.yaml", "file_budget: 100Ki")
+	s.StartServer("--config", "server.yaml")
+	return s, s.StartWorker("n", "--declare", "cpus=1")
+}
+
 // submit runs a shell script in the background, with a snapshot of the folder "project". The script has the
 // sandbox's folder as $0.
 func submit(s *harness.Sandbox, script string, flags ...string) {

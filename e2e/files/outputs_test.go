@@ -67,10 +67,7 @@ func TestALinkAmongTheOutputsIsKeptWithWhatItLeadsTo(t *testing.T) {
 }
 
 func TestWhatASlipInOutputsLeavesOutStaysOnItsNodeUntilThereIsRoom(t *testing.T) {
-	s := harness.New(t)
-	s.Write("server.yaml", "file_budget: 100Ki")
-	s.StartServer("--config", "server.yaml")
-	worker := s.StartWorker("n", "--declare", "cpus=1")
+	s, worker := startWithLittleRoom(t)
 	submit(s, `head -c 50000 /dev/urandom >other`)
 	submit(s, `head -c 50000 /dev/urandom >model.pt; echo done >log`, "--outputs", "log", "--outputs", "modle.pt")
 	s.Start("wait", "2").Exits(0).Says("stay on node n").Says("no file for modle.pt in its outputs")

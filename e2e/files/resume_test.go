@@ -59,10 +59,7 @@ func TestOutputsInPlaceAreRestoredUnlessNewer(t *testing.T) {
 }
 
 func TestWhatCannotBeStoredStaysOnItsNode(t *testing.T) {
-	s := harness.New(t)
-	s.Write("server.yaml", "file_budget: 100Ki")
-	s.StartServer("--config", "server.yaml")
-	worker := s.StartWorker("n", "--declare", "cpus=1")
+	s, worker := startWithLittleRoom(t)
 	submit(s, `head -c 50000 /dev/urandom >model`)
 	s.Allot("wait", "1")
 	submit(s, `ls; head -c 50000 /dev/urandom >model$ALLOT_ATTEMPT; test $ALLOT_ATTEMPT = 2`)
@@ -91,10 +88,7 @@ func TestWhatCannotBeStoredStaysOnItsNode(t *testing.T) {
 }
 
 func TestWhatStayedOnItsNodeIsStoredOnceThereIsRoom(t *testing.T) {
-	s := harness.New(t)
-	s.Write("server.yaml", "file_budget: 100Ki")
-	s.StartServer("--config", "server.yaml")
-	worker := s.StartWorker("n", "--declare", "cpus=1")
+	s, worker := startWithLittleRoom(t)
 	submit(s, `head -c 50000 /dev/urandom >model`)
 	submit(s, `head -c 50000 /dev/urandom >model; echo done >log`)
 	s.Start("wait", "2").Exits(0).Says("stay on node n")
@@ -107,10 +101,7 @@ func TestWhatStayedOnItsNodeIsStoredOnceThereIsRoom(t *testing.T) {
 }
 
 func TestALaterStageIsNotGivenAnOlderModelForOneThatWasNotStored(t *testing.T) {
-	s := harness.New(t)
-	s.Write("server.yaml", "file_budget: 100Ki")
-	s.StartServer("--config", "server.yaml")
-	s.StartWorker("n", "--declare", "cpus=1")
+	s, _ := startWithLittleRoom(t)
 	s.Write("job.yaml", `stages:
 - {name: fit, outputs: [model], retries: 1, command: [sh, -c, 'test -e model || { echo early >model; exit 1; }; seq 50000 >model']}
 - {name: pick, after: [fit], command: [sh, -c, 'ls $ALLOT_INPUTS']}`)
