@@ -16,10 +16,15 @@ func (a *assembly) describeFiles() {
 	}
 	a.launch.Files = &wire.Files{Job: int64(t.attempt.Job), Stage: t.stage.Name, Resumes: keeps && t.attempt.Number > 1, Inputs: inputs}
 	paths := t.stage.PathPlaceholders(t.attempt.Ordinal, t.attempt.Job, t.attempt.Number)
+	for _, glob := range t.stage.Outputs {
+		a.launch.Files.Outputs = append(a.launch.Files.Outputs, paths.Expand(glob))
+	}
+	if !t.stage.Gang || t.attempt.Ordinal == 0 {
+		return
+	}
+	ofRank0 := t.stage.PathPlaceholders(0, t.attempt.Job, t.attempt.Number)
 	for i, glob := range t.stage.Outputs {
-		own := paths.Expand(glob)
-		a.launch.Files.Outputs = append(a.launch.Files.Outputs, own)
-		if t.stage.Gang && t.attempt.Ordinal > 0 && own == t.stage.PathPlaceholders(0, t.attempt.Job, t.attempt.Number).Expand(glob) {
+		if a.launch.Files.Outputs[i] == ofRank0.Expand(glob) {
 			a.launch.Files.OptionalOutputs = append(a.launch.Files.OptionalOutputs, int32(i))
 		}
 	}

@@ -17,10 +17,11 @@ func (h *Handlers) activities(ctx context.Context, jobs []*allotv1.Job, maxNodes
 	var waiting []job.ID
 	activities := map[int64]*allotv1.Activity{}
 	for _, j := range jobs {
-		if j.ExitCode == nil {
-			activities[j.Id] = holdingToAPI(h.Attempts.Holding(job.ID(j.Id)), maxNodes)
+		if j.ExitCode != nil {
+			continue
 		}
-		if j.ExitCode == nil && j.Counts.Waiting > 0 {
+		activities[j.Id] = holdingToAPI(h.Attempts.Holding(job.ID(j.Id)), maxNodes)
+		if j.Counts.Waiting > 0 {
 			waiting = append(waiting, job.ID(j.Id))
 		}
 	}
